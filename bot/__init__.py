@@ -1,0 +1,1 @@
+"""Knows clusters; knows nothing of Slack or terminals."""

@@ -1,0 +1,219 @@
+"""What did the operator choose? docs/configuration.md describes every key."""
+
+import hashlib
+import re
+import tomllib
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from bot.errors import InputError
+from bot.files import read_utf8
+from bot.wording import DAY, HOUR, MIB, MINUTE, did_you_mean, parse_duration
+
+
+class Duration(float):
+    """Seconds, written as 90s or 1h30m."""
+
+
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]+")]
+Name = Annotated[str, Meta(pattern=r"^[\w.:@/-]+$")]
+Channel = Annotated[str, Meta(pattern=r"^[CGD][A-Z0-9]+$")]
+Member = Annotated[str, Meta(pattern=r"^[UW][A-Z0-9]+$")]
+MemberOrChannel = Annotated[str, Meta(pattern=r"^[UWCG][A-Z0-9]+$")]
+NoticeKind = Literal["down", "drain", "lost", "idle", "maintenance", "blind"]
+
+_PATTERNS_IN_WORDS = {
+    "^https?": "an address that starts with http:// or https://",
+    "^[\\\\w.": "a name without spaces",
+    "^[CGD]": "a channel ID such as C0123456789 (see the channel's details in Slack), not its name",
+    "^[UW]": "a member ID such as U0123456789 (see the member's profile in Slack), not a name",
+    "^[UWCG]": "a member or channel ID, such as U0123456789 or C0123456789",
+    "^/": "a slash command such as /gpus",
+}
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Prometheus(Section, frozen=True):
+    url: Url
+    token_file: str | None = None
+    ca_file: str | None = None
+    headers: dict[str, str] = {}
+    selector: str = ""
+
+
+class Cluster(Section, frozen=True, tag_field="kind", kw_only=True):
+    name: Name
+    timeout: Duration = Duration(2 * MINUTE)
+    prometheus: Url | Prometheus | None = None
+    exporters: tuple[Url, ...] = ()
+    nvidia_smi: Literal["off", "local", "exec"] = "off"
+    gpu_memory_gb: dict[str, Annotated[int, Meta(gt=0)]] = {}
+    channels: tuple[Channel, ...] = ()
+    members: tuple[Member, ...] = ()
+    hide_names: bool = False
+
+    def workload_name(self, name: str) -> str:
+        """Sources pass every workload's name through here, so nothing downstream can leak one."""
+        if not self.hide_names:
+            return name
+        return "job-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+
+    def shows_to(self, member: str | None, channel: str | None) -> bool:
+        """`member` is None when everyone in the channel will read the answer."""
+        return not (self.channels or self.members) or channel in self.channels or member in self.members
+
+
+class Probe(Section, frozen=True):
+    enabled: bool = False
+    namespace: str = "gpus"
+    image: str = "ubuntu:24.04"  # the NVIDIA runtime mounts nvidia-smi into any image with glibc
+    deadline: Duration = Duration(2 * MINUTE)
+
+
+class Kubernetes(Cluster, frozen=True, tag="kubernetes"):
+    kubeconfig: str | None = None
+    context: str | None = None
+    client: Literal["auto", "builtin", "kubectl", "oc"] = "auto"
+    resources: dict[str, Literal["whole", "mig", "shared"]] = {}
+    dra_drivers: tuple[str, ...] = ()
+    model_labels: tuple[str, ...] = ()
+    memory_labels: tuple[str, ...] = ()
+    gpu_taints: tuple[str, ...] = ()
+    fault_conditions: tuple[str, ...] = ()
+    user_keys: tuple[str, ...] = ()
+    exporter_selector: str | None = None
+    exporter_port: Annotated[int, Meta(gt=0, lt=65536)] = 9400
+    probe: Probe = field(default_factory=Probe)
+
+
+class Slurm(Cluster, frozen=True, tag="slurm"):
+    url: Url | None = None
+    user: str | None = None
+    token_file: str | None = None
+    ca_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.url and not self.token_file:
+            raise ValueError("`url` needs `token_file`, and usually `user`")
+        if self.nvidia_smi == "exec":
+            raise ValueError('`nvidia_smi = "exec"` is for Kubernetes; use "local"')
+
+
+class Route(Section, frozen=True):
+    channel: Channel
+    clusters: tuple[str, ...] = ()
+    kinds: tuple[NoticeKind, ...] = ()
+
+
+class Notices(Section, frozen=True):
+    channel: Channel | None = None
+    check_every: Duration = Duration(15)
+    confirm_after: Duration = Duration(MINUTE)
+    recover_after: Duration = Duration(2 * MINUTE)
+    blind_after: Duration | None = None
+    remind_after: Duration = Duration(DAY)
+    routes: tuple[Route, ...] = ()
+    admins: tuple[Member, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.check_every:
+            raise ValueError("`check_every` must be more than 0s")
+
+
+class Idle(Section, frozen=True):
+    window: Duration = Duration(HOUR)
+    utilization: Percent = 5
+    underused_utilization: Percent = 30
+    underused_memory: Percent = 50
+    grace: Duration = Duration(HOUR)
+
+    def __post_init__(self) -> None:
+        if not self.window:
+            raise ValueError("`window` must be more than 0s")
+
+
+class Slack(Section, frozen=True):
+    command: Annotated[str, Meta(pattern=r"^/[a-z0-9_-]{1,31}$")] = "/gpus"
+    channels: tuple[Channel, ...] = ()
+    email_domain: str | None = None
+    commands_per_minute: Annotated[int, Meta(gt=0)] = 600
+
+
+class Digest(Section, frozen=True):
+    channel: Channel | None = None
+    day: Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"] = "monday"
+    hour: Annotated[int, Meta(ge=0, lt=24)] = 9
+
+
+class Config(Section, frozen=True):
+    state: str = "gpus.db"
+    listen: str = "127.0.0.1:8080"
+    cache_ttl: Duration = Duration(10)
+    log_format: Literal["plain", "json"] = "plain"
+    clusters: tuple[Kubernetes | Slurm, ...] = ()
+    notices: Notices = field(default_factory=Notices)
+    idle: Idle = field(default_factory=Idle)
+    slack: Slack = field(default_factory=Slack)
+    digest: Digest = field(default_factory=Digest)
+    people: dict[str, Member] = {}
+    teams: dict[str, MemberOrChannel | tuple[MemberOrChannel, ...]] = {}
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r".*:\d{1,5}", self.listen) or self.address[1] > 65535:
+            raise ValueError('`listen` must be a host and a port, like "127.0.0.1:8080"')
+        names = [cluster.name for cluster in self.clusters]
+        if len({name.lower() for name in names}) < len(names):
+            raise ValueError("two clusters have the same name")
+        for name in (name for route in self.notices.routes for name in route.clusters):
+            if names and name not in names:
+                raise ValueError(f"a route names the unknown cluster {name}.{did_you_mean(name, names)}")
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    def team_contacts(self, team: str) -> tuple[str, ...]:
+        contacts = self.teams.get(team, ())
+        return (contacts,) if isinstance(contacts, str) else contacts
+
+
+def load(path: str) -> Config:
+    text = read_utf8(path, limit=MIB).decode().replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return msgspec.convert(tomllib.loads(text), Config, dec_hook=_duration)
+    except tomllib.TOMLDecodeError as error:
+        hint = "; it has curly quotes, and TOML needs straight ones" if re.search("[“”‘’]", text) else ""
+        raise InputError(f"{path}: not valid TOML: {error}{hint}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
+
+
+def _duration(_: type, value: Any) -> Duration:
+    try:
+        return Duration(parse_duration(str(value).replace(" ", "")))
+    except InputError as error:
+        raise ValueError(error) from None
+
+
+def _in_plain_words(message: str) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        sections: list[type[Section]] = [*Section.__subclasses__(), Kubernetes, Slurm]
+        keys = {key for section in sections for key in section.__struct_fields__}
+        hint = " It belongs in another section." if unknown[1] in keys else did_you_mean(unknown[1], keys)
+        problem = f"unknown key `{unknown[1]}`.{hint}"
+    elif place.endswith(".kind`"):
+        problem += ': it must be "kubernetes" or "slurm"'
+    for pattern, words in _PATTERNS_IN_WORDS.items():
+        if f"matching regex '{pattern}" in problem:
+            problem = f"expected {words}"
+    return f"{place.rstrip('`')}: {problem}" if place else problem

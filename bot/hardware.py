@@ -1,0 +1,65 @@
+"""What GPU model names mean, whoever spelled them."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+MIG_PROFILE = re.compile(r"(?:\d+c\.)?([1-9])g\.(\d{1,3})gb(?:[+.-](?:me(?:\.all)?|gfx))?")
+PARTITION_PROFILE = re.compile(r"[sdtqc]px_nps\d")
+
+# Asking for one of these where there is none gets a no; any other unknown word is a typo.
+WELL_KNOWN = re.compile(
+    r"[ahb][1238]00|g[hb][23]00|a(2|10g?|16|30|40|[2456]000)|l(4|20|40s?)|t4|[pv]100|p40?|k80"
+    r"|(rtx)?[2-5]0[6-9]0|mi[1-4]\d[05][ax]?|gaudi[23]?"
+)
+_FILLER = re.compile(
+    r"nvidia|tesla|geforce|quadro|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|\d+gb"
+)
+# With error correction on, these cards report about 6% less memory than they are sold with.
+_SOLD_AS_GB = {15: 16, 23: 24, 45: 48}
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+def nominal_gb(memory_mib: int) -> int:
+    gib = math.ceil(memory_mib / 1024)
+    return _SOLD_AS_GB.get(gib, gib)
+
+
+def memory_in_name(name: str | None) -> int | None:
+    """MiB, from names such as nvidia-h100-80gb. The last size wins: it is a MIG slice's own."""
+    sizes = re.findall(r"(?<![a-z0-9])(\d{1,3})gb(?![a-z0-9])", (name or "").lower())
+    return int(sizes[-1]) * 1024 if sizes else None
+
+
+@lru_cache(maxsize=1024)
+def short_name(model: str | None) -> str:
+    card = MIG_PROFILE.sub("", (model or "").lower().split("-mig-")[0])
+    return " ".join(word for word in _words(card) if not _FILLER.fullmatch(word)).upper()
+
+
+@lru_cache(maxsize=1024)
+def is_model(model: str | None, asked: str) -> bool:
+    """Whole words only, so that a10 is not an A100; neighbours may fuse, as in rtx4090."""
+    words = _words(model or "")
+    spellings = {"".join(words[start : start + n]) for start in range(len(words)) for n in (1, 2, 3)}
+    return bool(_words(asked)) and all(word in spellings for word in _words(asked))
+
+
+def same_profile(one: str | None, other: str) -> bool:
+    return one is not None and one.replace("+", ".") == other.replace("+", ".")
+
+
+def cards_behind(slices: Mapping[str, int], model: str | None = None) -> int:
+    """The fewest cards that could carry these MIG slices, for clusters that don't say."""
+    card_gb = (memory_in_name((model or "").split("-MIG-")[0]) or 0) // 1024
+    units = 4 if is_model(model, "a30") else 7
+    sizes = [(int(m[1]), int(m[2]), n) for profile, n in slices.items() if (m := MIG_PROFILE.search(profile))]
+    if len(sizes) == 1:
+        compute, memory_gb, number = sizes[0]
+        by_memory = card_gb // memory_gb if card_gb > memory_gb > 0 else units
+        return math.ceil(number / max(1, min(units // compute, by_memory)))
+    return math.ceil(sum(compute * number for compute, _, number in sizes) / units)

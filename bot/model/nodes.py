@@ -1,0 +1,189 @@
+"""Nodes, their GPUs, and who holds them."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Literal, Self
+
+from msgspec import Struct, structs
+
+from bot.hardware import nominal_gb, short_name
+
+Kind = Literal["whole", "mig", "shared"]
+State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
+
+UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
+
+
+class Pool(Struct, frozen=True, gc=False):
+    """The unit of counting: a node's whole cards, its slices of one profile, or its shares."""
+
+    resource: str
+    kind: Kind = "whole"
+    model: str | None = None
+    memory_mib: int | None = None
+    profile: str | None = None
+    total: int = 0
+    held: int = 0
+    free: int = 0
+    unhealthy: int = 0
+    # The most that one job could take if the node let it in. Unlike `free`, it outlasts a cordon
+    # and includes slices that would be carved on demand.
+    vacant: int = 0
+    aliases: tuple[str, ...] = ()  # other resource names that reach these devices
+    selector: tuple[str, str] | None = None  # what picks this model, in the scheduler's terms
+    doubt: str | None = None  # why its numbers promise no fit
+
+    def counted(self, *, total: int, healthy: int, held: int) -> Self:
+        """Counts that add up, whatever upstream claims: pods outlive the devices under them."""
+        healthy, held = max(0, healthy), max(0, held)
+        total = max(total, healthy, held)
+        free = max(0, healthy - held)
+        return structs.replace(
+            self, total=total, held=held, free=free, vacant=free, unhealthy=total - healthy
+        )
+
+    def closed(self) -> Self:
+        return structs.replace(self, free=0)
+
+    @property
+    def unavailable(self) -> int:
+        return self.total - self.held - self.free
+
+    @property
+    def unit(self) -> str:
+        return UNITS[self.kind]
+
+    @property
+    def label(self) -> str:
+        return _label(self.kind, self.model, self.memory_mib, self.profile)
+
+    def answers_to(self, resource: str) -> bool:
+        return resource == self.resource or resource in self.aliases
+
+
+@lru_cache(maxsize=1024)
+def _label(kind: Kind, model: str | None, memory_mib: int | None, profile: str | None) -> str:
+    name = short_name(model) or ("MIG" if profile else "GPU")
+    detail = profile or (f"{nominal_gb(memory_mib)}GB" if memory_mib else "")
+    return " ".join(filter(None, [name, detail, "shared" if kind == "shared" else ""]))
+
+
+class Holder(Struct, frozen=True, gc=False):
+    """One workload's part of one pool."""
+
+    node: str
+    name: str
+    team: str
+    resource: str
+    gpus: int
+    user: str | None = None
+    id: str | None = None  # where names are not unique
+    since: float | None = None
+    ends: float | None = None
+    status: str | None = None  # when it is not simply running
+    devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
+    sharers: tuple[str, ...] = ()  # other workloads on the same devices
+    group: str | None = None
+    partition: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.team}/{self.name}"
+
+
+class Taint(Struct, frozen=True, gc=False):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+    marks_gpus: bool = False  # it only keeps non-GPU work away
+
+    @property
+    def blocks(self) -> bool:
+        return self.effect in ("NoSchedule", "NoExecute")
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}" if self.value else self.key
+
+
+class Promise(Struct, frozen=True, gc=False):
+    """Room set aside for a waiting workload, against work of no higher priority."""
+
+    label: str
+    priority: int
+    cpu_milli: int
+    memory_bytes: int
+    gpus: Mapping[str, int]
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    state: State = "ready"
+    reason: str | None = None
+    since: float | None = None
+    cards: int = 0
+    pools: tuple[Pool, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    cpu_milli: int = 0
+    cpu_milli_held: int = 0
+    memory_bytes: int | None = None  # None where the scheduler doesn't account for memory
+    memory_bytes_held: int = 0
+    slots: int | None = None  # how many more workloads it accepts
+    promises: tuple[Promise, ...] = ()
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    sealed: bool = False  # closed in a way that no toleration opens
+    partitions: tuple[str, ...] | None = None  # None where the scheduler has no such thing
+    faults: tuple[str, ...] = ()
+    mig_capable: bool = False
+    created: float | None = None
+    booted: float | None = None
+    quiet_until: float = 0  # while it joins or is scaled away, its troubles are not news
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("ready", "sleeping")
+
+    @property
+    def cpu_milli_free(self) -> int:
+        return max(0, self.cpu_milli - self.cpu_milli_held)
+
+    @property
+    def memory_bytes_free(self) -> int | None:
+        return None if self.memory_bytes is None else max(0, self.memory_bytes - self.memory_bytes_held)
+
+    @property
+    def in_use(self) -> bool:
+        return any(pool.held for pool in self.pools)
+
+    def pool(self, resource: str) -> Pool:
+        for pool in self.pools:
+            if pool.resource == resource:
+                return pool
+        return Pool(resource)
+
+
+class Device(Struct, frozen=True, gc=False):
+    """What telemetry says of one card or slice. Activity is in per cent; None is unknown."""
+
+    hosts: tuple[str, ...]  # every name that may be its node's
+    uuid: str = ""
+    index: str = ""
+    instance: str = ""  # set for a slice
+    workloads: tuple[tuple[str, str], ...] = ()  # team and name, as the exporter believes
+    utilization: float | None = None
+    memory_used_mib: float | None = None
+    memory_total_mib: float | None = None
+    celsius: float | None = None
+    watts: float | None = None
+    last_xid: int | None = None
+    # Over the idle window:
+    peak: float | None = None
+    mean: float | None = None
+    coverage: float = 0  # the fraction of it that has samples
+    quiet_since: float | None = None  # the last activity, or the first sample if there was none
+
+    @property
+    def memory_percent(self) -> float | None:
+        if self.memory_used_mib is None or not self.memory_total_mib:
+            return None
+        return 100 * self.memory_used_mib / self.memory_total_mib
