@@ -1,0 +1,1 @@
+"""What did upstream say? Each scheduler's vocabulary stops here."""

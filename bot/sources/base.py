@@ -1,0 +1,49 @@
+"""What every source offers to the collector."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from bot.model import Device, Scope, Snapshot
+
+
+class Check(NamedTuple):
+    """One line of `gpus doctor`."""
+
+    subject: str
+    finding: str
+    fix: str | None = None  # set when something is wrong
+    optional: bool = False  # the bot still answers without it
+
+
+class Source:
+    """A cluster. `fetch` raises UpstreamError when it can't be read."""
+
+    progress = ""  # how far a long read has come
+
+    async def fetch(self, scope: Scope) -> Snapshot:
+        raise NotImplementedError
+
+    def follow(self) -> None:
+        """Start keeping up with the cluster in the background, if it can be watched."""
+
+    def default_team(self) -> str | None:
+        """The team that these credentials submit work to, if they say."""
+        return None
+
+    async def enrich(self, memory_file: str) -> None:
+        """Learn by probing what the cluster doesn't tell, if it can be probed."""
+
+    async def checks(self) -> AsyncIterator[Check]:
+        nothing: tuple[Check, ...] = ()
+        for check in nothing:
+            yield check
+
+    async def close(self) -> None:
+        pass
+
+
+class Telemetry:
+    """A cluster's GPU metrics. `fetch` raises UpstreamError when they can't be read."""
+
+    async def fetch(self) -> Sequence[Device]:
+        raise NotImplementedError

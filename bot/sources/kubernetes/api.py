@@ -1,0 +1,184 @@
+"""Raw requests to the API server, by our own client or through kubectl or oc."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+
+from bot.config import Kubernetes
+from bot.errors import UpstreamError
+from bot.sources import process
+from bot.sources.http import TIMEOUT, reaching
+from bot.sources.kubernetes import kubeconfig
+from bot.sources.kubernetes.credentials import Credentials, Unauthenticated, load_in_background
+from bot.wording import MIB, clip
+
+Params = Mapping[str, str]
+
+_THROTTLED_ATTEMPTS = 5
+_LONGEST_RETRY_AFTER = 60
+_KUBECTL_STATUSES = {"Forbidden": 403, "NotFound": 404, "Expired": 410, "Gone": 410}
+
+
+class Refused(UpstreamError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the API server answered {status}: {clip(message, 200)}")
+        self.status = status
+
+
+class Api:
+    def __init__(self, settings: Kubernetes) -> None:
+        self.settings = settings
+        self.via: str | None = settings.client if settings.client in ("kubectl", "oc") else None
+        self._login: asyncio.Future[Credentials] | None = None
+        self._session: aiohttp.ClientSession | None = None
+
+    async def get(self, path: str, params: Params | None = None) -> bytes:
+        if self.via:
+            return await self._through(self.via, path, params or {})
+        try:
+            return await self.send("GET", path, params=params)
+        except Unauthenticated as error:
+            # With no kubeconfig, kubectl would try an address of its own.
+            can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(
+                self.settings.kubeconfig
+            )
+            if not can_fall_back or not (program := next(filter(shutil.which, ("kubectl", "oc")), None)):
+                raise
+            try:
+                content = await self._through(program, path, params or {})
+            except Refused:
+                self.via = program
+                raise
+            except UpstreamError as second:
+                raise Unauthenticated(f"{error}; {second}") from None
+            self.via = program
+            return content
+
+    async def send(self, method: str, path: str, **options: Any) -> bytes:
+        async with self._request(method, path, **options) as response:
+            return await response.read()
+
+    async def watch(self, path: str, params: Params, silence: float) -> AsyncGenerator[Sequence[bytes]]:
+        """Batches of event lines, starting with an empty one when the server accepts the watch."""
+        if self.via:
+            raise Refused(405, f"{self.via} is only polled")
+        timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT.sock_connect, sock_read=silence)
+        async with self._request("GET", path, params=params, timeout=timeout) as response:
+            yield []
+            # Split by hand: one object can outgrow aiohttp's line buffer.
+            unfinished = b""
+            async for chunk in response.content.iter_chunked(MIB // 4):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield lines
+                await asyncio.sleep(0)  # buffered chunks would otherwise starve the event loop
+
+    async def execute(self, namespace: str, pod: str, container: str, argv: Sequence[str]) -> bytes:
+        """The standard output of a command in a running container."""
+        credentials = await self._credentials()
+        params = [("container", container), ("stdout", "true"), *(("command", word) for word in argv)]
+        output = b""
+        with reaching(credentials.server):
+            try:
+                socket = await self._http().ws_connect(
+                    f"{credentials.server}/api/v1/namespaces/{namespace}/pods/{pod}/exec",
+                    params=params,
+                    protocols=["v4.channel.k8s.io"],
+                    **_connection(credentials),
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                raise Refused(
+                    error.status, "exec was refused; it needs get and create on pods/exec"
+                ) from None
+            async with socket:
+                async for message in socket:
+                    frame = message.data if isinstance(message.data, bytes) else b""
+                    if frame[:1] == b"\x01":
+                        output += frame[1:]
+                    elif frame[:1] == b"\x03" and b'"Failure"' in frame:
+                        raise UpstreamError(f"{argv[0]} failed in the pod: {_message(frame[1:])}")
+                    if len(output) > MIB:
+                        raise UpstreamError(f"{argv[0]} wrote more than 1 MiB")
+        return output
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _http(self) -> aiohttp.ClientSession:
+        self._session = self._session or aiohttp.ClientSession(timeout=TIMEOUT, read_bufsize=MIB)
+        return self._session
+
+    async def _credentials(self) -> Credentials:
+        if self._login is None or (self._login.done() and self._login.exception()):
+            self._login = asyncio.wrap_future(load_in_background(self.settings))
+        return await asyncio.shield(self._login)
+
+    @asynccontextmanager
+    async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        may_reload, throttled = True, 0
+        while True:
+            credentials = await self._credentials()
+            login = self._login
+            with reaching(credentials.server):
+                try:
+                    response = await self._http().request(
+                        method, credentials.server + path, **_connection(credentials), **options
+                    )
+                except aiohttp.ClientSSLError:
+                    self._login = None  # certificates rotate too
+                    raise
+                async with response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    message = _message(await response.read())
+            if response.status == 401:
+                if self._login is login:
+                    self._login = None  # the token has probably rotated or expired
+                if not may_reload:
+                    raise Unauthenticated("the API server rejected the credentials (401); log in again")
+                may_reload = False
+            elif response.status == 429 and (throttled := throttled + 1) < _THROTTLED_ATTEMPTS:
+                wait = response.headers.get("Retry-After", "")
+                await asyncio.sleep(min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER))
+            else:
+                raise Refused(response.status, message)
+
+    async def _through(self, program: str, path: str, params: Params) -> bytes:
+        if not (files := kubeconfig.existing_files(self.settings.kubeconfig)) and not kubeconfig.in_cluster():
+            raise UpstreamError(f"no kubeconfig for {program} to use")
+        context = [f"--context={self.settings.context}"] if self.settings.context else []
+        address = f"{path}?{urlencode(params)}" if params else path
+        try:
+            return await process.run(
+                program, *context, "get", "--raw", address, env={"KUBECONFIG": ":".join(files)}
+            )
+        except UpstreamError as error:
+            if (found := re.search(r"Error from server \((\w+)\)", str(error))) and found[
+                1
+            ] in _KUBECTL_STATUSES:
+                raise Refused(_KUBECTL_STATUSES[found[1]], str(error)) from None
+            raise
+
+
+def _connection(credentials: Credentials) -> dict[str, Any]:
+    return {
+        "headers": credentials.headers,
+        "ssl": credentials.tls,
+        "server_hostname": credentials.server_name,
+        "proxy": credentials.proxy,
+    }
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body[:200].decode(errors="replace").strip()

@@ -1,0 +1,130 @@
+"""Find out which kinds a cluster serves, and list one kind page by page."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from msgspec import Raw, field
+
+from bot.errors import UpstreamError
+from bot.sources.kubernetes import kinds
+from bot.sources.kubernetes.api import Api, Params, Refused
+from bot.sources.kubernetes.inventory import Inventory
+from bot.sources.kubernetes.kinds import ObjectKind
+from bot.sources.kubernetes.objects import Object, T, decode
+
+PAGE_SIZE = 500
+_RESTARTS = 3
+
+
+class PageMetadata(Object):
+    resource_version: str = ""
+    next: str = field(default="", name="continue")
+
+
+class Page(Object):
+    items: list[Raw] | None
+    metadata: PageMetadata = field(default_factory=PageMetadata)
+
+
+class Version(Object):
+    version: str = ""
+
+
+class Group(Object):
+    name: str = ""
+    versions: list[Version] = []
+
+
+class Groups(Object):
+    groups: list[Group] = []
+
+
+def decode_reply(content: bytes, shape: type[T]) -> T:
+    try:
+        return decode(content, shape)
+    except (ValueError, RecursionError) as error:
+        raise UpstreamError(f"the reply is not Kubernetes JSON ({error})") from None
+
+
+async def discover(api: Api) -> dict[str, str]:
+    """The path of each served kind. RBAC answers 403 even for an absent group, so we have to ask."""
+    try:
+        groups = decode_reply(await api.get("/apis"), Groups).groups
+    except Refused as error:
+        if error.status not in (403, 404):
+            raise
+        return {kind.name: kind.path(kind.versions[0]) for kind in kinds.ALL}
+    served = {("", "v1")} | {(group.name, v.version) for group in groups for v in group.versions}
+    return {
+        kind.name: kind.path(version)
+        for kind in kinds.ALL
+        for version in reversed(kind.versions)
+        if (kind.group, version) in served
+    }
+
+
+async def pages(api: Api, path: str, params: Params) -> AsyncIterator[Page]:
+    """The next page is already on its way while the caller reads this one."""
+    params = {**params, "limit": str(PAGE_SIZE)}
+    coming = asyncio.ensure_future(api.get(path, params))
+    try:
+        while True:
+            page = decode_reply(await coming, Page)
+            if page.metadata.next:
+                coming = asyncio.ensure_future(api.get(path, {**params, "continue": page.metadata.next}))
+                await asyncio.sleep(0)
+            yield page
+            if not page.metadata.next:
+                return
+    finally:
+        coming.cancel()
+
+
+async def list_records(
+    api: Api,
+    inventory: Inventory,
+    kind: ObjectKind,
+    path: str,
+    params: Params,
+    report: Callable[[int], None] = lambda _: None,
+) -> tuple[dict[str, Any], str]:
+    """Every record of one kind, and the version to watch from."""
+    for _ in range(_RESTARTS):
+        records: dict[str, Any] = {}
+        version = ""
+        try:
+            async for page in pages(api, path, params):
+                for position, raw in enumerate(page.items or ()):
+                    entry = inventory.read(kind, raw)
+                    if entry.record is not None:
+                        records[entry.key] = entry.record
+                    if position % 100 == 99:
+                        await asyncio.sleep(0)  # let waiting questions through
+                version = page.metadata.resource_version
+                report(len(records))
+        except Refused as error:
+            if error.status != 410:
+                raise
+            continue  # the continue token expired, and its replacement would give an inconsistent list
+        return records, version
+    raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
+
+
+def excuse(kind: ObjectKind, error: UpstreamError) -> str | None:
+    """Why we go on without this kind, or None if it is simply absent. Raises if we can't go on."""
+    status = error.status if isinstance(error, Refused) else None
+    if status == 403:
+        message = f"not allowed to list {kind.permission} (grant get, list and watch on it)"
+        if kind is kinds.NODES:
+            raise UpstreamError(message)
+        return message
+    if status == 404 and kind not in (kinds.NODES, kinds.PODS):
+        return None
+    if kind.vital:
+        raise error
+    return f"can't list {kind.permission}: {error}"
+
+
+def on_node(params: Mapping[str, str], selector: str) -> Params:
+    return {"fieldSelector": ",".join(filter(None, [params.get("fieldSelector"), selector]))}

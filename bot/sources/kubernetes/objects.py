@@ -1,0 +1,128 @@
+"""Kubernetes objects, trimmed to the fields that we read. Decoding skips the rest."""
+
+import math
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import msgspec
+from kubernetes.utils.quantity import parse_quantity
+from msgspec import Struct, field
+
+T = TypeVar("T")
+Quantity = str | int | float
+Quantities = dict[str, Quantity]
+
+
+class Object(Struct, rename="camel", gc=False):
+    pass
+
+
+class Reference(Object):
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class Metadata(Object):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Reference] = []
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Named(Object):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Condition(Object):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Status(Object):
+    conditions: list[Condition] = []
+
+    def condition(self, name: str) -> Condition:
+        for condition in self.conditions:
+            if condition.type == name:
+                return condition
+        return Condition()
+
+
+class Taint(Object):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
+class Expression(Object):
+    key: str = ""
+    scope_name: str = ""
+    operator: str = ""
+    values: list[str] = []
+
+
+class Selector(Object):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except msgspec.ValidationError:
+        return msgspec.convert(_tidied(msgspec.json.decode(raw)), shape, strict=False)
+
+
+def _tidied(value: Any, key: str = "") -> Any:
+    """Drop nulls, which Go writes for empty collections, and quote what YAML left unquoted."""
+    if isinstance(value, dict):
+        as_text = key in ("labels", "annotations", "nodeSelector")
+        return {k: _tidied(v, "value" if as_text else k) for k, v in value.items() if v is not None}
+    if isinstance(value, list):
+        return [_tidied(item, "value" if key == "values" else "") for item in value]
+    if key == "status" and isinstance(value, bool):
+        return str(value)
+    if key in ("value", "name", "namespace", "resourceVersion") and isinstance(value, int | float):
+        return str(value).lower()
+    return value
+
+
+@lru_cache(maxsize=4096)
+def amount(quantity: Quantity, scale: int = 1) -> int:
+    """Rounded up, as the scheduler does."""
+    try:
+        number = parse_quantity(str(quantity))
+        if 0 <= number < 2**63:
+            return int(math.ceil(number * scale))  # noqa: RUF046
+    except (ValueError, ArithmeticError):
+        pass
+    raise ValueError(f"{str(quantity)[:40]!r} is not a quantity")
+
+
+def amounts(quantities: Quantities) -> dict[str, int]:
+    """CPU in thousandths; everything else in its own unit."""
+    return {name: amount(value, 1000 if name == "cpu" else 1) for name, value in quantities.items()}
+
+
+def epoch(timestamp: str | None) -> float | None:
+    """A time that can't be read is unknown: it never changes a count."""
+    try:
+        seconds = datetime.fromisoformat(timestamp or "").timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return seconds if seconds > 0 else None

@@ -1,0 +1,192 @@
+"""What a pod spec asks of the scheduler, whether it stands in a Pod or in a template."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Raw, field
+
+from bot.config import Kubernetes
+from bot.model import Request, Requirement, Toleration
+from bot.sources.kubernetes import vendors
+from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amounts
+
+Amounts = dict[str, int]
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+
+class Resources(Object):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Object):
+    host_port: int = 0
+
+
+class Container(Object):
+    name: str = ""
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""
+    ports: list[Port] = []
+
+
+class TolerationSpec(Object):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSelector(Object):
+    node_selector_terms: list[Selector] = []
+
+
+class NodeAffinity(Object):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Object):
+    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
+    pod_affinity: Raw = Raw()
+    pod_anti_affinity: Raw = Raw()
+
+
+class Volume(Object):
+    persistent_volume_claim: Raw = Raw()
+    ephemeral: Raw = Raw()
+
+
+class ClaimUse(Object):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class Gate(Object):
+    name: str = ""
+
+
+class PodSpec(Object):
+    node_name: str = ""
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Resources | None = None
+    resource_claims: list[ClaimUse] = []
+    priority: int = 0
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    scheduler_name: str = ""
+    active_deadline_seconds: int | None = None
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: list[TolerationSpec] = []
+    topology_spread_constraints: Raw = Raw()
+    scheduling_gates: list[Gate] = []
+    volumes: list[Volume] = []
+
+
+class Template(Named):
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+def requested(
+    spec: PodSpec, resized: Mapping[str, Amounts] | None = None, *, limits: bool = False
+) -> Amounts:
+    """The scheduler's sum: the running phase or the hungriest init step, plus overhead."""
+
+    def of(resources: Resources) -> Amounts:
+        # The API server copies limits to missing requests on Pods, but not on templates.
+        return amounts(resources.limits if limits else resources.limits | resources.requests)
+
+    def of_container(container: Container) -> Amounts:
+        return of(container.resources) | (resized.get(container.name, {}) if resized else {})
+
+    total: Amounts = {}
+    init_peak: Amounts = {}
+    for container in spec.init_containers:
+        step = _added(total, of_container(container))
+        if container.restart_policy == "Always":  # a sidecar runs beside everything after it
+            total = step
+        init_peak = _larger(init_peak, step)
+    for container in spec.containers:
+        total = _added(total, of_container(container))
+    total = _larger(total, init_peak)
+    if spec.resources:
+        stated = spec.resources.limits if limits else spec.resources.requests
+        for name, value in of(spec.resources).items():
+            if name in ("cpu", "memory") and (name in stated or name not in total):
+                total[name] = value
+    return _added(total, amounts(spec.overhead)) if spec.overhead else total
+
+
+def _added(one: Amounts, other: Amounts) -> Amounts:
+    return one | {name: one.get(name, 0) + value for name, value in other.items()} if one else other
+
+
+def _larger(one: Amounts, other: Amounts) -> Amounts:
+    return one | {name: max(one.get(name, 0), value) for name, value in other.items()} if other else one
+
+
+def gpus_in(wanted: Amounts, settings: Kubernetes) -> Amounts:
+    return {name: n for name, n in wanted.items() if n and "/" in name and vendors.kind_of(name, settings)}
+
+
+def request_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Request:
+    """With no GPU resource in the spec, `gpus` is 0: a claim or an annotation may still ask for some."""
+    wanted, limits = requested(spec), requested(spec, limits=True)
+    (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
+    traits = {
+        "deadline": str(spec.active_deadline_seconds or ""),
+        "best-effort": "" if wanted.get("cpu") or wanted.get("memory") else "true",
+        "priority-class": spec.priority_class_name,
+        "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
+    }
+    return Request(
+        gpus=gpus,
+        kind=vendors.kind_of(resource, settings) or "whole",
+        profile=vendors.profile_in(resource),
+        resource=resource,
+        other_gpus=tuple(other_gpus),
+        cpu_milli=wanted.get("cpu", 0),
+        memory_bytes=wanted.get("memory", 0),
+        team=meta.namespace or None,
+        priority=spec.priority,
+        tolerations=tuple(
+            Toleration(t.key or None, None if t.operator == "Exists" else t.value, t.effect or None)
+            for t in spec.tolerations
+        ),
+        node_choices=_node_choices(spec),
+        traits=tuple((trait, value) for trait, value in traits.items() if value),
+        charges=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
+        unchecked=_unchecked(spec, wanted, settings),
+    )
+
+
+def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
+    always = [Requirement(key, "In", (value,)) for key, value in spec.node_selector.items()]
+    if spec.node_name:
+        always.append(Requirement("metadata.name", "In", (spec.node_name,)))
+    required = spec.affinity.node_affinity.required if spec.affinity else None
+    if required is None:
+        return (tuple(always),)
+    terms = [[*term.match_expressions, *term.match_fields] for term in required.node_selector_terms]
+    # An empty term matches no node.
+    return tuple(
+        (*always, *(Requirement(e.key, e.operator, tuple(e.values)) for e in term)) for term in terms if term
+    )
+
+
+def _unchecked(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> tuple[str, ...]:
+    containers: Sequence[Container] = [*spec.containers, *spec.init_containers]
+    constraints = {
+        "volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
+        "pod affinity": spec.affinity and (spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity),
+        "topology spread": spec.topology_spread_constraints,
+        "host ports": any(port.host_port for container in containers for port in container.ports),
+        "scheduling gates": spec.scheduling_gates,
+        f"runtime class {spec.runtime_class_name}": spec.runtime_class_name,
+        f"scheduler {spec.scheduler_name}": spec.scheduler_name not in ("", "default-scheduler"),
+    }
+    others = sorted(wanted.keys() - {"cpu", "memory"} - gpus_in(wanted, settings).keys())
+    return (*(name for name, present in constraints.items() if present), *(n for n in others if wanted[n]))

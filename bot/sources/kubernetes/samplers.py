@@ -1,0 +1,45 @@
+"""Telemetry that is found through the cluster: exporter pods, and nvidia-smi inside GPU pods."""
+
+import asyncio
+
+from bot.errors import UpstreamError
+from bot.model import Device
+from bot.sources.kubernetes.listing import decode_reply, pages
+from bot.sources.kubernetes.pods import GpuPod, PodObject
+from bot.sources.kubernetes.source import KubernetesSource
+from bot.sources.telemetry import smi
+from bot.sources.telemetry.exporters import Target
+from bot.sources.telemetry.window import from_each
+
+_MOST_EXECS = 200  # each one costs the API server and a kubelet a connection
+_EXEC_PATIENCE = 10
+
+
+async def exporter_pods(source: KubernetesSource) -> list[Target]:
+    settings = source.api.settings
+    params = {"labelSelector": settings.exporter_selector or "", "fieldSelector": "status.phase=Running"}
+    targets = []
+    async for page in pages(source.api, "/api/v1/pods", params):
+        for pod in (decode_reply(bytes(raw), PodObject) for raw in page.items or ()):
+            if address := pod.status.pod_ip:
+                host = f"[{address}]" if ":" in address else address
+                targets.append(Target(f"http://{host}:{settings.exporter_port}/metrics", pod.spec.node_name))
+    if not targets:
+        raise UpstreamError(f"no running pod has the labels {settings.exporter_selector}")
+    return targets
+
+
+async def exec_smi(source: KubernetesSource) -> list[Device]:
+    """A container sees only its own cards, renumbered from 0, so the UUID is all that identifies them."""
+
+    async def ask(pod: GpuPod) -> list[Device]:
+        try:
+            async with asyncio.timeout(_EXEC_PATIENCE):
+                output = await source.api.execute(pod.namespace, pod.name, pod.container, smi.COMMAND)
+        except TimeoutError:
+            raise UpstreamError("nvidia-smi gave no answer in a pod") from None
+        return smi.devices_in(output, pod.node, (pod.namespace, pod.name))
+
+    pods = [pod for pod in source.inventory.records["Pod"].values() if isinstance(pod, GpuPod)]
+    running = [pod for pod in pods if pod.status is None and any("nvidia.com/" in name for name in pod.gpus)]
+    return await from_each(ask, running[:_MOST_EXECS])

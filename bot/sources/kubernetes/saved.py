@@ -1,0 +1,59 @@
+"""Objects as kubectl or the API server writes them, read into a snapshot."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Raw, structs
+
+from bot.config import Kubernetes
+from bot.files import Document
+from bot.model import Gap, Snapshot
+from bot.sources.kubernetes import kinds
+from bot.sources.kubernetes.inventory import Inventory
+
+_HOW_TO_SAVE = "kubectl get nodes,pods -A -o json"
+
+
+class _Kinded(msgspec.Struct):
+    kind: str = ""
+
+
+def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
+    """Each object with its kind. Items of a typed list, such as a NodeList, carry none of their own."""
+    kind = str(msgspec.json.decode(document.get("kind", b'""')))
+    if "items" not in document:
+        yield kind, Raw(msgspec.json.encode(document))
+        return
+    for item in msgspec.json.decode(document["items"], type=list[Raw] | None) or []:
+        try:
+            yield msgspec.json.decode(item, type=_Kinded).kind or kind.removesuffix("List"), item
+        except msgspec.ValidationError:
+            yield "", item
+
+
+def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed_at: float) -> Snapshot:
+    inventory = Inventory(settings)
+    by_name = {kind.name: kind for kind in kinds.ALL}
+    listings: dict[str, dict[str, Any]] = defaultdict(dict)
+    kindless = 0
+    for name, raw in items:
+        if name in by_name:
+            entry = inventory.read(by_name[name], raw)
+            listings[name][entry.key] = entry.record
+        kindless += not name
+    if "Node" not in listings:
+        raise ValueError(f"holds no nodes; save them with `{_HOW_TO_SAVE}`")
+    for kind in kinds.ALL:
+        if kind.name in listings:
+            inventory.replace(kind, listings[kind.name])
+        else:
+            inventory.give_up(kind, None)
+    snapshot = inventory.snapshot(observed_at)
+    gaps = list(snapshot.gaps)
+    if kindless:
+        gaps.append(Gap("counts", f"counts may be off: skipped {kindless} unreadable items with no kind"))
+    if "Pod" not in listings:
+        gaps.append(Gap("counts", f"no pods were saved, so nothing counts as held (use `{_HOW_TO_SAVE}`)"))
+    return structs.replace(snapshot, gaps=tuple(gaps), teams=None)

@@ -1,0 +1,69 @@
+"""The part of a pod spec that makes the scheduler place a request where we said it fits."""
+
+import json
+from typing import Any
+
+from bot.model import Dialect, Offer, Request
+from bot.wording import GIB, MIB
+
+
+def pod_spec(request: Request, offer: Offer) -> dict[str, Any]:
+    pool, memory, milli = offer.pool, request.memory_bytes_needed, request.cpu_milli_needed
+    # Limits alone also set the requests, and satisfy quotas on either.
+    limits: dict[str, Any] = {
+        "cpu": f"{milli}m" if milli % 1000 else milli // 1000,
+        "memory": f"{memory // GIB}Gi" if memory % GIB == 0 else f"{memory // MIB}Mi",
+    }
+    resources: dict[str, Any] = {"limits": limits}
+    spec: dict[str, Any] = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
+    if pool.aliases:
+        resources["claims"] = [{"name": "gpus"}]
+        spec["resourceClaims"] = [
+            {"name": "gpus", "resourceClaimTemplateName": _template_name(request, offer)}
+        ]
+    else:
+        limits[pool.resource] = request.gpus
+        if pool.selector:
+            spec["nodeSelector"] = dict([pool.selector])
+    if taints := [taint for taint in offer.node.taints if taint.blocks]:
+        spec["tolerations"] = [
+            {"key": taint.key, **({"value": taint.value} if taint.value else {"operator": "Exists"})}
+            | {"effect": taint.effect}
+            for taint in taints
+        ]
+    return spec
+
+
+def _template_name(request: Request, offer: Offer) -> str:
+    # Templates are immutable, so different requests need different names.
+    words = "".join(c if c.isalnum() else "-" for c in offer.pool.label.lower())
+    return f"gpus-{request.gpus}-{words}"
+
+
+def _claim_template(request: Request, offer: Offer) -> dict[str, Any]:
+    pool = offer.pool
+    wanted: dict[str, Any] = {"deviceClassName": pool.aliases[0], "count": request.gpus}
+    if pool.selector and pool.selector[0] == "gpu.nvidia.com":
+        attribute, value = ("profile", pool.profile) if pool.profile else ("productName", pool.model)
+        expression = f'device.attributes["gpu.nvidia.com"].{attribute} == {json.dumps(value)}'
+        wanted["selectors"] = [{"cel": {"expression": expression}}]
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaimTemplate",
+        "metadata": {"name": _template_name(request, offer)},
+        "spec": {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": wanted}]}}},
+    }
+
+
+def snippet(request: Request, offer: Offer, now: float) -> str:
+    import yaml
+
+    metadata = {"name": "gpu-job", **({"namespace": request.team} if request.team else {})}
+    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(request, offer)}]
+    if offer.pool.aliases:  # only DRA pools have them
+        template = _claim_template(request, offer)
+        documents.insert(0, template | {"metadata": metadata | template["metadata"]})
+    return yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
+
+
+DIALECT = Dialect(team="namespace", snippet_name="Pod snippet", snippet=snippet)

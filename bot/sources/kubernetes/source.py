@@ -1,0 +1,137 @@
+"""A live Kubernetes cluster: listed for one question, or followed under `serve`."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from bot.config import Kubernetes
+from bot.errors import UpstreamError
+from bot.model import Scope, Snapshot
+from bot.sources.base import Check, Source
+from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
+from bot.sources.kubernetes.api import Api, Params, Refused
+from bot.sources.kubernetes.inventory import Inventory
+from bot.sources.kubernetes.kinds import ObjectKind
+from bot.sources.kubernetes.listing import discover, excuse, list_records, on_node
+from bot.sources.kubernetes.nodes import Host
+from bot.sources.kubernetes.watch import RECHECK, Follower
+
+_NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_MOST_NODES_ASKED_SINGLY = 10
+
+
+class KubernetesSource(Source):
+    def __init__(self, settings: Kubernetes, poll_every: float) -> None:
+        self.api = Api(settings)
+        self.inventory = Inventory(settings)
+        self._poll_every = poll_every
+        self._followers: list[Follower] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._discovery: asyncio.Task[dict[str, str]] | None = None
+        self._discovered_at = 0.0
+
+    def follow(self) -> None:
+        self._followers = [
+            Follower(self.api, self.inventory, kind, self._paths, self._poll_every, self._changed)
+            for kind in kinds.ALL
+        ]
+        self._tasks = [asyncio.create_task(follower.run()) for follower in self._followers]
+
+    async def fetch(self, scope: Scope) -> Snapshot:
+        observed_at = await (self._followed() if self._followers else self._listed(scope))
+        return self.inventory.snapshot(observed_at, self.api.via)
+
+    def default_team(self) -> str | None:
+        return kubeconfig.find_context(self.api.settings.kubeconfig, self.api.settings.context).namespace
+
+    async def enrich(self, memory_file: str) -> None:
+        await probe.enrich(self.api, self.inventory, await self.fetch(Scope()), memory_file)
+
+    def checks(self) -> AsyncIterator[Check]:
+        return permissions.checks(self.api)
+
+    async def close(self) -> None:
+        tasks = [*self._tasks, *filter(None, [self._discovery])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.api.close()
+
+    async def _paths(self) -> dict[str, str]:
+        known = self._discovery
+        if known is None or (
+            known.done() and (known.exception() or time.time() - self._discovered_at > RECHECK)
+        ):
+            self._discovery = known = asyncio.create_task(discover(self.api))
+            self._discovered_at = time.time()
+        return await asyncio.shield(known)
+
+    def _changed(self) -> None:
+        # Rebuilding as events arrive keeps that work away from the next question.
+        if all(follower.tried.is_set() for follower in self._followers):
+            self.inventory.rebuild()
+
+    async def _followed(self) -> float:
+        vital = [follower for follower in self._followers if follower.kind.vital]
+        for follower in self._followers:
+            await follower.tried.wait()
+            if error := next((f.error for f in vital if f.error), None):
+                raise UpstreamError(error)
+        return min(follower.heard_at for follower in vital if follower.heard_at is not None)
+
+    async def _listed(self, scope: Scope) -> float:
+        paths = await self._paths()
+        wanted = [kind for kind in kinds.ALL if kind.topic in scope.topics or kind is kinds.NAMESPACES]
+        nodes = await self._list_named_nodes(scope.nodes, paths) if scope.nodes else None
+        if nodes is not None:
+            wanted.remove(kinds.NODES)
+
+        async def read(kind: ObjectKind) -> None:
+            selectors = [kind.params]
+            if nodes is not None and kind is kinds.PODS:
+                selectors = [on_node(kind.params, f"spec.nodeName={name}") for name in nodes]
+            try:
+                self.inventory.replace(kind, await self._list(kind, paths, selectors))
+            except UpstreamError as error:
+                self.inventory.give_up(kind, excuse(kind, error))
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for kind in wanted:
+                    group.create_task(read(kind))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return time.time()
+
+    async def _list_named_nodes(self, names: tuple[str, ...], paths: dict[str, str]) -> list[str] | None:
+        """The nodes that these names may mean, or None if it is simpler to read everything."""
+        names = tuple({name.lower() for name in names})
+        if len(names) > _MOST_NODES_ASKED_SINGLY or not all(map(_NODE_NAME.fullmatch, names)):
+            return None
+        try:
+            selectors = [on_node({}, f"metadata.name={name}") for name in names]
+            hosts = await self._list(kinds.NODES, paths, selectors)
+            # A short or mistyped name needs the others, and so does judging a site's own taint.
+            if len(hosts) < len(names) or any(isinstance(h, Host) and h.site_taints for h in hosts.values()):
+                hosts = await self._list(kinds.NODES, paths, [{}])
+        except Refused:
+            return None
+        self.inventory.replace(kinds.NODES, hosts)
+        short_names = {name.partition(".")[0] for name in names}
+        return [name for name in hosts if name.partition(".")[0] in short_names]
+
+    async def _list(self, kind: ObjectKind, paths: dict[str, str], selectors: list[Params]) -> dict[str, Any]:
+        def report(number: int) -> None:
+            if kind is kinds.PODS:
+                self.progress = f"{number:,} pods"
+
+        if kind.name not in paths:
+            raise Refused(404, "not served")
+        records: dict[str, Any] = {}
+        for params in selectors:
+            records |= (await list_records(self.api, self.inventory, kind, paths[kind.name], params, report))[
+                0
+            ]
+        return records

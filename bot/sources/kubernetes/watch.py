@@ -1,0 +1,140 @@
+"""Keep one kind of object current: list once, then watch, and list again when the watch is lost."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from msgspec import Raw, field
+
+from bot.errors import UpstreamError
+from bot.sources.kubernetes.api import Api, Refused
+from bot.sources.kubernetes.inventory import Inventory
+from bot.sources.kubernetes.kinds import ObjectKind
+from bot.sources.kubernetes.listing import PageMetadata, decode_reply, excuse, list_records
+from bot.sources.kubernetes.objects import Object
+from bot.wording import MINUTE
+
+log = logging.getLogger(__name__)
+
+# A quiet watch proves that it is alive only by ending on time, so the vital ones are kept short.
+VITAL_WATCH, OTHER_WATCH = 30, 5 * MINUTE
+GRACE = 10  # past the server's own timeout, silence means a half-open connection
+LONGEST_BACKOFF = 15
+RECHECK = 5 * MINUTE  # for a kind that is absent or forbidden
+
+
+class Event(Object):
+    type: str
+    object: Raw
+
+
+class Signal(Object):
+    """The object of a BOOKMARK or an ERROR."""
+
+    code: int = 0
+    message: str = ""
+    metadata: PageMetadata = field(default_factory=PageMetadata)
+
+
+class Follower:
+    def __init__(
+        self,
+        api: Api,
+        inventory: Inventory,
+        kind: ObjectKind,
+        paths: Callable[[], Awaitable[dict[str, str]]],
+        poll_every: float,
+        changed: Callable[[], None],
+    ) -> None:
+        self.api, self.inventory, self.kind = api, inventory, kind
+        self.paths, self.poll_every, self.changed = paths, poll_every, changed
+        self.tried = asyncio.Event()  # the first attempt to list has ended
+        self.heard_at: float | None = None  # None while there is nothing to hear
+        self.error: str | None = None
+        self._version: str | None = None
+        self._list_took = 0.0
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            try:
+                pause = await self._cycle()
+                failures = 0
+            except Exception as error:
+                if not isinstance(error, UpstreamError):
+                    log.exception("Following %s failed", self.kind.plural)
+                    self._version = None
+                self.error = str(error)
+                failures += 1
+                pause = min(LONGEST_BACKOFF, 0.25 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+            self.tried.set()
+            await asyncio.sleep(pause)
+
+    async def _cycle(self) -> float:
+        """List if need be, then hold one watch. Returns how long to pause."""
+        path = (await self.paths()).get(self.kind.name)
+        if self._version is None:
+            try:
+                if path is None:
+                    raise Refused(404, "not served")
+                await self._list(path)
+            except UpstreamError as error:
+                self.inventory.give_up(self.kind, excuse(self.kind, error))
+                self.heard_at = self.error = None
+                if isinstance(error, Refused) and error.status in (403, 404):
+                    return MINUTE if self.kind.vital and error.status == 403 else RECHECK
+                raise
+        started = time.monotonic()
+        try:
+            await self._watch(path or "")
+        except Refused as error:
+            if error.status == 429 or (
+                error.status >= 500 and "Too large resource version" not in str(error)
+            ):
+                raise
+            self._version = None
+            if error.status in (403, 404, 405):  # no right to watch: poll, but never keep the server busy
+                return max(self.poll_every, 3 * self._list_took) * (1 if self.kind.vital else 3)
+            if error.status != 410:
+                raise
+        # A server that ends every watch at once must not be asked in a tight loop.
+        return max(0, random.uniform(0.5, 1) - (time.monotonic() - started))
+
+    async def _list(self, path: str) -> None:
+        started = time.time()
+        records, version = await list_records(self.api, self.inventory, self.kind, path, self.kind.params)
+        self.inventory.replace(self.kind, records)
+        self._version, self._list_took = version, time.time() - started
+        self.heard_at, self.error = time.time(), None
+        self.tried.set()
+
+    async def _watch(self, path: str) -> None:
+        lifetime = round((VITAL_WATCH if self.kind.vital else OTHER_WATCH) * random.uniform(0.7, 1))
+        params = {
+            **self.kind.params,
+            "watch": "1",
+            "resourceVersion": self._version or "",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(lifetime),
+        }
+        async with aclosing(self.api.watch(path, params, lifetime + GRACE)) as batches:
+            async for lines in batches:
+                for line in filter(None, lines):
+                    self._apply(decode_reply(line, Event))
+                self.heard_at, self.error = time.time(), None
+                self.changed()
+        self.heard_at = time.time()
+
+    def _apply(self, event: Event) -> None:
+        if event.type in ("BOOKMARK", "ERROR"):
+            signal = decode_reply(bytes(event.object), Signal)
+            if event.type == "ERROR":
+                raise Refused(signal.code, signal.message)
+            self._version = signal.metadata.resource_version
+            return
+        entry = self.inventory.read(self.kind, event.object)
+        self.inventory.put(self.kind, entry.key, None if event.type == "DELETED" else entry.record)
+        self._version = entry.version or self._version

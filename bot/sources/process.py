@@ -1,0 +1,43 @@
+"""Run an upstream program: no shell, and never for longer than its caller waits."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Mapping
+from subprocess import DEVNULL, PIPE
+
+from bot.errors import UpstreamError
+from bot.wording import MIB, clip, duration
+
+# Longer than Slurm's own message timeout and retries, so that its error is the one shown.
+PATIENCE = 30
+
+
+async def run(*argv: str, env: Mapping[str, str] | None = None, timeout: float = PATIENCE) -> bytes:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            env={**os.environ, **(env or {})},
+            limit=MIB,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise UpstreamError(f"can't run {argv[0]}: {error.strerror}") from None
+    try:
+        output, complaints = await asyncio.wait_for(process.communicate(), timeout)
+    except TimeoutError:
+        raise UpstreamError(f"{argv[0]} gave no answer in {duration(timeout)}") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # the group, since sites wrap these in scripts
+            await process.wait()
+    if process.returncode:
+        lines = (complaints or output[:2000]).decode(errors="replace").strip().splitlines()
+        cause = " ".join(lines[-2:]) or f"exit status {process.returncode}"
+        raise UpstreamError(f"{argv[0]} failed: {clip(cause, 300)}")
+    return output
