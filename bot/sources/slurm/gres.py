@@ -1,0 +1,96 @@
+"""Slurm's strings for GPUs (GRES and TRES) and for host lists."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import hostlist
+from msgspec import Struct
+
+_ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
+_COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
+_MOST_DEVICES = 1024  # on one node
+
+
+class Gres(Struct, frozen=True, gc=False):
+    name: str  # gpu or shard
+    type: str | None
+    count: int
+    indices: tuple[int, ...] = ()
+    per_device: tuple[int, ...] = ()  # shards in use on each device, from 23.11
+
+    @property
+    def resource(self) -> str:
+        return f"{self.name}:{self.type}" if self.type else self.name
+
+
+@lru_cache(maxsize=4096)
+def parse_gres(text: str) -> tuple[Gres, ...]:
+    """The GPU and shard items of a node's GRES, a job's allocation or a job's request."""
+    items = []
+    for item in _ITEM.findall(text.replace(":(null)", "").replace(";", ",")):
+        spec, _, detail = item.strip().partition("(")
+        name, *rest = re.split("[:=]", re.sub(r"^gres[:/]", "", spec))
+        if name not in ("gpu", "shard"):
+            continue
+        rest = [word for word in rest if word != "no_consume"]
+        count = _count(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
+        per_device = tuple(
+            int(used) if used != "-" else 0 for used in re.findall(r"(\b\d{1,6}|-)/\d", detail)
+        )
+        items.append(Gres(name, ":".join(rest) or None, count, _indices(detail), per_device))
+    return tuple(items)
+
+
+def _count(text: str, base_unit: str = "") -> int:
+    found = _COUNT.fullmatch(text)
+    if not found:
+        return 0
+    return int(float(found[1]) * 1024 ** " KMGTP".index(found[2].upper() or base_unit or " "))
+
+
+def _indices(detail: str) -> tuple[int, ...]:
+    if not detail.startswith("IDX:"):
+        return ()
+    return tuple(index for span in _spans(detail) for index in span[:_MOST_DEVICES])[:_MOST_DEVICES]
+
+
+def _spans(text: str) -> list[range]:
+    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", text)
+    return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
+
+
+def array_size(tasks: str) -> int:
+    """How many tasks "2-10%1" stands for."""
+    if tasks.startswith("0x"):
+        return int(tasks, 16).bit_count()
+    return sum(map(len, _spans(tasks.partition("%")[0]))) or 1
+
+
+@lru_cache(maxsize=4096)
+def parse_tres(text: str) -> Mapping[str, int]:
+    """Amounts by the resource names of pools and quotas. "gpu" already includes every "gpu:TYPE"."""
+    amounts = {}
+    for item in text.split(","):
+        name, _, value = item.partition("=")
+        if name == "cpu":
+            amounts["cpu"] = 1000 * _count(value)
+        elif name == "mem":
+            amounts["memory"] = _count(value, base_unit="M")
+        elif re.fullmatch(r"gres/(gpu|shard)(:.+)?", name):
+            amounts[name.removeprefix("gres/")] = _count(value)
+    return amounts
+
+
+@lru_cache(maxsize=2**14)
+def expand_hosts(hosts: str) -> tuple[str, ...]:
+    if "[" not in hosts:
+        return tuple(filter(None, hosts.split(",")))
+    try:
+        return tuple(hostlist.expand_hostlist(hosts))
+    except hostlist.BadHostlist as error:
+        raise ValueError(f"bad host list: {error}") from None
+
+
+def collect_hosts(names: Iterable[str]) -> str:
+    return str(hostlist.collect_hostlist(list(names), silently_discard_bad=True))

@@ -1,0 +1,185 @@
+"""Partitions, QOS and associations: who may use what. Usage is summed from the running jobs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from bot.model import Partition, Quota, Requirement
+from bot.sources.slurm.gres import parse_tres
+from bot.sources.slurm.jobs import Share, state_of, user_of
+from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
+from bot.wording import MINUTE
+
+# Slurm takes each kind of limit from the first of these that sets it.
+_OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _ASSOCIATION = range(4)
+
+# For each family of limit: what it is counted per, then where its TRES, job and time caps stand.
+_QOS_LIMITS = {
+    "group": ("", "tres.total", "active_jobs.count", ""),
+    "user": ("user", "tres.per.user", "jobs.active_jobs.per.user", ""),
+    "account": ("team", "tres.per.account", "jobs.active_jobs.per.account", ""),
+    "job": ("job", "tres.per.job", "", "wall_clock.per.job"),
+    "node": ("node", "tres.per.node", "", ""),
+}
+_ASSOCIATION_LIMITS = {
+    "group": ("", "tres.total", "jobs.per.count", ""),
+    "user": ("user", "", "jobs.active", ""),
+    "job": ("job", "tres.per.job", "", "jobs.per.wall_clock"),
+    "node": ("node", "tres.per.node", "", ""),
+}
+
+Usage = dict[tuple[str, str, str, str], Counter[str]]  # by team, user, qos and partition
+_TRAITS = ("team", "user", "qos", "partition")
+
+
+class Accounts:
+    """The account tree of this cluster."""
+
+    def __init__(self, replies: Replies) -> None:
+        cluster = replies.cluster or next((job.cluster for job in replies.jobs if job.cluster), None)
+        self.associations = [a for a in replies.associations if cluster in (None, a.get("cluster"))]
+        self._children: dict[str, list[str]] = defaultdict(list)
+        for association in self.associations:
+            if not association.get("user") and association.get("parent_account"):
+                self._children[association["parent_account"]].append(association["account"])
+
+    def under(self, accounts: Iterable[str]) -> tuple[str, ...]:
+        found = list(dict.fromkeys(accounts))
+        for account in found:
+            found.extend(child for child in self._children.get(account, ()) if child not in found)
+        return tuple(found)
+
+    def user_defaults(self) -> dict[str, dict[str, str]]:
+        defaults = {}
+        for association in sorted(self.associations, key=lambda a: bool(a.get("is_default"))):
+            if user := association.get("user"):
+                allowed = words(association.get("qos"))
+                qos = dig(association, "default.qos") or (allowed[0] if len(allowed) == 1 else "normal")
+                defaults[user] = {"team": association["account"], "qos": qos}
+        return defaults
+
+
+def read_partition(record: Tree, accounts: Accounts) -> Partition:
+    state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower() or "up"
+    minutes = dig_number(record, "maximums.time", "max_time_limit")
+    rules = (
+        ("team", "In", accounts.under(_names(record, "accounts.allowed", "allowed_accounts"))),
+        ("team", "NotIn", accounts.under(_names(record, "accounts.deny", "denied_accounts"))),
+        ("qos", "In", _names(record, "qos.allowed", "allowed_qos")),
+        ("qos", "NotIn", _names(record, "qos.deny", "denied_qos")),
+    )
+    flags = {flag.lower() for flag in words(record.get("flags"))}
+    closed = "only for root or reservations" if flags & {"root_only", "reservation_required"} else None
+    groups = _names(record, "groups.allowed", "allowed_groups")
+    return Partition(
+        name=record["name"],
+        closed=state if state != "up" else closed,
+        max_seconds=minutes * MINUTE if minutes else None,
+        admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
+        caveat=f"only for the unix groups {', '.join(groups)}" if groups else None,
+    )
+
+
+def _names(record: Tree, *paths: str) -> tuple[str, ...]:
+    return tuple(name for name in words(dig(record, *paths)) if name != "ALL")
+
+
+def usage_of(jobs: Iterable[JobRecord], shares: Iterable[Share]) -> Usage:
+    def key(job: JobRecord) -> tuple[str, str, str, str]:
+        return job.account or "", user_of(job) or "", job.qos or "", job.partition or ""
+
+    usage: Usage = defaultdict(Counter)
+    for job in jobs:
+        if state_of(job) in ("RUNNING", "SUSPENDED", "CONFIGURING"):
+            amounts, used = parse_tres(job.tres_alloc_str or ""), usage[key(job)]
+            used["jobs"] += 1
+            used["cpu"] += amounts.get("cpu", 0)
+            used["memory"] += amounts.get("memory", 0)
+    for job, _, gres in shares:
+        for resource in {gres.name, gres.resource}:
+            usage[key(job)][resource] += gres.count
+    return usage
+
+
+def read_quotas(replies: Replies, accounts: Accounts, usage: Usage) -> Iterator[Quota]:
+    ledger = _Ledger(usage)
+    for qos in replies.qos:
+        name, limits = qos["name"], dig(qos, "limits.max") or {}
+        overrides = {"OverPartQOS", "OVERRIDE_PARTITION_QOS"} & set(words(qos.get("flags")))
+        partitions = tuple(
+            p["name"] for p in replies.partitions if name in (dig(p, "qos.assigned"), p.get("qos"))
+        )
+        scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (name,))}
+        if partitions:
+            scopes[_PARTITION_QOS] = Requirement("partition", "In", partitions)
+        for family, per, resource, limit in _limits(limits, _QOS_LIMITS):
+            used = ledger.used([[scope] for scope in scopes.values()], resource, per)
+            for rank, scope in scopes.items():
+                yield Quota(f"QOS {name}", resource, limit, (scope,), per, used, family, rank)
+
+    for association in accounts.associations:
+        account, user, partition = (
+            association["account"],
+            association.get("user"),
+            association.get("partition"),
+        )
+        for family, per, resource, limit in _limits(association.get("max") or {}, _ASSOCIATION_LIMITS):
+            # Users inherit an account's other limits, and their own rows already show those.
+            if not user and family != "group":
+                continue
+            scope_of_row = [Requirement("team", "In", (account,) if user else accounts.under([account]))]
+            scope_of_row += [
+                Requirement(k, "In", (v,)) for k, v in (("user", user), ("partition", partition)) if v
+            ]
+            name = f"user {user} in account {account}" if user else f"account {account}"
+            used = ledger.used([scope_of_row], resource, per)
+            yield Quota(name, resource, limit, tuple(scope_of_row), per, used, family, _ASSOCIATION)
+
+
+def _limits(
+    tree: Tree, layout: Mapping[str, tuple[str, str, str, str]]
+) -> Iterator[tuple[str, str, str, int]]:
+    for family, (per, tres_path, jobs_path, time_path) in layout.items():
+        amounts = dict(parse_tres(_tres_string(dig(tree, tres_path))))
+        if (jobs := dig_number(tree, jobs_path)) is not None:
+            amounts["jobs"] = jobs
+        if minutes := dig_number(tree, time_path):
+            amounts["time"] = minutes * MINUTE
+        yield from ((family, per, resource, limit) for resource, limit in amounts.items())
+
+
+def _tres_string(tres: Any) -> str:
+    if not isinstance(tres, list):
+        return tres or ""
+    return ",".join(
+        f"{item['type']}{'/' if item.get('name') else ''}{item.get('name') or ''}={item['count']}"
+        for item in tres
+        if item["count"] >= 0
+    )
+
+
+class _Ledger:
+    """Usage, indexed so that thousands of limits don't each scan all of it."""
+
+    def __init__(self, usage: Usage) -> None:
+        self._usage = usage
+        self._by_trait: dict[tuple[str, str], list[tuple[str, str, str, str]]] = defaultdict(list)
+        for key in usage:
+            for trait in zip(_TRAITS, key, strict=True):
+                self._by_trait[trait].append(key)
+
+    def used(self, scopes: Sequence[Sequence[Requirement]], resource: str, per: str) -> dict[str, int]:
+        """What the jobs in any of these scopes use."""
+        if per in ("job", "node"):
+            return {}
+        keys = {
+            key
+            for *others, last in scopes
+            for value in last.values
+            for key in self._by_trait.get((last.key, value), ())
+            if all(key[_TRAITS.index(other.key)] in other.values for other in others)
+        }
+        used: Counter[str] = Counter()
+        for key in keys:
+            used[key[_TRAITS.index(per)] if per else ""] += self._usage[key][resource]
+        return dict(used)

@@ -1,0 +1,100 @@
+"""One normaliser for every release and every route: replies in, snapshot out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from bot.config import Slurm
+from bot.errors import UpstreamError
+from bot.model import Gap, Node, Reservation, Snapshot
+from bot.sources.slurm import limits
+from bot.sources.slurm.gres import collect_hosts, expand_hosts, parse_gres
+from bot.sources.slurm.jobs import Share, shares_of, waiting_of
+from bot.sources.slurm.nodes import read_node
+from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
+from bot.sources.slurm.snippet import DIALECT
+from bot.wording import clip, count, natural
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = False) -> Snapshot:
+    """For `saved` replies `now` is a guess, so only a node's own flags make it reserved."""
+    if not replies.nodes:
+        raise UpstreamError("Slurm listed no nodes")
+
+    def each(noun: str, read: Callable[[R], T | None], records: Iterable[R]) -> list[T]:
+        results = []
+        for record in records:
+            try:
+                results.append(read(record))
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                replies.skip(noun, error)
+        return [result for result in results if result is not None]
+
+    records = {record.name: record for record in replies.nodes}
+    jobs = list({job.job_id: job for job in replies.jobs}.values())
+    windows = each("reservation", lambda record: _reservation(record, set(records)), replies.reservations)
+    windows = sorted({w.name: w for w in windows if w.end > now}.values(), key=lambda window: window.start)
+    running = {
+        name: w for w in sorted(windows, key=lambda w: w.maintenance) if w.start <= now for name in w.nodes
+    }
+    shares = [share for found in each("job", lambda job: list(shares_of(job)), jobs) for share in found]
+    by_node: dict[str, list[Share]] = defaultdict(list)
+    for share in shares:
+        by_node[share.node].append(share)
+
+    def node_of(record: NodeRecord) -> Node | None:
+        flagged = {"RESERVED", "MAINTENANCE"} & {*words(record.state), *words(record.state_flags)}
+        covering = running.get(record.name) if flagged or not saved else None
+        return read_node(record, by_node.get(record.name, ()), covering, settings)
+
+    nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
+    accounts = limits.Accounts(replies)
+    usage = limits.usage_of(jobs, shares) if replies.qos or replies.associations else {}
+    quotas = each("limit", lambda _: tuple(limits.read_quotas(replies, accounts, usage)), [replies])
+    partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
+    waiting = each("job", lambda job: waiting_of(job, windows, now, settings), jobs)
+    return Snapshot(
+        dialect=DIALECT,
+        observed_at=now,
+        nodes=tuple(nodes),
+        other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
+        waiting=tuple(sorted(waiting, key=lambda entry: entry.since or 0)),
+        quotas=quotas[0] if quotas else (),
+        partitions={partition.name: partition for partition in partitions},
+        reservations=tuple(windows),
+        teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
+        users=accounts.user_defaults(),
+        gaps=(*replies.gaps, *_hidden_jobs([records[node.name] for node in nodes], by_node)),
+    )
+
+
+def _reservation(record: ReservationRecord, every_node: set[str]) -> Reservation | None:
+    nodes = frozenset(every_node if record.node_list == "ALL" else expand_hosts(record.node_list or ""))
+    if not nodes:
+        return None
+    hosts = "the whole cluster" if nodes >= every_node else clip(collect_hosts(nodes), 80)
+    return Reservation(
+        name=record.name,
+        nodes=nodes,
+        hosts=hosts,
+        start=moment(record.start_time) or 0,
+        end=moment(record.end_time) or math.inf,
+        maintenance=bool({"MAINT", "MAINTENANCE"} & set(words(record.flags))),
+        owners=tuple(dict.fromkeys([*words(record.users), *words(record.accounts)])),
+    )
+
+
+def _hidden_jobs(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) -> list[Gap]:
+    unexplained = 0
+    for record in records:
+        used = sum(gres.count for gres in parse_gres(record.gres_used or "") if gres.name == "gpu")
+        seen = sum(share.gres.count for share in shares.get(record.name, ()) if share.gres.name == "gpu")
+        unexplained += max(0, used - seen)
+    text = (
+        f"jobs may be hidden: the nodes hold {count(unexplained, 'GPU')} more than the visible jobs explain"
+    )
+    return [Gap("counts", text)] if unexplained else []

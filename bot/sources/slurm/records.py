@@ -1,0 +1,187 @@
+"""Slurm's JSON records, trimmed to the fields that we read, in shapes that fit every release."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from bot.errors import UpstreamError
+from bot.files import Document
+from bot.model import Gap
+from bot.wording import clip
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_NO_VALUE = 2**32 - 2
+
+
+class Record(Struct, gc=False):
+    pass
+
+
+class Wrapped(Record):
+    set: bool = False
+    infinite: bool = False
+    number: float = 0
+
+
+Number = int | float | Wrapped | None
+Words = str | list[str] | None
+
+
+def number(value: Number) -> int | None:
+    """None when unset or unlimited, however this release spells those."""
+    if isinstance(value, Wrapped):
+        value = value.number if value.set and not value.infinite else None
+    return None if value is None or value < 0 or _NO_VALUE <= value < 2**32 or value >= 2**62 else int(value)
+
+
+def moment(value: Number) -> float | None:
+    return number(value) or None
+
+
+def words(value: Words) -> list[str]:
+    return [word for word in (value.split(",") if isinstance(value, str) else value or []) if word]
+
+
+class NodeRecord(Record):
+    name: str
+    state: Words
+    state_flags: Words = None
+    gres: str | None = None
+    gres_used: str | None = None
+    partitions: Words = None
+    cpus: int = 0
+    effective_cpus: int | None = None
+    alloc_cpus: int = 0
+    real_memory: int = 0
+    specialized_memory: int = 0
+    alloc_memory: int = 0
+    reason: str | None = None
+    reason_set_by_user: str | None = None
+    reason_changed_at: Number = None
+    boot_time: Number = None
+
+
+class JobRecord(Record):
+    job_id: int
+    job_state: Words
+    name: str | None = None
+    cluster: str | None = None
+    user_name: str | None = None
+    user_id: int | None = None
+    group_name: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    partition: str | None = None
+    nodes: str | None = None
+    required_nodes: str | None = None
+    gres_detail: list[str] | None = None
+    state_reason: str | None = None
+    state_description: str | None = None
+    dependency: str | None = None
+    array_job_id: Number = None
+    array_task_id: Number = None
+    array_task_string: str | None = None
+    submit_time: Number = None
+    start_time: Number = None
+    end_time: Number = None
+    time_limit: Number = None
+    node_count: Number = None
+    tasks: Number = None
+    sockets_per_node: Number = None
+    tres_req_str: str | None = None
+    tres_alloc_str: str | None = None
+    tres_per_job: str | None = None
+    tres_per_node: str | None = None
+    tres_per_socket: str | None = None
+    tres_per_task: str | None = None
+
+
+class ReservationRecord(Record):
+    name: str
+    node_list: str | None = None
+    flags: Words = None
+    users: str | None = None
+    accounts: str | None = None
+    start_time: Number = None
+    end_time: Number = None
+
+
+Tree = dict[str, Any]
+"""A record whose layout differs too much between releases for a struct: read it with `dig`."""
+
+
+def dig(tree: Tree, *paths: str) -> Any:
+    """The value at the first of these dotted paths that has one."""
+    for path in paths:
+        value: Any = tree
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            return value
+    return None
+
+
+def dig_number(tree: Tree, *paths: str) -> int | None:
+    return number(msgspec.convert(dig(tree, *paths), Number))
+
+
+@dataclass
+class Replies:
+    """What Slurm said, by whichever route."""
+
+    nodes: list[NodeRecord] | None = None
+    jobs: list[JobRecord] = field(default_factory=list)
+    reservations: list[ReservationRecord] = field(default_factory=list)
+    partitions: list[Tree] = field(default_factory=list)
+    qos: list[Tree] = field(default_factory=list)
+    associations: list[Tree] = field(default_factory=list)
+    cluster: str | None = None
+    gaps: list[Gap] = field(default_factory=list)
+
+    def add_json(self, content: bytes) -> None:
+        try:
+            self.add(msgspec.json.decode(content, type=Document))
+        except (ValueError, RecursionError) as error:
+            raise UpstreamError(f"the reply is not Slurm's JSON ({error})") from None
+
+    def add(self, document: Document) -> None:
+        if errors := msgspec.json.decode(document.get("errors", b"[]")):
+            raise UpstreamError(f"Slurm reported an error: {_first_message(errors)}")
+        if warnings := msgspec.json.decode(document.get("warnings", b"[]")):
+            log.info("Slurm warns: %s", _first_message(warnings))
+        meta = msgspec.json.decode(document.get("meta", b"{}"))
+        self.cluster = dig(meta, "slurm.cluster") or self.cluster
+        if "nodes" in document:
+            self.nodes = [*(self.nodes or []), *self._each(document["nodes"], NodeRecord, "node")]
+        self.jobs += self._each(document.get("jobs"), JobRecord, "job")
+        self.reservations += self._each(document.get("reservations"), ReservationRecord, "reservation")
+        self.partitions += self._each(document.get("partitions"), Tree, "partition")
+        self.qos += self._each(document.get("qos") or document.get("QOS"), Tree, "QOS")
+        self.associations += self._each(document.get("associations"), Tree, "association")
+
+    def skip(self, noun: str, error: Exception) -> None:
+        gap = Gap("counts", f"counts may be off: skipped an unreadable {noun} ({clip(str(error), 120)})")
+        if len(self.gaps) < 5 and gap not in self.gaps:
+            self.gaps.append(gap)
+
+    def _each(self, raw: Raw | None, shape: type[T], noun: str) -> list[T]:
+        if raw is None:
+            return []
+        decoder, records = msgspec.json.Decoder(shape, strict=False), []
+        for item in msgspec.json.decode(raw, type=list[Raw] | None) or []:
+            try:
+                records.append(decoder.decode(item))
+            except msgspec.ValidationError as error:
+                self.skip(noun, error)
+        return records
+
+
+def _first_message(entries: Any) -> str:
+    first = entries[0] if isinstance(entries, list) else entries
+    parts = [first.get("description"), first.get("error")] if isinstance(first, dict) else [first]
+    return clip(": ".join(str(part) for part in parts if part) or str(first), 200)

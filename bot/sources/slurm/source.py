@@ -1,0 +1,143 @@
+"""A live Slurm cluster, read through its commands or through slurmrestd."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable
+
+from bot.config import Slurm
+from bot.errors import UpstreamError
+from bot.model import Gap, Scope, Snapshot, Topic
+from bot.sources import http, process
+from bot.sources.base import Source
+from bot.sources.slurm import text
+from bot.sources.slurm.normalise import snapshot_of
+from bot.sources.slurm.records import Replies
+from bot.wording import MINUTE
+
+_NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
+_LIMITS_TTL = MINUTE  # they change rarely, and slurmdbd is slow
+_LIMITS_PATIENCE = 10  # a dead slurmdbd must not hold up the counts
+
+
+class SlurmSource(Source):
+    """Requests go one after another: bursts of them slow slurmctld down for everyone."""
+
+    def __init__(self, settings: Slurm) -> None:
+        self.settings = settings
+        self._limits, self._limits_read = Replies(), -math.inf
+
+    async def fetch(self, scope: Scope) -> Snapshot:
+        replies = Replies()
+        await self._read(replies, "nodes")
+        await self._read(replies, "jobs")
+        observed_at = time.time()
+        await _optional(replies, "counts", "reservations", self._read(replies, "reservations"))
+        await _optional(replies, "counts", "partitions", self._read(replies, "partitions"))
+        if "quota" in scope.topics:
+            await self._refresh_limits()
+            replies.qos, replies.associations = self._limits.qos, self._limits.associations
+            replies.cluster = replies.cluster or self._limits.cluster
+            replies.gaps += self._limits.gaps
+        return await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
+
+    async def _refresh_limits(self) -> None:
+        if time.monotonic() - self._limits_read >= _LIMITS_TTL:
+            limits = Replies()
+            await _optional(
+                limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE)
+            )
+            self._limits, self._limits_read = limits, time.monotonic()
+
+    async def _read(self, replies: Replies, what: str) -> None:
+        raise NotImplementedError
+
+    async def _read_limits(self, replies: Replies) -> None:
+        raise NotImplementedError
+
+
+async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitable[None]) -> None:
+    try:
+        await reading
+    except (UpstreamError, ValueError, TimeoutError) as error:
+        replies.gaps.append(
+            Gap(topic, f"can't read Slurm's {what}: {str(error) or 'no answer'}", topic == "counts")
+        )
+
+
+class Commands(SlurmSource):
+    _scontrol_has_json: bool | None = None
+
+    async def _read(self, replies: Replies, what: str) -> None:
+        if self._scontrol_has_json is None:
+            release = re.search(rb"(\d+)\.\d+", await process.run("sinfo", "--version"))
+            self._scontrol_has_json = not release or int(release[1]) >= 23
+        if self._scontrol_has_json:
+            await asyncio.to_thread(
+                replies.add_json, await process.run("scontrol", "-a", "--json", "show", what)
+            )
+        elif what in ("nodes", "jobs"):
+            program = "sinfo" if what == "nodes" else "squeue"
+            await asyncio.to_thread(replies.add_json, await process.run(program, "-a", "--json"))
+        elif what == "reservations":
+            replies.reservations = text.reservations(await _text("scontrol", "-a", "-o", "show", what))
+        else:
+            replies.partitions = text.partitions(await _text("scontrol", "-a", "-o", "show", what))
+
+    async def _read_limits(self, replies: Replies) -> None:
+        config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
+        if not re.search("limits|safe|all", config.get("AccountingStorageEnforce", "")):
+            return  # whatever limits are stored, they bind nobody
+        replies.cluster = config.get("ClusterName")
+        show = ("sacctmgr", "-nP", "show")
+        replies.qos = text.qos(await _text(*show, "qos", f"format={text.QOS_FIELDS}"))
+        replies.associations = text.associations(
+            await _text(*show, "assoc", f"format={text.ASSOCIATION_FIELDS}"),
+            await _text(*show, "user", "format=user,defaultaccount"),
+        )
+
+
+async def _text(*argv: str) -> str:
+    return (await process.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})).decode(errors="replace")
+
+
+class Rest(SlurmSource):
+    _version: str | None = None
+
+    async def _read(self, replies: Replies, what: str, service: str = "slurm") -> None:
+        self._version = self._version or await self._probe()
+        status, body = await self._get(f"{service}/{self._version}/{what}")
+        if status == 404 and service == "slurmdb":
+            return  # no accounting here
+        if status == 404:
+            self._version = None  # it was upgraded under us
+        if status == 200 or body.lstrip().startswith(b"{"):
+            await asyncio.to_thread(replies.add_json, body)
+        if status != 200:
+            raise UpstreamError(f"slurmrestd answered {status} for {what}")
+
+    async def _read_limits(self, replies: Replies) -> None:
+        await self._read(replies, "qos", "slurmdb")
+        await self._read(replies, "associations", "slurmdb")
+
+    async def _probe(self) -> str:
+        for minor in range(_NEWEST_API, _OLDEST_API - 1, -1):
+            if (await self._get(f"slurm/v0.0.{minor}/ping"))[0] != 404:
+                return f"v0.0.{minor}"
+        raise UpstreamError(
+            f"the server offers no slurmrestd API from v0.0.{_OLDEST_API} to v0.0.{_NEWEST_API}"
+        )
+
+    async def _get(self, path: str) -> tuple[int, bytes]:
+        settings = self.settings
+        headers = {
+            "X-SLURM-USER-TOKEN": http.read_token(settings.token_file or "").removeprefix("SLURM_JWT=")
+        }
+        if settings.user:
+            headers["X-SLURM-USER-NAME"] = settings.user
+        url = f"{(settings.url or '').rstrip('/')}/{path}"
+        status, body = await http.fetch(url, headers=headers, ca_file=settings.ca_file)
+        if status in (401, 511) or (status == 500 and re.search(rb"(?i)authentication", body[:5000])):
+            raise UpstreamError("slurmrestd rejected the token; write a new one with `scontrol token`")
+        return status, body
