@@ -1,0 +1,1 @@
+"""Simulated clusters. They produce raw payloads, which go through the real parsers."""

@@ -1,0 +1,135 @@
+"""The simulated Kubernetes cluster, as the objects that its API server would send."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from bot.sources.demo.story import FAILING_NODE, KUBERNETES_JOBS, OUTAGE, VISITOR, Job, Moment
+from bot.wording import DAY, HOUR, MINUTE
+
+Json = dict[str, Any]
+GPU = "nvidia.com/gpu"
+
+
+class Machine(NamedTuple):
+    model: str
+    gpu_mib: int
+    cards: int
+    cpus: int
+    gib: int
+
+
+H100 = Machine("NVIDIA-H100-80GB-HBM3", 81559, 8, 96, 1024)
+A100 = Machine("NVIDIA-A100-SXM4-40GB", 40960, 4, 48, 384)
+L40S = Machine("NVIDIA-L40S", 46068, 4, 64, 256)
+T4 = Machine("Tesla-T4", 15360, 2, 32, 128)
+MACHINES = {
+    **{f"wrk-{n}": H100 for n in range(1, 10)},
+    **{f"wrk-{n}": A100 for n in range(10, 16)},
+    **{f"wrk-{n}": L40S for n in range(16, 21)},
+    "wrk-21": Machine("NVIDIA-A100-SXM4-80GB", 81920, 2, 48, 384),
+    "wrk-22": T4,
+    "wrk-23": Machine("AMD_Instinct_MI300X_OAM", 196608, 8, 128, 2048),
+    "wrk-24": T4,
+}
+_ADVERTISED = {
+    "wrk-21": {GPU: 1, "nvidia.com/mig-1g.10gb": 4, "nvidia.com/mig-3g.40gb": 1},
+    "wrk-22": {GPU: 8},
+    "wrk-23": {"amd.com/gpu": 8},
+}
+_LABELS = {
+    "wrk-15": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
+    "wrk-22": {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.replicas": "4"},
+}
+
+
+def _time(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+
+
+def objects(moment: Moment) -> Iterator[Json]:
+    yield from (_node(name, machine, moment) for name, machine in MACHINES.items())
+    for job in moment.running(KUBERNETES_JOBS):
+        yield _pod(job, {"phase": "Running", "startTime": _time(moment.started(job))}, moment)
+    message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
+    unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+    for job, machine in (
+        (Job("", "vision", "train-42", VISITOR, 4, 47 * MINUTE), L40S),
+        (Job("", "robotics", "world-model", "ibis", 16, 3 * HOUR), H100),
+    ):
+        pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
+        pod["spec"]["nodeSelector"] = {f"{GPU}.product": machine.model}
+        yield pod
+    for team, limit in (("nlp", 20), ("vision", 24)):
+        used = sum(job.gpus for job in KUBERNETES_JOBS if job.team == team and not job.resource)
+        status = {
+            "hard": {f"requests.{GPU}": max(limit, used)},
+            "used": {f"requests.{GPU}": used + 4 * (team == "vision")},
+        }
+        yield {"kind": "ResourceQuota", "metadata": {"name": "gpus", "namespace": team}, "status": status}
+    for number in range(1, 4):
+        refusal = (
+            f"Error creating: pods is forbidden: exceeded quota: gpus, requested: requests.{GPU}=2, used: …"
+        )
+        yield {
+            "kind": "Event",
+            "metadata": {"name": f"ablation-{number}.1", "namespace": "nlp"},
+            "involvedObject": {"kind": "Job", "namespace": "nlp", "name": f"ablation-{number}"},
+            "reason": "FailedCreate",
+            "message": refusal,
+            "firstTimestamp": _time(moment.began - number * 25 * MINUTE),
+        }
+
+
+def _node(name: str, machine: Machine, moment: Moment) -> Json:
+    labels = {
+        f"{GPU}.product": machine.model,
+        f"{GPU}.memory": str(machine.gpu_mib),
+        f"{GPU}.count": str(machine.cards),
+    }
+    labels["nvidia.com/mig.capable"] = str("100" in machine.model).lower()
+    if machine.model.startswith("AMD"):
+        labels = {"amd.com/gpu.product-name": machine.model, "amd.com/gpu.vram": "192G"}
+    capacity = {"cpu": machine.cpus, "memory": f"{machine.gib}Gi", "pods": 110} | _ADVERTISED.get(
+        name, {GPU: machine.cards}
+    )
+    ready = {"type": "Ready", "status": "True"}
+    if name == FAILING_NODE and moment.within(OUTAGE):
+        ready |= {"status": "Unknown", "lastTransitionTime": _time(moment.start_of(OUTAGE))}
+    taints = [{"key": GPU, "effect": "NoSchedule"}]
+    if name == "wrk-5":
+        taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
+    if name == "wrk-15":
+        cordoned = _time(moment.began - 25 * MINUTE)
+        taints.append(
+            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": cordoned}
+        )
+    return {
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": labels | _LABELS.get(name, {}),
+            "creationTimestamp": _time(moment.began - 200 * DAY),
+        },
+        "spec": {"taints": taints},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity | ({GPU: 3} if name == "wrk-14" else {}),
+            "conditions": [ready],
+        },
+    }
+
+
+def _pod(job: Job, status: Json, moment: Moment) -> Json:
+    limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
+    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.started(job))}
+    return {
+        "kind": "Pod",
+        "metadata": metadata | {"annotations": {"user": job.user}},
+        "spec": {
+            "nodeName": job.node,
+            "containers": [{"name": "main", "resources": {"limits": limits}}],
+            "tolerations": [{"key": GPU, "operator": "Exists"}],
+        },
+        "status": status,
+    }

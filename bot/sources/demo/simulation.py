@@ -1,0 +1,97 @@
+"""The simulated clusters as sources."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import msgspec
+
+from bot.config import Cluster, Idle, Kubernetes, Slurm
+from bot.model import Device, Scope, Snapshot
+from bot.sources.base import Source, Telemetry
+from bot.sources.demo import kubernetes, slurm
+from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, Job, Moment
+from bot.sources.kubernetes import saved
+from bot.sources.slurm import normalise
+from bot.sources.slurm.records import Replies
+from bot.sources.telemetry.exporters import read_exposition
+from bot.sources.telemetry.window import Window, bucket_seconds
+
+PROD, HPC = Kubernetes(name="prod"), Slurm(name="hpc")
+
+Cards = Mapping[str, tuple[int, int]]  # by node: how many, and the MiB of each
+
+
+def _prod(moment: Moment) -> Snapshot:
+    items = ((item["kind"], msgspec.Raw(msgspec.json.encode(item))) for item in kubernetes.objects(moment))
+    return saved.snapshot_of(items, PROD, moment.now)
+
+
+def _hpc(moment: Moment) -> Snapshot:
+    replies = Replies()
+    replies.add_json(msgspec.json.encode(slurm.reply(moment)))
+    return normalise.snapshot_of(replies, HPC, moment.now)
+
+
+def _exposition(cards: Cards, jobs: tuple[Job, ...], moment: Moment) -> Iterator[str]:
+    """What dcgm-exporter would serve."""
+    for node, (number, mib) in cards.items():
+        users = [(job, gpu) for job in moment.running(jobs) if job.node == node for gpu in range(job.gpus)]
+        for index in range(number):
+            job, gpu = users[index] if index < len(users) else (None, 0)
+            busy = moment.utilization(job, gpu) if job else 0
+            used = round(mib * (0.2 + 0.007 * busy)) if job else 0
+            labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
+            labels += f',namespace="{job.team}",pod="{job.name}"' if job else ""
+            values = {
+                "GPU_UTIL": busy,
+                "FB_USED": used,
+                "FB_FREE": mib - used,
+                "GPU_TEMP": 31 + busy * 2 // 5,
+            }
+            values |= {
+                "POWER_USAGE": 60 + busy * mib // 20_000,
+                "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2)),
+            }
+            yield from (f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items())
+
+
+class Simulated(Source):
+    def __init__(self, snapshot: Callable[[Moment], Snapshot], moment: Callable[[], Moment]) -> None:
+        self._snapshot, self._moment = snapshot, moment
+
+    async def fetch(self, scope: Scope) -> Snapshot:
+        return self._snapshot(self._moment())
+
+
+class SimulatedTelemetry(Telemetry):
+    def __init__(self, cards: Cards, jobs: tuple[Job, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
+        self._lines, self._idle, self._moment = partial(_exposition, cards, jobs), idle, moment
+        self._window: Window | None = None
+
+    async def fetch(self) -> list[Device]:
+        moment = self._moment()
+        devices = read_exposition("\n".join(self._lines(moment)))
+        if self._window is None:  # it has been like this for a while
+            self._window, step = Window(self._idle), bucket_seconds(self._idle.window)
+            for steps_ago in range(round(3 * self._idle.window / step), 0, -1):
+                self._window.record(devices, moment.now - steps_ago * step)
+        return self._window.record(devices, moment.now)
+
+
+def clusters(idle: Idle, clock: Callable[[], float]) -> list[tuple[Cluster, Source, Telemetry]]:
+    began = clock()
+
+    def moment() -> Moment:
+        return Moment(began, clock())
+
+    # The MIG and time-sliced nodes have no exporter, as often happens.
+    prod = {
+        name: (m.cards, m.gpu_mib)
+        for name, m in kubernetes.MACHINES.items()
+        if name not in ("wrk-21", "wrk-22")
+    }
+    hpc = {name: (cards, gib * 1024) for name, (_, gib, cards) in slurm.MACHINES.items()}
+    return [
+        (PROD, Simulated(_prod, moment), SimulatedTelemetry(prod, KUBERNETES_JOBS, idle, moment)),
+        (HPC, Simulated(_hpc, moment), SimulatedTelemetry(hpc, SLURM_JOBS, idle, moment)),
+    ]

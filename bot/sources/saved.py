@@ -1,0 +1,97 @@
+"""Clusters read from files."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from bot.config import Cluster, Config, Kubernetes, Slurm
+from bot.errors import InputError, UpstreamError
+from bot.files import Document, documents, read_utf8, shown
+from bot.model import Scope, Snapshot
+from bot.sources.base import Source
+from bot.sources.slurm import normalise, text
+from bot.sources.slurm.records import Replies
+
+if TYPE_CHECKING:
+    from msgspec import Raw
+
+_SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations"}
+_SLURM_TEXT = re.compile(rb"\s*(ReservationName=|PartitionName=|No reservations|No partitions)")
+_SLURM_OTHER_TEXT = re.compile(rb"\s*(NodeName=|JobId=|Current Association Manager)")
+_HOW_TO_SAVE = "save `kubectl get nodes,pods -A -o json`, or Slurm's nodes and jobs with --json"
+
+
+class Saved(Source):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    async def fetch(self, scope: Scope) -> Snapshot:
+        return self._snapshot
+
+
+def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Source]]:
+    """A cluster for each scheduler in the files. The config's first of that kind lends its settings."""
+    items: list[tuple[str, Raw]] = []
+    replies = Replies()
+    kubernetes_paths, slurm_paths = [], []
+    for path in dict.fromkeys(paths):
+        try:
+            for document in _documents(path, replies):
+                if "kind" in document or "items" in document:
+                    # Imported here because it brings the Kubernetes client, half a second, with it.
+                    from bot.sources.kubernetes import saved as kubernetes
+
+                    items += kubernetes.objects_in(document)
+                    kubernetes_paths.append(path)
+                elif document.keys() & _SLURM_KEYS:
+                    replies.add(document)
+                    slurm_paths.append(path)
+                else:
+                    raise ValueError(f"neither Kubernetes objects nor a Slurm reply; {_HOW_TO_SAVE}")
+        except (ValueError, UpstreamError) as error:
+            raise InputError(f"{shown(path)}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{shown(path)}: nested too deeply") from None
+
+    clusters: list[tuple[Cluster, Source]] = []
+    if kubernetes_paths:
+        settings = next(
+            (c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes")
+        )
+        try:
+            clusters.append(
+                (settings, Saved(kubernetes.snapshot_of(items, settings, _saved_at(kubernetes_paths))))
+            )
+        except ValueError as error:
+            raise InputError(f"{_names(kubernetes_paths)}: {error}") from None
+    if slurm_paths or not clusters:
+        if not replies.nodes:
+            cause = replies.gaps[0].text.removeprefix("counts may be off: ") if replies.gaps else _HOW_TO_SAVE
+            raise InputError(f"{_names(slurm_paths or paths)}: holds no nodes; {cause}")
+        slurm = next((c for c in config.clusters if isinstance(c, Slurm)), Slurm(name="slurm"))
+        clusters.append(
+            (slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True)))
+        )
+    return clusters
+
+
+def _documents(path: str, replies: Replies) -> list[Document]:
+    """Slurm's text, which holds no documents, goes straight into `replies`."""
+    content = read_utf8(path)
+    if _SLURM_TEXT.match(content):
+        replies.reservations += text.reservations(content.decode())
+        replies.partitions += text.partitions(content.decode())
+        return []
+    if _SLURM_OTHER_TEXT.match(content):
+        raise ValueError("job names can forge fields in this text form; save it with --json")
+    return documents(path, content)
+
+
+def _saved_at(paths: Sequence[str]) -> float:
+    return min([time.time(), *(os.path.getmtime(path) for path in paths if os.path.isfile(path))])
+
+
+def _names(paths: Sequence[str]) -> str:
+    return ", ".join(map(shown, dict.fromkeys(paths)))

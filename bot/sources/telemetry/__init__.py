@@ -1,0 +1,1 @@
+"""What each GPU is really doing."""

@@ -1,0 +1,103 @@
+"""For sources that know only the present: keep the idle window ourselves."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec import structs
+
+from bot.config import Idle
+from bot.errors import UpstreamError
+from bot.model import Device
+from bot.sources.base import Telemetry
+from bot.wording import MINUTE
+
+T = TypeVar("T")
+_AT_ONCE = 32
+
+
+def bucket_seconds(window: float) -> float:
+    """Coverage is the share of buckets with a sample. A bucket should outlast the gap between scrapes."""
+    return window / min(12, max(2, window // MINUTE))
+
+
+async def from_each(ask: Callable[[T], Awaitable[list[Device]]], targets: Sequence[T]) -> list[Device]:
+    """A target that fails costs only its own devices, unless all of them fail."""
+    turns, errors = asyncio.Semaphore(_AT_ONCE), []
+
+    async def one(target: T) -> list[Device]:
+        try:
+            async with turns:
+                return await ask(target)
+        except UpstreamError as error:
+            errors.append(error)
+            return []
+
+    devices = [device for found in await asyncio.gather(*map(one, targets)) for device in found]
+    if errors and not devices:
+        raise errors[0]
+    return devices
+
+
+@dataclass(slots=True)
+class _Bucket:
+    peak: float = 0
+    total: float = 0
+    samples: int = 0
+
+
+@dataclass(slots=True)
+class _History:
+    quiet_since: float
+    buckets: dict[int, _Bucket] = field(default_factory=dict)
+
+
+class Window:
+    def __init__(self, idle: Idle) -> None:
+        self._idle = idle
+        self._histories: dict[tuple[str, ...], _History] = {}
+
+    def record(self, devices: Sequence[Device], now: float) -> list[Device]:
+        width = bucket_seconds(self._idle.window)
+        current, per_window = int(now // width), round(self._idle.window / width)
+        for key, history in list(self._histories.items()):
+            history.buckets = {
+                n: bucket for n, bucket in history.buckets.items() if n >= current - per_window
+            }
+            if not history.buckets:
+                del self._histories[key]
+        return [self._remember(device, now, current, per_window) for device in devices]
+
+    def _remember(self, device: Device, now: float, current: int, per_window: int) -> Device:
+        if device.utilization is None:
+            return device
+        key = (
+            (device.uuid, device.instance)
+            if device.uuid
+            else (*device.hosts[:1], device.index, device.instance)
+        )
+        history = self._histories.setdefault(key, _History(now))
+        bucket = history.buckets.setdefault(current, _Bucket())
+        bucket.peak = max(bucket.peak, device.utilization)
+        bucket.total += device.utilization
+        bucket.samples += 1
+        if device.utilization >= self._idle.utilization:
+            history.quiet_since = now
+        buckets = history.buckets.values()
+        return structs.replace(
+            device,
+            peak=max(bucket.peak for bucket in buckets),
+            mean=sum(bucket.total for bucket in buckets) / sum(bucket.samples for bucket in buckets),
+            coverage=(len(buckets) - 1) / per_window,  # the current bucket is not over yet
+            quiet_since=history.quiet_since,
+        )
+
+
+class Windowed(Telemetry):
+    def __init__(self, sample: Callable[[], Awaitable[list[Device]]], idle: Idle) -> None:
+        self._sample, self._window = sample, Window(idle)
+
+    async def fetch(self) -> Sequence[Device]:
+        return self._window.record(await self._sample(), time.time())
