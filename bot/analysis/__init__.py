@@ -1,0 +1,1 @@
+"""What does it mean? Pure functions of a snapshot, a time and settings."""
