@@ -1,0 +1,21 @@
+"""What to paste so that a request starts where it fits."""
+
+from bot.answers import free
+from bot.answers.document import Answer, Code
+from bot.answers.question import Question
+from bot.answers.search import search
+from bot.model import Request
+
+
+def answer(question: Question) -> Answer:
+    found = search(question, question.command.request or Request())
+    if not found.fits:
+        return free.answer(question)
+    best = found.fits[0]
+    view, text = best.result.view, best.snippet
+    return Answer(
+        f"{view.snapshot.dialect.snippet_name} for {found.request}, as fits now on {best.offer.node.name}",
+        [Code(text)],
+        data=lambda: {"cluster": view.name, "node": best.offer.node.name, "snippet": text},
+        plain=text.splitlines,
+    )
