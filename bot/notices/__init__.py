@@ -1,0 +1,1 @@
+"""Who needs telling? Conditions become incidents, and incidents become posts that are due."""
