@@ -1,0 +1,1 @@
+"""The local page that stands in for Slack under `gpus demo`."""

@@ -1,0 +1,70 @@
+"""`gpus demo`: the real bot over the simulated clusters, with a local page in place of Slack."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack
+
+from bot.answers.question import Asker
+from bot.collector import Collector
+from bot.commands import Command
+from bot.config import Config, Duration, Idle, Notices
+from bot.demo import with_a_past
+from bot.errors import InputError
+from bot.sources.demo import simulation, story
+from bot.store import Store
+from handlers import logs, terminal
+from handlers.preview import workspace
+from handlers.preview.page import Page
+from handlers.serve import listen, until_signalled
+from handlers.service import Service
+from handlers.slack.api import Secrets, SlackApi
+from handlers.slack.connection import sign_in
+
+_USUAL_PORT = 8080
+# Hurried, so that a visitor sees an incident through from start to end within a minute.
+_CONFIG = Config(
+    cache_ttl=Duration(1),
+    notices=Notices(
+        channel=workspace.CHANNEL,
+        check_every=Duration(1),
+        confirm_after=Duration(3),
+        recover_after=Duration(3),
+    ),
+    idle=Idle(grace=Duration(120)),
+    people={story.VISITOR: workspace.VISITOR},
+)
+
+
+async def run(port: int | None) -> int:
+    if port is not None and not 0 <= port < 2**16:
+        raise InputError("--port must be from 0 to 65535.")
+    logs.configure("plain", [], logging.WARNING)
+    await until_signalled(_serve(port))
+    return 0
+
+
+async def _serve(port: int | None) -> None:
+    async with AsyncExitStack() as stack:
+        page = Page()
+        try:
+            port = await listen(stack, page.site, "127.0.0.1", _USUAL_PORT if port is None else port)
+        except InputError:
+            if port is not None:
+                raise
+            port = await listen(stack, (page := Page()).site, "127.0.0.1", 0)
+        slack = SlackApi(Secrets("demo", api_url=f"http://127.0.0.1:{port}/api/"))
+        stack.push_async_callback(slack.close)
+        store = await with_a_past(Store.in_memory(), _CONFIG, time.time())
+        stack.callback(store.close)
+        collectors = [Collector(*parts, _CONFIG) for parts in simulation.clusters(_CONFIG.idle, time.time)]
+        service = Service(_CONFIG, collectors, store, slack)
+        page.app = service.listeners.app
+        await sign_in(slack)
+        service.start()
+        stack.push_async_callback(service.stop)
+
+        overview = await service.desk.ask(Command(), Asker())
+        print(*(line for line, _ in terminal.lines(overview, 100)), sep="\n")
+        print(f"\nTry it at http://127.0.0.1:{port}/ and stop it with Ctrl-C.", flush=True)
+        await asyncio.Future()

@@ -1,0 +1,245 @@
+"""Answers as Block Kit, inside every limit whatever the cluster's size. Only classic blocks are used."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bot.answers.document import (
+    MARKS,
+    Action,
+    Answer,
+    Buttons,
+    Code,
+    Facts,
+    Heading,
+    Line,
+    Note,
+    Part,
+    Table,
+    Text,
+)
+from bot.desk import VERBS, Reply
+from bot.wording import clip, printable
+from handlers.layout import align
+from handlers.slack import mrkdwn
+
+Json = dict[str, Any]
+Mode = Literal["ask", "replace", "share"]  # what a click does with its command's answer
+Surface = Literal["private", "public", "card", "home"]
+
+PHONE_COLUMNS = 60
+MAX_BLOCKS, MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE = 50, 3000, 2000, 150
+MAX_CHARACTERS = 10_000  # undocumented: Slack has refused messages of a little over 11,000
+_LONGEST_TEXTS = (600, 120, 50, 24)  # tried in turn until the message is small enough
+_SPOTLIGHT_ROWS = 5
+
+
+def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
+    command, verb = reply.command, VERBS[reply.command.verb]
+    answer = reply.answer if surface != "card" else Answer(reply.answer.headline, tone=reply.answer.tone)
+    pages = _pages(answer) if surface != "home" and (not verb.acts or not command.words) else 1
+    page = min(command.page, pages)
+
+    def again(label: str, mode: Mode, page: int) -> tuple[Mode, Action]:
+        return mode, Action(label, str(command.but(page=page)))
+
+    controls = [again("‹ Previous", "replace", page - 1)] if page > 1 else []
+    controls += [again("Next ›", "replace", page + 1)] if page < pages else []
+    if surface == "home" or (reply.readings and not verb.acts and surface != "card"):
+        controls.append(again("Refresh", "replace", page))
+    if surface == "private" and not verb.personal and not reply.failed:
+        controls.append(again("Share", "share", page))
+    warnings = reply.warnings
+    notes = [f"⚠️ {warning}" for warning in warnings[:6]] + [f"⚠️ And {len(warnings) - 6} more."] * (
+        len(warnings) > 6
+    )
+    if answer.chart and surface == "private":
+        notes.append("The chart comes as a direct message.")
+    footer = " · ".join(filter(None, [f"page {page} of {pages}" if pages > 1 else "", reply.provenance]))
+    return render(answer, slash, page, controls, [*notes, hint, footer], paged=pages > 1)
+
+
+def render(
+    answer: Answer,
+    slash: str,
+    page: int = 1,
+    controls: Sequence[tuple[Mode, Action]] = (),
+    notes: Sequence[str] = (),
+    paged: bool = False,
+) -> Json:
+    for longest in _LONGEST_TEXTS:
+        writer = _Writer(slash, longest, page, _rows_per_page(answer), paged)
+        body = writer.body(answer)
+        buttons: list[tuple[Mode, Action]] = [("ask", action) for action in answer.actions]
+        foot = [*writer.actions([*buttons, *controls]), *writer.context(*filter(None, notes))]
+        if _fits([*body, *foot]):
+            break
+    else:
+        foot[:0] = writer.context("This is too long for Slack. Add cluster= or a name to narrow it.")
+        while len(body) > 1 and not _fits([*body, *foot]):
+            body.pop()
+    text = f"{MARKS[answer.tone]} {mrkdwn.for_notification(answer.headline)}".strip()
+    return {"text": text, "blocks": [*body, *foot]}
+
+
+def _fits(blocks: list[Json]) -> bool:
+    return len(blocks) <= MAX_BLOCKS and len(json.dumps(blocks)) <= MAX_CHARACTERS
+
+
+def _rows_per_page(answer: Answer) -> int:
+    tables = [part for part in answer.body if isinstance(part, Table)]
+    if any(table.spotlight for table in tables):
+        return _SPOTLIGHT_ROWS
+    return 20 if len(tables) == 1 else 10 if sum(min(10, len(table.rows)) for table in tables) <= 30 else 6
+
+
+def _pages(answer: Answer) -> int:
+    rows = max((len(part.rows) for part in answer.body if isinstance(part, Table)), default=1)
+    return math.ceil(rows / _rows_per_page(answer))
+
+
+def _text(markup: str) -> Json:
+    # verbatim keeps Slack from finding links and mentions of its own.
+    return {"type": "mrkdwn", "text": mrkdwn.cut(markup, MAX_TEXT) or " ", "verbatim": True}
+
+
+def _section(markup: str) -> Json:
+    return {"type": "section", "text": _text(markup), "expand": True}
+
+
+def _label(text: str) -> Json:
+    return {
+        "type": "plain_text",
+        "text": clip(printable(text).replace("<", "‹").replace("@", "＠"), 75),
+        "emoji": False,
+    }
+
+
+@dataclass
+class _Writer:
+    slash: str
+    longest: int
+    page: int
+    rows_per_page: int
+    paged: bool
+    _ids: Iterator[int] = field(default_factory=lambda: iter(range(10**6)))
+
+    def body(self, answer: Answer) -> list[Json]:
+        blocks = [_section(f"{MARKS[answer.tone]} *{self._markup(answer.headline, 4).strip()}*".strip())]
+        prose: list[str] = []
+        for part in answer.body:
+            if self.page > 1 and not isinstance(part, Table):
+                continue
+            if isinstance(part, Line | Heading | Facts):
+                prose += self._lines(part)
+            else:
+                blocks += [*_sections(prose), *self._blocks(part)]
+                prose = []
+        return [*blocks, *_sections(prose)]
+
+    def actions(self, buttons: Sequence[tuple[Mode, Action]]) -> list[Json]:
+        elements = [
+            self._button(mode, action) for mode, action in buttons if len(action.command) <= MAX_BUTTON_VALUE
+        ]
+        return [{"type": "actions", "elements": elements[:25]}] if elements else []
+
+    def context(self, *notes: Text) -> list[Json]:
+        return (
+            [{"type": "context", "elements": [_text("\n".join(self._markup(n, 3) for n in notes))]}]
+            if notes
+            else []
+        )
+
+    def _markup(self, text: Text, importance: int = 1) -> str:
+        return mrkdwn.rendered(text, self.slash, min(_LONGEST_TEXTS[0], self.longest * importance))
+
+    def _lines(self, part: Line | Heading | Facts) -> list[str]:
+        if isinstance(part, Facts):
+            return [f"*{self._markup(label)}:* {self._markup(value)}" for label, value in part.items]
+        return (
+            ["", f"*{self._markup(part.text)}*"]
+            if isinstance(part, Heading)
+            else [self._markup(part.text, 2)]
+        )
+
+    def _blocks(self, part: Part) -> list[Json]:
+        match part:
+            case Note(text):
+                return self.context(text)
+            case Buttons(actions):
+                return self.actions([("ask", action) for action in actions])
+            case Code(code):
+                return _code("", code.splitlines())
+            case Table():
+                return self._table(part)
+        return []
+
+    def _table(self, table: Table[Any]) -> list[Json]:
+        start = (self.page - 1) * self.rows_per_page
+        rows = table.rows[start : start + self.rows_per_page]
+        if not rows:
+            return []
+        cells = [[clip(printable(cell), min(200, self.longest)) for cell in table.cells(row)] for row in rows]
+        title = f"*{self._markup(table.title)}*\n" if table.title else ""
+        if table.spotlight:
+            blocks = [_section(title.strip())] if title else []
+            for row, (name, *rest) in zip(rows, cells, strict=True):
+                block = _section(f"*{mrkdwn.escaped(name)}*   {mrkdwn.escaped(' · '.join(rest))}")
+                blocks.append(
+                    block | ({"accessory": self._button("ask", table.action(row))} if table.action else {})
+                )
+        else:
+            header = [list(table.columns)] if table.columns else []
+            blocks = _code(title, align([*header, *cells], PHONE_COLUMNS, header=bool(header)))
+            blocks += self._menu([table.action(row) for row in rows]) if table.action else []
+        if left := len(table.rows) - start - len(rows):
+            blocks += self.context(f"{left:,} more{': press Next' if self.paged else ''}")
+        return blocks
+
+    def _button(self, mode: Mode, action: Action) -> Json:
+        label = _label(action.label)
+        return {
+            "type": "button",
+            "text": label,
+            "action_id": f"{mode}:{next(self._ids)}",
+            "value": action.command,
+        }
+
+    def _menu(self, actions: Sequence[Action]) -> list[Json]:
+        """A button for each row would bury the table, so its rows share one menu."""
+        commands = dict.fromkeys(
+            action.command for action in actions if len(action.command) <= MAX_OPTION_VALUE
+        )
+        options = [{"text": _label(_subject(command)), "value": command} for command in commands]
+        menu = {"type": "static_select", "action_id": f"ask:{next(self._ids)}", "options": options}
+        return (
+            [{"type": "actions", "elements": [menu | {"placeholder": _label(actions[0].label)}]}]
+            if options
+            else []
+        )
+
+
+def _subject(command: str) -> str:
+    return command.partition(" ")[2].partition(" cluster=")[0] or command
+
+
+def _chunks(lines: Sequence[str], room: int) -> list[str]:
+    chunks: list[str] = []
+    for line in (mrkdwn.cut(line, room) for line in lines):
+        if chunks and len(chunks[-1]) + 1 + len(line) <= room:
+            chunks[-1] += f"\n{line}"
+        else:
+            chunks.append(line)
+    return chunks
+
+
+def _sections(lines: Sequence[str]) -> list[Json]:
+    return [_section(chunk.strip()) for chunk in _chunks(lines, MAX_TEXT) if chunk.strip()]
+
+
+def _code(title: str, lines: Sequence[str]) -> list[Json]:
+    title = mrkdwn.cut(title, 200)
+    chunks = _chunks([mrkdwn.in_code(line) for line in lines], MAX_TEXT - len(title) - len("```\n\n```"))
+    return [_section(f"{title * (number == 0)}```\n{chunk}\n```") for number, chunk in enumerate(chunks)]

@@ -1,0 +1,92 @@
+"""The doctor's checks on Slack. They post nothing."""
+
+from collections.abc import AsyncIterator, MutableMapping
+
+from bot.config import Config
+from bot.errors import InputError
+from bot.notices.delivery import NotSent, Unclear
+from bot.sources.base import Check
+from handlers.slack.api import Refused, Secrets, SlackApi
+from handlers.slack.connection import APP_TOKEN_FIX, BOT_TOKEN_FIX
+
+SCOPES = {
+    "commands",
+    "chat:write",
+    "app_mentions:read",
+    "im:history",
+    "im:write",
+    "channels:history",
+    "groups:history",
+    "files:write",
+}
+EMAIL_SCOPES = {"users:read", "users:read.email"}
+_NETWORK_FIX = "Check the network, the proxy settings and SLACK_API_URL."
+
+
+async def checks(config: Config, environment: MutableMapping[str, str]) -> AsyncIterator[Check]:
+    try:
+        slack = SlackApi(Secrets.take_from(environment))
+    except InputError as error:
+        yield Check("Slack tokens", "missing or of the wrong kind", str(error))
+        return
+    try:
+        async for check in _bot_checks(slack, config):
+            yield check
+        if token := slack.secrets.app_token:
+            try:
+                await slack.call(slack.client.apps_connections_open(app_token=token))
+                yield Check("Slack app token", "accepted")
+            except (NotSent, Unclear) as error:
+                yield Check(
+                    "Slack app token",
+                    str(error),
+                    APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX,
+                )
+    finally:
+        await slack.close()
+
+
+async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
+    try:
+        identity = await slack.call(slack.client.auth_test())
+    except (NotSent, Unclear) as error:
+        yield Check(
+            "Slack bot token", str(error), BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
+        )
+        return
+    yield Check("Slack bot token", f"accepted in {identity.get('team') or identity.get('team_id')}")
+
+    granted = {name.lower(): value for name, value in identity.headers.items()}.get("x-oauth-scopes")
+    needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
+    if granted is None:
+        yield Check(
+            "Slack scopes", "Slack didn't list them", "Compare the app with manifests/slack-app.yaml.", True
+        )
+    elif missing := sorted(needed - {scope.strip() for scope in granted.split(",")}):
+        yield Check(
+            "Slack scopes",
+            f"missing {', '.join(missing)}",
+            "Add them under OAuth & Permissions, and reinstall.",
+        )
+    else:
+        yield Check("Slack scopes", "all granted")
+
+    team_channels = [
+        contact for team in config.teams for contact in config.team_contacts(team) if contact[0] in "CG"
+    ]
+    channels = [
+        config.notices.channel,
+        *(route.channel for route in config.notices.routes),
+        config.digest.channel,
+    ]
+    for channel in dict.fromkeys(filter(None, [*channels, *team_channels])):
+        try:
+            # Only members may read the history, and this needs no further scope.
+            await slack.call(slack.client.conversations_history(channel=channel, limit=1))
+            yield Check(f"Slack channel {channel}", "the bot is a member")
+        except (NotSent, Unclear) as error:
+            yield Check(
+                f"Slack channel {channel}",
+                str(error),
+                "Invite the bot there with /invite, or correct the ID.",
+            )

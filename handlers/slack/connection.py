@@ -1,0 +1,100 @@
+"""How Slack reaches us: a socket that we keep alive, or signed HTTP requests."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from aiohttp import web
+from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+from slack_sdk.signature import SignatureVerifier
+
+from bot.errors import InputError
+from bot.notices.delivery import NotSent, Unclear
+from bot.wording import MIB
+from handlers.slack.api import Refused, SlackApi
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = MIB
+BOT_TOKEN_FIX = "Copy the Bot User OAuth Token (xoxb-…) from the app's Install App page into SLACK_BOT_TOKEN."
+APP_TOKEN_FIX = "Create an app-level token (xapp-…) with connections:write, and put it in SLACK_APP_TOKEN."
+
+_HANDSHAKE_TIME = 8
+_SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
+_LONGEST_BACKOFF = 30
+
+
+async def sign_in(slack: SlackApi) -> None:
+    """A bad token is fatal; an unreachable Slack is not."""
+    failures = 0
+    while not slack.identity:
+        try:
+            slack.identity = dict((await slack.call(slack.client.auth_test())).data)  # type: ignore[arg-type]
+        except Refused as error:
+            raise InputError(f"Slack refused the bot token ({error}). {BOT_TOKEN_FIX}") from None
+        except (NotSent, Unclear) as error:
+            failures += 1
+            await _back_off(error, failures)
+
+
+async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], None]) -> None:
+    """After one refused handshake the SDK retries the same dead URL for ever, so we rebuild it instead."""
+    failures, ever_connected = 0, False
+    while True:
+        handler = AsyncSocketModeHandler(app, slack.secrets.app_token, web_client=slack.client)
+        handler.client.proxy = slack.client.proxy
+        try:
+            opened = await slack.call(slack.client.apps_connections_open(app_token=slack.secrets.app_token))
+            handler.client.wss_uri = opened["url"]
+            await asyncio.wait_for(handler.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
+            log.info("Connected to Slack")
+            failures, ever_connected = 0, True
+            await _until_dead(handler, report)
+            log.warning("The socket to Slack is dead; opening a new one")
+        except (NotSent, Unclear, TimeoutError) as error:
+            if isinstance(error, Refused) and not ever_connected:
+                raise InputError(f"Slack refused the app token ({error}). {APP_TOKEN_FIX}") from None
+            failures += 1
+            await _back_off(error, failures)
+        finally:
+            report(False)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(handler.close_async(), 2)  # type: ignore[no-untyped-call]
+
+
+async def _until_dead(handler: AsyncSocketModeHandler, report: Callable[[bool], None]) -> None:
+    silent = 0
+    while silent < _SELF_REPAIR_TIME:
+        report(connected := await handler.client.is_connected())
+        silent = 0 if connected else silent + 1
+        await asyncio.sleep(1)
+
+
+async def _back_off(error: Exception, failures: int) -> None:
+    log.warning("Can't reach Slack yet: %s", str(error) or "the handshake timed out")
+    asked = error.retry_after if isinstance(error, NotSent) else 0
+    await asyncio.sleep(max(asked, min(_LONGEST_BACKOFF, 2 ** min(failures, 5)) * random.uniform(0.25, 0.5)))
+
+
+def http_handler(app: AsyncApp, slack: SlackApi) -> Callable[[web.Request], Awaitable[web.Response]]:
+    verifier = SignatureVerifier(slack.secrets.signing_secret)
+
+    async def handle(request: web.Request) -> web.Response:
+        body, signed = await request.read(), False
+        with suppress(ValueError, TypeError, OverflowError):  # a timestamp or a body that is not even text
+            signed = verifier.is_valid_request(body, dict(request.headers))
+        if not signed:
+            raise web.HTTPUnauthorized(text="unsigned, wrongly signed, or stale\n")
+        if not slack.identity:
+            raise web.HTTPServiceUnavailable(text="still signing in to Slack\n")
+        try:
+            parsed = await to_bolt_request(request)
+        except ValueError:
+            raise web.HTTPBadRequest(text="not a Slack payload\n") from None
+        return await to_aiohttp_response(await app.async_dispatch(parsed))
+
+    return handle

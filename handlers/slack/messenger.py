@@ -1,0 +1,62 @@
+"""Notices on their way into Slack, each marked with its key so that it can be found again."""
+
+import asyncio
+import logging
+from typing import Any
+
+from bot.notices.delivery import NotSent, Unclear
+from bot.notices.posts import Post
+from bot.wording import MINUTE
+from handlers.slack import blocks
+from handlers.slack.api import SlackApi
+
+log = logging.getLogger(__name__)
+
+_EVENT_TYPE = "gpus_notice"  # with a dot in it, Slack would drop the metadata
+_CLOCK_SKEW = 10 * MINUTE
+
+
+class SlackMessenger:
+    def __init__(self, slack: SlackApi, slash: str) -> None:
+        self._slack, self._slash = slack, slash
+
+    async def channel_of(self, recipient: str) -> str:
+        return await self._slack.channel_of(recipient)
+
+    async def post(self, channel: str, post: Post, thread: str | None) -> str:
+        png = await asyncio.to_thread(post.answer.chart) if post.answer.chart else None
+        ts = await self._slack.post(
+            channel,
+            blocks.render(post.answer, self._slash),
+            thread_ts=thread,
+            reply_broadcast=post.broadcast or None,
+            metadata={"event_type": _EVENT_TYPE, "event_payload": {"key": post.key}},
+        )
+        try:
+            if png:
+                await self._slack.upload(channel, png, ts)
+        except (NotSent, Unclear) as error:
+            log.warning("The chart did not reach %s: %s", channel, error)
+        return ts
+
+    async def edit(self, channel: str, ts: str, post: Post) -> None:
+        message = blocks.render(post.answer, self._slash)
+        await self._slack.call(self._slack.client.chat_update(channel=channel, ts=ts, **message))
+
+    async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None:
+        client = self._slack.client
+        query: dict[str, Any] = {"channel": channel, "oldest": f"{since - _CLOCK_SKEW:.6f}", "limit": 200}
+        query["include_all_metadata"] = True
+        while True:
+            request = (
+                client.conversations_replies(ts=thread, **query)
+                if thread
+                else client.conversations_history(**query)
+            )
+            page = await self._slack.call(request)
+            for message in page["messages"]:
+                if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
+                    return str(message["ts"])
+            query["cursor"] = (page.get("response_metadata") or {"next_cursor": ""}).get("next_cursor")
+            if not query["cursor"]:
+                return None

@@ -1,0 +1,88 @@
+"""Replies for a terminal or a pipe. Every string is stripped of control characters on its way out."""
+
+import textwrap
+from collections.abc import Iterator
+from datetime import datetime
+
+from bot.answers.document import (
+    MARKS,
+    Code,
+    Facts,
+    Heading,
+    Line,
+    Member,
+    Moment,
+    Note,
+    Part,
+    Table,
+    Text,
+    Typed,
+    spans,
+)
+from bot.desk import Reply
+from bot.wording import printable
+from handlers.layout import align
+
+Styled = tuple[str, str]  # a line, and its style for rich
+
+
+def lines(reply: Reply, width: int) -> Iterator[Styled]:
+    answer = reply.answer
+    yield from _paragraph([MARKS[answer.tone], " ", answer.headline], "bold", width)
+    after_block = False
+    for part in answer.body:
+        is_block = isinstance(part, Table | Facts | Code | Heading)
+        if is_block or after_block:
+            yield "", ""
+        after_block = is_block and not isinstance(part, Heading)
+        yield from _part(part, width)
+    if reply.warnings or reply.provenance:
+        yield "", ""
+    for warning in reply.warnings:
+        yield from _paragraph(f"⚠️ {warning}", "yellow", width)
+    yield from _paragraph(reply.provenance, "dim", width)
+
+
+def _part(part: Part, width: int) -> Iterator[Styled]:
+    match part:
+        case Line(text):
+            yield from _paragraph(text, "", width)
+        case Note(text):
+            yield from _paragraph(text, "dim", width)
+        case Heading(title):
+            yield printable(title), "bold"
+        case Code(code):
+            yield from ((printable(line), "") for line in code.splitlines())
+        case Facts(items):
+            yield from ((line, "") for line in align([[printable(k), _plain(v)] for k, v in items], width))
+        case Table():
+            if part.title:
+                yield printable(part.title), "bold"
+            rows = [[printable(cell) for cell in part.cells(row)] for row in part.rows]
+            header = [list(part.columns)] if part.columns else []
+            for number, line in enumerate(align([*header, *rows], width, header=bool(header))):
+                yield line, "dim" if number < len(header) else ""
+
+
+def _paragraph(text: Text, style: str, width: int) -> Iterator[Styled]:
+    for line in textwrap.wrap(_plain(text).strip(), width, break_on_hyphens=False, break_long_words=False):
+        yield line, style
+
+
+def _plain(text: Text) -> str:
+    def word(span: str | Moment | Member | Typed) -> str:
+        match span:
+            case Moment(at):
+                moment = datetime.fromtimestamp(min(at, 2**37))
+                return (
+                    f"{moment:%H:%M}"
+                    if moment.date() == datetime.now().date()
+                    else f"{moment:%a %d %b %H:%M}"
+                )
+            case Member(member):
+                return member
+            case Typed(words):
+                return f"gpus {words}".strip()
+        return span
+
+    return printable("".join(map(word, spans(text))))
