@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpus
+  namespace: gpus
+---
+# Only nodes and pods are needed. Without one of the others, answers say what they can't see.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpus-read
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, resourcequotas, events]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims, deviceclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, localqueues, workloads]
+    verbs: [get, list, watch]
+  - apiGroups: [quota.openshift.io]
+    resources: [clusterresourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [nodemaintenance.medik8s.io]
+    resources: [nodemaintenances]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpus-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpus-read}
+subjects:
+  - {kind: ServiceAccount, name: gpus, namespace: gpus}

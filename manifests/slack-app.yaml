@@ -1,0 +1,35 @@
+# Paste this at https://api.slack.com/apps, under "Create New App", "From a manifest".
+display_information:
+  name: gpus
+  description: Which GPUs are free, who holds the rest, and why your job waits.
+features:
+  bot_user:
+    display_name: gpus
+    always_online: true
+  app_home:
+    home_tab_enabled: true
+    messages_tab_enabled: true
+    messages_tab_read_only_enabled: false
+  slash_commands:
+    - command: /gpus # keep it the same as `command` under [slack]
+      description: Ask about the GPU clusters
+      usage_hint: free 4 | busy | node NAME | queue | help
+      should_escape: false
+oauth_config:
+  scopes:
+    bot:
+      - commands
+      - chat:write
+      - app_mentions:read # @gpus QUESTION
+      - im:history # questions in direct messages
+      - im:write # watches and nudges
+      - channels:history # to find a notice whose delivery was unclear, rather than post it twice
+      - groups:history # the same, in private channels
+      - files:write # the report's chart
+      # With `email_domain`, add users:read and users:read.email.
+settings:
+  socket_mode_enabled: true
+  interactivity:
+    is_enabled: true
+  event_subscriptions:
+    bot_events: [app_mention, app_home_opened, message.im]

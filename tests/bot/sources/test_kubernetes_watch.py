@@ -1,0 +1,215 @@
+"""The list and watch protocol's failures, scripted on a loopback server."""
+
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from bot.config import Idle, Kubernetes
+from bot.errors import UpstreamError
+from bot.model import Scope
+from bot.sources.connect import telemetry_for
+from bot.sources.kubernetes import watch
+from bot.sources.kubernetes.source import KubernetesSource
+from tests.support.machine import eventually
+from tests.support.objects import node, pod
+
+
+class Server:
+    def __init__(self):
+        self.nodes, self.pods, self.token = [node("n")], [pod("a/one", "n")], "first"
+        self.failures = []  # replies to give to the next requests for pods
+        self.may_watch = True
+        self.events = asyncio.Queue()
+        self.requests, self.versions, self.commands = Counter(), [], []
+
+    async def handle(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            raise web.HTTPUnauthorized
+        kind, watching = request.path.rpartition("/")[2], "watch" in request.query
+        self.requests[kind, "watch" if watching else "list"] += 1
+        if kind == "apis":
+            return web.json_response({"groups": []})
+        if kind == "exec":
+            return await self.execute(request)
+        if watching:
+            return await self.watch(request, kind)
+        start, items = (
+            int(request.query.get("continue", 0)),
+            {"nodes": self.nodes, "pods": self.pods}.get(kind, []),
+        )
+        if kind == "pods" and self.failures and (failure := self.failures.pop(0)):
+            return failure
+        more = str(start + 1) if start + 1 < len(items) else ""
+        return web.json_response(
+            {"items": items[start : start + 1], "metadata": {"resourceVersion": "1", "continue": more}}
+        )
+
+    async def watch(self, request, kind):
+        if not self.may_watch:
+            raise web.HTTPForbidden
+        response = web.StreamResponse()
+        await response.prepare(request)
+        if kind != "pods":
+            await asyncio.Future()
+        self.versions.append(request.query["resourceVersion"])
+        while event := await self.events.get():
+            await response.write(json.dumps({"type": event[0], "object": event[1]}).encode() + b"\n")
+        return response
+
+    async def execute(self, request):
+        socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        await socket.prepare(request)
+        assert socket.ws_protocol == "v4.channel.k8s.io"
+        self.commands.append((request.query["container"], request.query.getall("command")))
+        frames = [
+            b"\x01",
+            b"\x01GPU-abc, 0, 87, [Insufficient ",
+            b"\x01Permissions], 81559, 61, [N/A]\n",
+            b'\x03{"status":"Success"}',
+        ]
+        failure = [b'\x03{"status":"Failure","message":"executable file not found"}']
+        for frame in failure if "/bare/" in request.path else frames:
+            await socket.send_bytes(frame)
+        await socket.close()
+        return socket
+
+
+@pytest.fixture
+async def cluster(tmp_path):
+    server, site = Server(), web.Application()
+    site.router.add_get("/{path:.*}", server.handle)
+    async with TestServer(site, host="127.0.0.1") as running:
+        (tmp_path / "token").write_text("first")
+        content = {
+            "current-context": "c",
+            "clusters": [{"name": "c", "cluster": {"server": str(running.make_url(""))}}],
+            "users": [{"name": "c", "user": {"tokenFile": str(tmp_path / "token")}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        }
+        (tmp_path / "kubeconfig").write_text(json.dumps(content))
+        settings = Kubernetes(
+            name="c", kubeconfig=str(tmp_path / "kubeconfig"), client="builtin", nvidia_smi="exec"
+        )
+        source = KubernetesSource(settings, poll_every=0.05)
+        yield server, source
+        await source.close()
+
+
+async def names(source):
+    return [holder.name for holder in (await source.fetch(Scope())).holders]
+
+
+async def sees(source, *expected):
+    async def matches():
+        try:
+            return await names(source) == list(expected)
+        except UpstreamError:
+            return False
+
+    await eventually(matches)
+
+
+async def test_an_expired_continue_token_restarts_the_list(cluster):
+    server, source = cluster
+    server.pods.append(pod("a/two", "n"))
+    server.failures = [None, web.json_response({"metadata": {"continue": "inconsistent"}}, status=410)]
+    assert await names(source) == ["one", "two"]
+    assert server.requests["pods", "list"] == 4
+
+
+async def test_throttling_is_waited_out(cluster):
+    server, source = cluster
+    server.failures = [web.Response(status=429, text="slow down", headers={"Retry-After": "0"})]
+    assert await names(source) == ["one"]
+
+
+async def test_a_reply_that_is_no_list_is_never_an_empty_cluster(cluster):
+    server, source = cluster
+    server.failures = [web.json_response({"login": "required"})]
+    with pytest.raises(UpstreamError, match="not Kubernetes JSON"):
+        await names(source)
+
+
+async def test_a_rotated_token_is_reread(cluster, tmp_path):
+    server, source = cluster
+    await names(source)
+    server.token = "second"
+    with pytest.raises(UpstreamError, match="401"):
+        await names(source)
+    (tmp_path / "token").write_text("second\n")
+    assert await names(source) == ["one"]
+
+
+async def test_events_of_any_size_apply_and_questions_cost_no_request(cluster):
+    server, source = cluster
+    source.follow()
+    await sees(source, "one")
+    await server.events.put(("ADDED", pod("a/huge", "n", meta={"annotations": {"blob": "x" * 3_000_000}})))
+    await server.events.put(("DELETED", server.pods[0]))
+    await sees(source, "huge")
+    assert server.requests["pods", "list"] == server.requests["pods", "watch"] == 1
+
+
+async def test_an_event_that_changes_nothing_we_keep_rebuilds_nothing(cluster):
+    server, source = cluster
+    server.nodes.append(node("other"))
+    source.follow()
+    before = (await source.fetch(Scope())).nodes[0]
+    await server.events.put(("MODIFIED", pod("a/one", "n", meta={"labels": {"new": "label"}})))
+    await server.events.put(("ADDED", pod("a/two", "other")))
+    await sees(source, "one", "two")
+    assert (await source.fetch(Scope())).nodes[0] is before
+
+
+async def test_a_watch_resumes_from_its_bookmark(cluster):
+    server, source = cluster
+    source.follow()
+    await server.events.put(("BOOKMARK", {"metadata": {"resourceVersion": "77"}}))
+    await server.events.put(None)
+    await eventually(lambda: server.versions == ["1", "77"])
+    assert server.requests["pods", "list"] == 1
+
+
+async def test_a_410_in_the_stream_relists_and_replaces(cluster):
+    server, source = cluster
+    source.follow()
+    await sees(source, "one")
+    server.pods = [pod("a/two", "n")]
+    await server.events.put(("ERROR", {"kind": "Status", "code": 410}))
+    await sees(source, "two")
+
+
+async def test_a_silent_watch_ages_and_is_then_reopened(cluster, monkeypatch):
+    server, source = cluster
+    monkeypatch.setattr(watch, "VITAL_WATCH", 1)
+    monkeypatch.setattr(watch, "GRACE", 1)
+    source.follow()
+    await eventually(lambda: server.versions)
+    await asyncio.sleep(0.2)
+    first = await source.fetch(Scope())
+    await asyncio.sleep(0.1)
+    assert (await source.fetch(Scope())).observed_at == first.observed_at
+    await eventually(lambda: len(server.versions) > 1)
+
+
+async def test_without_the_right_to_watch_it_polls(cluster):
+    server, source = cluster
+    server.may_watch = False
+    source.follow()
+    await sees(source, "one")
+    server.pods = []
+    await sees(source)
+
+
+async def test_nvidia_smi_by_exec_keeps_the_uuid_and_calls_brackets_unknown(cluster):
+    server, source = cluster
+    server.pods += [pod("a/bare", "n"), pod("a/cpu", "n", 0), pod("a/starting", "n", phase="Pending")]
+    await names(source)
+    (device,) = await telemetry_for(source.api.settings, source, Idle()).fetch()
+    assert (device.uuid, device.index, device.workloads) == ("GPU-abc", "", (("a", "one"),))
+    assert (device.utilization, device.memory_used_mib, device.celsius, device.watts) == (87, None, 61, None)
+    assert [(container, argv[0]) for container, argv in server.commands] == [("main", "nvidia-smi")] * 2

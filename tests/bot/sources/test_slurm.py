@@ -1,0 +1,254 @@
+"""Slurm's replies, from saved captures and from constructed records."""
+
+import json
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bot.config import Slurm
+from bot.errors import UpstreamError
+from bot.model import Scope
+from bot.sources.slurm import reasons
+from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
+from bot.sources.slurm.source import Rest
+from tests.support.slurm_records import job, node, wrapped
+
+DATA = Path(__file__).parents[2] / "data/slurm-22.05"
+CAPTURE = [f"--file={path}" for path in sorted(DATA.glob("*.json")) if "faults" not in path.name]
+
+
+@pytest.fixture
+def slurm(gpus, tmp_path):
+    def run(words, **reply):
+        (tmp_path / "slurm.json").write_text(json.dumps(reply))
+        return gpus(words, "--file", "slurm.json")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ("gpu:a100:4", [("gpu:a100", 4)]),
+        ("gpu:2", [("gpu", 2)]),
+        ("gpu:tesla:2,gpu:kepler:2", [("gpu:tesla", 2), ("gpu:kepler", 2)]),
+        ("gpu:h100:8(S:0-1),mps:200,gpufoo:3", [("gpu:h100", 8)]),
+        ("gpu:tesla:3(IDX:0,2-3),shard:0", [("gpu:tesla", 3), ("shard", 0)]),
+        ("gpu:(null):4(IDX:0-3)", [("gpu", 4)]),
+        ("gpu:2080:no_consume:1K", [("gpu:2080", 1024)]),
+        ("gpu:titanrtx:0", [("gpu:titanrtx", 0)]),
+        ("gres:gpu:2", [("gpu", 2)]),
+        ("gres/gpu:2", [("gpu", 2)]),
+        ("cpu=4,gres/gpu=2", [("gpu", 2)]),
+        ("gres:gpu:a100", [("gpu:a100", 1)]),
+        ("(null)", []),
+        ("N/A", []),
+    ],
+)
+def test_gres(text, items):
+    assert [(gres.resource, gres.count) for gres in parse_gres(text)] == items
+
+
+@given(st.text("gpushard:/=,()IDX0123456789-K.N²%", max_size=40) | st.text(max_size=20))
+def test_no_gres_string_breaks_the_parsers(text):
+    assert all(gres.count >= 0 and len(gres.indices) <= 1024 for gres in parse_gres(f"gpu:{text}"))
+    assert all(amount >= 0 for amount in parse_tres(f"gres/gpu={text}").values())
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["", "a100:", "1g.10gb:"]), st.integers(0, 64), st.sampled_from(["", "(S:0,1)"])
+        )
+    )
+)
+def test_gres_counts_survive_any_spelling(items):
+    text = ",".join(f"gpu:{model}{count}{detail}" for model, count, detail in items)
+    assert [gres.count for gres in parse_gres(text)] == [count for _, count, _ in items]
+
+
+def test_host_lists_and_arrays():
+    assert expand_hosts("r[1-2]n[09-10],x") == ("r1n09", "r1n10", "r2n09", "r2n10", "x")
+    assert expand_hosts("n[1-2]-ib") == ("n1-ib", "n2-ib")
+    assert [array_size(text) for text in ("2-10%1", "1,3,5-9:2", "")] == [9, 5, 1]
+
+
+def test_the_captured_cluster_adds_up(gpus):
+    nodes = gpus("nodes -o json", *CAPTURE).json["nodes"]
+    pools = [pool for found in nodes for pool in found["pools"] if pool["kind"] != "shared"]
+    # 20 are allocated, and one more carries shards.
+    assert [sum(pool[number] for pool in pools) for number in ("total", "held")] == [53, 21]
+    closed = {found["name"]: found["state"] for found in nodes if found["state"] != "ready"}
+    assert closed == {"a100-03": "draining", "a100-05": "down", "h100-03": "reserved"}
+    by_user = Counter()
+    for holder in gpus("busy -o json", *CAPTURE).json["holders"]:
+        by_user[holder["user"]] += holder["gpus"] * (holder["resource"] != "shard")
+    assert by_user == {"mail": 12, "games": 5, "news": 3}
+    waiting = gpus("queue -o json", *CAPTURE).json["waiting"]
+    assert (len(waiting), sum(entry["count"] for entry in waiting)) == (7, 15)
+    fits = {fit["node"]: fit["free"] for fit in gpus("free -o json", *CAPTURE).json["fits"]}
+    assert fits == {"a100-04": 4, "h100-01": 3, "h100-02": 3, "a100-01": 1, "shard-01": 1}
+
+
+def test_fault_states_and_hidden_jobs(gpus):
+    document = gpus("nodes -o json", "--file", DATA / "slurm-nodes-faults.json").json
+    states = {found["name"]: found["state"] for found in document["nodes"]}
+    assert [states[name] for name in ("a100-01", "mig-01", "plain-01")] == ["reserved", "sleeping", "down"]
+    assert "jobs may be hidden" in document["sources"][0]["warnings"][0]
+
+
+def test_text_stands_in_for_json_only_where_names_cannot_forge_it(gpus, tmp_path):
+    text = [
+        f"--file={DATA / name}"
+        for name in ("slurm-nodes.json", "scontrol-partitions.txt", "scontrol-reservations.txt")
+    ]
+    assert "allows 7 d at most" in gpus("free time=8d", *text).out
+    (tmp_path / "jobs.txt").write_text("JobId=1 JobName=x JobState=RUNNING")
+    assert "--json" in gpus("busy --file jobs.txt").err
+
+
+def test_a_job_with_only_its_total_is_still_counted(slurm):
+    running = job(1, "g[1-2]", None, tres_alloc_str="cpu=4,mem=32G,node=2,gres/gpu=3,gres/gpu:a100=3")
+    nodes = [node("g1", used=2), node("g2", used=1)]
+    holders = slurm("busy -o json", nodes=nodes, jobs=[running]).json["holders"]
+    assert [(holder["node"], holder["gpus"]) for holder in holders] == [("g1", 2), ("g2", 1)]
+
+
+def test_long_host_names_finished_jobs_and_zero_requests(slurm):
+    name = "gpu-node-001.example.org"
+    jobs = [
+        job(1, name, 1),
+        job(2, name, 2, job_state=["COMPLETED"]),
+        job(3, name, None, tres_per_node="gres:gpu:titanrtx:0"),
+    ]
+    (pool,) = slurm("nodes -o json", nodes=[node(name, used=1)], jobs=jobs).json["nodes"][0]["pools"]
+    assert (pool["total"], pool["held"], pool["free"]) == (4, 1, 3)
+    assert slurm("busy -o plain", nodes=[node(name, used=1)], jobs=jobs).out == f"{name}: BUSY 1 lab/job-1\n"
+
+
+@pytest.mark.parametrize(
+    ("used", "shards_held"),
+    [("gpu:t4:0(IDX:N/A),shard:t4:1(IDX:0)", 4), ("gpu:t4:0(IDX:N/A),shard:t4:3(3/4,0/4)", 3)],
+)
+def test_shards_take_their_card_from_whole_jobs(slurm, used, shards_held):
+    sharded = node("s", gres="gpu:t4:2,shard:t4:8", gres_used=used)
+    whole, shards = slurm("nodes -o json", nodes=[sharded]).json["nodes"][0]["pools"]
+    assert (whole["total"], whole["free"], shards["kind"], shards["held"]) == (2, 1, "shared", shards_held)
+    assert slurm("free 5 shards -o json", nodes=[sharded]).json["fits"] == []
+
+
+def test_a_request_without_a_model_may_span_a_node_s_types(slurm):
+    mixed = [node("m", gres="gpu:h100:2,gpu:h200:4", gres_used="")]
+    assert "--gres=gpu:6" in slurm("free 6 -o json", nodes=mixed).json["snippet"]
+    assert slurm("free 6 h200 -o json", nodes=mixed).json["fits"] == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpus_"),
+    [
+        ({"tres_per_job": "gres/gpu:4"}, 4),
+        ({"tres_per_node": "gres:gpu:a100:3", "node_count": wrapped(2)}, 6),
+        ({"tres_per_task": "cpu=1,gres/gpu=2", "tasks": wrapped(3)}, 6),
+        ({"tres_per_socket": "gres/gpu:2", "sockets_per_node": wrapped(2)}, 4),
+        ({"tres_req_str": "cpu=1,gres/gpu=3,gres/gpu:a100=3"}, 3),
+    ],
+)
+def test_what_a_pending_job_asks_for(slurm, asked, gpus_):
+    pending = job(1, "", None, job_state=["PENDING"], state_reason="Brand_New", **asked)
+    (entry,) = slurm("queue -o json", nodes=[node("g")], jobs=[pending]).json["waiting"]
+    assert (entry["gpus"], entry["reason"], entry["explanation"]) == (gpus_, "Brand_New", "Brand_New")
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("QOSMaxGRESPerUser", "at the GPU limit per user of its QOS"),
+        ("MaxGRESPerAccount", "at the GPU limit per account of its QOS"),
+        ("AssocGrpGRESMinutes", "at the GPU-minutes limit of its account"),
+        ("QOSGrpGRESRunMinutes", "at the GPU-minutes limit of its QOS"),
+        ("AssocMaxGRESPerJob", "asks for more than the GPU limit per job of its account"),
+        ("QOSMinGRES", "asks for less than the GPU minimum of its QOS"),
+        ("AssocGrpCpuLimit", "at the CPU limit of its account"),
+        ("QOSMaxMemoryPerUser", "at the memory limit per user of its QOS"),
+        ("QOSMaxJobsPerUserLimit", "at the job limit per user of its QOS"),
+        ("AssocMaxJobsLimit", "at the job limit of its account"),
+    ],
+)
+def test_limit_codes_in_plain_words(code, words):
+    assert reasons.explain(code) == ("quota", words)
+
+
+def test_a_no_says_when_time_limits_will_free_enough(slurm):
+    now = int(time.time())
+    jobs = [job(n, "g", 1, end_time=wrapped(now + hours * 3600)) for n, hours in ((1, 50), (2, 30), (3, 90))]
+    jobs.append(job(4, "g", 1, time_limit={"set": False, "infinite": True, "number": 0}))
+    when = time.strftime("%a %d %b %H:%M", time.localtime(now + 50 * 3600))
+    assert f"on g by {when} at the latest" in slurm("free 2", nodes=[node("g", used=4)], jobs=jobs).out
+    assert "at the latest" not in slurm("free 4", nodes=[node("g", used=4)], jobs=jobs).out
+
+
+def test_the_partition_s_qos_overrides_the_job_s_unless_flagged(slurm):
+    def fits(flags):
+        def qos(name, limit, **more):
+            cap = [{"type": "gres", "name": "gpu", "count": limit}]
+            return {"name": name, "limits": {"max": {"tres": {"per": {"user": cap}}}}, **more}
+
+        reply = {
+            "nodes": [node("g")],
+            "partitions": [{"name": "main", "qos": {"assigned": "generous"}}],
+            "qos": [qos("generous", 4), qos("normal", 1, flags=flags)],
+            "associations": [{"account": "lab", "user": "otter", "qos": ["normal"]}],
+        }
+        return bool(slurm("free 3 user=otter -o json", **reply).json["fits"])
+
+    assert fits([])
+    assert not fits(["OVERRIDE_PARTITION_QOS"])
+
+
+def test_closed_partitions_block(slurm):
+    reply = {"nodes": [node("g")], "partitions": [{"name": "main", "partition": {"state": ["DRAIN"]}}]}
+    assert slurm("free -o json", **reply).json["near_misses"][0]["reasons"] == ["partition main is drain"]
+    reply["partitions"] = [{"name": "main", "accounts": {"allowed": "physics"}}]
+    assert "closed to lab" in slurm("free account=lab", **reply).out
+
+
+def test_errors_beside_an_empty_list_are_a_failure(slurm):
+    run = slurm("nodes", nodes=[], errors=[{"error": "Protocol authentication error", "error_number": 0}])
+    assert run.status == 2 and "Protocol authentication error" in run.err
+
+
+def test_newer_releases_are_asked_through_scontrol(gpus, program, tmp_path):
+    (tmp_path / "nodes").write_text(json.dumps({"nodes": [node("g", used=1)]}))
+    (tmp_path / "jobs").write_text(json.dumps({"jobs": [job(7, "g", 1)]}))
+    program("sinfo", "echo slurm 24.11.3")
+    program("scontrol", '[ "$1 $2 $3" = "-a --json show" ] && { cat "$4" 2>/dev/null || echo {}; }')
+    assert gpus("busy --slurm -o plain").out == "g: BUSY 1 lab/job-7\n"
+    program("scontrol", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    run = gpus("busy --slurm")
+    assert run.status == 1 and "Unable to contact slurm controller" in run.err
+
+
+async def test_rest_finds_its_version_and_rereads_the_token(tmp_path):
+    async def serve(request):
+        if "v0.0.42" not in request.path or "slurmdb" in request.path:
+            raise web.HTTPNotFound
+        if request.headers["X-SLURM-USER-TOKEN"] != "fresh":
+            return web.json_response({"nodes": [], "errors": [{"error": "expired"}]}, status=511)
+        return web.json_response({"nodes": [node("g")]} if request.path.endswith("nodes") else {})
+
+    site = web.Application()
+    site.router.add_get("/{path:.*}", serve)
+    async with TestServer(site, host="127.0.0.1") as server:
+        source = Rest(Slurm(name="hpc", url=str(server.make_url("")), user="bot", token_file="token"))
+        (tmp_path / "token").write_text("old")
+        with pytest.raises(UpstreamError, match="rejected the token"):
+            await source.fetch(Scope())
+        (tmp_path / "token").write_bytes(b"SLURM_JWT=fresh\r\n")
+        snapshot = await source.fetch(Scope())
+    assert ([found.name for found in snapshot.nodes], snapshot.gaps) == (["g"], ())

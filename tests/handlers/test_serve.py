@@ -1,0 +1,104 @@
+"""The installed `gpus serve` and `gpus doctor`."""
+
+import asyncio
+import hashlib
+import hmac
+import json
+import logging
+import time
+from urllib.parse import urlencode
+
+import pytest
+
+from handlers.logs import Formatter
+from tests.support.bots import Installed
+from tests.support.machine import GPUS, eventually, isolated_environment
+
+
+@pytest.mark.parametrize(
+    ("change", "fix"),
+    [
+        ({"SLACK_BOT_TOKEN": "xoxb-wrong"}, "refused the bot token"),
+        ({"SLACK_APP_TOKEN": "xapp-wrong"}, "connections:write"),
+        ({"SLACK_APP_TOKEN": ""}, "SLACK_SIGNING_SECRET"),
+    ],
+)
+async def test_bad_tokens_fail_at_start_with_the_fix(slack, tmp_path, change, fix):
+    bot = await Installed(tmp_path, "", slack.environment | change, "--demo").start()
+    assert await bot.process.wait() == 2
+    assert fix in bot.log.read_text() and "wrong" not in bot.log.read_text()
+
+
+async def test_probes_metrics_json_logs_and_a_clean_stop(slack, tmp_path):
+    config = 'log_format = "json"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"'
+    async with Installed(tmp_path, config, slack.environment) as bot:
+        assert "can't read dead" in (await slack.command("busy"))["text"]
+        assert (await bot.request("/healthz"))[0] == 200
+        assert (await bot.request("/slack/events", "POST"))[0] == 404
+        metrics = (await bot.request("/metrics"))[1]
+        assert (
+            'gpus_command_seconds_count{question="busy"} 1' in metrics
+            and "gpus_socket_connected 1" in metrics
+        )
+        assert 'gpus_upstream_errors_total{cluster="dead",source="cluster"} 1' in metrics
+
+        slack.refuse_handshakes = 99
+        await slack.drop_sockets()
+
+        async def is_unready():
+            return not await bot.is_ready()
+
+        await eventually(is_unready)
+        assert (await bot.request("/healthz"))[0] == 200
+        assert await bot.stop() == 0
+    assert [json.loads(line) for line in bot.log.read_text().splitlines()][-1]["message"] == "Stopped"
+    assert "ticket" not in bot.log.read_text()
+
+
+async def test_http_mode_takes_only_fresh_signed_requests_of_a_sane_size(slack, tmp_path):
+    environment = slack.environment | {"SLACK_APP_TOKEN": "", "SLACK_SIGNING_SECRET": "sign-me"}
+    async with Installed(tmp_path, "", environment, "--demo") as bot:
+
+        async def post(body, secret="sign-me", age=0, stamp=None):
+            stamp = stamp or str(int(time.time()) - age)
+            signature = hmac.new(secret.encode(), f"v0:{stamp}:{body}".encode(), hashlib.sha256).hexdigest()
+            headers = {"X-Slack-Request-Timestamp": stamp, "X-Slack-Signature": f"v0={signature}"}
+            headers["Content-Type"] = (
+                "application/json" if body[0] == "{" else "application/x-www-form-urlencoded"
+            )
+            return await bot.request("/slack/events", "POST", data=body, headers=headers)
+
+        command = urlencode(slack.command_payload("free 4"))
+        status, answer = await post(command)
+        assert status == 200 and "fit now" in json.loads(answer)["text"]
+        assert "c123" in (await post('{"type": "url_verification", "challenge": "c123"}'))[1]
+        for refused in (post(command, secret="other"), post(command, age=600), post(command, stamp="soon")):
+            assert (await refused)[0] == 401
+        assert (await bot.request("/slack/events", "POST", data=command))[0] == 401
+        assert (await post(command + "x" * 2**20))[0] == 413
+
+
+def test_logs_hold_no_secret():
+    text = "xoxb-1-abc s1gn https://hooks.slack.com/commands/T/1/k wss://x/?ticket=t Bearer abc https://u:pw@host/"
+    line = Formatter("plain", ["s1gn"]).format(logging.makeLogRecord({"msg": text}))
+    assert line.endswith("[redacted] " * 4 + "Bearer [redacted] https://[redacted]@host/")
+
+
+async def test_the_doctor_goes_on_after_each_failure_and_says_how_to_fix_it(slack, tmp_path):
+    (tmp_path / "gpus.db").write_text("not a database " * 20)
+    (tmp_path / "c.toml").write_text(
+        '[notices]\nchannel = "CAWAY"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"'
+    )
+    slack.scopes.remove("files:write")
+    environment = isolated_environment() | slack.environment
+    doctor = await asyncio.create_subprocess_exec(
+        GPUS, "doctor", "--config", "c.toml", env=environment, stdout=-1
+    )
+    lines = (await doctor.communicate())[0].decode().splitlines()
+    failures = {
+        line[6:].partition(":")[0]: lines[n + 1] for n, line in enumerate(lines) if line.startswith("FAIL")
+    }
+    assert list(failures) == ["dead", "state file", "Slack scopes", "Slack channel CAWAY"]
+    assert all(fix.startswith("      ") for fix in failures.values())
+    assert "ok    Slack app token: accepted" in lines and doctor.returncode == 1
+    assert not slack.messages

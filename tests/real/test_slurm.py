@@ -1,0 +1,171 @@
+"""A real Slurm with fake GPUs. The script's `seed` says what runs and waits on it."""
+
+import itertools
+import os
+import pwd
+import random
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.machine import isolated_environment, until
+
+SCRIPT = Path(__file__).parents[1] / "support/slurm-lab.sh"
+
+
+class Lab:
+    def __init__(self, folder, exports):
+        self.folder, self.variables = folder, dict(pair.split("=", 1) for pair in shlex.split(exports)[1:])
+        self.environment = isolated_environment() | {"SLURM_CONF": self.variables["SLURM_CONF"]}
+
+    def run(self, *argv, user="root"):
+        account = pwd.getpwnam(user)
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        return subprocess.run(argv, env=self.environment, cwd="/", capture_output=True, text=True, **identity)
+
+    def starts(self, options, user, *, behind_others=False):
+        """Submit for real: `--test-only` gets limits and backfill wrong."""
+        submitted = self.run(
+            "sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 600", user=user
+        )
+        if submitted.returncode:
+            return False
+        job = submitted.stdout.strip()
+
+        def verdict():
+            state, reason = self.run("squeue", "-hj", job, "-o", "%T %r").stdout.split(" ", 1)
+            # Behind others it first pends, and starts only when backfill comes round.
+            return None if state == "PENDING" and (behind_others or reason.strip() == "None") else state
+
+        started = until(verdict) == "RUNNING"
+        self.run("scancel", job)
+        until(lambda: not self.run("squeue", "-hj", job).stdout)
+        return started
+
+
+@pytest.fixture(scope="module")
+def _lab():
+    if os.geteuid() or not shutil.which("slurmrestd", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("needs root, and Slurm's servers; .ci/run installs them")
+    folder = Path(tempfile.mkdtemp(prefix="slurm", dir="/tmp"))  # socket paths must be short
+    folder.chmod(0o755)
+    environment = isolated_environment() | {"LAB_PORT": str(random.randrange(17000, 30000, 20))}
+    up = subprocess.run(["bash", SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
+    assert up.returncode == 0, up.stderr
+    yield Lab(folder, up.stdout)
+    subprocess.run(["bash", SCRIPT, "down", folder], env=environment, check=True)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def lab(_lab, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", _lab.variables["SLURM_CONF"])
+    return _lab
+
+
+def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
+    (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
+    rest = f'url = "{lab.variables["SLURM_REST_URL"]}"\nuser = "nobody"\ntoken_file = "token"'
+    (tmp_path / "rest.toml").write_text(f'[[clusters]]\nname = "slurm"\nkind = "slurm"\n{rest}')
+    for words in (
+        "nodes",
+        "busy",
+        "health",
+        "quota",
+        "quota games",
+        "top partition",
+        "free 2 time=8h user=mail",
+    ):
+        by_commands, by_rest = (
+            gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"])
+        )
+        assert by_commands.pop("sources")[0]["warnings"] == by_rest.pop("sources")[0]["warnings"] == []
+        assert by_commands == by_rest, words
+    (tmp_path / "token").write_text("expired")
+    run = gpus("nodes --config rest.toml")
+    assert run.status == 1 and "rejected the token" in run.err
+
+
+def test_totals_limits_and_reasons(lab, gpus):
+    rows = [row for row in gpus("-o json").json["models"] if row["kind"] != "shared"]
+    assert [sum(row[number] for row in rows) for number in ("total", "held", "stranded")] == [53, 21, 3]
+    users = gpus("top user -o json").json["groups"]
+    assert {row["name"]: row["gpus"] + row["slices"] for row in users} == {"mail": 12, "games": 5, "news": 3}
+    assert "nlp has room for 12 more GPUs under account nlp" in gpus("quota nlp").out
+    assert "room for 0 more GPUs under QOS capped" in gpus("quota games").out
+    causes = {entry["name"]: entry["cause"] for entry in gpus("queue -o json").json["waiting"]}
+    assert causes == {
+        "big": "resources",
+        "behind-big": "priority",
+        "capped-2": "quota",
+        "eval": "dependency",
+        "held": "held",
+        "sweep": "held",
+        "too-long": "maintenance",
+    }
+    assert "would run into the maintenance firmware on a100-04" in gpus("why too-long").out
+    assert "Xid 79 on GPU 2 (set by root)" in gpus("node a100-03").out
+    assert "a100-04: only until maintenance" in gpus("free 4").out
+    assert "2 waiting jobs have first claim" in gpus("free 3 h100").out
+
+
+def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):
+    lab.run("scontrol", "create", "PartitionName=secret", "Nodes=a100-04", "Hidden=YES")
+    options = ["--parsable", "-o", "/dev/null", "-p", "secret", "-t", "5", "--exclusive", "--gres=gpu:1"]
+    job = lab.run("sbatch", *options, "--wrap", "exec sleep 300", user="news").stdout.strip()
+    try:
+        until(lambda: lab.run("squeue", "-ahj", job, "-o", "%T").stdout == "RUNNING\n")
+        lab.run("scontrol", "suspend", job)
+        (holder,) = gpus("busy a100-04 -o json").json["holders"]
+        assert (holder["gpus"], holder["status"]) == (4, "suspended")
+        assert gpus("free 4 a100 -o json").json["fits"] == []
+    finally:
+        lab.run("scancel", job)
+        until(lambda: not lab.run("squeue", "-ahj", job).stdout)
+        lab.run("scontrol", "delete", "PartitionName=secret")
+
+
+@pytest.mark.parametrize("words", ["4", "2 h100", "1 1g.10gb", "3 shards", "3 h100 nodes=2 time=20"])
+def test_the_offered_line_starts(lab, gpus, words):
+    _, *options, _ = shlex.split(gpus(f"snippet {words} user=news -o plain").out)
+    assert lab.starts(options, "news", behind_others=True)
+
+
+def test_fits_agree_with_real_submissions(lab, gpus):
+    """Last, because it empties the queue: a wait for priority is a caveat in our answer, not a verdict."""
+    lab.run("scancel", "--state=PENDING")
+    lab.run("sacctmgr", "-i", "modify", "account", "nlp", "set", "GrpTRES=gres/gpu=14")
+    kinds = [
+        ("a100", "gpu:a100"),
+        ("h100", "gpu:h100"),
+        ("t4", "gpu:t4"),
+        ("1g.10gb", "gpu:1g.10gb"),
+        ("shards", "shard"),
+    ]
+    sizes = [(1, 1), (1, 1), (2, 8), (31, 8), (2, 249)]
+    requests = list(
+        itertools.product(
+            kinds, [1, 1, 2, 3, 4, 5], sizes, ["1:00:00", "8:00:00"], ["news", "mail"], ["all", "all", "a100"]
+        )
+    )
+    verdicts = Counter()
+    for (word, gres), count, (cpus, gib), limit, user, partition in random.Random(1).sample(requests, 60):
+        words = f"free {count} {word} cpu={cpus} mem={gib}G time={limit} user={user} partition={partition}"
+        options = [
+            "-N1",
+            f"--gres={gres}:{count}",
+            f"-c{cpus}",
+            f"--mem={gib}G",
+            f"-t{limit}",
+            f"-p{partition}",
+        ]
+        ours = bool(gpus(f"{words} -o json").json["fits"])
+        assert ours == lab.starts(options, user), words
+        verdicts[ours] += 1
+    print(verdicts)
+    assert min(verdicts[True], verdicts[False]) >= 12

@@ -1,0 +1,197 @@
+"""Three ways to run the bot against the Slack stand-in: on a virtual clock, in process, and as installed."""
+
+import asyncio
+import signal
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from bot import config as configuration
+from bot.collector import Collector
+from bot.commands import parse
+from bot.desk import Desk
+from bot.errors import UpstreamError
+from bot.notices.delivery import Courier
+from bot.patrol import Patrol
+from bot.people import People
+from bot.sources.base import Source, Telemetry
+from bot.sources.slurm import normalise
+from bot.sources.slurm.records import Replies
+from bot.store import Store
+from handlers import terminal
+from handlers.service import Service
+from handlers.slack import connection
+from handlers.slack.api import Secrets, SlackApi
+from handlers.slack.messenger import SlackMessenger
+from tests.support import objects
+from tests.support.machine import GPUS, eventually, free_port, isolated_environment
+
+MONDAY = 1_798_416_000  # 2026-12-28, midnight UTC
+
+
+class Upstream(Source):
+    """Stands where the network would: it holds raw payloads, which go through the real parsers."""
+
+    def __init__(self, items=()):
+        self.items, self.slurm, self.error, self.gate, self.devices = {}, None, None, None, None
+        self.settings = self.clock = None
+        self.put(*items)
+
+    def put(self, *items):
+        self.items |= {item["metadata"]["name"]: item for item in items}
+
+    def remove(self, name):
+        del self.items[name]
+
+    async def fetch(self, scope):
+        if self.gate:
+            await self.gate.wait()
+        if self.error:
+            raise UpstreamError(self.error)
+        if self.slurm:
+            replies = Replies()
+            replies.add_json(msgspec.json.encode(self.slurm))
+            return normalise.snapshot_of(replies, self.settings, self.clock())
+        return objects.snapshot(self.items.values(), self.clock(), self.settings)
+
+
+class Measured(Telemetry):
+    def __init__(self, upstream):
+        self.upstream = upstream
+
+    async def fetch(self):
+        if isinstance(self.upstream.devices, Exception):
+            raise self.upstream.devices
+        return list(self.upstream.devices)
+
+
+def load_config(folder, text):
+    path = Path(folder) / "gpus.toml"
+    clusters = "" if "[[clusters]]" in text else '\n[[clusters]]\nname = "prod"\nkind = "kubernetes"\n'
+    path.write_text(f'state = "{folder}/state.db"\n{text}{clusters}')
+    return configuration.load(str(path))
+
+
+def _collectors(config, upstreams, clock):
+    collectors = []
+    for cluster, upstream in zip(config.clusters, upstreams, strict=True):
+        upstream.settings, upstream.clock = cluster, clock
+        telemetry = None if upstream.devices is None else Measured(upstream)
+        collectors.append(Collector(cluster, upstream, telemetry, config, clock))
+    return collectors
+
+
+class Timeline:
+    """The real patrol, store and delivery, with time under the test's control."""
+
+    def __init__(self, slack, config, *upstreams, now=MONDAY):
+        self.slack, self.config, self.upstreams, self.now, self.store = slack, config, upstreams, now, None
+        self.api = SlackApi(Secrets.take_from(dict(slack.environment)))
+        slack.clock = self.clock
+        self.restart()
+
+    def clock(self):
+        return self.now
+
+    def restart(self):
+        """As after SIGKILL: only the state file remains."""
+        if self.store:
+            self.store.close()
+        self.store, self.people = Store.open(self.config.state), People(self.config, self.api)
+        self.desk = Desk(
+            self.config, _collectors(self.config, self.upstreams, self.clock), self.store, self.clock
+        )
+        self.patrol = Patrol(self.desk, self.store, self.people)
+        self.courier = Courier(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
+
+    async def check(self):
+        for collector in self.desk.collectors:
+            await self.patrol.check_cluster(collector)
+        await self.patrol.check_watches()
+        self.patrol.prune()
+
+    async def run(self, seconds, every=None):
+        end = self.now + seconds
+        while self.now < end:
+            next_check = self.now + (every or self.config.notices.check_every)
+            await self.check()
+            for _ in range(14):
+                if not await self.courier.deliver(self.patrol.posts()) or self.now + 1 >= next_check:
+                    break
+                self.now += 1
+            self.now = next_check
+
+    async def ask(self, text, member="U1", channel="C1"):
+        reply = await self.desk.ask(parse(text), await self.people.asker(member, channel))
+        return "\n".join(line for line, _ in terminal.lines(reply, 200))
+
+    async def close(self):
+        await self.api.close()
+        self.store.close()
+
+
+@asynccontextmanager
+async def in_process(slack, config, *upstreams):
+    api, store = SlackApi(Secrets.take_from(dict(slack.environment))), Store.open(config.state)
+    service = Service(config, _collectors(config, upstreams, slack.clock), store, api)
+    await connection.sign_in(api)
+    service.start()
+    socket = asyncio.create_task(connection.hold_socket(service.listeners.app, api, lambda _: None))
+    try:
+        await eventually(lambda: slack.connected)
+        yield service
+    finally:
+        socket.cancel()
+        await asyncio.wait([socket])
+        await service.stop()
+        await api.close()
+        store.close()
+
+
+class Installed:
+    """`gpus serve` as a process of its own."""
+
+    def __init__(self, folder, config, environment, *options):
+        self.port, self.log, self._options = free_port(), Path(folder) / "serve.log", options
+        self.config = Path(folder) / "serve.toml"
+        self.config.write_text(f'state = "{folder}/state.db"\nlisten = "127.0.0.1:{self.port}"\n{config}')
+        self.environment = isolated_environment() | environment
+
+    async def start(self):
+        with open(self.log, "ab") as log:
+            argv = [GPUS, "serve", "--config", self.config, *self._options]
+            self.process = await asyncio.create_subprocess_exec(*argv, env=self.environment, stderr=log)
+        return self
+
+    async def __aenter__(self):
+        await self.start()
+        try:
+            await eventually(self.is_ready, 60)
+        except BaseException:
+            await self.stop(signal.SIGKILL)
+            raise
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop(signal.SIGKILL)
+        log = self.log.read_text()
+        # The SDK logs each refused handshake with a traceback.
+        assert log.count("Traceback") == log.count("Failed to connect"), log
+
+    async def stop(self, how=signal.SIGTERM):
+        if self.process.returncode is None:
+            self.process.send_signal(how)
+        return await self.process.wait()
+
+    async def request(self, path, method="GET", **options):
+        async with aiohttp.request(method, f"http://127.0.0.1:{self.port}{path}", **options) as response:
+            return response.status, await response.text()
+
+    async def is_ready(self):
+        assert self.process.returncode is None, self.log.read_text()
+        try:
+            return (await self.request("/readyz"))[0] == 200
+        except aiohttp.ClientError:
+            return False

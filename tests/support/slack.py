@@ -1,0 +1,336 @@
+"""A stand-in for Slack on loopback: the Web API, Socket Mode and response URLs, as strict as documented."""
+
+import asyncio
+import itertools
+import json
+import re
+import time
+from collections import Counter, defaultdict
+
+from aiohttp import WSMsgType, web
+
+from tests.support import block_kit
+
+BOT_TOKEN, APP_TOKEN, TEAM, BOT = "xoxb-test-token", "xapp-test-token", "T1", "UBOT"
+SCOPES = {
+    "chat.postMessage": "chat:write",
+    "chat.update": "chat:write",
+    "chat.postEphemeral": "chat:write",
+    "conversations.open": "im:write",
+    "conversations.history": "channels:history",
+    "conversations.replies": "channels:history",
+    "files.getUploadURLExternal": "files:write",
+    "files.completeUploadExternal": "files:write",
+    "users.lookupByEmail": "users:read.email",
+    "users.info": "users:read",
+}
+_BURST = 4  # posts that a channel takes at once, before its one a second
+
+
+class Refusal(Exception):
+    pass
+
+
+class Slack:
+    def __init__(self, scopes, clock=time.time):
+        self.scopes, self.clock = set(scopes), clock
+        self.member_of = {"C1", "C2", "CNOTICES"}
+        self.emails = {}  # by member
+        self.intercept = None  # async (method, proceed) -> response, to inject faults
+        self.refuse_handshakes = 0
+        self.violations = []
+        self._serial = itertools.count(1)
+        self._sockets, self._acks = [], {}
+        self.forget()
+
+    def forget(self):
+        self.messages, self.private, self.uploads, self.homes = [], [], [], {}
+        self.calls, self._files, self._responders = Counter(), {}, {}
+        self._allowance = defaultdict(lambda: (_BURST, 0))
+
+    async def __aenter__(self):
+        site = web.Application(client_max_size=2**24)
+        site.router.add_route("*", "/api/{method}", self._api)
+        site.add_routes([web.get("/socket", self._socket), web.post("/hooks/{id}", self._respond)])
+        site.router.add_post("/upload/{id}", self._upload)
+        self._runner = web.AppRunner(site, access_log=None, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self.environment = {
+            "SLACK_BOT_TOKEN": BOT_TOKEN,
+            "SLACK_APP_TOKEN": APP_TOKEN,
+            "SLACK_API_URL": f"{self.url}/api/",
+        }
+        return self
+
+    async def __aexit__(self, *_):
+        await self.drop_sockets()
+        await self._runner.cleanup()
+        assert not self.violations
+
+    # What people see
+
+    def parents(self, channel="CNOTICES"):
+        return [m for m in self.messages if m["channel"] == channel and not m.get("thread_ts")]
+
+    def thread(self, parent):
+        return [m for m in self.messages if m.get("thread_ts") == parent["ts"]]
+
+    def direct(self, member):
+        return self.parents(f"D{member}")
+
+    # What people do
+
+    @property
+    def connected(self):
+        return bool(self._sockets)
+
+    async def drop_sockets(self):
+        for socket in list(self._sockets):
+            await socket.close()
+
+    async def ask_to_reconnect(self):
+        await self._sockets[-1].send_json({"type": "disconnect", "reason": "refresh_requested"})
+
+    def command_payload(self, text, user="U1", channel="C1", **more):
+        payload = {"command": "/gpus", "text": text, "user_id": user, "channel_id": channel, "team_id": TEAM}
+        return payload | {"response_url": self._response_url(channel, user), **more}
+
+    async def command(self, text, user="U1", channel="C1", **more):
+        """The message in the acknowledgement, if there is one."""
+        started = time.perf_counter()
+        ack = await self._envelope("slash_commands", self.command_payload(text, user, channel, **more))
+        return ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
+
+    async def click(self, message, label, user="U1", team=TEAM, value=None):
+        control = next(
+            c for c in block_kit.controls_of(message) if (c.get("text") or c["placeholder"])["text"] == label
+        )
+        action = {key: control[key] for key in ("type", "action_id")}
+        action |= (
+            {"value": value or control["value"]}
+            if "value" in control
+            else {"selected_option": {"value": value}}
+        )
+        payload = {
+            "type": "block_actions",
+            "user": {"id": user, "team_id": team},
+            "team": {"id": TEAM},
+            "actions": [action],
+        }
+        if message.get("type") == "home":
+            payload |= {"container": {"type": "view", "view_id": "V1"}, "view": message}
+        else:
+            private = message in self.private
+            container = {"type": "message", "message_ts": message["ts"], "channel_id": message["channel"]}
+            container |= {"is_ephemeral": private} | {k: message[k] for k in ["thread_ts"] if message.get(k)}
+            payload |= {"container": container, "channel": {"id": message["channel"]}}
+            payload |= {"response_url": self._response_url(message["channel"], user, message)}
+            payload |= {} if private else {"message": message}
+        await self._envelope("interactive", payload)
+
+    async def event(self, event, event_id=None):
+        wrapper = {
+            "type": "event_callback",
+            "team_id": TEAM,
+            "event_id": event_id or f"Ev{next(self._serial)}",
+        }
+        await self._envelope("events_api", wrapper | {"event": event})
+
+    async def mention(self, text, user="U1", channel="C1", times=1, **more):
+        message = self._store(channel, {"user": user, "text": f"<@{BOT}> {text}", **more})
+        for _ in range(times):
+            await self.event({**message, "type": "app_mention"}, event_id=f"Ev{message['ts']}")
+        return message
+
+    async def open_home(self, user="U1"):
+        await self.event({"type": "app_home_opened", "user": user, "channel": f"D{user}", "tab": "home"})
+
+    async def _envelope(self, kind, payload):
+        envelope_id = str(next(self._serial))
+        ack = self._acks[envelope_id] = asyncio.get_running_loop().create_future()
+        envelope = {"envelope_id": envelope_id, "type": kind, "payload": payload}
+        await self._sockets[-1].send_json(envelope | {"accepts_response_payload": kind == "slash_commands"})
+        return await asyncio.wait_for(ack, 3)  # Slack's own deadline
+
+    # The server
+
+    def _ts(self):
+        return f"{int(self.clock())}.{next(self._serial):06}"
+
+    def _store(self, channel, message):
+        self.messages.append({**message, "channel": channel, "ts": self._ts(), "edits": 0})
+        return self.messages[-1]
+
+    def _private(self, channel, user, message):
+        self._validate(message)
+        self.private.append({**message, "channel": channel, "user": user, "ts": self._ts()})
+        return self.private[-1]
+
+    def _validate(self, message, most_blocks=50):
+        try:
+            block_kit.check(message, most_blocks)
+        except Exception as error:
+            self.violations.append(repr(error))
+            raise Refusal("invalid_blocks") from None
+
+    def _response_url(self, channel, user, message=None):
+        key = f"secret{next(self._serial)}"
+        self._responders[key] = {"channel": channel, "user": user, "message": message, "uses": 0}
+        return f"{self.url}/hooks/{key}"
+
+    async def _respond(self, request):
+        responder, body = self._responders[request.match_info["id"]], await request.json()
+        responder["uses"] += 1
+        if responder["uses"] > 5:
+            return web.Response(status=404, text="used_url")
+        self._validate(body)
+        if responder["message"] and body.get("replace_original", True):
+            responder["message"].update(text=body["text"], blocks=body["blocks"])
+        elif body.get("response_type") == "in_channel":
+            self._store(responder["channel"], body)
+        else:
+            self._private(responder["channel"], responder["user"], body)
+        return web.Response(text="ok")
+
+    async def _socket(self, request):
+        if self.refuse_handshakes:
+            self.refuse_handshakes -= 1
+            self._files[request.query["ticket"]] = "spent"
+        if request.query["ticket"] in self._files:
+            raise web.HTTPForbidden
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_json({"type": "hello"})
+        self._sockets.append(socket)
+        try:
+            async for frame in socket:
+                if frame.type == WSMsgType.TEXT and (
+                    waiter := self._acks.pop(frame.json()["envelope_id"], None)
+                ):
+                    waiter.done() or waiter.set_result(frame.json().get("payload"))
+        finally:
+            self._sockets.remove(socket)
+        return socket
+
+    async def _upload(self, request):
+        self._files[request.match_info["id"]] = await request.read()
+        return web.Response(text="OK")
+
+    async def _api(self, request):
+        method = request.match_info["method"]
+        body = await request.json() if request.content_type == "application/json" else await request.post()
+        self.calls[method] += 1
+
+        def proceed():
+            return self._handle(method, {**request.query, **body}, request.headers.get("Authorization", ""))
+
+        return await self.intercept(method, proceed, request) if self.intercept else proceed()
+
+    def _handle(self, method, args, authorization):
+        try:
+            if authorization != f"Bearer {APP_TOKEN if method == 'apps.connections.open' else BOT_TOKEN}":
+                raise Refusal("invalid_auth")
+            if method in SCOPES and SCOPES[method] not in self.scopes:
+                raise Refusal("missing_scope")
+            result = {"ok": True} | getattr(self, "_" + method.replace(".", "_"))(args)
+        except Refusal as refusal:
+            result = {"ok": False, "error": str(refusal)}
+        if result.get("error") == "ratelimited":
+            return web.json_response(result, status=429, headers={"Retry-After": "1"})
+        return web.json_response(result, headers={"X-OAuth-Scopes": ",".join(self.scopes)})
+
+    def _joined(self, args, key="channel"):
+        if args[key] not in self.member_of:
+            raise Refusal("not_in_channel" if args[key].startswith("C") else "channel_not_found")
+        return args[key]
+
+    def _message(self, channel, ts, error):
+        found = [message for message in self.messages if (message["channel"], message["ts"]) == (channel, ts)]
+        if not found:
+            raise Refusal(error)
+        return found[0]
+
+    def _auth_test(self, _):
+        return {"team_id": TEAM, "team": "Test", "user_id": BOT, "bot_id": "B1"}
+
+    def _apps_connections_open(self, _):
+        return {"url": f"{self.url.replace('http', 'ws')}/socket?ticket=t{next(self._serial)}"}
+
+    def _chat_postMessage(self, args):
+        channel = self._joined(args)
+        self._validate(args)
+        if args.get("thread_ts") and self._message(channel, args["thread_ts"], "thread_not_found").get(
+            "thread_ts"
+        ):
+            self.violations.append("threaded under a reply")
+        left, at = self._allowance[channel]
+        left = min(_BURST, left + self.clock() - at)
+        if left < 1:
+            raise Refusal("ratelimited")
+        self._allowance[channel] = (left - 1, self.clock())
+        if not re.fullmatch(r"[\w-]+", args.get("metadata", {}).get("event_type", "")):
+            args.pop("metadata", None)
+        return {"channel": channel, "ts": self._store(channel, args | {"user": BOT})["ts"]}
+
+    def _chat_update(self, args):
+        message = self._message(self._joined(args), args["ts"], "message_not_found")
+        self._validate(args)
+        message.update(text=args["text"], blocks=args["blocks"], edits=message["edits"] + 1)
+        return {"ts": message["ts"]}
+
+    def _chat_postEphemeral(self, args):
+        return {"message_ts": self._private(self._joined(args), args["user"], args)["ts"]}
+
+    def _conversations_open(self, args):
+        self.member_of.add(f"D{args['users']}")
+        return {"channel": {"id": f"D{args['users']}"}}
+
+    def _conversations_history(self, args):
+        return self._page(self.parents(self._joined(args))[::-1], args)
+
+    def _conversations_replies(self, args):
+        parent = self._message(self._joined(args), args["ts"], "thread_not_found")
+        return self._page([parent, *self.thread(parent)], args)
+
+    def _page(self, messages, args):
+        """Pages are short, and a new message takes two seconds to show."""
+        oldest, start = float(args.get("oldest", 0)), int(args.get("cursor") or 0)
+        visible = [message for message in messages if oldest < float(message["ts"]) <= self.clock() - 2]
+        with_metadata = args.get("include_all_metadata") in ("1", "true")
+        page = [
+            {k: v for k, v in m.items() if with_metadata or k != "metadata"}
+            for m in visible[start : start + 2]
+        ]
+        more = start + 2 < len(visible)
+        return {
+            "messages": page,
+            "has_more": more,
+            "response_metadata": {"next_cursor": str(start + 2) if more else ""},
+        }
+
+    def _views_publish(self, args):
+        self._validate(args["view"], most_blocks=100)
+        self.homes[args["user_id"]] = args["view"]
+        return {"view": {"id": "V1"}}
+
+    def _files_getUploadURLExternal(self, _):
+        file_id = f"F{next(self._serial)}"
+        return {"file_id": file_id, "upload_url": f"{self.url}/upload/{file_id}"}
+
+    def _files_completeUploadExternal(self, args):
+        file_id, channel = json.loads(args["files"])[0]["id"], self._joined(args, "channel_id")
+        self.uploads.append(
+            {"channel": channel, "thread_ts": args.get("thread_ts"), "content": self._files[file_id]}
+        )
+        return {"files": [{"id": file_id}]}
+
+    def _users_info(self, args):
+        return {"user": {"id": args["user"], "profile": {"email": self.emails.get(args["user"])}}}
+
+    def _users_lookupByEmail(self, args):
+        for member, email in self.emails.items():
+            if email == args["email"]:
+                return {"user": {"id": member}}
+        raise Refusal("users_not_found")
