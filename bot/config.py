@@ -71,7 +71,7 @@ class Cluster(Section, frozen=True, tag_field="kind", kw_only=True):
 
 class Probe(Section, frozen=True):
     enabled: bool = False
-    namespace: str = "gpus"
+    namespace: str | None = None
     image: str = "ubuntu:24.04"  # the NVIDIA runtime mounts nvidia-smi into any image with glibc
     deadline: Duration = Duration(2 * MINUTE)
 

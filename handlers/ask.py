@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -119,6 +120,8 @@ def _asker(command: Command, options: argparse.Namespace, collectors: Sequence[C
 
 async def _enrich(collectors: Sequence[Collector]) -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    # Stopping as for Ctrl-C leaves time to delete the probe pods.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     for collector in collectors:
         with suppress(UpstreamError):  # the question itself reports an unreadable cluster
             await collector.source.enrich(str(cache / "gpus" / "probed.json"))

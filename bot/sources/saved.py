@@ -86,7 +86,11 @@ def _documents(path: str, replies: Replies) -> list[Document]:
         return []
     if _SLURM_OTHER_TEXT.match(content):
         raise ValueError("job names can forge fields in this text form; save it with --json")
-    return documents(path, content)
+    found = documents(path, content)
+    # YAML that is cut at a line's end is still YAML, but kubectl writes a list's kind after its items.
+    if not re.match(rb"\s*[{[]", content) and any(it.keys() == {"apiVersion", "items"} for it in found):
+        raise ValueError("the list is cut off; save it again")
+    return found
 
 
 def _saved_at(paths: Sequence[str]) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from cachetools import TTLCache
@@ -21,6 +21,21 @@ _REMEMBER_EVENTS = 10 * MINUTE  # Slack's last retry comes after about 6
 _TIME_TO_FINISH = 3
 
 
+def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
+    """Bolt's own would call auth.test again while the first request waits."""
+
+    async def authorize() -> AuthorizeResult:
+        known = slack.identity
+        return AuthorizeResult(
+            enterprise_id=None,
+            team_id=known["team_id"],
+            bot_user_id=known["user_id"],
+            bot_id=known.get("bot_id"),
+        )
+
+    return authorize
+
+
 class Listeners:
     """None of these waits on anything slow: the work goes on after the acknowledgement."""
 
@@ -30,7 +45,7 @@ class Listeners:
         self._allowance = Allowance(settings.commands_per_minute)
         self.app = AsyncApp(
             client=slack.new_client(None),
-            authorize=self._authorize,
+            authorize=_authorizer(slack),
             process_before_response=True,  # otherwise Bolt polls for the ack every 10 ms
             request_verification_enabled=False,  # connection.http_handler does it before parsing anything
         )
@@ -44,15 +59,6 @@ class Listeners:
             await asyncio.wait(self._talk.tasks, timeout=_TIME_TO_FINISH)
         for task in list(self._talk.tasks):
             task.cancel()
-
-    async def _authorize(self) -> AuthorizeResult:
-        identity = self._slack.identity
-        return AuthorizeResult(
-            enterprise_id=None,
-            team_id=identity.get("team_id"),
-            bot_user_id=identity.get("user_id"),
-            bot_id=identity.get("bot_id"),
-        )
 
     def _refusal(self, origin: Origin, *teams: str | None) -> Json | None:
         if any(team and team != self._slack.identity.get("team_id") for team in teams):

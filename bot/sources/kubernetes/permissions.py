@@ -6,7 +6,7 @@ import msgspec
 
 from bot.errors import UpstreamError
 from bot.sources.base import Check
-from bot.sources.kubernetes import kinds
+from bot.sources.kubernetes import kinds, probe
 from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.listing import discover
 
@@ -34,7 +34,7 @@ async def checks(api: Api) -> AsyncIterator[Check]:
     if api.settings.nvidia_smi == "exec":
         extras.append(("exec", {"verb": "get", "resource": "pods", "subresource": "exec"}))
     if api.settings.probe.enabled:
-        pods = {"resource": "pods", "namespace": api.settings.probe.namespace}
+        pods = {"resource": "pods", "namespace": probe.namespace_for(api.settings)}
         extras += [("probe", {"verb": verb, **pods}) for verb in ("create", "delete")]
     for component, attributes in extras:
         subject = f"permission to {attributes['verb']} pods{'/exec' if component == 'exec' else ''}"

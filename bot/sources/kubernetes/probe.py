@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from bot.config import Probe
+from bot.config import Kubernetes, Probe
 from bot.errors import UpstreamError
 from bot.model import Node, Snapshot
+from bot.sources.kubernetes import kubeconfig
 from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.vendors import NVIDIA
@@ -44,8 +45,16 @@ async def enrich(api: Api, inventory: Inventory, snapshot: Snapshot, memory_file
             log.warning("Probing %s failed: %s", node.name, error)
 
     unknown = [node for node in snapshot.nodes if uids[node.name] not in findings and _needs_probe(node)]
-    await asyncio.gather(*map(learn, unknown))
+    async with asyncio.TaskGroup() as probes:  # if cancelled, it still waits for each clean-up
+        for node in unknown:
+            probes.create_task(learn(node))
     inventory.remember_probes(findings)
+
+
+def namespace_for(settings: Kubernetes) -> str:
+    """Unless the config says: the one that the manifests make, or the kubeconfig context's own."""
+    context = kubeconfig.find_context(settings.kubeconfig, settings.context)
+    return settings.probe.namespace or (context.namespace if context.name else "gpus-probe")
 
 
 def _needs_probe(node: Node) -> bool:
@@ -54,7 +63,7 @@ def _needs_probe(node: Node) -> bool:
 
 
 async def _probe(api: Api, node: Node, settings: Probe) -> tuple[str, int]:
-    pods = f"/api/v1/namespaces/{settings.namespace}/pods"
+    pods = f"/api/v1/namespaces/{namespace_for(api.settings)}/pods"
     # A fixed name lets the next run clear away a pod that a killed process left.
     name = f"gpus-probe-{hashlib.sha256(node.name.encode()).hexdigest()[:12]}"
     try:

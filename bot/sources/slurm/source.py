@@ -138,6 +138,10 @@ class Rest(SlurmSource):
             headers["X-SLURM-USER-NAME"] = settings.user
         url = f"{(settings.url or '').rstrip('/')}/{path}"
         status, body = await http.fetch(url, headers=headers, ca_file=settings.ca_file)
-        if status in (401, 511) or (status == 500 and re.search(rb"(?i)authentication", body[:5000])):
-            raise UpstreamError("slurmrestd rejected the token; write a new one with `scontrol token`")
+        # Before 25.05 a bad token gets a 500 that explains nothing.
+        if status in (401, 511) or (
+            status == 500 and re.search(rb"(?i)authentication|unspecified", body[:5000])
+        ):
+            verdict = "probably rejected" if status == 500 else "rejected"
+            raise UpstreamError(f"slurmrestd {verdict} the token; write a new one with `scontrol token`")
         return status, body

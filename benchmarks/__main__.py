@@ -1,0 +1,238 @@
+"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 15 minutes."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+
+from benchmarks import fleet
+from benchmarks.measuring import (
+    QUESTIONS,
+    Run,
+    latencies,
+    median,
+    memory_mib,
+    percentile,
+    report,
+    run,
+    serving,
+)
+from benchmarks.replay import slurm_replies
+from bot.config import Slurm
+from bot.model import Scope
+from bot.sources.slurm.source import Rest
+from tests.support.control_plane import TOOLS, ControlPlane
+from tests.support.machine import GPUS, eventually, free_port
+
+REAL_NODES, LARGEST = 1000, 5000
+COLD = f"{GPUS} nodes -o json 2>/dev/null"
+HELD = '[.items[].spec.containers[].resources.limits["nvidia.com/gpu"] // "0" | tonumber] | add'
+
+
+def held_in(answer: Run) -> int:
+    return sum(pool["held"] for node in json.loads(answer.output)["nodes"] for pool in node["pools"])
+
+
+def populate(plane: ControlPlane) -> dict[str, str]:
+    """Returns objects as this server sends them, with placeholders for their names."""
+    templates = {}
+    for index in range(REAL_NODES):
+        plane.create(fleet.node(fleet.host_name(index)), *(fleet.pod(*pod) for pod in fleet.pods_on(index)))
+        for team, name, host, gpus in fleet.pods_on(index):
+            if str(gpus) not in templates:
+                text = plane.raw("GET", f"/api/v1/namespaces/{team}/pods/{name}").decode().strip()
+                templates[str(gpus)] = (
+                    text.replace(name, "THE-POD").replace(team, "THE-TEAM").replace(host, "THE-NODE")
+                )
+    node = plane.raw("GET", "/api/v1/nodes/gpu-0000").decode().strip()
+    return templates | {"node": node.replace("gpu-0000", "THE-NODE")}
+
+
+def download(plane: ControlPlane) -> Run:
+    """The same pages, uncompressed and unparsed."""
+    started, size = time.perf_counter(), 0
+    for kind in ("nodes", "pods"):
+        token: bytes | None = b""
+        while token is not None:
+            page = plane.raw("GET", f"/api/v1/{kind}?limit=500&continue={token.decode()}")
+            size += len(page)
+            token = found[1] if (found := re.search(rb'"continue":"([^"]+)"', page[:1000])) else None
+    return Run(time.perf_counter() - started, size / 2**20, b"")
+
+
+async def on_the_real_server(plane: ControlPlane) -> Run:
+    pairs = [(download(plane), run(COLD, plane.kubeconfig)) for _ in range(5)]
+    bare, ours = median([pair[0] for pair in pairs]), median([pair[1] for pair in pairs])
+    kubectl = f"{TOOLS}/kubectl --cache-dir {plane.folder}/cache get pods -A -o json"
+    pipeline = run(f"{kubectl} | jq '{HELD}'", plane.kubeconfig)
+    assert int(pipeline.output) == held_in(ours)
+    report("kubectl | jq", f"{pipeline.seconds:.1f} s, {pipeline.mib:,.0f} MiB")
+    report("bare download", f"{bare.seconds:.2f} s for {bare.mib:.0f} MiB")
+    faster, overhead = pipeline.seconds / ours.seconds, ours.seconds / bare.seconds
+    report(
+        "cold `gpus nodes`", f"{ours.seconds:.2f} s, {faster:.1f} times faster than the pipeline", faster >= 6
+    )
+    report("cold `gpus nodes` over the download", f"{overhead:.2f} times", overhead <= 1.2)
+    report("cold `gpus nodes` memory", f"{ours.mib:.0f} MiB", ours.mib <= 150)
+
+    def reads() -> int:
+        counts = re.findall(
+            rb'(?m)^apiserver_request_total\{.*resource="(?:pods|nodes)".*verb="(?:LIST|GET)".* (\d+)$',
+            plane.raw("GET", "/metrics"),
+        )
+        return sum(map(int, counts))
+
+    async with serving(plane.kubeconfig) as (slack, _):
+        before = reads()
+        p95 = percentile(await latencies(slack, 1000, 0.03), 0.95)
+        faster, requests = pipeline.seconds / p95, reads() - before
+    report(
+        "slash command, p95",
+        f"{p95 * 1000:.1f} ms, {faster:,.0f} times faster than the pipeline",
+        faster >= 2000,
+    )
+    report("API requests for 1,000 questions", str(requests), before > 0 and not requests)
+    return ours
+
+
+class Replayed(NamedTuple):
+    url: str
+    kubeconfig: str
+
+    async def control(self, **changes: int) -> dict[str, int]:
+        with suppress(aiohttp.ClientConnectionError):
+            async with aiohttp.request("GET", f"{self.url}/control", params=changes) as response:
+                return dict(await response.json())
+        return {}
+
+
+@asynccontextmanager
+async def replaying(plane: ControlPlane, nodes: int) -> AsyncIterator[Replayed]:
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    replay = Replayed(url, plane.write_kubeconfig("replay", {"token": "none"}, server=url))
+    argv = [sys.executable, "-m", "benchmarks.replay", str(plane.folder / "templates"), str(nodes), str(port)]
+    with subprocess.Popen(argv) as server:
+        try:
+            await eventually(replay.control)
+            yield replay
+        finally:
+            server.kill()
+
+
+async def scaling(plane: ControlPlane, real: Run) -> None:
+    runs = {}
+    for nodes in (REAL_NODES, LARGEST // 10, LARGEST):
+        async with replaying(plane, nodes) as replay:
+            runs[nodes] = median([run(COLD, replay.kubeconfig) for _ in range(3)])
+    same = json.loads(runs[REAL_NODES].output)["nodes"] == json.loads(real.output)["nodes"]
+    report("replay server against the real one", f"the same answer, {runs[REAL_NODES].mib:.0f} MiB", same)
+    small, large = runs[LARGEST // 10], runs[LARGEST]
+    for what, one, other in (("time", small.seconds, large.seconds), ("memory", small.mib, large.mib)):
+        report(
+            f"ten times the cluster, {what}",
+            f"{one:.1f} to {other:.1f}: {other / one:.1f} times",
+            other <= 12 * one,
+        )
+
+
+async def at_the_largest_size(replay: Replayed) -> None:
+    async with serving(replay.kubeconfig) as (slack, bot):
+        await replay.control(rate=100)
+        seconds = await latencies(slack, 1500, 0.04)
+        p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
+        report("slash command at 5,000 nodes", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
+        # With requests that all differ, no answer is ever reused.
+        seconds = await latencies(
+            slack, 400, 0.04, [f"free {1 + n % 8} cpu={1 + n // 8}" for n in range(400)]
+        )
+        p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
+        report("the same, never a repeated question", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
+
+        lists = (await replay.control(expire=1))["pod_lists"]
+        await asyncio.sleep(1.5)
+        started = time.perf_counter()
+        burst = (slack.command(QUESTIONS[n % len(QUESTIONS)], user=f"U{n}") for n in range(500))
+        slowest = max(answer["took"] for answer in await asyncio.gather(*burst))
+        await eventually(lambda: sum("blocks" in message for message in slack.private) == 500)
+        during = (await replay.control())["pod_lists"] == lists
+        figure = (
+            f"slowest acknowledgement {slowest:.2f} s, all answered in {time.perf_counter() - started:.1f} s"
+        )
+        report("500 commands at once during a relist", figure, during and slowest < 3)
+
+        async def relisted() -> bool:
+            return (await replay.control())["pod_lists"] > lists
+
+        async def caught_up() -> bool:
+            await asyncio.sleep(0.5)
+            return not (await replay.control())["backlog"]
+
+        await eventually(relisted, 300)
+        samples = []
+        for _ in range(5):
+            await replay.control(backlog=100_000)
+            await eventually(caught_up, 300)
+            await latencies(slack, 10, 0)
+            samples.append(memory_mib(bot, "VmRSS"))
+        peak = memory_mib(bot, "VmHWM")
+        report("peak memory, through a relist", f"{peak:.0f} MiB", peak <= 250)
+        report(
+            "after each 100,000 events",
+            ", ".join(f"{mib:.0f}" for mib in samples) + " MiB",
+            samples[-1] <= 1.03 * samples[0],
+        )
+
+
+async def slurm(replay: Replayed, folder: Path) -> None:
+    (folder / "token").write_text("none")
+    replies = slurm_replies(LARGEST)
+    source = Rest(Slurm(name="hpc", url=replay.url, token_file=str(folder / "token")))
+    ratios = []
+    for _ in range(5):
+        started = time.perf_counter()
+        for reply in replies.values():
+            json.loads(reply)
+        between = time.perf_counter()
+        await source.fetch(Scope())
+        ratios.append(((time.perf_counter() - between) / (between - started), between - started))
+    ratio, baseline = sorted(ratios)[2]
+    size = sum(map(len, replies.values())) / 2**20
+    report(
+        "Slurm refresh",
+        f"{ratio:.2f} times json.loads, which takes {baseline:.2f} s for {size:.0f} MiB",
+        ratio <= 3,
+    )
+
+    config = (
+        f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{folder}/token"'
+    )
+    async with serving(os.devnull, config) as (slack, bot):
+        seconds = await latencies(slack, 500, 0.06)
+        figure = f"p50 {percentile(seconds, 0.5) * 1000:.1f} ms, slowest {max(seconds):.2f} s"
+        report("acknowledgements across Slurm refreshes", figure, max(seconds) < 3)
+        report("peak memory with that Slurm", f"{memory_mib(bot, 'VmHWM'):.0f} MiB")
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        with ControlPlane(folder, schedule=False) as plane:
+            (plane.folder / "templates").write_text(json.dumps(populate(plane)))
+            real = await on_the_real_server(plane)
+        await scaling(plane, real)
+        async with replaying(plane, LARGEST) as replay:
+            await at_the_largest_size(replay)
+            await slurm(replay, Path(folder))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,119 @@
+"""A loopback server for sizes that the real ones can't reach here. It repeats objects that they produced.
+
+python -m benchmarks.replay TEMPLATES NODES PORT
+"""
+
+import asyncio
+import json
+import sys
+from collections import deque
+from functools import cached_property
+from pathlib import Path
+
+from aiohttp import web
+
+from benchmarks import fleet
+
+_CAPTURE = Path(__file__).parents[1] / "tests/data/slurm-22.05"
+_SHORT_LIVED = 1000  # pods that the events keep creating and deleting
+
+
+def slurm_replies(nodes: int) -> dict[str, bytes]:
+    """Ten jobs a node: six running on one GPU each, and four pending."""
+    node = json.loads((_CAPTURE / "slurm-nodes.json").read_bytes())["nodes"][0]
+    captured = json.loads((_CAPTURE / "slurm-jobs.json").read_bytes())["jobs"]
+    hardware = {"gres": "gpu:h100:8(S:0-1)", "gres_used": "gpu:h100:6(IDX:0-5)"}
+    jobs = []
+    for number in range(10 * nodes):
+        index, slot = divmod(number, 10)
+        placed = {"nodes": fleet.host_name(index), "gres_detail": [f"gpu:h100:1(IDX:{slot})"]}
+        own = {"job_id": number + 1, "name": f"job-{number}", "user_name": f"user{number % 500}"}
+        jobs.append((captured[0] | placed if slot < 6 else captured[10]) | own)
+    listed = [node | hardware | {"name": fleet.host_name(index)} for index in range(nodes)]
+    return {"nodes": json.dumps({"nodes": listed}).encode(), "jobs": json.dumps({"jobs": jobs}).encode()}
+
+
+class Replay:
+    def __init__(self, templates: dict[str, str], nodes: int) -> None:
+        self._templates = {name: text.encode() for name, text in templates.items()}
+        self._nodes = nodes
+        self._pods = [pod for index in range(nodes) for pod in fleet.pods_on(index)]
+        self._alive: deque[tuple[str, str, str, int]] = deque()
+        self._state = {"rate": 0, "backlog": 0, "expire": 0, "sent": 0, "requests": 0, "pod_lists": 0}
+
+    @cached_property
+    def _slurm(self) -> dict[str, bytes]:
+        return slurm_replies(self._nodes)
+
+    def _pod(self, team: str, name: str, host: str, gpus: int) -> bytes:
+        text = self._templates[str(gpus)].replace(b"THE-TEAM", team.encode())
+        return text.replace(b"THE-POD", name.encode()).replace(b"THE-NODE", host.encode())
+
+    async def control(self, request: web.Request) -> web.Response:
+        self._state |= {name: int(value) for name, value in request.query.items()}
+        return web.json_response(self._state)
+
+    async def slurm(self, request: web.Request) -> web.Response:
+        return web.Response(body=self._slurm.get(request.match_info["what"], b"{}"))
+
+    async def kubernetes(self, request: web.Request) -> web.StreamResponse:
+        kind = request.match_info["kind"]
+        if "watch" in request.query:
+            return await self._watch(request, kind)
+        self._state["requests"] += 1
+        start = int(request.query.get("continue", 0))
+        total = {"nodes": self._nodes, "pods": len(self._pods)}.get(kind, 0)
+        span = range(start, min(total, start + int(request.query["limit"])))
+        if kind == "pods":
+            items = [self._pod(*self._pods[n]) for n in span]
+            self._state["pod_lists"] += span.stop == total
+        else:
+            items = [self._templates["node"].replace(b"THE-NODE", fleet.host_name(n).encode()) for n in span]
+        metadata = json.dumps(
+            {"resourceVersion": "1", "continue": str(span.stop) if span.stop < total else ""}
+        )
+        return web.Response(body=b'{"metadata":%b,"items":[%b]}' % (metadata.encode(), b",".join(items)))
+
+    async def _watch(self, request: web.Request, kind: str) -> web.StreamResponse:
+        response, state, loop = web.StreamResponse(), self._state, asyncio.get_running_loop()
+        await response.prepare(request)
+        ends, last = loop.time() + int(request.query["timeoutSeconds"]), loop.time()
+        while loop.time() < ends:
+            await asyncio.sleep(0 if kind == "pods" and state["backlog"] else 0.05 if kind == "pods" else 1)
+            if kind != "pods":
+                continue
+            if state["expire"]:
+                state["expire"] = 0
+                await response.write(b'{"type":"ERROR","object":{"code":410}}\n')
+                break
+            hurried = min(200, state["backlog"])
+            state["backlog"] -= hurried
+            due, last = round((loop.time() - last) * state["rate"]), loop.time()
+            await response.write(b"".join(self._event() for _ in range(hurried + due)))
+        return response
+
+    def _event(self) -> bytes:
+        """Each one changes a node's totals: none is of the cheap kind that changes nothing."""
+        number = self._state["sent"] = self._state["sent"] + 1
+        if len(self._alive) >= _SHORT_LIVED:
+            return b'{"type":"DELETED","object":%b}\n' % self._pod(*self._alive.popleft())
+        self._alive.append(
+            ("team-0", f"new-{number}", fleet.host_name(number * 7 % self._nodes), int(number % 5 == 0))
+        )
+        return b'{"type":"ADDED","object":%b}\n' % self._pod(*self._alive[-1])
+
+
+def main(templates: str, nodes: str, port: str) -> None:
+    replay, site = Replay(json.loads(Path(templates).read_text()), int(nodes)), web.Application()
+    site.add_routes(
+        [
+            web.get("/control", replay.control),
+            web.get("/api/v1/{kind}", replay.kubernetes),
+            web.get("/slurm/v0.0.38/{what}", replay.slurm),
+        ]
+    )
+    web.run_app(site, host="127.0.0.1", port=int(port), print=None, access_log=None, shutdown_timeout=0.1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
