@@ -17,19 +17,25 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
     widths = [max(map(len, column)) for column in columns]
     numeric = [all(_NUMERIC.fullmatch(cell) for cell in column[header:]) for column in columns]
     indent = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
+    # Where the last column has too little room, it goes below in every row: a mix is hard to scan.
+    longest_word = max(len(word) for cell in columns[-1] for word in cell.split() or [""])
+    cramped = width - indent < max(_NARROWEST_LAST_COLUMN, longest_word)
+    overflowing = sum(indent + len(cell) > width for cell in columns[-1])
+    all_below = cramped and 3 * overflowing > len(rows)
     lines = []
-    for row in zip(*columns, strict=True):
+    for number, row in enumerate(zip(*columns, strict=True)):
         *cells, last = (
             cell.rjust(size) if right else cell.ljust(size)
             for cell, size, right in zip(row, widths, numeric, strict=True)
         )
         start, last = "".join(cell + _GAP for cell in cells), last.rstrip()
-        if indent + len(last) <= width or numeric[-1] or not last:
+        if numeric[-1] or not last or (indent + len(last) <= width and not all_below):
             lines.append((start + last).rstrip())
-        elif width - indent >= _NARROWEST_LAST_COLUMN and max(map(len, last.split())) <= width - indent:
+        elif not cramped:
             lines += _wrapped(last, width, start, " " * indent)
         else:
-            lines += filter(None, [start.rstrip(), *_wrapped(last, width, "  └ " if start else "", "    ")])
+            below = _wrapped(last, width, "  └ " if start else "", "    ") if number >= header else []
+            lines += filter(None, [start.rstrip(), *below])
     return lines
 
 

@@ -18,12 +18,16 @@ class Excess(NamedTuple):
     def over(self) -> int:
         return self.used + self.asked - self.quota.limit
 
+    @property
+    def briefly(self) -> str:
+        return f"{amount(self.quota, self.over)} over quota"
+
     def __str__(self) -> str:
         quota = self.quota
         limit = f"{amount(quota, quota.limit)}{f' per {quota.per}' if quota.per else ''}"
         used = "" if quota.per in ("job", "node") else f", with {amount(quota, self.used)} in use"
         note = f"; {quota.note}" if quota.note else ""
-        return f"{amount(quota, self.over)} over quota: {quota.name} allows {limit}{used}{note}"
+        return f"{self.briefly}: {quota.name} allows {limit}{used}{note}"
 
 
 def amount(quota: Quota, value: int) -> str:

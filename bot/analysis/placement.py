@@ -176,7 +176,7 @@ class Judge:
         partition, refusal = self._entry(node, pool)
         if isinstance(refusal, Excess):
             self.excess = self.excess or (None if obstacles else refusal)
-            obstacles.append(Obstacle("quota", str(refusal)))
+            obstacles.append(Obstacle("quota", f"{refusal.briefly} ({refusal.quota.name})"))
         elif refusal:
             obstacles.append(refusal)
         return tuple(obstacles) or Offer(node, pool, free, partition, until)

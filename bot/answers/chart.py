@@ -5,7 +5,7 @@ import math
 from datetime import datetime
 from typing import Any
 
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -41,9 +41,9 @@ def draw(report: Report) -> bytes:
         axes.fill_between(edges, 0, 1, where=spans, transform=axes.get_xaxis_transform(), zorder=0, **gap)
         legend.append(Patch(label="not observed", **gap))
 
-    locator = AutoDateLocator()  # type: ignore[no-untyped-call]
+    locator = AutoDateLocator(maxticks=9)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(DateFormatter("%a %d %b" if len(hours) > 96 else "%a %H:%M"))  # type: ignore[no-untyped-call]
     axes.margins(x=0)
     axes.set_ylim(bottom=0)
     axes.set_ylabel("GPUs")

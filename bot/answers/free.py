@@ -19,7 +19,8 @@ def answer(question: Question) -> Answer:
     request, subject = found.request, question.command.subject
     misses = [(result, miss) for result in found.results for miss in result.placement.blocked]
     notes = [Note(f"Not checked: {listing(request.unchecked, 8)}.")] if request.unchecked else []
-    notes += [Note(text) for result in found.results if (text := _whose_quota(question, result))]
+    if owners := [owner for result in found.results if (owner := _whose_quota(question, result))]:
+        notes.append(Note(f"Checked against the quota of {listing(owners)}."))
 
     def miss_cells(row: NearMiss) -> list[str]:
         result, (node, pool, obstacles) = row
@@ -113,9 +114,7 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
 
 def _whose_quota(question: Question, result: Result) -> str | None:
     owner = result.request.user or result.request.team
-    if owner and result.view.snapshot.quotas:
-        return f"Checked against the quota of {question.name(result.view, owner)}."
-    return None
+    return question.name(result.view, owner) if owner and result.view.snapshot.quotas else None
 
 
 def _why_not(question: Question, found: Search) -> str:

@@ -15,7 +15,7 @@ def answer(question: Question) -> Answer:
     def cells(incident: Incident) -> list[str]:
         condition = incident.condition
         age = duration(question.now - incident.first_seen)
-        return [condition.subject, condition.phase or condition.kind, age, condition.reason]
+        return [condition.subject, condition.state, age, condition.reason]
 
     parts: list[Part] = []
     headline = Answer("I can't read any cluster just now.", tone="warning")

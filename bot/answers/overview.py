@@ -62,7 +62,7 @@ def _what_is_out(view: ClusterView) -> str:
     else:
         said = [f"{name} {trouble}" for name, trouble in words]
     if gpus := sum(row.stranded for row in view.tally):
-        said.append(f"{count(gpus, 'free GPU')} stranded")
+        said.append(f"{count(gpus, 'free GPU')} {agree(gpus, 'is', 'are')} stranded")
     return listing(said, 6)
 
 

@@ -67,9 +67,7 @@ def _name(incident: Incident) -> str:
 def _one(incident: Incident) -> tuple[Text, list[Part]]:
     condition, name, since = incident.condition, _name(incident), Moment(_since(incident))
     if incident.resolved:
-        was = (
-            f"It was {condition.phase or 'faulty'}" if condition.kind not in ("blind", "maintenance") else ""
-        )
+        was = f"It was {condition.state}" if condition.kind not in ("blind", "maintenance") else ""
         return _recovery(incident), [Line([f"{was} from ", since, f": {condition.reason}."])] if was else []
     work, demand = listing(condition.work, 2), f" Meanwhile {condition.demand}." if condition.demand else ""
     match condition.kind:
@@ -109,8 +107,9 @@ def _several(incidents: Sequence[Incident], open_ones: Sequence[Incident]) -> tu
         condition = incident.condition
         if incident.resolved:
             return [_name(incident), "gone" if incident.gone else "over", f"after {_lasted(incident)}"]
-        state = "planned" if condition.kind == "maintenance" else condition.phase or "faulty"
-        return [_name(incident), state, condition.reason]
+        if condition.kind == "maintenance":
+            return [_name(incident), "maintenance", f"{condition.phase}, on {condition.reason}"]
+        return [_name(incident), condition.state, condition.reason]
 
     first, kinds = incidents[0], {incident.condition.kind for incident in incidents}
     hidden = len(incidents) - _ROWS

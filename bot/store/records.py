@@ -23,6 +23,10 @@ class Condition(Struct, frozen=True):
     demand: str = ""  # who waits for such GPUs
 
     @property
+    def state(self) -> str:
+        return self.phase or {"lost": "faulty", "blind": "unreadable"}.get(self.kind, self.kind)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return (self.subject, *self.nodes)
 

@@ -90,7 +90,7 @@ def _fits(blocks: list[Json]) -> bool:
 
 def _rows_per_page(answer: Answer) -> int:
     tables = [part for part in answer.body if isinstance(part, Table)]
-    if any(table.spotlight for table in tables):
+    if tables and tables[0].spotlight:
         return _SPOTLIGHT_ROWS
     return 20 if len(tables) == 1 else 10 if sum(min(10, len(table.rows)) for table in tables) <= 30 else 6
 

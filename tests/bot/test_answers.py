@@ -24,7 +24,7 @@ def misses(run):
 def test_overview(ask):
     out = ask(CLUSTER, "").out
     assert out.startswith("15 of 36 GPUs are free. A job of 1, 2 or 4 fits now.")
-    assert "wrk-5 is drained and 6 free GPUs stranded" in out
+    assert "wrk-5 is drained and 6 free GPUs are stranded" in out
 
 
 def test_busy_plain_keeps_its_format(ask):

@@ -10,9 +10,22 @@ from bot.wording import GIB, HOUR
 
 @pytest.mark.parametrize(
     "text",
-    ["free 4 h100", "FREE 4 H100", "free 4xH100", "free 4 x h100", "free 4×H100", "free h100:4", "free h100x4",
-     "free gpu:h100:4", "free 4 h100 GPUs?", "`free 4 h100`", "free\u00a04 “h100”", "4 h100", "free ４ h100"],
-)  # fmt: skip
+    [
+        "free 4 h100",
+        "FREE 4 H100",
+        "free 4xH100",
+        "free 4 x h100",
+        "free 4×H100",
+        "free h100:4",
+        "free h100x4",
+        "free gpu:h100:4",
+        "free 4 h100 GPUs?",
+        "`free 4 h100`",
+        "free\u00a04 “h100”",
+        "4 h100",
+        "free ４ h100",
+    ],
+)
 def test_a_request_as_people_type_it(text):
     assert parse(text).request == Request(gpus=4, model="h100")
 
@@ -68,9 +81,38 @@ def test_mistakes_are_named(text, complaint):
 
 
 fragments = st.sampled_from(
-    ["free", "watch", "node", "mute", "4", "x", "h100", ":", "=", "cpu=", "mem=", "time=", "page=", "cluster=",
-     "tolerate=", "<", "|", ">", "&amp;", "`", "٣", "²", "-", ".", "9" * 30, "gb", " ", " ", " "]
-)  # fmt: skip
+    [
+        "free",
+        "watch",
+        "node",
+        "mute",
+        "4",
+        "x",
+        "h100",
+        ":",
+        "=",
+        "cpu=",
+        "mem=",
+        "time=",
+        "page=",
+        "cluster=",
+        "tolerate=",
+        "<",
+        "|",
+        ">",
+        "&amp;",
+        "`",
+        "٣",
+        "²",
+        "-",
+        ".",
+        "9" * 30,
+        "gb",
+        " ",
+        " ",
+        " ",
+    ]
+)
 
 
 @given(st.sampled_from(["", "free ", "watch ", "busy "]), st.lists(fragments).map("".join) | st.text())

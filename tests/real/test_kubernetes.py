@@ -139,7 +139,8 @@ def test_without_the_right_to_list_pods_usage_is_unknown(cluster, gpus, monkeypa
 
 def test_an_unreachable_cluster_is_named_while_the_rest_answer(cluster, gpus, tmp_path):
     dead = cluster.write_kubeconfig("dead", {"token": "x"}, server=f"https://127.0.0.1:{free_port()}")
-    both = f'[[clusters]]\nname = "up"\nkind = "kubernetes"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"\nkubeconfig = "{dead}"'
+    both = '[[clusters]]\nname = "up"\nkind = "kubernetes"\n'
+    both += f'[[clusters]]\nname = "dead"\nkind = "kubernetes"\nkubeconfig = "{dead}"'
     (tmp_path / "c.toml").write_text(both)
     document = gpus("free 4 -o json --config c.toml").json
     assert len(document["fits"]) == 2 and "Connection refused" in document["sources"][1]["error"]

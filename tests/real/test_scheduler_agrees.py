@@ -71,12 +71,24 @@ def random_pod(dice, label, on, resources):
     def gpus():
         return {dice.choice(resources): dice.randint(1, 2)} if resources and dice.random() < 0.7 else 0
 
-    extras = dice.choice([
-        {},
-        {"initContainers": [container(gpus(), dice.randint(1, 6), 1, name="init")]},
-        {"initContainers": [container(gpus(), 1, 2, name="side", restartPolicy="Always"), container(gpus(), 3, name="init")]},
-        {"resources": {"requests": {"cpu": "5", "memory": "9Gi"}, "limits": {"cpu": "5", "memory": "9Gi"}}},
-    ])  # fmt: skip
+    extras = dice.choice(
+        [
+            {},
+            {"initContainers": [container(gpus(), dice.randint(1, 6), 1, name="init")]},
+            {
+                "initContainers": [
+                    container(gpus(), 1, 2, name="side", restartPolicy="Always"),
+                    container(gpus(), 3, name="init"),
+                ]
+            },
+            {
+                "resources": {
+                    "requests": {"cpu": "5", "memory": "9Gi"},
+                    "limits": {"cpu": "5", "memory": "9Gi"},
+                }
+            },
+        ]
+    )
     phase = dice.choice(["Running", "Running", "Running", "Pending", "Succeeded", "Failed"])
     return pod(label, on, gpus(), dice.choice(["500m", 1, 4]), dice.choice([1, 4, 8]), phase=phase, **extras)
 

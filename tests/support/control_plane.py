@@ -57,13 +57,15 @@ class ControlPlane:
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self._openssl("genrsa -out accounts.key 2048")
         self._openssl(
-            "req -x509 -newkey rsa:2048 -nodes -keyout client.key -out client.crt -subj /CN=c/O=system:masters"
+            "req -x509 -newkey rsa:2048 -nodes -keyout client.key -out client.crt"
+            " -subj /CN=c/O=system:masters"
         )
         peer = f"http://127.0.0.1:{free_port()}"
         self._start(
             "etcd",
             f"--data-dir etcd --listen-client-urls {self._etcd} --advertise-client-urls {self._etcd}",
-            f"--listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}",
+            f"--listen-peer-urls {peer} --initial-advertise-peer-urls {peer}",
+            f"--initial-cluster default={peer}",
             "--quota-backend-bytes 8000000000 --unsafe-no-fsync",
         )
         self.start_api_server()

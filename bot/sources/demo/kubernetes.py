@@ -60,7 +60,7 @@ def objects(moment: Moment) -> Iterator[Json]:
         pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
         pod["spec"]["nodeSelector"] = {f"{GPU}.product": machine.model}
         yield pod
-    for team, limit in (("nlp", 20), ("vision", 24)):
+    for team, limit in (("nlp", 20), ("vision", 40)):
         used = sum(job.gpus for job in KUBERNETES_JOBS if job.team == team and not job.resource)
         status = {
             "hard": {f"requests.{GPU}": max(limit, used)},

@@ -147,19 +147,37 @@ SHARED_ON_GKE = {f"{GKE}gpu-sharing-strategy": "time-sharing", f"{GKE}max-shared
         (5, gfd("NVIDIA-DGX-Display", count=1), "whole", 5, "DGX DISPLAY"),
         (8, {f"{GKE}accelerator": "nvidia-h100-80gb"}, "whole", 8, "H100 80GB"),
         (6, T4_ON_GKE | SHARED_ON_GKE, "shared", 2, "T4 shared"),
-        (7, {f"{GKE}accelerator": "nvidia-tesla-a100", f"{GKE}gpu-partition-size": "1g.5gb"}, "mig", 1, "A100 1g.5gb"),
+        (
+            7,
+            {f"{GKE}accelerator": "nvidia-tesla-a100", f"{GKE}gpu-partition-size": "1g.5gb"},
+            "mig",
+            1,
+            "A100 1g.5gb",
+        ),
         (4, {f"{AWS}name": "l40s", f"{AWS}memory": "45776", f"{AWS}count": "4"}, "whole", 4, "L40S 48GB"),
         (4, {f"{AWS}name": "t4", f"{AWS}count": "1"}, "shared", 1, "T4 shared"),
         (2, {"karpenter.azure.com/sku-gpu-name": "A100"}, "whole", 2, "A100"),
-        (8, {"gpu.nvidia.com/class": "H100_NVLINK_80GB", "gpu.nvidia.com/vram": "80"}, "whole", 8, "H100 NVLINK 80GB"),
-        ({"amd.com/gpu": 8}, {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}, "whole", 8, "MI300X 192GB"),
+        (
+            8,
+            {"gpu.nvidia.com/class": "H100_NVLINK_80GB", "gpu.nvidia.com/vram": "80"},
+            "whole",
+            8,
+            "H100 NVLINK 80GB",
+        ),
+        (
+            {"amd.com/gpu": 8},
+            {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"},
+            "whole",
+            8,
+            "MI300X 192GB",
+        ),
         ({"amd.com/gpu": 2}, {"beta.amd.com/gpu.vram.16G": "2"}, "whole", 2, "GPU 16GB"),
         ({"amd.com/cpx_nps4": 64}, {}, "mig", 8, "MIG cpx_nps4"),
         ({"gpu.intel.com/xe": 20}, {"gpu.intel.com/cards": "card0.card1"}, "shared", 2, "GPU shared"),
         ({"gpu.intel.com/i915": 1}, {}, "whole", 1, "GPU"),
         ({"habana.ai/gaudi": 8}, {}, "whole", 8, "GPU"),
     ],
-)  # fmt: skip
+)
 def test_labels_say_what_the_devices_are(advertised, labels, kind, cards, label):
     (only,) = snapshot([node("n", advertised, labels)]).nodes
     assert [(pool.kind, pool.label) for pool in only.pools] == [(kind, label)]
@@ -296,12 +314,24 @@ MACHINE_CONFIG = "machineconfiguration.openshift.io/"
         ({"taints": ["node.kubernetes.io/out-of-service=x:NoExecute"]}, "down", "marked out of service"),
         ({"cordoned": True}, "drained", "cordoned"),
         ({"taints": ["node.kubernetes.io/disk-pressure"]}, "drained", "short of disk"),
-        ({"cordoned": True, "annotations": {f"{MACHINE_CONFIG}state": "Working"}}, "drained", "OpenShift machine config"),
-        ({"cordoned": True, "annotations": {"weave.works/kured-reboot-in-progress": "x"}}, "drained", "kured"),
-        ({"cordoned": True, "labels": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"}}, "drained", "driver upgrade"),
+        (
+            {"cordoned": True, "annotations": {f"{MACHINE_CONFIG}state": "Working"}},
+            "drained",
+            "OpenShift machine config",
+        ),
+        (
+            {"cordoned": True, "annotations": {"weave.works/kured-reboot-in-progress": "x"}},
+            "drained",
+            "kured",
+        ),
+        (
+            {"cordoned": True, "labels": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"}},
+            "drained",
+            "driver upgrade",
+        ),
         ({"labels": H100 | {f"{GPU}.workload.config": "vm-passthrough"}}, "reserved", "virtual machines"),
     ],
-)  # fmt: skip
+)
 def test_states_and_reasons(changes, state, reason):
     found = snapshot([node("a", **changes), node("b")]).nodes[0]
     assert found.state == state

@@ -55,7 +55,8 @@ def test_the_window_fills_forgets_and_shows_gaps():
 def test_local_nvidia_smi_runs_only_when_configured(ask, program, tmp_path):
     program(
         "nvidia-smi",
-        "touch ran; echo 'GPU-1, 0, 73, 40960, 81920, 55, 301.52'; echo 'GPU-2, 1, [N/A], [N/A], [N/A], 30, [N/A]'",
+        "touch ran; echo 'GPU-1, 0, 73, 40960, 81920, 55, 301.52'\n"
+        "echo 'GPU-2, 1, [N/A], [N/A], [N/A], 30, [N/A]'",
     )
     host = socket.gethostname().lower()
     items = [node(host, 2), pod("a/p", host, 2)]
