@@ -7,6 +7,7 @@ import secrets
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -111,12 +112,13 @@ class ControlPlane:
     def raw(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
-        link = vars(self._local).pop("link", None) or http.client.HTTPSConnection(
-            "127.0.0.1", self.port, context=ssl.create_default_context(cafile=self.ca), timeout=120
-        )
+        link, last_used = vars(self._local).pop("link", (None, 0))
+        if link is None or time.monotonic() - last_used > 30:  # the server closes idle connections
+            tls = ssl.create_default_context(cafile=self.ca)
+            link = http.client.HTTPSConnection("127.0.0.1", self.port, context=tls, timeout=120)
         link.request(method, path, None if body is None else json.dumps(body), headers)
         reply = link.getresponse()
-        content, self._local.link = reply.read(), link
+        content, self._local.link = reply.read(), (link, time.monotonic())
         if reply.status >= 300:
             raise ApiError(f"{method} {path}: {reply.status} {content[:500]}")
         return content
