@@ -29,6 +29,7 @@ class Outcome(NamedTuple, Generic[T]):
     value: T | None  # the last good one
     error: str | None
     at: float  # when the attempt ended
+    took: float = 0
 
 
 class Cache(Generic[T]):
@@ -64,7 +65,7 @@ class Cache(Generic[T]):
             await asyncio.wait([self._in_flight])
 
     async def _refresh(self) -> None:
-        value, error = self.last.value if self.last else None, None
+        value, error, started = self.last.value if self.last else None, None, self._clock()
         try:
             async with asyncio.timeout(self._deadline):
                 value = await self._fetch()
@@ -80,7 +81,7 @@ class Cache(Generic[T]):
         if error != (self.last.error if self.last else None):
             log.info("%s: %s", self._name, error or "readable again")
         self.failures += error is not None
-        self._fresh["last"] = self.last = Outcome(value, error, self._clock())
+        self._fresh["last"] = self.last = Outcome(value, error, self._clock(), self._clock() - started)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +131,9 @@ class Collector:
             await self.devices.get(0)
 
     async def read(self, telemetry_patience: float | None = 0) -> Reading:
-        await self.snapshots.get(PATIENCE if self.snapshots.last else None)
+        known = self.snapshots.last
+        # Waiting is pointless where a fetch takes longer than anyone will wait.
+        await self.snapshots.get(None if known is None else PATIENCE if known.took < PATIENCE else 0)
         if self.devices and self.devices.last is None:
             await self.devices.settled(telemetry_patience)
         return self.latest()

@@ -179,6 +179,12 @@ class Config(Section, frozen=True):
         host, _, port = self.listen.rpartition(":")
         return host.strip("[]"), int(port)
 
+    @property
+    def posting_channels(self) -> list[str]:
+        teams = [contact for team in self.teams for contact in self.team_contacts(team) if contact[0] in "CG"]
+        named = [self.notices.channel, *(route.channel for route in self.notices.routes), self.digest.channel]
+        return list(dict.fromkeys(filter(None, [*named, *teams])))
+
     def team_contacts(self, team: str) -> tuple[str, ...]:
         contacts = self.teams.get(team, ())
         return (contacts,) if isinstance(contacts, str) else contacts

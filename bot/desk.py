@@ -195,7 +195,14 @@ class Desk:
             answer = verb.answer(question)
         else:
             # A burst of people asking the same thing, or paging through it, costs one answer.
-            key = (command.but(page=1), asker.users, asker.teams, *question.clusters, *readings)
+            key = (
+                command.but(page=1),
+                verb.personal and asker.member,
+                asker.users,
+                asker.teams,
+                *question.clusters,
+                *readings,
+            )
             answer = self._answers.get(key) or self._answers.setdefault(key, verb.answer(question))
         return Reply(command, answer, readings, question.now)
 

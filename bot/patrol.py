@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from bot.analysis.accounting import sample_of
 from bot.answers.question import Asker
 from bot.answers.report import RETENTION
-from bot.collector import Collector, Reading
+from bot.collector import Collector
 from bot.commands import Command, parse
 from bot.config import Cluster
 from bot.desk import Desk
 from bot.errors import InputError
+from bot.model import Node
 from bot.notices import incidents, posts, watches
 from bot.notices.conditions import observe
 from bot.notices.posts import Post
@@ -32,6 +33,7 @@ class Patrol:
         self._config, self._clock = desk.config, desk.clock
         self._samples: dict[str, tuple[float, Sample]] = {}
         self._contacts: dict[str, dict[str, dict[str, list[str]]]] = {}  # by cluster
+        self._earlier: dict[str, dict[str, Node]] = {}
         self._pruned_at = 0.0
         # Whatever was under way when the last run stopped was not watched from end to end.
         with store.transaction():
@@ -50,9 +52,16 @@ class Patrol:
         if first_sight and reading.is_current:
             reading = await collector.read(telemetry_patience=5)  # so that idle GPUs make the first summary
         now = self._clock()
-        seen = observe(reading, self._desk.view(reading), now)
-        await asyncio.sleep(0)
         before = [i for i in store.incidents.all() if i.cluster == cluster.name and i.resolved is None]
+        view, ongoing = self._desk.view(reading), {(i.condition.kind, i.condition.subject) for i in before}
+        # On a large cluster these take long enough to delay a question, and they only read.
+        seen = await asyncio.to_thread(
+            observe, reading, view, self._earlier.get(cluster.name, {}), ongoing, now
+        )
+        sample = None
+        if view and reading.is_current:
+            self._earlier[cluster.name] = view.nodes
+            sample = None if view.snapshot.usage_unknown else await asyncio.to_thread(sample_of, view)
         first_sight = first_sight and reading.is_current
         after = incidents.advance(
             cluster.name, before, seen, now, self._config, store.mutes.all(), first_sight
@@ -76,7 +85,7 @@ class Patrol:
                 store.incidents.put(incident.id, incident)
             if first_sight:
                 store.clusters.put(cluster.name, now)
-            self._record(reading, now)
+            self._record(cluster.name, sample, now)
         self._contacts[cluster.name] = contacts
 
     async def check_watches(self) -> None:
@@ -142,14 +151,13 @@ class Patrol:
                     told[contact].append(workload)
         return told
 
-    def _record(self, reading: Reading, now: float) -> None:
+    def _record(self, cluster: str, sample: Sample | None, now: float) -> None:
         """A sample counts until the next one. A longer silence than a few missed rounds is a gap."""
-        previous = self._samples.pop(reading.name, None)
-        view = self._desk.view(reading)
-        if view and reading.is_current and not view.snapshot.usage_unknown:
-            self._samples[reading.name] = now, sample_of(view)
+        previous = self._samples.pop(cluster, None)
+        if sample is not None:
+            self._samples[cluster] = now, sample
             if previous and 0 < now - previous[0] <= max(MINUTE, 3 * self._config.notices.check_every):
-                self._store.history.add(reading.name, previous[0], now, previous[1])
+                self._store.history.add(cluster, previous[0], now, previous[1])
 
     def _digest(self, now: float) -> list[Post]:
         settings, today = self._config.digest, datetime.fromtimestamp(now)

@@ -39,7 +39,7 @@ class Service:
         self._courier = Courier(store, SlackMessenger(slack, config.slack.command), time.time)
         self.metrics = Metrics(collectors, self._courier.outcomes, lambda: self.connected)
         self.listeners = Listeners(
-            Conversation(self.desk, people, slack, self.metrics.answered), slack, config.slack
+            Conversation(self.desk, people, slack, self.metrics.answered), slack, config
         )
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}

@@ -1,5 +1,10 @@
 """Asking for quiet: mutes, an owner's snooze, and turning direct messages off."""
 
+import re
+from fnmatch import fnmatchcase
+
+import hostlist
+
 from bot.answers.document import Action, Answer, Facts, Line, Member, Moment, Note, Text, Typed
 from bot.answers.question import Question
 from bot.errors import InputError
@@ -49,18 +54,37 @@ def mute(question: Question) -> Answer:
         # One for each cluster in sight, so that nobody silences a cluster that they may not see.
         for cluster, pattern in patterns:
             store.mutes.put(_key(cluster, pattern), Mute(pattern, until, member, cluster, reason))
+    matched = sum(fnmatchcase(it.node.name.lower(), name.lower()) for it in question.nodes)
+    reach = f" That matches {count(matched, 'GPU node')} now." if set(name) & set("*?") else ""
     what = (
         patterns[0][1] if len({pattern for _, pattern in patterns}) == 1 else count(len(patterns), "subject")
     )
     return Answer(
-        [f"🔕 Muted {what} until ", Moment(until), "."], actions=[question.action("Unmute", f"unmute {name}")]
+        [f"🔕 Muted {what} until ", Moment(until), ".", reach],
+        actions=[question.action("Unmute", f"unmute {name}")],
     )
 
 
-def _members_of(question: Question, store: Store, name: str) -> list[tuple[str, str]]:
+def _members_of(question: Question, store: Store, name: str, over_too: bool = False) -> list[tuple[str, str]]:
     """The subjects of a notice, when its button names the notice itself."""
     incidents = (i for i in store.incidents.all() if i.message == name and i.cluster in question.clusters)
-    return [(incident.cluster, incident.condition.subject) for incident in incidents if incident.is_open]
+    return [
+        (incident.cluster, incident.condition.subject)
+        for incident in incidents
+        if incident.is_open or over_too
+    ]
+
+
+def _host_list(name: str) -> list[str]:
+    """The hosts of gpu[01-16]. As a pattern, that would match three one-digit names."""
+    try:
+        return (
+            list(hostlist.expand_hostlist(name))
+            if re.fullmatch(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*", name)
+            else []
+        )
+    except hostlist.BadHostlist as error:
+        raise InputError(f"That is not a host list: {error}.") from None
 
 
 def _patterns(question: Question, store: Store, name: str) -> list[tuple[str, str]]:
@@ -68,6 +92,12 @@ def _patterns(question: Question, store: Store, name: str) -> list[tuple[str, st
         if not (subjects := _members_of(question, store, name)):
             raise InputError("That incident is over, so there is nothing to mute.")
         return subjects
+    if hosts := set(_host_list(name.lower())):
+        if named_nodes := [
+            (view.name, node.name) for view, node in question.nodes if node.name.lower() in hosts
+        ]:
+            return named_nodes
+        raise InputError(f"I know no GPU node in {clip(name, 80)}.")
     if set(name) & set("*?[") or not question.views:
         return [(cluster, name) for cluster in question.clusters]
     open_ones = (i for i in store.incidents.all() if i.is_open and i.cluster in question.clusters)
@@ -83,7 +113,8 @@ def unmute(question: Question) -> Answer:
     if not question.command.words:
         raise InputError("Unmute what? Try: unmute NAME, unmute all, or mute for the list.")
     name = question.command.words[0].lower()
-    patterns = {name, *(subject.lower() for _, subject in _members_of(question, store, name))}
+    patterns = {name, *(subject.lower() for _, subject in _members_of(question, store, name, True))}
+    patterns |= set(_host_list(name))
     chosen = [
         key
         for key, mute in _visible(question, store).items()
@@ -126,7 +157,11 @@ def snooze(question: Question) -> Answer:
     incident = store.incidents.get(words[0]) if len(words) == 2 else None
     if not incident or not incident.is_open or incident.cluster not in question.clusters:
         raise InputError("Those GPUs are no longer reported as idle.")
-    if not any(user in asker.users or team in asker.teams for user, team, _ in incident.condition.owners):
+    owners = incident.condition.owners
+    in_their_channel = any(asker.channel in question.config.team_contacts(team) for _, team, _ in owners)
+    if not in_their_channel and not any(
+        user in asker.users or team in asker.teams for user, team, _ in owners
+    ):
         raise InputError("Only their owner can say that they are still needed.")
     subject, until = incident.condition.subject, question.now + min(parse_duration(words[1]), WEEK)
     mute = Mute(subject, until, member, incident.cluster, "still needed", snooze=True)

@@ -30,7 +30,8 @@ def answer(question: Question) -> Answer:
     freest = [f"{when} ({free:,.0f} free)" for when, free in report.freest_times()[:3] if free >= 0.5]
     failed = [f"{name} ({count(times, 'time')})" for name, times in health.failures(question, report.start)]
     return Answer(
-        f"Of {_hours(hours)} GPU-hours in the last {duration(period)}, {shares['used']} were used, "
+        f"Of {_hours(hours)} GPU-hours in the last {duration(report.end - report.start)}, "
+        f"{shares['used']} were used, "
         f"{shares['idle']} held idle and {shares['free']} free.",
         [
             Table(

@@ -1,8 +1,9 @@
 """What is newsworthy in one reading, and about what it can say nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from bot.analysis.activity import Finding, reserved_but_empty
 from bot.analysis.cluster import ClusterView
@@ -32,7 +33,10 @@ class Observation:
         return key not in self.present and key not in self.unknown and key[0] not in self.unknown_kinds
 
 
-def observe(reading: Reading, view: ClusterView | None, now: float) -> Observation:
+def observe(
+    reading: Reading, view: ClusterView | None, earlier: Mapping[str, Node], ongoing: Set[Key], now: float
+) -> Observation:
+    """`earlier` has the nodes of the last current reading, and `ongoing` the keys of unresolved incidents."""
     seen = Observation(subjects={reading.name})
     if view is None or not reading.is_current:
         seen.add(Condition("blind", reading.name, reason=reading.error or "nothing new has arrived from it"))
@@ -42,9 +46,14 @@ def observe(reading: Reading, view: ClusterView | None, now: float) -> Observati
     seen.subjects |= {*view.nodes, *snapshot.other_nodes}
     for node in snapshot.nodes:
         if node.faults or not node.is_open:
-            _observe_node(seen, node, now)
-    # A node whose GPUs have vanished altogether has not got better.
-    seen.unknown |= {("lost", name) for name in snapshot.other_nodes}
+            before = earlier.get(node.name)
+            # Slurm kills a failed node's jobs at once, so only the reading before knows whose they were.
+            holders = node.holders or (
+                before.holders if before and before.is_open and node.state == "down" else ()
+            )
+            _observe_node(seen, node, holders, not snapshot.usage_unknown, now)
+    for name in snapshot.other_nodes & {*earlier, *(subject for _, subject in ongoing)}:
+        _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
         demand = view.demand.get(node.pools[0].label, "")
         seen.add(
@@ -60,11 +69,22 @@ def observe(reading: Reading, view: ClusterView | None, now: float) -> Observati
     return seen
 
 
-def _observe_node(seen: Observation, node: Node, now: float) -> None:
+def _observe_vanished_gpus(
+    seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float
+) -> None:
+    """Without labels it now looks like any node without GPUs, whose state we don't keep. It is no better."""
+    seen.unknown |= {(kind, name) for kind in ("down", "drain", "idle")}
+    if ("lost", name) in ongoing or (before and before.is_open and before.quiet_until <= now):
+        seen.add(Condition("lost", name, reason="it no longer advertises any GPUs", gpus="no GPUs"))
+
+
+def _observe_node(
+    seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float
+) -> None:
     def condition(kind: NoticeKind, phase: str, reason: str) -> Condition:
-        work = tuple(dict.fromkeys(_work(holder) for holder in node.holders))[:_MOST_OWNERS]
+        work = tuple(dict.fromkeys(_work(holder) for holder in holders))[:_MOST_OWNERS]
         since = None if kind == "lost" else node.since
-        owners = _owners(node.holders) if kind != "lost" else ()
+        owners = _owners(holders) if kind != "lost" else ()
         return Condition(kind, node.name, phase, reason, since, None, hardware_of(node), (), work, owners)
 
     if node.quiet_until > now:
@@ -73,7 +93,7 @@ def _observe_node(seen: Observation, node: Node, now: float) -> None:
         seen.add(condition("down", "down", node.reason or ""))
         seen.unknown |= {(kind, node.name) for kind in ("drain", "lost", "idle")}
     elif node.state in ("draining", "drained"):
-        seen.add(condition("drain", node.state, node.reason or ""))
+        seen.add(condition("drain", node.state if usage_known else "closed", node.reason or ""))
         seen.unknown |= {("lost", node.name), ("idle", node.name)}  # a driver upgrade withdraws them all
     elif node.faults:
         seen.add(condition("lost", "", "; ".join(node.faults)))
@@ -134,6 +154,6 @@ def _maintenance(view: ClusterView, now: float) -> Iterator[Condition]:
             phase = "under way" if wait <= 0 else "within a day" if wait <= DAY else "within a week"
             cards = sum(node.cards for node in nodes)
             until = min(window.end, window.start + 365 * DAY)
-            yield Condition(
-                "maintenance", window.name, phase, window.hosts, window.start, until, f"{cards:,}"
-            )
+            # With its date, because a recurring window keeps its name.
+            subject = f"{window.name} ({datetime.fromtimestamp(window.start):%d %b})"
+            yield Condition("maintenance", subject, phase, window.hosts, window.start, until, f"{cards:,}")

@@ -57,16 +57,17 @@ class Courier:
     def __init__(self, store: Store, messenger: Messenger, clock: Callable[[], float]) -> None:
         self.outcomes: Counter[str] = Counter()
         self._deliveries, self._messenger, self._clock = store.deliveries, messenger, clock
-        self._not_before: dict[str, float] = {}  # by recipient; "" is everyone
+        self._not_before: dict[str, float] = {}  # by post key, by recipient, or "" for all
         self._complaints: dict[str, str] = {}
 
     async def deliver(self, posts: Iterable[Post]) -> bool:
         """Send what can be sent now. Returns whether anything is left for a later round."""
+        self._not_before = {key: at for key, at in self._not_before.items() if at > self._clock()}
         unfinished = False
         for post in posts:
             if not self._needs_work(post):
                 continue
-            if self._clock() >= max(self._not_before.get(post.to, 0), self._not_before.get("", 0)):
+            if self._clock() >= max(self._not_before.get(key, 0) for key in (post.key, post.to, "")):
                 try:
                     await self._advance(post)
                     self._complaints.pop(post.to, None)
@@ -131,7 +132,8 @@ class Courier:
     def _back_off(self, post: Post, error: NotSent | Unclear) -> None:
         self.outcomes["unclear" if isinstance(error, Unclear) else "refused"] += 1
         wait = error.retry_after if isinstance(error, NotSent) else RETRY_UNCLEAR
-        self._not_before["" if isinstance(error, Throttled) else post.to] = self._clock() + wait
+        # Only this post waits, or one that can never be delivered would silence its channel.
+        self._not_before["" if isinstance(error, Throttled) else post.key] = self._clock() + wait
         if self._complaints.get(post.to) != str(error):
             self._complaints[post.to] = str(error)
             log.warning("Can't deliver to %s yet: %s", post.to, error)

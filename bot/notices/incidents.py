@@ -35,6 +35,8 @@ def advance(
     for key, incident in known.items():
         if key in seen.present:
             later = _persisting(incident, seen.present[key], now, config)
+        elif key in seen.unknown and incident.confirmed is None:
+            continue  # time spent hidden behind another trouble is not time that it lasted
         elif not seen.is_clear(key):
             later = replace(incident, clear_since=None)  # a recovery has to be watched from end to end
         elif incident.confirmed is None:
@@ -58,15 +60,20 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     old, events = incident.condition, incident.events
     if condition.kind == "down" and old.work:  # evictions soon hide whose work was lost
         condition = replace(condition, work=old.work, owners=old.owners)
+    if condition.kind == "drain":
+        condition = replace(condition, owners=old.owners or condition.owners)
     if condition.kind != "maintenance":
         condition = replace(condition, since=old.since)  # a relapse is no new beginning
     if condition.phase == "idle":
-        condition = replace(
-            condition, reason=old.reason
-        )  # the peak wobbles, and each wobble would be an edit
+        condition = replace(condition, reason=old.reason)  # or each wobble of the peak would be an edit
     if incident.message:
         # Once for each phase, however often pods come and go on a draining node.
-        if condition.phase != old.phase and all(event.what != condition.phase for event in events):
+        is_news = condition.kind == "maintenance" or (old.phase, condition.phase) == ("draining", "drained")
+        if (
+            is_news
+            and condition.phase != old.phase
+            and all(event.what != condition.phase for event in events)
+        ):
             events += (Event(now, condition.phase),)
         forgotten = condition.kind == "drain" and now - incident.first_seen >= config.notices.remind_after
         if forgotten and all(event.what != "reminder" for event in events):
@@ -109,6 +116,10 @@ def announce(
 ) -> list[Incident]:
     """Give each confirmed incident its message. Those that began together share one."""
     together = max(3, 2 * notices.check_every)
+    # The config may have changed since: a corrected channel hears of what is still open.
+    incidents = [
+        replace(i, channel=channel_for(cluster, i.condition, notices)) if i.message else i for i in incidents
+    ]
     # The latest beginning in each message that can still take more.
     open_messages: dict[tuple[str | None, str], Incident] = {}
     for incident in sorted(incidents, key=lambda incident: incident.first_seen):

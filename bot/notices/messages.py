@@ -177,12 +177,12 @@ def reply(what: str, incidents: Sequence[Incident], at: float) -> Answer:
         "drained": f"{names} {is_} empty now.",
         "reminder": f"{names} {is_} still closed after {duration(at - _since(first))}. Forgotten?",
     }
-    return Answer(texts.get(what, f"{names} {is_} {what} again."))
+    return Answer(texts[what])
 
 
-def to_owner(incidents: Sequence[Incident], workloads: Sequence[str]) -> Answer:
+def to_owner(incidents: Sequence[Incident], workloads: Sequence[str], in_person: bool) -> Answer:
     first = incidents[0]
-    condition, quiet = first.condition, Action("Turn these off", "dms off")
+    condition, quiet = first.condition, [Action("Turn these off", "dms off")] if in_person else []
     if condition.kind != "idle":
         state = (
             "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
@@ -190,7 +190,7 @@ def to_owner(incidents: Sequence[Incident], workloads: Sequence[str]) -> Answer:
         headline = f"{_names(incidents)} {state} under {listing(workloads)}: {condition.reason}."
         tone: Tone = "down" if condition.kind == "down" else "warning"
         return Answer(
-            headline, [Note(first.cluster)], [Action("Details", _details(incidents[:1])), quiet], tone
+            headline, [Note(first.cluster)], [Action("Details", _details(incidents[:1])), *quiet], tone
         )
     demand = f" Meanwhile {condition.demand}." if condition.demand else ""
     return Answer(
@@ -202,7 +202,7 @@ def to_owner(incidents: Sequence[Incident], workloads: Sequence[str]) -> Answer:
         [
             Action("Still need them (4 h)", f"snooze {first.id} 4h"),
             Action("Still need them (1 day)", f"snooze {first.id} 1d"),
-            quiet,
+            *quiet,
         ],
         tone="idle",
     )

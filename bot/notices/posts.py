@@ -29,7 +29,7 @@ def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: fl
     groups: dict[str, list[Incident]] = defaultdict(list)
     for incident in incidents:
         if incident.message and incident.channel:
-            groups[incident.message].append(incident)
+            groups[f"{incident.message}/{incident.channel}"].append(incident)
     for key, group in groups.items():
         channel = group[0].channel or ""
         covering = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
@@ -63,4 +63,8 @@ def owner_posts(
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(name for incident in group for name in contacts[incident.id][contact]))
-        yield Post(f"{occasion}/{contact}", contact, messages.to_owner(group, workloads))
+        yield Post(
+            f"{occasion}/{contact}",
+            contact,
+            messages.to_owner(group, workloads, in_person=contact[0] in "UW"),
+        )

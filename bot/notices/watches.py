@@ -45,7 +45,7 @@ def _news(watch: Watch, question: Question) -> tuple[str, str, float] | None:
     name = " ".join(command.words[1:])
     if command.words[0] == "node":
         node = question.find_node(name).node
-        arrived = node.is_open and not (node.in_use if watch.awaits == "empty" else node.faults)
+        arrived = not node.in_use if watch.awaits == "empty" else node.is_open and not node.faults
         return (f"{node.name} is {watch.awaits}.", "", read_at) if arrived else None
     queued, running = find_job(question, name)
     if started := [holder.node for _, holder in running if holder.status != "not started"]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import aiohttp
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
@@ -26,9 +26,8 @@ _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service
 _GONE = {
     "message_not_found",
     "thread_not_found",
-    "cant_update_message",
-    "edit_window_closed",
     "cannot_reply_to_message",
+    "restricted_action_thread_locked",
 }
 _FIXES = {
     "not_in_channel": "invite the bot there with /invite",
@@ -80,7 +79,8 @@ class SlackApi:
         self.identity: Json = {}  # from auth.test
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_TIMEOUT))
         self.client = self.new_client(secrets.bot_token)
-        self._profiles: TTLCache[str, str | None] = TTLCache(10_000, HOUR)
+        self._profiles: LRUCache[str, str | None] = LRUCache(10_000)
+        self._recently_asked: TTLCache[str, bool] = TTLCache(10_000, HOUR)
         self._lookups_paused: TTLCache[str, bool] = TTLCache(1, MINUTE)
         self._direct: dict[str, str] = {}
 
@@ -150,8 +150,8 @@ class SlackApi:
         await self._session.close()
 
     async def _look_up(self, key: str) -> str | None:
-        """A member by e-mail address, or the reverse. While Slack can't say, nobody is known."""
-        if key not in self._profiles and not self._lookups_paused:
+        """A member by e-mail address, or the reverse. While Slack can't say, its last word stands."""
+        if key not in self._recently_asked and not self._lookups_paused:
             try:
                 by_email = "@" in key
                 request = (
@@ -161,10 +161,10 @@ class SlackApi:
                 )
                 user = (await self.call(request))["user"]
                 found = user["id"] if by_email else user.get("profile", {}).get("email")
-                self._profiles[key] = None if user.get("deleted") else found
+                self._profiles[key], self._recently_asked[key] = None if user.get("deleted") else found, True
             except (NotSent, Unclear) as error:
                 if isinstance(error, Refused) and error.code.endswith("_not_found"):
-                    self._profiles[key] = None
+                    self._profiles[key], self._recently_asked[key] = None, True
                 else:
                     self._lookups_paused["all"] = True
                     log.warning("Can't look people up by e-mail (it needs users:read.email): %s", error)

@@ -71,15 +71,7 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     else:
         yield Check("Slack scopes", "all granted")
 
-    team_channels = [
-        contact for team in config.teams for contact in config.team_contacts(team) if contact[0] in "CG"
-    ]
-    channels = [
-        config.notices.channel,
-        *(route.channel for route in config.notices.routes),
-        config.digest.channel,
-    ]
-    for channel in dict.fromkeys(filter(None, [*channels, *team_channels])):
+    for channel in config.posting_channels:
         try:
             # Only members may read the history, and this needs no further scope.
             await slack.call(slack.client.conversations_history(channel=channel, limit=1))

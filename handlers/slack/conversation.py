@@ -65,7 +65,7 @@ class Conversation:
     async def slash(self, text: str, origin: Origin) -> Json | None:
         """The private reply, if there is to be one."""
         result = await self._answer(text, origin, public=lambda command: command.verb == "node")
-        if result.public:
+        if result.public and result.reply:
             return await self._publish(result, origin)
         self._send_chart_privately(result, origin)
         return result.message
@@ -75,9 +75,7 @@ class Conversation:
     ) -> None:
         """In the origin's thread, a new one `under` a message, or the channel; unless it is personal."""
         result = await self._answer(text, origin, public=lambda _: True)
-        goes_public = result.public or (
-            errors_too and result.reply is None and self._posts.spend(origin.member)
-        )
+        goes_public = result.public and (result.reply is not None or errors_too)
         place = replace(origin, thread=origin.thread or under)
         if private := await self._publish(result, place) if goes_public else result.message:
             await self.whisper(private, origin)
@@ -90,7 +88,7 @@ class Conversation:
     async def in_place(self, text: str, origin: Origin, public: bool) -> None:
         """Replace the clicked message. An error must not wipe it out."""
         result = await self._answer(text, origin, public=lambda _: public, posts=False)
-        if result.reply and result.public == public and origin.response_url:
+        if result.reply and (result.public == public or origin.is_direct) and origin.response_url:
             await self._slack.respond(origin.response_url, result.message | {"replace_original": True})
         else:
             await self.whisper(result.message, origin)
@@ -135,7 +133,7 @@ class Conversation:
         posts: bool = True,
         home: bool = False,
     ) -> Result:
-        started, verb = time.perf_counter(), "unknown"
+        started, verb, public_error = time.perf_counter(), "unknown", None
         try:
             command = parse(text.removeprefix(self._settings.command))
             verb = command.verb
@@ -146,11 +144,12 @@ class Conversation:
             ):
                 try:
                     return await self._ask(command, origin, "public")
-                except InputError:
-                    pass  # the asker may still see a cluster that the channel may not
+                except InputError as error:
+                    public_error = str(error)  # the asker may still see a cluster that the channel may not
             return await self._ask(command, origin, "home" if home else "private")
         except InputError as error:
-            return Result(self.plain(str(error)))
+            # An error may name what only the asker may see.
+            return Result(self.plain(str(error)), public=verb == "unknown" or str(error) == public_error)
         except Exception as error:
             log.exception("Answering %s failed", verb)
             return Result(

@@ -9,7 +9,7 @@ from cachetools import TTLCache
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
-from bot.config import Slack
+from bot.config import Config
 from bot.wording import MINUTE
 from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
@@ -39,10 +39,12 @@ def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
 class Listeners:
     """None of these waits on anything slow: the work goes on after the acknowledgement."""
 
-    def __init__(self, conversation: Conversation, slack: SlackApi, settings: Slack) -> None:
-        self._talk, self._slack, self._settings = conversation, slack, settings
+    def __init__(self, conversation: Conversation, slack: SlackApi, config: Config) -> None:
+        self._talk, self._slack = conversation, slack
+        # Buttons must work wherever the bot itself posts them.
+        self._channels = {*config.slack.channels, *config.posting_channels} if config.slack.channels else None
         self._seen: TTLCache[str, bool] = TTLCache(100_000, _REMEMBER_EVENTS)
-        self._allowance = Allowance(settings.commands_per_minute)
+        self._allowance = Allowance(config.slack.commands_per_minute)
         self.app = AsyncApp(
             client=slack.new_client(None),
             authorize=_authorizer(slack),
@@ -63,7 +65,7 @@ class Listeners:
     def _refusal(self, origin: Origin, *teams: str | None) -> Json | None:
         if any(team and team != self._slack.identity.get("team_id") for team in teams):
             return self._talk.plain("I only answer people from the workspace that installed me.")
-        if self._settings.channels and not origin.is_direct and origin.channel not in self._settings.channels:
+        if self._channels and not origin.is_direct and origin.channel not in self._channels:
             return self._talk.plain("I'm not set up to answer in this channel.")
         if not self._allowance.spend(origin.member):
             return self._talk.plain(
@@ -131,7 +133,7 @@ class Listeners:
         if (
             event.get("bot_id")
             or event.get("edited")
-            or event.get("subtype") not in (None, "thread_broadcast")
+            or event.get("subtype") not in (None, "thread_broadcast", "file_share")
         ):
             return
         origin = Origin(event["user"], None if is_home else channel, event.get("thread_ts"))

@@ -8,7 +8,7 @@ from bot.notices.delivery import NotSent, Unclear
 from bot.notices.posts import Post
 from bot.wording import MINUTE
 from handlers.slack import blocks
-from handlers.slack.api import SlackApi
+from handlers.slack.api import Refused, SlackApi
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,11 @@ class SlackMessenger:
 
     async def edit(self, channel: str, ts: str, post: Post) -> None:
         message = blocks.render(post.answer, self._slash)
-        await self._slack.call(self._slack.client.chat_update(channel=channel, ts=ts, **message))
+        try:
+            await self._slack.call(self._slack.client.chat_update(channel=channel, ts=ts, **message))
+        except Refused as error:
+            if error.code not in ("edit_window_closed", "cant_update_message"):  # its thread still works
+                raise
 
     async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None:
         client = self._slack.client

@@ -89,7 +89,7 @@ def test_a_file_of_schema_1_opens_whole():
     with closing(Store.open("state.db")) as store:
         (incident,) = store.incidents.all()
         assert (incident.condition.subject, incident.is_open) == ("wrk-1", True)
-        assert store.deliveries[incident.message].ts
+        assert store.deliveries[f"{incident.message}/{incident.channel}"].ts
         assert [mute.pattern for mute in store.mutes.all()] == ["wrk-2"]
         assert [watch.command for watch in store.watches.all()] == ["watch 8 h100"]
         assert (list(store.opt_outs), list(store.clusters)) == (["U2"], ["prod"])

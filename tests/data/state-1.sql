@@ -2,7 +2,7 @@ BEGIN TRANSACTION;
 CREATE TABLE clusters (id TEXT PRIMARY KEY, body TEXT NOT NULL);
 INSERT INTO "clusters" VALUES('prod','1798416000');
 CREATE TABLE deliveries (id TEXT PRIMARY KEY, body TEXT NOT NULL);
-INSERT INTO "deliveries" VALUES('notice-69c333110dbb','{"channel":"CNOTICES","at":1798416090.0,"as_of":0,"ts":"1798416090.000001","digest":"eef2adc8b36d4061"}');
+INSERT INTO "deliveries" VALUES('notice-69c333110dbb/CNOTICES','{"channel":"CNOTICES","at":1798416090.0,"as_of":0,"ts":"1798416090.000001","digest":"eef2adc8b36d4061"}');
 CREATE TABLE gpu_time (
             hour BIGINT NOT NULL, cluster TEXT NOT NULL, category TEXT NOT NULL, model TEXT NOT NULL,
             team TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL,

@@ -27,7 +27,9 @@ async def start(slack, tmp_path):
 
         async def run(config="", *upstreams):
             upstreams = upstreams or [Upstream(small_cluster())]
-            settings = load_config(tmp_path, f'cache_ttl = "0s"\n{config}')
+            settings = load_config(
+                tmp_path, config if "cache_ttl" in config else f'cache_ttl = "0s"\n{config}'
+            )
             return await stack.enter_async_context(in_process(slack, settings, *upstreams))
 
         yield run
@@ -255,3 +257,15 @@ def test_large_clusters_stay_inside_the_limits(words):
     message = rendered([*nodes, *(pod(f"team-{n}/{'p' * 200}", name) for n, name in enumerate(names))], words)
     block_kit.check(message)
     assert "too long for Slack" not in text_of(message)
+
+
+async def test_an_error_that_names_a_limited_cluster_s_node_stays_private(slack, start):
+    await start(TWO + 'members = ["U1"]', Upstream([node("a")]), Upstream([node("hidden-1")]))
+    assert "Did you mean hidden-1" in (await next_private(slack, slack.mention("node hidden-2")))["text"]
+    assert [message["user"] for message in slack.messages] == ["U1"]
+
+
+async def test_someone_unmapped_is_told_their_own_member_id(slack, start):
+    await start('cache_ttl = "1h"')
+    for member in ("UAAA", "UBBB"):
+        assert f'= "{member}"' in text_of(await slack.command("me", user=member))

@@ -67,7 +67,9 @@ async def play(slack, folder, seed, tally):
 
     keys = Counter(message["metadata"]["event_payload"]["key"] for message in slack.messages)
     assert max(keys.values(), default=1) == 1, f"seed {seed}: posted twice"
-    parents = {parent["metadata"]["event_payload"]["key"]: parent for parent in slack.parents()}
+    parents = {
+        parent["metadata"]["event_payload"]["key"].partition("/")[0]: parent for parent in slack.parents()
+    }
     incidents = bot.store.incidents.all()
     assert len({i.condition.subject for i in incidents}) == len(incidents), (
         f"seed {seed}: an incident split in two"

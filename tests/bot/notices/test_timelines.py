@@ -1,13 +1,14 @@
 """What the channel hears, on a virtual clock with the default timings."""
 
 import pytest
+from aiohttp import web
 
 from bot.errors import InputError, UpstreamError
 from bot.model import Device
 from bot.wording import DAY, HOUR, MINUTE
 from tests.support import slurm_records
 from tests.support.block_kit import labels_of, text_of
-from tests.support.bots import MONDAY, Upstream
+from tests.support.bots import MONDAY, Upstream, load_config
 from tests.support.objects import GPU, H100, node, pod
 
 HEALTHY = [node("wrk-1"), node("wrk-2"), pod("vision/train", "wrk-1", 4, user="otter")]
@@ -336,7 +337,7 @@ async def test_maintenance_is_told_a_week_ahead_a_day_ahead_and_at_its_start(sla
     cluster.slurm["nodes"][0]["state"] = ["IDLE"]
     await bot.run(3 * HOUR, every=HOUR)
     (parent,) = slack.parents()
-    told = [text.partition("firmware ")[2] for text in said(slack.thread(parent))]
+    told = [text.partition("firmware (06 Jan) ")[2] for text in said(slack.thread(parent))]
     assert told == ["starts within a day.", "is under way.", "is over."]
 
 
@@ -351,3 +352,86 @@ async def test_slurm_drains_and_unused_reservations_are_news(slack, timeline):
     await bot.run(62 * MINUTE, every=60)
     drained, unused = slack.messages
     assert "&lt;!channel&gt; fan (set by root)" in drained["text"] and "reservation course" in text_of(unused)
+
+
+async def test_an_unlabelled_node_whose_gpus_vanish_is_news_and_never_an_all_clear(slack, timeline):
+    bot, cluster = await timeline([node("a", labels={}), node("b", labels={}), node("c")])
+    cluster.put(node("a", labels={}, ready="False"))
+    await bot.run(2 * MINUTE)
+    cluster.put(node("a", 0, {}, ready="False"), node("b", 0, {}))
+    await bot.run(5 * MINUTE)
+    bot.restart()
+    await bot.run(5 * MINUTE)
+    down, lost = said(slack.messages)
+    assert "a is down" in down and "b has a GPU fault: it no longer advertises any GPUs" in lost
+
+
+async def test_a_corrected_channel_hears_of_what_is_still_open(slack, timeline, tmp_path):
+    bot, _ = await timeline([DOWN], '[[notices.routes]]\nchannel = "CTYPO"')
+    await bot.run(5 * MINUTE)
+    bot.config = load_config(tmp_path, '[notices]\nchannel = "CNOTICES"')
+    bot.restart()
+    await bot.run(MINUTE)
+    assert len(slack.parents()) == 1
+
+
+async def test_a_post_that_can_never_be_settled_silences_no_other(slack, timeline):
+    bot, cluster = await timeline(HEALTHY)
+    slack.scopes.remove("channels:history")
+
+    async def fail_once(*_):
+        slack.intercept = None
+        return web.Response(status=503)
+
+    slack.intercept = fail_once
+    for change in (DOWN, node("wrk-2", ready="False")):
+        cluster.put(change)
+        await bot.run(5 * MINUTE)
+    assert ["wrk-2 is down" in text for text in said(slack.messages)] == [True]
+
+
+async def test_owners_hear_even_if_their_jobs_vanish_at_once(slack, timeline):
+    other = pod("nlp/other", "wrk-2", user="lynx")
+    bot, cluster = await timeline([*HEALTHY, other], '[people]\notter = "U7"\nlynx = "U8"')
+    cluster.put(DOWN, node("wrk-2", cordoned=True))
+    cluster.remove("train")
+    await bot.run(15)
+    cluster.remove("other")
+    await bot.run(2 * MINUTE)
+    assert (
+        "under vision/train" in slack.direct("U7")[0]["text"]
+        and "under nlp/other" in slack.direct("U8")[0]["text"]
+    )
+
+
+async def test_a_driver_upgrade_s_moments_without_gpus_are_no_fault(slack, timeline):
+    bot, cluster = await timeline(HEALTHY)
+    for changes, seconds in [
+        ({"healthy": 0}, 15),
+        ({"cordoned": True}, 600),
+        ({"healthy": 0}, 15),
+        ({}, 600),
+    ]:
+        cluster.put(node("wrk-2", **changes))
+        await bot.run(seconds)
+    assert len(slack.parents()) == 1
+
+
+async def test_a_host_list_mutes_its_nodes(slack, timeline):
+    bot, cluster = await timeline([node("gpu12"), node("gpu17")])
+    await bot.ask("mute gpu[01-16] 4h")
+    assert "matches 0 GPU nodes" in await bot.ask("mute gup* 4h")
+    cluster.put(node("gpu12", ready="False"), node("gpu17", ready="False"))
+    await bot.run(5 * MINUTE)
+    assert ["gpu17 is down" in text for text in said(slack.messages)] == [True]
+
+
+async def test_each_occurrence_of_a_weekly_window_is_announced(slack, timeline):
+    bot, cluster = await timeline(config=SLURM, upstream=slurm_cluster())
+    for start in (MONDAY + DAY, MONDAY + 8 * DAY):
+        cluster.slurm["reservations"] = [
+            slurm_records.reservation("weekly", "g1", start, start + 4 * HOUR, "MAINT")
+        ]
+        await bot.run(start + 2 * HOUR - bot.now, every=HOUR)
+    first, second = slack.parents()
+    assert "is over" in first["text"] and "is under way" in slack.thread(second)[-1]["text"]
