@@ -1,6 +1,7 @@
 """Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 15 minutes."""
 
 import asyncio
+import compileall
 import json
 import os
 import re
@@ -30,6 +31,7 @@ from benchmarks.measuring import (
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
 from bot.model import Scope
+from bot.sources.kubernetes.listing import PAGE_SIZE
 from bot.sources.slurm.source import Rest
 from tests.support.control_plane import TOOLS, ControlPlane
 from tests.support.machine import GPUS, eventually, free_port
@@ -64,7 +66,7 @@ def download(plane: ControlPlane) -> Run:
     for kind in ("nodes", "pods"):
         token: bytes | None = b""
         while token is not None:
-            page = plane.raw("GET", f"/api/v1/{kind}?limit=500&continue={token.decode()}")
+            page = plane.raw("GET", f"/api/v1/{kind}?limit={PAGE_SIZE}&continue={token.decode()}")
             size += len(page)
             token = found[1] if (found := re.search(rb'"continue":"([^"]+)"', page[:1000])) else None
     return Run(time.perf_counter() - started, size / 2**20, b"")
@@ -224,6 +226,8 @@ async def slurm(replay: Replayed, folder: Path) -> None:
 
 
 async def main() -> None:
+    for package in ("bot", "handlers"):
+        compileall.compile_dir(package, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(folder, schedule=False) as plane:
             (plane.folder / "templates").write_text(json.dumps(populate(plane)))

@@ -7,6 +7,7 @@ import asyncio
 import json
 import sys
 from collections import deque
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -59,7 +60,9 @@ class Replay:
     async def kubernetes(self, request: web.Request) -> web.StreamResponse:
         kind = request.match_info["kind"]
         if "watch" in request.query:
-            return await self._watch(request, kind)
+            with suppress(ConnectionResetError):
+                return await self._watch(request, kind)
+            return web.Response()
         self._state["requests"] += 1
         start = int(request.query.get("continue", 0))
         total = {"nodes": self._nodes, "pods": len(self._pods)}.get(kind, 0)

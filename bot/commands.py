@@ -16,7 +16,7 @@ from bot.wording import GIB, clip, did_you_mean, parse_duration, printable
 MAX_LENGTH = 1000
 MAX_COUNT = 100_000
 
-_REQUEST_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "time")
+_REQUEST_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time")
 # For each question: its options, and how many other words it takes (None for any number).
 _GRAMMAR: Mapping[str, tuple[Sequence[str], int | None]] = {
     "overview": ((), 0),
@@ -189,6 +189,8 @@ def _option(name: str, value: str, tolerations: tuple[Toleration, ...]) -> dict[
             return {"seconds": _time_limit(value)}
         case "tolerate":
             return {"tolerations": (*tolerations, *map(_toleration, filter(None, value.split(","))))}
+        case "qos":
+            return {"traits": (("qos", value),)}
         case "for":
             return {}
     return {"team" if name == "ns" else name: value}

@@ -48,6 +48,7 @@ def agree(number: int, singular: str, plural: str) -> str:
     return singular if number == 1 else plural
 
 
+@lru_cache(maxsize=1024)
 def cpus(milli: int) -> str:
     return count(milli // 1000 if milli >= 10_000 else milli // 100 / 10, "CPU")
 

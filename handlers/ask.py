@@ -23,6 +23,7 @@ from bot.commands import Command, parse
 from bot.config import Config, Duration, Kubernetes
 from bot.desk import VERBS, Desk, Reply, scope_of
 from bot.errors import InputError, UpstreamError
+from bot.sources.kubernetes import kubeconfig
 from bot.store import Store
 from bot.wording import printable
 from handlers import terminal
@@ -78,11 +79,11 @@ def _command(options: argparse.Namespace, config: Config) -> Command:
         settings = next(
             (c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes")
         )
-        typed, request = command.request, read_manifest(options.manifest, settings)
+        context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
+        typed = command.request
+        request = read_manifest(options.manifest, settings, typed.team, context.namespace)
         tolerations = request.tolerations + typed.tolerations
-        request = structs.replace(
-            request, team=typed.team or request.team, pack=typed.pack, tolerations=tolerations
-        )
+        request = structs.replace(request, pack=typed.pack, tolerations=tolerations)
         command = command.but(request=request)
     return command
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -64,6 +65,7 @@ def _interval(text: str) -> float:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # reading a cluster makes many objects and almost no cycles
     try:
         return _run(_parser().parse_intermixed_args(argv))
     except (InputError, UpstreamError) as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -54,6 +55,7 @@ async def _serve(options: argparse.Namespace, config: Config, secrets: Secrets) 
             site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
         await listen(stack, site, *config.address)
         await connection.sign_in(slack)
+        gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
         service.start()
         stack.push_async_callback(service.stop)
         names = ", ".join(collector.cluster.name for collector in collectors)

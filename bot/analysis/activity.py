@@ -71,9 +71,8 @@ class Activity:
             self.by_node.get(node.name, ()), key=lambda d: (natural(d.index), natural(d.instance))
         )
         # An exporter that names no pods still speaks for a job that has the whole node.
-        if len(node.holders) == 1 and node.holders[0].gpus == len(devices) == sum(
-            p.total for p in node.pools
-        ):
+        alone = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
+        if alone and node.holders[0].gpus == len(devices) == sum(pool.total for pool in node.pools):
             return [(device, list(node.holders)) for device in devices]
         return [(device, self._holders(node, device)) for device in devices]
 
@@ -103,8 +102,8 @@ class Activity:
             return by_id
         named = {f"{team}/{name}" for team, name in self._workloads(device)}
         found = [h for h in node.holders if h.label in named or named.intersection(h.sharers)]
-        fitting = [h for h in found if (node.pool(h.resource).profile is not None) == bool(device.instance)]
-        return fitting or found
+        # A whole card's utilisation says nothing of a slice: under MIG it is stuck at 0.
+        return [holder for holder in found if device.instance or not node.pool(holder.resource).profile]
 
 
 def _short(host: str) -> str:
@@ -122,6 +121,8 @@ def _spellings(names: Iterable[str]) -> Mapping[str, str]:
 
 def _judge(node: Node, holder: Holder, devices: list[Device], settings: Idle, now: float) -> list[Finding]:
     held_for = now - holder.since if holder.since else 0
+    if not devices:
+        return [Finding("unknown", node, holder, holder.gpus, held_for)]
     groups: dict[Verdict | None, list[Device]] = defaultdict(list)
     for device in devices:
         groups[_verdict(device, held_for, settings)].append(device)
@@ -137,7 +138,7 @@ def _judge(node: Node, holder: Holder, devices: list[Device], settings: Idle, no
     if underused := groups["underused"]:
         gpus = holder.gpus if shared else len(underused)
         findings.append(Finding("underused", node, holder, gpus, settings.window, underused))
-    unseen = 0 if shared and devices else holder.gpus - len(devices)
+    unseen = 0 if shared else holder.gpus - len(devices)
     if unknown := unseen + len(groups["unknown"]):
         findings.append(Finding("unknown", node, holder, unknown, held_for))
     return findings

@@ -1,6 +1,6 @@
 """Which quotas bind a request, and by how much it would exceed them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bot.model import Pool, Quota, Request, Snapshot, satisfies
@@ -9,7 +9,9 @@ from bot.wording import count, cpus, duration, size
 Traits = Mapping[str, str]
 
 
-class Excess(NamedTuple):
+class Charge(NamedTuple):
+    """What a request would take from one quota."""
+
     quota: Quota
     used: int
     asked: int
@@ -25,56 +27,56 @@ class Excess(NamedTuple):
     def __str__(self) -> str:
         quota = self.quota
         limit = f"{amount(quota, quota.limit)}{f' per {quota.per}' if quota.per else ''}"
-        used = "" if quota.per in ("job", "node") else f", with {amount(quota, self.used)} in use"
+        used = f", with {amount(quota, self.used)} in use" if self.used else ""
         note = f"; {quota.note}" if quota.note else ""
         return f"{self.briefly}: {quota.name} allows {limit}{used}{note}"
 
 
 def amount(quota: Quota, value: int) -> str:
+    if quota.counts_gpus:
+        return count(value, "GPU")
     if quota.resource.startswith("cpu"):
         return cpus(value)
     if quota.resource.startswith("memory"):
         return size(value)
-    return (
-        duration(value) if quota.resource == "time" else count(value, "GPU" if quota.counts_gpus else "job")
-    )
+    if quota.resource == "time":
+        return duration(value)
+    return count(value, quota.resource.removesuffix("s"))
 
 
-def traits_of(request: Request, snapshot: Snapshot) -> dict[str, str]:
-    stated = {"team": request.team, "user": request.user}
-    defaults = snapshot.users.get(request.user or "", {})
-    return {**defaults, **dict(request.traits), **{trait: value for trait, value in stated.items() if value}}
+def identities(request: Request, snapshot: Snapshot) -> list[Traits]:
+    """The traits that the job could be submitted with, the user's defaults first."""
+    named = {"team": request.team, "user": request.user}
+    stated = dict(request.traits) | {trait: value for trait, value in named.items() if value}
+    if (own := snapshot.users.get(request.user or "")) is None:
+        return [stated]
+    return [
+        {**it, **stated}
+        for it in own
+        if all(it.get(trait, value) == value for trait, value in stated.items())
+    ]
 
 
 def binding(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
-    applicable = [
-        quota
-        for quota in quotas
-        if satisfies(traits, quota.scope) and (quota.per in ("", "job", "node") or quota.per in traits)
-    ]
+    applicable = [quota for quota in quotas if satisfies(traits, quota.scope)]
     first_rank: dict[tuple[str, str], int] = {}
     for quota in sorted(applicable, key=lambda quota: quota.rank):
         first_rank.setdefault((quota.family, quota.resource), quota.rank)
     return [quota for quota in applicable if quota.rank == first_rank[quota.family, quota.resource]]
 
 
-def worst_excess(quotas: Iterable[Quota], traits: Traits, request: Request, pool: Pool) -> Excess | None:
+def charges(quotas: Iterable[Quota], traits: Traits, request: Request, pool: Pool) -> Iterator[Charge]:
     per_node = {
-        "cpu": request.cpu_milli_needed,
-        "cpu limit": request.cpu_milli_needed,
-        "memory": request.memory_bytes_needed,
-        "memory limit": request.memory_bytes_needed,
+        **dict.fromkeys(("cpu", "cpu limit"), request.cpu_milli_needed),
+        **dict.fromkeys(("memory", "memory limit"), request.memory_bytes_needed),
+        **dict.fromkeys(("pods", "nodes"), 1),
         **dict.fromkeys((pool.resource, *pool.aliases), request.gpus),
         **dict(request.other_gpus),
         **dict(request.charges),
     }
-    excesses = []
+    per_job = {"jobs": 1, "time": int(request.seconds or 0)}
     for quota in binding(quotas, traits):
-        asked = per_node.get(quota.resource, 0) * (1 if quota.per == "node" else request.nodes)
-        if quota.resource == "jobs":
-            asked = 1 if quota.family else request.nodes  # a pod for each node, but one batch job
-        elif quota.resource == "time":
-            asked = int(request.seconds or 0)
-        if asked and (excess := Excess(quota, quota.used_by(traits), asked)).over > 0:
-            excesses.append(excess)
-    return max(excesses, key=lambda excess: (excess.quota.counts_gpus, excess.over), default=None)
+        times = 1 if quota.per == "node" else request.nodes * (request.copies if quota.all_at_once else 1)
+        if not quota.elastic:
+            asked = per_job.get(quota.resource, per_node.get(quota.resource, 0) * times)
+            yield Charge(quota, quota.used_by(traits), asked)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bot.analysis.placement import combined, usable
-from bot.model import Kind, Node, Snapshot
+from bot.analysis.judge import combined
+from bot.analysis.placement import usable
+from bot.model import Kind, Node, Pool, Snapshot
 from bot.model.nodes import UNITS
 from bot.wording import count, listing
 
@@ -19,6 +20,7 @@ class Tally:
     held: int = 0
     free: int = 0
     stranded: int = 0  # free, but with no CPU or memory beside them
+    roomiest: int = 0  # the most that are free on one node
     most: int = 0  # that one job can have now
 
     @property
@@ -39,9 +41,14 @@ def tally(snapshot: Snapshot) -> list[Tally]:
                 if pool.free:
                     most = usable(node, pool, snapshot)
                     row.free += pool.free
+                    row.roomiest = max(row.roomiest, pool.free)
                     row.most = max(row.most, most)
-                    row.stranded += pool.free - most if pool.kind == "whole" and not node.promises else 0
+                    row.stranded += pool.free - most if _may_strand(node, pool) else 0
     return sorted(rows.values(), key=lambda row: (list(UNITS).index(row.kind), -row.total, row.label))
+
+
+def _may_strand(node: Node, pool: Pool) -> bool:
+    return pool.kind == "whole" and not pool.doubt and not node.promises
 
 
 def largest_job(snapshot: Snapshot, rows: Iterable[Tally]) -> int:
@@ -53,9 +60,8 @@ def largest_job(snapshot: Snapshot, rows: Iterable[Tally]) -> int:
 
 def stranded(snapshot: Snapshot) -> list[tuple[Node, int]]:
     counts = (
-        (node, sum(p.free - usable(node, p, snapshot) for p in node.pools if p.free and p.kind == "whole"))
+        (node, sum(p.free - usable(node, p, snapshot) for p in node.pools if p.free and _may_strand(node, p)))
         for node in snapshot.nodes
-        if not node.promises
     )
     return [(node, gpus) for node, gpus in counts if gpus]
 

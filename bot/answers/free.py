@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bot.analysis import diagnosis
-from bot.analysis.placement import Miss, Obstacle, room_for
+from bot.analysis import diagnosis, remedies
+from bot.analysis.access import Obstacle
+from bot.analysis.placement import Miss, room_for
 from bot.answers.document import Answer, Line, Moment, Note, Part, Table
 from bot.answers.question import Question, iso
 from bot.answers.search import Fit, Result, Search, search
@@ -19,8 +20,7 @@ def answer(question: Question) -> Answer:
     request, subject = found.request, question.command.subject
     misses = [(result, miss) for result in found.results for miss in result.placement.blocked]
     notes = [Note(f"Not checked: {listing(request.unchecked, 8)}.")] if request.unchecked else []
-    if owners := [owner for result in found.results if (owner := _whose_quota(question, result))]:
-        notes.append(Note(f"Checked against the quota of {listing(owners)}."))
+    notes += [Note(" ".join(said))] if (said := list(_whose_quota(question, found))) else []
 
     def miss_cells(row: NearMiss) -> list[str]:
         result, (node, pool, obstacles) = row
@@ -48,7 +48,7 @@ def answer(question: Question) -> Answer:
         action=lambda fit: question.details(fit.result.view, fit.offer.node),
         spotlight=True,
     )
-    copies = sum(room_for(request, fit.offer) for fit in found.fits) if request.copies > 1 else 1
+    copies = _room(found)
     snippet = question.action(
         best.result.view.snapshot.dialect.snippet_name, f"snippet {subject}", best.result.view
     )
@@ -61,15 +61,20 @@ def answer(question: Question) -> Answer:
     )
 
 
+def _room(found: Search) -> int:
+    """How many of a manifest's pods could start."""
+    if found.request.copies == 1 or not found.fits:
+        return min(1, len(found.fits))
+    best = found.fits[0]
+    on_nodes = sum(room_for(found.request, offer) for offer in best.result.placement.offers)
+    return min(on_nodes, found.request.copies, best.offer.entry.copies or on_nodes)
+
+
 def _verdict(question: Question, found: Search, copies: int) -> str:
     request, best = found.request, found.fits[0]
     name = question.name(best.result.view, best.offer.node.name)
     if request.nodes > 1:
-        alike = [
-            f for f in found.fits if f.result is best.result and f.offer.pool.label == best.offer.pool.label
-        ]
-        names = listing([fit.offer.node.name for fit in alike[: request.nodes]], 4)
-        names = question.name(best.result.view, names)
+        names = question.name(best.result.view, listing([offer.node.name for offer in best.company], 4))
         return f"{request.nodes} nodes with {request} each fit now. Best: {names}"
     fits = f"{request} {agree(request.gpus, 'fits', 'fit')} now"
     where = (
@@ -79,7 +84,7 @@ def _verdict(question: Question, found: Search, copies: int) -> str:
     )
     if request.copies == 1:
         return where
-    return f"{where}. There is room for {min(copies, request.copies)} of its {request.copies} pods."
+    return f"{where}. There is room for {copies} of its {request.copies} pods."
 
 
 def _fit_cells(question: Question, fit: Fit) -> list[str]:
@@ -102,9 +107,15 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
         names = [name for name, number in claims.items() if number]
         have = f"{count(jobs, 'waiting job')} {agree(jobs, 'has', 'have')}"
         yield Line(f"⏳ {have} first claim on {listing(names)}. A short job may still slip in ahead.")
+    for node in (fit.offer.node for fit in top if fit.offer.node.faults):
+        yield Line(f"⚠️ {node.name} has a GPU fault: {'; '.join(node.faults)}.")
+    if unstated := top[0].offer.entry.unstated:
+        yield Line(f"⚠️ Its quota counts {listing(unstated, 4)}. Unless a default sets that, it is refused.")
     if asleep := [fit.offer.node.name for fit in top if fit.offer.node.state == "sleeping"]:
         yield Note(f"{listing(asleep)} must wake from power saving first.")
-    if (partition := top[0].offer.partition) and (partition.caveat or partition.admits):
+    if (partition := top[0].offer.entry.partition) and (
+        partition.caveat or (partition.admits and not top[0].result.request.user)
+    ):
         yield Note(
             f"Partition {partition.name} is {partition.caveat or 'open only to some accounts or QOS'}."
         )
@@ -112,9 +123,13 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
         yield Note("Several shares may all be of one card.")
 
 
-def _whose_quota(question: Question, result: Result) -> str | None:
-    owner = result.request.user or result.request.team
-    return question.name(result.view, owner) if owner and result.view.snapshot.quotas else None
+def _whose_quota(question: Question, found: Search) -> Iterator[str]:
+    for view, request, placement in found.results:
+        if owner := request.user or request.team:
+            if placement.excess or any(offer.entry.limited for offer in placement.offers):
+                yield f"Checked against the quota of {question.name(view, owner)}."
+            elif placement.offers and view.snapshot.quotas:
+                yield f"I see no quota for {question.name(view, owner)}."
 
 
 def _why_not(question: Question, found: Search) -> str:
@@ -130,7 +145,10 @@ def _why_not(question: Question, found: Search) -> str:
     else:
         no = f"{request} doesn't fit now." if request.gpus == 1 else f"{request} don't fit on one node now."
     if not pools:
-        return f"{no} There are none of that kind here."
+        unnamed = any(not pool.model for _, node in question.nodes for pool in node.pools) and request.model
+        return (
+            f"{no} No node says that it has that model." if unnamed else f"{no} There are none of those here."
+        )
     if (largest := max(max(pool.total, pool.vacant) for pool in pools)) < request.gpus:
         return f"{no} No node has more than {largest}."
     free = [pool.free for pool in pools if pool.free]
@@ -146,13 +164,13 @@ def _why_not(question: Question, found: Search) -> str:
 
 def _alternatives(question: Question, found: Search) -> Iterator[Part]:
     for view, request, placement in found.results:
-        for text, offer in diagnosis.smallest_changes(view.snapshot, request, placement):
+        for text, offer in remedies.smallest_changes(view.snapshot, request, placement):
             yield Line(f"It would fit {text}: {offer.pool.label} on {question.name(view, offer.node.name)}.")
-        if soonest := diagnosis.frees_up_by(request, placement):
+        if soonest := remedies.frees_up_by(view.snapshot, request, placement):
             where = f"Time limits will free enough on {question.name(view, soonest[1])} by "
             yield Line([where, Moment(soonest[0]), " at the latest."])
-        smaller = [f"{row.free} × {row.label}" for row in view.tally if row.kind != request.kind and row.most]
-        if smaller and request.gpus == 1:
+        smaller = [f"{row.free} × {row.label}" for row in view.tally if row.kind != request.kind and row.free]
+        if smaller and (request.gpus == 1 or not (placement.short or placement.blocked)):
             yield Line(f"Free in another form: {question.name(view, listing(smaller))}.")
 
 
@@ -172,7 +190,7 @@ def _data(found: Search, misses: list[NearMiss]) -> dict[str, Any]:
             {"cluster": result.view.name, "node": offer.node.name, "free": offer.free}
             | {"resource": offer.pool.resource, "model": offer.pool.model}
             | {
-                "partition": offer.partition and offer.partition.name,
+                "partition": offer.entry.partition and offer.entry.partition.name,
                 "until": iso(offer.until.start if offer.until else None),
             }
             for result, offer in found.fits
@@ -181,6 +199,8 @@ def _data(found: Search, misses: list[NearMiss]) -> dict[str, Any]:
             {"cluster": result.view.name, "node": miss.node.name, "reasons": [o.text for o in miss.obstacles]}
             for result, miss in misses
         ],
+        "copies": found.request.copies,
+        "room": _room(found),
         "unchecked": found.request.unchecked,
         "snippet": found.fits[0].snippet if found.fits and found.request.resource is None else None,
     }

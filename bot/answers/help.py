@@ -8,7 +8,7 @@ _EXAMPLES = {
         "": "what is free, at a glance",
         "free 4": "where 4 GPUs fit now",
         "free 8 h100 nodes=2": "by model, or by 80gb or 1g.10gb",
-        "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, time= and pack",
+        "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time= and pack",
         "snippet 4 h100": "the pod or sbatch line to paste",
         "nodes": "the inventory; add a model, a pattern or summary",
     },

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from bot.analysis.cluster import ClusterView
-from bot.analysis.limits import traits_of
-from bot.analysis.placement import fits
+from bot.analysis.placement import first_fit
 from bot.analysis.tally import SIZES
 from bot.answers import quota
 from bot.answers.busy import holder_data
@@ -38,7 +37,9 @@ def answer(question: Question) -> Answer:
     startable = [
         size
         for size in SIZES
-        if any(fits(view.snapshot, as_asker(question, view, Request(gpus=size))) for view in question.views)
+        if any(
+            first_fit(view.snapshot, as_asker(question, view, Request(gpus=size))) for view in question.views
+        )
     ]
 
     def holder_cells(row: tuple[ClusterView, Holder]) -> list[str]:
@@ -81,11 +82,9 @@ def answer(question: Question) -> Answer:
 
 def _limits(question: Question, view: ClusterView) -> list[quota.Row]:
     request = as_asker(question, view, Request())
-    if not (owner := request.user or request.team):
+    if not (request.user or request.team):
         return []
-    return [
-        row for row in quota.rows_for(view, owner, traits_of(request, view.snapshot)) if row.quota.counts_gpus
-    ]
+    return [row for row in quota.rows_for(view, request) if row.quota.counts_gpus]
 
 
 def _unmapped(member: str | None) -> Answer:

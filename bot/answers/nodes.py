@@ -36,7 +36,8 @@ def answer(question: Question) -> Answer:
     def cells(row: Located) -> list[str]:
         view, node = row
         whole = [pool for pool in node.pools if pool.kind == "whole" and pool.total]
-        main = whole or [pool for pool in node.pools if pool.total] or list(node.pools)
+        listed = whole or [pool for pool in node.pools if pool.total] or list(node.pools)
+        main = [pool for pool in listed if pool.kind == listed[0].kind]
         unit = "" if main[0].kind == "whole" else f" {main[0].unit}s"
         free = "?" if view.snapshot.usage_unknown else sum(pool.free for pool in main)
         sizes = {nominal_gb(pool.memory_mib) for pool in main if pool.memory_mib and not pool.profile}

@@ -33,7 +33,7 @@ def answer(question: Question) -> Answer:
     said = " ".join(f"{f'{view.name}: ' * (len(headlines) > 1)}{text}." for view, text in headlines if text)
     reasons = sorted(groups, key=lambda explanation: -sum(entry.count for entry in groups[explanation]))
     return Answer(
-        said or ("No GPU work is waiting." if question.usage_known else "I can't see what is waiting."),
+        said or ("I see no GPU work waiting." if question.usage_known else "I can't see what is waiting."),
         [
             Table(reasons, reason_cells, ["jobs", "GPUs", "longest", "why"]),
             Table(

@@ -1,11 +1,12 @@
 """Used, limit and headroom, for the limits that bind."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from bot.analysis.access import admitted
 from bot.analysis.cluster import ClusterView
-from bot.analysis.limits import amount, binding, traits_of
+from bot.analysis.limits import Traits, amount, binding, identities
 from bot.answers.document import Answer, Note, Table
 from bot.answers.question import Question
 from bot.errors import InputError
@@ -29,14 +30,23 @@ def answer(question: Question) -> Answer:
     command = question.command
     name = next(iter(command.words), None) or command.option("ns") or command.option("user")
     rows = _named(question, name) if name else [row for view in question.views for row in _all(view)]
-    rows.sort(key=lambda row: (not row.quota.counts_gpus, not row.binds, row.headroom))
+    rows.sort(
+        key=lambda row: (
+            not row.quota.counts_gpus,
+            not row.binds,
+            _gpu_name(row.quota.resource) != "GPUs",
+            row.headroom,
+        )
+    )
     gpu_rows = [row for row in rows if row.quota.counts_gpus]
     if not gpu_rows:
         headline = f"No GPU quota applies to {name}." if name else "I see no GPU quotas."
     elif name:
         row = gpu_rows[0]
         condition = "" if row.binds else f", for jobs with {_conditions(row.quota)}"
-        headline = f"{name} has room for {count(row.headroom, 'more GPU')} under {row.quota.name}{condition}."
+        what = _gpu_name(row.quota.resource)
+        room = count(row.headroom, "more GPU") if what == "GPUs" else f"{row.headroom:,} more of {what}"
+        headline = f"{name} has room for {room} under {row.quota.name}{condition}."
     else:
         used_up = sum(not row.headroom for row in gpu_rows)
         headline = f"{count(len(gpu_rows), 'GPU quota')}, {used_up} of them used up."
@@ -86,21 +96,30 @@ def _all(view: ClusterView) -> Iterator[Row]:
             yield from (Row(view, quota, name or owner, used) for name, used in users.items())
 
 
-def rows_for(view: ClusterView, owner: str, traits: Mapping[str, str]) -> list[Row]:
-    """The limits on this user or team, with those that bind only their special jobs marked."""
-    quotas = view.snapshot.quotas
-    binds = binding(quotas, traits)
-    overridden = [q for q in quotas if all(rule.met_by(traits) for rule in q.scope) and q not in binds]
-    reachable = [
-        quota
-        for quota in quotas
-        if quota not in overridden
-        and all(rule.met_by(traits) for rule in quota.scope if rule.key in ("team", "user"))
-        and (quota in binds or quota.counts_gpus)
-        and (quota.per in ("", "job", "node") or quota.per in traits)
-        and (quota in binds or _owners(quota, "team") or quota.per or _owners(quota, "partition"))
+def rows_for(view: ClusterView, request: Request) -> list[Row]:
+    """The limits on a user or a team, with those that bind only their special jobs marked."""
+    snapshot, owner = view.snapshot, request.user or request.team or ""
+    options = identities(request, snapshot)
+    doors = [
+        snapshot.partition(name) for name in {p: 0 for node in snapshot.nodes for p in node.partitions or ()}
     ]
-    return [Row(view, quota, owner, quota.used_by(traits), quota in binds) for quota in reachable]
+
+    def ways_in(choices: list[Traits]) -> list[Traits]:
+        return list(filter(None, (admitted(door, choices) for door in doors))) if doors else choices[:1]
+
+    # A limit binds every ordinary job only if it stands behind every door.
+    ordinary = [binding(snapshot.quotas, traits) for traits in ways_in(options)]
+    rows: dict[tuple[str, str, str], Row] = {}
+    for traits in (way for option in options for way in ways_in([option])):
+        scoped = [
+            quota for quota in snapshot.quotas if traits.get("team") in _owners(quota, "team") and not doors
+        ]
+        for quota in (*binding(snapshot.quotas, traits), *scoped):
+            binds = all(any(other.name == quota.name for other in group) for group in ordinary)
+            if (binds or quota.counts_gpus) and (quota.per != "user" or request.user):
+                row = Row(view, quota, owner, quota.used_by(traits), binds)
+                rows.setdefault((quota.name, quota.resource, quota.per), row)
+    return list(rows.values())
 
 
 def _named(question: Question, name: str) -> list[Row]:
@@ -124,9 +143,9 @@ def _named(question: Question, name: str) -> list[Row]:
             if name.lower() in (row.quota.name.lower(), re.split("[ /]", row.quota.name.lower())[-1])
         ]
         if user := next((user for user in users if user.lower() == name.lower()), None):
-            rows += rows_for(view, user, traits_of(Request(user=user), snapshot))
+            rows += rows_for(view, Request(user=user))
         elif team := next((team for team in teams if team.lower() == name.lower()), None):
-            rows += rows_for(view, team, {"team": team})
+            rows += rows_for(view, Request(team=team))
         else:
             rows += limits
         known |= teams | users

@@ -1,6 +1,7 @@
 """One request, judged on every cluster that it can be meant for."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import structs
@@ -27,9 +28,17 @@ class Fit(NamedTuple):
     offer: Offer
 
     @property
+    def company(self) -> list[Offer]:
+        """This node, and the others that a job of several nodes would take with it."""
+        alike = (
+            o for o in self.result.placement.offers if o is not self.offer and o.family == self.offer.family
+        )
+        return [self.offer, *islice(alike, self.result.request.nodes - 1)]
+
+    @property
     def snippet(self) -> str:
         snapshot = self.result.view.snapshot
-        return snapshot.dialect.snippet(self.result.request, self.offer, snapshot.observed_at)
+        return snapshot.dialect.snippet(self.result.request, self.company, snapshot.observed_at)
 
 
 class Search(NamedTuple):

@@ -50,7 +50,7 @@ def answer(question: Question) -> Answer:
         other for other in _GROUPINGS if other != by and (scheduled or other not in ("group", "partition"))
     ]
     return Answer(
-        f"{count(total, 'GPU')} held, by {by}."
+        f"I see {count(total, 'GPU')} held, by {by}."
         if question.usage_known
         else "I can't see who holds the GPUs.",
         [Table(names, cells, [by, "", "GPUs", ""])],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from bot.analysis import diagnosis
+from bot.analysis import diagnosis, remedies
 from bot.analysis.cluster import ClusterView
 from bot.analysis.placement import place
 from bot.answers.document import Answer, Facts, Line, Moment, Note, Part, Table, Text
@@ -39,8 +39,11 @@ def _named(workloads: Sequence[tuple[ClusterView, W]], name: str, exact: bool) -
         if team and team not in (workload.team.lower(), "pod", "job"):
             return False
         if exact:
-            return workload.name.lower() in aliases[view] or workload.id == bare
-        return workload.name.lower().startswith(f"{bare}-") or (workload.id or "").startswith(f"{bare}_")
+            sharers: Sequence[str] = getattr(workload, "sharers", ())
+            names = {workload.name.lower(), workload.id, *(sharer.partition("/")[2] for sharer in sharers)}
+            return bool(names & aliases[view])
+        in_array = (workload.id or "").startswith((f"{bare}_", f"{bare.partition('_')[0]}_["))
+        return in_array or workload.name.lower().startswith(f"{bare}-")
 
     return [(view, workload) for view, workload in workloads if matches(view, workload)]
 
@@ -101,20 +104,19 @@ def _outlook(view: ClusterView, entry: Waiting) -> Iterator[Part]:
     placement = place(snapshot, request)
     if placement.excess:
         yield Line(f"The hardware is free, but it would be {placement.excess}.")
-    if placement.offers:
-        yield Line(
-            f"The hardware for it is free now, on {listing([offer.node.name for offer in placement.offers])}."
-        )
-    else:
-        if diagnosis.could_ever_fit(snapshot, request):
-            yield Line("It can fit as it is, once there is room.")
-        else:
-            yield Line("❌ It can never fit as it is, not even on an empty cluster.")
+    if placement.offers and not request.unchecked:
+        yield Line(f"The hardware for it is free now, on {listing([o.node.name for o in placement.offers])}.")
+    if not placement.offers:
+        match remedies.could_ever_fit(snapshot, request):
+            case True if entry.cause != "quota" or placement.excess:
+                yield Line("It can fit as it is, once there is room.")
+            case False:
+                yield Line("❌ It can never fit as it is, not even on an empty cluster.")
         # Under a quota that our own check doesn't see, a change of shape would start nothing.
         if entry.cause != "quota" or placement.excess:
-            for text, offer in diagnosis.smallest_changes(snapshot, request, placement):
+            for text, offer in remedies.smallest_changes(snapshot, request, placement):
                 yield Line(f"It would fit now {text}: {offer.pool.label} on {offer.node.name}.")
-        if soonest := diagnosis.frees_up_by(request, placement):
+        if soonest := remedies.frees_up_by(snapshot, request, placement):
             yield Line(
                 [f"Time limits will free enough on {soonest[1]} by ", Moment(soonest[0]), " at the latest."]
             )

@@ -85,6 +85,8 @@ class Holder(Struct, frozen=True, gc=False):
     sharers: tuple[str, ...] = ()  # other workloads on the same devices
     group: str | None = None
     partition: str | None = None
+    cpu_milli: int = 0  # with memory: what comes free at `ends`
+    memory_bytes: int = 0
 
     @property
     def label(self) -> str:
@@ -145,15 +147,17 @@ class Node(Struct, frozen=True, gc=False):
 
     @property
     def cpu_milli_free(self) -> int:
-        return max(0, self.cpu_milli - self.cpu_milli_held)
+        # Without max(), which is slow enough to show over thousands of nodes.
+        return self.cpu_milli - self.cpu_milli_held if self.cpu_milli > self.cpu_milli_held else 0
 
     @property
     def memory_bytes_free(self) -> int | None:
-        return None if self.memory_bytes is None else max(0, self.memory_bytes - self.memory_bytes_held)
+        total, held = self.memory_bytes, self.memory_bytes_held
+        return None if total is None else total - held if total > held else 0
 
     @property
     def in_use(self) -> bool:
-        return any(pool.held for pool in self.pools)
+        return bool(self.holders) or any(pool.held for pool in self.pools)
 
     def pool(self, resource: str) -> Pool:
         for pool in self.pools:

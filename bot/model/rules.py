@@ -6,12 +6,14 @@ from msgspec import Struct
 
 from bot.model.requests import Requirement
 
+_OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time")
+
 
 class Quota(Struct, frozen=True):
     """One limit on one resource, for the jobs whose traits (team, user, qos…) meet its scope."""
 
     name: str
-    resource: str  # a pool's resource, or cpu, memory, cpu limit, memory limit, jobs or time
+    resource: str  # a pool's resource, or one of _OTHER_RESOURCES
     limit: int
     scope: tuple[Requirement, ...] = ()
     per: str = ""  # a trait whose every value has a limit of its own, or job or node
@@ -19,11 +21,13 @@ class Quota(Struct, frozen=True):
     # Of the limits in one family that apply to a job, only those of the lowest rank bind.
     family: str = ""
     rank: int = 0
+    all_at_once: bool = False  # it admits every copy of a workload, or none
+    elastic: bool = False  # it may be exceeded by borrowing
     note: str | None = None
 
     @property
     def counts_gpus(self) -> bool:
-        return self.resource not in ("cpu", "memory", "cpu limit", "memory limit", "jobs", "time")
+        return self.resource not in _OTHER_RESOURCES
 
     def used_by(self, traits: Mapping[str, str]) -> int:
         return self.used.get(traits.get(self.per, ""), 0)
@@ -33,6 +37,7 @@ class Partition(Struct, frozen=True):
     name: str
     closed: str | None = None  # why it starts no jobs
     max_seconds: float | None = None
+    min_nodes: int = 0
     admits: tuple[Requirement, ...] = ()
     caveat: str | None = None  # a restriction that we can't check
 

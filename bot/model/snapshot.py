@@ -1,6 +1,7 @@
 """One cluster at one moment."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -42,14 +43,37 @@ class Gap(Struct, frozen=True):
     blinds: bool = False  # a whole kind of thing is missing, so its absence proves nothing
 
 
+class Entry(Struct, frozen=True, gc=False):
+    """The terms on which a request is let in."""
+
+    partition: Partition | None
+    traits: Mapping[str, str]
+    longest: float | None  # that the job may run
+    copies: int | None  # that its quotas have room for
+    limited: bool  # some quota applies
+    unstated: tuple[str, ...]  # resources that a quota counts but the request leaves out
+
+
 class Offer(Struct, frozen=True, gc=False):
     """Where a request fits."""
 
     node: Node
     pool: Pool
     free: int
-    partition: Partition | None = None
-    until: Reservation | None = None
+    entry: Entry
+    until: Reservation | None
+
+    @property
+    def family(self) -> tuple[str | None, ...]:
+        """One job can span only the offers that agree in this."""
+        return (
+            self.pool.resource,
+            self.pool.model,
+            self.entry.partition.name if self.entry.partition else None,
+        )
+
+    def longest(self, now: float) -> float:
+        return min(self.entry.longest or math.inf, self.until.start - now if self.until else math.inf)
 
 
 class Dialect(Struct, frozen=True):
@@ -57,7 +81,7 @@ class Dialect(Struct, frozen=True):
 
     team: str
     snippet_name: str
-    snippet: Callable[[Request, Offer, float], str]
+    snippet: Callable[[Request, Sequence[Offer], float], str]  # given one offer for each node
 
 
 class Snapshot(Struct, frozen=True):
@@ -70,10 +94,15 @@ class Snapshot(Struct, frozen=True):
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
-    users: Mapping[str, Mapping[str, str]] = {}  # the traits that each one's jobs get by default
+    users: Mapping[
+        str, Sequence[Mapping[str, str]]
+    ] = {}  # the traits that each may submit with, default first
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # why nothing can be said of who holds what
     via: str | None = None  # the program that read it, when it was not our own client
+
+    def partition(self, name: str) -> Partition:
+        return self.partitions.get(name) or Partition(name)
 
     @property
     def holders(self) -> Iterator[Holder]:

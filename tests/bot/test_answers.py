@@ -8,7 +8,20 @@ import pytest
 import yaml
 
 from tests.support.machine import GPUS
-from tests.support.objects import A100, GPU, H100, claim, container, item, node, pod, quota, small_cluster
+from tests.support.objects import (
+    A100,
+    GPU,
+    H100,
+    claim,
+    container,
+    device,
+    item,
+    node,
+    pod,
+    quota,
+    resource_slice,
+    small_cluster,
+)
 
 CLUSTER = small_cluster()
 
@@ -204,6 +217,26 @@ class TestManifests:
         assert (fits(run), run.json["unchecked"]) == (["wrk-2"], ["volumes", "pod affinity"])
         assert "room for 2 of its 3 pods" in self.judge(ask, deployment, words="free").out
 
+    def test_quota_caps_the_copies_and_kueue_takes_all_or_none(self, ask):
+        def job(**meta):
+            return item(
+                "Job",
+                "j",
+                meta=meta,
+                spec={"parallelism": 3, "template": {"spec": {"containers": [container(2)]}}},
+            )
+
+        flavors = [{"flavors": [{"name": "f", "resources": [{"name": GPU, "nominalQuota": 4}]}]}]
+        items = [node("n"), quota("default", {f"requests.{GPU}": 4, "limits.memory": "1Ti"})]
+        items += [
+            item("ClusterQueue", "cq", spec={"resourceGroups": flavors}),
+            item("LocalQueue", "lq", "a", spec={"clusterQueue": "cq"}),
+        ]
+        out = self.judge(ask, job(), items=items, words="free").out
+        assert "room for 2 of its 3 pods" in out and "Its quota counts memory limit" in out
+        queued = job(labels={"kueue.x-k8s.io/queue-name": "lq"})
+        assert "2 GPUs over quota" in self.judge(ask, queued, items=items, words="free ns=a").out
+
     def test_a_real_pod_tolerates_only_what_it_lists(self, ask):
         items = [node("n", labels=H100, taints=[GPU])]
         assert "needs a toleration" in misses(self.judge(ask, pod("a/p"), items=items))["n"]
@@ -266,3 +299,25 @@ def test_a_question_imports_only_what_it_needs(tmp_path):
     modules = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "bot.desk" in modules
     assert not modules & {"slack_bolt", "matplotlib", "kubernetes", "aiohttp", "rich"}
+
+
+def test_what_may_be_held_by_something_unreadable_is_not_offered(ask):
+    assert fits(ask([node("a"), node("b"), pod("t/bad", "a", 8, cpu="lots")], "free -o json")) == ["b"]
+    claimer = pod("t/p", "n", 0, resourceClaims=[{"name": "g", "resourceClaimName": "unsaved"}])
+    run = ask([node("n", {}, {}), resource_slice("n", [device("gpu-0")]), claimer], "free -o json")
+    assert fits(run) == [] and "no resourceclaims were saved" in run.json["sources"][0]["warnings"][0]
+
+
+def test_a_fit_says_what_it_did_and_did_not_find(ask):
+    items = [node("n", conditions=[{"type": "GpuMemWatch", "status": "True"}]), quota("a", {"pods": 9})]
+    out = ask(items, "free ns=b").out
+    assert "n has a GPU fault" in out and "I see no quota for b" in out
+
+
+def test_why_says_never_only_when_it_is_sure(ask):
+    hami = node("n", 10, annotations={"hami.io/node-nvidia-register": "[{}]"})
+    assert "never" not in ask([hami, pod("a/w")], "why w").out
+    assert "never" in ask([node("n", cordoned=True, taints=[GPU]), pod("a/w")], "why w").out
+    assert (
+        "is free now" in ask([node("n"), pod("a/w", None, 8, status={"nominatedNodeName": "n"})], "why w").out
+    )

@@ -43,6 +43,7 @@ class Surroundings:
     common_taints: Set[tuple[str, str]]
     namespace_owners: Mapping[str, str]
     maintenance: Mapping[str, str]
+    with_unreadable_work: Set[str]
     pods_known: bool
     claims_known: bool
 
@@ -55,6 +56,8 @@ def assemble(
     known = around.pods_known and (around.claims_known or devices is None)
     if not known:
         pools = [structs.replace(pool, free=0, vacant=0, doubt="its usage is unknown") for pool in pools]
+    elif host.name in around.with_unreadable_work:
+        pools = [structs.replace(pool, doubt="an object that I can't read may hold them") for pool in pools]
 
     taints = tuple(
         structs.replace(taint, marks_gpus=True) if (taint.key, taint.value) in around.common_taints else taint
@@ -135,8 +138,10 @@ def _pod_holders(host: Host, usage: Usage, around: Surroundings) -> Iterator[Hol
     pods = [pod for _, pod in sorted(usage.gpu_pods.items())]
     for pod in pods:
         sharers = [p for p in pods if p.card_group == pod.card_group and not p.gpus] if pod.card_group else []
+        # A KAI reservation pod only stands in for those that share its card.
+        first, *others = [*sharers, pod]
         for resource, gpus in pod.gpus.items():
-            yield _holder(host, pod, resource, gpus, (), [(p.namespace, p.name) for p in sharers], around)
+            yield _holder(host, first, resource, gpus, (), [(p.namespace, p.name) for p in others], around)
 
 
 def _claim_holders(host: Host, usage: Usage, devices: dra.Census, around: Surroundings) -> Iterator[Holder]:

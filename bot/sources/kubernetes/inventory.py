@@ -20,6 +20,7 @@ from bot.wording import clip, listing, natural
 
 class Malformed(NamedTuple):
     cause: str
+    node: str  # where it is bound, if it is a pod
 
 
 class Entry(NamedTuple):
@@ -35,7 +36,8 @@ class _Identity(objects.Object):
 
 
 class _Identified(objects.Object):
-    metadata: _Identity
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+    spec: Any = None
 
 
 class Inventory:
@@ -44,7 +46,7 @@ class Inventory:
         self.records: dict[str, dict[str, Any]] = {kind.name: {} for kind in kinds.ALL}
         self.unread: dict[str, str] = {}  # by kind, why not
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
-        self._malformed: dict[tuple[str, str], str] = {}
+        self._malformed: dict[tuple[str, str], Malformed] = {}
         self._usage: dict[str, Usage] = defaultdict(Usage)
         self._unbound: dict[str, Unbound] = {}
         self._slices: dict[str, dict[str, dra.Slice]] = defaultdict(dict)  # by node
@@ -67,19 +69,26 @@ class Inventory:
             return Entry(item.metadata.key, item.metadata.resource_version, kind.read(item, self.settings))
         except (ValueError, RecursionError) as error:
             try:
-                meta = msgspec.json.decode(raw, type=_Identified).metadata
+                rough = msgspec.json.decode(raw, type=_Identified)
             except (ValueError, RecursionError):
-                meta = _Identity()
+                rough = _Identified()
+            meta, spec = rough.metadata, rough.spec if isinstance(rough.spec, dict) else {}
             key = f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
-            return Entry(key, str(meta.resource_version), Malformed(clip(str(error), 120)))
+            return Entry(
+                key,
+                str(meta.resource_version),
+                Malformed(clip(str(error), 120), str(spec.get("nodeName", ""))),
+            )
 
     def put(self, kind: ObjectKind, key: str, record: Any) -> None:
         """Add, change or (with None) remove. A malformed update leaves the last good version in place."""
         if isinstance(record, Malformed):
-            self._malformed[kind.name, key] = record.cause
+            self._malformed[kind.name, key] = record
+            self._around_changed = True
             return
-        if self._malformed:
-            self._malformed.pop((kind.name, key), None)
+        if self._malformed and (kind.name, key) in self._malformed:
+            del self._malformed[kind.name, key]
+            self._around_changed = True
         records = self.records[kind.name]
         old = records.get(key)
         if old == record:
@@ -195,6 +204,7 @@ class Inventory:
             common_taints=common or set(),
             namespace_owners={name: owner for name, owner in self.records["Namespace"].items() if owner},
             maintenance={spec.node_name: spec.reason for spec in self.records["NodeMaintenance"].values()},
+            with_unreadable_work={record.node for record in self._malformed.values()},
             pods_known="Pod" not in self.unread,
             claims_known="ResourceClaim" not in self.unread,
         )
@@ -264,8 +274,8 @@ class Inventory:
                 yield Gap(kind.topic, self.unread[kind.name])
         if self._malformed:
             skipped = [
-                f"{kind} {key if kind == 'Node' else self.settings.workload_name(key)} ({cause})"
-                for (kind, key), cause in self._malformed.items()
+                f"{kind} {key if kind == 'Node' else self.settings.workload_name(key)} ({record.cause})"
+                for (kind, key), record in self._malformed.items()
             ]
             yield Gap("counts", f"counts may be off: skipped the unreadable {listing(skipped)}")
 

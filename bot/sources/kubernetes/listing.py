@@ -13,7 +13,7 @@ from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object, T, decode
 
-PAGE_SIZE = 500
+PAGE_SIZE = 1000
 _RESTARTS = 3
 
 
@@ -99,8 +99,8 @@ async def list_records(
                     entry = inventory.read(kind, raw)
                     if entry.record is not None:
                         records[entry.key] = entry.record
-                    if position % 100 == 99:
-                        await asyncio.sleep(0)  # let waiting questions through
+                    if position % 25 == 24:
+                        await asyncio.sleep(0)  # let waiting questions, and the next page, through
                 version = page.metadata.resource_version
                 report(len(records))
         except Refused as error:

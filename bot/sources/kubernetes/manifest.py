@@ -7,8 +7,8 @@ from bot.config import Kubernetes
 from bot.errors import InputError
 from bot.files import documents, read_utf8, shown
 from bot.model import Request
-from bot.sources.kubernetes import dra
-from bot.sources.kubernetes.objects import Named, Object, decode
+from bot.sources.kubernetes import dra, vendors
+from bot.sources.kubernetes.objects import Named, Object, amount, decode
 from bot.sources.kubernetes.podspec import Template, request_of
 from bot.sources.kubernetes.saved import objects_in
 from bot.wording import MIB
@@ -28,13 +28,18 @@ class Controller(Named):
     spec: ControllerSpec = field(default_factory=ControllerSpec)
 
 
-def read_manifest(path: str, settings: Kubernetes) -> Request:
+def read_manifest(path: str, settings: Kubernetes, namespace: str | None, default_namespace: str) -> Request:
+    """`namespace` overrides the manifest's own, and `default_namespace` stands in for a missing one."""
     found = documents(path, read_utf8(path, limit=4 * MIB))
     try:
         items = [item for document in found for item in objects_in(document)]
         parsed = (decode(raw, dra.ClaimObject) for kind, raw in items if kind.startswith("ResourceClaim"))
         claims = {claim.metadata.name: dra.read_claim(claim, settings) for claim in parsed}
-        requests = [_request(kind, raw, claims, settings) for kind, raw in items if kind in _WORKLOADS]
+        requests = [
+            _request(kind, raw, claims, settings, (namespace, default_namespace))
+            for kind, raw in items
+            if kind in _WORKLOADS
+        ]
     except ValueError as error:
         raise InputError(f"{shown(path)}: {error}") from None
     if not requests:
@@ -47,7 +52,11 @@ def read_manifest(path: str, settings: Kubernetes) -> Request:
 
 
 def _request(
-    kind: str, raw: msgspec.Raw, claims: dict[str, dra.Claim | None], settings: Kubernetes
+    kind: str,
+    raw: msgspec.Raw,
+    claims: dict[str, dra.Claim | None],
+    settings: Kubernetes,
+    namespaces: tuple[str | None, str],
 ) -> Request:
     if kind == "Pod":
         pod, copies = decode(raw, Template), 1
@@ -58,6 +67,11 @@ def _request(
         pod.metadata.namespace = controller.metadata.namespace
         pod.metadata.labels |= controller.metadata.labels  # Kueue's queue label sits on the Job
         copies = spec.replicas or min(spec.parallelism, spec.completions or spec.parallelism)
+    pod.metadata.namespace = namespaces[0] or pod.metadata.namespace or namespaces[1]
+    for container in pod.spec.containers:
+        for name, value in (container.resources.limits | container.resources.requests).items():
+            if vendors.kind_of(name, settings) and amount(value, 1000) % 1000:
+                raise ValueError(f"{name} must be a whole number, not {value}")
     names = [use.resource_claim_template_name or use.resource_claim_name for use in pod.spec.resource_claims]
     request = dra.with_claims(
         request_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names))

@@ -159,7 +159,8 @@ def request_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Request:
         node_choices=_node_choices(spec),
         traits=tuple((trait, value) for trait, value in traits.items() if value),
         charges=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
-        unchecked=_unchecked(spec, wanted, settings),
+        unchecked=_unchecked(spec, wanted, settings)
+        + ("Kueue's flavors and queue order",) * (QUEUE_LABEL in meta.labels),
     )
 
 

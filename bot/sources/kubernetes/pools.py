@@ -1,11 +1,12 @@
 """Turn what a node advertises through device plugins into pools and a count of cards."""
 
 import math
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from bot.config import Kubernetes
 from bot.hardware import cards_behind, memory_in_name
@@ -25,7 +26,7 @@ class Hardware(NamedTuple):
 
 
 class HamiCard(Struct):
-    devmem: int = 0
+    devmem: Annotated[int, Meta(ge=0, lt=10**7)] = 0
     type: str = ""
 
 
@@ -126,4 +127,8 @@ def _hami_cards(register: str) -> list[HamiCard]:
     except (msgspec.DecodeError, RecursionError):
         # Older releases: id,slots,memory,cores,type,… with a colon after each card.
         rows = [card.split(",") for card in register.split(":")]
-        return [HamiCard(int(row[2]), row[4]) for row in rows if len(row) > 4 and row[2].isdecimal()]
+        return [
+            HamiCard(int(row[2]), row[4])
+            for row in rows
+            if len(row) > 4 and re.fullmatch("[0-9]{1,7}", row[2])
+        ]

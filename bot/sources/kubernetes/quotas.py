@@ -18,8 +18,8 @@ _RESOURCES = {
     "memory": "memory",
     "requests.memory": "memory",
     "limits.memory": "memory limit",
-    "pods": "jobs",
-    "count/pods": "jobs",
+    "pods": "pods",
+    "count/pods": "pods",
 }
 _SCOPES = {
     "Terminating": Requirement("deadline", "Exists"),
@@ -130,10 +130,19 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> tuple[Quota,
     cohort = queue.spec.cohort_name or queue.spec.cohort
     note = f"it may borrow more from cohort {cohort}" if cohort and may_borrow else None
     if queue.spec.stop_policy != "None":
-        note = "the queue is stopped"
+        note, limits, may_borrow = "the queue is stopped", Counter(dict.fromkeys(limits, 0)), False
     name = f"queue {queue.metadata.name}"
     return tuple(
-        Quota(name, resource, n, used={"": used[resource]}, note=note) for resource, n in limits.items()
+        Quota(
+            name,
+            resource,
+            n,
+            used={"": used[resource]},
+            all_at_once=True,
+            elastic=bool(cohort and may_borrow),
+            note=note,
+        )
+        for resource, n in limits.items()
     )
 
 

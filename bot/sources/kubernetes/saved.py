@@ -12,6 +12,7 @@ from bot.files import Document
 from bot.model import Gap, Snapshot
 from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.inventory import Inventory
+from bot.sources.kubernetes.pods import GpuPod
 
 _HOW_TO_SAVE = "kubectl get nodes,pods -A -o json"
 
@@ -50,6 +51,10 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
             inventory.replace(kind, listings[kind.name])
         else:
             inventory.give_up(kind, None)
+    pods = listings.get("Pod", {}).values()
+    if any(isinstance(pod, GpuPod) and not pod.gpus and not pod.card_group for pod in pods):
+        for kind in (kind for kind in (kinds.SLICES, kinds.CLAIMS) if kind.name not in listings):
+            inventory.give_up(kind, f"pods use DRA, but no {kind.plural} were saved")
     snapshot = inventory.snapshot(observed_at)
     gaps = list(snapshot.gaps)
     if kindless:

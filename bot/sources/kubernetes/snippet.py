@@ -1,6 +1,7 @@
 """The part of a pod spec that makes the scheduler place a request where we said it fits."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from bot.model import Dialect, Offer, Request
@@ -55,9 +56,10 @@ def _claim_template(request: Request, offer: Offer) -> dict[str, Any]:
     }
 
 
-def snippet(request: Request, offer: Offer, now: float) -> str:
+def snippet(request: Request, offers: Sequence[Offer], now: float) -> str:
     import yaml
 
+    offer = offers[0]
     metadata = {"name": "gpu-job", **({"namespace": request.team} if request.team else {})}
     documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(request, offer)}]
     if offer.pool.aliases:  # only DRA pools have them

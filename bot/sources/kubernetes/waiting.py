@@ -159,7 +159,10 @@ def unbound_pods(
     in_kueue = {(entry.waiting.team, owner) for entry in queued for owner in entry.owners}
     for pod in pods:
         team = pod.request.team or ""
-        request = dra.with_claims(pod.request, filter(None, (claims.get(f"{team}/{c}") for c in pod.claims)))
+        own = [claim for name in pod.claims if (claim := claims.get(f"{team}/{name}"))]
+        request = dra.with_claims(pod.request, own)
+        if any(claim.devices for claim in own):  # it needs no further GPUs, only room beside those
+            request = structs.replace(request, resource="")
         if not request.gpus or (_KUEUE_GATE in pod.gates and (team, pod.name) in in_kueue):
             continue
         cause, explanation = _why_unbound(pod)
@@ -171,8 +174,8 @@ def unbound_pods(
             reason="SchedulingGated" if pod.gates else pod.reason,
             cause=cause,
             explanation=explanation,
-            # The pod exists, so its namespace's quota has already let it in.
-            request=structs.replace(request, team=None),
+            # The pod exists, so its namespace's quota has let it in; and its own promise is no obstacle.
+            request=structs.replace(request, team=None, priority=request.priority + bool(pod.node)),
             since=pod.since,
             detail=None if settings.hide_names else pod.message or None,
             undiagnosed=cause == "resources" and bool(request.resource),

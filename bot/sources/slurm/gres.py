@@ -25,13 +25,13 @@ class Gres(Struct, frozen=True, gc=False):
 
 
 @lru_cache(maxsize=4096)
-def parse_gres(text: str) -> tuple[Gres, ...]:
+def parse_gres(text: str, names: tuple[str, ...] = ("gpu", "shard")) -> tuple[Gres, ...]:
     """The GPU and shard items of a node's GRES, a job's allocation or a job's request."""
     items = []
     for item in _ITEM.findall(text.replace(":(null)", "").replace(";", ",")):
         spec, _, detail = item.strip().partition("(")
         name, *rest = re.split("[:=]", re.sub(r"^gres[:/]", "", spec))
-        if name not in ("gpu", "shard"):
+        if name not in names:
             continue
         rest = [word for word in rest if word != "no_consume"]
         count = _count(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
@@ -75,6 +75,8 @@ def parse_tres(text: str) -> Mapping[str, int]:
         name, _, value = item.partition("=")
         if name == "cpu":
             amounts["cpu"] = 1000 * _count(value)
+        elif name == "node":
+            amounts["nodes"] = _count(value)
         elif name == "mem":
             amounts["memory"] = _count(value, base_unit="M")
         elif re.fullmatch(r"gres/(gpu|shard)(:.+)?", name):

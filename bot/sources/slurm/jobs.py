@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.hardware import MIG_PROFILE
-from bot.model import Holder, Kind, Request, Requirement, Reservation, Waiting
+from bot.model import Holder, Kind, Node, Request, Requirement, Reservation, Waiting, satisfies
 from bot.sources.slurm import reasons
 from bot.sources.slurm.gres import Gres, array_size, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.records import JobRecord, moment, number, words
@@ -16,6 +16,8 @@ from bot.wording import MINUTE, clip
 
 # A suspended job gives back its CPUs but keeps its GPUs.
 HOLDING = {"RUNNING": None, "SUSPENDED": "suspended", "CONFIGURING": "not started", "COMPLETING": "ending"}
+
+Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 
 
 class Share(NamedTuple):
@@ -32,10 +34,8 @@ def state_of(job: JobRecord) -> str:
 
 
 def kind_of(gres: Gres) -> tuple[Kind, str | None]:
-    profile = MIG_PROFILE.search((gres.type or "").lower())
-    return "shared" if gres.name == "shard" else "mig" if profile else "whole", profile[
-        0
-    ] if profile else None
+    profile = found[0] if (found := MIG_PROFILE.search((gres.type or "").lower())) else None
+    return ("shared" if gres.name == "shard" else "mig" if profile else "whole"), profile
 
 
 def user_of(job: JobRecord) -> str | None:
@@ -54,7 +54,9 @@ def shares_of(job: JobRecord) -> Iterator[Share]:
             [replace(gres, count=(gres.count + len(nodes) - 1 - i) // len(nodes)) for gres in totals]
             for i in range(len(nodes))
         ]
-    for node, allocation in zip(nodes, allocations, strict=False):
+    if len(nodes) != len(allocations):
+        return  # a job that is ending has left some nodes, and nothing says which details were theirs
+    for node, allocation in zip(nodes, allocations, strict=True):
         yield from (Share(job, node, gres) for gres in allocation if gres.count)
 
 
@@ -75,6 +77,8 @@ def _id(job: JobRecord) -> str:
 def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
     job, state = share.job, state_of(share.job)
     limited = number(job.time_limit) is not None and state != "SUSPENDED"
+    amounts = parse_tres(job.tres_alloc_str or "")
+    nodes = amounts.get("nodes") or 1
     return Holder(
         node=share.node,
         name=settings.workload_name(job.name or str(job.job_id)),
@@ -88,17 +92,21 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         since=moment(job.start_time),
         ends=moment(job.end_time) if limited else None,
         status=HOLDING[state],
+        cpu_milli=amounts.get("cpu", 0) // nodes,
+        memory_bytes=amounts.get("memory", 0) // nodes,
         devices=tuple(map(str, share.gres.indices)),
     )
 
 
-def waiting_of(job: JobRecord, windows: Sequence[Reservation], now: float, settings: Slurm) -> Waiting | None:
+def waiting_of(job: JobRecord, maintenance: Maintenance, now: float, settings: Slurm) -> Waiting | None:
     nodes = number(job.node_count) or 1
     if state_of(job) != "PENDING" or not (wanted := _wanted(job, nodes)):
         return None
     gpus, (kind, profile) = sum(gres.count for gres in wanted), kind_of(wanted[0])
     amounts, minutes = parse_tres(job.tres_req_str or ""), number(job.time_limit)
-    pinned = expand_hosts(job.required_nodes or "")
+    pinned, excluded = expand_hosts(job.required_nodes or ""), expand_hosts(job.excluded_nodes or "")
+    rules = [Requirement("node", "In", pinned)] if len(pinned) >= nodes else []
+    rules += [Requirement("node", "NotIn", excluded)] if excluded else []
     request = Request(
         gpus=math.ceil(gpus / nodes),
         kind=kind,
@@ -111,12 +119,14 @@ def waiting_of(job: JobRecord, windows: Sequence[Reservation], now: float, setti
         user=user_of(job),
         partition=job.partition or None,
         seconds=minutes * MINUTE if minutes else None,
-        node_choices=((Requirement("node", "In", pinned),),) if len(pinned) >= nodes else ((),),
+        resource=wanted[0].resource if len(wanted) == 1 and wanted[0].name == "gpu" else wanted[0].name,
+        node_choices=(tuple(rules),),
+        unchecked=_unchecked(job, wanted),
         traits=(("qos", job.qos),) if job.qos else (),
     )
     code = (job.state_reason or "None").partition(",")[0]
     cause, explanation = reasons.explain(code)
-    if code == "ReqNodeNotAvail" and (window := _maintenance_in_the_way(job, request, pinned, windows, now)):
+    if code == "ReqNodeNotAvail" and (window := _maintenance_in_the_way(request, maintenance, now)):
         cause, explanation = "maintenance", f"would run into the maintenance {window.name} on {window.hosts}"
     return Waiting(
         name=settings.workload_name(job.name or str(job.job_id)),
@@ -151,13 +161,23 @@ def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
     return tracked if sum(g.count for g in tracked) > sum(g.count for g in asked) else asked
 
 
-def _maintenance_in_the_way(
-    job: JobRecord, request: Request, pinned: Sequence[str], windows: Sequence[Reservation], now: float
-) -> Reservation | None:
-    if "UnavailableNodes" in (job.state_description or ""):
-        return None
+def _unchecked(job: JobRecord, wanted: Sequence[Gres]) -> tuple[str, ...]:
+    constraints = {
+        "its features": job.features,
+        "its reservation": job.resv_name,
+        "its licences": job.licenses,
+        "exclusive use": {"none", "user", "mcs"}.intersection(words(job.shared)),
+        "its mix of models": len(wanted) > 1,
+        "spreading it over more nodes": job.tres_per_job and wanted[0].count > 1,
+    }
+    return tuple(name for name, present in constraints.items() if present)
+
+
+def _maintenance_in_the_way(request: Request, maintenance: Maintenance, now: float) -> Reservation | None:
+    def would_do(node: Node) -> bool:
+        in_partition = set((request.partition or "").split(",")).intersection(node.partitions or ())
+        has_them = any(pool.answers_to(request.resource or "") for pool in node.pools)
+        return bool(in_partition) and has_them and satisfies(node.labels, request.node_choices[0])
+
     ends = now + (request.seconds or math.inf)
-    for window in windows:
-        if window.maintenance and window.start < ends and (not pinned or window.nodes.intersection(pinned)):
-            return window
-    return None
+    return next((w for w, nodes in maintenance if w.start < ends and any(map(would_do, nodes))), None)

@@ -8,7 +8,7 @@ from bot.model import Partition, Quota, Requirement
 from bot.sources.slurm.gres import parse_tres
 from bot.sources.slurm.jobs import Share, state_of, user_of
 from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
-from bot.wording import MINUTE
+from bot.wording import MIB, MINUTE
 
 # Slurm takes each kind of limit from the first of these that sets it.
 _OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _ASSOCIATION = range(4)
@@ -26,6 +26,11 @@ _ASSOCIATION_LIMITS = {
     "user": ("user", "", "jobs.active", ""),
     "job": ("job", "tres.per.job", "", "jobs.per.wall_clock"),
     "node": ("node", "tres.per.node", "", ""),
+}
+_PARTITION_LIMITS = {
+    "nodes": ("job", 1, "maximums.nodes", "maximum_nodes_per_job"),
+    "cpu": ("node", 1000, "maximums.cpus_per_node", "maximum_cpus_per_node"),
+    "memory": ("node", MIB, "maximums.partition_memory_per_node", "maximum_memory_per_node"),
 }
 
 Usage = dict[tuple[str, str, str, str], Counter[str]]  # by team, user, qos and partition
@@ -49,14 +54,16 @@ class Accounts:
             found.extend(child for child in self._children.get(account, ()) if child not in found)
         return tuple(found)
 
-    def user_defaults(self) -> dict[str, dict[str, str]]:
-        defaults = {}
-        for association in sorted(self.associations, key=lambda a: bool(a.get("is_default"))):
-            if user := association.get("user"):
-                allowed = words(association.get("qos"))
-                qos = dig(association, "default.qos") or (allowed[0] if len(allowed) == 1 else "normal")
-                defaults[user] = {"team": association["account"], "qos": qos}
-        return defaults
+    def identities(self) -> dict[str, list[dict[str, str]]]:
+        """For each user, every account and QOS that they may submit with, their defaults first."""
+        found = defaultdict(list)
+        for row in sorted(self.associations, key=lambda row: not row.get("is_default")):
+            allowed = words(row.get("qos")) or ["normal"]
+            default = dig(row, "default.qos") or "normal"
+            for qos in sorted(allowed, key=lambda qos: qos != default) if row.get("user") else ():
+                only_in = {"partition": row["partition"]} if row.get("partition") else {}
+                found[row["user"]].append({"team": row["account"], "qos": qos, **only_in})
+        return dict(found)
 
 
 def read_partition(record: Tree, accounts: Accounts) -> Partition:
@@ -75,6 +82,7 @@ def read_partition(record: Tree, accounts: Accounts) -> Partition:
         name=record["name"],
         closed=state if state != "up" else closed,
         max_seconds=minutes * MINUTE if minutes else None,
+        min_nodes=dig_number(record, "minimums.nodes", "min nodes per job") or 0,
         admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
         caveat=f"only for the unix groups {', '.join(groups)}" if groups else None,
     )
@@ -102,6 +110,14 @@ def usage_of(jobs: Iterable[JobRecord], shares: Iterable[Share]) -> Usage:
 
 
 def read_quotas(replies: Replies, accounts: Accounts, usage: Usage) -> Iterator[Quota]:
+    for record in replies.partitions:
+        inside = (Requirement("partition", "In", (record["name"],)),)
+        for resource, (per, unit, *paths) in _PARTITION_LIMITS.items():
+            if cap := dig_number(record, *paths):
+                yield Quota(
+                    f"partition {record['name']}", resource, unit * cap, inside, per, family="partition"
+                )
+
     ledger = _Ledger(usage)
     for qos in replies.qos:
         name, limits = qos["name"], dig(qos, "limits.max") or {}

@@ -1,15 +1,14 @@
-"""A Slurm node's state and pools."""
+"""A Slurm node's state."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.hardware import cards_behind, memory_in_name
-from bot.model import Holder, Node, Pool, Reservation, State
-from bot.sources.slurm.gres import Gres, parse_gres
-from bot.sources.slurm.jobs import Share, holder_of, kind_of
+from bot.hardware import cards_behind
+from bot.model import Node, Reservation, State
+from bot.sources.slurm.jobs import Share
+from bot.sources.slurm.pools import count
 from bot.sources.slurm.records import NodeRecord, moment, words
 from bot.wording import MIB, listing
 
@@ -21,6 +20,10 @@ _DOWN = {
     "ERROR": "in an error state",
     "UNKNOWN": "it has not reported yet",
     "INVALID": "its state is invalid",
+}
+_BUSY_OTHERWISE = {
+    "BLOCKED": "another job blocks its part of the network",
+    "POWERING_DOWN": "it is powering down",
 }
 _CLOSED = {
     "DRAIN": "no reason given",
@@ -35,10 +38,12 @@ def read_node(
 ) -> Node | None:
     """None for a node without GPUs. `running` is the reservation that covers it now."""
     flags = {word.upper() for word in (*words(record.state), *words(record.state_flags))}
-    configured = _merged(parse_gres(record.gres or ""))
-    if "FUTURE" in flags or not configured:
+    pools, holders = count(record.gres or "", record.gres_used or "", shares, settings)
+    if "FUTURE" in flags or not pools:
         return None
-    pools, holders = _count(configured, parse_gres(record.gres_used or ""), shares, settings)
+    doubts = [text for flag, text in _BUSY_OTHERWISE.items() if flag in flags]
+    doubts += [f"only {record.owner} may use it while their jobs run"] if record.owner else []
+    pools = [structs.replace(pool, doubt=doubts[0]) for pool in pools] if doubts else pools
     state, reason = _state(record, flags, running, any(pool.held for pool in pools))
     is_open = state in ("ready", "sleeping")
     slices = {pool.profile: pool.total for pool in pools if pool.kind == "mig" and pool.profile}
@@ -88,73 +93,3 @@ def _state(
     if "RESERVED" in flags:
         return "reserved", "kept for a reservation"
     return ("sleeping", "power saving") if flags & _ASLEEP else ("ready", None)
-
-
-def _merged(items: Sequence[Gres]) -> list[Gres]:
-    counts: Counter[tuple[str, str | None]] = Counter()
-    for gres in items:
-        counts[gres.name, gres.type] += gres.count
-    return [Gres(name, model, count) for (name, model), count in counts.items() if count]
-
-
-def _count(
-    configured: list[Gres], used: Sequence[Gres], shares: Sequence[Share], settings: Slurm
-) -> tuple[list[Pool], list[Holder]]:
-    gpus = [gres for gres in configured if gres.name == "gpu"]
-    shards = sum(gres.count for gres in configured if gres.name == "shard")
-    devices = [gres.resource for gres in gpus for _ in range(min(gres.count, 1024))]  # by index
-
-    def pool_of(gres: Gres) -> str:
-        if gres.name == "shard":
-            return "shard"
-        if any(gres.resource == other.resource for other in gpus) or not devices:
-            return gres.resource
-        return devices[min(gres.indices[0] if gres.indices else 0, len(devices) - 1)]
-
-    held: Counter[str] = Counter()
-    for gres in used:
-        held[pool_of(gres)] += gres.count if gres.name == "gpu" else 0
-    holders = [holder_of(share, pool_of(share.gres), settings) for share in shares]
-    taken_whole = {index for gres in used if gres.name == "gpu" for index in gres.indices}
-    per_device = shards // len(devices) if devices else shards
-    sharded = _shards_by_device(used, shares, per_device, taken_whole, len(devices))
-    whole_held = sum(held.values())
-    # Slurm reports a card with shards on it as unused, yet won't give it out whole.
-    held.update(devices[index] for index in sharded if index < len(devices))
-
-    pools = [_pool(g, settings).counted(total=g.count, healthy=g.count, held=held[g.resource]) for g in gpus]
-    if shards:
-        model = gpus[0].type if len(gpus) == 1 else None
-        pool = structs.replace(_pool(Gres("shard", model, shards), settings), resource="shard", aliases=())
-        pool = pool.counted(total=shards, healthy=shards, held=sum(sharded.values()))
-        # One job's shards must all come from one card.
-        untouched = len(devices) - whole_held - len(sharded)
-        room = [per_device - n for n in sharded.values()] + [per_device] * min(1, untouched)
-        free = max(0, pool.free - whole_held * per_device)
-        pools.append(structs.replace(pool, free=free, vacant=max([0, *room])))
-    return pools, holders
-
-
-def _shards_by_device(
-    used: Sequence[Gres], shares: Sequence[Share], per_device: int, taken_whole: set[int], devices: int
-) -> dict[int, int]:
-    from_jobs: Counter[int] = Counter()
-    for gres in (share.gres for share in shares if share.gres.name == "shard" and share.gres.indices):
-        from_jobs[gres.indices[0]] += gres.count
-    sharded: dict[int, int] = {}
-    for gres in (gres for gres in used if gres.name == "shard" and gres.count):
-        if gres.per_device:
-            sharded |= {index: n for index, n in enumerate(gres.per_device) if n}
-        elif gres.indices:
-            # 22.05 counts devices here, not shards. Where the job is hidden, assume the worst.
-            sharded |= {index: from_jobs[index] or per_device for index in gres.indices}
-        else:
-            spare = [index for index in range(devices) if index not in taken_whole]
-            sharded |= dict(from_jobs) or dict.fromkeys(spare[: gres.count], per_device)
-    return sharded
-
-
-def _pool(gres: Gres, settings: Slurm) -> Pool:
-    kind, profile = kind_of(gres)
-    memory_mib = settings.gpu_memory_gb.get(gres.type or "", 0) * 1024 or memory_in_name(gres.type)
-    return Pool(gres.resource, kind, gres.type, memory_mib, profile, aliases=("gpu",))

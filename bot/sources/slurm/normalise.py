@@ -56,7 +56,11 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     usage = limits.usage_of(jobs, shares) if replies.qos or replies.associations else {}
     quotas = each("limit", lambda _: tuple(limits.read_quotas(replies, accounts, usage)), [replies])
     partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
-    waiting = each("job", lambda job: waiting_of(job, windows, now, settings), jobs)
+    with_gpus = {node.name: node for node in nodes}
+    maintenance = [
+        (w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance
+    ]
+    waiting = each("job", lambda job: waiting_of(job, maintenance, now, settings), jobs)
     return Snapshot(
         dialect=DIALECT,
         observed_at=now,
@@ -67,7 +71,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         partitions={partition.name: partition for partition in partitions},
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
-        users=accounts.user_defaults(),
+        users=accounts.identities(),
         gaps=(*replies.gaps, *_hidden_jobs([records[node.name] for node in nodes], by_node)),
     )
 

@@ -60,6 +60,7 @@ class NodeRecord(Record):
     real_memory: int = 0
     specialized_memory: int = 0
     alloc_memory: int = 0
+    owner: str | None = None
     reason: str | None = None
     reason_set_by_user: str | None = None
     reason_changed_at: Number = None
@@ -79,6 +80,11 @@ class JobRecord(Record):
     partition: str | None = None
     nodes: str | None = None
     required_nodes: str | None = None
+    excluded_nodes: str | None = None
+    features: str | None = None
+    resv_name: str | None = None
+    licenses: str | None = None
+    shared: Words = None
     gres_detail: list[str] | None = None
     state_reason: str | None = None
     state_description: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 
 from bot.model import Dialect, Offer, Request
 from bot.wording import GIB, HOUR, MIB, MINUTE
@@ -9,34 +10,27 @@ from bot.wording import GIB, HOUR, MIB, MINUTE
 _TIME_TO_PASTE = 5 * MINUTE
 
 
-def sbatch(request: Request, offer: Offer, now: float) -> str:
-    partition, memory = offer.partition, request.memory_bytes_needed
+def sbatch(request: Request, offers: Sequence[Offer], now: float) -> str:
+    best, memory = offers[0], request.memory_bytes_needed
     # Without a time, the partition's default applies, and that is often too long to be backfilled.
-    seconds = request.seconds or min(
-        HOUR,
-        (partition and partition.max_seconds) or HOUR,
-        offer.until.start - now - _TIME_TO_PASTE if offer.until else HOUR,
-    )
-    hours, minutes = divmod(max(1, math.ceil(seconds / MINUTE)), 60)
+    longest = min(offer.longest(now + _TIME_TO_PASTE) for offer in offers)
+    hours, minutes = divmod(max(1, math.ceil((request.seconds or min(HOUR, longest)) / MINUTE)), 60)
+    mem = f"{max(1, memory // MIB)}M" if memory % GIB or not memory else f"{memory // GIB}G"  # 0 means all
     options = {
-        "partition": partition and partition.name,
-        "account": request.team,
+        "partition": best.entry.traits.get("partition"),
+        "account": best.entry.traits.get("team"),
+        "qos": best.entry.traits.get("qos"),
         "nodes": request.nodes,
         # An untyped request could land on any kind of GPU, MIG slices among them.
-        "nodelist": offer.node.name if offer.pool.resource == "gpu" and request.nodes == 1 else None,
-        "gres": f"{offer.pool.resource}:{request.gpus}",
+        "nodelist": None if ":" in best.pool.resource else ",".join(offer.node.name for offer in offers),
+        "gres": f"{best.pool.resource}:{request.gpus}",
         "ntasks-per-node": 1,
         "cpus-per-task": max(1, math.ceil(request.cpu_milli_needed / 1000)),
-        "mem": None
-        if not offer.node.memory_bytes
-        else f"{memory // MIB}M"
-        if memory % GIB
-        else f"{memory // GIB}G",
+        "mem": mem if best.node.memory_bytes else None,
         "time": f"{hours}:{minutes:02}:00",
     }
-    return shlex.join(
-        ["sbatch", *(f"--{name}={value}" for name, value in options.items() if value), "job.sh"]
-    )
+    flags = (f"--{name}={value}" for name, value in options.items() if value)
+    return shlex.join(["sbatch", *flags, "job.sh"])
 
 
 DIALECT = Dialect(team="account", snippet_name="sbatch line", snippet=sbatch)

@@ -16,7 +16,7 @@ ASSOCIATION_FIELDS = (
 
 def _records(text: str, first_key: str) -> list[dict[str, str]]:
     """scontrol's Key=value records, on one line or several. An empty result is a sentence."""
-    chunks = re.split(rf"(?m)^(?={first_key}=)", text)[1:]
+    chunks = re.split(rf"(?<![^\r\n])(?={first_key}=)", text)[1:]
     pairs = (re.findall(r"(?:^|\s)(\w+)=(\S*)", chunk) for chunk in chunks)
     return [{k: "" if v in ("(null)", "N/A", "ALL") and k != "Nodes" else v for k, v in p} for p in pairs]
 
@@ -53,6 +53,10 @@ def partitions(text: str) -> list[Tree]:
             "name": fields["PartitionName"],
             "state": fields.get("State"),
             "max_time_limit": minutes(fields.get("MaxTime", "")),
+            "min nodes per job": _limit(fields.get("MinNodes", "")),
+            "maximum_nodes_per_job": _limit(fields.get("MaxNodes", "")),
+            "maximum_cpus_per_node": _limit(fields.get("MaxCPUsPerNode", "")),
+            "maximum_memory_per_node": _limit(fields.get("MaxMemPerNode", "")),
             "allowed_accounts": fields.get("AllowAccounts"),
             "denied_accounts": fields.get("DenyAccounts"),
             "allowed_groups": fields.get("AllowGroups"),
@@ -71,7 +75,7 @@ def _rows(text: str, fields: str) -> list[dict[str, str]]:
 
 
 def _limit(text: str) -> int | None:
-    return int(text) if text else None
+    return int(text) if text.isdecimal() else None
 
 
 def qos(text: str) -> list[Tree]:

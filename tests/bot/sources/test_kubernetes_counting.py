@@ -234,7 +234,7 @@ def test_kai_fractions_count_their_card_once():
     ]
     items = [node("n", 2), pod("kai-resource-reservation/gpu-reservation-1", "n", meta=group), *sharers]
     assert pools(*items) == {GPU: ("whole", 2, 1, 1, 0)}
-    assert [holder.sharers for holder in snapshot(items).holders] == [("a/half-1", "a/half-2")]
+    assert [(h.label, h.gpus, h.sharers[0]) for h in snapshot(items).holders] == [("a/half-1", 1, "a/half-2")]
 
 
 class TestDra:

@@ -17,7 +17,7 @@ from bot.model import Scope
 from bot.sources.slurm import reasons
 from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.source import Rest
-from tests.support.slurm_records import job, node, wrapped
+from tests.support.slurm_records import job, node, reservation, wrapped
 
 DATA = Path(__file__).parents[2] / "data/slurm-22.05"
 CAPTURE = [f"--file={path}" for path in sorted(DATA.glob("*.json")) if "faults" not in path.name]
@@ -252,3 +252,94 @@ async def test_rest_finds_its_version_and_rereads_the_token(tmp_path):
         (tmp_path / "token").write_bytes(b"SLURM_JWT=fresh\r\n")
         snapshot = await source.fetch(Scope())
     assert ([found.name for found in snapshot.nodes], snapshot.gaps) == (["g"], ())
+
+
+def test_several_nodes_must_share_a_partition_and_the_line_ends_before_any_is_reserved(slurm):
+    apart = [node("a", partitions=["p1"]), node("b", partitions=["p2"])]
+    assert slurm("free 4 nodes=2 -o json", nodes=apart).json["fits"] == []
+    soon = reservation("m", "b", int(time.time()) + 1830, int(time.time()) + 9000, "MAINT")
+    together = [node("a", partitions=["p1", "both"]), node("b", partitions=["p2", "both"])]
+    line = slurm("snippet 4 nodes=2 -o plain", nodes=together, reservations=[soon]).out
+    assert "--partition=both" in line and "--time=0:26:00" in line
+
+
+@pytest.mark.parametrize(
+    ("partition", "words"),
+    [
+        ({"maximums": {"cpus_per_node": wrapped(8)}}, "cpu=16"),
+        ({"maximums": {"partition_memory_per_node": wrapped(64000)}}, "mem=100G"),
+        ({"maximums": {"nodes": wrapped(1)}}, "nodes=2"),
+        ({"minimums": {"nodes": 2}}, ""),
+    ],
+)
+def test_a_partition_s_own_limits_block(slurm, partition, words):
+    nodes = [node("a"), node("b")]
+    assert slurm(f"free {words} -o json", nodes=nodes).json["fits"]
+    assert not slurm(f"free {words} -o json", nodes=nodes, partitions=[{"name": "main", **partition}]).json[
+        "fits"
+    ]
+
+
+def test_the_line_names_the_account_and_qos_that_get_in_and_keeps_to_their_time(slurm):
+    reply = {
+        "nodes": [node("g")],
+        "partitions": [{"name": "main", "qos": {"allowed": "gpu"}}],
+        "qos": [{"name": "gpu", "limits": {"max": {"wall_clock": {"per": {"job": 30}}}}}],
+        "associations": [
+            {"account": "lab", "user": "otter", "qos": ["normal", "gpu"]},
+            {"account": "lab", "user": "lynx", "qos": ["gpu"], "partition": "cpu"},
+        ],
+    }
+    line = slurm("snippet user=otter -o plain", **reply).out
+    assert "--account=lab --qos=gpu" in line and "--time=0:30:00" in line
+    for words in ("user=lynx", "user=otter qos=normal", "user=otter qos=secret"):
+        assert slurm(f"free {words} -o json", **reply).json["fits"] == []
+
+
+def test_no_time_is_promised_that_the_rest_of_the_request_would_not_allow(slurm):
+    now = int(time.time())
+    reply = {
+        "nodes": [node("g", used=4, alloc_cpus=30)],
+        "jobs": [job(1, "g", 4, end_time=wrapped(now + 3600))],
+    }
+    assert "at the latest" in slurm("free 2", **reply).out
+    assert "at the latest" not in slurm("free 2 cpu=16", **reply).out
+    window = [reservation("m", "g", now + 3700, now + 9000, "MAINT")]
+    assert "at the latest" not in slurm("free 2 time=1h", **reply, reservations=window).out
+
+
+def test_why_promises_nothing_about_what_it_did_not_check(slurm):
+    def pending(number, **more):
+        return job(number, "", None, job_state=["PENDING"], state_reason="Resources", **more)
+
+    jobs = [pending(1, tres_per_job="gres/gpu:8"), pending(2, tres_per_node="gres/gpu:1", features="ib")]
+    jobs.append(
+        pending(3, tres_per_node="gres/gpu:1", excluded_nodes="a,b", array_job_id=3, array_task_string="2-9")
+    )
+    for words in ("why 1", "why 2"):
+        out = slurm(words, nodes=[node("a"), node("b")], jobs=jobs).out
+        assert "Not checked" in out and "never" not in out and "is free now" not in out
+    assert "without its choice of nodes" in slurm("why 3_5", nodes=[node("a"), node("b")], jobs=jobs).out
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"owner": "lynx"}, "1"),
+        ({"state": ["IDLE", "BLOCKED"]}, "1"),
+        ({"gres": "gpu:a100:2,mps:200", "gres_used": "gpu:a100:0(IDX:N/A),mps:a100:50(50/100,0/100)"}, "2"),
+        (
+            {"gres": "gpu:t4:1,gpu:a100:1,shard:t4:2,shard:a100:10", "gres_used": "gpu:a100:1(IDX:1)"},
+            "3 shards",
+        ),
+    ],
+)
+def test_gpus_that_only_look_free(slurm, changes, words):
+    assert slurm(f"free {words} -o json", nodes=[node("g", **changes)]).json["fits"] == []
+
+
+def test_a_reservation_s_own_users_are_pointed_to_it(slurm):
+    course = reservation("course", "g", 1, 2**31) | {"users": "otter"}
+    reply = {"nodes": [node("g", state=["IDLE", "RESERVED"])], "reservations": [course]}
+    assert "inside your reservation course" in slurm("free user=otter", **reply).out
+    assert "inside your" not in slurm("free user=lynx", **reply).out

@@ -1,0 +1,102 @@
+"""A Slurm node's GRES as pools."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from bot.config import Slurm
+from bot.hardware import memory_in_name
+from bot.model import Holder, Pool
+from bot.sources.slurm.gres import Gres, parse_gres
+from bot.sources.slurm.jobs import Share, holder_of, kind_of
+
+_MOST_DEVICES = 1024
+
+
+def count(
+    gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm
+) -> tuple[list[Pool], list[Holder]]:
+    configured, used = _merged(parse_gres(gres)), parse_gres(gres_used, ("gpu", "shard", "mps"))
+    gpus = [item for item in configured if item.name == "gpu"]
+    devices = [item for item in gpus for _ in range(min(item.count, _MOST_DEVICES))]  # by index
+
+    def pool_of(item: Gres) -> str:
+        if item.name == "shard":
+            return "shard"
+        if any(item.type == gpu.type for gpu in gpus) or not devices:
+            return item.resource
+        return devices[min(item.indices[0] if item.indices else 0, len(devices) - 1)].resource
+
+    held: Counter[str] = Counter()
+    for item in (item for item in used if item.name == "gpu"):
+        held[pool_of(item)] += item.count
+    taken = _taken_whole(used, devices, held)
+    # Slurm reports a card with shards or MPS on it as unused, yet won't give it out whole.
+    divided = {
+        index: n for item in used if item.name != "gpu" for index, n in _spread(item, devices, taken).items()
+    }
+    held.update(devices[index].resource for index in divided)
+    pools = [_pool(g, settings).counted(total=g.count, healthy=g.count, held=held[g.resource]) for g in gpus]
+    if shards := [item for item in configured if item.name == "shard"]:
+        pools.append(_shard_pool(shards, devices, taken, divided, shares, settings))
+    return pools, [holder_of(share, pool_of(share.gres), settings) for share in shares]
+
+
+def _merged(items: Sequence[Gres]) -> list[Gres]:
+    counts: Counter[tuple[str, str | None]] = Counter()
+    for gres in items:
+        counts[gres.name, gres.type] += gres.count
+    return [Gres(name, model, count) for (name, model), count in counts.items() if count]
+
+
+def _taken_whole(used: Sequence[Gres], devices: list[Gres], held: Counter[str]) -> set[int]:
+    """Untyped GPUs come without indices, and then any will do."""
+    indices = {index for item in used if item.name == "gpu" for index in item.indices}
+    return indices or set(range(min(len(devices), held.total())))
+
+
+def _spread(item: Gres, devices: list[Gres], taken: set[int]) -> dict[int, int | None]:
+    """The devices that a used shard or MPS item is on, each with its amount where the node says."""
+    of_type = [index for index, device in enumerate(devices) if item.type in (None, device.type)]
+    if item.per_device:
+        indices = range(len(devices)) if len(item.per_device) == len(devices) else of_type
+        return {index: n for index, n in zip(indices, item.per_device, strict=False) if n}
+    # 22.05 counts devices here, not shards.
+    places = item.indices or [index for index in of_type if index not in taken][: item.count]
+    return {index: None for index in places if index < len(devices)}
+
+
+def _shard_pool(
+    shards: list[Gres],
+    devices: list[Gres],
+    taken: set[int],
+    divided: dict[int, int | None],
+    shares: Sequence[Share],
+    settings: Slurm,
+) -> Pool:
+    capacity = [0] * len(devices)
+    for item in shards:
+        indices = [index for index, device in enumerate(devices) if item.type in (None, device.type)]
+        for index in indices:
+            capacity[index] += item.count // len(indices)
+    from_jobs: Counter[int] = Counter()
+    for item in (share.gres for share in shares if share.gres.name == "shard"):
+        from_jobs[item.indices[0] if item.indices else min(divided, default=0)] += item.count
+    # Where neither the node nor a visible job says how many, assume the worst.
+    held = {index: n or from_jobs[index] or capacity[index] for index, n in divided.items()}
+    room = [max(0, size - held.get(index, 0)) for index, size in enumerate(capacity) if index not in taken]
+
+    models, total = {device.type for device in devices}, sum(item.count for item in shards)
+    pool = _pool(Gres("shard", models.pop() if len(models) == 1 else None, total), settings)
+    pool = pool.counted(total=total, healthy=total, held=sum(held.values()))
+    # One job's shards must all come from one card.
+    return structs.replace(
+        pool, resource="shard", aliases=(), free=min(pool.free, sum(room)), vacant=max([0, *room])
+    )
+
+
+def _pool(gres: Gres, settings: Slurm) -> Pool:
+    kind, profile = kind_of(gres)
+    memory_mib = settings.gpu_memory_gb.get(gres.type or "", 0) * 1024 or memory_in_name(gres.type)
+    return Pool(gres.resource, kind, gres.type, memory_mib, profile, aliases=("gpu",))
