@@ -40,8 +40,9 @@ def duration(seconds: float) -> str:
     return f"{days} d {hours} h" if hours and days < 3 else f"{days} d"
 
 
-def count(number: float, noun: str) -> str:
-    return f"{number:,g} {noun}{'' if number == 1 else 's'}" if number < 10**6 else f"{number:,.0f} {noun}s"
+def count(number: float, noun: str, plural: str = "") -> str:
+    figure = f"{number:,.0f}" if number == int(number) else f"{number:,.1f}"
+    return f"{figure} {noun if number == 1 else plural or noun + 's'}"
 
 
 def agree(number: int, singular: str, plural: str) -> str:
@@ -57,10 +58,10 @@ def size(nbytes: int) -> str:
     return f"{nbytes // GIB:,} GiB" if nbytes >= GIB or nbytes == 0 else f"{nbytes // MIB} MiB"
 
 
-def listing(items: Sequence[str], most: int = 3) -> str:
+def listing(items: Sequence[str], most: int = 3, last: str = "and") -> str:
     """Join as "a, b and c", or as "a, b, c and 4 more" when cut."""
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def bar(part: float, whole: float, width: int = 8) -> str:

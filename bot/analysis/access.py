@@ -66,9 +66,10 @@ def _within_quota(
         return Obstacle("quota", f"{worst.briefly} ({worst.quota.name})", worst)
     time_limits = [charge.quota.limit for charge in owed if charge.quota.resource == "time"]
     each = [charge for charge in owed if charge.asked and not charge.quota.all_at_once]
+    defaults = snapshot.users.get(request.user or "", [{}])[0]
     return Entry(
         partition=partition,
-        traits=traits,
+        choices={trait: value for trait, value in traits.items() if defaults.get(trait) != value},
         longest=min(filter(None, [*time_limits, partition.max_seconds if partition else None]), default=None),
         copies=min(((charge.quota.limit - charge.used) // charge.asked for charge in each), default=None),
         limited=bool(owed),

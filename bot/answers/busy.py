@@ -7,7 +7,7 @@ from bot.analysis.cluster import ClusterView
 from bot.answers.document import Answer, Table
 from bot.answers.question import Located, Question, held, indices, iso, use_of, who
 from bot.model import Holder, Node
-from bot.wording import agree, count, duration, printable
+from bot.wording import agree, count, duration, listing, printable
 
 Row = tuple[ClusterView, Node, Holder | None]
 
@@ -56,8 +56,7 @@ def _headline(question: Question, nodes: list[Located]) -> str:
     said = [count(totals[unit], unit) for unit in ("GPU", "slice", "share") if totals.get(unit)]
     if not said:
         return "Nobody holds a GPU."
-    what = " and ".join(filter(None, [", ".join(said[:-1]), said[-1]]))
-    return f"{what} {agree(sum(totals.values()), 'is', 'are')} held, on {count(busy, 'node')}."
+    return f"{listing(said)} {agree(sum(totals.values()), 'is', 'are')} held, on {count(busy, 'node')}."
 
 
 def _without_holders(view: ClusterView, node: Node) -> str:

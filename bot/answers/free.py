@@ -124,12 +124,17 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
 
 
 def _whose_quota(question: Question, found: Search) -> Iterator[str]:
+    checked, unlimited = [], []
     for view, request, placement in found.results:
         if owner := request.user or request.team:
             if placement.excess or any(offer.entry.limited for offer in placement.offers):
-                yield f"Checked against the quota of {question.name(view, owner)}."
+                checked.append(question.name(view, owner))
             elif placement.offers and view.snapshot.quotas:
-                yield f"I see no quota for {question.name(view, owner)}."
+                unlimited.append(question.name(view, owner))
+    if checked:
+        yield f"Checked against the quota of {listing(checked)}."
+    if unlimited:
+        yield f"I see no quota for {listing(unlimited)}."
 
 
 def _why_not(question: Question, found: Search) -> str:

@@ -55,9 +55,7 @@ def answer(question: Question) -> Answer:
     gpus = sum(h.gpus for view, h in holding if view.nodes[h.node].pool(h.resource).kind == "whole")
     holds = count(gpus, "GPU") if gpus or not holding else "only slices or shares"
     jobs = count(sum(entry.count for _, entry in waiting), "job")
-    can_start = (
-        f"You could start a job of {listing([*map(str, startable)], 4).replace(' and ', ' or ')} GPUs now."
-    )
+    can_start = f"You could start a job of {listing([*map(str, startable)], 4, 'or')} now."
     return Answer(
         f"{listing([*asker.users, *asker.teams])}: {holds} held, {jobs} waiting.",
         [

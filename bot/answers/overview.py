@@ -26,7 +26,7 @@ def answer(question: Question) -> Answer:
     elif not total:
         headline = "There are no whole GPUs here, only slices and shares."
     else:
-        sizes = " or ".join(filter(None, [", ".join(fitting[:-1]), *fitting[-1:]]))
+        sizes = listing(fitting, 4, "or")
         verdict = f" A job of {sizes} fits now." if fitting else " No job can start on them." if free else ""
         headline = f"{free:,} of {count(total, 'GPU')} {agree(free, 'is', 'are')} free.{verdict}"
     return Answer(

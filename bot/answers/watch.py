@@ -39,9 +39,7 @@ def answer(question: Question) -> Answer:
     if not command.words:
         if not mine:
             return Answer("You have no watches.", [Line(["Try ", Typed("watch 8 h100"), "."])])
-        return Answer(
-            f"You have {count(len(mine), 'watch').replace('chs', 'ches')}.", [table(question, mine)]
-        )
+        return Answer(f"You have {count(len(mine), 'watch', 'watches')}.", [table(question, mine)])
     if not question.views:
         raise InputError(
             "I can't read any cluster just now, so I can't check what to watch. Try again later."

@@ -47,7 +47,7 @@ class Entry(Struct, frozen=True, gc=False):
     """The terms on which a request is let in."""
 
     partition: Partition | None
-    traits: Mapping[str, str]
+    choices: Mapping[str, str]  # the traits to submit with, where they are not the user's defaults
     longest: float | None  # that the job may run
     copies: int | None  # that its quotas have room for
     limited: bool  # some quota applies

@@ -38,7 +38,7 @@ def source_for(cluster: Kubernetes | Slurm, settings: Config) -> Source:
         return KubernetesSource(cluster, poll_every=settings.cache_ttl)
     from bot.sources.slurm.source import Commands, Rest
 
-    return Rest(cluster) if cluster.url else Commands(cluster)
+    return (Rest if cluster.url else Commands)(cluster, settings.cache_ttl)
 
 
 def telemetry_for(cluster: Cluster, source: Source, idle: config.Idle) -> Telemetry | None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
-_MOST_DEVICES = 1024  # on one node
+MOST_DEVICES = 1024  # on one node
 
 
 class Gres(Struct, frozen=True, gc=False):
@@ -52,7 +52,7 @@ def _count(text: str, base_unit: str = "") -> int:
 def _indices(detail: str) -> tuple[int, ...]:
     if not detail.startswith("IDX:"):
         return ()
-    return tuple(index for span in _spans(detail) for index in span[:_MOST_DEVICES])[:_MOST_DEVICES]
+    return tuple(index for span in _spans(detail) for index in span[:MOST_DEVICES])[:MOST_DEVICES]
 
 
 def _spans(text: str) -> list[range]:

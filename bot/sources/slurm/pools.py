@@ -8,10 +8,8 @@ from msgspec import structs
 from bot.config import Slurm
 from bot.hardware import memory_in_name
 from bot.model import Holder, Pool
-from bot.sources.slurm.gres import Gres, parse_gres
+from bot.sources.slurm.gres import MOST_DEVICES, Gres, parse_gres
 from bot.sources.slurm.jobs import Share, holder_of, kind_of
-
-_MOST_DEVICES = 1024
 
 
 def count(
@@ -19,7 +17,7 @@ def count(
 ) -> tuple[list[Pool], list[Holder]]:
     configured, used = _merged(parse_gres(gres)), parse_gres(gres_used, ("gpu", "shard", "mps"))
     gpus = [item for item in configured if item.name == "gpu"]
-    devices = [item for item in gpus for _ in range(min(item.count, _MOST_DEVICES))]  # by index
+    devices = [item for item in gpus for _ in range(min(item.count, MOST_DEVICES))]  # by index
 
     def pool_of(item: Gres) -> str:
         if item.name == "shard":

@@ -17,9 +17,9 @@ def sbatch(request: Request, offers: Sequence[Offer], now: float) -> str:
     hours, minutes = divmod(max(1, math.ceil((request.seconds or min(HOUR, longest)) / MINUTE)), 60)
     mem = f"{max(1, memory // MIB)}M" if memory % GIB or not memory else f"{memory // GIB}G"  # 0 means all
     options = {
-        "partition": best.entry.traits.get("partition"),
-        "account": best.entry.traits.get("team"),
-        "qos": best.entry.traits.get("qos"),
+        "partition": best.entry.partition and best.entry.partition.name,
+        "account": best.entry.choices.get("team"),
+        "qos": best.entry.choices.get("qos"),
         "nodes": request.nodes,
         # An untyped request could land on any kind of GPU, MIG slices among them.
         "nodelist": None if ":" in best.pool.resource else ",".join(offer.node.name for offer in offers),

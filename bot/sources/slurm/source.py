@@ -14,18 +14,17 @@ from bot.sources.base import Source
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies
-from bot.wording import MINUTE
 
 _NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
-_LIMITS_TTL = MINUTE  # they change rarely, and slurmdbd is slow
+_LIMITS_OUTLAST = 6  # readings: they change rarely, and slurmdbd is slow
 _LIMITS_PATIENCE = 10  # a dead slurmdbd must not hold up the counts
 
 
 class SlurmSource(Source):
     """Requests go one after another: bursts of them slow slurmctld down for everyone."""
 
-    def __init__(self, settings: Slurm) -> None:
-        self.settings = settings
+    def __init__(self, settings: Slurm, cache_ttl: float = 0) -> None:
+        self.settings, self._limits_ttl = settings, _LIMITS_OUTLAST * cache_ttl
         self._limits, self._limits_read = Replies(), -math.inf
 
     async def fetch(self, scope: Scope) -> Snapshot:
@@ -43,7 +42,7 @@ class SlurmSource(Source):
         return await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
 
     async def _refresh_limits(self) -> None:
-        if time.monotonic() - self._limits_read >= _LIMITS_TTL:
+        if time.monotonic() - self._limits_read >= self._limits_ttl:
             limits = Replies()
             await _optional(
                 limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE)

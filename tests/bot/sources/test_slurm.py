@@ -280,7 +280,7 @@ def test_a_partition_s_own_limits_block(slurm, partition, words):
     ]
 
 
-def test_the_line_names_the_account_and_qos_that_get_in_and_keeps_to_their_time(slurm):
+def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
     reply = {
         "nodes": [node("g")],
         "partitions": [{"name": "main", "qos": {"allowed": "gpu"}}],
@@ -291,7 +291,7 @@ def test_the_line_names_the_account_and_qos_that_get_in_and_keeps_to_their_time(
         ],
     }
     line = slurm("snippet user=otter -o plain", **reply).out
-    assert "--account=lab --qos=gpu" in line and "--time=0:30:00" in line
+    assert "--qos=gpu" in line and "--account" not in line and "--time=0:30:00" in line
     for words in ("user=lynx", "user=otter qos=normal", "user=otter qos=secret"):
         assert slurm(f"free {words} -o json", **reply).json["fits"] == []
 
