@@ -17,17 +17,7 @@ from typing import NamedTuple
 import aiohttp
 
 from benchmarks import fleet
-from benchmarks.measuring import (
-    QUESTIONS,
-    Run,
-    latencies,
-    median,
-    memory_mib,
-    percentile,
-    report,
-    run,
-    serving,
-)
+from benchmarks.measuring import QUESTIONS, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
 from bot.model import Scope
@@ -53,9 +43,7 @@ def populate(plane: ControlPlane) -> dict[str, str]:
         for team, name, host, gpus in fleet.pods_on(index):
             if str(gpus) not in templates:
                 text = plane.raw("GET", f"/api/v1/namespaces/{team}/pods/{name}").decode().strip()
-                templates[str(gpus)] = (
-                    text.replace(name, "THE-POD").replace(team, "THE-TEAM").replace(host, "THE-NODE")
-                )
+                templates[str(gpus)] = text.replace(name, "THE-POD").replace(team, "THE-TEAM").replace(host, "THE-NODE")
     node = plane.raw("GET", "/api/v1/nodes/gpu-0000").decode().strip()
     return templates | {"node": node.replace("gpu-0000", "THE-NODE")}
 
@@ -81,9 +69,7 @@ async def on_the_real_server(plane: ControlPlane) -> Run:
     report("kubectl | jq", f"{pipeline.seconds:.1f} s, {pipeline.mib:,.0f} MiB")
     report("bare download", f"{bare.seconds:.2f} s for {bare.mib:.0f} MiB")
     faster, overhead = pipeline.seconds / ours.seconds, ours.seconds / bare.seconds
-    report(
-        "cold `gpus nodes`", f"{ours.seconds:.2f} s, {faster:.1f} times faster than the pipeline", faster >= 6
-    )
+    report("cold `gpus nodes`", f"{ours.seconds:.2f} s, {faster:.1f} times faster than the pipeline", faster >= 6)
     report("cold `gpus nodes` over the download", f"{overhead:.2f} times", overhead <= 1.2)
     report("cold `gpus nodes` memory", f"{ours.mib:.0f} MiB", ours.mib <= 150)
 
@@ -98,11 +84,7 @@ async def on_the_real_server(plane: ControlPlane) -> Run:
         before = reads()
         p95 = percentile(await latencies(slack, 1000, 0.03), 0.95)
         faster, requests = pipeline.seconds / p95, reads() - before
-    report(
-        "slash command, p95",
-        f"{p95 * 1000:.1f} ms, {faster:,.0f} times faster than the pipeline",
-        faster >= 2000,
-    )
+    report("slash command, p95", f"{p95 * 1000:.1f} ms, {faster:,.0f} times faster than the pipeline", faster >= 2000)
     report("API requests for 1,000 questions", str(requests), before > 0 and not requests)
     return ours
 
@@ -141,9 +123,7 @@ async def scaling(plane: ControlPlane, real: Run) -> None:
     small, large = runs[LARGEST // 10], runs[LARGEST]
     for what, one, other in (("time", small.seconds, large.seconds), ("memory", small.mib, large.mib)):
         report(
-            f"ten times the cluster, {what}",
-            f"{one:.1f} to {other:.1f}: {other / one:.1f} times",
-            other <= 12 * one,
+            f"ten times the cluster, {what}", f"{one:.1f} to {other:.1f}: {other / one:.1f} times", other <= 12 * one
         )
 
 
@@ -154,9 +134,7 @@ async def at_the_largest_size(replay: Replayed) -> None:
         p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
         report("slash command at 5,000 nodes", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
         # With requests that all differ, no answer is ever reused.
-        seconds = await latencies(
-            slack, 400, 0.04, [f"free {1 + n % 8} cpu={1 + n // 8}" for n in range(400)]
-        )
+        seconds = await latencies(slack, 400, 0.04, [f"free {1 + n % 8} cpu={1 + n // 8}" for n in range(400)])
         p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
         report("the same, never a repeated question", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
 
@@ -167,9 +145,7 @@ async def at_the_largest_size(replay: Replayed) -> None:
         slowest = max(answer["took"] for answer in await asyncio.gather(*burst))
         await eventually(lambda: sum("blocks" in message for message in slack.private) == 500)
         during = (await replay.control())["pod_lists"] == lists
-        figure = (
-            f"slowest acknowledgement {slowest:.2f} s, all answered in {time.perf_counter() - started:.1f} s"
-        )
+        figure = f"slowest acknowledgement {slowest:.2f} s, all answered in {time.perf_counter() - started:.1f} s"
         report("500 commands at once during a relist", figure, during and slowest < 3)
 
         async def relisted() -> bool:
@@ -210,14 +186,10 @@ async def slurm(replay: Replayed, folder: Path) -> None:
     ratio, baseline = sorted(ratios)[2]
     size = sum(map(len, replies.values())) / 2**20
     report(
-        "Slurm refresh",
-        f"{ratio:.2f} times json.loads, which takes {baseline:.2f} s for {size:.0f} MiB",
-        ratio <= 3,
+        "Slurm refresh", f"{ratio:.2f} times json.loads, which takes {baseline:.2f} s for {size:.0f} MiB", ratio <= 3
     )
 
-    config = (
-        f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{folder}/token"'
-    )
+    config = f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{folder}/token"'
     async with serving(os.devnull, config) as (slack, bot):
         seconds = await latencies(slack, 500, 0.06)
         figure = f"p50 {percentile(seconds, 0.5) * 1000:.1f} ms, slowest {max(seconds):.2f} s"

@@ -13,12 +13,8 @@ PODS_PER_NODE, TEAMS = 30, 40
 
 def node(name: str) -> Json:
     labels = {f"feature.node.kubernetes.io/cpu-cpuid.F{n}": "true" for n in range(70)}
-    built: Json = objects.node(
-        name, 8, labels | objects.H100 | {"kubernetes.io/hostname": name}, cpu=128, gib=1024
-    )
-    built["status"]["images"] = [
-        {"names": [f"registry.example/image-{n}@sha256:{n:064x}"]} for n in range(30)
-    ]
+    built: Json = objects.node(name, 8, labels | objects.H100 | {"kubernetes.io/hostname": name}, cpu=128, gib=1024)
+    built["status"]["images"] = [{"names": [f"registry.example/image-{n}@sha256:{n:064x}"]} for n in range(30)]
     return built
 
 
@@ -37,9 +33,7 @@ def pod(team: str, name: str, host: str, gpus: int) -> Json:
         containers=[container],
         volumes=[{"name": f"volume-{n}", "configMap": {"name": f"config-{n}"}} for n in range(4)],
         status={
-            "conditions": [
-                {"type": c, "status": "True", "lastTransitionTime": objects.LONG_AGO} for c in conditions
-            ],
+            "conditions": [{"type": c, "status": "True", "lastTransitionTime": objects.LONG_AGO} for c in conditions],
             "containerStatuses": [{"name": "main", "image": "image", "ready": True, "state": running}],
         },
     )

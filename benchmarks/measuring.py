@@ -14,18 +14,7 @@ from tests.support.bots import Installed
 from tests.support.machine import eventually, isolated_environment
 from tests.support.slack import Slack
 
-QUESTIONS = (
-    "",
-    "free 4",
-    "busy",
-    "free 8 h100",
-    "nodes",
-    "health",
-    "top",
-    "queue",
-    "free 2 pack",
-    "busy gpu-0007",
-)
+QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
 
 
 class Run(NamedTuple):
@@ -73,9 +62,7 @@ async def serving(kubeconfig: str, config: str = "") -> AsyncIterator[tuple[Slac
                 yield slack, bot
 
 
-async def latencies(
-    slack: Slack, number: int, pause: float, questions: Sequence[str] = QUESTIONS
-) -> list[float]:
+async def latencies(slack: Slack, number: int, pause: float, questions: Sequence[str] = QUESTIONS) -> list[float]:
     """From sending each command to its acknowledgement, which must hold the answer itself."""
     seconds = []
     for serial, question in zip(range(number), itertools.cycle(questions), strict=False):

@@ -72,9 +72,7 @@ class Replay:
             self._state["pod_lists"] += span.stop == total
         else:
             items = [self._templates["node"].replace(b"THE-NODE", fleet.host_name(n).encode()) for n in span]
-        metadata = json.dumps(
-            {"resourceVersion": "1", "continue": str(span.stop) if span.stop < total else ""}
-        )
+        metadata = json.dumps({"resourceVersion": "1", "continue": str(span.stop) if span.stop < total else ""})
         return web.Response(body=b'{"metadata":%b,"items":[%b]}' % (metadata.encode(), b",".join(items)))
 
     async def _watch(self, request: web.Request, kind: str) -> web.StreamResponse:
@@ -100,9 +98,7 @@ class Replay:
         number = self._state["sent"] = self._state["sent"] + 1
         if len(self._alive) >= _SHORT_LIVED:
             return b'{"type":"DELETED","object":%b}\n' % self._pod(*self._alive.popleft())
-        self._alive.append(
-            ("team-0", f"new-{number}", fleet.host_name(number * 7 % self._nodes), int(number % 5 == 0))
-        )
+        self._alive.append(("team-0", f"new-{number}", fleet.host_name(number * 7 % self._nodes), int(number % 5 == 0)))
         return b'{"type":"ADDED","object":%b}\n' % self._pod(*self._alive[-1])
 
 

@@ -34,12 +34,7 @@ class Outcome(NamedTuple, Generic[T]):
 
 class Cache(Generic[T]):
     def __init__(
-        self,
-        name: str,
-        fetch: Callable[[], Awaitable[T]],
-        ttl: float,
-        deadline: float,
-        clock: Callable[[], float],
+        self, name: str, fetch: Callable[[], Awaitable[T]], ttl: float, deadline: float, clock: Callable[[], float]
     ) -> None:
         self.last: Outcome[T] | None = None
         self.failures = 0
@@ -116,9 +111,7 @@ class Collector:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.cluster, self.source, self.scope, self._clock = cluster, source, Scope(), clock
-        self.snapshots = Cache(
-            cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock
-        )
+        self.snapshots = Cache(cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock)
         # Exporters collect every 30 s, which is what this gives for the default window.
         ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
         self.devices = telemetry and Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock)
@@ -151,9 +144,7 @@ class Collector:
             and (old.error, old.fetched_at, old.stale, old.telemetry_error)
             == (outcome.error, outcome.at, stale, telemetry_error)
         ):
-            old = Reading(
-                self.cluster, outcome.value, outcome.error, outcome.at, stale, devices, telemetry_error
-            )
+            old = Reading(self.cluster, outcome.value, outcome.error, outcome.at, stale, devices, telemetry_error)
         self._reading = old
         return old
 

@@ -142,9 +142,7 @@ def _request(words: Sequence[str], options: Sequence[tuple[str, str]]) -> Reques
             raise InputError(f"That names more than one {noun}. Try: free 4 h100 80gb")
 
     for word in _request_words(" ".join(words).lower()):
-        if re.fullmatch(r"[-+]?[\d.,]+", word) and not re.fullmatch(
-            r"[2-6]0[06-9]0", word
-        ):  # 4090 is a model
+        if re.fullmatch(r"[-+]?[\d.,]+", word) and not re.fullmatch(r"[2-6]0[06-9]0", word):  # 4090 is a model
             once("gpus", _count(word, "the number of GPUs"), "number of GPUs")
         elif memory := re.fullmatch(r"(\d{1,4})g(?:i?b)?\+?", word):
             once("gpu_memory_gb", int(memory[1]), "GPU memory size")
@@ -198,9 +196,7 @@ def _option(name: str, value: str, tolerations: tuple[Toleration, ...]) -> dict[
 
 def _count(text: str, what: str) -> int:
     if not re.fullmatch(r"[0-9]{1,6}", text) or not 0 < int(text) <= MAX_COUNT:
-        raise InputError(
-            f"“{clip(text, 40)}” won't do: {what} must be a whole number from 1 to {MAX_COUNT:,}."
-        )
+        raise InputError(f"“{clip(text, 40)}” won't do: {what} must be a whole number from 1 to {MAX_COUNT:,}.")
     return int(text)
 
 

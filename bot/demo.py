@@ -30,12 +30,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         began = now - days_ago * DAY
         down = Condition("down", story.FAILING_NODE, "down", "the kubelet stopped reporting")
         incident = Incident(
-            f"past-{days_ago}",
-            simulation.PROD.name,
-            down,
-            began,
-            confirmed=began,
-            resolved=began + 23 * MINUTE,
+            f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
         )
         store.incidents.put(incident.id, incident)
     return store

@@ -80,9 +80,7 @@ VERBS = {
 def scope_of(command: Command) -> Scope:
     """The least that a one-off read must fetch."""
     names = [name for word in command.words for name in word.split(",") if name.lower() != "all"]
-    return Scope(
-        frozenset(VERBS[command.verb].topics), tuple(names) if command.verb in ("node", "busy") else ()
-    )
+    return Scope(frozenset(VERBS[command.verb].topics), tuple(names) if command.verb in ("node", "busy") else ())
 
 
 @dataclass(frozen=True)
@@ -100,11 +98,7 @@ class Reply:
 
     @property
     def warnings(self) -> list[str]:
-        said = (
-            (reading, text)
-            for reading in self.readings
-            for text in (self._error(reading), *self._gaps(reading))
-        )
+        said = ((reading, text) for reading in self.readings for text in (self._error(reading), *self._gaps(reading)))
         return [f"{reading.name}: {text}" for reading, text in said if text]
 
     @property
@@ -135,9 +129,7 @@ class Reply:
         if reading.snapshot is None:
             return f"can't be read: {reading.error}"
         if reading.error or reading.stale:
-            return (
-                f"stale, as it was {self._age(reading)} ago: {reading.error or 'nothing newer has arrived'}"
-            )
+            return f"stale, as it was {self._age(reading)} ago" + (f": {reading.error}" if reading.error else "")
         return None
 
     def _gaps(self, reading: Reading) -> Iterator[str]:
@@ -188,9 +180,7 @@ class Desk:
     def reply(self, command: Command, asker: Asker, readings: Sequence[Reading]) -> Reply:
         verb, question = VERBS[command.verb], self.question(command, asker, readings)
         if verb.topics and not question.views and not verb.acts:
-            answer = Answer(
-                f"I can't read {'any cluster' if len(readings) > 1 else readings[0].name}.", tone="warning"
-            )
+            answer = Answer(f"I can't read {'any cluster' if len(readings) > 1 else readings[0].name}.", tone="warning")
         elif verb.acts or command.verb in ("node", "help"):
             answer = verb.answer(question)
         else:

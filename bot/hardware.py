@@ -13,9 +13,7 @@ WELL_KNOWN = re.compile(
     r"[ahb][1238]00|g[hb][23]00|a(2|10g?|16|30|40|[2456]000)|l(4|20|40s?)|t4|[pv]100|p40?|k80"
     r"|(rtx)?[2-5]0[6-9]0|mi[1-4]\d[05][ax]?|gaudi[23]?"
 )
-_FILLER = re.compile(
-    r"nvidia|tesla|geforce|quadro|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|\d+gb"
-)
+_FILLER = re.compile(r"nvidia|tesla|geforce|quadro|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|\d+gb")
 # With error correction on, these cards report about 6% less memory than they are sold with.
 _SOLD_AS_GB = {15: 16, 23: 24, 45: 48}
 

@@ -55,20 +55,14 @@ class Patrol:
         before = [i for i in store.incidents.all() if i.cluster == cluster.name and i.resolved is None]
         view, ongoing = self._desk.view(reading), {(i.condition.kind, i.condition.subject) for i in before}
         # On a large cluster these take long enough to delay a question, and they only read.
-        seen = await asyncio.to_thread(
-            observe, reading, view, self._earlier.get(cluster.name, {}), ongoing, now
-        )
+        seen = await asyncio.to_thread(observe, reading, view, self._earlier.get(cluster.name, {}), ongoing, now)
         sample = None
         if view and reading.is_current:
             self._earlier[cluster.name] = view.nodes
             sample = None if view.snapshot.usage_unknown else await asyncio.to_thread(sample_of, view)
         first_sight = first_sight and reading.is_current
-        after = incidents.advance(
-            cluster.name, before, seen, now, self._config, store.mutes.all(), first_sight
-        )
-        contacts = {
-            i.id: await self._contacts_of(cluster, i) for i in after if i.is_open and i.condition.owners
-        }
+        after = incidents.advance(cluster.name, before, seen, now, self._config, store.mutes.all(), first_sight)
+        contacts = {i.id: await self._contacts_of(cluster, i) for i in after if i.is_open and i.condition.owners}
         mutes = store.mutes.all()
 
         def held_back(incident: Incident) -> bool:
@@ -131,14 +125,10 @@ class Patrol:
                     store.incidents.remove(key)
             for key in [key for key, mute in store.mutes.items() if mute.until < now]:
                 store.mutes.remove(key)
-            for key in [
-                key for key, watch in store.watches.items() if (watch.ended or now) < now - _DELIVERY_PERIOD
-            ]:
+            for key in [key for key, watch in store.watches.items() if (watch.ended or now) < now - _DELIVERY_PERIOD]:
                 store.watches.remove(key)
             # A delivery outlives its subject, or the subject would be announced again.
-            subjects = {
-                name for incident in store.incidents.all() for name in (incident.id, incident.message)
-            }
+            subjects = {name for incident in store.incidents.all() for name in (incident.id, incident.message)}
             for key, delivery in list(store.deliveries.items()):
                 if key.partition("/")[0] not in subjects and delivery.at < now - 7 * _DELIVERY_PERIOD:
                     store.deliveries.remove(key)
@@ -165,9 +155,7 @@ class Patrol:
         due -= timedelta(days=(today.weekday() - _WEEKDAYS.index(settings.day)) % 7)
         key, sent = f"digest-{due:%Y-%m-%d}", self._store.deliveries.get(f"digest-{due:%Y-%m-%d}")
         watched_before = any(first_read < due.timestamp() for first_read in self._store.clusters.all())
-        if not (settings.channel and watched_before and 0 <= now - due.timestamp() < DAY) or (
-            sent and sent.ts
-        ):
+        if not (settings.channel and watched_before and 0 <= now - due.timestamp() < DAY) or (sent and sent.ts):
             return []
         reply = self._desk.reply(Command("report"), Asker(channel=settings.channel, public=True), [])
         return [Post(key, settings.channel, reply.answer)]

@@ -23,9 +23,7 @@ class People:
             name, _, domain = email.lower().rpartition("@")
             # A name that the config gives to someone else stays theirs.
             users = [
-                user
-                for user in (name, email.lower())
-                if domain == self._domain and user not in self._config.people
+                user for user in (name, email.lower()) if domain == self._domain and user not in self._config.people
             ]
         teams = [team for team in self._config.teams if member in self._config.team_contacts(team)]
         return Asker(member, channel, public, tuple(users), tuple(teams))

@@ -71,14 +71,10 @@ def _command(options: argparse.Namespace, config: Config) -> Command:
         from bot.sources.kubernetes.manifest import read_manifest
 
         if command.verb != "free" or not command.request or set(command.words) - {"pack"}:
-            raise InputError(
-                "-f goes with free, and the manifest says what to ask for: gpus free -f job.yaml"
-            )
+            raise InputError("-f goes with free, and the manifest says what to ask for: gpus free -f job.yaml")
         if extra := [name for name, _ in command.options if name not in ("ns", "tolerate")]:
             raise InputError(f"With -f, the manifest decides {extra[0]}=.")
-        settings = next(
-            (c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes")
-        )
+        settings = next((c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes"))
         context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
         typed = command.request
         request = read_manifest(options.manifest, settings, typed.team, context.namespace)
@@ -114,9 +110,7 @@ def _asker(command: Command, options: argparse.Namespace, collectors: Sequence[C
     namespaces = (collector.source.default_team() for collector in collectors)
     teams = tuple(dict.fromkeys(team for team in namespaces if team))
     # Everyone's context falls back to "default", so that says too little to apply a quota unasked.
-    return Asker(
-        users=users, teams=teams if command.verb == "me" else tuple(t for t in teams if t != "default")
-    )
+    return Asker(users=users, teams=teams if command.verb == "me" else tuple(t for t in teams if t != "default"))
 
 
 async def _enrich(collectors: Sequence[Collector]) -> None:
@@ -141,12 +135,7 @@ async def _with_progress(desk: Desk, command: Command, asker: Asker) -> Reply:
     while not (await asyncio.wait([asking], timeout=1 if in_place else 5))[0]:
         unread = [c for c in desk.collectors if c.snapshots.last is None]
         status = ", ".join(f"{c.cluster.name} {c.source.progress}".strip() for c in unread) or "telemetry"
-        print(
-            f"\r\x1b[KReading {status}…" if in_place else f"Reading {status}…\n",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"\r\x1b[KReading {status}…" if in_place else f"Reading {status}…\n", end="", file=sys.stderr, flush=True)
     if in_place:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     return asking.result()

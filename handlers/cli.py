@@ -35,12 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("words", nargs="*", help=argparse.SUPPRESS)
-    add(
-        "--config",
-        metavar="FILE",
-        default=os.environ.get("GPUS_CONFIG"),
-        help="a TOML file; also GPUS_CONFIG",
-    )
+    add("--config", metavar="FILE", default=os.environ.get("GPUS_CONFIG"), help="a TOML file; also GPUS_CONFIG")
     add("--context", metavar="NAME", help="ask one kubeconfig context")
     add("--slurm", action="store_true", help="ask Slurm's commands on PATH")
     add("--file", metavar="PATH", action="append", default=[], help="saved objects; repeatable; - is stdin")

@@ -25,21 +25,15 @@ def collectors_for(options: argparse.Namespace, config: Config) -> list[Collecto
         sources = read_saved(options.file, config)
     else:
         sources = [(cluster, connect.source_for(cluster, config)) for cluster in _live(options, config)]
-    return [
-        Collector(c, source, connect.telemetry_for(c, source, config.idle), config) for c, source in sources
-    ]
+    return [Collector(c, source, connect.telemetry_for(c, source, config.idle), config) for c, source in sources]
 
 
 def _live(options: argparse.Namespace, config: Config) -> list[Kubernetes | Slurm]:
     """A cluster picked by an option keeps the settings that the config has for it."""
     chosen: list[Kubernetes | Slurm] = []
     if options.context:
-        configured = (
-            c for c in config.clusters if isinstance(c, Kubernetes) and c.context == options.context
-        )
+        configured = (c for c in config.clusters if isinstance(c, Kubernetes) and c.context == options.context)
         chosen.append(next(configured, None) or connect.from_context(options.context))
     if options.slurm:
-        chosen.append(
-            next((c for c in config.clusters if isinstance(c, Slurm) and not c.url), Slurm(name="slurm"))
-        )
+        chosen.append(next((c for c in config.clusters if isinstance(c, Slurm) and not c.url), Slurm(name="slurm")))
     return chosen or list(config.clusters) or [connect.whatever_is_here()]

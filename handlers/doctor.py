@@ -58,43 +58,29 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
     snapshot, is_kubernetes = reading.snapshot, isinstance(collector.cluster, Kubernetes)
     if snapshot is None:
         test = "kubectl get nodes" if is_kubernetes else "sinfo"
-        yield Check(
-            "", reading.error or "", f"Check its settings, and that `{test}` works with the same credentials."
-        )
+        yield Check("", reading.error or "", f"Check its settings, and that `{test}` works with the same credentials.")
     else:
         yield Check(
-            "",
-            f"read {count(len(snapshot.nodes), 'GPU node')}"
-            + f" through {snapshot.via}" * bool(snapshot.via),
+            "", f"read {count(len(snapshot.nodes), 'GPU node')}" + f" through {snapshot.via}" * bool(snapshot.via)
         )
     try:
         async for check in collector.source.checks():
             yield check
     except UpstreamError as error:
-        yield Check(
-            "permissions", f"not checked: {error}", "Make the cluster reachable first.", optional=True
-        )
+        yield Check("permissions", f"not checked: {error}", "Make the cluster reachable first.", optional=True)
 
     if snapshot:
         unlabelled = [node.name for node in snapshot.nodes if not all(pool.model for pool in node.pools)]
         if not snapshot.nodes:
             fix = "If it has GPUs under another resource name, add that to `resources`."
-            yield Check(
-                "GPUs", "no node advertises any", fix if is_kubernetes else "Check Gres= in slurm.conf."
-            )
+            yield Check("GPUs", "no node advertises any", fix if is_kubernetes else "Check Gres= in slurm.conf.")
         elif unlabelled:
-            fix = (
-                "Install GPU Feature Discovery, or set `model_labels`."
-                if is_kubernetes
-                else "Give the GRES a Type."
-            )
+            fix = "Install GPU Feature Discovery, or set `model_labels`." if is_kubernetes else "Give the GRES a Type."
             yield Check("GPU labels", f"no model on {listing(unlabelled)}", fix, optional=True)
         else:
             yield Check("GPU labels", "every GPU node names its model")
         for gap in snapshot.gaps if not is_kubernetes else ():
-            yield Check(
-                "visibility", gap.text, "Under PrivateData, give the bot's user AdminLevel=Operator.", True
-            )
+            yield Check("visibility", gap.text, "Under PrivateData, give the bot's user AdminLevel=Operator.", True)
 
     if reading.telemetry_error:
         yield Check("telemetry", reading.telemetry_error, "Check its address, token and CA in the config.")
@@ -107,20 +93,14 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
 def _label_match(view: ClusterView) -> Check:
     activity = view.activity
     if not view.reading.devices:
-        return Check(
-            "telemetry", "it has no GPU metrics", "Have it scrape dcgm-exporter, and check `selector`."
-        )
+        return Check("telemetry", "it has no GPU metrics", "Have it scrape dcgm-exporter, and check `selector`.")
     if not activity.by_node:
         hosts = listing(sorted({host for device in activity.unmatched for host in device.hosts[:1]}))
         fix = "Make the exporter's Hostname label, or a `node` label, the node's name."
         return Check("telemetry labels", f"no host label ({hosts or 'there is none'}) names a node", fix)
-    missing = [
-        name for name, node in view.nodes.items() if name not in activity.by_node and node.state != "down"
-    ]
+    missing = [name for name, node in view.nodes.items() if name not in activity.by_node and node.state != "down"]
     if missing:
-        return Check(
-            "telemetry labels", f"no metrics for {listing(missing)}", "Run the exporter there too.", True
-        )
+        return Check("telemetry labels", f"no metrics for {listing(missing)}", "Run the exporter there too.", True)
     return Check("telemetry labels", f"{count(len(view.reading.devices), 'device')} match their nodes")
 
 

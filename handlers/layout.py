@@ -42,10 +42,5 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
 def _wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
     # Names stay whole, so that they can be copied and searched for.
     return textwrap.wrap(
-        text,
-        width,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_on_hyphens=False,
-        break_long_words=False,
+        text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
     )

@@ -61,9 +61,7 @@ async def _serve(options: argparse.Namespace, config: Config, secrets: Secrets) 
         names = ", ".join(collector.cluster.name for collector in collectors)
         log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
         if secrets.app_token:
-            await connection.hold_socket(
-                service.listeners.app, slack, lambda up: setattr(service, "connected", up)
-            )
+            await connection.hold_socket(service.listeners.app, slack, lambda up: setattr(service, "connected", up))
         service.connected = True
         await asyncio.Future()
 
@@ -82,15 +80,11 @@ async def listen(stack: AsyncExitStack, site: web.Application, host: str, port: 
 def _probes(service: Service) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         stuck = service.stuck_loops()
-        return web.Response(
-            status=503 if stuck else 200, text=f"stuck: {', '.join(stuck)}\n" if stuck else "ok\n"
-        )
+        return web.Response(status=503 if stuck else 200, text=f"stuck: {', '.join(stuck)}\n" if stuck else "ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
         ready = service.connected
-        return web.Response(
-            status=200 if ready else 503, text="ok\n" if ready else "not connected to Slack\n"
-        )
+        return web.Response(status=200 if ready else 503, text="ok\n" if ready else "not connected to Slack\n")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -29,18 +29,14 @@ _DELIVERY_RETRY = 0.5
 
 
 class Service:
-    def __init__(
-        self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi
-    ) -> None:
+    def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi) -> None:
         self.config, self.connected = config, False
         self.desk = Desk(config, collectors, store)
         people = People(config, slack)
         self._patrol = Patrol(self.desk, store, people)
         self._courier = Courier(store, SlackMessenger(slack, config.slack.command), time.time)
         self.metrics = Metrics(collectors, self._courier.outcomes, lambda: self.connected)
-        self.listeners = Listeners(
-            Conversation(self.desk, people, slack, self.metrics.answered), slack, config
-        )
+        self.listeners = Listeners(Conversation(self.desk, people, slack, self.metrics.answered), slack, config)
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -67,9 +63,7 @@ class Service:
         await self.listeners.finish()
         await self.desk.close()
 
-    def _loop(
-        self, name: str, round_: Callable[[], Awaitable[None]], every: float, allowance: float = 0
-    ) -> None:
+    def _loop(self, name: str, round_: Callable[[], Awaitable[None]], every: float, allowance: float = 0) -> None:
         async def run() -> None:
             while True:
                 self._deadlines.setdefault(name, time.monotonic() + every + allowance + 2 * _LONGEST_ROUND)

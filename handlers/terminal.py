@@ -74,11 +74,7 @@ def _plain(text: Text) -> str:
         match span:
             case Moment(at):
                 moment = datetime.fromtimestamp(min(at, 2**37))
-                return (
-                    f"{moment:%H:%M}"
-                    if moment.date() == datetime.now().date()
-                    else f"{moment:%a %d %b %H:%M}"
-                )
+                return f"{moment:%H:%M}" if moment.date() == datetime.now().date() else f"{moment:%a %d %b %H:%M}"
             case Member(member):
                 return member
             case Typed(words):

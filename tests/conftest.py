@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,11 +31,12 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    safe = isolated_environment() | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    safe = isolated_environment() | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "TZ": "UTC"}
     for name in os.environ.keys() - safe.keys():
         monkeypatch.delenv(name)
     for name, value in safe.items():
         monkeypatch.setenv(name, value)
+    time.tzset()
     monkeypatch.chdir(tmp_path)
 
 

@@ -27,9 +27,7 @@ def test_commands_run(gpus, words):
 @pytest.mark.parametrize("text", CONFIGS, ids=range(len(CONFIGS)))
 def test_configs_load(tmp_path, text):
     (tmp_path / "gpus.toml").write_text(text)
-    assert (config.load("gpus.toml") == config.Config()) == (
-        "cache_ttl" in text
-    )  # that one lists the defaults
+    assert (config.load("gpus.toml") == config.Config()) == ("cache_ttl" in text)  # that one lists the defaults
 
 
 def test_every_key_option_and_question_is_documented():
@@ -53,13 +51,12 @@ def test_links_lead_somewhere():
 def test_the_wheel_answers_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run(
-        [*pip, "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site", ROOT],
-        check=True,
+        [*pip, "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site", ROOT], check=True
     )
     assert (tmp_path / "site/handlers/preview/static/app.js").exists()
     code = "import handlers.cli as cli; print(cli.__file__); cli.main(['--version']); cli.main(['--demo'])"
-    origin, version, verdict = subprocess.check_output(
-        [sys.executable, "-c", code], cwd="site", text=True
-    ).split("\n")[:3]
+    origin, version, verdict = subprocess.check_output([sys.executable, "-c", code], cwd="site", text=True).split("\n")[
+        :3
+    ]
     assert origin.startswith(str(tmp_path)) and "GPUs are free" in verdict
     assert version == f"gpus {tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}"

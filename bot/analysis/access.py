@@ -15,9 +15,7 @@ class Obstacle(NamedTuple):
     excess: Charge | None = None
 
 
-def find_entry(
-    snapshot: Snapshot, request: Request, names: tuple[str, ...] | None, pool: Pool
-) -> Entry | Obstacle:
+def find_entry(snapshot: Snapshot, request: Request, names: tuple[str, ...] | None, pool: Pool) -> Entry | Obstacle:
     """`names` are the node's partitions."""
     asked, options = request.partition, identities(request, snapshot)
     if not options:
@@ -61,7 +59,7 @@ def _within_quota(
     snapshot: Snapshot, request: Request, pool: Pool, partition: Partition | None, traits: Traits
 ) -> Entry | Obstacle:
     owed = list(charges(snapshot.quotas, traits, request, pool))
-    if exceeded := [charge for charge in owed if charge.asked and charge.over > 0]:
+    if exceeded := [charge for charge in owed if charge.asked and charge.over > 0 and not charge.quota.elastic]:
         worst = max(exceeded, key=lambda charge: (charge.quota.counts_gpus, charge.over))
         return Obstacle("quota", f"{worst.briefly} ({worst.quota.name})", worst)
     time_limits = [charge.quota.limit for charge in owed if charge.quota.resource == "time"]
@@ -74,10 +72,6 @@ def _within_quota(
         copies=min(((charge.quota.limit - charge.used) // charge.asked for charge in each), default=None),
         limited=bool(owed),
         unstated=tuple(
-            {
-                c.quota.resource: None
-                for c in owed
-                if not c.asked and c.quota.resource.startswith(("cpu", "memory"))
-            }
+            {c.quota.resource: None for c in owed if not c.asked and c.quota.resource.startswith(("cpu", "memory"))}
         ),
     )

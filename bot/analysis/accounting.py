@@ -86,9 +86,7 @@ def report_of(history: History, clusters: Sequence[str], end: float, period: flo
         return dict(sorted(groups.items(), key=lambda item: -sum(item[1].values())))
 
     hourly = history.seconds("hour", clusters, start, end)
-    observed = {
-        (cluster, hour): seconds for cluster, hour, category, seconds in hourly if category == OBSERVED
-    }
+    observed = {(cluster, hour): seconds for cluster, hour, category, seconds in hourly if category == OBSERVED}
     seen = {cluster for cluster, _ in observed}
     by_hour: dict[int, Hours] = defaultdict(lambda: dict.fromkeys(CATEGORIES, 0))
     for cluster, hour, category, seconds in hourly:

@@ -26,11 +26,7 @@ class Finding(NamedTuple):
     def hours_lost(self) -> float:
         """Card-hours. A slice or a share counts as its part of the node's cards."""
         pool = self.node.pool(self.holder.resource)
-        cards = (
-            1
-            if pool.kind == "whole"
-            else min(1, self.node.cards / max(1, sum(p.total for p in self.node.pools)))
-        )
+        cards = 1 if pool.kind == "whole" else min(1, self.node.cards / max(1, sum(p.total for p in self.node.pools)))
         unused = 1 if self.verdict == "idle" else 1 - (mean_of(d.mean for d in self.devices) or 0) / 100
         return self.gpus * cards * unused * self.seconds / HOUR
 
@@ -48,9 +44,7 @@ def averages(devices: Sequence[Device]) -> tuple[float | None, float | None]:
 class Activity:
     """One cluster's devices, by node. Attribution is worked out only for the nodes that are asked about."""
 
-    def __init__(
-        self, snapshot: Snapshot, devices: Sequence[Device], workload_name: Callable[[str], str]
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, devices: Sequence[Device], workload_name: Callable[[str], str]) -> None:
         self._snapshot, self._workload_name = snapshot, workload_name
         self.by_node: dict[str, list[Device]] = defaultdict(list)
         self.unmatched: list[Device] = []
@@ -67,9 +61,7 @@ class Activity:
             (self.by_node[name] if name else self.unmatched).append(device)
 
     def on(self, node: Node) -> list[tuple[Device, list[Holder]]]:
-        devices = sorted(
-            self.by_node.get(node.name, ()), key=lambda d: (natural(d.index), natural(d.instance))
-        )
+        devices = sorted(self.by_node.get(node.name, ()), key=lambda d: (natural(d.index), natural(d.instance)))
         # An exporter that names no pods still speaks for a job that has the whole node.
         alone = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
         if alone and node.holders[0].gpus == len(devices) == sum(pool.total for pool in node.pools):
@@ -83,9 +75,7 @@ class Activity:
         """Worst first."""
         found: list[Finding] = []
         for node in self._snapshot.nodes:
-            pairs = (
-                self.on(node) if node.holders and node.state != "down" and node.name in self.by_node else []
-            )
+            pairs = self.on(node) if node.holders and node.state != "down" and node.name in self.by_node else []
             for holder in node.holders:
                 devices = [device for device, holders in pairs if holder in holders]
                 found += _judge(node, holder, devices, settings, now)
@@ -153,11 +143,7 @@ def _verdict(device: Device, held_for: float, settings: Idle) -> Verdict | None:
     if max(device.peak, device.utilization) < settings.utilization:
         return "idle"
     memory = device.memory_percent
-    light = (
-        device.mean < settings.underused_utilization
-        and memory is not None
-        and memory < settings.underused_memory
-    )
+    light = device.mean < settings.underused_utilization and memory is not None and memory < settings.underused_memory
     return "underused" if light else None
 
 
@@ -169,6 +155,6 @@ def reserved_but_empty(snapshot: Snapshot) -> list[Node]:
         for node in snapshot.nodes
         if node.state == "reserved"
         and not node.in_use
-        and (node.reason or "").startswith("kept for")
+        and not node.in_maintenance
         and any(pool.vacant for pool in node.pools)
     ]

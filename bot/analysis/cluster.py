@@ -60,14 +60,8 @@ class ClusterView:
         """For each model that jobs wait for, a phrase that says so."""
         pools = {pool.label: pool for node in self.snapshot.nodes for pool in node.pools}
         waiting = self.snapshot.waiting
-        jobs = {
-            label: sum(w.count for w in waiting if diagnosis.wants(w, pool)) for label, pool in pools.items()
-        }
-        return {
-            label: f"{count(n, 'job')} {agree(n, 'waits', 'wait')} for {label}"
-            for label, n in jobs.items()
-            if n
-        }
+        jobs = {label: sum(w.count for w in waiting if diagnosis.wants(w, pool)) for label, pool in pools.items()}
+        return {label: f"{count(n, 'job')} {agree(n, 'waits', 'wait')} for {label}" for label, n in jobs.items() if n}
 
     @cached_property
     def models(self) -> set[str]:
@@ -75,10 +69,7 @@ class ClusterView:
 
     @cached_property
     def partitions(self) -> set[str]:
-        return {
-            *self.snapshot.partitions,
-            *(name for node in self.snapshot.nodes for name in node.partitions or ()),
-        }
+        return {*self.snapshot.partitions, *(name for node in self.snapshot.nodes for name in node.partitions or ())}
 
     @cached_property
     def teams_by_user(self) -> dict[str | None, set[str]]:

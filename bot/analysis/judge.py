@@ -10,13 +10,9 @@ from bot.wording import count, cpus, duration, size
 
 def combined(pools: list[Pool]) -> Pool | None:
     """Whole cards of several models on one node, where a request without a model may span them."""
-    if len(pools) < 2 or not all(
-        p.kind == "whole" and p.aliases and p.aliases == pools[0].aliases for p in pools
-    ):
+    if len(pools) < 2 or not all(p.kind == "whole" and p.aliases and p.aliases == pools[0].aliases for p in pools):
         return None
-    total, free, vacant = (
-        sum(getattr(pool, number) for pool in pools) for number in ("total", "free", "vacant")
-    )
+    total, free, vacant = (sum(getattr(pool, number) for pool in pools) for number in ("total", "free", "vacant"))
     aliases = (*pools[0].aliases, *(pool.resource for pool in pools))  # every type's quota applies
     return Pool(aliases[0], total=total, held=total - free, free=free, vacant=vacant, aliases=aliases)
 
@@ -41,11 +37,7 @@ class Judge:
             return node.pools[0] if self._suitable(node.pools[0]) else None
         pools = [pool for pool in node.pools if self._suitable(pool)]
         best = max(pools, key=lambda pool: pool.vacant, default=None)
-        if (
-            best
-            and best.vacant < self.request.gpus
-            and not (self.request.gpu_memory_gb or self.request.model)
-        ):
+        if best and best.vacant < self.request.gpus and not (self.request.gpu_memory_gb or self.request.model):
             return combined(pools) or best
         return best
 
@@ -106,20 +98,13 @@ class Judge:
         request = self.request
         taints = [] if node.sealed else self.untolerated(node)
         if node.sealed or (taints and node.state in ("draining", "drained")):
-            yield Obstacle(
-                "closed", f"{node.reason}" if node.state == "reserved" else f"{node.state}: {node.reason}"
-            )
+            yield Obstacle("closed", f"{node.reason}" if node.state == "reserved" else f"{node.state}: {node.reason}")
         else:
             for taint in {str(taint): taint for taint in taints}.values():
                 needs = f"needs tolerate={taint}" if request.resource is None else "needs a toleration for it"
                 yield Obstacle("taint", f"{'tainted' if taint.marks_gpus else 'kept for'} {taint} ({needs})")
         if self._selects and not any(satisfies(node.labels, choice) for choice in request.node_choices):
-            unmet = [
-                str(rule)
-                for choice in request.node_choices
-                for rule in choice
-                if not rule.met_by(node.labels)
-            ]
+            unmet = [str(rule) for choice in request.node_choices for rule in choice if not rule.met_by(node.labels)]
             yield Obstacle("selector", f"doesn't match {unmet[0] if unmet else 'the node affinity'}")
         if pool.doubt:
             yield Obstacle("other", f"no promise: {pool.doubt}")

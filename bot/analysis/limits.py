@@ -50,11 +50,7 @@ def identities(request: Request, snapshot: Snapshot) -> list[Traits]:
     stated = dict(request.traits) | {trait: value for trait, value in named.items() if value}
     if (own := snapshot.users.get(request.user or "")) is None:
         return [stated]
-    return [
-        {**it, **stated}
-        for it in own
-        if all(it.get(trait, value) == value for trait, value in stated.items())
-    ]
+    return [{**it, **stated} for it in own if all(it.get(trait, value) == value for trait, value in stated.items())]
 
 
 def binding(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
@@ -77,6 +73,5 @@ def charges(quotas: Iterable[Quota], traits: Traits, request: Request, pool: Poo
     per_job = {"jobs": 1, "time": int(request.seconds or 0)}
     for quota in binding(quotas, traits):
         times = 1 if quota.per == "node" else request.nodes * (request.copies if quota.all_at_once else 1)
-        if not quota.elastic:
-            asked = per_job.get(quota.resource, per_node.get(quota.resource, 0) * times)
-            yield Charge(quota, quota.used_by(traits), asked)
+        asked = per_job.get(quota.resource, per_node.get(quota.resource, 0) * times)
+        yield Charge(quota, quota.used_by(traits), asked)

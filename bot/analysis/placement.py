@@ -35,18 +35,11 @@ def place(snapshot: Snapshot, request: Request, utilization: Mapping[str, float]
     if request.nodes > 1:
         together = _in_company(snapshot, request, offers)
         lonely = (Obstacle("other", f"{count(request.nodes, 'node')} like it would not fit together"),)
-        blocked += [
-            Miss(offer.node, offer.pool, lonely) for offer in offers if offer.node.name not in together
-        ]
+        blocked += [Miss(offer.node, offer.pool, lonely) for offer in offers if offer.node.name not in together]
         offers = list(together.values())
     sign, busy = 1 if request.pack else -1, utilization or {}
     offers.sort(
-        key=lambda o: (
-            sign * o.free,
-            sign * (o.node.memory_bytes_free or 0),
-            busy.get(o.node.name, 0),
-            o.node.name,
-        )
+        key=lambda o: (sign * o.free, sign * (o.node.memory_bytes_free or 0), busy.get(o.node.name, 0), o.node.name)
     )
     blocked.sort(key=lambda miss: (miss.node.sealed, len(miss.obstacles), -miss.pool.vacant))
     return Placement(offers, blocked, short)
@@ -126,9 +119,7 @@ def emptied(snapshot: Snapshot) -> Snapshot:
     def empty(node: Node) -> Node:
         return structs.replace(
             node,
-            pools=tuple(
-                structs.replace(pool, vacant=max(pool.total, pool.vacant), doubt=None) for pool in node.pools
-            ),
+            pools=tuple(structs.replace(pool, vacant=max(pool.total, pool.vacant), doubt=None) for pool in node.pools),
             taints=tuple(t for t in node.taints if t.marks_gpus or node.state in ("ready", "reserved")),
             sealed=False,
             cpu_milli_held=0,

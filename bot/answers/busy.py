@@ -37,9 +37,7 @@ def answer(question: Question) -> Answer:
         _headline(question, nodes),
         [Table(rows, cells, columns, action=lambda row: question.details(row[0], row[1]))],
         [question.action("By team", "top")],
-        data=lambda: {
-            "holders": [holder_data(view, holder) for view, node in nodes for holder in node.holders]
-        },
+        data=lambda: {"holders": [holder_data(view, holder) for view, node in nodes for holder in node.holders]},
         plain=lambda: [_plain(*it) for it in sorted(shown, key=lambda it: it.node.name)],
     )
 
@@ -61,7 +59,7 @@ def _headline(question: Question, nodes: list[Located]) -> str:
 
 def _without_holders(view: ClusterView, node: Node) -> str:
     if node.in_use:
-        return "held by jobs that I can't see"
+        return "held by hidden jobs"
     if not node.is_open and not (view.snapshot.usage_unknown and node.state == "draining"):
         return node.state.upper()
     if any(pool.free for pool in node.pools):

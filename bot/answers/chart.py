@@ -26,14 +26,10 @@ def draw(report: Report) -> bytes:
     for category in CATEGORIES:
         gpus = [report.by_hour.get(hour, {}).get(category, math.nan) for hour in hours[:-1]]
         above = [floor + number for floor, number in zip(below, gpus, strict=True)]
-        axes.fill_between(
-            edges, [*below, below[-1]], [*above, above[-1]], step="post", color=_COLOURS[category], lw=0
-        )
+        axes.fill_between(edges, [*below, below[-1]], [*above, above[-1]], step="post", color=_COLOURS[category], lw=0)
         below = above
 
-    legend = [
-        Patch(color=_COLOURS[category], label=_LABELS.get(category, category)) for category in CATEGORIES
-    ]
+    legend = [Patch(color=_COLOURS[category], label=_LABELS.get(category, category)) for category in CATEGORIES]
     gap: dict[str, Any] = {"facecolor": "white", "edgecolor": "#bbbbbb", "hatch": "///", "linewidth": 0}
     if any(map(math.isnan, below)):
         unseen = [math.isnan(number) for number in below]

@@ -30,9 +30,7 @@ def answer(question: Question) -> Answer:
             "; ".join(o.text for o in obstacles),
         ]
 
-    near = Table(
-        misses, miss_cells, title="Nearly", action=lambda it: question.details(it[0].view, it[1].node)
-    )
+    near = Table(misses, miss_cells, title="Nearly", action=lambda it: question.details(it[0].view, it[1].node))
     if not found.fits:
         return Answer(
             _why_not(question, found),
@@ -49,9 +47,7 @@ def answer(question: Question) -> Answer:
         spotlight=True,
     )
     copies = _room(found)
-    snippet = question.action(
-        best.result.view.snapshot.dialect.snippet_name, f"snippet {subject}", best.result.view
-    )
+    snippet = question.action(best.result.view.snapshot.dialect.snippet_name, f"snippet {subject}", best.result.view)
     return Answer(
         _verdict(question, found, copies),
         [table, *_caveats(question, found), near, *notes],
@@ -77,11 +73,7 @@ def _verdict(question: Question, found: Search, copies: int) -> str:
         names = question.name(best.result.view, listing([offer.node.name for offer in best.company], 4))
         return f"{request.nodes} nodes with {request} each fit now. Best: {names}"
     fits = f"{request} {agree(request.gpus, 'fits', 'fit')} now"
-    where = (
-        f"{fits} on {count(len(found.fits), 'node')}. Best: {name}"
-        if len(found.fits) > 1
-        else f"{fits} on {name}"
-    )
+    where = f"{fits} on {count(len(found.fits), 'node')}. Best: {name}" if len(found.fits) > 1 else f"{fits} on {name}"
     if request.copies == 1:
         return where
     return f"{where}. There is room for {copies} of its {request.copies} pods."
@@ -116,9 +108,7 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
     if (partition := top[0].offer.entry.partition) and (
         partition.caveat or (partition.admits and not top[0].result.request.user)
     ):
-        yield Note(
-            f"Partition {partition.name} is {partition.caveat or 'open only to some accounts or QOS'}."
-        )
+        yield Note(f"Partition {partition.name} is {partition.caveat or 'open only to some accounts or QOS'}.")
     if found.request.kind == "shared" and found.request.gpus > 1:
         yield Note("Several shares may all be of one card.")
 
@@ -151,9 +141,7 @@ def _why_not(question: Question, found: Search) -> str:
         no = f"{request} doesn't fit now." if request.gpus == 1 else f"{request} don't fit on one node now."
     if not pools:
         unnamed = any(not pool.model for _, node in question.nodes for pool in node.pools) and request.model
-        return (
-            f"{no} No node says that it has that model." if unnamed else f"{no} There are none of those here."
-        )
+        return f"{no} No node says that it has that model." if unnamed else f"{no} There are none of those here."
     if (largest := max(max(pool.total, pool.vacant) for pool in pools)) < request.gpus:
         return f"{no} No node has more than {largest}."
     free = [pool.free for pool in pools if pool.free]
@@ -161,9 +149,7 @@ def _why_not(question: Question, found: Search) -> str:
         return f"{no} None are free."
     if max(free) >= request.gpus:
         return f"{no} Enough are free, but something else is in the way."
-    spread = (
-        f"spread over {len(free):,} nodes; the most on one is {max(free)}" if len(free) > 1 else "on one node"
-    )
+    spread = f"spread over {len(free):,} nodes; the most on one is {max(free)}" if len(free) > 1 else "on one node"
     return f"{no} {sum(free):,} {agree(sum(free), 'is', 'are')} free, {spread}."
 
 
@@ -183,10 +169,7 @@ def _too_few(found: Search) -> Iterator[NearMiss]:
     for result in found.results:
         for node, pool in sorted(result.placement.short, key=lambda short: -short[1].free):
             if pool.free:
-                yield (
-                    result,
-                    Miss(node, pool, (Obstacle("gpus", f"only {count(pool.vacant, pool.unit)} free"),)),
-                )
+                yield (result, Miss(node, pool, (Obstacle("gpus", f"only {count(pool.vacant, pool.unit)} free"),)))
 
 
 def _data(found: Search, misses: list[NearMiss]) -> dict[str, Any]:

@@ -40,26 +40,15 @@ def answer(question: Question) -> Answer:
         (view, node), number = row
         memory = "" if node.memory_bytes_free is None else f", {size(node.memory_bytes_free)}"
         slots = ", no pod slots" if node.slots is not None and node.slots < 1 else ""
-        return [
-            question.node_name(view, node.name),
-            str(number),
-            f"{cpus(node.cpu_milli_free)}{memory}{slots}",
-        ]
+        return [question.node_name(view, node.name), str(number), f"{cpus(node.cpu_milli_free)}{memory}{slots}"]
 
     offenders = _offenders(question)
     return Answer(
         headline,
         [
             *(line for view in question.views for line in maintenance_lines(question, view)[:5]),
-            Table(
-                out,
-                out_cells,
-                ["node", "state", "GPUs", "for", "why"],
-                action=lambda it: question.details(*it),
-            ),
-            Table(
-                stuck, stranded_cells, ["node", "GPUs", "left beside them"], "Stranded: free, but unusable"
-            ),
+            Table(out, out_cells, ["node", "state", "GPUs", "for", "why"], action=lambda it: question.details(*it)),
+            Table(stuck, stranded_cells, ["node", "GPUs", "left beside them"], "Stranded: free, but unusable"),
             Line(f"Repeat offenders in the last 30 days: {listing(offenders, 5)}.") if offenders else None,
         ],
         tone="warning" if out or stuck else "yes",
@@ -114,13 +103,7 @@ def _data(question: Question, out: list[Located], stuck: list[tuple[Located, int
         ],
         "stranded": [{"cluster": view.name, "node": node.name, "gpus": gpus} for (view, node), gpus in stuck],
         "maintenance": [
-            {
-                "cluster": view.name,
-                "name": w.name,
-                "start": iso(w.start),
-                "end": iso(w.end),
-                "nodes": sorted(w.nodes),
-            }
+            {"cluster": view.name, "name": w.name, "start": iso(w.start), "end": iso(w.end), "nodes": sorted(w.nodes)}
             for view in question.views
             for w in _windows(view)
         ],

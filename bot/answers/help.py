@@ -39,10 +39,7 @@ def answer(question: Question) -> Answer:
     sections = _EXAMPLES | ({"Be told, or not": _IN_SLACK} if question.asker.member else {})
     parts: list[Part] = []
     for title, examples in sections.items():
-        parts += [
-            Heading(title),
-            *(Line([Typed(words), f"  {meaning}"]) for words, meaning in examples.items()),
-        ]
+        parts += [Heading(title), *(Line([Typed(words), f"  {meaning}"]) for words, meaning in examples.items())]
     return Answer(
         "I tell you which GPUs are free, who holds the rest, and why a job waits.",
         [*parts, Note("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")],

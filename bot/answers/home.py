@@ -21,13 +21,7 @@ def answer(question: Question) -> Answer:
     headline = Answer("I can't read any cluster just now.", tone="warning")
     if question.views:
         headline, mine = overview.answer(question), me.answer(question)
-        parts += [
-            *headline.body,
-            Buttons(headline.actions),
-            Heading("Yours"),
-            Line(mine.headline),
-            *mine.body,
-        ]
+        parts += [*headline.body, Buttons(headline.actions), Heading("Yours"), Line(mine.headline), *mine.body]
     parts += [Heading("Open incidents"), Table(incidents, cells) if incidents else Line("None.")]
     parts += [Heading("Your watches"), watch.table(question, watches) if watches else Line("None.")]
     switch = "on" if member in store.opt_outs else "off"

@@ -13,26 +13,19 @@ Row = tuple[ClusterView, Finding]
 
 def answer(question: Question) -> Answer:
     rows = [(view, finding) for view in question.views for finding in view.findings]
-    idle, underused, unknown = (
-        [r for r in rows if r[1].verdict == v] for v in ("idle", "underused", "unknown")
-    )
+    idle, underused, unknown = ([r for r in rows if r[1].verdict == v] for v in ("idle", "underused", "unknown"))
     for measured in (idle, underused):
         measured.sort(key=lambda row: -row[1].hours_lost)
     empty = [Located(view, node) for view in question.views for node in reserved_but_empty(view.snapshot)]
-    unused = [(view, f.node.pool(f.holder.resource)) for view, f in idle] + [
-        (v, n.pools[0]) for v, n in empty
-    ]
-    demand = list(
-        dict.fromkeys(view.demand[pool.label] for view, pool in unused if pool.label in view.demand)
-    )
+    unused = [(view, finding.node.pool(finding.holder.resource)) for view, finding in idle]
+    unused += [(view, node.pools[0]) for view, node in empty]
+    demand = list(dict.fromkeys(view.demand[pool.label] for view, pool in unused if pool.label in view.demand))
 
     def table(title: str, of: list[Row], column: str) -> Table[Row]:
         def cells(row: Row) -> list[str]:
             view, finding = row
             share = (
-                f"{finding.gpus} of {finding.holder.gpus}"
-                if finding.gpus < finding.holder.gpus
-                else str(finding.gpus)
+                f"{finding.gpus} of {finding.holder.gpus}" if finding.gpus < finding.holder.gpus else str(finding.gpus)
             )
             evidence = {
                 "idle": [duration(finding.seconds), f"{finding.hours_lost:,.0f}"],
@@ -67,9 +60,7 @@ def answer(question: Question) -> Answer:
             "idle": [*map(_data, idle)],
             "underused": [*map(_data, underused)],
             "unknown": [*map(_data, unknown)],
-            "reserved": [
-                {"cluster": v.name, "node": n.name, "gpus": n.cards, "reason": n.reason} for v, n in empty
-            ],
+            "reserved": [{"cluster": v.name, "node": n.name, "gpus": n.cards, "reason": n.reason} for v, n in empty],
         },
     )
 

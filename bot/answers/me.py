@@ -25,21 +25,15 @@ def answer(question: Question) -> Answer:
 
     def is_mine(workload: Holder | Waiting) -> bool:
         # Work that names no user belongs to its whole team.
-        return workload.user in asker.users or (
-            workload.team in asker.teams and not (workload.user and asker.users)
-        )
+        return workload.user in asker.users or (workload.team in asker.teams and not (workload.user and asker.users))
 
-    holding = [
-        (view, holder) for view in question.views for holder in view.snapshot.holders if is_mine(holder)
-    ]
+    holding = [(view, holder) for view in question.views for holder in view.snapshot.holders if is_mine(holder)]
     waiting = [(view, entry) for view in question.views for entry in view.queue if is_mine(entry)]
     limits = [row for view in question.views for row in _limits(question, view)]
     startable = [
         size
         for size in SIZES
-        if any(
-            first_fit(view.snapshot, as_asker(question, view, Request(gpus=size))) for view in question.views
-        )
+        if any(first_fit(view.snapshot, as_asker(question, view, Request(gpus=size))) for view in question.views)
     ]
 
     def holder_cells(row: tuple[ClusterView, Holder]) -> list[str]:
@@ -61,13 +55,7 @@ def answer(question: Question) -> Answer:
         [
             Line(can_start if startable else "You couldn't start a GPU job now."),
             Table(holding, holder_cells, ["node", "GPUs", "use/mem", "left", "job"], "Held"),
-            Table(
-                waiting,
-                waiting_cells,
-                ["GPUs", "waited", "why"],
-                "Waiting",
-                lambda row: why_action(question, *row),
-            ),
+            Table(waiting, waiting_cells, ["GPUs", "waited", "why"], "Waiting", lambda row: why_action(question, *row)),
             quota.table(limits, "Quota"),
         ],
         data=lambda: {

@@ -56,33 +56,22 @@ def mute(question: Question) -> Answer:
             store.mutes.put(_key(cluster, pattern), Mute(pattern, until, member, cluster, reason))
     matched = sum(fnmatchcase(it.node.name.lower(), name.lower()) for it in question.nodes)
     reach = f" That matches {count(matched, 'GPU node')} now." if set(name) & set("*?") else ""
-    what = (
-        patterns[0][1] if len({pattern for _, pattern in patterns}) == 1 else count(len(patterns), "subject")
-    )
+    what = patterns[0][1] if len({pattern for _, pattern in patterns}) == 1 else count(len(patterns), "subject")
     return Answer(
-        [f"🔕 Muted {what} until ", Moment(until), ".", reach],
-        actions=[question.action("Unmute", f"unmute {name}")],
+        [f"🔕 Muted {what} until ", Moment(until), ".", reach], actions=[question.action("Unmute", f"unmute {name}")]
     )
 
 
 def _members_of(question: Question, store: Store, name: str, over_too: bool = False) -> list[tuple[str, str]]:
     """The subjects of a notice, when its button names the notice itself."""
     incidents = (i for i in store.incidents.all() if i.message == name and i.cluster in question.clusters)
-    return [
-        (incident.cluster, incident.condition.subject)
-        for incident in incidents
-        if incident.is_open or over_too
-    ]
+    return [(incident.cluster, incident.condition.subject) for incident in incidents if incident.is_open or over_too]
 
 
 def _host_list(name: str) -> list[str]:
     """The hosts of gpu[01-16]. As a pattern, that would match three one-digit names."""
     try:
-        return (
-            list(hostlist.expand_hostlist(name))
-            if re.fullmatch(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*", name)
-            else []
-        )
+        return list(hostlist.expand_hostlist(name)) if re.fullmatch(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*", name) else []
     except hostlist.BadHostlist as error:
         raise InputError(f"That is not a host list: {error}.") from None
 
@@ -93,9 +82,7 @@ def _patterns(question: Question, store: Store, name: str) -> list[tuple[str, st
             raise InputError("That incident is over, so there is nothing to mute.")
         return subjects
     if hosts := set(_host_list(name.lower())):
-        if named_nodes := [
-            (view.name, node.name) for view, node in question.nodes if node.name.lower() in hosts
-        ]:
+        if named_nodes := [(view.name, node.name) for view, node in question.nodes if node.name.lower() in hosts]:
             return named_nodes
         raise InputError(f"I know no GPU node in {clip(name, 80)}.")
     if set(name) & set("*?[") or not question.views:
@@ -135,13 +122,7 @@ def _list(question: Question) -> Answer:
 
     def fact(mute: Mute) -> tuple[str, Text]:
         name = f"{mute.pattern} ({mute.cluster})" if len(question.clusters) > 1 else mute.pattern
-        return name, [
-            "until ",
-            Moment(mute.until),
-            ", by ",
-            Member(mute.by),
-            f": {mute.reason}" if mute.reason else "",
-        ]
+        return name, ["until ", Moment(mute.until), ", by ", Member(mute.by), f": {mute.reason}" if mute.reason else ""]
 
     more = f"And {len(mutes) - _LISTED} that last longer. Add cluster= to narrow the list."
     return Answer(
@@ -159,9 +140,7 @@ def snooze(question: Question) -> Answer:
         raise InputError("Those GPUs are no longer reported as idle.")
     owners = incident.condition.owners
     in_their_channel = any(asker.channel in question.config.team_contacts(team) for _, team, _ in owners)
-    if not in_their_channel and not any(
-        user in asker.users or team in asker.teams for user, team, _ in owners
-    ):
+    if not in_their_channel and not any(user in asker.users or team in asker.teams for user, team, _ in owners):
         raise InputError("Only their owner can say that they are still needed.")
     subject, until = incident.condition.subject, question.now + min(parse_duration(words[1]), WEEK)
     mute = Mute(subject, until, member, incident.cluster, "still needed", snooze=True)

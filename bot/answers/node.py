@@ -27,16 +27,9 @@ def answer(question: Question) -> Answer:
     tone: Tone = "down" if node.state == "down" else "warning" if node.faults or not node.is_open else "plain"
     return Answer(
         _headline(view, node),
-        [
-            Facts(list(_facts(question, view, node))),
-            *_work(question, view, node),
-            _incidents(question, view, node),
-        ],
+        [Facts(list(_facts(question, view, node))), *_work(question, view, node), _incidents(question, view, node)],
         tone=tone,
-        data=lambda: {
-            "nodes": [node_data(view, node)],
-            "holders": [holder_data(view, h) for h in node.holders],
-        },
+        data=lambda: {"nodes": [node_data(view, node)], "holders": [holder_data(view, h) for h in node.holders]},
     )
 
 
@@ -94,9 +87,7 @@ def _work(question: Question, view: ClusterView, node: Node) -> Iterator[Part]:
     yield Table(node.holders, holder_cells, ["GPUs", "for", "holder"], "Holders")
     devices = view.activity.on(node)
     yield Table(devices, _device_cells, ["GPU", "use", "", "GiB", "°C", "W", "holder"], "Activity")
-    if errors := [
-        f"XID {device.last_xid} on GPU {_index(device)}" for device, _ in devices if device.last_xid
-    ]:
+    if errors := [f"XID {device.last_xid} on GPU {_index(device)}" for device, _ in devices if device.last_xid]:
         yield Note(f"Last errors seen, which may be long past: {listing(errors, 8)}.")
     if view.has_telemetry and not devices:
         yield Note("Telemetry has nothing for this node.")

@@ -84,9 +84,7 @@ def _matching(question: Question, asked: str) -> list[Located]:
 
 def _mig(node: Node) -> str:
     profiles = [f"{pool.total}×{pool.profile}" for pool in node.pools if pool.profile and pool.total]
-    return " ".join(profiles) or (
-        "capable" if node.mig_capable or any(p.profile for p in node.pools) else "no"
-    )
+    return " ".join(profiles) or ("capable" if node.mig_capable or any(p.profile for p in node.pools) else "no")
 
 
 def _summary(nodes: list[Located]) -> Answer:
@@ -103,9 +101,7 @@ def _summary(nodes: list[Located]) -> Answer:
                 lambda s: [str(counts[s]), str(s.cpus), f"{s.memory_gib:,}", s.gpus],
                 ["nodes", "CPUs", "GiB", "GPUs"],
             ),
-            Note(f"The fleet is mixed: {len(shapes)} shapes, the largest first.")
-            if len(shapes) > 1
-            else None,
+            Note(f"The fleet is mixed: {len(shapes)} shapes, the largest first.") if len(shapes) > 1 else None,
         ],
         data=lambda: {"shapes": [{"nodes": counts[shape], **shape._asdict()} for shape in shapes]},
     )
@@ -118,18 +114,7 @@ def _shape(node: Node) -> Shape:
 
 
 def node_data(view: ClusterView, node: Node) -> dict[str, Any]:
-    fields = (
-        "resource",
-        "kind",
-        "model",
-        "memory_mib",
-        "total",
-        "held",
-        "free",
-        "unavailable",
-        "unhealthy",
-        "profile",
-    )
+    fields = ("resource", "kind", "model", "memory_mib", "total", "held", "free", "unavailable", "unhealthy", "profile")
     return {
         "cluster": view.name,
         **{name: getattr(node, name) for name in ("name", "state", "reason", "cards", "faults")},

@@ -14,9 +14,7 @@ from bot.wording import agree, bar, count, listing
 
 def answer(question: Question) -> Answer:
     known = [view for view in question.views if not view.snapshot.usage_unknown]
-    free, total = (
-        sum(getattr(r, n) for v in known for r in v.tally if r.kind == "whole") for n in ("free", "total")
-    )
+    free, total = (sum(getattr(r, n) for v in known for r in v.tally if r.kind == "whole") for n in ("free", "total"))
     most = max((view.largest_job for view in known), default=0)
     fitting = [str(size) for size in SIZES if size <= most]
     if not any(view.tally for view in question.views):

@@ -76,9 +76,7 @@ class Question:
             raise InputError(f"{name} could be {listing([it.node.name for it in found])}. Which one?")
         if not found and not self.has_no_gpus(name):
             hint = did_you_mean(name, (it.node.name for it in self.nodes))
-            unread = [
-                cluster for cluster in self.clusters if all(view.name != cluster for view in self.views)
-            ]
+            unread = [cluster for cluster in self.clusters if all(view.name != cluster for view in self.views)]
             caveat = f" I can't read {listing(unread)} just now." if unread else ""
             raise InputError(f"I know no node called {clip(name, 80)}.{hint}{caveat}")
         return found
@@ -98,9 +96,7 @@ class Question:
     def chat_store(self) -> tuple[Store, str]:
         """The store and the member, for the commands that change what the bot remembers."""
         if self.store is None or self.asker.member is None:
-            hint = (
-                " Here, `gpus --watch free 4` keeps an answer live." if self.command.verb == "watch" else ""
-            )
+            hint = " Here, `gpus --watch free 4` keeps an answer live." if self.command.verb == "watch" else ""
             raise InputError(f"{self.command.verb} works in Slack, where the bot keeps running.{hint}")
         return self.store, self.asker.member
 
@@ -138,6 +134,4 @@ def indices(holder: Holder) -> str:
 def held(node: Node, holder: Holder) -> str:
     """The count, with its unit unless that is whole cards."""
     pool = node.pool(holder.resource)
-    return (
-        str(holder.gpus) if pool.kind == "whole" else f"{holder.gpus} {pool.unit}{'s' * (holder.gpus != 1)}"
-    )
+    return str(holder.gpus) if pool.kind == "whole" else f"{holder.gpus} {pool.unit}{'s' * (holder.gpus != 1)}"

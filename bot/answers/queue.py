@@ -36,13 +36,7 @@ def answer(question: Question) -> Answer:
         said or ("I see no GPU work waiting." if question.usage_known else "I can't see what is waiting."),
         [
             Table(reasons, reason_cells, ["jobs", "GPUs", "longest", "why"]),
-            Table(
-                rows,
-                job_cells,
-                ["GPUs", "waited", "job"],
-                "Longest first",
-                lambda row: why_action(question, *row),
-            ),
+            Table(rows, job_cells, ["GPUs", "waited", "job"], "Longest first", lambda row: why_action(question, *row)),
         ],
         [question.action("Quotas", "quota")],
         data=lambda: {"waiting": [waiting_data(*row) for row in rows]},

@@ -63,11 +63,7 @@ def table(rows: list[Row], title: str = "") -> Table[Row]:
         quota = row.quota
         figures = [amount(quota, value).split(" ") for value in (row.used, quota.limit, row.headroom)]
         unit = " ".join(figures[1][1:]) if not quota.counts_gpus else _gpu_name(quota.resource)
-        use = (
-            f"{figures[1][0]} per {quota.per}"
-            if quota.per in ("job", "node")
-            else f"{figures[0][0]}/{figures[1][0]}"
-        )
+        use = f"{figures[1][0]} per {quota.per}" if quota.per in ("job", "node") else f"{figures[0][0]}/{figures[1][0]}"
         conditions = f" ({text})" if (text := _conditions(quota)) and not text.startswith("qos=") else ""
         limit = f"{quota.name}{conditions}"
         return [row.owner, bar(row.used, quota.limit, 5), f"{use} {unit}", figures[2][0], limit]
@@ -100,9 +96,7 @@ def rows_for(view: ClusterView, request: Request) -> list[Row]:
     """The limits on a user or a team, with those that bind only their special jobs marked."""
     snapshot, owner = view.snapshot, request.user or request.team or ""
     options = identities(request, snapshot)
-    doors = [
-        snapshot.partition(name) for name in {p: 0 for node in snapshot.nodes for p in node.partitions or ()}
-    ]
+    doors = [snapshot.partition(name) for name in {p: 0 for node in snapshot.nodes for p in node.partitions or ()}]
 
     def ways_in(choices: list[Traits]) -> list[Traits]:
         return list(filter(None, (admitted(door, choices) for door in doors))) if doors else choices[:1]
@@ -111,9 +105,7 @@ def rows_for(view: ClusterView, request: Request) -> list[Row]:
     ordinary = [binding(snapshot.quotas, traits) for traits in ways_in(options)]
     rows: dict[tuple[str, str, str], Row] = {}
     for traits in (way for option in options for way in ways_in([option])):
-        scoped = [
-            quota for quota in snapshot.quotas if traits.get("team") in _owners(quota, "team") and not doors
-        ]
+        scoped = [quota for quota in snapshot.quotas if traits.get("team") in _owners(quota, "team") and not doors]
         for quota in (*binding(snapshot.quotas, traits), *scoped):
             binds = all(any(other.name == quota.name for other in group) for group in ordinary)
             if (binds or quota.counts_gpus) and (quota.per != "user" or request.user):
@@ -128,15 +120,9 @@ def _named(question: Question, name: str) -> list[Row]:
     certain = True
     for view in question.views:
         snapshot = view.snapshot
-        teams = {
-            *(snapshot.teams or ()),
-            *(team for quota in snapshot.quotas for team in _owners(quota, "team")),
-        }
+        teams = {*(snapshot.teams or ()), *(team for quota in snapshot.quotas for team in _owners(quota, "team"))}
         teams |= {team for teams_of_user in view.teams_by_user.values() for team in teams_of_user}
-        users = {
-            *snapshot.users,
-            *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used),
-        }
+        users = {*snapshot.users, *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used)}
         limits = [
             row
             for row in _all(view)

@@ -16,9 +16,7 @@ def answer(question: Question) -> Answer:
     period = parse_duration((question.command.words or ("7d",))[0])
     if not HOUR <= period <= RETENTION:
         raise InputError(f"A report covers from 1h to {RETENTION // DAY}d.")
-    report = (
-        report_of(question.store.history, question.clusters, question.now, period) if question.store else None
-    )
+    report = report_of(question.store.history, question.clusters, question.now, period) if question.store else None
     if not report or not report.by_model:
         return Answer(
             f"I have no history for the last {duration(period)}. It is recorded while `gpus serve` runs.",
@@ -40,10 +38,7 @@ def answer(question: Question) -> Answer:
                 ["GPU-hours", *CATEGORIES],
             ),
             Table(
-                [*report.by_team.items()],
-                lambda row: _cells(row, CATEGORIES[:2]),
-                ["team", *CATEGORIES[:2]],
-                "By team",
+                [*report.by_team.items()], lambda row: _cells(row, CATEGORIES[:2]), ["team", *CATEGORIES[:2]], "By team"
             ),
             Line(f"Most is usually free on {listing(freest)}, {time.strftime('%Z')}.") if freest else None,
             Line(f"Failed most: {listing(failed, 5)}.") if failed else None,
@@ -54,10 +49,7 @@ def answer(question: Question) -> Answer:
             "end": iso(report.end),
             "observed": round(report.observed, 4),
             "models": [{"model": model, **hours} for model, hours in report.by_model.items()],
-            "teams": [
-                {"team": t, "used": hours["used"], "idle": hours["idle"]}
-                for t, hours in report.by_team.items()
-            ],
+            "teams": [{"team": t, "used": hours["used"], "idle": hours["idle"]} for t, hours in report.by_team.items()],
         },
         chart=lambda: _chart(report),
     )
@@ -72,11 +64,7 @@ def _cells(row: tuple[str, Hours], categories: tuple[str, ...]) -> list[str]:
 
 
 def _coverage(report: Report) -> str:
-    gap = (
-        f"I observed {report.observed:.0%} of this time; the rest is a gap. "
-        if report.observed < 0.995
-        else ""
-    )
+    gap = f"I observed {report.observed:.0%} of this time; the rest is a gap. " if report.observed < 0.995 else ""
     return f"{gap}Whole cards only. Held GPUs count as used unless telemetry showed them idle."
 
 

@@ -30,9 +30,7 @@ class Fit(NamedTuple):
     @property
     def company(self) -> list[Offer]:
         """This node, and the others that a job of several nodes would take with it."""
-        alike = (
-            o for o in self.result.placement.offers if o is not self.offer and o.family == self.offer.family
-        )
+        alike = (o for o in self.result.placement.offers if o is not self.offer and o.family == self.offer.family)
         return [self.offer, *islice(alike, self.result.request.nodes - 1)]
 
     @property

@@ -30,9 +30,7 @@ def answer(question: Question) -> Answer:
         if by in ("group", "partition") and not view.partitions:
             continue
         for holder in node.holders:
-            groups[_GROUPINGS[by](node, holder) or "(unknown)"][node.pool(holder.resource).unit] += (
-                holder.gpus
-            )
+            groups[_GROUPINGS[by](node, holder) or "(unknown)"][node.pool(holder.resource).unit] += holder.gpus
         for partition in node.partitions or () if by == "partition" else ():
             groups[partition].update(nodes=1, cards=node.cards)
     names = sorted(groups, key=lambda name: (-groups[name]["GPU"], -groups[name]["slice"], name))
@@ -46,13 +44,9 @@ def answer(question: Question) -> Answer:
 
     total = sum(held["GPU"] for held in groups.values())
     scheduled = any(view.partitions for view in question.views)
-    others = [
-        other for other in _GROUPINGS if other != by and (scheduled or other not in ("group", "partition"))
-    ]
+    others = [other for other in _GROUPINGS if other != by and (scheduled or other not in ("group", "partition"))]
     return Answer(
-        f"I see {count(total, 'GPU')} held, by {by}."
-        if question.usage_known
-        else "I can't see who holds the GPUs.",
+        f"I see {count(total, 'GPU')} held, by {by}." if question.usage_known else "I can't see who holds the GPUs.",
         [Table(names, cells, [by, "", "GPUs", ""])],
         [question.action(f"By {other}", f"top {other}") for other in others],
         data=lambda: {

@@ -23,10 +23,7 @@ def active(store: Store, member: str) -> list[Watch]:
 def table(question: Question, watches: list[Watch], title: str = "") -> Table[Watch]:
     return Table(
         watches,
-        lambda watch: [
-            watch.command.removeprefix("watch "),
-            f"{duration(watch.expires - question.now)} left",
-        ],
+        lambda watch: [watch.command.removeprefix("watch "), f"{duration(watch.expires - question.now)} left"],
         title=title,
         action=lambda watch: Action("Stop", f"unwatch {watch.id}"),
         spotlight=True,
@@ -41,9 +38,7 @@ def answer(question: Question) -> Answer:
             return Answer("You have no watches.", [Line(["Try ", Typed("watch 8 h100"), "."])])
         return Answer(f"You have {count(len(mine), 'watch', 'watches')}.", [table(question, mine)])
     if not question.views:
-        raise InputError(
-            "I can't read any cluster just now, so I can't check what to watch. Try again later."
-        )
+        raise InputError("I can't read any cluster just now, so I can't check what to watch. Try again later.")
     lifetime = parse_duration(command.option("for") or "1d")
     if not 0 < lifetime <= LONGEST_WATCH:
         raise InputError(f"A watch lasts at most {duration(LONGEST_WATCH)}.")
@@ -54,9 +49,7 @@ def answer(question: Question) -> Answer:
     if not same and len(mine) >= MOST_WATCHES:
         raise InputError(f"You have {MOST_WATCHES} watches, which is the limit. Remove one with unwatch.")
     key = same.id if same else hashlib.sha256(f"{member} {command} {question.now}".encode()).hexdigest()[:12]
-    watch = Watch(
-        key, member, question.asker.channel, str(command), question.now, question.now + lifetime, awaits
-    )
+    watch = Watch(key, member, question.asker.channel, str(command), question.now, question.now + lifetime, awaits)
     store.watches.put(key, watch)
     return Answer(
         f"I'll message you once, when {promise}.",

@@ -31,9 +31,7 @@ def find_job(
 
 def _named(workloads: Sequence[tuple[ClusterView, W]], name: str, exact: bool) -> list[tuple[ClusterView, W]]:
     team, _, bare = name.lower().removeprefix("#").rpartition("/")
-    aliases = {
-        view: {bare, view.reading.cluster.workload_name(bare)} for view in {view for view, _ in workloads}
-    }
+    aliases = {view: {bare, view.reading.cluster.workload_name(bare)} for view in {view for view, _ in workloads}}
 
     def matches(view: ClusterView, workload: W) -> bool:
         if team and team not in (workload.team.lower(), "pod", "job"):
@@ -117,8 +115,6 @@ def _outlook(view: ClusterView, entry: Waiting) -> Iterator[Part]:
             for text, offer in remedies.smallest_changes(snapshot, request, placement):
                 yield Line(f"It would fit now {text}: {offer.pool.label} on {offer.node.name}.")
         if soonest := remedies.frees_up_by(snapshot, request, placement):
-            yield Line(
-                [f"Time limits will free enough on {soonest[1]} by ", Moment(soonest[0]), " at the latest."]
-            )
+            yield Line([f"Time limits will free enough on {soonest[1]} by ", Moment(soonest[0]), " at the latest."])
     if request.unchecked:
         yield Note(f"Not checked: {listing(request.unchecked, 8)}.")

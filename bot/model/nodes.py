@@ -38,9 +38,7 @@ class Pool(Struct, frozen=True, gc=False):
         healthy, held = max(0, healthy), max(0, held)
         total = max(total, healthy, held)
         free = max(0, healthy - held)
-        return structs.replace(
-            self, total=total, held=held, free=free, vacant=free, unhealthy=total - healthy
-        )
+        return structs.replace(self, total=total, held=held, free=free, vacant=free, unhealthy=total - healthy)
 
     def closed(self) -> Self:
         return structs.replace(self, free=0)
@@ -136,6 +134,7 @@ class Node(Struct, frozen=True, gc=False):
     sealed: bool = False  # closed in a way that no toleration opens
     partitions: tuple[str, ...] | None = None  # None where the scheduler has no such thing
     faults: tuple[str, ...] = ()
+    in_maintenance: bool = False
     mig_capable: bool = False
     created: float | None = None
     booted: float | None = None

@@ -51,9 +51,7 @@ class Toleration(Struct, frozen=True, gc=False):
 
     def covers(self, taint: Taint) -> bool:
         return (
-            self.key in (None, taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in (None, taint.effect)
+            self.key in (None, taint.key) and self.value in (None, taint.value) and self.effect in (None, taint.effect)
         )
 
 

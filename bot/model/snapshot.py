@@ -66,11 +66,7 @@ class Offer(Struct, frozen=True, gc=False):
     @property
     def family(self) -> tuple[str | None, ...]:
         """One job can span only the offers that agree in this."""
-        return (
-            self.pool.resource,
-            self.pool.model,
-            self.entry.partition.name if self.entry.partition else None,
-        )
+        return (self.pool.resource, self.pool.model, self.entry.partition.name if self.entry.partition else None)
 
     def longest(self, now: float) -> float:
         return min(self.entry.longest or math.inf, self.until.start - now if self.until else math.inf)
@@ -94,9 +90,7 @@ class Snapshot(Struct, frozen=True):
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
-    users: Mapping[
-        str, Sequence[Mapping[str, str]]
-    ] = {}  # the traits that each may submit with, default first
+    users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # why nothing can be said of who holds what
     via: str | None = None  # the program that read it, when it was not our own client

@@ -48,17 +48,13 @@ def observe(
         if node.faults or not node.is_open:
             before = earlier.get(node.name)
             # Slurm kills a failed node's jobs at once, so only the reading before knows whose they were.
-            holders = node.holders or (
-                before.holders if before and before.is_open and node.state == "down" else ()
-            )
+            holders = node.holders or (before.holders if before and before.is_open and node.state == "down" else ())
             _observe_node(seen, node, holders, not snapshot.usage_unknown, now)
     for name in snapshot.other_nodes & {*earlier, *(subject for _, subject in ongoing)}:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
         demand = view.demand.get(node.pools[0].label, "")
-        seen.add(
-            Condition("idle", node.name, "empty", node.reason or "", gpus=hardware_of(node), demand=demand)
-        )
+        seen.add(Condition("idle", node.name, "empty", node.reason or "", gpus=hardware_of(node), demand=demand))
     _observe_workloads(seen, view)
     for condition in _maintenance(view, now):
         seen.add(condition)
@@ -69,18 +65,14 @@ def observe(
     return seen
 
 
-def _observe_vanished_gpus(
-    seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float
-) -> None:
+def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float) -> None:
     """Without labels it now looks like any node without GPUs, whose state we don't keep. It is no better."""
     seen.unknown |= {(kind, name) for kind in ("down", "drain", "idle")}
     if ("lost", name) in ongoing or (before and before.is_open and before.quiet_until <= now):
         seen.add(Condition("lost", name, reason="it no longer advertises any GPUs", gpus="no GPUs"))
 
 
-def _observe_node(
-    seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float
-) -> None:
+def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float) -> None:
     def condition(kind: NoticeKind, phase: str, reason: str) -> Condition:
         work = tuple(dict.fromkeys(_work(holder) for holder in holders))[:_MOST_OWNERS]
         since = None if kind == "lost" else node.since
@@ -147,9 +139,7 @@ def _observe_workloads(seen: Observation, view: ClusterView) -> None:
 def _maintenance(view: ClusterView, now: float) -> Iterator[Condition]:
     for window in view.snapshot.reservations:
         wait = window.start - now
-        nodes = (
-            [view.nodes[name] for name in window.nodes if name in view.nodes] if window.maintenance else []
-        )
+        nodes = [view.nodes[name] for name in window.nodes if name in view.nodes] if window.maintenance else []
         if nodes and wait <= WEEK:
             phase = "under way" if wait <= 0 else "within a day" if wait <= DAY else "within a week"
             cards = sum(node.cards for node in nodes)

@@ -93,17 +93,13 @@ class Courier:
             if sent and sent.ts is None:
                 sent = await self._settle(post, sent, thread)
             if sent is None and self._needs_work(post):
-                await self._send(
-                    post, parent.channel if parent else await self._messenger.channel_of(post.to), thread
-                )
+                await self._send(post, parent.channel if parent else await self._messenger.channel_of(post.to), thread)
             elif sent and sent.ts and self._needs_work(post):
                 await self._messenger.edit(sent.channel, sent.ts, post)
                 self._deliveries.put(post.key, replace(sent, digest=_digest(post.answer)))
                 self.outcomes["edited"] += 1
         except Gone:
-            self._deliveries.put(
-                post.key, Delivery(post.to, self._clock(), ts="")
-            )  # someone deleted it: let it be
+            self._deliveries.put(post.key, Delivery(post.to, self._clock(), ts=""))  # someone deleted it: let it be
 
     async def _settle(self, post: Post, intent: Delivery, thread: str | None) -> Delivery | None:
         """Find out what became of an earlier attempt. None means that it certainly never arrived."""
@@ -140,9 +136,5 @@ class Courier:
 
 
 def _digest(answer: Answer) -> str:
-    body = [
-        [part.cells(row) for row in part.rows] if isinstance(part, Table) else part for part in answer.body
-    ]
-    return hashlib.sha256(repr((answer.headline, body, answer.actions, answer.tone)).encode()).hexdigest()[
-        :16
-    ]
+    body = [[part.cells(row) for row in part.rows] if isinstance(part, Table) else part for part in answer.body]
+    return hashlib.sha256(repr((answer.headline, body, answer.actions, answer.tone)).encode()).hexdigest()[:16]

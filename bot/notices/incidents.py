@@ -11,9 +11,7 @@ from bot.store import Condition, Event, Incident, Mute
 
 
 def mute_on(incident: Incident, mutes: Iterable[Mute], now: float) -> Mute | None:
-    covering = (
-        mute for mute in mutes if mute.until > now and mute.covers(incident.cluster, incident.condition)
-    )
+    covering = (mute for mute in mutes if mute.until > now and mute.covers(incident.cluster, incident.condition))
     return max(covering, key=lambda mute: mute.until, default=None)
 
 
@@ -69,11 +67,7 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     if incident.message:
         # Once for each phase, however often pods come and go on a draining node.
         is_news = condition.kind == "maintenance" or (old.phase, condition.phase) == ("draining", "drained")
-        if (
-            is_news
-            and condition.phase != old.phase
-            and all(event.what != condition.phase for event in events)
-        ):
+        if is_news and condition.phase != old.phase and all(event.what != condition.phase for event in events):
             events += (Event(now, condition.phase),)
         forgotten = condition.kind == "drain" and now - incident.first_seen >= config.notices.remind_after
         if forgotten and all(event.what != "reminder" for event in events):
@@ -108,18 +102,12 @@ def channel_for(cluster: Cluster, condition: Condition, notices: Notices) -> str
 
 
 def announce(
-    cluster: Cluster,
-    incidents: Sequence[Incident],
-    now: float,
-    notices: Notices,
-    held_back: Callable[[Incident], bool],
+    cluster: Cluster, incidents: Sequence[Incident], now: float, notices: Notices, held_back: Callable[[Incident], bool]
 ) -> list[Incident]:
     """Give each confirmed incident its message. Those that began together share one."""
     together = max(3, 2 * notices.check_every)
     # The config may have changed since: a corrected channel hears of what is still open.
-    incidents = [
-        replace(i, channel=channel_for(cluster, i.condition, notices)) if i.message else i for i in incidents
-    ]
+    incidents = [replace(i, channel=channel_for(cluster, i.condition, notices)) if i.message else i for i in incidents]
     # The latest beginning in each message that can still take more.
     open_messages: dict[tuple[str | None, str], Incident] = {}
     for incident in sorted(incidents, key=lambda incident: incident.first_seen):
@@ -133,8 +121,7 @@ def announce(
             # Held back for long, it is news again rather than a footnote to an old message.
             timely = now - (incident.confirmed or now) <= together
             if peer and (
-                peer.message in new_messages
-                or (timely and abs(incident.first_seen - peer.first_seen) <= together)
+                peer.message in new_messages or (timely and abs(incident.first_seen - peer.first_seen) <= together)
             ):
                 events = () if peer.message in new_messages else (Event(now, "joined"),)
                 incident = replace(incident, message=peer.message, channel=channel, events=events)

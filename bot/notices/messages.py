@@ -27,17 +27,13 @@ def parent(incidents: Sequence[Incident], mute: Mute | None) -> Answer:
     if flapping := [incident for incident in open_ones if incident.relapses]:
         times = count(max(incident.relapses for incident in flapping), "time")
         parts.append(Line(f"Flapping: {_names(flapping)} cleared and came back {times}."))
-    muted: Text = (
-        [" · muted by ", Member(mute.by), " until ", Moment(mute.until)] if mute and open_ones else ""
-    )
+    muted: Text = [" · muted by ", Member(mute.by), " until ", Moment(mute.until)] if mute and open_ones else ""
     actions = [Action("Details", _details(incidents))]
     if open_ones:
         actions.append(Action("Mute 4 h", f"mute {first.message} 4h cluster={first.cluster}"))
     kinds = {incident.condition.kind for incident in open_ones}
     tone = "down" if "down" in kinds else _TONES.get(kinds.pop(), "warning") if len(kinds) == 1 else "warning"
-    return Answer(
-        headline, [*parts, Note([first.cluster, muted])], actions, tone if open_ones else "recovered"
-    )
+    return Answer(headline, [*parts, Note([first.cluster, muted])], actions, tone if open_ones else "recovered")
 
 
 def _details(incidents: Sequence[Incident]) -> str:
@@ -90,13 +86,7 @@ def _one(incident: Incident) -> tuple[Text, list[Part]]:
             ]
         case "maintenance":
             start, end = Moment(condition.since or 0), Moment(condition.until or 0)
-            body_text: Text = [
-                "From ",
-                start,
-                " until ",
-                end,
-                f", on {condition.reason}: {condition.gpus} GPUs.",
-            ]
+            body_text: Text = ["From ", start, " until ", end, f", on {condition.reason}: {condition.gpus} GPUs."]
             return _phase(incident, condition.phase), [Line(body_text)]
     body = "Its answers show the last that I knew, and its incidents are frozen."
     return [f"I can't read {name} since ", since, f": {condition.reason}."], [Line(body)]
@@ -116,18 +106,14 @@ def _several(incidents: Sequence[Incident], open_ones: Sequence[Incident]) -> tu
     parts: list[Part] = [Table(incidents[:_ROWS], cells)]
     parts += [Note(f"And {hidden:,} more: see Details.")] if hidden > 0 else []
     gpus: Counter[str] = Counter()
-    for number, _, model in (
-        i.condition.gpus.partition(" × ") for i in open_ones if i.condition.kind == "down"
-    ):
+    for number, _, model in (i.condition.gpus.partition(" × ") for i in open_ones if i.condition.kind == "down"):
         gpus[model] += int(number) if number.isdecimal() and " × " not in model else 0
     if lost := [f"{number:,} × {model}" for model, number in gpus.items() if number]:
         work = listing([job for i in open_ones if i.condition.kind == "down" for job in i.condition.work], 2)
         parts.insert(0, Line(f"{listing(lost)} out." + (f" They were running {work}." if work else "")))
     if not open_ones:
         return f"All {len(incidents)} are over: {_names(incidents)}.", parts
-    share = (
-        f"{len(open_ones)} of {len(incidents)}" if len(open_ones) < len(incidents) else str(len(incidents))
-    )
+    share = f"{len(open_ones)} of {len(incidents)}" if len(open_ones) < len(incidents) else str(len(incidents))
     if len(kinds) > 1 or first.condition.kind not in _SEVERAL:
         return f"{share} things need attention on {first.cluster}.", parts
     since = Moment(min(map(_since, incidents)))
@@ -137,9 +123,7 @@ def _several(incidents: Sequence[Incident], open_ones: Sequence[Incident]) -> tu
 def _recovery(incident: Incident) -> str:
     condition, name, lasted = incident.condition, _name(incident), _lasted(incident)
     if condition.kind == "maintenance":
-        return (
-            f"Maintenance {name} is {'over' if condition.phase == 'under way' else 'called off or put back'}."
-        )
+        return f"Maintenance {name} is {'over' if condition.phase == 'under way' else 'called off or put back'}."
     if condition.phase == "idle":
         outcome = "has released its GPUs" if incident.gone else "is using its GPUs again"
         return f"{name} {outcome}, after {lasted} idle."
@@ -173,7 +157,7 @@ def reply(what: str, incidents: Sequence[Incident], at: float) -> Answer:
         return Answer(_phase(first, what), tone="planned")
     is_ = agree(many, "is", "are")
     texts = {
-        "joined": f"Now also {names}.",
+        "joined": f"Also {first.condition.state}: {names}.",
         "drained": f"{names} {is_} empty now.",
         "reminder": f"{names} {is_} still closed after {duration(at - _since(first))}. Forgotten?",
     }
@@ -184,14 +168,10 @@ def to_owner(incidents: Sequence[Incident], workloads: Sequence[str], in_person:
     first = incidents[0]
     condition, quiet = first.condition, [Action("Turn these off", "dms off")] if in_person else []
     if condition.kind != "idle":
-        state = (
-            "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
-        )
+        state = "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
         headline = f"{_names(incidents)} {state} under {listing(workloads)}: {condition.reason}."
         tone: Tone = "down" if condition.kind == "down" else "warning"
-        return Answer(
-            headline, [Note(first.cluster)], [Action("Details", _details(incidents[:1])), *quiet], tone
-        )
+        return Answer(headline, [Note(first.cluster)], [Action("Details", _details(incidents[:1])), *quiet], tone)
     demand = f" Meanwhile {condition.demand}." if condition.demand else ""
     return Answer(
         [f"{workloads[0]} holds {condition.gpus}, idle since ", Moment(_since(first)), "."],

@@ -45,14 +45,10 @@ def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: fl
         for (at, what), changed in sorted(changes.items()):
             # A reply to a message from last week would go unseen.
             loud = changed[0].condition.kind == "maintenance" and what not in ("resolved", "joined")
-            yield Post(
-                f"{key}/{what}/{at:.3f}", channel, messages.reply(what, changed, at), at, key, broadcast=loud
-            )
+            yield Post(f"{key}/{what}/{at:.3f}", channel, messages.reply(what, changed, at), at, key, broadcast=loud)
 
 
-def owner_posts(
-    incidents: Sequence[Incident], contacts: Contacts, mutes: Sequence[Mute], now: float
-) -> Iterator[Post]:
+def owner_posts(incidents: Sequence[Incident], contacts: Contacts, mutes: Sequence[Mute], now: float) -> Iterator[Post]:
     """One message to each owner for each idle workload, and one for all the nodes that fail together."""
     told: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
@@ -63,8 +59,4 @@ def owner_posts(
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(name for incident in group for name in contacts[incident.id][contact]))
-        yield Post(
-            f"{occasion}/{contact}",
-            contact,
-            messages.to_owner(group, workloads, in_person=contact[0] in "UW"),
-        )
+        yield Post(f"{occasion}/{contact}", contact, messages.to_owner(group, workloads, in_person=contact[0] in "UW"))

@@ -37,9 +37,7 @@ def _news(watch: Watch, question: Question) -> tuple[str, str, float] | None:
         if not found.fits:
             return None
         best, request = found.fits[0], found.request
-        where = question.name(
-            best.result.view, listing([f.offer.node.name for f in found.fits[: request.nodes]])
-        )
+        where = question.name(best.result.view, listing([f.offer.node.name for f in found.fits[: request.nodes]]))
         outcome = f"{request} {agree(request.gpus, 'fits', 'fit')} now on {where}."
         return outcome, best.snippet, best.result.view.reading.fetched_at
     name = " ".join(command.words[1:])
@@ -58,9 +56,7 @@ def _news(watch: Watch, question: Question) -> tuple[str, str, float] | None:
 def post_for(watch: Watch) -> Post:
     if watch.outcome:
         parts = [Code(watch.snippet)] if watch.snippet else []
-        answer = Answer(
-            f"{watch.outcome} That ends your watch.", parts, [Action("Watch again", watch.command)], "yes"
-        )
+        answer = Answer(f"{watch.outcome} That ends your watch.", parts, [Action("Watch again", watch.command)], "yes")
     else:
         lifetime = duration(watch.expires - watch.created)
         said = f"Your watch for {parse(watch.command).subject} expired after {lifetime}."

@@ -57,13 +57,9 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
 
     clusters: list[tuple[Cluster, Source]] = []
     if kubernetes_paths:
-        settings = next(
-            (c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes")
-        )
+        settings = next((c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes"))
         try:
-            clusters.append(
-                (settings, Saved(kubernetes.snapshot_of(items, settings, _saved_at(kubernetes_paths))))
-            )
+            clusters.append((settings, Saved(kubernetes.snapshot_of(items, settings, _saved_at(kubernetes_paths)))))
         except ValueError as error:
             raise InputError(f"{_names(kubernetes_paths)}: {error}") from None
     if slurm_paths or not clusters:
@@ -71,9 +67,7 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
             cause = replies.gaps[0].text.removeprefix("counts may be off: ") if replies.gaps else _HOW_TO_SAVE
             raise InputError(f"{_names(slurm_paths or paths)}: holds no nodes; {cause}")
         slurm = next((c for c in config.clusters if isinstance(c, Slurm)), Slurm(name="slurm"))
-        clusters.append(
-            (slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True)))
-        )
+        clusters.append((slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True))))
     return clusters
 
 

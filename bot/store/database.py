@@ -89,9 +89,7 @@ class Store:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(
-                    f"The state file {path} is in use by another bot. Stop that one first."
-                ) from None
+                raise InputError(f"The state file {path} is in use by another bot. Stop that one first.") from None
             if earlier := cls.read_only(path, check=True):
                 earlier.close()
             os.close(os.open(file, os.O_RDWR | os.O_CREAT, 0o600))
@@ -111,13 +109,9 @@ class Store:
             database = resources.enter_context(closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)))
             version = _version(database)
             if version > len(MIGRATIONS):
-                raise InputError(
-                    f"The state file {path} is from a newer version of gpus. Upgrade, or move it."
-                )
+                raise InputError(f"The state file {path} is from a newer version of gpus. Upgrade, or move it.")
             if version <= 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise InputError(
-                    f"The state file {path} belongs to another program. Set `state` to a new path."
-                )
+                raise InputError(f"The state file {path} belongs to another program. Set `state` to a new path.")
             if check and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
             return cls(database, resources.pop_all()) if version == len(MIGRATIONS) else None
@@ -164,14 +158,8 @@ def _refusals(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Can't use the state file {path}: {error.strerror}. Set `state` elsewhere."
-        ) from None
+        raise InputError(f"Can't use the state file {path}: {error.strerror}. Set `state` elsewhere.") from None
     except (sqlite3.Error, msgspec.DecodeError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith(
-            ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")
-        ):
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
             raise InputError(f"Can't use the state file {path}: {error}. Check its permissions.") from None
-        raise InputError(
-            f"The state file {path} is damaged ({error}). Restore it, or move it away."
-        ) from None
+        raise InputError(f"The state file {path} is damaged ({error}). Restore it, or move it away.") from None

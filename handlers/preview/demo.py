@@ -26,10 +26,7 @@ _USUAL_PORT = 8080
 _CONFIG = Config(
     cache_ttl=Duration(1),
     notices=Notices(
-        channel=workspace.CHANNEL,
-        check_every=Duration(1),
-        confirm_after=Duration(3),
-        recover_after=Duration(3),
+        channel=workspace.CHANNEL, check_every=Duration(1), confirm_after=Duration(3), recover_after=Duration(3)
     ),
     idle=Idle(grace=Duration(120)),
     people={story.VISITOR: workspace.VISITOR},

@@ -52,51 +52,29 @@ class Page:
         workspace = self._workspace
         if request.query.get("version") == str(workspace.version):
             return web.Response(status=204)
-        return web.json_response(
-            {"version": workspace.version, "messages": workspace.messages, "home": workspace.home}
-        )
+        return web.json_response({"version": workspace.version, "messages": workspace.messages, "home": workspace.home})
 
     async def _say(self, request: web.Request) -> web.Response:
         said = await request.json()
         text, channel = str(said["text"]).strip(), DIRECT if said.get("direct") else CHANNEL
         if text.startswith("@gpus") or (channel == DIRECT and not text.startswith("/")):
-            text = (
-                text.replace("&", "&amp;")
-                .replace("<", "&lt;")
-                .replace(">", "&gt;")
-                .replace("@gpus", f"<@{BOT}>")
-            )
+            text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@gpus", f"<@{BOT}>")
             message = self._workspace.add(channel, {"user": VISITOR, "text": text})
             await self._event(message | {"type": "message" if channel == DIRECT else "app_mention"})
         else:
-            command = {
-                "command": "/gpus",
-                "text": text,
-                "user_id": VISITOR,
-                "team_id": TEAM,
-                "channel_id": channel,
-            }
-            if ack := await self._dispatch(
-                command | {"response_url": f"http://{request.host}/respond/{channel}/0"}
-            ):
+            command = {"command": "/gpus", "text": text, "user_id": VISITOR, "team_id": TEAM, "channel_id": channel}
+            if ack := await self._dispatch(command | {"response_url": f"http://{request.host}/respond/{channel}/0"}):
                 self._workspace.add(channel, json.loads(ack), ephemeral=True, asked=text)
         return web.Response(status=204)
 
     async def _click(self, request: web.Request) -> web.Response:
         click = await request.json()
-        payload: Json = {
-            "type": "block_actions",
-            "user": {"id": VISITOR, "team_id": TEAM},
-            "team": {"id": TEAM},
-        }
+        payload: Json = {"type": "block_actions", "user": {"id": VISITOR, "team_id": TEAM}, "team": {"id": TEAM}}
         payload |= {"actions": [click["action"]], "container": {"type": "view"}}
         if message := self._workspace.find(click.get("ts", "")):
             channel, ts = message["channel"], message["ts"]
             payload["container"] = {"type": "message", "channel_id": channel, "message_ts": ts}
-            payload["container"] |= {
-                "is_ephemeral": message.get("ephemeral"),
-                "thread_ts": message.get("thread_ts"),
-            }
+            payload["container"] |= {"is_ephemeral": message.get("ephemeral"), "thread_ts": message.get("thread_ts")}
             payload["response_url"] = f"http://{request.host}/respond/{channel}/{ts}"
         await self._dispatch(payload)
         return web.Response(status=204)
@@ -106,9 +84,7 @@ class Page:
         return web.Response(status=204)
 
     async def _event(self, event: Json) -> None:
-        await self._dispatch(
-            {"type": "event_callback", "team_id": TEAM, "event_id": uuid.uuid4().hex, "event": event}
-        )
+        await self._dispatch({"type": "event_callback", "team_id": TEAM, "event_id": uuid.uuid4().hex, "event": event})
 
     async def _dispatch(self, payload: Json) -> str:
         return (await self.app.async_dispatch(AsyncBoltRequest(body=payload, mode="socket_mode"))).body

@@ -61,11 +61,7 @@ class Workspace:
             case "conversations.open":
                 result = {"channel": {"id": DIRECT}}
             case "conversations.history" | "conversations.replies":
-                result = {
-                    "messages": [
-                        message for message in self.messages if message["channel"] == args["channel"]
-                    ]
-                }
+                result = {"messages": [message for message in self.messages if message["channel"] == args["channel"]]}
             case "views.publish":
                 self.home = args["view"]["blocks"]
                 self.version += 1
@@ -74,9 +70,7 @@ class Workspace:
                 result = {"file_id": file_id, "upload_url": str(request.url.with_path(f"/files/{file_id}"))}
             case "files.completeUploadExternal":
                 file_id = next(reversed(self._files))
-                self.add(
-                    args["channel_id"], {"image": f"/files/{file_id}", "thread_ts": args.get("thread_ts")}
-                )
+                self.add(args["channel_id"], {"image": f"/files/{file_id}", "thread_ts": args.get("thread_ts")})
                 result = {"files": [{"id": file_id}]}
             case _:
                 result = {"ok": False, "error": "unknown_method"}
@@ -91,9 +85,7 @@ class Workspace:
         return web.Response(text="ok")
 
     async def _upload(self, request: web.Request) -> web.Response:
-        self._files = dict(
-            [*self._files.items(), (request.match_info["id"], await request.read())][-_MOST_FILES:]
-        )
+        self._files = dict([*self._files.items(), (request.match_info["id"], await request.read())][-_MOST_FILES:])
         return web.Response(text="ok")
 
     async def _download(self, request: web.Request) -> web.Response:

@@ -23,12 +23,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
-_GONE = {
-    "message_not_found",
-    "thread_not_found",
-    "cannot_reply_to_message",
-    "restricted_action_thread_locked",
-}
+_GONE = {"message_not_found", "thread_not_found", "cannot_reply_to_message", "restricted_action_thread_locked"}
 _FIXES = {
     "not_in_channel": "invite the bot there with /invite",
     "channel_not_found": "check the channel's ID, and invite the bot there with /invite",
@@ -48,23 +43,13 @@ class Secrets(NamedTuple):
     @classmethod
     def take_from(cls, environment: MutableMapping[str, str]) -> Self:
         """Removes them, so that neither a child process nor Bolt's own defaults pick any up."""
-        found = {
-            name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")
-        }
-        bot, app, signing = (
-            found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET")
-        )
+        found = {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
+        bot, app, signing = (found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET"))
         if not bot or bot.startswith("xapp-"):
-            raise InputError(
-                "Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App."
-            )
+            raise InputError("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App.")
         if app.startswith("xox") or not (app or signing):
-            raise InputError(
-                "Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."
-            )
-        return cls(
-            bot, app, signing, (found.get("SLACK_API_URL") or AsyncWebClient.BASE_URL).rstrip("/") + "/"
-        )
+            raise InputError("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP.")
+        return cls(bot, app, signing, (found.get("SLACK_API_URL") or AsyncWebClient.BASE_URL).rstrip("/") + "/")
 
 
 class Refused(NotSent):
@@ -154,11 +139,7 @@ class SlackApi:
         if key not in self._recently_asked and not self._lookups_paused:
             try:
                 by_email = "@" in key
-                request = (
-                    self.client.users_lookupByEmail(email=key)
-                    if by_email
-                    else self.client.users_info(user=key)
-                )
+                request = self.client.users_lookupByEmail(email=key) if by_email else self.client.users_info(user=key)
                 user = (await self.call(request))["user"]
                 found = user["id"] if by_email else user.get("profile", {}).get("email")
                 self._profiles[key], self._recently_asked[key] = None if user.get("deleted") else found, True
@@ -178,9 +159,7 @@ def _sorted(response: Any) -> NotSent | Unclear:
     if status == 429 or code in ("ratelimited", "rate_limited"):
         wait = 1.0
         with suppress(ValueError):
-            wait = float(
-                {name.lower(): value for name, value in response.headers.items()}.get("retry-after", 1)
-            )
+            wait = float({name.lower(): value for name, value in response.headers.items()}.get("retry-after", 1))
         return Throttled("rate limited", wait)
     if status >= 500 or not code or code in _MAY_HAVE_WORKED:
         return Unclear(f"Slack answered {code or status}")

@@ -6,20 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from bot.answers.document import (
-    MARKS,
-    Action,
-    Answer,
-    Buttons,
-    Code,
-    Facts,
-    Heading,
-    Line,
-    Note,
-    Part,
-    Table,
-    Text,
-)
+from bot.answers.document import MARKS, Action, Answer, Buttons, Code, Facts, Heading, Line, Note, Part, Table, Text
 from bot.desk import VERBS, Reply
 from bot.wording import clip, printable
 from handlers.layout import align
@@ -52,9 +39,7 @@ def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
     if surface == "private" and not verb.personal and not reply.failed:
         controls.append(again("Share", "share", page))
     warnings = reply.warnings
-    notes = [f"⚠️ {warning}" for warning in warnings[:6]] + [f"⚠️ And {len(warnings) - 6} more."] * (
-        len(warnings) > 6
-    )
+    notes = [f"⚠️ {warning}" for warning in warnings[:6]] + [f"⚠️ And {len(warnings) - 6} more."] * (len(warnings) > 6)
     if answer.chart and surface == "private":
         notes.append("The chart comes as a direct message.")
     footer = " · ".join(filter(None, [f"page {page} of {pages}" if pages > 1 else "", reply.provenance]))
@@ -140,17 +125,11 @@ class _Writer:
         return [*blocks, *_sections(prose)]
 
     def actions(self, buttons: Sequence[tuple[Mode, Action]]) -> list[Json]:
-        elements = [
-            self._button(mode, action) for mode, action in buttons if len(action.command) <= MAX_BUTTON_VALUE
-        ]
+        elements = [self._button(mode, action) for mode, action in buttons if len(action.command) <= MAX_BUTTON_VALUE]
         return [{"type": "actions", "elements": elements[:25]}] if elements else []
 
     def context(self, *notes: Text) -> list[Json]:
-        return (
-            [{"type": "context", "elements": [_text("\n".join(self._markup(n, 3) for n in notes))]}]
-            if notes
-            else []
-        )
+        return [{"type": "context", "elements": [_text("\n".join(self._markup(n, 3) for n in notes))]}] if notes else []
 
     def _markup(self, text: Text, importance: int = 1) -> str:
         return mrkdwn.rendered(text, self.slash, min(_LONGEST_TEXTS[0], self.longest * importance))
@@ -158,11 +137,7 @@ class _Writer:
     def _lines(self, part: Line | Heading | Facts) -> list[str]:
         if isinstance(part, Facts):
             return [f"*{self._markup(label)}:* {self._markup(value)}" for label, value in part.items]
-        return (
-            ["", f"*{self._markup(part.text)}*"]
-            if isinstance(part, Heading)
-            else [self._markup(part.text, 2)]
-        )
+        return ["", f"*{self._markup(part.text)}*"] if isinstance(part, Heading) else [self._markup(part.text, 2)]
 
     def _blocks(self, part: Part) -> list[Json]:
         match part:
@@ -187,9 +162,7 @@ class _Writer:
             blocks = [_section(title.strip())] if title else []
             for row, (name, *rest) in zip(rows, cells, strict=True):
                 block = _section(f"*{mrkdwn.escaped(name)}*   {mrkdwn.escaped(' · '.join(rest))}")
-                blocks.append(
-                    block | ({"accessory": self._button("ask", table.action(row))} if table.action else {})
-                )
+                blocks.append(block | ({"accessory": self._button("ask", table.action(row))} if table.action else {}))
         else:
             header = [list(table.columns)] if table.columns else []
             blocks = _code(title, align([*header, *cells], PHONE_COLUMNS, header=bool(header)))
@@ -200,25 +173,14 @@ class _Writer:
 
     def _button(self, mode: Mode, action: Action) -> Json:
         label = _label(action.label)
-        return {
-            "type": "button",
-            "text": label,
-            "action_id": f"{mode}:{next(self._ids)}",
-            "value": action.command,
-        }
+        return {"type": "button", "text": label, "action_id": f"{mode}:{next(self._ids)}", "value": action.command}
 
     def _menu(self, actions: Sequence[Action]) -> list[Json]:
         """A button for each row would bury the table, so its rows share one menu."""
-        commands = dict.fromkeys(
-            action.command for action in actions if len(action.command) <= MAX_OPTION_VALUE
-        )
+        commands = dict.fromkeys(action.command for action in actions if len(action.command) <= MAX_OPTION_VALUE)
         options = [{"text": _label(_subject(command)), "value": command} for command in commands]
         menu = {"type": "static_select", "action_id": f"ask:{next(self._ids)}", "options": options}
-        return (
-            [{"type": "actions", "elements": [menu | {"placeholder": _label(actions[0].label)}]}]
-            if options
-            else []
-        )
+        return [{"type": "actions", "elements": [menu | {"placeholder": _label(actions[0].label)}]}] if options else []
 
 
 def _subject(command: str) -> str:

@@ -38,9 +38,7 @@ async def checks(config: Config, environment: MutableMapping[str, str]) -> Async
                 yield Check("Slack app token", "accepted")
             except (NotSent, Unclear) as error:
                 yield Check(
-                    "Slack app token",
-                    str(error),
-                    APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX,
+                    "Slack app token", str(error), APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
                 )
     finally:
         await slack.close()
@@ -50,23 +48,17 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     try:
         identity = await slack.call(slack.client.auth_test())
     except (NotSent, Unclear) as error:
-        yield Check(
-            "Slack bot token", str(error), BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
-        )
+        yield Check("Slack bot token", str(error), BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX)
         return
     yield Check("Slack bot token", f"accepted in {identity.get('team') or identity.get('team_id')}")
 
     granted = {name.lower(): value for name, value in identity.headers.items()}.get("x-oauth-scopes")
     needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
     if granted is None:
-        yield Check(
-            "Slack scopes", "Slack didn't list them", "Compare the app with manifests/slack-app.yaml.", True
-        )
+        yield Check("Slack scopes", "Slack didn't list them", "Compare the app with manifests/slack-app.yaml.", True)
     elif missing := sorted(needed - {scope.strip() for scope in granted.split(",")}):
         yield Check(
-            "Slack scopes",
-            f"missing {', '.join(missing)}",
-            "Add them under OAuth & Permissions, and reinstall.",
+            "Slack scopes", f"missing {', '.join(missing)}", "Add them under OAuth & Permissions, and reinstall."
         )
     else:
         yield Check("Slack scopes", "all granted")
@@ -77,8 +69,4 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
             await slack.call(slack.client.conversations_history(channel=channel, limit=1))
             yield Check(f"Slack channel {channel}", "the bot is a member")
         except (NotSent, Unclear) as error:
-            yield Check(
-                f"Slack channel {channel}",
-                str(error),
-                "Invite the bot there with /invite, or correct the ID.",
-            )
+            yield Check(f"Slack channel {channel}", str(error), "Invite the bot there with /invite, or correct the ID.")

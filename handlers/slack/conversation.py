@@ -44,9 +44,7 @@ class Result(NamedTuple):
 
 
 class Conversation:
-    def __init__(
-        self, desk: Desk, people: People, slack: SlackApi, answered: Callable[[str, float], None]
-    ) -> None:
+    def __init__(self, desk: Desk, people: People, slack: SlackApi, answered: Callable[[str, float], None]) -> None:
         self._desk, self._people, self._slack, self._answered = desk, people, slack, answered
         self._settings = desk.config.slack
         self._turns, self._posts = Turns(), Allowance(_POSTS_PER_MINUTE)
@@ -70,9 +68,7 @@ class Conversation:
         self._send_chart_privately(result, origin)
         return result.message
 
-    async def in_public(
-        self, text: str, origin: Origin, under: str | None = None, errors_too: bool = False
-    ) -> None:
+    async def in_public(self, text: str, origin: Origin, under: str | None = None, errors_too: bool = False) -> None:
         """In the origin's thread, a new one `under` a message, or the channel; unless it is personal."""
         result = await self._answer(text, origin, public=lambda _: True)
         goes_public = result.public and (result.reply is not None or errors_too)
@@ -107,18 +103,12 @@ class Conversation:
         if origin.response_url:
             thread = {"thread_ts": origin.thread} if origin.thread else {}
             await slack.respond(
-                origin.response_url,
-                message | thread | {"response_type": "ephemeral", "replace_original": False},
+                origin.response_url, message | thread | {"response_type": "ephemeral", "replace_original": False}
             )
             return
         if origin.channel and not origin.is_direct:
             try:
-                only_them = {
-                    "channel": origin.channel,
-                    "user": origin.member,
-                    "thread_ts": origin.thread,
-                    **message,
-                }
+                only_them = {"channel": origin.channel, "user": origin.member, "thread_ts": origin.thread, **message}
                 await slack.call(slack.client.chat_postEphemeral(**only_them))
                 return
             except NotSent:
@@ -137,11 +127,7 @@ class Conversation:
         try:
             command = parse(text.removeprefix(self._settings.command))
             verb = command.verb
-            if (
-                public(command)
-                and not VERBS[verb].personal
-                and (not posts or self._posts.spend(origin.member))
-            ):
+            if public(command) and not VERBS[verb].personal and (not posts or self._posts.spend(origin.member)):
                 try:
                     return await self._ask(command, origin, "public")
                 except InputError as error:
@@ -152,9 +138,7 @@ class Conversation:
             return Result(self.plain(str(error)), public=verb == "unknown" or str(error) == public_error)
         except Exception as error:
             log.exception("Answering %s failed", verb)
-            return Result(
-                self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log.")
-            )
+            return Result(self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log."))
         finally:
             self._answered(verb, time.perf_counter() - started)
 
@@ -165,9 +149,7 @@ class Conversation:
         async with self._turns.take(origin.member):
             reply = self._desk.reply(command, asker, readings)
             # Share in a direct message would share with nobody.
-            surface = (
-                "public" if surface == "private" and origin.is_direct and not origin.response_url else surface
-            )
+            surface = "public" if surface == "private" and origin.is_direct and not origin.response_url else surface
             return Result(blocks.message(reply, surface, self._settings.command), reply, public)
 
     async def _publish(self, result: Result, origin: Origin) -> Json | None:
@@ -187,10 +169,7 @@ class Conversation:
             if not reply:
                 return result.message
             return blocks.message(
-                reply,
-                "private",
-                self._settings.command,
-                hint if absent else f"I couldn't post this ({error}).",
+                reply, "private", self._settings.command, hint if absent else f"I couldn't post this ({error})."
             )
         if reply and reply.answer.chart:
             self.spawn(self._send_chart(reply.answer.chart, Origin(origin.member, channel, thread or ts)))

@@ -27,10 +27,7 @@ def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
     async def authorize() -> AuthorizeResult:
         known = slack.identity
         return AuthorizeResult(
-            enterprise_id=None,
-            team_id=known["team_id"],
-            bot_user_id=known["user_id"],
-            bot_id=known.get("bot_id"),
+            enterprise_id=None, team_id=known["team_id"], bot_user_id=known["user_id"], bot_id=known.get("bot_id")
         )
 
     return authorize
@@ -68,9 +65,7 @@ class Listeners:
         if self._channels and not origin.is_direct and origin.channel not in self._channels:
             return self._talk.plain("I'm not set up to answer in this channel.")
         if not self._allowance.spend(origin.member):
-            return self._talk.plain(
-                f"Slow down: the limit is {self._allowance.per_minute} questions a minute."
-            )
+            return self._talk.plain(f"Slow down: the limit is {self._allowance.per_minute} questions a minute.")
         return None
 
     async def _on_command(self, ack: AsyncAck, body: Json) -> None:

@@ -53,9 +53,7 @@ class SlackMessenger:
         query["include_all_metadata"] = True
         while True:
             request = (
-                client.conversations_replies(ts=thread, **query)
-                if thread
-                else client.conversations_history(**query)
+                client.conversations_replies(ts=thread, **query) if thread else client.conversations_history(**query)
             )
             page = await self._slack.call(request)
             for message in page["messages"]:

@@ -32,8 +32,6 @@ class Allowance:
         self._used: TTLCache[str, list[int]] = TTLCache(100_000, MINUTE)
 
     def spend(self, member: str) -> bool:
-        used = self._used.setdefault(
-            member, [0]
-        )  # changed in place: storing it again would extend the minute
+        used = self._used.setdefault(member, [0])  # changed in place: storing it again would extend the minute
         used[0] += 1
         return used[0] <= self.per_minute

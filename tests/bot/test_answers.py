@@ -56,9 +56,7 @@ def test_free_ranks_and_explains(ask):
     assert fits(run) == ["wrk-3", "wrk-2"]
     assert misses(run) == {"wrk-4": "no CPUs left", "wrk-5": "drained: cordoned"}
     assert fits(ask(CLUSTER, "free 4 pack -o json")) == ["wrk-2", "wrk-3"]
-    assert (
-        fits(ask(CLUSTER, "free 4 80gb -o json")) == fits(ask(CLUSTER, "free 4 H100s -o json")) == ["wrk-3"]
-    )
+    assert fits(ask(CLUSTER, "free 4 80gb -o json")) == fits(ask(CLUSTER, "free 4 H100s -o json")) == ["wrk-3"]
     assert fits(ask([node("c"), node("b", gib=1024), node("a")], "free -o json")) == ["b", "a", "c"]
 
 
@@ -104,19 +102,11 @@ def test_openshift_and_kueue_quotas(ask):
     items = [
         node("n"),
         item("ClusterResourceQuota", "dept", status={"total": total, "namespaces": [{"namespace": "a"}]}),
-        item(
-            "ClusterQueue",
-            "cq",
-            spec={"resourceGroups": [{"flavors": flavors}]},
-            status={"flavorsUsage": flavors},
-        ),
+        item("ClusterQueue", "cq", spec={"resourceGroups": [{"flavors": flavors}]}, status={"flavorsUsage": flavors}),
         item("LocalQueue", "main", "a", spec={"clusterQueue": "cq"}),
     ]
     rows = ask(items, "quota a -o json").json["quotas"]
-    assert [(row["name"], row["headroom"], row["binds"]) for row in rows] == [
-        ("dept", 1, True),
-        ("queue cq", 0, False),
-    ]
+    assert [(row["name"], row["headroom"], row["binds"]) for row in rows] == [("dept", 1, True), ("queue cq", 0, False)]
     assert (fits(ask(items, "free 1 ns=a -o json")), fits(ask(items, "free 2 ns=a -o json"))) == (["n"], [])
 
 
@@ -176,8 +166,7 @@ def test_the_queue_explains_each_kind_of_wait(ask):
         workload("w2", "insufficient quota for nvidia.com/gpu, request > maximum capacity (2)"),
     ]
     waiting = {
-        entry["name"]: (entry["gpus"], entry["explanation"])
-        for entry in ask(items, "queue -o json").json["waiting"]
+        entry["name"]: (entry["gpus"], entry["explanation"]) for entry in ask(items, "queue -o json").json["waiting"]
     }
     assert waiting == {
         "untolerant": (2, "it doesn't tolerate the taint team=x"),
@@ -220,10 +209,7 @@ class TestManifests:
     def test_quota_caps_the_copies_and_kueue_takes_all_or_none(self, ask):
         def job(**meta):
             return item(
-                "Job",
-                "j",
-                meta=meta,
-                spec={"parallelism": 3, "template": {"spec": {"containers": [container(2)]}}},
+                "Job", "j", meta=meta, spec={"parallelism": 3, "template": {"spec": {"containers": [container(2)]}}}
             )
 
         flavors = [{"flavors": [{"name": "f", "resources": [{"name": GPU, "nominalQuota": 4}]}]}]
@@ -256,21 +242,14 @@ class TestManifests:
 
 
 def test_hidden_names_appear_nowhere(ask):
-    items = [
-        node("n"),
-        pod("a/secret-run", "n"),
-        pod("a/secret-wait", None, 8, status={"nominatedNodeName": "n"}),
-    ]
+    items = [node("n"), pod("a/secret-run", "n"), pod("a/secret-wait", None, 8, status={"nominatedNodeName": "n"})]
     for words in ("busy", "busy -o json", "node n", "queue", "idle -o json", "free", "why secret-wait"):
         run = ask(items, words, config="hide_names = true")
         assert run.status == 0 and "secret" not in run.out and "a/job-" in run.out.replace('"job-', "a/job-")
 
 
 def test_cluster_text_cannot_reach_the_terminal_as_an_escape(ask):
-    items = [
-        node("n", ready="False", message="\x1b]0;x\x07[bold]\u202e"),
-        pod("a/p", "n", user="\x1b[2J\nroot"),
-    ]
+    items = [node("n", ready="False", message="\x1b]0;x\x07[bold]\u202e"), pod("a/p", "n", user="\x1b[2J\nroot")]
     for words in ("node n", "health", "busy", "top user"):
         assert not set(ask(items, words).out) & {"\x1b", "\x07", "\u202e"}
 
@@ -318,6 +297,4 @@ def test_why_says_never_only_when_it_is_sure(ask):
     hami = node("n", 10, annotations={"hami.io/node-nvidia-register": "[{}]"})
     assert "never" not in ask([hami, pod("a/w")], "why w").out
     assert "never" in ask([node("n", cordoned=True, taints=[GPU]), pod("a/w")], "why w").out
-    assert (
-        "is free now" in ask([node("n"), pod("a/w", None, 8, status={"nominatedNodeName": "n"})], "why w").out
-    )
+    assert "is free now" in ask([node("n"), pod("a/w", None, 8, status={"nominatedNodeName": "n"})], "why w").out

@@ -45,12 +45,7 @@ async def test_a_failure_serves_the_last_good_snapshot_and_is_cached_too():
     rig.now, rig.error = 1060, "refused"
     for _ in range(3):
         reading = await rig.collector.read()
-    assert (reading.snapshot, reading.error, reading.is_current, rig.fetches) == (
-        good.snapshot,
-        "refused",
-        False,
-        2,
-    )
+    assert (reading.snapshot, reading.error, reading.is_current, rig.fetches) == (good.snapshot, "refused", False, 2)
 
 
 async def test_a_hung_cluster_meets_its_deadline():

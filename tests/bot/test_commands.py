@@ -42,19 +42,14 @@ def test_a_request_as_people_type_it(text):
         ("time=1-12", {"seconds": 36 * HOUR}),
         ("time=90", {"seconds": 1.5 * HOUR}),
         ("time=8:00:00 user=Otter", {"seconds": 8 * HOUR, "user": "Otter"}),
-        (
-            "tolerate=a=B:NoExecute tolerate=c",
-            {"tolerations": (Toleration("a", "B", "NoExecute"), Toleration("c"))},
-        ),
+        ("tolerate=a=B:NoExecute tolerate=c", {"tolerations": (Toleration("a", "B", "NoExecute"), Toleration("c"))}),
     ],
 )
 def test_options(words, fields):
     assert parse(f"free {words}").request == Request(**fields)
 
 
-@pytest.mark.parametrize(
-    "typed", ["<http://wrk-3.lab.org|wrk-3.lab.org>", "<http://wrk-3.lab.org>", "‘wrk–3.lab.org’"]
-)
+@pytest.mark.parametrize("typed", ["<http://wrk-3.lab.org|wrk-3.lab.org>", "<http://wrk-3.lab.org>", "‘wrk–3.lab.org’"])
 def test_slack_s_links_and_typography_are_undone(typed):
     assert parse(f"node {typed}").words == ("wrk-3.lab.org",)
 
@@ -125,8 +120,6 @@ def test_any_text_parses_or_is_refused_in_words(verb, text):
         assert command.page >= 1 and (command.request is None or command.request.gpus >= 1)
 
 
-@pytest.mark.parametrize(
-    "text", ["", "free 4xH100 mem=8G cluster=a page=2", "busy -v n1", "mute a* 4h new fan=2"]
-)
+@pytest.mark.parametrize("text", ["", "free 4xH100 mem=8G cluster=a page=2", "busy -v n1", "mute a* 4h new fan=2"])
 def test_a_command_survives_the_trip_through_a_button(text):
     assert parse(str(parse(text))) == parse(text)

@@ -16,9 +16,7 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 
 
 def typed_list(kind):
-    items = [
-        {k: v for k, v in item.items() if k != "kind"} for item in SAVED["items"] if item["kind"] == kind
-    ]
+    items = [{k: v for k, v in item.items() if k != "kind"} for item in SAVED["items"] if item["kind"] == kind]
     return json.dumps({"kind": f"{kind}List", "items": items})
 
 
@@ -80,9 +78,7 @@ def test_an_oversized_file_is_refused_unread(gpus, tmp_path):
 
 @pytest.mark.parametrize("encoding", [*ENCODINGS, "cp1252"])
 def test_a_config_in_any_encoding(tmp_path, encoding):
-    (tmp_path / "c").write_bytes(
-        '# café\r\ncache_ttl = "500ms"\r\n[idle]\r\nwindow = "1h30m"\r\n'.encode(encoding)
-    )
+    (tmp_path / "c").write_bytes('# café\r\ncache_ttl = "500ms"\r\n[idle]\r\nwindow = "1h30m"\r\n'.encode(encoding))
     loaded = config.load("c")
     assert (loaded.cache_ttl, loaded.idle.window) == (0.5, 5400)
 

@@ -36,10 +36,7 @@ async def test_probes_metrics_json_logs_and_a_clean_stop(slack, tmp_path):
         assert (await bot.request("/healthz"))[0] == 200
         assert (await bot.request("/slack/events", "POST"))[0] == 404
         metrics = (await bot.request("/metrics"))[1]
-        assert (
-            'gpus_command_seconds_count{question="busy"} 1' in metrics
-            and "gpus_socket_connected 1" in metrics
-        )
+        assert 'gpus_command_seconds_count{question="busy"} 1' in metrics and "gpus_socket_connected 1" in metrics
         assert 'gpus_upstream_errors_total{cluster="dead",source="cluster"} 1' in metrics
 
         slack.refuse_handshakes = 99
@@ -63,9 +60,7 @@ async def test_http_mode_takes_only_fresh_signed_requests_of_a_sane_size(slack, 
             stamp = stamp or str(int(time.time()) - age)
             signature = hmac.new(secret.encode(), f"v0:{stamp}:{body}".encode(), hashlib.sha256).hexdigest()
             headers = {"X-Slack-Request-Timestamp": stamp, "X-Slack-Signature": f"v0={signature}"}
-            headers["Content-Type"] = (
-                "application/json" if body[0] == "{" else "application/x-www-form-urlencoded"
-            )
+            headers["Content-Type"] = "application/json" if body[0] == "{" else "application/x-www-form-urlencoded"
             return await bot.request("/slack/events", "POST", data=body, headers=headers)
 
         command = urlencode(slack.command_payload("free 4"))
@@ -86,18 +81,12 @@ def test_logs_hold_no_secret():
 
 async def test_the_doctor_goes_on_after_each_failure_and_says_how_to_fix_it(slack, tmp_path):
     (tmp_path / "gpus.db").write_text("not a database " * 20)
-    (tmp_path / "c.toml").write_text(
-        '[notices]\nchannel = "CAWAY"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"'
-    )
+    (tmp_path / "c.toml").write_text('[notices]\nchannel = "CAWAY"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"')
     slack.scopes.remove("files:write")
     environment = isolated_environment() | slack.environment
-    doctor = await asyncio.create_subprocess_exec(
-        GPUS, "doctor", "--config", "c.toml", env=environment, stdout=-1
-    )
+    doctor = await asyncio.create_subprocess_exec(GPUS, "doctor", "--config", "c.toml", env=environment, stdout=-1)
     lines = (await doctor.communicate())[0].decode().splitlines()
-    failures = {
-        line[6:].partition(":")[0]: lines[n + 1] for n, line in enumerate(lines) if line.startswith("FAIL")
-    }
+    failures = {line[6:].partition(":")[0]: lines[n + 1] for n, line in enumerate(lines) if line.startswith("FAIL")}
     assert list(failures) == ["dead", "state file", "Slack scopes", "Slack channel CAWAY"]
     assert all(fix.startswith("      ") for fix in failures.values())
     assert "ok    Slack app token: accepted" in lines and doctor.returncode == 1

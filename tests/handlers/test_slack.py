@@ -27,9 +27,7 @@ async def start(slack, tmp_path):
 
         async def run(config="", *upstreams):
             upstreams = upstreams or [Upstream(small_cluster())]
-            settings = load_config(
-                tmp_path, config if "cache_ttl" in config else f'cache_ttl = "0s"\n{config}'
-            )
+            settings = load_config(tmp_path, config if "cache_ttl" in config else f'cache_ttl = "0s"\n{config}')
             return await stack.enter_async_context(in_process(slack, settings, *upstreams))
 
         yield run
@@ -89,14 +87,7 @@ async def test_mentions_are_answered_once_in_their_thread_and_personal_ones_priv
 async def test_direct_messages_are_answered_but_not_the_bot_s_own(slack, start):
     service = await start()
     slack.member_of.add("DU1")
-    message = {
-        "type": "message",
-        "channel_type": "im",
-        "channel": "DU1",
-        "user": "U1",
-        "text": "free 4",
-        "ts": "1.1",
-    }
+    message = {"type": "message", "channel_type": "im", "channel": "DU1", "user": "U1", "text": "free 4", "ts": "1.1"}
     for event in (message, message | {"bot_id": "B1"}, message | {"subtype": "message_changed"}):
         await slack.event(event)
     await service.listeners.finish()
@@ -165,9 +156,7 @@ async def test_a_private_report_s_chart_comes_as_a_direct_message(slack, start):
 
 
 async def test_a_limited_cluster_leaks_through_no_route(slack, start):
-    await start(
-        TWO + 'members = ["U7"]\nchannels = ["C2"]', Upstream([node("a")]), Upstream([node("hidden-1")])
-    )
+    await start(TWO + 'members = ["U7"]\nchannels = ["C2"]', Upstream([node("a")]), Upstream([node("hidden-1")]))
     theirs = await slack.command("nodes", user="U7")
     assert "hidden-1" in text_of(theirs) and "hidden-1" in text_of(await slack.command("nodes", channel="C2"))
     assert "hidden-1 is ready" in (await slack.command("node hidden-1", user="U7"))["text"]
@@ -219,18 +208,7 @@ def rendered(items, words):
     return blocks.message(reply, "private", "/gpus")
 
 
-QUESTIONS = [
-    "",
-    "busy all",
-    "nodes",
-    "nodes summary",
-    "free",
-    "free 8",
-    "health",
-    "top user",
-    "queue",
-    "idle",
-]
+QUESTIONS = ["", "busy all", "nodes", "nodes summary", "free", "free 8", "health", "top user", "queue", "idle"]
 hostile = st.lists(
     st.sampled_from(["<!channel>", "<@U1>", "@here", "```", "*", "&" * 300, "<http://x|y>", "\n", "é" * 99])
 )
@@ -238,9 +216,7 @@ hostile = st.lists(
 
 @given(hostile.map("".join), st.sampled_from([*QUESTIONS, "node n0"]))
 def test_cluster_text_stays_text_and_inside_the_limits(text, words):
-    nodes = [
-        node(f"n{n}", labels={f"{GPU}.product": text}, ready=str(n % 2 == 1), message=text) for n in range(24)
-    ]
+    nodes = [node(f"n{n}", labels={f"{GPU}.product": text}, ready=str(n % 2 == 1), message=text) for n in range(24)]
     pods = [pod(f"a/{n}{text}", f"n{n}" if n < 20 else None, user=f"{n}{text}") for n in range(24)]
     message = rendered([*nodes, *pods], words)
     block_kit.check(message)
@@ -250,10 +226,7 @@ def test_cluster_text_stays_text_and_inside_the_limits(text, words):
 @pytest.mark.parametrize("words", [*QUESTIONS, "nodes page=99999"])
 def test_large_clusters_stay_inside_the_limits(words):
     names = [f"ip-10-0-{n}.eu-west-1.compute.internal" for n in range(600)]
-    nodes = [
-        node(name, labels={f"{GPU}.product": f"X{n % 150}"}, cordoned=n % 3 == 0)
-        for n, name in enumerate(names)
-    ]
+    nodes = [node(name, labels={f"{GPU}.product": f"X{n % 150}"}, cordoned=n % 3 == 0) for n, name in enumerate(names)]
     message = rendered([*nodes, *(pod(f"team-{n}/{'p' * 200}", name) for n, name in enumerate(names))], words)
     block_kit.check(message)
     assert "too long for Slack" not in text_of(message)

@@ -24,9 +24,7 @@ def page():
                 page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
                 problems = []
                 page.on("pageerror", problems.append)
-                page.on(
-                    "request", lambda request: request.url.startswith(address) or problems.append(request.url)
-                )
+                page.on("request", lambda request: request.url.startswith(address) or problems.append(request.url))
                 page.goto(address)
                 yield page
                 assert not problems
@@ -72,7 +70,4 @@ def test_a_visit(page):
     message(page, "wrk-6 is back").get_by_role("button", name="1 reply").click(timeout=70_000)
     expect(page.locator("#thread article").last).to_contain_text("wrk-6 is back after")
 
-    assert (
-        page.request.post(f"{page.url}say", data="{}", headers={"Origin": "http://evil.example"}).status
-        == 403
-    )
+    assert page.request.post(f"{page.url}say", data="{}", headers={"Origin": "http://evil.example"}).status == 403

@@ -103,10 +103,7 @@ def test_client_certificates_and_exec_plugins(cluster, gpus, monkeypatch, progra
     credential = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": cluster.token}}
     program("login", f"echo '{json.dumps(credential)}'")
     certificate = {"client-certificate": "client.crt", "client-key": "client.key"}
-    for user in (
-        certificate,
-        {"exec": {"apiVersion": version, "command": "login", "interactiveMode": "Never"}},
-    ):
+    for user in (certificate, {"exec": {"apiVersion": version, "command": "login", "interactiveMode": "Never"}}):
         monkeypatch.setenv("KUBECONFIG", cluster.write_kubeconfig("other", user))
         assert gpus("busy -o json").json["sources"][0]["via"] is None
         assert gpus("busy -o plain").out == BUSY
@@ -119,9 +116,7 @@ def test_it_falls_back_to_kubectl_or_prefers_oc_and_says_so(cluster, gpus, monke
     monkeypatch.setenv("KUBECONFIG", cluster.write_kubeconfig("expired", {"token": "expired"}))
     assert "lab via kubectl" in gpus("busy").out and gpus("busy -o plain").out == BUSY
     for client, expected in (("oc", "via oc"), ("builtin", "rejected the credentials")):
-        (tmp_path / "c.toml").write_text(
-            f'[[clusters]]\nname = "a"\nkind = "kubernetes"\nclient = "{client}"'
-        )
+        (tmp_path / "c.toml").write_text(f'[[clusters]]\nname = "a"\nkind = "kubernetes"\nclient = "{client}"')
         assert expected in "".join(gpus("busy --config c.toml")[1:])
 
 
@@ -180,11 +175,7 @@ async def test_after_churn_and_a_restart_the_watched_state_equals_a_fresh_list(k
                 ended = pods.pop(dice.randrange(len(pods)))
                 kube.call("PATCH", f"{kube.path(ended)}/status", {"status": {"phase": "Succeeded"}})
             else:
-                changes = {
-                    "cordoned": roll > 0.95,
-                    "healthy": dice.randint(6, 8),
-                    "taints": ["a=b"] * (step % 2),
-                }
+                changes = {"cordoned": roll > 0.95, "healthy": dice.randint(6, 8), "taints": ["a=b"] * (step % 2)}
                 kube.update(node(name, **changes))
 
     async def agree():
@@ -216,13 +207,7 @@ async def test_after_churn_and_a_restart_the_watched_state_equals_a_fresh_list(k
 async def test_exporter_pods_are_found_by_label(kube):
     labelled = {"labels": {"app": "dcgm-exporter"}}
     kube.create(
-        pod(
-            "monitoring/e",
-            "n",
-            0,
-            meta=labelled,
-            status={"podIP": "192.0.2.7", "podIPs": [{"ip": "192.0.2.7"}]},
-        )
+        pod("monitoring/e", "n", 0, meta=labelled, status={"podIP": "192.0.2.7", "podIPs": [{"ip": "192.0.2.7"}]})
     )
     kube.create(pod("monitoring/other", "n", 0))
     source = KubernetesSource(Kubernetes(name="lab", exporter_selector="app=dcgm-exporter"), 1)
@@ -239,10 +224,7 @@ def test_a_probe_runs_only_where_a_gpu_is_free_is_cleaned_up_and_is_remembered(k
         (probe,) = until(lambda: [it for it in kube.items(pods) if it["spec"].get("nodeName")])
         assert (probe["spec"]["nodeName"], probe["spec"]["activeDeadlineSeconds"]) == ("bare", 120)
         ended = {"terminated": {"exitCode": 0, "message": "NVIDIA L4, 23034\nNVIDIA L4, 23034\n"}}
-        status = {
-            "phase": "Succeeded",
-            "containerStatuses": [{"name": "probe", "image": "i", "state": ended}],
-        }
+        status = {"phase": "Succeeded", "containerStatuses": [{"name": "probe", "image": "i", "state": ended}]}
         kube.call("PATCH", f"{pods}/{probe['metadata']['name']}/status", {"status": status})
         first = json.load(run.stdout)
     for document in (first, gpus("nodes --enrich-smi -o json").json):
@@ -255,12 +237,8 @@ def test_a_probe_runs_only_where_a_gpu_is_free_is_cleaned_up_and_is_remembered(k
 def test_a_probe_that_never_finishes_is_cleaned_up(kube, tmp_path, ending):
     kube.create(node("bare", 2, {}))
     deadline = "3s" if ending == "deadline" else "1m"
-    (tmp_path / "c.toml").write_text(
-        f'[[clusters]]\nname = "a"\nkind = "kubernetes"\nprobe.deadline = "{deadline}"'
-    )
-    with subprocess.Popen(
-        [GPUS, "nodes", "--enrich-smi", "--config", "c.toml"], stdout=subprocess.DEVNULL
-    ) as run:
+    (tmp_path / "c.toml").write_text(f'[[clusters]]\nname = "a"\nkind = "kubernetes"\nprobe.deadline = "{deadline}"')
+    with subprocess.Popen([GPUS, "nodes", "--enrich-smi", "--config", "c.toml"], stdout=subprocess.DEVNULL) as run:
         until(lambda: kube.items("/api/v1/pods"))
         if ending != "deadline":
             run.send_signal(ending)
@@ -296,9 +274,7 @@ async def test_the_manifests_apply_and_their_account_is_enough(cluster, slack, t
 def test_every_component_builds_and_applies(kube, tmp_path):
     shutil.copytree(MANIFESTS, tmp_path / "m")
     with open(tmp_path / "m/kustomization.yaml", "a") as file:
-        file.write(
-            f"components: {[f'components/{it.name}' for it in (MANIFESTS / 'components').iterdir()]}\n"
-        )
+        file.write(f"components: {[f'components/{it.name}' for it in (MANIFESTS / 'components').iterdir()]}\n")
     built = list(yaml.safe_load_all(kube.kubectl("kustomize", tmp_path / "m").stdout))
     # A ServiceMonitor needs its operator's definition, which this cluster lacks.
     known = [it for it in built if it["kind"] != "ServiceMonitor"]

@@ -28,10 +28,7 @@ def history(now):
         labels = ({"namespace": "a", "pod": workload} if workload else {}) | labels
         text = ",".join(f'{name}="{value}"' for name, value in labels.items())
         values = {metric: activity, "DCGM_FI_DEV_FB_USED": lambda _: 80_000 * memory}
-        values |= {
-            "DCGM_FI_DEV_FB_FREE": lambda _: 80_000 * (1 - memory),
-            "DCGM_FI_DEV_XID_ERRORS": lambda _: 31,
-        }
+        values |= {"DCGM_FI_DEV_FB_FREE": lambda _: 80_000 * (1 - memory), "DCGM_FI_DEV_XID_ERRORS": lambda _: 31}
         for name, value in values.items():
             samples = [(ago, value(ago)) for ago in range(240, -1, -1) if activity(ago) is not None]
             series[name, text] = [f"{name}{{{text}}} {number} {now - 60 * ago}" for ago, number in samples]
@@ -51,14 +48,7 @@ def history(now):
     for number, (name, engine) in enumerate([("mig-busy", 0.7), ("mig-idle", 0), ("mig-blind", None)]):
         gpu("mig", name, lambda _: 0, GPU_I_ID=number, GPU_I_PROFILE="3g.40gb")
         if engine is not None:
-            gpu(
-                "mig",
-                name,
-                lambda _, engine=engine: engine,
-                metric=ENGINE,
-                GPU_I_ID=number,
-                GPU_I_PROFILE="3g.40gb",
-            )
+            gpu("mig", name, lambda _, engine=engine: engine, metric=ENGINE, GPU_I_ID=number, GPU_I_PROFILE="3g.40gb")
     exporter = {"namespace": "monitoring", "pod": "dcgm-exporter-x", "exported_namespace": "a"}
     for name, first, last in [("earlier", 240, 200), ("exported", 199, 0)]:
         gpu(
@@ -73,24 +63,12 @@ def history(now):
     for index in range(4):
         gpu("g1.hpc.example", None, lambda _, index=index: 90 if index == 1 else 0, index)
     amd = 'hostname="amd",gpu_id="0",namespace="a",pod="amd",site="here"'
-    series["gpu_gfx_activity", amd] = [
-        f"gpu_gfx_activity{{{amd}}} 0 {now - 60 * ago}" for ago in range(240, -1, -1)
-    ]
+    series["gpu_gfx_activity", amd] = [f"gpu_gfx_activity{{{amd}}} 0 {now - 60 * ago}" for ago in range(240, -1, -1)]
     return "\n".join([*(line for _, lines in sorted(series.items()) for line in lines), "# EOF\n"])
 
 
 def cluster():
-    simple = [
-        "forgotten",
-        "paused",
-        "gap",
-        "light",
-        "lowercase",
-        "sentinel",
-        "only-sentinels",
-        "stuck",
-        "exported",
-    ]
+    simple = ["forgotten", "paused", "gap", "light", "lowercase", "sentinel", "only-sentinels", "stuck", "exported"]
     return [
         *(node(name, 2) for name in [*simple, "young"]),
         *(pod(f"a/{name}", name) for name in simple),
@@ -138,8 +116,7 @@ def prometheus(tmp_path_factory):
 def test_idle_underused_and_unknown(prometheus, ask):
     document = ask(cluster(), "idle -o json", config=prometheus).json
     found = {
-        verdict: {row["name"]: row["gpus"] for row in document[verdict]}
-        for verdict in ("idle", "underused", "unknown")
+        verdict: {row["name"]: row["gpus"] for row in document[verdict]} for verdict in ("idle", "underused", "unknown")
     }
     assert found == {
         "idle": {"one-of-eight": 7}
@@ -167,23 +144,14 @@ def test_idle_gpus_are_never_free_and_ties_go_to_the_quieter_node(prometheus, as
 
 def test_slurm_jobs_join_by_host_and_index(prometheus, gpus, tmp_path):
     start = slurm_records.wrapped(int(time.time()) - 7200)
-    jobs = [
-        slurm_records.job(n, "g1", 1, gres_detail=[f"gpu:a100:1(IDX:{n})"], start_time=start) for n in (1, 2)
-    ]
-    (tmp_path / "slurm.json").write_text(
-        json.dumps({"nodes": [slurm_records.node("g1", used=2)], "jobs": jobs})
-    )
+    jobs = [slurm_records.job(n, "g1", 1, gres_detail=[f"gpu:a100:1(IDX:{n})"], start_time=start) for n in (1, 2)]
+    (tmp_path / "slurm.json").write_text(json.dumps({"nodes": [slurm_records.node("g1", used=2)], "jobs": jobs}))
     (tmp_path / "c.toml").write_text(f'[[clusters]]\nname = "hpc"\nkind = "slurm"\n{prometheus}')
-    assert [row["name"] for row in gpus("idle -o json --file slurm.json --config c.toml").json["idle"]] == [
-        "job-2"
-    ]
+    assert [row["name"] for row in gpus("idle -o json --file slurm.json --config c.toml").json["idle"]] == ["job-2"]
 
 
 def test_the_doctor_sees_when_no_host_label_matches(prometheus, ask):
-    assert (
-        "FAIL  prod telemetry labels: no host label"
-        in ask([node("stranger")], "doctor", config=prometheus).out
-    )
+    assert "FAIL  prod telemetry labels: no host label" in ask([node("stranger")], "doctor", config=prometheus).out
 
 
 def test_telemetry_that_hangs_or_is_down_is_named_and_breaks_nothing(ask):

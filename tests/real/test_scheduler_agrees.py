@@ -9,19 +9,7 @@ import pytest
 import yaml
 
 from tests.support.machine import until
-from tests.support.objects import (
-    A100,
-    DRIVER,
-    GPU,
-    H100,
-    claim,
-    container,
-    device,
-    node,
-    pod,
-    quota,
-    resource_slice,
-)
+from tests.support.objects import A100, DRIVER, GPU, H100, claim, container, device, node, pod, quota, resource_slice
 from tests.support.oracle import device_class, is_judged, pinned, quota_admits, settle, where_it_binds
 
 SLICE = "nvidia.com/mig-1g.10gb"
@@ -81,12 +69,7 @@ def random_pod(dice, label, on, resources):
                     container(gpus(), 3, name="init"),
                 ]
             },
-            {
-                "resources": {
-                    "requests": {"cpu": "5", "memory": "9Gi"},
-                    "limits": {"cpu": "5", "memory": "9Gi"},
-                }
-            },
+            {"resources": {"requests": {"cpu": "5", "memory": "9Gi"}, "limits": {"cpu": "5", "memory": "9Gi"}}},
         ]
     )
     phase = dice.choice(["Running", "Running", "Running", "Pending", "Succeeded", "Failed"])
@@ -99,10 +82,7 @@ def build(kube, dice):
     items = [device_class(), *(random_node(dice, name, style, site_taints) for name, style in styles.items())]
     claimers = []
     for name, style in styles.items():
-        items += [
-            random_pod(dice, f"load/{name}-{n}", name, list(style.advertised))
-            for n in range(dice.randrange(3))
-        ]
+        items += [random_pod(dice, f"load/{name}-{n}", name, list(style.advertised)) for n in range(dice.randrange(3))]
         if not style.advertised:
             items.append(resource_slice(name, [device(f"gpu-{n}") for n in range(6)]))
             items.append(claim(f"load/{name}", dice.randint(1, 3)))
@@ -121,11 +101,7 @@ def build(kube, dice):
     kube.create(*claimers, pinned(urgent, "promised"), pod("capped/first", "elsewhere", 1))
     until(lambda: all(map(is_judged, kube.items("/api/v1/namespaces/load/pods"))))
     until(lambda: kube.call("GET", kube.path(urgent))["status"].get("nominatedNodeName"))
-    until(
-        lambda: (
-            kube.items("/api/v1/resourcequotas")[1]["status"].get("used", {}).get(f"requests.{GPU}") == "1"
-        )
-    )
+    until(lambda: kube.items("/api/v1/resourcequotas")[1]["status"].get("used", {}).get(f"requests.{GPU}") == "1")
     settle(kube)
     return styles
 
@@ -139,21 +115,14 @@ def typed_request(dice, styles):
         dice.choice([None, None, "a", "b"]),
     )
     options = {"cpu": cpu, "mem": gib and f"{gib}Gi", "tolerate": team and f"team={team}"}
-    words = " ".join(
-        [f"free {gpus} {what}", *(f"{name}={value}" for name, value in options.items() if value)]
-    )
+    words = " ".join([f"free {gpus} {what}", *(f"{name}={value}" for name, value in options.items() if value)])
     tolerations = MARKS + ([{"key": "team", "value": team}] if team else [])
     probes = {}
     for name, style in styles.items():
         if what in style.resources:
             resource = style.resources[what]
             probe = pod(
-                "probe",
-                None,
-                {resource: gpus} if resource else 0,
-                cpu or gpus,
-                gib or gpus,
-                tolerations=tolerations,
+                "probe", None, {resource: gpus} if resource else 0, cpu or gpus, gib or gpus, tolerations=tolerations
             )
             probes[name] = (probe, 0 if resource else gpus)
     return words, probes
@@ -161,19 +130,12 @@ def typed_request(dice, styles):
 
 def manifest_request(dice, styles):
     expression = dice.choice(
-        [
-            ("zone", "In", ["a"]),
-            ("zone", "NotIn", ["a"]),
-            ("rank", "Gt", ["4"]),
-            (f"{GPU}.memory", "Exists", []),
-        ]
+        [("zone", "In", ["a"]), ("zone", "NotIn", ["a"]), ("rank", "Gt", ["4"]), (f"{GPU}.memory", "Exists", [])]
     )
     terms = [{"matchExpressions": [dict(zip(("key", "operator", "values"), expression, strict=True))]}]
     terms += [{"matchExpressions": [{"key": "rank", "operator": "Lt", "values": ["2"]}]}] * dice.randrange(2)
     spec = {
-        "affinity": {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-        },
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
         "nodeSelector": dice.choice([{}, {}, {"zone": "b"}]),
         "tolerations": dice.choice(
             [[], MARKS, MARKS, [*MARKS, {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]]
@@ -200,9 +162,7 @@ def test_every_verdict_matches(kube, gpus):
             assert under_quota == {name for name in theirs if quota_admits(kube, "capped", *probes[name])}, (
                 f"seed {seed}: {words}"
             )
-            verdicts.update(
-                fits=len(theirs), refused=len(probes) - len(theirs), over_quota=len(theirs - under_quota)
-            )
+            verdicts.update(fits=len(theirs), refused=len(probes) - len(theirs), over_quota=len(theirs - under_quota))
     print(json.dumps(verdicts))
     assert verdicts["fits"] + verdicts["refused"] >= 1000 and min(verdicts.values()) >= 50
 

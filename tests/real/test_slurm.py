@@ -30,9 +30,7 @@ class Lab:
 
     def starts(self, options, user, *, behind_others=False):
         """Submit for real: `--test-only` gets limits and backfill wrong."""
-        submitted = self.run(
-            "sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 600", user=user
-        )
+        submitted = self.run("sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 600", user=user)
         if submitted.returncode:
             return False
         job = submitted.stdout.strip()
@@ -72,18 +70,8 @@ def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
     (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
     rest = f'url = "{lab.variables["SLURM_REST_URL"]}"\nuser = "nobody"\ntoken_file = "token"'
     (tmp_path / "rest.toml").write_text(f'[[clusters]]\nname = "slurm"\nkind = "slurm"\n{rest}')
-    for words in (
-        "nodes",
-        "busy",
-        "health",
-        "quota",
-        "quota games",
-        "top partition",
-        "free 2 time=8h user=mail",
-    ):
-        by_commands, by_rest = (
-            gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"])
-        )
+    for words in ("nodes", "busy", "health", "quota", "quota games", "top partition", "free 2 time=8h user=mail"):
+        by_commands, by_rest = (gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"]))
         assert by_commands.pop("sources")[0]["warnings"] == by_rest.pop("sources")[0]["warnings"] == []
         assert by_commands == by_rest, words
     (tmp_path / "token").write_text("expired")
@@ -98,16 +86,10 @@ def test_totals_limits_and_reasons(lab, gpus):
     assert {row["name"]: row["gpus"] + row["slices"] for row in users} == {"mail": 12, "games": 5, "news": 3}
     assert "nlp has room for 12 more GPUs under account nlp" in gpus("quota nlp").out
     assert "room for 0 more GPUs under QOS capped" in gpus("quota games").out
-    causes = {entry["name"]: entry["cause"] for entry in gpus("queue -o json").json["waiting"]}
-    assert causes == {
-        "big": "resources",
-        "behind-big": "priority",
-        "capped-2": "quota",
-        "eval": "dependency",
-        "held": "held",
-        "sweep": "held",
-        "too-long": "maintenance",
-    }
+    expected = {"big": "resources", "behind-big": "priority", "capped-2": "quota", "eval": "dependency"}
+    expected |= {"held": "held", "sweep": "held", "too-long": "maintenance"}
+    # Slurm's two schedulers take a few rounds to agree on the reasons.
+    until(lambda: {it["name"]: it["cause"] for it in gpus("queue -o json").json["waiting"]} == expected)
     assert "would run into the maintenance firmware on a100-04" in gpus("why too-long").out
     assert "Xid 79 on GPU 2 (set by root)" in gpus("node a100-03").out
     assert "a100-04: only until maintenance" in gpus("free 4").out
@@ -156,14 +138,7 @@ def test_fits_agree_with_real_submissions(lab, gpus):
     verdicts = Counter()
     for (word, gres), count, (cpus, gib), limit, user, partition in random.Random(1).sample(requests, 60):
         words = f"free {count} {word} cpu={cpus} mem={gib}G time={limit} user={user} partition={partition}"
-        options = [
-            "-N1",
-            f"--gres={gres}:{count}",
-            f"-c{cpus}",
-            f"--mem={gib}G",
-            f"-t{limit}",
-            f"-p{partition}",
-        ]
+        options = ["-N1", f"--gres={gres}:{count}", f"-c{cpus}", f"--mem={gib}G", f"-t{limit}", f"-p{partition}"]
         ours = bool(gpus(f"{words} -o json").json["fits"])
         assert ours == lab.starts(options, user), words
         verdicts[ours] += 1

@@ -23,10 +23,7 @@ def _text(text, longest, kinds=("mrkdwn", "plain_text")):
 
 
 def _inert(markup):
-    _require(
-        not re.search(r"[<>]|@(here|channel|everyone)", _OUR_TOKENS.sub("", markup)),
-        f"live markup in {markup!r}",
-    )
+    _require(not re.search(r"[<>]|@(here|channel|everyone)", _OUR_TOKENS.sub("", markup)), f"live markup in {markup!r}")
     _require(not re.search(r"[\x00-\x09\x0b-\x1f]", markup), "a control character")
 
 
@@ -67,9 +64,7 @@ def check(message, most_blocks=50):
         else:
             _require(block["type"] == "actions", f"block of type {block['type']}")
             _require(1 <= len(elements) <= 25, "number of actions")
-            _require(
-                len({element["action_id"] for element in elements}) == len(elements), "repeated action_id"
-            )
+            _require(len({element["action_id"] for element in elements}) == len(elements), "repeated action_id")
             for element in elements:
                 _element(element)
         Block.parse(json.loads(json.dumps(block))).to_dict()  # the SDK's own validation, as a second opinion
@@ -85,9 +80,7 @@ def text_of(message):
 def controls_of(message):
     blocks = message.get("blocks") or []
     accessories = [block["accessory"] for block in blocks if "accessory" in block]
-    return accessories + [
-        element for block in blocks if block["type"] == "actions" for element in block["elements"]
-    ]
+    return accessories + [element for block in blocks if block["type"] == "actions" for element in block["elements"]]
 
 
 def labels_of(message):

@@ -100,9 +100,7 @@ class Timeline:
         if self.store:
             self.store.close()
         self.store, self.people = Store.open(self.config.state), People(self.config, self.api)
-        self.desk = Desk(
-            self.config, _collectors(self.config, self.upstreams, self.clock), self.store, self.clock
-        )
+        self.desk = Desk(self.config, _collectors(self.config, self.upstreams, self.clock), self.store, self.clock)
         self.patrol = Patrol(self.desk, self.store, self.people)
         self.courier = Courier(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
 

@@ -58,8 +58,7 @@ class ControlPlane:
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self._openssl("genrsa -out accounts.key 2048")
         self._openssl(
-            "req -x509 -newkey rsa:2048 -nodes -keyout client.key -out client.crt"
-            " -subj /CN=c/O=system:masters"
+            "req -x509 -newkey rsa:2048 -nodes -keyout client.key -out client.crt -subj /CN=c/O=system:masters"
         )
         peer = f"http://127.0.0.1:{free_port()}"
         self._start(
@@ -127,14 +126,7 @@ class ControlPlane:
         return json.loads(self.raw(method, path, body))
 
     def kubectl(self, *arguments, stdin=None):
-        argv = [
-            TOOLS / "kubectl",
-            "--kubeconfig",
-            self.kubeconfig,
-            "--cache-dir",
-            self.folder / "cache",
-            *arguments,
-        ]
+        argv = [TOOLS / "kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", *arguments]
         done = subprocess.run(argv, input=stdin, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done
@@ -179,9 +171,7 @@ class ControlPlane:
             self.call("DELETE", path + at_once)
             for stuck in self.items(path):
                 try:
-                    self.call(
-                        "PATCH", f"{path}/{stuck['metadata']['name']}", {"metadata": {"finalizers": None}}
-                    )
+                    self.call("PATCH", f"{path}/{stuck['metadata']['name']}", {"metadata": {"finalizers": None}})
                 except ApiError as error:
                     assert " 404 " in str(error)
 
@@ -203,11 +193,7 @@ class ControlPlane:
         self.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": name}})
         self.call("POST", f"{rbac}/clusterroles", {"metadata": {"name": name}, "rules": rules})
         subject = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
-        binding = {
-            "metadata": {"name": name},
-            "subjects": [subject],
-            "roleRef": {"kind": "ClusterRole", "name": name},
-        }
+        binding = {"metadata": {"name": name}, "subjects": [subject], "roleRef": {"kind": "ClusterRole", "name": name}}
         self.call("POST", f"{rbac}/clusterrolebindings", binding)
         return self.token_of("default", name)
 

@@ -39,12 +39,6 @@ def until(check, timeout=60):
 def isolated_environment():
     """Nothing in it can lead a client to a real cluster, to Slack or to a proxy."""
     risky = ("SLACK_", "KUBE", "SLURM_", "GPUS_CONFIG")
-    kept = {
-        k: v for k, v in os.environ.items() if not k.startswith(risky) and not k.lower().endswith("_proxy")
-    }
-    nowhere = {
-        "KUBECONFIG": "/nonexistent",
-        "SLURM_CONF": os.devnull,
-        "SLACK_API_URL": "http://127.0.0.1:9/api/",
-    }
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(risky) and not k.lower().endswith("_proxy")}
+    nowhere = {"KUBECONFIG": "/nonexistent", "SLURM_CONF": os.devnull, "SLACK_API_URL": "http://127.0.0.1:9/api/"}
     return kept | nowhere

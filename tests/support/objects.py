@@ -71,9 +71,7 @@ def pod(label, on=None, gpus=1, cpu=1, gib=1, *, phase=None, user=None, meta=Non
 
 def quota(namespace, hard, used=None, name="gpus", **spec):
     hard, used = ({key: str(value) for key, value in (it or {}).items()} for it in (hard, used))
-    return item(
-        "ResourceQuota", name, namespace, spec={"hard": hard, **spec}, status={"hard": hard, "used": used}
-    )
+    return item("ResourceQuota", name, namespace, spec={"hard": hard, **spec}, status={"hard": hard, "used": used})
 
 
 def device(name, kind="gpu", model="NVIDIA H100 80GB HBM3", memory="80Gi", attributes=None, **more):
@@ -95,9 +93,7 @@ def claim(label, count=1, on=None, devices=(), pods=(), device_class=DRIVER, **r
     users = [{"resource": "pods", "name": user, "uid": user} for user in pods]
     status = {"status": {"allocation": {"devices": {"results": results}}, "reservedFor": users}} if on else {}
     spec = {"devices": {"requests": [request]}}
-    return item(
-        "ResourceClaim", name, namespace or "default", version="resource.k8s.io/v1", spec=spec, **status
-    )
+    return item("ResourceClaim", name, namespace or "default", version="resource.k8s.io/v1", spec=spec, **status)
 
 
 def snapshot(items, now=0, settings=None):

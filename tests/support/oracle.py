@@ -12,9 +12,7 @@ _serial = itertools.count()
 
 
 def is_judged(pod):
-    refused = any(
-        condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", [])
-    )
+    refused = any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", []))
     return "nodeName" in pod["spec"] or refused
 
 
@@ -22,9 +20,7 @@ def pinned(pod, name):
     """Pinned by affinity, so that it still goes through the scheduler."""
     pod = copy.deepcopy(pod)
     affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    required = affinity.setdefault(
-        "requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]}
-    )
+    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {"nodeSelectorTerms": [{}]})
     for term in required["nodeSelectorTerms"]:
         term["matchFields"] = [{"key": "metadata.name", "operator": "In", "values": [name]}]
     return pod
@@ -47,9 +43,7 @@ def where_it_binds(kube, probes):
         found = kube.items("/api/v1/namespaces/probes/pods")
         # The scheduler may see a pod a moment before its claim, or a freed device; it then tries again.
         early = [
-            it
-            for it in found
-            if "nodeName" not in it["spec"] and "could not find ResourceClaim" in str(it["status"])
+            it for it in found if "nodeName" not in it["spec"] and "could not find ResourceClaim" in str(it["status"])
         ]
         return [found] if all(map(is_judged, found)) and not early else None
 

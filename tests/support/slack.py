@@ -108,11 +108,7 @@ class Slack:
             c for c in block_kit.controls_of(message) if (c.get("text") or c["placeholder"])["text"] == label
         )
         action = {key: control[key] for key in ("type", "action_id")}
-        action |= (
-            {"value": value or control["value"]}
-            if "value" in control
-            else {"selected_option": {"value": value}}
-        )
+        action |= {"value": value or control["value"]} if "value" in control else {"selected_option": {"value": value}}
         payload = {
             "type": "block_actions",
             "user": {"id": user, "team_id": team},
@@ -131,11 +127,7 @@ class Slack:
         await self._envelope("interactive", payload)
 
     async def event(self, event, event_id=None):
-        wrapper = {
-            "type": "event_callback",
-            "team_id": TEAM,
-            "event_id": event_id or f"Ev{next(self._serial)}",
-        }
+        wrapper = {"type": "event_callback", "team_id": TEAM, "event_id": event_id or f"Ev{next(self._serial)}"}
         await self._envelope("events_api", wrapper | {"event": event})
 
     async def mention(self, text, user="U1", channel="C1", times=1, **more):
@@ -206,9 +198,7 @@ class Slack:
         self._sockets.append(socket)
         try:
             async for frame in socket:
-                if frame.type == WSMsgType.TEXT and (
-                    waiter := self._acks.pop(frame.json()["envelope_id"], None)
-                ):
+                if frame.type == WSMsgType.TEXT and (waiter := self._acks.pop(frame.json()["envelope_id"], None)):
                     waiter.done() or waiter.set_result(frame.json().get("payload"))
         finally:
             self._sockets.remove(socket)
@@ -261,9 +251,7 @@ class Slack:
     def _chat_postMessage(self, args):
         channel = self._joined(args)
         self._validate(args)
-        if args.get("thread_ts") and self._message(channel, args["thread_ts"], "thread_not_found").get(
-            "thread_ts"
-        ):
+        if args.get("thread_ts") and self._message(channel, args["thread_ts"], "thread_not_found").get("thread_ts"):
             self.violations.append("threaded under a reply")
         left, at = self._allowance[channel]
         left = min(_BURST, left + self.clock() - at)
@@ -299,10 +287,7 @@ class Slack:
         oldest, start = float(args.get("oldest", 0)), int(args.get("cursor") or 0)
         visible = [message for message in messages if oldest < float(message["ts"]) <= self.clock() - 2]
         with_metadata = args.get("include_all_metadata") in ("1", "true")
-        page = [
-            {k: v for k, v in m.items() if with_metadata or k != "metadata"}
-            for m in visible[start : start + 2]
-        ]
+        page = [{k: v for k, v in m.items() if with_metadata or k != "metadata"} for m in visible[start : start + 2]]
         more = start + 2 < len(visible)
         return {
             "messages": page,
@@ -321,9 +306,7 @@ class Slack:
 
     def _files_completeUploadExternal(self, args):
         file_id, channel = json.loads(args["files"])[0]["id"], self._joined(args, "channel_id")
-        self.uploads.append(
-            {"channel": channel, "thread_ts": args.get("thread_ts"), "content": self._files[file_id]}
-        )
+        self.uploads.append({"channel": channel, "thread_ts": args.get("thread_ts"), "content": self._files[file_id]})
         return {"files": [{"id": file_id}]}
 
     def _users_info(self, args):

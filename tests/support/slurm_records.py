@@ -34,10 +34,4 @@ def job(number, nodes, gpus, **more):
 
 
 def reservation(name, nodes, start, end, *flags):
-    return {
-        "name": name,
-        "node_list": nodes,
-        "start_time": wrapped(start),
-        "end_time": wrapped(end),
-        "flags": flags,
-    }
+    return {"name": name, "node_list": nodes, "start_time": wrapped(start), "end_time": wrapped(end), "flags": flags}

@@ -68,9 +68,7 @@ def objects(moment: Moment) -> Iterator[Json]:
         }
         yield {"kind": "ResourceQuota", "metadata": {"name": "gpus", "namespace": team}, "status": status}
     for number in range(1, 4):
-        refusal = (
-            f"Error creating: pods is forbidden: exceeded quota: gpus, requested: requests.{GPU}=2, used: …"
-        )
+        refusal = f"Error creating: pods is forbidden: exceeded quota: gpus, requested: requests.{GPU}=2, used: …"
         yield {
             "kind": "Event",
             "metadata": {"name": f"ablation-{number}.1", "namespace": "nlp"},
@@ -101,9 +99,7 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
         taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
     if name == "wrk-15":
         cordoned = _time(moment.began - 25 * MINUTE)
-        taints.append(
-            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": cordoned}
-        )
+        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": cordoned})
     return {
         "kind": "Node",
         "metadata": {

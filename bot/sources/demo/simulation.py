@@ -42,16 +42,8 @@ def _exposition(cards: Cards, jobs: tuple[Job, ...], moment: Moment) -> Iterator
             used = round(mib * (0.2 + 0.007 * busy)) if job else 0
             labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
             labels += f',namespace="{job.team}",pod="{job.name}"' if job else ""
-            values = {
-                "GPU_UTIL": busy,
-                "FB_USED": used,
-                "FB_FREE": mib - used,
-                "GPU_TEMP": 31 + busy * 2 // 5,
-            }
-            values |= {
-                "POWER_USAGE": 60 + busy * mib // 20_000,
-                "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2)),
-            }
+            values = {"GPU_UTIL": busy, "FB_USED": used, "FB_FREE": mib - used, "GPU_TEMP": 31 + busy * 2 // 5}
+            values |= {"POWER_USAGE": 60 + busy * mib // 20_000, "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2))}
             yield from (f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items())
 
 
@@ -85,11 +77,7 @@ def clusters(idle: Idle, clock: Callable[[], float]) -> list[tuple[Cluster, Sour
         return Moment(began, clock())
 
     # The MIG and time-sliced nodes have no exporter, as often happens.
-    prod = {
-        name: (m.cards, m.gpu_mib)
-        for name, m in kubernetes.MACHINES.items()
-        if name not in ("wrk-21", "wrk-22")
-    }
+    prod = {name: (m.cards, m.gpu_mib) for name, m in kubernetes.MACHINES.items() if name not in ("wrk-21", "wrk-22")}
     hpc = {name: (cards, gib * 1024) for name, (_, gib, cards) in slurm.MACHINES.items()}
     return [
         (PROD, Simulated(_prod, moment), SimulatedTelemetry(prod, KUBERNETES_JOBS, idle, moment)),

@@ -29,9 +29,7 @@ def reply(moment: Moment) -> Json:
                 for n, (job, partition, why) in enumerate(waiting)
             ),
         ],
-        "partitions": [
-            {"name": name, "state": "UP", "max_time_limit": 3 * 24 * 60} for name in ("a100", "h200")
-        ],
+        "partitions": [{"name": name, "state": "UP", "max_time_limit": 3 * 24 * 60} for name in ("a100", "h200")],
         "reservations": [
             {
                 "name": "firmware",
@@ -44,17 +42,12 @@ def reply(moment: Moment) -> Json:
         "qos": [
             {
                 "name": "normal",
-                "limits": {
-                    "max": {"tres": {"per": {"user": [{"type": "gres", "name": "gpu", "count": 16}]}}}
-                },
+                "limits": {"max": {"tres": {"per": {"user": [{"type": "gres", "name": "gpu", "count": 16}]}}}},
             }
         ],
         "associations": [
             {"account": "physics", "max": {"tres": {"total": [{"type": "gres", "name": "gpu", "count": 8}]}}},
-            *(
-                {"account": team, "user": user, "is_default": True, "qos": ["normal"]}
-                for user, team in users.items()
-            ),
+            *({"account": team, "user": user, "is_default": True, "qos": ["normal"]} for user, team in users.items()),
         ],
     }
 

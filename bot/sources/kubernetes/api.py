@@ -46,9 +46,7 @@ class Api:
             return await self.send("GET", path, params=params)
         except Unauthenticated as error:
             # With no kubeconfig, kubectl would try an address of its own.
-            can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(
-                self.settings.kubeconfig
-            )
+            can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(self.settings.kubeconfig)
             if not can_fall_back or not (program := next(filter(shutil.which, ("kubectl", "oc")), None)):
                 raise
             try:
@@ -93,9 +91,7 @@ class Api:
                     **_connection(credentials),
                 )
             except aiohttp.WSServerHandshakeError as error:
-                raise Refused(
-                    error.status, "exec was refused; it needs get and create on pods/exec"
-                ) from None
+                raise Refused(error.status, "exec was refused; it needs get and create on pods/exec") from None
             async with socket:
                 async for message in socket:
                     frame = message.data if isinstance(message.data, bytes) else b""
@@ -157,13 +153,9 @@ class Api:
         context = [f"--context={self.settings.context}"] if self.settings.context else []
         address = f"{path}?{urlencode(params)}" if params else path
         try:
-            return await process.run(
-                program, *context, "get", "--raw", address, env={"KUBECONFIG": ":".join(files)}
-            )
+            return await process.run(program, *context, "get", "--raw", address, env={"KUBECONFIG": ":".join(files)})
         except UpstreamError as error:
-            if (found := re.search(r"Error from server \((\w+)\)", str(error))) and found[
-                1
-            ] in _KUBECTL_STATUSES:
+            if (found := re.search(r"Error from server \((\w+)\)", str(error))) and found[1] in _KUBECTL_STATUSES:
                 raise Refused(_KUBECTL_STATUSES[found[1]], str(error)) from None
             raise
 

@@ -48,9 +48,7 @@ class Surroundings:
     claims_known: bool
 
 
-def assemble(
-    host: Host, usage: Usage, devices: dra.Census | None, around: Surroundings, newcomer: bool
-) -> Node:
+def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surroundings, newcomer: bool) -> Node:
     pools, holders = _count(host, usage, devices, around)
     from_dra = devices is not None and (host.hardware.silent or not host.hardware.pools)
     known = around.pods_known and (around.claims_known or devices is None)
@@ -126,9 +124,7 @@ def _count(
     for resource, gpus in held.items():
         # Pods outlive a resource that the node no longer advertises.
         pool = pools.get(resource) or Pool(
-            resource,
-            vendors.kind_of(resource, around.settings) or "whole",
-            profile=vendors.profile_in(resource),
+            resource, vendors.kind_of(resource, around.settings) or "whole", profile=vendors.profile_in(resource)
         )
         pools[resource] = pool.counted(total=pool.total, healthy=pool.total - pool.unhealthy, held=gpus)
     return list(pools.values()), holders
@@ -155,9 +151,7 @@ def _claim_holders(host: Host, usage: Usage, devices: dra.Census, around: Surrou
         pod = usage.gpu_pods.get(f"{namespace}/{name}") or GpuPod(
             host.name, 0, 0, namespace, name, None, {}, claim.created, status, "", None
         )
-        yield _holder(
-            host, pod, resource, len(uuids), uuids, [(namespace, p) for p in claim.pods[1:]], around
-        )
+        yield _holder(host, pod, resource, len(uuids), uuids, [(namespace, p) for p in claim.pods[1:]], around)
 
 
 def _holder(

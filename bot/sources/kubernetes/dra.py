@@ -184,9 +184,7 @@ def read_claim(claim: ClaimObject, settings: Kubernetes) -> Claim | None:
     choices = (request.exactly or next(iter(request.first_available), request) for request in asked)
     wanted = tuple(c for c in choices if c.device_class_name in (*drivers, vendors.MIG_CLASS))
     results = claim.status.allocation.devices.results
-    devices = tuple(
-        (r.driver, r.pool, r.device) for r in results if r.driver in drivers and not r.admin_access
-    )
+    devices = tuple((r.driver, r.pool, r.device) for r in results if r.driver in drivers and not r.admin_access)
     if not wanted and not devices:
         return None
     meta, pods = claim.metadata, tuple(sorted(user.name for user in claim.status.reserved_for))
@@ -199,9 +197,7 @@ def with_claims(request: Request, claims: Iterable[Claim]) -> Request:
     if request.gpus or not wanted:
         return request
     device_class = wanted[0].device_class_name
-    picky = any(
-        d.selectors or d.allocation_mode == "All" or d.device_class_name != device_class for d in wanted
-    )
+    picky = any(d.selectors or d.allocation_mode == "All" or d.device_class_name != device_class for d in wanted)
     return structs.replace(
         request,
         gpus=sum(max(1, device.count) for device in wanted),

@@ -75,9 +75,7 @@ class Inventory:
             meta, spec = rough.metadata, rough.spec if isinstance(rough.spec, dict) else {}
             key = f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
             return Entry(
-                key,
-                str(meta.resource_version),
-                Malformed(clip(str(error), 120), str(spec.get("nodeName", ""))),
+                key, str(meta.resource_version), Malformed(clip(str(error), 120), str(spec.get("nodeName", "")))
             )
 
     def put(self, kind: ObjectKind, key: str, record: Any) -> None:
@@ -221,9 +219,7 @@ class Inventory:
             return host
         model, memory_mib = self._probed[host.uid]
         pools = tuple(
-            pool
-            if pool.model
-            else structs.replace(pool, model=model, memory_mib=pool.memory_mib or memory_mib)
+            pool if pool.model else structs.replace(pool, model=model, memory_mib=pool.memory_mib or memory_mib)
             for pool in host.hardware.pools
         )
         return structs.replace(host, hardware=host.hardware._replace(pools=pools))
@@ -251,9 +247,7 @@ class Inventory:
         queued = list(self.records["Workload"].values())
         jobs = None if "Job" in self.absent else self.records["Job"]
         for entry in (
-            *waiting.unbound_pods(
-                self._unbound.values(), self.records["ResourceClaim"], queued, self.settings
-            ),
+            *waiting.unbound_pods(self._unbound.values(), self.records["ResourceClaim"], queued, self.settings),
             *waiting.refused_jobs(self.records["Event"].values(), jobs),
             *(entry.waiting for entry in queued),
         ):

@@ -66,9 +66,7 @@ LOCAL_QUEUES = ObjectKind(
 )
 WORKLOADS = ObjectKind("Workload", "workloads", waiting.Workload, waiting.read_workload, "queue", **_KUEUE)
 JOBS = ObjectKind("Job", "jobs", waiting.Job, waiting.read_job, "queue", group="batch")
-EVENTS = ObjectKind(
-    "Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate"
-)
+EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
 
 ALL = (
     *(NODES, PODS, NAMESPACES, MAINTENANCES, SLICES, CLAIMS, CLASSES),

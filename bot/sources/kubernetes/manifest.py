@@ -73,9 +73,7 @@ def _request(
             if vendors.kind_of(name, settings) and amount(value, 1000) % 1000:
                 raise ValueError(f"{name} must be a whole number, not {value}")
     names = [use.resource_claim_template_name or use.resource_claim_name for use in pod.spec.resource_claims]
-    request = dra.with_claims(
-        request_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names))
-    )
+    request = dra.with_claims(request_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names)))
     if missing := [name for name in names if name not in claims]:
         if not request.gpus:
             raise ValueError(f"add the ResourceClaimTemplate {missing[0]} to the file: it says how many GPUs")

@@ -124,9 +124,7 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         # Thousands of nodes repeat the same hundred labels.
         labels={sys.intern(k): sys.intern(v) for k, v in meta.labels.items()} | {NAME_LABEL: meta.name},
         taints=tuple(Taint(t.key, t.value, t.effect, _marks_gpus(t, settings)) for t in taints),
-        hardware=hardware_of(
-            meta.labels, meta.annotations.get(HAMI_REGISTER), capacity, allocatable, settings
-        ),
+        hardware=hardware_of(meta.labels, meta.annotations.get(HAMI_REGISTER), capacity, allocatable, settings),
         cpu_milli=allocatable.get("cpu", 0),
         memory_bytes=allocatable.get("memory", 0),
         slots=allocatable.get("pods"),
@@ -145,9 +143,7 @@ def _marks_gpus(taint: objects.Taint, settings: Kubernetes) -> bool:
     )
 
 
-def _closure(
-    meta: objects.Metadata, ready: objects.Condition, taints: Sequence[objects.Taint]
-) -> Closure | None:
+def _closure(meta: objects.Metadata, ready: objects.Condition, taints: Sequence[objects.Taint]) -> Closure | None:
     actor = _actor(meta)
     by_key = {taint.key: taint for taint in taints}
     if ready.status != "True":
@@ -170,10 +166,7 @@ def _closure(
 
 def _actor(meta: objects.Metadata) -> str | None:
     """The operator that is working on this node, if one has left its mark."""
-    config = {
-        key.removeprefix("machineconfiguration.openshift.io/"): value
-        for key, value in meta.annotations.items()
-    }
+    config = {key.removeprefix("machineconfiguration.openshift.io/"): value for key, value in meta.annotations.items()}
     if config.get("state") in ("Degraded", "Unreconcilable"):
         return f"a failed OpenShift machine config update ({clip(config.get('reason') or 'no reason', 200)})"
     if config.get("state") == "Working" or config.get("currentConfig") != config.get("desiredConfig"):

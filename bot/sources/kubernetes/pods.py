@@ -10,15 +10,7 @@ from bot.config import Kubernetes
 from bot.model import Request
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
-from bot.sources.kubernetes.podspec import (
-    Amounts,
-    ClaimUse,
-    Resources,
-    Template,
-    gpus_in,
-    request_of,
-    requested,
-)
+from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, request_of, requested
 from bot.wording import clip
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
@@ -102,9 +94,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
         user=user_of(meta, settings),
         gpus=gpus,
         since=epoch(
-            status.start_time
-            or status.condition("PodScheduled").last_transition_time
-            or meta.creation_timestamp
+            status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
         ),
         status="terminating" if meta.deletion_timestamp else phases.get(status.phase),
         container=sys.intern(next(with_gpus, spec.containers[0].name)),

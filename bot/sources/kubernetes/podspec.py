@@ -90,9 +90,7 @@ class Template(Named):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
-def requested(
-    spec: PodSpec, resized: Mapping[str, Amounts] | None = None, *, limits: bool = False
-) -> Amounts:
+def requested(spec: PodSpec, resized: Mapping[str, Amounts] | None = None, *, limits: bool = False) -> Amounts:
     """The scheduler's sum: the running phase or the hungriest init step, plus overhead."""
 
     def of(resources: Resources) -> Amounts:
@@ -160,7 +158,7 @@ def request_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Request:
         traits=tuple((trait, value) for trait, value in traits.items() if value),
         charges=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
         unchecked=_unchecked(spec, wanted, settings)
-        + ("Kueue's flavors and queue order",) * (QUEUE_LABEL in meta.labels),
+        + ("Kueue's flavors, borrowing and order",) * (QUEUE_LABEL in meta.labels),
     )
 
 
@@ -173,9 +171,7 @@ def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
         return (tuple(always),)
     terms = [[*term.match_expressions, *term.match_fields] for term in required.node_selector_terms]
     # An empty term matches no node.
-    return tuple(
-        (*always, *(Requirement(e.key, e.operator, tuple(e.values)) for e in term)) for term in terms if term
-    )
+    return tuple((*always, *(Requirement(e.key, e.operator, tuple(e.values)) for e in term)) for term in terms if term)
 
 
 def _unchecked(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> tuple[str, ...]:

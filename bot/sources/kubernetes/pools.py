@@ -127,8 +127,4 @@ def _hami_cards(register: str) -> list[HamiCard]:
     except (msgspec.DecodeError, RecursionError):
         # Older releases: id,slots,memory,cores,type,… with a colon after each card.
         rows = [card.split(",") for card in register.split(":")]
-        return [
-            HamiCard(int(row[2]), row[4])
-            for row in rows
-            if len(row) > 4 and re.fullmatch("[0-9]{1,7}", row[2])
-        ]
+        return [HamiCard(int(row[2]), row[4]) for row in rows if len(row) > 4 and re.fullmatch("[0-9]{1,7}", row[2])]

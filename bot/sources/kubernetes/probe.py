@@ -94,9 +94,7 @@ def _finding(status: dict[str, Any]) -> tuple[str, int]:
     message = containers[0].get("state", {}).get("terminated", {}).get("message", "")
     model, _, memory = message.strip().partition("\n")[0].rpartition(",")
     if status["phase"] != "Succeeded" or not model or model.startswith("["):
-        raise UpstreamError(
-            f"the probe pod said {message.strip()[:200] or status.get('reason', 'nothing')!r}"
-        )
+        raise UpstreamError(f"the probe pod said {message.strip()[:200] or status.get('reason', 'nothing')!r}")
     return model.strip(), int(number_in(memory) or 0)
 
 
@@ -115,20 +113,12 @@ def _pod(name: str, node: Node, settings: Probe) -> dict[str, Any]:
         "restartPolicy": "Never",
         "activeDeadlineSeconds": math.ceil(settings.deadline),
         "automountServiceAccountToken": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": 65534,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
         # Through the scheduler rather than by nodeName, so that it can't take a GPU promised to another pod.
         "affinity": {
-            "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}
-            }
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}}
         },
-        "tolerations": [
-            {"key": taint.key, "operator": "Exists"} for taint in node.taints if taint.marks_gpus
-        ],
+        "tolerations": [{"key": taint.key, "operator": "Exists"} for taint in node.taints if taint.marks_gpus],
         "containers": [container],
     }
     return {"metadata": {"name": name, "labels": {"app.kubernetes.io/name": "gpus-probe"}}, "spec": spec}

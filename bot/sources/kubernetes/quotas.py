@@ -151,6 +151,4 @@ def through_local_queues(quotas: Iterable[Quota], local_queues: dict[str, str]) 
     for quota in quotas:
         queues = tuple(sorted(key for key, target in local_queues.items() if f"queue {target}" == quota.name))
         teams = tuple(sorted({key.partition("/")[0] for key in queues}))
-        yield structs.replace(
-            quota, scope=(Requirement("team", "In", teams), Requirement("queue", "In", queues))
-        )
+        yield structs.replace(quota, scope=(Requirement("team", "In", teams), Requirement("queue", "In", queues)))

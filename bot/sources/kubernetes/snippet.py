@@ -19,9 +19,7 @@ def pod_spec(request: Request, offer: Offer) -> dict[str, Any]:
     spec: dict[str, Any] = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
     if pool.aliases:
         resources["claims"] = [{"name": "gpus"}]
-        spec["resourceClaims"] = [
-            {"name": "gpus", "resourceClaimTemplateName": _template_name(request, offer)}
-        ]
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": _template_name(request, offer)}]
     else:
         limits[pool.resource] = request.gpus
         if pool.selector:

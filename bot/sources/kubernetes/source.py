@@ -34,8 +34,7 @@ class KubernetesSource(Source):
 
     def follow(self) -> None:
         self._followers = [
-            Follower(self.api, self.inventory, kind, self._paths, self._poll_every, self._changed)
-            for kind in kinds.ALL
+            Follower(self.api, self.inventory, kind, self._paths, self._poll_every, self._changed) for kind in kinds.ALL
         ]
         self._tasks = [asyncio.create_task(follower.run()) for follower in self._followers]
 
@@ -61,9 +60,7 @@ class KubernetesSource(Source):
 
     async def _paths(self) -> dict[str, str]:
         known = self._discovery
-        if known is None or (
-            known.done() and (known.exception() or time.time() - self._discovered_at > RECHECK)
-        ):
+        if known is None or (known.done() and (known.exception() or time.time() - self._discovered_at > RECHECK)):
             self._discovery = known = asyncio.create_task(discover(self.api))
             self._discovered_at = time.time()
         return await asyncio.shield(known)
@@ -131,7 +128,5 @@ class KubernetesSource(Source):
             raise Refused(404, "not served")
         records: dict[str, Any] = {}
         for params in selectors:
-            records |= (await list_records(self.api, self.inventory, kind, paths[kind.name], params, report))[
-                0
-            ]
+            records |= (await list_records(self.api, self.inventory, kind, paths[kind.name], params, report))[0]
         return records

@@ -141,9 +141,7 @@ def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
 
 def _refused(name: str, request: Request, since: float | None, user: str | None) -> Waiting:
     gpus, explanation = request.gpus * request.copies, "its namespace is over quota"
-    return Waiting(
-        name, request.team or "", gpus, "FailedCreate", "quota", explanation, request, user, since=since
-    )
+    return Waiting(name, request.team or "", gpus, "FailedCreate", "quota", explanation, request, user, since=since)
 
 
 def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Waiting] | None) -> Iterator[Waiting]:

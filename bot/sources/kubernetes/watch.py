@@ -91,9 +91,7 @@ class Follower:
         try:
             await self._watch(path or "")
         except Refused as error:
-            if error.status == 429 or (
-                error.status >= 500 and "Too large resource version" not in str(error)
-            ):
+            if error.status == 429 or (error.status >= 500 and "Too large resource version" not in str(error)):
                 raise
             self._version = None
             if error.status in (403, 404, 405):  # no right to watch: poll, but never keep the server busy

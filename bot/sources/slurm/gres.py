@@ -35,9 +35,7 @@ def parse_gres(text: str, names: tuple[str, ...] = ("gpu", "shard")) -> tuple[Gr
             continue
         rest = [word for word in rest if word != "no_consume"]
         count = _count(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
-        per_device = tuple(
-            int(used) if used != "-" else 0 for used in re.findall(r"(\b\d{1,6}|-)/\d", detail)
-        )
+        per_device = tuple(int(used) if used != "-" else 0 for used in re.findall(r"(\b\d{1,6}|-)/\d", detail))
         items.append(Gres(name, ":".join(rest) or None, count, _indices(detail), per_device))
     return tuple(items)
 

@@ -109,52 +109,43 @@ def usage_of(jobs: Iterable[JobRecord], shares: Iterable[Share]) -> Usage:
     return usage
 
 
-def read_quotas(replies: Replies, accounts: Accounts, usage: Usage) -> Iterator[Quota]:
-    for record in replies.partitions:
-        inside = (Requirement("partition", "In", (record["name"],)),)
-        for resource, (per, unit, *paths) in _PARTITION_LIMITS.items():
-            if cap := dig_number(record, *paths):
-                yield Quota(
-                    f"partition {record['name']}", resource, unit * cap, inside, per, family="partition"
-                )
-
-    ledger = _Ledger(usage)
-    for qos in replies.qos:
-        name, limits = qos["name"], dig(qos, "limits.max") or {}
-        overrides = {"OverPartQOS", "OVERRIDE_PARTITION_QOS"} & set(words(qos.get("flags")))
-        partitions = tuple(
-            p["name"] for p in replies.partitions if name in (dig(p, "qos.assigned"), p.get("qos"))
-        )
-        scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (name,))}
-        if partitions:
-            scopes[_PARTITION_QOS] = Requirement("partition", "In", partitions)
-        for family, per, resource, limit in _limits(limits, _QOS_LIMITS):
-            used = ledger.used([[scope] for scope in scopes.values()], resource, per)
-            for rank, scope in scopes.items():
-                yield Quota(f"QOS {name}", resource, limit, (scope,), per, used, family, rank)
-
-    for association in accounts.associations:
-        account, user, partition = (
-            association["account"],
-            association.get("user"),
-            association.get("partition"),
-        )
-        for family, per, resource, limit in _limits(association.get("max") or {}, _ASSOCIATION_LIMITS):
-            # Users inherit an account's other limits, and their own rows already show those.
-            if not user and family != "group":
-                continue
-            scope_of_row = [Requirement("team", "In", (account,) if user else accounts.under([account]))]
-            scope_of_row += [
-                Requirement(k, "In", (v,)) for k, v in (("user", user), ("partition", partition)) if v
-            ]
-            name = f"user {user} in account {account}" if user else f"account {account}"
-            used = ledger.used([scope_of_row], resource, per)
-            yield Quota(name, resource, limit, tuple(scope_of_row), per, used, family, _ASSOCIATION)
+def partition_quotas(record: Tree) -> list[Quota]:
+    name, inside = f"partition {record['name']}", (Requirement("partition", "In", (record["name"],)),)
+    return [
+        Quota(name, resource, unit * cap, inside, per, family="partition")
+        for resource, (per, unit, *paths) in _PARTITION_LIMITS.items()
+        if (cap := dig_number(record, *paths))
+    ]
 
 
-def _limits(
-    tree: Tree, layout: Mapping[str, tuple[str, str, str, str]]
-) -> Iterator[tuple[str, str, str, int]]:
+def qos_quotas(qos: Tree, partitions: Sequence[Tree], ledger: "Ledger") -> list[Quota]:
+    name, quotas = qos["name"], []
+    overrides = {"OverPartQOS", "OVERRIDE_PARTITION_QOS"} & set(words(qos.get("flags")))
+    scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (name,))}
+    if assigned := tuple(p["name"] for p in partitions if name in (dig(p, "qos.assigned"), p.get("qos"))):
+        scopes[_PARTITION_QOS] = Requirement("partition", "In", assigned)
+    for family, per, resource, limit in _limits(dig(qos, "limits.max") or {}, _QOS_LIMITS):
+        used = ledger.used([[scope] for scope in scopes.values()], resource, per)
+        quotas += [Quota(f"QOS {name}", resource, limit, (s,), per, used, family, rank) for rank, s in scopes.items()]
+    return quotas
+
+
+def association_quotas(row: Tree, accounts: Accounts, ledger: "Ledger") -> list[Quota]:
+    account, user = row["account"], row.get("user")
+    name = f"user {user} in account {account}" if user else f"account {account}"
+    scope = (
+        Requirement("team", "In", (account,) if user else accounts.under([account])),
+        *(Requirement(trait, "In", (row[trait],)) for trait in ("user", "partition") if row.get(trait)),
+    )
+    return [
+        Quota(name, resource, limit, scope, per, ledger.used([scope], resource, per), family, _ASSOCIATION)
+        for family, per, resource, limit in _limits(row.get("max") or {}, _ASSOCIATION_LIMITS)
+        # Users inherit an account's other limits, and their own rows already show those.
+        if user or family == "group"
+    ]
+
+
+def _limits(tree: Tree, layout: Mapping[str, tuple[str, str, str, str]]) -> Iterator[tuple[str, str, str, int]]:
     for family, (per, tres_path, jobs_path, time_path) in layout.items():
         amounts = dict(parse_tres(_tres_string(dig(tree, tres_path))))
         if (jobs := dig_number(tree, jobs_path)) is not None:
@@ -174,7 +165,7 @@ def _tres_string(tres: Any) -> str:
     )
 
 
-class _Ledger:
+class Ledger:
     """Usage, indexed so that thousands of limits don't each scan all of it."""
 
     def __init__(self, usage: Usage) -> None:

@@ -21,10 +21,7 @@ _DOWN = {
     "UNKNOWN": "it has not reported yet",
     "INVALID": "its state is invalid",
 }
-_BUSY_OTHERWISE = {
-    "BLOCKED": "another job blocks its part of the network",
-    "POWERING_DOWN": "it is powering down",
-}
+_BUSY_OTHERWISE = {"BLOCKED": "another job blocks its part of the network", "POWERING_DOWN": "it is powering down"}
 _CLOSED = {
     "DRAIN": "no reason given",
     "FAIL": "expected to fail",
@@ -33,11 +30,9 @@ _CLOSED = {
 }
 
 
-def read_node(
-    record: NodeRecord, shares: Sequence[Share], running: Reservation | None, settings: Slurm
-) -> Node | None:
+def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation | None, settings: Slurm) -> Node | None:
     """None for a node without GPUs. `running` is the reservation that covers it now."""
-    flags = {word.upper() for word in (*words(record.state), *words(record.state_flags))}
+    flags = record.flags
     pools, holders = count(record.gres or "", record.gres_used or "", shares, settings)
     if "FUTURE" in flags or not pools:
         return None
@@ -59,21 +54,22 @@ def read_node(
         cpu_milli=1000 * (record.effective_cpus or record.cpus),
         cpu_milli_held=1000 * record.alloc_cpus,
         # RealMemory defaults to 1 on sites that don't schedule memory.
-        memory_bytes=(record.real_memory - record.specialized_memory) * MIB
-        if record.real_memory > 1
-        else None,
+        memory_bytes=(record.real_memory - record.specialized_memory) * MIB if record.real_memory > 1 else None,
         memory_bytes_held=record.alloc_memory * MIB,
         labels={"node": record.name},
         partitions=tuple(words(record.partitions)),
+        in_maintenance=_in_maintenance(flags, running),
         booted=moment(record.boot_time),
         # Reboots and outages inside a maintenance window were announced with the window.
         quiet_until=running.end if running and running.maintenance else 0,
     )
 
 
-def _state(
-    record: NodeRecord, flags: set[str], running: Reservation | None, busy: bool
-) -> tuple[State, str | None]:
+def _in_maintenance(flags: set[str], running: Reservation | None) -> bool:
+    return bool(flags & {"MAINTENANCE", "MAINT"} or (running and running.maintenance))
+
+
+def _state(record: NodeRecord, flags: set[str], running: Reservation | None, busy: bool) -> tuple[State, str | None]:
     def why(meanings: dict[str, str]) -> str:
         if not record.reason:
             return next(meaning for flag, meaning in meanings.items() if flag in flags)
@@ -85,7 +81,7 @@ def _state(
         return "down", why(_DOWN)
     if flags & _CLOSED.keys():
         return "draining" if busy else "drained", why(_CLOSED)
-    if flags & {"MAINTENANCE", "MAINT"} or (running and running.maintenance):
+    if _in_maintenance(flags, running):
         return "reserved", f"maintenance {running.name}" if running else "maintenance"
     if running:
         owners = f" ({listing(running.owners)})" if running.owners else ""

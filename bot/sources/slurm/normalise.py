@@ -38,28 +38,29 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     jobs = list({job.job_id: job for job in replies.jobs}.values())
     windows = each("reservation", lambda record: _reservation(record, set(records)), replies.reservations)
     windows = sorted({w.name: w for w in windows if w.end > now}.values(), key=lambda window: window.start)
-    running = {
-        name: w for w in sorted(windows, key=lambda w: w.maintenance) if w.start <= now for name in w.nodes
-    }
+    running = {name: w for w in sorted(windows, key=lambda w: w.maintenance) if w.start <= now for name in w.nodes}
     shares = [share for found in each("job", lambda job: list(shares_of(job)), jobs) for share in found]
     by_node: dict[str, list[Share]] = defaultdict(list)
     for share in shares:
         by_node[share.node].append(share)
 
     def node_of(record: NodeRecord) -> Node | None:
-        flagged = {"RESERVED", "MAINTENANCE"} & {*words(record.state), *words(record.state_flags)}
+        flagged = {"RESERVED", "MAINTENANCE"} & record.flags
         covering = running.get(record.name) if flagged or not saved else None
         return read_node(record, by_node.get(record.name, ()), covering, settings)
 
     nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
     accounts = limits.Accounts(replies)
     usage = limits.usage_of(jobs, shares) if replies.qos or replies.associations else {}
-    quotas = each("limit", lambda _: tuple(limits.read_quotas(replies, accounts, usage)), [replies])
+    ledger = limits.Ledger(usage)
+    quotas = [
+        *each("partition", limits.partition_quotas, replies.partitions),
+        *each("QOS", lambda qos: limits.qos_quotas(qos, replies.partitions, ledger), replies.qos),
+        *each("association", lambda row: limits.association_quotas(row, accounts, ledger), accounts.associations),
+    ]
     partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
     with_gpus = {node.name: node for node in nodes}
-    maintenance = [
-        (w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance
-    ]
+    maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     waiting = each("job", lambda job: waiting_of(job, maintenance, now, settings), jobs)
     return Snapshot(
         dialect=DIALECT,
@@ -67,7 +68,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda entry: entry.since or 0)),
-        quotas=quotas[0] if quotas else (),
+        quotas=tuple(quota for group in quotas for quota in group),
         partitions={partition.name: partition for partition in partitions},
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
@@ -95,10 +96,10 @@ def _reservation(record: ReservationRecord, every_node: set[str]) -> Reservation
 def _hidden_jobs(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) -> list[Gap]:
     unexplained = 0
     for record in records:
+        if "COMPLETING" in record.flags:
+            continue  # a job that is ending no longer says which GPUs it has
         used = sum(gres.count for gres in parse_gres(record.gres_used or "") if gres.name == "gpu")
         seen = sum(share.gres.count for share in shares.get(record.name, ()) if share.gres.name == "gpu")
         unexplained += max(0, used - seen)
-    text = (
-        f"jobs may be hidden: the nodes hold {count(unexplained, 'GPU')} more than the visible jobs explain"
-    )
+    text = f"jobs may be hidden: the nodes hold {count(unexplained, 'GPU')} more than the visible jobs explain"
     return [Gap("counts", text)] if unexplained else []

@@ -12,9 +12,7 @@ from bot.sources.slurm.gres import MOST_DEVICES, Gres, parse_gres
 from bot.sources.slurm.jobs import Share, holder_of, kind_of
 
 
-def count(
-    gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm
-) -> tuple[list[Pool], list[Holder]]:
+def count(gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm) -> tuple[list[Pool], list[Holder]]:
     configured, used = _merged(parse_gres(gres)), parse_gres(gres_used, ("gpu", "shard", "mps"))
     gpus = [item for item in configured if item.name == "gpu"]
     devices = [item for item in gpus for _ in range(min(item.count, MOST_DEVICES))]  # by index
@@ -31,9 +29,7 @@ def count(
         held[pool_of(item)] += item.count
     taken = _taken_whole(used, devices, held)
     # Slurm reports a card with shards or MPS on it as unused, yet won't give it out whole.
-    divided = {
-        index: n for item in used if item.name != "gpu" for index, n in _spread(item, devices, taken).items()
-    }
+    divided = {index: n for item in used if item.name != "gpu" for index, n in _spread(item, devices, taken).items()}
     held.update(devices[index].resource for index in divided)
     pools = [_pool(g, settings).counted(total=g.count, healthy=g.count, held=held[g.resource]) for g in gpus]
     if shards := [item for item in configured if item.name == "shard"]:
@@ -89,9 +85,7 @@ def _shard_pool(
     pool = _pool(Gres("shard", models.pop() if len(models) == 1 else None, total), settings)
     pool = pool.counted(total=total, healthy=total, held=sum(held.values()))
     # One job's shards must all come from one card.
-    return structs.replace(
-        pool, resource="shard", aliases=(), free=min(pool.free, sum(room)), vacant=max([0, *room])
-    )
+    return structs.replace(pool, resource="shard", aliases=(), free=min(pool.free, sum(room)), vacant=max([0, *room]))
 
 
 def _pool(gres: Gres, settings: Slurm) -> Pool:

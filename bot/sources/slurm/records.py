@@ -66,6 +66,10 @@ class NodeRecord(Record):
     reason_changed_at: Number = None
     boot_time: Number = None
 
+    @property
+    def flags(self) -> set[str]:
+        return {word.upper() for word in (*words(self.state), *words(self.state_flags))}
+
 
 class JobRecord(Record):
     job_id: int

@@ -44,9 +44,7 @@ class SlurmSource(Source):
     async def _refresh_limits(self) -> None:
         if time.monotonic() - self._limits_read >= self._limits_ttl:
             limits = Replies()
-            await _optional(
-                limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE)
-            )
+            await _optional(limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE))
             self._limits, self._limits_read = limits, time.monotonic()
 
     async def _read(self, replies: Replies, what: str) -> None:
@@ -60,9 +58,7 @@ async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitabl
     try:
         await reading
     except (UpstreamError, ValueError, TimeoutError) as error:
-        replies.gaps.append(
-            Gap(topic, f"can't read Slurm's {what}: {str(error) or 'no answer'}", topic == "counts")
-        )
+        replies.gaps.append(Gap(topic, f"can't read Slurm's {what}: {str(error) or 'no answer'}", topic == "counts"))
 
 
 class Commands(SlurmSource):
@@ -73,9 +69,7 @@ class Commands(SlurmSource):
             release = re.search(rb"(\d+)\.\d+", await process.run("sinfo", "--version"))
             self._scontrol_has_json = not release or int(release[1]) >= 23
         if self._scontrol_has_json:
-            await asyncio.to_thread(
-                replies.add_json, await process.run("scontrol", "-a", "--json", "show", what)
-            )
+            await asyncio.to_thread(replies.add_json, await process.run("scontrol", "-a", "--json", "show", what))
         elif what in ("nodes", "jobs"):
             program = "sinfo" if what == "nodes" else "squeue"
             await asyncio.to_thread(replies.add_json, await process.run(program, "-a", "--json"))
@@ -124,23 +118,17 @@ class Rest(SlurmSource):
         for minor in range(_NEWEST_API, _OLDEST_API - 1, -1):
             if (await self._get(f"slurm/v0.0.{minor}/ping"))[0] != 404:
                 return f"v0.0.{minor}"
-        raise UpstreamError(
-            f"the server offers no slurmrestd API from v0.0.{_OLDEST_API} to v0.0.{_NEWEST_API}"
-        )
+        raise UpstreamError(f"the server offers no slurmrestd API from v0.0.{_OLDEST_API} to v0.0.{_NEWEST_API}")
 
     async def _get(self, path: str) -> tuple[int, bytes]:
         settings = self.settings
-        headers = {
-            "X-SLURM-USER-TOKEN": http.read_token(settings.token_file or "").removeprefix("SLURM_JWT=")
-        }
+        headers = {"X-SLURM-USER-TOKEN": http.read_token(settings.token_file or "").removeprefix("SLURM_JWT=")}
         if settings.user:
             headers["X-SLURM-USER-NAME"] = settings.user
         url = f"{(settings.url or '').rstrip('/')}/{path}"
         status, body = await http.fetch(url, headers=headers, ca_file=settings.ca_file)
         # Before 25.05 a bad token gets a 500 that explains nothing.
-        if status in (401, 511) or (
-            status == 500 and re.search(rb"(?i)authentication|unspecified", body[:5000])
-        ):
+        if status in (401, 511) or (status == 500 and re.search(rb"(?i)authentication|unspecified", body[:5000])):
             verdict = "probably rejected" if status == 500 else "rejected"
             raise UpstreamError(f"slurmrestd {verdict} the token; write a new one with `scontrol token`")
         return status, body

@@ -5,12 +5,9 @@ from datetime import datetime
 
 from bot.sources.slurm.records import ReservationRecord, Tree
 
-QOS_FIELDS = (
-    "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall"
-)
+QOS_FIELDS = "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall"
 ASSOCIATION_FIELDS = (
-    "cluster,account,user,partition,parentname,defaultqos,qos,"
-    "grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall"
+    "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall"
 )
 
 
@@ -90,8 +87,7 @@ def qos(text: str) -> list[Tree]:
         }
 
     return [
-        {"name": row["name"], "flags": row["flags"], "limits": {"max": limits(row)}}
-        for row in _rows(text, QOS_FIELDS)
+        {"name": row["name"], "flags": row["flags"], "limits": {"max": limits(row)}} for row in _rows(text, QOS_FIELDS)
     ]
 
 
@@ -104,10 +100,7 @@ def associations(text: str, default_accounts: str) -> list[Tree]:
             "is_default": defaults.get(row["user"]) == row["account"],
             "default": {"qos": row["defaultqos"]},
             "max": {
-                "tres": {
-                    "total": row["grptres"],
-                    "per": {"job": row["maxtres"], "node": row["maxtrespernode"]},
-                },
+                "tres": {"total": row["grptres"], "per": {"job": row["maxtres"], "node": row["maxtrespernode"]}},
                 "jobs": {
                     "active": _limit(row["maxjobs"]),
                     "per": {"count": _limit(row["grpjobs"]), "wall_clock": minutes(row["maxwall"])},

@@ -41,6 +41,5 @@ async def _scrape_one(target: Target) -> list[Device]:
     except ValueError as error:
         raise UpstreamError(f"the exporter at {url.host} sent unreadable metrics: {error}") from None
     return [
-        structs.replace(device, hosts=tuple(filter(None, (target.host, *device.hosts, url.host))))
-        for device in devices
+        structs.replace(device, hosts=tuple(filter(None, (target.host, *device.hosts, url.host)))) for device in devices
     ]

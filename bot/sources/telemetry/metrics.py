@@ -43,11 +43,7 @@ METRICS = {
 IDENTITY_LABELS = ("UUID", "GPU_I_ID", "Hostname", "hostname", "gpu", "gpu_id", "gpu_partition_id")
 _HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename", "exported_node", "instance")
 # Unless Prometheus honours labels, `pod` is the exporter's own. The join checks each against live pods.
-_WORKLOAD_LABELS = (
-    ("exported_namespace", "exported_pod"),
-    ("namespace", "pod"),
-    ("pod_namespace", "pod_name"),
-)
+_WORKLOAD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
 
 
 class Series(NamedTuple):

@@ -45,9 +45,7 @@ class Prometheus(Telemetry):
     async def fetch(self) -> Sequence[Device]:
         present = await self._query(self._selector("", f'__name__=~"{"|".join(METRICS)}"'))
         names = {result.metric.get("__name__", "") for result in present}
-        activity = {
-            name: metric for name, metric in METRICS.items() if name in names and metric.field == "activity"
-        }
+        activity = {name: metric for name, metric in METRICS.items() if name in names and metric.field == "activity"}
         statistics: list[Result] = []
         if activity:
             statistics = await self._query(self._union(self._window_statistics, activity))
@@ -108,9 +106,7 @@ class Prometheus(Telemetry):
         if settings.token_file:
             headers["Authorization"] = f"Bearer {http.read_token(settings.token_file)}"
         url = f"{settings.url.rstrip('/')}/api/v1/query"
-        status, body = await http.fetch(
-            url, headers=headers, params={"query": query}, ca_file=settings.ca_file
-        )
+        status, body = await http.fetch(url, headers=headers, params={"query": query}, ca_file=settings.ca_file)
         try:
             reply = await asyncio.to_thread(msgspec.json.decode, body, type=Reply)
         except (ValueError, RecursionError):

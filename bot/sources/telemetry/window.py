@@ -63,9 +63,7 @@ class Window:
         width = bucket_seconds(self._idle.window)
         current, per_window = int(now // width), round(self._idle.window / width)
         for key, history in list(self._histories.items()):
-            history.buckets = {
-                n: bucket for n, bucket in history.buckets.items() if n >= current - per_window
-            }
+            history.buckets = {n: bucket for n, bucket in history.buckets.items() if n >= current - per_window}
             if not history.buckets:
                 del self._histories[key]
         return [self._remember(device, now, current, per_window) for device in devices]
@@ -73,11 +71,7 @@ class Window:
     def _remember(self, device: Device, now: float, current: int, per_window: int) -> Device:
         if device.utilization is None:
             return device
-        key = (
-            (device.uuid, device.instance)
-            if device.uuid
-            else (*device.hosts[:1], device.index, device.instance)
-        )
+        key = (device.uuid, device.instance) if device.uuid else (*device.hosts[:1], device.index, device.instance)
         history = self._histories.setdefault(key, _History(now))
         bucket = history.buckets.setdefault(current, _Bucket())
         bucket.peak = max(bucket.peak, device.utilization)

@@ -9,9 +9,7 @@ from aiohttp import web
 from tests.support.bots import Timeline, Upstream, load_config
 from tests.support.objects import node
 
-CONFIG = (
-    '[notices]\nchannel = "CNOTICES"\ncheck_every = "10s"\nconfirm_after = "10s"\nrecover_after = "20s"\n'
-)
+CONFIG = '[notices]\nchannel = "CNOTICES"\ncheck_every = "10s"\nconfirm_after = "10s"\nrecover_after = "20s"\n'
 CONFIG += 'blind_after = "1h"\n'
 FAULTS = ["crash before", "crash after", "lost reply", "error after", "429", "outage", None, None, None]
 NAMES = ["a", "b", "c"]
@@ -33,20 +31,14 @@ class Saboteur:
         if fault == "lost reply":
             request.transport.abort()
         if fault == "429":
-            return web.json_response(
-                {"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "7"}
-            )
-        return web.json_response(
-            {"ok": False, "error": "internal_error"}, status=503 if fault == "outage" else 200
-        )
+            return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "7"})
+        return web.json_response({"ok": False, "error": "internal_error"}, status=503 if fault == "outage" else 200)
 
 
 async def play(slack, folder, seed, tally):
     """Each node fails at most once, so it may be named in at most one parent."""
     dice, cluster = random.Random(seed), Upstream([node(name) for name in NAMES])
-    outages = {
-        name: range(start := dice.randrange(1, 7), start + dice.choice([1, 3, 5, 99])) for name in NAMES
-    }
+    outages = {name: range(start := dice.randrange(1, 7), start + dice.choice([1, 3, 5, 99])) for name in NAMES}
     slack.forget()
     saboteur = slack.intercept = Saboteur(dice, tally)
     bot = Timeline(slack, load_config(folder, CONFIG), cluster)
@@ -67,13 +59,9 @@ async def play(slack, folder, seed, tally):
 
     keys = Counter(message["metadata"]["event_payload"]["key"] for message in slack.messages)
     assert max(keys.values(), default=1) == 1, f"seed {seed}: posted twice"
-    parents = {
-        parent["metadata"]["event_payload"]["key"].partition("/")[0]: parent for parent in slack.parents()
-    }
+    parents = {parent["metadata"]["event_payload"]["key"].partition("/")[0]: parent for parent in slack.parents()}
     incidents = bot.store.incidents.all()
-    assert len({i.condition.subject for i in incidents}) == len(incidents), (
-        f"seed {seed}: an incident split in two"
-    )
+    assert len({i.condition.subject for i in incidents}) == len(incidents), f"seed {seed}: an incident split in two"
     assert parents.keys() <= {incident.message for incident in incidents}
     for name in down:
         (incident,) = (i for i in incidents if i.condition.subject == name)

@@ -57,17 +57,10 @@ async def test_a_drain_says_who_is_left_when_it_is_empty_and_when_it_seems_forgo
     cluster.put(node("wrk-1", cordoned=True, annotations={"weave.works/kured-reboot-in-progress": "x"}))
     await bot.run(2 * MINUTE)
     (parent,) = slack.parents()
-    assert (
-        "draining" in parent["text"]
-        and "kured" in parent["text"]
-        and "Still on it: vision/train" in text_of(parent)
-    )
+    assert "draining" in parent["text"] and "kured" in parent["text"] and "Still on it: vision/train" in text_of(parent)
     cluster.remove("train")
     await bot.run(3 * DAY, every=HOUR)
-    assert said(slack.thread(parent)) == [
-        "wrk-1 is empty now.",
-        "wrk-1 is still closed after 1 d. Forgotten?",
-    ]
+    assert said(slack.thread(parent)) == ["wrk-1 is empty now.", "wrk-1 is still closed after 1 d. Forgotten?"]
     assert "is drained" in parent["text"]
 
 
@@ -77,10 +70,7 @@ async def test_a_drain_says_who_is_left_when_it_is_empty_and_when_it_seems_forgo
         ({"healthy": 6}, "withdrew 2 of its 8 GPUs"),
         ({"gpus": 0}, "advertises no GPUs"),
         ({"conditions": [{"type": "GpuMemWatch", "status": "True"}]}, "GpuMemWatch"),
-        (
-            {"conditions": [{"type": "AcceleratedHardwareReady", "status": "False"}]},
-            "AcceleratedHardwareReady",
-        ),
+        ({"conditions": [{"type": "AcceleratedHardwareReady", "status": "False"}]}, "AcceleratedHardwareReady"),
     ],
 )
 async def test_lost_gpus(slack, timeline, change, words):
@@ -190,13 +180,7 @@ async def test_a_reserved_node_must_be_empty_for_the_whole_window(slack, timelin
 
 
 def measured(peak):
-    sample = {
-        "workloads": (("vision", "train"),),
-        "utilization": peak,
-        "peak": peak,
-        "mean": peak,
-        "coverage": 1,
-    }
+    sample = {"workloads": (("vision", "train"),), "utilization": peak, "peak": peak, "mean": peak, "coverage": 1}
     return [Device(("wrk-1",), f"GPU-{n}", str(n), **sample) for n in range(4)]
 
 
@@ -252,13 +236,9 @@ async def test_owners_hear_of_a_node_under_them_unless_they_opt_out(slack, timel
     await bot.ask("dms off", member="U8")
     cluster.put(DOWN)
     await bot.run(10 * MINUTE)
-    assert said(slack.direct("U7")) == [
-        "🔴 wrk-1 went down under vision/train: the kubelet stopped reporting."
-    ]
+    assert said(slack.direct("U7")) == ["🔴 wrk-1 went down under vision/train: the kubelet stopped reporting."]
     assert len(slack.messages) == 2
-    assert "otter" in await bot.ask("me", member="U7") and "don't know who you are" in await bot.ask(
-        "me", member="U9"
-    )
+    assert "otter" in await bot.ask("me", member="U7") and "don't know who you are" in await bot.ask("me", member="U9")
 
 
 async def test_mutes_expire_show_their_author_and_can_be_limited(slack, timeline):
@@ -344,11 +324,7 @@ async def test_maintenance_is_told_a_week_ahead_a_day_ahead_and_at_its_start(sla
 async def test_slurm_drains_and_unused_reservations_are_news(slack, timeline):
     bot, cluster = await timeline(config=SLURM, upstream=slurm_cluster())
     cluster.slurm["reservations"] = [slurm_records.reservation("course", "g2", MONDAY, MONDAY + DAY)]
-    cluster.slurm["nodes"][0] |= {
-        "state": ["IDLE", "DRAIN"],
-        "reason": "<!channel> fan",
-        "reason_set_by_user": "root",
-    }
+    cluster.slurm["nodes"][0] |= {"state": ["IDLE", "DRAIN"], "reason": "<!channel> fan", "reason_set_by_user": "root"}
     await bot.run(62 * MINUTE, every=60)
     drained, unused = slack.messages
     assert "&lt;!channel&gt; fan (set by root)" in drained["text"] and "reservation course" in text_of(unused)
@@ -398,20 +374,12 @@ async def test_owners_hear_even_if_their_jobs_vanish_at_once(slack, timeline):
     await bot.run(15)
     cluster.remove("other")
     await bot.run(2 * MINUTE)
-    assert (
-        "under vision/train" in slack.direct("U7")[0]["text"]
-        and "under nlp/other" in slack.direct("U8")[0]["text"]
-    )
+    assert "under vision/train" in slack.direct("U7")[0]["text"] and "under nlp/other" in slack.direct("U8")[0]["text"]
 
 
 async def test_a_driver_upgrade_s_moments_without_gpus_are_no_fault(slack, timeline):
     bot, cluster = await timeline(HEALTHY)
-    for changes, seconds in [
-        ({"healthy": 0}, 15),
-        ({"cordoned": True}, 600),
-        ({"healthy": 0}, 15),
-        ({}, 600),
-    ]:
+    for changes, seconds in [({"healthy": 0}, 15), ({"cordoned": True}, 600), ({"healthy": 0}, 15), ({}, 600)]:
         cluster.put(node("wrk-2", **changes))
         await bot.run(seconds)
     assert len(slack.parents()) == 1
@@ -429,9 +397,7 @@ async def test_a_host_list_mutes_its_nodes(slack, timeline):
 async def test_each_occurrence_of_a_weekly_window_is_announced(slack, timeline):
     bot, cluster = await timeline(config=SLURM, upstream=slurm_cluster())
     for start in (MONDAY + DAY, MONDAY + 8 * DAY):
-        cluster.slurm["reservations"] = [
-            slurm_records.reservation("weekly", "g1", start, start + 4 * HOUR, "MAINT")
-        ]
+        cluster.slurm["reservations"] = [slurm_records.reservation("weekly", "g1", start, start + 4 * HOUR, "MAINT")]
         await bot.run(start + 2 * HOUR - bot.now, every=HOUR)
     first, second = slack.parents()
     assert "is over" in first["text"] and "is under way" in slack.thread(second)[-1]["text"]

@@ -73,11 +73,7 @@ async def test_watches_are_capped_and_personal(timeline):
 
 
 async def test_free_applies_the_quota_of_someone_we_know(timeline):
-    items = [
-        node("n"),
-        pod("nlp/p", "n", user="otter"),
-        quota("nlp", {f"requests.{GPU}": 2}, {f"requests.{GPU}": 1}),
-    ]
+    items = [node("n"), pod("nlp/p", "n", user="otter"), quota("nlp", {f"requests.{GPU}": 2}, {f"requests.{GPU}": 1})]
     bot, _ = await timeline(items, '[people]\notter = "U7"')
     assert "3 GPUs over quota" in await bot.ask("free 4", member="U7")
     assert "fit now" in await bot.ask("free 4", member="U1")
@@ -101,18 +97,9 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     await bot.run(HOUR / 2 + 1, every=60)  # a: 8 free. b: as before.
 
     report = report_of(bot.store.history, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
-    expected = {
-        "used": 5 * 2,
-        "idle": 2 * 3.5,
-        "free": 3 * 2 + 2 * 3.5 + 8 * 0.5,
-        "stranded": 4 * 3.5,
-        "out": 8,
-    }
+    expected = {"used": 5 * 2, "idle": 2 * 3.5, "free": 3 * 2 + 2 * 3.5 + 8 * 0.5, "stranded": 4 * 3.5, "out": 8}
     assert report.by_model == {"H100 80GB": pytest.approx(expected)}
-    assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {
-        "nlp": (10, 0),
-        "bio": (0, 7),
-    }
+    assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {"nlp": (10, 0), "bio": (0, 7)}
     assert report.observed == pytest.approx(3.5 / 5) and MONDAY + 3 * HOUR not in report.by_hour
 
     await bot.run(DAY + 12 * HOUR, every=HOUR)
@@ -120,9 +107,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     await bot.run(MINUTE)
     (digest,) = slack.parents("C2")
     assert "GPU-hours" in digest["text"] and "the rest is a gap" in text_of(digest)
-    assert [(upload["thread_ts"], upload["content"][:4]) for upload in slack.uploads] == [
-        (digest["ts"], b"\x89PNG")
-    ]
+    assert [(upload["thread_ts"], upload["content"][:4]) for upload in slack.uploads] == [(digest["ts"], b"\x89PNG")]
 
 
 def test_the_terminal_writes_the_chart_to_a_file(gpus, tmp_path):

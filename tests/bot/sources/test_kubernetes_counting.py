@@ -44,24 +44,8 @@ def pools(*items):
         (pod("a/milli", "n", {GPU: "3000m"}), 3),
         (pod("a/init", "n", 1, initContainers=[container(4, name="i")]), 4),
         (pod("a/sidecar", "n", 1, initContainers=[container(2, name="s", restartPolicy="Always")]), 3),
-        (
-            pod(
-                "a/both",
-                "n",
-                1,
-                initContainers=[container(2, restartPolicy="Always"), container(3, name="i")],
-            ),
-            5,
-        ),
-        (
-            pod(
-                "a/later",
-                "n",
-                1,
-                initContainers=[container(3, name="i"), container(1, restartPolicy="Always")],
-            ),
-            3,
-        ),
+        (pod("a/both", "n", 1, initContainers=[container(2, restartPolicy="Always"), container(3, name="i")]), 5),
+        (pod("a/later", "n", 1, initContainers=[container(3, name="i"), container(1, restartPolicy="Always")]), 3),
     ],
     ids=lambda value: value["metadata"]["name"] if isinstance(value, dict) else None,
 )
@@ -147,23 +131,11 @@ SHARED_ON_GKE = {f"{GKE}gpu-sharing-strategy": "time-sharing", f"{GKE}max-shared
         (5, gfd("NVIDIA-DGX-Display", count=1), "whole", 5, "DGX DISPLAY"),
         (8, {f"{GKE}accelerator": "nvidia-h100-80gb"}, "whole", 8, "H100 80GB"),
         (6, T4_ON_GKE | SHARED_ON_GKE, "shared", 2, "T4 shared"),
-        (
-            7,
-            {f"{GKE}accelerator": "nvidia-tesla-a100", f"{GKE}gpu-partition-size": "1g.5gb"},
-            "mig",
-            1,
-            "A100 1g.5gb",
-        ),
+        (7, {f"{GKE}accelerator": "nvidia-tesla-a100", f"{GKE}gpu-partition-size": "1g.5gb"}, "mig", 1, "A100 1g.5gb"),
         (4, {f"{AWS}name": "l40s", f"{AWS}memory": "45776", f"{AWS}count": "4"}, "whole", 4, "L40S 48GB"),
         (4, {f"{AWS}name": "t4", f"{AWS}count": "1"}, "shared", 1, "T4 shared"),
         (2, {"karpenter.azure.com/sku-gpu-name": "A100"}, "whole", 2, "A100"),
-        (
-            8,
-            {"gpu.nvidia.com/class": "H100_NVLINK_80GB", "gpu.nvidia.com/vram": "80"},
-            "whole",
-            8,
-            "H100 NVLINK 80GB",
-        ),
+        (8, {"gpu.nvidia.com/class": "H100_NVLINK_80GB", "gpu.nvidia.com/vram": "80"}, "whole", 8, "H100 NVLINK 80GB"),
         (
             {"amd.com/gpu": 8},
             {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"},
@@ -215,10 +187,7 @@ def test_users_come_from_annotations_and_never_from_escaped_labels():
 
 @pytest.mark.parametrize(
     "register",
-    [
-        json.dumps([{"id": "GPU-0", "devmem": 24576, "type": "NVIDIA A10"}]),
-        "GPU-0,100,24576,100,NVIDIA A10,0,true:",
-    ],
+    [json.dumps([{"id": "GPU-0", "devmem": 24576, "type": "NVIDIA A10"}]), "GPU-0,100,24576,100,NVIDIA A10,0,true:"],
 )
 def test_hami_slots_promise_nothing(ask, register):
     items = [node("n", 100, {}, annotations={"hami.io/node-nvidia-register": register}), pod("a/p", "n", 2)]
@@ -229,9 +198,7 @@ def test_hami_slots_promise_nothing(ask, register):
 
 def test_kai_fractions_count_their_card_once():
     group = {"labels": {"runai-gpu-group": "g"}}
-    sharers = [
-        pod(f"a/half-{n}", "n", 0, meta=group | {"annotations": {"gpu-fraction": "0.5"}}) for n in (1, 2)
-    ]
+    sharers = [pod(f"a/half-{n}", "n", 0, meta=group | {"annotations": {"gpu-fraction": "0.5"}}) for n in (1, 2)]
     items = [node("n", 2), pod("kai-resource-reservation/gpu-reservation-1", "n", meta=group), *sharers]
     assert pools(*items) == {GPU: ("whole", 2, 1, 1, 0)}
     assert [(h.label, h.gpus, h.sharers[0]) for h in snapshot(items).holders] == [("a/half-1", 1, "a/half-2")]
@@ -242,9 +209,7 @@ class TestDra:
     cards = resource_slice("n", [device(f"gpu-{n}") for n in range(4)])
 
     def test_only_the_newest_generation_of_a_gpu_driver_counts(self):
-        newer = resource_slice(
-            "n", [device("gpu-0"), device("gpu-1"), device("vfio-0", "vfio")], generation=2
-        )
+        newer = resource_slice("n", [device("gpu-0"), device("gpu-1"), device("vfio-0", "vfio")], generation=2)
         channels = resource_slice("n", [device("channel-0")], driver="compute-domain.nvidia.com")
         assert pools(self.bare, self.cards, newer, channels) == {DRIVER: ("whole", 2, 0, 2, 0)}
 
@@ -257,12 +222,7 @@ class TestDra:
 
     def test_the_extended_resource_mapping_counts_once(self):
         mapping = item("DeviceClass", DRIVER, spec={"extendedResourceName": GPU})
-        items = [
-            node("n", 0),
-            self.cards,
-            pod("a/p", "n", 1),
-            claim("a/c", on="n", devices=["gpu-0"], pods=["p"]),
-        ]
+        items = [node("n", 0), self.cards, pod("a/p", "n", 1), claim("a/c", on="n", devices=["gpu-0"], pods=["p"])]
         assert pools(*items, mapping) == {DRIVER: ("whole", 4, 1, 3, 0)}
         assert place(snapshot([*items, mapping]), Request(gpus=3, resource=GPU)).offers
         assert not place(snapshot(items), Request(gpus=3, resource=GPU)).offers
@@ -273,8 +233,7 @@ class TestDra:
 
     def test_only_blocking_device_taints_withdraw(self):
         devices = [
-            device(f"gpu-{effect}", taints=[{"key": "x", "effect": effect}])
-            for effect in ("None", "NoSchedule")
+            device(f"gpu-{effect}", taints=[{"key": "x", "effect": effect}]) for effect in ("None", "NoSchedule")
         ]
         assert pools(self.bare, resource_slice("n", devices)) == {DRIVER: ("whole", 2, 0, 1, 1)}
 
@@ -287,9 +246,7 @@ class TestDra:
 
         devices = [device(f"gpu-{card}", **uses(card, 0, 1)) for card in (0, 1)]
         half = {"profile": "3g.40gb"}
-        devices += [
-            device(f"mig-{c}-{n}", "mig", attributes=half, **uses(c, n)) for c in (0, 1) for n in (0, 1)
-        ]
+        devices += [device(f"mig-{c}-{n}", "mig", attributes=half, **uses(c, n)) for c in (0, 1) for n in (0, 1)]
         sets = [{"name": f"set-{card}", "counters": counters(0, 1)} for card in (0, 1)]
         items = [self.bare, resource_slice("n", devices, sharedCounters=sets)]
         assert pools(*items) == {DRIVER: ("whole", 2, 0, 2, 0)}
@@ -319,11 +276,7 @@ MACHINE_CONFIG = "machineconfiguration.openshift.io/"
             "drained",
             "OpenShift machine config",
         ),
-        (
-            {"cordoned": True, "annotations": {"weave.works/kured-reboot-in-progress": "x"}},
-            "drained",
-            "kured",
-        ),
+        ({"cordoned": True, "annotations": {"weave.works/kured-reboot-in-progress": "x"}}, "drained", "kured"),
         (
             {"cordoned": True, "labels": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"}},
             "drained",
@@ -365,13 +318,8 @@ def test_one_malformed_object_costs_only_itself(ask):
 
 
 junk = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(-5, 10**18)
-    | st.sampled_from(["", "x", "-1", "1e400", "NaN", "3Ki"]),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", GPU]), inner, max_size=2)
-    ),
+    st.none() | st.booleans() | st.integers(-5, 10**18) | st.sampled_from(["", "x", "-1", "1e400", "NaN", "3Ki"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", GPU]), inner, max_size=2),
     max_leaves=4,
 )
 amounts = st.dictionaries(st.sampled_from([GPU, SLICE, f"{GPU}.shared", "amd.com/gpu"]), st.integers(0, 12))
@@ -404,9 +352,7 @@ def test_pools_always_add_up_and_the_overview_agrees_with_free(items):
     for found in cluster.nodes:
         for pool in found.pools:
             assert min(pool.held, pool.free, pool.unavailable, pool.unhealthy) >= 0
-            assert pool.held == sum(
-                holder.gpus for holder in found.holders if holder.resource == pool.resource
-            )
+            assert pool.held == sum(holder.gpus for holder in found.holders if holder.resource == pool.resource)
             assert found.is_open or not pool.free
         most = max(usable(found, pool, cluster) if pool.kind == "whole" else 0 for pool in found.pools)
         for gpus in (1, 2, 4):

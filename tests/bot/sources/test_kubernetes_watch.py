@@ -37,10 +37,7 @@ class Server:
             return await self.execute(request)
         if watching:
             return await self.watch(request, kind)
-        start, items = (
-            int(request.query.get("continue", 0)),
-            {"nodes": self.nodes, "pods": self.pods}.get(kind, []),
-        )
+        start, items = (int(request.query.get("continue", 0)), {"nodes": self.nodes, "pods": self.pods}.get(kind, []))
         if kind == "pods" and self.failures and (failure := self.failures.pop(0)):
             return failure
         more = str(start + 1) if start + 1 < len(items) else ""
@@ -91,9 +88,7 @@ async def cluster(tmp_path):
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(content))
-        settings = Kubernetes(
-            name="c", kubeconfig=str(tmp_path / "kubeconfig"), client="builtin", nvidia_smi="exec"
-        )
+        settings = Kubernetes(name="c", kubeconfig=str(tmp_path / "kubeconfig"), client="builtin", nvidia_smi="exec")
         source = KubernetesSource(settings, poll_every=0.05)
         yield server, source
         await source.close()

@@ -25,9 +25,7 @@ def test_amd_metrics_with_either_prefix():
 
 async def test_one_dead_exporter_costs_only_its_own_devices():
     async def metrics(_):
-        return web.Response(
-            text='# HELP x\nDCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="u",Hostname="exporter-pod"} 9\n'
-        )
+        return web.Response(text='# HELP x\nDCGM_FI_DEV_GPU_UTIL{gpu="0",UUID="u",Hostname="exporter-pod"} 9\n')
 
     site, dead = web.Application(), Target(f"http://127.0.0.1:{free_port()}")
     site.router.add_get("/metrics", metrics)
@@ -55,15 +53,12 @@ def test_the_window_fills_forgets_and_shows_gaps():
 def test_local_nvidia_smi_runs_only_when_configured(ask, program, tmp_path):
     program(
         "nvidia-smi",
-        "touch ran; echo 'GPU-1, 0, 73, 40960, 81920, 55, 301.52'\n"
-        "echo 'GPU-2, 1, [N/A], [N/A], [N/A], 30, [N/A]'",
+        "touch ran; echo 'GPU-1, 0, 73, 40960, 81920, 55, 301.52'\necho 'GPU-2, 1, [N/A], [N/A], [N/A], 30, [N/A]'",
     )
     host = socket.gethostname().lower()
     items = [node(host, 2), pod("a/p", host, 2)]
     assert "Activity" not in ask(items, f"node {host}").out
     assert not (tmp_path / "ran").exists()
-    rows = [
-        line.split() for line in ask(items, f"node {host}", config='nvidia_smi = "local"').out.splitlines()
-    ]
+    rows = [line.split() for line in ask(items, f"node {host}", config='nvidia_smi = "local"').out.splitlines()]
     assert ["0", "████░", "73%", "40/80", "55", "302", "a/p"] in rows
     assert ["1", "?", "?/?", "30", "?", "a/p"] in rows

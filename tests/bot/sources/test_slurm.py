@@ -63,9 +63,7 @@ def test_no_gres_string_breaks_the_parsers(text):
 
 @given(
     st.lists(
-        st.tuples(
-            st.sampled_from(["", "a100:", "1g.10gb:"]), st.integers(0, 64), st.sampled_from(["", "(S:0,1)"])
-        )
+        st.tuples(st.sampled_from(["", "a100:", "1g.10gb:"]), st.integers(0, 64), st.sampled_from(["", "(S:0,1)"]))
     )
 )
 def test_gres_counts_survive_any_spelling(items):
@@ -105,8 +103,7 @@ def test_fault_states_and_hidden_jobs(gpus):
 
 def test_text_stands_in_for_json_only_where_names_cannot_forge_it(gpus, tmp_path):
     text = [
-        f"--file={DATA / name}"
-        for name in ("slurm-nodes.json", "scontrol-partitions.txt", "scontrol-reservations.txt")
+        f"--file={DATA / name}" for name in ("slurm-nodes.json", "scontrol-partitions.txt", "scontrol-reservations.txt")
     ]
     assert "allows 7 d at most" in gpus("free time=8d", *text).out
     (tmp_path / "jobs.txt").write_text("JobId=1 JobName=x JobState=RUNNING")
@@ -133,8 +130,7 @@ def test_long_host_names_finished_jobs_and_zero_requests(slurm):
 
 
 @pytest.mark.parametrize(
-    ("used", "shards_held"),
-    [("gpu:t4:0(IDX:N/A),shard:t4:1(IDX:0)", 4), ("gpu:t4:0(IDX:N/A),shard:t4:3(3/4,0/4)", 3)],
+    ("used", "shards_held"), [("gpu:t4:0(IDX:N/A),shard:t4:1(IDX:0)", 4), ("gpu:t4:0(IDX:N/A),shard:t4:3(3/4,0/4)", 3)]
 )
 def test_shards_take_their_card_from_whole_jobs(slurm, used, shards_held):
     sharded = node("s", gres="gpu:t4:2,shard:t4:8", gres_used=used)
@@ -275,9 +271,7 @@ def test_several_nodes_must_share_a_partition_and_the_line_ends_before_any_is_re
 def test_a_partition_s_own_limits_block(slurm, partition, words):
     nodes = [node("a"), node("b")]
     assert slurm(f"free {words} -o json", nodes=nodes).json["fits"]
-    assert not slurm(f"free {words} -o json", nodes=nodes, partitions=[{"name": "main", **partition}]).json[
-        "fits"
-    ]
+    assert not slurm(f"free {words} -o json", nodes=nodes, partitions=[{"name": "main", **partition}]).json["fits"]
 
 
 def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
@@ -298,10 +292,7 @@ def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
 
 def test_no_time_is_promised_that_the_rest_of_the_request_would_not_allow(slurm):
     now = int(time.time())
-    reply = {
-        "nodes": [node("g", used=4, alloc_cpus=30)],
-        "jobs": [job(1, "g", 4, end_time=wrapped(now + 3600))],
-    }
+    reply = {"nodes": [node("g", used=4, alloc_cpus=30)], "jobs": [job(1, "g", 4, end_time=wrapped(now + 3600))]}
     assert "at the latest" in slurm("free 2", **reply).out
     assert "at the latest" not in slurm("free 2 cpu=16", **reply).out
     window = [reservation("m", "g", now + 3700, now + 9000, "MAINT")]
@@ -313,9 +304,7 @@ def test_why_promises_nothing_about_what_it_did_not_check(slurm):
         return job(number, "", None, job_state=["PENDING"], state_reason="Resources", **more)
 
     jobs = [pending(1, tres_per_job="gres/gpu:8"), pending(2, tres_per_node="gres/gpu:1", features="ib")]
-    jobs.append(
-        pending(3, tres_per_node="gres/gpu:1", excluded_nodes="a,b", array_job_id=3, array_task_string="2-9")
-    )
+    jobs.append(pending(3, tres_per_node="gres/gpu:1", excluded_nodes="a,b", array_job_id=3, array_task_string="2-9"))
     for words in ("why 1", "why 2"):
         out = slurm(words, nodes=[node("a"), node("b")], jobs=jobs).out
         assert "Not checked" in out and "never" not in out and "is free now" not in out
@@ -328,10 +317,7 @@ def test_why_promises_nothing_about_what_it_did_not_check(slurm):
         ({"owner": "lynx"}, "1"),
         ({"state": ["IDLE", "BLOCKED"]}, "1"),
         ({"gres": "gpu:a100:2,mps:200", "gres_used": "gpu:a100:0(IDX:N/A),mps:a100:50(50/100,0/100)"}, "2"),
-        (
-            {"gres": "gpu:t4:1,gpu:a100:1,shard:t4:2,shard:a100:10", "gres_used": "gpu:a100:1(IDX:1)"},
-            "3 shards",
-        ),
+        ({"gres": "gpu:t4:1,gpu:a100:1,shard:t4:2,shard:a100:10", "gres_used": "gpu:a100:1(IDX:1)"}, "3 shards"),
     ],
 )
 def test_gpus_that_only_look_free(slurm, changes, words):
