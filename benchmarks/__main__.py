@@ -1,4 +1,4 @@
-"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 15 minutes."""
+"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 12 minutes."""
 
 import asyncio
 import compileall
