@@ -164,6 +164,8 @@ def _show(reply: Reply, options: argparse.Namespace, most_lines: int | None = No
         if on_screen and most_lines and len(lines) > most_lines:
             lines[most_lines - 2 : -1] = [(f"… {len(lines) - most_lines + 1} more lines", "dim")]
         _print(lines, styled=on_screen and options.output == "table")
+    if bare and reply.answer.tone == "no":
+        print(f"gpus: {terminal.plain(reply.answer.headline)}", file=sys.stderr)
     if bare:
         sys.stderr.writelines(f"gpus: {printable(warning)}\n" for warning in reply.warnings)
     sys.stdout.flush()
@@ -183,5 +185,7 @@ def _write_chart(reply: Reply, path: str) -> None:
     try:
         if reply.answer.chart:
             Path(path).write_bytes(reply.answer.chart())
+        else:
+            print("gpus: there is no history to draw, so no chart was written", file=sys.stderr)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

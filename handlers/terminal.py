@@ -54,7 +54,7 @@ def _part(part: Part, width: int) -> Iterator[Styled]:
         case Code(code):
             yield from ((printable(line), "") for line in code.splitlines())
         case Facts(items):
-            yield from ((line, "") for line in align([[printable(k), _plain(v)] for k, v in items], width))
+            yield from ((line, "") for line in align([[printable(k), plain(v)] for k, v in items], width))
         case Table():
             if part.title:
                 yield printable(part.title), "bold"
@@ -65,11 +65,11 @@ def _part(part: Part, width: int) -> Iterator[Styled]:
 
 
 def _paragraph(text: Text, style: str, width: int) -> Iterator[Styled]:
-    for line in textwrap.wrap(_plain(text).strip(), width, break_on_hyphens=False, break_long_words=False):
+    for line in textwrap.wrap(plain(text).strip(), width, break_on_hyphens=False, break_long_words=False):
         yield line, style
 
 
-def _plain(text: Text) -> str:
+def plain(text: Text) -> str:
     def word(span: str | Moment | Member | Typed) -> str:
         match span:
             case Moment(at):

@@ -78,3 +78,13 @@ class ClusterView:
         for workload in workloads:
             teams.setdefault(workload.user, set()).add(workload.team)
         return teams
+
+    @cached_property
+    def teams(self) -> set[str]:
+        """Every one that we have seen a sign of, which is all of them only if `snapshot.teams` is set."""
+        limited = (rule.values for quota in self.snapshot.quotas for rule in quota.scope if rule.key == "team")
+        return set(self.snapshot.teams or ()).union(*self.teams_by_user.values(), *limited)
+
+    @cached_property
+    def users(self) -> set[str]:
+        return {*self.snapshot.users, *filter(None, self.teams_by_user)}

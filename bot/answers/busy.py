@@ -5,7 +5,7 @@ from typing import Any
 
 from bot.analysis.cluster import ClusterView
 from bot.answers.document import Answer, Table
-from bot.answers.question import Located, Question, held, indices, iso, use_of, who
+from bot.answers.question import Located, Question, held, host_list, indices, iso, use_of, who
 from bot.model import Holder, Node
 from bot.wording import agree, count, duration, listing, printable
 
@@ -13,7 +13,7 @@ Row = tuple[ClusterView, Node, Holder | None]
 
 
 def answer(question: Question) -> Answer:
-    words = [word for typed in question.command.words for word in typed.split(",") if word]
+    words = [word for typed in question.command.words for word in host_list(typed) or typed.split(",") if word]
     names = [word for word in words if word.lower() != "all"]
     named = {(it.view.name, it.node.name): it for name in names for it in question.find_nodes(name)}
     nodes = list(named.values() if names else question.nodes)

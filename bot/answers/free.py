@@ -50,7 +50,7 @@ def answer(question: Question) -> Answer:
     snippet = question.action(best.result.view.snapshot.dialect.snippet_name, f"snippet {subject}", best.result.view)
     return Answer(
         _verdict(question, found, copies),
-        [table, *_caveats(question, found), near, *notes],
+        [table, *caveats(question, found), near, *notes],
         [snippet] if request.resource is None else [],
         tone="yes" if copies >= request.copies else "warning",
         data=lambda: _data(found, misses),
@@ -86,7 +86,7 @@ def _fit_cells(question: Question, fit: Fit) -> list[str]:
     return [question.name(fit.result.view, node.name), pool.label, free, cpus(node.cpu_milli_free) + memory]
 
 
-def _caveats(question: Question, found: Search) -> Iterator[Part]:
+def caveats(question: Question, found: Search) -> Iterator[Part]:
     windows: dict[tuple[str, float], list[str]] = {}
     for fit in found.fits:
         if fit.offer.until:
@@ -116,7 +116,7 @@ def _caveats(question: Question, found: Search) -> Iterator[Part]:
 def _whose_quota(question: Question, found: Search) -> Iterator[str]:
     checked, unlimited = [], []
     for view, request, placement in found.results:
-        if owner := request.user or request.team:
+        if owner := (request.user if view.snapshot.users else None) or request.team:
             if placement.excess or any(offer.entry.limited for offer in placement.offers):
                 checked.append(question.name(view, owner))
             elif placement.offers and view.snapshot.quotas:
@@ -147,7 +147,9 @@ def _why_not(question: Question, found: Search) -> str:
     free = [pool.free for pool in pools if pool.free]
     if not free:
         return f"{no} None are free."
-    if max(free) >= request.gpus:
+    if 0 < (enough := sum(number >= request.gpus for number in free)) < request.nodes:
+        return f"{no} Only {count(enough, 'node')} {agree(enough, 'has', 'have')} {request.gpus} free."
+    if enough:
         return f"{no} Enough are free, but something else is in the way."
     spread = f"spread over {len(free):,} nodes; the most on one is {max(free)}" if len(free) > 1 else "on one node"
     return f"{no} {sum(free):,} {agree(sum(free), 'is', 'are')} free, {spread}."

@@ -10,7 +10,7 @@ from bot.answers.busy import holder_data
 from bot.answers.document import Answer, Line, Table, Typed
 from bot.answers.question import Question, held, use_of
 from bot.answers.queue import waited, waiting_data, why_action
-from bot.answers.search import as_asker
+from bot.answers.search import as_asker, resolve_names
 from bot.model import Holder, Request, Waiting
 from bot.wording import count, duration, listing
 
@@ -18,6 +18,8 @@ from bot.wording import count, duration, listing
 def answer(question: Question) -> Answer:
     asker, user, team = question.asker, question.command.option("user"), question.command.option("ns")
     if user or team:
+        named, _ = resolve_names(question, Request(user=user, team=team))
+        user, team = named.user, named.team
         asker = replace(asker, users=(user,) if user else (), teams=(team,) if team else ())
         question = replace(question, asker=asker)
     if not asker.users and not asker.teams:

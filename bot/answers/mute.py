@@ -1,12 +1,9 @@
 """Asking for quiet: mutes, an owner's snooze, and turning direct messages off."""
 
-import re
 from fnmatch import fnmatchcase
 
-import hostlist
-
 from bot.answers.document import Action, Answer, Facts, Line, Member, Moment, Note, Text, Typed
-from bot.answers.question import Question
+from bot.answers.question import Question, host_list
 from bot.errors import InputError
 from bot.store import Mute, Store
 from bot.wording import DAY, WEEK, clip, count, duration, parse_duration
@@ -68,20 +65,12 @@ def _members_of(question: Question, store: Store, name: str, over_too: bool = Fa
     return [(incident.cluster, incident.condition.subject) for incident in incidents if incident.is_open or over_too]
 
 
-def _host_list(name: str) -> list[str]:
-    """The hosts of gpu[01-16]. As a pattern, that would match three one-digit names."""
-    try:
-        return list(hostlist.expand_hostlist(name)) if re.fullmatch(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*", name) else []
-    except hostlist.BadHostlist as error:
-        raise InputError(f"That is not a host list: {error}.") from None
-
-
 def _patterns(question: Question, store: Store, name: str) -> list[tuple[str, str]]:
     if name.startswith("notice-"):
         if not (subjects := _members_of(question, store, name)):
             raise InputError("That incident is over, so there is nothing to mute.")
         return subjects
-    if hosts := set(_host_list(name.lower())):
+    if hosts := set(host_list(name.lower())):
         if named_nodes := [(view.name, node.name) for view, node in question.nodes if node.name.lower() in hosts]:
             return named_nodes
         raise InputError(f"I know no GPU node in {clip(name, 80)}.")
@@ -101,7 +90,7 @@ def unmute(question: Question) -> Answer:
         raise InputError("Unmute what? Try: unmute NAME, unmute all, or mute for the list.")
     name = question.command.words[0].lower()
     patterns = {name, *(subject.lower() for _, subject in _members_of(question, store, name, True))}
-    patterns |= set(_host_list(name))
+    patterns |= set(host_list(name))
     chosen = [
         key
         for key, mute in _visible(question, store).items()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bot.analysis.cluster import ClusterView
 from bot.analysis.tally import hardware_of
 from bot.answers.document import Answer, Note, Table
-from bot.answers.question import Located, Question, use_of
+from bot.answers.question import Located, Question, host_list, use_of
 from bot.answers.search import known_model
 from bot.errors import InputError
 from bot.hardware import is_model, nominal_gb, short_name
@@ -69,6 +69,8 @@ def _rank(node: Node) -> tuple[int, int]:
 
 def _matching(question: Question, asked: str) -> list[Located]:
     pattern = asked.lower()
+    if hosts := set(host_list(pattern)):
+        return [it for it in question.nodes if it.node.name.lower() in hosts]
     if set(pattern) & set("*?["):
         return [it for it in question.nodes if fnmatch.fnmatchcase(it.node.name.lower(), pattern)]
     try:

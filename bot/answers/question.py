@@ -1,10 +1,13 @@
 """Everything that an answer may draw on, and looking up the names that people type."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
+
+import hostlist
 
 from bot.analysis.activity import averages
 from bot.analysis.cluster import ClusterView
@@ -99,6 +102,14 @@ class Question:
             hint = " Here, `gpus --watch free 4` keeps an answer live." if self.command.verb == "watch" else ""
             raise InputError(f"{self.command.verb} works in Slack, where the bot keeps running.{hint}")
         return self.store, self.asker.member
+
+
+def host_list(name: str) -> list[str]:
+    """The hosts of gpu[01-16]. As a pattern, that would match three one-digit names."""
+    try:
+        return list(hostlist.expand_hostlist(name)) if re.fullmatch(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*", name) else []
+    except hostlist.BadHostlist as error:
+        raise InputError(f"That is not a host list: {error}.") from None
 
 
 def iso(moment: float | None) -> str | None:

@@ -120,8 +120,7 @@ def _named(question: Question, name: str) -> list[Row]:
     certain = True
     for view in question.views:
         snapshot = view.snapshot
-        teams = {*(snapshot.teams or ()), *(team for quota in snapshot.quotas for team in _owners(quota, "team"))}
-        teams |= {team for teams_of_user in view.teams_by_user.values() for team in teams_of_user}
+        teams = view.teams
         users = {*snapshot.users, *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used)}
         limits = [
             row
@@ -136,8 +135,9 @@ def _named(question: Question, name: str) -> list[Row]:
             rows += limits
         known |= teams | users
         certain &= snapshot.teams is not None
-    if not rows and certain and name.lower() not in {choice.lower() for choice in known}:
-        raise InputError(f"I know no team, user or quota called {clip(name, 80)}.{did_you_mean(name, known)}")
+    unknown = not rows and name.lower() not in {choice.lower() for choice in known}
+    if unknown and ((hint := did_you_mean(name, known)) or certain):
+        raise InputError(f"I know no team, user or quota called {clip(name, 80)}.{hint}")
     return rows
 
 

@@ -1,6 +1,6 @@
 """One request, judged on every cluster that it can be meant for."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ from msgspec import structs
 
 from bot.analysis.cluster import ClusterView
 from bot.analysis.placement import Placement, place
-from bot.answers.question import Question
+from bot.answers.question import Asker, Question
 from bot.errors import InputError
 from bot.hardware import WELL_KNOWN, is_model, short_name
 from bot.model import Offer, Request
 from bot.wording import clip, did_you_mean
 
-Known = Callable[[ClusterView], Collection[str] | None]
+Names = Callable[[ClusterView], Collection[str]]
 
 
 class Result(NamedTuple):
@@ -49,7 +49,8 @@ def search(question: Question, request: Request) -> Search:
     if request.model:
         request = structs.replace(request, model=known_model(question, request.model))
     results = []
-    for view in _views_for(question, request):
+    request, views = resolve_names(question, request)
+    for view in views:
         own = as_asker(question, view, request)
         results.append(Result(view, own, place(view.snapshot, own, view.utilization)))
     fits = [Fit(result, offer) for result in results for offer in result.placement.offers]
@@ -73,33 +74,46 @@ def known_model(question: Question, asked: str) -> str:
     raise InputError(f"I know no model or word “{clip(asked, 40)}”.{hint}")
 
 
-def _views_for(question: Question, request: Request) -> list[ClusterView]:
-    """A name that a cluster certainly lacks rules that cluster out; one that all of them lack is a typo."""
+def resolve_names(question: Question, request: Request) -> tuple[Request, list[ClusterView]]:
+    """The request with its names as the clusters spell them, and the clusters that it can be meant for."""
     views = list(question.views)
-    for noun, name, known in _names(request):
-        keeps = [view for view in views if (names := known(view)) is None or name in names]
-        if not keeps and views:
-            choices = [choice for view in views for choice in known(view) or ()]
-            noun = noun or views[0].snapshot.dialect.team
-            raise InputError(f"I know no {noun} called {clip(name, 80)}.{did_you_mean(name, choices)}")
-        views = keeps
-    return views
 
+    def resolve(noun: str, name: str, seen: Names, complete: Callable[[ClusterView], object]) -> str:
+        nonlocal views
+        spellings = {known.lower(): known for view in views for known in seen(view)}
+        name = name if any(name in seen(view) for view in views) else spellings.get(name.lower(), name)
+        knowing = [view for view in views if name in seen(view)]
+        possible = [view for view in views if view in knowing or not complete(view)]
+        if views and not possible:
+            raise InputError(f"I know no {noun} called {clip(name, 80)}.{did_you_mean(name, spellings.values())}")
+        # Anyone may start using another cluster; the other names belong to the cluster that has them.
+        views = possible if noun == "user" else knowing or possible
+        return name
 
-def _names(request: Request) -> Iterator[tuple[str, str, Known]]:
-    if request.team and request.resource is None:  # a manifest may be about to create its namespace
-        yield "", request.team, lambda view: view.snapshot.teams
+    changes: dict[str, str] = {}
+    if request.team and request.resource is None and views:  # a manifest may be about to create its namespace
+        noun = views[0].snapshot.dialect.team
+        changes["team"] = resolve(noun, request.team, lambda view: view.teams, lambda view: view.snapshot.teams)
     if request.user:
-        yield "user", request.user, lambda view: view.snapshot.users or None
-    for partition in request.partition.split(",") if request.partition else ():
-        yield "partition", partition, lambda view: view.partitions
+        changes["user"] = resolve("user", request.user, lambda view: view.users, lambda view: view.snapshot.users)
+    if request.partition:
+        names = request.partition.split(",")
+        changes["partition"] = ",".join(resolve("partition", n, lambda view: view.partitions, bool) for n in names)
+    traits = dict(request.traits)
+    if "qos" in traits:
+        traits["qos"] = resolve("QOS", traits["qos"], _qos_names, lambda v: v.snapshot.users or not v.partitions)
+    return structs.replace(request, traits=tuple(traits.items()), **changes), views
+
+
+def _qos_names(view: ClusterView) -> set[str]:
+    return {traits["qos"] for options in view.snapshot.users.values() for traits in options}
 
 
 def as_asker(question: Question, view: ClusterView, request: Request) -> Request:
-    """Apply the asker's own quota, when we know who they are here and they named nobody else."""
-    if request.team or request.user or request.resource is not None:
+    """Apply the quota of the user who was named, or else the asker's own, where we know it."""
+    if request.team or request.resource is not None:
         return request
-    asker, snapshot = question.asker, view.snapshot
+    asker, snapshot = Asker(users=(request.user,)) if request.user else question.asker, view.snapshot
     if user := next((user for user in asker.users if user in snapshot.users), None):
         return structs.replace(request, user=user)
     if snapshot.users or not snapshot.quotas:

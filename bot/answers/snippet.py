@@ -1,5 +1,7 @@
 """What to paste so that a request starts where it fits."""
 
+from dataclasses import replace
+
 from bot.answers import free
 from bot.answers.document import Answer, Code
 from bot.answers.question import Question
@@ -10,12 +12,12 @@ from bot.model import Request
 def answer(question: Question) -> Answer:
     found = search(question, question.command.request or Request())
     if not found.fits:
-        return free.answer(question)
+        return replace(free.answer(question), plain=list)  # prose must not flow into kubectl or a shell
     best = found.fits[0]
     view, text = best.result.view, best.snippet
     return Answer(
         f"{view.snapshot.dialect.snippet_name} for {found.request}, as fits now on {best.offer.node.name}",
-        [Code(text)],
+        [Code(text), *free.caveats(question, found._replace(fits=[best]))],
         data=lambda: {"cluster": view.name, "node": best.offer.node.name, "snippet": text},
         plain=text.splitlines,
     )

@@ -287,6 +287,21 @@ def test_what_may_be_held_by_something_unreadable_is_not_offered(ask):
     assert fits(run) == [] and "no resourceclaims were saved" in run.json["sources"][0]["warnings"][0]
 
 
+def test_names_are_matched_in_any_case_and_pick_their_cluster(gpus):
+    assert "over quota" in gpus("--demo free 4 ns=NLP").out
+    assert {fit["cluster"] for fit in gpus("--demo free 1 account=Climate -o json").json["fits"]} == {"hpc"}
+    assert gpus("--demo me user=OTTER -o json").json["holders"]
+    assert "over quota" in gpus("--demo free 4 user=heron").out
+    assert gpus("--demo free qos=nope").status == gpus("--demo quota vison").status == 2
+    assert len(gpus("--demo nodes gpu[01-02] -o json").json["nodes"]) == 2
+    assert len(gpus("--demo busy gpu[01-02,05] -o plain").out.splitlines()) == 3
+
+
+def test_a_no_keeps_prose_out_of_a_snippet_s_pipe_and_counts_nodes(ask):
+    assert ask(CLUSTER, "snippet 16 -o plain")[:2] == (0, "")
+    assert "Only 1 node has 8 free" in ask([node("n")], "free 8 nodes=2").out
+
+
 def test_a_fit_says_what_it_did_and_did_not_find(ask):
     items = [node("n", conditions=[{"type": "GpuMemWatch", "status": "True"}]), quota("a", {"pods": 9})]
     out = ask(items, "free ns=b").out

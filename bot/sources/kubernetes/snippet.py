@@ -63,7 +63,8 @@ def snippet(request: Request, offers: Sequence[Offer], now: float) -> str:
     if offer.pool.aliases:  # only DRA pools have them
         template = _claim_template(request, offer)
         documents.insert(0, template | {"metadata": metadata | template["metadata"]})
-    return yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
+    remark = f"# One of {len(offers)} pods: create one for each node.\n" if len(offers) > 1 else ""
+    return remark + yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
 
 
 DIALECT = Dialect(team="namespace", snippet_name="Pod snippet", snippet=snippet)

@@ -286,7 +286,7 @@ def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
     }
     line = slurm("snippet user=otter -o plain", **reply).out
     assert "--qos=gpu" in line and "--account" not in line and "--time=0:30:00" in line
-    for words in ("user=lynx", "user=otter qos=normal", "user=otter qos=secret"):
+    for words in ("user=lynx", "user=otter qos=normal", "user=lynx qos=normal"):
         assert slurm(f"free {words} -o json", **reply).json["fits"] == []
 
 
