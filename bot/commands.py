@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from bot.errors import InputError
 from bot.hardware import MIG_PROFILE, PARTITION_PROFILE
 from bot.model import Request, Toleration
+from bot.model.nodes import BLOCKING_EFFECTS
 from bot.wording import GIB, clip, did_you_mean, parse_duration, printable
 
 MAX_LENGTH = 1000
@@ -212,7 +213,7 @@ def _time_limit(text: str) -> float:
 def _toleration(text: str) -> Toleration:
     spec, _, effect = text.partition(":")
     key, equals, value = spec.partition("=")
-    effects = {name.lower(): name for name in ("NoSchedule", "NoExecute")}
+    effects = {name.lower(): name for name in BLOCKING_EFFECTS}
     if not key or (effect and effect.lower() not in effects):
         raise InputError("tolerate= takes KEY, KEY=VALUE or KEY=VALUE:NoSchedule.")
     return Toleration(key, value if equals else None, effects.get(effect.lower()))

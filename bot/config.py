@@ -185,6 +185,11 @@ class Config(Section, frozen=True):
         named = [self.notices.channel, *(route.channel for route in self.notices.routes), self.digest.channel]
         return list(dict.fromkeys(filter(None, [*named, *teams])))
 
+    @property
+    def first_kubernetes(self) -> Kubernetes:
+        """The settings for objects that come from a file rather than from a named cluster."""
+        return next((c for c in self.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes"))
+
     def team_contacts(self, team: str) -> tuple[str, ...]:
         contacts = self.teams.get(team, ())
         return (contacts,) if isinstance(contacts, str) else contacts

@@ -153,7 +153,8 @@ class Patrol:
         settings, today = self._config.digest, datetime.fromtimestamp(now)
         due = today.replace(hour=settings.hour, minute=0, second=0, microsecond=0)
         due -= timedelta(days=(today.weekday() - _WEEKDAYS.index(settings.day)) % 7)
-        key, sent = f"digest-{due:%Y-%m-%d}", self._store.deliveries.get(f"digest-{due:%Y-%m-%d}")
+        key = f"digest-{due:%Y-%m-%d}"
+        sent = self._store.deliveries.get(key)
         watched_before = any(first_read < due.timestamp() for first_read in self._store.clusters.all())
         if not (settings.channel and watched_before and 0 <= now - due.timestamp() < DAY) or (sent and sent.ts):
             return []

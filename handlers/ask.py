@@ -20,7 +20,7 @@ from msgspec import structs
 from bot.answers.question import Asker
 from bot.collector import Collector
 from bot.commands import Command, parse
-from bot.config import Config, Duration, Kubernetes
+from bot.config import Config, Duration
 from bot.desk import VERBS, Desk, Reply, scope_of
 from bot.errors import InputError, UpstreamError
 from bot.sources.kubernetes import kubeconfig
@@ -74,7 +74,7 @@ def _command(options: argparse.Namespace, config: Config) -> Command:
             raise InputError("-f goes with free, and the manifest says what to ask for: gpus free -f job.yaml")
         if extra := [name for name, _ in command.options if name not in ("ns", "tolerate")]:
             raise InputError(f"With -f, the manifest decides {extra[0]}=.")
-        settings = next((c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes"))
+        settings = config.first_kubernetes
         context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
         typed = command.request
         request = read_manifest(options.manifest, settings, typed.team, context.namespace)

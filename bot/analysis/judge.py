@@ -118,7 +118,7 @@ class Judge:
         promised = ""
         for promise in node.promises:
             if promise.priority >= request.priority:
-                gpus -= sum(n for resource, n in promise.gpus.items() if pool.answers_to(resource))
+                gpus -= promise.gpus_from(pool)
                 cpu_milli = max(0, cpu_milli - promise.cpu_milli)
                 memory = memory and max(0, memory - promise.memory_bytes)
                 slots = slots and slots - 1

@@ -37,12 +37,16 @@ def place(snapshot: Snapshot, request: Request, utilization: Mapping[str, float]
         lonely = (Obstacle("other", f"{count(request.nodes, 'node')} like it would not fit together"),)
         blocked += [Miss(offer.node, offer.pool, lonely) for offer in offers if offer.node.name not in together]
         offers = list(together.values())
-    sign, busy = 1 if request.pack else -1, utilization or {}
-    offers.sort(
-        key=lambda o: (sign * o.free, sign * (o.node.memory_bytes_free or 0), busy.get(o.node.name, 0), o.node.name)
-    )
+    busy = utilization or {}
+    offers.sort(key=lambda offer: (*rank(offer, request), busy.get(offer.node.name, 0), offer.node.name))
     blocked.sort(key=lambda miss: (miss.node.sealed, len(miss.obstacles), -miss.pool.vacant))
     return Placement(offers, blocked, short)
+
+
+def rank(offer: Offer, request: Request) -> tuple[int, int]:
+    """Roomiest first, or tightest first for `pack`."""
+    sign = 1 if request.pack else -1
+    return sign * offer.free, sign * (offer.node.memory_bytes_free or 0)
 
 
 def _on_each_node(snapshot: Snapshot, request: Request) -> Placement:
@@ -107,7 +111,7 @@ def usable(node: Node, pool: Pool, snapshot: Snapshot) -> int:
     gpus, cpu_milli, memory = min(pool.free, pool.vacant), node.cpu_milli_free, node.memory_bytes_free
     for promise in node.promises:
         if promise.priority >= 0:
-            gpus -= sum(n for resource, n in promise.gpus.items() if pool.answers_to(resource))
+            gpus -= promise.gpus_from(pool)
             cpu_milli -= promise.cpu_milli
             memory = memory and memory - promise.memory_bytes
     return max(0, min(gpus, cpu_milli // 1000, gpus if memory is None else memory // GIB))

@@ -114,6 +114,10 @@ def rows_for(view: ClusterView, request: Request) -> list[Row]:
     return list(rows.values())
 
 
+def _is_called(quota: Quota, name: str) -> bool:
+    return name.lower() in (quota.name.lower(), re.split("[ /]", quota.name.lower())[-1])
+
+
 def _named(question: Question, name: str) -> list[Row]:
     rows: list[Row] = []
     known: set[str] = set()
@@ -122,17 +126,12 @@ def _named(question: Question, name: str) -> list[Row]:
         snapshot = view.snapshot
         teams = view.teams
         users = {*snapshot.users, *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used)}
-        limits = [
-            row
-            for row in _all(view)
-            if name.lower() in (row.quota.name.lower(), re.split("[ /]", row.quota.name.lower())[-1])
-        ]
         if user := next((user for user in users if user.lower() == name.lower()), None):
             rows += rows_for(view, Request(user=user))
         elif team := next((team for team in teams if team.lower() == name.lower()), None):
             rows += rows_for(view, Request(team=team))
         else:
-            rows += limits
+            rows += [row for row in _all(view) if _is_called(row.quota, name)]
         known |= teams | users
         certain &= snapshot.teams is not None
     unknown = not rows and name.lower() not in {choice.lower() for choice in known}

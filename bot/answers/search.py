@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from bot.analysis.cluster import ClusterView
-from bot.analysis.placement import Placement, place
+from bot.analysis.placement import Placement, place, rank
 from bot.answers.question import Asker, Question
 from bot.errors import InputError
 from bot.hardware import WELL_KNOWN, is_model, short_name
@@ -55,8 +55,7 @@ def search(question: Question, request: Request) -> Search:
         results.append(Result(view, own, place(view.snapshot, own, view.utilization)))
     fits = [Fit(result, offer) for result in results for offer in result.placement.offers]
     if len(results) > 1:  # a stable sort keeps each cluster's own tie-breaks
-        sign = 1 if request.pack else -1
-        fits.sort(key=lambda fit: (sign * fit.offer.free, sign * (fit.offer.node.memory_bytes_free or 0)))
+        fits.sort(key=lambda fit: rank(fit.offer, request))
     return Search(request, results, fits)
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from bot.analysis import diagnosis, remedies
 from bot.analysis.cluster import ClusterView
-from bot.analysis.placement import place
+from bot.analysis.placement import Placement, place
 from bot.answers.document import Answer, Facts, Line, Moment, Note, Part, Table, Text
 from bot.answers.question import Question
 from bot.answers.queue import label_of, waited, waiting_data, why_action
@@ -79,7 +79,7 @@ def answer(question: Question) -> Answer:
     )
     return Answer(
         f"{entry.label} waits: {cause}.",
-        [Facts(list(_facts(question, entry))), *_outlook(view, entry), others],
+        [Facts(list(_facts(question, entry))), *_outlook(view, entry, placement), others],
         [question.action("Tell me when it starts", f"watch job {entry.id or entry.label}", view)],
         data=lambda: {"waiting": [waiting_data(view, entry) | {"explanation": cause}]},
     )
@@ -95,11 +95,10 @@ def _facts(question: Question, entry: Waiting) -> Iterator[tuple[str, Text]]:
     yield "Scheduler says", entry.detail or entry.reason
 
 
-def _outlook(view: ClusterView, entry: Waiting) -> Iterator[Part]:
+def _outlook(view: ClusterView, entry: Waiting, placement: Placement) -> Iterator[Part]:
     snapshot, request = view.snapshot, entry.request
     if entry.cause in ("held", "dependency") or request.resource == "" or snapshot.usage_unknown:
         return
-    placement = place(snapshot, request)
     if placement.excess:
         yield Line(f"The hardware is free, but it would be {placement.excess}.")
     if placement.offers and not request.unchecked:

@@ -12,6 +12,7 @@ Kind = Literal["whole", "mig", "shared"]
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
 
 UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
+BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
 
 
 class Pool(Struct, frozen=True, gc=False):
@@ -99,7 +100,7 @@ class Taint(Struct, frozen=True, gc=False):
 
     @property
     def blocks(self) -> bool:
-        return self.effect in ("NoSchedule", "NoExecute")
+        return self.effect in BLOCKING_EFFECTS
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}" if self.value else self.key
@@ -113,6 +114,9 @@ class Promise(Struct, frozen=True, gc=False):
     cpu_milli: int
     memory_bytes: int
     gpus: Mapping[str, int]
+
+    def gpus_from(self, pool: Pool) -> int:
+        return sum(number for resource, number in self.gpus.items() if pool.answers_to(resource))
 
 
 class Node(Struct, frozen=True, gc=False):

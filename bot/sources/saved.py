@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bot.config import Cluster, Config, Kubernetes, Slurm
+from bot.config import Cluster, Config, Slurm
 from bot.errors import InputError, UpstreamError
 from bot.files import Document, documents, read_utf8, shown
 from bot.model import Scope, Snapshot
@@ -57,7 +57,7 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
 
     clusters: list[tuple[Cluster, Source]] = []
     if kubernetes_paths:
-        settings = next((c for c in config.clusters if isinstance(c, Kubernetes)), Kubernetes(name="kubernetes"))
+        settings = config.first_kubernetes
         try:
             clusters.append((settings, Saved(kubernetes.snapshot_of(items, settings, _saved_at(kubernetes_paths)))))
         except ValueError as error:

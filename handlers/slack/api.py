@@ -152,6 +152,10 @@ class SlackApi:
         return self._profiles.get(key)
 
 
+def headers_of(response: Any) -> dict[str, str]:
+    return {name.lower(): value for name, value in response.headers.items()}
+
+
 def _sorted(response: Any) -> NotSent | Unclear:
     status = getattr(response, "status_code", None) or getattr(response, "status", 500)
     data = getattr(response, "data", None)
@@ -159,7 +163,7 @@ def _sorted(response: Any) -> NotSent | Unclear:
     if status == 429 or code in ("ratelimited", "rate_limited"):
         wait = 1.0
         with suppress(ValueError):
-            wait = float({name.lower(): value for name, value in response.headers.items()}.get("retry-after", 1))
+            wait = float(headers_of(response).get("retry-after", 1))
         return Throttled("rate limited", wait)
     if status >= 500 or not code or code in _MAY_HAVE_WORKED:
         return Unclear(f"Slack answered {code or status}")

@@ -6,7 +6,7 @@ from bot.config import Config
 from bot.errors import InputError
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.base import Check
-from handlers.slack.api import Refused, Secrets, SlackApi
+from handlers.slack.api import Refused, Secrets, SlackApi, headers_of
 from handlers.slack.connection import APP_TOKEN_FIX, BOT_TOKEN_FIX
 
 SCOPES = {
@@ -52,7 +52,7 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
         return
     yield Check("Slack bot token", f"accepted in {identity.get('team') or identity.get('team_id')}")
 
-    granted = {name.lower(): value for name, value in identity.headers.items()}.get("x-oauth-scopes")
+    granted = headers_of(identity).get("x-oauth-scopes")
     needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
     if granted is None:
         yield Check("Slack scopes", "Slack didn't list them", "Compare the app with manifests/slack-app.yaml.", True)

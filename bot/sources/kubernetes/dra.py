@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 from bot.config import Kubernetes
 from bot.hardware import cards_behind
 from bot.model import Kind, Pool, Request
+from bot.model.nodes import BLOCKING_EFFECTS
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantity, Reference, amount, epoch
 from bot.wording import MIB
@@ -169,7 +170,7 @@ def _gpu(device_id: DeviceId, device: DeviceSpec) -> Gpu | None:
         model=attributes.get("productName") or attributes.get("model"),
         memory_mib=amount(capacity.get("memory", 0)) // MIB or None,
         profile=profile or ("mig" if attributes.get("type") == "mig" else None),
-        healthy=all(taint.effect not in ("NoSchedule", "NoExecute") for taint in device.taints),
+        healthy=all(taint.effect not in BLOCKING_EFFECTS for taint in device.taints),
         consumes=_counters(device.consumes_counters),
     )
 

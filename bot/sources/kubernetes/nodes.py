@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from bot.config import Kubernetes
 from bot.model import State, Taint
+from bot.model.nodes import BLOCKING_EFFECTS
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.pools import HAMI_REGISTER, Hardware, hardware_of
@@ -128,7 +129,7 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         cpu_milli=allocatable.get("cpu", 0),
         memory_bytes=allocatable.get("memory", 0),
         slots=allocatable.get("pods"),
-        closure=_closure(meta, ready, [t for t in taints if t.effect in ("NoSchedule", "NoExecute")]),
+        closure=_closure(meta, ready, [t for t in taints if t.effect in BLOCKING_EFFECTS]),
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
         starting=not ready.status or bool(re.search(r"NetworkPluginNotReady|initiali[sz]", ready.message)),
     )
