@@ -1,17 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo lint quick test golden bench
 
 demo: .venv/runtime
 	$(BIN)/gpus demo
 
-test: .venv/dev
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quick: lint
+	$(BIN)/pytest --ignore=tests/real
+
+test: lint
 	$(BIN)/pytest
+
+golden: .venv/dev
+	rm -f tests/golden/*.txt
+	$(BIN)/pytest --quiet --renew-golden tests/test_golden.py
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks

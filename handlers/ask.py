@@ -165,7 +165,7 @@ def _show(reply: Reply, options: argparse.Namespace, most_lines: int | None = No
             lines[most_lines - 2 : -1] = [(f"… {len(lines) - most_lines + 1} more lines", "dim")]
         _print(lines, styled=on_screen and options.output == "table")
     if bare and reply.answer.tone == "no":
-        print(f"gpus: {terminal.plain(reply.answer.headline)}", file=sys.stderr)
+        print(f"gpus: {terminal.plain(reply.answer.headline, reply.now)}", file=sys.stderr)
     if bare:
         sys.stderr.writelines(f"gpus: {printable(warning)}\n" for warning in reply.warnings)
     sys.stdout.flush()

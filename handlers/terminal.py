@@ -27,15 +27,15 @@ Styled = tuple[str, str]  # a line, and its style for rich
 
 
 def lines(reply: Reply, width: int) -> Iterator[Styled]:
-    answer = reply.answer
-    yield from _paragraph([MARKS[answer.tone], " ", answer.headline], "bold", width)
+    answer, now = reply.answer, reply.now
+    yield from _paragraph(plain([MARKS[answer.tone], " ", answer.headline], now), "bold", width)
     after_block = False
     for part in answer.body:
         is_block = isinstance(part, Table | Facts | Code | Heading)
         if is_block or after_block:
             yield "", ""
         after_block = is_block and not isinstance(part, Heading)
-        yield from _part(part, width)
+        yield from _part(part, width, now)
     if reply.warnings or reply.provenance:
         yield "", ""
     for warning in reply.warnings:
@@ -43,18 +43,18 @@ def lines(reply: Reply, width: int) -> Iterator[Styled]:
     yield from _paragraph(reply.provenance, "dim", width)
 
 
-def _part(part: Part, width: int) -> Iterator[Styled]:
+def _part(part: Part, width: int, now: float) -> Iterator[Styled]:
     match part:
         case Line(text):
-            yield from _paragraph(text, "", width)
+            yield from _paragraph(plain(text, now), "", width)
         case Note(text):
-            yield from _paragraph(text, "dim", width)
+            yield from _paragraph(plain(text, now), "dim", width)
         case Heading(title):
             yield printable(title), "bold"
         case Code(code):
             yield from ((printable(line), "") for line in code.splitlines())
         case Facts(items):
-            yield from ((line, "") for line in align([[printable(k), plain(v)] for k, v in items], width))
+            yield from ((line, "") for line in align([[printable(k), plain(v, now)] for k, v in items], width))
         case Table():
             if part.title:
                 yield printable(part.title), "bold"
@@ -64,17 +64,18 @@ def _part(part: Part, width: int) -> Iterator[Styled]:
                 yield line, "dim" if number < len(header) else ""
 
 
-def _paragraph(text: Text, style: str, width: int) -> Iterator[Styled]:
-    for line in textwrap.wrap(plain(text).strip(), width, break_on_hyphens=False, break_long_words=False):
+def _paragraph(text: str, style: str, width: int) -> Iterator[Styled]:
+    for line in textwrap.wrap(printable(text).strip(), width, break_on_hyphens=False, break_long_words=False):
         yield line, style
 
 
-def plain(text: Text) -> str:
+def plain(text: Text, now: float) -> str:
     def word(span: str | Moment | Member | Typed) -> str:
         match span:
             case Moment(at):
                 moment = datetime.fromtimestamp(min(at, 2**37))
-                return f"{moment:%H:%M}" if moment.date() == datetime.now().date() else f"{moment:%a %d %b %H:%M}"
+                is_today = moment.date() == datetime.fromtimestamp(now).date()
+                return f"{moment:%H:%M}" if is_today else f"{moment:%a %d %b %H:%M}"
             case Member(member):
                 return member
             case Typed(words):

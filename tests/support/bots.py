@@ -17,6 +17,7 @@ from bot.notices.delivery import Courier
 from bot.patrol import Patrol
 from bot.people import People
 from bot.sources.base import Source, Telemetry
+from bot.sources.demo import simulation
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.store import Store
@@ -95,12 +96,15 @@ class Timeline:
     def clock(self):
         return self.now
 
+    def collectors(self):
+        return _collectors(self.config, self.upstreams, self.clock)
+
     def restart(self):
         """As after SIGKILL: only the state file remains."""
         if self.store:
             self.store.close()
         self.store, self.people = Store.open(self.config.state), People(self.config, self.api)
-        self.desk = Desk(self.config, _collectors(self.config, self.upstreams, self.clock), self.store, self.clock)
+        self.desk = Desk(self.config, self.collectors(), self.store, self.clock)
         self.patrol = Patrol(self.desk, self.store, self.people)
         self.courier = Courier(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
 
@@ -121,13 +125,28 @@ class Timeline:
                 self.now += 1
             self.now = next_check
 
+    async def reply(self, text, member="U1", channel="C1"):
+        return await self.desk.ask(parse(text), await self.people.asker(member, channel))
+
     async def ask(self, text, member="U1", channel="C1"):
-        reply = await self.desk.ask(parse(text), await self.people.asker(member, channel))
+        reply = await self.reply(text, member, channel)
         return "\n".join(line for line, _ in terminal.lines(reply, 200))
 
     async def close(self):
         await self.api.close()
         self.store.close()
+
+
+class Demo(Timeline):
+    """The same, over the simulated clusters, whose story begins on MONDAY."""
+
+    def __init__(self, slack, config, now=MONDAY):
+        self.now = MONDAY
+        self.clusters = simulation.clusters(config.idle, self.clock)
+        super().__init__(slack, config, now=now)
+
+    def collectors(self):
+        return [Collector(*parts, self.config, self.clock) for parts in self.clusters]
 
 
 @asynccontextmanager

@@ -1,0 +1,170 @@
+"""Every question and notice on the demo at a fixed time. `make golden` renews the files: review their diff."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from bot.demo import with_a_past
+from bot.desk import VERBS
+from bot.errors import InputError, UpstreamError
+from bot.wording import HOUR, MINUTE
+from handlers import terminal
+from handlers.slack import blocks
+from tests.support.bots import MONDAY, Demo, load_config
+
+GOLDEN = Path(__file__).parent / "golden"
+CONFIG = """
+[notices]
+channel = "CNOTICES"
+check_every = "5s"
+confirm_after = "10s"
+recover_after = "10s"
+remind_after = "80s"
+[idle]
+grace = "30s"
+[people]
+otter = "UOTTER"
+"""
+OWNER, STRANGER = "UOTTER", "USTRANGER"
+
+EXAMPLES = [
+    *("free 4", "free 8 h100", "free 8 h200", "free 3 h200", "free 16", "free 4 nodes=2", "free 8 nodes=2"),
+    *("free 3 l40s nodes=8", "free 4 ns=nlp", "free 2 1g.10gb", "free shared", "free 2 cpu=200", "free b200"),
+    *("free 4 a100 time=3d cluster=hpc", "free 4 user=ibis cluster=hpc", "free 2 pack cluster=prod", "free h1000"),
+    *("snippet 4 h100", "snippet 2 cluster=hpc", "snippet 16"),
+    *("busy all cluster=hpc", "busy wrk-3", "busy page=2"),
+    *("node wrk-3", "node wrk-6", "node wrk-14", "node wrk-15", "node wrk-21", "node gpu03", "node gpu06"),
+    *("nodes summary", "nodes a100", "top user", "top model", "top partition"),
+    *("why train-42", "why world-model", "why ablation-1", "why 4200", "why 4201", "why 4202", "why train-llm"),
+    *("quota nlp", "quota ibis", "me user=otter", "me user=heron", "report 2d"),
+]
+# A question with no example above is asked bare, so that a new one is pinned from the start.
+QUESTIONS = [*VERBS, *EXAMPLES]
+CONVERSATION = [
+    *("watch 4 l40s", "watch node wrk-15", "watch job train-42 for=3d", "watch", "home"),
+    *("unwatch 4 l40s", "unwatch nothing", "unwatch"),
+    *("mute wrk-3 4h new fans", "mute gpu0* 1d", "mute", "unmute wrk-3", "dms off", "dms on", "me", "free 4"),
+]
+
+
+@pytest.fixture
+def compare(request):
+    def with_golden(name, text):
+        path = GOLDEN / f"{re.sub(r'[^a-z0-9]+', '-', name)}.txt"
+        if request.config.getoption("--renew-golden"):
+            path.write_text(text)
+        assert path.exists(), "run `make golden`"
+        assert text == path.read_text(), "if the change is meant, run `make golden`"
+
+    return with_golden
+
+
+@pytest.fixture
+async def demo(slack, tmp_path):
+    bot = Demo(slack, load_config(tmp_path, CONFIG))
+    yield bot
+    await bot.close()
+
+
+def rows(document):
+    """JSON with a line for each key and each row, so that a diff shows just what changed."""
+    lines = []
+    for key, value in document.items():
+        if isinstance(value, list) and value:
+            lines += [f"{key}:", *(f"  {json.dumps(row, ensure_ascii=False)}" for row in value)]
+        else:
+            lines.append(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+    return lines
+
+
+async def exchange(bot, words, member):
+    try:
+        reply = await bot.reply(words, member)
+    except InputError as error:
+        return f"> {words}\n\n{error}\n"
+    surface = "home" if words == "home" else "private"
+    sections = [
+        [f"> {words}"],
+        [line for line, _ in terminal.lines(reply, 100)],
+        ["# JSON", *rows(json.loads(json.dumps(reply.data())))],
+        ["# Block Kit", *rows(blocks.message(reply, surface, "/gpus"))],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+@pytest.mark.parametrize("words", QUESTIONS)
+async def test_questions(demo, compare, words):
+    await with_a_past(demo.store, demo.config, demo.now)
+    await demo.check()
+    compare(words, await exchange(demo, words, STRANGER))
+
+
+async def test_a_conversation_that_changes_things(demo, compare):
+    await demo.run(20)
+    compare("conversation", "\n".join([await exchange(demo, words, OWNER) for words in CONVERSATION]))
+
+
+async def heard(bot, seconds):
+    """Every post and edit, in order."""
+    shown = {message["ts"]: message["blocks"] for message in bot.slack.messages}
+    lines = []
+    for _ in range(seconds // 5):
+        await bot.run(5)
+        for message in bot.slack.messages:
+            if shown.get(message["ts"]) != message["blocks"]:
+                what = "edit" if message["ts"] in shown else "reply" if message.get("thread_ts") else "post"
+                lines.append(f"# {bot.now - MONDAY:.0f} s: {what} in {message['channel']}")
+                lines += [*rows({"text": message["text"], "blocks": message["blocks"]}), ""]
+                shown[message["ts"]] = message["blocks"]
+    return "\n".join(lines)
+
+
+async def test_notices_at_a_first_start(demo, compare):
+    compare("notices at a first start", await heard(demo, 2 * MINUTE))
+
+
+async def test_notices_of_known_clusters(demo, compare):
+    """What a first start puts in one summary comes singly here."""
+    for name in ("prod", "hpc"):
+        demo.store.clusters.put(name, MONDAY - HOUR)
+    told = [await heard(demo, 2 * MINUTE)]
+    for hours in (25, 49, 53):  # the maintenance draws near, begins and ends
+        demo.now = MONDAY + hours * HOUR + 2 * MINUTE
+        told.append(await heard(demo, 30))
+    compare("notices of known clusters", "\n".join(told))
+
+
+async def test_watches_that_end(slack, tmp_path, compare):
+    bot = Demo(slack, load_config(tmp_path, '[notices]\ncheck_every = "5s"'), now=MONDAY + 30)
+    for words in ("watch 8 h100", "watch node wrk-6", "watch job train-42 for=1m"):
+        await bot.ask(words)
+    compare("notices of watches", await heard(bot, 90))
+    await bot.close()
+
+
+async def test_an_unreadable_cluster_and_the_digest(slack, tmp_path, compare, monkeypatch):
+    async def refuse(scope):
+        raise UpstreamError("connection refused")
+
+    config = """
+    [notices]
+    check_every = "5s"
+    confirm_after = "2s"
+    recover_after = "10s"
+    routes = [{ channel = "CNOTICES", kinds = ["blind"] }]
+    [digest]
+    channel = "C2"
+    hour = 0
+    """
+    bot = Demo(slack, load_config(tmp_path, config))
+    await with_a_past(bot.store, bot.config, bot.now)
+    bot.store.clusters.put("prod", MONDAY - HOUR)
+    told = [await heard(bot, 5)]
+    with monkeypatch.context() as patched:
+        patched.setattr(bot.desk.collectors[1].source, "fetch", refuse)
+        told += [await heard(bot, 40), await exchange(bot, "free 4 cluster=hpc", STRANGER)]
+    told.append(await heard(bot, 30))
+    compare("notices of blindness and the digest", "\n".join(told))
+    await bot.close()
