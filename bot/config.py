@@ -2,15 +2,13 @@
 
 import hashlib
 import re
-import tomllib
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 
-from bot.errors import InputError
-from bot.files import read_utf8
-from bot.wording import DAY, HOUR, MIB, MINUTE, did_you_mean, parse_duration
+from bot.errors import did_you_mean
+from bot.model.incidents import NoticeKind
+from bot.model.units import DAY, HOUR, MINUTE
 
 
 class Duration(float):
@@ -23,16 +21,6 @@ Name = Annotated[str, Meta(pattern=r"^[\w.:@/-]+$")]
 Channel = Annotated[str, Meta(pattern=r"^[CGD][A-Z0-9]+$")]
 Member = Annotated[str, Meta(pattern=r"^[UW][A-Z0-9]+$")]
 MemberOrChannel = Annotated[str, Meta(pattern=r"^[UWCG][A-Z0-9]+$")]
-NoticeKind = Literal["down", "drain", "lost", "idle", "maintenance", "blind"]
-
-_PATTERNS_IN_WORDS = {
-    "^https?": "an address that starts with http:// or https://",
-    "^[\\\\w.": "a name without spaces",
-    "^[CGD]": "a channel ID such as C0123456789 (see the channel's details in Slack), not its name",
-    "^[UW]": "a member ID such as U0123456789 (see the member's profile in Slack), not a name",
-    "^[UWCG]": "a member or channel ID, such as U0123456789 or C0123456789",
-    "^/": "a slash command such as /gpus",
-}
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -193,38 +181,3 @@ class Config(Section, frozen=True):
     def team_contacts(self, team: str) -> tuple[str, ...]:
         contacts = self.teams.get(team, ())
         return (contacts,) if isinstance(contacts, str) else contacts
-
-
-def load(path: str) -> Config:
-    text = read_utf8(path, limit=MIB).decode().replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        return msgspec.convert(tomllib.loads(text), Config, dec_hook=_duration)
-    except tomllib.TOMLDecodeError as error:
-        hint = "; it has curly quotes, and TOML needs straight ones" if re.search("[“”‘’]", text) else ""
-        raise InputError(f"{path}: not valid TOML: {error}{hint}") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
-
-
-def _duration(_: type, value: Any) -> Duration:
-    try:
-        return Duration(parse_duration(str(value).replace(" ", "")))
-    except InputError as error:
-        raise ValueError(error) from None
-
-
-def _in_plain_words(message: str) -> str:
-    problem, _, place = message.partition(" - at `$.")
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        sections: list[type[Section]] = [*Section.__subclasses__(), Kubernetes, Slurm]
-        keys = {key for section in sections for key in section.__struct_fields__}
-        hint = " It belongs in another section." if unknown[1] in keys else did_you_mean(unknown[1], keys)
-        problem = f"unknown key `{unknown[1]}`.{hint}"
-    elif place.endswith(".kind`"):
-        problem += ': it must be "kubernetes" or "slurm"'
-    for pattern, words in _PATTERNS_IN_WORDS.items():
-        if f"matching regex '{pattern}" in problem:
-            problem = f"expected {words}"
-    return f"{place.rstrip('`')}: {problem}" if place else problem

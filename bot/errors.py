@@ -1,5 +1,10 @@
 """The two failures that people are told about. Their text names the cause and, if it can, the fix."""
 
+import difflib
+from collections.abc import Iterable
+
+_MOST_COMPARED = 100  # difflib takes a tenth of a millisecond for each similar name
+
 
 class InputError(Exception):
     """A bad question, option, config or file, or an unknown name."""
@@ -7,3 +12,17 @@ class InputError(Exception):
 
 class UpstreamError(Exception):
     """A cluster or a telemetry source could not be read."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing."""
+    spellings = {choice.lower(): choice for choice in choices}
+    word = word.lower()[:64]
+    candidates = list(spellings)
+    if len(candidates) > _MOST_COMPARED:
+        letter_pairs = {word[start : start + 2] for start in range(len(word))}
+        candidates.sort(key=lambda choice: -sum(pair in choice for pair in letter_pairs))
+    close = difflib.get_close_matches(word, candidates[:_MOST_COMPARED], n=3)
+    if not close:
+        return ""
+    return f" Did you mean {' or '.join(spellings[match] for match in close)}?"

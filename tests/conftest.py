@@ -85,6 +85,17 @@ def ask(gpus, tmp_path):
 
 
 @pytest.fixture
+def slurm(gpus, tmp_path):
+    """A question about this reply from Slurm."""
+
+    def run(words, **reply):
+        (tmp_path / "slurm.json").write_text(json.dumps(reply))
+        return gpus(words, "--file", "slurm.json")
+
+    return run
+
+
+@pytest.fixture
 async def slack():
     """It grants only the scopes that the shipped app manifest asks for."""
     manifest = yaml.safe_load((ROOT / "manifests/slack-app.yaml").read_text())

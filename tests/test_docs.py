@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from bot import config
-from bot.desk import VERBS
-from handlers import cli
+from bot.questions.registry import questions
+from bot.sources.config_file import load_config
+from handlers.cli import command_line
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -27,17 +28,17 @@ def test_commands_run(gpus, words):
 @pytest.mark.parametrize("text", CONFIGS, ids=range(len(CONFIGS)))
 def test_configs_load(tmp_path, text):
     (tmp_path / "gpus.toml").write_text(text)
-    assert (config.load("gpus.toml") == config.Config()) == ("cache_ttl" in text)  # that one lists the defaults
+    assert (load_config("gpus.toml") == config.Config()) == ("cache_ttl" in text)  # that one lists the defaults
 
 
 def test_every_key_option_and_question_is_documented():
     sections = [*config.Section.__subclasses__(), config.Kubernetes, config.Slurm]
     keys = {key for section in sections for key in section.__struct_fields__}
     assert not keys - set(re.findall(r"\w+", PAGES[ROOT / "docs/configuration.md"]))
-    flags = {a.option_strings[0] for a in cli._parser()._actions if a.option_strings}
+    flags = {a.option_strings[0] for a in command_line._parser()._actions if a.option_strings}
     assert not flags - {"-h"} - set(re.findall(r"-[\w-]+", MANUAL))
     behind_buttons = {"overview", "home", "snooze"}
-    assert not VERBS.keys() - behind_buttons - set(re.findall(r"`(\w+)", PAGES[ROOT / "docs/questions.md"]))
+    assert not questions().keys() - behind_buttons - set(re.findall(r"`(\w+)", PAGES[ROOT / "docs/questions.md"]))
 
 
 def test_links_lead_somewhere():

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from bot.demo import with_a_past
-from bot.desk import VERBS
 from bot.errors import InputError, UpstreamError
-from bot.wording import HOUR, MINUTE
-from handlers import terminal
+from bot.model.units import HOUR, MINUTE
+from bot.questions.registry import questions
+from handlers.cli import terminal
+from handlers.preview.past import with_a_past
 from handlers.slack import blocks
 from tests.support.bots import MONDAY, Demo, load_config
 
@@ -41,7 +41,7 @@ EXAMPLES = [
     *("quota nlp", "quota ibis", "me user=otter", "me user=heron", "report 2d"),
 ]
 # A question with no example above is asked bare, so that a new one is pinned from the start.
-QUESTIONS = [*VERBS, *EXAMPLES]
+QUESTIONS = [*questions(), *EXAMPLES]
 CONVERSATION = [
     *("watch 4 l40s", "watch node wrk-15", "watch job train-42 for=3d", "watch", "home"),
     *("unwatch 4 l40s", "unwatch nothing", "unwatch"),
@@ -87,8 +87,8 @@ async def exchange(bot, words, member):
     surface = "home" if words == "home" else "private"
     sections = [
         [f"> {words}"],
-        [line for line, _ in terminal.lines(reply, 100)],
-        ["# JSON", *rows(json.loads(json.dumps(reply.data())))],
+        [terminal.text(reply)],
+        ["# JSON", *rows(json.loads(json.dumps(reply.json())))],
         ["# Block Kit", *rows(blocks.message(reply, surface, "/gpus"))],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
@@ -163,7 +163,7 @@ async def test_an_unreadable_cluster_and_the_digest(slack, tmp_path, compare, mo
     bot.store.clusters.put("prod", MONDAY - HOUR)
     told = [await heard(bot, 5)]
     with monkeypatch.context() as patched:
-        patched.setattr(bot.desk.collectors[1].source, "fetch", refuse)
+        patched.setattr(bot.dispatcher.collectors[1].source, "fetch", refuse)
         told += [await heard(bot, 40), await exchange(bot, "free 4 cluster=hpc", STRANGER)]
     told.append(await heard(bot, 30))
     compare("notices of blindness and the digest", "\n".join(told))

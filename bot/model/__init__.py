@@ -1,33 +1,40 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
-from bot.model.nodes import Device, Holder, Kind, Node, Pool, Promise, State, Taint
-from bot.model.requests import Request, Requirement, Toleration, satisfies
+from bot.model.jobs import Job, Role, Shape, Wait
+from bot.model.nodes import Device, GpuCount, Holder, Node, Nomination, Pool, State
 from bot.model.rules import Partition, Quota, Reservation
-from bot.model.snapshot import Cause, Dialect, Entry, Gap, Offer, Scope, Snapshot, Topic, Waiting
+from bot.model.selectors import Requirement, Taint, Toleration, satisfies
+from bot.model.snapshot import Admission, Dialect, Gap, Offer, Scope, Snapshot, Topic
+from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 __all__ = [
-    "Cause",
+    "Admission",
     "Device",
     "Dialect",
-    "Entry",
     "Gap",
+    "GpuCount",
     "Holder",
+    "Job",
     "Kind",
     "Node",
+    "Nomination",
     "Offer",
     "Partition",
     "Pool",
-    "Promise",
     "Quota",
-    "Request",
     "Requirement",
     "Reservation",
+    "Role",
     "Scope",
+    "Shape",
     "Snapshot",
     "State",
     "Taint",
     "Toleration",
     "Topic",
-    "Waiting",
+    "Trouble",
+    "Unjudged",
+    "Wait",
+    "WaitReason",
     "satisfies",
 ]

@@ -6,13 +6,12 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from bot.hardware import nominal_gb, short_name
+from bot.model.hardware import nominal_gb, short_name
+from bot.model.selectors import Taint
+from bot.model.statuses import Kind, Trouble, Unjudged
 
-Kind = Literal["whole", "mig", "shared"]
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
-
-UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
-BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
+HolderStatus = Literal["not started", "not reporting", "terminating", "suspended", "ending", "unused claim"]
 
 
 class Pool(Struct, frozen=True, gc=False):
@@ -30,13 +29,16 @@ class Pool(Struct, frozen=True, gc=False):
     # The most that one job could take if the node let it in. Unlike `free`, it outlasts a cordon
     # and includes slices that would be carved on demand.
     vacant: int = 0
+    vacant_when_empty: int | None = None  # the same with nothing held, where that is not `total`
     aliases: tuple[str, ...] = ()  # other resource names that reach these devices
     selector: tuple[str, str] | None = None  # what picks this model, in the scheduler's terms
-    doubt: str | None = None  # why its numbers promise no fit
+    unjudged: Unjudged | None = None  # why its numbers promise no fit
+    withheld: Trouble | None = None  # why an open node won't give them out
 
     def counted(self, *, total: int, healthy: int, held: int) -> Self:
         """Counts that add up, whatever upstream claims: pods outlive the devices under them."""
-        healthy, held = max(0, healthy), max(0, held)
+        healthy = max(0, healthy)
+        held = max(0, held)
         total = max(total, healthy, held)
         free = max(0, healthy - held)
         return structs.replace(self, total=total, held=held, free=free, vacant=free, unhealthy=total - healthy)
@@ -49,11 +51,13 @@ class Pool(Struct, frozen=True, gc=False):
         return self.total - self.held - self.free
 
     @property
-    def unit(self) -> str:
-        return UNITS[self.kind]
+    def capacity(self) -> int:
+        """The most that one job could ever take."""
+        return self.total if self.vacant_when_empty is None else self.vacant_when_empty
 
     @property
     def label(self) -> str:
+        """Its name in answers and in the stored history, as in "H100 80GB"."""
         return _label(self.kind, self.model, self.memory_mib, self.profile)
 
     def answers_to(self, resource: str) -> bool:
@@ -62,13 +66,23 @@ class Pool(Struct, frozen=True, gc=False):
 
 @lru_cache(maxsize=1024)
 def _label(kind: Kind, model: str | None, memory_mib: int | None, profile: str | None) -> str:
-    name = short_name(model) or ("MIG" if profile else "GPU")
-    detail = profile or (f"{nominal_gb(memory_mib)}GB" if memory_mib else "")
-    return " ".join(filter(None, [name, detail, "shared" if kind == "shared" else ""]))
+    words = [short_name(model) or ("MIG" if profile else "GPU")]
+    if profile:
+        words.append(profile)
+    elif memory_mib:
+        words.append(f"{nominal_gb(memory_mib)}GB")
+    if kind == "shared":
+        words.append("shared")
+    return " ".join(words)
+
+
+class GpuCount(Struct, frozen=True, gc=False, order=True):
+    number: int
+    model: str = ""  # a pool's label, where it is known
 
 
 class Holder(Struct, frozen=True, gc=False):
-    """One workload's part of one pool."""
+    """What one member of a running job holds of one pool."""
 
     node: str
     name: str
@@ -79,7 +93,7 @@ class Holder(Struct, frozen=True, gc=False):
     id: str | None = None  # where names are not unique
     since: float | None = None
     ends: float | None = None
-    status: str | None = None  # when it is not simply running
+    status: HolderStatus | None = None  # when it is not simply running
     devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
     sharers: tuple[str, ...] = ()  # other workloads on the same devices
     group: str | None = None
@@ -92,22 +106,8 @@ class Holder(Struct, frozen=True, gc=False):
         return f"{self.team}/{self.name}"
 
 
-class Taint(Struct, frozen=True, gc=False):
-    key: str
-    value: str = ""
-    effect: str = "NoSchedule"
-    marks_gpus: bool = False  # it only keeps non-GPU work away
-
-    @property
-    def blocks(self) -> bool:
-        return self.effect in BLOCKING_EFFECTS
-
-    def __str__(self) -> str:
-        return f"{self.key}={self.value}" if self.value else self.key
-
-
-class Promise(Struct, frozen=True, gc=False):
-    """Room set aside for a waiting workload, against work of no higher priority."""
+class Nomination(Struct, frozen=True, gc=False):
+    """Room set aside for a waiting job, against work of no higher priority."""
 
     label: str
     priority: int
@@ -122,7 +122,7 @@ class Promise(Struct, frozen=True, gc=False):
 class Node(Struct, frozen=True, gc=False):
     name: str
     state: State = "ready"
-    reason: str | None = None
+    reason: Trouble | None = None  # for its state
     since: float | None = None
     cards: int = 0
     pools: tuple[Pool, ...] = ()
@@ -132,12 +132,12 @@ class Node(Struct, frozen=True, gc=False):
     memory_bytes: int | None = None  # None where the scheduler doesn't account for memory
     memory_bytes_held: int = 0
     slots: int | None = None  # how many more workloads it accepts
-    promises: tuple[Promise, ...] = ()
+    nominations: tuple[Nomination, ...] = ()
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
-    sealed: bool = False  # closed in a way that no toleration opens
+    refuses_all: bool = False  # closed in a way that no toleration opens
     partitions: tuple[str, ...] | None = None  # None where the scheduler has no such thing
-    faults: tuple[str, ...] = ()
+    faults: tuple[Trouble, ...] = ()
     in_maintenance: bool = False
     mig_capable: bool = False
     created: float | None = None
@@ -155,12 +155,22 @@ class Node(Struct, frozen=True, gc=False):
 
     @property
     def memory_bytes_free(self) -> int | None:
-        total, held = self.memory_bytes, self.memory_bytes_held
-        return None if total is None else total - held if total > held else 0
+        if self.memory_bytes is None:
+            return None
+        return self.memory_bytes - self.memory_bytes_held if self.memory_bytes > self.memory_bytes_held else 0
 
     @property
     def in_use(self) -> bool:
         return bool(self.holders) or any(pool.held for pool in self.pools)
+
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self.faults) or not self.is_open
+
+    @property
+    def hardware(self) -> tuple[GpuCount, ...]:
+        counts = tuple(GpuCount(pool.total, pool.label) for pool in self.pools if pool.total)
+        return counts or (GpuCount(self.cards),)
 
     def pool(self, resource: str) -> Pool:
         for pool in self.pools:

@@ -4,9 +4,15 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from bot.model.requests import Requirement
+from bot.model.selectors import Requirement
+
+RESTRICTED = "restricted"  # a partition's state, when it is only for root or for reservations
 
 _OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time")
+
+
+def is_gpu_resource(resource: str) -> bool:
+    return resource not in _OTHER_RESOURCES
 
 
 class Quota(Struct, frozen=True):
@@ -21,36 +27,41 @@ class Quota(Struct, frozen=True):
     # Of the limits in one family that apply to a job, only those of the lowest rank bind.
     family: str = ""
     rank: int = 0
-    all_at_once: bool = False  # it admits every copy of a workload, or none
-    elastic: bool = False  # it may be exceeded by borrowing
-    note: str | None = None
+    all_at_once: bool = False  # it admits every member of a job, or none
+    must_be_stated: bool = False  # it refuses a job that leaves this resource out
+    borrows_from: str | None = None  # a cohort, which may let it be exceeded
+    stopped: bool = False  # it admits nothing for now, whatever its limit
 
     @property
     def counts_gpus(self) -> bool:
-        return self.resource not in _OTHER_RESOURCES
+        return is_gpu_resource(self.resource)
+
+    @property
+    def limit_now(self) -> int:
+        return 0 if self.stopped else self.limit
 
     def used_by(self, traits: Mapping[str, str]) -> int:
         return self.used.get(traits.get(self.per, ""), 0)
 
+    def scope_of(self, trait: str) -> tuple[str, ...]:
+        """The teams or users that it is for."""
+        return next((rule.values for rule in self.scope if rule.key == trait), ())
+
 
 class Partition(Struct, frozen=True):
     name: str
-    closed: str | None = None  # why it starts no jobs
+    closed: str | None = None  # its state, if that starts no jobs: the scheduler's word, or RESTRICTED
     max_seconds: float | None = None
     min_nodes: int = 0
     admits: tuple[Requirement, ...] = ()
-    caveat: str | None = None  # a restriction that we can't check
+    unix_groups: tuple[str, ...] = ()  # if any, only their members may use it
 
 
 class Reservation(Struct, frozen=True):
     name: str
     nodes: frozenset[str]
-    hosts: str  # the nodes, in few words
+    hosts: str  # the nodes as a host list; empty for the whole cluster
     start: float
     end: float
     maintenance: bool = False
     owners: tuple[str, ...] = ()
-
-    @property
-    def label(self) -> str:
-        return "maintenance" if self.maintenance else f"reservation {self.name}"

@@ -6,93 +6,87 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from bot.model.jobs import Job
 from bot.model.nodes import Holder, Node, Pool
-from bot.model.requests import Request
+from bot.model.reasons import OverQuota
 from bot.model.rules import Partition, Quota, Reservation
+from bot.model.statuses import Unjudged
 
-Cause = Literal["resources", "priority", "quota", "maintenance", "held", "dependency", "other"]
 Topic = Literal["counts", "queue", "quota"]
-
-
-class Waiting(Struct, frozen=True, gc=False):
-    name: str
-    team: str
-    gpus: int  # for each of `count` jobs
-    reason: str  # the scheduler's own code
-    cause: Cause
-    explanation: str
-    request: Request
-    user: str | None = None
-    id: str | None = None
-    count: int = 1
-    since: float | None = None
-    starts: float | None = None  # the scheduler's estimate
-    detail: str | None = None  # the scheduler's own words
-    undiagnosed: bool = False  # those words can mislead, so our own fit check should explain it
-
-    @property
-    def label(self) -> str:
-        return f"{self.team}/{self.name}"
+GapCode = Literal["unreadable", "skipped", "skipped_kindless", "no_pods_saved", "hidden_jobs"]
 
 
 class Gap(Struct, frozen=True):
     """Something that we could not see, and that answers on this topic must own up to."""
 
     topic: Topic
-    text: str
-    blinds: bool = False  # a whole kind of thing is missing, so its absence proves nothing
+    code: GapCode
+    details: tuple[str, ...] = ()  # upstream's error, or each object that was skipped
+    count: int = 0
+    hides_rules: bool = False  # quotas, partitions or reservations are missing, so their absence proves nothing
 
 
-class Entry(Struct, frozen=True, gc=False):
-    """The terms on which a request is let in."""
+class Admission(Struct, frozen=True, gc=False):
+    """The terms on which the rules let a job in."""
 
     partition: Partition | None
     choices: Mapping[str, str]  # the traits to submit with, where they are not the user's defaults
-    longest: float | None  # that the job may run
-    copies: int | None  # that its quotas have room for
-    limited: bool  # some quota applies
-    unstated: tuple[str, ...]  # resources that a quota counts but the request leaves out
+    max_seconds: float | None
+    max_members: int | None  # that its quotas have room for
+    over_quota: tuple[OverQuota, ...]  # the quotas that would let in some members, but not all
+    has_quota: bool
+    unjudged: tuple[Unjudged, ...]
+
+    @property
+    def partition_name(self) -> str | None:
+        return self.partition.name if self.partition else None
 
 
 class Offer(Struct, frozen=True, gc=False):
-    """Where a request fits."""
+    """A node that would take a member of a job."""
 
     node: Node
     pool: Pool
-    free: int
-    entry: Entry
+    free: int  # GPUs
+    members: int  # that it has room for
+    admission: Admission
     until: Reservation | None
+    claimed_at: float | None  # when the scheduler means to start a waiting job that could use it
+    unjudged: tuple[Unjudged, ...]  # what might still keep the job off it
 
-    @property
-    def family(self) -> tuple[str | None, ...]:
-        """One job can span only the offers that agree in this."""
-        return (self.pool.resource, self.pool.model, self.entry.partition.name if self.entry.partition else None)
-
-    def longest(self, now: float) -> float:
-        return min(self.entry.longest or math.inf, self.until.start - now if self.until else math.inf)
+    def max_seconds(self, now: float) -> float:
+        """How long a job could run here without meeting a limit, a reservation or a waiting job."""
+        limits = [self.admission.max_seconds or math.inf]
+        if self.until:
+            limits.append(self.until.start - now)
+        if self.claimed_at:
+            limits.append(self.claimed_at - now)
+        return min(limits)
 
 
 class Dialect(Struct, frozen=True):
     """The few things that answers must say in a scheduler's own terms."""
 
-    team: str
-    snippet_name: str
-    snippet: Callable[[Request, Sequence[Offer], float], str]  # given one offer for each node
+    team: Literal["namespace", "account"]
+    snippet_format: Literal["pod", "sbatch"]
+    snippet: Callable[[Job, Sequence[Offer], float], str]  # given one offer for each node, and the time
 
 
-class Snapshot(Struct, frozen=True):
+class Snapshot(Struct, frozen=True, eq=False, weakref=True):
+    """Compared by identity, so that what is worked out from one can be cached for as long as it lives."""
+
     dialect: Dialect
     observed_at: float  # the last contact with upstream
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
     other_nodes: frozenset[str] = frozenset()
-    waiting: tuple[Waiting, ...] = ()
+    waiting: tuple[Job, ...] = ()
     quotas: tuple[Quota, ...] = ()
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     gaps: tuple[Gap, ...] = ()
-    usage_unknown: str | None = None  # why nothing can be said of who holds what
+    usage_unknown: str | None = None  # the error that hides who holds what
     via: str | None = None  # the program that read it, when it was not our own client
 
     def partition(self, name: str) -> Partition:

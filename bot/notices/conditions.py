@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bot.analysis.activity import Finding, reserved_but_empty
-from bot.analysis.cluster import ClusterView
-from bot.analysis.tally import hardware_of
-from bot.collector import Reading
-from bot.config import NoticeKind
-from bot.model import Holder, Node
-from bot.store import Condition
-from bot.wording import DAY, WEEK, listing
+from msgspec.structs import replace
 
-Key = tuple[NoticeKind, str]
+from bot.model import GpuCount, Holder, Node, Reservation, Trouble
+from bot.model.incidents import Condition, NoticeKind, Phase, Workload
+from bot.model.units import DAY, WEEK
+from bot.questions.cluster import ClusterView
+from bot.sources.collector import Reading
+from bot.usage.idleness import Finding, reserved_but_empty
+
+Key = tuple[NoticeKind, str]  # and the subject
 _MOST_OWNERS = 50
 
 
@@ -28,122 +28,145 @@ class Observation:
     def add(self, condition: Condition) -> None:
         self.present[condition.kind, condition.subject] = condition
 
+    def cannot_tell(self, subject: str, *kinds: NoticeKind) -> None:
+        self.unknown.update((kind, subject) for kind in kinds)
+
     def is_clear(self, key: Key) -> bool:
         """Missing data is never a recovery."""
-        return key not in self.present and key not in self.unknown and key[0] not in self.unknown_kinds
+        kind, _ = key
+        return key not in self.present and key not in self.unknown and kind not in self.unknown_kinds
 
 
 def observe(
-    reading: Reading, view: ClusterView | None, earlier: Mapping[str, Node], ongoing: Set[Key], now: float
+    reading: Reading, cluster: ClusterView | None, earlier: Mapping[str, Node], ongoing: Set[Key], now: float
 ) -> Observation:
     """`earlier` has the nodes of the last current reading, and `ongoing` the keys of unresolved incidents."""
     seen = Observation(subjects={reading.name})
-    if view is None or not reading.is_current:
-        seen.add(Condition("blind", reading.name, reason=reading.error or "nothing new has arrived from it"))
+    if cluster is None or not reading.is_current:
+        why = Trouble("quoted", reading.error) if reading.error else Trouble("no_news")
+        seen.add(Condition("blind", reading.name, troubles=(why,)))
         seen.unknown_kinds = {"down", "drain", "lost", "idle", "maintenance"}
         return seen
-    snapshot = view.snapshot
-    seen.subjects |= {*view.nodes, *snapshot.other_nodes}
+
+    snapshot = cluster.snapshot
+    seen.subjects |= {*cluster.nodes, *snapshot.other_nodes}
     for node in snapshot.nodes:
-        if node.faults or not node.is_open:
-            before = earlier.get(node.name)
-            # Slurm kills a failed node's jobs at once, so only the reading before knows whose they were.
-            holders = node.holders or (before.holders if before and before.is_open and node.state == "down" else ())
-            _observe_node(seen, node, holders, not snapshot.usage_unknown, now)
-    for name in snapshot.other_nodes & {*earlier, *(subject for _, subject in ongoing)}:
+        if node.is_troubled:
+            _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), not snapshot.usage_unknown, now)
+    had_gpus = {*earlier, *(subject for _, subject in ongoing)}
+    for name in snapshot.other_nodes & had_gpus:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
-        demand = view.demand.get(node.pools[0].label, "")
-        seen.add(Condition("idle", node.name, "empty", node.reason or "", gpus=hardware_of(node), demand=demand))
-    _observe_workloads(seen, view)
-    for condition in _maintenance(view, now):
+        demand = cluster.demand.get(node.pools[0].label)
+        seen.add(Condition("idle", node.name, "empty", _reason_of(node), gpus=node.hardware, demand=demand))
+    _observe_workloads(seen, cluster)
+    for condition in _maintenance(cluster, now):
         seen.add(condition)
-    if any(gap.blinds for gap in snapshot.gaps):
+
+    if any(gap.hides_rules and gap.topic == "counts" for gap in snapshot.gaps):  # reservations among them
         seen.unknown_kinds |= {"idle", "maintenance"}
     if snapshot.usage_unknown:
         seen.unknown_kinds.add("idle")
     return seen
 
 
-def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float) -> None:
-    """Without labels it now looks like any node without GPUs, whose state we don't keep. It is no better."""
-    seen.unknown |= {(kind, name) for kind in ("down", "drain", "idle")}
-    if ("lost", name) in ongoing or (before and before.is_open and before.quiet_until <= now):
-        seen.add(Condition("lost", name, reason="it no longer advertises any GPUs", gpus="no GPUs"))
+def _holders_hit(node: Node, before: Node | None) -> Sequence[Holder]:
+    """Slurm kills a failed node's jobs at once, so only the reading before knows whose they were."""
+    has_just_failed = node.state == "down" and before is not None and before.is_open
+    if before and has_just_failed and not node.holders:
+        return before.holders
+    return node.holders
 
 
 def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float) -> None:
-    def condition(kind: NoticeKind, phase: str, reason: str) -> Condition:
-        work = tuple(dict.fromkeys(_work(holder) for holder in holders))[:_MOST_OWNERS]
-        since = None if kind == "lost" else node.since
-        owners = _owners(holders) if kind != "lost" else ()
-        return Condition(kind, node.name, phase, reason, since, None, hardware_of(node), (), work, owners)
-
+    work = _workloads(holders)
+    closed = Condition("down", node.name, "down", _reason_of(node), node.since, node.hardware, work, owners=work)
     if node.quiet_until > now:
-        seen.unknown |= {(kind, node.name) for kind in ("down", "drain", "lost", "idle")}
+        seen.cannot_tell(node.name, "down", "drain", "lost", "idle")
     elif node.state == "down":
-        seen.add(condition("down", "down", node.reason or ""))
-        seen.unknown |= {(kind, node.name) for kind in ("drain", "lost", "idle")}
+        seen.add(closed)
+        seen.cannot_tell(node.name, "drain", "lost", "idle")
     elif node.state in ("draining", "drained"):
-        seen.add(condition("drain", node.state if usage_known else "closed", node.reason or ""))
-        seen.unknown |= {("lost", node.name), ("idle", node.name)}  # a driver upgrade withdraws them all
+        seen.add(replace(closed, kind="drain", phase=node.state if usage_known else "closed"))
+        seen.cannot_tell(node.name, "lost", "idle")  # a driver upgrade withdraws them all
     elif node.faults:
-        seen.add(condition("lost", "", "; ".join(node.faults)))
+        seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work))
 
 
-def _work(holder: Holder) -> str:
-    return f"{holder.label} ({holder.user})" if holder.user else holder.label
+def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float) -> None:
+    """Without labels it now looks like any node without GPUs, whose state we don't keep. It is no better."""
+    seen.cannot_tell(name, "down", "drain", "idle")
+    was_in_service = before is not None and before.is_open and before.quiet_until <= now
+    if was_in_service or ("lost", name) in ongoing:
+        seen.add(Condition("lost", name, troubles=(Trouble("gpus_vanished"),)))
 
 
-def _owners(holders: Sequence[Holder]) -> tuple[tuple[str | None, str, str], ...]:
-    return tuple(dict.fromkeys((holder.user, holder.team, holder.label) for holder in holders))[:_MOST_OWNERS]
+def _reason_of(node: Node) -> tuple[Trouble, ...]:
+    return (node.reason,) if node.reason else ()
+
+
+def _workloads(holders: Sequence[Holder]) -> tuple[Workload, ...]:
+    return tuple(dict.fromkeys(Workload(holder.team, holder.name, holder.user) for holder in holders))[:_MOST_OWNERS]
 
 
 def _subject(holder: Holder) -> str:
     return f"{holder.team}/{holder.id}" if holder.id else holder.label
 
 
-def _observe_workloads(seen: Observation, view: ClusterView) -> None:
-    subjects = {_subject(holder) for holder in view.snapshot.holders}
+def _observe_workloads(seen: Observation, cluster: ClusterView) -> None:
+    subjects = {_subject(holder) for holder in cluster.snapshot.holders}
     seen.subjects |= subjects
-    if not view.has_telemetry:
+    if not cluster.has_telemetry:
         seen.unknown |= {("idle", subject) for subject in subjects}
         return
     idle: dict[str, list[Finding]] = defaultdict(list)
-    for finding in view.findings:
-        if finding.verdict == "idle":
+    for finding in cluster.findings:
+        if finding.level == "idle":
             idle[_subject(finding.holder)].append(finding)
-        elif finding.verdict == "unknown":
-            seen.unknown.add(("idle", _subject(finding.holder)))
+        elif finding.level == "unknown":
+            seen.cannot_tell(_subject(finding.holder), "idle")
     for subject, findings in idle.items():
-        first = findings[0]
-        label = first.node.pool(first.holder.resource).label
-        peak = max(device.peak or 0 for finding in findings for device in finding.devices)
-        nodes = tuple(dict.fromkeys(finding.node.name for finding in findings))
-        seen.add(
-            Condition(
-                kind="idle",
-                subject=subject,
-                phase="idle",
-                reason=f"activity peaked at {peak:.0f}% on {listing(nodes)}",
-                since=view.snapshot.observed_at - min(finding.seconds for finding in findings),
-                gpus=f"{sum(finding.gpus for finding in findings)} × {label}",
-                nodes=nodes,
-                work=(_work(first.holder),),
-                owners=_owners([first.holder]),
-                demand=view.demand.get(label, ""),
+        seen.add(_idle_job(cluster, subject, findings))
+
+
+def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding]) -> Condition:
+    model = findings[0].pool.label
+    work = _workloads([findings[0].holder])
+    return Condition(
+        kind="idle",
+        subject=subject,
+        phase="idle",
+        since=cluster.snapshot.observed_at - min(finding.seconds for finding in findings),
+        gpus=(GpuCount(sum(finding.gpus for finding in findings), model),),
+        work=work,
+        owners=work,
+        nodes=tuple(dict.fromkeys(finding.node.name for finding in findings)),
+        peak_percent=max(device.peak or 0 for finding in findings for device in finding.devices),
+        demand=cluster.demand.get(model),
+    )
+
+
+def _maintenance(cluster: ClusterView, now: float) -> Iterator[Condition]:
+    for window in cluster.maintenance:
+        nodes = [cluster.nodes[name] for name in window.nodes if name in cluster.nodes]
+        phase = _maintenance_phase(window, now)
+        if nodes and phase:
+            yield Condition(
+                kind="maintenance",
+                # With its date, because a recurring window keeps its name.
+                subject=f"{window.name} ({datetime.fromtimestamp(window.start):%d %b})",
+                phase=phase,
+                since=window.start,
+                gpus=(GpuCount(sum(node.cards for node in nodes)),),
+                hosts=window.hosts,
+                until=min(window.end, window.start + 365 * DAY),
             )
-        )
 
 
-def _maintenance(view: ClusterView, now: float) -> Iterator[Condition]:
-    for window in view.snapshot.reservations:
-        wait = window.start - now
-        nodes = [view.nodes[name] for name in window.nodes if name in view.nodes] if window.maintenance else []
-        if nodes and wait <= WEEK:
-            phase = "under way" if wait <= 0 else "within a day" if wait <= DAY else "within a week"
-            cards = sum(node.cards for node in nodes)
-            until = min(window.end, window.start + 365 * DAY)
-            # With its date, because a recurring window keeps its name.
-            subject = f"{window.name} ({datetime.fromtimestamp(window.start):%d %b})"
-            yield Condition("maintenance", subject, phase, window.hosts, window.start, until, f"{cards:,}")
+def _maintenance_phase(window: Reservation, now: float) -> Phase | None:
+    starts_in = window.start - now
+    if starts_in <= 0:
+        return "under way"
+    if starts_in <= DAY:
+        return "within a day"
+    return "within a week" if starts_in <= WEEK else None

@@ -8,10 +8,11 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from bot.answers.document import Answer, Table
+from bot.model.records import Delivery
+from bot.model.units import MINUTE
 from bot.notices.posts import Post
-from bot.store import Delivery, Store
-from bot.wording import MINUTE
+from bot.store import Store
+from bot.wording.document import Document, Table
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Messenger(Protocol):
     async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None: ...
 
 
-class Courier:
+class Sender:
     """Keeps no queue: each round compares the posts that should exist with the recorded deliveries."""
 
     def __init__(self, store: Store, messenger: Messenger, clock: Callable[[], float]) -> None:
@@ -78,7 +79,9 @@ class Courier:
 
     def _needs_work(self, post: Post) -> bool:
         if sent := self._deliveries.get(post.key):
-            return sent.ts is None or bool(sent.ts and post.living and sent.digest != _digest(post.answer))
+            is_unsettled = sent.ts is None
+            is_outdated = bool(sent.ts) and post.living and sent.digest != _digest(post.document)
+            return is_unsettled or is_outdated
         if post.parent:
             # What happened before the parent went out is already in the parent.
             parent = self._deliveries.get(post.parent)
@@ -96,7 +99,7 @@ class Courier:
                 await self._send(post, parent.channel if parent else await self._messenger.channel_of(post.to), thread)
             elif sent and sent.ts and self._needs_work(post):
                 await self._messenger.edit(sent.channel, sent.ts, post)
-                self._deliveries.put(post.key, replace(sent, digest=_digest(post.answer)))
+                self._deliveries.put(post.key, replace(sent, digest=_digest(post.document)))
                 self.outcomes["edited"] += 1
         except Gone:
             self._deliveries.put(post.key, Delivery(post.to, self._clock(), ts=""))  # someone deleted it: let it be
@@ -111,7 +114,7 @@ class Courier:
         return self._deliveries.get(post.key)
 
     async def _send(self, post: Post, channel: str, thread: str | None) -> None:
-        intent = Delivery(channel, self._clock(), post.at, digest=_digest(post.answer))
+        intent = Delivery(channel, self._clock(), post.at, digest=_digest(post.document))
         self._deliveries.put(post.key, intent)
         try:
             ts = await self._messenger.post(channel, post, thread)
@@ -135,6 +138,6 @@ class Courier:
             log.warning("Can't deliver to %s yet: %s", post.to, error)
 
 
-def _digest(answer: Answer) -> str:
-    body = [[part.cells(row) for row in part.rows] if isinstance(part, Table) else part for part in answer.body]
-    return hashlib.sha256(repr((answer.headline, body, answer.actions, answer.tone)).encode()).hexdigest()[:16]
+def _digest(document: Document) -> str:
+    body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
+    return hashlib.sha256(repr((document.headline, body, document.actions, document.tone)).encode()).hexdigest()[:16]

@@ -1,127 +1,240 @@
-"""How incidents are worded. Nothing here depends on the present time, so a message changes only with news."""
+"""How incidents are laid out. Nothing here depends on the present time, so a message changes only with news."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from bot.answers.document import Action, Answer, Line, Member, Moment, Note, Part, Table, Text, Tone
-from bot.store import Incident, Mute
-from bot.wording import agree, count, duration, listing, natural
+from bot.model import GpuCount
+from bot.model.incidents import Change, Condition, Incident, Workload
+from bot.model.records import Mute
+from bot.model.text import natural
+from bot.wording.amounts import agree, count, duration, listing
+from bot.wording.document import Action, Document, Line, Member, Moment, Note, Part, Table, Text, Tone
+from bot.wording.incidents import demand_text, evidence_text, state_text, workload_name
+from bot.wording.jobs import hardware_text
 
-_TONES: dict[str, Tone] = {"down": "down", "idle": "idle", "maintenance": "planned"}
+_TONES: dict[str, Tone] = {"idle": "idle", "maintenance": "planned"}
 _SEVERAL = {
     "down": "nodes are down",
     "drain": "nodes are closed to new work",
     "lost": "nodes have GPU faults",
     "idle": "reservations or jobs leave their GPUs idle",
 }
-_ROWS = 20
+_RECOVERIES = {
+    "down": "is back",
+    "drain": "is no longer drained",
+    "lost": "has its GPUs back",
+    "idle": "is no longer reserved and empty",
+    "blind": "is readable again",
+}
+_MOST_ROWS = 20
+
+Content = tuple[Text, list[Part]]  # a headline, and what goes under it
 
 
-def parent(incidents: Sequence[Incident], mute: Mute | None) -> Answer:
+def parent(incidents: Sequence[Incident], mute: Mute | None) -> Document:
     """The present state of the incidents that share a message."""
-    incidents = sorted(
-        incidents, key=lambda i: (i.resolved is not None, i.condition.kind, natural(i.condition.subject))
-    )
-    first, open_ones = incidents[0], [incident for incident in incidents if incident.is_open]
-    headline, parts = _one(first) if len(incidents) == 1 else _several(incidents, open_ones)
-    if flapping := [incident for incident in open_ones if incident.relapses]:
+    incidents = sorted(incidents, key=_open_ones_first)
+    first = incidents[0]
+    still_open = [incident for incident in incidents if incident.is_open]
+    if len(incidents) > 1:
+        headline, parts = _several(incidents, still_open)
+    else:
+        headline, parts = _over(first) if first.resolved else _ongoing(first)
+
+    if flapping := [incident for incident in still_open if incident.relapses]:
         times = count(max(incident.relapses for incident in flapping), "time")
         parts.append(Line(f"Flapping: {_names(flapping)} cleared and came back {times}."))
-    muted: Text = [" · muted by ", Member(mute.by), " until ", Moment(mute.until)] if mute and open_ones else ""
-    actions = [Action("Details", _details(incidents))]
-    if open_ones:
-        actions.append(Action("Mute 4 h", f"mute {first.message} 4h cluster={first.cluster}"))
-    kinds = {incident.condition.kind for incident in open_ones}
-    tone = "down" if "down" in kinds else _TONES.get(kinds.pop(), "warning") if len(kinds) == 1 else "warning"
-    return Answer(headline, [*parts, Note([first.cluster, muted])], actions, tone if open_ones else "recovered")
+    muted: Text = [" · muted by ", Member(mute.by), " until ", Moment(mute.until)] if mute and still_open else ""
+    parts.append(Note([first.cluster, muted]))
+    buttons = [_details_button(incidents)]
+    if still_open:
+        buttons.append(Action("Mute 4 h", f"mute {first.message} 4h cluster={first.cluster}"))
+    return Document(headline, parts, buttons, _tone(still_open))
 
 
-def _details(incidents: Sequence[Incident]) -> str:
-    condition, cluster = incidents[0].condition, incidents[0].cluster
+def reply(change: Change, incidents: Sequence[Incident], at: float) -> Document:
+    """What the thread hears when these incidents change in the same way at once."""
+    first = incidents[0]
+    names = _names(incidents, 10)
+    are = agree(len(incidents), "is", "are")
+    if change == "resolved" and len(incidents) == 1:
+        return Document(_recovery(first), tone="recovered")
+    if change == "resolved":
+        outcome = "gone or back" if any(incident.gone for incident in incidents) else "back to normal"
+        longest = duration(max(map(_lasted, incidents)))
+        return Document(f"{names} are {outcome}, after up to {longest}.", tone="recovered")
+    if change == "joined":
+        return Document(f"Also {state_text(first.condition)}: {names}.")
+    if change == "drained":
+        return Document(f"{names} {are} empty now.")
+    if change == "reminder":
+        return Document(f"{names} {are} still closed after {duration(at - first.began)}. Forgotten?")
+    return Document(_maintenance_phase(first.condition, change), tone="planned")
+
+
+def to_owner(incidents: Sequence[Incident], workloads: Sequence[Workload], in_person: bool) -> Document:
+    first = incidents[0]
+    condition = first.condition
+    opt_out = [Action("Turn these off", "dms off")] if in_person else []
+    if condition.kind == "idle":
+        return Document(
+            _holds_idle(workloads[0].label, first),
+            [Line(f"{_idle_evidence(condition)} If you are done with them, please let them go."), Note(first.cluster)],
+            [
+                Action("Still need them (4 h)", f"snooze {first.id} 4h"),
+                Action("Still need them (1 day)", f"snooze {first.id} 1d"),
+                *opt_out,
+            ],
+            tone="idle",
+        )
+    event = "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
+    labels = listing([workload.label for workload in workloads])
+    return Document(
+        f"{_names(incidents)} {event} under {labels}: {evidence_text(condition)}.",
+        [Note(first.cluster)],
+        [_details_button([first]), *opt_out],
+        tone="down" if condition.kind == "down" else "warning",
+    )
+
+
+def _open_ones_first(incident: Incident) -> tuple[bool, str, str]:
+    return incident.resolved is not None, incident.condition.kind, natural(incident.condition.subject)
+
+
+def _tone(still_open: Sequence[Incident]) -> Tone:
+    kinds = {incident.condition.kind for incident in still_open}
+    if not kinds:
+        return "recovered"
+    if "down" in kinds:
+        return "down"
+    return _TONES.get(kinds.pop(), "warning") if len(kinds) == 1 else "warning"
+
+
+def _details_button(incidents: Sequence[Incident]) -> Action:
+    condition = incidents[0].condition
     if len(incidents) == 1 and condition.kind not in ("maintenance", "blind"):
-        return f"node {(condition.nodes or [condition.subject])[0]} cluster={cluster}"
-    return f"{'idle' if all(i.condition.kind == 'idle' for i in incidents) else 'health'} cluster={cluster}"
+        question = f"node {condition.nodes[0] if condition.nodes else condition.subject}"
+    elif all(incident.condition.kind == "idle" for incident in incidents):
+        question = "idle"
+    else:
+        question = "health"
+    return Action("Details", f"{question} cluster={incidents[0].cluster}")
 
 
-def _since(incident: Incident) -> float:
-    return min(incident.condition.since or incident.first_seen, incident.first_seen)
-
-
-def _lasted(incident: Incident) -> str:
-    return duration((incident.resolved or 0) - _since(incident))
-
-
-def _names(incidents: Sequence[Incident], most: int = 3) -> str:
-    return listing(sorted((_name(incident) for incident in incidents), key=natural), most)
+def _lasted(incident: Incident) -> float:
+    return (incident.resolved or 0) - incident.began
 
 
 def _name(incident: Incident) -> str:
     condition = incident.condition
-    return condition.work[0] if condition.phase == "idle" else condition.subject
+    return workload_name(condition.work[0]) if condition.phase == "idle" else condition.subject
 
 
-def _one(incident: Incident) -> tuple[Text, list[Part]]:
-    condition, name, since = incident.condition, _name(incident), Moment(_since(incident))
-    if incident.resolved:
-        was = f"It was {condition.state}" if condition.kind not in ("blind", "maintenance") else ""
-        return _recovery(incident), [Line([f"{was} from ", since, f": {condition.reason}."])] if was else []
-    work, demand = listing(condition.work, 2), f" Meanwhile {condition.demand}." if condition.demand else ""
+def _names(incidents: Sequence[Incident], most: int = 3) -> str:
+    return listing(sorted(map(_name, incidents), key=natural), most)
+
+
+def _work(workloads: Sequence[Workload]) -> str:
+    return listing([workload_name(workload) for workload in workloads], 2)
+
+
+def _meanwhile(condition: Condition) -> str:
+    return f" Meanwhile {demand_text(condition.demand)}." if condition.demand else ""
+
+
+def _holds_idle(name: str, incident: Incident) -> Text:
+    return [f"{name} holds {hardware_text(incident.condition.gpus)}, idle since ", Moment(incident.began), "."]
+
+
+def _idle_evidence(condition: Condition) -> str:
+    return f"Their {evidence_text(condition)}.{_meanwhile(condition)}"
+
+
+def _ongoing(incident: Incident) -> Content:
+    condition = incident.condition
+    name = _name(incident)
+    since = Moment(incident.began)
+    why = evidence_text(condition)
+    hardware = hardware_text(condition.gpus)
+    work = _work(condition.work)
+    headline: Text
+    body: Text
     match condition.kind:
         case "down":
-            body = f"{condition.gpus} out." + (f" It was running {work}." if work else "")
-            return [f"{name} is down since ", since, f": {condition.reason}."], [Line(body)]
+            headline = [f"{name} is down since ", since, f": {why}."]
+            body = f"{hardware} out." + (f" It was running {work}." if work else "")
         case "drain":
-            body = f"{condition.gpus} closed to new work." + (f" Still on it: {work}." if work else "")
-            return [f"{name} is {condition.phase} since ", since, f": {condition.reason}."], [Line(body)]
+            headline = [f"{name} is {condition.phase} since ", since, f": {why}."]
+            body = f"{hardware} closed to new work." + (f" Still on it: {work}." if work else "")
         case "lost":
-            return f"{name} has a GPU fault: {condition.reason}.", [
-                Line([f"It has {condition.gpus}. Seen since ", since, "."])
-            ]
+            headline = f"{name} has a GPU fault: {why}."
+            body = [f"It has {hardware}. Seen since ", since, "."]
         case "idle" if condition.phase == "empty":
-            body = f"{condition.gpus}, {condition.reason}, and nobody holds one.{demand}"
-            return [f"{name} is reserved but has been empty since ", since, "."], [Line(body)]
+            headline = [f"{name} is reserved but has been empty since ", since, "."]
+            body = f"{hardware}, {why}, and nobody holds one.{_meanwhile(condition)}"
         case "idle":
-            return [f"{name} holds {condition.gpus}, idle since ", since, "."], [
-                Line(f"Their {condition.reason}.{demand}")
-            ]
+            headline = _holds_idle(name, incident)
+            body = _idle_evidence(condition)
         case "maintenance":
+            headline = _maintenance_phase(condition, condition.phase)
             start, end = Moment(condition.since or 0), Moment(condition.until or 0)
-            body_text: Text = ["From ", start, " until ", end, f", on {condition.reason}: {condition.gpus} GPUs."]
-            return _phase(incident, condition.phase), [Line(body_text)]
-    body = "Its answers show the last that I knew, and its incidents are frozen."
-    return [f"I can't read {name} since ", since, f": {condition.reason}."], [Line(body)]
+            body = ["From ", start, " until ", end, f", on {why}: {hardware}."]
+        case "blind":
+            headline = [f"I can't read {name} since ", since, f": {why}."]
+            body = "Its answers show the last that I knew, and its incidents are frozen."
+    return headline, [Line(body)]
 
 
-def _several(incidents: Sequence[Incident], open_ones: Sequence[Incident]) -> tuple[Text, list[Part]]:
-    def cells(incident: Incident) -> list[str]:
-        condition = incident.condition
-        if incident.resolved:
-            return [_name(incident), "gone" if incident.gone else "over", f"after {_lasted(incident)}"]
-        if condition.kind == "maintenance":
-            return [_name(incident), "maintenance", f"{condition.phase}, on {condition.reason}"]
-        return [_name(incident), condition.state, condition.reason]
+def _over(incident: Incident) -> Content:
+    condition = incident.condition
+    if condition.kind in ("blind", "maintenance"):
+        return _recovery(incident), []
+    was = Line([f"It was {state_text(condition)} from ", Moment(incident.began), f": {evidence_text(condition)}."])
+    return _recovery(incident), [was]
 
-    first, kinds = incidents[0], {incident.condition.kind for incident in incidents}
-    hidden = len(incidents) - _ROWS
-    parts: list[Part] = [Table(incidents[:_ROWS], cells)]
-    parts += [Note(f"And {hidden:,} more: see Details.")] if hidden > 0 else []
-    gpus: Counter[str] = Counter()
-    for number, _, model in (i.condition.gpus.partition(" × ") for i in open_ones if i.condition.kind == "down"):
-        gpus[model] += int(number) if number.isdecimal() and " × " not in model else 0
-    if lost := [f"{number:,} × {model}" for model, number in gpus.items() if number]:
-        work = listing([job for i in open_ones if i.condition.kind == "down" for job in i.condition.work], 2)
-        parts.insert(0, Line(f"{listing(lost)} out." + (f" They were running {work}." if work else "")))
-    if not open_ones:
+
+def _several(incidents: Sequence[Incident], still_open: Sequence[Incident]) -> Content:
+    parts: list[Part] = [*_losses(still_open), Table(incidents[:_MOST_ROWS], _cells)]
+    if len(incidents) > _MOST_ROWS:
+        parts.append(Note(f"And {len(incidents) - _MOST_ROWS:,} more: see Details."))
+    if not still_open:
         return f"All {len(incidents)} are over: {_names(incidents)}.", parts
-    share = f"{len(open_ones)} of {len(incidents)}" if len(open_ones) < len(incidents) else str(len(incidents))
-    if len(kinds) > 1 or first.condition.kind not in _SEVERAL:
-        return f"{share} things need attention on {first.cluster}.", parts
-    since = Moment(min(map(_since, incidents)))
-    return [f"{share} {_SEVERAL[first.condition.kind]} since ", since, "."], parts
+
+    how_many = f"{len(still_open)} of {len(incidents)}" if len(still_open) < len(incidents) else str(len(incidents))
+    kind = incidents[0].condition.kind
+    if kind not in _SEVERAL or any(incident.condition.kind != kind for incident in incidents):
+        return f"{how_many} things need attention on {incidents[0].cluster}.", parts
+    since = Moment(min(incident.began for incident in incidents))
+    return [f"{how_many} {_SEVERAL[kind]} since ", since, "."], parts
+
+
+def _losses(incidents: Sequence[Incident]) -> list[Line]:
+    """What the nodes that are down cost, added up by model."""
+    down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
+    lost: Counter[str] = Counter()
+    for condition in down:
+        for gpus in condition.gpus:
+            lost[gpus.model] += gpus.number
+    if not lost.total():
+        return []
+    hardware = hardware_text([GpuCount(number, model) for model, number in lost.items()])
+    work = _work([workload for condition in down for workload in condition.work])
+    return [Line(f"{hardware} out." + (f" They were running {work}." if work else ""))]
+
+
+def _cells(incident: Incident) -> list[str]:
+    condition = incident.condition
+    if incident.resolved:
+        return [_name(incident), "gone" if incident.gone else "over", f"after {duration(_lasted(incident))}"]
+    if condition.kind == "maintenance":
+        return [_name(incident), "maintenance", f"{condition.phase}, on {evidence_text(condition)}"]
+    return [_name(incident), state_text(condition), evidence_text(condition)]
 
 
 def _recovery(incident: Incident) -> str:
-    condition, name, lasted = incident.condition, _name(incident), _lasted(incident)
+    condition = incident.condition
+    name = _name(incident)
+    lasted = duration(_lasted(incident))
     if condition.kind == "maintenance":
         return f"Maintenance {name} is {'over' if condition.phase == 'under way' else 'called off or put back'}."
     if condition.phase == "idle":
@@ -129,60 +242,10 @@ def _recovery(incident: Incident) -> str:
         return f"{name} {outcome}, after {lasted} idle."
     if incident.gone:
         return f"{name} was removed from the cluster after {lasted}."
-    outcomes = {
-        "down": "is back",
-        "drain": "is no longer drained",
-        "lost": "has its GPUs back",
-        "idle": "is no longer reserved and empty",
-        "blind": "is readable again",
-    }
-    return f"{name} {outcomes[condition.kind]} after {lasted}."
+    return f"{name} {_RECOVERIES[condition.kind]} after {lasted}."
 
 
-def _phase(incident: Incident, phase: str) -> str:
-    subject = incident.condition.subject
-    return f"Maintenance {subject} {'is under way' if phase == 'under way' else f'starts {phase}'}."
-
-
-def reply(what: str, incidents: Sequence[Incident], at: float) -> Answer:
-    """What the thread hears when these incidents change in the same way at once."""
-    first, names, many = incidents[0], _names(incidents, 10), len(incidents)
-    if what == "resolved":
-        if many == 1:
-            return Answer(_recovery(first), tone="recovered")
-        longest = _lasted(max(incidents, key=lambda incident: (incident.resolved or 0) - _since(incident)))
-        said = "gone or back" if any(incident.gone for incident in incidents) else "back to normal"
-        return Answer(f"{names} are {said}, after up to {longest}.", tone="recovered")
-    if first.condition.kind == "maintenance" and what != "joined":
-        return Answer(_phase(first, what), tone="planned")
-    is_ = agree(many, "is", "are")
-    texts = {
-        "joined": f"Also {first.condition.state}: {names}.",
-        "drained": f"{names} {is_} empty now.",
-        "reminder": f"{names} {is_} still closed after {duration(at - _since(first))}. Forgotten?",
-    }
-    return Answer(texts[what])
-
-
-def to_owner(incidents: Sequence[Incident], workloads: Sequence[str], in_person: bool) -> Answer:
-    first = incidents[0]
-    condition, quiet = first.condition, [Action("Turn these off", "dms off")] if in_person else []
-    if condition.kind != "idle":
-        state = "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
-        headline = f"{_names(incidents)} {state} under {listing(workloads)}: {condition.reason}."
-        tone: Tone = "down" if condition.kind == "down" else "warning"
-        return Answer(headline, [Note(first.cluster)], [Action("Details", _details(incidents[:1])), *quiet], tone)
-    demand = f" Meanwhile {condition.demand}." if condition.demand else ""
-    return Answer(
-        [f"{workloads[0]} holds {condition.gpus}, idle since ", Moment(_since(first)), "."],
-        [
-            Line(f"Their {condition.reason}.{demand} If you are done with them, please let them go."),
-            Note(first.cluster),
-        ],
-        [
-            Action("Still need them (4 h)", f"snooze {first.id} 4h"),
-            Action("Still need them (1 day)", f"snooze {first.id} 1d"),
-            *quiet,
-        ],
-        tone="idle",
-    )
+def _maintenance_phase(condition: Condition, phase: Change) -> str:
+    if phase == "under way":
+        return f"Maintenance {condition.subject} is under way."
+    return f"Maintenance {condition.subject} starts {phase}."

@@ -4,59 +4,80 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from bot.answers.document import Answer
+from bot.model.incidents import Change, Incident, Workload
+from bot.model.records import Mute
 from bot.notices import messages
 from bot.notices.incidents import mute_on
-from bot.store import Incident, Mute
+from bot.wording.document import Document
 
-Contacts = Mapping[str, Mapping[str, Sequence[str]]]
-"""For an incident's id: who is told in person, and about which of their workloads."""
+Contacts = Mapping[str, Sequence[Workload]]
+"""Who is told of an incident in person, and about which of their workloads."""
 
 
 @dataclass(frozen=True)
 class Post:
-    key: str
+    key: str  # stored with its delivery, so its form never changes
     to: str  # a channel, or a member
-    answer: Answer
+    document: Document
     at: float = 0  # when its latest news happened
     parent: str | None = None  # the key of the post whose thread it goes in
-    living: bool = False  # edited whenever its answer changes
+    living: bool = False  # edited whenever its document changes
     due: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
 
 
 def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Iterator[Post]:
-    groups: dict[str, list[Incident]] = defaultdict(list)
+    by_message: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
         if incident.message and incident.channel:
-            groups[f"{incident.message}/{incident.channel}"].append(incident)
-    for key, group in groups.items():
-        channel = group[0].channel or ""
-        covering = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
-        answer = messages.parent(group, covering[0] if covering and all(covering) else None)
-        # Someone who never heard of a problem needn't hear that it is over.
-        latest = max((event.at for incident in group for event in incident.events), default=0)
-        yield Post(key, channel, answer, latest, living=True, due=not all(covering))
-
-        changes: dict[tuple[float, str], list[Incident]] = defaultdict(list)
-        for incident in group:
-            for event in incident.events:
-                changes[event.at, event.what].append(incident)
-        for (at, what), changed in sorted(changes.items()):
-            # A reply to a message from last week would go unseen.
-            loud = changed[0].condition.kind == "maintenance" and what not in ("resolved", "joined")
-            yield Post(f"{key}/{what}/{at:.3f}", channel, messages.reply(what, changed, at), at, key, broadcast=loud)
+            by_message[incident.message, incident.channel].append(incident)
+    for (message, channel), group in by_message.items():
+        parent = _parent(f"{message}/{channel}", channel, group, mutes, now)
+        yield parent
+        yield from _replies(parent, group)
 
 
-def owner_posts(incidents: Sequence[Incident], contacts: Contacts, mutes: Sequence[Mute], now: float) -> Iterator[Post]:
-    """One message to each owner for each idle workload, and one for all the nodes that fail together."""
+def _parent(key: str, channel: str, group: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Post:
+    mute_on_each = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
+    # Someone who never heard of a problem needn't hear that it is over.
+    is_news = not all(mute_on_each)
+    mute = mute_on_each[0] if mute_on_each and not is_news else None
+    latest = max((event.at for incident in group for event in incident.events), default=0)
+    return Post(key, channel, messages.parent(group, mute), latest, living=True, due=is_news)
+
+
+def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
+    changed_together: dict[tuple[float, Change], list[Incident]] = defaultdict(list)
+    for incident in group:
+        for event in incident.events:
+            changed_together[event.at, event.what].append(incident)
+    for (at, change), incidents in sorted(changed_together.items()):
+        # A reply to a message from last week would go unseen.
+        broadcast = incidents[0].condition.kind == "maintenance" and change not in ("resolved", "joined")
+        document = messages.reply(change, incidents, at)
+        yield Post(f"{parent.key}/{change}/{at:.3f}", parent.to, document, at, parent.key, broadcast=broadcast)
+
+
+def owner_posts(
+    incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: Sequence[Mute], now: float
+) -> Iterator[Post]:
+    """One message to each owner for each idle workload, and one for all the nodes that fail together.
+
+    `contacts` is by the incident's id.
+    """
     told: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
-        kind = incident.condition.kind
-        occasion = incident.id if kind == "idle" else incident.message and f"{incident.message}/{kind}"
+        occasion = _occasion(incident)
         if occasion and incident.is_open and not mute_on(incident, mutes, now):
             for contact in contacts.get(incident.id, ()):
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
-        workloads = list(dict.fromkeys(name for incident in group for name in contacts[incident.id][contact]))
-        yield Post(f"{occasion}/{contact}", contact, messages.to_owner(group, workloads, in_person=contact[0] in "UW"))
+        workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
+        is_a_member = contact[0] in "UW"
+        yield Post(f"{occasion}/{contact}", contact, messages.to_owner(group, workloads, in_person=is_a_member))
+
+
+def _occasion(incident: Incident) -> str | None:
+    if incident.condition.kind == "idle":  # its owner hears before it has any message
+        return incident.id
+    return f"{incident.message}/{incident.condition.kind}" if incident.message else None

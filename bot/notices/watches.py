@@ -1,64 +1,110 @@
 """Checking people's watches. Each ends in exactly one direct message."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
-from bot.answers.document import Action, Answer, Code
-from bot.answers.question import Question
-from bot.answers.search import search
-from bot.answers.why import find_job
-from bot.commands import parse
 from bot.errors import InputError
+from bot.model.records import Outcome, Watch
 from bot.notices.posts import Post
-from bot.store import Watch
-from bot.wording import agree, duration, listing
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.job_names import jobs_called
+from bot.questions.node_names import one_node_called
+from bot.questions.search import search
+from bot.questions.verbs.watch import query_of
+from bot.wording.amounts import as_sentence, duration, listing
+from bot.wording.document import Action, Code, Document
+from bot.wording.jobs import role_text, role_verb
+from bot.wording.statuses import unjudged_text
 
 
-def check(watch: Watch, question: Question) -> Watch:
-    """`question` holds only current readings, so stale data fires nothing and restarts the count."""
-    if question.now >= watch.expires:
-        return replace(watch, ended=question.now)
+class _Sighting(NamedTuple):
+    outcome: Outcome
+    cluster: ClusterView
+
+
+def check(watch: Watch, context: Context | None, now: float) -> Watch:
+    """`context` holds only current readings, so stale data fires nothing and restarts the count."""
+    if now >= watch.expires:
+        return replace(watch, ended=now)
     try:
-        news = _news(watch, question) if question.views else None
+        sighting = _look(watch, context) if context and context.clusters else None
     except InputError:
-        news = None  # its node or model is missing for now
-    if news is None:
+        sighting = None  # its node or model is missing for now
+    if sighting is None:
         return replace(watch, seen_at=None)
-    outcome, snippet, read_at = news
-    if watch.seen_at is None or watch.seen_at == read_at:
+    read_at = sighting.cluster.reading.fetched_at
+    if watch.seen_at in (None, read_at):  # it must hold in two readings in a row
         return replace(watch, seen_at=read_at)
-    return replace(watch, ended=question.now, outcome=outcome, snippet=snippet)
+    return replace(watch, ended=now, outcome=sighting.outcome)
 
 
-def _news(watch: Watch, question: Question) -> tuple[str, str, float] | None:
-    """What to say, what to paste, and which reading said so."""
-    command, read_at = question.command, question.views[0].reading.fetched_at
-    if command.request:
-        found = search(question, command.request)
-        if not found.fits:
-            return None
-        best, request = found.fits[0], found.request
-        where = question.name(best.result.view, listing([f.offer.node.name for f in found.fits[: request.nodes]]))
-        outcome = f"{request} {agree(request.gpus, 'fits', 'fit')} now on {where}."
-        return outcome, best.snippet, best.result.view.reading.fetched_at
-    name = " ".join(command.words[1:])
-    if command.words[0] == "node":
-        node = question.find_node(name).node
-        arrived = not node.in_use if watch.awaits == "empty" else node.is_open and not node.faults
-        return (f"{node.name} is {watch.awaits}.", "", read_at) if arrived else None
-    queued, running = find_job(question, name)
-    if started := [holder.node for _, holder in running if holder.status != "not started"]:
-        return f"{name} has started, on {listing(list(dict.fromkeys(started)))}.", "", read_at
-    if queued or running or question.views[0].snapshot.gaps:
+def _look(watch: Watch, context: Context) -> _Sighting | None:
+    if watch.awaits == "fit":
+        return _look_for_room(watch, context)
+    if watch.awaits == "start":
+        return _look_at_job(watch, context)
+    cluster, node = one_node_called(context, watch.name)
+    has_come = not node.in_use if watch.awaits == "empty" else not node.is_troubled
+    return _Sighting(Outcome(watch.awaits, node.name), cluster) if has_come else None
+
+
+def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
+    found = search(query_of(watch), context)
+    if found.placement is None:
         return None
-    return f"{name} has left the queue: it ran and finished, or it was removed.", "", read_at
+    cluster = found.best.cluster
+    outcome = Outcome(
+        "fits",
+        nodes=tuple(found.placement.nodes),
+        cluster=cluster.name if len(context.clusters) > 1 else None,
+        role=found.job.roles[0],
+        unjudged=found.placement.unjudged,
+        snippet=found.snippet or "",
+    )
+    return _Sighting(outcome, cluster)
+
+
+def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
+    cluster = context.clusters[0]  # such a watch names its cluster
+    found = jobs_called(context, watch.name)
+    nodes = [holder.node for _, job in found for holder in job.holders if holder.status != "not started"]
+    if nodes:
+        return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
+    if found or cluster.snapshot.gaps:
+        return None
+    return _Sighting(Outcome("left_queue", watch.name), cluster)
 
 
 def post_for(watch: Watch) -> Post:
-    if watch.outcome:
-        parts = [Code(watch.snippet)] if watch.snippet else []
-        answer = Answer(f"{watch.outcome} That ends your watch.", parts, [Action("Watch again", watch.command)], "yes")
-    else:
+    return Post(f"watch-{watch.id}", watch.member, _message(watch))
+
+
+def _message(watch: Watch) -> Document:
+    query = query_of(watch)
+    again = [Action("Watch again", str(query))]
+    outcome = watch.outcome
+    if outcome is None:
         lifetime = duration(watch.expires - watch.created)
-        said = f"Your watch for {parse(watch.command).subject} expired after {lifetime}."
-        answer = Answer(said, actions=[Action("Watch again", watch.command)])
-    return Post(f"watch-{watch.id}", watch.member, answer)
+        return Document(f"Your watch for {query.subject} expired after {lifetime}.", actions=again)
+    parts = [Code(outcome.snippet)] if outcome.snippet else []
+    return Document(f"{_news(outcome)} That ends your watch.", parts, again, "warning" if outcome.unjudged else "yes")
+
+
+def _news(outcome: Outcome) -> str:
+    nodes = listing(outcome.nodes) + (f" ({outcome.cluster})" if outcome.cluster else "")
+    if role := outcome.role:
+        job = role_text(role, one_per_node=True)
+        if not outcome.unjudged:
+            return f"{job} {role_verb(role, 'fits', 'fit')} now on {nodes}."
+        doubts = " ".join(map(as_sentence, unjudged_text(outcome.unjudged)))
+        return f"{job} may fit now on {nodes}, but I can't be sure. {doubts}"
+    match outcome.code:
+        case "back" | "empty":
+            return f"{outcome.name} is {outcome.code}."
+        case "started":
+            return f"{outcome.name} has started, on {nodes}."
+        case "left_queue":
+            return f"{outcome.name} has left the queue: it ran and finished, or it was removed."
+    return outcome.name

@@ -6,11 +6,10 @@ from functools import partial
 
 from bot import config
 from bot.config import Cluster, Config, Kubernetes, Slurm
-from bot.errors import InputError, UpstreamError
+from bot.errors import InputError, UpstreamError, did_you_mean
 from bot.model import Device
 from bot.sources.base import Source, Telemetry
 from bot.sources.kubernetes import kubeconfig
-from bot.wording import did_you_mean
 
 
 def from_context(context: str | None) -> Kubernetes:

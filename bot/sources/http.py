@@ -11,8 +11,8 @@ import aiohttp
 from yarl import URL
 
 from bot.errors import InputError, UpstreamError
-from bot.files import read_utf8
-from bot.wording import MIB
+from bot.model.units import MIB
+from bot.sources.files import read_utf8
 
 # No total: a large cluster takes long but keeps talking. Silence is what marks a dead peer.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=20)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from subprocess import DEVNULL, PIPE
 
 from bot.errors import UpstreamError
-from bot.wording import MIB, clip, duration
+from bot.model.text import clip
+from bot.model.units import MIB
 
 # Longer than Slurm's own message timeout and retries, so that its error is the one shown.
 PATIENCE = 30
@@ -30,7 +31,7 @@ async def run(*argv: str, env: Mapping[str, str] | None = None, timeout: float =
     try:
         output, complaints = await asyncio.wait_for(process.communicate(), timeout)
     except TimeoutError:
-        raise UpstreamError(f"{argv[0]} gave no answer in {duration(timeout)}") from None
+        raise UpstreamError(f"{argv[0]} gave no answer in {timeout:g} s") from None
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from bot.config import Cluster, Config, Slurm
 from bot.errors import InputError, UpstreamError
-from bot.files import Document, documents, read_utf8, shown
 from bot.model import Scope, Snapshot
 from bot.sources.base import Source
+from bot.sources.files import Document, documents, read_utf8, shown
 from bot.sources.slurm import normalise, text
 from bot.sources.slurm.records import Replies
 
@@ -64,7 +64,7 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
             raise InputError(f"{_names(kubernetes_paths)}: {error}") from None
     if slurm_paths or not clusters:
         if not replies.nodes:
-            cause = replies.gaps[0].text.removeprefix("counts may be off: ") if replies.gaps else _HOW_TO_SAVE
+            cause = f"skipped the unreadable {replies.skipped[0]}" if replies.skipped else _HOW_TO_SAVE
             raise InputError(f"{_names(slurm_paths or paths)}: holds no nodes; {cause}")
         slurm = next((c for c in config.clusters if isinstance(c, Slurm)), Slurm(name="slurm"))
         clusters.append((slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True))))

@@ -1,4 +1,4 @@
-"""The SQLite file: opening it safely, migrating it, and the tables in it."""
+"""The SQLite file: opening it safely, and the tables in it."""
 
 import fcntl
 import os
@@ -6,29 +6,18 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import Generic, Self, TypeVar
 
 import msgspec
 
 from bot.errors import InputError
+from bot.model.incidents import Incident
+from bot.model.records import Delivery, Mute, Records, Watch
+from bot.store import migrations
 from bot.store.history import History
-from bot.store.records import Delivery, Incident, Mute, Watch
 
 T = TypeVar("T")
-
-# One entry for each schema version. Released entries never change: append a new one.
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
-    (
-        *(
-            f"CREATE TABLE {name} (id TEXT PRIMARY KEY, body TEXT NOT NULL)"
-            for name in ("incidents", "deliveries", "mutes", "watches", "clusters", "opt_outs")
-        ),
-        """CREATE TABLE gpu_time (
-            hour BIGINT NOT NULL, cluster TEXT NOT NULL, category TEXT NOT NULL, model TEXT NOT NULL,
-            team TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL,
-            PRIMARY KEY (hour, cluster, category, model, team))""",
-    ),
-)
 
 
 class Table(Mapping[str, T], Generic[T]):
@@ -96,32 +85,47 @@ class Store:
             database = resources.enter_context(closing(sqlite3.connect(file, isolation_level=None)))
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")  # an intent must be on disk before its post leaves
-            _migrate(database)
+            migrations.migrate(database)
             return cls(database, resources.pop_all())
 
     @classmethod
     def read_only(cls, path: str, *, check: bool = False) -> Self | None:
-        """None when there is nothing that this version can read without migrating it."""
+        """None when there is no file. An older one is migrated in memory: its own bot may still be running."""
         file = Path(path).expanduser().resolve()
         if not file.exists():
             return None
         with _refusals(path), ExitStack() as resources:
             database = resources.enter_context(closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)))
-            version = _version(database)
-            if version > len(MIGRATIONS):
+            version = migrations.version_of(database)
+            if version > migrations.newest_version():
                 raise InputError(f"The state file {path} is from a newer version of gpus. Upgrade, or move it.")
             if version <= 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise InputError(f"The state file {path} belongs to another program. Set `state` to a new path.")
             if check and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
-            return cls(database, resources.pop_all()) if version == len(MIGRATIONS) else None
+            if version < migrations.newest_version():
+                copy = resources.enter_context(closing(sqlite3.connect(":memory:", isolation_level=None)))
+                database.backup(copy)
+                migrations.migrate(copy)
+                database = copy
+            return cls(database, resources.pop_all())
 
     @classmethod
     def in_memory(cls) -> Self:
         resources = ExitStack()
         database = resources.enter_context(closing(sqlite3.connect(":memory:", isolation_level=None)))
-        _migrate(database)
+        migrations.migrate(database)
         return cls(database, resources)
+
+    def records(self) -> Records:
+        """A live view that can't be written through."""
+        return Records(
+            incidents=MappingProxyType(self.incidents),
+            mutes=MappingProxyType(self.mutes),
+            watches=MappingProxyType(self.watches),
+            opt_outs=MappingProxyType(self.opt_outs),
+            gpu_time=self.history.seconds,
+        )
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -140,26 +144,13 @@ class Store:
         self._resources.close()
 
 
-def _version(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _migrate(database: sqlite3.Connection) -> None:
-    for version in range(_version(database), len(MIGRATIONS)):
-        with database:
-            database.execute("BEGIN")
-            for statement in MIGRATIONS[version]:
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {version + 1}")
-
-
 @contextmanager
 def _refusals(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise InputError(f"Can't use the state file {path}: {error.strerror}. Set `state` elsewhere.") from None
-    except (sqlite3.Error, msgspec.DecodeError) as error:
+    except (sqlite3.Error, ValueError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
             raise InputError(f"Can't use the state file {path}: {error}. Check its permissions.") from None
         raise InputError(f"The state file {path} is damaged ({error}). Restore it, or move it away.") from None

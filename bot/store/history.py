@@ -1,15 +1,10 @@
 """Where GPU time went, summed by the hour."""
 
 import sqlite3
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Sequence
 
-from bot.wording import HOUR
-
-Sample = Mapping[tuple[str, str, str], int]
-"""GPUs by category, model and team."""
-
-OBSERVED = "observed"  # a category of its own, which counts time rather than GPU time
+from bot.model.records import OBSERVED, GpuTime, Grouping, Sample
+from bot.model.units import HOUR
 
 
 class History:
@@ -31,16 +26,15 @@ class History:
             rows,
         )
 
-    def seconds(
-        self, by: Literal["hour", "model", "team"], clusters: Sequence[str], start: float, end: float
-    ) -> list[tuple[str, str | int, str, float]]:
-        """Rows of cluster, group, category and GPU-seconds, for the hours that begin in the period."""
-        return self._database.execute(
+    def seconds(self, by: Grouping, clusters: Sequence[str], start: float, end: float) -> list[GpuTime]:
+        """For the hours that begin in the period."""
+        rows = self._database.execute(
             f"""SELECT cluster, {by}, category, SUM(seconds) FROM gpu_time
             WHERE hour >= ? AND hour < ? AND cluster IN ({", ".join("?" * len(clusters))})
             GROUP BY cluster, {by}, category""",
             (start, end, *clusters),
-        ).fetchall()
+        )
+        return [GpuTime(*row) for row in rows]
 
     def prune(self, before: float) -> None:
         self._database.execute("DELETE FROM gpu_time WHERE hour < ?", (before,))

@@ -3,21 +3,23 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from bot.answers.question import Asker
-from bot.collector import Collector
-from bot.commands import Command
 from bot.config import Config, Duration, Idle, Notices
-from bot.demo import with_a_past
 from bot.errors import InputError
+from bot.questions.asker import Asker
+from bot.questions.query import Query
+from bot.questions.reply import Reply
+from bot.sources.collector import Collector
 from bot.sources.demo import simulation, story
 from bot.store import Store
-from handlers import logs, terminal
 from handlers.preview import workspace
 from handlers.preview.page import Page
-from handlers.serve import listen, until_signalled
-from handlers.service import Service
+from handlers.preview.past import with_a_past
+from handlers.server import logs
+from handlers.server.serve import listen, until_signalled
+from handlers.server.service import Service
 from handlers.slack.api import Secrets, SlackApi
 from handlers.slack.connection import sign_in
 
@@ -33,15 +35,15 @@ _CONFIG = Config(
 )
 
 
-async def run(port: int | None) -> int:
+async def run(port: int | None, as_text: Callable[[Reply], str]) -> int:
     if port is not None and not 0 <= port < 2**16:
         raise InputError("--port must be from 0 to 65535.")
     logs.configure("plain", [], logging.WARNING)
-    await until_signalled(_serve(port))
+    await until_signalled(_serve(port, as_text))
     return 0
 
 
-async def _serve(port: int | None) -> None:
+async def _serve(port: int | None, as_text: Callable[[Reply], str]) -> None:
     async with AsyncExitStack() as stack:
         page = Page()
         try:
@@ -61,7 +63,7 @@ async def _serve(port: int | None) -> None:
         service.start()
         stack.push_async_callback(service.stop)
 
-        overview = await service.desk.ask(Command(), Asker())
-        print(*(line for line, _ in terminal.lines(overview, 100)), sep="\n")
+        visitor = Asker(frozenset(collector.cluster.name for collector in collectors))
+        print(as_text(await service.dispatcher.ask(Query("overview"), visitor)))
         print(f"\nTry it at http://127.0.0.1:{port}/ and stop it with Ctrl-C.", flush=True)
         await asyncio.Future()

@@ -13,9 +13,9 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from bot.errors import InputError
+from bot.model.units import HOUR, MINUTE
 from bot.notices.delivery import Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
-from bot.wording import HOUR, MINUTE
 from handlers.slack.blocks import Json
 
 log = logging.getLogger(__name__)

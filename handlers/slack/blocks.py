@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from bot.answers.document import MARKS, Action, Answer, Buttons, Code, Facts, Heading, Line, Note, Part, Table, Text
-from bot.desk import VERBS, Reply
-from bot.wording import clip, printable
-from handlers.layout import align
+from bot.model.text import clip, printable
+from bot.questions.reply import Reply
+from bot.wording.columns import align
+from bot.wording.document import MARKS, Action, Buttons, Code, Document, Facts, Heading, Line, Note, Part, Table, Text
 from handlers.slack import mrkdwn
 
 Json = dict[str, Any]
@@ -21,33 +21,47 @@ MAX_BLOCKS, MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE = 50, 3000, 2000, 150
 MAX_CHARACTERS = 10_000  # undocumented: Slack has refused messages of a little over 11,000
 _LONGEST_TEXTS = (600, 120, 50, 24)  # tried in turn until the message is small enough
 _SPOTLIGHT_ROWS = 5
+_MOST_WARNINGS = 6
 
 
 def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
-    command, verb = reply.command, VERBS[reply.command.verb]
-    answer = reply.answer if surface != "card" else Answer(reply.answer.headline, tone=reply.answer.tone)
-    pages = _pages(answer) if surface != "home" and (not verb.acts or not command.words) else 1
-    page = min(command.page, pages)
+    document = reply.document
+    if surface == "card":
+        document = Document(document.headline, tone=document.tone)
+    # A page button asks again, and a change must not be made twice.
+    can_page = surface != "home" and not reply.answer.result.changes()
+    pages = _pages(document) if can_page else 1
+    page = min(reply.query.page, pages)
 
-    def again(label: str, mode: Mode, page: int) -> tuple[Mode, Action]:
-        return mode, Action(label, str(command.but(page=page)))
-
-    controls = [again("‹ Previous", "replace", page - 1)] if page > 1 else []
-    controls += [again("Next ›", "replace", page + 1)] if page < pages else []
-    if surface == "home" or (reply.readings and not verb.acts and surface != "card"):
-        controls.append(again("Refresh", "replace", page))
-    if surface == "private" and not verb.personal and not reply.failed:
-        controls.append(again("Share", "share", page))
-    warnings = reply.warnings
-    notes = [f"⚠️ {warning}" for warning in warnings[:6]] + [f"⚠️ And {len(warnings) - 6} more."] * (len(warnings) > 6)
-    if answer.chart and surface == "private":
+    notes = [f"⚠️ {warning}" for warning in reply.warnings]
+    if len(notes) > _MOST_WARNINGS:
+        notes[_MOST_WARNINGS:] = [f"⚠️ And {len(notes) - _MOST_WARNINGS} more."]
+    if document.chart and surface == "private":
         notes.append("The chart comes as a direct message.")
     footer = " · ".join(filter(None, [f"page {page} of {pages}" if pages > 1 else "", reply.provenance]))
-    return render(answer, slash, page, controls, [*notes, hint, footer], paged=pages > 1)
+    controls = _controls(reply, surface, page, pages)
+    return render(document, slash, page, controls, [*notes, hint, footer], paged=pages > 1)
+
+
+def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tuple[Mode, Action]]:
+    def asking_again(label: str, page: int) -> Action:
+        return Action(label, str(reply.query.but(page=page)))
+
+    controls: list[tuple[Mode, Action]] = []
+    if page > 1:
+        controls.append(("replace", asking_again("‹ Previous", page - 1)))
+    if page < pages:
+        controls.append(("replace", asking_again("Next ›", page + 1)))
+    shows_clusters = bool(reply.readings) and not reply.question.slack_only
+    if surface == "home" or (shows_clusters and surface != "card"):
+        controls.append(("replace", asking_again("Refresh", page)))
+    if surface == "private" and not reply.question.personal and not reply.failed:
+        controls.append(("share", asking_again("Share", page)))
+    return controls
 
 
 def render(
-    answer: Answer,
+    document: Document,
     slash: str,
     page: int = 1,
     controls: Sequence[tuple[Mode, Action]] = (),
@@ -55,9 +69,9 @@ def render(
     paged: bool = False,
 ) -> Json:
     for longest in _LONGEST_TEXTS:
-        writer = _Writer(slash, longest, page, _rows_per_page(answer), paged)
-        body = writer.body(answer)
-        buttons: list[tuple[Mode, Action]] = [("ask", action) for action in answer.actions]
+        writer = _Writer(slash, longest, page, _rows_per_page(document), paged)
+        body = writer.body(document)
+        buttons: list[tuple[Mode, Action]] = [("ask", action) for action in document.actions]
         foot = [*writer.actions([*buttons, *controls]), *writer.context(*filter(None, notes))]
         if _fits([*body, *foot]):
             break
@@ -65,7 +79,7 @@ def render(
         foot[:0] = writer.context("This is too long for Slack. Add cluster= or a name to narrow it.")
         while len(body) > 1 and not _fits([*body, *foot]):
             body.pop()
-    text = f"{MARKS[answer.tone]} {mrkdwn.for_notification(answer.headline)}".strip()
+    text = f"{MARKS[document.tone]} {mrkdwn.for_notification(document.headline)}".strip()
     return {"text": text, "blocks": [*body, *foot]}
 
 
@@ -73,16 +87,19 @@ def _fits(blocks: list[Json]) -> bool:
     return len(blocks) <= MAX_BLOCKS and len(json.dumps(blocks)) <= MAX_CHARACTERS
 
 
-def _rows_per_page(answer: Answer) -> int:
-    tables = [part for part in answer.body if isinstance(part, Table)]
+def _rows_per_page(document: Document) -> int:
+    tables = [part for part in document.body if isinstance(part, Table)]
     if tables and tables[0].spotlight:
         return _SPOTLIGHT_ROWS
-    return 20 if len(tables) == 1 else 10 if sum(min(10, len(table.rows)) for table in tables) <= 30 else 6
+    if len(tables) == 1:
+        return 20
+    rows_at_ten_each = sum(min(10, len(table.rows)) for table in tables)
+    return 10 if rows_at_ten_each <= 30 else 6
 
 
-def _pages(answer: Answer) -> int:
-    rows = max((len(part.rows) for part in answer.body if isinstance(part, Table)), default=1)
-    return math.ceil(rows / _rows_per_page(answer))
+def _pages(document: Document) -> int:
+    rows = max((len(part.rows) for part in document.body if isinstance(part, Table)), default=1)
+    return math.ceil(rows / _rows_per_page(document))
 
 
 def _text(markup: str) -> Json:
@@ -111,10 +128,10 @@ class _Writer:
     paged: bool
     _ids: Iterator[int] = field(default_factory=lambda: iter(range(10**6)))
 
-    def body(self, answer: Answer) -> list[Json]:
-        blocks = [_section(f"{MARKS[answer.tone]} *{self._markup(answer.headline, 4).strip()}*".strip())]
+    def body(self, document: Document) -> list[Json]:
+        blocks = [_section(f"{MARKS[document.tone]} *{self._markup(document.headline, 4).strip()}*".strip())]
         prose: list[str] = []
-        for part in answer.body:
+        for part in document.body:
             if self.page > 1 and not isinstance(part, Table):
                 continue
             if isinstance(part, Line | Heading | Facts):
@@ -177,14 +194,10 @@ class _Writer:
 
     def _menu(self, actions: Sequence[Action]) -> list[Json]:
         """A button for each row would bury the table, so its rows share one menu."""
-        commands = dict.fromkeys(action.command for action in actions if len(action.command) <= MAX_OPTION_VALUE)
-        options = [{"text": _label(_subject(command)), "value": command} for command in commands]
+        usable = dict.fromkeys(action for action in actions if len(action.command) <= MAX_OPTION_VALUE)
+        options = [{"text": _label(action.subject or action.command), "value": action.command} for action in usable]
         menu = {"type": "static_select", "action_id": f"ask:{next(self._ids)}", "options": options}
         return [{"type": "actions", "elements": [menu | {"placeholder": _label(actions[0].label)}]}] if options else []
-
-
-def _subject(command: str) -> str:
-    return command.partition(" ")[2].partition(" cluster=")[0] or command
 
 
 def _chunks(lines: Sequence[str], room: int) -> list[str]:
@@ -204,4 +217,5 @@ def _sections(lines: Sequence[str]) -> list[Json]:
 def _code(title: str, lines: Sequence[str]) -> list[Json]:
     title = mrkdwn.cut(title, 200)
     chunks = _chunks([mrkdwn.in_code(line) for line in lines], MAX_TEXT - len(title) - len("```\n\n```"))
-    return [_section(f"{title * (number == 0)}```\n{chunk}\n```") for number, chunk in enumerate(chunks)]
+    fenced = [f"```\n{chunk}\n```" for chunk in chunks]
+    return [_section(title + text if number == 0 else text) for number, text in enumerate(fenced)]

@@ -13,8 +13,8 @@ from slack_bolt.async_app import AsyncApp
 from slack_sdk.signature import SignatureVerifier
 
 from bot.errors import InputError
+from bot.model.units import MIB
 from bot.notices.delivery import NotSent, Unclear
-from bot.wording import MIB
 from handlers.slack.api import Refused, SlackApi
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,16 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from bot.answers.document import Answer
-from bot.commands import Command, parse
-from bot.desk import VERBS, Desk, Reply
 from bot.errors import InputError
 from bot.notices.delivery import NotSent, Unclear
-from bot.people import People
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.questions.people import People
+from bot.questions.query import Query
+from bot.questions.question import Question
+from bot.questions.registry import questions
+from bot.questions.reply import Reply
+from bot.wording.document import Document
 from handlers.slack import blocks
 from handlers.slack.api import Refused, SlackApi
 from handlers.slack.blocks import Json, Surface
@@ -37,16 +41,18 @@ class Origin:
         return self.channel is None or self.channel.startswith("D")
 
 
-class Result(NamedTuple):
+class Response(NamedTuple):
     message: Json
     reply: Reply | None = None  # None after an error
     public: bool = False
 
 
 class Conversation:
-    def __init__(self, desk: Desk, people: People, slack: SlackApi, answered: Callable[[str, float], None]) -> None:
-        self._desk, self._people, self._slack, self._answered = desk, people, slack, answered
-        self._settings = desk.config.slack
+    def __init__(
+        self, dispatcher: Dispatcher, people: People, slack: SlackApi, answered: Callable[[str, float], None]
+    ) -> None:
+        self._dispatcher, self._people, self._slack, self._answered = dispatcher, people, slack, answered
+        self._settings = dispatcher.config.slack
         self._turns, self._posts = Turns(), Allowance(_POSTS_PER_MINUTE)
         self._drawing = asyncio.Lock()  # matplotlib is not thread-safe
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -58,43 +64,43 @@ class Conversation:
         return task
 
     def plain(self, text: str) -> Json:
-        return blocks.render(Answer(text), self._settings.command)
+        return blocks.render(Document(text), self._settings.command)
 
     async def slash(self, text: str, origin: Origin) -> Json | None:
         """The private reply, if there is to be one."""
-        result = await self._answer(text, origin, public=lambda command: command.verb == "node")
-        if result.public and result.reply:
-            return await self._publish(result, origin)
-        self._send_chart_privately(result, origin)
-        return result.message
+        response = await self._answer(text, origin, public=lambda question: question.posts_card)
+        if response.public and response.reply:
+            return await self._publish(response, origin)
+        self._send_chart_privately(response, origin)
+        return response.message
 
     async def in_public(self, text: str, origin: Origin, under: str | None = None, errors_too: bool = False) -> None:
         """In the origin's thread, a new one `under` a message, or the channel; unless it is personal."""
-        result = await self._answer(text, origin, public=lambda _: True)
-        goes_public = result.public and (result.reply is not None or errors_too)
+        response = await self._answer(text, origin, public=lambda _: True)
+        goes_public = response.public and (response.reply is not None or errors_too)
         place = replace(origin, thread=origin.thread or under)
-        if private := await self._publish(result, place) if goes_public else result.message:
+        if private := await self._publish(response, place) if goes_public else response.message:
             await self.whisper(private, origin)
 
     async def in_private(self, text: str, origin: Origin) -> None:
-        result = await self._answer(text, origin)
-        await self.whisper(result.message, origin)
-        self._send_chart_privately(result, origin)
+        response = await self._answer(text, origin)
+        await self.whisper(response.message, origin)
+        self._send_chart_privately(response, origin)
 
     async def in_place(self, text: str, origin: Origin, public: bool) -> None:
         """Replace the clicked message. An error must not wipe it out."""
-        result = await self._answer(text, origin, public=lambda _: public, posts=False)
-        if result.reply and (result.public == public or origin.is_direct) and origin.response_url:
-            await self._slack.respond(origin.response_url, result.message | {"replace_original": True})
+        response = await self._answer(text, origin, public=lambda _: public, posts=False)
+        if response.reply and (response.public == public or origin.is_direct) and origin.response_url:
+            await self._slack.respond(origin.response_url, response.message | {"replace_original": True})
         else:
-            await self.whisper(result.message, origin)
+            await self.whisper(response.message, origin)
 
     async def at_home(self, text: str, origin: Origin) -> None:
         """The tab has no room for answers, so they come as direct messages; changes show on the tab."""
         if text != "home":
-            result = await self._answer(text, origin)
-            if not (result.reply and VERBS[result.reply.command.verb].acts):
-                await self.whisper(result.message, origin)
+            response = await self._answer(text, origin)
+            if not (response.reply and response.reply.question.slack_only):
+                await self.whisper(response.message, origin)
         view = {"type": "home", "blocks": (await self._answer("home", origin, home=True)).message["blocks"]}
         await self._slack.call(self._slack.client.views_publish(user_id=origin.member, view=view))
 
@@ -119,66 +125,68 @@ class Conversation:
         self,
         text: str,
         origin: Origin,
-        public: Callable[[Command], bool] = lambda _: False,
+        public: Callable[[Question], bool] = lambda _: False,
         posts: bool = True,
         home: bool = False,
-    ) -> Result:
-        started, verb, public_error = time.perf_counter(), "unknown", None
+    ) -> Response:
+        started = time.perf_counter()
+        question = None
+        public_error = None
         try:
-            command = parse(text.removeprefix(self._settings.command))
-            verb = command.verb
-            if public(command) and not VERBS[verb].personal and (not posts or self._posts.spend(origin.member)):
+            query = parse(text.removeprefix(self._settings.command))
+            question = questions()[query.verb]
+            if public(question) and not question.personal and (not posts or self._posts.spend(origin.member)):
                 try:
-                    return await self._ask(command, origin, "public")
+                    return await self._ask(query, origin, "public")
                 except InputError as error:
                     public_error = str(error)  # the asker may still see a cluster that the channel may not
-            return await self._ask(command, origin, "home" if home else "private")
+            return await self._ask(query, origin, "home" if home else "private")
         except InputError as error:
             # An error may name what only the asker may see.
-            return Result(self.plain(str(error)), public=verb == "unknown" or str(error) == public_error)
+            return Response(self.plain(str(error)), public=question is None or str(error) == public_error)
         except Exception as error:
-            log.exception("Answering %s failed", verb)
-            return Result(self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log."))
+            log.exception("Answering %s failed", question.verb if question else "a question")
+            return Response(self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log."))
         finally:
-            self._answered(verb, time.perf_counter() - started)
+            self._answered(question.verb if question else "unknown", time.perf_counter() - started)
 
-    async def _ask(self, command: Command, origin: Origin, surface: Surface) -> Result:
+    async def _ask(self, query: Query, origin: Origin, surface: Surface) -> Response:
         public = surface == "public"
         asker = await self._people.asker(origin.member, origin.channel, public and not origin.is_direct)
-        readings = await self._desk.read(command, asker)
+        readings = await self._dispatcher.read(query, asker)
         async with self._turns.take(origin.member):
-            reply = self._desk.reply(command, asker, readings)
+            reply = self._dispatcher.reply(query, asker, readings)
             # Share in a direct message would share with nobody.
             surface = "public" if surface == "private" and origin.is_direct and not origin.response_url else surface
-            return Result(blocks.message(reply, surface, self._settings.command), reply, public)
+            return Response(blocks.message(reply, surface, self._settings.command), reply, public)
 
-    async def _publish(self, result: Result, origin: Origin) -> Json | None:
+    async def _publish(self, response: Response, origin: Origin) -> Json | None:
         """Post it. If that fails, return the whole answer to give privately instead."""
-        slack, channel, thread, reply = self._slack, origin.channel or "", origin.thread, result.reply
+        slack, channel, thread, reply = self._slack, origin.channel or "", origin.thread, response.reply
         if reply and reply.failed and origin.thread is None:
-            return result.message
+            return response.message
         try:
-            if reply and reply.command.verb == "node" and thread is None:
+            if reply and reply.question.posts_card and thread is None:
                 card = blocks.message(reply, "card", self._settings.command, "Details are in the thread.")
                 thread = await slack.say(channel, card)
-            ts = await slack.say(channel, result.message, thread)
+            ts = await slack.say(channel, response.message, thread)
         except (NotSent, Unclear) as error:
             log.info("Can't post in %s: %s", channel, error)
             absent = isinstance(error, Refused) and error.code in ("not_in_channel", "channel_not_found")
             hint = "I can't post here, so only you see this. Invite me to this channel with /invite."
             if not reply:
-                return result.message
+                return response.message
             return blocks.message(
                 reply, "private", self._settings.command, hint if absent else f"I couldn't post this ({error})."
             )
-        if reply and reply.answer.chart:
-            self.spawn(self._send_chart(reply.answer.chart, Origin(origin.member, channel, thread or ts)))
+        if reply and reply.document.chart:
+            self.spawn(self._send_chart(reply.document.chart, Origin(origin.member, channel, thread or ts)))
         return None
 
-    def _send_chart_privately(self, result: Result, origin: Origin) -> None:
+    def _send_chart_privately(self, response: Response, origin: Origin) -> None:
         """A private message can't carry a file, so the chart comes as a direct message."""
-        if result.reply and result.reply.answer.chart and self._posts.spend(origin.member):
-            self.spawn(self._send_chart(result.reply.answer.chart, Origin(origin.member)))
+        if response.reply and response.reply.document.chart and self._posts.spend(origin.member):
+            self.spawn(self._send_chart(response.reply.document.chart, Origin(origin.member)))
 
     async def _send_chart(self, draw: Callable[[], bytes], to: Origin) -> None:
         async with self._drawing:

@@ -10,7 +10,7 @@ from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
 from bot.config import Config
-from bot.wording import MINUTE
+from bot.model.units import MINUTE
 from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
 from handlers.slack.conversation import Conversation, Origin

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from typing import Any
 
+from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.notices.posts import Post
-from bot.wording import MINUTE
 from handlers.slack import blocks
 from handlers.slack.api import Refused, SlackApi
 
@@ -24,10 +24,10 @@ class SlackMessenger:
         return await self._slack.channel_of(recipient)
 
     async def post(self, channel: str, post: Post, thread: str | None) -> str:
-        png = await asyncio.to_thread(post.answer.chart) if post.answer.chart else None
+        png = await asyncio.to_thread(post.document.chart) if post.document.chart else None
         ts = await self._slack.post(
             channel,
-            blocks.render(post.answer, self._slash),
+            blocks.render(post.document, self._slash),
             thread_ts=thread,
             reply_broadcast=post.broadcast or None,
             metadata={"event_type": _EVENT_TYPE, "event_payload": {"key": post.key}},
@@ -40,7 +40,7 @@ class SlackMessenger:
         return ts
 
     async def edit(self, channel: str, ts: str, post: Post) -> None:
-        message = blocks.render(post.answer, self._slash)
+        message = blocks.render(post.document, self._slash)
         try:
             await self._slack.call(self._slack.client.chat_update(channel=channel, ts=ts, **message))
         except Refused as error:

@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime
 
-from bot.answers.document import Member, Moment, Span, Text, Typed, spans
-from bot.wording import clip, printable
+from bot.model.text import clip, printable
+from bot.wording.document import Member, Moment, Span, Text, Typed, spans
 
 # Slack has no escape for its markup characters, so they become lookalikes. Inside a word, _ is harmless.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "ˋ"})

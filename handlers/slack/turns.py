@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
-from bot.wording import MINUTE
+from bot.model.units import MINUTE
 
 
 class Turns:

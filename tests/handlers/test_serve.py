@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from handlers.logs import Formatter
+from handlers.server.logs import Formatter
 from tests.support.bots import Installed
 from tests.support.machine import GPUS, eventually, isolated_environment
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.answers.question import Asker
-from bot.collector import Collector, Reading
-from bot.commands import parse
 from bot.config import Config, Kubernetes
-from bot.desk import Desk
+from bot.questions.asker import Asker
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.sources.collector import Collector, Reading
 from handlers.slack import blocks, listeners
 from tests.support import block_kit
 from tests.support.block_kit import labels_of, text_of
@@ -203,8 +203,8 @@ async def test_a_socket_is_rebuilt_even_after_a_refused_handshake(slack, start):
 
 def rendered(items, words):
     cluster = Kubernetes(name="prod")
-    desk = Desk(Config(), [Collector(cluster, Upstream(), None, Config())], None)
-    reply = desk.reply(parse(words), Asker(), [Reading(cluster, snapshot(items))])
+    dispatcher = Dispatcher(Config(), [Collector(cluster, Upstream(), None, Config())], None)
+    reply = dispatcher.reply(parse(words), Asker(frozenset(["prod"])), [Reading(cluster, snapshot(items))])
     return blocks.message(reply, "private", "/gpus")
 
 

@@ -35,6 +35,9 @@ def history(now):
 
     gpu("forgotten", "forgotten", lambda ago: 80 if ago > 180 else 0)
     gpu("paused", "paused", lambda ago: 0 if ago < 20 else 95)
+    # One busy minute in the hour: its mean would count as idle, but its peak does not.
+    gpu("bursty", "bursty", lambda ago: 100 if ago == 30 else 0)
+    gpu("bursty-sentinel", "bursty-sentinel", lambda ago: {30: 100, 10: SENTINEL}.get(ago, 0))
     gpu("young", "young", lambda _: 0)
     gpu("gap", "gap", lambda ago: None if 10 < ago < 45 else 0)
     gpu("light", "light", lambda _: 12, memory=0.2)
@@ -69,6 +72,7 @@ def history(now):
 
 def cluster():
     simple = ["forgotten", "paused", "gap", "light", "lowercase", "sentinel", "only-sentinels", "stuck", "exported"]
+    simple += ["bursty", "bursty-sentinel"]
     return [
         *(node(name, 2) for name in [*simple, "young"]),
         *(pod(f"a/{name}", name) for name in simple),

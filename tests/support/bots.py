@@ -8,21 +8,21 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from bot import config as configuration
-from bot.collector import Collector
-from bot.commands import parse
-from bot.desk import Desk
 from bot.errors import UpstreamError
-from bot.notices.delivery import Courier
-from bot.patrol import Patrol
-from bot.people import People
+from bot.notices.delivery import Sender
+from bot.notices.monitor import Monitor
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.questions.people import People
+from bot.sources import config_file
 from bot.sources.base import Source, Telemetry
+from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.store import Store
-from handlers import terminal
-from handlers.service import Service
+from handlers.cli import terminal
+from handlers.server.service import Service
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
 from handlers.slack.messenger import SlackMessenger
@@ -72,7 +72,7 @@ def load_config(folder, text):
     path = Path(folder) / "gpus.toml"
     clusters = "" if "[[clusters]]" in text else '\n[[clusters]]\nname = "prod"\nkind = "kubernetes"\n'
     path.write_text(f'state = "{folder}/state.db"\n{text}{clusters}')
-    return configuration.load(str(path))
+    return config_file.load_config(str(path))
 
 
 def _collectors(config, upstreams, clock):
@@ -85,7 +85,7 @@ def _collectors(config, upstreams, clock):
 
 
 class Timeline:
-    """The real patrol, store and delivery, with time under the test's control."""
+    """The real monitor, store and delivery, with time under the test's control."""
 
     def __init__(self, slack, config, *upstreams, now=MONDAY):
         self.slack, self.config, self.upstreams, self.now, self.store = slack, config, upstreams, now, None
@@ -103,16 +103,17 @@ class Timeline:
         """As after SIGKILL: only the state file remains."""
         if self.store:
             self.store.close()
-        self.store, self.people = Store.open(self.config.state), People(self.config, self.api)
-        self.desk = Desk(self.config, self.collectors(), self.store, self.clock)
-        self.patrol = Patrol(self.desk, self.store, self.people)
-        self.courier = Courier(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
+        self.store, collectors = Store.open(self.config.state), self.collectors()
+        self.people = People(self.config, [collector.cluster for collector in collectors], self.api)
+        self.dispatcher = Dispatcher(self.config, collectors, self.store, self.clock)
+        self.monitor = Monitor(self.dispatcher, self.store, self.people)
+        self.sender = Sender(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
 
     async def check(self):
-        for collector in self.desk.collectors:
-            await self.patrol.check_cluster(collector)
-        await self.patrol.check_watches()
-        self.patrol.prune()
+        for collector in self.dispatcher.collectors:
+            await self.monitor.check_cluster(collector)
+        await self.monitor.check_watches()
+        self.monitor.prune()
 
     async def run(self, seconds, every=None):
         end = self.now + seconds
@@ -120,17 +121,16 @@ class Timeline:
             next_check = self.now + (every or self.config.notices.check_every)
             await self.check()
             for _ in range(14):
-                if not await self.courier.deliver(self.patrol.posts()) or self.now + 1 >= next_check:
+                if not await self.sender.deliver(self.monitor.posts()) or self.now + 1 >= next_check:
                     break
                 self.now += 1
             self.now = next_check
 
     async def reply(self, text, member="U1", channel="C1"):
-        return await self.desk.ask(parse(text), await self.people.asker(member, channel))
+        return await self.dispatcher.ask(parse(text), await self.people.asker(member, channel))
 
     async def ask(self, text, member="U1", channel="C1"):
-        reply = await self.reply(text, member, channel)
-        return "\n".join(line for line, _ in terminal.lines(reply, 200))
+        return terminal.text(await self.reply(text, member, channel), 200)
 
     async def close(self):
         await self.api.close()

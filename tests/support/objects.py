@@ -74,6 +74,18 @@ def quota(namespace, hard, used=None, name="gpus", **spec):
     return item("ResourceQuota", name, namespace, spec={"hard": hard, **spec}, status={"hard": hard, "used": used})
 
 
+def workload(label, pod_sets, message="insufficient unused quota for nvidia.com/gpu in flavor f", owners=()):
+    """For Kueue. Each pod set is a number of pods, and the GPUs of each."""
+    namespace, _, name = label.rpartition("/")
+    sets = [
+        {"name": f"set-{number}", "count": count, "template": {"spec": {"containers": [container(gpus)]}}}
+        for number, (count, gpus) in enumerate(pod_sets)
+    ]
+    conditions = [{"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": message}]
+    meta = {"ownerReferences": [{"name": owner} for owner in owners]}
+    return item("Workload", name, namespace, meta=meta, spec={"podSets": sets}, status={"conditions": conditions})
+
+
 def device(name, kind="gpu", model="NVIDIA H100 80GB HBM3", memory="80Gi", attributes=None, **more):
     strings = {"type": kind, "productName": model, "uuid": f"GPU-{name}", **(attributes or {})}
     attributes = {key: {"string": value} for key, value in strings.items()}

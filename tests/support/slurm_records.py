@@ -35,3 +35,7 @@ def job(number, nodes, gpus, **more):
 
 def reservation(name, nodes, start, end, *flags):
     return {"name": name, "node_list": nodes, "start_time": wrapped(start), "end_time": wrapped(end), "flags": flags}
+
+
+def pending(number, per_node, **more):
+    return job(number, "", None, job_state=["PENDING"], tres_per_node=per_node, **{"state_reason": "Resources", **more})

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from bot.sources.demo.story import FAILING_NODE, KUBERNETES_JOBS, OUTAGE, VISITOR, Job, Moment
-from bot.wording import DAY, HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
+from bot.sources.demo.story import FAILING_NODE, KUBERNETES_JOBS, OUTAGE, VISITOR, DemoJob, Moment
 
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
@@ -54,8 +54,8 @@ def objects(moment: Moment) -> Iterator[Json]:
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for job, machine in (
-        (Job("", "vision", "train-42", VISITOR, 4, 47 * MINUTE), L40S),
-        (Job("", "robotics", "world-model", "ibis", 16, 3 * HOUR), H100),
+        (DemoJob("", "vision", "train-42", VISITOR, 4, 47 * MINUTE), L40S),
+        (DemoJob("", "robotics", "world-model", "ibis", 16, 3 * HOUR), H100),
     ):
         pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
         pod["spec"]["nodeSelector"] = {f"{GPU}.product": machine.model}
@@ -116,7 +116,7 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     }
 
 
-def _pod(job: Job, status: Json, moment: Moment) -> Json:
+def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
     metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.started(job))}
     return {

@@ -9,7 +9,7 @@ from bot.config import Cluster, Idle, Kubernetes, Slurm
 from bot.model import Device, Scope, Snapshot
 from bot.sources.base import Source, Telemetry
 from bot.sources.demo import kubernetes, slurm
-from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, Job, Moment
+from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, DemoJob, Moment
 from bot.sources.kubernetes import saved
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
@@ -32,7 +32,7 @@ def _hpc(moment: Moment) -> Snapshot:
     return normalise.snapshot_of(replies, HPC, moment.now)
 
 
-def _exposition(cards: Cards, jobs: tuple[Job, ...], moment: Moment) -> Iterator[str]:
+def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iterator[str]:
     """What dcgm-exporter would serve."""
     for node, (number, mib) in cards.items():
         users = [(job, gpu) for job in moment.running(jobs) if job.node == node for gpu in range(job.gpus)]
@@ -56,7 +56,7 @@ class Simulated(Source):
 
 
 class SimulatedTelemetry(Telemetry):
-    def __init__(self, cards: Cards, jobs: tuple[Job, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
+    def __init__(self, cards: Cards, jobs: tuple[DemoJob, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
         self._lines, self._idle, self._moment = partial(_exposition, cards, jobs), idle, moment
         self._window: Window | None = None
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bot.sources.demo.story import SLURM_JOBS, VISITOR, Job, Moment
-from bot.wording import DAY, HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
+from bot.sources.demo.story import SLURM_JOBS, VISITOR, DemoJob, Moment
 
 Json = dict[str, Any]
 
@@ -14,9 +14,9 @@ MACHINES = {f"gpu{n:02}": ("a100_80gb", 80, 4) if n <= 6 else ("h200_141gb", 141
 def reply(moment: Moment) -> Json:
     jobs = moment.running(SLURM_JOBS)
     waiting = (
-        (Job("", "climate", "ensemble-2", "tern", 8, 50 * MINUTE), "h200", "Resources"),
-        (Job("", "physics", "lattice-3", "ibis", 4, 2 * HOUR), "a100", "AssocGrpGRES"),
-        (Job("", "chemistry", "md-analyse", VISITOR, 1, 3 * HOUR), "a100", "Dependency"),
+        (DemoJob("", "climate", "ensemble-2", "tern", 8, 50 * MINUTE), "h200", "Resources"),
+        (DemoJob("", "physics", "lattice-3", "ibis", 4, 2 * HOUR), "a100", "AssocGrpGRES"),
+        (DemoJob("", "chemistry", "md-analyse", VISITOR, 1, 3 * HOUR), "a100", "Dependency"),
     )
     window = (moment.began + 2 * DAY) // HOUR * HOUR
     users = {job.user: job.team for job in SLURM_JOBS}
@@ -52,7 +52,7 @@ def reply(moment: Moment) -> Json:
     }
 
 
-def _node(name: str, jobs: list[Job], moment: Moment) -> Json:
+def _node(name: str, jobs: list[DemoJob], moment: Moment) -> Json:
     model, _, cards = MACHINES[name]
     used = sum(job.gpus for job in jobs)
     node = {
@@ -73,7 +73,7 @@ def _node(name: str, jobs: list[Job], moment: Moment) -> Json:
     return node
 
 
-def _job(number: int, job: Job, partition: str, moment: Moment) -> Json:
+def _job(number: int, job: DemoJob, partition: str, moment: Moment) -> Json:
     amounts = f"cpu={8 * job.gpus},mem={48 * job.gpus}G,node=1,gres/gpu={job.gpus}"
     return {
         "job_id": number,
@@ -91,7 +91,7 @@ def _job(number: int, job: Job, partition: str, moment: Moment) -> Json:
     }
 
 
-def _running(number: int, job: Job, moment: Moment) -> Json:
+def _running(number: int, job: DemoJob, moment: Moment) -> Json:
     model, started = MACHINES[job.node][0], moment.started(job)
     record = _job(number, job, model[:4], moment)
     return record | {

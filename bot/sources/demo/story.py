@@ -4,13 +4,13 @@ import math
 import zlib
 from typing import NamedTuple
 
-from bot.wording import DAY, HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
 
 VISITOR = "otter"  # whoever tries the demo is this user
 CYCLE = 4 * MINUTE  # after which the story repeats
 
 
-class Job(NamedTuple):
+class DemoJob(NamedTuple):
     node: str
     team: str
     name: str
@@ -24,39 +24,39 @@ class Job(NamedTuple):
 
 
 KUBERNETES_JOBS = (
-    Job("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY),
-    Job("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY),
-    Job("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
-    Job("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,)),
-    Job("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),
-    Job("wrk-6", "vision", "diffusion-xl", VISITOR, 6, 14 * HOUR),
-    Job("wrk-7", "speech", "eval-suite", "lynx", 3, 0, during=(25, 100)),
-    Job("wrk-8", "robotics", "sim-rollouts", "ibis", 8, 20 * HOUR, (88, 0)),
-    Job("wrk-9", "nlp", "rlhf-reward", "heron", 3, 3 * HOUR),
-    Job("wrk-10", "vision", "segment-train", "tern", 4, 7 * HOUR),
-    Job("wrk-11", "vision", "jupyter-otter", VISITOR, 1, 3 * DAY, (0,)),
-    Job("wrk-11", "bio", "docking", "marten", 2, 6 * HOUR),
-    Job("wrk-13", "nlp", "tokenizer-sweep", "heron", 4, 11 * HOUR),
-    Job("wrk-14", "speech", "tts-train", "lynx", 3, 26 * HOUR),
-    Job("wrk-15", "robotics", "policy-train", "ibis", 2, 4 * HOUR),
-    Job("wrk-16", "serving", "chat-api-0", "", 4, 12 * DAY, (55,)),
-    Job("wrk-17", "serving", "chat-api-1", "", 4, 12 * DAY, (61,)),
-    Job("wrk-18", "serving", "embeddings", "", 1, 8 * DAY, (42,)),
-    Job("wrk-19", "vision", "render-views", "tern", 3, 2 * HOUR),
-    Job("wrk-20", "bio", "cryo-em", "marten", 4, 30 * HOUR),
-    Job("wrk-21", "course", "lab-3", "vole", 1, 90 * MINUTE, (35,), resource="nvidia.com/mig-1g.10gb"),
-    Job("wrk-21", "course", "lab-4", "shrew", 1, 20 * MINUTE, (60,), resource="nvidia.com/mig-3g.40gb"),
-    Job("wrk-22", "course", "notebook-vole", "vole", 1, 2 * HOUR, (12,), cpus=2),
-    Job("wrk-23", "nlp", "rocm-port", "heron", 6, 8 * HOUR, resource="amd.com/gpu"),
-    Job("wrk-24", "serving", "ocr", "", 1, 20 * DAY, (47,)),
+    DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY),
+    DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY),
+    DemoJob("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
+    DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,)),
+    DemoJob("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),
+    DemoJob("wrk-6", "vision", "diffusion-xl", VISITOR, 6, 14 * HOUR),
+    DemoJob("wrk-7", "speech", "eval-suite", "lynx", 3, 0, during=(25, 100)),
+    DemoJob("wrk-8", "robotics", "sim-rollouts", "ibis", 8, 20 * HOUR, (88, 0)),
+    DemoJob("wrk-9", "nlp", "rlhf-reward", "heron", 3, 3 * HOUR),
+    DemoJob("wrk-10", "vision", "segment-train", "tern", 4, 7 * HOUR),
+    DemoJob("wrk-11", "vision", "jupyter-otter", VISITOR, 1, 3 * DAY, (0,)),
+    DemoJob("wrk-11", "bio", "docking", "marten", 2, 6 * HOUR),
+    DemoJob("wrk-13", "nlp", "tokenizer-sweep", "heron", 4, 11 * HOUR),
+    DemoJob("wrk-14", "speech", "tts-train", "lynx", 3, 26 * HOUR),
+    DemoJob("wrk-15", "robotics", "policy-train", "ibis", 2, 4 * HOUR),
+    DemoJob("wrk-16", "serving", "chat-api-0", "", 4, 12 * DAY, (55,)),
+    DemoJob("wrk-17", "serving", "chat-api-1", "", 4, 12 * DAY, (61,)),
+    DemoJob("wrk-18", "serving", "embeddings", "", 1, 8 * DAY, (42,)),
+    DemoJob("wrk-19", "vision", "render-views", "tern", 3, 2 * HOUR),
+    DemoJob("wrk-20", "bio", "cryo-em", "marten", 4, 30 * HOUR),
+    DemoJob("wrk-21", "course", "lab-3", "vole", 1, 90 * MINUTE, (35,), resource="nvidia.com/mig-1g.10gb"),
+    DemoJob("wrk-21", "course", "lab-4", "shrew", 1, 20 * MINUTE, (60,), resource="nvidia.com/mig-3g.40gb"),
+    DemoJob("wrk-22", "course", "notebook-vole", "vole", 1, 2 * HOUR, (12,), cpus=2),
+    DemoJob("wrk-23", "nlp", "rocm-port", "heron", 6, 8 * HOUR, resource="amd.com/gpu"),
+    DemoJob("wrk-24", "serving", "ocr", "", 1, 20 * DAY, (47,)),
 )
 SLURM_JOBS = (
-    Job("gpu01", "physics", "lattice", "ibis", 4, 30 * HOUR),
-    Job("gpu02", "physics", "lattice-2", "ibis", 4, 6 * HOUR),
-    Job("gpu03", "chemistry", "md-run", VISITOR, 2, 3 * HOUR),
-    Job("gpu05", "chemistry", "dft-scan", "marten", 1, 8 * HOUR),
-    Job("gpu07", "climate", "downscale", "tern", 8, 19 * HOUR),
-    Job("gpu08", "climate", "ensemble", "tern", 5, 2 * HOUR),
+    DemoJob("gpu01", "physics", "lattice", "ibis", 4, 30 * HOUR),
+    DemoJob("gpu02", "physics", "lattice-2", "ibis", 4, 6 * HOUR),
+    DemoJob("gpu03", "chemistry", "md-run", VISITOR, 2, 3 * HOUR),
+    DemoJob("gpu05", "chemistry", "dft-scan", "marten", 1, 8 * HOUR),
+    DemoJob("gpu07", "climate", "downscale", "tern", 8, 19 * HOUR),
+    DemoJob("gpu08", "climate", "ensemble", "tern", 5, 2 * HOUR),
 )
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
 
@@ -71,12 +71,12 @@ class Moment(NamedTuple):
     def start_of(self, span: tuple[float, float]) -> float:
         return self.began + max(0, self.now - self.began) // CYCLE * CYCLE + span[0]
 
-    def started(self, job: Job) -> float:
+    def started(self, job: DemoJob) -> float:
         return self.began - job.age if job.age else self.start_of(job.during)
 
-    def running(self, jobs: tuple[Job, ...]) -> list[Job]:
+    def running(self, jobs: tuple[DemoJob, ...]) -> list[DemoJob]:
         return [job for job in jobs if self.within(job.during) and self.started(job) <= self.now]
 
-    def utilization(self, job: Job, gpu: int) -> int:
+    def utilization(self, job: DemoJob, gpu: int) -> int:
         level = job.busy[min(gpu, len(job.busy) - 1)]
         return level and round(level + 6 * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))

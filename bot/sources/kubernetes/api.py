@@ -13,11 +13,12 @@ import msgspec
 
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
+from bot.model.text import clip
+from bot.model.units import MIB
 from bot.sources import process
 from bot.sources.http import TIMEOUT, reaching
 from bot.sources.kubernetes import kubeconfig
 from bot.sources.kubernetes.credentials import Credentials, Unauthenticated, load_in_background
-from bot.wording import MIB, clip
 
 Params = Mapping[str, str]
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Holder, Node, Pool, Promise, State, Taint
+from bot.model import Holder, Node, Nomination, Pool, State, Taint, Trouble, Unjudged
+from bot.model.nodes import HolderStatus
 from bot.sources.kubernetes import dra, vendors
 from bot.sources.kubernetes.nodes import Closure, Host
 from bot.sources.kubernetes.pods import GpuPod, Load, Unbound
-from bot.wording import count
 
 
 @dataclass(slots=True)
@@ -25,14 +25,21 @@ class Usage:
     nominated: dict[str, Unbound] = field(default_factory=dict)
 
     def add(self, key: str, pod: Load | Unbound, sign: int) -> None:
+        """A sign of -1 takes the pod off again."""
         if isinstance(pod, Unbound):
-            self.nominated.update({key: pod}) if sign > 0 else self.nominated.pop(key)
+            if sign > 0:
+                self.nominated[key] = pod
+            else:
+                del self.nominated[key]
             return
         self.cpu_milli += sign * pod.cpu_milli
         self.memory_bytes += sign * pod.memory_bytes
         self.pods += sign
         if isinstance(pod, GpuPod):
-            self.gpu_pods.update({key: pod}) if sign > 0 else self.gpu_pods.pop(key)
+            if sign > 0:
+                self.gpu_pods[key] = pod
+            else:
+                del self.gpu_pods[key]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +60,9 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     from_dra = devices is not None and (host.hardware.silent or not host.hardware.pools)
     known = around.pods_known and (around.claims_known or devices is None)
     if not known:
-        pools = [structs.replace(pool, free=0, vacant=0, doubt="its usage is unknown") for pool in pools]
+        pools = [structs.replace(pool, free=0, vacant=0, unjudged=Unjudged("usage")) for pool in pools]
     elif host.name in around.with_unreadable_work:
-        pools = [structs.replace(pool, doubt="an object that I can't read may hold them") for pool in pools]
+        pools = [structs.replace(pool, unjudged=Unjudged("unreadable_holder")) for pool in pools]
 
     taints = tuple(
         structs.replace(taint, marks_gpus=True) if (taint.key, taint.value) in around.common_taints else taint
@@ -64,25 +71,19 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     closure = host.closure or _reservation(taints)
     state: State = closure.state if closure else "ready"
     reason = closure.reason if closure else None
-    if state == "drained":
-        state = "draining" if holders or not known else state
-        reason = f"node maintenance: {said}" if (said := around.maintenance.get(host.name)) else reason
+    if state == "drained" and around.maintenance.get(host.name):
+        reason = Trouble("node_maintenance", around.maintenance[host.name])
+    if state == "drained" and (holders or not known):
+        state = "draining"
 
-    faults = host.faults
-    if host.hardware.silent and not from_dra and not (closure and closure.sealed):
-        faults += ("it is labelled as a GPU node but advertises no GPUs",)
-    elif state != "down" and not (closure and closure.sealed):
-        faults += tuple(
-            f"the driver withdrew {pool.unhealthy} of its {count(pool.total, pool.unit)}"
-            for pool in pools
-            if pool.unhealthy
-        )
+    refuses_all = bool(closure and closure.refuses_all)
+    device_faults = () if refuses_all else _device_faults(pools, host.hardware.silent and not from_dra)
     return Node(
         name=host.name,
         state=state,
         reason=reason,
         since=closure.since if closure else None,
-        sealed=bool(closure and closure.sealed),
+        refuses_all=refuses_all,
         cards=devices.cards if devices and from_dra else host.hardware.cards,
         pools=tuple(pool.closed() for pool in pools) if closure else tuple(pools),
         holders=tuple(holders),
@@ -91,19 +92,29 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         memory_bytes=host.memory_bytes,
         memory_bytes_held=usage.memory_bytes,
         slots=None if host.slots is None else host.slots - usage.pods,
-        promises=tuple(_promise(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
+        nominations=tuple(_nomination(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
         taints=taints,
-        faults=faults,
+        faults=host.faults + device_faults,
         mig_capable=host.labels.get("nvidia.com/mig.capable") == "true",
         created=host.created,
         quiet_until=host.quiet_until(newcomer),
     )
 
 
+def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, ...]:
+    if none_advertised:
+        return (Trouble("gpus_not_advertised"),)
+    return tuple(
+        Trouble("gpus_withdrawn", count=pool.unhealthy, total=pool.total, kind=pool.kind)
+        for pool in pools
+        if pool.unhealthy
+    )
+
+
 def _reservation(taints: tuple[Taint, ...]) -> Closure | None:
     keepers = [str(taint) for taint in taints if taint.blocks and not taint.marks_gpus]
-    return Closure("reserved", f"kept for {', '.join(dict.fromkeys(keepers))}") if keepers else None
+    return Closure("reserved", Trouble("kept_by_taints", names=tuple(dict.fromkeys(keepers)))) if keepers else None
 
 
 def _count(
@@ -147,7 +158,7 @@ def _claim_holders(host: Host, usage: Usage, devices: dra.Census, around: Surrou
         key = (claim.namespace, claim.pods[0] if claim.pods else claim.name, resource)
         merged[key] = (claim, merged[key][1] + uuids if key in merged else uuids)
     for (namespace, name, resource), (claim, uuids) in sorted(merged.items()):
-        status = None if claim.pods else "a claim that no pod uses"
+        status: HolderStatus | None = None if claim.pods else "unused claim"
         pod = usage.gpu_pods.get(f"{namespace}/{name}") or GpuPod(
             host.name, 0, 0, namespace, name, None, {}, claim.created, status, "", None
         )
@@ -177,12 +188,12 @@ def _holder(
     )
 
 
-def _promise(pod: Unbound, settings: Kubernetes) -> Promise:
-    request = pod.request
-    return Promise(
-        label=f"{request.team}/{settings.workload_name(pod.name)}",
-        priority=request.priority,
-        cpu_milli=request.cpu_milli_needed,
-        memory_bytes=request.memory_bytes_needed,
-        gpus={request.resource or "": request.gpus, **dict(request.other_gpus)},
+def _nomination(pod: Unbound, settings: Kubernetes) -> Nomination:
+    shape = pod.job.shape
+    return Nomination(
+        label=f"{pod.job.team}/{settings.workload_name(pod.job.name)}",
+        priority=pod.job.priority,
+        cpu_milli=shape.cpu_milli_needed,
+        memory_bytes=shape.memory_bytes_needed,
+        gpus={shape.resource or "": shape.gpus, **dict(shape.other_gpus)},
     )

@@ -12,9 +12,9 @@ from kubernetes.client import Configuration
 
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
+from bot.model.text import clip
 from bot.sources.http import is_loopback, proxy_for
 from bot.sources.kubernetes import kubeconfig
-from bot.wording import clip
 
 
 class Unauthenticated(UpstreamError):

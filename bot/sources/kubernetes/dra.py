@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from bot.config import Kubernetes
-from bot.hardware import cards_behind
-from bot.model import Kind, Pool, Request
-from bot.model.nodes import BLOCKING_EFFECTS
+from bot.model import Job, Kind, Pool, Unjudged
+from bot.model.hardware import cards_behind
+from bot.model.selectors import BLOCKING_EFFECTS
+from bot.model.units import MIB
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantity, Reference, amount, epoch
-from bot.wording import MIB
 
 DeviceId = tuple[str, str, str]  # driver, pool, name
 Counters = Mapping[tuple[str, str], int]  # by counter set and counter
@@ -192,20 +192,17 @@ def read_claim(claim: ClaimObject, settings: Kubernetes) -> Claim | None:
     return Claim(meta.namespace, meta.name, epoch(meta.creation_timestamp), wanted, devices, pods)
 
 
-def with_claims(request: Request, claims: Iterable[Claim]) -> Request:
+def with_claims(job: Job, claims: Iterable[Claim]) -> Job:
     """Add the GPUs that a pod asks for through its claims."""
     wanted = [device for claim in claims for device in claim.wanted]
-    if request.gpus or not wanted:
-        return request
+    if job.gpus or not wanted:
+        return job
     device_class = wanted[0].device_class_name
-    picky = any(d.selectors or d.allocation_mode == "All" or d.device_class_name != device_class for d in wanted)
-    return structs.replace(
-        request,
-        gpus=sum(max(1, device.count) for device in wanted),
-        resource=device_class,
-        kind="mig" if device_class == vendors.MIG_CLASS else "whole",
-        unchecked=(*request.unchecked, "device selectors") if picky else request.unchecked,
-    )
+    if any(d.selectors or d.allocation_mode == "All" or d.device_class_name != device_class for d in wanted):
+        job = job.with_unjudged(Unjudged("device_selectors"))
+    gpus = sum(max(1, device.count) for device in wanted)
+    kind: Kind = "mig" if device_class == vendors.MIG_CLASS else "whole"
+    return job.with_shape(structs.replace(job.shape, gpus=gpus, resource=device_class, kind=kind))
 
 
 def census(slices: Sequence[Slice], claims: Iterable[Claim], extended: Mapping[str, str]) -> Census:
@@ -214,7 +211,8 @@ def census(slices: Sequence[Slice], claims: Iterable[Claim], extended: Mapping[s
     current = [s for s in slices if s.generation == newest[s.pool]]
     gpus = {gpu.id: gpu for s in current for gpu in s.gpus}
     owners = {device: claim for claim in claims for device in claim.devices if device in gpus}
-    left = Counter({counter: value for s in current for counter, value in s.counters.items()})
+    counters = {counter: value for s in current for counter, value in s.counters.items()}
+    left = Counter(counters)
     for device in owners:
         left.subtract(gpus[device].consumes)
 
@@ -230,6 +228,9 @@ def census(slices: Sequence[Slice], claims: Iterable[Claim], extended: Mapping[s
         kind: Kind = "mig" if profile else "whole"
         selector = (driver, model) if model else None
         pool = Pool(resource, kind, model, group[0].memory_mib, profile, aliases=aliases, selector=selector)
+        if counters:
+            working = [structs.replace(gpu, healthy=True) for gpu in group]
+            pool = structs.replace(pool, vacant_when_empty=len(_obtainable(working, counters)))
         pools.append(_counted(pool, group, owners, left))
         by_claim: dict[tuple[str, str], list[Gpu]] = defaultdict(list)
         for gpu in (gpu for gpu in group if gpu.id in owners):
@@ -239,14 +240,21 @@ def census(slices: Sequence[Slice], claims: Iterable[Claim], extended: Mapping[s
     return Census(tuple(pools), _cards(list(gpus.values())), tuple(allocations))
 
 
+def _obtainable(gpus: list[Gpu], counters: Counters) -> list[Gpu]:
+    """Those that could be had together, out of what is left of their cards."""
+    left = Counter(counters)
+    obtainable = []
+    for gpu in gpus:
+        if gpu.healthy and all(left[counter] >= need for counter, need in gpu.consumes.items()):
+            left.subtract(gpu.consumes)
+            obtainable.append(gpu)
+    return obtainable
+
+
 def _counted(pool: Pool, group: list[Gpu], owners: Mapping[DeviceId, Claim], left: Counters) -> Pool:
     held = [gpu for gpu in group if gpu.id in owners]
     unheld = [gpu for gpu in group if gpu.id not in owners]
-    room, obtainable = Counter(left), []
-    for gpu in unheld:
-        if gpu.healthy and all(room[counter] >= need for counter, need in gpu.consumes.items()):
-            room.subtract(gpu.consumes)
-            obtainable.append(gpu)
+    obtainable = _obtainable(unheld, left)
     # A partitionable card is listed whole and as every slice that it could become. Count it whole until
     # it is carved, and count a possible slice only once someone holds it.
     free = [gpu for gpu in obtainable if not (gpu.profile and gpu.consumes)]

@@ -8,14 +8,14 @@ import msgspec
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Gap, Node, Quota, Snapshot, Waiting
+from bot.model import Gap, Job, Node, Quota, Snapshot
+from bot.model.text import clip, natural
 from bot.sources.kubernetes import dra, kinds, objects, quotas, waiting
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pods import Unbound
 from bot.sources.kubernetes.snippet import DIALECT
-from bot.wording import clip, listing, natural
 
 
 class Malformed(NamedTuple):
@@ -23,7 +23,7 @@ class Malformed(NamedTuple):
     node: str  # where it is bound, if it is a pod
 
 
-class Entry(NamedTuple):
+class Keyed(NamedTuple):
     key: str
     version: str
     record: Any  # None when there is nothing to keep
@@ -58,15 +58,15 @@ class Inventory:
         self._dirty: set[str] = set()
         self._around: Surroundings | None = None
         self._around_changed = True
-        self._waiting: tuple[Waiting, ...] | None = None
+        self._waiting: tuple[Job, ...] | None = None
         self._quotas: tuple[Quota, ...] | None = None
 
-    def read(self, kind: ObjectKind, raw: bytes | msgspec.Raw) -> Entry:
+    def read(self, kind: ObjectKind, raw: bytes | msgspec.Raw) -> Keyed:
         try:
             item = objects.decode(raw, kind.shape)
             if not item.metadata.name:
                 raise ValueError("it has no name")
-            return Entry(item.metadata.key, item.metadata.resource_version, kind.read(item, self.settings))
+            return Keyed(item.metadata.key, item.metadata.resource_version, kind.read(item, self.settings))
         except (ValueError, RecursionError) as error:
             try:
                 rough = msgspec.json.decode(raw, type=_Identified)
@@ -74,7 +74,7 @@ class Inventory:
                 rough = _Identified()
             meta, spec = rough.metadata, rough.spec if isinstance(rough.spec, dict) else {}
             key = f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
-            return Entry(
+            return Keyed(
                 key, str(meta.resource_version), Malformed(clip(str(error), 120), str(spec.get("nodeName", "")))
             )
 
@@ -227,7 +227,7 @@ class Inventory:
     def snapshot(self, observed_at: float, via: str | None = None) -> Snapshot:
         self.rebuild()
         if self._waiting is None:
-            self._waiting = tuple(sorted(self._all_waiting(), key=lambda w: (w.since or 0, w.team, w.name)))
+            self._waiting = tuple(sorted(self._all_waiting(), key=lambda job: (job.since or 0, job.team, job.name)))
         if self._quotas is None:
             self._quotas = tuple(self._all_quotas())
         return Snapshot(
@@ -243,16 +243,16 @@ class Inventory:
             via=via,
         )
 
-    def _all_waiting(self) -> Iterator[Waiting]:
+    def _all_waiting(self) -> Iterator[Job]:
         queued = list(self.records["Workload"].values())
         jobs = None if "Job" in self.absent else self.records["Job"]
-        for entry in (
+        for job in (
             *waiting.unbound_pods(self._unbound.values(), self.records["ResourceClaim"], queued, self.settings),
             *waiting.refused_jobs(self.records["Event"].values(), jobs),
-            *(entry.waiting for entry in queued),
+            *(workload.job for workload in queued),
         ):
-            owner = None if entry.user else self.records["Namespace"].get(entry.team)
-            yield structs.replace(entry, user=owner) if owner else entry
+            owner = None if job.user else self.records["Namespace"].get(job.team or "")
+            yield structs.replace(job, user=owner) if owner else job
 
     def _all_quotas(self) -> Iterator[Quota]:
         def of(kind: ObjectKind) -> list[Quota]:
@@ -265,13 +265,14 @@ class Inventory:
     def _gaps(self) -> Iterator[Gap]:
         for kind in kinds.ALL:
             if kind is not kinds.PODS and kind.name in self.unread:
-                yield Gap(kind.topic, self.unread[kind.name])
+                holds_quotas = kind.topic == "quota" and kind is not kinds.NAMESPACES
+                yield Gap(kind.topic, "unreadable", (self.unread[kind.name],), hides_rules=holds_quotas)
         if self._malformed:
             skipped = [
                 f"{kind} {key if kind == 'Node' else self.settings.workload_name(key)} ({record.cause})"
                 for (kind, key), record in self._malformed.items()
             ]
-            yield Gap("counts", f"counts may be off: skipped the unreadable {listing(skipped)}")
+            yield Gap("counts", "skipped", tuple(skipped))
 
 
 def _file(drawer: dict[str, Any], key: str, record: Any, sign: int) -> None:

@@ -65,7 +65,7 @@ LOCAL_QUEUES = ObjectKind(
     "LocalQueue", "localqueues", quotas.QueueObject, lambda it, _: it.spec.cluster_queue, "quota", **_KUEUE
 )
 WORKLOADS = ObjectKind("Workload", "workloads", waiting.Workload, waiting.read_workload, "queue", **_KUEUE)
-JOBS = ObjectKind("Job", "jobs", waiting.Job, waiting.read_job, "queue", group="batch")
+JOBS = ObjectKind("Job", "jobs", waiting.BatchJob, waiting.read_job, "queue", group="batch")
 EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
 
 ALL = (

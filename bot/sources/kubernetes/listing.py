@@ -96,9 +96,9 @@ async def list_records(
         try:
             async for page in pages(api, path, params):
                 for position, raw in enumerate(page.items or ()):
-                    entry = inventory.read(kind, raw)
-                    if entry.record is not None:
-                        records[entry.key] = entry.record
+                    keyed = inventory.read(kind, raw)
+                    if keyed.record is not None:
+                        records[keyed.key] = keyed.record
                     if position % 25 == 24:
                         await asyncio.sleep(0)  # let waiting questions, and the next page, through
                 version = page.metadata.resource_version

@@ -9,37 +9,38 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from bot.config import Kubernetes
-from bot.model import State, Taint
-from bot.model.nodes import BLOCKING_EFFECTS
+from bot.model import State, Taint, Trouble
+from bot.model.selectors import BLOCKING_EFFECTS
+from bot.model.statuses import TroubleCode
+from bot.model.text import clip
+from bot.model.units import MINUTE
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.pools import HAMI_REGISTER, Hardware, hardware_of
-from bot.wording import MINUTE, clip
 
 NAME_LABEL = "metadata.name"  # lets node affinity's matchFields work like any other requirement
 CORDON = "node.kubernetes.io/unschedulable"
 # A GPU node needs about this long from registering to build its driver and advertise its cards.
 JOINING_TIME = 15 * MINUTE
 
-_JOINING, _SCALING_AWAY = "still joining the cluster", "the autoscaler is removing it"
-_DOWN_TAINTS = {
-    "node.kubernetes.io/out-of-service": "marked out of service",
-    "node.kubernetes.io/unreachable": "the kubelet stopped reporting",
-    "node.kubernetes.io/not-ready": "the kubelet is not ready",
-    "node.kubernetes.io/network-unavailable": "its network is unavailable",
-    "node.cloudprovider.kubernetes.io/shutdown": "the machine is shut down",
+_DOWN_TAINTS: dict[str, TroubleCode] = {
+    "node.kubernetes.io/out-of-service": "out_of_service",
+    "node.kubernetes.io/unreachable": "kubelet_silent",
+    "node.kubernetes.io/not-ready": "kubelet_not_ready",
+    "node.kubernetes.io/network-unavailable": "no_network",
+    "node.cloudprovider.kubernetes.io/shutdown": "shut_down",
 }
-_CLOSING_TAINTS = {
-    "ToBeDeletedByClusterAutoscaler": _SCALING_AWAY,
-    "karpenter.sh/disrupted": _SCALING_AWAY,
-    "karpenter.sh/disruption": _SCALING_AWAY,
-    "karpenter.sh/unregistered": _JOINING,
-    "node.cloudprovider.kubernetes.io/uninitialized": _JOINING,
-    "node.cilium.io/agent-not-ready": _JOINING,
-    "medik8s.io/drain": "node maintenance",
-    "node.kubernetes.io/disk-pressure": "short of disk",
-    "node.kubernetes.io/memory-pressure": "short of memory",
-    "node.kubernetes.io/pid-pressure": "short of process IDs",
+_CLOSING_TAINTS: dict[str, TroubleCode] = {
+    "ToBeDeletedByClusterAutoscaler": "scaling_away",
+    "karpenter.sh/disrupted": "scaling_away",
+    "karpenter.sh/disruption": "scaling_away",
+    "karpenter.sh/unregistered": "joining",
+    "node.cloudprovider.kubernetes.io/uninitialized": "joining",
+    "node.cilium.io/agent-not-ready": "joining",
+    "medik8s.io/drain": "node_maintenance",
+    "node.kubernetes.io/disk-pressure": "disk_pressure",
+    "node.kubernetes.io/memory-pressure": "memory_pressure",
+    "node.kubernetes.io/pid-pressure": "pid_pressure",
     CORDON: "cordoned",
 }
 _BAD_WHEN_TRUE = re.compile(r"Gpu\w*Watch|SysLogsXIDError|SysLogsGPUFallenOff")
@@ -71,9 +72,9 @@ class Maintenance(objects.Named):
 
 class Closure(NamedTuple):
     state: State  # "drained" stands for draining too: only the pods can tell them apart
-    reason: str
+    reason: Trouble
     since: float | None = None
-    sealed: bool = False
+    refuses_all: bool = False
 
 
 class Host(Struct, frozen=True, gc=False):
@@ -89,7 +90,7 @@ class Host(Struct, frozen=True, gc=False):
     memory_bytes: int
     slots: int | None
     closure: Closure | None
-    faults: tuple[str, ...]
+    faults: tuple[Trouble, ...]
     starting: bool  # the kubelet says that it is still coming up
 
     @property
@@ -98,14 +99,14 @@ class Host(Struct, frozen=True, gc=False):
         return {
             (taint.key, taint.value)
             for taint in self.taints
-            if taint.blocks and not taint.marks_gpus and taint.key not in _DOWN_TAINTS | _CLOSING_TAINTS
+            if taint.blocks and not taint.marks_gpus and not taint.temporary
         }
 
     def quiet_until(self, newcomer: bool) -> float:
         reasons = {_CLOSING_TAINTS.get(taint.key) for taint in self.taints}
-        if _SCALING_AWAY in reasons:
+        if "scaling_away" in reasons:
             return math.inf
-        return (self.created or 0) + JOINING_TIME if newcomer or _JOINING in reasons else 0
+        return (self.created or 0) + JOINING_TIME if newcomer or "joining" in reasons else 0
 
 
 def read_node(node: NodeObject, settings: Kubernetes) -> Host:
@@ -124,7 +125,7 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         created=epoch(meta.creation_timestamp),
         # Thousands of nodes repeat the same hundred labels.
         labels={sys.intern(k): sys.intern(v) for k, v in meta.labels.items()} | {NAME_LABEL: meta.name},
-        taints=tuple(Taint(t.key, t.value, t.effect, _marks_gpus(t, settings)) for t in taints),
+        taints=tuple(_taint(taint, settings) for taint in taints),
         hardware=hardware_of(meta.labels, meta.annotations.get(HAMI_REGISTER), capacity, allocatable, settings),
         cpu_milli=allocatable.get("cpu", 0),
         memory_bytes=allocatable.get("memory", 0),
@@ -133,6 +134,11 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
         starting=not ready.status or bool(re.search(r"NetworkPluginNotReady|initiali[sz]", ready.message)),
     )
+
+
+def _taint(taint: objects.Taint, settings: Kubernetes) -> Taint:
+    temporary = taint.key in _DOWN_TAINTS or taint.key in _CLOSING_TAINTS
+    return Taint(taint.key, taint.value, taint.effect, _marks_gpus(taint, settings), temporary)
 
 
 def _marks_gpus(taint: objects.Taint, settings: Kubernetes) -> bool:
@@ -145,38 +151,40 @@ def _marks_gpus(taint: objects.Taint, settings: Kubernetes) -> bool:
 
 
 def _closure(meta: objects.Metadata, ready: objects.Condition, taints: Sequence[objects.Taint]) -> Closure | None:
-    actor = _actor(meta)
-    by_key = {taint.key: taint for taint in taints}
+    operation = _operation(meta)
     if ready.status != "True":
-        detail = f": {clip(ready.message or ready.reason, 200)}" if ready.message or ready.reason else ""
-        reasons = {"Unknown": "the kubelet stopped reporting", "False": f"the kubelet is not ready{detail}"}
-        reason = reasons.get(ready.status, "the kubelet has never reported")
-        during = f", during {actor}" if actor else ""
-        return Closure("down", reason + during, epoch(ready.last_transition_time), sealed=True)
-    for key, reason in _DOWN_TAINTS.items():
+        return Closure("down", _why_not_ready(ready, operation), epoch(ready.last_transition_time), refuses_all=True)
+    by_key = {taint.key: taint for taint in taints}
+    for key, code in _DOWN_TAINTS.items():
         if key in by_key:
-            return Closure("down", reason, epoch(by_key[key].time_added), sealed=True)
-    for key, reason in _CLOSING_TAINTS.items():
+            return Closure("down", Trouble(code), epoch(by_key[key].time_added), refuses_all=True)
+    for key, code in _CLOSING_TAINTS.items():
         if key in by_key:
-            explained = f"cordoned for {actor}" if key == CORDON and actor else reason
-            return Closure("drained", explained, epoch(by_key[key].time_added))
+            reason = Trouble(code, during=operation if key == CORDON else None)
+            return Closure("drained", reason, epoch(by_key[key].time_added))
     if meta.labels.get(f"{vendors.NVIDIA}.workload.config", "").startswith("vm-"):
-        return Closure("reserved", "kept for virtual machines", sealed=True)
+        return Closure("reserved", Trouble("kept_for_virtual_machines"), refuses_all=True)
     return None
 
 
-def _actor(meta: objects.Metadata) -> str | None:
-    """The operator that is working on this node, if one has left its mark."""
+def _why_not_ready(ready: objects.Condition, operation: Trouble | None) -> Trouble:
+    if ready.status == "False":
+        return Trouble("kubelet_not_ready", clip(ready.message or ready.reason, 200), during=operation)
+    return Trouble("kubelet_silent" if ready.status == "Unknown" else "kubelet_never_reported", during=operation)
+
+
+def _operation(meta: objects.Metadata) -> Trouble | None:
+    """What an operator is doing to this node, if one has left its mark."""
     config = {key.removeprefix("machineconfiguration.openshift.io/"): value for key, value in meta.annotations.items()}
     if config.get("state") in ("Degraded", "Unreconcilable"):
-        return f"a failed OpenShift machine config update ({clip(config.get('reason') or 'no reason', 200)})"
+        return Trouble("machine_config_failed", clip(config.get("reason", ""), 200))
     if config.get("state") == "Working" or config.get("currentConfig") != config.get("desiredConfig"):
-        return "an OpenShift machine config update"
+        return Trouble("machine_config_update")
     upgrade = meta.labels.get("nvidia.com/gpu-driver-upgrade-state", "")
     if upgrade not in ("", "upgrade-required", "upgrade-done"):
-        return "a failed GPU driver upgrade" if upgrade == "upgrade-failed" else "a GPU driver upgrade"
+        return Trouble("driver_upgrade_failed" if upgrade == "upgrade-failed" else "driver_upgrade")
     if "weave.works/kured-reboot-in-progress" in meta.annotations:
-        return "a reboot by kured"
+        return Trouble("kured_reboot")
     return None
 
 
@@ -187,5 +195,6 @@ def _is_fault(condition: objects.Condition, settings: Kubernetes) -> bool:
     return bool(is_gpu_check) and condition.status == "True"
 
 
-def _fault(condition: objects.Condition) -> str:
-    return clip(": ".join(filter(None, [condition.type, condition.message or condition.reason])), 200)
+def _fault(condition: objects.Condition) -> Trouble:
+    said = condition.message or condition.reason
+    return Trouble("quoted", clip(f"{condition.type}: {said}" if said else condition.type, 200))

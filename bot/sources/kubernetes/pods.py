@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from msgspec import Struct, field, structs
 
 from bot.config import Kubernetes
-from bot.model import Request
+from bot.model import Job, Unjudged
+from bot.model.nodes import HolderStatus
+from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
-from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, request_of, requested
-from bot.wording import clip
+from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, requested
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
 _KAI_GROUP = "runai-gpu-group"
+_PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 
 
 class ContainerStatus(Object):
@@ -53,7 +55,7 @@ class GpuPod(Load, frozen=True):
     user: str | None
     gpus: Mapping[str, int]
     since: float | None
-    status: str | None
+    status: HolderStatus | None
     container: str
     card_group: str | None  # KAI's link between the pod that reserves a card and those that share it
 
@@ -61,11 +63,8 @@ class GpuPod(Load, frozen=True):
 class Unbound(Struct, frozen=True, gc=False):
     """A pod that waits for GPUs, or that was promised room on a node."""
 
-    name: str
-    user: str | None
-    request: Request
+    job: Job  # under the pod's real name
     claims: tuple[str, ...]
-    since: float | None
     reason: str
     message: str
     gates: tuple[str, ...]
@@ -86,7 +85,6 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
     if not gpus and not spec.resource_claims and _KAI_GROUP not in meta.labels:
         return Load(*load)
     with_gpus = (c.name for c in spec.containers if gpus.keys() & c.resources.limits.keys())
-    phases = {"Pending": "not started", "Unknown": "not reporting"}
     return GpuPod(
         *load,
         namespace=sys.intern(meta.namespace or "default"),
@@ -96,7 +94,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
         since=epoch(
             status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
         ),
-        status="terminating" if meta.deletion_timestamp else phases.get(status.phase),
+        status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         container=sys.intern(next(with_gpus, spec.containers[0].name)),
         card_group=meta.labels.get(_KAI_GROUP),
     )
@@ -127,21 +125,19 @@ def _resized(pod: PodObject) -> dict[str, Amounts]:
 
 def _unbound(pod: PodObject, settings: Kubernetes) -> Unbound | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    request = request_of(meta, spec, settings)
-    if not request.gpus and {"gpu-fraction", "gpu-memory"} & meta.annotations.keys():
+    job = job_of(meta, spec, settings)
+    if not job.gpus and {"gpu-fraction", "gpu-memory"} & meta.annotations.keys():
         devices = meta.annotations.get("gpu-fraction-num-devices", "")
         shares = int(devices) if re.fullmatch(r"[0-9]{1,4}", devices) else 1
-        request = structs.replace(request, gpus=shares, kind="shared")
-    if not request.gpus and not spec.resource_claims and not status.nominated_node_name:
+        job = job.with_shape(structs.replace(job.shape, gpus=shares, kind="shared"))
+        job = job.with_unjudged(Unjudged("gpu_fraction"))
+    if not job.gpus and not spec.resource_claims and not status.nominated_node_name:
         return None
     scheduled = status.condition("PodScheduled")
     uses = (*spec.resource_claims, *status.resource_claim_statuses)
     return Unbound(
-        name=meta.name,
-        user=user_of(meta, settings),
-        request=structs.replace(request, team=meta.namespace or "default"),
+        job=structs.replace(job, name=meta.name, user=user_of(meta, settings), since=epoch(meta.creation_timestamp)),
         claims=tuple({use.resource_claim_name: None for use in uses if use.resource_claim_name}),
-        since=epoch(meta.creation_timestamp),
         reason=scheduled.reason or "Pending",
         message=clip(scheduled.message.partition("preemption:")[0].rstrip(" .,"), 400),
         gates=tuple(gate.name for gate in spec.scheduling_gates),

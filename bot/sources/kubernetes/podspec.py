@@ -1,17 +1,18 @@
 """What a pod spec asks of the scheduler, whether it stands in a Pod or in a template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from msgspec import Raw, field
 
 from bot.config import Kubernetes
-from bot.model import Request, Requirement, Toleration
+from bot.model import Job, Requirement, Role, Shape, Toleration, Unjudged
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amounts
 
 Amounts = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
 
 
 class Resources(Object):
@@ -45,10 +46,18 @@ class NodeAffinity(Object):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
+class PodAffinity(Object):
+    required: list[Object] = field(default_factory=list, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
 class Affinity(Object):
     node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
-    pod_affinity: Raw = Raw()
-    pod_anti_affinity: Raw = Raw()
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Object):
+    when_unsatisfiable: str = ""
 
 
 class Volume(Object):
@@ -81,7 +90,7 @@ class PodSpec(Object):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: list[TolerationSpec] = []
-    topology_spread_constraints: Raw = Raw()
+    topology_spread_constraints: list[SpreadConstraint] = []
     scheduling_gates: list[Gate] = []
     volumes: list[Volume] = []
 
@@ -130,17 +139,28 @@ def gpus_in(wanted: Amounts, settings: Kubernetes) -> Amounts:
     return {name: n for name, n in wanted.items() if n and "/" in name and vendors.kind_of(name, settings)}
 
 
-def request_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Request:
-    """With no GPU resource in the spec, `gpus` is 0: a claim or an annotation may still ask for some."""
-    wanted, limits = requested(spec), requested(spec, limits=True)
-    (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
+def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
+    """One member. With no GPU resource in the spec it has 0 GPUs: a claim or an annotation may still ask for some."""
+    wanted = requested(spec)
     traits = {
         "deadline": str(spec.active_deadline_seconds or ""),
         "best-effort": "" if wanted.get("cpu") or wanted.get("memory") else "true",
         "priority-class": spec.priority_class_name,
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
     }
-    return Request(
+    return Job(
+        roles=(Role(_shape(spec, wanted, settings)),),
+        team=meta.namespace or "default",
+        priority=spec.priority,
+        traits=tuple((trait, value) for trait, value in traits.items() if value),
+        unjudged=tuple(_unjudged(meta, spec, wanted, settings)),
+    )
+
+
+def _shape(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
+    limits = requested(spec, limits=True)
+    (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
+    return Shape(
         gpus=gpus,
         kind=vendors.kind_of(resource, settings) or "whole",
         profile=vendors.profile_in(resource),
@@ -148,18 +168,15 @@ def request_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Request:
         other_gpus=tuple(other_gpus),
         cpu_milli=wanted.get("cpu", 0),
         memory_bytes=wanted.get("memory", 0),
-        team=meta.namespace or None,
-        priority=spec.priority,
-        tolerations=tuple(
-            Toleration(t.key or None, None if t.operator == "Exists" else t.value, t.effect or None)
-            for t in spec.tolerations
-        ),
+        tolerations=tuple(map(_toleration, spec.tolerations)),
         node_choices=_node_choices(spec),
-        traits=tuple((trait, value) for trait, value in traits.items() if value),
-        charges=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
-        unchecked=_unchecked(spec, wanted, settings)
-        + ("Kueue's flavors, borrowing and order",) * (QUEUE_LABEL in meta.labels),
+        limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
     )
+
+
+def _toleration(spec: TolerationSpec) -> Toleration:
+    value = None if spec.operator == "Exists" else spec.value
+    return Toleration(spec.key or None, value, spec.effect or None)
 
 
 def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
@@ -174,16 +191,24 @@ def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
     return tuple((*always, *(Requirement(e.key, e.operator, tuple(e.values)) for e in term)) for term in terms if term)
 
 
-def _unchecked(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> tuple[str, ...]:
-    containers: Sequence[Container] = [*spec.containers, *spec.init_containers]
-    constraints = {
-        "volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
-        "pod affinity": spec.affinity and (spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity),
-        "topology spread": spec.topology_spread_constraints,
-        "host ports": any(port.host_port for container in containers for port in container.ports),
-        "scheduling gates": spec.scheduling_gates,
-        f"runtime class {spec.runtime_class_name}": spec.runtime_class_name,
-        f"scheduler {spec.scheduler_name}": spec.scheduler_name not in ("", "default-scheduler"),
-    }
-    others = sorted(wanted.keys() - {"cpu", "memory"} - gpus_in(wanted, settings).keys())
-    return (*(name for name, present in constraints.items() if present), *(n for n in others if wanted[n]))
+def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Iterator[Unjudged]:
+    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
+        yield Unjudged("volumes")
+    affinity = spec.affinity or Affinity()
+    if pod_rules := [rule for rule in (affinity.pod_affinity, affinity.pod_anti_affinity) if rule]:
+        yield Unjudged("pod_affinity", harmless=not any(rule.required for rule in pod_rules))
+    if spreads := spec.topology_spread_constraints:
+        yield Unjudged("topology_spread", harmless=all(it.when_unsatisfiable == "ScheduleAnyway" for it in spreads))
+    if any(port.host_port for container in (*spec.containers, *spec.init_containers) for port in container.ports):
+        yield Unjudged("host_ports")
+    if spec.scheduling_gates:
+        yield Unjudged("scheduling_gates")
+    if runtime := spec.runtime_class_name:
+        yield Unjudged("runtime_class", runtime, harmless=runtime == _GPU_OPERATOR_RUNTIME)
+    if spec.scheduler_name not in ("", "default-scheduler"):
+        yield Unjudged("other_scheduler", spec.scheduler_name)
+    for resource in sorted(wanted.keys() - {"cpu", "memory"} - gpus_in(wanted, settings).keys()):
+        if wanted[resource]:
+            yield Unjudged("other_resource", resource)
+    if QUEUE_LABEL in meta.labels:
+        yield Unjudged("kueue")

@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from bot.config import Kubernetes
-from bot.hardware import cards_behind, memory_in_name
-from bot.model import Pool
+from bot.model import Pool, Unjudged
+from bot.model.hardware import cards_behind, memory_in_name
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.vendors import NVIDIA, Labels, number
 
 HAMI_REGISTER = "hami.io/node-nvidia-register"
-_SLOTS_DOUBT = "its slots say nothing of the memory and cores left on each card"
+_CARD_SLOTS = Unjudged("card_slots")
 _AMD_PARTITIONS_PER_CARD = {"d": 2, "t": 3, "q": 4, "c": 8}
 
 
@@ -53,7 +53,7 @@ def hardware_of(
         if hami_register and resource == NVIDIA:
             card = hami_cards[0] if hami_cards else HamiCard()
             model, memory = pool.model or card.type or None, pool.memory_mib or card.devmem or None
-            pool = structs.replace(pool, kind="shared", model=model, memory_mib=memory, doubt=_SLOTS_DOUBT)
+            pool = structs.replace(pool, kind="shared", model=model, memory_mib=memory, unjudged=_CARD_SLOTS)
         pools.append(pool.counted(total=total, healthy=healthy, held=0))
     return Hardware(tuple(pools), len(hami_cards) or _cards(pools, labels))
 
@@ -79,8 +79,8 @@ def _describe(resource: str, total: int, labels: Labels, renamed: bool, settings
         kind = "shared"
     elif profile and kind == "whole":
         kind = "mig"
-    doubt = _SLOTS_DOUBT if resource.startswith("volcano.sh/") else None
-    return Pool(resource, kind, model, memory_mib, profile, selector=selector, doubt=doubt)
+    unjudged = _CARD_SLOTS if resource.startswith("volcano.sh/") else None
+    return Pool(resource, kind, model, memory_mib, profile, selector=selector, unjudged=unjudged)
 
 
 def _replicas(labels: Labels, prefix: str) -> int:

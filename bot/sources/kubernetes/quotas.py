@@ -96,7 +96,9 @@ def read_quota(quota: QuotaObject, settings: Kubernetes) -> tuple[Quota, ...]:
         if resource := _limited_resource(key, settings):
             scale = 1000 if resource.startswith("cpu") else 1
             used = {"": amount(status.used.get(key, 0), scale)}
-            quotas.append(Quota(meta.key, resource, amount(hard, scale), tuple(scope), used=used))
+            limit = amount(hard, scale)
+            must_be_stated = resource.startswith(("cpu", "memory"))
+            quotas.append(Quota(meta.key, resource, limit, tuple(scope), used=used, must_be_stated=must_be_stated))
     return tuple(quotas)
 
 
@@ -128,21 +130,18 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> tuple[Quota,
     for flavor in queue.status.flavors_reservation or queue.status.flavors_usage:
         used.update({r.name: amount(r.total) for r in flavor.resources if r.name in limits})
     cohort = queue.spec.cohort_name or queue.spec.cohort
-    note = f"it may borrow more from cohort {cohort}" if cohort and may_borrow else None
-    if queue.spec.stop_policy != "None":
-        note, limits, may_borrow = "the queue is stopped", Counter(dict.fromkeys(limits, 0)), False
-    name = f"queue {queue.metadata.name}"
+    stopped = queue.spec.stop_policy != "None"
     return tuple(
         Quota(
-            name,
-            resource,
-            n,
+            name=f"queue {queue.metadata.name}",
+            resource=resource,
+            limit=limit,
             used={"": used[resource]},
             all_at_once=True,
-            elastic=bool(cohort and may_borrow),
-            note=note,
+            borrows_from=cohort if cohort and may_borrow and not stopped else None,
+            stopped=stopped,
         )
-        for resource, n in limits.items()
+        for resource, limit in limits.items()
     )
 
 

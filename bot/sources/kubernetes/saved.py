@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Raw, structs
 
 from bot.config import Kubernetes
-from bot.files import Document
 from bot.model import Gap, Snapshot
+from bot.sources.files import Document
 from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.pods import GpuPod
@@ -41,8 +41,8 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     kindless = 0
     for name, raw in items:
         if name in by_name:
-            entry = inventory.read(by_name[name], raw)
-            listings[name][entry.key] = entry.record
+            keyed = inventory.read(by_name[name], raw)
+            listings[name][keyed.key] = keyed.record
         kindless += not name
     if "Node" not in listings:
         raise ValueError(f"holds no nodes; save them with `{_HOW_TO_SAVE}`")
@@ -58,7 +58,7 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     snapshot = inventory.snapshot(observed_at)
     gaps = list(snapshot.gaps)
     if kindless:
-        gaps.append(Gap("counts", f"counts may be off: skipped {kindless} unreadable items with no kind"))
+        gaps.append(Gap("counts", "skipped_kindless", count=kindless))
     if "Pod" not in listings:
-        gaps.append(Gap("counts", f"no pods were saved, so nothing counts as held (use `{_HOW_TO_SAVE}`)"))
+        gaps.append(Gap("counts", "no_pods_saved", (_HOW_TO_SAVE,)))
     return structs.replace(snapshot, gaps=tuple(gaps), teams=None)

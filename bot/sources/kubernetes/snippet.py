@@ -4,12 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from bot.model import Dialect, Offer, Request
-from bot.wording import GIB, MIB
+from bot.model import Dialect, Job, Offer, Shape
+from bot.model.units import GIB, MIB
 
 
-def pod_spec(request: Request, offer: Offer) -> dict[str, Any]:
-    pool, memory, milli = offer.pool, request.memory_bytes_needed, request.cpu_milli_needed
+def pod_spec(shape: Shape, offer: Offer) -> dict[str, Any]:
+    pool = offer.pool
+    memory = shape.memory_bytes_needed
+    milli = shape.cpu_milli_needed
     # Limits alone also set the requests, and satisfy quotas on either.
     limits: dict[str, Any] = {
         "cpu": f"{milli}m" if milli % 1000 else milli // 1000,
@@ -19,9 +21,9 @@ def pod_spec(request: Request, offer: Offer) -> dict[str, Any]:
     spec: dict[str, Any] = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
     if pool.aliases:
         resources["claims"] = [{"name": "gpus"}]
-        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": _template_name(request, offer)}]
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": _template_name(shape, offer)}]
     else:
-        limits[pool.resource] = request.gpus
+        limits[pool.resource] = shape.gpus
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
     if taints := [taint for taint in offer.node.taints if taint.blocks]:
@@ -33,15 +35,15 @@ def pod_spec(request: Request, offer: Offer) -> dict[str, Any]:
     return spec
 
 
-def _template_name(request: Request, offer: Offer) -> str:
+def _template_name(shape: Shape, offer: Offer) -> str:
     # Templates are immutable, so different requests need different names.
     words = "".join(c if c.isalnum() else "-" for c in offer.pool.label.lower())
-    return f"gpus-{request.gpus}-{words}"
+    return f"gpus-{shape.gpus}-{words}"
 
 
-def _claim_template(request: Request, offer: Offer) -> dict[str, Any]:
+def _claim_template(shape: Shape, offer: Offer) -> dict[str, Any]:
     pool = offer.pool
-    wanted: dict[str, Any] = {"deviceClassName": pool.aliases[0], "count": request.gpus}
+    wanted: dict[str, Any] = {"deviceClassName": pool.aliases[0], "count": shape.gpus}
     if pool.selector and pool.selector[0] == "gpu.nvidia.com":
         attribute, value = ("profile", pool.profile) if pool.profile else ("productName", pool.model)
         expression = f'device.attributes["gpu.nvidia.com"].{attribute} == {json.dumps(value)}'
@@ -49,22 +51,22 @@ def _claim_template(request: Request, offer: Offer) -> dict[str, Any]:
     return {
         "apiVersion": "resource.k8s.io/v1",
         "kind": "ResourceClaimTemplate",
-        "metadata": {"name": _template_name(request, offer)},
+        "metadata": {"name": _template_name(shape, offer)},
         "spec": {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": wanted}]}}},
     }
 
 
-def snippet(request: Request, offers: Sequence[Offer], now: float) -> str:
+def snippet(job: Job, offers: Sequence[Offer], now: float) -> str:
     import yaml
 
     offer = offers[0]
-    metadata = {"name": "gpu-job", **({"namespace": request.team} if request.team else {})}
-    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(request, offer)}]
+    metadata = {"name": "gpu-job", **({"namespace": job.team} if job.team else {})}
+    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(job.shape, offer)}]
     if offer.pool.aliases:  # only DRA pools have them
-        template = _claim_template(request, offer)
+        template = _claim_template(job.shape, offer)
         documents.insert(0, template | {"metadata": metadata | template["metadata"]})
     remark = f"# One of {len(offers)} pods: create one for each node.\n" if len(offers) > 1 else ""
     return remark + yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
 
 
-DIALECT = Dialect(team="namespace", snippet_name="Pod snippet", snippet=snippet)
+DIALECT = Dialect(team="namespace", snippet_format="pod", snippet=snippet)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from bot.config import Kubernetes
-from bot.hardware import MIG_PROFILE, PARTITION_PROFILE, memory_in_name
 from bot.model import Kind
+from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE, memory_in_name
+from bot.model.units import MIB
 from bot.sources.kubernetes.objects import amount
-from bot.wording import MIB
 
 Labels = Mapping[str, str]
 

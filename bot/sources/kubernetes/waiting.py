@@ -7,29 +7,32 @@ from typing import NamedTuple
 from msgspec import field, structs
 
 from bot.config import Kubernetes
-from bot.model import Cause, Request, Waiting
+from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model.jobs import Cause
+from bot.model.statuses import WaitCode
+from bot.model.text import clip
 from bot.sources.kubernetes import dra, objects
 from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
 from bot.sources.kubernetes.pods import Unbound, user_of
-from bot.sources.kubernetes.podspec import Template, gpus_in, request_of
-from bot.wording import clip
+from bot.sources.kubernetes.podspec import Template, gpus_in, job_of
 
 _KUEUE_GATE = "kueue.x-k8s.io/admission"
 # The first pattern found in a Workload's reason and message decides.
-_KUEUE_CAUSES: list[tuple[str, Cause, str]] = [
-    ("ExceedsMaxQuota|maximum capacity", "quota", "asks for more than its Kueue quota can ever give"),
-    ("WaitingForQuota|insufficient unused quota", "quota", "waiting for Kueue quota"),
-    ("LocalQueue .* doesn't exist|Misconfigured", "other", "its Kueue queue is missing or misconfigured"),
-    ("is inactive|Suspended", "held", "its Kueue queue is stopped"),
-    ("NoMatchingFlavor|untolerated taint|node affinity", "other", "no Kueue flavor suits it"),
-    ("TopologyPlacementFailed", "resources", "Kueue found no room in the topology it asks for"),
-    ("WaitingForPreemptedWorkloads", "priority", "waiting for preempted work to stop"),
-    ("WaitingForPodsReady", "priority", "waiting for earlier workloads to start"),
-    ("", "priority", "waiting for Kueue to admit it"),
+_KUEUE_CAUSES: list[tuple[str, Cause, WaitCode]] = [
+    # The message has a clause for each flavor, and one that is merely full outweighs one that is too small.
+    ("WaitingForQuota|insufficient unused quota", "quota", "kueue_quota"),
+    ("ExceedsMaxQuota|maximum capacity", "quota", "kueue_quota_too_small"),
+    ("LocalQueue .* doesn't exist|Misconfigured", "other", "kueue_misconfigured"),
+    ("is inactive|Suspended", "held", "kueue_stopped"),
+    ("NoMatchingFlavor|untolerated taint|node affinity", "other", "kueue_no_flavor"),
+    ("TopologyPlacementFailed", "resources", "kueue_topology"),
+    ("WaitingForPreemptedWorkloads", "priority", "kueue_preempting"),
+    ("WaitingForPodsReady", "priority", "kueue_earlier_workloads"),
 ]
 
 
 class PodSet(Object):
+    name: str = "main"
     count: int = 1
     template: Template = field(default_factory=Template)
 
@@ -56,7 +59,7 @@ class JobStatus(objects.Status):
     succeeded: int = 0
 
 
-class Job(Named):
+class BatchJob(Named):
     spec: JobSpec = field(default_factory=JobSpec)
     status: JobStatus = field(default_factory=JobStatus)
 
@@ -69,124 +72,152 @@ class Event(Named):
 
 
 class Queued(NamedTuple):
-    waiting: Waiting
+    job: Job
     owners: tuple[str, ...]
 
 
 class Refusal(NamedTuple):
-    job: str  # its key
+    key: str  # of the Job
     quota: str
-    waiting: Waiting | None  # as far as the event alone tells
+    job: Job | None  # as far as the event alone tells
 
 
 def read_workload(workload: Workload, settings: Kubernetes) -> Queued | None:
     meta, status = workload.metadata, workload.status
     if "True" in (status.condition("Admitted").status, status.condition("Finished").status):
         return None
-    sets = [(s, request_of(s.template.metadata, s.template.spec, settings)) for s in workload.spec.pod_sets]
-    if not (sets := [(pod_set, request) for pod_set, request in sets if request.gpus]):
+    job = _job_of_pod_sets(workload.spec.pod_sets, settings)
+    if job is None:
         return None
-    reserved = status.condition("QuotaReserved")
-    said = f"{reserved.reason} {reserved.message}"
-    cause, explanation = next((c, words) for pattern, c, words in _KUEUE_CAUSES if re.search(pattern, said))
-    if not workload.spec.active:
-        cause, explanation = "held", "deactivated in Kueue"
-    elif reserved.status == "True":
-        cause, explanation = "other", "has Kueue quota, and waits for admission checks"
     owners = tuple(owner.name for owner in meta.owner_references)
-    first, request = sets[0]
-    waiting = Waiting(
+    job = structs.replace(
+        job,
         name=settings.workload_name(owners[0] if len(owners) == 1 else meta.name),
         team=meta.namespace,
-        user=user_of(first.template.metadata, settings),
-        gpus=sum(pod_set.count * request.gpus for pod_set, request in sets),
-        reason=reserved.reason or "Pending",
-        cause=cause,
-        explanation=explanation,
-        request=structs.replace(request, team=meta.namespace, copies=max(1, first.count)),
         since=epoch(meta.creation_timestamp),
-        detail=clip(reserved.message, 400) or None,
+        wait=_wait_in_kueue(workload),
     )
-    return Queued(waiting, owners)
+    return Queued(job, owners)
 
 
-def read_job(job: Job, settings: Kubernetes) -> Waiting | None:
-    """A GPU Job that has fewer pods than it wants. It counts as waiting once an event says why."""
-    meta, spec, status = job.metadata, job.spec, job.status
+def _job_of_pod_sets(pod_sets: list[PodSet], settings: Kubernetes) -> Job | None:
+    """A role for each pod set that has GPUs. The first of them speaks for the whole job's user and priority."""
+    job = None
+    roles = []
+    unjudged = [Unjudged("kueue")]
+    for pod_set in pod_sets:
+        if pod_set.count < 1:
+            continue
+        template = pod_set.template
+        member = job_of(template.metadata, template.spec, settings)
+        if not member.gpus:
+            unjudged.append(Unjudged("members_without_gpus"))
+            continue
+        roles.append(Role(member.shape, pod_set.count, pod_set.name))
+        unjudged += member.unjudged
+        job = job or structs.replace(member, user=user_of(template.metadata, settings))
+    if job is None:
+        return None
+    return structs.replace(job, roles=tuple(roles), unjudged=tuple(dict.fromkeys(unjudged)))
+
+
+def _wait_in_kueue(workload: Workload) -> Wait:
+    reserved = workload.status.condition("QuotaReserved")
+    cause, code = _kueue_cause(workload.spec, reserved)
+    return Wait(cause, WaitReason(code), reserved.reason or "Pending", clip(reserved.message, 400) or None)
+
+
+def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause, WaitCode]:
+    if not spec.active:
+        return "held", "kueue_deactivated"
+    if reserved.status == "True":
+        return "other", "kueue_checks"
+    for pattern, cause, code in _KUEUE_CAUSES:
+        if re.search(pattern, f"{reserved.reason} {reserved.message}"):
+            return cause, code
+    return "priority", "kueue_admission"
+
+
+def read_job(batch: BatchJob, settings: Kubernetes) -> Job | None:
+    """The pods that a GPU Job wants and doesn't have. It counts as waiting once an event says why."""
+    meta, spec, status = batch.metadata, batch.spec, batch.status
     ended = "True" in (status.condition("Complete").status, status.condition("Failed").status)
     remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
     missing = min(spec.parallelism, remaining) - status.active
     if ended or spec.suspend or missing <= 0:
         return None
-    request = request_of(spec.template.metadata, spec.template.spec, settings)
-    if not request.gpus:
+    job = job_of(spec.template.metadata, spec.template.spec, settings)
+    if not job.gpus:
         return None
-    request = structs.replace(request, team=meta.namespace, copies=missing)
-    user = user_of(spec.template.metadata, settings) or user_of(meta, settings)
-    return _refused(settings.workload_name(meta.name), request, epoch(meta.creation_timestamp), user)
+    return structs.replace(
+        job.with_members(missing),
+        name=settings.workload_name(meta.name),
+        team=meta.namespace,
+        user=user_of(spec.template.metadata, settings) or user_of(meta, settings),
+        since=epoch(meta.creation_timestamp),
+    )
 
 
 def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     found = re.search(r"(?:exceeded|failed) quota: ([^,:]+)(?:, requested: (\S+),)?", event.message)
-    job = event.involved_object
-    if event.reason != "FailedCreate" or job.kind != "Job" or not found:
+    refused = event.involved_object
+    if event.reason != "FailedCreate" or refused.kind != "Job" or not found:
         return None
-    namespace, waiting = job.namespace or event.metadata.namespace, None
+    namespace = refused.namespace or event.metadata.namespace
     wanted = amounts(dict(re.findall(r"requests\.([^=,]+)=([^,]+)", found[2] or "")))
+    job = None
     for resource, gpus in gpus_in(wanted, settings).items():
-        request = Request(gpus=gpus, resource=resource, team=namespace, unchecked=("the rest of its spec",))
-        waiting = _refused(settings.workload_name(job.name), request, epoch(event.first_timestamp), None)
-    return Refusal(f"{namespace}/{job.name}", found[1], waiting)
+        shape = Shape(gpus, resource=resource, cpu_milli=wanted.get("cpu", 0), memory_bytes=wanted.get("memory", 0))
+        job = Job(
+            roles=(Role(shape),),
+            name=settings.workload_name(refused.name),
+            team=namespace,
+            since=epoch(event.first_timestamp),
+            unjudged=(Unjudged("rest_of_spec"),),
+        )
+    return Refusal(f"{namespace}/{refused.name}", found[1], job)
 
 
-def _refused(name: str, request: Request, since: float | None, user: str | None) -> Waiting:
-    gpus, explanation = request.gpus * request.copies, "its namespace is over quota"
-    return Waiting(name, request.team or "", gpus, "FailedCreate", "quota", explanation, request, user, since=since)
-
-
-def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Waiting] | None) -> Iterator[Waiting]:
+def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Job] | None) -> Iterator[Job]:
     """Events outlive their cause by an hour, so the Job has the last word wherever we can see Jobs."""
-    for refusal in {refusal.job: refusal for refusal in refusals}.values():
-        if waiting := refusal.waiting if jobs is None else jobs.get(refusal.job):
-            yield structs.replace(waiting, detail=f"quota {refusal.quota} refused its pods")
+    latest = {refusal.key: refusal for refusal in refusals}
+    for key, refusal in latest.items():
+        if job := refusal.job if jobs is None else jobs.get(key):
+            wait = Wait("quota", WaitReason("namespace_quota", refusal.quota), "FailedCreate")
+            yield structs.replace(job, wait=wait)
 
 
 def unbound_pods(
     pods: Iterable[Unbound], claims: Mapping[str, dra.Claim], queued: Iterable[Queued], settings: Kubernetes
-) -> Iterator[Waiting]:
-    in_kueue = {(entry.waiting.team, owner) for entry in queued for owner in entry.owners}
+) -> Iterator[Job]:
+    in_kueue = {(workload.job.team, owner) for workload in queued for owner in workload.owners}
     for pod in pods:
-        team = pod.request.team or ""
-        own = [claim for name in pod.claims if (claim := claims.get(f"{team}/{name}"))]
-        request = dra.with_claims(pod.request, own)
-        if any(claim.devices for claim in own):  # it needs no further GPUs, only room beside those
-            request = structs.replace(request, resource="")
-        if not request.gpus or (_KUEUE_GATE in pod.gates and (team, pod.name) in in_kueue):
+        keys = [f"{pod.job.team}/{name}" for name in pod.claims]
+        own_claims = [claims[key] for key in keys if key in claims]
+        job = dra.with_claims(pod.job, own_claims)
+        if not job.gpus or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
             continue
-        cause, explanation = _why_unbound(pod)
-        yield Waiting(
-            name=settings.workload_name(pod.name),
-            team=team,
-            user=pod.user,
-            gpus=request.gpus,
-            reason="SchedulingGated" if pod.gates else pod.reason,
-            cause=cause,
-            explanation=explanation,
-            # The pod exists, so its namespace's quota has let it in; and its own promise is no obstacle.
-            request=structs.replace(request, team=None, priority=request.priority + bool(pod.node)),
-            since=pod.since,
-            detail=None if settings.hide_names else pod.message or None,
-            undiagnosed=cause == "resources" and bool(request.resource),
+        if any(claim.devices for claim in own_claims):  # it needs no further GPUs, only room beside those
+            job = job.with_unjudged(Unjudged("allocated_claims"))
+        cause, reason = _why_unbound(pod)
+        scheduler_code = "SchedulingGated" if pod.gates else pod.reason
+        message = None if settings.hide_names else pod.message or None
+        yield structs.replace(
+            job,
+            name=settings.workload_name(job.name),
+            priority=job.priority + bool(pod.node),  # so that its own nomination is no obstacle
+            past_quota=True,
+            wait=Wait(cause, reason, scheduler_code, message),
         )
 
 
-def _why_unbound(pod: Unbound) -> tuple[Cause, str]:
+def _why_unbound(pod: Unbound) -> tuple[Cause, WaitReason]:
     if _KUEUE_GATE in pod.gates:
-        return "priority", "waiting for Kueue to admit it"
+        return "priority", WaitReason("kueue_admission")
     if pod.gates:
-        return "held", f"held by the scheduling gate {', '.join(pod.gates)}"
+        return "held", WaitReason("scheduling_gate", ", ".join(pod.gates))
     if pod.node:
-        return "priority", "waiting for preempted pods to stop"
+        return "priority", WaitReason("preempted_pods_stopping")
     if re.search(r"PersistentVolumeClaim|persistentvolumeclaim", pod.message):
-        return "other", "waiting for a volume"
-    return "resources", "not placed by the scheduler yet"
+        return "other", WaitReason("volume")
+    return "resources", WaitReason("not_placed")

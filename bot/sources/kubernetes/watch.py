@@ -10,12 +10,12 @@ from contextlib import aclosing
 from msgspec import Raw, field
 
 from bot.errors import UpstreamError
+from bot.model.units import MINUTE
 from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.listing import PageMetadata, decode_reply, excuse, list_records
 from bot.sources.kubernetes.objects import Object
-from bot.wording import MINUTE
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +133,6 @@ class Follower:
                 raise Refused(signal.code, signal.message)
             self._version = signal.metadata.resource_version
             return
-        entry = self.inventory.read(self.kind, event.object)
-        self.inventory.put(self.kind, entry.key, None if event.type == "DELETED" else entry.record)
-        self._version = entry.version or self._version
+        keyed = self.inventory.read(self.kind, event.object)
+        self.inventory.put(self.kind, keyed.key, None if event.type == "DELETED" else keyed.record)
+        self._version = keyed.version or self._version

@@ -1,11 +1,12 @@
 """Slurm's strings for GPUs (GRES and TRES) and for host lists."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
-import hostlist
 from msgspec import Struct
+
+from bot.model.hostlist import HostList
 
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
@@ -87,10 +88,6 @@ def expand_hosts(hosts: str) -> tuple[str, ...]:
     if "[" not in hosts:
         return tuple(filter(None, hosts.split(",")))
     try:
-        return tuple(hostlist.expand_hostlist(hosts))
-    except hostlist.BadHostlist as error:
+        return HostList(hosts).expand()
+    except ValueError as error:
         raise ValueError(f"bad host list: {error}") from None
-
-
-def collect_hosts(names: Iterable[str]) -> str:
-    return str(hostlist.collect_hostlist(list(names), silently_discard_bad=True))

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bot.model import Partition, Quota, Requirement
+from bot.model.rules import RESTRICTED
+from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.gres import parse_tres
 from bot.sources.slurm.jobs import Share, state_of, user_of
 from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
-from bot.wording import MIB, MINUTE
 
 # Slurm takes each kind of limit from the first of these that sets it.
 _OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _ASSOCIATION = range(4)
@@ -76,15 +77,14 @@ def read_partition(record: Tree, accounts: Accounts) -> Partition:
         ("qos", "NotIn", _names(record, "qos.deny", "denied_qos")),
     )
     flags = {flag.lower() for flag in words(record.get("flags"))}
-    closed = "only for root or reservations" if flags & {"root_only", "reservation_required"} else None
-    groups = _names(record, "groups.allowed", "allowed_groups")
+    closed = RESTRICTED if flags & {"root_only", "reservation_required"} else None
     return Partition(
         name=record["name"],
         closed=state if state != "up" else closed,
         max_seconds=minutes * MINUTE if minutes else None,
         min_nodes=dig_number(record, "minimums.nodes", "min nodes per job") or 0,
         admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
-        caveat=f"only for the unix groups {', '.join(groups)}" if groups else None,
+        unix_groups=_names(record, "groups.allowed", "allowed_groups"),
     )
 
 

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.hardware import cards_behind
-from bot.model import Node, Reservation, State
+from bot.model import Node, Reservation, State, Trouble
+from bot.model.hardware import cards_behind
+from bot.model.statuses import TroubleCode
+from bot.model.units import MIB
 from bot.sources.slurm.jobs import Share
 from bot.sources.slurm.pools import count
 from bot.sources.slurm.records import NodeRecord, moment, words
-from bot.wording import MIB, listing
 
 _ASLEEP = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "POWER_SAVE"}
-_DOWN = {
-    "INVALID_REG": "it has less hardware than configured",
-    "NOT_RESPONDING": "not responding",
-    "DOWN": "marked down",
-    "ERROR": "in an error state",
-    "UNKNOWN": "it has not reported yet",
-    "INVALID": "its state is invalid",
+_DOWN: dict[str, TroubleCode] = {
+    "INVALID_REG": "too_little_hardware",
+    "NOT_RESPONDING": "not_responding",
+    "DOWN": "marked_down",
+    "ERROR": "error_state",
+    "UNKNOWN": "not_reported_yet",
+    "INVALID": "invalid_state",
 }
-_BUSY_OTHERWISE = {"BLOCKED": "another job blocks its part of the network", "POWERING_DOWN": "it is powering down"}
-_CLOSED = {
-    "DRAIN": "no reason given",
-    "FAIL": "expected to fail",
-    "REBOOT_REQUESTED": "a reboot is requested",
+_CLOSED: dict[str, TroubleCode] = {
+    "DRAIN": "no_reason_given",
+    "FAIL": "expected_to_fail",
+    "REBOOT_REQUESTED": "reboot_requested",
     "REBOOT_ISSUED": "rebooting",
 }
 
@@ -36,9 +36,8 @@ def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation 
     pools, holders = count(record.gres or "", record.gres_used or "", shares, settings)
     if "FUTURE" in flags or not pools:
         return None
-    doubts = [text for flag, text in _BUSY_OTHERWISE.items() if flag in flags]
-    doubts += [f"only {record.owner} may use it while their jobs run"] if record.owner else []
-    pools = [structs.replace(pool, doubt=doubts[0]) for pool in pools] if doubts else pools
+    if withheld := _why_withheld(record, flags):
+        pools = [structs.replace(pool, withheld=withheld) for pool in pools]
     state, reason = _state(record, flags, running, any(pool.held for pool in pools))
     is_open = state in ("ready", "sleeping")
     slices = {pool.profile: pool.total for pool in pools if pool.kind == "mig" and pool.profile}
@@ -47,7 +46,7 @@ def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation 
         state=state,
         reason=reason,
         since=running.start if running and state == "reserved" else moment(record.reason_changed_at),
-        sealed=not is_open,
+        refuses_all=not is_open,
         cards=sum(pool.total for pool in pools if pool.kind == "whole") + cards_behind(slices),
         pools=tuple(pool if is_open else pool.closed() for pool in pools),
         holders=tuple(holders),
@@ -69,23 +68,37 @@ def _in_maintenance(flags: set[str], running: Reservation | None) -> bool:
     return bool(flags & {"MAINTENANCE", "MAINT"} or (running and running.maintenance))
 
 
-def _state(record: NodeRecord, flags: set[str], running: Reservation | None, busy: bool) -> tuple[State, str | None]:
-    def why(meanings: dict[str, str]) -> str:
-        if not record.reason:
-            return next(meaning for flag, meaning in meanings.items() if flag in flags)
-        return record.reason + (f" (set by {record.reason_set_by_user})" if record.reason_set_by_user else "")
+def _why_withheld(record: NodeRecord, flags: set[str]) -> Trouble | None:
+    if "BLOCKED" in flags:
+        return Trouble("network_blocked")
+    if "POWERING_DOWN" in flags:
+        return Trouble("powering_down")
+    if record.owner:
+        return Trouble("exclusive_to_user", record.owner)
+    return None
 
+
+def _state(
+    record: NodeRecord, flags: set[str], running: Reservation | None, busy: bool
+) -> tuple[State, Trouble | None]:
     if flags & _ASLEEP:
         flags = flags - {"NOT_RESPONDING"}  # a node that is waking up doesn't respond yet
     if flags & _DOWN.keys():
-        return "down", why(_DOWN)
+        return "down", _reason(record, flags, _DOWN)
     if flags & _CLOSED.keys():
-        return "draining" if busy else "drained", why(_CLOSED)
+        return "draining" if busy else "drained", _reason(record, flags, _CLOSED)
     if _in_maintenance(flags, running):
-        return "reserved", f"maintenance {running.name}" if running else "maintenance"
+        return "reserved", Trouble("maintenance", running.name if running else "")
     if running:
-        owners = f" ({listing(running.owners)})" if running.owners else ""
-        return "reserved", f"kept for reservation {running.name}{owners}"
+        return "reserved", Trouble("reservation", running.name, names=running.owners)
     if "RESERVED" in flags:
-        return "reserved", "kept for a reservation"
-    return ("sleeping", "power saving") if flags & _ASLEEP else ("ready", None)
+        return "reserved", Trouble("reservation")
+    if flags & _ASLEEP:
+        return "sleeping", Trouble("power_saving")
+    return "ready", None
+
+
+def _reason(record: NodeRecord, flags: set[str], meanings: dict[str, TroubleCode]) -> Trouble:
+    if record.reason:
+        return Trouble("quoted", record.reason, set_by=record.reason_set_by_user or "")
+    return next(Trouble(code) for flag, code in meanings.items() if flag in flags)

@@ -7,14 +7,15 @@ from typing import TypeVar
 
 from bot.config import Slurm
 from bot.errors import UpstreamError
-from bot.model import Gap, Node, Reservation, Snapshot
+from bot.model import Gap, Node, Reservation, Snapshot, hostlist
+from bot.model.text import clip, natural
 from bot.sources.slurm import limits
-from bot.sources.slurm.gres import collect_hosts, expand_hosts, parse_gres
-from bot.sources.slurm.jobs import Share, shares_of, waiting_of
+from bot.sources.slurm.gres import expand_hosts, parse_gres
+from bot.sources.slurm.jobs import Share, shares_of
 from bot.sources.slurm.nodes import read_node
 from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
 from bot.sources.slurm.snippet import DIALECT
-from bot.wording import clip, count, natural
+from bot.sources.slurm.waiting import waiting_job
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -61,19 +62,20 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
-    waiting = each("job", lambda job: waiting_of(job, maintenance, now, settings), jobs)
+    waiting = each("job", lambda job: waiting_job(job, maintenance, now, settings), jobs)
+    skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
     return Snapshot(
         dialect=DIALECT,
         observed_at=now,
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
-        waiting=tuple(sorted(waiting, key=lambda entry: entry.since or 0)),
+        waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
         quotas=tuple(quota for group in quotas for quota in group),
         partitions={partition.name: partition for partition in partitions},
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
         users=accounts.identities(),
-        gaps=(*replies.gaps, *_hidden_jobs([records[node.name] for node in nodes], by_node)),
+        gaps=(*replies.gaps, *skipped, *_hidden_jobs([records[node.name] for node in nodes], by_node)),
     )
 
 
@@ -81,7 +83,7 @@ def _reservation(record: ReservationRecord, every_node: set[str]) -> Reservation
     nodes = frozenset(every_node if record.node_list == "ALL" else expand_hosts(record.node_list or ""))
     if not nodes:
         return None
-    hosts = "the whole cluster" if nodes >= every_node else clip(collect_hosts(nodes), 80)
+    hosts = "" if nodes >= every_node else clip(hostlist.collapse(nodes), 80)
     return Reservation(
         name=record.name,
         nodes=nodes,
@@ -101,5 +103,4 @@ def _hidden_jobs(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) 
         used = sum(gres.count for gres in parse_gres(record.gres_used or "") if gres.name == "gpu")
         seen = sum(share.gres.count for share in shares.get(record.name, ()) if share.gres.name == "gpu")
         unexplained += max(0, used - seen)
-    text = f"jobs may be hidden: the nodes hold {count(unexplained, 'GPU')} more than the visible jobs explain"
-    return [Gap("counts", text)] if unexplained else []
+    return [Gap("counts", "hidden_jobs", count=unexplained)] if unexplained else []

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.hardware import memory_in_name
 from bot.model import Holder, Pool
+from bot.model.hardware import memory_in_name
 from bot.sources.slurm.gres import MOST_DEVICES, Gres, parse_gres
 from bot.sources.slurm.jobs import Share, holder_of, kind_of
 
@@ -85,7 +85,14 @@ def _shard_pool(
     pool = _pool(Gres("shard", models.pop() if len(models) == 1 else None, total), settings)
     pool = pool.counted(total=total, healthy=total, held=sum(held.values()))
     # One job's shards must all come from one card.
-    return structs.replace(pool, resource="shard", aliases=(), free=min(pool.free, sum(room)), vacant=max([0, *room]))
+    return structs.replace(
+        pool,
+        resource="shard",
+        aliases=(),
+        free=min(pool.free, sum(room)),
+        vacant=max(room, default=0),
+        vacant_when_empty=max(capacity, default=0),
+    )
 
 
 def _pool(gres: Gres, settings: Slurm) -> Pool:

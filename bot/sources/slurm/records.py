@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from bot.errors import UpstreamError
-from bot.files import Document
 from bot.model import Gap
-from bot.wording import clip
+from bot.model.text import clip
+from bot.sources.files import Document
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def number(value: Number) -> int | None:
 
 
 def moment(value: Number) -> float | None:
-    return number(value) or None
+    seconds = number(value)
+    return float(seconds) if seconds else None
 
 
 def words(value: Words) -> list[str]:
@@ -152,6 +153,7 @@ class Replies:
     associations: list[Tree] = field(default_factory=list)
     cluster: str | None = None
     gaps: list[Gap] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # the first few unreadable records, each with its error
 
     def add_json(self, content: bytes) -> None:
         try:
@@ -175,9 +177,9 @@ class Replies:
         self.associations += self._each(document.get("associations"), Tree, "association")
 
     def skip(self, noun: str, error: Exception) -> None:
-        gap = Gap("counts", f"counts may be off: skipped an unreadable {noun} ({clip(str(error), 120)})")
-        if len(self.gaps) < 5 and gap not in self.gaps:
-            self.gaps.append(gap)
+        record = f"{noun} ({clip(str(error), 120)})"
+        if len(self.skipped) < 5 and record not in self.skipped:
+            self.skipped.append(record)
 
     def _each(self, raw: Raw | None, shape: type[T], noun: str) -> list[T]:
         if raw is None:

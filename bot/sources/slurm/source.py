@@ -39,6 +39,7 @@ class SlurmSource(Source):
             replies.qos, replies.associations = self._limits.qos, self._limits.associations
             replies.cluster = replies.cluster or self._limits.cluster
             replies.gaps += self._limits.gaps
+            replies.skipped += self._limits.skipped
         return await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
 
     async def _refresh_limits(self) -> None:
@@ -58,7 +59,8 @@ async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitabl
     try:
         await reading
     except (UpstreamError, ValueError, TimeoutError) as error:
-        replies.gaps.append(Gap(topic, f"can't read Slurm's {what}: {str(error) or 'no answer'}", topic == "counts"))
+        problem = f"can't read Slurm's {what}: {str(error) or 'no answer'}"
+        replies.gaps.append(Gap(topic, "unreadable", (problem,), hides_rules=True))
 
 
 class Commands(SlurmSource):

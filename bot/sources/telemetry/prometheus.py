@@ -12,11 +12,12 @@ from msgspec import Struct, structs
 from bot import config
 from bot.errors import UpstreamError
 from bot.model import Device
+from bot.model.text import clip
+from bot.model.units import DAY, MINUTE
 from bot.sources import http
 from bot.sources.base import Telemetry
 from bot.sources.telemetry.metrics import IDENTITY_LABELS, METRICS, Metric, Series, devices_in, identity
 from bot.sources.telemetry.window import bucket_seconds
-from bot.wording import DAY, MINUTE, clip
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"

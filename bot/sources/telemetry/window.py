@@ -11,8 +11,8 @@ from msgspec import structs
 from bot.config import Idle
 from bot.errors import UpstreamError
 from bot.model import Device
+from bot.model.units import MINUTE
 from bot.sources.base import Telemetry
-from bot.wording import MINUTE
 
 T = TypeVar("T")
 _AT_ONCE = 32

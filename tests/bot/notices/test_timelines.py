@@ -5,7 +5,7 @@ from aiohttp import web
 
 from bot.errors import InputError, UpstreamError
 from bot.model import Device
-from bot.wording import DAY, HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
 from tests.support import slurm_records
 from tests.support.block_kit import labels_of, text_of
 from tests.support.bots import MONDAY, Upstream, load_config

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from bot.analysis.accounting import report_of
 from bot.errors import InputError
 from bot.model import Device
-from bot.wording import DAY, HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
+from bot.usage.accounting import report_of
 from tests.support import slurm_records
 from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Upstream
-from tests.support.objects import GPU, node, pod, quota
+from tests.support.objects import A100, GPU, H100, node, pod, quota
 
 HOG = pod("nlp/hog", "wrk-1", 8)
 FULL = [node("wrk-1"), HOG]
@@ -96,7 +96,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     cluster.remove("run")
     await bot.run(HOUR / 2 + 1, every=60)  # a: 8 free. b: as before.
 
-    report = report_of(bot.store.history, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
+    report = report_of(bot.store.history.seconds, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
     expected = {"used": 5 * 2, "idle": 2 * 3.5, "free": 3 * 2 + 2 * 3.5 + 8 * 0.5, "stranded": 4 * 3.5, "out": 8}
     assert report.by_model == {"H100 80GB": pytest.approx(expected)}
     assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {"nlp": (10, 0), "bio": (0, 7)}
@@ -114,3 +114,12 @@ def test_the_terminal_writes_the_chart_to_a_file(gpus, tmp_path):
     document = json.loads(gpus("--demo report 2d -o json --chart chart.png").out)
     assert document["models"] and (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
     assert "no history" in gpus("report --slurm").out
+
+
+async def test_a_watch_for_several_nodes_names_nodes_of_one_model(slack, timeline):
+    models = {"a1": A100, "h1": H100, "a2": A100, "h2": H100}
+    nodes = [node(name, labels=labels, gib=900 - 100 * n) for n, (name, labels) in enumerate(models.items())]
+    bot, _ = await timeline(nodes)
+    await bot.ask("watch 8 nodes=2")
+    await bot.run(MINUTE)
+    assert "2 nodes with 8 GPUs each fit now on a1 and a2." in slack.direct("U1")[0]["text"]

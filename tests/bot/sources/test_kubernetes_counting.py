@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.analysis.placement import place, usable
-from bot.model import Request
+from bot.model import Job, Shape
+from bot.scheduling.engine import judge
+from bot.wording.statuses import trouble_text
 from tests.support.objects import (
     A100,
     DRIVER,
@@ -24,6 +25,10 @@ from tests.support.objects import (
 )
 
 SLICE = "nvidia.com/mig-1g.10gb"
+
+
+def fits(items, **shape):
+    return judge(snapshot(items), Job.of(Shape(**shape))).verdict == "fits"
 
 
 def pools(*items):
@@ -224,8 +229,8 @@ class TestDra:
         mapping = item("DeviceClass", DRIVER, spec={"extendedResourceName": GPU})
         items = [node("n", 0), self.cards, pod("a/p", "n", 1), claim("a/c", on="n", devices=["gpu-0"], pods=["p"])]
         assert pools(*items, mapping) == {DRIVER: ("whole", 4, 1, 3, 0)}
-        assert place(snapshot([*items, mapping]), Request(gpus=3, resource=GPU)).offers
-        assert not place(snapshot(items), Request(gpus=3, resource=GPU)).offers
+        assert fits([*items, mapping], gpus=3, resource=GPU)
+        assert not fits(items, gpus=3, resource=GPU)
 
     def test_cards_published_both_ways_count_once(self):
         items = [node("n", 4), self.cards, pod("a/p", "n", 1), claim("a/c", on="n", devices=["gpu-3"])]
@@ -254,8 +259,8 @@ class TestDra:
         items.append(claim("a/c", on="n", devices=["mig-0-0"]))
         assert pools(*items) == {DRIVER: ("whole", 1, 0, 1, 0), "mig.nvidia.com/3g.40gb": ("mig", 1, 1, 0, 0)}
         assert snapshot(items).nodes[0].cards == 2
-        assert place(snapshot(items), Request(gpus=3, kind="mig", profile="3g.40gb")).offers
-        assert not place(snapshot(items), Request(gpus=4, kind="mig", profile="3g.40gb")).offers
+        assert fits(items, gpus=3, kind="mig", profile="3g.40gb")
+        assert not fits(items, gpus=4, kind="mig", profile="3g.40gb")
 
 
 MACHINE_CONFIG = "machineconfiguration.openshift.io/"
@@ -288,13 +293,13 @@ MACHINE_CONFIG = "machineconfiguration.openshift.io/"
 def test_states_and_reasons(changes, state, reason):
     found = snapshot([node("a", **changes), node("b")]).nodes[0]
     assert found.state == state
-    assert found.reason is None if reason is None else reason in found.reason
+    assert found.reason is None if reason is None else reason in trouble_text(found.reason)
 
 
 def test_a_node_maintenance_gives_its_reason():
     maintenance = item("NodeMaintenance", "m", spec={"nodeName": "n", "reason": "new fans"})
     found = snapshot([node("n", cordoned=True), pod("a/p", "n"), maintenance]).nodes[0]
-    assert (found.state, found.reason) == ("draining", "node maintenance: new fans")
+    assert (found.state, trouble_text(found.reason)) == ("draining", "node maintenance: new fans")
 
 
 def test_a_site_taint_reserves_nothing_only_if_every_gpu_node_has_it():
@@ -347,14 +352,10 @@ def clusters(draw):
 
 
 @given(clusters())
-def test_pools_always_add_up_and_the_overview_agrees_with_free(items):
+def test_pools_always_add_up(items):
     cluster = snapshot(items)
     for found in cluster.nodes:
         for pool in found.pools:
             assert min(pool.held, pool.free, pool.unavailable, pool.unhealthy) >= 0
             assert pool.held == sum(holder.gpus for holder in found.holders if holder.resource == pool.resource)
             assert found.is_open or not pool.free
-        most = max(usable(found, pool, cluster) if pool.kind == "whole" else 0 for pool in found.pools)
-        for gpus in (1, 2, 4):
-            offered = any(offer.node is found for offer in place(cluster, Request(gpus=gpus)).offers)
-            assert offered == (gpus <= most) or len(found.pools) > 1

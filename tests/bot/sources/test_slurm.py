@@ -17,19 +17,11 @@ from bot.model import Scope
 from bot.sources.slurm import reasons
 from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.source import Rest
+from bot.wording.statuses import wait_text
 from tests.support.slurm_records import job, node, reservation, wrapped
 
 DATA = Path(__file__).parents[2] / "data/slurm-22.05"
 CAPTURE = [f"--file={path}" for path in sorted(DATA.glob("*.json")) if "faults" not in path.name]
-
-
-@pytest.fixture
-def slurm(gpus, tmp_path):
-    def run(words, **reply):
-        (tmp_path / "slurm.json").write_text(json.dumps(reply))
-        return gpus(words, "--file", "slurm.json")
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -177,7 +169,8 @@ def test_what_a_pending_job_asks_for(slurm, asked, gpus_):
     ],
 )
 def test_limit_codes_in_plain_words(code, words):
-    assert reasons.explain(code) == ("quota", words)
+    cause, reason = reasons.read_reason(code)
+    assert (cause, wait_text(reason)) == ("quota", words)
 
 
 def test_a_no_says_when_time_limits_will_free_enough(slurm):

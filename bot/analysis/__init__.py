@@ -1,1 +1,0 @@
-"""What does it mean? Pure functions of a snapshot, a time and settings."""

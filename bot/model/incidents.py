@@ -1,0 +1,96 @@
+"""Problems over time. These are stored as JSON: a new field needs a default, or a migration."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bot.model.nodes import GpuCount
+from bot.model.statuses import Trouble
+
+NOTICE_PREFIX = "notice-"  # of a message's name, which its Mute button carries
+
+NoticeKind = Literal["down", "drain", "lost", "idle", "maintenance", "blind"]
+Phase = Literal[
+    "",
+    "down",
+    "draining",
+    "drained",
+    "closed",  # draining or drained: we can't see the pods
+    "idle",  # a job's GPUs
+    "empty",  # a reserved node
+    "within a week",
+    "within a day",
+    "under way",
+]
+Change = Literal["joined", "reminder", "resolved"] | Phase
+
+
+class Workload(Struct, frozen=True):
+    team: str
+    name: str
+    user: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.team}/{self.name}"
+
+
+class Demand(Struct, frozen=True):
+    """How many jobs wait for one model."""
+
+    model: str
+    jobs: int
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """Something newsworthy that is true of a cluster right now."""
+
+    kind: NoticeKind
+    subject: str  # a node, a workload, a maintenance window or the cluster
+    phase: Phase = ""  # a change of phase is news in the thread
+    troubles: tuple[Trouble, ...] = ()
+    since: float | None = None
+    gpus: tuple[GpuCount, ...] = ()
+    work: tuple[Workload, ...] = ()  # that the notice names
+    owners: tuple[Workload, ...] = ()  # whose owners are told in person
+
+    # For idle GPUs
+    nodes: tuple[str, ...] = ()
+    peak_percent: float = 0
+    demand: Demand | None = None
+
+    # For maintenance
+    hosts: str = ""  # a host list; empty for the whole cluster
+    until: float | None = None
+
+
+class Event(Struct, frozen=True):
+    """A change in an incident that its thread should hear of."""
+
+    at: float
+    what: Change
+
+
+class Incident(Struct, frozen=True):
+    id: str
+    cluster: str
+    condition: Condition
+    first_seen: float
+    at_start: bool = False  # it was there when the bot first saw this cluster
+    confirmed: float | None = None
+    clear_since: float | None = None
+    resolved: float | None = None
+    gone: bool = False  # its subject disappeared rather than recovered
+    relapses: int = 0
+    message: str | None = None  # shared by the incidents that are announced together
+    channel: str | None = None
+    events: tuple[Event, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return self.confirmed is not None and self.resolved is None
+
+    @property
+    def began(self) -> float:
+        """The cluster may know of a start before we first saw it."""
+        return min(self.condition.since or self.first_seen, self.first_seen)

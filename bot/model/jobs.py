@@ -1,0 +1,129 @@
+"""Jobs: running, waiting, or only asked about."""
+
+from typing import Literal, Self
+
+from msgspec import Struct, structs
+
+from bot.model.nodes import Holder
+from bot.model.selectors import Requirement, Toleration
+from bot.model.statuses import Kind, Unjudged, WaitReason
+from bot.model.units import GIB
+
+Cause = Literal["resources", "priority", "quota", "maintenance", "held", "dependency", "other"]
+Spread = Literal["anywhere", "own nodes", "own nodes of one model"]
+
+ANY_NODE: tuple[tuple[Requirement, ...], ...] = ((),)
+
+
+class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What one member of a job asks of its node."""
+
+    gpus: int = 1
+    kind: Kind = "whole"
+    model: str | None = None
+    profile: str | None = None
+    gpu_memory_gb: int | None = None
+    cpu_milli: int | None = None
+    memory_bytes: int | None = None
+    tolerations: tuple[Toleration, ...] = ()
+
+    # The rest comes from real workloads.
+    resource: str | None = None
+    other_gpus: tuple[tuple[str, int], ...] = ()  # further GPU resources, and how many of each
+    node_choices: tuple[tuple[Requirement, ...], ...] = ANY_NODE  # a node must meet one whole choice
+    limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
+
+    @property
+    def is_typed(self) -> bool:
+        """Typed words stand for whichever resource has such GPUs, and tolerate the taints that mark GPU nodes."""
+        return self.resource is None
+
+    @property
+    def cpu_milli_needed(self) -> int:
+        return 1000 * self.gpus if self.cpu_milli is None else self.cpu_milli
+
+    @property
+    def memory_bytes_needed(self) -> int:
+        return GIB * self.gpus if self.memory_bytes is None else self.memory_bytes
+
+
+class Role(Struct, frozen=True, gc=False):
+    """So many members of one shape. A member is a pod, or a Slurm job's part of one node."""
+
+    shape: Shape
+    members: int = 1
+    name: str = "main"
+
+
+class Wait(Struct, frozen=True, gc=False):
+    """What the scheduler says of a job that it has not started."""
+
+    cause: Cause
+    reason: WaitReason
+    scheduler_code: str
+    message: str | None = None  # in the scheduler's own words
+    starts: float | None = None  # its estimate
+
+
+class Job(Struct, frozen=True, gc=False):
+    """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`."""
+
+    roles: tuple[Role, ...]
+    name: str = ""
+    team: str | None = None
+    user: str | None = None
+    id: str | None = None  # where names are not unique
+    since: float | None = None
+    tasks: int = 1  # an array is so many jobs alike
+    total_gpus: int | None = None  # where they don't divide evenly among the members
+
+    spread: Spread = "anywhere"
+    partitions: tuple[str, ...] = ()  # any of these will do; if none, any at all
+    seconds: float | None = None
+    priority: int = 0
+    traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
+    past_quota: bool = False  # quotas have let it in, and count it already
+    unjudged: tuple[Unjudged, ...] = ()
+
+    wait: Wait | None = None  # while it waits
+    holders: tuple[Holder, ...] = ()  # while it runs
+
+    @classmethod
+    def of(cls, shape: Shape) -> Self:
+        return cls((Role(shape),))
+
+    @property
+    def label(self) -> str:
+        return f"{self.team}/{self.name}"
+
+    @property
+    def shape(self) -> Shape:
+        """Of the first role, which for most jobs is the only one."""
+        return self.roles[0].shape
+
+    @property
+    def members(self) -> int:
+        return sum(role.members for role in self.roles)
+
+    @property
+    def gpus(self) -> int:
+        return self.total_gpus or sum(role.members * role.shape.gpus for role in self.roles)
+
+    @property
+    def one_per_node(self) -> bool:
+        return self.spread != "anywhere"
+
+    def with_shape(self, shape: Shape) -> Self:
+        """The same job with its first role reshaped."""
+        return self._with_first_role(structs.replace(self.roles[0], shape=shape))
+
+    def with_members(self, members: int) -> Self:
+        return self._with_first_role(structs.replace(self.roles[0], members=members))
+
+    def with_unjudged(self, unjudged: Unjudged) -> Self:
+        if unjudged in self.unjudged:
+            return self
+        return structs.replace(self, unjudged=(*self.unjudged, unjudged))
+
+    def _with_first_role(self, role: Role) -> Self:
+        return structs.replace(self, roles=(role, *self.roles[1:]), total_gpus=None)

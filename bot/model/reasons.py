@@ -1,0 +1,171 @@
+"""Why a job doesn't start, as codes and figures. `bot.wording.reasons` has their sentences."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bot.model.nodes import State
+from bot.model.selectors import Requirement, Taint
+from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
+
+
+class Obstacle(Struct, frozen=True, gc=False, tag_field="code"):
+    """A reason that the fit engine has worked out."""
+
+
+# On one node
+
+
+class TooFewGpus(Obstacle, frozen=True, tag="too_few_gpus"):
+    kind: Kind
+    free: int
+    needed: int
+    promised_to: str | None = None  # a waiting job whose room is already taken off
+
+
+class TooFewOtherGpus(Obstacle, frozen=True, tag="too_few_other_gpus"):
+    resource: str
+    free: int
+    needed: int
+
+
+class TooFewCpus(Obstacle, frozen=True, tag="too_few_cpus"):
+    free_milli: int
+    needed_milli: int
+    promised_to: str | None = None
+
+
+class TooLittleMemory(Obstacle, frozen=True, tag="too_little_memory"):
+    free_bytes: int
+    needed_bytes: int
+    promised_to: str | None = None
+
+
+class NoPodSlots(Obstacle, frozen=True, tag="no_pod_slots"):
+    promised_to: str | None = None
+
+
+class NodeClosed(Obstacle, frozen=True, tag="node_closed"):
+    state: State
+    why: Trouble | None
+
+
+class GpusWithheld(Obstacle, frozen=True, tag="gpus_withheld"):
+    why: Trouble
+
+
+class Untolerated(Obstacle, frozen=True, tag="untolerated_taint"):
+    taint: Taint
+    typed: bool  # the job was typed, so `tolerate=` would do
+
+
+class SelectorMismatch(Obstacle, frozen=True, tag="selector_mismatch"):
+    requirement: Requirement | None
+
+
+class RunsIntoReservation(Obstacle, frozen=True, tag="runs_into_reservation"):
+    reservation: str
+    maintenance: bool
+    starts_in_seconds: float
+
+
+class TooFewAlike(Obstacle, frozen=True, tag="too_few_alike"):
+    """The node would do, but has too few of its model and partition beside it."""
+
+    nodes: int
+
+
+# In the rules
+
+
+class NotInPartition(Obstacle, frozen=True, tag="not_in_partition"):
+    partitions: tuple[str, ...]
+
+
+class PartitionClosed(Obstacle, frozen=True, tag="partition_closed"):
+    partition: str
+    state: str
+
+
+class PartitionTimeLimit(Obstacle, frozen=True, tag="partition_time_limit"):
+    partition: str
+    max_seconds: float
+
+
+class PartitionMinNodes(Obstacle, frozen=True, tag="partition_min_nodes"):
+    partition: str
+    min_nodes: int
+
+
+class PartitionRefuses(Obstacle, frozen=True, tag="partition_refuses"):
+    partition: str
+    who: tuple[str, ...]
+
+
+class NoAssociation(Obstacle, frozen=True, tag="no_association"):
+    user: str | None
+
+
+class OverQuota(Obstacle, frozen=True, tag="over_quota"):
+    quota: str
+    resource: str
+    per: str
+    limit: int
+    used: int
+    asked: int
+    stopped: bool = False
+
+    @property
+    def over(self) -> int:
+        return self.used + self.asked - self.limit
+
+
+# Of the whole job
+
+
+class NoSuchGpus(Obstacle, frozen=True, tag="no_such_gpus"):
+    resource: str | None
+    unlabelled_nodes: bool  # a model was asked for, and some nodes name none
+
+
+class NodesTooSmall(Obstacle, frozen=True, tag="nodes_too_small"):
+    largest: int
+    needed: int
+    restricted: bool  # larger nodes exist, but the job may not use them
+
+
+class NodesTooWeak(Obstacle, frozen=True, tag="nodes_too_weak"):
+    """Even when empty, the nearest node has too few CPUs or too little memory."""
+
+    resource: Literal["cpu", "memory"]  # in thousandths, or in bytes
+    has: int
+    needed: int
+
+
+class TooFewFree(Obstacle, frozen=True, tag="too_few_free"):
+    """No node that would otherwise do has enough GPUs free."""
+
+    free: int
+    nodes: int  # that have any
+    most_on_one: int
+    needed: int
+    restricted: bool  # other nodes have enough free, but the job may not use them
+
+
+class TooFewMembers(Obstacle, frozen=True, tag="too_few_members"):
+    room: int
+    members: int
+    gpus_each: int
+    one_per_node: bool
+    mixed: bool  # more nodes have room, but not of one model and partition
+    even_when_empty: bool = False
+
+
+class RolesCompete(Obstacle, frozen=True, tag="roles_compete"):
+    """Each role has room on its own, but not all together."""
+
+    gpus: int
+    needed: int
+
+
+Reason = Obstacle | Unjudged | WaitReason

@@ -1,0 +1,104 @@
+"""What the bot remembers, besides incidents. These are stored as JSON: a new field needs a default, or a migration."""
+
+import fnmatch
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from bot.model.incidents import Condition, Incident
+from bot.model.jobs import Role
+from bot.model.statuses import Unjudged
+from bot.model.units import DAY
+
+RETENTION = 90 * DAY  # of history and resolved incidents
+OBSERVED = "observed"  # a category of GPU time that counts only how long we were watching
+
+Awaited = Literal["fit", "back", "empty", "start"]
+Sample = Mapping[tuple[str, str, str], int]
+"""GPUs by category, model and team."""
+
+
+class Delivery(Struct, frozen=True):
+    """A post that we began to send. Without a `ts`, nobody knows yet whether it arrived."""
+
+    channel: str
+    at: float  # of the last attempt
+    as_of: float = 0  # the time of the latest news in it, when first sent
+    ts: str | None = None  # empty when it can never be delivered
+    digest: str = ""  # of the content last sent
+
+
+class Mute(Struct, frozen=True):
+    pattern: str
+    until: float
+    by: str
+    cluster: str | None = None
+    reason: str = ""
+    snooze: bool = False  # an owner's "still need them", which covers only idle notices
+
+    @property
+    def key(self) -> str:
+        kind = "snooze " if self.snooze else ""
+        return f"{self.cluster or ''} {kind}{self.pattern.lower()}"
+
+    def covers(self, cluster: str, condition: Condition) -> bool:
+        if self.cluster not in (None, cluster) or (self.snooze and condition.kind != "idle"):
+            return False
+        pattern = self.pattern.lower()
+        names = [name.lower() for name in (condition.subject, *condition.nodes)]
+        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """What ended a watch."""
+
+    code: Literal["fits", "back", "empty", "started", "left_queue", "quoted"]
+    name: str = ""  # of the node or the job; for "quoted", the sentence that state format 1 stored
+    nodes: tuple[str, ...] = ()
+    cluster: str | None = None  # where there are several
+    role: Role | None = None  # that fits
+    unjudged: tuple[Unjudged, ...] = ()
+    snippet: str = ""
+
+
+class Watch(Struct, frozen=True):
+    id: str
+    member: str
+    channel: str | None  # where it was asked, which may be what grants sight of a cluster
+    awaits: Awaited
+    words: tuple[str, ...]  # after `watch`, as they typed them
+    options: tuple[tuple[str, str], ...]
+    cluster: str | None
+    created: float
+    expires: float
+    seen_at: float | None = None  # the reading in which it last held
+    ended: float | None = None
+    outcome: Outcome | None = None  # None if it expired
+
+    @property
+    def name(self) -> str:
+        """Of the node or the job, after the word that says which it is."""
+        return " ".join(self.words[1:])
+
+
+class GpuTime(NamedTuple):
+    cluster: str
+    group: str | int  # a model, a team, or the start of an hour
+    category: str
+    seconds: float
+
+
+Grouping = Literal["hour", "model", "team"]
+ReadGpuTime = Callable[[Grouping, Sequence[str], float, float], list[GpuTime]]
+"""Given the clusters, and the start and end of a period."""
+
+
+class Records(NamedTuple):
+    """The bot's state as questions see it: there is nothing here to write with."""
+
+    incidents: Mapping[str, Incident] = {}
+    mutes: Mapping[str, Mute] = {}
+    watches: Mapping[str, Watch] = {}
+    opt_outs: Mapping[str, float] = {}
+    gpu_time: ReadGpuTime = lambda *_: []

@@ -1,0 +1,64 @@
+"""How jobs choose nodes, and how nodes keep jobs away."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
+
+
+class Requirement(Struct, frozen=True, gc=False):
+    """A test on a node's labels or on a job's traits."""
+
+    key: str
+    operator: str = "In"
+    values: tuple[str, ...] = ()
+
+    def met_by(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        try:
+            difference = int(value or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return {"Gt": difference > 0, "Lt": difference < 0}.get(self.operator, False)
+
+
+def satisfies(labels: Mapping[str, str], requirements: Iterable[Requirement]) -> bool:
+    return all(requirement.met_by(labels) for requirement in requirements)
+
+
+class Taint(Struct, frozen=True, gc=False):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+    marks_gpus: bool = False  # it only keeps non-GPU work away
+    temporary: bool = False  # it goes when the node is repaired or uncordoned
+
+    @property
+    def blocks(self) -> bool:
+        return self.effect in BLOCKING_EFFECTS
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}" if self.value else self.key
+
+
+class Toleration(Struct, frozen=True, gc=False):
+    """Each None matches anything."""
+
+    key: str | None = None
+    value: str | None = None
+    effect: str | None = None
+
+    def covers(self, taint: Taint) -> bool:
+        return (
+            self.key in (None, taint.key) and self.value in (None, taint.value) and self.effect in (None, taint.effect)
+        )

@@ -1,0 +1,92 @@
+"""After a no: what would start the job now, and when room comes at the latest. `free` and `why` share this."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.errors import InputError
+from bot.model import Job
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.job_command import free_query
+from bot.questions.job_words import typed_job
+from bot.questions.query import Query
+from bot.questions.question import Json
+from bot.questions.search import Judged
+from bot.questions.typed_names import as_submitted_by, resolve_names
+from bot.scheduling.engine import find_placement
+from bot.scheduling.placement import Placement
+from bot.scheduling.remedies import Remedy, remedies_for
+from bot.scheduling.time_limits import Deadline, room_at_the_latest
+from bot.wording.amounts import listing
+from bot.wording.document import Line, Moment
+from bot.wording.jobs import change_text
+
+
+class Suggestion(NamedTuple):
+    remedy: Remedy
+    query: Query | None  # whose verdict is `fits`
+
+
+class Advice(NamedTuple):
+    cluster: ClusterView
+    suggestions: list[Suggestion]
+    deadline: Deadline | None
+    names_cluster: bool
+
+    def lines(self) -> Iterator[Line]:
+        for suggestion in self.suggestions:
+            yield Line(self._remedy_text(suggestion.remedy))
+        if deadline := self.deadline:
+            where = self._where(deadline.placement)
+            caveat = " Jobs that already wait may take it first." if deadline.is_contested else ""
+            yield Line(
+                [f"Time limits will free enough on {where} by ", Moment(deadline.at), f" at the latest.{caveat}"]
+            )
+
+    def remedies_json(self) -> list[Json]:
+        return [
+            {"command": str(query) if query else None, "text": self._remedy_text(remedy)}
+            for remedy, query in self.suggestions
+        ]
+
+    def _remedy_text(self, remedy: Remedy) -> str:
+        placement = remedy.placement
+        would = "would" if placement.is_sure else "may"
+        model = placement.offers[0].pool.label
+        now = " now" if remedy.job.wait else ""
+        return f"It {would} fit{now} {change_text(remedy)}: {model} on {self._where(placement)}."
+
+    def _where(self, placement: Placement) -> str:
+        nodes = listing(placement.nodes, 4)
+        return f"{nodes} ({self.cluster.name})" if self.names_cluster else nodes
+
+
+def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
+    """`asked` is the job before the asker's own name was put to it, so that a command suits whoever runs it."""
+    cluster, job, judgement = judged
+    suggestions = []
+    for remedy in remedies_for(cluster.snapshot, job, judgement):
+        changed = replace(remedy.job, team=asked.team, user=asked.user)
+        suggestions.append(Suggestion(remedy, _confirmed_query(context, cluster, changed, remedy.placement)))
+    deadline = room_at_the_latest(cluster.snapshot, job, judgement)
+    could_run_elsewhere = len(context.clusters) > 1 and job.wait is None
+    return Advice(cluster, suggestions, deadline, names_cluster=could_run_elsewhere)
+
+
+def _confirmed_query(context: Context, cluster: ClusterView, job: Job, placement: Placement) -> Query | None:
+    """Words can lose something of a job, so the engine judges what the words say."""
+    if not cluster.snapshot.users and not job.shape.is_typed:
+        job = replace(job, user=None)  # here a user is only a label on the workload
+    query = free_query(job, placement.offers[0]) if placement.is_sure else None
+    if query is None:
+        return None
+    try:
+        typed, _ = resolve_names([cluster], typed_job(query))
+    except InputError:
+        return None
+    confirmed = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, typed))
+    if confirmed is None or not confirmed.is_sure:
+        return None
+    return query.but(cluster=cluster.name) if len(context.asker.clusters) > 1 else query

@@ -1,0 +1,71 @@
+"""What to know before taking an offer. `free` and `snippet` share this."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bot.model import Offer, Unjudged
+from bot.model.reasons import OverQuota
+from bot.questions.context import Context
+from bot.questions.search import Search
+from bot.wording.amounts import as_sentence, listing
+from bot.wording.document import Line, Moment, Note, Part
+from bot.wording.statuses import reservation_name, troubles_text, unjudged_text
+
+_BEST = 5  # offers, which is as many as Slack shows at first
+
+
+def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
+    best = offers[:_BEST]
+    yield from _reservations(offers)
+    yield from _doubts(found, best)
+    for offer in best:
+        if offer.node.faults:
+            yield Line(f"⚠️ {offer.node.name} has a GPU fault: {troubles_text(offer.node.faults)}.")
+    if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
+        yield Note(f"{listing(asleep)} must wake from power saving first.")
+    if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1:
+        yield Note("Several shares may all be of one card.")
+
+
+def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
+    nodes_by_window = defaultdict(list)
+    for offer in offers:
+        if window := offer.until:
+            nodes_by_window[reservation_name(window.name, window.maintenance), window.start].append(offer.node.name)
+    for (name, start), nodes in list(nodes_by_window.items())[:3]:
+        yield Line([f"🔧 {listing(nodes)}: only until {name}, ", Moment(start), "."])
+
+
+def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
+    """Those that the headline doesn't name, because the verdict doesn't rest on them."""
+    in_headline = [cause.reason for cause in found.causes]
+    nodes_by_doubt: dict[Unjudged, list[str]] = defaultdict(list)
+    for offer in offers:
+        for doubt in offer.unjudged:
+            if doubt not in in_headline:
+                nodes_by_doubt[doubt].append(offer.node.name)
+    for doubt, nodes in nodes_by_doubt.items():
+        yield Line(f"⚠️ Not sure of {listing(nodes)}. {as_sentence(unjudged_text([doubt])[0])}")
+    constraints = [doubt for doubt in found.job.unjudged if not doubt.harmless and doubt not in in_headline]
+    for clause in unjudged_text(constraints):
+        yield Note(as_sentence(clause))
+
+
+def whose_quota(context: Context, found: Search) -> str:
+    checked, without_quota = [], []
+    for cluster, job, judgement in found.clusters:
+        owner = job.user if job.user and cluster.snapshot.users else job.team
+        if not owner:
+            continue
+        offers = judgement.survey.offers
+        is_over_quota = any(isinstance(cause, OverQuota) for cause in judgement.causes)
+        if is_over_quota or any(offer.admission.has_quota for offer in offers):
+            checked.append(context.with_cluster(cluster, owner))
+        elif offers and cluster.snapshot.quotas:
+            without_quota.append(context.with_cluster(cluster, owner))
+    sentences = []
+    if checked:
+        sentences.append(f"Checked against the quota of {listing(checked)}.")
+    if without_quota:
+        sentences.append(f"I see no quota for {listing(without_quota)}.")
+    return " ".join(sentences)

@@ -1,0 +1,97 @@
+"""The one way in which a question changes the bot's state, and the rights that each change needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.config import Config
+from bot.errors import InputError
+from bot.model.incidents import Incident
+from bot.model.records import Mute, Watch
+from bot.questions.asker import Asker
+from bot.store import Store
+
+
+@dataclass(frozen=True)
+class AddMute:
+    mute: Mute
+
+
+@dataclass(frozen=True)
+class RemoveMute:
+    mute: Mute
+
+
+@dataclass(frozen=True)
+class Snooze:
+    """An owner's mute on their own idle GPUs."""
+
+    mute: Mute
+    incident: Incident
+
+
+@dataclass(frozen=True)
+class AddWatch:
+    watch: Watch
+
+
+@dataclass(frozen=True)
+class RemoveWatch:
+    watch: Watch
+
+
+@dataclass(frozen=True)
+class SetDirectMessages:
+    member: str
+    wanted: bool
+
+
+Change = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages
+
+
+def make_changes(changes: Sequence[Change], asker: Asker, config: Config, store: Store, now: float) -> None:
+    """All of them, or none."""
+    for change in changes:
+        if refusal := _refusal(change, asker, config):
+            raise InputError(refusal)
+    with store.transaction():
+        for change in changes:
+            _write(change, store, now)
+
+
+def _refusal(change: Change, asker: Asker, config: Config) -> str | None:
+    match change:
+        case AddMute(mute) | RemoveMute(mute) | Snooze(mute) if mute.cluster not in (None, *asker.clusters):
+            return "No cluster is open to you here."
+        case AddMute() | RemoveMute() if config.notices.admins and asker.member not in config.notices.admins:
+            return "Only the admins named in my config can mute and unmute."
+        case Snooze(_, incident) if not _owns(asker, incident, config):
+            return "Only their owner can say that they are still needed."
+        case AddWatch(watch) | RemoveWatch(watch) if watch.member != asker.member:
+            return "That watch is someone else's."
+        case SetDirectMessages(member) if member != asker.member:
+            return "Those direct messages are someone else's."
+    return None
+
+
+def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
+    for workload in incident.condition.owners:
+        asks_in_its_channel = asker.channel in config.team_contacts(workload.team)
+        if workload.user in asker.users or workload.team in asker.teams or asks_in_its_channel:
+            return True
+    return False
+
+
+def _write(change: Change, store: Store, now: float) -> None:
+    match change:
+        case AddMute(mute) | Snooze(mute):
+            store.mutes.put(mute.key, mute)
+        case RemoveMute(mute):
+            store.mutes.remove(mute.key)
+        case AddWatch(watch):
+            store.watches.put(watch.id, watch)
+        case RemoveWatch(watch):
+            store.watches.remove(watch.id)
+        case SetDirectMessages(member, wanted=True):
+            store.opt_outs.remove(member)
+        case SetDirectMessages(member):
+            store.opt_outs.put(member, now)

@@ -1,0 +1,165 @@
+"""A readable cluster, with what several questions and notices need of it worked out once."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from bot.config import Idle
+from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
+from bot.model.incidents import Demand
+from bot.model.records import Sample
+from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
+from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
+from bot.sources.collector import Reading
+from bot.usage.accounting import sample_of
+from bot.usage.activity import Activity, Use, mean_of, use_of
+from bot.usage.idleness import Finding, find_unused
+
+_SEVERITY = {"down": 0, "ready": 1, "sleeping": 1, "draining": 2, "drained": 3, "reserved": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterView:
+    reading: Reading
+    snapshot: Snapshot
+    idle: Idle
+
+    @property
+    def name(self) -> str:
+        return self.reading.name
+
+    # Nodes
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.snapshot.nodes}
+
+    @cached_property
+    def by_short_name(self) -> dict[str, list[Node]]:
+        """In lower case, up to the first dot."""
+        nodes = defaultdict(list)
+        for node in self.snapshot.nodes:
+            nodes[node.name.lower().partition(".")[0]].append(node)
+        return dict(nodes)
+
+    @cached_property
+    def troubled_nodes(self) -> list[Node]:
+        """The worst first."""
+        troubled = [node for node in self.snapshot.nodes if node.is_troubled]
+        return sorted(troubled, key=lambda node: _SEVERITY[node.state])
+
+    @property
+    def maintenance(self) -> list[Reservation]:
+        return [window for window in self.snapshot.reservations if window.maintenance]
+
+    @cached_property
+    def tally(self) -> list[Tally]:
+        return tally(self.snapshot)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        """Of whole GPUs, for a job that names no model, team or user."""
+        return sizes_that_start(self.snapshot, Job.of(Shape()))
+
+    @cached_property
+    def sizes_by_model(self) -> dict[str, Sizes]:
+        return sizes_by_model(self.snapshot)
+
+    # Waiting jobs
+
+    @cached_property
+    def queue(self) -> list[Queued]:
+        return explained_queue(self.snapshot)
+
+    @cached_property
+    def queue_summary(self) -> QueueSummary | None:
+        return summarise_queue(self.snapshot, self.tally)
+
+    @cached_property
+    def demand(self) -> dict[str, Demand]:
+        return demand_by_model(self.snapshot)
+
+    # Telemetry
+
+    @property
+    def has_telemetry(self) -> bool:
+        return self.reading.devices is not None
+
+    @cached_property
+    def activity(self) -> Activity:
+        return Activity(self.snapshot, self.reading.devices or (), self.reading.cluster.workload_name)
+
+    @cached_property
+    def utilization(self) -> dict[str, float]:
+        """By node."""
+        means = {}
+        for name, devices in self.activity.by_node.items():
+            if (mean := mean_of(device.utilization for device in devices)) is not None:
+                means[name] = mean
+        return means
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return find_unused(self.snapshot, self.activity, self.idle)
+
+    def use_by(self, holder: Holder) -> Use | None:
+        return use_of(self.activity.of_holder(self.nodes[holder.node], holder))
+
+    def sample(self) -> Sample:
+        stranded = {row.label: row.stranded for row in self.tally}
+        return sample_of(self.snapshot, self.findings if self.has_telemetry else [], stranded)
+
+    # The names that people may type
+
+    @cached_property
+    def models(self) -> set[str]:
+        return {pool.model for node in self.snapshot.nodes for pool in node.pools if pool.model}
+
+    @cached_property
+    def partitions(self) -> set[str]:
+        names = set(self.snapshot.partitions)
+        for node in self.snapshot.nodes:
+            names.update(node.partitions or ())
+        return names
+
+    @cached_property
+    def teams_by_user(self) -> dict[str | None, set[str]]:
+        teams = defaultdict(set)
+        for holder in self.snapshot.holders:
+            teams[holder.user].add(holder.team)
+        for job in self.snapshot.waiting:
+            if job.team:
+                teams[job.user].add(job.team)
+        return dict(teams)
+
+    @cached_property
+    def teams(self) -> set[str]:
+        """Every one that we have seen a sign of, which is all of them only if `snapshot.teams` is set."""
+        teams = set(self.snapshot.teams or ()).union(*self.teams_by_user.values())
+        for quota in self.snapshot.quotas:
+            teams.update(quota.scope_of("team"))
+        return teams
+
+    @cached_property
+    def users(self) -> set[str]:
+        return {*self.snapshot.users, *filter(None, self.teams_by_user)}
+
+    @cached_property
+    def qos_names(self) -> set[str]:
+        return {traits["qos"] for options in self.snapshot.users.values() for traits in options}
+
+
+class NodeIn(NamedTuple):
+    cluster: ClusterView
+    node: Node
+
+
+class HolderIn(NamedTuple):
+    cluster: ClusterView
+    holder: Holder
+
+
+class QueuedIn(NamedTuple):
+    cluster: ClusterView
+    queued: Queued

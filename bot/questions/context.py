@@ -1,0 +1,73 @@
+"""Everything that a question may draw on. Nothing here can change anything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bot.config import Config
+from bot.model import Job, Node
+from bot.model.incidents import Incident
+from bot.model.records import Records
+from bot.questions.asker import Asker
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.wording.document import Action
+
+
+@dataclass(frozen=True)
+class Context:
+    clusters: Sequence[ClusterView]  # those that could be read
+    asked_clusters: Sequence[str]  # all that the asker may see, or the one that they named
+    named_cluster: str | None  # as they typed it
+    asker: Asker
+    config: Config
+    records: Records
+    now: float
+
+    @property
+    def nodes(self) -> Iterator[NodeIn]:
+        return (NodeIn(cluster, node) for cluster in self.clusters for node in cluster.snapshot.nodes)
+
+    @property
+    def unread_clusters(self) -> list[str]:
+        read = {cluster.name for cluster in self.clusters}
+        return [name for name in self.asked_clusters if name not in read]
+
+    @property
+    def usage_known(self) -> bool:
+        return any(not cluster.snapshot.usage_unknown for cluster in self.clusters)
+
+    @property
+    def has_telemetry(self) -> bool:
+        return any(cluster.has_telemetry for cluster in self.clusters)
+
+    @property
+    def incidents(self) -> list[Incident]:
+        """Open or over, on the clusters that were asked."""
+        return [incident for incident in self.records.incidents.values() if incident.cluster in self.asked_clusters]
+
+    @property
+    def member(self) -> str:
+        """For the questions that are `slack_only`, which nobody else reaches."""
+        assert self.asker.member
+        return self.asker.member
+
+    # For laying a result out
+
+    def with_cluster(self, cluster: ClusterView, text: str) -> str:
+        """Where there are several."""
+        return f"{text} ({cluster.name})" if len(self.clusters) > 1 else text
+
+    def node_name(self, cluster: ClusterView, name: str) -> str:
+        """For rows, where space is short: with its cluster only if another has a node of that name."""
+        is_ambiguous = sum(name in other.nodes for other in self.clusters) > 1
+        return self.with_cluster(cluster, name) if is_ambiguous else name
+
+    def button(self, label: str, command: str, cluster: ClusterView | None = None, subject: str = "") -> Action:
+        """It asks the given cluster, or else the same ones again."""
+        name = cluster.name if cluster else self.named_cluster
+        return Action(label, f"{command} cluster={name}" if name else command, subject)
+
+    def details_button(self, cluster: ClusterView, node: Node) -> Action:
+        return self.button("Details", f"node {node.name}", cluster, node.name)
+
+    def why_button(self, cluster: ClusterView, job: Job) -> Action:
+        return self.button("Why?", f"why {job.id or job.label}", cluster, job.id or job.label)

@@ -1,0 +1,85 @@
+"""The `free` query that describes a job: the reverse of `job_words`."""
+
+import math
+from collections.abc import Iterator
+
+from bot.model import Job, Offer, Shape, Toleration
+from bot.model.hardware import short_name
+from bot.model.jobs import ANY_NODE
+from bot.model.units import GIB, KIB, MIB, MINUTE
+from bot.questions.query import Query
+
+
+def free_query(job: Job, offer: Offer) -> Query | None:
+    """None where the grammar can't say it. For a real workload, `offer` shows which GPUs and taints it means."""
+    shape = job.shape
+    shares_nodes = job.members > 1 and not job.one_per_node
+    if len(job.roles) > 1 or shares_nodes or shape.other_gpus or not _selects_only_a_model(shape, offer):
+        return None
+    return Query("free", tuple(_words(shape, offer)), tuple(_options(job, offer)))
+
+
+def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:
+    model_label = offer.pool.selector[0] if offer.pool.selector else None
+    return all(rule.key == model_label for choice in shape.node_choices for rule in choice)
+
+
+def _words(shape: Shape, offer: Offer) -> Iterator[str]:
+    yield str(shape.gpus)
+    if shape.is_typed:
+        yield from (shape.model or "").split()
+    elif shape.model or shape.node_choices != ANY_NODE:
+        yield from short_name(offer.pool.model).lower().split()
+    if shape.gpu_memory_gb:
+        yield f"{shape.gpu_memory_gb}gb"
+
+    # One resource name may stand for whole cards on some nodes, and for slices or shares on others.
+    kind, profile = (shape.kind, shape.profile) if shape.is_typed else (offer.pool.kind, offer.pool.profile)
+    if profile:
+        yield profile
+    if kind == "shared" or (kind == "mig" and not profile):
+        yield kind
+
+
+def _options(job: Job, offer: Offer) -> Iterator[tuple[str, str]]:
+    shape = job.shape
+    if job.members > 1:
+        yield "nodes", str(job.members)
+    if shape.cpu_milli is not None:
+        yield "cpu", f"{shape.cpu_milli}m" if shape.cpu_milli % 1000 else str(shape.cpu_milli // 1000)
+    if shape.memory_bytes is not None:
+        yield "mem", _size(shape.memory_bytes)
+    for toleration in shape.tolerations if shape.is_typed else _tolerations_needed(offer):
+        yield "tolerate", _toleration(toleration)
+    if job.partitions:
+        yield "partition", ",".join(job.partitions)
+    if job.seconds:
+        yield "time", _time(job.seconds)
+    if not job.past_quota:
+        identity = {"ns": job.team, "user": job.user, "qos": dict(job.traits).get("qos")}
+        yield from ((name, value) for name, value in identity.items() if value)
+
+
+def _tolerations_needed(offer: Offer) -> list[Toleration]:
+    taints = [taint for taint in offer.node.taints if taint.blocks and not taint.marks_gpus]
+    return list(dict.fromkeys(Toleration(taint.key, taint.value) for taint in taints))
+
+
+def _toleration(toleration: Toleration) -> str:
+    value = f"={toleration.value}" if toleration.value else ""
+    effect = f":{toleration.effect}" if toleration.effect else ""
+    return f"{toleration.key}{value}{effect}"
+
+
+def _size(nbytes: int) -> str:
+    if nbytes % GIB == 0:
+        return f"{nbytes // GIB}G"
+    if nbytes % MIB == 0:
+        return f"{nbytes // MIB}M"
+    return f"{math.ceil(nbytes / KIB)}K"
+
+
+def _time(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), MINUTE)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{number}{unit}" for number, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if number)

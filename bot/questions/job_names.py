@@ -1,0 +1,88 @@
+"""Find the jobs that someone means."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from bot.errors import InputError, did_you_mean
+from bot.model import Holder, Job, Role, Shape
+from bot.model.text import clip
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+
+_KIND_PREFIXES = ("pod", "job")  # as in kubectl's pod/NAME
+
+
+class JobIn(NamedTuple):
+    cluster: ClusterView
+    job: Job
+
+
+def jobs_called(context: Context, name: str) -> list[JobIn]:
+    """By name, team/name or id; failing those, as the start of the names that a controller gave its pods.
+
+    The waiting ones come first.
+    """
+    for exact in (True, False):
+        found = [JobIn(cluster, job) for cluster in context.clusters for job in _Name(name, cluster, exact).jobs()]
+        if found:
+            return sorted(found, key=lambda it: it.job.wait is None)
+    return []
+
+
+def unknown_job(context: Context, name: str) -> InputError:
+    hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.snapshot.waiting))
+    return InputError(f"I know no GPU job called {clip(name, 80)}, waiting or running.{hint}")
+
+
+class _Name:
+    def __init__(self, typed: str, cluster: ClusterView, exact: bool) -> None:
+        team, _, name = typed.lower().removeprefix("#").rpartition("/")
+        self._snapshot = cluster.snapshot
+        self._exact = exact
+        self._team = team
+        self._spellings = {name, cluster.reading.cluster.workload_name(name)}
+        self._pod_prefix = f"{name}-"
+        self._array_prefixes = (f"{name}_", f"{name.partition('_')[0]}_[")
+
+    def jobs(self) -> Iterator[Job]:
+        yield from (job for job in self._snapshot.waiting if self._means(job))
+        yield from _as_jobs(holder for holder in self._snapshot.holders if self._means_holder(holder))
+
+    def _means_holder(self, holder: Holder) -> bool:
+        if self._exact and holder.sharers and self._has_team(holder.team):
+            sharers = {sharer.partition("/")[2] for sharer in holder.sharers}
+            if sharers & self._spellings:
+                return True
+        return self._means(holder)
+
+    def _means(self, work: Job | Holder) -> bool:
+        if self._exact:
+            is_called_so = work.name.lower() in self._spellings or work.id in self._spellings
+        else:
+            is_array_task = (work.id or "").startswith(self._array_prefixes)
+            is_called_so = is_array_task or work.name.lower().startswith(self._pod_prefix)
+        return is_called_so and self._has_team(work.team or "")
+
+    def _has_team(self, team: str) -> bool:
+        return self._team in ("", team.lower(), *_KIND_PREFIXES)
+
+
+def _as_jobs(holders: Iterable[Holder]) -> Iterator[Job]:
+    """A running job is all the holders that share its name and id."""
+    by_job = defaultdict(list)
+    for holder in holders:
+        by_job[holder.label, holder.id].append(holder)
+    for own in by_job.values():
+        first = own[0]
+        nodes = {holder.node for holder in own}
+        yield Job(
+            roles=(Role(Shape(first.gpus, resource=first.resource), len(nodes)),),
+            name=first.name,
+            team=first.team,
+            user=first.user,
+            id=first.id,
+            since=first.since,
+            total_gpus=sum(holder.gpus for holder in own),
+            holders=tuple(own),
+        )

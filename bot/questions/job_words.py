@@ -1,0 +1,143 @@
+"""The job that words such as `8 h100 nodes=2 mem=64G` describe."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from bot.errors import InputError
+from bot.model import Job, Kind, Role, Shape, Toleration
+from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
+from bot.model.selectors import BLOCKING_EFFECTS
+from bot.model.text import clip
+from bot.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, parse_duration
+from bot.questions.query import Query
+
+T = TypeVar("T")
+
+JOB_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time")
+MAX_COUNT = 100_000
+
+_FILLER = {"gpu", "gpus", "card", "cards", "x", "of", "please"}
+_SHARE_WORDS = {"shared", "share", "shares", "shard", "shards"}
+_SLICE_WORDS = {"mig", "slice", "slices"}
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_MODEL_NUMBER = re.compile(r"[2-6]0[06-9]0")  # as in 4090
+_SIZE_UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": 1024 * GIB}
+
+
+def with_job(query: Query) -> Query:
+    return query.but(job=typed_job(query))
+
+
+def typed_job(query: Query) -> Job:
+    shape = _shape(query)
+    nodes = whole_number(query.option("nodes") or "1", "nodes=")
+    partitions = query.option("partition")
+    time_limit = query.option("time")
+    qos = query.option("qos")
+    return Job(
+        roles=(Role(shape, nodes),),
+        team=query.option("ns"),
+        user=query.option("user"),
+        spread="own nodes of one model",
+        partitions=tuple(partitions.split(",")) if partitions else (),
+        seconds=_time_limit(time_limit) if time_limit else None,
+        traits=(("qos", qos),) if qos else (),
+    )
+
+
+def whole_number(text: str, what: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,6}", text) or not 0 < int(text) <= MAX_COUNT:
+        raise InputError(f"“{clip(text, 40)}” won't do: {what} must be a whole number from 1 to {MAX_COUNT:,}.")
+    return int(text)
+
+
+def _shape(query: Query) -> Shape:
+    counts, memory_sizes, profiles, model_words = [], [], [], []
+    words = _split(" ".join(query.words).lower())
+    for word in words:
+        if _NUMBER.fullmatch(word) and not _MODEL_NUMBER.fullmatch(word):
+            counts.append(whole_number(word, "the number of GPUs"))
+        elif memory := re.fullmatch(r"(\d{1,4})g(?:i?b)?\+?", word):
+            memory_sizes.append(int(memory[1]))
+        elif MIG_PROFILE.fullmatch(word) or PARTITION_PROFILE.fullmatch(word):
+            profiles.append(word)
+        elif word not in {"pack", *_SHARE_WORDS, *_SLICE_WORDS}:
+            model_words.append(word)
+
+    cpu, memory_size = query.option("cpu"), query.option("mem")
+    return Shape(
+        gpus=_only_one(counts, "number of GPUs") or 1,
+        kind=_kind(words, has_profile=bool(profiles)),
+        model=" ".join(model_words) or None,
+        profile=_only_one(profiles, "MIG profile"),
+        gpu_memory_gb=_only_one(memory_sizes, "GPU memory size"),
+        cpu_milli=_cpu_milli(cpu) if cpu else None,
+        memory_bytes=_bytes(memory_size) if memory_size else None,
+        tolerations=_tolerations(query),
+    )
+
+
+def _split(text: str) -> list[str]:
+    text = re.sub(r"(?<!\S)(\d+) (gi?b)\b", r"\1\2", text)  # 80 GB
+    text = re.sub(r"(?<!\S)(\d+)(?:[x*]|gpus?\b)", r"\1 ", text)  # 4xH100, 4gpus
+    text = re.sub(r"(?:(?<=\d)x|(?<!\S)x|:)(\d+)(?!\S)", r" \1", text)  # h100x4, h100:4
+    text = re.sub(r"(?<!\S)(?:gpu:|(?:nvidia\.com/)?mig-)", "", text)  # gpu:h100, mig-1g.10gb
+    text = re.sub(r"(?<=[a-z0-9])[-_](\d+gb)(?!\S)", r" \1", text)  # a100-80gb
+    return [word for word in text.split() if word not in _FILLER]
+
+
+def _kind(words: Sequence[str], has_profile: bool) -> Kind:
+    if _SHARE_WORDS.intersection(words):
+        return "shared"
+    if has_profile or _SLICE_WORDS.intersection(words):
+        return "mig"
+    return "whole"
+
+
+def _only_one(values: Sequence[T], noun: str) -> T | None:
+    if len(set(values)) > 1:
+        raise InputError(f"That names more than one {noun}. Try: free 4 h100 80gb")
+    return values[0] if values else None
+
+
+def _cpu_milli(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)(m?)", text.lower())
+    if not found:
+        raise InputError("cpu= takes a number of CPUs, like cpu=16 or cpu=500m.")
+    number, in_thousandths = found.groups()
+    return round(float(number) * (1 if in_thousandths else 1000))
+
+
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(?:([kmgt])i?b?)?", text.lower())
+    if not found:
+        raise InputError("mem= takes a size, like mem=64G or mem=512Mi.")
+    number, unit = found.groups()
+    return round(float(number) * _SIZE_UNITS[unit or "g"])
+
+
+def _time_limit(text: str) -> float:
+    """A duration, or one of the forms that sbatch takes."""
+    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", text)
+    if not found:
+        return parse_duration(text)
+    days, *clock = found.groups()
+    numbers = [int(number) for number in clock if number]
+    starts_with_hours = days or len(numbers) == 3
+    units = (HOUR, MINUTE, 1) if starts_with_hours else (MINUTE, 1)
+    return int(days or 0) * DAY + sum(number * unit for number, unit in zip(numbers, units, strict=False))
+
+
+def _tolerations(query: Query) -> tuple[Toleration, ...]:
+    typed = ",".join(value for name, value in query.options if name == "tolerate")
+    return tuple(_toleration(text) for text in typed.split(",") if text)
+
+
+def _toleration(text: str) -> Toleration:
+    taint, _, effect = text.partition(":")
+    key, equals, value = taint.partition("=")
+    effects = {name.lower(): name for name in BLOCKING_EFFECTS}
+    if not key or (effect and effect.lower() not in effects):
+        raise InputError("tolerate= takes KEY, KEY=VALUE or KEY=VALUE:NoSchedule.")
+    return Toleration(key, value if equals else None, effects.get(effect.lower()))

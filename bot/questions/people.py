@@ -1,0 +1,62 @@
+"""Who is who, between the clusters and the chat. Never a guess from a similar name."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from bot.config import Cluster, Config
+from bot.questions.asker import Asker
+
+
+class Directory(Protocol):
+    async def member_with(self, email: str) -> str | None: ...
+
+    async def email_of(self, member: str) -> str | None: ...
+
+
+class People:
+    def __init__(self, config: Config, clusters: Sequence[Cluster], directory: Directory) -> None:
+        self._config = config
+        self._clusters = clusters
+        self._directory = directory
+        self._domain = (config.slack.email_domain or "").lower().lstrip("@")
+
+    async def asker(self, member: str, channel: str | None, public: bool = False) -> Asker:
+        """A `public` answer may show only what the whole channel may see."""
+        teams = [team for team in self._config.teams if member in self._config.team_contacts(team)]
+        return Asker(
+            clusters=self._visible(None if public else member, channel),
+            member=member,
+            channel=channel,
+            users=await self._users_of(member),
+            teams=tuple(teams),
+        )
+
+    def everyone_in(self, channel: str) -> Asker:
+        return Asker(self._visible(None, channel), channel=channel)
+
+    async def contacts(self, user: str | None, team: str) -> tuple[str, ...]:
+        """The member who owns a workload, or failing that, its team's members and channels."""
+        member = await self._member_of(user) if user else None
+        return (member,) if member else self._config.team_contacts(team)
+
+    def _visible(self, member: str | None, channel: str | None) -> frozenset[str]:
+        return frozenset(cluster.name for cluster in self._clusters if cluster.shows_to(member, channel))
+
+    async def _users_of(self, member: str) -> tuple[str, ...]:
+        mapped = tuple(user for user, its_member in self._config.people.items() if its_member == member)
+        if mapped or not self._domain:
+            return mapped
+        email = (await self._directory.email_of(member) or "").lower()
+        name, _, domain = email.rpartition("@")
+        if domain != self._domain:
+            return ()
+        # A name that the config gives to someone else stays theirs.
+        return tuple(user for user in (name, email) if user not in self._config.people)
+
+    async def _member_of(self, user: str) -> str | None:
+        if user in self._config.people:
+            return self._config.people[user]
+        email = user if "@" in user else f"{user}@{self._domain}"
+        if self._domain and email.lower().endswith(f"@{self._domain}"):
+            return await self._directory.member_with(email)
+        return None

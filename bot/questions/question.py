@@ -1,0 +1,72 @@
+"""What a question is: its words, what it reads, and a function from a query to a result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bot.model import Topic
+from bot.questions.changes import Change
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.wording.document import Document
+
+Json = dict[str, Any]
+Need = Literal["no", "welcome", "needed"]
+Section = Literal["Find GPUs", "See who has them", "Understand a wait", "Be told, or not"]
+
+
+class Result(ABC):
+    """A question's conclusions, as values. Words are made from them last, and only for those who read them."""
+
+    @abstractmethod
+    def document(self, context: Context) -> Document:
+        """For Slack and the terminal."""
+
+    def json(self) -> Json:
+        """The keys of `-o json`, besides `version` and `sources`. A released key is never removed."""
+        return {}
+
+    def plain(self) -> list[str] | None:
+        """The lines of `-o plain`, where scripts have a format of their own."""
+        return None
+
+    def changes(self) -> Sequence[Change]:
+        """To the bot's own state. They are made only for a question that `may_change`, and if the asker may."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    verb: str
+    answer: Callable[[Query, Context], Result]  # raises InputError for a bad question
+
+    # Its words. The grammar refuses any others, and every question takes cluster= and page=.
+    synonyms: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # each typed as name=value
+    most_words: int | None = 0  # after the verb; None for any number
+    free_text: bool = False  # a word with = in it is just a word
+    read_words: Callable[[Query], Query] = lambda query: query  # tidies or checks them before any cluster is read
+    named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
+
+    # Its lines in `help`: what to type, and what that gives.
+    section: Section = "Find GPUs"
+    examples: Mapping[str, str] = field(default_factory=dict)
+
+    # What it reads. The terminal fetches nothing else, and gaps in anything else go unmentioned.
+    topics: tuple[Topic, ...] = ("counts",)
+    telemetry: Need = "no"  # `cluster.activity` and `cluster.findings`
+    history: Need = "no"  # `context.records`
+
+    # How it is asked and shown.
+    personal: bool = False  # it is about the asker, so no channel ever sees it
+    slack_only: bool = False  # it is about what the running bot keeps for them
+    may_change: bool = False
+    posts_card: bool = False  # a slash command puts its headline in the channel, and the rest in that thread
+    takes_all: bool = False  # the terminal's -v adds the word "all"
+    takes_file: bool = False  # the terminal's -f supplies the job
+    has_chart: bool = False
+
+    @property
+    def is_about_clusters(self) -> bool:
+        return bool(self.topics) or self.history != "no"

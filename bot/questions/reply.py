@@ -1,0 +1,96 @@
+"""A result, with where its facts came from and what was missing from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bot.model import Snapshot
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import iso
+from bot.sources.collector import Reading
+from bot.wording.amounts import duration
+from bot.wording.document import Document
+from bot.wording.statuses import gap_text
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A result that is laid out at most once, however many people it is given to."""
+
+    result: Result
+    context: Context
+
+    @cached_property
+    def document(self) -> Document:
+        return self.result.document(self.context)
+
+
+@dataclass(frozen=True)
+class Reply:
+    query: Query
+    question: Question
+    answer: Answer
+    readings: Sequence[Reading]
+    now: float
+
+    @property
+    def document(self) -> Document:
+        return self.answer.document
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.readings) and all(reading.snapshot is None for reading in self.readings)
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        for reading in self.readings:
+            for problem in (*self._staleness(reading), *self._gaps(reading)):
+                warnings.append(f"{reading.name}: {problem}")
+        return warnings
+
+    @property
+    def provenance(self) -> str:
+        sources = []
+        for reading in self.readings:
+            if snapshot := reading.snapshot:
+                via = f" via {snapshot.via}" if snapshot.via else ""
+                sources.append(f"{reading.name}{via} · {self._age(snapshot)} old")
+        return ", ".join(sources)
+
+    def json(self) -> Json:
+        sources = [self._source_json(reading) for reading in self.readings]
+        return {"version": 1, "sources": sources, **self.answer.result.json()}
+
+    def _source_json(self, reading: Reading) -> Json:
+        snapshot = reading.snapshot
+        return {
+            "cluster": reading.name,
+            "observed_at": iso(snapshot.observed_at) if snapshot else None,
+            "error": reading.error or (snapshot.usage_unknown if snapshot else None),
+            "via": snapshot.via if snapshot else None,
+            "warnings": self._gaps(reading),
+        }
+
+    def _age(self, snapshot: Snapshot) -> str:
+        return duration(self.now - snapshot.observed_at)
+
+    def _staleness(self, reading: Reading) -> list[str]:
+        if reading.snapshot is None:
+            return [f"can't be read: {reading.error}"]
+        if reading.is_current:
+            return []
+        cause = f": {reading.error}" if reading.error else ""
+        return [f"stale, as it was {self._age(reading.snapshot)} ago{cause}"]
+
+    def _gaps(self, reading: Reading) -> list[str]:
+        snapshot = reading.snapshot
+        if snapshot is None:
+            return []
+        gaps = [f"usage is unknown: {snapshot.usage_unknown}"] if snapshot.usage_unknown else []
+        gaps += [gap_text(gap) for gap in snapshot.gaps if gap.topic in self.question.topics]
+        if reading.telemetry_error and self.question.telemetry != "no":
+            gaps.append(f"telemetry is missing: {reading.telemetry_error}")
+        return gaps

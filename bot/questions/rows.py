@@ -1,0 +1,102 @@
+"""The JSON rows that several questions share. A released key is never removed."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from bot.model import Holder, Node, Pool
+from bot.model.reasons import Reason
+from bot.questions.cluster import ClusterView
+from bot.questions.question import Json
+from bot.scheduling.placement import Placement
+from bot.scheduling.queue import Queued
+from bot.scheduling.tally import SIZES, Sizes
+from bot.wording.jobs import holder_status
+from bot.wording.reasons import in_brief, in_full
+from bot.wording.statuses import trouble_text
+
+
+def iso(moment: float | None) -> str | None:
+    if moment is None or not 0 < moment < 2**37:
+        return None
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def node_row(cluster: ClusterView, node: Node) -> Json:
+    return {
+        "cluster": cluster.name,
+        "name": node.name,
+        "state": node.state,
+        "reason": trouble_text(node.reason) or None,
+        "cards": node.cards,
+        "faults": [trouble_text(fault) for fault in node.faults],
+        "usage_known": not cluster.snapshot.usage_unknown,
+        "pools": [_pool_row(pool) for pool in node.pools if pool.total],
+    }
+
+
+def _pool_row(pool: Pool) -> Json:
+    return {
+        "resource": pool.resource,
+        "kind": pool.kind,
+        "model": pool.model,
+        "memory_mib": pool.memory_mib,
+        "total": pool.total,
+        "held": pool.held,
+        "free": pool.free,
+        "unavailable": pool.unavailable,
+        "unhealthy": pool.unhealthy,
+        "profile": pool.profile,
+    }
+
+
+def holder_row(cluster: ClusterView, holder: Holder) -> Json:
+    return {
+        "cluster": cluster.name,
+        "node": holder.node,
+        "name": holder.name,
+        "team": holder.team,
+        "user": holder.user,
+        "resource": holder.resource,
+        "gpus": holder.gpus,
+        "id": holder.id,
+        "status": holder_status(holder),
+        "devices": holder.devices,
+        "sharers": holder.sharers,
+        "since": iso(holder.since),
+        "ends": iso(holder.ends),
+    }
+
+
+def waiting_row(cluster: ClusterView, queued: Queued) -> Json:
+    job, wait, explanation = queued
+    return {
+        "cluster": cluster.name,
+        "name": job.name,
+        "team": job.team,
+        "gpus": job.gpus,
+        "reason": wait.scheduler_code,
+        "explanation": in_brief(explanation),
+        "user": job.user,
+        "id": job.id,
+        "count": job.tasks,
+        "cause": wait.cause,
+        "since": iso(job.since),
+        "starts": iso(wait.starts),
+    }
+
+
+def cause_row(cluster: ClusterView | None, reason: Reason) -> Json:
+    figures = msgspec.to_builtins(reason)
+    return {"code": figures["code"], "text": in_full(reason), "cluster": cluster.name if cluster else None, **figures}
+
+
+def placement_rows(cluster: ClusterView, placement: Placement | None) -> list[Json]:
+    return [
+        {"cluster": cluster.name, "node": offer.node.name, "role": role.name, "members": members}
+        for role, members, offer in (placement.assignments if placement else ())
+    ]
+
+
+def fits_now(sizes: Sizes) -> Json:
+    return {str(size): sizes.get(size, False) for size in SIZES}

@@ -1,0 +1,109 @@
+"""One job, judged on every cluster that it can be meant for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from bot.model import Job, Offer, Shape, Unjudged
+from bot.model.reasons import NoSuchGpus, Reason
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.typed_names import as_submitted_by, resolve_names
+from bot.scheduling.engine import BEST_FIRST, Judgement, Verdict, judge
+from bot.scheduling.placement import Placement
+from bot.scheduling.survey import node_order
+
+
+class Judged(NamedTuple):
+    cluster: ClusterView
+    job: Job  # as the asker would submit it there
+    judgement: Judgement
+
+
+class OfferIn(NamedTuple):
+    cluster: ClusterView
+    offer: Offer
+
+
+class Cause(NamedTuple):
+    cluster: ClusterView | None
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Search:
+    job: Job  # as it was asked, with its names checked
+    clusters: list[Judged]  # in the config's order
+    unread_clusters: list[str]
+    pack: bool
+
+    @cached_property
+    def best_first(self) -> list[Judged]:
+        return sorted(self.clusters, key=self._rank)
+
+    @property
+    def best(self) -> Judged:
+        return self.best_first[0]
+
+    @property
+    def verdict(self) -> Verdict:
+        verdict = self.best.judgement.verdict
+        return "unknown" if verdict == "never" and self.unread_clusters else verdict
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        """Of the verdict, the most promising cluster's first."""
+        if self.verdict != self.best.judgement.verdict:
+            return [Cause(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
+        relevant = self.best_first if self.verdict in ("waits", "never") else [self.best]
+        causes = [Cause(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
+        # That another cluster has no such GPUs is no news.
+        return [cause for cause in causes if not isinstance(cause.reason, NoSuchGpus)] or causes[:1]
+
+    @cached_property
+    def offers(self) -> list[OfferIn]:
+        """Every node that would take a member, best first."""
+        offers = [
+            OfferIn(judged.cluster, offer)
+            for judged in self.clusters
+            for offer in judged.judgement.survey.usable_offers()
+        ]
+        if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks
+            offers.sort(key=lambda it: self._roominess(it.offer))
+        return offers
+
+    @property
+    def placement(self) -> Placement | None:
+        """On the best cluster, if every node in it is on offer. The verdict may still be unknown."""
+        judgement = self.best.judgement
+        if judgement.placement is None:
+            return None
+        offered = {offer.node.name for offer in judgement.survey.offers}
+        return judgement.placement if offered.issuperset(judgement.placement.nodes) else None
+
+    @property
+    def snippet(self) -> str | None:
+        """What to paste so that a typed job starts there."""
+        if self.placement is None or not self.job.shape.is_typed:
+            return None
+        snapshot = self.best.cluster.snapshot
+        return snapshot.dialect.snippet(self.best.job, self.placement.offers, snapshot.observed_at)
+
+    def _rank(self, judged: Judged) -> tuple[int, bool, tuple[float, ...]]:
+        judgement = judged.judgement
+        roominess = self._roominess(judgement.placement.offers[0]) if judgement.placement else ()
+        return BEST_FIRST.index(judgement.verdict), not judgement.survey.offers, roominess
+
+    def _roominess(self, offer: Offer) -> tuple[float, ...]:
+        return node_order(self.pack)(offer)[:2]
+
+
+def search(query: Query, context: Context) -> Search:
+    job, clusters = resolve_names(context.clusters, query.job or Job.of(Shape()))
+    pack = query.has_word("pack")
+    judged = []
+    for cluster in clusters:
+        own = as_submitted_by(context.asker, cluster, job)
+        judged.append(Judged(cluster, own, judge(cluster.snapshot, own, node_order(pack, cluster.utilization))))
+    return Search(job, judged, context.unread_clusters, pack)

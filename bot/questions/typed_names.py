@@ -1,0 +1,98 @@
+"""Check the models, teams, users, partitions and QOS that someone typed, and work out whose quota applies."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.errors import InputError, did_you_mean
+from bot.model import Job
+from bot.model.hardware import WELL_KNOWN, is_model, short_name
+from bot.model.text import clip
+from bot.questions.asker import Asker
+from bot.questions.cluster import ClusterView
+
+
+class _NameKind(NamedTuple):
+    noun: str
+    known: Callable[[ClusterView], Collection[str]]
+    knows_all: Callable[[ClusterView], bool]  # so that any other name is wrong there
+    picks_cluster: bool = True  # the name belongs to the cluster that has it
+
+
+# Anyone may start using another cluster.
+_USER = _NameKind("user", lambda it: it.users, lambda it: bool(it.snapshot.users), picks_cluster=False)
+_TEAM = _NameKind("team", lambda it: it.teams, lambda it: it.snapshot.teams is not None)
+_PARTITION = _NameKind("partition", lambda it: it.partitions, lambda it: True)
+_QOS = _NameKind("QOS", lambda it: it.qos_names, lambda it: bool(it.snapshot.users) or not it.partitions)
+
+
+def known_model(clusters: Sequence[ClusterView], asked: str) -> str:
+    """As typed, less a plural's s. A well-known model is no mistake, even where there is none."""
+    models = {model for cluster in clusters for model in cluster.models}
+    for spelling in (asked, asked.removesuffix("s").removesuffix("'")):
+        if any(is_model(model, spelling) for model in models):
+            return spelling
+    for spelling in (asked, asked.removesuffix("s")):
+        if WELL_KNOWN.fullmatch(spelling.replace(" ", "")):
+            return spelling
+    names = sorted({short_name(model).lower() for model in models} - {""})
+    the_models_here = f" The models here are {', '.join(names[:20])}." if names else ""
+    hint = did_you_mean(asked, [*names, "pack", "shared", "summary"]) or the_models_here
+    raise InputError(f"I know no model or word “{clip(asked, 40)}”.{hint}")
+
+
+def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Sequence[ClusterView]]:
+    """The job with its names as the clusters spell them, and the clusters that it can be meant for."""
+    if not job.shape.is_typed:
+        return job, clusters  # a manifest may be about to create its namespace
+    if job.shape.model:
+        job = job.with_shape(replace(job.shape, model=known_model(clusters, job.shape.model)))
+    if job.team:
+        team_kind = _TEAM._replace(noun=clusters[0].snapshot.dialect.team)
+        team, clusters = _resolve(team_kind, job.team, clusters)
+        job = replace(job, team=team)
+    if job.user:
+        user, clusters = _resolve(_USER, job.user, clusters)
+        job = replace(job, user=user)
+    partitions = []
+    for typed in job.partitions:
+        partition, clusters = _resolve(_PARTITION, typed, clusters)
+        partitions.append(partition)
+    traits = dict(job.traits)
+    if "qos" in traits:
+        traits["qos"], clusters = _resolve(_QOS, traits["qos"], clusters)
+    return replace(job, partitions=tuple(partitions), traits=tuple(traits.items())), clusters
+
+
+def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
+    known = [name for cluster in clusters for name in kind.known(cluster)]
+    in_another_case = (name for name in known if name.lower() == typed.lower())
+    name = typed if typed in known else next(in_another_case, typed)
+
+    having_it = [cluster for cluster in clusters if name in kind.known(cluster)]
+    if having_it and kind.picks_cluster:
+        return name, having_it
+    possible = [cluster for cluster in clusters if cluster in having_it or not kind.knows_all(cluster)]
+    if not possible:
+        raise InputError(f"I know no {kind.noun} called {clip(name, 80)}.{did_you_mean(name, known)}")
+    return name, possible
+
+
+def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
+    """Under the quota of the user who was named, or else the asker's own, where we know it."""
+    if job.team or not job.shape.is_typed:
+        return job
+    snapshot = cluster.snapshot
+    users, teams = ((job.user,), ()) if job.user else (asker.users, asker.teams)
+    for user in users:
+        if user in snapshot.users:
+            return replace(job, user=user)
+    if snapshot.users or not snapshot.quotas:
+        return job
+
+    # Quotas here go by team, so one applies only if a single team is theirs.
+    own_teams = {team for team in teams if snapshot.teams is None or team in snapshot.teams}
+    if not own_teams:
+        own_teams = {team for user in users for team in cluster.teams_by_user.get(user, ())}
+    return replace(job, team=own_teams.pop()) if len(own_teams) == 1 else job

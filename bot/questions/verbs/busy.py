@@ -1,0 +1,123 @@
+"""Who holds GPUs, per node."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from bot.errors import InputError
+from bot.model import Holder, Kind, Node
+from bot.model.text import clip, printable
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.context import Context
+from bot.questions.node_names import is_host_list, nodes_called, nodes_matching
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import holder_row
+from bot.wording.amounts import age, agree, count, duration, gpus_by_kind
+from bot.wording.document import Document, Table
+from bot.wording.jobs import held_amount, held_indices, holder_name, use_text
+
+Row = tuple[ClusterView, Node, Holder | None]
+
+
+@dataclass(frozen=True)
+class Busy(Result):
+    nodes: list[NodeIn]
+
+    def json(self) -> Json:
+        return {"holders": [holder_row(cluster, holder) for cluster, node in self.nodes for holder in node.holders]}
+
+    def plain(self) -> list[str]:
+        """A fixed format, which existing scripts parse."""
+        return [_plain_line(*found) for found in sorted(self.nodes, key=lambda found: found.node.name)]
+
+    def document(self, context: Context) -> Document:
+        def cells(row: Row) -> list[str]:
+            cluster, node, holder = row
+            name = context.node_name(cluster, node.name)
+            if holder is None:
+                return [name, "-", "", "", _without_holders(cluster, node).lower()]
+            use = use_text(cluster.use_by(holder)) if context.has_telemetry else ""
+            left = f"{duration(holder.ends - context.now)} left" if holder.ends else ""
+            about = ", ".join(filter(None, [holder_name(holder), held_indices(holder), left]))
+            return [name, held_amount(node, holder), age(holder.since, context.now), use, about]
+
+        rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
+        columns = ["node", "GPUs", "for", "use/mem", "holder"]
+        table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
+        return Document(self._headline(context), [table], [context.button("By team", "top")])
+
+    def _headline(self, context: Context) -> str:
+        if not context.usage_known:
+            return "I can't see who holds the GPUs."
+        held: Counter[Kind] = Counter()
+        for _, node in self.nodes:
+            for pool in node.pools:
+                held[pool.kind] += pool.held
+        if not held.total():
+            return "Nobody holds a GPU."
+        nodes_in_use = sum(node.in_use for _, node in self.nodes)
+        return f"{gpus_by_kind(held)} {agree(held.total(), 'is', 'are')} held, on {count(nodes_in_use, 'node')}."
+
+
+def answer(query: Query, context: Context) -> Busy:
+    names = _named_nodes(query)
+    if not names:
+        with_empty_ones = query.has_word("all")
+        return Busy([found for found in context.nodes if with_empty_ones or found.node.in_use])
+    nodes = {}
+    for name in names:
+        for found in _find(context, name):
+            nodes[found.cluster.name, found.node.name] = found
+    return Busy(list(nodes.values()))
+
+
+def _flags_as_words(query: Query) -> Query:
+    return query.but(words=tuple("all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words))
+
+
+def _named_nodes(query: Query) -> list[str]:
+    names = []
+    for word in query.words:
+        names += [word] if is_host_list(word) else word.split(",")
+    return [name for name in names if name and name.lower() != "all"]
+
+
+def _find(context: Context, name: str) -> list[NodeIn]:
+    if not is_host_list(name):
+        return nodes_called(context, name)
+    if found := nodes_matching(context, name):
+        return found
+    raise InputError(f"I know no GPU node in {clip(name, 80)}.")
+
+
+def _without_holders(cluster: ClusterView, node: Node) -> str:
+    usage_unknown = cluster.snapshot.usage_unknown
+    if node.in_use:
+        return "held by hidden jobs"
+    if not node.is_open and not (usage_unknown and node.state == "draining"):
+        return node.state.upper()
+    if any(pool.free for pool in node.pools):
+        return "FREE"
+    return "UNAVAILABLE" if node.faults and not usage_unknown else "UNKNOWN"
+
+
+def _plain_line(cluster: ClusterView, node: Node) -> str:
+    if not node.in_use:
+        return f"{node.name}: {_without_holders(cluster, node)}"
+    labels = sorted({re.sub(r"\s", "_", printable(holder.label)) for holder in node.holders})
+    total = sum(holder.gpus for holder in node.holders) or sum(pool.held for pool in node.pools)
+    return " ".join([f"{node.name}: BUSY {total}", *labels])
+
+
+QUESTION = Question(
+    verb="busy",
+    answer=answer,
+    most_words=None,
+    read_words=_flags_as_words,
+    named_nodes=_named_nodes,
+    section="See who has them",
+    examples={"busy": "holders per node; add node names or all"},
+    telemetry="welcome",
+    takes_all=True,
+)

@@ -1,0 +1,50 @@
+"""Turn direct messages off, or on again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.errors import InputError
+from bot.questions.changes import Change, SetDirectMessages
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Question, Result
+from bot.wording.document import Action, Document
+
+
+@dataclass(frozen=True)
+class DirectMessages(Result):
+    member: str
+    are_on: bool
+    is_a_change: bool
+
+    def changes(self) -> Sequence[Change]:
+        return [SetDirectMessages(self.member, self.are_on)] if self.is_a_change else []
+
+    def document(self, context: Context) -> Document:
+        if self.are_on:
+            said = "Direct messages are on. I'll tell you when your GPUs sit idle or a node under your job fails."
+            return Document(said, actions=[Action("Turn them off", "dms off")])
+        said = "Direct messages are off. You'll hear from me only about watches that you set."
+        return Document(said, actions=[Action("Turn them on", "dms on")])
+
+
+def answer(query: Query, context: Context) -> DirectMessages:
+    if not query.words:
+        return DirectMessages(context.member, context.member not in context.records.opt_outs, is_a_change=False)
+    if not (query.has_word("on") or query.has_word("off")):
+        raise InputError("Say dms on, or dms off.")
+    return DirectMessages(context.member, query.has_word("on"), is_a_change=True)
+
+
+QUESTION = Question(
+    verb="dms",
+    answer=answer,
+    synonyms=("dm",),
+    most_words=1,
+    section="Be told, or not",
+    examples={"dms off": "no direct messages unless you ask"},
+    topics=(),
+    personal=True,
+    slack_only=True,
+    may_change=True,
+)

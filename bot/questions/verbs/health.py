@@ -1,0 +1,133 @@
+"""What is out, why, since when, and at what cost."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.model import Node, Reservation
+from bot.model.units import DAY
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import iso
+from bot.scheduling.tally import gpus_out, stranded_gpus
+from bot.usage.failures import Failures, failures_since
+from bot.wording.amounts import agree, count, cpus, duration, listing, size
+from bot.wording.document import Document, Line, Part, Table
+from bot.wording.incidents import maintenance_line
+from bot.wording.statuses import troubles_text
+
+_REPEAT_OFFENCES = 3
+_OFFENCE_DAYS = 30
+
+
+class Stranded(NamedTuple):
+    cluster: ClusterView
+    node: Node
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Health(Result):
+    nodes: int
+    out: list[NodeIn]
+    stranded: list[Stranded]
+    maintenance: dict[str, list[Reservation]]  # by cluster
+    repeat_offenders: list[Failures]
+
+    def json(self) -> Json:
+        return {
+            "out": [_out_row(*row) for row in self.out],
+            "stranded": [{"cluster": it.cluster.name, "node": it.node.name, "gpus": it.gpus} for it in self.stranded],
+            "maintenance": [
+                _maintenance_row(cluster, window) for cluster, windows in self.maintenance.items() for window in windows
+            ],
+        }
+
+    def document(self, context: Context) -> Document:
+        def out_cells(row: NodeIn) -> list[str]:
+            cluster, node = row
+            since = duration(context.now - node.since) if node.since else "-"
+            state = "faulty" if node.is_open else node.state
+            return [context.node_name(cluster, node.name), state, str(gpus_out(node)), since, _why(node)]
+
+        def stranded_cells(row: Stranded) -> list[str]:
+            return [context.node_name(row.cluster, row.node.name), str(row.gpus), _left_beside_gpus(row.node)]
+
+        parts: list[Part] = []
+        for windows in self.maintenance.values():
+            parts += [maintenance_line(window, context.now) for window in windows[:5]]
+        out_columns = ["node", "state", "GPUs", "for", "why"]
+        parts.append(Table(self.out, out_cells, out_columns, action=lambda row: context.details_button(*row)))
+        stranded_columns = ["node", "GPUs", "left beside them"]
+        parts.append(Table(self.stranded, stranded_cells, stranded_columns, "Stranded: free, but unusable"))
+        if offenders := [f"{node} ({times} times)" for node, times in self.repeat_offenders]:
+            parts.append(Line(f"Repeat offenders in the last {_OFFENCE_DAYS} days: {listing(offenders, 5)}."))
+        return Document(self._headline(), parts, tone="warning" if self.out or self.stranded else "yes")
+
+    def _headline(self) -> str:
+        nodes = count(self.nodes, "GPU node")
+        if not self.out:
+            return f"All {nodes} {agree(self.nodes, 'is', 'are')} healthy."
+        gpus = sum(gpus_out(node) for _, node in self.out)
+        cost = f", which costs {count(gpus, 'GPU')}" if gpus else ""
+        return f"{len(self.out):,} of {nodes} {agree(len(self.out), 'is', 'are')} out or faulty{cost}."
+
+
+def answer(query: Query, context: Context) -> Health:
+    stranded = []
+    for cluster, node in context.nodes:
+        if gpus := sum(stranded_gpus(cluster.snapshot, node, pool) for pool in node.pools):
+            stranded.append(Stranded(cluster, node, gpus))
+    failures = failures_since(context.incidents, context.now - _OFFENCE_DAYS * DAY)
+    return Health(
+        nodes=sum(len(cluster.snapshot.nodes) for cluster in context.clusters),
+        out=[NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes],
+        stranded=stranded,
+        maintenance={cluster.name: cluster.maintenance for cluster in context.clusters},
+        repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],
+    )
+
+
+def _why(node: Node) -> str:
+    closure = [node.reason] if node.reason and not node.is_open else []
+    return troubles_text([*closure, *node.faults])
+
+
+def _left_beside_gpus(node: Node) -> str:
+    left = [cpus(node.cpu_milli_free)]
+    if node.memory_bytes_free is not None:
+        left.append(size(node.memory_bytes_free))
+    if node.slots is not None and node.slots < 1:
+        left.append("no pod slots")
+    return ", ".join(left)
+
+
+def _out_row(cluster: ClusterView, node: Node) -> Json:
+    return {
+        "cluster": cluster.name,
+        "node": node.name,
+        "state": node.state,
+        "reason": _why(node),
+        "since": iso(node.since),
+        "gpus": gpus_out(node),
+    }
+
+
+def _maintenance_row(cluster: str, window: Reservation) -> Json:
+    return {
+        "cluster": cluster,
+        "name": window.name,
+        "start": iso(window.start),
+        "end": iso(window.end),
+        "nodes": sorted(window.nodes),
+    }
+
+
+QUESTION = Question(
+    verb="health",
+    answer=answer,
+    section="Understand a wait",
+    examples={"health": "what is out"},
+    history="welcome",
+)

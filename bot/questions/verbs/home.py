@@ -1,0 +1,56 @@
+"""One page for one person: the overview, their own part, open incidents and their watches."""
+
+from dataclasses import dataclass
+
+from bot.model.incidents import Incident
+from bot.model.records import Watch
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Question, Result
+from bot.questions.verbs import me, overview
+from bot.questions.verbs.watch import own_watches, watches_table
+from bot.wording.amounts import age
+from bot.wording.document import Action, Buttons, Document, Heading, Line, Part, Table
+from bot.wording.incidents import evidence_text, state_text
+
+
+@dataclass(frozen=True)
+class Home(Result):
+    overview: Result | None  # like `own`, None when no cluster can be read
+    own: Result | None
+    incidents: list[Incident]
+    watches: list[Watch]
+    direct_messages_on: bool
+
+    def document(self, context: Context) -> Document:
+        def cells(incident: Incident) -> list[str]:
+            condition = incident.condition
+            lasted = age(incident.first_seen, context.now)
+            return [condition.subject, state_text(condition), lasted, evidence_text(condition)]
+
+        lead = Document("I can't read any cluster just now.", tone="warning")
+        parts: list[Part] = []
+        if self.overview and self.own:
+            lead = self.overview.document(context)
+            own = self.own.document(context)
+            parts += [*lead.body, Buttons(lead.actions), Heading("Yours"), Line(own.headline), *own.body]
+        parts.append(Heading("Open incidents"))
+        parts.append(Table(self.incidents, cells) if self.incidents else Line("None."))
+        parts.append(Heading("Your watches"))
+        parts.append(watches_table(self.watches, context.now) if self.watches else Line("None."))
+        switch = "off" if self.direct_messages_on else "on"
+        buttons = [Action(f"Turn direct messages {switch}", f"dms {switch}"), Action("Help", "help")]
+        return Document(lead.headline, parts, buttons, lead.tone)
+
+
+def answer(query: Query, context: Context) -> Home:
+    return Home(
+        overview=overview.answer(query, context) if context.clusters else None,
+        own=me.answer(query, context) if context.clusters else None,
+        incidents=[incident for incident in context.incidents if incident.is_open],
+        watches=own_watches(context),
+        direct_messages_on=context.member not in context.records.opt_outs,
+    )
+
+
+QUESTION = Question(verb="home", answer=answer, personal=True, slack_only=True)

@@ -1,0 +1,145 @@
+"""Held but unused GPUs, and reserved but empty nodes."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.model import Kind
+from bot.model.incidents import Demand
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.usage.activity import mean_of
+from bot.usage.idleness import Finding, Level, reserved_but_empty
+from bot.wording.amounts import UNITS, agree, count, duration, listing, percent
+from bot.wording.document import Document, Line, Note, Part, Table, Tone
+from bot.wording.incidents import demand_text
+from bot.wording.jobs import holder_name
+from bot.wording.statuses import trouble_text
+
+
+class FindingIn(NamedTuple):
+    cluster: ClusterView
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Idle(Result):
+    idle: list[FindingIn]
+    underused: list[FindingIn]
+    unknown: list[FindingIn]
+    reserved: list[NodeIn]
+    demand: list[Demand]  # for the idle and the reserved models
+
+    def json(self) -> Json:
+        return {
+            "idle": [_finding_row(*row) for row in self.idle],
+            "underused": [_finding_row(*row) for row in self.underused],
+            "unknown": [_finding_row(*row) for row in self.unknown],
+            "reserved": [
+                {"cluster": cluster.name, "node": node.name, "gpus": node.cards, "reason": trouble_text(node.reason)}
+                for cluster, node in self.reserved
+            ],
+        }
+
+    def document(self, context: Context) -> Document:
+        def reserved_cells(row: NodeIn) -> list[str]:
+            cluster, node = row
+            return [context.node_name(cluster, node.name), str(node.cards), trouble_text(node.reason)]
+
+        too_little_data = [row for row in self.unknown if row.cluster.has_telemetry]
+        parts: list[Part | None] = [
+            Line(f"⏳ Meanwhile {listing([demand_text(it) for it in self.demand])}.") if self.demand else None,
+            _table(context, "Idle", self.idle, "for", lambda finding: duration(finding.seconds)),
+            _table(context, "Underused", self.underused, "use/mem", _use_over_the_window),
+            Table(self.reserved, reserved_cells, ["node", "GPUs", ""], "Reserved but empty"),
+            _table(context, "Unknown: too little data", too_little_data, "", lambda finding: ""),
+        ]
+        for cluster in context.clusters:
+            if not cluster.has_telemetry and not cluster.reading.telemetry_error:
+                parts.append(Note(f"{cluster.name} has no telemetry, so the use of its held GPUs is unknown."))
+        tone, headline = self._headline(context)
+        return Document(headline, parts, tone=tone)
+
+    def _headline(self, context: Context) -> tuple[Tone, str]:
+        window = duration(context.config.idle.window)
+        if self.idle:
+            by_kind: Counter[Kind] = Counter()
+            for _, finding in self.idle:
+                by_kind[finding.pool.kind] += finding.gpus
+            held = listing([count(number, f"held {UNITS[kind]}") for kind, number in by_kind.items()])
+            lost = count(round(sum(finding.hours_lost for _, finding in self.idle)), "GPU-hour")
+            return (
+                "idle",
+                f"{held} {agree(by_kind.total(), 'has', 'have')} been idle for {window} or more: {lost} lost.",
+            )
+        if not context.usage_known or not context.has_telemetry:
+            return "warning", "I can't tell which held GPUs are idle."
+        if self.unknown:
+            return "plain", f"No GPU that I can measure has been idle for {window}."
+        return "yes", f"No held GPU has been idle for {window}."
+
+
+def answer(query: Query, context: Context) -> Idle:
+    by_level: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
+    for cluster in context.clusters:
+        for finding in cluster.findings:
+            by_level[finding.level].append(FindingIn(cluster, finding))
+    idle = sorted(by_level["idle"], key=_worst_first)
+    reserved = [NodeIn(cluster, node) for cluster in context.clusters for node in reserved_but_empty(cluster.snapshot)]
+
+    unused = [(cluster, finding.pool) for cluster, finding in idle]
+    unused += [(cluster, node.pools[0]) for cluster, node in reserved]
+    demand = [cluster.demand[pool.label] for cluster, pool in unused if pool.label in cluster.demand]
+    underused = sorted(by_level["underused"], key=_worst_first)
+    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)))
+
+
+def _worst_first(row: FindingIn) -> float:
+    return -row.finding.hours_lost
+
+
+def _finding_row(cluster: ClusterView, finding: Finding) -> Json:
+    holder = finding.holder
+    is_measured = finding.level != "unknown"
+    return {
+        "cluster": cluster.name,
+        "node": holder.node,
+        "name": holder.name,
+        "team": holder.team,
+        "gpus": finding.gpus,
+        "user": holder.user,
+        "seconds": round(finding.seconds) if is_measured else None,
+        "gpu_hours": round(finding.hours_lost, 1) if is_measured else None,
+    }
+
+
+def _table(
+    context: Context, title: str, rows: list[FindingIn], evidence_column: str, evidence: Callable[[Finding], str]
+) -> Table[FindingIn]:
+    def cells(row: FindingIn) -> list[str]:
+        cluster, finding = row
+        held = finding.holder.gpus
+        share = f"{finding.gpus} of {held}" if finding.gpus < held else str(finding.gpus)
+        lost = "" if finding.level == "unknown" else f"{finding.hours_lost:,.0f}"
+        node = context.node_name(cluster, finding.node.name)
+        return [node, share, evidence(finding), lost, holder_name(finding.holder)]
+
+    columns = ["node", "GPUs", evidence_column, "GPU-h", "holder"]
+    return Table(rows, cells, columns, title, lambda row: context.details_button(row.cluster, row.finding.node))
+
+
+def _use_over_the_window(finding: Finding) -> str:
+    memory = mean_of(device.memory_percent for device in finding.devices)
+    return f"{percent(finding.mean_utilization)}/{percent(memory)}"
+
+
+QUESTION = Question(
+    verb="idle",
+    answer=answer,
+    section="See who has them",
+    examples={"idle": "held but unused"},
+    telemetry="needed",
+)

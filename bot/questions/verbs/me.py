@@ -1,0 +1,146 @@
+"""What I hold, what I wait for, my headroom, and what I could start now."""
+
+from dataclasses import dataclass, replace
+
+from bot.model import Holder, Job, Role, Shape
+from bot.questions.asker import Asker
+from bot.questions.cluster import HolderIn, QueuedIn
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import fits_now, holder_row, waiting_row
+from bot.questions.typed_names import as_submitted_by, resolve_names
+from bot.questions.verbs.quota import HeadroomIn, quota_table
+from bot.scheduling.headroom import headroom_of
+from bot.scheduling.tally import Sizes, best_of, sizes_that_start
+from bot.wording.amounts import age, count, duration, listing
+from bot.wording.document import Document, Line, Part, Table, Typed
+from bot.wording.jobs import held_amount, sizes_text, use_text
+from bot.wording.reasons import in_brief
+
+
+@dataclass(frozen=True)
+class Mine(Result):
+    names: tuple[str, ...]  # users and teams
+    held: list[HolderIn]
+    waiting: list[QueuedIn]
+    quotas: list[HeadroomIn]
+    sizes: Sizes
+
+    def json(self) -> Json:
+        return {
+            "holders": [holder_row(*row) for row in self.held],
+            "waiting": [waiting_row(*row) for row in self.waiting],
+            "fits_now": fits_now(self.sizes),
+        }
+
+    def document(self, context: Context) -> Document:
+        def held_cells(row: HolderIn) -> list[str]:
+            cluster, holder = row
+            amount = held_amount(cluster.nodes[holder.node], holder)
+            left = duration(holder.ends - context.now) if holder.ends else "-"
+            return [
+                context.node_name(cluster, holder.node),
+                amount,
+                use_text(cluster.use_by(holder)),
+                left,
+                holder.label,
+            ]
+
+        def waiting_cells(row: QueuedIn) -> list[str]:
+            job, _, explanation = row.queued
+            return [str(job.gpus), age(job.since, context.now), f"{job.label}: {in_brief(explanation)}"]
+
+        waiting_table = Table(
+            self.waiting,
+            waiting_cells,
+            ["GPUs", "waited", "why"],
+            "Waiting",
+            lambda row: context.why_button(row.cluster, row.queued.job),
+        )
+        held_table = Table(self.held, held_cells, ["node", "GPUs", "use/mem", "left", "job"], "Held")
+        parts: list[Part] = [
+            Line(self._could_start(context)),
+            held_table,
+            waiting_table,
+            quota_table(self.quotas, "Quota"),
+        ]
+        return Document(self._headline(), parts)
+
+    def _headline(self) -> str:
+        gpus = 0
+        for cluster, holder in self.held:
+            if cluster.nodes[holder.node].pool(holder.resource).kind == "whole":
+                gpus += holder.gpus
+        holds = "only slices or shares" if self.held and not gpus else count(gpus, "GPU")
+        jobs = sum(queued.job.tasks for _, queued in self.waiting)
+        return f"{listing(self.names)}: {holds} held, {count(jobs, 'job')} waiting."
+
+    def _could_start(self, context: Context) -> str:
+        if not context.usage_known:
+            return "I can't tell what you could start now."
+        sentences = []
+        if sure := sizes_text(self.sizes, sure=True):
+            sentences.append(f"You could start a job of {sure} now.")
+        if unsure := sizes_text(self.sizes, sure=False):
+            sentences.append(f"A job of {unsure} may fit.")
+        return " ".join(sentences) or "You couldn't start a GPU job now."
+
+
+@dataclass(frozen=True)
+class Stranger(Result):
+    member: str | None
+
+    def document(self, context: Context) -> Document:
+        return Document(
+            "I don't know who you are on the clusters.",
+            [
+                Line(f'Ask whoever runs me to add YOUR-NAME = "{self.member}" under [people] in my config.'),
+                Line(["Until then, say ", Typed("me user=YOUR-NAME"), "."]),
+            ],
+        )
+
+
+def answer(query: Query, context: Context) -> Result:
+    asker = _as_named(query, context)
+    if not asker.users and not asker.teams:
+        return Stranger(asker.member)
+    held, waiting, quotas, sizes = [], [], [], []
+    for cluster in context.clusters:
+        snapshot = cluster.snapshot
+        held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
+        waiting += [QueuedIn(cluster, queued) for queued in cluster.queue if _is_theirs(queued.job, asker)]
+        job = as_submitted_by(asker, cluster, Job.of(Shape()))
+        sizes.append(sizes_that_start(snapshot, job))
+        if job.user or job.team:
+            limits = headroom_of(snapshot, job.team, job.user)
+            quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
+    return Mine((*asker.users, *asker.teams), held, waiting, quotas, best_of(sizes))
+
+
+def _as_named(query: Query, context: Context) -> Asker:
+    """The asker, or whoever they say that they are."""
+    if not query.options:
+        return context.asker
+    named, _ = resolve_names(
+        context.clusters, Job((Role(Shape()),), user=query.option("user"), team=query.option("ns"))
+    )
+    return replace(context.asker, users=(named.user,) if named.user else (), teams=(named.team,) if named.team else ())
+
+
+def _is_theirs(work: Holder | Job, asker: Asker) -> bool:
+    if work.user and asker.users:
+        return work.user in asker.users
+    return work.team in asker.teams  # work that names no user belongs to its whole team
+
+
+QUESTION = Question(
+    verb="me",
+    answer=answer,
+    options=("ns", "user"),
+    section="See who has them",
+    examples={"me": "what you hold and wait for"},
+    topics=("counts", "queue", "quota"),
+    telemetry="welcome",
+    personal=True,
+)

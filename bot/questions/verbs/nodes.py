@@ -1,0 +1,171 @@
+"""The inventory, and the cluster's shapes."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.errors import InputError, did_you_mean
+from bot.model import GpuCount, Node, Pool
+from bot.model.hardware import is_model, nominal_gb, short_name
+from bot.model.units import GIB
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.context import Context
+from bot.questions.node_names import is_host_list, is_pattern, nodes_matching
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import node_row
+from bot.questions.typed_names import known_model
+from bot.usage.activity import use_of
+from bot.wording.amounts import UNITS, count
+from bot.wording.document import Document, Note, Table
+from bot.wording.jobs import hardware_text, use_text
+
+_CLOSED_RANKS = {"reserved": 2, "draining": 3, "drained": 3, "down": 4}
+
+
+@dataclass(frozen=True)
+class Inventory(Result):
+    nodes: list[NodeIn]
+    filter_words: list[str]
+
+    def json(self) -> Json:
+        return {"nodes": [node_row(*found) for found in self.nodes]}
+
+    def document(self, context: Context) -> Document:
+        cards = sum(node.cards for _, node in self.nodes)
+        table = Table(
+            self.nodes,
+            lambda row: _cells(context, *row),
+            ["node", "free", "model", "each", "use/mem", "MIG, state"],
+            action=lambda row: context.details_button(*row),
+        )
+        summary = context.button("Summary", " ".join(["nodes", *self.filter_words, "summary"]))
+        return Document(f"{count(len(self.nodes), 'GPU node')} with {count(cards, 'card')}.", [table], [summary])
+
+
+class NodeShape(NamedTuple):
+    cards: int
+    gpu_memory_mib: int
+    memory_gib: int
+    cpus: int
+    hardware: tuple[GpuCount, ...]
+
+
+@dataclass(frozen=True)
+class Summary(Result):
+    shapes: list[tuple[NodeShape, int]]  # the largest first, each with its number of nodes
+
+    def json(self) -> Json:
+        return {"shapes": [_shape_row(shape, nodes) for shape, nodes in self.shapes]}
+
+    def document(self, context: Context) -> Document:
+        def cells(row: tuple[NodeShape, int]) -> list[str]:
+            shape, nodes = row
+            return [str(nodes), str(shape.cpus), f"{shape.memory_gib:,}", hardware_text(shape.hardware)]
+
+        if not self.shapes:
+            return Document("There are no such GPU nodes.")
+        largest, _ = self.shapes[0]
+        has = f"{hardware_text(largest.hardware)}, {largest.cpus} CPUs and {largest.memory_gib:,} GiB of memory"
+        mixed = Note(f"The fleet is mixed: {len(self.shapes)} shapes, the largest first.")
+        parts = [Table(self.shapes, cells, ["nodes", "CPUs", "GiB", "GPUs"]), mixed if len(self.shapes) > 1 else None]
+        return Document(f"The representative node has {has}.", parts)
+
+
+def answer(query: Query, context: Context) -> Result:
+    words = [word for word in query.words if word.lower() != "summary"]
+    nodes = _matching(context, " ".join(words)) if words else list(context.nodes)
+    if query.has_word("summary"):
+        shapes = Counter(_shape(node) for _, node in nodes)
+        return Summary(sorted(shapes.items(), reverse=True))
+    return Inventory(sorted(nodes, key=lambda found: _rank(found.node)), words)
+
+
+def _matching(context: Context, typed: str) -> list[NodeIn]:
+    """By a host list, a pattern, a model, or part of a name."""
+    text = typed.lower()
+    if is_host_list(text) or is_pattern(text):
+        return nodes_matching(context, text)
+    try:
+        model = known_model(context.clusters, text)
+    except InputError:
+        if named := [found for found in context.nodes if text in found.node.name.lower()]:
+            return named
+        if hint := did_you_mean(text, (node.name for _, node in context.nodes)):
+            raise InputError(f"I know no model or node like {typed}.{hint}") from None
+        raise
+    return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
+
+
+def _rank(node: Node) -> tuple[int, int]:
+    """Nodes with room first, then full ones, and broken ones last."""
+    if not node.is_open:
+        return _CLOSED_RANKS[node.state], 0
+    if any(pool.free for pool in node.pools):
+        return 0, -sum(pool.free for pool in node.pools if pool.kind == "whole")
+    return (3 if node.faults else 1), 0
+
+
+def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
+    pools = _main_pools(node)
+    free = "?" if cluster.snapshot.usage_unknown else sum(pool.free for pool in pools)
+    unit = "" if pools[0].kind == "whole" else f" {UNITS[pools[0].kind]}s"
+    sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
+    use = use_of(cluster.activity.by_node.get(node.name, ()))
+    return [
+        context.node_name(cluster, node.name),
+        f"{free}/{sum(pool.total for pool in pools)}{unit}",
+        "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
+        "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
+        use_text(use) if context.has_telemetry else "",
+        _mig(node) + _state(node),
+    ]
+
+
+def _main_pools(node: Node) -> list[Pool]:
+    """Its whole cards, or if it has none, its pools of one other kind: kinds are never added up."""
+    pools = [pool for pool in node.pools if pool.total] or list(node.pools)
+    kind = "whole" if any(pool.kind == "whole" and pool.total for pool in pools) else pools[0].kind
+    return [pool for pool in pools if pool.kind == kind]
+
+
+def _mig(node: Node) -> str:
+    if slices := [f"{pool.total}×{pool.profile}" for pool in node.pools if pool.profile and pool.total]:
+        return " ".join(slices)
+    return "capable" if node.mig_capable or any(pool.profile for pool in node.pools) else "no"
+
+
+def _state(node: Node) -> str:
+    if node.state != "ready":
+        return f", {node.state.upper()}"
+    return ", FAULTY" if node.faults else ""
+
+
+def _shape(node: Node) -> NodeShape:
+    return NodeShape(
+        cards=node.cards,
+        gpu_memory_mib=max(pool.memory_mib or 0 for pool in node.pools),
+        memory_gib=round((node.memory_bytes or 0) / GIB),
+        cpus=round(node.cpu_milli / 1000),
+        hardware=node.hardware,
+    )
+
+
+def _shape_row(shape: NodeShape, nodes: int) -> Json:
+    return {
+        "nodes": nodes,
+        "cards": shape.cards,
+        "gpu_memory_mib": shape.gpu_memory_mib,
+        "memory_gib": shape.memory_gib,
+        "cpus": shape.cpus,
+        "gpus": hardware_text(shape.hardware),
+    }
+
+
+QUESTION = Question(
+    verb="nodes",
+    answer=answer,
+    most_words=2,
+    examples={"nodes": "the inventory; add a model, a pattern or summary"},
+    telemetry="welcome",
+)

@@ -1,0 +1,161 @@
+"""Used, limit and headroom, for the limits that bind."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.errors import InputError, did_you_mean
+from bot.model import Quota
+from bot.model.text import clip
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of
+from bot.wording.amounts import bar, count, listing
+from bot.wording.document import Document, Note, Table
+from bot.wording.quotas import ANY_GPU, quota_figure, quota_unit
+from bot.wording.reasons import requirement_text
+
+
+class HeadroomIn(NamedTuple):
+    cluster: ClusterView
+    headroom: Headroom
+
+
+@dataclass(frozen=True)
+class Quotas(Result):
+    name: str | None  # of the team, user or quota that was asked about
+    rows: list[HeadroomIn]  # the tightest limit on GPUs first
+
+    def json(self) -> Json:
+        return {"quotas": [_json_row(*row) for row in self.rows]}
+
+    def document(self, context: Context) -> Document:
+        remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
+        return Document(self._headline(), [quota_table(self.rows), Note(f"{listing(remarks)}.") if remarks else None])
+
+    def _headline(self) -> str:
+        on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus]
+        if not on_gpus:
+            return f"No GPU quota applies to {self.name}." if self.name else "I see no GPU quotas."
+        if not self.name:
+            used_up = sum(not headroom.left for headroom in on_gpus)
+            return f"{count(len(on_gpus), 'GPU quota')}, {used_up} of them used up."
+        tightest = on_gpus[0]
+        unit = quota_unit(tightest.quota.resource)
+        room = count(tightest.left, "more GPU") if unit == ANY_GPU else f"{tightest.left:,} more of {unit}"
+        condition = "" if tightest.binds else f", for jobs with {_conditions(tightest.quota)}"
+        return f"{self.name} has room for {room} under {tightest.quota.name}{condition}."
+
+
+def answer(query: Query, context: Context) -> Quotas:
+    name = query.words[0] if query.words else query.option("ns") or query.option("user")
+    rows = []
+    for cluster in context.clusters:
+        limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
+        rows += [HeadroomIn(cluster, headroom) for headroom in limits]
+    if name and not rows:
+        _refuse_a_mistyped_name(context, name)
+    return Quotas(name, sorted(rows, key=lambda row: _rank(row.headroom)))
+
+
+def _users(cluster: ClusterView) -> set[str]:
+    snapshot = cluster.snapshot
+    return {*snapshot.users, *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used)}
+
+
+def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
+    """A user's, a team's, or a quota by its own name."""
+    name = typed.lower()
+    for user in _users(cluster):
+        if user.lower() == name:
+            return headroom_of(cluster.snapshot, team=None, user=user)
+    for team in cluster.teams:
+        if team.lower() == name:
+            return headroom_of(cluster.snapshot, team=team, user=None)
+    return [headroom for headroom in every_gpu_quota(cluster.snapshot) if _is_called(headroom.quota, name)]
+
+
+def _is_called(quota: Quota, name: str) -> bool:
+    """In full, as in "QOS normal" or "nlp/gpus", or by its last word."""
+    return name in (quota.name.lower(), re.split("[ /]", quota.name.lower())[-1])
+
+
+def _refuse_a_mistyped_name(context: Context, name: str) -> None:
+    known = {known for cluster in context.clusters for known in (*cluster.teams, *_users(cluster))}
+    if name.lower() in map(str.lower, known):
+        return
+    knows_every_team = all(cluster.snapshot.teams is not None for cluster in context.clusters)
+    hint = did_you_mean(name, known)
+    if hint or knows_every_team:
+        raise InputError(f"I know no team, user or quota called {clip(name, 80)}.{hint}")
+
+
+def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
+    quota = headroom.quota
+    return not quota.counts_gpus, not headroom.binds, quota_unit(quota.resource) != ANY_GPU, headroom.left
+
+
+def quota_table(rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
+    return Table(rows, lambda row: _cells(row.headroom), ["for", "", "used", "left", "limit"], title)
+
+
+def _cells(headroom: Headroom) -> list[str]:
+    quota = headroom.quota
+    used = quota_figure(quota.resource, headroom.used)
+    limit = quota_figure(quota.resource, quota.limit_now)
+    unit = quota_unit(quota.resource)
+    if quota.per in ("job", "node"):
+        usage = " ".join(filter(None, [limit, unit, "per", quota.per]))
+    else:
+        usage = f"{used}/{limit} {unit}"
+
+    # A QOS's name says its scope already.
+    scope_is_news = any(rule.key not in ("team", "user", "qos") for rule in quota.scope)
+    name = f"{quota.name} ({_conditions(quota)})" if scope_is_news else quota.name
+    left = quota_figure(quota.resource, headroom.left)
+    return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, name]
+
+
+def _owner(headroom: Headroom) -> str:
+    return listing(headroom.owners, 1) or "anyone"
+
+
+def _conditions(quota: Quota) -> str:
+    return clip(", ".join(requirement_text(rule) for rule in quota.scope if rule.key not in ("team", "user")), 60)
+
+
+def _remark(quota: Quota) -> str | None:
+    if quota.stopped:
+        return f"{quota.name}: the queue is stopped"
+    if quota.borrows_from:
+        return f"{quota.name}: it may borrow more from cohort {quota.borrows_from}"
+    return None
+
+
+def _json_row(cluster: ClusterView, headroom: Headroom) -> Json:
+    quota = headroom.quota
+    return {
+        "cluster": cluster.name,
+        "name": quota.name,
+        "owner": _owner(headroom),
+        "resource": quota.resource,
+        "per": quota.per or None,
+        "limit": quota.limit_now,
+        "used": headroom.used,
+        "headroom": headroom.left,
+        "binds": headroom.binds,
+    }
+
+
+QUESTION = Question(
+    verb="quota",
+    answer=answer,
+    synonyms=("quotas",),
+    options=("ns", "user"),
+    most_words=1,
+    section="Understand a wait",
+    examples={"quota": "limits and headroom; add a name"},
+    topics=("counts", "quota"),
+)

@@ -1,0 +1,70 @@
+"""What to paste so that a job starts where it fits."""
+
+from dataclasses import dataclass
+
+from bot.questions.caveats import caveats
+from bot.questions.context import Context
+from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.search import Search
+from bot.questions.verbs import free
+from bot.scheduling.placement import Placement
+from bot.wording.amounts import as_sentence, listing
+from bot.wording.document import Code, Document
+from bot.wording.jobs import SNIPPET_NAMES, role_text
+from bot.wording.statuses import unjudged_text
+
+
+@dataclass(frozen=True)
+class Snippet(Result):
+    found: Search
+    placement: Placement
+    text: str
+
+    def json(self) -> Json:
+        cluster = self.found.best.cluster.name
+        return {
+            "cluster": cluster,
+            "node": self.placement.nodes[0],
+            "snippet": self.text,
+            "verdict": self.found.verdict,
+        }
+
+    def plain(self) -> list[str]:
+        return self.text.splitlines()
+
+    def document(self, context: Context) -> Document:
+        found, placement = self.found, self.placement
+        name = SNIPPET_NAMES[found.best.cluster.snapshot.dialect.snippet_format]
+        title = f"{name} for {role_text(found.job.roles[0], one_per_node=True)}"
+        nodes = listing(placement.nodes, 4)
+        parts = [Code(self.text), *caveats(found, placement.offers)]
+        if placement.is_sure:
+            return Document(f"{title}, as fits now on {nodes}", parts)
+        doubts = " ".join(map(as_sentence, unjudged_text(placement.unjudged)))
+        return Document(f"{title}, as may fit now on {nodes}. {doubts}", parts, tone="warning")
+
+
+class NoSnippet(free.Free):
+    def plain(self) -> list[str]:
+        return []  # prose must not flow into kubectl or a shell
+
+
+def answer(query: Query, context: Context) -> Result:
+    result = free.answer(query, context)
+    found = result.found
+    if found.placement and (text := found.snippet):
+        return Snippet(found, found.placement, text)
+    return NoSnippet(query, found, result.advice)
+
+
+QUESTION = Question(
+    verb="snippet",
+    answer=answer,
+    options=JOB_OPTIONS,
+    most_words=None,
+    read_words=with_job,
+    examples={"snippet 4 h100": "the pod or sbatch line to paste"},
+    topics=("counts", "quota"),
+)

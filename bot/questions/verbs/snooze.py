@@ -1,0 +1,49 @@
+"""The "Still need them" button on a message about idle GPUs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.errors import InputError
+from bot.model.incidents import Incident
+from bot.model.records import Mute
+from bot.model.units import WEEK, parse_duration
+from bot.questions.changes import Change, Snooze
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Question, Result
+from bot.wording.document import Document, Moment
+
+
+@dataclass(frozen=True)
+class Snoozed(Result):
+    incident: Incident
+    mute: Mute
+
+    def changes(self) -> Sequence[Change]:
+        return [Snooze(self.mute, self.incident)]
+
+    def document(self, context: Context) -> Document:
+        mute = self.mute
+        return Document(
+            [f"Understood. I'll say nothing about {mute.pattern} until ", Moment(mute.until), "."], tone="yes"
+        )
+
+
+def answer(query: Query, context: Context) -> Snoozed:
+    incident = context.records.incidents.get(query.words[0]) if len(query.words) == 2 else None
+    if not incident or not incident.is_open or incident.cluster not in context.asked_clusters:
+        raise InputError("Those GPUs are no longer reported as idle.")
+    until = context.now + min(parse_duration(query.words[1]), WEEK)
+    mute = Mute(incident.condition.subject, until, context.member, incident.cluster, "still needed", snooze=True)
+    return Snoozed(incident, mute)
+
+
+QUESTION = Question(
+    verb="snooze",
+    answer=answer,
+    most_words=2,
+    topics=(),
+    personal=True,
+    slack_only=True,
+    may_change=True,
+)

@@ -1,0 +1,62 @@
+"""End mutes before their time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.errors import InputError
+from bot.model.incidents import NOTICE_PREFIX
+from bot.model.records import Mute
+from bot.model.text import clip
+from bot.questions.changes import Change, RemoveMute
+from bot.questions.context import Context
+from bot.questions.node_names import is_host_list, name_test
+from bot.questions.query import Query
+from bot.questions.question import Question, Result
+from bot.questions.verbs.mute import mutes_in_sight
+from bot.wording.document import Document
+
+
+@dataclass(frozen=True)
+class Unmuted(Result):
+    typed: str
+    mutes: list[Mute]
+
+    def changes(self) -> Sequence[Change]:
+        return [RemoveMute(mute) for mute in self.mutes]
+
+    def document(self, context: Context) -> Document:
+        return Document(f"🔔 Unmuted {'that notice' if self.typed.startswith(NOTICE_PREFIX) else self.typed}.")
+
+
+def answer(query: Query, context: Context) -> Unmuted:
+    if not query.words:
+        raise InputError("Unmute what? Try: unmute NAME, unmute all, or mute for the list.")
+    typed = query.words[0].lower()
+    mutes = _mutes_called(context, typed)
+    if not mutes:
+        raise InputError(f"{clip(typed, 80)} isn't muted. Say mute for the list.")
+    return Unmuted(typed, mutes)
+
+
+def _mutes_called(context: Context, typed: str) -> list[Mute]:
+    mutes = mutes_in_sight(context)
+    if typed == "all":
+        return mutes
+    if is_host_list(typed):
+        is_listed = name_test(typed)
+        return [mute for mute in mutes if is_listed(mute.pattern)]
+    names = {typed} | {
+        incident.condition.subject.lower() for incident in context.incidents if incident.message == typed
+    }
+    return [mute for mute in mutes if names & {mute.pattern.lower(), mute.pattern.lower().partition(".")[0]}]
+
+
+QUESTION = Question(
+    verb="unmute",
+    answer=answer,
+    most_words=1,
+    topics=(),
+    personal=True,
+    slack_only=True,
+    may_change=True,
+)

@@ -1,0 +1,51 @@
+"""Remove one of one's watches, or all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.model.records import Watch
+from bot.questions.changes import Change, RemoveWatch
+from bot.questions.context import Context
+from bot.questions.query import Query
+from bot.questions.question import Question, Result
+from bot.questions.verbs.watch import own_watches, query_of, watches_table
+from bot.wording.document import Document
+
+
+@dataclass(frozen=True)
+class Unwatched(Result):
+    removed: list[Watch]
+    kept: list[Watch]
+
+    def changes(self) -> Sequence[Change]:
+        return [RemoveWatch(watch) for watch in self.removed]
+
+    def document(self, context: Context) -> Document:
+        if self.removed:
+            return Document(f"I've stopped watching {', '.join(query_of(watch).subject for watch in self.removed)}.")
+        if self.kept:
+            return Document(
+                "None of your watches goes by that. These are yours:", [watches_table(self.kept, context.now)]
+            )
+        return Document("You have no watches.")
+
+
+def answer(query: Query, context: Context) -> Unwatched:
+    typed = " ".join(query.words).lower()
+    own = own_watches(context)
+    removed = [watch for watch in own if typed in ("", "all", watch.id, query_of(watch).subject.lower())]
+    return Unwatched(removed, kept=[watch for watch in own if watch not in removed])
+
+
+QUESTION = Question(
+    verb="unwatch",
+    answer=answer,
+    most_words=None,
+    free_text=True,
+    section="Be told, or not",
+    examples={"unwatch": "stop your watches"},
+    topics=(),
+    personal=True,
+    slack_only=True,
+    may_change=True,
+)

@@ -1,0 +1,112 @@
+"""The rules before the hardware: through which partition, and as whom, a job could reach a pool."""
+
+from collections.abc import Iterator, Sequence
+
+from bot.model import Admission, Job, Partition, Pool, Shape, Snapshot, Unjudged
+from bot.model.reasons import (
+    NoAssociation,
+    NotInPartition,
+    Obstacle,
+    OverQuota,
+    PartitionClosed,
+    PartitionMinNodes,
+    PartitionRefuses,
+    PartitionTimeLimit,
+)
+from bot.scheduling.quotas import Charge, Traits, charges, identities
+
+Obstacles = tuple[Obstacle, ...]
+
+
+def admit(
+    snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, node_partitions: tuple[str, ...] | None
+) -> Admission | Obstacles:
+    options = identities(snapshot, job.team, job.user, dict(job.traits))
+    if not options:
+        return (NoAssociation(job.user),)
+    if node_partitions is None and not job.partitions:
+        return _through(None, snapshot, job, shape, pool, options)
+    names = [name for name in node_partitions or () if name in job.partitions or not job.partitions]
+    if not names:
+        return (NotInPartition(job.partitions),)
+    partitions = sorted(map(snapshot.partition, names), key=_is_selective)
+    outcomes = [_through(partition, snapshot, job, shape, pool, options) for partition in partitions]
+    admissions = [outcome for outcome in outcomes if isinstance(outcome, Admission)]
+    if admissions:
+        return min(admissions, key=lambda admission: len(admission.unjudged))
+    return outcomes[0]
+
+
+def identity_for(partition: Partition, options: Sequence[Traits]) -> Traits | None:
+    """The first that gets in. Another account or QOS is a way into a partition, never past a quota."""
+    for traits in options:
+        rules_met = all(rule.met_by(traits) for rule in partition.admits if rule.key in traits)
+        if rules_met and traits.get("partition", partition.name) == partition.name:
+            return {**traits, "partition": partition.name}
+    return None
+
+
+def _is_selective(partition: Partition) -> bool:
+    return bool(partition.admits or partition.unix_groups)
+
+
+def _through(
+    partition: Partition | None, snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, options: Sequence[Traits]
+) -> Admission | Obstacles:
+    traits = options[0]
+    obstacles: list[Obstacle] = []
+    if partition:
+        obstacles += _partition_obstacles(partition, job)
+        identity = identity_for(partition, options)
+        if identity is None:
+            who = (job.user,) if job.user else tuple(options[0].values())
+            return (*obstacles, PartitionRefuses(partition.name, who))
+        traits = identity
+
+    owed = [] if job.past_quota else list(charges(snapshot.quotas, traits, job, shape, pool))
+    exceeded = _exceeded(owed)
+    if obstacles or any(charge.least > charge.left for charge in exceeded if charge.least):
+        return (*obstacles, *_as_reasons(exceeded))
+
+    time_limits = [float(charge.quota.limit) for charge in owed if charge.quota.resource == "time"]
+    if partition and partition.max_seconds:
+        time_limits.append(partition.max_seconds)
+    defaults = snapshot.users.get(job.user or "", [{}])[0]
+    return Admission(
+        partition=partition,
+        choices={trait: value for trait, value in traits.items() if defaults.get(trait) != value},
+        max_seconds=min(time_limits, default=None),
+        max_members=min((charge.left // charge.least for charge in exceeded if charge.least), default=None),
+        over_quota=_as_reasons(exceeded),
+        has_quota=bool(owed),
+        unjudged=tuple(_unjudged(partition, traits, owed)),
+    )
+
+
+def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
+    if partition.closed:
+        yield PartitionClosed(partition.name, partition.closed)
+    if job.seconds and partition.max_seconds and job.seconds > partition.max_seconds:
+        yield PartitionTimeLimit(partition.name, partition.max_seconds)
+    if job.members < partition.min_nodes:
+        yield PartitionMinNodes(partition.name, partition.min_nodes)
+
+
+def _exceeded(owed: Sequence[Charge]) -> list[Charge]:
+    """GPUs first, then the furthest over. Whether a quota may borrow is for its cohort to say."""
+    over = [charge for charge in owed if charge.asked > max(0, charge.left) and not charge.quota.borrows_from]
+    return sorted(over, key=lambda charge: (not charge.quota.counts_gpus, charge.left - charge.asked))
+
+
+def _as_reasons(exceeded: Sequence[Charge]) -> tuple[OverQuota, ...]:
+    return tuple(charge.as_reason for charge in exceeded)
+
+
+def _unjudged(partition: Partition | None, traits: Traits, owed: Sequence[Charge]) -> Iterator[Unjudged]:
+    if partition and partition.unix_groups:
+        yield Unjudged("unix_groups", partition.name, partition.unix_groups)
+    if partition and any(rule.key not in traits for rule in partition.admits):
+        yield Unjudged("partition_access", partition.name)
+    # A default that we don't read may fill in what the job leaves out.
+    if left_out := [charge.quota.resource for charge in owed if charge.quota.must_be_stated and not charge.asked]:
+        yield Unjudged("quota_defaults", names=tuple(dict.fromkeys(left_out)))

@@ -1,0 +1,129 @@
+"""From thousands of nodes' refusals to the few reasons that bind the whole job."""
+
+from collections.abc import Sequence
+
+from bot.model import Node, Pool, Unjudged
+from bot.model.reasons import (
+    NodeClosed,
+    NodesTooSmall,
+    NodesTooWeak,
+    NoSuchGpus,
+    OverQuota,
+    Reason,
+    TooFewCpus,
+    TooFewFree,
+    TooFewGpus,
+    TooFewMembers,
+    TooLittleMemory,
+)
+from bot.scheduling.filters import Refusal
+from bot.scheduling.survey import Survey
+
+_SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
+
+
+def node_causes(survey: Survey, nodes: Sequence[Node], is_empty: bool) -> list[Reason]:
+    """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
+    shape = survey.role.shape
+    if not (survey.offers or survey.refusals or survey.short):
+        unlabelled = bool(shape.model) and any(not pool.model for node in nodes for pool in node.pools)
+        return [NoSuchGpus(shape.resource, unlabelled)]
+    if survey.room:
+        return _causes_with_some_room(survey, is_empty)
+    binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
+    return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+
+
+def quota_causes(survey: Survey) -> list[OverQuota]:
+    reasons = [reason for offer in survey.offers for reason in offer.admission.over_quota]
+    if not survey.offers:
+        binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
+        reasons = [reason for reason in binding if isinstance(reason, OverQuota)]
+    return list(dict.fromkeys(reasons))
+
+
+def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
+    too_few = TooFewMembers(
+        room=survey.room,
+        members=survey.needed,
+        gpus_each=survey.role.shape.gpus,
+        one_per_node=survey.job.one_per_node,
+        mixed=survey.job.one_per_node and len(survey.offers) > survey.room,
+        even_when_empty=is_empty,
+    )
+    refused_nodes_would_do = survey.room + len(survey.refusals) >= survey.needed
+    if refused_nodes_would_do:
+        binding = _binding_reasons(survey, survey.refusals)
+        return [too_few, *(_of_the_whole_job(it, survey, is_empty) for it in binding if not isinstance(it, TooFewGpus))]
+    return [too_few]
+
+
+def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
+    chosen = _chosen_and_short(survey)
+    open_ones = [(node, pool) for node, pool in chosen if node.is_open]
+    candidates = sorted(open_ones or chosen or survey.short, key=lambda short: -short[1].vacant)
+    outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
+    return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
+
+
+def _chosen_and_short(survey: Survey) -> list[tuple[Node, Pool]]:
+    return [(node, pool) for node, pool in survey.short if survey.node_filter.is_chosen(node)]
+
+
+def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason]:
+    """A node's reasons bind unless another node is refused for only some of them: lifting those would be enough."""
+    by_kinds: dict[frozenset[type], list[Refusal]] = {}
+    for refusal in refusals:
+        by_kinds.setdefault(frozenset(map(type, refusal.reasons)), []).append(refusal)
+    nearest = []
+    for kinds, alike in by_kinds.items():
+        if not any(other < kinds for other in by_kinds):
+            nearest.append(max(alike, key=_cpus_and_memory_left))
+    nearest.sort(key=lambda refusal: _distance(survey, refusal))
+
+    binding: list[Reason] = []
+    for refusal in nearest:
+        already_named = set(map(type, binding))
+        binding += [reason for reason in refusal.reasons if type(reason) not in already_named]
+    # Beside a sure obstacle, what is merely unjudged explains nothing.
+    return [reason for reason in binding if not isinstance(reason, Unjudged)] or binding
+
+
+def _cpus_and_memory_left(refusal: Refusal) -> int:
+    for reason in refusal.reasons:
+        if isinstance(reason, TooFewCpus):
+            return reason.free_milli
+        if isinstance(reason, TooLittleMemory):
+            return reason.free_bytes
+    return 0
+
+
+def _distance(survey: Survey, refusal: Refusal) -> tuple[bool, bool, bool, int]:
+    """A node that the job never wanted explains less than a full one that it did want."""
+    kinds = set(map(type, refusal.reasons))
+    return not survey.node_filter.is_chosen(refusal.node), NodeClosed in kinds, TooFewGpus in kinds, len(kinds)
+
+
+def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
+    if isinstance(reason, TooFewGpus):
+        return _gpu_shortage(survey, is_empty)
+    if is_empty and isinstance(reason, TooFewCpus):
+        return NodesTooWeak("cpu", reason.free_milli, reason.needed_milli)
+    if is_empty and isinstance(reason, TooLittleMemory):
+        return NodesTooWeak("memory", reason.free_bytes, reason.needed_bytes)
+    return reason
+
+
+def _gpu_shortage(survey: Survey, is_empty: bool) -> Reason:
+    needed = survey.role.shape.gpus
+    pools = [pool for _, pool in _chosen_and_short(survey) or survey.short]
+    if is_empty:
+        return NodesTooSmall(max(pool.vacant for pool in pools), needed, restricted=bool(survey.refusals))
+    with_some = [pool for pool in pools if pool.free]
+    return TooFewFree(
+        free=sum(pool.free for pool in with_some),
+        nodes=len(with_some),
+        most_on_one=max((min(pool.free, pool.vacant) for pool in with_some), default=0),
+        needed=needed,
+        restricted=len(pools) < len(survey.short) or any(refusal.pool.free for refusal in survey.refusals),
+    )

@@ -1,0 +1,41 @@
+"""Nodes that look free, but that Slurm may be saving for the jobs that wait."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from bot.model import Job, Pool, Snapshot
+from bot.scheduling.per_snapshot import once_per_snapshot
+
+
+class Claim(NamedTuple):
+    jobs: int
+    starts: float | None  # the first of them; None unless the scheduler has planned them all
+
+
+def waits_for_hardware(job: Job) -> bool:
+    return job.wait is not None and job.wait.cause in ("resources", "priority")
+
+
+def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool) -> Claim | None:
+    """By the waiting jobs that could use this pool through one of these partitions."""
+    claims = [
+        claim
+        for (wanted, resource), claim in _claims(snapshot).items()
+        if pool.answers_to(resource) and not set(wanted).isdisjoint(partitions)
+    ]
+    return _together(claims) if claims else None
+
+
+@once_per_snapshot
+def _claims(snapshot: Snapshot) -> dict[tuple[tuple[str, ...], str], Claim]:
+    by_target = defaultdict(list)
+    for job in snapshot.waiting:
+        if job.wait and job.partitions and waits_for_hardware(job):
+            by_target[job.partitions, job.shape.resource or ""].append(Claim(job.tasks, job.wait.starts))
+    return {target: _together(claims) for target, claims in by_target.items()}
+
+
+def _together(claims: list[Claim]) -> Claim:
+    planned = [claim.starts for claim in claims if claim.starts]
+    starts = min(planned) if len(planned) == len(claims) else None
+    return Claim(sum(claim.jobs for claim in claims), starts)

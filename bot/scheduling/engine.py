@@ -1,0 +1,156 @@
+"""The one engine that says whether a job starts. Everything else asks it, about a changed job or cluster."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from bot.model import Job, Role, Snapshot, Unjudged, WaitReason
+from bot.model.reasons import NodesTooSmall, NodesTooWeak, OverQuota, Reason, TooFewCpus, TooFewFree, TooLittleMemory
+from bot.scheduling import what_if
+from bot.scheduling.causes import node_causes, quota_causes
+from bot.scheduling.placement import Placement, best_group, competition, place
+from bot.scheduling.survey import Order, Survey, node_order, survey_nodes
+
+Verdict = Literal["fits", "unknown", "waits", "never"]
+BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
+
+_GPUS_UNKNOWN = ("gpu_fraction", "allocated_claims")  # we can't even say which pool such a job needs
+# With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
+_ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line")
+_FINAL = ("dependency_failed", "kueue_quota_too_small")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    causes: Sequence[Reason]  # why it is not `fits`, the hardest first
+    placement: Placement | None  # where the hardware is free for all of it, whatever the verdict
+    survey: Survey  # of the role that lacks room, or else the first
+
+
+def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
+    """The quick half of `judge`: any placement, and no reasons. The job fits exactly if it `is_sure`."""
+    return _place(snapshot, job, _surveys(snapshot, job, order=None))
+
+
+def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
+    surveys = _surveys(snapshot, job, order or node_order())
+    placement = _place(snapshot, job, surveys)
+    verdict, causes = _verdict(snapshot, job, surveys, placement)
+    if job.wait:
+        verdict, causes = _with_schedulers_word(job.wait.reason, verdict, causes)
+    return Judgement(verdict, causes, placement, _lacking_room(surveys) or surveys[0])
+
+
+def _surveys(snapshot: Snapshot, job: Job, order: Order | None) -> list[Survey]:
+    return [survey_nodes(snapshot, job, role, order) for role in job.roles]
+
+
+def _lacking_room(surveys: Sequence[Survey]) -> Survey | None:
+    return next((survey for survey in surveys if best_group(survey) is None), None)
+
+
+def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
+    placement = place(surveys)
+    if placement is None:
+        return None
+    # A job that fits on the nodes that it asks for has no need of more.
+    unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
+    if _rules_are_hidden(snapshot, job):
+        unjudged.append(Unjudged("unreadable_rules"))
+    return placement._replace(unjudged=tuple(dict.fromkeys([*unjudged, *placement.unjudged])))
+
+
+def _rules_are_hidden(snapshot: Snapshot, job: Job) -> bool:
+    quota_could_apply = bool(job.team or job.user) and not job.past_quota
+    return any(gap.hides_rules and (gap.topic != "quota" or quota_could_apply) for gap in snapshot.gaps)
+
+
+def _verdict(
+    snapshot: Snapshot, job: Job, surveys: Sequence[Survey], placement: Placement | None
+) -> tuple[Verdict, Sequence[Reason]]:
+    if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _GPUS_UNKNOWN]:
+        return "unknown", beyond_us
+    if placement:
+        return ("fits" if placement.is_sure else "unknown"), placement.unjudged
+
+    loosest = _spread_thinly(job)
+    if loosest is not job and find_placement(snapshot, loosest):
+        return "unknown", [Unjudged("more_nodes")]
+
+    empty = what_if.emptied(snapshot)
+    causes_now = _causes(snapshot, job, surveys, is_empty=False)
+    if find_placement(empty, loosest) is None:
+        lasting = _causes(empty, job, _surveys(empty, job, node_order()), is_empty=True)
+        return "never", _lasting_first(lasting, [] if snapshot.usage_unknown else causes_now)
+    if _usage_is_hidden(surveys):
+        return "unknown", [Unjudged("usage")]
+    return "waits", causes_now
+
+
+def _spread_thinly(job: Job) -> Job:
+    """If the scheduler may use as many nodes as it likes: the same job as members of one GPU."""
+    if all(doubt.code != "more_nodes" for doubt in job.unjudged):
+        return job
+    one_gpu = replace(job.shape, gpus=1, cpu_milli=0, memory_bytes=0)
+    return replace(job, roles=(Role(one_gpu, job.gpus),), spread="anywhere")
+
+
+def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
+    """On a node that could take a member, if it is empty."""
+    for survey in surveys:
+        for _, pool in survey.short:
+            if pool.unjudged and pool.unjudged.code == "usage" and pool.capacity >= survey.role.shape.gpus:
+                return True
+    return False
+
+
+def _causes(snapshot: Snapshot, job: Job, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
+    """Of a job that has no placement. A quota refuses every node alike, so the nodes are judged without it."""
+    over_quota = quota_causes(_lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
+    if over_quota:
+        surveys = _surveys(what_if.without_quotas(snapshot), job, node_order())
+    if lacking := _lacking_room(surveys):
+        return [*node_causes(lacking, snapshot.nodes, is_empty), *over_quota]
+    if roles_compete := competition(surveys):
+        return [roles_compete, *over_quota]
+    return list(over_quota)
+
+
+def _lasting_first(lasting: Sequence[Reason], causes_now: Sequence[Reason]) -> list[Reason]:
+    """What would stop it on an empty cluster, and then what else stops it today."""
+    quotas_now = {(cause.quota, cause.resource): cause for cause in causes_now if isinstance(cause, OverQuota)}
+    causes: list[Reason] = []
+    for cause in lasting:
+        if isinstance(cause, OverQuota):
+            cause = quotas_now.get((cause.quota, cause.resource), cause)  # with what is in use today
+        causes.append(cause)
+
+    named = set(map(_subject_of, lasting))
+    return causes + [cause for cause in causes_now if _subject_of(cause) not in named]
+
+
+def _subject_of(cause: Reason) -> Hashable:
+    """The same for a cause on the empty cluster and its echo on today's."""
+    match cause:
+        case NodesTooSmall():
+            return TooFewFree
+        case NodesTooWeak():
+            return TooFewCpus if cause.resource == "cpu" else TooLittleMemory
+        case OverQuota():
+            return cause.quota, cause.resource
+    return type(cause)
+
+
+def _with_schedulers_word(
+    reason: WaitReason, verdict: Verdict, causes: Sequence[Reason]
+) -> tuple[Verdict, Sequence[Reason]]:
+    """A job that the scheduler holds back doesn't start, however much room there is."""
+    if reason.code in _ONLY_LACKS_ROOM:
+        return verdict, causes
+    if verdict == "never":
+        return "never", [*causes, reason]
+    obstacles = causes if verdict == "waits" else []
+    return ("never" if reason.code in _FINAL else "waits"), [reason, *obstacles]

@@ -1,0 +1,62 @@
+"""The quotas that apply to a user or a team, and what is left of each."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bot.model import Partition, Quota, Snapshot
+from bot.scheduling.admission import identity_for
+from bot.scheduling.quotas import Traits, binding_quotas, identities
+
+
+class Headroom(NamedTuple):
+    quota: Quota
+    owners: tuple[str, ...]  # none, if it is for anyone
+    used: int
+    binds: bool = True  # on a job with no special queue, class or QOS
+
+    @property
+    def left(self) -> int:
+        return max(0, self.quota.limit_now - self.used)
+
+
+def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:
+    """A limit per user or per account stands once for each that uses any of it."""
+    for quota in snapshot.quotas:
+        if not quota.counts_gpus:
+            continue
+        owners = quota.scope_of("user") or quota.scope_of("team")
+        in_use = {name: used for name, used in quota.used.items() if used}
+        for name, used in (in_use or {"": 0}).items():
+            yield Headroom(quota, (name,) if name else owners, used)
+
+
+def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[Headroom]:
+    """Every GPU limit that any of their jobs could meet, and the other limits that all of them do."""
+    options = identities(snapshot, team, user, {})
+    names = dict.fromkeys(name for node in snapshot.nodes for name in node.partitions or ())
+    partitions = [snapshot.partition(name) for name in names]
+
+    # A limit binds every ordinary job only if it does so in every partition.
+    binding_by_partition = [
+        {quota.name for quota in binding_quotas(snapshot.quotas, traits)} for traits in _ways_in(partitions, options)
+    ]
+    rows: dict[tuple[str, str, str], Headroom] = {}
+    for option in options:
+        for traits in _ways_in(partitions, [option]):
+            quotas = binding_quotas(snapshot.quotas, traits)
+            if not partitions:  # a namespace's quotas for special jobs count too
+                quotas += [quota for quota in snapshot.quotas if traits.get("team") in quota.scope_of("team")]
+            for quota in quotas:
+                binds = all(quota.name in binding for binding in binding_by_partition)
+                if (binds or quota.counts_gpus) and (user or quota.per != "user"):
+                    row = Headroom(quota, (user or team or "",), quota.used_by(traits), binds)
+                    rows.setdefault((quota.name, quota.resource, quota.per), row)
+    return list(rows.values())
+
+
+def _ways_in(partitions: Sequence[Partition], options: Sequence[Traits]) -> list[Traits]:
+    """The traits that a job would have in each partition that lets it in."""
+    if not partitions:
+        return list(options[:1])
+    found = [identity_for(partition, options) for partition in partitions]
+    return [traits for traits in found if traits]

@@ -1,0 +1,23 @@
+"""Work something out once for each snapshot."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from bot.model import Snapshot
+
+T = TypeVar("T")
+
+
+def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot], T]:
+    """The result goes when its snapshot does, so it must not refer to that snapshot."""
+    results: WeakKeyDictionary[Snapshot, T] = WeakKeyDictionary()
+
+    @wraps(work_out)
+    def cached(snapshot: Snapshot) -> T:
+        if snapshot not in results:
+            results[snapshot] = work_out(snapshot)
+        return results[snapshot]
+
+    return cached

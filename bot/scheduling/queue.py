@@ -1,0 +1,125 @@
+"""The waiting jobs as a whole: why each waits, what they want, and what is striking about that."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Literal, NamedTuple
+
+from bot.model import Job, Kind, Pool, Snapshot, Wait, WaitReason
+from bot.model.incidents import Demand
+from bot.model.reasons import (
+    NodeClosed,
+    NodesTooSmall,
+    NoPodSlots,
+    Reason,
+    SelectorMismatch,
+    TooFewCpus,
+    TooFewFree,
+    TooLittleMemory,
+)
+from bot.scheduling.claims import waits_for_hardware
+from bot.scheduling.engine import Judgement, judge
+from bot.scheduling.tally import Tally
+
+# Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
+_NODE_CHECKS_PER_QUEUE = 10_000
+
+
+class Queued(NamedTuple):
+    job: Job
+    wait: Wait
+    explanation: Reason
+
+
+def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
+    """The scheduler's reason; or ours, where all that it says is that it has found no node."""
+    if wait.reason.code != "not_placed":
+        return wait.reason
+    return judgement.causes[0] if judgement.causes else WaitReason("fits_by_our_check")
+
+
+def explained_queue(snapshot: Snapshot) -> list[Queued]:
+    waiting = [(job, job.wait) for job in snapshot.waiting if job.wait]
+    unplaced = {}
+    jobs_by_demands: Counter[Hashable] = Counter()
+    for job, wait in waiting:
+        if wait.reason.code == "not_placed" and not snapshot.usage_unknown:
+            unplaced[_demands(job)] = job
+            jobs_by_demands[_demands(job)] += 1
+    affordable = max(1, _NODE_CHECKS_PER_QUEUE // max(1, len(snapshot.nodes)))
+    judgements = {demands: judge(snapshot, unplaced[demands]) for demands, _ in jobs_by_demands.most_common(affordable)}
+
+    queue = []
+    for job, wait in waiting:
+        judgement = judgements.get(_demands(job)) if judgements else None
+        queue.append(Queued(job, wait, explanation_of(wait, judgement) if judgement else wait.reason))
+    return queue
+
+
+def _demands(job: Job) -> Hashable:
+    """Pods that agree in this get the same judgement."""
+    return job.roles, job.priority, job.unjudged
+
+
+def gist_of(explanation: Reason) -> Hashable:
+    """The same for explanations that differ only in their figures."""
+    if isinstance(explanation, TooFewFree | TooFewCpus | TooLittleMemory | NoPodSlots | SelectorMismatch | NodeClosed):
+        return type(explanation)
+    if isinstance(explanation, NodesTooSmall):
+        return NodesTooSmall, explanation.restricted
+    if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":
+        return explanation.code  # whichever quota it is
+    return explanation
+
+
+def demand_by_model(snapshot: Snapshot) -> dict[str, Demand]:
+    """By the label of each pool that jobs wait for."""
+    pools = {pool.label: pool for node in snapshot.nodes for pool in node.pools}
+    competing = [job for job in snapshot.waiting if waits_for_hardware(job)]
+    demand = {}
+    for label, pool in pools.items():
+        if jobs := sum(job.tasks for job in competing if _could_use(job, pool)):
+            demand[label] = Demand(label, jobs)
+    return demand
+
+
+def _could_use(job: Job, pool: Pool) -> bool:
+    if not pool.answers_to(job.shape.resource or ""):
+        return False
+    labels = dict([pool.selector]) if pool.selector else {}
+    return any(all(rule.met_by(labels) for rule in choice if rule.key in labels) for choice in job.shape.node_choices)
+
+
+class QueueSummary(NamedTuple):
+    jobs: int
+    wanted: dict[Kind, int]
+    free_gpus: int
+    # The jobs that wait although GPUs are free, and why.
+    surprise: Literal["quota", "fragmentation"] | None = None
+    surprising_jobs: int = 0
+    smallest_too_big: int = 0
+
+
+def summarise_queue(snapshot: Snapshot, rows: Sequence[Tally]) -> QueueSummary | None:
+    if not snapshot.waiting:
+        return None
+    whole = [row for row in rows if row.kind == "whole"]
+    free = sum(row.free for row in whole)
+    roomiest = max((row.roomiest for row in whole), default=0)
+
+    wanted: Counter[Kind] = Counter()
+    on_quota = 0
+    too_big = []
+    for job in snapshot.waiting:
+        cause = job.wait.cause if job.wait else None
+        wanted[job.shape.kind] += job.gpus * job.tasks
+        if cause == "quota":
+            on_quota += job.tasks
+        if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:
+            too_big.append(job.shape.gpus)
+
+    summary = QueueSummary(sum(job.tasks for job in snapshot.waiting), dict(wanted), free)
+    if on_quota and free and on_quota >= len(too_big):
+        return summary._replace(surprise="quota", surprising_jobs=on_quota)
+    if too_big:
+        return summary._replace(surprise="fragmentation", surprising_jobs=len(too_big), smallest_too_big=min(too_big))
+    return summary

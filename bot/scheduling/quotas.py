@@ -1,0 +1,86 @@
+"""Which quotas bind a job, and what it would take from each."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from bot.model import Job, Pool, Quota, Shape, Snapshot, satisfies
+from bot.model.reasons import OverQuota
+
+Traits = Mapping[str, str]
+"""What quotas and partitions select jobs by: team, user, qos, partition and so on."""
+
+
+class Charge(NamedTuple):
+    """What a job would take from one quota."""
+
+    quota: Quota
+    used: int
+    asked: int  # by the whole job
+    least: int  # by the smallest part of it that could be let in alone
+
+    @property
+    def left(self) -> int:
+        return self.quota.limit_now - self.used
+
+    @property
+    def as_reason(self) -> OverQuota:
+        quota = self.quota
+        return OverQuota(quota.name, quota.resource, quota.per, quota.limit_now, self.used, self.asked, quota.stopped)
+
+
+def identities(snapshot: Snapshot, team: str | None, user: str | None, traits: Traits) -> list[Traits]:
+    """The traits that a job could be submitted with, the user's defaults first."""
+    stated = dict(traits)
+    if team:
+        stated["team"] = team
+    if user:
+        stated["user"] = user
+    if user is None or user not in snapshot.users:
+        return [stated]
+    found: list[Traits] = []
+    for association in snapshot.users[user]:
+        if all(association.get(trait, value) == value for trait, value in stated.items()):
+            found.append({**association, **stated})
+    return found
+
+
+def binding_quotas(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
+    applicable = [quota for quota in quotas if satisfies(traits, quota.scope)]
+    lowest_rank: dict[tuple[str, str], int] = {}
+    for quota in sorted(applicable, key=lambda quota: quota.rank):
+        lowest_rank.setdefault((quota.family, quota.resource), quota.rank)
+    return [quota for quota in applicable if quota.rank == lowest_rank[quota.family, quota.resource]]
+
+
+def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, pool: Pool) -> Iterator[Charge]:
+    """If the members of this shape took their GPUs from this pool."""
+    for quota in binding_quotas(quotas, traits):
+        one_member = _asked_by_member(quota.resource, shape, pool)
+        if quota.resource == "jobs":
+            asked = least = 1
+        elif quota.resource == "time":
+            asked = least = int(job.seconds or 0)
+        elif quota.per == "node":
+            asked = least = one_member
+        else:
+            asked = sum(role.members * _asked_by_member(quota.resource, role.shape, pool) for role in job.roles)
+            least = asked if quota.all_at_once or job.one_per_node else one_member
+        yield Charge(quota, quota.used_by(traits), asked, least)
+
+
+def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
+    amounts = {
+        "cpu": shape.cpu_milli_needed,
+        "cpu limit": shape.cpu_milli_needed,
+        "memory": shape.memory_bytes_needed,
+        "memory limit": shape.memory_bytes_needed,
+        "pods": 1,
+        "nodes": 1,
+    }
+    if shape.resource is None or pool.answers_to(shape.resource):
+        amounts |= dict.fromkeys((pool.resource, *pool.aliases), shape.gpus)
+    else:
+        amounts[shape.resource] = shape.gpus
+    amounts |= dict(shape.other_gpus)
+    amounts |= dict(shape.limits)
+    return amounts.get(resource, 0)

@@ -1,0 +1,194 @@
+"""Single changes that would start a job now. The engine confirms each."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from bot.model import Job, Reservation, Shape, Snapshot, Taint, Toleration
+from bot.model.jobs import ANY_NODE
+from bot.model.reasons import (
+    OverQuota,
+    PartitionTimeLimit,
+    RunsIntoReservation,
+    TooFewCpus,
+    TooLittleMemory,
+    Untolerated,
+)
+from bot.model.units import GIB, MINUTE
+from bot.scheduling import what_if
+from bot.scheduling.engine import Judgement, find_placement
+from bot.scheduling.filters import Refusal
+from bot.scheduling.placement import Placement
+from bot.scheduling.quotas import identities
+from bot.scheduling.survey import Survey, node_order, survey_nodes
+
+Change = Literal[
+    "less_memory",
+    "fewer_cpus",
+    "another_model",
+    "any_node",
+    "fewer_gpus",
+    "scaled_down",
+    "fewer_members",
+    "toleration",
+    "shorter_time",
+    "own_reservation",
+]
+
+_TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
+
+
+class Remedy(NamedTuple):
+    change: Change
+    job: Job  # as changed
+    placement: Placement
+    taints: tuple[Taint, ...] = ()  # to tolerate
+    reservation: Reservation | None = None  # to run in
+
+
+def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
+    if judgement.verdict == "fits" or len(job.roles) > 1 or _is_held_back(job, judgement):
+        return []
+    with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or node.pools[0].vacant)
+    search = _Search(what_if.with_nodes(snapshot, with_vacancies), job, judgement.survey)
+    found = [
+        search.less_memory(),
+        search.fewer_cpus(),
+        search.other_nodes(),
+        search.fewer_gpus(),
+        search.fewer_members(),
+        search.toleration(),
+        search.shorter_time(),
+        *search.own_reservations(),
+    ]
+    # Where the job may fit as it is, only a change that settles the matter is any help.
+    return [remedy for remedy in found if remedy and (remedy.placement.is_sure or not judgement.placement)]
+
+
+def _is_held_back(job: Job, judgement: Judgement) -> bool:
+    """By something that no change of its shape would lift, as far as we can see."""
+    if job.wait is None:
+        return False
+    if job.wait.cause == "quota":
+        return not any(isinstance(cause, OverQuota) for cause in judgement.causes)
+    return job.wait.cause in ("held", "dependency")
+
+
+class _Search:
+    def __init__(self, snapshot: Snapshot, job: Job, survey: Survey) -> None:
+        self._snapshot = snapshot
+        self._job = job
+        self._shape = job.shape
+        self._survey = survey
+
+    def less_memory(self) -> Remedy | None:
+        left = [(miss.node.memory_bytes_free or 0) // GIB * GIB for miss in self._refused_only_for(TooLittleMemory)]
+        return _largest_of(
+            left, lambda memory: self._reshaped("less_memory", replace(self._shape, memory_bytes=memory))
+        )
+
+    def fewer_cpus(self) -> Remedy | None:
+        left = [miss.node.cpu_milli_free // 1000 * 1000 for miss in self._refused_only_for(TooFewCpus)]
+        return _largest_of(left, lambda milli: self._reshaped("fewer_cpus", replace(self._shape, cpu_milli=milli)))
+
+    def other_nodes(self) -> Remedy | None:
+        shape = self._shape
+        chooses_nodes = shape.node_choices != ANY_NODE
+        if not (chooses_nodes or shape.model or shape.gpu_memory_gb):
+            return None
+        resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
+        anywhere = replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
+        return self._reshaped("any_node" if chooses_nodes else "another_model", anywhere)
+
+    def fewer_gpus(self) -> Remedy | None:
+        shape = self._shape
+        most_vacant = max((pool.vacant for node in self._snapshot.nodes for pool in node.pools), default=0)
+        fewer = range(min(shape.gpus, most_vacant + 1))
+        remedy = _largest_of(fewer, lambda gpus: self._reshaped("fewer_gpus", replace(shape, gpus=gpus)))
+        if remedy or not shape.cpu_milli:
+            return remedy
+        return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", _scaled(shape, gpus)))
+
+    def fewer_members(self) -> Remedy | None:
+        most = self._job.members - 1
+        if not any(isinstance(reason, OverQuota) for miss in self._survey.refusals for reason in miss.reasons):
+            most = min(most, self._survey.room)
+        return _largest_of(
+            range(most + 1), lambda members: self._changed("fewer_members", self._job.with_members(members))
+        )
+
+    def toleration(self) -> Remedy | None:
+        tainted = self._refused_only_for(Untolerated)
+        if not tainted:
+            return None
+        nearest = min(tainted, key=lambda miss: (len(miss.reasons), -miss.pool.vacant))
+        taints = tuple(reason.taint for reason in nearest.reasons if isinstance(reason, Untolerated))
+        tolerations = (*self._shape.tolerations, *(Toleration(taint.key, taint.value) for taint in taints))
+        remedy = self._reshaped("toleration", replace(self._shape, tolerations=tolerations))
+        return remedy and remedy._replace(taints=taints)
+
+    def shorter_time(self) -> Remedy | None:
+        too_long = self._refused_only_for(RunsIntoReservation, PartitionTimeLimit, OverQuota)
+        if not (too_long and self._job.seconds) and not any(offer.claimed_at for offer in self._survey.offers):
+            return None
+        untimed = replace(self._job, seconds=None)
+        submitted_at = self._snapshot.observed_at + _TIME_TO_SUBMIT
+        offers = survey_nodes(self._snapshot, untimed, untimed.roles[0], node_order()).offers
+        limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
+        if len(limits) < untimed.members:
+            return None
+        seconds = limits[untimed.members - 1]
+        if not MINUTE <= seconds < (self._job.seconds or math.inf):
+            return None
+        return self._changed("shorter_time", replace(self._job, seconds=seconds // MINUTE * MINUTE))
+
+    def own_reservations(self) -> Iterator[Remedy]:
+        snapshot, job = self._snapshot, self._job
+        own_names = set()
+        for traits in identities(snapshot, job.team, job.user, dict(job.traits)):
+            own_names |= {traits.get("user"), traits.get("team")}
+        for window in snapshot.reservations:
+            if window.maintenance or window.start > snapshot.observed_at or own_names.isdisjoint(window.owners):
+                continue
+            reserved = [node for node in snapshot.nodes if node.name in window.nodes and node.state == "reserved"]
+            opened = what_if.with_nodes(snapshot, (replace(node, refuses_all=False) for node in reserved))
+            if placement := find_placement(replace(opened, waiting=()), job):  # others can't claim these nodes
+                yield Remedy("own_reservation", job, placement, reservation=window)
+
+    def _refused_only_for(self, *kinds: type) -> list[Refusal]:
+        return [miss for miss in self._survey.refusals if all(isinstance(reason, kinds) for reason in miss.reasons)]
+
+    def _reshaped(self, change: Change, shape: Shape) -> Remedy | None:
+        return self._changed(change, self._job.with_shape(shape))
+
+    def _changed(self, change: Change, job: Job) -> Remedy | None:
+        placement = find_placement(self._snapshot, job)
+        if placement is None:
+            return None
+        # A real workload may have something unjudged that no change removes. Typed words have no such excuse.
+        if not placement.is_sure and self._shape.is_typed:
+            return None
+        return Remedy(change, job, placement)
+
+
+def _scaled(shape: Shape, gpus: int) -> Shape:
+    cpu_milli = shape.cpu_milli_needed * gpus // shape.gpus
+    memory_bytes = shape.memory_bytes_needed * gpus // shape.gpus
+    return replace(shape, gpus=gpus, cpu_milli=cpu_milli, memory_bytes=memory_bytes)
+
+
+def _largest_of(amounts: Iterable[int], remedy_with: Callable[[int], Remedy | None]) -> Remedy | None:
+    """For the largest amount above 0 that has one. Less never fits worse, so halving finds it."""
+    ascending = sorted(set(amounts) - {0})
+    best = None
+    low, high = 0, len(ascending) - 1
+    while low <= high:
+        middle = (low + high + 1) // 2
+        if remedy := remedy_with(ascending[middle]):
+            best = remedy
+            low = middle + 1
+        else:
+            high = middle - 1
+    return best

@@ -1,0 +1,73 @@
+"""Changed copies of a cluster, to ask the engine about."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from bot.model import Holder, Node, Snapshot
+from bot.model.rules import RESTRICTED
+from bot.scheduling.per_snapshot import once_per_snapshot
+
+
+def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
+    return replace(snapshot, nodes=tuple(nodes))
+
+
+def without_quotas(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, quotas=())
+
+
+@once_per_snapshot
+def emptied(snapshot: Snapshot) -> Snapshot:
+    """Every job has finished, every node is repaired, and whatever was paused runs again."""
+    partitions = {
+        name: partition if partition.closed == RESTRICTED else replace(partition, closed=None)
+        for name, partition in snapshot.partitions.items()
+    }
+    return replace(
+        snapshot,
+        nodes=tuple(map(_empty_node, snapshot.nodes)),
+        quotas=tuple(replace(quota, used={}, stopped=False) for quota in snapshot.quotas),
+        partitions=partitions,
+        reservations=(),
+        waiting=(),
+    )
+
+
+def _empty_node(node: Node) -> Node:
+    kept_for_good = node.reason is not None and node.reason.code == "kept_for_virtual_machines"
+    return replace(
+        node,
+        pools=tuple([replace(pool, vacant=pool.capacity, withheld=None) for pool in node.pools]),
+        taints=tuple([taint for taint in node.taints if not taint.temporary]),
+        refuses_all=kept_for_good,
+        cpu_milli_held=0,
+        memory_bytes_held=0,
+        slots=None,
+        nominations=(),
+    )
+
+
+def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:
+    pools = []
+    for pool in node.pools:
+        freed = sum(holder.gpus for holder in holders if holder.resource == pool.resource)
+        pools.append(replace(pool, vacant=min(pool.capacity, pool.vacant + freed)))
+    # A job that holds two of the node's pools stands twice, each time with all its CPUs and memory.
+    one_for_each_job = {(holder.label, holder.id): holder for holder in holders}.values()
+    return replace(
+        node,
+        pools=tuple(pools),
+        cpu_milli_held=node.cpu_milli_held - sum(holder.cpu_milli for holder in one_for_each_job),
+        memory_bytes_held=node.memory_bytes_held - sum(holder.memory_bytes for holder in one_for_each_job),
+    )
+
+
+def at_time(snapshot: Snapshot, moment: float) -> Snapshot:
+    """Later, without the nodes that a reservation will have closed by then."""
+    reserved: set[str] = set()
+    for window in snapshot.reservations:
+        if snapshot.observed_at < window.start <= moment < window.end:
+            reserved |= window.nodes
+    nodes = tuple(node for node in snapshot.nodes if node.name not in reserved)
+    return replace(snapshot, observed_at=moment, nodes=nodes)

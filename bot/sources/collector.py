@@ -1,0 +1,175 @@
+"""How fresh is it? A TTL cache for each cluster, one fetch in flight, and the last good snapshot."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from cachetools import TTLCache
+
+from bot.config import Cluster, Config
+from bot.errors import UpstreamError
+from bot.model import Device, Scope, Snapshot
+from bot.model.units import MINUTE
+from bot.sources.base import Source, Telemetry
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# With an older result in hand, an asker waits this long for a newer one: inside Slack's 3 s.
+PATIENCE = 1.5
+# A healthy watch is heard from every 40 s at the latest.
+STALE_AFTER = 1.5 * MINUTE
+
+
+class Outcome(NamedTuple, Generic[T]):
+    value: T | None  # the last good one
+    error: str | None
+    at: float  # when the attempt ended
+    took: float = 0
+
+
+class Cache(Generic[T]):
+    def __init__(
+        self, name: str, fetch: Callable[[], Awaitable[T]], ttl: float, deadline: float, clock: Callable[[], float]
+    ) -> None:
+        self.last: Outcome[T] | None = None
+        self.failures = 0
+        self._name, self._fetch, self._deadline, self._clock = name, fetch, deadline, clock
+        # Failures are cached too, or every question would hammer a struggling upstream.
+        self._fresh: TTLCache[str, Outcome[T]] = TTLCache(1, ttl, clock)
+        self._in_flight: asyncio.Task[None] | None = None
+
+    async def get(self, patience: float | None) -> Outcome[T] | None:
+        """Start a fetch if one is due, and wait for it: for ever if `patience` is None."""
+        if "last" not in self._fresh and self._in_flight is None:
+            self._in_flight = asyncio.create_task(self._refresh())
+        return await self.settled(patience)
+
+    async def settled(self, patience: float | None) -> Outcome[T] | None:
+        if self._in_flight and patience != 0:
+            await asyncio.wait([self._in_flight], timeout=patience)  # never cancels the shared task
+        return self.last
+
+    async def close(self) -> None:
+        if self._in_flight:
+            self._in_flight.cancel()
+            await asyncio.wait([self._in_flight])
+
+    async def _refresh(self) -> None:
+        value = self.last.value if self.last else None
+        error = None
+        started = self._clock()
+        try:
+            async with asyncio.timeout(self._deadline):
+                value = await self._fetch()
+        except TimeoutError:
+            error = f"no answer in {self._deadline:g} s"
+        except UpstreamError as failure:
+            error = str(failure)
+        except Exception as failure:
+            log.exception("Reading %s failed unexpectedly", self._name)
+            error = f"reading it failed unexpectedly ({type(failure).__name__})"
+        finally:
+            self._in_flight = None
+        if error != (self.last.error if self.last else None):
+            log.info("%s: %s", self._name, error or "readable again")
+        self.failures += error is not None
+        self._fresh["last"] = self.last = Outcome(value, error, self._clock(), self._clock() - started)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What we can say of one cluster at this moment."""
+
+    cluster: Cluster
+    snapshot: Snapshot | None  # the last good one
+    error: str | None = None
+    fetched_at: float = 0
+    stale: bool = False
+    devices: Sequence[Device] | None = None
+    telemetry_error: str | None = None  # with no devices and no error, none is configured
+
+    @property
+    def name(self) -> str:
+        return self.cluster.name
+
+    @property
+    def is_current(self) -> bool:
+        """Only a current reading may end an incident, fire a watch or count in a report."""
+        return self.snapshot is not None and not self.error and not self.stale
+
+    def says_the_same_as(self, other: "Reading") -> bool:
+        return (
+            self.snapshot is other.snapshot
+            and self.devices is other.devices
+            and self.error == other.error
+            and self.fetched_at == other.fetched_at
+            and self.stale == other.stale
+            and self.telemetry_error == other.telemetry_error
+        )
+
+
+class Collector:
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: Source,
+        telemetry: Telemetry | None,
+        config: Config,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.cluster, self.source, self.scope, self._clock = cluster, source, Scope(), clock
+        self.snapshots = Cache(cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock)
+        # Exporters collect every 30 s, which is what this gives for the default window.
+        ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
+        self.devices = telemetry and Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock)
+        self._stale_after = STALE_AFTER + config.cache_ttl
+        self._reading: Reading | None = None
+
+    async def sample(self) -> None:
+        """Start a telemetry fetch if one is due. Questions from Slack never do: some sources run commands."""
+        if self.devices:
+            await self.devices.get(0)
+
+    async def read(self, telemetry_patience: float | None = 0) -> Reading:
+        await self.snapshots.get(self._patience())
+        if self.devices and self.devices.last is None:
+            await self.devices.settled(telemetry_patience)
+        return self.latest()
+
+    def _patience(self) -> float | None:
+        known = self.snapshots.last
+        if known is None:
+            return None
+        # Waiting is pointless where a fetch takes longer than anyone will wait.
+        return PATIENCE if known.took < PATIENCE else 0
+
+    def latest(self) -> Reading:
+        """The same object for as long as nothing changes, so that results can be cached by it."""
+        now = self._clock()
+        outcome = self.snapshots.last or Outcome(None, "still being read", 0)
+        devices, telemetry_error = self._telemetry(now)
+        stale = bool(outcome.value and now - outcome.value.observed_at > self._stale_after)
+        reading = Reading(self.cluster, outcome.value, outcome.error, outcome.at, stale, devices, telemetry_error)
+        if self._reading is None or not reading.says_the_same_as(self._reading):
+            self._reading = reading
+        return self._reading
+
+    def _telemetry(self, now: float) -> tuple[Sequence[Device] | None, str | None]:
+        """Unlike a snapshot, old telemetry is never served: it would call a working GPU idle."""
+        if not self.devices:
+            return None, None
+        outcome = self.devices.last
+        if outcome is None or now - outcome.at > 5 * MINUTE + self._stale_after:
+            return None, "it has not answered yet"
+        return (None, outcome.error) if outcome.error else (outcome.value, None)
+
+    async def close(self) -> None:
+        await self.snapshots.close()
+        if self.devices:
+            await self.devices.close()
+        await self.source.close()

@@ -1,0 +1,147 @@
+"""Read files as people really save them, and refuse quickly what is too large or too deep."""
+
+import codecs
+import json
+import os
+import re
+import sys
+from typing import Any
+
+import msgspec
+
+from bot.errors import InputError
+from bot.model.units import GIB, MIB
+
+MAX_BYTES = GIB
+MAX_YAML_BYTES = 64 * MIB  # YAML parses a hundred times slower than JSON
+MAX_YAML_DEPTH = 100
+MAX_ALIASED_VALUES = 100_000
+
+_BYTE_ORDER_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+Document = dict[str, msgspec.Raw]
+"""A JSON object with its values still undecoded."""
+
+
+def shown(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
+    """The content of a file, or of standard input for "-", whatever it was encoded in."""
+    try:
+        with sys.stdin.buffer if path == "-" else open(os.path.expanduser(path), "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            content = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{shown(path)}: {error.strerror}") from None
+    if too_large or len(content) > limit:
+        raise InputError(f"{shown(path)}: larger than the limit of {_in_units(limit)}")
+    if content.isascii() and b"\0" not in content[:2]:
+        return content
+    try:
+        return _decode(content).replace("\ufeff", "").encode()
+    except UnicodeError:
+        raise InputError(f"{shown(path)}: not text, or cut off in the middle of a character") from None
+
+
+def _in_units(limit: int) -> str:
+    return f"{limit // GIB} GiB" if limit >= GIB else f"{limit // MIB} MiB"
+
+
+def _decode(content: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if content.startswith(mark):
+            return content.decode(encoding)
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-le" if content[0] else "utf-16-be")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def documents(path: str, content: bytes) -> list[Document]:
+    """Every top-level object of a JSON or YAML file."""
+    start = re.search(rb"\S", content)
+    try:
+        if start is None:
+            raise ValueError("the file is empty")
+        if start[0] in b"{[":
+            return _json_documents(content)
+        return _as_documents(_yaml_values(content))
+    except RecursionError:
+        raise InputError(f"{shown(path)}: nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{shown(path)}: {error}") from None
+
+
+def _json_documents(content: bytes) -> list[Document]:
+    try:
+        return [msgspec.json.decode(content, type=Document)]
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise ValueError("the JSON is cut off; save it again") from None
+    # A bare list, several outputs run together, or a mistake that needs a line number.
+    text, decoder, values, end = content.decode(), json.JSONDecoder(), [], 0
+    while start := re.compile(r"\S").search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not valid JSON, or cut off, at line {error.lineno}: {error.msg}") from None
+        values.append(value)
+    return _as_documents(values)
+
+
+def _as_documents(values: list[Any]) -> list[Document]:
+    objects = [item for value in values for item in (value if isinstance(value, list) else [value]) if item]
+    if not objects or not all(isinstance(item, dict) for item in objects):
+        raise ValueError("holds no JSON or YAML objects")
+    try:
+        return [msgspec.json.decode(msgspec.json.encode(item), type=Document) for item in objects]
+    except TypeError:
+        raise ValueError("has a key that is not text") from None
+
+
+def _yaml_values(content: bytes) -> list[Any]:
+    import yaml
+
+    if len(content) > MAX_YAML_BYTES:
+        raise ValueError(f"YAML is limited to {_in_units(MAX_YAML_BYTES)}; save it with -o json")
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        _check_yaml_limits(yaml.parse(content, loader))
+        return list(yaml.load_all(content, loader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise ValueError(f"not valid JSON or YAML, or cut off, at line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise ValueError("not JSON or YAML text") from None
+
+
+def _check_yaml_limits(events: Any) -> None:
+    """Deep nesting crashes libyaml's composer, and a few aliases can stand for billions of values."""
+    import yaml
+
+    values = aliased = 0
+    anchor_sizes: dict[str | None, int] = {}
+    unclosed: list[tuple[str | None, int]] = []
+    for event in events:
+        values += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values))
+            if len(unclosed) > MAX_YAML_DEPTH:
+                raise ValueError(f"nested more than {MAX_YAML_DEPTH} levels deep")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            anchor_sizes[anchor] = values - start
+        elif isinstance(event, yaml.AliasEvent):
+            values += anchor_sizes.get(event.anchor, 1)
+            aliased += anchor_sizes.get(event.anchor, 1)
+            if aliased > MAX_ALIASED_VALUES:
+                raise ValueError(f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")

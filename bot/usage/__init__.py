@@ -1,0 +1,1 @@
+"""How are the GPUs used? Pure functions of a snapshot, telemetry and history."""

@@ -1,0 +1,1 @@
+"""How is it said? The neutral document, and values as words. No code reads these words back."""

@@ -1,0 +1,100 @@
+"""Numbers, durations and lists as people say them."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from bot.model import Kind
+from bot.model.units import DAY, GIB, HOUR, MIB, MINUTE
+
+UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
+
+
+def count(number: float, noun: str, plural: str = "") -> str:
+    if number == 1:
+        return f"1 {noun}"
+    return f"{figure(number)} {plural or noun + 's'}"
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if number == int(number) else f"{number:,.1f}"
+
+
+def agree(number: int, singular: str, plural: str) -> str:
+    return singular if number == 1 else plural
+
+
+def gpus(number: int, kind: Kind) -> str:
+    return count(number, UNITS[kind])
+
+
+def gpus_by_kind(numbers: Mapping[Kind, int]) -> str:
+    """As in "8 GPUs and 2 slices"."""
+    return listing([gpus(numbers[kind], kind) for kind in UNITS if numbers.get(kind)])
+
+
+def whole_cpus(milli: int) -> float:
+    """Rounded down: to a tenth below ten CPUs, and to a whole one from there."""
+    return milli // 1000 if milli >= 10_000 else milli // 100 / 10
+
+
+@lru_cache(maxsize=1024)
+def cpus(milli: int) -> str:
+    return count(whole_cpus(milli), "CPU")
+
+
+def size(nbytes: int) -> str:
+    return f"{nbytes // GIB:,} GiB" if nbytes >= GIB or nbytes == 0 else f"{nbytes // MIB} MiB"
+
+
+def percent(value: float | None) -> str:
+    return "?" if value is None else f"{value:.0f}%"
+
+
+def duration(seconds: float) -> str:
+    seconds = max(0, int(seconds))
+    if seconds < MINUTE:
+        return f"{seconds} s"
+    if seconds < HOUR:
+        return f"{seconds // MINUTE} min"
+    if seconds < DAY:
+        hours, minutes = divmod(seconds // MINUTE, 60)
+        return f"{hours} h {minutes} min" if minutes and hours < 3 else f"{hours} h"
+    days, hours = divmod(seconds // HOUR, 24)
+    return f"{days} d {hours} h" if hours and days < 3 else f"{days} d"
+
+
+def exact_duration(seconds: float) -> str:
+    """To the minute, for a limit that someone will type."""
+    days, minutes = divmod(int(seconds) // MINUTE, 24 * 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [f"{number} {unit}" for number, unit in ((days, "d"), (hours, "h"), (minutes, "min")) if number]
+    return " ".join(parts) or duration(seconds)
+
+
+def age(since: float | None, now: float) -> str:
+    return duration(now - since) if since else "?"
+
+
+def listing(items: Sequence[str], most: int = 3, last: str = "and") -> str:
+    """Join as "a, b and c", or as "a, b, c and 4 more" when cut."""
+    shown = list(items[:most])
+    if len(items) > most:
+        shown.append(f"{len(items) - most:,} more")
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}"
+
+
+def as_sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def bar(part: float, whole: float, width: int = 8) -> str:
+    """Only nothing looks empty, and only everything looks full."""
+    if part <= 0:
+        filled = 0
+    elif part >= whole:
+        filled = width
+    else:
+        filled = min(width - 1, max(1, round(width * part / whole)))
+    return "█" * filled + "░" * (width - filled)

@@ -1,0 +1,122 @@
+"""An answer is written once, in these terms, and rendered twice: for Slack and for the terminal.
+
+A plain string is always just text. Only the spans below can become a mention, a date or a command.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+
+Tone = Literal["plain", "yes", "no", "warning", "down", "recovered", "idle", "planned"]
+MARKS: dict[Tone, str] = {
+    "plain": "",
+    "yes": "✅",
+    "no": "❌",
+    "warning": "⚠️",
+    "down": "🔴",
+    "recovered": "🟢",
+    "idle": "💤",
+    "planned": "🔧",
+}
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A time, shown in the reader's own zone."""
+
+    at: float
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A question to type, without the command's own name."""
+
+    words: str
+
+
+Span = str | Moment | Member | Typed
+Text = Span | Sequence["Text"]
+
+
+def spans(text: Text) -> Iterator[Span]:
+    if isinstance(text, str | Moment | Member | Typed):
+        yield text
+    else:
+        for part in text:
+            yield from spans(part)
+
+
+@dataclass(frozen=True)
+class Action:
+    """A button. Its value is a command, so it outlives a restart."""
+
+    label: str
+    command: str
+    subject: str = field(default="", repr=False)  # what it is called where a table's rows share one menu
+
+
+@dataclass(frozen=True)
+class Line:
+    text: Text
+
+
+@dataclass(frozen=True)
+class Note:
+    """Small print."""
+
+    text: Text
+
+
+@dataclass(frozen=True)
+class Facts:
+    items: Sequence[tuple[str, Text]]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Buttons:
+    actions: Sequence[Action]
+
+
+@dataclass(frozen=True)
+class Table(Generic[T]):
+    """Cells are built only for the rows that are shown."""
+
+    rows: Sequence[T]
+    cells: Callable[[T], Sequence[str]]
+    columns: Sequence[str] = ()
+    title: str = ""
+    action: Callable[[T], Action] | None = None
+    spotlight: bool = False  # few rows, each with its own button
+
+
+Part = Line | Note | Facts | Code | Heading | Buttons | Table[Any]
+
+
+@dataclass(frozen=True)
+class Document:
+    headline: Text
+    parts: Sequence[Part | None] = ()
+    actions: Sequence[Action] = ()
+    tone: Tone = "plain"
+    chart: Callable[[], bytes] | None = field(default=None, repr=False)  # a PNG; slow, so off the event loop
+
+    @property
+    def body(self) -> list[Part]:
+        return [part for part in self.parts if part and not (isinstance(part, Table) and not part.rows)]

@@ -1,0 +1,125 @@
+"""Jobs, what they hold, and changes to them, in words."""
+
+from collections.abc import Sequence
+
+from bot.model import GpuCount, Holder, Job, Node, Role, Shape
+from bot.model.hostlist import ranges
+from bot.scheduling.queue import QueueSummary
+from bot.scheduling.remedies import Remedy
+from bot.scheduling.tally import Sizes
+from bot.usage.activity import Use
+from bot.wording.amounts import UNITS, agree, count, cpus, exact_duration, gpus, gpus_by_kind, listing, percent, size
+
+SNIPPET_NAMES = {"pod": "Pod snippet", "sbatch": "sbatch line"}
+
+
+def shape_text(shape: Shape) -> str:
+    """As in "4 H100s", or "2 1g.10gb slices"."""
+    model = (shape.model or "").upper()
+    model_is_the_noun = shape.kind == "whole" and model and not model.endswith("S")
+    words = [model, shape.profile, None if model_is_the_noun else UNITS[shape.kind]]
+    text = count(shape.gpus, " ".join(filter(None, words)))
+    return f"{text} of {shape.gpu_memory_gb} GB or more" if shape.gpu_memory_gb else text
+
+
+def role_text(role: Role, one_per_node: bool) -> str:
+    if role.members == 1:
+        return shape_text(role.shape)
+    return f"{count(role.members, 'node' if one_per_node else 'pod')} with {shape_text(role.shape)} each"
+
+
+def role_verb(role: Role, singular: str, plural: str) -> str:
+    """The one that agrees with `role_text`."""
+    return agree(role.members * role.shape.gpus, singular, plural)
+
+
+def job_name(job: Job) -> str:
+    """As in "vision/train #4 (alice)"."""
+    number = f" #{job.id}" if job.id else ""
+    user = f" ({job.user})" if job.user else ""
+    return job.label + number + user
+
+
+def holder_name(holder: Holder) -> str:
+    """As in "vision/train #4 (alice, suspended)"."""
+    remarks = [remark for remark in (holder.user, holder_status(holder)) if remark]
+    if holder.sharers:
+        remarks.append(f"shared with {listing(holder.sharers, 2)}")
+    number = f" #{holder.id}" if holder.id else ""
+    in_brackets = f" ({', '.join(remarks)})" if remarks else ""
+    return holder.label + number + in_brackets
+
+
+def holder_status(holder: Holder) -> str | None:
+    return "a claim that no pod uses" if holder.status == "unused claim" else holder.status
+
+
+def held_amount(node: Node, holder: Holder) -> str:
+    """With its unit, unless that is whole cards."""
+    kind = node.pool(holder.resource).kind
+    return str(holder.gpus) if kind == "whole" else gpus(holder.gpus, kind)
+
+
+def held_indices(holder: Holder) -> str:
+    """As in "GPU 0-3,6", where the scheduler numbers them."""
+    indices = [device for device in holder.devices if device.isdecimal()]
+    return f"GPU {ranges(indices)}" if indices else ""
+
+
+def use_text(use: Use | None) -> str:
+    """As in "85%/60%"."""
+    return f"{percent(use.utilization)}/{percent(use.memory)}" if use else "?"
+
+
+def hardware_text(counts: Sequence[GpuCount]) -> str:
+    """As in "8 × H100 80GB"."""
+    parts = [f"{it.number:,} × {it.model}" if it.model else count(it.number, "GPU") for it in counts]
+    return listing(parts) or "no GPUs"
+
+
+def sizes_text(sizes: Sizes, sure: bool) -> str:
+    """As in "1, 2 or 4": those that are sure to start, or those that only may."""
+    return listing([str(size) for size, is_sure in sizes.items() if is_sure == sure], 4, "or")
+
+
+def change_text(remedy: Remedy) -> str:
+    """Completes "It would fit …"."""
+    job, shape = remedy.job, remedy.job.shape
+    each = " each" if job.members > 1 else ""
+    match remedy.change:
+        case "less_memory":
+            return f"with {size(shape.memory_bytes_needed)} of memory{each}"
+        case "fewer_cpus":
+            return f"with {cpus(shape.cpu_milli_needed)}{each}"
+        case "another_model":
+            return "with another model"
+        case "any_node":
+            return "without its choice of nodes"
+        case "fewer_gpus":
+            return f"with {gpus(shape.gpus, shape.kind)}{each}"
+        case "scaled_down":
+            return f"with {gpus(shape.gpus, shape.kind)}{each}, and CPUs and memory to match"
+        case "fewer_members":
+            return f"with {count(job.members, 'node' if job.one_per_node else 'pod')}"
+        case "toleration":
+            return f"with a toleration for {', '.join(map(str, remedy.taints))}"
+        case "shorter_time":
+            return f"with a time limit of {exact_duration(job.seconds or 0)}"
+        case "own_reservation":
+            return f"inside your reservation {remedy.reservation.name if remedy.reservation else ''}"
+
+
+def queue_text(summary: QueueSummary) -> str:
+    """The queue in a clause, leading with what is surprising."""
+    if summary.surprise is None:
+        return f"{_jobs_wait(summary.jobs, summary.jobs)} for {gpus_by_kind(summary.wanted)}"
+    jobs_wait = _jobs_wait(summary.surprising_jobs, summary.jobs)
+    are_free = f"{count(summary.free_gpus, 'GPU')} {agree(summary.free_gpus, 'is', 'are')} free"
+    if summary.surprise == "quota":
+        return f"{jobs_wait} on quota while {are_free}"
+    return f"{jobs_wait}: {are_free}, but no node has {summary.smallest_too_big}"
+
+
+def _jobs_wait(number: int, queued: int) -> str:
+    jobs = f"{number:,} of {count(queued, 'queued job')}" if number < queued else count(number, "job")
+    return f"{jobs} {agree(number, 'waits', 'wait')}"

@@ -1,0 +1,41 @@
+"""Amounts of what quotas count."""
+
+from bot.model.rules import is_gpu_resource
+from bot.model.units import GIB
+from bot.wording.amounts import count, cpus, duration, figure, size, whole_cpus
+
+ANY_GPU = "GPUs"
+
+
+def quota_amount(resource: str, value: int) -> str:
+    if is_gpu_resource(resource):
+        return count(value, "GPU")
+    if resource.startswith("cpu"):
+        return cpus(value)
+    if resource.startswith("memory"):
+        return size(value)
+    if resource == "time":
+        return duration(value)
+    return count(value, resource.removesuffix("s"))
+
+
+def quota_figure(resource: str, value: int) -> str:
+    """Without its unit, which is `quota_unit` for every value."""
+    if resource.startswith("cpu"):
+        return figure(whole_cpus(value))
+    if resource.startswith("memory"):
+        return figure(value / GIB)
+    if resource == "time":
+        return duration(value)
+    return figure(value)
+
+
+def quota_unit(resource: str) -> str:
+    if is_gpu_resource(resource):
+        name = resource.rpartition("/")[2].rpartition(":")[2]
+        return ANY_GPU if name in ("gpu", "gpu.nvidia.com") else name
+    if resource.startswith("cpu"):
+        return "CPUs"
+    if resource.startswith("memory"):
+        return "GiB"
+    return "" if resource == "time" else resource

@@ -1,0 +1,203 @@
+"""Ask one question from the terminal, once or again and again."""
+
+import argparse
+import asyncio
+import getpass
+import io
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from bot.config import Config, Duration
+from bot.errors import InputError, UpstreamError
+from bot.model import Job, Scope
+from bot.model.text import printable
+from bot.questions.asker import Asker
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.questions.query import Query
+from bot.questions.question import Question
+from bot.questions.registry import questions
+from bot.questions.reply import Reply
+from bot.sources.collector import Collector
+from bot.sources.kubernetes import kubeconfig
+from bot.store import Store
+from handlers.cli import terminal
+from handlers.cli.clusters import collectors_for
+
+_TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
+_PIPE_WIDTH = 200
+
+
+async def run(options: argparse.Namespace, config: Config) -> int:
+    logging.basicConfig(format="gpus: %(message)s", level=logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    query = parse(" ".join(options.words))
+    question = questions()[query.verb]
+    query = _with_options(query, question, options, config)
+    if options.watch:
+        config = structs.replace(config, cache_ttl=Duration(min(config.cache_ttl, options.interval / 2)))
+    collectors = collectors_for(options, config) if question.is_about_clusters else []
+    dispatcher = Dispatcher(config, collectors, await _store(question, options, config))
+    asker = _asker(question, options, collectors)
+    try:
+        for collector in collectors:
+            collector.scope = Scope(frozenset(question.topics), tuple(question.named_nodes(query)))
+            if options.watch:
+                collector.source.follow()
+        if options.enrich_smi:
+            await _enrich(dispatcher.visible(query, asker))
+        if options.watch:
+            await _keep_live(dispatcher, query, asker, options)
+        reply = await _with_progress(dispatcher, query, asker)
+    finally:
+        await dispatcher.close()
+    if options.chart:
+        _write_chart(reply, options.chart)
+    _show(reply, options)
+    return 1 if reply.failed else 0
+
+
+def _with_options(query: Query, question: Question, options: argparse.Namespace, config: Config) -> Query:
+    if options.chart and not question.has_chart:
+        raise InputError("--chart goes with report.")
+    if options.all and question.takes_all:
+        query = query.but(words=(*query.words, "all"))
+    if not options.manifest:
+        return query
+    if not question.takes_file or query.job is None or set(query.words) - {"pack"}:
+        raise InputError("-f goes with free, and the manifest says what to ask for: gpus free -f job.yaml")
+    if extra := [name for name, _ in query.options if name not in ("ns", "tolerate")]:
+        raise InputError(f"With -f, the manifest decides {extra[0]}=.")
+    return query.but(job=_job_in_manifest(query.job, options, config))
+
+
+def _job_in_manifest(typed: Job, options: argparse.Namespace, config: Config) -> Job:
+    """With the namespace and the tolerations that were typed."""
+    from bot.sources.kubernetes.manifest import read_manifest
+
+    settings = config.first_kubernetes
+    context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
+    job = read_manifest(options.manifest, settings, typed.team, context.namespace)
+    return job.with_shape(structs.replace(job.shape, tolerations=job.shape.tolerations + typed.shape.tolerations))
+
+
+async def _store(question: Question, options: argparse.Namespace, config: Config) -> Store | None:
+    if question.history == "no":
+        return None
+    if options.demo:
+        from handlers.preview.past import with_a_past
+
+        return await with_a_past(Store.in_memory(), config, time.time())
+    try:
+        return Store.read_only(config.state)
+    except InputError:
+        if question.history == "needed":
+            raise
+        return None
+
+
+def _asker(question: Question, options: argparse.Namespace, collectors: Sequence[Collector]) -> Asker:
+    """They read the clusters with their own credentials, so they may see them all."""
+    clusters = frozenset(collector.cluster.name for collector in collectors)
+    if options.demo:
+        from bot.sources.demo.story import VISITOR
+
+        return Asker(clusters, users=(VISITOR,) if question.personal else ())
+    users: tuple[str, ...] = ()
+    with suppress(KeyError, OSError):  # a container's UID may have no name
+        users = (getpass.getuser(),)
+    teams = [team for collector in collectors if (team := collector.source.default_team())]
+    if not question.personal:
+        # Everyone's context falls back to "default", so that says too little to apply a quota unasked.
+        teams = [team for team in teams if team != "default"]
+    return Asker(clusters, users=users, teams=tuple(dict.fromkeys(teams)))
+
+
+async def _enrich(collectors: Sequence[Collector]) -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    # Stopping as for Ctrl-C leaves time to delete the probe pods.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    for collector in collectors:
+        with suppress(UpstreamError):  # the question itself reports an unreadable cluster
+            await collector.source.enrich(str(cache / "gpus" / "probed.json"))
+
+
+async def _ask(dispatcher: Dispatcher, query: Query, asker: Asker) -> Reply:
+    if questions()[query.verb].telemetry != "no":
+        for collector in dispatcher.visible(query, asker):
+            await collector.sample()
+    return dispatcher.reply(query, asker, await dispatcher.read(query, asker, _TELEMETRY_PATIENCE))
+
+
+async def _with_progress(dispatcher: Dispatcher, query: Query, asker: Asker) -> Reply:
+    asking = asyncio.create_task(_ask(dispatcher, query, asker))
+    in_place = sys.stderr.isatty()
+    while not (await asyncio.wait([asking], timeout=1 if in_place else 5))[0]:
+        unread = [c for c in dispatcher.collectors if c.snapshots.last is None]
+        status = ", ".join(f"{c.cluster.name} {c.source.progress}".strip() for c in unread) or "telemetry"
+        print(f"\r\x1b[KReading {status}…" if in_place else f"Reading {status}…\n", end="", file=sys.stderr, flush=True)
+    if in_place:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    return asking.result()
+
+
+async def _keep_live(dispatcher: Dispatcher, query: Query, asker: Asker, options: argparse.Namespace) -> None:
+    reply = await _with_progress(dispatcher, query, asker)
+    while True:
+        if sys.stdout.isatty():
+            print("\x1b[H\x1b[2J", end="")
+        _show(reply, options, most_lines=shutil.get_terminal_size().lines - 1)
+        await asyncio.sleep(options.interval)
+        reply = await _ask(dispatcher, query, asker)
+
+
+def _show(reply: Reply, options: argparse.Namespace, most_lines: int | None = None) -> None:
+    on_screen = sys.stdout.isatty()
+    plain_lines = reply.answer.result.plain() if options.output == "plain" else None
+    without_prose = reply.failed or plain_lines is not None
+    if options.output == "json":
+        print(json.dumps(reply.json(), indent=None if options.watch else 2))
+    elif without_prose:
+        sys.stdout.writelines(f"{printable(line)}\n" for line in plain_lines or ())
+    else:
+        width = options.width or (shutil.get_terminal_size().columns if on_screen else _PIPE_WIDTH)
+        lines = list(terminal.lines(reply, width))
+        if on_screen and most_lines and len(lines) > most_lines:
+            lines[most_lines - 2 : -1] = [(f"… {len(lines) - most_lines + 1} more lines", "dim")]
+        _print(lines, styled=on_screen and options.output == "table")
+    if plain_lines is not None and reply.document.tone in ("no", "warning"):
+        print(f"gpus: {terminal.plain(reply.document.headline, reply.now)}", file=sys.stderr)
+    if without_prose:
+        sys.stderr.writelines(f"gpus: {printable(warning)}\n" for warning in reply.warnings)
+    sys.stdout.flush()
+
+
+def _print(lines: list[terminal.Styled], styled: bool) -> None:
+    if not styled:
+        sys.stdout.writelines(f"{line}\n" for line, _ in lines)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    Console(soft_wrap=True).print(Text("\n").join(Text(line, style) for line, style in lines))
+
+
+def _write_chart(reply: Reply, path: str) -> None:
+    try:
+        if reply.document.chart:
+            Path(path).write_bytes(reply.document.chart())
+        else:
+            print("gpus: there is no history to draw, so no chart was written", file=sys.stderr)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,104 @@
+"""The `gpus` command."""
+
+import argparse
+import asyncio
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from bot.config import Config
+from bot.errors import InputError, UpstreamError
+from bot.model.text import printable
+from bot.model.units import parse_duration
+from bot.sources.config_file import load_config
+
+_EPILOG = """\
+`gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated
+clusters with a local page in place of Slack, and `gpus doctor` checks the set-up.
+
+Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Try gpus --help.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="gpus",
+        usage="gpus [options] [QUESTION | serve | demo | doctor]",
+        description="Which GPUs are free, who holds the rest, and why a job waits.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("words", nargs="*", help=argparse.SUPPRESS)
+    add("--config", metavar="FILE", default=os.environ.get("GPUS_CONFIG"), help="a TOML file; also GPUS_CONFIG")
+    add("--context", metavar="NAME", help="ask one kubeconfig context")
+    add("--slurm", action="store_true", help="ask Slurm's commands on PATH")
+    add("--file", metavar="PATH", action="append", default=[], help="saved objects; repeatable; - is stdin")
+    add("--demo", action="store_true", help="ask the simulated clusters")
+    add("-o", "--output", choices=["table", "json", "plain"], default="table")
+    add("-v", "--all", action="store_true", help="for busy: add the empty nodes")
+    add("-f", dest="manifest", metavar="FILE", help="for free: judge a Pod, Job or Deployment manifest")
+    add("--enrich-smi", action="store_true", help="run a probe pod on each node without model labels")
+    add("--chart", metavar="FILE", help="for report: write the chart as a PNG")
+    add("--watch", action="store_true", help="keep the answer live")
+    add("--interval", metavar="TIME", type=_interval, default=10, help="for --watch (default 10s)")
+    add("--width", metavar="COLUMNS", type=int, help="fix the width")
+    add("--port", type=int, help="for demo: the page's port (default 8080, or a free one)")
+    add("--version", action="store_true", help="print the version")
+    return parser
+
+
+def _interval(text: str) -> float:
+    if not (seconds := parse_duration(f"{text}s" if text.isdecimal() else text)):
+        raise InputError("--interval must be more than 0s.")
+    return seconds
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # reading a cluster makes many objects and almost no cycles
+    try:
+        return _run(_parser().parse_intermixed_args(argv))
+    except (InputError, UpstreamError) as error:
+        print(f"gpus: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `gpus nodes | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    """Each branch imports its own handler: Slack's libraries alone take most of a second."""
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"gpus {version('gpus-bot')}")
+        return 0
+    if options.width is not None and options.width < 20:
+        raise InputError("--width must be 20 or more.")
+    if options.words == ["doctor"]:
+        from handlers.cli import doctor
+
+        return asyncio.run(doctor.run(options))
+    settings = load_config(options.config) if options.config else Config()
+    if options.words == ["serve"]:
+        from handlers.cli.clusters import collectors_for
+        from handlers.server import serve
+
+        return asyncio.run(serve.run(settings, lambda: collectors_for(options, settings)))
+    if options.words == ["demo"]:
+        from handlers.cli import terminal
+        from handlers.preview import demo
+
+        return asyncio.run(demo.run(options.port, terminal.text))
+    from handlers.cli import ask
+
+    return asyncio.run(ask.run(options, settings))

@@ -1,0 +1,89 @@
+"""Replies for a terminal or a pipe. Every string is stripped of control characters on its way out."""
+
+import textwrap
+from collections.abc import Iterator
+from datetime import datetime
+
+from bot.model.text import printable
+from bot.questions.reply import Reply
+from bot.wording.columns import align
+from bot.wording.document import (
+    MARKS,
+    Code,
+    Facts,
+    Heading,
+    Line,
+    Member,
+    Moment,
+    Note,
+    Part,
+    Table,
+    Text,
+    Typed,
+    spans,
+)
+
+Styled = tuple[str, str]  # a line, and its style for rich
+
+
+def text(reply: Reply, width: int = 100) -> str:
+    return "\n".join(line for line, _ in lines(reply, width))
+
+
+def lines(reply: Reply, width: int) -> Iterator[Styled]:
+    document, now = reply.document, reply.now
+    yield from _paragraph(plain([MARKS[document.tone], " ", document.headline], now), "bold", width)
+    after_block = False
+    for part in document.body:
+        is_block = isinstance(part, Table | Facts | Code | Heading)
+        if is_block or after_block:
+            yield "", ""
+        after_block = is_block and not isinstance(part, Heading)
+        yield from _part(part, width, now)
+    if reply.warnings or reply.provenance:
+        yield "", ""
+    for warning in reply.warnings:
+        yield from _paragraph(f"⚠️ {warning}", "yellow", width)
+    yield from _paragraph(reply.provenance, "dim", width)
+
+
+def _part(part: Part, width: int, now: float) -> Iterator[Styled]:
+    match part:
+        case Line(text):
+            yield from _paragraph(plain(text, now), "", width)
+        case Note(text):
+            yield from _paragraph(plain(text, now), "dim", width)
+        case Heading(title):
+            yield printable(title), "bold"
+        case Code(code):
+            yield from ((printable(line), "") for line in code.splitlines())
+        case Facts(items):
+            yield from ((line, "") for line in align([[printable(k), plain(v, now)] for k, v in items], width))
+        case Table():
+            if part.title:
+                yield printable(part.title), "bold"
+            rows = [[printable(cell) for cell in part.cells(row)] for row in part.rows]
+            header = [list(part.columns)] if part.columns else []
+            for number, line in enumerate(align([*header, *rows], width, header=bool(header))):
+                yield line, "dim" if number < len(header) else ""
+
+
+def _paragraph(text: str, style: str, width: int) -> Iterator[Styled]:
+    for line in textwrap.wrap(printable(text).strip(), width, break_on_hyphens=False, break_long_words=False):
+        yield line, style
+
+
+def plain(text: Text, now: float) -> str:
+    def word(span: str | Moment | Member | Typed) -> str:
+        match span:
+            case Moment(at):
+                moment = datetime.fromtimestamp(min(at, 2**37))
+                is_today = moment.date() == datetime.fromtimestamp(now).date()
+                return f"{moment:%H:%M}" if is_today else f"{moment:%a %d %b %H:%M}"
+            case Member(member):
+                return member
+            case Typed(words):
+                return f"gpus {words}".strip()
+        return span
+
+    return printable("".join(map(word, spans(text))))

@@ -1,0 +1,48 @@
+"""The week before the demo starts, so that reports and a node's history have something to show."""
+
+import math
+from collections import Counter
+from datetime import datetime
+
+from bot.config import Config
+from bot.model import Scope, Trouble
+from bot.model.incidents import Condition, Incident
+from bot.model.records import Sample
+from bot.model.units import DAY, HOUR, MINUTE, WEEK
+from bot.questions.cluster import ClusterView
+from bot.sources.collector import Reading
+from bot.sources.demo import simulation, story
+from bot.store import Store
+
+_UNWATCHED = range(100, 106)  # hours ago
+
+
+async def with_a_past(store: Store, config: Config, now: float) -> Store:
+    for cluster, source, telemetry in simulation.clusters(config.idle, lambda: now):
+        snapshot = await source.fetch(Scope())
+        reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
+        today = ClusterView(reading, snapshot, config.idle).sample()
+        with store.transaction():
+            for hours_ago in (hours for hours in range(WEEK // HOUR + 1) if hours not in _UNWATCHED):
+                start = (now // HOUR - hours_ago) * HOUR
+                store.history.add(cluster.name, start, min(now, start + HOUR), _at(start, today))
+    for days_ago in (1.5, 3.2, 5.8):
+        began = now - days_ago * DAY
+        down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),))
+        incident = Incident(
+            f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
+        )
+        store.incidents.put(incident.id, incident)
+    return store
+
+
+def _at(moment: float, today: Sample) -> Sample:
+    """Today's sample, with less in use at night and at the weekend."""
+    local = datetime.fromtimestamp(moment)
+    load = (0.85 + 0.15 * math.cos((local.hour - 15) * math.pi / 12)) * (0.7 if local.weekday() >= 5 else 1)
+    sample = Counter(today)
+    for (category, model, team), gpus in today.items():
+        if category == "used":
+            sample[category, model, team] = round(gpus * load)
+            sample["free", model, ""] += gpus - round(gpus * load)
+    return sample

@@ -1,0 +1,1 @@
+"""The running bot: its loops, probes, metrics and logs."""

@@ -1,0 +1,48 @@
+"""The bot's own metrics."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from bot.sources.collector import Collector
+
+
+class Metrics:
+    def __init__(
+        self, collectors: Sequence[Collector], deliveries: Mapping[str, int], connected: Callable[[], bool]
+    ) -> None:
+        self._collectors, self._deliveries, self._connected = collectors, deliveries, connected
+        self._registry = CollectorRegistry()
+        self._latency = Histogram(
+            "gpus_command_seconds",
+            "From a question's arrival to its answer.",
+            ["question"],
+            buckets=(0.005, 0.02, 0.05, 0.2, 1, 3, 10, 60),
+            registry=self._registry,
+        )
+        ProcessCollector(registry=self._registry)
+        self._registry.register(self)
+
+    def answered(self, question: str, seconds: float) -> None:
+        self._latency.labels(question).observe(seconds)
+
+    def page(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        age = GaugeMetricFamily("gpus_snapshot_age_seconds", "Since the last contact.", labels=["cluster"])
+        errors = CounterMetricFamily("gpus_upstream_errors", "Failed reads.", labels=["cluster", "source"])
+        for collector in self._collectors:
+            name, snapshot = collector.cluster.name, collector.latest().snapshot
+            if snapshot:
+                age.add_metric([name], time.time() - snapshot.observed_at)
+            errors.add_metric([name, "cluster"], collector.snapshots.failures)
+            if collector.devices:
+                errors.add_metric([name, "telemetry"], collector.devices.failures)
+        deliveries = CounterMetricFamily("gpus_deliveries", "Attempts to send notices.", labels=["outcome"])
+        for outcome in ("posted", "edited", "refused", "unclear"):
+            deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
+        yield from (age, errors, deliveries)
+        yield GaugeMetricFamily("gpus_socket_connected", "Whether Slack can reach us.", self._connected())

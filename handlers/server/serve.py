@@ -1,0 +1,93 @@
+"""`gpus serve`: the bot, its connection to Slack, its probes, and a clean stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from bot.config import Config
+from bot.errors import InputError
+from bot.sources.collector import Collector
+from bot.store import Store
+from handlers.server import logs
+from handlers.server.service import Service
+from handlers.slack import connection
+from handlers.slack.api import Secrets, SlackApi
+
+log = logging.getLogger(__name__)
+
+
+async def run(config: Config, make_collectors: Callable[[], list[Collector]]) -> int:
+    secrets = Secrets.take_from(os.environ)
+    logs.configure(config.log_format, [secrets.bot_token, secrets.app_token, secrets.signing_secret])
+    await until_signalled(_serve(config, make_collectors, secrets))
+    log.info("Stopped")
+    return 0
+
+
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def _serve(config: Config, make_collectors: Callable[[], list[Collector]], secrets: Secrets) -> None:
+    async with AsyncExitStack() as stack:
+        collectors = make_collectors()
+        store = Store.open(config.state)
+        stack.callback(store.close)
+        slack = SlackApi(secrets)
+        stack.push_async_callback(slack.close)
+        service = Service(config, collectors, store, slack)
+
+        site = _probes(service)
+        if not secrets.app_token:
+            site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
+        await listen(stack, site, *config.address)
+        await connection.sign_in(slack)
+        gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
+        service.start()
+        stack.push_async_callback(service.stop)
+        names = ", ".join(collector.cluster.name for collector in collectors)
+        log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
+        if secrets.app_token:
+            await connection.hold_socket(service.listeners.app, slack, lambda up: setattr(service, "connected", up))
+        service.connected = True
+        await asyncio.Future()
+
+
+async def listen(stack: AsyncExitStack, site: web.Application, host: str, port: int) -> int:
+    runner = web.AppRunner(site, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, host or None, port, backlog=1024).start()
+    except OSError as error:
+        raise InputError(f"Can't listen on {host}:{port}: {os.strerror(abs(error.errno or 0))}.") from None
+    return int(runner.addresses[0][1])
+
+
+def _probes(service: Service) -> web.Application:
+    async def healthz(_: web.Request) -> web.Response:
+        stuck = service.stuck_loops()
+        return web.Response(status=503 if stuck else 200, text=f"stuck: {', '.join(stuck)}\n" if stuck else "ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        ready = service.connected
+        return web.Response(status=200 if ready else 503, text="ok\n" if ready else "not connected to Slack\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    site = web.Application(client_max_size=connection.MAX_REQUEST_BYTES)
+    site.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    return site

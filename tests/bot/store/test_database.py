@@ -1,0 +1,101 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from bot.errors import InputError
+from bot.model.records import Mute
+from bot.store import Store, migrations
+
+MUTE = Mute("wrk-*", 100, "U1")
+
+
+def with_a_mute(path="state.db"):
+    with closing(Store.open(path)) as store:
+        store.mutes.put("m", MUTE)
+
+
+def execute(statement):
+    with closing(sqlite3.connect("state.db")) as connection, connection:
+        connection.execute(statement)
+
+
+def newer():
+    with_a_mute()
+    execute("PRAGMA user_version = 99")
+
+
+def cut_short():
+    with_a_mute()
+    Path("state.db").write_bytes(Path("state.db").read_bytes()[:10_000])
+
+
+def bad_record():
+    with_a_mute()
+    execute("UPDATE mutes SET body = '{'")
+
+
+@pytest.mark.parametrize(
+    ("prepare", "cause"),
+    [
+        (newer, "newer version"),
+        (cut_short, "damaged"),
+        (bad_record, "damaged"),
+        (lambda: Path("state.db").write_text("my notes " * 50), "damaged"),
+        (lambda: execute("CREATE TABLE accounts (id)"), "another program"),
+    ],
+)
+def test_a_file_that_we_cannot_use_is_refused_and_left_untouched(prepare, cause):
+    prepare()
+    before = Path("state.db").read_bytes()
+    with pytest.raises(InputError, match=cause):
+        Store.open("state.db")
+    assert Path("state.db").read_bytes() == before
+
+
+def test_one_writer_but_any_readers():
+    with_a_mute()
+    with closing(Store.open("state.db")):
+        with pytest.raises(InputError, match="in use by another bot"):
+            Store.open("state.db")
+        with closing(Store.read_only("state.db")) as reader:
+            assert reader.mutes["m"] == MUTE
+
+
+def running(*statements):
+    return lambda database: [database.execute(statement) for statement in statements]
+
+
+def test_a_migration_keeps_the_records_and_a_failed_one_changes_nothing(monkeypatch):
+    with_a_mute()
+    released = migrations.MIGRATIONS
+    monkeypatch.setattr(migrations, "MIGRATIONS", (*released, running("DELETE FROM mutes", "NOT SQL")))
+    with pytest.raises(InputError):
+        Store.open("state.db")
+    monkeypatch.setattr(migrations, "MIGRATIONS", (*released, running("CREATE TABLE later (id TEXT)")))
+    with closing(Store.open("state.db")) as store:
+        assert store.mutes["m"] == MUTE
+    execute("SELECT * FROM later")
+
+
+def test_a_failed_transaction_leaves_memory_as_it_leaves_the_file():
+    with closing(Store.open("state.db")) as store:
+        with pytest.raises(ZeroDivisionError), store.transaction():
+            store.mutes.put("m", MUTE)
+            raise ZeroDivisionError
+        assert "m" not in store.mutes
+
+
+def test_a_file_of_schema_1_opens_whole():
+    """The dump is frozen: every later version must still read it."""
+    with closing(sqlite3.connect("state.db")) as connection:
+        connection.executescript((Path(__file__).parents[2] / "data/state-1.sql").read_text())
+    with closing(Store.open("state.db")) as store:
+        (incident,) = store.incidents.all()
+        assert (incident.condition.subject, incident.is_open) == ("wrk-1", True)
+        assert store.deliveries[f"{incident.message}/{incident.channel}"].ts
+        assert [mute.pattern for mute in store.mutes.all()] == ["wrk-2"]
+        assert [(watch.awaits, watch.words) for watch in store.watches.all()] == [("fit", ("8", "h100"))]
+        assert (list(store.opt_outs), list(store.clusters)) == (["U2"], ["prod"])
+        assert store.history.seconds("model", ["prod"], 0, 2**40)

@@ -1,0 +1,40 @@
+BEGIN TRANSACTION;
+CREATE TABLE clusters (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "clusters" VALUES('prod','1798412400');
+INSERT INTO "clusters" VALUES('hpc','1798412400');
+CREATE TABLE deliveries (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "deliveries" VALUES('notice-805e371ae595/CNOTICES','{"channel":"CNOTICES","at":1798416010.0,"as_of":0,"ts":"1798416010.000001","digest":"c93ded86d1f013eb"}');
+INSERT INTO "deliveries" VALUES('1002bdffcdce/UOTTER','{"channel":"DUOTTER","at":1798416010.0,"as_of":0,"ts":"1798416010.000002","digest":"7cbc9a12b2615c5e"}');
+INSERT INTO "deliveries" VALUES('notice-79ad6f0a83d1/CNOTICES','{"channel":"CNOTICES","at":1798416011.0,"as_of":0,"ts":"1798416011.000003","digest":"34c6ff593de1e828"}');
+INSERT INTO "deliveries" VALUES('notice-ab94971c7f1c/CNOTICES','{"channel":"CNOTICES","at":1798416012.0,"as_of":0,"ts":"1798416012.000004","digest":"6ca1d8c33d3147e1"}');
+INSERT INTO "deliveries" VALUES('notice-c0cf4fdbecc5/CNOTICES','{"channel":"CNOTICES","at":1798416013.0,"as_of":0,"ts":"1798416013.000005","digest":"b65eae94f6dffa8f"}');
+INSERT INTO "deliveries" VALUES('notice-22c3389e50bb/CNOTICES','{"channel":"CNOTICES","at":1798416014.0,"as_of":0,"ts":"1798416014.000006","digest":"d703823921af19c5"}');
+INSERT INTO "deliveries" VALUES('notice-d63b6fb0d3b0/CNOTICES','{"channel":"CNOTICES","at":1798416020.0,"as_of":0,"ts":"1798416020.000007","digest":"f2a7c9933462e06f"}');
+INSERT INTO "deliveries" VALUES('notice-d63b6fb0d3b0/down/UOTTER','{"channel":"DUOTTER","at":1798416020.0,"as_of":0,"ts":"1798416020.000008","digest":"f90a940855a360e7"}');
+CREATE TABLE gpu_time (
+            hour BIGINT NOT NULL, cluster TEXT NOT NULL, category TEXT NOT NULL, model TEXT NOT NULL,
+            team TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (hour, cluster, category, model, team));
+INSERT INTO "gpu_time" VALUES(1798416000,'prod','used','H100 80GB','nlp',1064.0);
+INSERT INTO "gpu_time" VALUES(1798416000,'prod','observed','','',56.0);
+INSERT INTO "gpu_time" VALUES(1798416000,'hpc','observed','','',56.0);
+CREATE TABLE incidents (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "incidents" VALUES('805e371ae595','{"id":"805e371ae595","cluster":"prod","condition":{"kind":"lost","subject":"wrk-14","phase":"","reason":"the driver withdrew 1 of its 4 GPUs","since":null,"until":null,"gpus":"4 × A100 40GB","nodes":[],"work":["speech/tts-train (lynx)"],"owners":[],"demand":""},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-805e371ae595","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('79ad6f0a83d1','{"id":"79ad6f0a83d1","cluster":"prod","condition":{"kind":"drain","subject":"wrk-15","phase":"draining","reason":"cordoned for a GPU driver upgrade","since":1798414500.0,"until":null,"gpus":"4 × A100 40GB","nodes":[],"work":["robotics/policy-train (ibis)"],"owners":[["ibis","robotics","robotics/policy-train"]],"demand":""},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-79ad6f0a83d1","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('87bf266f63ea','{"id":"87bf266f63ea","cluster":"prod","condition":{"kind":"idle","subject":"wrk-5","phase":"empty","reason":"kept for team=vision","since":null,"until":null,"gpus":"8 × H100 80GB","nodes":[],"work":[],"owners":[],"demand":"1 job waits for H100 80GB"},"first_seen":1798416000,"at_start":false,"confirmed":null,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":null,"channel":null,"events":[]}');
+INSERT INTO "incidents" VALUES('ab94971c7f1c','{"id":"ab94971c7f1c","cluster":"prod","condition":{"kind":"idle","subject":"robotics/sim-rollouts","phase":"idle","reason":"activity peaked at 0% on wrk-8","since":1798405200.0,"until":null,"gpus":"7 × H100 80GB","nodes":["wrk-8"],"work":["robotics/sim-rollouts (ibis)"],"owners":[["ibis","robotics","robotics/sim-rollouts"]],"demand":"1 job waits for H100 80GB"},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-ab94971c7f1c","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('1002bdffcdce','{"id":"1002bdffcdce","cluster":"prod","condition":{"kind":"idle","subject":"vision/jupyter-otter","phase":"idle","reason":"activity peaked at 0% on wrk-11","since":1798405200.0,"until":null,"gpus":"1 × A100 40GB","nodes":["wrk-11"],"work":["vision/jupyter-otter (otter)"],"owners":[["otter","vision","vision/jupyter-otter"]],"demand":""},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-1002bdffcdce","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('c0cf4fdbecc5','{"id":"c0cf4fdbecc5","cluster":"hpc","condition":{"kind":"drain","subject":"gpu06","phase":"drained","reason":"Xid 79 on GPU 2 (set by root)","since":1798398000,"until":null,"gpus":"4 × A100 80GB","nodes":[],"work":[],"owners":[],"demand":""},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-c0cf4fdbecc5","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('22c3389e50bb','{"id":"22c3389e50bb","cluster":"hpc","condition":{"kind":"maintenance","subject":"firmware (30 Dec)","phase":"within a week","reason":"gpu[01-04]","since":1798588800,"until":1798603200,"gpus":"16","nodes":[],"work":[],"owners":[],"demand":""},"first_seen":1798416000,"at_start":false,"confirmed":1798416010.0,"clear_since":null,"resolved":null,"gone":false,"relapses":0,"message":"notice-22c3389e50bb","channel":"CNOTICES","events":[]}');
+INSERT INTO "incidents" VALUES('d63b6fb0d3b0','{"id":"d63b6fb0d3b0","cluster":"prod","condition":{"kind":"down","subject":"wrk-6","phase":"down","reason":"the kubelet stopped reporting","since":1798416010.0,"until":null,"gpus":"8 × H100 80GB","nodes":[],"work":["vision/diffusion-xl (otter)"],"owners":[["otter","vision","vision/diffusion-xl"]],"demand":""},"first_seen":1798416010.0,"at_start":false,"confirmed":1798416020.0,"clear_since":1798416056.0,"resolved":null,"gone":false,"relapses":0,"message":"notice-d63b6fb0d3b0","channel":"CNOTICES","events":[]}');
+CREATE TABLE mutes (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "mutes" VALUES('hpc gpu08','{"pattern":"gpu08","until":1798430435.0,"by":"UOTTER","cluster":"hpc","reason":"fans","snooze":false}');
+CREATE TABLE opt_outs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "opt_outs" VALUES('U2','1798416035.0');
+CREATE TABLE watches (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+INSERT INTO "watches" VALUES('cd43197fcb8e','{"id":"cd43197fcb8e","member":"UOTTER","channel":"C1","command":"watch 8 h100 mem=64G","created":1798416035.0,"expires":1798423235.0,"awaits":"","seen_at":null,"ended":null,"outcome":"","snippet":""}');
+INSERT INTO "watches" VALUES('facc91f08a22','{"id":"facc91f08a22","member":"UOTTER","channel":"C1","command":"watch node wrk-6 cluster=prod","created":1798416035.0,"expires":1798502435.0,"awaits":"back","seen_at":1798416056.0,"ended":null,"outcome":"","snippet":""}');
+INSERT INTO "watches" VALUES('db29c90ca7d5','{"id":"db29c90ca7d5","member":"UOTTER","channel":"C1","command":"watch job train-42 cluster=prod","created":1798416035.0,"expires":1798502435.0,"awaits":"","seen_at":null,"ended":null,"outcome":"","snippet":""}');
+INSERT INTO "watches" VALUES('347b2b94f947','{"id":"347b2b94f947","member":"UOTTER","channel":"C1","command":"watch 2 a100 cluster=hpc","created":1798416035.0,"expires":1798502435.0,"awaits":"","seen_at":1798416046.0,"ended":1798416056.0,"outcome":"2 A100s fit now on gpu04.","snippet":"sbatch --partition=a100 --nodes=1 --gres=gpu:a100_80gb:2 --ntasks-per-node=1 --cpus-per-task=2 --mem=2G --time=1:00:00 job.sh"}');
+COMMIT;
+PRAGMA user_version = 1;
