@@ -113,6 +113,11 @@ class Job(Struct, frozen=True, gc=False):
     def one_per_node(self) -> bool:
         return self.spread != "anywhere"
 
+    @property
+    def may_use_more_nodes(self) -> bool:
+        """It asks for a total of GPUs, which the scheduler may spread as it likes."""
+        return Unjudged("more_nodes") in self.unjudged
+
     def with_shape(self, shape: Shape) -> Self:
         """The same job with its first role reshaped."""
         return self._with_first_role(structs.replace(self.roles[0], shape=shape))

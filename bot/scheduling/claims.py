@@ -12,6 +12,12 @@ class Claim(NamedTuple):
     starts: float | None  # the first of them; None unless the scheduler has planned them all
 
 
+class _Wanted(NamedTuple):
+    partitions: tuple[str, ...]
+    resource: str
+    least_on_a_node: int
+
+
 def waits_for_hardware(job: Job) -> bool:
     return job.wait is not None and job.wait.cause in ("resources", "priority")
 
@@ -20,19 +26,23 @@ def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool) -> Cla
     """By the waiting jobs that could use this pool through one of these partitions."""
     claims = [
         claim
-        for (wanted, resource), claim in _claims(snapshot).items()
-        if pool.answers_to(resource) and not set(wanted).isdisjoint(partitions)
+        for wanted, claim in _claims(snapshot).items()
+        if pool.answers_to(wanted.resource)
+        and pool.capacity >= wanted.least_on_a_node
+        and not set(wanted.partitions).isdisjoint(partitions)
     ]
     return _together(claims) if claims else None
 
 
 @once_per_snapshot
-def _claims(snapshot: Snapshot) -> dict[tuple[tuple[str, ...], str], Claim]:
-    by_target = defaultdict(list)
+def _claims(snapshot: Snapshot) -> dict[_Wanted, Claim]:
+    claims = defaultdict(list)
     for job in snapshot.waiting:
         if job.wait and job.partitions and waits_for_hardware(job):
-            by_target[job.partitions, job.shape.resource or ""].append(Claim(job.tasks, job.wait.starts))
-    return {target: _together(claims) for target, claims in by_target.items()}
+            least = 1 if job.may_use_more_nodes else job.shape.gpus
+            wanted = _Wanted(job.partitions, job.shape.resource or "", least)
+            claims[wanted].append(Claim(job.tasks, job.wait.starts))
+    return {wanted: _together(several) for wanted, several in claims.items()}
 
 
 def _together(claims: list[Claim]) -> Claim:

@@ -92,7 +92,7 @@ def _verdict(
 
 def _spread_thinly(job: Job) -> Job:
     """If the scheduler may use as many nodes as it likes: the same job as members of one GPU."""
-    if all(doubt.code != "more_nodes" for doubt in job.unjudged):
+    if not job.may_use_more_nodes:
         return job
     one_gpu = replace(job.shape, gpus=1, cpu_milli=0, memory_bytes=0)
     return replace(job, roles=(Role(one_gpu, job.gpus),), spread="anywhere")

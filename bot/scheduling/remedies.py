@@ -49,7 +49,8 @@ class Remedy(NamedTuple):
 
 
 def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
-    if judgement.verdict == "fits" or len(job.roles) > 1 or _is_held_back(job, judgement):
+    lacks_no_room = judgement.placement and judgement.verdict != "unknown"
+    if lacks_no_room or len(job.roles) > 1 or _is_held_back(job, judgement):
         return []
     with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or node.pools[0].vacant)
     search = _Search(what_if.with_nodes(snapshot, with_vacancies), job, judgement.survey)

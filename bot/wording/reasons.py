@@ -4,6 +4,7 @@ from bot.model import Requirement, Unjudged, WaitReason
 from bot.model import reasons as why
 from bot.model.reasons import Reason
 from bot.model.rules import RESTRICTED
+from bot.model.text import clip
 from bot.wording.amounts import agree, count, cpus, duration, gpus, size
 from bot.wording.quotas import quota_amount
 from bot.wording.statuses import (
@@ -146,7 +147,7 @@ def over_quota(reason: why.OverQuota) -> str:
 
 
 def requirement_text(requirement: Requirement) -> str:
-    values = "|".join(requirement.values)
+    values = clip("|".join(requirement.values), 80)
     forms = {"In": f"={values}", "NotIn": f"≠{values}", "Exists": " set", "DoesNotExist": " unset"}
     return requirement.key + forms.get(requirement.operator, f" {requirement.operator} {values}")
 

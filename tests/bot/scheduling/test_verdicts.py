@@ -159,6 +159,8 @@ def test_a_node_that_waiting_jobs_may_claim_is_sure_only_for_a_job_that_ends_fir
     assert (document["verdict"], codes(document)) == ("unknown", ["waiting_jobs"])
     assert [remedy["command"] for remedy in document["remedies"]] == ["free 3 time=7h55m"]
     assert slurm("free 3 time=7h55m -o json", **reply).json["verdict"] == "fits"
+    too_big_for_it = reply | {"jobs": [planned | {"tres_per_node": "gres/gpu:8"}]}
+    assert slurm("free 3 time=12h -o json", **too_big_for_it).json["verdict"] == "fits"
 
 
 @pytest.mark.parametrize(
@@ -204,9 +206,11 @@ def test_a_real_slurm_job_may_mix_models_and_typed_words_may_not(slurm):
     assert slurm("why 1 -o json", nodes=nodes, jobs=jobs).json["verdict"] == "fits"
 
 
-@pytest.mark.parametrize(("reason", "verdict"), [("JobHeldUser", "waits"), ("DependencyNeverSatisfied", "never")])
+@pytest.mark.parametrize(
+    ("reason", "verdict"), [("JobHeldUser", "waits"), ("Priority", "waits"), ("DependencyNeverSatisfied", "never")]
+)
 def test_a_held_job_does_not_fit_on_free_hardware(slurm, reason, verdict):
-    jobs = [pending(1, "gres/gpu:1", state_reason=reason)]
+    jobs = [pending(1, "gres/gpu:2", state_reason=reason)]
     document = slurm("why 1 -o json", nodes=[slurm_.node("g")], jobs=jobs).json
     assert (document["verdict"], document["remedies"], document["placement"]) == (verdict, [], [])
 
