@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from bot.model.nodes import Holder
-from bot.model.selectors import Requirement, Toleration
+from bot.model.nodes import Holder, Node
+from bot.model.selectors import Requirement, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
 
@@ -46,6 +46,9 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     def memory_bytes_needed(self) -> int:
         return GIB * self.gpus if self.memory_bytes is None else self.memory_bytes
 
+    def selects(self, node: Node) -> bool:
+        return any(satisfies(node.labels, choice) for choice in self.node_choices)
+
 
 class Role(Struct, frozen=True, gc=False):
     """So many members of one shape. A member is a pod, or a Slurm job's part of one node."""
@@ -82,7 +85,7 @@ class Job(Struct, frozen=True, gc=False):
     seconds: float | None = None
     priority: int = 0
     traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
-    past_quota: bool = False  # quotas have let it in, and count it already
+    already_admitted: bool = False  # quotas have let it in, and count it already
     unjudged: tuple[Unjudged, ...] = ()
 
     wait: Wait | None = None  # while it waits

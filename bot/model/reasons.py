@@ -131,7 +131,7 @@ class NoSuchGpus(Obstacle, frozen=True, tag="no_such_gpus"):
 class NodesTooSmall(Obstacle, frozen=True, tag="nodes_too_small"):
     largest: int
     needed: int
-    restricted: bool  # larger nodes exist, but the job may not use them
+    better_nodes_excluded: bool  # larger nodes exist, but the job may not use them
 
 
 class NodesTooWeak(Obstacle, frozen=True, tag="nodes_too_weak"):
@@ -149,7 +149,7 @@ class TooFewFree(Obstacle, frozen=True, tag="too_few_free"):
     nodes: int  # that have any
     most_on_one: int
     needed: int
-    restricted: bool  # other nodes have enough free, but the job may not use them
+    better_nodes_excluded: bool  # other nodes have enough free, but the job may not use them
 
 
 class TooFewMembers(Obstacle, frozen=True, tag="too_few_members"):

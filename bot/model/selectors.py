@@ -36,7 +36,7 @@ def satisfies(labels: Mapping[str, str], requirements: Iterable[Requirement]) ->
     return all(requirement.met_by(labels) for requirement in requirements)
 
 
-class Taint(Struct, frozen=True, gc=False):
+class Taint(Struct, frozen=True, gc=False, cache_hash=True):
     key: str
     value: str = ""
     effect: str = "NoSchedule"

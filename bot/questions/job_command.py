@@ -55,7 +55,7 @@ def _options(job: Job, offer: Offer) -> Iterator[tuple[str, str]]:
         yield "partition", ",".join(job.partitions)
     if job.seconds:
         yield "time", _time(job.seconds)
-    if not job.past_quota:
+    if not job.already_admitted:
         identity = {"ns": job.team, "user": job.user, "qos": dict(job.traits).get("qos")}
         yield from ((name, value) for name, value in identity.items() if value)
 

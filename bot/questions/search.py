@@ -12,7 +12,7 @@ from bot.questions.query import Query
 from bot.questions.typed_names import as_submitted_by, resolve_names
 from bot.scheduling.engine import BEST_FIRST, Judgement, Verdict, judge
 from bot.scheduling.placement import Placement
-from bot.scheduling.survey import node_order
+from bot.scheduling.survey import node_order, roominess
 
 
 class Judged(NamedTuple):
@@ -26,7 +26,7 @@ class OfferIn(NamedTuple):
     offer: Offer
 
 
-class Cause(NamedTuple):
+class ReasonIn(NamedTuple):
     cluster: ClusterView | None
     reason: Reason
 
@@ -52,12 +52,12 @@ class Search:
         return "unknown" if verdict == "never" and self.unread_clusters else verdict
 
     @cached_property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list[ReasonIn]:
         """Of the verdict, the most promising cluster's first."""
         if self.verdict != self.best.judgement.verdict:
-            return [Cause(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
+            return [ReasonIn(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
         relevant = self.best_first if self.verdict in ("waits", "never") else [self.best]
-        causes = [Cause(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
+        causes = [ReasonIn(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
         # That another cluster has no such GPUs is no news.
         return [cause for cause in causes if not isinstance(cause.reason, NoSuchGpus)] or causes[:1]
 
@@ -70,10 +70,10 @@ class Search:
             for offer in judged.judgement.survey.usable_offers()
         ]
         if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks
-            offers.sort(key=lambda it: self._roominess(it.offer))
+            offers.sort(key=lambda it: roominess(it.offer, self.pack))
         return offers
 
-    @property
+    @cached_property
     def placement(self) -> Placement | None:
         """On the best cluster, if every node in it is on offer. The verdict may still be unknown."""
         judgement = self.best.judgement
@@ -92,11 +92,8 @@ class Search:
 
     def _rank(self, judged: Judged) -> tuple[int, bool, tuple[float, ...]]:
         judgement = judged.judgement
-        roominess = self._roominess(judgement.placement.offers[0]) if judgement.placement else ()
-        return BEST_FIRST.index(judgement.verdict), not judgement.survey.offers, roominess
-
-    def _roominess(self, offer: Offer) -> tuple[float, ...]:
-        return node_order(self.pack)(offer)[:2]
+        room = roominess(judgement.placement.offers[0], self.pack) if judgement.placement else ()
+        return BEST_FIRST.index(judgement.verdict), not judgement.survey.offers, room
 
 
 def search(query: Query, context: Context) -> Search:

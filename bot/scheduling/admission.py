@@ -1,6 +1,7 @@
 """The rules before the hardware: through which partition, and as whom, a job could reach a pool."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from bot.model import Admission, Job, Partition, Pool, Shape, Snapshot, Unjudged
 from bot.model.reasons import (
@@ -13,24 +14,27 @@ from bot.model.reasons import (
     PartitionRefuses,
     PartitionTimeLimit,
 )
+from bot.model.rules import RESTRICTED
 from bot.scheduling.quotas import Charge, Traits, charges, identities
 
-Obstacles = tuple[Obstacle, ...]
+
+class Rejection(NamedTuple):
+    obstacles: tuple[Obstacle, ...]
 
 
 def admit(
     snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, node_partitions: tuple[str, ...] | None
-) -> Admission | Obstacles:
+) -> Admission | Rejection:
     options = identities(snapshot, job.team, job.user, dict(job.traits))
     if not options:
-        return (NoAssociation(job.user),)
+        return Rejection((NoAssociation(job.user),))
     if node_partitions is None and not job.partitions:
-        return _through(None, snapshot, job, shape, pool, options)
+        return _admit_through(None, snapshot, job, shape, pool, options)
     names = [name for name in node_partitions or () if name in job.partitions or not job.partitions]
     if not names:
-        return (NotInPartition(job.partitions),)
+        return Rejection((NotInPartition(job.partitions),))
     partitions = sorted(map(snapshot.partition, names), key=_is_selective)
-    outcomes = [_through(partition, snapshot, job, shape, pool, options) for partition in partitions]
+    outcomes = [_admit_through(partition, snapshot, job, shape, pool, options) for partition in partitions]
     admissions = [outcome for outcome in outcomes if isinstance(outcome, Admission)]
     if admissions:
         return min(admissions, key=lambda admission: len(admission.unjudged))
@@ -50,9 +54,9 @@ def _is_selective(partition: Partition) -> bool:
     return bool(partition.admits or partition.unix_groups)
 
 
-def _through(
+def _admit_through(
     partition: Partition | None, snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, options: Sequence[Traits]
-) -> Admission | Obstacles:
+) -> Admission | Rejection:
     traits = options[0]
     obstacles: list[Obstacle] = []
     if partition:
@@ -60,13 +64,13 @@ def _through(
         identity = identity_for(partition, options)
         if identity is None:
             who = (job.user,) if job.user else tuple(options[0].values())
-            return (*obstacles, PartitionRefuses(partition.name, who))
+            return Rejection((*obstacles, PartitionRefuses(partition.name, who)))
         traits = identity
 
-    owed = [] if job.past_quota else list(charges(snapshot.quotas, traits, job, shape, pool))
+    owed = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
     exceeded = _exceeded(owed)
-    if obstacles or any(charge.least > charge.left for charge in exceeded if charge.least):
-        return (*obstacles, *_as_reasons(exceeded))
+    if obstacles or any(charge.refuses_any_part for charge in exceeded):
+        return Rejection((*obstacles, *_as_reasons(exceeded)))
 
     time_limits = [float(charge.quota.limit) for charge in owed if charge.quota.resource == "time"]
     if partition and partition.max_seconds:
@@ -76,7 +80,9 @@ def _through(
         partition=partition,
         choices={trait: value for trait, value in traits.items() if defaults.get(trait) != value},
         max_seconds=min(time_limits, default=None),
-        max_members=min((charge.left // charge.least for charge in exceeded if charge.least), default=None),
+        max_members=min(
+            (charge.left // charge.smallest_part for charge in exceeded if charge.smallest_part), default=None
+        ),
         over_quota=_as_reasons(exceeded),
         has_quota=bool(owed),
         unjudged=tuple(_unjudged(partition, traits, owed)),
@@ -84,7 +90,8 @@ def _through(
 
 
 def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
-    if partition.closed:
+    reservation_may_open_it = partition.closed == RESTRICTED and Unjudged("own_reservation") in job.unjudged
+    if partition.closed and not reservation_may_open_it:
         yield PartitionClosed(partition.name, partition.closed)
     if job.seconds and partition.max_seconds and job.seconds > partition.max_seconds:
         yield PartitionTimeLimit(partition.name, partition.max_seconds)

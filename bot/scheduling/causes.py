@@ -15,6 +15,7 @@ from bot.model.reasons import (
     TooFewGpus,
     TooFewMembers,
     TooLittleMemory,
+    Untolerated,
 )
 from bot.scheduling.filters import Refusal
 from bot.scheduling.survey import Survey
@@ -25,10 +26,10 @@ _SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the sa
 def node_causes(survey: Survey, nodes: Sequence[Node], is_empty: bool) -> list[Reason]:
     """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
     shape = survey.role.shape
-    if not (survey.offers or survey.refusals or survey.short):
+    if not (survey.offers or survey.refusals or survey.too_few_gpus):
         unlabelled = bool(shape.model) and any(not pool.model for node in nodes for pool in node.pools)
         return [NoSuchGpus(shape.resource, unlabelled)]
-    if survey.room:
+    if survey.members_with_room:
         return _causes_with_some_room(survey, is_empty)
     binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
     return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
@@ -44,14 +45,14 @@ def quota_causes(survey: Survey) -> list[OverQuota]:
 
 def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
     too_few = TooFewMembers(
-        room=survey.room,
-        members=survey.needed,
+        room=survey.members_with_room,
+        members=survey.members_needed,
         gpus_each=survey.role.shape.gpus,
         one_per_node=survey.job.one_per_node,
-        mixed=survey.job.one_per_node and len(survey.offers) > survey.room,
+        mixed=survey.job.one_per_node and len(survey.offers) > survey.members_with_room,
         even_when_empty=is_empty,
     )
-    refused_nodes_would_do = survey.room + len(survey.refusals) >= survey.needed
+    refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.members_needed
     if refused_nodes_would_do:
         binding = _binding_reasons(survey, survey.refusals)
         return [too_few, *(_of_the_whole_job(it, survey, is_empty) for it in binding if not isinstance(it, TooFewGpus))]
@@ -60,33 +61,37 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
 
 def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
     chosen = _chosen_and_short(survey)
-    open_ones = [(node, pool) for node, pool in chosen if node.is_open]
-    candidates = sorted(open_ones or chosen or survey.short, key=lambda short: -short[1].vacant)
+    open_ones = [short for short in chosen if short[0].is_open]
+    candidates = sorted(open_ones or chosen or survey.too_few_gpus, key=lambda short: -short[1].vacant)
     outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
     return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
 
 
 def _chosen_and_short(survey: Survey) -> list[tuple[Node, Pool]]:
-    return [(node, pool) for node, pool in survey.short if survey.node_filter.is_chosen(node)]
+    job_allows = survey.node_filter.job_allows
+    return [short for short in survey.too_few_gpus if job_allows(short[0])]
 
 
 def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason]:
-    """A node's reasons bind unless another node is refused for only some of them: lifting those would be enough."""
+    """One reason of each kind, but every taint that a job of several members may have to get past."""
+    binding: list[Reason] = []
+    for alike in _nearest_refusals(survey, refusals):
+        already_named = set(map(type, binding))
+        best = max(alike, key=_cpus_and_memory_left)
+        binding += [reason for reason in best.reasons if type(reason) not in already_named]
+        for refusal in alike[: survey.members_needed] if survey.members_needed > 1 else ():
+            binding += [it for it in refusal.reasons if isinstance(it, Untolerated) and it not in binding]
+    # Beside a sure obstacle, what is merely unjudged explains nothing.
+    return [reason for reason in binding if not isinstance(reason, Unjudged)] or binding
+
+
+def _nearest_refusals(survey: Survey, refusals: Sequence[Refusal]) -> list[list[Refusal]]:
+    """Grouped by their kinds of reason. A group is left out if another has only some of its kinds, and so is nearer."""
     by_kinds: dict[frozenset[type], list[Refusal]] = {}
     for refusal in refusals:
         by_kinds.setdefault(frozenset(map(type, refusal.reasons)), []).append(refusal)
-    nearest = []
-    for kinds, alike in by_kinds.items():
-        if not any(other < kinds for other in by_kinds):
-            nearest.append(max(alike, key=_cpus_and_memory_left))
-    nearest.sort(key=lambda refusal: _distance(survey, refusal))
-
-    binding: list[Reason] = []
-    for refusal in nearest:
-        already_named = set(map(type, binding))
-        binding += [reason for reason in refusal.reasons if type(reason) not in already_named]
-    # Beside a sure obstacle, what is merely unjudged explains nothing.
-    return [reason for reason in binding if not isinstance(reason, Unjudged)] or binding
+    nearest = [alike for kinds, alike in by_kinds.items() if not any(other < kinds for other in by_kinds)]
+    return sorted(nearest, key=lambda alike: _distance(survey, alike[0]))
 
 
 def _cpus_and_memory_left(refusal: Refusal) -> int:
@@ -101,7 +106,7 @@ def _cpus_and_memory_left(refusal: Refusal) -> int:
 def _distance(survey: Survey, refusal: Refusal) -> tuple[bool, bool, bool, int]:
     """A node that the job never wanted explains less than a full one that it did want."""
     kinds = set(map(type, refusal.reasons))
-    return not survey.node_filter.is_chosen(refusal.node), NodeClosed in kinds, TooFewGpus in kinds, len(kinds)
+    return not survey.node_filter.job_allows(refusal.node), NodeClosed in kinds, TooFewGpus in kinds, len(kinds)
 
 
 def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
@@ -116,14 +121,15 @@ def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
 
 def _gpu_shortage(survey: Survey, is_empty: bool) -> Reason:
     needed = survey.role.shape.gpus
-    pools = [pool for _, pool in _chosen_and_short(survey) or survey.short]
+    pools = [pool for _, pool in _chosen_and_short(survey) or survey.too_few_gpus]
     if is_empty:
-        return NodesTooSmall(max(pool.vacant for pool in pools), needed, restricted=bool(survey.refusals))
+        return NodesTooSmall(max(pool.vacant for pool in pools), needed, better_nodes_excluded=bool(survey.refusals))
     with_some = [pool for pool in pools if pool.free]
     return TooFewFree(
         free=sum(pool.free for pool in with_some),
         nodes=len(with_some),
         most_on_one=max((min(pool.free, pool.vacant) for pool in with_some), default=0),
         needed=needed,
-        restricted=len(pools) < len(survey.short) or any(refusal.pool.free for refusal in survey.refusals),
+        better_nodes_excluded=len(pools) < len(survey.too_few_gpus)
+        or any(refusal.pool.free for refusal in survey.refusals),
     )

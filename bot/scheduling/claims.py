@@ -22,13 +22,13 @@ def waits_for_hardware(job: Job) -> bool:
     return job.wait is not None and job.wait.cause in ("resources", "priority")
 
 
-def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool) -> Claim | None:
-    """By the waiting jobs that could use this pool through one of these partitions."""
+def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool, gpus_on_node: int) -> Claim | None:
+    """By the waiting jobs that could use this pool, on a node of this size, through one of these partitions."""
     claims = [
         claim
         for wanted, claim in _claims(snapshot).items()
         if pool.answers_to(wanted.resource)
-        and pool.capacity >= wanted.least_on_a_node
+        and gpus_on_node >= wanted.least_on_a_node
         and not set(wanted.partitions).isdisjoint(partitions)
     ]
     return _together(claims) if claims else None

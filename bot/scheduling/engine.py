@@ -1,6 +1,6 @@
 """The one engine that says whether a job starts. Everything else asks it, about a changed job or cluster."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,12 +11,12 @@ from bot.model.reasons import NodesTooSmall, NodesTooWeak, OverQuota, Reason, To
 from bot.scheduling import what_if
 from bot.scheduling.causes import node_causes, quota_causes
 from bot.scheduling.placement import Placement, best_group, competition, place
-from bot.scheduling.survey import Order, Survey, node_order, survey_nodes
+from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, survey_quickly
 
 Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
 
-_GPUS_UNKNOWN = ("gpu_fraction", "allocated_claims")  # we can't even say which pool such a job needs
+_POOL_UNKNOWN = ("gpu_fraction", "allocated_claims")  # we can't even say which pool such a job needs
 # With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
 _ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line")
 _FINAL = ("dependency_failed", "kueue_quota_too_small")
@@ -32,7 +32,7 @@ class Judgement:
 
 def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
     """The quick half of `judge`: any placement, and no reasons. The job fits exactly if it `is_sure`."""
-    return _place(snapshot, job, _surveys(snapshot, job, order=None))
+    return _place(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
 
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
@@ -40,11 +40,11 @@ def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement
     placement = _place(snapshot, job, surveys)
     verdict, causes = _verdict(snapshot, job, surveys, placement)
     if job.wait:
-        verdict, causes = _with_schedulers_word(job.wait.reason, verdict, causes)
+        verdict, causes = _with_wait_reason(job.wait.reason, verdict, causes)
     return Judgement(verdict, causes, placement, _lacking_room(surveys) or surveys[0])
 
 
-def _surveys(snapshot: Snapshot, job: Job, order: Order | None) -> list[Survey]:
+def _surveys(snapshot: Snapshot, job: Job, order: Order) -> list[Survey]:
     return [survey_nodes(snapshot, job, role, order) for role in job.roles]
 
 
@@ -64,25 +64,24 @@ def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement
 
 
 def _rules_are_hidden(snapshot: Snapshot, job: Job) -> bool:
-    quota_could_apply = bool(job.team or job.user) and not job.past_quota
+    quota_could_apply = bool(job.team or job.user) and not job.already_admitted
     return any(gap.hides_rules and (gap.topic != "quota" or quota_could_apply) for gap in snapshot.gaps)
 
 
 def _verdict(
     snapshot: Snapshot, job: Job, surveys: Sequence[Survey], placement: Placement | None
 ) -> tuple[Verdict, Sequence[Reason]]:
-    if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _GPUS_UNKNOWN]:
+    if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _POOL_UNKNOWN]:
         return "unknown", beyond_us
     if placement:
         return ("fits" if placement.is_sure else "unknown"), placement.unjudged
 
-    loosest = _spread_thinly(job)
-    if loosest is not job and find_placement(snapshot, loosest):
+    if _might_start_spread_out(snapshot, job):
         return "unknown", [Unjudged("more_nodes")]
 
-    empty = what_if.emptied(snapshot)
+    empty = what_if.emptied(snapshot, job)
     causes_now = _causes(snapshot, job, surveys, is_empty=False)
-    if find_placement(empty, loosest) is None:
+    if not find_placement(empty, job) and not _might_start_spread_out(empty, job):
         lasting = _causes(empty, job, _surveys(empty, job, node_order()), is_empty=True)
         return "never", _lasting_first(lasting, [] if snapshot.usage_unknown else causes_now)
     if _usage_is_hidden(surveys):
@@ -90,18 +89,21 @@ def _verdict(
     return "waits", causes_now
 
 
-def _spread_thinly(job: Job) -> Job:
-    """If the scheduler may use as many nodes as it likes: the same job as members of one GPU."""
+def _might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
+    """If the scheduler may use as many nodes as it likes: as members of one GPU, which may share a node."""
     if not job.may_use_more_nodes:
-        return job
+        return False
     one_gpu = replace(job.shape, gpus=1, cpu_milli=0, memory_bytes=0)
-    return replace(job, roles=(Role(one_gpu, job.gpus),), spread="anywhere")
+    spread_out = replace(job, roles=(Role(one_gpu, job.gpus),), spread="anywhere")
+    # Its members are no longer nodes, so a limit on nodes would count them wrongly.
+    quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes")
+    return find_placement(replace(snapshot, quotas=quotas), spread_out) is not None
 
 
 def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
     """On a node that could take a member, if it is empty."""
     for survey in surveys:
-        for _, pool in survey.short:
+        for _, pool in survey.too_few_gpus:
             if pool.unjudged and pool.unjudged.code == "usage" and pool.capacity >= survey.role.shape.gpus:
                 return True
     return False
@@ -111,7 +113,10 @@ def _causes(snapshot: Snapshot, job: Job, surveys: Sequence[Survey], is_empty: b
     """Of a job that has no placement. A quota refuses every node alike, so the nodes are judged without it."""
     over_quota = quota_causes(_lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
     if over_quota:
-        surveys = _surveys(what_if.without_quotas(snapshot), job, node_order())
+        unlimited = what_if.without_quotas(snapshot)
+        if find_placement(unlimited, job):
+            return list(over_quota)
+        surveys = _surveys(unlimited, job, node_order())
     if lacking := _lacking_room(surveys):
         return [*node_causes(lacking, snapshot.nodes, is_empty), *over_quota]
     if roles_compete := competition(surveys):
@@ -132,19 +137,19 @@ def _lasting_first(lasting: Sequence[Reason], causes_now: Sequence[Reason]) -> l
     return causes + [cause for cause in causes_now if _subject_of(cause) not in named]
 
 
-def _subject_of(cause: Reason) -> Hashable:
+def _subject_of(cause: Reason) -> tuple[object, ...]:
     """The same for a cause on the empty cluster and its echo on today's."""
     match cause:
         case NodesTooSmall():
-            return TooFewFree
+            return (TooFewFree,)
         case NodesTooWeak():
-            return TooFewCpus if cause.resource == "cpu" else TooLittleMemory
+            return (TooFewCpus,) if cause.resource == "cpu" else (TooLittleMemory,)
         case OverQuota():
-            return cause.quota, cause.resource
-    return type(cause)
+            return OverQuota, cause.quota, cause.resource
+    return (type(cause),)
 
 
-def _with_schedulers_word(
+def _with_wait_reason(
     reason: WaitReason, verdict: Verdict, causes: Sequence[Reason]
 ) -> tuple[Verdict, Sequence[Reason]]:
     """A job that the scheduler holds back doesn't start, however much room there is."""

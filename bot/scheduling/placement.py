@@ -59,14 +59,14 @@ def place(surveys: Sequence[Survey]) -> Placement | None:
 
 
 def best_group(survey: Survey) -> list[Offer] | None:
-    """One that has room for the whole role, on offers that nothing unjudged could undo if there is such a one."""
+    """One that has room for the whole role. A group whose sure offers alone are enough comes first."""
     within_quota = [[offer for offer in group if not offer.admission.over_quota] for group in survey.groups]
     for group in within_quota:
         sure = [offer for offer in group if not offer.unjudged]
-        if room_in(sure) >= survey.needed:
+        if room_in(sure) >= survey.members_needed:
             return sure
     for group in within_quota:
-        if room_in(group) >= survey.needed:
+        if room_in(group) >= survey.members_needed:
             return group
     return None
 

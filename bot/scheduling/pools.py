@@ -1,4 +1,6 @@
-"""Which of a node's pools serves a shape."""
+"""Which of a node's pools could serve a shape."""
+
+from collections.abc import Sequence
 
 from bot.model import Node, Pool, Shape
 from bot.model.hardware import is_model, nominal_gb, same_profile
@@ -13,15 +15,15 @@ class PoolPicker:
         self._takes_any_of_its_kind = shape.is_typed and not self._names_a_model and not shape.profile
         self._known: dict[tuple[object, ...], bool] = {}
 
-    def pool_on(self, node: Node) -> Pool | None:
-        """The best, if the node has GPUs of that kind at all."""
+    def pools_on(self, node: Node) -> Sequence[Pool]:
+        """Those that could serve, the roomiest first."""
         if len(node.pools) == 1:
-            return node.pools[0] if self._suits(node.pools[0]) else None
-        pools = [pool for pool in node.pools if self._suits(pool)]
-        best = max(pools, key=lambda pool: pool.vacant, default=None)
-        if best and best.vacant < self._shape.gpus and not self._names_a_model:
-            return _combined(pools) or best
-        return best
+            return node.pools if self._suits(node.pools[0]) else ()
+        pools = sorted((pool for pool in node.pools if self._suits(pool)), key=lambda pool: -pool.vacant)
+        none_has_enough = pools and pools[0].vacant < self._shape.gpus
+        if none_has_enough and not self._names_a_model and (combined := _combined(pools)):
+            return [combined]
+        return pools
 
     def _suits(self, pool: Pool) -> bool:
         if self._takes_any_of_its_kind:

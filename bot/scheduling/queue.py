@@ -65,7 +65,7 @@ def gist_of(explanation: Reason) -> Hashable:
     if isinstance(explanation, TooFewFree | TooFewCpus | TooLittleMemory | NoPodSlots | SelectorMismatch | NodeClosed):
         return type(explanation)
     if isinstance(explanation, NodesTooSmall):
-        return NodesTooSmall, explanation.restricted
+        return NodesTooSmall, explanation.better_nodes_excluded
     if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":
         return explanation.code  # whichever quota it is
     return explanation

@@ -16,11 +16,15 @@ class Charge(NamedTuple):
     quota: Quota
     used: int
     asked: int  # by the whole job
-    least: int  # by the smallest part of it that could be let in alone
+    smallest_part: int  # by the least of it that could be let in alone
 
     @property
     def left(self) -> int:
         return self.quota.limit_now - self.used
+
+    @property
+    def refuses_any_part(self) -> bool:
+        return self.smallest_part > max(0, self.left)
 
     @property
     def as_reason(self) -> OverQuota:
@@ -57,15 +61,15 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
     for quota in binding_quotas(quotas, traits):
         one_member = _asked_by_member(quota.resource, shape, pool)
         if quota.resource == "jobs":
-            asked = least = 1
+            asked = smallest_part = 1
         elif quota.resource == "time":
-            asked = least = int(job.seconds or 0)
+            asked = smallest_part = int(job.seconds or 0)
         elif quota.per == "node":
-            asked = least = one_member
+            asked = smallest_part = one_member
         else:
             asked = sum(role.members * _asked_by_member(quota.resource, role.shape, pool) for role in job.roles)
-            least = asked if quota.all_at_once or job.one_per_node else one_member
-        yield Charge(quota, quota.used_by(traits), asked, least)
+            smallest_part = asked if quota.all_at_once or job.one_per_node else one_member
+        yield Charge(quota, quota.used_by(traits), asked, smallest_part)
 
 
 def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:

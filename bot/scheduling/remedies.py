@@ -22,7 +22,7 @@ from bot.scheduling.engine import Judgement, find_placement
 from bot.scheduling.filters import Refusal
 from bot.scheduling.placement import Placement
 from bot.scheduling.quotas import identities
-from bot.scheduling.survey import Survey, node_order, survey_nodes
+from bot.scheduling.survey import node_order, survey_nodes
 
 Change = Literal[
     "less_memory",
@@ -37,6 +37,8 @@ Change = Literal[
     "own_reservation",
 ]
 
+_ABOUT_ROOM = ("resources", "priority", "maintenance")
+_ABOUT_ITS_SHAPE = ("not_looked_at", "partition_size", "partition_time", "partition_nodes")
 _TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
 
 
@@ -49,40 +51,41 @@ class Remedy(NamedTuple):
 
 
 def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
-    lacks_no_room = judgement.placement and judgement.verdict != "unknown"
-    if lacks_no_room or len(job.roles) > 1 or _is_held_back(job, judgement):
+    has_room = judgement.placement is not None and judgement.verdict != "unknown"
+    if has_room or len(job.roles) > 1 or is_held_back(job, judgement):
         return []
     with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or node.pools[0].vacant)
-    search = _Search(what_if.with_nodes(snapshot, with_vacancies), job, judgement.survey)
+    finder = _RemedyFinder(what_if.with_nodes(snapshot, with_vacancies), job, judgement)
     found = [
-        search.less_memory(),
-        search.fewer_cpus(),
-        search.other_nodes(),
-        search.fewer_gpus(),
-        search.fewer_members(),
-        search.toleration(),
-        search.shorter_time(),
-        *search.own_reservations(),
+        finder.less_memory(),
+        finder.fewer_cpus(),
+        finder.other_nodes(),
+        finder.fewer_gpus(),
+        finder.fewer_members(),
+        finder.toleration(),
+        finder.shorter_time(),
+        *finder.own_reservations(),
     ]
-    # Where the job may fit as it is, only a change that settles the matter is any help.
-    return [remedy for remedy in found if remedy and (remedy.placement.is_sure or not judgement.placement)]
+    return [remedy for remedy in found if remedy]
 
 
-def _is_held_back(job: Job, judgement: Judgement) -> bool:
-    """By something that no change of its shape would lift, as far as we can see."""
+def is_held_back(job: Job, judgement: Judgement) -> bool:
+    """By something that neither room nor a change of its shape would lift, as far as we can see."""
     if job.wait is None:
         return False
     if job.wait.cause == "quota":
         return not any(isinstance(cause, OverQuota) for cause in judgement.causes)
-    return job.wait.cause in ("held", "dependency")
+    return job.wait.cause not in _ABOUT_ROOM and job.wait.reason.code not in _ABOUT_ITS_SHAPE
 
 
-class _Search:
-    def __init__(self, snapshot: Snapshot, job: Job, survey: Survey) -> None:
+class _RemedyFinder:
+    def __init__(self, snapshot: Snapshot, job: Job, judgement: Judgement) -> None:
         self._snapshot = snapshot
         self._job = job
         self._shape = job.shape
-        self._survey = survey
+        self._survey = judgement.survey
+        # A real workload may have something unjudged that no change removes, so for it a maybe is some help.
+        self._must_be_sure = job.shape.is_typed or judgement.placement is not None
 
     def less_memory(self) -> Remedy | None:
         left = [(miss.node.memory_bytes_free or 0) // GIB * GIB for miss in self._refused_only_for(TooLittleMemory)]
@@ -115,7 +118,7 @@ class _Search:
     def fewer_members(self) -> Remedy | None:
         most = self._job.members - 1
         if not any(isinstance(reason, OverQuota) for miss in self._survey.refusals for reason in miss.reasons):
-            most = min(most, self._survey.room)
+            most = min(most, self._survey.members_with_room)
         return _largest_of(
             range(most + 1), lambda members: self._changed("fewer_members", self._job.with_members(members))
         )
@@ -131,8 +134,9 @@ class _Search:
         return remedy and remedy._replace(taints=taints)
 
     def shorter_time(self) -> Remedy | None:
-        too_long = self._refused_only_for(RunsIntoReservation, PartitionTimeLimit, OverQuota)
-        if not (too_long and self._job.seconds) and not any(offer.claimed_at for offer in self._survey.offers):
+        is_too_long = self._job.seconds and self._refused_only_for(RunsIntoReservation, PartitionTimeLimit, OverQuota)
+        is_claimed = any(offer.claimed_at for offer in self._survey.offers)
+        if not (is_too_long or is_claimed):
             return None
         untimed = replace(self._job, seconds=None)
         submitted_at = self._snapshot.observed_at + _TIME_TO_SUBMIT
@@ -155,21 +159,20 @@ class _Search:
                 continue
             reserved = [node for node in snapshot.nodes if node.name in window.nodes and node.state == "reserved"]
             opened = what_if.with_nodes(snapshot, (replace(node, refuses_all=False) for node in reserved))
-            if placement := find_placement(replace(opened, waiting=()), job):  # others can't claim these nodes
+            placement = find_placement(replace(opened, waiting=()), job)  # others can't claim these nodes
+            if placement and (placement.is_sure or not self._must_be_sure):
                 yield Remedy("own_reservation", job, placement, reservation=window)
 
     def _refused_only_for(self, *kinds: type) -> list[Refusal]:
-        return [miss for miss in self._survey.refusals if all(isinstance(reason, kinds) for reason in miss.reasons)]
+        allowed = set(kinds)
+        return [miss for miss in self._survey.refusals if allowed.issuperset(map(type, miss.reasons))]
 
     def _reshaped(self, change: Change, shape: Shape) -> Remedy | None:
         return self._changed(change, self._job.with_shape(shape))
 
     def _changed(self, change: Change, job: Job) -> Remedy | None:
         placement = find_placement(self._snapshot, job)
-        if placement is None:
-            return None
-        # A real workload may have something unjudged that no change removes. Typed words have no such excuse.
-        if not placement.is_sure and self._shape.is_typed:
+        if placement is None or (self._must_be_sure and not placement.is_sure):
             return None
         return Remedy(change, job, placement)
 
@@ -181,10 +184,12 @@ def _scaled(shape: Shape, gpus: int) -> Shape:
 
 
 def _largest_of(amounts: Iterable[int], remedy_with: Callable[[int], Remedy | None]) -> Remedy | None:
-    """For the largest amount above 0 that has one. Less never fits worse, so halving finds it."""
+    """For the largest amount above 0 that has one. Less fits no worse, except under a minimum, so halving finds it."""
     ascending = sorted(set(amounts) - {0})
+    if ascending and (largest := remedy_with(ascending[-1])):
+        return largest
     best = None
-    low, high = 0, len(ascending) - 1
+    low, high = 0, len(ascending) - 2
     while low <= high:
         middle = (low + high + 1) // 2
         if remedy := remedy_with(ascending[middle]):

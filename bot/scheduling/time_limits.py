@@ -1,6 +1,7 @@
 """When the running jobs' time limits will have made room for a job, at the latest."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.model import Holder, Job, Node, Offer, Snapshot
@@ -9,6 +10,7 @@ from bot.scheduling.engine import Judgement, find_placement
 from bot.scheduling.per_snapshot import once_per_snapshot
 from bot.scheduling.placement import Placement
 from bot.scheduling.pools import PoolPicker
+from bot.scheduling.survey import Survey
 
 _MOST_MOMENTS_TRIED = 100  # each judges every node that is free by then
 
@@ -29,38 +31,38 @@ def room_at_the_latest(snapshot: Snapshot, job: Job, judgement: Judgement) -> De
         return None
     if job.wait and job.wait.cause != "resources":
         return None  # room that comes free goes to those ahead of it, or is not what it waits for
-    survey = judgement.survey
-    picker = PoolPicker(job.shape)
-    refused = [(refusal.node, refusal.pool) for refusal in survey.refusals]
-    busy = {node.name: (node, pool) for node, pool in (*survey.short, *refused) if node.is_open}
-    free: dict[str, Node] = {offer.node.name: offer.node for offer in survey.offers}
-    ended: dict[str, list[Holder]] = defaultdict(list)
-    gpus_freed: Counter[str] = Counter()
+    free = {offer.node.name: offer.node for offer in judgement.survey.offers}
     tries_left = _MOST_MOMENTS_TRIED
-
-    for moment, holder in _by_end(snapshot):
-        if holder.node not in busy:
-            continue
-        node, pool = busy[holder.node]
-        ended[node.name].append(holder)
-        gpus_freed[node.name] += holder.gpus
-        if pool.vacant + gpus_freed[node.name] < job.shape.gpus:
-            continue  # only a shortcut: the filter would refuse it
-
-        later = what_if.after_holders_end(node, ended[node.name])
-        if not isinstance(survey.node_filter.check(later, picker.pool_on(later) or pool), Offer):
-            continue
-        free[node.name] = later
+    for moment, node in _nodes_as_they_come_free(snapshot, judgement.survey):
+        free[node.name] = node
         if len(free) < job.members:
             continue
-
-        placement = find_placement(what_if.at_time(what_if.with_nodes(snapshot, free.values()), moment), job)
+        then = what_if.at_time(what_if.with_nodes(snapshot, free.values()), moment)
+        placement = find_placement(then, job)
         if placement and all(doubt.code == "waiting_jobs" for doubt in placement.unjudged):
             return Deadline(moment, placement)
         tries_left -= 1
         if not tries_left:
             break
     return None
+
+
+def _nodes_as_they_come_free(snapshot: Snapshot, survey: Survey) -> Iterator[tuple[float, Node]]:
+    """Each time that a job's end leaves a busy node able to take a member: when, and that node as it is then."""
+    picker = PoolPicker(survey.role.shape)
+    refused = [(refusal.node, refusal.pool) for refusal in survey.refusals]
+    busy = {node.name: (node, pool) for node, pool in (*survey.too_few_gpus, *refused) if node.is_open}
+    ended: dict[str, list[Holder]] = defaultdict(list)
+    for moment, holder in _by_end(snapshot):
+        if holder.node not in busy:
+            continue
+        node, pool = busy[holder.node]
+        ended[node.name].append(holder)
+        if pool.vacant + sum(it.gpus for it in ended[node.name]) < survey.role.shape.gpus:
+            continue  # only a shortcut: the filter would refuse it
+        later = what_if.after_holders_end(node, ended[node.name])
+        if isinstance(survey.node_filter.check_pools(later, picker.pools_on(later)), Offer):
+            yield moment, later
 
 
 @once_per_snapshot

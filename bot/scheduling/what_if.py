@@ -1,10 +1,12 @@
 """Changed copies of a cluster, to ask the engine about."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Holder, Node, Snapshot
+from bot.model import Holder, Job, Node, Snapshot
+from bot.model.jobs import ANY_NODE
 from bot.model.rules import RESTRICTED
 from bot.scheduling.per_snapshot import once_per_snapshot
 
@@ -17,16 +19,19 @@ def without_quotas(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, quotas=())
 
 
-@once_per_snapshot
-def emptied(snapshot: Snapshot) -> Snapshot:
-    """Every job has finished, every node is repaired, and whatever was paused runs again."""
+def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
+    """Every job has finished, every node is repaired, and whatever was paused runs again.
+
+    Of nodes that are then alike, it keeps only as many as this job could use: one for each of its GPUs.
+    """
+    nodes = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
     partitions = {
         name: partition if partition.closed == RESTRICTED else replace(partition, closed=None)
         for name, partition in snapshot.partitions.items()
     }
     return replace(
         snapshot,
-        nodes=tuple(map(_empty_node, snapshot.nodes)),
+        nodes=tuple(map(_empty_node, nodes)),
         quotas=tuple(replace(quota, used={}, stopped=False) for quota in snapshot.quotas),
         partitions=partitions,
         reservations=(),
@@ -34,13 +39,36 @@ def emptied(snapshot: Snapshot) -> Snapshot:
     )
 
 
+@once_per_snapshot
+def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
+    """Alike in all that the filters see of an empty node, but for its labels."""
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in snapshot.nodes:
+        pools = [(it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged) for it in node.pools]
+        key = (*pools, node.cpu_milli, node.memory_bytes, node.taints, node.partitions, _is_kept_for_good(node))
+        groups[key].append(node)
+    return list(groups.values())
+
+
+def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
+    if all(role.shape.node_choices == ANY_NODE for role in job.roles):
+        return alike[: job.gpus]
+    by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)
+    for node in alike:
+        by_roles_that_select[tuple(role.shape.selects(node) for role in job.roles)].append(node)
+    return [node for nodes in by_roles_that_select.values() for node in nodes[: job.gpus]]
+
+
+def _is_kept_for_good(node: Node) -> bool:
+    return node.reason is not None and node.reason.code == "kept_for_virtual_machines"
+
+
 def _empty_node(node: Node) -> Node:
-    kept_for_good = node.reason is not None and node.reason.code == "kept_for_virtual_machines"
     return replace(
         node,
-        pools=tuple([replace(pool, vacant=pool.capacity, withheld=None) for pool in node.pools]),
-        taints=tuple([taint for taint in node.taints if not taint.temporary]),
-        refuses_all=kept_for_good,
+        pools=tuple(replace(pool, vacant=pool.capacity, withheld=None) for pool in node.pools),
+        taints=tuple(taint for taint in node.taints if not taint.temporary),
+        refuses_all=_is_kept_for_good(node),
         cpu_milli_held=0,
         memory_bytes_held=0,
         slots=None,

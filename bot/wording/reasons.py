@@ -100,7 +100,7 @@ def in_full(reason: Reason) -> str:
         case why.NoSuchGpus():
             return f"no node has {reason.resource}" if reason.resource else "there are none of those here"
         case why.NodesTooSmall():
-            return f"no node{_that_it_may_use(reason.restricted)} has more than {reason.largest}"
+            return f"no node{_that_it_may_use(reason.better_nodes_excluded)} has more than {reason.largest}"
         case why.NodesTooWeak(resource="cpu"):
             return f"it asks for {cpus(reason.needed)}, and the nearest node has {cpus(reason.has)} in all"
         case why.NodesTooWeak():
@@ -130,7 +130,7 @@ def in_brief(reason: Reason) -> str:
         case why.NodeClosed():
             return "the only free GPUs are on nodes that take no work"
         case why.NodesTooSmall():
-            return f"it asks for more GPUs than any node{_that_it_may_use(reason.restricted)} has"
+            return f"it asks for more GPUs than any node{_that_it_may_use(reason.better_nodes_excluded)} has"
         case Unjudged() if reason.code in CONSTRAINTS:
             return f"{WAITS['fits_by_our_check']} ({constraint_name(reason)})"
     return in_full(reason)
@@ -160,12 +160,12 @@ def _after(promised_to: str | None) -> str:
     return f" after what is promised to {promised_to}" if promised_to else ""
 
 
-def _that_it_may_use(restricted: bool) -> str:
-    return " that it may use" if restricted else ""
+def _that_it_may_use(better_nodes_excluded: bool) -> str:
+    return " that it may use" if better_nodes_excluded else ""
 
 
 def _too_few_free(reason: why.TooFewFree) -> str:
-    if reason.restricted or reason.most_on_one >= reason.needed:
+    if reason.better_nodes_excluded or reason.most_on_one >= reason.needed:
         return f"no node that it may use has {reason.needed} free"
     if not reason.free:
         return "none are free"

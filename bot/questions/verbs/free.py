@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bot.model import Unjudged
+from bot.model import Offer, Unjudged
 from bot.model.reasons import OverQuota, Reason, TooFewFree, TooFewGpus, TooFewMembers
 from bot.questions.advice import Advice, advice_for
 from bot.questions.caveats import caveats, whose_quota
@@ -15,7 +15,7 @@ from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import cause_row, iso, placement_rows
-from bot.questions.search import Cause, OfferIn, Search, search
+from bot.questions.search import OfferIn, ReasonIn, Search, search
 from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, count, cpus, gpus, listing, size
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
@@ -44,18 +44,21 @@ class Free(Result):
         return [NearMiss(it.cluster, refusal) for it in clusters for refusal in it.judgement.survey.near_misses()]
 
     @property
-    def copies(self) -> int:
-        """A manifest's pods, which may start one by one. A job of several nodes is one copy."""
+    def pods(self) -> int:
+        """A manifest's pods, which may start one by one. A job of several nodes counts as one."""
         return 1 if self.found.job.one_per_node else self.found.job.members
 
     @property
-    def room(self) -> int:
-        """How many of the copies could start."""
-        if self.copies == 1 or not self.found.offers:
+    def pods_with_room(self) -> int:
+        if self.pods == 1:
             return min(1, len(self.found.offers))
-        offers = self.found.best.judgement.survey.offers
-        within_quota = offers[0].admission.max_members or self.copies
-        return min(self.copies, within_quota, sum(offer.members for offer in offers))
+        return max(self._room_on(judged.judgement.survey.offers) for judged in self.found.clusters)
+
+    def _room_on(self, offers: list[Offer]) -> int:
+        if not offers:
+            return 0
+        within_quota = offers[0].admission.max_members or self.pods
+        return min(self.pods, within_quota, sum(offer.members for offer in offers))
 
     def json(self) -> Json:
         found = self.found
@@ -63,8 +66,8 @@ class Free(Result):
         return {
             "fits": [_offer_row(offer) for offer in found.offers],
             "near_misses": [_near_miss_row(miss) for miss in misses],
-            "copies": self.copies,
-            "room": self.room,
+            "copies": self.pods,
+            "room": self.pods_with_room,
             "unchecked": [constraint_name(unjudged) for unjudged in found.job.unjudged],
             "snippet": found.snippet,
             "verdict": found.verdict,
@@ -110,13 +113,14 @@ class Free(Result):
         found = self.found
         if found.verdict not in ("waits", "never"):
             return
-        if self.room and not isinstance(found.causes[0].reason, TooFewMembers):
-            yield Line(f"There is room for {self.room:,} of its {self.copies:,} pods.")
+        if self.pods_with_room and not isinstance(found.causes[0].reason, TooFewMembers):
+            yield Line(f"There is room for {self.pods_with_room:,} of its {self.pods:,} pods.")
         shown: list[Reason] = [found.causes[0].reason]
         for miss in self.near_misses[:_MOST_MISSES_COMPARED]:
             shown += [reason for reason in miss.refusal.reasons if not isinstance(reason, OverQuota)]
         for cause in found.causes:
-            says_nothing_new = isinstance(cause.reason, TooFewFree) and cause.reason.restricted
+            # "No node that it may use has enough" only repeats why the near misses are no use.
+            says_nothing_new = isinstance(cause.reason, TooFewFree) and cause.reason.better_nodes_excluded
             if cause.reason not in shown and not says_nothing_new:
                 shown.append(cause.reason)
                 yield Line(f"Also, {_on_its_cluster(found, cause)}.")
@@ -149,7 +153,7 @@ def _near_miss_row(miss: NearMiss) -> Json:
 
 def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
     for cluster, job, judgement in found.clusters:
-        for node, pool in sorted(judgement.survey.short, key=lambda short: -short[1].free):
+        for node, pool in sorted(judgement.survey.too_few_gpus, key=lambda short: -short[1].free):
             if pool.free:
                 yield NearMiss(cluster, Refusal(node, pool, (TooFewGpus(pool.kind, pool.vacant, job.shape.gpus),)))
 
@@ -196,7 +200,7 @@ def _no(found: Search) -> str:
     return f"{no} {as_sentence(_on_its_cluster(found, hardest))}"
 
 
-def _on_its_cluster(found: Search, cause: Cause) -> str:
+def _on_its_cluster(found: Search, cause: ReasonIn) -> str:
     """It names the cluster unless the cause holds on every one that has any."""
     clusters = {other.cluster for other in found.causes}
     clusters_with_it = {other.cluster for other in found.causes if other.reason == cause.reason}
@@ -234,7 +238,7 @@ def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
     """Slices and shares are a stand-in for one GPU, and whole GPUs for a kind that isn't here."""
     shape = found.job.shape
     for cluster, _, judgement in found.clusters:
-        has_that_kind = judgement.survey.short or judgement.survey.refusals or judgement.survey.offers
+        has_that_kind = judgement.survey.too_few_gpus or judgement.survey.refusals or judgement.survey.offers
         if found.job.gpus > 1 and (has_that_kind or shape.kind == "whole"):
             continue
         if others := [f"{row.free} × {row.label}" for row in cluster.tally if row.kind != shape.kind and row.free]:

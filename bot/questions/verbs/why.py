@@ -16,6 +16,7 @@ from bot.questions.rows import cause_row, placement_rows, waiting_row
 from bot.questions.search import Judged
 from bot.scheduling.engine import Judgement, judge
 from bot.scheduling.queue import Queued, explanation_of
+from bot.scheduling.remedies import is_held_back
 from bot.wording.amounts import age, as_sentence, count, cpus, listing, size
 from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text
 from bot.wording.jobs import holder_status, job_name, shape_text
@@ -99,7 +100,8 @@ class Waits(Result):
             yield Line(f"The hardware is free, but {'; and '.join(map(in_full, obstacles))}.")
         elif obstacles:
             yield Line(f"In its way: {'; '.join(map(in_full, obstacles))}.")
-        yield Line("It can fit as it is, once there is room.")
+        if not is_held_back(self.queued.job, judgement):
+            yield Line("It can fit as it is, once there is room.")
 
     def _notes(self) -> Iterator[Note]:
         job = self.queued.job

@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from bot.model import Dialect, Job, Offer, Shape
+from bot.model import Dialect, Job, Offer, Shape, Taint
 from bot.model.units import GIB, MIB
 
 
-def pod_spec(shape: Shape, offer: Offer) -> dict[str, Any]:
+def pod_spec(shape: Shape, offers: Sequence[Offer]) -> dict[str, Any]:
+    offer = offers[0]
     pool = offer.pool
     memory = shape.memory_bytes_needed
     milli = shape.cpu_milli_needed
@@ -26,13 +27,15 @@ def pod_spec(shape: Shape, offer: Offer) -> dict[str, Any]:
         limits[pool.resource] = shape.gpus
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
-    if taints := [taint for taint in offer.node.taints if taint.blocks]:
-        spec["tolerations"] = [
-            {"key": taint.key, **({"value": taint.value} if taint.value else {"operator": "Exists"})}
-            | {"effect": taint.effect}
-            for taint in taints
-        ]
+    if taints := dict.fromkeys(taint for each in offers for taint in each.node.taints if taint.blocks):
+        spec["tolerations"] = [_toleration(taint) for taint in taints]
     return spec
+
+
+def _toleration(taint: Taint) -> dict[str, str]:
+    if taint.value:
+        return {"key": taint.key, "value": taint.value, "effect": taint.effect}
+    return {"key": taint.key, "operator": "Exists", "effect": taint.effect}
 
 
 def _template_name(shape: Shape, offer: Offer) -> str:
@@ -61,7 +64,7 @@ def snippet(job: Job, offers: Sequence[Offer], now: float) -> str:
 
     offer = offers[0]
     metadata = {"name": "gpu-job", **({"namespace": job.team} if job.team else {})}
-    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(job.shape, offer)}]
+    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(job.shape, offers)}]
     if offer.pool.aliases:  # only DRA pools have them
         template = _claim_template(job.shape, offer)
         documents.insert(0, template | {"metadata": metadata | template["metadata"]})

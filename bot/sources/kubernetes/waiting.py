@@ -206,7 +206,7 @@ def unbound_pods(
             job,
             name=settings.workload_name(job.name),
             priority=job.priority + bool(pod.node),  # so that its own nomination is no obstacle
-            past_quota=True,
+            already_admitted=True,
             wait=Wait(cause, reason, scheduler_code, message),
         )
 

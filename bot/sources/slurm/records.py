@@ -102,6 +102,7 @@ class JobRecord(Record):
     end_time: Number = None
     time_limit: Number = None
     node_count: Number = None
+    max_nodes: Number = None
     tasks: Number = None
     sockets_per_node: Number = None
     tres_req_str: str | None = None

@@ -37,7 +37,7 @@ def waiting_job(record: JobRecord, maintenance: Maintenance, now: float, setting
         partitions=tuple(words(record.partition)),
         seconds=minutes * MINUTE if minutes else None,
         traits=(("qos", record.qos),) if record.qos else (),
-        unjudged=tuple(_unjudged(record, wanted)),
+        unjudged=tuple(_unjudged(record, wanted, nodes)),
     )
     return replace(job, wait=_wait(record, job, maintenance, now))
 
@@ -85,7 +85,7 @@ def _node_rules(record: JobRecord, nodes: int) -> tuple[Requirement, ...]:
     return tuple(rules)
 
 
-def _unjudged(record: JobRecord, wanted: Sequence[Gres]) -> Iterator[Unjudged]:
+def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator[Unjudged]:
     if record.features:
         yield Unjudged("features")
     if record.resv_name:
@@ -96,7 +96,9 @@ def _unjudged(record: JobRecord, wanted: Sequence[Gres]) -> Iterator[Unjudged]:
         yield Unjudged("exclusive_use")
     if len(wanted) > 1:
         yield Unjudged("mix_of_models")
-    if record.tres_per_job and wanted[0].count > 1:
+    # A waiting job's node count is only its minimum, unless that is its maximum too.
+    asks_for_a_total = record.tres_per_job or (record.tres_per_task and not record.tres_per_node)
+    if asks_for_a_total and wanted[0].count > nodes and number(record.max_nodes) != nodes:
         yield Unjudged("more_nodes")
 
 

@@ -222,3 +222,68 @@ def test_a_remedy_for_a_real_pod_is_typed_where_the_grammar_can_say_it(ask):
     assert [it["command"] for it in ask(items, "why by-model -o json").json["remedies"]] == ["free 3 a100 cpu=1 mem=1G"]
     by_zone = ask(items, "why by-zone -o json").json["remedies"]
     assert [remedy["command"] for remedy in by_zone] == ["free 3 cpu=1 mem=1G", None]
+
+
+MIXED = {"gres": "gpu:a100:2,gpu:v100:2", "gres_used": ""}
+
+
+@pytest.mark.parametrize("small", ["a", "z"])
+def test_a_claim_holds_on_every_node_that_is_large_enough(slurm, small):
+    nodes = [slurm_.node(small, gres="gpu:a100:1"), slurm_.node("m"), slurm_.node("mixed", **MIXED)]
+    reply = {"nodes": nodes, "jobs": [pending(1, "gres/gpu:4")]}
+    assert slurm("free 2 -o json", **reply).json["verdict"] == "unknown"
+    assert [place["node"] for place in slurm("free 1 -o json", **reply).json["placement"]] == [small]
+
+
+@pytest.mark.parametrize(
+    ("asks", "used", "verdict"),
+    [
+        ({"tres_per_job": "gres/gpu:4"}, 4, "waits"),
+        ({"tres_per_job": "gres/gpu:8"}, 0, "unknown"),
+        ({"tres_per_task": "gres/gpu:1", "tasks": wrapped(8)}, 0, "unknown"),
+        ({"tres_per_job": "gres/gpu:8", "max_nodes": wrapped(1)}, 0, "never"),
+        ({"tres_per_job": "gres/gpu:9"}, 0, "never"),
+    ],
+)
+def test_a_total_of_gpus_may_be_spread_over_more_nodes(slurm, asks, used, verdict):
+    reply = {"nodes": [slurm_.node("a", used), slurm_.node("b", used)], "jobs": [pending(1, None, **asks)]}
+    reply["partitions"] = [{"name": "main", "maximums": {"nodes": wrapped(2)}}]
+    assert slurm("why 1 -o json", **reply).json["verdict"] == verdict
+
+
+def test_a_quota_on_one_model_leaves_the_node_s_other_model(slurm):
+    none = {"tres": {"total": [{"type": "gres", "name": "gpu:a100", "count": 0}]}}
+    reply = {"nodes": [slurm_.node("g", **MIXED)], "associations": [{"account": "lab", "user": "otter", "max": none}]}
+    assert [fit["model"] for fit in slurm("free user=otter -o json", **reply).json["fits"]] == ["v100"]
+
+
+@pytest.mark.parametrize("reason", ["InvalidAccount", "BadConstraints", "Licenses"])
+def test_no_remedy_is_offered_for_what_no_change_of_shape_would_lift(slurm, reason):
+    run = slurm("why 1", nodes=[slurm_.node("g", used=2)], jobs=[pending(1, "gres/gpu:4", state_reason=reason)])
+    assert "waits" in run.out and "fit" not in run.out
+
+
+def test_a_job_with_a_reservation_may_use_a_partition_that_needs_one(slurm):
+    reply = {"nodes": [slurm_.node("g")], "partitions": [{"name": "main", "flags": ["reservation_required"]}]}
+    assert slurm("free -o json", **reply).json["verdict"] == "never"
+    jobs = [pending(1, "gres/gpu:1", resv_name="course")]
+    assert slurm("why 1 -o json", **reply, jobs=jobs).json["verdict"] == "unknown"
+
+
+def test_fewer_nodes_are_offered_above_a_partition_s_minimum(slurm):
+    reply = {"nodes": [slurm_.node(name) for name in "abc"], "partitions": [{"name": "main", "minimums": {"nodes": 3}}]}
+    assert [it["command"] for it in slurm("free 4 nodes=6 -o json", **reply).json["remedies"]] == ["free 4 nodes=3"]
+
+
+def test_a_job_of_several_nodes_meets_the_taints_of_them_all(ask):
+    items = [node("a", taints=["team=a"]), node("b", taints=["team=b"])]
+    assert [cause["taint"]["value"] for cause in ask(items, "free 8 nodes=2 -o json").json["causes"]] == ["a", "b"]
+    spec = yaml.safe_load(ask(items, "snippet 8 nodes=2 tolerate=team -o plain").out)["spec"]
+    assert [toleration["value"] for toleration in spec["tolerations"]] == ["a", "b"]
+
+
+def test_room_for_a_manifest_s_pods_counts_on_any_cluster(gpus):
+    with open("job.yaml", "w") as file:
+        yaml.safe_dump(batch_job(2, 8, tolerations=[{"key": GPU, "operator": "Exists"}]), file)
+    document = gpus("--demo free -f job.yaml -o json").json
+    assert (document["verdict"], document["room"], document["copies"]) == ("waits", 1, 2)
