@@ -22,7 +22,7 @@ Phase = Literal[
     "within a day",
     "under way",
 ]
-Change = Literal["joined", "reminder", "resolved"] | Phase
+ThreadNews = Literal["joined", "reminder", "resolved"] | Phase
 
 
 class Workload(Struct, frozen=True):
@@ -68,7 +68,7 @@ class Event(Struct, frozen=True):
     """A change in an incident that its thread should hear of."""
 
     at: float
-    what: Change
+    what: ThreadNews
 
 
 class Incident(Struct, frozen=True):

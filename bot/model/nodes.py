@@ -92,7 +92,7 @@ class Holder(Struct, frozen=True, gc=False):
     user: str | None = None
     id: str | None = None  # where names are not unique
     since: float | None = None
-    ends: float | None = None
+    ends: float | None = None  # by its time limit; None without one, while suspended, and on Kubernetes
     status: HolderStatus | None = None  # when it is not simply running
     devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
     sharers: tuple[str, ...] = ()  # other workloads on the same devices

@@ -1,6 +1,5 @@
 """What the bot remembers, besides incidents. These are stored as JSON: a new field needs a default, or a migration."""
 
-import fnmatch
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from bot.model.incidents import Condition, Incident
 from bot.model.jobs import Role
+from bot.model.node_names import is_pattern, name_test
 from bot.model.statuses import Unjudged
 from bot.model.units import DAY
 
@@ -45,9 +45,10 @@ class Mute(Struct, frozen=True):
     def covers(self, cluster: str, condition: Condition) -> bool:
         if self.cluster not in (None, cluster) or (self.snooze and condition.kind != "idle"):
             return False
-        pattern = self.pattern.lower()
-        names = [name.lower() for name in (condition.subject, *condition.nodes)]
-        return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)
+        names = (condition.subject, *condition.nodes)
+        if any(name.lower() == self.pattern.lower() for name in names):
+            return True
+        return is_pattern(self.pattern) and any(map(name_test(self.pattern), names))
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

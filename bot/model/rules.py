@@ -15,6 +15,12 @@ def is_gpu_resource(resource: str) -> bool:
     return resource not in _OTHER_RESOURCES
 
 
+def gpu_kind_in(resource: str) -> str | None:
+    """As mig-1g.10gb in nvidia.com/mig-1g.10gb, or a100 in gpu:a100."""
+    name = resource.rpartition("/")[2].rpartition(":")[2]
+    return None if name in ("gpu", "gpu.nvidia.com") else name
+
+
 class Quota(Struct, frozen=True):
     """One limit on one resource, for the jobs whose traits (team, user, qos…) meet its scope."""
 
@@ -35,6 +41,11 @@ class Quota(Struct, frozen=True):
     @property
     def counts_gpus(self) -> bool:
         return is_gpu_resource(self.resource)
+
+    @property
+    def gpu_kind(self) -> str | None:
+        """The model or profile that it counts, or None if it counts plain GPUs or no GPUs at all."""
+        return gpu_kind_in(self.resource) if self.counts_gpus else None
 
     @property
     def limit_now(self) -> int:

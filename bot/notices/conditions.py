@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from bot.model import GpuCount, Holder, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
 from bot.model.units import DAY, WEEK
@@ -72,22 +70,24 @@ def observe(
 
 def _holders_hit(node: Node, before: Node | None) -> Sequence[Holder]:
     """Slurm kills a failed node's jobs at once, so only the reading before knows whose they were."""
-    has_just_failed = node.state == "down" and before is not None and before.is_open
-    if before and has_just_failed and not node.holders:
-        return before.holders
-    return node.holders
+    if node.holders or node.state != "down" or before is None:
+        return node.holders
+    return before.holders if before.is_open else ()
 
 
 def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float) -> None:
     work = _workloads(holders)
-    closed = Condition("down", node.name, "down", _reason_of(node), node.since, node.hardware, work, owners=work)
+
+    def closure(kind: NoticeKind, phase: Phase) -> Condition:
+        return Condition(kind, node.name, phase, _reason_of(node), node.since, node.hardware, work, owners=work)
+
     if node.quiet_until > now:
         seen.cannot_tell(node.name, "down", "drain", "lost", "idle")
     elif node.state == "down":
-        seen.add(closed)
+        seen.add(closure("down", "down"))
         seen.cannot_tell(node.name, "drain", "lost", "idle")
     elif node.state in ("draining", "drained"):
-        seen.add(replace(closed, kind="drain", phase=node.state if usage_known else "closed"))
+        seen.add(closure("drain", node.state if usage_known else "closed"))
         seen.cannot_tell(node.name, "lost", "idle")  # a driver upgrade withdraws them all
     elif node.faults:
         seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work))

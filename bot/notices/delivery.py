@@ -80,13 +80,13 @@ class Sender:
     def _needs_work(self, post: Post) -> bool:
         if sent := self._deliveries.get(post.key):
             is_unsettled = sent.ts is None
-            is_outdated = bool(sent.ts) and post.living and sent.digest != _digest(post.document)
+            is_outdated = bool(sent.ts) and post.keep_updated and sent.digest != _fingerprint(post.document)
             return is_unsettled or is_outdated
         if post.parent:
             # What happened before the parent went out is already in the parent.
             parent = self._deliveries.get(post.parent)
             return bool(parent and parent.ts and post.at > parent.as_of)
-        return post.due
+        return post.send_if_new
 
     async def _advance(self, post: Post) -> None:
         sent = self._deliveries.get(post.key)
@@ -99,7 +99,7 @@ class Sender:
                 await self._send(post, parent.channel if parent else await self._messenger.channel_of(post.to), thread)
             elif sent and sent.ts and self._needs_work(post):
                 await self._messenger.edit(sent.channel, sent.ts, post)
-                self._deliveries.put(post.key, replace(sent, digest=_digest(post.document)))
+                self._deliveries.put(post.key, replace(sent, digest=_fingerprint(post.document)))
                 self.outcomes["edited"] += 1
         except Gone:
             self._deliveries.put(post.key, Delivery(post.to, self._clock(), ts=""))  # someone deleted it: let it be
@@ -114,7 +114,7 @@ class Sender:
         return self._deliveries.get(post.key)
 
     async def _send(self, post: Post, channel: str, thread: str | None) -> None:
-        intent = Delivery(channel, self._clock(), post.at, digest=_digest(post.document))
+        intent = Delivery(channel, self._clock(), post.at, digest=_fingerprint(post.document))
         self._deliveries.put(post.key, intent)
         try:
             ts = await self._messenger.post(channel, post, thread)
@@ -138,6 +138,6 @@ class Sender:
             log.warning("Can't deliver to %s yet: %s", post.to, error)
 
 
-def _digest(document: Document) -> str:
+def _fingerprint(document: Document) -> str:
     body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
     return hashlib.sha256(repr((document.headline, body, document.actions, document.tone)).encode()).hexdigest()[:16]

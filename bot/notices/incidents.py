@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from bot.config import Config, Notices
-from bot.model.incidents import Change, Condition, Event, Incident
+from bot.model.incidents import Condition, Event, Incident, ThreadNews
 from bot.model.records import Mute
 from bot.notices.conditions import Key, Observation
 
@@ -53,16 +53,17 @@ def _one_check_later(incident: Incident, seen: Observation, now: float, config: 
     key = key_of(incident)
     if key in seen.present:
         return _persisting(incident, seen.present[key], now, config)
-    # Time spent hidden behind another trouble is not time that it lasted.
-    if incident.confirmed is None and (key in seen.unknown or seen.is_clear(key)):
+    is_clear = seen.is_clear(key)
+    is_hidden = key in seen.unknown  # behind another trouble, and that is not time that it lasted
+    if incident.confirmed is None and (is_clear or is_hidden):
         return None
-    if not seen.is_clear(key):
+    if not is_clear:
         return replace(incident, clear_since=None)  # a recovery has to be watched from end to end
     return _clearing(incident, now, config.notices, gone=incident.condition.subject not in seen.subjects)
 
 
 def _persisting(incident: Incident, condition: Condition, now: float, config: Config) -> Incident:
-    condition = _with_what_it_began_as(incident.condition, condition)
+    condition = _keep_original_details(incident.condition, condition)
     confirmed = incident.confirmed
     if confirmed is None and now - incident.first_seen >= _must_last(condition, config):
         confirmed = now
@@ -77,14 +78,16 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     )
 
 
-def _with_what_it_began_as(old: Condition, new: Condition) -> Condition:
+def _keep_original_details(old: Condition, new: Condition) -> Condition:
     if new.kind == "down" and old.work:  # evictions soon hide whose work was lost
         new = replace(new, work=old.work, owners=old.owners)
     if new.kind == "drain":
         new = replace(new, owners=old.owners or new.owners)
     if new.kind != "maintenance":
         new = replace(new, since=old.since)  # a relapse is no new beginning
-    return replace(new, peak_percent=old.peak_percent)  # or each wobble of the peak would be an edit
+    if (new.nodes, new.gpus) == (old.nodes, old.gpus):
+        new = replace(new, peak_percent=old.peak_percent)  # or each wobble of the peak would be an edit
+    return new
 
 
 def _must_last(condition: Condition, config: Config) -> float:
@@ -96,9 +99,9 @@ def _must_last(condition: Condition, config: Config) -> float:
     return notices.confirm_after
 
 
-def _changes(incident: Incident, condition: Condition, now: float, notices: Notices) -> list[Change]:
+def _changes(incident: Incident, condition: Condition, now: float, notices: Notices) -> list[ThreadNews]:
     """That are news in its thread."""
-    changes: list[Change] = []
+    changes: list[ThreadNews] = []
     old_phase = incident.condition.phase
     has_emptied = old_phase == "draining" and condition.phase == "drained"
     if has_emptied or (condition.kind == "maintenance" and condition.phase != old_phase):

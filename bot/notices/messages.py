@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bot.model import GpuCount
-from bot.model.incidents import Change, Condition, Incident, Workload
+from bot.model.incidents import Condition, Incident, ThreadNews, Workload
 from bot.model.records import Mute
 from bot.model.text import natural
 from bot.wording.amounts import agree, count, duration, listing
@@ -52,7 +52,7 @@ def parent(incidents: Sequence[Incident], mute: Mute | None) -> Document:
     return Document(headline, parts, buttons, _tone(still_open))
 
 
-def reply(change: Change, incidents: Sequence[Incident], at: float) -> Document:
+def reply(change: ThreadNews, incidents: Sequence[Incident], at: float) -> Document:
     """What the thread hears when these incidents change in the same way at once."""
     first = incidents[0]
     names = _names(incidents, 10)
@@ -245,7 +245,7 @@ def _recovery(incident: Incident) -> str:
     return f"{name} {_RECOVERIES[condition.kind]} after {lasted}."
 
 
-def _maintenance_phase(condition: Condition, phase: Change) -> str:
+def _maintenance_phase(condition: Condition, phase: ThreadNews) -> str:
     if phase == "under way":
         return f"Maintenance {condition.subject} is under way."
     return f"Maintenance {condition.subject} starts {phase}."

@@ -42,7 +42,7 @@ class Monitor:
         self._samples: dict[str, tuple[float, Sample]] = {}
         self._nodes: dict[str, Mapping[str, Node]] = {}
         self._contacts: dict[str, dict[str, Contacts]] = {}  # by incident
-        self._restart_counts()
+        self._reset_timers()
 
     async def check_cluster(self, collector: Collector) -> None:
         """Each cluster has its own round, so that a slow one delays no other."""
@@ -78,8 +78,7 @@ class Monitor:
     def posts(self) -> list[Post]:
         store, now = self._store, self._clock()
         mutes = store.mutes.all()
-        live_messages = {it.message for it in store.incidents.all() if (it.resolved or now) > now - DELIVERY_PERIOD}
-        incidents = [incident for incident in store.incidents.all() if incident.message in live_messages]
+        incidents = _worth_posting(store.incidents.all(), now)
         contacts: dict[str, Contacts] = {}
         for by_incident in self._contacts.values():
             contacts |= by_incident
@@ -96,7 +95,7 @@ class Monitor:
             self._pruned_at = now
             prune(self._store, {collector.cluster.name for collector in self._dispatcher.collectors}, now)
 
-    def _restart_counts(self) -> None:
+    def _reset_timers(self) -> None:
         """Whatever was under way when the last run stopped was not watched from end to end."""
         with self._store.transaction():
             for incident in self._store.incidents.all():
@@ -182,3 +181,10 @@ class Monitor:
         if channel and (key := digest_due(self._config.digest, self._store, now)):
             reply = self._dispatcher.reply(Query("report"), self._people.everyone_in(channel), [])
             yield Post(key, channel, reply.document)
+
+
+def _worth_posting(incidents: Sequence[Incident], now: float) -> list[Incident]:
+    """The open and the recent ones, with all that share their messages. An owner may hear of one that has none."""
+    recent = [it for it in incidents if it.resolved is None or it.resolved > now - DELIVERY_PERIOD]
+    messages = {incident.message for incident in recent if incident.message}
+    return [it for it in incidents if it.message in messages or (it.message is None and it.resolved is None)]

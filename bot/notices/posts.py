@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from bot.model.incidents import Change, Incident, Workload
+from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.records import Mute
 from bot.notices import messages
 from bot.notices.incidents import mute_on
@@ -21,9 +21,14 @@ class Post:
     document: Document
     at: float = 0  # when its latest news happened
     parent: str | None = None  # the key of the post whose thread it goes in
-    living: bool = False  # edited whenever its document changes
-    due: bool = True  # if false, it is only kept up to date where it was already sent
+    keep_updated: bool = False  # edited whenever its document changes
+    send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
+
+
+def subject_of(key: str) -> str:
+    """The message or the incident that a post's key begins with."""
+    return key.partition("/")[0]
 
 
 def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Iterator[Post]:
@@ -38,16 +43,17 @@ def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: fl
 
 
 def _parent(key: str, channel: str, group: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Post:
-    mute_on_each = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
-    # Someone who never heard of a problem needn't hear that it is over.
-    is_news = not all(mute_on_each)
-    mute = mute_on_each[0] if mute_on_each and not is_news else None
+    covering = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
+    any_open = bool(covering)
+    all_muted = any_open and all(covering)
+    document = messages.parent(group, covering[0] if all_muted else None)
     latest = max((event.at for incident in group for event in incident.events), default=0)
-    return Post(key, channel, messages.parent(group, mute), latest, living=True, due=is_news)
+    # Someone who never heard of a problem needn't hear that it is over.
+    return Post(key, channel, document, latest, keep_updated=True, send_if_new=any_open and not all_muted)
 
 
 def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
-    changed_together: dict[tuple[float, Change], list[Incident]] = defaultdict(list)
+    changed_together: dict[tuple[float, ThreadNews], list[Incident]] = defaultdict(list)
     for incident in group:
         for event in incident.events:
             changed_together[event.at, event.what].append(incident)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from bot.model.records import RETENTION
 from bot.model.units import DAY, WEEK
+from bot.notices.posts import subject_of
 from bot.store import Store
 
 DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
@@ -24,8 +25,8 @@ def prune(store: Store, clusters: Collection[str], now: float) -> None:
             if watch.ended and watch.ended < now - DELIVERY_PERIOD:
                 store.watches.remove(watch.id)
 
-        # A delivery outlives its subject, or the subject would be announced again. Its key begins with that subject.
+        # A delivery outlives its subject, or the subject would be announced again.
         subjects = {name for incident in store.incidents.all() for name in (incident.id, incident.message)}
         for key, delivery in list(store.deliveries.items()):
-            if key.partition("/")[0] not in subjects and delivery.at < now - WEEK:
+            if subject_of(key) not in subjects and delivery.at < now - WEEK:
                 store.deliveries.remove(key)

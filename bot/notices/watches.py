@@ -9,8 +9,8 @@ from bot.model.records import Outcome, Watch
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_names import jobs_called
-from bot.questions.node_names import one_node_called
+from bot.questions.find_jobs import jobs_called
+from bot.questions.find_nodes import one_node_called
 from bot.questions.search import search
 from bot.questions.verbs.watch import query_of
 from bot.wording.amounts import as_sentence, duration, listing

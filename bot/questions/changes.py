@@ -45,10 +45,10 @@ class SetDirectMessages:
     wanted: bool
 
 
-Change = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages
+StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages
 
 
-def make_changes(changes: Sequence[Change], asker: Asker, config: Config, store: Store, now: float) -> None:
+def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
     """All of them, or none."""
     for change in changes:
         if refusal := _refusal(change, asker, config):
@@ -58,7 +58,7 @@ def make_changes(changes: Sequence[Change], asker: Asker, config: Config, store:
             _write(change, store, now)
 
 
-def _refusal(change: Change, asker: Asker, config: Config) -> str | None:
+def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
     match change:
         case AddMute(mute) | RemoveMute(mute) | Snooze(mute) if mute.cluster not in (None, *asker.clusters):
             return "No cluster is open to you here."
@@ -81,7 +81,7 @@ def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
     return False
 
 
-def _write(change: Change, store: Store, now: float) -> None:
+def _write(change: StateChange, store: Store, now: float) -> None:
     match change:
         case AddMute(mute) | Snooze(mute):
             store.mutes.put(mute.key, mute)

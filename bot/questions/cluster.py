@@ -8,6 +8,7 @@ from typing import NamedTuple
 from bot.config import Idle
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
 from bot.model.incidents import Demand
+from bot.model.node_names import short_host
 from bot.model.records import Sample
 from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
 from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
@@ -37,10 +38,9 @@ class ClusterView:
 
     @cached_property
     def by_short_name(self) -> dict[str, list[Node]]:
-        """In lower case, up to the first dot."""
         nodes = defaultdict(list)
         for node in self.snapshot.nodes:
-            nodes[node.name.lower().partition(".")[0]].append(node)
+            nodes[short_host(node.name)].append(node)
         return dict(nodes)
 
     @cached_property

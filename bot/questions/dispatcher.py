@@ -18,7 +18,7 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.registry import questions
-from bot.questions.reply import Answer, Reply
+from bot.questions.reply import CachedResult, Reply
 from bot.sources.collector import Collector, Reading
 from bot.store import Store
 from bot.wording.document import Document
@@ -47,7 +47,7 @@ class Dispatcher:
         self._store = store
         self._records = store.records() if store else Records()
         self._views: dict[str, ClusterView] = {}
-        self._answers: TTLCache[Hashable, Answer] = TTLCache(32, _REUSE_FOR, clock)
+        self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
 
     async def ask(self, query: Query, asker: Asker) -> Reply:
         return self.reply(query, asker, await self.read(query, asker))
@@ -68,7 +68,7 @@ class Dispatcher:
     async def read(self, query: Query, asker: Asker, telemetry_patience: float = 0) -> list[Reading]:
         question = questions()[query.verb]
         collectors = self.visible(query, asker) if question.topics else []
-        patience = {"no": 0, "welcome": telemetry_patience, "needed": None}[question.telemetry]
+        patience = {"no": 0, "optional": telemetry_patience, "needed": None}[question.telemetry]
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
@@ -77,7 +77,7 @@ class Dispatcher:
         if question.slack_only:
             answer = self._answer_member(question, query, context)
         elif question.topics and not context.clusters:
-            answer = Answer(Unreadable(), context)
+            answer = CachedResult(Unreadable(), context)
         else:
             answer = self._answer_anyone(question, query, context, readings)
         return Reply(query, question, answer, readings, context.now)
@@ -99,21 +99,24 @@ class Dispatcher:
     async def close(self) -> None:
         await asyncio.gather(*(collector.close() for collector in self.collectors))
 
-    def _answer_member(self, question: Question, query: Query, context: Context) -> Answer:
+    def _answer_member(self, question: Question, query: Query, context: Context) -> CachedResult:
         if self._store is None or context.asker.member is None:
             hint = " Here, `gpus --watch free 4` keeps an answer live." if query.job else ""
             raise InputError(f"{question.verb} works in Slack, where the bot keeps running.{hint}")
         result = question.answer(query, context)
         if question.may_change:
             make_changes(result.changes(), context.asker, self.config, self._store, context.now)
-        return Answer(result, context)
+        return CachedResult(result, context)
 
-    def _answer_anyone(self, question: Question, query: Query, context: Context, readings: Sequence[Reading]) -> Answer:
+    def _answer_anyone(
+        self, question: Question, query: Query, context: Context, readings: Sequence[Reading]
+    ) -> CachedResult:
         """A burst of people asking the same thing, or paging through it, costs one answer."""
         asker = context.asker
-        who = asker.member if question.personal else bool(asker.member)
-        key = (query.but(page=1), who, asker.users, asker.teams, *context.asked_clusters, *readings)
+        member = asker.member if question.personal else None
+        in_slack = asker.member is not None
+        key = (query.but(page=1), member, in_slack, asker.users, asker.teams, *context.asked_clusters, *readings)
         answer = self._answers.get(key)
         if answer is None:
-            answer = self._answers[key] = Answer(question.answer(query, context), context)
+            answer = self._answers[key] = CachedResult(question.answer(query, context), context)
         return answer

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bot.model import Topic
-from bot.questions.changes import Change
+from bot.questions.changes import StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.wording.document import Document
 
 Json = dict[str, Any]
-Need = Literal["no", "welcome", "needed"]
+Need = Literal["no", "optional", "needed"]
 Section = Literal["Find GPUs", "See who has them", "Understand a wait", "Be told, or not"]
 
 
@@ -31,7 +31,7 @@ class Result(ABC):
         """The lines of `-o plain`, where scripts have a format of their own."""
         return None
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         """To the bot's own state. They are made only for a question that `may_change`, and if the asker may."""
         return ()
 

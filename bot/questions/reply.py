@@ -16,7 +16,7 @@ from bot.wording.statuses import gap_text
 
 
 @dataclass(frozen=True)
-class Answer:
+class CachedResult:
     """A result that is laid out at most once, however many people it is given to."""
 
     result: Result
@@ -31,13 +31,17 @@ class Answer:
 class Reply:
     query: Query
     question: Question
-    answer: Answer
+    cached: CachedResult
     readings: Sequence[Reading]
     now: float
 
     @property
+    def result(self) -> Result:
+        return self.cached.result
+
+    @property
     def document(self) -> Document:
-        return self.answer.document
+        return self.cached.document
 
     @property
     def failed(self) -> bool:
@@ -62,7 +66,7 @@ class Reply:
 
     def json(self) -> Json:
         sources = [self._source_json(reading) for reading in self.readings]
-        return {"version": 1, "sources": sources, **self.answer.result.json()}
+        return {"version": 1, "sources": sources, **self.result.json()}
 
     def _source_json(self, reading: Reading) -> Json:
         snapshot = reading.snapshot

@@ -27,7 +27,7 @@ _PARTITION = _NameKind("partition", lambda it: it.partitions, lambda it: True)
 _QOS = _NameKind("QOS", lambda it: it.qos_names, lambda it: bool(it.snapshot.users) or not it.partitions)
 
 
-def known_model(clusters: Sequence[ClusterView], asked: str) -> str:
+def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
     """As typed, less a plural's s. A well-known model is no mistake, even where there is none."""
     models = {model for cluster in clusters for model in cluster.models}
     for spelling in (asked, asked.removesuffix("s").removesuffix("'")):
@@ -36,10 +36,14 @@ def known_model(clusters: Sequence[ClusterView], asked: str) -> str:
     for spelling in (asked, asked.removesuffix("s")):
         if WELL_KNOWN.fullmatch(spelling.replace(" ", "")):
             return spelling
-    names = sorted({short_name(model).lower() for model in models} - {""})
+    return None
+
+
+def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
+    names = sorted({short_name(model).lower() for cluster in clusters for model in cluster.models} - {""})
     the_models_here = f" The models here are {', '.join(names[:20])}." if names else ""
     hint = did_you_mean(asked, [*names, "pack", "shared", "summary"]) or the_models_here
-    raise InputError(f"I know no model or word “{clip(asked, 40)}”.{hint}")
+    return InputError(f"I know no model or word “{clip(asked, 40)}”.{hint}")
 
 
 def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Sequence[ClusterView]]:
@@ -47,13 +51,15 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
     if not job.shape.is_typed:
         return job, clusters  # a manifest may be about to create its namespace
     if job.shape.model:
-        job = job.with_shape(replace(job.shape, model=known_model(clusters, job.shape.model)))
+        model = find_model(clusters, job.shape.model)
+        if model is None:
+            raise unknown_model(clusters, job.shape.model)
+        job = job.with_shape(replace(job.shape, model=model))
     if job.team:
-        team_kind = _TEAM._replace(noun=clusters[0].snapshot.dialect.team)
-        team, clusters = _resolve(team_kind, job.team, clusters)
+        team, clusters = resolve_team(job.team, clusters)
         job = replace(job, team=team)
     if job.user:
-        user, clusters = _resolve(_USER, job.user, clusters)
+        user, clusters = resolve_user(job.user, clusters)
         job = replace(job, user=user)
     partitions = []
     for typed in job.partitions:
@@ -63,6 +69,14 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
     if "qos" in traits:
         traits["qos"], clusters = _resolve(_QOS, traits["qos"], clusters)
     return replace(job, partitions=tuple(partitions), traits=tuple(traits.items())), clusters
+
+
+def resolve_team(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
+    return _resolve(_TEAM._replace(noun=clusters[0].snapshot.dialect.team), typed, clusters)
+
+
+def resolve_user(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
+    return _resolve(_USER, typed, clusters)
 
 
 def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:

@@ -20,7 +20,7 @@ from bot.store.history import History
 T = TypeVar("T")
 
 
-class Table(Mapping[str, T], Generic[T]):
+class RecordTable(Mapping[str, T], Generic[T]):
     """Records by key: read from memory, and written through to the file."""
 
     def __init__(self, database: sqlite3.Connection, name: str, shape: type[T]) -> None:
@@ -60,12 +60,12 @@ class Table(Mapping[str, T], Generic[T]):
 class Store:
     def __init__(self, database: sqlite3.Connection, resources: ExitStack) -> None:
         self._database, self._resources = database, resources
-        self.incidents = Table(database, "incidents", Incident)
-        self.deliveries = Table(database, "deliveries", Delivery)
-        self.mutes = Table(database, "mutes", Mute)
-        self.watches = Table(database, "watches", Watch)
-        self.clusters = Table(database, "clusters", float)  # when each was first read
-        self.opt_outs = Table(database, "opt_outs", float)  # members who want no direct messages
+        self.incidents = RecordTable(database, "incidents", Incident)
+        self.deliveries = RecordTable(database, "deliveries", Delivery)
+        self.mutes = RecordTable(database, "mutes", Mute)
+        self.watches = RecordTable(database, "watches", Watch)
+        self.clusters = RecordTable(database, "clusters", float)  # when each was first read
+        self.opt_outs = RecordTable(database, "opt_outs", float)  # members who want no direct messages
         self.history = History(database)
 
     @classmethod
@@ -136,7 +136,7 @@ class Store:
                 yield
         except BaseException:
             for table in vars(self).values():
-                if isinstance(table, Table):
+                if isinstance(table, RecordTable):
                     table.reload()
             raise
 

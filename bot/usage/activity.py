@@ -1,12 +1,13 @@
 """Join telemetry's devices to nodes and to the jobs that hold them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
 from bot.model import Device, Holder, Node, Snapshot
+from bot.model.node_names import short_host
 from bot.model.text import natural
 
 
@@ -54,7 +55,7 @@ class Activity:
         return [device for device, holders in self.on(node) if holder in holders]
 
     def _node_of(self, device: Device) -> str | None:
-        for host in (*device.hosts, *map(_short, device.hosts)):
+        for host in (*device.hosts, *map(short_host, device.hosts)):
             if name := self._node_by_host.get(host):
                 return name
         # The host label may be the exporter pod's name, or localhost.
@@ -67,9 +68,8 @@ class Activity:
     def _node_by_host(self) -> Mapping[str, str]:
         """Each node under its name, and under its short name where that is unambiguous."""
         names = [node.name for node in self._snapshot.nodes]
-        by_short_name: dict[str, str] = {}
-        for name in names:
-            by_short_name[_short(name)] = "" if _short(name) in by_short_name else name
+        uses = Counter(map(short_host, names))
+        by_short_name = {short_host(name): name for name in names if uses[short_host(name)] == 1}
         return by_short_name | {name: name for name in names}
 
     @cached_property
@@ -91,7 +91,3 @@ class Activity:
         by_name = [holder for holder in node.holders if holder.label in named or named.intersection(holder.sharers)]
         # A whole card's utilisation says nothing of a slice: under MIG it is stuck at 0.
         return [holder for holder in by_name if device.instance or not node.pool(holder.resource).profile]
-
-
-def _short(host: str) -> str:
-    return host.lower().partition(".")[0]

@@ -102,8 +102,8 @@ class Table(Generic[T]):
     cells: Callable[[T], Sequence[str]]
     columns: Sequence[str] = ()
     title: str = ""
-    action: Callable[[T], Action] | None = None
-    spotlight: bool = False  # few rows, each with its own button
+    action: Callable[[T], Action] | None = None  # in Slack, the rows share one menu of these
+    button_per_row: bool = False  # or each has its own button; then there are no headers, and five rows to a page
 
 
 Part = Line | Note | Facts | Code | Heading | Buttons | Table[Any]

@@ -1,10 +1,8 @@
 """Amounts of what quotas count."""
 
-from bot.model.rules import is_gpu_resource
+from bot.model.rules import gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
 from bot.wording.amounts import count, cpus, duration, figure, size, whole_cpus
-
-ANY_GPU = "GPUs"
 
 
 def quota_amount(resource: str, value: int) -> str:
@@ -32,8 +30,7 @@ def quota_figure(resource: str, value: int) -> str:
 
 def quota_unit(resource: str) -> str:
     if is_gpu_resource(resource):
-        name = resource.rpartition("/")[2].rpartition(":")[2]
-        return ANY_GPU if name in ("gpu", "gpu.nvidia.com") else name
+        return gpu_kind_in(resource) or "GPUs"
     if resource.startswith("cpu"):
         return "CPUs"
     if resource.startswith("memory"):

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import getpass
 import io
-import json
 import logging
 import os
 import shutil
@@ -20,7 +19,6 @@ from msgspec import structs
 from bot.config import Config, Duration
 from bot.errors import InputError, UpstreamError
 from bot.model import Job, Scope
-from bot.model.text import printable
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
@@ -31,11 +29,10 @@ from bot.questions.reply import Reply
 from bot.sources.collector import Collector
 from bot.sources.kubernetes import kubeconfig
 from bot.store import Store
-from handlers.cli import terminal
 from handlers.cli.clusters import collectors_for
+from handlers.cli.output import show, write_chart
 
 _TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
-_PIPE_WIDTH = 200
 
 
 async def run(options: argparse.Namespace, config: Config) -> int:
@@ -63,8 +60,8 @@ async def run(options: argparse.Namespace, config: Config) -> int:
     finally:
         await dispatcher.close()
     if options.chart:
-        _write_chart(reply, options.chart)
-    _show(reply, options)
+        write_chart(reply, options.chart)
+    show(reply, options)
     return 1 if reply.failed else 0
 
 
@@ -157,47 +154,6 @@ async def _keep_live(dispatcher: Dispatcher, query: Query, asker: Asker, options
     while True:
         if sys.stdout.isatty():
             print("\x1b[H\x1b[2J", end="")
-        _show(reply, options, most_lines=shutil.get_terminal_size().lines - 1)
+        show(reply, options, most_lines=shutil.get_terminal_size().lines - 1)
         await asyncio.sleep(options.interval)
         reply = await _ask(dispatcher, query, asker)
-
-
-def _show(reply: Reply, options: argparse.Namespace, most_lines: int | None = None) -> None:
-    on_screen = sys.stdout.isatty()
-    plain_lines = reply.answer.result.plain() if options.output == "plain" else None
-    without_prose = reply.failed or plain_lines is not None
-    if options.output == "json":
-        print(json.dumps(reply.json(), indent=None if options.watch else 2))
-    elif without_prose:
-        sys.stdout.writelines(f"{printable(line)}\n" for line in plain_lines or ())
-    else:
-        width = options.width or (shutil.get_terminal_size().columns if on_screen else _PIPE_WIDTH)
-        lines = list(terminal.lines(reply, width))
-        if on_screen and most_lines and len(lines) > most_lines:
-            lines[most_lines - 2 : -1] = [(f"… {len(lines) - most_lines + 1} more lines", "dim")]
-        _print(lines, styled=on_screen and options.output == "table")
-    if plain_lines is not None and reply.document.tone in ("no", "warning"):
-        print(f"gpus: {terminal.plain(reply.document.headline, reply.now)}", file=sys.stderr)
-    if without_prose:
-        sys.stderr.writelines(f"gpus: {printable(warning)}\n" for warning in reply.warnings)
-    sys.stdout.flush()
-
-
-def _print(lines: list[terminal.Styled], styled: bool) -> None:
-    if not styled:
-        sys.stdout.writelines(f"{line}\n" for line, _ in lines)
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    Console(soft_wrap=True).print(Text("\n").join(Text(line, style) for line, style in lines))
-
-
-def _write_chart(reply: Reply, path: str) -> None:
-    try:
-        if reply.document.chart:
-            Path(path).write_bytes(reply.document.chart())
-        else:
-            print("gpus: there is no history to draw, so no chart was written", file=sys.stderr)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None

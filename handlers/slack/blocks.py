@@ -1,5 +1,6 @@
 """Answers as Block Kit, inside every limit whatever the cluster's size. Only classic blocks are used."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,14 @@ from handlers.slack import mrkdwn
 
 Json = dict[str, Any]
 Mode = Literal["ask", "replace", "share"]  # what a click does with its command's answer
-Surface = Literal["private", "public", "card", "home"]
+Surface = Literal["private", "public", "direct", "card", "home"]  # only a private message has Share
 
 PHONE_COLUMNS = 60
 MAX_BLOCKS, MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE = 50, 3000, 2000, 150
 MAX_CHARACTERS = 10_000  # undocumented: Slack has refused messages of a little over 11,000
 _LONGEST_TEXTS = (600, 120, 50, 24)  # tried in turn until the message is small enough
-_SPOTLIGHT_ROWS = 5
+_ROWS_WITH_BUTTONS = 5
+_HEADLINE, _NOTE, _LINE = 4, 3, 2  # how many times as long as a table's cell each may be
 _MOST_WARNINGS = 6
 
 
@@ -29,7 +31,7 @@ def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
     if surface == "card":
         document = Document(document.headline, tone=document.tone)
     # A page button asks again, and a change must not be made twice.
-    can_page = surface != "home" and not reply.answer.result.changes()
+    can_page = surface != "home" and not reply.result.changes()
     pages = _pages(document) if can_page else 1
     page = min(reply.query.page, pages)
 
@@ -68,19 +70,22 @@ def render(
     notes: Sequence[str] = (),
     paged: bool = False,
 ) -> Json:
+    buttons: list[tuple[Mode, Action]] = [("ask", action) for action in document.actions]
+    text = f"{MARKS[document.tone]} {mrkdwn.for_notification(document.headline)}".strip()
     for longest in _LONGEST_TEXTS:
         writer = _Writer(slash, longest, page, _rows_per_page(document), paged)
         body = writer.body(document)
-        buttons: list[tuple[Mode, Action]] = [("ask", action) for action in document.actions]
         foot = [*writer.actions([*buttons, *controls]), *writer.context(*filter(None, notes))]
         if _fits([*body, *foot]):
-            break
-    else:
-        foot[:0] = writer.context("This is too long for Slack. Add cluster= or a name to narrow it.")
-        while len(body) > 1 and not _fits([*body, *foot]):
-            body.pop()
-    text = f"{MARKS[document.tone]} {mrkdwn.for_notification(document.headline)}".strip()
-    return {"text": text, "blocks": [*body, *foot]}
+            return {"text": text, "blocks": [*body, *foot]}
+    apology = writer.context("This is too long for Slack. Add cluster= or a name to narrow it.")
+    return {"text": text, "blocks": _truncated(body, [*apology, *foot])}
+
+
+def _truncated(body: list[Json], foot: list[Json]) -> list[Json]:
+    while len(body) > 1 and not _fits([*body, *foot]):
+        body = body[:-1]
+    return [*body, *foot]
 
 
 def _fits(blocks: list[Json]) -> bool:
@@ -89,8 +94,8 @@ def _fits(blocks: list[Json]) -> bool:
 
 def _rows_per_page(document: Document) -> int:
     tables = [part for part in document.body if isinstance(part, Table)]
-    if tables and tables[0].spotlight:
-        return _SPOTLIGHT_ROWS
+    if tables and tables[0].button_per_row:
+        return _ROWS_WITH_BUTTONS
     if len(tables) == 1:
         return 20
     rows_at_ten_each = sum(min(10, len(table.rows)) for table in tables)
@@ -126,10 +131,10 @@ class _Writer:
     page: int
     rows_per_page: int
     paged: bool
-    _ids: Iterator[int] = field(default_factory=lambda: iter(range(10**6)))
+    _ids: Iterator[int] = field(default_factory=itertools.count)
 
     def body(self, document: Document) -> list[Json]:
-        blocks = [_section(f"{MARKS[document.tone]} *{self._markup(document.headline, 4).strip()}*".strip())]
+        blocks = [_section(f"{MARKS[document.tone]} *{self._markup(document.headline, _HEADLINE).strip()}*".strip())]
         prose: list[str] = []
         for part in document.body:
             if self.page > 1 and not isinstance(part, Table):
@@ -146,15 +151,19 @@ class _Writer:
         return [{"type": "actions", "elements": elements[:25]}] if elements else []
 
     def context(self, *notes: Text) -> list[Json]:
-        return [{"type": "context", "elements": [_text("\n".join(self._markup(n, 3) for n in notes))]}] if notes else []
+        return (
+            [{"type": "context", "elements": [_text("\n".join(self._markup(n, _NOTE) for n in notes))]}]
+            if notes
+            else []
+        )
 
-    def _markup(self, text: Text, importance: int = 1) -> str:
-        return mrkdwn.rendered(text, self.slash, min(_LONGEST_TEXTS[0], self.longest * importance))
+    def _markup(self, text: Text, times_as_long: int = 1) -> str:
+        return mrkdwn.rendered(text, self.slash, min(_LONGEST_TEXTS[0], self.longest * times_as_long))
 
     def _lines(self, part: Line | Heading | Facts) -> list[str]:
         if isinstance(part, Facts):
             return [f"*{self._markup(label)}:* {self._markup(value)}" for label, value in part.items]
-        return ["", f"*{self._markup(part.text)}*"] if isinstance(part, Heading) else [self._markup(part.text, 2)]
+        return ["", f"*{self._markup(part.text)}*"] if isinstance(part, Heading) else [self._markup(part.text, _LINE)]
 
     def _blocks(self, part: Part) -> list[Json]:
         match part:
@@ -175,7 +184,7 @@ class _Writer:
             return []
         cells = [[clip(printable(cell), min(200, self.longest)) for cell in table.cells(row)] for row in rows]
         title = f"*{self._markup(table.title)}*\n" if table.title else ""
-        if table.spotlight:
+        if table.button_per_row:
             blocks = [_section(title.strip())] if title else []
             for row, (name, *rest) in zip(rows, cells, strict=True):
                 block = _section(f"*{mrkdwn.escaped(name)}*   {mrkdwn.escaped(' · '.join(rest))}")

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bot.errors import InputError
 from bot.notices.delivery import NotSent, Unclear
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privately
 
+Wish = Literal["private", "public", "public if it has a card", "home"]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -41,7 +43,7 @@ class Origin:
         return self.channel is None or self.channel.startswith("D")
 
 
-class Response(NamedTuple):
+class SlackMessage(NamedTuple):
     message: Json
     reply: Reply | None = None  # None after an error
     public: bool = False
@@ -68,7 +70,7 @@ class Conversation:
 
     async def slash(self, text: str, origin: Origin) -> Json | None:
         """The private reply, if there is to be one."""
-        response = await self._answer(text, origin, public=lambda question: question.posts_card)
+        response = await self._answer(text, origin, "public if it has a card")
         if response.public and response.reply:
             return await self._publish(response, origin)
         self._send_chart_privately(response, origin)
@@ -76,11 +78,12 @@ class Conversation:
 
     async def in_public(self, text: str, origin: Origin, under: str | None = None, errors_too: bool = False) -> None:
         """In the origin's thread, a new one `under` a message, or the channel; unless it is personal."""
-        response = await self._answer(text, origin, public=lambda _: True)
-        goes_public = response.public and (response.reply is not None or errors_too)
-        place = replace(origin, thread=origin.thread or under)
-        if private := await self._publish(response, place) if goes_public else response.message:
-            await self.whisper(private, origin)
+        response = await self._answer(text, origin, "public")
+        unsent: Json | None = response.message
+        if response.public and (response.reply is not None or errors_too):
+            unsent = await self._publish(response, replace(origin, thread=origin.thread or under))
+        if unsent:
+            await self.whisper(unsent, origin)
 
     async def in_private(self, text: str, origin: Origin) -> None:
         response = await self._answer(text, origin)
@@ -89,7 +92,7 @@ class Conversation:
 
     async def in_place(self, text: str, origin: Origin, public: bool) -> None:
         """Replace the clicked message. An error must not wipe it out."""
-        response = await self._answer(text, origin, public=lambda _: public, posts=False)
+        response = await self._answer(text, origin, "public" if public else "private", counts_as_post=False)
         if response.reply and (response.public == public or origin.is_direct) and origin.response_url:
             await self._slack.respond(origin.response_url, response.message | {"replace_original": True})
         else:
@@ -101,7 +104,7 @@ class Conversation:
             response = await self._answer(text, origin)
             if not (response.reply and response.reply.question.slack_only):
                 await self.whisper(response.message, origin)
-        view = {"type": "home", "blocks": (await self._answer("home", origin, home=True)).message["blocks"]}
+        view = {"type": "home", "blocks": (await self._answer("home", origin, "home")).message["blocks"]}
         await self._slack.call(self._slack.client.views_publish(user_id=origin.member, view=view))
 
     async def whisper(self, message: Json, origin: Origin) -> None:
@@ -122,45 +125,60 @@ class Conversation:
         await slack.say(origin.channel or await slack.channel_of(origin.member), message, origin.thread)
 
     async def _answer(
-        self,
-        text: str,
-        origin: Origin,
-        public: Callable[[Question], bool] = lambda _: False,
-        posts: bool = True,
-        home: bool = False,
-    ) -> Response:
+        self, text: str, origin: Origin, wish: Wish = "private", counts_as_post: bool = True
+    ) -> SlackMessage:
         started = time.perf_counter()
-        question = None
-        public_error = None
+        verb = "unknown"
         try:
             query = parse(text.removeprefix(self._settings.command))
-            question = questions()[query.verb]
-            if public(question) and not question.personal and (not posts or self._posts.spend(origin.member)):
-                try:
-                    return await self._ask(query, origin, "public")
-                except InputError as error:
-                    public_error = str(error)  # the asker may still see a cluster that the channel may not
-            return await self._ask(query, origin, "home" if home else "private")
-        except InputError as error:
-            # An error may name what only the asker may see.
-            return Response(self.plain(str(error)), public=question is None or str(error) == public_error)
+            verb = query.verb
+            if self._goes_public(questions()[verb], wish, origin, counts_as_post):
+                return await self._ask_publicly(query, origin)
+            return await self._ask_privately(query, origin, "home" if wish == "home" else "private")
+        except InputError as error:  # from the grammar, which knows nothing of any cluster
+            return SlackMessage(self.plain(str(error)), public=True)
         except Exception as error:
-            log.exception("Answering %s failed", question.verb if question else "a question")
-            return Response(self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log."))
+            log.exception("Answering %s failed", verb)
+            return SlackMessage(
+                self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log.")
+            )
         finally:
-            self._answered(question.verb if question else "unknown", time.perf_counter() - started)
+            self._answered(verb, time.perf_counter() - started)
 
-    async def _ask(self, query: Query, origin: Origin, surface: Surface) -> Response:
+    def _goes_public(self, question: Question, wish: Wish, origin: Origin, counts_as_post: bool) -> bool:
+        is_wished = wish == "public" or (wish == "public if it has a card" and question.posts_card)
+        if not is_wished or question.personal:
+            return False
+        return not counts_as_post or self._posts.spend(origin.member)
+
+    async def _ask_publicly(self, query: Query, origin: Origin) -> SlackMessage:
+        """The asker may see a cluster that the channel may not. Then both the answer and any error are private."""
+        try:
+            return await self._ask(query, origin, "public")
+        except InputError as error:
+            as_themselves = await self._people.asker(origin.member, origin.channel)
+            as_the_channel = await self._people.asker(origin.member, origin.channel, public=not origin.is_direct)
+            if as_themselves.clusters == as_the_channel.clusters:
+                return SlackMessage(self.plain(str(error)), public=True)
+        return await self._ask_privately(query, origin, "private")
+
+    async def _ask_privately(self, query: Query, origin: Origin, surface: Surface) -> SlackMessage:
+        try:
+            return await self._ask(query, origin, surface)
+        except InputError as error:
+            return SlackMessage(self.plain(str(error)))
+
+    async def _ask(self, query: Query, origin: Origin, surface: Surface) -> SlackMessage:
         public = surface == "public"
         asker = await self._people.asker(origin.member, origin.channel, public and not origin.is_direct)
         readings = await self._dispatcher.read(query, asker)
+        if surface == "private" and origin.is_direct and not origin.response_url:
+            surface = "direct"
         async with self._turns.take(origin.member):
             reply = self._dispatcher.reply(query, asker, readings)
-            # Share in a direct message would share with nobody.
-            surface = "public" if surface == "private" and origin.is_direct and not origin.response_url else surface
-            return Response(blocks.message(reply, surface, self._settings.command), reply, public)
+            return SlackMessage(blocks.message(reply, surface, self._settings.command), reply, public)
 
-    async def _publish(self, response: Response, origin: Origin) -> Json | None:
+    async def _publish(self, response: SlackMessage, origin: Origin) -> Json | None:
         """Post it. If that fails, return the whole answer to give privately instead."""
         slack, channel, thread, reply = self._slack, origin.channel or "", origin.thread, response.reply
         if reply and reply.failed and origin.thread is None:
@@ -183,7 +201,7 @@ class Conversation:
             self.spawn(self._send_chart(reply.document.chart, Origin(origin.member, channel, thread or ts)))
         return None
 
-    def _send_chart_privately(self, response: Response, origin: Origin) -> None:
+    def _send_chart_privately(self, response: SlackMessage, origin: Origin) -> None:
         """A private message can't carry a file, so the chart comes as a direct message."""
         if response.reply and response.reply.document.chart and self._posts.spend(origin.member):
             self.spawn(self._send_chart(response.reply.document.chart, Origin(origin.member)))
@@ -195,6 +213,8 @@ class Conversation:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self.tasks.discard(task)
-        if error := None if task.cancelled() else task.exception():
+        if task.cancelled():
+            return
+        if error := task.exception():
             expected = isinstance(error, NotSent | Unclear)
             log.warning("A reply did not reach Slack: %s", error, exc_info=None if expected else error)

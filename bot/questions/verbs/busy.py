@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.model import Holder, Kind, Node
+from bot.model.node_names import is_host_list
 from bot.model.text import clip, printable
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
-from bot.questions.node_names import is_host_list, nodes_called, nodes_matching
+from bot.questions.find_nodes import nodes_called, nodes_matching, nodes_without_gpus, typed_name_test
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row
@@ -86,9 +87,10 @@ def _named_nodes(query: Query) -> list[str]:
 def _find(context: Context, name: str) -> list[NodeIn]:
     if not is_host_list(name):
         return nodes_called(context, name)
-    if found := nodes_matching(context, name):
+    found = nodes_matching(context, name)
+    if found or any(map(typed_name_test(name), nodes_without_gpus(context))):
         return found
-    raise InputError(f"I know no GPU node in {clip(name, 80)}.")
+    raise InputError(f"I know no node in {clip(name, 80)}.")
 
 
 def _without_holders(cluster: ClusterView, node: Node) -> str:
@@ -118,6 +120,6 @@ QUESTION = Question(
     named_nodes=_named_nodes,
     section="See who has them",
     examples={"busy": "holders per node; add node names or all"},
-    telemetry="welcome",
+    telemetry="optional",
     takes_all=True,
 )

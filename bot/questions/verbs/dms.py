@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.errors import InputError
-from bot.questions.changes import Change, SetDirectMessages
+from bot.questions.changes import SetDirectMessages, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -17,7 +17,7 @@ class DirectMessages(Result):
     are_on: bool
     is_a_change: bool
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [SetDirectMessages(self.member, self.are_on)] if self.is_a_change else []
 
     def document(self, context: Context) -> Document:

@@ -219,7 +219,9 @@ def _offers_table(context: Context, offers: list[OfferIn]) -> Table[OfferIn]:
         memory = "" if node.memory_bytes_free is None else f" · {size(node.memory_bytes_free)}"
         return [context.with_cluster(cluster, node.name), offer.pool.label, free, cpus(node.cpu_milli_free) + memory]
 
-    return Table(offers, cells, action=lambda row: context.details_button(row.cluster, row.offer.node), spotlight=True)
+    return Table(
+        offers, cells, action=lambda row: context.details_button(row.cluster, row.offer.node), button_per_row=True
+    )
 
 
 def _near_misses_table(context: Context, misses: list[NearMiss]) -> Table[NearMiss]:
@@ -257,6 +259,6 @@ QUESTION = Question(
         "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time= and pack",
     },
     topics=("counts", "quota"),
-    telemetry="welcome",
+    telemetry="optional",
     takes_file=True,
 )

@@ -129,5 +129,5 @@ QUESTION = Question(
     answer=answer,
     section="Understand a wait",
     examples={"health": "what is out"},
-    history="welcome",
+    history="optional",
 )

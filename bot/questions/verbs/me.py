@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from bot.model import Holder, Job, Role, Shape
+from bot.model import Holder, Job, Shape
 from bot.questions.asker import Asker
 from bot.questions.cluster import HolderIn, QueuedIn
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import fits_now, holder_row, waiting_row
-from bot.questions.typed_names import as_submitted_by, resolve_names
+from bot.questions.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.verbs.quota import HeadroomIn, quota_table
 from bot.scheduling.headroom import headroom_of
 from bot.scheduling.tally import Sizes, best_of, sizes_that_start
@@ -122,10 +122,10 @@ def _as_named(query: Query, context: Context) -> Asker:
     """The asker, or whoever they say that they are."""
     if not query.options:
         return context.asker
-    named, _ = resolve_names(
-        context.clusters, Job((Role(Shape()),), user=query.option("user"), team=query.option("ns"))
-    )
-    return replace(context.asker, users=(named.user,) if named.user else (), teams=(named.team,) if named.team else ())
+    user, team = query.option("user"), query.option("ns")
+    users = (resolve_user(user, context.clusters)[0],) if user else ()
+    teams = (resolve_team(team, context.clusters)[0],) if team else ()
+    return replace(context.asker, users=users, teams=teams)
 
 
 def _is_theirs(work: Holder | Job, asker: Asker) -> bool:
@@ -141,6 +141,6 @@ QUESTION = Question(
     section="See who has them",
     examples={"me": "what you hold and wait for"},
     topics=("counts", "queue", "quota"),
-    telemetry="welcome",
+    telemetry="optional",
     personal=True,
 )

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.model.incidents import NOTICE_PREFIX
+from bot.model.node_names import is_host_list, is_pattern
 from bot.model.records import Mute
 from bot.model.text import clip
 from bot.model.units import DAY, parse_duration
-from bot.questions.changes import AddMute, Change
+from bot.questions.changes import AddMute, StateChange
 from bot.questions.context import Context
-from bot.questions.node_names import is_host_list, is_pattern, nodes_called, nodes_matching
+from bot.questions.find_nodes import nodes_called, nodes_matching
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.wording.amounts import count, duration
@@ -27,7 +28,7 @@ class Muted(Result):
     mutes: list[Mute]
     nodes_matched: int | None  # by a pattern
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [AddMute(mute) for mute in self.mutes]
 
     def document(self, context: Context) -> Document:

@@ -8,7 +8,7 @@ from bot.model import Device, Holder, Node, Pool
 from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.node_names import nodes_called, one_node_called
+from bot.questions.find_nodes import nodes_called, one_node_called
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, node_row
@@ -172,7 +172,7 @@ QUESTION = Question(
     named_nodes=lambda query: query.words,
     section="See who has them",
     examples={"node wrk-3": "one node in depth"},
-    telemetry="welcome",
-    history="welcome",
+    telemetry="optional",
+    history="optional",
     posts_card=True,
 )

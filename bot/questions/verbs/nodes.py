@@ -7,14 +7,15 @@ from typing import NamedTuple
 from bot.errors import InputError, did_you_mean
 from bot.model import GpuCount, Node, Pool
 from bot.model.hardware import is_model, nominal_gb, short_name
+from bot.model.node_names import is_host_list, is_pattern
 from bot.model.units import GIB
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
-from bot.questions.node_names import is_host_list, is_pattern, nodes_matching
+from bot.questions.find_nodes import nodes_matching
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import node_row
-from bot.questions.typed_names import known_model
+from bot.questions.typed_names import find_model, unknown_model
 from bot.usage.activity import use_of
 from bot.wording.amounts import UNITS, count
 from bot.wording.document import Document, Note, Table
@@ -86,15 +87,13 @@ def _matching(context: Context, typed: str) -> list[NodeIn]:
     text = typed.lower()
     if is_host_list(text) or is_pattern(text):
         return nodes_matching(context, text)
-    try:
-        model = known_model(context.clusters, text)
-    except InputError:
-        if named := [found for found in context.nodes if text in found.node.name.lower()]:
-            return named
-        if hint := did_you_mean(text, (node.name for _, node in context.nodes)):
-            raise InputError(f"I know no model or node like {typed}.{hint}") from None
-        raise
-    return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
+    if model := find_model(context.clusters, text):
+        return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
+    if named := [found for found in context.nodes if text in found.node.name.lower()]:
+        return named
+    if hint := did_you_mean(text, (node.name for _, node in context.nodes)):
+        raise InputError(f"I know no model or node like {typed}.{hint}")
+    raise unknown_model(context.clusters, text)
 
 
 def _rank(node: Node) -> tuple[int, int]:
@@ -167,5 +166,5 @@ QUESTION = Question(
     answer=answer,
     most_words=2,
     examples={"nodes": "the inventory; add a model, a pattern or summary"},
-    telemetry="welcome",
+    telemetry="optional",
 )

@@ -14,7 +14,7 @@ from bot.questions.question import Json, Question, Result
 from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of
 from bot.wording.amounts import bar, count, listing
 from bot.wording.document import Document, Note, Table
-from bot.wording.quotas import ANY_GPU, quota_figure, quota_unit
+from bot.wording.quotas import quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
 
 
@@ -43,8 +43,8 @@ class Quotas(Result):
             used_up = sum(not headroom.left for headroom in on_gpus)
             return f"{count(len(on_gpus), 'GPU quota')}, {used_up} of them used up."
         tightest = on_gpus[0]
-        unit = quota_unit(tightest.quota.resource)
-        room = count(tightest.left, "more GPU") if unit == ANY_GPU else f"{tightest.left:,} more of {unit}"
+        kind = tightest.quota.gpu_kind
+        room = f"{tightest.left:,} more of {kind}" if kind else count(tightest.left, "more GPU")
         condition = "" if tightest.binds else f", for jobs with {_conditions(tightest.quota)}"
         return f"{self.name} has room for {room} under {tightest.quota.name}{condition}."
 
@@ -94,7 +94,7 @@ def _refuse_a_mistyped_name(context: Context, name: str) -> None:
 
 def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
     quota = headroom.quota
-    return not quota.counts_gpus, not headroom.binds, quota_unit(quota.resource) != ANY_GPU, headroom.left
+    return not quota.counts_gpus, not headroom.binds, bool(quota.gpu_kind), headroom.left
 
 
 def quota_table(rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:

@@ -7,7 +7,7 @@ from bot.errors import InputError
 from bot.model.incidents import Incident
 from bot.model.records import Mute
 from bot.model.units import WEEK, parse_duration
-from bot.questions.changes import Change, Snooze
+from bot.questions.changes import Snooze, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -19,7 +19,7 @@ class Snoozed(Result):
     incident: Incident
     mute: Mute
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [Snooze(self.mute, self.incident)]
 
     def document(self, context: Context) -> Document:
@@ -31,7 +31,8 @@ class Snoozed(Result):
 
 def answer(query: Query, context: Context) -> Snoozed:
     incident = context.records.incidents.get(query.words[0]) if len(query.words) == 2 else None
-    if not incident or not incident.is_open or incident.cluster not in context.asked_clusters:
+    is_idle_now = incident is not None and incident.is_open and incident.condition.kind == "idle"
+    if not incident or not is_idle_now or incident.cluster not in context.asked_clusters:
         raise InputError("Those GPUs are no longer reported as idle.")
     until = context.now + min(parse_duration(query.words[1]), WEEK)
     mute = Mute(incident.condition.subject, until, context.member, incident.cluster, "still needed", snooze=True)

@@ -21,7 +21,7 @@ _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
     "partition": lambda node, holder: holder.partition,
 }
 _ONLY_WITH_PARTITIONS = ("group", "partition")
-_SYNONYMS = {"namespace": "team", "account": "team", "n": "team"}  # "ns", less its plural
+_SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
 
 
 @dataclass
@@ -91,7 +91,7 @@ def answer(query: Query, context: Context) -> Top:
 
 def _grouping(typed: str) -> str:
     singular = typed.lower().removesuffix("s")
-    by = _SYNONYMS.get(singular, singular)
+    by = _SYNONYMS.get(typed.lower()) or _SYNONYMS.get(singular, singular)
     if by not in _GROUPINGS:
         hint = did_you_mean(singular, _GROUPINGS) or f" Try {', '.join(_GROUPINGS)}."
         raise InputError(f"I can't group by “{clip(singular, 40)}”.{hint}")

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.model.incidents import NOTICE_PREFIX
+from bot.model.node_names import is_host_list, short_host
 from bot.model.records import Mute
 from bot.model.text import clip
-from bot.questions.changes import Change, RemoveMute
+from bot.questions.changes import RemoveMute, StateChange
 from bot.questions.context import Context
-from bot.questions.node_names import is_host_list, name_test
+from bot.questions.find_nodes import typed_name_test
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.mute import mutes_in_sight
@@ -21,7 +22,7 @@ class Unmuted(Result):
     typed: str
     mutes: list[Mute]
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [RemoveMute(mute) for mute in self.mutes]
 
     def document(self, context: Context) -> Document:
@@ -43,12 +44,12 @@ def _mutes_called(context: Context, typed: str) -> list[Mute]:
     if typed == "all":
         return mutes
     if is_host_list(typed):
-        is_listed = name_test(typed)
+        is_listed = typed_name_test(typed)
         return [mute for mute in mutes if is_listed(mute.pattern)]
     names = {typed} | {
         incident.condition.subject.lower() for incident in context.incidents if incident.message == typed
     }
-    return [mute for mute in mutes if names & {mute.pattern.lower(), mute.pattern.lower().partition(".")[0]}]
+    return [mute for mute in mutes if names & {mute.pattern.lower(), short_host(mute.pattern)}]
 
 
 QUESTION = Question(

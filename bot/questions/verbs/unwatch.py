@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.model.records import Watch
-from bot.questions.changes import Change, RemoveWatch
+from bot.questions.changes import RemoveWatch, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -17,7 +17,7 @@ class Unwatched(Result):
     removed: list[Watch]
     kept: list[Watch]
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [RemoveWatch(watch) for watch in self.removed]
 
     def document(self, context: Context) -> Document:

@@ -3,16 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bot.errors import InputError
 from bot.model import Role
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration
-from bot.questions.changes import AddWatch, Change
+from bot.questions.changes import AddWatch, StateChange
 from bot.questions.context import Context
-from bot.questions.job_names import jobs_called, unknown_job
+from bot.questions.find_jobs import jobs_called, unknown_job
+from bot.questions.find_nodes import one_node_called
 from bot.questions.job_words import JOB_OPTIONS, with_job
-from bot.questions.node_names import one_node_called
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.typed_names import resolve_names
@@ -24,12 +25,18 @@ MOST_WATCHES = 10
 LONGEST_WATCH = 30 * DAY
 
 
+class _Target(NamedTuple):
+    query: Query  # with its names checked
+    awaits: Awaited
+    role: Role | None = None
+
+
 @dataclass(frozen=True)
 class Watching(Result):
     watch: Watch
     role: Role | None  # that it awaits room for
 
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[StateChange]:
         return [AddWatch(self.watch)]
 
     def document(self, context: Context) -> Document:
@@ -71,19 +78,7 @@ def answer(query: Query, context: Context) -> Result:
         raise InputError(f"A watch lasts at most {duration(LONGEST_WATCH)}.")
     query = query.but(options=tuple((name, value) for name, value in query.options if name != "for"), page=1)
 
-    role = None
-    awaits: Awaited = "fit"
-    if query.job:
-        job, _ = resolve_names(context.clusters, query.job)
-        role = job.roles[0]
-    elif len(query.words) == 1:
-        kind = query.words[0].lower()
-        raise InputError(f"Which {kind}? Try: watch {kind} NAME")
-    elif query.words[0].lower() == "node":
-        query, awaits = _for_a_node(query, context)
-    else:
-        query, awaits = _for_a_job(query, context), "start"
-
+    query, awaits, role = _target(query, context)
     same = next((watch for watch in own if query_of(watch) == query), None)
     if not same and len(own) >= MOST_WATCHES:
         raise InputError(f"You have {MOST_WATCHES} watches, which is the limit. Remove one with unwatch.")
@@ -101,32 +96,43 @@ def answer(query: Query, context: Context) -> Result:
     return Watching(watch, role)
 
 
-def _for_a_node(query: Query, context: Context) -> tuple[Query, Awaited]:
-    cluster, node = one_node_called(context, " ".join(query.words[1:]))
+def _target(query: Query, context: Context) -> _Target:
+    if query.job:
+        job, _ = resolve_names(context.clusters, query.job)
+        return _Target(query, "fit", job.roles[0])
+    kind, *name = query.words
+    if not name:
+        raise InputError(f"Which {kind.lower()}? Try: watch {kind.lower()} NAME")
+    if kind.lower() == "node":
+        return _node_target(query, context, " ".join(name))
+    return _job_target(query, context, " ".join(name))
+
+
+def _node_target(query: Query, context: Context, name: str) -> _Target:
+    cluster, node = one_node_called(context, name)
     if not node.is_troubled and not node.in_use:
         raise InputError(f"{node.name} is ready and empty already.")
-    return query.but(words=("node", node.name), cluster=cluster.name), "back" if node.is_troubled else "empty"
+    return _Target(query.but(words=("node", node.name), cluster=cluster.name), "back" if node.is_troubled else "empty")
 
 
-def _for_a_job(query: Query, context: Context) -> Query:
-    name = " ".join(query.words[1:])
+def _job_target(query: Query, context: Context, name: str) -> _Target:
     found = jobs_called(context, name)
     if not found:
         raise unknown_job(context, name)
     holders = [holder for _, job in found for holder in job.holders]
     if found[0].job.wait is None and all(holder.status != "not started" for holder in holders):
         raise InputError(f"{name} has started already.")
-    return query.but(words=("job", *query.words[1:]), cluster=found[0].cluster.name)
+    return _Target(query.but(words=("job", *query.words[1:]), cluster=found[0].cluster.name), "start")
 
 
-def _with_any_job(query: Query) -> Query:
+def _with_job_if_described(query: Query) -> Query:
     describes_a_job = query.words and query.words[0].lower() not in ("node", "job")
     return with_job(query) if describes_a_job else query
 
 
 def query_of(watch: Watch) -> Query:
     """The one that sets this watch again."""
-    return _with_any_job(Query("watch", watch.words, watch.options, watch.cluster))
+    return _with_job_if_described(Query("watch", watch.words, watch.options, watch.cluster))
 
 
 def own_watches(context: Context) -> list[Watch]:
@@ -139,7 +145,7 @@ def watches_table(watches: list[Watch], now: float) -> Table[Watch]:
         cluster = f" cluster={watch.cluster}" if watch.cluster else ""
         return [query_of(watch).subject + cluster, f"{duration(watch.expires - now)} left"]
 
-    return Table(watches, cells, action=lambda watch: Action("Stop", f"unwatch {watch.id}"), spotlight=True)
+    return Table(watches, cells, action=lambda watch: Action("Stop", f"unwatch {watch.id}"), button_per_row=True)
 
 
 QUESTION = Question(
@@ -148,7 +154,7 @@ QUESTION = Question(
     synonyms=("watches",),
     options=(*JOB_OPTIONS, "for"),
     most_words=None,
-    read_words=_with_any_job,
+    read_words=_with_job_if_described,
     section="Be told, or not",
     examples={"watch 8 h100": "one message when it fits; also watch node NAME and watch job NAME"},
     personal=True,

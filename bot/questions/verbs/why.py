@@ -9,7 +9,7 @@ from bot.model.reasons import OverQuota, Reason
 from bot.questions.advice import Advice, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_names import JobIn, jobs_called, unknown_job
+from bot.questions.find_jobs import JobIn, jobs_called, unknown_job
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import cause_row, placement_rows, waiting_row

@@ -71,7 +71,7 @@ class Event(Named):
     first_timestamp: str | None = None
 
 
-class Queued(NamedTuple):
+class KueueWorkload(NamedTuple):
     job: Job
     owners: tuple[str, ...]
 
@@ -82,7 +82,7 @@ class Refusal(NamedTuple):
     job: Job | None  # as far as the event alone tells
 
 
-def read_workload(workload: Workload, settings: Kubernetes) -> Queued | None:
+def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | None:
     meta, status = workload.metadata, workload.status
     if "True" in (status.condition("Admitted").status, status.condition("Finished").status):
         return None
@@ -97,7 +97,7 @@ def read_workload(workload: Workload, settings: Kubernetes) -> Queued | None:
         since=epoch(meta.creation_timestamp),
         wait=_wait_in_kueue(workload),
     )
-    return Queued(job, owners)
+    return KueueWorkload(job, owners)
 
 
 def _job_of_pod_sets(pod_sets: list[PodSet], settings: Kubernetes) -> Job | None:
@@ -188,7 +188,7 @@ def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Job] | None) ->
 
 
 def unbound_pods(
-    pods: Iterable[Unbound], claims: Mapping[str, dra.Claim], queued: Iterable[Queued], settings: Kubernetes
+    pods: Iterable[Unbound], claims: Mapping[str, dra.Claim], queued: Iterable[KueueWorkload], settings: Kubernetes
 ) -> Iterator[Job]:
     in_kueue = {(workload.job.team, owner) for workload in queued for owner in workload.owners}
     for pod in pods:

@@ -394,6 +394,14 @@ async def test_a_host_list_mutes_its_nodes(slack, timeline):
     assert ["gpu17 is down" in text for text in said(slack.messages)] == [True]
 
 
+async def test_a_mute_covers_the_nodes_that_it_says_it_matches(slack, timeline):
+    bot, cluster = await timeline([node("gpu01.example.org"), node("gpu11.example.org")])
+    assert "matches 1 GPU node" in await bot.ask("mute gpu0? 4h")
+    cluster.put(node("gpu01.example.org", ready="False"), node("gpu11.example.org", ready="False"))
+    await bot.run(5 * MINUTE)
+    assert ["gpu11.example.org is down" in text for text in said(slack.messages)] == [True]
+
+
 async def test_each_occurrence_of_a_weekly_window_is_announced(slack, timeline):
     bot, cluster = await timeline(config=SLURM, upstream=slurm_cluster())
     for start in (MONDAY + DAY, MONDAY + 8 * DAY):

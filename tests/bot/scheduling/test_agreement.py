@@ -90,7 +90,7 @@ class Bot:
         (watch,) = self.store.watches.all()
         self.store.watches.remove(watch.id)
         seen_before = replace(watch, seen_at=0)
-        outcome = watches.check(seen_before, reply.answer.context, MONDAY).outcome
+        outcome = watches.check(seen_before, reply.cached.context, MONDAY).outcome
         return outcome is not None and not outcome.unjudged
 
 
@@ -145,7 +145,7 @@ async def test_a_job_fits_at_the_latest_and_no_sooner():
         upstream, cluster = slurm(dice)
         upstream.slurm["reservations"] = []
         words = f"free {dice.choice([2, 4])} nodes={dice.randint(1, 3)}"
-        (advice,) = (await Bot(upstream, cluster).dispatcher.ask(parse(words), ASKER)).answer.result.advice or [None]
+        (advice,) = (await Bot(upstream, cluster).dispatcher.ask(parse(words), ASKER)).result.advice or [None]
         if advice and advice.deadline:
             promises += 1
             for moment, has_room in ((advice.deadline.at - 1, False), (advice.deadline.at, True)):

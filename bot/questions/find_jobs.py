@@ -24,7 +24,9 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     The waiting ones come first.
     """
     for exact in (True, False):
-        found = [JobIn(cluster, job) for cluster in context.clusters for job in _Name(name, cluster, exact).jobs()]
+        found = [
+            JobIn(cluster, job) for cluster in context.clusters for job in _JobMatcher(name, cluster, exact).jobs()
+        ]
         if found:
             return sorted(found, key=lambda it: it.job.wait is None)
     return []
@@ -35,7 +37,7 @@ def unknown_job(context: Context, name: str) -> InputError:
     return InputError(f"I know no GPU job called {clip(name, 80)}, waiting or running.{hint}")
 
 
-class _Name:
+class _JobMatcher:
     def __init__(self, typed: str, cluster: ClusterView, exact: bool) -> None:
         team, _, name = typed.lower().removeprefix("#").rpartition("/")
         self._snapshot = cluster.snapshot

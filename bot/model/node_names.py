@@ -1,0 +1,39 @@
+"""Short names, patterns and host lists: what each takes in."""
+
+import fnmatch
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from bot.model.hostlist import HostList
+
+# As a pattern, gpu[01-16] would match three one-digit names.
+_HOST_LIST = re.compile(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*")
+
+
+def short_host(name: str) -> str:
+    """In lower case, up to the first dot."""
+    return name.lower().partition(".")[0]
+
+
+def is_host_list(text: str) -> bool:
+    return bool(_HOST_LIST.fullmatch(text))
+
+
+def is_pattern(text: str) -> bool:
+    return any(character in text for character in "*?[") and not is_host_list(text)
+
+
+@lru_cache(maxsize=1024)
+def name_test(text: str) -> Callable[[str], bool]:
+    """Whether a host list or a pattern takes in a name, whole or short, in any letter case.
+
+    Raises ValueError for a malformed host list.
+    """
+    text = text.lower()
+    matches = HostList(text).__contains__ if is_host_list(text) else re.compile(fnmatch.translate(text)).match
+
+    def test(name: str) -> bool:
+        return bool(matches(name.lower()) or ("." in name and matches(short_host(name))))
+
+    return test
