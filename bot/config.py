@@ -20,6 +20,7 @@ Url = Annotated[str, Meta(pattern=r"^https?://[^/\s]+")]
 Name = Annotated[str, Meta(pattern=r"^[\w.:@/-]+$")]
 Channel = Annotated[str, Meta(pattern=r"^[CGD][A-Z0-9]+$")]
 Member = Annotated[str, Meta(pattern=r"^[UW][A-Z0-9]+$")]
+Workspace = Annotated[str, Meta(pattern=r"^[TE][A-Z0-9]+$")]
 MemberOrChannel = Annotated[str, Meta(pattern=r"^[UWCG][A-Z0-9]+$")]
 
 
@@ -60,7 +61,7 @@ class Cluster(Section, frozen=True, tag_field="kind", kw_only=True):
 class Probe(Section, frozen=True):
     enabled: bool = False
     namespace: str | None = None
-    image: str = "ubuntu:24.04"  # the NVIDIA runtime mounts nvidia-smi into any image with glibc
+    image: str = "ubuntu:24.04"  # the node mounts nvidia-smi into it, and that needs only glibc
     deadline: Duration = Duration(2 * MINUTE)
 
 
@@ -68,7 +69,7 @@ class Kubernetes(Cluster, frozen=True, tag="kubernetes"):
     kubeconfig: str | None = None
     context: str | None = None
     client: Literal["auto", "builtin", "kubectl", "oc"] = "auto"
-    resources: dict[str, Literal["whole", "mig", "shared"]] = {}
+    resources: dict[str, Literal["whole", "mig", "shared", "ignore"]] = {}
     dra_drivers: tuple[str, ...] = ()
     model_labels: tuple[str, ...] = ()
     memory_labels: tuple[str, ...] = ()
@@ -85,6 +86,7 @@ class Slurm(Cluster, frozen=True, tag="slurm"):
     user: str | None = None
     token_file: str | None = None
     ca_file: str | None = None
+    gpu_order_agrees: bool = False
 
     def __post_init__(self) -> None:
         if self.url and not self.token_file:
@@ -129,6 +131,7 @@ class Idle(Section, frozen=True):
 class Slack(Section, frozen=True):
     command: Annotated[str, Meta(pattern=r"^/[a-z0-9_-]{1,31}$")] = "/gpus"
     channels: tuple[Channel, ...] = ()
+    workspaces: tuple[Workspace, ...] = ()
     email_domain: str | None = None
     commands_per_minute: Annotated[int, Meta(gt=0)] = 600
 

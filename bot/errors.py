@@ -1,4 +1,4 @@
-"""The two failures that people are told about. Their text names the cause and, if it can, the fix."""
+"""The failures that people are told about. Their text names the cause and, if it can, the fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -12,6 +12,10 @@ class InputError(Exception):
 
 class UpstreamError(Exception):
     """A cluster or a telemetry source could not be read."""
+
+
+class StateError(Exception):
+    """The bot's own state could not be written."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

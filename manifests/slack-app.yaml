@@ -26,7 +26,8 @@ oauth_config:
       - channels:history # to find a notice whose delivery was unclear, rather than post it twice
       - groups:history # the same, in private channels
       - files:write # the report's chart
-      # With `email_domain`, add users:read and users:read.email.
+      - users:read # to tell colleagues from outsiders, on Enterprise Grid and in shared channels
+      # With `email_domain`, add users:read.email.
 settings:
   socket_mode_enabled: true
   interactivity:

@@ -128,7 +128,7 @@ async def test_notices_at_a_first_start(demo, compare):
 async def test_notices_of_known_clusters(demo, compare):
     """What a first start puts in one summary comes singly here."""
     for name in ("prod", "hpc"):
-        demo.store.clusters.put(name, MONDAY - HOUR)
+        await demo.store.save(demo.store.clusters.put(name, MONDAY - HOUR))
     told = [await heard(demo, 2 * MINUTE)]
     for hours in (25, 49, 53):  # the maintenance draws near, begins and ends
         demo.now = MONDAY + hours * HOUR + 2 * MINUTE
@@ -160,7 +160,7 @@ async def test_an_unreadable_cluster_and_the_digest(slack, tmp_path, compare, mo
     """
     bot = Demo(slack, load_config(tmp_path, config))
     await with_a_past(bot.store, bot.config, bot.now)
-    bot.store.clusters.put("prod", MONDAY - HOUR)
+    await bot.store.save(bot.store.clusters.put("prod", MONDAY - HOUR))
     told = [await heard(bot, 5)]
     with monkeypatch.context() as patched:
         patched.setattr(bot.dispatcher.collectors[1].source, "fetch", refuse)

@@ -1,7 +1,7 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
 from bot.model.jobs import Job, Role, Shape, Wait
-from bot.model.nodes import Device, GpuCount, Holder, Node, Nomination, Pool, State
+from bot.model.nodes import Card, Device, GpuCount, Holder, Node, Nomination, Pool, Share, State
 from bot.model.rules import Partition, Quota, Reservation
 from bot.model.selectors import Requirement, Taint, Toleration, satisfies
 from bot.model.snapshot import Admission, Dialect, Gap, Offer, Scope, Snapshot, Topic
@@ -9,6 +9,7 @@ from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 __all__ = [
     "Admission",
+    "Card",
     "Device",
     "Dialect",
     "Gap",
@@ -27,6 +28,7 @@ __all__ = [
     "Role",
     "Scope",
     "Shape",
+    "Share",
     "Snapshot",
     "State",
     "Taint",

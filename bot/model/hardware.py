@@ -11,11 +11,13 @@ PARTITION_PROFILE = re.compile(r"[sdtqc]px_nps\d")
 # Asking for one of these where there is none gets a no; any other unknown word is a typo.
 WELL_KNOWN = re.compile(
     r"[ahb][1238]00|g[hb][23]00|a(2|10g?|16|30|40|[2456]000)|l(4|20|40s?)|t4|[pv]100|p40?|k80"
-    r"|(rtx)?[2-5]0[6-9]0|mi[1-4]\d[05][ax]?|gaudi[23]?"
+    r"|(rtx)?[2-5]0[6-9]0|mi[1-4]\d[05][ax]?|gaudi[23]?|tpu|neuron|ascend"
 )
-_FILLER = re.compile(r"nvidia|tesla|geforce|quadro|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|\d+gb")
-# With error correction on, these cards report about 6% less memory than they are sold with.
-_SOLD_AS_GB = {15: 16, 23: 24, 45: 48}
+_FILLER = re.compile(
+    r"nvidia|tesla|geforce|quadro|grid|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|(pod)?slice|\d+gb"
+)
+_SOLD_AS_GB = (8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 144, 180, 186, 192, 256, 270, 288)
+_LEAST_REPORTED = 0.91  # of that size: error correction and the driver take the rest
 
 
 def _words(name: str) -> list[str]:
@@ -24,12 +26,17 @@ def _words(name: str) -> list[str]:
 
 def nominal_gb(memory_mib: int) -> int:
     gib = math.ceil(memory_mib / 1024)
-    return _SOLD_AS_GB.get(gib, gib)
+    return next((size for size in _SOLD_AS_GB if _LEAST_REPORTED * size <= gib <= size), gib)
 
 
 def memory_in_name(name: str | None) -> int | None:
     """MiB, from names such as nvidia-h100-80gb. The last size wins: it is a MIG slice's own."""
-    sizes = re.findall(r"(?<![a-z0-9])(\d{1,3})gb(?![a-z0-9])", (name or "").lower())
+    name = (name or "").lower()
+    if "gh200" in name and not MIG_PROFILE.search(name):  # the 120, 240 or 480 GB in its name are its CPU's
+        return (144 if "144g" in name else 96) * 1024
+    if virtual := re.search(r"-(\d{1,3})[abcq]$", name):  # as in T4-4Q
+        return int(virtual[1]) * 1024 or None
+    sizes = re.findall(r"(?<![a-z0-9])(\d{1,3})gb(?![a-z0-9])", name)
     return int(sizes[-1]) * 1024 if sizes else None
 
 

@@ -5,11 +5,13 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from bot.model.text import natural
 
 MOST_HOSTS = 100_000  # in one expansion
+_MOST_HOSTS_IN_A_SET = 20_000
 
 _HOST_PATTERN = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 _SPAN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
@@ -51,16 +53,31 @@ class HostList:
     def __contains__(self, name: str) -> bool:
         return any(_matches(pieces, name) for pieces in self._patterns)
 
+    @property
+    def size(self) -> int:
+        """Counting a host as often as it is written."""
+        return sum(math.prod(map(_size, pieces)) for pieces in self._patterns)
+
     def expand(self) -> tuple[str, ...]:
         """In the order written, each host once."""
-        size = sum(math.prod(map(_size, pieces)) for pieces in self._patterns)
-        if size > MOST_HOSTS:
+        if self.size > MOST_HOSTS:
             raise ValueError(f"it stands for more than {MOST_HOSTS:,} hosts")
         hosts: list[str] = []
         for pieces in self._patterns:
             combinations = itertools.product(*map(_spellings, pieces))
             hosts += map("".join, combinations)
         return tuple(dict.fromkeys(hosts))
+
+
+def is_listed(name: str, host_list: str) -> bool:
+    return name in _hosts_in(host_list)
+
+
+@lru_cache(maxsize=8)
+def _hosts_in(host_list: str) -> frozenset[str] | HostList:
+    """Few are kept, because each may be as large as the cluster. A set is faster where the list is long."""
+    hosts = HostList(host_list)
+    return frozenset(hosts.expand()) if hosts.size <= _MOST_HOSTS_IN_A_SET else hosts
 
 
 def collapse(names: Iterable[str]) -> str:

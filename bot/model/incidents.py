@@ -22,7 +22,7 @@ Phase = Literal[
     "within a day",
     "under way",
 ]
-ThreadNews = Literal["joined", "reminder", "resolved"] | Phase
+ThreadNews = Literal["joined", "reminder", "resolved", "relapsed"] | Phase
 
 
 class Workload(Struct, frozen=True):
@@ -56,6 +56,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
 
     # For idle GPUs
     nodes: tuple[str, ...] = ()
+    held: int = 0  # by the job in all, where some of them are not idle
     peak_percent: float = 0
     demand: Demand | None = None
 
@@ -82,6 +83,7 @@ class Incident(Struct, frozen=True):
     resolved: float | None = None
     gone: bool = False  # its subject disappeared rather than recovered
     relapses: int = 0
+    reopened: bool = False  # it came back soon after it was called over
     message: str | None = None  # shared by the incidents that are announced together
     channel: str | None = None
     events: tuple[Event, ...] = ()

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from bot.model.nodes import Holder, Node
+from bot.model.nodes import Holder, Node, Pool, Share
 from bot.model.selectors import Requirement, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
@@ -29,6 +29,7 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     # The rest comes from real workloads.
     resource: str | None = None
+    share: Share | None = None  # of each of its GPUs
     other_gpus: tuple[tuple[str, int], ...] = ()  # further GPU resources, and how many of each
     node_choices: tuple[tuple[Requirement, ...], ...] = ANY_NODE  # a node must meet one whole choice
     limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
@@ -45,6 +46,13 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def memory_bytes_needed(self) -> int:
         return GIB * self.gpus if self.memory_bytes is None else self.memory_bytes
+
+    def share_on(self, pool: Pool) -> Share:
+        """Where cards are shared by memory. A typed share has the size that was typed, or else 1 GB."""
+        if self.share or not self.is_typed or self.kind != "shared":
+            return self.share or Share()
+        gb = self.gpu_memory_gb or 1
+        return Share() if gb == pool.nominal_gb else Share(gb * 1024)
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)
@@ -66,6 +74,24 @@ class Wait(Struct, frozen=True, gc=False):
     scheduler_code: str
     message: str | None = None  # in the scheduler's own words
     starts: float | None = None  # its estimate
+    deadline: float | None = None  # it is cancelled once it can no longer end by then
+    after: tuple[str, ...] = ()  # the ids of the jobs that it depends on
+
+
+class Array(Struct, frozen=True, gc=False):
+    """The rest of the array whose tasks wait."""
+
+    at_once: int | None  # the most that may run
+    running: int
+    ended: int  # that the scheduler still remembers
+
+
+class Ending(Struct, frozen=True, gc=False):
+    how: str  # the scheduler's word, as in FAILED or TIMEOUT
+    at: float | None
+    exit_code: int = 0
+    signal: int = 0
+    nodes: str = ""  # a host list
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -78,6 +104,7 @@ class Job(Struct, frozen=True, gc=False):
     id: str | None = None  # where names are not unique
     since: float | None = None
     tasks: int = 1  # an array is so many jobs alike
+    array: Array | None = None
     total_gpus: int | None = None  # where they don't divide evenly among the members
 
     spread: Spread = "anywhere"
@@ -90,6 +117,7 @@ class Job(Struct, frozen=True, gc=False):
 
     wait: Wait | None = None  # while it waits
     holders: tuple[Holder, ...] = ()  # while it runs
+    ending: Ending | None = None  # afterwards
 
     @classmethod
     def of(cls, shape: Shape) -> Self:
@@ -111,6 +139,12 @@ class Job(Struct, frozen=True, gc=False):
     @property
     def gpus(self) -> int:
         return self.total_gpus or sum(role.members * role.shape.gpus for role in self.roles)
+
+    @property
+    def gpus_at_once(self) -> int:
+        """Over all the tasks that could run together."""
+        at_once = self.array.at_once if self.array else None
+        return self.gpus * min(self.tasks, at_once or self.tasks)
 
     @property
     def one_per_node(self) -> bool:

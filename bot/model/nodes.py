@@ -6,12 +6,49 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from bot.model.hardware import nominal_gb, short_name
+from bot.model.hardware import memory_in_name, nominal_gb, short_name
 from bot.model.selectors import Taint
-from bot.model.statuses import Kind, Trouble, Unjudged
+from bot.model.statuses import Failure, Kind, Trouble, Unjudged
 
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
-HolderStatus = Literal["not started", "not reporting", "terminating", "suspended", "ending", "unused claim"]
+HolderStatus = Literal[
+    "not started", "not reporting", "node down", "terminating", "suspended", "ending", "unused claim"
+]
+
+
+class Share(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A part of one card. By default, all of its memory."""
+
+    memory_mib: int | None = None
+    fraction: float = 1  # of its memory, where no amount is given
+    cores: int = 0  # per cent
+    splits_whole_cards: bool = False  # its scheduler takes an ordinary card to share, and needs no slots
+
+    def memory_on(self, card: "Card") -> int:
+        return self.memory_mib or max(1, int(self.fraction * card.memory_mib))
+
+
+class Card(Struct, frozen=True, gc=False):
+    """One that jobs share by memory."""
+
+    memory_mib: int
+    slots: int | None = None  # the most sharers that it takes
+    healthy: bool = True
+    sharers: int = 0
+    memory_mib_held: int = 0
+    cores_held: int = 0
+
+    @property
+    def memory_mib_free(self) -> int:
+        return max(0, self.memory_mib - self.memory_mib_held)
+
+    def with_share(self, share: Share) -> Self:
+        return structs.replace(
+            self,
+            sharers=self.sharers + 1,
+            memory_mib_held=self.memory_mib_held + share.memory_on(self),
+            cores_held=self.cores_held + share.cores,
+        )
 
 
 class Pool(Struct, frozen=True, gc=False):
@@ -34,6 +71,7 @@ class Pool(Struct, frozen=True, gc=False):
     selector: tuple[str, str] | None = None  # what picks this model, in the scheduler's terms
     unjudged: Unjudged | None = None  # why its numbers promise no fit
     withheld: Trouble | None = None  # why an open node won't give them out
+    cards: tuple[Card, ...] = ()  # behind its shares; or of whole cards, those that have been split
 
     def counted(self, *, total: int, healthy: int, held: int) -> Self:
         """Counts that add up, whatever upstream claims: pods outlive the devices under them."""
@@ -54,6 +92,12 @@ class Pool(Struct, frozen=True, gc=False):
     def capacity(self) -> int:
         """The most that one job could ever take."""
         return self.total if self.vacant_when_empty is None else self.vacant_when_empty
+
+    @property
+    def nominal_gb(self) -> int | None:
+        """A slice's is in its name, and can be well above what it reports."""
+        memory_mib = memory_in_name(self.profile) or self.memory_mib
+        return nominal_gb(memory_mib) if memory_mib else None
 
     @property
     def label(self) -> str:
@@ -91,19 +135,27 @@ class Holder(Struct, frozen=True, gc=False):
     gpus: int
     user: str | None = None
     id: str | None = None  # where names are not unique
+    own_id: str | None = None  # an array's task has one besides, which exporters know it by
     since: float | None = None
     ends: float | None = None  # by its time limit; None without one, while suspended, and on Kubernetes
     status: HolderStatus | None = None  # when it is not simply running
+    failure: Failure | None = None
     devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
     sharers: tuple[str, ...] = ()  # other workloads on the same devices
     group: str | None = None
     partition: str | None = None
+    qos: str | None = None
     cpu_milli: int = 0  # with memory: what comes free at `ends`
     memory_bytes: int = 0
 
     @property
     def label(self) -> str:
         return f"{self.team}/{self.name}"
+
+    @property
+    def is_broken(self) -> bool:
+        """It does no work, whatever the last readings of its GPUs say."""
+        return self.failure is not None or self.status in ("node down", "not reporting")
 
 
 class Nomination(Struct, frozen=True, gc=False):
@@ -134,6 +186,7 @@ class Node(Struct, frozen=True, gc=False):
     slots: int | None = None  # how many more workloads it accepts
     nominations: tuple[Nomination, ...] = ()
     labels: Mapping[str, str] = {}
+    aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()
     refuses_all: bool = False  # closed in a way that no toleration opens
     partitions: tuple[str, ...] | None = None  # None where the scheduler has no such thing
@@ -168,6 +221,11 @@ class Node(Struct, frozen=True, gc=False):
         return bool(self.faults) or not self.is_open
 
     @property
+    def is_only_reserved(self) -> bool:
+        """It works, and is kept for someone."""
+        return self.state == "reserved" and not self.faults and not self.in_maintenance
+
+    @property
     def hardware(self) -> tuple[GpuCount, ...]:
         counts = tuple(GpuCount(pool.total, pool.label) for pool in self.pools if pool.total)
         return counts or (GpuCount(self.cards),)
@@ -187,6 +245,7 @@ class Device(Struct, frozen=True, gc=False):
     index: str = ""
     instance: str = ""  # set for a slice
     workloads: tuple[tuple[str, str], ...] = ()  # team and name, as the exporter believes
+    job_ids: tuple[str, ...] = ()  # likewise
     utilization: float | None = None
     memory_used_mib: float | None = None
     memory_total_mib: float | None = None

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from bot.model.incidents import Condition, Incident
+from bot.model.incidents import Incident
 from bot.model.jobs import Role
-from bot.model.node_names import is_pattern, name_test
+from bot.model.mutes import Mute
 from bot.model.statuses import Unjudged
 from bot.model.units import DAY
 
@@ -27,28 +27,6 @@ class Delivery(Struct, frozen=True):
     as_of: float = 0  # the time of the latest news in it, when first sent
     ts: str | None = None  # empty when it can never be delivered
     digest: str = ""  # of the content last sent
-
-
-class Mute(Struct, frozen=True):
-    pattern: str
-    until: float
-    by: str
-    cluster: str | None = None
-    reason: str = ""
-    snooze: bool = False  # an owner's "still need them", which covers only idle notices
-
-    @property
-    def key(self) -> str:
-        kind = "snooze " if self.snooze else ""
-        return f"{self.cluster or ''} {kind}{self.pattern.lower()}"
-
-    def covers(self, cluster: str, condition: Condition) -> bool:
-        if self.cluster not in (None, cluster) or (self.snooze and condition.kind != "idle"):
-            return False
-        names = (condition.subject, *condition.nodes)
-        if any(name.lower() == self.pattern.lower() for name in names):
-            return True
-        return is_pattern(self.pattern) and any(map(name_test(self.pattern), names))
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -73,6 +51,7 @@ class Watch(Struct, frozen=True):
     cluster: str | None
     created: float
     expires: float
+    is_so_already: bool = False  # what it awaits must first stop being so
     seen_at: float | None = None  # the reading in which it last held
     ended: float | None = None
     outcome: Outcome | None = None  # None if it expired

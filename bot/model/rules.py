@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from bot.model.selectors import Requirement
+from bot.model.statuses import Unjudged
 
 RESTRICTED = "restricted"  # a partition's state, when it is only for root or for reservations
 
@@ -36,7 +37,9 @@ class Quota(Struct, frozen=True):
     all_at_once: bool = False  # it admits every member of a job, or none
     must_be_stated: bool = False  # it refuses a job that leaves this resource out
     borrows_from: str | None = None  # a cohort, which may let it be exceeded
+    ceiling: int | None = None  # on that borrowing, with its own limit included
     stopped: bool = False  # it admits nothing for now, whatever its limit
+    unjudged: Unjudged | None = None  # what else it weighs, in a job that is within its limit
 
     @property
     def counts_gpus(self) -> bool:
@@ -50,6 +53,11 @@ class Quota(Struct, frozen=True):
     @property
     def limit_now(self) -> int:
         return 0 if self.stopped else self.limit
+
+    @property
+    def most_now(self) -> int | None:
+        """With all that it could borrow. None if only its cohort limits that."""
+        return self.ceiling if self.borrows_from else self.limit_now
 
     def used_by(self, traits: Mapping[str, str]) -> int:
         return self.used.get(traits.get(self.per, ""), 0)
@@ -66,6 +74,8 @@ class Partition(Struct, frozen=True):
     min_nodes: int = 0
     admits: tuple[Requirement, ...] = ()
     unix_groups: tuple[str, ...] = ()  # if any, only their members may use it
+    state_known: bool = True
+    restrictions_known: bool = True  # whether it is only for root or for reservations
 
 
 class Reservation(Struct, frozen=True):
@@ -76,3 +86,4 @@ class Reservation(Struct, frozen=True):
     end: float
     maintenance: bool = False
     owners: tuple[str, ...] = ()
+    part: Mapping[str, int] | None = None  # by resource, where it takes only some of its nodes' CPUs and GPUs

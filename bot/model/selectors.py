@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from bot.model.hostlist import is_listed
+
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
 
 
@@ -21,6 +23,10 @@ class Requirement(Struct, frozen=True, gc=False):
                 return value in self.values
             case "NotIn":
                 return value not in self.values
+            case "InHosts":  # its one value is a host list, which may stand for thousands of names
+                return is_listed(value or "", self.values[0])
+            case "NotInHosts":
+                return not is_listed(value or "", self.values[0])
             case "Exists":
                 return value is not None
             case "DoesNotExist":
@@ -57,8 +63,9 @@ class Toleration(Struct, frozen=True, gc=False):
     key: str | None = None
     value: str | None = None
     effect: str | None = None
+    operator: str = "In"  # or Gt or Lt, for a taint whose value is a number
 
     def covers(self, taint: Taint) -> bool:
-        return (
-            self.key in (None, taint.key) and self.value in (None, taint.value) and self.effect in (None, taint.effect)
-        )
+        if self.key not in (None, taint.key) or self.effect not in (None, taint.effect):
+            return False
+        return self.value is None or Requirement("", self.operator, (self.value,)).met_by({"": taint.value})

@@ -13,7 +13,17 @@ from bot.model.rules import Partition, Quota, Reservation
 from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]
-GapCode = Literal["unreadable", "skipped", "skipped_kindless", "no_pods_saved", "hidden_jobs"]
+GapCode = Literal[
+    "unreadable",
+    "stale",
+    "skipped",
+    "skipped_kindless",
+    "no_pods_saved",
+    "hidden_jobs",
+    "no_jobs",
+    "no_gpu_details",
+    "uncounted",
+]
 
 
 class Gap(Struct, frozen=True):
@@ -34,7 +44,7 @@ class Admission(Struct, frozen=True, gc=False):
     max_seconds: float | None
     max_members: int | None  # that its quotas have room for
     over_quota: tuple[OverQuota, ...]  # the quotas that would let in some members, but not all
-    has_quota: bool
+    counted: frozenset[str]  # the resources that its quotas count
     unjudged: tuple[Unjudged, ...]
 
     @property
@@ -69,7 +79,7 @@ class Dialect(Struct, frozen=True):
 
     team: Literal["namespace", "account"]
     snippet_format: Literal["pod", "sbatch"]
-    snippet: Callable[[Job, Sequence[Offer], float], str]  # given one offer for each node, and the time
+    snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
 
 
 class Snapshot(Struct, frozen=True, eq=False, weakref=True):
@@ -80,17 +90,27 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
     other_nodes: frozenset[str] = frozenset()
     waiting: tuple[Job, ...] = ()
+    ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
+    team_defaults: Mapping[str, Mapping[str, str]] = {}  # the traits that a team's jobs get unless they say otherwise
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # the error that hides who holds what
     via: str | None = None  # the program that read it, when it was not our own client
 
     def partition(self, name: str) -> Partition:
         return self.partitions.get(name) or Partition(name)
+
+    @property
+    def shows_jobs(self) -> bool:
+        return not self.usage_unknown and all(gap.code != "no_jobs" for gap in self.gaps)
+
+    @property
+    def may_hide_jobs(self) -> bool:
+        return any(gap.code != "uncounted" for gap in self.gaps)
 
     @property
     def holders(self) -> Iterator[Holder]:

@@ -70,6 +70,22 @@ class Trouble(Struct, frozen=True, gc=False, omit_defaults=True):
     kind: Kind = "whole"
 
 
+class OwnFault(Struct, frozen=True):
+    """What the bot itself can't do just now: write its state, post, or look up who is asking."""
+
+    code: Literal["state", "posting", "who"]
+    detail: str = ""
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """Why a member that holds its GPUs doesn't run."""
+
+    code: Literal["crash_loop", "image", "cannot_start"]
+    scheduler_code: str  # as in CrashLoopBackOff
+    last_exit: str = ""  # as in OOMKilled
+    restarts: int = 0
+
+
 UnjudgedCode = Literal[
     # Of a job
     "volumes",
@@ -83,7 +99,7 @@ UnjudgedCode = Literal[
     "device_selectors",
     "resource_claims",
     "allocated_claims",
-    "gpu_fraction",
+    "claimed_devices",
     "kueue",
     "members_without_gpus",
     "rest_of_spec",
@@ -100,9 +116,11 @@ UnjudgedCode = Literal[
     "card_slots",
     "gpu_memory",
     "waiting_jobs",
+    "partial_reservation",
     # Of the rules
     "unix_groups",
     "partition_access",
+    "partition_state",
     "quota_defaults",
     "unreadable_rules",
     "unreadable_cluster",
@@ -134,6 +152,8 @@ WaitCode = Literal[
     "kueue_quota",
     "kueue_quota_too_small",
     "kueue_misconfigured",
+    "kueue_other_namespace",
+    "kueue_no_such_resource",
     "kueue_stopped",
     "kueue_no_flavor",
     "kueue_topology",

@@ -1,6 +1,7 @@
 """Seconds and bytes."""
 
 import re
+from collections.abc import Sequence
 
 import durationpy
 
@@ -9,15 +10,35 @@ from bot.errors import InputError
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-_DURATION = re.compile(r"(\d{1,6}(\.\d{1,6})?(ms|s|m|h|d|w)){1,6}")
-_LONG_UNIT = re.compile(r"(?<=\d)(?:(m)ins?|(h)(?:ou)?rs?|(d)ays?|(w)eeks?)")
+_UNITS = {
+    "ms": "ms",
+    "s": "s|secs?|seconds?",
+    "m": "m|mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+    "w": "w|weeks?",
+}
+_PART = rf"([0-9]{{1,6}}(?:\.[0-9]{{1,6}})?) ?({'|'.join(_UNITS.values())})(?![a-z])"
+_DURATION = re.compile(rf"{_PART}(?: ?{_PART}){{0,5}}")
+_MOST_WORDS_IN_A_DURATION = 12
 
 
 def parse_duration(text: str) -> float:
-    with_short_units = _LONG_UNIT.sub(r"\1\2\3\4", text.lower())
-    if not _DURATION.fullmatch(with_short_units):
-        raise InputError(f"{text!r} is not a duration: write it like 90s, 1h30m or 7d")
+    """As in 90s, 1h30m, "4 hours" or "1 d 23 h"."""
+    if not _DURATION.fullmatch(text.lower()):
+        raise InputError(f"{text[:40]!r} is not a duration: write it like 90s, 1h30m or 7d")
+    compact = "".join(number + _short_unit(unit) for number, unit in re.findall(_PART, text.lower()))
     try:
-        return float(durationpy.from_str(with_short_units).total_seconds())
+        return float(durationpy.from_str(compact).total_seconds())
     except ValueError:
         raise InputError(f"{text!r} is too long a duration") from None
+
+
+def words_in_duration(words: Sequence[str]) -> int:
+    """How many of the first words make up one duration, at the most."""
+    lengths = range(min(len(words), _MOST_WORDS_IN_A_DURATION), 0, -1)
+    return next((length for length in lengths if _DURATION.fullmatch(" ".join(words[:length]).lower())), 0)
+
+
+def _short_unit(unit: str) -> str:
+    return next(short for short, spellings in _UNITS.items() if re.fullmatch(spellings, unit))

@@ -15,7 +15,10 @@ def announce(
 ) -> list[Incident]:
     in_order = sorted(incidents, key=lambda incident: incident.first_seen)
     # The config may have changed since: a corrected channel hears of what is still open.
-    in_order = [_routed(cluster, incident, notices) if incident.message else incident for incident in in_order]
+    in_order = [
+        _routed(cluster, incident, notices) if incident.message and incident.resolved is None else incident
+        for incident in in_order
+    ]
     # In each group, the incident that began last: its message can still take more.
     latest = {_group_key(incident): incident for incident in in_order if incident.message and incident.resolved is None}
     new_messages: set[str | None] = set()

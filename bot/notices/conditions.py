@@ -1,6 +1,6 @@
 """What is newsworthy in one reading, and about what it can say nothing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -114,8 +114,10 @@ def _subject(holder: Holder) -> str:
 
 
 def _observe_workloads(seen: Observation, cluster: ClusterView) -> None:
-    subjects = {_subject(holder) for holder in cluster.snapshot.holders}
-    seen.subjects |= subjects
+    subjects: Counter[str] = Counter()  # each with the GPUs that it holds
+    for holder in cluster.snapshot.holders:
+        subjects[_subject(holder)] += holder.gpus
+    seen.subjects.update(subjects)
     if not cluster.has_telemetry:
         seen.unknown |= {("idle", subject) for subject in subjects}
         return
@@ -126,10 +128,11 @@ def _observe_workloads(seen: Observation, cluster: ClusterView) -> None:
         elif finding.level == "unknown":
             seen.cannot_tell(_subject(finding.holder), "idle")
     for subject, findings in idle.items():
-        seen.add(_idle_job(cluster, subject, findings))
+        seen.add(_idle_job(cluster, subject, findings, subjects[subject]))
 
 
-def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding]) -> Condition:
+def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding], held: int) -> Condition:
+    idle = sum(finding.gpus for finding in findings)
     model = findings[0].pool.label
     work = _workloads([findings[0].holder])
     return Condition(
@@ -137,7 +140,8 @@ def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding]) -
         subject=subject,
         phase="idle",
         since=cluster.snapshot.observed_at - min(finding.seconds for finding in findings),
-        gpus=(GpuCount(sum(finding.gpus for finding in findings), model),),
+        gpus=(GpuCount(idle, model),),
+        held=held if held > idle else 0,
         work=work,
         owners=work,
         nodes=tuple(dict.fromkeys(finding.node.name for finding in findings)),

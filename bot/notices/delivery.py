@@ -1,25 +1,28 @@
 """Never lost, never twice: record the intent, post with a key, and look before posting again."""
 
-import hashlib
+import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
 
 from msgspec.structs import replace
 
 from bot.model.records import Delivery
-from bot.model.units import MINUTE
+from bot.model.units import HOUR, MINUTE
 from bot.notices.posts import Post
 from bot.store import Store
-from bot.wording.document import Document, Table
 
 log = logging.getLogger(__name__)
 
 POST_INTERVAL = 1.0  # in one channel
+EDIT_INTERVAL = 1.2  # in all channels together: Slack allows 50 a minute
 SETTLING_TIME = 5  # a post may take this long to show in the history
 RETRY_UNCLEAR = 1
 RETRY_REFUSED = MINUTE
+RETRY_HOPELESS = 6 * HOUR  # for a refusal that only a person can mend
+
+Step = Literal["open", "post", "edit", "find"]
 
 
 class Unclear(Exception):
@@ -35,11 +38,11 @@ class NotSent(Exception):
 
 
 class Throttled(NotSent):
-    """Applies to every channel."""
+    """Applies to every request of the same kind; for a post, to those in its channel."""
 
 
 class Gone(NotSent):
-    """The message to edit or answer no longer exists."""
+    """The message to edit or answer no longer exists, or never will take either."""
 
 
 class Messenger(Protocol):
@@ -57,87 +60,127 @@ class Sender:
 
     def __init__(self, store: Store, messenger: Messenger, clock: Callable[[], float]) -> None:
         self.outcomes: Counter[str] = Counter()
-        self._deliveries, self._messenger, self._clock = store.deliveries, messenger, clock
-        self._not_before: dict[str, float] = {}  # by post key, by recipient, or "" for all
-        self._complaints: dict[str, str] = {}
+        self._store = store
+        self._deliveries = store.deliveries
+        self._messenger = messenger
+        self._clock = clock
+        self._not_before: dict[str, float] = {}  # by post key, or by what `_limit_on` gives
+        self._channels: dict[str, str] = {}  # by recipient
+        self._failures: dict[str, str] = {}  # by the key of each post to a channel that is stuck
+        self._logged: dict[str, str] = {}  # by recipient
 
-    async def deliver(self, posts: Iterable[Post]) -> bool:
-        """Send what can be sent now. Returns whether anything is left for a later round."""
+    @property
+    def failure(self) -> str | None:
+        """Why a notice that is due can't reach its channel."""
+        return next(iter(self._failures.copy().values()), None)  # a copy, because questions ask from other threads
+
+    async def deliver(self, posts: Sequence[Post]) -> bool:
+        """Send what can be sent now. Returns whether anything is worth trying again soon."""
         self._not_before = {key: at for key, at in self._not_before.items() if at > self._clock()}
-        unfinished = False
-        for post in posts:
-            if not self._needs_work(post):
-                continue
-            if self._clock() >= max(self._not_before.get(key, 0) for key in (post.key, post.to, "")):
-                try:
-                    await self._advance(post)
-                    self._complaints.pop(post.to, None)
-                except (NotSent, Unclear) as error:
-                    self._back_off(post, error)
-            unfinished = unfinished or self._needs_work(post)
-        return unfinished
+        unfinished = []
+        for number, post in enumerate(posts):
+            await self._advance(post)
+            if self._next_step(post):
+                unfinished.append(post.key)
+            if number % 100 == 99:
+                await asyncio.sleep(0)
+        self._failures = {key: self._failures[key] for key in unfinished if key in self._failures}
+        soon = self._clock() + RETRY_REFUSED
+        return any(self._not_before.get(key, 0) <= soon for key in unfinished)
 
-    def _needs_work(self, post: Post) -> bool:
+    def _next_step(self, post: Post) -> Step | None:
         if sent := self._deliveries.get(post.key):
-            is_unsettled = sent.ts is None
-            is_outdated = bool(sent.ts) and post.keep_updated and sent.digest != _fingerprint(post.document)
-            return is_unsettled or is_outdated
+            if sent.ts is None:
+                return "find"
+            return "edit" if sent.ts and post.keep_updated and sent.digest != post.fingerprint else None
         if post.parent:
             # What happened before the parent went out is already in the parent.
             parent = self._deliveries.get(post.parent)
-            return bool(parent and parent.ts and post.at > parent.as_of)
-        return post.send_if_new
+            return "post" if parent and parent.ts and post.at > parent.as_of else None
+        if not post.send_if_new:
+            return None
+        return "post" if post.to in self._channels else "open"
 
     async def _advance(self, post: Post) -> None:
-        sent = self._deliveries.get(post.key)
+        taken = set()
+        while (step := self._next_step(post)) and step not in taken and self._may_try(step, post):
+            taken.add(step)
+            try:
+                await self._take(step, post)
+            except Gone:  # someone deleted it: let it be
+                await self._record(post, Delivery(post.to, self._clock(), ts=""))
+            except (NotSent, Unclear) as error:
+                self._back_off(step, post, error)
+
+    def _may_try(self, step: Step, post: Post) -> bool:
+        return self._clock() >= max(self._not_before.get(key, 0) for key in (post.key, _limit_on(step, post)))
+
+    async def _take(self, step: Step, post: Post) -> None:
         parent = self._deliveries.get(post.parent or "")
         thread = parent.ts if parent else None
-        try:
-            if sent and sent.ts is None:
-                sent = await self._settle(post, sent, thread)
-            if sent is None and self._needs_work(post):
-                await self._send(post, parent.channel if parent else await self._messenger.channel_of(post.to), thread)
-            elif sent and sent.ts and self._needs_work(post):
-                await self._messenger.edit(sent.channel, sent.ts, post)
-                self._deliveries.put(post.key, replace(sent, digest=_fingerprint(post.document)))
-                self.outcomes["edited"] += 1
-        except Gone:
-            self._deliveries.put(post.key, Delivery(post.to, self._clock(), ts=""))  # someone deleted it: let it be
-
-    async def _settle(self, post: Post, intent: Delivery, thread: str | None) -> Delivery | None:
-        """Find out what became of an earlier attempt. None means that it certainly never arrived."""
-        asked_at = self._clock()
-        if ts := await self._messenger.find(intent.channel, post.key, thread, intent.at):
-            self._deliveries.put(post.key, replace(intent, ts=ts))
-        elif asked_at >= intent.at + SETTLING_TIME:
-            self._deliveries.remove(post.key)
-        return self._deliveries.get(post.key)
+        match step:
+            case "open":
+                self._channels[post.to] = await self._messenger.channel_of(post.to)
+            case "post":
+                await self._send(post, parent.channel if parent else self._channels[post.to], thread)
+            case "edit":
+                await self._edit(post, self._deliveries[post.key])
+            case "find":
+                await self._settle(post, self._deliveries[post.key], thread)
 
     async def _send(self, post: Post, channel: str, thread: str | None) -> None:
-        intent = Delivery(channel, self._clock(), post.at, digest=_fingerprint(post.document))
-        self._deliveries.put(post.key, intent)
+        intent = Delivery(channel, self._clock(), post.at, digest=post.fingerprint)
+        await self._record(post, intent)
         try:
             ts = await self._messenger.post(channel, post, thread)
         except NotSent:
-            self._deliveries.remove(post.key)
+            await self._record(post, None)
             raise
         except Unclear:
-            self._deliveries.put(post.key, replace(intent, at=self._clock()))
+            await self._record(post, replace(intent, at=self._clock()))
             raise
-        self._deliveries.put(post.key, replace(intent, ts=ts))
-        self._not_before[post.to] = self._clock() + POST_INTERVAL
-        self.outcomes["posted"] += 1
+        self._succeeded("post", post, POST_INTERVAL)
+        await self._record(post, replace(intent, ts=ts))
 
-    def _back_off(self, post: Post, error: NotSent | Unclear) -> None:
+    async def _edit(self, post: Post, sent: Delivery) -> None:
+        await self._messenger.edit(sent.channel, sent.ts or "", post)
+        self._succeeded("edit", post, EDIT_INTERVAL)
+        await self._record(post, replace(sent, digest=post.fingerprint))
+
+    async def _settle(self, post: Post, intent: Delivery, thread: str | None) -> None:
+        """Find out what became of an earlier attempt."""
+        asked_at = self._clock()
+        if ts := await self._messenger.find(intent.channel, post.key, thread, intent.at):
+            await self._record(post, replace(intent, ts=ts))
+        elif asked_at >= intent.at + SETTLING_TIME:  # so it certainly never arrived
+            await self._record(post, None)
+
+    async def _record(self, post: Post, delivery: Delivery | None) -> None:
+        table = self._deliveries
+        await self._store.save(table.put(post.key, delivery) if delivery else table.remove(post.key))
+
+    def _succeeded(self, step: Step, post: Post, pause: float) -> None:
+        self.outcomes["posted" if step == "post" else "edited"] += 1
+        self._not_before[_limit_on(step, post)] = self._clock() + pause
+        self._logged.pop(post.to, None)
+
+    def _back_off(self, step: Step, post: Post, error: NotSent | Unclear) -> None:
         self.outcomes["unclear" if isinstance(error, Unclear) else "refused"] += 1
         wait = error.retry_after if isinstance(error, NotSent) else RETRY_UNCLEAR
-        # Only this post waits, or one that can never be delivered would silence its channel.
-        self._not_before["" if isinstance(error, Throttled) else post.key] = self._clock() + wait
-        if self._complaints.get(post.to) != str(error):
-            self._complaints[post.to] = str(error)
+        if isinstance(error, Throttled):
+            self._not_before[_limit_on(step, post)] = self._clock() + wait
+        else:
+            # Only this post waits, or one that can never be delivered would silence its channel.
+            self._not_before[post.key] = self._clock() + wait
+            if not post.is_direct:
+                self._failures[post.key] = str(error)
+        if self._logged.get(post.to) != str(error):
+            self._logged[post.to] = str(error)
             log.warning("Can't deliver to %s yet: %s", post.to, error)
 
 
-def _fingerprint(document: Document) -> str:
-    body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
-    return hashlib.sha256(repr((document.headline, body, document.actions, document.tone)).encode()).hexdigest()[:16]
+def _limit_on(step: Step, post: Post) -> str:
+    """Slack limits each method by itself, and posts in each channel by themselves."""
+    if step == "post":
+        return f"post in {post.to}"
+    return "nothing" if step == "open" and not post.is_direct else step

@@ -1,23 +1,31 @@
 """Incidents over time: confirmed when they last, and resolved when they stay clear."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from bot.config import Config, Notices
 from bot.model.incidents import Condition, Event, Incident, ThreadNews
-from bot.model.records import Mute
+from bot.model.mutes import MuteIndex
 from bot.notices.conditions import Key, Observation
 
-
-def mute_on(incident: Incident, mutes: Iterable[Mute], now: float) -> Mute | None:
-    covering = (mute for mute in mutes if mute.until > now and mute.covers(incident.cluster, incident.condition))
-    return max(covering, key=lambda mute: mute.until, default=None)
+_CAN_FLAP = ("down", "lost")
+_FLAP_WINDOW = 10  # times `recover_after`: failures that come closer together than this are one incident
+_RELAPSES_THAT_CONFIRM = 2  # however short each failure was
 
 
 def key_of(incident: Incident) -> Key:
     return incident.condition.kind, incident.condition.subject
+
+
+def may_change(incident: Incident, now: float, notices: Notices) -> bool:
+    """It is unresolved, or was resolved so lately that a new failure would reopen it."""
+    if incident.resolved is None:
+        return True
+    could_flap = incident.condition.kind in _CAN_FLAP and not incident.gone
+    time_to_confirm = _flap_window(notices) + notices.confirm_after
+    return could_flap and now - incident.resolved <= _flap_window(notices) + time_to_confirm
 
 
 def advance(
@@ -26,23 +34,52 @@ def advance(
     seen: Observation,
     now: float,
     config: Config,
-    mutes: Sequence[Mute],
+    mutes: MuteIndex,
     first_sight: bool,
 ) -> list[Incident]:
-    """The cluster's unresolved incidents, one check later. One that never lasted is left out."""
-    known = {key_of(incident): incident for incident in incidents}
+    """The cluster's incidents that `may_change`, one check later. One that never lasted is left out."""
+    over = {incident.id: incident for incident in incidents if incident.resolved is not None}
+    last_over = {key_of(incident): incident for incident in sorted(over.values(), key=lambda it: it.first_seen)}
+    known = {key_of(incident): incident for incident in incidents if incident.resolved is None}
     for key, condition in seen.present.items():
         if key not in known:
             known[key] = Incident(_new_id(cluster, key, now), cluster, condition, now, first_sight)
+
     advanced = []
-    for incident in known.values():
+    for key, incident in known.items():
         later = _one_check_later(incident, seen, now, config)
         if later is None:
             continue
-        if later.events != incident.events and mute_on(incident, mutes, now):
+        earlier = last_over.get(key)
+        if earlier and later.confirmed == now and _is_a_relapse(later, earlier, config.notices):
+            incident = over.pop(earlier.id)
+            later = _reopened(earlier, later, now)
+        if later.events != incident.events and mutes.on(incident):
             later = replace(later, events=incident.events)
         advanced.append(later)
-    return advanced
+    return [*over.values(), *advanced]
+
+
+def _flap_window(notices: Notices) -> float:
+    return _FLAP_WINDOW * notices.recover_after
+
+
+def _is_a_relapse(new: Incident, earlier: Incident, notices: Notices) -> bool:
+    # Its short failures before the last each came within one window.
+    return new.first_seen - (earlier.resolved or 0) <= (1 + new.relapses) * _flap_window(notices)
+
+
+def _reopened(earlier: Incident, new: Incident, now: float) -> Incident:
+    is_first_relapse = earlier.message and not earlier.reopened
+    return replace(
+        earlier,
+        condition=_keep_original_details(earlier.condition, new.condition),
+        clear_since=None,
+        resolved=None,
+        relapses=earlier.relapses + 1 + new.relapses,
+        reopened=True,
+        events=(*earlier.events, Event(now, "relapsed")) if is_first_relapse else earlier.events,
+    )
 
 
 def _new_id(cluster: str, key: Key, now: float) -> str:
@@ -55,24 +92,37 @@ def _one_check_later(incident: Incident, seen: Observation, now: float, config: 
         return _persisting(incident, seen.present[key], now, config)
     is_clear = seen.is_clear(key)
     is_hidden = key in seen.unknown  # behind another trouble, and that is not time that it lasted
-    if incident.confirmed is None and (is_clear or is_hidden):
+    if incident.confirmed is None and is_hidden:
         return None
+    if incident.confirmed is None and (is_clear or incident.clear_since):
+        return _remembered_blip(incident, now, config.notices)
     if not is_clear:
         return replace(incident, clear_since=None)  # a recovery has to be watched from end to end
     return _clearing(incident, now, config.notices, gone=incident.condition.subject not in seen.subjects)
 
 
+def _remembered_blip(incident: Incident, now: float, notices: Notices) -> Incident | None:
+    """A failure that was too short to be news still counts, if more follow soon."""
+    clear_since = incident.clear_since or now
+    if incident.condition.kind not in _CAN_FLAP or now - clear_since >= _flap_window(notices):
+        return None
+    return replace(incident, clear_since=clear_since)
+
+
 def _persisting(incident: Incident, condition: Condition, now: float, config: Config) -> Incident:
-    condition = _keep_original_details(incident.condition, condition)
+    relapses = incident.relapses + (incident.clear_since is not None)
     confirmed = incident.confirmed
-    if confirmed is None and now - incident.first_seen >= _must_last(condition, config):
+    if confirmed is None and incident.clear_since:  # a new failure, after a blip
+        incident = replace(incident, condition=condition, first_seen=now, at_start=False)
+    condition = _keep_original_details(incident.condition, condition)
+    has_lasted = now - incident.first_seen >= _must_last(condition, config)
+    if confirmed is None and (has_lasted or relapses >= _RELAPSES_THAT_CONFIRM):
         confirmed = now
     events = incident.events
     if incident.message:
         already_told = {event.what for event in events}  # once each, however often pods come and go
         changes = _changes(incident, condition, now, config.notices)
         events += tuple(Event(now, change) for change in changes if change not in already_told)
-    relapses = incident.relapses + (incident.clear_since is not None)
     return replace(
         incident, condition=condition, confirmed=confirmed, relapses=relapses, clear_since=None, events=events
     )
@@ -113,7 +163,8 @@ def _changes(incident: Incident, condition: Condition, now: float, notices: Noti
 
 def _clearing(incident: Incident, now: float, notices: Notices, gone: bool) -> Incident:
     clear_since = incident.clear_since or now
-    if now - clear_since < notices.recover_after:
+    must_stay_clear = _flap_window(notices) if incident.reopened else notices.recover_after
+    if now - clear_since < must_stay_clear:
         return replace(incident, clear_since=clear_since)
     events = (*incident.events, Event(now, "resolved")) if incident.message else ()
     return replace(incident, clear_since=clear_since, resolved=clear_since, gone=gone, events=events)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bot.model import GpuCount
 from bot.model.incidents import Condition, Incident, ThreadNews, Workload
-from bot.model.records import Mute
+from bot.model.mutes import Mute
 from bot.model.text import natural
 from bot.wording.amounts import agree, count, duration, listing
 from bot.wording.document import Action, Document, Line, Member, Moment, Note, Part, Table, Text, Tone
@@ -13,11 +13,11 @@ from bot.wording.incidents import demand_text, evidence_text, state_text, worklo
 from bot.wording.jobs import hardware_text
 
 _TONES: dict[str, Tone] = {"idle": "idle", "maintenance": "planned"}
-_SEVERAL = {
-    "down": "nodes are down",
-    "drain": "nodes are closed to new work",
-    "lost": "nodes have GPU faults",
-    "idle": "reservations or jobs leave their GPUs idle",
+_SEVERAL = {  # after "1 of 2", and after "2"
+    "down": ("nodes is down", "nodes are down"),
+    "drain": ("nodes is closed to new work", "nodes are closed to new work"),
+    "lost": ("nodes has a GPU fault", "nodes have GPU faults"),
+    "idle": ("reservations or jobs leaves its GPUs idle", "reservations or jobs leave their GPUs idle"),
 }
 _RECOVERIES = {
     "down": "is back",
@@ -43,11 +43,14 @@ def parent(incidents: Sequence[Incident], mute: Mute | None) -> Document:
 
     if flapping := [incident for incident in still_open if incident.relapses]:
         times = count(max(incident.relapses for incident in flapping), "time")
-        parts.append(Line(f"Flapping: {_names(flapping)} cleared and came back {times}."))
+        keeps = "It keeps" if len(flapping) == 1 else "They keep"
+        parts.append(Line(f"Flapping: {_names(flapping)} cleared and came back {times}. {keeps} failing."))
     muted: Text = [" · muted by ", Member(mute.by), " until ", Moment(mute.until)] if mute and still_open else ""
     parts.append(Note([first.cluster, muted]))
     buttons = [_details_button(incidents)]
-    if still_open:
+    if still_open and mute:
+        buttons.append(Action("Unmute", f"unmute {first.message} cluster={first.cluster}"))
+    elif still_open:
         buttons.append(Action("Mute 4 h", f"mute {first.message} 4h cluster={first.cluster}"))
     return Document(headline, parts, buttons, _tone(still_open))
 
@@ -63,6 +66,12 @@ def reply(change: ThreadNews, incidents: Sequence[Incident], at: float) -> Docum
         outcome = "gone or back" if any(incident.gone for incident in incidents) else "back to normal"
         longest = duration(max(map(_lasted, incidents)))
         return Document(f"{names} are {outcome}, after up to {longest}.", tone="recovered")
+    if change == "relapsed":
+        keeps = "It keeps" if len(incidents) == 1 else "They keep"
+        return Document(
+            f"{names} {are} {state_text(first.condition)} again. {keeps} failing: I'll say when that stops.",
+            tone=_tone(incidents),
+        )
     if change == "joined":
         return Document(f"Also {state_text(first.condition)}: {names}.")
     if change == "drained":
@@ -76,10 +85,16 @@ def to_owner(incidents: Sequence[Incident], workloads: Sequence[Workload], in_pe
     first = incidents[0]
     condition = first.condition
     opt_out = [Action("Turn these off", "dms off")] if in_person else []
+    labels = listing([workload.label for workload in workloads])
+    if not any(incident.is_open for incident in incidents):
+        headline = _recovery(first) if len(incidents) == 1 else f"{_names(incidents)} are back to normal."
+        was = None if condition.kind == "idle" else Line(f"Before that, {_under(incidents, labels, over=True)}")
+        return Document(headline, [was, Note(first.cluster)], opt_out, tone="recovered")
     if condition.kind == "idle":
+        ask = "Perhaps it could do with fewer." if condition.held else "If you are done with them, please let them go."
         return Document(
             _holds_idle(workloads[0].label, first),
-            [Line(f"{_idle_evidence(condition)} If you are done with them, please let them go."), Note(first.cluster)],
+            [Line(f"{_idle_evidence(condition)} {ask}"), Note(first.cluster)],
             [
                 Action("Still need them (4 h)", f"snooze {first.id} 4h"),
                 Action("Still need them (1 day)", f"snooze {first.id} 1d"),
@@ -87,14 +102,19 @@ def to_owner(incidents: Sequence[Incident], workloads: Sequence[Workload], in_pe
             ],
             tone="idle",
         )
-    event = "went down" if condition.kind == "down" else f"{agree(len(incidents), 'is', 'are')} being drained"
-    labels = listing([workload.label for workload in workloads])
     return Document(
-        f"{_names(incidents)} {event} under {labels}: {evidence_text(condition)}.",
+        _under(incidents, labels, over=False),
         [Note(first.cluster)],
         [_details_button([first]), *opt_out],
         tone="down" if condition.kind == "down" else "warning",
     )
+
+
+def _under(incidents: Sequence[Incident], labels: str, over: bool) -> str:
+    condition = incidents[0].condition
+    be = agree(len(incidents), "was", "were") if over else agree(len(incidents), "is", "are")
+    event = "went down" if condition.kind == "down" else f"{be} being drained"
+    return f"{_names(incidents)} {event} under {labels}: {evidence_text(condition)}."
 
 
 def _open_ones_first(incident: Incident) -> tuple[bool, str, str]:
@@ -143,11 +163,20 @@ def _meanwhile(condition: Condition) -> str:
 
 
 def _holds_idle(name: str, incident: Incident) -> Text:
-    return [f"{name} holds {hardware_text(incident.condition.gpus)}, idle since ", Moment(incident.began), "."]
+    condition = incident.condition
+    if not condition.held:
+        return [f"{name} holds {hardware_text(condition.gpus)}, idle since ", Moment(incident.began), "."]
+    (idle,) = condition.gpus
+    its = hardware_text([GpuCount(condition.held, idle.model)])
+    return [f"{name} has left {idle.number} of its {its} idle since ", Moment(incident.began), "."]
 
 
 def _idle_evidence(condition: Condition) -> str:
-    return f"Their {evidence_text(condition)}.{_meanwhile(condition)}"
+    if not condition.held:
+        return f"Their {evidence_text(condition)}.{_meanwhile(condition)}"
+    others = condition.held - condition.gpus[0].number
+    rest = f"The other {others} {agree(others, 'is', 'are')} not idle, so the job may well be working."
+    return f"On the idle ones, {evidence_text(condition)}. {rest}{_meanwhile(condition)}"
 
 
 def _ongoing(incident: Incident) -> Content:
@@ -190,25 +219,32 @@ def _over(incident: Incident) -> Content:
     if condition.kind in ("blind", "maintenance"):
         return _recovery(incident), []
     was = Line([f"It was {state_text(condition)} from ", Moment(incident.began), f": {evidence_text(condition)}."])
-    return _recovery(incident), [was]
+    relapses = [Line(f"It cleared and came back {count(incident.relapses, 'time')}.")] if incident.relapses else []
+    return _recovery(incident), [was, *_losses([incident], over=True), *relapses]
 
 
 def _several(incidents: Sequence[Incident], still_open: Sequence[Incident]) -> Content:
-    parts: list[Part] = [*_losses(still_open), Table(incidents[:_MOST_ROWS], _cells)]
+    parts: list[Part] = [*_losses(still_open or incidents, over=not still_open), Table(incidents[:_MOST_ROWS], _cells)]
     if len(incidents) > _MOST_ROWS:
         parts.append(Note(f"And {len(incidents) - _MOST_ROWS:,} more: see Details."))
     if not still_open:
-        return f"All {len(incidents)} are over: {_names(incidents)}.", parts
+        all_of_them = "Both" if len(incidents) == 2 else f"All {len(incidents):,}"
+        return f"{all_of_them} are over: {_names(incidents)}.", parts
 
-    how_many = f"{len(still_open)} of {len(incidents)}" if len(still_open) < len(incidents) else str(len(incidents))
+    how_many = f"{len(incidents):,}"
+    if len(still_open) < len(incidents):
+        how_many = f"{len(still_open):,} of {how_many}"
     kind = incidents[0].condition.kind
     if kind not in _SEVERAL or any(incident.condition.kind != kind for incident in incidents):
-        return f"{how_many} things need attention on {incidents[0].cluster}.", parts
+        return (
+            f"{how_many} things {agree(len(still_open), 'needs', 'need')} attention on {incidents[0].cluster}.",
+            parts,
+        )
     since = Moment(min(incident.began for incident in incidents))
-    return [f"{how_many} {_SEVERAL[kind]} since ", since, "."], parts
+    return [f"{how_many} {agree(len(still_open), *_SEVERAL[kind])} since ", since, "."], parts
 
 
-def _losses(incidents: Sequence[Incident]) -> list[Line]:
+def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
     """What the nodes that are down cost, added up by model."""
     down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
     lost: Counter[str] = Counter()
@@ -219,7 +255,9 @@ def _losses(incidents: Sequence[Incident]) -> list[Line]:
         return []
     hardware = hardware_text([GpuCount(number, model) for model, number in lost.items()])
     work = _work([workload for condition in down for workload in condition.work])
-    return [Line(f"{hardware} out." + (f" They were running {work}." if work else ""))]
+    out = f"{agree(lost.total(), 'was', 'were')} out" if over else "out"
+    ran = f" {agree(len(down), 'It was', 'They were')} running {work}." if work else ""
+    return [Line(f"{hardware} {out}.{ran}")]
 
 
 def _cells(incident: Incident) -> list[str]:

@@ -1,20 +1,20 @@
 """Every post that should exist, given the incidents. Delivery compares this with what was sent."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bot.model.incidents import Incident, ThreadNews, Workload
-from bot.model.records import Mute
+from bot.model.mutes import MuteIndex
 from bot.notices import messages
-from bot.notices.incidents import mute_on
-from bot.wording.document import Document
+from bot.wording.document import Document, Table
 
 Contacts = Mapping[str, Sequence[Workload]]
 """Who is told of an incident in person, and about which of their workloads."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Post:
     key: str  # stored with its delivery, so its form never changes
     to: str  # a channel, or a member
@@ -24,6 +24,21 @@ class Post:
     keep_updated: bool = False  # edited whenever its document changes
     send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
+    fingerprint: str = field(init=False)  # of its document
+
+    def __post_init__(self) -> None:
+        document = self.document
+        body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
+        content = repr((document.headline, body, document.actions, document.tone))
+        self.fingerprint = hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    @property
+    def is_direct(self) -> bool:
+        return is_member(self.to)
+
+
+def is_member(contact: str) -> bool:
+    return contact[0] in "UW"
 
 
 def subject_of(key: str) -> str:
@@ -31,19 +46,19 @@ def subject_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def incident_posts(incidents: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Iterator[Post]:
+def incident_posts(incidents: Sequence[Incident], mutes: MuteIndex) -> Iterator[Post]:
     by_message: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
         if incident.message and incident.channel:
             by_message[incident.message, incident.channel].append(incident)
     for (message, channel), group in by_message.items():
-        parent = _parent(f"{message}/{channel}", channel, group, mutes, now)
+        parent = _parent(f"{message}/{channel}", channel, group, mutes)
         yield parent
         yield from _replies(parent, group)
 
 
-def _parent(key: str, channel: str, group: Sequence[Incident], mutes: Sequence[Mute], now: float) -> Post:
-    covering = [mute_on(incident, mutes, now) for incident in group if incident.is_open]
+def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex) -> Post:
+    covering = [mutes.on(incident) for incident in group if incident.is_open]
     any_open = bool(covering)
     all_muted = any_open and all(covering)
     document = messages.parent(group, covering[0] if all_muted else None)
@@ -59,14 +74,13 @@ def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
             changed_together[event.at, event.what].append(incident)
     for (at, change), incidents in sorted(changed_together.items()):
         # A reply to a message from last week would go unseen.
-        broadcast = incidents[0].condition.kind == "maintenance" and change not in ("resolved", "joined")
+        is_a_countdown = incidents[0].condition.kind == "maintenance" and change not in ("resolved", "joined")
+        broadcast = is_a_countdown or change == "relapsed"
         document = messages.reply(change, incidents, at)
         yield Post(f"{parent.key}/{change}/{at:.3f}", parent.to, document, at, parent.key, broadcast=broadcast)
 
 
-def owner_posts(
-    incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: Sequence[Mute], now: float
-) -> Iterator[Post]:
+def owner_posts(incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: MuteIndex) -> Iterator[Post]:
     """One message to each owner for each idle workload, and one for all the nodes that fail together.
 
     `contacts` is by the incident's id.
@@ -74,13 +88,14 @@ def owner_posts(
     told: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
         occasion = _occasion(incident)
-        if occasion and incident.is_open and not mute_on(incident, mutes, now):
+        if occasion and incident.confirmed:
             for contact in contacts.get(incident.id, ()):
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
-        is_a_member = contact[0] in "UW"
-        yield Post(f"{occasion}/{contact}", contact, messages.to_owner(group, workloads, in_person=is_a_member))
+        document = messages.to_owner(group, workloads, in_person=is_member(contact))
+        is_news = any(incident.is_open and not mutes.on(incident) for incident in group)
+        yield Post(f"{occasion}/{contact}", contact, document, keep_updated=True, send_if_new=is_news)
 
 
 def _occasion(incident: Incident) -> str | None:

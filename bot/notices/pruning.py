@@ -2,31 +2,36 @@
 
 from collections.abc import Collection
 
+from bot.model.incidents import Incident
 from bot.model.records import RETENTION
 from bot.model.units import DAY, WEEK
 from bot.notices.posts import subject_of
-from bot.store import Store
+from bot.store import Store, Write, history
 
 DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
+_ENDED_WATCHES_KEPT = 30 * DAY  # for their "Watch again" buttons
 
 
-def prune(store: Store, clusters: Collection[str], now: float) -> None:
-    with store.transaction():
-        store.history.prune(now - RETENTION)
-        for incident in store.incidents.all():
-            # One on a cluster that has left the config can never be resolved.
-            last_relevant = incident.resolved or (now if incident.cluster in clusters else incident.first_seen)
-            if last_relevant < now - RETENTION:
-                store.incidents.remove(incident.id)
-        for key, mute in list(store.mutes.items()):
-            if mute.until < now:
-                store.mutes.remove(key)
-        for watch in store.watches.all():
-            if watch.ended and watch.ended < now - DELIVERY_PERIOD:
-                store.watches.remove(watch.id)
+def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
+    def is_outdated(incident: Incident) -> bool:
+        # One on a cluster that has left the config can never be resolved.
+        last_relevant = incident.resolved or (now if incident.cluster in clusters else incident.first_seen)
+        return last_relevant < now - RETENTION
 
-        # A delivery outlives its subject, or the subject would be announced again.
-        subjects = {name for incident in store.incidents.all() for name in (incident.id, incident.message)}
-        for key, delivery in list(store.deliveries.items()):
-            if subject_of(key) not in subjects and delivery.at < now - WEEK:
-                store.deliveries.remove(key)
+    writes = [history.prune(now - RETENTION)]
+    subjects = set()
+    for incident in store.incidents.values():
+        if is_outdated(incident):
+            writes.append(store.incidents.remove(incident.id))
+        else:
+            subjects |= {incident.id, incident.message}
+    writes += [store.mutes.remove(key) for key, mute in store.mutes.items() if mute.until < now]
+    for watch in store.watches.values():
+        if watch.ended and watch.ended < now - _ENDED_WATCHES_KEPT:
+            writes.append(store.watches.remove(watch.id))
+
+    # A delivery outlives its subject, or the subject would be announced again.
+    for key, delivery in store.deliveries.items():
+        if subject_of(key) not in subjects and delivery.at < now - WEEK:
+            writes.append(store.deliveries.remove(key))
+    return writes

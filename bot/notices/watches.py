@@ -10,9 +10,9 @@ from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called
-from bot.questions.find_nodes import one_node_called
+from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
-from bot.questions.verbs.watch import query_of
+from bot.questions.verbs.watch import has_come, query_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document
 from bot.wording.jobs import role_text, role_verb
@@ -28,12 +28,16 @@ def check(watch: Watch, context: Context | None, now: float) -> Watch:
     """`context` holds only current readings, so stale data fires nothing and restarts the count."""
     if now >= watch.expires:
         return replace(watch, ended=now)
-    try:
-        sighting = _look(watch, context) if context and context.clusters else None
-    except InputError:
-        sighting = None  # its node or model is missing for now
-    if sighting is None:
+    if context is None or not context.clusters:
         return replace(watch, seen_at=None)
+    try:
+        sighting = _look(watch, context)
+    except InputError:  # its node or model is missing for now
+        return replace(watch, seen_at=None)
+    if sighting is None:
+        return replace(watch, seen_at=None, is_so_already=False)
+    if watch.is_so_already:
+        return watch
     read_at = sighting.cluster.reading.fetched_at
     if watch.seen_at in (None, read_at):  # it must hold in two readings in a row
         return replace(watch, seen_at=read_at)
@@ -45,9 +49,10 @@ def _look(watch: Watch, context: Context) -> _Sighting | None:
         return _look_for_room(watch, context)
     if watch.awaits == "start":
         return _look_at_job(watch, context)
-    cluster, node = one_node_called(context, watch.name)
-    has_come = not node.in_use if watch.awaits == "empty" else not node.is_troubled
-    return _Sighting(Outcome(watch.awaits, node.name), cluster) if has_come else None
+    found = one_node_meant(context, watch.name)
+    if found is None or not has_come(watch.awaits, found.node):
+        return None
+    return _Sighting(Outcome(watch.awaits, found.node.name), found.cluster)
 
 
 def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
@@ -69,10 +74,11 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
 def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
     found = jobs_called(context, watch.name)
-    nodes = [holder.node for _, job in found for holder in job.holders if holder.status != "not started"]
+    holders = [holder for _, job in found for holder in job.holders]
+    nodes = [holder.node for holder in holders if holder.status != "not started" and not holder.is_broken]
     if nodes:
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
-    if found or cluster.snapshot.gaps:
+    if any(not job.ending for _, job in found) or cluster.snapshot.may_hide_jobs:
         return None
     return _Sighting(Outcome("left_queue", watch.name), cluster)
 
@@ -83,8 +89,9 @@ def post_for(watch: Watch) -> Post:
 
 def _message(watch: Watch) -> Document:
     query = query_of(watch)
-    again = [Action("Watch again", str(query))]
     outcome = watch.outcome
+    job_is_past_waiting = watch.awaits == "start" and outcome is not None
+    again = [] if job_is_past_waiting else [Action("Watch again", f"{query} again={watch.id}")]
     if outcome is None:
         lifetime = duration(watch.expires - watch.created)
         return Document(f"Your watch for {query.subject} expired after {lifetime}.", actions=again)

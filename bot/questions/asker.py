@@ -10,3 +10,4 @@ class Asker:
     channel: str | None = None
     users: tuple[str, ...] = ()  # their names on the clusters
     teams: tuple[str, ...] = ()
+    lookup_failed: bool = False  # so `users` may be missing their name

@@ -23,8 +23,11 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
             yield Line(f"⚠️ {offer.node.name} has a GPU fault: {troubles_text(offer.node.faults)}.")
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
         yield Note(f"{listing(asleep)} must wake from power saving first.")
-    if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1:
+    if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:
         yield Note("Several shares may all be of one card.")
+    partitions = [offer.admission.partition for offer in best]
+    if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
+        yield Note(f"Slurm doesn't tell me whether partition {listing(unsure)} is only for root or for reservations.")
 
 
 def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
@@ -52,20 +55,24 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
 
 
 def whose_quota(context: Context, found: Search) -> str:
-    checked, without_quota = [], []
+    checked, conditional, without_quota = [], [], []
     for cluster, job, judgement in found.clusters:
         owner = job.user if job.user and cluster.snapshot.users else job.team
         if not owner:
             continue
         offers = judgement.survey.offers
         is_over_quota = any(isinstance(cause, OverQuota) for cause in judgement.causes)
-        if is_over_quota or any(offer.admission.has_quota for offer in offers):
+        if is_over_quota or any(offer.admission.counted for offer in offers):
             checked.append(context.with_cluster(cluster, owner))
+        elif offers and any(quota.counts_gpus and owner in quota.scope_of("team") for quota in cluster.snapshot.quotas):
+            conditional.append(context.with_cluster(cluster, owner))
         elif offers and cluster.snapshot.quotas:
             without_quota.append(context.with_cluster(cluster, owner))
     sentences = []
     if checked:
         sentences.append(f"Checked against the quota of {listing(checked)}.")
+    if conditional:
+        sentences.append(f"The quotas of {listing(conditional)} bind only other jobs, such as those sent to a queue.")
     if without_quota:
         sentences.append(f"I see no quota for {listing(without_quota)}.")
     return " ".join(sentences)

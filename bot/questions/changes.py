@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.config import Config
-from bot.errors import InputError
+from bot.errors import InputError, StateError
 from bot.model.incidents import Incident
-from bot.model.records import Mute, Watch
+from bot.model.mutes import Mute
+from bot.model.records import Watch
 from bot.questions.asker import Asker
-from bot.store import Store
+from bot.store import Store, Write
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,15 @@ class SetDirectMessages:
 StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages
 
 
-def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
+async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
     """All of them, or none."""
     for change in changes:
         if refusal := _refusal(change, asker, config):
             raise InputError(refusal)
-    with store.transaction():
-        for change in changes:
-            _write(change, store, now)
+    try:
+        await store.save(*(_write(change, store, now) for change in changes))
+    except StateError as error:
+        raise InputError(f"Nothing has changed, because I can't write my state file: {error}.") from None
 
 
 def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
@@ -81,17 +83,15 @@ def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
     return False
 
 
-def _write(change: StateChange, store: Store, now: float) -> None:
+def _write(change: StateChange, store: Store, now: float) -> Write:
     match change:
         case AddMute(mute) | Snooze(mute):
-            store.mutes.put(mute.key, mute)
+            return store.mutes.put(mute.key, mute)
         case RemoveMute(mute):
-            store.mutes.remove(mute.key)
+            return store.mutes.remove(mute.key)
         case AddWatch(watch):
-            store.watches.put(watch.id, watch)
+            return store.watches.put(watch.id, watch)
         case RemoveWatch(watch):
-            store.watches.remove(watch.id)
-        case SetDirectMessages(member, wanted=True):
-            store.opt_outs.remove(member)
-        case SetDirectMessages(member):
-            store.opt_outs.put(member, now)
+            return store.watches.remove(watch.id)
+        case SetDirectMessages(member, wanted):
+            return store.opt_outs.remove(member) if wanted else store.opt_outs.put(member, now)

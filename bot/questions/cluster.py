@@ -11,7 +11,7 @@ from bot.model.incidents import Demand
 from bot.model.node_names import short_host
 from bot.model.records import Sample
 from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
-from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
+from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
 from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
 from bot.usage.activity import Activity, Use, mean_of, use_of
@@ -57,6 +57,9 @@ class ClusterView:
     def tally(self) -> list[Tally]:
         return tally(self.snapshot)
 
+    def stranded_on(self, node: Node) -> int:
+        return sum(stranded_gpus(self.snapshot, node, pool) for pool in node.pools)
+
     @cached_property
     def sizes(self) -> Sizes:
         """Of whole GPUs, for a job that names no model, team or user."""
@@ -64,7 +67,7 @@ class ClusterView:
 
     @cached_property
     def sizes_by_model(self) -> dict[str, Sizes]:
-        return sizes_by_model(self.snapshot)
+        return sizes_by_model(self.snapshot, Job.of(Shape()))
 
     # Waiting jobs
 
@@ -88,7 +91,7 @@ class ClusterView:
 
     @cached_property
     def activity(self) -> Activity:
-        return Activity(self.snapshot, self.reading.devices or (), self.reading.cluster.workload_name)
+        return Activity(self.snapshot, self.reading.devices or (), self.reading.cluster)
 
     @cached_property
     def utilization(self) -> dict[str, float]:

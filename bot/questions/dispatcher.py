@@ -1,15 +1,19 @@
 """Take a query from someone, read the clusters that they may see, and hand it to its question."""
 
 import asyncio
-import time
+import threading
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from cachetools import TTLCache
 
 from bot.config import Config
 from bot.errors import InputError, did_you_mean
+from bot.model.clock import now as steady_now
 from bot.model.records import Records
+from bot.model.statuses import OwnFault
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.changes import make_changes
@@ -24,6 +28,9 @@ from bot.store import Store
 from bot.wording.document import Document
 
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
+_WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Dispatcher:
         config: Config,
         collectors: Sequence[Collector],
         store: Store | None,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = steady_now,
     ) -> None:
         self.config = config
         self.collectors = collectors
@@ -48,9 +55,30 @@ class Dispatcher:
         self._records = store.records() if store else Records()
         self._views: dict[str, ClusterView] = {}
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
+        self._answers_lock = threading.Lock()
+        self._workers = ThreadPoolExecutor(_WORKERS, "answer")
+        self._history_worker = ThreadPoolExecutor(1, "history")  # reports wait for each other, and for nobody else
+        self.own_faults: Callable[[], Sequence[OwnFault]] = tuple
 
     async def ask(self, query: Query, asker: Asker) -> Reply:
-        return self.reply(query, asker, await self.read(query, asker))
+        return await self.answer(query, asker, await self.read(query, asker))
+
+    async def answer(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
+        """With any changes made."""
+        reply = await self.off_the_loop(query, lambda: self.reply(query, asker, readings))
+        if reply.question.may_change and self._store:
+            await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
+        return reply
+
+    async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
+        """So that one person's costly question holds up nobody else's."""
+        workers = self._history_worker if questions()[query.verb].history == "needed" else self._workers
+        return await asyncio.wrap_future(workers.submit(work))
+
+    def channel_behind(self, query: Query, member: str) -> str | None:
+        """For "Watch again": where they set that watch, which may be what lets them see its cluster."""
+        earlier = self._records.watches.get(query.option("again") or "")
+        return earlier.channel if earlier and earlier.member == member else None
 
     def visible(self, query: Query, asker: Asker) -> list[Collector]:
         """A cluster that someone may not see doesn't exist for them, not even in an error."""
@@ -72,6 +100,7 @@ class Dispatcher:
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
+        """It changes nothing."""
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
         if question.slack_only:
@@ -80,7 +109,7 @@ class Dispatcher:
             answer = CachedResult(Unreadable(), context)
         else:
             answer = self._answer_anyone(question, query, context, readings)
-        return Reply(query, question, answer, readings, context.now)
+        return Reply(query, question, answer, readings, context.now, self._faults_for(asker))
 
     def context(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Context:
         asked = [collector.cluster.name for collector in self.visible(query, asker)]
@@ -97,15 +126,18 @@ class Dispatcher:
         return view
 
     async def close(self) -> None:
+        for workers in (self._workers, self._history_worker):
+            workers.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*(collector.close() for collector in self.collectors))
+
+    def _faults_for(self, asker: Asker) -> list[OwnFault]:
+        return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
 
     def _answer_member(self, question: Question, query: Query, context: Context) -> CachedResult:
         if self._store is None or context.asker.member is None:
             hint = " Here, `gpus --watch free 4` keeps an answer live." if query.job else ""
             raise InputError(f"{question.verb} works in Slack, where the bot keeps running.{hint}")
         result = question.answer(query, context)
-        if question.may_change:
-            make_changes(result.changes(), context.asker, self.config, self._store, context.now)
         return CachedResult(result, context)
 
     def _answer_anyone(
@@ -115,8 +147,20 @@ class Dispatcher:
         asker = context.asker
         member = asker.member if question.personal else None
         in_slack = asker.member is not None
-        key = (query.but(page=1), member, in_slack, asker.users, asker.teams, *context.asked_clusters, *readings)
-        answer = self._answers.get(key)
+        key = (
+            query.but(page=1),
+            member,
+            in_slack,
+            asker.users,
+            asker.teams,
+            asker.lookup_failed,
+            *context.asked_clusters,
+            *readings,
+        )
+        with self._answers_lock:
+            answer = self._answers.get(key)
         if answer is None:
-            answer = self._answers[key] = CachedResult(question.answer(query, context), context)
+            answer = CachedResult(question.answer(query, context), context)
+            with self._answers_lock:
+                self._answers[key] = answer
         return answer

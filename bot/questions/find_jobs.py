@@ -1,5 +1,6 @@
 """Find the jobs that someone means."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 
 _KIND_PREFIXES = ("pod", "job")  # as in kubectl's pod/NAME
+_AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>\S+))?(?: \([^()]*\))?")  # as in "vision/train #4 (alice)"
 
 
 class JobIn(NamedTuple):
@@ -21,15 +23,20 @@ class JobIn(NamedTuple):
 def jobs_called(context: Context, name: str) -> list[JobIn]:
     """By name, team/name or id; failing those, as the start of the names that a controller gave its pods.
 
-    The waiting ones come first.
+    The waiting ones come first, and those that have ended only if there are no others.
     """
-    for exact in (True, False):
-        found = [
-            JobIn(cluster, job) for cluster in context.clusters for job in _JobMatcher(name, cluster, exact).jobs()
-        ]
-        if found:
-            return sorted(found, key=lambda it: it.job.wait is None)
-    return []
+    printed = _AS_PRINTED.fullmatch(name)
+    if printed and " " in name and not _jobs_matching(context, name, exact=True):
+        name = printed["id"] or printed["name"]
+    exact, partial = (_jobs_matching(context, name, exact) for exact in (True, False))
+    for found in (exact, partial):
+        if current := [it for it in found if not it.job.ending]:
+            return sorted(current, key=lambda it: it.job.wait is None)
+    return sorted(exact or partial, key=lambda it: it.job.since or 0, reverse=True)
+
+
+def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:
+    return [JobIn(cluster, job) for cluster in context.clusters for job in _JobMatcher(name, cluster, exact).jobs()]
 
 
 def unknown_job(context: Context, name: str) -> InputError:
@@ -49,6 +56,7 @@ class _JobMatcher:
 
     def jobs(self) -> Iterator[Job]:
         yield from (job for job in self._snapshot.waiting if self._means(job))
+        yield from (job for job in self._snapshot.ended if self._means(job))
         yield from _as_jobs(holder for holder in self._snapshot.holders if self._means_holder(holder))
 
     def _means_holder(self, holder: Holder) -> bool:
@@ -56,7 +64,7 @@ class _JobMatcher:
             sharers = {sharer.partition("/")[2] for sharer in holder.sharers}
             if sharers & self._spellings:
                 return True
-        return self._means(holder)
+        return self._means(holder) or (self._exact and holder.own_id in self._spellings)
 
     def _means(self, work: Job | Holder) -> bool:
         if self._exact:

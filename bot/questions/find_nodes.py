@@ -1,13 +1,16 @@
 """Find the nodes that someone means. Every question does it here."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from bot.errors import InputError, did_you_mean
-from bot.model.node_names import name_test, short_host
+from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
 from bot.model.text import clip
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
-from bot.wording.amounts import listing
+from bot.wording.amounts import count, listing
+
+_BETWEEN_COMMAS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
 
 
 def typed_name_test(text: str) -> Callable[[str], bool]:
@@ -17,17 +20,51 @@ def typed_name_test(text: str) -> Callable[[str], bool]:
         raise InputError(f"That is not a host list: {error}.") from None
 
 
+def stands_for_several(text: str) -> bool:
+    return "," in text or is_host_list(text) or is_pattern(text)
+
+
+def nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
+    """By names, patterns and host lists, apart or joined by commas. Nodes without GPUs are known, but left out."""
+    nodes = {}
+    for text in dict.fromkeys(texts):
+        for part in [text] if is_host_list(text) else dict.fromkeys(_BETWEEN_COMMAS.findall(text)):
+            for found in _nodes_for(context, part):
+                nodes[found.cluster.name, found.node.name] = found
+    return list(nodes.values())
+
+
+def one_node_meant(context: Context, text: str) -> NodeIn | None:
+    """None for a node without GPUs."""
+    found = nodes_meant(context, text)
+    if len(found) > 1 and text.endswith("?"):
+        found = nodes_meant(context, text.rstrip("?"))  # it ended the sentence after all
+    if len({it.node.name for it in found}) > 1:
+        raise InputError(f"{clip(text, 80)} stands for {count(len(found), 'node')}. Name one, or try: busy {text}")
+    if len(found) > 1:
+        raise InputError(f"Several clusters have a {text}. Add cluster={found[0].cluster.name}, or another.")
+    return found[0] if found else None
+
+
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
-    """For a host list or a pattern."""
+    """For a host list or a pattern. There may be none."""
     test = typed_name_test(text)
     return [found for found in context.nodes if test(found.node.name)]
 
 
-def nodes_called(context: Context, name: str) -> list[NodeIn]:
-    """By its full name in any letter case, or by an unambiguous short one.
+def _nodes_for(context: Context, text: str) -> list[NodeIn]:
+    if not stands_for_several(text):
+        return _nodes_called(context, text)
+    found = nodes_matching(context, text)
+    if found or any(map(typed_name_test(text), _nodes_without_gpus(context))):
+        return found
+    if text.endswith("?") and text.strip("?"):
+        return _nodes_for(context, text.rstrip("?"))
+    raise InputError(f"I know no node in {clip(text, 80)}.{_unread(context)}")
 
-    Several, if clusters share the name. None, if it is a node without GPUs.
-    """
+
+def _nodes_called(context: Context, name: str) -> list[NodeIn]:
+    """By its full name in any letter case, or by an unambiguous short one. Several, if clusters share the name."""
     if exact := [NodeIn(cluster, cluster.nodes[name]) for cluster in context.clusters if name in cluster.nodes]:
         return exact
     found = _closest_namesakes(context, name.lower())
@@ -35,18 +72,12 @@ def nodes_called(context: Context, name: str) -> list[NodeIn]:
         raise InputError(f"{name} could be {listing([it.node.name for it in found])}. Which one?")
     if not found and not _has_no_gpus(context, name):
         hint = did_you_mean(name, (it.node.name for it in context.nodes))
-        unread = f" I can't read {listing(context.unread_clusters)} just now." if context.unread_clusters else ""
-        raise InputError(f"I know no node called {clip(name, 80)}.{hint}{unread}")
+        raise InputError(f"I know no node called {clip(name, 80)}.{hint}{_unread(context)}")
     return found
 
 
-def one_node_called(context: Context, name: str) -> NodeIn:
-    found = nodes_called(context, name)
-    if not found:
-        raise InputError(f"{name} has no GPUs.")
-    if len(found) > 1:
-        raise InputError(f"Several clusters have a {name}. Add cluster={found[0].cluster.name}, or another.")
-    return found[0]
+def _unread(context: Context) -> str:
+    return f" I can't read {listing(context.unread_clusters)} just now." if context.unread_clusters else ""
 
 
 def _closest_namesakes(context: Context, name: str) -> list[NodeIn]:
@@ -59,9 +90,9 @@ def _closest_namesakes(context: Context, name: str) -> list[NodeIn]:
     return [found for found in namesakes if found.node.name.lower() == short]
 
 
-def nodes_without_gpus(context: Context) -> Iterator[str]:
+def _nodes_without_gpus(context: Context) -> Iterator[str]:
     return (name for cluster in context.clusters for name in cluster.snapshot.other_nodes)
 
 
 def _has_no_gpus(context: Context, name: str) -> bool:
-    return any(name.lower() in (other.lower(), short_host(other)) for other in nodes_without_gpus(context))
+    return any(name.lower() in (other.lower(), short_host(other)) for other in _nodes_without_gpus(context))

@@ -1,5 +1,6 @@
 """The job that words such as `8 h100 nodes=2 mem=64G` describe."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import TypeVar
@@ -17,16 +18,40 @@ T = TypeVar("T")
 JOB_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time")
 MAX_COUNT = 100_000
 
-_FILLER = {"gpu", "gpus", "card", "cards", "x", "of", "please"}
+_FILLER = {"gpu", "gpus", "card", "cards", "x", "of", "please", "with", "and"}
 _SHARE_WORDS = {"shared", "share", "shares", "shard", "shards"}
 _SLICE_WORDS = {"mig", "slice", "slices"}
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 _MODEL_NUMBER = re.compile(r"[2-6]0[06-9]0")  # as in 4090
+_BEFORE_A_MODEL_NUMBER = ("rtx", "gtx", "max", "flex", "ascend")
+_THOUSANDS = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(?![0-9,])")
 _SIZE_UNITS = {"k": KIB, "m": MIB, "g": GIB, "t": 1024 * GIB}
 
 
+# How our own answers word what an option says.
+_PHRASES = {
+    "nodes": re.compile(r"(?i)^([\d,]+) nodes? with (?=.* each\b)"),
+    "cpu": re.compile(r"(?i)(?<!\S)([\d.,]+) cpus?\b"),
+    "mem": re.compile(r"(?i)(?<!\S)([\d.,]+ ?[kmgt]i?b) of memory\b"),
+}
+
+
 def with_job(query: Query) -> Query:
+    query = _phrases_as_options(query)
     return query.but(job=typed_job(query))
+
+
+def _phrases_as_options(query: Query) -> Query:
+    text, options = " ".join(query.words), list(query.options)
+    for name, phrase in _PHRASES.items():
+        while found := phrase.search(text):
+            if given := dict(options).get(name):
+                raise InputError(f"“{found[0].strip()}” and {name}={given} say the same thing. Give one.")
+            options.append((name, found[1].replace(" ", "")))
+            text = phrase.sub(" ", text, count=1)
+    if any(name == "nodes" for name, _ in options):
+        text = re.sub(r"(?i)(?<!\S)each\b", " ", text)
+    return query.but(words=tuple(text.split()), options=tuple(options))
 
 
 def typed_job(query: Query) -> Job:
@@ -47,19 +72,27 @@ def typed_job(query: Query) -> Job:
 
 
 def whole_number(text: str, what: str) -> int:
+    text = _without_separators(text)
     if not re.fullmatch(r"[0-9]{1,6}", text) or not 0 < int(text) <= MAX_COUNT:
         raise InputError(f"“{clip(text, 40)}” won't do: {what} must be a whole number from 1 to {MAX_COUNT:,}.")
     return int(text)
 
 
+def _without_separators(text: str) -> str:
+    """1,024 is a number, but 1,5 is not."""
+    found = _THOUSANDS.match(text)
+    return found[0].replace(",", "") + text[found.end() :] if found else text
+
+
 def _shape(query: Query) -> Shape:
     counts, memory_sizes, profiles, model_words = [], [], [], []
     words = _split(" ".join(query.words).lower())
-    for word in words:
-        if _NUMBER.fullmatch(word) and not _MODEL_NUMBER.fullmatch(word):
+    for previous, word in itertools.pairwise(["", *words]):
+        is_a_model_number = _MODEL_NUMBER.fullmatch(word) or previous in _BEFORE_A_MODEL_NUMBER
+        if _NUMBER.fullmatch(word) and not is_a_model_number:
             counts.append(whole_number(word, "the number of GPUs"))
         elif memory := re.fullmatch(r"(\d{1,4})g(?:i?b)?\+?", word):
-            memory_sizes.append(int(memory[1]))
+            memory_sizes.append(whole_number(memory[1], "a GPU's memory in GB"))
         elif MIG_PROFILE.fullmatch(word) or PARTITION_PROFILE.fullmatch(word):
             profiles.append(word)
         elif word not in {"pack", *_SHARE_WORDS, *_SLICE_WORDS}:
@@ -80,6 +113,7 @@ def _shape(query: Query) -> Shape:
 
 def _split(text: str) -> list[str]:
     text = re.sub(r"(?<!\S)(\d+) (gi?b)\b", r"\1\2", text)  # 80 GB
+    text = re.sub(r"(?<=b) or more\b", "", text)
     text = re.sub(r"(?<!\S)(\d+)(?:[x*]|gpus?\b)", r"\1 ", text)  # 4xH100, 4gpus
     text = re.sub(r"(?:(?<=\d)x|(?<!\S)x|:)(\d+)(?!\S)", r" \1", text)  # h100x4, h100:4
     text = re.sub(r"(?<!\S)(?:gpu:|(?:nvidia\.com/)?mig-)", "", text)  # gpu:h100, mig-1g.10gb
@@ -96,13 +130,13 @@ def _kind(words: Sequence[str], has_profile: bool) -> Kind:
 
 
 def _only_one(values: Sequence[T], noun: str) -> T | None:
-    if len(set(values)) > 1:
+    if len(values) > 1:
         raise InputError(f"That names more than one {noun}. Try: free 4 h100 80gb")
     return values[0] if values else None
 
 
 def _cpu_milli(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)(m?)", text.lower())
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)(m?)", _without_separators(text).lower())
     if not found:
         raise InputError("cpu= takes a number of CPUs, like cpu=16 or cpu=500m.")
     number, in_thousandths = found.groups()
@@ -110,7 +144,7 @@ def _cpu_milli(text: str) -> int:
 
 
 def _bytes(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(?:([kmgt])i?b?)?", text.lower())
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(?:([kmgt])i?b?)?", _without_separators(text).lower())
     if not found:
         raise InputError("mem= takes a size, like mem=64G or mem=512Mi.")
     number, unit = found.groups()
@@ -118,6 +152,13 @@ def _bytes(text: str) -> int:
 
 
 def _time_limit(text: str) -> float:
+    seconds = _seconds_in(text)
+    if seconds < 1:
+        raise InputError("time= must be a second or more. Leave it out for no limit.")
+    return seconds
+
+
+def _seconds_in(text: str) -> float:
     """A duration, or one of the forms that sbatch takes."""
     found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", text)
     if not found:

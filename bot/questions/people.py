@@ -1,13 +1,20 @@
 """Who is who, between the clusters and the chat. Never a guess from a similar name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from bot.config import Cluster, Config
 from bot.questions.asker import Asker
 
 
+class LookupFailed(Exception):
+    """The directory can't say just now, which is not the same as there being no such person."""
+
+
 class Directory(Protocol):
+    def has_left(self, member: str) -> bool: ...
+
     async def member_with(self, email: str) -> str | None: ...
 
     async def email_of(self, member: str) -> str | None: ...
@@ -23,21 +30,19 @@ class People:
     async def asker(self, member: str, channel: str | None, public: bool = False) -> Asker:
         """A `public` answer may show only what the whole channel may see."""
         teams = [team for team in self._config.teams if member in self._config.team_contacts(team)]
-        return Asker(
-            clusters=self._visible(None if public else member, channel),
-            member=member,
-            channel=channel,
-            users=await self._users_of(member),
-            teams=tuple(teams),
-        )
+        asker = Asker(self._visible(None if public else member, channel), member, channel, teams=tuple(teams))
+        try:
+            return replace(asker, users=await self._users_of(member))
+        except LookupFailed:
+            return replace(asker, lookup_failed=True)
 
     def everyone_in(self, channel: str) -> Asker:
         return Asker(self._visible(None, channel), channel=channel)
 
     async def contacts(self, user: str | None, team: str) -> tuple[str, ...]:
-        """The member who owns a workload, or failing that, its team's members and channels."""
+        """The member who owns a workload, or failing that, its team's members and channels. May raise LookupFailed."""
         member = await self._member_of(user) if user else None
-        return (member,) if member else self._config.team_contacts(team)
+        return (member,) if member and not self._directory.has_left(member) else self._config.team_contacts(team)
 
     def _visible(self, member: str | None, channel: str | None) -> frozenset[str]:
         return frozenset(cluster.name for cluster in self._clusters if cluster.shows_to(member, channel))

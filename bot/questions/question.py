@@ -46,6 +46,7 @@ class Question:
     options: tuple[str, ...] = ()  # each typed as name=value
     most_words: int | None = 0  # after the verb; None for any number
     free_text: bool = False  # a word with = in it is just a word
+    takes_patterns: bool = False  # its last word may end in the wildcard ?
     read_words: Callable[[Query], Query] = lambda query: query  # tidies or checks them before any cluster is read
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bot.model import Snapshot
+from bot.model.statuses import OwnFault
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
-from bot.wording.document import Document
-from bot.wording.statuses import gap_text
+from bot.wording.document import Document, Moment, Text
+from bot.wording.statuses import gap_text, own_fault_text
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Reply:
     cached: CachedResult
     readings: Sequence[Reading]
     now: float
+    own_faults: Sequence[OwnFault] = ()
 
     @property
     def result(self) -> Result:
@@ -49,20 +51,21 @@ class Reply:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = []
+        warnings = [own_fault_text(fault) for fault in self.own_faults]
         for reading in self.readings:
             for problem in (*self._staleness(reading), *self._gaps(reading)):
                 warnings.append(f"{reading.name}: {problem}")
         return warnings
 
-    @property
-    def provenance(self) -> str:
-        sources = []
+    def provenance(self, stays: bool = False) -> Text:
+        """A message that `stays` shows a time, since an age would soon be false."""
+        parts: list[Text] = []
         for reading in self.readings:
             if snapshot := reading.snapshot:
                 via = f" via {snapshot.via}" if snapshot.via else ""
-                sources.append(f"{reading.name}{via} · {self._age(snapshot)} old")
-        return ", ".join(sources)
+                when: Text = ["as of ", Moment(snapshot.observed_at)] if stays else f"{self._age(snapshot)} old"
+                parts.append([", " if parts else "", f"{reading.name}{via} · ", when])
+        return parts
 
     def json(self) -> Json:
         sources = [self._source_json(reading) for reading in self.readings]

@@ -88,7 +88,7 @@ class Search:
         if self.placement is None or not self.job.shape.is_typed:
             return None
         snapshot = self.best.cluster.snapshot
-        return snapshot.dialect.snippet(self.best.job, self.placement.offers, snapshot.observed_at)
+        return snapshot.dialect.snippet(self.best.job, self.placement.offers)
 
     def _rank(self, judged: Judged) -> tuple[int, bool, tuple[float, ...]]:
         judgement = judged.judgement

@@ -84,7 +84,7 @@ def _admit_through(
             (charge.left // charge.smallest_part for charge in exceeded if charge.smallest_part), default=None
         ),
         over_quota=_as_reasons(exceeded),
-        has_quota=bool(owed),
+        counted=frozenset(charge.quota.resource for charge in owed),
         unjudged=tuple(_unjudged(partition, traits, owed)),
     )
 
@@ -100,8 +100,8 @@ def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
 
 
 def _exceeded(owed: Sequence[Charge]) -> list[Charge]:
-    """GPUs first, then the furthest over. Whether a quota may borrow is for its cohort to say."""
-    over = [charge for charge in owed if charge.asked > max(0, charge.left) and not charge.quota.borrows_from]
+    """GPUs first, then the furthest over. How much a quota without a ceiling may borrow is its cohort's to say."""
+    over = [charge for charge in owed if charge.quota.most_now is not None and charge.asked > max(0, charge.left)]
     return sorted(over, key=lambda charge: (not charge.quota.counts_gpus, charge.left - charge.asked))
 
 
@@ -110,6 +110,9 @@ def _as_reasons(exceeded: Sequence[Charge]) -> tuple[OverQuota, ...]:
 
 
 def _unjudged(partition: Partition | None, traits: Traits, owed: Sequence[Charge]) -> Iterator[Unjudged]:
+    yield from {charge.quota.unjudged for charge in owed if charge.quota.unjudged}
+    if partition and not partition.state_known:
+        yield Unjudged("partition_state", partition.name)
     if partition and partition.unix_groups:
         yield Unjudged("unix_groups", partition.name, partition.unix_groups)
     if partition and any(rule.key not in traits for rule in partition.admits):

@@ -16,10 +16,16 @@ from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, surve
 Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
 
-_POOL_UNKNOWN = ("gpu_fraction", "allocated_claims")  # we can't even say which pool such a job needs
+_POOL_UNKNOWN = ("allocated_claims", "claimed_devices")  # we can't even say which pool such a job needs
 # With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
 _ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line")
-_FINAL = ("dependency_failed", "kueue_quota_too_small")
+_FINAL = (
+    "dependency_failed",
+    "kueue_quota_too_small",
+    "kueue_misconfigured",
+    "kueue_other_namespace",
+    "kueue_no_such_resource",
+)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ class NodeFilter:
 
         until = self._next_reservation(node) if self._upcoming else None
         if until and self._job.seconds and not self._ends_by(until.start):
-            reasons.append(RunsIntoReservation(until.name, until.maintenance, until.start - self._snapshot.observed_at))
+            reasons.append(self._running_into(until))
 
         admission = self._admission(node, pool)
         if isinstance(admission, Rejection):
@@ -144,6 +144,11 @@ class NodeFilter:
 
     def _next_reservation(self, node: Node) -> Reservation | None:
         return next((window for window in self._upcoming if node.name in window.nodes), None)
+
+    def _running_into(self, window: Reservation) -> Reason:
+        if window.part:
+            return Unjudged("partial_reservation", window.name)
+        return RunsIntoReservation(window.name, window.maintenance, window.start - self._snapshot.observed_at)
 
     def _ends_by(self, moment: float | None) -> bool:
         seconds = self._job.seconds

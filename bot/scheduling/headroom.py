@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model import Partition, Quota, Snapshot
+from bot.model import Holder, Job, Partition, Quota, Snapshot
+from bot.model.reasons import OverQuota, Reason
 from bot.scheduling.admission import identity_for
 from bot.scheduling.quotas import Traits, binding_quotas, identities
 
@@ -52,6 +53,37 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
                     row = Headroom(quota, (user or team or "",), quota.used_by(traits), binds)
                     rows.setdefault((quota.name, quota.resource, quota.per), row)
     return list(rows.values())
+
+
+def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Holder]:
+    """Whose GPUs count against the first limit that this job is over, the largest first."""
+    over = next((cause for cause in causes if isinstance(cause, OverQuota) and cause.used), None)
+    if over is None:
+        return []
+    quotas = [it for it in snapshot.quotas if (it.name, it.resource, it.per) == (over.quota, over.resource, over.per)]
+    own = {"team": job.team, "user": job.user}
+
+    def counts(holder: Holder, quota: Quota) -> bool:
+        traits = {"team": holder.team, "user": holder.user, "partition": holder.partition, "qos": holder.qos}
+        known = {trait: value or "" for trait, value in traits.items()}
+        in_scope = all(rule.met_by(known) for rule in quota.scope if rule.key in known)
+        return in_scope and traits.get(quota.per) == own.get(quota.per)
+
+    holders = []
+    for node in snapshot.nodes:
+        for holder in node.holders:
+            is_counted = not quotas[0].counts_gpus or node.pool(holder.resource).answers_to(over.resource)
+            if is_counted and any(counts(holder, quota) for quota in quotas):
+                holders.append(holder)
+    return sorted(holders, key=lambda holder: -holder.gpus)
+
+
+def models_beyond(snapshot: Snapshot, limits: Sequence[Headroom]) -> list[str]:
+    """The labels of the pools that none of these limits on GPUs counts."""
+    counted = {limit.quota.resource for limit in limits if limit.quota.counts_gpus}
+    pools = {(pool.label, pool.resource, pool.aliases): pool for node in snapshot.nodes for pool in node.pools}
+    beyond = [pool.label for pool in pools.values() if pool.total and not any(map(pool.answers_to, counted))]
+    return list(dict.fromkeys(beyond)) if counted else []
 
 
 def _ways_in(partitions: Sequence[Partition], options: Sequence[Traits]) -> list[Traits]:

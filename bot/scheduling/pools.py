@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from bot.model import Node, Pool, Shape
-from bot.model.hardware import is_model, nominal_gb, same_profile
+from bot.model import Node, Pool, Shape, Share
+from bot.model.hardware import is_model, same_profile
+from bot.scheduling.shares import with_room_for_shares
 
 
 class PoolPicker:
@@ -17,18 +18,23 @@ class PoolPicker:
 
     def pools_on(self, node: Node) -> Sequence[Pool]:
         """Those that could serve, the roomiest first."""
-        if len(node.pools) == 1:
+        if len(node.pools) == 1 and not node.pools[0].cards and not self._shape.share:
             return node.pools if self._suits(node.pools[0]) else ()
-        pools = sorted((pool for pool in node.pools if self._suits(pool)), key=lambda pool: -pool.vacant)
+        pools = [self._as_it_sees(pool) for pool in node.pools if self._suits(pool)]
+        pools.sort(key=lambda pool: -pool.vacant)
         none_has_enough = pools and pools[0].vacant < self._shape.gpus
         if none_has_enough and not self._names_a_model and (combined := _combined(pools)):
             return [combined]
         return pools
 
+    def _as_it_sees(self, pool: Pool) -> Pool:
+        takes_shares = self._shape.share is not None if pool.kind == "whole" else bool(pool.cards)
+        return with_room_for_shares(pool, self._shape) if takes_shares else pool
+
     def _suits(self, pool: Pool) -> bool:
-        if self._takes_any_of_its_kind:
+        if self._takes_any_of_its_kind and not pool.cards:
             return pool.kind == self._shape.kind
-        key = (pool.resource, pool.kind, pool.model, pool.memory_mib, pool.profile, pool.aliases)
+        key = (pool.resource, pool.kind, pool.model, pool.memory_mib, pool.profile, pool.aliases, bool(pool.cards))
         if (suits := self._known.get(key)) is None:
             suits = self._known[key] = _suits(pool, self._shape)
         return suits
@@ -36,16 +42,21 @@ class PoolPicker:
 
 def _suits(pool: Pool, shape: Shape) -> bool:
     if shape.resource is not None:
-        return pool.answers_to(shape.resource)
-    if pool.kind != shape.kind:
+        return pool.answers_to(shape.resource) and (shape.share is None or _can_be_split(pool, shape.share))
+    an_empty_card_would_do = shape.kind == "whole" and bool(pool.cards)
+    if pool.kind != shape.kind and not an_empty_card_would_do:
         return False
     if shape.profile and not same_profile(pool.profile, shape.profile):
         return False
     if shape.model and not is_model(pool.model or pool.resource, shape.model):
         return False
-    if shape.gpu_memory_gb and pool.memory_mib:  # where it is unknown, the filter says so
-        return nominal_gb(pool.memory_mib) >= shape.gpu_memory_gb
+    if shape.gpu_memory_gb and pool.nominal_gb:  # where it is unknown, the filter says so
+        return pool.nominal_gb >= shape.gpu_memory_gb
     return True
+
+
+def _can_be_split(pool: Pool, share: Share) -> bool:
+    return pool.kind == ("whole" if share.splits_whole_cards else "shared")
 
 
 def _combined(pools: list[Pool]) -> Pool | None:

@@ -111,7 +111,7 @@ def summarise_queue(snapshot: Snapshot, rows: Sequence[Tally]) -> QueueSummary |
     too_big = []
     for job in snapshot.waiting:
         cause = job.wait.cause if job.wait else None
-        wanted[job.shape.kind] += job.gpus * job.tasks
+        wanted[job.shape.kind] += job.gpus_at_once
         if cause == "quota":
             on_quota += job.tasks
         if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:

@@ -20,7 +20,7 @@ class Charge(NamedTuple):
 
     @property
     def left(self) -> int:
-        return self.quota.limit_now - self.used
+        return (self.quota.most_now or 0) - self.used
 
     @property
     def refuses_any_part(self) -> bool:
@@ -29,12 +29,13 @@ class Charge(NamedTuple):
     @property
     def as_reason(self) -> OverQuota:
         quota = self.quota
-        return OverQuota(quota.name, quota.resource, quota.per, quota.limit_now, self.used, self.asked, quota.stopped)
+        limit = quota.most_now or 0
+        return OverQuota(quota.name, quota.resource, quota.per, limit, self.used, self.asked, quota.stopped)
 
 
 def identities(snapshot: Snapshot, team: str | None, user: str | None, traits: Traits) -> list[Traits]:
     """The traits that a job could be submitted with, the user's defaults first."""
-    stated = dict(traits)
+    stated = {**snapshot.team_defaults.get(team or "", {}), **traits}
     if team:
         stated["team"] = team
     if user:
@@ -81,6 +82,8 @@ def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
         "pods": 1,
         "nodes": 1,
     }
+    if shape.share and shape.share.splits_whole_cards:
+        return amounts.get(resource, 0)  # it asks in annotations, which no such quota sees
     if shape.resource is None or pool.answers_to(shape.resource):
         amounts |= dict.fromkeys((pool.resource, *pool.aliases), shape.gpus)
     else:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.model import Job, Reservation, Shape, Snapshot, Taint, Toleration
+from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.jobs import ANY_NODE
 from bot.model.reasons import (
     OverQuota,
@@ -39,7 +39,7 @@ Change = Literal[
 
 _ABOUT_ROOM = ("resources", "priority", "maintenance")
 _ABOUT_ITS_SHAPE = ("not_looked_at", "partition_size", "partition_time", "partition_nodes")
-_TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
+TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
 
 
 class Remedy(NamedTuple):
@@ -54,7 +54,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
     has_room = judgement.placement is not None and judgement.verdict != "unknown"
     if has_room or len(job.roles) > 1 or is_held_back(job, judgement):
         return []
-    with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or node.pools[0].vacant)
+    with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or _has_room(node.pools[0]))
     finder = _RemedyFinder(what_if.with_nodes(snapshot, with_vacancies), job, judgement)
     found = [
         finder.less_memory(),
@@ -67,6 +67,10 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         *finder.own_reservations(),
     ]
     return [remedy for remedy in found if remedy]
+
+
+def _has_room(pool: Pool) -> bool:
+    return bool(pool.vacant or pool.cards)
 
 
 def is_held_back(job: Job, judgement: Judgement) -> bool:
@@ -139,7 +143,7 @@ class _RemedyFinder:
         if not (is_too_long or is_claimed):
             return None
         untimed = replace(self._job, seconds=None)
-        submitted_at = self._snapshot.observed_at + _TIME_TO_SUBMIT
+        submitted_at = self._snapshot.observed_at + TIME_TO_SUBMIT
         offers = survey_nodes(self._snapshot, untimed, untimed.roles[0], node_order()).offers
         limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
         if len(limits) < untimed.members:

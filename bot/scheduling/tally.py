@@ -62,6 +62,8 @@ def stranded_gpus(snapshot: Snapshot, node: Node, pool: Pool) -> int:
 
 def gpus_out(node: Node) -> int:
     """Cards that a closed node, or a faulty one, takes away from new work."""
+    if node.is_only_reserved:
+        return min(node.cards, sum(pool.unavailable for pool in node.pools))
     if not node.is_open:
         return node.cards
     return min(node.cards, sum(pool.unhealthy for pool in node.pools))
@@ -78,8 +80,8 @@ def sizes_that_start(snapshot: Snapshot, job: Job) -> Sizes:
     return sizes
 
 
-def sizes_by_model(snapshot: Snapshot) -> dict[str, Sizes]:
-    """By the label of each pool that has any vacant."""
+def sizes_by_model(snapshot: Snapshot, job: Job) -> dict[str, Sizes]:
+    """By the label of each pool that has any vacant. The job says only whose it is."""
     nodes_by_model: dict[tuple[str, Kind], list[Node]] = defaultdict(list)
     for node in snapshot.nodes:
         for pool in node.pools:
@@ -87,7 +89,7 @@ def sizes_by_model(snapshot: Snapshot) -> dict[str, Sizes]:
                 with_only_this_pool = node if len(node.pools) == 1 else replace(node, pools=(pool,))
                 nodes_by_model[pool.label, pool.kind].append(with_only_this_pool)
     return {
-        label: sizes_that_start(what_if.with_nodes(snapshot, nodes), Job.of(Shape(kind=kind)))
+        label: sizes_that_start(what_if.with_nodes(snapshot, nodes), job.with_shape(Shape(kind=kind)))
         for (label, kind), nodes in nodes_by_model.items()
     }
 

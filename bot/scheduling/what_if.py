@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Holder, Job, Node, Snapshot
+from bot.model import Card, Holder, Job, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
 from bot.model.rules import RESTRICTED
 from bot.scheduling.per_snapshot import once_per_snapshot
@@ -44,7 +44,9 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
     """Alike in all that the filters see of an empty node, but for its labels."""
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in snapshot.nodes:
-        pools = [(it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged) for it in node.pools]
+        pools = [
+            (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, len(it.cards)) for it in node.pools
+        ]
         key = (*pools, node.cpu_milli, node.memory_bytes, node.taints, node.partitions, _is_kept_for_good(node))
         groups[key].append(node)
     return list(groups.values())
@@ -66,7 +68,7 @@ def _is_kept_for_good(node: Node) -> bool:
 def _empty_node(node: Node) -> Node:
     return replace(
         node,
-        pools=tuple(replace(pool, vacant=pool.capacity, withheld=None) for pool in node.pools),
+        pools=tuple(map(_empty_pool, node.pools)),
         taints=tuple(taint for taint in node.taints if not taint.temporary),
         refuses_all=_is_kept_for_good(node),
         cpu_milli_held=0,
@@ -74,6 +76,11 @@ def _empty_node(node: Node) -> Node:
         slots=None,
         nominations=(),
     )
+
+
+def _empty_pool(pool: Pool) -> Pool:
+    cards = () if pool.kind == "whole" else tuple(Card(card.memory_mib, card.slots) for card in pool.cards)
+    return replace(pool, vacant=pool.capacity, withheld=None, cards=cards)
 
 
 def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from cachetools import TTLCache
 from bot.config import Cluster, Config
 from bot.errors import UpstreamError
 from bot.model import Device, Scope, Snapshot
+from bot.model.clock import now as steady_now
 from bot.model.units import MINUTE
 from bot.sources.base import Source, Telemetry
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # With an older result in hand, an asker waits this long for a newer one: inside Slack's 3 s.
 PATIENCE = 1.5
+_WORTH_WAITING_FOR = 0.5  # where fetches take longer, the last result serves while the next is on its way
 # A healthy watch is heard from every 40 s at the latest.
 STALE_AFTER = 1.5 * MINUTE
 
@@ -120,7 +121,7 @@ class Collector:
         source: Source,
         telemetry: Telemetry | None,
         config: Config,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = steady_now,
     ) -> None:
         self.cluster, self.source, self.scope, self._clock = cluster, source, Scope(), clock
         self.snapshots = Cache(cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock)
@@ -145,8 +146,7 @@ class Collector:
         known = self.snapshots.last
         if known is None:
             return None
-        # Waiting is pointless where a fetch takes longer than anyone will wait.
-        return PATIENCE if known.took < PATIENCE else 0
+        return PATIENCE if known.took < _WORTH_WAITING_FOR else 0
 
     def latest(self) -> Reading:
         """The same object for as long as nothing changes, so that results can be cached by it."""

@@ -17,6 +17,7 @@ _PATTERNS_IN_WORDS = {
     "^[CGD]": "a channel ID such as C0123456789 (see the channel's details in Slack), not its name",
     "^[UW]": "a member ID such as U0123456789 (see the member's profile in Slack), not a name",
     "^[UWCG]": "a member or channel ID, such as U0123456789 or C0123456789",
+    "^[TE]": "a workspace ID such as T0123456789, not its name",
     "^/": "a slash command such as /gpus",
 }
 

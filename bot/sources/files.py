@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ MAX_BYTES = GIB
 MAX_YAML_BYTES = 64 * MIB  # YAML parses a hundred times slower than JSON
 MAX_YAML_DEPTH = 100
 MAX_ALIASED_VALUES = 100_000
+MAX_ALIASED_BYTES = 16 * MIB
 
 _BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -36,11 +37,10 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
     """The content of a file, or of standard input for "-", whatever it was encoded in."""
     try:
         with sys.stdin.buffer if path == "-" else open(os.path.expanduser(path), "rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            content = b"" if too_large else file.read(limit + 1)
+            content = _read_up_to(file, limit)
     except OSError as error:
         raise InputError(f"{shown(path)}: {error.strerror}") from None
-    if too_large or len(content) > limit:
+    if content is None:
         raise InputError(f"{shown(path)}: larger than the limit of {_in_units(limit)}")
     if content.isascii() and b"\0" not in content[:2]:
         return content
@@ -48,6 +48,15 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
         return _decode(content).replace("\ufeff", "").encode()
     except UnicodeError:
         raise InputError(f"{shown(path)}: not text, or cut off in the middle of a character") from None
+
+
+def _read_up_to(file: BinaryIO, limit: int) -> bytes | None:
+    """None if there is more."""
+    size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+    if size > limit:
+        return None
+    content = file.read() if size else file.read(limit + 1)
+    return content if len(content) <= limit else None
 
 
 def _in_units(limit: int) -> str:
@@ -124,24 +133,38 @@ def _yaml_values(content: bytes) -> list[Any]:
         raise ValueError("not JSON or YAML text") from None
 
 
+class _Size(NamedTuple):
+    values: int = 0
+    characters: int = 0
+
+    def plus(self, other: "_Size", sign: int = 1) -> "_Size":
+        return _Size(self.values + sign * other.values, self.characters + sign * other.characters)
+
+
 def _check_yaml_limits(events: Any) -> None:
-    """Deep nesting crashes libyaml's composer, and a few aliases can stand for billions of values."""
+    """Deep nesting crashes libyaml's composer, and a few aliases can stand for billions of values or of bytes."""
     import yaml
 
-    values = aliased = 0
-    anchor_sizes: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
+    so_far = aliased = _Size()
+    anchored: dict[str | None, _Size] = {}
+    unclosed: list[tuple[str | None, _Size]] = []  # each with the size before it
     for event in events:
-        values += 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, values))
-            if len(unclosed) > MAX_YAML_DEPTH:
-                raise ValueError(f"nested more than {MAX_YAML_DEPTH} levels deep")
+        size = _Size(values=1)
+        if isinstance(event, yaml.ScalarEvent):
+            size = anchored[event.anchor] = _Size(1, len(event.value))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, so_far))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = unclosed.pop()
-            anchor_sizes[anchor] = values - start
+            anchor, before = unclosed.pop()
+            anchored[anchor] = so_far.plus(before, sign=-1)
         elif isinstance(event, yaml.AliasEvent):
-            values += anchor_sizes.get(event.anchor, 1)
-            aliased += anchor_sizes.get(event.anchor, 1)
-            if aliased > MAX_ALIASED_VALUES:
-                raise ValueError(f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+            size = anchored.get(event.anchor, size)
+            aliased = aliased.plus(size)
+        so_far = so_far.plus(size)
+
+        if len(unclosed) > MAX_YAML_DEPTH:
+            raise ValueError(f"nested more than {MAX_YAML_DEPTH} levels deep")
+        if aliased.values > MAX_ALIASED_VALUES:
+            raise ValueError(f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if aliased.characters > MAX_ALIASED_BYTES:
+            raise ValueError(f"its aliases expand to more than {_in_units(MAX_ALIASED_BYTES)}")

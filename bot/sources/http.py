@@ -4,8 +4,10 @@ import ipaddress
 import os
 import ssl
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 from yarl import URL
@@ -13,9 +15,11 @@ from yarl import URL
 from bot.errors import InputError, UpstreamError
 from bot.model.units import MIB
 from bot.sources.files import read_utf8
+from bot.sources.streams import read_stream
 
 # No total: a large cluster takes long but keeps talking. Silence is what marks a dead peer.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=20)
+_LONGEST_QUERY = 7000  # in a URL: proxies refuse a request line of 8 kB
 
 
 def is_loopback(url: str) -> bool:
@@ -68,9 +72,11 @@ async def fetch(
     url: str,
     *,
     headers: Mapping[str, str] | None = None,
-    params: Mapping[str, str] | None = None,
+    form: Mapping[str, str] | None = None,
     ca_file: str | None = None,
+    take: Callable[[bytes], None] | None = None,
 ) -> tuple[int, bytes]:
+    """The status and the body. With `take`, that gets a good body in pieces, and only the first is returned."""
     try:
         tls = ssl.create_default_context(cafile=os.path.expanduser(ca_file)) if ca_file else None
     except OSError as error:
@@ -79,6 +85,13 @@ async def fetch(
         async with (
             aiohttp.ClientSession(timeout=TIMEOUT, headers=headers, proxy=proxy_for(url)) as session,
             # A redirect would carry custom token headers to wherever it points.
-            session.get(url, params=params, ssl=tls or True, allow_redirects=not headers) as response,
+            session.request(**_request(url, form), ssl=tls or True, allow_redirects=not headers) as response,
         ):
-            return response.status, await response.read()
+            return response.status, await read_stream(response.content, take if response.status == 200 else None)
+
+
+def _request(url: str, form: Mapping[str, str] | None) -> dict[str, Any]:
+    """By GET where it can, since a read-only proxy may allow nothing else."""
+    if form and len(urlencode(form)) > _LONGEST_QUERY:
+        return {"method": "POST", "url": url, "data": form}
+    return {"method": "GET", "url": url, "params": form}

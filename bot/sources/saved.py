@@ -2,13 +2,12 @@
 
 import os
 import re
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bot.config import Cluster, Config, Slurm
 from bot.errors import InputError, UpstreamError
-from bot.model import Scope, Snapshot
+from bot.model import Scope, Snapshot, clock
 from bot.sources.base import Source
 from bot.sources.files import Document, documents, read_utf8, shown
 from bot.sources.slurm import normalise, text
@@ -18,8 +17,19 @@ if TYPE_CHECKING:
     from msgspec import Raw
 
 _SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations"}
-_SLURM_TEXT = re.compile(rb"\s*(ReservationName=|PartitionName=|No reservations|No partitions)")
-_SLURM_OTHER_TEXT = re.compile(rb"\s*(NodeName=|JobId=|Current Association Manager)")
+_BEGINNING = 1000  # bytes, which tell what a file is
+_PROMPT = rb"\s*(?:[^\r\n{]*(?:scontrol|sinfo|squeue|kubectl|oc|nvidia-smi)\b[^\r\n]*[\r\n]\s*)?"  # if pasted too
+_SLURM_TEXT = re.compile(_PROMPT + rb"(NodeName=|ReservationName=|PartitionName=|No reservations|No partitions)")
+_KUBECTL_JSON = "`kubectl get nodes,pods -A -o json`"
+_SLURM_JSON = "`scontrol -a -d --json show nodes` and `… show jobs`"
+# Text that people paste and that we can't count from, by how it begins.
+_OTHER_TEXTS = {
+    rb"JobId=|Current Association Manager": "job names can forge fields in this text form; save it with --json",
+    rb"Name: +\S+\s+(Roles|Namespace|Labels):": f"this is the text of `kubectl describe`; save {_KUBECTL_JSON} instead",
+    rb"NAME(SPACE)?  +[A-Z]": f"this is a table from `kubectl get`; save {_KUBECTL_JSON} instead",
+    rb"(PARTITION|NODELIST|JOBID)[ |]+[A-Z]": f"this is a table from sinfo or squeue; save {_SLURM_JSON} instead",
+    rb"(.*\s+)?\+-{20}.*\s+\| NVIDIA-SMI": f"this is from nvidia-smi, which knows no scheduler; save {_KUBECTL_JSON}",
+}
 _HOW_TO_SAVE = "save `kubectl get nodes,pods -A -o json`, or Slurm's nodes and jobs with --json"
 
 
@@ -74,12 +84,14 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
 def _documents(path: str, replies: Replies) -> list[Document]:
     """Slurm's text, which holds no documents, goes straight into `replies`."""
     content = read_utf8(path)
-    if _SLURM_TEXT.match(content):
+    if _SLURM_TEXT.match(content[:_BEGINNING]):
+        replies.nodes += text.nodes(content.decode())
         replies.reservations += text.reservations(content.decode())
         replies.partitions += text.partitions(content.decode())
         return []
-    if _SLURM_OTHER_TEXT.match(content):
-        raise ValueError("job names can forge fields in this text form; save it with --json")
+    for beginning, advice in _OTHER_TEXTS.items():
+        if re.match(_PROMPT + b"(?:%b)" % beginning, content[:_BEGINNING]):
+            raise ValueError(advice)
     found = documents(path, content)
     # YAML that is cut at a line's end is still YAML, but kubectl writes a list's kind after its items.
     if not re.match(rb"\s*[{[]", content) and any(it.keys() == {"apiVersion", "items"} for it in found):
@@ -88,7 +100,7 @@ def _documents(path: str, replies: Replies) -> list[Document]:
 
 
 def _saved_at(paths: Sequence[str]) -> float:
-    return min([time.time(), *(os.path.getmtime(path) for path in paths if os.path.isfile(path))])
+    return min([clock.now(), *(os.path.getmtime(path) for path in paths if os.path.isfile(path))])
 
 
 def _names(paths: Sequence[str]) -> str:

@@ -1,72 +1,42 @@
-"""The SQLite file: opening it safely, and the tables in it."""
+"""The SQLite file: opening it safely, and writing to it."""
 
+import asyncio
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import MappingProxyType
-from typing import Generic, Self, TypeVar
+from typing import Self
 
-import msgspec
-
-from bot.errors import InputError
+from bot.errors import InputError, StateError
 from bot.model.incidents import Incident
-from bot.model.records import Delivery, Mute, Records, Watch
-from bot.store import migrations
-from bot.store.history import History
+from bot.model.mutes import Mute
+from bot.model.records import Delivery, GpuTime, Grouping, Records, Watch
+from bot.store import history, migrations
+from bot.store.tables import RecordTable, Transaction, Write
 
-T = TypeVar("T")
-
-
-class RecordTable(Mapping[str, T], Generic[T]):
-    """Records by key: read from memory, and written through to the file."""
-
-    def __init__(self, database: sqlite3.Connection, name: str, shape: type[T]) -> None:
-        self._database, self._name, self._shape = database, name, shape
-        self.reload()
-
-    def reload(self) -> None:
-        rows = self._database.execute(f"SELECT id, body FROM {self._name} ORDER BY id")
-        self._records = {key: msgspec.json.decode(body, type=self._shape) for key, body in rows}
-
-    def __getitem__(self, key: str) -> T:
-        return self._records[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._records)
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def all(self) -> list[T]:
-        return list(self._records.values())
-
-    def put(self, key: str, record: T) -> None:
-        if self._records.get(key) != record:
-            self._database.execute(
-                f"INSERT INTO {self._name} VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body",
-                (key, msgspec.json.encode(record).decode()),
-            )
-            self._records[key] = record
-
-    def remove(self, key: str) -> None:
-        if key in self._records:
-            self._database.execute(f"DELETE FROM {self._name} WHERE id = ?", (key,))
-            del self._records[key]
+_LOCK_PATIENCE = 2  # seconds, for another process that is writing to the file
 
 
 class Store:
+    """Reads come from memory. Writes go to the file first, on a thread of their own, and show once they are safe."""
+
     def __init__(self, database: sqlite3.Connection, resources: ExitStack) -> None:
-        self._database, self._resources = database, resources
+        self._database = database
+        self._resources = resources
+        self._one_at_a_time = threading.Lock()  # there is one connection
+        self._writer = resources.enter_context(ThreadPoolExecutor(1, "store"))
+        self.failure: str | None = None  # of the last write
         self.incidents = RecordTable(database, "incidents", Incident)
         self.deliveries = RecordTable(database, "deliveries", Delivery)
         self.mutes = RecordTable(database, "mutes", Mute)
         self.watches = RecordTable(database, "watches", Watch)
         self.clusters = RecordTable(database, "clusters", float)  # when each was first read
         self.opt_outs = RecordTable(database, "opt_outs", float)  # members who want no direct messages
-        self.history = History(database)
 
     @classmethod
     def open(cls, path: str) -> Self:
@@ -82,7 +52,7 @@ class Store:
             if earlier := cls.read_only(path, check=True):
                 earlier.close()
             os.close(os.open(file, os.O_RDWR | os.O_CREAT, 0o600))
-            database = resources.enter_context(closing(sqlite3.connect(file, isolation_level=None)))
+            database = resources.enter_context(closing(_connect(file)))
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")  # an intent must be on disk before its post leaves
             migrations.migrate(database)
@@ -95,7 +65,7 @@ class Store:
         if not file.exists():
             return None
         with _refusals(path), ExitStack() as resources:
-            database = resources.enter_context(closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)))
+            database = resources.enter_context(closing(_connect(f"{file.as_uri()}?mode=ro", uri=True)))
             version = migrations.version_of(database)
             if version > migrations.newest_version():
                 raise InputError(f"The state file {path} is from a newer version of gpus. Upgrade, or move it.")
@@ -104,7 +74,7 @@ class Store:
             if check and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
             if version < migrations.newest_version():
-                copy = resources.enter_context(closing(sqlite3.connect(":memory:", isolation_level=None)))
+                copy = resources.enter_context(closing(_connect(":memory:")))
                 database.backup(copy)
                 migrations.migrate(copy)
                 database = copy
@@ -113,7 +83,7 @@ class Store:
     @classmethod
     def in_memory(cls) -> Self:
         resources = ExitStack()
-        database = resources.enter_context(closing(sqlite3.connect(":memory:", isolation_level=None)))
+        database = resources.enter_context(closing(_connect(":memory:")))
         migrations.migrate(database)
         return cls(database, resources)
 
@@ -124,24 +94,39 @@ class Store:
             mutes=MappingProxyType(self.mutes),
             watches=MappingProxyType(self.watches),
             opt_outs=MappingProxyType(self.opt_outs),
-            gpu_time=self.history.seconds,
+            gpu_time=self.gpu_time,
         )
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing. There is one connection, so nothing inside may await."""
-        try:
-            with self._database:
-                self._database.execute("BEGIN")
-                yield
-        except BaseException:
-            for table in vars(self).values():
-                if isinstance(table, RecordTable):
-                    table.reload()
-            raise
+    def gpu_time(self, by: Grouping, clusters: Sequence[str], start: float, end: float) -> list[GpuTime]:
+        """It can take seconds, so keep it off the event loop."""
+        with self._one_at_a_time:
+            return history.seconds(self._database, by, clusters, start, end)
+
+    async def save(self, *writes: Write) -> None:
+        """All of them, or none and a StateError."""
+        if writes:
+            await asyncio.wrap_future(self._writer.submit(self._commit, writes))
+
+    def _commit(self, writes: Sequence[Write]) -> None:
+        transaction = Transaction(self._database)
+        with self._one_at_a_time:
+            try:
+                with self._database:
+                    self._database.execute("BEGIN IMMEDIATE")
+                    for write in writes:
+                        write(transaction)
+            except sqlite3.Error as error:
+                self.failure = str(error)
+                raise StateError(self.failure) from None
+            self.failure = None
+            transaction.show()
 
     def close(self) -> None:
         self._resources.close()
+
+
+def _connect(path: Path | str, uri: bool = False) -> sqlite3.Connection:
+    return sqlite3.connect(path, _LOCK_PATIENCE, isolation_level=None, check_same_thread=False, uri=uri)
 
 
 @contextmanager

@@ -5,36 +5,44 @@ from collections.abc import Sequence
 
 from bot.model.records import OBSERVED, GpuTime, Grouping, Sample
 from bot.model.units import HOUR
+from bot.store.tables import Transaction, Write
 
 
-class History:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+def add(cluster: str, start: float, end: float, sample: Sample) -> Write:
+    """Record that the sample held from start to end."""
 
-    def add(self, cluster: str, start: float, end: float, sample: Sample) -> None:
-        """Record that the sample held from start to end."""
+    def write(transaction: Transaction) -> None:
         rows = [
             (hour, cluster, *key, gpus * (min(end, hour + HOUR) - max(start, hour)))
             for hour in range(int(start // HOUR) * HOUR, int(end) + 1, HOUR)
             for key, gpus in {**sample, (OBSERVED, "", ""): 1}.items()
             if hour < end
         ]
-        self._database.executemany(
+        transaction.database.executemany(
             """INSERT INTO gpu_time VALUES (?, ?, ?, ?, ?, ?)
             ON CONFLICT (hour, cluster, category, model, team)
             DO UPDATE SET seconds = gpu_time.seconds + excluded.seconds""",
             rows,
         )
 
-    def seconds(self, by: Grouping, clusters: Sequence[str], start: float, end: float) -> list[GpuTime]:
-        """For the hours that begin in the period."""
-        rows = self._database.execute(
-            f"""SELECT cluster, {by}, category, SUM(seconds) FROM gpu_time
-            WHERE hour >= ? AND hour < ? AND cluster IN ({", ".join("?" * len(clusters))})
-            GROUP BY cluster, {by}, category""",
-            (start, end, *clusters),
-        )
-        return [GpuTime(*row) for row in rows]
+    return write
 
-    def prune(self, before: float) -> None:
-        self._database.execute("DELETE FROM gpu_time WHERE hour < ?", (before,))
+
+def prune(before: float) -> Write:
+    def write(transaction: Transaction) -> None:
+        transaction.database.execute("DELETE FROM gpu_time WHERE hour < ?", (before,))
+
+    return write
+
+
+def seconds(
+    database: sqlite3.Connection, by: Grouping, clusters: Sequence[str], start: float, end: float
+) -> list[GpuTime]:
+    """For the hours that begin in the period."""
+    rows = database.execute(
+        f"""SELECT cluster, {by}, category, SUM(seconds) FROM gpu_time
+        WHERE hour >= ? AND hour < ? AND cluster IN ({", ".join("?" * len(clusters))})
+        GROUP BY cluster, {by}, category""",
+        (start, end, *clusters),
+    )
+    return [GpuTime(*row) for row in rows]

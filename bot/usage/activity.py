@@ -1,11 +1,12 @@
 """Join telemetry's devices to nodes and to the jobs that hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
+from bot.config import Cluster, Slurm
 from bot.model import Device, Holder, Node, Snapshot
 from bot.model.node_names import short_host
 from bot.model.text import natural
@@ -32,16 +33,18 @@ def use_of(devices: Sequence[Device]) -> Use | None:
 class Activity:
     """One cluster's devices, by node. Their holders are worked out only for the nodes that are asked about."""
 
-    def __init__(self, snapshot: Snapshot, devices: Sequence[Device], workload_name: Callable[[str], str]) -> None:
+    def __init__(self, snapshot: Snapshot, devices: Sequence[Device], settings: Cluster) -> None:
         self._snapshot = snapshot
-        self._workload_name = workload_name
+        self._workload_name = settings.workload_name
+        # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
+        self._orders_agree = isinstance(settings, Slurm) and settings.gpu_order_agrees
         self.by_node: dict[str, list[Device]] = defaultdict(list)
         self.unmatched: list[Device] = []
+        by_hosts = defaultdict(list)
         for device in devices:
-            if name := self._node_of(device):
-                self.by_node[name].append(device)
-            else:
-                self.unmatched.append(device)
+            by_hosts[device.hosts].append(device)
+        for neighbours in by_hosts.values():
+            self._file(neighbours)
 
     def on(self, node: Node) -> list[tuple[Device, list[Holder]]]:
         devices = sorted(self.by_node.get(node.name, ()), key=lambda it: (natural(it.index), natural(it.instance)))
@@ -49,40 +52,70 @@ class Activity:
         has_one_job = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
         if has_one_job and node.holders[0].gpus == len(devices) == sum(pool.total for pool in node.pools):
             return [(device, list(node.holders)) for device in devices]
-        return [(device, self._holders(node, device)) for device in devices]
+        names_jobs = any(device.job_ids for device in devices)
+        return [(device, self._holders(node, device, names_jobs)) for device in devices]
 
     def of_holder(self, node: Node, holder: Holder) -> list[Device]:
+        if holder.is_broken:
+            return []
         return [device for device, holders in self.on(node) if holder in holders]
 
-    def _node_of(self, device: Device) -> str | None:
+    def _file(self, neighbours: list[Device]) -> None:
+        """They have the same host labels. Those may name the exporter's pod, or just say localhost."""
+        if node := self._node_by_host(neighbours[0]):
+            self._add(node, neighbours)
+            return
+        nodes = [self._node_by_workload(device) for device in neighbours]
+        named = {node.name: node for node in nodes if node}
+        if len(named) == 1:
+            (node,) = named.values()
+            if len({device.index for device in neighbours}) == len(neighbours) <= node.cards:
+                self._add(node, neighbours)
+                return
+        for device, node in zip(neighbours, nodes, strict=True):
+            if node:
+                self._add(node, [device])
+            else:
+                self.unmatched.append(device)
+
+    def _add(self, node: Node, devices: list[Device]) -> None:
+        if node.state != "down":  # what a dead node last said is no reading
+            self.by_node[node.name] += devices
+
+    def _node_by_host(self, device: Device) -> Node | None:
         for host in (*device.hosts, *map(short_host, device.hosts)):
-            if name := self._node_by_host.get(host):
-                return name
-        # The host label may be the exporter pod's name, or localhost.
-        for workload in self._workloads(device):
-            if name := self._node_by_workload.get(workload):
-                return name
+            if node := self._nodes_by_name.get(host):
+                return node
         return None
 
-    @cached_property
-    def _node_by_host(self) -> Mapping[str, str]:
-        """Each node under its name, and under its short name where that is unambiguous."""
-        names = [node.name for node in self._snapshot.nodes]
-        uses = Counter(map(short_host, names))
-        by_short_name = {short_host(name): name for name in names if uses[short_host(name)] == 1}
-        return by_short_name | {name: name for name in names}
+    def _node_by_workload(self, device: Device) -> Node | None:
+        for workload in self._workloads(device):
+            if node := self._nodes_by_workload.get(workload):
+                return node
+        # Unless Prometheus honours labels, the pod is the exporter's own.
+        return next(filter(None, (self._nodes_by_name.get(pod) for _, pod in device.workloads)), None)
 
     @cached_property
-    def _node_by_workload(self) -> Mapping[str, str]:
-        return {holder.label: holder.node for holder in self._snapshot.holders}
+    def _nodes_by_name(self) -> Mapping[str, Node]:
+        """Each node under its name, and under its short name and its aliases where those are unambiguous."""
+        nodes = self._snapshot.nodes
+        others = [(name, node) for node in nodes for name in {short_host(node.name), *node.aliases} if name]
+        uses = Counter(name for name, _ in others)
+        return {name: node for name, node in others if uses[name] == 1} | {node.name: node for node in nodes}
+
+    @cached_property
+    def _nodes_by_workload(self) -> Mapping[str, Node]:
+        return {holder.label: node for node in self._snapshot.nodes for holder in node.holders}
 
     def _workloads(self, device: Device) -> list[str]:
         return [f"{team}/{self._workload_name(name)}" for team, name in device.workloads]
 
-    def _holders(self, node: Node, device: Device) -> list[Holder]:
+    def _holders(self, node: Node, device: Device, exporter_names_jobs: bool) -> list[Holder]:
+        if exporter_names_jobs and any(holder.id for holder in node.holders):
+            return [holder for holder in node.holders if holder.id in device.job_ids or holder.own_id in device.job_ids]
         ids = {device.uuid}
         # Scheduler indices count slices where an exporter counts cards, so they match only on whole cards.
-        if all(pool.kind != "mig" for pool in node.pools):
+        if self._orders_agree and all(pool.kind != "mig" for pool in node.pools):
             ids.add(device.index)
         ids.discard("")
         if by_id := [holder for holder in node.holders if ids.intersection(holder.devices)]:

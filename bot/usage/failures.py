@@ -14,9 +14,8 @@ class Failures(NamedTuple):
 
 def failures_since(incidents: Iterable[Incident], since: float) -> list[Failures]:
     """How often each node went down or lost GPUs, most first."""
-    times = Counter(
-        incident.condition.subject
-        for incident in incidents
-        if incident.condition.kind in ("down", "lost") and (incident.confirmed or 0) >= since
-    )
+    times: Counter[str] = Counter()
+    for incident in incidents:
+        if incident.condition.kind in ("down", "lost") and (incident.confirmed or 0) >= since:
+            times[incident.condition.subject] += 1 + incident.relapses
     return [Failures(*pair) for pair in times.most_common()]

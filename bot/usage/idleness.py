@@ -49,12 +49,25 @@ def find_unused(snapshot: Snapshot, activity: Activity, settings: Idle) -> list[
     """Worst first."""
     findings: list[Finding] = []
     for node in snapshot.nodes:
-        is_measured = node.holders and node.state != "down" and node.name in activity.by_node
+        is_measured = node.holders and node.name in activity.by_node
         measured = activity.on(node) if is_measured else []
         for holder in node.holders:
             devices = [device for device, holders in measured if holder in holders]
+            if measured and not devices:
+                devices = _any_if_all_are_idle(node, holder, measured, settings)
             findings += _findings(node, holder, devices, settings, snapshot.observed_at)
     return sorted(findings, key=lambda finding: -finding.hours_lost)
+
+
+def _any_if_all_are_idle(
+    node: Node, holder: Holder, measured: list[tuple[Device, list[Holder]]], settings: Idle
+) -> list[Device]:
+    """Where every card is idle and none is tied to a job, it doesn't matter which are whose."""
+    idle = [it for it, holders in measured if not holders and _level(it, settings.window, settings) == "idle"]
+    has_only_whole_cards = all(pool.kind == "whole" for pool in node.pools)
+    if not has_only_whole_cards or len(idle) != node.cards:
+        return []
+    return sorted(idle, key=lambda device: -(device.quiet_since or 0))[: holder.gpus]
 
 
 def _findings(node: Node, holder: Holder, devices: list[Device], settings: Idle, now: float) -> list[Finding]:
@@ -64,7 +77,8 @@ def _findings(node: Node, holder: Holder, devices: list[Device], settings: Idle,
         return all_unknown
     by_level: dict[Level, list[Device]] = defaultdict(list)
     for device in devices:
-        by_level[_level(device, held_for, settings)].append(device)
+        level = _level(device, held_for, settings)
+        by_level["unknown" if holder.is_broken and level != "idle" else level].append(device)
 
     # Shares put several of a job's units on one device, and a stale label can add a device that isn't its.
     is_shared = node.pool(holder.resource).kind == "shared"

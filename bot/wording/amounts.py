@@ -1,5 +1,6 @@
 """Numbers, durations and lists as people say them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -7,6 +8,7 @@ from bot.model import Kind
 from bot.model.units import DAY, GIB, HOUR, MIB, MINUTE
 
 UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
+_ROUNDING = ((MINUTE, 1), (3 * HOUR, MINUTE), (3 * DAY, HOUR), (math.inf, DAY))  # below this much, to this step
 
 
 def count(number: float, noun: str, plural: str = "") -> str:
@@ -51,24 +53,23 @@ def percent(value: float | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    seconds = max(0, int(seconds))
-    if seconds < MINUTE:
-        return f"{seconds} s"
-    if seconds < HOUR:
-        return f"{seconds // MINUTE} min"
-    if seconds < DAY:
-        hours, minutes = divmod(seconds // MINUTE, 60)
-        return f"{hours} h {minutes} min" if minutes and hours < 3 else f"{hours} h"
-    days, hours = divmod(seconds // HOUR, 24)
-    return f"{days} d {hours} h" if hours and days < 3 else f"{days} d"
+    """Rounded to the nearest, and the longer it is, the more coarsely."""
+    step = next(step for below, step in _ROUNDING if seconds < below)
+    return _in_units(math.floor(max(0, seconds) / step + 0.5) * step)
 
 
 def exact_duration(seconds: float) -> str:
     """To the minute, for a limit that someone will type."""
-    days, minutes = divmod(int(seconds) // MINUTE, 24 * 60)
-    hours, minutes = divmod(minutes, 60)
-    parts = [f"{number} {unit}" for number, unit in ((days, "d"), (hours, "h"), (minutes, "min")) if number]
-    return " ".join(parts) or duration(seconds)
+    return _in_units(int(seconds) // MINUTE * MINUTE or int(seconds))
+
+
+def _in_units(seconds: int) -> str:
+    parts = []
+    for unit, length in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", 1)):
+        number, seconds = divmod(seconds, length)
+        if number:
+            parts.append(f"{number} {unit}")
+    return " ".join(parts) or "0 s"
 
 
 def age(since: float | None, now: float) -> str:
@@ -87,6 +88,16 @@ def listing(items: Sequence[str], most: int = 3, last: str = "and") -> str:
 
 def as_sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def percentages(parts: Sequence[float]) -> list[int]:
+    """Rounded so that they add up to 100."""
+    exact = [100 * part / sum(parts) for part in parts]
+    rounded = [math.floor(share) for share in exact]
+    by_remainder = sorted(range(len(parts)), key=lambda index: rounded[index] - exact[index])
+    for index in by_remainder[: 100 - sum(rounded)]:
+        rounded[index] += 1
+    return rounded
 
 
 def bar(part: float, whole: float, width: int = 8) -> str:

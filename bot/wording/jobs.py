@@ -1,20 +1,36 @@
 """Jobs, what they hold, and changes to them, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from bot.model import GpuCount, Holder, Job, Node, Role, Shape
+from bot.model import GpuCount, Holder, Job, Kind, Node, Role, Shape
 from bot.model.hostlist import ranges
+from bot.model.jobs import Array, Ending
 from bot.scheduling.queue import QueueSummary
 from bot.scheduling.remedies import Remedy
 from bot.scheduling.tally import Sizes
 from bot.usage.activity import Use
 from bot.wording.amounts import UNITS, agree, count, cpus, exact_duration, gpus, gpus_by_kind, listing, percent, size
+from bot.wording.statuses import failure_text
 
 SNIPPET_NAMES = {"pod": "Pod snippet", "sbatch": "sbatch line"}
+_ENDINGS = {
+    "COMPLETED": "finished",
+    "FAILED": "failed",
+    "CANCELLED": "was cancelled",
+    "TIMEOUT": "ran out of time",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "NODE_FAIL": "was lost with its node",
+    "BOOT_FAIL": "failed to boot its node",
+    "PREEMPTED": "was preempted",
+    "DEADLINE": "missed its deadline",
+}
 
 
 def shape_text(shape: Shape) -> str:
     """As in "4 H100s", or "2 1g.10gb slices"."""
+    if share := shape.share:
+        part = f"{share.memory_mib:,} MiB" if share.memory_mib else percent(100 * share.fraction)
+        return f"{gpus(shape.gpus, 'shared')} of {part}"
     model = (shape.model or "").upper()
     model_is_the_noun = shape.kind == "whole" and model and not model.endswith("S")
     words = [model, shape.profile, None if model_is_the_noun else UNITS[shape.kind]]
@@ -51,6 +67,10 @@ def holder_name(holder: Holder) -> str:
 
 
 def holder_status(holder: Holder) -> str | None:
+    if holder.status == "node down":
+        return "on a node that is down"
+    if holder.failure:
+        return failure_text(holder.failure)
     return "a claim that no pod uses" if holder.status == "unused claim" else holder.status
 
 
@@ -58,6 +78,41 @@ def held_amount(node: Node, holder: Holder) -> str:
     """With its unit, unless that is whole cards."""
     kind = node.pool(holder.resource).kind
     return str(holder.gpus) if kind == "whole" else gpus(holder.gpus, kind)
+
+
+def amount_text(numbers: Mapping[Kind, int]) -> str:
+    """For a column of GPUs: with their units, unless they are all whole cards."""
+    return f"{numbers['whole']:,}" if numbers.keys() == {"whole"} else gpus_by_kind(numbers)
+
+
+def job_amount(job: Job) -> str:
+    return amount_text({job.shape.kind: job.gpus})
+
+
+def array_text(job: Job) -> str:
+    """To follow its name."""
+    return f": {tasks_text(job)}" if job.array else ""
+
+
+def tasks_text(job: Job) -> str:
+    """As in "12 tasks wait, 4 run and 2 ended lately; 4 at a time, with 16 GPUs"."""
+    array = job.array or Array(None, 0, 0)
+    counts = [f"{count(job.tasks, 'task')} {agree(job.tasks, 'waits', 'wait')}"]
+    if array.running:
+        counts.append(f"{array.running:,} {agree(array.running, 'runs', 'run')}")
+    if array.ended:
+        counts.append(f"{array.ended:,} ended lately")
+    if not array.at_once:
+        return listing(counts)
+    return f"{listing(counts)}; {array.at_once:,} at a time, with {gpus(array.at_once * job.gpus, job.shape.kind)}"
+
+
+def ending_text(ending: Ending) -> str:
+    """Follows the job's name."""
+    how = _ENDINGS.get(ending.how, f"ended as {ending.how}")
+    if ending.exit_code:
+        return f"{how} with exit code {ending.exit_code}"
+    return f"{how} by signal {ending.signal}" if ending.signal and ending.how == "FAILED" else how
 
 
 def held_indices(holder: Holder) -> str:
@@ -106,7 +161,7 @@ def change_text(remedy: Remedy) -> str:
         case "shorter_time":
             return f"with a time limit of {exact_duration(job.seconds or 0)}"
         case "own_reservation":
-            return f"inside your reservation {remedy.reservation.name if remedy.reservation else ''}"
+            return f"inside the reservation {remedy.reservation.name if remedy.reservation else ''}"
 
 
 def queue_text(summary: QueueSummary) -> str:

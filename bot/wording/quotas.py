@@ -2,7 +2,7 @@
 
 from bot.model.rules import gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
-from bot.wording.amounts import count, cpus, duration, figure, size, whole_cpus
+from bot.wording.amounts import count, cpus, exact_duration, figure, size, whole_cpus
 
 
 def quota_amount(resource: str, value: int) -> str:
@@ -13,7 +13,7 @@ def quota_amount(resource: str, value: int) -> str:
     if resource.startswith("memory"):
         return size(value)
     if resource == "time":
-        return duration(value)
+        return exact_duration(value)
     return count(value, resource.removesuffix("s"))
 
 
@@ -24,7 +24,7 @@ def quota_figure(resource: str, value: int) -> str:
     if resource.startswith("memory"):
         return figure(value / GIB)
     if resource == "time":
-        return duration(value)
+        return exact_duration(value)
     return figure(value)
 
 

@@ -5,7 +5,7 @@ from bot.model import reasons as why
 from bot.model.reasons import Reason
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
-from bot.wording.amounts import agree, count, cpus, duration, gpus, size
+from bot.wording.amounts import agree, count, cpus, duration, exact_duration, gpus, size
 from bot.wording.quotas import quota_amount
 from bot.wording.statuses import (
     CONSTRAINTS,
@@ -86,7 +86,7 @@ def in_full(reason: Reason) -> str:
             state = "only for root or reservations" if reason.state == RESTRICTED else reason.state
             return f"partition {reason.partition} is {state}"
         case why.PartitionTimeLimit():
-            return f"partition {reason.partition} allows {duration(reason.max_seconds)} at most"
+            return f"partition {reason.partition} allows {exact_duration(reason.max_seconds)} at most"
         case why.PartitionMinNodes():
             return f"partition {reason.partition} takes only jobs of {count(reason.min_nodes, 'node')} or more"
         case why.PartitionRefuses():
@@ -149,6 +149,7 @@ def over_quota(reason: why.OverQuota) -> str:
 def requirement_text(requirement: Requirement) -> str:
     values = clip("|".join(requirement.values), 80)
     forms = {"In": f"={values}", "NotIn": f"≠{values}", "Exists": " set", "DoesNotExist": " unset"}
+    forms |= {"InHosts": forms["In"], "NotInHosts": forms["NotIn"]}
     return requirement.key + forms.get(requirement.operator, f" {requirement.operator} {values}")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bot.model import Gap, Trouble, Unjudged, WaitReason
-from bot.model.statuses import Limit, TroubleCode, UnjudgedCode, WaitCode
+from bot.model.statuses import Failure, Limit, OwnFault, TroubleCode, UnjudgedCode, WaitCode
 from bot.wording.amounts import agree, count, gpus, listing
 
 TROUBLES: dict[TroubleCode, str] = {
@@ -42,7 +42,7 @@ TROUBLES: dict[TroubleCode, str] = {
     "maintenance": "maintenance",
     "power_saving": "power saving",
     "gpus_withdrawn": "the driver withdrew {count} of its {total}",
-    "gpus_not_advertised": "it is labelled as a GPU node but advertises no GPUs",
+    "gpus_not_advertised": "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing",
     "gpus_vanished": "it no longer advertises any GPUs",
     "network_blocked": "another job blocks its part of the network",
     "powering_down": "it is powering down",
@@ -84,6 +84,14 @@ def troubles_text(troubles: Sequence[Trouble]) -> str:
     return "; ".join(map(trouble_text, troubles))
 
 
+def failure_text(failure: Failure) -> str:
+    """Completes "it is …"."""
+    if failure.code == "crash_loop":
+        facts = [failure.scheduler_code, failure.last_exit, count(failure.restarts, "restart")]
+        return f"crashing again and again: {', '.join(filter(None, facts))}"
+    return f"unable to {'pull its image' if failure.code == 'image' else 'start'}: {failure.scheduler_code}"
+
+
 # Of a job, these complete "Not checked: …". The JSON's `unchecked` lists them too, so they must not change.
 CONSTRAINTS: dict[UnjudgedCode, str] = {
     "volumes": "volumes",
@@ -97,7 +105,7 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
     "device_selectors": "device selectors",
     "resource_claims": "resource claims",
     "allocated_claims": "room beside the devices that it has claimed",
-    "gpu_fraction": "its fraction of a GPU",
+    "claimed_devices": "which devices its claims ask for, and how many",
     "kueue": "Kueue's flavors, borrowing and order",
     "members_without_gpus": "its pods without GPUs",
     "rest_of_spec": "the rest of its spec",
@@ -115,6 +123,8 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "card_slots": "its slots say nothing of the memory and cores left on each card",
     "gpu_memory": "its GPU memory is unknown",
     "waiting_jobs": "{jobs} first claim, though a short job may slip in ahead",
+    "partial_reservation": "reservation {name} takes a part of it",
+    "partition_state": "Slurm didn't say whether partition {name} is up",
     "unix_groups": "partition {name} is only for the unix groups {names}",
     "partition_access": "partition {name} is open only to some accounts or QOS; add user= to check yours",
     "quota_defaults": "its quota counts {names}, so it is refused unless a default sets that",
@@ -156,6 +166,8 @@ WAITS: dict[WaitCode, str] = {
     "kueue_quota": "waiting for Kueue quota",
     "kueue_quota_too_small": "asks for more than its Kueue quota can ever give",
     "kueue_misconfigured": "its Kueue queue is missing or misconfigured",
+    "kueue_other_namespace": "its Kueue queue doesn't admit its namespace",
+    "kueue_no_such_resource": "its Kueue queue has no quota for a resource that it asks for",
     "kueue_stopped": "its Kueue queue is stopped",
     "kueue_no_flavor": "no Kueue flavor suits it",
     "kueue_topology": "Kueue found no room in the topology it asks for",
@@ -214,15 +226,37 @@ def reservation_name(name: str, maintenance: bool) -> str:
     return "maintenance" if maintenance else f"reservation {name}"
 
 
+def own_fault_text(fault: OwnFault) -> str:
+    match fault.code:
+        case "state":
+            return f"I can't write my state file, so notices and changes have stopped: {fault.detail}"
+        case "posting":
+            return f"I can't post notices: {fault.detail}"
+        case "who":
+            return "I couldn't look up who you are just now, so your own quota isn't checked"
+
+
 def gap_text(gap: Gap) -> str:
     match gap.code:
         case "unreadable":
             return gap.details[0]
+        case "stale":
+            return f"its {gap.details[0]} are stale: {gap.details[1]}"
         case "skipped":
             return f"counts may be off: skipped the unreadable {listing(gap.details)}"
         case "skipped_kindless":
             return f"counts may be off: skipped {count(gap.count, 'unreadable item')} with no kind"
         case "no_pods_saved":
             return f"no pods were saved, so nothing counts as held (use `{gap.details[0]}`)"
+        case "no_jobs":
+            return f"who holds the GPUs and who waits is unknown: {gap.details[0]}"
+        case "no_gpu_details":
+            return f"Slurm didn't say which GPUs are in use on {count(gap.count, 'node')} (scontrol needs -d for that)"
+        case "uncounted":
+            line = ", ".join(f'"{resource}" = "whole"' for resource in gap.details[:3])
+            return (
+                f"I don't count {listing(gap.details)}, on {count(gap.count, 'node')}. "
+                f'To count that, add resources = {{ {line} }} to the config; "ignore" ends this warning'
+            )
         case "hidden_jobs":
             return f"jobs may be hidden: the nodes hold {count(gap.count, 'GPU')} more than the visible jobs explain"

@@ -9,7 +9,6 @@ import os
 import shutil
 import signal
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from msgspec import structs
 
 from bot.config import Config, Duration
 from bot.errors import InputError, UpstreamError
-from bot.model import Job, Scope
+from bot.model import Job, Scope, clock
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
@@ -95,7 +94,7 @@ async def _store(question: Question, options: argparse.Namespace, config: Config
     if options.demo:
         from handlers.preview.past import with_a_past
 
-        return await with_a_past(Store.in_memory(), config, time.time())
+        return await with_a_past(Store.in_memory(), config, clock.now())
     try:
         return Store.read_only(config.state)
     except InputError:

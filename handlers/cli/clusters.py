@@ -1,10 +1,10 @@
 """Which clusters the options and the config select."""
 
 import argparse
-import time
 
 from bot.config import Cluster, Config, Kubernetes, Slurm
 from bot.errors import InputError
+from bot.model import clock
 from bot.sources import connect
 from bot.sources.base import Source
 from bot.sources.collector import Collector
@@ -17,7 +17,7 @@ def collectors_for(options: argparse.Namespace, config: Config) -> list[Collecto
     if options.demo:
         from bot.sources.demo.simulation import clusters
 
-        return [Collector(*parts, config) for parts in clusters(config.idle, time.time)]
+        return [Collector(*parts, config) for parts in clusters(config.idle, clock.now)]
     sources: list[tuple[Cluster, Source]]
     if options.file:
         from bot.sources.saved import read_saved

@@ -40,11 +40,11 @@ def lines(reply: Reply, width: int) -> Iterator[Styled]:
             yield "", ""
         after_block = is_block and not isinstance(part, Heading)
         yield from _part(part, width, now)
-    if reply.warnings or reply.provenance:
+    if reply.warnings or reply.provenance():
         yield "", ""
     for warning in reply.warnings:
         yield from _paragraph(f"⚠️ {warning}", "yellow", width)
-    yield from _paragraph(reply.provenance, "dim", width)
+    yield from _paragraph(plain(reply.provenance(), now), "dim", width)
 
 
 def _part(part: Part, width: int, now: float) -> Iterator[Styled]:

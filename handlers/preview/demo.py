@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from bot.config import Config, Duration, Idle, Notices
 from bot.errors import InputError
+from bot.model import clock
 from bot.questions.asker import Asker
 from bot.questions.query import Query
 from bot.questions.reply import Reply
@@ -54,9 +54,9 @@ async def _serve(port: int | None, as_text: Callable[[Reply], str]) -> None:
             port = await listen(stack, (page := Page()).site, "127.0.0.1", 0)
         slack = SlackApi(Secrets("demo", api_url=f"http://127.0.0.1:{port}/api/"))
         stack.push_async_callback(slack.close)
-        store = await with_a_past(Store.in_memory(), _CONFIG, time.time())
+        store = await with_a_past(Store.in_memory(), _CONFIG, clock.now())
         stack.callback(store.close)
-        collectors = [Collector(*parts, _CONFIG) for parts in simulation.clusters(_CONFIG.idle, time.time)]
+        collectors = [Collector(*parts, _CONFIG) for parts in simulation.clusters(_CONFIG.idle, clock.now)]
         service = Service(_CONFIG, collectors, store, slack)
         page.app = service.listeners.app
         await sign_in(slack)

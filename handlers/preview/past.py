@@ -12,7 +12,7 @@ from bot.model.units import DAY, HOUR, MINUTE, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
 from bot.sources.demo import simulation, story
-from bot.store import Store
+from bot.store import Store, history
 
 _UNWATCHED = range(100, 106)  # hours ago
 
@@ -22,17 +22,15 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
         today = ClusterView(reading, snapshot, config.idle).sample()
-        with store.transaction():
-            for hours_ago in (hours for hours in range(WEEK // HOUR + 1) if hours not in _UNWATCHED):
-                start = (now // HOUR - hours_ago) * HOUR
-                store.history.add(cluster.name, start, min(now, start + HOUR), _at(start, today))
+        starts = [(now // HOUR - ago) * HOUR for ago in range(WEEK // HOUR + 1) if ago not in _UNWATCHED]
+        await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today)) for at in starts))
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
         down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),))
         incident = Incident(
             f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
         )
-        store.incidents.put(incident.id, incident)
+        await store.save(store.incidents.put(incident.id, incident))
     return store
 
 

@@ -1,19 +1,25 @@
 """The bot's own metrics."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from bot.model import clock
+from bot.model.statuses import OwnFault
 from bot.sources.collector import Collector
 
 
 class Metrics:
     def __init__(
-        self, collectors: Sequence[Collector], deliveries: Mapping[str, int], connected: Callable[[], bool]
+        self,
+        collectors: Sequence[Collector],
+        deliveries: Mapping[str, int],
+        connected: Callable[[], bool],
+        faults: Callable[[], Sequence[OwnFault]],
     ) -> None:
         self._collectors, self._deliveries, self._connected = collectors, deliveries, connected
+        self._faults = faults
         self._registry = CollectorRegistry()
         self._latency = Histogram(
             "gpus_command_seconds",
@@ -37,7 +43,7 @@ class Metrics:
         for collector in self._collectors:
             name, snapshot = collector.cluster.name, collector.latest().snapshot
             if snapshot:
-                age.add_metric([name], time.time() - snapshot.observed_at)
+                age.add_metric([name], clock.now() - snapshot.observed_at)
             errors.add_metric([name, "cluster"], collector.snapshots.failures)
             if collector.devices:
                 errors.add_metric([name, "telemetry"], collector.devices.failures)
@@ -46,3 +52,8 @@ class Metrics:
             deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
         yield from (age, errors, deliveries)
         yield GaugeMetricFamily("gpus_socket_connected", "Whether Slack can reach us.", self._connected())
+        faults = {fault.code for fault in self._faults()}
+        yield GaugeMetricFamily(
+            "gpus_state_writable", "Whether the last write of the state worked.", "state" not in faults
+        )
+        yield GaugeMetricFamily("gpus_can_post", "Whether notices reach their channels.", "posting" not in faults)

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -16,12 +17,16 @@ from bot.config import Config
 from bot.errors import InputError
 from bot.sources.collector import Collector
 from bot.store import Store
+from bot.wording.statuses import own_fault_text
 from handlers.server import logs
 from handlers.server.service import Service
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
 
 log = logging.getLogger(__name__)
+
+# While a thread works, the event loop waits this long after each of its system calls. An answer takes dozens.
+_TURN_AT_THE_INTERPRETER = 0.0003
 
 
 async def run(config: Config, make_collectors: Callable[[], list[Collector]]) -> int:
@@ -55,6 +60,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         await listen(stack, site, *config.address)
         await connection.sign_in(slack)
         gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
+        sys.setswitchinterval(_TURN_AT_THE_INTERPRETER)
         service.start()
         stack.push_async_callback(service.stop)
         names = ", ".join(collector.cluster.name for collector in collectors)
@@ -77,13 +83,17 @@ async def listen(stack: AsyncExitStack, site: web.Application, host: str, port: 
 
 
 def _probes(service: Service) -> web.Application:
+    def verdict(failure: str | None) -> web.Response:
+        """The bot's own faults go in the body alone: it still answers questions, and a restart would mend nothing."""
+        lines = [*filter(None, [failure]), *map(own_fault_text, service.faults())] or ["ok"]
+        return web.Response(status=503 if failure else 200, text="".join(f"{line}\n" for line in lines))
+
     async def healthz(_: web.Request) -> web.Response:
         stuck = service.stuck_loops()
-        return web.Response(status=503 if stuck else 200, text=f"stuck: {', '.join(stuck)}\n" if stuck else "ok\n")
+        return verdict(f"stuck: {', '.join(stuck)}" if stuck else None)
 
     async def readyz(_: web.Request) -> web.Response:
-        ready = service.connected
-        return web.Response(status=200 if ready else 503, text="ok\n" if ready else "not connected to Slack\n")
+        return verdict(None if service.connected else "not connected to Slack")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})

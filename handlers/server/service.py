@@ -8,7 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from bot.config import Config, Kubernetes
-from bot.errors import UpstreamError
+from bot.errors import StateError, UpstreamError
+from bot.model import clock
+from bot.model.statuses import OwnFault
 from bot.model.units import HOUR, MINUTE
 from bot.notices.delivery import Sender
 from bot.notices.monitor import Monitor
@@ -19,24 +21,31 @@ from bot.store import Store
 from handlers.server.metrics import Metrics
 from handlers.slack.api import SlackApi
 from handlers.slack.conversation import Conversation
+from handlers.slack.directory import SlackDirectory
 from handlers.slack.listeners import Listeners
+from handlers.slack.membership import Membership
 from handlers.slack.messenger import SlackMessenger
 
 log = logging.getLogger(__name__)
 
 _LONGEST_ROUND = 5 * MINUTE  # beyond its upstream's own deadline
 _DELIVERY_RETRY = 0.5
+_STATE_RETRY = 2
 
 
 class Service:
     def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi) -> None:
         self.config, self.connected = config, False
         self.dispatcher = Dispatcher(config, collectors, store)
-        people = People(config, [collector.cluster for collector in collectors], slack)
+        self.dispatcher.own_faults = self.faults
+        self._store, self._slack = store, slack
+        directory = SlackDirectory(slack)
+        people = People(config, [collector.cluster for collector in collectors], directory)
         self._monitor = Monitor(self.dispatcher, store, people)
-        self._sender = Sender(store, SlackMessenger(slack, config.slack.command), time.time)
-        self.metrics = Metrics(collectors, self._sender.outcomes, lambda: self.connected)
-        self.listeners = Listeners(Conversation(self.dispatcher, people, slack, self.metrics.answered), slack, config)
+        self._sender = Sender(store, SlackMessenger(slack, config.slack.command), clock.now)
+        self.metrics = Metrics(collectors, self._sender.outcomes, lambda: self.connected, self.faults)
+        conversation = Conversation(self.dispatcher, people, slack, self.metrics.answered)
+        self.listeners = Listeners(conversation, slack, Membership(slack, directory, config.slack.workspaces), config)
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -51,6 +60,16 @@ class Service:
                 self._tasks.append(asyncio.create_task(self._probe(collector)))
         self._loop("checking watches", self._check_watches, every)
         self._loop("delivering", self._deliver, 0)
+        self._loop("checking the token", self._check_token, 0)
+
+    def faults(self) -> list[OwnFault]:
+        """What keeps notices from going out. A restart would mend none of it."""
+        faults = []
+        if self._store.failure:
+            faults.append(OwnFault("state", self._store.failure))
+        if cause := self._slack.token_error or self._sender.failure:
+            faults.append(OwnFault("posting", cause))
+        return faults
 
     def stuck_loops(self) -> list[str]:
         """An unreadable cluster or an unreachable Slack still lets every loop finish its rounds."""
@@ -70,6 +89,10 @@ class Service:
                 try:
                     await round_()
                     del self._deadlines[name]
+                except StateError as error:
+                    del self._deadlines[name]
+                    log.warning("A round of %s could not write the state file: %s", name, error)
+                    await asyncio.sleep(_STATE_RETRY)
                 except Exception:
                     log.exception("A round of %s failed", name)
                     await asyncio.sleep(5)
@@ -83,7 +106,7 @@ class Service:
 
     async def _check_watches(self) -> None:
         await self._monitor.check_watches()
-        self._monitor.prune()
+        await self._monitor.prune()
         self._news.set()
 
     async def _deliver(self) -> None:
@@ -92,10 +115,14 @@ class Service:
         # Cutting a round short is safe: it is no worse than the crash that delivery is built to survive.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_ROUND):
-                unfinished = await self._sender.deliver(self._monitor.posts())
+                unfinished = await self._sender.deliver(await self._monitor.posts())
         with suppress(TimeoutError):
             async with asyncio.timeout(_DELIVERY_RETRY if unfinished else MINUTE):
                 await self._news.wait()
+
+    async def _check_token(self) -> None:
+        await asyncio.sleep(MINUTE)
+        await self._slack.check_token()
 
     async def _probe(self, collector: Collector) -> None:
         while True:

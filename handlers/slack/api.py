@@ -1,20 +1,21 @@
 """Slack's Web API, with every failure sorted into "certainly not sent" or "unclear"."""
 
 import asyncio
+import json
 import logging
-from collections.abc import Awaitable, MutableMapping
+import re
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import aiohttp
-from cachetools import LRUCache, TTLCache
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from bot.errors import InputError
-from bot.model.units import HOUR, MINUTE
-from bot.notices.delivery import Gone, NotSent, Throttled, Unclear
+from bot.notices.delivery import RETRY_HOPELESS, RETRY_REFUSED, Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
 from handlers.slack.blocks import Json
 
@@ -23,12 +24,27 @@ log = logging.getLogger(__name__)
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
-_GONE = {"message_not_found", "thread_not_found", "cannot_reply_to_message", "restricted_action_thread_locked"}
+_IN_A_MOMENT = {"team_added_to_org", "org_login_required"}  # a move to Enterprise Grid is under way
+_GONE = {
+    "message_not_found",
+    "thread_not_found",
+    "cannot_reply_to_message",
+    "is_inactive",
+    "restricted_action_thread_locked",
+    "restricted_action_non_threadable_channel",
+}
+_BAD_TOKEN = {"invalid_auth", "token_revoked", "token_expired", "account_inactive", "not_authed"}
+_BAD_BLOCKS = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long"}
+_DEPARTED = {"user_disabled", "user_not_found"}
+_ANNOUNCEMENTS_ONLY = ("restricted_action_read_only_channel", "restricted_action_thread_only_channel")
+_WAITING_WONT_HELP = {"is_archived", *_BAD_BLOCKS, *_DEPARTED, *_ANNOUNCEMENTS_ONLY}
 _FIXES = {
     "not_in_channel": "invite the bot there with /invite",
     "channel_not_found": "check the channel's ID, and invite the bot there with /invite",
     "is_archived": "the channel is archived; choose another",
     "restricted_action": "the channel doesn't let apps post; change that in its settings",
+    **dict.fromkeys(_ANNOUNCEMENTS_ONLY, "only some may post in the channel; add the bot to them in its settings"),
+    **dict.fromkeys(_BAD_TOKEN, "reinstall the app, and restart the bot with its new token"),
     "missing_scope": "add the scopes in manifests/slack-app.yaml and reinstall the app",
     "messages_tab_disabled": "turn on the Messages tab under App Home",
 }
@@ -54,8 +70,13 @@ class Secrets(NamedTuple):
 
 class Refused(NotSent):
     def __init__(self, code: str) -> None:
-        super().__init__(f"{code}: {_FIXES[code]}" if code in _FIXES else code)
+        retry_after = RETRY_HOPELESS if code in _WAITING_WONT_HELP else RETRY_REFUSED
+        super().__init__(f"{code}: {_FIXES[code]}" if code in _FIXES else code, retry_after)
         self.code = code
+
+    @property
+    def is_about_blocks(self) -> bool:
+        return self.code in _BAD_BLOCKS
 
 
 class SlackApi:
@@ -64,9 +85,8 @@ class SlackApi:
         self.identity: Json = {}  # from auth.test
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_TIMEOUT))
         self.client = self.new_client(secrets.bot_token)
-        self._profiles: LRUCache[str, str | None] = LRUCache(10_000)
-        self._recently_asked: TTLCache[str, bool] = TTLCache(10_000, HOUR)
-        self._lookups_paused: TTLCache[str, bool] = TTLCache(1, MINUTE)
+        self.departed: set[str] = set()  # members whose accounts are closed
+        self.token_error: str | None = None  # from the last time that Slack judged our token
         self._direct: dict[str, str] = {}
 
     def new_client(self, token: str | None) -> AsyncWebClient:
@@ -85,11 +105,32 @@ class SlackApi:
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
             raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
 
+    async def check_token(self) -> None:
+        """A revoked token would otherwise go unnoticed until there is something to post."""
+        try:
+            await self.call(self.client.auth_test())
+            self.token_error = None
+        except (NotSent, Unclear) as error:
+            if isinstance(error, Refused) and error.code in _BAD_TOKEN:
+                self.token_error = str(error)
+
     async def post(self, channel: str, message: Json, **options: Any) -> str:
-        sent = self.client.chat_postMessage(
-            channel=channel, unfurl_links=False, unfurl_media=False, **message, **options
-        )
-        return str((await self.call(sent))["ts"])
+        send = partial(self.client.chat_postMessage, channel=channel, unfurl_links=False, unfurl_media=False, **options)
+        return str((await self._with_text_to_fall_back_on(send, message))["ts"])
+
+    async def edit(self, channel: str, ts: str, message: Json) -> None:
+        await self._with_text_to_fall_back_on(partial(self.client.chat_update, channel=channel, ts=ts), message)
+
+    async def _with_text_to_fall_back_on(
+        self, send: Callable[..., Awaitable[AsyncSlackResponse]], message: Json
+    ) -> AsyncSlackResponse:
+        try:
+            return await self.call(send(**message))
+        except Refused as error:
+            if not error.is_about_blocks:
+                raise
+            log.warning("Slack refused the blocks of a message (%s), so it goes as plain text", error.code)
+        return await self.call(send(text=message["text"], blocks=[]))
 
     async def say(self, channel: str, message: Json, thread: str | None = None) -> str:
         """For someone who is waiting: sit out a short rate limit, and give up on anything else."""
@@ -104,52 +145,46 @@ class SlackApi:
 
     async def respond(self, url: str, message: Json) -> None:
         """Through a response URL. That is a credential, so it must never reach a log."""
+        status, body = await self._post_to(url, json=message)
         try:
-            async with self._session.post(url, json=message, proxy=proxy_for(url)) as response:
-                if response.status != 200:
-                    log.warning("Slack refused a response with status %s", response.status)
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            log.warning("A response did not reach Slack (%s)", type(error).__name__)
+            code = json.loads(body).get("error", "")
+        except (ValueError, AttributeError):
+            code = body.strip() if status != 200 and re.fullmatch(r"\s*\w{1,60}\s*", body) else ""
+        if status != 200 or code:
+            raise Refused(str(code or status))
 
     async def upload(self, channel: str, png: bytes, thread: str | None = None) -> None:
+        """Step by step, because the SDK's helper would reach the files' host through the proxy for the API's."""
         title = "What the GPUs were doing"
-        await self.call(
-            self.client.files_upload_v2(
-                channel=channel, thread_ts=thread, file=png, filename="gpus.png", title=title, alt_txt=title
-            )
+        place = await self.call(
+            self.client.files_getUploadURLExternal(filename="gpus.png", length=len(png), alt_txt=title)
         )
+        status, _ = await self._post_to(place["upload_url"], data=png)
+        if status != 200:
+            raise NotSent(f"the upload was answered with {status}")
+        files = [{"id": place["file_id"], "title": title}]
+        await self.call(self.client.files_completeUploadExternal(files=files, channel_id=channel, thread_ts=thread))
+
+    async def _post_to(self, url: str, **content: Any) -> tuple[int, str]:
+        try:
+            async with self._session.post(url, proxy=proxy_for(url), **content) as response:
+                return response.status, await response.text(errors="replace")
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
 
     async def channel_of(self, recipient: str) -> str:
         if recipient[:1] in "UW" and recipient not in self._direct:
-            opened = await self.call(self.client.conversations_open(users=recipient))
+            try:
+                opened = await self.call(self.client.conversations_open(users=recipient))
+            except Refused as error:
+                if error.code in _DEPARTED:
+                    self.departed.add(recipient)
+                raise
             self._direct[recipient] = opened["channel"]["id"]
         return self._direct.get(recipient, recipient)
 
-    async def member_with(self, email: str) -> str | None:
-        return await self._look_up(email)
-
-    async def email_of(self, member: str) -> str | None:
-        return await self._look_up(member)
-
     async def close(self) -> None:
         await self._session.close()
-
-    async def _look_up(self, key: str) -> str | None:
-        """A member by e-mail address, or the reverse. While Slack can't say, its last word stands."""
-        if key not in self._recently_asked and not self._lookups_paused:
-            try:
-                by_email = "@" in key
-                request = self.client.users_lookupByEmail(email=key) if by_email else self.client.users_info(user=key)
-                user = (await self.call(request))["user"]
-                found = user["id"] if by_email else user.get("profile", {}).get("email")
-                self._profiles[key], self._recently_asked[key] = None if user.get("deleted") else found, True
-            except (NotSent, Unclear) as error:
-                if isinstance(error, Refused) and error.code.endswith("_not_found"):
-                    self._profiles[key], self._recently_asked[key] = None, True
-                else:
-                    self._lookups_paused["all"] = True
-                    log.warning("Can't look people up by e-mail (it needs users:read.email): %s", error)
-        return self._profiles.get(key)
 
 
 def headers_of(response: Any) -> dict[str, str]:
@@ -167,4 +202,6 @@ def _sorted(response: Any) -> NotSent | Unclear:
         return Throttled("rate limited", wait)
     if status >= 500 or not code or code in _MAY_HAVE_WORKED:
         return Unclear(f"Slack answered {code or status}")
+    if code in _IN_A_MOMENT:
+        return NotSent(code, _TIMEOUT)
     return Gone(code) if code in _GONE else Refused(code)

@@ -26,7 +26,7 @@ _HEADLINE, _NOTE, _LINE = 4, 3, 2  # how many times as long as a table's cell ea
 _MOST_WARNINGS = 6
 
 
-def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
+def message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text] = ()) -> Json:
     document = reply.document
     if surface == "card":
         document = Document(document.headline, tone=document.tone)
@@ -40,9 +40,10 @@ def message(reply: Reply, surface: Surface, slash: str, hint: str = "") -> Json:
         notes[_MOST_WARNINGS:] = [f"⚠️ And {len(notes) - _MOST_WARNINGS} more."]
     if document.chart and surface == "private":
         notes.append("The chart comes as a direct message.")
-    footer = " · ".join(filter(None, [f"page {page} of {pages}" if pages > 1 else "", reply.provenance]))
+    provenance = reply.provenance(stays=surface != "private")
+    footer = [f"page {page} of {pages}", " · " if provenance else "", provenance] if pages > 1 else provenance
     controls = _controls(reply, surface, page, pages)
-    return render(document, slash, page, controls, [*notes, hint, footer], paged=pages > 1)
+    return render(document, slash, page, controls, [*notes, *hints, footer], paged=pages > 1)
 
 
 def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tuple[Mode, Action]]:
@@ -67,7 +68,7 @@ def render(
     slash: str,
     page: int = 1,
     controls: Sequence[tuple[Mode, Action]] = (),
-    notes: Sequence[str] = (),
+    notes: Sequence[Text] = (),
     paged: bool = False,
 ) -> Json:
     buttons: list[tuple[Mode, Action]] = [("ask", action) for action in document.actions]

@@ -20,6 +20,7 @@ SCOPES = {
     "files:write",
 }
 EMAIL_SCOPES = {"users:read", "users:read.email"}
+_GROUP_MESSAGE_FIX = "If that is a group message, use a channel, or add the scope mpim:history and reinstall."
 _NETWORK_FIX = "Check the network, the proxy settings and SLACK_API_URL."
 
 
@@ -63,10 +64,16 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     else:
         yield Check("Slack scopes", "all granted")
 
+    if identity.get("enterprise_id") and granted is not None and "users:read" not in granted.split(","):
+        fix = "Add the scope users:read and reinstall, or list them in `workspaces` under [slack]."
+        yield Check("Enterprise Grid", "colleagues from sibling workspaces may be refused", fix, optional=True)
+
     for channel in config.posting_channels:
         try:
             # Only members may read the history, and this needs no further scope.
             await slack.call(slack.client.conversations_history(channel=channel, limit=1))
             yield Check(f"Slack channel {channel}", "the bot is a member")
         except (NotSent, Unclear) as error:
-            yield Check(f"Slack channel {channel}", str(error), "Invite the bot there with /invite, or correct the ID.")
+            lacks_a_scope = isinstance(error, Refused) and error.code == "missing_scope"
+            fix = _GROUP_MESSAGE_FIX if lacks_a_scope else "Invite the bot there with /invite, or correct the ID."
+            yield Check(f"Slack channel {channel}", error.code if isinstance(error, Refused) else str(error), fix)

@@ -7,14 +7,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import web
+from cachetools import TTLCache
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.signature import SignatureVerifier
 
 from bot.errors import InputError
-from bot.model.units import MIB
+from bot.model.units import MIB, MINUTE
 from bot.notices.delivery import NotSent, Unclear
+from bot.sources.http import proxy_for
 from handlers.slack.api import Refused, SlackApi
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ APP_TOKEN_FIX = "Create an app-level token (xapp-…) with connections:write, an
 _HANDSHAKE_TIME = 8
 _SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
 _LONGEST_BACKOFF = 30
+_SIGNATURE_LASTS = 10 * MINUTE  # its timestamp may be 5 minutes either side of our clock
 
 
 async def sign_in(slack: SlackApi) -> None:
@@ -46,10 +49,10 @@ async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], N
     failures, ever_connected = 0, False
     while True:
         handler = AsyncSocketModeHandler(app, slack.secrets.app_token, web_client=slack.client)
-        handler.client.proxy = slack.client.proxy
         try:
             opened = await slack.call(slack.client.apps_connections_open(app_token=slack.secrets.app_token))
             handler.client.wss_uri = opened["url"]
+            handler.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
             await asyncio.wait_for(handler.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
             log.info("Connected to Slack")
             failures, ever_connected = 0, True
@@ -82,15 +85,23 @@ async def _back_off(error: Exception, failures: int) -> None:
 
 def http_handler(app: AsyncApp, slack: SlackApi) -> Callable[[web.Request], Awaitable[web.Response]]:
     verifier = SignatureVerifier(slack.secrets.signing_secret)
+    seen: TTLCache[str, bool] = TTLCache(100_000, _SIGNATURE_LASTS)
 
     async def handle(request: web.Request) -> web.Response:
         body, signed = await request.read(), False
         with suppress(ValueError, TypeError, OverflowError):  # a timestamp or a body that is not even text
             signed = verifier.is_valid_request(body, dict(request.headers))
+        if not signed and b"ssl_check=1" in body.split(b"&"):  # Slack's test of our certificate
+            return web.Response()
         if not signed:
             raise web.HTTPUnauthorized(text="unsigned, wrongly signed, or stale\n")
         if not slack.identity:
             raise web.HTTPServiceUnavailable(text="still signing in to Slack\n")
+        signature = request.headers["X-Slack-Signature"]
+        if signature in seen:
+            # An event that Slack sends again must be acknowledged, or it keeps coming.
+            return web.Response(status=200 if body.startswith(b"{") else 401, text="seen already\n")
+        seen[signature] = True
         try:
             parsed = await to_bolt_request(request)
         except ValueError:

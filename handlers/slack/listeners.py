@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Literal
 
 from cachetools import TTLCache
 from slack_bolt.async_app import AsyncAck, AsyncApp
@@ -13,12 +13,16 @@ from bot.config import Config
 from bot.model.units import MINUTE
 from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
-from handlers.slack.conversation import Conversation, Origin
+from handlers.slack.conversation import Conversation
+from handlers.slack.membership import Membership
+from handlers.slack.replies import Origin
 from handlers.slack.turns import Allowance
 
 _ANSWER_IN_ACK = 1.8  # of Slack's 3 s; the rest is for the network and a busy event loop
 _REMEMBER_EVENTS = 10 * MINUTE  # Slack's last retry comes after about 6
 _TIME_TO_FINISH = 3
+
+Place = Literal["direct", "mention", "home"]
 
 
 def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
@@ -36,7 +40,8 @@ def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
 class Listeners:
     """None of these waits on anything slow: the work goes on after the acknowledgement."""
 
-    def __init__(self, conversation: Conversation, slack: SlackApi, config: Config) -> None:
+    def __init__(self, conversation: Conversation, slack: SlackApi, membership: Membership, config: Config) -> None:
+        self._membership = membership
         self._talk, self._slack = conversation, slack
         # Buttons must work wherever the bot itself posts them.
         self._channels = {*config.slack.channels, *config.posting_channels} if config.slack.channels else None
@@ -59,8 +64,8 @@ class Listeners:
         for task in list(self._talk.tasks):
             task.cancel()
 
-    def _refusal(self, origin: Origin, *teams: str | None) -> Json | None:
-        if any(team and team != self._slack.identity.get("team_id") for team in teams):
+    def _refusal(self, origin: Origin, is_ours: bool) -> Json | None:
+        if not is_ours:
             return self._talk.plain("I only answer people from the workspace that installed me.")
         if self._channels and not origin.is_direct and origin.channel not in self._channels:
             return self._talk.plain("I'm not set up to answer in this channel.")
@@ -70,7 +75,7 @@ class Listeners:
 
     async def _on_command(self, ack: AsyncAck, body: Json) -> None:
         origin = Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url"))
-        if refusal := self._refusal(origin, body.get("team_id"), body.get("user_team_id")):
+        if refusal := self._refusal(origin, self._membership.admits_command(body)):
             await ack(**refusal, response_type="ephemeral")
             return
         answering = self._talk.spawn(self._talk.slash(body.get("text") or "", origin))
@@ -84,64 +89,77 @@ class Listeners:
             await ack()
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
-        if message := await answering:
-            await self._talk.whisper(message, origin)
+        message = await answering or self._talk.plain("Done: the answer is in the channel.")
+        await self._talk.whisper(message, origin, replace=True)
 
     async def _on_click(self, ack: AsyncAck, body: Json, action: Json) -> None:
         await ack()
-        container, user, talk = body.get("container") or {}, body["user"], self._talk
+        self._talk.spawn(self._answer_click(body, action))
+
+    async def _answer_click(self, body: Json, action: Json) -> None:
+        container, talk = body.get("container") or {}, self._talk
         # The value is only ever a question, and the clicker's own rights decide its answer.
         text = str(action.get("value") or (action.get("selected_option") or {}).get("value") or "")
         mode = action["action_id"].partition(":")[0]
         private = bool(container.get("is_ephemeral"))
         thread = container.get("thread_ts") or (body.get("message") or {}).get("thread_ts")
         channel = container.get("channel_id") or (body.get("channel") or {}).get("id")
-        origin = Origin(user["id"], channel, thread, body.get("response_url"))
+        origin = Origin(body["user"]["id"], channel, thread, body.get("response_url"))
 
-        work: Coroutine[Any, Any, None]
-        if refusal := self._refusal(origin, user.get("team_id")):
-            work = talk.whisper(refusal, origin)
+        if refusal := self._refusal(origin, await self._membership.admits_click(body)):
+            await talk.whisper(refusal, origin)
         elif container.get("type") == "view":
-            work = talk.at_home(text, origin)
+            await talk.at_home(text, origin)
         elif mode == "replace":
-            work = talk.in_place(text, origin, public=not private)
+            await talk.in_place(text, origin, public=not private)
         elif mode == "share":
-            work = talk.in_public(text, origin)
+            await talk.share(text, origin)
         elif private:
-            work = talk.in_private(text, origin)
+            await talk.in_private(text, origin)
         else:
-            work = talk.in_public(text, origin, under=container.get("message_ts"))
-        talk.spawn(work)
+            await talk.in_public(text, origin, under=container.get("message_ts"))
 
     async def _on_event(self, body: Json, event: Json) -> None:
         if event_id := body.get("event_id"):
             if event_id in self._seen:
                 return
             self._seen[event_id] = True
-        kind, talk = event.get("type"), self._talk
-        channel = str(event.get("channel") or "")
-        is_direct = kind == "message" and (event.get("channel_type") == "im" or channel.startswith("D"))
-        is_mention = kind == "app_mention" and not channel.startswith("D")
-        is_home = kind == "app_home_opened" and event.get("tab") == "home"
-        if not (is_direct or is_mention or is_home) or not event.get("user"):
-            return
-        if (
-            event.get("bot_id")
-            or event.get("edited")
-            or event.get("subtype") not in (None, "thread_broadcast", "file_share")
-        ):
-            return
-        origin = Origin(event["user"], None if is_home else channel, event.get("thread_ts"))
+        if place := _place_of(event):
+            self._talk.spawn(self._answer_event(body, place))
+
+    async def _answer_event(self, body: Json, place: Place) -> None:
+        event, talk = body["event"], self._talk
+        origin = Origin(event["user"], None if place == "home" else event.get("channel"), event.get("thread_ts"))
         # The question is what follows our name; people often lead up to it.
-        before, *after = re.split(
-            rf"<@{self._slack.identity.get('user_id')}(?:\|[^>]*)?>[:,]?", event.get("text") or ""
-        )
+        our_name = rf"<@{self._slack.identity.get('user_id')}(?:\|[^>]*)?>[:,]?"
+        before, *after = re.split(our_name, event.get("text") or "")
         text = " ".join(after).strip() or before.strip()
-        if refusal := self._refusal(origin, event.get("user_team") or event.get("team")):
-            talk.spawn(talk.whisper(refusal, origin))
-        elif is_home:
-            talk.spawn(talk.at_home("home", origin))
-        elif is_direct:
-            talk.spawn(talk.in_private(text, origin))
+
+        if refusal := self._refusal(origin, await self._membership.admits_event(body)):
+            await talk.whisper(refusal, origin)
+        elif place == "home":
+            await talk.at_home("home", origin)
+        elif place == "direct":
+            await talk.in_private(text, origin)
         else:
-            talk.spawn(talk.in_public(text, origin, under=event.get("ts"), errors_too=True))
+            await talk.in_public(text, origin, under=event.get("ts"), errors_too=True)
+
+
+def _place_of(event: Json) -> Place | None:
+    """None if it asks us nothing. An edit asks nothing new, or each typo mended would post another answer."""
+    is_from_a_person = event.get("user") and not event.get("bot_id")
+    if (
+        not is_from_a_person
+        or event.get("edited")
+        or event.get("subtype") not in (None, "thread_broadcast", "file_share")
+    ):
+        return None
+    is_direct = event.get("channel_type") == "im" or str(event.get("channel")).startswith("D")
+    match event.get("type"):
+        case "message" if is_direct:
+            return "direct"
+        case "app_mention" if not is_direct:
+            return "mention"
+        case "app_home_opened" if event.get("tab") == "home":
+            return "home"
+    return None

@@ -42,7 +42,7 @@ class SlackMessenger:
     async def edit(self, channel: str, ts: str, post: Post) -> None:
         message = blocks.render(post.document, self._slash)
         try:
-            await self._slack.call(self._slack.client.chat_update(channel=channel, ts=ts, **message))
+            await self._slack.edit(channel, ts, message)
         except Refused as error:
             if error.code not in ("edit_window_closed", "cant_update_message"):  # its thread still works
                 raise

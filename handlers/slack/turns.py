@@ -1,8 +1,6 @@
-"""Fair turns at the event loop, so that one person's flood slows nobody else."""
+"""Fair turns at the workers, so that one person's flood slows nobody else."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
@@ -14,14 +12,10 @@ class Turns:
     """Each person has one place in line, however many questions they have asked."""
 
     def __init__(self) -> None:
-        self._line = asyncio.Lock()
         self._places: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    @asynccontextmanager
-    async def take(self, member: str) -> AsyncIterator[None]:
-        async with self._places.setdefault(member, asyncio.Lock()), self._line:
-            yield
-            await asyncio.sleep(0)  # acknowledgements get out between two answers
+    def take(self, member: str) -> asyncio.Lock:
+        return self._places.setdefault(member, asyncio.Lock())
 
 
 class Allowance:

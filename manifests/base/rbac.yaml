@@ -17,7 +17,7 @@ rules:
     resources: [jobs]
     verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices, resourceclaims, deviceclasses]
+    resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses, devicetaintrules]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, localqueues, workloads]

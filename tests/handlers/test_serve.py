@@ -66,11 +66,36 @@ async def test_http_mode_takes_only_fresh_signed_requests_of_a_sane_size(slack, 
         command = urlencode(slack.command_payload("free 4"))
         status, answer = await post(command)
         assert status == 200 and "fit now" in json.loads(answer)["text"]
+        fresh = urlencode(slack.command_payload("busy")), str(int(time.time()))
+        assert [(await post(fresh[0], stamp=fresh[1]))[0] for _ in range(2)] == [200, 401]
+        assert await bot.request("/slack/events", "POST", data="ssl_check=1&token=x") == (200, "")
         assert "c123" in (await post('{"type": "url_verification", "challenge": "c123"}'))[1]
         for refused in (post(command, secret="other"), post(command, age=600), post(command, stamp="soon")):
             assert (await refused)[0] == 401
         assert (await bot.request("/slack/events", "POST", data=command))[0] == 401
         assert (await post(command + "x" * 2**20))[0] == 413
+
+
+async def test_a_revoked_token_shows_in_the_probes_the_metrics_and_the_answers(slack, tmp_path):
+    config = '[notices]\nchannel = "CNOTICES"\ncheck_every = "50ms"\nconfirm_after = "0s"'
+    slack.errors["chat.postMessage"] = "token_revoked"
+    async with Installed(tmp_path, config, slack.environment, "--demo") as bot:
+
+        async def is_owned_up_to():
+            return "gpus_can_post 0" in (await bot.request("/metrics"))[1]
+
+        await eventually(is_owned_up_to)
+        for probe in ("/healthz", "/readyz"):
+            status, body = await bot.request(probe)
+            assert status == 200 and body.startswith("I can't post notices: token_revoked")
+        assert "I can't post notices" in str(await slack.command("busy"))
+
+
+async def test_a_move_to_enterprise_grid_is_waited_out_at_start(slack, tmp_path):
+    slack.errors["auth.test"] = "team_added_to_org"
+    bot = await Installed(tmp_path, "", slack.environment, "--demo").start()
+    await eventually(lambda: "team_added_to_org" in bot.log.read_text())
+    assert await bot.stop() == 0
 
 
 def test_logs_hold_no_secret():

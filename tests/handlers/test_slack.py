@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from contextlib import AsyncExitStack
 
 import pytest
 from hypothesis import given
@@ -16,21 +15,9 @@ from bot.sources.collector import Collector, Reading
 from handlers.slack import blocks, listeners
 from tests.support import block_kit
 from tests.support.block_kit import labels_of, text_of
-from tests.support.bots import Upstream, in_process, load_config
+from tests.support.bots import Upstream
 from tests.support.machine import eventually
 from tests.support.objects import GPU, node, pod, small_cluster, snapshot
-
-
-@pytest.fixture
-async def start(slack, tmp_path):
-    async with AsyncExitStack() as stack:
-
-        async def run(config="", *upstreams):
-            upstreams = upstreams or [Upstream(small_cluster())]
-            settings = load_config(tmp_path, config if "cache_ttl" in config else f'cache_ttl = "0s"\n{config}')
-            return await stack.enter_async_context(in_process(slack, settings, *upstreams))
-
-        yield run
 
 
 async def next_private(slack, action):

@@ -1,6 +1,7 @@
 """Idle GPUs, from hours of history in a real Prometheus."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -9,8 +10,13 @@ import urllib.request
 from collections import defaultdict
 from contextlib import suppress
 
+import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
+from bot import config
+from bot.sources.telemetry.prometheus import Prometheus
 from tests.support import slurm_records
 from tests.support.machine import free_port, until
 from tests.support.objects import GPU, H100, node, pod, stamp
@@ -146,12 +152,32 @@ def test_idle_gpus_are_never_free_and_ties_go_to_the_quieter_node(prometheus, as
     assert "one-of-eight" not in fits and fits[-2:] == ["light", "stuck"]
 
 
-def test_slurm_jobs_join_by_host_and_index(prometheus, gpus, tmp_path):
+@pytest.mark.parametrize(("setting", "idle"), [("", []), ("gpu_order_agrees = true", ["job-2"])])
+def test_slurm_jobs_join_by_index_only_where_the_orders_agree(setting, idle, prometheus, gpus, tmp_path):
     start = slurm_records.wrapped(int(time.time()) - 7200)
     jobs = [slurm_records.job(n, "g1", 1, gres_detail=[f"gpu:a100:1(IDX:{n})"], start_time=start) for n in (1, 2)]
     (tmp_path / "slurm.json").write_text(json.dumps({"nodes": [slurm_records.node("g1", used=2)], "jobs": jobs}))
-    (tmp_path / "c.toml").write_text(f'[[clusters]]\nname = "hpc"\nkind = "slurm"\n{prometheus}')
-    assert [row["name"] for row in gpus("idle -o json --file slurm.json --config c.toml").json["idle"]] == ["job-2"]
+    (tmp_path / "c.toml").write_text(f'[[clusters]]\nname = "hpc"\nkind = "slurm"\n{setting}\n{prometheus}')
+    assert [row["name"] for row in gpus("idle -o json --file slurm.json --config c.toml").json["idle"]] == idle
+
+
+async def test_no_query_matches_names_by_pattern_as_google_s_service_refuses_that(prometheus):
+    upstream = re.search(r'url = "([^"]+)"', prometheus)[1]
+
+    async def relay(request):
+        query = {**request.query, **await request.post()}["query"]
+        if re.search(r"__name__\s*(=~|!~|!=)", query):
+            return web.json_response({"error": "=~ is an unsupported matchtype for the __name__ label"}, status=400)
+        async with aiohttp.request("POST", upstream + request.path, data={"query": query}) as reply:
+            return web.Response(status=reply.status, body=await reply.read())
+
+    site = web.Application()
+    site.router.add_route("*", "/api/v1/query", relay)
+    async with TestServer(site, host="127.0.0.1") as proxy:
+        for selector in ('site="here"', f'site=~"here|{"elsewhere-too|" * 30}"'):  # the second is too long for a URL
+            settings = config.Prometheus(url=str(proxy.make_url("")), selector=selector)
+            light = next(it for it in await Prometheus(settings, config.Idle()).fetch() if it.hosts == ("light",))
+            assert (light.utilization, light.peak, light.memory_total_mib, light.last_xid) == (12, 12, 80_000, 31)
 
 
 def test_the_doctor_sees_when_no_host_label_matches(prometheus, ask):

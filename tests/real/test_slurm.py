@@ -115,7 +115,41 @@ def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):
 @pytest.mark.parametrize("words", ["4", "2 h100", "1 1g.10gb", "3 shards", "3 h100 nodes=2 time=20"])
 def test_the_offered_line_starts(lab, gpus, words):
     _, *options, _ = shlex.split(gpus(f"snippet {words} user=news -o plain").out)
-    assert lab.starts(options, "news", behind_others=True)
+    assert lab.starts(["--time=20", *options], "news", behind_others=True)  # as the script's own would be
+
+
+def test_the_text_of_scontrol_gives_the_same_nodes_as_the_json(lab, gpus):
+    def counts(*options):
+        return [(it["name"], it["state"], it["pools"]) for it in gpus("nodes -o json", *options).json["nodes"]]
+
+    for flags in (["-d"], ["-d", "-o"]):
+        Path("nodes.txt").write_text(lab.run("scontrol", "-a", *flags, "show", "node").stdout)
+        # Only the jobs tell how many shards are in use.
+        assert [it for it in counts("--file", "nodes.txt") if it[0] != "shard-01"] == [
+            it for it in counts() if it[0] != "shard-01"
+        ]
+    assert "Xid 79 on GPU 2 (set by root)" in gpus("node a100-03 --file nodes.txt").out
+
+
+def test_a_reservation_of_a_few_cores_leaves_the_rest_of_its_node_open(lab, gpus):
+    cores = ["reservationname=few", "nodes=a100-01", "corecnt=4", "users=mail", "starttime=now", "duration=60"]
+    assert lab.run("scontrol", "create", "reservation", *cores).returncode == 0
+    try:
+        for cpus, fits in ((27, True), (28, False)):
+            offers = gpus(f"free 1 a100 cpu={cpus} time=20 -o json").json["fits"]
+            assert ("a100-01" in [offer["node"] for offer in offers]) == fits
+            assert (
+                lab.starts(["-w", "a100-01", "--gres=gpu:1", f"-c{cpus}", "-t20"], "news", behind_others=fits) == fits
+            )
+    finally:
+        lab.run("scontrol", "delete", "reservationname=few")
+
+
+def test_why_tells_how_a_job_ended(lab, gpus):
+    options = ["--parsable", "-o", "/dev/null", "-w", "a100-04", "-t", "5", "--gres=gpu:1", "--wrap", "exit 3"]
+    job = lab.run("sbatch", *options, user="news").stdout.strip()
+    until(lambda: lab.run("squeue", "-t", "all", "-hj", job, "-o", "%T").stdout == "FAILED\n")
+    assert "failed with exit code 3" in gpus(f"why {job}").out
 
 
 def test_fits_agree_with_real_submissions(lab, gpus):

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 
 from bot.errors import UpstreamError
+from bot.model.mutes import in_force
 from bot.notices.delivery import Sender
 from bot.notices.monitor import Monitor
 from bot.questions.dispatcher import Dispatcher
@@ -25,6 +26,7 @@ from handlers.cli import terminal
 from handlers.server.service import Service
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
+from handlers.slack.directory import SlackDirectory
 from handlers.slack.messenger import SlackMessenger
 from tests.support import objects
 from tests.support.machine import GPUS, eventually, free_port, isolated_environment
@@ -104,7 +106,7 @@ class Timeline:
         if self.store:
             self.store.close()
         self.store, collectors = Store.open(self.config.state), self.collectors()
-        self.people = People(self.config, [collector.cluster for collector in collectors], self.api)
+        self.people = People(self.config, [collector.cluster for collector in collectors], SlackDirectory(self.api))
         self.dispatcher = Dispatcher(self.config, collectors, self.store, self.clock)
         self.monitor = Monitor(self.dispatcher, self.store, self.people)
         self.sender = Sender(self.store, SlackMessenger(self.api, "/gpus"), self.clock)
@@ -113,7 +115,7 @@ class Timeline:
         for collector in self.dispatcher.collectors:
             await self.monitor.check_cluster(collector)
         await self.monitor.check_watches()
-        self.monitor.prune()
+        await self.monitor.prune()
 
     async def run(self, seconds, every=None):
         end = self.now + seconds
@@ -121,7 +123,7 @@ class Timeline:
             next_check = self.now + (every or self.config.notices.check_every)
             await self.check()
             for _ in range(14):
-                if not await self.sender.deliver(self.monitor.posts()) or self.now + 1 >= next_check:
+                if not await self.sender.deliver(await self.monitor.posts()) or self.now + 1 >= next_check:
                     break
                 self.now += 1
             self.now = next_check
@@ -131,6 +133,9 @@ class Timeline:
 
     async def ask(self, text, member="U1", channel="C1"):
         return terminal.text(await self.reply(text, member, channel), 200)
+
+    def is_muted(self, name):
+        return bool(in_force(self.store.mutes.values(), self.now).on_name(name, self.config.clusters[0].name))
 
     async def close(self):
         await self.api.close()

@@ -25,6 +25,7 @@ SCOPES = {
     "users.info": "users:read",
 }
 _BURST = 4  # posts that a channel takes at once, before its one a second
+_PER_MINUTE = dict.fromkeys(["chat.update", "conversations.open", "conversations.history", "users.lookupByEmail"], 60)
 
 
 class Refusal(Exception):
@@ -36,6 +37,15 @@ class Slack:
         self.scopes, self.clock = set(scopes), clock
         self.member_of = {"C1", "C2", "CNOTICES"}
         self.emails = {}  # by member
+        self.organisation = None  # set on Enterprise Grid
+        self.homes_of = {}  # by member: their workspace and organisation, where those aren't ours
+        self.shared_with_outsiders = set()  # channels
+        self.departed, self.invisible = set(), set()  # members
+        self.errors = {}  # by method, or by channel for posts
+        self.refuses_blocks = False
+        self.response_urls_expired = False
+        self.upload_status = 200
+        self.token = BOT_TOKEN
         self.intercept = None  # async (method, proceed) -> response, to inject faults
         self.refuse_handshakes = 0
         self.violations = []
@@ -47,6 +57,7 @@ class Slack:
         self.messages, self.private, self.uploads, self.homes = [], [], [], {}
         self.calls, self._files, self._responders = Counter(), {}, {}
         self._allowance = defaultdict(lambda: (_BURST, 0))
+        self._called_at = defaultdict(list)
 
     async def __aenter__(self):
         site = web.Application(client_max_size=2**24)
@@ -95,13 +106,17 @@ class Slack:
 
     def command_payload(self, text, user="U1", channel="C1", **more):
         payload = {"command": "/gpus", "text": text, "user_id": user, "channel_id": channel, "team_id": TEAM}
+        payload |= {"enterprise_id": self.organisation} if self.organisation else {}
         return payload | {"response_url": self._response_url(channel, user), **more}
 
     async def command(self, text, user="U1", channel="C1", **more):
         """The message in the acknowledgement, if there is one."""
         started = time.perf_counter()
-        ack = await self._envelope("slash_commands", self.command_payload(text, user, channel, **more))
-        return ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
+        payload = self.command_payload(text, user, channel, **more)
+        responder = self._responders[payload["response_url"].rpartition("/")[2]]
+        ack = await self._envelope("slash_commands", payload)
+        responder["ack"] = ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
+        return responder["ack"]
 
     async def click(self, message, label, user="U1", team=TEAM, value=None):
         control = next(
@@ -112,7 +127,8 @@ class Slack:
         payload = {
             "type": "block_actions",
             "user": {"id": user, "team_id": team},
-            "team": {"id": TEAM},
+            "team": {"id": TEAM},  # like the enterprise, the app's own, whoever clicked
+            "enterprise": self.organisation and {"id": self.organisation},
             "actions": [action],
         }
         if message.get("type") == "home":
@@ -128,10 +144,13 @@ class Slack:
 
     async def event(self, event, event_id=None):
         wrapper = {"type": "event_callback", "team_id": TEAM, "event_id": event_id or f"Ev{next(self._serial)}"}
+        wrapper["is_ext_shared_channel"] = event.get("channel") in self.shared_with_outsiders
         await self._envelope("events_api", wrapper | {"event": event})
 
     async def mention(self, text, user="U1", channel="C1", times=1, **more):
-        message = self._store(channel, {"user": user, "text": f"<@{BOT}> {text}", **more})
+        """`team` is ours whoever writes, and a message with a file may name no team at all."""
+        teams = {} if "files" in more else {"team": TEAM, "user_team": self.homes_of.get(user, (TEAM,))[0]}
+        message = self._store(channel, {"user": user, "text": f"<@{BOT}> {text}", **teams, **more})
         for _ in range(times):
             await self.event({**message, "type": "app_mention"}, event_id=f"Ev{message['ts']}")
         return message
@@ -161,6 +180,8 @@ class Slack:
         return self.private[-1]
 
     def _validate(self, message, most_blocks=50):
+        if self.refuses_blocks and message.get("blocks"):
+            raise Refusal("invalid_blocks")
         try:
             block_kit.check(message, most_blocks)
         except Exception as error:
@@ -175,14 +196,19 @@ class Slack:
     async def _respond(self, request):
         responder, body = self._responders[request.match_info["id"]], await request.json()
         responder["uses"] += 1
-        if responder["uses"] > 5:
-            return web.Response(status=404, text="used_url")
-        self._validate(body)
-        if responder["message"] and body.get("replace_original", True):
-            responder["message"].update(text=body["text"], blocks=body["blocks"])
+        try:
+            if responder["uses"] > 5 or self.response_urls_expired:
+                raise Refusal("used_url" if responder["uses"] > 5 else "expired_url")
+            self._validate(body)
+        except Refusal as refusal:
+            return web.json_response({"ok": False, "error": str(refusal)}, status=404)
+        original = responder["message"] or responder.get("ack")
+        if original and body.get("replace_original", bool(responder["message"])):
+            original.update(text=body["text"], blocks=body.get("blocks"))
         elif body.get("response_type") == "in_channel":
             self._store(responder["channel"], body)
         else:
+            body.pop("thread_ts", None)  # only a post to the channel can be threaded this way
             self._private(responder["channel"], responder["user"], body)
         return web.Response(text="ok")
 
@@ -206,7 +232,7 @@ class Slack:
 
     async def _upload(self, request):
         self._files[request.match_info["id"]] = await request.read()
-        return web.Response(text="OK")
+        return web.Response(status=self.upload_status, text="OK")
 
     async def _api(self, request):
         method = request.match_info["method"]
@@ -220,8 +246,15 @@ class Slack:
 
     def _handle(self, method, args, authorization):
         try:
-            if authorization != f"Bearer {APP_TOKEN if method == 'apps.connections.open' else BOT_TOKEN}":
+            if authorization != f"Bearer {APP_TOKEN if method == 'apps.connections.open' else self.token}":
                 raise Refusal("invalid_auth")
+            if error := self.errors.get(method) or (method == "chat.postMessage" and self.errors.get(args["channel"])):
+                raise Refusal(error)
+            recent = self._called_at[method] = [at for at in self._called_at[method] if at > self.clock() - 60]
+            if method in _PER_MINUTE:
+                if len(recent) >= _PER_MINUTE[method]:
+                    raise Refusal("ratelimited")
+                recent.append(self.clock())
             if method in SCOPES and SCOPES[method] not in self.scopes:
                 raise Refusal("missing_scope")
             result = {"ok": True} | getattr(self, "_" + method.replace(".", "_"))(args)
@@ -243,7 +276,7 @@ class Slack:
         return found[0]
 
     def _auth_test(self, _):
-        return {"team_id": TEAM, "team": "Test", "user_id": BOT, "bot_id": "B1"}
+        return {"team_id": TEAM, "team": "Test", "user_id": BOT, "bot_id": "B1", "enterprise_id": self.organisation}
 
     def _apps_connections_open(self, _):
         return {"url": f"{self.url.replace('http', 'ws')}/socket?ticket=t{next(self._serial)}"}
@@ -272,6 +305,8 @@ class Slack:
         return {"message_ts": self._private(self._joined(args), args["user"], args)["ts"]}
 
     def _conversations_open(self, args):
+        if args["users"] in self.departed:
+            raise Refusal("user_disabled")
         self.member_of.add(f"D{args['users']}")
         return {"channel": {"id": f"D{args['users']}"}}
 
@@ -310,7 +345,13 @@ class Slack:
         return {"files": [{"id": file_id}]}
 
     def _users_info(self, args):
-        return {"user": {"id": args["user"], "profile": {"email": self.emails.get(args["user"])}}}
+        member = args["user"]
+        if member in self.invisible:
+            raise Refusal("user_not_visible")
+        team, organisation = self.homes_of.get(member, (TEAM, self.organisation))
+        profile = {"email": self.emails.get(member)} if "users:read.email" in self.scopes else {}
+        grid = {"enterprise_user": {"enterprise_id": organisation}} if organisation else {}
+        return {"user": {"id": member, "team_id": team, "profile": profile, **grid}}
 
     def _users_lookupByEmail(self, args):
         for member, email in self.emails.items():

@@ -1,5 +1,11 @@
 """Slurm records for tests, shaped as in 24.05 and later."""
 
+import json
+
+
+def as_json(**reply):
+    return json.dumps(reply).encode()
+
 
 def wrapped(number):
     return {"set": True, "infinite": False, "number": number}

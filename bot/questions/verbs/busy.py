@@ -4,13 +4,11 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from bot.errors import InputError
 from bot.model import Holder, Kind, Node
-from bot.model.node_names import is_host_list
-from bot.model.text import clip, printable
+from bot.model.text import printable
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_called, nodes_matching, nodes_without_gpus, typed_name_test
+from bot.questions.find_nodes import nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row
@@ -39,7 +37,7 @@ class Busy(Result):
             if holder is None:
                 return [name, "-", "", "", _without_holders(cluster, node).lower()]
             use = use_text(cluster.use_by(holder)) if context.has_telemetry else ""
-            left = f"{duration(holder.ends - context.now)} left" if holder.ends else ""
+            left = f"{duration(holder.ends - context.now)} left" if holder.ends and not holder.is_broken else ""
             about = ", ".join(filter(None, [holder_name(holder), held_indices(holder), left]))
             return [name, held_amount(node, holder), age(holder.since, context.now), use, about]
 
@@ -66,11 +64,7 @@ def answer(query: Query, context: Context) -> Busy:
     if not names:
         with_empty_ones = query.has_word("all")
         return Busy([found for found in context.nodes if with_empty_ones or found.node.in_use])
-    nodes = {}
-    for name in names:
-        for found in _find(context, name):
-            nodes[found.cluster.name, found.node.name] = found
-    return Busy(list(nodes.values()))
+    return Busy(nodes_meant(context, *names))
 
 
 def _flags_as_words(query: Query) -> Query:
@@ -78,19 +72,7 @@ def _flags_as_words(query: Query) -> Query:
 
 
 def _named_nodes(query: Query) -> list[str]:
-    names = []
-    for word in query.words:
-        names += [word] if is_host_list(word) else word.split(",")
-    return [name for name in names if name and name.lower() != "all"]
-
-
-def _find(context: Context, name: str) -> list[NodeIn]:
-    if not is_host_list(name):
-        return nodes_called(context, name)
-    found = nodes_matching(context, name)
-    if found or any(map(typed_name_test(name), nodes_without_gpus(context))):
-        return found
-    raise InputError(f"I know no node in {clip(name, 80)}.")
+    return [word for word in query.words if word.lower() != "all"]
 
 
 def _without_holders(cluster: ClusterView, node: Node) -> str:
@@ -116,6 +98,7 @@ QUESTION = Question(
     verb="busy",
     answer=answer,
     most_words=None,
+    takes_patterns=True,
     read_words=_flags_as_words,
     named_nodes=_named_nodes,
     section="See who has them",

@@ -10,7 +10,7 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
-from bot.scheduling.tally import gpus_out, stranded_gpus
+from bot.scheduling.tally import gpus_out
 from bot.usage.failures import Failures, failures_since
 from bot.wording.amounts import agree, count, cpus, duration, listing, size
 from bot.wording.document import Document, Line, Part, Table
@@ -31,13 +31,14 @@ class Stranded(NamedTuple):
 class Health(Result):
     nodes: int
     out: list[NodeIn]
+    reserved: list[NodeIn]  # they work, but have GPUs that only some may use
     stranded: list[Stranded]
     maintenance: dict[str, list[Reservation]]  # by cluster
     repeat_offenders: list[Failures]
 
     def json(self) -> Json:
         return {
-            "out": [_out_row(*row) for row in self.out],
+            "out": [_out_row(*row) for row in (*self.out, *self.reserved)],
             "stranded": [{"cluster": it.cluster.name, "node": it.node.name, "gpus": it.gpus} for it in self.stranded],
             "maintenance": [
                 _maintenance_row(cluster, window) for cluster, windows in self.maintenance.items() for window in windows
@@ -59,16 +60,23 @@ class Health(Result):
             parts += [maintenance_line(window, context.now) for window in windows[:5]]
         out_columns = ["node", "state", "GPUs", "for", "why"]
         parts.append(Table(self.out, out_cells, out_columns, action=lambda row: context.details_button(*row)))
+        parts.append(Table(self.reserved, out_cells, out_columns, "Reserved, with GPUs unused"))
         stranded_columns = ["node", "GPUs", "left beside them"]
         parts.append(Table(self.stranded, stranded_cells, stranded_columns, "Stranded: free, but unusable"))
         if offenders := [f"{node} ({times} times)" for node, times in self.repeat_offenders]:
             parts.append(Line(f"Repeat offenders in the last {_OFFENCE_DAYS} days: {listing(offenders, 5)}."))
-        return Document(self._headline(), parts, tone="warning" if self.out or self.stranded else "yes")
+        if self.out or self.stranded:
+            return Document(self._headline(), parts, tone="warning")
+        return Document(self._headline(), parts, tone="yes" if self.nodes else "plain")
 
     def _headline(self) -> str:
         nodes = count(self.nodes, "GPU node")
+        if not self.nodes:
+            return "There are no GPU nodes here."
         if not self.out:
-            return f"All {nodes} {agree(self.nodes, 'is', 'are')} healthy."
+            return {1: "The one GPU node is healthy.", 2: "Both GPU nodes are healthy."}.get(
+                self.nodes, f"All {nodes} are healthy."
+            )
         gpus = sum(gpus_out(node) for _, node in self.out)
         cost = f", which costs {count(gpus, 'GPU')}" if gpus else ""
         return f"{len(self.out):,} of {nodes} {agree(len(self.out), 'is', 'are')} out or faulty{cost}."
@@ -77,12 +85,14 @@ class Health(Result):
 def answer(query: Query, context: Context) -> Health:
     stranded = []
     for cluster, node in context.nodes:
-        if gpus := sum(stranded_gpus(cluster.snapshot, node, pool) for pool in node.pools):
+        if gpus := cluster.stranded_on(node):
             stranded.append(Stranded(cluster, node, gpus))
+    troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes]
     failures = failures_since(context.incidents, context.now - _OFFENCE_DAYS * DAY)
     return Health(
         nodes=sum(len(cluster.snapshot.nodes) for cluster in context.clusters),
-        out=[NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes],
+        out=[found for found in troubled if not found.node.is_only_reserved],
+        reserved=[found for found in troubled if found.node.is_only_reserved and gpus_out(found.node)],
         stranded=stranded,
         maintenance={cluster.name: cluster.maintenance for cluster in context.clusters},
         repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],

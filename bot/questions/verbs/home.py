@@ -25,7 +25,7 @@ class Home(Result):
     def document(self, context: Context) -> Document:
         def cells(incident: Incident) -> list[str]:
             condition = incident.condition
-            lasted = age(incident.first_seen, context.now)
+            lasted = age(incident.began, context.now)
             return [condition.subject, state_text(condition), lasted, evidence_text(condition)]
 
         lead = Document("I can't read any cluster just now.", tone="warning")

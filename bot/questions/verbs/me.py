@@ -1,22 +1,31 @@
 """What I hold, what I wait for, my headroom, and what I could start now."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from bot.errors import did_you_mean
 from bot.model import Holder, Job, Shape
+from bot.model.text import clip
 from bot.questions.asker import Asker
-from bot.questions.cluster import HolderIn, QueuedIn
+from bot.questions.cluster import ClusterView, HolderIn, QueuedIn
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import fits_now, holder_row, waiting_row
 from bot.questions.typed_names import as_submitted_by, resolve_team, resolve_user
-from bot.questions.verbs.quota import HeadroomIn, quota_table
+from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
 from bot.scheduling.headroom import headroom_of
-from bot.scheduling.tally import Sizes, best_of, sizes_that_start
+from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import age, count, duration, listing
 from bot.wording.document import Document, Line, Part, Table, Typed
-from bot.wording.jobs import held_amount, sizes_text, use_text
+from bot.wording.jobs import array_text, held_amount, holder_status, job_amount, sizes_text, use_text
 from bot.wording.reasons import in_brief
+
+
+class Opening(NamedTuple):
+    cluster: ClusterView
+    model: str
+    sizes: Sizes
 
 
 @dataclass(frozen=True)
@@ -26,12 +35,15 @@ class Mine(Result):
     waiting: list[QueuedIn]
     quotas: list[HeadroomIn]
     sizes: Sizes
+    openings: list[Opening]
+    unseen_user: str | None  # whom they named
 
     def json(self) -> Json:
         return {
             "holders": [holder_row(*row) for row in self.held],
             "waiting": [waiting_row(*row) for row in self.waiting],
             "fits_now": fits_now(self.sizes),
+            "user_seen": self.unseen_user is None,
         }
 
     def document(self, context: Context) -> Document:
@@ -44,12 +56,16 @@ class Mine(Result):
                 amount,
                 use_text(cluster.use_by(holder)),
                 left,
-                holder.label,
+                f"{holder.label} ({status})" if (status := holder_status(holder)) else holder.label,
             ]
 
         def waiting_cells(row: QueuedIn) -> list[str]:
             job, _, explanation = row.queued
-            return [str(job.gpus), age(job.since, context.now), f"{job.label}: {in_brief(explanation)}"]
+            return [
+                job_amount(job),
+                age(job.since, context.now),
+                f"{job.label}: {in_brief(explanation)}{array_text(job)}",
+            ]
 
         waiting_table = Table(
             self.waiting,
@@ -64,7 +80,11 @@ class Mine(Result):
             held_table,
             waiting_table,
             quota_table(self.quotas, "Quota"),
+            *uncovered_notes(context, self.quotas),
         ]
+        if self.unseen_user:
+            hint = did_you_mean(self.unseen_user, (user for cluster in context.clusters for user in cluster.users))
+            return Document(f"I have seen no user called {clip(self.unseen_user, 80)}.{hint}", parts, tone="warning")
         return Document(self._headline(), parts)
 
     def _headline(self) -> str:
@@ -81,10 +101,18 @@ class Mine(Result):
             return "I can't tell what you could start now."
         sentences = []
         if sure := sizes_text(self.sizes, sure=True):
-            sentences.append(f"You could start a job of {sure} now.")
+            sentences.append(f"You could start a job of {sure} now: {self._where(context, sure=True)}.")
         if unsure := sizes_text(self.sizes, sure=False):
-            sentences.append(f"A job of {unsure} may fit.")
+            sentences.append(f"A job of {unsure} may fit: {self._where(context, sure=False)}.")
         return " ".join(sentences) or "You couldn't start a GPU job now."
+
+    def _where(self, context: Context, sure: bool) -> str:
+        largest = []
+        for cluster, model, sizes in self.openings:
+            if gpus := max((size for size, is_sure in sizes.items() if is_sure == sure), default=0):
+                largest.append((gpus, context.with_cluster(cluster, f"{gpus} × {model}")))
+        largest.sort(key=lambda opening: -opening[0])
+        return "up to " + listing([text for _, text in largest], 4, "or") if largest else "on a mix of models"
 
 
 @dataclass(frozen=True)
@@ -92,6 +120,8 @@ class Stranger(Result):
     member: str | None
 
     def document(self, context: Context) -> Document:
+        if context.asker.lookup_failed:
+            return Document("I couldn't look you up just now. Try again in a minute.", tone="warning")
         return Document(
             "I don't know who you are on the clusters.",
             [
@@ -105,17 +135,22 @@ def answer(query: Query, context: Context) -> Result:
     asker = _as_named(query, context)
     if not asker.users and not asker.teams:
         return Stranger(asker.member)
-    held, waiting, quotas, sizes = [], [], [], []
+    held, waiting, quotas, sizes, openings = [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
         waiting += [QueuedIn(cluster, queued) for queued in cluster.queue if _is_theirs(queued.job, asker)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
+        by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.sizes_by_model
+        whole = [row.label for row in cluster.tally if row.kind == "whole" and row.label in by_model]
+        openings += [Opening(cluster, model, by_model[model]) for model in whole]
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
             quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
-    return Mine((*asker.users, *asker.teams), held, waiting, quotas, best_of(sizes))
+    named = asker.users[0] if query.option("user") else None
+    unseen = None if any(named in cluster.users for cluster in context.clusters) else named
+    return Mine((*asker.users, *asker.teams), held, waiting, quotas, best_of(sizes), openings, unseen)
 
 
 def _as_named(query: Query, context: Context) -> Asker:

@@ -1,43 +1,55 @@
 """Silence the notices about some nodes for a while, or list what is silenced."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from bot.errors import InputError
 from bot.model.incidents import NOTICE_PREFIX
-from bot.model.node_names import is_host_list, is_pattern
-from bot.model.records import Mute
+from bot.model.mutes import Mute, in_force
+from bot.model.node_names import is_pattern
 from bot.model.text import clip
-from bot.model.units import DAY, parse_duration
+from bot.model.units import DAY, parse_duration, words_in_duration
 from bot.questions.changes import AddMute, StateChange
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_called, nodes_matching
+from bot.questions.find_nodes import nodes_matching, nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.wording.amounts import count, duration
+from bot.wording.amounts import count, duration, listing
 from bot.wording.document import Document, Facts, Line, Member, Moment, Note, Text, Typed
 
 LONGEST_MUTE = 90 * DAY
 MOST_MUTES = 500
+MOST_MUTED_NAMES = 20_000
 _MOST_LISTED = 15
+
+Subjects = dict[str, list[str]]  # by cluster, so that nobody silences one that they may not see
 
 
 @dataclass(frozen=True)
 class Muted(Result):
     typed: str
     mutes: list[Mute]
-    nodes_matched: int | None  # by a pattern
+    nodes_matched: int | None = None  # by a pattern
 
     def changes(self) -> Sequence[StateChange]:
         return [AddMute(mute) for mute in self.mutes]
 
     def document(self, context: Context) -> Document:
-        first = self.mutes[0]
-        is_one_subject = all(mute.pattern == first.pattern for mute in self.mutes)
-        what = first.pattern if is_one_subject else count(len(self.mutes), "subject")
+        what = listing(list(dict.fromkeys(map(mute_name, self.mutes))))
         reach = "" if self.nodes_matched is None else f" That matches {count(self.nodes_matched, 'GPU node')} now."
         undo = context.button("Unmute", f"unmute {self.typed}")
-        return Document([f"🔕 Muted {what} until ", Moment(first.until), ".", reach], actions=[undo])
+        return Document([f"🔕 Muted {what} until ", Moment(self.mutes[0].until), ".", reach], actions=[undo])
+
+
+@dataclass(frozen=True)
+class MutedAlready(Result):
+    mute: Mute
+
+    def document(self, context: Context) -> Document:
+        return Document(["🔕 That is muted already, ", mute_terms(self.mute), "."])
 
 
 @dataclass(frozen=True)
@@ -46,9 +58,8 @@ class Mutes(Result):
 
     def document(self, context: Context) -> Document:
         def fact(mute: Mute) -> tuple[str, Text]:
-            name = f"{mute.pattern} ({mute.cluster})" if len(context.asked_clusters) > 1 else mute.pattern
-            reason = f": {mute.reason}" if mute.reason else ""
-            return name, ["until ", Moment(mute.until), ", by ", Member(mute.by), reason]
+            cluster = f" ({mute.cluster})" if len(context.asked_clusters) > 1 else ""
+            return mute_name(mute) + cluster, mute_terms(mute)
 
         if not self.mutes:
             return Document("Nothing is muted.", [Line(["Try ", Typed("mute wrk-3 4h replacing a fan"), "."])])
@@ -58,46 +69,94 @@ class Mutes(Result):
         return Document(f"🔕 {count(len(self.mutes), 'mute')}.", [listed, more])
 
 
+def mute_name(mute: Mute) -> str:
+    return f"{mute.pattern} ({len(mute.names):,} in all)" if mute.names else mute.pattern
+
+
+def mute_terms(mute: Mute) -> Text:
+    return ["until ", Moment(mute.until), ", by ", Member(mute.by), f": {mute.reason}" if mute.reason else ""]
+
+
 def answer(query: Query, context: Context) -> Result:
     if not query.words:
         return Mutes(sorted(mutes_in_sight(context), key=lambda mute: mute.until))
     typed, *rest = query.words
-    if not rest:
-        raise InputError(f"For how long? Try: mute {clip(typed, 80)} 4h")
-    seconds = parse_duration(rest[0])
-    if not 0 < seconds <= LONGEST_MUTE:
-        raise InputError(f"A mute lasts at most {duration(LONGEST_MUTE)}.")
-    if len(context.records.mutes) >= MOST_MUTES:
-        raise InputError(f"There are {MOST_MUTES} mutes, which is the limit. Use a pattern, or unmute some.")
-    until = context.now + seconds
-    reason = clip(" ".join(rest[1:]), 200)
-    mutes = [Mute(pattern, until, context.member, cluster, reason) for cluster, pattern in _subjects(context, typed)]
-    return Muted(typed, mutes, len(nodes_matching(context, typed)) if is_pattern(typed) else None)
+    if typed.endswith("?") and context.clusters and not nodes_matching(context, typed):
+        typed = typed.rstrip("?") or typed  # a question mark, and no wildcard
+    seconds, reason = _duration_and_reason(typed, rest)
+    terms = Mute(typed, context.now + seconds, context.member, reason=reason)
+    if typed.startswith(NOTICE_PREFIX):
+        return _mute_notice(context, terms)
+    if (is_pattern(typed) and "," not in typed) or not context.clusters:
+        mutes = [replace(terms, cluster=cluster) for cluster in context.asked_clusters]
+        matched = len(nodes_matching(context, typed)) if is_pattern(typed) else None
+        return Muted(typed, _checked(context, mutes), matched)
+    return Muted(typed, _checked(context, _mutes_for(_subjects(context, typed), terms)))
 
 
 def mutes_in_sight(context: Context) -> list[Mute]:
-    in_force = [mute for mute in context.records.mutes.values() if mute.until > context.now]
-    return [mute for mute in in_force if mute.cluster is None or mute.cluster in context.asked_clusters]
+    current = [mute for mute in context.records.mutes.values() if mute.until > context.now]
+    return [mute for mute in current if mute.cluster is None or mute.cluster in context.asked_clusters]
 
 
-def _subjects(context: Context, typed: str) -> list[tuple[str, str]]:
-    """Each with its cluster, so that nobody silences a cluster that they may not see."""
-    open_incidents = [incident for incident in context.incidents if incident.is_open]
-    if typed.startswith(NOTICE_PREFIX):  # a notice's button names the notice itself
-        if in_it := [(it.cluster, it.condition.subject) for it in open_incidents if it.message == typed]:
-            return in_it
+def _duration_and_reason(typed: str, words: list[str]) -> tuple[float, str]:
+    if words and words[0].lower() == "for":
+        words = words[1:]
+    if not words:
+        raise InputError(f"For how long? Try: mute {clip(typed, 80)} 4h")
+    words = [words[0].removeprefix("for="), *words[1:]]
+    length = words_in_duration(words) or 1
+    seconds = parse_duration(" ".join(words[:length]))
+    if not 0 < seconds <= LONGEST_MUTE:
+        raise InputError(f"A mute lasts at most {duration(LONGEST_MUTE)}.")
+    return seconds, clip(" ".join(words[length:]), 200)
+
+
+def _mute_notice(context: Context, terms: Mute) -> Result:
+    """A notice's button names the notice itself. It never shortens a mute."""
+    incidents = [incident for incident in context.incidents if incident.is_open and incident.message == terms.pattern]
+    if not incidents:
         raise InputError("That incident is over, so there is nothing to mute.")
-    if is_host_list(typed):
-        if nodes := nodes_matching(context, typed):
-            return [(cluster.name, node.name) for cluster, node in nodes]
-        raise InputError(f"I know no GPU node in {clip(typed, 80)}.")
-    if is_pattern(typed) or not context.clusters:
-        return [(cluster, typed) for cluster in context.asked_clusters]
-    if in_the_news := [(it.cluster, typed) for it in open_incidents if it.condition.subject.lower() == typed.lower()]:
-        return list(dict.fromkeys(in_the_news))
-    if nodes := nodes_called(context, typed):
-        return [(cluster.name, node.name) for cluster, node in nodes]
-    raise InputError(f"{typed} has no GPUs, so it never makes news.")
+    index = in_force(context.records.mutes.values(), context.now)
+    subjects: Subjects = defaultdict(list)
+    longer = []
+    for incident in incidents:
+        mute = index.on(incident)
+        if mute and mute.until >= terms.until:
+            longer.append(mute)
+        else:
+            subjects[incident.cluster].append(incident.condition.subject)
+    if not subjects:
+        return MutedAlready(min(longer, key=lambda mute: mute.until))
+    return Muted(terms.pattern, _checked(context, _mutes_for(subjects, terms)))
+
+
+def _subjects(context: Context, typed: str) -> Subjects:
+    subjects: Subjects = defaultdict(list)
+    for incident in context.incidents:  # a workload, a maintenance window, or a node that has gone
+        if incident.is_open and incident.condition.subject.lower() == typed.lower():
+            subjects[incident.cluster].append(incident.condition.subject)
+    for cluster, node in [] if subjects else nodes_meant(context, typed):
+        subjects[cluster.name].append(node.name)
+    if not subjects:
+        raise InputError(f"{clip(typed, 80)} has no GPUs, so it never makes news.")
+    return subjects
+
+
+def _mutes_for(subjects: Subjects, terms: Mute) -> list[Mute]:
+    """One for each cluster, however many names it has."""
+    return [replace(terms, cluster=cluster).for_names(sorted(set(names))) for cluster, names in subjects.items()]
+
+
+def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
+    """Within the limits. One that renews another keeps its reason, unless it gives a new one."""
+    existing = {key: mute for key, mute in context.records.mutes.items() if mute.until > context.now}
+    afterwards = existing | {mute.key: mute for mute in mutes}
+    if len(afterwards) > max(MOST_MUTES, len(existing)):
+        raise InputError(f"There are {MOST_MUTES} mutes, which is the limit. Use a pattern, or unmute some.")
+    if sum(len(mute.names) for mute in afterwards.values()) > MOST_MUTED_NAMES:
+        raise InputError(f"Mutes may name {MOST_MUTED_NAMES:,} nodes in all. Use a pattern, or unmute some.")
+    return [replace(mute, reason=mute.reason or existing.get(mute.key, mute).reason) for mute in mutes]
 
 
 QUESTION = Question(

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.errors import InputError
-from bot.model import Device, Holder, Node, Pool
+from bot.model import Card, Device, Holder, Node, Pool
+from bot.model.hardware import nominal_gb
 from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_called, one_node_called
+from bot.questions.find_nodes import one_node_meant
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, node_row
-from bot.wording.amounts import age, bar, count, cpus, duration, listing, percent, size
+from bot.wording.amounts import age, agree, bar, count, cpus, duration, listing, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone
 from bot.wording.incidents import evidence_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
@@ -56,7 +57,9 @@ class NodeDetails(Result):
         if self.cluster.snapshot.usage_unknown:
             return f"{node.name} is {node.state}, with {hardware}. I can't see what is in use."
         free = [f"{pool.free} of {pool.total} × {pool.label}" for pool in node.pools if pool.total]
-        return f"{node.name} is {node.state}: {listing(free) or 'no GPUs'} free."
+        stranded = self.cluster.stranded_on(node)
+        but = f", but {stranded} of them {agree(stranded, 'is', 'are')} stranded" if stranded else ""
+        return f"{node.name} is {node.state}: {listing(free) or 'no GPUs'} free{but}."
 
     def _facts(self, now: float) -> Iterator[tuple[str, Text]]:
         node, snapshot = self.node, self.cluster.snapshot
@@ -65,6 +68,8 @@ class NodeDetails(Result):
         for pool in node.pools:
             if pool.total:
                 yield pool.label, f"{pool.total}, usage unknown" if snapshot.usage_unknown else _counts(pool)
+            if pool.cards:
+                yield "Left on its shared cards", listing([_card_text(card) for card in pool.cards], 8)
         if node.faults:
             yield "Fault", troubles_text(node.faults)
 
@@ -120,9 +125,10 @@ def answer(query: Query, context: Context) -> Result:
     if not query.words:
         raise InputError("Which node? Try: node NAME, or nodes for the list.")
     name = query.words[0]
-    if not nodes_called(context, name):
+    found = one_node_meant(context, name)
+    if found is None:
         return NodeWithoutGpus(name)
-    cluster, node = one_node_called(context, name)
+    cluster, node = found
     incidents = [
         incident
         for incident in context.incidents
@@ -138,6 +144,10 @@ def answer(query: Query, context: Context) -> Result:
 def _counts(pool: Pool) -> str:
     unavailable = f", {pool.unavailable} unavailable" if pool.unavailable else ""
     return f"{pool.held} held, {pool.free} free{unavailable}"
+
+
+def _card_text(card: Card) -> str:
+    return f"{card.memory_mib_free // 1024} of {nominal_gb(card.memory_mib)} GB" if card.healthy else "withdrawn"
 
 
 def _index(device: Device) -> str:
@@ -161,8 +171,8 @@ def _device_cells(device: Device, holders: list[Holder]) -> list[str]:
 
 def _incident_cells(incident: Incident, now: float) -> list[str]:
     condition = incident.condition
-    lasted = duration(incident.resolved - incident.first_seen) if incident.resolved else "ongoing"
-    return [f"{age(incident.first_seen, now)} ago", _KINDS[condition.kind], lasted, evidence_text(condition)]
+    lasted = duration(incident.resolved - incident.began) if incident.resolved else "ongoing"
+    return [f"{age(incident.began, now)} ago", _KINDS[condition.kind], lasted, evidence_text(condition)]
 
 
 QUESTION = Question(

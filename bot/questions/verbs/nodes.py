@@ -11,7 +11,7 @@ from bot.model.node_names import is_host_list, is_pattern
 from bot.model.units import GIB
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_matching
+from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import node_row
@@ -75,25 +75,40 @@ class Summary(Result):
 
 def answer(query: Query, context: Context) -> Result:
     words = [word for word in query.words if word.lower() != "summary"]
-    nodes = _matching(context, " ".join(words)) if words else list(context.nodes)
+    nodes = _matching(context, words) if words else list(context.nodes)
     if query.has_word("summary"):
         shapes = Counter(_shape(node) for _, node in nodes)
         return Summary(sorted(shapes.items(), reverse=True))
     return Inventory(sorted(nodes, key=lambda found: _rank(found.node)), words)
 
 
-def _matching(context: Context, typed: str) -> list[NodeIn]:
-    """By a host list, a pattern, a model, or part of a name."""
-    text = typed.lower()
-    if is_host_list(text) or is_pattern(text):
-        return nodes_matching(context, text)
-    if model := find_model(context.clusters, text):
-        return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
-    if named := [found for found in context.nodes if text in found.node.name.lower()]:
-        return named
-    if hint := did_you_mean(text, (node.name for _, node in context.nodes)):
-        raise InputError(f"I know no model or node like {typed}.{hint}")
-    raise unknown_model(context.clusters, text)
+def _matching(context: Context, words: list[str]) -> list[NodeIn]:
+    """By a model, by part of a name, or as every question finds nodes."""
+    text = " ".join(words).lower().rstrip("?")
+    if len(words) == 1 and (is_host_list(text) or is_pattern(text)):
+        return nodes_matching(context, words[0]) or nodes_matching(context, text)  # here, none is an answer too
+    if (of_that_model := _of_model(context, text)) is not None:
+        return of_that_model
+    ends_in_a_wildcard = words[-1].endswith("?") and bool(nodes_matching(context, words[-1]))
+    with_it_in_their_name = [found for found in context.nodes if text in found.node.name.lower()]
+    if with_it_in_their_name and not ends_in_a_wildcard:
+        return with_it_in_their_name
+    try:
+        return nodes_meant(context, *words)
+    except InputError:
+        if len(words) > 1 or did_you_mean(text, (node.name for _, node in context.nodes)):
+            raise
+        raise unknown_model(context.clusters, text) from None
+
+
+def _of_model(context: Context, text: str) -> list[NodeIn] | None:
+    """None if it names no model."""
+    if labelled := [found for found in context.nodes if any(pool.label.lower() == text for pool in found.node.pools)]:
+        return labelled
+    model = None if stands_for_several(text) else find_model(context.clusters, text)
+    if model is None:
+        return None
+    return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
 
 
 def _rank(node: Node) -> tuple[int, int]:
@@ -110,6 +125,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     free = "?" if cluster.snapshot.usage_unknown else sum(pool.free for pool in pools)
     unit = "" if pools[0].kind == "whole" else f" {UNITS[pools[0].kind]}s"
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
+    stranded = cluster.stranded_on(node)
     use = use_of(cluster.activity.by_node.get(node.name, ()))
     return [
         context.node_name(cluster, node.name),
@@ -117,7 +133,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
         use_text(use) if context.has_telemetry else "",
-        _mig(node) + _state(node),
+        _mig(node) + _state(node) + (f", {stranded} STRANDED" if stranded else ""),
     ]
 
 
@@ -164,7 +180,8 @@ def _shape_row(shape: NodeShape, nodes: int) -> Json:
 QUESTION = Question(
     verb="nodes",
     answer=answer,
-    most_words=2,
+    most_words=None,
+    takes_patterns=True,
     examples={"nodes": "the inventory; add a model, a pattern or summary"},
     telemetry="optional",
 )

@@ -87,16 +87,26 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
 
     title = cluster.name if len(context.asked_clusters) > 1 else ""
     yield Table(cluster.tally, cells, ["model", "", "free", "fits now"], title)
+    if divided := _cards_not_whole(cluster):
+        yield Note(f"{count(divided, 'more card')} {agree(divided, 'is', 'are')} in slices or shares, counted apart.")
     if cluster.queue_summary:
         yield Line(f"⏳ {queue_text(cluster.queue_summary)}.")
     if out := _what_is_out(cluster):
         yield Line(f"⚠️ Out: {listing(out, 6)}.")
+    if reserved := [node.name for node in cluster.troubled_nodes if node.is_only_reserved]:
+        yield Line(f"🔒 Reserved: {listing(reserved, _MOST_NODES_NAMED)}.")
     for window in cluster.maintenance[:2]:
         yield maintenance_line(window, context.now)
 
 
+def _cards_not_whole(cluster: ClusterView) -> int:
+    """They explain why `nodes` counts more cards than there are GPUs here."""
+    whole = sum(row.total for row in cluster.tally if row.kind == "whole")
+    return max(0, sum(node.cards for node in cluster.snapshot.nodes) - whole) if whole else 0
+
+
 def _what_is_out(cluster: ClusterView) -> list[str]:
-    troubled = cluster.troubled_nodes
+    troubled = [node for node in cluster.troubled_nodes if not node.is_only_reserved]
     if len(troubled) > _MOST_NODES_NAMED:
         states = Counter("faulty" if node.is_open else node.state for node in troubled)
         out = [f"{count(number, 'node')} {state}" for state, number in states.items()]

@@ -1,9 +1,10 @@
 """GPU work that waits, grouped by reason."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from bot.model import Kind
 from bot.questions.cluster import QueuedIn
 from bot.questions.context import Context
 from bot.questions.query import Query
@@ -12,7 +13,7 @@ from bot.questions.rows import waiting_row
 from bot.scheduling.queue import Queued, gist_of
 from bot.wording.amounts import age
 from bot.wording.document import Document, Table
-from bot.wording.jobs import job_name, queue_text
+from bot.wording.jobs import amount_text, array_text, job_amount, job_name, queue_text
 from bot.wording.reasons import in_brief
 
 
@@ -26,18 +27,20 @@ class Queue(Result):
 
     def document(self, context: Context) -> Document:
         def reason_cells(group: list[Queued]) -> list[str]:
-            gpus = sum(queued.job.tasks * queued.job.gpus for queued in group)
+            wanted: Counter[Kind] = Counter()
+            for queued in group:
+                wanted[queued.job.shape.kind] += queued.job.gpus_at_once
             longest = group[0]
             return [
                 f"{_jobs_in(group):,}",
-                f"{gpus:,}",
+                amount_text(wanted),
                 age(longest.job.since, context.now),
                 in_brief(longest.explanation),
             ]
 
         def job_cells(row: QueuedIn) -> list[str]:
             job = row.queued.job
-            return [str(job.gpus), age(job.since, context.now), job_name(job)]
+            return [job_amount(job), age(job.since, context.now), job_name(job) + array_text(job)]
 
         jobs = Table(
             self.waiting,
@@ -71,7 +74,8 @@ def _headline(context: Context) -> str:
             sentences.append(f"{name}{queue_text(cluster.queue_summary)}.")
     if sentences:
         return " ".join(sentences)
-    return "I see no GPU work waiting." if context.usage_known else "I can't see what is waiting."
+    sees_the_queue = any(cluster.snapshot.shows_jobs for cluster in context.clusters)
+    return "I see no GPU work waiting." if sees_the_queue else "I can't see what is waiting."
 
 
 QUESTION = Question(

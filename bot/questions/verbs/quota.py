@@ -1,6 +1,7 @@
 """Used, limit and headroom, for the limits that bind."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of
+from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
 from bot.wording.amounts import bar, count, listing
-from bot.wording.document import Document, Note, Table
+from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
 
@@ -33,7 +34,12 @@ class Quotas(Result):
 
     def document(self, context: Context) -> Document:
         remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
-        return Document(self._headline(), [quota_table(self.rows), Note(f"{listing(remarks)}.") if remarks else None])
+        parts: list[Part] = [quota_table(self.rows)]
+        if self.name:
+            parts += uncovered_notes(context, self.rows)
+        if remarks:
+            parts.append(Note(f"{listing(remarks)}."))
+        return Document(self._headline(), parts)
 
     def _headline(self) -> str:
         on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus]
@@ -50,7 +56,10 @@ class Quotas(Result):
 
 
 def answer(query: Query, context: Context) -> Quotas:
-    name = query.words[0] if query.words else query.option("ns") or query.option("user")
+    names = [text for text in (" ".join(query.words), *dict(query.options).values()) if text]
+    if len(names) > 1:
+        raise InputError(f"That names both {clip(names[0], 40)} and {clip(names[1], 40)}. Ask for one at a time.")
+    name = names[0] if names else None
     rows = []
     for cluster in context.clusters:
         limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
@@ -101,6 +110,16 @@ def quota_table(rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
     return Table(rows, lambda row: _cells(row.headroom), ["for", "", "used", "left", "limit"], title)
 
 
+def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
+    """For one owner's limits: a full quota needn't mean that they can start nothing."""
+    for cluster in context.clusters:
+        limits = [row.headroom for row in rows if row.cluster is cluster]
+        if models := models_beyond(cluster.snapshot, limits):
+            yield Note(f"These limits don't apply to {context.with_cluster(cluster, listing(models, 5))}.")
+        elif rows and not limits and cluster.snapshot.nodes:
+            yield Note(f"None of these limits applies on {cluster.name}.")
+
+
 def _cells(headroom: Headroom) -> list[str]:
     quota = headroom.quota
     used = quota_figure(quota.resource, headroom.used)
@@ -130,7 +149,8 @@ def _remark(quota: Quota) -> str | None:
     if quota.stopped:
         return f"{quota.name}: the queue is stopped"
     if quota.borrows_from:
-        return f"{quota.name}: it may borrow more from cohort {quota.borrows_from}"
+        up_to = "" if quota.ceiling is None else f", up to {quota.ceiling:,} in all"
+        return f"{quota.name}: it may borrow more from cohort {quota.borrows_from}{up_to}"
     return None
 
 
@@ -154,7 +174,7 @@ QUESTION = Question(
     answer=answer,
     synonyms=("quotas",),
     options=("ns", "user"),
-    most_words=1,
+    most_words=None,
     section="Understand a wait",
     examples={"quota": "limits and headroom; add a name"},
     topics=("counts", "quota"),

@@ -13,10 +13,12 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.usage.failures import Failures, failures_since
-from bot.wording.amounts import count, duration, listing
+from bot.wording.amounts import count, duration, listing, percentages
 from bot.wording.document import Document, Line, Note, Part, Table
 
 _TEAM_CATEGORIES = ("used", "idle")
+_WERE = {"used": "used", "idle": "held idle", "free": "free", "stranded": "stranded", "out": "out"}
+_NEARLY_ALL = 0.995
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,26 @@ class GpuHours(Result):
             parts.append(Line(f"Most is usually free on {listing(freest)}, {time.strftime('%Z')}."))
         if failed := [f"{node} ({count(times, 'time')})" for node, times in self.failures]:
             parts.append(Line(f"Failed most: {listing(failed, 5)}."))
-        gap = f"I observed {report.observed:.0%} of this time; the rest is a gap. " if report.observed < 0.995 else ""
+        gap = (
+            f"I observed {report.observed:.0%} of this time; the rest is a gap. "
+            if report.observed < _NEARLY_ALL
+            else ""
+        )
         parts.append(Note(f"{gap}Whole cards only. Held GPUs count as used unless telemetry showed them idle."))
         return Document(self._headline(), parts, chart=self._chart)
 
     def _headline(self) -> str:
-        total = self.report.total
-        hours = sum(total.values())
-        share = {category: f"{total[category] / hours:.0%}" for category in CATEGORIES}
-        return (
-            f"Of {_hours(hours)} GPU-hours in the last {duration(self.report.end - self.report.start)}, "
-            f"{share['used']} were used, {share['idle']} held idle and {share['free']} free."
-        )
+        report = self.report
+        hours = [report.total[category] for category in CATEGORIES]
+        shares = [
+            f"{share}% {_WERE[name]}" for name, share in zip(CATEGORIES, percentages(hours), strict=True) if share
+        ]
+        period = report.end - report.start
+        when = f"the last {duration(period)}"
+        observed = duration(report.observed * period)
+        if report.observed < _NEARLY_ALL and observed != duration(period):
+            when = f"the {observed} that I observed of {when}"
+        return f"Of {_hours(sum(hours))} GPU-hours in {when}: {listing(shares, len(CATEGORIES))}."
 
     def _chart(self) -> bytes:
         from bot.wording import chart  # matplotlib takes a second to load
@@ -77,11 +87,11 @@ class NoHistory(Result):
 
 
 def answer(query: Query, context: Context) -> Result:
-    period = parse_duration(query.words[0] if query.words else "7d")
+    period = parse_duration(" ".join(query.words) or "7d")
     if not HOUR <= period <= RETENTION:
         raise InputError(f"A report covers from 1h to {RETENTION // DAY}d.")
     report = report_of(context.records.gpu_time, context.asked_clusters, context.now, period)
-    if not report.by_model:
+    if not sum(report.total.values()):
         return NoHistory(period)
     return GpuHours(report, failures_since(context.incidents, report.start))
 
@@ -108,7 +118,7 @@ def _stretch(stretch: Stretch) -> str:
 QUESTION = Question(
     verb="report",
     answer=answer,
-    most_words=1,
+    most_words=None,
     section="Understand a wait",
     examples={"report 7d": "where the GPU-hours went"},
     topics=(),

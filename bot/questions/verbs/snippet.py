@@ -1,5 +1,7 @@
 """What to paste so that a job starts where it fits."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.questions.caveats import caveats
@@ -10,8 +12,9 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.search import Search
 from bot.questions.verbs import free
 from bot.scheduling.placement import Placement
-from bot.wording.amounts import as_sentence, listing
-from bot.wording.document import Code, Document
+from bot.scheduling.remedies import TIME_TO_SUBMIT
+from bot.wording.amounts import as_sentence, exact_duration, listing
+from bot.wording.document import Code, Document, Line, Note, Part
 from bot.wording.jobs import SNIPPET_NAMES, role_text
 from bot.wording.statuses import unjudged_text
 
@@ -39,11 +42,22 @@ class Snippet(Result):
         name = SNIPPET_NAMES[found.best.cluster.snapshot.dialect.snippet_format]
         title = f"{name} for {role_text(found.job.roles[0], one_per_node=True)}"
         nodes = listing(placement.nodes, 4)
-        parts = [Code(self.text), *caveats(found, placement.offers)]
+        parts = [Code(self.text), *self._left_to_the_script(), *caveats(found, placement.offers)]
         if placement.is_sure:
             return Document(f"{title}, as fits now on {nodes}", parts)
         doubts = " ".join(map(as_sentence, unjudged_text(placement.unjudged)))
         return Document(f"{title}, as may fit now on {nodes}. {doubts}", parts, tone="warning")
+
+    def _left_to_the_script(self) -> Iterator[Part]:
+        """An sbatch line sets nothing that wasn't typed, since overriding the script could kill the job."""
+        snapshot, job = self.found.best.cluster.snapshot, self.found.job
+        if snapshot.dialect.snippet_format != "sbatch":
+            return
+        longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in self.placement.offers)
+        if not job.seconds and 0 < longest < math.inf:
+            yield Line(f"It starts now only with a time limit of {exact_duration(longest)} or less.")
+        if job.shape.cpu_milli is None or job.shape.memory_bytes is None:
+            yield Note("Your script's own CPUs and memory apply. Add cpu= and mem= to have them checked.")
 
 
 class NoSnippet(free.Free):

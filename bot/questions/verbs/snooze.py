@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.model.incidents import Incident
-from bot.model.records import Mute
+from bot.model.mutes import Mute, in_force
 from bot.model.units import WEEK, parse_duration
 from bot.questions.changes import Snooze, StateChange
 from bot.questions.context import Context
@@ -34,7 +34,13 @@ def answer(query: Query, context: Context) -> Snoozed:
     is_idle_now = incident is not None and incident.is_open and incident.condition.kind == "idle"
     if not incident or not is_idle_now or incident.cluster not in context.asked_clusters:
         raise InputError("Those GPUs are no longer reported as idle.")
-    until = context.now + min(parse_duration(query.words[1]), WEEK)
+    seconds = parse_duration(query.words[1])
+    if seconds > WEEK:
+        raise InputError("A snooze lasts at most 7 d.")
+    earlier = in_force(context.records.mutes.values(), context.now).on(incident)
+    until = max(
+        context.now + seconds, earlier.until if earlier and earlier.snooze else 0
+    )  # a button never shortens one
     mute = Mute(incident.condition.subject, until, context.member, incident.cluster, "still needed", snooze=True)
     return Snoozed(incident, mute)
 

@@ -10,8 +10,8 @@ from bot.model.text import clip
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.wording.amounts import bar, count, gpus
-from bot.wording.document import Document, Table
+from bot.wording.amounts import bar, count, gpus, listing
+from bot.wording.document import Document, Line, Table
 
 _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
     "team": lambda node, holder: holder.team,
@@ -36,6 +36,7 @@ class Group:
 class Top(Result):
     by: str
     groups: list[Group]  # the largest first
+    left_out: list[str]  # clusters
 
     def json(self) -> Json:
         groups = [
@@ -47,7 +48,7 @@ class Top(Result):
             }
             for group in self.groups
         ]
-        return {"by": self.by, "groups": groups}
+        return {"by": self.by, "groups": groups, "left_out": self.left_out}
 
     def document(self, context: Context) -> Document:
         total = sum(group.held["whole"] for group in self.groups)
@@ -56,9 +57,14 @@ class Top(Result):
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         return Document(
             headline if context.usage_known else "I can't see who holds the GPUs.",
-            [Table(self.groups, self._cells, [self.by, "", "GPUs", ""])],
+            [Table(self.groups, self._cells, [self.by, "", "GPUs", ""]), self._what_is_left_out()],
             [context.button(f"By {by}", f"top {by}") for by in others],
         )
+
+    def _what_is_left_out(self) -> Line | None:
+        if not self.left_out:
+            return None
+        return Line(f"This leaves out {listing(self.left_out)}, where jobs have no {self.by}.")
 
     def _cells(self, group: Group) -> list[str]:
         remarks = [f"of {group.cards:,} on {count(group.nodes, 'node')}"] if group.nodes else []
@@ -76,8 +82,9 @@ def answer(query: Query, context: Context) -> Top:
             groups[name] = Group(name)
         return groups[name]
 
+    left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.partitions]
     for cluster, node in context.nodes:
-        if by in _ONLY_WITH_PARTITIONS and not cluster.partitions:
+        if cluster.name in left_out:
             continue
         for holder in node.holders:
             group = group_called(_GROUPINGS[by](node, holder) or "(unknown)")
@@ -86,7 +93,8 @@ def answer(query: Query, context: Context) -> Top:
             for group in map(group_called, node.partitions or ()):
                 group.nodes += 1
                 group.cards += node.cards
-    return Top(by, sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name)))
+    largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
+    return Top(by, largest_first, left_out)
 
 
 def _grouping(typed: str) -> str:

@@ -1,62 +1,93 @@
 """End mutes before their time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.model.incidents import NOTICE_PREFIX
-from bot.model.node_names import is_host_list, short_host
-from bot.model.records import Mute
+from bot.model.mutes import Mute
+from bot.model.node_names import name_test, short_host
 from bot.model.text import clip
-from bot.questions.changes import RemoveMute, StateChange
+from bot.questions.changes import AddMute, RemoveMute, StateChange
 from bot.questions.context import Context
-from bot.questions.find_nodes import typed_name_test
+from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name_test
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.verbs.mute import mutes_in_sight
-from bot.wording.document import Document
+from bot.questions.verbs.mute import mute_terms, mutes_in_sight
+from bot.wording.document import Action, Document, Text
 
 
 @dataclass(frozen=True)
 class Unmuted(Result):
     typed: str
-    mutes: list[Mute]
+    lifted: list[StateChange]
+    wider: Mute | None  # a pattern that goes on covering it
 
     def changes(self) -> Sequence[StateChange]:
-        return [RemoveMute(mute) for mute in self.mutes]
+        return self.lifted
 
     def document(self, context: Context) -> Document:
-        return Document(f"🔔 Unmuted {'that notice' if self.typed.startswith(NOTICE_PREFIX) else self.typed}.")
+        what = "that notice" if self.typed.startswith(NOTICE_PREFIX) else clip(self.typed, 80)
+        wider = self.wider
+        if wider is None:
+            return Document(f"🔔 Unmuted {what}.")
+        lead = f"Its own mute is gone, but {what} is still" if self.lifted else f"{what} is"
+        headline: Text = [f"🔕 {lead} muted by {wider.pattern}, ", mute_terms(wider), "."]
+        cluster = f" cluster={wider.cluster}" if wider.cluster else ""
+        return Document(headline, actions=[Action(f"Unmute {wider.pattern}", f"unmute {wider.pattern}{cluster}")])
 
 
 def answer(query: Query, context: Context) -> Unmuted:
     if not query.words:
         raise InputError("Unmute what? Try: unmute NAME, unmute all, or mute for the list.")
     typed = query.words[0].lower()
-    mutes = _mutes_called(context, typed)
-    if not mutes:
-        raise InputError(f"{clip(typed, 80)} isn't muted. Say mute for the list.")
-    return Unmuted(typed, mutes)
-
-
-def _mutes_called(context: Context, typed: str) -> list[Mute]:
     mutes = mutes_in_sight(context)
-    if typed == "all":
-        return mutes
-    if is_host_list(typed):
-        is_listed = typed_name_test(typed)
-        return [mute for mute in mutes if is_listed(mute.pattern)]
-    names = {typed} | {
-        incident.condition.subject.lower() for incident in context.incidents if incident.message == typed
-    }
-    return [mute for mute in mutes if names & {mute.pattern.lower(), short_host(mute.pattern)}]
+    called_so = [mute for mute in mutes if typed == "all" or (mute.is_pattern and mute.pattern.lower() == typed)]
+    if called_so:
+        return Unmuted(typed, [RemoveMute(mute) for mute in called_so], wider=None)
+
+    names = _names_meant(context, typed)
+    lifted = list(_lifting(mutes, _name_test(typed, names)))
+    wider = next((mute for mute in mutes if mute.is_pattern and any(map(name_test(mute.pattern), names))), None)
+    if not lifted and not wider:
+        raise InputError(f"{clip(typed, 80)} isn't muted. Say mute for the list.")
+    return Unmuted(typed, lifted, wider)
+
+
+def _names_meant(context: Context, typed: str) -> set[str]:
+    """In lower case."""
+    if typed.startswith(NOTICE_PREFIX):
+        conditions = [incident.condition for incident in context.incidents if incident.message == typed]
+        return {name.lower() for condition in conditions for name in (condition.subject, *condition.nodes)}
+    with suppress(InputError):  # it may be a workload, or a node that has gone
+        return {found.node.name.lower() for found in nodes_meant(context, typed)} or {typed}
+    return set(typed.split(","))
+
+
+def _name_test(typed: str, names: set[str]) -> Callable[[str], bool]:
+    if stands_for_several(typed) and not typed.endswith("?"):
+        matches = typed_name_test(typed)
+        return lambda name: name.lower() in names or matches(name)
+    return lambda name: name.lower() in names or typed in (name.lower(), short_host(name))
+
+
+def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[StateChange]:
+    """A mute of several names goes on for the rest of them."""
+    for mute in mutes:
+        rest = [name for name in mute.exact_names if not is_meant(name)]
+        if mute.is_pattern or len(rest) == len(mute.exact_names):
+            continue
+        yield RemoveMute(mute)
+        if rest:
+            yield AddMute(mute.for_names(rest))
 
 
 QUESTION = Question(
     verb="unmute",
     answer=answer,
     most_words=1,
-    topics=(),
+    takes_patterns=True,
     personal=True,
     slack_only=True,
     may_change=True,

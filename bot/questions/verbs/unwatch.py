@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bot.errors import InputError
+from bot.model.node_names import short_host
 from bot.model.records import Watch
 from bot.questions.changes import RemoveWatch, StateChange
 from bot.questions.context import Context
+from bot.questions.grammar import parse
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.verbs.watch import own_watches, query_of, watches_table
+from bot.questions.verbs.watch import means_the_same, own_watches, query_of, watches_table
 from bot.wording.document import Document
 
 
@@ -33,8 +36,22 @@ class Unwatched(Result):
 def answer(query: Query, context: Context) -> Unwatched:
     typed = " ".join(query.words).lower()
     own = own_watches(context)
-    removed = [watch for watch in own if typed in ("", "all", watch.id, query_of(watch).subject.lower())]
+    removed = [watch for watch in own if typed in ("", "all", watch.id) or _is_meant(watch, query)]
     return Unwatched(removed, kept=[watch for watch in own if watch not in removed])
+
+
+def _is_meant(watch: Watch, query: Query) -> bool:
+    if query.cluster and query.cluster.lower() != (watch.cluster or "").lower():
+        return False
+    if watch.awaits != "fit":
+        typed = " ".join(query.words).lower().removeprefix("node ").removeprefix("job ")
+        name = watch.name.lower()
+        return typed in (name, name.rpartition("/")[2], short_host(name))
+    try:
+        described = parse(f"watch {query.subject}")
+    except InputError:
+        return False
+    return means_the_same(query_of(watch), described.but(cluster=watch.cluster))
 
 
 QUESTION = Question(

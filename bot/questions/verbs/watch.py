@@ -2,24 +2,30 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bot.errors import InputError
-from bot.model import Role
+from bot.model import Job, Node, Role
+from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration
 from bot.questions.changes import AddWatch, StateChange
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job
-from bot.questions.find_nodes import one_node_called
+from bot.questions.find_nodes import nodes_meant, one_node_meant
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.typed_names import resolve_names
+from bot.questions.search import search
+from bot.questions.typed_names import find_model
 from bot.wording.amounts import count, duration
 from bot.wording.document import Action, Document, Line, Moment, Table, Typed
 from bot.wording.jobs import role_text, role_verb
+from bot.wording.reasons import in_full
 
 MOST_WATCHES = 10
 LONGEST_WATCH = 30 * DAY
@@ -29,6 +35,7 @@ class _Target(NamedTuple):
     query: Query  # with its names checked
     awaits: Awaited
     role: Role | None = None
+    is_so_already: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,8 @@ class Watching(Result):
             return f"{role_text(self.role, one_per_node=True)} {role_verb(self.role, 'fits', 'fit')}"
         if self.watch.awaits == "start":
             return f"{self.watch.name} starts"
-        return f"{self.watch.name} is {self.watch.awaits}"
+        next_time = ", the next time" if self.watch.is_so_already else ""
+        return f"{self.watch.name} is {self.watch.awaits}{next_time}"
 
 
 @dataclass(frozen=True)
@@ -76,10 +84,12 @@ def answer(query: Query, context: Context) -> Result:
     lifetime = parse_duration(query.option("for") or "1d")
     if not 0 < lifetime <= LONGEST_WATCH:
         raise InputError(f"A watch lasts at most {duration(LONGEST_WATCH)}.")
-    query = query.but(options=tuple((name, value) for name, value in query.options if name != "for"), page=1)
+    earlier = context.records.watches.get(query.option("again") or "")
+    earlier = earlier if earlier and earlier.member == context.member else None
+    query = query.but(options=tuple(option for option in query.options if option[0] not in ("for", "again")), page=1)
 
-    query, awaits, role = _target(query, context)
-    same = next((watch for watch in own if query_of(watch) == query), None)
+    query, awaits, role, is_so_already = _target(query, context, earlier)
+    same = next((watch for watch in own if watch.awaits == awaits and means_the_same(query_of(watch), query)), None)
     if not same and len(own) >= MOST_WATCHES:
         raise InputError(f"You have {MOST_WATCHES} watches, which is the limit. Remove one with unwatch.")
     watch = Watch(
@@ -92,47 +102,101 @@ def answer(query: Query, context: Context) -> Result:
         cluster=query.cluster,
         created=context.now,
         expires=context.now + lifetime,
+        is_so_already=is_so_already,
     )
     return Watching(watch, role)
 
 
-def _target(query: Query, context: Context) -> _Target:
-    if query.job:
-        job, _ = resolve_names(context.clusters, query.job)
-        return _Target(query, "fit", job.roles[0])
+def has_come(awaited: Awaited, node: Node) -> bool:
+    return not node.in_use if awaited == "empty" else not node.is_troubled
+
+
+def means_the_same(one: Query, other: Query) -> bool:
+    """However each was spelled, as 8 a100 and 8xA100 are."""
+    if (one.cluster or "").lower() != (other.cluster or "").lower():
+        return False
+    if one.job and other.job:
+        return _canonical(one.job) == _canonical(other.job)
+    return one.subject.lower() == other.subject.lower()
+
+
+def _canonical(job: Job) -> Job:
+    model = job.shape.model or ""
+    singular = model if WELL_KNOWN.fullmatch(model) else model.removesuffix("s")  # an L40S is not several L40
+    return job.with_shape(replace(job.shape, model=singular))
+
+
+def _target(query: Query, context: Context, earlier: Watch | None) -> _Target:
     kind, *name = query.words
+    if query.job and (implied := _kind_of_name(query, context)):
+        kind, name = implied, [kind]
+    elif query.job:
+        return _room_target(query, context)
     if not name:
         raise InputError(f"Which {kind.lower()}? Try: watch {kind.lower()} NAME")
+    if query.options:
+        raise InputError(f"A watch on a {kind.lower()} takes no {query.options[0][0]}=.")
     if kind.lower() == "node":
-        return _node_target(query, context, " ".join(name))
-    return _job_target(query, context, " ".join(name))
+        return _node_target(query.but(job=None), context, " ".join(name), earlier)
+    return _job_target(query.but(job=None), context, " ".join(name))
 
 
-def _node_target(query: Query, context: Context, name: str) -> _Target:
-    cluster, node = one_node_called(context, name)
+def _kind_of_name(query: Query, context: Context) -> str | None:
+    """For `watch wrk-6`: one word that is no model, but is the name of a node or a job."""
+    model = query.job.shape.model if query.job else None
+    if len(query.words) > 1 or not model or find_model(context.clusters, model):
+        return None
+    with suppress(InputError):
+        if nodes_meant(context, query.words[0]):
+            return "node"
+    return "job" if jobs_called(context, query.words[0]) else None
+
+
+def _room_target(query: Query, context: Context) -> _Target:
+    found = search(query, context)
+    role = found.job.roles[0]
+    if found.verdict == "never":
+        why = in_full(found.causes[0].reason)
+        raise InputError(
+            f"{role_text(role, one_per_node=True)} can never fit, so there is nothing to watch for: {why}."
+        )
+    return _Target(query, "fit", role)
+
+
+def _node_target(query: Query, context: Context, name: str, earlier: Watch | None) -> _Target:
+    found = one_node_meant(context, name)
+    if found is None:
+        raise InputError(f"{name} has no GPUs.")
+    cluster, node = found
+    query = query.but(words=("node", node.name), cluster=cluster.name)
+    if earlier and earlier.awaits in ("back", "empty"):
+        return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, node))
     if not node.is_troubled and not node.in_use:
         raise InputError(f"{node.name} is ready and empty already.")
-    return _Target(query.but(words=("node", node.name), cluster=cluster.name), "back" if node.is_troubled else "empty")
+    return _Target(query, "back" if node.is_troubled else "empty")
 
 
 def _job_target(query: Query, context: Context, name: str) -> _Target:
     found = jobs_called(context, name)
     if not found:
         raise unknown_job(context, name)
+    cluster, job = found[0]
     holders = [holder for _, job in found for holder in job.holders]
-    if found[0].job.wait is None and all(holder.status != "not started" for holder in holders):
+    if job.ending:
+        raise InputError(f"{name} has ended already.")
+    if job.wait is None and all(holder.status != "not started" for holder in holders):
         raise InputError(f"{name} has started already.")
-    return _Target(query.but(words=("job", *query.words[1:]), cluster=found[0].cluster.name), "start")
+    return _Target(query.but(words=("job", *name.split()), cluster=cluster.name), "start")
 
 
-def _with_job_if_described(query: Query) -> Query:
+def with_job_if_described(query: Query) -> Query:
     describes_a_job = query.words and query.words[0].lower() not in ("node", "job")
     return with_job(query) if describes_a_job else query
 
 
 def query_of(watch: Watch) -> Query:
     """The one that sets this watch again."""
-    return _with_job_if_described(Query("watch", watch.words, watch.options, watch.cluster))
+    return with_job_if_described(Query("watch", watch.words, watch.options, watch.cluster))
 
 
 def own_watches(context: Context) -> list[Watch]:
@@ -152,9 +216,9 @@ QUESTION = Question(
     verb="watch",
     answer=answer,
     synonyms=("watches",),
-    options=(*JOB_OPTIONS, "for"),
+    options=(*JOB_OPTIONS, "for", "again"),
     most_words=None,
-    read_words=_with_job_if_described,
+    read_words=with_job_if_described,
     section="Be told, or not",
     examples={"watch 8 h100": "one message when it fits; also watch node NAME and watch job NAME"},
     personal=True,

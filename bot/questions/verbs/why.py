@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.errors import InputError
-from bot.model import Job, Role, Unjudged, WaitReason
+from bot.model import Holder, Job, Role, Unjudged, WaitReason
+from bot.model.jobs import Ending
 from bot.model.reasons import OverQuota, Reason
 from bot.questions.advice import Advice, advice_for
 from bot.questions.cluster import ClusterView
@@ -12,16 +13,19 @@ from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called, unknown_job
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cause_row, placement_rows, waiting_row
+from bot.questions.rows import cause_row, iso, placement_rows, waiting_row
 from bot.questions.search import Judged
 from bot.scheduling.engine import Judgement, judge
+from bot.scheduling.headroom import holders_of_quota
 from bot.scheduling.queue import Queued, explanation_of
 from bot.scheduling.remedies import is_held_back
-from bot.wording.amounts import age, as_sentence, count, cpus, listing, size
-from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text
-from bot.wording.jobs import holder_status, job_name, shape_text
+from bot.wording.amounts import age, as_sentence, count, cpus, duration, listing, size
+from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone
+from bot.wording.jobs import ending_text, held_amount, holder_name, holder_status, job_name, shape_text, tasks_text
 from bot.wording.reasons import in_brief, in_full
 from bot.wording.statuses import unjudged_text
+
+_MOST_NAMED = 3  # of the jobs that it depends on
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Waits(Result):
     queued: Queued
     judgement: Judgement
     advice: Advice
+    awaited: list[Job]  # that it depends on
+    quota_holders: list[Holder]
     namesakes: list[JobIn]
 
     def json(self) -> Json:
@@ -51,7 +57,8 @@ class Waits(Result):
             title="Also by that name",
             action=lambda other: context.why_button(*other),
         )
-        parts = [Facts(list(self._facts(context))), *self._outlook(), *self.advice.lines(), *self._notes(), namesakes]
+        parts = [Facts(list(self._facts(context))), *self._outlook(), *self.advice.lines(), self._quota_table(context)]
+        parts += [*self._notes(), namesakes]
         if self.judgement.verdict == "never":
             return Document(self._headline(), parts, tone="no")
         watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", self.cluster)
@@ -74,7 +81,15 @@ class Waits(Result):
         job, wait, _ = self.queued
         for role in job.roles:
             yield "Asks for", _role_asks(job, role)
+        if job.array:
+            yield "Array", tasks_text(job)
         yield "Waited", age(job.since, context.now)
+        for other in self.awaited:
+            yield "Waits for", _awaited_text(other, context.now)
+        if wait.deadline:
+            too_late = wait.starts and wait.starts + (job.seconds or 0) > wait.deadline
+            remark = ". At the estimated start it would miss that, so it will be cancelled" if too_late else ""
+            yield "Deadline", [Moment(wait.deadline), remark]
         if wait.starts:
             yield "Scheduler's estimate", Moment(wait.starts)
         if wait.reason.code == "namespace_quota":
@@ -103,6 +118,13 @@ class Waits(Result):
         if not is_held_back(self.queued.job, judgement):
             yield Line("It can fit as it is, once there is room.")
 
+    def _quota_table(self, context: Context) -> Table[Holder]:
+        def cells(holder: Holder) -> list[str]:
+            amount = held_amount(self.cluster.nodes[holder.node], holder)
+            return [amount, age(holder.since, context.now), holder_name(holder)]
+
+        return Table(self.quota_holders, cells, ["GPUs", "for", "holder"], "Its quota is held by")
+
     def _notes(self) -> Iterator[Note]:
         job = self.queued.job
         not_yet_said = [doubt for doubt in job.unjudged if not doubt.harmless and doubt not in self._doubts]
@@ -115,15 +137,41 @@ class Runs(Result):
     jobs: list[JobIn]
 
     def json(self) -> Json:
-        gpus = self.jobs[0].job.gpus
-        return {"waiting": [], "verdict": None, "causes": [], "remedies": [], "gpus": gpus, "placement": []}
+        return _without_a_verdict(self.jobs[0].job)
 
     def document(self, context: Context) -> Document:
         holders = [holder for _, job in self.jobs for holder in job.holders]
         nodes = listing(list(dict.fromkeys(holder.node for holder in holders)))
+        if broken := next((holder for holder in holders if holder.is_broken), None):
+            what = "it" if len(holders) == 1 else f"{broken.name} on {broken.node}"
+            return Document(
+                f"{holders[0].label} holds GPUs on {nodes}, but {what} is {holder_status(broken)}.", tone="warning"
+            )
         status = holder_status(holders[0])
         but = f", but is {status}" if status else ""
         return Document(f"{holders[0].label} isn't queued: it has its GPUs on {nodes}{but}.")
+
+
+@dataclass(frozen=True)
+class Ended(Result):
+    job: Job
+    ending: Ending
+
+    def json(self) -> Json:
+        ending = self.ending
+        ended = {"state": ending.how, "at": iso(ending.at), "exit_code": ending.exit_code, "signal": ending.signal}
+        return _without_a_verdict(self.job) | {"ended": ended}
+
+    def document(self, context: Context) -> Document:
+        ending = self.ending
+        when: Text = [f" {age(ending.at, context.now)} ago, at ", Moment(ending.at)] if ending.at else ""
+        where = f", on {ending.nodes}" if ending.nodes else ""
+        tone: Tone = "plain" if ending.how == "COMPLETED" else "warning"
+        return Document([f"{job_name(self.job)} {ending_text(ending)}", when, f"{where}."], tone=tone)
+
+
+def _without_a_verdict(job: Job) -> Json:
+    return {"waiting": [], "verdict": None, "causes": [], "remedies": [], "gpus": job.gpus, "placement": []}
 
 
 def answer(query: Query, context: Context) -> Result:
@@ -134,6 +182,8 @@ def answer(query: Query, context: Context) -> Result:
     if not found:
         raise unknown_job(context, name)
     (cluster, job), *others = found
+    if job.ending:
+        return Ended(job, job.ending)
     if job.wait is None:
         return Runs(found)
     judgement = judge(cluster.snapshot, job)
@@ -142,8 +192,23 @@ def answer(query: Query, context: Context) -> Result:
         queued=Queued(job, job.wait, explanation_of(job.wait, judgement)),
         judgement=judgement,
         advice=advice_for(context, job, Judged(cluster, job, judgement)),
+        awaited=[found.job for other in job.wait.after[:_MOST_NAMED] for found in _by_id(context, cluster, other)[:1]],
+        quota_holders=holders_of_quota(cluster.snapshot, job, judgement.causes),
         namesakes=[other for other in others if other.job.wait],
     )
+
+
+def _by_id(context: Context, cluster: ClusterView, job_id: str) -> list[JobIn]:
+    return [found for found in jobs_called(context, job_id) if found.cluster is cluster]
+
+
+def _awaited_text(job: Job, now: float) -> str:
+    if job.ending:
+        return f"{job_name(job)}, which {ending_text(job.ending)}"
+    if job.wait:
+        return f"{job_name(job)}, which waits too: {in_brief(job.wait.reason)}"
+    ends = job.holders[0].ends
+    return f"{job_name(job)}, which runs" + (f", with at most {duration(ends - now)} left" if ends else "")
 
 
 def _role_asks(job: Job, role: Role) -> str:

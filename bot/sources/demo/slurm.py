@@ -29,7 +29,9 @@ def reply(moment: Moment) -> Json:
                 for n, (job, partition, why) in enumerate(waiting)
             ),
         ],
-        "partitions": [{"name": name, "state": "UP", "max_time_limit": 3 * 24 * 60} for name in ("a100", "h200")],
+        "partitions": [
+            {"name": name, "state": "UP", "flags": [], "max_time_limit": 3 * 24 * 60} for name in ("a100", "h200")
+        ],
         "reservations": [
             {
                 "name": "firmware",

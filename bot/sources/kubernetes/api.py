@@ -24,6 +24,7 @@ Params = Mapping[str, str]
 
 _THROTTLED_ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 60
+_LARGEST_EVENT = 32 * MIB  # etcd takes objects of 1.5 MiB
 _KUBECTL_STATUSES = {"Forbidden": 403, "NotFound": 404, "Expired": 410, "Gone": 410}
 
 
@@ -31,6 +32,10 @@ class Refused(UpstreamError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the API server answered {status}: {clip(message, 200)}")
         self.status = status
+
+
+class Garbled(UpstreamError):
+    """The server said yes, but what it sent is not what the protocol promises."""
 
 
 class Api:
@@ -75,11 +80,15 @@ class Api:
             unfinished = b""
             async for chunk in response.content.iter_chunked(MIB // 4):
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
+                if len(unfinished) > _LARGEST_EVENT:
+                    raise Garbled("a line of the watch has no end")
                 yield lines
                 await asyncio.sleep(0)  # buffered chunks would otherwise starve the event loop
+            if unfinished.strip():
+                raise Garbled("the watch ended in the middle of an event")
 
     async def execute(self, namespace: str, pod: str, container: str, argv: Sequence[str]) -> bytes:
-        """The standard output of a command in a running container."""
+        """The standard output of a command in a running container. It fails only if there is none."""
         credentials = await self._credentials()
         params = [("container", container), ("stdout", "true"), *(("command", word) for word in argv)]
         output = b""
@@ -98,7 +107,7 @@ class Api:
                     frame = message.data if isinstance(message.data, bytes) else b""
                     if frame[:1] == b"\x01":
                         output += frame[1:]
-                    elif frame[:1] == b"\x03" and b'"Failure"' in frame:
+                    elif frame[:1] == b"\x03" and b'"Failure"' in frame and not output:
                         raise UpstreamError(f"{argv[0]} failed in the pod: {_message(frame[1:])}")
                     if len(output) > MIB:
                         raise UpstreamError(f"{argv[0]} wrote more than 1 MiB")
@@ -113,9 +122,10 @@ class Api:
         return self._session
 
     async def _credentials(self) -> Credentials:
-        if self._login is None or (self._login.done() and self._login.exception()):
-            self._login = asyncio.wrap_future(load_in_background(self.settings))
-        return await asyncio.shield(self._login)
+        login = self._login
+        if login is None or (login.done() and (login.exception() or login.result().is_due_for_renewal)):
+            self._login = login = asyncio.wrap_future(load_in_background(self.settings))
+        return await asyncio.shield(login)
 
     @asynccontextmanager
     async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:

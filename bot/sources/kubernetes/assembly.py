@@ -1,17 +1,17 @@
 """Put one node together from its Node object, the pods on it and its DRA devices."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Holder, Node, Nomination, Pool, State, Taint, Trouble, Unjudged
-from bot.model.nodes import HolderStatus
-from bot.sources.kubernetes import dra, vendors
+from bot.model import Node, Nomination, Pool, State, Taint, Trouble, Unjudged
+from bot.sources.kubernetes import dra
+from bot.sources.kubernetes.holdings import Holdings
 from bot.sources.kubernetes.nodes import Closure, Host
-from bot.sources.kubernetes.pods import GpuPod, Load, Unbound
+from bot.sources.kubernetes.pods import Exporter, GpuPod, Load, Unbound
 
 
 @dataclass(slots=True)
@@ -22,24 +22,28 @@ class Usage:
     memory_bytes: int = 0
     pods: int = 0
     gpu_pods: dict[str, GpuPod] = field(default_factory=dict)
+    exporters: dict[str, Exporter] = field(default_factory=dict)
     nominated: dict[str, Unbound] = field(default_factory=dict)
 
     def add(self, key: str, pod: Load | Unbound, sign: int) -> None:
         """A sign of -1 takes the pod off again."""
         if isinstance(pod, Unbound):
-            if sign > 0:
-                self.nominated[key] = pod
-            else:
-                del self.nominated[key]
+            file_or_remove(self.nominated, key, pod, sign)
             return
         self.cpu_milli += sign * pod.cpu_milli
         self.memory_bytes += sign * pod.memory_bytes
         self.pods += sign
         if isinstance(pod, GpuPod):
-            if sign > 0:
-                self.gpu_pods[key] = pod
-            else:
-                del self.gpu_pods[key]
+            file_or_remove(self.gpu_pods, key, pod, sign)
+        elif isinstance(pod, Exporter):
+            file_or_remove(self.exporters, key, pod, sign)
+
+
+def file_or_remove(records: dict[str, Any], key: str, record: Any, sign: int) -> None:
+    if sign > 0:
+        records[key] = record
+    else:
+        del records[key]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +60,11 @@ class Surroundings:
 
 
 def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surroundings, newcomer: bool) -> Node:
-    pools, holders = _count(host, usage, devices, around)
+    pools, holders = Holdings(host, usage.gpu_pods, around.settings, around.namespace_owners).count(devices)
     from_dra = devices is not None and (host.hardware.silent or not host.hardware.pools)
     known = around.pods_known and (around.claims_known or devices is None)
     if not known:
-        pools = [structs.replace(pool, free=0, vacant=0, unjudged=Unjudged("usage")) for pool in pools]
+        pools = [structs.replace(pool, free=0, vacant=0, cards=(), unjudged=Unjudged("usage")) for pool in pools]
     elif host.name in around.with_unreadable_work:
         pools = [structs.replace(pool, unjudged=Unjudged("unreadable_holder")) for pool in pools]
 
@@ -94,6 +98,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         slots=None if host.slots is None else host.slots - usage.pods,
         nominations=tuple(_nomination(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
+        aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),
         taints=taints,
         faults=host.faults + device_faults,
         mig_capable=host.labels.get("nvidia.com/mig.capable") == "true",
@@ -115,77 +120,6 @@ def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, .
 def _reservation(taints: tuple[Taint, ...]) -> Closure | None:
     keepers = [str(taint) for taint in taints if taint.blocks and not taint.marks_gpus]
     return Closure("reserved", Trouble("kept_by_taints", names=tuple(dict.fromkeys(keepers)))) if keepers else None
-
-
-def _count(
-    host: Host, usage: Usage, devices: dra.Census | None, around: Surroundings
-) -> tuple[list[Pool], list[Holder]]:
-    pools = {pool.resource: pool for pool in host.hardware.pools}
-    claimed = list(_claim_holders(host, usage, devices, around)) if devices else []
-    if devices and (host.hardware.silent or not pools):
-        # A pod that asks for nvidia.com/gpu here is served by a generated claim, which counts for it.
-        return list(devices.pools), claimed
-
-    holders = list(_pod_holders(host, usage, around))
-    # Where a device plugin and a DRA driver publish the same cards, what either gave out is gone.
-    holders += [structs.replace(holder, resource=next(iter(pools))) for holder in claimed]
-    held: Counter[str] = Counter()
-    for holder in holders:
-        held[holder.resource] += holder.gpus
-    for resource, gpus in held.items():
-        # Pods outlive a resource that the node no longer advertises.
-        pool = pools.get(resource) or Pool(
-            resource, vendors.kind_of(resource, around.settings) or "whole", profile=vendors.profile_in(resource)
-        )
-        pools[resource] = pool.counted(total=pool.total, healthy=pool.total - pool.unhealthy, held=gpus)
-    return list(pools.values()), holders
-
-
-def _pod_holders(host: Host, usage: Usage, around: Surroundings) -> Iterator[Holder]:
-    pods = [pod for _, pod in sorted(usage.gpu_pods.items())]
-    for pod in pods:
-        sharers = [p for p in pods if p.card_group == pod.card_group and not p.gpus] if pod.card_group else []
-        # A KAI reservation pod only stands in for those that share its card.
-        first, *others = [*sharers, pod]
-        for resource, gpus in pod.gpus.items():
-            yield _holder(host, first, resource, gpus, (), [(p.namespace, p.name) for p in others], around)
-
-
-def _claim_holders(host: Host, usage: Usage, devices: dra.Census, around: Surroundings) -> Iterator[Holder]:
-    """A claim that several pods share counts once, for the first of them."""
-    merged: dict[tuple[str, str, str], tuple[dra.Claim, tuple[str, ...]]] = {}
-    for claim, resource, uuids in devices.allocations:
-        key = (claim.namespace, claim.pods[0] if claim.pods else claim.name, resource)
-        merged[key] = (claim, merged[key][1] + uuids if key in merged else uuids)
-    for (namespace, name, resource), (claim, uuids) in sorted(merged.items()):
-        status: HolderStatus | None = None if claim.pods else "unused claim"
-        pod = usage.gpu_pods.get(f"{namespace}/{name}") or GpuPod(
-            host.name, 0, 0, namespace, name, None, {}, claim.created, status, "", None
-        )
-        yield _holder(host, pod, resource, len(uuids), uuids, [(namespace, p) for p in claim.pods[1:]], around)
-
-
-def _holder(
-    host: Host,
-    pod: GpuPod,
-    resource: str,
-    gpus: int,
-    uuids: tuple[str, ...],
-    sharers: list[tuple[str, str]],
-    around: Surroundings,
-) -> Holder:
-    return Holder(
-        node=host.name,
-        name=around.settings.workload_name(pod.name),
-        team=pod.namespace,
-        user=pod.user or around.namespace_owners.get(pod.namespace),
-        resource=resource,
-        gpus=gpus,
-        since=pod.since,
-        status=pod.status,
-        devices=tuple(filter(None, uuids)),
-        sharers=tuple(f"{namespace}/{around.settings.workload_name(name)}" for namespace, name in sharers),
-    )
 
 
 def _nomination(pod: Unbound, settings: Kubernetes) -> Nomination:

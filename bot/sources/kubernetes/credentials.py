@@ -1,8 +1,10 @@
 """Load credentials with the official client, and keep none of its models."""
 
+import math
 import os
 import ssl
 import threading
+import time
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -13,8 +15,12 @@ from kubernetes.client import Configuration
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
 from bot.model.text import clip
+from bot.model.units import MINUTE
 from bot.sources.http import is_loopback, proxy_for
 from bot.sources.kubernetes import kubeconfig
+
+# The kubelet rotates a pod's token, and the API server marks each request with the old one as stale.
+_TOKEN_FILE_LASTS = MINUTE
 
 
 class Unauthenticated(UpstreamError):
@@ -27,6 +33,11 @@ class Credentials(NamedTuple):
     tls: ssl.SSLContext
     server_name: str | None
     proxy: str | None
+    renew_at: float  # on the monotonic clock
+
+    @property
+    def is_due_for_renewal(self) -> bool:
+        return time.monotonic() >= self.renew_at
 
 
 def load_in_background(settings: Kubernetes) -> Future[Credentials]:
@@ -53,6 +64,7 @@ def _load(settings: Kubernetes) -> Credentials:
     client.proxy = None  # it takes one from the environment, by other rules than kubectl's
     if kubeconfig.in_cluster() and not settings.kubeconfig and not settings.context:
         loaders.load_incluster_config(client)
+        has_token_file = True
     else:
         if not (files := kubeconfig.existing_files(settings.kubeconfig)):
             raise UpstreamError(f"no kubeconfig at {settings.kubeconfig or '$KUBECONFIG or ~/.kube/config'}")
@@ -60,6 +72,7 @@ def _load(settings: Kubernetes) -> Credentials:
         if context.name is None:
             raise UpstreamError("the kubeconfig is unreadable or has no current context")
         loaders.load_kube_config(os.pathsep.join(files), context.name, client)
+        has_token_file = context.has_token_file
         # When a plugin fails, the loader logs it and carries on anonymously.
         if context.has_plugin and not client.api_key and not client.cert_file:
             raise Unauthenticated("the kubeconfig's login plugin gave no credentials")
@@ -74,4 +87,5 @@ def _load(settings: Kubernetes) -> Credentials:
     headers = {"Authorization": token.strip()} if (token := next(iter(client.api_key.values()), None)) else {}
     if is_loopback(server):
         headers["Accept-Encoding"] = "identity"  # compression only costs time there
-    return Credentials(server, headers, tls, client.tls_server_name, client.proxy or proxy_for(server))
+    renew_at = time.monotonic() + _TOKEN_FILE_LASTS if has_token_file else math.inf
+    return Credentials(server, headers, tls, client.tls_server_name, client.proxy or proxy_for(server), renew_at)

@@ -1,7 +1,8 @@
 """Everything that we know of one cluster, kept up to date one object at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,12 +11,13 @@ from msgspec import structs
 from bot.config import Kubernetes
 from bot.model import Gap, Job, Node, Quota, Snapshot
 from bot.model.text import clip, natural
-from bot.sources.kubernetes import dra, kinds, objects, quotas, waiting
-from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble
+from bot.sources.kubernetes import claims, dra, kinds, objects, quotas, snippet, waiting
+from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
-from bot.sources.kubernetes.pods import Unbound
-from bot.sources.kubernetes.snippet import DIALECT
+from bot.sources.kubernetes.pods import GpuPod, Unbound
+
+_STEP = 100  # nodes rebuilt, or ten times as many records replaced, between two chances for a question to be heard
 
 
 class Malformed(NamedTuple):
@@ -46,19 +48,21 @@ class Inventory:
         self.records: dict[str, dict[str, Any]] = {kind.name: {} for kind in kinds.ALL}
         self.unread: dict[str, str] = {}  # by kind, why not
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
+        self.dra_version = "v1"
         self._malformed: dict[tuple[str, str], Malformed] = {}
         self._usage: dict[str, Usage] = defaultdict(Usage)
         self._unbound: dict[str, Unbound] = {}
         self._slices: dict[str, dict[str, dra.Slice]] = defaultdict(dict)  # by node
-        self._claims: dict[tuple[str, str], dict[str, dra.Claim]] = defaultdict(dict)  # by device pool
+        self._claims: dict[tuple[str, str], dict[str, claims.Claim]] = defaultdict(dict)  # by device pool
         self._pool_nodes: dict[tuple[str, str], str] = {}
         self._probed: Mapping[str, tuple[str, int]] = {}
         self._nodes: dict[str, Node] = {}
+        self._uncounted: dict[str, Host] = {}  # nodes with accelerators that we don't count
         self._newcomers: set[str] = set()  # nodes that we have never seen in working order
         self._dirty: set[str] = set()
         self._around: Surroundings | None = None
         self._around_changed = True
-        self._waiting: tuple[Job, ...] | None = None
+        self._waiting: Callable[[], tuple[Job, ...]] | None = None
         self._quotas: tuple[Quota, ...] | None = None
 
     def read(self, kind: ObjectKind, raw: bytes | msgspec.Raw) -> Keyed:
@@ -101,13 +105,24 @@ class Inventory:
             self._track_newcomer(key, old, record)
 
     def replace(self, kind: ObjectKind, records: Mapping[str, Any]) -> None:
-        """Take a fresh listing whole, so that deletions missed during an outage disappear too."""
+        for _ in self.replacing(kind, records):
+            pass
+
+    def replacing(self, kind: ObjectKind, records: Mapping[str, Any]) -> Iterator[None]:
+        """Take a fresh listing whole, in steps, so that deletions missed during an outage disappear too.
+
+        Those go last: halfway through, a GPU may be held twice, but is never wrongly free.
+        """
         known = [*self.records[kind.name], *(key for name, key in self._malformed if name == kind.name)]
-        for key in known:
+        for number, (key, record) in enumerate(records.items(), 1):
+            self.put(kind, key, record)
+            if number % (10 * _STEP) == 0:
+                yield
+        for number, key in enumerate(known, 1):
             if key not in records:
                 self.put(kind, key, None)
-        for key, record in records.items():
-            self.put(kind, key, record)
+            if number % (10 * _STEP) == 0:
+                yield
         self.absent.discard(kind.name)
         if self.unread.pop(kind.name, None):
             self._around_changed = True
@@ -120,6 +135,9 @@ class Inventory:
             self.unread[kind.name] = why
             self._around_changed = True
 
+    def gpu_pods(self) -> Iterator[GpuPod]:
+        return (pod for usage in self._usage.values() for pod in usage.gpu_pods.values())
+
     def remember_probes(self, by_uid: Mapping[str, tuple[str, int]]) -> None:
         self._probed = dict(by_uid)
         self._dirty.update(self.records["Node"])
@@ -127,7 +145,7 @@ class Inventory:
     def _index(self, kind: ObjectKind, key: str, record: Any, sign: int) -> None:
         if kind is kinds.PODS:
             if isinstance(record, Unbound):
-                _file(self._unbound, key, record, sign)
+                file_or_remove(self._unbound, key, record, sign)
                 self._waiting = None
             if record.node:
                 usage = self._usage[record.node]
@@ -136,6 +154,8 @@ class Inventory:
                     del self._usage[record.node]
                 self._dirty.add(record.node)
         elif kind is kinds.NODES:
+            if record.uncounted:
+                file_or_remove(self._uncounted, key, record, sign)
             self._dirty.add(key)
             self._around_changed = True
         elif kind is kinds.SLICES:
@@ -149,8 +169,9 @@ class Inventory:
                 _file_under(self._claims, pool, key, record, sign)
                 self._dirty.add(self._pool_nodes.get(pool, ""))
             self._waiting = None
-        elif kind is kinds.CLASSES:
+        elif kind in (kinds.CLASSES, kinds.TAINT_RULES):
             self._dirty.update(self._slices)
+            self._waiting = None
         elif kind in (kinds.NAMESPACES, kinds.MAINTENANCES):
             self._around_changed, self._waiting = True, None
         elif kind.topic == "queue":
@@ -168,27 +189,28 @@ class Inventory:
         has_gpus = bool(host.hardware.pools and not host.hardware.silent) or host.name in self._slices
         return has_gpus and not (host.closure and host.closure.state == "down")
 
-    def rebuild(self) -> None:
-        """Bring the nodes that changed up to date."""
+    def rebuild_some(self) -> bool:
+        """Bring some of the nodes that changed up to date. Returns whether any are left."""
         hosts: dict[str, Host] = self.records["Node"]
         if self._around_changed or self._around is None:
             around = self._surroundings()
             if around != self._around:
                 self._dirty.update(hosts)
             self._around, self._around_changed = around, False
-        for name in self._dirty:
-            host = hosts.get(name)
-            if host and self._works(host):
-                self._newcomers.discard(name)
-            usage = self._usage.get(name) or Usage()
-            node = host and assemble(
-                self._with_probe(host), usage, self._census(name), self._around, name in self._newcomers
-            )
+        for _ in range(min(_STEP, len(self._dirty))):
+            name = self._dirty.pop()
+            node = self._assemble(hosts[name], self._around) if name in hosts else None
             if node and node.pools:
                 self._nodes[name] = node
             else:
                 self._nodes.pop(name, None)
-        self._dirty.clear()
+        return bool(self._dirty)
+
+    def _assemble(self, host: Host, around: Surroundings) -> Node:
+        if self._works(host):
+            self._newcomers.discard(host.name)
+        usage = self._usage.get(host.name) or Usage()
+        return assemble(self._with_probe(host), usage, self._census(host.name), around, host.name in self._newcomers)
 
     def _surroundings(self) -> Surroundings:
         common: set[tuple[str, str]] | None = None
@@ -211,8 +233,9 @@ class Inventory:
         slices = [s for _, s in sorted(self._slices.get(node, {}).items())]
         if not any(s.gpus for s in slices):
             return None
-        claims = {key: claim for s in slices for key, claim in self._claims.get(s.pool, {}).items()}
-        return dra.census(slices, [claims[key] for key in sorted(claims)], self.records["DeviceClass"])
+        by_key = {key: claim for s in slices for key, claim in self._claims.get(s.pool, {}).items()}
+        held = [by_key[key] for key in sorted(by_key)]
+        return dra.census(slices, held, self.records["DeviceClass"], list(self.records["DeviceTaintRule"].values()))
 
     def _with_probe(self, host: Host) -> Host:
         if host.uid not in self._probed:
@@ -224,35 +247,48 @@ class Inventory:
         )
         return structs.replace(host, hardware=host.hardware._replace(pools=pools))
 
-    def snapshot(self, observed_at: float, via: str | None = None) -> Snapshot:
-        self.rebuild()
+    def snapshot(self, observed_at: float) -> Snapshot:
+        return self.prepare_snapshot(observed_at)()
+
+    def prepare_snapshot(self, observed_at: float) -> Callable[[], Snapshot]:
+        """What it returns works on copies, so it may run in a thread while events go on arriving."""
+        while self.rebuild_some():
+            pass
         if self._waiting is None:
-            self._waiting = tuple(sorted(self._all_waiting(), key=lambda job: (job.since or 0, job.team, job.name)))
+            self._waiting = cache(self._prepare_waiting())
         if self._quotas is None:
             self._quotas = tuple(self._all_quotas())
-        return Snapshot(
-            dialect=DIALECT,
+        nodes, waiting_jobs = dict(self._nodes), self._waiting
+        unfinished = Snapshot(
+            dialect=snippet.dialect(self.dra_version),
             observed_at=observed_at,
-            nodes=tuple(self._nodes[name] for name in sorted(self._nodes, key=natural)),
-            other_nodes=frozenset(self.records["Node"].keys() - self._nodes.keys()),
-            waiting=self._waiting,
+            other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
             quotas=self._quotas,
             teams=frozenset(self.records["Namespace"]) or None,
+            team_defaults=quotas.default_queues(self.records["LocalQueue"]),
             gaps=tuple(self._gaps()),
             usage_unknown=self.unread.get("Pod"),
-            via=via,
         )
 
-    def _all_waiting(self) -> Iterator[Job]:
-        queued = list(self.records["Workload"].values())
-        jobs = None if "Job" in self.absent else self.records["Job"]
-        for job in (
-            *waiting.unbound_pods(self._unbound.values(), self.records["ResourceClaim"], queued, self.settings),
-            *waiting.refused_jobs(self.records["Event"].values(), jobs),
-            *(workload.job for workload in queued),
-        ):
-            owner = None if job.user else self.records["Namespace"].get(job.team or "")
-            yield structs.replace(job, user=owner) if owner else job
+        def finish() -> Snapshot:
+            in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
+            return structs.replace(unfinished, nodes=in_order, waiting=waiting_jobs())
+
+        return finish
+
+    def _prepare_waiting(self) -> Callable[[], tuple[Job, ...]]:
+        records = self.records
+        classes = claims.gpu_classes(records["DeviceClass"], self.settings)
+        return partial(
+            waiting.all_waiting,
+            pods=list(self._unbound.values()),
+            workloads=list(records["Workload"].values()),
+            refusals=list(records["Event"].values()),
+            batch_jobs=None if "Job" in self.absent else dict(records["Job"]),
+            known=waiting.Claims(dict(records["ResourceClaim"]), dict(records["ResourceClaimTemplate"]), classes),
+            namespace_owners=dict(records["Namespace"]),
+            settings=self.settings,
+        )
 
     def _all_quotas(self) -> Iterator[Quota]:
         def of(kind: ObjectKind) -> list[Quota]:
@@ -264,9 +300,12 @@ class Inventory:
 
     def _gaps(self) -> Iterator[Gap]:
         for kind in kinds.ALL:
-            if kind is not kinds.PODS and kind.name in self.unread:
-                holds_quotas = kind.topic == "quota" and kind is not kinds.NAMESPACES
-                yield Gap(kind.topic, "unreadable", (self.unread[kind.name],), hides_rules=holds_quotas)
+            is_irrelevant = kind is kinds.TAINT_RULES and not self._slices
+            if kind is not kinds.PODS and kind.name in self.unread and not is_irrelevant:
+                yield Gap(kind.topic, "unreadable", (self.unread[kind.name],), hides_rules=kind.holds_rules)
+        if self._uncounted:
+            resources = sorted({resource for host in self._uncounted.values() for resource in host.uncounted})
+            yield Gap("counts", "uncounted", tuple(resources), count=len(self._uncounted))
         if self._malformed:
             skipped = [
                 f"{kind} {key if kind == 'Node' else self.settings.workload_name(key)} ({record.cause})"
@@ -275,14 +314,7 @@ class Inventory:
             yield Gap("counts", "skipped", tuple(skipped))
 
 
-def _file(drawer: dict[str, Any], key: str, record: Any, sign: int) -> None:
-    if sign > 0:
-        drawer[key] = record
-    else:
-        del drawer[key]
-
-
 def _file_under(index: dict[Any, dict[str, Any]], heading: Any, key: str, record: Any, sign: int) -> None:
-    _file(index[heading], key, record, sign)
+    file_or_remove(index[heading], key, record, sign)
     if not index[heading]:
         del index[heading]

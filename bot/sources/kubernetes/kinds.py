@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bot.config import Kubernetes
 from bot.model import Topic
-from bot.sources.kubernetes import dra, nodes, objects, pods, quotas, waiting
+from bot.sources.kubernetes import claims, dra, nodes, objects, pods, quotas, waiting
 
 
 class ObjectKind(NamedTuple):
@@ -18,10 +18,16 @@ class ObjectKind(NamedTuple):
     versions: tuple[str, ...] = ("v1",)  # best first
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
+    quiet_if_forbidden: bool = False  # an answer that needs it says what it can't judge, so no other need warn
 
     @property
     def permission(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def holds_rules(self) -> bool:
+        """Without it, we could say yes to a job that the cluster refuses."""
+        return self.topic == "quota" and self is not NAMESPACES
 
     def path(self, version: str) -> str:
         return f"/apis/{self.group}/{version}/{self.plural}" if self.group else f"/api/v1/{self.plural}"
@@ -42,9 +48,18 @@ NAMESPACES = ObjectKind(
     "Namespace", "namespaces", objects.Named, lambda it, _: it.metadata.annotations.get("owner", ""), "quota"
 )
 SLICES = ObjectKind("ResourceSlice", "resourceslices", dra.SliceObject, dra.read_slice, vital=True, **_DRA)
-CLAIMS = ObjectKind("ResourceClaim", "resourceclaims", dra.ClaimObject, dra.read_claim, vital=True, **_DRA)
-CLASSES = ObjectKind(
-    "DeviceClass", "deviceclasses", dra.DeviceClass, lambda it, _: it.spec.extended_resource_name, **_DRA
+CLAIMS = ObjectKind("ResourceClaim", "resourceclaims", claims.ClaimObject, claims.read_claim, vital=True, **_DRA)
+CLAIM_TEMPLATES = CLAIMS._replace(
+    name="ResourceClaimTemplate", plural="resourceclaimtemplates", topic="queue", vital=False, quiet_if_forbidden=True
+)
+CLASSES = ObjectKind("DeviceClass", "deviceclasses", claims.ClassObject, claims.read_class, **_DRA)
+TAINT_RULES = ObjectKind(
+    "DeviceTaintRule",
+    "devicetaintrules",
+    dra.TaintRule,
+    dra.read_taint_rule,
+    group="resource.k8s.io",
+    versions=("v1", "v1beta2", "v1alpha3"),
 )
 MAINTENANCES = ObjectKind(
     "NodeMaintenance",
@@ -61,14 +76,12 @@ CLUSTER_QUOTAS = QUOTAS._replace(
 CLUSTER_QUEUES = ObjectKind(
     "ClusterQueue", "clusterqueues", quotas.QueueObject, quotas.read_cluster_queue, "quota", **_KUEUE
 )
-LOCAL_QUEUES = ObjectKind(
-    "LocalQueue", "localqueues", quotas.QueueObject, lambda it, _: it.spec.cluster_queue, "quota", **_KUEUE
-)
+LOCAL_QUEUES = ObjectKind("LocalQueue", "localqueues", quotas.QueueObject, lambda it, _: it.spec, "quota", **_KUEUE)
 WORKLOADS = ObjectKind("Workload", "workloads", waiting.Workload, waiting.read_workload, "queue", **_KUEUE)
 JOBS = ObjectKind("Job", "jobs", waiting.BatchJob, waiting.read_job, "queue", group="batch")
 EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
 
 ALL = (
-    *(NODES, PODS, NAMESPACES, MAINTENANCES, SLICES, CLAIMS, CLASSES),
+    *(NODES, PODS, NAMESPACES, MAINTENANCES, SLICES, CLAIMS, CLAIM_TEMPLATES, CLASSES, TAINT_RULES),
     *(QUOTAS, CLUSTER_QUOTAS, CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, JOBS, EVENTS),
 )

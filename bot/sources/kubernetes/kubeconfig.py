@@ -10,6 +10,7 @@ class Context(NamedTuple):
     name: str | None
     namespace: str
     has_plugin: bool  # its user authenticates through a program or a provider
+    has_token_file: bool
 
 
 def in_cluster() -> bool:
@@ -33,7 +34,8 @@ def find_context(configured: str | None, name: str | None) -> Context:
     name = name or next((str(file["current-context"]) for file in files if file.get("current-context")), None)
     context = _merged(files, "context").get(name or "", {})
     user = _merged(files, "user").get(context.get("user", ""), {})
-    return Context(name, context.get("namespace") or "default", "exec" in user or "auth-provider" in user)
+    has_plugin = "exec" in user or "auth-provider" in user
+    return Context(name, context.get("namespace") or "default", has_plugin, "tokenFile" in user)
 
 
 def _contents(configured: str | None) -> list[dict[str, Any]]:

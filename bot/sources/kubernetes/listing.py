@@ -8,7 +8,7 @@ from msgspec import Raw, field
 
 from bot.errors import UpstreamError
 from bot.sources.kubernetes import kinds
-from bot.sources.kubernetes.api import Api, Params, Refused
+from bot.sources.kubernetes.api import Api, Garbled, Params, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object, T, decode
@@ -40,11 +40,19 @@ class Groups(Object):
     groups: list[Group] = []
 
 
+class Resource(Object):
+    name: str = ""
+
+
+class GroupVersion(Object):
+    resources: list[Resource] = []
+
+
 def decode_reply(content: bytes, shape: type[T]) -> T:
     try:
         return decode(content, shape)
     except (ValueError, RecursionError) as error:
-        raise UpstreamError(f"the reply is not Kubernetes JSON ({error})") from None
+        raise Garbled(f"the reply is not Kubernetes JSON ({error})") from None
 
 
 async def discover(api: Api) -> dict[str, str]:
@@ -56,12 +64,24 @@ async def discover(api: Api) -> dict[str, str]:
             raise
         return {kind.name: kind.path(kind.versions[0]) for kind in kinds.ALL}
     served = {("", "v1")} | {(group.name, v.version) for group in groups for v in group.versions}
-    return {
-        kind.name: kind.path(version)
-        for kind in kinds.ALL
-        for version in reversed(kind.versions)
-        if (kind.group, version) in served
-    }
+    paths = {}
+    for kind in kinds.ALL:
+        for version in kind.versions:
+            if (kind.group, version) in served and await _is_in_version(api, kind, version):
+                paths[kind.name] = kind.path(version)
+                break
+    return paths
+
+
+async def _is_in_version(api: Api, kind: ObjectKind, version: str) -> bool:
+    """A kind may still be in alpha or beta when the rest of its group is stable."""
+    if kind is not kinds.TAINT_RULES:
+        return True
+    try:
+        resources = decode_reply(await api.get(f"/apis/{kind.group}/{version}"), GroupVersion).resources
+    except Refused:
+        return True  # listing it will tell
+    return any(resource.name == kind.plural for resource in resources)
 
 
 async def pages(api: Api, path: str, params: Params) -> AsyncIterator[Page]:
@@ -107,6 +127,8 @@ async def list_records(
             if error.status != 410:
                 raise
             continue  # the continue token expired, and its replacement would give an inconsistent list
+        if kind is kinds.SLICES:
+            inventory.dra_version = path.split("/")[-2]
         return records, version
     raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
 
@@ -114,6 +136,8 @@ async def list_records(
 def excuse(kind: ObjectKind, error: UpstreamError) -> str | None:
     """Why we go on without this kind, or None if it is simply absent. Raises if we can't go on."""
     status = error.status if isinstance(error, Refused) else None
+    if status == 403 and kind.quiet_if_forbidden:
+        return None
     if status == 403:
         message = f"not allowed to list {kind.permission} (grant get, list and watch on it)"
         if kind is kinds.NODES:

@@ -8,7 +8,17 @@ from bot.errors import InputError
 from bot.model import Job, Unjudged
 from bot.model.units import MIB
 from bot.sources.files import documents, read_utf8, shown
-from bot.sources.kubernetes import dra, vendors
+from bot.sources.kubernetes import vendors
+from bot.sources.kubernetes.claims import (
+    Claim,
+    ClaimObject,
+    ClassObject,
+    GpuClass,
+    gpu_classes,
+    read_claim,
+    read_class,
+    with_claims,
+)
 from bot.sources.kubernetes.objects import Named, Object, amount, decode
 from bot.sources.kubernetes.podspec import Template, job_of
 from bot.sources.kubernetes.saved import objects_in
@@ -33,14 +43,19 @@ def read_manifest(path: str, settings: Kubernetes, namespace: str | None, defaul
     found = documents(path, read_utf8(path, limit=4 * MIB))
     try:
         items = [item for document in found for item in objects_in(document)]
-        parsed = (decode(raw, dra.ClaimObject) for kind, raw in items if kind.startswith("ResourceClaim"))
-        claims = {claim.metadata.name: dra.read_claim(claim, settings) for claim in parsed}
+        parsed = (decode(raw, ClaimObject) for kind, raw in items if kind.startswith("ResourceClaim"))
+        claims = {claim.metadata.name: read_claim(claim, settings) for claim in parsed}
+        own_classes = {}
+        for device_class in (decode(raw, ClassObject) for kind, raw in items if kind == "DeviceClass"):
+            if gpu_class := read_class(device_class, settings):
+                own_classes[device_class.metadata.name] = gpu_class
+        classes = gpu_classes(own_classes, settings)
         jobs = []
         for kind, raw in items:
             if kind in _WORKLOADS:
                 pod, members = _pod_and_members(kind, raw)
                 pod.metadata.namespace = namespace or pod.metadata.namespace or default_namespace
-                jobs.append(_job(pod, claims, settings).with_members(members))
+                jobs.append(_job(pod, claims, classes, settings).with_members(members))
     except ValueError as error:
         raise InputError(f"{shown(path)}: {error}") from None
     if not jobs:
@@ -64,13 +79,13 @@ def _pod_and_members(kind: str, raw: msgspec.Raw) -> tuple[Template, int]:
     return pod, max(1, members)
 
 
-def _job(pod: Template, claims: dict[str, dra.Claim | None], settings: Kubernetes) -> Job:
+def _job(pod: Template, claims: dict[str, Claim], classes: dict[str, GpuClass], settings: Kubernetes) -> Job:
     for container in pod.spec.containers:
         for name, value in (container.resources.limits | container.resources.requests).items():
             if vendors.kind_of(name, settings) and amount(value, 1000) % 1000:
                 raise ValueError(f"{name} must be a whole number, not {value}")
     names = [use.resource_claim_template_name or use.resource_claim_name for use in pod.spec.resource_claims]
-    job = dra.with_claims(job_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names)))
+    job = with_claims(job_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names)), classes)
     missing = [name for name in names if name not in claims]
     if not missing:
         return job

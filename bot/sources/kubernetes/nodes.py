@@ -15,8 +15,9 @@ from bot.model.statuses import TroubleCode
 from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.kubernetes import objects, vendors
+from bot.sources.kubernetes.labels import MODEL_LABELS
 from bot.sources.kubernetes.objects import Object, Quantities, amounts, epoch
-from bot.sources.kubernetes.pools import HAMI_REGISTER, Hardware, hardware_of
+from bot.sources.kubernetes.pools import Hardware, hardware_of
 
 NAME_LABEL = "metadata.name"  # lets node affinity's matchFields work like any other requirement
 CORDON = "node.kubernetes.io/unschedulable"
@@ -51,7 +52,12 @@ class NodeSpec(Object):
     taints: list[objects.Taint] = []
 
 
+class Address(Object):
+    address: str = ""
+
+
 class NodeStatus(objects.Status):
+    addresses: list[Address] = []
     capacity: Quantities = {}
     allocatable: Quantities = {}
 
@@ -86,6 +92,8 @@ class Host(Struct, frozen=True, gc=False):
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
     hardware: Hardware
+    uncounted: tuple[str, ...]  # resources that look like accelerators
+    addresses: tuple[str, ...]
     cpu_milli: int
     memory_bytes: int
     slots: int | None
@@ -126,7 +134,9 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         # Thousands of nodes repeat the same hundred labels.
         labels={sys.intern(k): sys.intern(v) for k, v in meta.labels.items()} | {NAME_LABEL: meta.name},
         taints=tuple(_taint(taint, settings) for taint in taints),
-        hardware=hardware_of(meta.labels, meta.annotations.get(HAMI_REGISTER), capacity, allocatable, settings),
+        hardware=hardware_of(meta, capacity, allocatable, settings),
+        uncounted=vendors.uncounted_accelerators(sorted(name for name in capacity if capacity[name]), settings),
+        addresses=tuple(it.address for it in node.status.addresses if it.address != meta.name),
         cpu_milli=allocatable.get("cpu", 0),
         memory_bytes=allocatable.get("memory", 0),
         slots=allocatable.get("pods"),
@@ -146,7 +156,7 @@ def _marks_gpus(taint: objects.Taint, settings: Kubernetes) -> bool:
     return bool(
         vendors.kind_of(taint.key, settings)
         or taint.key.startswith((f"{vendors.NVIDIA}.", "amd.com/gpu."))
-        or spellings & {"sku=gpu", *vendors.MODEL_LABELS, *settings.model_labels, *settings.gpu_taints}
+        or spellings & {"sku=gpu", *MODEL_LABELS, *settings.model_labels, *settings.gpu_taints}
     )
 
 

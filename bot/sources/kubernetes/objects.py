@@ -85,7 +85,8 @@ def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(raw, type=shape)
     except msgspec.ValidationError:
-        return msgspec.convert(_tidied(msgspec.json.decode(raw)), shape, strict=False)
+        tidied = msgspec.json.encode(_tidied(msgspec.json.decode(raw)))
+        return msgspec.json.decode(tidied, type=shape, strict=False)
 
 
 def _tidied(value: Any, key: str = "") -> Any:

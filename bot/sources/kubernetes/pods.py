@@ -4,23 +4,39 @@ import re
 import sys
 from collections.abc import Mapping
 
-from msgspec import Struct, field, structs
+from msgspec import Raw, Struct, field, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Unjudged
+from bot.model import Job
 from bot.model.nodes import HolderStatus
+from bot.model.statuses import Failure
 from bot.model.text import clip
-from bot.sources.kubernetes import objects
+from bot.sources.kubernetes import objects, sharing
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, requested
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
-_KAI_GROUP = "runai-gpu-group"
 _PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+_IMAGE_ERRORS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
+_EXPORTER = re.compile(r"dcgm|(gpu|metrics|smi).*exporter|exporter.*gpu")
+
+
+class StateDetail(Object):
+    reason: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Object):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
 
 
 class ContainerStatus(Object):
     name: str = ""
+    state: Raw = Raw(b"{}")  # like the next, decoded only for the few pods that have GPUs
+    last_state: Raw = Raw(b"{}")
+    restart_count: int = 0
     resources: Resources | None = None
     allocated_resources: Quantities = {}
 
@@ -47,17 +63,25 @@ class Load(Struct, frozen=True, gc=False):
     memory_bytes: int
 
 
+class Exporter(Load, frozen=True):
+    """A pod whose own name or address may stand for its node in the GPU metrics."""
+
+    names: tuple[str, ...]
+
+
 class GpuPod(Load, frozen=True):
     """A bound pod that has, or may have, GPUs."""
 
     namespace: str
     name: str
-    user: str | None
-    gpus: Mapping[str, int]
-    since: float | None
-    status: HolderStatus | None
-    container: str
-    card_group: str | None  # KAI's link between the pod that reserves a card and those that share it
+    user: str | None = None
+    gpus: Mapping[str, int] = {}
+    since: float | None = None
+    status: HolderStatus | None = None
+    failure: Failure | None = None
+    container: str = ""
+    card_groups: tuple[str, ...] = ()  # KAI's
+    card_uses: tuple[sharing.CardUse, ...] = ()
 
 
 class Unbound(Struct, frozen=True, gc=False):
@@ -82,8 +106,9 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
     wanted = requested(spec, _resized(pod))
     load = sys.intern(spec.node_name), wanted.get("cpu", 0), wanted.get("memory", 0)
     gpus = gpus_in(wanted, settings)
-    if not gpus and not spec.resource_claims and _KAI_GROUP not in meta.labels:
-        return Load(*load)
+    card_groups = sharing.kai_groups(meta)
+    if not gpus and not spec.resource_claims and not card_groups:
+        return Exporter(*load, names=(meta.name, status.pod_ip)) if _EXPORTER.search(meta.name) else Load(*load)
     with_gpus = (c.name for c in spec.containers if gpus.keys() & c.resources.limits.keys())
     return GpuPod(
         *load,
@@ -95,9 +120,28 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
             status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
         ),
         status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
+        failure=_failure(status),
         container=sys.intern(next(with_gpus, spec.containers[0].name)),
-        card_group=meta.labels.get(_KAI_GROUP),
+        card_groups=card_groups,
+        card_uses=sharing.card_uses(meta) if meta.annotations else (),
     )
+
+
+def _failure(status: PodStatus) -> Failure | None:
+    for container in (*status.init_container_statuses, *status.container_statuses):
+        state = _container_state(container.state)
+        waits_for = state.waiting.reason if state.waiting else ""
+        has_just_crashed = state.terminated is not None and state.terminated.exit_code != 0
+        if waits_for == "CrashLoopBackOff" or (has_just_crashed and container.restart_count):
+            last = state.terminated or _container_state(container.last_state).terminated
+            return Failure("crash_loop", "CrashLoopBackOff", last.reason if last else "", container.restart_count)
+        if waits_for not in _STARTING:
+            return Failure("image" if waits_for in _IMAGE_ERRORS else "cannot_start", clip(waits_for, 60))
+    return None
+
+
+def _container_state(raw: Raw) -> ContainerState:
+    return objects.decode(raw, ContainerState)
 
 
 def user_of(meta: Metadata, settings: Kubernetes) -> str | None:
@@ -126,11 +170,6 @@ def _resized(pod: PodObject) -> dict[str, Amounts]:
 def _unbound(pod: PodObject, settings: Kubernetes) -> Unbound | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     job = job_of(meta, spec, settings)
-    if not job.gpus and {"gpu-fraction", "gpu-memory"} & meta.annotations.keys():
-        devices = meta.annotations.get("gpu-fraction-num-devices", "")
-        shares = int(devices) if re.fullmatch(r"[0-9]{1,4}", devices) else 1
-        job = job.with_shape(structs.replace(job.shape, gpus=shares, kind="shared"))
-        job = job.with_unjudged(Unjudged("gpu_fraction"))
     if not job.gpus and not spec.resource_claims and not status.nominated_node_name:
         return None
     scheduled = status.condition("PodScheduled")

@@ -6,13 +6,14 @@ from msgspec import Raw, field
 
 from bot.config import Kubernetes
 from bot.model import Job, Requirement, Role, Shape, Toleration, Unjudged
-from bot.sources.kubernetes import vendors
+from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amounts
 
 Amounts = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
+_SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi's is the default one, with an extender
 
 
 class Resources(Object):
@@ -140,7 +141,7 @@ def gpus_in(wanted: Amounts, settings: Kubernetes) -> Amounts:
 
 
 def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
-    """One member. With no GPU resource in the spec it has 0 GPUs: a claim or an annotation may still ask for some."""
+    """One member. With no GPU resource in the spec it has 0 GPUs: a claim may still ask for some."""
     wanted = requested(spec)
     traits = {
         "deadline": str(spec.active_deadline_seconds or ""),
@@ -149,7 +150,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
     }
     return Job(
-        roles=(Role(_shape(spec, wanted, settings)),),
+        roles=(Role(_shape(meta, spec, wanted, settings)),),
         team=meta.namespace or "default",
         priority=spec.priority,
         traits=tuple((trait, value) for trait, value in traits.items() if value),
@@ -157,12 +158,19 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
     )
 
 
-def _shape(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
+def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
     limits = requested(spec, limits=True)
     (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
+    share = sharing.share_in_resources(wanted)
+    if not gpus and (by_annotations := sharing.share_in_annotations(meta)):
+        resource = vendors.NVIDIA
+        gpus, share = by_annotations
+    elif not gpus and share:  # HAMi's webhook adds the count
+        resource, gpus = vendors.NVIDIA, 1
     return Shape(
         gpus=gpus,
-        kind=vendors.kind_of(resource, settings) or "whole",
+        share=share,
+        kind="shared" if share else vendors.kind_of(resource, settings) or "whole",
         profile=vendors.profile_in(resource),
         resource=resource,
         other_gpus=tuple(other_gpus),
@@ -176,7 +184,8 @@ def _shape(spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
 
 def _toleration(spec: TolerationSpec) -> Toleration:
     value = None if spec.operator == "Exists" else spec.value
-    return Toleration(spec.key or None, value, spec.effect or None)
+    operator = spec.operator if spec.operator in ("Gt", "Lt") else "In"
+    return Toleration(spec.key or None, value, spec.effect or None, operator)
 
 
 def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
@@ -205,9 +214,11 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernet
         yield Unjudged("scheduling_gates")
     if runtime := spec.runtime_class_name:
         yield Unjudged("runtime_class", runtime, harmless=runtime == _GPU_OPERATOR_RUNTIME)
-    if spec.scheduler_name not in ("", "default-scheduler"):
+    if spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE:
         yield Unjudged("other_scheduler", spec.scheduler_name)
-    for resource in sorted(wanted.keys() - {"cpu", "memory"} - gpus_in(wanted, settings).keys()):
+    for resource in sorted(
+        wanted.keys() - {"cpu", "memory"} - sharing.AMOUNTS_ON_A_CARD - gpus_in(wanted, settings).keys()
+    ):
         if wanted[resource]:
             yield Unjudged("other_resource", resource)
     if QUEUE_LABEL in meta.labels:

@@ -1,21 +1,20 @@
 """Turn what a node advertises through device plugins into pools and a count of cards."""
 
 import math
-import re
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Meta, Struct, structs
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Pool, Unjudged
 from bot.model.hardware import cards_behind, memory_in_name
-from bot.sources.kubernetes import vendors
-from bot.sources.kubernetes.vendors import NVIDIA, Labels, number
+from bot.sources.kubernetes import sharing, vendors
+from bot.sources.kubernetes.labels import Labels, expected_resource, memory_mib, model_of, number, physical_cards
+from bot.sources.kubernetes.objects import Metadata
+from bot.sources.kubernetes.vendors import AMD, NEURON_CORES, NEURON_DEVICES, NVIDIA, VOLCANO_SLOTS
 
-HAMI_REGISTER = "hami.io/node-nvidia-register"
-_CARD_SLOTS = Unjudged("card_slots")
+CARD_SLOTS = Unjudged("card_slots")
 _AMD_PARTITIONS_PER_CARD = {"d": 2, "t": 3, "q": 4, "c": 8}
 
 
@@ -23,20 +22,14 @@ class Hardware(NamedTuple):
     pools: tuple[Pool, ...]  # with nothing held yet
     cards: int
     silent: bool = False  # labelled as a GPU node, yet advertising none
-
-
-class HamiCard(Struct):
-    devmem: Annotated[int, Meta(ge=0, lt=10**7)] = 0
-    type: str = ""
+    register: tuple[sharing.RegisteredCard, ...] = ()  # the cards behind its slots
+    neuron_cores: int = 0  # of the devices in its first pool
 
 
 def hardware_of(
-    labels: Labels,
-    hami_register: str | None,
-    capacity: Mapping[str, int],
-    allocatable: Mapping[str, int],
-    settings: Kubernetes,
+    meta: Metadata, capacity: Mapping[str, int], allocatable: Mapping[str, int], settings: Kubernetes
 ) -> Hardware:
+    labels = meta.labels
     # Retired resources linger at zero.
     advertised = sorted(
         resource
@@ -45,42 +38,73 @@ def hardware_of(
     )
     if not advertised:
         return _unadvertised(labels, settings)
-    hami_cards = _hami_cards(hami_register) if hami_register else []
+    if advertised[0] in NEURON_DEVICES:
+        return _neuron(advertised, labels, capacity, allocatable, settings)
+
     pools = []
+    register: tuple[sharing.RegisteredCard, ...] = ()
     for resource in advertised:
         total, healthy = capacity.get(resource, 0), allocatable.get(resource, 0)
         pool = _describe(resource, total, labels, f"{resource}.shared" in advertised, settings)
-        if hami_register and resource == NVIDIA:
-            card = hami_cards[0] if hami_cards else HamiCard()
-            model, memory = pool.model or card.type or None, pool.memory_mib or card.devmem or None
-            pool = structs.replace(pool, kind="shared", model=model, memory_mib=memory, unjudged=_CARD_SLOTS)
+        listed = meta.annotations.get(sharing.REGISTERS.get(resource, ""))
+        if listed or resource == VOLCANO_SLOTS:
+            register = sharing.registered_cards(listed or "")
+            pool = _as_slots(pool, register)
+        if len(advertised) == 1 and pool.kind == "whole":
+            total = max(total, physical_cards(labels, resource))  # a card that fell off the bus is not advertised
         pools.append(pool.counted(total=total, healthy=healthy, held=0))
-    return Hardware(tuple(pools), len(hami_cards) or _cards(pools, labels))
+    return Hardware(tuple(pools), len(register) or _cards(pools, labels), register=register)
 
 
 def _describe(resource: str, total: int, labels: Labels, renamed: bool, settings: Kubernetes) -> Pool:
     kind = vendors.kind_of(resource, settings) or "whole"
     prefix = resource.removesuffix(".shared")  # GFD's labels keep the original name
-    selector = vendors.model_label(labels, settings)
-    model = labels.get(f"{prefix}.product") or (selector[1] if selector else None)
+    labelled = model_of(labels, settings)
+    model = labels.get(f"{prefix}.product") or (labelled.name if labelled else vendors.model_in(resource))
     profile = vendors.profile_in(resource)
-    if profile is None and prefix in (NVIDIA, "amd.com/gpu"):
+    if profile is None and prefix in (NVIDIA, AMD):
         splits = ("cloud.google.com/gke-gpu-partition-size", "amd.com/compute-memory-partition")
         profile = vendors.profile_in(" ".join([model or "", *(labels.get(key, "") for key in splits)]))
     if profile:
-        memory = number(labels, f"{prefix}.memory") if "-MIG-" in (model or "") or prefix != NVIDIA else 0
-        memory_mib = memory or memory_in_name(profile)
+        has_own_label = "-MIG-" in (model or "") or prefix != NVIDIA
+        memory = (number(labels, f"{prefix}.memory") if has_own_label else 0) or memory_in_name(profile)
+    elif kind == "shared" and (virtual_model := vendors.model_in(resource)):
+        memory = memory_in_name(virtual_model)
     else:
-        memory_mib = vendors.memory_mib(labels, model, settings)
+        memory = memory_mib(labels, model, settings)
 
     replicated = not renamed and (_replicas(labels, prefix) > 1 or (model or "").endswith("-SHARED"))
-    inflated = not profile and 0 < vendors.physical_cards(labels, resource) < total
+    inflated = not profile and 0 < physical_cards(labels, resource) < total
     if replicated or inflated or labels.get("cloud.google.com/gke-gpu-sharing-strategy") not in (None, ""):
         kind = "shared"
     elif profile and kind == "whole":
         kind = "mig"
-    unjudged = _CARD_SLOTS if resource.startswith("volcano.sh/") else None
-    return Pool(resource, kind, model, memory_mib, profile, selector=selector, unjudged=unjudged)
+    return Pool(resource, kind, model, memory, profile, selector=labelled.selector if labelled else None)
+
+
+def _as_slots(pool: Pool, register: tuple[sharing.RegisteredCard, ...]) -> Pool:
+    """They promise nothing until we know what is left on each card."""
+    card = register[0] if register else sharing.RegisteredCard()
+    model = pool.model or card.type or None
+    return replace(
+        pool, kind="shared", model=model, memory_mib=pool.memory_mib or card.devmem or None, unjudged=CARD_SLOTS
+    )
+
+
+def _neuron(
+    advertised: list[str],
+    labels: Labels,
+    capacity: Mapping[str, int],
+    allocatable: Mapping[str, int],
+    settings: Kubernetes,
+) -> Hardware:
+    """One pool of devices, whichever of their names and however many cores are advertised beside it."""
+    resource, *other_names = [name for name in advertised if name in NEURON_DEVICES]
+    total = max(capacity.get(resource, 0), physical_cards(labels, resource))
+    pool = replace(_describe(resource, 0, labels, False, settings), aliases=tuple(other_names))
+    pool = pool.counted(total=total, healthy=allocatable.get(resource, 0), held=0)
+    cores_each = capacity.get(NEURON_CORES, 0) // max(1, capacity.get(resource, 0))
+    return Hardware((pool,), pool.total, neuron_cores=cores_each)
 
 
 def _replicas(labels: Labels, prefix: str) -> int:
@@ -93,13 +117,14 @@ def _cards(pools: list[Pool], labels: Labels) -> int:
     if not divided:
         return whole
     count_is_slices = "-MIG-" in labels.get(f"{NVIDIA}.product", "")
-    labelled = vendors.physical_cards(labels, divided[0].resource)
+    labelled = physical_cards(labels, divided[0].resource)
     if labelled := labelled or (0 if count_is_slices else number(labels, f"{NVIDIA}.count")):
         return max(labelled, whole)
 
     cards, slices = whole, {}
     for pool in divided:
-        devices = math.ceil(pool.total / (_replicas(labels, pool.resource.removesuffix(".shared")) or 1))
+        usual_replicas = sharing.SLOTS_PER_CARD if pool.resource == VOLCANO_SLOTS else 1
+        devices = math.ceil(pool.total / (_replicas(labels, pool.resource.removesuffix(".shared")) or usual_replicas))
         if pool.profile and "px_" in pool.profile:
             cards += math.ceil(devices / _AMD_PARTITIONS_PER_CARD[pool.profile[0]])
         elif pool.profile:
@@ -110,21 +135,10 @@ def _cards(pools: list[Pool], labels: Labels) -> int:
 
 
 def _unadvertised(labels: Labels, settings: Kubernetes) -> Hardware:
-    selector = vendors.model_label(labels, settings)
-    if not selector and labels.get(f"{NVIDIA}.present") != "true":
+    resource = expected_resource(labels, settings)
+    if resource is None or not vendors.kind_of(resource, settings):
         return Hardware((), 0)
-    resource = "amd.com/gpu" if selector and selector[0].startswith("amd.com") else NVIDIA
     pool = _describe(resource, 0, labels, False, settings)
-    labelled = number(labels, f"{NVIDIA}.count", *vendors.CARD_COUNT_LABELS)
-    total = labelled * (_replicas(labels, resource) or 1)
-    pool = pool.counted(total=total, healthy=0, held=0)
+    cards = number(labels, f"{NVIDIA}.count") or physical_cards(labels, resource)
+    pool = pool.counted(total=cards * (_replicas(labels, resource) or 1), healthy=0, held=0)
     return Hardware((pool,), _cards([pool], labels), silent=True)
-
-
-def _hami_cards(register: str) -> list[HamiCard]:
-    try:
-        return msgspec.json.decode(register, type=list[HamiCard])
-    except (msgspec.DecodeError, RecursionError):
-        # Older releases: id,slots,memory,cores,type,… with a colon after each card.
-        rows = [card.split(",") for card in register.split(":")]
-        return [HamiCard(int(row[2]), row[4]) for row in rows if len(row) > 4 and re.fullmatch("[0-9]{1,7}", row[2])]

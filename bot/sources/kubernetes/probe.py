@@ -17,7 +17,7 @@ from bot.sources.kubernetes import kubeconfig
 from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.vendors import NVIDIA
-from bot.sources.telemetry.smi import number_in
+from bot.sources.telemetry.smi import GKE_ENVIRONMENT, number_in
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +106,7 @@ def _pod(name: str, node: Node, settings: Probe) -> dict[str, Any]:
         # The answer comes back in the pod's status, which needs no right to read logs.
         "command": ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"],
         "args": ["--filename=/dev/termination-log"],
+        "env": [{"name": name, "value": value} for name, value in GKE_ENVIRONMENT.items()],
         "resources": {"limits": {NVIDIA: 1, "cpu": "100m", "memory": "128Mi"}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }

@@ -1,12 +1,12 @@
 """ResourceQuota, OpenShift's ClusterResourceQuota and Kueue's ClusterQueue, as quotas."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import field, structs
 
 from bot.config import Kubernetes
-from bot.model import Quota, Requirement
+from bot.model import Quota, Requirement, Unjudged
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, Quantity, Selector, amount
 
@@ -75,6 +75,10 @@ class QueueSpec(Object):
     cohort: str = ""
     stop_policy: str = "None"
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.stop_policy != "None"
+
 
 class QueueStatus(Object):
     flavors_reservation: list[Flavor] = []
@@ -112,6 +116,8 @@ def _limited_resource(key: str, settings: Kubernetes) -> str | None:
         device_class = key.removesuffix(_DEVICE_CLASS_SUFFIX)
         is_gpu = device_class in (*vendors.DRA_DRIVERS, vendors.MIG_CLASS, *settings.dra_drivers)
         return device_class if is_gpu else None
+    if key.startswith(f"requests.{vendors.CLASS_AS_RESOURCE}"):
+        return _limited_resource(key.rpartition("/")[2] + _DEVICE_CLASS_SUFFIX, settings)
     # For GPUs, the API server accepts the limits. and bare forms but enforces neither.
     if key.startswith("requests.") and vendors.kind_of(key.removeprefix("requests."), settings):
         return key.removeprefix("requests.")
@@ -120,34 +126,57 @@ def _limited_resource(key: str, settings: Kubernetes) -> str | None:
 
 def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> tuple[Quota, ...]:
     """One quota for each GPU resource, over all its flavors. `through_local_queues` gives it a scope."""
-    limits: Counter[str] = Counter()
+    by_resource: dict[str, list[FlavorResource]] = defaultdict(list)
+    for group in queue.spec.resource_groups:
+        for resource in (resource for flavor in group.flavors for resource in flavor.resources):
+            if vendors.kind_of(resource.name, settings):
+                by_resource[resource.name].append(resource)
     used: Counter[str] = Counter()
-    flavors = [flavor for group in queue.spec.resource_groups for flavor in group.flavors]
-    may_borrow = False
-    for resource in (r for flavor in flavors for r in flavor.resources if vendors.kind_of(r.name, settings)):
-        limits[resource.name] += amount(resource.nominal_quota)
-        may_borrow |= resource.borrowing_limit is None or amount(resource.borrowing_limit) > 0
     for flavor in queue.status.flavors_reservation or queue.status.flavors_usage:
-        used.update({r.name: amount(r.total) for r in flavor.resources if r.name in limits})
+        used.update({r.name: amount(r.total) for r in flavor.resources if r.name in by_resource})
+
     cohort = queue.spec.cohort_name or queue.spec.cohort
-    stopped = queue.spec.stop_policy != "None"
-    return tuple(
-        Quota(
+    quotas = []
+    for name, flavors in by_resource.items():
+        limit = sum(amount(flavor.nominal_quota) for flavor in flavors)
+        ceiling = None
+        if all(flavor.borrowing_limit is not None for flavor in flavors):
+            ceiling = limit + sum(amount(flavor.borrowing_limit or 0) for flavor in flavors)
+        may_borrow = bool(cohort) and ceiling != limit and not queue.spec.is_stopped
+        quota = Quota(
             name=f"queue {queue.metadata.name}",
-            resource=resource,
+            resource=name,
             limit=limit,
-            used={"": used[resource]},
+            used={"": used[name]},
             all_at_once=True,
-            borrows_from=cohort if cohort and may_borrow and not stopped else None,
-            stopped=stopped,
+            borrows_from=cohort if may_borrow else None,
+            ceiling=ceiling,
+            stopped=queue.spec.is_stopped,
+            unjudged=Unjudged("kueue"),
         )
-        for resource, limit in limits.items()
-    )
+        quotas.append(quota)
+    return tuple(quotas)
 
 
-def through_local_queues(quotas: Iterable[Quota], local_queues: dict[str, str]) -> Iterator[Quota]:
-    """A ClusterQueue limits only the jobs that name one of its LocalQueues."""
+def through_local_queues(quotas: Iterable[Quota], local_queues: Mapping[str, QueueSpec]) -> Iterator[Quota]:
+    """A ClusterQueue limits only the jobs that go to one of its LocalQueues, and each of those can be stopped."""
+    by_cluster_queue = defaultdict(list)
+    for key, local in sorted(local_queues.items()):
+        by_cluster_queue[f"queue {local.cluster_queue}"].append(key)
     for quota in quotas:
-        queues = tuple(sorted(key for key, target in local_queues.items() if f"queue {target}" == quota.name))
-        teams = tuple(sorted({key.partition("/")[0] for key in queues}))
-        yield structs.replace(quota, scope=(Requirement("team", "In", teams), Requirement("queue", "In", queues)))
+        keys = by_cluster_queue[quota.name]
+        yield structs.replace(quota, scope=_sent_to(keys))
+        for key in keys:
+            if local_queues[key].is_stopped:
+                name = f"local queue {key}"
+                yield structs.replace(quota, name=name, scope=_sent_to([key]), stopped=True, borrows_from=None)
+
+
+def _sent_to(local_queues: list[str]) -> tuple[Requirement, ...]:
+    teams = sorted({key.partition("/")[0] for key in local_queues})
+    return Requirement("team", "In", tuple(teams)), Requirement("queue", "In", tuple(local_queues))
+
+
+def default_queues(local_queues: Iterable[str]) -> dict[str, dict[str, str]]:
+    """By namespace. Kueue's webhook sends a job that names no queue to the one called default, if there is one."""
+    return {key.partition("/")[0]: {"queue": key} for key in local_queues if key.endswith("/default")}

@@ -4,6 +4,7 @@ import asyncio
 
 from bot.errors import UpstreamError
 from bot.model import Device
+from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.listing import decode_reply, pages
 from bot.sources.kubernetes.pods import GpuPod, PodObject
 from bot.sources.kubernetes.source import KubernetesSource
@@ -35,11 +36,25 @@ async def exec_smi(source: KubernetesSource) -> list[Device]:
     async def ask(pod: GpuPod) -> list[Device]:
         try:
             async with asyncio.timeout(_EXEC_PATIENCE):
-                output = await source.api.execute(pod.namespace, pod.name, pod.container, smi.COMMAND)
+                output = await _run_smi(source.api, pod)
         except TimeoutError:
             raise UpstreamError("nvidia-smi gave no answer in a pod") from None
         return smi.devices_in(output, pod.node, (pod.namespace, pod.name))
 
-    pods = [pod for pod in source.inventory.records["Pod"].values() if isinstance(pod, GpuPod)]
-    running = [pod for pod in pods if pod.status is None and any("nvidia.com/" in name for name in pod.gpus)]
+    pods = source.inventory.gpu_pods()
+    running = [
+        pod
+        for pod in pods
+        if pod.status is None and not pod.failure and any("nvidia.com/" in name for name in pod.gpus)
+    ]
     return await from_each(ask, running[:_MOST_EXECS])
+
+
+async def _run_smi(api: Api, pod: GpuPod) -> bytes:
+    try:
+        return await api.execute(pod.namespace, pod.name, pod.container, smi.COMMAND)
+    except Refused:
+        raise
+    except UpstreamError:
+        on_gke = ["env", *(f"{name}={value}" for name, value in smi.GKE_ENVIRONMENT.items()), *smi.COMMAND]
+        return await api.execute(pod.namespace, pod.name, pod.container, on_gke)

@@ -51,8 +51,10 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
             inventory.replace(kind, listings[kind.name])
         else:
             inventory.give_up(kind, None)
+    for resource_slice in inventory.records["ResourceSlice"].values():
+        inventory.dra_version = resource_slice.api_version.partition("/")[2] or inventory.dra_version
     pods = listings.get("Pod", {}).values()
-    if any(isinstance(pod, GpuPod) and not pod.gpus and not pod.card_group for pod in pods):
+    if any(isinstance(pod, GpuPod) and not pod.gpus and not pod.card_groups for pod in pods):
         for kind in (kind for kind in (kinds.SLICES, kinds.CLAIMS) if kind.name not in listings):
             inventory.give_up(kind, f"pods use DRA, but no {kind.plural} were saved")
     snapshot = inventory.snapshot(observed_at)

@@ -1,35 +1,94 @@
-"""The part of a pod spec that makes the scheduler place a request where we said it fits."""
+"""The manifest that makes the scheduler place a request where we said it fits."""
 
 import json
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
-from bot.model import Dialect, Job, Offer, Shape, Taint
+from bot.model import Dialect, Job, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
+from bot.sources.kubernetes import sharing, vendors
+
+Json = dict[str, Any]
+
+_NAME = "gpu-job"
 
 
-def pod_spec(shape: Shape, offers: Sequence[Offer]) -> dict[str, Any]:
-    offer = offers[0]
-    pool = offer.pool
-    memory = shape.memory_bytes_needed
-    milli = shape.cpu_milli_needed
-    # Limits alone also set the requests, and satisfy quotas on either.
-    limits: dict[str, Any] = {
+@cache
+def dialect(dra_version: str) -> Dialect:
+    return Dialect(team="namespace", snippet_format="pod", snippet=partial(_snippet, dra_version))
+
+
+def _snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
+    import yaml
+
+    spec = pod_spec(job.shape, offers)
+    documents = [_pod(spec) if job.members == 1 else _job_on_several_nodes(spec, job.members)]
+    if _is_dra(offers[0].pool):
+        documents.insert(0, _claim_template(job.shape, offers[0].pool, dra_version))
+    for document in documents if job.team else ():
+        document["metadata"]["namespace"] = job.team
+    return yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
+
+
+def _pod(spec: Json) -> Json:
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": _NAME}, "spec": spec}
+
+
+def _job_on_several_nodes(spec: Json, nodes: int) -> Json:
+    own_pods = {"labelSelector": {"matchLabels": {"job-name": _NAME}}, "topologyKey": "kubernetes.io/hostname"}
+    one_per_node = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own_pods]}}
+    template = {"spec": {"restartPolicy": "Never", **spec, "affinity": one_per_node}}
+    job_spec = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "template": template}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": _NAME}, "spec": job_spec}
+
+
+def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
+    pool = offers[0].pool
+    resources = _cpus_and_memory(shape, offers[0])
+    spec: Json = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
+    if _is_dra(pool):
+        resources["claims"] = [{"name": "gpus"}]
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": _template_name(shape, pool)}]
+    else:
+        resources.setdefault("limits", {}).update(_gpu_limits(shape, pool))
+        if pool.selector:
+            spec["nodeSelector"] = dict([pool.selector])
+    if pool.resource == vendors.VOLCANO_SLOTS:
+        spec["schedulerName"] = "volcano"
+    if taints := dict.fromkeys(taint for offer in offers for taint in offer.node.taints if taint.blocks):
+        spec["tolerations"] = [_toleration(taint) for taint in taints]
+    return spec
+
+
+def _is_dra(pool: Pool) -> bool:
+    return any(name.startswith(vendors.CLASS_AS_RESOURCE) for name in pool.aliases)
+
+
+def _cpus_and_memory(shape: Shape, offer: Offer) -> Json:
+    """A limit also sets the request. But it throttles or kills, so it is set only if typed, or if a quota wants it."""
+    milli, memory = shape.cpu_milli_needed, shape.memory_bytes_needed
+    amounts = {
         "cpu": f"{milli}m" if milli % 1000 else milli // 1000,
         "memory": f"{memory // GIB}Gi" if memory % GIB == 0 else f"{memory // MIB}Mi",
     }
-    resources: dict[str, Any] = {"limits": limits}
-    spec: dict[str, Any] = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
-    if pool.aliases:
-        resources["claims"] = [{"name": "gpus"}]
-        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": _template_name(shape, offer)}]
-    else:
-        limits[pool.resource] = shape.gpus
-        if pool.selector:
-            spec["nodeSelector"] = dict([pool.selector])
-    if taints := dict.fromkeys(taint for each in offers for taint in each.node.taints if taint.blocks):
-        spec["tolerations"] = [_toleration(taint) for taint in taints]
-    return spec
+    was_typed = {"cpu": shape.cpu_milli is not None, "memory": shape.memory_bytes is not None}
+    resources: Json = {}
+    for name, value in amounts.items():
+        is_limited = was_typed[name] or f"{name} limit" in offer.admission.counted
+        resources.setdefault("limits" if is_limited else "requests", {})[name] = value
+    return resources
+
+
+def _gpu_limits(shape: Shape, pool: Pool) -> Json:
+    limits = {pool.resource: shape.gpus}
+    if memory_mib := _share_mib(shape, pool):
+        limits[sharing.MEMORY_RESOURCES[pool.resource]] = memory_mib
+    return limits
+
+
+def _share_mib(shape: Shape, pool: Pool) -> int | None:
+    return shape.share_on(pool).memory_mib if pool.cards else None
 
 
 def _toleration(taint: Taint) -> dict[str, str]:
@@ -38,38 +97,25 @@ def _toleration(taint: Taint) -> dict[str, str]:
     return {"key": taint.key, "operator": "Exists", "effect": taint.effect}
 
 
-def _template_name(shape: Shape, offer: Offer) -> str:
+def _template_name(shape: Shape, pool: Pool) -> str:
     # Templates are immutable, so different requests need different names.
-    words = "".join(c if c.isalnum() else "-" for c in offer.pool.label.lower())
-    return f"gpus-{shape.gpus}-{words}"
+    words = "".join(c if c.isalnum() else "-" for c in pool.label.lower())
+    share = f"-{memory_mib}mi" if (memory_mib := _share_mib(shape, pool)) else ""
+    return f"gpus-{shape.gpus}-{words}{share}"
 
 
-def _claim_template(shape: Shape, offer: Offer) -> dict[str, Any]:
-    pool = offer.pool
-    wanted: dict[str, Any] = {"deviceClassName": pool.aliases[0], "count": shape.gpus}
+def _claim_template(shape: Shape, pool: Pool, version: str) -> Json:
+    wanted: Json = {"deviceClassName": pool.aliases[0], "count": shape.gpus}
     if pool.selector and pool.selector[0] == "gpu.nvidia.com":
         attribute, value = ("profile", pool.profile) if pool.profile else ("productName", pool.model)
         expression = f'device.attributes["gpu.nvidia.com"].{attribute} == {json.dumps(value)}'
         wanted["selectors"] = [{"cel": {"expression": expression}}]
+    if memory_mib := _share_mib(shape, pool):
+        wanted["capacity"] = {"requests": {"memory": f"{memory_mib}Mi"}}
+    request = {"name": "gpus", **wanted} if version == "v1beta1" else {"name": "gpus", "exactly": wanted}
     return {
-        "apiVersion": "resource.k8s.io/v1",
+        "apiVersion": f"resource.k8s.io/{version}",
         "kind": "ResourceClaimTemplate",
-        "metadata": {"name": _template_name(shape, offer)},
-        "spec": {"spec": {"devices": {"requests": [{"name": "gpus", "exactly": wanted}]}}},
+        "metadata": {"name": _template_name(shape, pool)},
+        "spec": {"spec": {"devices": {"requests": [request]}}},
     }
-
-
-def snippet(job: Job, offers: Sequence[Offer], now: float) -> str:
-    import yaml
-
-    offer = offers[0]
-    metadata = {"name": "gpu-job", **({"namespace": job.team} if job.team else {})}
-    documents = [{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(job.shape, offers)}]
-    if offer.pool.aliases:  # only DRA pools have them
-        template = _claim_template(job.shape, offer)
-        documents.insert(0, template | {"metadata": metadata | template["metadata"]})
-    remark = f"# One of {len(offers)} pods: create one for each node.\n" if len(offers) > 1 else ""
-    return remark + yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
-
-
-DIALECT = Dialect(team="namespace", snippet_format="pod", snippet=snippet)

@@ -3,12 +3,14 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
+
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
-from bot.model import Scope, Snapshot
+from bot.model import Gap, Scope, Snapshot, clock
 from bot.sources.base import Check, Source
 from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
 from bot.sources.kubernetes.api import Api, Params, Refused
@@ -40,7 +42,10 @@ class KubernetesSource(Source):
 
     async def fetch(self, scope: Scope) -> Snapshot:
         observed_at = await (self._followed() if self._followers else self._listed(scope))
-        return self.inventory.snapshot(observed_at, self.api.via)
+        while self.inventory.rebuild_some():
+            await asyncio.sleep(0)
+        snapshot = await asyncio.to_thread(self.inventory.prepare_snapshot(observed_at))
+        return replace(snapshot, via=self.api.via, gaps=(*snapshot.gaps, *self._lost_watches()))
 
     def default_team(self) -> str | None:
         return kubeconfig.find_context(self.api.settings.kubeconfig, self.api.settings.context).namespace
@@ -60,15 +65,22 @@ class KubernetesSource(Source):
 
     async def _paths(self) -> dict[str, str]:
         known = self._discovery
-        if known is None or (known.done() and (known.exception() or time.time() - self._discovered_at > RECHECK)):
+        if known is None or (known.done() and (known.exception() or time.monotonic() - self._discovered_at > RECHECK)):
             self._discovery = known = asyncio.create_task(discover(self.api))
-            self._discovered_at = time.time()
+            self._discovered_at = time.monotonic()
         return await asyncio.shield(known)
 
     def _changed(self) -> None:
         # Rebuilding as events arrive keeps that work away from the next question.
         if all(follower.tried.is_set() for follower in self._followers):
-            self.inventory.rebuild()
+            self.inventory.rebuild_some()
+
+    def _lost_watches(self) -> Iterator[Gap]:
+        """The copy that we have of such a kind is getting old."""
+        for follower in self._followers:
+            kind = follower.kind
+            if follower.error and kind.name not in self.inventory.absent:
+                yield Gap(kind.topic, "stale", (kind.plural, follower.error), hides_rules=kind.holds_rules)
 
     async def _followed(self) -> float:
         vital = [follower for follower in self._followers if follower.kind.vital]
@@ -100,11 +112,11 @@ class KubernetesSource(Source):
                     group.create_task(read(kind))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return time.time()
+        return clock.now()
 
     async def _list_named_nodes(self, names: tuple[str, ...], paths: dict[str, str]) -> list[str] | None:
         """The nodes that these names may mean, or None if it is simpler to read everything."""
-        names = tuple({name.lower() for name in names})
+        names = tuple({name for text in names for name in text.lower().split(",") if name})
         if len(names) > _MOST_NODES_ASKED_SINGLY or not all(map(_NODE_NAME.fullmatch, names)):
             return None
         try:

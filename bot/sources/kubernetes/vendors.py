@@ -1,69 +1,67 @@
-"""Which resource names are GPUs, and what a node's labels say about them."""
+"""Which resource names are GPUs, and what a name alone says of them."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 
 from bot.config import Kubernetes
 from bot.model import Kind
-from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE, memory_in_name
-from bot.model.units import MIB
-from bot.sources.kubernetes.objects import amount
+from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE, WELL_KNOWN
 
-Labels = Mapping[str, str]
+NVIDIA, AMD, TPU = "nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"
+VOLCANO_SLOTS = "volcano.sh/vgpu-number"
+# Three names for the same hardware: its devices, under their new and their old name, and their cores.
+NEURON_DEVICES = ("aws.amazon.com/neuron", "aws.amazon.com/neurondevice")
+NEURON_CORES = "aws.amazon.com/neuroncore"
 
-NVIDIA = "nvidia.com/gpu"
-DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.com")
+DRA_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.com", "neuron.aws.com")
 MIG_CLASS = "mig.nvidia.com"
+CLASS_AS_RESOURCE = "deviceclass.resource.kubernetes.io/"  # with this prefix, any device class is a resource name
 
-MODEL_LABELS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "eks.amazonaws.com/instance-gpu-name",
-    "karpenter.azure.com/sku-gpu-name",
-    "gpu.nvidia.com/model",
-    "gpu.nvidia.com/class",
-    "amd.com/gpu.product-name",
-    "gpu.intel.com/product",
-    "habana.ai/product.name",
+_WHOLE = (NVIDIA, AMD, "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi", "volcano.sh/gpu-number")
+_MODELS = {TPU: "TPU", **dict.fromkeys((*NEURON_DEVICES, NEURON_CORES), "Neuron")}
+_ASCEND = re.compile(r"huawei\.com/Ascend(\d{3}[A-Z]?\d?)")
+# KubeVirt's plugin names a card after its chip and its model, and a virtual one after its profile.
+_PASSTHROUGH = re.compile(r"nvidia\.com/[A-Z]{2}\d{3}[A-Z]*_(?!.*(?i:switch|audio|usb))(\w+)")
+_VIRTUAL = re.compile(r"nvidia\.com/((?:GRID|NVIDIA)_[\w-]+-\d+[ABCQ])")
+
+_ACCELERATOR = re.compile(
+    r"(?:gp|[nthxipv]p|ml|dc|gc|ai)u(?![a-z])|gpu|fpga|accelerator|vcuda|ascend|neuron|gaudi|spyre|qaic|hailo"
+    r"|^(?:[\w-]+\.)*(?:furiosa|rebellions|tenstorrent|graphcore|xilinx|cerebras|sambanova|groq|kunlunxin)\."
 )
-# Each with the MiB that a bare number stands for.
-MEMORY_LABELS = {
-    "nvidia.com/gpu.memory": 1,
-    "karpenter.k8s.aws/instance-gpu-memory": 1,
-    "eks.amazonaws.com/instance-gpu-memory": 1,
-    "gpu.nvidia.com/vram": 1024,
-    "amd.com/gpu.vram": 1024,
-}
-# These count physical cards. GFD's gpu.count is not among them: it may count slices, or one model of two.
-CARD_COUNT_LABELS = (
-    "cloud.google.com/gke-accelerator-count",
-    "karpenter.k8s.aws/instance-gpu-count",
-    "eks.amazonaws.com/instance-gpu-count",
-    "karpenter.azure.com/sku-gpu-count",
-    "gpu.nvidia.com/count",
-)
-_WHOLE = (NVIDIA, "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi")
+_AMOUNT_ON_A_CARD = re.compile(r"mem|core|percent|priority|tiles|monitoring|ratio|count")
 
 
 def kind_of(resource: str, settings: Kubernetes) -> Kind | None:
-    """What a resource's name alone says. Names match exactly: nvidia.com/gpumem is no GPU."""
-    return settings.resources.get(resource) or _known_kind(resource)
+    """Names match exactly: nvidia.com/gpumem is no GPU."""
+    configured = settings.resources.get(resource)
+    return None if configured == "ignore" else configured or _known_kind(resource)
 
 
 @lru_cache(maxsize=1024)
 def _known_kind(resource: str) -> Kind | None:
     vendor, _, name = resource.partition("/")
-    if resource in _WHOLE:
-        return "whole"
-    if resource in (f"{NVIDIA}.shared", "volcano.sh/vgpu-number"):
+    if resource in (f"{NVIDIA}.shared", VOLCANO_SLOTS, NEURON_CORES) or _VIRTUAL.fullmatch(resource):
         return "shared"
+    if resource in _WHOLE or model_in(resource):
+        return "whole"
     if vendor == "nvidia.com" and name.startswith("mig-") and MIG_PROFILE.search(name):
         return "shared" if name.endswith(".shared") else "mig"
     if vendor == "amd.com" and PARTITION_PROFILE.fullmatch(name):
         return "whole" if name.startswith("spx") else "mig"
+    if resource.startswith(CLASS_AS_RESOURCE) and name in (*DRA_DRIVERS, MIG_CLASS):
+        return "mig" if name == MIG_CLASS else "whole"
     return None
+
+
+def model_in(resource: str) -> str | None:
+    if ascend := _ASCEND.fullmatch(resource):
+        return f"Ascend {ascend[1]}"
+    if for_machines := _PASSTHROUGH.fullmatch(resource) or _VIRTUAL.fullmatch(resource):
+        return for_machines[1].replace("_", " ")
+    vendor, _, name = resource.partition("/")
+    if vendor == "nvidia.com" and WELL_KNOWN.fullmatch(name):  # some sites give each model a resource of its own
+        return name
+    return _MODELS.get(resource)
 
 
 def profile_in(text: str) -> str | None:
@@ -71,41 +69,10 @@ def profile_in(text: str) -> str | None:
     return found[0] if found and not found[0].startswith("spx") else None
 
 
-def number(labels: Labels, *keys: str) -> int:
-    """The first of these labels that is a count above zero."""
-    values = (labels.get(key, "") for key in keys)
-    return next((int(value) for value in values if re.fullmatch(r"[1-9][0-9]{0,6}", value)), 0)
-
-
-def model_label(labels: Labels, settings: Kubernetes) -> tuple[str, str] | None:
-    for key in (*settings.model_labels, *MODEL_LABELS):
-        if labels.get(key):
-            return key, labels[key]
-    return None
-
-
-def memory_mib(labels: Labels, model: str | None, settings: Kubernetes) -> int | None:
-    for key, unit in (dict.fromkeys(settings.memory_labels, 1) | MEMORY_LABELS).items():
-        if bare := number(labels, key):
-            return bare * unit
-        # Vendors write 16G for 16 GiB.
-        if sized := re.fullmatch(r"([1-9][0-9]{0,6})([MG])i?B?", labels.get(key, "")):
-            return amount(f"{sized[1]}{sized[2]}i") // MIB
-    if legacy := _in_keys(labels, "beta.amd.com/gpu.vram.", r"(\d{1,4})G"):
-        return int(legacy[0][0]) * 1024
-    return memory_in_name(model) or settings.gpu_memory_gb.get(model or "", 0) * 1024 or None
-
-
-def physical_cards(labels: Labels, resource: str) -> int:
-    """Zero when no label says."""
-    if resource.startswith("gpu.intel.com/"):
-        if cards := labels.get("gpu.intel.com/cards"):
-            return len(cards.split("."))
-        return sum(cards for _, cards in _in_keys(labels, "gpu.intel.com/device-id.", r"(.+)\.count"))
-    return number(labels, *CARD_COUNT_LABELS)
-
-
-def _in_keys(labels: Labels, prefix: str, rest: str) -> list[tuple[str, int]]:
-    """Some labellers put the fact in the key, and a count in the value."""
-    matches = ((key, re.fullmatch(rest, key[len(prefix) :])) for key in labels if key.startswith(prefix))
-    return [(match[1], number(labels, key)) for key, match in matches if match]
+def uncounted_accelerators(resources: list[str], settings: Kubernetes) -> tuple[str, ...]:
+    """Of one node's resources, those that look like accelerators and that we don't count."""
+    unknown = [name for name in resources if name not in settings.resources and not _known_kind(name)]
+    suspects = [name for name in unknown if "/" in name and _ACCELERATOR.search(name.lower())]
+    devices = [name for name in suspects if not _AMOUNT_ON_A_CARD.search(name.partition("/")[2])]
+    has_counted_cards = any(kind_of(name, settings) for name in resources)
+    return tuple(devices if devices or has_counted_cards else suspects[:1])

@@ -1,7 +1,7 @@
 """GPU work that has not started: unbound pods, Kueue workloads, and Jobs whose pods a quota refused."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import field, structs
@@ -11,7 +11,8 @@ from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.jobs import Cause
 from bot.model.statuses import WaitCode
 from bot.model.text import clip
-from bot.sources.kubernetes import dra, objects
+from bot.sources.kubernetes import objects
+from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
 from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
 from bot.sources.kubernetes.pods import Unbound, user_of
 from bot.sources.kubernetes.podspec import Template, gpus_in, job_of
@@ -22,8 +23,10 @@ _KUEUE_CAUSES: list[tuple[str, Cause, WaitCode]] = [
     # The message has a clause for each flavor, and one that is merely full outweighs one that is too small.
     ("WaitingForQuota|insufficient unused quota", "quota", "kueue_quota"),
     ("ExceedsMaxQuota|maximum capacity", "quota", "kueue_quota_too_small"),
-    ("LocalQueue .* doesn't exist|Misconfigured", "other", "kueue_misconfigured"),
-    ("is inactive|Suspended", "held", "kueue_stopped"),
+    ("Queue .* doesn't exist|Misconfigured", "other", "kueue_misconfigured"),
+    ("doesn't match ClusterQueue selector", "other", "kueue_other_namespace"),
+    ("unavailable in ClusterQueue", "other", "kueue_no_such_resource"),
+    ("is inactive|is stopped|Suspended", "held", "kueue_stopped"),
     ("NoMatchingFlavor|untolerated taint|node affinity", "other", "kueue_no_flavor"),
     ("TopologyPlacementFailed", "resources", "kueue_topology"),
     ("WaitingForPreemptedWorkloads", "priority", "kueue_preempting"),
@@ -71,9 +74,29 @@ class Event(Named):
     first_timestamp: str | None = None
 
 
+class Member(NamedTuple):
+    """One pod set of a workload."""
+
+    job: Job  # of that one role
+    claims: tuple[str, ...]
+    claim_templates: tuple[str, ...]
+
+
 class KueueWorkload(NamedTuple):
-    job: Job
+    team: str
+    name: str
+    since: float | None
+    wait: Wait
+    members: tuple[Member, ...]
     owners: tuple[str, ...]
+
+
+class Claims(NamedTuple):
+    """What tells which GPUs a pod asks for through DRA."""
+
+    claims: Mapping[str, Claim]  # like the templates, by namespace/name
+    templates: Mapping[str, Claim]
+    classes: Mapping[str, GpuClass]
 
 
 class Refusal(NamedTuple):
@@ -82,43 +105,75 @@ class Refusal(NamedTuple):
     job: Job | None  # as far as the event alone tells
 
 
+def all_waiting(
+    pods: Sequence[Unbound],
+    workloads: Sequence[KueueWorkload],
+    refusals: Sequence[Refusal],
+    batch_jobs: Mapping[str, Job] | None,
+    known: Claims,
+    namespace_owners: Mapping[str, str],
+    settings: Kubernetes,
+) -> tuple[Job, ...]:
+    """The oldest first."""
+    found = [*unbound_pods(pods, known, workloads, settings), *refused_jobs(refusals, batch_jobs)]
+    found += filter(None, [kueue_job(workload, known) for workload in workloads])
+    jobs = []
+    for job in found:
+        owner = None if job.user else namespace_owners.get(job.team or "")
+        jobs.append(structs.replace(job, user=owner) if owner else job)
+    return tuple(sorted(jobs, key=lambda job: (job.since or 0, job.team, job.name)))
+
+
 def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | None:
     meta, status = workload.metadata, workload.status
     if "True" in (status.condition("Admitted").status, status.condition("Finished").status):
         return None
-    job = _job_of_pod_sets(workload.spec.pod_sets, settings)
-    if job is None:
+    members = tuple(_member(pod_set, settings) for pod_set in workload.spec.pod_sets if pod_set.count > 0)
+    if not any(member.job.gpus or member.claims or member.claim_templates for member in members):
         return None
     owners = tuple(owner.name for owner in meta.owner_references)
-    job = structs.replace(
-        job,
-        name=settings.workload_name(owners[0] if len(owners) == 1 else meta.name),
-        team=meta.namespace,
-        since=epoch(meta.creation_timestamp),
-        wait=_wait_in_kueue(workload),
-    )
-    return KueueWorkload(job, owners)
+    name = settings.workload_name(owners[0] if len(owners) == 1 else meta.name)
+    since = epoch(meta.creation_timestamp)
+    return KueueWorkload(meta.namespace, name, since, _wait_in_kueue(workload), members, owners)
 
 
-def _job_of_pod_sets(pod_sets: list[PodSet], settings: Kubernetes) -> Job | None:
+def _member(pod_set: PodSet, settings: Kubernetes) -> Member:
+    meta, spec = pod_set.template.metadata, pod_set.template.spec
+    job = job_of(meta, spec, settings)
+    job = structs.replace(job, roles=(Role(job.shape, pod_set.count, pod_set.name),), user=user_of(meta, settings))
+    claims = filter(None, [use.resource_claim_name for use in spec.resource_claims])
+    templates = filter(None, [use.resource_claim_template_name for use in spec.resource_claims])
+    return Member(job, tuple(claims), tuple(templates))
+
+
+def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
     """A role for each pod set that has GPUs. The first of them speaks for the whole job's user and priority."""
-    job = None
-    roles = []
-    unjudged = [Unjudged("kueue")]
-    for pod_set in pod_sets:
-        if pod_set.count < 1:
-            continue
-        template = pod_set.template
-        member = job_of(template.metadata, template.spec, settings)
-        if not member.gpus:
-            unjudged.append(Unjudged("members_without_gpus"))
-            continue
-        roles.append(Role(member.shape, pod_set.count, pod_set.name))
-        unjudged += member.unjudged
-        job = job or structs.replace(member, user=user_of(template.metadata, settings))
-    if job is None:
+    members = [_with_claimed_gpus(member, workload.team, known) for member in workload.members]
+    with_gpus = [member for member in members if member.gpus]
+    if not with_gpus:
         return None
-    return structs.replace(job, roles=tuple(roles), unjudged=tuple(dict.fromkeys(unjudged)))
+    unjudged = [Unjudged("kueue"), *(doubt for member in with_gpus for doubt in member.unjudged)]
+    if len(with_gpus) < len(members):
+        unjudged.append(Unjudged("members_without_gpus"))
+    return structs.replace(
+        with_gpus[0],
+        roles=tuple(member.roles[0] for member in with_gpus),
+        name=workload.name,
+        team=workload.team,
+        since=workload.since,
+        unjudged=tuple(dict.fromkeys(unjudged)),
+        wait=workload.wait,
+    )
+
+
+def _with_claimed_gpus(member: Member, namespace: str, known: Claims) -> Job:
+    claims = [known.claims.get(f"{namespace}/{name}") for name in member.claims]
+    claims += [known.templates.get(f"{namespace}/{name}") for name in member.claim_templates]
+    job = with_claims(member.job, filter(None, claims), known.classes)
+    if job.gpus or all(claims):
+        return job
+    # It asks for a device that we can't see. Better to show it than to lose it.
+    return job.with_shape(structs.replace(job.shape, gpus=1)).with_unjudged(Unjudged("claimed_devices"))
 
 
 def _wait_in_kueue(workload: Workload) -> Wait:
@@ -188,13 +243,13 @@ def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Job] | None) ->
 
 
 def unbound_pods(
-    pods: Iterable[Unbound], claims: Mapping[str, dra.Claim], queued: Iterable[KueueWorkload], settings: Kubernetes
+    pods: Iterable[Unbound], known: Claims, queued: Iterable[KueueWorkload], settings: Kubernetes
 ) -> Iterator[Job]:
-    in_kueue = {(workload.job.team, owner) for workload in queued for owner in workload.owners}
+    in_kueue = {(workload.team, owner) for workload in queued for owner in workload.owners}
     for pod in pods:
         keys = [f"{pod.job.team}/{name}" for name in pod.claims]
-        own_claims = [claims[key] for key in keys if key in claims]
-        job = dra.with_claims(pod.job, own_claims)
+        own_claims = [known.claims[key] for key in keys if key in known.claims]
+        job = with_claims(pod.job, own_claims, known.classes)
         if not job.gpus or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
             continue
         if any(claim.devices for claim in own_claims):  # it needs no further GPUs, only room beside those

@@ -10,8 +10,9 @@ from contextlib import aclosing
 from msgspec import Raw, field
 
 from bot.errors import UpstreamError
+from bot.model import clock
 from bot.model.units import MINUTE
-from bot.sources.kubernetes.api import Api, Refused
+from bot.sources.kubernetes.api import Api, Garbled, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.listing import PageMetadata, decode_reply, excuse, list_records
@@ -57,6 +58,10 @@ class Follower:
         self._version: str | None = None
         self._list_took = 0.0
 
+    @property
+    def _usual_lifetime(self) -> float:
+        return VITAL_WATCH if self.kind.vital else OTHER_WATCH
+
     async def run(self) -> None:
         failures = 0
         while True:
@@ -67,7 +72,7 @@ class Follower:
                 if not isinstance(error, UpstreamError):
                     log.exception("Following %s failed", self.kind.plural)
                     self._version = None
-                self.error = str(error)
+                self.error = str(error) or type(error).__name__
                 failures += 1
                 pause = min(LONGEST_BACKOFF, 0.25 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
             self.tried.set()
@@ -90,6 +95,10 @@ class Follower:
         started = time.monotonic()
         try:
             await self._watch(path or "")
+        except Garbled as error:  # events may be lost, so only a new list can be trusted
+            log.info("Watching %s: %s", self.kind.plural, error)
+            self._version = None
+            return max(1, 3 * self._list_took)
         except Refused as error:
             if error.status == 429 or (error.status >= 500 and "Too large resource version" not in str(error)):
                 raise
@@ -98,19 +107,22 @@ class Follower:
                 return max(self.poll_every, 3 * self._list_took) * (1 if self.kind.vital else 3)
             if error.status != 410:
                 raise
+        if clock.now() - (self.heard_at or 0) > self._usual_lifetime + GRACE:
+            self._version = None  # its watches end early and empty, which proves nothing
         # A server that ends every watch at once must not be asked in a tight loop.
         return max(0, random.uniform(0.5, 1) - (time.monotonic() - started))
 
     async def _list(self, path: str) -> None:
-        started = time.time()
+        started = time.monotonic()
         records, version = await list_records(self.api, self.inventory, self.kind, path, self.kind.params)
-        self.inventory.replace(self.kind, records)
-        self._version, self._list_took = version, time.time() - started
-        self.heard_at, self.error = time.time(), None
+        for _ in self.inventory.replacing(self.kind, records):
+            await asyncio.sleep(0)
+        self._version, self._list_took = version, time.monotonic() - started
+        self.heard_at, self.error = clock.now(), None
         self.tried.set()
 
     async def _watch(self, path: str) -> None:
-        lifetime = round((VITAL_WATCH if self.kind.vital else OTHER_WATCH) * random.uniform(0.7, 1))
+        lifetime = round(self._usual_lifetime * random.uniform(0.7, 1))
         params = {
             **self.kind.params,
             "watch": "1",
@@ -118,13 +130,16 @@ class Follower:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(lifetime),
         }
+        started = time.monotonic()
         async with aclosing(self.api.watch(path, params, lifetime + GRACE)) as batches:
             async for lines in batches:
                 for line in filter(None, lines):
                     self._apply(decode_reply(line, Event))
-                self.heard_at, self.error = time.time(), None
+                    self.heard_at = clock.now()
+                self.error = None
                 self.changed()
-        self.heard_at = time.time()
+        if time.monotonic() - started >= lifetime / 2:
+            self.heard_at = clock.now()
 
     def _apply(self, event: Event) -> None:
         if event.type in ("BOOKMARK", "ERROR"):
@@ -133,6 +148,8 @@ class Follower:
                 raise Refused(signal.code, signal.message)
             self._version = signal.metadata.resource_version
             return
+        if event.type not in ("ADDED", "MODIFIED", "DELETED"):
+            raise Garbled("an event is of no known type")
         keyed = self.inventory.read(self.kind, event.object)
         self.inventory.put(self.kind, keyed.key, None if event.type == "DELETED" else keyed.record)
         self._version = keyed.version or self._version

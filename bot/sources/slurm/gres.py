@@ -83,7 +83,6 @@ def parse_tres(text: str) -> Mapping[str, int]:
     return amounts
 
 
-@lru_cache(maxsize=2**14)
 def expand_hosts(hosts: str) -> tuple[str, ...]:
     if "[" not in hosts:
         return tuple(filter(None, hosts.split(",")))

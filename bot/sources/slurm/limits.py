@@ -7,9 +7,9 @@ from typing import Any
 from bot.model import Partition, Quota, Requirement
 from bot.model.rules import RESTRICTED
 from bot.model.units import MIB, MINUTE
-from bot.sources.slurm.gres import parse_tres
+from bot.sources.slurm.gres import parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, state_of, user_of
-from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
+from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, Tree, dig, dig_number, words
 
 # Slurm takes each kind of limit from the first of these that sets it.
 _OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _ASSOCIATION = range(4)
@@ -33,6 +33,7 @@ _PARTITION_LIMITS = {
     "cpu": ("node", 1000, "maximums.cpus_per_node", "maximum_cpus_per_node"),
     "memory": ("node", MIB, "maximums.partition_memory_per_node", "maximum_memory_per_node"),
 }
+_UNITS = {"cpu": 1000, "memory": MIB}  # ours in one of Slurm's
 
 Usage = dict[tuple[str, str, str, str], Counter[str]]  # by team, user, qos and partition
 _TRAITS = ("team", "user", "qos", "partition")
@@ -51,8 +52,11 @@ class Accounts:
 
     def under(self, accounts: Iterable[str]) -> tuple[str, ...]:
         found = list(dict.fromkeys(accounts))
+        seen = set(found)
         for account in found:
-            found.extend(child for child in self._children.get(account, ()) if child not in found)
+            children = [child for child in self._children.get(account, ()) if child not in seen]
+            seen.update(children)
+            found += children
         return tuple(found)
 
     def identities(self) -> dict[str, list[dict[str, str]]]:
@@ -68,7 +72,7 @@ class Accounts:
 
 
 def read_partition(record: Tree, accounts: Accounts) -> Partition:
-    state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower() or "up"
+    state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower()
     minutes = dig_number(record, "maximums.time", "max_time_limit")
     rules = (
         ("team", "In", accounts.under(_names(record, "accounts.allowed", "allowed_accounts"))),
@@ -77,14 +81,16 @@ def read_partition(record: Tree, accounts: Accounts) -> Partition:
         ("qos", "NotIn", _names(record, "qos.deny", "denied_qos")),
     )
     flags = {flag.lower() for flag in words(record.get("flags"))}
-    closed = RESTRICTED if flags & {"root_only", "reservation_required"} else None
+    closed = RESTRICTED if flags & {"root_only", "reservation_required", "req_resv"} else None
     return Partition(
         name=record["name"],
-        closed=state if state != "up" else closed,
+        closed=closed if state in ("up", "") else state,
         max_seconds=minutes * MINUTE if minutes else None,
         min_nodes=dig_number(record, "minimums.nodes", "min nodes per job") or 0,
         admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
         unix_groups=_names(record, "groups.allowed", "allowed_groups"),
+        state_known=bool(state),
+        restrictions_known="flags" in record,
     )
 
 
@@ -118,16 +124,36 @@ def partition_quotas(record: Tree) -> list[Quota]:
     ]
 
 
-def qos_quotas(qos: Tree, partitions: Sequence[Tree], ledger: "Ledger") -> list[Quota]:
-    name, quotas = qos["name"], []
-    overrides = {"OverPartQOS", "OVERRIDE_PARTITION_QOS"} & set(words(qos.get("flags")))
+def qos_quotas(qos: Tree, partitions: Sequence[Tree], nodes: Sequence[NodeRecord], ledger: "Ledger") -> list[Quota]:
+    name = qos["name"]
+    flags = {flag.lower() for flag in words(qos.get("flags"))}
+    overrides = flags & {"overpartqos", "override_partition_qos"}
     scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (name,))}
-    if assigned := tuple(p["name"] for p in partitions if name in (dig(p, "qos.assigned"), p.get("qos"))):
+    assigned = tuple(p["name"] for p in partitions if name in (dig(p, "qos.assigned"), p.get("qos")))
+    if assigned:
         scopes[_PARTITION_QOS] = Requirement("partition", "In", assigned)
+    totals = _totals(nodes, assigned) if "relative" in flags else None
+
+    quotas = []
     for family, per, resource, limit in _limits(dig(qos, "limits.max") or {}, _QOS_LIMITS):
+        if totals is not None and resource not in ("jobs", "time"):
+            percent = limit // _UNITS.get(resource, 1)
+            limit = totals[resource] * percent // 100
         used = ledger.used([[scope] for scope in scopes.values()], resource, per)
         quotas += [Quota(f"QOS {name}", resource, limit, (s,), per, used, family, rank) for rank, s in scopes.items()]
     return quotas
+
+
+def _totals(nodes: Sequence[NodeRecord], partitions: Sequence[str]) -> Counter[str]:
+    """What a relative QOS's limits are percentages of: its partition if it has one, or else the cluster."""
+    totals: Counter[str] = Counter()
+    for node in nodes:
+        if partitions and set(partitions).isdisjoint(words(node.partitions)):
+            continue
+        totals.update({"nodes": 1, "cpu": node.cpu_milli, "memory": node.real_memory * MIB})
+        for gres in parse_gres(node.gres or ""):
+            totals.update(dict.fromkeys((gres.name, gres.resource), gres.count))
+    return totals
 
 
 def association_quotas(row: Tree, accounts: Accounts, ledger: "Ledger") -> list[Quota]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.model import Node, Reservation, State, Trouble
+from bot.model import Holder, Node, Pool, Reservation, State, Trouble, Unjudged
 from bot.model.hardware import cards_behind
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
+from bot.sources.slurm.gres import parse_tres
 from bot.sources.slurm.jobs import Share
 from bot.sources.slurm.pools import count
 from bot.sources.slurm.records import NodeRecord, moment, words
@@ -25,17 +26,25 @@ _DOWN: dict[str, TroubleCode] = {
 _CLOSED: dict[str, TroubleCode] = {
     "DRAIN": "no_reason_given",
     "FAIL": "expected_to_fail",
-    "REBOOT_REQUESTED": "reboot_requested",
     "REBOOT_ISSUED": "rebooting",
 }
+_WHY_CLOSED: dict[str, TroubleCode] = {"REBOOT_REQUESTED": "reboot_requested", **_CLOSED}
 
 
-def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation | None, settings: Slurm) -> Node | None:
-    """None for a node without GPUs. `running` is the reservation that covers it now."""
-    flags = record.flags
+def read_node(
+    record: NodeRecord, shares: Sequence[Share], windows: Sequence[Reservation], settings: Slurm
+) -> Node | None:
+    """None for a node without GPUs. `windows` are the reservations that cover it now, any maintenance first."""
+    running = next((window for window in windows if not window.part), None)
+    parts = [window for window in windows if window.part]
+    flags = record.flags - {"RESERVED"} if parts else record.flags
     pools, holders = count(record.gres or "", record.gres_used or "", shares, settings)
     if "FUTURE" in flags or not pools:
         return None
+    if hides_its_use(record, shares):
+        pools = [_use_unknown(pool, holders) for pool in pools]
+    for window in parts:
+        pools = _less_reserved(pools, window, shares)
     if withheld := _why_withheld(record, flags):
         pools = [structs.replace(pool, withheld=withheld) for pool in pools]
     state, reason = _state(record, flags, running, any(pool.held for pool in pools))
@@ -49,9 +58,9 @@ def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation 
         refuses_all=not is_open,
         cards=sum(pool.total for pool in pools if pool.kind == "whole") + cards_behind(slices),
         pools=tuple(pool if is_open else pool.closed() for pool in pools),
-        holders=tuple(holders),
-        cpu_milli=1000 * (record.effective_cpus or record.cpus),
-        cpu_milli_held=1000 * record.alloc_cpus,
+        holders=tuple(structs.replace(it, status="node down") if state == "down" else it for it in holders),
+        cpu_milli=record.cpu_milli,
+        cpu_milli_held=1000 * record.alloc_cpus + sum(_unused(window, "cpu", shares) for window in parts),
         # RealMemory defaults to 1 on sites that don't schedule memory.
         memory_bytes=(record.real_memory - record.specialized_memory) * MIB if record.real_memory > 1 else None,
         memory_bytes_held=record.alloc_memory * MIB,
@@ -62,6 +71,39 @@ def read_node(record: NodeRecord, shares: Sequence[Share], running: Reservation 
         # Reboots and outages inside a maintenance window were announced with the window.
         quiet_until=running.end if running and running.maintenance else 0,
     )
+
+
+def hides_its_use(record: NodeRecord, shares: Sequence[Share]) -> bool:
+    """Something runs on it, and Slurm left out which GPUs that has."""
+    return not record.gres_used and bool(shares or record.alloc_cpus or record.flags & {"MIXED", "ALLOCATED"})
+
+
+def _use_unknown(pool: Pool, holders: Sequence[Holder]) -> Pool:
+    held = sum(holder.gpus for holder in holders if holder.resource == pool.resource)
+    return structs.replace(pool, held=min(held, pool.total), free=0, vacant=0, unjudged=Unjudged("usage"))
+
+
+def _less_reserved(pools: Sequence[Pool], window: Reservation, shares: Sequence[Share]) -> list[Pool]:
+    """Slurm doesn't say which GPUs a reservation has, so that is sure only on a single pool of a single node."""
+    reserved = window.part or {}
+    has_gpus = any(resource.startswith("gpu") for resource in reserved)
+    is_sure = len(window.nodes) == 1 and (len(pools) == 1 or not has_gpus)
+    doubt = None if is_sure else Unjudged("partial_reservation", window.name)
+    left = []
+    for pool in pools:
+        gpus = _unused(window, pool.resource if pool.resource in reserved else "gpu", shares) if is_sure else 0
+        free, vacant = max(0, pool.free - gpus), max(0, pool.vacant - gpus)
+        left.append(structs.replace(pool, free=free, vacant=vacant, unjudged=pool.unjudged or doubt))
+    return left
+
+
+def _unused(window: Reservation, resource: str, shares: Sequence[Share]) -> int:
+    """This node's part of a reservation, less what the reservation's own jobs hold of it."""
+    reserved = (window.part or {}).get(resource, 0) // len(window.nodes)
+    inside = [share for share in shares if share.job.resv_name == window.name]
+    if resource == "cpu":
+        return max(0, reserved - sum(parse_tres(it.job.tres_alloc_str or "").get("cpu", 0) for it in inside))
+    return max(0, reserved - sum(it.gres.count for it in inside))
 
 
 def _in_maintenance(flags: set[str], running: Reservation | None) -> bool:
@@ -85,8 +127,8 @@ def _state(
         flags = flags - {"NOT_RESPONDING"}  # a node that is waking up doesn't respond yet
     if flags & _DOWN.keys():
         return "down", _reason(record, flags, _DOWN)
-    if flags & _CLOSED.keys():
-        return "draining" if busy else "drained", _reason(record, flags, _CLOSED)
+    if flags & _CLOSED.keys():  # a requested reboot closes nothing by itself: only "ASAP" drains
+        return "draining" if busy else "drained", _reason(record, flags, _WHY_CLOSED)
     if _in_maintenance(flags, running):
         return "reserved", Trouble("maintenance", running.name if running else "")
     if running:

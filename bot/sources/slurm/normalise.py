@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from bot.config import Slurm
@@ -10,12 +10,12 @@ from bot.errors import UpstreamError
 from bot.model import Gap, Node, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits
-from bot.sources.slurm.gres import expand_hosts, parse_gres
+from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, shares_of
-from bot.sources.slurm.nodes import read_node
+from bot.sources.slurm.nodes import hides_its_use, read_node
 from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
 from bot.sources.slurm.snippet import DIALECT
-from bot.sources.slurm.waiting import waiting_job
+from bot.sources.slurm.waiting import Queue
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -37,9 +37,9 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
 
     records = {record.name: record for record in replies.nodes}
     jobs = list({job.job_id: job for job in replies.jobs}.values())
-    windows = each("reservation", lambda record: _reservation(record, set(records)), replies.reservations)
+    windows = each("reservation", lambda record: _reservation(record, records), replies.reservations)
     windows = sorted({w.name: w for w in windows if w.end > now}.values(), key=lambda window: window.start)
-    running = {name: w for w in sorted(windows, key=lambda w: w.maintenance) if w.start <= now for name in w.nodes}
+    running = _running_by_node(windows, now)
     shares = [share for found in each("job", lambda job: list(shares_of(job)), jobs) for share in found]
     by_node: dict[str, list[Share]] = defaultdict(list)
     for share in shares:
@@ -47,7 +47,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
 
     def node_of(record: NodeRecord) -> Node | None:
         flagged = {"RESERVED", "MAINTENANCE"} & record.flags
-        covering = running.get(record.name) if flagged or not saved else None
+        covering = running.get(record.name, []) if flagged or not saved else []
         return read_node(record, by_node.get(record.name, ()), covering, settings)
 
     nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
@@ -56,13 +56,15 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     ledger = limits.Ledger(usage)
     quotas = [
         *each("partition", limits.partition_quotas, replies.partitions),
-        *each("QOS", lambda qos: limits.qos_quotas(qos, replies.partitions, ledger), replies.qos),
+        *each("QOS", lambda qos: limits.qos_quotas(qos, replies.partitions, replies.nodes, ledger), replies.qos),
         *each("association", lambda row: limits.association_quotas(row, accounts, ledger), accounts.associations),
     ]
     partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
-    waiting = each("job", lambda job: waiting_job(job, maintenance, now, settings), jobs)
+    queue = Queue(jobs, maintenance, now, settings)
+    waiting = each("job", queue.waiting_job, jobs)
+    ended = each("job", queue.ended_job, jobs)
     skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
     return Snapshot(
         dialect=DIALECT,
@@ -70,32 +72,48 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
+        ended=tuple(ended),
         quotas=tuple(quota for group in quotas for quota in group),
         partitions={partition.name: partition for partition in partitions},
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
         users=accounts.identities(),
-        gaps=(*replies.gaps, *skipped, *_hidden_jobs([records[node.name] for node in nodes], by_node)),
+        gaps=(*replies.gaps, *skipped, *_unseen_use([records[node.name] for node in nodes], by_node)),
     )
 
 
-def _reservation(record: ReservationRecord, every_node: set[str]) -> Reservation | None:
+def _running_by_node(windows: Sequence[Reservation], now: float) -> dict[str, list[Reservation]]:
+    by_node = defaultdict(list)
+    for window in sorted(windows, key=lambda window: not window.maintenance):
+        for name in window.nodes if window.start <= now else ():
+            by_node[name].append(window)
+    return by_node
+
+
+def _reservation(record: ReservationRecord, every_node: Mapping[str, NodeRecord]) -> Reservation | None:
     nodes = frozenset(every_node if record.node_list == "ALL" else expand_hosts(record.node_list or ""))
     if not nodes:
         return None
-    hosts = "" if nodes >= every_node else clip(hostlist.collapse(nodes), 80)
+    hosts = "" if nodes >= every_node.keys() else clip(hostlist.collapse(nodes), 80)
+    maintenance = bool({"MAINT", "MAINTENANCE"} & set(words(record.flags)))
+    amounts = parse_tres(record.tres or "")
+    cpu_milli = sum(every_node[name].cpu_milli for name in nodes if name in every_node)
+    is_partial = not maintenance and 0 < amounts.get("cpu", 0) < cpu_milli
     return Reservation(
         name=record.name,
         nodes=nodes,
         hosts=hosts,
         start=moment(record.start_time) or 0,
         end=moment(record.end_time) or math.inf,
-        maintenance=bool({"MAINT", "MAINTENANCE"} & set(words(record.flags))),
+        maintenance=maintenance,
         owners=tuple(dict.fromkeys([*words(record.users), *words(record.accounts)])),
+        part=amounts if is_partial else None,
     )
 
 
-def _hidden_jobs(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) -> list[Gap]:
+def _unseen_use(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) -> Iterator[Gap]:
+    if without_details := sum(hides_its_use(record, shares.get(record.name, ())) for record in records):
+        yield Gap("counts", "no_gpu_details", count=without_details)
     unexplained = 0
     for record in records:
         if "COMPLETING" in record.flags:
@@ -103,4 +121,5 @@ def _hidden_jobs(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) 
         used = sum(gres.count for gres in parse_gres(record.gres_used or "") if gres.name == "gpu")
         seen = sum(share.gres.count for share in shares.get(record.name, ()) if share.gres.name == "gpu")
         unexplained += max(0, used - seen)
-    return [Gap("counts", "hidden_jobs", count=unexplained)] if unexplained else []
+    if unexplained:
+        yield Gap("counts", "hidden_jobs", count=unexplained)

@@ -1,6 +1,7 @@
 """Slurm's JSON records, trimmed to the fields that we read, in shapes that fit every release."""
 
 import logging
+import re
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,6 +17,10 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _NO_VALUE = 2**32 - 2
+
+
+class AccountingError(UpstreamError):
+    pass
 
 
 class Record(Struct, gc=False):
@@ -71,6 +76,10 @@ class NodeRecord(Record):
     def flags(self) -> set[str]:
         return {word.upper() for word in (*words(self.state), *words(self.state_flags))}
 
+    @property
+    def cpu_milli(self) -> int:
+        return 1000 * (self.effective_cpus or self.cpus)
+
 
 class JobRecord(Record):
     job_id: int
@@ -90,6 +99,7 @@ class JobRecord(Record):
     resv_name: str | None = None
     licenses: str | None = None
     shared: Words = None
+    exclusive: Words | bool = None  # in place of `shared`, from 26.05
     gres_detail: list[str] | None = None
     state_reason: str | None = None
     state_description: str | None = None
@@ -97,6 +107,9 @@ class JobRecord(Record):
     array_job_id: Number = None
     array_task_id: Number = None
     array_task_string: str | None = None
+    array_max_tasks: Number = None
+    deadline: Number = None
+    exit_code: Any = None  # a wait status, or from 23.11 a record
     submit_time: Number = None
     start_time: Number = None
     end_time: Number = None
@@ -121,6 +134,7 @@ class ReservationRecord(Record):
     accounts: str | None = None
     start_time: Number = None
     end_time: Number = None
+    tres: str | None = None
 
 
 Tree = dict[str, Any]
@@ -146,7 +160,7 @@ def dig_number(tree: Tree, *paths: str) -> int | None:
 class Replies:
     """What Slurm said, by whichever route."""
 
-    nodes: list[NodeRecord] | None = None
+    nodes: list[NodeRecord] = field(default_factory=list)
     jobs: list[JobRecord] = field(default_factory=list)
     reservations: list[ReservationRecord] = field(default_factory=list)
     partitions: list[Tree] = field(default_factory=list)
@@ -156,6 +170,13 @@ class Replies:
     gaps: list[Gap] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the first few unreadable records, each with its error
 
+    def add_items(self, what: str, items: list[Raw]) -> None:
+        """Of a list of nodes or of jobs, while the rest of it is still arriving."""
+        if what == "nodes":
+            self.nodes += self._decoded(items, NodeRecord, "node")
+        else:
+            self.jobs += self._decoded(items, JobRecord, "job")
+
     def add_json(self, content: bytes) -> None:
         try:
             self.add(msgspec.json.decode(content, type=Document))
@@ -163,14 +184,15 @@ class Replies:
             raise UpstreamError(f"the reply is not Slurm's JSON ({error})") from None
 
     def add(self, document: Document) -> None:
-        if errors := msgspec.json.decode(document.get("errors", b"[]")):
-            raise UpstreamError(f"Slurm reported an error: {_first_message(errors)}")
+        errors = msgspec.json.decode(document.get("errors", b"[]"))
+        if errors and not ("nodes" in document and blames_accounting(str(errors))):  # nodes owe nothing to it
+            kind = AccountingError if blames_accounting(str(errors)) else UpstreamError
+            raise kind(f"Slurm reported an error: {_first_message(errors)}")
         if warnings := msgspec.json.decode(document.get("warnings", b"[]")):
             log.info("Slurm warns: %s", _first_message(warnings))
         meta = msgspec.json.decode(document.get("meta", b"{}"))
         self.cluster = dig(meta, "slurm.cluster") or self.cluster
-        if "nodes" in document:
-            self.nodes = [*(self.nodes or []), *self._each(document["nodes"], NodeRecord, "node")]
+        self.nodes += self._each(document.get("nodes"), NodeRecord, "node")
         self.jobs += self._each(document.get("jobs"), JobRecord, "job")
         self.reservations += self._each(document.get("reservations"), ReservationRecord, "reservation")
         self.partitions += self._each(document.get("partitions"), Tree, "partition")
@@ -183,15 +205,22 @@ class Replies:
             self.skipped.append(record)
 
     def _each(self, raw: Raw | None, shape: type[T], noun: str) -> list[T]:
-        if raw is None:
-            return []
+        items = msgspec.json.decode(raw, type=list[Raw] | None) if raw else None
+        return self._decoded(items or [], shape, noun)
+
+    def _decoded(self, items: list[Raw], shape: type[T], noun: str) -> list[T]:
         decoder, records = msgspec.json.Decoder(shape, strict=False), []
-        for item in msgspec.json.decode(raw, type=list[Raw] | None) or []:
+        for item in items:
             try:
                 records.append(decoder.decode(item))
             except msgspec.ValidationError as error:
                 self.skip(noun, error)
         return records
+
+
+def blames_accounting(error: str) -> bool:
+    """Up to 23.11, replies about jobs and nodes carry errors when slurmdbd is down."""
+    return bool(re.search(r"(?i)slurmdb|NULL list|\b7000\b|persistent connection|connect to database", error))
 
 
 def _first_message(entries: Any) -> str:

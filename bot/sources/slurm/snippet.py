@@ -5,13 +5,12 @@ import shlex
 from collections.abc import Sequence
 
 from bot.model import Dialect, Job, Offer
-from bot.model.units import GIB, HOUR, MIB, MINUTE
-
-_TIME_TO_PASTE = 5 * MINUTE
+from bot.model.units import GIB, MIB, MINUTE
 
 
-def sbatch(job: Job, offers: Sequence[Offer], now: float) -> str:
-    best = offers[0]
+def sbatch(job: Job, offers: Sequence[Offer]) -> str:
+    """An option here overrides the script's own, so it sets no CPUs, memory or time that weren't asked for."""
+    best, shape = offers[0], job.shape
     options = {
         "partition": best.admission.partition_name,
         "account": best.admission.choices.get("team"),
@@ -19,11 +18,11 @@ def sbatch(job: Job, offers: Sequence[Offer], now: float) -> str:
         "nodes": job.members,
         # An untyped request could land on any kind of GPU, MIG slices among them.
         "nodelist": None if ":" in best.pool.resource else ",".join(offer.node.name for offer in offers),
-        "gres": f"{best.pool.resource}:{job.shape.gpus}",
-        "ntasks-per-node": 1,
-        "cpus-per-task": max(1, math.ceil(job.shape.cpu_milli_needed / 1000)),
-        "mem": _memory(job.shape.memory_bytes_needed) if best.node.memory_bytes else None,
-        "time": _time_limit(job, offers, now),
+        "gres": f"{best.pool.resource}:{shape.gpus}",
+        "ntasks-per-node": 1 if shape.cpu_milli else None,
+        "cpus-per-task": math.ceil((shape.cpu_milli or 0) / 1000),
+        "mem": _memory(shape.memory_bytes) if shape.memory_bytes is not None and best.node.memory_bytes else None,
+        "time": _clock_time(job.seconds),
     }
     flags = (f"--{name}={value}" for name, value in options.items() if value)
     return shlex.join(["sbatch", *flags, "job.sh"])
@@ -35,11 +34,10 @@ def _memory(nbytes: int) -> str:
     return f"{max(1, nbytes // MIB)}M"  # 0 would mean all of it
 
 
-def _time_limit(job: Job, offers: Sequence[Offer], now: float) -> str:
-    # Without a time, the partition's default applies, and that is often too long to be backfilled.
-    longest = min(offer.max_seconds(now + _TIME_TO_PASTE) for offer in offers)
-    seconds = job.seconds or min(HOUR, longest)
-    hours, minutes = divmod(max(1, math.ceil(seconds / MINUTE)), 60)
+def _clock_time(seconds: float | None) -> str | None:
+    if not seconds:
+        return None
+    hours, minutes = divmod(math.ceil(seconds / MINUTE), 60)
     return f"{hours}:{minutes:02}:00"
 
 

@@ -5,15 +5,17 @@ import math
 import re
 import time
 from collections.abc import Awaitable
+from functools import partial
 
 from bot.config import Slurm
 from bot.errors import UpstreamError
-from bot.model import Gap, Scope, Snapshot, Topic
+from bot.model import Gap, Scope, Snapshot, Topic, clock
 from bot.sources import http, process
 from bot.sources.base import Source
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
-from bot.sources.slurm.records import Replies
+from bot.sources.slurm.records import AccountingError, Replies, blames_accounting
+from bot.sources.streams import LongList
 
 _NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
 _LIMITS_OUTLAST = 6  # readings: they change rarely, and slurmdbd is slow
@@ -30,8 +32,8 @@ class SlurmSource(Source):
     async def fetch(self, scope: Scope) -> Snapshot:
         replies = Replies()
         await self._read(replies, "nodes")
-        await self._read(replies, "jobs")
-        observed_at = time.time()
+        observed_at = clock.now()
+        await self._read_jobs(replies)
         await _optional(replies, "counts", "reservations", self._read(replies, "reservations"))
         await _optional(replies, "counts", "partitions", self._read(replies, "partitions"))
         if "quota" in scope.topics:
@@ -41,6 +43,16 @@ class SlurmSource(Source):
             replies.gaps += self._limits.gaps
             replies.skipped += self._limits.skipped
         return await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
+
+    async def _read_jobs(self, replies: Replies) -> None:
+        """23.02 can't list them without slurmdbd, but its nodes still say how many GPUs are held."""
+        try:
+            await self._read(replies, "jobs")
+        except UpstreamError as error:
+            if not (isinstance(error, AccountingError) or blames_accounting(str(error))):
+                raise
+            replies.jobs = []
+            replies.gaps.append(Gap("counts", "no_jobs", (str(error),), hides_rules=True))
 
     async def _refresh_limits(self) -> None:
         if time.monotonic() - self._limits_read >= self._limits_ttl:
@@ -63,6 +75,11 @@ async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitabl
         replies.gaps.append(Gap(topic, "unreadable", (problem,), hides_rules=True))
 
 
+def _in_pieces(replies: Replies, what: str) -> LongList | None:
+    """For the lists that can be a hundred megabytes long."""
+    return LongList(what, partial(replies.add_items, what)) if what in ("nodes", "jobs") else None
+
+
 class Commands(SlurmSource):
     _scontrol_has_json: bool | None = None
 
@@ -70,15 +87,25 @@ class Commands(SlurmSource):
         if self._scontrol_has_json is None:
             release = re.search(rb"(\d+)\.\d+", await process.run("sinfo", "--version"))
             self._scontrol_has_json = not release or int(release[1]) >= 23
-        if self._scontrol_has_json:
-            await asyncio.to_thread(replies.add_json, await process.run("scontrol", "-a", "--json", "show", what))
-        elif what in ("nodes", "jobs"):
-            program = "sinfo" if what == "nodes" else "squeue"
-            await asyncio.to_thread(replies.add_json, await process.run(program, "-a", "--json"))
+        if what == "partitions":
+            await self._read_partitions(replies)
+        elif self._scontrol_has_json:
+            # Without -d, 23.02.0 to 23.02.2 leave out which GPUs are in use.
+            await _read_json(replies, what, "scontrol", "-a", "-d", "--json", "show", what)
         elif what == "reservations":
             replies.reservations = text.reservations(await _text("scontrol", "-a", "-o", "show", what))
         else:
-            replies.partitions = text.partitions(await _text("scontrol", "-a", "-o", "show", what))
+            await _read_json(replies, what, "sinfo" if what == "nodes" else "squeue", "-a", "--json")
+
+    async def _read_partitions(self, replies: Replies) -> None:
+        """As text, since their JSON lacks RootOnly and ReqResv, and in 23.02 their state."""
+        try:
+            replies.partitions = text.partitions(await _text("scontrol", "-a", "-o", "show", "partitions"))
+        except UpstreamError:
+            if not self._scontrol_has_json:
+                raise
+        if not replies.partitions and self._scontrol_has_json:
+            await _read_json(replies, "partitions", "scontrol", "-a", "--json", "show", "partitions")
 
     async def _read_limits(self, replies: Replies) -> None:
         config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
@@ -93,6 +120,12 @@ class Commands(SlurmSource):
         )
 
 
+async def _read_json(replies: Replies, what: str, *argv: str) -> None:
+    pieces = _in_pieces(replies, what)
+    output = await process.run(*argv, take=pieces.take if pieces else None)
+    await asyncio.to_thread(replies.add_json, pieces.rest if pieces else output)
+
+
 async def _text(*argv: str) -> str:
     return (await process.run(*argv, env={"SLURM_TIME_FORMAT": "%s"})).decode(errors="replace")
 
@@ -102,13 +135,14 @@ class Rest(SlurmSource):
 
     async def _read(self, replies: Replies, what: str, service: str = "slurm") -> None:
         self._version = self._version or await self._probe()
-        status, body = await self._get(f"{service}/{self._version}/{what}")
+        pieces = _in_pieces(replies, what)
+        status, body = await self._get(f"{service}/{self._version}/{what}", pieces)
         if status == 404 and service == "slurmdb":
             return  # no accounting here
         if status == 404:
             self._version = None  # it was upgraded under us
         if status == 200 or body.lstrip().startswith(b"{"):
-            await asyncio.to_thread(replies.add_json, body)
+            await asyncio.to_thread(replies.add_json, pieces.rest if pieces and status == 200 else body)
         if status != 200:
             raise UpstreamError(f"slurmrestd answered {status} for {what}")
 
@@ -122,13 +156,15 @@ class Rest(SlurmSource):
                 return f"v0.0.{minor}"
         raise UpstreamError(f"the server offers no slurmrestd API from v0.0.{_OLDEST_API} to v0.0.{_NEWEST_API}")
 
-    async def _get(self, path: str) -> tuple[int, bytes]:
+    async def _get(self, path: str, pieces: LongList | None = None) -> tuple[int, bytes]:
         settings = self.settings
         headers = {"X-SLURM-USER-TOKEN": http.read_token(settings.token_file or "").removeprefix("SLURM_JWT=")}
         if settings.user:
             headers["X-SLURM-USER-NAME"] = settings.user
         url = f"{(settings.url or '').rstrip('/')}/{path}"
-        status, body = await http.fetch(url, headers=headers, ca_file=settings.ca_file)
+        status, body = await http.fetch(
+            url, headers=headers, ca_file=settings.ca_file, take=pieces.take if pieces else None
+        )
         # Before 25.05 a bad token gets a 500 that explains nothing.
         if status in (401, 511) or (status == 500 and re.search(rb"(?i)authentication|unspecified", body[:5000])):
             verdict = "probably rejected" if status == 500 else "rejected"

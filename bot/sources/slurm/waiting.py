@@ -1,45 +1,122 @@
-"""Pending jobs that ask for GPUs."""
+"""The jobs that ask for GPUs and hold none: those that wait, and those that have just ended."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Job, Node, Requirement, Reservation, Role, Shape, Unjudged, Wait, WaitReason, satisfies
+from bot.model.hostlist import HostList
+from bot.model.jobs import Array, Ending
+from bot.model.text import clip
 from bot.model.units import MINUTE
-from bot.sources.slurm.gres import Gres, array_size, expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.jobs import gres_in_tres, id_of, kind_of, state_of, user_of
+from bot.sources.slurm.gres import Gres, array_size, parse_gres, parse_tres
+from bot.sources.slurm.jobs import HOLDING, gres_in_tres, id_of, kind_of, state_of, user_of
 from bot.sources.slurm.reasons import read_reason
-from bot.sources.slurm.records import JobRecord, moment, number, words
+from bot.sources.slurm.records import JobRecord, dig_number, moment, number, words
 
 Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 
+_ENDED = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "OUT_OF_MEMORY",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "BOOT_FAIL",
+    "DEADLINE",
+)
 
-def waiting_job(record: JobRecord, maintenance: Maintenance, now: float, settings: Slurm) -> Job | None:
-    if state_of(record) != "PENDING":
-        return None
-    nodes = number(record.node_count) or 1
-    wanted = _wanted(record, nodes)
-    if not wanted:
-        return None
-    minutes = number(record.time_limit)
-    job = Job(
-        roles=(Role(_shape(record, wanted, nodes), nodes),),
-        name=settings.workload_name(record.name or str(record.job_id)),
-        team=record.account or "none",
-        user=user_of(record),
-        id=id_of(record),
-        since=moment(record.submit_time),
-        tasks=array_size(record.array_task_string or ""),
-        total_gpus=sum(gres.count for gres in wanted),
-        spread="own nodes",
-        partitions=tuple(words(record.partition)),
-        seconds=minutes * MINUTE if minutes else None,
-        traits=(("qos", record.qos),) if record.qos else (),
-        unjudged=tuple(_unjudged(record, wanted, nodes)),
-    )
-    return replace(job, wait=_wait(record, job, maintenance, now))
+
+class Queue:
+    def __init__(self, records: Sequence[JobRecord], maintenance: Maintenance, now: float, settings: Slurm) -> None:
+        self._maintenance = maintenance
+        self._now = now
+        self._settings = settings
+        self._windows_by_needs: dict[Hashable, list[Reservation]] = {}
+        self._running_tasks: Counter[int] = Counter()  # by array
+        self._ended_tasks: Counter[int] = Counter()
+        for record in records:
+            if array := number(record.array_job_id):
+                self._running_tasks[array] += state_of(record) in HOLDING
+                self._ended_tasks[array] += state_of(record) in _ENDED
+
+    def waiting_job(self, record: JobRecord) -> Job | None:
+        job = self._job(record) if state_of(record) == "PENDING" else None
+        return replace(job, wait=self._wait(record, job), array=self._array(record)) if job else None
+
+    def ended_job(self, record: JobRecord) -> Job | None:
+        job = self._job(record) if state_of(record) in _ENDED else None
+        return replace(job, ending=_ending(record)) if job else None
+
+    def _job(self, record: JobRecord) -> Job | None:
+        nodes = number(record.node_count) or 1
+        wanted = _wanted(record, nodes)
+        if not wanted:
+            return None
+        minutes = number(record.time_limit)
+        return Job(
+            roles=(Role(_shape(record, wanted, nodes), nodes),),
+            name=self._settings.workload_name(record.name or str(record.job_id)),
+            team=record.account or "none",
+            user=user_of(record),
+            id=id_of(record),
+            since=moment(record.submit_time),
+            tasks=array_size(record.array_task_string or ""),
+            total_gpus=sum(gres.count for gres in wanted),
+            spread="own nodes",
+            partitions=tuple(words(record.partition)),
+            seconds=minutes * MINUTE if minutes else None,
+            traits=(("qos", record.qos),) if record.qos else (),
+            unjudged=tuple(_unjudged(record, wanted, nodes)),
+        )
+
+    def _array(self, record: JobRecord) -> Array | None:
+        array = number(record.array_job_id)
+        if not array or not record.array_task_string:
+            return None
+        throttle = re.search(r"%([0-9]{1,9})", record.array_task_string)
+        at_once = int(throttle[1]) if throttle else number(record.array_max_tasks)
+        return Array(at_once or None, self._running_tasks[array], self._ended_tasks[array])
+
+    def _wait(self, record: JobRecord, job: Job) -> Wait:
+        code = (record.state_reason or "None").partition(",")[0]
+        cause, reason = read_reason(code)
+        if code == "ReqNodeNotAvail" and (window := self._maintenance_in_the_way(job)):
+            cause = "maintenance"
+            reason = WaitReason("maintenance", window.name, window.hosts)
+        message = record.state_description or (record.dependency if cause == "dependency" else None)
+        after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
+        return Wait(cause, reason, code, message or None, moment(record.start_time), moment(record.deadline), after)
+
+    def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
+        needs = (job.partitions, job.shape.resource, job.shape.node_choices)
+        if needs not in self._windows_by_needs:
+            windows = [window for window, nodes in self._maintenance if any(_would_do(node, job) for node in nodes)]
+            self._windows_by_needs[needs] = windows
+        ends = self._now + (job.seconds or math.inf)
+        return next((window for window in self._windows_by_needs[needs] if window.start < ends), None)
+
+
+def _would_do(node: Node, job: Job) -> bool:
+    in_partition = set(job.partitions).intersection(node.partitions or ())
+    has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
+    return bool(in_partition) and has_them and satisfies(node.labels, job.shape.node_choices[0])
+
+
+def _ending(record: JobRecord) -> Ending:
+    tree = {"exit": record.exit_code}
+    if isinstance(record.exit_code, dict) and "status" in record.exit_code:
+        exit_code, signal = dig_number(tree, "exit.return_code"), dig_number(tree, "exit.signal.id")
+    else:
+        exit_code, signal = divmod(dig_number(tree, "exit") or 0, 256)
+    return Ending(state_of(record), moment(record.end_time), exit_code or 0, signal or 0, clip(record.nodes or "", 80))
 
 
 def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
@@ -76,13 +153,28 @@ def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
 
 
 def _node_rules(record: JobRecord, nodes: int) -> tuple[Requirement, ...]:
+    """The lists stay as they were written: thousands of jobs may each exclude thousands of nodes."""
     rules = []
-    required = expand_hosts(record.required_nodes or "")
-    if len(required) >= nodes:  # a shorter list leaves Slurm to pick the rest
-        rules.append(Requirement("node", "In", required))
-    if excluded := expand_hosts(record.excluded_nodes or ""):
-        rules.append(Requirement("node", "NotIn", excluded))
+    if (
+        record.required_nodes and _size_of(record.required_nodes) >= nodes
+    ):  # a shorter list leaves Slurm to pick the rest
+        rules.append(Requirement("node", "InHosts", (record.required_nodes,)))
+    if record.excluded_nodes and _size_of(record.excluded_nodes):
+        rules.append(Requirement("node", "NotInHosts", (record.excluded_nodes,)))
     return tuple(rules)
+
+
+@lru_cache(maxsize=1024)
+def _size_of(host_list: str) -> int:
+    """Raises ValueError for a malformed one."""
+    return HostList(host_list).size
+
+
+def _is_exclusive(record: JobRecord) -> bool:
+    if isinstance(record.exclusive, bool):
+        return record.exclusive
+    by_new_field = {word.lower() for word in words(record.exclusive)} - {"false", "no", "none"}
+    return bool(by_new_field or {"none", "user", "mcs"}.intersection(words(record.shared)))
 
 
 def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator[Unjudged]:
@@ -92,7 +184,7 @@ def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator
         yield Unjudged("own_reservation")
     if record.licenses:
         yield Unjudged("licences")
-    if {"none", "user", "mcs"}.intersection(words(record.shared)):
+    if _is_exclusive(record):
         yield Unjudged("exclusive_use")
     if len(wanted) > 1:
         yield Unjudged("mix_of_models")
@@ -100,26 +192,3 @@ def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator
     asks_for_a_total = record.tres_per_job or (record.tres_per_task and not record.tres_per_node)
     if asks_for_a_total and wanted[0].count > nodes and number(record.max_nodes) != nodes:
         yield Unjudged("more_nodes")
-
-
-def _wait(record: JobRecord, job: Job, maintenance: Maintenance, now: float) -> Wait:
-    code = (record.state_reason or "None").partition(",")[0]
-    cause, reason = read_reason(code)
-    if code == "ReqNodeNotAvail" and (window := _maintenance_in_the_way(job, maintenance, now)):
-        cause = "maintenance"
-        reason = WaitReason("maintenance", window.name, window.hosts)
-    message = record.state_description or (record.dependency if cause == "dependency" else None)
-    return Wait(cause, reason, code, message or None, moment(record.start_time))
-
-
-def _maintenance_in_the_way(job: Job, maintenance: Maintenance, now: float) -> Reservation | None:
-    def would_do(node: Node) -> bool:
-        in_partition = set(job.partitions).intersection(node.partitions or ())
-        has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
-        return bool(in_partition) and has_them and satisfies(node.labels, job.shape.node_choices[0])
-
-    ends = now + (job.seconds or math.inf)
-    for window, nodes in maintenance:
-        if window.start < ends and any(map(would_do, nodes)):
-            return window
-    return None

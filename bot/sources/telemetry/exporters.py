@@ -11,7 +11,7 @@ from yarl import URL
 from bot.errors import UpstreamError
 from bot.model import Device
 from bot.sources import http
-from bot.sources.telemetry.metrics import METRICS, Series, devices_in
+from bot.sources.telemetry.metrics import METRICS, Gatherer
 from bot.sources.telemetry.window import from_each
 
 
@@ -23,8 +23,11 @@ class Target(NamedTuple):
 def read_exposition(text: str) -> list[Device]:
     # The parser is slow, and most of a page is of no use to us.
     wanted = "\n".join(line for line in text.splitlines() if line.partition("{")[0] in METRICS)
-    samples = (sample for family in text_string_to_metric_families(wanted) for sample in family.samples)
-    return list(devices_in(Series(s.name, s.labels, s.value) for s in samples).values())
+    gatherer = Gatherer()
+    for family in text_string_to_metric_families(wanted):
+        for sample in family.samples:
+            gatherer.add(sample.name, sample.labels, sample.value)
+    return [device for _, device in gatherer.devices()]
 
 
 async def scrape(targets: Sequence[Target]) -> list[Device]:

@@ -1,13 +1,16 @@
 """The exporters' metric names and labels, and how their series become devices."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from bot.model import Device
 
 Labels = Mapping[str, str]
+DeviceKey = str
 
 
 class Metric(NamedTuple):
@@ -24,6 +27,7 @@ _AMD = {
     "gpu_used_vram": Metric("used", _MOST_MIB),
     "gpu_total_vram": Metric("total", _MOST_MIB),
     "gpu_junction_temperature": Metric("celsius", 200),
+    "gpu_edge_temperature": Metric("celsius", 200),  # the only one on MI200 cards
     "gpu_power_usage": Metric("watts", 10_000),
 }
 METRICS = {
@@ -44,16 +48,8 @@ IDENTITY_LABELS = ("UUID", "GPU_I_ID", "Hostname", "hostname", "gpu", "gpu_id", 
 _HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename", "exported_node", "instance")
 # Unless Prometheus honours labels, `pod` is the exporter's own. The join checks each against live pods.
 _WORKLOAD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
-
-
-class Series(NamedTuple):
-    name: str
-    labels: Labels
-    value: float
-
-
-def _host(labels: Labels) -> str:
-    return labels.get("Hostname") or labels.get("hostname") or ""
+_JOB_LABELS = ("hpc_job", "job_id")
+_NAMING_LABELS = (*_HOST_LABELS, *_JOB_LABELS, *(key for pair in _WORKLOAD_LABELS for key in pair))
 
 
 def _index(labels: Labels) -> str:
@@ -65,45 +61,79 @@ def _instance(labels: Labels) -> str:
     return labels.get("GPU_I_ID") or (partition if partition.isdecimal() else "")
 
 
-def identity(labels: Labels) -> tuple[str, str]:
-    return labels.get("UUID") or f"{_host(labels)}/{_index(labels)}", _instance(labels)
+def identity(labels: Labels) -> DeviceKey:
+    card = labels.get("UUID") or f"{labels.get('Hostname') or labels.get('hostname')}/{_index(labels)}"
+    return sys.intern(f"{card}/{_instance(labels)}")  # kept once, though every statistic has it
 
 
-def devices_in(series: Iterable[Series]) -> dict[tuple[str, str], Device]:
-    values: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    label_sets: dict[tuple[str, str], list[Labels]] = defaultdict(list)
-    for name, labels, value in series:
-        if metric := METRICS.get(name):
-            key = identity(labels)
-            known = values[key]
-            if labels not in label_sets[key]:
-                label_sets[key].append(labels)
-            if 0 <= value <= metric.ceiling and (metric.valid_on_slices or not labels.get("GPU_I_ID")):
-                known[metric.field] = max(value * metric.scale, known.get(metric.field, 0))
-    return {key: _device(label_sets[key], known) for key, known in values.items()}
+class _Seen(Struct, gc=False):
+    """One device so far. It is kept small, since there may be 40,000."""
+
+    uuid: str
+    index: str
+    instance: str
+    namings: tuple[tuple[str | None, ...], ...] = ()  # the values of _NAMING_LABELS, once for each way they came
+    activity: float | None = None
+    used: float | None = None
+    free: float | None = None
+    reserved: float | None = None
+    total: float | None = None
+    celsius: float | None = None
+    watts: float | None = None
+    xid: float | None = None
 
 
-def _device(label_sets: list[Labels], known: dict[str, float]) -> Device:
-    hosts = [re.sub(r":\d+$", "", labels.get(key, "")) for key in _HOST_LABELS for labels in label_sets]
+class Gatherer:
+    """Takes series one by one, and keeps only what a device needs."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # of the metrics that came
+        self._seen: dict[DeviceKey, _Seen] = {}
+
+    def add(self, name: str, labels: Labels, value: float) -> None:
+        metric = METRICS.get(name)
+        if metric is None:
+            return
+        self.names.add(name)
+        key = identity(labels)
+        seen = self._seen.get(key)
+        if seen is None:
+            seen = self._seen[key] = _Seen(labels.get("UUID", ""), _index(labels), _instance(labels))
+        naming = tuple(map(labels.get, _NAMING_LABELS))
+        if naming not in seen.namings:
+            seen.namings += (tuple([text and sys.intern(text) for text in naming]),)
+        if 0 <= value <= metric.ceiling and (metric.valid_on_slices or not labels.get("GPU_I_ID")):
+            setattr(seen, metric.field, max(value * metric.scale, getattr(seen, metric.field) or 0))
+
+    def devices(self) -> Iterator[tuple[DeviceKey, Device]]:
+        return ((key, _device(seen)) for key, seen in self._seen.items())
+
+
+def _device(seen: _Seen) -> Device:
+    namings = [dict(zip(_NAMING_LABELS, naming, strict=True)) for naming in seen.namings]
+    hosts = [_without_port(host) for key in _HOST_LABELS for labels in namings if (host := labels[key])]
     workloads = [
-        (labels.get(team, ""), labels[name])
-        for team, name in _WORKLOAD_LABELS
-        for labels in label_sets
-        if labels.get(name)
+        (labels[team] or "", pod) for team, name in _WORKLOAD_LABELS for labels in namings if (pod := labels[name])
     ]
-    total = known.get("total")
-    if "used" in known and "free" in known:
-        total = known["used"] + known["free"] + known.get("reserved", 0)
+    job_ids = [job_id for key in _JOB_LABELS for labels in namings if (job_id := labels[key])]
+    total = seen.total
+    if seen.used is not None and seen.free is not None:
+        total = seen.used + seen.free + (seen.reserved or 0)
     return Device(
-        hosts=tuple(dict.fromkeys(filter(None, hosts))),
-        uuid=label_sets[0].get("UUID", ""),
-        index=_index(label_sets[0]),
-        instance=_instance(label_sets[0]),
+        hosts=tuple(dict.fromkeys(hosts)),
+        uuid=seen.uuid,
+        index=seen.index,
+        instance=seen.instance,
         workloads=tuple(dict.fromkeys(workloads)),
-        utilization=known.get("activity"),
-        memory_used_mib=known.get("used"),
+        job_ids=tuple(dict.fromkeys(job_ids)),
+        utilization=seen.activity,
+        memory_used_mib=seen.used,
         memory_total_mib=total,
-        celsius=known.get("celsius"),
-        watts=known.get("watts"),
-        last_xid=int(known.get("xid", 0)) or None,
+        celsius=seen.celsius,
+        watts=seen.watts,
+        last_xid=int(seen.xid or 0) or None,
     )
+
+
+def _without_port(host: str) -> str:
+    return sys.intern(re.sub(r":\d+$", "", host)) if ":" in host else host

@@ -1,22 +1,22 @@
 """Prometheus, or anything with its query API: three queries a refresh, whatever the cluster's size."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Raw, Struct, structs
 
 from bot import config
 from bot.errors import UpstreamError
-from bot.model import Device
+from bot.model import Device, clock
 from bot.model.text import clip
 from bot.model.units import DAY, MINUTE
 from bot.sources import http
 from bot.sources.base import Telemetry
-from bot.sources.telemetry.metrics import IDENTITY_LABELS, METRICS, Metric, Series, devices_in, identity
+from bot.sources.streams import LongList
+from bot.sources.telemetry.metrics import IDENTITY_LABELS, METRICS, DeviceKey, Gatherer, Metric, identity
 from bot.sources.telemetry.window import bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
@@ -25,13 +25,13 @@ _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
 
 
-class Result(Struct):
+class Result(Struct, gc=False):
     metric: dict[str, str]
     value: tuple[float, str]
 
 
 class Data(Struct):
-    result: list[Result]
+    result: list[Raw]
 
 
 class Reply(Struct):
@@ -39,23 +39,36 @@ class Reply(Struct):
     error: str = ""
 
 
+_RESULT = msgspec.json.Decoder(Result)
+
+
 class Prometheus(Telemetry):
     def __init__(self, settings: config.Prometheus, idle: config.Idle) -> None:
         self.settings, self.idle = settings, idle
 
     async def fetch(self) -> Sequence[Device]:
-        present = await self._query(self._selector("", f'__name__=~"{"|".join(METRICS)}"'))
-        names = {result.metric.get("__name__", "") for result in present}
-        activity = {name: metric for name, metric in METRICS.items() if name in names and metric.field == "activity"}
-        statistics: list[Result] = []
+        present = Gatherer()
+        statistics = _Statistics()
+
+        def add_present(result: Result) -> None:
+            present.add(result.metric.get("__name__") or result.metric["metric"], result.metric, float(result.value[1]))
+
+        await self._query(self._present_values(), add_present)
+        activity = {name: METRICS[name] for name in sorted(present.names) if METRICS[name].field == "activity"}
         if activity:
-            statistics = await self._query(self._union(self._window_statistics, activity))
+            await self._query(self._union(self._window_statistics, activity), statistics.add)
             with suppress(UpstreamError):  # the costliest query only refines how long; a server may refuse it
-                statistics += await self._query(self._union(self._history_statistics, activity))
-        return await asyncio.to_thread(self._devices, present, statistics, time.time())
+                await self._query(self._union(self._history_statistics, activity), statistics.add)
+        now = clock.now()
+        return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 
     def _selector(self, name: str, *matchers: str) -> str:
-        return f"{name}{{{','.join(filter(None, [*matchers, self.settings.selector.strip('{} ')]))}}}"
+        inside = ",".join(filter(None, [*matchers, self.settings.selector.strip("{} ")]))
+        return f"{name}{{{inside}}}" if inside else name
+
+    def _present_values(self) -> str:
+        """By exact names, as Google's managed service demands. `or` would drop series that differ only in name."""
+        return " or ".join(f'label_replace({self._selector(name)}, "metric", "{name}", "", "")' for name in METRICS)
 
     def _union(self, statistics: Statistics, activity: dict[str, Metric]) -> str:
         """Several statistics in one query, each told apart by a label."""
@@ -84,37 +97,52 @@ class Prometheus(Telemetry):
         yield "active", f"max_over_time(timestamp({active}){span})"
         yield "first", f"min_over_time(timestamp({peaks}){span})"
 
-    def _devices(self, present: list[Result], statistics: list[Result], now: float) -> list[Device]:
-        series = (Series(r.metric.pop("__name__", ""), r.metric, float(r.value[1])) for r in present)
-        found: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for result in statistics:
-            statistic = result.metric.get("statistic", "").partition(" ")[0]
-            found[identity(result.metric)][statistic].append(float(result.value[1]))
-        return [
-            structs.replace(
-                device,
-                peak=max(found[key]["peak"], default=None),
-                mean=max(found[key]["mean"], default=None),
-                coverage=min(1, max(found[key]["coverage"], default=0)),
-                quiet_since=max(found[key]["active"], default=min(found[key]["first"], default=now)),
-            )
-            for key, device in devices_in(series).items()
-        ]
+    async def _query(self, query: str, take: Callable[[Result], None]) -> None:
+        def take_items(items: list[Raw]) -> None:
+            for item in items:
+                take(_RESULT.decode(item))
 
-    async def _query(self, query: str) -> list[Result]:
         settings = self.settings
         headers = dict(settings.headers)
         if settings.token_file:
             headers["Authorization"] = f"Bearer {http.read_token(settings.token_file)}"
         url = f"{settings.url.rstrip('/')}/api/v1/query"
-        status, body = await http.fetch(url, headers=headers, params={"query": query}, ca_file=settings.ca_file)
+        results = LongList("result", take_items)
+        status = 200
         try:
-            reply = await asyncio.to_thread(msgspec.json.decode, body, type=Reply)
-        except (ValueError, RecursionError):
+            status, body = await http.fetch(
+                url, headers=headers, form={"query": query}, ca_file=settings.ca_file, take=results.take
+            )
+            reply = msgspec.json.decode(results.rest if status == 200 else body, type=Reply)
+            take_items(reply.data.result if reply.data else [])
+        except (ValueError, KeyError, RecursionError):
             reply = Reply(error="not a reply of the query API")
         if status != 200 or reply.data is None:
             raise UpstreamError(f"Prometheus answered {status}: {clip(reply.error, 200)}")
-        return reply.data.result
+
+
+class _Statistics:
+    """Where a device has two metrics of activity, the one that shows more of it counts."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, dict[DeviceKey, float]] = defaultdict(dict)
+
+    def add(self, result: Result) -> None:
+        name = result.metric.get("statistic", "").partition(" ")[0]
+        key, value = identity(result.metric), float(result.value[1])
+        known = self._by_name[name]
+        better = min if name == "first" else max
+        known[key] = better(value, known.get(key, value))
+
+    def added_to(self, key: DeviceKey, device: Device, now: float) -> Device:
+        known = self._by_name
+        return structs.replace(
+            device,
+            peak=known["peak"].get(key),
+            mean=known["mean"].get(key),
+            coverage=min(1, known["coverage"].get(key, 0)),
+            quiet_since=known["active"].get(key) or known["first"].get(key, now),
+        )
 
 
 def _span(seconds: float) -> str:

@@ -10,6 +10,12 @@ from bot.sources import process
 
 _FIELDS = "uuid,index,utilization.gpu,memory.used,memory.total,temperature.gpu,power.draw"
 COMMAND = ("nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits")
+# GKE mounts the driver's files without adding them to either path.
+GKE_ENVIRONMENT = {
+    "PATH": "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
+}
+_ONE_CARD_IS_FAULTY = (14, 15)  # exit statuses, for a corrupt infoROM and a lost GPU
 
 
 def number_in(cell: str) -> float | None:
@@ -43,4 +49,4 @@ def devices_in(output: bytes, host: str, workload: tuple[str, str] | None = None
 
 
 async def local() -> list[Device]:
-    return devices_in(await process.run(*COMMAND), socket.gethostname())
+    return devices_in(await process.run(*COMMAND, harmless_statuses=_ONE_CARD_IS_FAULTY), socket.gethostname())

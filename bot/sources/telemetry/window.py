@@ -1,7 +1,6 @@
 """For sources that know only the present: keep the idle window ourselves."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -10,7 +9,7 @@ from msgspec import structs
 
 from bot.config import Idle
 from bot.errors import UpstreamError
-from bot.model import Device
+from bot.model import Device, clock
 from bot.model.units import MINUTE
 from bot.sources.base import Telemetry
 
@@ -94,4 +93,4 @@ class Windowed(Telemetry):
         self._sample, self._window = sample, Window(idle)
 
     async def fetch(self) -> Sequence[Device]:
-        return self._window.record(await self._sample(), time.time())
+        return await asyncio.to_thread(self._window.record, await self._sample(), clock.now())

@@ -49,7 +49,7 @@ async def test_a_blip_is_no_news_and_flapping_stays_one_incident(slack, timeline
         cluster.put(state)
         await bot.run(90)
     (parent,) = slack.messages
-    assert "Flapping: wrk-1 cleared and came back 3 times" in text_of(parent)
+    assert "Flapping: wrk-1 cleared and came back 5 times" in text_of(parent)
 
 
 async def test_a_drain_says_who_is_left_when_it_is_empty_and_when_it_seems_forgotten(slack, timeline):
@@ -292,7 +292,7 @@ async def test_repeat_offenders_are_named_and_old_rows_pruned(timeline):
     assert "wrk-1 (3 times)" in await bot.ask("health")
     await bot.run(100 * DAY, every=5 * DAY)
     assert not bot.store.incidents and not bot.store.deliveries
-    assert not bot.store.history.seconds("hour", ["prod"], 0, MONDAY + DAY)
+    assert not bot.store.gpu_time("hour", ["prod"], 0, MONDAY + DAY)
 
 
 SLURM = '[[clusters]]\nname = "hpc"\nkind = "slurm"'

@@ -63,12 +63,12 @@ async def test_a_watch_on_slurm_brings_the_sbatch_line(slack, timeline):
 
 async def test_watches_are_capped_and_personal(timeline):
     bot, _ = await timeline(FULL)
-    for gpus in [*range(1, 11), 1]:
-        await bot.ask(f"watch {gpus}")
+    for cpus in [*range(1, 11), 1]:
+        await bot.ask(f"watch 8 cpu={cpus}")
     with pytest.raises(InputError, match="the limit"):
-        await bot.ask("watch 11")
+        await bot.ask("watch 8 cpu=11")
     await bot.ask("unwatch", member="U2")
-    await bot.ask("unwatch 3")
+    await bot.ask("unwatch 8 cpu=3")
     assert "You have 9 watches" in await bot.ask("watch")
 
 
@@ -96,7 +96,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     cluster.remove("run")
     await bot.run(HOUR / 2 + 1, every=60)  # a: 8 free. b: as before.
 
-    report = report_of(bot.store.history.seconds, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
+    report = report_of(bot.store.gpu_time, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
     expected = {"used": 5 * 2, "idle": 2 * 3.5, "free": 3 * 2 + 2 * 3.5 + 8 * 0.5, "stranded": 4 * 3.5, "out": 8}
     assert report.by_model == {"H100 80GB": pytest.approx(expected)}
     assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {"nlp": (10, 0), "bio": (0, 7)}

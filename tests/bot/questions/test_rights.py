@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from bot.errors import InputError
-from bot.model.records import Mute
+from bot.model.mutes import Mute
 from bot.questions import changes
 from bot.questions.asker import Asker
 from bot.questions.grammar import parse
@@ -23,7 +23,7 @@ async def test_an_asker_with_no_stated_access_sees_nothing(timeline, verb, asker
     bot, _ = await timeline(CLUSTER)
     try:
         reply = await bot.dispatcher.ask(parse(verb), asker)
-        shown = f"{reply.document} {reply.json()} {reply.provenance}"
+        shown = f"{reply.document} {reply.json()} {reply.provenance()}"
     except InputError as error:
         shown = str(error)
     assert not any(word in shown for word in ("secret", "prod", "H100"))
@@ -57,7 +57,7 @@ async def test_each_change_needs_its_right_and_a_refusal_undoes_the_rest(timelin
     ):
         with pytest.raises(InputError):
             allowed = changes.SetDirectMessages("U1", wanted=False)
-            changes.make_changes([allowed, change], asker, bot.config, bot.store, bot.now)
+            await changes.make_changes([allowed, change], asker, bot.config, bot.store, bot.now)
     assert (list(bot.store.opt_outs), list(bot.store.mutes), bot.store.watches.all()) == ([], [], [watch])
 
 

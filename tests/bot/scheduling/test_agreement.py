@@ -63,7 +63,7 @@ def slurm(dice):
     window = slurm_records.reservation("m", dice.choice("abcde"), MONDAY + 3 * 3600, MONDAY + 6 * 3600, "MAINT")
     upstream = Upstream()
     upstream.slurm = {"nodes": nodes, "jobs": jobs, "reservations": [window]}
-    upstream.slurm["partitions"] = [{"name": name, **dice.choice([{}, *limits])} for name in "pq"]
+    upstream.slurm["partitions"] = [{"name": name, "state": "UP", **dice.choice([{}, *limits])} for name in "pq"]
     return upstream, Slurm(name="c")
 
 
@@ -88,7 +88,7 @@ class Bot:
     async def watch_ends_in_a_yes(self, words):
         reply = await self.dispatcher.ask(parse(f"watch {words}"), ASKER)
         (watch,) = self.store.watches.all()
-        self.store.watches.remove(watch.id)
+        await self.store.save(self.store.watches.remove(watch.id))
         seen_before = replace(watch, seen_at=0)
         outcome = watches.check(seen_before, reply.cached.context, MONDAY).outcome
         return outcome is not None and not outcome.unjudged
@@ -157,7 +157,7 @@ async def test_a_job_fits_at_the_latest_and_no_sooner():
 def after_jobs_end(reply, moment):
     ended = [job for job in reply["jobs"] if "end_time" in job and job["end_time"]["number"] <= moment]
     emptied = {job["nodes"] for job in ended}
-    nodes = [it | {"gres_used": "", "alloc_cpus": 0} if it["name"] in emptied else it for it in reply["nodes"]]
+    nodes = [it | {"gres_used": "gpu:0", "alloc_cpus": 0} if it["name"] in emptied else it for it in reply["nodes"]]
     upstream = Upstream()
     upstream.slurm = reply | {"nodes": nodes, "jobs": [job for job in reply["jobs"] if job not in ended]}
     return upstream

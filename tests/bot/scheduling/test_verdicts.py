@@ -185,7 +185,10 @@ def test_running_jobs_count_against_slurm_s_limits(slurm, limit, words):
     [({"minimums": {"nodes": 2}}, []), ({"maximums": {"cpus_per_node": wrapped(2)}}, ["1", "2"])],
 )
 def test_the_overview_obeys_a_partition_s_limits(slurm, partition, sizes):
-    reply = {"nodes": [slurm_.node("a"), slurm_.node("b")], "partitions": [{"name": "main", **partition}]}
+    reply = {
+        "nodes": [slurm_.node("a"), slurm_.node("b")],
+        "partitions": [{"name": "main", "state": "UP", **partition}],
+    }
     assert [size for size, fits in slurm("-o json", **reply).json["fits_now"].items() if fits] == sizes
 
 
@@ -247,7 +250,7 @@ def test_a_claim_holds_on_every_node_that_is_large_enough(slurm, small):
 )
 def test_a_total_of_gpus_may_be_spread_over_more_nodes(slurm, asks, used, verdict):
     reply = {"nodes": [slurm_.node("a", used), slurm_.node("b", used)], "jobs": [pending(1, None, **asks)]}
-    reply["partitions"] = [{"name": "main", "maximums": {"nodes": wrapped(2)}}]
+    reply["partitions"] = [{"name": "main", "state": "UP", "maximums": {"nodes": wrapped(2)}}]
     assert slurm("why 1 -o json", **reply).json["verdict"] == verdict
 
 
@@ -264,21 +267,27 @@ def test_no_remedy_is_offered_for_what_no_change_of_shape_would_lift(slurm, reas
 
 
 def test_a_job_with_a_reservation_may_use_a_partition_that_needs_one(slurm):
-    reply = {"nodes": [slurm_.node("g")], "partitions": [{"name": "main", "flags": ["reservation_required"]}]}
+    reply = {
+        "nodes": [slurm_.node("g")],
+        "partitions": [{"name": "main", "state": "UP", "flags": ["reservation_required"]}],
+    }
     assert slurm("free -o json", **reply).json["verdict"] == "never"
     jobs = [pending(1, "gres/gpu:1", resv_name="course")]
     assert slurm("why 1 -o json", **reply, jobs=jobs).json["verdict"] == "unknown"
 
 
 def test_fewer_nodes_are_offered_above_a_partition_s_minimum(slurm):
-    reply = {"nodes": [slurm_.node(name) for name in "abc"], "partitions": [{"name": "main", "minimums": {"nodes": 3}}]}
+    reply = {
+        "nodes": [slurm_.node(name) for name in "abc"],
+        "partitions": [{"name": "main", "state": "UP", "minimums": {"nodes": 3}}],
+    }
     assert [it["command"] for it in slurm("free 4 nodes=6 -o json", **reply).json["remedies"]] == ["free 4 nodes=3"]
 
 
 def test_a_job_of_several_nodes_meets_the_taints_of_them_all(ask):
     items = [node("a", taints=["team=a"]), node("b", taints=["team=b"])]
     assert [cause["taint"]["value"] for cause in ask(items, "free 8 nodes=2 -o json").json["causes"]] == ["a", "b"]
-    spec = yaml.safe_load(ask(items, "snippet 8 nodes=2 tolerate=team -o plain").out)["spec"]
+    spec = yaml.safe_load(ask(items, "snippet 8 nodes=2 tolerate=team -o plain").out)["spec"]["template"]["spec"]
     assert [toleration["value"] for toleration in spec["tolerations"]] == ["a", "b"]
 
 

@@ -12,7 +12,7 @@ from bot.config import Idle, Kubernetes
 from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.connect import telemetry_for
-from bot.sources.kubernetes import watch
+from bot.sources.kubernetes import credentials, watch
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.machine import eventually
 from tests.support.objects import node, pod
@@ -22,12 +22,13 @@ class Server:
     def __init__(self):
         self.nodes, self.pods, self.token = [node("n")], [pod("a/one", "n")], "first"
         self.failures = []  # replies to give to the next requests for pods
-        self.may_watch = True
+        self.may_watch, self.failing_watches = True, set()
         self.events = asyncio.Queue()
         self.requests, self.versions, self.commands = Counter(), [], []
 
     async def handle(self, request):
         if request.headers.get("Authorization") != f"Bearer {self.token}":
+            self.requests["unauthorised"] += 1
             raise web.HTTPUnauthorized
         kind, watching = request.path.rpartition("/")[2], "watch" in request.query
         self.requests[kind, "watch" if watching else "list"] += 1
@@ -48,13 +49,16 @@ class Server:
     async def watch(self, request, kind):
         if not self.may_watch:
             raise web.HTTPForbidden
+        if kind in self.failing_watches:
+            raise web.HTTPInternalServerError
         response = web.StreamResponse()
         await response.prepare(request)
         if kind != "pods":
             await asyncio.Future()
         self.versions.append(request.query["resourceVersion"])
         while event := await self.events.get():
-            await response.write(json.dumps({"type": event[0], "object": event[1]}).encode() + b"\n")
+            line = json.dumps({"type": event[0], "object": event[1]}).encode() + b"\n"
+            await response.write(event if isinstance(event, bytes) else line)
         return response
 
     async def execute(self, request):
@@ -191,6 +195,52 @@ async def test_a_silent_watch_ages_and_is_then_reopened(cluster, monkeypatch):
     await eventually(lambda: len(server.versions) > 1)
 
 
+@pytest.mark.parametrize(
+    "garbage", [b'{"type": "DELETED", "obj', b"<html>Sign in</html>", b'{"type": "?", "object": {}}\n']
+)
+async def test_a_watch_that_sends_garbage_is_not_trusted(cluster, garbage):
+    server, source = cluster
+    source.follow()
+    await sees(source, "one")
+    server.pods = [pod("a/two", "n")]
+    await server.events.put(garbage)
+    await server.events.put(None)
+    await sees(source, "two")
+
+
+async def test_a_watch_that_ends_at_once_and_empty_is_no_contact(cluster):
+    server, source = cluster
+    source.follow()
+    await sees(source, "one")
+    pods = next(follower for follower in source._followers if follower.kind.name == "Pod")
+    listed_at = pods.heard_at
+    await server.events.put(None)
+    await eventually(lambda: len(server.versions) > 1)
+    assert pods.heard_at == listed_at
+
+
+async def test_a_failing_watch_on_quotas_is_shown_as_stale(cluster):
+    server, source = cluster
+    server.failing_watches = {"resourcequotas"}
+    source.follow()
+
+    async def gaps():
+        return (await source.fetch(Scope())).gaps
+
+    (gap,) = await eventually(gaps)
+    assert (gap.topic, gap.code, gap.details[0], gap.hides_rules) == ("quota", "stale", "resourcequotas", True)
+
+
+async def test_a_token_file_is_reread_without_waiting_for_a_401(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_TOKEN_FILE_LASTS", 0)
+    server, source = cluster
+    await names(source)
+    server.token = "second"
+    (tmp_path / "token").write_text("second")
+    await names(source)
+    assert not server.requests["unauthorised"]
+
+
 async def test_without_the_right_to_watch_it_polls(cluster):
     server, source = cluster
     server.may_watch = False
@@ -207,4 +257,6 @@ async def test_nvidia_smi_by_exec_keeps_the_uuid_and_calls_brackets_unknown(clus
     (device,) = await telemetry_for(source.api.settings, source, Idle()).fetch()
     assert (device.uuid, device.index, device.workloads) == ("GPU-abc", "", (("a", "one"),))
     assert (device.utilization, device.memory_used_mib, device.celsius, device.watts) == (87, None, 61, None)
-    assert [(container, argv[0]) for container, argv in server.commands] == [("main", "nvidia-smi")] * 2
+    *plain, (_, where_gke_mounts_it) = server.commands
+    assert [(container, argv[0]) for container, argv in plain] == [("main", "nvidia-smi")] * 2
+    assert where_gke_mounts_it[1].startswith("PATH=/usr/local/nvidia/bin:")

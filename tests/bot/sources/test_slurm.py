@@ -216,7 +216,7 @@ def test_newer_releases_are_asked_through_scontrol(gpus, program, tmp_path):
     (tmp_path / "nodes").write_text(json.dumps({"nodes": [node("g", used=1)]}))
     (tmp_path / "jobs").write_text(json.dumps({"jobs": [job(7, "g", 1)]}))
     program("sinfo", "echo slurm 24.11.3")
-    program("scontrol", '[ "$1 $2 $3" = "-a --json show" ] && { cat "$4" 2>/dev/null || echo {}; }')
+    program("scontrol", '[ "$1 $2 $3 $4" = "-a -d --json show" ] && { cat "$5" 2>/dev/null || echo {}; }')
     assert gpus("busy --slurm -o plain").out == "g: BUSY 1 lab/job-7\n"
     program("scontrol", "echo 'Unable to contact slurm controller' >&2; exit 1")
     run = gpus("busy --slurm")
@@ -243,13 +243,14 @@ async def test_rest_finds_its_version_and_rereads_the_token(tmp_path):
     assert ([found.name for found in snapshot.nodes], snapshot.gaps) == (["g"], ())
 
 
-def test_several_nodes_must_share_a_partition_and_the_line_ends_before_any_is_reserved(slurm):
+def test_several_nodes_must_share_a_partition_and_the_answer_says_how_long_the_job_may_be(slurm):
     apart = [node("a", partitions=["p1"]), node("b", partitions=["p2"])]
     assert slurm("free 4 nodes=2 -o json", nodes=apart).json["fits"] == []
     soon = reservation("m", "b", int(time.time()) + 1830, int(time.time()) + 9000, "MAINT")
     together = [node("a", partitions=["p1", "both"]), node("b", partitions=["p2", "both"])]
     line = slurm("snippet 4 nodes=2 -o plain", nodes=together, reservations=[soon]).out
-    assert "--partition=both" in line and "--time=0:26:00" in line
+    assert "--partition=both" in line and "--time" not in line
+    assert "a time limit of 25 min or less" in slurm("snippet 4 nodes=2", nodes=together, reservations=[soon]).out
 
 
 @pytest.mark.parametrize(
@@ -267,7 +268,7 @@ def test_a_partition_s_own_limits_block(slurm, partition, words):
     assert not slurm(f"free {words} -o json", nodes=nodes, partitions=[{"name": "main", **partition}]).json["fits"]
 
 
-def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
+def test_the_line_names_the_qos_that_gets_in_and_the_answer_its_time_limit(slurm):
     reply = {
         "nodes": [node("g")],
         "partitions": [{"name": "main", "qos": {"allowed": "gpu"}}],
@@ -278,7 +279,8 @@ def test_the_line_names_the_qos_that_gets_in_and_keeps_to_its_time(slurm):
         ],
     }
     line = slurm("snippet user=otter -o plain", **reply).out
-    assert "--qos=gpu" in line and "--account" not in line and "--time=0:30:00" in line
+    assert "--qos=gpu" in line and "--account" not in line
+    assert "a time limit of 30 min or less" in slurm("snippet user=otter", **reply).out
     for words in ("user=lynx", "user=otter qos=normal", "user=lynx qos=normal"):
         assert slurm(f"free {words} -o json", **reply).json["fits"] == []
 
@@ -320,5 +322,5 @@ def test_gpus_that_only_look_free(slurm, changes, words):
 def test_a_reservation_s_own_users_are_pointed_to_it(slurm):
     course = reservation("course", "g", 1, 2**31) | {"users": "otter"}
     reply = {"nodes": [node("g", state=["IDLE", "RESERVED"])], "reservations": [course]}
-    assert "inside your reservation course" in slurm("free user=otter", **reply).out
+    assert "inside the reservation course" in slurm("free user=otter", **reply).out
     assert "inside your" not in slurm("free user=lynx", **reply).out

@@ -1,11 +1,12 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from bot.errors import InputError
-from bot.model.records import Mute
+from bot.errors import InputError, StateError
+from bot.model.mutes import Mute
 from bot.store import Store, migrations
 
 MUTE = Mute("wrk-*", 100, "U1")
@@ -13,7 +14,7 @@ MUTE = Mute("wrk-*", 100, "U1")
 
 def with_a_mute(path="state.db"):
     with closing(Store.open(path)) as store:
-        store.mutes.put("m", MUTE)
+        asyncio.run(store.save(store.mutes.put("m", MUTE)))
 
 
 def execute(statement):
@@ -79,12 +80,25 @@ def test_a_migration_keeps_the_records_and_a_failed_one_changes_nothing(monkeypa
     execute("SELECT * FROM later")
 
 
-def test_a_failed_transaction_leaves_memory_as_it_leaves_the_file():
+async def test_a_failed_write_leaves_memory_as_it_leaves_the_file():
     with closing(Store.open("state.db")) as store:
-        with pytest.raises(ZeroDivisionError), store.transaction():
-            store.mutes.put("m", MUTE)
-            raise ZeroDivisionError
-        assert "m" not in store.mutes
+        execute("DROP TABLE opt_outs")
+        with pytest.raises(StateError, match="no such table"):
+            await store.save(store.mutes.put("m", MUTE), store.opt_outs.put("U1", 1))
+        assert "m" not in store.mutes and "no such table" in store.failure
+        await store.save(store.clusters.put("prod", 1))
+        assert store.failure is None
+    with closing(sqlite3.connect("state.db")) as connection:
+        assert connection.execute("SELECT * FROM mutes").fetchall() == []
+
+
+async def test_a_write_that_rests_on_a_record_does_not_bring_it_back():
+    with closing(Store.in_memory()) as store:
+        await store.save(store.mutes.put("m", MUTE))
+        late = store.mutes.put("m", Mute("other", 1, "U1"), if_still=MUTE)
+        await store.save(store.mutes.remove("m"))
+        await store.save(late)
+        assert not store.mutes
 
 
 def test_a_file_of_schema_1_opens_whole():
@@ -98,4 +112,4 @@ def test_a_file_of_schema_1_opens_whole():
         assert [mute.pattern for mute in store.mutes.all()] == ["wrk-2"]
         assert [(watch.awaits, watch.words) for watch in store.watches.all()] == [("fit", ("8", "h100"))]
         assert (list(store.opt_outs), list(store.clusters)) == (["U2"], ["prod"])
-        assert store.history.seconds("model", ["prod"], 0, 2**40)
+        assert store.gpu_time("model", ["prod"], 0, 2**40)

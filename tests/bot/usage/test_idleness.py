@@ -1,6 +1,6 @@
 import pytest
 
-from bot.config import Idle
+from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.model.units import MINUTE
 from bot.sources.telemetry.window import Window
@@ -18,4 +18,6 @@ def test_one_busy_minute_in_the_hour_is_not_idle(burst, levels):
         (device,) = window.record([sample], MONDAY - minutes_ago * MINUTE)
     assert device.mean < Idle().utilization and device.peak == burst
     cluster = snapshot([node("n", 1), pod("a/p", "n")], MONDAY)
-    assert [finding.level for finding in find_unused(cluster, Activity(cluster, [device], str), Idle())] == levels
+    assert [
+        finding.level for finding in find_unused(cluster, Activity(cluster, [device], Kubernetes(name="prod")), Idle())
+    ] == levels

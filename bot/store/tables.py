@@ -1,0 +1,76 @@
+"""Records by key, and the writes that change them."""
+
+import sqlite3
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Transaction:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+        self._drafts: dict[str, tuple[RecordTable[Any], dict[str, Any]]] = {}
+
+    def draft_of(self, table: "RecordTable[T]") -> dict[str, T]:
+        """A copy, so that readers on other threads never see a table change under them."""
+        if table.name not in self._drafts:
+            self._drafts[table.name] = table, dict(table.records)
+        return self._drafts[table.name][1]
+
+    def show(self) -> None:
+        """Once it is committed."""
+        for table, draft in self._drafts.values():
+            table.records = draft
+
+
+Write = Callable[[Transaction], None]
+"""It does nothing until it is given to `Store.save`."""
+
+
+class RecordTable(Mapping[str, T], Generic[T]):
+    def __init__(self, database: sqlite3.Connection, name: str, shape: type[T]) -> None:
+        self.name = name
+        rows = database.execute(f"SELECT id, body FROM {name} ORDER BY id")
+        self.records: Mapping[str, T] = {key: msgspec.json.decode(body, type=shape) for key, body in rows}
+
+    def __getitem__(self, key: str) -> T:
+        return self.records[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.records)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def values(self) -> ValuesView[T]:
+        return self.records.values()
+
+    def items(self) -> ItemsView[str, T]:
+        return self.records.items()
+
+    def all(self) -> list[T]:
+        return list(self.records.values())
+
+    def put(self, key: str, record: T, if_still: T | None = None) -> Write:
+        """With `if_still`, only if nobody has changed or removed that record meanwhile."""
+
+        def write(transaction: Transaction) -> None:
+            draft = transaction.draft_of(self)
+            if if_still is None or draft.get(key) == if_still:
+                transaction.database.execute(
+                    f"INSERT INTO {self.name} VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+                    (key, msgspec.json.encode(record).decode()),
+                )
+                draft[key] = record
+
+        return write
+
+    def remove(self, key: str) -> Write:
+        def write(transaction: Transaction) -> None:
+            transaction.database.execute(f"DELETE FROM {self.name} WHERE id = ?", (key,))
+            transaction.draft_of(self).pop(key, None)
+
+        return write

@@ -1,0 +1,73 @@
+"""Get a finished message to the person who asked, by whichever way Slack leaves open."""
+
+import logging
+from dataclasses import dataclass
+
+from bot.notices.delivery import NotSent, Unclear
+from handlers.slack.api import Refused, SlackApi
+from handlers.slack.blocks import Json
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a question came from."""
+
+    member: str
+    channel: str | None = None  # None on the Home tab
+    thread: str | None = None
+    response_url: str | None = None
+
+    @property
+    def is_direct(self) -> bool:
+        """With the bot; or, where there is a response URL, perhaps with another person."""
+        return self.channel is None or self.channel.startswith("D")
+
+
+async def is_alone_with_bot(slack: SlackApi, origin: Origin) -> bool:
+    if not origin.is_direct or not origin.response_url:  # events come only from the bot's own conversations
+        return origin.is_direct
+    try:
+        return origin.channel == await slack.channel_of(origin.member)
+    except (NotSent, Unclear):
+        return False
+
+
+async def whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool = False) -> None:
+    """For their eyes only. With `replace`, in place of the message that the response URL belongs to, if it can."""
+    try:
+        await _whisper(slack, message, origin, replace)
+    except Refused as error:
+        if not error.is_about_blocks:
+            raise
+        log.warning("Slack refused the blocks of a reply (%s), so it goes as plain text", error.code)
+        await _whisper(slack, {"text": message["text"]}, origin, replace=False)
+
+
+async def _whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool) -> None:
+    async def by_response_url() -> None:
+        kind = {"replace_original": True} if replace else {"response_type": "ephemeral", "replace_original": False}
+        await slack.respond(origin.response_url or "", message | kind)
+
+    async def in_the_channel() -> None:
+        only_them = {"channel": origin.channel, "user": origin.member, "thread_ts": origin.thread, **message}
+        await slack.call(slack.client.chat_postEphemeral(**only_them))
+
+    ways = [by_response_url] if origin.response_url else []
+    if not origin.is_direct:
+        # Only this method is known to keep a private message in its thread.
+        ways.insert(0 if origin.thread and not replace else len(ways), in_the_channel)
+    for way in ways:
+        try:
+            await way()
+            return
+        except (NotSent, Unclear) as error:
+            if isinstance(error, Refused) and error.is_about_blocks:
+                raise
+            log.info("A private reply must go another way: %s", error)
+
+    if origin.channel and origin.is_direct and not origin.response_url:
+        await slack.say(origin.channel, message, origin.thread)
+    else:
+        await slack.say(await slack.channel_of(origin.member), message)

@@ -1,0 +1,160 @@
+"""Ten times the cluster may cost ten times the work, and no more. Work is counted in lines run, so no clock is read."""
+
+import sys
+
+import pytest
+
+from bot.config import Config, Kubernetes, Slurm
+from bot.model import Device, Trouble
+from bot.model.incidents import Condition, Incident
+from bot.model.mutes import Mute, in_force
+from bot.notices.announcing import announce
+from bot.notices.conditions import observe
+from bot.notices.incidents import advance
+from bot.notices.posts import incident_posts
+from bot.questions.asker import Asker
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.questions.registry import questions
+from bot.sources.collector import Collector, Reading
+from bot.sources.slurm import normalise
+from bot.sources.slurm.records import Replies
+from bot.store import Store, history
+from handlers.slack import blocks
+from tests.support import objects, slurm_records
+from tests.support.bots import MONDAY, Upstream
+
+SMALL = 24
+ASKER = Asker(frozenset(["c"]), "U1", "C1", users=("user1",))
+EVERY_NODE = "n[0000-9999]"
+WORDS = {
+    "free": ["free 1", "free 8 cpu=999", "free 4 nodes=9", "free 4 nodes=9999", "free 2 user=user1 ns=team1"],
+    "snippet": ["snippet 1 nodes=3"],
+    "nodes": ["nodes", "nodes summary", f"nodes {EVERY_NODE}", "nodes n*", "nodes h100"],
+    "busy": ["busy all", f"busy {EVERY_NODE}", "busy n0001 n0002"],
+    "node": ["node n0001"],
+    "top": ["top user", "top partition"],
+    "why": ["why wait-1", "why run-1"],
+    "quota": ["quota", "quota team1"],
+    "watch": ["watch 1", "watch node n0000", "watch job wait-1"],
+    "mute": ["mute", f"mute {EVERY_NODE} 1h", "mute notice-all 4h", "mute n* 1h"],
+    "unmute": [f"unmute {EVERY_NODE}", "unmute notice-all"],
+    "snooze": ["snooze idle 1h"],
+}
+
+
+def kubernetes(size):
+    items = []
+    for n in range(size):
+        name, team = f"n{n:04}.lab.example", f"team{n // 2}"
+        items.append(objects.node(name, ready="Unknown" if n % 3 == 0 else "True"))
+        items.append(objects.pod(f"{team}/run-{n}", name, 4, user=f"user{n}"))
+        items.append(objects.pod(f"{team}/wait-{n}", gpus=8, user=f"user{n}"))
+        items.append(objects.quota(team, {f"requests.{objects.GPU}": 64}))
+    return objects.snapshot(items, MONDAY), Kubernetes(name="c")
+
+
+def slurm(size):
+    reply = {"nodes": [], "jobs": [], "associations": []}
+    for n in range(size):
+        name, who = f"n{n:04}", {"account": f"team{n // 2}", "user_name": f"user{n}"}
+        reply["nodes"].append(slurm_records.node(name, 2, ["DOWN" if n % 3 == 0 else "MIXED"]))
+        reply["jobs"].append(slurm_records.job(n + 1, name, 2, name=f"run-{n}", end_time=MONDAY + 60 * n + 60, **who))
+        waits = {"name": f"wait-{n}", "excluded_nodes": f"n[0000-{n:04}]", "state_reason": "ReqNodeNotAvail"}
+        reply["jobs"].append(slurm_records.pending(size + n + 1, "gres/gpu:4", **waits, **who))
+        limit = {"tres": {"total": "gres/gpu=64"}}
+        reply["associations"].append({"account": who["account"], "user": who["user_name"], "max": limit})
+    replies = Replies()
+    replies.add_json(slurm_records.as_json(**reply))
+    return normalise.snapshot_of(replies, Slurm(name="c"), MONDAY), Slurm(name="c")
+
+
+async def bot_with(scheduler, size):
+    snapshot, cluster = scheduler(size)
+    store = Store.in_memory()
+    idle = Incident("idle", "c", Condition("idle", "n0001", "empty"), MONDAY, confirmed=MONDAY)
+    writes = [store.incidents.put("idle", idle)]
+    for number, node in enumerate(snapshot.nodes):
+        down = Condition("down", node.name, "down", (Trouble("not_responding"),))
+        incident = Incident(node.name, "c", down, MONDAY, confirmed=MONDAY, message="notice-all", channel="C1")
+        writes.append(store.incidents.put(node.name, incident))
+        writes.append(store.mutes.put(node.name, Mute(node.name, MONDAY + 60, "U1", "c")))
+        writes.append(history.add("c", MONDAY - 3600, MONDAY, {("used", "H100", f"team{number}"): 1}))
+    await store.save(*writes)
+    devices = [Device((node.name,), index=str(n), utilization=0) for node in snapshot.nodes for n in range(4)]
+    collectors = [Collector(cluster, Upstream(), None, Config())]
+    return Dispatcher(Config(), collectors, store, lambda: MONDAY), Reading(cluster, snapshot, devices=devices), store
+
+
+def lines_run(work):
+    lines = 0
+
+    def trace(frame, event, argument):
+        nonlocal lines
+        lines += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return lines
+
+
+def assert_linear(small, large):
+    assert large <= 11.5 * small, f"{large / small:.0f} times the work"
+
+
+@pytest.mark.parametrize("scheduler", [kubernetes, slurm])
+@pytest.mark.parametrize("words", [words for verb in questions() for words in WORDS.get(verb, [verb])])
+async def test_a_question(scheduler, words):
+    async def work_at(size):
+        dispatcher, reading, store = await bot_with(scheduler, size)
+
+        def answer():
+            reply = dispatcher.reply(parse(words), ASKER, [reading])
+            blocks.message(reply, "private", "/gpus")
+            reply.json()
+
+        try:
+            return lines_run(answer)
+        finally:
+            store.close()
+
+    await work_at(SMALL)  # whatever is imported or compiled on first use
+    assert_linear(await work_at(SMALL), await work_at(10 * SMALL))
+
+
+@pytest.mark.parametrize("scheduler", [kubernetes, slurm])
+def test_reading_a_cluster(scheduler):
+    scheduler(SMALL)
+    assert_linear(lines_run(lambda: scheduler(SMALL)), lines_run(lambda: scheduler(10 * SMALL)))
+
+
+async def test_a_round_of_notices_with_every_node_muted():
+    async def work_at(size):
+        dispatcher, reading, store = await bot_with(kubernetes, size)
+        config = dispatcher.config
+
+        def one_round():
+            mutes = in_force(store.mutes.values(), MONDAY)
+            seen = observe(reading, dispatcher.view(reading), {}, set(), MONDAY)
+            incidents = advance("c", store.incidents.all(), seen, MONDAY, config, mutes, False)
+            incidents = announce(reading.cluster, incidents, MONDAY, config.notices, mutes.on)
+            list(incident_posts(store.incidents.all(), mutes))
+
+        try:
+            return lines_run(one_round)
+        finally:
+            store.close()
+
+    assert_linear(await work_at(SMALL), await work_at(10 * SMALL))
+
+
+def test_the_count_sees_quadratic_work():
+    def all_against_all(size):
+        return lambda: [one for one in range(size) for other in range(size) if one == other]
+
+    with pytest.raises(AssertionError):
+        assert_linear(lines_run(all_against_all(SMALL)), lines_run(all_against_all(10 * SMALL)))
