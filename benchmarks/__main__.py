@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks import fleet
+from benchmarks import bystanders, fleet
 from benchmarks.measuring import QUESTIONS, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
@@ -171,6 +171,22 @@ async def at_the_largest_size(replay: Replayed) -> None:
         )
 
 
+async def with_prometheus(replay: Replayed) -> None:
+    config = f'[[clusters]]\nname = "prod"\nkind = "kubernetes"\nprometheus = "{replay.url}"'
+    async with serving(replay.kubeconfig, config) as (slack, bot):
+        await replay.control(rate=100)
+
+        async def shows_activity() -> bool:
+            return "90%" in json.dumps(await slack.command("busy gpu-0007"))
+
+        await eventually(shows_activity, 300)
+        seconds = await latencies(slack, 1500, 0.04)
+        p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
+        report("slash command with Prometheus", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
+        peak = memory_mib(bot, "VmHWM")
+        report("peak memory with Prometheus", f"{peak:.0f} MiB", peak <= 350)
+
+
 async def slurm(replay: Replayed, folder: Path) -> None:
     (folder / "token").write_text("none")
     replies = slurm_replies(LARGEST)
@@ -192,9 +208,10 @@ async def slurm(replay: Replayed, folder: Path) -> None:
     config = f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{folder}/token"'
     async with serving(os.devnull, config) as (slack, bot):
         seconds = await latencies(slack, 500, 0.06)
-        figure = f"p50 {percentile(seconds, 0.5) * 1000:.1f} ms, slowest {max(seconds):.2f} s"
-        report("acknowledgements across Slurm refreshes", figure, max(seconds) < 3)
-        report("peak memory with that Slurm", f"{memory_mib(bot, 'VmHWM'):.0f} MiB")
+        report("questions across Slurm refreshes", f"p50 {percentile(seconds, 0.5) * 1000:.1f} ms")
+        await bystanders.during("Slurm refreshes", slack, bystanders.asking(slack, "free 4", seconds=30))
+        peak = memory_mib(bot, "VmHWM")
+        report("peak memory with that Slurm", f"{peak:.0f} MiB", peak <= 300)
 
 
 async def main() -> None:
@@ -207,7 +224,11 @@ async def main() -> None:
         await scaling(plane, real)
         async with replaying(plane, LARGEST) as replay:
             await at_the_largest_size(replay)
+            await with_prometheus(replay)
+            await replay.control(rate=0)
             await slurm(replay, Path(folder))
+            await replay.control(down=bystanders.DOWN_NODES)
+            await bystanders.measure(replay.kubeconfig, Path(folder))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import shutil
 import subprocess
 import tempfile
 import time
@@ -15,6 +16,7 @@ from tests.support.machine import eventually, isolated_environment
 from tests.support.slack import Slack
 
 QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
+_SCOPES = {"commands", "chat:write", "channels:history", "files:write", "im:write"}
 
 
 class Run(NamedTuple):
@@ -50,9 +52,13 @@ def memory_mib(bot: Installed, field: str) -> float:
 
 
 @asynccontextmanager
-async def serving(kubeconfig: str, config: str = "") -> AsyncIterator[tuple[Slack, Installed]]:
-    async with Slack({"commands", "chat:write"}) as slack:
+async def serving(
+    kubeconfig: str, config: str = "", state: Path | None = None
+) -> AsyncIterator[tuple[Slack, Installed]]:
+    async with Slack(_SCOPES) as slack:
         with tempfile.TemporaryDirectory() as folder:
+            if state:
+                shutil.copy(state, f"{folder}/state.db")
             async with Installed(folder, config, slack.environment | {"KUBECONFIG": kubeconfig}) as bot:
 
                 async def has_read_it() -> bool:

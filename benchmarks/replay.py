@@ -5,18 +5,42 @@ python -m benchmarks.replay TEMPLATES NODES PORT
 
 import asyncio
 import json
+import re
 import sys
+import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
 
 from benchmarks import fleet
+from benchmarks.fleet import Json
 
 _CAPTURE = Path(__file__).parents[1] / "tests/data/slurm-22.05"
 _SHORT_LIVED = 1000  # pods that the events keep creating and deleting
+_EXPORTER_LABELS = {
+    "DCGM_FI_DRIVER_VERSION": "570.86.15",
+    "modelName": "NVIDIA H100 80GB HBM3",
+    "pci_bus_id": "00000000:18:00.0",
+    "container": "nvidia-dcgm-exporter",
+    "job": "nvidia-dcgm-exporter",
+    "namespace": "gpu-operator",
+    "pod": "nvidia-dcgm-exporter-x7k2p",
+}
+_READINGS = {
+    "DCGM_FI_DEV_GPU_UTIL": 90,
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 0.9,
+    "DCGM_FI_DEV_FB_USED": 60_000,
+    "DCGM_FI_DEV_FB_FREE": 21_000,
+    "DCGM_FI_DEV_GPU_TEMP": 60,
+    "DCGM_FI_DEV_POWER_USAGE": 500,
+    "DCGM_FI_DEV_XID_ERRORS": 0,
+}
+_STATISTICS = {"peak": 99, "mean": 90, "coverage": 1}  # the others are times
 
 
 def slurm_replies(nodes: int) -> dict[str, bytes]:
@@ -34,13 +58,34 @@ def slurm_replies(nodes: int) -> dict[str, bytes]:
     return {"nodes": json.dumps({"nodes": listed}).encode(), "jobs": json.dumps({"jobs": jobs}).encode()}
 
 
+def prometheus_results(query: str, nodes: int) -> Iterator[Json]:
+    """dcgm-exporter's series for every GPU, or each statistic that the query asks for."""
+    statistics = re.findall(r'"statistic", "([^"]+)"', query)
+    for index in range(nodes):
+        users = [(team, name) for team, name, _, gpus in fleet.pods_on(index) for _ in range(gpus)]
+        for gpu in range(8):
+            device = {"UUID": f"GPU-{index:08x}-0000-0000-0000-{gpu:012x}", "Hostname": fleet.host_name(index)}
+            device["gpu"] = str(gpu)
+            for statistic in statistics:
+                value = _STATISTICS.get(statistic.split()[0], time.time())
+                yield {"metric": device | {"statistic": statistic}, "value": [0, str(value)]}
+            if statistics:
+                continue
+            labels = device | _EXPORTER_LABELS
+            if gpu < len(users):
+                labels |= {"exported_namespace": users[gpu][0], "exported_pod": users[gpu][1]}
+            for name, value in _READINGS.items():
+                yield {"metric": labels | {"__name__": name, "metric": name}, "value": [0, str(value)]}
+
+
 class Replay:
     def __init__(self, templates: dict[str, str], nodes: int) -> None:
         self._templates = {name: text.encode() for name, text in templates.items()}
         self._nodes = nodes
         self._pods = [pod for index in range(nodes) for pod in fleet.pods_on(index)]
         self._alive: deque[tuple[str, str, str, int]] = deque()
-        self._state = {"rate": 0, "backlog": 0, "expire": 0, "sent": 0, "requests": 0, "pod_lists": 0}
+        self._state = {"rate": 0, "backlog": 0, "expire": 0, "sent": 0, "requests": 0, "pod_lists": 0, "down": 0}
+        self._metrics: dict[str, bytes] = {}  # by query
 
     @cached_property
     def _slurm(self) -> dict[str, bytes]:
@@ -50,12 +95,24 @@ class Replay:
         text = self._templates[str(gpus)].replace(b"THE-TEAM", team.encode())
         return text.replace(b"THE-POD", name.encode()).replace(b"THE-NODE", host.encode())
 
+    def _node(self, index: int) -> bytes:
+        text = self._templates["node"].replace(b"THE-NODE", fleet.host_name(index).encode())
+        is_down = index < self._state["down"]
+        return text.replace(b'"status":"True"', b'"status":"False"') if is_down else text
+
     async def control(self, request: web.Request) -> web.Response:
         self._state |= {name: int(value) for name, value in request.query.items()}
         return web.json_response(self._state)
 
     async def slurm(self, request: web.Request) -> web.Response:
         return web.Response(body=self._slurm.get(request.match_info["what"], b"{}"))
+
+    async def prometheus(self, request: web.Request) -> web.Response:
+        query = str((await request.post())["query"])
+        if query not in self._metrics:
+            results = await asyncio.to_thread(list, prometheus_results(query, self._nodes))
+            self._metrics[query] = msgspec.json.encode({"status": "success", "data": {"result": results}})
+        return web.Response(body=self._metrics[query])
 
     async def kubernetes(self, request: web.Request) -> web.StreamResponse:
         kind = request.match_info["kind"]
@@ -71,7 +128,7 @@ class Replay:
             items = [self._pod(*self._pods[n]) for n in span]
             self._state["pod_lists"] += span.stop == total
         else:
-            items = [self._templates["node"].replace(b"THE-NODE", fleet.host_name(n).encode()) for n in span]
+            items = [self._node(n) for n in span]
         metadata = json.dumps({"resourceVersion": "1", "continue": str(span.stop) if span.stop < total else ""})
         return web.Response(body=b'{"metadata":%b,"items":[%b]}' % (metadata.encode(), b",".join(items)))
 
@@ -107,6 +164,7 @@ def main(templates: str, nodes: str, port: str) -> None:
     site.add_routes(
         [
             web.get("/control", replay.control),
+            web.post("/api/v1/query", replay.prometheus),
             web.get("/api/v1/{kind}", replay.kubernetes),
             web.get("/slurm/v0.0.38/{what}", replay.slurm),
         ]
