@@ -108,7 +108,7 @@ class Replay:
         return web.Response(body=self._slurm.get(request.match_info["what"], b"{}"))
 
     async def prometheus(self, request: web.Request) -> web.Response:
-        query = str((await request.post())["query"])
+        query = str(request.query.get("query") or (await request.post())["query"])
         if query not in self._metrics:
             results = await asyncio.to_thread(list, prometheus_results(query, self._nodes))
             self._metrics[query] = msgspec.json.encode({"status": "success", "data": {"result": results}})
@@ -164,7 +164,7 @@ def main(templates: str, nodes: str, port: str) -> None:
     site.add_routes(
         [
             web.get("/control", replay.control),
-            web.post("/api/v1/query", replay.prometheus),
+            web.route("*", "/api/v1/query", replay.prometheus),
             web.get("/api/v1/{kind}", replay.kubernetes),
             web.get("/slurm/v0.0.38/{what}", replay.slurm),
         ]

@@ -49,8 +49,10 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def share_on(self, pool: Pool) -> Share:
         """Where cards are shared by memory. A typed share has the size that was typed, or else 1 GB."""
-        if self.share or not self.is_typed or self.kind != "shared":
-            return self.share or Share()
+        if self.share:
+            return self.share
+        if not self.is_typed or self.kind != "shared":
+            return Share()
         gb = self.gpu_memory_gb or 1
         return Share() if gb == pool.nominal_gb else Share(gb * 1024)
 

@@ -28,6 +28,10 @@ class Delivery(Struct, frozen=True):
     ts: str | None = None  # empty when it can never be delivered
     digest: str = ""  # of the content last sent
 
+    @property
+    def is_unsettled(self) -> bool:
+        return self.ts is None
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """What ended a watch."""

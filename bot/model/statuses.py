@@ -101,6 +101,7 @@ UnjudgedCode = Literal[
     "allocated_claims",
     "claimed_devices",
     "kueue",
+    "gang",
     "members_without_gpus",
     "rest_of_spec",
     "features",

@@ -13,7 +13,7 @@ from bot.sources.collector import Reading
 from bot.usage.idleness import Finding, reserved_but_empty
 
 Key = tuple[NoticeKind, str]  # and the subject
-_MOST_OWNERS = 50
+MOST_OWNERS = 50
 
 
 @dataclass
@@ -106,7 +106,7 @@ def _reason_of(node: Node) -> tuple[Trouble, ...]:
 
 
 def _workloads(holders: Sequence[Holder]) -> tuple[Workload, ...]:
-    return tuple(dict.fromkeys(Workload(holder.team, holder.name, holder.user) for holder in holders))[:_MOST_OWNERS]
+    return tuple(dict.fromkeys(Workload(holder.team, holder.name, holder.user) for holder in holders))[:MOST_OWNERS]
 
 
 def _subject(holder: Holder) -> str:

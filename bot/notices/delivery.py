@@ -90,7 +90,7 @@ class Sender:
 
     def _next_step(self, post: Post) -> Step | None:
         if sent := self._deliveries.get(post.key):
-            if sent.ts is None:
+            if sent.is_unsettled:
                 return "find"
             return "edit" if sent.ts and post.keep_updated and sent.digest != post.fingerprint else None
         if post.parent:
@@ -183,4 +183,5 @@ def _limit_on(step: Step, post: Post) -> str:
     """Slack limits each method by itself, and posts in each channel by themselves."""
     if step == "post":
         return f"post in {post.to}"
-    return "nothing" if step == "open" and not post.is_direct else step
+    needs_no_request = step == "open" and not post.is_direct
+    return post.key if needs_no_request else step

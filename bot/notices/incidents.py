@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bot.config import Config, Notices
 from bot.model.incidents import Condition, Event, Incident, ThreadNews
 from bot.model.mutes import MuteIndex
-from bot.notices.conditions import Key, Observation
+from bot.notices.conditions import MOST_OWNERS, Key, Observation
 
 _CAN_FLAP = ("down", "lost")
 _FLAP_WINDOW = 10  # times `recover_after`: failures that come closer together than this are one incident
@@ -46,16 +46,16 @@ def advance(
             known[key] = Incident(_new_id(cluster, key, now), cluster, condition, now, first_sight)
 
     advanced = []
-    for key, incident in known.items():
-        later = _one_check_later(incident, seen, now, config)
+    for key, before in known.items():
+        later = _one_check_later(before, seen, now, config)
         if later is None:
             continue
         earlier = last_over.get(key)
         if earlier and later.confirmed == now and _is_a_relapse(later, earlier, config.notices):
-            incident = over.pop(earlier.id)
+            before = over.pop(earlier.id)
             later = _reopened(earlier, later, now)
-        if later.events != incident.events and mutes.on(incident):
-            later = replace(later, events=incident.events)
+        if later.events != before.events and mutes.on(before):
+            later = replace(later, events=before.events)
         advanced.append(later)
     return [*over.values(), *advanced]
 
@@ -70,15 +70,21 @@ def _is_a_relapse(new: Incident, earlier: Incident, notices: Notices) -> bool:
 
 
 def _reopened(earlier: Incident, new: Incident, now: float) -> Incident:
-    is_first_relapse = earlier.message and not earlier.reopened
+    """Its thread has heard that it was over, so it must hear that it is not."""
+    condition = replace(
+        new.condition,
+        since=earlier.condition.since,
+        work=new.condition.work or earlier.condition.work,
+        owners=tuple(dict.fromkeys([*new.condition.owners, *earlier.condition.owners]))[:MOST_OWNERS],
+    )
     return replace(
         earlier,
-        condition=_keep_original_details(earlier.condition, new.condition),
+        condition=condition,
         clear_since=None,
         resolved=None,
         relapses=earlier.relapses + 1 + new.relapses,
         reopened=True,
-        events=(*earlier.events, Event(now, "relapsed")) if is_first_relapse else earlier.events,
+        events=(*earlier.events, Event(now, "relapsed")) if earlier.message else earlier.events,
     )
 
 

@@ -56,7 +56,10 @@ def _look(watch: Watch, context: Context) -> _Sighting | None:
 
 
 def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
-    found = search(query_of(watch), context)
+    query = query_of(watch)
+    if query.job is None:
+        return None
+    found = search(query, context)
     if found.placement is None:
         return None
     cluster = found.best.cluster

@@ -1,9 +1,10 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import NamedTuple, Self
 
 from bot.config import Idle
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
@@ -14,7 +15,7 @@ from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explaine
 from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
 from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
-from bot.usage.activity import Activity, Use, mean_of, use_of
+from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
 from bot.usage.idleness import Finding, find_unused
 
 _SEVERITY = {"down": 0, "ready": 1, "sleeping": 1, "draining": 2, "drained": 3, "reserved": 4}
@@ -25,6 +26,14 @@ class ClusterView:
     reading: Reading
     snapshot: Snapshot
     idle: Idle
+    grouped_devices: Callable[[], list[Neighbours]]
+
+    @classmethod
+    def of(cls, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> Self:
+        """Telemetry changes less often than the cluster, so the `earlier` view's work on it may still serve."""
+        if earlier and earlier.reading.devices is reading.devices:
+            return cls(reading, snapshot, idle, earlier.grouped_devices)
+        return cls(reading, snapshot, idle, cache(partial(by_host_labels, reading.devices or ())))
 
     @property
     def name(self) -> str:
@@ -91,16 +100,7 @@ class ClusterView:
 
     @cached_property
     def activity(self) -> Activity:
-        return Activity(self.snapshot, self.reading.devices or (), self.reading.cluster)
-
-    @cached_property
-    def utilization(self) -> dict[str, float]:
-        """By node."""
-        means = {}
-        for name, devices in self.activity.by_node.items():
-            if (mean := mean_of(device.utilization for device in devices)) is not None:
-                means[name] = mean
-        return means
+        return Activity(self.snapshot, self.grouped_devices(), self.reading.cluster)
 
     @cached_property
     def findings(self) -> list[Finding]:

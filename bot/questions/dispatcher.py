@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from cachetools import TTLCache
@@ -57,7 +58,8 @@ class Dispatcher:
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
         self._answers_lock = threading.Lock()
         self._workers = ThreadPoolExecutor(_WORKERS, "answer")
-        self._history_worker = ThreadPoolExecutor(1, "history")  # reports wait for each other, and for nobody else
+        self._history_worker = ThreadPoolExecutor(1, "history")  # so that reports take no other question's worker
+        self._changing = asyncio.Lock()
         self.own_faults: Callable[[], Sequence[OwnFault]] = tuple
 
     async def ask(self, query: Query, asker: Asker) -> Reply:
@@ -65,8 +67,11 @@ class Dispatcher:
 
     async def answer(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
         """With any changes made."""
-        reply = await self.off_the_loop(query, lambda: self.reply(query, asker, readings))
-        if reply.question.may_change and self._store:
+        work = partial(self.reply, query, asker, readings)
+        if not (questions()[query.verb].may_change and self._store):
+            return await self.off_the_loop(query, work)
+        async with self._changing:  # each change is worked out from the state that the last one left
+            reply = await self.off_the_loop(query, work)
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
 
@@ -122,7 +127,7 @@ class Dispatcher:
             return None
         view = self._views.get(reading.name)
         if view is None or view.reading is not reading:
-            view = self._views[reading.name] = ClusterView(reading, reading.snapshot, self.config.idle)
+            view = self._views[reading.name] = ClusterView.of(reading, reading.snapshot, self.config.idle, view)
         return view
 
     async def close(self) -> None:

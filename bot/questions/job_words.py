@@ -66,7 +66,7 @@ def typed_job(query: Query) -> Job:
         user=query.option("user"),
         spread="own nodes of one model",
         partitions=tuple(partitions.split(",")) if partitions else (),
-        seconds=_time_limit(time_limit) if time_limit else None,
+        seconds=_seconds_in(time_limit or "0") or None,
         traits=(("qos", qos),) if qos else (),
     )
 
@@ -103,8 +103,8 @@ def _shape(query: Query) -> Shape:
         gpus=_only_one(counts, "number of GPUs") or 1,
         kind=_kind(words, has_profile=bool(profiles)),
         model=" ".join(model_words) or None,
-        profile=_only_one(profiles, "MIG profile"),
-        gpu_memory_gb=_only_one(memory_sizes, "GPU memory size"),
+        profile=_only_one(list(set(profiles)), "MIG profile"),
+        gpu_memory_gb=_only_one(list(set(memory_sizes)), "GPU memory size"),
         cpu_milli=_cpu_milli(cpu) if cpu else None,
         memory_bytes=_bytes(memory_size) if memory_size else None,
         tolerations=_tolerations(query),
@@ -151,15 +151,8 @@ def _bytes(text: str) -> int:
     return round(float(number) * _SIZE_UNITS[unit or "g"])
 
 
-def _time_limit(text: str) -> float:
-    seconds = _seconds_in(text)
-    if seconds < 1:
-        raise InputError("time= must be a second or more. Leave it out for no limit.")
-    return seconds
-
-
 def _seconds_in(text: str) -> float:
-    """A duration, or one of the forms that sbatch takes."""
+    """A duration, or one of the forms that sbatch takes. As there, 0 is no limit."""
     found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", text)
     if not found:
         return parse_duration(text)

@@ -102,5 +102,7 @@ def search(query: Query, context: Context) -> Search:
     judged = []
     for cluster in clusters:
         own = as_submitted_by(context.asker, cluster, job)
-        judged.append(Judged(cluster, own, judge(cluster.snapshot, own, node_order(pack, cluster.utilization))))
+        judged.append(
+            Judged(cluster, own, judge(cluster.snapshot, own, node_order(pack, cluster.activity.utilization)))
+        )
     return Search(job, judged, context.unread_clusters, pack)

@@ -67,7 +67,7 @@ def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> 
         traits = {"team": holder.team, "user": holder.user, "partition": holder.partition, "qos": holder.qos}
         known = {trait: value or "" for trait, value in traits.items()}
         in_scope = all(rule.met_by(known) for rule in quota.scope if rule.key in known)
-        return in_scope and traits.get(quota.per) == own.get(quota.per)
+        return in_scope and (quota.per not in own or traits[quota.per] == own[quota.per])
 
     holders = []
     for node in snapshot.nodes:

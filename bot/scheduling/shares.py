@@ -1,5 +1,6 @@
 """The fit arithmetic for parts of cards: slots say nothing, so each card's memory and cores are counted."""
 
+import bisect
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -33,7 +34,11 @@ def _shares_left(card: Card, share: Share) -> int:
 
 def _usable(shares_by_card: Sequence[int], per_member: int) -> int:
     """A member's shares must each be on a card of their own."""
-    members = sum(shares_by_card) // per_member
-    while members and sum(min(members, shares) for shares in shares_by_card) < members * per_member:
-        members -= 1
-    return members * per_member or sum(shares > 0 for shares in shares_by_card)
+
+    def is_too_many(members: int) -> bool:
+        return sum(min(members, shares) for shares in shares_by_card) < members * per_member
+
+    members = bisect.bisect_left(range(1, sum(shares_by_card) // per_member + 1), True, key=is_too_many)
+    if members:
+        return members * per_member
+    return sum(shares > 0 for shares in shares_by_card)  # the cards that have any room, which are too few

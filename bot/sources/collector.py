@@ -127,7 +127,7 @@ class Collector:
         self.snapshots = Cache(cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock)
         # Exporters collect every 30 s, which is what this gives for the default window.
         ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
-        self.devices = telemetry and Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock)
+        self.devices = Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock) if telemetry else None
         self._stale_after = STALE_AFTER + config.cache_ttl
         self._reading: Reading | None = None
 

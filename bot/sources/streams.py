@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from bot.model.units import KIB, MIB
 
-_PIECE = 128 * KIB  # a millisecond or two of decoding
+_PIECE = 64 * KIB  # a fraction of a millisecond of decoding, during which no other thread runs
 _LONGEST_HEAD = MIB
 _FIRST_KEY = re.compile(rb'\s*\{\s*("[^"\\]*")')
 _ITEMS = msgspec.json.Decoder(list[Raw])
@@ -26,8 +26,7 @@ async def read_stream(stream: Stream, take: Callable[[bytes], None] | None) -> b
         return await stream.read()
     first = piece = await stream.read(_PIECE)
     while piece:
-        take(piece)
-        await asyncio.sleep(0)  # buffered pieces would otherwise starve the event loop
+        await asyncio.to_thread(take, piece)
         piece = await stream.read(_PIECE)
     return first
 

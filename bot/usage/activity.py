@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from bot.config import Cluster, Slurm
 from bot.model import Device, Holder, Node, Snapshot
@@ -30,20 +30,37 @@ def use_of(devices: Sequence[Device]) -> Use | None:
     return Use(mean_of(device.utilization for device in devices), mean_of(device.memory_percent for device in devices))
 
 
+class Neighbours(NamedTuple):
+    """Devices with the same host labels. Those may name their node, the exporter's pod, or just say localhost."""
+
+    devices: list[Device]
+    utilization: float | None
+
+    @classmethod
+    def of(cls, devices: list[Device]) -> Self:
+        return cls(devices, mean_of(device.utilization for device in devices))
+
+
+def by_host_labels(devices: Sequence[Device]) -> list[Neighbours]:
+    by_hosts = defaultdict(list)
+    for device in devices:
+        by_hosts[device.hosts].append(device)
+    return [Neighbours.of(alike) for alike in by_hosts.values()]
+
+
 class Activity:
     """One cluster's devices, by node. Their holders are worked out only for the nodes that are asked about."""
 
-    def __init__(self, snapshot: Snapshot, devices: Sequence[Device], settings: Cluster) -> None:
+    def __init__(self, snapshot: Snapshot, devices: Sequence[Neighbours], settings: Cluster) -> None:
         self._snapshot = snapshot
+        self._nodes = {node.name: node for node in snapshot.nodes}
         self._workload_name = settings.workload_name
         # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
         self._orders_agree = isinstance(settings, Slurm) and settings.gpu_order_agrees
-        self.by_node: dict[str, list[Device]] = defaultdict(list)
+        self.by_node: dict[str, list[Device]] = {}
+        self.utilization: dict[str, float] = {}  # by node
         self.unmatched: list[Device] = []
-        by_hosts = defaultdict(list)
-        for device in devices:
-            by_hosts[device.hosts].append(device)
-        for neighbours in by_hosts.values():
+        for neighbours in devices:
             self._file(neighbours)
 
     def on(self, node: Node) -> list[tuple[Device, list[Holder]]]:
@@ -60,29 +77,36 @@ class Activity:
             return []
         return [device for device, holders in self.on(node) if holder in holders]
 
-    def _file(self, neighbours: list[Device]) -> None:
-        """They have the same host labels. Those may name the exporter's pod, or just say localhost."""
-        if node := self._node_by_host(neighbours[0]):
+    def _file(self, neighbours: Neighbours) -> None:
+        devices = neighbours.devices
+        if node := self._node_by_host(devices[0]):
             self._add(node, neighbours)
             return
-        nodes = [self._node_by_workload(device) for device in neighbours]
+        nodes = [self._node_by_workload(device) for device in devices]
         named = {node.name: node for node in nodes if node}
         if len(named) == 1:
             (node,) = named.values()
-            if len({device.index for device in neighbours}) == len(neighbours) <= node.cards:
+            if len({device.index for device in devices}) == len(devices) <= node.cards:
                 self._add(node, neighbours)
                 return
-        for device, node in zip(neighbours, nodes, strict=True):
+        for device, node in zip(devices, nodes, strict=True):
             if node:
-                self._add(node, [device])
+                self._add(node, Neighbours.of([device]))
             else:
                 self.unmatched.append(device)
 
-    def _add(self, node: Node, devices: list[Device]) -> None:
-        if node.state != "down":  # what a dead node last said is no reading
-            self.by_node[node.name] += devices
+    def _add(self, node: Node, neighbours: Neighbours) -> None:
+        if node.state == "down":  # what a dead node last said is no reading
+            return
+        if earlier := self.by_node.get(node.name):
+            neighbours = Neighbours.of(earlier + neighbours.devices)
+        self.by_node[node.name] = neighbours.devices
+        if neighbours.utilization is not None:
+            self.utilization[node.name] = neighbours.utilization
 
     def _node_by_host(self, device: Device) -> Node | None:
+        if device.hosts and (node := self._nodes.get(device.hosts[0])):  # as is usual, and cheap to find
+            return node
         for host in (*device.hosts, *map(short_host, device.hosts)):
             if node := self._nodes_by_name.get(host):
                 return node
@@ -101,7 +125,7 @@ class Activity:
         nodes = self._snapshot.nodes
         others = [(name, node) for node in nodes for name in {short_host(node.name), *node.aliases} if name]
         uses = Counter(name for name, _ in others)
-        return {name: node for name, node in others if uses[name] == 1} | {node.name: node for node in nodes}
+        return {name: node for name, node in others if uses[name] == 1} | self._nodes
 
     @cached_property
     def _nodes_by_workload(self) -> Mapping[str, Node]:

@@ -17,6 +17,8 @@ from bot.wording.statuses import (
     wait_text,
 )
 
+_PARTITION_STATES = {RESTRICTED: "only for root or reservations", "drain": "draining"}
+
 
 def on_node(reason: Reason) -> str:
     """In a row that names the node."""
@@ -83,8 +85,7 @@ def in_full(reason: Reason) -> str:
         case why.NotInPartition():
             return f"it is tied to partition {','.join(reason.partitions)}"
         case why.PartitionClosed():
-            state = "only for root or reservations" if reason.state == RESTRICTED else reason.state
-            return f"partition {reason.partition} is {state}"
+            return f"partition {reason.partition} is {_PARTITION_STATES.get(reason.state, reason.state)}"
         case why.PartitionTimeLimit():
             return f"partition {reason.partition} allows {exact_duration(reason.max_seconds)} at most"
         case why.PartitionMinNodes():

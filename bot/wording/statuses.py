@@ -107,6 +107,7 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
     "allocated_claims": "room beside the devices that it has claimed",
     "claimed_devices": "which devices its claims ask for, and how many",
     "kueue": "Kueue's flavors, borrowing and order",
+    "gang": "the rest of its gang",
     "members_without_gpus": "its pods without GPUs",
     "rest_of_spec": "the rest of its spec",
     "features": "its features",

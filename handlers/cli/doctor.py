@@ -98,7 +98,7 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
     elif reading.devices is None:
         yield Check("telemetry", "none is configured", "Set `prometheus` to find idle GPUs.", optional=True)
     elif snapshot:
-        yield _label_match(ClusterView(reading, snapshot, settings.idle))
+        yield _label_match(ClusterView.of(reading, snapshot, settings.idle))
 
 
 def _label_match(view: ClusterView) -> Check:

@@ -21,7 +21,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
     for cluster, source, telemetry in simulation.clusters(config.idle, lambda: now):
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
-        today = ClusterView(reading, snapshot, config.idle).sample()
+        today = ClusterView.of(reading, snapshot, config.idle).sample()
         starts = [(now // HOUR - ago) * HOUR for ago in range(WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today)) for at in starts))
     for days_ago in (1.5, 3.2, 5.8):

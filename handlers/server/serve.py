@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 # While a thread works, the event loop waits this long after each of its system calls. An answer takes dozens.
 _TURN_AT_THE_INTERPRETER = 0.0003
+# Collecting garbage stops every thread. So young objects are looked at in small batches, and the old ones, which have
+# almost no cycles and take 50 ms to walk, seldom.
+_GARBAGE_THRESHOLDS = (5000, 2, 1000)
 
 
 async def run(config: Config, make_collectors: Callable[[], list[Collector]]) -> int:
@@ -59,6 +62,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
             site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
         await listen(stack, site, *config.address)
         await connection.sign_in(slack)
+        gc.set_threshold(*_GARBAGE_THRESHOLDS)
         gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
         sys.setswitchinterval(_TURN_AT_THE_INTERPRETER)
         service.start()

@@ -32,6 +32,7 @@ _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privat
 _SHARED_ONCE_IN = 2 * MINUTE
 
 Wish = Literal["private", "public", "public if it has a card", "home"]
+Credit = Literal["Asked", "Shared"]
 
 
 class SlackMessage(NamedTuple):
@@ -179,7 +180,7 @@ class Conversation:
             reply.query, lambda: blocks.message(reply, surface, self._command, notes)
         )
 
-    async def _publish(self, response: SlackMessage, origin: Origin, credit: str = "") -> Json | None:
+    async def _publish(self, response: SlackMessage, origin: Origin, credit: Credit | None = None) -> Json | None:
         """Post it. If that fails, return the whole answer to give privately instead.
 
         `credit` is for a post that nothing else in the channel explains.

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from typing import Any
 
+from bot.model import clock
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.notices.posts import Post
@@ -49,6 +51,7 @@ class SlackMessenger:
 
     async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None:
         client = self._slack.client
+        since -= max(0, clock.now() - time.time())  # ours stays ahead for a while after the wall clock is put back
         query: dict[str, Any] = {"channel": channel, "oldest": f"{since - _CLOCK_SKEW:.6f}", "limit": 200}
         query["include_all_metadata"] = True
         while True:

@@ -55,9 +55,10 @@ async def _whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool
         await slack.call(slack.client.chat_postEphemeral(**only_them))
 
     ways = [by_response_url] if origin.response_url else []
-    if not origin.is_direct:
-        # Only this method is known to keep a private message in its thread.
-        ways.insert(0 if origin.thread and not replace else len(ways), in_the_channel)
+    if not origin.is_direct and origin.thread and not replace:
+        ways = [in_the_channel, *ways]  # only this method is known to keep a private message in its thread
+    elif not origin.is_direct:
+        ways = [*ways, in_the_channel]
     for way in ways:
         try:
             await way()

@@ -136,7 +136,9 @@ def _subjects(context: Context, typed: str) -> Subjects:
     for incident in context.incidents:  # a workload, a maintenance window, or a node that has gone
         if incident.is_open and incident.condition.subject.lower() == typed.lower():
             subjects[incident.cluster].append(incident.condition.subject)
-    for cluster, node in [] if subjects else nodes_meant(context, typed):
+    if subjects:
+        return subjects
+    for cluster, node in nodes_meant(context, typed):
         subjects[cluster.name].append(node.name)
     if not subjects:
         raise InputError(f"{clip(typed, 80)} has no GPUs, so it never makes news.")

@@ -74,13 +74,15 @@ def _name_test(typed: str, names: set[str]) -> Callable[[str], bool]:
 
 def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[StateChange]:
     """A mute of several names goes on for the rest of them."""
+    ends = {mute.key: mute.until for mute in mutes}
     for mute in mutes:
         rest = [name for name in mute.exact_names if not is_meant(name)]
         if mute.is_pattern or len(rest) == len(mute.exact_names):
             continue
         yield RemoveMute(mute)
-        if rest:
-            yield AddMute(mute.for_names(rest))
+        remainder = mute.for_names(rest)
+        if rest and remainder.until > ends.get(remainder.key, 0):  # or it would shorten their own
+            yield AddMute(remainder)
 
 
 QUESTION = Question(

@@ -195,8 +195,11 @@ def with_job_if_described(query: Query) -> Query:
 
 
 def query_of(watch: Watch) -> Query:
-    """The one that sets this watch again."""
-    return with_job_if_described(Query("watch", watch.words, watch.options, watch.cluster))
+    """The one that sets this watch again. It has no job if an earlier release took words that contradict each other."""
+    query = Query("watch", watch.words, watch.options, watch.cluster)
+    with suppress(InputError):
+        return with_job_if_described(query)
+    return query
 
 
 def own_watches(context: Context) -> list[Watch]:

@@ -14,9 +14,14 @@ MACHINES = {f"gpu{n:02}": ("a100_80gb", 80, 4) if n <= 6 else ("h200_141gb", 141
 def reply(moment: Moment) -> Json:
     jobs = moment.running(SLURM_JOBS)
     waiting = (
-        (DemoJob("", "climate", "ensemble-2", "tern", 8, 50 * MINUTE), "h200", "Resources"),
-        (DemoJob("", "physics", "lattice-3", "ibis", 4, 2 * HOUR), "a100", "AssocGrpGRES"),
-        (DemoJob("", "chemistry", "md-analyse", VISITOR, 1, 3 * HOUR), "a100", "Dependency"),
+        (DemoJob("", "climate", "ensemble-2", "tern", 8, 50 * MINUTE), "h200", "Resources", ""),
+        (DemoJob("", "physics", "lattice-3", "ibis", 4, 2 * HOUR), "a100", "AssocGrpGRES", ""),
+        (
+            DemoJob("", "chemistry", "md-analyse", VISITOR, 1, 3 * HOUR),
+            "a100",
+            "Dependency",
+            "afterok:4102(unfulfilled)",
+        ),
     )
     window = (moment.began + 2 * DAY) // HOUR * HOUR
     users = {job.user: job.team for job in SLURM_JOBS}
@@ -25,8 +30,8 @@ def reply(moment: Moment) -> Json:
         "jobs": [
             *(_running(4100 + number, job, moment) for number, job in enumerate(jobs)),
             *(
-                _job(4200 + n, job, partition, moment) | {"state_reason": why}
-                for n, (job, partition, why) in enumerate(waiting)
+                _job(4200 + n, job, partition, moment) | {"state_reason": why, "dependency": after}
+                for n, (job, partition, why, after) in enumerate(waiting)
             ),
         ],
         "partitions": [

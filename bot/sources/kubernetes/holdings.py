@@ -93,7 +93,8 @@ class Holdings:
         uses = [use for pod in self._pods.values() for use in pod.card_uses]
         knows_every_card = empty_cards and all(card.memory_mib for card in empty_cards.values())
         knows_every_use = len(uses) >= pool.held and all(use.card in empty_cards for use in uses)
-        if not (knows_every_card and knows_every_use):
+        are_alike = len({(card.type, card.devmem) for card in self._host.hardware.register}) == 1  # as a pool's must be
+        if not (knows_every_card and knows_every_use and are_alike):
             return pool
         return replace(pool, cards=sharing.cards_after(uses, empty_cards), unjudged=None)
 
@@ -102,15 +103,17 @@ class Holdings:
         by_owner_and_resource: dict[tuple[str, str, str], Holder] = {}
         for pod in self._pods.values():
             # A KAI reservation pod only stands in for those that share its card.
-            first, *others = [*self._sharers_of(pod), pod]
+            sharers = self._sharers_of(pod)
+            charged = sharers[0] if sharers else pod
+            others = [*sharers[1:], pod] if sharers else []
             for asked, gpus in pod.gpus.items():
                 resource = pool.resource if pool and pool.answers_to(asked) else asked
                 cards = tuple(use.card for use in pod.card_uses)
-                holder = self._holder(first, resource, gpus, cards, [(it.namespace, it.name) for it in others])
-                key = first.namespace, first.name, resource
+                holder = self._holder(charged, resource, gpus, cards, [(it.namespace, it.name) for it in others])
+                key = charged.namespace, charged.name, resource
                 if earlier := by_owner_and_resource.get(key):
-                    sharers = tuple(dict.fromkeys(earlier.sharers + holder.sharers))
-                    holder = replace(earlier, gpus=earlier.gpus + gpus, sharers=sharers)
+                    labels = tuple(dict.fromkeys(earlier.sharers + holder.sharers))
+                    holder = replace(earlier, gpus=earlier.gpus + gpus, sharers=labels)
                 by_owner_and_resource[key] = holder
         yield from by_owner_and_resource.values()
 

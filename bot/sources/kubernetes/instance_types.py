@@ -18,6 +18,9 @@ _G_SIZES = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
 # By family: the model, its memory, and the number of cards in each size that has more than one.
 _AWS: dict[str, tuple[str, int | None, dict[str, int]]] = {
     "g4dn": ("T4", 16, {"12xlarge": 4, "metal": 8}),
+    "g3": ("M60", 8, {"8xlarge": 2, "16xlarge": 4}),
+    "g4ad": ("Radeon Pro V520", 8, {"8xlarge": 2, "16xlarge": 4}),
+    "g5g": ("T4G", 16, {"16xlarge": 2, "metal": 2}),
     "g5": ("A10G", 24, _G_SIZES),
     "g6": ("L4", 24, _G_SIZES),
     "gr6": ("L4", 24, {}),
@@ -46,6 +49,7 @@ _NUMBERED: list[tuple[str, str, int | None, dict[int, int] | None]] = [
     # Azure
     (r"nc(\d+)as_t4_v3", "T4", 16, {4: 1, 8: 1, 16: 1, 64: 4}),
     (r"nc(\d+)r?s_v3", "V100", 16, {6: 1, 12: 2, 24: 4}),
+    (r"nd(\d+)rs_v2", "V100", 32, {40: 8}),
     (r"nv(\d+)ads_a10_v5", "A10", None, {6: 1, 12: 1, 18: 1}),
     (r"nv(\d+)adm?s_a10_v5", "A10", 24, {36: 1, 72: 2}),
     (r"nc(\d+)ads_a100_v4", "A100", 80, {24: 1, 48: 2, 96: 4}),

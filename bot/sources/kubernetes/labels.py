@@ -76,7 +76,7 @@ def expected_resource(labels: Labels, settings: Kubernetes) -> str | None:
     label, _ = model.selector
     if label == _TPU_MODEL:
         return TPU
-    if label.startswith("amd.com") or model.name.startswith("MI300"):
+    if label.startswith("amd.com") or model.name.startswith(("MI300", "Radeon")):
         return AMD
     return NEURON_DEVICES[0] if model.name.startswith("Neuron") else NVIDIA
 

@@ -109,7 +109,8 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
     card_groups = sharing.kai_groups(meta)
     if not gpus and not spec.resource_claims and not card_groups:
         return Exporter(*load, names=(meta.name, status.pod_ip)) if _EXPORTER.search(meta.name) else Load(*load)
-    with_gpus = (c.name for c in spec.containers if gpus.keys() & c.resources.limits.keys())
+    with_gpus = [it.name for it in spec.containers if gpus.keys() & it.resources.limits.keys()]
+    working = with_gpus or [it.name for it in spec.containers]
     return GpuPod(
         *load,
         namespace=sys.intern(meta.namespace or "default"),
@@ -120,15 +121,19 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
             status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
         ),
         status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
-        failure=_failure(status),
-        container=sys.intern(next(with_gpus, spec.containers[0].name)),
+        failure=_failure(pod, working),
+        container=sys.intern(working[0]),
         card_groups=card_groups,
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
     )
 
 
-def _failure(status: PodStatus) -> Failure | None:
-    for container in (*status.init_container_statuses, *status.container_statuses):
+def _failure(pod: PodObject, working: list[str]) -> Failure | None:
+    """Of the containers that do its work, or that must finish before those start. A sidecar's is no matter."""
+    vital = {*working, *(it.name for it in pod.spec.init_containers if it.restart_policy != "Always")}
+    for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if container.name not in vital:
+            continue
         state = _container_state(container.state)
         waits_for = state.waiting.reason if state.waiting else ""
         has_just_crashed = state.terminated is not None and state.terminated.exit_code != 0

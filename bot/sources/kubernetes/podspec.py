@@ -12,6 +12,7 @@ from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, 
 Amounts = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_GANG_KEYS = {"scheduling.x-k8s.io/pod-group", "scheduling.k8s.io/group-name", "pod-group-name"}
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
 _SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi's is the default one, with an extender
 
@@ -94,6 +95,8 @@ class PodSpec(Object):
     topology_spread_constraints: list[SpreadConstraint] = []
     scheduling_gates: list[Gate] = []
     volumes: list[Volume] = []
+    workload_ref: Raw = Raw()
+    scheduling_group: Raw = Raw()
 
 
 class Template(Named):
@@ -223,3 +226,5 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernet
             yield Unjudged("other_resource", resource)
     if QUEUE_LABEL in meta.labels:
         yield Unjudged("kueue")
+    if spec.workload_ref or spec.scheduling_group or not _GANG_KEYS.isdisjoint([*meta.labels, *meta.annotations]):
+        yield Unjudged("gang")

@@ -1,8 +1,8 @@
 """Running jobs as holders of GPUs."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Slurm
@@ -22,7 +22,7 @@ HOLDING: dict[str, HolderStatus | None] = {
 }
 
 
-class Share(NamedTuple):
+class Share(Struct, frozen=True, gc=False):
     """A job's GPUs of one type on one node."""
 
     job: JobRecord

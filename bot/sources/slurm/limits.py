@@ -109,9 +109,9 @@ def usage_of(jobs: Iterable[JobRecord], shares: Iterable[Share]) -> Usage:
             used["jobs"] += 1
             used["cpu"] += amounts.get("cpu", 0)
             used["memory"] += amounts.get("memory", 0)
-    for job, _, gres in shares:
-        for resource in {gres.name, gres.resource}:
-            usage[key(job)][resource] += gres.count
+    for share in shares:
+        for resource in {share.gres.name, share.gres.resource}:
+            usage[key(share.job)][resource] += share.gres.count
     return usage
 
 

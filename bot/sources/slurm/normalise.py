@@ -84,8 +84,9 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
 
 def _running_by_node(windows: Sequence[Reservation], now: float) -> dict[str, list[Reservation]]:
     by_node = defaultdict(list)
-    for window in sorted(windows, key=lambda window: not window.maintenance):
-        for name in window.nodes if window.start <= now else ():
+    running = [window for window in windows if window.start <= now]
+    for window in sorted(running, key=lambda window: not window.maintenance):
+        for name in window.nodes:
             by_node[name].append(window)
     return by_node
 

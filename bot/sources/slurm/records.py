@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -34,7 +35,7 @@ class Wrapped(Record):
 
 
 Number = int | float | Wrapped | None
-Words = str | list[str] | None
+Words = str | tuple[str, ...] | None  # no list, which the garbage collector would have to walk
 
 
 def number(value: Number) -> int | None:
@@ -49,7 +50,7 @@ def moment(value: Number) -> float | None:
     return float(seconds) if seconds else None
 
 
-def words(value: Words) -> list[str]:
+def words(value: str | Sequence[str] | None) -> list[str]:
     return [word for word in (value.split(",") if isinstance(value, str) else value or []) if word]
 
 
@@ -100,7 +101,7 @@ class JobRecord(Record):
     licenses: str | None = None
     shared: Words = None
     exclusive: Words | bool = None  # in place of `shared`, from 26.05
-    gres_detail: list[str] | None = None
+    gres_detail: tuple[str, ...] | None = None
     state_reason: str | None = None
     state_description: str | None = None
     dependency: str | None = None

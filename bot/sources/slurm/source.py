@@ -12,6 +12,7 @@ from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
 from bot.sources import http, process
 from bot.sources.base import Source
+from bot.sources.freeing import free_gradually
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting
@@ -42,7 +43,10 @@ class SlurmSource(Source):
             replies.cluster = replies.cluster or self._limits.cluster
             replies.gaps += self._limits.gaps
             replies.skipped += self._limits.skipped
-        return await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
+        snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
+        free_gradually(replies, [*replies.nodes, *replies.jobs])
+        free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
+        return snapshot
 
     async def _read_jobs(self, replies: Replies) -> None:
         """23.02 can't list them without slurmdbd, but its nodes still say how many GPUs are held."""

@@ -80,7 +80,7 @@ def _node(chunk: str) -> NodeRecord:
     reason = _REASON.search(chunk)
     return NodeRecord(
         name=fields["NodeName"],
-        state=state,
+        state=tuple(state),
         gres=fields.get("Gres"),
         gres_used=fields.get("GresUsed") or _gres_used(fields),
         partitions=fields.get("Partitions"),

@@ -40,6 +40,7 @@ class Queue:
         self._now = now
         self._settings = settings
         self._windows_by_needs: dict[Hashable, list[Reservation]] = {}
+        self._known_roles: dict[tuple[Role, ...], tuple[Role, ...]] = {}
         self._running_tasks: Counter[int] = Counter()  # by array
         self._ended_tasks: Counter[int] = Counter()
         for record in records:
@@ -62,7 +63,7 @@ class Queue:
             return None
         minutes = number(record.time_limit)
         return Job(
-            roles=(Role(_shape(record, wanted, nodes), nodes),),
+            roles=self._shared((Role(_shape(record, wanted, nodes), nodes),)),
             name=self._settings.workload_name(record.name or str(record.job_id)),
             team=record.account or "none",
             user=user_of(record),
@@ -76,6 +77,10 @@ class Queue:
             traits=(("qos", record.qos),) if record.qos else (),
             unjudged=tuple(_unjudged(record, wanted, nodes)),
         )
+
+    def _shared(self, roles: tuple[Role, ...]) -> tuple[Role, ...]:
+        """Thousands of jobs ask for the same, and one copy will do."""
+        return self._known_roles.setdefault(roles, roles)
 
     def _array(self, record: JobRecord) -> Array | None:
         array = number(record.array_job_id)

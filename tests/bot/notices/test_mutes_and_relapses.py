@@ -1,10 +1,13 @@
 """Mutes and watches do what they say, and a message keeps its facts."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 
 from bot.errors import InputError
 from bot.model import Device
+from bot.model.records import Watch
 from bot.model.units import DAY, HOUR, MINUTE
 from tests.support.block_kit import controls_of, labels_of, text_of
 from tests.support.bots import MONDAY, Upstream
@@ -201,3 +204,38 @@ async def test_a_rate_limit_on_edits_delays_no_new_notice(slack, timeline):
     cluster.put(node("wrk-2", ready="Unknown"))
     await bot.run(2 * MINUTE)
     assert (len(slack.parents()), slack.calls["chat.update"]) == (2, 1)
+
+
+async def test_a_relapse_after_an_all_clear_reaches_the_thread_and_its_new_victim(slack, timeline):
+    bot, cluster = await timeline(HEALTHY, OTTER + '\nheron = "U8"')
+    for state, minutes in ((DOWN, 5), (UP, 5), (DOWN, 5), (UP, 22), (DOWN, 0.5), (UP, 8)):
+        cluster.put(state)
+        await bot.run(minutes * MINUTE)
+    cluster.put(DOWN, pod("vision/train", "wrk-1", 8, user="heron"))
+    await bot.run(5 * MINUTE)
+    (parent,) = slack.parents()
+    assert "is down again" in slack.thread(parent)[-1]["text"]
+    assert "went down under vision/train" in slack.direct("U8")[0]["text"]
+
+
+async def test_unmuting_one_node_leaves_another_s_longer_mute(timeline):
+    bot, _ = await timeline(HEALTHY)
+    for words in ("mute wrk-1 7d fan", "mute wrk-[1-2] 1h", "unmute wrk-2"):
+        await bot.ask(words)
+    assert [(mute.until - bot.now, mute.reason) for mute in bot.store.mutes.all()] == [(7 * DAY, "fan")]
+
+
+async def test_two_people_unmute_two_nodes_of_one_mute_at_once(timeline):
+    bot, _ = await timeline([*HEALTHY, node("wrk-3")])
+    await bot.ask("mute wrk-[1-3] 1h")
+    await asyncio.gather(bot.ask("unmute wrk-1"), bot.ask("unmute wrk-2", member="U2"))
+    assert [mute.pattern for mute in bot.store.mutes.all()] == ["wrk-3"]
+
+
+async def test_a_stored_watch_whose_words_are_now_refused_just_expires(slack, timeline):
+    bot, _ = await timeline(HEALTHY)
+    options = (("mem", "1G"),)
+    old = Watch("old", "U1", None, "fit", ("0gb",), options, None, bot.now, bot.now + MINUTE)
+    await bot.store.save(bot.store.watches.put(old.id, old))
+    await bot.run(2 * MINUTE)
+    assert "expired" in slack.direct("U1")[0]["text"]

@@ -9,7 +9,7 @@ from bot.model import Device
 from bot.model.units import HOUR
 from tests.support import slurm_records
 from tests.support.bots import MONDAY, Upstream
-from tests.support.objects import A100, GPU, node, pod, quota, small_cluster
+from tests.support.objects import A100, GPU, container, node, pod, quota, small_cluster
 
 
 def waiting_in(reason, restarts=0, last=None):
@@ -102,3 +102,9 @@ def test_aliases_may_not_stand_for_too_many_bytes(gpus):
     text = f"kind: List\nbig: &big {'x' * 2**19}\nitems: [{', '.join(['*big'] * 5000)}]\n"
     run = gpus("nodes --file -", stdin=text.encode())
     assert run.status == 2 and "aliases expand to more than 16 MiB" in run.err
+
+
+def test_a_crashing_sidecar_does_not_make_its_job_broken(ask):
+    crashing = {"name": "logs", "restartCount": 9, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    train = pod("a/p", "n", containers=[container(1), container(name="logs")], status={"containerStatuses": [crashing]})
+    assert ask([node("n"), train], "busy -o json").json["holders"][0]["status"] is None

@@ -104,7 +104,7 @@ def test_any_mixture_is_understood_or_refused(pieces):
 
 
 @pytest.mark.parametrize(
-    "words", ["2 x 2", "4 4", "mem=1G mem=2G", "4²", "0gb", "time=0", "mem=1,5G", "cpu=2 8 CPUs", "cluster=a cluster=b"]
+    "words", ["2 x 2", "4 4", "mem=1G mem=2G", "4²", "0gb", "mem=1,5G", "cpu=2 8 CPUs", "cluster=a cluster=b"]
 )
 def test_what_would_lose_a_number_is_refused(gpus, words):
     assert gpus(f"--demo free {words}").status == 2

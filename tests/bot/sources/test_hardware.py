@@ -192,3 +192,9 @@ def test_kai_fractions_belong_to_who_asked_and_are_judged_by_memory(ask):
     assert [manifest_verdict(ask, items, kai_pod("a/w", **it)) for it in asked] == ["fits", "fits", "waits", "never"]
     assert verdict(ask, items, "free 1") == "waits"
     assert manifest_verdict(ask, [node("n", 1, {})], kai_pod("a/w", gpu_memory="1")) == "unknown"
+
+
+def test_slots_on_cards_of_two_models_promise_neither(ask):
+    register = "a,10,81920,100,NVIDIA-A100,0,true:b,10,15360,100,NVIDIA-T4,0,true:"
+    full = pod("a/p", "n", meta={"annotations": {HAMI[1]: "a,NVIDIA,81920,100:;"}})
+    assert verdict(ask, [node("n", 20, {}, annotations={HAMI[0]: register}), full], "free shared a100") == "unknown"

@@ -202,7 +202,7 @@ def test_the_partition_s_qos_overrides_the_job_s_unless_flagged(slurm):
 
 def test_closed_partitions_block(slurm):
     reply = {"nodes": [node("g")], "partitions": [{"name": "main", "partition": {"state": ["DRAIN"]}}]}
-    assert slurm("free -o json", **reply).json["near_misses"][0]["reasons"] == ["partition main is drain"]
+    assert slurm("free -o json", **reply).json["near_misses"][0]["reasons"] == ["partition main is draining"]
     reply["partitions"] = [{"name": "main", "accounts": {"allowed": "physics"}}]
     assert "closed to lab" in slurm("free account=lab", **reply).out
 

@@ -4,7 +4,7 @@ from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.model.units import MINUTE
 from bot.sources.telemetry.window import Window
-from bot.usage.activity import Activity
+from bot.usage.activity import Activity, by_host_labels
 from bot.usage.idleness import find_unused
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod, snapshot
@@ -19,5 +19,8 @@ def test_one_busy_minute_in_the_hour_is_not_idle(burst, levels):
     assert device.mean < Idle().utilization and device.peak == burst
     cluster = snapshot([node("n", 1), pod("a/p", "n")], MONDAY)
     assert [
-        finding.level for finding in find_unused(cluster, Activity(cluster, [device], Kubernetes(name="prod")), Idle())
+        finding.level
+        for finding in find_unused(
+            cluster, Activity(cluster, by_host_labels([device]), Kubernetes(name="prod")), Idle()
+        )
     ] == levels
