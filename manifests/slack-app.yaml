@@ -26,6 +26,7 @@ oauth_config:
       - channels:history # to find a notice whose delivery was unclear, rather than post it twice
       - groups:history # the same, in private channels
       - files:write # the report's chart
+      - files:read # a job's file that someone attaches to their question
       - users:read # to tell colleagues from outsiders, on Enterprise Grid and in shared channels
       # With `email_domain`, add users:read.email.
 settings:

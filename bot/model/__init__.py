@@ -1,9 +1,9 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
 from bot.model.jobs import Job, Role, Shape, Wait
-from bot.model.nodes import Card, Device, GpuCount, Holder, Node, Nomination, Pool, Share, State
+from bot.model.nodes import Card, Device, GpuCount, Holder, Node, Nomination, Owner, Pool, Resident, Share, State
 from bot.model.rules import Partition, Quota, Reservation
-from bot.model.selectors import Requirement, Taint, Toleration, satisfies
+from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.snapshot import Admission, Dialect, Gap, Offer, Scope, Snapshot, Topic
 from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
@@ -20,11 +20,14 @@ __all__ = [
     "Node",
     "Nomination",
     "Offer",
+    "Owner",
     "Partition",
+    "PodRule",
     "Pool",
     "Quota",
     "Requirement",
     "Reservation",
+    "Resident",
     "Role",
     "Scope",
     "Shape",

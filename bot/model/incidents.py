@@ -53,6 +53,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     gpus: tuple[GpuCount, ...] = ()
     work: tuple[Workload, ...] = ()  # that the notice names
     owners: tuple[Workload, ...] = ()  # whose owners are told in person
+    stranded: int = 0  # GPUs that the jobs on a node that is down hold on other nodes, to no use
 
     # For idle GPUs
     nodes: tuple[str, ...] = ()

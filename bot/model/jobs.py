@@ -1,16 +1,19 @@
 """Jobs: running, waiting, or only asked about."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from bot.model.nodes import Holder, Node, Pool, Share
-from bot.model.selectors import Requirement, Toleration, satisfies
+from bot.model.nodes import Holder, Node, Owner, Pool, Share
+from bot.model.selectors import PodRule, Requirement, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
 
 Cause = Literal["resources", "priority", "quota", "maintenance", "held", "dependency", "other"]
 Spread = Literal["anywhere", "own nodes", "own nodes of one model"]
+FileFormat = Literal["pod", "sbatch"]
+Exclusive = Literal["job", "user"]  # to whom a node is given
 
 ANY_NODE: tuple[tuple[Requirement, ...], ...] = ((),)
 
@@ -34,6 +37,13 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     node_choices: tuple[tuple[Requirement, ...], ...] = ANY_NODE  # a node must meet one whole choice
     limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
 
+    # For Slurm, where the partition has a say
+    left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
+    memory_per_cpu: int | None = None  # in place of `memory_bytes`
+    takes_all_memory: bool = False
+    exclusive: Exclusive | None = None
+    least_cpu_milli: int | None = None  # where its tasks may be divided unevenly among its nodes
+
     @property
     def is_typed(self) -> bool:
         """Typed words stand for whichever resource has such GPUs, and tolerate the taints that mark GPU nodes."""
@@ -56,16 +66,24 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
         gb = self.gpu_memory_gb or 1
         return Share() if gb == pool.nominal_gb else Share(gb * 1024)
 
+    def narrowed(self, *requirements: Requirement) -> Self:
+        return structs.replace(self, node_choices=tuple((*choice, *requirements) for choice in self.node_choices))
+
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)
 
 
-class Role(Struct, frozen=True, gc=False):
+class Role(Struct, frozen=True, gc=False, omit_defaults=True):
     """So many members of one shape. A member is a pod, or a Slurm job's part of one node."""
 
     shape: Shape
     members: int = 1
     name: str = "main"
+    same: str | None = None  # a level of the topology, or a node label, in which all of its nodes must agree
+    labels: tuple[tuple[str, str], ...] = ()  # of its pods
+    rules: tuple[PodRule, ...] = ()
+    partitions: tuple[str, ...] = ()  # in place of the job's
+    parts: tuple[tuple[str, int], ...] = ()  # the names and members of the roles alike that it stands for
 
 
 class Wait(Struct, frozen=True, gc=False):
@@ -78,6 +96,7 @@ class Wait(Struct, frozen=True, gc=False):
     starts: float | None = None  # its estimate
     deadline: float | None = None  # it is cancelled once it can no longer end by then
     after: tuple[str, ...] = ()  # the ids of the jobs that it depends on
+    is_planned: bool = False  # the scheduler has chosen its nodes
 
 
 class Array(Struct, frozen=True, gc=False):
@@ -107,18 +126,22 @@ class Job(Struct, frozen=True, gc=False):
     since: float | None = None
     tasks: int = 1  # an array is so many jobs alike
     array: Array | None = None
+    owner: Owner | None = None  # where it is only a part of a job
+    written_for: FileFormat | None = None  # where it comes from a file
     total_gpus: int | None = None  # where they don't divide evenly among the members
 
     spread: Spread = "anywhere"
     partitions: tuple[str, ...] = ()  # any of these will do; if none, any at all
     seconds: float | None = None
     priority: int = 0
+    may_preempt: bool = True
+    licences: tuple[tuple[str, int], ...] = ()
     traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
     already_admitted: bool = False  # quotas have let it in, and count it already
     unjudged: tuple[Unjudged, ...] = ()
 
     wait: Wait | None = None  # while it waits
-    holders: tuple[Holder, ...] = ()  # while it runs
+    holders: tuple[Holder, ...] = ()  # of the members that run, which `roles` leaves out if others wait
     ending: Ending | None = None  # afterwards
 
     @classmethod
@@ -131,7 +154,7 @@ class Job(Struct, frozen=True, gc=False):
 
     @property
     def shape(self) -> Shape:
-        """Of the first role, which for most jobs is the only one."""
+        """Of the first role, which is the one with most GPUs, and for most jobs the only one."""
         return self.roles[0].shape
 
     @property
@@ -153,6 +176,10 @@ class Job(Struct, frozen=True, gc=False):
         return self.spread != "anywhere"
 
     @property
+    def has_rules(self) -> bool:
+        return any(role.rules for role in self.roles)
+
+    @property
     def may_use_more_nodes(self) -> bool:
         """It asks for a total of GPUs, which the scheduler may spread as it likes."""
         return Unjudged("more_nodes") in self.unjudged
@@ -168,6 +195,13 @@ class Job(Struct, frozen=True, gc=False):
         if unjudged in self.unjudged:
             return self
         return structs.replace(self, unjudged=(*self.unjudged, unjudged))
+
+    def with_every_shape(self, change: Callable[[Shape], Shape]) -> Self:
+        roles = tuple(structs.replace(role, shape=change(role.shape)) for role in self.roles)
+        return structs.replace(self, roles=roles)
+
+    def with_trait(self, trait: str, value: str) -> Self:
+        return structs.replace(self, traits=tuple((dict(self.traits) | {trait: value}).items()))
 
     def _with_first_role(self, role: Role) -> Self:
         return structs.replace(self, roles=(role, *self.roles[1:]), total_gpus=None)

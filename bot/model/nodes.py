@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, Self
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 
 from bot.model.hardware import memory_in_name, nominal_gb, short_name
-from bot.model.selectors import Taint
+from bot.model.selectors import PodRule, Taint
 from bot.model.statuses import Failure, Kind, Trouble, Unjudged
 
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
@@ -125,6 +125,43 @@ class GpuCount(Struct, frozen=True, gc=False, order=True):
     model: str = ""  # a pool's label, where it is known
 
 
+class Owner(Struct, frozen=True, gc=False):
+    """The job that a pod, a task or a component is a part of."""
+
+    kind: str  # as its scheduler calls it
+    name: str
+    role: str = "main"
+    id: str | None = None  # where names are not unique
+    revision: str = ""  # differs between the old and the new pods of a rolling update
+    is_gang: bool = True  # its members are of use only together, unlike replicas
+
+
+class Resident(Struct, frozen=True, gc=False):
+    """Any pod on a node, with GPUs or not. Other pods may seek it, avoid it or preempt it."""
+
+    node: str
+    team: str
+    name: str
+    cpu_milli: int = 0
+    memory_bytes: int = 0
+    gpus: tuple[tuple[str, int], ...] = ()  # by resource
+    priority: int = 0
+    since: float | None = None
+    owner: Owner | None = None
+    is_leaving: bool = False
+    repels: tuple[PodRule, ...] = ()
+    packed_labels: bytes = msgpack.encode({})  # a quarter of a dict's size, and there may be 150,000
+
+    @property
+    def label(self) -> str:
+        return f"{self.team}/{self.name}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels: dict[str, str] = msgpack.decode(self.packed_labels)
+        return labels
+
+
 class Holder(Struct, frozen=True, gc=False):
     """What one member of a running job holds of one pool."""
 
@@ -147,10 +184,16 @@ class Holder(Struct, frozen=True, gc=False):
     qos: str | None = None
     cpu_milli: int = 0  # with memory: what comes free at `ends`
     memory_bytes: int = 0
+    priority: int = 0
+    owner: Owner | None = None  # unless it is a job by itself
 
     @property
     def label(self) -> str:
         return f"{self.team}/{self.name}"
+
+    @property
+    def job_name(self) -> str:
+        return self.owner.name if self.owner else self.name
 
     @property
     def is_broken(self) -> bool:
@@ -179,12 +222,15 @@ class Node(Struct, frozen=True, gc=False):
     cards: int = 0
     pools: tuple[Pool, ...] = ()
     holders: tuple[Holder, ...] = ()
+    residents: tuple[Resident, ...] = ()
+    repels: tuple[PodRule, ...] = ()  # all that its residents do
     cpu_milli: int = 0
     cpu_milli_held: int = 0
     memory_bytes: int | None = None  # None where the scheduler doesn't account for memory
     memory_bytes_held: int = 0
     slots: int | None = None  # how many more workloads it accepts
     nominations: tuple[Nomination, ...] = ()
+    planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
     labels: Mapping[str, str] = {}
     aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()

@@ -69,6 +69,23 @@ class RunsIntoReservation(Obstacle, frozen=True, tag="runs_into_reservation"):
     starts_in_seconds: float
 
 
+class PlannedForOthers(Obstacle, frozen=True, tag="planned_for_others"):
+    starts_in_seconds: float
+
+
+class NotEmpty(Obstacle, frozen=True, tag="not_empty"):
+    """The job is to have its nodes to itself."""
+
+
+class BreaksPodRule(Obstacle, frozen=True, tag="breaks_pod_rule"):
+    rule: Literal["near", "apart", "spread", "repelled"]  # the last is another pod's rule
+    key: str
+
+
+class NotInTopology(Obstacle, frozen=True, tag="not_in_topology"):
+    level: str
+
+
 class TooFewAlike(Obstacle, frozen=True, tag="too_few_alike"):
     """The node would do, but has too few of its model and partition beside it."""
 
@@ -120,6 +137,17 @@ class OverQuota(Obstacle, frozen=True, tag="over_quota"):
         return self.used + self.asked - self.limit
 
 
+class BelowMinimum(Obstacle, frozen=True, tag="below_minimum"):
+    quota: str
+    resource: str
+    minimum: int
+    asked: int
+
+
+class NoFlavor(Obstacle, frozen=True, tag="no_flavor"):
+    queue: str
+
+
 # Of the whole job
 
 
@@ -159,6 +187,23 @@ class TooFewMembers(Obstacle, frozen=True, tag="too_few_members"):
     one_per_node: bool
     mixed: bool  # more nodes have room, but not of one model and partition
     even_when_empty: bool = False
+    within: str | None = None  # the level of the topology that it must stay in
+    ruled: bool = False  # its own anti-affinity or spread keeps it from using all the room
+
+
+class Blocker(Struct, frozen=True, gc=False):
+    node: str
+    holders: tuple[str, ...]
+    gpus: int  # that they hold
+    state: State
+
+
+class LacksOnly(Obstacle, frozen=True, tag="lacks_only"):
+    """The few nodes that stand between it and a start."""
+
+    level: str | None
+    domain: str | None
+    nodes: tuple[Blocker, ...]
 
 
 class RolesCompete(Obstacle, frozen=True, tag="roles_compete"):
@@ -166,6 +211,32 @@ class RolesCompete(Obstacle, frozen=True, tag="roles_compete"):
 
     gpus: int
     needed: int
+
+
+class NoArrangement(Obstacle, frozen=True, tag="no_arrangement"):
+    """There are GPUs enough, but every way of placing its members leaves one out."""
+
+    ruled: bool  # it has affinity or spread rules
+
+
+class Deadlock(Obstacle, frozen=True, tag="deadlock"):
+    rivals: tuple[str, ...]  # half-started jobs
+
+
+class OwnOldPod(Obstacle, frozen=True, tag="own_old_pod"):
+    pod: str
+    node: str
+
+
+class NodeComing(Obstacle, frozen=True, tag="node_coming"):
+    group: str
+    nodes: int
+
+
+class MayGrow(Obstacle, frozen=True, tag="may_grow"):
+    group: str
+    gpus: int | None  # None if there is no limit
+    model: str
 
 
 Reason = Obstacle | Unjudged | WaitReason

@@ -1,19 +1,24 @@
 """The rules that stand between a job and free hardware."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
-from bot.model.selectors import Requirement
+from bot.model.jobs import Exclusive
+from bot.model.nodes import Node
+from bot.model.selectors import Requirement, Taint, Toleration
 from bot.model.statuses import Unjudged
 
 RESTRICTED = "restricted"  # a partition's state, when it is only for root or for reservations
+MINUTES = " minutes"  # after a resource: its amount times the job's length
+LICENCES = " licences"  # after a licence's name
 
 _OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time")
 
 
 def is_gpu_resource(resource: str) -> bool:
-    return resource not in _OTHER_RESOURCES
+    return resource not in _OTHER_RESOURCES and not resource.endswith((MINUTES, LICENCES))
 
 
 def gpu_kind_in(resource: str) -> str | None:
@@ -40,6 +45,10 @@ class Quota(Struct, frozen=True):
     ceiling: int | None = None  # on that borrowing, with its own limit included
     stopped: bool = False  # it admits nothing for now, whatever its limit
     unjudged: Unjudged | None = None  # what else it weighs, in a job that is within its limit
+    is_minimum: bool = False  # a job must ask for at least this much
+    may_be_overrun: bool = False  # it refuses jobs only once it is used up
+    nodes_in_use: Mapping[str, frozenset[str]] = {}  # keyed as `used`: one more job on these takes no further node
+    is_detail: bool = False  # of another quota, as a flavor is of its queue
 
     @property
     def counts_gpus(self) -> bool:
@@ -76,6 +85,54 @@ class Partition(Struct, frozen=True):
     unix_groups: tuple[str, ...] = ()  # if any, only their members may use it
     state_known: bool = True
     restrictions_known: bool = True  # whether it is only for root or for reservations
+    is_default: bool = False
+    default_seconds: float | None = None
+    exclusive: Exclusive | None = None
+    cpus_per_gpu: int | None = None  # by default
+    default_memory: "MemoryRate | None" = None  # None if we can't tell
+    max_memory_per_cpu: int | None = None  # a job that asks for more is given more CPUs
+
+
+class MemoryRate(Struct, frozen=True):
+    nbytes: int  # 0 is all that the node has
+    per: Literal["cpu", "gpu", "node"]
+
+
+class Flavor(Struct, frozen=True):
+    """One kind of node that a queue has quota for."""
+
+    name: str
+    labels: Mapping[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()  # that it gives to its jobs
+    taints: tuple[Taint, ...] = ()  # that they must tolerate
+
+
+class Queue(Struct, frozen=True):
+    """What a queue weighs besides its quotas."""
+
+    flavors: tuple[Flavor, ...] = ()  # in the order that it tries them
+    resources: frozenset[str] = frozenset()  # it admits only jobs that ask for no others
+    is_judged: bool = True  # we can see all that it weighs
+
+
+class Priority(Struct, frozen=True):
+    value: int
+    may_preempt: bool = True
+
+
+class DisruptionBudget(Struct, frozen=True):
+    team: str
+    selector: tuple[Requirement, ...]
+    allowed: int  # pods that may be stopped now
+
+
+class NodeGroup(Struct, frozen=True):
+    """Nodes that an autoscaler can add."""
+
+    name: str
+    node: Node | None  # one like those that it makes; None if nothing tells what they have
+    coming: int = 0
+    more: int | None = None  # besides those; None if there is no limit
 
 
 class Reservation(Struct, frozen=True):

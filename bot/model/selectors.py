@@ -1,6 +1,7 @@
 """How jobs choose nodes, and how nodes keep jobs away."""
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -40,6 +41,24 @@ class Requirement(Struct, frozen=True, gc=False):
 
 def satisfies(labels: Mapping[str, str], requirements: Iterable[Requirement]) -> bool:
     return all(requirement.met_by(labels) for requirement in requirements)
+
+
+class PodRule(Struct, frozen=True, gc=False, cache_hash=True):
+    """A member must be near some pods, apart from them, or spread evenly with them, over the values of a node label."""
+
+    kind: Literal["near", "apart", "spread"]
+    key: str
+    selector: tuple[Requirement, ...]  # on a pod's labels
+    teams: tuple[str, ...] | None  # whose pods count; None is everyone's
+
+    # For a spread
+    max_skew: int = 1
+    min_domains: int = 0
+    counts_unselected_nodes: bool = False
+    counts_tainted_nodes: bool = True
+
+    def matches(self, team: str | None, labels: Mapping[str, str]) -> bool:
+        return (self.teams is None or team in self.teams) and satisfies(labels, self.selector)
 
 
 class Taint(Struct, frozen=True, gc=False, cache_hash=True):

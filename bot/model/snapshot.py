@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from bot.model.jobs import Job
-from bot.model.nodes import Holder, Node, Pool
+from bot.model.jobs import FileFormat, Job, Shape
+from bot.model.nodes import Holder, Node, Pool, Resident
 from bot.model.reasons import OverQuota
-from bot.model.rules import Partition, Quota, Reservation
+from bot.model.rules import DisruptionBudget, NodeGroup, Partition, Priority, Queue, Quota, Reservation
 from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]
@@ -40,6 +40,7 @@ class Admission(Struct, frozen=True, gc=False):
     """The terms on which the rules let a job in."""
 
     partition: Partition | None
+    shape: Shape  # with the partition's defaults
     choices: Mapping[str, str]  # the traits to submit with, where they are not the user's defaults
     max_seconds: float | None
     max_members: int | None  # that its quotas have room for
@@ -78,7 +79,7 @@ class Dialect(Struct, frozen=True):
     """The few things that answers must say in a scheduler's own terms."""
 
     team: Literal["namespace", "account"]
-    snippet_format: Literal["pod", "sbatch"]
+    snippet_format: FileFormat
     snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
 
 
@@ -89,9 +90,18 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     observed_at: float  # the last contact with upstream
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
     other_nodes: frozenset[str] = frozenset()
-    waiting: tuple[Job, ...] = ()
+    plain_nodes: tuple[Node, ...] = ()  # those others, where a job's members without GPUs could run
+    topology: Mapping[str, str] = {}  # the node label for each level, the narrowest first
+    node_groups: tuple[NodeGroup, ...] = ()
+    waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner
+    helpers: tuple[Resident, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
+    waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
+    queues: Mapping[str, Queue] = {}  # by the value of a job's trait "queue" or "gang-queue"
+    priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
+    preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
+    disruption_budgets: tuple[DisruptionBudget, ...] = ()
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
@@ -103,6 +113,17 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
 
     def partition(self, name: str) -> Partition:
         return self.partitions.get(name) or Partition(name)
+
+    def label_for(self, level: str) -> str:
+        """Any node label may stand for itself."""
+        return self.topology.get(level, level)
+
+    def level_of(self, label: str) -> str:
+        return next((level for level, its_label in self.topology.items() if its_label == label), label)
+
+    @property
+    def all_nodes(self) -> tuple[Node, ...]:
+        return self.nodes + self.plain_nodes
 
     @property
     def shows_jobs(self) -> bool:

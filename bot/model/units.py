@@ -34,6 +34,20 @@ def parse_duration(text: str) -> float:
         raise InputError(f"{text!r} is too long a duration") from None
 
 
+def slurm_seconds(text: str) -> float | None:
+    """A time limit in one of sbatch's forms, where 10:00 is ten minutes and 0 is no limit. None for anything else."""
+    if text.lower() in ("unlimited", "infinite"):
+        return 0
+    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", text)
+    if not found:
+        return None
+    days, *clock = found.groups()
+    numbers = [int(number) for number in clock if number]
+    starts_with_hours = days or len(numbers) == 3
+    units = (HOUR, MINUTE, 1) if starts_with_hours else (MINUTE, 1)
+    return int(days or 0) * DAY + sum(number * unit for number, unit in zip(numbers, units, strict=False))
+
+
 def words_in_duration(words: Sequence[str]) -> int:
     """How many of the first words make up one duration, at the most."""
     lengths = range(min(len(words), _MOST_WORDS_IN_A_DURATION), 0, -1)

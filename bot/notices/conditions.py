@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from bot.model import GpuCount, Holder, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
+from bot.scheduling.whole_jobs import key_of
 from bot.sources.collector import Reading
 from bot.usage.idleness import Finding, reserved_but_empty
 
@@ -50,14 +53,14 @@ def observe(
     seen.subjects |= {*cluster.nodes, *snapshot.other_nodes}
     for node in snapshot.nodes:
         if node.is_troubled:
-            _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), not snapshot.usage_unknown, now)
+            _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), cluster, now)
     had_gpus = {*earlier, *(subject for _, subject in ongoing)}
     for name in snapshot.other_nodes & had_gpus:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
         demand = cluster.demand.get(node.pools[0].label)
         seen.add(Condition("idle", node.name, "empty", _reason_of(node), gpus=node.hardware, demand=demand))
-    _observe_workloads(seen, cluster)
+    _observe_workloads(seen, cluster, ongoing)
     for condition in _maintenance(cluster, now):
         seen.add(condition)
 
@@ -75,7 +78,7 @@ def _holders_hit(node: Node, before: Node | None) -> Sequence[Holder]:
     return before.holders if before.is_open else ()
 
 
-def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], usage_known: bool, now: float) -> None:
+def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], cluster: ClusterView, now: float) -> None:
     work = _workloads(holders)
 
     def closure(kind: NoticeKind, phase: Phase) -> Condition:
@@ -84,10 +87,10 @@ def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], usag
     if node.quiet_until > now:
         seen.cannot_tell(node.name, "down", "drain", "lost", "idle")
     elif node.state == "down":
-        seen.add(closure("down", "down"))
+        seen.add(replace(closure("down", "down"), stranded=_stranded(cluster, node.holders)))
         seen.cannot_tell(node.name, "drain", "lost", "idle")
     elif node.state in ("draining", "drained"):
-        seen.add(closure("drain", node.state if usage_known else "closed"))
+        seen.add(closure("drain", "closed" if cluster.snapshot.usage_unknown else node.state))
         seen.cannot_tell(node.name, "lost", "idle")  # a driver upgrade withdraws them all
     elif node.faults:
         seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work))
@@ -101,22 +104,30 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
         seen.add(Condition("lost", name, troubles=(Trouble("gpus_vanished"),)))
 
 
+def _stranded(cluster: ClusterView, holders: Sequence[Holder]) -> int:
+    jobs = [cluster.jobs[key] for key in {key_of(holder) for holder in holders if holder.owner or holder.id}]
+    return sum(it.gpus for job in jobs if job.is_gang for it in job.holders if it.status != "node down")
+
+
 def _reason_of(node: Node) -> tuple[Trouble, ...]:
     return (node.reason,) if node.reason else ()
 
 
 def _workloads(holders: Sequence[Holder]) -> tuple[Workload, ...]:
-    return tuple(dict.fromkeys(Workload(holder.team, holder.name, holder.user) for holder in holders))[:MOST_OWNERS]
+    return tuple(dict.fromkeys(Workload(holder.team, holder.job_name, holder.user) for holder in holders))[:MOST_OWNERS]
 
 
-def _subject(holder: Holder) -> str:
-    return f"{holder.team}/{holder.id}" if holder.id else holder.label
+def _subject(holder: Holder, ongoing: Set[Key]) -> str:
+    """Its job. An incident that an earlier release opened about the pod alone goes on as that."""
+    if holder.id:
+        return f"{holder.team}/{holder.id}"
+    return holder.label if ("idle", holder.label) in ongoing else f"{holder.team}/{holder.job_name}"
 
 
-def _observe_workloads(seen: Observation, cluster: ClusterView) -> None:
+def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Set[Key]) -> None:
     subjects: Counter[str] = Counter()  # each with the GPUs that it holds
     for holder in cluster.snapshot.holders:
-        subjects[_subject(holder)] += holder.gpus
+        subjects[_subject(holder, ongoing)] += holder.gpus
     seen.subjects.update(subjects)
     if not cluster.has_telemetry:
         seen.unknown |= {("idle", subject) for subject in subjects}
@@ -124,9 +135,9 @@ def _observe_workloads(seen: Observation, cluster: ClusterView) -> None:
     idle: dict[str, list[Finding]] = defaultdict(list)
     for finding in cluster.findings:
         if finding.level == "idle":
-            idle[_subject(finding.holder)].append(finding)
+            idle[_subject(finding.holder, ongoing)].append(finding)
         elif finding.level == "unknown":
-            seen.cannot_tell(_subject(finding.holder), "idle")
+            seen.cannot_tell(_subject(finding.holder, ongoing), "idle")
     for subject, findings in idle.items():
         seen.add(_idle_job(cluster, subject, findings, subjects[subject]))
 

@@ -191,7 +191,7 @@ def _ongoing(incident: Incident) -> Content:
     match condition.kind:
         case "down":
             headline = [f"{name} is down since ", since, f": {why}."]
-            body = f"{hardware} out." + (f" It was running {work}." if work else "")
+            body = f"{hardware} out." + (f" It was running {work}." if work else "") + _stranded(condition.stranded)
         case "drain":
             headline = [f"{name} is {condition.phase} since ", since, f": {why}."]
             body = f"{hardware} closed to new work." + (f" Still on it: {work}." if work else "")
@@ -257,7 +257,12 @@ def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
     work = _work([workload for condition in down for workload in condition.work])
     out = f"{agree(lost.total(), 'was', 'were')} out" if over else "out"
     ran = f" {agree(len(down), 'It was', 'They were')} running {work}." if work else ""
-    return [Line(f"{hardware} {out}.{ran}")]
+    stranded = {condition.work: condition.stranded for condition in down}  # several nodes may share one job
+    return [Line(f"{hardware} {out}.{ran}{'' if over else _stranded(sum(stranded.values()))}")]
+
+
+def _stranded(gpus: int) -> str:
+    return f" That strands {count(gpus, 'more GPU')} on other nodes." if gpus else ""
 
 
 def _cells(incident: Incident) -> list[str]:

@@ -9,10 +9,10 @@ from bot.model.records import Outcome, Watch
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import jobs_called
+from bot.questions.find_jobs import whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
-from bot.questions.verbs.watch import has_come, query_of
+from bot.questions.verbs.watch import has_come, has_started, query_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document
 from bot.wording.jobs import role_text, role_verb
@@ -76,12 +76,11 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
 
 def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
-    found = jobs_called(context, watch.name)
-    holders = [holder for _, job in found for holder in job.holders]
-    nodes = [holder.node for holder in holders if holder.status != "not started" and not holder.is_broken]
-    if nodes:
+    found = [job for _, job in whole_jobs_called(context, watch.name)]
+    nodes = [holder.node for job in found for holder in job.holders]
+    if found and all(map(has_started, found)):
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
-    if any(not job.ending for _, job in found) or cluster.snapshot.may_hide_jobs:
+    if found or cluster.snapshot.may_hide_jobs:
         return None
     return _Sighting(Outcome("left_queue", watch.name), cluster)
 

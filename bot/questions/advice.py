@@ -17,11 +17,12 @@ from bot.questions.search import Judged
 from bot.questions.typed_names import as_submitted_by, resolve_names
 from bot.scheduling.engine import find_placement
 from bot.scheduling.placement import Placement
-from bot.scheduling.remedies import Remedy, remedies_for
+from bot.scheduling.preemption import Preemption, preemption_for
+from bot.scheduling.remedies import Remedy, remedies_for, split_for_later
 from bot.scheduling.time_limits import Deadline, room_at_the_latest
 from bot.wording.amounts import listing
 from bot.wording.document import Line, Moment
-from bot.wording.jobs import change_text
+from bot.wording.jobs import change_text, job_text
 
 
 class Suggestion(NamedTuple):
@@ -34,8 +35,16 @@ class Advice(NamedTuple):
     suggestions: list[Suggestion]
     deadline: Deadline | None
     names_cluster: bool
+    preemption: Preemption | None
+    split_for_later: Job | None
 
     def lines(self) -> Iterator[Line]:
+        if preemption := self.preemption:
+            victims = listing(list(dict.fromkeys(victim.label for victim in preemption.victims)), 5)
+            yield Line(f"It could start on {self._where(preemption.placement)} by preempting {victims}.")
+        if split := self.split_for_later:
+            where = f" on {self.cluster.name}" if self.names_cluster else ""
+            yield Line(f"As {job_text(split)} it could fit{where}, once there is room.")
         for suggestion in self.suggestions:
             yield Line(self._remedy_text(suggestion.remedy))
         if deadline := self.deadline:
@@ -50,6 +59,10 @@ class Advice(NamedTuple):
             {"command": str(query) if query else None, "text": self._remedy_text(remedy)}
             for remedy, query in self.suggestions
         ]
+
+    def preempts_json(self) -> list[Json]:
+        victims = self.preemption.victims if self.preemption else []
+        return [{"cluster": self.cluster.name, "node": it.node, "team": it.team, "name": it.name} for it in victims]
 
     def _remedy_text(self, remedy: Remedy) -> str:
         placement = remedy.placement
@@ -72,7 +85,10 @@ def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
         suggestions.append(Suggestion(remedy, _confirmed_query(context, cluster, changed, remedy.placement)))
     deadline = room_at_the_latest(cluster.snapshot, job, judgement)
     could_run_elsewhere = len(context.clusters) > 1 and job.wait is None
-    return Advice(cluster, suggestions, deadline, names_cluster=could_run_elsewhere)
+    preemption = preemption_for(cluster.snapshot, job, judgement)
+    is_split_now = any(suggestion.remedy.change == "split" for suggestion in suggestions)
+    split = None if is_split_now else split_for_later(cluster.snapshot, job, judgement)
+    return Advice(cluster, suggestions, deadline, could_run_elsewhere, preemption, split)
 
 
 def _confirmed_query(context: Context, cluster: ClusterView, job: Job, placement: Placement) -> Query | None:

@@ -49,7 +49,7 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
                 nodes_by_doubt[doubt].append(offer.node.name)
     for doubt, nodes in nodes_by_doubt.items():
         yield Line(f"⚠️ Not sure of {listing(nodes)}. {as_sentence(unjudged_text([doubt])[0])}")
-    constraints = [doubt for doubt in found.job.unjudged if not doubt.harmless and doubt not in in_headline]
+    constraints = [doubt for doubt in found.unjudged if not doubt.harmless and doubt not in in_headline]
     for clause in unjudged_text(constraints):
         yield Note(as_sentence(clause))
 

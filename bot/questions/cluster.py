@@ -1,6 +1,6 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -10,9 +10,12 @@ from bot.config import Idle
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
 from bot.model.incidents import Demand
 from bot.model.node_names import short_host
+from bot.model.reasons import Deadlock, OwnOldPod, Reason
 from bot.model.records import Sample
+from bot.scheduling.deadlocks import deadlocks
 from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
 from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
+from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of, whole_jobs
 from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
 from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
@@ -78,11 +81,50 @@ class ClusterView:
     def sizes_by_model(self) -> dict[str, Sizes]:
         return sizes_by_model(self.snapshot, Job.of(Shape()))
 
+    # Whole jobs
+
+    @cached_property
+    def jobs(self) -> dict[JobKey, WholeJob]:
+        return whole_jobs(self.snapshot, self.snapshot.holders, self.snapshot.waiting)
+
+    @cached_property
+    def jobs_of_several(self) -> list[WholeJob]:
+        """Members, of which some run."""
+        nodes_by_id = Counter(holder.id for holder in self.snapshot.holders if holder.id)
+        holders = [it for it in self.snapshot.holders if it.owner or (it.id and nodes_by_id[it.id] > 1)]
+        jobs = whole_jobs(self.snapshot, holders, [part for part in self.snapshot.waiting if part.owner])
+        return [job for job in jobs.values() if job.holders and job.members > 1]
+
+    @cached_property
+    def waiting_jobs(self) -> dict[JobKey, WholeJob]:
+        """Those of which any part waits. They are far fewer than all."""
+        owners = {(part.team, part.owner.name) for part in self.snapshot.waiting if part.owner}
+        holders = (
+            [it for it in self.snapshot.holders if it.owner and (it.team, it.owner.name) in owners] if owners else []
+        )
+        jobs = whole_jobs(self.snapshot, holders, self.snapshot.waiting)
+        return {key: job for key, job in jobs.items() if job.waiting}
+
+    @cached_property
+    def deadlocks(self) -> dict[JobKey, Deadlock | OwnOldPod]:
+        return deadlocks(self.snapshot, list(self.waiting_jobs.values()))
+
     # Waiting jobs
 
     @cached_property
     def queue(self) -> list[Queued]:
-        return explained_queue(self.snapshot)
+        return explained_queue(self.snapshot, self.waiting_jobs)
+
+    @cached_property
+    def queued_jobs(self) -> list["QueuedJob"]:
+        """The queue by whole jobs. The part that has waited longest speaks for each."""
+        first_parts: dict[JobKey, Queued] = {}
+        for queued in self.queue:
+            first_parts.setdefault(key_of(queued.job), queued)
+        return [
+            QueuedJob(self, self.waiting_jobs[key], queued, self.deadlocks.get(key) or queued.explanation)
+            for key, queued in first_parts.items()
+        ]
 
     @cached_property
     def queue_summary(self) -> QueueSummary | None:
@@ -118,6 +160,10 @@ class ClusterView:
     @cached_property
     def models(self) -> set[str]:
         return {pool.model for node in self.snapshot.nodes for pool in node.pools if pool.model}
+
+    @cached_property
+    def label_keys(self) -> set[str]:
+        return set().union(*(node.labels for node in self.snapshot.nodes))
 
     @cached_property
     def partitions(self) -> set[str]:
@@ -166,3 +212,10 @@ class HolderIn(NamedTuple):
 class QueuedIn(NamedTuple):
     cluster: ClusterView
     queued: Queued
+
+
+class QueuedJob(NamedTuple):
+    cluster: ClusterView
+    job: WholeJob
+    first: Queued
+    explanation: Reason

@@ -9,6 +9,7 @@ from bot.model.incidents import Incident
 from bot.model.records import Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
+from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.document import Action
 
 
@@ -69,5 +70,5 @@ class Context:
     def details_button(self, cluster: ClusterView, node: Node) -> Action:
         return self.button("Details", f"node {node.name}", cluster, node.name)
 
-    def why_button(self, cluster: ClusterView, job: Job) -> Action:
+    def why_button(self, cluster: ClusterView, job: Job | WholeJob) -> Action:
         return self.button("Why?", f"why {job.id or job.label}", cluster, job.id or job.label)

@@ -6,18 +6,33 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bot.errors import InputError, did_you_mean
-from bot.model import Holder, Job, Role, Shape
+from bot.model import Holder, Job, Resident, Role, Shape
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.scheduling.whole_jobs import WholeJob, key_of
 
-_KIND_PREFIXES = ("pod", "job")  # as in kubectl's pod/NAME
+_KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>\S+))?(?: \([^()]*\))?")  # as in "vision/train #4 (alice)"
 
 
 class JobIn(NamedTuple):
     cluster: ClusterView
     job: Job
+
+
+class WholeIn(NamedTuple):
+    cluster: ClusterView
+    job: WholeJob
+
+
+def whole_jobs_called(context: Context, name: str) -> list[WholeIn]:
+    """By their own names, or by those of any of their members. None has ended."""
+    found = {}
+    for cluster, part in jobs_called(context, name):
+        if key_of(part) in cluster.jobs:
+            found[cluster.name, key_of(part)] = WholeIn(cluster, cluster.jobs[key_of(part)])
+    return list(found.values())
 
 
 def jobs_called(context: Context, name: str) -> list[JobIn]:
@@ -36,11 +51,16 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
 
 
 def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:
-    return [JobIn(cluster, job) for cluster in context.clusters for job in _JobMatcher(name, cluster, exact).jobs()]
+    found = []
+    for cluster in context.clusters:
+        matcher = _JobMatcher(name, cluster, exact)
+        jobs = list(matcher.jobs()) or (matcher.jobs_of_helpers() if exact else [])
+        found += [JobIn(cluster, job) for job in jobs]
+    return found
 
 
 def unknown_job(context: Context, name: str) -> InputError:
-    hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.snapshot.waiting))
+    hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.waiting_jobs.values()))
     return InputError(f"I know no GPU job called {clip(name, 80)}, waiting or running.{hint}")
 
 
@@ -59,6 +79,14 @@ class _JobMatcher:
         yield from (job for job in self._snapshot.ended if self._means(job))
         yield from _as_jobs(holder for holder in self._snapshot.holders if self._means_holder(holder))
 
+    def jobs_of_helpers(self) -> Iterator[Job]:
+        """The jobs of the members without GPUs that are called so."""
+        helpers: list[Job | Resident] = [*self._snapshot.helpers, *self._snapshot.waiting_helpers]
+        keys = {key_of(it) for it in helpers if it.name.lower() in self._spellings and self._has_team(it.team or "")}
+        if keys:
+            yield from (job for job in self._snapshot.waiting if key_of(job) in keys)
+            yield from _as_jobs(holder for holder in self._snapshot.holders if key_of(holder) in keys)
+
     def _means_holder(self, holder: Holder) -> bool:
         if self._exact and holder.sharers and self._has_team(holder.team):
             sharers = {sharer.partition("/")[2] for sharer in holder.sharers}
@@ -69,6 +97,8 @@ class _JobMatcher:
     def _means(self, work: Job | Holder) -> bool:
         if self._exact:
             is_called_so = work.name.lower() in self._spellings or work.id in self._spellings
+            if work.owner and not is_called_so:
+                is_called_so = work.owner.name.lower() in self._spellings or work.owner.id in self._spellings
         else:
             is_array_task = (work.id or "").startswith(self._array_prefixes)
             is_called_so = is_array_task or work.name.lower().startswith(self._pod_prefix)
@@ -92,6 +122,7 @@ def _as_jobs(holders: Iterable[Holder]) -> Iterator[Job]:
             team=first.team,
             user=first.user,
             id=first.id,
+            owner=first.owner,
             since=first.since,
             total_gpus=sum(holder.gpus for holder in own),
             holders=tuple(own),

@@ -14,7 +14,8 @@ def free_query(job: Job, offer: Offer) -> Query | None:
     """None where the grammar can't say it. For a real workload, `offer` shows which GPUs and taints it means."""
     shape = job.shape
     shares_nodes = job.members > 1 and not job.one_per_node
-    if len(job.roles) > 1 or shares_nodes or shape.other_gpus or not _selects_only_a_model(shape, offer):
+    has_more_to_it = shape.other_gpus or shape.exclusive or job.licences or job.has_rules
+    if len(job.roles) > 1 or shares_nodes or has_more_to_it or not _selects_only_a_model(shape, offer):
         return None
     return Query("free", tuple(_words(shape, offer)), tuple(_options(job, offer)))
 
@@ -42,21 +43,24 @@ def _words(shape: Shape, offer: Offer) -> Iterator[str]:
 
 
 def _options(job: Job, offer: Offer) -> Iterator[tuple[str, str]]:
-    shape = job.shape
+    shape = job.shape if job.shape.is_typed else offer.admission.shape
     if job.members > 1:
         yield "nodes", str(job.members)
+    if same := job.roles[0].same:
+        yield "same", same
     if shape.cpu_milli is not None:
         yield "cpu", f"{shape.cpu_milli}m" if shape.cpu_milli % 1000 else str(shape.cpu_milli // 1000)
     if shape.memory_bytes is not None:
         yield "mem", _size(shape.memory_bytes)
     for toleration in shape.tolerations if shape.is_typed else _tolerations_needed(offer):
         yield "tolerate", _toleration(toleration)
-    if job.partitions:
-        yield "partition", ",".join(job.partitions)
+    if partitions := job.partitions or (job.written_for == "sbatch" and [offer.admission.partition_name or ""]):
+        yield "partition", ",".join(partitions)
     if job.seconds:
         yield "time", _time(job.seconds)
     if not job.already_admitted:
         identity = {"ns": job.team, "user": job.user, "qos": dict(job.traits).get("qos")}
+        identity["priority"] = dict(job.traits).get("priority-class")
         yield from ((name, value) for name, value in identity.items() if value)
 
 

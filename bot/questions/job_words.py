@@ -10,12 +10,12 @@ from bot.model import Job, Kind, Role, Shape, Toleration
 from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.text import clip
-from bot.model.units import DAY, GIB, HOUR, KIB, MIB, MINUTE, parse_duration
+from bot.model.units import GIB, KIB, MIB, parse_duration, slurm_seconds
 from bot.questions.query import Query
 
 T = TypeVar("T")
 
-JOB_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time")
+JOB_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time", "same", "priority")
 MAX_COUNT = 100_000
 
 _FILLER = {"gpu", "gpus", "card", "cards", "x", "of", "please", "with", "and"}
@@ -59,15 +59,15 @@ def typed_job(query: Query) -> Job:
     nodes = whole_number(query.option("nodes") or "1", "nodes=")
     partitions = query.option("partition")
     time_limit = query.option("time")
-    qos = query.option("qos")
+    traits = {"qos": query.option("qos"), "priority-class": query.option("priority")}
     return Job(
-        roles=(Role(shape, nodes),),
+        roles=(Role(shape, nodes, same=query.option("same")),),
         team=query.option("ns"),
         user=query.option("user"),
         spread="own nodes of one model",
         partitions=tuple(partitions.split(",")) if partitions else (),
         seconds=_seconds_in(time_limit or "0") or None,
-        traits=(("qos", qos),) if qos else (),
+        traits=tuple((trait, value) for trait, value in traits.items() if value),
     )
 
 
@@ -152,15 +152,8 @@ def _bytes(text: str) -> int:
 
 
 def _seconds_in(text: str) -> float:
-    """A duration, or one of the forms that sbatch takes. As there, 0 is no limit."""
-    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", text)
-    if not found:
-        return parse_duration(text)
-    days, *clock = found.groups()
-    numbers = [int(number) for number in clock if number]
-    starts_with_hours = days or len(numbers) == 3
-    units = (HOUR, MINUTE, 1) if starts_with_hours else (MINUTE, 1)
-    return int(days or 0) * DAY + sum(number * unit for number, unit in zip(numbers, units, strict=False))
+    seconds = slurm_seconds(text)
+    return parse_duration(text) if seconds is None else seconds
 
 
 def _tolerations(query: Query) -> tuple[Toleration, ...]:

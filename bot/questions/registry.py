@@ -14,6 +14,7 @@ _MODULES = (
     "nodes",
     "busy",
     "node",
+    "job",
     "top",
     "idle",
     "me",

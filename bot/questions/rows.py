@@ -11,6 +11,7 @@ from bot.questions.question import Json
 from bot.scheduling.placement import Placement
 from bot.scheduling.queue import Queued
 from bot.scheduling.tally import SIZES, Sizes
+from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.jobs import holder_status
 from bot.wording.reasons import in_brief, in_full
 from bot.wording.statuses import trouble_text
@@ -83,6 +84,23 @@ def waiting_row(cluster: ClusterView, queued: Queued) -> Json:
         "cause": wait.cause,
         "since": iso(job.since),
         "starts": iso(wait.starts),
+    }
+
+
+def job_row(cluster: ClusterView, job: WholeJob) -> Json:
+    is_slurm = cluster.snapshot.dialect.snippet_format == "sbatch"
+    return {
+        "cluster": cluster.name,
+        "team": job.key.team,
+        "name": job.name,
+        "id": job.id,
+        "kind": job.key.kind or ("job" if is_slurm else "Pod"),
+        "user": job.user,
+        "state": job.state,
+        "members": job.members,
+        "running": job.running,
+        "gpus": job.gpus,
+        "nodes": job.nodes,
     }
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bot.model import Job, Offer, Shape, Unjudged
+from bot.model import Job, Offer, Requirement, Shape, Unjudged
 from bot.model.reasons import NoSuchGpus, Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -13,6 +13,7 @@ from bot.questions.typed_names import as_submitted_by, resolve_names
 from bot.scheduling.engine import BEST_FIRST, Judgement, Verdict, judge
 from bot.scheduling.placement import Placement
 from bot.scheduling.survey import node_order, roominess
+from bot.scheduling.topology import Closeness, closeness
 
 
 class Judged(NamedTuple):
@@ -88,7 +89,24 @@ class Search:
         if self.placement is None or not self.job.shape.is_typed:
             return None
         snapshot = self.best.cluster.snapshot
-        return snapshot.dialect.snippet(self.best.job, self.placement.offers)
+        job, offers = self.best.judgement.survey.job, self.placement.offers  # with its flavor's nodes, if it has one
+        if same := job.roles[0].same:
+            key = snapshot.label_for(same)
+            job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (offers[0].node.labels[key],))))
+        return snapshot.dialect.snippet(job, offers)
+
+    @property
+    def unjudged(self) -> tuple[Unjudged, ...]:
+        """Of the job itself, as its best cluster sees it."""
+        return self.best.judgement.survey.job.unjudged
+
+    @property
+    def closeness(self) -> Closeness | None:
+        placement = self.best.judgement.placement
+        nodes = {it.node.name: it.node for it in placement.offers if it.pool.resource} if placement else {}
+        if len(nodes) < 2:
+            return None
+        return closeness(self.best.cluster.snapshot, list(nodes.values()), self.job.roles[0].same)
 
     def _rank(self, judged: Judged) -> tuple[int, bool, tuple[float, ...]]:
         judgement = judged.judgement

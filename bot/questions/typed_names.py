@@ -1,5 +1,6 @@
 """Check the models, teams, users, partitions and QOS that someone typed, and work out whose quota applies."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from bot.errors import InputError, did_you_mean
 from bot.model import Job
 from bot.model.hardware import WELL_KNOWN, is_model, short_name
+from bot.model.jobs import FileFormat
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
@@ -25,6 +27,7 @@ _USER = _NameKind("user", lambda it: it.users, lambda it: bool(it.snapshot.users
 _TEAM = _NameKind("team", lambda it: it.teams, lambda it: it.snapshot.teams is not None)
 _PARTITION = _NameKind("partition", lambda it: it.partitions, lambda it: True)
 _QOS = _NameKind("QOS", lambda it: it.qos_names, lambda it: bool(it.snapshot.users) or not it.partitions)
+_PRIORITY = _NameKind("priority class", lambda it: list(filter(None, it.snapshot.priorities)), lambda it: True)
 
 
 def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
@@ -48,9 +51,13 @@ def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
 
 def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Sequence[ClusterView]]:
     """The job with its names as the clusters spell them, and the clusters that it can be meant for."""
-    if not job.shape.is_typed:
-        return job, clusters  # a manifest may be about to create its namespace
-    if job.shape.model:
+    if job.written_for:
+        clusters = _that_take(job.written_for, clusters)
+    if job.written_for == "pod":
+        return job, clusters  # it may be about to create its namespace, or its priority class
+    if same := job.roles[0].same:
+        job, clusters = _with_topology(job, same, clusters)
+    if job.shape.model and job.shape.is_typed:
         model = find_model(clusters, job.shape.model)
         if model is None:
             raise unknown_model(clusters, job.shape.model)
@@ -68,7 +75,36 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
     traits = dict(job.traits)
     if "qos" in traits:
         traits["qos"], clusters = _resolve(_QOS, traits["qos"], clusters)
+    if "priority-class" in traits:
+        traits["priority-class"], clusters = _resolve(_PRIORITY, traits["priority-class"], clusters)
     return replace(job, partitions=tuple(partitions), traits=tuple(traits.items())), clusters
+
+
+def _that_take(file_format: FileFormat, clusters: Sequence[ClusterView]) -> Sequence[ClusterView]:
+    theirs = [cluster for cluster in clusters if cluster.snapshot.dialect.snippet_format == file_format]
+    if not theirs and file_format == "sbatch":
+        raise InputError("That is an sbatch script, and I see no Slurm cluster.")
+    return theirs or clusters
+
+
+def _with_topology(job: Job, typed: str, clusters: Sequence[ClusterView]) -> tuple[Job, Sequence[ClusterView]]:
+    """By a level's name, by a whole label, or by the end of one, as rack is of example.com/rack."""
+    for word in (typed, typed.lower()):
+        if having_it := [cluster for cluster in clusters if cluster.snapshot.label_for(word) in cluster.label_keys]:
+            return _with_same(job, word), having_it
+    for cluster in clusters:
+        for key in sorted(cluster.label_keys):
+            if re.split("[/.-]", key)[-1] == typed.lower():
+                return _with_same(job, key), [other for other in clusters if key in other.label_keys]
+    if job.written_for:  # --switches means nothing where there are none
+        return _with_same(job, None), clusters
+    levels = list(dict.fromkeys(level for cluster in clusters for level in cluster.snapshot.topology))
+    hint = f" Try {', '.join(levels)}, or a node label." if levels else ""
+    raise InputError(f"No GPU node says which {clip(typed, 80)} it is in.{hint}")
+
+
+def _with_same(job: Job, same: str | None) -> Job:
+    return replace(job, roles=tuple(replace(role, same=same) if role.same else role for role in job.roles))
 
 
 def resolve_team(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
@@ -95,18 +131,35 @@ def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tu
 
 def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
     """Under the quota of the user who was named, or else the asker's own, where we know it."""
-    if job.team or not job.shape.is_typed:
-        return job
     snapshot = cluster.snapshot
+    if job.team and job.written_for != "sbatch":
+        return job
+    if job.written_for == "pod":
+        return _in_their_namespace(asker, cluster, job)
     users, teams = ((job.user,), ()) if job.user else (asker.users, asker.teams)
     for user in users:
         if user in snapshot.users:
             return replace(job, user=user)
-    if snapshot.users or not snapshot.quotas:
+    if job.team or snapshot.users or not snapshot.quotas:
         return job
+    return replace(job, team=_only_team(cluster, users, teams))
 
-    # Quotas here go by team, so one applies only if a single team is theirs.
-    own_teams = {team for team in teams if snapshot.teams is None or team in snapshot.teams}
+
+def _only_team(cluster: ClusterView, users: Sequence[str], teams: Sequence[str]) -> str | None:
+    """Quotas here go by team, so one applies only if a single team is theirs."""
+    own_teams = {team for team in teams if cluster.snapshot.teams is None or team in cluster.snapshot.teams}
     if not own_teams:
         own_teams = {team for user in users for team in cluster.teams_by_user.get(user, ())}
-    return replace(job, team=own_teams.pop()) if len(own_teams) == 1 else job
+    return own_teams.pop() if len(own_teams) == 1 else None
+
+
+def _in_their_namespace(asker: Asker, cluster: ClusterView, job: Job) -> Job:
+    """For a manifest that names none. Its rules and its queue were read as if it were in "default"."""
+    team = _only_team(cluster, asker.users, asker.teams) or "default"
+    roles = []
+    for role in job.roles:
+        rules = [replace(rule, teams=(team,)) if rule.teams == ("default",) else rule for rule in role.rules]
+        roles.append(replace(role, rules=tuple(rules)))
+    job = replace(job, team=team, roles=tuple(roles))
+    queue = dict(job.traits).get("queue")
+    return job.with_trait("queue", team + queue) if queue else job

@@ -1,10 +1,11 @@
 """The rules before the hardware: through which partition, and as whom, a job could reach a pool."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model import Admission, Job, Partition, Pool, Shape, Snapshot, Unjudged
+from bot.model import Admission, Job, Node, Partition, Pool, Shape, Snapshot, Unjudged
 from bot.model.reasons import (
+    BelowMinimum,
     NoAssociation,
     NotInPartition,
     Obstacle,
@@ -14,31 +15,47 @@ from bot.model.reasons import (
     PartitionRefuses,
     PartitionTimeLimit,
 )
-from bot.model.rules import RESTRICTED
-from bot.scheduling.quotas import Charge, Traits, charges, identities
+from bot.model.rules import MINUTES, RESTRICTED
+from bot.model.units import MINUTE
+from bot.scheduling.partition_defaults import with_defaults
+from bot.scheduling.quotas import Charge, Traits, asked_each_minute, charges, identities
 
 
 class Rejection(NamedTuple):
     obstacles: tuple[Obstacle, ...]
 
 
-def admit(
-    snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, node_partitions: tuple[str, ...] | None
-) -> Admission | Rejection:
+def admit(snapshot: Snapshot, job: Job, shape: Shape, node: Node, pool: Pool) -> Admission | Rejection:
+    """Nodes that agree in `admission_key` get the same answer."""
     options = identities(snapshot, job.team, job.user, dict(job.traits))
     if not options:
         return Rejection((NoAssociation(job.user),))
-    if node_partitions is None and not job.partitions:
-        return _admit_through(None, snapshot, job, shape, pool, options)
-    names = [name for name in node_partitions or () if name in job.partitions or not job.partitions]
+    if node.partitions is None and not job.partitions:
+        return _admit_through(None, snapshot, job, shape, node, pool, options)
+    names = [name for name in node.partitions or () if name in job.partitions or not job.partitions]
     if not names:
         return Rejection((NotInPartition(job.partitions),))
     partitions = sorted(map(snapshot.partition, names), key=_is_selective)
-    outcomes = [_admit_through(partition, snapshot, job, shape, pool, options) for partition in partitions]
+    outcomes = [_admit_through(partition, snapshot, job, shape, node, pool, options) for partition in partitions]
     admissions = [outcome for outcome in outcomes if isinstance(outcome, Admission)]
     if admissions:
         return min(admissions, key=lambda admission: len(admission.unjudged))
     return outcomes[0]
+
+
+def admission_key(node: Node, pool: Pool, node_limits: Sequence[frozenset[str]]) -> Hashable:
+    """`node_limits` has the nodes in use under each limit on nodes that could apply."""
+    if node.partitions is None:
+        return pool.resource, pool.aliases
+    size = node.cpu_milli, node.memory_bytes, pool.total
+    return pool.resource, pool.aliases, node.partitions, size, *[node.name in nodes for nodes in node_limits]
+
+
+def nodes_under_limits(snapshot: Snapshot, job: Job) -> list[frozenset[str]]:
+    limits = [quota for quota in snapshot.quotas if quota.nodes_in_use]
+    options = identities(snapshot, job.team, job.user, dict(job.traits))
+    found = {quota.nodes_in_use.get(traits.get(quota.per, ""), frozenset()) for quota in limits for traits in options}
+    return [nodes for nodes in found if nodes]
 
 
 def identity_for(partition: Partition, options: Sequence[Traits]) -> Traits | None:
@@ -55,11 +72,18 @@ def _is_selective(partition: Partition) -> bool:
 
 
 def _admit_through(
-    partition: Partition | None, snapshot: Snapshot, job: Job, shape: Shape, pool: Pool, options: Sequence[Traits]
+    partition: Partition | None,
+    snapshot: Snapshot,
+    job: Job,
+    shape: Shape,
+    node: Node,
+    pool: Pool,
+    options: Sequence[Traits],
 ) -> Admission | Rejection:
     traits = options[0]
     obstacles: list[Obstacle] = []
     if partition:
+        job, shape = with_defaults(job, shape, partition, node, pool)
         obstacles += _partition_obstacles(partition, job)
         identity = identity_for(partition, options)
         if identity is None:
@@ -67,26 +91,55 @@ def _admit_through(
             return Rejection((*obstacles, PartitionRefuses(partition.name, who)))
         traits = identity
 
-    owed = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
+    in_full = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
+    owed = [_less_nodes_in_use(charge, traits, node) for charge in in_full]
+    obstacles += _below_minimums(owed)
     exceeded = _exceeded(owed)
     if obstacles or any(charge.refuses_any_part for charge in exceeded):
         return Rejection((*obstacles, *_as_reasons(exceeded)))
 
-    time_limits = [float(charge.quota.limit) for charge in owed if charge.quota.resource == "time"]
-    if partition and partition.max_seconds:
-        time_limits.append(partition.max_seconds)
+    unjudged = list(_unjudged(partition, traits, owed))
+    if job.members > 1:  # which of its other nodes are in use already, this one can't tell
+        only_if_shared = [charge for charge in in_full if charge.is_exceeded and charge not in exceeded]
+        unjudged += [Unjudged("shared_node_limit", charge.quota.name) for charge in only_if_shared]
     defaults = snapshot.users.get(job.user or "", [{}])[0]
     return Admission(
         partition=partition,
+        shape=shape,
         choices={trait: value for trait, value in traits.items() if defaults.get(trait) != value},
-        max_seconds=min(time_limits, default=None),
+        max_seconds=min(_time_limits(partition, job, pool, owed), default=None),
         max_members=min(
             (charge.left // charge.smallest_part for charge in exceeded if charge.smallest_part), default=None
         ),
         over_quota=_as_reasons(exceeded),
         counted=frozenset(charge.quota.resource for charge in owed),
-        unjudged=tuple(_unjudged(partition, traits, owed)),
+        unjudged=tuple(unjudged),
     )
+
+
+def _less_nodes_in_use(charge: Charge, traits: Traits, node: Node) -> Charge:
+    """A node counts once, however many jobs run on it. This is the least that a job with this node could add."""
+    in_use = charge.quota.nodes_in_use.get(traits.get(charge.quota.per, ""))
+    if not in_use:
+        return charge
+    new_nodes = max(charge.asked - len(in_use), 0 if node.name in in_use else 1)
+    return charge._replace(asked=new_nodes, smallest_part=new_nodes)
+
+
+def _below_minimums(owed: Sequence[Charge]) -> Iterator[BelowMinimum]:
+    for quota, _, asked, _ in owed:
+        if quota.is_minimum and asked < quota.limit:
+            yield BelowMinimum(quota.name, quota.resource, quota.limit, asked)
+
+
+def _time_limits(partition: Partition | None, job: Job, pool: Pool, owed: Sequence[Charge]) -> Iterator[float]:
+    if partition and partition.max_seconds:
+        yield partition.max_seconds
+    for charge in owed:
+        if charge.quota.resource == "time":
+            yield charge.quota.limit
+        elif charge.quota.resource.endswith(MINUTES) and charge.asked and not charge.quota.may_be_overrun:
+            yield charge.left // asked_each_minute(charge.quota, job, pool) * MINUTE
 
 
 def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
@@ -100,8 +153,9 @@ def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
 
 
 def _exceeded(owed: Sequence[Charge]) -> list[Charge]:
-    """GPUs first, then the furthest over. How much a quota without a ceiling may borrow is its cohort's to say."""
-    over = [charge for charge in owed if charge.quota.most_now is not None and charge.asked > max(0, charge.left)]
+    """GPUs first, then the furthest over. A quota's details add nothing once it is exceeded itself."""
+    over = [charge for charge in owed if charge.is_exceeded]
+    over = [charge for charge in over if not charge.quota.is_detail] or over
     return sorted(over, key=lambda charge: (not charge.quota.counts_gpus, charge.left - charge.asked))
 
 
@@ -110,7 +164,7 @@ def _as_reasons(exceeded: Sequence[Charge]) -> tuple[OverQuota, ...]:
 
 
 def _unjudged(partition: Partition | None, traits: Traits, owed: Sequence[Charge]) -> Iterator[Unjudged]:
-    yield from {charge.quota.unjudged for charge in owed if charge.quota.unjudged}
+    yield from {charge.quota.unjudged for charge in owed if charge.quota.unjudged and charge.asked}
     if partition and not partition.state_known:
         yield Unjudged("partition_state", partition.name)
     if partition and partition.unix_groups:

@@ -8,6 +8,8 @@ from msgspec import Struct
 from bot.model import Node, Pool, Shape
 from bot.model.reasons import NoPodSlots, Obstacle, TooFewCpus, TooFewGpus, TooFewOtherGpus, TooLittleMemory
 
+_PLENTY = 10**6  # members, where nothing limits them
+
 
 class Room(Struct, gc=False):
     gpus: int
@@ -15,6 +17,15 @@ class Room(Struct, gc=False):
     memory_bytes: int | None  # None where the scheduler doesn't count it
     slots: int | None
     promised_to: str | None = None
+
+    def less(self, shape: Shape, members: int, same_pool: bool) -> "Room":
+        """After so many members of this shape have come."""
+        return Room(
+            max(0, self.gpus - members * shape.gpus) if same_pool else self.gpus,
+            max(0, self.cpu_milli - members * shape.cpu_milli_needed),
+            None if self.memory_bytes is None else max(0, self.memory_bytes - members * shape.memory_bytes_needed),
+            None if self.slots is None else self.slots - members,
+        )
 
 
 def room_on(node: Node, pool: Pool, priority: int = 0) -> Room:
@@ -45,7 +56,7 @@ class Needs:
 
     def members_in(self, room: Room, node: Node) -> int:
         """This is 0 exactly when `shortages` finds something. It avoids min(), which shows over thousands of nodes."""
-        members = room.gpus // self.gpus
+        members = room.gpus // self.gpus if self.gpus else _PLENTY
         if room.cpu_milli < members * self.cpu_milli:
             members = room.cpu_milli // self.cpu_milli
         if room.memory_bytes is not None and room.memory_bytes < members * self.memory_bytes:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from bot.model import Node, Pool, Unjudged
+from bot.model import Node, Pool, Snapshot, Unjudged
 from bot.model.reasons import (
+    NoArrangement,
     NodeClosed,
     NodesTooSmall,
     NodesTooWeak,
@@ -18,19 +19,24 @@ from bot.model.reasons import (
     Untolerated,
 )
 from bot.scheduling.filters import Refusal
-from bot.scheduling.survey import Survey
+from bot.scheduling.survey import Survey, room_in
+from bot.scheduling.topology import lacks_only
 
 _SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
 
 
-def node_causes(survey: Survey, nodes: Sequence[Node], is_empty: bool) -> list[Reason]:
+def node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
     """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
     shape = survey.role.shape
     if not (survey.offers or survey.refusals or survey.too_few_gpus):
-        unlabelled = bool(shape.model) and any(not pool.model for node in nodes for pool in node.pools)
+        unlabelled = bool(shape.model) and any(not pool.model for node in snapshot.nodes for pool in node.pools)
         return [NoSuchGpus(shape.resource, unlabelled)]
     if survey.members_with_room:
-        return _causes_with_some_room(survey, is_empty)
+        lacking = None if is_empty else lacks_only(snapshot, survey)
+        too_few, *others = _causes_with_some_room(survey, is_empty)
+        return [too_few, lacking, *others] if lacking else [too_few, *others]
+    if survey.offers:  # which its own rules leave no use of
+        return [NoArrangement(ruled=True)]
     binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
     return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
 
@@ -51,6 +57,8 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
         one_per_node=survey.job.one_per_node,
         mixed=survey.job.one_per_node and len(survey.offers) > survey.members_with_room,
         even_when_empty=is_empty,
+        within=survey.level,
+        ruled=survey.rules_applied and room_in(survey.offers) >= survey.members_needed,
     )
     refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.members_needed
     if refused_nodes_would_do:

@@ -1,4 +1,4 @@
-"""Nodes that look free, but that Slurm may be saving for the jobs that wait."""
+"""Nodes that look free, but that Slurm may be saving for waiting jobs whose nodes it has not chosen yet."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool, gpus_o
 def _claims(snapshot: Snapshot) -> dict[_Wanted, Claim]:
     claims = defaultdict(list)
     for job in snapshot.waiting:
-        if job.wait and job.partitions and waits_for_hardware(job):
+        if job.wait and job.partitions and waits_for_hardware(job) and not job.wait.is_planned:
             least = 1 if job.may_use_more_nodes else job.shape.gpus
             wanted = _Wanted(job.partitions, job.shape.resource or "", least)
             claims[wanted].append(Claim(job.tasks, job.wait.starts))

@@ -7,10 +7,22 @@ from typing import Literal
 from msgspec.structs import replace
 
 from bot.model import Job, Role, Snapshot, Unjudged, WaitReason
-from bot.model.reasons import NodesTooSmall, NodesTooWeak, OverQuota, Reason, TooFewCpus, TooFewFree, TooLittleMemory
+from bot.model.reasons import (
+    NoArrangement,
+    NodesTooSmall,
+    NodesTooWeak,
+    OverQuota,
+    Reason,
+    TooFewCpus,
+    TooFewFree,
+    TooLittleMemory,
+)
 from bot.scheduling import what_if
 from bot.scheduling.causes import node_causes, quota_causes
+from bot.scheduling.growth import growth_that_starts
 from bot.scheduling.placement import Placement, best_group, competition, place
+from bot.scheduling.preparing import as_the_scheduler_sees_it, from_the_start
+from bot.scheduling.queues import flavor_obstacle
 from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, survey_quickly
 
 Verdict = Literal["fits", "unknown", "waits", "never"]
@@ -18,9 +30,10 @@ BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
 
 _POOL_UNKNOWN = ("allocated_claims", "claimed_devices")  # we can't even say which pool such a job needs
 # With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
-_ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line")
+_ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line", "gang_not_placed")
 _FINAL = (
     "dependency_failed",
+    "gang_no_queue",
     "kueue_quota_too_small",
     "kueue_misconfigured",
     "kueue_other_namespace",
@@ -38,12 +51,14 @@ class Judgement:
 
 def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
     """The quick half of `judge`: any placement, and no reasons. The job fits exactly if it `is_sure`."""
+    job = as_the_scheduler_sees_it(snapshot, job)
     return _place(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
 
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
-    surveys = _surveys(snapshot, job, order or node_order())
-    placement = _place(snapshot, job, surveys)
+    seen = as_the_scheduler_sees_it(snapshot, job)
+    surveys = _surveys(snapshot, seen, order or node_order())
+    placement = _place(snapshot, seen, surveys)
     verdict, causes = _verdict(snapshot, job, surveys, placement)
     if job.wait:
         verdict, causes = _with_wait_reason(job.wait.reason, verdict, causes)
@@ -59,7 +74,7 @@ def _lacking_room(surveys: Sequence[Survey]) -> Survey | None:
 
 
 def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
-    placement = place(surveys)
+    placement = None if flavor_obstacle(job) else place(snapshot, surveys)
     if placement is None:
         return None
     # A job that fits on the nodes that it asks for has no need of more.
@@ -85,25 +100,53 @@ def _verdict(
     if _might_start_spread_out(snapshot, job):
         return "unknown", [Unjudged("more_nodes")]
 
-    empty = what_if.emptied(snapshot, job)
-    causes_now = _causes(snapshot, job, surveys, is_empty=False)
-    if not find_placement(empty, job) and not _might_start_spread_out(empty, job):
-        lasting = _causes(empty, job, _surveys(empty, job, node_order()), is_empty=True)
-        return "never", _lasting_first(lasting, [] if snapshot.usage_unknown else causes_now)
+    causes_now = _causes(snapshot, surveys, is_empty=False)
+    growth = growth_that_starts(snapshot, job, lambda grown: find_placement(grown, job) is not None)
+    if lasting := _lasting_causes(snapshot, job):
+        causes = _lasting_first(lasting, [] if snapshot.usage_unknown else causes_now)
+        return _verdict_with_autoscalers(snapshot, job, causes, growth)
     if _usage_is_hidden(surveys):
         return "unknown", [Unjudged("usage")]
-    return "waits", causes_now
+    return "waits", [*causes_now, growth] if growth else causes_now
+
+
+def _lasting_causes(snapshot: Snapshot, job: Job) -> list[Reason]:
+    """What would stop it on an empty cluster."""
+    job = from_the_start(job)
+    empty = what_if.emptied(snapshot, job)
+    if find_placement(empty, job) or _might_start_spread_out(empty, job):
+        return []
+    return _causes(empty, _surveys(empty, as_the_scheduler_sees_it(empty, job), node_order()), is_empty=True)
+
+
+def _verdict_with_autoscalers(
+    snapshot: Snapshot, job: Job, causes: Sequence[Reason], growth: Reason | None
+) -> tuple[Verdict, Sequence[Reason]]:
+    """For a job that today's nodes could never take."""
+    if not snapshot.node_groups:
+        return "never", causes
+    job = from_the_start(job)
+    empty = what_if.emptied(snapshot, job)
+    if growth := growth or growth_that_starts(empty, job, lambda grown: find_placement(grown, job) is not None):
+        return "waits", [growth, *causes]
+    unseen = [Unjudged("empty_node_group", group.name) for group in snapshot.node_groups if group.node is None]
+    if unseen and not any(isinstance(cause, OverQuota) and cause.asked > cause.limit for cause in causes):
+        return "unknown", unseen[:1]
+    return "never", causes
 
 
 def _might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
-    """If the scheduler may use as many nodes as it likes: as members of one GPU, which may share a node."""
+    """If the scheduler divides its tasks unevenly, or its GPUs over as many nodes as it likes."""
+    shape = job.shape
+    least = replace(shape, cpu_milli=shape.least_cpu_milli, least_cpu_milli=None)
     if not job.may_use_more_nodes:
-        return False
-    one_gpu = replace(job.shape, gpus=1, cpu_milli=0, memory_bytes=0)
-    spread_out = replace(job, roles=(Role(one_gpu, job.gpus),), spread="anywhere")
-    # Its members are no longer nodes, so a limit on nodes would count them wrongly.
-    quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes")
-    return find_placement(replace(snapshot, quotas=quotas), spread_out) is not None
+        return bool(shape.least_cpu_milli) and find_placement(snapshot, job.with_shape(least)) is not None
+    # As members of one GPU, which may share a node. They are no longer nodes, so limits on nodes would count wrongly.
+    one_gpu = replace(least, gpus=1, cpu_milli=0, memory_bytes=0, left_to_defaults=(), takes_all_memory=False)
+    spread_out = replace(job, roles=(Role(replace(one_gpu, exclusive=None), job.gpus),), spread="anywhere")
+    quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes" and not quota.is_minimum)
+    partitions = {name: replace(partition, exclusive=None) for name, partition in snapshot.partitions.items()}
+    return find_placement(replace(snapshot, quotas=quotas, partitions=partitions), spread_out) is not None
 
 
 def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
@@ -115,19 +158,20 @@ def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
     return False
 
 
-def _causes(snapshot: Snapshot, job: Job, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
+def _causes(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
     """Of a job that has no placement. A quota refuses every node alike, so the nodes are judged without it."""
+    job = surveys[0].job
+    if no_flavor := flavor_obstacle(job):
+        return [no_flavor]
     over_quota = quota_causes(_lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
     if over_quota:
         unlimited = what_if.without_quotas(snapshot)
-        if find_placement(unlimited, job):
-            return list(over_quota)
         surveys = _surveys(unlimited, job, node_order())
+        if place(unlimited, surveys):
+            return list(over_quota)
     if lacking := _lacking_room(surveys):
-        return [*node_causes(lacking, snapshot.nodes, is_empty), *over_quota]
-    if roles_compete := competition(surveys):
-        return [roles_compete, *over_quota]
-    return list(over_quota)
+        return [*node_causes(lacking, snapshot, is_empty), *over_quota]
+    return [competition(surveys) or NoArrangement(job.has_rules), *over_quota]
 
 
 def _lasting_first(lasting: Sequence[Reason], causes_now: Sequence[Reason]) -> list[Reason]:

@@ -1,23 +1,29 @@
 """The scheduler's filters: would one node take a member of this job, and if not, why?"""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from bot.model import Admission, Job, Node, Offer, Pool, Reservation, Shape, Snapshot, Taint, Unjudged
+from bot.model import Admission, Job, Node, Offer, Pool, Reservation, Role, Shape, Snapshot, Taint, Unjudged
 from bot.model.jobs import ANY_NODE
 from bot.model.reasons import (
     GpusWithheld,
     NodeClosed,
+    NotEmpty,
+    NotInTopology,
     Obstacle,
+    PlannedForOthers,
     Reason,
     RunsIntoReservation,
     SelectorMismatch,
     Untolerated,
 )
-from bot.scheduling.admission import Rejection, admit
+from bot.scheduling.admission import Rejection, admission_key, admit, nodes_under_limits
 from bot.scheduling.capacity import Needs, room_on
 from bot.scheduling.claims import Claim, claim_on
+from bot.scheduling.neighbours import neighbours_of
 
 _MAY_ADD_TOLERATIONS = ("kueue", "runtime_class", "rest_of_spec")
 
@@ -30,13 +36,18 @@ class Refusal(Struct, frozen=True, gc=False):
 
 
 class NodeFilter:
-    """One shape of one job against one snapshot. It remembers what thousands of nodes have in common."""
+    """One role of one job against one snapshot. It remembers what thousands of nodes have in common."""
 
-    def __init__(self, snapshot: Snapshot, job: Job, shape: Shape) -> None:
+    def __init__(self, snapshot: Snapshot, job: Job, role: Role) -> None:
+        shape = role.shape
+        self.neighbours = neighbours_of(snapshot, job, role)
         self._snapshot = snapshot
-        self._job = job
+        self._job = replace(job, partitions=role.partitions) if role.partitions else job
         self._shape = shape
+        self._same = role.same
         self._needs = Needs(shape, job.priority)
+        self._needs_by_shape: dict[Shape, Needs] = {}
+        self._node_limits = nodes_under_limits(snapshot, job)
         self._chooses_nodes = shape.node_choices != ANY_NODE
         self._upcoming = [window for window in snapshot.reservations if window.start > snapshot.observed_at]
         self._is_next_in_line = job.wait is not None and job.wait.reason.code == "next_in_line"
@@ -46,17 +57,28 @@ class NodeFilter:
 
     def might_take(self, node: Node, pool: Pool) -> bool:
         """A cheap first test: where this is false, `check` refuses for certain."""
-        if not self._needs.members_in(room_on(node, pool, self._job.priority), node):
-            return False
         if node.taints and self._untolerated(node) and not self._job.unjudged:
             return False
-        return isinstance(self._admission(node, pool), Admission)
+        admission = self._admission(node, pool)
+        if isinstance(admission, Rejection):
+            return False
+        return self._needs_under(admission).members_in(room_on(node, pool, self._job.priority), node) > 0
 
     def job_allows(self, node: Node) -> bool:
         """Whether the job's own selectors and partitions allow the node."""
         if self._job.partitions and set(self._job.partitions).isdisjoint(node.partitions or ()):
             return False
         return not self._chooses_nodes or self._shape.selects(node)
+
+    def would_let_in(self, node: Node, pool: Pool) -> bool:
+        """Once it is empty and in service."""
+        is_kept_off = any(not taint.temporary for taint in self._untolerated(node))
+        is_too_weak = (
+            node.cpu_milli < self._needs.cpu_milli or (node.memory_bytes or math.inf) < self._needs.memory_bytes
+        )
+        if is_kept_off or is_too_weak or not self.job_allows(node):
+            return False
+        return isinstance(self._admission(node, pool), Admission)
 
     def check_pools(self, node: Node, pools: Sequence[Pool]) -> Offer | Refusal:
         """The first pool that would do: a quota may refuse one model and not another. Else the first's refusal."""
@@ -74,17 +96,29 @@ class NodeFilter:
             reasons.append(self._mismatch(node))
         if pool.unjudged or pool.withheld or pool.memory_mib is None:
             reasons += self._gpus_in_doubt(pool)
-
-        room = room_on(node, pool, self._job.priority)
-        members = self._needs.members_in(room, node)
-        if not members:
-            reasons += self._needs.shortages(room, node, pool)
-
-        until = self._next_reservation(node) if self._upcoming else None
-        if until and self._job.seconds and not self._ends_by(until.start):
-            reasons.append(self._running_into(until))
+        if self._same and self._snapshot.label_for(self._same) not in node.labels:
+            reasons.append(NotInTopology(self._same))
+        if self.neighbours and (broken := self.neighbours.lasting_obstacle(node)):
+            reasons.append(broken)
 
         admission = self._admission(node, pool)
+        needs = self._needs_under(admission)
+        room = room_on(node, pool, self._job.priority)
+        members = needs.members_in(room, node)
+        sharing = self._sharing_obstacle(node, admission) if node.partitions else None
+        if sharing:
+            reasons.append(sharing)
+        if not members and not isinstance(sharing, NotEmpty):
+            reasons += needs.shortages(room, node, pool)
+
+        seconds = self._length(admission)
+        until = self._next_reservation(node) if self._upcoming else None
+        if until and seconds and not self._ends_by(until.start, seconds):
+            reasons.append(self._running_into(until))
+        planned_for = None if self._job.wait else node.planned_for  # a waiting job has its own place in the plan
+        if planned_for and seconds and not self._ends_by(planned_for, seconds):
+            reasons.append(PlannedForOthers(max(0, planned_for - self._snapshot.observed_at)))
+
         if isinstance(admission, Rejection):
             return Refusal(node, pool, (*reasons, *admission.obstacles))
 
@@ -94,8 +128,12 @@ class NodeFilter:
                 return Refusal(node, pool, tuple(reasons))
             unjudged += (doubt,)
         claim = self._claim(node, pool)
-        if claim and not self._ends_by(claim.starts):
+        if claim and not self._ends_by(claim.starts, seconds):
             unjudged += (Unjudged("waiting_jobs", count=claim.jobs),)
+        elif planned_for is not None and not self._ends_by(planned_for, seconds):
+            unjudged += (Unjudged("planned"),)
+        if "memory" in admission.shape.left_to_defaults and node.memory_bytes and node.memory_bytes_held:
+            unjudged += (Unjudged("default_memory"),)
 
         offer = Offer(
             node=node,
@@ -104,10 +142,31 @@ class NodeFilter:
             members=1 if self._job.one_per_node else members,
             admission=admission,
             until=until,
-            claimed_at=claim.starts if claim else None,
+            claimed_at=_earliest(claim.starts if claim else None, planned_for),
             unjudged=unjudged,
         )
         return Refusal(node, pool, tuple(reasons), offer_if_lifted=offer) if reasons else offer
+
+    def _needs_under(self, admission: Admission | Rejection) -> Needs:
+        if isinstance(admission, Rejection) or admission.shape is self._shape:
+            return self._needs
+        if admission.shape not in self._needs_by_shape:
+            self._needs_by_shape[admission.shape] = Needs(admission.shape, self._job.priority)
+        return self._needs_by_shape[admission.shape]
+
+    def _sharing_obstacle(self, node: Node, admission: Admission | Rejection) -> NotEmpty | Unjudged | None:
+        exclusive = admission.shape.exclusive if isinstance(admission, Admission) else self._shape.exclusive
+        if not exclusive or not (node.cpu_milli_held or node.holders):
+            return None
+        could_be_their_own = all(holder.user == self._job.user for holder in node.holders)
+        return Unjudged("exclusive_use") if exclusive == "user" and could_be_their_own else NotEmpty()
+
+    def _length(self, admission: Admission | Rejection) -> float | None:
+        """None for a job whose length is still to be chosen. A script that names none gets all that it may."""
+        if self._job.seconds or self._job.written_for != "sbatch" or isinstance(admission, Rejection):
+            return self._job.seconds
+        default = admission.partition.default_seconds if admission.partition else None
+        return default or admission.max_seconds or math.inf
 
     def _kept_off(self, node: Node) -> list[Obstacle]:
         taints = self._untolerated(node)
@@ -150,14 +209,13 @@ class NodeFilter:
             return Unjudged("partial_reservation", window.name)
         return RunsIntoReservation(window.name, window.maintenance, window.start - self._snapshot.observed_at)
 
-    def _ends_by(self, moment: float | None) -> bool:
-        seconds = self._job.seconds
+    def _ends_by(self, moment: float | None, seconds: float | None) -> bool:
         return bool(seconds and moment and self._snapshot.observed_at + seconds <= moment)
 
     def _admission(self, node: Node, pool: Pool) -> Admission | Rejection:
-        key = (node.partitions, pool.resource, pool.aliases)
+        key = admission_key(node, pool, self._node_limits)
         if (known := self._admissions.get(key)) is None:
-            known = self._admissions[key] = admit(self._snapshot, self._job, self._shape, pool, node.partitions)
+            known = self._admissions[key] = admit(self._snapshot, self._job, self._shape, node, pool)
         return known
 
     def _claim(self, node: Node, pool: Pool) -> Claim | None:
@@ -180,3 +238,7 @@ class NodeFilter:
             if (is_reserved or isinstance(reason, RunsIntoReservation)) and unjudged.code == "own_reservation":
                 return unjudged
         return None
+
+
+def _earliest(one: float | None, other: float | None) -> float | None:
+    return min(one, other) if one and other else one or other or None

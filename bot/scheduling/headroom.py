@@ -23,7 +23,7 @@ class Headroom(NamedTuple):
 def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:
     """A limit per user or per account stands once for each that uses any of it."""
     for quota in snapshot.quotas:
-        if not quota.counts_gpus:
+        if not quota.counts_gpus or quota.is_minimum:
             continue
         owners = quota.scope_of("user") or quota.scope_of("team")
         in_use = {name: used for name, used in quota.used.items() if used}
@@ -49,9 +49,9 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
                 quotas += [quota for quota in snapshot.quotas if traits.get("team") in quota.scope_of("team")]
             for quota in quotas:
                 binds = all(quota.name in binding for binding in binding_by_partition)
-                if (binds or quota.counts_gpus) and (user or quota.per != "user"):
+                if (binds or quota.counts_gpus) and not quota.is_minimum and (user or quota.per != "user"):
                     row = Headroom(quota, (user or team or "",), quota.used_by(traits), binds)
-                    rows.setdefault((quota.name, quota.resource, quota.per), row)
+                    rows.setdefault((quota.name, quota.resource, quota.per + quota.family), row)
     return list(rows.values())
 
 

@@ -1,13 +1,19 @@
 """From the nodes that would each take a member to a place for every member."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model import Offer, Role, Shape, Unjudged
+from msgspec.structs import replace
+
+from bot.model import Offer, Role, Snapshot, Unjudged
 from bot.model.reasons import RolesCompete
-from bot.scheduling.capacity import members_displaced
+from bot.scheduling.capacity import Needs, members_displaced, room_on
+from bot.scheduling.orders import Placed, possible_endings
 from bot.scheduling.survey import Survey, room_in
+from bot.scheduling.topology import closest
+
+_ORDER_DECIDES = Unjudged("placing_order")
 
 
 class Assignment(NamedTuple):
@@ -36,26 +42,32 @@ class Placement(NamedTuple):
 class _Candidates(NamedTuple):
     """A role, and a group of offers that has room for all of it."""
 
-    role: Role
+    survey: Survey
     offers: list[Offer]
 
+    @property
+    def role(self) -> Role:
+        return self.survey.role
 
-def place(surveys: Sequence[Survey]) -> Placement | None:
+
+def place(snapshot: Snapshot, surveys: Sequence[Survey]) -> Placement | None:
     """Given a survey for each role. None means that the job certainly doesn't start now."""
-    candidates = []
+    everyone = []
     for survey in surveys:
         offers = best_group(survey)
         if offers is None:
             return None
-        candidates.append(_Candidates(survey.role, offers))
+        everyone.append(_Candidates(survey, offers))
     if competition(surveys):
         return None
 
-    assignments = _assign(candidates)
-    unjudged = [doubt for assignment in assignments for doubt in assignment.offer.unjudged]
-    if not all(_has_room_in_any_order(own, candidates) for own in candidates):
-        unjudged.append(Unjudged("placing_order"))
-    return Placement(assignments, tuple(dict.fromkeys(unjudged)))
+    assignments = _assign(snapshot, everyone)
+    if all(_has_room_in_any_order(own, everyone) for own in everyone):
+        return _placement(assignments, is_sure=True)
+    needs_a_search = len(surveys) > 1 or not surveys[0].rules_applied
+    if not needs_a_search:
+        return _placement(assignments, is_sure=False)
+    return _searched(snapshot, everyone, assignments)
 
 
 def best_group(survey: Survey) -> list[Offer] | None:
@@ -75,40 +87,128 @@ def competition(surveys: Sequence[Survey]) -> RolesCompete | None:
     """Set when the roles together need more GPUs than all their nodes have free."""
     if len(surveys) == 1:
         return None
-    offers = [offer for survey in surveys for group in survey.groups for offer in group]
+    offers = [offer for survey in surveys for offer in survey.possible_offers]
     free = sum({(offer.node.name, offer.pool.resource): offer.free for offer in offers}.values())
     needed = surveys[0].job.gpus
     return RolesCompete(free, needed) if free < needed else None
 
 
+def _placement(assignments: Sequence[Assignment], is_sure: bool) -> Placement:
+    unjudged = [doubt for assignment in assignments for doubt in assignment.offer.unjudged]
+    if not is_sure:
+        unjudged.append(_ORDER_DECIDES)
+    return Placement(tuple(_under_their_own_names(assignments)), tuple(dict.fromkeys(unjudged)))
+
+
+def _searched(snapshot: Snapshot, everyone: Sequence[_Candidates], guess: Sequence[Assignment]) -> Placement | None:
+    """A role that is given one of several groups is tried only in the best, so then a failure proves nothing."""
+    job = everyone[0].survey.job
+    has_a_choice = [job.one_per_node or bool(own.role.same) for own in everyone]
+    offers_by_role = [
+        own.offers if chooses else own.survey.possible_offers
+        for own, chooses in zip(everyone, has_a_choice, strict=True)
+    ]
+    endings = possible_endings(snapshot, job, offers_by_role)
+    if endings.complete:
+        assignments = list(_as_assignments(endings.complete, job.roles, offers_by_role))
+        return _placement(assignments, is_sure=endings.all_were_tried and not endings.can_get_stuck)
+    if endings.all_were_tried and not any(has_a_choice):
+        return None
+    return _placement(guess, is_sure=False)
+
+
+def _as_assignments(placed: Placed, roles: Sequence[Role], offers: Sequence[Sequence[Offer]]) -> Iterator[Assignment]:
+    for index, role in enumerate(roles):
+        for offer in offers[index]:
+            if offer.node.name in placed and (members := placed[offer.node.name][index]):
+                yield Assignment(role, members, offer)
+
+
 def _has_room_in_any_order(own: _Candidates, everyone: Sequence[_Candidates]) -> bool:
-    """Even if every member of the other roles were placed first, and wherever it hurts most."""
-    if len(everyone) == 1:
-        return True
-    own_nodes = {offer.node.name for offer in own.offers}
-    most_on_a_node = max(offer.members for offer in own.offers)
-    room = room_in(own.offers)
-    for other in everyone:
-        if other is not own and any(offer.node.name in own_nodes for offer in other.offers):
-            displaced = min(most_on_a_node, members_displaced(other.role.shape, own.role.shape))
-            room -= other.role.members * displaced
-    return room >= own.role.members
+    """Even if every member of the other roles were placed first, wherever it hurts most. A no here is no proof."""
+    survey = own.survey
+    neighbours = survey.node_filter.neighbours
+    if neighbours and not survey.rules_applied:
+        return False
+    groups = survey.groups if survey.scheduler_picks_group else [own.offers]
+    rivals = [
+        _Rival(other.role, {it.node.name: it for it in other.survey.possible_offers})
+        for other in everyone
+        if other is not own
+    ]
+    for offers in groups:
+        lost = _room_lost(survey, offers, rivals) if rivals else 0
+        # Under a spread, room lost in one domain is lost in all.
+        if room_in(offers) - lost < own.role.members or (lost and neighbours and neighbours.spread):
+            return False
+    return True
 
 
-def _assign(everyone: Sequence[_Candidates]) -> tuple[Assignment, ...]:
-    """The largest members first, each on the best node that still has room."""
+class _Rival(NamedTuple):
+    role: Role
+    offers: dict[str, Offer]  # by node
+
+
+def _room_lost(survey: Survey, offers: Sequence[Offer], rivals: Sequence[_Rival]) -> int:
+    """The lesser of two bounds: each rival member displaces so many, and each node can lose only so much."""
+    shape = survey.role.shape
+    needs = Needs(shape, survey.job.priority)
+    by_nodes = sum(_lost_on(offer, needs, survey, rivals) for offer in offers)
+    most_on_a_node = max(offer.members for offer in offers)
+    by_members = sum(it.role.members * min(most_on_a_node, members_displaced(it.role.shape, shape)) for it in rivals)
+    return min(by_nodes, by_members)
+
+
+def _lost_on(offer: Offer, needs: Needs, survey: Survey, rivals: Sequence[_Rival]) -> int:
+    """If every rival crowded onto this node."""
+    room = room_on(offer.node, offer.pool, survey.job.priority)
+    for role, rival_offers in rivals:
+        theirs = rival_offers.get(offer.node.name)
+        if theirs is None:
+            continue
+        is_hard_to_count = any(it.share or it.other_gpus for it in (role.shape, survey.role.shape))
+        if survey.job.one_per_node or is_hard_to_count:
+            return offer.members
+        room = room.less(role.shape, min(role.members, theirs.members), theirs.pool.resource == offer.pool.resource)
+    return max(0, offer.members - needs.members_in(room, offer.node))
+
+
+def _assign(snapshot: Snapshot, everyone: Sequence[_Candidates]) -> list[Assignment]:
+    """The largest members first, each on the best node that still has room, among nodes as close as can be."""
     assignments = []
-    placed: dict[str, Counter[Shape]] = {}  # by node
-    for role, offers in sorted(everyone, key=lambda candidates: -candidates.role.shape.gpus):
-        left = role.members
-        for offer in offers:
-            neighbours = placed.setdefault(offer.node.name, Counter())
-            displaced = sum(number * members_displaced(shape, role.shape) for shape, number in neighbours.items())
-            members = min(left, offer.members - displaced)
+    placed: dict[str, list[Assignment]] = {}  # by node
+    for own in sorted(everyone, key=lambda candidates: -candidates.role.shape.gpus):
+        left = own.role.members
+        for offer in closest(snapshot, own.offers, left):
+            neighbours = placed.setdefault(offer.node.name, [])
+            members = min(left, _room_beside(own.survey, offer, neighbours))
             if members > 0:
-                assignments.append(Assignment(role, members, offer))
-                neighbours[role.shape] += members
+                assignments.append(Assignment(own.role, members, offer))
+                neighbours.append(assignments[-1])
                 left -= members
             if not left:
                 break
-    return tuple(assignments)
+    return assignments
+
+
+def _room_beside(survey: Survey, offer: Offer, neighbours: Sequence[Assignment]) -> int:
+    if not neighbours:
+        return offer.members
+    rivals = [_Rival(replace(it.role, members=it.members), {offer.node.name: it.offer}) for it in neighbours]
+    return offer.members - _lost_on(offer, Needs(survey.role.shape, survey.job.priority), survey, rivals)
+
+
+def _under_their_own_names(assignments: Sequence[Assignment]) -> Iterator[Assignment]:
+    """Roles alike were placed as one."""
+    unplaced: dict[Role, Counter[str]] = {}
+    for assignment in assignments:
+        role, members, offer = assignment
+        if not role.parts:
+            yield assignment
+            continue
+        left = unplaced.setdefault(role, Counter(dict(role.parts)))
+        for name, total in role.parts:
+            if taken := min(members, left[name]):
+                yield Assignment(replace(role, name=name, members=total, parts=()), taken, offer)
+                left[name] -= taken
+                members -= taken

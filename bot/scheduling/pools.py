@@ -6,6 +6,8 @@ from bot.model import Node, Pool, Shape, Share
 from bot.model.hardware import is_model, same_profile
 from bot.scheduling.shares import with_room_for_shares
 
+_NO_POOL = (Pool("", memory_mib=0),)  # for a member without GPUs
+
 
 class PoolPicker:
     """It remembers its choices, since thousands of nodes have the same few kinds of pool."""
@@ -18,6 +20,8 @@ class PoolPicker:
 
     def pools_on(self, node: Node) -> Sequence[Pool]:
         """Those that could serve, the roomiest first."""
+        if not self._shape.gpus:
+            return _NO_POOL
         if len(node.pools) == 1 and not node.pools[0].cards and not self._shape.share:
             return node.pools if self._suits(node.pools[0]) else ()
         pools = [self._as_it_sees(pool) for pool in node.pools if self._suits(pool)]

@@ -1,7 +1,7 @@
 """The waiting jobs as a whole: why each waits, what they want, and what is striking about that."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from bot.model import Job, Kind, Pool, Snapshot, Wait, WaitReason
@@ -19,6 +19,7 @@ from bot.model.reasons import (
 from bot.scheduling.claims import waits_for_hardware
 from bot.scheduling.engine import Judgement, judge
 from bot.scheduling.tally import Tally
+from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
 _NODE_CHECKS_PER_QUEUE = 10_000
@@ -37,27 +38,31 @@ def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
     return judgement.causes[0] if judgement.causes else WaitReason("fits_by_our_check")
 
 
-def explained_queue(snapshot: Snapshot) -> list[Queued]:
-    waiting = [(job, job.wait) for job in snapshot.waiting if job.wait]
-    unplaced = {}
-    jobs_by_demands: Counter[Hashable] = Counter()
-    for job, wait in waiting:
-        if wait.reason.code == "not_placed" and not snapshot.usage_unknown:
-            unplaced[_demands(job)] = job
-            jobs_by_demands[_demands(job)] += 1
+def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, WholeJob]) -> list[Queued]:
+    """Each waiting part, with the explanation for the whole job that it is in."""
+    waiting = [(part, part.wait) for part in snapshot.waiting if part.wait]
+    unplaced = {
+        key_of(part) for part, wait in waiting if wait.reason.code == "not_placed" and not snapshot.usage_unknown
+    }
+    keys_by_demands = defaultdict(list)
+    for key in sorted(unplaced, key=str):
+        keys_by_demands[_demands(jobs[key].rest)].append(key)
     affordable = max(1, _NODE_CHECKS_PER_QUEUE // max(1, len(snapshot.nodes)))
-    judgements = {demands: judge(snapshot, unplaced[demands]) for demands, _ in jobs_by_demands.most_common(affordable)}
+    judgements: dict[JobKey, Judgement] = {}
+    for keys in sorted(keys_by_demands.values(), key=len, reverse=True)[:affordable]:
+        judgements |= dict.fromkeys(keys, judge(snapshot, jobs[keys[0]].rest))
 
     queue = []
-    for job, wait in waiting:
-        judgement = judgements.get(_demands(job)) if judgements else None
-        queue.append(Queued(job, wait, explanation_of(wait, judgement) if judgement else wait.reason))
+    for part, wait in waiting:
+        judgement = judgements.get(key_of(part)) if judgements else None
+        queue.append(Queued(part, wait, explanation_of(wait, judgement) if judgement else wait.reason))
     return queue
 
 
 def _demands(job: Job) -> Hashable:
-    """Pods that agree in this get the same judgement."""
-    return job.roles, job.priority, job.unjudged
+    """Jobs that agree in this get the same judgement."""
+    roles = job.roles if job.has_rules else tuple((role.shape, role.members) for role in job.roles)
+    return roles, job.priority, job.unjudged, len(job.holders)
 
 
 def gist_of(explanation: Reason) -> Hashable:
@@ -109,15 +114,22 @@ def summarise_queue(snapshot: Snapshot, rows: Sequence[Tally]) -> QueueSummary |
     wanted: Counter[Kind] = Counter()
     on_quota = 0
     too_big = []
+    jobs = 0
+    counted = set()
     for job in snapshot.waiting:
         cause = job.wait.cause if job.wait else None
         wanted[job.shape.kind] += job.gpus_at_once
+        if job.owner and job.owner.kind != "array":  # an array's tasks are each a job
+            if key_of(job) in counted:
+                continue
+            counted.add(key_of(job))
+        jobs += job.tasks
         if cause == "quota":
             on_quota += job.tasks
         if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:
             too_big.append(job.shape.gpus)
 
-    summary = QueueSummary(sum(job.tasks for job in snapshot.waiting), dict(wanted), free)
+    summary = QueueSummary(jobs, dict(wanted), free)
     if on_quota and free and on_quota >= len(too_big):
         return summary._replace(surprise="quota", surprising_jobs=on_quota)
     if too_big:

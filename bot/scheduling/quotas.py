@@ -1,10 +1,13 @@
 """Which quotas bind a job, and what it would take from each."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bot.model import Job, Pool, Quota, Shape, Snapshot, satisfies
 from bot.model.reasons import OverQuota
+from bot.model.rules import LICENCES, MINUTES, is_gpu_resource
+from bot.model.units import MINUTE
 
 Traits = Mapping[str, str]
 """What quotas and partitions select jobs by: team, user, qos, partition and so on."""
@@ -21,6 +24,11 @@ class Charge(NamedTuple):
     @property
     def left(self) -> int:
         return (self.quota.most_now or 0) - self.used
+
+    @property
+    def is_exceeded(self) -> bool:
+        """How much a quota without a ceiling may borrow is its cohort's to say."""
+        return self.quota.most_now is not None and not self.quota.is_minimum and self.asked > max(0, self.left)
 
     @property
     def refuses_any_part(self) -> bool:
@@ -61,16 +69,32 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
     """If the members of this shape took their GPUs from this pool."""
     for quota in binding_quotas(quotas, traits):
         one_member = _asked_by_member(quota.resource, shape, pool)
-        if quota.resource == "jobs":
+        if quota.may_be_overrun:
+            asked = smallest_part = min(1, asked_each_minute(quota, job, pool))
+        elif quota.resource.endswith(MINUTES):
+            asked = smallest_part = asked_each_minute(quota, job, pool) * math.ceil((job.seconds or 1) / MINUTE)
+        elif quota.resource.endswith(LICENCES):
+            asked = smallest_part = dict(job.licences).get(quota.resource.removesuffix(LICENCES), 0)
+        elif quota.resource == "jobs":
             asked = smallest_part = 1
         elif quota.resource == "time":
             asked = smallest_part = int(job.seconds or 0)
         elif quota.per == "node":
             asked = smallest_part = one_member
         else:
-            asked = sum(role.members * _asked_by_member(quota.resource, role.shape, pool) for role in job.roles)
+            asked = _asked_by_job(quota.resource, job, pool)
             smallest_part = asked if quota.all_at_once or job.one_per_node else one_member
         yield Charge(quota, quota.used_by(traits), asked, smallest_part)
+
+
+def asked_each_minute(quota: Quota, job: Job, pool: Pool) -> int:
+    resource = quota.resource.removesuffix(MINUTES)
+    return _asked_by_job(resource, job, pool) // (1000 if resource == "cpu" else 1)
+
+
+def _asked_by_job(resource: str, job: Job, pool: Pool) -> int:
+    asked = sum(role.members * _asked_by_member(resource, role.shape, pool) for role in job.roles)
+    return min(asked, job.gpus) if is_gpu_resource(resource) and job.total_gpus else asked
 
 
 def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.jobs import ANY_NODE
 from bot.model.reasons import (
+    NodesTooSmall,
     OverQuota,
     PartitionTimeLimit,
+    PlannedForOthers,
     RunsIntoReservation,
     TooFewCpus,
     TooLittleMemory,
@@ -25,6 +27,8 @@ from bot.scheduling.quotas import identities
 from bot.scheduling.survey import node_order, survey_nodes
 
 Change = Literal[
+    "split",
+    "any_domain",
     "less_memory",
     "fewer_cpus",
     "another_model",
@@ -52,21 +56,42 @@ class Remedy(NamedTuple):
 
 def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
     has_room = judgement.placement is not None and judgement.verdict != "unknown"
-    if has_room or len(job.roles) > 1 or is_held_back(job, judgement):
+    if has_room or is_held_back(job, judgement):
         return []
-    with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or _has_room(node.pools[0]))
-    finder = _RemedyFinder(what_if.with_nodes(snapshot, with_vacancies), job, judgement)
+    is_too_big = any(isinstance(cause, NodesTooSmall) for cause in judgement.causes)
+    if not job.has_rules and all(role.shape.gpus for role in job.roles):  # or else the full nodes matter too
+        with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or _has_room(node.pools[0]))
+        snapshot = what_if.with_nodes(snapshot, with_vacancies)
+    finder = _RemedyFinder(snapshot, job, judgement)
+    if len(job.roles) > 1:
+        return list(filter(None, [finder.fewer_members()]))
     found = [
+        finder.split() if is_too_big else None,
         finder.less_memory(),
         finder.fewer_cpus(),
         finder.other_nodes(),
         finder.fewer_gpus(),
         finder.fewer_members(),
+        finder.any_domain(),
         finder.toleration(),
         finder.shorter_time(),
         *finder.own_reservations(),
     ]
     return [remedy for remedy in found if remedy]
+
+
+def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job | None:
+    """For a job that is too big for any node: the fewest nodes that could take it once there is room."""
+    largest = next((cause.largest for cause in judgement.causes if isinstance(cause, NodesTooSmall)), 0)
+    splits = _splits(job, largest) if len(job.roles) == 1 else ()
+    return next((split for split in splits if find_placement(what_if.emptied(snapshot, split), split)), None)
+
+
+def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
+    """Over as few nodes as can be, first."""
+    for gpus in range(min(job.shape.gpus - 1, most_on_a_node), 0, -1):
+        if job.gpus % gpus == 0:
+            yield job.with_shape(_scaled(job.shape, gpus)).with_members(job.gpus // gpus)
 
 
 def _has_room(pool: Pool) -> bool:
@@ -91,11 +116,19 @@ class _RemedyFinder:
         # A real workload may have something unjudged that no change removes, so for it a maybe is some help.
         self._must_be_sure = job.shape.is_typed or judgement.placement is not None
 
+    def split(self) -> Remedy | None:
+        remedies = (self._changed("split", split) for split in _splits(self._job, self._most_vacant()))
+        return next(filter(None, remedies), None)
+
+    def any_domain(self) -> Remedy | None:
+        (role,) = self._job.roles
+        if not role.same:
+            return None
+        return self._changed("any_domain", replace(self._job, roles=(replace(role, same=None),)))
+
     def less_memory(self) -> Remedy | None:
         left = [(miss.node.memory_bytes_free or 0) // GIB * GIB for miss in self._refused_only_for(TooLittleMemory)]
-        return _largest_of(
-            left, lambda memory: self._reshaped("less_memory", replace(self._shape, memory_bytes=memory))
-        )
+        return _largest_of(left, lambda memory: self._reshaped("less_memory", _with_memory(self._shape, memory)))
 
     def fewer_cpus(self) -> Remedy | None:
         left = [miss.node.cpu_milli_free // 1000 * 1000 for miss in self._refused_only_for(TooFewCpus)]
@@ -112,16 +145,16 @@ class _RemedyFinder:
 
     def fewer_gpus(self) -> Remedy | None:
         shape = self._shape
-        most_vacant = max((pool.vacant for node in self._snapshot.nodes for pool in node.pools), default=0)
-        fewer = range(min(shape.gpus, most_vacant + 1))
+        fewer = range(min(shape.gpus, self._most_vacant() + 1))
         remedy = _largest_of(fewer, lambda gpus: self._reshaped("fewer_gpus", replace(shape, gpus=gpus)))
         if remedy or not shape.cpu_milli:
             return remedy
         return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", _scaled(shape, gpus)))
 
     def fewer_members(self) -> Remedy | None:
-        most = self._job.members - 1
-        if not any(isinstance(reason, OverQuota) for miss in self._survey.refusals for reason in miss.reasons):
+        most = self._job.roles[0].members - 1
+        is_over_quota = any(isinstance(it, OverQuota) for miss in self._survey.refusals for it in miss.reasons)
+        if not is_over_quota and len(self._job.roles) == 1:
             most = min(most, self._survey.members_with_room)
         return _largest_of(
             range(most + 1), lambda members: self._changed("fewer_members", self._job.with_members(members))
@@ -138,11 +171,11 @@ class _RemedyFinder:
         return remedy and remedy._replace(taints=taints)
 
     def shorter_time(self) -> Remedy | None:
-        is_too_long = self._job.seconds and self._refused_only_for(RunsIntoReservation, PartitionTimeLimit, OverQuota)
+        is_too_long = self._refused_only_for(RunsIntoReservation, PlannedForOthers, PartitionTimeLimit, OverQuota)
         is_claimed = any(offer.claimed_at for offer in self._survey.offers)
         if not (is_too_long or is_claimed):
             return None
-        untimed = replace(self._job, seconds=None)
+        untimed = replace(self._job, seconds=None, written_for=None)
         submitted_at = self._snapshot.observed_at + TIME_TO_SUBMIT
         offers = survey_nodes(self._snapshot, untimed, untimed.roles[0], node_order()).offers
         limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
@@ -167,6 +200,9 @@ class _RemedyFinder:
             if placement and (placement.is_sure or not self._must_be_sure):
                 yield Remedy("own_reservation", job, placement, reservation=window)
 
+    def _most_vacant(self) -> int:
+        return max((pool.vacant for node in self._snapshot.nodes for pool in node.pools), default=0)
+
     def _refused_only_for(self, *kinds: type) -> list[Refusal]:
         allowed = set(kinds)
         return [miss for miss in self._survey.refusals if allowed.issuperset(map(type, miss.reasons))]
@@ -181,9 +217,16 @@ class _RemedyFinder:
         return Remedy(change, job, placement)
 
 
+def _with_memory(shape: Shape, nbytes: int) -> Shape:
+    left_to_defaults = tuple(resource for resource in shape.left_to_defaults if resource != "memory")
+    return replace(
+        shape, memory_bytes=nbytes, memory_per_cpu=None, takes_all_memory=False, left_to_defaults=left_to_defaults
+    )
+
+
 def _scaled(shape: Shape, gpus: int) -> Shape:
-    cpu_milli = shape.cpu_milli_needed * gpus // shape.gpus
-    memory_bytes = shape.memory_bytes_needed * gpus // shape.gpus
+    cpu_milli = shape.cpu_milli and shape.cpu_milli * gpus // shape.gpus
+    memory_bytes = shape.memory_bytes and shape.memory_bytes * gpus // shape.gpus
     return replace(shape, gpus=gpus, cpu_milli=cpu_milli, memory_bytes=memory_bytes)
 
 

@@ -9,6 +9,7 @@ from msgspec import structs
 from bot.model import Job, Node, Offer, Pool, Role, Snapshot
 from bot.model.reasons import TooFewAlike
 from bot.scheduling.filters import NodeFilter, Refusal
+from bot.scheduling.own_rules import is_self_contained, within_own_rules
 from bot.scheduling.pools import PoolPicker
 
 Order = Callable[[Offer], tuple[float, float, float, str]]
@@ -41,11 +42,18 @@ class Survey:
     too_few_gpus: list[tuple[Node, Pool]] = field(default_factory=list)
     # The offers again, with those that only might hold, in the sets that one job may span.
     groups: list[list[Offer]] = field(default_factory=list)
+    level: str | None = None  # of the topology, that it must stay in: by its own word, or by its affinity to itself
+    rules_applied: bool = False  # the groups have only the room that its affinity and spread leave
+    scheduler_picks_group: bool = False  # by where its first member lands, without looking ahead
 
     @property
     def members_needed(self) -> int:
-        """Roles of one shape compete for the very same room."""
-        return sum(role.members for role in self.job.roles if role.shape == self.role.shape)
+        return self.role.members
+
+    @property
+    def possible_offers(self) -> list[Offer]:
+        """With those that hold only if something unjudged lifts their obstacles."""
+        return self.offers + [refusal.offer_if_lifted for refusal in self.refusals if refusal.offer_if_lifted]
 
     @property
     def members_with_room(self) -> int:
@@ -86,9 +94,9 @@ def room_in(offers: Sequence[Offer]) -> int:
 
 
 def survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
-    survey = Survey(job, role, NodeFilter(snapshot, job, role.shape))
+    survey = Survey(job, role, NodeFilter(snapshot, job, role))
     picker = PoolPicker(role.shape)
-    for node in snapshot.nodes:
+    for node in _nodes_for(snapshot, role):
         pools = picker.pools_on(node)
         if not pools:
             continue
@@ -97,16 +105,16 @@ def survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Surv
         else:
             survey.add(survey.node_filter.check_pools(node, pools))
     survey.offers.sort(key=order)
-    survey.groups = _groups(snapshot, survey)
+    _group(snapshot, survey)
     return survey
 
 
 def survey_quickly(snapshot: Snapshot, job: Job, role: Role) -> Survey:
     """Enough to place the job, but not to say why not: it skips sure refusals, and stops at a sure placement."""
-    survey = Survey(job, role, NodeFilter(snapshot, job, role.shape))
+    survey = Survey(job, role, NodeFilter(snapshot, job, role))
     picker = PoolPicker(role.shape)
     sure_room: Counter[_Group] = Counter()
-    for node in snapshot.nodes:
+    for node in _nodes_for(snapshot, role):
         pools = picker.pools_on(node)
         if not pools or pools[0].vacant < role.shape.gpus:
             continue
@@ -115,11 +123,11 @@ def survey_quickly(snapshot: Snapshot, job: Job, role: Role) -> Survey:
         outcome = survey.node_filter.check_pools(node, pools)
         survey.add(outcome)
         if isinstance(outcome, Offer) and not outcome.unjudged and not outcome.admission.over_quota:
-            group = _group_of(job, outcome)
+            group = _group_of(snapshot, job, role, outcome)
             sure_room[group] += outcome.members
-            if len(job.roles) == 1 and sure_room[group] >= job.members:
+            if len(job.roles) == 1 and not role.rules and sure_room[group] >= job.members:
                 break
-    survey.groups = _groups(snapshot, survey)
+    _group(snapshot, survey)
     return survey
 
 
@@ -127,32 +135,50 @@ def _needs_nodes_alike(job: Job) -> bool:
     return job.one_per_node and job.members > 1
 
 
-def _group_of(job: Job, offer: Offer) -> _Group:
-    """A job stays inside one partition, and a typed one on one model."""
+def _nodes_for(snapshot: Snapshot, role: Role) -> Sequence[Node]:
+    return snapshot.nodes if role.shape.gpus else snapshot.all_nodes
+
+
+def _group_of(snapshot: Snapshot, job: Job, role: Role, offer: Offer) -> _Group:
+    """A role stays inside one partition, inside one domain if it asks to, and on one model if it was typed."""
+    domain = offer.node.labels.get(snapshot.label_for(role.same)) if role.same else None
     if job.spread == "own nodes of one model":
-        return offer.admission.partition_name, offer.pool.resource, offer.pool.model
-    return (offer.admission.partition_name,)
+        return offer.admission.partition_name, domain, offer.pool.resource, offer.pool.model
+    return offer.admission.partition_name, domain
+
+
+def _group(snapshot: Snapshot, survey: Survey) -> None:
+    survey.groups = _groups(snapshot, survey)
+    survey.level = survey.role.same
+    neighbours = survey.node_filter.neighbours
+    if neighbours and is_self_contained(neighbours, survey.groups):
+        if neighbours.follows_its_first_member:
+            survey.scheduler_picks_group = True
+            survey.level = snapshot.level_of(neighbours.near[0].rule.key)
+        survey.groups = [part for group in survey.groups for part in within_own_rules(neighbours, group)]
+        survey.rules_applied = True
 
 
 def _groups(snapshot: Snapshot, survey: Survey) -> list[list[Offer]]:
     """The group of the best offer comes first."""
     job, role = survey.job, survey.role
-    offers = survey.offers + [refusal.offer_if_lifted for refusal in survey.refusals if refusal.offer_if_lifted]
-    if not _needs_nodes_alike(job):
+    offers = survey.possible_offers
+    if not _needs_nodes_alike(job) and not role.same:
         return [offers]
+    partitions = role.partitions or job.partitions
     filters: dict[str, NodeFilter] = {}
     groups: dict[_Group, list[Offer]] = defaultdict(list)
     for offer in offers:
-        groups[_group_of(job, offer)].append(offer)
+        groups[_group_of(snapshot, job, role, offer)].append(offer)
 
         # That offer is through one of the node's partitions. The node may serve in the others too.
         for name in offer.node.partitions or ():
-            if name == offer.admission.partition_name or (job.partitions and name not in job.partitions):
+            if name == offer.admission.partition_name or (partitions and name not in partitions):
                 continue
             if name not in filters:
-                filters[name] = NodeFilter(snapshot, structs.replace(job, partitions=(name,)), role.shape)
+                filters[name] = NodeFilter(snapshot, job, structs.replace(role, partitions=(name,)))
             outcome = filters[name].check(offer.node, offer.pool)
             other = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
             if other:
-                groups[_group_of(job, other)].append(other)
+                groups[_group_of(snapshot, job, role, other)].append(other)
     return list(groups.values())

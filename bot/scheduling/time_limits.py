@@ -39,7 +39,7 @@ def room_at_the_latest(snapshot: Snapshot, job: Job, judgement: Judgement) -> De
             continue
         then = what_if.at_time(what_if.with_nodes(snapshot, free.values()), moment)
         placement = find_placement(then, job)
-        if placement and all(doubt.code == "waiting_jobs" for doubt in placement.unjudged):
+        if placement and all(doubt.code in ("waiting_jobs", "planned") for doubt in placement.unjudged):
             return Deadline(moment, placement)
         tries_left -= 1
         if not tries_left:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Card, Holder, Job, Node, Pool, Snapshot
+from bot.model import Card, Holder, Job, Node, Pool, Resident, Snapshot
 from bot.model.jobs import ANY_NODE
 from bot.model.rules import RESTRICTED
 from bot.scheduling.per_snapshot import once_per_snapshot
@@ -22,21 +22,32 @@ def without_quotas(snapshot: Snapshot) -> Snapshot:
 def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
     """Every job has finished, every node is repaired, and whatever was paused runs again.
 
-    Of nodes that are then alike, it keeps only as many as this job could use: one for each of its GPUs.
+    Of nodes that are then alike, it keeps only as many as this job could use.
     """
-    nodes = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
+    minds_its_neighbours = any(role.rules or role.same or not role.shape.gpus for role in job.roles)
+    if minds_its_neighbours:
+        nodes, plain_nodes = _all_emptied(snapshot)
+    else:
+        enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
+        nodes, plain_nodes = tuple(map(empty_node, enough)), ()
     partitions = {
         name: partition if partition.closed == RESTRICTED else replace(partition, closed=None)
         for name, partition in snapshot.partitions.items()
     }
     return replace(
         snapshot,
-        nodes=tuple(map(_empty_node, nodes)),
-        quotas=tuple(replace(quota, used={}, stopped=False) for quota in snapshot.quotas),
+        nodes=nodes,
+        plain_nodes=plain_nodes,
+        quotas=tuple(replace(quota, used={}, nodes_in_use={}, stopped=False) for quota in snapshot.quotas),
         partitions=partitions,
         reservations=(),
         waiting=(),
     )
+
+
+@once_per_snapshot
+def _all_emptied(snapshot: Snapshot) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    return tuple(map(empty_node, snapshot.nodes)), tuple(map(empty_node, snapshot.plain_nodes))
 
 
 @once_per_snapshot
@@ -53,19 +64,20 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
 
 
 def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
+    most = job.gpus if job.may_use_more_nodes else job.members
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
-        return alike[: job.gpus]
+        return alike[:most]
     by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)
     for node in alike:
         by_roles_that_select[tuple(role.shape.selects(node) for role in job.roles)].append(node)
-    return [node for nodes in by_roles_that_select.values() for node in nodes[: job.gpus]]
+    return [node for nodes in by_roles_that_select.values() for node in nodes[:most]]
 
 
 def _is_kept_for_good(node: Node) -> bool:
     return node.reason is not None and node.reason.code == "kept_for_virtual_machines"
 
 
-def _empty_node(node: Node) -> Node:
+def empty_node(node: Node) -> Node:
     return replace(
         node,
         pools=tuple(map(_empty_pool, node.pools)),
@@ -75,6 +87,10 @@ def _empty_node(node: Node) -> Node:
         memory_bytes_held=0,
         slots=None,
         nominations=(),
+        holders=(),
+        residents=(),
+        repels=(),
+        planned_for=None,
     )
 
 
@@ -93,9 +109,37 @@ def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:
     return replace(
         node,
         pools=tuple(pools),
+        holders=tuple(holder for holder in node.holders if holder not in holders),
         cpu_milli_held=node.cpu_milli_held - sum(holder.cpu_milli for holder in one_for_each_job),
         memory_bytes_held=node.memory_bytes_held - sum(holder.memory_bytes for holder in one_for_each_job),
     )
+
+
+def without_residents(node: Node, residents: Sequence[Resident]) -> Node:
+    pools = []
+    for pool in node.pools:
+        freed = sum(gpus for resident in residents for resource, gpus in resident.gpus if pool.answers_to(resource))
+        pools.append(replace(pool, vacant=min(pool.capacity - pool.unhealthy, pool.vacant + freed)) if freed else pool)
+    names = {resident.label for resident in residents}
+    staying = tuple(resident for resident in node.residents if resident.label not in names)
+    return replace(
+        node,
+        pools=tuple(pools),
+        holders=tuple(holder for holder in node.holders if holder.label not in names),
+        residents=staying,
+        repels=tuple(rule for resident in staying for rule in resident.repels),
+        cpu_milli_held=node.cpu_milli_held - sum(resident.cpu_milli for resident in residents),
+        memory_bytes_held=node.memory_bytes_held - sum(resident.memory_bytes for resident in residents),
+        slots=None if node.slots is None else node.slots + len(residents),
+    )
+
+
+def after_leaving(snapshot: Snapshot, residents: Iterable[Resident]) -> Snapshot:
+    by_node = defaultdict(list)
+    for resident in residents:
+        by_node[resident.node].append(resident)
+    nodes = [without_residents(node, by_node[node.name]) if node.name in by_node else node for node in snapshot.nodes]
+    return with_nodes(snapshot, nodes)
 
 
 def at_time(snapshot: Snapshot, moment: float) -> Snapshot:

@@ -42,6 +42,10 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
         raise InputError(f"{shown(path)}: {error.strerror}") from None
     if content is None:
         raise InputError(f"{shown(path)}: larger than the limit of {_in_units(limit)}")
+    return as_utf8(path, content)
+
+
+def as_utf8(path: str, content: bytes) -> bytes:
     if content.isascii() and b"\0" not in content[:2]:
         return content
     try:

@@ -16,10 +16,13 @@ from bot.sources.slurm.records import Replies
 if TYPE_CHECKING:
     from msgspec import Raw
 
-_SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations"}
+_SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations", "licenses"}
 _BEGINNING = 1000  # bytes, which tell what a file is
 _PROMPT = rb"\s*(?:[^\r\n{]*(?:scontrol|sinfo|squeue|kubectl|oc|nvidia-smi)\b[^\r\n]*[\r\n]\s*)?"  # if pasted too
-_SLURM_TEXT = re.compile(_PROMPT + rb"(NodeName=|ReservationName=|PartitionName=|No reservations|No partitions)")
+_SLURM_TEXT = re.compile(
+    _PROMPT
+    + rb"(NodeName=|ReservationName=|PartitionName=|SwitchName=|BlockName=|LicenseName=|No reservations|No partitions)"
+)
 _KUBECTL_JSON = "`kubectl get nodes,pods -A -o json`"
 _SLURM_JSON = "`scontrol -a -d --json show nodes` and `… show jobs`"
 # Text that people paste and that we can't count from, by how it begins.
@@ -88,6 +91,8 @@ def _documents(path: str, replies: Replies) -> list[Document]:
         replies.nodes += text.nodes(content.decode())
         replies.reservations += text.reservations(content.decode())
         replies.partitions += text.partitions(content.decode())
+        replies.topology += text.topology(content.decode())
+        replies.licences |= text.licences(content.decode())
         return []
     for beginning, advice in _OTHER_TEXTS.items():
         if re.match(_PROMPT + b"(?:%b)" % beginning, content[:_BEGINNING]):

@@ -8,6 +8,8 @@ from bot.model.jobs import Array, Ending
 from bot.scheduling.queue import QueueSummary
 from bot.scheduling.remedies import Remedy
 from bot.scheduling.tally import Sizes
+from bot.scheduling.topology import Closeness
+from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
 from bot.wording.amounts import UNITS, agree, count, cpus, exact_duration, gpus, gpus_by_kind, listing, percent, size
 from bot.wording.statuses import failure_text
@@ -49,11 +51,69 @@ def role_verb(role: Role, singular: str, plural: str) -> str:
     return agree(role.members * role.shape.gpus, singular, plural)
 
 
+def job_text(job: Job) -> str:
+    """What it asks for."""
+    if len(job.roles) == 1:
+        return role_text(job.roles[0], job.one_per_node)
+    return f"{count(job.members, 'node' if job.one_per_node else 'pod')} with {gpus(job.gpus, job.shape.kind)} in all"
+
+
+def job_verb(job: Job, singular: str, plural: str) -> str:
+    return role_verb(job.roles[0], singular, plural) if len(job.roles) == 1 else plural
+
+
+def whole_name(job: WholeJob) -> str:
+    number = f" #{job.id}" if job.id else ""
+    user = f" ({job.user})" if job.user else ""
+    return job.label + number + user
+
+
+def progress_text(job: WholeJob) -> str:
+    """As in "3 of 4 members run, holding 24 GPUs, and the last can't be placed"."""
+    held, left = count(job.gpus_held, "GPU"), job.members - job.running
+    if not job.running:
+        return f"{count(job.members, 'member')} {agree(job.members, 'waits', 'wait')} for {count(job.gpus, 'GPU')}"
+    if not left:
+        return f"{count(job.members, 'member')} {agree(job.members, 'runs', 'run')}, holding {held}"
+    is_stuck = job.is_gang and any(part.wait and part.wait.cause == "resources" for part in job.waiting)
+    the_rest = "the last" if left == 1 else f"the other {left:,}"
+    verb = "can't be placed" if is_stuck else agree(left, "waits", "wait")
+    run = agree(job.running, "runs", "run")
+    return f"{job.running:,} of {job.members:,} members {run}, holding {held}, and {the_rest} {verb}"
+
+
+def waiting_amount(job: WholeJob) -> str:
+    """For a column of GPUs: those that its waiting members ask for. For an array, each task's."""
+    first = job.waiting[0]
+    asked = first.gpus if job.key.kind == "array" else job.gpus - job.gpus_held
+    return amount_text({first.shape.kind: asked})
+
+
+def waiting_remark(job: WholeJob) -> str:
+    """To follow its name."""
+    if job.key.kind == "array":
+        return array_text(job.waiting[0])
+    if job.running:
+        return f": {progress_text(job)}"
+    return f": {count(job.members, 'member')}" if job.members > 1 else ""
+
+
+def closeness_text(closeness: Closeness) -> str:
+    level, domains = closeness
+    return f"all in {level} {domains[0]}" if len(domains) == 1 else f"across {count(len(domains), level)}"
+
+
 def job_name(job: Job) -> str:
     """As in "vision/train #4 (alice)"."""
     number = f" #{job.id}" if job.id else ""
     user = f" ({job.user})" if job.user else ""
     return job.label + number + user
+
+
+def member_name(holder: Holder) -> str:
+    """With its job, where its own name doesn't begin with that."""
+    is_plain = holder.id or holder.name.startswith(holder.job_name)
+    return holder.label if is_plain else f"{holder.label} of {holder.job_name}"
 
 
 def holder_name(holder: Holder) -> str:
@@ -63,7 +123,7 @@ def holder_name(holder: Holder) -> str:
         remarks.append(f"shared with {listing(holder.sharers, 2)}")
     number = f" #{holder.id}" if holder.id else ""
     in_brackets = f" ({', '.join(remarks)})" if remarks else ""
-    return holder.label + number + in_brackets
+    return member_name(holder) + number + in_brackets
 
 
 def holder_status(holder: Holder) -> str | None:
@@ -83,10 +143,6 @@ def held_amount(node: Node, holder: Holder) -> str:
 def amount_text(numbers: Mapping[Kind, int]) -> str:
     """For a column of GPUs: with their units, unless they are all whole cards."""
     return f"{numbers['whole']:,}" if numbers.keys() == {"whole"} else gpus_by_kind(numbers)
-
-
-def job_amount(job: Job) -> str:
-    return amount_text({job.shape.kind: job.gpus})
 
 
 def array_text(job: Job) -> str:
@@ -142,6 +198,12 @@ def change_text(remedy: Remedy) -> str:
     job, shape = remedy.job, remedy.job.shape
     each = " each" if job.members > 1 else ""
     match remedy.change:
+        case "split":
+            return f"as {role_text(job.roles[0], job.one_per_node)}"
+        case "any_domain":
+            return "on nodes that are further apart"
+        case "fewer_members" if len(job.roles) > 1:
+            return f"with {count(job.roles[0].members, f'{job.roles[0].name} pod')}"
         case "less_memory":
             return f"with {size(shape.memory_bytes_needed)} of memory{each}"
         case "fewer_cpus":

@@ -5,7 +5,7 @@ from bot.model import reasons as why
 from bot.model.reasons import Reason
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
-from bot.wording.amounts import agree, count, cpus, duration, exact_duration, gpus, size
+from bot.wording.amounts import agree, count, cpus, duration, exact_duration, gpus, listing, size
 from bot.wording.quotas import quota_amount
 from bot.wording.statuses import (
     CONSTRAINTS,
@@ -18,6 +18,12 @@ from bot.wording.statuses import (
 )
 
 _PARTITION_STATES = {RESTRICTED: "only for root or reservations", "drain": "draining"}
+_POD_RULES = {
+    "near": "its pod affinity needs a matching pod in the same {key}",
+    "apart": "its pod anti-affinity rules out the {key} of a matching pod",
+    "spread": "its spread over {key} would be too uneven",
+    "repelled": "another pod's anti-affinity keeps it out of that {key}",
+}
 
 
 def on_node(reason: Reason) -> str:
@@ -49,6 +55,12 @@ def on_node(reason: Reason) -> str:
             )
         case why.NotInPartition():
             return f"not in partition {','.join(reason.partitions)}" if reason.partitions else "in no partition"
+        case why.NotEmpty():
+            return "other jobs run on it"
+        case why.PlannedForOthers():
+            return f"planned for another job in {duration(reason.starts_in_seconds)}"
+        case why.NotInTopology():
+            return f"in no {reason.level}"
         case why.TooFewAlike():
             return f"{count(reason.nodes, 'node')} like it would not fit together"
         case why.OverQuota():
@@ -85,7 +97,7 @@ def in_full(reason: Reason) -> str:
         case why.NotInPartition():
             return f"it is tied to partition {','.join(reason.partitions)}"
         case why.PartitionClosed():
-            return f"partition {reason.partition} is {_PARTITION_STATES.get(reason.state, reason.state)}"
+            return f"partition {reason.partition} is {partition_state(reason.state)}"
         case why.PartitionTimeLimit():
             return f"partition {reason.partition} allows {exact_duration(reason.max_seconds)} at most"
         case why.PartitionMinNodes():
@@ -112,7 +124,54 @@ def in_full(reason: Reason) -> str:
             return _too_few_members(reason)
         case why.RolesCompete():
             return f"its pods need {count(reason.needed, 'GPU')} together, and their nodes have room for {reason.gpus}"
+    return _of_jobs_and_neighbours(reason)
+
+
+def _of_jobs_and_neighbours(reason: Reason) -> str:
+    match reason:
+        case why.NotEmpty():
+            return "it needs its nodes to itself, and other jobs run on them"
+        case why.PlannedForOthers():
+            return (
+                f"Slurm plans to start another job there in {duration(reason.starts_in_seconds)}, before it would end"
+            )
+        case why.BreaksPodRule():
+            return _POD_RULES[reason.rule].format(key=reason.key)
+        case why.NotInTopology():
+            return f"the nodes that would do name no {reason.level}"
+        case why.BelowMinimum():
+            return f"{reason.quota} takes only jobs of {quota_amount(reason.resource, reason.minimum)} or more"
+        case why.NoFlavor():
+            return f"no flavor of the queue {reason.queue} suits it"
+        case why.LacksOnly():
+            what = f"{reason.level} {reason.domain}" if reason.domain else "it"
+            return f"{what} lacks only {'; and '.join(map(_blocker_text, reason.nodes))}"
+        case why.NoArrangement():
+            within = " within its affinity and spread rules" if reason.ruled else ""
+            return f"its pods can't all be placed together{within}"
+        case why.Deadlock():
+            return f"it is in a deadlock with {listing(reason.rivals)}: each holds GPUs that another needs to start"
+        case why.OwnOldPod():
+            return (
+                f"it is in a deadlock with its own old pod {reason.pod}, which holds the GPU on {reason.node} until "
+                "the new one runs; the strategy Recreate, or maxSurge: 0, ends that"
+            )
+        case why.NodeComing():
+            on_the_way = agree(reason.nodes, "is on its way", "are on their way")
+            return f"{count(reason.nodes, 'node')} for pool {reason.group} {on_the_way}"
+        case why.MayGrow():
+            by = f"by {reason.gpus:,} × {reason.model}" if reason.gpus else f"with more of {reason.model}"
+            return f"pool {reason.group} may grow {by}, if the cloud has them"
     raise TypeError(f"{reason} has no sentence")
+
+
+def _blocker_text(blocker: why.Blocker) -> str:
+    if blocker.state not in ("ready", "sleeping"):
+        return f"{blocker.node}, which is {blocker.state}"
+    if not blocker.holders:
+        return blocker.node
+    holds = agree(len(blocker.holders), "holds", "hold")
+    return f"{blocker.node}, where {listing(blocker.holders, 2)} {holds} {count(blocker.gpus, 'GPU')}"
 
 
 def in_brief(reason: Reason) -> str:
@@ -135,6 +194,10 @@ def in_brief(reason: Reason) -> str:
         case Unjudged() if reason.code in CONSTRAINTS:
             return f"{WAITS['fits_by_our_check']} ({constraint_name(reason)})"
     return in_full(reason)
+
+
+def partition_state(state: str) -> str:
+    return _PARTITION_STATES.get(state, state)
 
 
 def over_quota(reason: why.OverQuota) -> str:
@@ -178,9 +241,14 @@ def _too_few_free(reason: why.TooFewFree) -> str:
 
 
 def _too_few_members(reason: why.TooFewMembers) -> str:
+    if reason.within:
+        has = "could ever have" if reason.even_when_empty else "has"
+        members = "nodes" if reason.one_per_node else "pods"
+        return f"the best {reason.within} {has} room for {reason.room:,} of its {reason.members:,} {members}"
     if not reason.one_per_node:
         room = "even the empty cluster has" if reason.even_when_empty else "there is"
-        return f"{room} room for {reason.room:,} of its {reason.members:,} pods"
+        ruled = ", within its anti-affinity and spread rules" if reason.ruled else ""
+        return f"{room} room for {reason.room:,} of its {reason.members:,} pods{ruled}"
     nodes = count(reason.room, "node") + (" of any one model and partition" if reason.mixed else "")
     if reason.even_when_empty:
         return f"only {nodes} could ever take {reason.gpus_each}"

@@ -17,15 +17,18 @@ from msgspec import structs
 
 from bot.config import Config, Duration
 from bot.errors import InputError, UpstreamError
-from bot.model import Job, Scope, clock
+from bot.model import Scope, clock
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
+from bot.questions.job_file import JobFile, with_file
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.registry import questions
 from bot.questions.reply import Reply
+from bot.sources import job_files
 from bot.sources.collector import Collector
+from bot.sources.files import read_utf8, shown
 from bot.sources.kubernetes import kubeconfig
 from bot.store import Store
 from handlers.cli.clusters import collectors_for
@@ -71,21 +74,10 @@ def _with_options(query: Query, question: Question, options: argparse.Namespace,
         query = query.but(words=(*query.words, "all"))
     if not options.manifest:
         return query
-    if not question.takes_file or query.job is None or set(query.words) - {"pack"}:
-        raise InputError("-f goes with free, and the manifest says what to ask for: gpus free -f job.yaml")
-    if extra := [name for name, _ in query.options if name not in ("ns", "tolerate")]:
-        raise InputError(f"With -f, the manifest decides {extra[0]}=.")
-    return query.but(job=_job_in_manifest(query.job, options, config))
-
-
-def _job_in_manifest(typed: Job, options: argparse.Namespace, config: Config) -> Job:
-    """With the namespace and the tolerations that were typed."""
-    from bot.sources.kubernetes.manifest import read_manifest
-
     settings = config.first_kubernetes
     context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
-    job = read_manifest(options.manifest, settings, typed.team, context.namespace)
-    return job.with_shape(structs.replace(job.shape, tolerations=job.shape.tolerations + typed.shape.tolerations))
+    file = JobFile(shown(options.manifest), read_utf8(options.manifest, job_files.MAX_BYTES))
+    return with_file(query, file, config, context.namespace)
 
 
 async def _store(question: Question, options: argparse.Namespace, config: Config) -> Store | None:

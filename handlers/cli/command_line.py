@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--demo", action="store_true", help="ask the simulated clusters")
     add("-o", "--output", choices=["table", "json", "plain"], default="table")
     add("-v", "--all", action="store_true", help="for busy: add the empty nodes")
-    add("-f", dest="manifest", metavar="FILE", help="for free: judge a Pod, Job or Deployment manifest")
+    add("-f", dest="manifest", metavar="FILE", help="for free: judge a job's manifest or sbatch script")
     add("--enrich-smi", action="store_true", help="run a probe pod on each node without model labels")
     add("--chart", metavar="FILE", help="for report: write the chart as a PNG")
     add("--watch", action="store_true", help="keep the answer live")

@@ -165,6 +165,20 @@ class SlackApi:
         files = [{"id": place["file_id"], "title": title}]
         await self.call(self.client.files_completeUploadExternal(files=files, channel_id=channel, thread_ts=thread))
 
+    async def download(self, url: str, limit: int) -> bytes | None:
+        """At most one byte more than the limit. None where Slack sends its login page instead, for want of a scope."""
+        headers = {"Authorization": f"Bearer {self.secrets.bot_token}"}
+        content = bytearray()
+        try:
+            async with self._session.get(url, headers=headers, proxy=proxy_for(url), allow_redirects=False) as response:
+                if response.status != 200 or response.content_type == "text/html":
+                    return None
+                while len(content) <= limit and (piece := await response.content.read(limit + 1 - len(content))):
+                    content += piece
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
+        return bytes(content)
+
     async def _post_to(self, url: str, **content: Any) -> tuple[int, str]:
         try:
             async with self._session.post(url, proxy=proxy_for(url), **content) as response:

@@ -51,6 +51,8 @@ def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tup
         return Action(label, str(reply.query.but(page=page)))
 
     controls: list[tuple[Mode, Action]] = []
+    if reply.query.job and reply.query.job.written_for:  # we keep no file to ask about again
+        return controls
     if page > 1:
         controls.append(("replace", asking_again("‹ Previous", page - 1)))
     if page < pages:

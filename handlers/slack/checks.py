@@ -64,6 +64,10 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     else:
         yield Check("Slack scopes", "all granted")
 
+    if granted is not None and "files:read" not in granted:
+        fix = "Add the scope files:read and reinstall. Until then, people can paste a job's file."
+        yield Check("Slack files", "attached job files can't be read", fix, optional=True)
+
     if identity.get("enterprise_id") and granted is not None and "users:read" not in granted.split(","):
         fix = "Add the scope users:read and reinstall, or list them in `workspaces` under [slack]."
         yield Check("Enterprise Grid", "colleagues from sibling workspaces may be refused", fix, optional=True)

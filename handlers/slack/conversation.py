@@ -14,6 +14,7 @@ from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
+from bot.questions.job_file import JobFile, question_beside_a_file, split_off_pasted, with_file
 from bot.questions.people import People
 from bot.questions.query import Query
 from bot.questions.question import Question
@@ -22,6 +23,7 @@ from bot.questions.reply import Reply
 from bot.wording.document import Document, Member, Text, Typed
 from handlers.slack import blocks, replies
 from handlers.slack.api import Refused, SlackApi
+from handlers.slack.attachments import download
 from handlers.slack.blocks import Json, Surface
 from handlers.slack.replies import Origin, is_alone_with_bot
 from handlers.slack.turns import Allowance, Turns
@@ -124,7 +126,11 @@ class Conversation:
     ) -> SlackMessage:
         started = time.perf_counter()
         verb = "unknown"
+        words, pasted = split_off_pasted(text.removeprefix(self._command))
         try:
+            if pasted or origin.files:
+                verb = "free"
+                return await self._ask_about_a_file(words, pasted, origin)
             query = parse(text.removeprefix(self._command))
             verb = query.verb
             if self._goes_public(questions()[verb], wish, origin, counts_as_post):
@@ -133,12 +139,25 @@ class Conversation:
         except InputError as error:  # from the grammar, which knows nothing of any cluster
             return SlackMessage(self.plain(str(error)), public=True)
         except Exception as error:
-            log.exception("Answering %s failed", verb)
+            may_quote_a_file = pasted or origin.files
+            log.error("Answering %s failed (%s)", verb, type(error).__name__, exc_info=not may_quote_a_file)
             return SlackMessage(
                 self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log.")
             )
         finally:
             self._answered(verb, time.perf_counter() - started)
+
+    async def _ask_about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:
+        """It may hold secrets, so the answer is private, and so is any error."""
+        config = self._dispatcher.config
+        try:
+            query = parse(question_beside_a_file(words))
+            file = pasted or await download(self._slack, origin.files[0])
+            async with self._turns.take(origin.member):
+                query = await self._dispatcher.off_the_loop(query, lambda: with_file(query, file, config))
+        except InputError as error:
+            return SlackMessage(self.plain(str(error)))
+        return await self._ask_privately(query, origin, "private")
 
     def _goes_public(self, question: Question, wish: Wish, origin: Origin, counts_as_post: bool) -> bool:
         is_wished = wish == "public" or (wish == "public if it has a card" and question.posts_card)

@@ -12,6 +12,7 @@ from slack_bolt.authorization import AuthorizeResult
 from bot.config import Config
 from bot.model.units import MINUTE
 from handlers.slack.api import SlackApi
+from handlers.slack.attachments import job_files_in
 from handlers.slack.blocks import Json
 from handlers.slack.conversation import Conversation
 from handlers.slack.membership import Membership
@@ -129,7 +130,8 @@ class Listeners:
 
     async def _answer_event(self, body: Json, place: Place) -> None:
         event, talk = body["event"], self._talk
-        origin = Origin(event["user"], None if place == "home" else event.get("channel"), event.get("thread_ts"))
+        channel = None if place == "home" else event.get("channel")
+        origin = Origin(event["user"], channel, event.get("thread_ts"), files=job_files_in(event))
         # The question is what follows our name; people often lead up to it.
         our_name = rf"<@{self._slack.identity.get('user_id')}(?:\|[^>]*)?>[:,]?"
         before, *after = re.split(our_name, event.get("text") or "")

@@ -18,6 +18,7 @@ class Origin:
     channel: str | None = None  # None on the Home tab
     thread: str | None = None
     response_url: str | None = None
+    files: tuple[Json, ...] = ()  # attached to it, that may be a job's
 
     @property
     def is_direct(self) -> bool:

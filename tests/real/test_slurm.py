@@ -1,63 +1,21 @@
 """A real Slurm with fake GPUs. The script's `seed` says what runs and waits on it."""
 
 import itertools
-import os
-import pwd
 import random
 import shlex
-import shutil
-import subprocess
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.support.machine import isolated_environment, until
-
-SCRIPT = Path(__file__).parents[1] / "support/slurm-lab.sh"
-
-
-class Lab:
-    def __init__(self, folder, exports):
-        self.folder, self.variables = folder, dict(pair.split("=", 1) for pair in shlex.split(exports)[1:])
-        self.environment = isolated_environment() | {"SLURM_CONF": self.variables["SLURM_CONF"]}
-
-    def run(self, *argv, user="root"):
-        account = pwd.getpwnam(user)
-        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-        return subprocess.run(argv, env=self.environment, cwd="/", capture_output=True, text=True, **identity)
-
-    def starts(self, options, user, *, behind_others=False):
-        """Submit for real: `--test-only` gets limits and backfill wrong."""
-        submitted = self.run("sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 600", user=user)
-        if submitted.returncode:
-            return False
-        job = submitted.stdout.strip()
-
-        def verdict():
-            state, reason = self.run("squeue", "-hj", job, "-o", "%T %r").stdout.split(" ", 1)
-            # Behind others it first pends, and starts only when backfill comes round.
-            return None if state == "PENDING" and (behind_others or reason.strip() == "None") else state
-
-        started = until(verdict) == "RUNNING"
-        self.run("scancel", job)
-        until(lambda: not self.run("squeue", "-hj", job).stdout)
-        return started
+from tests.support.machine import until
+from tests.support.slurm_lab import running_lab
 
 
 @pytest.fixture(scope="module")
 def _lab():
-    if os.geteuid() or not shutil.which("slurmrestd", path=f"{os.environ['PATH']}:/usr/sbin"):
-        pytest.skip("needs root, and Slurm's servers; .ci/run installs them")
-    folder = Path(tempfile.mkdtemp(prefix="slurm", dir="/tmp"))  # socket paths must be short
-    folder.chmod(0o755)
-    environment = isolated_environment() | {"LAB_PORT": str(random.randrange(17000, 30000, 20))}
-    up = subprocess.run(["bash", SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
-    assert up.returncode == 0, up.stderr
-    yield Lab(folder, up.stdout)
-    subprocess.run(["bash", SCRIPT, "down", folder], env=environment, check=True)
-    shutil.rmtree(folder)
+    with running_lab() as lab:
+        yield lab
 
 
 @pytest.fixture

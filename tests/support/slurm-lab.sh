@@ -64,7 +64,9 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1000
-SchedulerParameters=sched_interval=1,bf_interval=2,batch_sched_delay=0
+SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
+Licenses=solver:3
+TopologyPlugin=topology/tree
 GresTypes=gpu,shard
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
@@ -73,8 +75,8 @@ AccountingStoragePass=$D/run/munge
 AccountingStorageEnforce=associations,limits,qos
 AccountingStorageTRES=gres/gpu,gres/gpu:a100,gres/gpu:h100,gres/shard
 NodeName=DEFAULT Sockets=2 CoresPerSocket=16 ThreadsPerCore=1 RealMemory=256000
-NodeName=a100-[01-05] NodeHostname=localhost Port=[$((P + 4))-$((P + 8))] Gres=gpu:a100:4
-NodeName=h100-[01-03] NodeHostname=localhost Port=[$((P + 9))-$((P + 11))] Gres=gpu:h100:8
+NodeName=a100-[01-05] NodeHostname=localhost Port=[$((P + 4))-$((P + 8))] Gres=gpu:a100:4 Features=ampere,ib
+NodeName=h100-[01-03] NodeHostname=localhost Port=[$((P + 9))-$((P + 11))] Gres=gpu:h100:8 Features=hopper,ib
 NodeName=mig-01 NodeHostname=localhost Port=$((P + 12)) Gres=gpu:1g.10gb:4,gpu:3g.40gb:1
 NodeName=shard-01 NodeHostname=localhost Port=$((P + 13)) Gres=gpu:t4:2,shard:8
 NodeName=plain-01 NodeHostname=localhost Port=$((P + 14)) Gres=gpu:2
@@ -84,6 +86,11 @@ PartitionName=a100 Nodes=a100-[01-05]
 PartitionName=h100 Nodes=h100-[01-03]
 PartitionName=small Nodes=mig-01,shard-01,plain-01
 PartitionName=all Nodes=ALL Default=YES
+END
+  cat >"$D/topology.conf" <<END
+SwitchName=left Nodes=a100-[01-03],h100-01,mig-01,shard-01
+SwitchName=right Nodes=a100-[04-05],h100-[02-03],plain-01,cpu-01
+SwitchName=top Switches=left,right
 END
   cat >"$D/gres.conf" <<END
 NodeName=a100-[01-05] Name=gpu Type=a100 File=$D/dev/nvidia[0-3]

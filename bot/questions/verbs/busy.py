@@ -8,13 +8,15 @@ from bot.model import Holder, Kind, Node
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
+from bot.questions.find_jobs import WholeIn
 from bot.questions.find_nodes import nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import holder_row
+from bot.questions.rows import holder_row, job_row
+from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import age, agree, count, duration, gpus_by_kind
-from bot.wording.document import Document, Table
-from bot.wording.jobs import held_amount, held_indices, holder_name, use_text
+from bot.wording.document import Action, Document, Table
+from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name
 
 Row = tuple[ClusterView, Node, Holder | None]
 
@@ -24,7 +26,10 @@ class Busy(Result):
     nodes: list[NodeIn]
 
     def json(self) -> Json:
-        return {"holders": [holder_row(cluster, holder) for cluster, node in self.nodes for holder in node.holders]}
+        holders = [(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
+        keys = dict.fromkeys((cluster, key_of(holder)) for cluster, holder in holders)
+        jobs = [job_row(cluster, cluster.jobs[key]) for cluster, key in keys]
+        return {"holders": [holder_row(*row) for row in holders], "jobs": jobs}
 
     def plain(self) -> list[str]:
         """A fixed format, which existing scripts parse."""
@@ -44,7 +49,20 @@ class Busy(Result):
         rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
         columns = ["node", "GPUs", "for", "use/mem", "holder"]
         table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
-        return Document(self._headline(context), [table], [context.button("By team", "top")])
+        return Document(self._headline(context), [table, self._jobs_table(context)], [context.button("By team", "top")])
+
+    def _jobs_table(self, context: Context) -> Table[WholeIn]:
+        def cells(row: WholeIn) -> list[str]:
+            return [f"{whole_name(row.job)}: {progress_text(row.job)}"]
+
+        def details(row: WholeIn) -> Action:
+            return context.button("Job", f"job {row.job.id or row.job.label}", row.cluster, row.job.label)
+
+        shown = {node.name for _, node in self.nodes}
+        jobs = [WholeIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
+        jobs = [row for row in jobs if not shown.isdisjoint(row.job.nodes)]
+        jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
+        return Table(jobs, cells, title="Jobs of several members", action=details)
 
     def _headline(self, context: Context) -> str:
         if not context.usage_known:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bot.model import Offer, Unjudged
-from bot.model.reasons import OverQuota, Reason, TooFewFree, TooFewGpus, TooFewMembers
+from bot.model import Unjudged
+from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
 from bot.questions.advice import Advice, advice_for
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView
@@ -16,12 +16,13 @@ from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import cause_row, iso, placement_rows
 from bot.questions.search import OfferIn, ReasonIn, Search, search
+from bot.scheduling.engine import Judgement
 from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, count, cpus, gpus, listing, size
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
-from bot.wording.jobs import SNIPPET_NAMES, role_text, role_verb
+from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_text, job_verb
 from bot.wording.reasons import in_full, on_node, over_quota
-from bot.wording.statuses import constraint_name, unjudged_text
+from bot.wording.statuses import CONSTRAINTS, constraint_name, unjudged_text
 
 _TONES: dict[str, Tone] = {"fits": "yes", "unknown": "warning", "waits": "no", "never": "no"}
 _MOST_MISSES_COMPARED = 20
@@ -52,13 +53,19 @@ class Free(Result):
     def pods_with_room(self) -> int:
         if self.pods == 1:
             return min(1, len(self.found.offers))
-        return max(self._room_on(judged.judgement.survey.offers) for judged in self.found.clusters)
+        return max(self._room_on(judged.judgement) for judged in self.found.clusters)
 
-    def _room_on(self, offers: list[Offer]) -> int:
-        if not offers:
+    def _room_on(self, judgement: Judgement) -> int:
+        survey = judgement.survey
+        if not survey.offers:
             return 0
-        within_quota = offers[0].admission.max_members or self.pods
-        return min(self.pods, within_quota, sum(offer.members for offer in offers))
+        if judgement.placement and len(survey.job.roles) > 1:
+            return self.pods
+        within_quota = survey.offers[0].admission.max_members or self.pods
+        room = min(survey.members_with_room, sum(offer.members for offer in survey.offers))
+        return min(
+            self.pods if judgement.placement or len(survey.job.roles) == 1 else self.pods - 1, within_quota, room
+        )
 
     def json(self) -> Json:
         found = self.found
@@ -68,13 +75,14 @@ class Free(Result):
             "near_misses": [_near_miss_row(miss) for miss in misses],
             "copies": self.pods,
             "room": self.pods_with_room,
-            "unchecked": [constraint_name(unjudged) for unjudged in found.job.unjudged],
+            "unchecked": [constraint_name(unjudged) for unjudged in found.unjudged if unjudged.code in CONSTRAINTS],
             "snippet": found.snippet,
             "verdict": found.verdict,
             "causes": [cause_row(*cause) for cause in found.causes],
             "remedies": [remedy for advice in self.advice for remedy in advice.remedies_json()],
             "gpus": found.job.gpus,
             "placement": placement_rows(found.best.cluster, found.placement if found.verdict == "fits" else None),
+            "preempts": [victim for advice in self.advice for victim in advice.preempts_json()],
         }
 
     def document(self, context: Context) -> Document:
@@ -113,7 +121,7 @@ class Free(Result):
         found = self.found
         if found.verdict not in ("waits", "never"):
             return
-        if self.pods_with_room and not isinstance(found.causes[0].reason, TooFewMembers):
+        if self.pods_with_room and len(found.job.roles) == 1 and isinstance(found.causes[0].reason, OverQuota):
             yield Line(f"There is room for {self.pods_with_room:,} of its {self.pods:,} pods.")
         shown: list[Reason] = [found.causes[0].reason]
         for miss in self.near_misses[:_MOST_MISSES_COMPARED]:
@@ -123,7 +131,9 @@ class Free(Result):
             says_nothing_new = isinstance(cause.reason, TooFewFree) and cause.reason.better_nodes_excluded
             if cause.reason not in shown and not says_nothing_new:
                 shown.append(cause.reason)
-                yield Line(f"Also, {_on_its_cluster(found, cause)}.")
+                text = _on_its_cluster(found, cause)
+                is_no_further_obstacle = isinstance(cause.reason, LacksOnly | NodeComing | MayGrow)
+                yield Line(as_sentence(text) if is_no_further_obstacle else f"Also, {text}.")
 
 
 def answer(query: Query, context: Context) -> Free:
@@ -152,14 +162,17 @@ def _near_miss_row(miss: NearMiss) -> Json:
 
 
 def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
-    for cluster, job, judgement in found.clusters:
+    for cluster, _, judgement in found.clusters:
         for node, pool in sorted(judgement.survey.too_few_gpus, key=lambda short: -short[1].free):
             if pool.free:
-                yield NearMiss(cluster, Refusal(node, pool, (TooFewGpus(pool.kind, pool.vacant, job.shape.gpus),)))
+                yield NearMiss(
+                    cluster,
+                    Refusal(node, pool, (TooFewGpus(pool.kind, pool.vacant, judgement.survey.role.shape.gpus),)),
+                )
 
 
 def _job_text(found: Search) -> str:
-    return role_text(found.job.roles[0], found.job.one_per_node)
+    return job_text(found.job)
 
 
 def _best_nodes(context: Context, found: Search) -> str:
@@ -168,10 +181,11 @@ def _best_nodes(context: Context, found: Search) -> str:
 
 
 def _yes(context: Context, found: Search) -> str:
-    fits_now = f"{_job_text(found)} {role_verb(found.job.roles[0], 'fits', 'fit')} now"
+    fits_now = f"{_job_text(found)} {job_verb(found.job, 'fits', 'fit')} now"
     best = _best_nodes(context, found)
     if found.job.members > 1:
-        return f"{fits_now}. Best: {best}"
+        close = f", {closeness_text(found.closeness)}" if found.closeness else ""
+        return f"{fits_now}. Best: {best}{close}"
     nodes = sum(not it.offer.unjudged for it in found.offers)
     if nodes > 1:
         return f"{fits_now} on {count(nodes, 'node')}. Best: {best}"
@@ -196,7 +210,7 @@ def _no(found: Search) -> str:
     if found.verdict == "never":
         no = f"{_job_text(found)} can never fit{on_one_node}."
     else:
-        no = f"""{_job_text(found)} {role_verb(job.roles[0], "doesn't", "don't")} fit{on_one_node} now."""
+        no = f"""{_job_text(found)} {job_verb(job, "doesn't", "don't")} fit{on_one_node} now."""
     return f"{no} {as_sentence(_on_its_cluster(found, hardest))}"
 
 
@@ -255,8 +269,9 @@ QUESTION = Question(
     read_words=with_job,
     examples={
         "free 4": "where 4 GPUs fit now",
-        "free 8 h100 nodes=2": "by model, or by 80gb or 1g.10gb",
-        "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time= and pack",
+        "free 8 h100 nodes=2": "by model, or by 80gb or 1g.10gb; add same=block",
+        "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack",
+        "free -f job.yaml": "a manifest or an sbatch script; in Slack, paste or attach it",
     },
     topics=("counts", "quota"),
     telemetry="optional",

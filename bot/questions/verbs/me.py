@@ -7,7 +7,7 @@ from bot.errors import did_you_mean
 from bot.model import Holder, Job, Shape
 from bot.model.text import clip
 from bot.questions.asker import Asker
-from bot.questions.cluster import ClusterView, HolderIn, QueuedIn
+from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
@@ -18,7 +18,15 @@ from bot.scheduling.headroom import headroom_of
 from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import age, count, duration, listing
 from bot.wording.document import Document, Line, Part, Table, Typed
-from bot.wording.jobs import array_text, held_amount, holder_status, job_amount, sizes_text, use_text
+from bot.wording.jobs import (
+    held_amount,
+    holder_status,
+    member_name,
+    sizes_text,
+    use_text,
+    waiting_amount,
+    waiting_remark,
+)
 from bot.wording.reasons import in_brief
 
 
@@ -33,6 +41,7 @@ class Mine(Result):
     names: tuple[str, ...]  # users and teams
     held: list[HolderIn]
     waiting: list[QueuedIn]
+    jobs: list[QueuedJob]  # the same, as whole jobs
     quotas: list[HeadroomIn]
     sizes: Sizes
     openings: list[Opening]
@@ -56,23 +65,16 @@ class Mine(Result):
                 amount,
                 use_text(cluster.use_by(holder)),
                 left,
-                f"{holder.label} ({status})" if (status := holder_status(holder)) else holder.label,
+                f"{member_name(holder)} ({status})" if (status := holder_status(holder)) else member_name(holder),
             ]
 
-        def waiting_cells(row: QueuedIn) -> list[str]:
-            job, _, explanation = row.queued
-            return [
-                job_amount(job),
-                age(job.since, context.now),
-                f"{job.label}: {in_brief(explanation)}{array_text(job)}",
-            ]
+        def waiting_cells(row: QueuedJob) -> list[str]:
+            why = f"{row.job.label}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
+            return [waiting_amount(row.job), age(row.first.job.since, context.now), why]
 
+        columns = ["GPUs", "waited", "why"]
         waiting_table = Table(
-            self.waiting,
-            waiting_cells,
-            ["GPUs", "waited", "why"],
-            "Waiting",
-            lambda row: context.why_button(row.cluster, row.queued.job),
+            self.jobs, waiting_cells, columns, "Waiting", lambda row: context.why_button(row.cluster, row.job)
         )
         held_table = Table(self.held, held_cells, ["node", "GPUs", "use/mem", "left", "job"], "Held")
         parts: list[Part] = [
@@ -93,7 +95,7 @@ class Mine(Result):
             if cluster.nodes[holder.node].pool(holder.resource).kind == "whole":
                 gpus += holder.gpus
         holds = "only slices or shares" if self.held and not gpus else count(gpus, "GPU")
-        jobs = sum(queued.job.tasks for _, queued in self.waiting)
+        jobs = sum(row.job.jobs_waiting for row in self.jobs)
         return f"{listing(self.names)}: {holds} held, {count(jobs, 'job')} waiting."
 
     def _could_start(self, context: Context) -> str:
@@ -135,11 +137,12 @@ def answer(query: Query, context: Context) -> Result:
     asker = _as_named(query, context)
     if not asker.users and not asker.teams:
         return Stranger(asker.member)
-    held, waiting, quotas, sizes, openings = [], [], [], [], []
+    held, waiting, jobs, quotas, sizes, openings = [], [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
         waiting += [QueuedIn(cluster, queued) for queued in cluster.queue if _is_theirs(queued.job, asker)]
+        jobs += [row for row in cluster.queued_jobs if _is_theirs(row.first.job, asker)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
         by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.sizes_by_model
@@ -150,7 +153,7 @@ def answer(query: Query, context: Context) -> Result:
             quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
     named = asker.users[0] if query.option("user") else None
     unseen = None if any(named in cluster.users for cluster in context.clusters) else named
-    return Mine((*asker.users, *asker.teams), held, waiting, quotas, best_of(sizes), openings, unseen)
+    return Mine((*asker.users, *asker.teams), held, waiting, jobs, quotas, best_of(sizes), openings, unseen)
 
 
 def _as_named(query: Query, context: Context) -> Asker:

@@ -84,6 +84,9 @@ class NodeDetails(Result):
         elif node.created:
             yield "Age", age(node.created, now)
 
+        levels = {key: level for level, key in reversed(list(snapshot.topology.items())) if key in node.labels}
+        if levels:
+            yield "Sits in", ", ".join(f"{level} {node.labels[key]}" for key, level in levels.items())
         if node.partitions:
             yield "Partitions", listing(node.partitions, 10)
         if node.taints:

@@ -16,6 +16,7 @@ from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import node_row
 from bot.questions.typed_names import find_model, unknown_model
+from bot.questions.verbs.partitions import partitions
 from bot.usage.activity import use_of
 from bot.wording.amounts import UNITS, count
 from bot.wording.document import Document, Note, Table
@@ -74,6 +75,10 @@ class Summary(Result):
 
 
 def answer(query: Query, context: Context) -> Result:
+    if query.has_word("partitions"):
+        if len(query.words) > 1:
+            raise InputError("nodes partitions takes no further words.")
+        return partitions(context)
     words = [word for word in query.words if word.lower() != "summary"]
     nodes = _matching(context, words) if words else list(context.nodes)
     if query.has_word("summary"):
@@ -182,6 +187,6 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     takes_patterns=True,
-    examples={"nodes": "the inventory; add a model, a pattern or summary"},
+    examples={"nodes": "the inventory; add a model, a pattern, summary or partitions"},
     telemetry="optional",
 )

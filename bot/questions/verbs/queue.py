@@ -1,69 +1,69 @@
 """GPU work that waits, grouped by reason."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from bot.model import Kind
-from bot.questions.cluster import QueuedIn
+from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import waiting_row
-from bot.scheduling.queue import Queued, gist_of
+from bot.questions.rows import job_row, waiting_row
+from bot.scheduling.queue import gist_of
 from bot.wording.amounts import age
 from bot.wording.document import Document, Table
-from bot.wording.jobs import amount_text, array_text, job_amount, job_name, queue_text
+from bot.wording.jobs import amount_text, queue_text, waiting_amount, waiting_remark, whole_name
 from bot.wording.reasons import in_brief
 
 
 @dataclass(frozen=True)
 class Queue(Result):
-    waiting: list[QueuedIn]  # the longest first
-    by_reason: list[list[Queued]]  # the commonest first
+    jobs: list[QueuedJob]  # the longest waiting first
+    by_reason: list[list[QueuedJob]]  # the commonest first
+    clusters: Sequence[ClusterView]
 
     def json(self) -> Json:
-        return {"waiting": [waiting_row(*row) for row in self.waiting]}
+        parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.queue]
+        parts.sort(key=lambda row: row.queued.job.since or math.inf)
+        return {
+            "waiting": [waiting_row(*row) for row in parts],
+            "jobs": [job_row(it.cluster, it.job) for it in self.jobs],
+        }
 
     def document(self, context: Context) -> Document:
-        def reason_cells(group: list[Queued]) -> list[str]:
+        def reason_cells(group: list[QueuedJob]) -> list[str]:
             wanted: Counter[Kind] = Counter()
-            for queued in group:
-                wanted[queued.job.shape.kind] += queued.job.gpus_at_once
+            for part in (part for row in group for part in row.job.waiting):
+                wanted[part.shape.kind] += part.gpus_at_once
             longest = group[0]
-            return [
-                f"{_jobs_in(group):,}",
-                amount_text(wanted),
-                age(longest.job.since, context.now),
-                in_brief(longest.explanation),
-            ]
+            waited = age(longest.first.job.since, context.now)
+            return [f"{_jobs_in(group):,}", amount_text(wanted), waited, in_brief(longest.explanation)]
 
-        def job_cells(row: QueuedIn) -> list[str]:
-            job = row.queued.job
-            return [job_amount(job), age(job.since, context.now), job_name(job) + array_text(job)]
+        def job_cells(row: QueuedJob) -> list[str]:
+            waited = age(row.first.job.since, context.now)
+            return [waiting_amount(row.job), waited, whole_name(row.job) + waiting_remark(row.job)]
 
+        columns = ["GPUs", "waited", "job"]
         jobs = Table(
-            self.waiting,
-            job_cells,
-            ["GPUs", "waited", "job"],
-            "Longest first",
-            lambda row: context.why_button(row.cluster, row.queued.job),
+            self.jobs, job_cells, columns, "Longest first", lambda row: context.why_button(row.cluster, row.job)
         )
         reasons = Table(self.by_reason, reason_cells, ["jobs", "GPUs", "longest", "why"])
         return Document(_headline(context), [reasons, jobs], [context.button("Quotas", "quota")])
 
 
 def answer(query: Query, context: Context) -> Queue:
-    waiting = [QueuedIn(cluster, queued) for cluster in context.clusters for queued in cluster.queue]
-    waiting.sort(key=lambda row: row.queued.job.since or context.now)
-    groups: dict[Hashable, list[Queued]] = defaultdict(list)
-    for _, queued in waiting:
-        groups[gist_of(queued.explanation)].append(queued)
-    return Queue(waiting, sorted(groups.values(), key=_jobs_in, reverse=True))
+    jobs = [row for cluster in context.clusters for row in cluster.queued_jobs]
+    jobs.sort(key=lambda row: row.first.job.since or math.inf)
+    groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
+    for row in jobs:
+        groups[gist_of(row.explanation)].append(row)
+    return Queue(jobs, sorted(groups.values(), key=_jobs_in, reverse=True), context.clusters)
 
 
-def _jobs_in(group: list[Queued]) -> int:
-    return sum(queued.job.tasks for queued in group)
+def _jobs_in(group: list[QueuedJob]) -> int:
+    return sum(row.job.jobs_waiting for row in group)
 
 
 def _headline(context: Context) -> str:

@@ -30,7 +30,10 @@ class Quotas(Result):
     rows: list[HeadroomIn]  # the tightest limit on GPUs first
 
     def json(self) -> Json:
-        return {"quotas": [_json_row(*row) for row in self.rows]}
+        return {
+            "quotas": [_json_row(*row) for row in self.rows if not row.headroom.quota.is_detail],
+            "details": [_json_row(*row) for row in self.rows if row.headroom.quota.is_detail],
+        }
 
     def document(self, context: Context) -> Document:
         remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
@@ -42,7 +45,7 @@ class Quotas(Result):
         return Document(self._headline(), parts)
 
     def _headline(self) -> str:
-        on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus]
+        on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus and not headroom.quota.is_detail]
         if not on_gpus:
             return f"No GPU quota applies to {self.name}." if self.name else "I see no GPU quotas."
         if not self.name:
@@ -131,7 +134,7 @@ def _cells(headroom: Headroom) -> list[str]:
         usage = f"{used}/{limit} {unit}"
 
     # A QOS's name says its scope already.
-    scope_is_news = any(rule.key not in ("team", "user", "qos") for rule in quota.scope)
+    scope_is_news = any(rule.key not in ("team", "user", "qos") for rule in quota.scope) and not quota.is_detail
     name = f"{quota.name} ({_conditions(quota)})" if scope_is_news else quota.name
     left = quota_figure(quota.resource, headroom.left)
     return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, name]

@@ -17,6 +17,7 @@ _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
     "team": lambda node, holder: holder.team,
     "user": lambda node, holder: holder.user,
     "group": lambda node, holder: holder.group,
+    "job": lambda node, holder: f"{holder.team}/{holder.job_name}",
     "model": lambda node, holder: node.pool(holder.resource).label,
     "partition": lambda node, holder: holder.partition,
 }
@@ -116,5 +117,5 @@ QUESTION = Question(
     most_words=1,
     read_words=_without_by,
     section="See who has them",
-    examples={"top user": "by team, user, group, model or partition"},
+    examples={"top user": "by team, user, job, group, model or partition"},
 )

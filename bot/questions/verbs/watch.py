@@ -15,13 +15,14 @@ from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration
 from bot.questions.changes import AddWatch, StateChange
 from bot.questions.context import Context
-from bot.questions.find_jobs import jobs_called, unknown_job
+from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
 from bot.questions.find_nodes import nodes_meant, one_node_meant
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import search
 from bot.questions.typed_names import find_model
+from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.amounts import count, duration
 from bot.wording.document import Action, Document, Line, Moment, Table, Typed
 from bot.wording.jobs import role_text, role_verb
@@ -181,12 +182,24 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     if not found:
         raise unknown_job(context, name)
     cluster, job = found[0]
-    holders = [holder for _, job in found for holder in job.holders]
     if job.ending:
         raise InputError(f"{name} has ended already.")
-    if job.wait is None and all(holder.status != "not started" for holder in holders):
+    namesakes = [whole for other, whole in whole_jobs_called(context, name) if other is cluster]
+    their_own = [it for it in namesakes if it.user in context.asker.users or it.key.team in context.asker.teams]
+    whole = (their_own or namesakes)[0]
+    of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
+    if all(map(has_started, of_its_team)):
         raise InputError(f"{name} has started already.")
-    return _Target(query.but(words=("job", *name.split()), cluster=cluster.name), "start")
+    # By its id or with its team, so that no other job of that name can ever be taken for it.
+    bare_pods_alike = len(of_its_team) > 1 and not whole.id
+    exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.id or whole.label
+    return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), "start")
+
+
+def has_started(job: WholeJob) -> bool:
+    """Every member works. Of an array, any task will do."""
+    working = [holder.status != "not started" and not holder.is_broken for holder in job.holders]
+    return any(working) if job.key.kind == "array" else not job.waiting and all(working)
 
 
 def with_job_if_described(query: Query) -> Query:

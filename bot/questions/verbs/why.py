@@ -1,27 +1,37 @@
 """Why one job waits, whether it could ever start, and the smallest change that would start it now."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from bot.errors import InputError
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
-from bot.model.reasons import OverQuota, Reason
+from bot.model.reasons import Deadlock, OverQuota, OwnOldPod, Reason
 from bot.questions.advice import Advice, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import JobIn, jobs_called, unknown_job
+from bot.questions.find_jobs import JobIn, WholeIn, jobs_called, unknown_job, whole_jobs_called
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cause_row, iso, placement_rows, waiting_row
+from bot.questions.rows import cause_row, iso, job_row, placement_rows, waiting_row
 from bot.questions.search import Judged
 from bot.scheduling.engine import Judgement, judge
 from bot.scheduling.headroom import holders_of_quota
 from bot.scheduling.queue import Queued, explanation_of
 from bot.scheduling.remedies import is_held_back
+from bot.scheduling.whole_jobs import WholeJob, key_of
 from bot.wording.amounts import age, as_sentence, count, cpus, duration, listing, size
 from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone
-from bot.wording.jobs import ending_text, held_amount, holder_name, holder_status, job_name, shape_text, tasks_text
+from bot.wording.jobs import (
+    ending_text,
+    held_amount,
+    holder_name,
+    holder_status,
+    job_name,
+    progress_text,
+    shape_text,
+    tasks_text,
+)
 from bot.wording.reasons import in_brief, in_full
 from bot.wording.statuses import unjudged_text
 
@@ -31,12 +41,13 @@ _MOST_NAMED = 3  # of the jobs that it depends on
 @dataclass(frozen=True)
 class Waits(Result):
     cluster: ClusterView
-    queued: Queued
+    job: WholeJob
+    queued: Queued  # the part that was named
     judgement: Judgement
     advice: Advice
     awaited: list[Job]  # that it depends on
     quota_holders: list[Holder]
-    namesakes: list[JobIn]
+    namesakes: Sequence[JobIn]
 
     def json(self) -> Json:
         judgement = self.judgement
@@ -45,19 +56,28 @@ class Waits(Result):
             "verdict": judgement.verdict,
             "causes": [cause_row(self.cluster, cause) for cause in judgement.causes],
             "remedies": self.advice.remedies_json(),
-            "gpus": self.queued.job.gpus,
+            "gpus": self.job.rest.gpus if self.job.key.kind == "array" else self.job.gpus,
+            "jobs": [job_row(self.cluster, self.job)],
+            "preempts": self.advice.preempts_json(),
             "placement": placement_rows(self.cluster, judgement.placement if judgement.verdict == "fits" else None),
         }
 
     def document(self, context: Context) -> Document:
-        job = self.queued.job
+        job = self.job.rest
         namesakes = Table(
             self.namesakes,
             lambda other: [job_name(other.job)],
             title="Also by that name",
             action=lambda other: context.why_button(*other),
         )
-        parts = [Facts(list(self._facts(context))), *self._outlook(), *self.advice.lines(), self._quota_table(context)]
+        half_started = Line(as_sentence(progress_text(self.job))) if self.job.state == "half-started" else None
+        parts = [
+            half_started,
+            Facts(list(self._facts(context))),
+            *self._outlook(),
+            *self.advice.lines(),
+            self._quota_table(context),
+        ]
         parts += [*self._notes(), namesakes]
         if self.judgement.verdict == "never":
             return Document(self._headline(), parts, tone="no")
@@ -69,16 +89,22 @@ class Waits(Result):
         return [cause for cause in self.judgement.causes if isinstance(cause, Unjudged)]
 
     def _headline(self) -> str:
-        job, wait, explanation = self.queued
+        return f"{self.job.label} {self._verdict()}."
+
+    def explanation(self) -> str:
+        return f"it {self._verdict()}"
+
+    def _verdict(self) -> str:
+        _, wait, explanation = self.queued
         if self.judgement.verdict == "never":
-            return f"{job.label} can never fit as it is: {in_full(self.judgement.causes[0])}."
+            return f"can never fit as it is: {in_full(self.judgement.causes[0])}"
         if self.judgement.verdict == "unknown":
             doubts = " ".join(map(as_sentence, unjudged_text(self._doubts)))
-            return f"{job.label} waits: {in_brief(wait.reason)}. I can't tell whether it would fit. {doubts}"
-        return f"{job.label} waits: {in_brief(explanation)}."
+            return f"waits: {in_brief(wait.reason)}. I can't tell whether it would fit. {doubts}".removesuffix(".")
+        return f"waits: {in_brief(explanation)}"
 
     def _facts(self, context: Context) -> Iterator[tuple[str, Text]]:
-        job, wait, _ = self.queued
+        job, wait = self.job.rest, self.queued.wait
         for role in job.roles:
             yield "Asks for", _role_asks(job, role)
         if job.array:
@@ -104,7 +130,7 @@ class Waits(Result):
         if judgement.verdict == "never":
             yield from (Line(f"Also, {in_full(cause)}.") for cause in judgement.causes[1:])
             return
-        if wait.cause in ("held", "dependency"):
+        if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod):
             return
         if judgement.placement:
             is_ = "is" if judgement.placement.is_sure else "may be"
@@ -126,7 +152,7 @@ class Waits(Result):
         return Table(self.quota_holders, cells, ["GPUs", "for", "holder"], "Its quota is held by")
 
     def _notes(self) -> Iterator[Note]:
-        job = self.queued.job
+        job = self.judgement.survey.job
         not_yet_said = [doubt for doubt in job.unjudged if not doubt.harmless and doubt not in self._doubts]
         for clause in unjudged_text(not_yet_said):
             yield Note(as_sentence(clause))
@@ -134,10 +160,10 @@ class Waits(Result):
 
 @dataclass(frozen=True)
 class Runs(Result):
-    jobs: list[JobIn]
+    jobs: list[WholeIn]
 
     def json(self) -> Json:
-        return _without_a_verdict(self.jobs[0].job)
+        return _without_a_verdict(self.jobs[0].job.gpus, [job_row(*found) for found in self.jobs])
 
     def document(self, context: Context) -> Document:
         holders = [holder for _, job in self.jobs for holder in job.holders]
@@ -145,11 +171,12 @@ class Runs(Result):
         if broken := next((holder for holder in holders if holder.is_broken), None):
             what = "it" if len(holders) == 1 else f"{broken.name} on {broken.node}"
             return Document(
-                f"{holders[0].label} holds GPUs on {nodes}, but {what} is {holder_status(broken)}.", tone="warning"
+                f"{self.jobs[0].job.label} holds GPUs on {nodes}, but {what} is {holder_status(broken)}.",
+                tone="warning",
             )
         status = holder_status(holders[0])
         but = f", but is {status}" if status else ""
-        return Document(f"{holders[0].label} isn't queued: it has its GPUs on {nodes}{but}.")
+        return Document(f"{self.jobs[0].job.label} isn't queued: it has its GPUs on {nodes}{but}.")
 
 
 @dataclass(frozen=True)
@@ -160,7 +187,7 @@ class Ended(Result):
     def json(self) -> Json:
         ending = self.ending
         ended = {"state": ending.how, "at": iso(ending.at), "exit_code": ending.exit_code, "signal": ending.signal}
-        return _without_a_verdict(self.job) | {"ended": ended}
+        return _without_a_verdict(self.job.gpus, []) | {"ended": ended, "members": []}
 
     def document(self, context: Context) -> Document:
         ending = self.ending
@@ -170,8 +197,8 @@ class Ended(Result):
         return Document([f"{job_name(self.job)} {ending_text(ending)}", when, f"{where}."], tone=tone)
 
 
-def _without_a_verdict(job: Job) -> Json:
-    return {"waiting": [], "verdict": None, "causes": [], "remedies": [], "gpus": job.gpus, "placement": []}
+def _without_a_verdict(gpus: int, jobs: list[Json]) -> Json:
+    return {"waiting": [], "verdict": None, "causes": [], "remedies": [], "gpus": gpus, "placement": [], "jobs": jobs}
 
 
 def answer(query: Query, context: Context) -> Result:
@@ -184,17 +211,29 @@ def answer(query: Query, context: Context) -> Result:
     (cluster, job), *others = found
     if job.ending:
         return Ended(job, job.ending)
-    if job.wait is None:
-        return Runs(found)
+    whole = cluster.waiting_jobs.get(key_of(job))
+    if whole is None or (job.wait is None and not whole.is_gang):
+        return Runs(whole_jobs_called(context, name))
+    namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != whole.key}
+    return waits(context, cluster, whole, job if job.wait else whole.waiting[0], list(namesakes.values()))
+
+
+def waits(context: Context, cluster: ClusterView, whole: WholeJob, part: Job, namesakes: Sequence[JobIn] = ()) -> Waits:
+    assert part.wait
+    job = part if whole.key.kind == "array" else whole.rest
     judgement = judge(cluster.snapshot, job)
+    explanation = explanation_of(part.wait, judgement)
+    if (deadlock := cluster.deadlocks.get(whole.key)) and judgement.verdict == "waits":
+        judgement, explanation = replace(judgement, causes=[deadlock, *judgement.causes]), deadlock
     return Waits(
         cluster=cluster,
-        queued=Queued(job, job.wait, explanation_of(job.wait, judgement)),
+        job=whole,
+        queued=Queued(part, part.wait, explanation),
         judgement=judgement,
         advice=advice_for(context, job, Judged(cluster, job, judgement)),
-        awaited=[found.job for other in job.wait.after[:_MOST_NAMED] for found in _by_id(context, cluster, other)[:1]],
+        awaited=[found.job for other in part.wait.after[:_MOST_NAMED] for found in _by_id(context, cluster, other)[:1]],
         quota_holders=holders_of_quota(cluster.snapshot, job, judgement.causes),
-        namesakes=[other for other in others if other.job.wait],
+        namesakes=namesakes,
     )
 
 
@@ -213,7 +252,7 @@ def _awaited_text(job: Job, now: float) -> str:
 
 def _role_asks(job: Job, role: Role) -> str:
     shape = role.shape
-    asks = shape_text(shape)
+    asks = shape_text(shape) if shape.gpus else "no GPU"
     if Unjudged("rest_of_spec") not in job.unjudged:
         asks += f", {cpus(shape.cpu_milli_needed)} and {size(shape.memory_bytes_needed)}"
     if role.members == 1:

@@ -9,6 +9,8 @@ from bot.sources.demo.story import FAILING_NODE, KUBERNETES_JOBS, OUTAGE, VISITO
 
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
+BLOCK = "cloud.google.com/gce-topology-block"
+_IN_BLOCK_A = ("wrk-1", "wrk-2", "wrk-3", "wrk-4", "wrk-5", "wrk-10", "wrk-11", "wrk-16", "wrk-17", "wrk-18")
 
 
 class Machine(NamedTuple):
@@ -60,6 +62,7 @@ def objects(moment: Moment) -> Iterator[Json]:
         pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
         pod["spec"]["nodeSelector"] = {f"{GPU}.product": machine.model}
         yield pod
+    yield from _waiting_gang(moment, unschedulable)
     for team, limit in (("nlp", 20), ("vision", 40)):
         used = sum(job.gpus for job in KUBERNETES_JOBS if job.team == team and not job.resource)
         status = {
@@ -79,6 +82,26 @@ def objects(moment: Moment) -> Iterator[Json]:
         }
 
 
+def _waiting_gang(moment: Moment, unschedulable: Json) -> Iterator[Json]:
+    """Two whole H100 nodes in one block."""
+    gang = {"scheduling.x-k8s.io/pod-group": "whisper-xl"}
+    together = {"labelSelector": {"matchLabels": gang}, "topologyKey": BLOCK}
+    for number in range(2):
+        job = DemoJob("", "speech", f"whisper-xl-{number}", "lynx", 8, 35 * MINUTE)
+        pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
+        pod["metadata"]["labels"] = gang
+        pod["spec"]["nodeSelector"] = {f"{GPU}.product": H100.model}
+        pod["spec"]["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}}
+        yield pod
+    metadata = {"name": "whisper-xl", "namespace": "speech"}
+    yield {
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": metadata,
+        "spec": {"minMember": 2},
+    }
+
+
 def _node(name: str, machine: Machine, moment: Moment) -> Json:
     labels = {
         f"{GPU}.product": machine.model,
@@ -88,6 +111,7 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     labels["nvidia.com/mig.capable"] = str("100" in machine.model).lower()
     if machine.model.startswith("AMD"):
         labels = {"amd.com/gpu.product-name": machine.model, "amd.com/gpu.vram": "192G"}
+    labels[BLOCK] = "a" if name in _IN_BLOCK_A else "b"
     capacity = {"cpu": machine.cpus, "memory": f"{machine.gib}Gi", "pods": 110} | _ADVERTISED.get(
         name, {GPU: machine.cards}
     )
@@ -119,9 +143,11 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
     metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.started(job))}
+    framework = {"job-name": job.part_of, "replica-type": "worker", "operator-name": "pytorchjob-controller"}
+    labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}
     return {
         "kind": "Pod",
-        "metadata": metadata | {"annotations": {"user": job.user}},
+        "metadata": metadata | {"annotations": {"user": job.user}, "labels": labels},
         "spec": {
             "nodeName": job.node,
             "containers": [{"name": "main", "resources": {"limits": limits}}],

@@ -21,11 +21,12 @@ class DemoJob(NamedTuple):
     cpus: int = 0  # 8 for each GPU if not given
     resource: str = ""
     during: tuple[float, float] = (0, CYCLE)
+    part_of: str = ""  # a PyTorchJob
 
 
 KUBERNETES_JOBS = (
-    DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY),
-    DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY),
+    DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
+    DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
     DemoJob("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
     DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,)),
     DemoJob("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),

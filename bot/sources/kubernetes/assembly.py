@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Node, Nomination, Pool, State, Taint, Trouble, Unjudged
+from bot.model import Node, Nomination, Pool, Resident, State, Taint, Trouble, Unjudged
 from bot.sources.kubernetes import dra
 from bot.sources.kubernetes.holdings import Holdings
 from bot.sources.kubernetes.nodes import Closure, Host
-from bot.sources.kubernetes.pods import Exporter, GpuPod, Load, Unbound
+from bot.sources.kubernetes.pods import Exporter, GpuPod, Unbound
+
+_BY_NAME = attrgetter("name", "team")
 
 
 @dataclass(slots=True)
@@ -20,19 +23,22 @@ class Usage:
 
     cpu_milli: int = 0
     memory_bytes: int = 0
-    pods: int = 0
+    residents: list[Resident] = field(default_factory=list)
     gpu_pods: dict[str, GpuPod] = field(default_factory=dict)
     exporters: dict[str, Exporter] = field(default_factory=dict)
     nominated: dict[str, Unbound] = field(default_factory=dict)
 
-    def add(self, key: str, pod: Load | Unbound, sign: int) -> None:
+    def add(self, key: str, pod: Resident | Unbound, sign: int) -> None:
         """A sign of -1 takes the pod off again."""
         if isinstance(pod, Unbound):
             file_or_remove(self.nominated, key, pod, sign)
             return
         self.cpu_milli += sign * pod.cpu_milli
         self.memory_bytes += sign * pod.memory_bytes
-        self.pods += sign
+        if sign > 0:
+            self.residents.append(pod)
+        else:
+            self.residents.remove(pod)
         if isinstance(pod, GpuPod):
             file_or_remove(self.gpu_pods, key, pod, sign)
         elif isinstance(pod, Exporter):
@@ -80,6 +86,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     if state == "drained" and (holders or not known):
         state = "draining"
 
+    residents = tuple(sorted(usage.residents, key=_BY_NAME))
     refuses_all = bool(closure and closure.refuses_all)
     device_faults = () if refuses_all else _device_faults(pools, host.hardware.silent and not from_dra)
     return Node(
@@ -95,7 +102,9 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         cpu_milli_held=usage.cpu_milli,
         memory_bytes=host.memory_bytes,
         memory_bytes_held=usage.memory_bytes,
-        slots=None if host.slots is None else host.slots - usage.pods,
+        slots=None if host.slots is None else host.slots - len(usage.residents),
+        residents=residents,
+        repels=tuple(rule for pod in residents for rule in pod.repels),
         nominations=tuple(_nomination(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
         aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),

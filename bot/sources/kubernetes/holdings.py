@@ -106,11 +106,11 @@ class Holdings:
             sharers = self._sharers_of(pod)
             charged = sharers[0] if sharers else pod
             others = [*sharers[1:], pod] if sharers else []
-            for asked, gpus in pod.gpus.items():
+            for asked, gpus in pod.gpus:
                 resource = pool.resource if pool and pool.answers_to(asked) else asked
                 cards = tuple(use.card for use in pod.card_uses)
-                holder = self._holder(charged, resource, gpus, cards, [(it.namespace, it.name) for it in others])
-                key = charged.namespace, charged.name, resource
+                holder = self._holder(charged, resource, gpus, cards, [(it.team, it.real_name) for it in others])
+                key = charged.team, charged.name, resource
                 if earlier := by_owner_and_resource.get(key):
                     labels = tuple(dict.fromkeys(earlier.sharers + holder.sharers))
                     holder = replace(earlier, gpus=earlier.gpus + gpus, sharers=labels)
@@ -130,7 +130,9 @@ class Holdings:
             merged[key] = (claim, merged[key][1] + uuids if key in merged else uuids)
         for (namespace, name, resource), (claim, uuids) in sorted(merged.items()):
             status: HolderStatus | None = None if claim.pods else "unused claim"
-            stand_in = GpuPod(self._host.name, 0, 0, namespace, name, since=claim.created, status=status)
+            stand_in = GpuPod(
+                self._host.name, namespace, self._settings.workload_name(name), since=claim.created, status=status
+            )
             pod = self._pods.get(f"{namespace}/{name}", stand_in)
             yield self._holder(pod, resource, len(uuids), uuids, [(namespace, other) for other in claim.pods[1:]])
 
@@ -141,14 +143,16 @@ class Holdings:
         closure = self._host.closure
         return Holder(
             node=self._host.name,
-            name=workload_name(pod.name),
-            team=pod.namespace,
-            user=pod.user or self._namespace_owners.get(pod.namespace),
+            name=pod.name,
+            team=pod.team,
+            user=pod.user or self._namespace_owners.get(pod.team),
             resource=resource,
             gpus=gpus,
             since=pod.since,
             status="node down" if closure and closure.state == "down" else pod.status,
             failure=pod.failure,
+            priority=pod.priority,
+            owner=pod.owner,
             devices=tuple(filter(None, uuids)),
             sharers=tuple(f"{namespace}/{workload_name(name)}" for namespace, name in sharers),
         )

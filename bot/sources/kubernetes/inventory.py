@@ -1,6 +1,6 @@
 """Everything that we know of one cluster, kept up to date one object at a time."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -9,13 +9,15 @@ import msgspec
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Gap, Job, Node, Quota, Snapshot
+from bot.model import Gap, Job, Node, Resident, Snapshot
 from bot.model.text import clip, natural
-from bot.sources.kubernetes import claims, dra, kinds, objects, quotas, snippet, waiting
+from bot.sources.kubernetes import claims, dra, kinds, kueue, objects, snippet, waiting
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pods import GpuPod, Unbound
+from bot.sources.kubernetes.rules import Rules, rules_in
+from bot.sources.kubernetes.topology import topology_of
 
 _STEP = 100  # nodes rebuilt, or ten times as many records replaced, between two chances for a question to be heard
 
@@ -49,6 +51,10 @@ class Inventory:
         self.unread: dict[str, str] = {}  # by kind, why not
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
+        self._hidden: set[str] = set()  # absent kinds that the cluster may well have
+        self._helpers: dict[str, Resident] = {}
+        self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
+        self._plain_nodes: dict[str, Node] = {}
         self._malformed: dict[tuple[str, str], Malformed] = {}
         self._usage: dict[str, Usage] = defaultdict(Usage)
         self._unbound: dict[str, Unbound] = {}
@@ -63,7 +69,7 @@ class Inventory:
         self._around: Surroundings | None = None
         self._around_changed = True
         self._waiting: Callable[[], tuple[Job, ...]] | None = None
-        self._quotas: tuple[Quota, ...] | None = None
+        self._rules: Rules | None = None
 
     def read(self, kind: ObjectKind, raw: bytes | msgspec.Raw) -> Keyed:
         try:
@@ -123,14 +129,20 @@ class Inventory:
                 self.put(kind, key, None)
             if number % (10 * _STEP) == 0:
                 yield
+        if kind.name in self.absent:
+            self._rules = self._waiting = None
         self.absent.discard(kind.name)
+        self._hidden.discard(kind.name)
         if self.unread.pop(kind.name, None):
             self._around_changed = True
 
-    def give_up(self, kind: ObjectKind, why: str | None) -> None:
+    def give_up(self, kind: ObjectKind, why: str | None, is_hidden: bool = False) -> None:
         """This kind can't be read. With no reason, the cluster simply doesn't have it."""
         self.replace(kind, {})
         self.absent.add(kind.name)
+        if is_hidden:
+            self._hidden.add(kind.name)
+        self._rules = self._waiting = None
         if why:
             self.unread[kind.name] = why
             self._around_changed = True
@@ -147,10 +159,12 @@ class Inventory:
             if isinstance(record, Unbound):
                 file_or_remove(self._unbound, key, record, sign)
                 self._waiting = None
+            elif record.owner:
+                self._count_member(key, record, sign)
             if record.node:
                 usage = self._usage[record.node]
                 usage.add(key, record, sign)
-                if not usage.pods and not usage.nominated:
+                if not usage.residents and not usage.nominated:
                     del self._usage[record.node]
                 self._dirty.add(record.node)
         elif kind is kinds.NODES:
@@ -177,7 +191,17 @@ class Inventory:
         elif kind.topic == "queue":
             self._waiting = None
         else:
-            self._quotas = None
+            self._rules = None
+
+    def _count_member(self, key: str, pod: Resident, sign: int) -> None:
+        job = pod.team, pod.owner.name if pod.owner else pod.name
+        self._bound[job] += sign
+        if not self._bound[job]:
+            del self._bound[job]
+        if not isinstance(pod, GpuPod):
+            file_or_remove(self._helpers, key, pod, sign)
+        if any(self.records[kind.name] for kind in (*kinds.GANGS, kinds.VOLCANO_JOBS)):
+            self._waiting = None
 
     def _track_newcomer(self, name: str, old: Host | None, host: Host | None) -> None:
         if host is None or self._works(host):
@@ -200,10 +224,10 @@ class Inventory:
         for _ in range(min(_STEP, len(self._dirty))):
             name = self._dirty.pop()
             node = self._assemble(hosts[name], self._around) if name in hosts else None
-            if node and node.pools:
-                self._nodes[name] = node
-            else:
-                self._nodes.pop(name, None)
+            self._nodes.pop(name, None)
+            self._plain_nodes.pop(name, None)
+            if node:
+                (self._nodes if node.pools else self._plain_nodes)[name] = node
         return bool(self._dirty)
 
     def _assemble(self, host: Host, around: Surroundings) -> Node:
@@ -256,23 +280,36 @@ class Inventory:
             pass
         if self._waiting is None:
             self._waiting = cache(self._prepare_waiting())
-        if self._quotas is None:
-            self._quotas = tuple(self._all_quotas())
-        nodes, waiting_jobs = dict(self._nodes), self._waiting
+        if self._rules is None:
+            self._rules = rules_in(self.records, self._hidden)
+        nodes, waiting_jobs, rules = dict(self._nodes), self._waiting, self._rules
+        plain_nodes = tuple(self._plain_nodes.values())
         unfinished = Snapshot(
             dialect=snippet.dialect(self.dra_version),
             observed_at=observed_at,
             other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
-            quotas=self._quotas,
+            helpers=tuple(self._helpers.values()),
+            quotas=rules.quotas,
+            queues=rules.queues,
+            priorities=rules.priorities,
+            disruption_budgets=rules.disruption_budgets,
             teams=frozenset(self.records["Namespace"]) or None,
-            team_defaults=quotas.default_queues(self.records["LocalQueue"]),
+            team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=tuple(self._gaps()),
             usage_unknown=self.unread.get("Pod"),
         )
 
         def finish() -> Snapshot:
             in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
-            return structs.replace(unfinished, nodes=in_order, waiting=waiting_jobs())
+            return structs.replace(
+                unfinished,
+                nodes=in_order,
+                plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
+                topology=topology_of(in_order),
+                node_groups=rules.node_groups(in_order, plain_nodes),
+                waiting=tuple(job for job in waiting_jobs() if job.gpus),
+                waiting_helpers=tuple(job for job in waiting_jobs() if not job.gpus),
+            )
 
         return finish
 
@@ -284,19 +321,14 @@ class Inventory:
             pods=list(self._unbound.values()),
             workloads=list(records["Workload"].values()),
             refusals=list(records["Event"].values()),
-            batch_jobs=None if "Job" in self.absent else dict(records["Job"]),
+            controllers={kind: dict(records[kind]) for kind in waiting.CONTROLLERS if kind not in self.absent},
+            gangs=[gang for kind in kinds.GANGS for gang in records[kind.name].values()],
+            volcano_jobs=list(records[kinds.VOLCANO_JOBS.name].values()),
+            bound=dict(self._bound),
             known=waiting.Claims(dict(records["ResourceClaim"]), dict(records["ResourceClaimTemplate"]), classes),
             namespace_owners=dict(records["Namespace"]),
             settings=self.settings,
         )
-
-    def _all_quotas(self) -> Iterator[Quota]:
-        def of(kind: ObjectKind) -> list[Quota]:
-            return [quota for _, group in sorted(self.records[kind.name].items()) for quota in group]
-
-        yield from of(kinds.QUOTAS)
-        yield from of(kinds.CLUSTER_QUOTAS)
-        yield from quotas.through_local_queues(of(kinds.CLUSTER_QUEUES), self.records["LocalQueue"])
 
     def _gaps(self) -> Iterator[Gap]:
         for kind in kinds.ALL:

@@ -1,11 +1,24 @@
 """Every kind of object that we read. The ClusterRole in manifests/ grants exactly these."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from bot.config import Kubernetes
 from bot.model import Topic
-from bot.sources.kubernetes import claims, dra, nodes, objects, pods, quotas, waiting
+from bot.sources.kubernetes import (
+    autoscalers,
+    claims,
+    dra,
+    gangs,
+    kueue,
+    nodes,
+    objects,
+    pods,
+    priorities,
+    quotas,
+    waiting,
+)
 
 
 class ObjectKind(NamedTuple):
@@ -19,6 +32,9 @@ class ObjectKind(NamedTuple):
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
     quiet_if_forbidden: bool = False  # an answer that needs it says what it can't judge, so no other need warn
+    gives: str = ""  # for `doctor`: what more we could see with it
+    called: str = ""  # its own word for its kind, where several groups use that
+    namespace: str = ""  # where we read only one
 
     @property
     def permission(self) -> str:
@@ -27,10 +43,11 @@ class ObjectKind(NamedTuple):
     @property
     def holds_rules(self) -> bool:
         """Without it, we could say yes to a job that the cluster refuses."""
-        return self.topic == "quota" and self is not NAMESPACES
+        return self.topic == "quota" and self is not NAMESPACES and not self.gives
 
     def path(self, version: str) -> str:
-        return f"/apis/{self.group}/{version}/{self.plural}" if self.group else f"/api/v1/{self.plural}"
+        base = f"/apis/{self.group}/{version}" if self.group else "/api/v1"
+        return f"{base}/namespaces/{self.namespace}/{self.plural}" if self.namespace else f"{base}/{self.plural}"
 
     @property
     def params(self) -> Mapping[str, str]:
@@ -74,14 +91,114 @@ CLUSTER_QUOTAS = QUOTAS._replace(
     name="ClusterResourceQuota", plural="clusterresourcequotas", group="quota.openshift.io"
 )
 CLUSTER_QUEUES = ObjectKind(
-    "ClusterQueue", "clusterqueues", quotas.QueueObject, quotas.read_cluster_queue, "quota", **_KUEUE
+    "ClusterQueue", "clusterqueues", kueue.QueueObject, kueue.read_cluster_queue, "quota", **_KUEUE
 )
-LOCAL_QUEUES = ObjectKind("LocalQueue", "localqueues", quotas.QueueObject, lambda it, _: it.spec, "quota", **_KUEUE)
+LOCAL_QUEUES = ObjectKind("LocalQueue", "localqueues", kueue.QueueObject, lambda it, _: it.spec, "quota", **_KUEUE)
 WORKLOADS = ObjectKind("Workload", "workloads", waiting.Workload, waiting.read_workload, "queue", **_KUEUE)
-JOBS = ObjectKind("Job", "jobs", waiting.BatchJob, waiting.read_job, "queue", group="batch")
+JOBS = ObjectKind("Job", "jobs", waiting.Controller, waiting.read_job, "queue", group="batch")
 EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
+
+
+def _extra(
+    name: str, plural: str, shape: type[objects.Named], read: Any, topic: Topic, api: str, gives: str
+) -> ObjectKind:
+    """One that a bot may well not be allowed to read. `api` is its group and its versions, as in "apps/v1"."""
+    group, *versions = api.split("/")
+    called = name.rpartition(" ")[2] if " " in name else ""
+    return ObjectKind(
+        name, plural, shape, read, topic, group, tuple(versions), quiet_if_forbidden=True, gives=gives, called=called
+    )
+
+
+_REFUSED, _GANGS, _CAPS = "whether a quota still refuses their pods", "gangs that wait", "its queues' caps"
+_VOLCANO, _KUEUE_API = "scheduling.volcano.sh/v1beta1", "kueue.x-k8s.io/v1beta2/v1beta1"
+_NATIVE, _COSCHEDULING = "scheduling.k8s.io/v1beta1/v1alpha3/v1alpha2", "scheduling.x-k8s.io/v1alpha1"
+
+REPLICA_SETS = _extra(
+    "ReplicaSet", "replicasets", waiting.Controller, waiting.read_replicas, "queue", "apps/v1", _REFUSED
+)
+STATEFUL_SETS = REPLICA_SETS._replace(name="StatefulSet", plural="statefulsets")
+VOLCANO_JOBS = _extra(
+    "Volcano Job", "jobs", gangs.VolcanoJob, gangs.read_volcano_job, "queue", "batch.volcano.sh/v1alpha1", _GANGS
+)
+NATIVE_GANGS = _extra("native PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _NATIVE, _GANGS)
+GANGS = (
+    _extra("Volcano PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _VOLCANO, _GANGS),
+    _extra("KAI PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", "scheduling.run.ai/v2alpha2", _GANGS),
+    _extra("coscheduling PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _COSCHEDULING, _GANGS),
+    NATIVE_GANGS,
+)
+GANG_QUEUES = {
+    "Volcano": _extra(
+        "Volcano Queue", "queues", gangs.GangQueueObject, gangs.read_volcano_queue, "quota", _VOLCANO, _CAPS
+    ),
+    "KAI": _extra(
+        "KAI Queue", "queues", gangs.GangQueueObject, gangs.read_kai_queue, "quota", "scheduling.run.ai/v2", _CAPS
+    ),
+}
+FLAVORS = _extra(
+    "ResourceFlavor",
+    "resourceflavors",
+    kueue.FlavorObject,
+    kueue.read_flavor,
+    "quota",
+    _KUEUE_API,
+    "whether Kueue admits a job",
+)
+COHORTS = FLAVORS._replace(name="Cohort", plural="cohorts", shape=kueue.QueueObject, read=kueue.read_cohort)
+PRIORITIES = _extra(
+    "PriorityClass",
+    "priorityclasses",
+    priorities.PriorityClass,
+    priorities.read_priority,
+    "quota",
+    "scheduling.k8s.io/v1",
+    "preemption",
+)
+BUDGETS = _extra(
+    "PodDisruptionBudget",
+    "poddisruptionbudgets",
+    priorities.BudgetObject,
+    priorities.read_budget,
+    "quota",
+    "policy/v1",
+    "whom a preemption spares",
+)
+NODE_POOLS = _extra(
+    "NodePool",
+    "nodepools",
+    autoscalers.NodePool,
+    autoscalers.read_node_pool,
+    "quota",
+    "karpenter.sh/v1",
+    "what Karpenter can add",
+)
+NODE_CLAIMS = NODE_POOLS._replace(
+    name="NodeClaim", plural="nodeclaims", shape=autoscalers.NodeClaim, read=autoscalers.read_node_claim
+)
+AUTOSCALER = _extra(
+    "ConfigMap",
+    "configmaps",
+    autoscalers.StatusMap,
+    autoscalers.read_status,
+    "quota",
+    "/v1",
+    "what cluster-autoscaler can add",
+)._replace(namespace="kube-system", selector=f"metadata.name={autoscalers.STATUS_NAME}")
 
 ALL = (
     *(NODES, PODS, NAMESPACES, MAINTENANCES, SLICES, CLAIMS, CLAIM_TEMPLATES, CLASSES, TAINT_RULES),
     *(QUOTAS, CLUSTER_QUOTAS, CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, JOBS, EVENTS),
+    *(REPLICA_SETS, STATEFUL_SETS, VOLCANO_JOBS, *GANGS, *GANG_QUEUES.values(), FLAVORS, COHORTS),
+    *(PRIORITIES, BUDGETS, NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
+
+
+@cache
+def kind_called(called: str, api_version: str) -> ObjectKind | None:
+    """Of a saved object. One from a typed list may name no group."""
+    namesakes = [kind for kind in ALL if (kind.called or kind.name) == called]
+    in_its_group = [kind for kind in namesakes if kind.group == api_version.rpartition("/")[0]]
+    if in_its_group or "/" in api_version:
+        return next(iter(in_its_group), None)
+    return next(iter(namesakes), None)

@@ -75,7 +75,7 @@ async def discover(api: Api) -> dict[str, str]:
 
 async def _is_in_version(api: Api, kind: ObjectKind, version: str) -> bool:
     """A kind may still be in alpha or beta when the rest of its group is stable."""
-    if kind is not kinds.TAINT_RULES:
+    if kind not in (kinds.TAINT_RULES, kinds.COHORTS, kinds.NATIVE_GANGS):
         return True
     try:
         resources = decode_reply(await api.get(f"/apis/{kind.group}/{version}"), GroupVersion).resources
@@ -117,8 +117,9 @@ async def list_records(
             async for page in pages(api, path, params):
                 for position, raw in enumerate(page.items or ()):
                     keyed = inventory.read(kind, raw)
-                    if keyed.record is not None:
-                        records[keyed.key] = keyed.record
+                    known = inventory.records[kind.name].get(keyed.key)
+                    if keyed.record is not None:  # what has not changed is not kept twice
+                        records[keyed.key] = known if known == keyed.record else keyed.record
                     if position % 25 == 24:
                         await asyncio.sleep(0)  # let waiting questions, and the next page, through
                 version = page.metadata.resource_version
@@ -133,10 +134,14 @@ async def list_records(
     raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
 
 
+def is_absent(error: UpstreamError) -> bool:
+    return isinstance(error, Refused) and error.status == 404
+
+
 def excuse(kind: ObjectKind, error: UpstreamError) -> str | None:
     """Why we go on without this kind, or None if it is simply absent. Raises if we can't go on."""
     status = error.status if isinstance(error, Refused) else None
-    if status == 403 and kind.quiet_if_forbidden:
+    if (status == 403 and kind.quiet_if_forbidden) or kind.gives:
         return None
     if status == 403:
         message = f"not allowed to list {kind.permission} (grant get, list and watch on it)"

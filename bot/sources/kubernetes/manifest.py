@@ -1,13 +1,13 @@
-"""Read a user's workload manifest as a job."""
+"""Read a user's manifests as one job."""
+
+from collections.abc import Sequence
 
 import msgspec
-from msgspec import field
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.errors import InputError
 from bot.model import Job, Unjudged
-from bot.model.units import MIB
-from bot.sources.files import documents, read_utf8, shown
+from bot.sources.files import Document
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.claims import (
     Claim,
@@ -19,76 +19,88 @@ from bot.sources.kubernetes.claims import (
     read_class,
     with_claims,
 )
-from bot.sources.kubernetes.objects import Named, Object, amount, decode
-from bot.sources.kubernetes.podspec import Template, job_of
+from bot.sources.kubernetes.objects import Named, amount, convert
+from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of
 from bot.sources.kubernetes.saved import objects_in
+from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Json, Part, full_kind, parts_of
 
-_WORKLOADS = ("Pod", "Job", "CronJob", "Deployment", "StatefulSet", "ReplicaSet")
-
-
-class ControllerSpec(Object):
-    template: Template = field(default_factory=Template)
-    job_template: "Controller | None" = None
-    replicas: int | None = None
-    parallelism: int = 1
-    completions: int | None = None
+_MOST_ROLES = 64
 
 
-class Controller(Named):
-    spec: ControllerSpec = field(default_factory=ControllerSpec)
+def read_manifest(
+    found: Sequence[Document], settings: Kubernetes, namespace: str | None, default_namespace: str | None
+) -> Job:
+    """`namespace` overrides the manifest's own, and `default_namespace` stands in for a missing one.
+
+    Raises ValueError for one that we can't judge.
+    """
+    items = [
+        msgspec.json.decode(raw, type=Json) | {"kind": kind} for it in found for kind, raw in objects_in(it) if kind
+    ]
+    workloads = [item for item in items if full_kind(item) in KINDS]
+    if not workloads:
+        raise ValueError(f"holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}")
+    manifest = _Manifest(items, settings)
+    members_by_workload = [manifest.members_of(item, namespace, default_namespace) for item in workloads]
+    with_gpus = [members for members in members_by_workload if any(member.gpus for member in members)]
+    if not with_gpus:
+        raise ValueError("it asks for no GPUs")
+    members = [member for members in with_gpus for member in members]
+    if len({member.team for member in members}) > 1:
+        raise ValueError("its workloads are in several namespaces; give those of one")
+    if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
+        raise ValueError(f"a job may have at most {_MOST_ROLES} roles and {MOST_PODS:,} pods")
+    return replace(as_one_job(members), written_for="pod")
 
 
-def read_manifest(path: str, settings: Kubernetes, namespace: str | None, default_namespace: str) -> Job:
-    """`namespace` overrides the manifest's own, and `default_namespace` stands in for a missing one."""
-    found = documents(path, read_utf8(path, limit=4 * MIB))
-    try:
-        items = [item for document in found for item in objects_in(document)]
-        parsed = (decode(raw, ClaimObject) for kind, raw in items if kind.startswith("ResourceClaim"))
-        claims = {claim.metadata.name: read_claim(claim, settings) for claim in parsed}
-        own_classes = {}
-        for device_class in (decode(raw, ClassObject) for kind, raw in items if kind == "DeviceClass"):
-            if gpu_class := read_class(device_class, settings):
-                own_classes[device_class.metadata.name] = gpu_class
-        classes = gpu_classes(own_classes, settings)
-        jobs = []
-        for kind, raw in items:
-            if kind in _WORKLOADS:
-                pod, members = _pod_and_members(kind, raw)
-                pod.metadata.namespace = namespace or pod.metadata.namespace or default_namespace
-                jobs.append(_job(pod, claims, classes, settings).with_members(members))
-    except ValueError as error:
-        raise InputError(f"{shown(path)}: {error}") from None
-    if not jobs:
-        raise InputError(f"{shown(path)}: holds no {', '.join(_WORKLOADS[:-1])} or {_WORKLOADS[-1]}")
-    with_gpus = [job for job in jobs if job.gpus]
-    if len(with_gpus) != 1:
-        problem = f"{len(with_gpus)} workloads ask for GPUs; give one" if with_gpus else "it asks for no GPUs"
-        raise InputError(f"{shown(path)}: {problem}")
-    return with_gpus[0]
+class _Manifest:
+    def __init__(self, items: list[Json], settings: Kubernetes) -> None:
+        self._settings = settings
+        self._by_name = {(item["kind"], convert(item, Named).metadata.name): item for item in items}
+        self._claims: dict[str, Claim] = {}
+        own_classes: dict[str, GpuClass] = {}
+        for (kind, name), item in self._by_name.items():
+            if kind.startswith("ResourceClaim"):
+                self._claims[name] = read_claim(convert(item, ClaimObject), settings)
+            elif kind == "DeviceClass" and (gpu_class := read_class(convert(item, ClassObject), settings)):
+                own_classes[name] = gpu_class
+        self._classes = gpu_classes(own_classes, settings)
 
+    def members_of(self, item: Json, namespace: str | None, default_namespace: str | None) -> list[Job]:
+        """One for each role."""
+        meta = convert(item, Named).metadata
+        team = namespace or meta.namespace or default_namespace
+        # A queue's label sits on the workload, and its controller passes it on.
+        inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
+        is_placed_by_its_controller = any(key.endswith("/exclusive-topology") for key in meta.annotations)
+        members = []
+        for part in parts_of(item, full_kind(item), self._by_name):
+            member = self._member(part._replace(labels={**part.labels, **inherited}), team)
+            if is_placed_by_its_controller or not part.is_complete:
+                member = member.with_unjudged(Unjudged("rest_of_spec"))
+            members.append(replace(member, name=meta.name, team=team))
+        return members
 
-def _pod_and_members(kind: str, raw: msgspec.Raw) -> tuple[Template, int]:
-    if kind == "Pod":
-        return decode(raw, Template), 1
-    controller = decode(raw, Controller)
-    spec = (controller.spec.job_template or controller).spec
-    pod = spec.template
-    pod.metadata.namespace = controller.metadata.namespace
-    pod.metadata.labels |= controller.metadata.labels  # Kueue's queue label sits on the Job
-    members = spec.replicas or min(spec.parallelism, spec.completions or spec.parallelism)
-    return pod, max(1, members)
+    def _member(self, part: Part, team: str | None) -> Job:
+        pod = convert(part.template, Template)
+        pod.metadata.namespace = team or ""
+        pod.metadata.labels = {**part.labels, **pod.metadata.labels}
+        self._check_gpu_amounts(pod.spec)
+        job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
+        return replace(job, roles=(replace(job.roles[0], name=part.role, members=part.count_),))
 
+    def _check_gpu_amounts(self, spec: PodSpec) -> None:
+        for container in spec.containers:
+            for name, value in (container.resources.limits | container.resources.requests).items():
+                if vendors.kind_of(name, self._settings) and amount(value, 1000) % 1000:
+                    raise ValueError(f"{name} must be a whole number, not {value}")
 
-def _job(pod: Template, claims: dict[str, Claim], classes: dict[str, GpuClass], settings: Kubernetes) -> Job:
-    for container in pod.spec.containers:
-        for name, value in (container.resources.limits | container.resources.requests).items():
-            if vendors.kind_of(name, settings) and amount(value, 1000) % 1000:
-                raise ValueError(f"{name} must be a whole number, not {value}")
-    names = [use.resource_claim_template_name or use.resource_claim_name for use in pod.spec.resource_claims]
-    job = with_claims(job_of(pod.metadata, pod.spec, settings), filter(None, map(claims.get, names)), classes)
-    missing = [name for name in names if name not in claims]
-    if not missing:
-        return job
-    if not job.gpus:
-        raise ValueError(f"add the ResourceClaimTemplate {missing[0]} to the file: it says how many GPUs")
-    return job.with_unjudged(Unjudged("resource_claims"))
+    def _with_claims(self, job: Job, spec: PodSpec) -> Job:
+        names = [use.resource_claim_template_name or use.resource_claim_name for use in spec.resource_claims]
+        job = with_claims(job, filter(None, map(self._claims.get, names)), self._classes)
+        missing = [name for name in names if name not in self._claims]
+        if not missing:
+            return job
+        if not job.gpus:
+            raise ValueError(f"add the ResourceClaimTemplate {missing[0]} to the file: it says how many GPUs")
+        return job.with_unjudged(Unjudged("resource_claims"))

@@ -9,6 +9,8 @@ import msgspec
 from kubernetes.utils.quantity import parse_quantity
 from msgspec import Struct, field
 
+from bot.model import Requirement
+
 T = TypeVar("T")
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
@@ -22,6 +24,12 @@ class Reference(Object):
     kind: str = ""
     name: str = ""
     namespace: str = ""
+    api_version: str = ""
+    controller: bool = False
+
+    @property
+    def full_kind(self) -> str:
+        return "VolcanoJob" if self.kind == "Job" and self.api_version.startswith("batch.volcano.sh") else self.kind
 
 
 class Metadata(Object):
@@ -79,6 +87,13 @@ class Expression(Object):
 class Selector(Object):
     match_expressions: list[Expression] = []
     match_fields: list[Expression] = []
+    match_labels: dict[str, str] = {}
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        equal = [Requirement(key, "In", (value,)) for key, value in self.match_labels.items()]
+        expressions = (*self.match_expressions, *self.match_fields)
+        return (*equal, *(Requirement(it.key, it.operator, tuple(it.values)) for it in expressions))
 
 
 def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
@@ -89,10 +104,14 @@ def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
         return msgspec.json.decode(tidied, type=shape, strict=False)
 
 
+def convert(tree: Any, shape: type[T]) -> T:
+    return decode(msgspec.json.encode(tree), shape)
+
+
 def _tidied(value: Any, key: str = "") -> Any:
     """Drop nulls, which Go writes for empty collections, and quote what YAML left unquoted."""
     if isinstance(value, dict):
-        as_text = key in ("labels", "annotations", "nodeSelector")
+        as_text = key in ("labels", "annotations", "nodeSelector", "matchLabels", "nodeLabels")
         return {k: _tidied(v, "value" if as_text else k) for k, v in value.items() if v is not None}
     if isinstance(value, list):
         return [_tidied(item, "value" if key == "values" else "") for item in value]

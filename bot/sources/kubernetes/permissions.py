@@ -16,11 +16,12 @@ async def checks(api: Api) -> AsyncIterator[Check]:
     for kind in kinds.ALL:
         subject, needed = f"permission {kind.permission}", kind in (kinds.NODES, kinds.PODS)
         fix = f"Grant get, list and watch on {kind.permission}, as manifests/base/rbac.yaml does."
+        fix += f" Then I could see {kind.gives}." if kind.gives else ""
         try:
             if kind.name not in paths:
                 raise Refused(404, "not served")
-            await api.get(paths[kind.name], {"limit": "1"})
-            if api.via or await _allowed(api, verb="watch", group=kind.group, resource=kind.plural):
+            await api.get(paths[kind.name], {**kind.params, "limit": "1"})
+            if api.via or kind.namespace or await _allowed(api, verb="watch", group=kind.group, resource=kind.plural):
                 yield Check(subject, f"can list, through {api.via}" if api.via else "can list and watch")
             else:
                 yield Check(subject, "can list but not watch, so it is polled", fix, optional=True)

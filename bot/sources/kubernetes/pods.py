@@ -2,18 +2,18 @@
 
 import re
 import sys
-from collections.abc import Mapping
 
-from msgspec import Raw, Struct, field, structs
+from msgspec import Raw, Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
-from bot.model import Job
+from bot.model import Job, Resident
 from bot.model.nodes import HolderStatus
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects, sharing
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
-from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, requested
+from bot.sources.kubernetes.owners import owner_of, owner_with_roles
+from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, repels, requested
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
 _PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
@@ -55,28 +55,17 @@ class PodObject(Template):
     status: PodStatus = field(default_factory=PodStatus)
 
 
-class Load(Struct, frozen=True, gc=False):
-    """A bound pod without GPUs."""
-
-    node: str
-    cpu_milli: int
-    memory_bytes: int
-
-
-class Exporter(Load, frozen=True):
+class Exporter(Resident, frozen=True):
     """A pod whose own name or address may stand for its node in the GPU metrics."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
 
-class GpuPod(Load, frozen=True):
+class GpuPod(Resident, frozen=True):
     """A bound pod that has, or may have, GPUs."""
 
-    namespace: str
-    name: str
+    real_name: str = ""  # which `hide_names` leaves alone
     user: str | None = None
-    gpus: Mapping[str, int] = {}
-    since: float | None = None
     status: HolderStatus | None = None
     failure: Failure | None = None
     container: str = ""
@@ -85,7 +74,7 @@ class GpuPod(Load, frozen=True):
 
 
 class Unbound(Struct, frozen=True, gc=False):
-    """A pod that waits for GPUs, or that was promised room on a node."""
+    """A pod that waits for GPUs, that helps a job which may, or that was promised room on a node."""
 
     job: Job  # under the pod's real name
     claims: tuple[str, ...]
@@ -95,7 +84,7 @@ class Unbound(Struct, frozen=True, gc=False):
     node: str  # nominated
 
 
-def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
+def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed"):
         return None
@@ -104,22 +93,33 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Load | Unbound | None:
     if not spec.node_name:
         return None if meta.deletion_timestamp else _unbound(pod, settings)
     wanted = requested(spec, _resized(pod))
-    load = sys.intern(spec.node_name), wanted.get("cpu", 0), wanted.get("memory", 0)
     gpus = gpus_in(wanted, settings)
     card_groups = sharing.kai_groups(meta)
-    if not gpus and not spec.resource_claims and not card_groups:
-        return Exporter(*load, names=(meta.name, status.pod_ip)) if _EXPORTER.search(meta.name) else Load(*load)
+    may_have_gpus = gpus or spec.resource_claims or card_groups
+    started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
+    resident = Resident(
+        node=sys.intern(spec.node_name),
+        team=sys.intern(meta.namespace or "default"),
+        name=settings.workload_name(meta.name),
+        cpu_milli=wanted.get("cpu", 0),
+        memory_bytes=wanted.get("memory", 0),
+        gpus=tuple(gpus.items()),
+        priority=spec.priority,
+        since=epoch(started),
+        owner=(owner_of if may_have_gpus else owner_with_roles)(meta, settings, spec.gang),
+        is_leaving=bool(meta.deletion_timestamp),
+        repels=repels(meta, spec),
+        packed_labels=msgpack.encode(meta.labels),
+    )
+    if not may_have_gpus:
+        is_an_exporter = _EXPORTER.search(meta.name)
+        return Exporter(**structs.asdict(resident), names=(meta.name, status.pod_ip)) if is_an_exporter else resident
     with_gpus = [it.name for it in spec.containers if gpus.keys() & it.resources.limits.keys()]
     working = with_gpus or [it.name for it in spec.containers]
     return GpuPod(
-        *load,
-        namespace=sys.intern(meta.namespace or "default"),
-        name=meta.name,
+        **structs.asdict(resident),
+        real_name=meta.name,
         user=user_of(meta, settings),
-        gpus=gpus,
-        since=epoch(
-            status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
-        ),
         status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         failure=_failure(pod, working),
         container=sys.intern(working[0]),
@@ -175,7 +175,8 @@ def _resized(pod: PodObject) -> dict[str, Amounts]:
 def _unbound(pod: PodObject, settings: Kubernetes) -> Unbound | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     job = job_of(meta, spec, settings)
-    if not job.gpus and not spec.resource_claims and not status.nominated_node_name:
+    is_a_helper = owner_with_roles(meta, settings, spec.gang) is not None
+    if not (job.gpus or spec.resource_claims or status.nominated_node_name or is_a_helper):
         return None
     scheduled = status.condition("PodScheduled")
     uses = (*spec.resource_claims, *status.resource_claim_statuses)

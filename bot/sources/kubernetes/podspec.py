@@ -1,18 +1,25 @@
 """What a pod spec asks of the scheduler, whether it stands in a Pod or in a template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from msgspec import Raw, field
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Requirement, Role, Shape, Toleration, Unjudged
+from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amounts
+from bot.sources.kubernetes.owners import gang_of, owner_of
+from bot.sources.kubernetes.pod_rules import PodAffinity, Term, rules_of
 
 Amounts = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_GANG_KEYS = {"scheduling.x-k8s.io/pod-group", "scheduling.k8s.io/group-name", "pod-group-name"}
+_VOLCANO_QUEUE, _KAI_QUEUE = "volcano.sh/queue-name", "kai.scheduler/queue"
+QUEUE_LABELS = (QUEUE_LABEL, _VOLCANO_QUEUE, _KAI_QUEUE)
+_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+_OTHER_TOPOLOGY = ("kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-group-name")
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
 _SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi's is the default one, with an extender
 
@@ -48,18 +55,10 @@ class NodeAffinity(Object):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
-class PodAffinity(Object):
-    required: list[Object] = field(default_factory=list, name="requiredDuringSchedulingIgnoredDuringExecution")
-
-
 class Affinity(Object):
     node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
-
-
-class SpreadConstraint(Object):
-    when_unsatisfiable: str = ""
 
 
 class Volume(Object):
@@ -77,6 +76,11 @@ class Gate(Object):
     name: str = ""
 
 
+class GangName(Object):
+    name: str = ""
+    pod_group_name: str = ""
+
+
 class PodSpec(Object):
     node_name: str = ""
     containers: list[Container] = []
@@ -92,11 +96,17 @@ class PodSpec(Object):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: list[TolerationSpec] = []
-    topology_spread_constraints: list[SpreadConstraint] = []
+    topology_spread_constraints: list[Term] = []
     scheduling_gates: list[Gate] = []
     volumes: list[Volume] = []
-    workload_ref: Raw = Raw()
-    scheduling_group: Raw = Raw()
+    preemption_policy: str = ""
+    workload_ref: GangName | None = None  # Kubernetes 1.35
+    scheduling_group: GangName | None = None  # 1.36
+
+    @property
+    def gang(self) -> str:
+        named = self.scheduling_group or self.workload_ref
+        return named.pod_group_name or named.name if named else ""
 
 
 class Template(Named):
@@ -146,19 +156,68 @@ def gpus_in(wanted: Amounts, settings: Kubernetes) -> Amounts:
 def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
     """One member. With no GPU resource in the spec it has 0 GPUs: a claim may still ask for some."""
     wanted = requested(spec)
+    owner = owner_of(meta, settings, spec.gang)
     traits = {
         "deadline": str(spec.active_deadline_seconds or ""),
         "best-effort": "" if wanted.get("cpu") or wanted.get("memory") else "true",
         "priority-class": spec.priority_class_name,
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
+        "gang": spec.gang or gang_of(meta),
+        "gang-queue": _gang_queue(meta, spec),
     }
+    role = Role(
+        shape=_shape(meta, spec, wanted, settings),
+        name=owner.role if owner else "main",
+        same=meta.annotations.get(_REQUIRED_TOPOLOGY),
+        labels=tuple(meta.labels.items()),
+        rules=tuple(_rules(meta, spec)),
+    )
     return Job(
-        roles=(Role(_shape(meta, spec, wanted, settings)),),
+        roles=(role,),
         team=meta.namespace or "default",
+        owner=owner,
         priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
         traits=tuple((trait, value) for trait, value in traits.items() if value),
         unjudged=tuple(_unjudged(meta, spec, wanted, settings)),
     )
+
+
+def as_one_job(members: Sequence[Job]) -> Job:
+    """From a job for each role. The one with most GPUs comes first, and speaks for their user, priority and queue."""
+    members = sorted(members, key=lambda member: -member.gpus)
+    unjudged = dict.fromkeys(doubt for member in members for doubt in member.unjudged)
+    return replace(members[0], roles=tuple(member.roles[0] for member in members), unjudged=tuple(unjudged))
+
+
+def repels(meta: Metadata, spec: PodSpec) -> tuple[PodRule, ...]:
+    """The rules by which it keeps others away, once it runs."""
+    if spec.affinity is None or spec.affinity.pod_anti_affinity is None:
+        return ()
+    return tuple(rules_of("apart", spec.affinity.pod_anti_affinity.required, meta.namespace or "default", meta.labels))
+
+
+def _terms(spec: PodSpec) -> dict[Literal["near", "apart", "spread"], list[Term]]:
+    affinity = spec.affinity or Affinity()
+    return {
+        "near": affinity.pod_affinity.required if affinity.pod_affinity else [],
+        "apart": affinity.pod_anti_affinity.required if affinity.pod_anti_affinity else [],
+        "spread": [it for it in spec.topology_spread_constraints if it.when_unsatisfiable != "ScheduleAnyway"],
+    }
+
+
+def _rules(meta: Metadata, spec: PodSpec) -> Iterator[PodRule]:
+    for kind, terms in _terms(spec).items():
+        if all(term.is_judged for term in terms):
+            yield from rules_of(kind, terms, meta.namespace or "default", meta.labels)
+
+
+def _gang_queue(meta: Metadata, spec: PodSpec) -> str:
+    if spec.scheduler_name == "volcano":
+        named = meta.labels.get(_VOLCANO_QUEUE) or meta.annotations.get("scheduling.volcano.sh/queue-name")
+        return f"volcano/{named or 'default'}"
+    named = meta.labels.get(_KAI_QUEUE) or meta.labels.get("runai/queue")
+    return f"kai/{named}" if named else ""
 
 
 def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
@@ -179,13 +238,13 @@ def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes)
         other_gpus=tuple(other_gpus),
         cpu_milli=wanted.get("cpu", 0),
         memory_bytes=wanted.get("memory", 0),
-        tolerations=tuple(map(_toleration, spec.tolerations)),
+        tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
         limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
     )
 
 
-def _toleration(spec: TolerationSpec) -> Toleration:
+def toleration_of(spec: TolerationSpec) -> Toleration:
     value = None if spec.operator == "Exists" else spec.value
     operator = spec.operator if spec.operator in ("Gt", "Lt") else "In"
     return Toleration(spec.key or None, value, spec.effect or None, operator)
@@ -198,19 +257,27 @@ def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
     required = spec.affinity.node_affinity.required if spec.affinity else None
     if required is None:
         return (tuple(always),)
-    terms = [[*term.match_expressions, *term.match_fields] for term in required.node_selector_terms]
     # An empty term matches no node.
-    return tuple((*always, *(Requirement(e.key, e.operator, tuple(e.values)) for e in term)) for term in terms if term)
+    return tuple((*always, *term.requirements) for term in required.node_selector_terms if term.requirements)
+
+
+def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
+    """Those that we can't read, and those that are only preferences."""
+    terms, affinity = _terms(spec), spec.affinity or Affinity()
+    if not all(term.is_judged for term in (*terms["near"], *terms["apart"])):
+        yield Unjudged("pod_affinity")
+    elif any(rule and not rule.required for rule in (affinity.pod_affinity, affinity.pod_anti_affinity)):
+        yield Unjudged("pod_affinity", harmless=True)
+    if not all(term.is_judged for term in terms["spread"]):
+        yield Unjudged("topology_spread")
+    elif len(terms["spread"]) < len(spec.topology_spread_constraints):
+        yield Unjudged("topology_spread", harmless=True)
 
 
 def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Iterator[Unjudged]:
     if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
         yield Unjudged("volumes")
-    affinity = spec.affinity or Affinity()
-    if pod_rules := [rule for rule in (affinity.pod_affinity, affinity.pod_anti_affinity) if rule]:
-        yield Unjudged("pod_affinity", harmless=not any(rule.required for rule in pod_rules))
-    if spreads := spec.topology_spread_constraints:
-        yield Unjudged("topology_spread", harmless=all(it.when_unsatisfiable == "ScheduleAnyway" for it in spreads))
+    yield from _unjudged_rules(spec)
     if any(port.host_port for container in (*spec.containers, *spec.init_containers) for port in container.ports):
         yield Unjudged("host_ports")
     if spec.scheduling_gates:
@@ -224,7 +291,7 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernet
     ):
         if wanted[resource]:
             yield Unjudged("other_resource", resource)
-    if QUEUE_LABEL in meta.labels:
+    if any(key in meta.annotations for key in _OTHER_TOPOLOGY):
         yield Unjudged("kueue")
-    if spec.workload_ref or spec.scheduling_group or not _GANG_KEYS.isdisjoint([*meta.labels, *meta.annotations]):
-        yield Unjudged("gang")
+    if spec.gang or gang_of(meta):  # until its group is found, and has all its pods
+        yield Unjudged("unseen_pods")

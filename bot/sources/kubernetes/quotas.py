@@ -1,14 +1,13 @@
-"""ResourceQuota, OpenShift's ClusterResourceQuota and Kueue's ClusterQueue, as quotas."""
+"""ResourceQuota and OpenShift's ClusterResourceQuota, as quotas."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
-from msgspec import field, structs
+from msgspec import field
 
 from bot.config import Kubernetes
-from bot.model import Quota, Requirement, Unjudged
+from bot.model import Quota, Requirement
 from bot.sources.kubernetes import vendors
-from bot.sources.kubernetes.objects import Named, Object, Quantities, Quantity, Selector, amount
+from bot.sources.kubernetes.objects import Named, Object, Quantities, Selector, amount
 
 _DEVICE_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 _RESOURCES = {
@@ -52,44 +51,6 @@ class QuotaObject(Named):
     status: QuotaStatus = field(default_factory=QuotaStatus)
 
 
-class FlavorResource(Object):
-    name: str = ""
-    nominal_quota: Quantity = 0
-    borrowing_limit: Quantity | None = None
-    total: Quantity = 0
-
-
-class Flavor(Object):
-    name: str = ""
-    resources: list[FlavorResource] = []
-
-
-class ResourceGroup(Object):
-    flavors: list[Flavor] = []
-
-
-class QueueSpec(Object):
-    cluster_queue: str = ""
-    resource_groups: list[ResourceGroup] = []
-    cohort_name: str = ""
-    cohort: str = ""
-    stop_policy: str = "None"
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.stop_policy != "None"
-
-
-class QueueStatus(Object):
-    flavors_reservation: list[Flavor] = []
-    flavors_usage: list[Flavor] = []
-
-
-class QueueObject(Named):
-    spec: QueueSpec = field(default_factory=QueueSpec)
-    status: QueueStatus = field(default_factory=QueueStatus)
-
-
 def read_quota(quota: QuotaObject, settings: Kubernetes) -> tuple[Quota, ...]:
     meta, spec, status = quota.metadata, quota.spec.quota or quota.spec, quota.status.total or quota.status
     teams = (meta.namespace,) if meta.namespace else tuple(m.namespace for m in quota.status.namespaces)
@@ -122,61 +83,3 @@ def _limited_resource(key: str, settings: Kubernetes) -> str | None:
     if key.startswith("requests.") and vendors.kind_of(key.removeprefix("requests."), settings):
         return key.removeprefix("requests.")
     return _RESOURCES.get(key)
-
-
-def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> tuple[Quota, ...]:
-    """One quota for each GPU resource, over all its flavors. `through_local_queues` gives it a scope."""
-    by_resource: dict[str, list[FlavorResource]] = defaultdict(list)
-    for group in queue.spec.resource_groups:
-        for resource in (resource for flavor in group.flavors for resource in flavor.resources):
-            if vendors.kind_of(resource.name, settings):
-                by_resource[resource.name].append(resource)
-    used: Counter[str] = Counter()
-    for flavor in queue.status.flavors_reservation or queue.status.flavors_usage:
-        used.update({r.name: amount(r.total) for r in flavor.resources if r.name in by_resource})
-
-    cohort = queue.spec.cohort_name or queue.spec.cohort
-    quotas = []
-    for name, flavors in by_resource.items():
-        limit = sum(amount(flavor.nominal_quota) for flavor in flavors)
-        ceiling = None
-        if all(flavor.borrowing_limit is not None for flavor in flavors):
-            ceiling = limit + sum(amount(flavor.borrowing_limit or 0) for flavor in flavors)
-        may_borrow = bool(cohort) and ceiling != limit and not queue.spec.is_stopped
-        quota = Quota(
-            name=f"queue {queue.metadata.name}",
-            resource=name,
-            limit=limit,
-            used={"": used[name]},
-            all_at_once=True,
-            borrows_from=cohort if may_borrow else None,
-            ceiling=ceiling,
-            stopped=queue.spec.is_stopped,
-            unjudged=Unjudged("kueue"),
-        )
-        quotas.append(quota)
-    return tuple(quotas)
-
-
-def through_local_queues(quotas: Iterable[Quota], local_queues: Mapping[str, QueueSpec]) -> Iterator[Quota]:
-    """A ClusterQueue limits only the jobs that go to one of its LocalQueues, and each of those can be stopped."""
-    by_cluster_queue = defaultdict(list)
-    for key, local in sorted(local_queues.items()):
-        by_cluster_queue[f"queue {local.cluster_queue}"].append(key)
-    for quota in quotas:
-        keys = by_cluster_queue[quota.name]
-        yield structs.replace(quota, scope=_sent_to(keys))
-        for key in keys:
-            if local_queues[key].is_stopped:
-                name = f"local queue {key}"
-                yield structs.replace(quota, name=name, scope=_sent_to([key]), stopped=True, borrows_from=None)
-
-
-def _sent_to(local_queues: list[str]) -> tuple[Requirement, ...]:
-    teams = sorted({key.partition("/")[0] for key in local_queues})
-    return Requirement("team", "In", tuple(teams)), Requirement("queue", "In", tuple(local_queues))
-
-
-def default_queues(local_queues: Iterable[str]) -> dict[str, dict[str, str]]:
-    """By namespace. Kueue's webhook sends a job that names no queue to the one called default, if there is one."""
-    return {key.partition("/")[0]: {"queue": key} for key in local_queues if key.endswith("/default")}

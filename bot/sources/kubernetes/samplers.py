@@ -39,22 +39,22 @@ async def exec_smi(source: KubernetesSource) -> list[Device]:
                 output = await _run_smi(source.api, pod)
         except TimeoutError:
             raise UpstreamError("nvidia-smi gave no answer in a pod") from None
-        return smi.devices_in(output, pod.node, (pod.namespace, pod.name))
+        return smi.devices_in(output, pod.node, (pod.team, pod.real_name))
 
     pods = source.inventory.gpu_pods()
     running = [
         pod
         for pod in pods
-        if pod.status is None and not pod.failure and any("nvidia.com/" in name for name in pod.gpus)
+        if pod.status is None and not pod.failure and any("nvidia.com/" in name for name, _ in pod.gpus)
     ]
     return await from_each(ask, running[:_MOST_EXECS])
 
 
 async def _run_smi(api: Api, pod: GpuPod) -> bytes:
     try:
-        return await api.execute(pod.namespace, pod.name, pod.container, smi.COMMAND)
+        return await api.execute(pod.team, pod.real_name, pod.container, smi.COMMAND)
     except Refused:
         raise
     except UpstreamError:
         on_gke = ["env", *(f"{name}={value}" for name, value in smi.GKE_ENVIRONMENT.items()), *smi.COMMAND]
-        return await api.execute(pod.namespace, pod.name, pod.container, on_gke)
+        return await api.execute(pod.team, pod.real_name, pod.container, on_gke)

@@ -21,6 +21,14 @@ class _Kinded(msgspec.Struct):
     kind: str = ""
 
 
+class _Versioned(msgspec.Struct, rename="camel"):
+    api_version: Any = ""
+
+
+def _api_version(raw: Raw) -> str:
+    return str(msgspec.json.decode(raw, type=_Versioned).api_version)
+
+
 def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
     """Each object with its kind. Items of a typed list, such as a NodeList, carry none of their own."""
     kind = str(msgspec.json.decode(document.get("kind", b'""')))
@@ -36,13 +44,12 @@ def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
 
 def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed_at: float) -> Snapshot:
     inventory = Inventory(settings)
-    by_name = {kind.name: kind for kind in kinds.ALL}
     listings: dict[str, dict[str, Any]] = defaultdict(dict)
     kindless = 0
     for name, raw in items:
-        if name in by_name:
-            keyed = inventory.read(by_name[name], raw)
-            listings[name][keyed.key] = keyed.record
+        if kind := kinds.kind_called(name, "" if name in ("Pod", "Node", "") else _api_version(raw)):
+            keyed = inventory.read(kind, raw)
+            listings[kind.name][keyed.key] = keyed.record
         kindless += not name
     if "Node" not in listings:
         raise ValueError(f"holds no nodes; save them with `{_HOW_TO_SAVE}`")

@@ -23,6 +23,8 @@ def _snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
     import yaml
 
     spec = pod_spec(job.shape, offers)
+    if priority_class := dict(job.traits).get("priority-class"):
+        spec["priorityClassName"] = priority_class
     documents = [_pod(spec) if job.members == 1 else _job_on_several_nodes(spec, job.members)]
     if _is_dra(offers[0].pool):
         documents.insert(0, _claim_template(job.shape, offers[0].pool, dra_version))
@@ -54,6 +56,8 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
         resources.setdefault("limits", {}).update(_gpu_limits(shape, pool))
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
+    for rule in shape.node_choices[0]:  # a domain, or a flavor's nodes
+        spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
     if pool.resource == vendors.VOLCANO_SLOTS:
         spec["schedulerName"] = "volcano"
     if taints := dict.fromkeys(taint for offer in offers for taint in offer.node.taints if taint.blocks):

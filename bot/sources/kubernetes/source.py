@@ -16,7 +16,7 @@ from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
 from bot.sources.kubernetes.api import Api, Params, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.listing import discover, excuse, list_records, on_node
+from bot.sources.kubernetes.listing import discover, excuse, is_absent, list_records, on_node
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.watch import RECHECK, Follower
 
@@ -79,7 +79,7 @@ class KubernetesSource(Source):
         """The copy that we have of such a kind is getting old."""
         for follower in self._followers:
             kind = follower.kind
-            if follower.error and kind.name not in self.inventory.absent:
+            if follower.error and not kind.gives and kind.name not in self.inventory.absent:
                 yield Gap(kind.topic, "stale", (kind.plural, follower.error), hides_rules=kind.holds_rules)
 
     async def _followed(self) -> float:
@@ -104,7 +104,7 @@ class KubernetesSource(Source):
             try:
                 self.inventory.replace(kind, await self._list(kind, paths, selectors))
             except UpstreamError as error:
-                self.inventory.give_up(kind, excuse(kind, error))
+                self.inventory.give_up(kind, excuse(kind, error), is_hidden=not is_absent(error))
 
         try:
             async with asyncio.TaskGroup() as group:

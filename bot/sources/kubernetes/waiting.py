@@ -1,4 +1,4 @@
-"""GPU work that has not started: unbound pods, Kueue workloads, and Jobs whose pods a quota refused."""
+"""GPU work that has not started: unbound pods, Kueue workloads, gangs, and pods that a quota refused."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,16 +7,19 @@ from typing import NamedTuple
 from msgspec import field, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model import Job, Owner, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.jobs import Cause
 from bot.model.statuses import WaitCode
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
+from bot.sources.kubernetes.gangs import Gang, with_gangs
 from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
+from bot.sources.kubernetes.owners import owner_called
 from bot.sources.kubernetes.pods import Unbound, user_of
-from bot.sources.kubernetes.podspec import Template, gpus_in, job_of
+from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
 
+CONTROLLERS = ("Job", "ReplicaSet", "StatefulSet")  # whose refused pods we look for
 _KUEUE_GATE = "kueue.x-k8s.io/admission"
 # The first pattern found in a Workload's reason and message decides.
 _KUEUE_CAUSES: list[tuple[str, Cause, WaitCode]] = [
@@ -34,14 +37,20 @@ _KUEUE_CAUSES: list[tuple[str, Cause, WaitCode]] = [
 ]
 
 
+class TopologyRequest(Object):
+    required: str | None = None
+
+
 class PodSet(Object):
     name: str = "main"
     count: int = 1
+    topology_request: TopologyRequest = field(default_factory=TopologyRequest)
     template: Template = field(default_factory=Template)
 
 
 class WorkloadSpec(Object):
     active: bool = True
+    queue_name: str = ""
     pod_sets: list[PodSet] = []
 
 
@@ -50,21 +59,23 @@ class Workload(Named):
     status: objects.Status = field(default_factory=objects.Status)
 
 
-class JobSpec(Object):
+class ControllerSpec(Object):
+    replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
     template: Template = field(default_factory=Template)
 
 
-class JobStatus(objects.Status):
+class ControllerStatus(objects.Status):
+    replicas: int = 0
     active: int = 0
     succeeded: int = 0
 
 
-class BatchJob(Named):
-    spec: JobSpec = field(default_factory=JobSpec)
-    status: JobStatus = field(default_factory=JobStatus)
+class Controller(Named):
+    spec: ControllerSpec = field(default_factory=ControllerSpec)
+    status: ControllerStatus = field(default_factory=ControllerStatus)
 
 
 class Event(Named):
@@ -89,6 +100,8 @@ class KueueWorkload(NamedTuple):
     wait: Wait
     members: tuple[Member, ...]
     owners: tuple[str, ...]
+    owner: Owner
+    queue: str
 
 
 class Claims(NamedTuple):
@@ -100,7 +113,8 @@ class Claims(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    key: str  # of the Job
+    kind: str  # of the controller
+    key: str
     quota: str
     job: Job | None  # as far as the event alone tells
 
@@ -109,13 +123,17 @@ def all_waiting(
     pods: Sequence[Unbound],
     workloads: Sequence[KueueWorkload],
     refusals: Sequence[Refusal],
-    batch_jobs: Mapping[str, Job] | None,
+    controllers: Mapping[str, Mapping[str, Job]],
+    gangs: Sequence[Gang],
+    volcano_jobs: Sequence[Job],
+    bound: Mapping[tuple[str, str], int],
     known: Claims,
     namespace_owners: Mapping[str, str],
     settings: Kubernetes,
 ) -> tuple[Job, ...]:
     """The oldest first."""
-    found = [*unbound_pods(pods, known, workloads, settings), *refused_jobs(refusals, batch_jobs)]
+    unbound = list(unbound_pods(pods, known, workloads, settings))
+    found = [*with_gangs(unbound, gangs, volcano_jobs, bound), *refused_jobs(refusals, controllers)]
     found += filter(None, [kueue_job(workload, known) for workload in workloads])
     jobs = []
     for job in found:
@@ -128,40 +146,46 @@ def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | N
     meta, status = workload.metadata, workload.status
     if "True" in (status.condition("Admitted").status, status.condition("Finished").status):
         return None
-    members = tuple(_member(pod_set, settings) for pod_set in workload.spec.pod_sets if pod_set.count > 0)
+    members = tuple(
+        _member(pod_set, meta.namespace, settings) for pod_set in workload.spec.pod_sets if pod_set.count > 0
+    )
     if not any(member.job.gpus or member.claims or member.claim_templates for member in members):
         return None
     owners = tuple(owner.name for owner in meta.owner_references)
-    name = settings.workload_name(owners[0] if len(owners) == 1 else meta.name)
-    since = epoch(meta.creation_timestamp)
-    return KueueWorkload(meta.namespace, name, since, _wait_in_kueue(workload), members, owners)
+    if len(owners) == 1:
+        owner = owner_called(meta.owner_references[0].full_kind or "Workload", owners[0], settings)
+    else:
+        owner = owner_called("PodGroup" if owners else "Workload", meta.name, settings)
+    since, queue = epoch(meta.creation_timestamp), workload.spec.queue_name
+    return KueueWorkload(meta.namespace, owner.name, since, _wait_in_kueue(workload), members, owners, owner, queue)
 
 
-def _member(pod_set: PodSet, settings: Kubernetes) -> Member:
+def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> Member:
     meta, spec = pod_set.template.metadata, pod_set.template.spec
+    meta.namespace = namespace
     job = job_of(meta, spec, settings)
-    job = structs.replace(job, roles=(Role(job.shape, pod_set.count, pod_set.name),), user=user_of(meta, settings))
+    same = pod_set.topology_request.required or job.roles[0].same
+    role = structs.replace(job.roles[0], members=pod_set.count, name=pod_set.name, same=same)
+    job = structs.replace(job, roles=(role,), user=user_of(meta, settings))
     claims = filter(None, [use.resource_claim_name for use in spec.resource_claims])
     templates = filter(None, [use.resource_claim_template_name for use in spec.resource_claims])
     return Member(job, tuple(claims), tuple(templates))
 
 
 def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
-    """A role for each pod set that has GPUs. The first of them speaks for the whole job's user and priority."""
     members = [_with_claimed_gpus(member, workload.team, known) for member in workload.members]
-    with_gpus = [member for member in members if member.gpus]
-    if not with_gpus:
+    if not any(member.gpus for member in members):
         return None
-    unjudged = [Unjudged("kueue"), *(doubt for member in with_gpus for doubt in member.unjudged)]
-    if len(with_gpus) < len(members):
-        unjudged.append(Unjudged("members_without_gpus"))
+    job = as_one_job(members)
+    job = job.with_trait("queue", f"{workload.team}/{workload.queue}")
+    unjudged = tuple(doubt for doubt in job.unjudged if doubt.code != "unseen_pods")  # its pod sets have them all
     return structs.replace(
-        with_gpus[0],
-        roles=tuple(member.roles[0] for member in with_gpus),
+        job,
         name=workload.name,
         team=workload.team,
+        owner=workload.owner,
         since=workload.since,
-        unjudged=tuple(dict.fromkeys(unjudged)),
+        unjudged=unjudged,
         wait=workload.wait,
     )
 
@@ -193,22 +217,35 @@ def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause
     return "priority", "kueue_admission"
 
 
-def read_job(batch: BatchJob, settings: Kubernetes) -> Job | None:
+def read_job(batch: Controller, settings: Kubernetes) -> Job | None:
     """The pods that a GPU Job wants and doesn't have. It counts as waiting once an event says why."""
-    meta, spec, status = batch.metadata, batch.spec, batch.status
+    spec, status = batch.spec, batch.status
     ended = "True" in (status.condition("Complete").status, status.condition("Failed").status)
     remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
     missing = min(spec.parallelism, remaining) - status.active
-    if ended or spec.suspend or missing <= 0:
+    return None if ended or spec.suspend else _missing_pods(batch, "Job", missing, settings)
+
+
+def read_replicas(controller: Controller, settings: Kubernetes) -> Job | None:
+    """The same for a ReplicaSet or a StatefulSet."""
+    is_a_replica_set = "pod-template-hash" in controller.spec.template.metadata.labels
+    kind = "ReplicaSet" if is_a_replica_set else "StatefulSet"
+    return _missing_pods(controller, kind, controller.spec.replicas - controller.status.replicas, settings)
+
+
+def _missing_pods(controller: Controller, kind: str, missing: int, settings: Kubernetes) -> Job | None:
+    if missing <= 0:
         return None
-    job = job_of(spec.template.metadata, spec.template.spec, settings)
-    if not job.gpus:
+    meta, pod = controller.metadata, controller.spec.template
+    pod.metadata.namespace = meta.namespace
+    pod.metadata.owner_references = [Reference(kind, meta.name)]
+    job = job_of(pod.metadata, pod.spec, settings)
+    if not job.gpus or job.owner is None:
         return None
     return structs.replace(
         job.with_members(missing),
-        name=settings.workload_name(meta.name),
-        team=meta.namespace,
-        user=user_of(spec.template.metadata, settings) or user_of(meta, settings),
+        name=settings.workload_name(meta.name) if kind == "Job" else job.owner.name,
+        user=user_of(pod.metadata, settings) or user_of(meta, settings),
         since=epoch(meta.creation_timestamp),
     )
 
@@ -216,28 +253,31 @@ def read_job(batch: BatchJob, settings: Kubernetes) -> Job | None:
 def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     found = re.search(r"(?:exceeded|failed) quota: ([^,:]+)(?:, requested: (\S+),)?", event.message)
     refused = event.involved_object
-    if event.reason != "FailedCreate" or refused.kind != "Job" or not found:
+    if event.reason != "FailedCreate" or refused.kind not in CONTROLLERS or not found:
         return None
     namespace = refused.namespace or event.metadata.namespace
     wanted = amounts(dict(re.findall(r"requests\.([^=,]+)=([^,]+)", found[2] or "")))
+    deployment = refused.name.rpartition("-")[0] if refused.kind == "ReplicaSet" else ""
+    owner = owner_called(*(("Deployment", deployment) if deployment else (refused.kind, refused.name)), settings)
     job = None
     for resource, gpus in gpus_in(wanted, settings).items():
         shape = Shape(gpus, resource=resource, cpu_milli=wanted.get("cpu", 0), memory_bytes=wanted.get("memory", 0))
         job = Job(
             roles=(Role(shape),),
-            name=settings.workload_name(refused.name),
+            name=owner.name,
+            owner=owner,
             team=namespace,
             since=epoch(event.first_timestamp),
             unjudged=(Unjudged("rest_of_spec"),),
         )
-    return Refusal(f"{namespace}/{refused.name}", found[1], job)
+    return Refusal(refused.kind, f"{namespace}/{refused.name}", found[1], job)
 
 
-def refused_jobs(refusals: Iterable[Refusal], jobs: Mapping[str, Job] | None) -> Iterator[Job]:
-    """Events outlive their cause by an hour, so the Job has the last word wherever we can see Jobs."""
-    latest = {refusal.key: refusal for refusal in refusals}
-    for key, refusal in latest.items():
-        if job := refusal.job if jobs is None else jobs.get(key):
+def refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[str, Job]]) -> Iterator[Job]:
+    """Events outlive their cause by an hour, so the controller has the last word wherever we can see its kind."""
+    latest = {(refusal.kind, refusal.key): refusal for refusal in refusals}
+    for (kind, key), refusal in latest.items():
+        if job := controllers[kind].get(key) if kind in controllers else refusal.job:
             wait = Wait("quota", WaitReason("namespace_quota", refusal.quota), "FailedCreate")
             yield structs.replace(job, wait=wait)
 
@@ -250,7 +290,7 @@ def unbound_pods(
         keys = [f"{pod.job.team}/{name}" for name in pod.claims]
         own_claims = [known.claims[key] for key in keys if key in known.claims]
         job = with_claims(pod.job, own_claims, known.classes)
-        if not job.gpus or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
+        if not (job.gpus or job.owner) or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
             continue
         if any(claim.devices for claim in own_claims):  # it needs no further GPUs, only room beside those
             job = job.with_unjudged(Unjudged("allocated_claims"))

@@ -1,12 +1,13 @@
 """Running jobs as holders of GPUs."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Holder, Kind
+from bot.model import Holder, Kind, Owner
 from bot.model.hardware import MIG_PROFILE
 from bot.model.nodes import HolderStatus
 from bot.model.text import clip
@@ -76,6 +77,22 @@ def id_of(job: JobRecord) -> str:
     return f"{array}_{task}" if array and task is not None else str(job.job_id)
 
 
+def owner_of(job: JobRecord, settings: Slurm) -> Owner | None:
+    """For a task of an array, or a component of a heterogeneous job."""
+    name = settings.workload_name(job.name or str(job.job_id))
+    if array := number(job.array_job_id):
+        return Owner("array", name, id=str(array), is_gang=False)
+    if leader := number(job.het_job_id):
+        return Owner("heterogeneous job", name, f"component {number(job.het_job_offset) or 0}", str(leader))
+    return None
+
+
+def licences_in(text: str | None) -> tuple[tuple[str, int], ...]:
+    """As in "matlab:2,ansys@server"."""
+    found = re.findall(r"([^,;:*|]+)(?:[:*]([0-9]{1,9}))?", text or "")
+    return tuple((name, int(number or 1)) for name, number in found)
+
+
 def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
     job, state = share.job, state_of(share.job)
     limited = number(job.time_limit) is not None and state != "SUSPENDED"
@@ -96,6 +113,7 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         since=moment(job.start_time),
         ends=moment(job.end_time) if limited else None,
         status=HOLDING[state],
+        owner=owner_of(job, settings),
         cpu_milli=amounts.get("cpu", 0) // nodes,
         memory_bytes=amounts.get("memory", 0) // nodes,
         devices=tuple(map(str, share.gres.indices)),

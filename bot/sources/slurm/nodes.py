@@ -9,6 +9,7 @@ from bot.model import Holder, Node, Pool, Reservation, State, Trouble, Unjudged
 from bot.model.hardware import cards_behind
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
+from bot.sources.slurm.constraints import feature_labels
 from bot.sources.slurm.gres import parse_tres
 from bot.sources.slurm.jobs import Share
 from bot.sources.slurm.pools import count
@@ -64,7 +65,8 @@ def read_node(
         # RealMemory defaults to 1 on sites that don't schedule memory.
         memory_bytes=(record.real_memory - record.specialized_memory) * MIB if record.real_memory > 1 else None,
         memory_bytes_held=record.alloc_memory * MIB,
-        labels={"node": record.name},
+        labels={"node": record.name, **feature_labels(record)},
+        planned_for=0 if "PLANNED" in flags else None,
         partitions=tuple(words(record.partitions)),
         in_maintenance=_in_maintenance(flags, running),
         booted=moment(record.boot_time),
@@ -115,8 +117,10 @@ def _why_withheld(record: NodeRecord, flags: set[str]) -> Trouble | None:
         return Trouble("network_blocked")
     if "POWERING_DOWN" in flags:
         return Trouble("powering_down")
-    if record.owner:
-        return Trouble("exclusive_to_user", record.owner)
+    if "COMPLETING" in flags:
+        return Trouble("completing")
+    if record.owner or record.mcs_label:
+        return Trouble("exclusive_to_user", record.owner or f"members of {record.mcs_label}")
     return None
 
 

@@ -3,17 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Node, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
-from bot.sources.slurm import limits
+from bot.sources.slurm import limits, topology
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.jobs import Share, shares_of
+from bot.sources.slurm.jobs import Share, shares_of, state_of
+from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
-from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
+from bot.sources.slurm.partitions import partition_quotas, preemptors, read_partition
+from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, ReservationRecord, moment, words
 from bot.sources.slurm.snippet import DIALECT
 from bot.sources.slurm.waiting import Queue
 
@@ -52,17 +57,21 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
 
     nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
     accounts = limits.Accounts(replies)
-    usage = limits.usage_of(jobs, shares) if replies.qos or replies.associations else {}
-    ledger = limits.Ledger(usage)
+    has_limits = replies.qos or replies.associations
+    ledger = Ledger(jobs if has_limits else (), shares if has_limits else (), replies, now)
     quotas = [
-        *each("partition", limits.partition_quotas, replies.partitions),
+        *each("partition", partition_quotas, replies.partitions),
         *each("QOS", lambda qos: limits.qos_quotas(qos, replies.partitions, replies.nodes, ledger), replies.qos),
         *each("association", lambda row: limits.association_quotas(row, accounts, ledger), accounts.associations),
+        licence_quotas(replies.licences, jobs),
     ]
-    partitions = each("partition", lambda record: limits.read_partition(record, accounts), replies.partitions)
+    partitions = each("partition", lambda record: read_partition(record, accounts, replies.config), replies.partitions)
+    places = topology.places(replies.topology)
+    plans = _plans(each("job", _plan, jobs))
+    nodes = [_with_place_and_plan(node, places.get(node.name), plans.get(node.name)) for node in nodes]
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
-    queue = Queue(jobs, maintenance, now, settings)
+    queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
     waiting = each("job", queue.waiting_job, jobs)
     ended = each("job", queue.ended_job, jobs)
     skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
@@ -72,6 +81,8 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
+        topology=topology.levels(places),
+        preemptors=preemptors(replies.partitions, replies.qos),
         ended=tuple(ended),
         quotas=tuple(quota for group in quotas for quota in group),
         partitions={partition.name: partition for partition in partitions},
@@ -80,6 +91,28 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         users=accounts.identities(),
         gaps=(*replies.gaps, *skipped, *_unseen_use([records[node.name] for node in nodes], by_node)),
     )
+
+
+def _plan(job: JobRecord) -> tuple[float, str] | None:
+    """When and where backfill means to start it, whether it wants GPUs or not."""
+    if not job.scheduled_nodes or state_of(job) != "PENDING":
+        return None
+    return moment(job.start_time) or 0, job.scheduled_nodes
+
+
+def _plans(plans: Sequence[tuple[float, str]]) -> dict[str, float]:
+    """The first start on each node."""
+    starts: dict[str, float] = {}
+    for start, hosts in sorted(set(plans), reverse=True):
+        with suppress(ValueError):
+            starts |= dict.fromkeys(expand_hosts(hosts), start)
+    return starts
+
+
+def _with_place_and_plan(node: Node, place: Mapping[str, str] | None, planned_for: float | None) -> Node:
+    if place:
+        node = replace(node, labels={**node.labels, **place})
+    return node if planned_for is None else replace(node, planned_for=planned_for)
 
 
 def _running_by_node(windows: Sequence[Reservation], now: float) -> dict[str, list[Reservation]]:

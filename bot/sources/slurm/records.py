@@ -68,6 +68,9 @@ class NodeRecord(Record):
     specialized_memory: int = 0
     alloc_memory: int = 0
     owner: str | None = None
+    mcs_label: str | None = None
+    features: Words = None
+    active_features: Words = None
     reason: str | None = None
     reason_set_by_user: str | None = None
     reason_changed_at: Number = None
@@ -96,6 +99,9 @@ class JobRecord(Record):
     nodes: str | None = None
     required_nodes: str | None = None
     excluded_nodes: str | None = None
+    scheduled_nodes: str | None = None
+    het_job_id: Number = None
+    het_job_offset: Number = None
     features: str | None = None
     resv_name: str | None = None
     licenses: str | None = None
@@ -167,6 +173,10 @@ class Replies:
     partitions: list[Tree] = field(default_factory=list)
     qos: list[Tree] = field(default_factory=list)
     associations: list[Tree] = field(default_factory=list)
+    licences: dict[str, int] = field(default_factory=dict)  # how many there are of each
+    topology: list[Tree] = field(default_factory=list)  # switches and blocks
+    config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
+    minutes_spent: dict[tuple[str, ...], str] | None = None  # a TRES string, by QOS or by account, user and partition
     cluster: str | None = None
     gaps: list[Gap] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the first few unreadable records, each with its error
@@ -198,6 +208,8 @@ class Replies:
         self.reservations += self._each(document.get("reservations"), ReservationRecord, "reservation")
         self.partitions += self._each(document.get("partitions"), Tree, "partition")
         self.qos += self._each(document.get("qos") or document.get("QOS"), Tree, "QOS")
+        for licence in self._each(document.get("licenses"), Tree, "licence"):
+            self.licences[str(dig(licence, "LicenseName", "name"))] = dig_number(licence, "Total", "total") or 0
         self.associations += self._each(document.get("associations"), Tree, "association")
 
     def skip(self, noun: str, error: Exception) -> None:

@@ -5,19 +5,21 @@ import shlex
 from collections.abc import Sequence
 
 from bot.model import Dialect, Job, Offer
+from bot.model.jobs import ANY_NODE
 from bot.model.units import GIB, MIB, MINUTE
 
 
 def sbatch(job: Job, offers: Sequence[Offer]) -> str:
     """An option here overrides the script's own, so it sets no CPUs, memory or time that weren't asked for."""
     best, shape = offers[0], job.shape
+    # An untyped request could land on any kind of GPU, MIG slices among them, and --switches is only a wish.
+    needs_these_nodes = ":" not in best.pool.resource or shape.node_choices != ANY_NODE
     options = {
         "partition": best.admission.partition_name,
         "account": best.admission.choices.get("team"),
         "qos": best.admission.choices.get("qos"),
         "nodes": job.members,
-        # An untyped request could land on any kind of GPU, MIG slices among them.
-        "nodelist": None if ":" in best.pool.resource else ",".join(offer.node.name for offer in offers),
+        "nodelist": ",".join(offer.node.name for offer in offers) if needs_these_nodes else None,
         "gres": f"{best.pool.resource}:{shape.gpus}",
         "ntasks-per-node": 1 if shape.cpu_milli else None,
         "cpus-per-task": math.ceil((shape.cpu_milli or 0) / 1000),

@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 
 from bot.config import Slurm
@@ -15,7 +16,7 @@ from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
-from bot.sources.slurm.records import AccountingError, Replies, blames_accounting
+from bot.sources.slurm.records import AccountingError, Replies, blames_accounting, dig
 from bot.sources.streams import LongList
 
 _NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
@@ -29,6 +30,7 @@ class SlurmSource(Source):
     def __init__(self, settings: Slurm, cache_ttl: float = 0) -> None:
         self.settings, self._limits_ttl = settings, _LIMITS_OUTLAST * cache_ttl
         self._limits, self._limits_read = Replies(), -math.inf
+        self._extras, self._extras_read = Replies(), -math.inf
 
     async def fetch(self, scope: Scope) -> Snapshot:
         replies = Replies()
@@ -37,10 +39,13 @@ class SlurmSource(Source):
         await self._read_jobs(replies)
         await _optional(replies, "counts", "reservations", self._read(replies, "reservations"))
         await _optional(replies, "counts", "partitions", self._read(replies, "partitions"))
+        await self._refresh_extras()
+        replies.topology, replies.licences = self._extras.topology, self._extras.licences
         if "quota" in scope.topics:
             await self._refresh_limits()
             replies.qos, replies.associations = self._limits.qos, self._limits.associations
             replies.cluster = replies.cluster or self._limits.cluster
+            replies.config, replies.minutes_spent = self._limits.config, self._limits.minutes_spent
             replies.gaps += self._limits.gaps
             replies.skipped += self._limits.skipped
         snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
@@ -63,6 +68,17 @@ class SlurmSource(Source):
             limits = Replies()
             await _optional(limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE))
             self._limits, self._limits_read = limits, time.monotonic()
+
+    async def _refresh_extras(self) -> None:
+        """Without them, the few answers that need them say so."""
+        if time.monotonic() - self._extras_read >= self._limits_ttl:
+            extras = Replies()
+            with suppress(UpstreamError, ValueError):
+                await self._read_extras(extras)
+            self._extras, self._extras_read = extras, time.monotonic()
+
+    async def _read_extras(self, replies: Replies) -> None:
+        raise NotImplementedError
 
     async def _read(self, replies: Replies, what: str) -> None:
         raise NotImplementedError
@@ -111,8 +127,12 @@ class Commands(SlurmSource):
         if not replies.partitions and self._scontrol_has_json:
             await _read_json(replies, "partitions", "scontrol", "-a", "--json", "show", "partitions")
 
+    async def _read_extras(self, replies: Replies) -> None:
+        replies.licences = text.licences(await _text("scontrol", "-o", "show", "licenses"))
+        replies.topology = text.topology(await _text("scontrol", "show", "topology"))
+
     async def _read_limits(self, replies: Replies) -> None:
-        config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
+        config = replies.config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
         if not re.search("limits|safe|all", config.get("AccountingStorageEnforce", "")):
             return  # whatever limits are stored, they bind nobody
         replies.cluster = config.get("ClusterName")
@@ -122,6 +142,15 @@ class Commands(SlurmSource):
             await _text(*show, "assoc", f"format={text.ASSOCIATION_FIELDS}"),
             await _text(*show, "user", "format=user,defaultaccount"),
         )
+        budgets = [
+            dig(row, "limits.max.tres.minutes.total", "max.tres.group.minutes")
+            for row in (*replies.qos, *replies.associations)
+        ]
+        if any(budgets):
+            with suppress(UpstreamError):
+                replies.minutes_spent = text.minutes_spent(
+                    await _text("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos")
+                )
 
 
 async def _read_json(replies: Replies, what: str, *argv: str) -> None:
@@ -153,6 +182,11 @@ class Rest(SlurmSource):
     async def _read_limits(self, replies: Replies) -> None:
         await self._read(replies, "qos", "slurmdb")
         await self._read(replies, "associations", "slurmdb")
+
+    async def _read_extras(self, replies: Replies) -> None:
+        status, body = await self._get(f"slurm/{self._version}/licenses")
+        if status == 200:
+            replies.add_json(body)
 
     async def _probe(self) -> str:
         for minor in range(_NEWEST_API, _OLDEST_API - 1, -1):

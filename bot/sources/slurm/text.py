@@ -1,14 +1,19 @@
 """Text output, for what some release offers in no other form. It becomes records as JSON would give them."""
 
+import itertools
 import re
 from datetime import datetime
 
 from bot.sources.slurm.gres import parse_gres, parse_tres
 from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 
-QOS_FIELDS = "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall"
+QOS_FIELDS = (
+    "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall,"
+    "grptresmins,grptresrunmins,maxtresmins,mintres,preempt"
+)
 ASSOCIATION_FIELDS = (
-    "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall"
+    "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall,"
+    "grptresmins,grptresrunmins,maxtresmins"
 )
 _FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
 _REASON = re.compile(r"\sReason=(.*?)(?: \[([^\s@\]]+)@([^\s\]]+)\])?(?:[\r\n]|$| (?:Comment|Extra|InstanceId)=)")
@@ -91,6 +96,9 @@ def _node(chunk: str) -> NodeRecord:
         specialized_memory=_limit(fields.get("MemSpecLimit", "")) or 0,
         alloc_memory=_limit(fields.get("AllocMem", "")) or 0,
         owner=fields.get("Owner", "").partition("(")[0],
+        mcs_label=fields.get("MCS_label"),
+        features=fields.get("AvailableFeatures"),
+        active_features=fields.get("ActiveFeatures"),
         reason=reason[1] if reason else None,
         reason_set_by_user=reason[2] if reason else None,
         reason_changed_at=_time_if_known(reason[3] or "") if reason else None,
@@ -117,7 +125,12 @@ def _time_if_known(text: str) -> int | None:
 
 
 def partitions(text: str) -> list[Tree]:
-    flags = {"RootOnly": "root_only", "ReqResv": "reservation_required"}
+    flags = {
+        "RootOnly": "root_only",
+        "ReqResv": "reservation_required",
+        "Default": "default",
+        "ExclusiveUser": "exclusive_user",
+    }
     return [
         {
             "name": fields["PartitionName"],
@@ -133,15 +146,54 @@ def partitions(text: str) -> list[Tree]:
             "allowed_qos": fields.get("AllowQos"),
             "denied_qos": fields.get("DenyQos"),
             "qos": fields.get("QoS"),
+            "default_time_limit": minutes(fields.get("DefaultTime", "")),
+            "priority_tier": _limit(fields.get("PriorityTier", "")),
+            "preemption_mode": fields.get("PreemptMode"),
+            "oversubscribe": fields.get("OverSubscribe"),
+            "job_defaults": fields.get("JobDefaults"),
+            "memory_settings": {key: value for key, value in fields.items() if "MemPer" in key},
             "flags": [flag for key, flag in flags.items() if fields.get(key) == "YES"],
         }
         for fields in _records(text, "PartitionName")
     ]
 
 
+def topology(text: str) -> list[Tree]:
+    """Leaf switches and blocks. The switches above them only repeat their nodes."""
+    found = []
+    for line in text.splitlines():
+        fields = _fields(line)
+        if "SwitchName" in fields and not fields.get("Switches"):
+            found.append({"level": "switch", "name": fields["SwitchName"], "nodes": fields.get("Nodes", "")})
+        elif "BlockName" in fields:
+            found.append({"level": "block", "name": fields["BlockName"], "nodes": fields.get("Nodes", "")})
+    return found
+
+
+def licences(text: str) -> dict[str, int]:
+    return {fields["LicenseName"]: _limit(fields.get("Total", "")) or 0 for fields in _records(text, "LicenseName")}
+
+
+def minutes_spent(text: str) -> dict[tuple[str, ...], str]:
+    """From `scontrol -o show assoc_mgr`, where a limit has its use after it, as in gres/gpu=100(37)."""
+    spent: dict[tuple[str, ...], str] = {}
+    for line in text.splitlines():
+        fields = {key: re.sub(r"\(\d+\)$", "", value) for key, value in _fields(line).items() if key != "GrpTRESMins"}
+        uses = re.findall(r"([^,=]+)=[^,(]*\((\d+)\)", _fields(line).get("GrpTRESMins", ""))
+        tres = ",".join(f"{name}={used}" for name, used in uses)
+        if "Account" in fields:
+            spent[fields["Account"], fields.get("UserName", ""), fields.get("Partition", "")] = tres
+        elif "QOS" in fields:
+            spent["qos", fields["QOS"]] = tres
+    return spent
+
+
 def _rows(text: str, fields: str) -> list[dict[str, str]]:
     names = fields.split(",")
-    return [dict(zip(names, line.split("|"), strict=True)) for line in text.splitlines() if line]
+    rows = [line.split("|") for line in text.splitlines() if line]
+    if any(not min(2, len(names)) <= len(row) <= len(names) for row in rows):
+        raise ValueError("sacctmgr's reply has other columns than were asked for")
+    return [dict(itertools.zip_longest(names, row, fillvalue="")) for row in rows]
 
 
 def _limit(text: str) -> int | None:
@@ -153,14 +205,25 @@ def qos(text: str) -> list[Tree]:
         per = {"user": row["maxtrespu"], "account": row["maxtrespa"], "job": row["maxtres"]}
         jobs = {"user": _limit(row["maxjobspu"]), "account": _limit(row["maxjobspa"])}
         return {
-            "tres": {"total": row["grptres"], "per": per | {"node": row["maxtrespernode"]}},
+            "tres": {
+                "total": row["grptres"],
+                "per": per | {"node": row["maxtrespernode"]},
+                "minutes": {"total": row["grptresmins"], "per": {"job": row["maxtresmins"]}},
+                "running_minutes": row["grptresrunmins"],
+            },
             "active_jobs": {"count": _limit(row["grpjobs"])},
             "jobs": {"active_jobs": {"per": jobs}},
             "wall_clock": {"per": {"job": minutes(row["maxwall"])}},
         }
 
     return [
-        {"name": row["name"], "flags": row["flags"], "limits": {"max": limits(row)}} for row in _rows(text, QOS_FIELDS)
+        {
+            "name": row["name"],
+            "flags": row["flags"],
+            "limits": {"max": limits(row), "min": {"tres": {"per": {"job": row["mintres"]}}}},
+            "preempt": {"list": row["preempt"]},
+        }
+        for row in _rows(text, QOS_FIELDS)
     ]
 
 
@@ -173,7 +236,12 @@ def associations(text: str, default_accounts: str) -> list[Tree]:
             "is_default": defaults.get(row["user"]) == row["account"],
             "default": {"qos": row["defaultqos"]},
             "max": {
-                "tres": {"total": row["grptres"], "per": {"job": row["maxtres"], "node": row["maxtrespernode"]}},
+                "tres": {
+                    "total": row["grptres"],
+                    "per": {"job": row["maxtres"], "node": row["maxtrespernode"]},
+                    "group": {"minutes": row["grptresmins"], "active": row["grptresrunmins"]},
+                    "minutes": {"per": {"job": row["maxtresmins"]}},
+                },
                 "jobs": {
                     "active": _limit(row["maxjobs"]),
                     "per": {"count": _limit(row["grpjobs"]), "wall_clock": minutes(row["maxwall"])},

@@ -9,13 +9,14 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Job, Node, Requirement, Reservation, Role, Shape, Unjudged, Wait, WaitReason, satisfies
+from bot.model import Job, Node, Requirement, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.hostlist import HostList
-from bot.model.jobs import Array, Ending
+from bot.model.jobs import Array, Ending, Exclusive
 from bot.model.text import clip
 from bot.model.units import MINUTE
+from bot.sources.slurm.constraints import node_choices
 from bot.sources.slurm.gres import Gres, array_size, parse_gres, parse_tres
-from bot.sources.slurm.jobs import HOLDING, gres_in_tres, id_of, kind_of, state_of, user_of
+from bot.sources.slurm.jobs import HOLDING, gres_in_tres, id_of, kind_of, licences_in, owner_of, state_of, user_of
 from bot.sources.slurm.reasons import read_reason
 from bot.sources.slurm.records import JobRecord, dig_number, moment, number, words
 
@@ -35,7 +36,10 @@ _ENDED = (
 
 
 class Queue:
-    def __init__(self, records: Sequence[JobRecord], maintenance: Maintenance, now: float, settings: Slurm) -> None:
+    def __init__(
+        self, records: Sequence[JobRecord], maintenance: Maintenance, now: float, settings: Slurm, knows_features: bool
+    ) -> None:
+        self._knows_features = knows_features
         self._maintenance = maintenance
         self._now = now
         self._settings = settings
@@ -62,8 +66,15 @@ class Queue:
         if not wanted:
             return None
         minutes = number(record.time_limit)
+        shape = _shape(record, wanted, nodes)
+        choices = node_choices(record.features, nodes) if record.features and self._knows_features else None
+        if choices:
+            shape = replace(shape, node_choices=choices).narrowed(*shape.node_choices[0])
+        unjudged = [Unjudged("features")] if record.features and not choices else []
         return Job(
-            roles=self._shared((Role(_shape(record, wanted, nodes), nodes),)),
+            roles=self._shared((Role(shape, nodes),)),
+            owner=owner_of(record, self._settings),
+            licences=licences_in(record.licenses),
             name=self._settings.workload_name(record.name or str(record.job_id)),
             team=record.account or "none",
             user=user_of(record),
@@ -75,7 +86,7 @@ class Queue:
             partitions=tuple(words(record.partition)),
             seconds=minutes * MINUTE if minutes else None,
             traits=(("qos", record.qos),) if record.qos else (),
-            unjudged=tuple(_unjudged(record, wanted, nodes)),
+            unjudged=(*unjudged, *_unjudged(record, wanted, nodes)),
         )
 
     def _shared(self, roles: tuple[Role, ...]) -> tuple[Role, ...]:
@@ -98,7 +109,10 @@ class Queue:
             reason = WaitReason("maintenance", window.name, window.hosts)
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
-        return Wait(cause, reason, code, message or None, moment(record.start_time), moment(record.deadline), after)
+        starts, deadline = moment(record.start_time), moment(record.deadline)
+        return Wait(
+            cause, reason, code, message or None, starts, deadline, after, bool(starts and record.scheduled_nodes)
+        )
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
         needs = (job.partitions, job.shape.resource, job.shape.node_choices)
@@ -112,7 +126,7 @@ class Queue:
 def _would_do(node: Node, job: Job) -> bool:
     in_partition = set(job.partitions).intersection(node.partitions or ())
     has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
-    return bool(in_partition) and has_them and satisfies(node.labels, job.shape.node_choices[0])
+    return bool(in_partition) and has_them and job.shape.selects(node)
 
 
 def _ending(record: JobRecord) -> Ending:
@@ -154,6 +168,7 @@ def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
         memory_bytes=amounts.get("memory", 0) // nodes,
         resource=first.resource if of_one_type and first.name == "gpu" else first.name,
         node_choices=(_node_rules(record, nodes),),
+        exclusive=_exclusive(record),
     )
 
 
@@ -175,22 +190,22 @@ def _size_of(host_list: str) -> int:
     return HostList(host_list).size
 
 
-def _is_exclusive(record: JobRecord) -> bool:
+def _exclusive(record: JobRecord) -> Exclusive | None:
     if isinstance(record.exclusive, bool):
-        return record.exclusive
+        return "job" if record.exclusive else None
     by_new_field = {word.lower() for word in words(record.exclusive)} - {"false", "no", "none"}
-    return bool(by_new_field or {"none", "user", "mcs"}.intersection(words(record.shared)))
+    by_old_field = {"none", "user", "mcs"}.intersection(words(record.shared))
+    said = by_new_field | by_old_field
+    if not said:
+        return None
+    return "user" if said <= {"user", "mcs"} else "job"
 
 
 def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator[Unjudged]:
-    if record.features:
-        yield Unjudged("features")
     if record.resv_name:
         yield Unjudged("own_reservation")
-    if record.licenses:
+    if "|" in (record.licenses or ""):
         yield Unjudged("licences")
-    if _is_exclusive(record):
-        yield Unjudged("exclusive_use")
     if len(wanted) > 1:
         yield Unjudged("mix_of_models")
     # A waiting job's node count is only its minimum, unless that is its maximum too.

@@ -1,0 +1,66 @@
+"""A question that comes with a job's file: from -f, attached to a message, or pasted into it."""
+
+import html
+import re
+import textwrap
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.config import Config
+from bot.errors import InputError
+from bot.questions.query import Query
+from bot.questions.registry import questions
+from bot.sources.job_files import is_job_file, read_job_file
+
+_OPTIONS_BESIDE_A_FILE = ("ns", "tolerate", "user", "priority", "same")
+_FENCED = re.compile(r"```(?:(?:ya?ml|json|bash|sh|shell|slurm)[ \t]*\n)?(.*?)(?:```|\Z)", re.DOTALL)
+_BEGINNING = re.compile(r"""#!|#SBATCH|\{\s*["“]|(?:^|(?<=\s))(?:---|apiVersion:|kind:)""", re.MULTILINE)
+_TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " ", "—": "--", "\u200b": None})
+
+
+class JobFile(NamedTuple):
+    name: str
+    content: bytes
+
+    def __repr__(self) -> str:
+        return f"JobFile({self.name!r})"  # its content must reach no log
+
+
+def with_file(query: Query, file: JobFile, config: Config, default_namespace: str | None = None) -> Query:
+    """The file says what to ask for, and a few typed options may change that."""
+    if not questions()[query.verb].takes_file or query.job is None or set(query.words) - {"pack"}:
+        raise InputError("A job's file goes with free, and says itself what to ask for: free -f job.yaml")
+    if extra := [name for name, _ in query.options if name not in _OPTIONS_BESIDE_A_FILE]:
+        raise InputError(f"With a file, the file decides {extra[0]}=.")
+    typed = query.job
+    job = read_job_file(file.name, file.content, config, typed.team, default_namespace)
+    job = job.with_every_shape(lambda shape: replace(shape, tolerations=shape.tolerations + typed.shape.tolerations))
+    for trait, value in typed.traits:
+        job = job.with_trait(trait, value)
+    if same := typed.roles[0].same:
+        job = replace(job, roles=tuple(replace(role, same=same) if role.shape.gpus else role for role in job.roles))
+    return query.but(job=replace(job, user=typed.user))
+
+
+def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
+    """The question in a Slack message, and the file that was pasted after it, as it was before Slack had it."""
+    if fenced := _FENCED.findall(message):
+        words, pasted = _FENCED.sub(" ", message), "\n---\n".join(fenced)
+    elif (beginning := _BEGINNING.search(message)) and ("\n" in message or beginning[0].startswith("{")):
+        words, pasted = message[: beginning.start()], message[beginning.start() :]
+    else:
+        return message, None
+    pasted = re.sub(r"<(?:https?://|mailto:|tel:)[^|>]*\|([^>]*)>", r"\1", pasted)  # Slack's automatic links
+    pasted = re.sub(r"<((?:https?://|mailto:)[^|>]*)>", r"\1", pasted)
+    pasted = re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), pasted)
+    pasted = textwrap.dedent(pasted.translate(_TYPOGRAPHY)).strip("\n")
+    if not is_job_file(pasted) and "\n" not in pasted.strip():
+        return message, None  # a question in a code block
+    return words, JobFile("What you pasted", pasted.encode(errors="replace"))
+
+
+def question_beside_a_file(words: str) -> str:
+    """People lead up to a file in their own words, or in none. Only the options among those count."""
+    options = [word for word in words.split() if "=" in word or word.lower() == "pack"]
+    return " ".join(["free", *options])

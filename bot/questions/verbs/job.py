@@ -1,0 +1,158 @@
+"""One job in depth, running or waiting: its members, what each does, its times, and why it waits."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from bot.errors import InputError
+from bot.model import Holder, Job
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.find_jobs import WholeIn, jobs_called, unknown_job, whole_jobs_called
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import job_row
+from bot.questions.verbs import why
+from bot.scheduling.preemption import could_preempt
+from bot.scheduling.topology import closeness
+from bot.scheduling.whole_jobs import WholeJob
+from bot.usage.activity import Use
+from bot.wording.amounts import age, as_sentence, count, duration, listing
+from bot.wording.document import Document, Facts, Line, Part, Table, Text, Tone
+from bot.wording.jobs import closeness_text, holder_status, progress_text, use_text, whole_name
+
+MemberActivity = Literal["busy", "idle", "stalled", "unknown"]
+_MOST_WAITING_LISTED = 10_000
+
+
+class Member(NamedTuple):
+    name: str
+    role: str
+    node: str | None  # None while it waits
+    gpus: int
+    activity: MemberActivity = "unknown"
+    use: Use | None = None
+    status: str | None = None
+
+
+@dataclass(frozen=True)
+class JobDetails(Result):
+    cluster: ClusterView
+    job: WholeJob
+    members: list[Member]
+    waits: why.Waits | None
+    preemptors: list[str]
+    namesakes: list[WholeIn]
+
+    def json(self) -> Json:
+        members = [
+            {"name": it.name, "role": it.role, "node": it.node, "gpus": it.gpus, "activity": it.activity}
+            for it in self.members
+        ]
+        return {
+            **(self.waits.json() if self.waits else {}),
+            "jobs": [job_row(*found) for found in (WholeIn(self.cluster, self.job), *self.namesakes)],
+            "members": members,
+            "could_be_preempted_by": self.preemptors,
+        }
+
+    def document(self, context: Context) -> Document:
+        def cells(member: Member) -> list[str]:
+            doing = member.status or ("" if member.activity == "unknown" else member.activity)
+            use = use_text(member.use) if member.use else ""
+            return [member.node or "waits", str(member.gpus), use, ", ".join(filter(None, [member.name, doing]))]
+
+        parts: list[Part] = [Line(as_sentence(self.waits.explanation()))] if self.waits else []
+        parts += self.waits.advice.lines() if self.waits else []
+        parts.append(Facts(list(self._facts(context.now))))
+        parts.append(Table(self.members, cells, ["node", "GPUs", "use/mem", "member"]))
+        parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title="Also by that name"))
+        name = self.job.id or self.job.label
+        buttons = [context.button("Why?", f"why {name}", self.cluster)] if self.waits else []
+        return Document(f"{whole_name(self.job)}: {progress_text(self.job)}.", parts, buttons, self._tone())
+
+    def _tone(self) -> Tone:
+        is_troubled = self.job.state == "half-started" or any(holder.is_broken for holder in self.job.holders)
+        return "warning" if is_troubled else "plain"
+
+    def _facts(self, now: float) -> Iterator[tuple[str, Text]]:
+        job = self.job
+        if job.key.kind:
+            yield "Kind", job.key.kind
+        roles = Counter(member.role for member in self.members)
+        if len(roles) > 1:
+            yield "Roles", listing([f"{members:,} × {role}" for role, members in roles.items()], 6)
+        if starts := [holder.since for holder in job.holders if holder.since]:
+            yield "Has run for", age(min(starts), now)
+        if ends := [holder.ends for holder in job.holders if holder.ends]:
+            yield "Left", f"at most {duration(max(ends) - now)}"
+        if job.waiting:
+            yield "Has waited", age(job.waiting[0].since, now)
+        nodes = [self.cluster.nodes[name] for name in dict.fromkeys(holder.node for holder in job.holders)]
+        if len(nodes) > 1 and (close := closeness(self.cluster.snapshot, nodes)):
+            yield "Placed", f"{count(len(nodes), 'node')}, {closeness_text(close)}"
+        if self.preemptors:
+            yield "Could be preempted by", f"jobs in {listing(self.preemptors, 4, 'or')}"
+
+
+def answer(query: Query, context: Context) -> Result:
+    name = " ".join(query.words)
+    if not name:
+        raise InputError("Which job? Try: job NAME, or busy and queue for the lists.")
+    found = whole_jobs_called(context, name)
+    if not found:
+        if not jobs_called(context, name):
+            raise unknown_job(context, name)
+        return why.answer(query, context)  # it has ended
+    (cluster, job), *namesakes = found
+    return JobDetails(
+        cluster=cluster,
+        job=job,
+        members=list(_members(cluster, job)),
+        waits=why.waits(context, cluster, job, job.waiting[0]) if job.waiting else None,
+        preemptors=list(dict.fromkeys(name for it in job.holders[:1] for name in could_preempt(cluster.snapshot, it))),
+        namesakes=namesakes,
+    )
+
+
+def _members(cluster: ClusterView, job: WholeJob) -> Iterator[Member]:
+    running: dict[tuple[str, str], Member] = {}
+    for holder in job.holders:
+        member = _running_member(cluster, holder)
+        if earlier := running.get((member.name, holder.node)):  # it holds a second pool
+            member = member._replace(gpus=member.gpus + earlier.gpus)
+        running[member.name, holder.node] = member
+    yield from running.values()
+    for helper in job.helpers:
+        yield Member(helper.name, helper.owner.role if helper.owner else "main", helper.node, 0)
+    for part in job.waiting:
+        yield from _waiting_members(part)
+
+
+def _running_member(cluster: ClusterView, holder: Holder) -> Member:
+    use = cluster.use_by(holder)
+    activity: MemberActivity = "unknown"
+    if use and use.utilization is not None:
+        activity = "busy" if use.utilization >= cluster.idle.utilization else "idle"
+    role = holder.owner.role if holder.owner else "main"
+    return Member(holder.id or holder.name, role, holder.node, holder.gpus, activity, use, holder_status(holder))
+
+
+def _waiting_members(part: Job) -> Iterator[Member]:
+    for role in part.roles:
+        name = part.id or part.name
+        members = min(role.members * part.tasks, _MOST_WAITING_LISTED)
+        yield from [Member(name, role.name, None, role.shape.gpus)] * members
+
+
+QUESTION = Question(
+    verb="job",
+    answer=answer,
+    most_words=None,
+    free_text=True,
+    section="See who has them",
+    examples={"job pretrain-7b": "one job's members, and what each does"},
+    topics=("counts", "queue", "quota"),
+    telemetry="optional",
+)

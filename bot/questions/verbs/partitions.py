@@ -1,0 +1,102 @@
+"""Slurm's partitions: each one's limits, free GPUs and backlog. It is asked as `nodes partitions`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.model import Partition, Quota
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.question import Json, Result
+from bot.wording.amounts import count, exact_duration, listing
+from bot.wording.document import Document, Table
+from bot.wording.quotas import quota_amount
+from bot.wording.reasons import partition_state, requirement_text
+
+
+class Row(NamedTuple):
+    cluster: ClusterView
+    partition: Partition
+    nodes: int
+    gpus: int
+    free: int
+    waiting_jobs: int
+    waiting_gpus: int
+    quotas: list[Quota]
+
+
+@dataclass(frozen=True)
+class Partitions(Result):
+    rows: list[Row]
+
+    def json(self) -> Json:
+        return {"partitions": [_json_row(row) for row in self.rows]}
+
+    def document(self, context: Context) -> Document:
+        def cells(row: Row) -> list[str]:
+            name = row.partition.name + ("*" if row.partition.is_default else "")
+            backlog = f"{count(row.waiting_jobs, 'job')}, {count(row.waiting_gpus, 'GPU')}" if row.waiting_jobs else "-"
+            return [name, f"{row.free:,} of {row.gpus:,}", backlog, ", ".join(_limits(row)) or "none"]
+
+        if not self.rows:
+            return Document("I see no partitions with GPUs. Only Slurm has them.")
+        headline = f"{count(len(self.rows), 'partition')} with GPUs."
+        return Document(headline, [Table(self.rows, cells, ["partition", "free", "waiting", "limits"])])
+
+
+def partitions(context: Context) -> Partitions:
+    return Partitions([row for cluster in context.clusters for row in _rows(cluster)])
+
+
+def _rows(cluster: ClusterView) -> Iterator[Row]:
+    snapshot = cluster.snapshot
+    for name in sorted({name for node in snapshot.nodes for name in node.partitions or ()}):
+        nodes = [node for node in snapshot.nodes if name in (node.partitions or ())]
+        pools = [pool for node in nodes for pool in node.pools if pool.kind == "whole"]
+        waiting = [job for job in snapshot.waiting if name in job.partitions]
+        yield Row(
+            cluster=cluster,
+            partition=snapshot.partition(name),
+            nodes=len(nodes),
+            gpus=sum(pool.total for pool in pools),
+            free=sum(pool.free for pool in pools),
+            waiting_jobs=sum(job.tasks for job in waiting),
+            waiting_gpus=sum(job.gpus_at_once for job in waiting),
+            quotas=[
+                quota for quota in snapshot.quotas if len(quota.scope) == 1 and name in quota.scope_of("partition")
+            ],
+        )
+
+
+def _limits(row: Row) -> Iterator[str]:
+    partition = row.partition
+    if partition.closed:
+        yield partition_state(partition.closed)
+    if partition.max_seconds:
+        yield exact_duration(partition.max_seconds)
+    if partition.min_nodes > 1:
+        yield f"{partition.min_nodes} nodes or more"
+    for quota in row.quotas:
+        amount = quota_amount(quota.resource, quota.limit) + (" or more" if quota.is_minimum else "")
+        yield f"{amount} per {quota.per}" if quota.per else amount
+    if partition.exclusive:
+        yield f"one {partition.exclusive} to a node"
+    yield from map(requirement_text, partition.admits)
+    if partition.unix_groups:
+        yield f"groups {listing(partition.unix_groups)}"
+
+
+def _json_row(row: Row) -> Json:
+    return {
+        "cluster": row.cluster.name,
+        "name": row.partition.name,
+        "state": row.partition.closed or "up",
+        "default": row.partition.is_default,
+        "nodes": row.nodes,
+        "gpus": row.gpus,
+        "free": row.free,
+        "waiting_jobs": row.waiting_jobs,
+        "waiting_gpus": row.waiting_gpus,
+        "max_seconds": row.partition.max_seconds,
+        "limits": list(_limits(row)),
+    }

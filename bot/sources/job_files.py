@@ -1,0 +1,38 @@
+"""A job's own file, a manifest or an sbatch script. It may hold secrets, so nothing here keeps or logs it."""
+
+import re
+
+from msgspec.structs import replace
+
+from bot.config import Config
+from bot.errors import InputError
+from bot.model import Job
+from bot.model.units import MIB
+from bot.sources.files import documents
+from bot.sources.slurm.script import read_script
+
+MAX_BYTES = 4 * MIB
+
+_SCRIPT = re.compile(r"(?m)\A\s*#!|^#SBATCH")
+_MANIFEST = re.compile(r"""(?m)^[\s{-]*["']?(?:apiVersion|kind)["']?\s*:""")
+
+
+def is_job_file(text: str) -> bool:
+    return bool(_SCRIPT.search(text) or _MANIFEST.search(text))
+
+
+def read_job_file(name: str, content: bytes, config: Config, team: str | None, default_namespace: str | None) -> Job:
+    """`team` overrides the file's own namespace or account."""
+    text = content.decode()
+    try:
+        if _SCRIPT.search(text):
+            job = read_script(text)
+            return replace(job, team=team or job.team)
+        # Imported here because it brings the Kubernetes client, half a second, with it.
+        from bot.sources.kubernetes.manifest import read_manifest
+
+        return read_manifest(documents(name, content), config.first_kubernetes, team, default_namespace)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{name}: nested too deeply") from None

@@ -1,0 +1,85 @@
+"""A pod's required affinity and anti-affinity to other pods, and its hard spread constraints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import field
+
+from bot.model import PodRule, Requirement
+from bot.sources.kubernetes.objects import Object, Selector
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+# Controllers give each pod its own value of these, so a template can't say whom a rule on them matches.
+_PER_POD_LABELS = ("index", "pod-name", "group-key", "job-key")
+
+
+class Term(Object):
+    label_selector: Selector | None = None
+    topology_key: str = ""
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
+    namespaces: list[str] = []
+    namespace_selector: Selector | None = None
+
+    # For a spread
+    when_unsatisfiable: str = ""
+    max_skew: int = 1
+    min_domains: int = 0
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+    @property
+    def is_judged(self) -> bool:
+        by_namespace = self.namespace_selector.requirements if self.namespace_selector else ()
+        names_namespaces = all(rule.key == _NAMESPACE_NAME and rule.operator == "In" for rule in by_namespace)
+        keys = [*self.match_label_keys, *self.mismatch_label_keys]
+        keys += [rule.key for rule in self.label_selector.requirements] if self.label_selector else []
+        return names_namespaces and not any(key.endswith(_PER_POD_LABELS) for key in keys)
+
+
+class PodAffinity(Object):
+    required: list[Term] = field(default_factory=list, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def rules_of(
+    kind: Literal["near", "apart", "spread"], terms: Sequence[Term], namespace: str, labels: Mapping[str, str]
+) -> Iterator[PodRule]:
+    for term in terms:
+        yield _shared(
+            PodRule(
+                kind=kind,
+                key=term.topology_key,
+                selector=_selector(term, labels, is_spread=kind == "spread"),
+                teams=_namespaces(term, namespace),
+                max_skew=term.max_skew,
+                min_domains=term.min_domains,
+                counts_unselected_nodes=term.node_affinity_policy == "Ignore",
+                counts_tainted_nodes=term.node_taints_policy != "Honor",
+            )
+        )
+
+
+@lru_cache(maxsize=4096)
+def _shared(rule: PodRule) -> PodRule:
+    return rule
+
+
+def _selector(term: Term, labels: Mapping[str, str], is_spread: bool) -> tuple[Requirement, ...]:
+    nobody = (Requirement("", "In", ()),)
+    if term.label_selector is None:
+        return nobody
+    alike = [Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels]
+    unlike = [Requirement(key, "NotIn", (labels[key],)) for key in term.mismatch_label_keys if key in labels]
+    selector = tuple(dict.fromkeys([*term.label_selector.requirements, *alike, *unlike]))
+    return nobody if is_spread and not selector else selector
+
+
+def _namespaces(term: Term, own: str) -> tuple[str, ...] | None:
+    if term.namespace_selector is None:
+        return tuple(term.namespaces) or (own,)
+    rules = term.namespace_selector.requirements
+    if not rules or not term.is_judged:
+        return None
+    named = set.intersection(*(set(rule.values) for rule in rules))
+    return tuple(sorted({*term.namespaces, *named}))

@@ -1,0 +1,50 @@
+"""The cluster's quotas, queues, priorities and autoscalers, gathered from their records. They change seldom."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+from bot.model import Node, Quota
+from bot.model.rules import DisruptionBudget, NodeGroup, Priority, Queue
+from bot.sources.kubernetes import autoscalers, gangs, kinds
+from bot.sources.kubernetes.kinds import ObjectKind
+from bot.sources.kubernetes.kueue import Kueue
+from bot.sources.kubernetes.priorities import priorities
+
+
+class Rules(NamedTuple):
+    quotas: tuple[Quota, ...]
+    queues: Mapping[str, Queue]
+    priorities: Mapping[str, Priority]
+    disruption_budgets: tuple[DisruptionBudget, ...]
+    autoscaler_groups: Sequence[autoscalers.GroupStatus]
+    karpenter_pools: Sequence[autoscalers.KarpenterPool]
+    nodes_coming: Sequence[Node]
+
+    def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
+        groups = list(autoscalers.karpenter_groups(self.karpenter_pools, self.nodes_coming, nodes))
+        if self.autoscaler_groups:
+            groups += autoscalers.autoscaler_groups(self.autoscaler_groups, nodes, plain_nodes)
+        return tuple(groups)
+
+
+def rules_in(records: Mapping[str, Mapping[str, Any]], hidden: Set[str]) -> Rules:
+    def each(kind: ObjectKind) -> list[Any]:
+        return [record for _, record in sorted(records[kind.name].items())]
+
+    cohorts = None if "Cohort" in hidden else records["Cohort"]
+    kueue = Kueue(records["ClusterQueue"], records["LocalQueue"], records["ResourceFlavor"], cohorts)
+    quotas = [quota for several in (*each(kinds.QUOTAS), *each(kinds.CLUSTER_QUOTAS)) for quota in several]
+    quotas += kueue.quotas()
+    queues = kueue.queues()
+    for scheduler, kind in kinds.GANG_QUEUES.items():
+        quotas += gangs.gang_quotas(scheduler, records[kind.name])
+        queues |= gangs.gang_queues(scheduler, records[kind.name])
+    return Rules(
+        quotas=tuple(quotas),
+        queues=queues,
+        priorities=priorities(records[kinds.PRIORITIES.name]),
+        disruption_budgets=tuple(each(kinds.BUDGETS)),
+        autoscaler_groups=[group for groups in each(kinds.AUTOSCALER) for group in groups],
+        karpenter_pools=each(kinds.NODE_POOLS),
+        nodes_coming=each(kinds.NODE_CLAIMS),
+    )

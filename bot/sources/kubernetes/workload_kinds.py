@@ -1,0 +1,195 @@
+"""Where each kind of workload keeps its pod templates, and how many pods it makes of each. A new kind is one row."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bot.model.text import clip
+
+Json = dict[str, Any]
+
+MOST_PODS = 100_000
+_NEW = "not-yet-given"  # for a label whose value the controller will choose
+
+
+class Part(NamedTuple):
+    """So many pods of one template."""
+
+    role: str
+    count_: int
+    template: Json
+    labels: Mapping[str, str] = {}  # that its controller adds
+    is_complete: bool = True  # the file has the whole template
+
+
+class Workload(NamedTuple):
+    name: str
+    spec: Json
+    others: Mapping[tuple[str, str], Json]  # the file's objects, by kind and name
+
+
+def parts_of(item: Json, kind: str, others: Mapping[tuple[str, str], Json]) -> list[Part]:
+    name = str(_at(item, "metadata").get("name") or _at(item, "metadata").get("generateName") or "")
+    if kind == "Pod":
+        return [Part("main", 1, item)]
+    return [part for part in READERS[kind](Workload(name, _at(item, "spec"), others)) if part.count_]
+
+
+def full_kind(item: Json) -> str:
+    kind = str(item.get("kind", ""))
+    return "VolcanoJob" if kind == "Job" and str(item.get("apiVersion")).startswith("batch.volcano.sh") else kind
+
+
+def _at(tree: Json, *keys: str) -> Json:
+    for key in keys:
+        tree = tree.get(key) or {}
+        if not isinstance(tree, dict):
+            raise ValueError(f"{key} must be a mapping")
+    return tree
+
+
+def _each(tree: Json, key: str) -> list[Json]:
+    items = tree.get(key) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise ValueError(f"{key} must be a list of mappings")
+    return items
+
+
+def _count(tree: Json, key: str, default: int = 1) -> int:
+    value = tree.get(key)
+    if value is None:
+        return default
+    if not str(value).isdecimal() or len(str(value)) > 10:
+        raise ValueError(f"{key} must be a whole number, not {clip(str(value), 20)}")
+    return int(value)
+
+
+def _job(workload: Workload) -> Iterator[Part]:
+    spec = workload.spec
+    at_once = min(_count(spec, "parallelism"), _count(spec, "completions", MOST_PODS + 1))
+    labels = {"job-name": workload.name, "controller-uid": _NEW}
+    labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+    yield Part("main", max(1, at_once), _at(spec, "template"), labels)
+
+
+def _cron_job(workload: Workload) -> Iterator[Part]:
+    return _job(workload._replace(spec=_at(workload.spec, "jobTemplate", "spec")))
+
+
+def _replicas(workload: Workload) -> Iterator[Part]:
+    labels = {"pod-template-hash": _NEW, "controller-revision-hash": _NEW}
+    yield Part("main", max(1, _count(workload.spec, "replicas")), _at(workload.spec, "template"), labels)
+
+
+def _job_set(workload: Workload) -> Iterator[Part]:
+    for replicated in _each(workload.spec, "replicatedJobs"):
+        role, jobs = str(replicated.get("name", "main")), _count(replicated, "replicas")
+        (part,) = _job(Workload(f"{workload.name}-{role}-0", _at(replicated, "template", "spec"), {}))
+        labels = {"jobset.sigs.k8s.io/jobset-name": workload.name, "jobset.sigs.k8s.io/replicatedjob-name": role}
+        annotations = _at(replicated, "template", "metadata", "annotations")
+        is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
+        yield Part(role, jobs * part.count_, part.template, {**part.labels, **labels}, not is_placed_by_its_controller)
+
+
+def _leader_worker_set(workload: Workload) -> Iterator[Part]:
+    groups, templates = _count(workload.spec, "replicas"), _at(workload.spec, "leaderWorkerTemplate")
+    labels = {"leaderworkerset.sigs.k8s.io/name": workload.name}
+    worker = _at(templates, "workerTemplate")
+    yield Part("leader", groups, _at(templates, "leaderTemplate") or worker, labels)
+    yield Part("worker", groups * max(0, _count(templates, "size") - 1), worker, labels)
+
+
+def _kubeflow(workload: Workload) -> Iterator[Part]:
+    for key in (key for key in workload.spec if key.endswith("ReplicaSpecs")):
+        for role in _at(workload.spec, key):
+            replicas = _at(workload.spec, key, role)
+            default = 0 if (key, role) == ("mpiReplicaSpecs", "Worker") else 1
+            labels = {"job-name": workload.name, "replica-type": role.lower(), "job-role": role.lower()}
+            labels = {f"training.kubeflow.org/{name}": value for name, value in labels.items()}
+            yield Part(role, _count(replicas, "replicas", default), _at(replicas, "template"), labels)
+
+
+def _train_job(workload: Workload) -> Iterator[Part]:
+    """It has no template of its own: it changes its runtime's."""
+    reference, trainer = _at(workload.spec, "runtimeRef"), _at(workload.spec, "trainer")
+    runtime_key = str(reference.get("kind", "ClusterTrainingRuntime")), str(reference.get("name"))
+    runtime = _at(workload.others.get(runtime_key, {}), "spec")
+    nodes = _count(trainer, "numNodes", _count(_at(runtime, "mlPolicy"), "numNodes"))
+    resources = _at(trainer, "resourcesPerNode")
+    parts = list(_job_set(Workload(workload.name, _at(runtime, "template", "spec"), {})))
+    if not parts and not resources:
+        raise ValueError(f"add the {' '.join(runtime_key)} to the file: it says how many GPUs")
+    unseen = Part("node", 1, {"spec": {"containers": [{"name": "node"}]}}, is_complete=False)
+    for part in parts or [unseen]:
+        if part.role == "node":
+            yield part._replace(count_=nodes, template=_with_resources(part.template, resources))
+        elif not part.role.endswith("initializer"):  # those have ended before the training starts
+            yield part
+
+
+def _with_resources(template: Json, resources: Json) -> Json:
+    containers = _each(_at(template, "spec"), "containers")
+    if not resources or not containers:
+        return template
+    trainer = next((container for container in containers if container.get("name") == "node"), containers[0])
+    changed = [container | {"resources": resources} if container is trainer else container for container in containers]
+    return template | {"spec": template["spec"] | {"containers": changed}}
+
+
+def _ray(workload: Workload) -> Iterator[Part]:
+    if workload.spec.get("clusterSelector"):
+        raise ValueError("it runs on a Ray cluster that exists already, so it asks the scheduler for nothing")
+    spec = _at(workload.spec, "rayClusterSpec") or _at(workload.spec, "rayClusterConfig") or workload.spec
+    cluster = {"ray.io/cluster": workload.name}
+    if head := _at(spec, "headGroupSpec", "template"):
+        yield Part("head", 1, head, cluster | {"ray.io/node-type": "head", "ray.io/group": "headgroup"})
+    for group in _each(spec, "workerGroupSpecs"):
+        name = str(group.get("groupName", "worker"))
+        wanted = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
+        replicas = 0 if group.get("suspend") else min(wanted, _count(group, "maxReplicas", wanted))
+        labels = cluster | {"ray.io/node-type": "worker", "ray.io/group": name}
+        yield Part(name, replicas * _count(group, "numOfHosts"), _at(group, "template"), labels)
+
+
+def _volcano(workload: Workload) -> Iterator[Part]:
+    spec = workload.spec
+    inherited = {
+        "schedulerName": spec.get("schedulerName", "volcano"),
+        "priorityClassName": spec.get("priorityClassName"),
+    }
+    for task in _each(spec, "tasks"):
+        role, template = str(task.get("name", "main")), _at(task, "template")
+        labels = {"job-name": workload.name, "task-spec": role, "queue-name": str(spec.get("queue", "default"))}
+        labels = {f"volcano.sh/{name}": value for name, value in labels.items()}
+        yield Part(role, _count(task, "replicas"), template | {"spec": inherited | _at(template, "spec")}, labels)
+
+
+def _app_wrapper(workload: Workload) -> Iterator[Part]:
+    for component in _each(workload.spec, "components"):
+        wrapped = _at(component, "template")
+        if (kind := full_kind(wrapped)) in KINDS and kind != "AppWrapper":
+            yield from parts_of(wrapped, kind, workload.others)
+
+
+def _inference_service(workload: Workload) -> Iterator[Part]:
+    """With `model`, its serving runtime supplies the rest of the pod."""
+    predictor = _at(workload.spec, "predictor")
+    containers = _each(predictor, "containers") or [_at(predictor, "model")]
+    template = {"spec": predictor | {"containers": containers}}
+    is_complete = "model" not in predictor and "workerSpec" not in predictor
+    yield Part("predictor", max(1, _count(predictor, "minReplicas")), template, is_complete=is_complete)
+
+
+READERS: dict[str, Callable[[Workload], Iterator[Part]]] = {
+    "Job": _job,
+    "CronJob": _cron_job,
+    **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet"), _replicas),
+    "JobSet": _job_set,
+    "LeaderWorkerSet": _leader_worker_set,
+    **dict.fromkeys(("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob"), _kubeflow),
+    "TrainJob": _train_job,
+    **dict.fromkeys(("RayCluster", "RayJob", "RayService"), _ray),
+    "VolcanoJob": _volcano,
+    "AppWrapper": _app_wrapper,
+    "InferenceService": _inference_service,
+}
+KINDS = ("Pod", *READERS)

@@ -1,0 +1,34 @@
+"""Node features, and the constraints that choose by them."""
+
+import re
+from functools import lru_cache
+
+from bot.model import Requirement
+from bot.sources.slurm.records import NodeRecord, words
+
+Choices = tuple[tuple[Requirement, ...], ...]
+
+_FEATURE = r"[\w.:=-]+"
+_GROUP = rf"(?:{_FEATURE}|\({_FEATURE}(?:[&,]{_FEATURE})*\)|\({_FEATURE}(?:\|{_FEATURE})*\))"
+_MOST_CHOICES = 64
+
+
+def feature_labels(record: NodeRecord) -> dict[str, str]:
+    return {f"feature {name}": "" for name in words(record.active_features or record.features)}
+
+
+@lru_cache(maxsize=1024)
+def node_choices(constraint: str, nodes: int) -> Choices | None:
+    """None for a constraint that speaks of the nodes together, as a*2 and [a|b] do. Slurm reads from left to right."""
+    if nodes == 1:
+        constraint = re.sub(r"\*1\b", "", constraint.removeprefix("[").removesuffix("]"))
+    if not re.fullmatch(rf"{_GROUP}(?:[&,|]{_GROUP})*", constraint):
+        return None
+    choices: Choices = ((),)
+    for operator, group in re.findall(rf"([&,|]?)({_GROUP})", constraint):
+        alternatives = [re.split("[&,]", each) for each in group.strip("()").split("|")]
+        more = tuple(tuple(Requirement(f"feature {name}", "Exists") for name in names) for names in alternatives)
+        choices = choices + more if operator == "|" else tuple(one + other for one in choices for other in more)
+        if len(choices) > _MOST_CHOICES:
+            return None
+    return choices

@@ -1,0 +1,117 @@
+"""Partitions: who may use each, its limits, its defaults, and whose jobs preempt whose."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from bot.model import Partition, Quota, Requirement
+from bot.model.jobs import Exclusive
+from bot.model.rules import RESTRICTED, MemoryRate
+from bot.model.units import MIB, MINUTE
+from bot.sources.slurm.limits import Accounts
+from bot.sources.slurm.records import Tree, dig, dig_number, words
+
+_LIMITS = {
+    "nodes": ("job", 1, "maximums.nodes", "maximum_nodes_per_job"),
+    "cpu": ("node", 1000, "maximums.cpus_per_node", "maximum_cpus_per_node"),
+    "memory": ("node", MIB, "maximums.partition_memory_per_node", "maximum_memory_per_node"),
+}
+_IN_JSON = {
+    "DefMemPerCPU": ("defaults.partition_memory_per_cpu", "default_memory_per_cpu"),
+    "DefMemPerNode": ("defaults.partition_memory_per_node", "default_memory_per_node"),
+    "MaxMemPerCPU": ("maximums.partition_memory_per_cpu", "maximum_memory_per_cpu"),
+}
+_DEFAULT_MEMORY: dict[str, Literal["gpu", "cpu", "node"]] = {
+    "DefMemPerGPU": "gpu",
+    "DefMemPerCPU": "cpu",
+    "DefMemPerNode": "node",
+}
+
+
+def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] | None) -> Partition:
+    """`config` has the cluster's own defaults, if we can read them."""
+    state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower()
+    minutes = dig_number(record, "maximums.time", "max_time_limit")
+    default_minutes = dig_number(record, "defaults.time", "default_time_limit")
+    rules = (
+        ("team", "In", accounts.under(_names(record, "accounts.allowed", "allowed_accounts"))),
+        ("team", "NotIn", accounts.under(_names(record, "accounts.deny", "denied_accounts"))),
+        ("qos", "In", _names(record, "qos.allowed", "allowed_qos")),
+        ("qos", "NotIn", _names(record, "qos.deny", "denied_qos")),
+    )
+    flags = {flag.lower() for flag in words(record.get("flags"))}
+    closed = RESTRICTED if flags & {"root_only", "reservation_required", "req_resv"} else None
+    own, inherited = _own_settings(record), _settings(config or {}, (config or {}).get("JobDefaults"))
+    most_per_cpu = own.get("MaxMemPerCPU") or (None if "MaxMemPerNode" in own else inherited.get("MaxMemPerCPU"))
+    return Partition(
+        name=record["name"],
+        closed=closed if state in ("up", "") else state,
+        max_seconds=minutes * MINUTE if minutes else None,
+        min_nodes=dig_number(record, "minimums.nodes", "min nodes per job") or 0,
+        admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
+        unix_groups=_names(record, "groups.allowed", "allowed_groups"),
+        state_known=bool(state),
+        restrictions_known="flags" in record,
+        is_default="default" in flags,
+        default_seconds=default_minutes * MINUTE if default_minutes else None,
+        exclusive=_exclusive(record, flags),
+        cpus_per_gpu=(inherited | own).get("DefCpuPerGPU"),
+        default_memory=_default_memory(own, inherited, knows_inherited=config is not None),
+        max_memory_per_cpu=most_per_cpu * MIB if most_per_cpu else None,
+    )
+
+
+def _names(record: Tree, *paths: str) -> tuple[str, ...]:
+    return tuple(name for name in words(dig(record, *paths)) if name != "ALL")
+
+
+def _exclusive(record: Tree, flags: set[str]) -> Exclusive | None:
+    if record.get("oversubscribe") == "EXCLUSIVE" or dig_number(record, "maximums.oversubscribe.jobs") == 0:
+        return "job"
+    return "user" if "exclusive_user" in flags else None
+
+
+def _own_settings(record: Tree) -> dict[str, int]:
+    in_json = {name: str(dig_number(record, *paths)) for name, paths in _IN_JSON.items()}
+    return _settings(in_json | (record.get("memory_settings") or {}), dig(record, "defaults.job", "job_defaults"))
+
+
+def _settings(values: Mapping[str, str], job_defaults: str | None) -> dict[str, int]:
+    """Those that are set to a number."""
+    values = {**values, **dict(re.findall(r"(\w+)=(\d+)", job_defaults or ""))}
+    return {name: int(value) for name, value in values.items() if value.strip().isdecimal() and int(value)}
+
+
+def _default_memory(own: Mapping[str, int], inherited: Mapping[str, int], knows_inherited: bool) -> MemoryRate | None:
+    if per_gpu := own.get("DefMemPerGPU") or inherited.get("DefMemPerGPU"):
+        return MemoryRate(per_gpu * MIB, "gpu")
+    for settings in (own, inherited):
+        for name, per in _DEFAULT_MEMORY.items():
+            if name in settings:
+                return MemoryRate(settings[name] * MIB, per)
+    return MemoryRate(0, "node") if knows_inherited else None
+
+
+def partition_quotas(record: Tree) -> list[Quota]:
+    name, inside = f"partition {record['name']}", (Requirement("partition", "In", (record["name"],)),)
+    return [
+        Quota(name, resource, unit * cap, inside, per, family="partition")
+        for resource, (per, unit, *paths) in _LIMITS.items()
+        if (cap := dig_number(record, *paths))
+    ]
+
+
+def preemptors(partitions: Sequence[Tree], every_qos: Sequence[Tree]) -> dict[tuple[str, str], tuple[str, ...]]:
+    """A cluster preempts by QOS or by partition, never both. Suspending a job frees no GPUs, so it doesn't count."""
+    found = defaultdict(list)
+    for qos in every_qos:
+        for victim in words(dig(qos, "preempt.list")):
+            found["qos", victim].append(str(qos.get("name")))
+    if not found:
+        tiers = {str(it.get("name")): dig_number(it, "priority.tier", "priority_tier") or 1 for it in partitions}
+        for partition in partitions:
+            name, modes = str(partition.get("name")), {mode.upper() for mode in words(partition.get("preemption_mode"))}
+            if modes & {"CANCEL", "REQUEUE"}:
+                found["partition", name] = [other for other, tier in tiers.items() if tier > tiers[name]]
+    return {victim: tuple(names) for victim, names in found.items() if names}

@@ -1,0 +1,229 @@
+"""Read an sbatch script as a job."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from bot.model import Job, Requirement, Role, Shape, Unjudged
+from bot.model.hostlist import HostList
+from bot.model.jobs import ANY_NODE, Exclusive
+from bot.model.text import clip
+from bot.model.units import KIB, MIB, MINUTE, slurm_seconds
+from bot.sources.slurm.constraints import node_choices
+from bot.sources.slurm.directives import Options, components
+from bot.sources.slurm.gres import Gres, array_size, parse_gres
+from bot.sources.slurm.jobs import kind_of, licences_in
+
+_MOST = 100_000
+# These may keep a job from starting, in ways that we don't weigh.
+_UNJUDGED = (
+    "begin", "bb", "bbf", "clusters", "contiguous", "core-spec", "cores-per-socket", "deadline", "dependency",
+    "extra-node-info", "gpus-per-socket", "gres-flags", "hint", "hold", "mcs-label", "nodefile", "ntasks-per-core",
+    "ntasks-per-socket", "overcommit", "reboot", "segment", "sockets-per-node", "thread-spec", "threads-per-core",
+    "time-min", "tmp", "tres-per-task",
+)  # fmt: skip
+
+
+class _Layout(NamedTuple):
+    """The evenest way to divide a component among the fewest nodes."""
+
+    nodes: int
+    tasks_per_node: int
+    gpus: Gres | None  # on each node
+    total_gpus: int
+    gpus_may_move: bool  # to more nodes, or unevenly among these
+    tasks_may_move: bool
+
+
+def read_script(script: str) -> Job:
+    """Raises ValueError for one that sbatch would refuse."""
+    every = components(script)
+    jobs = [_component(options) for options in every]
+    if not any(job.gpus for job in jobs):
+        is_cut_short = len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(re.findall(r"(?m)^#SBATCH", _head(script)))
+        hint = "; sbatch ignores #SBATCH lines that are indented or come after a command" if is_cut_short else ""
+        raise ValueError(f"it asks for no GPUs{hint}")
+    return jobs[0] if len(jobs) == 1 else _heterogeneous(jobs)
+
+
+def _head(script: str) -> str:
+    return re.split(r"(?m)^[ \t]*[^#\s]", script, maxsplit=1)[0]
+
+
+def _heterogeneous(jobs: list[Job]) -> Job:
+    roles = [
+        replace(job.roles[0], name=f"component {number}", partitions=job.partitions)
+        for number, job in enumerate(jobs)
+        if job.gpus
+    ]
+    unjudged = [doubt for job in jobs for doubt in job.unjudged]
+    if len(roles) < len(jobs):
+        unjudged.append(Unjudged("members_without_gpus"))
+    return replace(
+        jobs[0],
+        roles=tuple(sorted(roles, key=lambda role: -role.members * role.shape.gpus)),
+        total_gpus=None,
+        partitions=(),
+        unjudged=tuple(dict.fromkeys(unjudged)),
+    )
+
+
+def _component(options: Options) -> Job:
+    layout = _layout(options)
+    seconds = slurm_seconds(options["time"]) if "time" in options else None
+    if "time" in options and seconds is None:
+        raise ValueError(f"--time={clip(options['time'], 40)} is not a time, such as 8:00:00")
+    role = Role(
+        _shape(options, layout), layout.nodes, same="rack" if options.get("switches", "").split("@")[0] == "1" else None
+    )
+    return Job(
+        roles=(role,),
+        name=options.get("job-name", ""),
+        team=options.get("account"),
+        tasks=array_size(options.get("array", "")),
+        total_gpus=layout.total_gpus,
+        written_for="sbatch",
+        spread="own nodes",
+        partitions=tuple(filter(None, options.get("partition", "").split(","))),
+        seconds=math.ceil(seconds / MINUTE) * MINUTE if seconds else None,
+        licences=licences_in(options.get("licenses")),
+        traits=(("qos", options["qos"]),) if "qos" in options else (),
+        unjudged=tuple(_unjudged(options, layout)),
+    )
+
+
+def _number(options: Options, name: str) -> int | None:
+    if name not in options:
+        return None
+    if not re.fullmatch(r"[0-9]{1,6}", options[name]) or not 0 < int(options[name]) <= _MOST:
+        raise ValueError(f"--{name} must be a number from 1 to {_MOST:,}, not “{clip(options[name], 40)}”")
+    return int(options[name])
+
+
+def _gpus(options: Options, name: str) -> Gres | None:
+    if name not in options:
+        return None
+    if not re.fullmatch(r"(?:[\w.+-]+:)?[0-9]{1,6}(?:,.*)?", options[name]):
+        raise ValueError(f"--{name} takes [TYPE:]NUMBER, not “{clip(options[name], 40)}”")
+    return parse_gres(f"gpu:{options[name].partition(',')[0]}")[0]
+
+
+def _node_range(options: Options) -> tuple[int | None, int]:
+    """The fewest that it names, if it names any, and the most."""
+    listed = HostList(options["nodelist"]).size if "nodelist" in options else None
+    if "nodes" not in options:
+        return listed, _MOST
+    fewest, _, most = options["nodes"].partition("-")
+    return _number({"nodes": fewest}, "nodes"), _number({"nodes": most or fewest}, "nodes") or 1
+
+
+def _layout(options: Options) -> _Layout:
+    if "$" in options.get("gres", ""):
+        raise ValueError("sbatch doesn't expand variables in #SBATCH lines, as in --gres")
+    tasks, per_node = _number(options, "ntasks"), _number(options, "ntasks-per-node")
+    fewest, most = _node_range(options)
+    nodes = fewest or (math.ceil(tasks / per_node) if tasks and per_node else 1)
+    if tasks and tasks < nodes:
+        nodes = most = tasks  # as sbatch does, with a warning
+    all_tasks = tasks or nodes * (per_node or 1)
+    on_each_node = next(iter(parse_gres(options.get("gres", ""))), None) or _gpus(options, "gpus-per-node")
+    in_all, per_task = _gpus(options, "gpus"), _gpus(options, "gpus-per-task")
+    if per_task and in_all and not tasks:
+        all_tasks = max(1, in_all.count // max(1, per_task.count))
+    elif per_task:
+        in_all = replace(per_task, count=per_task.count * all_tasks)
+
+    if on_each_node:
+        if in_all and not fewest:
+            nodes = math.ceil(in_all.count / max(1, on_each_node.count))
+        gpus, total = on_each_node, on_each_node.count * nodes
+    elif in_all:
+        if in_all.count < nodes:
+            raise ValueError(f"it asks for {nodes} nodes, and each needs a GPU, but for only {in_all.count} in all")
+        gpus, total = replace(in_all, count=math.ceil(in_all.count / nodes)), in_all.count
+    else:
+        gpus, total = None, 0
+    if per_gpu := _number(options, "ntasks-per-gpu"):
+        all_tasks = tasks or total * per_gpu
+
+    is_free_to_divide = most > 1 and not (per_node and all_tasks == nodes * per_node and most == nodes)
+    gpus_may_move = not on_each_node and most > 1 and total > nodes and (is_free_to_divide or not per_task)
+    tasks_may_move = is_free_to_divide and bool(tasks) and all_tasks > nodes
+    return _Layout(nodes, math.ceil(all_tasks / nodes), gpus, total, gpus_may_move, tasks_may_move)
+
+
+def _bytes(options: Options, name: str) -> int | None:
+    if name not in options:
+        return None
+    found = re.fullmatch(r"(?i)([0-9]{1,12})(?:([kmgt])b?)?", options[name])
+    if not found:
+        raise ValueError(f"--{name} takes a size such as 64G, not “{clip(options[name], 40)}”")
+    nbytes: int = int(found[1]) * KIB ** (1 + "kmgt".index((found[2] or "m").lower()))
+    return math.ceil(nbytes / MIB) * MIB
+
+
+def _shape(options: Options, layout: _Layout) -> Shape:
+    gpus = layout.gpus or Gres("gpu", None, 0)
+    kind, profile = kind_of(gpus)
+    per_task, per_gpu = _number(options, "cpus-per-task"), _number(options, "cpus-per-gpu")
+    if per_task and per_gpu:
+        raise ValueError("sbatch takes only one of --cpus-per-task and --cpus-per-gpu")
+    memory = {name: _bytes(options, name) for name in ("mem", "mem-per-cpu", "mem-per-gpu") if name in options}
+    if len(memory) > 1:
+        raise ValueError("sbatch takes only one of --mem, --mem-per-cpu and --mem-per-gpu")
+    least_cpus = max(per_task or 1, (per_gpu or 0) * gpus.count, _number(options, "mincpus") or 0)
+    defaults: list[Literal["cpu", "memory"]] = [] if per_task or per_gpu else ["cpu"]
+    if not memory:
+        defaults.append("memory")
+    shape = Shape(
+        gpus=gpus.count,
+        kind=kind,
+        profile=profile,
+        model=None if profile else gpus.type,
+        resource=gpus.resource if gpus.name == "gpu" else gpus.name,
+        cpu_milli=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
+        least_cpu_milli=1000 * least_cpus if layout.tasks_may_move else None,
+        memory_bytes=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
+        memory_per_cpu=memory.get("mem-per-cpu"),
+        takes_all_memory=0 in memory.values(),
+        left_to_defaults=tuple(defaults),
+        exclusive=_exclusive(options),
+        node_choices=node_choices(options["constraint"], layout.nodes) or ANY_NODE
+        if "constraint" in options
+        else ANY_NODE,
+    )
+    return shape.narrowed(*_named_nodes(options, layout))
+
+
+def _exclusive(options: Options) -> Exclusive | None:
+    if "exclusive" not in options:
+        return None
+    return "user" if options["exclusive"] in ("user", "mcs") else "job"
+
+
+def _named_nodes(options: Options, layout: _Layout) -> Iterator[Requirement]:
+    if "nodelist" in options and HostList(options["nodelist"]).size >= layout.nodes:
+        yield Requirement("node", "InHosts", (options["nodelist"],))
+    if "exclude" in options and HostList(options["exclude"]).size:
+        yield Requirement("node", "NotInHosts", (options["exclude"],))
+
+
+def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
+    yield from (Unjudged("sbatch_option", f"--{name}") for name in _UNJUDGED if name in options)
+    if "nodelist" in options and HostList(options["nodelist"]).size != layout.nodes:
+        yield Unjudged("sbatch_option", "--nodelist")
+    if "switches" in options and options["switches"].split("@")[0] != "1":
+        yield Unjudged("sbatch_option", "--switches")
+    if "constraint" in options and not node_choices(options["constraint"], layout.nodes):
+        yield Unjudged("features")
+    if "reservation" in options:
+        yield Unjudged("own_reservation")
+    if "|" in options.get("licenses", ""):
+        yield Unjudged("licences")
+    if any("," in options.get(name, "") for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task")):
+        yield Unjudged("mix_of_models")
+    if layout.gpus_may_move:
+        yield Unjudged("more_nodes")

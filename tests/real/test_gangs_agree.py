@@ -1,0 +1,143 @@
+"""Jobs of several members, and preemptions, against the real kube-scheduler.
+
+Each case has a few nodes and a namespace to itself, so that a hundred can be submitted at once.
+"""
+
+import asyncio
+import copy
+import json
+import random
+import time
+from collections import Counter, defaultdict
+
+from bot.config import Config, Kubernetes
+from bot.model import Scope
+from bot.scheduling.engine import judge
+from bot.scheduling.preemption import preemption_for
+from bot.sources.job_files import read_job_file
+from bot.sources.kubernetes.source import KubernetesSource
+from tests.support.gangs import HOST, random_cell, random_gang
+from tests.support.machine import until
+from tests.support.objects import H100, item, node, pod, stamp
+from tests.support.oracle import is_judged, settle
+
+CELLS = 100
+BACKOFF = 4  # seconds in which a pod that had to wait for another is tried again
+
+
+def snapshot_now():
+    async def fetch():
+        source = KubernetesSource(Kubernetes(name="lab"), 1)
+        try:
+            return await source.fetch(Scope())
+        finally:
+            await source.close()
+
+    return asyncio.run(fetch())
+
+
+def as_job(manifest):
+    return read_job_file("job", json.dumps(manifest).encode(), Config(), None, None)
+
+
+def pods_of(job_set):
+    """As its controller would make them."""
+    meta = job_set["metadata"]
+    for replicated in job_set["spec"]["replicatedJobs"]:
+        spec = replicated["template"]["spec"]
+        for number in range(spec["parallelism"]):
+            member = item("Pod", f"{replicated['name']}-{number}", meta["namespace"], spec=spec["template"]["spec"])
+            member["metadata"]["labels"] = spec["template"]["metadata"]["labels"]
+            yield copy.deepcopy(member)
+
+
+def pods_by_namespace(kube):
+    found = defaultdict(list)
+    for each in kube.items("/api/v1/pods"):
+        found[each["metadata"]["namespace"]].append(each)
+    return found
+
+
+def test_no_verdict_on_a_whole_job_is_wrong(kube):
+    seen = Counter()
+    for seed in range(5):
+        dice = random.Random(seed)
+        kube.wipe()
+        cells = [f"cell-{number}" for number in range(CELLS)]
+        kube.create(*(it for cell in cells for it in random_cell(dice, cell)))
+        settle(kube)
+        snapshot, job_sets = snapshot_now(), {cell: random_gang(dice, cell) for cell in cells}
+        judgements = {cell: judge(snapshot, as_job(job_set)) for cell, job_set in job_sets.items()}
+        members = [member for job_set in job_sets.values() for member in pods_of(job_set)]
+        dice.shuffle(members)
+        kube.create(*members)
+
+        def started():
+            pods = pods_by_namespace(kube)
+            return {cell for cell, own in pods.items() if all("nodeName" in it["spec"] for it in own)}
+
+        promised = {cell for cell, judgement in judgements.items() if judgement.verdict == "fits"}
+        deadline = time.monotonic() + 60
+        while not promised <= started() and time.monotonic() < deadline:
+            time.sleep(0.5)
+        until(lambda: all(map(is_judged, kube.items("/api/v1/pods"))))
+        time.sleep(BACKOFF)
+        whole = started()
+        for cell, judgement in judgements.items():
+            verdict = judgement.verdict
+            seen.update(
+                [verdict, *[f"unknown, and {'started' if cell in whole else 'stuck'}"] * (verdict == "unknown")]
+            )
+            if verdict == "unknown":
+                assert [cause.code for cause in judgement.causes] == ["placing_order"]
+            else:
+                assert (cell in whole) == (verdict == "fits"), (seed, verdict, json.dumps(job_sets[cell]))
+    print(dict(seen))
+    assert seen["fits"] >= 100 and seen["waits"] + seen["never"] >= 100 and seen["unknown"] <= 75
+
+
+def crowded_cell(dice, cell):
+    items, started = [], iter(dice.sample(range(1_700_000_000, 1_700_100_000), 20))
+    for name in (f"{cell}-{letter}" for letter in "abc"):
+        items.append(node(name, 8, H100 | {"cell": cell, HOST: name}, cpu=16))
+        sizes = dice.choice([[4, 4], [2, 2, 4], [8], [1, 1, 2, 4], [2, 2, 2, 2, 0], [4, 3, 0]])
+        for number, gpus in enumerate(sizes):
+            spec = {"priorityClassName": dice.choice(["low", "low", "middle", "top"])}
+            meta, status = {"labels": {"kept": dice.choice("aab")}}, {"startTime": stamp(next(started))}
+            items.append(pod(f"{cell}/{name}-{number}", name, gpus, 3, meta=meta, status=status, **spec))
+    if dice.random() < 0.3:
+        spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"kept": "b"}}}
+        status = {"disruptionsAllowed": dice.randrange(2), "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
+        items.append(item("PodDisruptionBudget", "kept", cell, version="policy/v1", spec=spec, status=status))
+    return items
+
+
+def test_the_victims_are_the_scheduler_s_own(kube):
+    dice, cells = random.Random(0), [f"crowd-{number}" for number in range(CELLS + 40)]
+    values = {"low": 1, "middle": 50, "high": 100, "top": 1000}
+    kube.create(*(item("PriorityClass", name, version="scheduling.k8s.io/v1", value=it) for name, it in values.items()))
+    kube.create(*(it for cell in cells for it in crowded_cell(dice, cell)))
+    settle(kube)
+    snapshot, urgent, expected = snapshot_now(), [], {}
+    for cell in cells:
+        spec = {"priorityClassName": dice.choice(["middle", "high", "high"]), "nodeSelector": {"cell": cell}}
+        urgent.append(pod(f"{cell}/urgent", None, dice.choice([2, 2, 4, 4, 8]), dice.choice([2, 8]), **spec))
+        job = as_job(urgent[-1])
+        preemption = preemption_for(snapshot, job, judge(snapshot, job))
+        expected[cell] = {victim.name for victim in preemption.victims} if preemption else set()
+    kube.create(*urgent)
+
+    def victims():
+        pods = pods_by_namespace(kube)
+        return {
+            cell: {it["metadata"]["name"] for it in pods[cell] if "deletionTimestamp" in it["metadata"]}
+            for cell in cells
+        }
+
+    until(lambda: all(map(is_judged, kube.items("/api/v1/pods"))))
+    deadline = time.monotonic() + 20
+    while victims() != expected and time.monotonic() < deadline:
+        time.sleep(0.5)
+    assert victims() == expected
+    print(Counter(map(bool, expected.values())))
+    assert sum(map(bool, expected.values())) >= 100
