@@ -89,6 +89,8 @@ def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job |
 
 def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
     """Over as few nodes as can be, first."""
+    if not job.one_per_node:
+        job = replace(job, spread="own nodes of one model")
     for gpus in range(min(job.shape.gpus - 1, most_on_a_node), 0, -1):
         if job.gpus % gpus == 0:
             yield job.with_shape(_scaled(job.shape, gpus)).with_members(job.gpus // gpus)

@@ -49,6 +49,7 @@ class Slack:
         self.intercept = None  # async (method, proceed) -> response, to inject faults
         self.refuse_handshakes = 0
         self.violations = []
+        self._attached = {}
         self._serial = itertools.count(1)
         self._sockets, self._acks = [], {}
         self.forget()
@@ -64,6 +65,7 @@ class Slack:
         site.router.add_route("*", "/api/{method}", self._api)
         site.add_routes([web.get("/socket", self._socket), web.post("/hooks/{id}", self._respond)])
         site.router.add_post("/upload/{id}", self._upload)
+        site.router.add_get("/files/{id}", self._download)
         self._runner = web.AppRunner(site, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
@@ -154,6 +156,19 @@ class Slack:
         for _ in range(times):
             await self.event({**message, "type": "app_mention"}, event_id=f"Ev{message['ts']}")
         return message
+
+    def attachment(self, name, content, user="U1"):
+        """For a message's `files`."""
+        file_id = f"F{next(self._serial)}"
+        self._attached[file_id] = content
+        address = f"{self.url}/files/{file_id}"
+        return {"id": file_id, "name": name, "mimetype": "text/plain", "user": user, "url_private_download": address}
+
+    async def _download(self, request):
+        """Without the token or the scope, Slack answers with its login page, and no error."""
+        if request.headers.get("Authorization") != f"Bearer {self.token}" or "files:read" not in self.scopes:
+            return web.Response(text="<html>Sign in</html>", content_type="text/html")
+        return web.Response(body=self._attached[request.match_info["id"]])
 
     async def open_home(self, user="U1"):
         await self.event({"type": "app_home_opened", "user": user, "channel": f"D{user}", "tab": "home"})

@@ -221,7 +221,7 @@ class TestManifests:
         [
             ([item("Service", "s")], "holds no Pod"),
             ([pod("a/p", None, 0)], "no GPUs"),
-            ([pod("a/p"), pod("a/q")], "give one"),
+            ([pod("a/p"), pod("b/q")], "several namespaces"),
         ],
     )
     def test_refusals(self, ask, documents, cause):

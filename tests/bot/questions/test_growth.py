@@ -30,11 +30,12 @@ EVERY_NODE = "n[0000-9999]"
 WORDS = {
     "free": ["free 1", "free 8 cpu=999", "free 4 nodes=9", "free 4 nodes=9999", "free 2 user=user1 ns=team1"],
     "snippet": ["snippet 1 nodes=3"],
-    "nodes": ["nodes", "nodes summary", f"nodes {EVERY_NODE}", "nodes n*", "nodes h100"],
+    "nodes": ["nodes", "nodes summary", f"nodes {EVERY_NODE}", "nodes n*", "nodes h100", "nodes partitions"],
     "busy": ["busy all", f"busy {EVERY_NODE}", "busy n0001 n0002"],
     "node": ["node n0001"],
     "top": ["top user", "top partition"],
     "why": ["why wait-1", "why run-1"],
+    "job": ["job wait-1", "job run-1"],
     "quota": ["quota", "quota team1"],
     "watch": ["watch 1", "watch node n0000", "watch job wait-1"],
     "mute": ["mute", f"mute {EVERY_NODE} 1h", "mute notice-all 4h", "mute n* 1h"],

@@ -105,8 +105,11 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, "fits"),
         ({"runtimeClassName": "nvidia"}, "fits"),
         ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}, "unknown"),
-        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "block"}]}}}, "unknown"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "unknown"),
+        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "b", "matchLabelKeys": ["job-index"]}]}}}, "unknown"),
+        (
+            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule", "matchLabelKeys": ["job-index"]}]},
+            "unknown",
+        ),
         ({"schedulerName": "volcano"}, "unknown"),
     ],
 )

@@ -158,7 +158,7 @@ async def test_an_event_that_changes_nothing_we_keep_rebuilds_nothing(cluster):
     server.nodes.append(node("other"))
     source.follow()
     before = (await source.fetch(Scope())).nodes[0]
-    await server.events.put(("MODIFIED", pod("a/one", "n", meta={"labels": {"new": "label"}})))
+    await server.events.put(("MODIFIED", pod("a/one", "n", meta={"annotations": {"new": "note"}})))
     await server.events.put(("ADDED", pod("a/two", "other")))
     await sees(source, "one", "two")
     assert (await source.fetch(Scope())).nodes[0] is before

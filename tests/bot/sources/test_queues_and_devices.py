@@ -51,10 +51,11 @@ def test_a_default_local_queue_takes_the_jobs_that_name_none(ask):
 
 
 def test_borrowing_has_a_ceiling_and_a_local_queue_can_be_stopped(ask):
-    items = [node("n"), cluster_queue(2, cohort="all", borrowingLimit=1), local_queue("q")]
+    lender = cluster_queue(8, cohort="all") | {"metadata": {"name": "lender"}}
+    items = [node("n"), lender, cluster_queue(2, cohort="all", borrowingLimit=1), local_queue("q")]
     assert [judged(ask, items, gpus, "q")["verdict"] for gpus in (3, 4)] == ["unknown", "never"]
     assert judged(ask, items, 8, "q")["causes"][0]["limit"] == 3
-    stopped = judged(ask, [*items[:2], local_queue("q", stopPolicy="Hold")], 1, "q")
+    stopped = judged(ask, [*items[:3], local_queue("q", stopPolicy="Hold")], 1, "q")
     assert stopped["verdict"] == "waits" and "local queue nlp/q is stopped" in stopped["causes"][0]["text"]
 
 

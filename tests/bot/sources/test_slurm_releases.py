@@ -89,8 +89,8 @@ def test_a_requested_reboot_closes_a_node_only_with_a_drain(slurm):
 
 
 def test_the_newer_spelling_of_exclusive_use(slurm):
-    reply = {"nodes": [node("g")], "jobs": [pending(1, "gres/gpu:1", exclusive=["true"])]}
-    assert verdict(slurm, "why 1", **reply) == "unknown"
+    jobs = [pending(1, "gres/gpu:1", exclusive=["true"])]
+    assert [verdict(slurm, "why 1", nodes=[node("g", alloc_cpus=n)], jobs=jobs) for n in (0, 1)] == ["fits", "waits"]
 
 
 NODE_TEXT = """NodeName=g1 Arch=x86_64 CoresPerSocket=24

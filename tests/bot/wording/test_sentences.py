@@ -6,13 +6,14 @@ from typing import get_args, get_type_hints
 import pytest
 
 from bot.model import Requirement, Taint, Trouble, Unjudged, WaitReason, statuses
-from bot.model.reasons import Obstacle
+from bot.model.reasons import Blocker, Obstacle
 from bot.questions.rows import cause_row
 from bot.wording.reasons import in_brief, in_full, on_node
 from bot.wording.statuses import trouble_text
 from tests.support.objects import GPU, node, quota
 
 SAMPLES = {int: 2, float: 90.0, str: "x", bool: True, Taint: Taint("k"), Requirement: Requirement("k")}
+SAMPLES[Blocker] = Blocker("n", ("a/p",), 1, "ready")
 SAMPLES[Trouble] = Trouble("cordoned")
 
 
@@ -22,7 +23,7 @@ def sample_of(annotation):
     first = get_args(annotation)[0]
     if isinstance(first, str):
         return first
-    return ("x",) if Ellipsis in get_args(annotation) else sample_of(first)
+    return (sample_of(first),) if Ellipsis in get_args(annotation) else sample_of(first)
 
 
 REASONS = [

@@ -1,0 +1,103 @@
+"""sbatch scripts, by sbatch's own rules, and the Slurm rules that only they or a full queue meet."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from bot.model.units import GIB, HOUR
+from bot.sources.slurm.script import read_script
+from tests.support.slurm_records import job, node, pending, wrapped
+
+
+def script(*lines):
+    return "\n".join(["#!/bin/bash", *(f"#SBATCH {line}" for line in lines), "srun train"])
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "gpus", "cpus"),
+    [
+        (script("--gres=gpu"), 1, 1, 1),
+        (script("-N2 --gres gpu:a100:4 -c 3", "--ntasks-per-node=2"), 2, 8, 6),
+        (script("--gres=gpu:1", "--gres=gpu:2#4"), 1, 2, 1),
+        (script("-n 8 --ntasks-per-node=4", "--gpus-per-task=1"), 2, 8, 4),
+        (script("--nodes=2-4", "--gpus-per-n=2", "--cpus-per-gpu=5"), 2, 4, 10),
+        (script("-J 'a # b' -G 3"), 1, 3, 1),
+        ("#!/bin/sh\n\n# x\n #SBATCH -N9\n##SBATCH -N8\n#SBATCH -G1\ncd x\n#SBATCH -N7", 1, 1, 1),
+        (script("--gres=gpu:1", "hetjob", "-N2 --gres=gpu:4"), 3, 9, 1),
+    ],
+)
+def test_directives(text, nodes, gpus, cpus):
+    read = read_script(text)
+    assert (read.members, read.gpus, read.shape.cpu_milli) == (nodes, gpus, 1000 * cpus)
+
+
+def test_units():
+    read = read_script(script("-G1 --mem=2048", "-t 10:00"))
+    assert (read.shape.memory_bytes, read.seconds) == (2 * GIB, 600)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (script("-G1 stray"), "would refuse “stray”"),
+        (script("-G1 --colour=red"), "no option --colour"),
+        (script("--gpus=$N"), "takes"),
+        (script("-G1 --mem=1G --mem-per-cpu=1G"), "only one of"),
+        (script("-G1 -t soon"), "not a time"),
+        ("#!/bin/sh\nmodule load x\n#SBATCH -G1", "after a command"),
+    ],
+)
+def test_refusals(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_script(text)
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        ("--gres=gpu:2 --mem=1G", "fits"),
+        ("--gres=gpu:2", "unknown"),  # the default memory may be all of it
+        ("--gres=gpu:2 --mem=1G --exclusive", "waits"),
+        ("--gres=gpu:2 --mem=1G -C 'fast&(ib|eth)'", "fits"),
+        ("--gres=gpu:2 --mem=1G -C slow", "never"),
+        ("--gres=gpu:2 --mem=1G --hold", "unknown"),
+        ("--gres=gpu:2 --mem=1G -L solver", "unknown"),
+        ("--gres=gpu:2 -c 8 --mem-per-cpu=40G", "never"),
+    ],
+)
+def test_a_script_on_a_node_in_use(slurm, lines, verdict):
+    Path("job.sh").write_text(script(lines))
+    busy = node("g", 1, ["MIXED"], alloc_cpus=2, alloc_memory=1000, features=["fast", "ib"])
+    assert slurm("free -f job.sh -o json", nodes=[busy], jobs=[job(1, "g", 1)]).json["verdict"] == verdict
+
+
+def test_planned_and_completing_nodes_are_not_offered(slurm):
+    planned = pending(1, None, scheduled_nodes="g", start_time=wrapped(int(time.time()) + 8 * HOUR))
+    reply = {"nodes": [node("g", state=["IDLE", "PLANNED"])], "jobs": [planned]}
+    verdicts = [slurm(f"free 3 {words} -o json", **reply).json["verdict"] for words in ("time=12h", "time=7h", "")]
+    assert verdicts == ["waits", "fits", "unknown"]
+    assert "with a time limit of 7 h 54 min" in slurm("free 3 time=12h", **reply).out
+    assert slurm("free -o json", nodes=[node("g", state=["IDLE", "COMPLETING"])]).json["verdict"] == "waits"
+
+
+def test_a_used_up_limit_on_nodes_leaves_only_the_node_in_use(slurm):
+    qos = {"name": "normal", "limits": {"max": {"tres": {"per": {"user": [{"type": "node", "count": 1}]}}}}}
+    reply = {"nodes": [node("g", 1), node("h")], "jobs": [job(1, "g", 1, qos="normal")], "qos": [qos]}
+    reply["associations"] = [{"account": "lab", "user": "otter"}]
+    assert [fit["node"] for fit in slurm("free 1 user=otter -o json", **reply).json["fits"]] == ["g"]
+    assert slurm("free 4 user=otter -o json", **reply).json["verdict"] == "waits"
+
+
+def test_arrays_and_heterogeneous_jobs_are_one_job_each(slurm):
+    tasks = [
+        job(11, "g", 1, array_job_id=10, array_task_id=1),
+        pending(10, "gres/gpu:1", array_job_id=10, array_task_string="2-3"),
+    ]
+    components = [job(20 + n, name, 2, het_job_id=20, het_job_offset=n) for n, name in enumerate("gh")]
+    reply = {"nodes": [node("g", 3), node("h", 2)], "jobs": tasks + components}
+    for name, expected in (("10_1", ("10", 3, 1, 3)), ("21", ("20", 2, 2, 4))):
+        (whole,) = slurm(f"job {name} -o json", **reply).json["jobs"]
+        assert (whole["id"], whole["members"], whole["running"], whole["gpus"]) == expected
+    (row,) = slurm("nodes partitions -o json", **reply).json["partitions"]
+    assert (row["name"], row["free"], row["waiting_jobs"]) == ("main", 3, 2)
