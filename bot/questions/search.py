@@ -80,8 +80,9 @@ class Search:
         judgement = self.best.judgement
         if judgement.placement is None:
             return None
-        offered = {offer.node.name for offer in judgement.survey.offers}
-        return judgement.placement if offered.issuperset(judgement.placement.nodes) else None
+        refused = {refusal.node.name for refusal in judgement.survey.refusals}  # for its first role
+        is_on_offer = judgement.placement.is_sure or refused.isdisjoint(judgement.placement.nodes)
+        return judgement.placement if is_on_offer else None
 
     @property
     def snippet(self) -> str | None:

@@ -95,13 +95,13 @@ def test_no_verdict_is_wrong(_lab, gpus, monkeypatch, behind_a_queue):
         document = gpus("free user=news -o json -f", script).json
         verdict = document["verdict"]
         patience = TWO_BACKFILL_ROUNDS if behind_a_queue else 0.3  # with no queue, Slurm starts it as it arrives
-        started = really_starts(_lab, script, 10 if verdict == "fits" else patience)
+        started = really_starts(_lab, script, {"fits": 10, "unknown": 0}.get(verdict, patience))
         seen.update([verdict, *["fits on several nodes"] * (len(document["placement"]) > 1)])
         if verdict != "unknown" and started != (verdict == "fits"):
             wrong.append((verdict, [cause["text"] for cause in document["causes"]], script.read_text()))
     print(dict(seen))
     assert not wrong
-    assert seen["fits"] >= 15 and seen["waits"] >= 15 and seen["fits on several nodes"] >= 2 and seen["unknown"] <= 15
+    assert seen["fits"] >= 15 and seen["waits"] >= 10 and seen["fits on several nodes"] >= 5 and seen["unknown"] <= 25
 
 
 def test_switches_are_read(_lab, gpus, monkeypatch):

@@ -61,7 +61,7 @@ TRAINER = {"numNodes": 3, "resourcesPerNode": {"limits": {GPU: 2}}}
 
 
 @pytest.mark.parametrize(
-    ("documents", "pods", "gpus"),
+    ("documents", "pods", "cards"),
     [
         ([workload("JobSet", replicatedJobs=[{"name": "w", "replicas": 2, "template": {"spec": BATCH}}])], 4, 8),
         (
@@ -87,11 +87,11 @@ TRAINER = {"numNodes": 3, "resourcesPerNode": {"limits": {GPU: 2}}}
         ([workload("Job", **BATCH), item("Service", "s"), workload("StatefulSet", **replicas(3, 1))], 5, 7),
     ],
 )
-def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, gpus):
+def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, cards):
     document = judged([node("a"), node("b")], *documents)
-    assert (document["verdict"], document["copies"], document["gpus"]) == ("fits", pods, gpus)
+    assert (document["verdict"], document["copies"], document["gpus"]) == ("fits", pods, cards)
     assert sum(row["members"] for row in document["placement"]) == pods
-    assert judged([node("a", gpus - 1)], *documents)["verdict"] == "never"
+    assert judged([node("a", cards - 1)], *documents)["verdict"] == "never"
 
 
 def test_a_job_that_can_never_start_whole_is_told_how_many_workers_would(judged):
