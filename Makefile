@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most tests wait for a server more than they compute. Those of one file share their servers.
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 .PHONY: demo lint quick test golden bench
 
@@ -13,10 +15,10 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 quick: lint
-	$(BIN)/pytest --ignore=tests/real
+	$(PYTEST) --ignore=tests/real
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 golden: .venv/dev
 	rm -f tests/golden/*.txt

@@ -13,7 +13,8 @@ from bot.questions.context import Context
 from bot.scheduling.whole_jobs import WholeJob, key_of
 
 _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
-_AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>\S+))?(?: \([^()]*\))?")  # as in "vision/train #4 (alice)"
+# As in "vision/train #4 (alice): 2 members".
+_AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))?(?:: .*)?")
 
 
 class JobIn(NamedTuple):

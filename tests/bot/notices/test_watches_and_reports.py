@@ -48,7 +48,7 @@ async def test_watching_nodes_and_jobs(slack, timeline):
     cluster.put(node("wrk-2"), pod("a/mine", "wrk-2", 8))
     await bot.run(MINUTE)
     told = sorted(message["text"][2:].partition(".")[0] for message in slack.direct("U1"))
-    assert told == ["mine has started, on wrk-2", "wrk-1 is empty", "wrk-2 is back"]
+    assert told == ["a/mine has started, on wrk-2", "wrk-1 is empty", "wrk-2 is back"]
 
 
 async def test_a_watch_on_slurm_brings_the_sbatch_line(slack, timeline):
