@@ -189,6 +189,7 @@ class TooFewMembers(Obstacle, frozen=True, tag="too_few_members"):
     even_when_empty: bool = False
     within: str | None = None  # the level of the topology that it must stay in
     ruled: bool = False  # its own anti-affinity or spread keeps it from using all the room
+    others_refused: bool = False  # further nodes have the GPUs free
 
 
 class Blocker(Struct, frozen=True, gc=False):

@@ -133,6 +133,7 @@ class NodeGroup(Struct, frozen=True):
     node: Node | None  # one like those that it makes; None if nothing tells what they have
     coming: int = 0
     more: int | None = None  # besides those; None if there is no limit
+    label_choices: Mapping[str, tuple[str, ...]] = {}  # a job may have any of these values, or any at all if none
 
 
 class Reservation(Struct, frozen=True):

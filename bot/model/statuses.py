@@ -113,6 +113,8 @@ UnjudgedCode = Literal[
     "more_nodes",
     "placing_order",
     "unseen_pods",
+    "no_such_priority",
+    "no_such_queue",
     # Of a node
     "usage",
     "unreadable_holder",

@@ -67,7 +67,7 @@ class Advice(NamedTuple):
     def _remedy_text(self, remedy: Remedy) -> str:
         placement = remedy.placement
         would = "would" if placement.is_sure else "may"
-        model = placement.offers[0].pool.label
+        model = placement.offers[0].pool.label if remedy.job.gpus else "no GPU"
         now = " now" if remedy.job.wait else ""
         return f"It {would} fit{now} {change_text(remedy)}: {model} on {self._where(placement)}."
 

@@ -98,7 +98,8 @@ class ClusterView:
     @cached_property
     def waiting_jobs(self) -> dict[JobKey, WholeJob]:
         """Those of which any part waits. They are far fewer than all."""
-        owners = {(part.team, part.owner.name) for part in self.snapshot.waiting if part.owner}
+        parts = (*self.snapshot.waiting, *self.snapshot.waiting_helpers)
+        owners = {(part.team, part.owner.name) for part in parts if part.owner}
         holders = (
             [it for it in self.snapshot.holders if it.owner and (it.team, it.owner.name) in owners] if owners else []
         )

@@ -59,6 +59,7 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
         even_when_empty=is_empty,
         within=survey.level,
         ruled=survey.rules_applied and room_in(survey.offers) >= survey.members_needed,
+        others_refused=bool(survey.refusals),
     )
     refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.members_needed
     if refused_nodes_would_do:

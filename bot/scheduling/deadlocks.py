@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bot.model import Holder, Resident, Snapshot
+from bot.model import Holder, Job, Resident, Snapshot
 from bot.model.reasons import Deadlock, OwnOldPod
 from bot.scheduling import what_if
 from bot.scheduling.engine import find_placement
@@ -44,21 +44,29 @@ def _starving_each_other(snapshot: Snapshot, gangs: list[WholeJob]) -> dict[JobK
 def _own_old_pod(snapshot: Snapshot, job: WholeJob) -> OwnOldPod | None:
     """A rolling update stops an old pod only once a new one runs."""
     newest = job.waiting[-1]
-    revision = newest.owner.revision if newest.owner else ""
-    old = [it for it in job.holders if it.owner and it.owner.revision != revision and it.status != "terminating"]
+    old = [it for it in job.holders if _is_replaced_by(it, newest) and it.status != "terminating"]
     if not old:
         return None
-    placement = find_placement(what_if.after_leaving(snapshot, _residents(snapshot, old, among_them=True)), newest)
+    placement = find_placement(what_if.after_leaving(snapshot, _pods_of(snapshot, old)), newest)
     in_the_way = [holder for holder in old if placement and holder.node in placement.nodes]
     return OwnOldPod(in_the_way[0].name, in_the_way[0].node) if in_the_way else None
 
 
+def _is_replaced_by(holder: Holder, new: Job) -> bool:
+    if holder.owner is None or new.owner is None:
+        return False
+    return holder.owner.role == new.owner.role and holder.owner.revision != new.owner.revision
+
+
 def _with_only(snapshot: Snapshot, holders: Sequence[Holder]) -> Snapshot:
-    return what_if.after_leaving(snapshot, _residents(snapshot, holders, among_them=False))
-
-
-def _residents(snapshot: Snapshot, holders: Sequence[Holder], among_them: bool) -> list[Resident]:
-    """The pods with GPUs that are, or are not, these holders."""
     labels = {holder.label for holder in holders}
-    with_gpus = [resident for node in snapshot.nodes if node.holders for resident in node.residents if resident.gpus]
-    return [resident for resident in with_gpus if (resident.label in labels) == among_them]
+    return what_if.after_leaving(snapshot, [pod for pod in _gpu_pods(snapshot) if pod.label not in labels])
+
+
+def _pods_of(snapshot: Snapshot, holders: Sequence[Holder]) -> list[Resident]:
+    labels = {holder.label for holder in holders}
+    return [pod for pod in _gpu_pods(snapshot) if pod.label in labels]
+
+
+def _gpu_pods(snapshot: Snapshot) -> list[Resident]:
+    return [resident for node in snapshot.nodes if node.holders for resident in node.residents if resident.gpus]

@@ -131,7 +131,7 @@ def _verdict_with_autoscalers(
         return "waits", [growth, *causes]
     unseen = [Unjudged("empty_node_group", group.name) for group in snapshot.node_groups if group.node is None]
     if unseen and not any(isinstance(cause, OverQuota) and cause.asked > cause.limit for cause in causes):
-        return "unknown", unseen[:1]
+        return "unknown", [unseen[0], *causes]
     return "never", causes
 
 

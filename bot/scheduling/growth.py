@@ -18,10 +18,20 @@ def growth_that_starts(snapshot: Snapshot, job: Job, starts: Callable[[Snapshot]
             return NodeComing(group.name, group.coming)
     for group, node in groups:
         most = job.members if group.more is None else min(job.members, group.coming + group.more)
-        if group.more != 0 and starts(_grown(snapshot, group, node, most)):
+        if group.more != 0 and starts(_grown(snapshot, group, _made_for(job, group, node), most)):
             pool = node.pools[0]
             return MayGrow(group.name, group.more and group.more * pool.total, pool.label)
     return None
+
+
+def _made_for(job: Job, group: NodeGroup, node: Node) -> Node:
+    labels = dict(node.labels)
+    for rule in (rule for choice in job.shape.node_choices for rule in choice):
+        if rule.operator == "In" and rule.key in group.label_choices:
+            allowed = group.label_choices[rule.key] or rule.values
+            if wanted := [value for value in rule.values if value in allowed]:
+                labels[rule.key] = wanted[0]
+    return replace(node, labels=labels)
 
 
 def _grown(snapshot: Snapshot, group: NodeGroup, node: Node, number: int) -> Snapshot:

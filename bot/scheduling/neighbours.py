@@ -9,14 +9,14 @@ from bot.model.reasons import BreaksPodRule
 from bot.scheduling.per_snapshot import once_per_snapshot
 
 
-class Count(NamedTuple):
+class MatchingPods(NamedTuple):
     """The pods that one rule matches."""
 
     rule: PodRule
     by_domain: Counter[str]  # for a spread, it has the empty domains too
     roles: frozenset[Role]  # of the job itself, whose members will count
 
-    def on(self, node: Node) -> int:
+    def in_domain_of(self, node: Node) -> int:
         return self.by_domain.get(node.labels.get(self.rule.key, _NO_DOMAIN), 0)
 
 
@@ -68,7 +68,7 @@ class Neighbours:
 
     def as_seen_from(self, node: Node) -> Hashable:
         """Nodes that agree in this, and in their domains of several nodes, are alike to its rules."""
-        counts = [count.on(node) for count in (*self.near, *self.apart, *self.spread)]
+        counts = [count.in_domain_of(node) for count in (*self.near, *self.apart, *self.spread)]
         return *counts, *(self._is_in_spread(rule, node) for rule in self._spreads)
 
     def add(self, role: Role, node: Node, members: int) -> None:
@@ -81,18 +81,21 @@ class Neighbours:
             if rule.kind == "apart" and rule.key in node.labels:
                 self._note_repelling(rule, Counter({node.labels[rule.key]: members}))
 
-    def _obstacle(self, node: Node, near: Sequence[Count], spreads: Sequence[Count]) -> BreaksPodRule | None:
+    def _obstacle(
+        self, node: Node, near: Sequence[MatchingPods], spreads: Sequence[MatchingPods]
+    ) -> BreaksPodRule | None:
         for count in near:
-            if not count.on(node) and not self.follows_its_first_member:
+            if not count.in_domain_of(node) and not self.follows_its_first_member:
                 return BreaksPodRule("near", count.rule.key)
         for count in self.apart:
-            if count.on(node):
+            if count.in_domain_of(node):
                 return BreaksPodRule("apart", count.rule.key)
         for key, domains in self._repelled.items():
             if domains.get(node.labels.get(key, _NO_DOMAIN)):
                 return BreaksPodRule("repelled", key)
         for count in spreads:
-            if count.on(node) + (self.role in count.roles) - emptiest(count) > count.rule.max_skew:
+            counts_itself = self.role in count.roles
+            if count.in_domain_of(node) + counts_itself - emptiest(count) > count.rule.max_skew:
                 return BreaksPodRule("spread", count.rule.key)
         return None
 
@@ -100,20 +103,20 @@ class Neighbours:
         if rule.matches(self._team, self._labels):
             self._repelled.setdefault(rule.key, Counter()).update(domains)
 
-    def _count(self, snapshot: Snapshot, rule: PodRule, all_of: Sequence[PodRule]) -> Count:
+    def _count(self, snapshot: Snapshot, rule: PodRule, all_of: Sequence[PodRule]) -> MatchingPods:
         by_domain: Counter[str] = Counter()
         for node, pods in _matching_pods(snapshot, tuple(all_of)):
             if rule.key in node.labels:
                 by_domain[node.labels[rule.key]] += pods
-        return Count(rule, by_domain, self._roles_matching(all_of))
+        return MatchingPods(rule, by_domain, self._roles_matching(all_of))
 
-    def _count_spread(self, snapshot: Snapshot, rule: PodRule) -> Count:
+    def _count_spread(self, snapshot: Snapshot, rule: PodRule) -> MatchingPods:
         domains = {node.name: node.labels[rule.key] for node in snapshot.all_nodes if self._is_in_spread(rule, node)}
         by_domain = Counter(dict.fromkeys(domains.values(), 0))
         for node, pods in _matching_pods(snapshot, (rule,)):
             if node.name in domains:
                 by_domain[domains[node.name]] += pods
-        return Count(rule, by_domain, self._roles_matching([rule]))
+        return MatchingPods(rule, by_domain, self._roles_matching([rule]))
 
     def _is_in_spread(self, rule: PodRule, node: Node) -> bool:
         shape = self.role.shape
@@ -136,7 +139,7 @@ def neighbours_of(snapshot: Snapshot, job: Job, role: Role) -> Neighbours | None
     return None
 
 
-def emptiest(spread: Count) -> int:
+def emptiest(spread: MatchingPods) -> int:
     """Domains that it wants and that don't exist count as empty."""
     return min(spread.by_domain.values(), default=0) if len(spread.by_domain) >= spread.rule.min_domains else 0
 

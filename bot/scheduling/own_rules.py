@@ -1,13 +1,14 @@
 """The room that a role's rules about its own members leave it, in the usual cases, at any size and without a search."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from bot.model import Offer
-from bot.scheduling.neighbours import Count, Neighbours
+from bot.scheduling.neighbours import MatchingPods, Neighbours
 
 
 def is_self_contained(neighbours: Neighbours, groups: Sequence[Sequence[Offer]]) -> bool:
@@ -36,7 +37,7 @@ def within_own_rules(neighbours: Neighbours, offers: list[Offer]) -> list[list[O
     return [group for group in groups if group]
 
 
-def _own(counts: Sequence[Count]) -> list[Count]:
+def _own(counts: Sequence[MatchingPods]) -> list[MatchingPods]:
     return [count for count in counts if count.roles]
 
 
@@ -59,13 +60,14 @@ def _one_in_each_domain(key: str, offers: list[Offer]) -> list[Offer]:
     return kept
 
 
-def _evenly(spread: Count, offers: list[Offer], members: int) -> list[Offer]:
+def _evenly(spread: MatchingPods, offers: list[Offer], members: int) -> list[Offer]:
     """Each member goes to the emptiest domain that has room, until that would be too far ahead of one that has none."""
     key = spread.rule.key
     room: Counter[str] = Counter()
     for offer in offers:
         room[offer.node.labels[key]] += offer.members
-    floor = min((pods for domain, pods in spread.by_domain.items() if not room[domain]), default=None)
+    # The pods in the emptiest domain that can take no more.
+    floor = min((pods for domain, pods in spread.by_domain.items() if not room[domain]), default=math.inf)
     if len(spread.by_domain) < spread.rule.min_domains:
         floor = 0
 
@@ -75,13 +77,13 @@ def _evenly(spread: Count, offers: list[Offer], members: int) -> list[Offer]:
         if not emptiest_first:
             break
         pods, domain = heapq.heappop(emptiest_first)
-        if floor is not None and pods + 1 - floor > spread.rule.max_skew:
+        if pods + 1 - floor > spread.rule.max_skew:
             break
         given[domain] += 1
         if given[domain] < room[domain]:
             heapq.heappush(emptiest_first, (pods + 1, domain))
-        elif floor is None or pods + 1 < floor:
-            floor = pods + 1
+        else:
+            floor = min(floor, pods + 1)
 
     kept = []
     for offer in offers:

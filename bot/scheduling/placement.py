@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bot.model import Offer, Role, Snapshot, Unjudged
 from bot.model.reasons import RolesCompete
 from bot.scheduling.capacity import Needs, members_displaced, room_on
-from bot.scheduling.orders import Placed, possible_endings
+from bot.scheduling.placing_orders import Placed, possible_endings
 from bot.scheduling.survey import Survey, room_in
 from bot.scheduling.topology import closest
 
@@ -52,22 +52,22 @@ class _Candidates(NamedTuple):
 
 def place(snapshot: Snapshot, surveys: Sequence[Survey]) -> Placement | None:
     """Given a survey for each role. None means that the job certainly doesn't start now."""
-    everyone = []
+    all_roles = []
     for survey in surveys:
         offers = best_group(survey)
         if offers is None:
             return None
-        everyone.append(_Candidates(survey, offers))
+        all_roles.append(_Candidates(survey, offers))
     if competition(surveys):
         return None
 
-    assignments = _assign(snapshot, everyone)
-    if all(_has_room_in_any_order(own, everyone) for own in everyone):
+    assignments = _assign(snapshot, all_roles)
+    if all(_has_room_in_any_order(this_role, all_roles) for this_role in all_roles):
         return _placement(assignments, is_sure=True)
     needs_a_search = len(surveys) > 1 or not surveys[0].rules_applied
     if not needs_a_search:
         return _placement(assignments, is_sure=False)
-    return _searched(snapshot, everyone, assignments)
+    return _searched(snapshot, all_roles, assignments)
 
 
 def best_group(survey: Survey) -> list[Offer] | None:
@@ -100,19 +100,19 @@ def _placement(assignments: Sequence[Assignment], is_sure: bool) -> Placement:
     return Placement(tuple(_under_their_own_names(assignments)), tuple(dict.fromkeys(unjudged)))
 
 
-def _searched(snapshot: Snapshot, everyone: Sequence[_Candidates], guess: Sequence[Assignment]) -> Placement | None:
+def _searched(snapshot: Snapshot, all_roles: Sequence[_Candidates], guess: Sequence[Assignment]) -> Placement | None:
     """A role that is given one of several groups is tried only in the best, so then a failure proves nothing."""
-    job = everyone[0].survey.job
-    has_a_choice = [job.one_per_node or bool(own.role.same) for own in everyone]
+    job = all_roles[0].survey.job
+    tried_in_one_group = [job.one_per_node or bool(this_role.role.same) for this_role in all_roles]
     offers_by_role = [
-        own.offers if chooses else own.survey.possible_offers
-        for own, chooses in zip(everyone, has_a_choice, strict=True)
+        this_role.offers if is_one_group else this_role.survey.possible_offers
+        for this_role, is_one_group in zip(all_roles, tried_in_one_group, strict=True)
     ]
     endings = possible_endings(snapshot, job, offers_by_role)
     if endings.complete:
         assignments = list(_as_assignments(endings.complete, job.roles, offers_by_role))
         return _placement(assignments, is_sure=endings.all_were_tried and not endings.can_get_stuck)
-    if endings.all_were_tried and not any(has_a_choice):
+    if endings.all_were_tried and not any(tried_in_one_group):
         return None
     return _placement(guess, is_sure=False)
 
@@ -124,22 +124,22 @@ def _as_assignments(placed: Placed, roles: Sequence[Role], offers: Sequence[Sequ
                 yield Assignment(role, members, offer)
 
 
-def _has_room_in_any_order(own: _Candidates, everyone: Sequence[_Candidates]) -> bool:
+def _has_room_in_any_order(this_role: _Candidates, all_roles: Sequence[_Candidates]) -> bool:
     """Even if every member of the other roles were placed first, wherever it hurts most. A no here is no proof."""
-    survey = own.survey
+    survey = this_role.survey
     neighbours = survey.node_filter.neighbours
     if neighbours and not survey.rules_applied:
         return False
-    groups = survey.groups if survey.scheduler_picks_group else [own.offers]
+    groups = survey.groups if survey.scheduler_picks_group else [this_role.offers]
     rivals = [
         _Rival(other.role, {it.node.name: it for it in other.survey.possible_offers})
-        for other in everyone
-        if other is not own
+        for other in all_roles
+        if other is not this_role
     ]
     for offers in groups:
         lost = _room_lost(survey, offers, rivals) if rivals else 0
         # Under a spread, room lost in one domain is lost in all.
-        if room_in(offers) - lost < own.role.members or (lost and neighbours and neighbours.spread):
+        if room_in(offers) - lost < this_role.role.members or (lost and neighbours and neighbours.spread):
             return False
     return True
 
@@ -173,28 +173,28 @@ def _lost_on(offer: Offer, needs: Needs, survey: Survey, rivals: Sequence[_Rival
     return max(0, offer.members - needs.members_in(room, offer.node))
 
 
-def _assign(snapshot: Snapshot, everyone: Sequence[_Candidates]) -> list[Assignment]:
+def _assign(snapshot: Snapshot, all_roles: Sequence[_Candidates]) -> list[Assignment]:
     """The largest members first, each on the best node that still has room, among nodes as close as can be."""
     assignments = []
     placed: dict[str, list[Assignment]] = {}  # by node
-    for own in sorted(everyone, key=lambda candidates: -candidates.role.shape.gpus):
-        left = own.role.members
-        for offer in closest(snapshot, own.offers, left):
-            neighbours = placed.setdefault(offer.node.name, [])
-            members = min(left, _room_beside(own.survey, offer, neighbours))
+    for this_role in sorted(all_roles, key=lambda candidates: -candidates.role.shape.gpus):
+        left = this_role.role.members
+        for offer in closest(snapshot, this_role.offers, left):
+            on_node = placed.setdefault(offer.node.name, [])
+            members = min(left, _room_beside(this_role.survey, offer, on_node))
             if members > 0:
-                assignments.append(Assignment(own.role, members, offer))
-                neighbours.append(assignments[-1])
+                assignments.append(Assignment(this_role.role, members, offer))
+                on_node.append(assignments[-1])
                 left -= members
             if not left:
                 break
     return assignments
 
 
-def _room_beside(survey: Survey, offer: Offer, neighbours: Sequence[Assignment]) -> int:
-    if not neighbours:
+def _room_beside(survey: Survey, offer: Offer, on_node: Sequence[Assignment]) -> int:
+    if not on_node:
         return offer.members
-    rivals = [_Rival(replace(it.role, members=it.members), {offer.node.name: it.offer}) for it in neighbours]
+    rivals = [_Rival(replace(it.role, members=it.members), {offer.node.name: it.offer}) for it in on_node]
     return offer.members - _lost_on(offer, Needs(survey.role.shape, survey.job.priority), survey, rivals)
 
 

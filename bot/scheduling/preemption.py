@@ -16,7 +16,7 @@ from bot.scheduling.preparing import with_priority
 from bot.scheduling.quotas import identities
 from bot.scheduling.survey import Survey
 
-_EVERY_VICTIM_WEIGHS = 2**31  # added to each priority in a sum, so that fewer victims always win
+_PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
 
 
 class Preemption(NamedTuple):
@@ -36,7 +36,7 @@ class _Option(NamedTuple):
     def harm(self) -> tuple[float, ...]:
         top = max(victim.priority for victim in self.victims)
         first_start = min(victim.since or 0 for victim in self.victims if victim.priority == top)
-        total = sum(victim.priority + _EVERY_VICTIM_WEIGHS for victim in self.victims)
+        total = sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims)
         return self.budgets_broken, top, total, len(self.victims), -first_start
 
 
@@ -82,9 +82,8 @@ class _VictimChooser:
         self._survey = survey
         self._job = survey.job
         self._picker = PoolPicker(survey.role.shape)
-        self._qos = next(iter(identities(snapshot, self._job.team, self._job.user, dict(self._job.traits))), {}).get(
-            "qos"
-        )
+        options = identities(snapshot, self._job.team, self._job.user, dict(self._job.traits))
+        self._qos = options[0].get("qos") if options else None
         # Where GPUs are short, one of those who hold them must go.
         nodes = [node for node, _ in survey.too_few_gpus if any(map(self._outranks, node.holders))]
         nodes += [refusal.node for refusal in survey.refusals] + [offer.node for offer in survey.offers]

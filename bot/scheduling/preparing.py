@@ -18,6 +18,9 @@ def as_the_scheduler_sees_it(snapshot: Snapshot, job: Job) -> Job:
         counted = {quota.resource for quota in snapshot.quotas}
         if any(name + LICENCES not in counted for name, _ in job.licences):
             job = job.with_unjudged(Unjudged("licences"))
+    priority_class = dict(job.traits).get("priority-class", "")
+    if priority_class and snapshot.priorities and priority_class not in snapshot.priorities and not job.wait:
+        job = job.with_unjudged(Unjudged("no_such_priority", priority_class))
     job = through_queues(snapshot, job)
     return _with_roles_alike_merged(snapshot, job) if len(job.roles) > 1 else job
 

@@ -1,5 +1,7 @@
 """Queues in front of the scheduler: Kueue's, which picks a flavor of node for a job, and Volcano's and KAI's."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from bot.model import Job, Pool, Requirement, Shape, Snapshot, Unjudged
@@ -8,7 +10,12 @@ from bot.model.rules import Flavor, Queue
 from bot.scheduling.pools import PoolPicker
 from bot.scheduling.quotas import Traits, charges, identities
 
-_NO_FLAVOR = ("flavor", "")
+_NO_FLAVOR = ("flavor", "")  # the trait of a job that none of its queue's flavors suits
+
+
+class _Refused(NamedTuple):
+    now: bool
+    always: bool
 
 
 def through_queues(snapshot: Snapshot, job: Job) -> Job:
@@ -19,6 +26,8 @@ def through_queues(snapshot: Snapshot, job: Job) -> Job:
     if "queue" not in traits:
         return job
     queue = snapshot.queues.get(traits["queue"])
+    if queue is None and any(other.flavors for other in snapshot.queues.values()):
+        job = job.with_unjudged(Unjudged("no_such_queue", traits["queue"]))
     if queue is None or not queue.flavors:
         return job.with_unjudged(Unjudged("kueue"))
     job = job.with_trait("queue", traits["queue"])
@@ -59,7 +68,7 @@ def _with_a_flavor(snapshot: Snapshot, job: Job, queue: Queue) -> Job:
         options = [option for option in options if _roomiest(snapshot, option.shape).total] or options
     if not options:
         return job.with_trait(*_NO_FLAVOR)
-    return min(options, key=lambda option: _shortfall(snapshot, option))
+    return min(options, key=lambda option: _by_quotas(snapshot, option))
 
 
 def _suits(flavor: Flavor, shape: Shape) -> bool:
@@ -87,9 +96,8 @@ def _roomiest(snapshot: Snapshot, shape: Shape) -> Pool:
     return max(pools, key=lambda pool: pool.vacant, default=Pool(""))
 
 
-def _shortfall(snapshot: Snapshot, job: Job) -> tuple[bool, bool]:
-    """Whether its quotas refuse it now, and whether they always would."""
+def _by_quotas(snapshot: Snapshot, job: Job) -> _Refused:
     traits: Traits = {**dict(job.traits), "team": job.team or ""}
     pool = Pool(job.shape.resource) if job.shape.resource else _roomiest(snapshot, job.shape)
     exceeded = [charge for charge in charges(snapshot.quotas, traits, job, job.shape, pool) if charge.is_exceeded]
-    return bool(exceeded), any(charge.asked > (charge.quota.most_now or 0) for charge in exceeded)
+    return _Refused(bool(exceeded), any(charge.asked > (charge.quota.most_now or 0) for charge in exceeded))

@@ -252,4 +252,5 @@ def _too_few_members(reason: why.TooFewMembers) -> str:
     nodes = count(reason.room, "node") + (" of any one model and partition" if reason.mixed else "")
     if reason.even_when_empty:
         return f"only {nodes} could ever take {reason.gpus_each}"
+    nodes += _that_it_may_use(reason.others_refused)
     return f"only {nodes} {agree(reason.room, 'has', 'have')} {reason.gpus_each} free"

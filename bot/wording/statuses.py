@@ -121,6 +121,8 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
 DOUBTS: dict[UnjudgedCode, str] = {
     "placing_order": "it depends on the order in which its pods are placed",
     "unseen_pods": "some pods of its gang don't exist yet",
+    "no_such_priority": "I see no priority class {name}, and without it the job is refused",
+    "no_such_queue": "I see no Kueue queue {name}, and without it the job waits",
     "planned": "Slurm plans to start another job there, though a short job may slip in ahead",
     "default_memory": "it names no memory, and I can't see the default; add --mem",
     "budget": "I can't see how much of the budget of {name} is spent",

@@ -1,7 +1,7 @@
 """What cluster-autoscaler and Karpenter could add. Neither proves that the cloud has the machines."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import field
@@ -28,6 +28,13 @@ _GROUP_LABELS = (
 _ANY_SIZE: Quantities = {"cpu": 192, "memory": "2Ti", "pods": 110}  # where only the GPUs are known
 _SIZES = ("48xlarge", "24xlarge", "16xlarge", "12xlarge", "metal", "xlarge")
 _MOST_TYPES = 20
+# Karpenter gives a new node whichever of these a pod asks for, unless its pool says otherwise.
+_CHOSEN_BY_PODS = (
+    "kubernetes.io/arch",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "karpenter.sh/capacity-type",
+)
 
 
 class StatusMap(Named):
@@ -82,10 +89,13 @@ def autoscaler_groups(
 ) -> Iterator[NodeGroup]:
     """Its status says nothing of a group's hardware, so only the group's own nodes can."""
     examples = {node.labels[key]: node for node in (*plain, *nodes) for key in _GROUP_LABELS if key in node.labels}
+    pools_with_nodes = {_pool_of(group, examples) for group in groups if group.health.node_counts.registered.total}
     for group in groups:
         health, registered = group.health, group.health.node_counts.registered
         name = group.name.rpartition("/")[2]
-        pool = max((pool for pool in examples if _is_named_in(pool, name)), key=len, default=None)
+        pool = _pool_of(group, examples)
+        if not registered.total and pool in pools_with_nodes:  # those nodes are another group's, of a like name
+            pool = None
         node = examples[pool] if pool else next((it for it in (*nodes, *plain) if _is_named_after(it, name)), None)
         is_growing = group.scale_up.status == "InProgress"
         coming = max(0, health.cloud_provider_target - registered.total + registered.not_started) if is_growing else 0
@@ -93,6 +103,10 @@ def autoscaler_groups(
         is_worth_knowing = bool(node.pools) if node else not registered.total
         if is_worth_knowing and (coming or more):
             yield NodeGroup(pool or name, node, coming, more)
+
+
+def _pool_of(group: GroupStatus, pools: Iterable[str]) -> str | None:
+    return max((pool for pool in pools if _is_named_in(pool, group.name.rpartition("/")[2])), key=len, default=None)
 
 
 def _is_named_in(pool: str, group: str) -> bool:
@@ -137,6 +151,7 @@ class KarpenterPool(NamedTuple):
     headroom: Mapping[str, int]  # by resource, for those that it limits
     kinds: tuple[Node, ...]  # of GPU node, that its requirements name
     may_make_others: bool  # it looks meant for GPUs, and doesn't say which
+    label_choices: Mapping[str, tuple[str, ...]]
 
 
 def read_node_claim(claim: NodeClaim, settings: Kubernetes) -> Node | None:
@@ -150,10 +165,11 @@ def read_node_claim(claim: NodeClaim, settings: Kubernetes) -> Node | None:
 
 def read_node_pool(pool: NodePool, settings: Kubernetes) -> KarpenterPool:
     name, template = pool.metadata.name, pool.spec.template
+    requirements = template.spec.requirements
     used = amounts(pool.status.resources)
     headroom = {resource: limit - used.get(resource, 0) for resource, limit in amounts(pool.spec.limits).items()}
-    allowed = {rule.key.rpartition("/")[2]: rule.values for rule in template.spec.requirements if rule.operator == "In"}
-    single = {it.key: it.values[0] for it in template.spec.requirements if it.operator == "In" and len(it.values) == 1}
+    allowed = {rule.key.rpartition("/")[2]: rule.values for rule in requirements if rule.operator == "In"}
+    single = {it.key: it.values[0] for it in requirements if it.operator == "In" and len(it.values) == 1}
     labels = {**template.metadata.labels, **single, _KARPENTER_POOL: name}
     types = allowed.get("instance-type") or [
         f"{family}.{size}" for family in allowed.get("instance-family", ()) for size in _SIZES
@@ -164,9 +180,10 @@ def read_node_pool(pool: NodePool, settings: Kubernetes) -> KarpenterPool:
     looks_meant_for_gpus = any("gpu" in word for word in words) or {"g", "p"} & set(
         allowed.get("instance-category", ())
     )
-    return KarpenterPool(
-        name, headroom, tuple(by_hardware.values())[:_MOST_TYPES], bool(looks_meant_for_gpus) and not types
-    )
+    choices: dict[str, tuple[str, ...]] = dict.fromkeys(_CHOSEN_BY_PODS, ())
+    choices |= {it.key: tuple(it.values) for it in requirements if it.key in choices and it.operator == "In"}
+    may_make_others = bool(looks_meant_for_gpus) and not types
+    return KarpenterPool(name, headroom, tuple(by_hardware.values())[:_MOST_TYPES], may_make_others, choices)
 
 
 def karpenter_groups(
@@ -177,7 +194,8 @@ def karpenter_groups(
         seen = [node for node in nodes if node.labels.get(_KARPENTER_POOL) == pool.name]
         for hardware, node in {node.hardware: node for node in (*pool.kinds, *coming, *seen)}.items():
             on_their_way = sum(other.hardware == hardware for other in coming)
-            yield NodeGroup(pool.name, node, on_their_way, _nodes_within(pool.headroom, node, node in pool.kinds))
+            more = _nodes_within(pool.headroom, node, node in pool.kinds)
+            yield NodeGroup(pool.name, node, on_their_way, more, pool.label_choices)
         if pool.may_make_others and not seen and all(left > 0 for left in pool.headroom.values()):
             yield NodeGroup(pool.name, None)
 

@@ -147,10 +147,9 @@ def with_gangs(
         pods_seen = waiting[_job_key(pod)] + running.get(_job_key(pod), 0)
         yield _in_its_gang(pod, by_name.get((pod.team or "", name)), pods_seen) if name else pod
 
-    named = {(pod.team, dict(pod.traits).get("gang")) for pod in pods}
-    podless = {
-        _job_key(gang.job): (gang.job, gang.wait) for key, gang in by_name.items() if gang.job and key not in named
-    }
+    with_pods = {(pod.team, dict(pod.traits).get("gang")) for pod in pods}
+    without_pods = [gang for gang in by_name.values() if (gang.team, gang.name) not in with_pods]
+    podless = {_job_key(gang.job): (gang.job, gang.wait) for gang in without_pods if gang.job}
     for job in volcano_jobs:
         _, wait = podless.get(_job_key(job), (job, None))
         podless[_job_key(job)] = job, wait

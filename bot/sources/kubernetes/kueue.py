@@ -93,7 +93,7 @@ class ClusterQueue(NamedTuple):
     is_stopped: bool
     allowances: tuple[Allowance, ...]
     gpu_resources: tuple[str, ...]
-    weighs_more: bool  # than we can see
+    has_unjudged_rules: bool
 
 
 def read_flavor(flavor: FlavorObject, settings: Kubernetes) -> Flavor:
@@ -113,11 +113,13 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
     used = {(flavor.name, it.name): it.total for flavor in in_use for it in flavor.resources}
     allowances = []
     gpu_resources: dict[str, None] = {}
-    other_choices = 0
+    has_more_flavors_to_pick = False
     for group in spec.resource_groups:
         names = [it.name for flavor in group.flavors for it in flavor.resources]
         gpus = [name for name in names if vendors.kind_of(name, settings)]
-        other_choices += bool(gpus and gpu_resources) or (not gpus and len(group.flavors) > 1)
+        is_a_second_gpu_group = bool(gpus and gpu_resources)
+        if is_a_second_gpu_group or (not gpus and len(group.flavors) > 1):
+            has_more_flavors_to_pick = True
         gpu_resources |= dict.fromkeys(gpus)
         for flavor in group.flavors:
             for it in flavor.resources:
@@ -127,10 +129,12 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
     has_checks = spec.admission_checks or spec.admission_checks_strategy
     others_go_first = spec.queueing_strategy == "StrictFIFO" and status.pending_workloads
     looks_further = spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
-    weighs_more = bool(other_choices or has_checks or others_go_first or looks_further or not admits_everyone)
+    is_unjudged = bool(
+        has_more_flavors_to_pick or has_checks or others_go_first or looks_further or not admits_everyone
+    )
     cohort = spec.cohort_name or spec.cohort
     return ClusterQueue(
-        queue.metadata.name, cohort, spec.is_stopped, tuple(allowances), tuple(gpu_resources), weighs_more
+        queue.metadata.name, cohort, spec.is_stopped, tuple(allowances), tuple(gpu_resources), is_unjudged
     )
 
 
@@ -185,7 +189,7 @@ class Kueue:
         if not names.keys() <= self._flavors.keys():
             return Queue(is_judged=False)
         resources = frozenset(allowance.resource for allowance in queue.allowances)
-        is_judged = not queue.weighs_more and (not queue.cohort or self._sees_all_of(queue.cohort))
+        is_judged = not queue.has_unjudged_rules and (not queue.cohort or self._sees_all_of(queue.cohort))
         return Queue(tuple(self._flavors[name] for name in names), resources, is_judged)
 
     def _sees_all_of(self, cohort: str) -> bool:

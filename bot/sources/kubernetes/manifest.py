@@ -20,11 +20,12 @@ from bot.sources.kubernetes.claims import (
     with_claims,
 )
 from bot.sources.kubernetes.objects import Named, amount, convert
-from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of
+from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, terms_of
 from bot.sources.kubernetes.saved import objects_in
 from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Json, Part, full_kind, parts_of
 
 _MOST_ROLES = 64
+_GIVEN_BY_CONTROLLERS = ("job-name", "controller-uid", "kubeflow.org/", "sigs.k8s.io/", "ray.io/", "volcano.sh/")
 
 
 def read_manifest(
@@ -48,9 +49,22 @@ def read_manifest(
     members = [member for members in with_gpus for member in members]
     if len({member.team for member in members}) > 1:
         raise ValueError("its workloads are in several namespaces; give those of one")
+    if len({_queues_of(members) for members in with_gpus}) > 1:
+        raise ValueError("its workloads go to different queues; give those of one")
     if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
         raise ValueError(f"a job may have at most {_MOST_ROLES} roles and {MOST_PODS:,} pods")
     return replace(as_one_job(members), written_for="pod")
+
+
+def _queues_of(members: Sequence[Job]) -> tuple[str | None, str | None]:
+    traits = dict(members[0].traits)
+    return traits.get("queue"), traits.get("gang-queue")
+
+
+def _minds_unforeseen_labels(pod: Template) -> bool:
+    """Its rules name a label that its controller may add, and whose value we can't tell."""
+    keys = {key for terms in terms_of(pod.spec).values() for term in terms for key in term.label_keys}
+    return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
 class _Manifest:
@@ -67,19 +81,19 @@ class _Manifest:
         self._classes = gpu_classes(own_classes, settings)
 
     def members_of(self, item: Json, namespace: str | None, default_namespace: str | None) -> list[Job]:
-        """One for each role."""
+        """One for each role. Of stages that run one after another, the largest counts."""
         meta = convert(item, Named).metadata
         team = namespace or meta.namespace or default_namespace
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
         is_placed_by_its_controller = any(key.endswith("/exclusive-topology") for key in meta.annotations)
-        members = []
+        stages: dict[str, list[Job]] = {}
         for part in parts_of(item, full_kind(item), self._by_name):
             member = self._member(part._replace(labels={**part.labels, **inherited}), team)
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
-            members.append(replace(member, name=meta.name, team=team))
-        return members
+            stages.setdefault(part.stage, []).append(replace(member, name=meta.name, team=team))
+        return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 
     def _member(self, part: Part, team: str | None) -> Job:
         pod = convert(part.template, Template)
@@ -87,7 +101,10 @@ class _Manifest:
         pod.metadata.labels = {**part.labels, **pod.metadata.labels}
         self._check_gpu_amounts(pod.spec)
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
-        return replace(job, roles=(replace(job.roles[0], name=part.role, members=part.count_),))
+        role = replace(job.roles[0], name=part.role, members=part.count_)
+        if _minds_unforeseen_labels(pod):
+            job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
+        return replace(job, roles=(role,))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:

@@ -36,7 +36,16 @@ _KUBEFLOW_KINDS = {
 _GANG_LABELS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io")
 _GANG_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name", "pod-group-name")
 _MADE_FOR_ANY_POD = ("podgroup-", "pg-")  # Volcano and KAI give every pod a group, named like this
-_REPLICAS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "InferenceService")
+# Each of their pods is of use by itself.
+_NO_GANGS = (
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "DaemonSet",
+    "InferenceService",
+    "Workflow",
+)
 
 
 def gang_of(meta: Metadata) -> str:
@@ -103,4 +112,4 @@ def _controller(meta: Metadata, settings: Kubernetes) -> Owner | None:
 @lru_cache(maxsize=4096)
 def _owner(kind: str, name: str, role: str = "main", revision: str = "") -> Owner:
     """A job's pods share one."""
-    return Owner(kind, name, role, revision=revision, is_gang=kind not in _REPLICAS)
+    return Owner(kind, name, role, revision=revision, is_gang=kind not in _NO_GANGS)

@@ -33,9 +33,12 @@ class Term(Object):
     def is_judged(self) -> bool:
         by_namespace = self.namespace_selector.requirements if self.namespace_selector else ()
         names_namespaces = all(rule.key == _NAMESPACE_NAME and rule.operator == "In" for rule in by_namespace)
-        keys = [*self.match_label_keys, *self.mismatch_label_keys]
-        keys += [rule.key for rule in self.label_selector.requirements] if self.label_selector else []
-        return names_namespaces and not any(key.endswith(_PER_POD_LABELS) for key in keys)
+        return names_namespaces and not any(key.endswith(_PER_POD_LABELS) for key in self.label_keys)
+
+    @property
+    def label_keys(self) -> list[str]:
+        selected = self.label_selector.requirements if self.label_selector else ()
+        return [*self.match_label_keys, *self.mismatch_label_keys, *(rule.key for rule in selected)]
 
 
 class PodAffinity(Object):

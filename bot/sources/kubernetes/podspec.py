@@ -31,6 +31,7 @@ class Resources(Object):
 
 class Port(Object):
     host_port: int = 0
+    container_port: int = 0
 
 
 class Container(Object):
@@ -83,6 +84,7 @@ class GangName(Object):
 
 class PodSpec(Object):
     node_name: str = ""
+    host_network: bool = False
     containers: list[Container] = []
     init_containers: list[Container] = []
     overhead: Quantities = {}
@@ -197,7 +199,7 @@ def repels(meta: Metadata, spec: PodSpec) -> tuple[PodRule, ...]:
     return tuple(rules_of("apart", spec.affinity.pod_anti_affinity.required, meta.namespace or "default", meta.labels))
 
 
-def _terms(spec: PodSpec) -> dict[Literal["near", "apart", "spread"], list[Term]]:
+def terms_of(spec: PodSpec) -> dict[Literal["near", "apart", "spread"], list[Term]]:
     affinity = spec.affinity or Affinity()
     return {
         "near": affinity.pod_affinity.required if affinity.pod_affinity else [],
@@ -207,7 +209,7 @@ def _terms(spec: PodSpec) -> dict[Literal["near", "apart", "spread"], list[Term]
 
 
 def _rules(meta: Metadata, spec: PodSpec) -> Iterator[PodRule]:
-    for kind, terms in _terms(spec).items():
+    for kind, terms in terms_of(spec).items():
         if all(term.is_judged for term in terms):
             yield from rules_of(kind, terms, meta.namespace or "default", meta.labels)
 
@@ -263,7 +265,7 @@ def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
 
 def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
     """Those that we can't read, and those that are only preferences."""
-    terms, affinity = _terms(spec), spec.affinity or Affinity()
+    terms, affinity = terms_of(spec), spec.affinity or Affinity()
     if not all(term.is_judged for term in (*terms["near"], *terms["apart"])):
         yield Unjudged("pod_affinity")
     elif any(rule and not rule.required for rule in (affinity.pod_affinity, affinity.pod_anti_affinity)):
@@ -278,7 +280,8 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernet
     if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
         yield Unjudged("volumes")
     yield from _unjudged_rules(spec)
-    if any(port.host_port for container in (*spec.containers, *spec.init_containers) for port in container.ports):
+    ports = [port for container in (*spec.containers, *spec.init_containers) for port in container.ports]
+    if any(port.host_port or (spec.host_network and port.container_port) for port in ports):
         yield Unjudged("host_ports")
     if spec.scheduling_gates:
         yield Unjudged("scheduling_gates")

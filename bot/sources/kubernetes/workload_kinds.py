@@ -18,7 +18,8 @@ class Part(NamedTuple):
     count_: int
     template: Json
     labels: Mapping[str, str] = {}  # that its controller adds
-    is_complete: bool = True  # the file has the whole template
+    is_complete: bool = True  # the template says all that decides where its pods go
+    stage: str = ""  # parts of different stages never run together
 
 
 class Workload(NamedTuple):
@@ -63,6 +64,10 @@ def _count(tree: Json, key: str, default: int = 1) -> int:
     return int(value)
 
 
+def _with_spec(template: Json, **fields: Any) -> Json:
+    return template | {"spec": _at(template, "spec") | fields}
+
+
 def _job(workload: Workload) -> Iterator[Part]:
     spec = workload.spec
     at_once = min(_count(spec, "parallelism"), _count(spec, "completions", MOST_PODS + 1))
@@ -77,7 +82,10 @@ def _cron_job(workload: Workload) -> Iterator[Part]:
 
 def _replicas(workload: Workload) -> Iterator[Part]:
     labels = {"pod-template-hash": _NEW, "controller-revision-hash": _NEW}
-    yield Part("main", max(1, _count(workload.spec, "replicas")), _at(workload.spec, "template"), labels)
+    template = _at(workload.spec, "template")
+    if _each(workload.spec, "volumeClaimTemplates"):
+        template = _with_spec(template, volumes=[{"persistentVolumeClaim": {}}])
+    yield Part("main", max(1, _count(workload.spec, "replicas")), template, labels)
 
 
 def _job_set(workload: Workload) -> Iterator[Part]:
@@ -87,24 +95,35 @@ def _job_set(workload: Workload) -> Iterator[Part]:
         labels = {"jobset.sigs.k8s.io/jobset-name": workload.name, "jobset.sigs.k8s.io/replicatedjob-name": role}
         annotations = _at(replicated, "template", "metadata", "annotations")
         is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
-        yield Part(role, jobs * part.count_, part.template, {**part.labels, **labels}, not is_placed_by_its_controller)
+        if jobs == 1:  # or else each of its Jobs gives its own
+            labels |= part.labels
+        awaited = [str(it.get("name")) for it in _each(replicated, "dependsOn") if it.get("status") == "Complete"]
+        yield Part(role, jobs * part.count_, part.template, labels, not is_placed_by_its_controller, ",".join(awaited))
 
 
 def _leader_worker_set(workload: Workload) -> Iterator[Part]:
     groups, templates = _count(workload.spec, "replicas"), _at(workload.spec, "leaderWorkerTemplate")
     labels = {"leaderworkerset.sigs.k8s.io/name": workload.name}
     worker = _at(templates, "workerTemplate")
-    yield Part("leader", groups, _at(templates, "leaderTemplate") or worker, labels)
-    yield Part("worker", groups * max(0, _count(templates, "size") - 1), worker, labels)
+    leader = _at(templates, "leaderTemplate") or worker
+    for role, each, template in (("leader", 1, leader), ("worker", max(0, _count(templates, "size") - 1), worker)):
+        annotations = _at(template, "metadata", "annotations")
+        if groups > 1 and any(key.endswith("required-topology") for key in annotations):  # it binds each group apart
+            template = template | {"metadata": _at(template, "metadata") | {"annotations": {}}}
+            yield Part(role, groups * each, template, labels, is_complete=False)
+        else:
+            yield Part(role, groups * each, template, labels)
 
 
 def _kubeflow(workload: Workload) -> Iterator[Part]:
+    queue = _at(workload.spec, "runPolicy", "schedulingPolicy").get("queue")
     for key in (key for key in workload.spec if key.endswith("ReplicaSpecs")):
         for role in _at(workload.spec, key):
             replicas = _at(workload.spec, key, role)
             default = 0 if (key, role) == ("mpiReplicaSpecs", "Worker") else 1
             labels = {"job-name": workload.name, "replica-type": role.lower(), "job-role": role.lower()}
             labels = {f"training.kubeflow.org/{name}": value for name, value in labels.items()}
+            labels |= {"volcano.sh/queue-name": str(queue)} if queue else {}
             yield Part(role, _count(replicas, "replicas", default), _at(replicas, "template"), labels)
 
 
@@ -119,7 +138,9 @@ def _train_job(workload: Workload) -> Iterator[Part]:
     if not parts and not resources:
         raise ValueError(f"add the {' '.join(runtime_key)} to the file: it says how many GPUs")
     unseen = Part("node", 1, {"spec": {"containers": [{"name": "node"}]}}, is_complete=False)
+    is_overridden = any(key.endswith(("Overrides", "Patches")) and value for key, value in workload.spec.items())
     for part in parts or [unseen]:
+        part = part._replace(is_complete=part.is_complete and not is_overridden)
         if part.role == "node":
             yield part._replace(count_=nodes, template=_with_resources(part.template, resources))
         elif not part.role.endswith("initializer"):  # those have ended before the training starts
@@ -132,7 +153,7 @@ def _with_resources(template: Json, resources: Json) -> Json:
         return template
     trainer = next((container for container in containers if container.get("name") == "node"), containers[0])
     changed = [container | {"resources": resources} if container is trainer else container for container in containers]
-    return template | {"spec": template["spec"] | {"containers": changed}}
+    return _with_spec(template, containers=changed)
 
 
 def _ray(workload: Workload) -> Iterator[Part]:
@@ -160,7 +181,10 @@ def _volcano(workload: Workload) -> Iterator[Part]:
         role, template = str(task.get("name", "main")), _at(task, "template")
         labels = {"job-name": workload.name, "task-spec": role, "queue-name": str(spec.get("queue", "default"))}
         labels = {f"volcano.sh/{name}": value for name, value in labels.items()}
-        yield Part(role, _count(task, "replicas"), template | {"spec": inherited | _at(template, "spec")}, labels)
+        template = template | {"spec": inherited | _at(template, "spec")}
+        policies = [_at(spec, "networkTopology"), _at(task, "partitionPolicy", "networkTopology")]
+        keeps_close = any(policy and policy.get("mode", "hard") == "hard" for policy in policies)
+        yield Part(role, _count(task, "replicas"), template, labels, is_complete=not keeps_close)
 
 
 def _app_wrapper(workload: Workload) -> Iterator[Part]:

@@ -19,7 +19,7 @@ _SHORT = {
 _FLAGS = {
     "contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue", "overcommit",
     "oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue", "spread-job", "test-only", "use-min-nodes",
-    "verbose", "wait",
+    "verbose", "wait", "oom-kill-step", "resv-ports", "stepmgr",
 }  # fmt: skip
 _WITH_VALUES = {
     "acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container", "cores-per-socket", "cpu-freq",
@@ -31,6 +31,7 @@ _WITH_VALUES = {
     "threads-per-core", "time-min", "tmp", "tres-bind", "tres-per-task", "uid", "wait-all-nodes", "wckey", "wrap",
 }  # fmt: skip
 _NAMES = sorted({*_SHORT.values(), *_FLAGS, *_WITH_VALUES})
+_CONTAINER_PLUGIN = ("--container-", "--no-container-")  # pyxis adds these, and none bears on placement
 _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s"'\\#])+|#.*|\S""")
 
 
@@ -70,10 +71,16 @@ def _words(line: str) -> Iterator[str]:
 def _options(words: list[str]) -> Options:
     options = {}
     rest = iter(words)
-    for word in rest:
+    word = ""
+    for next_word in rest:
+        previous, word = word, next_word
+        if word.startswith(_CONTAINER_PLUGIN):
+            continue
         if word.startswith("--"):
             typed, equals, value = word[2:].partition("=")
             name, has_value = _long_name(typed), bool(equals)
+        elif previous.startswith(_CONTAINER_PLUGIN) and not word.startswith("-"):
+            continue
         elif len(word) > 1 and word[0] == "-" and word[1] in _SHORT:
             name, value, has_value = _SHORT[word[1]], word[2:], len(word) > 2
         else:

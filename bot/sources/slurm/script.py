@@ -11,13 +11,14 @@ from bot.model import Job, Requirement, Role, Shape, Unjudged
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Exclusive
 from bot.model.text import clip
-from bot.model.units import KIB, MIB, MINUTE, slurm_seconds
+from bot.model.units import DAY, KIB, MIB, MINUTE, slurm_seconds
 from bot.sources.slurm.constraints import node_choices
 from bot.sources.slurm.directives import Options, components
 from bot.sources.slurm.gres import Gres, array_size, parse_gres
 from bot.sources.slurm.jobs import kind_of, licences_in
 
 _MOST = 100_000
+_UNLIMITED = 365 * DAY  # as backfill counts it
 # These may keep a job from starting, in ways that we don't weigh.
 _UNJUDGED = (
     "begin", "bb", "bbf", "clusters", "contiguous", "core-spec", "cores-per-socket", "deadline", "dependency",
@@ -45,6 +46,8 @@ def read_script(script: str) -> Job:
     if not any(job.gpus for job in jobs):
         is_cut_short = len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(re.findall(r"(?m)^#SBATCH", _head(script)))
         hint = "; sbatch ignores #SBATCH lines that are indented or come after a command" if is_cut_short else ""
+        if not hint and "exclusive" in every[0]:
+            hint = " by number; add --gpus-per-node, and I can judge it"
         raise ValueError(f"it asks for no GPUs{hint}")
     return jobs[0] if len(jobs) == 1 else _heterogeneous(jobs)
 
@@ -67,6 +70,7 @@ def _heterogeneous(jobs: list[Job]) -> Job:
         roles=tuple(sorted(roles, key=lambda role: -role.members * role.shape.gpus)),
         total_gpus=None,
         partitions=(),
+        seconds=max((job.seconds for job in jobs if job.seconds), default=None),
         unjudged=tuple(dict.fromkeys(unjudged)),
     )
 
@@ -76,6 +80,8 @@ def _component(options: Options) -> Job:
     seconds = slurm_seconds(options["time"]) if "time" in options else None
     if "time" in options and seconds is None:
         raise ValueError(f"--time={clip(options['time'], 40)} is not a time, such as 8:00:00")
+    if seconds == 0:
+        seconds = _UNLIMITED
     role = Role(
         _shape(options, layout), layout.nodes, same="rack" if options.get("switches", "").split("@")[0] == "1" else None
     )
@@ -116,43 +122,60 @@ def _node_range(options: Options) -> tuple[int | None, int]:
     listed = HostList(options["nodelist"]).size if "nodelist" in options else None
     if "nodes" not in options:
         return listed, _MOST
-    fewest, _, most = options["nodes"].partition("-")
+    fewest, *larger = re.split("[-,]", options["nodes"].partition(":")[0])  # as in 2-4, or 1,2,8
+    most = larger[-1] if larger else ""
     return _number({"nodes": fewest}, "nodes"), _number({"nodes": most or fewest}, "nodes") or 1
 
 
 def _layout(options: Options) -> _Layout:
-    if "$" in options.get("gres", ""):
-        raise ValueError("sbatch doesn't expand variables in #SBATCH lines, as in --gres")
-    tasks, per_node = _number(options, "ntasks"), _number(options, "ntasks-per-node")
+    tasks, tasks_per_node = _number(options, "ntasks"), _number(options, "ntasks-per-node")
     fewest, most = _node_range(options)
-    nodes = fewest or (math.ceil(tasks / per_node) if tasks and per_node else 1)
+    nodes = fewest or (math.ceil(tasks / tasks_per_node) if tasks and tasks_per_node else 1)
     if tasks and tasks < nodes:
         nodes = most = tasks  # as sbatch does, with a warning
-    all_tasks = tasks or nodes * (per_node or 1)
-    on_each_node = next(iter(parse_gres(options.get("gres", ""))), None) or _gpus(options, "gpus-per-node")
-    in_all, per_task = _gpus(options, "gpus"), _gpus(options, "gpus-per-task")
-    if per_task and in_all and not tasks:
-        all_tasks = max(1, in_all.count // max(1, per_task.count))
-    elif per_task:
-        in_all = replace(per_task, count=per_task.count * all_tasks)
+    if tasks and tasks_per_node and tasks > most * tasks_per_node:
+        raise ValueError(f"{tasks} tasks don't fit on {most} nodes at {tasks_per_node} on each")
+    all_tasks = tasks or nodes * (tasks_per_node or 1)
 
-    if on_each_node:
-        if in_all and not fewest:
-            nodes = math.ceil(in_all.count / max(1, on_each_node.count))
-        gpus, total = on_each_node, on_each_node.count * nodes
-    elif in_all:
-        if in_all.count < nodes:
-            raise ValueError(f"it asks for {nodes} nodes, and each needs a GPU, but for only {in_all.count} in all")
-        gpus, total = replace(in_all, count=math.ceil(in_all.count / nodes)), in_all.count
-    else:
-        gpus, total = None, 0
-    if per_gpu := _number(options, "ntasks-per-gpu"):
-        all_tasks = tasks or total * per_gpu
+    in_all, gpus_per_task = _gpus(options, "gpus"), _gpus_per_task(options)
+    if gpus_per_task and in_all and not tasks:
+        all_tasks = max(1, in_all.count // max(1, gpus_per_task.count))
+    elif gpus_per_task:
+        in_all = replace(gpus_per_task, count=gpus_per_task.count * all_tasks)
+    on_each_node = _gpus_per_node(options)
+    if on_each_node and in_all:
+        nodes = max(nodes, math.ceil(in_all.count / max(1, on_each_node.count)))
+    if on_each_node and in_all and nodes > most:
+        raise ValueError(f"it asks for {in_all.count} GPUs in all, but for only {on_each_node.count} on each node")
+    gpus, total = (on_each_node, on_each_node.count * nodes) if on_each_node else _divided(in_all, nodes)
+    if tasks_per_gpu := _number(options, "ntasks-per-gpu"):
+        all_tasks = tasks or total * tasks_per_gpu
 
-    is_free_to_divide = most > 1 and not (per_node and all_tasks == nodes * per_node and most == nodes)
-    gpus_may_move = not on_each_node and most > 1 and total > nodes and (is_free_to_divide or not per_task)
-    tasks_may_move = is_free_to_divide and bool(tasks) and all_tasks > nodes
+    is_fully_pinned = most == 1 or (most == nodes and all_tasks == nodes * (tasks_per_node or 0))
+    gpus_may_move = not on_each_node and most > 1 and total > nodes and not (is_fully_pinned and gpus_per_task)
+    tasks_may_move = not is_fully_pinned and bool(tasks) and all_tasks > nodes
     return _Layout(nodes, math.ceil(all_tasks / nodes), gpus, total, gpus_may_move, tasks_may_move)
+
+
+def _gpus_per_node(options: Options) -> Gres | None:
+    if "$" in options.get("gres", ""):
+        raise ValueError("sbatch doesn't expand variables in #SBATCH lines, as in --gres")
+    if per_socket := _gpus(options, "gpus-per-socket"):
+        return replace(per_socket, count=per_socket.count * (_number(options, "sockets-per-node") or 1))
+    return next(iter(parse_gres(options.get("gres", ""))), None) or _gpus(options, "gpus-per-node")
+
+
+def _gpus_per_task(options: Options) -> Gres | None:
+    return _gpus(options, "gpus-per-task") or next(iter(parse_gres(options.get("tres-per-task", ""))), None)
+
+
+def _divided(in_all: Gres | None, nodes: int) -> tuple[Gres | None, int]:
+    """The most on one node, and the total."""
+    if in_all is None:
+        return None, 0
+    if in_all.count < nodes:
+        raise ValueError(f"it asks for {nodes} nodes, and each needs a GPU, but for only {in_all.count} in all")
+    return replace(in_all, count=math.ceil(in_all.count / nodes)), in_all.count
 
 
 def _bytes(options: Options, name: str) -> int | None:
@@ -178,6 +201,7 @@ def _shape(options: Options, layout: _Layout) -> Shape:
     defaults: list[Literal["cpu", "memory"]] = [] if per_task or per_gpu else ["cpu"]
     if not memory:
         defaults.append("memory")
+    choices = node_choices(options["constraint"], layout.nodes) if "constraint" in options else None
     shape = Shape(
         gpus=gpus.count,
         kind=kind,
@@ -191,9 +215,7 @@ def _shape(options: Options, layout: _Layout) -> Shape:
         takes_all_memory=0 in memory.values(),
         left_to_defaults=tuple(defaults),
         exclusive=_exclusive(options),
-        node_choices=node_choices(options["constraint"], layout.nodes) or ANY_NODE
-        if "constraint" in options
-        else ANY_NODE,
+        node_choices=choices or ANY_NODE,
     )
     return shape.narrowed(*_named_nodes(options, layout))
 
@@ -223,7 +245,10 @@ def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
         yield Unjudged("own_reservation")
     if "|" in options.get("licenses", ""):
         yield Unjudged("licences")
-    if any("," in options.get(name, "") for name in ("gres", "gpus", "gpus-per-node", "gpus-per-task")):
+    gpu_items = len(parse_gres(options.get("gres", "")))
+    if options.get("gres", "").count(",") >= max(1, gpu_items):
+        yield Unjudged("sbatch_option", "the rest of --gres")
+    if gpu_items > 1 or any("," in options.get(name, "") for name in ("gpus", "gpus-per-node", "gpus-per-task")):
         yield Unjudged("mix_of_models")
     if layout.gpus_may_move:
         yield Unjudged("more_nodes")

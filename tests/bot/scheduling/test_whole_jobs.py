@@ -10,7 +10,7 @@ import yaml
 
 from bot.config import Config
 from bot.scheduling.engine import judge
-from bot.scheduling.orders import possible_endings
+from bot.scheduling.placing_orders import possible_endings
 from bot.scheduling.survey import node_order, survey_nodes
 from bot.sources.job_files import read_job_file
 from tests.support.gangs import HOST, apart, near, random_cell, random_gang, spread
@@ -92,6 +92,38 @@ def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, cards):
     assert (document["verdict"], document["copies"], document["gpus"]) == ("fits", pods, cards)
     assert sum(row["members"] for row in document["placement"]) == pods
     assert judged([node("a", cards - 1)], *documents)["verdict"] == "never"
+
+
+ON_THE_HOST = {"hostNetwork": True, "containers": [container(2) | {"ports": [{"containerPort": 29500}]}]}
+BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-controller"})
+
+
+@pytest.mark.parametrize(
+    ("documents", "doubt"),
+    [
+        ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
+        ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"spec": {}}])], "volumes"),
+        ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
+        ([workload("Job", template=template(1, priorityClassName="hihg"))], "no_such_priority"),
+        (
+            [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
+            "pod_affinity",
+        ),
+    ],
+)
+def test_what_decides_placement_outside_the_plain_template_is_no_yes(judged, documents, doubt):
+    high = item("PriorityClass", "high", version="scheduling.k8s.io/v1", value=1)
+    document = judged([*in_blocks(a=2), high], *documents)
+    assert (document["verdict"], document["causes"][0]["code"]) == ("unknown", doubt)
+
+
+def test_stages_of_a_job_set_are_not_added_up(judged):
+    after = [{"name": "train", "status": "Complete"}]
+    stages = [
+        {"name": "train", "template": {"spec": BATCH}},
+        {"name": "eval", "template": {"spec": BATCH}, "dependsOn": after},
+    ]
+    assert judged([node("a", 4)], workload("JobSet", replicatedJobs=stages))["verdict"] == "fits"
 
 
 def test_a_job_that_can_never_start_whole_is_told_how_many_workers_would(judged):

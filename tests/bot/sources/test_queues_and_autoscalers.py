@@ -160,3 +160,9 @@ CLAIM = item("NodeClaim", "c", version="karpenter.sh/v1", meta=LABELS)
 def test_autoscalers(ask, items, words, verdict, said):
     assert ask(items, f"free {words} -o json").json["verdict"] == verdict
     assert said in ask(items, f"free {words}").out
+
+
+@pytest.mark.parametrize(("label", "verdict"), [("kubernetes.io/arch", "waits"), ("example.com/room", "never")])
+def test_karpenter_makes_a_node_with_the_well_known_labels_that_a_pod_asks_for(ask, label, verdict):
+    wanted = pod("a/p", None, 8, nodeSelector={label: "amd64"})
+    assert judged(ask, [*NO_GPUS, node_pool(16)], wanted)["verdict"] == verdict

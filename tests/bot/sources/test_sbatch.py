@@ -22,6 +22,8 @@ def script(*lines):
         (script("--gres=gpu:1", "--gres=gpu:2#4"), 1, 2, 1),
         (script("-n 8 --ntasks-per-node=4", "--gpus-per-task=1"), 2, 8, 4),
         (script("--nodes=2-4", "--gpus-per-n=2", "--cpus-per-gpu=5"), 2, 4, 10),
+        (script("-N1 -n4 --tres-per-task=gres/gpu:1 --container-image x --oom-kill-step"), 1, 4, 4),
+        (script("--nodes=2,4 --gres=gpu:1,tmpfs:10G"), 2, 2, 1),
         (script("-J 'a # b' -G 3"), 1, 3, 1),
         ("#!/bin/sh\n\n# x\n #SBATCH -N9\n##SBATCH -N8\n#SBATCH -G1\ncd x\n#SBATCH -N7", 1, 1, 1),
         (script("--gres=gpu:1", "hetjob", "-N2 --gres=gpu:4"), 3, 9, 1),
@@ -35,6 +37,8 @@ def test_directives(text, nodes, gpus, cpus):
 def test_units():
     read = read_script(script("-G1 --mem=2048", "-t 10:00"))
     assert (read.shape.memory_bytes, read.seconds) == (2 * GIB, 600)
+    assert read_script(script("-G1 -t 0")).seconds == 365 * 24 * HOUR
+    assert read_script(script("-G1 -t 60", "hetjob", "-G1 -t 120")).seconds == 2 * HOUR
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,8 @@ def test_units():
         (script("-G1 --colour=red"), "no option --colour"),
         (script("--gpus=$N"), "takes"),
         (script("-G1 --mem=1G --mem-per-cpu=1G"), "only one of"),
+        (script("-N1 --gpus-per-node=2 --gpus=8"), "8 GPUs in all"),
+        (script("-N2 -n40 --ntasks-per-node=8 -G2"), "40 tasks don't fit"),
         (script("-G1 -t soon"), "not a time"),
         ("#!/bin/sh\nmodule load x\n#SBATCH -G1", "after a command"),
     ],

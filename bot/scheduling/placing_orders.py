@@ -26,7 +26,7 @@ def possible_endings(snapshot: Snapshot, job: Job, offers_by_role: Sequence[Sequ
     if job.members > _MOST_MEMBERS or not has_plain_amounts:
         return Endings(None, can_get_stuck=False, all_were_tried=False)
     search = _Search(snapshot, job, offers_by_role)
-    search.go_on()
+    search.explore()
     return Endings(search.complete, search.can_get_stuck, search.checks <= _MOST_CHECKS)
 
 
@@ -48,14 +48,16 @@ class _Search:
         # Nodes that are alike can stand in for each other, so of those still unused only the first is tried.
         self._nodes = {offer.node.name: offer.node for offers in offers_by_role for offer in offers}
         self._wide_keys = self._keys_of_several_nodes()
-        kinds: dict[Hashable, list[str]] = {}
+        classes: dict[Hashable, list[str]] = {}
         for name in self._nodes:
-            kinds.setdefault(self._kind_of(name), []).append(name)
-        self._alike = list(kinds.values())
-        self._kind = {name: kind for kind, names in enumerate(self._alike) for name in names}
+            classes.setdefault(self._class_of(name), []).append(name)
+        self._node_classes = list(classes.values())
+        self._class_of_node = {name: number for number, names in enumerate(self._node_classes) for name in names}
 
-    def go_on(self) -> None:
-        state = frozenset(Counter((self._kind[name], members) for name, members in self._placed.items()).items())
+    def explore(self) -> None:
+        state = frozenset(
+            Counter((self._class_of_node[name], members) for name, members in self._placed.items()).items()
+        )
         if state in self._seen:
             return
         self._seen.add(state)
@@ -68,12 +70,12 @@ class _Search:
             if (self.complete and self.can_get_stuck) or self.checks > _MOST_CHECKS:
                 return
             self._move(index, name, +1)
-            self.go_on()
+            self.explore()
             self._move(index, name, -1)
 
     def _moves(self) -> Iterator[tuple[int, str]]:
-        unused = [next((name for name in names if name not in self._placed), None) for names in self._alike]
-        used = {(self._kind[name], members): name for name, members in self._placed.items()}
+        unused = [next((name for name in names if name not in self._placed), None) for names in self._node_classes]
+        used = {(self._class_of_node[name], members): name for name, members in self._placed.items()}
         names = [*used.values(), *filter(None, unused)]
         for index, left in enumerate(self._left):
             if left:
@@ -112,7 +114,7 @@ class _Search:
                 keys.add(key)
         return keys
 
-    def _kind_of(self, name: str) -> Hashable:
+    def _class_of(self, name: str) -> Hashable:
         node = self._nodes[name]
         rooms = [self._room_that_matters(offers.get(name)) for offers in self._offers]
         domains = [node.labels.get(key) for key in self._wide_keys]
