@@ -34,13 +34,21 @@ def with_file(query: Query, file: JobFile, config: Config, default_namespace: st
     if extra := [name for name, _ in query.options if name not in _OPTIONS_BESIDE_A_FILE]:
         raise InputError(f"With a file, the file decides {extra[0]}=.")
     typed = query.job
-    job = read_job_file(file.name, file.content, config, typed.team, default_namespace)
+    job = read_job_file(file.name, _as_first_written(file.content), config, typed.team, default_namespace)
     job = job.with_every_shape(lambda shape: replace(shape, tolerations=shape.tolerations + typed.shape.tolerations))
     for trait, value in typed.traits:
         job = job.with_trait(trait, value)
     if same := typed.roles[0].same:
         job = replace(job, roles=tuple(replace(role, same=same) if role.shape.gpus else role for role in job.roles))
     return query.but(job=replace(job, user=typed.user))
+
+
+def _as_first_written(content: bytes) -> bytes:
+    """A file may have been copied out of a chat or a wiki."""
+    text = content.decode().translate(_TYPOGRAPHY)
+    if text.lstrip().startswith("```"):
+        text = "\n---\n".join(_FENCED.findall(text))
+    return textwrap.dedent(text).strip("\n").encode()
 
 
 def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
@@ -54,7 +62,7 @@ def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
     pasted = re.sub(r"<(?:https?://|mailto:|tel:)[^|>]*\|([^>]*)>", r"\1", pasted)  # Slack's automatic links
     pasted = re.sub(r"<((?:https?://|mailto:)[^|>]*)>", r"\1", pasted)
     pasted = re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), pasted)
-    pasted = textwrap.dedent(pasted.translate(_TYPOGRAPHY)).strip("\n")
+    pasted = pasted.translate(_TYPOGRAPHY)
     if not is_job_file(pasted) and "\n" not in pasted.strip():
         return message, None  # a question in a code block
     return words, JobFile("What you pasted", pasted.encode(errors="replace"))

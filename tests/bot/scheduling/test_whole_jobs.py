@@ -117,6 +117,11 @@ def test_what_decides_placement_outside_the_plain_template_is_no_yes(judged, doc
     assert (document["verdict"], document["causes"][0]["code"]) == ("unknown", doubt)
 
 
+def test_a_file_copied_out_of_a_chat_reads_the_same(ask):
+    Path("job.yaml").write_text("```yaml\n" + yaml.safe_dump(workload("Job", **BATCH)).replace(" ", "\xa0") + "```\n")
+    assert ask([node("a")], "free -f job.yaml -o json").json["gpus"] == 4
+
+
 def test_stages_of_a_job_set_are_not_added_up(judged):
     after = [{"name": "train", "status": "Complete"}]
     stages = [
