@@ -127,6 +127,11 @@ class Idle(Section, frozen=True):
         if not self.window:
             raise ValueError("`window` must be more than 0s")
 
+    @property
+    def stall_window(self) -> float:
+        """Longer than a checkpoint or a short evaluation."""
+        return min(15 * MINUTE, self.window)
+
 
 class Slack(Section, frozen=True):
     command: Annotated[str, Meta(pattern=r"^/[a-z0-9_-]{1,31}$")] = "/gpus"

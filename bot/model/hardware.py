@@ -19,6 +19,13 @@ _FILLER = re.compile(
 _SOLD_AS_GB = (8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 144, 180, 186, 192, 256, 270, 288)
 _LEAST_REPORTED = 0.91  # of that size: error correction and the driver take the rest
 
+# The first that matches counts.
+_RATED_WATTS = {
+    "h100 pcie": 350, "h100 nvl": 400, "h100": 700, "h200": 700, "gh200": 700, "b200": 1000, "gb200": 1200,
+    "b300": 1100, "gb300": 1400, "a100 pcie": 300, "a100": 400, "a800": 400, "h800": 700, "l40s": 350, "l40": 300,
+    "a40": 300, "a6000": 300, "v100": 300, "rtx4090": 450, "mi300x": 750, "mi325x": 1000, "mi250": 560, "mi250x": 560,
+}  # fmt: skip
+
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", name.lower())
@@ -52,6 +59,11 @@ def is_model(model: str | None, asked: str) -> bool:
     words = _words(model or "")
     spellings = {"".join(words[start : start + n]) for start in range(len(words)) for n in (1, 2, 3)}
     return bool(_words(asked)) and all(word in spellings for word in _words(asked))
+
+
+def rated_watts(model: str | None) -> int | None:
+    """None for a card that we don't know, or whose idle power is too near its limit to tell apart."""
+    return next((watts for name, watts in _RATED_WATTS.items() if is_model(model, name)), None)
 
 
 def same_profile(one: str | None, other: str) -> bool:

@@ -97,6 +97,7 @@ class Wait(Struct, frozen=True, gc=False):
     deadline: float | None = None  # it is cancelled once it can no longer end by then
     after: tuple[str, ...] = ()  # the ids of the jobs that it depends on
     is_planned: bool = False  # the scheduler has chosen its nodes
+    rank: int = 0  # the higher goes first
 
 
 class Array(Struct, frozen=True, gc=False):
@@ -108,7 +109,7 @@ class Array(Struct, frozen=True, gc=False):
 
 
 class Ending(Struct, frozen=True, gc=False):
-    how: str  # the scheduler's word, as in FAILED or TIMEOUT
+    how: str  # in Slurm's words, as in FAILED or TIMEOUT; or EVICTED, or GONE if we didn't see how
     at: float | None
     exit_code: int = 0
     signal: int = 0

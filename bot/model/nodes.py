@@ -134,6 +134,7 @@ class Owner(Struct, frozen=True, gc=False):
     id: str | None = None  # where names are not unique
     revision: str = ""  # differs between the old and the new pods of a rolling update
     is_gang: bool = True  # its members are of use only together, unlike replicas
+    uid: str = ""  # tells it from an earlier job of its name
 
 
 class Resident(Struct, frozen=True, gc=False):
@@ -173,8 +174,9 @@ class Holder(Struct, frozen=True, gc=False):
     user: str | None = None
     id: str | None = None  # where names are not unique
     own_id: str | None = None  # an array's task has one besides, which exporters know it by
+    submitted: float | None = None
     since: float | None = None
-    ends: float | None = None  # by its time limit; None without one, while suspended, and on Kubernetes
+    ends: float | None = None  # by its time limit; None without one, and while suspended
     status: HolderStatus | None = None  # when it is not simply running
     failure: Failure | None = None
     devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
@@ -303,6 +305,11 @@ class Device(Struct, frozen=True, gc=False):
     mean: float | None = None
     coverage: float = 0  # the fraction of it that has samples
     quiet_since: float | None = None  # the last activity, or the first sample if there was none
+    last_active: float | None = None
+    # Over the shorter stall window, and only if it has samples all through:
+    recent_peak: float | None = None
+    recent_floor: float | None = None
+    recent_watts: float | None = None  # the most
 
     @property
     def memory_percent(self) -> float | None:

@@ -10,7 +10,7 @@ from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 
 class Obstacle(Struct, frozen=True, gc=False, tag_field="code"):
-    """A reason that the fit engine has worked out."""
+    """A reason that the fit engine has worked out. Alerts store these: a new field needs a default."""
 
 
 # On one node

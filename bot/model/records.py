@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from bot.model.incidents import Incident
-from bot.model.jobs import Role
+from bot.model.job_runs import JobRun
+from bot.model.jobs import Ending, Role
 from bot.model.mutes import Mute
 from bot.model.statuses import Unjudged
 from bot.model.units import DAY
@@ -14,7 +15,7 @@ from bot.model.units import DAY
 RETENTION = 90 * DAY  # of history and resolved incidents
 OBSERVED = "observed"  # a category of GPU time that counts only how long we were watching
 
-Awaited = Literal["fit", "back", "empty", "start"]
+Awaited = Literal["fit", "back", "empty", "start", "end"]
 Sample = Mapping[tuple[str, str, str], int]
 """GPUs by category, model and team."""
 
@@ -36,13 +37,14 @@ class Delivery(Struct, frozen=True):
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """What ended a watch."""
 
-    code: Literal["fits", "back", "empty", "started", "left_queue", "quoted"]
+    code: Literal["fits", "back", "empty", "started", "left_queue", "ended", "quoted"]
     name: str = ""  # of the node or the job; for "quoted", the sentence that state format 1 stored
     nodes: tuple[str, ...] = ()
     cluster: str | None = None  # where there are several
     role: Role | None = None  # that fits
     unjudged: tuple[Unjudged, ...] = ()
     snippet: str = ""
+    ending: Ending | None = None
 
 
 class Watch(Struct, frozen=True):
@@ -86,3 +88,5 @@ class Records(NamedTuple):
     watches: Mapping[str, Watch] = {}
     opt_outs: Mapping[str, float] = {}
     gpu_time: ReadGpuTime = lambda *_: []
+    job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
+    ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

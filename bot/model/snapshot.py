@@ -81,6 +81,7 @@ class Dialect(Struct, frozen=True):
     team: Literal["namespace", "account"]
     snippet_format: FileFormat
     snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
+    update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job
 
 
 class Snapshot(Struct, frozen=True, eq=False, weakref=True):
@@ -107,6 +108,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     teams: frozenset[str] | None = None  # None when we can't list them
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     team_defaults: Mapping[str, Mapping[str, str]] = {}  # the traits that a team's jobs get unless they say otherwise
+    fair_shares: Mapping[tuple[str, str], float] = {}  # by team and user, from 0 to 1
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # the error that hides who holds what
     via: str | None = None  # the program that read it, when it was not our own client
@@ -143,3 +145,4 @@ class Scope(Struct, frozen=True):
 
     topics: frozenset[Topic] = frozenset(get_args(Topic))
     nodes: tuple[str, ...] = ()
+    job: str = ""  # that it names, which may have ended

@@ -16,11 +16,12 @@ from bot.model.incidents import Incident, Workload
 from bot.model.mutes import in_force
 from bot.model.records import Sample, Watch
 from bot.model.units import HOUR, MINUTE
-from bot.notices import watches
+from bot.notices import job_alerts, watches
 from bot.notices.announcing import announce
 from bot.notices.conditions import observe
 from bot.notices.digest import digest_due
 from bot.notices.incidents import advance, key_of, may_change
+from bot.notices.job_monitor import JobMonitor
 from bot.notices.posts import Contacts, Post, incident_posts, owner_posts
 from bot.notices.pruning import DELIVERY_PERIOD, pruning
 from bot.questions.context import Context
@@ -45,6 +46,10 @@ class Monitor:
         # What was under way when the last run stopped was not watched from end to end. These have been checked since.
         self._checked_clusters: set[str] = set()
         self._watches_checked = False
+        self._jobs = {
+            name: JobMonitor(name, forecaster, store, people, self._config)
+            for name, forecaster in dispatcher.forecasters.items()
+        }
         # By cluster, from its last check:
         self._samples: dict[str, tuple[float, Sample]] = {}
         self._nodes: dict[str, Mapping[str, Node]] = {}
@@ -73,6 +78,9 @@ class Monitor:
         await self._store.save(*writes)
         self._contacts[cluster.name] = contacts
         self._checked_clusters.add(cluster.name)
+        view = self._dispatcher.view(reading)
+        if view and reading.is_current and view.snapshot.shows_jobs:
+            await self._jobs[cluster.name].check(view, now)
 
     async def check_watches(self) -> None:
         for watch in [watch for watch in self._store.watches.values() if not watch.ended]:
@@ -191,8 +199,10 @@ class Monitor:
         mutes = in_force(store.mutes.values(), now)
         incidents = _worth_posting(store.incidents.all(), now)
         ended_watches = [it for it in store.watches.values() if it.ended and it.ended > now - DELIVERY_PERIOD]
+        alerts = [alert for alert in store.alerts.values() if alert.at > now - DELIVERY_PERIOD]
         return [
             *map(watches.post_for, ended_watches),
+            *(post for alert in alerts for post in job_alerts.posts_for(alert) if post.to not in store.opt_outs),
             *incident_posts(incidents, mutes),
             *(post for post in owner_posts(incidents, contacts, mutes) if post.to not in store.opt_outs),
             *self._digest(now),

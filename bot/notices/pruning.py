@@ -6,10 +6,11 @@ from bot.model.incidents import Incident
 from bot.model.records import RETENTION
 from bot.model.units import DAY, WEEK
 from bot.notices.posts import subject_of
-from bot.store import Store, Write, history
+from bot.store import Store, Write, history, job_runs
 
 DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
 _ENDED_WATCHES_KEPT = 30 * DAY  # for their "Watch again" buttons
+_ALERTS_KEPT = 30 * DAY  # so that none is told twice
 
 
 def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
@@ -18,7 +19,8 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
         last_relevant = incident.resolved or (now if incident.cluster in clusters else incident.first_seen)
         return last_relevant < now - RETENTION
 
-    writes = [history.prune(now - RETENTION)]
+    writes = [history.prune(now - RETENTION), job_runs.prune(list(clusters), now - RETENTION)]
+    writes += [store.alerts.remove(key) for key, alert in store.alerts.items() if alert.at < now - _ALERTS_KEPT]
     subjects = set()
     for incident in store.incidents.values():
         if is_outdated(incident):

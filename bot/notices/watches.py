@@ -1,21 +1,25 @@
 """Checking people's watches. Each ends in exactly one direct message."""
 
+import math
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.model.jobs import Ending
 from bot.model.records import Outcome, Watch
+from bot.model.units import MINUTE
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import whole_jobs_called
+from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
 from bot.questions.verbs.watch import has_come, has_started, query_of
+from bot.scheduling.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
-from bot.wording.document import Action, Code, Document
-from bot.wording.jobs import role_text, role_verb
+from bot.wording.document import Action, Code, Document, Tone
+from bot.wording.jobs import ending_text, role_text, role_verb
 from bot.wording.statuses import unjudged_text
 
 
@@ -47,7 +51,7 @@ def check(watch: Watch, context: Context | None, now: float) -> Watch:
 def _look(watch: Watch, context: Context) -> _Sighting | None:
     if watch.awaits == "fit":
         return _look_for_room(watch, context)
-    if watch.awaits == "start":
+    if watch.awaits in ("start", "end"):
         return _look_at_job(watch, context)
     found = one_node_meant(context, watch.name)
     if found is None or not has_come(watch.awaits, found.node):
@@ -78,10 +82,14 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
     found = [job for _, job in whole_jobs_called(context, watch.name)]
     nodes = [holder.node for job in found for holder in job.holders]
-    if found and all(map(has_started, found)):
+    if watch.awaits == "start" and found and all(map(has_started, found)):
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
     if found or cluster.snapshot.may_hide_jobs:
         return None
+    ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
+    ending = ending_of([job for job in ended if job.ending and (job.ending.at or math.inf) >= watch.created - MINUTE])
+    if watch.awaits == "end" or (ending and ending.how != "GONE"):
+        return _Sighting(Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster)
     return _Sighting(Outcome("left_queue", watch.name), cluster)
 
 
@@ -92,13 +100,18 @@ def post_for(watch: Watch) -> Post:
 def _message(watch: Watch) -> Document:
     query = query_of(watch)
     outcome = watch.outcome
-    job_is_past_waiting = watch.awaits == "start" and outcome is not None
+    job_is_past_waiting = watch.awaits in ("start", "end") and outcome is not None
     again = [] if job_is_past_waiting else [Action("Watch again", f"{query} again={watch.id}")]
     if outcome is None:
         lifetime = duration(watch.expires - watch.created)
         return Document(f"Your watch for {query.subject} expired after {lifetime}.", actions=again)
     parts = [Code(outcome.snippet)] if outcome.snippet else []
-    return Document(f"{_news(outcome)} That ends your watch.", parts, again, "warning" if outcome.unjudged else "yes")
+    return Document(f"{_news(outcome)} That ends your watch.", parts, again, _tone(outcome))
+
+
+def _tone(outcome: Outcome) -> Tone:
+    has_failed = outcome.ending is not None and outcome.ending.how not in ("COMPLETED", "GONE")
+    return "warning" if outcome.unjudged or has_failed else "yes"
 
 
 def _news(outcome: Outcome) -> str:
@@ -109,6 +122,8 @@ def _news(outcome: Outcome) -> str:
             return f"{job} {role_verb(role, 'fits', 'fit')} now on {nodes}."
         doubts = " ".join(map(as_sentence, unjudged_text(outcome.unjudged)))
         return f"{job} may fit now on {nodes}, but I can't be sure. {doubts}"
+    if outcome.ending:
+        return f"{outcome.name} {ending_text(outcome.ending)}."
     match outcome.code:
         case "back" | "empty":
             return f"{outcome.name} is {outcome.code}."

@@ -13,15 +13,18 @@ from bot.questions.job_command import free_query
 from bot.questions.job_words import typed_job
 from bot.questions.query import Query
 from bot.questions.question import Json
+from bot.questions.rows import forecast_row
 from bot.questions.search import Judged
 from bot.questions.typed_names import as_submitted_by, resolve_names
 from bot.scheduling.engine import find_placement
+from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.placement import Placement
 from bot.scheduling.preemption import Preemption, preemption_for
 from bot.scheduling.remedies import Remedy, remedies_for, split_for_later
 from bot.scheduling.time_limits import Deadline, room_at_the_latest
 from bot.wording.amounts import listing
 from bot.wording.document import Line, Moment
+from bot.wording.forecasts import start_text
 from bot.wording.jobs import change_text, job_text
 
 
@@ -37,6 +40,14 @@ class Advice(NamedTuple):
     names_cluster: bool
     preemption: Preemption | None
     split_for_later: Job | None
+    job: Job
+    forecast: Forecast | None  # for a job that waits, or would
+    now: float
+
+    def forecast_lines(self) -> Iterator[Line]:
+        if self.forecast and self.forecast.likely:
+            where = f" on {self.cluster.name}" if self.names_cluster else ""
+            yield Line([f"⏳ It should start{where} ", start_text(self.forecast, self.now), "."])
 
     def lines(self) -> Iterator[Line]:
         if preemption := self.preemption:
@@ -59,6 +70,9 @@ class Advice(NamedTuple):
             {"command": str(query) if query else None, "text": self._remedy_text(remedy)}
             for remedy, query in self.suggestions
         ]
+
+    def forecasts_json(self) -> list[Json]:
+        return [forecast_row(self.cluster, self.job, self.forecast)] if self.forecast else []
 
     def preempts_json(self) -> list[Json]:
         victims = self.preemption.victims if self.preemption else []
@@ -88,7 +102,12 @@ def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
     preemption = preemption_for(cluster.snapshot, job, judgement)
     is_split_now = any(suggestion.remedy.change == "split" for suggestion in suggestions)
     split = None if is_split_now else split_for_later(cluster.snapshot, job, judgement)
-    return Advice(cluster, suggestions, deadline, could_run_elsewhere, preemption, split)
+    forecast = None
+    if judgement.verdict != "never" and job.wait:
+        forecast = context.forecast_of_waiting(cluster, job)
+    elif judgement.verdict == "waits":
+        forecast = context.forecast_of_new(cluster, job)
+    return Advice(cluster, suggestions, deadline, could_run_elsewhere, preemption, split, job, forecast, context.now)
 
 
 def _confirmed_query(context: Context, cluster: ClusterView, job: Job, placement: Placement) -> Query | None:

@@ -1,18 +1,21 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
 from bot.config import Idle
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
+from bot.model.alerts import Stall
 from bot.model.incidents import Demand
 from bot.model.node_names import short_host
 from bot.model.reasons import Deadlock, OwnOldPod, Reason
 from bot.model.records import Sample
 from bot.scheduling.deadlocks import deadlocks
+from bot.scheduling.forecasts.runs import by_run, is_a_service, run_id
+from bot.scheduling.per_snapshot import nodes_by_name
 from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
 from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
 from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of, whole_jobs
@@ -20,6 +23,7 @@ from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
 from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
 from bot.usage.idleness import Finding, find_unused
+from bot.usage.stalls import spins, stall_of
 
 _SEVERITY = {"down": 0, "ready": 1, "sleeping": 1, "draining": 2, "drained": 3, "reserved": 4}
 
@@ -46,7 +50,7 @@ class ClusterView:
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in self.snapshot.nodes}
+        return nodes_by_name(self.snapshot)
 
     @cached_property
     def by_short_name(self) -> dict[str, list[Node]]:
@@ -151,6 +155,17 @@ class ClusterView:
 
     def use_by(self, holder: Holder) -> Use | None:
         return use_of(self.activity.of_holder(self.nodes[holder.node], holder))
+
+    def stall_of(self, holders: Sequence[Holder]) -> Stall | None:
+        return stall_of(holders, self.nodes, self.activity, self.idle, self.snapshot.observed_at)
+
+    def stalls(self) -> Iterator[tuple[list[Holder], Stall]]:
+        spinning = {name for name, devices in self.activity.by_node.items() if any(map(spins, devices))}
+        suspects = {run_id(it) for name in spinning for it in self.nodes[name].holders if not is_a_service(it)}
+        suspects -= {run_id(job) for job in self.snapshot.waiting}
+        for name, holders in by_run(self.snapshot.holders).items() if suspects else ():
+            if name in suspects and (stall := self.stall_of(holders)):
+                yield holders, stall
 
     def sample(self) -> Sample:
         stranded = {row.label: row.stranded for row in self.tally}

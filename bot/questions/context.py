@@ -1,6 +1,6 @@
 """Everything that a question may draw on. Nothing here can change anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bot.config import Config
@@ -9,6 +9,7 @@ from bot.model.incidents import Incident
 from bot.model.records import Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
+from bot.scheduling.forecasts.outlook import Forecast, Outlook
 from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.document import Action
 
@@ -22,6 +23,7 @@ class Context:
     config: Config
     records: Records
     now: float
+    outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
 
     @property
     def nodes(self) -> Iterator[NodeIn]:
@@ -50,6 +52,14 @@ class Context:
         """For the questions that are `slack_only`, which nobody else reaches."""
         assert self.asker.member
         return self.asker.member
+
+    def forecast_of_waiting(self, cluster: ClusterView, job: Job) -> Forecast:
+        outlook = self.outlooks.get(cluster.name)
+        return outlook.of_waiting(cluster.snapshot, job) if outlook else Forecast("none")
+
+    def forecast_of_new(self, cluster: ClusterView, job: Job) -> Forecast:
+        outlook = self.outlooks.get(cluster.name)
+        return outlook.of_new(cluster.snapshot, job) if outlook else Forecast("none")
 
     # For laying a result out
 

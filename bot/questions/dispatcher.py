@@ -20,11 +20,12 @@ from bot.questions.asker import Asker
 from bot.questions.changes import make_changes
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.forecaster import Forecaster
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.registry import questions
 from bot.questions.reply import CachedResult, Reply
-from bot.sources.collector import Collector, Reading
+from bot.sources.collector import PATIENCE, Collector, Reading
 from bot.store import Store
 from bot.wording.document import Document
 
@@ -54,6 +55,9 @@ class Dispatcher:
         self.clock = clock
         self._store = store
         self._records = store.records() if store else Records()
+        self.forecasters = {
+            it.cluster.name: Forecaster(it.cluster.name, it.source, self._records, clock) for it in collectors
+        }
         self._views: dict[str, ClusterView] = {}
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
         self._answers_lock = threading.Lock()
@@ -69,11 +73,22 @@ class Dispatcher:
         """With any changes made."""
         work = partial(self.reply, query, asker, readings)
         if not (questions()[query.verb].may_change and self._store):
-            return await self.off_the_loop(query, work)
+            reply = await self.off_the_loop(query, work)
+            return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
         async with self._changing:  # each change is worked out from the state that the last one left
             reply = await self.off_the_loop(query, work)
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
+
+    async def _renew_outlooks(self, reply: Reply) -> bool:
+        """Those that it wants. Returns whether any is newer than what it was made from."""
+        clusters = reply.result.wants_forecasts()
+        if not clusters:
+            return False
+        patience = None if reply.question.forecasts == "needed" else PATIENCE
+        await asyncio.gather(*(self.forecasters[cluster.name].refresh(cluster, patience) for cluster in clusters))
+        used = reply.cached.context.outlooks
+        return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """So that one person's costly question holds up nobody else's."""
@@ -120,7 +135,8 @@ class Dispatcher:
         asked = [collector.cluster.name for collector in self.visible(query, asker)]
         views = [self.view(reading) for reading in readings if reading.name in asked]
         clusters = [view for view in views if view]
-        return Context(clusters, asked, query.cluster, asker, self.config, self._records, self.clock())
+        outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
+        return Context(clusters, asked, query.cluster, asker, self.config, self._records, self.clock(), outlooks)
 
     def view(self, reading: Reading) -> ClusterView | None:
         if reading.snapshot is None:
@@ -133,6 +149,7 @@ class Dispatcher:
     async def close(self) -> None:
         for workers in (self._workers, self._history_worker):
             workers.shutdown(wait=False, cancel_futures=True)
+        await asyncio.gather(*(forecaster.close() for forecaster in self.forecasters.values()))
         await asyncio.gather(*(collector.close() for collector in self.collectors))
 
     def _faults_for(self, asker: Asker) -> list[OwnFault]:
@@ -161,6 +178,7 @@ class Dispatcher:
             asker.lookup_failed,
             *context.asked_clusters,
             *readings,
+            *(context.outlooks.values() if question.forecasts != "no" else ()),
         )
         with self._answers_lock:
             answer = self._answers.get(key)

@@ -44,11 +44,24 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     printed = _AS_PRINTED.fullmatch(name)
     if printed and " " in name and not _jobs_matching(context, name, exact=True):
         name = printed["id"] or printed["name"]
-    exact, partial = (_jobs_matching(context, name, exact) for exact in (True, False))
-    for found in (exact, partial):
+    ended: list[JobIn] = []
+    for exact in (True, False):
+        found = _jobs_matching(context, name, exact)
         if current := [it for it in found if not it.job.ending]:
             return sorted(current, key=lambda it: it.job.wait is None)
-    return sorted(exact or partial, key=lambda it: it.job.since or 0, reverse=True)
+        ended = ended or found
+    return sorted(ended, key=lambda it: it.job.since or 0, reverse=True)
+
+
+def remembered_jobs(context: Context, name: str) -> list[JobIn]:
+    """From the history: those that ended, and that their cluster has forgotten. The latest first."""
+    team, _, own_name = name.removeprefix("#").rpartition("/")
+    found = []
+    for cluster in context.clusters:
+        for spelling in {own_name, cluster.reading.cluster.workload_name(own_name)}:
+            runs = context.records.ended_called(cluster.name, spelling)
+            found += [JobIn(cluster, it.as_ended_job()) for it in runs if team.lower() in ("", it.team.lower())]
+    return sorted(found, key=lambda it: it.job.since or 0, reverse=True)[:1]
 
 
 def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:

@@ -30,7 +30,7 @@ class JobFile(NamedTuple):
 def with_file(query: Query, file: JobFile, config: Config, default_namespace: str | None = None) -> Query:
     """The file says what to ask for, and a few typed options may change that."""
     if not questions()[query.verb].takes_file or query.job is None or set(query.words) - {"pack"}:
-        raise InputError("A job's file goes with free, and says itself what to ask for: free -f job.yaml")
+        raise InputError("A job's file goes with free or when, and says itself what to ask for: free -f job.yaml")
     if extra := [name for name, _ in query.options if name not in _OPTIONS_BESIDE_A_FILE]:
         raise InputError(f"With a file, the file decides {extra[0]}=.")
     typed = query.job
@@ -71,4 +71,5 @@ def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
 def question_beside_a_file(words: str) -> str:
     """People lead up to a file in their own words, or in none. Only the options among those count."""
     options = [word for word in words.split() if "=" in word or word.lower() == "pack"]
-    return " ".join(["free", *options])
+    verb = "when" if "when" in words.lower().split() else "free"
+    return " ".join([verb, *options])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from bot.model import Topic
 from bot.questions.changes import StateChange
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.wording.document import Document
@@ -31,6 +32,10 @@ class Result(ABC):
         """The lines of `-o plain`, where scripts have a format of their own."""
         return None
 
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        """The clusters on which something waits. If their outlooks are then renewed, it is asked again."""
+        return ()
+
     def changes(self) -> Sequence[StateChange]:
         """To the bot's own state. They are made only for a question that `may_change`, and if the asker may."""
         return ()
@@ -49,6 +54,7 @@ class Question:
     takes_patterns: bool = False  # its last word may end in the wildcard ?
     read_words: Callable[[Query], Query] = lambda query: query  # tidies or checks them before any cluster is read
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
+    named_job: Callable[[Query], str] = lambda query: ""  # the terminal also looks for it among the jobs that ended
 
     # Its lines in `help`: what to type, and what that gives.
     section: Section = "Find GPUs"
@@ -58,6 +64,7 @@ class Question:
     topics: tuple[Topic, ...] = ("counts",)
     telemetry: Need = "no"  # `cluster.activity` and `cluster.findings`
     history: Need = "no"  # `context.records`
+    forecasts: Need = "no"  # `context.outlooks`
 
     # How it is asked and shown.
     personal: bool = False  # it is about the asker, so no channel ever sees it

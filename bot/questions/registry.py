@@ -20,6 +20,7 @@ _MODULES = (
     "me",
     "queue",
     "why",
+    "when",
     "quota",
     "health",
     "report",

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from bot.model import Holder, Node, Pool
+from bot.model import Holder, Job, Node, Pool
 from bot.model.reasons import Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.question import Json
+from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.placement import Placement
 from bot.scheduling.queue import Queued
 from bot.scheduling.tally import SIZES, Sizes
@@ -101,6 +102,17 @@ def job_row(cluster: ClusterView, job: WholeJob) -> Json:
         "running": job.running,
         "gpus": job.gpus,
         "nodes": job.nodes,
+    }
+
+
+def forecast_row(cluster: ClusterView, job: Job, forecast: Forecast) -> Json:
+    return {
+        "cluster": cluster.name,
+        "id": job.id,
+        "name": job.name or None,
+        "likely": iso(forecast.likely),
+        "by": iso(forecast.by),
+        "basis": forecast.basis,
     }
 
 

@@ -1,6 +1,6 @@
 """The one engine that says whether a job starts. Everything else asks it, about a changed job or cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -65,6 +65,28 @@ def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement
     return Judgement(verdict, causes, placement, _lacking_room(surveys) or surveys[0])
 
 
+def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
+    job = from_the_start(job)
+    empty = what_if.emptied(snapshot, job)
+    return find_placement(empty, job) is not None or _might_start_spread_out(empty, job)
+
+
+def never_because(snapshot: Snapshot, job: Job) -> Reason | None:
+    """The hardest cause, if its verdict is `never`. For most jobs this is far quicker than `judge`."""
+    is_final = job.wait is not None and job.wait.reason.code in _FINAL
+    if not is_final and fits_when_empty(snapshot, job):
+        return None
+    judgement = judge(snapshot, job)
+    return judgement.causes[0] if judgement.verdict == "never" else None
+
+
+def demands_of(job: Job) -> Hashable:
+    """Jobs that agree in this have the same placements."""
+    roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
+    identity = job.team, job.user, job.traits, job.priority, job.already_admitted
+    return roles, identity, job.partitions, job.seconds, job.licences, job.unjudged, len(job.holders)
+
+
 def _surveys(snapshot: Snapshot, job: Job, order: Order) -> list[Survey]:
     return [survey_nodes(snapshot, job, role, order) for role in job.roles]
 
@@ -112,10 +134,10 @@ def _verdict(
 
 def _lasting_causes(snapshot: Snapshot, job: Job) -> list[Reason]:
     """What would stop it on an empty cluster."""
+    if fits_when_empty(snapshot, job):
+        return []
     job = from_the_start(job)
     empty = what_if.emptied(snapshot, job)
-    if find_placement(empty, job) or _might_start_spread_out(empty, job):
-        return []
     return _causes(empty, _surveys(empty, as_the_scheduler_sees_it(empty, job), node_order()), is_empty=True)
 
 

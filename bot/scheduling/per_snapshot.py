@@ -5,7 +5,7 @@ from functools import wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from bot.model import Snapshot
+from bot.model import Node, Snapshot
 
 T = TypeVar("T")
 
@@ -21,3 +21,8 @@ def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot],
         return results[snapshot]
 
     return cached
+
+
+@once_per_snapshot
+def nodes_by_name(snapshot: Snapshot) -> dict[str, Node]:
+    return {node.name: node for node in snapshot.nodes}

@@ -18,6 +18,7 @@ from bot.model.reasons import (
 )
 from bot.scheduling.claims import waits_for_hardware
 from bot.scheduling.engine import Judgement, judge
+from bot.scheduling.per_snapshot import once_per_snapshot
 from bot.scheduling.tally import Tally
 from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of
 
@@ -78,13 +79,41 @@ def gist_of(explanation: Reason) -> Hashable:
 
 def demand_by_model(snapshot: Snapshot) -> dict[str, Demand]:
     """By the label of each pool that jobs wait for."""
-    pools = {pool.label: pool for node in snapshot.nodes for pool in node.pools}
+    pools = _pool_of_each_model(snapshot)
     competing = [job for job in snapshot.waiting if waits_for_hardware(job)]
     demand = {}
     for label, pool in pools.items():
         if jobs := sum(job.tasks for job in competing if _could_use(job, pool)):
             demand[label] = Demand(label, jobs)
     return demand
+
+
+@once_per_snapshot
+def _pool_of_each_model(snapshot: Snapshot) -> dict[str, Pool]:
+    return {pool.label: pool for node in snapshot.nodes for pool in node.pools}
+
+
+@once_per_snapshot
+def _models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
+    models: dict[str, set[str]] = defaultdict(set)
+    for node in snapshot.nodes:
+        for partition in node.partitions or ():
+            models[partition].update(pool.label for pool in node.pools)
+    return models
+
+
+def wanted_model(snapshot: Snapshot, job: Job) -> str:
+    """The label of the one pool that would do for it, or nothing if several would."""
+    models = {label for label, pool in _pool_of_each_model(snapshot).items() if _could_use(job, pool)}
+    if job.partitions:
+        models &= {label for name in job.partitions for label in _models_by_partition(snapshot).get(name, ())}
+    return models.pop() if len(models) == 1 else ""
+
+
+def is_fragmented(job: Job, rows: Sequence[Tally], model: str) -> bool:
+    """Enough of its GPUs are free, but not together."""
+    free = sum(row.free for row in rows if row.kind == job.shape.kind and model in ("", row.label))
+    return job.wait is not None and job.wait.cause == "resources" and job.gpus <= free
 
 
 def _could_use(job: Job, pool: Pool) -> bool:

@@ -32,6 +32,7 @@ Change = Literal[
     "less_memory",
     "fewer_cpus",
     "another_model",
+    "another_partition",
     "any_node",
     "fewer_gpus",
     "scaled_down",
@@ -60,8 +61,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         return []
     is_too_big = any(isinstance(cause, NodesTooSmall) for cause in judgement.causes)
     if not job.has_rules and all(role.shape.gpus for role in job.roles):  # or else the full nodes matter too
-        with_vacancies = (node for node in snapshot.nodes if len(node.pools) > 1 or _has_room(node.pools[0]))
-        snapshot = what_if.with_nodes(snapshot, with_vacancies)
+        snapshot = with_vacancies(snapshot)
     finder = _RemedyFinder(snapshot, job, judgement)
     if len(job.roles) > 1:
         return list(filter(None, [finder.fewer_members()]))
@@ -93,7 +93,31 @@ def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
         job = replace(job, spread="own nodes of one model")
     for gpus in range(min(job.shape.gpus - 1, most_on_a_node), 0, -1):
         if job.gpus % gpus == 0:
-            yield job.with_shape(_scaled(job.shape, gpus)).with_members(job.gpus // gpus)
+            yield job.with_shape(scaled(job.shape, gpus)).with_members(job.gpus // gpus)
+
+
+def with_vacancies(snapshot: Snapshot) -> Snapshot:
+    return what_if.with_nodes(snapshot, (it for it in snapshot.nodes if len(it.pools) > 1 or _has_room(it.pools[0])))
+
+
+def on_any_model(shape: Shape) -> Shape | None:
+    """None if it is tied to no model or node."""
+    if shape.node_choices == ANY_NODE and not (shape.model or shape.gpu_memory_gb):
+        return None
+    resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
+    return replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
+
+
+def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
+    """The longest time limit that would let it start now, if that is shorter than its own."""
+    untimed = replace(job, seconds=None, written_for=None)
+    submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
+    offers = survey_nodes(snapshot, untimed, untimed.roles[0], node_order()).offers
+    limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
+    if len(limits) < untimed.members:
+        return None
+    seconds = limits[untimed.members - 1]
+    return seconds // MINUTE * MINUTE if MINUTE <= seconds < (job.seconds or math.inf) else None
 
 
 def _has_room(pool: Pool) -> bool:
@@ -137,13 +161,9 @@ class _RemedyFinder:
         return _largest_of(left, lambda milli: self._reshaped("fewer_cpus", replace(self._shape, cpu_milli=milli)))
 
     def other_nodes(self) -> Remedy | None:
-        shape = self._shape
-        chooses_nodes = shape.node_choices != ANY_NODE
-        if not (chooses_nodes or shape.model or shape.gpu_memory_gb):
-            return None
-        resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
-        anywhere = replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
-        return self._reshaped("any_node" if chooses_nodes else "another_model", anywhere)
+        anywhere = on_any_model(self._shape)
+        change: Change = "another_model" if self._shape.node_choices == ANY_NODE else "any_node"
+        return self._reshaped(change, anywhere) if anywhere else None
 
     def fewer_gpus(self) -> Remedy | None:
         shape = self._shape
@@ -151,7 +171,7 @@ class _RemedyFinder:
         remedy = _largest_of(fewer, lambda gpus: self._reshaped("fewer_gpus", replace(shape, gpus=gpus)))
         if remedy or not shape.cpu_milli:
             return remedy
-        return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", _scaled(shape, gpus)))
+        return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", scaled(shape, gpus)))
 
     def fewer_members(self) -> Remedy | None:
         most = self._job.roles[0].members - 1
@@ -177,16 +197,8 @@ class _RemedyFinder:
         is_claimed = any(offer.claimed_at for offer in self._survey.offers)
         if not (is_too_long or is_claimed):
             return None
-        untimed = replace(self._job, seconds=None, written_for=None)
-        submitted_at = self._snapshot.observed_at + TIME_TO_SUBMIT
-        offers = survey_nodes(self._snapshot, untimed, untimed.roles[0], node_order()).offers
-        limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
-        if len(limits) < untimed.members:
-            return None
-        seconds = limits[untimed.members - 1]
-        if not MINUTE <= seconds < (self._job.seconds or math.inf):
-            return None
-        return self._changed("shorter_time", replace(self._job, seconds=seconds // MINUTE * MINUTE))
+        seconds = longest_time_now(self._snapshot, self._job)
+        return self._changed("shorter_time", replace(self._job, seconds=seconds)) if seconds else None
 
     def own_reservations(self) -> Iterator[Remedy]:
         snapshot, job = self._snapshot, self._job
@@ -226,7 +238,7 @@ def _with_memory(shape: Shape, nbytes: int) -> Shape:
     )
 
 
-def _scaled(shape: Shape, gpus: int) -> Shape:
+def scaled(shape: Shape, gpus: int) -> Shape:
     cpu_milli = shape.cpu_milli and shape.cpu_milli * gpus // shape.gpus
     memory_bytes = shape.memory_bytes and shape.memory_bytes * gpus // shape.gpus
     return replace(shape, gpus=gpus, cpu_milli=cpu_milli, memory_bytes=memory_bytes)

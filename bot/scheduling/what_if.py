@@ -100,18 +100,24 @@ def _empty_pool(pool: Pool) -> Pool:
 
 
 def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:
+    staying = tuple(holder for holder in node.holders if holder not in holders)
+    return replace(with_held(node, holders, -1), holders=staying)
+
+
+def with_held(node: Node, holders: Sequence[Holder], sign: int) -> Node:
+    """Its totals, once these have come; or with a sign of -1, once they have gone."""
     pools = []
     for pool in node.pools:
-        freed = sum(holder.gpus for holder in holders if holder.resource == pool.resource)
-        pools.append(replace(pool, vacant=min(pool.capacity, pool.vacant + freed)))
+        taken = sign * sum([holder.gpus for holder in holders if pool.answers_to(holder.resource)])
+        most = pool.capacity - pool.unhealthy
+        pools.append(replace(pool, vacant=max(0, min(most, pool.vacant - taken)), withheld=None) if taken else pool)
     # A job that holds two of the node's pools stands twice, each time with all its CPUs and memory.
-    one_for_each_job = {(holder.label, holder.id): holder for holder in holders}.values()
+    one_for_each_job = {(holder.team, holder.name, holder.id): holder for holder in holders}.values()
     return replace(
         node,
         pools=tuple(pools),
-        holders=tuple(holder for holder in node.holders if holder not in holders),
-        cpu_milli_held=node.cpu_milli_held - sum(holder.cpu_milli for holder in one_for_each_job),
-        memory_bytes_held=node.memory_bytes_held - sum(holder.memory_bytes for holder in one_for_each_job),
+        cpu_milli_held=max(0, node.cpu_milli_held + sign * sum([it.cpu_milli for it in one_for_each_job])),
+        memory_bytes_held=max(0, node.memory_bytes_held + sign * sum([it.memory_bytes for it in one_for_each_job])),
     )
 
 
@@ -146,7 +152,7 @@ def at_time(snapshot: Snapshot, moment: float) -> Snapshot:
     """Later, without the nodes that a reservation will have closed by then."""
     reserved: set[str] = set()
     for window in snapshot.reservations:
-        if snapshot.observed_at < window.start <= moment < window.end:
+        if window.start <= moment < window.end and not window.part:
             reserved |= window.nodes
     nodes = tuple(node for node in snapshot.nodes if node.name not in reserved)
     return replace(snapshot, observed_at=moment, nodes=nodes)

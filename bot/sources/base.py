@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from bot.model import Device, Scope, Snapshot
+from bot.model.job_runs import JobRun
 
 
 class Check(NamedTuple):
@@ -22,6 +23,10 @@ class Source:
 
     async def fetch(self, scope: Scope) -> Snapshot:
         raise NotImplementedError
+
+    async def past_jobs(self, wanted: int) -> list[JobRun]:
+        """The latest GPU jobs, about so many, if the cluster keeps accounts."""
+        return []
 
     def follow(self) -> None:
         """Start keeping up with the cluster in the background, if it can be watched."""

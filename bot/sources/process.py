@@ -22,12 +22,13 @@ async def run(
     timeout: float = PATIENCE,
     harmless_statuses: Collection[int] = (),
     take: Callable[[bytes], None] | None = None,
+    feed: bytes | None = None,
 ) -> bytes:
     """Its output. With `take`, that gets the output piece by piece, and only the beginning is returned."""
     try:
         process = await asyncio.create_subprocess_exec(
             *argv,
-            stdin=DEVNULL,
+            stdin=DEVNULL if feed is None else PIPE,
             stdout=PIPE,
             stderr=PIPE,
             env={**os.environ, **(env or {})},
@@ -37,6 +38,9 @@ async def run(
     except OSError as error:
         raise UpstreamError(f"can't run {argv[0]}: {error.strerror}") from None
     assert process.stdout and process.stderr
+    if process.stdin and feed is not None:
+        process.stdin.write(feed)
+        process.stdin.close()
     try:
         async with asyncio.timeout(timeout):
             output, complaints = await asyncio.gather(read_stream(process.stdout, take), process.stderr.read())

@@ -5,21 +5,26 @@ import fcntl
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from bot.errors import InputError, StateError
+from bot.model.alerts import Alert
 from bot.model.incidents import Incident
+from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
-from bot.model.records import Delivery, GpuTime, Grouping, Records, Watch
-from bot.store import history, migrations
+from bot.model.records import Delivery, Records, Watch
+from bot.store import history, job_runs, migrations
 from bot.store.tables import RecordTable, Transaction, Write
 
 _LOCK_PATIENCE = 2  # seconds, for another process that is writing to the file
+
+T = TypeVar("T")
 
 
 class Store:
@@ -35,6 +40,7 @@ class Store:
         self.deliveries = RecordTable(database, "deliveries", Delivery)
         self.mutes = RecordTable(database, "mutes", Mute)
         self.watches = RecordTable(database, "watches", Watch)
+        self.alerts = RecordTable(database, "alerts", Alert)
         self.clusters = RecordTable(database, "clusters", float)  # when each was first read
         self.opt_outs = RecordTable(database, "opt_outs", float)  # members who want no direct messages
 
@@ -94,13 +100,18 @@ class Store:
             mutes=MappingProxyType(self.mutes),
             watches=MappingProxyType(self.watches),
             opt_outs=MappingProxyType(self.opt_outs),
-            gpu_time=self.gpu_time,
+            gpu_time=partial(self._read, history.seconds),
+            job_runs=partial(self._read, job_runs.since),
+            ended_called=partial(self._read, job_runs.ended_called),
         )
 
-    def gpu_time(self, by: Grouping, clusters: Sequence[str], start: float, end: float) -> list[GpuTime]:
+    def unfinished_runs(self, cluster: str) -> list[JobRun]:
+        return self._read(job_runs.unfinished, cluster)
+
+    def _read(self, query: Callable[..., T], *arguments: Any) -> T:
         """It can take seconds, so keep it off the event loop."""
         with self._one_at_a_time:
-            return history.seconds(self._database, by, clusters, start, end)
+            return query(self._database, *arguments)
 
     async def save(self, *writes: Write) -> None:
         """All of them, or none and a StateError."""

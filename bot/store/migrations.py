@@ -107,5 +107,16 @@ def _watch(old: Json) -> Json:
     return new
 
 
+def _add_job_tables(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE alerts (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+    database.execute(
+        """CREATE TABLE job_runs (
+            cluster TEXT NOT NULL, id TEXT NOT NULL, submitted DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION,
+            name TEXT NOT NULL, body TEXT NOT NULL,
+            PRIMARY KEY (cluster, id, submitted))"""
+    )
+    database.execute("CREATE INDEX job_runs_by_name ON job_runs (cluster, name)")
+
+
 # One step for each format. Released steps never change, so they use no struct of the model: append a new one.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_create_tables, _sentences_to_values)
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_create_tables, _sentences_to_values, _add_job_tables)

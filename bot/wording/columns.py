@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 _GAP = "  "
-_NUMERIC = re.compile(r"[\d?-][\d,.%/?]*( of [\d,]+| (s|min|h|d)\b.*)?|")
+_NUMERIC = re.compile(r"[~≤]?[\d?-][\d,.%/?]*( of [\d,]+| (s|min|h|d)\b.*)?|")
 _NARROWEST_LAST_COLUMN = 24
 
 

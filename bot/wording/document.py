@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 T = TypeVar("T")
 
-Tone = Literal["plain", "yes", "no", "warning", "down", "recovered", "idle", "planned"]
+Tone = Literal["plain", "yes", "no", "warning", "down", "recovered", "idle", "planned", "waiting", "stalled"]
 MARKS: dict[Tone, str] = {
     "plain": "",
     "yes": "✅",
@@ -19,6 +19,8 @@ MARKS: dict[Tone, str] = {
     "recovered": "🟢",
     "idle": "💤",
     "planned": "🔧",
+    "waiting": "⏳",
+    "stalled": "🧊",
 }
 
 

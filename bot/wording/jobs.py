@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bot.model import GpuCount, Holder, Job, Kind, Node, Role, Shape
+from bot.model.alerts import Stall
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array, Ending
 from bot.scheduling.queue import QueueSummary
@@ -11,7 +12,19 @@ from bot.scheduling.tally import Sizes
 from bot.scheduling.topology import Closeness
 from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
-from bot.wording.amounts import UNITS, agree, count, cpus, exact_duration, gpus, gpus_by_kind, listing, percent, size
+from bot.wording.amounts import (
+    UNITS,
+    agree,
+    count,
+    cpus,
+    duration,
+    exact_duration,
+    gpus,
+    gpus_by_kind,
+    listing,
+    percent,
+    size,
+)
 from bot.wording.statuses import failure_text
 
 SNIPPET_NAMES = {"pod": "Pod snippet", "sbatch": "sbatch line"}
@@ -24,6 +37,9 @@ _ENDINGS = {
     "NODE_FAIL": "was lost with its node",
     "BOOT_FAIL": "failed to boot its node",
     "PREEMPTED": "was preempted",
+    "EVICTED": "was evicted",
+    "REQUEUED": "was stopped and put back in the queue, as after a preemption",
+    "GONE": "ended, or was removed",
     "DEADLINE": "missed its deadline",
 }
 
@@ -171,6 +187,17 @@ def ending_text(ending: Ending) -> str:
     return f"{how} by signal {ending.signal}" if ending.signal and ending.how == "FAILED" else how
 
 
+def stall_text(stall: Stall) -> str:
+    lasted = duration(stall.seconds)
+    if stall.look == "all spin":
+        return (
+            f"for {lasted} or more, all its GPUs have been pinned at 100% while drawing {stall.watts:.0f} W at most, "
+            f"as on {stall.node}"
+        )
+    others = "its other member spins" if stall.spinning == 1 else f"its {stall.spinning:,} other members spin"
+    return f"{stall.member} on {stall.node} has been at 0% for {lasted}, while {others} at 100%"
+
+
 def held_indices(holder: Holder) -> str:
     """As in "GPU 0-3,6", where the scheduler numbers them."""
     indices = [device for device in holder.devices if device.isdecimal()]
@@ -210,6 +237,8 @@ def change_text(remedy: Remedy) -> str:
             return f"with {cpus(shape.cpu_milli_needed)}{each}"
         case "another_model":
             return "with another model"
+        case "another_partition":
+            return f"in partition {job.partitions[0]}"
         case "any_node":
             return "without its choice of nodes"
         case "fewer_gpus":

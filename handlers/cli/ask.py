@@ -51,7 +51,9 @@ async def run(options: argparse.Namespace, config: Config) -> int:
     asker = _asker(question, options, collectors)
     try:
         for collector in collectors:
-            collector.scope = Scope(frozenset(question.topics), tuple(question.named_nodes(query)))
+            collector.scope = Scope(
+                frozenset(question.topics), tuple(question.named_nodes(query)), question.named_job(query)
+            )
             if options.watch:
                 collector.source.follow()
         if options.enrich_smi:
@@ -81,7 +83,7 @@ def _with_options(query: Query, question: Question, options: argparse.Namespace,
 
 
 async def _store(question: Question, options: argparse.Namespace, config: Config) -> Store | None:
-    if question.history == "no":
+    if question.history == "no" and (question.forecasts == "no" or options.demo or options.file):
         return None
     if options.demo:
         from handlers.preview.past import with_a_past
@@ -125,7 +127,7 @@ async def _ask(dispatcher: Dispatcher, query: Query, asker: Asker) -> Reply:
     if questions()[query.verb].telemetry != "no":
         for collector in dispatcher.visible(query, asker):
             await collector.sample()
-    return dispatcher.reply(query, asker, await dispatcher.read(query, asker, _TELEMETRY_PATIENCE))
+    return await dispatcher.answer(query, asker, await dispatcher.read(query, asker, _TELEMETRY_PATIENCE))
 
 
 async def _with_progress(dispatcher: Dispatcher, query: Query, asker: Asker) -> Reply:

@@ -17,6 +17,7 @@ from bot.sources.config_file import load_config
 _EPILOG = """\
 `gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated
 clusters with a local page in place of Slack, and `gpus doctor` checks the set-up.
+`gpus backtest FILE` scores the forecasts on a log of jobs.
 
 Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file."""
 
@@ -29,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpus",
-        usage="gpus [options] [QUESTION | serve | demo | doctor]",
+        usage="gpus [options] [QUESTION | serve | demo | doctor | backtest FILE]",
         description="Which GPUs are free, who holds the rest, and why a job waits.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--demo", action="store_true", help="ask the simulated clusters")
     add("-o", "--output", choices=["table", "json", "plain"], default="table")
     add("-v", "--all", action="store_true", help="for busy: add the empty nodes")
-    add("-f", dest="manifest", metavar="FILE", help="for free: judge a job's manifest or sbatch script")
+    add("-f", dest="manifest", metavar="FILE", help="for free and when: judge a job's manifest or sbatch script")
     add("--enrich-smi", action="store_true", help="run a probe pod on each node without model labels")
     add("--chart", metavar="FILE", help="for report: write the chart as a PNG")
     add("--watch", action="store_true", help="keep the answer live")
@@ -88,6 +89,10 @@ def _run(options: argparse.Namespace) -> int:
         from handlers.cli import doctor
 
         return asyncio.run(doctor.run(options))
+    if options.words[:1] == ["backtest"]:
+        from handlers.cli import backtest
+
+        return backtest.run(options)
     settings = load_config(options.config) if options.config else Config()
     if options.words == ["serve"]:
         from handlers.cli.clusters import collectors_for

@@ -4,15 +4,19 @@ import math
 from collections import Counter
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from bot.config import Config
 from bot.model import Scope, Trouble
 from bot.model.incidents import Condition, Incident
+from bot.model.job_runs import JobRun
 from bot.model.records import Sample
 from bot.model.units import DAY, HOUR, MINUTE, WEEK
 from bot.questions.cluster import ClusterView
+from bot.scheduling.forecasts.replay import Replay
 from bot.sources.collector import Reading
 from bot.sources.demo import simulation, story
-from bot.store import Store, history
+from bot.store import Store, history, job_runs
 
 _UNWATCHED = range(100, 106)  # hours ago
 
@@ -24,6 +28,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         today = ClusterView.of(reading, snapshot, config.idle).sample()
         starts = [(now // HOUR - ago) * HOUR for ago in range(WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today)) for at in starts))
+        await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
         down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),))
@@ -32,6 +37,11 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         )
         await store.save(store.incidents.put(incident.id, incident))
     return store
+
+
+def _with_forecasts(runs: list[JobRun]) -> list[JobRun]:
+    asked = {it.job.id: it for it in Replay(runs).forecasts() if it.by != it.at_worst}
+    return [replace(run, likely=asked[run.id].likely, by=asked[run.id].by) if run.id in asked else run for run in runs]
 
 
 def _at(moment: float, today: Sample) -> Sample:

@@ -2,13 +2,9 @@
 
 import json
 import re
-import shutil
 import socket
-import subprocess
 import time
-import urllib.request
 from collections import defaultdict
-from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -18,8 +14,9 @@ from aiohttp.test_utils import TestServer
 from bot import config
 from bot.sources.telemetry.prometheus import Prometheus
 from tests.support import slurm_records
-from tests.support.machine import free_port, until
+from tests.support.machine import free_port
 from tests.support.objects import GPU, H100, node, pod, stamp
+from tests.support.prometheus import running_prometheus
 
 UTIL, ENGINE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 SLICE, SENTINEL = "nvidia.com/mig-3g.40gb", 9223372036854775792
@@ -95,32 +92,8 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
-    if not shutil.which("promtool"):
-        pytest.skip("needs prometheus and promtool; .ci/run installs them")
-    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
-    (folder / "history").write_text(history(int(time.time())))
-    (folder / "prometheus.yml").write_text("scrape_configs: []\n")
-    subprocess.run(
-        ["promtool", "tsdb", "create-blocks-from", "openmetrics", "history", "data"],
-        cwd=folder,
-        check=True,
-        capture_output=True,
-    )
-    argv = f"prometheus --config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}"
-
-    def is_ready():
-        with (
-            suppress(OSError),
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/-/ready"),
-        ):
-            return True
-
-    with subprocess.Popen(argv.split(), cwd=folder, stderr=subprocess.DEVNULL) as server:
-        try:
-            until(is_ready)
-            yield f"""prometheus = {{url = "http://{address}", selector = 'site="here"'}}"""
-        finally:
-            server.kill()
+    with running_prometheus(tmp_path_factory.mktemp("prometheus"), history(int(time.time()))) as url:
+        yield f"""prometheus = {{url = "{url}", selector = 'site="here"'}}"""
 
 
 def test_idle_underused_and_unknown(prometheus, ask):

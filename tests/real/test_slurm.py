@@ -1,5 +1,6 @@
 """A real Slurm with fake GPUs. The script's `seed` says what runs and waits on it."""
 
+import asyncio
 import itertools
 import random
 import shlex
@@ -8,6 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from bot.config import Slurm
+from bot.sources.slurm.accounting import FIELDS
+from bot.sources.slurm.records import Replies
+from bot.sources.slurm.source import Commands, Rest
 from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
 
@@ -108,6 +113,52 @@ def test_why_tells_how_a_job_ended(lab, gpus):
     job = lab.run("sbatch", *options, user="news").stdout.strip()
     until(lambda: lab.run("squeue", "-t", "all", "-hj", job, "-o", "%T").stdout == "FAILED\n")
     assert "failed with exit code 3" in gpus(f"why {job}").out
+
+
+def test_accounting_reads_alike_by_both_routes_and_remembers_what_the_controller_forgot(lab, gpus, tmp_path):
+    (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
+    rest = Rest(Slurm(name="c", url=lab.variables["SLURM_REST_URL"], user="nobody", token_file="token"))
+
+    def jobs(source):
+        runs = asyncio.run(source.past_jobs(1))
+        return {
+            (it.id, it.name, it.user, it.gpus, it.limit, it.started, it.ended, it.ending) for it in runs if it.started
+        }
+
+    until(lambda: any(job[-1] and job[-1].exit_code == 3 for job in jobs(rest)))
+    by_commands = jobs(Commands(Slurm(name="c")))
+    assert by_commands == jobs(rest)
+    assert {("multi-node", "mail", 10, 8 * 3600)} <= {job[1:5] for job in by_commands}
+    (forgotten,) = [
+        it
+        for it in asyncio.run(Commands(Slurm(name="c"))._ended_if_forgotten("wrap", Replies()))
+        if it.ending.exit_code
+    ]
+    assert forgotten.ending.how == "FAILED"
+    for options in (["-P"], ["--json"]):
+        Path("log").write_text(
+            lab.run("sacct", "-a", "-S", "now-1hours", *options, *(["-o", FIELDS] if "-P" in options else [])).stdout
+        )
+        assert gpus("backtest log -o json").json["jobs"] >= len(by_commands)
+
+
+def test_a_suggested_shorter_time_really_starts_by_backfill(lab, gpus):
+    options = ["--parsable", "-o", "/dev/null", "-p", "h100", "-t", "20:00:00", "--gres=gpu:h100:2"]
+    job = lab.run("sbatch", *options, "--wrap", "exec sleep 600", user="news").stdout.strip()
+    try:
+        until(lambda: "N/A" not in lab.run("squeue", "-hj", job, "-o", "%S").stdout)
+        document = gpus(f"when {job} -o json").json
+        (forecast,) = document["forecasts"]
+        assert forecast["jobs_ahead"] == 2 and forecast["likely"] <= forecast["by"] and forecast["scheduler_estimate"]
+        assert "fair-share factor of news" in gpus(f"when {job}").out
+        (option,) = [it for it in document["sooner"] if it["change"] == "shorter_time"]
+        assert option["basis"] == "now" and 7 * 3600 < option["time_limit"] < 8 * 3600
+        assert lab.run("squeue", "-hj", job, "-o", "%T").stdout == "PENDING\n"
+        assert lab.run(*shlex.split(option["update"]), user="news").returncode == 0
+        until(lambda: lab.run("squeue", "-hj", job, "-o", "%T").stdout == "RUNNING\n", timeout=20)
+    finally:
+        lab.run("scancel", job)
+        until(lambda: not lab.run("squeue", "-hj", job).stdout)
 
 
 def test_fits_agree_with_real_submissions(lab, gpus):

@@ -22,7 +22,10 @@ class DirectMessages(Result):
 
     def document(self, context: Context) -> Document:
         if self.are_on:
-            said = "Direct messages are on. I'll tell you when your GPUs sit idle or a node under your job fails."
+            said = (
+                "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
+                "never start, when its GPUs sit idle, and when a node under it fails."
+            )
             return Document(said, actions=[Action("Turn them off", "dms off")])
         said = "Direct messages are off. You'll hear from me only about watches that you set."
         return Document(said, actions=[Action("Turn them on", "dms on")])

@@ -1,6 +1,6 @@
 """Whether a job starts now and where; the near misses; and after a no, what would start it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -67,6 +67,9 @@ class Free(Result):
             self.pods if judgement.placement or len(survey.job.roles) == 1 else self.pods - 1, within_quota, room
         )
 
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return [advice.cluster for advice in self.advice if advice.forecast]
+
     def json(self) -> Json:
         found = self.found
         misses = self.near_misses if found.offers else [*self.near_misses, *_with_too_few_gpus(found)]
@@ -83,11 +86,13 @@ class Free(Result):
             "gpus": found.job.gpus,
             "placement": placement_rows(found.best.cluster, found.placement if found.verdict == "fits" else None),
             "preempts": [victim for advice in self.advice for victim in advice.preempts_json()],
+            "forecasts": [row for advice in self.advice for row in advice.forecasts_json()],
         }
 
     def document(self, context: Context) -> Document:
         found = self.found
         parts: list[Part] = [*self._other_causes()]
+        parts += [line for advice in self.advice for line in advice.forecast_lines()]
         parts += [line for advice in self.advice for line in advice.lines()]
         if not found.offers:
             parts += _free_in_another_form(context, found)
@@ -104,7 +109,8 @@ class Free(Result):
         if not found.job.shape.is_typed or found.verdict == "never":
             return []
         if found.placement is None:
-            return [context.button("Tell me when it fits", f"watch {subject or 1}")]
+            watch = context.button("Tell me when it fits", f"watch {subject or 1}")
+            return [watch, context.button("When?", f"when {subject or 1}")]
         cluster = found.best.cluster
         return [context.button(SNIPPET_NAMES[cluster.snapshot.dialect.snippet_format], f"snippet {subject}", cluster)]
 
@@ -273,7 +279,8 @@ QUESTION = Question(
         "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack",
         "free -f job.yaml": "a manifest or an sbatch script; in Slack, paste or attach it",
     },
-    topics=("counts", "quota"),
+    topics=("counts", "queue", "quota"),
     telemetry="optional",
+    forecasts="optional",
     takes_file=True,
 )

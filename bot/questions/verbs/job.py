@@ -1,15 +1,16 @@
 """One job in depth, running or waiting: its members, what each does, its times, and why it waits."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from bot.errors import InputError
 from bot.model import Holder, Job
+from bot.model.alerts import Stall
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import WholeIn, jobs_called, unknown_job, whole_jobs_called
+from bot.questions.find_jobs import WholeIn, whole_jobs_called
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import job_row
@@ -20,7 +21,7 @@ from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
 from bot.wording.amounts import age, as_sentence, count, duration, listing
 from bot.wording.document import Document, Facts, Line, Part, Table, Text, Tone
-from bot.wording.jobs import closeness_text, holder_status, progress_text, use_text, whole_name
+from bot.wording.jobs import closeness_text, holder_status, progress_text, stall_text, use_text, whole_name
 
 MemberActivity = Literal["busy", "idle", "stalled", "unknown"]
 _MOST_WAITING_LISTED = 10_000
@@ -41,9 +42,13 @@ class JobDetails(Result):
     cluster: ClusterView
     job: WholeJob
     members: list[Member]
+    stall: Stall | None
     waits: why.Waits | None
     preemptors: list[str]
     namesakes: list[WholeIn]
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return self.waits.wants_forecasts() if self.waits else []
 
     def json(self) -> Json:
         members = [
@@ -64,15 +69,23 @@ class JobDetails(Result):
             return [member.node or "waits", str(member.gpus), use, ", ".join(filter(None, [member.name, doing]))]
 
         parts: list[Part] = [Line(as_sentence(self.waits.explanation()))] if self.waits else []
-        parts += self.waits.advice.lines() if self.waits else []
+        if self.stall:
+            parts.append(Line(f"It looks stalled: {stall_text(self.stall)}."))
+        parts += [*self.waits.advice.forecast_lines(), *self.waits.advice.lines()] if self.waits else []
         parts.append(Facts(list(self._facts(context.now))))
         parts.append(Table(self.members, cells, ["node", "GPUs", "use/mem", "member"]))
         parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title="Also by that name"))
         name = self.job.id or self.job.label
-        buttons = [context.button("Why?", f"why {name}", self.cluster)] if self.waits else []
+        buttons = (
+            [context.button("Why?", f"why {name}", self.cluster)]
+            if self.waits
+            else [context.button("Tell me when it ends", f"watch job {name}", self.cluster)]
+        )
         return Document(f"{whole_name(self.job)}: {progress_text(self.job)}.", parts, buttons, self._tone())
 
     def _tone(self) -> Tone:
+        if self.stall:
+            return "stalled"
         is_troubled = self.job.state == "half-started" or any(holder.is_broken for holder in self.job.holders)
         return "warning" if is_troubled else "plain"
 
@@ -102,18 +115,23 @@ def answer(query: Query, context: Context) -> Result:
         raise InputError("Which job? Try: job NAME, or busy and queue for the lists.")
     found = whole_jobs_called(context, name)
     if not found:
-        if not jobs_called(context, name):
-            raise unknown_job(context, name)
-        return why.answer(query, context)  # it has ended
+        return why.answer(query, context)  # it has ended, or is unknown
     (cluster, job), *namesakes = found
+    stall = cluster.stall_of(job.holders) if job.is_gang and not job.waiting else None
     return JobDetails(
         cluster=cluster,
         job=job,
-        members=list(_members(cluster, job)),
+        members=[_stalled(member, stall) for member in _members(cluster, job)],
+        stall=stall,
         waits=why.waits(context, cluster, job, job.waiting[0]) if job.waiting else None,
         preemptors=list(dict.fromkeys(name for it in job.holders[:1] for name in could_preempt(cluster.snapshot, it))),
         namesakes=namesakes,
     )
+
+
+def _stalled(member: Member, stall: Stall | None) -> Member:
+    is_stalled = stall is not None and member.gpus > 0 and (stall.look == "all spin" or member.activity == "idle")
+    return member._replace(activity="stalled") if is_stalled else member
 
 
 def _members(cluster: ClusterView, job: WholeJob) -> Iterator[Member]:
@@ -154,5 +172,7 @@ QUESTION = Question(
     section="See who has them",
     examples={"job pretrain-7b": "one job's members, and what each does"},
     topics=("counts", "queue", "quota"),
+    named_job=lambda query: " ".join(query.words),
     telemetry="optional",
+    forecasts="optional",
 )

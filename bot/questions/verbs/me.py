@@ -1,5 +1,6 @@
 """What I hold, what I wait for, my headroom, and what I could start now."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import fits_now, holder_row, waiting_row
+from bot.questions.rows import fits_now, forecast_row, holder_row, waiting_row
 from bot.questions.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
+from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.headroom import headroom_of
 from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import age, count, duration, listing
 from bot.wording.document import Document, Line, Part, Table, Typed
+from bot.wording.forecasts import short_start
 from bot.wording.jobs import (
     held_amount,
     holder_status,
@@ -46,11 +49,18 @@ class Mine(Result):
     sizes: Sizes
     openings: list[Opening]
     unseen_user: str | None  # whom they named
+    forecast_of: Callable[[ClusterView, Job], Forecast]
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return list(dict.fromkeys(row.cluster for row in self.jobs))
 
     def json(self) -> Json:
         return {
             "holders": [holder_row(*row) for row in self.held],
             "waiting": [waiting_row(*row) for row in self.waiting],
+            "forecasts": [
+                forecast_row(it.cluster, it.job.rest, self.forecast_of(it.cluster, it.job.rest)) for it in self.jobs
+            ],
             "fits_now": fits_now(self.sizes),
             "user_seen": self.unseen_user is None,
         }
@@ -70,9 +80,10 @@ class Mine(Result):
 
         def waiting_cells(row: QueuedJob) -> list[str]:
             why = f"{row.job.label}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
-            return [waiting_amount(row.job), age(row.first.job.since, context.now), why]
+            starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
+            return [waiting_amount(row.job), age(row.first.job.since, context.now), starts, why]
 
-        columns = ["GPUs", "waited", "why"]
+        columns = ["GPUs", "waited", "starts", "why"]
         waiting_table = Table(
             self.jobs, waiting_cells, columns, "Waiting", lambda row: context.why_button(row.cluster, row.job)
         )
@@ -153,7 +164,8 @@ def answer(query: Query, context: Context) -> Result:
             quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
     named = asker.users[0] if query.option("user") else None
     unseen = None if any(named in cluster.users for cluster in context.clusters) else named
-    return Mine((*asker.users, *asker.teams), held, waiting, jobs, quotas, best_of(sizes), openings, unseen)
+    names = (*asker.users, *asker.teams)
+    return Mine(names, held, waiting, jobs, quotas, best_of(sizes), openings, unseen, context.forecast_of_waiting)
 
 
 def _as_named(query: Query, context: Context) -> Asker:
@@ -180,5 +192,6 @@ QUESTION = Question(
     examples={"me": "what you hold and wait for"},
     topics=("counts", "queue", "quota"),
     telemetry="optional",
+    forecasts="optional",
     personal=True,
 )

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from bot.model import Kind
+from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import job_row, waiting_row
+from bot.questions.rows import forecast_row, job_row, waiting_row
+from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.queue import gist_of
 from bot.wording.amounts import age
 from bot.wording.document import Document, Table
+from bot.wording.forecasts import short_start
 from bot.wording.jobs import amount_text, queue_text, waiting_amount, waiting_remark, whole_name
 from bot.wording.reasons import in_brief
 
@@ -23,6 +25,10 @@ class Queue(Result):
     jobs: list[QueuedJob]  # the longest waiting first
     by_reason: list[list[QueuedJob]]  # the commonest first
     clusters: Sequence[ClusterView]
+    forecast_of: Callable[[ClusterView, Job], Forecast]
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return [cluster for cluster in self.clusters if cluster.snapshot.waiting]
 
     def json(self) -> Json:
         parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.queue]
@@ -30,6 +36,9 @@ class Queue(Result):
         return {
             "waiting": [waiting_row(*row) for row in parts],
             "jobs": [job_row(it.cluster, it.job) for it in self.jobs],
+            "forecasts": [
+                forecast_row(it.cluster, it.job.rest, self.forecast_of(it.cluster, it.job.rest)) for it in self.jobs
+            ],
         }
 
     def document(self, context: Context) -> Document:
@@ -43,9 +52,10 @@ class Queue(Result):
 
         def job_cells(row: QueuedJob) -> list[str]:
             waited = age(row.first.job.since, context.now)
-            return [waiting_amount(row.job), waited, whole_name(row.job) + waiting_remark(row.job)]
+            starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
+            return [waiting_amount(row.job), waited, starts, whole_name(row.job) + waiting_remark(row.job)]
 
-        columns = ["GPUs", "waited", "job"]
+        columns = ["GPUs", "waited", "starts", "job"]
         jobs = Table(
             self.jobs, job_cells, columns, "Longest first", lambda row: context.why_button(row.cluster, row.job)
         )
@@ -59,7 +69,9 @@ def answer(query: Query, context: Context) -> Queue:
     groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
     for row in jobs:
         groups[gist_of(row.explanation)].append(row)
-    return Queue(jobs, sorted(groups.values(), key=_jobs_in, reverse=True), context.clusters)
+    return Queue(
+        jobs, sorted(groups.values(), key=_jobs_in, reverse=True), context.clusters, context.forecast_of_waiting
+    )
 
 
 def _jobs_in(group: list[QueuedJob]) -> int:
@@ -83,5 +95,6 @@ QUESTION = Question(
     answer=answer,
     section="Understand a wait",
     examples={"queue": "who waits, and why"},
-    topics=("counts", "queue"),
+    topics=("counts", "queue", "quota"),
+    forecasts="optional",
 )

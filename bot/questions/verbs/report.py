@@ -11,20 +11,24 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
+from bot.scheduling.forecasts.scores import Score, score_of_recorded
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.usage.failures import Failures, failures_since
 from bot.wording.amounts import count, duration, listing, percentages
 from bot.wording.document import Document, Line, Note, Part, Table
+from bot.wording.forecasts import score_text
 
 _TEAM_CATEGORIES = ("used", "idle")
 _WERE = {"used": "used", "idle": "held idle", "free": "free", "stranded": "stranded", "out": "out"}
 _NEARLY_ALL = 0.995
+_MOST_SCORED = 50_000
 
 
 @dataclass(frozen=True)
 class GpuHours(Result):
     report: Report
     failures: list[Failures]
+    forecasts: Score | None
 
     def json(self) -> Json:
         report = self.report
@@ -34,6 +38,7 @@ class GpuHours(Result):
             "observed": round(report.observed, 4),
             "models": [{"model": model, **hours} for model, hours in report.by_model.items()],
             "teams": [{"team": team, "used": it["used"], "idle": it["idle"]} for team, it in report.by_team.items()],
+            "forecasts": self.forecasts._asdict() if self.forecasts else None,
         }
 
     def document(self, context: Context) -> Document:
@@ -46,6 +51,8 @@ class GpuHours(Result):
             parts.append(Line(f"Most is usually free on {listing(freest)}, {time.strftime('%Z')}."))
         if failed := [f"{node} ({count(times, 'time')})" for node, times in self.failures]:
             parts.append(Line(f"Failed most: {listing(failed, 5)}."))
+        if self.forecasts:
+            parts.append(Line(score_text(self.forecasts)))
         gap = (
             f"I observed {report.observed:.0%} of this time; the rest is a gap. "
             if report.observed < _NEARLY_ALL
@@ -93,7 +100,11 @@ def answer(query: Query, context: Context) -> Result:
     report = report_of(context.records.gpu_time, context.asked_clusters, context.now, period)
     if not sum(report.total.values()):
         return NoHistory(period)
-    return GpuHours(report, failures_since(context.incidents, report.start))
+    runs = [
+        run for name in context.asked_clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)
+    ]
+    forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
+    return GpuHours(report, failures_since(context.incidents, report.start), forecasts)
 
 
 def _hours(hours: float) -> str:

@@ -81,4 +81,5 @@ QUESTION = Question(
     read_words=with_job,
     examples={"snippet 4 h100": "the pod or sbatch line to paste"},
     topics=("counts", "quota"),
+    forecasts="optional",
 )

@@ -59,8 +59,8 @@ class Watching(Result):
     def _event(self) -> str:
         if self.role:
             return f"{role_text(self.role, one_per_node=True)} {role_verb(self.role, 'fits', 'fit')}"
-        if self.watch.awaits == "start":
-            return f"{self.watch.name} starts"
+        if self.watch.awaits in ("start", "end"):
+            return f"{self.watch.name} {self.watch.awaits}s"
         next_time = ", the next time" if self.watch.is_so_already else ""
         return f"{self.watch.name} is {self.watch.awaits}{next_time}"
 
@@ -188,12 +188,11 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     their_own = [it for it in namesakes if it.user in context.asker.users or it.key.team in context.asker.teams]
     whole = (their_own or namesakes)[0]
     of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
-    if all(map(has_started, of_its_team)):
-        raise InputError(f"{name} has started already.")
+    awaits: Awaited = "end" if all(map(has_started, of_its_team)) else "start"
     # By its id or with its team, so that no other job of that name can ever be taken for it.
     bare_pods_alike = len(of_its_team) > 1 and not whole.id
     exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.id or whole.label
-    return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), "start")
+    return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), awaits)
 
 
 def has_started(job: WholeJob) -> bool:

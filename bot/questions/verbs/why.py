@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from bot.errors import InputError
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
@@ -10,11 +12,12 @@ from bot.model.reasons import Deadlock, OverQuota, OwnOldPod, Reason
 from bot.questions.advice import Advice, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import JobIn, WholeIn, jobs_called, unknown_job, whole_jobs_called
+from bot.questions.find_jobs import JobIn, WholeIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import cause_row, iso, job_row, placement_rows, waiting_row
 from bot.questions.search import Judged
+from bot.scheduling.endings import ending_of
 from bot.scheduling.engine import Judgement, judge
 from bot.scheduling.headroom import holders_of_quota
 from bot.scheduling.queue import Queued, explanation_of
@@ -49,6 +52,9 @@ class Waits(Result):
     quota_holders: list[Holder]
     namesakes: Sequence[JobIn]
 
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return [self.cluster] if self.advice.forecast else []
+
     def json(self) -> Json:
         judgement = self.judgement
         return {
@@ -58,6 +64,7 @@ class Waits(Result):
             "remedies": self.advice.remedies_json(),
             "gpus": self.job.rest.gpus if self.job.key.kind == "array" else self.job.gpus,
             "jobs": [job_row(self.cluster, self.job)],
+            "forecasts": self.advice.forecasts_json(),
             "preempts": self.advice.preempts_json(),
             "placement": placement_rows(self.cluster, judgement.placement if judgement.verdict == "fits" else None),
         }
@@ -73,6 +80,7 @@ class Waits(Result):
         half_started = Line(as_sentence(progress_text(self.job))) if self.job.state == "half-started" else None
         parts = [
             half_started,
+            *self.advice.forecast_lines(),
             Facts(list(self._facts(context))),
             *self._outlook(),
             *self.advice.lines(),
@@ -82,7 +90,9 @@ class Waits(Result):
         if self.judgement.verdict == "never":
             return Document(self._headline(), parts, tone="no")
         watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", self.cluster)
-        return Document(self._headline(), parts, [watch])
+        return Document(
+            self._headline(), parts, [watch, context.button("When?", f"when {job.id or job.label}", self.cluster)]
+        )
 
     @property
     def _doubts(self) -> list[Unjudged]:
@@ -205,12 +215,14 @@ def answer(query: Query, context: Context) -> Result:
     name = " ".join(query.words)
     if not name:
         raise InputError("Which job? Try: why NAME, or queue for the list.")
-    found = jobs_called(context, name)
+    found = jobs_called(context, name) or remembered_jobs(context, name)
     if not found:
         raise unknown_job(context, name)
     (cluster, job), *others = found
     if job.ending:
-        return Ended(job, job.ending)
+        members = [other for _, other in found if key_of(other) == key_of(job)]
+        name_of_all = job.owner.name if job.owner and not job.id and len(members) > 1 else job.name
+        return Ended(structs.replace(job, name=name_of_all), ending_of(members) or job.ending)
     whole = cluster.waiting_jobs.get(key_of(job))
     if whole is None or (job.wait is None and not whole.is_gang):
         return Runs(whole_jobs_called(context, name))
@@ -269,5 +281,7 @@ QUESTION = Question(
     free_text=True,
     section="Understand a wait",
     examples={"why train-42": "one job's cause, and what would start it"},
+    named_job=lambda query: " ".join(query.words),
     topics=("counts", "queue", "quota"),
+    forecasts="optional",
 )

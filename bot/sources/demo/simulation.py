@@ -7,14 +7,15 @@ import msgspec
 
 from bot.config import Cluster, Idle, Kubernetes, Slurm
 from bot.model import Device, Scope, Snapshot
+from bot.model.job_runs import JobRun
 from bot.sources.base import Source, Telemetry
-from bot.sources.demo import kubernetes, slurm
+from bot.sources.demo import history, kubernetes, slurm
 from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, DemoJob, Moment
 from bot.sources.kubernetes import saved
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.sources.telemetry.exporters import read_exposition
-from bot.sources.telemetry.window import Window, bucket_seconds
+from bot.sources.telemetry.window import Window, stall_bucket_seconds
 
 PROD, HPC = Kubernetes(name="prod"), Slurm(name="hpc")
 
@@ -29,6 +30,7 @@ def _prod(moment: Moment) -> Snapshot:
 def _hpc(moment: Moment) -> Snapshot:
     replies = Replies()
     replies.add_json(msgspec.json.encode(slurm.reply(moment)))
+    replies.fair_shares = {("chemistry", "otter"): 0.21, ("climate", "tern"): 0.48}
     return normalise.snapshot_of(replies, HPC, moment.now)
 
 
@@ -43,13 +45,22 @@ def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iter
             labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
             labels += f',namespace="{job.team}",pod="{job.name}"' if job else ""
             values = {"GPU_UTIL": busy, "FB_USED": used, "FB_FREE": mib - used, "GPU_TEMP": 31 + busy * 2 // 5}
-            values |= {"POWER_USAGE": 60 + busy * mib // 20_000, "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2))}
+            watts = 74 if job and job.hangs else 60 + busy * min(mib, 81_920) // 20_000
+            values |= {"POWER_USAGE": watts, "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2))}
             yield from (f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items())
 
 
 class Simulated(Source):
-    def __init__(self, snapshot: Callable[[Moment], Snapshot], moment: Callable[[], Moment]) -> None:
-        self._snapshot, self._moment = snapshot, moment
+    def __init__(
+        self,
+        snapshot: Callable[[Moment], Snapshot],
+        history: Callable[[float], list[JobRun]],
+        moment: Callable[[], Moment],
+    ) -> None:
+        self._snapshot, self._history, self._moment = snapshot, history, moment
+
+    async def past_jobs(self, wanted: int) -> list[JobRun]:
+        return self._history(self._moment().began)
 
     async def fetch(self, scope: Scope) -> Snapshot:
         return self._snapshot(self._moment())
@@ -64,9 +75,9 @@ class SimulatedTelemetry(Telemetry):
         moment = self._moment()
         devices = read_exposition("\n".join(self._lines(moment)))
         if self._window is None:  # it has been like this for a while
-            self._window, step = Window(self._idle), bucket_seconds(self._idle.window)
-            for steps_ago in range(round(3 * self._idle.window / step), 0, -1):
-                self._window.record(devices, moment.now - steps_ago * step)
+            self._window, step = Window(self._idle), stall_bucket_seconds(self._idle.stall_window)
+            for seconds_ago in (3 * self._idle.window - n * step for n in range(round(3 * self._idle.window / step))):
+                self._window.record(devices, moment.now - seconds_ago)
         return self._window.record(devices, moment.now)
 
 
@@ -80,6 +91,6 @@ def clusters(idle: Idle, clock: Callable[[], float]) -> list[tuple[Cluster, Sour
     prod = {name: (m.cards, m.gpu_mib) for name, m in kubernetes.MACHINES.items() if name not in ("wrk-21", "wrk-22")}
     hpc = {name: (cards, gib * 1024) for name, (_, gib, cards) in slurm.MACHINES.items()}
     return [
-        (PROD, Simulated(_prod, moment), SimulatedTelemetry(prod, KUBERNETES_JOBS, idle, moment)),
-        (HPC, Simulated(_hpc, moment), SimulatedTelemetry(hpc, SLURM_JOBS, idle, moment)),
+        (PROD, Simulated(_prod, history.prod, moment), SimulatedTelemetry(prod, KUBERNETES_JOBS, idle, moment)),
+        (HPC, Simulated(_hpc, history.hpc, moment), SimulatedTelemetry(hpc, SLURM_JOBS, idle, moment)),
     ]

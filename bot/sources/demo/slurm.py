@@ -22,7 +22,16 @@ def reply(moment: Moment) -> Json:
             "Dependency",
             "afterok:4102(unfulfilled)",
         ),
+        (DemoJob("", "chemistry", "md-sweep", VISITOR, 2, 20 * MINUTE), "h200", "Priority", ""),
+        (DemoJob("", "chemistry", "dft-large", "marten", 8, 45 * MINUTE), "h200", "Priority", ""),
     )
+    downscale_ends = moment.began + 17 * HOUR
+    ensemble_ends = moment.began + 34 * HOUR
+    plans: dict[str, Json] = {
+        "ensemble-2": {"start_time": downscale_ends, "scheduled_nodes": "gpu07"},
+        "dft-large": {"start_time": ensemble_ends, "scheduled_nodes": "gpu08"},
+        "md-sweep": {"start_time": downscale_ends + 36 * HOUR},
+    }
     window = (moment.began + 2 * DAY) // HOUR * HOUR
     users = {job.user: job.team for job in SLURM_JOBS}
     return {
@@ -30,7 +39,9 @@ def reply(moment: Moment) -> Json:
         "jobs": [
             *(_running(4100 + number, job, moment) for number, job in enumerate(jobs)),
             *(
-                _job(4200 + n, job, partition, moment) | {"state_reason": why, "dependency": after}
+                _job(4200 + n, job, partition, moment)
+                | {"state_reason": why, "dependency": after}
+                | plans.get(job.name, {})
                 for n, (job, partition, why, after) in enumerate(waiting)
             ),
         ],

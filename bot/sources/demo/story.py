@@ -22,6 +22,7 @@ class DemoJob(NamedTuple):
     resource: str = ""
     during: tuple[float, float] = (0, CYCLE)
     part_of: str = ""  # a PyTorchJob
+    hangs: bool = False  # its GPUs spin, and draw idle power
 
 
 KUBERNETES_JOBS = (
@@ -54,7 +55,7 @@ KUBERNETES_JOBS = (
 SLURM_JOBS = (
     DemoJob("gpu01", "physics", "lattice", "ibis", 4, 30 * HOUR),
     DemoJob("gpu02", "physics", "lattice-2", "ibis", 4, 6 * HOUR),
-    DemoJob("gpu03", "chemistry", "md-run", VISITOR, 2, 3 * HOUR),
+    DemoJob("gpu03", "chemistry", "md-run", VISITOR, 2, 3 * HOUR, hangs=True),
     DemoJob("gpu05", "chemistry", "dft-scan", "marten", 1, 8 * HOUR),
     DemoJob("gpu07", "climate", "downscale", "tern", 8, 19 * HOUR),
     DemoJob("gpu08", "climate", "ensemble", "tern", 5, 2 * HOUR),
@@ -79,5 +80,7 @@ class Moment(NamedTuple):
         return [job for job in jobs if self.within(job.during) and self.started(job) <= self.now]
 
     def utilization(self, job: DemoJob, gpu: int) -> int:
+        if job.hangs:
+            return 100
         level = job.busy[min(gpu, len(job.busy) - 1)]
         return level and round(level + 6 * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))

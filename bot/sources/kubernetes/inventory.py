@@ -13,6 +13,7 @@ from bot.model import Gap, Job, Node, Resident, Snapshot
 from bot.model.text import clip, natural
 from bot.sources.kubernetes import claims, dra, kinds, kueue, objects, snippet, waiting
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
+from bot.sources.kubernetes.endings import EndedPod, Endings, with_deadlines
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pods import GpuPod, Unbound
@@ -54,6 +55,7 @@ class Inventory:
         self._hidden: set[str] = set()  # absent kinds that the cluster may well have
         self._helpers: dict[str, Resident] = {}
         self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
+        self._endings = Endings()
         self._plain_nodes: dict[str, Node] = {}
         self._malformed: dict[tuple[str, str], Malformed] = {}
         self._usage: dict[str, Usage] = defaultdict(Usage)
@@ -155,7 +157,12 @@ class Inventory:
         self._dirty.update(self.records["Node"])
 
     def _index(self, kind: ObjectKind, key: str, record: Any, sign: int) -> None:
-        if kind is kinds.PODS:
+        if isinstance(record, EndedPod):
+            if sign > 0:
+                self._endings.note(record.job)
+        elif kind is kinds.PODS:
+            if isinstance(record, GpuPod) and record.disrupted and sign > 0:
+                self._endings.note(record.disrupted)
             if isinstance(record, Unbound):
                 file_or_remove(self._unbound, key, record, sign)
                 self._waiting = None
@@ -284,10 +291,12 @@ class Inventory:
             self._rules = rules_in(self.records, self._hidden)
         nodes, waiting_jobs, rules = dict(self._nodes), self._waiting, self._rules
         plain_nodes = tuple(self._plain_nodes.values())
+        deadlines = {key: batch.ends for key, batch in self.records["Job"].items() if batch.ends}
         unfinished = Snapshot(
             dialect=snippet.dialect(self.dra_version),
             observed_at=observed_at,
             other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
+            ended=self._endings.all(),
             helpers=tuple(self._helpers.values()),
             quotas=rules.quotas,
             queues=rules.queues,
@@ -303,7 +312,7 @@ class Inventory:
             in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
             return structs.replace(
                 unfinished,
-                nodes=in_order,
+                nodes=with_deadlines(in_order, deadlines, self.settings),
                 plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
                 topology=topology_of(in_order),
                 node_groups=rules.node_groups(in_order, plain_nodes),

@@ -59,7 +59,7 @@ _KUEUE: dict[str, Any] = {"group": "kueue.x-k8s.io", "versions": ("v1beta2", "v1
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 NODES = ObjectKind("Node", "nodes", nodes.NodeObject, nodes.read_node, vital=True)
-PODS = ObjectKind("Pod", "pods", pods.PodObject, pods.read_pod, selector=UNFINISHED, vital=True)
+PODS = ObjectKind("Pod", "pods", pods.PodObject, pods.read_pod, vital=True)
 # Kubeflow names a namespace's user in this annotation.
 NAMESPACES = ObjectKind(
     "Namespace", "namespaces", objects.Named, lambda it, _: it.metadata.annotations.get("owner", ""), "quota"

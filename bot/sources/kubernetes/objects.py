@@ -25,6 +25,7 @@ class Reference(Object):
     name: str = ""
     namespace: str = ""
     api_version: str = ""
+    uid: str = ""
     controller: bool = False
 
     @property

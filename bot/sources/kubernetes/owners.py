@@ -67,15 +67,24 @@ def owner_with_roles(meta: Metadata, settings: Kubernetes, gang: str = "") -> Ow
     if not _NAME_LABELS.isdisjoint(labels):
         framework = next(framework for framework in _FRAMEWORKS if framework.name_label in labels)
         name = settings.workload_name(labels[framework.name_label])
-        return _owner(_kind(framework, meta), name, _role(framework, meta), labels.get("pod-template-hash", ""))
+        return _owner(
+            _kind(framework, meta), name, _role(framework, meta), labels.get("pod-template-hash", ""), _uid(meta)
+        )
     gang = gang or gang_of(meta)
     if gang and not gang.startswith(_MADE_FOR_ANY_POD):
         return _owner("PodGroup", settings.workload_name(gang))
     return None
 
 
-def owner_called(kind: str, name: str, settings: Kubernetes, revision: str = "") -> Owner:
-    return _owner(kind, settings.workload_name(name), revision=revision)
+def owner_called(kind: str, name: str, settings: Kubernetes, revision: str = "", uid: str = "") -> Owner:
+    return _owner(kind, settings.workload_name(name), revision=revision, uid=uid)
+
+
+def _uid(meta: Metadata) -> str:
+    """A JobSet's pods belong to several Jobs, so only its own label will do there."""
+    if "jobset.sigs.k8s.io/jobset-name" in meta.labels:
+        return meta.labels.get("jobset.sigs.k8s.io/jobset-uid", "")
+    return next((reference.uid for reference in meta.owner_references if reference.controller), "")
 
 
 def _kind(framework: _Framework, meta: Metadata) -> str:
@@ -106,10 +115,10 @@ def _controller(meta: Metadata, settings: Kubernetes) -> Owner | None:
     revision = meta.labels.get("pod-template-hash", "")
     if reference.kind == "ReplicaSet" and revision and reference.name.endswith(f"-{revision}"):
         return owner_called("Deployment", reference.name.removesuffix(f"-{revision}"), settings, revision)
-    return owner_called(reference.full_kind or "Job", reference.name, settings)
+    return owner_called(reference.full_kind or "Job", reference.name, settings, uid=reference.uid)
 
 
 @lru_cache(maxsize=4096)
-def _owner(kind: str, name: str, role: str = "main", revision: str = "") -> Owner:
+def _owner(kind: str, name: str, role: str = "main", revision: str = "", uid: str = "") -> Owner:
     """A job's pods share one."""
-    return Owner(kind, name, role, revision=revision, is_gang=kind not in _NO_GANGS)
+    return Owner(kind, name, role, revision=revision, is_gang=kind not in _NO_GANGS, uid=uid)

@@ -6,11 +6,13 @@ import sys
 from msgspec import Raw, Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Resident
+from bot.model import Job, Resident, Role, Shape
+from bot.model.jobs import Ending
 from bot.model.nodes import HolderStatus
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects, sharing
+from bot.sources.kubernetes.endings import EndedPod
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles
 from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, repels, requested
@@ -19,12 +21,15 @@ USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.k
 _PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _IMAGE_ERRORS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
+_DISRUPTIONS = {"PreemptionByScheduler": "PREEMPTED", "DeletionByPodGC": "NODE_FAIL"}
+_POD_REASONS = {"Evicted": "EVICTED", "Preempting": "PREEMPTED", "DeadlineExceeded": "TIMEOUT", "NodeLost": "NODE_FAIL"}
 _EXPORTER = re.compile(r"dcgm|(gpu|metrics|smi).*exporter|exporter.*gpu")
 
 
 class StateDetail(Object):
     reason: str = ""
     exit_code: int = 0
+    finished_at: str | None = None
 
 
 class ContainerState(Object):
@@ -43,6 +48,7 @@ class ContainerStatus(Object):
 
 class PodStatus(objects.Status):
     phase: str = ""
+    reason: str = ""
     start_time: str | None = None
     nominated_node_name: str = ""
     pod_ip: str = field(default="", name="podIP")
@@ -71,6 +77,9 @@ class GpuPod(Resident, frozen=True):
     container: str = ""
     card_groups: tuple[str, ...] = ()  # KAI's
     card_uses: tuple[sharing.CardUse, ...] = ()
+    created: float | None = None
+    ends: float | None = None  # by its deadline
+    disrupted: Job | None = None  # with its ending, while it is being preempted or evicted
 
 
 class Unbound(Struct, frozen=True, gc=False):
@@ -84,10 +93,10 @@ class Unbound(Struct, frozen=True, gc=False):
     node: str  # nominated
 
 
-def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | None:
+def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | EndedPod | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed"):
-        return None
+        return EndedPod(job) if (job := _ended(pod, settings)) else None
     if not spec.containers:
         raise ValueError("it has no containers")
     if not spec.node_name:
@@ -125,7 +134,49 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | None:
         container=sys.intern(working[0]),
         card_groups=card_groups,
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
+        created=epoch(meta.creation_timestamp),
+        ends=resident.since + spec.active_deadline_seconds if resident.since and spec.active_deadline_seconds else None,
+        disrupted=_ended(pod, settings) if meta.deletion_timestamp and _disruption(status) else None,
     )
+
+
+def _ended(pod: PodObject, settings: Kubernetes) -> Job | None:
+    meta, spec = pod.metadata, pod.spec
+    try:
+        gpus = sum(gpus_in(requested(spec), settings).values()) or len(spec.resource_claims)
+    except ValueError:  # it holds nothing any more, so it is no gap in the counts
+        return None
+    if not gpus:
+        return None
+    return Job(
+        roles=(Role(Shape(gpus)),),
+        name=settings.workload_name(meta.name),
+        team=meta.namespace or "default",
+        user=user_of(meta, settings),
+        owner=owner_of(meta, settings, spec.gang),
+        since=epoch(meta.creation_timestamp),
+        ending=_ending(pod),
+    )
+
+
+def _ending(pod: PodObject) -> Ending:
+    status = pod.status
+    states = [_container_state(it.state) for it in (*status.init_container_statuses, *status.container_statuses)]
+    exits = [state.terminated for state in states if state.terminated]
+    times = [it.finished_at for it in exits] or [it.last_transition_time for it in status.conditions]
+    at = max(filter(None, map(epoch, times)), default=None)
+    if status.phase == "Succeeded":
+        return Ending("COMPLETED", at, nodes=pod.spec.node_name)
+    how = _disruption(status) or _POD_REASONS.get(status.reason)
+    if how is None and any(it.reason == "OOMKilled" for it in exits):
+        how = "OUT_OF_MEMORY"
+    exit_code = 0 if how else next((it.exit_code for it in exits if it.exit_code), 0)
+    return Ending(how or "FAILED", at, exit_code, nodes=pod.spec.node_name)
+
+
+def _disruption(status: PodStatus) -> str | None:
+    target = status.condition("DisruptionTarget")
+    return _DISRUPTIONS.get(target.reason, "EVICTED") if target.status == "True" else None
 
 
 def _failure(pod: PodObject, working: list[str]) -> Failure | None:

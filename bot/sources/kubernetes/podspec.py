@@ -179,6 +179,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         team=meta.namespace or "default",
         owner=owner,
         priority=spec.priority,
+        seconds=spec.active_deadline_seconds,
         may_preempt=spec.preemption_policy != "Never",
         traits=tuple((trait, value) for trait, value in traits.items() if value),
         unjudged=tuple(_unjudged(meta, spec, wanted, settings)),

@@ -98,9 +98,10 @@ class KubernetesSource(Source):
             wanted.remove(kinds.NODES)
 
         async def read(kind: ObjectKind) -> None:
-            selectors = [kind.params]
+            params = {"fieldSelector": kinds.UNFINISHED} if kind is kinds.PODS and not scope.job else kind.params
+            selectors = [params]
             if nodes is not None and kind is kinds.PODS:
-                selectors = [on_node(kind.params, f"spec.nodeName={name}") for name in nodes]
+                selectors = [on_node(params, f"spec.nodeName={name}") for name in nodes]
             try:
                 self.inventory.replace(kind, await self._list(kind, paths, selectors))
             except UpstreamError as error:

@@ -64,6 +64,7 @@ class ControllerSpec(Object):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     template: Template = field(default_factory=Template)
 
 
@@ -71,6 +72,7 @@ class ControllerStatus(objects.Status):
     replicas: int = 0
     active: int = 0
     succeeded: int = 0
+    start_time: str | None = None
 
 
 class Controller(Named):
@@ -104,6 +106,13 @@ class KueueWorkload(NamedTuple):
     queue: str
 
 
+class Controlled(NamedTuple):
+    """What a controller of GPU pods adds to those that exist."""
+
+    missing: Job | None
+    ends: float | None = None  # by its deadline
+
+
 class Claims(NamedTuple):
     """What tells which GPUs a pod asks for through DRA."""
 
@@ -123,7 +132,7 @@ def all_waiting(
     pods: Sequence[Unbound],
     workloads: Sequence[KueueWorkload],
     refusals: Sequence[Refusal],
-    controllers: Mapping[str, Mapping[str, Job]],
+    controllers: Mapping[str, Mapping[str, Controlled]],
     gangs: Sequence[Gang],
     volcano_jobs: Sequence[Job],
     bound: Mapping[tuple[str, str], int],
@@ -217,20 +226,26 @@ def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause
     return "priority", "kueue_admission"
 
 
-def read_job(batch: Controller, settings: Kubernetes) -> Job | None:
+def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
     """The pods that a GPU Job wants and doesn't have. It counts as waiting once an event says why."""
     spec, status = batch.spec, batch.status
     ended = "True" in (status.condition("Complete").status, status.condition("Failed").status)
     remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
     missing = min(spec.parallelism, remaining) - status.active
-    return None if ended or spec.suspend else _missing_pods(batch, "Job", missing, settings)
+    if ended or spec.suspend:
+        return None
+    started = epoch(status.start_time)
+    ends = started + spec.active_deadline_seconds if started and spec.active_deadline_seconds else None
+    pods = _missing_pods(batch, "Job", missing, settings)
+    return Controlled(pods, ends) if pods or ends else None
 
 
-def read_replicas(controller: Controller, settings: Kubernetes) -> Job | None:
+def read_replicas(controller: Controller, settings: Kubernetes) -> Controlled | None:
     """The same for a ReplicaSet or a StatefulSet."""
     is_a_replica_set = "pod-template-hash" in controller.spec.template.metadata.labels
     kind = "ReplicaSet" if is_a_replica_set else "StatefulSet"
-    return _missing_pods(controller, kind, controller.spec.replicas - controller.status.replicas, settings)
+    pods = _missing_pods(controller, kind, controller.spec.replicas - controller.status.replicas, settings)
+    return Controlled(pods) if pods else None
 
 
 def _missing_pods(controller: Controller, kind: str, missing: int, settings: Kubernetes) -> Job | None:
@@ -273,11 +288,11 @@ def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     return Refusal(refused.kind, f"{namespace}/{refused.name}", found[1], job)
 
 
-def refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[str, Job]]) -> Iterator[Job]:
+def refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[str, Controlled]]) -> Iterator[Job]:
     """Events outlive their cause by an hour, so the controller has the last word wherever we can see its kind."""
     latest = {(refusal.kind, refusal.key): refusal for refusal in refusals}
     for (kind, key), refusal in latest.items():
-        if job := controllers[kind].get(key) if kind in controllers else refusal.job:
+        if job := controllers[kind].get(key, Controlled(None)).missing if kind in controllers else refusal.job:
             wait = Wait("quota", WaitReason("namespace_quota", refusal.quota), "FailedCreate")
             yield structs.replace(job, wait=wait)
 

@@ -110,6 +110,7 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         qos=job.qos or None,
         resource=resource,
         gpus=share.gres.count,
+        submitted=moment(job.submit_time),
         since=moment(job.start_time),
         ends=moment(job.end_time) if limited else None,
         status=HOLDING[state],

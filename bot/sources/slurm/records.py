@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 
 from bot.errors import UpstreamError
 from bot.model import Gap
+from bot.model.job_runs import JobRun
 from bot.model.text import clip
 from bot.sources.files import Document
 
@@ -121,6 +122,7 @@ class JobRecord(Record):
     start_time: Number = None
     end_time: Number = None
     time_limit: Number = None
+    priority: Number = None
     node_count: Number = None
     max_nodes: Number = None
     tasks: Number = None
@@ -175,6 +177,8 @@ class Replies:
     associations: list[Tree] = field(default_factory=list)
     licences: dict[str, int] = field(default_factory=dict)  # how many there are of each
     topology: list[Tree] = field(default_factory=list)  # switches and blocks
+    fair_shares: dict[tuple[str, str], float] = field(default_factory=dict)  # by account and user
+    accounted: list[JobRun] = field(default_factory=list)  # jobs that only accounting remembers
     config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
     minutes_spent: dict[tuple[str, ...], str] | None = None  # a TRES string, by QOS or by account, user and partition
     cluster: str | None = None

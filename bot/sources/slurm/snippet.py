@@ -30,6 +30,18 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
     return shlex.join(["sbatch", *flags, "job.sh"])
 
 
+def update(waiting: Job, changed: Job) -> str | None:
+    """Its owner may change these while it waits, and it keeps its place in line."""
+    if changed.roles != waiting.roles or not waiting.id:
+        return None
+    settings = [f"JobId={waiting.owner.id if waiting.array and waiting.owner else waiting.id}"]
+    if changed.seconds != waiting.seconds:
+        settings.append(f"TimeLimit={_clock_time(changed.seconds)}")
+    if changed.partitions != waiting.partitions:
+        settings.append(f"Partition={','.join(changed.partitions)}")
+    return shlex.join(["scontrol", "update", *settings])
+
+
 def _memory(nbytes: int) -> str:
     if nbytes and nbytes % GIB == 0:
         return f"{nbytes // GIB}G"
@@ -43,4 +55,4 @@ def _clock_time(seconds: float | None) -> str | None:
     return f"{hours}:{minutes:02}:00"
 
 
-DIALECT = Dialect(team="account", snippet_format="sbatch", snippet=sbatch)
+DIALECT = Dialect(team="account", snippet_format="sbatch", snippet=sbatch, update=update)

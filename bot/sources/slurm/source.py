@@ -8,13 +8,19 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
+from bot.model.job_runs import JobRun
+from bot.model.units import DAY
 from bot.sources import http, process
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
-from bot.sources.slurm import text
+from bot.sources.slurm import accounting, text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting, dig
 from bot.sources.streams import LongList
@@ -22,6 +28,8 @@ from bot.sources.streams import LongList
 _NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
 _LIMITS_OUTLAST = 6  # readings: they change rarely, and slurmdbd is slow
 _LIMITS_PATIENCE = 10  # a dead slurmdbd must not hold up the counts
+_LOOKS_BACK = (DAY, 4 * DAY, 14 * DAY)  # tried in turn, since a day is plenty on a large cluster
+_LATELY = 3 * DAY
 
 
 class SlurmSource(Source):
@@ -41,6 +49,9 @@ class SlurmSource(Source):
         await _optional(replies, "counts", "partitions", self._read(replies, "partitions"))
         await self._refresh_extras()
         replies.topology, replies.licences = self._extras.topology, self._extras.licences
+        replies.fair_shares = self._extras.fair_shares
+        if scope.job:
+            replies.accounted = await self._ended_if_forgotten(scope.job, replies)
         if "quota" in scope.topics:
             await self._refresh_limits()
             replies.qos, replies.associations = self._limits.qos, self._limits.associations
@@ -52,6 +63,36 @@ class SlurmSource(Source):
         free_gradually(replies, [*replies.nodes, *replies.jobs])
         free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
         return snapshot
+
+    async def past_jobs(self, wanted: int) -> list[JobRun]:
+        jobs: list[JobRun] = []
+        for period in _LOOKS_BACK:
+            jobs = await self._gpu_jobs_of_the_last(period)
+            if len(jobs) >= wanted:
+                break
+        return jobs
+
+    async def _gpu_jobs_of_the_last(self, seconds: int, called: str = "") -> list[JobRun]:
+        try:
+            jobs = await self._read_accounting(f"now-{seconds}", called)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UpstreamError(f"can't read Slurm's accounting: {error}") from None
+        return [replace(job, name=self.settings.workload_name(job.name)) for job in jobs]
+
+    async def _ended_if_forgotten(self, name: str, replies: Replies) -> list[JobRun]:
+        """The controller forgets a job minutes after its end."""
+        name = name.rpartition("/")[2]
+        number = name.partition("_")[0]
+        if any(job.name == name or number in (str(job.job_id), str(job.array_job_id)) for job in replies.jobs):
+            return []
+        with suppress(UpstreamError, TimeoutError):
+            jobs = await asyncio.wait_for(self._gpu_jobs_of_the_last(_LATELY, name), _LIMITS_PATIENCE)
+            return [job for job in jobs if job.ending]
+        return []
+
+    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
+        """GPU jobs. Those not `called` so may be left out."""
+        raise NotImplementedError
 
     async def _read_jobs(self, replies: Replies) -> None:
         """23.02 can't list them without slurmdbd, but its nodes still say how many GPUs are held."""
@@ -129,7 +170,16 @@ class Commands(SlurmSource):
 
     async def _read_extras(self, replies: Replies) -> None:
         replies.licences = text.licences(await _text("scontrol", "-o", "show", "licenses"))
+        with suppress(UpstreamError, ValueError):
+            replies.fair_shares = text.fair_shares(await _text("sshare", "-anP", "-o", "account,user,fairshare"))
         replies.topology = text.topology(await _text("scontrol", "show", "topology"))
+
+    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
+        which = [f"--{'jobs' if re.fullmatch(r'[0-9_]+', called) else 'name'}={called}"] if called else []
+        output = await _text(
+            "sacct", "-aXP", f"--starttime={start}", "--endtime=now", *which, f"--format={accounting.FIELDS}"
+        )
+        return await asyncio.to_thread(lambda: [run for run, _ in accounting.from_text(output) if run.gpus])
 
     async def _read_limits(self, replies: Replies) -> None:
         config = replies.config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
@@ -187,6 +237,25 @@ class Rest(SlurmSource):
         status, body = await self._get(f"slurm/{self._version}/licenses")
         if status == 200:
             replies.add_json(body)
+        status, body = await self._get(f"slurm/{self._version}/shares")  # from 23.11
+        for share in dig(msgspec.json.decode(body), "shares.shares") or () if status == 200 else ():
+            factor = dig(share, "fairshare.factor.number", "fairshare.factor")
+            if "USER" in (share.get("type") or ()) and isinstance(factor, int | float):
+                replies.fair_shares[share.get("parent", ""), share.get("name", "")] = factor
+
+    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
+        jobs: list[JobRun] = []
+
+        def take(items: list[Raw]) -> None:
+            jobs.extend(run for run, _ in accounting.from_json(items) if run.gpus)
+
+        self._version = self._version or await self._probe()
+        pieces = LongList("jobs", take)
+        status, _ = await self._get(f"slurmdb/{self._version}/jobs?start_time={start}&skip_steps=true", pieces)
+        if status != 200:
+            raise UpstreamError(f"slurmrestd answered {status} for past jobs")
+        take(msgspec.json.decode(msgspec.json.decode(pieces.rest, type=dict[str, Raw])["jobs"], type=list[Raw]))
+        return jobs
 
     async def _probe(self) -> str:
         for minor in range(_NEWEST_API, _OLDEST_API - 1, -1):

@@ -174,6 +174,14 @@ def licences(text: str) -> dict[str, int]:
     return {fields["LicenseName"]: _limit(fields.get("Total", "")) or 0 for fields in _records(text, "LicenseName")}
 
 
+def fair_shares(text: str) -> dict[tuple[str, str], float]:
+    """From sshare, by account and user."""
+    rows = _rows(text, "account,user,factor")
+    return {
+        (row["account"].strip(), row["user"]): float(row["factor"]) for row in rows if row["user"] and row["factor"]
+    }
+
+
 def minutes_spent(text: str) -> dict[tuple[str, ...], str]:
     """From `scontrol -o show assoc_mgr`, where a limit has its use after it, as in gres/gpu=100(37)."""
     spent: dict[tuple[str, ...], str] = {}

@@ -110,9 +110,8 @@ class Queue:
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
-        return Wait(
-            cause, reason, code, message or None, starts, deadline, after, bool(starts and record.scheduled_nodes)
-        )
+        is_planned, rank = bool(starts and record.scheduled_nodes), number(record.priority) or 0
+        return Wait(cause, reason, code, message or None, starts, deadline, after, is_planned, rank)
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
         needs = (job.partitions, job.shape.resource, job.shape.node_choices)

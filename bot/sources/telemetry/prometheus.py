@@ -17,7 +17,7 @@ from bot.sources import http
 from bot.sources.base import Telemetry
 from bot.sources.streams import LongList
 from bot.sources.telemetry.metrics import IDENTITY_LABELS, METRICS, DeviceKey, Gatherer, Metric, identity
-from bot.sources.telemetry.window import bucket_seconds
+from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
@@ -56,7 +56,9 @@ class Prometheus(Telemetry):
         await self._query(self._present_values(), add_present)
         activity = {name: METRICS[name] for name in sorted(present.names) if METRICS[name].field == "activity"}
         if activity:
-            await self._query(self._union(self._window_statistics, activity), statistics.add)
+            power = {name: METRICS[name] for name in sorted(present.names) if METRICS[name].field == "watts"}
+            unions = [self._union(self._window_statistics, activity), self._union(self._power_statistics, power)]
+            await self._query(" or ".join(filter(None, unions)), statistics.add)
             with suppress(UpstreamError):  # the costliest query only refines how long; a server may refuse it
                 await self._query(self._union(self._history_statistics, activity), statistics.add)
         now = clock.now()
@@ -89,6 +91,22 @@ class Prometheus(Telemetry):
         yield "mean", f"avg_over_time({resampled}) * {metric.scale}"
         sampled = f"max {_BY_DEVICE} (min_over_time({series}[{_span(bucket)}]) <= {metric.ceiling})"
         yield "coverage", f"count_over_time(({sampled})[{whole}:{_span(bucket)}]) / {window / bucket}"
+
+        recent = _span(self.idle.stall_window)
+        highest = f"max {_BY_DEVICE} (max_over_time({series}[{recent}])) * {metric.scale}"
+        lowest = f"min {_BY_DEVICE} (min_over_time({series}[{recent}]) <= {metric.ceiling}) * {metric.scale}"
+        yield "recent_peak", f"({highest}) and {self._has_no_recent_gap(series)}"
+        yield "recent_floor", f"({lowest} > 0) and {self._has_no_recent_gap(series)}"
+
+    def _power_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
+        highest = f"max {_BY_DEVICE} (max_over_time({series}[{_span(self.idle.stall_window)}]))"
+        yield "recent_watts", f"({highest}) and {self._has_no_recent_gap(series)}"
+
+    def _has_no_recent_gap(self, series: str) -> str:
+        window = self.idle.stall_window
+        bucket = stall_bucket_seconds(window)
+        sampled = f"max {_BY_DEVICE} (count_over_time({series}[{_span(bucket)}]))"
+        return f"(count_over_time(({sampled})[{_span(window)}:{_span(bucket)}]) >= {round(window / bucket)})"
 
     def _history_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
         peaks = f"max {_BY_DEVICE} (max_over_time({series}[{_span(_HISTORY_STEP)}]))"
@@ -142,6 +160,10 @@ class _Statistics:
             mean=known["mean"].get(key),
             coverage=min(1, known["coverage"].get(key, 0)),
             quiet_since=known["active"].get(key) or known["first"].get(key, now),
+            last_active=known["active"].get(key),
+            recent_peak=known["recent_peak"].get(key),
+            recent_floor=known["recent_floor"].get(key),
+            recent_watts=known["recent_watts"].get(key),
         )
 
 

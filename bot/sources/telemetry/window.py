@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -20,6 +20,11 @@ _AT_ONCE = 32
 def bucket_seconds(window: float) -> float:
     """Coverage is the share of buckets with a sample. A bucket should outlast the gap between scrapes."""
     return window / min(12, max(2, window // MINUTE))
+
+
+def stall_bucket_seconds(window: float) -> float:
+    """A longer gap between samples means that we can't tell a stall."""
+    return window / min(5, max(2, window // MINUTE))
 
 
 async def from_each(ask: Callable[[T], Awaitable[list[Device]]], targets: Sequence[T]) -> list[Device]:
@@ -51,6 +56,14 @@ class _Bucket:
 class _History:
     quiet_since: float
     buckets: dict[int, _Bucket] = field(default_factory=dict)
+    last_active: float | None = None
+    recent: list["_Sample"] = field(default_factory=list)  # back to the last one before the stall window
+
+
+class _Sample(NamedTuple):
+    at: float
+    utilization: float
+    watts: float | None
 
 
 class Window:
@@ -77,15 +90,30 @@ class Window:
         bucket.total += device.utilization
         bucket.samples += 1
         if device.utilization >= self._idle.utilization:
-            history.quiet_since = now
+            history.quiet_since = history.last_active = now
         buckets = history.buckets.values()
         return structs.replace(
-            device,
+            self._with_recent(device, history.recent, _Sample(now, device.utilization, device.watts)),
+            last_active=history.last_active,
             peak=max(bucket.peak for bucket in buckets),
             mean=sum(bucket.total for bucket in buckets) / sum(bucket.samples for bucket in buckets),
             coverage=(len(buckets) - 1) / per_window,  # the current bucket is not over yet
             quiet_since=history.quiet_since,
         )
+
+    def _with_recent(self, device: Device, samples: list[_Sample], latest: _Sample) -> Device:
+        window = self._idle.stall_window
+        if samples and latest.at - samples[-1].at > stall_bucket_seconds(window):
+            samples.clear()
+        samples.append(latest)
+        while len(samples) > 1 and samples[1].at <= latest.at - window:
+            del samples[0]
+        if samples[0].at > latest.at - window:
+            return device
+        levels = [sample.utilization for sample in samples]
+        watts = [sample.watts for sample in samples if sample.watts is not None]
+        most_watts = max(watts) if len(watts) == len(samples) else None
+        return structs.replace(device, recent_peak=max(levels), recent_floor=min(levels), recent_watts=most_watts)
 
 
 class Windowed(Telemetry):

@@ -292,7 +292,7 @@ async def test_repeat_offenders_are_named_and_old_rows_pruned(timeline):
     assert "wrk-1 (3 times)" in await bot.ask("health")
     await bot.run(100 * DAY, every=5 * DAY)
     assert not bot.store.incidents and not bot.store.deliveries
-    assert not bot.store.gpu_time("hour", ["prod"], 0, MONDAY + DAY)
+    assert not bot.store.records().gpu_time("hour", ["prod"], 0, MONDAY + DAY)
 
 
 SLURM = '[[clusters]]\nname = "hpc"\nkind = "slurm"'

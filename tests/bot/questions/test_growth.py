@@ -36,6 +36,7 @@ WORDS = {
     "top": ["top user", "top partition"],
     "why": ["why wait-1", "why run-1"],
     "job": ["job wait-1", "job run-1"],
+    "when": ["when wait-1", "when 4 nodes=2"],
     "quota": ["quota", "quota team1"],
     "watch": ["watch 1", "watch node n0000", "watch job wait-1"],
     "mute": ["mute", f"mute {EVERY_NODE} 1h", "mute notice-all 4h", "mute n* 1h"],

@@ -112,4 +112,4 @@ def test_a_file_of_schema_1_opens_whole():
         assert [mute.pattern for mute in store.mutes.all()] == ["wrk-2"]
         assert [(watch.awaits, watch.words) for watch in store.watches.all()] == [("fit", ("8", "h100"))]
         assert (list(store.opt_outs), list(store.clusters)) == (["U2"], ["prod"])
-        assert store.gpu_time("model", ["prod"], 0, 2**40)
+        assert store.records().gpu_time("model", ["prod"], 0, 2**40)

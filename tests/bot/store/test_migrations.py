@@ -76,7 +76,7 @@ async def test_open_incidents_go_on_in_their_old_messages_with_no_repeat(slack, 
 def test_the_terminal_reads_it_without_changing_it():
     before = Path("state.db").read_bytes()
     with closing(Store.read_only("state.db")) as store:
-        assert len(store.incidents) == 8 and store.gpu_time("model", ["prod"], 0, 2**40)
+        assert len(store.incidents) == 8 and store.records().gpu_time("model", ["prod"], 0, 2**40)
     assert Path("state.db").read_bytes() == before
 
 

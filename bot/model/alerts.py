@@ -1,0 +1,46 @@
+"""What a job's owner is told, once. These are stored as JSON: a new field needs a default, or a migration."""
+
+from typing import TYPE_CHECKING, Literal, Union
+
+from msgspec import Struct
+
+from bot.model.incidents import Workload
+from bot.model.jobs import Ending
+from bot.model.reasons import Obstacle
+from bot.model.statuses import WaitReason
+
+AlertKind = Literal["stalled", "stopped", "time_limit", "never"]
+
+if TYPE_CHECKING:
+    AnyObstacle = Obstacle
+else:
+    AnyObstacle = Union[tuple(Obstacle.__subclasses__())]  # noqa: UP007
+
+
+class Stall(Struct, frozen=True):
+    look: Literal["one idle", "all spin"]
+    member: str  # the one that is idle
+    node: str
+    seconds: float
+    spinning: int  # members
+    watts: float = 0  # the most that one of their GPUs draws
+
+
+class Alert(Struct, frozen=True, omit_defaults=True):
+    kind: AlertKind
+    cluster: str
+    run: str  # tells this job from every other, of whatever name
+    workload: Workload
+    job_id: str | None = None
+    at: float = 0
+    to: tuple[str, ...] = ()  # members
+
+    stall: Stall | None = None
+    ending: Ending | None = None
+    ends: float | None = None
+    obstacle: AnyObstacle | None = None
+    wait: WaitReason | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.cluster} {self.kind} {self.run}"

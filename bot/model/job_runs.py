@@ -1,0 +1,45 @@
+"""The history of jobs. These are stored as JSON: a new field needs a default, or a migration."""
+
+from msgspec import Struct
+
+from bot.model.jobs import Cause, Ending, Job, Role, Shape
+
+
+class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One job, from its submission to its end, as far as that is known."""
+
+    id: str
+    submitted: float
+    gpus: int
+    started: float | None = None
+    ended: float | None = None  # without a start, it left the queue then
+    eligible: float | None = None  # where it was held, or waited for another job, until then
+    limit: float | None = None  # seconds
+    line: str = ""  # jobs in one line compete for the same GPUs
+    team: str = ""
+    user: str = ""
+    name: str = ""
+
+    # What only the running bot sees.
+    model: str = ""  # a pool's label
+    cause: Cause | None = None  # of its wait
+    is_fragmented: bool = False  # enough GPUs were free, but not together
+    ending: Ending | None = None
+    was_forecast: bool = False
+    likely: float | None = None  # with `by`, the first forecast of its start
+    by: float | None = None
+
+    def as_ended_job(self) -> Job:
+        has_own_id = "/" not in self.id
+        user = None if self.user == self.team else self.user
+        job_id = self.id if has_own_id else None
+        return Job((Role(Shape(self.gpus)),), self.name, self.team, user, job_id, self.submitted, ending=self.ending)
+
+    @property
+    def queued(self) -> float:
+        """When it began to compete for room."""
+        return max(self.submitted, self.eligible or self.submitted)
+
+    @property
+    def wait(self) -> float | None:
+        return None if self.started is None else max(0, self.started - self.queued)

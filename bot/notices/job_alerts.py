@@ -1,0 +1,135 @@
+"""What owners should hear about their jobs: a stall, a preemption, a time limit that draws near, or never starting."""
+
+import hashlib
+from collections.abc import Container, Hashable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from bot.config import Config
+from bot.model import Holder, Job, WaitReason
+from bot.model.alerts import Alert, AlertKind
+from bot.model.incidents import Workload
+from bot.model.job_runs import JobRun
+from bot.model.reasons import Obstacle, Reason
+from bot.model.units import HOUR
+from bot.notices.posts import Post
+from bot.questions.cluster import ClusterView
+from bot.scheduling.engine import demands_of, never_because
+from bot.scheduling.whole_jobs import key_of
+from bot.wording.amounts import duration
+from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone
+from bot.wording.jobs import ending_text, stall_text
+from bot.wording.reasons import in_full
+
+_NOT_BY_CHOICE = ("PREEMPTED", "EVICTED")
+_MOST_JUDGED = 200  # different requests, in one round
+
+
+class AlertFinder:
+    """For one cluster. Each round gives what is true now; `Alert.key` keeps any from being told twice."""
+
+    def __init__(self, config: Config) -> None:
+        self._confirm_after = config.notices.confirm_after
+        self._possible: set[str] = set()  # waiting jobs that were found able to start
+
+    def alerts(self, cluster: ClusterView, ended: Sequence[JobRun], told: Container[str], now: float) -> list[Alert]:
+        found = [*_stalls(cluster), *_time_limits(cluster, now), *_stopped(cluster, ended, now)]
+        found += self._never_starting(cluster, told, now)
+        return list({alert.key: replace(alert, at=now) for alert in found if alert.key not in told}.values())
+
+    def _never_starting(self, cluster: ClusterView, told: Container[str], now: float) -> Iterator[Alert]:
+        reasons: dict[Hashable, Reason | None] = {}
+        possible = set()
+        for whole in cluster.waiting_jobs.values():
+            first = whole.waiting[0]
+            alert = _about("never", cluster, first, whole.user)
+            if alert.key in told or now - (first.since or now) < self._confirm_after:
+                continue
+            # A new reason may be a final one.
+            seen_as = f"{alert.run} {first.wait.reason.code if first.wait else ''}"
+            if seen_as not in self._possible:
+                demands = demands_of(whole.rest), first.wait.reason if first.wait else None
+                if demands not in reasons and len(reasons) >= _MOST_JUDGED:
+                    continue
+                if demands not in reasons:
+                    reasons[demands] = never_because(cluster.snapshot, whole.rest)
+                if reason := reasons[demands]:
+                    yield _with_reason(alert, reason)
+                    continue
+            possible.add(seen_as)
+        self._possible = possible
+
+
+def _with_reason(alert: Alert, reason: Reason) -> Alert:
+    if isinstance(reason, WaitReason):
+        return replace(alert, wait=reason)
+    return replace(alert, obstacle=reason if isinstance(reason, Obstacle) else None)
+
+
+def _about(kind: AlertKind, cluster: ClusterView, part: Holder | Job, user: str | None = None) -> Alert:
+    """All of a job's members and tasks give the same key, but a later job of the same name does not."""
+    key = key_of(part)
+    job_id = (part.owner.id if part.owner else None) or part.id
+    run = job_id or f"{key.team}/{key.id_or_name} {part.owner.uid if part.owner and part.owner.uid else _born(part)}"
+    workload = Workload(key.team, part.owner.name if part.owner else part.name, user or part.user)
+    return Alert(kind, cluster.name, run, workload, job_id)
+
+
+def _born(part: Holder | Job) -> int:
+    return int((part.submitted if isinstance(part, Holder) else part.since) or 0)
+
+
+def _stalls(cluster: ClusterView) -> Iterator[Alert]:
+    for holders, stall in cluster.stalls():
+        yield replace(_about("stalled", cluster, min(holders, key=_born)), stall=stall)
+
+
+def _time_limits(cluster: ClusterView, now: float) -> Iterator[Alert]:
+    """A job that may run for an hour at the most needs no warning."""
+    for holder in cluster.snapshot.holders:
+        if holder.ends and now < holder.ends <= now + HOUR and holder.ends - (holder.since or now) > HOUR:
+            yield replace(_about("time_limit", cluster, holder), ends=holder.ends)
+
+
+def _stopped(cluster: ClusterView, ended: Sequence[JobRun], now: float) -> Iterator[Alert]:
+    for job in cluster.snapshot.ended:
+        if job.ending and job.ending.how in _NOT_BY_CHOICE and now - (job.ending.at or now) < HOUR:
+            yield replace(_about("stopped", cluster, job), ending=job.ending)
+    requeued = {run.id: run.ending for run in ended if run.ending and run.ending.how == "REQUEUED"}
+    for job in cluster.snapshot.waiting if requeued else ():
+        if job.id in requeued:
+            yield replace(_about("stopped", cluster, job), ending=requeued[job.id])
+
+
+def posts_for(alert: Alert) -> Iterator[Post]:
+    name = hashlib.sha256(alert.key.encode(errors="replace")).hexdigest()[:16]
+    document = _message(alert)
+    for member in alert.to:
+        yield Post(f"alert-{name}/{member}", member, document)
+
+
+def _message(alert: Alert) -> Document:
+    name = alert.workload.label + (f" #{alert.job_id}" if alert.job_id else "")
+    headline: Text
+    tone: Tone = "warning"
+    advice = ""
+    if alert.stall:
+        headline, tone = f"{name} looks stalled: {stall_text(alert.stall)}.", "stalled"
+        advice = "That is the usual look of a hung collective. If it is expected, ignore this: I'll say it only once."
+    elif alert.ending:
+        where = f" on {alert.ending.nodes}" if alert.ending.nodes else ""
+        headline = f"{name} {ending_text(alert.ending)}{where}."
+    elif alert.ends:
+        headline = [
+            f"{name} will hit its time limit in {duration(alert.ends - alert.at)}, at ",
+            Moment(alert.ends),
+            ".",
+        ]
+        advice = "If it won't be done by then, have it save a checkpoint."
+    else:
+        reason = alert.obstacle or alert.wait
+        headline, tone = f"{name} can never start as it is{f': {in_full(reason)}' if reason else ''}.", "no"
+    verb = "why" if alert.kind == "never" else "job"
+    details = Action("Details", f"{verb} {alert.job_id or alert.workload.label} cluster={alert.cluster}")
+    parts = [Line(advice) if advice else None, Note(alert.cluster)]
+    return Document(headline, parts, [details, Action("Turn these off", "dms off")], tone)

@@ -1,0 +1,110 @@
+"""Follow one cluster's jobs from reading to reading, for the history."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.model import Holder, Job
+from bot.model.job_runs import JobRun
+from bot.model.jobs import Ending
+from bot.model.units import MINUTE
+from bot.questions.cluster import ClusterView
+from bot.scheduling.endings import ending_of
+from bot.scheduling.forecasts.outlook import Outlook
+from bot.scheduling.forecasts.replay import ASKED_AFTER
+from bot.scheduling.forecasts.runs import by_run, run_id, running_run, waiting_run
+from bot.scheduling.queue import is_fragmented, wanted_model
+
+_LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
+_HELD = ("held", "dependency")
+_MOST_FORECASTS = 500  # in one round
+
+
+class Changes(NamedTuple):
+    updated: list[JobRun]
+    lost: list[JobRun]  # they ended unseen, and would teach a wrong length
+
+
+class JobLog:
+    def __init__(self, unfinished: Sequence[JobRun]) -> None:
+        self._runs = {run.id: run for run in unfinished}
+        self._read_at: float | None = None
+
+    @property
+    def awaits_forecasts(self) -> bool:
+        return any(
+            run.started is None and not run.was_forecast and run.cause not in _HELD for run in self._runs.values()
+        )
+
+    def changes(self, cluster: ClusterView, outlook: Outlook | None, now: float) -> Changes:
+        """Since the last that were `saved`."""
+        waiting = {run_id(job): job for job in _waiting_jobs(cluster)}
+        running = {name: holders for name, holders in by_run(cluster.snapshot.holders).items() if name not in waiting}
+        was_watching = self._read_at is not None and now - self._read_at <= _LONGEST_GAP
+        changes = Changes([], [])
+        ended = by_run(cluster.snapshot.ended)
+        for run in self._runs.values():
+            is_requeued = run.started is not None and run.id in waiting and bool(waiting[run.id].id)
+            if is_requeued or (run.id not in running and run.id not in waiting):
+                ending = Ending("REQUEUED", now) if is_requeued else ending_of(ended.get(run.id, ()))
+                if ending or was_watching:
+                    ending = ending or Ending("GONE", now)
+                    changes.updated.append(replace(run, ended=ending.at or now, ending=ending))
+                else:
+                    changes.lost.append(run)
+        for name, holders in running.items():
+            known = self._runs.get(name)
+            if known is None or known.started is None:
+                changes.updated.append(_started(cluster, known, holders, now))
+        changes.updated.extend(self._still_waiting(cluster, waiting, outlook, now))
+        return changes
+
+    def saved(self, changes: Changes, now: float) -> None:
+        self._read_at = now
+        for run in changes.lost:
+            del self._runs[run.id]
+        for run in changes.updated:
+            if run.ended is None:
+                self._runs[run.id] = run
+            else:
+                del self._runs[run.id]
+
+    def _still_waiting(
+        self, cluster: ClusterView, waiting: dict[str, Job], outlook: Outlook | None, now: float
+    ) -> Iterator[JobRun]:
+        forecasts_left = _MOST_FORECASTS
+        for name, job in waiting.items():
+            known = self._runs.get(name)
+            if job.wait is None or (known and known.started is not None):
+                continue
+            run = known or replace(waiting_run(job, now), model=wanted_model(cluster.snapshot, job))
+            if job.wait.cause != run.cause:
+                was_held = run.cause in _HELD
+                run = replace(run, cause=job.wait.cause, eligible=now if was_held else run.eligible)
+                run = replace(run, is_fragmented=is_fragmented(job, cluster.tally, run.model))
+            is_due = not run.was_forecast and now - run.submitted >= ASKED_AFTER
+            if outlook and is_due and forecasts_left and run.cause not in _HELD:
+                forecasts_left -= 1
+                forecast = outlook.of_waiting(cluster.snapshot, job)
+                run = replace(run, was_forecast=True, likely=forecast.likely, by=forecast.by)
+            if run is not known:
+                yield run
+
+
+def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:
+    """An array's tasks are recorded as they start, and a service as soon as any replica does."""
+    for job in cluster.waiting_jobs.values():
+        if job.id:
+            yield from (part for part in job.waiting if not part.array)
+        elif job.is_gang or not job.holders:
+            yield job.rest
+
+
+def _started(cluster: ClusterView, known: JobRun | None, holders: Sequence[Holder], now: float) -> JobRun:
+    run = running_run(holders, now)
+    model = cluster.nodes[holders[0].node].pool(holders[0].resource).label
+    if known is None:
+        return replace(run, model=model)
+    started = max(known.submitted, run.started or now)
+    return replace(known, started=started, gpus=run.gpus, limit=run.limit, line=run.line, model=model)

@@ -1,0 +1,109 @@
+"""Keep one cluster's outlook at hand: learned hourly, and planned afresh off the event loop."""
+
+import asyncio
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec import msgpack
+
+from bot.errors import UpstreamError
+from bot.model.job_runs import JobRun
+from bot.model.records import Records
+from bot.model.units import DAY, HOUR, MINUTE
+from bot.questions.cluster import ClusterView
+from bot.scheduling.forecasts import learn
+from bot.scheduling.forecasts.correction import FEWEST_FOR_TREES
+from bot.scheduling.forecasts.experience import Experience
+from bot.scheduling.forecasts.outlook import Outlook
+from bot.sources import process
+from bot.sources.base import Source
+
+log = logging.getLogger(__name__)
+
+MOST_JOBS_LEARNED = 4000
+_LEARNED_FROM = 30 * DAY
+_LEARNING_TIMEOUT = 5 * MINUTE
+_OUTDATED_AFTER = 15 * MINUTE
+_QUICK = 0.05  # seconds: a plan that takes longer is made seldom, and no question waits for the next
+_REST = 30  # after such a plan, times as long as it took
+
+
+class Forecaster:
+    def __init__(self, cluster: str, source: Source, records: Records, clock: Callable[[], float]) -> None:
+        self._cluster = cluster
+        self._source = source
+        self._records = records
+        self._clock = clock
+        self._experience = Experience()
+        self._learn_again_at = -math.inf
+        self._outlook: Outlook | None = None
+        self._planning_took = 0.0
+        self._planning: asyncio.Task[None] | None = None
+
+    @property
+    def outlook(self) -> Outlook | None:
+        outlook = self._outlook
+        return outlook if outlook and self._clock() - outlook.made_at < _OUTDATED_AFTER else None
+
+    async def refresh(self, cluster: ClusterView, patience: float | None) -> None:
+        """Start a plan if one is due. Wait for it only if it is quick, or the first."""
+        is_slow = self.outlook is not None and self._planning_took > _QUICK
+        rest = min(_OUTDATED_AFTER / 2, _REST * self._planning_took) if is_slow else 0
+        is_due = self.outlook is None or cluster.snapshot.observed_at > self.outlook.made_at + rest
+        if is_due and self._planning is None and cluster.snapshot.shows_jobs:
+            self._planning = asyncio.create_task(self._plan(cluster))
+        if self._planning and not is_slow and patience != 0:
+            await asyncio.wait([self._planning], timeout=patience)
+
+    async def close(self) -> None:
+        if self._planning:
+            self._planning.cancel()
+            await asyncio.wait([self._planning])
+
+    async def _plan(self, cluster: ClusterView) -> None:
+        def plan() -> tuple[Outlook, float]:
+            started = time.thread_time()
+            outlook = Outlook(cluster.snapshot, cluster.waiting_jobs.values(), self._experience)
+            return outlook, time.thread_time() - started
+
+        try:
+            if self._clock() >= self._learn_again_at:
+                await self._learn()
+            self._outlook, self._planning_took = await asyncio.to_thread(plan)
+        except Exception:
+            log.exception("Forecasting for %s failed", self._cluster)
+        finally:
+            self._planning = None
+
+    async def _learn(self) -> None:
+        now = self._clock()
+        self._learn_again_at = now + HOUR
+        recorded = await asyncio.to_thread(
+            self._records.job_runs, self._cluster, now - _LEARNED_FROM, MOST_JOBS_LEARNED
+        )
+        try:
+            accounted = await self._source.past_jobs(MOST_JOBS_LEARNED)
+        except UpstreamError as error:
+            log.info("%s: forecasts go without its accounting: %s", self._cluster, error)
+            accounted = []
+        jobs = _merged(recorded, accounted)
+        if len(jobs) < FEWEST_FOR_TREES:
+            self._experience = await asyncio.to_thread(learn.learn, jobs)
+            self._learn_again_at = now + MINUTE if not accounted else now + 10 * MINUTE  # each job still counts
+            return
+        try:
+            program = (sys.executable, "-P", "-m", learn.__name__)
+            learned = await process.run(*program, feed=msgpack.encode(jobs), timeout=_LEARNING_TIMEOUT)
+            self._experience = msgpack.decode(learned, type=Experience)
+        except UpstreamError as error:
+            log.warning("%s: can't learn from its history: %s", self._cluster, error)
+
+
+def _merged(recorded: Sequence[JobRun], accounted: Sequence[JobRun]) -> list[JobRun]:
+    """The latest. Accounting's times are the more exact."""
+    known = {job.id for job in accounted}
+    jobs = [*accounted, *(job for job in recorded if job.id not in known)]
+    return sorted(jobs, key=lambda job: job.submitted)[-MOST_JOBS_LEARNED:]

@@ -1,0 +1,244 @@
+"""When a job should start, on what grounds, and what would make that sooner."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bot.errors import InputError
+from bot.model import Job, Role, Shape
+from bot.model.reasons import Reason
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.find_jobs import jobs_called
+from bot.questions.job_command import free_query
+from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import cause_row, forecast_row, iso
+from bot.questions.search import search
+from bot.questions.typed_names import as_submitted_by, find_model
+from bot.questions.verbs import why
+from bot.scheduling.engine import find_placement, never_because
+from bot.scheduling.forecasts.outlook import Forecast
+from bot.scheduling.forecasts.sooner import Sooner, sooner
+from bot.scheduling.whole_jobs import key_of
+from bot.wording.amounts import as_sentence, listing
+from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone
+from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, sooner_text, start_text
+from bot.wording.jobs import job_text
+from bot.wording.reasons import in_brief, in_full
+
+_TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
+
+
+class Prospect(NamedTuple):
+    """A job on one cluster."""
+
+    cluster: ClusterView
+    job: Job
+    forecast: Forecast
+    obstacle: Reason | None = None
+    sooner: Sequence[Sooner] = ()
+
+
+@dataclass(frozen=True)
+class When(Result):
+    query: Query
+    prospects: list[Prospect]  # the soonest first
+    free_elsewhere: Sequence[tuple[ClusterView, list[str]]] = ()  # for a job that waits: the nodes with room for it
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        is_settled = self.prospects[0].forecast.basis in ("now", "never")
+        return [] if is_settled else [prospect.cluster for prospect in self.prospects]
+
+    def json(self) -> Json:
+        return {
+            "forecasts": [_forecast_row(prospect) for prospect in self.prospects],
+            "sooner": [_sooner_row(it, option) for it in self.prospects for option in it.sooner],
+        }
+
+    def document(self, context: Context) -> Document:
+        best, *others = self.prospects
+        parts: list[Part] = [*self._grounds(best)]
+        for option in best.sooner:
+            parts.append(Line(sooner_text(option, context.now)))
+            if update := _update_line(best, option):
+                parts.append(Code(update))
+        for cluster, nodes in self.free_elsewhere:
+            parts.append(Line(f"A job of its size would start now on {listing(nodes, 4)} ({cluster.name})."))
+        for other in (other for other in others if other.forecast.likely):
+            parts.append(Line([f"On {other.cluster.name}: ", start_text(other.forecast, context.now), "."]))
+        if basis := basis_text(best.forecast):
+            parts.append(Note(basis))
+        tone = _TONES.get(best.forecast.basis, "waiting")
+        return Document(self._headline(best, context), parts, self._buttons(best, context), tone)
+
+    def _headline(self, prospect: Prospect, context: Context) -> Text:
+        cluster, job, forecast, obstacle, _ = prospect
+        name = job.label if job.wait else job_text(job)
+        where = f" on {cluster.name}" if len(context.clusters) > 1 and not job.wait else ""
+        because = f": {in_full(obstacle)}" if obstacle else ""
+        match forecast.basis:
+            case "now":
+                nodes = listing(forecast.placement.nodes if forecast.placement else [], 4)
+                return f"{name} would start now, on {context.with_cluster(cluster, nodes)}."
+            case "never":
+                return f"{name} can never start{because}."
+            case "held":
+                return f"I can give {name} no time{because}."
+            case "none":
+                return f"I have no ground for a forecast of {name}{because}."
+        return [f"{name} should start{where} ", start_text(forecast, context.now), "."]
+
+    def _grounds(self, prospect: Prospect) -> Iterator[Line]:
+        cluster, job, forecast, _, _ = prospect
+        if grounds := grounds_text(forecast):
+            yield Line(grounds)
+        if job.wait is None:
+            return
+        if forecast.likely and job.wait.cause not in ("resources", "priority"):
+            yield Line(as_sentence(in_brief(job.wait.reason)))
+        fair_share = cluster.snapshot.fair_shares.get((job.team or "", job.user or ""))
+        if job.wait.cause == "priority" and fair_share is not None:
+            yield Line(fair_share_text(job.user or "", fair_share))
+        if job.wait.starts and forecast.basis != "never":
+            yield Line(["Slurm plans for ", Moment(job.wait.starts), ", if every job uses its whole limit."])
+
+    def _buttons(self, prospect: Prospect, context: Context) -> list[Action]:
+        cluster, job, forecast, _, _ = prospect
+        if forecast.basis in ("now", "never"):
+            return []
+        if job.wait:
+            watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", cluster)
+            return [watch, context.why_button(cluster, job)]
+        return (
+            [context.button("Tell me when it fits", f"watch {self.query.subject or 1}")] if job.shape.is_typed else []
+        )
+
+
+def answer(query: Query, context: Context) -> Result:
+    if not query.words and not query.options and not (query.job and query.job.written_for):
+        raise InputError("When would what start? Try: when JOB, or when 8 h100 time=4h")
+    name = " ".join(query.words)
+    could_be_a_name = query.words and not query.options and not (query.job and query.job.written_for)
+    if could_be_a_name and (result := _about_a_job(query, context, name)):
+        return result
+    model = query.job.shape.model if query.job else None
+    is_no_request = (
+        query.job is None or (model and not find_model(context.clusters, model)) or _is_an_id(query, context)
+    )
+    if could_be_a_name and len(query.words) == 1 and is_no_request:
+        return why.answer(query, context)  # it has ended, or is unknown
+    return _about_a_request(query if query.job else with_job(query), context)
+
+
+def _is_an_id(query: Query, context: Context) -> bool:
+    """A bare number that is far more than any node has."""
+    return query.job is not None and query.job.shape.gpus > 100 and any(it.partitions for it in context.clusters)
+
+
+def _about_a_job(query: Query, context: Context, name: str) -> Result | None:
+    found = jobs_called(context, name)
+    if not found:
+        return None
+    cluster, part = found[0]
+    whole = cluster.waiting_jobs.get(key_of(part)) if not part.id else None
+    job = whole.rest if whole else part
+    if job.wait is None:
+        return why.answer(query, context)
+    if obstacle := never_because(cluster.snapshot, job):
+        return When(query, [Prospect(cluster, job, Forecast("never"), obstacle)])
+    forecast = context.forecast_of_waiting(cluster, job)
+    if forecast.basis == "held":
+        return When(query, [Prospect(cluster, job, forecast, job.wait.reason)])
+    waits_for_room = job.wait.cause in ("resources", "priority", "quota", "maintenance")
+    options = _sooner(context, cluster, job, forecast) if waits_for_room else []
+    prospect = Prospect(cluster, job, forecast, None if forecast.likely else job.wait.reason, options)
+    return When(query, [prospect], list(_free_elsewhere(context, cluster, job)) if waits_for_room else [])
+
+
+def _about_a_request(query: Query, context: Context) -> When:
+    prospects = []
+    for cluster, job, judgement in search(query, context).best_first:
+        obstacle = judgement.causes[0] if judgement.causes else None
+        if judgement.verdict == "fits":
+            forecast = Forecast("now", context.now, context.now, placement=judgement.placement)
+        elif judgement.verdict == "never":
+            forecast = Forecast("never")
+        else:
+            forecast = context.forecast_of_new(cluster, job)
+        prospects.append(Prospect(cluster, job, forecast, None if forecast.likely else obstacle))
+    prospects.sort(key=lambda it: (it.forecast.basis != "now", it.forecast.likely is None, it.forecast.likely))
+    cluster, job, forecast, _, _ = best = prospects[0]
+    if forecast.basis not in ("now", "never"):
+        prospects[0] = best._replace(sooner=_sooner(context, cluster, job, forecast))
+    return When(query, prospects)
+
+
+def _sooner(context: Context, cluster: ClusterView, job: Job, forecast: Forecast) -> list[Sooner]:
+    outlook = context.outlooks.get(cluster.name)
+    return sooner(cluster.snapshot, outlook, job, forecast) if outlook else []
+
+
+def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, list[str]]]:
+    shape = job.shape
+    alike = Shape(shape.gpus, shape.kind, cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes)
+    request = Job((Role(alike, job.members),), spread="own nodes of one model", seconds=job.seconds, user=job.user)
+    for cluster in (cluster for cluster in context.clusters if cluster is not own and len(job.roles) == 1):
+        placement = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, request))
+        if placement and placement.is_sure:
+            yield cluster, placement.nodes
+
+
+def _update_line(prospect: Prospect, option: Sooner) -> str | None:
+    return prospect.cluster.snapshot.dialect.update(prospect.job, option.remedy.job) if prospect.job.wait else None
+
+
+def _forecast_row(prospect: Prospect) -> Json:
+    cluster, job, forecast, obstacle, _ = prospect
+    return forecast_row(cluster, job, forecast) | {
+        "jobs_ahead": forecast.ahead.jobs,
+        "waits_for": [holder.id or holder.label for holder in forecast.awaited],
+        "scheduler_estimate": iso(job.wait.starts) if job.wait else None,
+        "cause": cause_row(cluster, obstacle) if obstacle else None,
+    }
+
+
+def _sooner_row(prospect: Prospect, option: Sooner) -> Json:
+    remedy, forecast = option
+    query = free_query(remedy.job, remedy.placement.offers[0])
+    return {
+        "cluster": prospect.cluster.name,
+        "change": remedy.change,
+        "command": str(query.but(verb="when")) if query else None,
+        "update": _update_line(prospect, option),
+        "time_limit": remedy.job.seconds,
+        "likely": iso(forecast.likely),
+        "by": iso(forecast.by),
+        "basis": forecast.basis,
+    }
+
+
+def _with_job_if_described(query: Query) -> Query:
+    """The words may be a job's name instead."""
+    try:
+        return with_job(query)
+    except InputError:
+        if query.options:
+            raise
+        return query
+
+
+QUESTION = Question(
+    verb="when",
+    answer=answer,
+    options=JOB_OPTIONS,
+    most_words=None,
+    read_words=_with_job_if_described,
+    named_job=lambda query: " ".join(query.words) if len(query.words) == 1 else "",
+    section="Understand a wait",
+    examples={"when 4200": "when a job should start, and what would make it sooner; also when 8 h100 time=4h"},
+    topics=("counts", "queue", "quota"),
+    forecasts="needed",
+    takes_file=True,
+)

@@ -1,0 +1,210 @@
+"""The hardware of a real cluster, for `play`. The engine places each job, on the nodes as they will be."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.model import Holder, Job, Node, Quota, Snapshot
+from bot.scheduling import what_if
+from bot.scheduling.engine import demands_of, find_placement
+from bot.scheduling.forecasts.play import Runner, Waiter, by_time_limit
+from bot.scheduling.forecasts.quota_use import QuotaUse, could_bind
+from bot.scheduling.forecasts.runs import line_of
+from bot.scheduling.placement import Placement
+
+Holders = Sequence[Holder]
+
+_EFFORT_OF_ASKING = 100  # the engine's own cost, in nodes looked at
+_MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
+_MOST_TRIES_TO_BOOK = 12
+_MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
+_MOST_PLAIN_NODES = 16
+
+
+class Opening(NamedTuple):
+    """What the queue has left unused at one moment."""
+
+    at: float
+    nodes: Sequence[Node]
+    quotas: Sequence[Quota]
+
+
+def bare_cluster(snapshot: Snapshot) -> Snapshot:
+    """Its rules alone, for `placement_in`."""
+    plain_nodes = tuple(map(_without_residents, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
+    return replace(snapshot, nodes=(), plain_nodes=plain_nodes, waiting=(), ended=(), helpers=(), waiting_helpers=())
+
+
+def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
+    least = min(role.shape.gpus for role in job.roles if role.shape.gpus)
+    nodes = [node for node in opening.nodes if _has_vacant(node, 1 if job.may_use_more_nodes else least)]
+    if not nodes or (job.one_per_node and len(nodes) < job.members):
+        return None
+    quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
+    then = what_if.at_time(replace(cluster, nodes=tuple(nodes), quotas=quotas), opening.at)
+    placement = find_placement(then, job)
+    delays_a_booked_job = placement is not None and any(doubt.code == "planned" for doubt in placement.unjudged)
+    return None if delays_a_booked_job else placement
+
+
+class ClusterHardware:
+    def __init__(self, snapshot: Snapshot, jobs: Mapping[str, Job]) -> None:
+        """`jobs` has what each `Waiter` stands for."""
+        self.effort = 0
+        self._cluster = bare_cluster(snapshot)
+        self._jobs = jobs
+        self._quota_use = QuotaUse(snapshot)
+        self._nodes = {node.name: node for node in snapshot.nodes}
+        self._vacant = {node.name: _without_residents(node) for node in snapshot.nodes if _has_vacant(node, 1)}
+        self._bookings: dict[str, float] = {}  # by node
+        self._booked_in_line: Counter[str] = Counter()
+        self._by_limit: list[Runner[Holders]] | None = None  # the running jobs, until those change
+        self._refused: set[Hashable] = set()  # in this round, in which room only shrinks
+
+    def begin_round(self, now: float) -> None:
+        self._bookings.clear()
+        self._by_limit = None
+        self._booked_in_line.clear()
+        self._refused.clear()
+
+    def take(self, job: Waiter, now: float) -> Holders | None:
+        whole = self._jobs[job.id]
+        demands = demands_of(whole)
+        if demands in self._refused or not self._vacant:
+            return None
+        placement = self._place(whole, Opening(now, self._with_bookings(self._vacant.values()), self._quota_use.quotas))
+        if placement is None:
+            self._refused.add(demands)
+            return None
+        holders = _holders_of(job.id, whole, placement)
+        self._hold(holders, +1)
+        self._by_limit = None
+        return holders
+
+    def give_back(self, claim: Holders) -> None:
+        self._hold(claim, -1)
+
+    def book(self, job: Waiter, running: Sequence[Runner[Holders]]) -> None:
+        """Only Slurm books, and not for a job that a quota holds back."""
+        whole = self._jobs[job.id]
+        line = line_of(whole)
+        if not line or self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(whole):
+            return
+        self._booked_in_line[line] += 1
+        nodes = {name: node for name, node in self._vacant.items() if self._can_be_booked(node, line)}
+        if not nodes:  # so no later job could pass it anyway
+            return
+        tries_left = _MOST_TRIES_TO_BOOK
+        for at, roomy_nodes in self._nodes_as_limits_free_them(nodes, whole, running):
+            # After a few misses, it takes longer strides.
+            if tries_left < _MOST_TRIES_TO_BOOK // 2 and roomy_nodes % whole.members:
+                continue
+            if placement := self._place(whole, Opening(at, list(nodes.values()), ())):
+                self._bookings |= dict.fromkeys(placement.nodes, at)
+                return
+            tries_left -= 1
+            if not tries_left:
+                return
+
+    def _can_be_booked(self, node: Node, line: str) -> bool:
+        return line in (node.partitions or ()) and node.name not in self._bookings
+
+    def _nodes_as_limits_free_them(
+        self, nodes: dict[str, Node], job: Job, running: Sequence[Runner[Holders]]
+    ) -> Iterator[tuple[float, int]]:
+        """It changes `nodes`. Each time that enough of them could take a member: when, and how many."""
+        least = 1 if job.may_use_more_nodes else job.shape.gpus
+        roomy = {name for name, node in nodes.items() if _has_vacant(node, least)}
+        if self._by_limit is None:
+            self._by_limit = by_time_limit(running)
+            self.effort += len(running) // 5
+        for ending in self._by_limit:
+            self.effort += 1
+            freed = [it for it in ending.claim if self._can_be_booked(self._nodes[it.node], line_of(job))]
+            for holder in freed:
+                node = nodes.get(holder.node) or self._as_it_is(holder.node)
+                nodes[holder.node] = what_if.with_held(node, [holder], -1)
+            now_roomy = {holder.node for holder in freed if _has_vacant(nodes[holder.node], least)}
+            roomy |= now_roomy
+            if now_roomy and len(roomy) >= job.members:
+                yield ending.ends_at_the_latest, len(roomy)
+
+    def opening(self, now: float) -> Opening:
+        """With only the roomiest nodes of each kind, since a plan keeps a few hundred of these."""
+        by_kind: dict[Hashable, list[Node]] = {}
+        for node in self._with_bookings(self._vacant.values()):
+            by_kind.setdefault((node.partitions, node.pools[0].label, node.taints), []).append(node)
+        kept = []
+        for nodes in by_kind.values():
+            nodes.sort(key=lambda node: (node.planned_for is not None, -node.pools[0].vacant))
+            kept += nodes[:_MOST_NODES_KEPT]
+        return Opening(now, kept, tuple(self._quota_use.quotas))
+
+    def _place(self, job: Job, opening: Opening) -> Placement | None:
+        self.effort += _EFFORT_OF_ASKING + len(opening.nodes)
+        return placement_in(self._cluster, opening, job)
+
+    def _with_bookings(self, nodes: Iterable[Node]) -> list[Node]:
+        bookings = self._bookings
+        return [replace(node, planned_for=bookings[node.name]) if node.name in bookings else node for node in nodes]
+
+    def _as_it_is(self, name: str) -> Node:
+        return self._vacant.get(name) or _without_residents(self._nodes[name])
+
+    def _hold(self, holders: Holders, sign: int) -> None:
+        by_node: dict[str, list[Holder]] = {}
+        for holder in holders:
+            by_node.setdefault(holder.node, []).append(holder)
+        for name, own in by_node.items():
+            node = self._nodes[name] = what_if.with_held(self._as_it_is(name), own, sign)
+            if _has_vacant(node, 1):
+                self._vacant[name] = node
+            else:
+                self._vacant.pop(name, None)
+        self._quota_use.add(holders, self._nodes[holders[0].node].pool(holders[0].resource), sign)
+
+
+def _has_vacant(node: Node, gpus: int) -> bool:
+    for pool in node.pools:  # without any(), which shows over a million calls
+        if pool.vacant >= gpus or pool.cards:
+            return not node.refuses_all or node.state == "reserved"
+    return False
+
+
+def _without_residents(node: Node) -> Node:
+    """Only its totals are kept up to date. A reservation closes it by its times, and no longer by its state."""
+    is_under_a_reservation = node.state == "reserved" and node.partitions is not None
+    return replace(
+        node,
+        holders=(),
+        residents=(),
+        repels=(),
+        nominations=(),
+        slots=None,
+        planned_for=None,
+        refuses_all=node.refuses_all and not is_under_a_reservation,
+    )
+
+
+def _holders_of(job_id: str, job: Job, placement: Placement) -> list[Holder]:
+    holders = []
+    for role, members, offer in placement.assignments:
+        shape = offer.admission.shape
+        if shape.gpus:
+            holder = Holder(
+                node=offer.node.name,
+                name=role.name,
+                id=job_id,
+                team=job.team or "",
+                user=job.user,
+                resource=offer.pool.resource,
+                gpus=members * shape.gpus,
+                cpu_milli=members * shape.cpu_milli_needed,
+                memory_bytes=members * shape.memory_bytes_needed,
+                partition=offer.admission.partition_name,
+                qos=dict(job.traits).get("qos"),
+            )
+            holders.append(holder)
+    return holders

@@ -1,0 +1,93 @@
+"""What this cluster's jobs have been doing lately: how long they ran, and how long they waited."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from statistics import median
+
+from msgspec import Struct
+
+from bot.model.job_runs import JobRun
+from bot.model.units import MINUTE
+
+_KEPT_OF_EACH, _KEPT_OF_ALL = 5, 200
+_ENOUGH_OF_ALL = 10
+_ABOUT_TO_END = MINUTE  # a job that has overrun its limit
+
+TimeLeft = Callable[[JobRun, float], float]
+"""Of a job that has run for so long."""
+
+
+def log_wait(seconds: float) -> float:
+    """On this scale, minutes matter little beside hours."""
+    return math.log(max(0, seconds) + 10 * MINUTE)
+
+
+def seconds_of(logarithm: float) -> float:
+    return max(0, math.exp(logarithm) - 10 * MINUTE)
+
+
+class Habits(Struct):
+    # Each list has the latest last, and each key is one of `_kin_of`.
+    runs: dict[str, list[float]] = {}  # as a fraction of the time limit; without one, in seconds
+    waits: dict[str, list[float]] = {}  # as `log_wait`
+    surprises: dict[str, list[float]] = {}  # how much longer those were than the plan had said
+
+    def note_start(self, job: JobRun, planned_wait: float | None) -> None:
+        if job.wait is None:
+            return
+        for key in (f"user {job.user}", f"line {job.line}"):
+            _append(self.waits, key, log_wait(job.wait), 20)
+            if planned_wait is not None:
+                _append(self.surprises, key, log_wait(job.wait) - log_wait(planned_wait), 20)
+
+    def note_end(self, job: JobRun) -> None:
+        if job.started is None or job.ended is None:
+            return
+        length = (job.ended - job.started) / (job.limit or 1)
+        *own, everyone = _kin_of(job.user, job.name, job.limit)
+        for key in own:
+            _append(self.runs, key, length, _KEPT_OF_EACH)
+        _append(self.runs, everyone, length, _KEPT_OF_ALL)
+
+    @property
+    def knows_run_times(self) -> bool:
+        return any(len(self.runs.get(key, ())) >= _ENOUGH_OF_ALL for key in ("limited", "unlimited"))
+
+    def time_left(self, job: JobRun, age: float = 0) -> float:
+        """Going by the jobs most like it that ran at least as long. If none did, it runs for as long as it may."""
+        for lengths in self._longer_runs(job, age):
+            return min(max(1, median(lengths) - age), time_allowed(job, age))
+        return time_allowed(job, age)
+
+    def time_left_at_worst(self, job: JobRun, age: float = 0) -> float:
+        """By its limit. Without one, as long as the longest of the jobs most like it."""
+        if not job.limit:
+            for lengths in self._longer_runs(job, age):
+                return max(lengths) - age
+        return time_allowed(job, age)
+
+    def _longer_runs(self, job: JobRun, age: float) -> Iterator[list[float]]:
+        """In seconds, from ever wider circles of jobs."""
+        unit = job.limit or 1
+        *own, everyone = _kin_of(job.user, job.name, job.limit)
+        for key in (*own, everyone) if len(self.runs.get(everyone, ())) >= _ENOUGH_OF_ALL else own:
+            if longer := [length * unit for length in self.runs.get(key, ()) if length * unit > age]:
+                yield longer
+
+
+def time_allowed(job: JobRun, age: float = 0) -> float:
+    return max(_ABOUT_TO_END, job.limit - age) if job.limit else math.inf
+
+
+@lru_cache(maxsize=4096)
+def _kin_of(user: str, name: str, limit: float | None) -> tuple[str, ...]:
+    """Ever wider circles of jobs. Runs of one experiment differ in the words of their names that have digits."""
+    family = re.sub(r"[^-_. ]*\d[^-_. ]*", "", name) or re.sub(r"\d", "", name)
+    everyone = "limited" if limit else "unlimited"
+    return f"{user} {family} {round(limit or 0)}", f"{user} {everyone}", everyone
+
+
+def _append(lists: dict[str, list[float]], key: str, value: float, most: int) -> None:
+    lists[key] = [*lists.get(key, ())[1 - most :], value]

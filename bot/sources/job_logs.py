@@ -1,0 +1,90 @@
+"""A site's log of jobs, for `gpus backtest`: sacct's output, or the Standard Workload Format."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from bot.errors import InputError
+from bot.model.job_runs import JobRun
+from bot.model.text import clip
+from bot.model.units import MIB
+from bot.sources.files import documents, read_utf8, shown
+from bot.sources.slurm import accounting
+
+MAX_BYTES = 512 * MIB
+_SWF_FIELDS = 18
+
+
+class JobLog(NamedTuple):
+    jobs: list[JobRun]
+    counts: str  # "GPUs", or for a log that has none, "processors"
+    skipped: int  # records without a size or without times
+    has_numeric_ids: bool = False
+
+
+def read_job_log(path: str) -> JobLog:
+    content = read_utf8(path, MAX_BYTES)
+    try:
+        log = _read(path, content)
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
+        raise InputError(f"{shown(path)} is not sacct's output or the Standard Workload Format: {error}") from None
+    if not log.jobs:
+        raise InputError(f"{shown(path)} holds no job with a size and with times.")
+    return log
+
+
+def _read(path: str, content: bytes) -> JobLog:
+    if re.match(rb"\s*[;\d]", content):
+        records = list(_swf_jobs(content.decode()))
+        jobs = [job for job in records if job]
+        return JobLog(_with_unique_ids(jobs), "processors", len(records) - len(jobs), has_numeric_ids=True)
+    if content.lstrip().startswith(b"{"):
+        lists = [msgspec.json.decode(document["jobs"], type=list[Raw]) for document in documents(path, content)]
+        accounted = [job for items in lists for job in accounting.from_json(items)]
+    else:
+        accounted = list(accounting.from_text(content.decode()))
+    if with_gpus := [run for run, _ in accounted if run.gpus]:
+        return JobLog(_with_unique_ids(with_gpus), "GPUs", len(accounted) - len(with_gpus))
+    jobs = [replace(run, gpus=cpus) for run, cpus in accounted if cpus]
+    return JobLog(_with_unique_ids(jobs), "processors", len(accounted) - len(jobs))
+
+
+def _with_unique_ids(jobs: list[JobRun]) -> list[JobRun]:
+    """A requeued job stands once for each of its runs, and the first counts."""
+    first: dict[str, JobRun] = {}
+    for job in sorted(jobs, key=lambda job: job.submitted):
+        first.setdefault(job.id, job)
+    return list(first.values())
+
+
+def _swf_jobs(text: str) -> Iterator[JobRun | None]:
+    """None for a record that lacks its times or its size. -1 stands for what is unknown."""
+    for number, line in enumerate(text.splitlines(), 1):
+        cells = line.partition(";")[0].split()
+        if not cells:
+            continue
+        try:
+            values = [int(float(cell)) for cell in cells]
+        except (ValueError, OverflowError):
+            raise ValueError(f"line {number} has more than numbers: “{clip(line.strip(), 40)}”") from None
+        if len(values) < _SWF_FIELDS:
+            raise ValueError(f"line {number} has {len(values)} of the {_SWF_FIELDS} fields")
+        job_id, submitted, wait, run, size, _, _, _, limit, _, _, user, group, program, *_ = values
+        if min(submitted, wait, run) < 0 or size <= 0:
+            yield None
+            continue
+        yield JobRun(
+            id=str(job_id),
+            submitted=submitted,
+            gpus=size,
+            started=submitted + wait,
+            ended=submitted + wait + run,
+            limit=limit if limit > 0 else None,
+            team=str(group),
+            user=str(user),
+            name="".join(chr(ord("a") + int(digit)) for digit in str(max(0, program))),  # digits don't tell names apart
+        )

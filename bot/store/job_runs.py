@@ -1,0 +1,78 @@
+"""The history of jobs: a bounded table."""
+
+import sqlite3
+from collections.abc import Sequence
+
+import msgspec
+
+from bot.model.job_runs import JobRun
+from bot.store.tables import Transaction, Write
+
+MOST_ENDED = 50_000  # for each cluster
+
+_DECODER = msgspec.json.Decoder(JobRun)
+
+
+def put(cluster: str, runs: Sequence[JobRun]) -> Write:
+    def write(transaction: Transaction) -> None:
+        transaction.database.executemany(
+            """INSERT INTO job_runs VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (cluster, id, submitted) DO UPDATE SET ended = excluded.ended, body = excluded.body""",
+            [
+                (cluster, it.id, it.submitted, it.ended, it.name.lower(), msgspec.json.encode(it).decode())
+                for it in runs
+            ],
+        )
+
+    return write
+
+
+def remove(cluster: str, runs: Sequence[JobRun]) -> Write:
+    def write(transaction: Transaction) -> None:
+        transaction.database.executemany(
+            "DELETE FROM job_runs WHERE cluster = ? AND id = ? AND submitted = ?",
+            [(cluster, run.id, run.submitted) for run in runs],
+        )
+
+    return write
+
+
+def prune(clusters: Sequence[str], before: float) -> Write:
+    def write(transaction: Transaction) -> None:
+        database = transaction.database
+        database.execute("DELETE FROM job_runs WHERE ended < ?", (before,))
+        others = f"cluster NOT IN ({', '.join('?' * len(clusters))})"
+        database.execute(f"DELETE FROM job_runs WHERE submitted < ? AND {others}", (before, *clusters))
+        for cluster in clusters:
+            database.execute(
+                """DELETE FROM job_runs WHERE cluster = ? AND ended <= (
+                SELECT ended FROM job_runs WHERE cluster = ? AND ended IS NOT NULL
+                ORDER BY ended DESC LIMIT 1 OFFSET ?)""",
+                (cluster, cluster, MOST_ENDED),
+            )
+
+    return write
+
+
+def since(database: sqlite3.Connection, cluster: str, start: float, most: int) -> list[JobRun]:
+    """The latest of those that had not ended by then."""
+    where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
+    return _select(database, where, cluster, start, most)
+
+
+def unfinished(database: sqlite3.Connection, cluster: str) -> list[JobRun]:
+    return _select(database, "cluster = ? AND ended IS NULL", cluster)
+
+
+def ended_called(database: sqlite3.Connection, cluster: str, name: str) -> list[JobRun]:
+    """By name or id, the latest first."""
+    by_name = _select(
+        database, "cluster = ? AND name = ? AND ended IS NOT NULL ORDER BY ended DESC LIMIT 50", cluster, name.lower()
+    )
+    return (
+        _select(database, "cluster = ? AND id = ? AND ended IS NOT NULL ORDER BY ended DESC", cluster, name) or by_name
+    )
+
+
+def _select(database: sqlite3.Connection, where: str, *values: object) -> list[JobRun]:
+    return [_DECODER.decode(body) for (body,) in database.execute(f"SELECT body FROM job_runs WHERE {where}", values)]

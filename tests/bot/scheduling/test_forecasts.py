@@ -1,0 +1,212 @@
+"""When jobs will start: from time limits, from history, or not at all."""
+
+import random
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from bot.model.job_runs import JobRun
+from bot.model.units import HOUR, MINUTE
+from tests.support import objects
+from tests.support.bots import MONDAY, Upstream
+from tests.support.slurm_records import job, node, pending, reservation
+
+NOW = int(time.time())
+
+
+def running(number, on, gpus, hours_left, **more):
+    times = {"start_time": NOW - HOUR, "end_time": NOW + hours_left * HOUR, "time_limit": 60 * (1 + hours_left)}
+    return job(number, on, gpus, **times | more)
+
+
+def waiting(number, gpus, hours, **more):
+    return pending(number, f"gres/gpu:{gpus}", **{"time_limit": 60 * hours, "submit_time": NOW - 100 + number} | more)
+
+
+def hours_until(moment, now=NOW):
+    return moment and round((datetime.fromisoformat(moment).timestamp() - now) / HOUR)
+
+
+@pytest.fixture
+def when(slurm):
+    def run(words, *jobs, used=4, **more):
+        document = slurm(f"when {words} -o json", nodes=[node("g", used)], jobs=jobs, **more).json
+        (forecast,) = document["forecasts"]
+        return hours_until(forecast["likely"]), forecast["basis"]
+
+    return run
+
+
+FULL = running(1, "g", 4, 3)
+LIMIT_OF_FOUR = [{"account": "lab", "user": "otter", "max": {"tres": {"total": "gres/gpu=4"}}}]
+
+
+def test_without_history_the_time_limits_speak(when):
+    assert when("2", FULL, waiting(2, 4, 2)) == (3, "limits")
+    assert when("3", FULL, waiting(2, 4, 2), waiting(3, 4, 1)) == (5, "limits")
+    assert when("4 time=1h", FULL, waiting(2, 4, 2), waiting(3, 4, 1)) == (6, "limits")
+
+
+def test_priority_goes_before_age(when):
+    assert when("3", FULL, waiting(2, 4, 2, priority=1), waiting(3, 4, 1, priority=9))[0] == 3
+
+
+def test_a_short_job_backfills_and_a_long_one_does_not(when):
+    ahead = [running(1, "g", 2, 6), running(2, "g", 2, 2), waiting(3, 4, 5)]
+    assert when("4", *ahead, waiting(4, 2, 3))[0] == 2
+    assert when("4", *ahead, waiting(4, 2, 5))[0] == 11
+
+
+def test_dependencies_reservations_and_quotas(when, slurm):
+    after = {"state_reason": "Dependency", "dependency": "afterok:2(unfulfilled)"}
+    assert when("3", FULL, waiting(2, 1, 2), waiting(3, 1, 1, **after))[0] == 5
+    window = [reservation("fans", "g", NOW + 4 * HOUR, NOW + 9 * HOUR, "MAINT")]
+    assert when("2", FULL, waiting(2, 4, 2), reservations=window)[0] == 9
+    jobs = [FULL, waiting(2, 4, 2, state_reason="AssocGrpGRES")]
+    reply = {"nodes": [node("g", 4), node("empty")], "jobs": jobs, "associations": LIMIT_OF_FOUR}
+    assert hours_until(slurm("when 2 -o json", **reply).json["forecasts"][0]["likely"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("jobs", "basis"),
+    [
+        ([FULL, waiting(2, 1, 1, state_reason="JobHeldUser")], "held"),
+        ([FULL, waiting(2, 9, 1)], "never"),
+        ([FULL, waiting(2, 1, 1, state_reason="DependencyNeverSatisfied")], "never"),
+        ([FULL, waiting(2, 1, 1, state_reason="Dependency", dependency="afterok:77")], "none"),
+        ([job(1, "g", 4, time_limit=None), waiting(2, 1, 1)], "none"),
+    ],
+)
+def test_no_ground_is_no_time(when, jobs, basis):
+    assert when("2", *jobs) == (None, basis)
+
+
+def test_room_that_the_scheduler_has_long_left_unused_is_no_promise(when):
+    assert when("2", waiting(2, 1, 1, submit_time=NOW - HOUR), used=0) == (None, "none")
+
+
+def test_a_drained_node_is_not_counted_on(slurm):
+    reply = {"nodes": [node("g", 4), node("h", 4, ["MIXED", "DRAIN"])], "jobs": [FULL, running(2, "h", 4, 1)]}
+    assert hours_until(slurm("when 4 time=1h -o json", **reply).json["forecasts"][0]["likely"]) == 3
+
+
+def test_every_no_carries_the_same_forecast(slurm):
+    reply = {"nodes": [node("g", 4)], "jobs": [FULL, waiting(2, 4, 2)]}
+    for words in ("why 2", "queue", "me user=otter", "job 2"):
+        assert [hours_until(it["by"]) for it in slurm(f"{words} -o json", **reply).json["forecasts"]] == [3], words
+    assert "It should start within about 5 h" in slurm("free 4", **reply).out
+
+
+def test_a_file_is_asked_about_too(slurm):
+    Path("job.sh").write_text("#!/bin/sh\n#SBATCH --gres=gpu:2 --mem=1G -t 60\n")
+    document = slurm("when -f job.sh -o json", nodes=[node("g", 4)], jobs=[FULL]).json
+    assert hours_until(document["forecasts"][0]["likely"]) == 3
+
+
+def test_on_kubernetes_only_a_deadline_is_a_limit(ask):
+    def likely(*items):
+        return hours_until(ask([objects.node("n"), *items], "when 8 -o json").json["forecasts"][0]["likely"])
+
+    started = {"startTime": objects.stamp(NOW - HOUR)}
+    assert likely(objects.pod("a/p", "n", 8)) is None
+    assert likely(objects.pod("a/p", "n", 8, status=started, activeDeadlineSeconds=3 * HOUR)) == 2
+    owned = objects.pod("a/p", "n", 8, meta={"ownerReferences": [{"kind": "Job", "name": "j"}]})
+    batch = objects.item("Job", "j", "a", version="batch/v1", spec={"activeDeadlineSeconds": 5 * HOUR}, status=started)
+    assert likely(owned, batch) == 4
+
+
+def past(jobs, run_for, wait):
+    """One after another, each with a limit of ten hours."""
+    starts = [MONDAY - (jobs - number) * run_for - HOUR for number in range(jobs)]
+    return [
+        JobRun(
+            f"old{n}", start - wait, 4, start, start + run_for, limit=10 * HOUR, line="main", user="otter", name="job"
+        )
+        for n, start in enumerate(starts)
+    ]
+
+
+@pytest.mark.parametrize(("jobs", "basis"), [(12, "run_times"), (60, "history"), (300, "history")])
+async def test_history_shortens_what_limits_would_say(timeline, jobs, basis):
+    class WithAccounting(Upstream):
+        async def past_jobs(self, wanted):
+            return past(jobs, run_for=2 * HOUR, wait=HOUR)
+
+    cluster = WithAccounting()
+    times = {"start_time": MONDAY - HOUR, "end_time": MONDAY + 9 * HOUR}
+    cluster.slurm = {"nodes": [node("g", 4)], "jobs": [job(1, "g", 4, **times), waiting(2, 4, 10, submit_time=MONDAY)]}
+    bot, _ = await timeline(config='[[clusters]]\nname = "hpc"\nkind = "slurm"', upstream=cluster)
+    (forecast,) = (await bot.reply("when 2")).json()["forecasts"]
+    assert (hours_until(forecast["likely"], MONDAY), forecast["basis"]) == (1, basis)
+
+
+async def test_the_bot_learns_from_what_it_sees_and_scores_itself(timeline):
+    bot, cluster = await timeline([objects.node("n")])
+
+    def pod(number, on, created):
+        status = {"startTime": objects.stamp(bot.now)} if on else {}
+        return objects.pod(
+            f"a/train-{number}", on, 8, meta={"creationTimestamp": objects.stamp(created)}, status=status
+        )
+
+    queued_at = bot.now
+    for number in range(14):
+        cluster.put(pod(number, "n", queued_at), pod(number + 1, None, queued_at := bot.now))
+        await bot.run(20 * MINUTE, every=2 * MINUTE)
+        cluster.remove(f"train-{number}")
+        if number == 5:
+            bot.restart()
+            cluster.put(pod(number, "n", queued_at))
+            await bot.check()
+            cluster.remove(f"train-{number}")
+    scores = (await bot.reply("report 1d")).json()["forecasts"]
+    assert scores["jobs"] >= 5 and scores["median_error"] <= 3 * MINUTE
+
+
+def swf(dice, jobs=900):
+    """First come, first served, on 16 processors."""
+    rows, ends, started, submitted = [], [], 0, 0
+    for number in range(1, jobs + 1):
+        submitted += dice.randrange(1500)
+        user = dice.randrange(5)
+        size, run = dice.choice([1, 2, 4, 8]), int(dice.uniform(0.8, 1.2) * 800 * (1 + user))
+        started = max(started, submitted)
+        while sum(held for end, held in ends if end > started) + size > 16:
+            started = min(end for end, _ in ends if end > started)
+        ends = [*ends[-40:], (started + run, size)]
+        rows.append([number, submitted, started - submitted, run, size, -1, -1, size, 30_000, -1, 1, user, *[-1] * 6])
+    return rows
+
+
+def backtest(gpus, rows):
+    Path("log.swf").write_text("; A log\n" + "\n".join(" ".join(map(str, row)) for row in rows))
+    return gpus("backtest log.swf -o json").json
+
+
+def test_the_backtest_beats_the_time_limits(gpus):
+    rows = swf(random.Random(0))
+    document = backtest(gpus, rows)
+    assert [(it["id"], it["asked_at"]) for it in document["forecasts"]] == [
+        (r[0], r[1] + 60) for r in rows if r[2] > 60
+    ]
+    assert document["scores"]["ratio"] < 0.3 and 0.7 < document["scores"]["ours"]["by_held"] < 0.92
+
+
+def test_changing_the_log_after_a_moment_changes_no_forecast_before_it(gpus):
+    dice = random.Random(1)
+    rows = swf(dice)
+    moment, changed = rows[750][1], []
+    for row in map(list, rows):
+        if row[1] > moment:
+            row[4] = 64
+        if row[1] + row[2] > moment:
+            row[2] += dice.randrange(9000)
+        if row[1] + row[2] + row[3] > moment:
+            row[3] += dice.randrange(9000)
+        changed.append(row)
+    one, other = (backtest(gpus, log)["forecasts"] for log in (rows, changed[:800]))
+    before = [forecast for forecast in one if forecast["asked_at"] <= moment]
+    assert len(before) > 250  # so the trees are at work
+    assert other[: len(before)] == before and other != one[: len(other)]
