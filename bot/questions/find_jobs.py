@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 from bot.errors import InputError, did_you_mean
 from bot.model import Holder, Job, Resident, Role, Shape
@@ -15,6 +16,8 @@ from bot.scheduling.whole_jobs import WholeJob, key_of
 _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))?(?:: .*)?")
+
+Work = TypeVar("Work", Job, Holder)
 
 
 class JobIn(NamedTuple):
@@ -89,9 +92,17 @@ class _JobMatcher:
         self._array_prefixes = (f"{name}_", f"{name.partition('_')[0]}_[")
 
     def jobs(self) -> Iterator[Job]:
-        yield from (job for job in self._snapshot.waiting if self._means(job))
-        yield from (job for job in self._snapshot.ended if self._means(job))
-        yield from _as_jobs(holder for holder in self._snapshot.holders if self._means_holder(holder))
+        yield from filter(self._means, self._likely((*self._snapshot.waiting, *self._snapshot.ended)))
+        holders = [holder for node in self._snapshot.nodes for holder in node.holders]
+        is_any_shared = any(map(attrgetter("sharers"), holders))
+        yield from _as_jobs(filter(self._means_holder, holders if is_any_shared else self._likely(holders)))
+
+    def _likely(self, works: Sequence[Work]) -> Sequence[Work]:
+        """A quick first pass, over tens of thousands."""
+        names = self._spellings
+        if not self._exact:
+            return works
+        return [it for it in works if it.owner or it.id in names or it.name.lower() in names]
 
     def jobs_of_helpers(self) -> Iterator[Job]:
         """The jobs of the members without GPUs that are called so."""

@@ -1,10 +1,10 @@
 """Nodes that look free, but that Slurm may be saving for waiting jobs whose nodes it has not chosen yet."""
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from bot.model import Job, Pool, Snapshot
-from bot.scheduling.per_snapshot import once_per_snapshot
 
 
 class Claim(NamedTuple):
@@ -26,7 +26,7 @@ def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool, gpus_o
     """By the waiting jobs that could use this pool, on a node of this size, through one of these partitions."""
     claims = [
         claim
-        for wanted, claim in _claims(snapshot).items()
+        for wanted, claim in _claims(_Queue(snapshot.waiting)).items()
         if pool.answers_to(wanted.resource)
         and gpus_on_node >= wanted.least_on_a_node
         and not set(wanted.partitions).isdisjoint(partitions)
@@ -34,10 +34,23 @@ def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool, gpus_o
     return _together(claims) if claims else None
 
 
-@once_per_snapshot
-def _claims(snapshot: Snapshot) -> dict[_Wanted, Claim]:
+class _Queue:
+    """Compared by identity, since the changed copies of a snapshot share its waiting jobs."""
+
+    def __init__(self, jobs: tuple[Job, ...]) -> None:
+        self.jobs = jobs
+
+    def __hash__(self) -> int:
+        return id(self.jobs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Queue) and other.jobs is self.jobs
+
+
+@lru_cache(maxsize=4)
+def _claims(queue: _Queue) -> dict[_Wanted, Claim]:
     claims = defaultdict(list)
-    for job in snapshot.waiting:
+    for job in queue.jobs:
         if job.wait and job.partitions and waits_for_hardware(job) and not job.wait.is_planned:
             least = 1 if job.may_use_more_nodes else job.shape.gpus
             wanted = _Wanted(job.partitions, job.shape.resource or "", least)

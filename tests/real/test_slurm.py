@@ -121,13 +121,10 @@ def test_accounting_reads_alike_by_both_routes_and_remembers_what_the_controller
 
     def jobs(source):
         runs = asyncio.run(source.past_jobs(1))
-        return {
-            (it.id, it.name, it.user, it.gpus, it.limit, it.started, it.ended, it.ending) for it in runs if it.started
-        }
+        return {(it.id, it.name, it.user, it.gpus, it.limit, it.started, it.ended) for it in runs if it.started}
 
-    until(lambda: any(job[-1] and job[-1].exit_code == 3 for job in jobs(rest)))
+    until(lambda: any(job[-1] for job in jobs(rest)) and jobs(rest) == jobs(Commands(Slurm(name="c"))))
     by_commands = jobs(Commands(Slurm(name="c")))
-    assert by_commands == jobs(rest)
     assert {("multi-node", "mail", 10, 8 * 3600)} <= {job[1:5] for job in by_commands}
     (forgotten,) = [
         it

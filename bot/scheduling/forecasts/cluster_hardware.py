@@ -16,7 +16,7 @@ from bot.scheduling.placement import Placement
 
 Holders = Sequence[Holder]
 
-_EFFORT_OF_ASKING = 100  # the engine's own cost, in nodes looked at
+_EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
 _MOST_TRIES_TO_BOOK = 12
 _MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
@@ -38,8 +38,8 @@ def bare_cluster(snapshot: Snapshot) -> Snapshot:
 
 
 def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
-    least = min(role.shape.gpus for role in job.roles if role.shape.gpus)
-    nodes = [node for node in opening.nodes if _has_vacant(node, 1 if job.may_use_more_nodes else least)]
+    least = _least_on_a_node(job)
+    nodes = [node for node in opening.nodes if _has_vacant(node, least)]
     if not nodes or (job.one_per_node and len(nodes) < job.members):
         return None
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
@@ -61,20 +61,29 @@ class ClusterHardware:
         self._bookings: dict[str, float] = {}  # by node
         self._booked_in_line: Counter[str] = Counter()
         self._by_limit: list[Runner[Holders]] | None = None  # the running jobs, until those change
+        self._roomy: dict[int, list[str]] = {}  # in this round: the nodes that may have so many GPUs vacant
         self._refused: set[Hashable] = set()  # in this round, in which room only shrinks
 
     def begin_round(self, now: float) -> None:
         self._bookings.clear()
+        self._roomy.clear()
         self._by_limit = None
         self._booked_in_line.clear()
         self._refused.clear()
 
     def take(self, job: Waiter, now: float) -> Holders | None:
         whole = self._jobs[job.id]
-        demands = demands_of(whole)
-        if demands in self._refused or not self._vacant:
+        least = _least_on_a_node(whole)
+        if least not in self._roomy:
+            self._roomy[least] = [name for name, node in self._vacant.items() if _has_vacant(node, least)]
+            self.effort += len(self._vacant) // 10
+        if not self._roomy[least] or (demands := demands_of(whole)) in self._refused:
             return None
-        placement = self._place(whole, Opening(now, self._with_bookings(self._vacant.values()), self._quota_use.quotas))
+        nodes = [self._vacant[name] for name in self._roomy[least] if name in self._vacant]
+        nodes = [node for node in nodes if _has_vacant(node, least) and self._is_free_until(node, now + job.limit)]
+        self._roomy[least] = [name for name in self._roomy[least] if name in self._vacant]
+        self.effort += len(self._roomy[least]) // 10
+        placement = self._place(whole, Opening(now, nodes, self._quota_use.quotas)) if nodes else None
         if placement is None:
             self._refused.add(demands)
             return None
@@ -108,6 +117,9 @@ class ClusterHardware:
             if not tries_left:
                 return
 
+    def _is_free_until(self, node: Node, end: float) -> bool:
+        return self._bookings.get(node.name, end) >= end
+
     def _can_be_booked(self, node: Node, line: str) -> bool:
         return line in (node.partitions or ()) and node.name not in self._bookings
 
@@ -115,7 +127,7 @@ class ClusterHardware:
         self, nodes: dict[str, Node], job: Job, running: Sequence[Runner[Holders]]
     ) -> Iterator[tuple[float, int]]:
         """It changes `nodes`. Each time that enough of them could take a member: when, and how many."""
-        least = 1 if job.may_use_more_nodes else job.shape.gpus
+        least = _least_on_a_node(job)
         roomy = {name for name, node in nodes.items() if _has_vacant(node, least)}
         if self._by_limit is None:
             self._by_limit = by_time_limit(running)
@@ -143,7 +155,7 @@ class ClusterHardware:
         return Opening(now, kept, tuple(self._quota_use.quotas))
 
     def _place(self, job: Job, opening: Opening) -> Placement | None:
-        self.effort += _EFFORT_OF_ASKING + len(opening.nodes)
+        self.effort += _EFFORT_OF_ASKING + len(opening.nodes) // 4
         return placement_in(self._cluster, opening, job)
 
     def _with_bookings(self, nodes: Iterable[Node]) -> list[Node]:
@@ -164,6 +176,10 @@ class ClusterHardware:
             else:
                 self._vacant.pop(name, None)
         self._quota_use.add(holders, self._nodes[holders[0].node].pool(holders[0].resource), sign)
+
+
+def _least_on_a_node(job: Job) -> int:
+    return 1 if job.may_use_more_nodes else min([role.shape.gpus for role in job.roles if role.shape.gpus])
 
 
 def _has_vacant(node: Node, gpus: int) -> bool:

@@ -12,7 +12,7 @@ from bot.scheduling.forecasts.play import HORIZON, Runner, Waiter, play
 from bot.scheduling.forecasts.runs import is_a_service, running_run
 from bot.scheduling.placement import Placement
 
-_MOST_EFFORT = 600_000  # nodes looked at: about a second. The rest of the queue then counts only by its work.
+_MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its work.
 _MOST_TASKS_PLAYED = 200  # of one array
 _MOST_OPENINGS_TRIED = 16  # for a new job, besides those that narrow the first that works down
 

@@ -14,6 +14,7 @@ from bot.scheduling.remedies import Change, Remedy, longest_time_now, on_any_mod
 
 _MOST_SHOWN = 3
 _MOST_PARTITIONS = 3
+_LONG_QUEUE = 1000  # in which a job's own claim on the nodes makes no difference
 _LEAST_GAIN = 15 * MINUTE
 _MOST_OF_THE_WAIT = 0.7  # a change that leaves more than this is not worth making
 
@@ -25,8 +26,9 @@ class Sooner(NamedTuple):
 
 def sooner(snapshot: Snapshot, outlook: Outlook, job: Job, as_it_is: Forecast) -> list[Sooner]:
     """The greatest gains first. A changed job counts as last in line, which is the worst that could happen to it."""
-    others = tuple(other for other in snapshot.waiting if other is not job) if job.wait else snapshot.waiting
-    today = replace(with_vacancies(snapshot), waiting=others)
+    today = with_vacancies(snapshot)
+    if job.wait and len(snapshot.waiting) < _LONG_QUEUE:
+        today = replace(today, waiting=tuple(other for other in snapshot.waiting if other is not job))
     job = replace(job, wait=None, holders=())
     now = snapshot.observed_at
     wait = math.inf if as_it_is.likely is None else as_it_is.likely - now

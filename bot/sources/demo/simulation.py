@@ -76,8 +76,10 @@ class SimulatedTelemetry(Telemetry):
         devices = read_exposition("\n".join(self._lines(moment)))
         if self._window is None:  # it has been like this for a while
             self._window, step = Window(self._idle), stall_bucket_seconds(self._idle.stall_window)
-            for seconds_ago in (3 * self._idle.window - n * step for n in range(round(3 * self._idle.window / step))):
-                self._window.record(devices, moment.now - seconds_ago)
+            ages = [hours * self._idle.window for hours in (3, 2.5, 2, 1.5)]
+            ages += [steps * step for steps in range(round(self._idle.window / step) + 1, 0, -1)]
+            for age in ages:
+                self._window.record(devices, moment.now - age)
         return self._window.record(devices, moment.now)
 
 

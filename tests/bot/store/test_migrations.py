@@ -69,6 +69,8 @@ async def test_open_incidents_go_on_in_their_old_messages_with_no_repeat(slack, 
         "✅ 8 H100s fit now on wrk-7 (prod)",
         "✅ wrk-6 is back",
         "💤 vision/jupyter-otter (otter) holds 1 × A100 40GB, idle since 27 Dec 21:00 UTC",  # its grace is over
+        "🧊 chemistry/md-run #4102 looks stalled: for 15 min or more, all its GPUs have been pinned at 100% "
+        "while drawing 74 W at most, as on gpu03",
     ]
     assert any("--gres=gpu:a100_80gb:2" in text_of(message) for message in new)
 
