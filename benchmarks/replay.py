@@ -40,7 +40,8 @@ _READINGS = {
     "DCGM_FI_DEV_POWER_USAGE": 500,
     "DCGM_FI_DEV_XID_ERRORS": 0,
 }
-_STATISTICS = {"peak": 99, "mean": 90, "coverage": 1}  # the others are times
+# The others are times.
+_STATISTICS = {"peak": 99, "mean": 90, "coverage": 1, "recent_peak": 99, "recent_floor": 80, "recent_watts": 600}
 
 
 def slurm_replies(nodes: int) -> dict[str, bytes]:

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import getpass
-import io
 import logging
 import os
 import shutil
@@ -39,8 +38,6 @@ _TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
 
 async def run(options: argparse.Namespace, config: Config) -> int:
     logging.basicConfig(format="gpus: %(message)s", level=logging.WARNING)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     query = parse(" ".join(options.words))
     question = questions()[query.verb]
     query = _with_options(query, question, options, config)

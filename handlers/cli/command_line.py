@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -64,6 +65,8 @@ def _interval(text: str) -> float:
 
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # reading a cluster makes many objects and almost no cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         return _run(_parser().parse_intermixed_args(argv))
     except (InputError, UpstreamError) as error:
