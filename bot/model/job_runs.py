@@ -15,7 +15,7 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     ended: float | None = None  # without a start, it left the queue then
     eligible: float | None = None  # where it was held, or waited for another job, until then
     limit: float | None = None  # seconds
-    line: str = ""  # jobs in one line compete for the same GPUs
+    line: str = ""  # its partition, whose jobs compete for the same GPUs; empty on Kubernetes
     team: str = ""
     user: str = ""
     name: str = ""

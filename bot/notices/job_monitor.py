@@ -9,7 +9,7 @@ from bot.config import Cluster, Config
 from bot.model.alerts import Alert
 from bot.model.mutes import in_force
 from bot.notices.job_alerts import AlertFinder
-from bot.notices.job_log import JobLog
+from bot.notices.job_recorder import JobRecorder
 from bot.notices.posts import is_member
 from bot.questions.cluster import ClusterView
 from bot.questions.forecaster import Forecaster
@@ -26,15 +26,15 @@ class JobMonitor:
         self._store = store
         self._people = people
         self._alert_finder = AlertFinder(config)
-        self._log: JobLog | None = None
+        self._recorder: JobRecorder | None = None
 
     async def check(self, view: ClusterView, now: float) -> None:
         store, name = self._store, self._cluster
-        if self._log is None:
-            self._log = JobLog(await asyncio.to_thread(store.unfinished_runs, name))
-        if self._log.awaits_forecasts:
+        if self._recorder is None:
+            self._recorder = JobRecorder(await asyncio.to_thread(store.unfinished_runs, name))
+        if self._recorder.awaits_forecasts:
             await self._forecaster.refresh(view, _PLAN_PATIENCE)
-        changes = await asyncio.to_thread(self._log.changes, view, self._forecaster.outlook, now)
+        changes = await asyncio.to_thread(self._recorder.changes, view, self._forecaster.outlook, now)
         found = await asyncio.to_thread(self._alert_finder.alerts, view, changes.updated, store.alerts, now)
         alerts = await self._addressed(view.reading.cluster, found, now)
 
@@ -42,7 +42,7 @@ class JobMonitor:
         if changes.updated or changes.lost:
             writes += [job_runs.put(name, changes.updated), job_runs.remove(name, changes.lost)]
         await store.save(*writes)
-        self._log.saved(changes, now)
+        self._recorder.saved(changes, now)
 
     async def _addressed(self, cluster: Cluster, alerts: Sequence[Alert], now: float) -> list[Alert]:
         """Those that have someone to go to. A muted one waits, as does one whose owner can't be looked up just now."""

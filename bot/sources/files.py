@@ -48,6 +48,8 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
 def as_utf8(path: str, content: bytes) -> bytes:
     if content.isascii() and b"\0" not in content[:2]:
         return content
+    if content.startswith(b"\x1f\x8b"):
+        raise InputError(f"{shown(path)}: it is compressed; unpack it with gunzip first")
     try:
         return _decode(content).replace("\ufeff", "").encode()
     except UnicodeError:

@@ -38,6 +38,8 @@ def read_job_log(path: str) -> JobLog:
 
 
 def _read(path: str, content: bytes) -> JobLog:
+    if re.match(rb"\s*\d[^;\n]*\|", content):
+        raise ValueError("it has no header; save it without sacct's -n")
     if re.match(rb"\s*[;\d]", content):
         records = list(_swf_jobs(content.decode()))
         jobs = [job for job in records if job]
@@ -73,7 +75,8 @@ def _swf_jobs(text: str) -> Iterator[JobRun | None]:
             raise ValueError(f"line {number} has more than numbers: “{clip(line.strip(), 40)}”") from None
         if len(values) < _SWF_FIELDS:
             raise ValueError(f"line {number} has {len(values)} of the {_SWF_FIELDS} fields")
-        job_id, submitted, wait, run, size, _, _, _, limit, _, _, user, group, program, *_ = values
+        job_id, submitted, wait, run, allocated, _, _, requested, limit, _, _, user, group, program, *_ = values
+        size = allocated if allocated > 0 else requested
         if min(submitted, wait, run) < 0 or size <= 0:
             yield None
             continue

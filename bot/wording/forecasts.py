@@ -13,11 +13,19 @@ from bot.wording.jobs import change_text
 # Below this much, to this step.
 _ROUNDING = ((45 * MINUTE, 5 * MINUTE), (2 * HOUR, 30 * MINUTE), (36 * HOUR, HOUR), (math.inf, DAY))
 _ANY_MOMENT = 3 * MINUTE
+_SLACK = 0.02  # of a step, so that 3 h and a second is not 4 h
+_BOUNDS = ("limits", "scheduler")  # the bases whose times assume that every job uses its whole limit
 
 
 def roughly(seconds: float) -> str:
     step = _step(seconds)
     return duration(max(1, round(seconds / step)) * step)
+
+
+def _at_most(seconds: float) -> str:
+    """A bound is rounded up."""
+    step = min(_step(seconds), 6 * HOUR)
+    return duration(max(1, math.ceil(seconds / step - _SLACK)) * step)
 
 
 def _step(seconds: float) -> float:
@@ -38,8 +46,8 @@ def start_text(forecast: Forecast, now: float) -> Text:
     if forecast.by - now < _ANY_MOMENT:
         return "at any moment"
     by = _rounded_up(forecast.by, now)
-    if forecast.basis == "limits":
-        return [f"within about {roughly(forecast.by - now)}, by ", by]
+    if forecast.basis in _BOUNDS:
+        return [f"within about {_at_most(forecast.by - now)}, by ", by]
     likely = "at any moment" if forecast.likely - now < _ANY_MOMENT else f"in about {roughly(forecast.likely - now)}"
     if forecast.basis == "run_times":
         return [f"{likely}, and by ", by, " if jobs run long"]
@@ -52,7 +60,8 @@ def short_start(forecast: Forecast, now: float) -> str:
         return ""
     if forecast.likely - now < _ANY_MOMENT:
         return "soon"
-    return ("≤" if forecast.basis == "limits" else "~") + roughly(forecast.likely - now)
+    wait = forecast.likely - now
+    return f"≤{_at_most(wait)}" if forecast.basis in _BOUNDS else f"~{roughly(wait)}"
 
 
 def grounds_text(forecast: Forecast) -> str:
@@ -79,6 +88,8 @@ def basis_text(forecast: Forecast) -> str:
             return "From the queue played forward, with the run times that are usual here."
         case "limits":
             return "From time limits alone: I have too little history. Jobs of higher priority may still come first."
+        case "scheduler":
+            return "That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't."
         case "none":
             return "I can't foresee an end to what it waits for: that takes time limits, or a history of such jobs."
     return ""
@@ -92,7 +103,8 @@ def sooner_text(option: Sooner, now: float) -> Text:
         return f"Up to {exact_duration(remedy.job.seconds or 0)} starts now, in a gap: {where}."
     if forecast.basis == "now":
         return f"It would start now {change_text(remedy)}: {where}."
-    return [f"It should start sooner {change_text(remedy)}: ", start_text(forecast, now), "."]
+    model = f" ({placement.offers[0].pool.label})" if remedy.change in ("another_model", "another_partition") else ""
+    return [f"It should start sooner {change_text(remedy)}{model}: ", start_text(forecast, now), "."]
 
 
 def fair_share_text(user: str, factor: float) -> str:

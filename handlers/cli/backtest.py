@@ -78,11 +78,12 @@ def _lines(log: JobLog, result: Backtest) -> list[str]:
         row("gpus", result.ours),
         row("time limits", result.by_limits),
     ]
-    lines = [
-        f"{read} Scored the {result.ours.jobs:,} that still waited after a minute.",
-        "",
-        *align(rows, 80, header=True),
-    ]
+    lines = [f"{read} Scored {result.ours.jobs:,} of the {len(result.forecasts):,} that still waited after a minute."]
+    if result.ours.jobs < len(result.forecasts):
+        lines.append("The others were held then, never started, or waited for jobs with no end in sight.")
+    if not all(job.limit for job in log.jobs):
+        lines.append("For a job without a time limit, the plan takes the longest run of the jobs most like it.")
+    lines += ["", *align(rows, 80, header=True)]
     if (ratio := _ratio(result)) is not None:
         lines += ["", f"The log error is {ratio:.2f} of that of a plan from time limits."]
     return lines

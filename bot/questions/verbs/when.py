@@ -1,15 +1,16 @@
 """When a job should start, on what grounds, and what would make that sooner."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.errors import InputError
-from bot.model import Job, Role, Shape
-from bot.model.reasons import Reason
+from bot.model import Job, Role, Shape, Wait
+from bot.model.reasons import NoSuchGpus, OverQuota, Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import jobs_called
+from bot.questions.find_jobs import JobIn, jobs_called
 from bot.questions.job_command import free_query
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
@@ -21,6 +22,7 @@ from bot.questions.verbs import why
 from bot.scheduling.engine import find_placement, never_because
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.forecasts.sooner import Sooner, sooner
+from bot.scheduling.placement import Placement
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone
@@ -29,6 +31,8 @@ from bot.wording.jobs import job_text
 from bot.wording.reasons import in_brief, in_full
 
 _TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
+_WAITS_FOR_ROOM = ("resources", "priority", "quota", "maintenance")
+_MOST_GPUS_ON_A_NODE = 100  # a larger number alone is a job's id
 
 
 class Prospect(NamedTuple):
@@ -45,7 +49,8 @@ class Prospect(NamedTuple):
 class When(Result):
     query: Query
     prospects: list[Prospect]  # the soonest first
-    free_elsewhere: Sequence[tuple[ClusterView, list[str]]] = ()  # for a job that waits: the nodes with room for it
+    free_elsewhere: Sequence[tuple[ClusterView, Placement]] = ()  # for a job that waits
+    namesakes: Sequence[JobIn] = ()
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         is_settled = self.prospects[0].forecast.basis in ("now", "never")
@@ -64,12 +69,14 @@ class When(Result):
             parts.append(Line(sooner_text(option, context.now)))
             if update := _update_line(best, option):
                 parts.append(Code(update))
-        for cluster, nodes in self.free_elsewhere:
-            parts.append(Line(f"A job of its size would start now on {listing(nodes, 4)} ({cluster.name})."))
+        for cluster, placement in self.free_elsewhere:
+            where = f"{placement.offers[0].pool.label} on {listing(placement.nodes, 4)} ({cluster.name})"
+            parts.append(Line(f"A job of its size would start now: {where}."))
         for other in (other for other in others if other.forecast.likely):
             parts.append(Line([f"On {other.cluster.name}: ", start_text(other.forecast, context.now), "."]))
         if basis := basis_text(best.forecast):
             parts.append(Note(basis))
+        parts.append(why.namesakes_table(context, self.namesakes))
         tone = _TONES.get(best.forecast.basis, "waiting")
         return Document(self._headline(best, context), parts, self._buttons(best, context), tone)
 
@@ -91,21 +98,25 @@ class When(Result):
         return [f"{name} should start{where} ", start_text(forecast, context.now), "."]
 
     def _grounds(self, prospect: Prospect) -> Iterator[Line]:
-        cluster, job, forecast, _, _ = prospect
+        cluster, job, forecast, obstacle, _ = prospect
+        if forecast.likely and isinstance(obstacle, OverQuota):
+            yield Line(as_sentence(in_full(obstacle)))
+        if forecast.likely and job.wait and job.wait.cause not in ("resources", "priority"):
+            yield Line(as_sentence(in_brief(job.wait.reason)))
         if grounds := grounds_text(forecast):
             yield Line(grounds)
         if job.wait is None:
             return
-        if forecast.likely and job.wait.cause not in ("resources", "priority"):
-            yield Line(as_sentence(in_brief(job.wait.reason)))
         fair_share = cluster.snapshot.fair_shares.get((job.team or "", job.user or ""))
         if job.wait.cause == "priority" and fair_share is not None:
             yield Line(fair_share_text(job.user or "", fair_share))
-        if job.wait.starts and forecast.basis != "never":
+        if job.wait.starts and forecast.basis not in ("never", "scheduler"):
             yield Line(["Slurm plans for ", Moment(job.wait.starts), ", if every job uses its whole limit."])
 
     def _buttons(self, prospect: Prospect, context: Context) -> list[Action]:
         cluster, job, forecast, _, _ = prospect
+        if forecast.basis == "never" and job.shape.is_typed and not job.wait:
+            return [context.button("What would fit?", f"free {self.query.subject}")]
         if forecast.basis in ("now", "never"):
             return []
         if job.wait:
@@ -117,44 +128,50 @@ class When(Result):
 
 
 def answer(query: Query, context: Context) -> Result:
-    if not query.words and not query.options and not (query.job and query.job.written_for):
+    if query.job and query.job.written_for:
+        return _about_a_request(query, context)
+    if not query.words and not query.options:
         raise InputError("When would what start? Try: when JOB, or when 8 h100 time=4h")
     name = " ".join(query.words)
-    could_be_a_name = query.words and not query.options and not (query.job and query.job.written_for)
-    if could_be_a_name and (result := _about_a_job(query, context, name)):
-        return result
-    model = query.job.shape.model if query.job else None
-    is_no_request = (
-        query.job is None or (model and not find_model(context.clusters, model)) or _is_an_id(query, context)
-    )
-    if could_be_a_name and len(query.words) == 1 and is_no_request:
-        return why.answer(query, context)  # it has ended, or is unknown
-    return _about_a_request(query if query.job else with_job(query), context)
+    found = [] if query.options else jobs_called(context, name)
+    if found:
+        return _about_a_job(query, context, found)
+    if not _can_only_be_a_name(query, context):
+        return _about_a_request(query if query.job else with_job(query), context)
+    if query.options and jobs_called(context, name):
+        raise InputError(f"{name} is a job, so ask when {name} alone: that also lists what would start it sooner.")
+    return why.answer(query, context)  # it has ended, or is unknown
 
 
-def _is_an_id(query: Query, context: Context) -> bool:
-    """A bare number that is far more than any node has."""
-    return query.job is not None and query.job.shape.gpus > 100 and any(it.partitions for it in context.clusters)
+def _can_only_be_a_name(query: Query, context: Context) -> bool:
+    if len(query.words) != 1:
+        return False
+    if query.job is None:
+        return True
+    shape = query.job.shape
+    is_an_id = shape.gpus > _MOST_GPUS_ON_A_NODE and not shape.model
+    return bool(is_an_id or (shape.model and not find_model(context.clusters, shape.model)))
 
 
-def _about_a_job(query: Query, context: Context, name: str) -> Result | None:
-    found = jobs_called(context, name)
-    if not found:
-        return None
-    cluster, part = found[0]
+def _about_a_job(query: Query, context: Context, found: Sequence[JobIn]) -> Result:
+    (cluster, part), *others = found
     whole = cluster.waiting_jobs.get(key_of(part)) if not part.id else None
     job = whole.rest if whole else part
     if job.wait is None:
         return why.answer(query, context)
+    namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != key_of(part)}
+    prospect = _prospect_of_waiting(context, cluster, job, job.wait)
+    can_move = job.wait.cause in _WAITS_FOR_ROOM and prospect.forecast.basis != "never"
+    elsewhere = list(_free_elsewhere(context, cluster, job)) if can_move else []
+    return When(query, [prospect], elsewhere, list(namesakes.values()))
+
+
+def _prospect_of_waiting(context: Context, cluster: ClusterView, job: Job, wait: Wait) -> Prospect:
     if obstacle := never_because(cluster.snapshot, job):
-        return When(query, [Prospect(cluster, job, Forecast("never"), obstacle)])
+        return Prospect(cluster, job, Forecast("never"), obstacle)
     forecast = context.forecast_of_waiting(cluster, job)
-    if forecast.basis == "held":
-        return When(query, [Prospect(cluster, job, forecast, job.wait.reason)])
-    waits_for_room = job.wait.cause in ("resources", "priority", "quota", "maintenance")
-    options = _sooner(context, cluster, job, forecast) if waits_for_room else []
-    prospect = Prospect(cluster, job, forecast, None if forecast.likely else job.wait.reason, options)
-    return When(query, [prospect], list(_free_elsewhere(context, cluster, job)) if waits_for_room else [])
+    options = _sooner(context, cluster, job, forecast) if wait.cause in _WAITS_FOR_ROOM else []
+    return Prospect(cluster, job, forecast, None if forecast.likely else wait.reason, options)
 
 
 def _about_a_request(query: Query, context: Context) -> When:
@@ -167,12 +184,19 @@ def _about_a_request(query: Query, context: Context) -> When:
             forecast = Forecast("never")
         else:
             forecast = context.forecast_of_new(cluster, job)
-        prospects.append(Prospect(cluster, job, forecast, None if forecast.likely else obstacle))
-    prospects.sort(key=lambda it: (it.forecast.basis != "now", it.forecast.likely is None, it.forecast.likely))
+        is_worth_saying = not forecast.likely or isinstance(obstacle, OverQuota)
+        prospects.append(Prospect(cluster, job, forecast, obstacle if is_worth_saying else None))
+    prospects.sort(key=_soonest_first)
     cluster, job, forecast, _, _ = best = prospects[0]
     if forecast.basis not in ("now", "never"):
         prospects[0] = best._replace(sooner=_sooner(context, cluster, job, forecast))
     return When(query, prospects)
+
+
+def _soonest_first(prospect: Prospect) -> tuple[bool, float, bool]:
+    """That a cluster has no such GPUs is the least telling of all answers."""
+    forecast = prospect.forecast
+    return forecast.basis != "now", forecast.likely or math.inf, isinstance(prospect.obstacle, NoSuchGpus)
 
 
 def _sooner(context: Context, cluster: ClusterView, job: Job, forecast: Forecast) -> list[Sooner]:
@@ -180,14 +204,14 @@ def _sooner(context: Context, cluster: ClusterView, job: Job, forecast: Forecast
     return sooner(cluster.snapshot, outlook, job, forecast) if outlook else []
 
 
-def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, list[str]]]:
+def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, Placement]]:
     shape = job.shape
     alike = Shape(shape.gpus, shape.kind, cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes)
     request = Job((Role(alike, job.members),), spread="own nodes of one model", seconds=job.seconds, user=job.user)
     for cluster in (cluster for cluster in context.clusters if cluster is not own and len(job.roles) == 1):
         placement = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, request))
         if placement and placement.is_sure:
-            yield cluster, placement.nodes
+            yield cluster, placement
 
 
 def _update_line(prospect: Prospect, option: Sooner) -> str | None:
@@ -221,6 +245,8 @@ def _sooner_row(prospect: Prospect, option: Sooner) -> Json:
 
 def _with_job_if_described(query: Query) -> Query:
     """The words may be a job's name instead."""
+    if len(query.words) > 1 and query.words[0].lower() == "job":
+        query = query.but(words=query.words[1:])
     try:
         return with_job(query)
     except InputError:

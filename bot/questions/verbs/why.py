@@ -71,12 +71,6 @@ class Waits(Result):
 
     def document(self, context: Context) -> Document:
         job = self.job.rest
-        namesakes = Table(
-            self.namesakes,
-            lambda other: [job_name(other.job)],
-            title="Also by that name",
-            action=lambda other: context.why_button(*other),
-        )
         half_started = Line(as_sentence(progress_text(self.job))) if self.job.state == "half-started" else None
         parts = [
             half_started,
@@ -86,7 +80,7 @@ class Waits(Result):
             *self.advice.lines(),
             self._quota_table(context),
         ]
-        parts += [*self._notes(), namesakes]
+        parts += [*self._notes(), namesakes_table(context, self.namesakes)]
         if self.judgement.verdict == "never":
             return Document(self._headline(), parts, tone="no")
         watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", self.cluster)
@@ -205,6 +199,15 @@ class Ended(Result):
         where = f", on {ending.nodes}" if ending.nodes else ""
         tone: Tone = "plain" if ending.how == "COMPLETED" else "warning"
         return Document([f"{job_name(self.job)} {ending_text(ending)}", when, f"{where}."], tone=tone)
+
+
+def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn]:
+    return Table(
+        namesakes,
+        lambda other: [job_name(other.job)],
+        title="Also by that name",
+        action=lambda other: context.why_button(*other),
+    )
 
 
 def _without_a_verdict(gpus: int, jobs: list[Json]) -> Json:

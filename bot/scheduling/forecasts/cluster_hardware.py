@@ -50,8 +50,8 @@ def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | N
 
 
 class ClusterHardware:
-    def __init__(self, snapshot: Snapshot, jobs: Mapping[str, Job]) -> None:
-        """`jobs` has what each `Waiter` stands for."""
+    def __init__(self, snapshot: Snapshot, jobs: Mapping[str, Job], booked_by_slurm: set[str]) -> None:
+        """`jobs` has what each `Waiter` stands for. Slurm has already chosen the nodes of some."""
         self.effort = 0
         self._cluster = bare_cluster(snapshot)
         self._jobs = jobs
@@ -59,6 +59,8 @@ class ClusterHardware:
         self._nodes = {node.name: node for node in snapshot.nodes}
         self._vacant = {node.name: _without_residents(node) for node in snapshot.nodes if _has_vacant(node, 1)}
         self._bookings: dict[str, float] = {}  # by node
+        self._booked_by_slurm = booked_by_slurm  # that still wait
+        self._slurm_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
         self._booked_in_line: Counter[str] = Counter()
         self._by_limit: list[Runner[Holders]] | None = None  # the running jobs, until those change
         self._roomy: dict[int, list[str]] = {}  # in this round: the nodes that may have so many GPUs vacant
@@ -66,6 +68,9 @@ class ClusterHardware:
 
     def begin_round(self, now: float) -> None:
         self._bookings.clear()
+        if self._slurm_bookings:
+            in_force = {name: at for name, at in self._slurm_bookings.items() if at > now}
+            self._slurm_bookings = in_force if self._booked_by_slurm else {}
         self._roomy.clear()
         self._by_limit = None
         self._booked_in_line.clear()
@@ -77,16 +82,17 @@ class ClusterHardware:
         if least not in self._roomy:
             self._roomy[least] = [name for name, node in self._vacant.items() if _has_vacant(node, least)]
             self.effort += len(self._vacant) // 10
-        if not self._roomy[least] or (demands := demands_of(whole)) in self._refused:
+        if not self._roomy[least] or (demands := (demands_of(whole), job.id in self._booked_by_slurm)) in self._refused:
             return None
         nodes = [self._vacant[name] for name in self._roomy[least] if name in self._vacant]
-        nodes = [node for node in nodes if _has_vacant(node, least) and self._is_free_until(node, now + job.limit)]
+        nodes = [node for node in nodes if _has_vacant(node, least) and self._may_use(job, node, now + job.limit)]
         self._roomy[least] = [name for name in self._roomy[least] if name in self._vacant]
         self.effort += len(self._roomy[least]) // 10
         placement = self._place(whole, Opening(now, nodes, self._quota_use.quotas)) if nodes else None
         if placement is None:
             self._refused.add(demands)
             return None
+        self._booked_by_slurm.discard(job.id)
         holders = _holders_of(job.id, whole, placement)
         self._hold(holders, +1)
         self._by_limit = None
@@ -107,8 +113,9 @@ class ClusterHardware:
             return
         tries_left = _MOST_TRIES_TO_BOOK
         for at, roomy_nodes in self._nodes_as_limits_free_them(nodes, whole, running):
-            # After a few misses, it takes longer strides.
-            if tries_left < _MOST_TRIES_TO_BOOK // 2 and roomy_nodes % whole.members:
+            # After a few misses, a job of several nodes is tried only each time that as many again have come free.
+            has_missed_often = tries_left < _MOST_TRIES_TO_BOOK // 2
+            if has_missed_often and roomy_nodes % whole.members:
                 continue
             if placement := self._place(whole, Opening(at, list(nodes.values()), ())):
                 self._bookings |= dict.fromkeys(placement.nodes, at)
@@ -117,8 +124,10 @@ class ClusterHardware:
             if not tries_left:
                 return
 
-    def _is_free_until(self, node: Node, end: float) -> bool:
-        return self._bookings.get(node.name, end) >= end
+    def _may_use(self, job: Waiter, node: Node, end: float) -> bool:
+        if self._bookings.get(node.name, end) < end:
+            return False
+        return job.id in self._booked_by_slurm or self._slurm_bookings.get(node.name, end) >= end
 
     def _can_be_booked(self, node: Node, line: str) -> bool:
         return line in (node.partitions or ()) and node.name not in self._bookings
@@ -159,7 +168,7 @@ class ClusterHardware:
         return placement_in(self._cluster, opening, job)
 
     def _with_bookings(self, nodes: Iterable[Node]) -> list[Node]:
-        bookings = self._bookings
+        bookings = self._slurm_bookings | self._bookings
         return [replace(node, planned_for=bookings[node.name]) if node.name in bookings else node for node in nodes]
 
     def _as_it_is(self, name: str) -> Node:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from bot.scheduling.forecasts.signs import Signs
+from bot.scheduling.forecasts.features import Features
 
 FEWEST_LESSONS = 20
 FEWEST_FOR_TREES = 200
@@ -16,14 +16,14 @@ _SETTINGS = {"max_depth": 6, "eta": 0.09, "min_child_weight": 15, "colsample_byn
 
 
 class Lesson(NamedTuple):
-    signs: Signs
-    surprise: float
+    features: Features
+    residual: float
 
 
 class Fork(Struct, array_like=True, gc=False):
     """Trees are kept as plain values, so that a forecast loads no library."""
 
-    sign: int
+    feature: int
     below: float
     then: "Fork | float"
     otherwise: "Fork | float"
@@ -33,18 +33,18 @@ class Correction(Struct):
     constant: float
     trees: list[Fork | float] = []
 
-    def __call__(self, signs: Signs) -> float:
+    def __call__(self, features: Features) -> float:
         total = self.constant
         for tree in self.trees:
             while isinstance(tree, Fork):
-                tree = tree.then if signs[tree.sign] < tree.below else tree.otherwise
+                tree = tree.then if features[tree.feature] < tree.below else tree.otherwise
             total += tree
         return total
 
 
 def fit(lessons: Sequence[Lesson], quantile: float) -> Correction:
-    surprises = sorted(lesson.surprise for lesson in lessons)
-    constant = surprises[int(quantile * len(surprises))]
+    residuals = sorted(lesson.residual for lesson in lessons)
+    constant = residuals[int(quantile * len(residuals))]
     if len(lessons) < FEWEST_FOR_TREES:
         return Correction(constant)
 
@@ -52,8 +52,8 @@ def fit(lessons: Sequence[Lesson], quantile: float) -> Correction:
     import xgboost
 
     weights = 0.5 ** (numpy.arange(len(lessons))[::-1] / _HALF_LIFE)
-    signs = numpy.array([lesson.signs for lesson in lessons])
-    data = xgboost.DMatrix(signs, [lesson.surprise for lesson in lessons], weight=weights, nthread=1)
+    features = numpy.array([lesson.features for lesson in lessons])
+    data = xgboost.DMatrix(features, [lesson.residual for lesson in lessons], weight=weights, nthread=1)
     goal = {"objective": "reg:quantileerror", "quantile_alpha": quantile, "base_score": constant}
     booster = xgboost.train(_SETTINGS | goal | {"nthread": 1, "seed": 0}, data, _TREES)
     return Correction(constant, [_tree(json.loads(text)) for text in booster.get_dump(dump_format="json")])

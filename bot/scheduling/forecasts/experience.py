@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from bot.scheduling.forecasts.correction import Correction
+from bot.scheduling.forecasts.features import Features
 from bot.scheduling.forecasts.habits import Habits, log_wait, seconds_of
 from bot.scheduling.forecasts.play import HORIZON
-from bot.scheduling.forecasts.signs import Signs
 
 BY_HOLDS = 0.8
 
@@ -24,10 +24,10 @@ class Experience(Struct):
     upper: Correction | None = None
     margin: float = 0  # added to `upper`: it grows with each miss, and shrinks with each hit
 
-    def corrected(self, planned_wait: float, signs: Signs) -> Waits | None:
+    def corrected(self, planned_wait: float, features: Features) -> Waits | None:
         if self.median is None or self.upper is None:
             return None
         planned = log_wait(planned_wait)
-        likely = seconds_of(planned + self.median(signs))
-        by = seconds_of(planned + self.upper(signs) + self.margin)
+        likely = seconds_of(planned + self.median(features))
+        by = seconds_of(planned + self.upper(features) + self.margin)
         return Waits(min(HORIZON, likely), min(HORIZON, max(likely, by)))

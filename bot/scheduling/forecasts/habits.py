@@ -32,7 +32,7 @@ class Habits(Struct):
     # Each list has the latest last, and each key is one of `_kin_of`.
     runs: dict[str, list[float]] = {}  # as a fraction of the time limit; without one, in seconds
     waits: dict[str, list[float]] = {}  # as `log_wait`
-    surprises: dict[str, list[float]] = {}  # how much longer those were than the plan had said
+    residuals: dict[str, list[float]] = {}  # how much longer those were than the plan had said
 
     def note_start(self, job: JobRun, planned_wait: float | None) -> None:
         if job.wait is None:
@@ -40,7 +40,7 @@ class Habits(Struct):
         for key in (f"user {job.user}", f"line {job.line}"):
             _append(self.waits, key, log_wait(job.wait), 20)
             if planned_wait is not None:
-                _append(self.surprises, key, log_wait(job.wait) - log_wait(planned_wait), 20)
+                _append(self.residuals, key, log_wait(job.wait) - log_wait(planned_wait), 20)
 
     def note_end(self, job: JobRun) -> None:
         if job.started is None or job.ended is None:

@@ -49,7 +49,7 @@ def _entry(
 ) -> InLine | None:
     wait = job.wait
     assert wait
-    entry = InLine(structs.replace(job, wait=None, holders=()), waiting_run(job, now))
+    entry = InLine(structs.replace(job, wait=None, holders=()), waiting_run(job, now), is_booked=wait.is_planned)
     if wait.cause in _TIME_WILL_CURE or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):
@@ -75,7 +75,7 @@ class Ahead(NamedTuple):
 
 
 @dataclass
-class Line:
+class QueueTotals:
     """The totals of the jobs that have joined it so far."""
 
     ahead: Ahead = field(default_factory=Ahead)

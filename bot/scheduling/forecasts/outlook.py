@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from bot.model import Holder, Job, Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.units import MINUTE
-from bot.scheduling.engine import fits_when_empty
+from bot.scheduling.engine import fits_when_empty, never_because
 from bot.scheduling.forecasts.experience import Experience
-from bot.scheduling.forecasts.line import MOST_NAMED, Ahead, Line, in_line
+from bot.scheduling.forecasts.features import Situation, features_of
+from bot.scheduling.forecasts.line import MOST_NAMED, Ahead, QueueTotals, in_line
 from bot.scheduling.forecasts.plan import Plan, Start, line_capacities
 from bot.scheduling.forecasts.runs import by_run, run_id, waiting_run
-from bot.scheduling.forecasts.signs import Situation, signs_of
 from bot.scheduling.per_snapshot import nodes_by_name
 from bot.scheduling.placement import Placement
 from bot.scheduling.whole_jobs import WholeJob
@@ -25,6 +25,7 @@ Basis = Literal[
     "history",  # the plan, corrected by past waits
     "run_times",  # the plan alone, with learned run times
     "limits",  # the plan alone, with every job running for as long as it may
+    "scheduler",  # its own estimate, where it knows of something that we don't
     "none",  # what it waits for has no end that we can foresee
     "held",
     "never",
@@ -58,7 +59,7 @@ class Outlook:
         self._held_by_user: Counter[str] = Counter()
         for holder in snapshot.holders:
             self._held_by_user[holder.user or holder.team] += holder.gpus
-        self._lines: dict[str, Line] = defaultdict(Line)
+        self._lines: dict[str, QueueTotals] = defaultdict(QueueTotals)
         self._ahead: dict[str, Ahead] = {}
         for entry in queue:
             line = self._lines[entry.run.line]
@@ -77,14 +78,14 @@ class Outlook:
             return self.of_new(snapshot, replace(job, wait=None, holders=()))
         ahead = self._ahead.get(run.id)
         if ahead is None:
-            return Forecast("none")
+            return Forecast("never" if never_because(snapshot, job) else "none")
         # The past waits are those for room. A wait for another job, or for a set time, is not like them.
         is_like_the_past = job.wait.reason.code not in _AFTER_HOLDS
         expected, at_worst = self._expected.starts.get(run.id), self._at_worst.starts.get(run.id)
         if expected and expected.at <= self.made_at and self.made_at - run.submitted > _SCHEDULER_LAG:
             # We see room, and the scheduler has long seen none. So it knows of something that we don't.
             estimate = job.wait.starts if (job.wait.starts or 0) > self.made_at else None
-            return Forecast("limits", estimate, estimate, ahead) if estimate else Forecast("none")
+            return Forecast("scheduler", estimate, estimate, ahead) if estimate else Forecast("none")
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past)
 
     def of_new(self, snapshot: Snapshot, job: Job) -> Forecast:
@@ -96,7 +97,7 @@ class Outlook:
         run = waiting_run(job, self.made_at)
         if expected.placement:
             run = replace(run, line=expected.placement.offers[0].admission.partition_name or "")
-        ahead = self._lines.get(run.line, Line()).ahead_of_newcomer(run.user)
+        ahead = self._lines.get(run.line, QueueTotals()).ahead_of_newcomer(run.user)
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past=True)
 
     def _forecast(
@@ -113,9 +114,9 @@ class Outlook:
             return without_a_time
         experience, now = self._experience, self.made_at
         planned = expected.at - now
-        signs = signs_of(self._situation(run, ahead, planned, at_worst), experience.habits)
+        features = features_of(self._situation(run, ahead, planned, at_worst), experience.habits)
         basis: Basis
-        if is_like_the_past and (waits := experience.corrected(planned, signs)):
+        if is_like_the_past and (waits := experience.corrected(planned, features)):
             basis, likely, by = "history", now + waits.likely, now + waits.by
         elif at_worst:
             basis = "limits" if self._at_worst is self._expected else "run_times"

@@ -24,6 +24,7 @@ class InLine(NamedTuple):
     run: JobRun
     after: tuple[str, ...] = ()
     not_before: float = -math.inf
+    is_booked: bool = False  # the scheduler has chosen its nodes
 
 
 class Start(NamedTuple):
@@ -81,7 +82,8 @@ class Plan:
                 waiters.append(waiter)
                 entries[waiter.id] = entry
 
-        hardware = ClusterHardware(snapshot, {name: entry.job for name, entry in entries.items()})
+        booked = {entry.run.id for entry in queue if entry.is_booked}
+        hardware = ClusterHardware(snapshot, {name: entry.job for name, entry in entries.items()}, booked)
         reopenings = [window.end for window in snapshot.reservations]
         for at, started, waiting in play(hardware, runners, waiters, now, reopenings):
             for runner in started:

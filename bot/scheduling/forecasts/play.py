@@ -54,13 +54,13 @@ def play(
     running: list[Runner[Claim]],
     queue: list[Waiter],
     now: float,
-    openings: Iterable[float] = (),
+    wake_at: Iterable[float] = (),
 ) -> Iterator[Round[Claim]]:
-    """Until nothing more will change. `openings` are further moments at which a job might start."""
+    """Until nothing more will change. `wake_at` are further moments at which a job might start."""
     began = now
     heapq.heapify(running)
     unfinished = {job.id for job in running} | {job.id for job in queue}
-    moments = sorted((at for at in (*openings, *(job.not_before for job in queue)) if at > now), reverse=True)
+    moments = sorted((at for at in (*wake_at, *(job.not_before for job in queue)) if at > now), reverse=True)
     while now < began + HORIZON:
         hardware.begin_round(now)
         started: list[Runner[Claim]] = []

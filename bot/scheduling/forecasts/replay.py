@@ -10,13 +10,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from bot.model.job_runs import JobRun
-from bot.model.units import MINUTE
+from bot.model.units import DAY, MINUTE
 from bot.scheduling.forecasts.correction import FEWEST_LESSONS, Lesson, fit
 from bot.scheduling.forecasts.experience import BY_HOLDS, Experience
+from bot.scheduling.forecasts.features import Features, Situation, features_of
 from bot.scheduling.forecasts.habits import TimeLeft, log_wait, time_allowed
 from bot.scheduling.forecasts.one_pool import OnePool
 from bot.scheduling.forecasts.play import HORIZON, Runner, Waiter, play
-from bot.scheduling.forecasts.signs import Signs, Situation, signs_of
 
 ASKED_AFTER = MINUTE  # a job that starts sooner needs no forecast
 _MOST_LESSONS = 9000
@@ -45,7 +45,7 @@ class _Step(IntEnum):
 
 
 @dataclass
-class _Line:
+class _PoolState:
     waiting: dict[str, JobRun] = field(default_factory=dict)  # in their order
     running: dict[str, JobRun] = field(default_factory=dict)
     held: int = 0
@@ -61,10 +61,10 @@ class _Line:
 class Replay:
     def __init__(self, jobs: Sequence[JobRun]) -> None:
         self.experience = Experience()
-        self._jobs = jobs
-        self._lines: dict[str, _Line] = defaultdict(_Line)
+        self._jobs = _without_runaways(jobs)
+        self._lines: dict[str, _PoolState] = defaultdict(_PoolState)
         self._lessons: list[Lesson] = []
-        self._unlearned: dict[str, tuple[float, Signs]] = {}  # by job, while it waits: its planned wait too
+        self._unlearned: dict[str, tuple[float, Features]] = {}  # by job, while it waits: its planned wait too
         self._promises: list[tuple[float, str]] = []  # a heap of the moments `by`, for jobs not yet judged by them
         self._promised: set[str] = set()
 
@@ -85,19 +85,19 @@ class Replay:
                 case _Step.ASKED if now < job.queued:
                     yield Asked(job, now, None, None, None)  # it is held
 
-    def _start(self, job: JobRun, line: _Line) -> None:
+    def _start(self, job: JobRun, line: _PoolState) -> None:
         line.waiting.pop(job.id, None)
         line.running[job.id] = job
         line.held += job.gpus
-        planned_wait, signs = self._unlearned.pop(job.id, (None, []))
+        planned_wait, features = self._unlearned.pop(job.id, (None, []))
         self.experience.habits.note_start(job, planned_wait)
         if job.id in self._promised:
             self._judge_promise(job.id, was_kept=True)
         if planned_wait is not None and job.started is not None:
             wait = job.started - job.submitted - ASKED_AFTER
-            self._learn(Lesson(signs, log_wait(wait) - log_wait(planned_wait)))
+            self._learn(Lesson(features, log_wait(wait) - log_wait(planned_wait)))
 
-    def _end(self, job: JobRun, line: _Line) -> None:
+    def _end(self, job: JobRun, line: _PoolState) -> None:
         line.waiting.pop(job.id, None)
         self._unlearned.pop(job.id, None)
         self._promised.discard(job.id)
@@ -123,10 +123,12 @@ class Replay:
         self._promised.remove(job_id)
         self.experience.margin += _MARGIN_STEP * (BY_HOLDS - was_kept)
 
-    def _forecast(self, job: JobRun, line: _Line, now: float) -> Asked:
+    def _forecast(self, job: JobRun, line: _PoolState, now: float) -> Asked:
         habits = self.experience.habits
-        line.capacity = max(line.capacity, line.held, job.gpus)
-        ahead = list(itertools.takewhile(lambda other: other is not job, line.waiting.values()))
+        line.capacity = max(line.capacity, line.held)
+        capacity = max(line.capacity, job.gpus)  # for this job alone, which may never start
+        earlier = itertools.takewhile(lambda other: other is not job, line.waiting.values())
+        ahead = [other for other in earlier if other.gpus <= capacity]
         at_worst = _planned_wait(line, ahead, job, now, habits.time_left_at_worst)
         planned = _planned_wait(line, ahead, job, now, habits.time_left)
         if planned == math.inf:
@@ -138,8 +140,8 @@ class Replay:
             now=now,
             planned_wait=planned,
             wait_at_worst=at_worst,
-            capacity=line.capacity,
-            free=line.capacity - line.held,
+            capacity=capacity,
+            free=capacity - line.held,
             jobs_ahead=len(ahead),
             work_ahead=sum(other.gpus * min(HORIZON, habits.time_left(other)) for other in ahead),
             longest_wait_ahead=now - ahead[0].queued if ahead else 0,
@@ -147,16 +149,28 @@ class Replay:
             own_longest_wait=now - own[0].queued if own else 0,
             own_gpus_held=sum(other.gpus for other in line.running.values() if other.user == job.user),
         )
-        signs = signs_of(situation, habits)
-        self._unlearned[job.id] = planned, signs
+        features = features_of(situation, habits)
+        self._unlearned[job.id] = planned, features
         at_the_latest = now + at_worst if at_worst < math.inf else None
-        waits = self.experience.corrected(planned, signs)
+        waits = self.experience.corrected(planned, features)
         if waits is None:
             likely = None if at_the_latest is None else min(now + planned, at_the_latest)
             return Asked(job, now, at_the_latest, likely, at_the_latest)
         self._promised.add(job.id)
         heapq.heappush(self._promises, (now + waits.by, job.id))
         return Asked(job, now, at_the_latest, now + waits.likely, now + waits.by)
+
+
+def _without_runaways(jobs: Sequence[JobRun]) -> list[JobRun]:
+    """Accounting may lose a job's end. It would then seem to hold its GPUs for ever, beside those that took them."""
+    last_moment = max((job.submitted for job in jobs), default=0)
+
+    def is_a_runaway(job: JobRun) -> bool:
+        if job.ended is not None or job.started is None or not job.limit:
+            return False
+        return job.started + job.limit + DAY < last_moment
+
+    return [job for job in jobs if not is_a_runaway(job)]
 
 
 def _events(jobs: Sequence[JobRun]) -> Iterator[tuple[float, _Step, int, JobRun]]:
@@ -172,14 +186,15 @@ def _events(jobs: Sequence[JobRun]) -> Iterator[tuple[float, _Step, int, JobRun]
             yield job.ended, _Step.ENDED, number, job
 
 
-def _planned_wait(line: _Line, ahead: Sequence[JobRun], job: JobRun, now: float, time_left: TimeLeft) -> float:
+def _planned_wait(line: _PoolState, ahead: Sequence[JobRun], job: JobRun, now: float, time_left: TimeLeft) -> float:
+    capacity = max(line.capacity, job.gpus)
     running = []
     for other in line.running.values():
         age = now - (other.started or 0)
         running.append(Runner(now + time_left(other, age), other.id, now + time_allowed(other, age), other.gpus))
     queue = [Waiter(it.id, it.gpus, time_allowed(it), time_left(it, 0)) for it in (*ahead[:_MOST_PLAYED], job)]
-    unplayed = sum(it.gpus * min(HORIZON, time_left(it, 0)) for it in ahead[_MOST_PLAYED:]) / line.capacity
-    for at, _, waiting in play(OnePool(line.capacity - line.held), running, queue, now):
+    unplayed = sum(it.gpus * min(HORIZON, time_left(it, 0)) for it in ahead[_MOST_PLAYED:]) / capacity
+    for at, _, waiting in play(OnePool(capacity - line.held), running, queue, now):
         if not waiting or waiting[-1].id != job.id:
             return at - now + unplayed
     return math.inf

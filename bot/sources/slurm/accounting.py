@@ -23,6 +23,7 @@ FIELDS = (
 _NEEDED = (("jobid", "jobidraw"), ("submit",), ("start",), ("end", "elapsed", "elapsedraw"))
 _CPU_COLUMNS = ("alloccpus", "ncpus", "reqcpus")
 _SIZE_COLUMNS = ("alloctres", "reqtres", "allocgres", "reqgres", *_CPU_COLUMNS)
+_STILL_HELD = float("inf")  # as the time at which it becomes eligible
 _LONGEST_LIMIT = 5 * 365 * 24 * 60  # minutes: Slurm spells "unlimited" as a huge number
 
 Row = dict[str, str]
@@ -98,6 +99,8 @@ def _job_in(row: Row) -> Accounted:
     exit_code, _, signal = row.get("exitcode", "").partition(":")
     ending = Ending(state, ended, _whole(exit_code), _whole(signal), _nodes(row.get("nodelist", ""), started))
     tres = row.get("alloctres") or row.get("reqtres", "")
+    if tres.endswith("+"):
+        raise ValueError(f"“{clip(tres, 30)}” is cut off; widen the columns, or use sacct -P")
     cpus = parse_tres(tres).get("cpu", 0) // 1000 or max(_whole(row.get(column, "")) for column in _CPU_COLUMNS)
     run = JobRun(
         id=_id_in(row),
@@ -105,7 +108,7 @@ def _job_in(row: Row) -> Accounted:
         gpus=_gpus_in(tres) or _gpus_in(row.get("allocgres") or row.get("reqgres", "")),
         started=started,
         ended=ended,
-        eligible=float("inf") if is_held else eligible,
+        eligible=_STILL_HELD if is_held else eligible,
         limit=limit or None,
         line=row.get("partition", "").partition(",")[0],
         team=row.get("account", ""),
@@ -139,7 +142,7 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
             gpus=_gpus_in(tres),
             started=started,
             ended=ended,
-            eligible=eligible or (None if started else float("inf")),
+            eligible=eligible or (None if started else _STILL_HELD),
             limit=minutes * MINUTE if 0 < minutes < _LONGEST_LIMIT else None,
             line=(tree.get("partition") or "").partition(",")[0],
             team=tree.get("account") or "",

@@ -9,6 +9,7 @@ import pytest
 
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
+from bot.scheduling.forecasts.replay import Replay
 from tests.support import objects
 from tests.support.bots import MONDAY, Upstream
 from tests.support.slurm_records import job, node, pending, reservation
@@ -210,3 +211,33 @@ def test_changing_the_log_after_a_moment_changes_no_forecast_before_it(gpus):
     before = [forecast for forecast in one if forecast["asked_at"] <= moment]
     assert len(before) > 250  # so the trees are at work
     assert other[: len(before)] == before and other != one[: len(other)]
+
+
+def test_a_job_that_can_never_start_and_a_lost_end_leave_the_replay_alone():
+    def forecasts(*odd):
+        jobs = [JobRun(str(n), 600 * n, 8, n * HOUR, (n + 1) * HOUR, limit=HOUR) for n in range(15)]
+        return [(it.job.id, it.likely) for it in Replay([*odd, *jobs]).forecasts() if it.job.id != "odd"]
+
+    assert forecasts(JobRun("odd", -100, 64, limit=48 * HOUR)) == forecasts()
+    assert forecasts(JobRun("odd", -240 * HOUR, 8, -240 * HOUR, limit=HOUR)) == forecasts()
+
+
+def test_a_node_that_slurm_has_booked_is_no_room_for_a_long_job(gpus):
+    (forecast,) = gpus("--demo when 1 h200 time=36h cluster=hpc -o json").json["forecasts"]
+    assert datetime.fromisoformat(forecast["by"]).timestamp() > time.time() + 30 * MINUTE
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("when 8 h200 time=30d", "allows 3 d at most"),
+        ("when job 4200", "ensemble-2 should start"),
+        ("when 4200 time=1h", "4200 is a job"),
+        ("when 4200 cluster=prod", "I know no GPU job called 4200"),
+        ("when ablation", "Also by that name"),
+        ("when 4 a100 user=ibis cluster=hpc", "over quota"),
+    ],
+)
+def test_what_was_meant(gpus, words, said):
+    run = gpus(f"--demo {words}")
+    assert said in run.out + run.err

@@ -11,7 +11,7 @@ from bot.model.units import DAY, HOUR
 from bot.scheduling.forecasts.habits import Habits, log_wait
 from bot.scheduling.forecasts.play import HORIZON
 
-Signs = list[float]
+Features = list[float]
 UNKNOWN = -99.0
 
 
@@ -32,7 +32,7 @@ class Situation(NamedTuple):
     own_gpus_held: int
 
 
-def signs_of(situation: Situation, habits: Habits) -> Signs:
+def features_of(situation: Situation, habits: Habits) -> Features:
     job, capacity = situation.job, max(1, situation.capacity)
     user, line = f"user {job.user}", f"line {job.line}"
     planned = log_wait(situation.planned_wait)
@@ -53,9 +53,9 @@ def signs_of(situation: Situation, habits: Habits) -> Signs:
         situation.own_gpus_held / capacity,
         _mean(habits.waits.get(user, ())[-3:]),
         _mean(habits.waits.get(line, ())),
-        _mean(habits.surprises.get(user, ())[-2:]),
-        _mean(habits.surprises.get(user, ())),
-        _mean(habits.surprises.get(line, ())),
+        _mean(habits.residuals.get(user, ())[-2:]),
+        _mean(habits.residuals.get(user, ())),
+        _mean(habits.residuals.get(line, ())),
         clock.tm_hour + clock.tm_min / 60,
         clock.tm_wday + clock.tm_hour * HOUR / DAY,
     ]

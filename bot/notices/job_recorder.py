@@ -26,7 +26,7 @@ class Changes(NamedTuple):
     lost: list[JobRun]  # they ended unseen, and would teach a wrong length
 
 
-class JobLog:
+class JobRecorder:
     def __init__(self, unfinished: Sequence[JobRun]) -> None:
         self._runs = {run.id: run for run in unfinished}
         self._read_at: float | None = None
