@@ -87,15 +87,26 @@ class _JobMatcher:
         self._snapshot = cluster.snapshot
         self._exact = exact
         self._team = team
+        self._name = name
         self._spellings = {name, cluster.reading.cluster.workload_name(name)}
         self._pod_prefix = f"{name}-"
         self._array_prefixes = (f"{name}_", f"{name.partition('_')[0]}_[")
 
     def jobs(self) -> Iterator[Job]:
+        if self._exact and (by_id := self._lone_waiting_job()):
+            yield by_id
+            return
         yield from filter(self._means, self._likely((*self._snapshot.waiting, *self._snapshot.ended)))
         holders = [holder for node in self._snapshot.nodes for holder in node.holders]
         is_any_shared = any(map(attrgetter("sharers"), holders))
         yield from _as_jobs(filter(self._means_holder, holders if is_any_shared else self._likely(holders)))
+
+    def _lone_waiting_job(self) -> Job | None:
+        """Every button names a job by its id, which nothing else shares. That spares a look at all the others."""
+        if not self._name.isdecimal():
+            return None
+        job = next((job for job in self._snapshot.waiting if job.id == self._name), None)
+        return job if job and not job.owner and self._has_team(job.team or "") else None
 
     def _likely(self, works: Sequence[Work]) -> Sequence[Work]:
         """A quick first pass, over tens of thousands."""

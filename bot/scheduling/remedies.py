@@ -22,6 +22,7 @@ from bot.model.units import GIB, MINUTE
 from bot.scheduling import what_if
 from bot.scheduling.engine import Judgement, find_placement
 from bot.scheduling.filters import Refusal
+from bot.scheduling.per_snapshot import once_per_snapshot
 from bot.scheduling.placement import Placement
 from bot.scheduling.quotas import identities
 from bot.scheduling.survey import node_order, survey_nodes
@@ -96,6 +97,7 @@ def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
             yield job.with_shape(scaled(job.shape, gpus)).with_members(job.gpus // gpus)
 
 
+@once_per_snapshot
 def with_vacancies(snapshot: Snapshot) -> Snapshot:
     return what_if.with_nodes(snapshot, (it for it in snapshot.nodes if len(it.pools) > 1 or _has_room(it.pools[0])))
 

@@ -16,13 +16,14 @@ from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import cause_row, forecast_row, iso
-from bot.questions.search import search
-from bot.questions.typed_names import as_submitted_by, find_model
+from bot.questions.typed_names import as_submitted_by, find_model, resolve_names
 from bot.questions.verbs import why
-from bot.scheduling.engine import find_placement, never_because
+from bot.scheduling import what_if
+from bot.scheduling.engine import find_placement, judge, never_because
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.forecasts.sooner import Sooner, sooner
 from bot.scheduling.placement import Placement
+from bot.scheduling.survey import node_order
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone
@@ -174,18 +175,25 @@ def _prospect_of_waiting(context: Context, cluster: ClusterView, job: Job, wait:
     return Prospect(cluster, job, forecast, None if forecast.likely else wait.reason, options)
 
 
+def _prospect_of_new(context: Context, cluster: ClusterView, job: Job) -> Prospect:
+    """It is judged on the whole cluster only where there is no forecast, since that takes longest."""
+    snapshot = cluster.snapshot
+    forecast = Forecast("none") if find_placement(snapshot, job) else context.forecast_of_new(cluster, job)
+    if forecast.likely:
+        nodes = [cluster.nodes.get(name) for name in (forecast.placement.nodes if forecast.placement else ())]
+        causes = judge(what_if.with_nodes(snapshot, filter(None, nodes)), job).causes
+        return Prospect(cluster, job, forecast, next((it for it in causes if isinstance(it, OverQuota)), None))
+
+    judgement = judge(snapshot, job, node_order(False, cluster.activity.utilization))
+    if judgement.verdict == "fits":
+        return Prospect(cluster, job, Forecast("now", context.now, context.now, placement=judgement.placement))
+    forecast = Forecast("never") if judgement.verdict == "never" else context.forecast_of_new(cluster, job)
+    return Prospect(cluster, job, forecast, judgement.causes[0] if judgement.causes else None)
+
+
 def _about_a_request(query: Query, context: Context) -> When:
-    prospects = []
-    for cluster, job, judgement in search(query, context).best_first:
-        obstacle = judgement.causes[0] if judgement.causes else None
-        if judgement.verdict == "fits":
-            forecast = Forecast("now", context.now, context.now, placement=judgement.placement)
-        elif judgement.verdict == "never":
-            forecast = Forecast("never")
-        else:
-            forecast = context.forecast_of_new(cluster, job)
-        is_worth_saying = not forecast.likely or isinstance(obstacle, OverQuota)
-        prospects.append(Prospect(cluster, job, forecast, obstacle if is_worth_saying else None))
+    asked, clusters = resolve_names(context.clusters, query.job or Job.of(Shape()))
+    prospects = [_prospect_of_new(context, it, as_submitted_by(context.asker, it, asked)) for it in clusters]
     prospects.sort(key=_soonest_first)
     cluster, job, forecast, _, _ = best = prospects[0]
     if forecast.basis not in ("now", "never"):
