@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from bot.languages import tr
+
 _MOST_COMPARED = 100  # difflib takes a tenth of a millisecond for each similar name
 
 
@@ -29,4 +31,4 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, candidates[:_MOST_COMPARED], n=3)
     if not close:
         return ""
-    return f" Did you mean {' or '.join(spellings[match] for match in close)}?"
+    return " " + tr("Did you mean {names}?", names=tr(" or ").join(spellings[match] for match in close))

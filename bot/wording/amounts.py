@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from typing import get_args
 
+from bot import languages
+from bot.languages import figure, tr, tr_n
+from bot.languages.catalog import Conjunction
 from bot.model import Kind
 from bot.model.units import DAY, GIB, HOUR, MIB, MINUTE
 
@@ -17,21 +20,39 @@ def count(number: float, noun: str, plural: str = "") -> str:
     return f"{figure(number)} {plural or noun + 's'}"
 
 
-def figure(number: float) -> str:
-    return f"{number:,.0f}" if number == int(number) else f"{number:,.1f}"
-
-
 def agree(number: int, singular: str, plural: str) -> str:
     return singular if number == 1 else plural
 
 
-def gpus(number: int, kind: Kind) -> str:
-    return count(number, UNITS[kind])
+def gpus(number: int, kind: Kind = "whole") -> str:
+    match kind:
+        case "whole":
+            return tr_n("{n} GPU", "{n} GPUs", number)
+        case "mig":
+            return tr_n("{n} slice", "{n} slices", number)
+        case "shared":
+            return tr_n("{n} share", "{n} shares", number)
 
 
 def gpus_by_kind(numbers: Mapping[Kind, int]) -> str:
     """As in "8 GPUs and 2 slices"."""
-    return listing([gpus(numbers[kind], kind) for kind in UNITS if numbers.get(kind)])
+    return listing([gpus(numbers[kind], kind) for kind in get_args(Kind) if numbers.get(kind)])
+
+
+def node_count(number: int) -> str:
+    return tr_n("{n} node", "{n} nodes", number)
+
+
+def job_count(number: int) -> str:
+    return tr_n("{n} job", "{n} jobs", number)
+
+
+def pod_count(number: int) -> str:
+    return tr_n("{n} pod", "{n} pods", number)
+
+
+def part_of(part: int, whole: int) -> str:
+    return tr("{part} of {whole}", part=figure(part), whole=figure(whole))
 
 
 def whole_cpus(milli: int) -> float:
@@ -39,13 +60,12 @@ def whole_cpus(milli: int) -> float:
     return milli // 1000 if milli >= 10_000 else milli // 100 / 10
 
 
-@lru_cache(maxsize=1024)
 def cpus(milli: int) -> str:
-    return count(whole_cpus(milli), "CPU")
+    return tr_n("{n} CPU", "{n} CPUs", whole_cpus(milli))
 
 
 def size(nbytes: int) -> str:
-    return f"{nbytes // GIB:,} GiB" if nbytes >= GIB or nbytes == 0 else f"{nbytes // MIB} MiB"
+    return f"{figure(nbytes // GIB)} GiB" if nbytes >= GIB or nbytes == 0 else f"{nbytes // MIB} MiB"
 
 
 def percent(value: float | None) -> str:
@@ -64,30 +84,37 @@ def exact_duration(seconds: float) -> str:
 
 
 def _in_units(seconds: int) -> str:
+    days, seconds = divmod(seconds, DAY)
+    hours, seconds = divmod(seconds, HOUR)
+    minutes, seconds = divmod(seconds, MINUTE)
     parts = []
-    for unit, length in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", 1)):
-        number, seconds = divmod(seconds, length)
-        if number:
-            parts.append(f"{number} {unit}")
-    return " ".join(parts) or "0 s"
+    if days:
+        parts.append(tr("{days} d", days=days))
+    if hours:
+        parts.append(tr("{hours} h", hours=hours))
+    if minutes:
+        parts.append(tr("{minutes} min", minutes=minutes))
+    if seconds or not parts:
+        parts.append(tr("{seconds} s", seconds=seconds))
+    return " ".join(parts)
 
 
 def age(since: float | None, now: float) -> str:
     return duration(now - since) if since else "?"
 
 
-def listing(items: Sequence[str], most: int = 3, last: str = "and") -> str:
+def listing(items: Sequence[str], most: int = 3, last: Conjunction = "and") -> str:
     """Join as "a, b and c", or as "a, b, c and 4 more" when cut."""
     shown = list(items[:most])
     if len(items) > most:
-        shown.append(f"{len(items) - most:,} more")
+        shown.append(tr("{number} more", number=figure(len(items) - most)))
     if len(shown) < 2:
         return "".join(shown)
-    return f"{', '.join(shown[:-1])} {last} {shown[-1]}"
+    return languages.current().joined(shown, last)
 
 
 def as_sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
+    return tr("{clause}.", clause=clause[:1].upper() + clause[1:])
 
 
 def percentages(parts: Sequence[float]) -> list[int]:

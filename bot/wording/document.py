@@ -5,7 +5,10 @@ A plain string is always just text. Only the spans below can become a mention, a
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from string import Formatter
 from typing import Any, Generic, Literal, TypeVar
+
+from bot import languages
 
 T = TypeVar("T")
 
@@ -53,6 +56,14 @@ def spans(text: Text) -> Iterator[Span]:
     else:
         for part in text:
             yield from spans(part)
+
+
+def tr_spans(message: str, /, **values: Text) -> Text:
+    """As `tr`, for a sentence with a time, a person or a command in it."""
+    parts: list[Text] = []
+    for literal, name, _, _ in Formatter().parse(languages.current().translation(message)):
+        parts += [literal, values[name]] if name else [literal]
+    return parts
 
 
 @dataclass(frozen=True)

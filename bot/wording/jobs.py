@@ -62,6 +62,16 @@ def role_text(role: Role, one_per_node: bool) -> str:
     return f"{count(role.members, 'node' if one_per_node else 'pod')} with {shape_text(role.shape)} each"
 
 
+def role_number(role: Role) -> int:
+    """That a verb after `role_text` agrees with."""
+    return role.members * role.shape.gpus
+
+
+def job_number(job: Job) -> int:
+    """That a verb after `job_text` agrees with."""
+    return role_number(job.roles[0]) if len(job.roles) == 1 else job.members
+
+
 def role_verb(role: Role, singular: str, plural: str) -> str:
     """The one that agrees with `role_text`."""
     return agree(role.members * role.shape.gpus, singular, plural)

@@ -1,8 +1,9 @@
 """Amounts of what quotas count."""
 
+from bot.languages import figure
 from bot.model.rules import LICENCES, MINUTES, gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
-from bot.wording.amounts import count, cpus, exact_duration, figure, size, whole_cpus
+from bot.wording.amounts import count, cpus, exact_duration, size, whole_cpus
 
 
 def quota_amount(resource: str, value: int) -> str:

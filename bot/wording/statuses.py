@@ -1,8 +1,10 @@
 """What sources conclude (`bot.model.statuses`), in words."""
 
 from collections.abc import Sequence
+from typing import Literal
 
-from bot.model import Gap, Trouble, Unjudged, WaitReason
+from bot.languages import mark, tr
+from bot.model import Gap, State, Trouble, Unjudged, WaitReason
 from bot.model.statuses import Failure, Limit, OwnFault, TroubleCode, UnjudgedCode, WaitCode
 from bot.wording.amounts import agree, count, gpus, listing
 
@@ -57,6 +59,22 @@ _TROUBLES_WITH_DETAIL: dict[TroubleCode, str] = {
     "reservation": "kept for reservation {detail}",
     "maintenance": "maintenance {detail}",
 }
+
+
+_STATES = {
+    "ready": mark("ready"),
+    "draining": mark("draining"),
+    "drained": mark("drained"),
+    "down": mark("down"),
+    "reserved": mark("reserved"),
+    "sleeping": mark("sleeping"),
+    "faulty": mark("faulty"),
+}
+
+
+def state_name(state: State | Literal["faulty"]) -> str:
+    """Of one node. It completes "wrk-3 is …"."""
+    return tr(_STATES[state])
 
 
 def trouble_text(trouble: Trouble | None) -> str:
