@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from bot.languages import tr
+from bot.languages import current, tr
 
 _MOST_COMPARED = 100  # difflib takes a tenth of a millisecond for each similar name
 
@@ -31,4 +31,5 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, candidates[:_MOST_COMPARED], n=3)
     if not close:
         return ""
-    return " " + tr("Did you mean {names}?", names=tr(" or ").join(spellings[match] for match in close))
+    names = [spellings[match] for match in close]
+    return " " + tr("Did you mean {names}?", names=current().joined(names, "or") if len(names) > 1 else names[0])
