@@ -51,6 +51,10 @@ def pod_count(number: int) -> str:
     return tr_n("{n} pod", "{n} pods", number)
 
 
+def nodes_or_pods(number: int, one_per_node: bool) -> str:
+    return node_count(number) if one_per_node else pod_count(number)
+
+
 def part_of(part: int, whole: int) -> str:
     return tr("{part} of {whole}", part=figure(part), whole=figure(whole))
 

@@ -2,12 +2,13 @@
 
 import math
 
+from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.forecasts.scores import Score
 from bot.scheduling.forecasts.sooner import Sooner
-from bot.wording.amounts import agree, count, duration, exact_duration, listing
-from bot.wording.document import Moment, Text
+from bot.wording.amounts import duration, exact_duration, listing
+from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text
 
 # Below this much, to this step.
@@ -42,16 +43,20 @@ def start_text(forecast: Forecast, now: float) -> Text:
     if forecast.likely is None or forecast.by is None:
         return ""
     if forecast.basis == "now":
-        return "now"
+        return tr("now")
     if forecast.by - now < _ANY_MOMENT:
-        return "at any moment"
+        return tr("at any moment")
     by = _rounded_up(forecast.by, now)
     if forecast.basis in _BOUNDS:
-        return [f"within about {_at_most(forecast.by - now)}, by ", by]
-    likely = "at any moment" if forecast.likely - now < _ANY_MOMENT else f"in about {roughly(forecast.likely - now)}"
+        # Translators: completes "it should start …".
+        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=by)
+    wait = forecast.likely - now
+    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=roughly(wait))
     if forecast.basis == "run_times":
-        return [f"{likely}, and by ", by, " if jobs run long"]
-    return [f"{likely}, and by ", by, " four times in five"]
+        # Translators: completes "it should start …". {when} is as in "in about 2 h".
+        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=by)
+    # Translators: completes "it should start …". {when} is as in "in about 2 h".
+    return tr_spans("{when}, and by {time} four times in five", when=likely, time=by)
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -59,7 +64,7 @@ def short_start(forecast: Forecast, now: float) -> str:
     if forecast.likely is None:
         return ""
     if forecast.likely - now < _ANY_MOMENT:
-        return "soon"
+        return tr("soon")
     wait = forecast.likely - now
     return f"≤{_at_most(wait)}" if forecast.basis in _BOUNDS else f"~{roughly(wait)}"
 
@@ -67,58 +72,85 @@ def short_start(forecast: Forecast, now: float) -> str:
 def grounds_text(forecast: Forecast) -> str:
     sentences = []
     if ahead := forecast.ahead.jobs:
-        names = [f"{it.job.label} ({it.job.user})" if it.job.user else it.job.label for it in forecast.ahead.first]
-        led_by = ":" if ahead == len(names) else ", led by"
-        are = agree(ahead, "is", "are")
-        sentences.append(
-            f"It is number {ahead + 1:,} in line. {count(ahead, 'job')} {are} ahead{led_by} {listing(names)}."
-        )
+        sentences.append(tr("It is number {place} in line.", place=figure(ahead + 1)))
+        sentences.append(_jobs_ahead(forecast))
     elif forecast.likely and forecast.basis != "now":
-        sentences.append("No job is ahead of it.")
+        sentences.append(tr("No job is ahead of it."))
     if awaited := [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]:
-        sentences.append(f"It waits for {listing(awaited, 2)} to end.")
+        jobs = listing(awaited, 2)
+        sentences.append(tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=jobs))
     return " ".join(sentences)
+
+
+def _jobs_ahead(forecast: Forecast) -> str:
+    ahead = forecast.ahead.jobs
+    names = [f"{it.job.label} ({it.job.user})" if it.job.user else it.job.label for it in forecast.ahead.first]
+    if ahead == len(names):
+        return tr_n("{n} job is ahead: {jobs}.", "{n} jobs are ahead: {jobs}.", ahead, jobs=listing(names))
+    return tr_n("{n} job is ahead, led by {jobs}.", "{n} jobs are ahead, led by {jobs}.", ahead, jobs=listing(names))
 
 
 def basis_text(forecast: Forecast) -> str:
     match forecast.basis:
         case "history":
-            return f"From the queue played forward, corrected by {count(forecast.lessons, 'past wait')} here."
+            return tr_n(
+                "From the queue played forward, corrected by {n} past wait here.",
+                "From the queue played forward, corrected by {n} past waits here.",
+                forecast.lessons,
+            )
         case "run_times":
-            return "From the queue played forward, with the run times that are usual here."
+            return tr("From the queue played forward, with the run times that are usual here.")
         case "limits":
-            return "From time limits alone: I have too little history. Jobs of higher priority may still come first."
+            return tr(
+                "From time limits alone: I have too little history. Jobs of higher priority may still come first."
+            )
         case "scheduler":
-            return "That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't."
+            return tr("That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't.")
         case "none":
-            return "I can't foresee an end to what it waits for: that takes time limits, or a history of such jobs."
+            return tr("I can't foresee an end to what it waits for: that takes time limits, or a history of such jobs.")
     return ""
 
 
 def sooner_text(option: Sooner, now: float) -> Text:
     remedy, forecast = option
-    placement = remedy.placement
-    where = f"{placement.offers[0].pool.label} on {listing(placement.nodes, 4)}"
+    model = remedy.placement.offers[0].pool.label
+    place = tr("{model} on {nodes}", model=model, nodes=listing(remedy.placement.nodes, 4))
     if remedy.change == "shorter_time" and forecast.basis == "now":
-        return f"Up to {exact_duration(remedy.job.seconds or 0)} starts now, in a gap: {where}."
+        longest = exact_duration(remedy.job.seconds or 0)
+        # Translators: a job with a time limit of up to that long fits in a gap in the schedule.
+        return tr("Up to {duration} starts now, in a gap: {place}.", duration=longest, place=place)
+    change = change_text(remedy)
     if forecast.basis == "now":
-        return f"It would start now {change_text(remedy)}: {where}."
-    model = f" ({placement.offers[0].pool.label})" if remedy.change in ("another_model", "another_partition") else ""
-    return [f"It should start sooner {change_text(remedy)}{model}: ", start_text(forecast, now), "."]
+        # Translators: {change} is as in "with 4 GPUs" or "in partition debug".
+        return tr("It would start now {change}: {place}.", change=change, place=place)
+    if remedy.change in ("another_model", "another_partition"):
+        change = f"{change} ({model})"
+    # Translators: {change} is as in "with 4 GPUs", and {when} as in "in about 2 h".
+    return tr_spans("It should start sooner {change}: {when}.", change=change, when=start_text(forecast, now))
 
 
 def fair_share_text(user: str, factor: float) -> str:
     if factor < 0.35:
-        meaning = "they have used more than their share lately, so others go first"
+        meaning = tr("they have used more than their share lately, so others go first")
     elif factor > 0.65:
-        meaning = "they have used less than their share lately, which moves them up"
+        meaning = tr("they have used less than their share lately, which moves them up")
     else:
-        meaning = "they have used about their share lately"
-    return f"The fair-share factor of {user} is {factor:.2f} out of 1: {meaning}."
+        meaning = tr("they have used about their share lately")
+    return tr(
+        "The fair-share factor of {user} is {factor} out of 1: {meaning}.",
+        user=user,
+        factor=figure(factor, 2),
+        meaning=meaning,
+    )
 
 
 def score_text(score: Score) -> str:
-    return (
-        f"Of {count(score.jobs, 'forecast')}, {score.by_held:.0%} held their “by” time, where 80% should. "
-        f"The likely time was usually within {roughly(score.median_error)}."
+    # Translators: a forecast gives a likely time, and a later one "by" which the job should have started.
+    held = tr_n(
+        "Of {n} forecast, {percent} held their “by” time, where 80% should.",
+        "Of {n} forecasts, {percent} held their “by” time, where 80% should.",
+        score.jobs,
+        percent=f"{score.by_held:.0%}",
     )
+    error = tr("The likely time was usually within {duration}.", duration=roughly(score.median_error))
+    return f"{held} {error}"

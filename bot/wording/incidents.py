@@ -1,22 +1,42 @@
 """Conditions, in the words that notices and answers share."""
 
+from bot.languages import mark, tr, tr_n
 from bot.model import Reservation
 from bot.model.incidents import Condition, Demand, Workload
 from bot.model.units import DAY, WEEK
-from bot.wording.amounts import agree, count, duration, listing
-from bot.wording.document import Line, Moment
-from bot.wording.statuses import hosts_text, troubles_text
+from bot.wording.amounts import duration, listing, percent
+from bot.wording.document import Line, Moment, tr_spans
+from bot.wording.statuses import hosts_text, state_name, troubles_text
 
 _STATES_WITHOUT_A_PHASE = {"lost": "faulty", "blind": "unreadable"}
+_OTHER_STATES = {
+    # Translators: of a node that takes no new work.
+    "closed": mark("closed"),
+    "idle": mark("idle"),
+    # Translators: of a node that nothing runs on.
+    "empty": mark("empty"),
+    # Translators: of a cluster.
+    "unreadable": mark("unreadable"),
+    "maintenance": mark("maintenance"),
+    "within a week": mark("within a week"),
+    "within a day": mark("within a day"),
+    # Translators: of maintenance.
+    "under way": mark("under way"),
+}
 
 
 def state_text(condition: Condition) -> str:
-    return condition.phase or _STATES_WITHOUT_A_PHASE.get(condition.kind, condition.kind)
+    match condition.phase or _STATES_WITHOUT_A_PHASE.get(condition.kind, condition.kind):
+        case "down" | "draining" | "drained" | "faulty" as state:
+            return state_name(state)
+        case other:
+            return tr(_OTHER_STATES[other]) if other in _OTHER_STATES else other
 
 
 def evidence_text(condition: Condition) -> str:
     if condition.phase == "idle":
-        return f"activity peaked at {condition.peak_percent:.0f}% on {listing(condition.nodes)}"
+        peak = percent(condition.peak_percent)
+        return tr("activity peaked at {percent} on {nodes}", percent=peak, nodes=listing(condition.nodes))
     if condition.kind == "maintenance":
         return hosts_text(condition.hosts)
     return troubles_text(condition.troubles)
@@ -27,14 +47,17 @@ def workload_name(workload: Workload) -> str:
 
 
 def demand_text(demand: Demand) -> str:
-    return f"{count(demand.jobs, 'job')} {agree(demand.jobs, 'waits', 'wait')} for {demand.model}"
+    return tr_n("{n} job waits for {model}", "{n} jobs wait for {model}", demand.jobs, model=demand.model)
 
 
 def maintenance_line(window: Reservation, now: float) -> Line:
-    what = f"{window.name} on {hosts_text(window.hosts)}"
+    what = tr("{reservation} on {nodes}", reservation=window.name, nodes=hosts_text(window.hosts))
     starts_in = window.start - now
     if starts_in <= 0:
-        return Line([f"🔧 Maintenance under way: {what}, until ", Moment(window.end), "."])
-    lead = f"🔧 Maintenance in {duration(starts_in)}" if starts_in <= WEEK else "Maintenance is planned"
+        under_way = tr_spans("Maintenance under way: {window}, until {time}.", window=what, time=Moment(window.end))
+        return Line(["🔧 ", under_way])
     length = duration(min(window.end - window.start, 365 * DAY))
-    return Line([f"{lead}: {what}, from ", Moment(window.start), f" for {length}."])
+    plan = tr_spans("{window}, from {time} for {duration}", window=what, time=Moment(window.start), duration=length)
+    if starts_in > WEEK:
+        return Line(tr_spans("Maintenance is planned: {plan}.", plan=plan))
+    return Line(["🔧 ", tr_spans("Maintenance in {duration}: {plan}.", duration=duration(starts_in), plan=plan)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount, Holder, Job, Kind, Node, Role, Shape
 from bot.model.alerts import Stall
 from bot.model.hostlist import ranges
@@ -13,53 +14,83 @@ from bot.scheduling.topology import Closeness
 from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
 from bot.wording.amounts import (
-    UNITS,
     agree,
-    count,
     cpus,
     duration,
     exact_duration,
     gpus,
     gpus_by_kind,
+    job_count,
     listing,
+    nodes_or_pods,
     percent,
     size,
 )
 from bot.wording.statuses import failure_text
+from bot.wording.topology import domain_count, level_name
 
-SNIPPET_NAMES = {"pod": "Pod snippet", "sbatch": "sbatch line"}
+SNIPPET_NAMES = {"pod": mark("Pod snippet"), "sbatch": mark("sbatch line")}
 _ENDINGS = {
-    "COMPLETED": "finished",
-    "FAILED": "failed",
-    "CANCELLED": "was cancelled",
-    "TIMEOUT": "ran out of time",
-    "OUT_OF_MEMORY": "ran out of memory",
-    "NODE_FAIL": "was lost with its node",
-    "BOOT_FAIL": "failed to boot its node",
-    "PREEMPTED": "was preempted",
-    "EVICTED": "was evicted",
-    "REQUEUED": "was stopped and put back in the queue, as after a preemption",
-    "GONE": "ended, or was removed",
-    "DEADLINE": "missed its deadline",
+    # Translators: a verb that follows a job's name.
+    "COMPLETED": mark("finished"),
+    # Translators: a verb that follows a job's name.
+    "FAILED": mark("failed"),
+    "CANCELLED": mark("was cancelled"),
+    "TIMEOUT": mark("ran out of time"),
+    "OUT_OF_MEMORY": mark("ran out of memory"),
+    "NODE_FAIL": mark("was lost with its node"),
+    "BOOT_FAIL": mark("failed to boot its node"),
+    "PREEMPTED": mark("was preempted"),
+    "EVICTED": mark("was evicted"),
+    "REQUEUED": mark("was stopped and put back in the queue, as after a preemption"),
+    "GONE": mark("ended, or was removed"),
+    "DEADLINE": mark("missed its deadline"),
+}
+_HOLDER_STATUSES = {
+    "not started": mark("not started"),
+    "not reporting": mark("not reporting"),
+    "node down": mark("on a node that is down"),
+    "terminating": mark("terminating"),
+    "suspended": mark("suspended"),
+    # Translators: of a job. It completes "it is …".
+    "ending": mark("ending"),
+    "unused claim": mark("a claim that no pod uses"),
 }
 
 
 def shape_text(shape: Shape) -> str:
     """As in "4 H100s", or "2 1g.10gb slices"."""
     if share := shape.share:
-        part = f"{share.memory_mib:,} MiB" if share.memory_mib else percent(100 * share.fraction)
-        return f"{gpus(shape.gpus, 'shared')} of {part}"
+        part = f"{figure(share.memory_mib)} MiB" if share.memory_mib else percent(100 * share.fraction)
+        # Translators: as in "2 shares of 25%", each being that much of a GPU.
+        return tr("{shares} of {size}", shares=gpus(shape.gpus, "shared"), size=part)
+    if shape.gpu_memory_gb:
+        return tr("{gpus} of {memory} GB or more", gpus=_gpus_of_model(shape), memory=shape.gpu_memory_gb)
+    return _gpus_of_model(shape)
+
+
+def _gpus_of_model(shape: Shape) -> str:
     model = (shape.model or "").upper()
-    model_is_the_noun = shape.kind == "whole" and model and not model.endswith("S")
-    words = [model, shape.profile, None if model_is_the_noun else UNITS[shape.kind]]
-    text = count(shape.gpus, " ".join(filter(None, words)))
-    return f"{text} of {shape.gpu_memory_gb} GB or more" if shape.gpu_memory_gb else text
+    name = " ".join(filter(None, [model, shape.profile]))
+    if not name:
+        return gpus(shape.gpus, shape.kind)
+    match shape.kind:
+        case "whole" if model and not model.endswith("S"):
+            # Translators: as in "4 H100s".
+            return tr_n("{n} {model}", "{n} {model}s", shape.gpus, model=name)
+        case "whole":
+            return tr_n("{n} {model} GPU", "{n} {model} GPUs", shape.gpus, model=name)
+        case "mig":
+            return tr_n("{n} {model} slice", "{n} {model} slices", shape.gpus, model=name)
+        case "shared":
+            return tr_n("{n} {model} share", "{n} {model} shares", shape.gpus, model=name)
 
 
 def role_text(role: Role, one_per_node: bool) -> str:
     if role.members == 1:
         return shape_text(role.shape)
-    return f"{count(role.members, 'node' if one_per_node else 'pod')} with {shape_text(role.shape)} each"
+    members = nodes_or_pods(role.members, one_per_node)
+    return tr("{nodes_or_pods} with {gpus} each", nodes_or_pods=members, gpus=shape_text(role.shape))
 
 
 def role_number(role: Role) -> int:
@@ -81,7 +112,8 @@ def job_text(job: Job) -> str:
     """What it asks for."""
     if len(job.roles) == 1:
         return role_text(job.roles[0], job.one_per_node)
-    return f"{count(job.members, 'node' if job.one_per_node else 'pod')} with {gpus(job.gpus, job.shape.kind)} in all"
+    members = nodes_or_pods(job.members, job.one_per_node)
+    return tr("{nodes_or_pods} with {gpus} in all", nodes_or_pods=members, gpus=gpus(job.gpus, job.shape.kind))
 
 
 def job_verb(job: Job, singular: str, plural: str) -> str:
@@ -96,16 +128,28 @@ def whole_name(job: WholeJob) -> str:
 
 def progress_text(job: WholeJob) -> str:
     """As in "3 of 4 members run, holding 24 GPUs, and the last can't be placed"."""
-    held, left = count(job.gpus_held, "GPU"), job.members - job.running
     if not job.running:
-        return f"{count(job.members, 'member')} {agree(job.members, 'waits', 'wait')} for {count(job.gpus, 'GPU')}"
-    if not left:
-        return f"{count(job.members, 'member')} {agree(job.members, 'runs', 'run')}, holding {held}"
+        return tr_n("{n} member waits for {gpus}", "{n} members wait for {gpus}", job.members, gpus=gpus(job.gpus))
+    held = gpus(job.gpus_held)
+    if job.running == job.members:
+        return tr_n("{n} member runs, holding {gpus}", "{n} members run, holding {gpus}", job.members, gpus=held)
+    # Translators: {rest} is a clause, as in "the other 2 wait".
+    return tr_n(
+        "{n} of {total} members runs, holding {gpus}, and {rest}",
+        "{n} of {total} members run, holding {gpus}, and {rest}",
+        job.running,
+        total=figure(job.members),
+        gpus=held,
+        rest=_rest_text(job),
+    )
+
+
+def _rest_text(job: WholeJob) -> str:
+    left = job.members - job.running
     is_stuck = job.is_gang and any(part.wait and part.wait.cause == "resources" for part in job.waiting)
-    the_rest = "the last" if left == 1 else f"the other {left:,}"
-    verb = "can't be placed" if is_stuck else agree(left, "waits", "wait")
-    run = agree(job.running, "runs", "run")
-    return f"{job.running:,} of {job.members:,} members {run}, holding {held}, and {the_rest} {verb}"
+    if is_stuck:
+        return tr_n("the last can't be placed", "the other {n} can't be placed", left)
+    return tr_n("the last waits", "the other {n} wait", left)
 
 
 def waiting_amount(job: WholeJob) -> str:
@@ -121,12 +165,17 @@ def waiting_remark(job: WholeJob) -> str:
         return array_text(job.waiting[0])
     if job.running:
         return f": {progress_text(job)}"
-    return f": {count(job.members, 'member')}" if job.members > 1 else ""
+    members = tr_n("{n} member", "{n} members", job.members)
+    return f": {members}" if job.members > 1 else ""
 
 
 def closeness_text(closeness: Closeness) -> str:
     level, domains = closeness
-    return f"all in {level} {domains[0]}" if len(domains) == 1 else f"across {count(len(domains), level)}"
+    if len(domains) == 1:
+        # Translators: of nodes, as in "all in rack r1".
+        return tr("all in {level} {name}", level=level_name(level), name=domains[0])
+    # Translators: of nodes, as in "across 2 racks".
+    return tr("across {domains}", domains=domain_count(len(domains), level))
 
 
 def job_name(job: Job) -> str:
@@ -139,25 +188,23 @@ def job_name(job: Job) -> str:
 def member_name(holder: Holder) -> str:
     """With its job, where its own name doesn't begin with that."""
     is_plain = holder.id or holder.name.startswith(holder.job_name)
-    return holder.label if is_plain else f"{holder.label} of {holder.job_name}"
+    return holder.label if is_plain else tr("{pod} of {job}", pod=holder.label, job=holder.job_name)
 
 
 def holder_name(holder: Holder) -> str:
     """As in "vision/train #4 (alice, suspended)"."""
     remarks = [remark for remark in (holder.user, holder_status(holder)) if remark]
     if holder.sharers:
-        remarks.append(f"shared with {listing(holder.sharers, 2)}")
+        remarks.append(tr("shared with {jobs}", jobs=listing(holder.sharers, 2)))
     number = f" #{holder.id}" if holder.id else ""
     in_brackets = f" ({', '.join(remarks)})" if remarks else ""
     return member_name(holder) + number + in_brackets
 
 
 def holder_status(holder: Holder) -> str | None:
-    if holder.status == "node down":
-        return "on a node that is down"
-    if holder.failure:
+    if holder.failure and holder.status != "node down":
         return failure_text(holder.failure)
-    return "a claim that no pod uses" if holder.status == "unused claim" else holder.status
+    return tr(_HOLDER_STATUSES[holder.status]) if holder.status else None
 
 
 def held_amount(node: Node, holder: Holder) -> str:
@@ -168,7 +215,7 @@ def held_amount(node: Node, holder: Holder) -> str:
 
 def amount_text(numbers: Mapping[Kind, int]) -> str:
     """For a column of GPUs: with their units, unless they are all whole cards."""
-    return f"{numbers['whole']:,}" if numbers.keys() == {"whole"} else gpus_by_kind(numbers)
+    return figure(numbers["whole"]) if numbers.keys() == {"whole"} else gpus_by_kind(numbers)
 
 
 def array_text(job: Job) -> str:
@@ -179,39 +226,54 @@ def array_text(job: Job) -> str:
 def tasks_text(job: Job) -> str:
     """As in "12 tasks wait, 4 run and 2 ended lately; 4 at a time, with 16 GPUs"."""
     array = job.array or Array(None, 0, 0)
-    counts = [f"{count(job.tasks, 'task')} {agree(job.tasks, 'waits', 'wait')}"]
+    counts = [tr_n("{n} task waits", "{n} tasks wait", job.tasks)]
     if array.running:
-        counts.append(f"{array.running:,} {agree(array.running, 'runs', 'run')}")
+        # Translators: a verb, as in "12 tasks wait, 4 run and 2 ended lately".
+        counts.append(tr_n("{n} runs", "{n} run", array.running))
     if array.ended:
-        counts.append(f"{array.ended:,} ended lately")
+        counts.append(tr_n("{n} ended lately", "{n} ended lately", array.ended))
     if not array.at_once:
         return listing(counts)
-    return f"{listing(counts)}; {array.at_once:,} at a time, with {gpus(array.at_once * job.gpus, job.shape.kind)}"
+    needed = gpus(array.at_once * job.gpus, job.shape.kind)
+    pace = tr("{number} at a time, with {gpus}", number=figure(array.at_once), gpus=needed)
+    return f"{listing(counts)}; {pace}"
 
 
 def ending_text(ending: Ending) -> str:
     """Follows the job's name."""
-    how = _ENDINGS.get(ending.how, f"ended as {ending.how}")
+    how = tr(_ENDINGS[ending.how]) if ending.how in _ENDINGS else tr("ended as {state}", state=ending.how)
     if ending.exit_code:
-        return f"{how} with exit code {ending.exit_code}"
-    return f"{how} by signal {ending.signal}" if ending.signal and ending.how == "FAILED" else how
+        # Translators: follows a job's name. {ending} is as in "failed" or "ran out of memory".
+        return tr("{ending} with exit code {code}", ending=how, code=ending.exit_code)
+    if ending.signal and ending.how == "FAILED":
+        return tr("failed by signal {signal}", signal=ending.signal)
+    return how
 
 
 def stall_text(stall: Stall) -> str:
     lasted = duration(stall.seconds)
     if stall.look == "all spin":
-        return (
-            f"for {lasted} or more, all its GPUs have been pinned at 100% while drawing {stall.watts:.0f} W at most, "
-            f"as on {stall.node}"
+        return tr(
+            "for {duration} or more, all its GPUs have been pinned at 100% while drawing {watts} W at most, "
+            "as on {node}",
+            duration=lasted,
+            watts=round(stall.watts),
+            node=stall.node,
         )
-    others = "its other member spins" if stall.spinning == 1 else f"its {stall.spinning:,} other members spin"
-    return f"{stall.member} on {stall.node} has been at 0% for {lasted}, while {others} at 100%"
+    return tr_n(
+        "{member} on {node} has been at 0% for {duration}, while its other member spins at 100%",
+        "{member} on {node} has been at 0% for {duration}, while its {n} other members spin at 100%",
+        stall.spinning,
+        member=stall.member,
+        node=stall.node,
+        duration=lasted,
+    )
 
 
 def held_indices(holder: Holder) -> str:
     """As in "GPU 0-3,6", where the scheduler numbers them."""
     indices = [device for device in holder.devices if device.isdecimal()]
-    return f"GPU {ranges(indices)}" if indices else ""
+    return tr("GPU {indices}", indices=ranges(indices)) if indices else ""
 
 
 def use_text(use: Use | None) -> str:
@@ -221,8 +283,8 @@ def use_text(use: Use | None) -> str:
 
 def hardware_text(counts: Sequence[GpuCount]) -> str:
     """As in "8 × H100 80GB"."""
-    parts = [f"{it.number:,} × {it.model}" if it.model else count(it.number, "GPU") for it in counts]
-    return listing(parts) or "no GPUs"
+    parts = [f"{figure(it.number)} × {it.model}" if it.model else gpus(it.number) for it in counts]
+    return listing(parts) or tr("no GPUs")
 
 
 def sizes_text(sizes: Sizes, sure: bool) -> str:
@@ -233,49 +295,72 @@ def sizes_text(sizes: Sizes, sure: bool) -> str:
 def change_text(remedy: Remedy) -> str:
     """Completes "It would fit …"."""
     job, shape = remedy.job, remedy.job.shape
-    each = " each" if job.members > 1 else ""
     match remedy.change:
         case "split":
-            return f"as {role_text(job.roles[0], job.one_per_node)}"
+            # Translators: as in "It would fit as 2 nodes with 4 GPUs each".
+            return tr("as {job}", job=role_text(job.roles[0], job.one_per_node))
         case "any_domain":
-            return "on nodes that are further apart"
+            return tr("on nodes that are further apart")
         case "fewer_members" if len(job.roles) > 1:
-            return f"with {count(job.roles[0].members, f'{job.roles[0].name} pod')}"
+            role = job.roles[0]
+            return tr_n("with {n} {role} pod", "with {n} {role} pods", role.members, role=role.name)
         case "less_memory":
-            return f"with {size(shape.memory_bytes_needed)} of memory{each}"
+            memory = tr("{size} of memory", size=size(shape.memory_bytes_needed))
+            return tr("with {amount}", amount=_each(job, memory))
         case "fewer_cpus":
-            return f"with {cpus(shape.cpu_milli_needed)}{each}"
+            return tr("with {amount}", amount=_each(job, cpus(shape.cpu_milli_needed)))
         case "another_model":
-            return "with another model"
+            return tr("with another model")
         case "another_partition":
-            return f"in partition {job.partitions[0]}"
+            return tr("in partition {partition}", partition=job.partitions[0])
         case "any_node":
-            return "without its choice of nodes"
+            return tr("without its choice of nodes")
         case "fewer_gpus":
-            return f"with {gpus(shape.gpus, shape.kind)}{each}"
+            return tr("with {amount}", amount=_each(job, gpus(shape.gpus, shape.kind)))
         case "scaled_down":
-            return f"with {gpus(shape.gpus, shape.kind)}{each}, and CPUs and memory to match"
+            return tr("with {gpus}, and CPUs and memory to match", gpus=_each(job, gpus(shape.gpus, shape.kind)))
         case "fewer_members":
-            return f"with {count(job.members, 'node' if job.one_per_node else 'pod')}"
+            return tr("with {amount}", amount=nodes_or_pods(job.members, job.one_per_node))
         case "toleration":
-            return f"with a toleration for {', '.join(map(str, remedy.taints))}"
+            return tr("with a toleration for {taints}", taints=", ".join(map(str, remedy.taints)))
         case "shorter_time":
-            return f"with a time limit of {exact_duration(job.seconds or 0)}"
+            return tr("with a time limit of {duration}", duration=exact_duration(job.seconds or 0))
         case "own_reservation":
-            return f"inside the reservation {remedy.reservation.name if remedy.reservation else ''}"
+            return tr("inside the reservation {name}", name=remedy.reservation.name if remedy.reservation else "")
+
+
+def _each(job: Job, amount: str) -> str:
+    # Translators: for each node or pod of a job.
+    return tr("{amount} each", amount=amount) if job.members > 1 else amount
 
 
 def queue_text(summary: QueueSummary) -> str:
     """The queue in a clause, leading with what is surprising."""
     if summary.surprise is None:
-        return f"{_jobs_wait(summary.jobs, summary.jobs)} for {gpus_by_kind(summary.wanted)}"
-    jobs_wait = _jobs_wait(summary.surprising_jobs, summary.jobs)
-    are_free = f"{count(summary.free_gpus, 'GPU')} {agree(summary.free_gpus, 'is', 'are')} free"
+        wanted = gpus_by_kind(summary.wanted)
+        return tr_n("{n} job waits for {gpus}", "{n} jobs wait for {gpus}", summary.jobs, gpus=wanted)
+    number = summary.surprising_jobs
+    jobs = _queued_jobs(number, summary.jobs)
+    free = tr_n("{n} GPU is free", "{n} GPUs are free", summary.free_gpus)
     if summary.surprise == "quota":
-        return f"{jobs_wait} on quota while {are_free}"
-    return f"{jobs_wait}: {are_free}, but no node has {summary.smallest_too_big}"
+        return tr_n(
+            "{jobs} waits on quota while {gpus_are_free}",
+            "{jobs} wait on quota while {gpus_are_free}",
+            number,
+            jobs=jobs,
+            gpus_are_free=free,
+        )
+    return tr_n(
+        "{jobs} waits: {gpus_are_free}, but no node has {needed}",
+        "{jobs} wait: {gpus_are_free}, but no node has {needed}",
+        number,
+        jobs=jobs,
+        gpus_are_free=free,
+        needed=summary.smallest_too_big,
+    )
 
 
-def _jobs_wait(number: int, queued: int) -> str:
-    jobs = f"{number:,} of {count(queued, 'queued job')}" if number < queued else count(number, "job")
-    return f"{jobs} {agree(number, 'waits', 'wait')}"
+def _queued_jobs(number: int, queued: int) -> str:
+    if number < queued:
+        return tr_n("{part} of {n} queued job", "{part} of {n} queued jobs", queued, part=figure(number))
+    return job_count(number)

@@ -1,23 +1,37 @@
 """Amounts of what quotas count."""
 
-from bot.languages import figure
+from bot.languages import figure, mark, tr, tr_n
 from bot.model.rules import LICENCES, MINUTES, gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
-from bot.wording.amounts import count, cpus, exact_duration, size, whole_cpus
+from bot.wording.amounts import cpus, exact_duration, gpus, job_count, node_count, pod_count, size, whole_cpus
+
+_COUNTS = {"pods": pod_count, "jobs": job_count, "nodes": node_count}
+_COUNTED_UNITS = {"pods": mark("pods"), "jobs": mark("jobs"), "nodes": mark("nodes")}
+_PER_SCOPE = {
+    "user": mark("{limit} per user"),
+    "team": mark("{limit} per team"),
+    "account": mark("{limit} per account"),
+    "job": mark("{limit} per job"),
+    "node": mark("{limit} per node"),
+}
 
 
 def quota_amount(resource: str, value: int) -> str:
-    if resource.endswith((MINUTES, LICENCES)):
-        return count(value, quota_unit(resource).removesuffix("s"))
+    if resource.endswith(MINUTES) and resource.startswith("cpu"):
+        return tr_n("{n} CPU-minute", "{n} CPU-minutes", value)
+    if resource.endswith(MINUTES):
+        return tr_n("{n} GPU-minute", "{n} GPU-minutes", value)
+    if resource.endswith(LICENCES):
+        return tr_n("{n} {product} licence", "{n} {product} licences", value, product=resource.removesuffix(LICENCES))
     if is_gpu_resource(resource):
-        return count(value, "GPU")
+        return gpus(value)
     if resource.startswith("cpu"):
         return cpus(value)
     if resource.startswith("memory"):
         return size(value)
     if resource == "time":
         return exact_duration(value)
-    return count(value, resource.removesuffix("s"))
+    return _COUNTS[resource](value)
 
 
 def quota_figure(resource: str, value: int) -> str:
@@ -35,13 +49,18 @@ def quota_figure(resource: str, value: int) -> str:
 
 def quota_unit(resource: str) -> str:
     if resource.endswith(MINUTES):
-        return "CPU-minutes" if resource.startswith("cpu") else "GPU-minutes"
+        return tr("CPU-minutes") if resource.startswith("cpu") else tr("GPU-minutes")
     if resource.endswith(LICENCES):
-        return resource
+        return tr("{product} licences", product=resource.removesuffix(LICENCES))
     if is_gpu_resource(resource):
-        return gpu_kind_in(resource) or "GPUs"
+        return gpu_kind_in(resource) or tr("GPUs")
     if resource.startswith("cpu"):
-        return "CPUs"
+        return tr("CPUs")
     if resource.startswith("memory"):
         return "GiB"
-    return "" if resource == "time" else resource
+    return "" if resource == "time" else tr(_COUNTED_UNITS[resource])
+
+
+def per_scope(limit: str, per: str) -> str:
+    """As in "8 GPUs per user". A limit that is shared stays as it is."""
+    return tr(_PER_SCOPE[per], limit=limit) if per in _PER_SCOPE else limit

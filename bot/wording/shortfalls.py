@@ -1,0 +1,99 @@
+"""How the room in a cluster falls short of a whole job: the longer clauses of `bot.wording.reasons`."""
+
+from bot.languages import figure, tr, tr_n
+from bot.model.reasons import Blocker, LacksOnly, TooFewFree, TooFewMembers
+from bot.wording.amounts import gpus, listing, node_count, nodes_or_pods, pod_count
+from bot.wording.statuses import state_name
+from bot.wording.topology import level_name
+
+
+def too_few_free(reason: TooFewFree) -> str:
+    if reason.better_nodes_excluded or reason.most_on_one >= reason.needed:
+        # Translators: {n} is a number of GPUs.
+        return tr_n("no node that it may use has {n} free", "no node that it may use has {n} free", reason.needed)
+    if not reason.free:
+        # Translators: of GPUs.
+        return tr("none are free")
+    if reason.nodes == 1:
+        # Translators: {n} is a number of GPUs.
+        return tr_n("{n} is free, on one node", "{n} are free, on one node", reason.free)
+    # Translators: {n} and {most} are numbers of GPUs.
+    return tr_n(
+        "{n} is free, spread over {nodes}; the most on one is {most}",
+        "{n} are free, spread over {nodes}; the most on one is {most}",
+        reason.free,
+        nodes=node_count(reason.nodes),
+        most=reason.most_on_one,
+    )
+
+
+def too_few_members(reason: TooFewMembers) -> str:
+    if reason.within:
+        return _room_in_best_domain(reason, level_name(reason.within))
+    return _room_for_nodes(reason) if reason.one_per_node else _room_for_pods(reason)
+
+
+def _room_in_best_domain(reason: TooFewMembers, level: str) -> str:
+    members = nodes_or_pods(reason.members, reason.one_per_node)
+    values = {"level": level, "number": figure(reason.room), "nodes_or_pods": members}
+    if reason.even_when_empty:
+        return tr("the best {level} could ever have room for {number} of its {nodes_or_pods}", **values)
+    # Translators: as in "the best rack has room for 3 of its 4 nodes". The 4 nodes are the job's.
+    return tr("the best {level} has room for {number} of its {nodes_or_pods}", **values)
+
+
+def _room_for_pods(reason: TooFewMembers) -> str:
+    number, pods = figure(reason.room), pod_count(reason.members)
+    if reason.even_when_empty:
+        room = tr("even the empty cluster has room for {number} of its {pods}", number=number, pods=pods)
+    else:
+        room = tr("there is room for {number} of its {pods}", number=number, pods=pods)
+    return tr("{clause}, within its anti-affinity and spread rules", clause=room) if reason.ruled else room
+
+
+def _room_for_nodes(reason: TooFewMembers) -> str:
+    nodes = node_count(reason.room)
+    if reason.mixed:
+        nodes = tr("{nodes} of any one model and partition", nodes=nodes)
+    values = {"nodes": nodes, "number": reason.gpus_each}
+    if reason.even_when_empty:
+        # Translators: {number} is of GPUs on each.
+        return tr_n(
+            "only {nodes} could ever take {number}", "only {nodes} could ever take {number}", reason.room, **values
+        )
+    if reason.others_refused:
+        # Translators: {number} is of GPUs on each.
+        return tr_n(
+            "only {nodes} that it may use has {number} free",
+            "only {nodes} that it may use have {number} free",
+            reason.room,
+            **values,
+        )
+    # Translators: {number} is of GPUs on each.
+    return tr_n("only {nodes} has {number} free", "only {nodes} have {number} free", reason.room, **values)
+
+
+def lacks_only(reason: LacksOnly) -> str:
+    nodes, *others = map(_blocker_text, reason.nodes)
+    for other in others:
+        nodes = tr("{first}; and {second}", first=nodes, second=other)
+    if reason.level and reason.domain:
+        level = level_name(reason.level)
+        # Translators: as in "rack r1 lacks only wrk-3": with that node, the job would start there.
+        return tr("{level} {name} lacks only {nodes}", level=level, name=reason.domain, nodes=nodes)
+    return tr("it lacks only {nodes}", nodes=nodes)
+
+
+def _blocker_text(blocker: Blocker) -> str:
+    if blocker.state not in ("ready", "sleeping"):
+        return tr("{node}, which is {state}", node=blocker.node, state=state_name(blocker.state))
+    if not blocker.holders:
+        return blocker.node
+    return tr_n(
+        "{node}, where {jobs} holds {gpus}",
+        "{node}, where {jobs} hold {gpus}",
+        len(blocker.holders),
+        node=blocker.node,
+        jobs=listing(blocker.holders, 2),
+        gpus=gpus(blocker.gpus),
+    )
