@@ -14,7 +14,7 @@ from bot.wording.document import Document
 
 Json = dict[str, Any]
 Need = Literal["no", "optional", "needed"]
-Section = Literal["Find GPUs", "See who has them", "Understand a wait", "Be told, or not"]
+Section = Literal["find", "holders", "waits", "notices"]
 
 
 class Result(ABC):
@@ -56,8 +56,8 @@ class Question:
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
     named_job: Callable[[Query], str] = lambda query: ""  # the terminal also looks for it among the jobs that ended
 
-    # Its lines in `help`: what to type, and what that gives.
-    section: Section = "Find GPUs"
+    # Its lines in `help`: what to type, and what that gives, in `mark`.
+    section: Section = "find"
     examples: Mapping[str, str] = field(default_factory=dict)
 
     # What it reads. The terminal fetches nothing else, and gaps in anything else go unmentioned.

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
-from bot.model import Holder, Kind, Node
+from bot.languages import mark, tr, tr_as, tr_n
+from bot.model import Holder, Kind, Node, State
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
@@ -14,9 +16,10 @@ from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, job_row
 from bot.scheduling.whole_jobs import key_of
-from bot.wording.amounts import age, agree, count, duration, gpus_by_kind
+from bot.wording.amounts import age, duration, gpus_by_kind, node_count
 from bot.wording.document import Action, Document, Table
 from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name
+from bot.wording.statuses import state_name
 
 Row = tuple[ClusterView, Node, Holder | None]
 
@@ -40,41 +43,45 @@ class Busy(Result):
             cluster, node, holder = row
             name = context.node_name(cluster, node.name)
             if holder is None:
-                return [name, "-", "", "", _without_holders(cluster, node).lower()]
+                return [name, "-", "", "", _in_place_of_a_holder(cluster, node)]
             use = use_text(cluster.use_by(holder)) if context.has_telemetry else ""
-            left = f"{duration(holder.ends - context.now)} left" if holder.ends and not holder.is_broken else ""
+            ends = None if holder.is_broken else holder.ends
+            left = tr("{duration} left", duration=duration(ends - context.now)) if ends else ""
             about = ", ".join(filter(None, [holder_name(holder), held_indices(holder), left]))
             return [name, held_amount(node, holder), age(holder.since, context.now), use, about]
 
         rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
-        columns = ["node", "GPUs", "for", "use/mem", "holder"]
+        columns = [tr("node"), tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
         table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
-        return Document(self._headline(context), [table, self._jobs_table(context)], [context.button("By team", "top")])
+        by_team = context.button(tr("By team"), "top")
+        return Document(self._headline(context), [table, self._jobs_table(context)], [by_team])
 
     def _jobs_table(self, context: Context) -> Table[WholeIn]:
         def cells(row: WholeIn) -> list[str]:
             return [f"{whole_name(row.job)}: {progress_text(row.job)}"]
 
         def details(row: WholeIn) -> Action:
-            return context.button("Job", f"job {row.job.id or row.job.label}", row.cluster, row.job.label)
+            command = f"job {row.job.id or row.job.label}"
+            return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
 
         shown = {node.name for _, node in self.nodes}
         jobs = [WholeIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
         jobs = [row for row in jobs if not shown.isdisjoint(row.job.nodes)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
-        return Table(jobs, cells, title="Jobs of several members", action=details)
+        return Table(jobs, cells, title=tr("Jobs of several members"), action=details)
 
     def _headline(self, context: Context) -> str:
         if not context.usage_known:
-            return "I can't see who holds the GPUs."
+            return tr("I can't see who holds the GPUs.")
         held: Counter[Kind] = Counter()
         for _, node in self.nodes:
             for pool in node.pools:
                 held[pool.kind] += pool.held
         if not held.total():
-            return "Nobody holds a GPU."
-        nodes_in_use = sum(node.in_use for _, node in self.nodes)
-        return f"{gpus_by_kind(held)} {agree(held.total(), 'is', 'are')} held, on {count(nodes_in_use, 'node')}."
+            return tr("Nobody holds a GPU.")
+        gpus = gpus_by_kind(held)
+        nodes = node_count(sum(node.in_use for _, node in self.nodes))
+        return tr_n("{gpus} is held, on {nodes}.", "{gpus} are held, on {nodes}.", held.total(), gpus=gpus, nodes=nodes)
 
 
 def answer(query: Query, context: Context) -> Busy:
@@ -93,20 +100,33 @@ def _named_nodes(query: Query) -> list[str]:
     return [word for word in query.words if word.lower() != "all"]
 
 
-def _without_holders(cluster: ClusterView, node: Node) -> str:
+def _status_of_empty(cluster: ClusterView, node: Node) -> State | Literal["free", "unavailable", "unknown"]:
     usage_unknown = cluster.snapshot.usage_unknown
-    if node.in_use:
-        return "held by hidden jobs"
     if not node.is_open and not (usage_unknown and node.state == "draining"):
-        return node.state.upper()
+        return node.state
     if any(pool.free for pool in node.pools):
-        return "FREE"
-    return "UNAVAILABLE" if node.faults and not usage_unknown else "UNKNOWN"
+        return "free"
+    return "unavailable" if node.faults and not usage_unknown else "unknown"
+
+
+def _in_place_of_a_holder(cluster: ClusterView, node: Node) -> str:
+    if node.in_use:
+        return tr("held by hidden jobs")
+    status = _status_of_empty(cluster, node)
+    match status:
+        case "free":
+            return tr_as("node", "free")
+        case "unavailable":
+            return tr("unavailable")
+        case "unknown":
+            return tr("unknown")
+        case _:
+            return state_name(status)
 
 
 def _plain_line(cluster: ClusterView, node: Node) -> str:
     if not node.in_use:
-        return f"{node.name}: {_without_holders(cluster, node)}"
+        return f"{node.name}: {_status_of_empty(cluster, node).upper()}"
     labels = sorted({re.sub(r"\s", "_", printable(holder.label)) for holder in node.holders})
     total = sum(holder.gpus for holder in node.holders) or sum(pool.held for pool in node.pools)
     return " ".join([f"{node.name}: BUSY {total}", *labels])
@@ -119,8 +139,8 @@ QUESTION = Question(
     takes_patterns=True,
     read_words=_flags_as_words,
     named_nodes=_named_nodes,
-    section="See who has them",
-    examples={"busy": "holders per node; add node names or all"},
+    section="holders",
+    examples={"busy": mark("holders per node; add node names or all")},
     telemetry="optional",
     takes_all=True,
 )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.errors import InputError
+from bot.languages import mark, tr
 from bot.questions.changes import SetDirectMessages, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
@@ -22,20 +23,20 @@ class DirectMessages(Result):
 
     def document(self, context: Context) -> Document:
         if self.are_on:
-            said = (
+            said = tr(
                 "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
                 "never start, when its GPUs sit idle, and when a node under it fails."
             )
-            return Document(said, actions=[Action("Turn them off", "dms off")])
-        said = "Direct messages are off. You'll hear from me only about watches that you set."
-        return Document(said, actions=[Action("Turn them on", "dms on")])
+            return Document(said, actions=[Action(tr("Turn them off"), "dms off")])
+        said = tr("Direct messages are off. You'll hear from me only about watches that you set.")
+        return Document(said, actions=[Action(tr("Turn them on"), "dms on")])
 
 
 def answer(query: Query, context: Context) -> DirectMessages:
     if not query.words:
         return DirectMessages(context.member, context.member not in context.records.opt_outs, is_a_change=False)
     if not (query.has_word("on") or query.has_word("off")):
-        raise InputError("Say dms on, or dms off.")
+        raise InputError(tr("Say {on}, or {off}.", on="dms on", off="dms off"))
     return DirectMessages(context.member, query.has_word("on"), is_a_change=True)
 
 
@@ -44,8 +45,8 @@ QUESTION = Question(
     answer=answer,
     synonyms=("dm",),
     most_words=1,
-    section="Be told, or not",
-    examples={"dms off": "no direct messages unless you ask"},
+    section="notices",
+    examples={"dms off": mark("no direct messages unless you ask")},
     topics=(),
     personal=True,
     slack_only=True,

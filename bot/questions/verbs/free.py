@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bot.model import Unjudged
+from bot.languages import figure, mark, tr, tr_n
+from bot.model import Job, Unjudged
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
 from bot.questions.advice import Advice, advice_for
 from bot.questions.caveats import caveats, whose_quota
@@ -18,9 +19,9 @@ from bot.questions.rows import cause_row, iso, placement_rows
 from bot.questions.search import OfferIn, ReasonIn, Search, search
 from bot.scheduling.engine import Judgement
 from bot.scheduling.filters import Refusal
-from bot.wording.amounts import as_sentence, count, cpus, gpus, listing, size
+from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
-from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_text, job_verb
+from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text
 from bot.wording.reasons import in_full, on_node, over_quota
 from bot.wording.statuses import CONSTRAINTS, constraint_name, unjudged_text
 
@@ -109,10 +110,11 @@ class Free(Result):
         if not found.job.shape.is_typed or found.verdict == "never":
             return []
         if found.placement is None:
-            watch = context.button("Tell me when it fits", f"watch {subject or 1}")
-            return [watch, context.button("When?", f"when {subject or 1}")]
+            watch = context.button(tr("Tell me when it fits"), f"watch {subject or 1}")
+            return [watch, context.button(tr("When?"), f"when {subject or 1}")]
         cluster = found.best.cluster
-        return [context.button(SNIPPET_NAMES[cluster.snapshot.dialect.snippet_format], f"snippet {subject}", cluster)]
+        label = tr(SNIPPET_NAMES[cluster.snapshot.dialect.snippet_format])
+        return [context.button(label, f"snippet {subject}", cluster)]
 
     def _headline(self, context: Context) -> str:
         found = self.found
@@ -128,7 +130,8 @@ class Free(Result):
         if found.verdict not in ("waits", "never"):
             return
         if self.pods_with_room and len(found.job.roles) == 1 and isinstance(found.causes[0].reason, OverQuota):
-            yield Line(f"There is room for {self.pods_with_room:,} of its {self.pods:,} pods.")
+            some, pods = figure(self.pods_with_room), figure(self.pods)
+            yield Line(tr("There is room for {number} of its {total} pods.", number=some, total=pods))
         shown: list[Reason] = [found.causes[0].reason]
         for miss in self.near_misses[:_MOST_MISSES_COMPARED]:
             shown += [reason for reason in miss.refusal.reasons if not isinstance(reason, OverQuota)]
@@ -139,7 +142,7 @@ class Free(Result):
                 shown.append(cause.reason)
                 text = _on_its_cluster(found, cause)
                 is_no_further_obstacle = isinstance(cause.reason, LacksOnly | NodeComing | MayGrow)
-                yield Line(as_sentence(text) if is_no_further_obstacle else f"Also, {text}.")
+                yield Line(as_sentence(text) if is_no_further_obstacle else tr("Also, {reason}.", reason=text))
 
 
 def answer(query: Query, context: Context) -> Free:
@@ -177,47 +180,78 @@ def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
                 )
 
 
-def _job_text(found: Search) -> str:
-    return job_text(found.job)
-
-
 def _best_nodes(context: Context, found: Search) -> str:
     placement = found.best.judgement.placement
     return context.with_cluster(found.best.cluster, listing(placement.nodes if placement else [], 4))
 
 
 def _yes(context: Context, found: Search) -> str:
-    fits_now = f"{_job_text(found)} {job_verb(found.job, 'fits', 'fit')} now"
+    job, number = job_text(found.job), job_number(found.job)
     best = _best_nodes(context, found)
     if found.job.members > 1:
-        close = f", {closeness_text(found.closeness)}" if found.closeness else ""
-        return f"{fits_now}. Best: {best}{close}"
+        if found.closeness:
+            best += f", {closeness_text(found.closeness)}"
+        return tr_n("{job} fits now. Best: {best}", "{job} fit now. Best: {best}", number, job=job, best=best)
     nodes = sum(not it.offer.unjudged for it in found.offers)
     if nodes > 1:
-        return f"{fits_now} on {count(nodes, 'node')}. Best: {best}"
-    return f"{fits_now} on {best}"
+        return tr_n(
+            "{job} fits now on {nodes}. Best: {best}",
+            "{job} fit now on {nodes}. Best: {best}",
+            number,
+            job=job,
+            nodes=node_count(nodes),
+            best=best,
+        )
+    return tr_n("{job} fits now on {node}", "{job} fit now on {node}", number, job=job, node=best)
 
 
 def _maybe(context: Context, found: Search) -> str:
     doubts = unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+    job, number = job_text(found.job), job_number(found.job)
     if found.best.judgement.placement is None:
-        return f"I can't tell whether {_job_text(found)} would fit: {'; '.join(doubts)}."
-    may_fit = f"{_job_text(found)} may fit now on {_best_nodes(context, found)}, but I can't be sure."
+        return tr_n(
+            "I can't tell whether {job} would fit: {doubts}.",
+            "I can't tell whether {job} would fit: {doubts}.",
+            number,
+            job=job,
+            doubts="; ".join(doubts),
+        )
+    may_fit = tr_n(
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        number,
+        job=job,
+        nodes=_best_nodes(context, found),
+    )
     return " ".join([may_fit, *map(as_sentence, doubts)])
 
 
 def _no(found: Search) -> str:
-    job, hardest = found.job, found.causes[0]
+    hardest = found.causes[0]
     best_causes = found.best.judgement.causes
     if isinstance(hardest.reason, OverQuota) and all(isinstance(reason, OverQuota) for reason in best_causes):
-        never = " It can never fit as it is." if found.verdict == "never" else ""
-        return f"The hardware is free, but you would be {over_quota(hardest.reason)}.{never}"
-    on_one_node = " on one node" if job.members == 1 and job.shape.gpus > 1 else ""
-    if found.verdict == "never":
-        no = f"{_job_text(found)} can never fit{on_one_node}."
-    else:
-        no = f"""{_job_text(found)} {job_verb(job, "doesn't", "don't")} fit{on_one_node} now."""
+        over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
+        return " ".join([over, tr("It can never fit as it is.")]) if found.verdict == "never" else over
+    no = _never_fits(found.job) if found.verdict == "never" else _does_not_fit_now(found.job)
     return f"{no} {as_sentence(_on_its_cluster(found, hardest))}"
+
+
+def _never_fits(job: Job) -> str:
+    asked, number = job_text(job), job_number(job)
+    if _needs_several_on_one_node(job):
+        return tr_n("{job} can never fit on one node.", "{job} can never fit on one node.", number, job=asked)
+    return tr_n("{job} can never fit.", "{job} can never fit.", number, job=asked)
+
+
+def _does_not_fit_now(job: Job) -> str:
+    asked, number = job_text(job), job_number(job)
+    if _needs_several_on_one_node(job):
+        return tr_n("{job} doesn't fit on one node now.", "{job} don't fit on one node now.", number, job=asked)
+    return tr_n("{job} doesn't fit now.", "{job} don't fit now.", number, job=asked)
+
+
+def _needs_several_on_one_node(job: Job) -> bool:
+    return job.members == 1 and job.shape.gpus > 1
 
 
 def _on_its_cluster(found: Search, cause: ReasonIn) -> str:
@@ -226,16 +260,18 @@ def _on_its_cluster(found: Search, cause: ReasonIn) -> str:
     clusters_with_it = {other.cluster for other in found.causes if other.reason == cause.reason}
     if cause.cluster is None or clusters_with_it == clusters:
         return in_full(cause.reason)
-    return f"on {cause.cluster.name}, {in_full(cause.reason)}"
+    return tr("on {cluster}, {reason}", cluster=cause.cluster.name, reason=in_full(cause.reason))
 
 
 def _offers_table(context: Context, offers: list[OfferIn]) -> Table[OfferIn]:
     def cells(row: OfferIn) -> list[str]:
         cluster, offer = row
         node = offer.node
-        free = f"{offer.free} of {max(offer.pool.total, offer.free)} free"
+        total = max(offer.pool.total, offer.free)
         if offer.unjudged:
-            free += ", not sure"
+            free = tr("{free} of {total} free, not sure", free=offer.free, total=total)
+        else:
+            free = tr("{free} of {total} free", free=offer.free, total=total)
         memory = "" if node.memory_bytes_free is None else f" · {size(node.memory_bytes_free)}"
         return [context.with_cluster(cluster, node.name), offer.pool.label, free, cpus(node.cpu_milli_free) + memory]
 
@@ -253,7 +289,8 @@ def _near_misses_table(context: Context, misses: list[NearMiss]) -> Table[NearMi
     def details(miss: NearMiss) -> Action:
         return context.details_button(miss.cluster, miss.refusal.node)
 
-    return Table(misses, cells, title="Nearly", action=details)
+    # Translators: the title of the nodes on which a job nearly fits.
+    return Table(misses, cells, title=tr("Nearly"), action=details)
 
 
 def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
@@ -264,7 +301,7 @@ def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
         if found.job.gpus > 1 and (has_that_kind or shape.kind == "whole"):
             continue
         if others := [f"{row.free} × {row.label}" for row in cluster.tally if row.kind != shape.kind and row.free]:
-            yield Line(f"Free in another form: {context.with_cluster(cluster, listing(others))}.")
+            yield Line(tr("Free in another form: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
 
 
 QUESTION = Question(
@@ -274,10 +311,10 @@ QUESTION = Question(
     most_words=None,
     read_words=with_job,
     examples={
-        "free 4": "where 4 GPUs fit now",
-        "free 8 h100 nodes=2": "by model, or by 80gb or 1g.10gb; add same=block",
-        "free 2 cpu=16 mem=64G": "also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack",
-        "free -f job.yaml": "a manifest or an sbatch script; in Slack, paste or attach it",
+        "free 4": mark("where 4 GPUs fit now"),
+        "free 8 h100 nodes=2": mark("by model, or by 80gb or 1g.10gb; add same=block"),
+        "free 2 cpu=16 mem=64G": mark("also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack"),
+        "free -f job.yaml": mark("a manifest or an sbatch script; in Slack, paste or attach it"),
     },
     topics=("counts", "queue", "quota"),
     telemetry="optional",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Node, Reservation
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView, NodeIn
@@ -12,10 +13,10 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.scheduling.tally import gpus_out
 from bot.usage.failures import Failures, failures_since
-from bot.wording.amounts import agree, count, cpus, duration, listing, size
+from bot.wording.amounts import cpus, duration, gpus, listing, size
 from bot.wording.document import Document, Line, Part, Table
 from bot.wording.incidents import maintenance_line
-from bot.wording.statuses import troubles_text
+from bot.wording.statuses import state_name, troubles_text
 
 _REPEAT_OFFENCES = 3
 _OFFENCE_DAYS = 30
@@ -49,7 +50,7 @@ class Health(Result):
         def out_cells(row: NodeIn) -> list[str]:
             cluster, node = row
             since = duration(context.now - node.since) if node.since else "-"
-            state = "faulty" if node.is_open else node.state
+            state = state_name("faulty" if node.is_open else node.state)
             return [context.node_name(cluster, node.name), state, str(gpus_out(node)), since, _why(node)]
 
         def stranded_cells(row: Stranded) -> list[str]:
@@ -58,35 +59,42 @@ class Health(Result):
         parts: list[Part] = []
         for windows in self.maintenance.values():
             parts += [maintenance_line(window, context.now) for window in windows[:5]]
-        out_columns = ["node", "state", "GPUs", "for", "why"]
+        out_columns = [tr("node"), tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
         parts.append(Table(self.out, out_cells, out_columns, action=lambda row: context.details_button(*row)))
-        parts.append(Table(self.reserved, out_cells, out_columns, "Reserved, with GPUs unused"))
-        stranded_columns = ["node", "GPUs", "left beside them"]
-        parts.append(Table(self.stranded, stranded_cells, stranded_columns, "Stranded: free, but unusable"))
-        if offenders := [f"{node} ({times} times)" for node, times in self.repeat_offenders]:
-            parts.append(Line(f"Repeat offenders in the last {_OFFENCE_DAYS} days: {listing(offenders, 5)}."))
+        parts.append(Table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")))
+        stranded_columns = [tr("node"), tr("GPUs"), tr("left beside them")]
+        parts.append(Table(self.stranded, stranded_cells, stranded_columns, tr("Stranded: free, but unusable")))
+        if self.repeat_offenders:
+            nodes = failures_text(self.repeat_offenders)
+            parts.append(
+                Line(tr("Repeat offenders in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes))
+            )
         if self.out or self.stranded:
             return Document(self._headline(), parts, tone="warning")
         return Document(self._headline(), parts, tone="yes" if self.nodes else "plain")
 
     def _headline(self) -> str:
-        nodes = count(self.nodes, "GPU node")
         if not self.nodes:
-            return "There are no GPU nodes here."
+            return tr("There are no GPU nodes here.")
         if not self.out:
-            return {1: "The one GPU node is healthy.", 2: "Both GPU nodes are healthy."}.get(
-                self.nodes, f"All {nodes} are healthy."
+            return _all_healthy(self.nodes)
+        nodes = tr_n("{n} GPU node", "{n} GPU nodes", self.nodes)
+        if cost := sum(gpus_out(node) for _, node in self.out):
+            return tr_n(
+                "{n} of {nodes} is out or faulty, which costs {gpus}.",
+                "{n} of {nodes} are out or faulty, which costs {gpus}.",
+                len(self.out),
+                nodes=nodes,
+                gpus=gpus(cost),
             )
-        gpus = sum(gpus_out(node) for _, node in self.out)
-        cost = f", which costs {count(gpus, 'GPU')}" if gpus else ""
-        return f"{len(self.out):,} of {nodes} {agree(len(self.out), 'is', 'are')} out or faulty{cost}."
+        return tr_n("{n} of {nodes} is out or faulty.", "{n} of {nodes} are out or faulty.", len(self.out), nodes=nodes)
 
 
 def answer(query: Query, context: Context) -> Health:
     stranded = []
     for cluster, node in context.nodes:
-        if gpus := cluster.stranded_on(node):
-            stranded.append(Stranded(cluster, node, gpus))
+        if unusable := cluster.stranded_on(node):
+            stranded.append(Stranded(cluster, node, unusable))
     troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes]
     failures = failures_since(context.incidents, context.now - _OFFENCE_DAYS * DAY)
     return Health(
@@ -99,6 +107,18 @@ def answer(query: Query, context: Context) -> Health:
     )
 
 
+def failures_text(failures: list[Failures]) -> str:
+    return listing([tr_n("{node} ({n} time)", "{node} ({n} times)", times, node=node) for node, times in failures], 5)
+
+
+def _all_healthy(nodes: int) -> str:
+    if nodes == 1:
+        return tr("The one GPU node is healthy.")
+    if nodes == 2:
+        return tr("Both GPU nodes are healthy.")
+    return tr("All {number} GPU nodes are healthy.", number=figure(nodes))
+
+
 def _why(node: Node) -> str:
     closure = [node.reason] if node.reason and not node.is_open else []
     return troubles_text([*closure, *node.faults])
@@ -109,7 +129,7 @@ def _left_beside_gpus(node: Node) -> str:
     if node.memory_bytes_free is not None:
         left.append(size(node.memory_bytes_free))
     if node.slots is not None and node.slots < 1:
-        left.append("no pod slots")
+        left.append(tr("no pod slots"))
     return ", ".join(left)
 
 
@@ -137,7 +157,7 @@ def _maintenance_row(cluster: str, window: Reservation) -> Json:
 QUESTION = Question(
     verb="health",
     answer=answer,
-    section="Understand a wait",
-    examples={"health": "what is out"},
+    section="waits",
+    examples={"health": mark("what is out")},
     history="optional",
 )

@@ -1,13 +1,20 @@
 """The questions, by example."""
 
 from dataclasses import dataclass
-from typing import get_args
 
+from bot.languages import mark, tr, tr_as
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result, Section
 from bot.questions.registry import questions
 from bot.wording.document import Action, Document, Heading, Line, Note, Part, Typed
+
+_TITLES: dict[Section, str] = {
+    "find": mark("Find GPUs"),
+    "holders": mark("See who has them"),
+    "waits": mark("Understand a wait"),
+    "notices": mark("Be told, or not"),
+}
 
 
 @dataclass(frozen=True)
@@ -16,17 +23,18 @@ class Help(Result):
 
     def document(self, context: Context) -> Document:
         parts: list[Part] = []
-        for section in get_args(Section):
+        for section, title in _TITLES.items():
             examples = [example for it in self.questions if it.section == section for example in it.examples.items()]
             if examples:
-                parts.append(Heading(section))
-                parts += [Line([Typed(words), f"  {meaning}"]) for words, meaning in examples]
-        parts.append(Note("Every question takes cluster=NAME. I only read: I never drain, cancel or book."))
-        return Document(
-            "I tell you which GPUs are free, who holds the rest, and why a job waits.",
-            parts,
-            [Action("Overview", "overview"), Action("Free", "free"), Action("Me", "me")],
-        )
+                parts.append(Heading(tr(title)))
+                parts += [Line([Typed(words), "  " + tr(meaning)]) for words, meaning in examples]
+        parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
+        buttons = [
+            Action(tr("Overview"), "overview"),
+            Action(tr_as("button", "Free"), "free"),
+            Action(tr_as("button", "Me"), "me"),
+        ]
+        return Document(tr("I tell you which GPUs are free, who holds the rest, and why a job waits."), parts, buttons)
 
 
 def answer(query: Query, context: Context) -> Help:

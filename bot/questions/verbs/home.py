@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bot.languages import tr
 from bot.model.incidents import Incident
 from bot.model.records import Watch
 from bot.questions.context import Context
@@ -28,19 +29,22 @@ class Home(Result):
             lasted = age(incident.began, context.now)
             return [condition.subject, state_text(condition), lasted, evidence_text(condition)]
 
-        lead = Document("I can't read any cluster just now.", tone="warning")
+        lead = Document(tr("I can't read any cluster just now."), tone="warning")
         parts: list[Part] = []
         if self.overview and self.own:
             lead = self.overview.document(context)
             own = self.own.document(context)
-            parts += [*lead.body, Buttons(lead.actions), Heading("Yours"), Line(own.headline), *own.body]
-        parts.append(Heading("Open incidents"))
-        parts.append(Table(self.incidents, cells) if self.incidents else Line("None."))
-        parts.append(Heading("Your watches"))
-        parts.append(watches_table(self.watches, context.now) if self.watches else Line("None."))
-        switch = "off" if self.direct_messages_on else "on"
-        buttons = [Action(f"Turn direct messages {switch}", f"dms {switch}"), Action("Help", "help")]
-        return Document(lead.headline, parts, buttons, lead.tone)
+            parts += [*lead.body, Buttons(lead.actions), Heading(tr("Yours")), Line(own.headline), *own.body]
+        parts.append(Heading(tr("Open incidents")))
+        parts.append(Table(self.incidents, cells) if self.incidents else Line(tr("None.")))
+        parts.append(Heading(tr("Your watches")))
+        parts.append(watches_table(self.watches, context.now) if self.watches else Line(tr("None.")))
+        return Document(lead.headline, parts, [self._switch(), Action(tr("Help"), "help")], lead.tone)
+
+    def _switch(self) -> Action:
+        if self.direct_messages_on:
+            return Action(tr("Turn direct messages off"), "dms off")
+        return Action(tr("Turn direct messages on"), "dms on")
 
 
 def answer(query: Query, context: Context) -> Home:

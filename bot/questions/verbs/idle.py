@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind
 from bot.model.incidents import Demand
 from bot.questions.cluster import ClusterView, NodeIn
@@ -13,7 +14,7 @@ from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.usage.activity import mean_of
 from bot.usage.idleness import Finding, Level, reserved_but_empty
-from bot.wording.amounts import UNITS, agree, count, duration, listing, percent
+from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
 from bot.wording.incidents import demand_text
 from bot.wording.jobs import holder_name
@@ -51,35 +52,51 @@ class Idle(Result):
 
         too_little_data = [row for row in self.unknown if row.cluster.has_telemetry]
         parts: list[Part | None] = [
-            Line(f"⏳ Meanwhile {listing([demand_text(it) for it in self.demand])}.") if self.demand else None,
-            _table(context, "Idle", self.idle, "for", lambda finding: duration(finding.seconds)),
-            _table(context, "Underused", self.underused, "use/mem", _use_over_the_window),
-            Table(self.reserved, reserved_cells, ["node", "GPUs", ""], "Reserved but empty"),
-            _table(context, "Unknown: too little data", too_little_data, "", lambda finding: ""),
+            self._meanwhile(),
+            _table(context, tr("Idle"), self.idle, tr_as("column", "for"), lambda finding: duration(finding.seconds)),
+            _table(context, tr("Underused"), self.underused, tr("use/mem"), _use_over_the_window),
+            Table(self.reserved, reserved_cells, [tr("node"), tr("GPUs"), ""], tr("Reserved but empty")),
+            _table(context, tr("Unknown: too little data"), too_little_data, "", lambda finding: ""),
         ]
         for cluster in context.clusters:
             if not cluster.has_telemetry and not cluster.reading.telemetry_error:
-                parts.append(Note(f"{cluster.name} has no telemetry, so the use of its held GPUs is unknown."))
+                unknown = tr(
+                    "{cluster} has no telemetry, so the use of its held GPUs is unknown.", cluster=cluster.name
+                )
+                parts.append(Note(unknown))
         tone, headline = self._headline(context)
         return Document(headline, parts, tone=tone)
+
+    def _meanwhile(self) -> Line | None:
+        if not self.demand:
+            return None
+        jobs_wait = listing([demand_text(it) for it in self.demand])
+        return Line("⏳ " + tr("Meanwhile {jobs_wait}.", jobs_wait=jobs_wait))
 
     def _headline(self, context: Context) -> tuple[Tone, str]:
         window = duration(context.config.idle.window)
         if self.idle:
-            by_kind: Counter[Kind] = Counter()
-            for _, finding in self.idle:
-                by_kind[finding.pool.kind] += finding.gpus
-            held = listing([count(number, f"held {UNITS[kind]}") for kind, number in by_kind.items()])
-            lost = count(round(sum(finding.hours_lost for _, finding in self.idle)), "GPU-hour")
-            return (
-                "idle",
-                f"{held} {agree(by_kind.total(), 'has', 'have')} been idle for {window} or more: {lost} lost.",
-            )
+            return "idle", self._loss(window)
         if not context.usage_known or not context.has_telemetry:
-            return "warning", "I can't tell which held GPUs are idle."
+            return "warning", tr("I can't tell which held GPUs are idle.")
         if self.unknown:
-            return "plain", f"No GPU that I can measure has been idle for {window}."
-        return "yes", f"No held GPU has been idle for {window}."
+            return "plain", tr("No GPU that I can measure has been idle for {duration}.", duration=window)
+        return "yes", tr("No held GPU has been idle for {duration}.", duration=window)
+
+    def _loss(self, window: str) -> str:
+        by_kind: Counter[Kind] = Counter()
+        for _, finding in self.idle:
+            by_kind[finding.pool.kind] += finding.gpus
+        hours = round(sum(finding.hours_lost for _, finding in self.idle))
+        lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", hours)
+        return tr_n(
+            "{gpus} has been idle for {duration} or more: {hours_lost}.",
+            "{gpus} have been idle for {duration} or more: {hours_lost}.",
+            by_kind.total(),
+            gpus=listing([_held(number, kind) for kind, number in by_kind.items()]),
+            duration=window,
+            hours_lost=lost,
+        )
 
 
 def answer(query: Query, context: Context) -> Idle:
@@ -95,6 +112,16 @@ def answer(query: Query, context: Context) -> Idle:
     demand = [cluster.demand[pool.label] for cluster, pool in unused if pool.label in cluster.demand]
     underused = sorted(by_level["underused"], key=_worst_first)
     return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)))
+
+
+def _held(number: int, kind: Kind) -> str:
+    match kind:
+        case "whole":
+            return tr_n("{n} held GPU", "{n} held GPUs", number)
+        case "mig":
+            return tr_n("{n} held slice", "{n} held slices", number)
+        case "shared":
+            return tr_n("{n} held share", "{n} held shares", number)
 
 
 def _worst_first(row: FindingIn) -> float:
@@ -122,12 +149,12 @@ def _table(
     def cells(row: FindingIn) -> list[str]:
         cluster, finding = row
         held = finding.holder.gpus
-        share = f"{finding.gpus} of {held}" if finding.gpus < held else str(finding.gpus)
-        lost = "" if finding.level == "unknown" else f"{finding.hours_lost:,.0f}"
+        share = part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus)
+        lost = "" if finding.level == "unknown" else figure(finding.hours_lost, 0)
         node = context.node_name(cluster, finding.node.name)
         return [node, share, evidence(finding), lost, holder_name(finding.holder)]
 
-    columns = ["node", "GPUs", evidence_column, "GPU-h", "holder"]
+    columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("holder")]
     return Table(rows, cells, columns, title, lambda row: context.details_button(row.cluster, row.finding.node))
 
 
@@ -139,7 +166,7 @@ def _use_over_the_window(finding: Finding) -> str:
 QUESTION = Question(
     verb="idle",
     answer=answer,
-    section="See who has them",
-    examples={"idle": "held but unused"},
+    section="holders",
+    examples={"idle": mark("held but unused")},
     telemetry="needed",
 )

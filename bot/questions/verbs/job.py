@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from bot.errors import InputError
+from bot.languages import figure, mark, tr
 from bot.model import Holder, Job
 from bot.model.alerts import Stall
 from bot.questions.cluster import ClusterView
@@ -19,12 +20,14 @@ from bot.scheduling.preemption import could_preempt
 from bot.scheduling.topology import closeness
 from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
-from bot.wording.amounts import age, as_sentence, count, duration, listing
+from bot.wording.amounts import age, duration, listing, node_count
 from bot.wording.document import Document, Facts, Line, Part, Table, Text, Tone
 from bot.wording.jobs import closeness_text, holder_status, progress_text, stall_text, use_text, whole_name
 
 MemberActivity = Literal["busy", "idle", "stalled", "unknown"]
 _MOST_WAITING_LISTED = 10_000
+_ACTIVITIES = {"busy": mark("busy"), "idle": mark("idle"), "stalled": mark("stalled")}
+_KINDS = {"array": mark("array"), "heterogeneous job": mark("heterogeneous job")}  # the rest are Kubernetes's names
 
 
 class Member(NamedTuple):
@@ -34,7 +37,7 @@ class Member(NamedTuple):
     gpus: int
     activity: MemberActivity = "unknown"
     use: Use | None = None
-    status: str | None = None
+    holder: Holder | None = None
 
 
 @dataclass(frozen=True)
@@ -64,24 +67,25 @@ class JobDetails(Result):
 
     def document(self, context: Context) -> Document:
         def cells(member: Member) -> list[str]:
-            doing = member.status or ("" if member.activity == "unknown" else member.activity)
             use = use_text(member.use) if member.use else ""
-            return [member.node or "waits", str(member.gpus), use, ", ".join(filter(None, [member.name, doing]))]
+            about = ", ".join(filter(None, [member.name, _doing(member)]))
+            return [member.node or tr("waits"), str(member.gpus), use, about]
 
-        parts: list[Part] = [Line(as_sentence(self.waits.explanation()))] if self.waits else []
+        parts: list[Part] = [Line(self.waits.explanation())] if self.waits else []
         if self.stall:
-            parts.append(Line(f"It looks stalled: {stall_text(self.stall)}."))
+            parts.append(Line(tr("It looks stalled: {evidence}.", evidence=stall_text(self.stall))))
         parts += [*self.waits.advice.forecast_lines(), *self.waits.advice.lines()] if self.waits else []
         parts.append(Facts(list(self._facts(context.now))))
-        parts.append(Table(self.members, cells, ["node", "GPUs", "use/mem", "member"]))
-        parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title="Also by that name"))
+        parts.append(Table(self.members, cells, [tr("node"), tr("GPUs"), tr("use/mem"), tr("member")]))
+        parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title=tr("Also by that name")))
         name = self.job.id or self.job.label
         buttons = (
-            [context.button("Why?", f"why {name}", self.cluster)]
+            [context.button(tr("Why?"), f"why {name}", self.cluster)]
             if self.waits
-            else [context.button("Tell me when it ends", f"watch job {name}", self.cluster)]
+            else [context.button(tr("Tell me when it ends"), f"watch job {name}", self.cluster)]
         )
-        return Document(f"{whole_name(self.job)}: {progress_text(self.job)}.", parts, buttons, self._tone())
+        headline = tr("{job}: {progress}.", job=whole_name(self.job), progress=progress_text(self.job))
+        return Document(headline, parts, buttons, self._tone())
 
     def _tone(self) -> Tone:
         if self.stall:
@@ -91,28 +95,30 @@ class JobDetails(Result):
 
     def _facts(self, now: float) -> Iterator[tuple[str, Text]]:
         job = self.job
-        if job.key.kind:
-            yield "Kind", job.key.kind
+        if kind := job.key.kind:
+            yield tr("Kind"), tr(_KINDS[kind]) if kind in _KINDS else kind
         roles = Counter(member.role for member in self.members)
         if len(roles) > 1:
-            yield "Roles", listing([f"{members:,} × {role}" for role, members in roles.items()], 6)
+            yield tr("Roles"), listing([f"{figure(members)} × {role}" for role, members in roles.items()], 6)
         if starts := [holder.since for holder in job.holders if holder.since]:
-            yield "Has run for", age(min(starts), now)
+            yield tr("Has run for"), age(min(starts), now)
         if ends := [holder.ends for holder in job.holders if holder.ends]:
-            yield "Left", f"at most {duration(max(ends) - now)}"
+            # Translators: "Left" is the time that a job has left.
+            yield tr("Left"), tr("at most {duration}", duration=duration(max(ends) - now))
         if job.waiting:
-            yield "Has waited", age(job.waiting[0].since, now)
+            yield tr("Has waited"), age(job.waiting[0].since, now)
         nodes = [self.cluster.nodes[name] for name in dict.fromkeys(holder.node for holder in job.holders)]
         if len(nodes) > 1 and (close := closeness(self.cluster.snapshot, nodes)):
-            yield "Placed", f"{count(len(nodes), 'node')}, {closeness_text(close)}"
+            yield tr("Placed"), f"{node_count(len(nodes))}, {closeness_text(close)}"
         if self.preemptors:
-            yield "Could be preempted by", f"jobs in {listing(self.preemptors, 4, 'or')}"
+            yield tr("Could be preempted by"), tr("jobs in {names}", names=listing(self.preemptors, 4, "or"))
 
 
 def answer(query: Query, context: Context) -> Result:
     name = " ".join(query.words)
     if not name:
-        raise InputError("Which job? Try: job NAME, or busy and queue for the lists.")
+        # Translators: job, busy and queue are commands.
+        raise InputError(tr("Which job? Try: job NAME, or busy and queue for the lists."))
     found = whole_jobs_called(context, name)
     if not found:
         return why.answer(query, context)  # it has ended, or is unknown
@@ -127,6 +133,12 @@ def answer(query: Query, context: Context) -> Result:
         preemptors=list(dict.fromkeys(name for it in job.holders[:1] for name in could_preempt(cluster.snapshot, it))),
         namesakes=namesakes,
     )
+
+
+def _doing(member: Member) -> str:
+    if member.holder and (status := holder_status(member.holder)):
+        return status
+    return "" if member.activity == "unknown" else tr(_ACTIVITIES[member.activity])
 
 
 def _stalled(member: Member, stall: Stall | None) -> Member:
@@ -154,7 +166,7 @@ def _running_member(cluster: ClusterView, holder: Holder) -> Member:
     if use and use.utilization is not None:
         activity = "busy" if use.utilization >= cluster.idle.utilization else "idle"
     role = holder.owner.role if holder.owner else "main"
-    return Member(holder.id or holder.name, role, holder.node, holder.gpus, activity, use, holder_status(holder))
+    return Member(holder.id or holder.name, role, holder.node, holder.gpus, activity, use, holder)
 
 
 def _waiting_members(part: Job) -> Iterator[Member]:
@@ -169,8 +181,8 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
-    section="See who has them",
-    examples={"job pretrain-7b": "one job's members, and what each does"},
+    section="holders",
+    examples={"job pretrain-7b": mark("one job's members, and what each does")},
     topics=("counts", "queue", "quota"),
     named_job=lambda query: " ".join(query.words),
     telemetry="optional",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bot.errors import did_you_mean
+from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Holder, Job, Shape
 from bot.model.text import clip
 from bot.questions.asker import Asker
@@ -18,8 +19,8 @@ from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.headroom import headroom_of
 from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
-from bot.wording.amounts import age, count, duration, listing
-from bot.wording.document import Document, Line, Part, Table, Typed
+from bot.wording.amounts import age, duration, listing
+from bot.wording.document import Document, Line, Part, Table, Typed, tr_spans
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import (
     held_amount,
@@ -83,49 +84,59 @@ class Mine(Result):
             starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
             return [waiting_amount(row.job), age(row.first.job.since, context.now), starts, why]
 
-        columns = ["GPUs", "waited", "starts", "why"]
+        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("why")]
         waiting_table = Table(
-            self.jobs, waiting_cells, columns, "Waiting", lambda row: context.why_button(row.cluster, row.job)
+            self.jobs, waiting_cells, columns, tr("Waiting"), lambda row: context.why_button(row.cluster, row.job)
         )
-        held_table = Table(self.held, held_cells, ["node", "GPUs", "use/mem", "left", "job"], "Held")
+        held_columns = [tr("node"), tr("GPUs"), tr("use/mem"), tr_as("column", "left"), tr("job")]
+        held_table = Table(self.held, held_cells, held_columns, tr("Held"))
         parts: list[Part] = [
             Line(self._could_start(context)),
             held_table,
             waiting_table,
-            quota_table(self.quotas, "Quota"),
+            quota_table(self.quotas, tr("Quota")),
             *uncovered_notes(context, self.quotas),
         ]
         if self.unseen_user:
             hint = did_you_mean(self.unseen_user, (user for cluster in context.clusters for user in cluster.users))
-            return Document(f"I have seen no user called {clip(self.unseen_user, 80)}.{hint}", parts, tone="warning")
+            unseen = tr("I have seen no user called {name}.", name=clip(self.unseen_user, 80))
+            return Document(unseen + hint, parts, tone="warning")
         return Document(self._headline(), parts)
 
     def _headline(self) -> str:
-        gpus = 0
+        whole = 0
         for cluster, holder in self.held:
             if cluster.nodes[holder.node].pool(holder.resource).kind == "whole":
-                gpus += holder.gpus
-        holds = "only slices or shares" if self.held and not gpus else count(gpus, "GPU")
-        jobs = sum(row.job.jobs_waiting for row in self.jobs)
-        return f"{listing(self.names)}: {holds} held, {count(jobs, 'job')} waiting."
+                whole += holder.gpus
+        if self.held and not whole:
+            held = tr("only slices or shares held")
+        else:
+            held = tr_n("{n} GPU held", "{n} GPUs held", whole)
+        waiting = tr_n("{n} job waiting", "{n} jobs waiting", sum(row.job.jobs_waiting for row in self.jobs))
+        return tr("{names}: {held}, {waiting}.", names=listing(self.names), held=held, waiting=waiting)
 
     def _could_start(self, context: Context) -> str:
         if not context.usage_known:
-            return "I can't tell what you could start now."
+            return tr("I can't tell what you could start now.")
         sentences = []
         if sure := sizes_text(self.sizes, sure=True):
-            sentences.append(f"You could start a job of {sure} now: {self._where(context, sure=True)}.")
+            where = self._where(context, sure=True)
+            # Translators: {sizes} are numbers of GPUs, as in "1, 2 or 4".
+            sentences.append(tr("You could start a job of {sizes} now: {where}.", sizes=sure, where=where))
         if unsure := sizes_text(self.sizes, sure=False):
-            sentences.append(f"A job of {unsure} may fit: {self._where(context, sure=False)}.")
-        return " ".join(sentences) or "You couldn't start a GPU job now."
+            where = self._where(context, sure=False)
+            sentences.append(tr("A job of {sizes} may fit: {where}.", sizes=unsure, where=where))
+        return " ".join(sentences) or tr("You couldn't start a GPU job now.")
 
     def _where(self, context: Context, sure: bool) -> str:
         largest = []
         for cluster, model, sizes in self.openings:
             if gpus := max((size for size, is_sure in sizes.items() if is_sure == sure), default=0):
                 largest.append((gpus, context.with_cluster(cluster, f"{gpus} × {model}")))
+        if not largest:
+            return tr("on a mix of models")
         largest.sort(key=lambda opening: -opening[0])
-        return "up to " + listing([text for _, text in largest], 4, "or") if largest else "on a mix of models"
+        return tr("up to {gpus}", gpus=listing([text for _, text in largest], 4, "or"))
 
 
 @dataclass(frozen=True)
@@ -134,12 +145,13 @@ class Stranger(Result):
 
     def document(self, context: Context) -> Document:
         if context.asker.lookup_failed:
-            return Document("I couldn't look you up just now. Try again in a minute.", tone="warning")
+            return Document(tr("I couldn't look you up just now. Try again in a minute."), tone="warning")
+        setting = f'YOUR-NAME = "{self.member}"'
         return Document(
-            "I don't know who you are on the clusters.",
+            tr("I don't know who you are on the clusters."),
             [
-                Line(f'Ask whoever runs me to add YOUR-NAME = "{self.member}" under [people] in my config.'),
-                Line(["Until then, say ", Typed("me user=YOUR-NAME"), "."]),
+                Line(tr("Ask whoever runs me to add {setting} under [people] in my config.", setting=setting)),
+                Line(tr_spans("Until then, say {command}.", command=Typed("me user=YOUR-NAME"))),
             ],
         )
 
@@ -188,8 +200,8 @@ QUESTION = Question(
     verb="me",
     answer=answer,
     options=("ns", "user"),
-    section="See who has them",
-    examples={"me": "what you hold and wait for"},
+    section="holders",
+    examples={"me": mark("what you hold and wait for")},
     topics=("counts", "queue", "quota"),
     telemetry="optional",
     forecasts="optional",

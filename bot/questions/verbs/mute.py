@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.languages import figure, mark, tr, tr_n
 from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute, in_force
 from bot.model.node_names import is_pattern
@@ -17,12 +18,13 @@ from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.wording.amounts import count, duration, listing
-from bot.wording.document import Document, Facts, Line, Member, Moment, Note, Text, Typed
+from bot.wording.amounts import duration, listing
+from bot.wording.document import Document, Facts, Line, Member, Moment, Note, Text, Typed, tr_spans
 
 LONGEST_MUTE = 90 * DAY
 MOST_MUTES = 500
 MOST_MUTED_NAMES = 20_000
+STILL_NEEDED = mark("still needed")  # a snooze's reason, which is stored in English
 _MOST_LISTED = 15
 
 Subjects = dict[str, list[str]]  # by cluster, so that nobody silences one that they may not see
@@ -39,9 +41,11 @@ class Muted(Result):
 
     def document(self, context: Context) -> Document:
         what = listing(list(dict.fromkeys(map(mute_name, self.mutes))))
-        reach = "" if self.nodes_matched is None else f" That matches {count(self.nodes_matched, 'GPU node')} now."
-        undo = context.button("Unmute", f"unmute {self.typed}")
-        return Document([f"🔕 Muted {what} until ", Moment(self.mutes[0].until), ".", reach], actions=[undo])
+        headline = ["🔕 ", tr_spans("Muted {names} until {time}.", names=what, time=Moment(self.mutes[0].until))]
+        if self.nodes_matched is not None:
+            reach = tr_n("That matches {n} GPU node now.", "That matches {n} GPU nodes now.", self.nodes_matched)
+            headline += [" ", reach]
+        return Document(headline, actions=[context.button(tr("Unmute"), f"unmute {self.typed}")])
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class MutedAlready(Result):
     mute: Mute
 
     def document(self, context: Context) -> Document:
-        return Document(["🔕 That is muted already, ", mute_terms(self.mute), "."])
+        # Translators: {terms} is "until {time}, by {person}".
+        return Document(["🔕 ", tr_spans("That is muted already, {terms}.", terms=mute_terms(self.mute))])
 
 
 @dataclass(frozen=True)
@@ -62,19 +67,30 @@ class Mutes(Result):
             return mute_name(mute) + cluster, mute_terms(mute)
 
         if not self.mutes:
-            return Document("Nothing is muted.", [Line(["Try ", Typed("mute wrk-3 4h replacing a fan"), "."])])
-        unlisted = len(self.mutes) - _MOST_LISTED
-        more = Note(f"And {unlisted} that last longer. Add cluster= to narrow the list.") if unlisted > 0 else None
+            example = tr_spans("Try {command}.", command=Typed("mute wrk-3 4h replacing a fan"))
+            return Document(tr("Nothing is muted."), [Line(example)])
         listed = Facts([fact(mute) for mute in self.mutes[:_MOST_LISTED]])
-        return Document(f"🔕 {count(len(self.mutes), 'mute')}.", [listed, more])
+        return Document("🔕 " + tr_n("{n} mute.", "{n} mutes.", len(self.mutes)), [listed, self._the_rest()])
+
+    def _the_rest(self) -> Note | None:
+        unlisted = len(self.mutes) - _MOST_LISTED
+        if unlisted <= 0:
+            return None
+        return Note(tr("And {number} that last longer. Add cluster= to narrow the list.", number=unlisted))
 
 
 def mute_name(mute: Mute) -> str:
-    return f"{mute.pattern} ({len(mute.names):,} in all)" if mute.names else mute.pattern
+    if not mute.names:
+        return mute.pattern
+    return tr("{names} ({number} in all)", names=mute.pattern, number=figure(len(mute.names)))
 
 
 def mute_terms(mute: Mute) -> Text:
-    return ["until ", Moment(mute.until), ", by ", Member(mute.by), f": {mute.reason}" if mute.reason else ""]
+    until, by = Moment(mute.until), Member(mute.by)
+    if not mute.reason:
+        return tr_spans("until {time}, by {person}", time=until, person=by)
+    reason = tr(STILL_NEEDED) if mute.reason == STILL_NEEDED else mute.reason
+    return tr_spans("until {time}, by {person}: {reason}", time=until, person=by, reason=reason)
 
 
 def answer(query: Query, context: Context) -> Result:
@@ -103,12 +119,12 @@ def _duration_and_reason(typed: str, words: list[str]) -> tuple[float, str]:
     if words and words[0].lower() == "for":
         words = words[1:]
     if not words:
-        raise InputError(f"For how long? Try: mute {clip(typed, 80)} 4h")
+        raise InputError(tr("For how long? Try: {command}", command=f"mute {clip(typed, 80)} 4h"))
     words = [words[0].removeprefix("for="), *words[1:]]
     length = words_in_duration(words) or 1
     seconds = parse_duration(" ".join(words[:length]))
     if not 0 < seconds <= LONGEST_MUTE:
-        raise InputError(f"A mute lasts at most {duration(LONGEST_MUTE)}.")
+        raise InputError(tr("A mute lasts at most {duration}.", duration=duration(LONGEST_MUTE)))
     return seconds, clip(" ".join(words[length:]), 200)
 
 
@@ -116,7 +132,7 @@ def _mute_notice(context: Context, terms: Mute) -> Result:
     """A notice's button names the notice itself. It never shortens a mute."""
     incidents = [incident for incident in context.incidents if incident.is_open and incident.message == terms.pattern]
     if not incidents:
-        raise InputError("That incident is over, so there is nothing to mute.")
+        raise InputError(tr("That incident is over, so there is nothing to mute."))
     index = in_force(context.records.mutes.values(), context.now)
     subjects: Subjects = defaultdict(list)
     longer = []
@@ -141,7 +157,7 @@ def _subjects(context: Context, typed: str) -> Subjects:
     for cluster, node in nodes_meant(context, typed):
         subjects[cluster.name].append(node.name)
     if not subjects:
-        raise InputError(f"{clip(typed, 80)} has no GPUs, so it never makes news.")
+        raise InputError(tr("{node} has no GPUs, so it never makes news.", node=clip(typed, 80)))
     return subjects
 
 
@@ -155,9 +171,12 @@ def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
     existing = {key: mute for key, mute in context.records.mutes.items() if mute.until > context.now}
     afterwards = existing | {mute.key: mute for mute in mutes}
     if len(afterwards) > max(MOST_MUTES, len(existing)):
-        raise InputError(f"There are {MOST_MUTES} mutes, which is the limit. Use a pattern, or unmute some.")
+        raise InputError(
+            tr("There are {number} mutes, which is the limit. Use a pattern, or unmute some.", number=MOST_MUTES)
+        )
     if sum(len(mute.names) for mute in afterwards.values()) > MOST_MUTED_NAMES:
-        raise InputError(f"Mutes may name {MOST_MUTED_NAMES:,} nodes in all. Use a pattern, or unmute some.")
+        most = figure(MOST_MUTED_NAMES)
+        raise InputError(tr("Mutes may name {number} nodes in all. Use a pattern, or unmute some.", number=most))
     return [replace(mute, reason=mute.reason or existing.get(mute.key, mute).reason) for mute in mutes]
 
 
@@ -167,8 +186,9 @@ QUESTION = Question(
     synonyms=("mutes",),
     most_words=None,
     free_text=True,
-    section="Be told, or not",
-    examples={"mute wrk-3 4h": "silence its notices; unmute ends that"},
+    section="notices",
+    # Translators: unmute is a command.
+    examples={"mute wrk-3 4h": mark("silence its notices; unmute ends that")},
     personal=True,
     slack_only=True,
     may_change=True,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.errors import InputError
+from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Card, Device, Holder, Node, Pool
 from bot.model.hardware import nominal_gb
 from bot.model.incidents import Incident
@@ -13,14 +14,21 @@ from bot.questions.find_nodes import one_node_meant
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, node_row
-from bot.wording.amounts import age, agree, bar, count, cpus, duration, listing, percent, size
-from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone
+from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
+from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.incidents import evidence_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
-from bot.wording.statuses import reservation_name, trouble_text, troubles_text
+from bot.wording.statuses import reservation_name, state_name, trouble_text, troubles_text
 
 _RECENT_INCIDENTS = 5
-_KINDS = {"down": "down", "drain": "drained", "lost": "GPUs lost", "idle": "idle"}
+_KINDS = {"down": mark("down"), "drain": mark("drained"), "lost": mark("GPUs lost"), "idle": mark("idle")}
+_LEVELS = {
+    "nvlink": mark("nvlink {name}"),
+    "switch": mark("switch {name}"),
+    "rack": mark("rack {name}"),
+    "block": mark("block {name}"),
+    "zone": mark("zone {name}"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,12 @@ class NodeDetails(Result):
 
     def document(self, context: Context) -> Document:
         now = context.now
+        holder_columns = [tr("GPUs"), tr_as("column", "for"), tr("holder")]
         parts = [
             Facts(list(self._facts(now))),
-            Table(self.node.holders, lambda it: self._holder_cells(it, now), ["GPUs", "for", "holder"], "Holders"),
+            Table(self.node.holders, lambda it: self._holder_cells(it, now), holder_columns, tr("Holders")),
             *self._activity(),
-            Table(self.incidents, lambda it: _incident_cells(it, now), title="Recent incidents"),
+            Table(self.incidents, lambda it: _incident_cells(it, now), title=tr("Recent incidents")),
         ]
         return Document(self._headline(), parts, tone=self._tone())
 
@@ -50,67 +59,95 @@ class NodeDetails(Result):
 
     def _headline(self) -> Text:
         node = self.node
-        hardware = hardware_text(node.hardware)
         if not node.is_open:
-            since: Text = [" since ", Moment(node.since)] if node.since else []
-            return [f"{node.name} is {node.state}", since, f": {trouble_text(node.reason)}. It has {hardware}."]
+            return [self._why_it_is_closed(), " ", tr("It has {gpus}.", gpus=hardware_text(node.hardware))]
         if self.cluster.snapshot.usage_unknown:
-            return f"{node.name} is {node.state}, with {hardware}. I can't see what is in use."
-        free = [f"{pool.free} of {pool.total} × {pool.label}" for pool in node.pools if pool.total]
-        stranded = self.cluster.stranded_on(node)
-        but = f", but {stranded} of them {agree(stranded, 'is', 'are')} stranded" if stranded else ""
-        return f"{node.name} is {node.state}: {listing(free) or 'no GPUs'} free{but}."
+            return tr(
+                "{node} is {state}, with {gpus}. I can't see what is in use.",
+                node=node.name,
+                state=state_name(node.state),
+                gpus=hardware_text(node.hardware),
+            )
+        return self._what_is_free()
+
+    def _why_it_is_closed(self) -> Text:
+        node = self.node
+        state, reason = state_name(node.state), trouble_text(node.reason)
+        if not node.since:
+            return tr("{node} is {state}: {reason}.", node=node.name, state=state, reason=reason)
+        since = Moment(node.since)
+        return tr_spans(
+            "{node} is {state} since {time}: {reason}.", node=node.name, state=state, time=since, reason=reason
+        )
+
+    def _what_is_free(self) -> str:
+        node = self.node
+        state = state_name(node.state)
+        free = listing([f"{part_of(pool.free, pool.total)} × {pool.label}" for pool in node.pools if pool.total])
+        if not free:
+            return tr("{node} is {state}: no GPUs free.", node=node.name, state=state)
+        if stranded := self.cluster.stranded_on(node):
+            return tr_n(
+                "{node} is {state}: {gpus} free, but {n} of them is stranded.",
+                "{node} is {state}: {gpus} free, but {n} of them are stranded.",
+                stranded,
+                node=node.name,
+                state=state,
+                gpus=free,
+            )
+        return tr("{node} is {state}: {gpus} free.", node=node.name, state=state, gpus=free)
 
     def _facts(self, now: float) -> Iterator[tuple[str, Text]]:
         node, snapshot = self.node, self.cluster.snapshot
-        models = dict.fromkeys(pool.model or "unknown" for pool in node.pools)
-        yield "Model", f"{listing(list(models))}, {count(node.cards, 'card')}"
+        models = dict.fromkeys(pool.model or tr("unknown") for pool in node.pools)
+        cards = tr_n("{n} card", "{n} cards", node.cards)
+        yield tr("Model"), f"{listing(list(models))}, {cards}"
         for pool in node.pools:
             if pool.total:
-                yield pool.label, f"{pool.total}, usage unknown" if snapshot.usage_unknown else _counts(pool)
+                yield pool.label, _counts(pool, bool(snapshot.usage_unknown))
             if pool.cards:
-                yield "Left on its shared cards", listing([_card_text(card) for card in pool.cards], 8)
+                yield tr("Left on its shared cards"), listing([_card_text(card) for card in pool.cards], 8)
         if node.faults:
-            yield "Fault", troubles_text(node.faults)
+            yield tr("Fault"), troubles_text(node.faults)
 
         if snapshot.usage_unknown:
-            yield "Size", f"{cpus(node.cpu_milli)}, {size(node.memory_bytes or 0)}"
+            yield tr("Size"), f"{cpus(node.cpu_milli)}, {size(node.memory_bytes or 0)}"
         else:
-            yield "CPU", f"{cpus(node.cpu_milli_held)} held, {cpus(node.cpu_milli_free)} free"
+            yield tr("CPU"), _held_and_free(cpus(node.cpu_milli_held), cpus(node.cpu_milli_free))
             if node.memory_bytes_free is not None:
-                yield "Memory", f"{size(node.memory_bytes_held)} held, {size(node.memory_bytes_free)} free"
+                yield tr("Memory"), _held_and_free(size(node.memory_bytes_held), size(node.memory_bytes_free))
         if node.booted and node.state != "down":
-            yield "Up for", age(node.booted, now)
+            # Translators: the time since a node booted.
+            yield tr("Up for"), age(node.booted, now)
         elif node.created:
-            yield "Age", age(node.created, now)
+            yield tr("Age"), age(node.created, now)
 
         levels = {key: level for level, key in reversed(list(snapshot.topology.items())) if key in node.labels}
         if levels:
-            yield "Sits in", ", ".join(f"{level} {node.labels[key]}" for key, level in levels.items())
+            yield tr("Sits in"), ", ".join(tr(_LEVELS[level], name=node.labels[key]) for key, level in levels.items())
         if node.partitions:
-            yield "Partitions", listing(node.partitions, 10)
+            yield tr("Partitions"), listing(node.partitions, 10)
         if node.taints:
-            yield "Taints", listing([f"{taint}:{taint.effect}" for taint in node.taints], 6)
+            yield tr("Taints"), listing([f"{taint}:{taint.effect}" for taint in node.taints], 6)
         if node.nominations:
-            yield "Promised to", listing([nomination.label for nomination in node.nominations])
+            yield tr("Promised to"), listing([nomination.label for nomination in node.nominations])
         upcoming = [window for window in snapshot.reservations if node.name in window.nodes and window.start > now]
         for window in upcoming[:2]:
-            yield "Planned", [f"{reservation_name(window.name, window.maintenance)}, ", Moment(window.start)]
+            yield tr("Planned"), [f"{reservation_name(window.name, window.maintenance)}, ", Moment(window.start)]
 
     def _holder_cells(self, holder: Holder, now: float) -> list[str]:
         which = f" ({indices})" if (indices := held_indices(holder)) else ""
-        left = f", {duration(holder.ends - now)} left" if holder.ends else ""
+        left = ", " + tr("{duration} left", duration=duration(holder.ends - now)) if holder.ends else ""
         return [held_amount(self.node, holder) + which, age(holder.since, now) + left, holder_name(holder)]
 
     def _activity(self) -> Iterator[Part]:
         devices = self.cluster.activity.on(self.node)
-        yield Table(
-            devices, lambda row: _device_cells(*row), ["GPU", "use", "", "GiB", "°C", "W", "holder"], "Activity"
-        )
-        if errors := [f"XID {device.last_xid} on GPU {_index(device)}" for device, _ in devices if device.last_xid]:
-            yield Note(f"Last errors seen, which may be long past: {listing(errors, 8)}.")
+        columns = [tr("GPU"), tr_as("column", "use"), "", "GiB", "°C", "W", tr("holder")]
+        yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity"))
+        if errors := [_last_error(device) for device, _ in devices if device.last_xid]:
+            yield Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 8)))
         if self.cluster.has_telemetry and not devices:
-            yield Note("Telemetry has nothing for this node.")
+            yield Note(tr("Telemetry has nothing for this node."))
 
 
 @dataclass(frozen=True)
@@ -121,12 +158,13 @@ class NodeWithoutGpus(Result):
         return {"nodes": [], "holders": []}
 
     def document(self, context: Context) -> Document:
-        return Document(f"{self.name} has no GPUs.")
+        return Document(tr("{node} has no GPUs.", node=self.name))
 
 
 def answer(query: Query, context: Context) -> Result:
     if not query.words:
-        raise InputError("Which node? Try: node NAME, or nodes for the list.")
+        # Translators: node and nodes are commands.
+        raise InputError(tr("Which node? Try: node NAME, or nodes for the list."))
     name = query.words[0]
     found = one_node_meant(context, name)
     if found is None:
@@ -144,13 +182,28 @@ def answer(query: Query, context: Context) -> Result:
     return NodeDetails(cluster, node, incidents[:_RECENT_INCIDENTS])
 
 
-def _counts(pool: Pool) -> str:
-    unavailable = f", {pool.unavailable} unavailable" if pool.unavailable else ""
-    return f"{pool.held} held, {pool.free} free{unavailable}"
+def _counts(pool: Pool, usage_unknown: bool) -> str:
+    if usage_unknown:
+        return tr("{number}, usage unknown", number=pool.total)
+    if pool.unavailable:
+        return tr(
+            "{held} held, {free} free, {number} unavailable", held=pool.held, free=pool.free, number=pool.unavailable
+        )
+    return _held_and_free(str(pool.held), str(pool.free))
+
+
+def _held_and_free(held: str, free: str) -> str:
+    return tr("{held} held, {free} free", held=held, free=free)
 
 
 def _card_text(card: Card) -> str:
-    return f"{card.memory_mib_free // 1024} of {nominal_gb(card.memory_mib)} GB" if card.healthy else "withdrawn"
+    if not card.healthy:
+        return tr("withdrawn")
+    return f"{part_of(card.memory_mib_free // 1024, nominal_gb(card.memory_mib))} GB"
+
+
+def _last_error(device: Device) -> str:
+    return tr("XID {code} on GPU {index}", code=device.last_xid, index=_index(device))
 
 
 def _index(device: Device) -> str:
@@ -174,8 +227,9 @@ def _device_cells(device: Device, holders: list[Holder]) -> list[str]:
 
 def _incident_cells(incident: Incident, now: float) -> list[str]:
     condition = incident.condition
-    lasted = duration(incident.resolved - incident.began) if incident.resolved else "ongoing"
-    return [f"{age(incident.began, now)} ago", _KINDS[condition.kind], lasted, evidence_text(condition)]
+    lasted = duration(incident.resolved - incident.began) if incident.resolved else tr("ongoing")
+    began = tr("{duration} ago", duration=age(incident.began, now))
+    return [began, tr(_KINDS[condition.kind]), lasted, evidence_text(condition)]
 
 
 QUESTION = Question(
@@ -183,8 +237,8 @@ QUESTION = Question(
     answer=answer,
     most_words=1,
     named_nodes=lambda query: query.words,
-    section="See who has them",
-    examples={"node wrk-3": "one node in depth"},
+    section="holders",
+    examples={"node wrk-3": mark("one node in depth")},
     telemetry="optional",
     history="optional",
     posts_card=True,

@@ -1,11 +1,13 @@
 """The inventory, and the cluster's shapes."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.errors import InputError, did_you_mean
-from bot.model import GpuCount, Node, Pool
+from bot.languages import figure, mark, tr, tr_as, tr_n
+from bot.model import GpuCount, Kind, Node, Pool
 from bot.model.hardware import is_model, nominal_gb, short_name
 from bot.model.node_names import is_host_list, is_pattern
 from bot.model.units import GIB
@@ -18,9 +20,9 @@ from bot.questions.rows import node_row
 from bot.questions.typed_names import find_model, unknown_model
 from bot.questions.verbs.partitions import partitions
 from bot.usage.activity import use_of
-from bot.wording.amounts import UNITS, count
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
+from bot.wording.statuses import state_name
 
 _CLOSED_RANKS = {"reserved": 2, "draining": 3, "drained": 3, "down": 4}
 
@@ -34,15 +36,23 @@ class Inventory(Result):
         return {"nodes": [node_row(*found) for found in self.nodes]}
 
     def document(self, context: Context) -> Document:
-        cards = sum(node.cards for _, node in self.nodes)
+        nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(self.nodes))
+        cards = tr_n("{n} card", "{n} cards", sum(node.cards for _, node in self.nodes))
         table = Table(
             self.nodes,
             lambda row: _cells(context, *row),
-            ["node", "free", "model", "each", "use/mem", "MIG, state"],
+            [
+                tr("node"),
+                tr_as("column", "free"),
+                tr("model"),
+                tr_as("column", "each"),
+                tr("use/mem"),
+                tr("MIG, state"),
+            ],
             action=lambda row: context.details_button(*row),
         )
-        summary = context.button("Summary", " ".join(["nodes", *self.filter_words, "summary"]))
-        return Document(f"{count(len(self.nodes), 'GPU node')} with {count(cards, 'card')}.", [table], [summary])
+        summary = context.button(tr("Summary"), " ".join(["nodes", *self.filter_words, "summary"]))
+        return Document(tr("{nodes} with {cards}.", nodes=nodes, cards=cards), [table], [summary])
 
 
 class NodeShape(NamedTuple):
@@ -63,21 +73,26 @@ class Summary(Result):
     def document(self, context: Context) -> Document:
         def cells(row: tuple[NodeShape, int]) -> list[str]:
             shape, nodes = row
-            return [str(nodes), str(shape.cpus), f"{shape.memory_gib:,}", hardware_text(shape.hardware)]
+            return [str(nodes), str(shape.cpus), figure(shape.memory_gib), hardware_text(shape.hardware)]
 
         if not self.shapes:
-            return Document("There are no such GPU nodes.")
+            return Document(tr("There are no such GPU nodes."))
         largest, _ = self.shapes[0]
-        has = f"{hardware_text(largest.hardware)}, {largest.cpus} CPUs and {largest.memory_gib:,} GiB of memory"
-        mixed = Note(f"The fleet is mixed: {len(self.shapes)} shapes, the largest first.")
-        parts = [Table(self.shapes, cells, ["nodes", "CPUs", "GiB", "GPUs"]), mixed if len(self.shapes) > 1 else None]
-        return Document(f"The representative node has {has}.", parts)
+        headline = tr(
+            "The representative node has {gpus}, {cpus} CPUs and {memory} GiB of memory.",
+            gpus=hardware_text(largest.hardware),
+            cpus=largest.cpus,
+            memory=figure(largest.memory_gib),
+        )
+        table = Table(self.shapes, cells, [tr("nodes"), tr("CPUs"), "GiB", tr("GPUs")])
+        mixed = Note(tr("The fleet is mixed: {number} shapes, the largest first.", number=len(self.shapes)))
+        return Document(headline, [table, mixed if len(self.shapes) > 1 else None])
 
 
 def answer(query: Query, context: Context) -> Result:
     if query.has_word("partitions"):
         if len(query.words) > 1:
-            raise InputError("nodes partitions takes no further words.")
+            raise InputError(tr("{command} takes no further words.", command="nodes partitions"))
         return partitions(context)
     words = [word for word in query.words if word.lower() != "summary"]
     nodes = _matching(context, words) if words else list(context.nodes)
@@ -128,18 +143,26 @@ def _rank(node: Node) -> tuple[int, int]:
 def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     pools = _main_pools(node)
     free = "?" if cluster.snapshot.usage_unknown else sum(pool.free for pool in pools)
-    unit = "" if pools[0].kind == "whole" else f" {UNITS[pools[0].kind]}s"
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
-    stranded = cluster.stranded_on(node)
     use = use_of(cluster.activity.by_node.get(node.name, ()))
     return [
         context.node_name(cluster, node.name),
-        f"{free}/{sum(pool.total for pool in pools)}{unit}",
+        _with_unit(f"{free}/{sum(pool.total for pool in pools)}", pools[0].kind),
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
         use_text(use) if context.has_telemetry else "",
-        _mig(node) + _state(node) + (f", {stranded} STRANDED" if stranded else ""),
+        ", ".join([_mig(node), *_warnings(cluster, node)]),
     ]
+
+
+def _with_unit(fraction: str, kind: Kind) -> str:
+    match kind:
+        case "whole":
+            return fraction
+        case "mig":
+            return tr("{fraction} slices", fraction=fraction)
+        case "shared":
+            return tr("{fraction} shares", fraction=fraction)
 
 
 def _main_pools(node: Node) -> list[Pool]:
@@ -152,13 +175,17 @@ def _main_pools(node: Node) -> list[Pool]:
 def _mig(node: Node) -> str:
     if slices := [f"{pool.total}×{pool.profile}" for pool in node.pools if pool.profile and pool.total]:
         return " ".join(slices)
-    return "capable" if node.mig_capable or any(pool.profile for pool in node.pools) else "no"
+    is_capable = node.mig_capable or any(pool.profile for pool in node.pools)
+    return tr_as("MIG", "capable") if is_capable else tr_as("MIG", "no")
 
 
-def _state(node: Node) -> str:
+def _warnings(cluster: ClusterView, node: Node) -> Iterator[str]:
     if node.state != "ready":
-        return f", {node.state.upper()}"
-    return ", FAULTY" if node.faults else ""
+        yield state_name(node.state).upper()
+    elif node.faults:
+        yield state_name("faulty").upper()
+    if stranded := cluster.stranded_on(node):
+        yield tr_n("{n} STRANDED", "{n} STRANDED", stranded)
 
 
 def _shape(node: Node) -> NodeShape:
@@ -187,6 +214,7 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     takes_patterns=True,
-    examples={"nodes": "the inventory; add a model, a pattern, summary or partitions"},
+    # Translators: summary and partitions are words to type.
+    examples={"nodes": mark("the inventory; add a model, a pattern, summary or partitions")},
     telemetry="optional",
 )

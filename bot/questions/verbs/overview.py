@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bot.languages import figure, mark, tr, tr_as, tr_n
+from bot.model import Node
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import fits_now
 from bot.scheduling.tally import Sizes, Tally, best_of
-from bot.wording.amounts import agree, bar, count, listing
+from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import maintenance_line
 from bot.wording.jobs import queue_text, sizes_text
+from bot.wording.statuses import state_name
 
 _MOST_NODES_NAMED = 4
 
@@ -32,24 +35,32 @@ class Overview(Result):
     def document(self, context: Context) -> Document:
         parts = [part for cluster in self.clusters for part in _cluster_parts(context, cluster)]
         if any(not all(sizes.values()) for it in self.clusters for sizes in it.sizes_by_model.values()):
-            parts.append(Note("? means that it may fit; free says what I can't check."))
-        buttons = [context.button(verb.capitalize(), verb) for verb in ("free", "busy", "queue", "health", "idle")]
+            # Translators: free is a command.
+            parts.append(Note(tr("? means that it may fit; free says what I can't check.")))
+        buttons = [
+            context.button(tr_as("button", "Free"), "free"),
+            context.button(tr_as("button", "Busy"), "busy"),
+            context.button(tr_as("button", "Queue"), "queue"),
+            context.button(tr_as("button", "Health"), "health"),
+            context.button(tr_as("button", "Idle"), "idle"),
+        ]
         return Document(self._headline(context), parts, buttons)
 
     def _headline(self, context: Context) -> str:
         if not any(cluster.tally for cluster in self.clusters):
-            return "There are no GPU nodes here."
+            return tr("There are no GPU nodes here.")
         if not context.usage_known:
-            return "I can see the GPUs, but not which of them are free."
+            return tr("I can see the GPUs, but not which of them are free.")
         if not self.total:
-            return "There are no whole GPUs here, only slices and shares."
-        sentences = [f"{self.free:,} of {count(self.total, 'GPU')} {agree(self.free, 'is', 'are')} free."]
+            return tr("There are no whole GPUs here, only slices and shares.")
+        sentences = [tr_n("{n} of {gpus} is free.", "{n} of {gpus} are free.", self.free, gpus=gpus(self.total))]
         if sure := sizes_text(self.sizes, sure=True):
-            sentences.append(f"A job of {sure} fits now.")
+            # Translators: {sizes} are numbers of GPUs, as in "1, 2 or 4".
+            sentences.append(tr("A job of {sizes} fits now.", sizes=sure))
         if unsure := sizes_text(self.sizes, sure=False):
-            sentences.append(f"A job of {unsure} may fit.")
+            sentences.append(tr("A job of {sizes} may fit.", sizes=unsure))
         if self.free and not self.sizes:
-            sentences.append("No job can start on them.")
+            sentences.append(tr("No job can start on them."))
         return " ".join(sentences)
 
 
@@ -80,21 +91,27 @@ def _model_row(cluster: ClusterView, row: Tally) -> Json:
 def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
     def cells(row: Tally) -> list[str]:
         if cluster.snapshot.usage_unknown:
-            return [row.label, "", f"? of {row.total:,}", "?"]
+            return [row.label, "", tr("{part} of {whole}", part="?", whole=figure(row.total)), "?"]
         sizes = cluster.sizes_by_model.get(row.label, {})
         fitting = " ".join(str(size) if is_sure else f"{size}?" for size, is_sure in sizes.items())
-        return [row.label, bar(row.free, row.total), f"{row.free:,} of {row.total:,}", fitting or "-"]
+        return [row.label, bar(row.free, row.total), part_of(row.free, row.total), fitting or "-"]
 
     title = cluster.name if len(context.asked_clusters) > 1 else ""
-    yield Table(cluster.tally, cells, ["model", "", "free", "fits now"], title)
+    yield Table(cluster.tally, cells, [tr("model"), "", tr_as("column", "free"), tr_as("column", "fits now")], title)
     if divided := _cards_not_whole(cluster):
-        yield Note(f"{count(divided, 'more card')} {agree(divided, 'is', 'are')} in slices or shares, counted apart.")
+        counted_apart = tr_n(
+            "{n} more card is in slices or shares, counted apart.",
+            "{n} more cards are in slices or shares, counted apart.",
+            divided,
+        )
+        yield Note(counted_apart)
     if cluster.queue_summary:
-        yield Line(f"⏳ {queue_text(cluster.queue_summary)}.")
+        yield Line(f"⏳ {as_sentence(queue_text(cluster.queue_summary))}")
     if out := _what_is_out(cluster):
-        yield Line(f"⚠️ Out: {listing(out, 6)}.")
+        # Translators: out of service.
+        yield Line("⚠️ " + tr("Out: {troubles}.", troubles=listing(out, 6)))
     if reserved := [node.name for node in cluster.troubled_nodes if node.is_only_reserved]:
-        yield Line(f"🔒 Reserved: {listing(reserved, _MOST_NODES_NAMED)}.")
+        yield Line("🔒 " + tr("Reserved: {nodes}.", nodes=listing(reserved, _MOST_NODES_NAMED)))
     for window in cluster.maintenance[:2]:
         yield maintenance_line(window, context.now)
 
@@ -109,18 +126,37 @@ def _what_is_out(cluster: ClusterView) -> list[str]:
     troubled = [node for node in cluster.troubled_nodes if not node.is_only_reserved]
     if len(troubled) > _MOST_NODES_NAMED:
         states = Counter("faulty" if node.is_open else node.state for node in troubled)
-        out = [f"{count(number, 'node')} {state}" for state, number in states.items()]
+        out = [_nodes_out(number, state) for state, number in states.items()]
     else:
-        out = [f"{node.name} has a GPU fault" if node.is_open else f"{node.name} is {node.state}" for node in troubled]
+        out = [_node_out(node) for node in troubled]
     if stranded := sum(row.stranded for row in cluster.tally):
-        out.append(f"{count(stranded, 'free GPU')} {agree(stranded, 'is', 'are')} stranded")
+        out.append(tr_n("{n} free GPU is stranded", "{n} free GPUs are stranded", stranded))
     return out
+
+
+def _node_out(node: Node) -> str:
+    if node.is_open:
+        return tr("{node} has a GPU fault", node=node.name)
+    return tr("{node} is {state}", node=node.name, state=state_name(node.state))
+
+
+def _nodes_out(number: int, state: str) -> str:
+    match state:
+        case "draining":
+            return tr_n("{n} node draining", "{n} nodes draining", number)
+        case "drained":
+            return tr_n("{n} node drained", "{n} nodes drained", number)
+        case "down":
+            return tr_n("{n} node down", "{n} nodes down", number)
+        case "reserved":
+            return tr_n("{n} node reserved", "{n} nodes reserved", number)
+    return tr_n("{n} node faulty", "{n} nodes faulty", number)
 
 
 QUESTION = Question(
     verb="overview",
     answer=answer,
     synonyms=("status",),
-    examples={"": "what is free, at a glance"},
+    examples={"": mark("what is free, at a glance")},
     topics=("counts", "queue"),
 )

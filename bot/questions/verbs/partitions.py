@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bot.languages import tr, tr_as, tr_n
 from bot.model import Partition, Quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.question import Json, Result
-from bot.wording.amounts import count, exact_duration, listing
+from bot.questions.verbs.quota import amount_per
+from bot.wording.amounts import exact_duration, gpus, job_count, listing, node_count, part_of
 from bot.wording.document import Document, Table
 from bot.wording.quotas import quota_amount
 from bot.wording.reasons import partition_state, requirement_text
@@ -35,13 +37,14 @@ class Partitions(Result):
     def document(self, context: Context) -> Document:
         def cells(row: Row) -> list[str]:
             name = row.partition.name + ("*" if row.partition.is_default else "")
-            backlog = f"{count(row.waiting_jobs, 'job')}, {count(row.waiting_gpus, 'GPU')}" if row.waiting_jobs else "-"
-            return [name, f"{row.free:,} of {row.gpus:,}", backlog, ", ".join(_limits(row)) or "none"]
+            backlog = f"{job_count(row.waiting_jobs)}, {gpus(row.waiting_gpus)}" if row.waiting_jobs else "-"
+            return [name, part_of(row.free, row.gpus), backlog, ", ".join(_limits(row)) or tr_as("limits", "none")]
 
         if not self.rows:
-            return Document("I see no partitions with GPUs. Only Slurm has them.")
-        headline = f"{count(len(self.rows), 'partition')} with GPUs."
-        return Document(headline, [Table(self.rows, cells, ["partition", "free", "waiting", "limits"])])
+            return Document(tr("I see no partitions with GPUs. Only Slurm has them."))
+        headline = tr_n("{n} partition with GPUs.", "{n} partitions with GPUs.", len(self.rows))
+        columns = [tr("partition"), tr_as("column", "free"), tr_as("column", "waiting"), tr("limits")]
+        return Document(headline, [Table(self.rows, cells, columns)])
 
 
 def partitions(context: Context) -> Partitions:
@@ -75,15 +78,17 @@ def _limits(row: Row) -> Iterator[str]:
     if partition.max_seconds:
         yield exact_duration(partition.max_seconds)
     if partition.min_nodes > 1:
-        yield f"{partition.min_nodes} nodes or more"
+        yield tr("{amount} or more", amount=node_count(partition.min_nodes))
     for quota in row.quotas:
-        amount = quota_amount(quota.resource, quota.limit) + (" or more" if quota.is_minimum else "")
-        yield f"{amount} per {quota.per}" if quota.per else amount
+        amount = quota_amount(quota.resource, quota.limit)
+        if quota.is_minimum:
+            amount = tr("{amount} or more", amount=amount)
+        yield amount_per(amount, quota.per) if quota.per else amount
     if partition.exclusive:
-        yield f"one {partition.exclusive} to a node"
+        yield tr("one job to a node") if partition.exclusive == "job" else tr("one user to a node")
     yield from map(requirement_text, partition.admits)
     if partition.unix_groups:
-        yield f"groups {listing(partition.unix_groups)}"
+        yield tr("groups {names}", names=listing(partition.unix_groups))
 
 
 def _json_row(row: Row) -> Json:

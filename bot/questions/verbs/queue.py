@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from bot.languages import figure, mark, tr, tr_as
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
@@ -13,7 +14,7 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import forecast_row, job_row, waiting_row
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.queue import gist_of
-from bot.wording.amounts import age
+from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Table
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import amount_text, queue_text, waiting_amount, waiting_remark, whole_name
@@ -48,19 +49,20 @@ class Queue(Result):
                 wanted[part.shape.kind] += part.gpus_at_once
             longest = group[0]
             waited = age(longest.first.job.since, context.now)
-            return [f"{_jobs_in(group):,}", amount_text(wanted), waited, in_brief(longest.explanation)]
+            return [figure(_jobs_in(group)), amount_text(wanted), waited, in_brief(longest.explanation)]
 
         def job_cells(row: QueuedJob) -> list[str]:
             waited = age(row.first.job.since, context.now)
             starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
             return [waiting_amount(row.job), waited, starts, whole_name(row.job) + waiting_remark(row.job)]
 
-        columns = ["GPUs", "waited", "starts", "job"]
+        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("job")]
         jobs = Table(
-            self.jobs, job_cells, columns, "Longest first", lambda row: context.why_button(row.cluster, row.job)
+            self.jobs, job_cells, columns, tr("Longest first"), lambda row: context.why_button(row.cluster, row.job)
         )
-        reasons = Table(self.by_reason, reason_cells, ["jobs", "GPUs", "longest", "why"])
-        return Document(_headline(context), [reasons, jobs], [context.button("Quotas", "quota")])
+        reason_columns = [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")]
+        reasons = Table(self.by_reason, reason_cells, reason_columns)
+        return Document(_headline(context), [reasons, jobs], [context.button(tr("Quotas"), "quota")])
 
 
 def answer(query: Query, context: Context) -> Queue:
@@ -83,18 +85,18 @@ def _headline(context: Context) -> str:
     for cluster in context.clusters:
         if cluster.queue_summary:
             name = f"{cluster.name}: " if len(context.clusters) > 1 else ""
-            sentences.append(f"{name}{queue_text(cluster.queue_summary)}.")
+            sentences.append(name + as_sentence(queue_text(cluster.queue_summary)))
     if sentences:
         return " ".join(sentences)
     sees_the_queue = any(cluster.snapshot.shows_jobs for cluster in context.clusters)
-    return "I see no GPU work waiting." if sees_the_queue else "I can't see what is waiting."
+    return tr("I see no GPU work waiting.") if sees_the_queue else tr("I can't see what is waiting.")
 
 
 QUESTION = Question(
     verb="queue",
     answer=answer,
-    section="Understand a wait",
-    examples={"queue": "who waits, and why"},
+    section="waits",
+    examples={"queue": mark("who waits, and why")},
     topics=("counts", "queue", "quota"),
     forecasts="optional",
 )

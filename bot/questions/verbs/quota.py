@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Quota
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
@@ -13,10 +14,17 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
-from bot.wording.amounts import bar, count, listing
+from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
+
+_PER = {
+    "job": mark("{limit} per job"),
+    "node": mark("{limit} per node"),
+    "user": mark("{limit} per user"),
+    "team": mark("{limit} per team"),
+}
 
 
 class HeadroomIn(NamedTuple):
@@ -41,27 +49,25 @@ class Quotas(Result):
         if self.name:
             parts += uncovered_notes(context, self.rows)
         if remarks:
-            parts.append(Note(f"{listing(remarks)}."))
+            parts.append(Note(tr("{clause}.", clause=listing(remarks))))
         return Document(self._headline(), parts)
 
     def _headline(self) -> str:
         on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus and not headroom.quota.is_detail]
         if not on_gpus:
-            return f"No GPU quota applies to {self.name}." if self.name else "I see no GPU quotas."
-        if not self.name:
-            used_up = sum(not headroom.left for headroom in on_gpus)
-            return f"{count(len(on_gpus), 'GPU quota')}, {used_up} of them used up."
-        tightest = on_gpus[0]
-        kind = tightest.quota.gpu_kind
-        room = f"{tightest.left:,} more of {kind}" if kind else count(tightest.left, "more GPU")
-        condition = "" if tightest.binds else f", for jobs with {_conditions(tightest.quota)}"
-        return f"{self.name} has room for {room} under {tightest.quota.name}{condition}."
+            return tr("No GPU quota applies to {name}.", name=self.name) if self.name else tr("I see no GPU quotas.")
+        if self.name:
+            return _room_for(self.name, tightest=on_gpus[0])
+        quotas = tr_n("{n} GPU quota", "{n} GPU quotas", len(on_gpus))
+        used_up = sum(not headroom.left for headroom in on_gpus)
+        return tr_n("{quotas}, {n} of them used up.", "{quotas}, {n} of them used up.", used_up, quotas=quotas)
 
 
 def answer(query: Query, context: Context) -> Quotas:
     names = [text for text in (" ".join(query.words), *dict(query.options).values()) if text]
     if len(names) > 1:
-        raise InputError(f"That names both {clip(names[0], 40)} and {clip(names[1], 40)}. Ask for one at a time.")
+        one, other = clip(names[0], 40), clip(names[1], 40)
+        raise InputError(tr("That names both {one} and {other}. Ask for one at a time.", one=one, other=other))
     name = names[0] if names else None
     rows = []
     for cluster in context.clusters:
@@ -70,6 +76,23 @@ def answer(query: Query, context: Context) -> Quotas:
     if name and not rows:
         _refuse_a_mistyped_name(context, name)
     return Quotas(name, sorted(rows, key=lambda row: _rank(row.headroom)))
+
+
+def _room_for(name: str, tightest: Headroom) -> str:
+    quota = tightest.quota
+    if quota.gpu_kind:
+        room = tr("{number} more of {model}", number=figure(tightest.left), model=quota.gpu_kind)
+    else:
+        room = tr_n("{n} more GPU", "{n} more GPUs", tightest.left)
+    if tightest.binds:
+        return tr("{name} has room for {gpus} under {quota}.", name=name, gpus=room, quota=quota.name)
+    return tr(
+        "{name} has room for {gpus} under {quota}, for jobs with {conditions}.",
+        name=name,
+        gpus=room,
+        quota=quota.name,
+        conditions=_conditions(quota),
+    )
 
 
 def _users(cluster: ClusterView) -> set[str]:
@@ -101,7 +124,7 @@ def _refuse_a_mistyped_name(context: Context, name: str) -> None:
     knows_every_team = all(cluster.snapshot.teams is not None for cluster in context.clusters)
     hint = did_you_mean(name, known)
     if hint or knows_every_team:
-        raise InputError(f"I know no team, user or quota called {clip(name, 80)}.{hint}")
+        raise InputError(tr("I know no team, user or quota called {name}.", name=clip(name, 80)) + hint)
 
 
 def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
@@ -110,7 +133,14 @@ def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
 
 
 def quota_table(rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
-    return Table(rows, lambda row: _cells(row.headroom), ["for", "", "used", "left", "limit"], title)
+    # Translators: whom a quota is for.
+    owner = tr_as("quota column", "for")
+    columns = [owner, "", tr_as("column", "used"), tr_as("column", "left"), tr("limit")]
+    return Table(rows, lambda row: _cells(row.headroom), columns, title)
+
+
+def amount_per(amount: str, per: str) -> str:
+    return tr(_PER[per], limit=amount)
 
 
 def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
@@ -118,9 +148,11 @@ def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
     for cluster in context.clusters:
         limits = [row.headroom for row in rows if row.cluster is cluster]
         if models := models_beyond(cluster.snapshot, limits):
-            yield Note(f"These limits don't apply to {context.with_cluster(cluster, listing(models, 5))}.")
+            yield Note(
+                tr("These limits don't apply to {models}.", models=context.with_cluster(cluster, listing(models, 5)))
+            )
         elif rows and not limits and cluster.snapshot.nodes:
-            yield Note(f"None of these limits applies on {cluster.name}.")
+            yield Note(tr("None of these limits applies on {cluster}.", cluster=cluster.name))
 
 
 def _cells(headroom: Headroom) -> list[str]:
@@ -129,7 +161,7 @@ def _cells(headroom: Headroom) -> list[str]:
     limit = quota_figure(quota.resource, quota.limit_now)
     unit = quota_unit(quota.resource)
     if quota.per in ("job", "node"):
-        usage = " ".join(filter(None, [limit, unit, "per", quota.per]))
+        usage = amount_per(f"{limit} {unit}".rstrip(), quota.per)
     else:
         usage = f"{used}/{limit} {unit}"
 
@@ -141,7 +173,7 @@ def _cells(headroom: Headroom) -> list[str]:
 
 
 def _owner(headroom: Headroom) -> str:
-    return listing(headroom.owners, 1) or "anyone"
+    return listing(headroom.owners, 1) or tr("anyone")
 
 
 def _conditions(quota: Quota) -> str:
@@ -150,11 +182,17 @@ def _conditions(quota: Quota) -> str:
 
 def _remark(quota: Quota) -> str | None:
     if quota.stopped:
-        return f"{quota.name}: the queue is stopped"
-    if quota.borrows_from:
-        up_to = "" if quota.ceiling is None else f", up to {quota.ceiling:,} in all"
-        return f"{quota.name}: it may borrow more from cohort {quota.borrows_from}{up_to}"
-    return None
+        return tr("{quota}: the queue is stopped", quota=quota.name)
+    if not quota.borrows_from:
+        return None
+    if quota.ceiling is None:
+        return tr("{quota}: it may borrow more from cohort {cohort}", quota=quota.name, cohort=quota.borrows_from)
+    return tr(
+        "{quota}: it may borrow more from cohort {cohort}, up to {number} in all",
+        quota=quota.name,
+        cohort=quota.borrows_from,
+        number=figure(quota.ceiling),
+    )
 
 
 def _json_row(cluster: ClusterView, headroom: Headroom) -> Json:
@@ -178,7 +216,7 @@ QUESTION = Question(
     synonyms=("quotas",),
     options=("ns", "user"),
     most_words=None,
-    section="Understand a wait",
-    examples={"quota": "limits and headroom; add a name"},
+    section="waits",
+    examples={"quota": mark("limits and headroom; add a name")},
     topics=("counts", "quota"),
 )

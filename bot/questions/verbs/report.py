@@ -1,25 +1,34 @@
 """Where the GPU-hours went. It names teams, never people."""
 
-import calendar
 import time
 from dataclasses import dataclass
+from datetime import datetime
 
+from bot import languages
 from bot.errors import InputError
+from bot.languages import figure, mark, tr, tr_as
 from bot.model.records import RETENTION
 from bot.model.units import DAY, HOUR, parse_duration
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
+from bot.questions.verbs.health import failures_text
 from bot.scheduling.forecasts.scores import Score, score_of_recorded
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.usage.failures import Failures, failures_since
-from bot.wording.amounts import count, duration, listing, percentages
+from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.forecasts import score_text
 
 _TEAM_CATEGORIES = ("used", "idle")
-_WERE = {"used": "used", "idle": "held idle", "free": "free", "stranded": "stranded", "out": "out"}
+_SHARES = {
+    "used": mark("{percent} used"),
+    "idle": mark("{percent} held idle"),
+    "free": mark("{percent} free"),
+    "stranded": mark("{percent} stranded"),
+    "out": mark("{percent} out"),
+}
 _NEARLY_ALL = 0.995
 _MOST_SCORED = 50_000
 
@@ -44,35 +53,47 @@ class GpuHours(Result):
     def document(self, context: Context) -> Document:
         report = self.report
         parts: list[Part] = [
-            _table([*report.by_model.items(), ("all", report.total)], "GPU-hours", CATEGORIES),
-            _table(list(report.by_team.items()), "team", _TEAM_CATEGORIES, "By team"),
+            _table([*report.by_model.items(), (tr_as("row", "all"), report.total)], tr("GPU-hours"), CATEGORIES),
+            _table(list(report.by_team.items()), tr("team"), _TEAM_CATEGORIES, tr("By team")),
         ]
         if freest := [_stretch(it) for it in report.freest_stretches()[:3] if it.mean_free >= 0.5]:
-            parts.append(Line(f"Most is usually free on {listing(freest)}, {time.strftime('%Z')}."))
-        if failed := [f"{node} ({count(times, 'time')})" for node, times in self.failures]:
-            parts.append(Line(f"Failed most: {listing(failed, 5)}."))
+            zone = time.strftime("%Z")
+            parts.append(
+                Line(tr("Most is usually free on {times}, {time_zone}.", times=listing(freest), time_zone=zone))
+            )
+        if self.failures:
+            parts.append(Line(tr("Failed most: {nodes}.", nodes=failures_text(self.failures))))
         if self.forecasts:
             parts.append(Line(score_text(self.forecasts)))
-        gap = (
-            f"I observed {report.observed:.0%} of this time; the rest is a gap. "
-            if report.observed < _NEARLY_ALL
-            else ""
-        )
-        parts.append(Note(f"{gap}Whole cards only. Held GPUs count as used unless telemetry showed them idle."))
+        parts.append(Note(self._small_print()))
         return Document(self._headline(), parts, chart=self._chart)
 
     def _headline(self) -> str:
         report = self.report
         hours = [report.total[category] for category in CATEGORIES]
-        shares = [
-            f"{share}% {_WERE[name]}" for name, share in zip(CATEGORIES, percentages(hours), strict=True) if share
-        ]
-        period = report.end - report.start
-        when = f"the last {duration(period)}"
-        observed = duration(report.observed * period)
-        if report.observed < _NEARLY_ALL and observed != duration(period):
-            when = f"the {observed} that I observed of {when}"
-        return f"Of {_hours(sum(hours))} GPU-hours in {when}: {listing(shares, len(CATEGORIES))}."
+        by_category = zip(CATEGORIES, percentages(hours), strict=True)
+        shares = [tr(_SHARES[category], percent=percent(share)) for category, share in by_category if share]
+        total, split = _hours(sum(hours)), listing(shares, len(CATEGORIES))
+        seconds = report.end - report.start
+        period, observed = duration(seconds), duration(report.observed * seconds)
+        if report.observed < _NEARLY_ALL and observed != period:
+            return tr(
+                "Of {number} GPU-hours in the {duration} that I observed of the last {period}: {percentages}.",
+                number=total,
+                duration=observed,
+                period=period,
+                percentages=split,
+            )
+        return tr(
+            "Of {number} GPU-hours in the last {period}: {percentages}.", number=total, period=period, percentages=split
+        )
+
+    def _small_print(self) -> str:
+        what_counts = tr("Whole cards only. Held GPUs count as used unless telemetry showed them idle.")
+        if self.report.observed >= _NEARLY_ALL:
+            return what_counts
+        gap = tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * self.report.observed))
+        return f"{gap} {what_counts}"
 
     def _chart(self) -> bytes:
         from bot.wording import chart  # matplotlib takes a second to load
@@ -88,15 +109,18 @@ class NoHistory(Result):
         return {"models": [], "teams": []}
 
     def document(self, context: Context) -> Document:
+        period = duration(self.period)
         return Document(
-            f"I have no history for the last {duration(self.period)}. It is recorded while `gpus serve` runs."
+            tr("I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period)
         )
 
 
 def answer(query: Query, context: Context) -> Result:
     period = parse_duration(" ".join(query.words) or "7d")
     if not HOUR <= period <= RETENTION:
-        raise InputError(f"A report covers from 1h to {RETENTION // DAY}d.")
+        raise InputError(
+            tr("A report covers from {shortest} to {longest}.", shortest="1h", longest=f"{RETENTION // DAY}d")
+        )
     report = report_of(context.records.gpu_time, context.asked_clusters, context.now, period)
     if not sum(report.total.values()):
         return NoHistory(period)
@@ -108,7 +132,7 @@ def answer(query: Query, context: Context) -> Result:
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 10 or not hours else f"{hours:.1f}"
+    return figure(hours, 0 if hours >= 10 or not hours else 1)
 
 
 def _table(
@@ -118,20 +142,29 @@ def _table(
         name, hours = row
         return [name, *(_hours(hours[category]) for category in categories)]
 
-    return Table(rows, cells, [first_column, *categories], title)
+    heads = {
+        "used": tr_as("column", "used"),
+        "idle": tr_as("column", "idle"),
+        "free": tr_as("column", "free"),
+        "stranded": tr_as("column", "stranded"),
+        "out": tr_as("column", "out"),
+    }
+    return Table(rows, cells, [first_column, *(heads[category] for category in categories)], title)
 
 
 def _stretch(stretch: Stretch) -> str:
     hours = f"{stretch.first_hour:02}:00–{stretch.first_hour + STRETCH_HOURS:02}:00"
-    return f"{calendar.day_abbr[stretch.weekday]} {hours} ({stretch.mean_free:,.0f} free)"
+    such_a_day = datetime.fromisocalendar(2024, 1, stretch.weekday + 1)  # any week will do
+    weekday = languages.current().weekday(such_a_day)
+    return tr("{weekday} {hours} ({number} free)", weekday=weekday, hours=hours, number=figure(stretch.mean_free, 0))
 
 
 QUESTION = Question(
     verb="report",
     answer=answer,
     most_words=None,
-    section="Understand a wait",
-    examples={"report 7d": "where the GPU-hours went"},
+    section="waits",
+    examples={"report 7d": mark("where the GPU-hours went")},
     topics=(),
     history="needed",
     has_chart=True,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from bot.languages import mark, tr
 from bot.questions.caveats import caveats
 from bot.questions.context import Context
 from bot.questions.job_words import JOB_OPTIONS, with_job
@@ -39,14 +40,17 @@ class Snippet(Result):
 
     def document(self, context: Context) -> Document:
         found, placement = self.found, self.placement
-        name = SNIPPET_NAMES[found.best.cluster.snapshot.dialect.snippet_format]
-        title = f"{name} for {role_text(found.job.roles[0], one_per_node=True)}"
+        name = tr(SNIPPET_NAMES[found.best.cluster.snapshot.dialect.snippet_format])
+        job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
         parts = [Code(self.text), *self._left_to_the_script(), *caveats(found, placement.offers)]
         if placement.is_sure:
-            return Document(f"{title}, as fits now on {nodes}", parts)
+            return Document(
+                tr("{snippet} for {job}, as fits now on {nodes}", snippet=name, job=job, nodes=nodes), parts
+            )
+        title = tr("{snippet} for {job}, as may fit now on {nodes}.", snippet=name, job=job, nodes=nodes)
         doubts = " ".join(map(as_sentence, unjudged_text(placement.unjudged)))
-        return Document(f"{title}, as may fit now on {nodes}. {doubts}", parts, tone="warning")
+        return Document(f"{title} {doubts}", parts, tone="warning")
 
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing that wasn't typed, since overriding the script could kill the job."""
@@ -55,9 +59,11 @@ class Snippet(Result):
             return
         longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in self.placement.offers)
         if not job.seconds and 0 < longest < math.inf:
-            yield Line(f"It starts now only with a time limit of {exact_duration(longest)} or less.")
+            yield Line(
+                tr("It starts now only with a time limit of {duration} or less.", duration=exact_duration(longest))
+            )
         if job.shape.cpu_milli is None or job.shape.memory_bytes is None:
-            yield Note("Your script's own CPUs and memory apply. Add cpu= and mem= to have them checked.")
+            yield Note(tr("Your script's own CPUs and memory apply. Add cpu= and mem= to have them checked."))
 
 
 class NoSnippet(free.Free):
@@ -79,7 +85,7 @@ QUESTION = Question(
     options=JOB_OPTIONS,
     most_words=None,
     read_words=with_job,
-    examples={"snippet 4 h100": "the pod or sbatch line to paste"},
+    examples={"snippet 4 h100": mark("the pod or sbatch line to paste")},
     topics=("counts", "quota"),
     forecasts="optional",
 )

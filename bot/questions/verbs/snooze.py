@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.incidents import Incident
 from bot.model.mutes import Mute, in_force
 from bot.model.units import WEEK, parse_duration
@@ -11,7 +12,9 @@ from bot.questions.changes import Snooze, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.wording.document import Document, Moment
+from bot.questions.verbs.mute import STILL_NEEDED
+from bot.wording.amounts import duration
+from bot.wording.document import Document, Moment, tr_spans
 
 
 @dataclass(frozen=True)
@@ -23,25 +26,24 @@ class Snoozed(Result):
         return [Snooze(self.mute, self.incident)]
 
     def document(self, context: Context) -> Document:
-        mute = self.mute
-        return Document(
-            [f"Understood. I'll say nothing about {mute.pattern} until ", Moment(mute.until), "."], tone="yes"
-        )
+        name, until = self.mute.pattern, Moment(self.mute.until)
+        said = tr_spans("Understood. I'll say nothing about {name} until {time}.", name=name, time=until)
+        return Document(said, tone="yes")
 
 
 def answer(query: Query, context: Context) -> Snoozed:
     incident = context.records.incidents.get(query.words[0]) if len(query.words) == 2 else None
     is_idle_now = incident is not None and incident.is_open and incident.condition.kind == "idle"
     if not incident or not is_idle_now or incident.cluster not in context.asked_clusters:
-        raise InputError("Those GPUs are no longer reported as idle.")
+        raise InputError(tr("Those GPUs are no longer reported as idle."))
     seconds = parse_duration(query.words[1])
     if seconds > WEEK:
-        raise InputError("A snooze lasts at most 7 d.")
+        raise InputError(tr("A snooze lasts at most {duration}.", duration=duration(WEEK)))
     earlier = in_force(context.records.mutes.values(), context.now).on(incident)
     until = max(
         context.now + seconds, earlier.until if earlier and earlier.snooze else 0
     )  # a button never shortens one
-    mute = Mute(incident.condition.subject, until, context.member, incident.cluster, "still needed", snooze=True)
+    mute = Mute(incident.condition.subject, until, context.member, incident.cluster, STILL_NEEDED, snooze=True)
     return Snoozed(incident, mute)
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import figure, mark, tr
 from bot.model import Holder, Kind, Node
 from bot.model.text import clip
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.wording.amounts import bar, count, gpus, listing
+from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
 
 _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
@@ -21,6 +22,15 @@ _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
     "model": lambda node, holder: node.pool(holder.resource).label,
     "partition": lambda node, holder: holder.partition,
 }
+_NOUNS = {
+    "team": mark("team"),
+    "user": mark("user"),
+    "group": mark("group"),
+    "job": mark("job"),
+    "model": mark("model"),
+    "partition": mark("partition"),
+}
+_UNKNOWN = mark("(unknown)")  # a group's name, so it is in the JSON too
 _ONLY_WITH_PARTITIONS = ("group", "partition")
 _SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
 
@@ -53,25 +63,32 @@ class Top(Result):
 
     def document(self, context: Context) -> Document:
         total = sum(group.held["whole"] for group in self.groups)
-        headline = f"I see {count(total, 'GPU')} held, by {self.by}."
+        noun = tr(_NOUNS[self.by])
+        # Translators: {grouping} is team, user, group, job, model or partition.
+        headline = tr("I see {gpus} held, by {grouping}.", gpus=gpus(total), grouping=noun)
         has_partitions = any(cluster.partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         return Document(
-            headline if context.usage_known else "I can't see who holds the GPUs.",
-            [Table(self.groups, self._cells, [self.by, "", "GPUs", ""]), self._what_is_left_out()],
-            [context.button(f"By {by}", f"top {by}") for by in others],
+            headline if context.usage_known else tr("I can't see who holds the GPUs."),
+            [Table(self.groups, self._cells, [noun, "", tr("GPUs"), ""]), self._what_is_left_out()],
+            [context.button(tr("By {grouping}", grouping=tr(_NOUNS[by])), f"top {by}") for by in others],
         )
 
     def _what_is_left_out(self) -> Line | None:
         if not self.left_out:
             return None
-        return Line(f"This leaves out {listing(self.left_out)}, where jobs have no {self.by}.")
+        clusters, noun = listing(self.left_out), tr(_NOUNS[self.by])
+        return Line(tr("This leaves out {clusters}, where jobs have no {grouping}.", clusters=clusters, grouping=noun))
 
     def _cells(self, group: Group) -> list[str]:
-        remarks = [f"of {group.cards:,} on {count(group.nodes, 'node')}"] if group.nodes else []
+        remarks = []
+        if group.nodes:
+            # Translators: it follows the number of a partition's GPUs that are held.
+            remarks.append(tr("of {total} on {nodes}", total=figure(group.cards), nodes=node_count(group.nodes)))
         remarks += [f"+ {gpus(number, kind)}" for kind, number in sorted(group.held.items()) if kind != "whole"]
         whole, most = group.held["whole"], self.groups[0].held["whole"]
-        return [group.name, bar(whole, most), f"{whole:,}", " ".join(remarks)]
+        name = tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
+        return [name, bar(whole, most), figure(whole), " ".join(remarks)]
 
 
 def answer(query: Query, context: Context) -> Top:
@@ -88,7 +105,7 @@ def answer(query: Query, context: Context) -> Top:
         if cluster.name in left_out:
             continue
         for holder in node.holders:
-            group = group_called(_GROUPINGS[by](node, holder) or "(unknown)")
+            group = group_called(_GROUPINGS[by](node, holder) or _UNKNOWN)
             group.held[node.pool(holder.resource).kind] += holder.gpus
         if by == "partition":
             for group in map(group_called, node.partitions or ()):
@@ -102,8 +119,8 @@ def _grouping(typed: str) -> str:
     singular = typed.lower().removesuffix("s")
     by = _SYNONYMS.get(typed.lower()) or _SYNONYMS.get(singular, singular)
     if by not in _GROUPINGS:
-        hint = did_you_mean(singular, _GROUPINGS) or f" Try {', '.join(_GROUPINGS)}."
-        raise InputError(f"I can't group by “{clip(singular, 40)}”.{hint}")
+        hint = did_you_mean(singular, _GROUPINGS) or " " + tr("Try {choices}.", choices=", ".join(_GROUPINGS))
+        raise InputError(tr("I can't group by “{word}”.", word=clip(singular, 40)) + hint)
     return by
 
 
@@ -116,6 +133,7 @@ QUESTION = Question(
     answer=answer,
     most_words=1,
     read_words=_without_by,
-    section="See who has them",
-    examples={"top user": "by team, user, job, group, model or partition"},
+    section="holders",
+    # Translators: these are words to type.
+    examples={"top user": mark("by team, user, job, group, model or partition")},
 )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
@@ -15,7 +16,7 @@ from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.mute import mute_terms, mutes_in_sight
-from bot.wording.document import Action, Document, Text
+from bot.wording.document import Action, Document, Text, tr_spans
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,31 @@ class Unmuted(Result):
         return self.lifted
 
     def document(self, context: Context) -> Document:
-        what = "that notice" if self.typed.startswith(NOTICE_PREFIX) else clip(self.typed, 80)
+        what = tr("that notice") if self.typed.startswith(NOTICE_PREFIX) else clip(self.typed, 80)
         wider = self.wider
         if wider is None:
-            return Document(f"🔔 Unmuted {what}.")
-        lead = f"Its own mute is gone, but {what} is still" if self.lifted else f"{what} is"
-        headline: Text = [f"🔕 {lead} muted by {wider.pattern}, ", mute_terms(wider), "."]
+            return Document("🔔 " + tr("Unmuted {name}.", name=what))
         cluster = f" cluster={wider.cluster}" if wider.cluster else ""
-        return Document(headline, actions=[Action(f"Unmute {wider.pattern}", f"unmute {wider.pattern}{cluster}")])
+        unmute = Action(tr("Unmute {pattern}", pattern=wider.pattern), f"unmute {wider.pattern}{cluster}")
+        return Document(["🔕 ", self._muted_by(wider, what)], actions=[unmute])
+
+    def _muted_by(self, wider: Mute, name: str) -> Text:
+        pattern, terms = wider.pattern, mute_terms(wider)
+        if not self.lifted:
+            # Translators: {terms} is "until {time}, by {person}".
+            return tr_spans("{name} is muted by {pattern}, {terms}.", name=name, pattern=pattern, terms=terms)
+        return tr_spans(
+            "Its own mute is gone, but {name} is still muted by {pattern}, {terms}.",
+            name=name,
+            pattern=pattern,
+            terms=terms,
+        )
 
 
 def answer(query: Query, context: Context) -> Unmuted:
     if not query.words:
-        raise InputError("Unmute what? Try: unmute NAME, unmute all, or mute for the list.")
+        # Translators: unmute, unmute all and mute are commands.
+        raise InputError(tr("Unmute what? Try: unmute NAME, unmute all, or mute for the list."))
     typed = query.words[0].lower()
     mutes = mutes_in_sight(context)
     called_so = [mute for mute in mutes if typed == "all" or (mute.is_pattern and mute.pattern.lower() == typed)]
@@ -51,7 +64,7 @@ def answer(query: Query, context: Context) -> Unmuted:
     lifted = list(_lifting(mutes, _name_test(typed, names)))
     wider = next((mute for mute in mutes if mute.is_pattern and any(map(name_test(mute.pattern), names))), None)
     if not lifted and not wider:
-        raise InputError(f"{clip(typed, 80)} isn't muted. Say mute for the list.")
+        raise InputError(tr("{name} isn't muted. Say {command} for the list.", name=clip(typed, 80), command="mute"))
     return Unmuted(typed, lifted, wider)
 
 

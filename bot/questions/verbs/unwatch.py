@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.errors import InputError
+from bot.languages import mark, tr
 from bot.model.node_names import short_host
 from bot.model.records import Watch
 from bot.questions.changes import RemoveWatch, StateChange
@@ -25,12 +26,13 @@ class Unwatched(Result):
 
     def document(self, context: Context) -> Document:
         if self.removed:
-            return Document(f"I've stopped watching {', '.join(query_of(watch).subject for watch in self.removed)}.")
+            subjects = ", ".join(query_of(watch).subject for watch in self.removed)
+            return Document(tr("I've stopped watching {subjects}.", subjects=subjects))
         if self.kept:
             return Document(
-                "None of your watches goes by that. These are yours:", [watches_table(self.kept, context.now)]
+                tr("None of your watches goes by that. These are yours:"), [watches_table(self.kept, context.now)]
             )
-        return Document("You have no watches.")
+        return Document(tr("You have no watches."))
 
 
 def answer(query: Query, context: Context) -> Unwatched:
@@ -59,8 +61,8 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
-    section="Be told, or not",
-    examples={"unwatch": "stop your watches"},
+    section="notices",
+    examples={"unwatch": mark("stop your watches")},
     topics=(),
     personal=True,
     slack_only=True,

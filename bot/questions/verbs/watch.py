@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
@@ -23,13 +24,24 @@ from bot.questions.question import Question, Result
 from bot.questions.search import search
 from bot.questions.typed_names import find_model
 from bot.scheduling.whole_jobs import WholeJob
-from bot.wording.amounts import count, duration
-from bot.wording.document import Action, Document, Line, Moment, Table, Typed
-from bot.wording.jobs import role_text, role_verb
+from bot.wording.amounts import duration
+from bot.wording.document import Action, Document, Line, Moment, Table, Typed, tr_spans
+from bot.wording.jobs import role_number, role_text
 from bot.wording.reasons import in_full
 
 MOST_WATCHES = 10
 LONGEST_WATCH = 30 * DAY
+
+_PROMISES: dict[Awaited, str] = {
+    "start": mark("I'll message you once, when {name} starts."),
+    "end": mark("I'll message you once, when {name} ends."),
+    "back": mark("I'll message you once, when {name} is back."),
+    "empty": mark("I'll message you once, when {name} is empty."),
+}
+_PROMISES_FOR_NEXT_TIME: dict[Awaited, str] = {
+    "back": mark("I'll message you once, when {name} is back, the next time."),
+    "empty": mark("I'll message you once, when {name} is empty, the next time."),
+}
 
 
 class _Target(NamedTuple):
@@ -49,20 +61,21 @@ class Watching(Result):
 
     def document(self, context: Context) -> Document:
         watch = self.watch
-        return Document(
-            f"I'll message you once, when {self._event()}.",
-            [Line([f"The watch expires in {duration(watch.expires - watch.created)}, ", Moment(watch.expires), "."])],
-            [Action("Stop watching", f"unwatch {watch.id}")],
-            tone="yes",
-        )
+        lifetime = duration(watch.expires - watch.created)
+        expiry = tr_spans("The watch expires in {duration}, {time}.", duration=lifetime, time=Moment(watch.expires))
+        stop = Action(tr("Stop watching"), f"unwatch {watch.id}")
+        return Document(self._promise(), [Line(expiry)], [stop], tone="yes")
 
-    def _event(self) -> str:
+    def _promise(self) -> str:
         if self.role:
-            return f"{role_text(self.role, one_per_node=True)} {role_verb(self.role, 'fits', 'fit')}"
-        if self.watch.awaits in ("start", "end"):
-            return f"{self.watch.name} {self.watch.awaits}s"
-        next_time = ", the next time" if self.watch.is_so_already else ""
-        return f"{self.watch.name} is {self.watch.awaits}{next_time}"
+            return tr_n(
+                "I'll message you once, when {job} fits.",
+                "I'll message you once, when {job} fit.",
+                role_number(self.role),
+                job=role_text(self.role, one_per_node=True),
+            )
+        promises = _PROMISES_FOR_NEXT_TIME if self.watch.is_so_already else _PROMISES
+        return tr(promises[self.watch.awaits], name=self.watch.name)
 
 
 @dataclass(frozen=True)
@@ -71,8 +84,9 @@ class Watches(Result):
 
     def document(self, context: Context) -> Document:
         if not self.watches:
-            return Document("You have no watches.", [Line(["Try ", Typed("watch 8 h100"), "."])])
-        headline = f"You have {count(len(self.watches), 'watch', 'watches')}."
+            example = tr_spans("Try {command}.", command=Typed("watch 8 h100"))
+            return Document(tr("You have no watches."), [Line(example)])
+        headline = tr_n("You have {n} watch.", "You have {n} watches.", len(self.watches))
         return Document(headline, [watches_table(self.watches, context.now)])
 
 
@@ -81,10 +95,10 @@ def answer(query: Query, context: Context) -> Result:
     if not query.words:
         return Watches(own)
     if not context.clusters:
-        raise InputError("I can't read any cluster just now, so I can't check what to watch. Try again later.")
+        raise InputError(tr("I can't read any cluster just now, so I can't check what to watch. Try again later."))
     lifetime = parse_duration(query.option("for") or "1d")
     if not 0 < lifetime <= LONGEST_WATCH:
-        raise InputError(f"A watch lasts at most {duration(LONGEST_WATCH)}.")
+        raise InputError(tr("A watch lasts at most {duration}.", duration=duration(LONGEST_WATCH)))
     earlier = context.records.watches.get(query.option("again") or "")
     earlier = earlier if earlier and earlier.member == context.member else None
     query = query.but(options=tuple(option for option in query.options if option[0] not in ("for", "again")), page=1)
@@ -92,7 +106,9 @@ def answer(query: Query, context: Context) -> Result:
     query, awaits, role, is_so_already = _target(query, context, earlier)
     same = next((watch for watch in own if watch.awaits == awaits and means_the_same(query_of(watch), query)), None)
     if not same and len(own) >= MOST_WATCHES:
-        raise InputError(f"You have {MOST_WATCHES} watches, which is the limit. Remove one with unwatch.")
+        # Translators: unwatch is a command.
+        full = tr("You have {number} watches, which is the limit. Remove one with unwatch.", number=MOST_WATCHES)
+        raise InputError(full)
     watch = Watch(
         id=same.id if same else hashlib.sha256(f"{context.member} {query} {context.now}".encode()).hexdigest()[:12],
         member=context.member,
@@ -133,13 +149,10 @@ def _target(query: Query, context: Context, earlier: Watch | None) -> _Target:
         kind, name = implied, [kind]
     elif query.job:
         return _room_target(query, context)
-    if not name:
-        raise InputError(f"Which {kind.lower()}? Try: watch {kind.lower()} NAME")
-    if query.options:
-        raise InputError(f"A watch on a {kind.lower()} takes no {query.options[0][0]}=.")
+    target = query.but(job=None)
     if kind.lower() == "node":
-        return _node_target(query.but(job=None), context, " ".join(name), earlier)
-    return _job_target(query.but(job=None), context, " ".join(name))
+        return _node_target(target, context, " ".join(name), earlier)
+    return _job_target(target, context, " ".join(name))
 
 
 def _kind_of_name(query: Query, context: Context) -> str | None:
@@ -157,33 +170,45 @@ def _room_target(query: Query, context: Context) -> _Target:
     found = search(query, context)
     role = found.job.roles[0]
     if found.verdict == "never":
-        why = in_full(found.causes[0].reason)
-        raise InputError(
-            f"{role_text(role, one_per_node=True)} can never fit, so there is nothing to watch for: {why}."
+        never = tr_n(
+            "{job} can never fit, so there is nothing to watch for: {reason}.",
+            "{job} can never fit, so there is nothing to watch for: {reason}.",
+            role_number(role),
+            job=role_text(role, one_per_node=True),
+            reason=in_full(found.causes[0].reason),
         )
+        raise InputError(never)
     return _Target(query, "fit", role)
 
 
 def _node_target(query: Query, context: Context, name: str, earlier: Watch | None) -> _Target:
+    if not name:
+        raise InputError(tr("Which node? Try: {command} NAME", command="watch node"))
+    if query.options:
+        raise InputError(tr("A watch on a node takes no {option}=.", option=query.options[0][0]))
     found = one_node_meant(context, name)
     if found is None:
-        raise InputError(f"{name} has no GPUs.")
+        raise InputError(tr("{node} has no GPUs.", node=name))
     cluster, node = found
     query = query.but(words=("node", node.name), cluster=cluster.name)
     if earlier and earlier.awaits in ("back", "empty"):
         return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, node))
     if not node.is_troubled and not node.in_use:
-        raise InputError(f"{node.name} is ready and empty already.")
+        raise InputError(tr("{node} is ready and empty already.", node=node.name))
     return _Target(query, "back" if node.is_troubled else "empty")
 
 
 def _job_target(query: Query, context: Context, name: str) -> _Target:
+    if not name:
+        raise InputError(tr("Which job? Try: {command} NAME", command="watch job"))
+    if query.options:
+        raise InputError(tr("A watch on a job takes no {option}=.", option=query.options[0][0]))
     found = jobs_called(context, name)
     if not found:
         raise unknown_job(context, name)
     cluster, job = found[0]
     if job.ending:
-        raise InputError(f"{name} has ended already.")
+        raise InputError(tr("{job} has ended already.", job=name))
     namesakes = [whole for other, whole in whole_jobs_called(context, name) if other is cluster]
     their_own = [it for it in namesakes if it.user in context.asker.users or it.key.team in context.asker.teams]
     whole = (their_own or namesakes)[0]
@@ -222,9 +247,12 @@ def own_watches(context: Context) -> list[Watch]:
 def watches_table(watches: list[Watch], now: float) -> Table[Watch]:
     def cells(watch: Watch) -> list[str]:
         cluster = f" cluster={watch.cluster}" if watch.cluster else ""
-        return [query_of(watch).subject + cluster, f"{duration(watch.expires - now)} left"]
+        return [query_of(watch).subject + cluster, tr("{duration} left", duration=duration(watch.expires - now))]
 
-    return Table(watches, cells, action=lambda watch: Action("Stop", f"unwatch {watch.id}"), button_per_row=True)
+    def stop(watch: Watch) -> Action:
+        return Action(tr_as("button", "Stop"), f"unwatch {watch.id}")
+
+    return Table(watches, cells, action=stop, button_per_row=True)
 
 
 QUESTION = Question(
@@ -234,8 +262,9 @@ QUESTION = Question(
     options=(*JOB_OPTIONS, "for", "again"),
     most_words=None,
     read_words=with_job_if_described,
-    section="Be told, or not",
-    examples={"watch 8 h100": "one message when it fits; also watch node NAME and watch job NAME"},
+    section="notices",
+    # Translators: watch node and watch job are commands.
+    examples={"watch 8 h100": mark("one message when it fits; also watch node NAME and watch job NAME")},
     personal=True,
     slack_only=True,
     may_change=True,

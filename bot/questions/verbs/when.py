@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.errors import InputError
+from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape, Wait
 from bot.model.reasons import NoSuchGpus, OverQuota, Reason
 from bot.questions.cluster import ClusterView
@@ -26,9 +27,9 @@ from bot.scheduling.placement import Placement
 from bot.scheduling.survey import node_order
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
-from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone
+from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
 from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, sooner_text, start_text
-from bot.wording.jobs import job_text
+from bot.wording.jobs import job_number, job_text
 from bot.wording.reasons import in_brief, in_full
 
 _TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
@@ -70,11 +71,10 @@ class When(Result):
             parts.append(Line(sooner_text(option, context.now)))
             if update := _update_line(best, option):
                 parts.append(Code(update))
-        for cluster, placement in self.free_elsewhere:
-            where = f"{placement.offers[0].pool.label} on {listing(placement.nodes, 4)} ({cluster.name})"
-            parts.append(Line(f"A job of its size would start now: {where}."))
+        parts += [_would_start_on(cluster, placement) for cluster, placement in self.free_elsewhere]
         for other in (other for other in others if other.forecast.likely):
-            parts.append(Line([f"On {other.cluster.name}: ", start_text(other.forecast, context.now), "."]))
+            start = start_text(other.forecast, context.now)
+            parts.append(Line(tr_spans("On {cluster}: {when}.", cluster=other.cluster.name, when=start)))
         if basis := basis_text(best.forecast):
             parts.append(Note(basis))
         parts.append(why.namesakes_table(context, self.namesakes))
@@ -84,19 +84,28 @@ class When(Result):
     def _headline(self, prospect: Prospect, context: Context) -> Text:
         cluster, job, forecast, obstacle, _ = prospect
         name = job.label if job.wait else job_text(job)
-        where = f" on {cluster.name}" if len(context.clusters) > 1 and not job.wait else ""
-        because = f": {in_full(obstacle)}" if obstacle else ""
+        number = 1 if job.wait else job_number(job)
         match forecast.basis:
             case "now":
                 nodes = listing(forecast.placement.nodes if forecast.placement else [], 4)
-                return f"{name} would start now, on {context.with_cluster(cluster, nodes)}."
+                return tr_n(
+                    "{job} would start now, on {nodes}.",
+                    "{job} would start now, on {nodes}.",
+                    number,
+                    job=name,
+                    nodes=context.with_cluster(cluster, nodes),
+                )
             case "never":
-                return f"{name} can never start{because}."
+                return _because(tr_n("{job} can never start", "{job} can never start", number, job=name), obstacle)
             case "held":
-                return f"I can give {name} no time{because}."
+                return _because(tr("I can give {job} no time", job=name), obstacle)
             case "none":
-                return f"I have no ground for a forecast of {name}{because}."
-        return [f"{name} should start{where} ", start_text(forecast, context.now), "."]
+                return _because(tr("I have no ground for a forecast of {job}", job=name), obstacle)
+        start = start_text(forecast, context.now)
+        if len(context.clusters) > 1 and not job.wait:
+            return tr_spans("{job} should start on {cluster} {when}.", job=name, cluster=cluster.name, when=start)
+        # Translators: {job} may be singular or plural, as in "train-42" or "8 H100s".
+        return tr_spans("{job} should start {when}.", job=name, when=start)
 
     def _grounds(self, prospect: Prospect) -> Iterator[Line]:
         cluster, job, forecast, obstacle, _ = prospect
@@ -112,27 +121,30 @@ class When(Result):
         if job.wait.cause == "priority" and fair_share is not None:
             yield Line(fair_share_text(job.user or "", fair_share))
         if job.wait.starts and forecast.basis not in ("never", "scheduler"):
-            yield Line(["Slurm plans for ", Moment(job.wait.starts), ", if every job uses its whole limit."])
+            yield Line(
+                tr_spans("Slurm plans for {time}, if every job uses its whole limit.", time=Moment(job.wait.starts))
+            )
 
     def _buttons(self, prospect: Prospect, context: Context) -> list[Action]:
         cluster, job, forecast, _, _ = prospect
         if forecast.basis == "never" and job.shape.is_typed and not job.wait:
-            return [context.button("What would fit?", f"free {self.query.subject}")]
+            return [context.button(tr("What would fit?"), f"free {self.query.subject}")]
         if forecast.basis in ("now", "never"):
             return []
         if job.wait:
-            watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", cluster)
+            watch = context.button(tr("Tell me when it starts"), f"watch job {job.id or job.label}", cluster)
             return [watch, context.why_button(cluster, job)]
-        return (
-            [context.button("Tell me when it fits", f"watch {self.query.subject or 1}")] if job.shape.is_typed else []
-        )
+        if not job.shape.is_typed:
+            return []
+        return [context.button(tr("Tell me when it fits"), f"watch {self.query.subject or 1}")]
 
 
 def answer(query: Query, context: Context) -> Result:
     if query.job and query.job.written_for:
         return _about_a_request(query, context)
     if not query.words and not query.options:
-        raise InputError("When would what start? Try: when JOB, or when 8 h100 time=4h")
+        # Translators: after "Try:", when is a command.
+        raise InputError(tr("When would what start? Try: when JOB, or when 8 h100 time=4h"))
     name = " ".join(query.words)
     found = [] if query.options else jobs_called(context, name)
     if found:
@@ -140,7 +152,14 @@ def answer(query: Query, context: Context) -> Result:
     if not _can_only_be_a_name(query, context):
         return _about_a_request(query if query.job else with_job(query), context)
     if query.options and jobs_called(context, name):
-        raise InputError(f"{name} is a job, so ask when {name} alone: that also lists what would start it sooner.")
+        command = f"when {name}"
+        raise InputError(
+            tr(
+                "{name} is a job, so ask {command} alone: that also lists what would start it sooner.",
+                name=name,
+                command=command,
+            )
+        )
     return why.answer(query, context)  # it has ended, or is unknown
 
 
@@ -222,6 +241,18 @@ def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tu
             yield cluster, placement
 
 
+def _because(clause: str, obstacle: Reason | None) -> str:
+    if obstacle:
+        return tr("{clause}: {reason}.", clause=clause, reason=in_full(obstacle))
+    return tr("{clause}.", clause=clause)
+
+
+def _would_start_on(cluster: ClusterView, placement: Placement) -> Line:
+    model = placement.offers[0].pool.label
+    nodes = f"{listing(placement.nodes, 4)} ({cluster.name})"
+    return Line(tr("A job of its size would start now: {model} on {nodes}.", model=model, nodes=nodes))
+
+
 def _update_line(prospect: Prospect, option: Sooner) -> str | None:
     return prospect.cluster.snapshot.dialect.update(prospect.job, option.remedy.job) if prospect.job.wait else None
 
@@ -270,8 +301,8 @@ QUESTION = Question(
     most_words=None,
     read_words=_with_job_if_described,
     named_job=lambda query: " ".join(query.words) if len(query.words) == 1 else "",
-    section="Understand a wait",
-    examples={"when 4200": "when a job should start, and what would make it sooner; also when 8 h100 time=4h"},
+    section="waits",
+    examples={"when 4200": mark("when a job should start, and what would make it sooner; also when 8 h100 time=4h")},
     topics=("counts", "queue", "quota"),
     forecasts="needed",
     takes_file=True,

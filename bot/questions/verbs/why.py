@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from bot.errors import InputError
+from bot.languages import mark, tr, tr_as
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
 from bot.model.reasons import Deadlock, OverQuota, OwnOldPod, Reason
@@ -23,8 +24,8 @@ from bot.scheduling.headroom import holders_of_quota
 from bot.scheduling.queue import Queued, explanation_of
 from bot.scheduling.remedies import is_held_back
 from bot.scheduling.whole_jobs import WholeJob, key_of
-from bot.wording.amounts import age, as_sentence, count, cpus, duration, listing, size
-from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone
+from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
+from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.jobs import (
     ending_text,
     held_amount,
@@ -83,77 +84,92 @@ class Waits(Result):
         parts += [*self._notes(), namesakes_table(context, self.namesakes)]
         if self.judgement.verdict == "never":
             return Document(self._headline(), parts, tone="no")
-        watch = context.button("Tell me when it starts", f"watch job {job.id or job.label}", self.cluster)
-        return Document(
-            self._headline(), parts, [watch, context.button("When?", f"when {job.id or job.label}", self.cluster)]
-        )
+        watch = context.button(tr("Tell me when it starts"), f"watch job {job.id or job.label}", self.cluster)
+        when = context.button(tr("When?"), f"when {job.id or job.label}", self.cluster)
+        return Document(self._headline(), parts, [watch, when])
 
     @property
     def _doubts(self) -> list[Unjudged]:
         return [cause for cause in self.judgement.causes if isinstance(cause, Unjudged)]
 
     def _headline(self) -> str:
-        return f"{self.job.label} {self._verdict()}."
+        if self.judgement.verdict == "never":
+            return tr("{job} can never fit as it is: {reason}.", job=self.job.label, reason=self._reason())
+        return self._with_doubts(tr("{job} waits: {reason}.", job=self.job.label, reason=self._reason()))
 
     def explanation(self) -> str:
-        return f"it {self._verdict()}"
+        """The headline, for where the job has been named already."""
+        if self.judgement.verdict == "never":
+            return tr("It can never fit as it is: {reason}.", reason=self._reason())
+        return self._with_doubts(tr("It waits: {reason}.", reason=self._reason()))
 
-    def _verdict(self) -> str:
+    def _reason(self) -> str:
         _, wait, explanation = self.queued
         if self.judgement.verdict == "never":
-            return f"can never fit as it is: {in_full(self.judgement.causes[0])}"
-        if self.judgement.verdict == "unknown":
-            doubts = " ".join(map(as_sentence, unjudged_text(self._doubts)))
-            return f"waits: {in_brief(wait.reason)}. I can't tell whether it would fit. {doubts}".removesuffix(".")
-        return f"waits: {in_brief(explanation)}"
+            return in_full(self.judgement.causes[0])
+        return in_brief(wait.reason if self.judgement.verdict == "unknown" else explanation)
+
+    def _with_doubts(self, sentence: str) -> str:
+        if self.judgement.verdict != "unknown":
+            return sentence
+        doubts = map(as_sentence, unjudged_text(self._doubts))
+        return " ".join([sentence, tr("I can't tell whether it would fit."), *doubts])
 
     def _facts(self, context: Context) -> Iterator[tuple[str, Text]]:
         job, wait = self.job.rest, self.queued.wait
         for role in job.roles:
-            yield "Asks for", _role_asks(job, role)
+            yield tr("Asks for"), _role_asks(job, role)
         if job.array:
-            yield "Array", tasks_text(job)
-        yield "Waited", age(job.since, context.now)
+            yield tr("Array"), tasks_text(job)
+        yield tr("Waited"), age(job.since, context.now)
         for other in self.awaited:
-            yield "Waits for", _awaited_text(other, context.now)
+            yield tr("Waits for"), _awaited_text(other, context.now)
         if wait.deadline:
             too_late = wait.starts and wait.starts + (job.seconds or 0) > wait.deadline
-            remark = ". At the estimated start it would miss that, so it will be cancelled" if too_late else ""
-            yield "Deadline", [Moment(wait.deadline), remark]
+            deadline: Text = Moment(wait.deadline)
+            if too_late:
+                deadline = tr_spans(
+                    "{time}. At the estimated start it would miss that, so it will be cancelled", time=deadline
+                )
+            yield tr("Deadline"), deadline
         if wait.starts:
-            yield "Scheduler's estimate", Moment(wait.starts)
+            yield tr("Scheduler's estimate"), Moment(wait.starts)
         if wait.reason.code == "namespace_quota":
-            yield "Scheduler says", f"quota {wait.reason.name} refused its pods"
+            yield tr("Scheduler says"), tr("quota {name} refused its pods", name=wait.reason.name)
         else:
-            yield "Scheduler says", wait.message or wait.scheduler_code
+            yield tr("Scheduler says"), wait.message or wait.scheduler_code
 
     def _outlook(self) -> Iterator[Part]:
         judgement, wait = self.judgement, self.queued.wait
         if judgement.verdict == "unknown":
             return
         if judgement.verdict == "never":
-            yield from (Line(f"Also, {in_full(cause)}.") for cause in judgement.causes[1:])
+            yield from (Line(tr("Also, {reason}.", reason=in_full(cause))) for cause in judgement.causes[1:])
             return
         if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod):
             return
         if judgement.placement:
-            is_ = "is" if judgement.placement.is_sure else "may be"
-            yield Line(f"The hardware for it {is_} free now, on {listing(judgement.placement.nodes)}.")
+            nodes = listing(judgement.placement.nodes)
+            if judgement.placement.is_sure:
+                yield Line(tr("The hardware for it is free now, on {nodes}.", nodes=nodes))
+            else:
+                yield Line(tr("The hardware for it may be free now, on {nodes}.", nodes=nodes))
             return
         obstacles: list[Reason] = [cause for cause in judgement.causes if not isinstance(cause, WaitReason)]
         if obstacles and all(isinstance(cause, OverQuota) for cause in obstacles):
-            yield Line(f"The hardware is free, but {'; and '.join(map(in_full, obstacles))}.")
+            yield Line(tr("The hardware is free, but {reasons}.", reasons=_all_of(obstacles)))
         elif obstacles:
-            yield Line(f"In its way: {'; '.join(map(in_full, obstacles))}.")
+            yield Line(tr("In its way: {reasons}.", reasons="; ".join(map(in_full, obstacles))))
         if not is_held_back(self.queued.job, judgement):
-            yield Line("It can fit as it is, once there is room.")
+            yield Line(tr("It can fit as it is, once there is room."))
 
     def _quota_table(self, context: Context) -> Table[Holder]:
         def cells(holder: Holder) -> list[str]:
             amount = held_amount(self.cluster.nodes[holder.node], holder)
             return [amount, age(holder.since, context.now), holder_name(holder)]
 
-        return Table(self.quota_holders, cells, ["GPUs", "for", "holder"], "Its quota is held by")
+        columns = [tr("GPUs"), tr_as("column", "for"), tr("holder")]
+        return Table(self.quota_holders, cells, columns, tr("Its quota is held by"))
 
     def _notes(self) -> Iterator[Note]:
         job = self.judgement.survey.job
@@ -172,15 +188,19 @@ class Runs(Result):
     def document(self, context: Context) -> Document:
         holders = [holder for _, job in self.jobs for holder in job.holders]
         nodes = listing(list(dict.fromkeys(holder.node for holder in holders)))
+        name = self.jobs[0].job.label
         if broken := next((holder for holder in holders if holder.is_broken), None):
-            what = "it" if len(holders) == 1 else f"{broken.name} on {broken.node}"
+            return Document(_holds_but_is_broken(name, nodes, broken, is_alone=len(holders) == 1), tone="warning")
+        if status := holder_status(holders[0]):
             return Document(
-                f"{self.jobs[0].job.label} holds GPUs on {nodes}, but {what} is {holder_status(broken)}.",
-                tone="warning",
+                tr(
+                    "{job} isn't queued: it has its GPUs on {nodes}, but is {status}.",
+                    job=name,
+                    nodes=nodes,
+                    status=status,
+                )
             )
-        status = holder_status(holders[0])
-        but = f", but is {status}" if status else ""
-        return Document(f"{self.jobs[0].job.label} isn't queued: it has its GPUs on {nodes}{but}.")
+        return Document(tr("{job} isn't queued: it has its GPUs on {nodes}.", job=name, nodes=nodes))
 
 
 @dataclass(frozen=True)
@@ -194,18 +214,26 @@ class Ended(Result):
         return _without_a_verdict(self.job.gpus, []) | {"ended": ended, "members": []}
 
     def document(self, context: Context) -> Document:
+        tone: Tone = "plain" if self.ending.how == "COMPLETED" else "warning"
+        return Document(self._headline(context.now), tone=tone)
+
+    def _headline(self, now: float) -> Text:
         ending = self.ending
-        when: Text = [f" {age(ending.at, context.now)} ago, at ", Moment(ending.at)] if ending.at else ""
-        where = f", on {ending.nodes}" if ending.nodes else ""
-        tone: Tone = "plain" if ending.how == "COMPLETED" else "warning"
-        return Document([f"{job_name(self.job)} {ending_text(ending)}", when, f"{where}."], tone=tone)
+        event: Text = f"{job_name(self.job)} {ending_text(ending)}"
+        if ending.at:
+            ago, at = age(ending.at, now), Moment(ending.at)
+            # Translators: {event} is a clause, as in "train-42 ran out of time".
+            event = tr_spans("{event} {duration} ago, at {time}", event=event, duration=ago, time=at)
+        if ending.nodes:
+            return tr_spans("{event}, on {nodes}.", event=event, nodes=ending.nodes)
+        return tr_spans("{clause}.", clause=event)
 
 
 def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn]:
     return Table(
         namesakes,
         lambda other: [job_name(other.job)],
-        title="Also by that name",
+        title=tr("Also by that name"),
         action=lambda other: context.why_button(*other),
     )
 
@@ -217,7 +245,8 @@ def _without_a_verdict(gpus: int, jobs: list[Json]) -> Json:
 def answer(query: Query, context: Context) -> Result:
     name = " ".join(query.words)
     if not name:
-        raise InputError("Which job? Try: why NAME, or queue for the list.")
+        # Translators: why and queue are commands.
+        raise InputError(tr("Which job? Try: why NAME, or queue for the list."))
     found = jobs_called(context, name) or remembered_jobs(context, name)
     if not found:
         raise unknown_job(context, name)
@@ -256,25 +285,45 @@ def _by_id(context: Context, cluster: ClusterView, job_id: str) -> list[JobIn]:
     return [found for found in jobs_called(context, job_id) if found.cluster is cluster]
 
 
+def _all_of(obstacles: list[Reason]) -> str:
+    text, *others = map(in_full, obstacles)
+    for other in others:
+        text = tr("{reason}; and {other_reason}", reason=text, other_reason=other)
+    return text
+
+
+def _holds_but_is_broken(job: str, nodes: str, broken: Holder, is_alone: bool) -> str:
+    status = holder_status(broken)
+    if is_alone:
+        return tr("{job} holds GPUs on {nodes}, but it is {status}.", job=job, nodes=nodes, status=status)
+    member = tr("{member} on {node}", member=broken.name, node=broken.node)
+    return tr(
+        "{job} holds GPUs on {nodes}, but {member} is {status}.", job=job, nodes=nodes, member=member, status=status
+    )
+
+
 def _awaited_text(job: Job, now: float) -> str:
+    name = job_name(job)
     if job.ending:
-        return f"{job_name(job)}, which {ending_text(job.ending)}"
+        # Translators: {ended} is as in "ran out of time".
+        return tr("{job}, which {ended}", job=name, ended=ending_text(job.ending))
     if job.wait:
-        return f"{job_name(job)}, which waits too: {in_brief(job.wait.reason)}"
-    ends = job.holders[0].ends
-    return f"{job_name(job)}, which runs" + (f", with at most {duration(ends - now)} left" if ends else "")
+        return tr("{job}, which waits too: {reason}", job=name, reason=in_brief(job.wait.reason))
+    if ends := job.holders[0].ends:
+        return tr("{job}, which runs, with at most {duration} left", job=name, duration=duration(ends - now))
+    return tr("{job}, which runs", job=name)
 
 
 def _role_asks(job: Job, role: Role) -> str:
     shape = role.shape
-    asks = shape_text(shape) if shape.gpus else "no GPU"
+    asks = shape_text(shape) if shape.gpus else tr("no GPU")
     if Unjudged("rest_of_spec") not in job.unjudged:
-        asks += f", {cpus(shape.cpu_milli_needed)} and {size(shape.memory_bytes_needed)}"
+        asks = listing([asks, cpus(shape.cpu_milli_needed), size(shape.memory_bytes_needed)])
     if role.members == 1:
         return asks
     if job.one_per_node:
-        return f"{asks} on each of {count(role.members, 'node')}"
-    return f"{asks} for each of {count(role.members, 'pod')}"
+        return tr("{resources} on each of {nodes}", resources=asks, nodes=node_count(role.members))
+    return tr("{resources} for each of {pods}", resources=asks, pods=pod_count(role.members))
 
 
 QUESTION = Question(
@@ -282,8 +331,8 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
-    section="Understand a wait",
-    examples={"why train-42": "one job's cause, and what would start it"},
+    section="waits",
+    examples={"why train-42": mark("one job's cause, and what would start it")},
     named_job=lambda query: " ".join(query.words),
     topics=("counts", "queue", "quota"),
     forecasts="optional",
