@@ -6,18 +6,21 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from bot.config import Config
+from bot.languages import tr
 from bot.model import Holder, Job, WaitReason
 from bot.model.alerts import Alert, AlertKind
 from bot.model.incidents import Workload
 from bot.model.job_runs import JobRun
+from bot.model.jobs import Ending
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
+from bot.notices.messages.owners import opt_out_button
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.scheduling.engine import demands_of, never_because
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import duration
-from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone
+from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone, tr_spans
 from bot.wording.jobs import ending_text, stall_text
 from bot.wording.reasons import in_full
 
@@ -114,22 +117,37 @@ def _message(alert: Alert) -> Document:
     tone: Tone = "warning"
     advice = ""
     if alert.stall:
-        headline, tone = f"{name} looks stalled: {stall_text(alert.stall)}.", "stalled"
-        advice = "That is the usual look of a hung collective. If it is expected, ignore this: I'll say it only once."
+        tone = "stalled"
+        headline = tr("{job} looks stalled: {evidence}.", job=name, evidence=stall_text(alert.stall))
+        advice = tr(
+            "That is the usual look of a hung collective. If it is expected, ignore this: I'll say it only once."
+        )
     elif alert.ending:
-        where = f" on {alert.ending.nodes}" if alert.ending.nodes else ""
-        headline = f"{name} {ending_text(alert.ending)}{where}."
+        headline = _ended(name, alert.ending)
     elif alert.ends:
-        headline = [
-            f"{name} will hit its time limit in {duration(alert.ends - alert.at)}, at ",
-            Moment(alert.ends),
-            ".",
-        ]
-        advice = "If it won't be done by then, have it save a checkpoint."
+        left, time = duration(alert.ends - alert.at), Moment(alert.ends)
+        headline = tr_spans(
+            "{job} will hit its time limit in {duration}, at {time}.", job=name, duration=left, time=time
+        )
+        advice = tr("If it won't be done by then, have it save a checkpoint.")
     else:
-        reason = alert.obstacle or alert.wait
-        headline, tone = f"{name} can never start as it is{f': {in_full(reason)}' if reason else ''}.", "no"
+        tone = "no"
+        headline = _never_starts(name, alert.obstacle or alert.wait)
     verb = "why" if alert.kind == "never" else "job"
-    details = Action("Details", f"{verb} {alert.job_id or alert.workload.label} cluster={alert.cluster}")
+    details = Action(tr("Details"), f"{verb} {alert.job_id or alert.workload.label} cluster={alert.cluster}")
     parts = [Line(advice) if advice else None, Note(alert.cluster)]
-    return Document(headline, parts, [details, Action("Turn these off", "dms off")], tone)
+    return Document(headline, parts, [details, opt_out_button()], tone)
+
+
+def _ended(name: str, ending: Ending) -> str:
+    if ending.nodes:
+        # Translators: {ended} is like "was preempted" or "ran out of time".
+        return tr("{job} {ended} on {nodes}.", job=name, ended=ending_text(ending), nodes=ending.nodes)
+    # Translators: {ended} is like "was preempted" or "ran out of time".
+    return tr("{job} {ended}.", job=name, ended=ending_text(ending))
+
+
+def _never_starts(name: str, reason: Reason | None) -> str:
+    if reason:
+        return tr("{job} can never start as it is: {reason}.", job=name, reason=in_full(reason))
+    return tr("{job} can never start as it is.", job=name)

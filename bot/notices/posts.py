@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.mutes import MuteIndex
-from bot.notices import messages
+from bot.notices.messages.owners import owner_message
+from bot.notices.messages.parents import parent_message
+from bot.notices.messages.replies import reply_message
 from bot.wording.document import Document, Table
 
 Contacts = Mapping[str, Sequence[Workload]]
@@ -61,7 +63,7 @@ def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex)
     covering = [mutes.on(incident) for incident in group if incident.is_open]
     any_open = bool(covering)
     all_muted = any_open and all(covering)
-    document = messages.parent(group, covering[0] if all_muted else None)
+    document = parent_message(group, covering[0] if all_muted else None)
     latest = max((event.at for incident in group for event in incident.events), default=0)
     # Someone who never heard of a problem needn't hear that it is over.
     return Post(key, channel, document, latest, keep_updated=True, send_if_new=any_open and not all_muted)
@@ -76,7 +78,7 @@ def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
         # A reply to a message from last week would go unseen.
         is_a_countdown = incidents[0].condition.kind == "maintenance" and change not in ("resolved", "joined")
         broadcast = is_a_countdown or change == "relapsed"
-        document = messages.reply(change, incidents, at)
+        document = reply_message(change, incidents, at)
         yield Post(f"{parent.key}/{change}/{at:.3f}", parent.to, document, at, parent.key, broadcast=broadcast)
 
 
@@ -93,7 +95,7 @@ def owner_posts(incidents: Sequence[Incident], contacts: Mapping[str, Contacts],
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
-        document = messages.to_owner(group, workloads, in_person=is_member(contact))
+        document = owner_message(group, workloads, in_person=is_member(contact))
         is_news = any(incident.is_open and not mutes.on(incident) for incident in group)
         yield Post(f"{occasion}/{contact}", contact, document, keep_updated=True, send_if_new=is_news)
 

@@ -1,14 +1,18 @@
 """Checking people's watches. Each ends in exactly one direct message."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.languages import tr, tr_n
+from bot.model import Role, Unjudged
 from bot.model.jobs import Ending
 from bot.model.records import Outcome, Watch
 from bot.model.units import MINUTE
+from bot.notices.messages.shared import sentences
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -19,7 +23,7 @@ from bot.questions.verbs.watch import has_come, has_started, query_of
 from bot.scheduling.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
-from bot.wording.jobs import ending_text, role_text, role_verb
+from bot.wording.jobs import ending_text, role_number, role_text
 from bot.wording.statuses import unjudged_text
 
 
@@ -101,12 +105,14 @@ def _message(watch: Watch) -> Document:
     query = query_of(watch)
     outcome = watch.outcome
     job_is_past_waiting = watch.awaits in ("start", "end") and outcome is not None
-    again = [] if job_is_past_waiting else [Action("Watch again", f"{query} again={watch.id}")]
+    again = [] if job_is_past_waiting else [Action(tr("Watch again"), f"{query} again={watch.id}")]
     if outcome is None:
         lifetime = duration(watch.expires - watch.created)
-        return Document(f"Your watch for {query.subject} expired after {lifetime}.", actions=again)
+        expired = tr("Your watch for {subject} expired after {duration}.", subject=query.subject, duration=lifetime)
+        return Document(expired, actions=again)
     parts = [Code(outcome.snippet)] if outcome.snippet else []
-    return Document(f"{_news(outcome)} That ends your watch.", parts, again, _tone(outcome))
+    headline = sentences(_news(outcome), tr("That ends your watch."))
+    return Document(headline, parts, again, _tone(outcome))
 
 
 def _tone(outcome: Outcome) -> Tone:
@@ -116,19 +122,31 @@ def _tone(outcome: Outcome) -> Tone:
 
 def _news(outcome: Outcome) -> str:
     nodes = listing(outcome.nodes) + (f" ({outcome.cluster})" if outcome.cluster else "")
-    if role := outcome.role:
-        job = role_text(role, one_per_node=True)
-        if not outcome.unjudged:
-            return f"{job} {role_verb(role, 'fits', 'fit')} now on {nodes}."
-        doubts = " ".join(map(as_sentence, unjudged_text(outcome.unjudged)))
-        return f"{job} may fit now on {nodes}, but I can't be sure. {doubts}"
+    if outcome.role:
+        return _room(outcome.role, nodes, outcome.unjudged)
     if outcome.ending:
-        return f"{outcome.name} {ending_text(outcome.ending)}."
+        return tr("{job} {ended}.", job=outcome.name, ended=ending_text(outcome.ending))
     match outcome.code:
-        case "back" | "empty":
-            return f"{outcome.name} is {outcome.code}."
+        case "back":
+            return tr("{node} is back.", node=outcome.name)
+        case "empty":
+            return tr("{node} is empty.", node=outcome.name)
         case "started":
-            return f"{outcome.name} has started, on {nodes}."
+            return tr("{job} has started, on {nodes}.", job=outcome.name, nodes=nodes)
         case "left_queue":
-            return f"{outcome.name} has left the queue: it ran and finished, or it was removed."
+            return tr("{job} has left the queue: it ran and finished, or it was removed.", job=outcome.name)
     return outcome.name
+
+
+def _room(role: Role, nodes: str, unjudged: Sequence[Unjudged]) -> str:
+    job = role_text(role, one_per_node=True)
+    if not unjudged:
+        return tr_n("{job} fits now on {nodes}.", "{job} fit now on {nodes}.", role_number(role), job=job, nodes=nodes)
+    may_fit = tr_n(
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        role_number(role),
+        job=job,
+        nodes=nodes,
+    )
+    return sentences(may_fit, *map(as_sentence, unjudged_text(unjudged)))

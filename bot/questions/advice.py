@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model import Job
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -23,7 +24,7 @@ from bot.scheduling.preemption import Preemption, preemption_for
 from bot.scheduling.remedies import Remedy, remedies_for, split_for_later
 from bot.scheduling.time_limits import Deadline, room_at_the_latest
 from bot.wording.amounts import listing
-from bot.wording.document import Line, Moment
+from bot.wording.document import Line, Moment, Text, tr_spans
 from bot.wording.forecasts import start_text
 from bot.wording.jobs import change_text, job_text
 
@@ -46,24 +47,17 @@ class Advice(NamedTuple):
 
     def forecast_lines(self) -> Iterator[Line]:
         if self.forecast and self.forecast.likely:
-            where = f" on {self.cluster.name}" if self.names_cluster else ""
-            yield Line([f"⏳ It should start{where} ", start_text(self.forecast, self.now), "."])
+            yield Line(["⏳ ", self._forecast_text(self.forecast)])
 
     def lines(self) -> Iterator[Line]:
-        if preemption := self.preemption:
-            victims = listing(list(dict.fromkeys(victim.label for victim in preemption.victims)), 5)
-            yield Line(f"It could start on {self._where(preemption.placement)} by preempting {victims}.")
-        if split := self.split_for_later:
-            where = f" on {self.cluster.name}" if self.names_cluster else ""
-            yield Line(f"As {job_text(split)} it could fit{where}, once there is room.")
+        if self.preemption:
+            yield Line(self._preemption_text(self.preemption))
+        if self.split_for_later:
+            yield Line(self._split_text(self.split_for_later))
         for suggestion in self.suggestions:
             yield Line(self._remedy_text(suggestion.remedy))
-        if deadline := self.deadline:
-            where = self._where(deadline.placement)
-            caveat = " Jobs that already wait may take it first." if deadline.is_contested else ""
-            yield Line(
-                [f"Time limits will free enough on {where} by ", Moment(deadline.at), f" at the latest.{caveat}"]
-            )
+        if self.deadline:
+            yield Line(self._deadline_text(self.deadline))
 
     def remedies_json(self) -> list[Json]:
         return [
@@ -78,12 +72,44 @@ class Advice(NamedTuple):
         victims = self.preemption.victims if self.preemption else []
         return [{"cluster": self.cluster.name, "node": it.node, "team": it.team, "name": it.name} for it in victims]
 
+    def _forecast_text(self, forecast: Forecast) -> Text:
+        when = start_text(forecast, self.now)
+        if self.names_cluster:
+            return tr_spans("It should start on {cluster} {when}.", cluster=self.cluster.name, when=when)
+        # Translators: {when} is like "now" or "in about 2 h".
+        return tr_spans("It should start {when}.", when=when)
+
+    def _preemption_text(self, preemption: Preemption) -> str:
+        nodes = self._where(preemption.placement)
+        victims = listing(list(dict.fromkeys(victim.label for victim in preemption.victims)), 5)
+        return tr("It could start on {nodes} by preempting {jobs}.", nodes=nodes, jobs=victims)
+
+    def _split_text(self, split: Job) -> str:
+        job = job_text(split)
+        if self.names_cluster:
+            return tr("As {job} it could fit on {cluster}, once there is room.", job=job, cluster=self.cluster.name)
+        # Translators: {job} is another shape for it, like "2 nodes with 8 GPUs each".
+        return tr("As {job} it could fit, once there is room.", job=job)
+
     def _remedy_text(self, remedy: Remedy) -> str:
         placement = remedy.placement
-        would = "would" if placement.is_sure else "may"
-        model = placement.offers[0].pool.label if remedy.job.gpus else "no GPU"
-        now = " now" if remedy.job.wait else ""
-        return f"It {would} fit{now} {change_text(remedy)}: {model} on {self._where(placement)}."
+        model = placement.offers[0].pool.label if remedy.job.gpus else tr("no GPU")
+        values = {"change": change_text(remedy), "model": model, "nodes": self._where(placement)}
+        if placement.is_sure and remedy.job.wait:
+            return tr("It would fit now {change}: {model} on {nodes}.", **values)
+        if placement.is_sure:
+            # Translators: {change} is like "with 4 GPUs" or "in partition debug".
+            return tr("It would fit {change}: {model} on {nodes}.", **values)
+        if remedy.job.wait:
+            return tr("It may fit now {change}: {model} on {nodes}.", **values)
+        return tr("It may fit {change}: {model} on {nodes}.", **values)
+
+    def _deadline_text(self, deadline: Deadline) -> Text:
+        nodes, time = self._where(deadline.placement), Moment(deadline.at)
+        text = tr_spans("Time limits will free enough on {nodes} by {time} at the latest.", nodes=nodes, time=time)
+        if deadline.is_contested:
+            return [text, " ", tr("Jobs that already wait may take it first.")]
+        return text
 
     def _where(self, placement: Placement) -> str:
         nodes = listing(placement.nodes, 4)

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bot.languages import tr, tr_n
 from bot.model import Offer, Unjudged
 from bot.model.reasons import OverQuota
 from bot.questions.context import Context
 from bot.questions.search import Search
 from bot.wording.amounts import as_sentence, listing
-from bot.wording.document import Line, Moment, Note, Part
+from bot.wording.document import Line, Moment, Note, Part, tr_spans
 from bot.wording.statuses import reservation_name, troubles_text, unjudged_text
 
 _BEST = 5  # offers, which is as many as Slack shows at first
@@ -20,14 +21,29 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     yield from _doubts(found, best)
     for offer in best:
         if offer.node.faults:
-            yield Line(f"⚠️ {offer.node.name} has a GPU fault: {troubles_text(offer.node.faults)}.")
+            faults = troubles_text(offer.node.faults)
+            yield Line("⚠️ " + tr("{node} has a GPU fault: {reason}.", node=offer.node.name, reason=faults))
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
-        yield Note(f"{listing(asleep)} must wake from power saving first.")
+        yield Note(_must_wake(asleep))
     if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:
-        yield Note("Several shares may all be of one card.")
+        yield Note(tr("Several shares may all be of one card."))
     partitions = [offer.admission.partition for offer in best]
     if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
-        yield Note(f"Slurm doesn't tell me whether partition {listing(unsure)} is only for root or for reservations.")
+        yield Note(_may_be_restricted(unsure))
+
+
+def _must_wake(nodes: Sequence[str]) -> str:
+    return tr_n(
+        "{nodes} must wake from power saving first.",
+        "{nodes} must wake from power saving first.",
+        len(nodes),
+        nodes=listing(nodes),
+    )
+
+
+def _may_be_restricted(partitions: Sequence[str]) -> str:
+    names = listing(partitions)
+    return tr("Slurm doesn't tell me whether partition {names} is only for root or for reservations.", names=names)
 
 
 def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
@@ -36,7 +52,11 @@ def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
         if window := offer.until:
             nodes_by_window[reservation_name(window.name, window.maintenance), window.start].append(offer.node.name)
     for (name, start), nodes in list(nodes_by_window.items())[:3]:
-        yield Line([f"🔧 {listing(nodes)}: only until {name}, ", Moment(start), "."])
+        # Translators: {reservation} is "maintenance", or like "reservation course", and it begins at {time}.
+        until = tr_spans(
+            "{nodes}: only until {reservation}, {time}.", nodes=listing(nodes), reservation=name, time=Moment(start)
+        )
+        yield Line(["🔧 ", until])
 
 
 def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
@@ -48,7 +68,8 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
             if doubt not in in_headline:
                 nodes_by_doubt[doubt].append(offer.node.name)
     for doubt, nodes in nodes_by_doubt.items():
-        yield Line(f"⚠️ Not sure of {listing(nodes)}. {as_sentence(unjudged_text([doubt])[0])}")
+        not_sure = tr("Not sure of {nodes}.", nodes=listing(nodes))
+        yield Line(f"⚠️ {not_sure} {as_sentence(unjudged_text([doubt])[0])}")
     constraints = [doubt for doubt in found.unjudged if not doubt.harmless and doubt not in in_headline]
     for clause in unjudged_text(constraints):
         yield Note(as_sentence(clause))
@@ -70,9 +91,12 @@ def whose_quota(context: Context, found: Search) -> str:
             without_quota.append(context.with_cluster(cluster, owner))
     sentences = []
     if checked:
-        sentences.append(f"Checked against the quota of {listing(checked)}.")
+        sentences.append(tr("Checked against the quota of {owners}.", owners=listing(checked)))
     if conditional:
-        sentences.append(f"The quotas of {listing(conditional)} bind only other jobs, such as those sent to a queue.")
+        owners = listing(conditional)
+        sentences.append(
+            tr("The quotas of {owners} bind only other jobs, such as those sent to a queue.", owners=owners)
+        )
     if without_quota:
-        sentences.append(f"I see no quota for {listing(without_quota)}.")
+        sentences.append(tr("I see no quota for {owners}.", owners=listing(without_quota)))
     return " ".join(sentences)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bot.config import Config
 from bot.errors import InputError, StateError
+from bot.languages import tr
 from bot.model.incidents import Incident
 from bot.model.mutes import Mute
 from bot.model.records import Watch
@@ -57,21 +58,23 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
     try:
         await store.save(*(_write(change, store, now) for change in changes))
     except StateError as error:
-        raise InputError(f"Nothing has changed, because I can't write my state file: {error}.") from None
+        message = tr("Nothing has changed, because I can't write my state file: {reason}.", reason=error)
+        raise InputError(message) from None
 
 
 def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
     match change:
         case AddMute(mute) | RemoveMute(mute) | Snooze(mute) if mute.cluster not in (None, *asker.clusters):
-            return "No cluster is open to you here."
+            return tr("No cluster is open to you here.")
         case AddMute() | RemoveMute() if config.notices.admins and asker.member not in config.notices.admins:
-            return "Only the admins named in my config can mute and unmute."
+            return tr("Only the admins named in my config can mute and unmute.")
         case Snooze(_, incident) if not _owns(asker, incident, config):
-            return "Only their owner can say that they are still needed."
+            # Translators: of idle GPUs.
+            return tr("Only their owner can say that they are still needed.")
         case AddWatch(watch) | RemoveWatch(watch) if watch.member != asker.member:
-            return "That watch is someone else's."
+            return tr("That watch is someone else's.")
         case SetDirectMessages(member) if member != asker.member:
-            return "Those direct messages are someone else's."
+            return tr("Those direct messages are someone else's.")
     return None
 
 

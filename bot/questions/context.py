@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bot.config import Config
+from bot.languages import tr
 from bot.model import Job, Node
 from bot.model.incidents import Incident
 from bot.model.records import Records
@@ -78,7 +79,7 @@ class Context:
         return Action(label, f"{command} cluster={name}" if name else command, subject)
 
     def details_button(self, cluster: ClusterView, node: Node) -> Action:
-        return self.button("Details", f"node {node.name}", cluster, node.name)
+        return self.button(tr("Details"), f"node {node.name}", cluster, node.name)
 
     def why_button(self, cluster: ClusterView, job: Job | WholeJob) -> Action:
-        return self.button("Why?", f"why {job.id or job.label}", cluster, job.id or job.label)
+        return self.button(tr("Why?"), f"why {job.id or job.label}", cluster, job.id or job.label)

@@ -4,14 +4,17 @@ import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from cachetools import TTLCache
 
+from bot import languages
 from bot.config import Config
 from bot.errors import InputError, did_you_mean
+from bot.languages import tr
 from bot.model.clock import now as steady_now
 from bot.model.records import Records
 from bot.model.statuses import OwnFault
@@ -39,7 +42,9 @@ T = TypeVar("T")
 class Unreadable(Result):
     def document(self, context: Context) -> Document:
         names = context.asked_clusters
-        return Document(f"I can't read {'any cluster' if len(names) > 1 else names[0]}.", tone="warning")
+        if len(names) > 1:
+            return Document(tr("I can't read any cluster."), tone="warning")
+        return Document(tr("I can't read {cluster}.", cluster=names[0]), tone="warning")
 
 
 class Dispatcher:
@@ -93,7 +98,8 @@ class Dispatcher:
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """So that one person's costly question holds up nobody else's."""
         workers = self._history_worker if questions()[query.verb].history == "needed" else self._workers
-        return await asyncio.wrap_future(workers.submit(work))
+        in_this_language = partial(copy_context().run, work)
+        return await asyncio.wrap_future(workers.submit(in_this_language))
 
     def channel_behind(self, query: Query, member: str) -> str | None:
         """For "Watch again": where they set that watch, which may be what lets them see its cluster."""
@@ -104,14 +110,12 @@ class Dispatcher:
         """A cluster that someone may not see doesn't exist for them, not even in an error."""
         collectors = [collector for collector in self.collectors if collector.cluster.name in asker.clusters]
         if not collectors and questions()[query.verb].topics:
-            raise InputError("No cluster is open to you here.")
+            raise InputError(tr("No cluster is open to you here."))
         if query.cluster is None:
             return collectors
         if named := [it for it in collectors if it.cluster.name.lower() == query.cluster.lower()]:
             return named
-        names = [collector.cluster.name for collector in collectors]
-        hint = did_you_mean(query.cluster, names) or f" There is {', '.join(names) or 'none'}."
-        raise InputError(f"I know no cluster called {clip(query.cluster, 80)}.{hint}")
+        raise _unknown_cluster(query.cluster, [collector.cluster.name for collector in collectors])
 
     async def read(self, query: Query, asker: Asker, telemetry_patience: float = 0) -> list[Reading]:
         question = questions()[query.verb]
@@ -157,8 +161,7 @@ class Dispatcher:
 
     def _answer_member(self, question: Question, query: Query, context: Context) -> CachedResult:
         if self._store is None or context.asker.member is None:
-            hint = " Here, `gpus --watch free 4` keeps an answer live." if query.job else ""
-            raise InputError(f"{question.verb} works in Slack, where the bot keeps running.{hint}")
+            raise _only_in_slack(query)
         result = question.answer(query, context)
         return CachedResult(result, context)
 
@@ -171,6 +174,7 @@ class Dispatcher:
         in_slack = asker.member is not None
         key = (
             query.but(page=1),
+            languages.current().code,
             member,
             in_slack,
             asker.users,
@@ -187,3 +191,19 @@ class Dispatcher:
             with self._answers_lock:
                 self._answers[key] = answer
         return answer
+
+
+def _unknown_cluster(typed: str, names: Sequence[str]) -> InputError:
+    unknown = tr("I know no cluster called {name}.", name=clip(typed, 80))
+    if hint := did_you_mean(typed, names):
+        return InputError(unknown + hint)
+    # Translators: of the clusters that someone could name.
+    choice = tr("There is {clusters}.", clusters=", ".join(names)) if names else tr("There is none.")
+    return InputError(f"{unknown} {choice}")
+
+
+def _only_in_slack(query: Query) -> InputError:
+    message = tr("{command} works in Slack, where the bot keeps running.", command=query.verb)
+    if query.job:
+        message += " " + tr("Here, `{command}` keeps an answer live.", command="gpus --watch free 4")
+    return InputError(message)

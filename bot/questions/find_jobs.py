@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import tr
 from bot.model import Holder, Job, Resident, Role, Shape
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
@@ -78,7 +79,7 @@ def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:
 
 def unknown_job(context: Context, name: str) -> InputError:
     hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.waiting_jobs.values()))
-    return InputError(f"I know no GPU job called {clip(name, 80)}, waiting or running.{hint}")
+    return InputError(tr("I know no GPU job called {name}, waiting or running.", name=clip(name, 80)) + hint)
 
 
 class _JobMatcher:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import tr
 from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
 from bot.model.text import clip
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
-from bot.wording.amounts import count, listing
+from bot.wording.amounts import listing, node_count
 
 _BETWEEN_COMMAS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
 
@@ -17,7 +18,7 @@ def typed_name_test(text: str) -> Callable[[str], bool]:
     try:
         return name_test(text)
     except ValueError as error:
-        raise InputError(f"That is not a host list: {error}.") from None
+        raise InputError(tr("That is not a host list: {reason}.", reason=error)) from None
 
 
 def stands_for_several(text: str) -> bool:
@@ -40,9 +41,12 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
     if len(found) > 1 and text.endswith("?"):
         found = nodes_meant(context, text.rstrip("?"))  # it ended the sentence after all
     if len({it.node.name for it in found}) > 1:
-        raise InputError(f"{clip(text, 80)} stands for {count(len(found), 'node')}. Name one, or try: busy {text}")
+        several = tr("{pattern} stands for {nodes}.", pattern=clip(text, 80), nodes=node_count(len(found)))
+        hint = tr("Name one, or try: {command}", command=f"busy {text}")
+        raise InputError(f"{several} {hint}")
     if len(found) > 1:
-        raise InputError(f"Several clusters have a {text}. Add cluster={found[0].cluster.name}, or another.")
+        option = f"cluster={found[0].cluster.name}"
+        raise InputError(tr("Several clusters have a {node}. Add {option}, or another.", node=text, option=option))
     return found[0] if found else None
 
 
@@ -60,7 +64,7 @@ def _nodes_for(context: Context, text: str) -> list[NodeIn]:
         return found
     if text.endswith("?") and text.strip("?"):
         return _nodes_for(context, text.rstrip("?"))
-    raise InputError(f"I know no node in {clip(text, 80)}.{_unread(context)}")
+    raise InputError(tr("I know no node in {pattern}.", pattern=clip(text, 80)) + _unread(context))
 
 
 def _nodes_called(context: Context, name: str) -> list[NodeIn]:
@@ -69,15 +73,18 @@ def _nodes_called(context: Context, name: str) -> list[NodeIn]:
         return exact
     found = _closest_namesakes(context, name.lower())
     if len({it.node.name for it in found}) > 1:
-        raise InputError(f"{name} could be {listing([it.node.name for it in found])}. Which one?")
+        nodes = listing([it.node.name for it in found])
+        raise InputError(tr("{name} could be {nodes}. Which one?", name=name, nodes=nodes))
     if not found and not _has_no_gpus(context, name):
         hint = did_you_mean(name, (it.node.name for it in context.nodes))
-        raise InputError(f"I know no node called {clip(name, 80)}.{hint}{_unread(context)}")
+        raise InputError(tr("I know no node called {name}.", name=clip(name, 80)) + hint + _unread(context))
     return found
 
 
 def _unread(context: Context) -> str:
-    return f" I can't read {listing(context.unread_clusters)} just now." if context.unread_clusters else ""
+    if not context.unread_clusters:
+        return ""
+    return " " + tr("I can't read {clusters} just now.", clusters=listing(context.unread_clusters))
 
 
 def _closest_namesakes(context: Context, name: str) -> list[NodeIn]:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import figure, tr
 from bot.model.text import clip, printable
 from bot.model.units import words_in_duration
 from bot.questions.job_words import whole_number
@@ -25,7 +26,7 @@ _REPEATABLE_OPTIONS = ("tolerate",)
 
 def parse(text: str) -> Query:
     if len(text) > MAX_LENGTH:
-        raise InputError(f"That question is too long: the limit is {MAX_LENGTH:,} characters.")
+        raise InputError(tr("That question is too long: the limit is {number} characters.", number=figure(MAX_LENGTH)))
     text = _cleaned(text)
     tokens = []
     common: list[tuple[str, str]] = []
@@ -46,8 +47,13 @@ def parse(text: str) -> Query:
     query = question.read_words(Query(question.verb, words, options, cluster, page))
     if question.most_words is not None and len(query.words) > question.most_words:
         extra = clip(query.words[question.most_words], 40)
-        raise InputError(f"I don't know what “{extra}” means after {question.verb}. Try help.")
+        unknown = tr("I don't know what “{word}” means after {command}.", word=extra, command=question.verb)
+        raise InputError(unknown + _try_help())
     return query
+
+
+def _try_help() -> str:
+    return " " + tr("Try {command}.", command="help")
 
 
 def _cleaned(text: str) -> str:
@@ -76,7 +82,9 @@ def _refuse_contradictions(options: list[tuple[str, str]]) -> None:
     last_values = dict(options)
     for name, value in options:
         if value != last_values[name] and name not in _REPEATABLE_OPTIONS:
-            raise InputError(f"{name}= is given twice, as {clip(value, 40)} and {clip(last_values[name], 40)}. Which?")
+            first, last = clip(value, 40), clip(last_values[name], 40)
+            twice = tr("{option}= is given twice, as {first} and {last}. Which?", option=name, first=first, last=last)
+            raise InputError(twice)
 
 
 def _question_and_rest(tokens: list[str]) -> tuple[Question, list[str]]:
@@ -90,7 +98,8 @@ def _question_and_rest(tokens: list[str]) -> tuple[Question, list[str]]:
             return question, tokens[1:]
     if re.match(r"\d+(x|$)", first):  # as in "4 h100"
         return questions()["free"], tokens
-    raise InputError(f"I don't know “{clip(tokens[0], 40)}”.{did_you_mean(first, questions()) or ' Try help.'}")
+    hint = did_you_mean(first, questions()) or _try_help()
+    raise InputError(tr("I don't know “{word}”.", word=clip(tokens[0], 40)) + hint)
 
 
 def _words_and_options(question: Question, tokens: list[str]) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
@@ -109,9 +118,9 @@ def _words_and_options(question: Question, tokens: list[str]) -> tuple[tuple[str
         name = _OPTION_SYNONYMS.get(name, name)
         if name not in question.options:
             hint = did_you_mean(f"{name}=", [f"{option}=" for option in (*question.options, "cluster")])
-            raise InputError(f"{question.verb} takes no “{clip(name, 40)}=”.{hint}")
+            raise InputError(tr("{command} takes no “{option}=”.", command=question.verb, option=clip(name, 40)) + hint)
         if not value:
-            raise InputError(f"{name}= needs a value.")
+            raise InputError(tr("{option}= needs a value.", option=name))
         unit_words = _words_of_its_unit(name, value, rest)
         options.append((name, "".join([value, *rest[:unit_words]])))
         del rest[:unit_words]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.config import Config
 from bot.errors import InputError
+from bot.languages import tr
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.sources.job_files import is_job_file, read_job_file
@@ -30,9 +31,11 @@ class JobFile(NamedTuple):
 def with_file(query: Query, file: JobFile, config: Config, default_namespace: str | None = None) -> Query:
     """The file says what to ask for, and a few typed options may change that."""
     if not questions()[query.verb].takes_file or query.job is None or set(query.words) - {"pack"}:
-        raise InputError("A job's file goes with free or when, and says itself what to ask for: free -f job.yaml")
+        # Translators: "free" and "when" are commands, and stay as they are.
+        message = tr("A job's file goes with free or when, and says itself what to ask for: free -f job.yaml")
+        raise InputError(message)
     if extra := [name for name, _ in query.options if name not in _OPTIONS_BESIDE_A_FILE]:
-        raise InputError(f"With a file, the file decides {extra[0]}=.")
+        raise InputError(tr("With a file, the file decides {option}=.", option=extra[0]))
     typed = query.job
     job = read_job_file(file.name, _as_first_written(file.content), config, typed.team, default_namespace)
     job = job.with_every_shape(lambda shape: replace(shape, tolerations=shape.tolerations + typed.shape.tolerations))
@@ -65,7 +68,8 @@ def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
     pasted = pasted.translate(_TYPOGRAPHY)
     if not is_job_file(pasted) and "\n" not in pasted.strip():
         return message, None  # a question in a code block
-    return words, JobFile("What you pasted", pasted.encode(errors="replace"))
+    # Translators: in place of a file's name, before what is wrong with it.
+    return words, JobFile(tr("What you pasted"), pasted.encode(errors="replace"))
 
 
 def question_beside_a_file(words: str) -> str:

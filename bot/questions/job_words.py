@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from bot.errors import InputError
+from bot.languages import figure, tr
 from bot.model import Job, Kind, Role, Shape, Toleration
 from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
 from bot.model.selectors import BLOCKING_EFFECTS
@@ -46,7 +47,8 @@ def _phrases_as_options(query: Query) -> Query:
     for name, phrase in _PHRASES.items():
         while found := phrase.search(text):
             if given := dict(options).get(name):
-                raise InputError(f"“{found[0].strip()}” and {name}={given} say the same thing. Give one.")
+                words, option = found[0].strip(), f"{name}={given}"
+                raise InputError(tr("“{words}” and {option} say the same thing. Give one.", words=words, option=option))
             options.append((name, found[1].replace(" ", "")))
             text = phrase.sub(" ", text, count=1)
     if any(name == "nodes" for name, _ in options):
@@ -74,7 +76,14 @@ def typed_job(query: Query) -> Job:
 def whole_number(text: str, what: str) -> int:
     text = _without_separators(text)
     if not re.fullmatch(r"[0-9]{1,6}", text) or not 0 < int(text) <= MAX_COUNT:
-        raise InputError(f"“{clip(text, 40)}” won't do: {what} must be a whole number from 1 to {MAX_COUNT:,}.")
+        # Translators: {what} is an option's name, or like "the number of GPUs".
+        message = tr(
+            "“{typed}” won't do: {what} must be a whole number from 1 to {most}.",
+            typed=clip(text, 40),
+            what=what,
+            most=figure(MAX_COUNT),
+        )
+        raise InputError(message)
     return int(text)
 
 
@@ -90,9 +99,9 @@ def _shape(query: Query) -> Shape:
     for previous, word in itertools.pairwise(["", *words]):
         is_a_model_number = _MODEL_NUMBER.fullmatch(word) or previous in _BEFORE_A_MODEL_NUMBER
         if _NUMBER.fullmatch(word) and not is_a_model_number:
-            counts.append(whole_number(word, "the number of GPUs"))
+            counts.append(whole_number(word, tr("the number of GPUs")))
         elif memory := re.fullmatch(r"(\d{1,4})g(?:i?b)?\+?", word):
-            memory_sizes.append(whole_number(memory[1], "a GPU's memory in GB"))
+            memory_sizes.append(whole_number(memory[1], tr("a GPU's memory in GB")))
         elif MIG_PROFILE.fullmatch(word) or PARTITION_PROFILE.fullmatch(word):
             profiles.append(word)
         elif word not in {"pack", *_SHARE_WORDS, *_SLICE_WORDS}:
@@ -100,11 +109,11 @@ def _shape(query: Query) -> Shape:
 
     cpu, memory_size = query.option("cpu"), query.option("mem")
     return Shape(
-        gpus=_only_one(counts, "number of GPUs") or 1,
+        gpus=_only_one(counts, tr("That names more than one number of GPUs.")) or 1,
         kind=_kind(words, has_profile=bool(profiles)),
         model=" ".join(model_words) or None,
-        profile=_only_one(list(set(profiles)), "MIG profile"),
-        gpu_memory_gb=_only_one(list(set(memory_sizes)), "GPU memory size"),
+        profile=_only_one(list(set(profiles)), tr("That names more than one MIG profile.")),
+        gpu_memory_gb=_only_one(list(set(memory_sizes)), tr("That names more than one GPU memory size.")),
         cpu_milli=_cpu_milli(cpu) if cpu else None,
         memory_bytes=_bytes(memory_size) if memory_size else None,
         tolerations=_tolerations(query),
@@ -129,16 +138,17 @@ def _kind(words: Sequence[str], has_profile: bool) -> Kind:
     return "whole"
 
 
-def _only_one(values: Sequence[T], noun: str) -> T | None:
+def _only_one(values: Sequence[T], complaint: str) -> T | None:
     if len(values) > 1:
-        raise InputError(f"That names more than one {noun}. Try: free 4 h100 80gb")
+        hint = tr("Try: {command}", command="free 4 h100 80gb")
+        raise InputError(f"{complaint} {hint}")
     return values[0] if values else None
 
 
 def _cpu_milli(text: str) -> int:
     found = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)(m?)", _without_separators(text).lower())
     if not found:
-        raise InputError("cpu= takes a number of CPUs, like cpu=16 or cpu=500m.")
+        raise InputError(tr("cpu= takes a number of CPUs, like cpu=16 or cpu=500m."))
     number, in_thousandths = found.groups()
     return round(float(number) * (1 if in_thousandths else 1000))
 
@@ -146,7 +156,7 @@ def _cpu_milli(text: str) -> int:
 def _bytes(text: str) -> int:
     found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?)(?:([kmgt])i?b?)?", _without_separators(text).lower())
     if not found:
-        raise InputError("mem= takes a size, like mem=64G or mem=512Mi.")
+        raise InputError(tr("mem= takes a size, like mem=64G or mem=512Mi."))
     number, unit = found.groups()
     return round(float(number) * _SIZE_UNITS[unit or "g"])
 
@@ -166,5 +176,5 @@ def _toleration(text: str) -> Toleration:
     key, equals, value = taint.partition("=")
     effects = {name.lower(): name for name in BLOCKING_EFFECTS}
     if not key or (effect and effect.lower() not in effects):
-        raise InputError("tolerate= takes KEY, KEY=VALUE or KEY=VALUE:NoSchedule.")
+        raise InputError(tr("tolerate= takes KEY, KEY=VALUE or KEY=VALUE:NoSchedule."))
     return Toleration(key, value if equals else None, effects.get(effect.lower()))

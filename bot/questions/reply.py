@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
 from bot.model.statuses import OwnFault
 from bot.questions.context import Context
@@ -12,7 +13,7 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
-from bot.wording.document import Document, Moment, Text
+from bot.wording.document import Document, Moment, Text, tr_spans
 from bot.wording.statuses import gap_text, own_fault_text
 
 
@@ -62,14 +63,15 @@ class Reply:
         parts: list[Text] = []
         for reading in self.readings:
             if snapshot := reading.snapshot:
-                via = f" via {snapshot.via}" if snapshot.via else ""
-                when: Text = ["as of ", Moment(snapshot.observed_at)] if stays else f"{self._age(snapshot)} old"
-                parts.append([", " if parts else "", f"{reading.name}{via} · ", when])
+                separator = ", " if parts else ""
+                parts.append([separator, _origin(reading.name, snapshot), " · ", self._freshness(snapshot, stays)])
         return parts
 
     def json(self) -> Json:
-        sources = [self._source_json(reading) for reading in self.readings]
-        return {"version": 1, "sources": sources, **self.result.json()}
+        """In English whoever asks, because scripts read it."""
+        with speaking(ENGLISH):
+            sources = [self._source_json(reading) for reading in self.readings]
+            return {"version": 1, "sources": sources, **self.result.json()}
 
     def _source_json(self, reading: Reading) -> Json:
         snapshot = reading.snapshot
@@ -84,20 +86,34 @@ class Reply:
     def _age(self, snapshot: Snapshot) -> str:
         return duration(self.now - snapshot.observed_at)
 
+    def _freshness(self, snapshot: Snapshot, stays: bool) -> Text:
+        if stays:
+            return tr_spans("as of {time}", time=Moment(snapshot.observed_at))
+        # Translators: the age of an answer's data.
+        return tr("{duration} old", duration=self._age(snapshot))
+
     def _staleness(self, reading: Reading) -> list[str]:
         if reading.snapshot is None:
-            return [f"can't be read: {reading.error}"]
+            # Translators: it follows a cluster's name and a colon.
+            return [tr("can't be read: {reason}", reason=reading.error)]
         if reading.is_current:
             return []
-        cause = f": {reading.error}" if reading.error else ""
-        return [f"stale, as it was {self._age(reading.snapshot)} ago{cause}"]
+        age = self._age(reading.snapshot)
+        if reading.error:
+            return [tr("stale, as it was {duration} ago: {reason}", duration=age, reason=reading.error)]
+        # Translators: the answer shows the cluster as it was that long ago.
+        return [tr("stale, as it was {duration} ago", duration=age)]
 
     def _gaps(self, reading: Reading) -> list[str]:
         snapshot = reading.snapshot
         if snapshot is None:
             return []
-        gaps = [f"usage is unknown: {snapshot.usage_unknown}"] if snapshot.usage_unknown else []
+        gaps = [tr("usage is unknown: {reason}", reason=snapshot.usage_unknown)] if snapshot.usage_unknown else []
         gaps += [gap_text(gap) for gap in snapshot.gaps if gap.topic in self.question.topics]
         if reading.telemetry_error and self.question.telemetry != "no":
-            gaps.append(f"telemetry is missing: {reading.telemetry_error}")
+            gaps.append(tr("telemetry is missing: {reason}", reason=reading.telemetry_error))
         return gaps
+
+
+def _origin(cluster: str, snapshot: Snapshot) -> str:
+    return tr("{cluster} via {source}", cluster=cluster, source=snapshot.via) if snapshot.via else cluster

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.errors import InputError, did_you_mean
+from bot.languages import mark, tr
 from bot.model import Job
 from bot.model.hardware import WELL_KNOWN, is_model, short_name
 from bot.model.jobs import FileFormat
@@ -16,18 +17,31 @@ from bot.questions.cluster import ClusterView
 
 
 class _NameKind(NamedTuple):
-    noun: str
+    unknown: str  # what to say of a name that no cluster has
     known: Callable[[ClusterView], Collection[str]]
     knows_all: Callable[[ClusterView], bool]  # so that any other name is wrong there
     picks_cluster: bool = True  # the name belongs to the cluster that has it
 
 
 # Anyone may start using another cluster.
-_USER = _NameKind("user", lambda it: it.users, lambda it: bool(it.snapshot.users), picks_cluster=False)
-_TEAM = _NameKind("team", lambda it: it.teams, lambda it: it.snapshot.teams is not None)
-_PARTITION = _NameKind("partition", lambda it: it.partitions, lambda it: True)
-_QOS = _NameKind("QOS", lambda it: it.qos_names, lambda it: bool(it.snapshot.users) or not it.partitions)
-_PRIORITY = _NameKind("priority class", lambda it: list(filter(None, it.snapshot.priorities)), lambda it: True)
+_USER = _NameKind(
+    mark("I know no user called {name}."), lambda it: it.users, lambda it: bool(it.snapshot.users), picks_cluster=False
+)
+_NAMESPACE = _NameKind(
+    mark("I know no namespace called {name}."), lambda it: it.teams, lambda it: it.snapshot.teams is not None
+)
+_ACCOUNT = _NAMESPACE._replace(unknown=mark("I know no account called {name}."))
+_PARTITION = _NameKind(mark("I know no partition called {name}."), lambda it: it.partitions, lambda it: True)
+_QOS = _NameKind(
+    mark("I know no QOS called {name}."),
+    lambda it: it.qos_names,
+    lambda it: bool(it.snapshot.users) or not it.partitions,
+)
+_PRIORITY = _NameKind(
+    mark("I know no priority class called {name}."),
+    lambda it: list(filter(None, it.snapshot.priorities)),
+    lambda it: True,
+)
 
 
 def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
@@ -44,9 +58,10 @@ def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
 
 def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
     names = sorted({short_name(model).lower() for cluster in clusters for model in cluster.models} - {""})
-    the_models_here = f" The models here are {', '.join(names[:20])}." if names else ""
-    hint = did_you_mean(asked, [*names, "pack", "shared", "summary"]) or the_models_here
-    return InputError(f"I know no model or word “{clip(asked, 40)}”.{hint}")
+    hint = did_you_mean(asked, [*names, "pack", "shared", "summary"])
+    if names and not hint:
+        hint = " " + tr("The models here are {models}.", models=", ".join(names[:20]))
+    return InputError(tr("I know no model or word “{word}”.", word=clip(asked, 40)) + hint)
 
 
 def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Sequence[ClusterView]]:
@@ -83,7 +98,7 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
 def _that_take(file_format: FileFormat, clusters: Sequence[ClusterView]) -> Sequence[ClusterView]:
     theirs = [cluster for cluster in clusters if cluster.snapshot.dialect.snippet_format == file_format]
     if not theirs and file_format == "sbatch":
-        raise InputError("That is an sbatch script, and I see no Slurm cluster.")
+        raise InputError(tr("That is an sbatch script, and I see no Slurm cluster."))
     return theirs or clusters
 
 
@@ -99,8 +114,9 @@ def _with_topology(job: Job, typed: str, clusters: Sequence[ClusterView]) -> tup
     if job.written_for:  # --switches means nothing where there are none
         return _with_same(job, None), clusters
     levels = list(dict.fromkeys(level for cluster in clusters for level in cluster.snapshot.topology))
-    hint = f" Try {', '.join(levels)}, or a node label." if levels else ""
-    raise InputError(f"No GPU node says which {clip(typed, 80)} it is in.{hint}")
+    hint = " " + tr("Try {levels}, or a node label.", levels=", ".join(levels)) if levels else ""
+    # Translators: {level} is as it was typed, such as rack.
+    raise InputError(tr("No GPU node says which {level} it is in.", level=clip(typed, 80)) + hint)
 
 
 def _with_same(job: Job, same: str | None) -> Job:
@@ -108,7 +124,8 @@ def _with_same(job: Job, same: str | None) -> Job:
 
 
 def resolve_team(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
-    return _resolve(_TEAM._replace(noun=clusters[0].snapshot.dialect.team), typed, clusters)
+    kind = _ACCOUNT if clusters[0].snapshot.dialect.team == "account" else _NAMESPACE
+    return _resolve(kind, typed, clusters)
 
 
 def resolve_user(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
@@ -125,7 +142,7 @@ def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tu
         return name, having_it
     possible = [cluster for cluster in clusters if cluster in having_it or not kind.knows_all(cluster)]
     if not possible:
-        raise InputError(f"I know no {kind.noun} called {clip(name, 80)}.{did_you_mean(name, known)}")
+        raise InputError(tr(kind.unknown, name=clip(name, 80)) + did_you_mean(name, known))
     return name, possible
 
 

@@ -1,0 +1,267 @@
+"""The channel's message, which is edited as its incidents change."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from bot.languages import figure, tr, tr_n
+from bot.model import GpuCount
+from bot.model.incidents import Incident, NoticeKind, Workload
+from bot.model.mutes import Mute
+from bot.model.text import natural
+from bot.notices.messages.shared import (
+    details_button,
+    holds_idle,
+    idle_evidence,
+    maintenance_phase,
+    meanwhile,
+    name_of,
+    names_of,
+    recovery,
+    seconds_lasted,
+    sentences,
+    tone_of,
+)
+from bot.wording.amounts import duration, listing, part_of
+from bot.wording.document import Action, Document, Line, Member, Moment, Note, Part, Table, Text, tr_spans
+from bot.wording.incidents import evidence_text, state_text, workload_name
+from bot.wording.jobs import hardware_text
+
+_MOST_ROWS = 20
+
+Content = tuple[Text, list[Part]]  # a headline, and what goes under it
+
+
+def parent_message(incidents: Sequence[Incident], mute: Mute | None) -> Document:
+    """The present state of the incidents that share a message."""
+    incidents = sorted(incidents, key=_open_ones_first)
+    first = incidents[0]
+    still_open = [incident for incident in incidents if incident.is_open]
+    if len(incidents) > 1:
+        headline, parts = _several(incidents, still_open)
+    else:
+        headline, parts = _over(first) if first.resolved else _ongoing(first)
+
+    if flapping := [incident for incident in still_open if incident.relapses]:
+        parts.append(Line(_flapping(flapping)))
+    parts.append(_footer(first.cluster, mute if still_open else None))
+    buttons = [details_button(incidents)]
+    if still_open and mute:
+        buttons.append(Action(tr("Unmute"), f"unmute {first.message} cluster={first.cluster}"))
+    elif still_open:
+        buttons.append(Action(tr("Mute 4 h"), f"mute {first.message} 4h cluster={first.cluster}"))
+    return Document(headline, parts, buttons, tone_of(still_open))
+
+
+def _open_ones_first(incident: Incident) -> tuple[bool, str, str]:
+    return incident.resolved is not None, incident.condition.kind, natural(incident.condition.subject)
+
+
+def _flapping(incidents: Sequence[Incident]) -> str:
+    # Translators: how often, as in "came back 3 times".
+    times = tr_n("{n} time", "{n} times", max(incident.relapses for incident in incidents))
+    # Translators: it is the trouble that cleared and came back.
+    return tr_n(
+        "Flapping: {names} cleared and came back {times}. It keeps failing.",
+        "Flapping: {names} cleared and came back {times}. They keep failing.",
+        len(incidents),
+        names=names_of(incidents),
+        times=times,
+    )
+
+
+def _footer(cluster: str, mute: Mute | None) -> Note:
+    if mute is None:
+        return Note(cluster)
+    muted = tr_spans("muted by {person} until {time}", person=Member(mute.by), time=Moment(mute.until))
+    return Note([cluster, " · ", muted])
+
+
+# One incident
+
+
+def _ongoing(incident: Incident) -> Content:
+    return _headline(incident), [Line(_body(incident))]
+
+
+def _headline(incident: Incident) -> Text:
+    condition = incident.condition
+    name = name_of(incident)
+    since = Moment(incident.began)
+    why = evidence_text(condition)
+    match condition.kind:
+        case "down":
+            return tr_spans("{node} is down since {time}: {reason}.", node=name, time=since, reason=why)
+        case "drain":
+            state = state_text(condition)
+            return tr_spans("{node} is {state} since {time}: {reason}.", node=name, state=state, time=since, reason=why)
+        case "lost":
+            return tr("{node} has a GPU fault: {reason}.", node=name, reason=why)
+        case "idle" if condition.phase == "empty":
+            return tr_spans("{node} is reserved but has been empty since {time}.", node=name, time=since)
+        case "idle":
+            return holds_idle(name, incident)
+        case "maintenance":
+            return maintenance_phase(condition, condition.phase)
+        case "blind":
+            return tr_spans("I can't read {cluster} since {time}: {reason}.", cluster=name, time=since, reason=why)
+
+
+def _body(incident: Incident) -> Text:
+    condition = incident.condition
+    gpus = hardware_text(condition.gpus)
+    match condition.kind:
+        case "down":
+            return sentences(_out(gpus), _was_running(condition.work, nodes=1), _stranded(condition.stranded))
+        case "drain":
+            still_on_it = tr("Still on it: {jobs}.", jobs=_work(condition.work)) if condition.work else ""
+            return sentences(tr("{gpus} closed to new work.", gpus=gpus), still_on_it)
+        case "lost":
+            # Translators: the node has the GPUs, and its fault has been seen since then.
+            return tr_spans("It has {gpus}. Seen since {time}.", gpus=gpus, time=Moment(incident.began))
+        case "idle" if condition.phase == "empty":
+            # Translators: as in "8 GPUs, kept for vision, and nobody holds one."
+            unheld = tr("{gpus}, {reason}, and nobody holds one.", gpus=gpus, reason=evidence_text(condition))
+            return sentences(unheld, meanwhile(condition))
+        case "idle":
+            return idle_evidence(condition)
+        case "maintenance":
+            start, end = Moment(condition.since or 0), Moment(condition.until or 0)
+            nodes = evidence_text(condition)
+            return tr_spans(
+                "From {start} until {end}, on {nodes}: {gpus}.", start=start, end=end, nodes=nodes, gpus=gpus
+            )
+        case "blind":
+            # Translators: of a cluster that can't be read.
+            return tr("Its answers show the last that I knew, and its incidents are frozen.")
+
+
+def _over(incident: Incident) -> Content:
+    condition = incident.condition
+    if condition.kind in ("blind", "maintenance"):
+        return recovery(incident), []
+    state, why = state_text(condition), evidence_text(condition)
+    was = tr_spans("It was {state} from {time}: {reason}.", state=state, time=Moment(incident.began), reason=why)
+    parts: list[Part] = [Line(was), *_losses([incident], over=True)]
+    if times := incident.relapses:
+        parts.append(Line(tr_n("It cleared and came back {n} time.", "It cleared and came back {n} times.", times)))
+    return recovery(incident), parts
+
+
+# Several incidents
+
+
+def _several(incidents: Sequence[Incident], still_open: Sequence[Incident]) -> Content:
+    parts: list[Part] = [*_losses(still_open or incidents, over=not still_open), Table(incidents[:_MOST_ROWS], _cells)]
+    if len(incidents) > _MOST_ROWS:
+        # Translators: "Details" is the button of that name.
+        parts.append(Note(tr("And {number} more: see Details.", number=figure(len(incidents) - _MOST_ROWS))))
+    headline = _some_open(incidents, len(still_open)) if still_open else _all_over(incidents)
+    return headline, parts
+
+
+def _all_over(incidents: Sequence[Incident]) -> str:
+    names = names_of(incidents)
+    if len(incidents) == 2:
+        # Translators: two incidents have ended.
+        return tr("Both are over: {names}.", names=names)
+    return tr("All {number} are over: {names}.", number=figure(len(incidents)), names=names)
+
+
+def _some_open(incidents: Sequence[Incident], number: int) -> Text:
+    how_many = part_of(number, len(incidents)) if number < len(incidents) else figure(number)
+    kinds = {incident.condition.kind for incident in incidents}
+    if len(kinds) == 1 and (clause := _same_trouble(kinds.pop(), number, how_many)):
+        since = Moment(min(incident.began for incident in incidents))
+        # Translators: the clause is like "2 nodes are down".
+        return tr_spans("{clause} since {time}.", clause=clause, time=since)
+    # Translators: {how_many} is like "2" or "1 of 2", and the verb agrees with its first number.
+    return tr_n(
+        "{how_many} things needs attention on {cluster}.",
+        "{how_many} things need attention on {cluster}.",
+        number,
+        how_many=how_many,
+        cluster=incidents[0].cluster,
+    )
+
+
+def _same_trouble(kind: NoticeKind, number: int, how_many: str) -> str | None:
+    match kind:
+        case "down":
+            # Translators: {how_many} is like "2" or "1 of 2", and the verb agrees with its first number.
+            return tr_n("{how_many} nodes is down", "{how_many} nodes are down", number, how_many=how_many)
+        case "drain":
+            return tr_n(
+                "{how_many} nodes is closed to new work",
+                "{how_many} nodes are closed to new work",
+                number,
+                how_many=how_many,
+            )
+        case "lost":
+            return tr_n(
+                "{how_many} nodes has a GPU fault", "{how_many} nodes have GPU faults", number, how_many=how_many
+            )
+        case "idle":
+            return tr_n(
+                "{how_many} reservations or jobs leaves its GPUs idle",
+                "{how_many} reservations or jobs leave their GPUs idle",
+                number,
+                how_many=how_many,
+            )
+    return None
+
+
+def _cells(incident: Incident) -> list[str]:
+    condition = incident.condition
+    name = name_of(incident)
+    if incident.resolved:
+        # Translators: in a table, the node or job is "gone", or its trouble is "over".
+        outcome = tr("gone") if incident.gone else tr("over")
+        return [name, outcome, tr("after {duration}", duration=duration(seconds_lasted(incident)))]
+    state, evidence = state_text(condition), evidence_text(condition)
+    if condition.kind == "maintenance":
+        # Translators: as in "within a day, on wrk-[1-4]".
+        return [name, tr("maintenance"), tr("{phase}, on {nodes}", phase=state, nodes=evidence)]
+    return [name, state, evidence]
+
+
+# What nodes that are down cost
+
+
+def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
+    """Added up by model."""
+    down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
+    lost: Counter[str] = Counter()
+    for condition in down:
+        for gpus in condition.gpus:
+            lost[gpus.model] += gpus.number
+    if not lost.total():
+        return []
+    hardware = hardware_text([GpuCount(number, model) for model, number in lost.items()])
+    ran = _was_running([workload for condition in down for workload in condition.work], len(down))
+    if over:
+        was_out = tr_n("{gpus} was out.", "{gpus} were out.", lost.total(), gpus=hardware)
+        return [Line(sentences(was_out, ran))]
+    stranded = {condition.work: condition.stranded for condition in down}  # several nodes may share one job
+    return [Line(sentences(_out(hardware), ran, _stranded(sum(stranded.values()))))]
+
+
+def _out(hardware: str) -> str:
+    # Translators: out of service.
+    return tr("{gpus} out.", gpus=hardware)
+
+
+def _was_running(workloads: Sequence[Workload], nodes: int) -> str:
+    if not workloads:
+        return ""
+    # Translators: of nodes.
+    return tr_n("It was running {jobs}.", "They were running {jobs}.", nodes, jobs=_work(workloads))
+
+
+def _work(workloads: Sequence[Workload]) -> str:
+    return listing([workload_name(workload) for workload in workloads], 2)
+
+
+def _stranded(gpus: int) -> str:
+    if not gpus:
+        return ""
+    return tr_n("That strands {n} more GPU on other nodes.", "That strands {n} more GPUs on other nodes.", gpus)
