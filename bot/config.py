@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from bot.errors import did_you_mean
+from bot.languages import tr
 from bot.model.incidents import NoticeKind
 from bot.model.units import DAY, HOUR, MINUTE
 
@@ -90,9 +91,9 @@ class Slurm(Cluster, frozen=True, tag="slurm"):
 
     def __post_init__(self) -> None:
         if self.url and not self.token_file:
-            raise ValueError("`url` needs `token_file`, and usually `user`")
+            raise ValueError(tr("`url` needs `token_file`, and usually `user`"))
         if self.nvidia_smi == "exec":
-            raise ValueError('`nvidia_smi = "exec"` is for Kubernetes; use "local"')
+            raise ValueError(tr('`nvidia_smi = "exec"` is for Kubernetes; use "local"'))
 
 
 class Route(Section, frozen=True):
@@ -113,7 +114,7 @@ class Notices(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if not self.check_every:
-            raise ValueError("`check_every` must be more than 0s")
+            raise ValueError(tr("`check_every` must be more than 0s"))
 
 
 class Idle(Section, frozen=True):
@@ -125,7 +126,7 @@ class Idle(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if not self.window:
-            raise ValueError("`window` must be more than 0s")
+            raise ValueError(tr("`window` must be more than 0s"))
 
     @property
     def stall_window(self) -> float:
@@ -162,13 +163,14 @@ class Config(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r".*:\d{1,5}", self.listen) or self.address[1] > 65535:
-            raise ValueError('`listen` must be a host and a port, like "127.0.0.1:8080"')
+            raise ValueError(tr('`listen` must be a host and a port, like "127.0.0.1:8080"'))
         names = [cluster.name for cluster in self.clusters]
         if len({name.lower() for name in names}) < len(names):
-            raise ValueError("two clusters have the same name")
+            raise ValueError(tr("two clusters have the same name"))
         for name in (name for route in self.notices.routes for name in route.clusters):
             if names and name not in names:
-                raise ValueError(f"a route names the unknown cluster {name}.{did_you_mean(name, names)}")
+                problem = tr("a route names the unknown cluster {cluster}.", cluster=name)
+                raise ValueError(problem + did_you_mean(name, names))
 
     @property
     def address(self) -> tuple[str, int]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from bot.languages import tr
 from bot.model.text import natural
 
 MOST_HOSTS = 100_000  # in one expansion
@@ -47,7 +48,8 @@ class HostList:
 
     def __init__(self, text: str) -> None:
         if _HOST_PATTERN.sub("", text).strip(","):
-            raise ValueError("its brackets don't pair up")
+            # Translators: of a host list, such as gpu[01-04].
+            raise ValueError(tr("its brackets don't pair up"))
         self._patterns = [_pieces(pattern) for pattern in _HOST_PATTERN.findall(text)]
 
     def __contains__(self, name: str) -> bool:
@@ -117,10 +119,10 @@ def _pieces(pattern: str) -> list[Piece]:
 def _span(text: str) -> Span:
     found = _SPAN.fullmatch(text)
     if not found:
-        raise ValueError("only numbers and ranges may stand in brackets")
+        raise ValueError(tr("only numbers and ranges may stand in brackets"))
     span = Span(int(found[1]), int(found[2] or found[1]), width=len(found[1]))
     if span.first > span.last:
-        raise ValueError(f"the range {text} runs backwards")
+        raise ValueError(tr("the range {range} runs backwards", range=text))
     return span
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import durationpy
 
 from bot.errors import InputError
+from bot.languages import tr
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -26,12 +27,12 @@ _MOST_WORDS_IN_A_DURATION = 12
 def parse_duration(text: str) -> float:
     """As in 90s, 1h30m, "4 hours" or "1 d 23 h"."""
     if not _DURATION.fullmatch(text.lower()):
-        raise InputError(f"{text[:40]!r} is not a duration: write it like 90s, 1h30m or 7d")
+        raise InputError(tr("{text} is not a duration: write it like 90s, 1h30m or 7d", text=repr(text[:40])))
     compact = "".join(number + _short_unit(unit) for number, unit in re.findall(_PART, text.lower()))
     try:
         return float(durationpy.from_str(compact).total_seconds())
     except ValueError:
-        raise InputError(f"{text!r} is too long a duration") from None
+        raise InputError(tr("{text} is too long a duration", text=repr(text))) from None
 
 
 def slurm_seconds(text: str) -> float | None:

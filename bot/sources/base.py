@@ -14,6 +14,7 @@ class Check(NamedTuple):
     finding: str
     fix: str | None = None  # set when something is wrong
     optional: bool = False  # the bot still answers without it
+    is_about_config: bool = False  # its failure has an exit status of its own
 
 
 class Source:

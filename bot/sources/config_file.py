@@ -8,17 +8,18 @@ import msgspec
 
 from bot.config import Config, Duration, Kubernetes, Section, Slurm
 from bot.errors import InputError, did_you_mean
+from bot.languages import mark, tr
 from bot.model.units import MIB, parse_duration
 from bot.sources.files import read_utf8
 
 _PATTERNS_IN_WORDS = {
-    "^https?": "an address that starts with http:// or https://",
-    "^[\\\\w.": "a name without spaces",
-    "^[CGD]": "a channel ID such as C0123456789 (see the channel's details in Slack), not its name",
-    "^[UW]": "a member ID such as U0123456789 (see the member's profile in Slack), not a name",
-    "^[UWCG]": "a member or channel ID, such as U0123456789 or C0123456789",
-    "^[TE]": "a workspace ID such as T0123456789, not its name",
-    "^/": "a slash command such as /gpus",
+    "^https?": mark("expected an address that starts with http:// or https://"),
+    "^[\\\\w.": mark("expected a name without spaces"),
+    "^[CGD]": mark("expected a channel ID such as C0123456789 (see the channel's details in Slack), not its name"),
+    "^[UW]": mark("expected a member ID such as U0123456789 (see the member's profile in Slack), not a name"),
+    "^[UWCG]": mark("expected a member or channel ID, such as U0123456789 or C0123456789"),
+    "^[TE]": mark("expected a workspace ID such as T0123456789, not its name"),
+    "^/": mark("expected a slash command such as /gpus"),
 }
 
 
@@ -27,10 +28,13 @@ def load_config(path: str) -> Config:
     try:
         return msgspec.convert(tomllib.loads(text), Config, dec_hook=_duration)
     except tomllib.TOMLDecodeError as error:
-        hint = "; it has curly quotes, and TOML needs straight ones" if re.search("[“”‘’]", text) else ""
-        raise InputError(f"{path}: not valid TOML: {error}{hint}") from None
+        if re.search("[“”‘’]", text):
+            problem = tr("not valid TOML: {reason}; it has curly quotes, and TOML needs straight ones", reason=error)
+        else:
+            problem = tr("not valid TOML: {reason}", reason=error)
+        raise InputError(f"{path}: {problem}") from None
     except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+        raise InputError(tr("{file}: nested too deeply", file=path)) from None
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
 
@@ -47,11 +51,11 @@ def _in_plain_words(message: str) -> str:
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         sections: list[type[Section]] = [*Section.__subclasses__(), Kubernetes, Slurm]
         keys = {key for section in sections for key in section.__struct_fields__}
-        hint = " It belongs in another section." if unknown[1] in keys else did_you_mean(unknown[1], keys)
-        problem = f"unknown key `{unknown[1]}`.{hint}"
+        hint = " " + tr("It belongs in another section.") if unknown[1] in keys else did_you_mean(unknown[1], keys)
+        problem = tr("unknown key `{key}`.", key=unknown[1]) + hint
     elif place.endswith(".kind`"):
-        problem += ': it must be "kubernetes" or "slurm"'
+        problem = tr('{problem}: it must be "kubernetes" or "slurm"', problem=problem)
     for pattern, words in _PATTERNS_IN_WORDS.items():
         if f"matching regex '{pattern}" in problem:
-            problem = f"expected {words}"
+            problem = tr(words)
     return f"{place.rstrip('`')}: {problem}" if place else problem

@@ -7,6 +7,7 @@ from functools import partial
 from bot import config
 from bot.config import Cluster, Config, Kubernetes, Slurm
 from bot.errors import InputError, UpstreamError, did_you_mean
+from bot.languages import tr
 from bot.model import Device
 from bot.sources.base import Source, Telemetry
 from bot.sources.kubernetes import kubeconfig
@@ -15,7 +16,8 @@ from bot.sources.kubernetes import kubeconfig
 def from_context(context: str | None) -> Kubernetes:
     names = kubeconfig.context_names(None)
     if context and context not in names:
-        raise InputError(f"The kubeconfig has no context {context}.{did_you_mean(context, names)}")
+        problem = tr("The kubeconfig has no context {context}.", context=context)
+        raise InputError(problem + did_you_mean(context, names))
     name = kubeconfig.find_context(None, context).name or "kubernetes"
     return Kubernetes(name=re.sub(r"[^\w.:@/-]", "-", name), context=context)
 

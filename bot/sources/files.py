@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from bot.errors import InputError
+from bot.languages import figure, tr
 from bot.model.units import GIB, MIB
 
 MAX_BYTES = GIB
@@ -30,7 +31,7 @@ Document = dict[str, msgspec.Raw]
 
 
 def shown(path: str) -> str:
-    return "standard input" if path == "-" else path
+    return tr("standard input") if path == "-" else path
 
 
 def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
@@ -41,7 +42,7 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
     except OSError as error:
         raise InputError(f"{shown(path)}: {error.strerror}") from None
     if content is None:
-        raise InputError(f"{shown(path)}: larger than the limit of {_in_units(limit)}")
+        raise InputError(tr("{file}: larger than the limit of {size}", file=shown(path), size=_in_units(limit)))
     return as_utf8(path, content)
 
 
@@ -49,11 +50,11 @@ def as_utf8(path: str, content: bytes) -> bytes:
     if content.isascii() and b"\0" not in content[:2]:
         return content
     if content.startswith(b"\x1f\x8b"):
-        raise InputError(f"{shown(path)}: it is compressed; unpack it with gunzip first")
+        raise InputError(tr("{file}: it is compressed; unpack it with gunzip first", file=shown(path)))
     try:
         return _decode(content).replace("\ufeff", "").encode()
     except UnicodeError:
-        raise InputError(f"{shown(path)}: not text, or cut off in the middle of a character") from None
+        raise InputError(tr("{file}: not text, or cut off in the middle of a character", file=shown(path))) from None
 
 
 def _read_up_to(file: BinaryIO, limit: int) -> bytes | None:
@@ -86,12 +87,12 @@ def documents(path: str, content: bytes) -> list[Document]:
     start = re.search(rb"\S", content)
     try:
         if start is None:
-            raise ValueError("the file is empty")
+            raise ValueError(tr("the file is empty"))
         if start[0] in b"{[":
             return _json_documents(content)
         return _as_documents(_yaml_values(content))
     except RecursionError:
-        raise InputError(f"{shown(path)}: nested too deeply") from None
+        raise InputError(tr("{file}: nested too deeply", file=shown(path))) from None
     except ValueError as error:
         raise InputError(f"{shown(path)}: {error}") from None
 
@@ -101,14 +102,15 @@ def _json_documents(content: bytes) -> list[Document]:
         return [msgspec.json.decode(content, type=Document)]
     except msgspec.DecodeError as error:
         if "truncated" in str(error):
-            raise ValueError("the JSON is cut off; save it again") from None
+            raise ValueError(tr("the JSON is cut off; save it again")) from None
     # A bare list, several outputs run together, or a mistake that needs a line number.
     text, decoder, values, end = content.decode(), json.JSONDecoder(), [], 0
     while start := re.compile(r"\S").search(text, end):
         try:
             value, end = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            raise ValueError(f"not valid JSON, or cut off, at line {error.lineno}: {error.msg}") from None
+            problem = tr("not valid JSON, or cut off, at line {line}: {reason}", line=error.lineno, reason=error.msg)
+            raise ValueError(problem) from None
         values.append(value)
     return _as_documents(values)
 
@@ -116,27 +118,30 @@ def _json_documents(content: bytes) -> list[Document]:
 def _as_documents(values: list[Any]) -> list[Document]:
     objects = [item for value in values for item in (value if isinstance(value, list) else [value]) if item]
     if not objects or not all(isinstance(item, dict) for item in objects):
-        raise ValueError("holds no JSON or YAML objects")
+        # Translators: follows a file's name and a colon.
+        raise ValueError(tr("holds no JSON or YAML objects"))
     try:
         return [msgspec.json.decode(msgspec.json.encode(item), type=Document) for item in objects]
     except TypeError:
-        raise ValueError("has a key that is not text") from None
+        # Translators: follows a file's name and a colon.
+        raise ValueError(tr("has a key that is not text")) from None
 
 
 def _yaml_values(content: bytes) -> list[Any]:
     import yaml
 
     if len(content) > MAX_YAML_BYTES:
-        raise ValueError(f"YAML is limited to {_in_units(MAX_YAML_BYTES)}; save it with -o json")
+        raise ValueError(tr("YAML is limited to {size}; save it with -o json", size=_in_units(MAX_YAML_BYTES)))
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_yaml_limits(yaml.parse(content, loader))
         return list(yaml.load_all(content, loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise ValueError(f"not valid JSON or YAML, or cut off, at line {line}: {error.problem}") from None
+        problem = tr("not valid JSON or YAML, or cut off, at line {line}: {reason}", line=line, reason=error.problem)
+        raise ValueError(problem) from None
     except yaml.YAMLError:
-        raise ValueError("not JSON or YAML text") from None
+        raise ValueError(tr("not JSON or YAML text")) from None
 
 
 class _Size(NamedTuple):
@@ -169,8 +174,8 @@ def _check_yaml_limits(events: Any) -> None:
         so_far = so_far.plus(size)
 
         if len(unclosed) > MAX_YAML_DEPTH:
-            raise ValueError(f"nested more than {MAX_YAML_DEPTH} levels deep")
+            raise ValueError(tr("nested more than {number} levels deep", number=MAX_YAML_DEPTH))
         if aliased.values > MAX_ALIASED_VALUES:
-            raise ValueError(f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+            raise ValueError(tr("its aliases expand to more than {number} values", number=figure(MAX_ALIASED_VALUES)))
         if aliased.characters > MAX_ALIASED_BYTES:
-            raise ValueError(f"its aliases expand to more than {_in_units(MAX_ALIASED_BYTES)}")
+            raise ValueError(tr("its aliases expand to more than {size}", size=_in_units(MAX_ALIASED_BYTES)))

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bot.config import Config
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model import Job
 from bot.model.units import MIB
 from bot.sources.files import documents
@@ -35,4 +36,4 @@ def read_job_file(name: str, content: bytes, config: Config, team: str | None, d
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
     except RecursionError:
-        raise InputError(f"{name}: nested too deeply") from None
+        raise InputError(tr("{file}: nested too deeply", file=name)) from None

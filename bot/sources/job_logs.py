@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.job_runs import JobRun
 from bot.model.text import clip
 from bot.model.units import MIB
@@ -21,7 +22,7 @@ _SWF_FIELDS = 18
 
 class JobLog(NamedTuple):
     jobs: list[JobRun]
-    counts: str  # "GPUs", or for a log that has none, "processors"
+    counts: Literal["gpus", "processors"]  # the latter for a log that has no GPUs
     skipped: int  # records without a size or without times
     has_numeric_ids: bool = False
 
@@ -31,15 +32,17 @@ def read_job_log(path: str) -> JobLog:
     try:
         log = _read(path, content)
     except (ValueError, KeyError, TypeError, OverflowError) as error:
-        raise InputError(f"{shown(path)} is not sacct's output or the Standard Workload Format: {error}") from None
+        file = shown(path)
+        problem = tr("{file} is not sacct's output or the Standard Workload Format: {reason}", file=file, reason=error)
+        raise InputError(problem) from None
     if not log.jobs:
-        raise InputError(f"{shown(path)} holds no job with a size and with times.")
+        raise InputError(tr("{file} holds no job with a size and with times.", file=shown(path)))
     return log
 
 
 def _read(path: str, content: bytes) -> JobLog:
     if re.match(rb"\s*\d[^;\n]*\|", content):
-        raise ValueError("it has no header; save it without sacct's -n")
+        raise ValueError(tr("it has no header; save it without sacct's -n"))
     if re.match(rb"\s*[;\d]", content):
         records = list(_swf_jobs(content.decode()))
         jobs = [job for job in records if job]
@@ -50,7 +53,7 @@ def _read(path: str, content: bytes) -> JobLog:
     else:
         accounted = list(accounting.from_text(content.decode()))
     if with_gpus := [run for run, _ in accounted if run.gpus]:
-        return JobLog(_with_unique_ids(with_gpus), "GPUs", len(accounted) - len(with_gpus))
+        return JobLog(_with_unique_ids(with_gpus), "gpus", len(accounted) - len(with_gpus))
     jobs = [replace(run, gpus=cpus) for run, cpus in accounted if cpus]
     return JobLog(_with_unique_ids(jobs), "processors", len(accounted) - len(jobs))
 
@@ -72,9 +75,12 @@ def _swf_jobs(text: str) -> Iterator[JobRun | None]:
         try:
             values = [int(float(cell)) for cell in cells]
         except (ValueError, OverflowError):
-            raise ValueError(f"line {number} has more than numbers: “{clip(line.strip(), 40)}”") from None
+            quoted = clip(line.strip(), 40)
+            raise ValueError(tr("line {line} has more than numbers: “{text}”", line=number, text=quoted)) from None
         if len(values) < _SWF_FIELDS:
-            raise ValueError(f"line {number} has {len(values)} of the {_SWF_FIELDS} fields")
+            raise ValueError(
+                tr("line {line} has {found} of the {needed} fields", line=number, found=len(values), needed=_SWF_FIELDS)
+            )
         job_id, submitted, wait, run, allocated, _, _, requested, limit, _, _, user, group, program, *_ = values
         size = allocated if allocated > 0 else requested
         if min(submitted, wait, run) < 0 or size <= 0:

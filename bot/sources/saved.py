@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from bot.config import Cluster, Config, Slurm
 from bot.errors import InputError, UpstreamError
+from bot.languages import mark, tr
 from bot.model import Scope, Snapshot, clock
 from bot.sources.base import Source
 from bot.sources.files import Document, documents, read_utf8, shown
@@ -23,17 +24,25 @@ _SLURM_TEXT = re.compile(
     _PROMPT
     + rb"(NodeName=|ReservationName=|PartitionName=|SwitchName=|BlockName=|LicenseName=|No reservations|No partitions)"
 )
-_KUBECTL_JSON = "`kubectl get nodes,pods -A -o json`"
-_SLURM_JSON = "`scontrol -a -d --json show nodes` and `… show jobs`"
+_COMMANDS = {
+    "kubectl_command": "`kubectl get nodes,pods -A -o json`",
+    "nodes_command": "`scontrol -a -d --json show nodes`",
+    "jobs_command": "`… show jobs`",
+}
 # Text that people paste and that we can't count from, by how it begins.
 _OTHER_TEXTS = {
-    rb"JobId=|Current Association Manager": "job names can forge fields in this text form; save it with --json",
-    rb"Name: +\S+\s+(Roles|Namespace|Labels):": f"this is the text of `kubectl describe`; save {_KUBECTL_JSON} instead",
-    rb"NAME(SPACE)?  +[A-Z]": f"this is a table from `kubectl get`; save {_KUBECTL_JSON} instead",
-    rb"(PARTITION|NODELIST|JOBID)[ |]+[A-Z]": f"this is a table from sinfo or squeue; save {_SLURM_JSON} instead",
-    rb"(.*\s+)?\+-{20}.*\s+\| NVIDIA-SMI": f"this is from nvidia-smi, which knows no scheduler; save {_KUBECTL_JSON}",
+    rb"JobId=|Current Association Manager": mark("job names can forge fields in this text form; save it with --json"),
+    rb"Name: +\S+\s+(Roles|Namespace|Labels):": mark(
+        "this is the text of `kubectl describe`; save {kubectl_command} instead"
+    ),
+    rb"NAME(SPACE)?  +[A-Z]": mark("this is a table from `kubectl get`; save {kubectl_command} instead"),
+    rb"(PARTITION|NODELIST|JOBID)[ |]+[A-Z]": mark(
+        "this is a table from sinfo or squeue; save {nodes_command} and {jobs_command} instead"
+    ),
+    rb"(.*\s+)?\+-{20}.*\s+\| NVIDIA-SMI": mark(
+        "this is from nvidia-smi, which knows no scheduler; save {kubectl_command}"
+    ),
 }
-_HOW_TO_SAVE = "save `kubectl get nodes,pods -A -o json`, or Slurm's nodes and jobs with --json"
 
 
 class Saved(Source):
@@ -62,11 +71,13 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
                     replies.add(document)
                     slurm_paths.append(path)
                 else:
-                    raise ValueError(f"neither Kubernetes objects nor a Slurm reply; {_HOW_TO_SAVE}")
+                    raise ValueError(
+                        tr("neither Kubernetes objects nor a Slurm reply; {advice}", advice=_how_to_save())
+                    )
         except (ValueError, UpstreamError) as error:
             raise InputError(f"{shown(path)}: {error}") from None
         except RecursionError:
-            raise InputError(f"{shown(path)}: nested too deeply") from None
+            raise InputError(tr("{file}: nested too deeply", file=shown(path))) from None
 
     clusters: list[tuple[Cluster, Source]] = []
     if kubernetes_paths:
@@ -77,8 +88,7 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
             raise InputError(f"{_names(kubernetes_paths)}: {error}") from None
     if slurm_paths or not clusters:
         if not replies.nodes:
-            cause = f"skipped the unreadable {replies.skipped[0]}" if replies.skipped else _HOW_TO_SAVE
-            raise InputError(f"{_names(slurm_paths or paths)}: holds no nodes; {cause}")
+            raise InputError(f"{_names(slurm_paths or paths)}: {_no_nodes(replies)}")
         slurm = next((c for c in config.clusters if isinstance(c, Slurm)), Slurm(name="slurm"))
         clusters.append((slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True))))
     return clusters
@@ -96,12 +106,24 @@ def _documents(path: str, replies: Replies) -> list[Document]:
         return []
     for beginning, advice in _OTHER_TEXTS.items():
         if re.match(_PROMPT + b"(?:%b)" % beginning, content[:_BEGINNING]):
-            raise ValueError(advice)
+            raise ValueError(tr(advice, **_COMMANDS))
     found = documents(path, content)
     # YAML that is cut at a line's end is still YAML, but kubectl writes a list's kind after its items.
     if not re.match(rb"\s*[{[]", content) and any(it.keys() == {"apiVersion", "items"} for it in found):
-        raise ValueError("the list is cut off; save it again")
+        raise ValueError(tr("the list is cut off; save it again"))
     return found
+
+
+def _no_nodes(replies: Replies) -> str:
+    if replies.skipped:
+        # Translators: follows a file's name and a colon.
+        return tr("holds no nodes; skipped the unreadable {record}", record=replies.skipped[0])
+    # Translators: follows a file's name and a colon.
+    return tr("holds no nodes; {advice}", advice=_how_to_save())
+
+
+def _how_to_save() -> str:
+    return tr("save {kubectl_command}, or Slurm's nodes and jobs with --json", **_COMMANDS)
 
 
 def _saved_at(paths: Sequence[str]) -> float:

@@ -14,6 +14,7 @@ from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from bot.errors import InputError, StateError
+from bot.languages import tr
 from bot.model.alerts import Alert
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
@@ -54,7 +55,8 @@ class Store:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(f"The state file {path} is in use by another bot. Stop that one first.") from None
+                refusal = tr("The state file {path} is in use by another bot. Stop that one first.", path=path)
+                raise InputError(refusal) from None
             if earlier := cls.read_only(path, check=True):
                 earlier.close()
             os.close(os.open(file, os.O_RDWR | os.O_CREAT, 0o600))
@@ -74,9 +76,13 @@ class Store:
             database = resources.enter_context(closing(_connect(f"{file.as_uri()}?mode=ro", uri=True)))
             version = migrations.version_of(database)
             if version > migrations.newest_version():
-                raise InputError(f"The state file {path} is from a newer version of gpus. Upgrade, or move it.")
+                raise InputError(
+                    tr("The state file {path} is from a newer version of gpus. Upgrade, or move it.", path=path)
+                )
             if version <= 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise InputError(f"The state file {path} belongs to another program. Set `state` to a new path.")
+                raise InputError(
+                    tr("The state file {path} belongs to another program. Set `state` to a new path.", path=path)
+                )
             if check and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))
             if version < migrations.newest_version():
@@ -145,8 +151,14 @@ def _refusals(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Can't use the state file {path}: {error.strerror}. Set `state` elsewhere.") from None
+        reason = error.strerror
+        refusal = tr("Can't use the state file {path}: {reason}. Set `state` elsewhere.", path=path, reason=reason)
+        raise InputError(refusal) from None
     except (sqlite3.Error, ValueError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
-            raise InputError(f"Can't use the state file {path}: {error}. Check its permissions.") from None
-        raise InputError(f"The state file {path} is damaged ({error}). Restore it, or move it away.") from None
+            refusal = tr("Can't use the state file {path}: {reason}. Check its permissions.", path=path, reason=error)
+            raise InputError(refusal) from None
+        refusal = tr(
+            "The state file {path} is damaged ({reason}). Restore it, or move it away.", path=path, reason=error
+        )
+        raise InputError(refusal) from None

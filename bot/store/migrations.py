@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+from bot.languages import tr
+
 Json = dict[str, Any]
 
 
@@ -47,7 +49,7 @@ def _rewrite(database: sqlite3.Connection, table: str, convert: Callable[[Json],
         try:
             converted = convert(json.loads(body))
         except (LookupError, TypeError, AttributeError):
-            raise ValueError(f"the record {key} in {table} is malformed") from None
+            raise ValueError(tr("the record {key} in {table} is malformed", key=key, table=table)) from None
         database.execute(f"UPDATE {table} SET body = ? WHERE id = ?", (json.dumps(converted), key))
 
 

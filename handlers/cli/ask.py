@@ -16,6 +16,7 @@ from msgspec import structs
 
 from bot.config import Config, Duration
 from bot.errors import InputError, UpstreamError
+from bot.languages import tr
 from bot.model import Scope, clock
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
@@ -68,7 +69,7 @@ async def run(options: argparse.Namespace, config: Config) -> int:
 
 def _with_options(query: Query, question: Question, options: argparse.Namespace, config: Config) -> Query:
     if options.chart and not question.has_chart:
-        raise InputError("--chart goes with report.")
+        raise InputError(tr("--chart goes with report."))
     if options.all and question.takes_all:
         query = query.but(words=(*query.words, "all"))
     if not options.manifest:
@@ -132,8 +133,9 @@ async def _with_progress(dispatcher: Dispatcher, query: Query, asker: Asker) -> 
     in_place = sys.stderr.isatty()
     while not (await asyncio.wait([asking], timeout=1 if in_place else 5))[0]:
         unread = [c for c in dispatcher.collectors if c.snapshots.last is None]
-        status = ", ".join(f"{c.cluster.name} {c.source.progress}".strip() for c in unread) or "telemetry"
-        print(f"\r\x1b[KReading {status}…" if in_place else f"Reading {status}…\n", end="", file=sys.stderr, flush=True)
+        status = ", ".join(f"{c.cluster.name} {c.source.progress}".strip() for c in unread)
+        reading = tr("Reading {clusters}…", clusters=status) if status else tr("Reading telemetry…")
+        print(f"\r\x1b[K{reading}" if in_place else f"{reading}\n", end="", file=sys.stderr, flush=True)
     if in_place:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     return asking.result()

@@ -5,16 +5,17 @@ import json
 import sys
 
 from bot.errors import InputError
+from bot.languages import figure, tr, tr_as
 from bot.scheduling.forecasts.backtest import Backtest, backtest
 from bot.scheduling.forecasts.scores import Score
 from bot.sources.job_logs import JobLog, read_job_log
-from bot.wording.amounts import count, duration
+from bot.wording.amounts import duration, job_count
 from bot.wording.columns import align
 
 
 def run(options: argparse.Namespace) -> int:
     if len(options.words) != 2:
-        raise InputError("Give one file: gpus backtest FILE, with sacct's output or the Standard Workload Format.")
+        raise InputError(tr("Give one file: gpus backtest FILE, with sacct's output or the Standard Workload Format."))
     log = read_job_log(options.words[1])
     with _Progress() as progress:
         result = backtest(log.jobs, progress.show)
@@ -40,7 +41,7 @@ class _Progress:
         if percent > self._shown:
             self._shown = percent
             start, end = ("\r", "") if self._in_place else ("", "\n")
-            print(f"{start}Replaying: {percent}%", end=end, file=sys.stderr, flush=True)
+            print(start + tr("Replaying: {percent}", percent=f"{percent}%"), end=end, file=sys.stderr, flush=True)
 
 
 def _json(log: JobLog, result: Backtest) -> dict[str, object]:
@@ -68,22 +69,35 @@ def _ratio(result: Backtest) -> float | None:
 
 def _lines(log: JobLog, result: Backtest) -> list[str]:
     def row(name: str, score: Score) -> list[str]:
-        return [name, f"{score.log_error:.2f}", duration(score.median_error), f"{score.by_held:.0%}"]
+        return [name, figure(score.log_error, 2), duration(score.median_error), f"{score.by_held:.0%}"]
 
-    read = f"Read {count(len(log.jobs), 'job')}, sized by their {log.counts}, and skipped {log.skipped:,}."
+    read = _what_was_read(log)
     if not (result.ours and result.by_limits):
-        return [read, "None waited a minute with a ground for a forecast, so there is nothing to score."]
+        return [read, tr("None waited a minute with a ground for a forecast, so there is nothing to score.")]
     rows = [
-        ["", "log error", "median error", "“by” held"],
+        # Translators: "log" is the logarithm. “by” held: how often a job started by the latest time forecast for it.
+        ["", tr_as("column", "log error"), tr_as("column", "median error"), tr_as("column", "“by” held")],
         row("gpus", result.ours),
-        row("time limits", result.by_limits),
+        row(tr("time limits"), result.by_limits),
     ]
-    lines = [f"{read} Scored {result.ours.jobs:,} of the {len(result.forecasts):,} that still waited after a minute."]
+    scored = tr(
+        "Scored {scored} of the {waiting} that still waited after a minute.",
+        scored=figure(result.ours.jobs),
+        waiting=figure(len(result.forecasts)),
+    )
+    lines = [f"{read} {scored}"]
     if result.ours.jobs < len(result.forecasts):
-        lines.append("The others were held then, never started, or waited for jobs with no end in sight.")
+        lines.append(tr("The others were held then, never started, or waited for jobs with no end in sight."))
     if not all(job.limit for job in log.jobs):
-        lines.append("For a job without a time limit, the plan takes the longest run of the jobs most like it.")
+        lines.append(tr("For a job without a time limit, the plan takes the longest run of the jobs most like it."))
     lines += ["", *align(rows, 80, header=True)]
     if (ratio := _ratio(result)) is not None:
-        lines += ["", f"The log error is {ratio:.2f} of that of a plan from time limits."]
+        lines += ["", tr("The log error is {ratio} of that of a plan from time limits.", ratio=figure(ratio, 2))]
     return lines
+
+
+def _what_was_read(log: JobLog) -> str:
+    jobs, skipped = job_count(len(log.jobs)), figure(log.skipped)
+    if log.counts == "gpus":
+        return tr("Read {jobs}, sized by their GPUs, and skipped {skipped}.", jobs=jobs, skipped=skipped)
+    return tr("Read {jobs}, sized by their processors, and skipped {skipped}.", jobs=jobs, skipped=skipped)

@@ -4,6 +4,7 @@ import argparse
 
 from bot.config import Cluster, Config, Kubernetes, Slurm
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model import clock
 from bot.sources import connect
 from bot.sources.base import Source
@@ -13,7 +14,7 @@ from bot.sources.collector import Collector
 def collectors_for(options: argparse.Namespace, config: Config) -> list[Collector]:
     live = options.context or options.slurm
     if sum(map(bool, (options.demo, options.file, live))) > 1:
-        raise InputError("Choose one of --demo, --file, and live clusters (--context, --slurm).")
+        raise InputError(tr("Choose one of --demo, --file, and live clusters (--context, --slurm)."))
     if options.demo:
         from bot.sources.demo.simulation import clusters
 

@@ -6,60 +6,79 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
 
 from bot.config import Config
 from bot.errors import InputError, UpstreamError
+from bot.languages import tr
 from bot.model.text import printable
 from bot.model.units import parse_duration
 from bot.sources.config_file import load_config
 
-_EPILOG = """\
-`gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated
-clusters with a local page in place of Slack, and `gpus doctor` checks the set-up.
-`gpus backtest FILE` scores the forecasts on a log of jobs.
-
-Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file."""
+_EPILOG_WIDTH = 100
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. Try gpus --help.")
+        raise InputError(tr("{problem}. Try gpus --help.", problem=message))
+
+
+class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
+    def add_usage(
+        self, usage: str | None, actions: Iterable[argparse.Action], groups: Iterable[Any], prefix: str | None = None
+    ) -> None:
+        super().add_usage(usage, actions, groups, tr("usage:") + " ")
+
+
+def _epilog() -> str:
+    commands = tr(
+        "`gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated "
+        "clusters with a local page in place of Slack, and `gpus doctor` checks the set-up."
+    )
+    backtest = tr("`gpus backtest FILE` scores the forecasts on a log of jobs.")
+    statuses = tr("Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file.")
+    return "\n".join(textwrap.fill(paragraph, _EPILOG_WIDTH) for paragraph in (commands, backtest, "", statuses))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpus",
-        usage="gpus [options] [QUESTION | serve | demo | doctor | backtest FILE]",
-        description="Which GPUs are free, who holds the rest, and why a job waits.",
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        usage=tr("gpus [options] [QUESTION | serve | demo | doctor | backtest FILE]"),
+        description=tr("Which GPUs are free, who holds the rest, and why a job waits."),
+        epilog=_epilog(),
+        formatter_class=_HelpFormatter,
+        add_help=False,  # argparse's own words are not in our catalogs
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("words", nargs="*", help=argparse.SUPPRESS)
-    add("--config", metavar="FILE", default=os.environ.get("GPUS_CONFIG"), help="a TOML file; also GPUS_CONFIG")
-    add("--context", metavar="NAME", help="ask one kubeconfig context")
-    add("--slurm", action="store_true", help="ask Slurm's commands on PATH")
-    add("--file", metavar="PATH", action="append", default=[], help="saved objects; repeatable; - is stdin")
-    add("--demo", action="store_true", help="ask the simulated clusters")
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    add = parser.add_argument_group(tr("options")).add_argument
+    add("-h", "--help", action="help", help=tr("show this help message and exit"))
+    add("--config", metavar=tr("FILE"), default=os.environ.get("GPUS_CONFIG"), help=tr("a TOML file; also GPUS_CONFIG"))
+    add("--context", metavar=tr("NAME"), help=tr("ask one kubeconfig context"))
+    add("--slurm", action="store_true", help=tr("ask Slurm's commands on PATH"))
+    add("--file", metavar=tr("PATH"), action="append", default=[], help=tr("saved objects; repeatable; - is stdin"))
+    add("--demo", action="store_true", help=tr("ask the simulated clusters"))
     add("-o", "--output", choices=["table", "json", "plain"], default="table")
-    add("-v", "--all", action="store_true", help="for busy: add the empty nodes")
-    add("-f", dest="manifest", metavar="FILE", help="for free and when: judge a job's manifest or sbatch script")
-    add("--enrich-smi", action="store_true", help="run a probe pod on each node without model labels")
-    add("--chart", metavar="FILE", help="for report: write the chart as a PNG")
-    add("--watch", action="store_true", help="keep the answer live")
-    add("--interval", metavar="TIME", type=_interval, default=10, help="for --watch (default 10s)")
-    add("--width", metavar="COLUMNS", type=int, help="fix the width")
-    add("--port", type=int, help="for demo: the page's port (default 8080, or a free one)")
-    add("--version", action="store_true", help="print the version")
+    # Translators: busy, free, when, report and demo are commands, and stay as they are.
+    add("-v", "--all", action="store_true", help=tr("for busy: add the empty nodes"))
+    add(
+        "-f", dest="manifest", metavar=tr("FILE"), help=tr("for free and when: judge a job's manifest or sbatch script")
+    )
+    add("--enrich-smi", action="store_true", help=tr("run a probe pod on each node without model labels"))
+    add("--chart", metavar=tr("FILE"), help=tr("for report: write the chart as a PNG"))
+    add("--watch", action="store_true", help=tr("keep the answer live"))
+    add("--interval", metavar=tr("TIME"), type=_interval, default=10, help=tr("for --watch (default 10s)"))
+    add("--width", metavar=tr("COLUMNS"), type=int, help=tr("fix the width"))
+    add("--port", metavar=tr("PORT"), type=int, help=tr("for demo: the page's port (default 8080, or a free one)"))
+    add("--version", action="store_true", help=tr("print the version"))
     return parser
 
 
 def _interval(text: str) -> float:
     if not (seconds := parse_duration(f"{text}s" if text.isdecimal() else text)):
-        raise InputError("--interval must be more than 0s.")
+        raise InputError(tr("--interval must be more than 0s."))
     return seconds
 
 
@@ -87,7 +106,7 @@ def _run(options: argparse.Namespace) -> int:
         print(f"gpus {version('gpus-bot')}")
         return 0
     if options.width is not None and options.width < 20:
-        raise InputError("--width must be 20 or more.")
+        raise InputError(tr("--width must be 20 or more."))
     if options.words == ["doctor"]:
         from handlers.cli import doctor
 

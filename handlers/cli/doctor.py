@@ -7,13 +7,15 @@ from pathlib import Path
 
 from bot.config import Config, Kubernetes
 from bot.errors import InputError, UpstreamError
+from bot.languages import tr, tr_n
+from bot.model import Snapshot
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView
 from bot.sources.base import Check
 from bot.sources.collector import Collector
 from bot.sources.config_file import load_config
 from bot.store import Store
-from bot.wording.amounts import count, listing
+from bot.wording.amounts import listing
 from bot.wording.statuses import gap_text
 from handlers.cli.clusters import collectors_for
 from handlers.slack import checks as slack_checks
@@ -27,11 +29,13 @@ async def run(options: argparse.Namespace) -> int:
         if check.fix:
             print(printable(f"      {check.fix}"), flush=True)
         if verdict == "FAIL":
-            failed.append(check.subject)
-    print(f"\n{count(len(failed), 'check')} failed." if failed else "\nAll is in order.")
-    if "config" in failed:
-        return 2
-    return 1 if failed else 0
+            failed.append(check)
+    print()
+    if not failed:
+        print(tr("All is in order."))
+        return 0
+    print(tr_n("{n} check failed.", "{n} checks failed.", len(failed)))
+    return 2 if any(check.is_about_config for check in failed) else 1
 
 
 def _verdict(check: Check) -> str:
@@ -44,12 +48,13 @@ async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
     settings, collectors = Config(), []
     try:
         settings = load_config(options.config) if options.config else settings
-        yield Check("config", options.config or "none given, so the defaults apply")
+        yield Check(tr("config"), options.config or tr("none given, so the defaults apply"))
         collectors = collectors_for(options, settings)
     except InputError as error:
-        yield Check("config", str(error), "Correct it; docs/configuration.md lists every key.")
+        fix = tr("Correct it; docs/configuration.md lists every key.")
+        yield Check(tr("config"), str(error), fix, is_about_config=True)
     except UpstreamError as error:
-        yield Check("clusters", str(error), "Add a [[clusters]] section to the config.")
+        yield Check(tr("clusters"), str(error), tr("Add a [[clusters]] section to the config."))
     for collector in collectors:
         try:
             async for check in _cluster(collector, settings):
@@ -68,61 +73,89 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
     snapshot, is_kubernetes = reading.snapshot, isinstance(collector.cluster, Kubernetes)
     if snapshot is None:
         test = "kubectl get nodes" if is_kubernetes else "sinfo"
-        yield Check("", reading.error or "", f"Check its settings, and that `{test}` works with the same credentials.")
+        fix = tr("Check its settings, and that `{command}` works with the same credentials.", command=test)
+        yield Check("", reading.error or "", fix)
     else:
-        through = f" through {snapshot.via}" if snapshot.via else ""
-        yield Check("", f"read {count(len(snapshot.nodes), 'GPU node')}{through}")
+        yield Check("", _what_was_read(snapshot))
     try:
         async for check in collector.source.checks():
             yield check
     except UpstreamError as error:
-        yield Check("permissions", f"not checked: {error}", "Make the cluster reachable first.", optional=True)
+        finding = tr("not checked: {reason}", reason=error)
+        yield Check(tr("permissions"), finding, tr("Make the cluster reachable first."), optional=True)
 
     if snapshot:
-        unlabelled = [node.name for node in snapshot.nodes if not all(pool.model for pool in node.pools)]
-        if not snapshot.nodes:
-            fix = "If it has GPUs under another resource name, add that to `resources`."
-            yield Check("GPUs", "no node advertises any", fix if is_kubernetes else "Check Gres= in slurm.conf.")
-        elif unlabelled:
-            fix = "Install GPU Feature Discovery, or set `model_labels`." if is_kubernetes else "Give the GRES a Type."
-            yield Check("GPU labels", f"no model on {listing(unlabelled)}", fix, optional=True)
-        else:
-            yield Check("GPU labels", "every GPU node names its model")
+        yield _gpus(snapshot, is_kubernetes)
         for gap in snapshot.gaps if not is_kubernetes else ():
-            yield Check(
-                "visibility", gap_text(gap), "Under PrivateData, give the bot's user AdminLevel=Operator.", True
-            )
+            fix = tr("Under PrivateData, give the bot's user AdminLevel=Operator.")
+            yield Check(tr("visibility"), gap_text(gap), fix, optional=True)
 
     if reading.telemetry_error:
-        yield Check("telemetry", reading.telemetry_error, "Check its address, token and CA in the config.")
+        yield Check(tr("telemetry"), reading.telemetry_error, tr("Check its address, token and CA in the config."))
     elif reading.devices is None:
-        yield Check("telemetry", "none is configured", "Set `prometheus` to find idle GPUs.", optional=True)
+        fix = tr("Set `prometheus` to find idle GPUs.")
+        # Translators: of telemetry.
+        yield Check(tr("telemetry"), tr("none is configured"), fix, optional=True)
     elif snapshot:
         yield _label_match(ClusterView.of(reading, snapshot, settings.idle))
+
+
+def _what_was_read(snapshot: Snapshot) -> str:
+    nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(snapshot.nodes))
+    if snapshot.via:
+        # Translators: "read" is in the past tense.
+        return tr("read {nodes} through {program}", nodes=nodes, program=snapshot.via)
+    # Translators: "read" is in the past tense.
+    return tr("read {nodes}", nodes=nodes)
+
+
+def _gpus(snapshot: Snapshot, is_kubernetes: bool) -> Check:
+    if not snapshot.nodes:
+        if is_kubernetes:
+            fix = tr("If it has GPUs under another resource name, add that to `resources`.")
+        else:
+            fix = tr("Check Gres= in slurm.conf.")
+        # Translators: "any" stands for GPUs.
+        return Check(tr("GPUs"), tr("no node advertises any"), fix)
+    subject = tr("GPU labels")
+    unlabelled = [node.name for node in snapshot.nodes if not all(pool.model for pool in node.pools)]
+    if not unlabelled:
+        return Check(subject, tr("every GPU node names its model"))
+    fix = tr("Install GPU Feature Discovery, or set `model_labels`.") if is_kubernetes else tr("Give the GRES a Type.")
+    return Check(subject, tr("no model on {nodes}", nodes=listing(unlabelled)), fix, optional=True)
 
 
 def _label_match(view: ClusterView) -> Check:
     activity = view.activity
     if not view.reading.devices:
-        return Check("telemetry", "it has no GPU metrics", "Have it scrape dcgm-exporter, and check `selector`.")
+        fix = tr("Have it scrape dcgm-exporter, and check `selector`.")
+        return Check(tr("telemetry"), tr("it has no GPU metrics"), fix)
+    subject = tr("telemetry labels")
     if not activity.by_node:
         hosts = listing(sorted({host for device in activity.unmatched for host in device.hosts[:1]}))
-        fix = "Make the exporter's Hostname label, or a `node` label, the node's name."
-        return Check("telemetry labels", f"no host label ({hosts or 'there is none'}) names a node", fix)
+        fix = tr("Make the exporter's Hostname label, or a `node` label, the node's name.")
+        if not hosts:
+            return Check(subject, tr("no host label (there is none) names a node"), fix)
+        return Check(subject, tr("no host label ({hosts}) names a node", hosts=hosts), fix)
     missing = [name for name, node in view.nodes.items() if name not in activity.by_node and node.state != "down"]
     if missing:
-        return Check("telemetry labels", f"no metrics for {listing(missing)}", "Run the exporter there too.", True)
-    return Check("telemetry labels", f"{count(len(view.reading.devices), 'device')} match their nodes")
+        finding = tr("no metrics for {nodes}", nodes=listing(missing))
+        return Check(subject, finding, tr("Run the exporter there too."), optional=True)
+    devices = len(view.reading.devices)
+    return Check(subject, tr_n("{n} device match their nodes", "{n} devices match their nodes", devices))
 
 
 def _state(path: str) -> Check:
-    file = Path(path).expanduser().resolve()
+    subject, file = tr("state file"), Path(path).expanduser().resolve()
     try:
         if store := Store.read_only(path, check=True):
             store.close()
     except InputError as error:
-        return Check("state file", str(error), "Set `state` to a file of its own, on a local disk.")
+        return Check(subject, str(error), tr("Set `state` to a file of its own, on a local disk."))
     folder = next(folder for folder in file.parents if folder.exists())
     if not os.access(folder, os.W_OK) or (file.exists() and not os.access(file, os.W_OK)):
-        return Check("state file", f"can't write {file}", "Make it and its folder writable, or set `state`.")
-    return Check("state file", f"{file} {'is sound' if file.exists() else 'will be created'}")
+        fix = tr("Make it and its folder writable, or set `state`.")
+        return Check(subject, tr("can't write {file}", file=file), fix)
+    if file.exists():
+        return Check(subject, tr("{file} is sound", file=file))
+    return Check(subject, tr("{file} will be created", file=file))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.text import printable
 from bot.questions.reply import Reply
 from handlers.cli import terminal
@@ -40,7 +41,8 @@ def _show_table(reply: Reply, options: argparse.Namespace, most_lines: int | Non
     width = options.width or (shutil.get_terminal_size().columns if on_screen else _PIPE_WIDTH)
     lines = list(terminal.lines(reply, width))
     if on_screen and most_lines and len(lines) > most_lines:
-        lines[most_lines - 2 : -1] = [(f"… {len(lines) - most_lines + 1} more lines", "dim")]
+        left_out = len(lines) - most_lines + 1
+        lines[most_lines - 2 : -1] = [(tr("… {number} more lines", number=left_out), "dim")]
     if on_screen and options.output == "table":
         _print_styled(lines)
     else:
@@ -59,6 +61,6 @@ def write_chart(reply: Reply, path: str) -> None:
         if reply.document.chart:
             Path(path).write_bytes(reply.document.chart())
         else:
-            print("gpus: there is no history to draw, so no chart was written", file=sys.stderr)
+            print("gpus: " + tr("there is no history to draw, so no chart was written"), file=sys.stderr)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from datetime import datetime
 
+from bot import languages
 from bot.model.text import printable
 from bot.questions.reply import Reply
 from bot.wording.columns import align
@@ -79,7 +80,9 @@ def plain(text: Text, now: float) -> str:
             case Moment(at):
                 moment = datetime.fromtimestamp(min(at, 2**37))
                 is_today = moment.date() == datetime.fromtimestamp(now).date()
-                return f"{moment:%H:%M}" if is_today else f"{moment:%a %d %b %H:%M}"
+                if is_today:
+                    return f"{moment:%H:%M}"
+                return f"{languages.current().day(moment, with_weekday=True)} {moment:%H:%M}"
             case Member(member):
                 return member
             case Typed(words):

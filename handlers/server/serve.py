@@ -15,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from bot.config import Config
 from bot.errors import InputError
+from bot.languages import tr
 from bot.sources.collector import Collector
 from bot.store import Store
 from bot.wording.statuses import own_fault_text
@@ -82,7 +83,8 @@ async def listen(stack: AsyncExitStack, site: web.Application, host: str, port: 
     try:
         await web.TCPSite(runner, host or None, port, backlog=1024).start()
     except OSError as error:
-        raise InputError(f"Can't listen on {host}:{port}: {os.strerror(abs(error.errno or 0))}.") from None
+        address, reason = f"{host}:{port}", os.strerror(abs(error.errno or 0))
+        raise InputError(tr("Can't listen on {address}: {reason}.", address=address, reason=reason)) from None
     return int(runner.addresses[0][1])
 
 

@@ -15,6 +15,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from bot.errors import InputError
+from bot.languages import mark, tr
 from bot.notices.delivery import RETRY_HOPELESS, RETRY_REFUSED, Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
 from handlers.slack.blocks import Json
@@ -39,14 +40,16 @@ _DEPARTED = {"user_disabled", "user_not_found"}
 _ANNOUNCEMENTS_ONLY = ("restricted_action_read_only_channel", "restricted_action_thread_only_channel")
 _WAITING_WONT_HELP = {"is_archived", *_BAD_BLOCKS, *_DEPARTED, *_ANNOUNCEMENTS_ONLY}
 _FIXES = {
-    "not_in_channel": "invite the bot there with /invite",
-    "channel_not_found": "check the channel's ID, and invite the bot there with /invite",
-    "is_archived": "the channel is archived; choose another",
-    "restricted_action": "the channel doesn't let apps post; change that in its settings",
-    **dict.fromkeys(_ANNOUNCEMENTS_ONLY, "only some may post in the channel; add the bot to them in its settings"),
-    **dict.fromkeys(_BAD_TOKEN, "reinstall the app, and restart the bot with its new token"),
-    "missing_scope": "add the scopes in manifests/slack-app.yaml and reinstall the app",
-    "messages_tab_disabled": "turn on the Messages tab under App Home",
+    "not_in_channel": mark("invite the bot there with /invite"),
+    "channel_not_found": mark("check the channel's ID, and invite the bot there with /invite"),
+    "is_archived": mark("the channel is archived; choose another"),
+    "restricted_action": mark("the channel doesn't let apps post; change that in its settings"),
+    **dict.fromkeys(
+        _ANNOUNCEMENTS_ONLY, mark("only some may post in the channel; add the bot to them in its settings")
+    ),
+    **dict.fromkeys(_BAD_TOKEN, mark("reinstall the app, and restart the bot with its new token")),
+    "missing_scope": mark("add the scopes in manifests/slack-app.yaml and reinstall the app"),
+    "messages_tab_disabled": mark("turn on the Messages tab under App Home"),
 }
 
 
@@ -62,9 +65,9 @@ class Secrets(NamedTuple):
         found = {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
         bot, app, signing = (found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET"))
         if not bot or bot.startswith("xapp-"):
-            raise InputError("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App.")
+            raise InputError(tr("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App."))
         if app.startswith("xox") or not (app or signing):
-            raise InputError("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP.")
+            raise InputError(tr("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."))
         return cls(bot, app, signing, (found.get("SLACK_API_URL") or AsyncWebClient.BASE_URL).rstrip("/") + "/")
 
 
@@ -77,6 +80,13 @@ class Refused(NotSent):
     @property
     def is_about_blocks(self) -> bool:
         return self.code in _BAD_BLOCKS
+
+
+def error_text(error: Exception) -> str:
+    """For a person. The error's own text is for logs, and stays in English."""
+    if isinstance(error, Refused) and error.code in _FIXES:
+        return f"{error.code}: {tr(_FIXES[error.code])}"
+    return str(error)
 
 
 class SlackApi:
@@ -155,7 +165,7 @@ class SlackApi:
 
     async def upload(self, channel: str, png: bytes, thread: str | None = None) -> None:
         """Step by step, because the SDK's helper would reach the files' host through the proxy for the API's."""
-        title = "What the GPUs were doing"
+        title = tr("What the GPUs were doing")
         place = await self.call(
             self.client.files_getUploadURLExternal(filename="gpus.png", length=len(png), alt_txt=title)
         )

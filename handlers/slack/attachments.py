@@ -3,6 +3,7 @@
 from yarl import URL
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.text import clip
 from bot.model.units import MIB
 from bot.notices.delivery import Unclear
@@ -27,17 +28,20 @@ def _address(file: Json) -> str:
 
 
 async def download(slack: SlackApi, file: Json) -> JobFile:
-    name, url = clip(str(file.get("name") or "The file"), 80), URL(_address(file))
+    # Translators: "The file" stands in for the name of a file that has none.
+    name, url = clip(str(file.get("name") or tr("The file")), 80), URL(_address(file))
     # The request carries our token, and a message may link to a file anywhere.
     is_slacks_own = url.scheme == "https" and url.host in _FILE_HOSTS
     if not is_slacks_own and not (url.absolute and url.origin() == URL(slack.secrets.api_url).origin()):
-        raise InputError(f"{name} is kept outside Slack, so I won't fetch it. Paste its text instead.")
+        raise InputError(tr("{file} is kept outside Slack, so I won't fetch it. Paste its text instead.", file=name))
     try:
         content = await slack.download(str(url), MAX_BYTES)
     except Unclear:
-        raise InputError(f"I couldn't fetch {name} from Slack. Try again, or paste its text.") from None
+        raise InputError(tr("I couldn't fetch {file} from Slack. Try again, or paste its text.", file=name)) from None
     if content is None:
-        raise InputError(f"I may not read {name}: that needs the scope files:read. Paste its text instead.")
+        raise InputError(
+            tr("I may not read {file}: that needs the scope files:read. Paste its text instead.", file=name)
+        )
     if len(content) > MAX_BYTES:
-        raise InputError(f"{name} is larger than the limit of {MAX_BYTES // MIB} MiB.")
+        raise InputError(tr("{file} is larger than the limit of {size}.", file=name, size=f"{MAX_BYTES // MIB} MiB"))
     return JobFile(name, as_utf8(name, content))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from bot.languages import figure, tr, tr_as
 from bot.model.text import clip, printable
 from bot.questions.reply import Reply
 from bot.wording.columns import align
@@ -37,11 +38,12 @@ def message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text] = 
 
     notes = [f"⚠️ {warning}" for warning in reply.warnings]
     if len(notes) > _MOST_WARNINGS:
-        notes[_MOST_WARNINGS:] = [f"⚠️ And {len(notes) - _MOST_WARNINGS} more."]
+        notes[_MOST_WARNINGS:] = ["⚠️ " + tr("And {number} more.", number=len(notes) - _MOST_WARNINGS)]
     if document.chart and surface == "private":
-        notes.append("The chart comes as a direct message.")
+        notes.append(tr("The chart comes as a direct message."))
     provenance = reply.provenance(stays=surface != "private")
-    footer = [f"page {page} of {pages}", " · " if provenance else "", provenance] if pages > 1 else provenance
+    position = tr("page {page} of {pages}", page=page, pages=pages)
+    footer = [position, " · " if provenance else "", provenance] if pages > 1 else provenance
     controls = _controls(reply, surface, page, pages)
     return render(document, slash, page, controls, [*notes, *hints, footer], paged=pages > 1)
 
@@ -54,14 +56,14 @@ def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tup
     if reply.query.job and reply.query.job.written_for:  # we keep no file to ask about again
         return controls
     if page > 1:
-        controls.append(("replace", asking_again("‹ Previous", page - 1)))
+        controls.append(("replace", asking_again("‹ " + tr_as("button", "Previous"), page - 1)))
     if page < pages:
-        controls.append(("replace", asking_again("Next ›", page + 1)))
+        controls.append(("replace", asking_again(tr_as("button", "Next") + " ›", page + 1)))
     shows_clusters = bool(reply.readings) and not reply.question.slack_only
     if surface == "home" or (shows_clusters and surface != "card"):
-        controls.append(("replace", asking_again("Refresh", page)))
+        controls.append(("replace", asking_again(tr_as("button", "Refresh"), page)))
     if surface == "private" and not reply.question.personal and not reply.failed:
-        controls.append(("share", asking_again("Share", page)))
+        controls.append(("share", asking_again(tr_as("button", "Share"), page)))
     return controls
 
 
@@ -81,7 +83,7 @@ def render(
         foot = [*writer.actions([*buttons, *controls]), *writer.context(*filter(None, notes))]
         if _fits([*body, *foot]):
             return {"text": text, "blocks": [*body, *foot]}
-    apology = writer.context("This is too long for Slack. Add cluster= or a name to narrow it.")
+    apology = writer.context(tr("This is too long for Slack. Add cluster= or a name to narrow it."))
     return {"text": text, "blocks": _truncated(body, [*apology, *foot])}
 
 
@@ -197,8 +199,13 @@ class _Writer:
             blocks = _code(title, align([*header, *cells], PHONE_COLUMNS, header=bool(header)))
             blocks += self._menu([table.action(row) for row in rows]) if table.action else []
         if left := len(table.rows) - start - len(rows):
-            blocks += self.context(f"{left:,} more{': press Next' if self.paged else ''}")
+            blocks += self.context(self._rows_left(left))
         return blocks
+
+    def _rows_left(self, number: int) -> str:
+        if self.paged:
+            return tr_as("rows", "{number} more: press {button}", number=figure(number), button=tr_as("button", "Next"))
+        return tr_as("rows", "{number} more", number=figure(number))
 
     def _button(self, mode: Mode, action: Action) -> Json:
         label = _label(action.label)

@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, MutableMapping
 
 from bot.config import Config
 from bot.errors import InputError
+from bot.languages import mark, tr, tr_as
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.base import Check
-from handlers.slack.api import Refused, Secrets, SlackApi, headers_of
+from handlers.slack.api import Refused, Secrets, SlackApi, error_text, headers_of
 from handlers.slack.connection import APP_TOKEN_FIX, BOT_TOKEN_FIX
 
 SCOPES = {
@@ -20,15 +21,17 @@ SCOPES = {
     "files:write",
 }
 EMAIL_SCOPES = {"users:read", "users:read.email"}
-_GROUP_MESSAGE_FIX = "If that is a group message, use a channel, or add the scope mpim:history and reinstall."
-_NETWORK_FIX = "Check the network, the proxy settings and SLACK_API_URL."
+_GROUP_MESSAGE_FIX = mark("If that is a group message, use a channel, or add the scope mpim:history and reinstall.")
+_INVITE_FIX = mark("Invite the bot there with /invite, or correct the ID.")
+_NETWORK_FIX = mark("Check the network, the proxy settings and SLACK_API_URL.")
 
 
 async def checks(config: Config, environment: MutableMapping[str, str]) -> AsyncIterator[Check]:
     try:
         slack = SlackApi(Secrets.take_from(environment))
     except InputError as error:
-        yield Check("Slack tokens", "missing or of the wrong kind", str(error))
+        # Translators: the finding is about the tokens.
+        yield Check(tr("Slack tokens"), tr("missing or of the wrong kind"), str(error))
         return
     try:
         async for check in _bot_checks(slack, config):
@@ -36,11 +39,10 @@ async def checks(config: Config, environment: MutableMapping[str, str]) -> Async
         if token := slack.secrets.app_token:
             try:
                 await slack.call(slack.client.apps_connections_open(app_token=token))
-                yield Check("Slack app token", "accepted")
+                yield Check(tr("Slack app token"), tr_as("token", "accepted"))
             except (NotSent, Unclear) as error:
-                yield Check(
-                    "Slack app token", str(error), APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
-                )
+                fix = APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
+                yield Check(tr("Slack app token"), error_text(error), tr(fix))
     finally:
         await slack.close()
 
@@ -49,35 +51,38 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     try:
         identity = await slack.call(slack.client.auth_test())
     except (NotSent, Unclear) as error:
-        yield Check("Slack bot token", str(error), BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX)
+        fix = BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
+        yield Check(tr("Slack bot token"), error_text(error), tr(fix))
         return
-    yield Check("Slack bot token", f"accepted in {identity.get('team') or identity.get('team_id')}")
+    workspace = identity.get("team") or identity.get("team_id")
+    yield Check(tr("Slack bot token"), tr_as("token", "accepted in {workspace}", workspace=workspace))
 
     granted = headers_of(identity).get("x-oauth-scopes")
     needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
     if granted is None:
-        yield Check("Slack scopes", "Slack didn't list them", "Compare the app with manifests/slack-app.yaml.", True)
+        fix = tr("Compare the app with manifests/slack-app.yaml.")
+        yield Check(tr("Slack scopes"), tr_as("scopes", "Slack didn't list them"), fix, optional=True)
     elif missing := sorted(needed - {scope.strip() for scope in granted.split(",")}):
-        yield Check(
-            "Slack scopes", f"missing {', '.join(missing)}", "Add them under OAuth & Permissions, and reinstall."
-        )
+        fix = tr("Add them under OAuth & Permissions, and reinstall.")
+        yield Check(tr("Slack scopes"), tr("missing {scopes}", scopes=", ".join(missing)), fix)
     else:
-        yield Check("Slack scopes", "all granted")
+        yield Check(tr("Slack scopes"), tr_as("scopes", "all granted"))
 
     if granted is not None and "files:read" not in granted:
-        fix = "Add the scope files:read and reinstall. Until then, people can paste a job's file."
-        yield Check("Slack files", "attached job files can't be read", fix, optional=True)
+        fix = tr("Add the scope files:read and reinstall. Until then, people can paste a job's file.")
+        yield Check(tr("Slack files"), tr("attached job files can't be read"), fix, optional=True)
 
     if identity.get("enterprise_id") and granted is not None and "users:read" not in granted.split(","):
-        fix = "Add the scope users:read and reinstall, or list them in `workspaces` under [slack]."
-        yield Check("Enterprise Grid", "colleagues from sibling workspaces may be refused", fix, optional=True)
+        fix = tr("Add the scope users:read and reinstall, or list them in `workspaces` under [slack].")
+        yield Check("Enterprise Grid", tr("colleagues from sibling workspaces may be refused"), fix, optional=True)
 
     for channel in config.posting_channels:
+        subject = tr("Slack channel {channel}", channel=channel)
         try:
             # Only members may read the history, and this needs no further scope.
             await slack.call(slack.client.conversations_history(channel=channel, limit=1))
-            yield Check(f"Slack channel {channel}", "the bot is a member")
+            yield Check(subject, tr("the bot is a member"))
         except (NotSent, Unclear) as error:
             lacks_a_scope = isinstance(error, Refused) and error.code == "missing_scope"
-            fix = _GROUP_MESSAGE_FIX if lacks_a_scope else "Invite the bot there with /invite, or correct the ID."
-            yield Check(f"Slack channel {channel}", error.code if isinstance(error, Refused) else str(error), fix)
+            fix = tr(_GROUP_MESSAGE_FIX if lacks_a_scope else _INVITE_FIX)
+            yield Check(subject, error.code if isinstance(error, Refused) else str(error), fix)

@@ -14,16 +14,17 @@ from slack_bolt.async_app import AsyncApp
 from slack_sdk.signature import SignatureVerifier
 
 from bot.errors import InputError
+from bot.languages import mark, tr
 from bot.model.units import MIB, MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.http import proxy_for
-from handlers.slack.api import Refused, SlackApi
+from handlers.slack.api import Refused, SlackApi, error_text
 
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = MIB
-BOT_TOKEN_FIX = "Copy the Bot User OAuth Token (xoxb-…) from the app's Install App page into SLACK_BOT_TOKEN."
-APP_TOKEN_FIX = "Create an app-level token (xapp-…) with connections:write, and put it in SLACK_APP_TOKEN."
+BOT_TOKEN_FIX = mark("Copy the Bot User OAuth Token (xoxb-…) from the app's Install App page into SLACK_BOT_TOKEN.")
+APP_TOKEN_FIX = mark("Create an app-level token (xapp-…) with connections:write, and put it in SLACK_APP_TOKEN.")
 
 _HANDSHAKE_TIME = 8
 _SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
@@ -38,7 +39,8 @@ async def sign_in(slack: SlackApi) -> None:
         try:
             slack.identity = dict((await slack.call(slack.client.auth_test())).data)  # type: ignore[arg-type]
         except Refused as error:
-            raise InputError(f"Slack refused the bot token ({error}). {BOT_TOKEN_FIX}") from None
+            refusal = tr("Slack refused the bot token ({reason}).", reason=error_text(error))
+            raise InputError(f"{refusal} {tr(BOT_TOKEN_FIX)}") from None
         except (NotSent, Unclear) as error:
             failures += 1
             await _back_off(error, failures)
@@ -60,7 +62,8 @@ async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], N
             log.warning("The socket to Slack is dead; opening a new one")
         except (NotSent, Unclear, TimeoutError) as error:
             if isinstance(error, Refused) and not ever_connected:
-                raise InputError(f"Slack refused the app token ({error}). {APP_TOKEN_FIX}") from None
+                refusal = tr("Slack refused the app token ({reason}).", reason=error_text(error))
+                raise InputError(f"{refusal} {tr(APP_TOKEN_FIX)}") from None
             failures += 1
             await _back_off(error, failures)
         finally:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from cachetools import TTLCache
 
 from bot.errors import InputError
+from bot.languages import tr
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.dispatcher import Dispatcher
@@ -20,9 +21,9 @@ from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.registry import questions
 from bot.questions.reply import Reply
-from bot.wording.document import Document, Member, Text, Typed
+from bot.wording.document import Document, Member, Text, Typed, tr_spans
 from handlers.slack import blocks, replies
-from handlers.slack.api import Refused, SlackApi
+from handlers.slack.api import Refused, SlackApi, error_text
 from handlers.slack.attachments import download
 from handlers.slack.blocks import Json, Surface
 from handlers.slack.replies import Origin, is_alone_with_bot
@@ -34,7 +35,7 @@ _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privat
 _SHARED_ONCE_IN = 2 * MINUTE
 
 Wish = Literal["private", "public", "public if it has a card", "home"]
-Credit = Literal["Asked", "Shared"]
+Credit = Literal["asked", "shared"]
 
 
 class SlackMessage(NamedTuple):
@@ -71,7 +72,7 @@ class Conversation:
         """The private reply, if there is to be one."""
         response = await self._answer(text, origin, "public if it has a card")
         if response.public and response.reply:
-            return await self._publish(response, origin, credit="Asked")
+            return await self._publish(response, origin, credit="asked")
         self._send_chart_privately(response, origin)
         return response.message
 
@@ -87,13 +88,13 @@ class Conversation:
     async def share(self, text: str, origin: Origin) -> None:
         key = (origin.member, origin.channel, text)
         if key in self._shared:
-            await self.whisper(self.plain("You have just shared that here."), origin)
+            await self.whisper(self.plain(tr("You have just shared that here.")), origin)
             return
         self._shared[key] = True
         response = await self._answer(text, origin, "public")
         unsent: Json | None = response.message
         if response.public and response.reply:
-            unsent = await self._publish(response, origin, credit="Shared")
+            unsent = await self._publish(response, origin, credit="shared")
         if unsent:
             self._shared.pop(key, None)
             await self.whisper(unsent, origin)
@@ -141,9 +142,8 @@ class Conversation:
         except Exception as error:
             may_quote_a_file = pasted or origin.files
             log.error("Answering %s failed (%s)", verb, type(error).__name__, exc_info=not may_quote_a_file)
-            return SlackMessage(
-                self.plain(f"Something went wrong on my side ({type(error).__name__}). It is in my log.")
-            )
+            apology = tr("Something went wrong on my side ({error}). It is in my log.", error=type(error).__name__)
+            return SlackMessage(self.plain(apology))
         finally:
             self._answered(verb, time.perf_counter() - started)
 
@@ -209,11 +209,11 @@ class Conversation:
             return None if await self._post_error(message, origin) else message
         if reply.failed and origin.thread is None:
             return message
-        by_whom: Text = [f"{credit} by ", Member(origin.member), ": ", Typed(str(reply.query))] if credit else ""
+        by_whom = _by_whom(credit, origin.member, reply.query) if credit else ""
         whole = await self._laid_out(reply, "public", by_whom) if credit else message
         try:
             if reply.question.posts_card and origin.thread is None:
-                card = await self._laid_out(reply, "card", by_whom, "Details are in the thread.")
+                card = await self._laid_out(reply, "card", by_whom, tr("Details are in the thread."))
                 thread = await self._slack.say(origin.channel or "", card)
                 await self._slack.say(origin.channel or "", message, thread)
             else:
@@ -223,7 +223,7 @@ class Conversation:
             log.info("Can't post in %s: %s", origin.channel, error)
             is_absent = isinstance(error, Refused) and error.code in ("not_in_channel", "channel_not_found")
             # Nobody can invite the bot to a conversation between people, and Share is a wish to be seen.
-            if is_absent and (origin.is_direct or credit == "Shared") and await self._post_as_a_guest(whole, origin):
+            if is_absent and (origin.is_direct or credit == "shared") and await self._post_as_a_guest(whole, origin):
                 return None
             return await self._laid_out(reply, "private", _why_not_posted(error, is_absent and not origin.is_direct))
         if reply.document.chart:
@@ -260,7 +260,8 @@ class Conversation:
         try:
             await self._slack.upload(to.channel or await self._slack.channel_of(to.member), png, to.thread)
         except (NotSent, Unclear) as error:
-            await self.whisper(self.plain(f"I couldn't send the chart ({error})."), origin)
+            apology = tr("I couldn't send the chart ({reason}).", reason=error_text(error))
+            await self.whisper(self.plain(apology), origin)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self.tasks.discard(task)
@@ -271,8 +272,15 @@ class Conversation:
             log.warning("A reply did not reach Slack: %s", error, exc_info=None if expected else error)
 
 
+def _by_whom(credit: Credit, member: str, query: Query) -> Text:
+    person, question = Member(member), Typed(str(query))
+    if credit == "shared":
+        return tr_spans("Shared by {person}: {question}", person=person, question=question)
+    return tr_spans("Asked by {person}: {question}", person=person, question=question)
+
+
 def _why_not_posted(error: Exception, can_be_invited: bool) -> str:
     if can_be_invited:
-        return "I can't post here, so only you see this. Invite me to this channel with /invite."
+        return tr("I can't post here, so only you see this. Invite me to this channel with /invite.")
     code = error.code if isinstance(error, Refused) else error
-    return f"I couldn't post this ({code}), so only you see it."
+    return tr("I couldn't post this ({reason}), so only you see it.", reason=code)

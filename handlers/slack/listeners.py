@@ -10,6 +10,7 @@ from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
 from bot.config import Config
+from bot.languages import tr
 from bot.model.units import MINUTE
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
@@ -67,11 +68,12 @@ class Listeners:
 
     def _refusal(self, origin: Origin, is_ours: bool) -> Json | None:
         if not is_ours:
-            return self._talk.plain("I only answer people from the workspace that installed me.")
+            return self._talk.plain(tr("I only answer people from the workspace that installed me."))
         if self._channels and not origin.is_direct and origin.channel not in self._channels:
-            return self._talk.plain("I'm not set up to answer in this channel.")
+            return self._talk.plain(tr("I'm not set up to answer in this channel."))
         if not self._allowance.spend(origin.member):
-            return self._talk.plain(f"Slow down: the limit is {self._allowance.per_minute} questions a minute.")
+            limit = self._allowance.per_minute
+            return self._talk.plain(tr("Slow down: the limit is {number} questions a minute.", number=limit))
         return None
 
     async def _on_command(self, ack: AsyncAck, body: Json) -> None:
@@ -82,7 +84,7 @@ class Listeners:
         answering = self._talk.spawn(self._talk.slash(body.get("text") or "", origin))
         await asyncio.wait([answering], timeout=_ANSWER_IN_ACK)
         if not answering.done():
-            await ack(text="Looking…", response_type="ephemeral")
+            await ack(text=tr("Looking…"), response_type="ephemeral")
             self._talk.spawn(self._answer_late(answering, origin))
         elif message := answering.result():
             await ack(**message, response_type="ephemeral")
@@ -90,7 +92,7 @@ class Listeners:
             await ack()
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
-        message = await answering or self._talk.plain("Done: the answer is in the channel.")
+        message = await answering or self._talk.plain(tr("Done: the answer is in the channel."))
         await self._talk.whisper(message, origin, replace=True)
 
     async def _on_click(self, ack: AsyncAck, body: Json, action: Json) -> None:

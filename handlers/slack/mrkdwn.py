@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+from bot import languages
 from bot.model.text import clip, printable
 from bot.wording.document import Member, Moment, Span, Text, Typed, spans
 
@@ -47,4 +48,5 @@ def cut(markup: str, longest: int) -> str:
 
 
 def _utc(at: float) -> str:
-    return f"{datetime.fromtimestamp(min(at, 2**32), UTC):%d %b %H:%M} UTC"
+    moment = datetime.fromtimestamp(min(at, 2**32), UTC)
+    return f"{languages.current().day(moment)} {moment:%H:%M} UTC"

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from bot.config import Kubernetes
+from bot.languages import mark
 from bot.model import Topic
 from bot.sources.kubernetes import (
     autoscalers,
@@ -32,7 +33,7 @@ class ObjectKind(NamedTuple):
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
     quiet_if_forbidden: bool = False  # an answer that needs it says what it can't judge, so no other need warn
-    gives: str = ""  # for `doctor`: what more we could see with it
+    gives: str = ""  # a sentence for `doctor`: what more we could see with it
     called: str = ""  # its own word for its kind, where several groups use that
     namespace: str = ""  # where we read only one
 
@@ -110,7 +111,9 @@ def _extra(
     )
 
 
-_REFUSED, _GANGS, _CAPS = "whether a quota still refuses their pods", "gangs that wait", "its queues' caps"
+_REFUSED = mark("Then I could see whether a quota still refuses their pods.")
+_GANGS = mark("Then I could see gangs that wait.")
+_CAPS = mark("Then I could see its queues' caps.")
 _VOLCANO, _KUEUE_API = "scheduling.volcano.sh/v1beta1", "kueue.x-k8s.io/v1beta2/v1beta1"
 _NATIVE, _COSCHEDULING = "scheduling.k8s.io/v1beta1/v1alpha3/v1alpha2", "scheduling.x-k8s.io/v1alpha1"
 
@@ -143,7 +146,7 @@ FLAVORS = _extra(
     kueue.read_flavor,
     "quota",
     _KUEUE_API,
-    "whether Kueue admits a job",
+    mark("Then I could see whether Kueue admits a job."),
 )
 COHORTS = FLAVORS._replace(name="Cohort", plural="cohorts", shape=kueue.QueueObject, read=kueue.read_cohort)
 PRIORITIES = _extra(
@@ -153,7 +156,7 @@ PRIORITIES = _extra(
     priorities.read_priority,
     "quota",
     "scheduling.k8s.io/v1",
-    "preemption",
+    mark("Then I could see preemption."),
 )
 BUDGETS = _extra(
     "PodDisruptionBudget",
@@ -162,7 +165,7 @@ BUDGETS = _extra(
     priorities.read_budget,
     "quota",
     "policy/v1",
-    "whom a preemption spares",
+    mark("Then I could see whom a preemption spares."),
 )
 NODE_POOLS = _extra(
     "NodePool",
@@ -171,7 +174,7 @@ NODE_POOLS = _extra(
     autoscalers.read_node_pool,
     "quota",
     "karpenter.sh/v1",
-    "what Karpenter can add",
+    mark("Then I could see what Karpenter can add."),
 )
 NODE_CLAIMS = NODE_POOLS._replace(
     name="NodeClaim", plural="nodeclaims", shape=autoscalers.NodeClaim, read=autoscalers.read_node_claim
@@ -183,7 +186,7 @@ AUTOSCALER = _extra(
     autoscalers.read_status,
     "quota",
     "/v1",
-    "what cluster-autoscaler can add",
+    mark("Then I could see what cluster-autoscaler can add."),
 )._replace(namespace="kube-system", selector=f"metadata.name={autoscalers.STATUS_NAME}")
 
 ALL = (

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from bot import languages
 from bot.config import Kubernetes
+from bot.languages import figure, tr
 from bot.model import Job, Unjudged
 from bot.sources.files import Document
 from bot.sources.kubernetes import vendors
@@ -40,19 +42,21 @@ def read_manifest(
     ]
     workloads = [item for item in items if full_kind(item) in KINDS]
     if not workloads:
-        raise ValueError(f"holds no {', '.join(KINDS[:-1])} or {KINDS[-1]}")
+        # Translators: follows a file's name and a colon.
+        raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(KINDS, "or")))
     manifest = _Manifest(items, settings)
     members_by_workload = [manifest.members_of(item, namespace, default_namespace) for item in workloads]
     with_gpus = [members for members in members_by_workload if any(member.gpus for member in members)]
     if not with_gpus:
-        raise ValueError("it asks for no GPUs")
+        raise ValueError(tr("it asks for no GPUs"))
     members = [member for members in with_gpus for member in members]
     if len({member.team for member in members}) > 1:
-        raise ValueError("its workloads are in several namespaces; give those of one")
+        raise ValueError(tr("its workloads are in several namespaces; give those of one"))
     if len({_queues_of(members) for members in with_gpus}) > 1:
-        raise ValueError("its workloads go to different queues; give those of one")
+        raise ValueError(tr("its workloads go to different queues; give those of one"))
     if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
-        raise ValueError(f"a job may have at most {_MOST_ROLES} roles and {MOST_PODS:,} pods")
+        roles, pods = figure(_MOST_ROLES), figure(MOST_PODS)
+        raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
     return replace(as_one_job(members), written_for="pod")
 
 
@@ -110,7 +114,7 @@ class _Manifest:
         for container in spec.containers:
             for name, value in (container.resources.limits | container.resources.requests).items():
                 if vendors.kind_of(name, self._settings) and amount(value, 1000) % 1000:
-                    raise ValueError(f"{name} must be a whole number, not {value}")
+                    raise ValueError(tr("{key} must be a whole number, not {value}", key=name, value=value))
 
     def _with_claims(self, job: Job, spec: PodSpec) -> Job:
         names = [use.resource_claim_template_name or use.resource_claim_name for use in spec.resource_claims]
@@ -119,5 +123,6 @@ class _Manifest:
         if not missing:
             return job
         if not job.gpus:
-            raise ValueError(f"add the ResourceClaimTemplate {missing[0]} to the file: it says how many GPUs")
+            kind, name = "ResourceClaimTemplate", missing[0]
+            raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
         return job.with_unjudged(Unjudged("resource_claims"))

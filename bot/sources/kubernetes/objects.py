@@ -9,6 +9,7 @@ import msgspec
 from kubernetes.utils.quantity import parse_quantity
 from msgspec import Struct, field
 
+from bot.languages import tr
 from bot.model import Requirement
 
 T = TypeVar("T")
@@ -132,7 +133,8 @@ def amount(quantity: Quantity, scale: int = 1) -> int:
             return int(math.ceil(number * scale))  # noqa: RUF046
     except (ValueError, ArithmeticError):
         pass
-    raise ValueError(f"{str(quantity)[:40]!r} is not a quantity")
+    # The cache keeps no errors, so each is in its own reader's language.
+    raise ValueError(tr("{text} is not a quantity", text=repr(str(quantity)[:40])))
 
 
 def amounts(quantities: Quantities) -> dict[str, int]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from bot.errors import UpstreamError
+from bot.languages import tr, tr_as
 from bot.sources.base import Check
 from bot.sources.kubernetes import kinds, probe
 from bot.sources.kubernetes.api import Api, Refused
@@ -14,20 +15,23 @@ from bot.sources.kubernetes.listing import discover
 async def checks(api: Api) -> AsyncIterator[Check]:
     paths = await discover(api)
     for kind in kinds.ALL:
-        subject, needed = f"permission {kind.permission}", kind in (kinds.NODES, kinds.PODS)
-        fix = f"Grant get, list and watch on {kind.permission}, as manifests/base/rbac.yaml does."
-        fix += f" Then I could see {kind.gives}." if kind.gives else ""
+        resource, needed = kind.permission, kind in (kinds.NODES, kinds.PODS)
+        subject = tr("permission {resource}", resource=resource)
+        fix = tr("Grant get, list and watch on {resource}, as manifests/base/rbac.yaml does.", resource=resource)
+        fix += f" {tr(kind.gives)}" if kind.gives else ""
         try:
             if kind.name not in paths:
                 raise Refused(404, "not served")
             await api.get(paths[kind.name], {**kind.params, "limit": "1"})
-            if api.via or kind.namespace or await _allowed(api, verb="watch", group=kind.group, resource=kind.plural):
-                yield Check(subject, f"can list, through {api.via}" if api.via else "can list and watch")
+            if api.via:
+                yield Check(subject, tr("can list, through {program}", program=api.via))
+            elif kind.namespace or await _allowed(api, verb="watch", group=kind.group, resource=kind.plural):
+                yield Check(subject, tr("can list and watch"))
             else:
-                yield Check(subject, "can list but not watch, so it is polled", fix, optional=True)
+                yield Check(subject, tr("can list but not watch, so it is polled"), fix, optional=True)
         except UpstreamError as error:
             if isinstance(error, Refused) and error.status == 404:
-                yield Check(subject, "not on this cluster")
+                yield Check(subject, tr("not on this cluster"))
             else:
                 yield Check(subject, str(error), fix, optional=not needed)
 
@@ -38,11 +42,14 @@ async def checks(api: Api) -> AsyncIterator[Check]:
         pods = {"resource": "pods", "namespace": probe.namespace_for(api.settings)}
         extras += [("probe", {"verb": verb, **pods}) for verb in ("create", "delete")]
     for component, attributes in extras:
-        subject = f"permission to {attributes['verb']} pods{'/exec' if component == 'exec' else ''}"
+        resource = "pods/exec" if component == "exec" else "pods"
+        # Translators: {rbac_verb} is get, create or delete, in English as Kubernetes names them.
+        subject = tr("permission to {rbac_verb} {resource}", rbac_verb=attributes["verb"], resource=resource)
         if await _allowed(api, **attributes):
-            yield Check(subject, "granted")
+            yield Check(subject, tr_as("permission", "granted"))
         else:
-            yield Check(subject, "missing", f"Add manifests/components/{component} to your kustomization.")
+            fix = tr("Add {folder} to your kustomization.", folder=f"manifests/components/{component}")
+            yield Check(subject, tr_as("permission", "missing"), fix)
 
 
 async def _allowed(api: Api, **attributes: str) -> bool:

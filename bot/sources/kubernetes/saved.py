@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, structs
 
 from bot.config import Kubernetes
+from bot.languages import tr
 from bot.model import Gap, Snapshot
 from bot.sources.files import Document
 from bot.sources.kubernetes import kinds
@@ -52,7 +53,8 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
             listings[kind.name][keyed.key] = keyed.record
         kindless += not name
     if "Node" not in listings:
-        raise ValueError(f"holds no nodes; save them with `{_HOW_TO_SAVE}`")
+        # Translators: follows a file's name and a colon.
+        raise ValueError(tr("holds no nodes; save them with `{command}`", command=_HOW_TO_SAVE))
     for kind in kinds.ALL:
         if kind.name in listings:
             inventory.replace(kind, listings[kind.name])

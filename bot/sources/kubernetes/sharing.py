@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
+from bot.languages import tr
 from bot.model import Card, Share
 from bot.sources.kubernetes.objects import Metadata
 from bot.sources.kubernetes.vendors import NVIDIA, VOLCANO_SLOTS
@@ -67,13 +68,13 @@ def share_in_annotations(meta: Metadata) -> tuple[int, Share] | None:
         return None
     cards = meta.annotations.get("gpu-fraction-num-devices", "1")
     if not re.fullmatch(r"[1-9][0-9]{0,3}", cards):
-        raise ValueError("gpu-fraction-num-devices must be a whole number")
+        raise ValueError(tr("gpu-fraction-num-devices must be a whole number"))
     if memory is not None:
         if not re.fullmatch(r"[1-9][0-9]{0,6}", memory):
-            raise ValueError("gpu-memory must be a whole number of MiB")
+            raise ValueError(tr("gpu-memory must be a whole number of MiB"))
         return int(cards), Share(memory_mib=int(memory), splits_whole_cards=True)
     if not re.fullmatch(r"0?\.[0-9]{1,9}|1(\.0*)?", fraction or "") or not float(fraction or 0):
-        raise ValueError("gpu-fraction must be between 0 and 1")
+        raise ValueError(tr("gpu-fraction must be between 0 and 1"))
     return int(cards), Share(fraction=float(fraction or 0), splits_whole_cards=True)
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
+from bot.languages import tr_n
 from bot.model import Gap, Scope, Snapshot, clock
 from bot.sources.base import Check, Source
 from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
@@ -135,7 +136,7 @@ class KubernetesSource(Source):
     async def _list(self, kind: ObjectKind, paths: dict[str, str], selectors: list[Params]) -> dict[str, Any]:
         def report(number: int) -> None:
             if kind is kinds.PODS:
-                self.progress = f"{number:,} pods"
+                self.progress = tr_n("{n} pod", "{n} pods", number)
 
         if kind.name not in paths:
             raise Refused(404, "not served")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from bot.languages import tr
 from bot.model.text import clip
 
 Json = dict[str, Any]
@@ -44,14 +45,14 @@ def _at(tree: Json, *keys: str) -> Json:
     for key in keys:
         tree = tree.get(key) or {}
         if not isinstance(tree, dict):
-            raise ValueError(f"{key} must be a mapping")
+            raise ValueError(tr("{key} must be a mapping", key=key))
     return tree
 
 
 def _each(tree: Json, key: str) -> list[Json]:
     items = tree.get(key) or []
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise ValueError(f"{key} must be a list of mappings")
+        raise ValueError(tr("{key} must be a list of mappings", key=key))
     return items
 
 
@@ -60,7 +61,7 @@ def _count(tree: Json, key: str, default: int = 1) -> int:
     if value is None:
         return default
     if not str(value).isdecimal() or len(str(value)) > 10:
-        raise ValueError(f"{key} must be a whole number, not {clip(str(value), 20)}")
+        raise ValueError(tr("{key} must be a whole number, not {value}", key=key, value=clip(str(value), 20)))
     return int(value)
 
 
@@ -136,7 +137,8 @@ def _train_job(workload: Workload) -> Iterator[Part]:
     resources = _at(trainer, "resourcesPerNode")
     parts = list(_job_set(Workload(workload.name, _at(runtime, "template", "spec"), {})))
     if not parts and not resources:
-        raise ValueError(f"add the {' '.join(runtime_key)} to the file: it says how many GPUs")
+        kind, name = runtime_key
+        raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
     unseen = Part("node", 1, {"spec": {"containers": [{"name": "node"}]}}, is_complete=False)
     is_overridden = any(key.endswith(("Overrides", "Patches")) and value for key, value in workload.spec.items())
     for part in parts or [unseen]:
@@ -158,7 +160,7 @@ def _with_resources(template: Json, resources: Json) -> Json:
 
 def _ray(workload: Workload) -> Iterator[Part]:
     if workload.spec.get("clusterSelector"):
-        raise ValueError("it runs on a Ray cluster that exists already, so it asks the scheduler for nothing")
+        raise ValueError(tr("it runs on a Ray cluster that exists already, so it asks the scheduler for nothing"))
     spec = _at(workload.spec, "rayClusterSpec") or _at(workload.spec, "rayClusterConfig") or workload.spec
     cluster = {"ray.io/cluster": workload.name}
     if head := _at(spec, "headGroupSpec", "template"):

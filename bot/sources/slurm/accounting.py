@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from bot.languages import tr
 from bot.model.job_runs import JobRun
 from bot.model.jobs import Ending
 from bot.model.text import clip
@@ -43,7 +44,8 @@ def from_text(text: str) -> Iterator[Accounted]:
             try:
                 yield _job_in(row)
             except ValueError as error:
-                raise ValueError(f"job {clip(_id_in(row), 30)}, in row {number}: {error}") from None
+                job = clip(_id_in(row), 30)
+                raise ValueError(tr("job {job}, in row {row}: {reason}", job=job, row=number, reason=error)) from None
 
 
 def _rows(lines: list[str]) -> Iterator[Row]:
@@ -62,10 +64,11 @@ def _rows(lines: list[str]) -> Iterator[Row]:
     names = [name.strip('" ').lower() for name in names]
     for choices in (*_NEEDED, _SIZE_COLUMNS):
         if not set(choices).intersection(names):
-            raise ValueError(f"it has no column {choices[0]}; save it with `sacct -a -X -P -S START -o {FIELDS}`")
+            command = f"sacct -a -X -P -S START -o {FIELDS}"
+            raise ValueError(tr("it has no column {name}; save it with `{command}`", name=choices[0], command=command))
     for row in cells:
         if len(row) < len(names) - (not names[-1]):
-            raise ValueError(f"the row of {clip(row[0], 30)} is cut off")
+            raise ValueError(tr("the row of {job} is cut off", job=clip(row[0], 30)))
         yield dict(zip(names, (cell.strip('" ') for cell in row), strict=False))
 
 
@@ -86,7 +89,7 @@ def _id_in(row: Row) -> str:
 def _job_in(row: Row) -> Accounted:
     submitted, started, ended = (_moment(row.get(column, "")) for column in ("submit", "start", "end"))
     if submitted is None:
-        raise ValueError("it has no submit time")
+        raise ValueError(tr("it has no submit time"))
     state = row.get("state", "").split(" ")[0].rstrip("+")
     if "end" not in row and started is not None and state not in ("RUNNING", "SUSPENDED"):
         ended = started + (slurm_seconds(row["elapsed"]) or 0 if "elapsed" in row else int(row["elapsedraw"]))
@@ -100,7 +103,7 @@ def _job_in(row: Row) -> Accounted:
     ending = Ending(state, ended, _whole(exit_code), _whole(signal), _nodes(row.get("nodelist", ""), started))
     tres = row.get("alloctres") or row.get("reqtres", "")
     if tres.endswith("+"):
-        raise ValueError(f"“{clip(tres, 30)}” is cut off; widen the columns, or use sacct -P")
+        raise ValueError(tr("“{text}” is cut off; widen the columns, or use sacct -P", text=clip(tres, 30)))
     cpus = parse_tres(tres).get("cpu", 0) // 1000 or max(_whole(row.get(column, "")) for column in _CPU_COLUMNS)
     run = JobRun(
         id=_id_in(row),
@@ -168,7 +171,8 @@ def _moment(text: str) -> float | None:
     try:
         return float(text) if text.isdecimal() else datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
-        raise ValueError(f"“{clip(text, 30)}” is not a time; widen the columns, or use sacct -P") from None
+        problem = tr("“{text}” is not a time; widen the columns, or use sacct -P", text=clip(text, 30))
+        raise ValueError(problem) from None
 
 
 def _whole(text: str) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from bot.languages import tr
 from bot.model.text import clip
 
 Options = dict[str, str]
@@ -64,7 +65,7 @@ def _words(line: str) -> Iterator[str]:
         if word.startswith("#"):
             return
         if word in ("'", '"'):
-            raise ValueError("an #SBATCH line has an unmatched quote")
+            raise ValueError(tr("an #SBATCH line has an unmatched quote"))
         yield re.sub(r"""\\(.)|"([^"]*)"|'([^']*)'""", lambda part: part[1] or part[2] or part[3] or "", word)
 
 
@@ -84,11 +85,11 @@ def _options(words: list[str]) -> Options:
         elif len(word) > 1 and word[0] == "-" and word[1] in _SHORT:
             name, value, has_value = _SHORT[word[1]], word[2:], len(word) > 2
         else:
-            raise ValueError(f"sbatch would refuse “{clip(word, 40)}” in an #SBATCH line")
+            raise ValueError(tr("sbatch would refuse “{word}” in an #SBATCH line", word=clip(word, 40)))
         if not has_value and name not in _FLAGS:
             value = next(rest, "")
             if not value:
-                raise ValueError(f"--{name} needs a value")
+                raise ValueError(tr("--{option} needs a value", option=name))
         options["ntasks-per-node" if name == "tasks-per-node" else name] = value
     return options
 
@@ -96,8 +97,8 @@ def _options(words: list[str]) -> Options:
 def _long_name(typed: str) -> str:
     """Any beginning will do that only one option has."""
     names = [typed] if typed in _NAMES else [name for name in _NAMES if name.startswith(typed)]
-    if len(names) != 1:
-        raise ValueError(
-            f"sbatch {'has several options that begin with' if names else 'has no option'} --{clip(typed, 40)}"
-        )
+    if not names:
+        raise ValueError(tr("sbatch has no option --{option}", option=clip(typed, 40)))
+    if len(names) > 1:
+        raise ValueError(tr("sbatch has several options that begin with --{option}", option=clip(typed, 40)))
     return names[0]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from bot.languages import figure, tr
 from bot.model import Job, Requirement, Role, Shape, Unjudged
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Exclusive
@@ -44,12 +45,17 @@ def read_script(script: str) -> Job:
     every = components(script)
     jobs = [_component(options) for options in every]
     if not any(job.gpus for job in jobs):
-        is_cut_short = len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(re.findall(r"(?m)^#SBATCH", _head(script)))
-        hint = "; sbatch ignores #SBATCH lines that are indented or come after a command" if is_cut_short else ""
-        if not hint and "exclusive" in every[0]:
-            hint = " by number; add --gpus-per-node, and I can judge it"
-        raise ValueError(f"it asks for no GPUs{hint}")
+        raise ValueError(_no_gpus(script, every[0]))
     return jobs[0] if len(jobs) == 1 else _heterogeneous(jobs)
+
+
+def _no_gpus(script: str, options: Options) -> str:
+    is_cut_short = len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(re.findall(r"(?m)^#SBATCH", _head(script)))
+    if is_cut_short:
+        return tr("it asks for no GPUs; sbatch ignores #SBATCH lines that are indented or come after a command")
+    if "exclusive" in options:
+        return tr("it asks for no GPUs by number; add --gpus-per-node, and I can judge it")
+    return tr("it asks for no GPUs")
 
 
 def _head(script: str) -> str:
@@ -79,7 +85,7 @@ def _component(options: Options) -> Job:
     layout = _layout(options)
     seconds = slurm_seconds(options["time"]) if "time" in options else None
     if "time" in options and seconds is None:
-        raise ValueError(f"--time={clip(options['time'], 40)} is not a time, such as 8:00:00")
+        raise ValueError(tr("--time={value} is not a time, such as 8:00:00", value=clip(options["time"], 40)))
     if seconds == 0:
         seconds = _UNLIMITED
     role = Role(
@@ -105,7 +111,10 @@ def _number(options: Options, name: str) -> int | None:
     if name not in options:
         return None
     if not re.fullmatch(r"[0-9]{1,6}", options[name]) or not 0 < int(options[name]) <= _MOST:
-        raise ValueError(f"--{name} must be a number from 1 to {_MOST:,}, not “{clip(options[name], 40)}”")
+        most, value = figure(_MOST), clip(options[name], 40)
+        raise ValueError(
+            tr("--{option} must be a number from 1 to {most}, not “{value}”", option=name, most=most, value=value)
+        )
     return int(options[name])
 
 
@@ -113,7 +122,8 @@ def _gpus(options: Options, name: str) -> Gres | None:
     if name not in options:
         return None
     if not re.fullmatch(r"(?:[\w.+-]+:)?[0-9]{1,6}(?:,.*)?", options[name]):
-        raise ValueError(f"--{name} takes [TYPE:]NUMBER, not “{clip(options[name], 40)}”")
+        value = clip(options[name], 40)
+        raise ValueError(tr("--{option} takes [TYPE:]NUMBER, not “{value}”", option=name, value=value))
     return parse_gres(f"gpu:{options[name].partition(',')[0]}")[0]
 
 
@@ -134,7 +144,14 @@ def _layout(options: Options) -> _Layout:
     if tasks and tasks < nodes:
         nodes = most = tasks  # as sbatch does, with a warning
     if tasks and tasks_per_node and tasks > most * tasks_per_node:
-        raise ValueError(f"{tasks} tasks don't fit on {most} nodes at {tasks_per_node} on each")
+        raise ValueError(
+            tr(
+                "{tasks} tasks don't fit on {nodes} nodes at {each} on each",
+                tasks=tasks,
+                nodes=most,
+                each=tasks_per_node,
+            )
+        )
     all_tasks = tasks or nodes * (tasks_per_node or 1)
 
     in_all, gpus_per_task = _gpus(options, "gpus"), _gpus_per_task(options)
@@ -146,7 +163,10 @@ def _layout(options: Options) -> _Layout:
     if on_each_node and in_all:
         nodes = max(nodes, math.ceil(in_all.count / max(1, on_each_node.count)))
     if on_each_node and in_all and nodes > most:
-        raise ValueError(f"it asks for {in_all.count} GPUs in all, but for only {on_each_node.count} on each node")
+        total, each = in_all.count, on_each_node.count
+        raise ValueError(
+            tr("it asks for {total} GPUs in all, but for only {each} on each node", total=total, each=each)
+        )
     gpus, total = (on_each_node, on_each_node.count * nodes) if on_each_node else _divided(in_all, nodes)
     if tasks_per_gpu := _number(options, "ntasks-per-gpu"):
         all_tasks = tasks or total * tasks_per_gpu
@@ -159,7 +179,7 @@ def _layout(options: Options) -> _Layout:
 
 def _gpus_per_node(options: Options) -> Gres | None:
     if "$" in options.get("gres", ""):
-        raise ValueError("sbatch doesn't expand variables in #SBATCH lines, as in --gres")
+        raise ValueError(tr("sbatch doesn't expand variables in #SBATCH lines, as in --gres"))
     if per_socket := _gpus(options, "gpus-per-socket"):
         return replace(per_socket, count=per_socket.count * (_number(options, "sockets-per-node") or 1))
     return next(iter(parse_gres(options.get("gres", ""))), None) or _gpus(options, "gpus-per-node")
@@ -174,7 +194,10 @@ def _divided(in_all: Gres | None, nodes: int) -> tuple[Gres | None, int]:
     if in_all is None:
         return None, 0
     if in_all.count < nodes:
-        raise ValueError(f"it asks for {nodes} nodes, and each needs a GPU, but for only {in_all.count} in all")
+        total = in_all.count
+        raise ValueError(
+            tr("it asks for {nodes} nodes, and each needs a GPU, but for only {total} in all", nodes=nodes, total=total)
+        )
     return replace(in_all, count=math.ceil(in_all.count / nodes)), in_all.count
 
 
@@ -183,7 +206,8 @@ def _bytes(options: Options, name: str) -> int | None:
         return None
     found = re.fullmatch(r"(?i)([0-9]{1,12})(?:([kmgt])b?)?", options[name])
     if not found:
-        raise ValueError(f"--{name} takes a size such as 64G, not “{clip(options[name], 40)}”")
+        value = clip(options[name], 40)
+        raise ValueError(tr("--{option} takes a size such as 64G, not “{value}”", option=name, value=value))
     nbytes: int = int(found[1]) * KIB ** (1 + "kmgt".index((found[2] or "m").lower()))
     return math.ceil(nbytes / MIB) * MIB
 
@@ -193,10 +217,10 @@ def _shape(options: Options, layout: _Layout) -> Shape:
     kind, profile = kind_of(gpus)
     per_task, per_gpu = _number(options, "cpus-per-task"), _number(options, "cpus-per-gpu")
     if per_task and per_gpu:
-        raise ValueError("sbatch takes only one of --cpus-per-task and --cpus-per-gpu")
+        raise ValueError(tr("sbatch takes only one of --cpus-per-task and --cpus-per-gpu"))
     memory = {name: _bytes(options, name) for name in ("mem", "mem-per-cpu", "mem-per-gpu") if name in options}
     if len(memory) > 1:
-        raise ValueError("sbatch takes only one of --mem, --mem-per-cpu and --mem-per-gpu")
+        raise ValueError(tr("sbatch takes only one of --mem, --mem-per-cpu and --mem-per-gpu"))
     least_cpus = max(per_task or 1, (per_gpu or 0) * gpus.count, _number(options, "mincpus") or 0)
     defaults: list[Literal["cpu", "memory"]] = [] if per_task or per_gpu else ["cpu"]
     if not memory:

@@ -4,6 +4,7 @@ import itertools
 import re
 from datetime import datetime
 
+from bot.languages import tr
 from bot.sources.slurm.gres import parse_gres, parse_tres
 from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 
@@ -78,7 +79,7 @@ def nodes(text: str) -> list[NodeRecord]:
 def _node(chunk: str) -> NodeRecord:
     fields = _fields(_FREE_TEXT.split(chunk, maxsplit=1)[0])
     if not fields.keys() >= {"State", "AllocTRES"}:
-        raise ValueError(f"the text for {fields['NodeName']} is cut off; save it again")
+        raise ValueError(tr("the text for {node} is cut off; save it again", node=fields["NodeName"]))
     state = re.findall(r"\w+", fields["State"]) + [
         flag for mark, flag in _STATE_MARKS.items() if mark in fields["State"]
     ]
