@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for a server more than they compute. Those of one file share their servers.
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
-.PHONY: demo lint quick test golden bench
+.PHONY: demo lint quick test golden catalogs bench
 
 demo: .venv/runtime
 	$(BIN)/gpus demo
@@ -23,6 +23,9 @@ test: lint
 golden: .venv/dev
 	rm -f tests/golden/*.txt
 	$(BIN)/pytest --quiet --renew-golden tests/test_golden.py
+
+catalogs: .venv/dev
+	$(BIN)/python -m tests.support.catalogs
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from bot import languages
 from bot.errors import did_you_mean
 from bot.languages import tr
 from bot.model.incidents import NoticeKind
@@ -140,6 +141,7 @@ class Slack(Section, frozen=True):
     workspaces: tuple[Workspace, ...] = ()
     email_domain: str | None = None
     commands_per_minute: Annotated[int, Meta(gt=0)] = 600
+    tables: bool = True
 
 
 class Digest(Section, frozen=True):
@@ -152,6 +154,7 @@ class Config(Section, frozen=True):
     state: str = "gpus.db"
     listen: str = "127.0.0.1:8080"
     cache_ttl: Duration = Duration(10)
+    language: str = languages.ENGLISH
     log_format: Literal["plain", "json"] = "plain"
     clusters: tuple[Kubernetes | Slurm, ...] = ()
     notices: Notices = field(default_factory=Notices)
@@ -164,6 +167,8 @@ class Config(Section, frozen=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r".*:\d{1,5}", self.listen) or self.address[1] > 65535:
             raise ValueError(tr('`listen` must be a host and a port, like "127.0.0.1:8080"'))
+        if self.language not in languages.available():
+            raise ValueError(tr("`language` must be one of {choices}", choices=", ".join(languages.available())))
         names = [cluster.name for cluster in self.clusters]
         if len({name.lower() for name in names}) < len(names):
             raise ValueError(tr("two clusters have the same name"))

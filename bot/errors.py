@@ -1,7 +1,7 @@
 """The failures that people are told about. Their text names the cause and, if it can, the fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bot.languages import current, tr
 
@@ -10,6 +10,10 @@ _MOST_COMPARED = 100  # difflib takes a tenth of a millisecond for each similar 
 
 class InputError(Exception):
     """A bad question, option, config or file, or an unknown name."""
+
+    def __init__(self, message: str, commands: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.commands = list(dict.fromkeys(commands))  # to try instead
 
 
 class UpstreamError(Exception):

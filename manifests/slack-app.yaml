@@ -10,6 +10,11 @@ features:
     home_tab_enabled: true
     messages_tab_enabled: true
     messages_tab_read_only_enabled: false
+  shortcuts:
+    - name: Find GPUs…
+      type: global
+      callback_id: find_gpus
+      description: See where a job would fit
   slash_commands:
     - command: /gpus # keep it the same as `command` under [slack]
       description: Ask about the GPU clusters
@@ -27,7 +32,7 @@ oauth_config:
       - groups:history # the same, in private channels
       - files:write # the report's chart
       - files:read # a job's file that someone attaches to their question
-      - users:read # to tell colleagues from outsiders, on Enterprise Grid and in shared channels
+      - users:read # each person's language; and to tell colleagues from outsiders, on Enterprise Grid and in shared channels
       # With `email_domain`, add users:read.email.
 settings:
   socket_mode_enabled: true

@@ -68,6 +68,13 @@ class Watch(Struct, frozen=True):
         return " ".join(self.words[1:])
 
 
+class Preferences(Struct, frozen=True, omit_defaults=True):
+    """What one member has chosen for themselves."""
+
+    user: str | None = None  # whom they say that they are, which nobody has checked
+    language: str | None = None
+
+
 class GpuTime(NamedTuple):
     cluster: str
     group: str | int  # a model, a team, or the start of an hour
@@ -87,6 +94,7 @@ class Records(NamedTuple):
     mutes: Mapping[str, Mute] = {}
     watches: Mapping[str, Watch] = {}
     opt_outs: Mapping[str, float] = {}
+    preferences: Mapping[str, Preferences] = {}
     gpu_time: ReadGpuTime = lambda *_: []
     job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

@@ -1,5 +1,6 @@
 """Seconds and bytes."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -33,6 +34,15 @@ def parse_duration(text: str) -> float:
         return float(durationpy.from_str(compact).total_seconds())
     except ValueError:
         raise InputError(tr("{text} is too long a duration", text=repr(text))) from None
+
+
+def typed_duration(seconds: float) -> str:
+    """As someone would type it: 1h30m, 36h or 7d."""
+    if seconds and seconds % DAY == 0:
+        return f"{int(seconds // DAY)}d"
+    minutes, rest = divmod(math.ceil(seconds), MINUTE)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{number}{unit}" for number, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if number)
 
 
 def slurm_seconds(text: str) -> float | None:

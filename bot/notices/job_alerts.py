@@ -104,11 +104,9 @@ def _stopped(cluster: ClusterView, ended: Sequence[JobRun], now: float) -> Itera
             yield replace(_about("stopped", cluster, job), ending=requeued[job.id])
 
 
-def posts_for(alert: Alert) -> Iterator[Post]:
+def post_for(alert: Alert, member: str) -> Post:
     name = hashlib.sha256(alert.key.encode(errors="replace")).hexdigest()[:16]
-    document = _message(alert)
-    for member in alert.to:
-        yield Post(f"alert-{name}/{member}", member, document)
+    return Post(f"alert-{name}/{member}", member, _message(alert))
 
 
 def _message(alert: Alert) -> Document:

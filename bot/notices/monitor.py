@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from bot.config import Cluster
 from bot.errors import InputError
+from bot.languages import speaking
 from bot.model import Node
+from bot.model.alerts import Alert
 from bot.model.incidents import Incident, Workload
 from bot.model.mutes import in_force
 from bot.model.records import Sample, Watch
@@ -22,7 +24,7 @@ from bot.notices.conditions import observe
 from bot.notices.digest import digest_due
 from bot.notices.incidents import advance, key_of, may_change
 from bot.notices.job_monitor import JobMonitor
-from bot.notices.posts import Contacts, Post, incident_posts, owner_posts
+from bot.notices.posts import Contacts, Post, incident_posts, is_member, owner_posts
 from bot.notices.pruning import DELIVERY_PERIOD, pruning
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
@@ -95,7 +97,12 @@ class Monitor:
         contacts: dict[str, Contacts] = {}
         for by_incident in self._contacts.values():
             contacts |= by_incident
-        return await asyncio.to_thread(self._posts, contacts, self._clock())
+        since = self._clock() - DELIVERY_PERIOD
+        ended_watches = [it for it in self._store.watches.values() if it.ended and it.ended > since]
+        alerts = [alert for alert in self._store.alerts.values() if alert.at > since]
+        recipients = {watch.member for watch in ended_watches}.union(*(it.to for it in alerts), *contacts.values())
+        languages = {member: await self._people.language_of(member) for member in filter(is_member, recipients)}
+        return await asyncio.to_thread(self._posts, contacts, ended_watches, alerts, languages)
 
     async def prune(self) -> None:
         now = self._clock()
@@ -194,19 +201,34 @@ class Monitor:
         usable = [it for it in readings if it.is_current and it.snapshot and not it.snapshot.usage_unknown]
         return self._dispatcher.context(query, asker, usable)
 
-    def _posts(self, contacts: Mapping[str, Contacts], now: float) -> list[Post]:
-        store = self._store
+    def _posts(
+        self,
+        contacts: Mapping[str, Contacts],
+        ended_watches: Sequence[Watch],
+        alerts: Sequence[Alert],
+        languages: Mapping[str, str],
+    ) -> list[Post]:
+        """`languages` is by member. Channels have the config's."""
+
+        def language_of(contact: str) -> str:
+            return languages.get(contact, self._config.language)
+
+        store, now = self._store, self._clock()
+        posts = []
+        for watch in ended_watches:
+            with speaking(language_of(watch.member)):
+                posts.append(watches.post_for(watch))
+        for alert in alerts:
+            for member in (member for member in alert.to if member not in store.opt_outs):
+                with speaking(language_of(member)):
+                    posts.append(job_alerts.post_for(alert, member))
         mutes = in_force(store.mutes.values(), now)
         incidents = _worth_posting(store.incidents.all(), now)
-        ended_watches = [it for it in store.watches.values() if it.ended and it.ended > now - DELIVERY_PERIOD]
-        alerts = [alert for alert in store.alerts.values() if alert.at > now - DELIVERY_PERIOD]
-        return [
-            *map(watches.post_for, ended_watches),
-            *(post for alert in alerts for post in job_alerts.posts_for(alert) if post.to not in store.opt_outs),
-            *incident_posts(incidents, mutes),
-            *(post for post in owner_posts(incidents, contacts, mutes) if post.to not in store.opt_outs),
-            *self._digest(now),
-        ]
+        with speaking(self._config.language):
+            to_owners = [
+                it for it in owner_posts(incidents, contacts, mutes, language_of) if it.to not in store.opt_outs
+            ]
+            return [*posts, *incident_posts(incidents, mutes), *to_owners, *self._digest(now)]
 
     def _digest(self, now: float) -> Iterator[Post]:
         channel = self._config.digest.channel

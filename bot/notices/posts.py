@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bot import languages
 from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.mutes import MuteIndex
 from bot.notices.messages.owners import owner_message
@@ -26,6 +27,7 @@ class Post:
     keep_updated: bool = False  # edited whenever its document changes
     send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
+    language: str = field(default_factory=lambda: languages.current().code)  # that its document is in
     fingerprint: str = field(init=False)  # of its document
 
     def __post_init__(self) -> None:
@@ -82,7 +84,9 @@ def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
         yield Post(f"{parent.key}/{change}/{at:.3f}", parent.to, document, at, parent.key, broadcast=broadcast)
 
 
-def owner_posts(incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: MuteIndex) -> Iterator[Post]:
+def owner_posts(
+    incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: MuteIndex, language_of: Callable[[str], str]
+) -> Iterator[Post]:
     """One message to each owner for each idle workload, and one for all the nodes that fail together.
 
     `contacts` is by the incident's id.
@@ -95,9 +99,11 @@ def owner_posts(incidents: Sequence[Incident], contacts: Mapping[str, Contacts],
                 told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
-        document = owner_message(group, workloads, in_person=is_member(contact))
         is_news = any(incident.is_open and not mutes.on(incident) for incident in group)
-        yield Post(f"{occasion}/{contact}", contact, document, keep_updated=True, send_if_new=is_news)
+        with languages.speaking(language_of(contact)):
+            document = owner_message(group, workloads, in_person=is_member(contact))
+            post = Post(f"{occasion}/{contact}", contact, document, keep_updated=True, send_if_new=is_news)
+        yield post
 
 
 def _occasion(incident: Incident) -> str | None:

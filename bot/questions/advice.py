@@ -10,7 +10,7 @@ from bot.languages import tr
 from bot.model import Job
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_command import free_query
+from bot.questions.job_command import free_query, typed_request
 from bot.questions.job_words import typed_job
 from bot.questions.query import Query
 from bot.questions.question import Json
@@ -24,9 +24,9 @@ from bot.scheduling.preemption import Preemption, preemption_for
 from bot.scheduling.remedies import Remedy, remedies_for, split_for_later
 from bot.scheduling.time_limits import Deadline, room_at_the_latest
 from bot.wording.amounts import listing
-from bot.wording.document import Line, Moment, Text, tr_spans
+from bot.wording.document import Action, Line, Moment, Text, tr_spans
 from bot.wording.forecasts import start_text
-from bot.wording.jobs import change_text, job_text
+from bot.wording.jobs import change_label, change_text, job_text
 
 
 class Suggestion(NamedTuple):
@@ -53,9 +53,9 @@ class Advice(NamedTuple):
         if self.preemption:
             yield Line(self._preemption_text(self.preemption))
         if self.split_for_later:
-            yield Line(self._split_text(self.split_for_later))
-        for suggestion in self.suggestions:
-            yield Line(self._remedy_text(suggestion.remedy))
+            yield Line(self._split_text(self.split_for_later), self._split_button(self.split_for_later))
+        for remedy, query in self.suggestions:
+            yield Line(self._remedy_text(remedy), Action(change_label(remedy), str(query)) if query else None)
         if self.deadline:
             yield Line(self._deadline_text(self.deadline))
 
@@ -90,6 +90,10 @@ class Advice(NamedTuple):
             return tr("As {job} it could fit on {cluster}, once there is room.", job=job, cluster=self.cluster.name)
         # Translators: {job} is another shape for it, like "2 nodes with 8 GPUs each".
         return tr("As {job} it could fit, once there is room.", job=job)
+
+    def _split_button(self, split: Job) -> Action | None:
+        query = typed_request(split).but(verb="when", cluster=self.cluster.name)
+        return Action(tr("When?"), str(query)) if split.shape.is_typed else None
 
     def _remedy_text(self, remedy: Remedy) -> str:
         placement = remedy.placement

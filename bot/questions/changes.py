@@ -8,7 +8,7 @@ from bot.errors import InputError, StateError
 from bot.languages import tr
 from bot.model.incidents import Incident
 from bot.model.mutes import Mute
-from bot.model.records import Watch
+from bot.model.records import Preferences, Watch
 from bot.questions.asker import Asker
 from bot.store import Store, Write
 
@@ -47,7 +47,13 @@ class SetDirectMessages:
     wanted: bool
 
 
-StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages
+@dataclass(frozen=True)
+class SetPreferences:
+    member: str
+    preferences: Preferences
+
+
+StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages | SetPreferences
 
 
 async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
@@ -73,8 +79,8 @@ def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
             return tr("Only their owner can say that they are still needed.")
         case AddWatch(watch) | RemoveWatch(watch) if watch.member != asker.member:
             return tr("That watch is someone else's.")
-        case SetDirectMessages(member) if member != asker.member:
-            return tr("Those direct messages are someone else's.")
+        case SetDirectMessages(member) | SetPreferences(member) if member != asker.member:
+            return tr("Those settings are someone else's.")
     return None
 
 
@@ -98,3 +104,5 @@ def _write(change: StateChange, store: Store, now: float) -> Write:
             return store.watches.remove(watch.id)
         case SetDirectMessages(member, wanted):
             return store.opt_outs.remove(member) if wanted else store.opt_outs.put(member, now)
+        case SetPreferences(member, preferences):
+            return store.preferences.put(member, preferences)

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from bot.config import Idle
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
 from bot.model.alerts import Stall
+from bot.model.hardware import short_name
 from bot.model.incidents import Demand
 from bot.model.node_names import short_host
 from bot.model.reasons import Deadlock, OwnOldPod, Reason
@@ -176,6 +177,23 @@ class ClusterView:
     @cached_property
     def models(self) -> set[str]:
         return {pool.model for node in self.snapshot.nodes for pool in node.pools if pool.model}
+
+    @cached_property
+    def typable_names(self) -> dict[str, set[str]]:
+        """By kind, in lower case."""
+        work: list[Holder | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
+        jobs = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
+        short_names = [short_name(model).split() for model in self.models]
+        models = {word for words in short_names for word in ("".join(words), *words) if not word.isalpha()}
+        names = {"model": models, "node": {*self.nodes, *self.by_short_name}, "job": jobs}
+        names |= {"user": self.users, "ns": self.teams, "partition": self.partitions}
+        return {kind: {name.lower() for name in of_that_kind} for kind, of_that_kind in names.items()}
+
+    @cached_property
+    def largest_nodes(self) -> dict[str, int]:
+        """In whole GPUs, by model."""
+        sizes = {(it.total, it.model or "") for node in self.snapshot.nodes for it in node.pools if it.kind == "whole"}
+        return {model: gpus for gpus, model in sorted(sizes)}
 
     @cached_property
     def label_keys(self) -> set[str]:

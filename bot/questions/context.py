@@ -7,7 +7,7 @@ from bot.config import Config
 from bot.languages import tr
 from bot.model import Job, Node
 from bot.model.incidents import Incident
-from bot.model.records import Records
+from bot.model.records import Preferences, Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.scheduling.forecasts.outlook import Forecast, Outlook
@@ -54,6 +54,10 @@ class Context:
         assert self.asker.member
         return self.asker.member
 
+    @property
+    def preferences(self) -> Preferences:
+        return self.records.preferences.get(self.asker.member or "", Preferences())
+
     def forecast_of_waiting(self, cluster: ClusterView, job: Job) -> Forecast:
         outlook = self.outlooks.get(cluster.name)
         return outlook.of_waiting(cluster.snapshot, job) if outlook else Forecast("none")
@@ -67,11 +71,6 @@ class Context:
     def with_cluster(self, cluster: ClusterView, text: str) -> str:
         """Where there are several."""
         return f"{text} ({cluster.name})" if len(self.clusters) > 1 else text
-
-    def node_name(self, cluster: ClusterView, name: str) -> str:
-        """For rows, where space is short: with its cluster only if another has a node of that name."""
-        is_ambiguous = sum(name in other.nodes for other in self.clusters) > 1
-        return self.with_cluster(cluster, name) if is_ambiguous else name
 
     def button(self, label: str, command: str, cluster: ClusterView | None = None, subject: str = "") -> Action:
         """It asks the given cluster, or else the same ones again."""

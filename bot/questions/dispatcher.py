@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -30,10 +30,11 @@ from bot.questions.registry import questions
 from bot.questions.reply import CachedResult, Reply
 from bot.sources.collector import PATIENCE, Collector, Reading
 from bot.store import Store
-from bot.wording.document import Document
+from bot.wording.document import Document, command_button
 
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
 _WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
+_ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
 
 T = TypeVar("T")
 
@@ -45,6 +46,16 @@ class Unreadable(Result):
         if len(names) > 1:
             return Document(tr("I can't read any cluster."), tone="warning")
         return Document(tr("I can't read {cluster}.", cluster=names[0]), tone="warning")
+
+
+@dataclass(frozen=True)
+class NeedsAClick(Result):
+    """A guess changes nothing by itself."""
+
+    query: Query
+
+    def document(self, context: Context) -> Document:
+        return Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(self.query))])
 
 
 class Dispatcher:
@@ -82,6 +93,8 @@ class Dispatcher:
             return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
         async with self._changing:  # each change is worked out from the state that the last one left
             reply = await self.off_the_loop(query, work)
+            if query.is_a_guess and reply.result.changes():
+                return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
 
@@ -119,9 +132,19 @@ class Dispatcher:
 
     async def read(self, query: Query, asker: Asker, telemetry_patience: float = 0) -> list[Reading]:
         question = questions()[query.verb]
+        if question.shows_names:
+            return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
         collectors = self.visible(query, asker) if question.topics else []
         patience = {"no": 0, "optional": telemetry_patience, "needed": None}[question.telemetry]
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
+
+    async def names_known_to(self, asker: Asker) -> Context:
+        """For making sense of what they typed."""
+        await asyncio.gather(*(collector.read(0) for collector in self.visible(_ANY_NAMES, asker)))
+        return self.names_at_hand(asker)
+
+    def names_at_hand(self, asker: Asker) -> Context:
+        return self.context(_ANY_NAMES, asker, [collector.latest() for collector in self.visible(_ANY_NAMES, asker)])
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
         """It changes nothing."""
@@ -133,7 +156,8 @@ class Dispatcher:
             answer = CachedResult(Unreadable(), context)
         else:
             answer = self._answer_anyone(question, query, context, readings)
-        return Reply(query, question, answer, readings, context.now, self._faults_for(asker))
+        shown = readings if question.topics else ()
+        return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
     def context(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Context:
         asked = [collector.cluster.name for collector in self.visible(query, asker)]
@@ -176,6 +200,7 @@ class Dispatcher:
             query.but(page=1),
             languages.current().code,
             member,
+            context.preferences if question.personal else None,
             in_slack,
             asker.users,
             asker.teams,

@@ -27,7 +27,7 @@ _REPEATABLE_OPTIONS = ("tolerate",)
 def parse(text: str) -> Query:
     if len(text) > MAX_LENGTH:
         raise InputError(tr("That question is too long: the limit is {number} characters.", number=figure(MAX_LENGTH)))
-    text = _cleaned(text)
+    text = cleaned(text)
     tokens = []
     common: list[tuple[str, str]] = []
     for token in _tokens(text.rstrip("?!. ")):
@@ -56,7 +56,13 @@ def _try_help() -> str:
     return " " + tr("Try {command}.", command="help")
 
 
-def _cleaned(text: str) -> str:
+def question_named_in(text: str) -> str | None:
+    """The verb of the question whose word it begins with."""
+    first = "".join(cleaned(text).lower().split()[:1]).rstrip("?!.")
+    return next((it.verb for it in questions().values() if first == it.verb or first in it.synonyms), None)
+
+
+def cleaned(text: str) -> str:
     text = re.sub(r"<(?:https?://|mailto:|tel:)([^|>]*)\|([^>]*)>", r"\2", text)  # Slack's automatic links
     text = re.sub(r"<(?:https?://|mailto:)([^|>]*?)/?>", r"\1", text)
     text = re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), text)
@@ -93,9 +99,8 @@ def _question_and_rest(tokens: list[str]) -> tuple[Question, list[str]]:
     first = tokens[0].lower()
     if first in ("-h", "--help"):
         return questions()["help"], []
-    for question in questions().values():
-        if first == question.verb or first in question.synonyms:
-            return question, tokens[1:]
+    if verb := question_named_in(first):
+        return questions()[verb], tokens[1:]
     if re.match(r"\d+(x|$)", first):  # as in "4 h100"
         return questions()["free"], tokens
     hint = did_you_mean(first, questions()) or _try_help()

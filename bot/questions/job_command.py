@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from bot.model import Job, Offer, Shape, Toleration
 from bot.model.hardware import short_name
 from bot.model.jobs import ANY_NODE
-from bot.model.units import GIB, KIB, MIB, MINUTE
+from bot.model.units import GIB, KIB, MIB, typed_duration
 from bot.questions.query import Query
 
 
@@ -17,7 +19,17 @@ def free_query(job: Job, offer: Offer) -> Query | None:
     has_more_to_it = shape.other_gpus or shape.exclusive or job.licences or job.has_rules
     if len(job.roles) > 1 or shares_nodes or has_more_to_it or not _selects_only_a_model(shape, offer):
         return None
-    return Query("free", tuple(_words(shape, offer)), tuple(_options(job, offer)))
+    if not shape.is_typed:
+        job = _as_typed(job, offer)
+    if job.written_for == "sbatch" and not job.partitions:
+        job = replace(job, partitions=(offer.admission.partition_name or "",))
+    return Query("free", tuple(_words(job.shape)), tuple(_options(job)))
+
+
+def typed_request(job: Job) -> Query:
+    """For a job that was typed. One GPU goes without saying, unless nothing else is said."""
+    words = list(_words(job.shape))
+    return Query("free", tuple(words[1:] if words[0] == "1" and words[1:] else words), tuple(_options(job)))
 
 
 def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:
@@ -25,25 +37,36 @@ def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:
     return all(rule.key == model_label for choice in shape.node_choices for rule in choice)
 
 
-def _words(shape: Shape, offer: Offer) -> Iterator[str]:
+def _as_typed(job: Job, offer: Offer) -> Job:
+    shape, admitted = job.shape, offer.admission.shape
+    is_tied_to_a_model = shape.model or shape.node_choices != ANY_NODE
+    typed = Shape(
+        gpus=shape.gpus,
+        # One resource name may stand for whole cards on some nodes, and for slices or shares on others.
+        kind=offer.pool.kind,
+        profile=offer.pool.profile,
+        model=short_name(offer.pool.model).lower() if is_tied_to_a_model else None,
+        gpu_memory_gb=shape.gpu_memory_gb,
+        cpu_milli=admitted.cpu_milli,
+        memory_bytes=admitted.memory_bytes,
+        tolerations=tuple(_tolerations_needed(offer)),
+    )
+    return job.with_shape(typed)
+
+
+def _words(shape: Shape) -> Iterator[str]:
     yield str(shape.gpus)
-    if shape.is_typed:
-        yield from (shape.model or "").split()
-    elif shape.model or shape.node_choices != ANY_NODE:
-        yield from short_name(offer.pool.model).lower().split()
+    yield from (shape.model or "").split()
     if shape.gpu_memory_gb:
         yield f"{shape.gpu_memory_gb}gb"
-
-    # One resource name may stand for whole cards on some nodes, and for slices or shares on others.
-    kind, profile = (shape.kind, shape.profile) if shape.is_typed else (offer.pool.kind, offer.pool.profile)
-    if profile:
-        yield profile
-    if kind == "shared" or (kind == "mig" and not profile):
-        yield kind
+    if shape.profile:
+        yield shape.profile
+    if shape.kind == "shared" or (shape.kind == "mig" and not shape.profile):
+        yield shape.kind
 
 
-def _options(job: Job, offer: Offer) -> Iterator[tuple[str, str]]:
-    shape = job.shape if job.shape.is_typed else offer.admission.shape
+def _options(job: Job) -> Iterator[tuple[str, str]]:
+    shape = job.shape
     if job.members > 1:
         yield "nodes", str(job.members)
     if same := job.roles[0].same:
@@ -52,12 +75,12 @@ def _options(job: Job, offer: Offer) -> Iterator[tuple[str, str]]:
         yield "cpu", f"{shape.cpu_milli}m" if shape.cpu_milli % 1000 else str(shape.cpu_milli // 1000)
     if shape.memory_bytes is not None:
         yield "mem", _size(shape.memory_bytes)
-    for toleration in shape.tolerations if shape.is_typed else _tolerations_needed(offer):
+    for toleration in shape.tolerations:
         yield "tolerate", _toleration(toleration)
-    if partitions := job.partitions or (job.written_for == "sbatch" and [offer.admission.partition_name or ""]):
-        yield "partition", ",".join(partitions)
+    if job.partitions:
+        yield "partition", ",".join(job.partitions)
     if job.seconds:
-        yield "time", _time(job.seconds)
+        yield "time", typed_duration(job.seconds)
     if not job.already_admitted:
         identity = {"ns": job.team, "user": job.user, "qos": dict(job.traits).get("qos")}
         identity["priority"] = dict(job.traits).get("priority-class")
@@ -81,9 +104,3 @@ def _size(nbytes: int) -> str:
     if nbytes % MIB == 0:
         return f"{nbytes // MIB}M"
     return f"{math.ceil(nbytes / KIB)}K"
-
-
-def _time(seconds: float) -> str:
-    minutes, rest = divmod(math.ceil(seconds), MINUTE)
-    hours, minutes = divmod(minutes, 60)
-    return "".join(f"{number}{unit}" for number, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if number)

@@ -1,10 +1,12 @@
 """Who is who, between the clusters and the chat. Never a guess from a similar name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from bot import languages
 from bot.config import Cluster, Config
+from bot.model.records import Preferences
 from bot.questions.asker import Asker
 
 
@@ -19,9 +21,15 @@ class Directory(Protocol):
 
     async def email_of(self, member: str) -> str | None: ...
 
+    async def locale_of(self, member: str) -> str | None:
+        """None also where it can't say in a moment."""
+
 
 class People:
-    def __init__(self, config: Config, clusters: Sequence[Cluster], directory: Directory) -> None:
+    def __init__(
+        self, config: Config, clusters: Sequence[Cluster], directory: Directory, preferences: Mapping[str, Preferences]
+    ) -> None:
+        self._preferences = preferences
         self._config = config
         self._clusters = clusters
         self._directory = directory
@@ -35,6 +43,10 @@ class People:
             return replace(asker, users=await self._users_of(member))
         except LookupFailed:
             return replace(asker, lookup_failed=True)
+
+    async def language_of(self, member: str) -> str:
+        chosen = self._preferences.get(member, Preferences()).language
+        return languages.nearest(chosen or await self._directory.locale_of(member)) or self._config.language
 
     def everyone_in(self, channel: str) -> Asker:
         return Asker(self._visible(None, channel), channel=channel)

@@ -14,6 +14,7 @@ class Query(Struct, frozen=True):
     cluster: str | None = None
     page: int = 1
     job: Job | None = None  # that the words describe, or that a file does
+    is_a_guess: bool = False  # at what someone's own words meant
 
     def option(self, name: str) -> str | None:
         return dict(self.options).get(name)

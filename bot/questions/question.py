@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bot.model import Topic
+from bot.questions.canonical import plainly
 from bot.questions.changes import StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -53,18 +54,22 @@ class Question:
     free_text: bool = False  # a word with = in it is just a word
     takes_patterns: bool = False  # its last word may end in the wildcard ?
     read_words: Callable[[Query], Query] = lambda query: query  # tidies or checks them before any cluster is read
+    canonical: Callable[[Query, Context], Query] = plainly  # the one way of writing it
+    lists_its_names: str = ""  # the command to offer after an error, if not its help
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
     named_job: Callable[[Query], str] = lambda query: ""  # the terminal also looks for it among the jobs that ended
 
     # Its lines in `help`: what to type, and what that gives, in `mark`.
     section: Section = "find"
     examples: Mapping[str, str] = field(default_factory=dict)
+    more_examples: Mapping[str, str] = field(default_factory=dict)  # only in its own help
 
     # What it reads. The terminal fetches nothing else, and gaps in anything else go unmentioned.
     topics: tuple[Topic, ...] = ("counts",)
     telemetry: Need = "no"  # `cluster.activity` and `cluster.findings`
     history: Need = "no"  # `context.records`
     forecasts: Need = "no"  # `context.outlooks`
+    shows_names: bool = False  # without topics, it still uses the clusters that have been read already
 
     # How it is asked and shown.
     personal: bool = False  # it is about the asker, so no channel ever sees it

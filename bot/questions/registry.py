@@ -30,6 +30,8 @@ _MODULES = (
     "unmute",
     "snooze",
     "dms",
+    "iam",
+    "language",
     "home",
     "help",
 )

@@ -13,7 +13,7 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
-from bot.wording.document import Document, Moment, Text, tr_spans
+from bot.wording.document import Command, Document, Moment, Text, tr_spans
 from bot.wording.statuses import gap_text, own_fault_text
 
 
@@ -36,6 +36,7 @@ class Reply:
     cached: CachedResult
     readings: Sequence[Reading]
     now: float
+    language: str
     own_faults: Sequence[OwnFault] = ()
 
     @property
@@ -45,6 +46,11 @@ class Reply:
     @property
     def document(self) -> Document:
         return self.cached.document
+
+    @property
+    def understood_as(self) -> Text:
+        """What their own words were taken to mean, if they were no command."""
+        return tr_spans("Understood as: {command}", command=Command(str(self.query))) if self.query.is_a_guess else ""
 
     @property
     def failed(self) -> bool:

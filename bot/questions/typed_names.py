@@ -132,6 +132,10 @@ def resolve_user(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list
     return _resolve(_USER, typed, clusters)
 
 
+def resolve_partition(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
+    return _resolve(_PARTITION, typed, clusters)
+
+
 def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
     known = [name for cluster in clusters for name in kind.known(cluster)]
     in_another_case = (name for name in known if name.lower() == typed.lower())

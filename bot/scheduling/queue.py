@@ -102,12 +102,19 @@ def _models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
     return models
 
 
+def pools_that_would_do(snapshot: Snapshot, job: Job) -> list[Pool]:
+    """One of each model."""
+    pools = [pool for pool in _pool_of_each_model(snapshot).values() if _could_use(job, pool)]
+    if not job.partitions:
+        return pools
+    in_its_partitions = {label for name in job.partitions for label in _models_by_partition(snapshot).get(name, ())}
+    return [pool for pool in pools if pool.label in in_its_partitions]
+
+
 def wanted_model(snapshot: Snapshot, job: Job) -> str:
     """The label of the one pool that would do for it, or nothing if several would."""
-    models = {label for label, pool in _pool_of_each_model(snapshot).items() if _could_use(job, pool)}
-    if job.partitions:
-        models &= {label for name in job.partitions for label in _models_by_partition(snapshot).get(name, ())}
-    return models.pop() if len(models) == 1 else ""
+    pools = pools_that_would_do(snapshot, job)
+    return pools[0].label if len(pools) == 1 else ""
 
 
 def is_fragmented(job: Job, rows: Sequence[Tally], model: str) -> bool:

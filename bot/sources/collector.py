@@ -10,7 +10,7 @@ from cachetools import TTLCache
 
 from bot.config import Cluster, Config
 from bot.errors import UpstreamError
-from bot.model import Device, Scope, Snapshot
+from bot.model import Device, Holder, Job, Scope, Snapshot
 from bot.model.clock import now as steady_now
 from bot.model.units import MINUTE
 from bot.sources.base import Source, Telemetry
@@ -54,6 +54,10 @@ class Cache(Generic[T]):
         if self._in_flight and patience != 0:
             await asyncio.wait([self._in_flight], timeout=patience)  # never cancels the shared task
         return self.last
+
+    def forget(self) -> None:
+        self._fresh.clear()
+        self.last = None
 
     async def close(self) -> None:
         if self._in_flight:
@@ -131,6 +135,13 @@ class Collector:
         self._stale_after = STALE_AFTER + config.cache_ttl
         self._reading: Reading | None = None
 
+    def read_at_least(self, scope: Scope) -> None:
+        """From now on. What has been read is kept, if it is enough."""
+        known = self.snapshots.last
+        if not (known and known.value and _is_enough(known.value, self.scope, scope)):
+            self.scope = scope
+            self.snapshots.forget()
+
     async def sample(self) -> None:
         """Start a telemetry fetch if one is due. Questions from Slack never do: some sources run commands."""
         if self.devices:
@@ -173,3 +184,10 @@ class Collector:
         if self.devices:
             await self.devices.close()
         await self.source.close()
+
+
+def _is_enough(snapshot: Snapshot, read: Scope, wanted: Scope) -> bool:
+    current: list[Job | Holder] = [*snapshot.waiting, *snapshot.holders]
+    names = (name for work in current for name in (work.name, work.id))
+    has_the_job = wanted.job in ("", read.job) or wanted.job in names
+    return read.topics >= wanted.topics and read.nodes in ((), wanted.nodes) and has_the_job

@@ -19,7 +19,7 @@ from bot.model.alerts import Alert
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
-from bot.model.records import Delivery, Records, Watch
+from bot.model.records import Delivery, Preferences, Records, Watch
 from bot.store import history, job_runs, migrations
 from bot.store.tables import RecordTable, Transaction, Write
 
@@ -44,6 +44,7 @@ class Store:
         self.alerts = RecordTable(database, "alerts", Alert)
         self.clusters = RecordTable(database, "clusters", float)  # when each was first read
         self.opt_outs = RecordTable(database, "opt_outs", float)  # members who want no direct messages
+        self.preferences = RecordTable(database, "preferences", Preferences)  # by member
 
     @classmethod
     def open(cls, path: str) -> Self:
@@ -106,6 +107,7 @@ class Store:
             mutes=MappingProxyType(self.mutes),
             watches=MappingProxyType(self.watches),
             opt_outs=MappingProxyType(self.opt_outs),
+            preferences=MappingProxyType(self.preferences),
             gpu_time=partial(self._read, history.seconds),
             job_runs=partial(self._read, job_runs.since),
             ended_called=partial(self._read, job_runs.ended_called),

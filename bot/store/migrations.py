@@ -120,5 +120,14 @@ def _add_job_tables(database: sqlite3.Connection) -> None:
     database.execute("CREATE INDEX job_runs_by_name ON job_runs (cluster, name)")
 
 
+def _add_preferences(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE preferences (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+
+
 # One step for each format. Released steps never change, so they use no struct of the model: append a new one.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_create_tables, _sentences_to_values, _add_job_tables)
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
+    _create_tables,
+    _sentences_to_values,
+    _add_job_tables,
+    _add_preferences,
+)

@@ -10,18 +10,7 @@ from bot.languages.catalog import Conjunction
 from bot.model import Kind
 from bot.model.units import DAY, GIB, HOUR, MIB, MINUTE
 
-UNITS: Mapping[Kind, str] = {"whole": "GPU", "mig": "slice", "shared": "share"}
 _ROUNDING = ((MINUTE, 1), (3 * HOUR, MINUTE), (3 * DAY, HOUR), (math.inf, DAY))  # below this much, to this step
-
-
-def count(number: float, noun: str, plural: str = "") -> str:
-    if number == 1:
-        return f"1 {noun}"
-    return f"{figure(number)} {plural or noun + 's'}"
-
-
-def agree(number: int, singular: str, plural: str) -> str:
-    return singular if number == 1 else plural
 
 
 def gpus(number: int, kind: Kind = "whole") -> str:

@@ -1,55 +1,90 @@
 """Lay rows out in monospaced columns, for Slack's code blocks and for the terminal alike."""
 
 import re
-import textwrap
+import unicodedata
 from collections.abc import Sequence
 
 _GAP = "  "
-_NUMERIC = re.compile(r"[~≤]?[\d?-][\d,.%/?]*( of [\d,]+| (s|min|h|d)\b.*)?|")
+_BELOW = "  └ "
+_BEGINS_AS_A_NUMBER = re.compile(r"[~≤]?[\d?-][\d,.%/?]*( .*|[^\x00-\x7f].*)?|")
+_LONGEST_NUMBER = 16  # with its units
 _NARROWEST_LAST_COLUMN = 24
+# A line may break at a space, and in Chinese between any characters, though not before a full stop or a comma.
+_UNBREAKABLE = re.compile(r" *(?:[\u3400-\u9fff]|[^ \u3400-\u9fff]+)[，。：；？！、）”]*")
+
+
+def width_of(text: str) -> int:
+    """In cells: Chinese characters take two, and accents none."""
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(unicodedata.category(character) in ("Mn", "Cf") for character in text)
+
+
+def is_numeric(column: Sequence[str]) -> bool:
+    return all(len(cell) <= _LONGEST_NUMBER and _BEGINS_AS_A_NUMBER.fullmatch(cell) for cell in column)
 
 
 def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) -> list[str]:
-    """Nothing is cut: a last column that doesn't fit wraps, or moves below its row."""
-    if not rows:
-        return []
+    """Nothing is cut: a last column that doesn't fit wraps, and any that have no room move below their row."""
     first_body_row = 1 if header else 0
     columns = [column for column in zip(*rows, strict=True) if any(column[first_body_row:])]
     if not columns:
         return [""] * len(rows)
-    numeric = [all(map(_NUMERIC.fullmatch, column[first_body_row:])) for column in columns]
-    *leading, last_column = map(_padded, columns, numeric)
-    indent = sum(len(column[0]) + len(_GAP) for column in leading)
-
-    # Where the last column has too little room, it goes below in every row: a mix is hard to scan.
-    longest_word = max((len(word) for cell in last_column for word in cell.split()), default=0)
-    cramped = width - indent < max(_NARROWEST_LAST_COLUMN, longest_word)
-    overflowing = sum(indent + len(cell) > width for cell in columns[-1])
-    all_below = cramped and 3 * overflowing > len(rows)
+    numeric = [is_numeric(column[first_body_row:]) for column in columns]
+    padded = list(map(_padded, columns, numeric))
+    kept = _columns_kept(padded, width)
 
     lines = []
-    for number, cell in enumerate(last_column):
-        start = "".join(column[number] + _GAP for column in leading)
-        last = cell.rstrip()
-        if numeric[-1] or not last or (indent + len(last) <= width and not all_below):
-            lines.append((start + last).rstrip())
-        elif not cramped:
-            lines += _wrapped(last, width, start, " " * indent)
-        else:
-            if start.strip():
-                lines.append(start.rstrip())
-            if number >= first_body_row:
-                lines += _wrapped(last, width, "  └ " if start else "", "    ")
+    for number in range(len(rows)):
+        if kept == len(columns):
+            start = "".join(column[number] + _GAP for column in padded[:-1])
+            lines += _with_last_cell(start, padded[-1][number].rstrip(), width)
+            continue
+        lines.append(_GAP.join(column[number] for column in padded[:kept]).rstrip())
+        is_header = number < first_body_row
+        if not is_header or kept < len(columns) - 1:  # one column below explains itself
+            lines += wrapped(" · ".join(filter(None, (it[number] for it in columns[kept:]))), width, _BELOW, "    ")
     return lines
 
 
+def wrapped(text: str, width: int, first: str = "", rest: str = "") -> list[str]:
+    """Names stay whole, so that they can be copied and searched for."""
+    pieces = _UNBREAKABLE.findall(text.strip())
+    if not pieces:
+        return []
+    lines = [first + pieces[0]]
+    for piece in pieces[1:]:
+        if width_of(lines[-1]) + width_of(piece) <= width:
+            lines[-1] += piece
+        else:
+            lines.append(rest + piece.lstrip())
+    return lines
+
+
+def _columns_kept(columns: Sequence[Sequence[str]], width: int) -> int:
+    """On a row's first line. The others go below in every row, because a mix is hard to scan."""
+    indent = 0
+    for number, column in enumerate(columns[:-1]):
+        if number and indent + width_of(column[0]) > width:
+            return number
+        indent += width_of(column[0]) + len(_GAP)
+    cells = [cell.rstrip() for cell in columns[-1]]
+    longest_word = max((width_of(word) for cell in cells for word in _UNBREAKABLE.findall(cell.strip())), default=0)
+    is_cramped = width - indent < max(_NARROWEST_LAST_COLUMN, longest_word)
+    overflowing = sum(indent + width_of(cell) > width for cell in cells)
+    return len(columns) - 1 if indent and is_cramped and 3 * overflowing > len(cells) else len(columns)
+
+
+def _with_last_cell(start: str, cell: str, width: int) -> list[str]:
+    if not cell or width_of(start + cell) <= width:
+        return [(start + cell).rstrip()]
+    lines = wrapped(cell, width, start, " " * width_of(start) if start else "    ")
+    has_room = width - width_of(start) >= _NARROWEST_LAST_COLUMN and all(width_of(line) <= width for line in lines)
+    return lines if has_room or not start else [start.rstrip(), *wrapped(cell, width, _BELOW, "    ")]
+
+
 def _padded(column: Sequence[str], to_the_right: bool) -> list[str]:
-    width = max(map(len, column))
-    return [cell.rjust(width) if to_the_right else cell.ljust(width) for cell in column]
-
-
-def _wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
-    # Names stay whole, so that they can be copied and searched for.
-    return textwrap.wrap(
-        text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
-    )
+    width = max(map(width_of, column))
+    paddings = [" " * (width - width_of(cell)) for cell in column]
+    return [pad + cell if to_the_right else cell + pad for cell, pad in zip(column, paddings, strict=True)]

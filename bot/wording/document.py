@@ -41,17 +41,24 @@ class Member:
 
 @dataclass(frozen=True)
 class Typed:
-    """A question to type, without the command's own name."""
+    """A question to type. It is shown after /gpus, or gpus."""
 
     words: str
 
 
-Span = str | Moment | Member | Typed
+@dataclass(frozen=True)
+class Command:
+    """The same, shown by itself."""
+
+    words: str
+
+
+Span = str | Moment | Member | Typed | Command
 Text = Span | Sequence["Text"]
 
 
 def spans(text: Text) -> Iterator[Span]:
-    if isinstance(text, str | Moment | Member | Typed):
+    if isinstance(text, Span):
         yield text
     else:
         for part in text:
@@ -76,8 +83,23 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A menu whose choice changes the answer in place."""
+
+    label: str
+    options: Sequence[Action]
+    chosen: Action
+
+
+def command_button(command: str) -> Action:
+    """Its label teaches the grammar."""
+    return Action(command, command)
+
+
+@dataclass(frozen=True)
 class Line:
     text: Text
+    action: Action | None = field(default=None, repr=False)  # a button beside it
 
 
 @dataclass(frozen=True)
@@ -129,6 +151,7 @@ class Document:
     actions: Sequence[Action] = ()
     tone: Tone = "plain"
     chart: Callable[[], bytes] | None = field(default=None, repr=False)  # a PNG; slow, so off the event loop
+    choices: Sequence[Choice] = ()
 
     @property
     def body(self) -> list[Part]:

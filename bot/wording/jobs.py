@@ -14,7 +14,6 @@ from bot.scheduling.topology import Closeness
 from bot.scheduling.whole_jobs import WholeJob
 from bot.usage.activity import Use
 from bot.wording.amounts import (
-    agree,
     cpus,
     duration,
     exact_duration,
@@ -103,21 +102,12 @@ def job_number(job: Job) -> int:
     return role_number(job.roles[0]) if len(job.roles) == 1 else job.members
 
 
-def role_verb(role: Role, singular: str, plural: str) -> str:
-    """The one that agrees with `role_text`."""
-    return agree(role.members * role.shape.gpus, singular, plural)
-
-
 def job_text(job: Job) -> str:
     """What it asks for."""
     if len(job.roles) == 1:
         return role_text(job.roles[0], job.one_per_node)
     members = nodes_or_pods(job.members, job.one_per_node)
     return tr("{nodes_or_pods} with {gpus} in all", nodes_or_pods=members, gpus=gpus(job.gpus, job.shape.kind))
-
-
-def job_verb(job: Job, singular: str, plural: str) -> str:
-    return role_verb(job.roles[0], singular, plural) if len(job.roles) == 1 else plural
 
 
 def whole_name(job: WholeJob) -> str:
@@ -290,6 +280,12 @@ def hardware_text(counts: Sequence[GpuCount]) -> str:
 def sizes_text(sizes: Sizes, sure: bool) -> str:
     """As in "1, 2 or 4": those that are sure to start, or those that only may."""
     return listing([str(size) for size, is_sure in sizes.items() if is_sure == sure], 4, "or")
+
+
+def change_label(remedy: Remedy) -> str:
+    """For its button."""
+    text = change_text(remedy)
+    return text[:1].upper() + text[1:]
 
 
 def change_text(remedy: Remedy) -> str:

@@ -10,12 +10,14 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
+from bot import languages
 from bot.config import Config
 from bot.errors import InputError, UpstreamError
-from bot.languages import tr
+from bot.languages import speaking, tr
 from bot.model.text import printable
 from bot.model.units import parse_duration
 from bot.sources.config_file import load_config
+from handlers.cli.language import language_for
 
 _EPILOG_WIDTH = 100
 
@@ -72,6 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--interval", metavar=tr("TIME"), type=_interval, default=10, help=tr("for --watch (default 10s)"))
     add("--width", metavar=tr("COLUMNS"), type=int, help=tr("fix the width"))
     add("--port", metavar=tr("PORT"), type=int, help=tr("for demo: the page's port (default 8080, or a free one)"))
+    add("--explain", metavar=tr("TEXT"), help=tr("print the command that some words mean, and run nothing"))
+    add("--language", metavar=tr("CODE"), type=_language, help=", ".join(languages.available()))
     add("--version", action="store_true", help=tr("print the version"))
     return parser
 
@@ -82,15 +86,30 @@ def _interval(text: str) -> float:
     return seconds
 
 
+def _language(text: str) -> str:
+    if code := languages.nearest(text):
+        return code
+    raise InputError(tr("I don't speak “{name}”. Try {choices}.", name=text, choices=", ".join(languages.available())))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # reading a cluster makes many objects and almost no cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    with speaking(language_for(argv)):
+        return _exit_status(argv)
+
+
+def _exit_status(argv: Sequence[str] | None) -> int:
     try:
         return _run(_parser().parse_intermixed_args(argv))
-    except (InputError, UpstreamError) as error:
+    except InputError as error:
+        lines = [f"gpus: {error}", *(f"  gpus {command}" for command in error.commands)]
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        return 2
+    except UpstreamError as error:
         print(f"gpus: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `gpus nodes | head`
@@ -116,6 +135,10 @@ def _run(options: argparse.Namespace) -> int:
 
         return backtest.run(options)
     settings = load_config(options.config) if options.config else Config()
+    if options.explain is not None:
+        from handlers.cli import explain
+
+        return asyncio.run(explain.run(options, settings))
     if options.words == ["serve"]:
         from handlers.cli.clusters import collectors_for
         from handlers.server import serve

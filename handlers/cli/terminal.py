@@ -1,16 +1,16 @@
 """Replies for a terminal or a pipe. Every string is stripped of control characters on its way out."""
 
-import textwrap
 from collections.abc import Iterator
 from datetime import datetime
 
 from bot import languages
 from bot.model.text import printable
 from bot.questions.reply import Reply
-from bot.wording.columns import align
+from bot.wording.columns import align, wrapped
 from bot.wording.document import (
     MARKS,
     Code,
+    Command,
     Facts,
     Heading,
     Line,
@@ -18,6 +18,7 @@ from bot.wording.document import (
     Moment,
     Note,
     Part,
+    Span,
     Table,
     Text,
     Typed,
@@ -33,6 +34,7 @@ def text(reply: Reply, width: int = 100) -> str:
 
 def lines(reply: Reply, width: int) -> Iterator[Styled]:
     document, now = reply.document, reply.now
+    yield from _paragraph(plain(reply.understood_as, now), "dim", width)
     yield from _paragraph(plain([MARKS[document.tone], " ", document.headline], now), "bold", width)
     after_block = False
     for part in document.body:
@@ -70,12 +72,12 @@ def _part(part: Part, width: int, now: float) -> Iterator[Styled]:
 
 
 def _paragraph(text: str, style: str, width: int) -> Iterator[Styled]:
-    for line in textwrap.wrap(printable(text).strip(), width, break_on_hyphens=False, break_long_words=False):
+    for line in wrapped(printable(text), width):
         yield line, style
 
 
 def plain(text: Text, now: float) -> str:
-    def word(span: str | Moment | Member | Typed) -> str:
+    def word(span: Span) -> str:
         match span:
             case Moment(at):
                 moment = datetime.fromtimestamp(min(at, 2**37))
@@ -87,6 +89,8 @@ def plain(text: Text, now: float) -> str:
                 return member
             case Typed(words):
                 return f"gpus {words}".strip()
+            case Command(words):
+                return words
         return span
 
     return printable("".join(map(word, spans(text))))

@@ -19,6 +19,7 @@ from bot.questions.people import People
 from bot.sources.collector import Collector
 from bot.store import Store
 from handlers.server.metrics import Metrics
+from handlers.slack.answering import Answerer
 from handlers.slack.api import SlackApi
 from handlers.slack.conversation import Conversation
 from handlers.slack.directory import SlackDirectory
@@ -39,13 +40,16 @@ class Service:
         self.dispatcher = Dispatcher(config, collectors, store)
         self.dispatcher.own_faults = self.faults
         self._store, self._slack = store, slack
+        slack.uses_tables = config.slack.tables
         directory = SlackDirectory(slack)
-        people = People(config, [collector.cluster for collector in collectors], directory)
+        people = People(config, [collector.cluster for collector in collectors], directory, store.preferences)
         self._monitor = Monitor(self.dispatcher, store, people)
         self._sender = Sender(store, SlackMessenger(slack, config.slack.command), clock.now)
         self.metrics = Metrics(collectors, self._sender.outcomes, lambda: self.connected, self.faults)
-        conversation = Conversation(self.dispatcher, people, slack, self.metrics.answered)
-        self.listeners = Listeners(conversation, slack, Membership(slack, directory, config.slack.workspaces), config)
+        conversation = Conversation(Answerer(self.dispatcher, people, slack, self.metrics.answered), slack)
+        self.listeners = Listeners(
+            conversation, slack, Membership(slack, directory, config.slack.workspaces), people, self.dispatcher
+        )
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []

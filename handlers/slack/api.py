@@ -6,21 +6,24 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
+from cachetools import TTLCache
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from bot.errors import InputError
 from bot.languages import mark, tr
+from bot.model.units import HOUR
 from bot.notices.delivery import RETRY_HOPELESS, RETRY_REFUSED, Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
-from handlers.slack.blocks import Json
+from handlers.slack.blocks import WITH_A_TABLE, Json, classic
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
@@ -36,6 +39,7 @@ _GONE = {
 }
 _BAD_TOKEN = {"invalid_auth", "token_revoked", "token_expired", "account_inactive", "not_authed"}
 _BAD_BLOCKS = {"invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long"}
+_BAD_TABLES = {"only_one_table_allowed", "invalid_attachments", "invalid_arguments", "invalid_payload"}
 _DEPARTED = {"user_disabled", "user_not_found"}
 _ANNOUNCEMENTS_ONLY = ("restricted_action_read_only_channel", "restricted_action_thread_only_channel")
 _WAITING_WONT_HELP = {"is_archived", *_BAD_BLOCKS, *_DEPARTED, *_ANNOUNCEMENTS_ONLY}
@@ -81,6 +85,11 @@ class Refused(NotSent):
     def is_about_blocks(self) -> bool:
         return self.code in _BAD_BLOCKS
 
+    @property
+    def may_be_about_blocks(self) -> bool:
+        """A response URL may give only a status."""
+        return self.is_about_blocks or self.code.isdecimal() or self.code in _BAD_TABLES
+
 
 def error_text(error: Exception) -> str:
     """For a person. The error's own text is for logs, and stays in English."""
@@ -97,6 +106,8 @@ class SlackApi:
         self.client = self.new_client(secrets.bot_token)
         self.departed: set[str] = set()  # members whose accounts are closed
         self.token_error: str | None = None  # from the last time that Slack judged our token
+        self.uses_tables = True
+        self._routes_without_tables: TTLCache[str, bool] = TTLCache(8, HOUR)
         self._direct: dict[str, str] = {}
 
     def new_client(self, token: str | None) -> AsyncWebClient:
@@ -125,22 +136,34 @@ class SlackApi:
                 self.token_error = str(error)
 
     async def post(self, channel: str, message: Json, **options: Any) -> str:
-        send = partial(self.client.chat_postMessage, channel=channel, unfurl_links=False, unfurl_media=False, **options)
-        return str((await self._with_text_to_fall_back_on(send, message))["ts"])
+        def send(version: Json) -> Awaitable[AsyncSlackResponse]:
+            unfurl: Json = {"unfurl_links": False, "unfurl_media": False}
+            return self.call(self.client.chat_postMessage(channel=channel, **unfurl, **options, **version))
+
+        return str((await self.falling_back("post", send, message))["ts"])
 
     async def edit(self, channel: str, ts: str, message: Json) -> None:
-        await self._with_text_to_fall_back_on(partial(self.client.chat_update, channel=channel, ts=ts), message)
+        await self.falling_back(
+            "edit", lambda it: self.call(self.client.chat_update(channel=channel, ts=ts, **it)), message
+        )
 
-    async def _with_text_to_fall_back_on(
-        self, send: Callable[..., Awaitable[AsyncSlackResponse]], message: Json
-    ) -> AsyncSlackResponse:
+    async def falling_back(self, route: str, send: Callable[[Json], Awaitable[T]], message: Json) -> T:
+        """With a table block, else with classic blocks, else as plain text."""
+        if WITH_A_TABLE in message and self.uses_tables and route not in self._routes_without_tables:
+            try:
+                return await send(classic(message) | {"blocks": message[WITH_A_TABLE]})
+            except Refused as error:
+                if not error.may_be_about_blocks:
+                    raise
+                log.info("Slack refused a table block (%s), so tables go as text for a while", error.code)
+                self._routes_without_tables[route] = True
         try:
-            return await self.call(send(**message))
+            return await send(classic(message))
         except Refused as error:
             if not error.is_about_blocks:
                 raise
             log.warning("Slack refused the blocks of a message (%s), so it goes as plain text", error.code)
-        return await self.call(send(text=message["text"], blocks=[]))
+        return await send({"text": message["text"], "blocks": []})
 
     async def say(self, channel: str, message: Json, thread: str | None = None) -> str:
         """For someone who is waiting: sit out a short rate limit, and give up on anything else."""

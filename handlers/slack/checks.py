@@ -72,6 +72,10 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
         fix = tr("Add the scope files:read and reinstall. Until then, people can paste a job's file.")
         yield Check(tr("Slack files"), tr("attached job files can't be read"), fix, optional=True)
 
+    if granted is not None and "users:read" not in granted.split(","):
+        fix = tr("Add the scope users:read and reinstall. Until then, people can choose theirs with `language`.")
+        yield Check(tr("Slack locales"), tr("people's languages can't be read"), fix, optional=True)
+
     if identity.get("enterprise_id") and granted is not None and "users:read" not in granted.split(","):
         fix = tr("Add the scope users:read and reinstall, or list them in `workspaces` under [slack].")
         yield Check("Enterprise Grid", tr("colleagues from sibling workspaces may be refused"), fix, optional=True)

@@ -1,8 +1,10 @@
 """Who is who in Slack. While Slack can't say, its last word stands."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import LRUCache, TTLCache
@@ -17,12 +19,14 @@ log = logging.getLogger(__name__)
 
 _NO_SUCH_PERSON = ("user_not_found", "users_not_found", "user_not_visible")
 _MOST_KEPT = 10_000
+_LOCALE_PATIENCE = 0.5
 
 
 class Profile(NamedTuple):
     member: str
     email: str | None
     homes: frozenset[str]  # their workspace, and their Enterprise Grid organisation
+    locale: str | None
 
 
 class SlackDirectory:
@@ -31,6 +35,7 @@ class SlackDirectory:
         self._profiles: LRUCache[str, Profile | None] = LRUCache(_MOST_KEPT)  # by member, and by e-mail address
         self._recently_asked: TTLCache[str, bool] = TTLCache(_MOST_KEPT, HOUR)
         self._paused_until: dict[str, float] = {}  # by method, on the monotonic clock
+        self._under_way: dict[str, asyncio.Task[None]] = {}  # by member
 
     def has_left(self, member: str) -> bool:
         return member in self._slack.departed
@@ -44,8 +49,24 @@ class SlackDirectory:
         profile = await self.profile_of(member)
         return profile.email if profile else None
 
+    async def locale_of(self, member: str) -> str | None:
+        """No answer waits long for it. A slow look-up goes on, and serves their next question."""
+        if member not in self._recently_asked and member not in self._under_way:
+            self._under_way[member] = asyncio.create_task(self._renew(member))
+        if member in self._under_way and member not in self._profiles:
+            await asyncio.wait([self._under_way[member]], timeout=_LOCALE_PATIENCE)
+        profile = self._profiles.get(member)
+        return profile.locale if profile else None
+
+    async def _renew(self, member: str) -> None:
+        with suppress(LookupFailed):
+            await self.profile_of(member)
+        del self._under_way[member]
+
     async def profile_of(self, member: str) -> Profile | None:
-        return await self._look_up("users.info", member, lambda: self._slack.client.users_info(user=member))
+        return await self._look_up(
+            "users.info", member, lambda: self._slack.client.users_info(user=member, include_locale=True)
+        )
 
     async def _look_up(
         self, method: str, key: str, request: Callable[[], Awaitable[AsyncSlackResponse]]
@@ -55,8 +76,7 @@ class SlackDirectory:
                 self._profiles[key] = await self._fetch(request())
                 self._recently_asked[key] = True
             except (NotSent, Unclear) as error:
-                pause = error.retry_after if isinstance(error, Throttled) else MINUTE
-                self._paused_until[method] = time.monotonic() + pause
+                self._paused_until[method] = time.monotonic() + _pause_after(error)
                 log.warning("Can't look people up with %s for now: %s", method, error)
         if key not in self._profiles:
             raise LookupFailed
@@ -72,4 +92,10 @@ class SlackDirectory:
         if user.get("deleted"):
             return None
         homes = filter(None, [user.get("team_id"), (user.get("enterprise_user") or {}).get("enterprise_id")])
-        return Profile(user["id"], user.get("profile", {}).get("email"), frozenset(homes))
+        return Profile(user["id"], user.get("profile", {}).get("email"), frozenset(homes), user.get("locale"))
+
+
+def _pause_after(error: NotSent | Unclear) -> float:
+    if isinstance(error, Throttled):
+        return error.retry_after
+    return HOUR if isinstance(error, Refused) and error.code == "missing_scope" else MINUTE

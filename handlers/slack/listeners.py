@@ -2,19 +2,24 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from dataclasses import replace
+from functools import partial
+from typing import Literal, TypeVar
 
 from cachetools import TTLCache
 from slack_bolt.async_app import AsyncAck, AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 
-from bot.config import Config
-from bot.languages import tr
+from bot.languages import speaking, tr
 from bot.model.units import MINUTE
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.people import People
+from handlers.slack import form
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
-from handlers.slack.blocks import Json
+from handlers.slack.blocks import Json, classic
 from handlers.slack.conversation import Conversation
 from handlers.slack.membership import Membership
 from handlers.slack.replies import Origin
@@ -24,6 +29,7 @@ _ANSWER_IN_ACK = 1.8  # of Slack's 3 s; the rest is for the network and a busy e
 _REMEMBER_EVENTS = 10 * MINUTE  # Slack's last retry comes after about 6
 _TIME_TO_FINISH = 3
 
+T = TypeVar("T")
 Place = Literal["direct", "mention", "home"]
 
 
@@ -42,7 +48,16 @@ def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
 class Listeners:
     """None of these waits on anything slow: the work goes on after the acknowledgement."""
 
-    def __init__(self, conversation: Conversation, slack: SlackApi, membership: Membership, config: Config) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        slack: SlackApi,
+        membership: Membership,
+        people: People,
+        dispatcher: Dispatcher,
+    ) -> None:
+        config = dispatcher.config
+        self._people, self._dispatcher = people, dispatcher
         self._membership = membership
         self._talk, self._slack = conversation, slack
         # Buttons must work wherever the bot itself posts them.
@@ -58,6 +73,8 @@ class Listeners:
         self.app.command(re.compile(".*"))(self._on_command)
         self.app.action(re.compile(".*"))(self._on_click)
         self.app.event(re.compile(".*"))(self._on_event)
+        self.app.shortcut(form.CALLBACK)(self._on_shortcut)
+        self.app.view(form.CALLBACK)(self._on_submission)
 
     async def finish(self) -> None:
         """Let the answers under way go out."""
@@ -76,20 +93,31 @@ class Listeners:
             return self._talk.plain(tr("Slow down: the limit is {number} questions a minute.", number=limit))
         return None
 
+    async def _in_their_language(self, origin: Origin, work: Callable[[Origin], Awaitable[T]]) -> T:
+        language = await self._people.language_of(origin.member)
+        with speaking(language):
+            return await work(replace(origin, language=language))
+
     async def _on_command(self, ack: AsyncAck, body: Json) -> None:
-        origin = Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url"))
-        if refusal := self._refusal(origin, self._membership.admits_command(body)):
-            await ack(**refusal, response_type="ephemeral")
-            return
-        answering = self._talk.spawn(self._talk.slash(body.get("text") or "", origin))
-        await asyncio.wait([answering], timeout=_ANSWER_IN_ACK)
-        if not answering.done():
-            await ack(text=tr("Looking…"), response_type="ephemeral")
-            self._talk.spawn(self._answer_late(answering, origin))
-        elif message := answering.result():
-            await ack(**message, response_type="ephemeral")
-        else:
-            await ack()
+        deadline = time.monotonic() + _ANSWER_IN_ACK
+
+        async def answer(origin: Origin) -> None:
+            if refusal := self._refusal(origin, self._membership.admits_command(body)):
+                await ack(**refusal, response_type="ephemeral")
+                return
+            answering = self._talk.spawn(self._talk.slash(body.get("text") or "", origin))
+            await asyncio.wait([answering], timeout=deadline - time.monotonic())
+            if not answering.done():
+                await ack(text=tr("Looking…"), response_type="ephemeral")
+                self._talk.spawn(self._answer_late(answering, origin))
+            elif message := answering.result():
+                await ack(**classic(message), response_type="ephemeral")  # Slack reports no refusal of an ack
+            else:
+                await ack()
+
+        await self._in_their_language(
+            Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url")), answer
+        )
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
         message = await answering or self._talk.plain(tr("Done: the answer is in the channel."))
@@ -97,20 +125,42 @@ class Listeners:
 
     async def _on_click(self, ack: AsyncAck, body: Json, action: Json) -> None:
         await ack()
-        self._talk.spawn(self._answer_click(body, action))
+        container = body.get("container") or {}
+        thread = container.get("thread_ts") or (body.get("message") or {}).get("thread_ts")
+        channel = container.get("channel_id") or (body.get("channel") or {}).get("id")
+        origin = Origin(body["user"]["id"], channel, thread, body.get("response_url"))
+        self._talk.spawn(self._in_their_language(origin, partial(self._answer_click, body, action)))
 
-    async def _answer_click(self, body: Json, action: Json) -> None:
+    async def _on_shortcut(self, ack: AsyncAck, body: Json) -> None:
+        await self._on_click(ack, body, {"action_id": "form"})
+
+    async def _on_submission(self, ack: AsyncAck, body: Json) -> None:
+        async def submit(origin: Origin) -> None:
+            command, errors = form.command_in(body["view"])
+            if errors:
+                await ack(response_action="errors", errors=errors)
+            else:
+                await self._on_click(ack, body, {"action_id": "ask", "value": command})
+
+        await self._in_their_language(Origin(body["user"]["id"]), submit)
+
+    async def _open_form(self, trigger: str, origin: Origin) -> None:
+        """The trigger lasts 3 s, so this waits for no cluster."""
+        context = self._dispatcher.names_at_hand(await self._people.asker(origin.member, origin.channel))
+        view = await asyncio.to_thread(form.view, context)
+        await self._slack.call(self._slack.client.views_open(trigger_id=trigger, view=view))
+
+    async def _answer_click(self, body: Json, action: Json, origin: Origin) -> None:
         container, talk = body.get("container") or {}, self._talk
         # The value is only ever a question, and the clicker's own rights decide its answer.
         text = str(action.get("value") or (action.get("selected_option") or {}).get("value") or "")
         mode = action["action_id"].partition(":")[0]
-        private = bool(container.get("is_ephemeral"))
-        thread = container.get("thread_ts") or (body.get("message") or {}).get("thread_ts")
-        channel = container.get("channel_id") or (body.get("channel") or {}).get("id")
-        origin = Origin(body["user"]["id"], channel, thread, body.get("response_url"))
+        private = bool(container.get("is_ephemeral")) or not container
 
         if refusal := self._refusal(origin, await self._membership.admits_click(body)):
             await talk.whisper(refusal, origin)
+        elif mode == "form":
+            await self._open_form(body["trigger_id"], origin)
         elif container.get("type") == "view":
             await talk.at_home(text, origin)
         elif mode == "replace":
@@ -128,12 +178,12 @@ class Listeners:
                 return
             self._seen[event_id] = True
         if place := _place_of(event):
-            self._talk.spawn(self._answer_event(body, place))
+            channel = None if place == "home" else event.get("channel")
+            origin = Origin(event["user"], channel, event.get("thread_ts"), files=job_files_in(event))
+            self._talk.spawn(self._in_their_language(origin, partial(self._answer_event, body, place)))
 
-    async def _answer_event(self, body: Json, place: Place) -> None:
+    async def _answer_event(self, body: Json, place: Place, origin: Origin) -> None:
         event, talk = body["event"], self._talk
-        channel = None if place == "home" else event.get("channel")
-        origin = Origin(event["user"], channel, event.get("thread_ts"), files=job_files_in(event))
         # The question is what follows our name; people often lead up to it.
         our_name = rf"<@{self._slack.identity.get('user_id')}(?:\|[^>]*)?>[:,]?"
         before, *after = re.split(our_name, event.get("text") or "")

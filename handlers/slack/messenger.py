@@ -5,6 +5,7 @@ import logging
 import time
 from typing import Any
 
+from bot.languages import speaking
 from bot.model import clock
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
@@ -26,6 +27,10 @@ class SlackMessenger:
         return await self._slack.channel_of(recipient)
 
     async def post(self, channel: str, post: Post, thread: str | None) -> str:
+        with speaking(post.language):
+            return await self._post(channel, post, thread)
+
+    async def _post(self, channel: str, post: Post, thread: str | None) -> str:
         png = await asyncio.to_thread(post.document.chart) if post.document.chart else None
         ts = await self._slack.post(
             channel,
@@ -42,7 +47,8 @@ class SlackMessenger:
         return ts
 
     async def edit(self, channel: str, ts: str, post: Post) -> None:
-        message = blocks.render(post.document, self._slash)
+        with speaking(post.language):
+            message = blocks.render(post.document, self._slash)
         try:
             await self._slack.edit(channel, ts, message)
         except Refused as error:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from bot import languages
 from bot.model.text import clip, printable
-from bot.wording.document import Member, Moment, Span, Text, Typed, spans
+from bot.wording.document import Command, Member, Moment, Span, Text, Typed, spans
 
 # Slack has no escape for its markup characters, so they become lookalikes. Inside a word, _ is harmless.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "ˋ"})
@@ -29,6 +29,8 @@ def rendered(text: Text, command: str, longest: int) -> str:
                 return f"<@{member}>" if member.isalnum() else escaped(member)
             case Typed(words):
                 return f"`{in_code(f'{command} {words}'.strip())}`"
+            case Command(words):
+                return f"`{in_code(words)}`"
         return escaped(clip(span, longest))
 
     return "".join(map(markup, spans(text)))

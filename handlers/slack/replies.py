@@ -3,8 +3,9 @@
 import logging
 from dataclasses import dataclass
 
+from bot.languages import ENGLISH
 from bot.notices.delivery import NotSent, Unclear
-from handlers.slack.api import Refused, SlackApi
+from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ class Origin:
     thread: str | None = None
     response_url: str | None = None
     files: tuple[Json, ...] = ()  # attached to it, that may be a job's
+    language: str = ENGLISH  # of the person who asked
 
     @property
     def is_direct(self) -> bool:
@@ -37,22 +39,15 @@ async def is_alone_with_bot(slack: SlackApi, origin: Origin) -> bool:
 
 async def whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool = False) -> None:
     """For their eyes only. With `replace`, in place of the message that the response URL belongs to, if it can."""
-    try:
-        await _whisper(slack, message, origin, replace)
-    except Refused as error:
-        if not error.is_about_blocks:
-            raise
-        log.warning("Slack refused the blocks of a reply (%s), so it goes as plain text", error.code)
-        await _whisper(slack, {"text": message["text"]}, origin, replace=False)
 
+    async def by_response_url(version: Json) -> None:
+        # What has fallen back to plain text must not wipe out what it was to replace.
+        replaces = replace and bool(version.get("blocks"))
+        kind = {"replace_original": True} if replaces else {"response_type": "ephemeral", "replace_original": False}
+        await slack.respond(origin.response_url or "", version | kind)
 
-async def _whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool) -> None:
-    async def by_response_url() -> None:
-        kind = {"replace_original": True} if replace else {"response_type": "ephemeral", "replace_original": False}
-        await slack.respond(origin.response_url or "", message | kind)
-
-    async def in_the_channel() -> None:
-        only_them = {"channel": origin.channel, "user": origin.member, "thread_ts": origin.thread, **message}
+    async def in_the_channel(version: Json) -> None:
+        only_them = {"channel": origin.channel, "user": origin.member, "thread_ts": origin.thread, **version}
         await slack.call(slack.client.chat_postEphemeral(**only_them))
 
     ways = [by_response_url] if origin.response_url else []
@@ -62,11 +57,9 @@ async def _whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool
         ways = [*ways, in_the_channel]
     for way in ways:
         try:
-            await way()
+            await slack.falling_back(way.__name__, way, message)
             return
         except (NotSent, Unclear) as error:
-            if isinstance(error, Refused) and error.is_about_blocks:
-                raise
             log.info("A private reply must go another way: %s", error)
 
     if origin.channel and origin.is_direct and not origin.response_url:

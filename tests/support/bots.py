@@ -106,7 +106,12 @@ class Timeline:
         if self.store:
             self.store.close()
         self.store, collectors = Store.open(self.config.state), self.collectors()
-        self.people = People(self.config, [collector.cluster for collector in collectors], SlackDirectory(self.api))
+        self.people = People(
+            self.config,
+            [collector.cluster for collector in collectors],
+            SlackDirectory(self.api),
+            self.store.preferences,
+        )
         self.dispatcher = Dispatcher(self.config, collectors, self.store, self.clock)
         self.monitor = Monitor(self.dispatcher, self.store, self.people)
         self.sender = Sender(self.store, SlackMessenger(self.api, "/gpus"), self.clock)

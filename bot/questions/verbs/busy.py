@@ -5,16 +5,20 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec.structs import replace
+
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Holder, Kind, Node, State
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_jobs import WholeIn
-from bot.questions.find_nodes import nodes_meant
+from bot.questions.find_nodes import nodes_meant, stands_for_several
+from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, job_row
+from bot.questions.typed_names import find_model
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import age, duration, gpus_by_kind, node_count
 from bot.wording.document import Action, Document, Table
@@ -26,7 +30,8 @@ Row = tuple[ClusterView, Node, Holder | None]
 
 @dataclass(frozen=True)
 class Busy(Result):
-    nodes: list[NodeIn]
+    nodes: list[NodeIn]  # each with only the holders that were asked about
+    narrowing: Narrowing
 
     def json(self) -> Json:
         holders = [(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
@@ -41,7 +46,7 @@ class Busy(Result):
     def document(self, context: Context) -> Document:
         def cells(row: Row) -> list[str]:
             cluster, node, holder = row
-            name = context.node_name(cluster, node.name)
+            name = context.with_cluster(cluster, node.name)
             if holder is None:
                 return [name, "-", "", "", _in_place_of_a_holder(cluster, node)]
             use = use_text(cluster.use_by(holder)) if context.has_telemetry else ""
@@ -53,20 +58,20 @@ class Busy(Result):
         rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
         columns = [tr("node"), tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
         table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
-        by_team = context.button(tr("By team"), "top")
-        return Document(self._headline(context), [table, self._jobs_table(context)], [by_team])
+        by_team = context.button(tr("By team"), f"top {self.narrowing.words}".strip())
+        return Document(self.narrowing.headline(self._headline(context)), [table, self._jobs_table(context)], [by_team])
 
     def _jobs_table(self, context: Context) -> Table[WholeIn]:
         def cells(row: WholeIn) -> list[str]:
-            return [f"{whole_name(row.job)}: {progress_text(row.job)}"]
+            return [f"{context.with_cluster(row.cluster, whole_name(row.job))}: {progress_text(row.job)}"]
 
         def details(row: WholeIn) -> Action:
             command = f"job {row.job.id or row.job.label}"
             return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
 
-        shown = {node.name for _, node in self.nodes}
+        shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders}
         jobs = [WholeIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
-        jobs = [row for row in jobs if not shown.isdisjoint(row.job.nodes)]
+        jobs = [row for row in jobs if any((holder.node, holder.name) in shown for holder in row.job.holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
         return Table(jobs, cells, title=tr("Jobs of several members"), action=details)
 
@@ -75,10 +80,14 @@ class Busy(Result):
             return tr("I can't see who holds the GPUs.")
         held: Counter[Kind] = Counter()
         for _, node in self.nodes:
-            for pool in node.pools:
-                held[pool.kind] += pool.held
+            if self.narrowing:
+                for holder in node.holders:
+                    held[node.pool(holder.resource).kind] += holder.gpus
+            else:
+                for pool in node.pools:  # which count hidden jobs too
+                    held[pool.kind] += pool.held
         if not held.total():
-            return tr("Nobody holds a GPU.")
+            return tr("No GPU is held.") if self.narrowing else tr("Nobody holds a GPU.")
         gpus = gpus_by_kind(held)
         nodes = node_count(sum(node.in_use for _, node in self.nodes))
         return tr_n("{gpus} is held, on {nodes}.", "{gpus} are held, on {nodes}.", held.total(), gpus=gpus, nodes=nodes)
@@ -86,10 +95,29 @@ class Busy(Result):
 
 def answer(query: Query, context: Context) -> Busy:
     names = _named_nodes(query)
-    if not names:
-        with_empty_ones = query.has_word("all")
-        return Busy([found for found in context.nodes if with_empty_ones or found.node.in_use])
-    return Busy(nodes_meant(context, *names))
+    model_words = names if _is_a_model(names, context) else [name for name in names if _is_a_model([name], context)]
+    names = [name for name in names if name not in model_words]
+    narrowing = narrowing_of(query, context, model_words)
+    with_empty_ones = bool(names) or query.has_word("all")
+    nodes = nodes_meant(context, *names) if names else list(context.nodes)
+    if not narrowing:
+        return Busy([found for found in nodes if with_empty_ones or found.node.in_use], narrowing)
+
+    narrowed = []
+    for cluster, node in nodes:
+        if holders := tuple(holder for holder in node.holders if narrowing.takes_holder(node, holder)):
+            narrowed.append(NodeIn(cluster, replace(node, holders=holders)))
+        elif with_empty_ones and not node.in_use and narrowing.takes_empty(node):
+            narrowed.append(NodeIn(cluster, node))
+    return Busy(narrowed, narrowing)
+
+
+def _is_a_model(words: list[str], context: Context) -> bool:
+    """A node that is called as a model is goes first."""
+    text = " ".join(words).lower().rstrip("?")
+    if not text or stands_for_several(text) or any(text in cluster.by_short_name for cluster in context.clusters):
+        return False
+    return find_model(context.clusters, text) is not None
 
 
 def _flags_as_words(query: Query) -> Query:
@@ -135,12 +163,18 @@ def _plain_line(cluster: ClusterView, node: Node) -> str:
 QUESTION = Question(
     verb="busy",
     answer=answer,
+    options=NARROWING_OPTIONS,
     most_words=None,
     takes_patterns=True,
     read_words=_flags_as_words,
     named_nodes=_named_nodes,
+    lists_its_names="nodes",
     section="holders",
-    examples={"busy": mark("holders per node; add node names or all")},
+    examples={"busy": mark("holders per node; add node names, a model or all")},
+    more_examples={
+        "busy h100 user=otter": mark("what one person holds of one model"),
+        "busy wrk-[1-4]": mark("some nodes, by a host list or a pattern"),
+    },
     telemetry="optional",
     takes_all=True,
 )

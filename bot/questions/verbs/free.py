@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import Job, Unjudged
+from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
 from bot.questions.advice import Advice, advice_for
+from bot.questions.canonical import as_a_request
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.job_command import typed_request
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
@@ -20,7 +25,7 @@ from bot.questions.search import OfferIn, ReasonIn, Search, search
 from bot.scheduling.engine import Judgement
 from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
-from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
+from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
 from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text
 from bot.wording.reasons import in_full, on_node, over_quota
 from bot.wording.statuses import CONSTRAINTS, constraint_name, unjudged_text
@@ -103,7 +108,34 @@ class Free(Result):
         parts.append(_near_misses_table(context, self.near_misses))
         if quota_note := whose_quota(context, found):
             parts.append(Note(quota_note))
-        return Document(self._headline(context), parts, self._buttons(context), _TONES[found.verdict])
+        return Document(
+            self._headline(context),
+            parts,
+            self._buttons(context),
+            _TONES[found.verdict],
+            choices=self._choices(context),
+        )
+
+    def _choices(self, context: Context) -> list[Choice]:
+        job = self.found.job
+        if not job.shape.is_typed or job.shape.kind != "whole":
+            return []
+
+        def asking_for(label: str, **changes: Any) -> Action:
+            request = typed_request(job.with_shape(replace(job.shape, **changes)))
+            return context.button(label, str(request.but(verb=self.query.verb)))
+
+        largest = {model: most for cluster in context.clusters for model, most in cluster.largest_nodes.items()}
+        sizes = {job.shape.gpus, *(size for size in (1, 2, 4, 8, 16) if size <= max(largest.values(), default=1))}
+        counts = {size: asking_for(gpus(size), gpus=size) for size in sorted(sizes)}
+        names = {short_name(model).lower() for model in largest} | {job.shape.model or ""}
+        models = {
+            name: asking_for(name.upper() or tr("Any model"), model=name or None) for name in sorted({"", *names})
+        }
+        return [
+            Choice(tr("GPUs"), list(counts.values()), counts[job.shape.gpus]),
+            Choice(tr("Model"), list(models.values()), models[job.shape.model or ""]),
+        ]
 
     def _buttons(self, context: Context) -> list[Action]:
         found, subject = self.found, self.query.subject
@@ -284,7 +316,7 @@ def _near_misses_table(context: Context, misses: list[NearMiss]) -> Table[NearMi
     def cells(miss: NearMiss) -> list[str]:
         cluster, refusal = miss
         vacant = gpus(refusal.pool.vacant, refusal.pool.kind)
-        return [context.node_name(cluster, refusal.node.name), vacant, "; ".join(map(on_node, refusal.reasons))]
+        return [context.with_cluster(cluster, refusal.node.name), vacant, "; ".join(map(on_node, refusal.reasons))]
 
     def details(miss: NearMiss) -> Action:
         return context.details_button(miss.cluster, miss.refusal.node)
@@ -310,11 +342,17 @@ QUESTION = Question(
     options=JOB_OPTIONS,
     most_words=None,
     read_words=with_job,
+    canonical=as_a_request,
     examples={
         "free 4": mark("where 4 GPUs fit now"),
         "free 8 h100 nodes=2": mark("by model, or by 80gb or 1g.10gb; add same=block"),
         "free 2 cpu=16 mem=64G": mark("also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack"),
         "free -f job.yaml": mark("a manifest or an sbatch script; in Slack, paste or attach it"),
+    },
+    more_examples={
+        "free 80gb": mark("any GPU with that much memory or more"),
+        "free 1g.10gb": mark("a MIG slice; also mig and shared"),
+        "free 2 pack": mark("the fullest nodes first, which keeps whole ones free"),
     },
     topics=("counts", "queue", "quota"),
     telemetry="optional",

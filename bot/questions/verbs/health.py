@@ -51,10 +51,10 @@ class Health(Result):
             cluster, node = row
             since = duration(context.now - node.since) if node.since else "-"
             state = state_name("faulty" if node.is_open else node.state)
-            return [context.node_name(cluster, node.name), state, str(gpus_out(node)), since, _why(node)]
+            return [context.with_cluster(cluster, node.name), state, str(gpus_out(node)), since, _why(node)]
 
         def stranded_cells(row: Stranded) -> list[str]:
-            return [context.node_name(row.cluster, row.node.name), str(row.gpus), _left_beside_gpus(row.node)]
+            return [context.with_cluster(row.cluster, row.node.name), str(row.gpus), _left_beside_gpus(row.node)]
 
         parts: list[Part] = []
         for windows in self.maintenance.values():

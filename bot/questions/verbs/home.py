@@ -27,7 +27,10 @@ class Home(Result):
         def cells(incident: Incident) -> list[str]:
             condition = incident.condition
             lasted = age(incident.began, context.now)
-            return [condition.subject, state_text(condition), lasted, evidence_text(condition)]
+            subject = (
+                f"{condition.subject} ({incident.cluster})" if len(context.asked_clusters) > 1 else condition.subject
+            )
+            return [subject, state_text(condition), lasted, evidence_text(condition)]
 
         lead = Document(tr("I can't read any cluster just now."), tone="warning")
         parts: list[Part] = []

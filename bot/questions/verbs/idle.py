@@ -10,6 +10,7 @@ from bot.model import Kind
 from bot.model.incidents import Demand
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
+from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.usage.activity import mean_of
@@ -33,6 +34,7 @@ class Idle(Result):
     unknown: list[FindingIn]
     reserved: list[NodeIn]
     demand: list[Demand]  # for the idle and the reserved models
+    narrowing: Narrowing
 
     def json(self) -> Json:
         return {
@@ -48,7 +50,7 @@ class Idle(Result):
     def document(self, context: Context) -> Document:
         def reserved_cells(row: NodeIn) -> list[str]:
             cluster, node = row
-            return [context.node_name(cluster, node.name), str(node.cards), trouble_text(node.reason)]
+            return [context.with_cluster(cluster, node.name), str(node.cards), trouble_text(node.reason)]
 
         too_little_data = [row for row in self.unknown if row.cluster.has_telemetry]
         parts: list[Part | None] = [
@@ -65,7 +67,7 @@ class Idle(Result):
                 )
                 parts.append(Note(unknown))
         tone, headline = self._headline(context)
-        return Document(headline, parts, tone=tone)
+        return Document(self.narrowing.headline(headline), parts, tone=tone)
 
     def _meanwhile(self) -> Line | None:
         if not self.demand:
@@ -100,18 +102,21 @@ class Idle(Result):
 
 
 def answer(query: Query, context: Context) -> Idle:
+    narrowing = narrowing_of(query, context, query.words)
     by_level: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
     for cluster in context.clusters:
         for finding in cluster.findings:
-            by_level[finding.level].append(FindingIn(cluster, finding))
+            if narrowing.takes_holder(finding.node, finding.holder):
+                by_level[finding.level].append(FindingIn(cluster, finding))
     idle = sorted(by_level["idle"], key=_worst_first)
     reserved = [NodeIn(cluster, node) for cluster in context.clusters for node in reserved_but_empty(cluster.snapshot)]
+    reserved = [found for found in reserved if narrowing.takes_empty(found.node)]
 
     unused = [(cluster, finding.pool) for cluster, finding in idle]
     unused += [(cluster, node.pools[0]) for cluster, node in reserved]
     demand = [cluster.demand[pool.label] for cluster, pool in unused if pool.label in cluster.demand]
     underused = sorted(by_level["underused"], key=_worst_first)
-    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)))
+    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)), narrowing)
 
 
 def _held(number: int, kind: Kind) -> str:
@@ -151,7 +156,7 @@ def _table(
         held = finding.holder.gpus
         share = part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus)
         lost = "" if finding.level == "unknown" else figure(finding.hours_lost, 0)
-        node = context.node_name(cluster, finding.node.name)
+        node = context.with_cluster(cluster, finding.node.name)
         return [node, share, evidence(finding), lost, holder_name(finding.holder)]
 
     columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("holder")]
@@ -166,6 +171,8 @@ def _use_over_the_window(finding: Finding) -> str:
 QUESTION = Question(
     verb="idle",
     answer=answer,
+    options=NARROWING_OPTIONS,
+    most_words=2,
     section="holders",
     examples={"idle": mark("held but unused")},
     telemetry="needed",

@@ -181,6 +181,7 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
+    lists_its_names="busy",
     section="holders",
     examples={"job pretrain-7b": mark("one job's members, and what each does")},
     topics=("counts", "queue", "quota"),

@@ -20,7 +20,7 @@ from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.headroom import headroom_of
 from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import age, duration, listing
-from bot.wording.document import Document, Line, Part, Table, Typed, tr_spans
+from bot.wording.document import Document, Line, Note, Part, Table, Typed, tr_spans
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import (
     held_amount,
@@ -72,7 +72,7 @@ class Mine(Result):
             amount = held_amount(cluster.nodes[holder.node], holder)
             left = duration(holder.ends - context.now) if holder.ends else "-"
             return [
-                context.node_name(cluster, holder.node),
+                context.with_cluster(cluster, holder.node),
                 amount,
                 use_text(cluster.use_by(holder)),
                 left,
@@ -80,7 +80,8 @@ class Mine(Result):
             ]
 
         def waiting_cells(row: QueuedJob) -> list[str]:
-            why = f"{row.job.label}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
+            name = context.with_cluster(row.cluster, row.job.label)
+            why = f"{name}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
             starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
             return [waiting_amount(row.job), age(row.first.job.since, context.now), starts, why]
 
@@ -94,7 +95,7 @@ class Mine(Result):
             Line(self._could_start(context)),
             held_table,
             waiting_table,
-            quota_table(self.quotas, tr("Quota")),
+            quota_table(context, self.quotas, tr("Quota")),
             *uncovered_notes(context, self.quotas),
         ]
         if self.unseen_user:
@@ -150,8 +151,13 @@ class Stranger(Result):
         return Document(
             tr("I don't know who you are on the clusters."),
             [
-                Line(tr("Ask whoever runs me to add {setting} under [people] in my config.", setting=setting)),
-                Line(tr_spans("Until then, say {command}.", command=Typed("me user=YOUR-NAME"))),
+                Line(tr_spans("Say {command}, with your name on the clusters.", command=Typed("iam NAME"))),
+                Note(
+                    tr(
+                        "For messages about your jobs, ask an admin to add {setting} under [people] in my config.",
+                        setting=setting,
+                    )
+                ),
             ],
         )
 
@@ -183,7 +189,8 @@ def answer(query: Query, context: Context) -> Result:
 def _as_named(query: Query, context: Context) -> Asker:
     """The asker, or whoever they say that they are."""
     if not query.options:
-        return context.asker
+        said = context.preferences.user
+        return replace(context.asker, users=(said,)) if said else context.asker
     user, team = query.option("user"), query.option("ns")
     users = (resolve_user(user, context.clusters)[0],) if user else ()
     teams = (resolve_team(team, context.clusters)[0],) if team else ()

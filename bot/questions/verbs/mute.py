@@ -12,7 +12,7 @@ from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute, in_force
 from bot.model.node_names import is_pattern
 from bot.model.text import clip
-from bot.model.units import DAY, parse_duration, words_in_duration
+from bot.model.units import DAY, parse_duration, typed_duration, words_in_duration
 from bot.questions.changes import AddMute, StateChange
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant
@@ -119,7 +119,8 @@ def _duration_and_reason(typed: str, words: list[str]) -> tuple[float, str]:
     if words and words[0].lower() == "for":
         words = words[1:]
     if not words:
-        raise InputError(tr("For how long? Try: {command}", command=f"mute {clip(typed, 80)} 4h"))
+        commands = [f"mute {clip(typed, 80)} {length}" for length in ("4h", "1d")]
+        raise InputError(tr("For how long? Try: {command}", command=commands[0]), commands)
     words = [words[0].removeprefix("for="), *words[1:]]
     length = words_in_duration(words) or 1
     seconds = parse_duration(" ".join(words[:length]))
@@ -180,12 +181,22 @@ def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
     return [replace(mute, reason=mute.reason or existing.get(mute.key, mute).reason) for mute in mutes]
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    if len(query.words) < 2:
+        return query
+    typed, *rest = query.words
+    seconds, reason = _duration_and_reason(typed, rest)
+    return query.but(words=(typed.lower(), typed_duration(seconds), *reason.split()))
+
+
 QUESTION = Question(
     verb="mute",
     answer=answer,
     synonyms=("mutes",),
     most_words=None,
     free_text=True,
+    canonical=_canonical,
+    more_examples={"mute wrk-* 1d new fans": mark("several nodes, with a reason"), "mute": mark("what is muted")},
     section="notices",
     # Translators: unmute is a command.
     examples={"mute wrk-3 4h": mark("silence its notices; unmute ends that")},

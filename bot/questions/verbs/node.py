@@ -19,16 +19,10 @@ from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Tex
 from bot.wording.incidents import evidence_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
 from bot.wording.statuses import reservation_name, state_name, trouble_text, troubles_text
+from bot.wording.topology import level_name
 
 _RECENT_INCIDENTS = 5
 _KINDS = {"down": mark("down"), "drain": mark("drained"), "lost": mark("GPUs lost"), "idle": mark("idle")}
-_LEVELS = {
-    "nvlink": mark("nvlink {name}"),
-    "switch": mark("switch {name}"),
-    "rack": mark("rack {name}"),
-    "block": mark("block {name}"),
-    "zone": mark("zone {name}"),
-}
 
 
 @dataclass(frozen=True)
@@ -124,7 +118,7 @@ class NodeDetails(Result):
 
         levels = {key: level for level, key in reversed(list(snapshot.topology.items())) if key in node.labels}
         if levels:
-            yield tr("Sits in"), ", ".join(tr(_LEVELS[level], name=node.labels[key]) for key, level in levels.items())
+            yield tr("Sits in"), ", ".join(f"{level_name(level)} {node.labels[key]}" for key, level in levels.items())
         if node.partitions:
             yield tr("Partitions"), listing(node.partitions, 10)
         if node.taints:
@@ -237,6 +231,7 @@ QUESTION = Question(
     answer=answer,
     most_words=1,
     named_nodes=lambda query: query.words,
+    lists_its_names="nodes",
     section="holders",
     examples={"node wrk-3": mark("one node in depth")},
     telemetry="optional",

@@ -146,7 +146,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
     use = use_of(cluster.activity.by_node.get(node.name, ()))
     return [
-        context.node_name(cluster, node.name),
+        context.with_cluster(cluster, node.name),
         _with_unit(f"{free}/{sum(pool.total for pool in pools)}", pools[0].kind),
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
@@ -216,5 +216,10 @@ QUESTION = Question(
     takes_patterns=True,
     # Translators: summary and partitions are words to type.
     examples={"nodes": mark("the inventory; add a model, a pattern, summary or partitions")},
+    more_examples={
+        "nodes h100": mark("those of one model"),
+        "nodes summary": mark("how many there are of each shape"),
+        "nodes partitions": mark("Slurm's partitions, and their limits"),
+    },
     telemetry="optional",
 )

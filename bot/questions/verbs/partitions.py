@@ -9,10 +9,9 @@ from bot.model import Partition, Quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.question import Json, Result
-from bot.questions.verbs.quota import amount_per
 from bot.wording.amounts import exact_duration, gpus, job_count, listing, node_count, part_of
 from bot.wording.document import Document, Table
-from bot.wording.quotas import quota_amount
+from bot.wording.quotas import per_scope, quota_amount
 from bot.wording.reasons import partition_state, requirement_text
 
 
@@ -38,7 +37,12 @@ class Partitions(Result):
         def cells(row: Row) -> list[str]:
             name = row.partition.name + ("*" if row.partition.is_default else "")
             backlog = f"{job_count(row.waiting_jobs)}, {gpus(row.waiting_gpus)}" if row.waiting_jobs else "-"
-            return [name, part_of(row.free, row.gpus), backlog, ", ".join(_limits(row)) or tr_as("limits", "none")]
+            return [
+                context.with_cluster(row.cluster, name),
+                part_of(row.free, row.gpus),
+                backlog,
+                ", ".join(_limits(row)) or tr_as("limits", "none"),
+            ]
 
         if not self.rows:
             return Document(tr("I see no partitions with GPUs. Only Slurm has them."))
@@ -83,7 +87,7 @@ def _limits(row: Row) -> Iterator[str]:
         amount = quota_amount(quota.resource, quota.limit)
         if quota.is_minimum:
             amount = tr("{amount} or more", amount=amount)
-        yield amount_per(amount, quota.per) if quota.per else amount
+        yield per_scope(amount, quota.per)
     if partition.exclusive:
         yield tr("one job to a node") if partition.exclusive == "job" else tr("one user to a node")
     yield from map(requirement_text, partition.admits)

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from bot.languages import figure, mark, tr, tr_as
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
+from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import forecast_row, job_row, waiting_row
@@ -27,12 +28,14 @@ class Queue(Result):
     by_reason: list[list[QueuedJob]]  # the commonest first
     clusters: Sequence[ClusterView]
     forecast_of: Callable[[ClusterView, Job], Forecast]
+    narrowing: Narrowing
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [cluster for cluster in self.clusters if cluster.snapshot.waiting]
 
     def json(self) -> Json:
         parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.queue]
+        parts = [row for row in parts if self.narrowing.takes_waiting(row.cluster, row.queued.job)]
         parts.sort(key=lambda row: row.queued.job.since or math.inf)
         return {
             "waiting": [waiting_row(*row) for row in parts],
@@ -54,7 +57,8 @@ class Queue(Result):
         def job_cells(row: QueuedJob) -> list[str]:
             waited = age(row.first.job.since, context.now)
             starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
-            return [waiting_amount(row.job), waited, starts, whole_name(row.job) + waiting_remark(row.job)]
+            name = context.with_cluster(row.cluster, whole_name(row.job))
+            return [waiting_amount(row.job), waited, starts, name + waiting_remark(row.job)]
 
         columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("job")]
         jobs = Table(
@@ -62,22 +66,32 @@ class Queue(Result):
         )
         reason_columns = [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")]
         reasons = Table(self.by_reason, reason_cells, reason_columns)
-        return Document(_headline(context), [reasons, jobs], [context.button(tr("Quotas"), "quota")])
+        headline = self._narrowed_headline() if self.narrowing and _sees_the_queue(context) else _headline(context)
+        return Document(headline, [reasons, jobs], [context.button(tr("Quotas"), "quota")])
+
+    def _narrowed_headline(self) -> str:
+        return self.narrowing.headline(tr_n("{n} job waits.", "{n} jobs wait.", _jobs_in(self.jobs)))
 
 
 def answer(query: Query, context: Context) -> Queue:
+    narrowing = narrowing_of(query, context, query.words)
     jobs = [row for cluster in context.clusters for row in cluster.queued_jobs]
+    if narrowing:
+        jobs = [row for row in jobs if narrowing.takes_waiting(row.cluster, row.first.job)]
     jobs.sort(key=lambda row: row.first.job.since or math.inf)
     groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
     for row in jobs:
         groups[gist_of(row.explanation)].append(row)
-    return Queue(
-        jobs, sorted(groups.values(), key=_jobs_in, reverse=True), context.clusters, context.forecast_of_waiting
-    )
+    by_reason = sorted(groups.values(), key=_jobs_in, reverse=True)
+    return Queue(jobs, by_reason, context.clusters, context.forecast_of_waiting, narrowing)
 
 
 def _jobs_in(group: list[QueuedJob]) -> int:
     return sum(row.job.jobs_waiting for row in group)
+
+
+def _sees_the_queue(context: Context) -> bool:
+    return any(cluster.snapshot.shows_jobs for cluster in context.clusters)
 
 
 def _headline(context: Context) -> str:
@@ -88,13 +102,14 @@ def _headline(context: Context) -> str:
             sentences.append(name + as_sentence(queue_text(cluster.queue_summary)))
     if sentences:
         return " ".join(sentences)
-    sees_the_queue = any(cluster.snapshot.shows_jobs for cluster in context.clusters)
-    return tr("I see no GPU work waiting.") if sees_the_queue else tr("I can't see what is waiting.")
+    return tr("I see no GPU work waiting.") if _sees_the_queue(context) else tr("I can't see what is waiting.")
 
 
 QUESTION = Question(
     verb="queue",
     answer=answer,
+    options=NARROWING_OPTIONS,
+    most_words=2,
     section="waits",
     examples={"queue": mark("who waits, and why")},
     topics=("counts", "queue", "quota"),

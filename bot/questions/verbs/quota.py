@@ -9,6 +9,7 @@ from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Quota
 from bot.model.text import clip
+from bot.questions.canonical import plainly
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
@@ -16,15 +17,8 @@ from bot.questions.question import Json, Question, Result
 from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
 from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
-from bot.wording.quotas import quota_figure, quota_unit
+from bot.wording.quotas import per_scope, quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
-
-_PER = {
-    "job": mark("{limit} per job"),
-    "node": mark("{limit} per node"),
-    "user": mark("{limit} per user"),
-    "team": mark("{limit} per team"),
-}
 
 
 class HeadroomIn(NamedTuple):
@@ -45,7 +39,7 @@ class Quotas(Result):
 
     def document(self, context: Context) -> Document:
         remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
-        parts: list[Part] = [quota_table(self.rows)]
+        parts: list[Part] = [quota_table(context, self.rows)]
         if self.name:
             parts += uncovered_notes(context, self.rows)
         if remarks:
@@ -123,7 +117,7 @@ def _refuse_a_mistyped_name(context: Context, name: str) -> None:
         return
     knows_every_team = all(cluster.snapshot.teams is not None for cluster in context.clusters)
     hint = did_you_mean(name, known)
-    if hint or knows_every_team:
+    if hint or knows_every_team or " " in name:
         raise InputError(tr("I know no team, user or quota called {name}.", name=clip(name, 80)) + hint)
 
 
@@ -132,15 +126,11 @@ def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
     return not quota.counts_gpus, not headroom.binds, bool(quota.gpu_kind), headroom.left
 
 
-def quota_table(rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
+def quota_table(context: Context, rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
     # Translators: whom a quota is for.
     owner = tr_as("quota column", "for")
     columns = [owner, "", tr_as("column", "used"), tr_as("column", "left"), tr("limit")]
-    return Table(rows, lambda row: _cells(row.headroom), columns, title)
-
-
-def amount_per(amount: str, per: str) -> str:
-    return tr(_PER[per], limit=amount)
+    return Table(rows, lambda row: _cells(context, *row), columns, title)
 
 
 def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
@@ -155,13 +145,13 @@ def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
             yield Note(tr("None of these limits applies on {cluster}.", cluster=cluster.name))
 
 
-def _cells(headroom: Headroom) -> list[str]:
+def _cells(context: Context, cluster: ClusterView, headroom: Headroom) -> list[str]:
     quota = headroom.quota
     used = quota_figure(quota.resource, headroom.used)
     limit = quota_figure(quota.resource, quota.limit_now)
     unit = quota_unit(quota.resource)
     if quota.per in ("job", "node"):
-        usage = amount_per(f"{limit} {unit}".rstrip(), quota.per)
+        usage = per_scope(f"{limit} {unit}".rstrip(), quota.per)
     else:
         usage = f"{used}/{limit} {unit}"
 
@@ -169,7 +159,7 @@ def _cells(headroom: Headroom) -> list[str]:
     scope_is_news = any(rule.key not in ("team", "user", "qos") for rule in quota.scope) and not quota.is_detail
     name = f"{quota.name} ({_conditions(quota)})" if scope_is_news else quota.name
     left = quota_figure(quota.resource, headroom.left)
-    return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, name]
+    return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, context.with_cluster(cluster, name)]
 
 
 def _owner(headroom: Headroom) -> str:
@@ -210,12 +200,18 @@ def _json_row(cluster: ClusterView, headroom: Headroom) -> Json:
     }
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    return plainly(query.but(words=(*query.words, *dict(query.options).values()), options=()), context)
+
+
 QUESTION = Question(
     verb="quota",
     answer=answer,
     synonyms=("quotas",),
     options=("ns", "user"),
     most_words=None,
+    canonical=_canonical,
+    lists_its_names="quota",
     section="waits",
     examples={"quota": mark("limits and headroom; add a name")},
     topics=("counts", "quota"),

@@ -8,7 +8,7 @@ from bot import languages
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_as
 from bot.model.records import RETENTION
-from bot.model.units import DAY, HOUR, parse_duration
+from bot.model.units import DAY, HOUR, parse_duration, typed_duration
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
@@ -116,7 +116,7 @@ class NoHistory(Result):
 
 
 def answer(query: Query, context: Context) -> Result:
-    period = parse_duration(" ".join(query.words) or "7d")
+    period = _period(query)
     if not HOUR <= period <= RETENTION:
         raise InputError(
             tr("A report covers from {shortest} to {longest}.", shortest="1h", longest=f"{RETENTION // DAY}d")
@@ -129,6 +129,10 @@ def answer(query: Query, context: Context) -> Result:
     ]
     forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
     return GpuHours(report, failures_since(context.incidents, report.start), forecasts)
+
+
+def _period(query: Query) -> float:
+    return parse_duration(" ".join(query.words) or "7d")
 
 
 def _hours(hours: float) -> str:
@@ -163,6 +167,7 @@ QUESTION = Question(
     verb="report",
     answer=answer,
     most_words=None,
+    canonical=lambda query, context: query.but(words=(typed_duration(_period(query)),)),
     section="waits",
     examples={"report 7d": mark("where the GPU-hours went")},
     topics=(),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.languages import mark, tr
+from bot.questions.canonical import as_a_request
 from bot.questions.caveats import caveats
 from bot.questions.context import Context
 from bot.questions.job_words import JOB_OPTIONS, with_job
@@ -85,6 +86,7 @@ QUESTION = Question(
     options=JOB_OPTIONS,
     most_words=None,
     read_words=with_job,
+    canonical=as_a_request,
     examples={"snippet 4 h100": mark("the pod or sbatch line to paste")},
     topics=("counts", "quota"),
     forecasts="optional",

@@ -8,9 +8,12 @@ from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr
 from bot.model import Holder, Kind, Node
 from bot.model.text import clip
+from bot.questions.canonical import plainly
 from bot.questions.context import Context
+from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
+from bot.questions.typed_names import find_model
 from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
 
@@ -48,6 +51,7 @@ class Top(Result):
     by: str
     groups: list[Group]  # the largest first
     left_out: list[str]  # clusters
+    narrowing: Narrowing
 
     def json(self) -> Json:
         groups = [
@@ -69,9 +73,12 @@ class Top(Result):
         has_partitions = any(cluster.partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         return Document(
-            headline if context.usage_known else tr("I can't see who holds the GPUs."),
+            self.narrowing.headline(headline) if context.usage_known else tr("I can't see who holds the GPUs."),
             [Table(self.groups, self._cells, [noun, "", tr("GPUs"), ""]), self._what_is_left_out()],
-            [context.button(tr("By {grouping}", grouping=tr(_NOUNS[by])), f"top {by}") for by in others],
+            [
+                context.button(tr("By {grouping}", grouping=tr(_NOUNS[by])), f"top {by} {self.narrowing.words}".strip())
+                for by in others
+            ],
         )
 
     def _what_is_left_out(self) -> Line | None:
@@ -92,7 +99,8 @@ class Top(Result):
 
 
 def answer(query: Query, context: Context) -> Top:
-    by = _grouping(query.words[0] if query.words else "team")
+    by, model_words = _grouping_and_model(query, context)
+    narrowing = narrowing_of(query, context, model_words)
     groups: dict[str, Group] = {}
 
     def group_called(name: str) -> Group:
@@ -104,15 +112,26 @@ def answer(query: Query, context: Context) -> Top:
     for cluster, node in context.nodes:
         if cluster.name in left_out:
             continue
-        for holder in node.holders:
+        for holder in (holder for holder in node.holders if narrowing.takes_holder(node, holder)):
             group = group_called(_GROUPINGS[by](node, holder) or _UNKNOWN)
             group.held[node.pool(holder.resource).kind] += holder.gpus
-        if by == "partition":
+        if by == "partition" and not narrowing:
             for group in map(group_called, node.partitions or ()):
                 group.nodes += 1
                 group.cards += node.cards
     largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
-    return Top(by, largest_first, left_out)
+    return Top(by, largest_first, left_out, narrowing)
+
+
+def _grouping_and_model(query: Query, context: Context) -> tuple[str, list[str]]:
+    model_words = [word for word in query.words if find_model(context.clusters, word.lower())]
+    others = [word for word in query.words if word not in model_words]
+    return _grouping(" ".join(others) or "team"), model_words
+
+
+def _canonical(query: Query, context: Context) -> Query:
+    by, model_words = _grouping_and_model(query, context)
+    return plainly(query.but(words=(by, *model_words)), context)
 
 
 def _grouping(typed: str) -> str:
@@ -131,7 +150,9 @@ def _without_by(query: Query) -> Query:
 QUESTION = Question(
     verb="top",
     answer=answer,
-    most_words=1,
+    options=NARROWING_OPTIONS,
+    most_words=3,
+    canonical=_canonical,
     read_words=_without_by,
     section="holders",
     # Translators: these are words to type.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.errors import InputError
-from bot.languages import tr
+from bot.languages import mark, tr
 from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
@@ -103,6 +103,7 @@ QUESTION = Question(
     answer=answer,
     most_words=1,
     takes_patterns=True,
+    more_examples={"unmute wrk-3": mark("end its mute"), "unmute all": mark("end them all")},
     personal=True,
     slack_only=True,
     may_change=True,

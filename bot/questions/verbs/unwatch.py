@@ -7,6 +7,7 @@ from bot.errors import InputError
 from bot.languages import mark, tr
 from bot.model.node_names import short_host
 from bot.model.records import Watch
+from bot.questions.canonical import plainly
 from bot.questions.changes import RemoveWatch, StateChange
 from bot.questions.context import Context
 from bot.questions.grammar import parse
@@ -61,6 +62,7 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
+    canonical=lambda query, context: plainly(query.but(words=()) if query.has_word("all") else query, context),
     section="notices",
     examples={"unwatch": mark("stop your watches")},
     topics=(),

@@ -13,7 +13,8 @@ from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
-from bot.model.units import DAY, parse_duration
+from bot.model.units import DAY, parse_duration, typed_duration
+from bot.questions.canonical import as_a_request
 from bot.questions.changes import AddWatch, StateChange
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
@@ -133,11 +134,11 @@ def means_the_same(one: Query, other: Query) -> bool:
     if (one.cluster or "").lower() != (other.cluster or "").lower():
         return False
     if one.job and other.job:
-        return _canonical(one.job) == _canonical(other.job)
+        return _comparable(one.job) == _comparable(other.job)
     return one.subject.lower() == other.subject.lower()
 
 
-def _canonical(job: Job) -> Job:
+def _comparable(job: Job) -> Job:
     model = job.shape.model or ""
     singular = model if WELL_KNOWN.fullmatch(model) else model.removesuffix("s")  # an L40S is not several L40
     return job.with_shape(replace(job.shape, model=singular))
@@ -226,6 +227,14 @@ def has_started(job: WholeJob) -> bool:
     return any(working) if job.key.kind == "array" else not job.waiting and all(working)
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    if kind := _kind_of_name(query, context):
+        query = query.but(words=(kind, *query.words), job=None)
+    lifetime = parse_duration(query.option("for") or "1d")
+    query = as_a_request(query.but(options=tuple(option for option in query.options if option[0] != "for")), context)
+    return query if lifetime == DAY else query.but(options=(*query.options, ("for", typed_duration(lifetime))))
+
+
 def with_job_if_described(query: Query) -> Query:
     describes_a_job = query.words and query.words[0].lower() not in ("node", "job")
     return with_job(query) if describes_a_job else query
@@ -262,6 +271,12 @@ QUESTION = Question(
     options=(*JOB_OPTIONS, "for", "again"),
     most_words=None,
     read_words=with_job_if_described,
+    canonical=_canonical,
+    more_examples={
+        "watch node wrk-3": mark("when it is back, or empty"),
+        "watch job train-42": mark("when it starts, or ends"),
+        "watch": mark("your watches"),
+    },
     section="notices",
     # Translators: watch node and watch job are commands.
     examples={"watch 8 h100": mark("one message when it fits; also watch node NAME and watch job NAME")},

@@ -9,6 +9,7 @@ from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape, Wait
 from bot.model.reasons import NoSuchGpus, OverQuota, Reason
+from bot.questions.canonical import as_a_request, plainly
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called
@@ -29,7 +30,7 @@ from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
 from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, sooner_text, start_text
-from bot.wording.jobs import job_number, job_text
+from bot.wording.jobs import change_label, job_number, job_text
 from bot.wording.reasons import in_brief, in_full
 
 _TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
@@ -68,7 +69,7 @@ class When(Result):
         best, *others = self.prospects
         parts: list[Part] = [*self._grounds(best)]
         for option in best.sooner:
-            parts.append(Line(sooner_text(option, context.now)))
+            parts.append(Line(sooner_text(option, context.now), _sooner_button(context, best, option)))
             if update := _update_line(best, option):
                 parts.append(Code(update))
         parts += [_would_start_on(cluster, placement) for cluster, placement in self.free_elsewhere]
@@ -253,6 +254,16 @@ def _would_start_on(cluster: ClusterView, placement: Placement) -> Line:
     return Line(tr("A job of its size would start now: {model} on {nodes}.", model=model, nodes=nodes))
 
 
+def _sooner_query(option: Sooner) -> Query | None:
+    query = free_query(option.remedy.job, option.remedy.placement.offers[0])
+    return query.but(verb="when") if query else None
+
+
+def _sooner_button(context: Context, prospect: Prospect, option: Sooner) -> Action | None:
+    query = _sooner_query(option)
+    return context.button(change_label(option.remedy), str(query), prospect.cluster) if query else None
+
+
 def _update_line(prospect: Prospect, option: Sooner) -> str | None:
     return prospect.cluster.snapshot.dialect.update(prospect.job, option.remedy.job) if prospect.job.wait else None
 
@@ -269,11 +280,11 @@ def _forecast_row(prospect: Prospect) -> Json:
 
 def _sooner_row(prospect: Prospect, option: Sooner) -> Json:
     remedy, forecast = option
-    query = free_query(remedy.job, remedy.placement.offers[0])
+    query = _sooner_query(option)
     return {
         "cluster": prospect.cluster.name,
         "change": remedy.change,
-        "command": str(query.but(verb="when")) if query else None,
+        "command": str(query) if query else None,
         "update": _update_line(prospect, option),
         "time_limit": remedy.job.seconds,
         "likely": iso(forecast.likely),
@@ -294,6 +305,11 @@ def _with_job_if_described(query: Query) -> Query:
         return query
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    is_a_name = _can_only_be_a_name(query, context) or jobs_called(context, " ".join(query.words) or "?")
+    return plainly(query, context) if is_a_name else as_a_request(query, context)
+
+
 QUESTION = Question(
     verb="when",
     answer=answer,
@@ -301,6 +317,8 @@ QUESTION = Question(
     most_words=None,
     read_words=_with_job_if_described,
     named_job=lambda query: " ".join(query.words) if len(query.words) == 1 else "",
+    canonical=_canonical,
+    lists_its_names="queue",
     section="waits",
     examples={"when 4200": mark("when a job should start, and what would make it sooner; also when 8 h100 time=4h")},
     topics=("counts", "queue", "quota"),

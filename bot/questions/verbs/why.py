@@ -331,6 +331,7 @@ QUESTION = Question(
     answer=answer,
     most_words=None,
     free_text=True,
+    lists_its_names="queue",
     section="waits",
     examples={"why train-42": mark("one job's cause, and what would start it")},
     named_job=lambda query: " ".join(query.words),

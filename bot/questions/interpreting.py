@@ -1,0 +1,78 @@
+"""After the grammar has refused a text: find the command that was meant, or else something that would help."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from bot.errors import InputError
+from bot.languages import tr
+from bot.questions.context import Context
+from bot.questions.grammar import MAX_LENGTH, parse, question_named_in
+from bot.questions.own_words import near_misses, understand
+from bot.questions.query import Query
+from bot.questions.registry import questions
+
+
+def interpret(text: str, refusal: InputError, context: Context, earlier: Query | None = None) -> Query:
+    """Raises InputError, with commands to try, unless one reading is sure. `earlier` is the question above it."""
+    if len(text) > MAX_LENGTH:
+        raise refusal
+    understanding = understand(text, context, earlier)
+    commands = [str(query) for query in understanding.readings]
+    exact = exact_query(text, context)
+    if understanding.is_sure and (exact is None or str(exact) != commands[0]):
+        return understanding.readings[0].but(is_a_guess=True)
+    if understanding.asks_for_an_action:
+        read_only = tr("I am read-only: I never cancel, drain, book or submit anything. Here is what I can do.")
+        raise InputError(read_only, commands=commands)
+    if question_named_in(text):  # so the grammar's own complaint is the most exact
+        others = [command for command in commands if command != str(exact)]
+        raise with_help(refusal, exact or Query(question_named_in(text) or ""), context, others)
+    if understanding.is_complete:
+        raise InputError(tr("That could mean more than one thing. Which is it?"), commands=commands)
+    if commands:
+        raise InputError(tr("I didn't follow all of that, so I won't guess. Is one of these near?"), commands=commands)
+    if len(text.split()) == 1 and text.isascii():
+        raise InputError(str(refusal), commands=["help", "overview"])
+    raise InputError(tr("I don't know what that means."), commands=["help", "overview"])
+
+
+def meaning_of(text: str, context: Context, grammar_only: bool = False) -> Query:
+    """In its canonical form, without changing anything. Of two close readings, the likelier."""
+    exact = exact_query(text, context)
+    if grammar_only:
+        return exact or parse(text)
+    if exact and _would_be_answered(parse(text), context):
+        return exact
+    understanding = understand(text[:MAX_LENGTH], context)
+    if understanding.is_sure or (understanding.is_complete and not exact):
+        return understanding.readings[0]
+    if exact and not context.clusters:  # nothing can tell us that its names are wrong
+        return exact
+    raise InputError(tr("I don't know what that means."), [str(query) for query in understanding.readings])
+
+
+def _would_be_answered(query: Query, context: Context) -> bool:
+    question = questions()[query.verb]
+    if question.topics and not context.clusters:
+        return not query.words
+    try:
+        question.answer(query, replace(context, asker=replace(context.asker, member="anyone")))
+    except InputError:
+        return False
+    return True
+
+
+def exact_query(text: str, context: Context) -> Query | None:
+    """As the grammar reads it, in its canonical form."""
+    with suppress(InputError):
+        query = parse(text)
+        return questions()[query.verb].canonical(query, context)
+    return None
+
+
+def with_help(error: InputError, query: Query, context: Context, others: Sequence[str] = ()) -> InputError:
+    """The same error, with commands to try."""
+    commands = [*error.commands, *map(str, near_misses(query, context))] or list(others)
+    way_on = questions()[query.verb].lists_its_names or f"help {query.verb}"
+    return InputError(str(error), commands=[*commands, way_on])

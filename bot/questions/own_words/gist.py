@@ -1,0 +1,211 @@
+"""What a text's words come to: cues to the question, slots that it must have a place for, and what is left over."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
+from bot.questions.own_words.names import Names
+from bot.questions.own_words.words import NOTHING, Word
+
+_SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
+_GIGABYTES = {"gb": 1, "tb": 1024}
+_ONLY_GPUS_HAVE = (10, 11, 12, 20, 24, 40, 48, 80, 94, 141, 180)  # GB
+_MOST_ON_A_GPU = 288
+_MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
+_NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
+_WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
+_LEVELS = ("block", "rack", "zone", "nvlink")
+_OPPOSITES = {
+    "use": "unused",
+    "working": "broken",
+    "start": "wait",
+    "notify": "stop",
+    "dm": "stop",
+    "get": "cannot_get",
+}
+_REACH = 4  # words, over which a negation finds what it negates
+
+
+@dataclass
+class Gist:
+    cues: set[str] = field(default_factory=set)
+    slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    period: str | None = None  # as "today": it matters only to a question about the past
+    strangers: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
+    unknown_share: float = 0  # of the other words
+
+    def add(self, slot: str, value: object) -> None:
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        if text not in self.slots[slot]:
+            self.slots[slot].append(text)
+
+
+def gist_of(words: Sequence[Word], names: Names) -> Gist:
+    reader = _Reader([word for word in words if word.concepts != {"skipped"} or word.names])
+    gist = reader.read()
+    _gpus_on_each_node(gist, names)
+    gist.slots = {slot: values for slot, values in gist.slots.items() if values}
+    return gist
+
+
+class _Reader:
+    """Each step takes the words that it understands, so that the next sees only the others."""
+
+    def __init__(self, words: Sequence[Word]) -> None:
+        self._words = words
+        self._taken: set[int] = set()
+        self._gist = Gist()
+        self._seconds = 0.0
+        self._unknown = 0
+
+    def read(self) -> Gist:
+        for step in (self._marked_name, self._amount, self._name, self._negation, self._concept):
+            for place, word in enumerate(self._words):
+                if place not in self._taken and step(place, word):
+                    self._taken.add(place)
+        if self._seconds:
+            self._gist.add("time", typed_duration(self._seconds))
+        self._gist.unknown_share = self._unknown / max(1, len(self._words))
+        return self._gist
+
+    def _at(self, place: int) -> Word:
+        return self._words[place] if 0 <= place < len(self._words) else NOTHING
+
+    def _is_near(self, place: int, concept: str, reach: int = 2) -> bool:
+        return any(self._at(other).means(concept) for other in range(place - reach, place + reach + 1))
+
+    def _marked_name(self, place: int, word: Word) -> bool:
+        """As "partition a100", "the nlp team" or "-u bob"."""
+        for kind in _NAME_MARKERS:
+            before, after = self._at(place - 1), self._at(place + 1)
+            is_a_common_word = bool(word.concepts) and kind in ("node", "job", "user")
+            if kind in word.names and not is_a_common_word and (before.means(kind) or after.means(kind)):
+                self._gist.add(kind, word.names[kind])
+                self._taken.add(place - 1 if before.means(kind) else place + 1)
+                self._gist.cues |= {f"said_{kind}", *(before if before.means(kind) else after).concepts - {kind}}
+                return True
+        return False
+
+    def _amount(self, place: int, word: Word) -> bool:
+        after = self._at(place + 1)
+        number = word.number
+        if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
+            number = 1.0
+            self._gist.cues |= word.concepts
+        if number is None:
+            return False
+        if self._at(place - 1).means("most") and not after.means("unit"):  # "the top 5" are among all
+            return True
+        if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
+            self._seconds += number * _SECONDS[unit]
+        elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):
+            self._memory(place, number * _GIGABYTES[unit])
+        elif after.means("cpu"):
+            self._gist.add("cpu", number)
+        elif self._counts_nodes(place):
+            self._gist.add("nodes", number)
+            return True
+        else:
+            return self._count(place, word, number)
+        self._taken.add(place + 1)
+        return True
+
+    def _counts_nodes(self, place: int) -> bool:
+        """As in "2 nodes", "2 whole H100 nodes" and "2x8"; but "an 8 GPU node" counts GPUs."""
+        following = place + 1
+        while self._at(following).means("whole", "free"):
+            following += 1
+        if self._at(following).means("times"):
+            return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
+        is_of_a_model = "model" in self._at(following).names and not self._at(place - 1).means("a")
+        node = self._at(following + 1) if is_of_a_model else self._at(following)
+        return node.means("node") and (not is_of_a_model or node.text.endswith("s"))
+
+    def _memory(self, place: int, gigabytes: float) -> None:
+        beside = [self._at(place - 1), self._at(place + 2)]
+        describes_a_gpu = any("model" in word.names for word in beside) or beside[1].means("gpu")
+        is_of_the_node = gigabytes > _MOST_ON_A_GPU or self._at(place + 2).means("ram") or beside[0].means("ram")
+        if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram", 3)):
+            has_cpus = any(word.means("cpu") for word in self._words)
+            is_memory = self._is_near(place, "memory", 3) and gigabytes not in _ONLY_GPUS_HAVE
+            is_of_the_node = has_cpus or is_memory or self._is_near(place, "ram", 3)
+        self._gist.add(*(("mem", f"{gigabytes:g}G") if is_of_the_node else ("vram", f"{gigabytes:g}gb")))
+
+    def _count(self, place: int, word: Word, number: float) -> bool:
+        after = self._at(place + 1)
+        counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
+        if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
+            self._gist.cues.add("same")
+        elif not counts_gpus and (number > _MOST_ON_A_NODE or self._at(place - 1).means("job")):
+            self._gist.add("job", word.text.removeprefix("#"))
+        elif self._at(place - 1).means("node") and not counts_gpus and after is NOTHING:
+            self._gist.strangers.append(word.text)
+        else:
+            self._gist.add("gpus", number)
+        return True
+
+    def _name(self, place: int, word: Word) -> bool:
+        if word.names and not word.concepts:
+            self._gist.add(*next(iter(word.names.items())))
+            return True
+        if word.is_known:
+            return False
+        if self._stands_where_a_name_would(place) or re.search(r"[\d_/.@-]", word.text):
+            self._gist.strangers.append(word.text.removesuffix("'s"))
+        else:
+            self._unknown += 1
+        return True
+
+    def _stands_where_a_name_would(self, place: int) -> bool:
+        before, word, after = (self._at(place + step) for step in (-1, 0, 1))
+        if not word.text.isascii():
+            return False
+        is_introduced = before.means("before_a_name", *_NAME_MARKERS[1:]) and before.concepts != {"job"}
+        stands_alone = after is NOTHING or after.means("use", "wait", "start", "status", "get", "free", "before_a_name")
+        return word.text.endswith("'s") or (is_introduced and stands_alone) or after.means("ns", "partition")
+
+    def _negation(self, place: int, word: Word) -> bool:
+        """One that has no opposite here stays as the cue `not`, which only some meanings take."""
+        if not word.means("not"):
+            return False
+        for other in range(place + 1, place + 1 + _REACH):
+            negated = self._at(other)
+            if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:
+                self._gist.cues |= opposites | (word.concepts - {"not"}) | (negated.concepts & {"dm", "notify"})
+                self._taken.add(other)
+                return True
+            if "model" in negated.names or "node" in negated.names:
+                break
+        return False
+
+    def _concept(self, place: int, word: Word) -> bool:
+        self._gist.cues |= word.concepts
+        self._gist.period = word.period or self._gist.period
+        for slot, concepts in _WORDS_AS_SLOTS.items():
+            for concept in word.concepts.intersection(concepts):
+                self._gist.add(slot, concept)
+        for level in word.concepts.intersection(_LEVELS):
+            self._gist.add("same", level)
+        return True
+
+
+def _gpus_on_each_node(gist: Gist, names: Names) -> None:
+    """The grammar counts them for each node, and people often for the whole job, or in whole nodes."""
+    slots = gist.slots
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1:
+        return
+    if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
+        return
+    gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
+    largest = names.largest_node(next(iter(slots["model"]), None))
+    wants_a_whole_node = {"whole", "node"} <= gist.cues and not slots["node"]
+    if not gpus and (nodes or wants_a_whole_node):
+        gpus = largest
+    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
+        gpus //= nodes
+    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
+        gpus, nodes = largest, gpus // largest
+    slots["gpus"] = [str(gpus)] if gpus else []
+    slots["nodes"] = [str(nodes)] if nodes > 1 else []

@@ -1,0 +1,91 @@
+"""What the clusters call their nodes, jobs, people and hardware, for those who type it a little differently."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from bot.model.hardware import WELL_KNOWN, is_model
+from bot.questions.cluster import ClusterView
+
+Named = dict[str, str]
+"""For each kind of thing that a word may name, that name. The likeliest kind comes first."""
+
+_SHORTEST_WITH_A_TYPO = 4
+_LONG_ENOUGH_FOR_TWO_TYPOS = 9
+_MOST_NEAR = 3
+_USUAL_NODE = 8  # GPUs
+
+
+class Names:
+    def __init__(self, clusters: Sequence[ClusterView], cluster_names: Sequence[str]) -> None:
+        self._clusters = clusters
+        self._known: list[tuple[str, Collection[str]]] = [("cluster", {name.lower() for name in cluster_names})]
+        for kind in ("model", "node", "user", "ns", "job", "partition"):
+            self._known += [(kind, cluster.typable_names[kind]) for cluster in clusters]
+
+    def exactly(self, token: str) -> Named:
+        named = {kind: token for kind, names in self._known if token in names}
+        if model := self._model(token):
+            return {"model": model} | named
+        team, _, name = token.rpartition("/")
+        if team and "job" in self.exactly(name):
+            return {"job": token}
+        if re.fullmatch(r".*[a-z].*", token) and ("*" in token or "[" in token):
+            return {"node": token}
+        return named
+
+    def respelled(self, token: str) -> Named:
+        """As wrk3 for wrk-3, or gpu4 for gpu04."""
+        return next(filter(None, map(self.exactly, _spellings(token))), {})
+
+    def with_a_typo(self, token: str) -> Named:
+        """Only where one name is nearest. Another number is never a typo, but it shows what kind of name is meant."""
+        near = self._near(token) if len(token) >= _SHORTEST_WITH_A_TYPO else []
+        same_numbers = [(distance, name) for distance, name in near if _digits(name) == _digits(token)]
+        nearest = {name for distance, name in same_numbers if distance == same_numbers[0][0]}
+        if len(nearest) == 1:
+            return self.exactly(nearest.pop())
+        sibling = next((name for _, name in near if _without_digits(name) == _without_digits(token)), "")
+        return dict.fromkeys(self.exactly(sibling), token) if sibling and not token.isdecimal() else {}
+
+    def near(self, token: str) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self._near(token)))[:_MOST_NEAR]
+
+    def largest_node(self, model: str | None) -> int:
+        """In whole GPUs."""
+        sizes: list[Mapping[str, int]] = [cluster.largest_nodes for cluster in self._clusters]
+        fitting = [gpus for by_model in sizes for name, gpus in by_model.items() if not model or is_model(name, model)]
+        return max(fitting, default=_USUAL_NODE)
+
+    def _model(self, token: str) -> str | None:
+        for spelling in (token, token.removesuffix("s")):
+            if any(kind == "model" and spelling in names for kind, names in self._known):
+                return spelling
+        well_known = (it for it in (token, token.removesuffix("s")) if WELL_KNOWN.fullmatch(it) and not it.isdecimal())
+        return next(well_known, None)
+
+    def _near(self, token: str) -> list[tuple[int, str]]:
+        most = 2 if len(token) >= _LONG_ENOUGH_FOR_TWO_TYPOS else 1
+        found = []
+        for _, names in self._known:
+            matches = process.extract(token, names, scorer=OSA.distance, score_cutoff=most, limit=100)
+            found += [(distance, name) for name, distance, _ in matches]
+        return sorted(found)
+
+
+def _digits(name: str) -> str:
+    return re.sub(r"\D", "", name)
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "#", name)
+
+
+def _spellings(token: str) -> Iterator[str]:
+    for joint in ("-", "_", ""):
+        yield re.sub(r"[-_ ]", joint, token)
+    if numbered := re.fullmatch(r"(.*?[a-z])[-_ ]?(\d{1,5})", token):
+        stem, number = numbered[1].replace(" ", "-"), int(numbered[2])
+        yield from (f"{stem}{joint}{number:0{width}}" for joint in ("-", "", "_") for width in range(1, 6))

@@ -1,0 +1,76 @@
+"""A language's words.toml: which words stand for which concept."""
+
+import re
+import tomllib
+import unicodedata
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
+
+from bot.languages import catalog
+
+Phrase = tuple[str, ...]
+
+LONGEST_PHRASE = 6
+_SHORTEST_WITH_A_TYPO = 5  # in shorter words, only swapped letters count
+# Scripts without spaces are read one character at a time. Any other token runs on through what names may hold.
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:--?|[$#*])?[^\W{_UNSPACED}](?:[^\W{_UNSPACED}]|\[[\d,-]+\]|[-./:@*='+])*|\*")
+
+
+def tokens_in(text: str) -> list[str]:
+    """In lower case, and without accents, which people often leave out."""
+    letters = unicodedata.normalize("NFD", text.lower())
+    plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+    plain = re.sub(r"(?<=\d),(?=\d{3}\b)(?![^\[]*\])", "", unicodedata.normalize("NFC", plain))  # 1,024
+    return [token.rstrip(".:-/'") for token in _TOKEN.findall(plain)]
+
+
+class Vocabulary:
+    """Every language takes English words too, where it has no meaning of its own for them."""
+
+    def __init__(self, code: str) -> None:
+        self.concepts: dict[Phrase, frozenset[str]] = {}
+        self.numbers: dict[Phrase, float] = {}
+        self.periods: dict[Phrase, str] = {}
+        self._endings: list[str] = []
+        for language in dict.fromkeys([catalog.ENGLISH, code]):
+            self._add(tomllib.loads((catalog.FOLDER / language / "words.toml").read_text("utf-8")))
+        self._single_words = [phrase[0] for phrase in self.concepts if len(phrase) == 1 and phrase[0].isalpha()]
+
+    def _add(self, file: dict[str, Any]) -> None:
+        concepts = defaultdict(set)
+        for concept, phrases in file["concepts"].items():
+            for phrase in phrases.split(","):
+                concepts[tuple(tokens_in(phrase))].add(concept)
+        self.numbers = {phrase: number for phrase, number in self.numbers.items() if phrase not in concepts}
+        self.concepts |= {phrase: frozenset(found) for phrase, found in concepts.items() if phrase}
+        self.numbers |= {tuple(tokens_in(phrase)): number for phrase, number in file["numbers"].items()}
+        self.periods |= {tuple(tokens_in(phrase)): period for phrase, period in file["periods"].items()}
+        self._endings = [*file["endings"], *self._endings]
+
+    def knows(self, phrase: Phrase) -> bool:
+        return phrase in self.concepts or phrase in self.numbers or phrase in self.periods
+
+    def stem_of(self, token: str) -> str | None:
+        for ending in self._endings:
+            stem = token.removesuffix(ending)
+            if len(stem) > 2 and (stem,) in self.concepts:
+                return stem
+        return None
+
+    def corrected(self, token: str) -> str | None:
+        """The word that is one slip away. People seldom mistype a first letter."""
+        for word, _, _ in process.extract(token, self._single_words, scorer=OSA.distance, score_cutoff=1):
+            is_a_swap = sorted(word) == sorted(token)
+            if word[0] == token[0] and (is_a_swap or max(len(word), len(token)) >= _SHORTEST_WITH_A_TYPO):
+                return word
+        return None
+
+
+@cache
+def vocabulary_of(code: str) -> Vocabulary:
+    return Vocabulary(code)

@@ -1,0 +1,127 @@
+"""The terminal's way to the dispatcher: it reads the clusters no further than a question needs."""
+
+import argparse
+import asyncio
+import getpass
+import sys
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack, suppress
+from functools import cached_property
+from typing import Self, TypeVar
+
+from bot.config import Config
+from bot.errors import InputError, UpstreamError
+from bot.languages import tr
+from bot.model import Scope, clock
+from bot.questions.asker import Asker
+from bot.questions.context import Context
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.query import Query
+from bot.questions.question import Question
+from bot.questions.registry import questions
+from bot.sources.collector import Collector
+from bot.store import Store
+from handlers.cli.clusters import collectors_for
+
+T = TypeVar("T")
+
+
+class Asking:
+    """Someone's own words take two tries, and the second uses what the first has read."""
+
+    def __init__(self, options: argparse.Namespace, config: Config) -> None:
+        self.is_misconfigured = False  # so no other words would fare better
+        self._is_following = False
+        self._options = options
+        self._config = config
+        self._resources = AsyncExitStack()
+        self._opened: list[Collector] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._resources.aclose()
+
+    @cached_property
+    def _collectors(self) -> list[Collector]:
+        try:
+            self._opened = collectors_for(self._options, self._config)
+        except InputError:
+            self.is_misconfigured = True
+            raise
+        return self._opened
+
+    def follow(self) -> None:
+        for collector in self._opened if not self._is_following else ():
+            collector.source.follow()
+        self._is_following = bool(self._opened)
+
+    async def prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
+        question = questions()[query.verb]
+        is_at_hand = self._options.demo or self._options.file
+        collectors = self._collectors if question.is_about_clusters or (question.shows_names and is_at_hand) else []
+        scope = Scope(frozenset(question.topics), tuple(question.named_nodes(query)), question.named_job(query))
+        for collector in collectors:
+            if question.shows_names:
+                await collector.read()
+            else:
+                collector.read_at_least(scope)
+        return self._dispatcher(collectors, await self._store(question)), self._asker(question, collectors)
+
+    async def names(self) -> Context:
+        """None, where no cluster can be found: most words make sense without them."""
+        with suppress(UpstreamError):
+            for collector in self._collectors:
+                if collector.snapshots.last is None:
+                    collector.read_at_least(Scope())
+        asker = Asker(frozenset(collector.cluster.name for collector in self._opened))
+        return await self.with_progress(self._dispatcher(self._opened, None).names_known_to(asker))
+
+    def _dispatcher(self, collectors: list[Collector], store: Store | None) -> Dispatcher:
+        dispatcher = Dispatcher(self._config, collectors, store)
+        self._resources.push_async_callback(dispatcher.close)
+        return dispatcher
+
+    async def with_progress(self, work: Awaitable[T]) -> T:
+        task = asyncio.ensure_future(work)
+        in_place = sys.stderr.isatty()
+        while not (await asyncio.wait([task], timeout=1 if in_place else 5))[0]:
+            unread = [it for it in self._opened if it.snapshots.last is None]
+            status = ", ".join(f"{it.cluster.name} {it.source.progress}".strip() for it in unread)
+            reading = tr("Reading {clusters}…", clusters=status) if status else tr("Reading telemetry…")
+            print(f"\r\x1b[K{reading}" if in_place else f"{reading}\n", end="", file=sys.stderr, flush=True)
+        if in_place:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        return task.result()
+
+    async def _store(self, question: Question) -> Store | None:
+        options = self._options
+        if question.history == "no" and (question.forecasts == "no" or options.demo or options.file):
+            return None
+        if options.demo:
+            from handlers.preview.past import with_a_past
+
+            return await with_a_past(Store.in_memory(), self._config, clock.now())
+        try:
+            return Store.read_only(self._config.state)
+        except InputError:
+            if question.history == "needed":
+                raise
+            return None
+
+    def _asker(self, question: Question, collectors: list[Collector]) -> Asker:
+        """They read the clusters with their own credentials, so they may see them all."""
+        clusters = frozenset(collector.cluster.name for collector in collectors)
+        if self._options.demo:
+            from bot.sources.demo.story import VISITOR
+
+            return Asker(clusters, users=(VISITOR,) if question.personal else ())
+        users: tuple[str, ...] = ()
+        with suppress(KeyError, OSError):  # a container's UID may have no name
+            users = (getpass.getuser(),)
+        teams = [team for collector in collectors if (team := collector.source.default_team())]
+        if not question.personal:
+            # Everyone's context falls back to "default", so that says too little to apply a quota unasked.
+            teams = [team for team in teams if team != "default"]
+        return Asker(clusters, users=users, teams=tuple(dict.fromkeys(teams)))

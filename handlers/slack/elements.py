@@ -1,0 +1,61 @@
+"""Block Kit's small parts, each within its limits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bot.model.text import clip, printable
+from bot.wording.columns import is_numeric
+from handlers.slack import mrkdwn
+
+Json = dict[str, Any]
+
+MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS = 3000, 2000, 150, 100
+_EMPTY_CELL = "–"  # one with no text loses the whole message
+
+
+def text(markup: str) -> Json:
+    # verbatim keeps Slack from finding links and mentions of its own.
+    return {"type": "mrkdwn", "text": mrkdwn.cut(markup, MAX_TEXT) or " ", "verbatim": True}
+
+
+def label(words: str) -> Json:
+    inert = printable(words).replace("<", "‹").replace("@", "＠")
+    return {"type": "plain_text", "text": clip(inert, 75), "emoji": False}
+
+
+def section(markup: str) -> Json:
+    return {"type": "section", "text": text(markup), "expand": True}
+
+
+def sections(lines: Sequence[str]) -> list[Json]:
+    return [section(chunk.strip()) for chunk in _chunks(lines, MAX_TEXT) if chunk.strip()]
+
+
+def code(title: str, lines: Sequence[str]) -> list[Json]:
+    title = mrkdwn.cut(title, 200)
+    chunks = _chunks([mrkdwn.in_code(line) for line in lines], MAX_TEXT - len(title) - len("```\n\n```"))
+    fenced = [f"```\n{chunk}\n```" for chunk in chunks]
+    return [section(title + piece if number == 0 else piece) for number, piece in enumerate(fenced)]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
+    """Slack's own. Its cells are raw text, so they need no escaping."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    return {
+        "type": "table",
+        "column_settings": [{"align": "right"} if is_numeric(it[1:]) else {"is_wrapped": True} for it in columns],
+        "rows": [
+            [{"type": "raw_text", "text": cell.strip() or _EMPTY_CELL} for cell in row]
+            for row in zip(*columns, strict=True)
+        ],
+    }
+
+
+def _chunks(lines: Sequence[str], room: int) -> list[str]:
+    chunks: list[str] = []
+    for line in (mrkdwn.cut(line, room) for line in lines):
+        if chunks and len(chunks[-1]) + 1 + len(line) <= room:
+            chunks[-1] += f"\n{line}"
+        else:
+            chunks.append(line)
+    return chunks
