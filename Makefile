@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for a server more than they compute. Those of one file share their servers.
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
-.PHONY: demo lint quick test golden catalogs bench
+.PHONY: demo lint quick test golden catalogs weights bench
 
 demo: .venv/runtime
 	$(BIN)/gpus demo
@@ -26,6 +26,10 @@ golden: .venv/dev
 
 catalogs: .venv/dev
 	$(BIN)/python -m tests.support.catalogs
+
+weights: .venv/dev
+	$(BIN)/python -m tests.support.fit_weights
+	$(BIN)/python -m tests.support.phrasings
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks

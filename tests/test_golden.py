@@ -41,6 +41,7 @@ EXAMPLES = [
     *("when 4200", "when 4202", "when 4203", "when train-42", "when world-model", "when 8 h200 time=4h", "when 4"),
     *("job pretrain-7b", "job md-run", "job whisper-xl"),
     *("quota nlp", "quota ibis", "me user=otter", "me user=heron", "report 2d"),
+    *("busy h200", "busy user=otter", "queue ns=nlp", "idle user=otter", "top user h100", "help free"),
 ]
 # A question with no example above is asked bare, so that a new one is pinned from the start.
 QUESTIONS = [*questions(), *EXAMPLES]
@@ -48,6 +49,7 @@ CONVERSATION = [
     *("watch 4 l40s", "watch node wrk-15", "watch job train-42 for=3d", "watch", "home"),
     *("unwatch 4 l40s", "unwatch nothing", "unwatch"),
     *("mute wrk-3 4h new fans", "mute gpu0* 1d", "mute", "unmute wrk-3", "dms off", "dms on", "me", "free 4"),
+    *("iam heron", "me", "iam nobody", "language es", "language auto"),
 ]
 
 
@@ -91,7 +93,7 @@ async def exchange(bot, words, member):
         [f"> {words}"],
         [terminal.text(reply)],
         ["# JSON", *rows(json.loads(json.dumps(reply.json())))],
-        ["# Block Kit", *rows(blocks.message(reply, surface, "/gpus"))],
+        ["# Block Kit", *rows(blocks.classic(blocks.message(reply, surface, "/gpus")))],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 

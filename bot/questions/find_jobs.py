@@ -16,7 +16,7 @@ from bot.scheduling.whole_jobs import WholeJob, key_of
 
 _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".
-_AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))?(?:: .*)?")
+_AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
 
 Work = TypeVar("Work", Job, Holder)
 

@@ -19,16 +19,18 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
         raise refusal
     understanding = understand(text, context, earlier)
     commands = [str(query) for query in understanding.readings]
-    exact = exact_query(text, context)
-    if understanding.is_sure and (exact is None or str(exact) != commands[0]):
+    exact, verb = exact_query(text, context), question_named_in(text)
+    # A command with a wrong name or number in it gets the grammar's own complaint, which is the most exact.
+    is_a_command = verb is not None and (understanding.is_only_a_command or [str(exact)] == commands[:1])
+    if understanding.is_sure and not is_a_command:
         return understanding.readings[0].but(is_a_guess=True)
-    if understanding.asks_for_an_action:
+    if understanding.asks_for_an_action and not is_a_command:
         read_only = tr("I am read-only: I never cancel, drain, book or submit anything. Here is what I can do.")
         raise InputError(read_only, commands=commands)
-    if question_named_in(text):  # so the grammar's own complaint is the most exact
+    if verb and (is_a_command or not understanding.is_likely):
         others = [command for command in commands if command != str(exact)]
-        raise with_help(refusal, exact or Query(question_named_in(text) or ""), context, others)
-    if understanding.is_complete:
+        raise with_help(refusal, exact or Query(verb), context, others)
+    if understanding.is_likely:
         raise InputError(tr("That could mean more than one thing. Which is it?"), commands=commands)
     if commands:
         raise InputError(tr("I didn't follow all of that, so I won't guess. Is one of these near?"), commands=commands)
@@ -45,7 +47,7 @@ def meaning_of(text: str, context: Context, grammar_only: bool = False) -> Query
     if exact and _would_be_answered(parse(text), context):
         return exact
     understanding = understand(text[:MAX_LENGTH], context)
-    if understanding.is_sure or (understanding.is_complete and not exact):
+    if understanding.is_likely:
         return understanding.readings[0]
     if exact and not context.clusters:  # nothing can tell us that its names are wrong
         return exact

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -23,7 +24,11 @@ def drawing(height: float) -> Iterator[Figure]:
     """In English, where no installed font has the letters of the language."""
     catalog = languages.current()
     font = _font_with(catalog.name)
-    settings = {"font.size": _TYPE_SIZE, "font.family": [_USUAL_FONT, font or _USUAL_FONT], "text.parse_math": False}
+    settings: Any = {
+        "font.size": _TYPE_SIZE,
+        "font.family": [_USUAL_FONT, font or _USUAL_FONT],
+        "text.parse_math": False,
+    }
     with languages.speaking(catalog.code if font else languages.ENGLISH), matplotlib.rc_context(settings):
         yield Figure(figsize=(WIDTH, height), dpi=_DOTS_PER_INCH, layout="constrained")
 

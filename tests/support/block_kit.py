@@ -36,14 +36,47 @@ def _element(element):
         _require(element["type"] == "static_select", f"element of type {element['type']}")
         _text(element["placeholder"], 150, ["plain_text"])
         _require(1 <= len(element["options"]) <= 100, "number of options")
+        _require(element.get("initial_option", element["options"][0]) in element["options"], "unknown initial_option")
+        _require(len({option["value"] for option in element["options"]}) == len(element["options"]), "repeated option")
         for option in element["options"]:
             _text(option["text"], 75, ["plain_text"])
             _require(1 <= len(option["value"]) <= 150, "option value length")
 
 
+def _table(table):
+    rows = table["rows"]
+    _require(1 <= len(rows) <= 100 and all(1 <= len(row) <= 20 for row in rows), "size of a table")
+    _require(all(cell["type"] == "raw_text" and cell["text"] for row in rows for cell in row), "an empty cell")
+    _require(sum(len(cell["text"]) for row in rows for cell in row) <= 10_000, "too much text in a table")
+    _require(len(table.get("column_settings", ())) <= 20, "number of column_settings")
+
+
+def check_modal(view):
+    for key in ("title", "submit"):
+        _text(view[key], 24, ["plain_text"])
+    _require(1 <= len(view["blocks"]) <= 100, "number of blocks")
+    for block in view["blocks"]:
+        _require(block["type"] == "input", f"block of type {block['type']}")
+        _text(block["label"], 2000, ["plain_text"])
+        element = block["element"]
+        if element["type"] == "number_input":
+            _require(
+                all(isinstance(element[key], str) for key in ("min_value", "max_value")), "bounds that are no text"
+            )
+            _require("is_decimal_allowed" in element, "no is_decimal_allowed")
+        elif element["type"] != "plain_text_input":
+            _element(element)
+
+
 def check(message, most_blocks=50):
     """Raises ValueError for whatever Slack would reject."""
-    blocks = message.get("blocks") or []
+    tables = [block for block in message.get("blocks") or () if block["type"] == "table"]
+    _require(len(tables) <= 1, "only_one_table_allowed")
+    _require(not tables or message.get("type") != "home", "a table on the Home tab")
+    for table in tables:
+        _table(table)
+    blocks = [block for block in message.get("blocks") or () if block["type"] != "table"]
+    _require(message.keys().isdisjoint(["blocks_with_a_table"]), "an unknown argument")
     _require(message.get("text") or blocks, "no_text")
     _require(len(message.get("text") or "") <= 4000, "msg_too_long")
     _inert(message.get("text") or "")
@@ -74,6 +107,8 @@ def text_of(message):
     blocks = message.get("blocks") or []
     texts = [block["text"] for block in blocks if block["type"] == "section"]
     texts += [element for block in blocks if block["type"] == "context" for element in block["elements"]]
+    rows = [row for block in blocks if block["type"] == "table" for row in block["rows"]]
+    texts += [{"text": "  ".join(cell["text"] for cell in row)} for row in rows]
     return "\n".join(text["text"] for text in texts) or message.get("text", "")
 
 

@@ -16,6 +16,7 @@ from bot.questions.own_words import understand
 from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 
+NONE, READ_ONLY = "(none)", "(read-only)"
 _DATA = Path(__file__).parents[1] / "data"
 
 
@@ -28,26 +29,27 @@ async def demo_names():
     return context
 
 
-def outcomes(name, context):
-    """Each is right, wrong (another question was answered) or unsure (buttons were offered)."""
+def phrasings(name, context):
     for line in (_DATA / f"phrasings-{name}.tsv").read_text("utf-8").splitlines():
         language, text, *labels = line.split("\t")
-        meant = {str(exact_query(label, context) or label) for label in labels}
-        understanding = understand(text, context)
+        yield language, text, {str(exact_query(label, context) or label) for label in labels}
+
+
+def outcomes(rows, context):
+    """What `--explain` prints is right, or wrong; or it prints nothing, and is unsure."""
+    for language, text, meant in rows:
         try:
             read = str(meaning_of(text, context))
         except InputError:
-            read = "(read-only)" if understanding.asks_for_an_action else "(none)"
-        is_answered = not read.startswith("(") and (understanding.is_sure or read == str(exact_query(text, context)))
-        is_refused_rightly = "(none)" in meant and not is_answered
-        outcome = "right" if read in meant or is_refused_rightly else "wrong" if is_answered else "unsure"
+            read = READ_ONLY if understand(text, context).asks_for_an_action else NONE
+        outcome = "right" if read in meant else "unsure" if read in (NONE, READ_ONLY) else "wrong"
         yield outcome, language, text, read, meant
 
 
 if __name__ == "__main__":
     names = asyncio.run(demo_names())
-    for outcome, *rest in outcomes("tuning", names):
+    for outcome, *rest in outcomes(phrasings("tuning", names), names):
         if outcome != "right":
             print(outcome, *rest, sep=" | ")
     for name in ("tuning", "held-back"):
-        print(name, Counter(outcome for outcome, *_ in outcomes(name, names)))
+        print(name, Counter(outcome for outcome, *_ in outcomes(phrasings(name, names), names)))

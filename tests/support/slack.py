@@ -28,6 +28,10 @@ _BURST = 4  # posts that a channel takes at once, before its one a second
 _PER_MINUTE = dict.fromkeys(["chat.update", "conversations.open", "conversations.history", "users.lookupByEmail"], 60)
 
 
+def has_a_table(message):
+    return any(block["type"] == "table" for block in message.get("blocks") or ())
+
+
 class Refusal(Exception):
     pass
 
@@ -42,7 +46,9 @@ class Slack:
         self.shared_with_outsiders = set()  # channels
         self.departed, self.invisible = set(), set()  # members
         self.errors = {}  # by method, or by channel for posts
-        self.refuses_blocks = False
+        self.refuses_blocks = self.refuses_tables = False
+        self.locales = {}  # by member
+        self.modals, self._triggers = [], set()
         self.response_urls_expired = False
         self.upload_status = 200
         self.token = BOT_TOKEN
@@ -117,6 +123,8 @@ class Slack:
         payload = self.command_payload(text, user, channel, **more)
         responder = self._responders[payload["response_url"].rpartition("/")[2]]
         ack = await self._envelope("slash_commands", payload)
+        if has_a_table(ack or {}):
+            self.violations.append("a table in an acknowledgement, whose refusal nobody would hear of")
         responder["ack"] = ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
         return responder["ack"]
 
@@ -132,6 +140,7 @@ class Slack:
             "team": {"id": TEAM},  # like the enterprise, the app's own, whoever clicked
             "enterprise": self.organisation and {"id": self.organisation},
             "actions": [action],
+            "trigger_id": self._trigger(),
         }
         if message.get("type") == "home":
             payload |= {"container": {"type": "view", "view_id": "V1"}, "view": message}
@@ -143,6 +152,29 @@ class Slack:
             payload |= {"response_url": self._response_url(message["channel"], user, message)}
             payload |= {} if private else {"message": message}
         await self._envelope("interactive", payload)
+
+    async def shortcut(self, callback, user="U1"):
+        payload = {"type": "shortcut", "callback_id": callback, "trigger_id": self._trigger()}
+        await self._envelope("interactive", payload | {"user": {"id": user, "team_id": TEAM}, "team": {"id": TEAM}})
+
+    async def submit(self, modal, user="U1", **typed):
+        """The errors in the acknowledgement, if there are any."""
+        values = {}
+        for block in modal["blocks"]:
+            element, value = block["element"], typed.get(block["block_id"], block["element"].get("initial_value"))
+            chosen = next((option for option in element.get("options", ()) if option["value"] == value), None)
+            values[block["block_id"]] = {
+                element["action_id"]: {"selected_option": chosen} if "options" in element else {"value": value}
+            }
+        payload = {"type": "view_submission", "view": modal | {"state": {"values": values}}}
+        ack = await self._envelope(
+            "interactive", payload | {"user": {"id": user, "team_id": TEAM}, "team": {"id": TEAM}}
+        )
+        return ack and ack["errors"]
+
+    def _trigger(self):
+        self._triggers.add(trigger := f"trigger{next(self._serial)}")
+        return trigger
 
     async def event(self, event, event_id=None):
         wrapper = {"type": "event_callback", "team_id": TEAM, "event_id": event_id or f"Ev{next(self._serial)}"}
@@ -195,7 +227,7 @@ class Slack:
         return self.private[-1]
 
     def _validate(self, message, most_blocks=50):
-        if self.refuses_blocks and message.get("blocks"):
+        if (self.refuses_blocks and message.get("blocks")) or (self.refuses_tables and has_a_table(message)):
             raise Refusal("invalid_blocks")
         try:
             block_kit.check(message, most_blocks)
@@ -345,6 +377,18 @@ class Slack:
             "response_metadata": {"next_cursor": str(start + 2) if more else ""},
         }
 
+    def _views_open(self, args):
+        if args["trigger_id"] not in self._triggers:
+            raise Refusal("invalid_trigger_id")
+        self._triggers.remove(args["trigger_id"])
+        try:
+            block_kit.check_modal(args["view"])
+        except ValueError as error:
+            self.violations.append(repr(error))
+            raise Refusal("invalid_arguments") from None
+        self.modals.append(args["view"])
+        return {"view": {"id": "V2"}}
+
     def _views_publish(self, args):
         self._validate(args["view"], most_blocks=100)
         self.homes[args["user_id"]] = args["view"]
@@ -365,8 +409,9 @@ class Slack:
             raise Refusal("user_not_visible")
         team, organisation = self.homes_of.get(member, (TEAM, self.organisation))
         profile = {"email": self.emails.get(member)} if "users:read.email" in self.scopes else {}
+        locale = {"locale": self.locales.get(member, "en-US")} if args.get("include_locale") in ("1", "true") else {}
         grid = {"enterprise_user": {"enterprise_id": organisation}} if organisation else {}
-        return {"user": {"id": member, "team_id": team, "profile": profile, **grid}}
+        return {"user": {"id": member, "team_id": team, "profile": profile, **grid, **locale}}
 
     def _users_lookupByEmail(self, args):
         for member, email in self.emails.items():

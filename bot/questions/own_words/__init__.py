@@ -1,9 +1,10 @@
 """Turn ordinary words into a command. Nothing here answers anything.
 
 `words` looks each word up, in a language's `vocabulary` and among the clusters' `names`. `gist` gathers those into
-cues and slots. `meanings` weighs the commands by the cues, and keeps those that have a place for every slot.
+cues and slots. `weights` says how likely each of the `meanings` is, and `understanding` fills in the likeliest.
 """
 
-from bot.questions.own_words.meanings import Understanding, near_misses, understand
+from bot.questions.own_words.near_misses import near_misses
+from bot.questions.own_words.understanding import Understanding, understand
 
 __all__ = ["Understanding", "near_misses", "understand"]

@@ -1,5 +1,6 @@
 """What a text's words come to: cues to the question, slots that it must have a place for, and what is left over."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
 from bot.questions.own_words.names import Names
-from bot.questions.own_words.words import NOTHING, Word
+from bot.questions.own_words.words import NOTHING, UNITS, Word
 
 _SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
 _GIGABYTES = {"gb": 1, "tb": 1024}
@@ -34,7 +35,9 @@ class Gist:
     slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     period: str | None = None  # as "today": it matters only to a question about the past
     strangers: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
-    unknown_share: float = 0  # of the other words
+    unknown_words: int = 0  # besides those
+    ordinary_words: int = 0  # that stand for a concept
+    outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
 
     def add(self, slot: str, value: object) -> None:
         text = f"{value:g}" if isinstance(value, float) else str(value)
@@ -43,11 +46,17 @@ class Gist:
 
 
 def gist_of(words: Sequence[Word], names: Names) -> Gist:
-    reader = _Reader([word for word in words if word.concepts != {"skipped"} or word.names])
-    gist = reader.read()
+    kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
+    gist = _Reader(kept).read()
     _gpus_on_each_node(gist, names)
     gist.slots = {slot: values for slot, values in gist.slots.items() if values}
     return gist
+
+
+def _is_skipped(word: Word, after: Word) -> bool:
+    """Such as "of", which may stand between a number and its unit, but may also bring in a name."""
+    brings_in_a_name = word.means("before_a_name") and not after.is_known
+    return word.means("skipped") and word.concepts <= {"skipped", "before_a_name"} and not brings_in_a_name
 
 
 class _Reader:
@@ -58,7 +67,6 @@ class _Reader:
         self._taken: set[int] = set()
         self._gist = Gist()
         self._seconds = 0.0
-        self._unknown = 0
 
     def read(self) -> Gist:
         for step in (self._marked_name, self._amount, self._name, self._negation, self._concept):
@@ -67,8 +75,16 @@ class _Reader:
                     self._taken.add(place)
         if self._seconds:
             self._gist.add("time", typed_duration(self._seconds))
-        self._gist.unknown_share = self._unknown / max(1, len(self._words))
+        self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb"}) for word in self._words)
+        self._gist.outline = [self._in_outline(word) for word in self._words]
         return self._gist
+
+    def _in_outline(self, word: Word) -> str:
+        if word.text in self._gist.strangers:
+            return "{stranger}"
+        if word.concepts or not word.is_known or word.period:
+            return word.text
+        return f"{{{next(iter(word.names), 'number')}}}"
 
     def _at(self, place: int) -> Word:
         return self._words[place] if 0 <= place < len(self._words) else NOTHING
@@ -91,17 +107,24 @@ class _Reader:
     def _amount(self, place: int, word: Word) -> bool:
         after = self._at(place + 1)
         number = word.number
+        if word.means("this") and (period := next((unit for unit in _SECONDS if after.means(unit)), None)):
+            self._gist.period = typed_duration(_SECONDS[period])  # it may be said in passing
+            self._gist.cues.add("past")
+            return True
         if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
             number = 1.0
             self._gist.cues |= word.concepts
         if number is None:
             return False
-        if self._at(place - 1).means("most") and not after.means("unit"):  # "the top 5" are among all
+        if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
             return True
         if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
-            self._seconds += number * _SECONDS[unit]
+            self._duration(place, (number + 0.5 * self._at(place + 2).means("and_a_half")) * _SECONDS[unit])
         elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):
             self._memory(place, number * _GIGABYTES[unit])
+        elif flagged := next((slot for slot in ("nodes", "cpu") if self._at(place - 1).means(f"{slot}_flag")), None):
+            self._gist.add(flagged, number)
+            return True
         elif after.means("cpu"):
             self._gist.add("cpu", number)
         elif self._counts_nodes(place):
@@ -112,8 +135,15 @@ class _Reader:
         self._taken.add(place + 1)
         return True
 
+    def _duration(self, place: int, seconds: float) -> None:
+        self._seconds += seconds
+        if self._at(place - 1).means("from_now"):
+            self._gist.cues.add("later")
+
     def _counts_nodes(self, place: int) -> bool:
-        """As in "2 nodes", "2 whole H100 nodes" and "2x8"; but "an 8 GPU node" counts GPUs."""
+        """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
+        if self._at(place + 1).number and self._at(place + 2).means("gpu") and self._at(place + 3).means("node"):
+            return True
         following = place + 1
         while self._at(following).means("whole", "free"):
             following += 1
@@ -121,7 +151,7 @@ class _Reader:
             return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
         is_of_a_model = "model" in self._at(following).names and not self._at(place - 1).means("a")
         node = self._at(following + 1) if is_of_a_model else self._at(following)
-        return node.means("node") and (not is_of_a_model or node.text.endswith("s"))
+        return node.means("node")
 
     def _memory(self, place: int, gigabytes: float) -> None:
         beside = [self._at(place - 1), self._at(place + 2)]
@@ -152,10 +182,10 @@ class _Reader:
             return True
         if word.is_known:
             return False
-        if self._stands_where_a_name_would(place) or re.search(r"[\d_/.@-]", word.text):
+        if self._stands_where_a_name_would(place) or re.search(r"\d|\w[_/.@-]\w", word.text):
             self._gist.strangers.append(word.text.removesuffix("'s"))
         else:
-            self._unknown += 1
+            self._gist.unknown_words += 1
         return True
 
     def _stands_where_a_name_would(self, place: int) -> bool:
@@ -163,13 +193,17 @@ class _Reader:
         if not word.text.isascii():
             return False
         is_introduced = before.means("before_a_name", *_NAME_MARKERS[1:]) and before.concepts != {"job"}
-        stands_alone = after is NOTHING or after.means("use", "wait", "start", "status", "get", "free", "before_a_name")
+        stands_alone = after is NOTHING or after.means(
+            "use", "wait", "start", "status", "get", "free", "node", "before_a_name"
+        )
         return word.text.endswith("'s") or (is_introduced and stands_alone) or after.means("ns", "partition")
 
     def _negation(self, place: int, word: Word) -> bool:
         """One that has no opposite here stays as the cue `not`, which only some meanings take."""
         if not word.means("not"):
             return False
+        if self._at(place + 1) is NOTHING and not word.means("except"):  # "yes or no", 有没
+            return True
         for other in range(place + 1, place + 1 + _REACH):
             negated = self._at(other)
             if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
+from bot.config import Kubernetes, Slurm
 from bot.model.hardware import WELL_KNOWN, is_model
 from bot.questions.cluster import ClusterView
 
@@ -13,6 +14,7 @@ Named = dict[str, str]
 """For each kind of thing that a word may name, that name. The likeliest kind comes first."""
 
 _SHORTEST_WITH_A_TYPO = 4
+_LONG_ENOUGH_FOR_ANY_TYPO = 6
 _LONG_ENOUGH_FOR_TWO_TYPOS = 9
 _MOST_NEAR = 3
 _USUAL_NODE = 8  # GPUs
@@ -24,11 +26,18 @@ class Names:
         self._known: list[tuple[str, Collection[str]]] = [("cluster", {name.lower() for name in cluster_names})]
         for kind in ("model", "node", "user", "ns", "job", "partition"):
             self._known += [(kind, cluster.typable_names[kind]) for cluster in clusters]
+        self._clusters_by_scheduler: dict[str, str] = {}
+        for words, kind in ((("slurm",), Slurm), (("kubernetes", "k8s"), Kubernetes)):
+            of_that_kind = [cluster.name for cluster in clusters if isinstance(cluster.reading.cluster, kind)]
+            if len(of_that_kind) == 1 < len(clusters):
+                self._clusters_by_scheduler |= dict.fromkeys(words, of_that_kind[0])
 
     def exactly(self, token: str) -> Named:
         named = {kind: token for kind, names in self._known if token in names}
         if model := self._model(token):
             return {"model": model} | named
+        if by_its_scheduler := self._clusters_by_scheduler.get(token):
+            return {"cluster": by_its_scheduler} | named
         team, _, name = token.rpartition("/")
         if team and "job" in self.exactly(name):
             return {"job": token}
@@ -43,8 +52,8 @@ class Names:
     def with_a_typo(self, token: str) -> Named:
         """Only where one name is nearest. Another number is never a typo, but it shows what kind of name is meant."""
         near = self._near(token) if len(token) >= _SHORTEST_WITH_A_TYPO else []
-        same_numbers = [(distance, name) for distance, name in near if _digits(name) == _digits(token)]
-        nearest = {name for distance, name in same_numbers if distance == same_numbers[0][0]}
+        slips = [(distance, name) for distance, name in near if _is_a_slip(token, name)]
+        nearest = {name for distance, name in slips if distance == slips[0][0]}
         if len(nearest) == 1:
             return self.exactly(nearest.pop())
         sibling = next((name for _, name in near if _without_digits(name) == _without_digits(token)), "")
@@ -63,6 +72,9 @@ class Names:
         for spelling in (token, token.removesuffix("s")):
             if any(kind == "model" and spelling in names for kind, names in self._known):
                 return spelling
+        fuller = [name for kind, names in self._known if kind == "model" for name in names if name[:-1] == token.removesuffix("s")]
+        if fuller and not fuller[0][-1].isdecimal():  # as mi300x for mi300
+            return fuller[0]
         well_known = (it for it in (token, token.removesuffix("s")) if WELL_KNOWN.fullmatch(it) and not it.isdecimal())
         return next(well_known, None)
 
@@ -75,8 +87,10 @@ class Names:
         return sorted(found)
 
 
-def _digits(name: str) -> str:
-    return re.sub(r"\D", "", name)
+def _is_a_slip(typed: str, name: str) -> bool:
+    if name.isalpha() and len(name) < _LONG_ENOUGH_FOR_ANY_TYPO:  # "turn" is a word, and not a slip for tern
+        return set(typed) == set(name) or (len(typed) != len(name) and typed[0] == name[0])
+    return re.sub(r"\D", "", re.sub(r"(?<=\d)o", "0", typed)) == re.sub(r"\D", "", name)
 
 
 def _without_digits(name: str) -> str:

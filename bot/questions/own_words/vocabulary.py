@@ -26,7 +26,7 @@ def tokens_in(text: str) -> list[str]:
     letters = unicodedata.normalize("NFD", text.lower())
     plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)(?![^\[]*\])", "", unicodedata.normalize("NFC", plain))  # 1,024
-    return [token.rstrip(".:-/'") for token in _TOKEN.findall(plain)]
+    return [token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
 
 
 class Vocabulary:
@@ -64,10 +64,11 @@ class Vocabulary:
 
     def corrected(self, token: str) -> str | None:
         """The word that is one slip away. People seldom mistype a first letter."""
-        for word, _, _ in process.extract(token, self._single_words, scorer=OSA.distance, score_cutoff=1):
-            is_a_swap = sorted(word) == sorted(token)
-            if word[0] == token[0] and (is_a_swap or max(len(word), len(token)) >= _SHORTEST_WITH_A_TYPO):
-                return word
+        for typed in dict.fromkeys([token, token.removesuffix("s")]):
+            for word, _, _ in process.extract(typed, self._single_words, scorer=OSA.distance, score_cutoff=1):
+                is_a_swap = sorted(word) == sorted(typed)
+                if word[:1] == typed[:1] and (is_a_swap or max(len(word), len(typed)) >= _SHORTEST_WITH_A_TYPO):
+                    return word
         return None
 
 

@@ -8,10 +8,14 @@ from bot.model.hardware import MIG_PROFILE
 from bot.questions.own_words.names import Named, Names
 from bot.questions.own_words.vocabulary import LONGEST_PHRASE, Phrase, Vocabulary
 
+UNITS = ("gpu", "node", "cpu", "gb", "tb", "minute", "hour", "day", "week", "month")
+
+_CLOCK = re.compile(r"(\d+-)?\d+:\d\d:\d\d|\d+-\d\d(:\d\d)?")  # a time limit, as sbatch takes it
 _NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
 _OPTION = re.compile(r"(ns|user|partition|cluster|nodes|cpu|mem|time|for|same|qos|priority|tolerate)=(.+)")
 _COMPOUNDS = (
     re.compile(r"(.+?)[=:/'+](.+)"),  # gpu:a100:2, --user=otter, otter's
+    re.compile(r"(-[a-z])(\d+)"),  # -N2
     re.compile(r"(\d+(?:\.\d+)?)-?(\D.*)"),  # 80gb, 8xh100, 2-node
     re.compile(r"([x*])(\d.*|[a-z]+\d.*)"),
     re.compile(r"(.+)([x*])(\d+)"),  # h100x4
@@ -55,7 +59,7 @@ def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Name
     unknown = [place for place, word in enumerate(words) if not word.is_known]
     for place in unknown[:_MOST_TYPOS_MENDED]:
         text = words[place].text
-        if named := names.with_a_typo(text) or names.with_a_typo(text.removesuffix("s").removesuffix("'")):
+        if named := names.with_a_typo(text) or names.with_a_typo(re.sub(r"('|(?<=\d))s$", "", text)):
             mended[place] = Word(text, names=named)
         elif text.isalpha() and (corrected := vocabulary.corrected(text)):
             mended[place] = _from_vocabulary((corrected,), vocabulary, {})
@@ -74,9 +78,10 @@ def _next_words(tokens: Phrase, vocabulary: Vocabulary, names: Names) -> tuple[i
 
 
 def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary, names: Names) -> Named:
-    """As "wrk 3". But in "a 100 GB" or "gpu 4 hours", the number belongs to its unit."""
-    has_a_unit = phrase[-1].isdecimal() and "unit" in vocabulary.concepts.get(following[:1], ())
-    if has_a_unit or phrase[0].isdecimal() or not "".join(phrase).isascii():
+    """As "wrk 3". But in "gpu 4 hours", the number belongs to its unit."""
+    next_words = _known_words(following[0], vocabulary, names) if following and phrase[-1].isdecimal() else []
+    has_a_unit = bool(next_words) and next_words[0].means(*UNITS)
+    if has_a_unit or phrase[0].isdecimal() or len(phrase[0]) == 1 or not "".join(phrase).isascii():
         return {}
     return names.respelled(" ".join(phrase))
 
@@ -85,6 +90,8 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
     """None at all, unless every part of it is known."""
     if option := _OPTION.fullmatch(token):
         return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
+    if _CLOCK.fullmatch(token):
+        return [Word(token, names={"time": token})]
     if MIG_PROFILE.fullmatch(token):
         return [Word(token, names={"kind": token})]
     named = names.exactly(token.removeprefix("#"))
@@ -100,7 +107,7 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
 
 
 def _compound(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
-    if len(token) > 40 or re.fullmatch(r"[a-z].*-\d+", token):  # that is a name, as train-99 is
+    if len(token) > 60 or re.fullmatch(r"[a-z].*-\d+", token):  # that is a name, as train-99 is
         return []
     split = next(filter(None, (pattern.fullmatch(token) for pattern in _COMPOUNDS)), None)
     parts = [_known_words(part, vocabulary, names) for part in split.groups()] if split else []
@@ -130,6 +137,8 @@ def _with_numbers_joined(words: Sequence[Word]) -> Iterator[Word]:
 
 
 def _joined(first: float, second: float) -> float | None:
+    if second == 0.5:
+        return first + second
     if second in (10, 100) and 1 <= first < 10:
         return first * second
     return first + second if first % 10 == 0 and 1 <= second < first else None
