@@ -148,7 +148,7 @@ def _run(options: argparse.Namespace) -> int:
         from handlers.cli import terminal
         from handlers.preview import demo
 
-        return asyncio.run(demo.run(options.port, terminal.text))
+        return asyncio.run(demo.run(options.port, options.language, terminal.text))
     from handlers.cli import ask
 
     return asyncio.run(ask.run(options, settings))

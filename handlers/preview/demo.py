@@ -5,6 +5,9 @@ import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
+from msgspec.structs import replace
+
+from bot import languages
 from bot.config import Config, Duration, Idle, Notices
 from bot.errors import InputError
 from bot.model import clock
@@ -35,30 +38,31 @@ _CONFIG = Config(
 )
 
 
-async def run(port: int | None, as_text: Callable[[Reply], str]) -> int:
+async def run(port: int | None, language: str | None, as_text: Callable[[Reply], str]) -> int:
     if port is not None and not 0 <= port < 2**16:
         raise InputError("--port must be from 0 to 65535.")
     logs.configure("plain", [], logging.WARNING)
-    await until_signalled(_serve(port, as_text))
+    await until_signalled(_serve(port, replace(_CONFIG, language=language or languages.ENGLISH), as_text))
     return 0
 
 
-async def _serve(port: int | None, as_text: Callable[[Reply], str]) -> None:
+async def _serve(port: int | None, config: Config, as_text: Callable[[Reply], str]) -> None:
     async with AsyncExitStack() as stack:
-        page = Page()
+        page = Page(config.language)
         try:
             port = await listen(stack, page.site, "127.0.0.1", _USUAL_PORT if port is None else port)
         except InputError:
             if port is not None:
                 raise
-            port = await listen(stack, (page := Page()).site, "127.0.0.1", 0)
+            port = await listen(stack, (page := Page(config.language)).site, "127.0.0.1", 0)
         slack = SlackApi(Secrets("demo", api_url=f"http://127.0.0.1:{port}/api/"))
         stack.push_async_callback(slack.close)
-        store = await with_a_past(Store.in_memory(), _CONFIG, clock.now())
+        store = await with_a_past(Store.in_memory(), config, clock.now())
         stack.callback(store.close)
-        collectors = [Collector(*parts, _CONFIG) for parts in simulation.clusters(_CONFIG.idle, clock.now)]
-        service = Service(_CONFIG, collectors, store, slack)
-        page.app = service.listeners.app
+        clusters = simulation.clusters(config.idle, clock.now, lambda: page.controls.changes)
+        page.controls.collectors = collectors = [Collector(*parts, config) for parts in clusters]
+        service = Service(config, collectors, store, slack)
+        page.app, page.preferences = service.listeners.app, store.preferences
         await sign_in(slack)
         service.start()
         stack.push_async_callback(service.stop)

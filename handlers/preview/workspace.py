@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import uuid
 from typing import Any
 
 from aiohttp import web
@@ -10,12 +11,15 @@ Json = dict[str, Any]
 
 TEAM, VISITOR, BOT, CHANNEL, DIRECT = "TDEMO", "UYOU", "UGPUS", "CGPUS", "DYOU"
 _MOST_MESSAGES, _MOST_FILES = 300, 20
+_LOCALES = {"en": "en-US", "es": "es-ES", "zh": "zh-CN"}
 
 
 class Workspace:
-    def __init__(self) -> None:
+    def __init__(self, language: str) -> None:
+        self.language = language
         self.messages: list[Json] = []
         self.home: list[Json] = []
+        self.modal: Json | None = None
         self.version = 0
         self._files: dict[str, bytes] = {}
         self._serial = itertools.count(1)
@@ -40,6 +44,15 @@ class Workspace:
     def find(self, ts: str) -> Json | None:
         return next((message for message in self.messages if message["ts"] == ts), None)
 
+    def show_modal(self, view: Json | None) -> None:
+        self.modal = view and view | {"id": uuid.uuid4().hex}
+        self.version += 1
+
+    def _history(self, channel: str, thread: str | None) -> list[Json]:
+        """Slack keeps no ephemeral message, and gives a thread's replies only to whoever asks for that thread."""
+        kept = [it for it in self.messages if it["channel"] == channel and not it.get("ephemeral")]
+        return [it for it in kept if thread in (it["ts"], it.get("thread_ts"))]
+
     def _edit(self, ts: str, content: Json) -> None:
         if message := self.find(ts):
             message |= {"text": content.get("text"), "blocks": content.get("blocks"), "edited": True}
@@ -61,7 +74,14 @@ class Workspace:
             case "conversations.open":
                 result = {"channel": {"id": DIRECT}}
             case "conversations.history" | "conversations.replies":
-                result = {"messages": [message for message in self.messages if message["channel"] == args["channel"]]}
+                result = {"messages": self._history(args["channel"], args.get("ts"))}
+            case "users.info" if args["user"] == VISITOR:
+                locale = _LOCALES.get(self.language, self.language)
+                result = {"user": {"id": VISITOR, "team_id": TEAM, "locale": locale}}
+            case "users.info":
+                result = {"ok": False, "error": "user_not_found"}
+            case "views.open":
+                self.show_modal(args["view"])
             case "views.publish":
                 self.home = args["view"]["blocks"]
                 self.version += 1

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.sources.demo.story import FAILING_NODE, KUBERNETES_JOBS, OUTAGE, VISITOR, DemoJob, Moment
+from bot.sources.demo.story import KUBERNETES_JOBS, NODE_SHORT_OF_A_GPU, UPGRADING_NODE, VISITOR, DemoJob, Moment
 
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
@@ -40,7 +40,7 @@ _ADVERTISED = {
     "wrk-23": {"amd.com/gpu": 8},
 }
 _LABELS = {
-    "wrk-15": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
+    UPGRADING_NODE: {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
     "wrk-22": {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.replicas": "4"},
 }
 
@@ -116,14 +116,13 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
         name, {GPU: machine.cards}
     )
     ready = {"type": "Ready", "status": "True"}
-    if name == FAILING_NODE and moment.within(OUTAGE):
-        ready |= {"status": "Unknown", "lastTransitionTime": _time(moment.start_of(OUTAGE))}
+    if (down := moment.down_since(name)) is not None:
+        ready |= {"status": "Unknown", "lastTransitionTime": _time(down)}
     taints = [{"key": GPU, "effect": "NoSchedule"}]
     if name == "wrk-5":
         taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
-    if name == "wrk-15":
-        cordoned = _time(moment.began - 25 * MINUTE)
-        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": cordoned})
+    if (drained := moment.drained_since(name)) is not None:
+        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": _time(drained)})
     return {
         "kind": "Node",
         "metadata": {
@@ -134,7 +133,7 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
         "spec": {"taints": taints},
         "status": {
             "capacity": capacity,
-            "allocatable": capacity | ({GPU: 3} if name == "wrk-14" else {}),
+            "allocatable": capacity | ({GPU: 3} if name == NODE_SHORT_OF_A_GPU else {}),
             "conditions": [ready],
         },
     }

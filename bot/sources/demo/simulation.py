@@ -10,7 +10,7 @@ from bot.model import Device, Scope, Snapshot
 from bot.model.job_runs import JobRun
 from bot.sources.base import Source, Telemetry
 from bot.sources.demo import history, kubernetes, slurm
-from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, DemoJob, Moment
+from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, Changes, DemoJob, Moment
 from bot.sources.kubernetes import saved
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
@@ -70,11 +70,14 @@ class SimulatedTelemetry(Telemetry):
     def __init__(self, cards: Cards, jobs: tuple[DemoJob, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
         self._lines, self._idle, self._moment = partial(_exposition, cards, jobs), idle, moment
         self._window: Window | None = None
+        self._stalled: frozenset[str] = frozenset()
 
     async def fetch(self) -> list[Device]:
         moment = self._moment()
         devices = read_exposition("\n".join(self._lines(moment)))
-        if self._window is None:  # it has been like this for a while
+        # It has been like this for a while: nobody would wait out the minutes that it takes to tell a stall.
+        if self._window is None or self._stalled != moment.changes.stalled:
+            self._stalled = moment.changes.stalled
             self._window, step = Window(self._idle), stall_bucket_seconds(self._idle.stall_window)
             ages = [hours * self._idle.window for hours in (3, 2.5, 2, 1.5)]
             ages += [steps * step for steps in range(round(self._idle.window / step) + 1, 0, -1)]
@@ -83,11 +86,13 @@ class SimulatedTelemetry(Telemetry):
         return self._window.record(devices, moment.now)
 
 
-def clusters(idle: Idle, clock: Callable[[], float]) -> list[tuple[Cluster, Source, Telemetry]]:
+def clusters(
+    idle: Idle, clock: Callable[[], float], changes: Callable[[], Changes] = Changes
+) -> list[tuple[Cluster, Source, Telemetry]]:
     began = clock()
 
     def moment() -> Moment:
-        return Moment(began, clock())
+        return Moment(began, clock(), changes())
 
     # The MIG and time-sliced nodes have no exporter, as often happens.
     prod = {name: (m.cards, m.gpu_mib) for name, m in kubernetes.MACHINES.items() if name not in ("wrk-21", "wrk-22")}

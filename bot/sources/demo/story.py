@@ -1,7 +1,8 @@
-"""What happens on the simulated clusters. Everything is a function of the time, so it needs no state."""
+"""What happens on the simulated clusters. Everything is a function of the time and of the visitor's changes."""
 
 import math
 import zlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from bot.model.units import DAY, HOUR, MINUTE
@@ -61,11 +62,21 @@ SLURM_JOBS = (
     DemoJob("gpu08", "climate", "ensemble", "tern", 5, 2 * HOUR),
 )
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
+UPGRADING_NODE, NODE_SHORT_OF_A_GPU = "wrk-15", "wrk-14"
+
+
+class Changes(NamedTuple):
+    """What the visitor has done, and not yet mended."""
+
+    down: Mapping[str, float] = {}  # by Kubernetes node: since when
+    drained: Mapping[str, float] = {}
+    stalled: frozenset[str] = frozenset()  # jobs' names
 
 
 class Moment(NamedTuple):
     began: float
     now: float
+    changes: Changes = Changes()
 
     def within(self, span: tuple[float, float]) -> bool:
         return span[0] <= max(0, self.now - self.began) % CYCLE < span[1]
@@ -77,7 +88,14 @@ class Moment(NamedTuple):
         return self.began - job.age if job.age else self.start_of(job.during)
 
     def running(self, jobs: tuple[DemoJob, ...]) -> list[DemoJob]:
-        return [job for job in jobs if self.within(job.during) and self.started(job) <= self.now]
+        running = [job for job in jobs if self.within(job.during) and self.started(job) <= self.now]
+        return [job._replace(hangs=True) if job.name in self.changes.stalled else job for job in running]
+
+    def down_since(self, node: str) -> float | None:
+        return self.start_of(OUTAGE) if node == FAILING_NODE and self.within(OUTAGE) else self.changes.down.get(node)
+
+    def drained_since(self, node: str) -> float | None:
+        return self.began - 25 * MINUTE if node == UPGRADING_NODE else self.changes.drained.get(node)
 
     def utilization(self, job: DemoJob, gpu: int) -> int:
         if job.hangs:

@@ -1,33 +1,39 @@
-// The page around the blocks: tabs, messages, the thread pane and the command box.
+// The page around the blocks: tabs, messages, the thread pane, the modal and the text boxes.
 
-import { clock, drawBlocks, element, mrkdwn } from "./blocks.js";
+import { clock, drawBlocks, element, mrkdwn, reader } from "./blocks.js";
+import { setUpControls } from "./controls.js";
+import { drawModal } from "./modal.js";
 
 const SUGGESTIONS = [
-  "/gpus", "/gpus free 4", "/gpus free 8 a100", "/gpus busy", "/gpus node wrk-3", "/gpus nodes", "/gpus idle",
-  "/gpus queue", "/gpus why train-42", "/gpus me", "/gpus watch 8 h100", "/gpus report", "@gpus health", "/gpus help",
+  "any free h100s?", "who is using wrk-3", "why is train-42 waiting?", "/gpus", "/gpus free 4", "/gpus free 8 a100",
+  "/gpus busy", "/gpus node wrk-3", "/gpus nodes", "/gpus idle", "/gpus queue", "/gpus me", "/gpus watch 8 h100",
+  "/gpus report", "@gpus health", "/gpus help", "/gpus help free",
 ];
 const CHANNELS = { channel: "CGPUS", direct: "DYOU" };
 const POLL_MS = 400;
 
 const $ = (id) => document.getElementById(id);
 const tabs = [...document.querySelectorAll("[data-tab]")];
-const page = { tab: "channel", thread: null, followThreads: false, read: { channel: 0, direct: 0 } };
-let state = { version: -1, messages: [], home: [] };
+const page = { tab: "channel", thread: null, modal: null, awaitsAnswer: false, read: { channel: 0, direct: 0 } };
+let state = { version: -1, messages: [], home: [], modal: null, language: "en" };
 
 const repliesTo = (ts) => state.messages.filter((message) => message.thread_ts === ts);
-const inTab = (tab) => state.messages.filter((message) => message.channel === CHANNELS[tab] && !message.thread_ts);
+const inTab = (tab) => state.messages.filter((it) => it.channel === CHANNELS[tab] && (!it.thread_ts || it.reply_broadcast));
 
 async function send(path, body = {}) {
-  page.followThreads = true;
-  setTimeout(() => (page.followThreads = false), 5 * POLL_MS);
-  await fetch(path, { method: "POST", body: JSON.stringify(body) });
+  page.awaitsAnswer = true;
+  const response = await fetch(path, { method: "POST", body: JSON.stringify(body) });
   await refresh();
+  return response;
 }
 
 function drawMessage(message, inThread) {
   const mine = message.user === "UYOU";
   const time = ` ${clock(new Date(message.ts * 1000))}${message.edited ? " (edited)" : ""}`;
   const body = element("div", "", element("div", "byline", element("b", "", mine ? "otter" : "gpus"), element("small", "", time)));
+  if (message.thread_ts && !inThread) {
+    body.append(Object.assign(element("button", "replies", "replied to a thread"), { onclick: () => show({ thread: message.thread_ts }) }));
+  }
   if (message.blocks) body.append(...drawBlocks(message.blocks, (action) => send("/click", { ts: message.ts, action })));
   else if (message.image) body.append(Object.assign(new Image(), { src: message.image, alt: "The report's chart" }));
   else body.append(element("div", "text", ...mrkdwn(message.text)));
@@ -47,17 +53,37 @@ function drawMessage(message, inThread) {
 function fill(log, messages, draw) {
   const old = new Map([...log.children].map((node) => [node.drawnFrom, node]));
   const nodes = messages.map((message) => {
-    const drawnFrom = JSON.stringify([message, message.ts && repliesTo(message.ts).length]);
-    return old.get(drawnFrom) ?? Object.assign(draw(message), { drawnFrom });
+    const drawnFrom = JSON.stringify([state.language, message, message.ts && repliesTo(message.ts).length]);
+    return old.get(drawnFrom) ?? Object.assign(draw(message), { drawnFrom, ts: message.ts });
   });
-  const grew = nodes.length > log.children.length;
+  const grew = nodes.at(-1)?.ts !== log.lastChild?.ts;
   for (const node of old.values()) if (!nodes.includes(node)) node.remove();
   nodes.forEach((node, index) => log.children[index] === node || log.insertBefore(node, log.children[index] ?? null));
-  if (grew) nodes.at(-1).scrollIntoView({ block: "start" });
+  if (grew) nodes.at(-1)?.scrollIntoView({ block: "start" });
+}
+
+async function submit(values) {
+  const response = await send("/submit", values);
+  const errors = response.ok ? await response.json() : {};
+  if (!Object.keys(errors).length) open("direct"); // a form belongs to no channel, so its answer goes there
+  return errors;
+}
+
+// Drawn once, so that what is typed survives other news.
+function showModal(view) {
+  if (view?.id === page.modal?.id) return;
+  page.modal = view;
+  if (!view) return $("modal").close();
+  $("modal").replaceChildren(drawModal(view, submit, () => send("/cancel")));
+  $("modal").ariaLabel = view.title.text;
+  $("modal").showModal();
 }
 
 function show(changes = {}) {
   Object.assign(page, changes);
+  reader.language = $("language").value = state.language;
+  for (const id of ["messages", "replies", "modal"]) $(id).lang = state.language;
+  showModal(state.modal);
   if (page.tab === "home") {
     const act = (action) => send("/click", { action });
     fill($("messages"), [state.home], (blocks) => element("div", "home", ...drawBlocks(blocks, act)));
@@ -72,36 +98,51 @@ function show(changes = {}) {
   for (const button of tabs) {
     const { tab } = button.dataset;
     button.ariaCurrent = tab === page.tab;
-    button.classList.toggle("unread", tab === "direct" && inTab(tab).length > page.read[tab]);
+    button.classList.toggle("unread", tab in CHANNELS && inTab(tab).length > page.read[tab]);
   }
 }
 
 async function refresh() {
   const response = await fetch(`/state?version=${state.version}`);
   if (response.status !== 200) return;
+  const latest = await response.json();
+  if (latest.version <= state.version) return; // overtaken by another request
   const known = new Set(state.messages.map((message) => message.ts));
-  state = await response.json();
-  const answer = state.messages.findLast((message) => !known.has(message.ts) && message.thread_ts && !message.metadata);
-  show(answer && page.followThreads ? { thread: answer.thread_ts } : {});
+  state = latest;
+  // Notices have metadata. Anything else that the bot says is an answer, which must not stay hidden in a thread.
+  const answer = state.messages.findLast((it) => !known.has(it.ts) && it.user === "UGPUS" && !it.metadata);
+  const follows = page.awaitsAnswer && answer?.thread_ts && answer.channel === CHANNELS[page.tab];
+  show(follows ? { thread: answer.thread_ts, awaitsAnswer: false } : {});
 }
 
-const say = (text) => send("/say", { text, direct: page.tab === "direct" });
+async function say(text, thread) {
+  await send("/say", { text, thread, direct: page.tab !== "channel" });
+  if (page.tab === "home") await send("/home");
+}
 
-for (const button of tabs) {
-  button.onclick = () => {
-    show({ tab: button.dataset.tab, thread: null });
-    if (page.tab === "home") send("/home");
+function open(tab) {
+  show({ tab, thread: null, awaitsAnswer: false });
+  if (tab === "home") send("/home");
+}
+
+function onText(form, input, use) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    if (input.value.trim()) use(input.value);
+    input.value = "";
   };
 }
+
+for (const button of tabs) button.onclick = () => open(button.dataset.tab);
 for (const text of SUGGESTIONS) {
   $("suggestions").append(Object.assign(element("button", "", text), { type: "button", onclick: () => say(text) }));
 }
-$("close").onclick = () => show({ thread: null });
-$("composer").onsubmit = (event) => {
-  event.preventDefault();
-  if ($("text").value.trim()) say($("text").value);
-  $("text").value = "";
-};
+$("close").onclick = () => show({ thread: null, awaitsAnswer: false });
+$("shortcut").onclick = () => send("/shortcut");
+$("modal").oncancel = () => void send("/cancel");
+onText($("composer"), $("text"), say);
+onText($("reply"), $("reply-text"), (text) => say(text, page.thread));
+await setUpControls({ send, say, open });
 
 const poll = setInterval(() => refresh().catch(() => {
   clearInterval(poll);

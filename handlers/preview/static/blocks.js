@@ -12,14 +12,19 @@ const MARKUP = /\n?```\n?([^]*?)\n?```\n?|`([^`\n]+)`|\*([^*\n]+)\*|<!date\^(\d+
 
 const unescaped = (text) => text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
 
-export const clock = (date) => date.toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
+// Slack writes dates in the language of whoever reads them.
+export const reader = { language: "en" };
+
+export const clock = (date) => date.toLocaleTimeString(reader.language, { hour: "numeric", minute: "2-digit" });
 
 function prettyDate(seconds) {
   const date = new Date(seconds * 1000);
   const midnight = (day) => new Date(day).setHours(0, 0, 0, 0);
   const days = Math.round((midnight(date) - midnight(Date.now())) / 86400000);
-  const near = { "-1": "yesterday", 0: "today", 1: "tomorrow" }[days];
-  return `${near ?? date.toLocaleDateString([], { dateStyle: "medium" })} ${clock(date)}`;
+  const day = Math.abs(days) <= 1
+    ? new Intl.RelativeTimeFormat(reader.language, { numeric: "auto" }).format(days, "day")
+    : date.toLocaleDateString(reader.language, { dateStyle: "medium" });
+  return `${day} ${clock(date)}`;
 }
 
 export function mrkdwn(text) {
@@ -38,17 +43,29 @@ export function mrkdwn(text) {
   return [...nodes, unescaped(text.slice(end))];
 }
 
-function control({ type, action_id, text, value, placeholder, options }, act) {
-  if (type === "button") {
-    const button = element("button", "control", text.text);
-    button.onclick = () => act({ type, action_id, value });
-    return button;
-  }
+export function menu({ placeholder, options, initial_option }) {
   const choices = options.map((option) => new Option(option.text.text, option.value));
-  const menu = element("select", "control", new Option(placeholder.text, ""), ...choices);
-  menu.ariaLabel = placeholder.text;
-  menu.onchange = () => menu.value && act({ type, action_id, selected_option: { value: menu.value } });
-  return menu;
+  const select = element("select", "control", !initial_option && new Option(placeholder.text, ""), ...choices);
+  select.value = initial_option?.value ?? "";
+  return select;
+}
+
+function control(item, act) {
+  const { type, action_id, value } = item;
+  if (type === "button") {
+    return Object.assign(element("button", "control", item.text.text), { onclick: () => act({ type, action_id, value }) });
+  }
+  const select = Object.assign(menu(item), { ariaLabel: item.placeholder.text });
+  select.onchange = () => select.value && act({ type, action_id, selected_option: { value: select.value } });
+  return select;
+}
+
+function table({ rows, column_settings = [] }) {
+  const cell = (tag) => ({ text }, column) => {
+    const { align = "left", is_wrapped } = column_settings[column] ?? {};
+    return element(tag, is_wrapped ? `${align} wrapped` : align, element("span", "", text));
+  };
+  return element("table", "", ...rows.map((row, index) => element("tr", "", ...row.map(cell(index ? "td" : "th")))));
 }
 
 export function drawBlocks(blocks, act) {
@@ -57,6 +74,7 @@ export function drawBlocks(blocks, act) {
     section: (block) => [text(block.text), block.accessory && control(block.accessory, act)],
     context: (block) => block.elements.map(text),
     actions: (block) => block.elements.map((item) => control(item, act)),
+    table: (block) => [table(block)],
   };
   return blocks.map((block) => element("div", block.type, ...contents[block.type](block)));
 }
