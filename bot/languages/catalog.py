@@ -72,7 +72,12 @@ class TranslatedCatalog(Catalog):
     def joined(self, items: Sequence[str], conjunction: Conjunction) -> str:
         from babel.lists import format_list
 
-        return format_list(items, "or" if conjunction == "or" else "standard", self._locale)
+        # Chinese sets its conjunctions close, but keeps a space between them and Latin letters.
+        before_last, last = items[-2] + " " * items[-2][-1:].isascii(), " " * items[-1][:1].isascii() + items[-1]
+        joined = format_list(
+            [*items[:-2], before_last, last], "or" if conjunction == "or" else "standard", self._locale
+        )
+        return joined.replace("  ", " ")
 
     def day(self, moment: datetime, with_weekday: bool = False) -> str:
         from babel.dates import format_skeleton

@@ -6,7 +6,7 @@ from bot.questions.job_command import typed_request
 from bot.questions.query import Query
 from bot.questions.typed_names import find_model
 
-_CASE_MATTERS = ("tolerate", "same")
+_CASE_MATTERS = ("tolerate", "same", "mem")
 
 
 def plainly(query: Query, context: Context) -> Query:

@@ -17,9 +17,9 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
     """Raises InputError, with commands to try, unless one reading is sure. `earlier` is the question above it."""
     if len(text) > MAX_LENGTH:
         raise refusal
-    understanding = understand(text, context, earlier)
-    commands = [str(query) for query in understanding.readings]
     exact, verb = exact_query(text, context), question_named_in(text)
+    understanding = understand(text, context, None if verb and exact and exact.words else earlier)
+    commands = [str(query) for query in understanding.readings]
     # A command with a wrong name or number in it gets the grammar's own complaint, which is the most exact.
     is_a_command = verb is not None and (understanding.is_only_a_command or [str(exact)] == commands[:1])
     if understanding.is_sure and not is_a_command:

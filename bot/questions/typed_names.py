@@ -46,6 +46,8 @@ _PRIORITY = _NameKind(
 
 def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
     """As typed, less a plural's s. A well-known model is no mistake, even where there is none."""
+    if not asked.isascii():  # the other letters may well be a negation
+        return None
     models = {model for cluster in clusters for model in cluster.models}
     for spelling in (asked, asked.removesuffix("s").removesuffix("'")):
         if any(is_model(model, spelling) for model in models):

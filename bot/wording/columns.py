@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 _GAP = "  "
+_BAR = "█░"  # which only repeats a figure, so it goes first where room is short
 _BELOW = "  └ "
 _BEGINS_AS_A_NUMBER = re.compile(r"[~≤]?[\d?-][\d,.%/?]*( .*|[^\x00-\x7f].*)?|")
 _LONGEST_NUMBER = 16  # with its units
@@ -31,9 +32,13 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
     columns = [column for column in zip(*rows, strict=True) if any(column[first_body_row:])]
     if not columns:
         return [""] * len(rows)
+    if _columns_kept([_padded(column, False) for column in columns], width) < len(columns):
+        columns = [column for column in columns if "".join(column[first_body_row:]).strip(_BAR)] or columns
     numeric = [is_numeric(column[first_body_row:]) for column in columns]
     padded = list(map(_padded, columns, numeric))
     kept = _columns_kept(padded, width)
+    if kept == len(columns) - 1 and numeric[0] and not numeric[-1]:
+        return _with_last_column_first(padded, width, first_body_row)
 
     lines = []
     for number in range(len(rows)):
@@ -74,6 +79,16 @@ def _columns_kept(columns: Sequence[Sequence[str]], width: int) -> int:
     is_cramped = width - indent < max(_NARROWEST_LAST_COLUMN, longest_word)
     overflowing = sum(indent + width_of(cell) > width for cell in cells)
     return len(columns) - 1 if indent and is_cramped and 3 * overflowing > len(cells) else len(columns)
+
+
+def _with_last_column_first(columns: Sequence[Sequence[str]], width: int, first_body_row: int) -> list[str]:
+    """Figures mean little before the name that they belong to."""
+    lines = []
+    for number, (*figures, name) in enumerate(zip(*columns, strict=True)):
+        if number >= first_body_row:
+            lines += wrapped(name, width, rest="    ")
+        lines.append((_GAP + _GAP.join(figures)).rstrip())
+    return lines
 
 
 def _with_last_cell(start: str, cell: str, width: int) -> list[str]:

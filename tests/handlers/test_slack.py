@@ -64,11 +64,11 @@ async def test_mentions_are_answered_once_in_their_thread_and_personal_ones_priv
     service = await start()
     asked = await slack.mention("busy", times=3)
     await eventually(lambda: slack.thread(asked))
-    await slack.mention("bussy", thread_ts=asked["ts"])
+    await slack.mention("zzz", thread_ts=asked["ts"])
     await next_private(slack, slack.mention("me"))
     await service.listeners.finish()
     answers = [message["text"] for message in slack.thread(asked) if message["user"] != "U1"]
-    assert answers == ["13 GPUs are held, on 3 nodes.", "I don't know “bussy”. Did you mean busy?"]
+    assert answers == ["13 GPUs are held, on 3 nodes.", "I don't know “zzz”. Try help."]
 
 
 async def test_direct_messages_are_answered_but_not_the_bot_s_own(slack, start):

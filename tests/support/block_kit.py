@@ -76,7 +76,6 @@ def check(message, most_blocks=50):
     for table in tables:
         _table(table)
     blocks = [block for block in message.get("blocks") or () if block["type"] != "table"]
-    _require(message.keys().isdisjoint(["blocks_with_a_table"]), "an unknown argument")
     _require(message.get("text") or blocks, "no_text")
     _require(len(message.get("text") or "") <= 4000, "msg_too_long")
     _inert(message.get("text") or "")

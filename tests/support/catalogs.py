@@ -45,6 +45,8 @@ def update(code):
             entry.string = known.string
         elif entry.pluralizable:
             entry.string = ("",) * new.num_plurals
+    for entry in new:
+        entry.flags.clear()
     new.creation_date = new.revision_date = old.creation_date
     with open(path, "wb") as file:
         write_po(file, new, width=0, include_lineno=False)

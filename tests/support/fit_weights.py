@@ -30,7 +30,7 @@ def examples(context, rows):
         right = [name for name, reading in readings.items() if meant.intersection(map(str, reading.queries))]
         right = right or [name for name in readings if any(map(meanings()[name].could_be, meant))]  # a misread slot
         right += [weights.NO_QUESTION] * (NONE in meant) + [weights.AN_ACTION] * (READ_ONLY in meant)
-        if right:
+        if right := [name for name in right if name in possible]:
             yield weights.features_of(gist), possible, right
 
 

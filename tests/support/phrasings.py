@@ -24,7 +24,7 @@ async def demo_names():
     config = Config()
     collectors = [Collector(*parts, config) for parts in simulation.clusters(config.idle, lambda: 1_798_416_000)]
     dispatcher = Dispatcher(config, collectors, None)
-    context = await dispatcher.names_known_to(Asker(frozenset(["prod", "hpc"])))
+    context = await dispatcher.names_known_to(Asker(frozenset(["prod", "hpc"]), users=("otter",)))
     await dispatcher.close()
     return context
 

@@ -230,6 +230,7 @@ class Slack:
         if (self.refuses_blocks and message.get("blocks")) or (self.refuses_tables and has_a_table(message)):
             raise Refusal("invalid_blocks")
         try:
+            assert "blocks_with_a_table" not in message, "an argument that Slack doesn't know"
             block_kit.check(message, most_blocks)
         except Exception as error:
             self.violations.append(repr(error))

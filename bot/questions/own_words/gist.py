@@ -26,6 +26,7 @@ _OPPOSITES = {
     "dm": "stop",
     "get": "cannot_get",
 }
+SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now"}
 _REACH = 4  # words, over which a negation finds what it negates
 
 
@@ -47,6 +48,8 @@ class Gist:
 
 def gist_of(words: Sequence[Word], names: Names) -> Gist:
     kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
+    while kept and _is_a_pause(kept[-1]):
+        kept.pop()
     gist = _Reader(kept).read()
     _gpus_on_each_node(gist, names)
     gist.slots = {slot: values for slot, values in gist.slots.items() if values}
@@ -57,6 +60,14 @@ def _is_skipped(word: Word, after: Word) -> bool:
     """Such as "of", which may stand between a number and its unit, but may also bring in a name."""
     brings_in_a_name = word.means("before_a_name") and not after.is_known
     return word.means("skipped") and word.concepts <= {"skipped", "before_a_name"} and not brings_in_a_name
+
+
+def _is_a_pause(word: Word) -> bool:
+    return word is NOTHING or word.means("pause")
+
+
+def _could_matter(word: Word) -> bool:
+    return not word.concepts or not word.concepts <= SAY_LITTLE | {"it", "if", "also", "any", "list"}
 
 
 class _Reader:
@@ -75,7 +86,7 @@ class _Reader:
                     self._taken.add(place)
         if self._seconds:
             self._gist.add("time", typed_duration(self._seconds))
-        self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb"}) for word in self._words)
+        self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb", "pause"}) for word in self._words)
         self._gist.outline = [self._in_outline(word) for word in self._words]
         return self._gist
 
@@ -110,6 +121,9 @@ class _Reader:
         if word.means("this") and (period := next((unit for unit in _SECONDS if after.means(unit)), None)):
             self._gist.period = typed_duration(_SECONDS[period])  # it may be said in passing
             self._gist.cues.add("past")
+            return True
+        if word.means("hour") and after.means("and_a_half"):  # "hora y media"
+            self._duration(place, 1.5 * HOUR)
             return True
         if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
             number = 1.0
@@ -170,14 +184,14 @@ class _Reader:
             self._gist.cues.add("same")
         elif not counts_gpus and (number > _MOST_ON_A_NODE or self._at(place - 1).means("job")):
             self._gist.add("job", word.text.removeprefix("#"))
-        elif self._at(place - 1).means("node") and not counts_gpus and after is NOTHING:
+        elif self._at(place - 1).means("node") and not counts_gpus and _is_a_pause(after):
             self._gist.strangers.append(word.text)
         else:
             self._gist.add("gpus", number)
         return True
 
     def _name(self, place: int, word: Word) -> bool:
-        if word.names and not word.concepts:
+        if word.names and (not word.concepts or "cluster" in word.names):
             self._gist.add(*next(iter(word.names.items())))
             return True
         if word.is_known:
@@ -193,7 +207,7 @@ class _Reader:
         if not word.text.isascii():
             return False
         is_introduced = before.means("before_a_name", *_NAME_MARKERS[1:]) and before.concepts != {"job"}
-        stands_alone = after is NOTHING or after.means(
+        stands_alone = _is_a_pause(after) or after.means(
             "use", "wait", "start", "status", "get", "free", "node", "before_a_name"
         )
         return word.text.endswith("'s") or (is_introduced and stands_alone) or after.means("ns", "partition")
@@ -202,10 +216,10 @@ class _Reader:
         """One that has no opposite here stays as the cue `not`, which only some meanings take."""
         if not word.means("not"):
             return False
-        if self._at(place + 1) is NOTHING and not word.means("except"):  # "yes or no", 有没
+        following = list(itertools.takewhile(lambda other: not _is_a_pause(other), self._words[place + 1 :]))[:_REACH]
+        if not any(map(_could_matter, following)) and not word.means("except"):  # "yes or no", "if you don't mind"
             return True
-        for other in range(place + 1, place + 1 + _REACH):
-            negated = self._at(other)
+        for other, negated in enumerate(following, place + 1):
             if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:
                 self._gist.cues |= opposites | (word.concepts - {"not"}) | (negated.concepts & {"dm", "notify"})
                 self._taken.add(other)
@@ -219,7 +233,7 @@ class _Reader:
         self._gist.period = word.period or self._gist.period
         for slot, concepts in _WORDS_AS_SLOTS.items():
             for concept in word.concepts.intersection(concepts):
-                self._gist.add(slot, concept)
+                self._gist.slots[slot] = [concept]  # in "no English, Chinese please", the last counts
         for level in word.concepts.intersection(_LEVELS):
             self._gist.add("same", level)
         return True

@@ -25,6 +25,7 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     needs: str | None = None  # a slot
     overlooks: tuple[str, ...] = ()
+    will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
     may_be_ones_own: bool = False  # "my" fills its user
 
     @property

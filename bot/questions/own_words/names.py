@@ -13,7 +13,7 @@ from bot.questions.cluster import ClusterView
 Named = dict[str, str]
 """For each kind of thing that a word may name, that name. The likeliest kind comes first."""
 
-_SHORTEST_WITH_A_TYPO = 4
+_SHORTEST_WITH_A_TYPO = 3
 _LONG_ENOUGH_FOR_ANY_TYPO = 6
 _LONG_ENOUGH_FOR_TWO_TYPOS = 9
 _MOST_NEAR = 3
@@ -27,8 +27,8 @@ class Names:
         for kind in ("model", "node", "user", "ns", "job", "partition"):
             self._known += [(kind, cluster.typable_names[kind]) for cluster in clusters]
         self._clusters_by_scheduler: dict[str, str] = {}
-        for words, kind in ((("slurm",), Slurm), (("kubernetes", "k8s"), Kubernetes)):
-            of_that_kind = [cluster.name for cluster in clusters if isinstance(cluster.reading.cluster, kind)]
+        for words, scheduler in ((("slurm",), Slurm), (("kubernetes", "k8s"), Kubernetes)):
+            of_that_kind = [cluster.name for cluster in clusters if isinstance(cluster.reading.cluster, scheduler)]
             if len(of_that_kind) == 1 < len(clusters):
                 self._clusters_by_scheduler |= dict.fromkeys(words, of_that_kind[0])
 
@@ -72,7 +72,13 @@ class Names:
         for spelling in (token, token.removesuffix("s")):
             if any(kind == "model" and spelling in names for kind, names in self._known):
                 return spelling
-        fuller = [name for kind, names in self._known if kind == "model" for name in names if name[:-1] == token.removesuffix("s")]
+        fuller = [
+            name
+            for kind, names in self._known
+            if kind == "model"
+            for name in names
+            if name[:-1] == token.removesuffix("s")
+        ]
         if fuller and not fuller[0][-1].isdecimal():  # as mi300x for mi300
             return fuller[0]
         well_known = (it for it in (token, token.removesuffix("s")) if WELL_KNOWN.fullmatch(it) and not it.isdecimal())
@@ -89,7 +95,8 @@ class Names:
 
 def _is_a_slip(typed: str, name: str) -> bool:
     if name.isalpha() and len(name) < _LONG_ENOUGH_FOR_ANY_TYPO:  # "turn" is a word, and not a slip for tern
-        return set(typed) == set(name) or (len(typed) != len(name) and typed[0] == name[0])
+        lacks_or_adds_one = len(typed) != len(name) and typed[0] == name[0] and min(len(typed), len(name)) > 3
+        return set(typed) == set(name) or lacks_or_adds_one
     return re.sub(r"\D", "", re.sub(r"(?<=\d)o", "0", typed)) == re.sub(r"\D", "", name)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bot import languages
 from bot.questions.context import Context
 from bot.questions.grammar import cleaned
-from bot.questions.own_words.gist import Gist, gist_of
+from bot.questions.own_words.gist import SAY_LITTLE, Gist, gist_of
 from bot.questions.own_words.meanings import filled_in, is_possible, meanings, reading_of
 from bot.questions.own_words.names import Names
 from bot.questions.own_words.vocabulary import tokens_in, vocabulary_of
@@ -27,7 +27,8 @@ _INSTEAD_OF_AN_ACTION = {
 }
 # A follow-up that has only such cues asks nothing of its own.
 _NO_QUESTION_OF_THEIR_OWN = {
-    *("filler", "before_a_name", "a", "also", "it", "if", "same", "each", "total", "whole", "times", "by", "past"),
+    *SAY_LITTLE,
+    *("also", "it", "if", "same", "each", "total", "whole", "times", "by", "past"),
     *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
     *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster"),
 }
@@ -62,31 +63,30 @@ def gist_in(text: str, names: Names) -> Gist:
 
 
 def possible_meanings(gist: Gist) -> list[str]:
-    return [NO_QUESTION, AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
+    possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
+    knows_every_word = not gist.unknown_words and not gist.strangers and "not" not in gist.cues
+    return possible if knows_every_word else [NO_QUESTION, *possible]
 
 
 def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understanding:
-    chance_of = chances(gist, candidates) if gist.cues or gist.slots else {NO_QUESTION: 1.0}
+    chance_of = chances(gist, candidates) if gist.cues - SAY_LITTLE or gist.slots else {NO_QUESTION: 1.0}
     likeliest, *_ = chance_of
     if likeliest == AN_ACTION:
         return Understanding(_instead_of_an_action(gist, context), asks_for_an_action=True)
 
-    offered: list[Query] = []
-    complete: list[float] = []  # the chance of each, for as long as none leaves anything out
-    for name, chance in chance_of.items():
-        if chance < _WORTH_OFFERING or name not in meanings():
-            continue
-        queries, is_complete = reading_of(meanings()[name], gist, context)
-        if (
-            is_complete
-            and len(complete) == len(offered)
-            and likeliest != NO_QUESTION
-            and (offered or name == likeliest)
-        ):
-            complete += [chance / len(queries) for _ in queries]
-        offered += queries
-    is_sure = sum(complete[:1]) >= _SURE
-    return Understanding(offered[:_MOST_OFFERED], is_likely=sum(complete[:2]) >= _SURE, is_sure=is_sure)
+    if likeliest == NO_QUESTION and not gist.slots:
+        return Understanding([])
+
+    worth_offering = [name for name, chance in chance_of.items() if chance >= _WORTH_OFFERING and name in meanings()]
+    readings = {name: reading_of(meanings()[name], gist, context) for name in worth_offering}
+    offered = [query for reading in readings.values() for query in reading.queries][:_MOST_OFFERED]
+    complete = [name for name, reading in readings.items() if reading.is_complete and reading.queries]
+    if likeliest not in complete:
+        return Understanding(offered)
+    served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
+    is_sure = sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1
+    is_likely = sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE
+    return Understanding(offered, is_likely, is_sure)
 
 
 def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:

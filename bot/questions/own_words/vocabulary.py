@@ -15,10 +15,13 @@ from bot.languages import catalog
 Phrase = tuple[str, ...]
 
 LONGEST_PHRASE = 6
+PAUSE = ","  # stands for any punctuation between clauses
 _SHORTEST_WITH_A_TYPO = 5  # in shorter words, only swapped letters count
 # Scripts without spaces are read one character at a time. Any other token runs on through what names may hold.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:--?|[$#*])?[^\W{_UNSPACED}](?:[^\W{_UNSPACED}]|\[[\d,-]+\]|[-./:@*='+])*|\*")
+_TOKEN = re.compile(
+    rf"[{_UNSPACED}]|(?:--?|[$#*])?[^\W{_UNSPACED}](?:[^\W{_UNSPACED}]|\[[\d,-]+\]|[-./:@*='+])*|[*,;.?!。]"
+)
 
 
 def tokens_in(text: str) -> list[str]:
@@ -26,20 +29,22 @@ def tokens_in(text: str) -> list[str]:
     letters = unicodedata.normalize("NFD", text.lower())
     plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)(?![^\[]*\])", "", unicodedata.normalize("NFC", plain))  # 1,024
-    return [token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
+    plain = re.sub(r"(?<=\d) (?=[ap]m\b)", "", plain)
+    plain = re.sub(r"\.(\s|$)", " , ", plain)
+    return [PAUSE if token in ",;.?!。" else token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
 
 
 class Vocabulary:
     """Every language takes English words too, where it has no meaning of its own for them."""
 
     def __init__(self, code: str) -> None:
-        self.concepts: dict[Phrase, frozenset[str]] = {}
+        self.concepts: dict[Phrase, frozenset[str]] = {(PAUSE,): frozenset(["pause"])}
         self.numbers: dict[Phrase, float] = {}
         self.periods: dict[Phrase, str] = {}
         self._endings: list[str] = []
         for language in dict.fromkeys([catalog.ENGLISH, code]):
             self._add(tomllib.loads((catalog.FOLDER / language / "words.toml").read_text("utf-8")))
-        self._single_words = [phrase[0] for phrase in self.concepts if len(phrase) == 1 and phrase[0].isalpha()]
+        self._single_words = [word for word, *more in (*self.concepts, *self.numbers) if not more and word.isalpha()]
 
     def _add(self, file: dict[str, Any]) -> None:
         concepts = defaultdict(set)

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import msgspec
 
-from bot.questions.own_words.gist import Gist
+from bot.questions.own_words.gist import SAY_LITTLE, Gist
 
 NO_QUESTION = "none"  # besides the meanings
 AN_ACTION = "action"  # such as killing a job
 FILE = Path(__file__).with_suffix(".json")
 
-_SAY_LITTLE = {"filler", "before_a_name", "a"}
 _MOST_UNKNOWN_COUNTED = 4
 
 
 def features_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
-    signs = sorted((gist.cues - _SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
+    signs = sorted((gist.cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
     signs += ["{stranger}"] * bool(gist.strangers) + ["{period}"] * bool(gist.period)
     pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
     words = [f"“{word}”" for word in gist.outline]

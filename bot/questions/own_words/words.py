@@ -22,6 +22,7 @@ _COMPOUNDS = (
     re.compile(r"([hd])(\d+[hm].*)"),  # the rest of 1h30m
     re.compile(r"(.+?)-(.+)"),  # a100-80gb
 )
+_ALL_ONE_WORD = re.compile(r"[a-z].*-\d+|[\d:]+[ap]m|\d+:\d\d")  # a name such as train-99, or a time of day
 _MOST_TYPOS_MENDED = 5  # each is held against every name
 
 
@@ -107,7 +108,7 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
 
 
 def _compound(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
-    if len(token) > 60 or re.fullmatch(r"[a-z].*-\d+", token):  # that is a name, as train-99 is
+    if len(token) > 60 or _ALL_ONE_WORD.fullmatch(token):
         return []
     split = next(filter(None, (pattern.fullmatch(token) for pattern in _COMPOUNDS)), None)
     parts = [_known_words(part, vocabulary, names) for part in split.groups()] if split else []

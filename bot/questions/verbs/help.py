@@ -49,7 +49,8 @@ class Help(Result):
             examples = [line for it in self.questions if it.section == section for line in _example_lines(it.examples)]
             parts += [Heading(tr(title)), *examples] if examples else []
         parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
-        buttons = [*map(command_button, self.first_steps), Action(tr_as("button", "Me"), "me")]
+        buttons = [*map(command_button, self.first_steps), Action(tr("Overview"), "overview")]
+        buttons += [Action(tr_as("button", "Free"), "free"), Action(tr_as("button", "Me"), "me")]
         return Document(tr("I tell you which GPUs are free, who holds the rest, and why a job waits."), parts, buttons)
 
 

@@ -11,6 +11,7 @@ from bot.model import GpuCount, Kind, Node, Pool
 from bot.model.hardware import is_model, nominal_gb, short_name
 from bot.model.node_names import is_host_list, is_pattern
 from bot.model.units import GIB
+from bot.questions.canonical import plainly
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
@@ -209,6 +210,12 @@ def _shape_row(shape: NodeShape, nodes: int) -> Json:
     }
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    with_partitions = [cluster.name.lower() for cluster in context.clusters if cluster.partitions]
+    goes_without_saying = query.has_word("partitions") and with_partitions == [(query.cluster or "").lower()]
+    return plainly(query.but(cluster=None) if goes_without_saying else query, context)
+
+
 QUESTION = Question(
     verb="nodes",
     answer=answer,
@@ -221,5 +228,6 @@ QUESTION = Question(
         "nodes summary": mark("how many there are of each shape"),
         "nodes partitions": mark("Slurm's partitions, and their limits"),
     },
+    canonical=_canonical,
     telemetry="optional",
 )

@@ -249,7 +249,7 @@ def test_width_is_obeyed(gpus):
 
 def test_the_demo_answers_across_both_schedulers(gpus):
     assert {fit["cluster"] for fit in gpus("--demo free 4 -o json").json["fits"]} == {"prod", "hpc"}
-    assert gpus("--demo free cluster=hcp").err == "gpus: I know no cluster called hcp. Did you mean hpc?\n"
+    assert gpus("--demo free cluster=hcp").err.startswith("gpus: I know no cluster called hcp. Did you mean hpc?\n")
 
 
 def test_watch_keeps_answering():

@@ -1,0 +1,156 @@
+"""Ordinary words become a command, or buttons; never a different question."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bot.errors import InputError
+from bot.questions.grammar import parse
+from bot.questions.interpreting import meaning_of
+from bot.questions.own_words import understand
+from tests.support import phrasings
+
+
+@pytest.fixture(scope="module")
+def names():
+    return asyncio.run(phrasings.demo_names())
+
+
+def test_the_held_back_phrasings(names):
+    outcomes = Counter(outcome for outcome, *_ in phrasings.outcomes(phrasings.phrasings("held-back", names), names))
+    assert outcomes["right"] >= 0.85 * outcomes.total() and outcomes["wrong"] <= 0.06 * outcomes.total()
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("are there any free h100s?", "free h100"),
+        ("who is using wrk-3", "busy wrk-3"),
+        ("why is trian-42 waiting?", "why train-42"),
+        ("when will my job start", "me"),
+        ("wrk3", "node wrk-3"),
+        ("whats free", "free 1"),
+        ("can i get 32 h100s on one block?", "free 8 h100 nodes=4 same=block"),
+        ("four a100s with 64gb ram for a day and a half", "free 4 a100 mem=64G time=36h"),
+        ("squeue -u heron -t PD", "queue user=heron"),
+        ("who is using wrk-99", "busy wrk-99"),  # another number is another node
+        ("¿hay dos h100 libres?", "free 2 h100"),
+        ("谁在用wrk-3", "busy wrk-3"),
+        ("mute wrk-3 for two hours", "mute wrk-3 2h"),
+        ("mute wrk-3 240m Why is it Free", "mute wrk-3 4h Why is it Free"),
+    ],
+)
+def test_what_words_mean(names, text, command):
+    assert str(meaning_of(text, names)) == command
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("free", "free 1", "FREE gpus"),
+        ("free 4 h100 time=4h cpu=8", "4xH100s cpu=8 time=240m", "free h100:4 cpu=8000m time=4:00:00"),
+        ("top", "top by namespaces"),
+        ("report", "report 1w"),
+        ("quota nlp", "quotas ns=NLP"),
+        ("watch wrk-3", "watch node WRK-3 for=24h"),
+        ("when 4200", "when job 4200"),
+        ("", "status"),
+    ],
+)
+def test_texts_that_mean_the_same_print_the_same(gpus, texts):
+    runs = {gpus("--demo --explain", text) for text in texts}
+    assert len(runs) == 1 and runs.pop().status == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gpus that are not h100",
+        "4 gpus but not on wrk-3",
+        "free h100以外",
+        "what is bob running",
+        "who holds 8 gpus",
+        "any gpus free at 9am",
+        "an h100 or an a100 free?",
+        "what is the weather",
+        "kill train-42",
+    ],
+)
+def test_nothing_is_dropped_to_make_a_guess(gpus, text):
+    run = gpus("--demo", text)
+    assert (run.status, run.out) == (2, "") and "\n  gpus " in run.err
+
+
+def test_an_action_gets_an_offer(gpus):
+    assert "read-only" in (error := gpus("--demo please cancel train-42").err) and "gpus watch job train-42" in error
+    assert gpus("--demo --explain", "cancel train-42").status == 2
+
+
+def test_the_figures_are_the_command_s_and_a_script_gets_no_guess(gpus):
+    assert gpus("--demo", "who has the h200s?").out.splitlines()[:2] == [
+        "Understood as: busy h200",
+        gpus("--demo busy h200").out.splitlines()[0],
+    ]
+    assert [gpus(f"--demo -o {form}", "who has the h200s?").status for form in ("json", "plain")] == [2, 2]
+
+
+def test_words_make_sense_without_a_cluster(gpus):
+    assert gpus("--explain", "why is train-42 waiting?").out == "why train-42\n"
+    assert gpus("frobnicate").status == 2
+
+
+@pytest.mark.parametrize(
+    ("earlier", "text", "command"),
+    [
+        ("free 8 h100 cluster=prod", "and with 4?", "free 4 h100 cluster=prod"),
+        ("free 8 h100", "what about A100s?", "free 8 a100"),
+        ("when 8 h200 time=4h", "and for 2 hours?", "when 8 h200 time=2h"),
+        ("node wrk-3", "and wrk-4?", "node wrk-4"),
+        ("busy user=otter", "what about heron", "busy user=heron"),
+        ("free 8 h100", "¿y con dos?", "free 2 h100"),
+        ("free 8 h100", "那A100呢", "free 8 a100"),
+        ("free 8 h200", "tell me when it fits", "watch 8 h200"),
+        ("free 8 h100", "who is using wrk-3", "busy wrk-3"),
+    ],
+)
+def test_a_follow_up_changes_the_question_above(names, earlier, text, command):
+    understanding = understand(text, names, parse(earlier))
+    assert understanding.is_sure and str(understanding.readings[0]) == command
+
+
+PIECES = (
+    "free who not 4 8x h100 wrk-3 wrk-[1-2] * , = ns= mem=1 time=x 0 0.5 99999999999 gb nodes 两 张 半 for {a} # -u 's"
+)
+
+
+@given(st.lists(st.sampled_from(PIECES.split()) | st.text(max_size=6), max_size=8))
+def test_any_words_give_a_command_that_parses_or_a_clear_error(names, pieces):
+    try:
+        command = str(meaning_of(" ".join(pieces), names))
+    except InputError:
+        return
+    assert parse(command).verb == command.split()[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "key", "field", "expected"),
+    [
+        ("busy h200", "holders", "node", {"gpu07", "gpu08"}),
+        ("busy wrk-3 user=otter", "holders", "name", {"train-llm"}),
+        ("busy partition=h200 ns=climate", "holders", "name", {"downscale", "ensemble"}),
+        ("queue user=otter cluster=hpc", "waiting", "id", {"4202", "4203"}),
+        ("queue partition=a100", "jobs", "id", {"4201", "4202"}),
+        ("idle ns=vision", "idle", "name", {"jupyter-otter"}),
+        ("top user h200", "groups", "name", {"tern"}),
+        ("top job user=lynx", "groups", "name", {"speech/finetune-asr", "speech/tts-train"}),
+    ],
+)
+def test_lists_are_narrowed(gpus, words, key, field, expected):
+    assert {row[field] for row in gpus(f"--demo {words} -o json").json[key]} == expected
+
+
+def test_a_mistyped_name_is_no_empty_list(gpus):
+    assert "Did you mean heron" in gpus("--demo busy user=heorn").err
