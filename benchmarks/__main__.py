@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks import bystanders, fleet, forecasts, whole_jobs
+from benchmarks import bystanders, fleet, forecasts, own_words, whole_jobs
 from benchmarks.measuring import QUESTIONS, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
@@ -217,6 +217,7 @@ async def slurm(replay: Replayed, folder: Path) -> None:
 async def main() -> None:
     for package in ("bot", "handlers"):
         compileall.compile_dir(package, quiet=1)  # as an install does
+    await own_words.measure()
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(folder, schedule=False) as plane:
             (plane.folder / "templates").write_text(json.dumps(populate(plane)))

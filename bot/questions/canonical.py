@@ -36,3 +36,9 @@ def _singular_if_a_model(word: str, context: Context) -> str:
     if singular == word or WELL_KNOWN.fullmatch(word):  # an L40S is not several L40
         return word
     return singular if find_model(context.clusters, word) == singular else word
+
+
+def with_nodes_in_order(query: Query, context: Context) -> Query:
+    query = plainly(query, context)
+    names = set().union(*(cluster.typable_names["node"] for cluster in context.clusters))
+    return query.but(words=tuple(sorted(set(query.words)))) if names.issuperset(query.words) else query

@@ -8,7 +8,7 @@ from bot.errors import InputError
 from bot.languages import tr
 from bot.questions.context import Context
 from bot.questions.grammar import MAX_LENGTH, parse, question_named_in
-from bot.questions.own_words import near_misses, understand
+from bot.questions.own_words import Certainty, near_misses, understand
 from bot.questions.query import Query
 from bot.questions.registry import questions
 
@@ -21,17 +21,19 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
     understanding = understand(text, context, None if verb and exact and exact.words else earlier)
     commands = [str(query) for query in understanding.readings]
     # A command with a wrong name or number in it gets the grammar's own complaint, which is the most exact.
-    is_a_command = verb is not None and (understanding.is_only_a_command or [str(exact)] == commands[:1])
-    if understanding.is_sure and not is_a_command:
-        return understanding.readings[0].but(is_a_guess=True)
-    if understanding.asks_for_an_action and not is_a_command:
-        read_only = tr("I am read-only: I never cancel, drain, book or submit anything. Here is what I can do.")
-        raise InputError(read_only, commands=commands)
-    if verb and (is_a_command or not understanding.is_likely):
+    is_a_command = not understanding.has_ordinary_words or [str(exact)] == commands[:1]
+    if verb and (is_a_command or understanding.certainty is Certainty.PARTIAL):
         others = [command for command in commands if command != str(exact)]
         raise with_help(refusal, exact or Query(verb), context, others)
-    if understanding.is_likely:
-        raise InputError(tr("That could mean more than one thing. Which is it?"), commands=commands)
+
+    match understanding.certainty:
+        case Certainty.SURE:
+            return understanding.readings[0].but(is_a_guess=True)
+        case Certainty.CLOSE:
+            raise InputError(tr("That could mean more than one thing. Which is it?"), commands=commands)
+        case Certainty.AN_ACTION:
+            read_only = tr("I am read-only: I never cancel, drain, book or submit anything. Here is what I can do.")
+            raise InputError(read_only, commands=commands)
     if commands:
         raise InputError(tr("I didn't follow all of that, so I won't guess. Is one of these near?"), commands=commands)
     if len(text.split()) == 1 and text.isascii():
@@ -47,7 +49,7 @@ def meaning_of(text: str, context: Context, grammar_only: bool = False) -> Query
     if exact and _would_be_answered(parse(text), context):
         return exact
     understanding = understand(text[:MAX_LENGTH], context)
-    if understanding.is_likely:
+    if understanding.one_is_meant:
         return understanding.readings[0]
     if exact and not context.clusters:  # nothing can tell us that its names are wrong
         return exact

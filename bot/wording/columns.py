@@ -32,7 +32,7 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
     columns = [column for column in zip(*rows, strict=True) if any(column[first_body_row:])]
     if not columns:
         return [""] * len(rows)
-    if _columns_kept([_padded(column, False) for column in columns], width) < len(columns):
+    if sum(max(map(width_of, column)) + len(_GAP) for column in columns) - len(_GAP) > width:
         columns = [column for column in columns if "".join(column[first_body_row:]).strip(_BAR)] or columns
     numeric = [is_numeric(column[first_body_row:]) for column in columns]
     padded = list(map(_padded, columns, numeric))

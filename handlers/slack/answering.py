@@ -3,7 +3,9 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple
 
 from bot.errors import InputError
 from bot.languages import speaking, tr
@@ -28,7 +30,14 @@ log = logging.getLogger(__name__)
 
 _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privately
 
-Wish = Literal["private", "public", "public if it has a card", "in its public place", "home"]
+
+class Visibility(Enum):
+    PRIVATE = auto()
+    HOME = auto()
+    PUBLIC_IF_A_CARD = auto()  # a slash command
+    PUBLIC = auto()  # though an error is private
+    PUBLIC_ERRORS_TOO = auto()  # a mention
+    IN_ITS_PUBLIC_PLACE = auto()  # which makes no new post
 
 
 class SlackMessage(NamedTuple):
@@ -58,7 +67,7 @@ class Answerer:
     def plain(self, text: str) -> Json:
         return blocks.render(Document(text), self._config.slack.command)
 
-    async def answer(self, text: str, origin: Origin, wish: Wish = "private") -> SlackMessage:
+    async def answer(self, text: str, origin: Origin, visibility: Visibility = Visibility.PRIVATE) -> SlackMessage:
         started = time.perf_counter()
         text = text.removeprefix(self._config.slack.command)
         words, pasted = split_off_pasted(text)
@@ -67,7 +76,7 @@ class Answerer:
             if pasted or origin.files:
                 response = await self._about_a_file(words, pasted, origin)
             else:
-                response = await self._about_words(text, origin, wish)
+                response = await self._about_words(text, origin, visibility)
             verb = response.reply.query.verb if response.reply else verb
             return response
         except Exception as error:
@@ -90,62 +99,59 @@ class Answerer:
             file = pasted or await download(self._slack, origin.files[0])
             async with self._turns.take(origin.member):
                 query = await self._dispatcher.off_the_loop(query, lambda: with_file(query, file, self._config))
-            return await self._ask(query, origin, _private(origin, "private"))
+            return await self._ask(query, origin, _private(origin, Visibility.PRIVATE))
         except InputError as error:
             return self._refusal(InputError(str(error), ["help free"]))
 
-    async def _about_words(self, text: str, origin: Origin, wish: Wish) -> SlackMessage:
+    async def _about_words(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage:
         """The asker may see a cluster that the others here may not. Then both the answer and any error are private."""
-        if wish in ("private", "home") or (wish == "public if it has a card" and not _posts_a_card(text)):
-            return await self._privately(text, origin, wish)
+        has_no_card = visibility is Visibility.PUBLIC_IF_A_CARD and not _posts_a_card(text)
+        if visibility in (Visibility.PRIVATE, Visibility.HOME) or has_no_card:
+            return await self._privately(text, origin, visibility)
         audience = _Audience("public", has_others=not await is_alone_with_bot(self._slack, origin))
         try:
-            return await self._understand_and_ask(text, origin, wish, audience)
-        except _NotForEveryone:
-            return await self._privately(text, origin, wish)
+            response = await self._understand_and_ask(text, origin, visibility, audience)
+            if response and (visibility is Visibility.IN_ITS_PUBLIC_PLACE or self.posts.spend(origin.member)):
+                return response
         except InputError as error:
             as_themselves = await self._people.asker(origin.member, origin.channel)
             as_everyone_here = await self._people.asker(origin.member, origin.channel, audience.has_others)
-            if wish != "public if it has a card" and as_themselves.clusters == as_everyone_here.clusters:
+            sees_no_more = as_themselves.clusters == as_everyone_here.clusters
+            if visibility is Visibility.PUBLIC_ERRORS_TOO and sees_no_more and self.posts.spend(origin.member):
                 with speaking(self._language(origin, audience)):
                     return self._refusal(error, public=True)
-        return await self._privately(text, origin, wish)
+        return await self._privately(text, origin, visibility)
 
-    async def _privately(self, text: str, origin: Origin, wish: Wish) -> SlackMessage:
+    async def _privately(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage:
         try:
-            return await self._understand_and_ask(text, origin, wish, _private(origin, wish))
+            response = await self._understand_and_ask(text, origin, visibility, _private(origin, visibility))
         except InputError as error:
             return self._refusal(error)
+        assert response, "every question has a private answer"
+        return response
 
-    async def _understand_and_ask(self, text: str, origin: Origin, wish: Wish, audience: _Audience) -> SlackMessage:
-        """The grammar goes first, so that a command always keeps its meaning."""
-
-        async def ask(query: Query) -> SlackMessage:
-            if audience.surface == "public" and not self._goes_public(query, wish, origin):
-                raise _NotForEveryone
-            return await self._ask(query, origin, audience)
-
+    async def _understand_and_ask(
+        self, text: str, origin: Origin, visibility: Visibility, audience: _Audience
+    ) -> SlackMessage | None:
+        """None if the question is not for this audience. The grammar goes first, so a command keeps its meaning."""
         with speaking(self._language(origin, audience)):
             try:
-                return await ask(parse(text))
+                query = parse(text)
+                return await self._ask(query, origin, audience) if _suits(query, visibility, audience) else None
             except InputError as error:
-                refusal = error
+                grammar_error = error
             asker = await self._people.asker(origin.member, origin.channel, audience.has_others)
             context = await self._dispatcher.names_known_to(asker)
-            earlier = await self.earlier.above(origin)
+            earlier = await self.earlier.above(origin, audience.has_others)
             async with self._turns.take(origin.member):
-                query = await self._dispatcher.off_the_loop(Query(), lambda: interpret(text, refusal, context, earlier))
+                guessing = partial(interpret, text, grammar_error, context, earlier)
+                guess = await self._dispatcher.off_the_loop(Query(), guessing)
             try:
-                return await ask(query)
-            except InputError as error:
-                refusal = error
-            raise await self._dispatcher.off_the_loop(Query(), lambda: with_help(refusal, query, context))
-
-    def _goes_public(self, query: Query, wish: Wish, origin: Origin) -> bool:
-        is_unasked_for = wish == "public if it has a card" and query.is_a_guess  # nobody posts a guess in their name
-        if questions()[query.verb].personal or is_unasked_for:
-            return False
-        return wish == "in its public place" or self.posts.spend(origin.member)
+                return await self._ask(guess, origin, audience) if _suits(guess, visibility, audience) else None
+            except InputError as guess_error:
+                raise await self._dispatcher.off_the_loop(
+                    Query(), partial(with_help, guess_error, guess, context)
+                ) from None
 
     async def _ask(self, query: Query, origin: Origin, audience: _Audience) -> SlackMessage:
         dispatcher = self._dispatcher
@@ -155,7 +161,7 @@ class Answerer:
         async with self._turns.take(origin.member):
             reply = await dispatcher.answer(query, asker, readings)
             message = await self.laid_out(reply, audience.surface)
-        self.earlier.remember(query, origin, by_everyone=False)
+        self.earlier.remember_asked(query, origin, audience.has_others)
         return SlackMessage(message, reply, audience.surface == "public")
 
     def _language(self, origin: Origin, audience: _Audience) -> str:
@@ -167,8 +173,11 @@ class Answerer:
         return SlackMessage(message, public=public)
 
 
-class _NotForEveryone(Exception):
-    """The question turned out to be one that is answered in private."""
+def _suits(query: Query, visibility: Visibility, audience: _Audience) -> bool:
+    is_unasked_for = (
+        visibility is Visibility.PUBLIC_IF_A_CARD and query.is_a_guess
+    )  # nobody posts a guess in their name
+    return audience.surface != "public" or not (questions()[query.verb].personal or is_unasked_for)
 
 
 def _posts_a_card(text: str) -> bool:
@@ -176,7 +185,7 @@ def _posts_a_card(text: str) -> bool:
     return verb is not None and questions()[verb].posts_card
 
 
-def _private(origin: Origin, wish: Wish) -> _Audience:
-    if wish == "home":
+def _private(origin: Origin, visibility: Visibility) -> _Audience:
+    if visibility is Visibility.HOME:
         return _Audience("home")
     return _Audience("direct" if origin.is_direct and not origin.response_url else "private")

@@ -14,7 +14,7 @@ from bot.notices.delivery import NotSent, Unclear
 from bot.questions.query import Query
 from bot.wording.document import Member, Text, Typed, tr_spans
 from handlers.slack import blocks, replies
-from handlers.slack.answering import Answerer, SlackMessage
+from handlers.slack.answering import Answerer, SlackMessage, Visibility
 from handlers.slack.api import Refused, SlackApi, error_text
 from handlers.slack.blocks import Json
 from handlers.slack.replies import Origin, is_alone_with_bot
@@ -45,20 +45,22 @@ class Conversation:
 
     async def slash(self, text: str, origin: Origin) -> Json | None:
         """The private reply, if there is to be one."""
-        response = await self._answerer.answer(text, origin, "public if it has a card")
-        if response.public and response.reply:
-            return await self._publish(response, origin, credit="asked")
-        self._send_chart_privately(response, origin)
-        return response.message
+        response = await self._answerer.answer(text, origin, Visibility.PUBLIC_IF_A_CARD)
+        unsent = await self._publish(response, origin, credit="asked") if response.public else response.message
+        if unsent:
+            self._send_chart_privately(response, origin)
+        return unsent
 
     async def in_public(self, text: str, origin: Origin, under: str | None = None, errors_too: bool = False) -> None:
         """In the origin's thread, or a new one `under` a message; unless it is personal."""
-        response = await self._answerer.answer(text, origin, "public")
+        visibility = Visibility.PUBLIC_ERRORS_TOO if errors_too else Visibility.PUBLIC
+        response = await self._answerer.answer(text, origin, visibility)
         unsent: Json | None = response.message
-        if response.public and (response.reply is not None or errors_too):
+        if response.public:
             unsent = await self._publish(response, replace(origin, thread=origin.thread or under))
         if unsent:
             await self.whisper(unsent, origin)
+            self._send_chart_privately(response, origin)
 
     async def share(self, text: str, origin: Origin) -> None:
         key = (origin.member, origin.channel, text)
@@ -66,9 +68,9 @@ class Conversation:
             await self.whisper(self.plain(tr("You have just shared that here.")), origin)
             return
         self._shared[key] = True
-        response = await self._answerer.answer(text, origin, "public")
+        response = await self._answerer.answer(text, origin, Visibility.PUBLIC)
         unsent: Json | None = response.message
-        if response.public and response.reply:
+        if response.public:
             unsent = await self._publish(response, origin, credit="shared")
         if unsent:
             self._shared.pop(key, None)
@@ -81,9 +83,13 @@ class Conversation:
 
     async def in_place(self, text: str, origin: Origin, public: bool) -> None:
         """Replace the clicked message. An error must not wipe it out."""
-        response = await self._answerer.answer(text, origin, "in its public place" if public else "private")
+        response = await self._answerer.answer(
+            text, origin, Visibility.IN_ITS_PUBLIC_PLACE if public else Visibility.PRIVATE
+        )
         suits_its_place = response.public == public or await is_alone_with_bot(self._slack, origin)
         await self.whisper(response.message, origin, replace=response.reply is not None and suits_its_place)
+        if not response.public:
+            self._send_chart_privately(response, origin)
 
     async def at_home(self, text: str, origin: Origin) -> None:
         """The tab has no room for answers, so they come as direct messages; changes show on the tab."""
@@ -91,7 +97,10 @@ class Conversation:
             response = await self._answerer.answer(text, origin)
             if not (response.reply and response.reply.question.slack_only):
                 await self.whisper(response.message, origin)
-        view = {"type": "home", "blocks": (await self._answerer.answer("home", origin, "home")).message["blocks"]}
+        view = {
+            "type": "home",
+            "blocks": (await self._answerer.answer("home", origin, Visibility.HOME)).message["blocks"],
+        }
         await self._slack.call(self._slack.client.views_publish(user_id=origin.member, view=view))
 
     async def whisper(self, message: Json, origin: Origin, replace: bool = False) -> None:
@@ -125,11 +134,11 @@ class Conversation:
             # Nobody can invite the bot to a conversation between people, and Share is a wish to be seen.
             if is_absent and (origin.is_direct or credit == "shared") and await self._post_as_a_guest(whole, origin):
                 return None
-            return await self._answerer.laid_out(
-                reply, "private", _why_not_posted(error, is_absent and not origin.is_direct)
-            )
+            with speaking(reply.language):
+                why_not = _why_not_posted(error, can_be_invited=is_absent and not origin.is_direct)
+            return await self._answerer.laid_out(reply, "private", why_not)
         in_its_thread = Origin(origin.member, origin.channel, thread)
-        self._answerer.earlier.remember(reply.query, in_its_thread, by_everyone=True)
+        self._answerer.earlier.remember_posted(reply.query, in_its_thread)
         if reply.document.chart:
             with speaking(reply.language):
                 self.spawn(self._send_chart(reply.document.chart, origin, in_its_thread))
@@ -164,7 +173,8 @@ class Conversation:
         try:
             await self._slack.upload(to.channel or await self._slack.channel_of(to.member), png, to.thread)
         except (NotSent, Unclear) as error:
-            apology = tr("I couldn't send the chart ({reason}).", reason=error_text(error))
+            with speaking(origin.language):
+                apology = tr("I couldn't send the chart ({reason}).", reason=error_text(error))
             await self.whisper(self.plain(apology), origin)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:

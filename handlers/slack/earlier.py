@@ -1,6 +1,7 @@
 """The question above a message, which "and with 4?" changes."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from cachetools import TTLCache
 
@@ -18,24 +19,37 @@ _REMEMBERED_FOR = 10 * MINUTE  # after that, only a thread says what a follow-up
 _MOST_READ = 200  # messages of a thread
 
 
+class _Place(NamedTuple):
+    channel: str | None
+    thread: str | None
+    member: str | None = None  # None for what the whole thread has read
+    in_public: bool = True  # a question asked in private never goes into a public answer
+
+
+def _can_be_followed(query: Query) -> bool:
+    is_from_a_file = query.job is not None and query.job.written_for is not None
+    return not is_from_a_file and not questions()[query.verb].slack_only
+
+
 class EarlierQuestions:
     def __init__(self, slack: SlackApi) -> None:
         self._slack = slack
-        # By channel, thread and member. What a whole thread has read is under no member.
-        self._commands: TTLCache[tuple[str | None, ...], str] = TTLCache(10_000, _REMEMBERED_FOR)
+        self._commands: TTLCache[_Place, str] = TTLCache(10_000, _REMEMBERED_FOR)
 
-    def remember(self, query: Query, origin: Origin, by_everyone: bool) -> None:
-        is_from_a_file = query.job is not None and query.job.written_for is not None
-        if is_from_a_file or questions()[query.verb].slack_only:
-            return
-        if by_everyone:
-            for key in [key for key in self._commands if key[:2] == (origin.channel, origin.thread)]:
-                self._commands.pop(key, None)
-        self._commands[origin.channel, origin.thread, None if by_everyone else origin.member] = str(query)
+    def remember_asked(self, query: Query, origin: Origin, in_public: bool) -> None:
+        if _can_be_followed(query):
+            self._commands[_Place(origin.channel, origin.thread, origin.member, in_public)] = str(query)
 
-    async def above(self, origin: Origin) -> Query | None:
-        place = origin.channel, origin.thread
-        command = self._commands.get((*place, origin.member)) or self._commands.get((*place, None))
+    def remember_posted(self, query: Query, thread: Origin) -> None:
+        """It takes the place of whatever anyone asked there before."""
+        if _can_be_followed(query):
+            for place in [it for it in self._commands if (it.channel, it.thread) == (thread.channel, thread.thread)]:
+                self._commands.pop(place, None)
+            self._commands[_Place(thread.channel, thread.thread)] = str(query)
+
+    async def above(self, origin: Origin, in_public: bool) -> Query | None:
+        their_own = self._commands.get(_Place(origin.channel, origin.thread, origin.member, in_public))
+        command = their_own or self._commands.get(_Place(origin.channel, origin.thread))
         with suppress(InputError, NotSent, Unclear):
             command = command or await self._last_in_thread(origin)
             return parse(command) if command else None

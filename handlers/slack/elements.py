@@ -41,6 +41,8 @@ def code(title: str, lines: Sequence[str]) -> list[Json]:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
     """Slack's own. Its cells are raw text, so they need no escaping."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    if len(columns) > 3 and not is_numeric(columns[-1][1:]):  # a phone shows only the first few
+        columns.insert(0 if is_numeric(columns[0][1:]) else 1, columns.pop())
     return {
         "type": "table",
         "column_settings": [{"align": "right"} if is_numeric(it[1:]) else {"is_wrapped": True} for it in columns],

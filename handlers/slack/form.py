@@ -30,6 +30,7 @@ def view(context: Context) -> Json:
     models = {short_name(model).lower() for cluster in clusters for model in cluster.models}
     levels = {level for cluster in clusters for level in cluster.snapshot.topology}
     partitions = {name for cluster in clusters for name in cluster.partitions}
+    cluster_names = context.asked_clusters if len(context.asked_clusters) > 1 else ()
     inputs = [
         _input("gpus", tr("GPUs on each node"), _number(), optional=False),
         _input("model", tr("Model"), _select(models, tr("Any model"))),
@@ -37,9 +38,7 @@ def view(context: Context) -> Json:
         _input("same", tr("All in one"), _select(levels, tr("Anywhere"))),
         _input("time", tr("Time limit, as in 4h"), {"type": "plain_text_input", "max_length": 40}),
         _input("partition", tr("Partition"), _select(partitions, tr("Anywhere"))),
-        _input(
-            "cluster", tr("Cluster"), _select(context.asked_clusters[1:] and context.asked_clusters, tr("Anywhere"))
-        ),
+        _input("cluster", tr("Cluster"), _select(cluster_names, tr("Anywhere"))),
     ]
     return {
         "type": "modal",

@@ -15,6 +15,7 @@ from slack_bolt.authorization import AuthorizeResult
 from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import question_named_in
 from bot.questions.people import People
 from handlers.slack import form
 from handlers.slack.api import SlackApi
@@ -184,10 +185,7 @@ class Listeners:
 
     async def _answer_event(self, body: Json, place: Place, origin: Origin) -> None:
         event, talk = body["event"], self._talk
-        # The question is what follows our name; people often lead up to it.
-        our_name = rf"<@{self._slack.identity.get('user_id')}(?:\|[^>]*)?>[:,]?"
-        before, *after = re.split(our_name, event.get("text") or "")
-        text = " ".join(after).strip() or before.strip()
+        text = _question_in(event.get("text") or "", self._slack.identity.get("user_id"))
 
         if refusal := self._refusal(origin, await self._membership.admits_event(body)):
             await talk.whisper(refusal, origin)
@@ -197,6 +195,14 @@ class Listeners:
             await talk.in_private(text, origin)
         else:
             await talk.in_public(text, origin, under=event.get("ts"), errors_too=True)
+
+
+def _question_in(text: str, our_id: object) -> str:
+    """People often lead up to our name. Before a command or a job file that is small talk, and else it counts."""
+    before, *parts = re.split(rf"<@{our_id}(?:\|[^>]*)?>[:,]?", text)
+    after = " ".join(parts).strip()
+    stands_alone = after and (question_named_in(after) or "\n" in after or "```" in after)
+    return after if stands_alone else f"{before.strip()} {after}".strip()
 
 
 def _place_of(event: Json) -> Place | None:

@@ -12,7 +12,7 @@ from bot.errors import InputError
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.interpreting import exact_query, meaning_of
-from bot.questions.own_words import understand
+from bot.questions.own_words import Certainty, understand
 from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 
@@ -41,7 +41,7 @@ def outcomes(rows, context):
         try:
             read = str(meaning_of(text, context))
         except InputError:
-            read = READ_ONLY if understand(text, context).asks_for_an_action else NONE
+            read = READ_ONLY if understand(text, context).certainty is Certainty.AN_ACTION else NONE
         outcome = "right" if read in meant else "unsure" if read in (NONE, READ_ONLY) else "wrong"
         yield outcome, language, text, read, meant
 

@@ -5,6 +5,6 @@ cues and slots. `weights` says how likely each of the `meanings` is, and `unders
 """
 
 from bot.questions.own_words.near_misses import near_misses
-from bot.questions.own_words.understanding import Understanding, understand
+from bot.questions.own_words.understanding import Certainty, Understanding, understand
 
-__all__ = ["Understanding", "near_misses", "understand"]
+__all__ = ["Certainty", "Understanding", "near_misses", "understand"]

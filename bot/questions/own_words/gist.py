@@ -25,8 +25,10 @@ _OPPOSITES = {
     "notify": "stop",
     "dm": "stop",
     "get": "cannot_get",
+    "unused": "use",
 }
-SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now"}
+SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under"}
+_HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 _REACH = 4  # words, over which a negation finds what it negates
 
 
@@ -35,7 +37,7 @@ class Gist:
     cues: set[str] = field(default_factory=set)
     slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     period: str | None = None  # as "today": it matters only to a question about the past
-    strangers: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
+    unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
     unknown_words: int = 0  # besides those
     ordinary_words: int = 0  # that stand for a concept
     outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
@@ -91,7 +93,7 @@ class _Reader:
         return self._gist
 
     def _in_outline(self, word: Word) -> str:
-        if word.text in self._gist.strangers:
+        if word.text in self._gist.unknown_names:
             return "{stranger}"
         if word.concepts or not word.is_known or word.period:
             return word.text
@@ -130,6 +132,9 @@ class _Reader:
             self._gist.cues |= word.concepts
         if number is None:
             return False
+        if after.means("and_a_half") and self._at(place + 2).means(*_SECONDS):  # "two and a half hours"
+            self._taken.add(place + 1)
+            place, number, after = place + 1, number + 0.5, self._at(place + 2)
         if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
             return True
         if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
@@ -169,6 +174,8 @@ class _Reader:
 
     def _memory(self, place: int, gigabytes: float) -> None:
         beside = [self._at(place - 1), self._at(place + 2)]
+        if beside[0].means("under"):
+            self._gist.cues.add("unsayable")  # a size is always the least that will do
         describes_a_gpu = any("model" in word.names for word in beside) or beside[1].means("gpu")
         is_of_the_node = gigabytes > _MOST_ON_A_GPU or self._at(place + 2).means("ram") or beside[0].means("ram")
         if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram", 3)):
@@ -185,7 +192,7 @@ class _Reader:
         elif not counts_gpus and (number > _MOST_ON_A_NODE or self._at(place - 1).means("job")):
             self._gist.add("job", word.text.removeprefix("#"))
         elif self._at(place - 1).means("node") and not counts_gpus and _is_a_pause(after):
-            self._gist.strangers.append(word.text)
+            self._gist.unknown_names.append(word.text)
         else:
             self._gist.add("gpus", number)
         return True
@@ -193,11 +200,13 @@ class _Reader:
     def _name(self, place: int, word: Word) -> bool:
         if word.names and (not word.concepts or "cluster" in word.names):
             self._gist.add(*next(iter(word.names.items())))
+            if "node" in word.names and self._at(place - 1).means("through") and "node" in self._at(place - 2).names:
+                self._gist.cues.add("unsayable")  # only the range's ends are named
             return True
         if word.is_known:
             return False
         if self._stands_where_a_name_would(place) or re.search(r"\d|\w[_/.@-]\w", word.text):
-            self._gist.strangers.append(word.text.removesuffix("'s"))
+            self._gist.unknown_names.append(word.text.removesuffix("'s"))
         else:
             self._gist.unknown_words += 1
         return True
@@ -210,14 +219,18 @@ class _Reader:
         stands_alone = _is_a_pause(after) or after.means(
             "use", "wait", "start", "status", "get", "free", "node", "before_a_name"
         )
-        return word.text.endswith("'s") or (is_introduced and stands_alone) or after.means("ns", "partition")
+        ends_what_is_used = before.means("use") and after is NOTHING  # "qué está usando pedro"
+        is_marked_by_its_end = word.text.endswith("'s") or after.means("ns", "partition")
+        return (is_introduced and stands_alone) or ends_what_is_used or is_marked_by_its_end
 
     def _negation(self, place: int, word: Word) -> bool:
         """One that has no opposite here stays as the cue `not`, which only some meanings take."""
-        if not word.means("not"):
+        if word.means("except"):
+            self._gist.cues.add("unsayable")
+        if not word.means("not") or word.means("except"):
             return False
         following = list(itertools.takewhile(lambda other: not _is_a_pause(other), self._words[place + 1 :]))[:_REACH]
-        if not any(map(_could_matter, following)) and not word.means("except"):  # "yes or no", "if you don't mind"
+        if not any(map(_could_matter, following)):  # "yes or no", "if you don't mind"
             return True
         for other, negated in enumerate(following, place + 1):
             if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:
@@ -242,7 +255,8 @@ class _Reader:
 def _gpus_on_each_node(gist: Gist, names: Names) -> None:
     """The grammar counts them for each node, and people often for the whole job, or in whole nodes."""
     slots = gist.slots
-    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1:
+    are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
         return
     if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
         return
@@ -253,6 +267,9 @@ def _gpus_on_each_node(gist: Gist, names: Names) -> None:
         gpus = largest
     elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
         gpus //= nodes
+    elif are_gpus_on_nodes and nodes > 1 and gpus % nodes == 0 and gist.cues & _HOW_NODES_ARE_SAID == {"node"}:
+        slots["gpus"].insert(0, str(gpus // nodes))  # "8 GPUs on 2 nodes" may mean either
+        return
     elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
         gpus, nodes = largest, gpus // largest
     slots["gpus"] = [str(gpus)] if gpus else []

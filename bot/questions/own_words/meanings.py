@@ -17,7 +17,7 @@ from bot.questions.query import Query
 from bot.questions.registry import questions
 
 _MOST_ALTERNATIVES = 3
-_CHANGE_A_QUESTION = {"not", "later"}  # cues that must not be passed over, unless a meaning overlooks them
+_CHANGE_A_QUESTION = {"not", "later", "unsayable"}  # cues that no meaning passes over, unless it overlooks them
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -25,6 +25,7 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     needs: str | None = None  # a slot
     overlooks: tuple[str, ...] = ()
+    refuses: tuple[str, ...] = ()  # cues that make it the opposite
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
     may_be_ones_own: bool = False  # "my" fills its user
 
@@ -60,17 +61,23 @@ def meanings() -> dict[str, Meaning]:
 
 
 def is_possible(meaning: Meaning, gist: Gist) -> bool:
-    return meaning.needs is None or meaning.needs in gist.slots or len(gist.strangers) == 1
+    return meaning.needs is None or meaning.needs in gist.slots or len(gist.unknown_names) == 1
 
 
 def reading_of(meaning: Meaning, gist: Gist, context: Context) -> Reading:
     slots = _slots_for(meaning, gist, context)
     has_every_slot = slots.keys() <= {"cluster", *_SLOT.findall(meaning.command)}
-    has_every_name = not gist.strangers or gist.strangers in slots.values()
-    heeds_every_cue = gist.cues & _CHANGE_A_QUESTION <= set(meaning.overlooks)
-    return Reading(
-        list(filled_in(meaning.command, slots, context)), has_every_slot and has_every_name and heeds_every_cue
-    )
+    unknown_name_fills_a_slot = gist.unknown_names in slots.values()
+    has_every_name = not gist.unknown_names or unknown_name_fills_a_slot
+    is_complete = has_every_slot and has_every_name and _heeds_every_cue(meaning, gist)
+    return Reading(list(filled_in(meaning.command, slots, context)), is_complete)
+
+
+def _heeds_every_cue(meaning: Meaning, gist: Gist) -> bool:
+    passed_over = gist.cues & {*_CHANGE_A_QUESTION, *meaning.refuses}
+    if gist.period and "past" in gist.cues and "{period}" not in meaning.command:
+        passed_over.add("past")
+    return passed_over <= set(meaning.overlooks)
 
 
 def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list[str]]:
@@ -84,7 +91,7 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
     if meaning.is_for_a_request:
         slots.setdefault("gpus", ["1"])
     if meaning.needs and meaning.needs not in slots:
-        slots[meaning.needs] = gist.strangers  # the command's own error then says that there is no such thing
+        slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots
 
 

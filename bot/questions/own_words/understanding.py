@@ -1,6 +1,7 @@
 """From a text to the commands that it may mean, and how sure that is."""
 
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from bot import languages
@@ -32,14 +33,24 @@ _NO_QUESTION_OF_THEIR_OWN = {
     *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
     *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster"),
 }
+_SMALL_TALK = {"not", "help", "working"}  # as "no", "hello" and "ok"
+
+
+class Certainty(Enum):
+    SURE = auto()  # the first reading is meant
+    CLOSE = auto()  # one of the readings is meant
+    PARTIAL = auto()  # the readings, if there are any, leave out something that was typed
+    AN_ACTION = auto()  # the readings are what the bot can do instead
 
 
 class Understanding(NamedTuple):
     readings: list[Query]  # the likeliest first
-    is_likely: bool = False  # that one of them is meant, and they leave out nothing that was typed
-    is_sure: bool = False  # that the first is meant
-    asks_for_an_action: bool = False  # the readings are then what the bot can do instead
-    is_only_a_command: bool = False  # after its first word, it has no ordinary ones
+    certainty: Certainty = Certainty.PARTIAL
+    has_ordinary_words: bool = True  # after its first word
+
+    @property
+    def one_is_meant(self) -> bool:
+        return self.certainty in (Certainty.SURE, Certainty.CLOSE)
 
 
 def understand(text: str, context: Context, earlier: Query | None = None) -> Understanding:
@@ -48,7 +59,7 @@ def understand(text: str, context: Context, earlier: Query | None = None) -> Und
     gist = gist_in(text, names)
     if earlier and (changed := _follow_up(gist, earlier, gist_in(str(earlier.but(page=1)), names), context)):
         return changed
-    return _weighed(gist, possible_meanings(gist), context)._replace(is_only_a_command=gist.ordinary_words <= 1)
+    return _weighed(gist, possible_meanings(gist), context)._replace(has_ordinary_words=gist.ordinary_words > 1)
 
 
 def gist_in(text: str, names: Names) -> Gist:
@@ -64,7 +75,7 @@ def gist_in(text: str, names: Names) -> Gist:
 
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
-    knows_every_word = not gist.unknown_words and not gist.strangers and "not" not in gist.cues
+    knows_every_word = not gist.unknown_words and not gist.unknown_names and "not" not in gist.cues
     return possible if knows_every_word else [NO_QUESTION, *possible]
 
 
@@ -72,7 +83,7 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     chance_of = chances(gist, candidates) if gist.cues - SAY_LITTLE or gist.slots else {NO_QUESTION: 1.0}
     likeliest, *_ = chance_of
     if likeliest == AN_ACTION:
-        return Understanding(_instead_of_an_action(gist, context), asks_for_an_action=True)
+        return Understanding(_instead_of_an_action(gist, context), Certainty.AN_ACTION)
 
     if likeliest == NO_QUESTION and not gist.slots:
         return Understanding([])
@@ -84,9 +95,11 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     if likeliest not in complete:
         return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
-    is_sure = sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1
-    is_likely = sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE
-    return Understanding(offered, is_likely, is_sure)
+    if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
+        return Understanding(offered, Certainty.SURE)
+    if sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE:
+        return Understanding(offered, Certainty.CLOSE)
+    return Understanding(offered)
 
 
 def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:
@@ -98,6 +111,9 @@ def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:
 
 def _follow_up(gist: Gist, earlier: Query, before: Gist, context: Context) -> Understanding | None:
     """As "and with 4?", which keeps the question; or "tell me when it fits", which keeps what it was about."""
+    if before.unknown_names or before.unknown_words:
+        return None  # part of the question above would be lost
+    asks_something = bool(gist.cues - _NO_QUESTION_OF_THEIR_OWN - _SMALL_TALK) and not gist.unknown_words
     merged = replace(gist, slots=before.slots | gist.slots)
     if (gist.slots or gist.period) and gist.cues <= _NO_QUESTION_OF_THEIR_OWN and gist.unknown_words <= 1:
         if gist.period:
@@ -106,8 +122,8 @@ def _follow_up(gist: Gist, earlier: Query, before: Gist, context: Context) -> Un
             name for name, it in meanings().items() if it.could_be(str(earlier)) and is_possible(it, merged)
         ]
         understanding = _weighed(replace(merged, cues=before.cues, outline=before.outline), same_question, context)
-    elif not gist.slots and not gist.strangers and ("it" in gist.cues or len(gist.outline) == 1):
+    elif asks_something and not gist.slots and not gist.unknown_names and ("it" in gist.cues or len(gist.outline) == 1):
         understanding = _weighed(merged, possible_meanings(merged), context)
     else:
         return None
-    return understanding if understanding.is_likely else None
+    return understanding if understanding.one_is_meant else None

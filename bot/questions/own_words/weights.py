@@ -20,7 +20,7 @@ _MOST_UNKNOWN_COUNTED = 4
 def features_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
     signs = sorted((gist.cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
-    signs += ["{stranger}"] * bool(gist.strangers) + ["{period}"] * bool(gist.period)
+    signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
     pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
     words = [f"“{word}”" for word in gist.outline]
     phrases = [f"“{first} {second}”" for first, second in itertools.pairwise(["^", *gist.outline, "$"])]

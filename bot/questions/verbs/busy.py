@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Holder, Kind, Node, State
 from bot.model.text import printable
+from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_jobs import WholeIn
@@ -162,6 +163,7 @@ def _plain_line(cluster: ClusterView, node: Node) -> str:
 
 QUESTION = Question(
     verb="busy",
+    canonical=with_nodes_in_order,
     answer=answer,
     options=NARROWING_OPTIONS,
     most_words=None,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bot.errors import InputError
 from bot.questions.grammar import parse
 from bot.questions.interpreting import meaning_of
-from bot.questions.own_words import understand
+from bot.questions.own_words import Certainty, understand
 from tests.support import phrasings
 
 
@@ -39,6 +39,8 @@ def test_the_held_back_phrasings(names):
         ("who is using wrk-99", "busy wrk-99"),  # another number is another node
         ("¿hay dos h100 libres?", "free 2 h100"),
         ("谁在用wrk-3", "busy wrk-3"),
+        ("一个半小时 4张a100", "free 4 a100 time=90m"),
+        ("4 a100s for two and a half hours", "free 4 a100 time=150m"),
         ("mute wrk-3 for two hours", "mute wrk-3 2h"),
         ("mute wrk-3 240m Why is it Free", "mute wrk-3 4h Why is it Free"),
     ],
@@ -77,6 +79,13 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "an h100 or an a100 free?",
         "what is the weather",
         "kill train-42",
+        "who besides otter is using gpus",
+        "quién usa gpus aparte de otter",
+        "who was on wrk-3 yesterday",
+        "qué está usando pedro",
+        "who is on wrk-1 through wrk-4",
+        "gpus with less than 40gb",
+        "I need 8 gpus on 2 nodes",
     ],
 )
 def test_nothing_is_dropped_to_make_a_guess(gpus, text):
@@ -118,7 +127,12 @@ def test_words_make_sense_without_a_cluster(gpus):
 )
 def test_a_follow_up_changes_the_question_above(names, earlier, text, command):
     understanding = understand(text, names, parse(earlier))
-    assert understanding.is_sure and str(understanding.readings[0]) == command
+    assert understanding.certainty is Certainty.SURE and str(understanding.readings[0]) == command
+
+
+@pytest.mark.parametrize("text", ["thanks", "ok", "no", "hello", "谢谢", "double it"])
+def test_small_talk_does_not_repeat_the_question_above(names, text):
+    assert "free 4 h100" not in map(str, understand(text, names, parse("free 4 h100")).readings)
 
 
 PIECES = (
