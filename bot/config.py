@@ -150,6 +150,11 @@ class Digest(Section, frozen=True):
     hour: Annotated[int, Meta(ge=0, lt=24)] = 9
 
 
+class Prices(Section, frozen=True):
+    currency: Annotated[str, Meta(pattern=r"^[A-Z]{3}$")] = "USD"
+    per_hour: dict[str, Annotated[float, Meta(ge=0, le=10**9)]] = {}
+
+
 class Config(Section, frozen=True):
     state: str = "gpus.db"
     listen: str = "127.0.0.1:8080"
@@ -161,6 +166,7 @@ class Config(Section, frozen=True):
     idle: Idle = field(default_factory=Idle)
     slack: Slack = field(default_factory=Slack)
     digest: Digest = field(default_factory=Digest)
+    prices: Prices = field(default_factory=Prices)
     people: dict[str, Member] = {}
     teams: dict[str, MemberOrChannel | tuple[MemberOrChannel, ...]] = {}
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bot.model.money import Cost
 from bot.model.nodes import GpuCount
 from bot.model.statuses import Trouble
 
@@ -60,6 +61,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     held: int = 0  # by the job in all, where some of them are not idle
     peak_percent: float = 0
     demand: Demand | None = None
+    hourly_cost: Cost | None = None
 
     # For maintenance
     hosts: str = ""  # a host list; empty for the whole cluster

@@ -1,5 +1,8 @@
 """The history of jobs. These are stored as JSON: a new field needs a default, or a migration."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from bot.model.jobs import Cause, Ending, Job, Role, Shape
@@ -43,3 +46,21 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def wait(self) -> float | None:
         return None if self.started is None else max(0, self.started - self.queued)
+
+
+class NodeEvent(NamedTuple):
+    """A time in which a node was down or drained."""
+
+    node: str
+    start: float
+    end: float | None
+    is_down: bool
+    reason: str
+
+
+class Accounts(NamedTuple):
+    """What a cluster itself remembers of its past."""
+
+    runs: Sequence[JobRun] = ()
+    node_events: Sequence[NodeEvent] = ()
+    has_node_events: bool = False  # so that none means that nothing broke

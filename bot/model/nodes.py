@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import Struct, msgpack, structs
 
 from bot.model.hardware import memory_in_name, nominal_gb, short_name
 from bot.model.selectors import PodRule, Taint
-from bot.model.statuses import Failure, Kind, Trouble, Unjudged
+from bot.model.statuses import Failure, GpuFault, Kind, Trouble, Unjudged
+
+if TYPE_CHECKING:
+    from bot.model.jobs import Job
 
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
 HolderStatus = Literal[
@@ -137,6 +140,15 @@ class Owner(Struct, frozen=True, gc=False):
     uid: str = ""  # tells it from an earlier job of its name
 
 
+class Eviction(Struct, frozen=True, gc=False):
+    """What a drain must know of a pod."""
+
+    replacement: "Job | None" = None  # that its controller would make, if it is in a job with GPUs
+    stays: bool = False  # a DaemonSet's, or a static pod
+    is_pending: bool = False
+    is_ready: bool = True
+
+
 class Resident(Struct, frozen=True, gc=False):
     """Any pod on a node, with GPUs or not. Other pods may seek it, avoid it or preempt it."""
 
@@ -152,6 +164,7 @@ class Resident(Struct, frozen=True, gc=False):
     is_leaving: bool = False
     repels: tuple[PodRule, ...] = ()
     packed_labels: bytes = msgpack.encode({})  # a quarter of a dict's size, and there may be 150,000
+    eviction: Eviction = Eviction()
 
     @property
     def label(self) -> str:
@@ -233,6 +246,7 @@ class Node(Struct, frozen=True, gc=False):
     slots: int | None = None  # how many more workloads it accepts
     nominations: tuple[Nomination, ...] = ()
     planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
+    other_work_ends: float | None = None  # of Slurm's jobs without GPUs there, by their limits; it may be infinite
     labels: Mapping[str, str] = {}
     aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()
@@ -300,6 +314,10 @@ class Device(Struct, frozen=True, gc=False):
     celsius: float | None = None
     watts: float | None = None
     last_xid: int | None = None
+    xid_is_new: bool = False
+    faults: tuple[GpuFault, ...] = ()  # besides the XID
+    microseconds_too_hot: float | None = None  # ever
+    driver: str = ""
     # Over the idle window:
     peak: float | None = None
     mean: float | None = None
@@ -310,6 +328,13 @@ class Device(Struct, frozen=True, gc=False):
     recent_peak: float | None = None
     recent_floor: float | None = None
     recent_watts: float | None = None  # the most
+
+    @property
+    def card_name(self) -> str:
+        return self.index or self.uuid[4:10]
+
+    def with_fault(self, fault: GpuFault) -> Self:
+        return self if fault in self.faults else structs.replace(self, faults=(*self.faults, fault))
 
     @property
     def memory_percent(self) -> float | None:

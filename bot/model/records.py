@@ -78,13 +78,14 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
 class GpuTime(NamedTuple):
     cluster: str
     group: str | int  # a model, a team, or the start of an hour
+    model: str  # also under a team, so that its hours can be priced
     category: str
     seconds: float
 
 
 Grouping = Literal["hour", "model", "team"]
-ReadGpuTime = Callable[[Grouping, Sequence[str], float, float], list[GpuTime]]
-"""Given the clusters, and the start and end of a period."""
+ReadGpuTime = Callable[[Grouping, Sequence[str], float, float, str | None], list[GpuTime]]
+"""Given the clusters, the start and end of a period, and perhaps one team."""
 
 
 class Records(NamedTuple):
@@ -95,6 +96,8 @@ class Records(NamedTuple):
     watches: Mapping[str, Watch] = {}
     opt_outs: Mapping[str, float] = {}
     preferences: Mapping[str, Preferences] = {}
+    deliveries: Mapping[str, Delivery] = {}  # by the key of each post
+    first_read: Mapping[str, float] = {}  # by cluster
     gpu_time: ReadGpuTime = lambda *_: []
     job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

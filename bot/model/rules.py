@@ -122,8 +122,10 @@ class Priority(Struct, frozen=True):
 
 class DisruptionBudget(Struct, frozen=True):
     team: str
+    name: str
     selector: tuple[Requirement, ...]
     allowed: int  # pods that may be stopped now
+    lets_unready_go: bool  # whatever is allowed
 
 
 class NodeGroup(Struct, frozen=True):

@@ -103,6 +103,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
     preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
     disruption_budgets: tuple[DisruptionBudget, ...] = ()
+    evictions_left: Mapping[tuple[str, str], int] = {}  # before a Kubernetes Job gives up, by team and name
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them

@@ -1,9 +1,11 @@
 """What sources conclude about nodes and jobs, as codes and figures. `bot.wording.statuses` has their sentences."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
+GpuFault = Literal["double_bit_errors", "row_remap_failed", "xid", "too_hot", "gpu_unhealthy"]
+GPU_FAULTS: tuple[GpuFault, ...] = get_args(GpuFault)
 TroubleCode = Literal[
     "quoted",  # `detail` has the words of the cluster or its admin
     # Why a node is down
@@ -47,6 +49,7 @@ TroubleCode = Literal[
     "gpus_withdrawn",
     "gpus_not_advertised",
     "gpus_vanished",
+    GpuFault,  # `detail` names the GPU, `names` its jobs, and `count` is the XID
     # Why GPUs that look free can't be had
     "network_blocked",
     "powering_down",
@@ -115,6 +118,7 @@ UnjudgedCode = Literal[
     "unseen_pods",
     "no_such_priority",
     "no_such_queue",
+    "other_controller",
     # Of a node
     "usage",
     "unreadable_holder",

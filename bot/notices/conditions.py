@@ -1,21 +1,25 @@
 """What is newsworthy in one reading, and about what it can say nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from bot.config import Prices
 from bot.model import GpuCount, Holder, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
+from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.scheduling.whole_jobs import key_of
 from bot.sources.collector import Reading
+from bot.usage.costs import cost_of
 from bot.usage.idleness import Finding, reserved_but_empty
 
 Key = tuple[NoticeKind, str]  # and the subject
+Ongoing = Mapping[Key, Condition]  # of the unresolved incidents
 MOST_OWNERS = 50
 
 
@@ -39,9 +43,14 @@ class Observation:
 
 
 def observe(
-    reading: Reading, cluster: ClusterView | None, earlier: Mapping[str, Node], ongoing: Set[Key], now: float
+    reading: Reading,
+    cluster: ClusterView | None,
+    earlier: Mapping[str, Node],
+    ongoing: Ongoing,
+    prices: Prices,
+    now: float,
 ) -> Observation:
-    """`earlier` has the nodes of the last current reading, and `ongoing` the keys of unresolved incidents."""
+    """`earlier` has the nodes of the last current reading."""
     seen = Observation(subjects={reading.name})
     if cluster is None or not reading.is_current:
         why = Trouble("quoted", reading.error) if reading.error else Trouble("no_news")
@@ -51,16 +60,19 @@ def observe(
 
     snapshot = cluster.snapshot
     seen.subjects |= {*cluster.nodes, *snapshot.other_nodes}
-    for node in snapshot.nodes:
-        if node.is_troubled:
-            _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), cluster, now)
+    for node in cluster.troubled_nodes:
+        _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), cluster, now)
+    for (kind, name), condition in ongoing.items():
+        rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
+        if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
+            seen.cannot_tell(name, kind)
     had_gpus = {*earlier, *(subject for _, subject in ongoing)}
     for name in snapshot.other_nodes & had_gpus:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
         demand = cluster.demand.get(node.pools[0].label)
         seen.add(Condition("idle", node.name, "empty", _reason_of(node), gpus=node.hardware, demand=demand))
-    _observe_workloads(seen, cluster, ongoing)
+    _observe_workloads(seen, cluster, ongoing, prices)
     for condition in _maintenance(cluster, now):
         seen.add(condition)
 
@@ -96,7 +108,7 @@ def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], clus
         seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work))
 
 
-def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Set[Key], now: float) -> None:
+def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Ongoing, now: float) -> None:
     """Without labels it now looks like any node without GPUs, whose state we don't keep. It is no better."""
     seen.cannot_tell(name, "down", "drain", "idle")
     was_in_service = before is not None and before.is_open and before.quiet_until <= now
@@ -117,14 +129,14 @@ def _workloads(holders: Sequence[Holder]) -> tuple[Workload, ...]:
     return tuple(dict.fromkeys(Workload(holder.team, holder.job_name, holder.user) for holder in holders))[:MOST_OWNERS]
 
 
-def _subject(holder: Holder, ongoing: Set[Key]) -> str:
+def _subject(holder: Holder, ongoing: Ongoing) -> str:
     """Its job. An incident that an earlier release opened about the pod alone goes on as that."""
     if holder.id:
         return f"{holder.team}/{holder.id}"
     return holder.label if ("idle", holder.label) in ongoing else f"{holder.team}/{holder.job_name}"
 
 
-def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Set[Key]) -> None:
+def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Ongoing, prices: Prices) -> None:
     subjects: Counter[str] = Counter()  # each with the GPUs that it holds
     for holder in cluster.snapshot.holders:
         subjects[_subject(holder, ongoing)] += holder.gpus
@@ -139,10 +151,10 @@ def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Set[Key
         elif finding.level == "unknown":
             seen.cannot_tell(_subject(finding.holder, ongoing), "idle")
     for subject, findings in idle.items():
-        seen.add(_idle_job(cluster, subject, findings, subjects[subject]))
+        seen.add(_idle_job(cluster, subject, findings, subjects[subject], prices))
 
 
-def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding], held: int) -> Condition:
+def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding], held: int, prices: Prices) -> Condition:
     idle = sum(finding.gpus for finding in findings)
     model = findings[0].pool.label
     work = _workloads([findings[0].holder])
@@ -158,6 +170,7 @@ def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding], h
         nodes=tuple(dict.fromkeys(finding.node.name for finding in findings)),
         peak_percent=max(device.peak or 0 for finding in findings for device in finding.devices),
         demand=cluster.demand.get(model),
+        hourly_cost=cost_of(prices, [(finding.pool.label, finding.gpus) for finding in findings]),
     )
 
 

@@ -125,8 +125,8 @@ class Monitor:
         if reading.name not in self._checked_clusters:
             incidents = [replace(it, clear_since=None) if it.is_open else it for it in incidents]
         view = self._dispatcher.view(reading)
-        ongoing = {key_of(it) for it in incidents if it.resolved is None}
-        seen = observe(reading, view, self._nodes.get(reading.name, {}), ongoing, now)
+        ongoing = {key_of(it): it.condition for it in incidents if it.resolved is None}
+        seen = observe(reading, view, self._nodes.get(reading.name, {}), ongoing, self._config.prices, now)
         if view and reading.is_current:
             self._nodes[reading.name] = view.nodes
         mutes = in_force(self._store.mutes.values(), now)

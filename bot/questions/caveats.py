@@ -19,10 +19,9 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     best = offers[:_BEST]
     yield from _reservations(offers)
     yield from _doubts(found, best)
-    for offer in best:
-        if offer.node.faults:
-            faults = troubles_text(offer.node.faults)
-            yield Line("⚠️ " + tr("{node} has a GPU fault: {reason}.", node=offer.node.name, reason=faults))
+    faulty = [node for cluster, offer in found.offers if (node := cluster.with_gpu_faults(offer.node)).faults]
+    for node in faulty[:_BEST]:
+        yield Line("⚠️ " + tr("{node} has a GPU fault: {reason}.", node=node.name, reason=troubles_text(node.faults)))
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
         yield Note(_must_wake(asleep))
     if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:

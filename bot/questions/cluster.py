@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from bot.config import Idle
-from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot
+from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot, Trouble
 from bot.model.alerts import Stall
 from bot.model.hardware import short_name
 from bot.model.incidents import Demand
@@ -23,6 +25,7 @@ from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of, whole_jobs
 from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
 from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
+from bot.usage.faults import OddDriver, driver_of, odd_drivers, troubles_on
 from bot.usage.idleness import Finding, find_unused
 from bot.usage.stalls import spins, stall_of
 
@@ -63,7 +66,8 @@ class ClusterView:
     @cached_property
     def troubled_nodes(self) -> list[Node]:
         """The worst first."""
-        troubled = [node for node in self.snapshot.nodes if node.is_troubled]
+        faulty = self.gpu_faults
+        troubled = [self.with_gpu_faults(it) for it in self.snapshot.nodes if it.is_troubled or it.name in faulty]
         return sorted(troubled, key=lambda node: _SEVERITY[node.state])
 
     @property
@@ -153,6 +157,26 @@ class ClusterView:
     @cached_property
     def findings(self) -> list[Finding]:
         return find_unused(self.snapshot, self.activity, self.idle)
+
+    @cached_property
+    def gpu_faults(self) -> dict[str, tuple[Trouble, ...]]:
+        """By node."""
+        if not any(neighbours.have_errors for neighbours in self.grouped_devices()):
+            return {}
+        troubles = {name: troubles_on(self.activity.on(self.nodes[name])) for name in self.activity.nodes_with_errors}
+        return {name: found for name, found in troubles.items() if found}
+
+    def with_gpu_faults(self, node: Node) -> Node:
+        """Only for showing: the scheduler knows nothing of them."""
+        faults = self.gpu_faults.get(node.name)
+        return replace(node, faults=node.faults + faults) if faults else node
+
+    @cached_property
+    def odd_drivers(self) -> list[OddDriver]:
+        return list(odd_drivers((node, self.driver_of(node)) for node in self.snapshot.nodes))
+
+    def driver_of(self, node: Node) -> str:
+        return driver_of(node, self.activity.by_node.get(node.name, ()))
 
     def use_by(self, holder: Holder) -> Use | None:
         return use_of(self.activity.of_holder(self.nodes[holder.node], holder))

@@ -7,6 +7,7 @@ from bot.config import Config
 from bot.languages import tr
 from bot.model import Job, Node
 from bot.model.incidents import Incident
+from bot.model.job_runs import Accounts
 from bot.model.records import Preferences, Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
@@ -25,6 +26,7 @@ class Context:
     records: Records
     now: float
     outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
+    accounts: Mapping[str, Accounts]  # likewise
 
     @property
     def nodes(self) -> Iterator[NodeIn]:

@@ -33,6 +33,7 @@ from bot.store import Store
 from bot.wording.document import Document, command_button
 
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
+_ACCOUNTS_PATIENCE = 20
 _WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
 
@@ -110,7 +111,8 @@ class Dispatcher:
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """So that one person's costly question holds up nobody else's."""
-        workers = self._history_worker if questions()[query.verb].history == "needed" else self._workers
+        question = questions()[query.verb]
+        workers = self._history_worker if question.history == "needed" or question.reads_accounts else self._workers
         in_this_language = partial(copy_context().run, work)
         return await asyncio.wrap_future(workers.submit(in_this_language))
 
@@ -136,6 +138,8 @@ class Dispatcher:
             return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
         collectors = self.visible(query, asker) if question.topics else []
         patience = {"no": 0, "optional": telemetry_patience, "needed": None}[question.telemetry]
+        if question.reads_accounts:
+            await asyncio.gather(*(collector.accounts.get(_ACCOUNTS_PATIENCE) for collector in collectors))
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     async def names_known_to(self, asker: Asker) -> Context:
@@ -164,7 +168,10 @@ class Dispatcher:
         views = [self.view(reading) for reading in readings if reading.name in asked]
         clusters = [view for view in views if view]
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
-        return Context(clusters, asked, query.cluster, asker, self.config, self._records, self.clock(), outlooks)
+        accounts = {it.cluster.name: it.accounts.last.value for it in self.collectors if it.accounts.last}
+        known = {name: found for name in asked if (found := accounts.get(name))}
+        now = self.clock()
+        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, known)
 
     def view(self, reading: Reading) -> ClusterView | None:
         if reading.snapshot is None:

@@ -29,10 +29,21 @@ def nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
     """By names, patterns and host lists, apart or joined by commas. Nodes without GPUs are known, but left out."""
     nodes = {}
     for text in dict.fromkeys(texts):
-        for part in [text] if is_host_list(text) else dict.fromkeys(_BETWEEN_COMMAS.findall(text)):
+        for part in _parts_of(text):
             for found in _nodes_for(context, part):
                 nodes[found.cluster.name, found.node.name] = found
     return list(nodes.values())
+
+
+def plain_nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
+    """Those that `nodes_meant` leaves out, where a job's launcher may run."""
+    tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
+    plain_nodes = (NodeIn(cluster, node) for cluster in context.clusters for node in cluster.snapshot.plain_nodes)
+    return [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
+
+
+def _parts_of(text: str) -> list[str]:
+    return [text] if is_host_list(text) else list(dict.fromkeys(_BETWEEN_COMMAS.findall(text)))
 
 
 def one_node_meant(context: Context, text: str) -> NodeIn | None:

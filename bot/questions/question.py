@@ -15,7 +15,7 @@ from bot.wording.document import Document
 
 Json = dict[str, Any]
 Need = Literal["no", "optional", "needed"]
-Section = Literal["find", "holders", "waits", "notices"]
+Section = Literal["find", "holders", "waits", "admins", "notices"]
 
 
 class Result(ABC):
@@ -32,6 +32,10 @@ class Result(ABC):
     def plain(self) -> list[str] | None:
         """The lines of `-o plain`, where scripts have a format of their own."""
         return None
+
+    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
+        """The rows of `-o csv`, the header first."""
+        return ()
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         """The clusters on which something waits. If their outlooks are then renewed, it is asked again."""
@@ -69,6 +73,7 @@ class Question:
     telemetry: Need = "no"  # `cluster.activity` and `cluster.findings`
     history: Need = "no"  # `context.records`
     forecasts: Need = "no"  # `context.outlooks`
+    reads_accounts: bool = False  # `context.accounts`
     shows_names: bool = False  # without topics, it still uses the clusters that have been read already
 
     # How it is asked and shown.
@@ -79,6 +84,7 @@ class Question:
     takes_all: bool = False  # the terminal's -v adds the word "all"
     takes_file: bool = False  # the terminal's -f supplies the job
     has_chart: bool = False
+    has_spreadsheet: bool = False
 
     @property
     def is_about_clusters(self) -> bool:

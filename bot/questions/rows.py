@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from bot.model import Holder, Job, Node, Pool
+from bot.model.money import Cost
 from bot.model.reasons import Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.question import Json
@@ -126,6 +127,10 @@ def placement_rows(cluster: ClusterView, placement: Placement | None) -> list[Js
         {"cluster": cluster.name, "node": offer.node.name, "role": role.name, "members": members}
         for role, members, offer in (placement.assignments if placement else ())
     ]
+
+
+def cost_row(cost: Cost | None) -> Json | None:
+    return {"amount": round(cost.amount, 2), "currency": cost.currency, "unpriced": cost.unpriced} if cost else None
 
 
 def fits_now(sizes: Sizes) -> Json:

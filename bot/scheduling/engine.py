@@ -1,6 +1,7 @@
 """The one engine that says whether a job starts. Everything else asks it, about a changed job or cluster."""
 
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,6 +25,7 @@ from bot.scheduling.placement import Placement, best_group, competition, place
 from bot.scheduling.preparing import as_the_scheduler_sees_it, from_the_start
 from bot.scheduling.queues import flavor_obstacle
 from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, survey_quickly
+from bot.scheduling.whole_jobs import WholeJob
 
 Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
@@ -69,6 +71,14 @@ def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
     job = from_the_start(job)
     empty = what_if.emptied(snapshot, job)
     return find_placement(empty, job) is not None or _might_start_spread_out(empty, job)
+
+
+def never_fitting(snapshot: Snapshot, waiting: Iterable[WholeJob]) -> list[WholeJob]:
+    """Jobs alike are judged once."""
+    alike = defaultdict(list)
+    for job in waiting:
+        alike[demands_of(job.rest)].append(job)
+    return [job for jobs in alike.values() if not fits_when_empty(snapshot, jobs[0].rest) for job in jobs]
 
 
 def never_because(snapshot: Snapshot, job: Job) -> Reason | None:

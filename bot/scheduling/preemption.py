@@ -148,7 +148,8 @@ class _VictimChooser:
         protected = []
         for resident in candidates:
             for index, budget in enumerate(self._snapshot.disruption_budgets):
-                if budget.team == resident.team and satisfies(resident.labels, budget.selector):
+                is_heeded = budget.selector and budget.team == resident.team  # the scheduler ignores an empty selector
+                if is_heeded and satisfies(resident.labels, budget.selector):
                     spent[index] += 1
                     if spent[index] > budget.allowed:
                         protected.append(resident)

@@ -94,7 +94,7 @@ def _pool_of_each_model(snapshot: Snapshot) -> dict[str, Pool]:
 
 
 @once_per_snapshot
-def _models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
+def models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
     models: dict[str, set[str]] = defaultdict(set)
     for node in snapshot.nodes:
         for partition in node.partitions or ():
@@ -107,7 +107,7 @@ def pools_that_would_do(snapshot: Snapshot, job: Job) -> list[Pool]:
     pools = [pool for pool in _pool_of_each_model(snapshot).values() if _could_use(job, pool)]
     if not job.partitions:
         return pools
-    in_its_partitions = {label for name in job.partitions for label in _models_by_partition(snapshot).get(name, ())}
+    in_its_partitions = {label for name in job.partitions for label in models_by_partition(snapshot).get(name, ())}
     return [pool for pool in pools if pool.label in in_its_partitions]
 
 

@@ -1,6 +1,7 @@
 """A cluster's GPUs added up by model, and the sizes of job that would start on them."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -69,10 +70,10 @@ def gpus_out(node: Node) -> int:
     return min(node.cards, sum(pool.unhealthy for pool in node.pools))
 
 
-def sizes_that_start(snapshot: Snapshot, job: Job) -> Sizes:
-    """This job, with each of the usual numbers of GPUs."""
+def sizes_that_start(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> Sizes:
+    """This job, with each of these numbers of GPUs."""
     sizes = {}
-    for gpus in SIZES:
+    for gpus in numbers:
         placement = find_placement(snapshot, job.with_shape(replace(job.shape, gpus=gpus)))
         if placement is None:
             break  # more never fit better
@@ -80,7 +81,7 @@ def sizes_that_start(snapshot: Snapshot, job: Job) -> Sizes:
     return sizes
 
 
-def sizes_by_model(snapshot: Snapshot, job: Job) -> dict[str, Sizes]:
+def sizes_by_model(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> dict[str, Sizes]:
     """By the label of each pool that has any vacant. The job says only whose it is."""
     nodes_by_model: dict[tuple[str, Kind], list[Node]] = defaultdict(list)
     for node in snapshot.nodes:
@@ -89,7 +90,7 @@ def sizes_by_model(snapshot: Snapshot, job: Job) -> dict[str, Sizes]:
                 with_only_this_pool = node if len(node.pools) == 1 else replace(node, pools=(pool,))
                 nodes_by_model[pool.label, pool.kind].append(with_only_this_pool)
     return {
-        label: sizes_that_start(what_if.with_nodes(snapshot, nodes), job.with_shape(Shape(kind=kind)))
+        label: sizes_that_start(what_if.with_nodes(snapshot, nodes), job.with_shape(Shape(kind=kind)), numbers)
         for (label, kind), nodes in nodes_by_model.items()
     }
 

@@ -1,7 +1,7 @@
 """Changed copies of a cluster, to ask the engine about."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
@@ -13,6 +13,18 @@ from bot.scheduling.per_snapshot import once_per_snapshot
 
 def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
     return replace(snapshot, nodes=tuple(nodes))
+
+
+def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
+    """Their domains still count for a spread, as a cordoned node's do."""
+
+    def closed(node: Node) -> Node:
+        return replace(node, pools=(), holders=(), residents=(), repels=(), refuses_all=True, slots=0, cpu_milli=0)
+
+    nodes = tuple(node for node in snapshot.nodes if node.name not in names)
+    plain_nodes = [node for node in snapshot.plain_nodes if node.name not in names]
+    plain_nodes += [closed(node) for node in snapshot.all_nodes if node.name in names]
+    return replace(snapshot, nodes=nodes, plain_nodes=tuple(plain_nodes))
 
 
 def without_quotas(snapshot: Snapshot) -> Snapshot:
@@ -137,6 +149,22 @@ def without_residents(node: Node, residents: Sequence[Resident]) -> Node:
         cpu_milli_held=node.cpu_milli_held - sum(resident.cpu_milli for resident in residents),
         memory_bytes_held=node.memory_bytes_held - sum(resident.memory_bytes for resident in residents),
         slots=None if node.slots is None else node.slots + len(residents),
+    )
+
+
+def with_resident(node: Node, resident: Resident) -> Node:
+    pools = []
+    for pool in node.pools:
+        taken = sum(gpus for resource, gpus in resident.gpus if pool.answers_to(resource))
+        pools.append(replace(pool, vacant=max(0, pool.vacant - taken)))
+    return replace(
+        node,
+        pools=tuple(pools),
+        residents=(*node.residents, resident),
+        repels=(*node.repels, *resident.repels),
+        cpu_milli_held=node.cpu_milli_held + resident.cpu_milli,
+        memory_bytes_held=node.memory_bytes_held + resident.memory_bytes,
+        slots=None if node.slots is None else node.slots - 1,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from bot.model import Device, Scope, Snapshot
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, NodeEvent
 
 
 class Check(NamedTuple):
@@ -28,6 +28,10 @@ class Source:
     async def past_jobs(self, wanted: int) -> list[JobRun]:
         """The latest GPU jobs, about so many, if the cluster keeps accounts."""
         return []
+
+    async def node_events(self) -> list[NodeEvent] | None:
+        """As far back as we keep history. None if the cluster doesn't tell."""
+        return None
 
     def follow(self) -> None:
         """Start keeping up with the cluster in the background, if it can be watched."""

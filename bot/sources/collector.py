@@ -12,6 +12,7 @@ from bot.config import Cluster, Config
 from bot.errors import UpstreamError
 from bot.model import Device, Holder, Job, Scope, Snapshot
 from bot.model.clock import now as steady_now
+from bot.model.job_runs import Accounts
 from bot.model.units import MINUTE
 from bot.sources.base import Source, Telemetry
 
@@ -24,6 +25,8 @@ PATIENCE = 1.5
 _WORTH_WAITING_FOR = 0.5  # where fetches take longer, the last result serves while the next is on its way
 # A healthy watch is heard from every 40 s at the latest.
 STALE_AFTER = 1.5 * MINUTE
+_ACCOUNTS_TTL = 10 * MINUTE
+_MOST_ACCOUNTED_JOBS = 10_000
 
 
 class Outcome(NamedTuple, Generic[T]):
@@ -132,6 +135,7 @@ class Collector:
         # Exporters collect every 30 s, which is what this gives for the default window.
         ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
         self.devices = Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock) if telemetry else None
+        self.accounts = Cache(f"{cluster.name} accounts", self._read_accounts, _ACCOUNTS_TTL, cluster.timeout, clock)
         self._stale_after = STALE_AFTER + config.cache_ttl
         self._reading: Reading | None = None
 
@@ -152,6 +156,10 @@ class Collector:
         if self.devices and self.devices.last is None:
             await self.devices.settled(telemetry_patience)
         return self.latest()
+
+    async def _read_accounts(self) -> Accounts:
+        events = await self.source.node_events()
+        return Accounts(await self.source.past_jobs(_MOST_ACCOUNTED_JOBS), events or (), events is not None)
 
     def _patience(self) -> float | None:
         known = self.snapshots.last
@@ -181,6 +189,7 @@ class Collector:
 
     async def close(self) -> None:
         await self.snapshots.close()
+        await self.accounts.close()
         if self.devices:
             await self.devices.close()
         await self.source.close()

@@ -36,13 +36,20 @@ def prune(before: float) -> Write:
 
 
 def seconds(
-    database: sqlite3.Connection, by: Grouping, clusters: Sequence[str], start: float, end: float
+    database: sqlite3.Connection,
+    by: Grouping,
+    clusters: Sequence[str],
+    start: float,
+    end: float,
+    team: str | None = None,
 ) -> list[GpuTime]:
     """For the hours that begin in the period."""
+    model = "''" if by == "hour" else "model"
     rows = database.execute(
-        f"""SELECT cluster, {by}, category, SUM(seconds) FROM gpu_time
+        f"""SELECT cluster, {by}, {model}, category, SUM(seconds) FROM gpu_time
         WHERE hour >= ? AND hour < ? AND cluster IN ({", ".join("?" * len(clusters))})
-        GROUP BY cluster, {by}, category""",
-        (start, end, *clusters),
+        AND (team = COALESCE(?, team) OR category = ?)
+        GROUP BY 1, 2, 3, 4""",
+        (start, end, *clusters, team, OBSERVED),
     )
     return [GpuTime(*row) for row in rows]

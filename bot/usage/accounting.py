@@ -77,12 +77,17 @@ class Report:
     observed: float  # the fraction of the period, over all clusters
     by_model: dict[str, Hours]
     by_team: dict[str, Hours]
+    by_team_and_model: dict[str, dict[str, Hours]]
     # The mean number of GPUs in each category, for each hour in which every cluster was observed.
     by_hour: dict[int, Hours]
 
     @property
     def total(self) -> Hours:
         return {name: sum(hours[name] for hours in self.by_model.values()) for name in CATEGORIES}
+
+    def mean_gpus(self, category: str) -> float:
+        """Over the time that was observed."""
+        return self.total[category] * HOUR / ((self.end - self.start) * self.observed)
 
     def freest_stretches(self) -> list[Stretch]:
         """Most free first, of those that were observed for half their hours or more."""
@@ -98,21 +103,30 @@ class Report:
         return sorted(stretches, key=lambda stretch: -stretch.mean_free)
 
 
-def report_of(gpu_time: ReadGpuTime, clusters: Sequence[str], end: float, period: float) -> Report:
+def report_of(
+    gpu_time: ReadGpuTime, clusters: Sequence[str], end: float, period: float, team: str | None = None
+) -> Report:
     start = (end - period) // HOUR * HOUR
-    hourly = gpu_time("hour", clusters, start, end)
+    hourly = gpu_time("hour", clusters, start, end, team)
     observed = {(row.cluster, row.group): row.seconds for row in hourly if row.category == OBSERVED}
     clusters_seen = {cluster for cluster, _ in observed}
     by_hour: dict[int, Hours] = defaultdict(_no_hours)
-    for cluster, hour, category, seconds in hourly:
+    for cluster, hour, _, category, seconds in hourly:
         if category != OBSERVED and all((other, hour) in observed for other in clusters_seen):
             by_hour[int(hour)][category] += seconds / observed[cluster, hour]
+    team_rows = defaultdict(list)
+    for row in gpu_time("team", clusters, start, end, team):
+        if row.group:
+            team_rows[str(row.group)].append(row)
     return Report(
         start=start,
         end=end,
         observed=sum(observed.values()) / ((end - start) * max(1, len(clusters))),
-        by_model=_hours_by_group(gpu_time("model", clusters, start, end)),
-        by_team=_hours_by_group(gpu_time("team", clusters, start, end)),
+        by_model=_hours_by_group(gpu_time("model", clusters, start, end, team)),
+        by_team=_hours_by_group(row for rows in team_rows.values() for row in rows),
+        by_team_and_model={
+            name: _hours_by_group(row._replace(group=row.model) for row in rows) for name, rows in team_rows.items()
+        },
         by_hour=dict(by_hour),
     )
 

@@ -10,6 +10,7 @@ from bot.config import Cluster, Slurm
 from bot.model import Device, Holder, Node, Snapshot
 from bot.model.node_names import short_host
 from bot.model.text import natural
+from bot.usage.faults import has_hardware_xid
 
 
 class Use(NamedTuple):
@@ -35,10 +36,12 @@ class Neighbours(NamedTuple):
 
     devices: list[Device]
     utilization: float | None
+    have_errors: bool  # new or old
 
     @classmethod
     def of(cls, devices: list[Device]) -> Self:
-        return cls(devices, mean_of(device.utilization for device in devices))
+        have_errors = any(device.faults or has_hardware_xid(device) for device in devices)
+        return cls(devices, mean_of(device.utilization for device in devices), have_errors)
 
 
 def by_host_labels(devices: Sequence[Device]) -> list[Neighbours]:
@@ -59,6 +62,7 @@ class Activity:
         self._orders_agree = isinstance(settings, Slurm) and settings.gpu_order_agrees
         self.by_node: dict[str, list[Device]] = {}
         self.utilization: dict[str, float] = {}  # by node
+        self.nodes_with_errors: set[str] = set()
         self.unmatched: list[Device] = []
         for neighbours in devices:
             self._file(neighbours)
@@ -101,6 +105,8 @@ class Activity:
         if earlier := self.by_node.get(node.name):
             neighbours = Neighbours.of(earlier + neighbours.devices)
         self.by_node[node.name] = neighbours.devices
+        if neighbours.have_errors:
+            self.nodes_with_errors.add(node.name)
         if neighbours.utilization is not None:
             self.utilization[node.name] = neighbours.utilization
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _GAP = "  "
 _BAR = "█░"  # which only repeats a figure, so it goes first where room is short
 _BELOW = "  └ "
-_BEGINS_AS_A_NUMBER = re.compile(r"[~≤]?[\d?-][\d,.%/?]*( .*|[^\x00-\x7f].*)?|")
+_BEGINS_AS_A_NUMBER = re.compile(r"[~≤≥]?([A-Z]{0,3}[$€£¥₹₩]|[A-Z]{3}\xa0)?[\d?-][\d,.%/?]*( .*|[^\x00-\x7f].*)?|")
 _LONGEST_NUMBER = 16  # with its units
 _NARROWEST_LAST_COLUMN = 24
 # A line may break at a space, and in Chinese between any characters, though not before a full stop or a comma.

@@ -130,6 +130,26 @@ class Buttons:
 
 
 @dataclass(frozen=True)
+class Thread:
+    """One of our own messages in Slack."""
+
+    channel: str
+    ts: str
+
+    @property
+    def url(self) -> str:
+        return f"https://slack.com/archives/{self.channel}/p{self.ts.replace('.', '')}"
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    alt_text: str
+    draw: Callable[[], bytes]  # a PNG; slow, so off the event loop
+    in_characters: Callable[[int], Sequence[str]] | None = None  # for a terminal of that width
+
+
+@dataclass(frozen=True)
 class Table(Generic[T]):
     """Cells are built only for the rows that are shown."""
 
@@ -139,6 +159,7 @@ class Table(Generic[T]):
     title: str = ""
     action: Callable[[T], Action] | None = None  # in Slack, the rows share one menu of these
     button_per_row: bool = False  # or each has its own button; then there are no headers, and five rows to a page
+    thread: Callable[[T], Thread | None] = lambda row: None  # that such a row links to
 
 
 Part = Line | Note | Facts | Code | Heading | Buttons | Table[Any]
@@ -150,7 +171,7 @@ class Document:
     parts: Sequence[Part | None] = ()
     actions: Sequence[Action] = ()
     tone: Tone = "plain"
-    chart: Callable[[], bytes] | None = field(default=None, repr=False)  # a PNG; slow, so off the event loop
+    chart: Chart | None = field(default=None, repr=False)
     choices: Sequence[Choice] = ()
 
     @property

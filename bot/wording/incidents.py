@@ -1,13 +1,14 @@
 """Conditions, in the words that notices and answers share."""
 
 from bot.languages import mark, tr, tr_n
-from bot.model import Reservation
+from bot.model import Device, Reservation
 from bot.model.incidents import Condition, Demand, Workload
 from bot.model.units import DAY, WEEK
 from bot.wording.amounts import duration, listing, percent
 from bot.wording.document import Line, Moment, tr_spans
 from bot.wording.statuses import hosts_text, state_name, troubles_text
 
+KINDS_OF_INCIDENT = {"down": mark("down"), "drain": mark("drained"), "lost": mark("faulty"), "idle": mark("idle")}
 _STATES_WITHOUT_A_PHASE = {"lost": "faulty", "blind": "unreadable"}
 _OTHER_STATES = {
     # Translators: of a node that takes no new work.
@@ -40,6 +41,10 @@ def evidence_text(condition: Condition) -> str:
     if condition.kind == "maintenance":
         return hosts_text(condition.hosts)
     return troubles_text(condition.troubles)
+
+
+def last_error_text(device: Device) -> str:
+    return tr("XID {code} on GPU {index}", code=device.last_xid, index=device.card_name)
 
 
 def workload_name(workload: Workload) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Gap, State, Trouble, Unjudged, WaitReason
-from bot.model.statuses import Failure, Limit, OwnFault, TroubleCode, UnjudgedCode, WaitCode
+from bot.model.statuses import GPU_FAULTS, Failure, Limit, OwnFault, TroubleCode, UnjudgedCode, WaitCode
 from bot.wording.amounts import gpus, listing, node_count
 from bot.wording.quotas import per_scope
 
@@ -51,6 +51,11 @@ TROUBLES: dict[TroubleCode, str] = {
         "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing"
     ),
     "gpus_vanished": mark("it no longer advertises any GPUs"),
+    "double_bit_errors": mark("GPU {detail} has double-bit memory errors"),
+    "row_remap_failed": mark("GPU {detail} failed to remap a row of its memory"),
+    "xid": mark("GPU {detail} has reported XID {count}"),
+    "too_hot": mark("GPU {detail} is throttled by heat"),
+    "gpu_unhealthy": mark("GPU {detail} is unhealthy"),
     "network_blocked": mark("another job blocks its part of the network"),
     "powering_down": mark("it is powering down"),
     # Translators: {detail} is a user.
@@ -94,6 +99,9 @@ def trouble_text(trouble: Trouble | None) -> str:
     text = tr(template, detail=trouble.detail, names=", ".join(trouble.names), count=trouble.count, gpus=total)
     if trouble.code == "reservation" and trouble.names:
         text += f" ({listing(trouble.names)})"
+    if trouble.code in GPU_FAULTS and trouble.names:
+        # Translators: the jobs run on the GPU that has the trouble.
+        text = tr("{trouble}, under {jobs}", trouble=text, jobs=listing(trouble.names))
     if trouble.set_by:
         text = tr("{trouble} (set by {user})", trouble=text, user=trouble.set_by)
     if not trouble.during:
@@ -153,6 +161,7 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "unseen_pods": mark("some pods of its gang don't exist yet"),
     "no_such_priority": mark("I see no priority class {name}, and without it the job is refused"),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
+    "other_controller": mark("I don't know whether a {name} recreates its pods"),
     "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
     "budget": mark("I can't see how much of the budget of {name} is spent"),

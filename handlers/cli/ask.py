@@ -86,7 +86,9 @@ async def _answer(asking: Asking, query: Query, options: argparse.Namespace, con
 
 def _with_options(query: Query, question: Question, options: argparse.Namespace, config: Config) -> Query:
     if options.chart and not question.has_chart:
-        raise InputError(tr("--chart goes with report."))
+        raise InputError(tr("--chart goes with report and map."))
+    if options.output == "csv" and not question.has_spreadsheet:
+        raise InputError(tr("-o csv goes with report."))
     if options.all and question.takes_all:
         query = query.but(words=(*query.words, "all"))
     if not options.manifest:

@@ -62,14 +62,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--slurm", action="store_true", help=tr("ask Slurm's commands on PATH"))
     add("--file", metavar=tr("PATH"), action="append", default=[], help=tr("saved objects; repeatable; - is stdin"))
     add("--demo", action="store_true", help=tr("ask the simulated clusters"))
-    add("-o", "--output", choices=["table", "json", "plain"], default="table")
+    add("-o", "--output", choices=["table", "json", "plain", "csv"], default="table")
     # Translators: busy, free, when, report and demo are commands, and stay as they are.
     add("-v", "--all", action="store_true", help=tr("for busy: add the empty nodes"))
     add(
         "-f", dest="manifest", metavar=tr("FILE"), help=tr("for free and when: judge a job's manifest or sbatch script")
     )
     add("--enrich-smi", action="store_true", help=tr("run a probe pod on each node without model labels"))
-    add("--chart", metavar=tr("FILE"), help=tr("for report: write the chart as a PNG"))
+    add("--chart", metavar=tr("FILE"), help=tr("for report and map: write the chart as a PNG"))
     add("--watch", action="store_true", help=tr("keep the answer live"))
     add("--interval", metavar=tr("TIME"), type=_interval, default=10, help=tr("for --watch (default 10s)"))
     add("--width", metavar=tr("COLUMNS"), type=int, help=tr("fix the width"))

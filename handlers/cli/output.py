@@ -1,4 +1,4 @@
-"""Write a reply where the options say: as a table, as JSON, as plain lines, or as a chart."""
+"""Write a reply where the options say: as a table, as JSON or CSV, as plain lines, or as a chart."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ from bot.languages import tr
 from bot.model.text import printable
 from bot.questions.reply import Reply
 from handlers.cli import terminal
+from handlers.cli.spreadsheet import write_csv
 
 _PIPE_WIDTH = 200
 
@@ -20,6 +21,8 @@ def show(reply: Reply, options: argparse.Namespace, most_lines: int | None = Non
     plain_lines = reply.result.plain() if options.output == "plain" else None
     if options.output == "json":
         print(json.dumps(reply.json(), indent=None if options.watch else 2))
+    elif options.output == "csv":
+        write_csv(reply.result.spreadsheet(), sys.stdout)
     elif plain_lines is not None:
         _show_plain(reply, plain_lines)
     elif not reply.failed:
@@ -59,7 +62,7 @@ def _print_styled(lines: list[terminal.Styled]) -> None:
 def write_chart(reply: Reply, path: str) -> None:
     try:
         if reply.document.chart:
-            Path(path).write_bytes(reply.document.chart())
+            Path(path).write_bytes(reply.document.chart.draw())
         else:
             print("gpus: " + tr("there is no history to draw, so no chart was written"), file=sys.stderr)
     except OSError as error:

@@ -37,6 +37,9 @@ def lines(reply: Reply, width: int) -> Iterator[Styled]:
     yield from _paragraph(plain(reply.understood_as, now), "dim", width)
     yield from _paragraph(plain([MARKS[document.tone], " ", document.headline], now), "bold", width)
     after_block = False
+    if document.chart and document.chart.in_characters:
+        yield from ((printable(line), "") for line in ("", *document.chart.in_characters(width)))
+        after_block = True
     for part in document.body:
         is_block = isinstance(part, Table | Facts | Code | Heading)
         if is_block or after_block:

@@ -34,6 +34,7 @@ _CONFIG = Config(
         channel=workspace.CHANNEL, check_every=Duration(1), confirm_after=Duration(3), recover_after=Duration(3)
     ),
     idle=Idle(grace=Duration(120)),
+    prices=story.PRICES,
     people={story.VISITOR: workspace.VISITOR},
 )
 

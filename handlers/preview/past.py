@@ -1,4 +1,4 @@
-"""The week before the demo starts, so that reports and a node's history have something to show."""
+"""The two weeks before the demo starts, so that reports and a node's history have something to show."""
 
 import math
 from collections import Counter
@@ -7,8 +7,8 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bot.config import Config
-from bot.model import Scope, Trouble
-from bot.model.incidents import Condition, Incident
+from bot.model import GpuCount, Scope, Trouble
+from bot.model.incidents import Condition, Incident, Workload
 from bot.model.job_runs import JobRun
 from bot.model.records import Sample
 from bot.model.units import DAY, HOUR, MINUTE, WEEK
@@ -26,12 +26,13 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
         today = ClusterView.of(reading, snapshot, config.idle).sample()
-        starts = [(now // HOUR - ago) * HOUR for ago in range(WEEK // HOUR + 1) if ago not in _UNWATCHED]
-        await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today)) for at in starts))
+        starts = [(now // HOUR - ago) * HOUR for ago in range(2 * WEEK // HOUR + 1) if ago not in _UNWATCHED]
+        await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
+    hardware, work = (GpuCount(8, "H100 80GB"),), (Workload("vision", "diffusion-xl", story.VISITOR),)
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
-        down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),))
+        down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),), gpus=hardware, work=work)
         incident = Incident(
             f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
         )
@@ -44,10 +45,11 @@ def _with_forecasts(runs: list[JobRun]) -> list[JobRun]:
     return [replace(run, likely=asked[run.id].likely, by=asked[run.id].by) if run.id in asked else run for run in runs]
 
 
-def _at(moment: float, today: Sample) -> Sample:
-    """Today's sample, with less in use at night and at the weekend."""
+def _at(moment: float, today: Sample, now: float) -> Sample:
+    """Today's sample, with less in use at night, at the weekend, and the week before."""
     local = datetime.fromtimestamp(moment)
     load = (0.85 + 0.15 * math.cos((local.hour - 15) * math.pi / 12)) * (0.7 if local.weekday() >= 5 else 1)
+    load *= 0.85 if now - moment > WEEK else 1
     sample = Counter(today)
     for (category, model, team), gpus in today.items():
         if category == "used":

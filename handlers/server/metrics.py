@@ -1,25 +1,38 @@
-"""The bot's own metrics."""
+"""The page of metrics: the bot's own, and the fleet's."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from bot.model import clock
 from bot.model.statuses import OwnFault
-from bot.sources.collector import Collector
+from bot.questions.cluster import ClusterView
+from bot.questions.dispatcher import Dispatcher
+from handlers.server.fleet_metrics import fleet_metrics
+
+
+class _Fleet(Collector):
+    def __init__(self, clusters: Sequence[ClusterView]) -> None:
+        self._clusters = clusters
+
+    def collect(self) -> Iterator[Metric]:
+        return fleet_metrics(self._clusters)
 
 
 class Metrics:
     def __init__(
         self,
-        collectors: Sequence[Collector],
+        dispatcher: Dispatcher,
         deliveries: Mapping[str, int],
         connected: Callable[[], bool],
         faults: Callable[[], Sequence[OwnFault]],
     ) -> None:
-        self._collectors, self._deliveries, self._connected = collectors, deliveries, connected
+        self._dispatcher, self._deliveries, self._connected = dispatcher, deliveries, connected
         self._faults = faults
+        self._counting = asyncio.Lock()  # so that a flood of scrapes takes one thread
         self._registry = CollectorRegistry()
         self._latency = Histogram(
             "gpus_command_seconds",
@@ -34,13 +47,17 @@ class Metrics:
     def answered(self, question: str, seconds: float) -> None:
         self._latency.labels(question).observe(seconds)
 
-    def page(self) -> bytes:
-        return generate_latest(self._registry)
+    async def page(self) -> bytes:
+        readings = [collector.latest() for collector in self._dispatcher.collectors]
+        views = [self._dispatcher.view(reading) for reading in readings if reading.is_current]
+        fleet = _Fleet([view for view in views if view and not view.snapshot.usage_unknown])
+        async with self._counting:
+            return generate_latest(self._registry) + await asyncio.to_thread(generate_latest, fleet)
 
     def collect(self) -> Iterator[Metric]:
         age = GaugeMetricFamily("gpus_snapshot_age_seconds", "Since the last contact.", labels=["cluster"])
         errors = CounterMetricFamily("gpus_upstream_errors", "Failed reads.", labels=["cluster", "source"])
-        for collector in self._collectors:
+        for collector in self._dispatcher.collectors:
             name, snapshot = collector.cluster.name, collector.latest().snapshot
             if snapshot:
                 age.add_metric([name], clock.now() - snapshot.observed_at)

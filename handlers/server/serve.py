@@ -102,7 +102,7 @@ def _probes(service: Service) -> web.Application:
         return verdict(None if service.connected else "not connected to Slack")
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(body=await service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     site = web.Application(client_max_size=connection.MAX_REQUEST_BYTES)
     site.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])

@@ -45,7 +45,7 @@ class Service:
         people = People(config, [collector.cluster for collector in collectors], directory, store.preferences)
         self._monitor = Monitor(self.dispatcher, store, people)
         self._sender = Sender(store, SlackMessenger(slack, config.slack.command), clock.now)
-        self.metrics = Metrics(collectors, self._sender.outcomes, lambda: self.connected, self.faults)
+        self.metrics = Metrics(self.dispatcher, self._sender.outcomes, lambda: self.connected, self.faults)
         conversation = Conversation(Answerer(self.dispatcher, people, slack, self.metrics.answered), slack)
         self.listeners = Listeners(
             conversation, slack, Membership(slack, directory, config.slack.workspaces), people, self.dispatcher

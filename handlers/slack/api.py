@@ -16,9 +16,11 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from bot.errors import InputError
 from bot.languages import mark, tr
+from bot.model.text import clip
 from bot.model.units import HOUR
 from bot.notices.delivery import RETRY_HOPELESS, RETRY_REFUSED, Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
+from bot.wording.document import Chart
 from handlers.slack.blocks import WITH_A_TABLE, Json, classic
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ T = TypeVar("T")
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
+_LONGEST_ALT_TEXT = 1000
 _IN_A_MOMENT = {"team_added_to_org", "org_login_required"}  # a move to Enterprise Grid is under way
 _GONE = {
     "message_not_found",
@@ -186,16 +189,16 @@ class SlackApi:
         if status != 200 or code:
             raise Refused(str(code or status))
 
-    async def upload(self, channel: str, png: bytes, thread: str | None = None) -> None:
+    async def upload(self, channel: str, chart: Chart, png: bytes, thread: str | None = None) -> None:
         """Step by step, because the SDK's helper would reach the files' host through the proxy for the API's."""
-        title = tr("What the GPUs were doing")
+        alt_text = clip(chart.alt_text, _LONGEST_ALT_TEXT)
         place = await self.call(
-            self.client.files_getUploadURLExternal(filename="gpus.png", length=len(png), alt_txt=title)
+            self.client.files_getUploadURLExternal(filename="gpus.png", length=len(png), alt_txt=alt_text)
         )
         status, _ = await self._post_to(place["upload_url"], data=png)
         if status != 200:
             raise NotSent(f"the upload was answered with {status}")
-        files = [{"id": place["file_id"], "title": title}]
+        files = [{"id": place["file_id"], "title": chart.title}]
         await self.call(self.client.files_completeUploadExternal(files=files, channel_id=channel, thread_ts=thread))
 
     async def download(self, url: str, limit: int) -> bytes | None:

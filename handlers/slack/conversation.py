@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.query import Query
-from bot.wording.document import Member, Text, Typed, tr_spans
+from bot.wording.document import Chart, Member, Text, Typed, tr_spans
 from handlers.slack import blocks, replies
 from handlers.slack.answering import Answerer, SlackMessage, Visibility
 from handlers.slack.api import Refused, SlackApi, error_text
@@ -31,7 +31,7 @@ class Conversation:
         self._answerer = answerer
         self._slack = slack
         self._shared: TTLCache[tuple[str, str | None, str], bool] = TTLCache(10_000, _SHARED_ONCE_IN)
-        self._drawing = asyncio.Lock()  # matplotlib is not thread-safe
+        self._drawing = asyncio.Lock()  # so that those who wait their turn take no thread
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -167,11 +167,11 @@ class Conversation:
         if response.reply and response.reply.document.chart and self._answerer.posts.spend(origin.member):
             self.spawn(self._send_chart(response.reply.document.chart, origin, Origin(origin.member)))
 
-    async def _send_chart(self, draw: Callable[[], bytes], origin: Origin, to: Origin) -> None:
+    async def _send_chart(self, chart: Chart, origin: Origin, to: Origin) -> None:
         async with self._drawing:
-            png = await asyncio.to_thread(draw)
+            png = await asyncio.to_thread(chart.draw)
         try:
-            await self._slack.upload(to.channel or await self._slack.channel_of(to.member), png, to.thread)
+            await self._slack.upload(to.channel or await self._slack.channel_of(to.member), chart, png, to.thread)
         except (NotSent, Unclear) as error:
             with speaking(origin.language):
                 apology = tr("I couldn't send the chart ({reason}).", reason=error_text(error))

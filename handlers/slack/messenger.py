@@ -31,7 +31,8 @@ class SlackMessenger:
             return await self._post(channel, post, thread)
 
     async def _post(self, channel: str, post: Post, thread: str | None) -> str:
-        png = await asyncio.to_thread(post.document.chart) if post.document.chart else None
+        chart = post.document.chart
+        png = await asyncio.to_thread(chart.draw) if chart else None
         ts = await self._slack.post(
             channel,
             blocks.render(post.document, self._slash),
@@ -40,8 +41,8 @@ class SlackMessenger:
             metadata={"event_type": _EVENT_TYPE, "event_payload": {"key": post.key}},
         )
         try:
-            if png:
-                await self._slack.upload(channel, png, ts)
+            if chart and png:
+                await self._slack.upload(channel, chart, png, ts)
         except (NotSent, Unclear) as error:
             log.warning("The chart did not reach %s: %s", channel, error)
         return ts

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from bot.languages import figure, tr_as
+from bot.languages import figure, tr, tr_as
 from bot.model.text import clip, printable
 from bot.wording.columns import align
 from bot.wording.document import (
@@ -22,6 +22,7 @@ from bot.wording.document import (
     Part,
     Table,
     Text,
+    Thread,
 )
 from handlers.slack import elements, mrkdwn
 from handlers.slack.elements import MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS, Json
@@ -110,16 +111,19 @@ class Writer:
         actions = [table.action(row) for row in rows] if table.action else []
         title = f"*{self._markup(table.title)}*" if table.title else ""
         if table.button_per_row:
-            blocks = [*elements.sections([title]), *map(self._row, cells, actions)]
+            blocks = [*elements.sections([title]), *map(self._row, cells, actions, map(table.thread, rows))]
         else:
             blocks = [*self._columns(title, table.columns, cells), *self._menu(actions)]
         if left := len(table.rows) - start - len(rows):
             blocks += self.context(self._rows_left(left))
         return blocks
 
-    def _row(self, cells: Sequence[str], action: Action) -> Json:
-        name, *rest = cells
-        return self._beside(elements.section(f"*{mrkdwn.escaped(name)}*   {mrkdwn.escaped(' · '.join(rest))}"), action)
+    def _row(self, cells: Sequence[str], action: Action, thread: Thread | None) -> Json:
+        name, *rest = map(mrkdwn.escaped, cells)
+        if thread:
+            label = tr("thread")
+            rest.append(f"<{thread.url}|{label}>")
+        return self._beside(elements.section(f"*{name}*   {' · '.join(rest)}"), action)
 
     def _columns(self, title: str, columns: Sequence[str], cells: list[list[str]]) -> list[Json]:
         header = [list(columns)] if columns else []

@@ -11,6 +11,8 @@ recover_after = "10s"
 remind_after = "80s"
 [idle]
 grace = "30s"
+[prices]
+per_hour = { h100 = 2.5, a100 = 1.2 }
 [people]
 otter = "UOTTER"
 """
@@ -29,6 +31,8 @@ EXAMPLES = [
     *("job pretrain-7b", "job md-run", "job whisper-xl"),
     *("quota nlp", "quota ibis", "me user=otter", "me user=heron", "report 2d"),
     *("busy h200", "busy user=otter", "queue ns=nlp", "idle user=otter", "top user h100", "help free"),
+    *("impact wrk-3", "impact wrk-1 wrk-18", "impact wrk-[16-20]", "impact gpu07", "impact wrk-7", "node wrk-13"),
+    *("map h100", "incidents 7d wrk-6", "demand 7d", "report ns=nlp"),
 ]
 # A question with no example above is asked bare, so that a new one is pinned from the start.
 QUESTIONS = [*questions(), *EXAMPLES]

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount
 from bot.model.incidents import Condition, Incident, ThreadNews
+from bot.model.statuses import GPU_FAULTS
 from bot.model.text import natural
 from bot.wording.amounts import duration, listing, percent
 from bot.wording.document import Action, Moment, Text, Tone, tr_spans
 from bot.wording.incidents import demand_text, workload_name
 from bot.wording.jobs import hardware_text
+from bot.wording.money import money
 
 _TONES: dict[str, Tone] = {"idle": "idle", "maintenance": "planned"}
 _RECOVERIES = {
@@ -79,7 +81,7 @@ def idle_evidence(condition: Condition) -> str:
     if not condition.held:
         # Translators: the activity of a job's GPUs.
         evidence = tr("Their activity peaked at {percent} on {nodes}.", percent=peak, nodes=nodes)
-        return sentences(evidence, meanwhile(condition))
+        return sentences(evidence, _cost(condition), meanwhile(condition))
     # Translators: the idle ones of a job's GPUs.
     evidence = tr("On the idle ones, activity peaked at {percent} on {nodes}.", percent=peak, nodes=nodes)
     the_rest = tr_n(
@@ -87,7 +89,11 @@ def idle_evidence(condition: Condition) -> str:
         "The other {n} are not idle, so the job may well be working.",
         condition.held - condition.gpus[0].number,
     )
-    return sentences(evidence, the_rest, meanwhile(condition))
+    return sentences(evidence, _cost(condition), the_rest, meanwhile(condition))
+
+
+def _cost(condition: Condition) -> str:
+    return tr("Idle, they cost {money} an hour.", money=money(condition.hourly_cost)) if condition.hourly_cost else ""
 
 
 def meanwhile(condition: Condition) -> str:
@@ -111,6 +117,8 @@ def recovery(incident: Incident) -> str:
         return tr("{job} is using its GPUs again, after {duration} idle.", job=name, duration=lasted)
     if incident.gone:
         return tr("{node} was removed from the cluster after {duration}.", node=name, duration=lasted)
+    if condition.kind == "lost" and all(trouble.code in GPU_FAULTS for trouble in condition.troubles):
+        return tr("{name} shows no more GPU faults after {duration}.", name=name, duration=lasted)
     return tr(_RECOVERIES[condition.kind], name=name, duration=lasted)
 
 

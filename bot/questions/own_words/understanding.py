@@ -22,7 +22,7 @@ _MOST_WORDS = 80
 # In place of what the bot doesn't do, by the slot that says what it was about.
 _INSTEAD_OF_AN_ACTION = {
     "job": ["job {job}", "watch job {job}"],
-    "node": ["busy {node}", "watch node {node}"],
+    "node": ["impact {node}", "busy {node}", "watch node {node}"],
     "gpus": ["free {gpus} {model} nodes={nodes}", "watch {gpus} {model} nodes={nodes}"],
     "model": ["free {model}", "watch {model}"],
 }

@@ -28,7 +28,7 @@ from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, si
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
 from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text
 from bot.wording.reasons import in_full, on_node, over_quota
-from bot.wording.statuses import CONSTRAINTS, constraint_name, unjudged_text
+from bot.wording.statuses import CONSTRAINTS, constraint_name, trouble_text, unjudged_text
 
 _TONES: dict[str, Tone] = {"fits": "yes", "unknown": "warning", "waits": "no", "never": "no"}
 _MOST_MISSES_COMPARED = 20
@@ -194,6 +194,7 @@ def _offer_row(found: OfferIn) -> Json:
         "model": offer.pool.model,
         "partition": offer.admission.partition_name,
         "until": iso(offer.until.start) if offer.until else None,
+        "faults": [trouble_text(fault) for fault in cluster.with_gpu_faults(offer.node).faults],
     }
 
 

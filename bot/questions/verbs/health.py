@@ -1,10 +1,12 @@
 """What is out, why, since when, and at what cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Node, Reservation
+from bot.model import Device, Node, Reservation
+from bot.model.text import natural
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
@@ -13,9 +15,10 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.scheduling.tally import gpus_out
 from bot.usage.failures import Failures, failures_since
+from bot.usage.faults import OddDriver, faults_of, has_hardware_xid
 from bot.wording.amounts import cpus, duration, gpus, listing, size
-from bot.wording.document import Document, Line, Part, Table
-from bot.wording.incidents import maintenance_line
+from bot.wording.document import Document, Line, Note, Part, Table
+from bot.wording.incidents import last_error_text, maintenance_line
 from bot.wording.statuses import state_name, troubles_text
 
 _REPEAT_OFFENCES = 3
@@ -28,6 +31,11 @@ class Stranded(NamedTuple):
     gpus: int
 
 
+class OldError(NamedTuple):
+    node: str
+    device: Device
+
+
 @dataclass(frozen=True)
 class Health(Result):
     nodes: int
@@ -36,6 +44,8 @@ class Health(Result):
     stranded: list[Stranded]
     maintenance: dict[str, list[Reservation]]  # by cluster
     repeat_offenders: list[Failures]
+    odd_drivers: dict[str, list[OddDriver]]  # by cluster
+    old_errors: list[OldError]
 
     def json(self) -> Json:
         return {
@@ -44,6 +54,7 @@ class Health(Result):
             "maintenance": [
                 _maintenance_row(cluster, window) for cluster, windows in self.maintenance.items() for window in windows
             ],
+            "odd_drivers": [{"cluster": name, **it._asdict()} for name, odd in self.odd_drivers.items() for it in odd],
         }
 
     def document(self, context: Context) -> Document:
@@ -69,7 +80,14 @@ class Health(Result):
             parts.append(
                 Line(tr("Repeat offenders in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes))
             )
-        if self.out or self.stranded:
+        odd_drivers = [odd for several in self.odd_drivers.values() for odd in several]
+        driver_columns = [tr("node"), tr("driver"), tr("its peers")]
+        parts.append(
+            Table(odd_drivers, lambda it: [it.node, it.version, it.usual], driver_columns, tr("Drivers that differ"))
+        )
+        if errors := [f"{it.node}: {last_error_text(it.device)}" for it in self.old_errors]:
+            parts.append(Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 5))))
+        if self.out or self.stranded or odd_drivers:
             return Document(self._headline(), parts, tone="warning")
         return Document(self._headline(), parts, tone="yes" if self.nodes else "plain")
 
@@ -104,7 +122,17 @@ def answer(query: Query, context: Context) -> Health:
         stranded=stranded,
         maintenance={cluster.name: cluster.maintenance for cluster in context.clusters},
         repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],
+        odd_drivers={cluster.name: cluster.odd_drivers for cluster in context.clusters},
+        old_errors=[error for cluster in context.clusters for error in _old_errors(cluster)],
     )
+
+
+def _old_errors(cluster: ClusterView) -> Iterator[OldError]:
+    """Or of unknown age."""
+    for name in sorted(cluster.activity.nodes_with_errors, key=natural):
+        for device in cluster.activity.by_node[name]:
+            if has_hardware_xid(device) and "xid" not in faults_of(device):
+                yield OldError(name, device)
 
 
 def failures_text(failures: list[Failures]) -> str:
@@ -159,5 +187,6 @@ QUESTION = Question(
     answer=answer,
     section="waits",
     examples={"health": mark("what is out")},
+    telemetry="optional",
     history="optional",
 )

@@ -18,6 +18,7 @@ _TITLES: dict[Section, str] = {
     "find": mark("Find GPUs"),
     "holders": mark("See who has them"),
     "waits": mark("Understand a wait"),
+    "admins": mark("Look after the cluster"),
     "notices": mark("Be told, or not"),
 }
 _OPTIONS = {

@@ -8,23 +8,28 @@ from typing import NamedTuple
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind
 from bot.model.incidents import Demand
+from bot.model.money import Cost
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
+from bot.questions.rows import cost_row
 from bot.usage.activity import mean_of
+from bot.usage.costs import cost_of
 from bot.usage.idleness import Finding, Level, reserved_but_empty
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
 from bot.wording.incidents import demand_text
 from bot.wording.jobs import holder_name
+from bot.wording.money import money, what_has_no_price
 from bot.wording.statuses import trouble_text
 
 
 class FindingIn(NamedTuple):
     cluster: ClusterView
     finding: Finding
+    cost: Cost | None  # of the hours lost
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Idle(Result):
     reserved: list[NodeIn]
     demand: list[Demand]  # for the idle and the reserved models
     narrowing: Narrowing
+    cost: Cost | None  # of the idle hours
 
     def json(self) -> Json:
         return {
@@ -54,11 +60,13 @@ class Idle(Result):
 
         too_little_data = [row for row in self.unknown if row.cluster.has_telemetry]
         parts: list[Part | None] = [
+            Line(tr("Those hours cost {money}.", money=money(self.cost))) if self.cost else None,
             self._meanwhile(),
             _table(context, tr("Idle"), self.idle, tr_as("column", "for"), lambda finding: duration(finding.seconds)),
             _table(context, tr("Underused"), self.underused, tr("use/mem"), _use_over_the_window),
             Table(self.reserved, reserved_cells, [tr("node"), tr("GPUs"), ""], tr("Reserved but empty")),
             _table(context, tr("Unknown: too little data"), too_little_data, "", lambda finding: ""),
+            what_has_no_price([self.cost]),
         ]
         for cluster in context.clusters:
             if not cluster.has_telemetry and not cluster.reading.telemetry_error:
@@ -87,9 +95,9 @@ class Idle(Result):
 
     def _loss(self, window: str) -> str:
         by_kind: Counter[Kind] = Counter()
-        for _, finding in self.idle:
+        for _, finding, _ in self.idle:
             by_kind[finding.pool.kind] += finding.gpus
-        hours = round(sum(finding.hours_lost for _, finding in self.idle))
+        hours = round(sum(finding.hours_lost for _, finding, _ in self.idle))
         lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", hours)
         return tr_n(
             "{gpus} has been idle for {duration} or more: {hours_lost}.",
@@ -103,20 +111,25 @@ class Idle(Result):
 
 def answer(query: Query, context: Context) -> Idle:
     narrowing = narrowing_of(query, context, query.words)
+    prices = context.config.prices
     by_level: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
     for cluster in context.clusters:
         for finding in cluster.findings:
             if narrowing.takes_holder(finding.node, finding.holder):
-                by_level[finding.level].append(FindingIn(cluster, finding))
+                cost = (
+                    None if finding.level == "unknown" else cost_of(prices, [(finding.pool.label, finding.hours_lost)])
+                )
+                by_level[finding.level].append(FindingIn(cluster, finding, cost))
     idle = sorted(by_level["idle"], key=_worst_first)
     reserved = [NodeIn(cluster, node) for cluster in context.clusters for node in reserved_but_empty(cluster.snapshot)]
     reserved = [found for found in reserved if narrowing.takes_empty(found.node)]
 
-    unused = [(cluster, finding.pool) for cluster, finding in idle]
+    unused = [(cluster, finding.pool) for cluster, finding, _ in idle]
     unused += [(cluster, node.pools[0]) for cluster, node in reserved]
     demand = [cluster.demand[pool.label] for cluster, pool in unused if pool.label in cluster.demand]
     underused = sorted(by_level["underused"], key=_worst_first)
-    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)), narrowing)
+    cost = cost_of(prices, [(row.finding.pool.label, row.finding.hours_lost) for row in idle])
+    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)), narrowing, cost)
 
 
 def _held(number: int, kind: Kind) -> str:
@@ -133,7 +146,7 @@ def _worst_first(row: FindingIn) -> float:
     return -row.finding.hours_lost
 
 
-def _finding_row(cluster: ClusterView, finding: Finding) -> Json:
+def _finding_row(cluster: ClusterView, finding: Finding, cost: Cost | None) -> Json:
     holder = finding.holder
     is_measured = finding.level != "unknown"
     return {
@@ -145,6 +158,7 @@ def _finding_row(cluster: ClusterView, finding: Finding) -> Json:
         "user": holder.user,
         "seconds": round(finding.seconds) if is_measured else None,
         "gpu_hours": round(finding.hours_lost, 1) if is_measured else None,
+        **({"cost": cost_row(cost)} if cost else {}),
     }
 
 
@@ -152,14 +166,14 @@ def _table(
     context: Context, title: str, rows: list[FindingIn], evidence_column: str, evidence: Callable[[Finding], str]
 ) -> Table[FindingIn]:
     def cells(row: FindingIn) -> list[str]:
-        cluster, finding = row
+        cluster, finding, cost = row
         held = finding.holder.gpus
         share = part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus)
         lost = "" if finding.level == "unknown" else figure(finding.hours_lost, 0)
         node = context.with_cluster(cluster, finding.node.name)
-        return [node, share, evidence(finding), lost, holder_name(finding.holder)]
+        return [node, share, evidence(finding), lost, money(cost), holder_name(finding.holder)]
 
-    columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("holder")]
+    columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
     return Table(rows, cells, columns, title, lambda row: context.details_button(row.cluster, row.finding.node))
 
 

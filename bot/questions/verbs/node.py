@@ -14,15 +14,15 @@ from bot.questions.find_nodes import one_node_meant
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
 from bot.questions.rows import holder_row, node_row
+from bot.usage.faults import faults_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
-from bot.wording.incidents import evidence_text
+from bot.wording.incidents import KINDS_OF_INCIDENT, evidence_text, last_error_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
 from bot.wording.statuses import reservation_name, state_name, trouble_text, troubles_text
 from bot.wording.topology import level_name
 
 _RECENT_INCIDENTS = 5
-_KINDS = {"down": mark("down"), "drain": mark("drained"), "lost": mark("GPUs lost"), "idle": mark("idle")}
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ class NodeDetails(Result):
                 yield tr("Left on its shared cards"), listing([_card_text(card) for card in pool.cards], 8)
         if node.faults:
             yield tr("Fault"), troubles_text(node.faults)
+        if odd := next((it for it in self.cluster.odd_drivers if it.node == node.name), None):
+            yield tr("Driver"), tr("{version}, while its peers have {usual}", version=odd.version, usual=odd.usual)
 
         if snapshot.usage_unknown:
             yield tr("Size"), f"{cpus(node.cpu_milli)}, {size(node.memory_bytes or 0)}"
@@ -138,7 +140,7 @@ class NodeDetails(Result):
         devices = self.cluster.activity.on(self.node)
         columns = [tr("GPU"), tr_as("column", "use"), "", "GiB", "°C", "W", tr("holder")]
         yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity"))
-        if errors := [_last_error(device) for device, _ in devices if device.last_xid]:
+        if errors := [last_error_text(it) for it, _ in devices if it.last_xid and "xid" not in faults_of(it)]:
             yield Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 8)))
         if self.cluster.has_telemetry and not devices:
             yield Note(tr("Telemetry has nothing for this node."))
@@ -169,11 +171,11 @@ def answer(query: Query, context: Context) -> Result:
         for incident in context.incidents
         if incident.cluster == cluster.name
         and incident.condition.subject == node.name
-        and incident.condition.kind in _KINDS
+        and incident.condition.kind in KINDS_OF_INCIDENT
         and incident.confirmed
     ]
     incidents.sort(key=lambda incident: -incident.first_seen)
-    return NodeDetails(cluster, node, incidents[:_RECENT_INCIDENTS])
+    return NodeDetails(cluster, cluster.with_gpu_faults(node), incidents[:_RECENT_INCIDENTS])
 
 
 def _counts(pool: Pool, usage_unknown: bool) -> str:
@@ -196,12 +198,8 @@ def _card_text(card: Card) -> str:
     return f"{part_of(card.memory_mib_free // 1024, nominal_gb(card.memory_mib))} GB"
 
 
-def _last_error(device: Device) -> str:
-    return tr("XID {code} on GPU {index}", code=device.last_xid, index=_index(device))
-
-
 def _index(device: Device) -> str:
-    return ".".join(filter(None, [device.index or device.uuid[4:10], device.instance]))
+    return ".".join(filter(None, [device.card_name, device.instance]))
 
 
 def _device_cells(device: Device, holders: list[Holder]) -> list[str]:
@@ -223,7 +221,7 @@ def _incident_cells(incident: Incident, now: float) -> list[str]:
     condition = incident.condition
     lasted = duration(incident.resolved - incident.began) if incident.resolved else tr("ongoing")
     began = tr("{duration} ago", duration=age(incident.began, now))
-    return [began, tr(_KINDS[condition.kind]), lasted, evidence_text(condition)]
+    return [began, tr(KINDS_OF_INCIDENT[condition.kind]), lasted, evidence_text(condition)]
 
 
 QUESTION = Question(

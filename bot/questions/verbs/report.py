@@ -1,25 +1,34 @@
 """Where the GPU-hours went. It names teams, never people."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple, Self
 
 from bot import languages
-from bot.errors import InputError
+from bot.config import Prices
+from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as
-from bot.model.records import RETENTION
-from bot.model.units import DAY, HOUR, parse_duration, typed_duration
+from bot.model.money import Cost
+from bot.model.text import clip
+from bot.model.units import HOUR, typed_duration
+from bot.questions.canonical import plainly
 from bot.questions.context import Context
+from bot.questions.narrowing import Narrowing
+from bot.questions.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso
+from bot.questions.rows import cost_row, iso
 from bot.questions.verbs.health import failures_text
 from bot.scheduling.forecasts.scores import Score, score_of_recorded
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
+from bot.usage.costs import cost_of
 from bot.usage.failures import Failures, failures_since
 from bot.wording.amounts import duration, listing, percent, percentages
-from bot.wording.document import Document, Line, Note, Part, Table
+from bot.wording.document import Chart, Document, Line, Note, Part, Table
 from bot.wording.forecasts import score_text
+from bot.wording.money import money, what_has_no_price
 
 _TEAM_CATEGORIES = ("used", "idle")
 _SHARES = {
@@ -31,31 +40,81 @@ _SHARES = {
 }
 _NEARLY_ALL = 0.995
 _MOST_SCORED = 50_000
+_ENOUGH_TO_COMPARE = 0.25  # of the period before, observed
+_CSV_HEADER = ("start", "end", "by", "name", *CATEGORIES, "held_cost", "idle_cost", "currency")
+
+
+class Row(NamedTuple):
+    name: str
+    hours: Hours
+    held_cost: Cost | None
+    idle_cost: Cost | None
+
+    @classmethod
+    def of(cls, name: str, hours: Hours, by_model: Mapping[str, Hours], prices: Prices) -> Self:
+        held = cost_of(prices, [(model, it["used"] + it["idle"]) for model, it in by_model.items()])
+        return cls(name, hours, held, cost_of(prices, [(model, it["idle"]) for model, it in by_model.items()]))
+
+    @property
+    def costs_json(self) -> Json:
+        return {"held_cost": cost_row(self.held_cost), "idle_cost": cost_row(self.idle_cost)} if self.held_cost else {}
 
 
 @dataclass(frozen=True)
 class GpuHours(Result):
     report: Report
+    before: Report | None  # of the period before
+    team: str | None
+    prices: Prices
     failures: list[Failures]
     forecasts: Score | None
 
+    @property
+    def models(self) -> list[Row]:
+        return [Row.of(model, hours, {model: hours}, self.prices) for model, hours in self.report.by_model.items()]
+
+    @property
+    def teams(self) -> list[Row]:
+        by_model = self.report.by_team_and_model
+        return [Row.of(team, hours, by_model[team], self.prices) for team, hours in self.report.by_team.items()]
+
     def json(self) -> Json:
-        report = self.report
+        report, before = self.report, self.before
         return {
             "start": iso(report.start),
             "end": iso(report.end),
             "observed": round(report.observed, 4),
-            "models": [{"model": model, **hours} for model, hours in report.by_model.items()],
-            "teams": [{"team": team, "used": it["used"], "idle": it["idle"]} for team, it in report.by_team.items()],
+            "models": [{"model": it.name, **it.hours, **it.costs_json} for it in self.models],
+            "teams": [
+                {"team": it.name, "used": it.hours["used"], "idle": it.hours["idle"], **it.costs_json}
+                for it in self.teams
+            ],
             "forecasts": self.forecasts._asdict() if self.forecasts else None,
+            "before": {"observed": round(before.observed, 4), **before.total} if before else None,
         }
+
+    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
+        """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
+        rows: list[Sequence[str | float | None]] = [_CSV_HEADER]
+        period = iso(self.report.start), iso(self.report.end)
+        for by, group in (("model", self.models), ("team", self.teams)):
+            for row in group:
+                hours = [round(row.hours[category], 2) for category in CATEGORIES]
+                costs = [
+                    round(it.amount, 2) if it and not it.unpriced else None for it in (row.held_cost, row.idle_cost)
+                ]
+                rows.append([*period, by, row.name, *hours, *costs, self.prices.currency if row.held_cost else None])
+        return rows
 
     def document(self, context: Context) -> Document:
         report = self.report
-        parts: list[Part] = [
-            _table([*report.by_model.items(), (tr_as("row", "all"), report.total)], tr("GPU-hours"), CATEGORIES),
-            _table(list(report.by_team.items()), tr("team"), _TEAM_CATEGORIES, tr("By team")),
-        ]
+        total = Row.of(tr_as("row", "all"), report.total, report.by_model, self.prices)
+        parts: list[Part | None] = [self._comparison(), _what_it_cost(total)]
+        if self.team:
+            parts.append(_table([*self.models, total], tr("GPU-hours"), _TEAM_CATEGORIES))
+        else:
+            parts.append(_table([*self.models, total], tr("GPU-hours"), CATEGORIES))
+            parts.append(_table(self.teams, tr("team"), _TEAM_CATEGORIES, tr("By team")))
         if freest := [_stretch(it) for it in report.freest_stretches()[:3] if it.mean_free >= 0.5]:
             zone = time.strftime("%Z")
             parts.append(
@@ -65,8 +124,23 @@ class GpuHours(Result):
             parts.append(Line(tr("Failed most: {nodes}.", nodes=failures_text(self.failures))))
         if self.forecasts:
             parts.append(Line(score_text(self.forecasts)))
-        parts.append(Note(self._small_print()))
-        return Document(self._headline(), parts, chart=self._chart)
+        parts += [what_has_no_price([total.held_cost]), Note(self._small_print())]
+        headline = Narrowing(team=self.team).headline(self._headline())
+        return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
+
+    def _comparison(self) -> Line | None:
+        """In GPUs rather than hours, which would fall with every gap in the record."""
+        if self.before is None:
+            return None
+        return Line(
+            tr(
+                "GPUs on average: {used} in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
+                used=_hours(self.report.mean_gpus("used")),
+                used_before=_hours(self.before.mean_gpus("used")),
+                idle=_hours(self.report.mean_gpus("idle")),
+                idle_before=_hours(self.before.mean_gpus("idle")),
+            )
+        )
 
     def _headline(self) -> str:
         report = self.report
@@ -108,6 +182,9 @@ class NoHistory(Result):
     def json(self) -> Json:
         return {"models": [], "teams": []}
 
+    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
+        return [_CSV_HEADER]
+
     def document(self, context: Context) -> Document:
         period = duration(self.period)
         return Document(
@@ -116,35 +193,56 @@ class NoHistory(Result):
 
 
 def answer(query: Query, context: Context) -> Result:
-    period = _period(query)
-    if not HOUR <= period <= RETENTION:
-        raise InputError(
-            tr("A report covers from {shortest} to {longest}.", shortest="1h", longest=f"{RETENTION // DAY}d")
-        )
-    report = report_of(context.records.gpu_time, context.asked_clusters, context.now, period)
+    period, team = _period(query), _team(query, context)
+    gpu_time, clusters = context.records.gpu_time, context.asked_clusters
+    report = report_of(gpu_time, clusters, context.now, period, team)
     if not sum(report.total.values()):
         return NoHistory(period)
-    runs = [
-        run for name in context.asked_clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)
-    ]
+    earlier = report_of(gpu_time, clusters, report.start, period, team)
+    before = earlier if earlier.observed >= _ENOUGH_TO_COMPARE else None
+    if team:
+        return GpuHours(report, before, team, context.config.prices, [], None)
+    runs = [run for name in clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)]
     forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
-    return GpuHours(report, failures_since(context.incidents, report.start), forecasts)
+    failures = failures_since(context.incidents, report.start)
+    return GpuHours(report, before, None, context.config.prices, failures, forecasts)
+
+
+def _team(query: Query, context: Context) -> str | None:
+    typed = query.option("ns")
+    if typed is None:
+        return None
+    rows = context.records.gpu_time(
+        "team", context.asked_clusters, context.now - _period(query) - HOUR, context.now, None
+    )
+    teams = {str(row.group).lower(): str(row.group) for row in rows if row.group}
+    if teams and typed.lower() not in teams:
+        unknown = tr("I have no GPU-hours of {name} in that time.", name=clip(typed, 80))
+        raise InputError(unknown + did_you_mean(typed, teams.values()))
+    return teams.get(typed.lower(), typed)
+
+
+def _what_it_cost(total: Row) -> Line | None:
+    if total.held_cost is None:
+        return None
+    held, idle = money(total.held_cost), money(total.idle_cost)
+    return Line(tr("The held GPUs cost {money}, of which {idle_money} went on idle ones.", money=held, idle_money=idle))
 
 
 def _period(query: Query) -> float:
-    return parse_duration(" ".join(query.words) or "7d")
+    return period_in(query.words, "7d")
 
 
 def _hours(hours: float) -> str:
     return figure(hours, 0 if hours >= 10 or not hours else 1)
 
 
-def _table(
-    rows: list[tuple[str, Hours]], first_column: str, categories: tuple[str, ...], title: str = ""
-) -> Table[tuple[str, Hours]]:
-    def cells(row: tuple[str, Hours]) -> list[str]:
-        name, hours = row
-        return [name, *(_hours(hours[category]) for category in categories)]
+def _table(rows: list[Row], first_column: str, categories: tuple[str, ...], title: str = "") -> Table[Row]:
+    has_costs = categories == _TEAM_CATEGORIES and any(row.held_cost for row in rows)
+
+    def cells(row: Row) -> list[str]:
+        cost = [money(row.held_cost)] if has_costs else []
+        return [row.name, *(_hours(row.hours[category]) for category in categories), *cost]
 
     heads = {
         "used": tr_as("column", "used"),
@@ -153,7 +251,8 @@ def _table(
         "stranded": tr_as("column", "stranded"),
         "out": tr_as("column", "out"),
     }
-    return Table(rows, cells, [first_column, *(heads[category] for category in categories)], title)
+    cost_column = [tr("cost")] if has_costs else []
+    return Table(rows, cells, [first_column, *(heads[category] for category in categories), *cost_column], title)
 
 
 def _stretch(stretch: Stretch) -> str:
@@ -166,11 +265,13 @@ def _stretch(stretch: Stretch) -> str:
 QUESTION = Question(
     verb="report",
     answer=answer,
+    options=("ns",),
     most_words=None,
-    canonical=lambda query, context: query.but(words=(typed_duration(_period(query)),)),
+    canonical=lambda query, context: plainly(query.but(words=(typed_duration(_period(query)),)), context),
     section="waits",
-    examples={"report 7d": mark("where the GPU-hours went")},
+    examples={"report 7d": mark("where the GPU-hours went; add ns=")},
     topics=(),
     history="needed",
     has_chart=True,
+    has_spreadsheet=True,
 )

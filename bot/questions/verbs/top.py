@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr
 from bot.model import Holder, Kind, Node
+from bot.model.money import Cost
 from bot.model.text import clip
 from bot.questions.canonical import plainly
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Json, Question, Result
+from bot.questions.rows import cost_row
 from bot.questions.typed_names import find_model
+from bot.usage.costs import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
+from bot.wording.money import money, what_has_no_price
 
 _GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
     "team": lambda node, holder: holder.team,
@@ -42,6 +46,8 @@ _SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
 class Group:
     name: str
     held: Counter[Kind] = field(default_factory=Counter)
+    by_model: Counter[str] = field(default_factory=Counter)
+    hourly_cost: Cost | None = None
     nodes: int = 0  # with `cards`, a partition's size
     cards: int = 0
 
@@ -60,6 +66,7 @@ class Top(Result):
                 "gpus": group.held["whole"],
                 "slices": group.held["mig"],
                 "shares": group.held["shared"],
+                **({"hourly_cost": cost_row(group.hourly_cost)} if group.hourly_cost else {}),
             }
             for group in self.groups
         ]
@@ -74,7 +81,11 @@ class Top(Result):
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         return Document(
             self.narrowing.headline(headline) if context.usage_known else tr("I can't see who holds the GPUs."),
-            [Table(self.groups, self._cells, [noun, "", tr("GPUs"), ""]), self._what_is_left_out()],
+            [
+                Table(self.groups, self._cells, [noun, "", tr("GPUs"), tr("an hour"), ""]),
+                self._what_is_left_out(),
+                what_has_no_price(group.hourly_cost for group in self.groups),
+            ],
             [
                 context.button(tr("By {grouping}", grouping=tr(_NOUNS[by])), f"top {by} {self.narrowing.words}".strip())
                 for by in others
@@ -95,7 +106,7 @@ class Top(Result):
         remarks += [f"+ {gpus(number, kind)}" for kind, number in sorted(group.held.items()) if kind != "whole"]
         whole, most = group.held["whole"], self.groups[0].held["whole"]
         name = tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
-        return [name, bar(whole, most), figure(whole), " ".join(remarks)]
+        return [name, bar(whole, most), figure(whole), money(group.hourly_cost), " ".join(remarks)]
 
 
 def answer(query: Query, context: Context) -> Top:
@@ -114,11 +125,15 @@ def answer(query: Query, context: Context) -> Top:
             continue
         for holder in (holder for holder in node.holders if narrowing.takes_holder(node, holder)):
             group = group_called(_GROUPINGS[by](node, holder) or _UNKNOWN)
-            group.held[node.pool(holder.resource).kind] += holder.gpus
+            pool = node.pool(holder.resource)
+            group.held[pool.kind] += holder.gpus
+            group.by_model[pool.label] += holder.gpus
         if by == "partition" and not narrowing:
             for group in map(group_called, node.partitions or ()):
                 group.nodes += 1
                 group.cards += node.cards
+    for group in groups.values():
+        group.hourly_cost = cost_of(context.config.prices, group.by_model.items())
     largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
     return Top(by, largest_first, left_out, narrowing)
 

@@ -88,6 +88,10 @@ class Outlook:
             return Forecast("scheduler", estimate, estimate, ahead) if estimate else Forecast("none")
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past)
 
+    def likely_end(self, holder: Holder) -> float | None:
+        """None until run times have been learned."""
+        return None if self._expected is self._at_worst else self._expected.ends.get(run_id(holder))
+
     def of_new(self, snapshot: Snapshot, job: Job) -> Forecast:
         """For a job that would not start now."""
         expected = self._expected.start_of_new(job)

@@ -70,6 +70,12 @@ def objects(moment: Moment) -> Iterator[Json]:
             "used": {f"requests.{GPU}": used + 4 * (team == "vision")},
         }
         yield {"kind": "ResourceQuota", "metadata": {"name": "gpus", "namespace": team}, "status": status}
+    yield {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": "embeddings", "namespace": "serving"},
+        "spec": {"selector": {"matchLabels": {"app": "embeddings"}}},
+        "status": {"disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1},
+    }
     for number in range(1, 4):
         refusal = f"Error creating: pods is forbidden: exceeded quota: gpus, requested: requests.{GPU}=2, used: …"
         yield {
@@ -139,6 +145,14 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     }
 
 
+def _owned(job: DemoJob) -> Json:
+    """A pod of a plain controller has its name as a label, for a disruption budget."""
+    if not job.part_of and not job.controller:
+        return {}
+    reference = {"kind": job.controller or "PyTorchJob", "name": job.part_of or job.name, "controller": True}
+    return {"ownerReferences": [reference]} | ({} if job.part_of else {"labels": {"app": job.name}})
+
+
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
     metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.started(job))}
@@ -146,7 +160,7 @@ def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}
     return {
         "kind": "Pod",
-        "metadata": metadata | {"annotations": {"user": job.user}, "labels": labels},
+        "metadata": metadata | {"annotations": {"user": job.user}, "labels": labels} | _owned(job),
         "spec": {
             "nodeName": job.node,
             "containers": [{"name": "main", "resources": {"limits": limits}}],

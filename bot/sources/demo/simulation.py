@@ -10,7 +10,15 @@ from bot.model import Device, Scope, Snapshot
 from bot.model.job_runs import JobRun
 from bot.sources.base import Source, Telemetry
 from bot.sources.demo import history, kubernetes, slurm
-from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, Changes, DemoJob, Moment
+from bot.sources.demo.story import (
+    FAULTY_GPU,
+    KUBERNETES_JOBS,
+    NODE_WITH_AN_OLD_DRIVER,
+    SLURM_JOBS,
+    Changes,
+    DemoJob,
+    Moment,
+)
 from bot.sources.kubernetes import saved
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
@@ -38,15 +46,18 @@ def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iter
     """What dcgm-exporter would serve."""
     for node, (number, mib) in cards.items():
         users = [(job, gpu) for job in moment.running(jobs) if job.node == node for gpu in range(job.gpus)]
+        driver = "550.127.05" if node == NODE_WITH_AN_OLD_DRIVER else "570.86.15"
         for index in range(number):
             job, gpu = users[index] if index < len(users) else (None, 0)
             busy = moment.utilization(job, gpu) if job else 0
             used = round(mib * (0.2 + 0.007 * busy)) if job else 0
             labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
             labels += f',namespace="{job.team}",pod="{job.name}"' if job else ""
+            labels += f',DCGM_FI_DRIVER_VERSION="{driver}"'
             values = {"GPU_UTIL": busy, "FB_USED": used, "FB_FREE": mib - used, "GPU_TEMP": 31 + busy * 2 // 5}
             watts = 74 if job and job.hangs else 60 + busy * min(mib, 81_920) // 20_000
             values |= {"POWER_USAGE": watts, "XID_ERRORS": 31 * ((node, index) == ("wrk-3", 2))}
+            values["ECC_DBE_VOL_TOTAL"] = 2 * ((node, index) == FAULTY_GPU)
             yield from (f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items())
 
 

@@ -5,8 +5,10 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from bot.config import Prices
 from bot.model.units import DAY, HOUR, MINUTE
 
+PRICES = Prices(per_hour={"h100": 2.5, "h200": 3.5, "a100": 1.2, "l40s": 0.9, "mi300x": 2.2, "t4": 0.35})
 VISITOR = "otter"  # whoever tries the demo is this user
 CYCLE = 4 * MINUTE  # after which the story repeats
 
@@ -23,6 +25,7 @@ class DemoJob(NamedTuple):
     resource: str = ""
     during: tuple[float, float] = (0, CYCLE)
     part_of: str = ""  # a PyTorchJob
+    controller: str = ""  # the kind of what would recreate it
     hangs: bool = False  # its GPUs spin, and draw idle power
 
 
@@ -30,13 +33,13 @@ KUBERNETES_JOBS = (
     DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
     DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
     DemoJob("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
-    DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,)),
+    DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,), controller="Job"),
     DemoJob("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),
     DemoJob("wrk-6", "vision", "diffusion-xl", VISITOR, 6, 14 * HOUR),
     DemoJob("wrk-7", "speech", "eval-suite", "lynx", 3, 0, during=(25, 100)),
     DemoJob("wrk-8", "robotics", "sim-rollouts", "ibis", 8, 20 * HOUR, (88, 0)),
     DemoJob("wrk-9", "nlp", "rlhf-reward", "heron", 3, 3 * HOUR),
-    DemoJob("wrk-10", "vision", "segment-train", "tern", 4, 7 * HOUR),
+    DemoJob("wrk-10", "vision", "segment-train", "tern", 4, 7 * HOUR, controller="Job"),
     DemoJob("wrk-11", "vision", "jupyter-otter", VISITOR, 1, 3 * DAY, (0,)),
     DemoJob("wrk-11", "bio", "docking", "marten", 2, 6 * HOUR),
     DemoJob("wrk-13", "nlp", "tokenizer-sweep", "heron", 4, 11 * HOUR),
@@ -44,7 +47,7 @@ KUBERNETES_JOBS = (
     DemoJob("wrk-15", "robotics", "policy-train", "ibis", 2, 4 * HOUR),
     DemoJob("wrk-16", "serving", "chat-api-0", "", 4, 12 * DAY, (55,)),
     DemoJob("wrk-17", "serving", "chat-api-1", "", 4, 12 * DAY, (61,)),
-    DemoJob("wrk-18", "serving", "embeddings", "", 1, 8 * DAY, (42,)),
+    DemoJob("wrk-18", "serving", "embeddings", "", 1, 8 * DAY, (42,), controller="ReplicaSet"),
     DemoJob("wrk-19", "vision", "render-views", "tern", 3, 2 * HOUR),
     DemoJob("wrk-20", "bio", "cryo-em", "marten", 4, 30 * HOUR),
     DemoJob("wrk-21", "course", "lab-3", "vole", 1, 90 * MINUTE, (35,), resource="nvidia.com/mig-1g.10gb"),
@@ -63,6 +66,7 @@ SLURM_JOBS = (
 )
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
 UPGRADING_NODE, NODE_SHORT_OF_A_GPU = "wrk-15", "wrk-14"
+FAULTY_GPU, NODE_WITH_AN_OLD_DRIVER = ("wrk-13", 1), "wrk-9"
 
 
 class Changes(NamedTuple):

@@ -302,6 +302,7 @@ class Inventory:
             queues=rules.queues,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
+            evictions_left=dict(self._evictions_left()),
             teams=frozenset(self.records["Namespace"]) or None,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=tuple(self._gaps()),
@@ -321,6 +322,12 @@ class Inventory:
             )
 
         return finish
+
+    def _evictions_left(self) -> Iterator[tuple[tuple[str, str], int]]:
+        for key, batch in self.records["Job"].items():
+            if batch.evictions_left is not None:
+                team, _, name = key.partition("/")
+                yield (team, self.settings.workload_name(name)), batch.evictions_left
 
     def _prepare_waiting(self) -> Callable[[], tuple[Job, ...]]:
         records = self.records

@@ -13,6 +13,7 @@ from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects, sharing
 from bot.sources.kubernetes.endings import EndedPod
+from bot.sources.kubernetes.evictions import eviction_of
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles
 from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, repels, requested
@@ -106,6 +107,8 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | Ended
     card_groups = sharing.kai_groups(meta)
     may_have_gpus = gpus or spec.resource_claims or card_groups
     started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
+    owner = (owner_of if may_have_gpus else owner_with_roles)(meta, settings, spec.gang)
+    is_ready = status.condition("Ready").status != "False"
     resident = Resident(
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
@@ -115,10 +118,11 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | Ended
         gpus=tuple(gpus.items()),
         priority=spec.priority,
         since=epoch(started),
-        owner=(owner_of if may_have_gpus else owner_with_roles)(meta, settings, spec.gang),
+        owner=owner,
         is_leaving=bool(meta.deletion_timestamp),
         repels=repels(meta, spec),
         packed_labels=msgpack.encode(meta.labels),
+        eviction=eviction_of(pod, settings, owner is not None, status.phase == "Pending", is_ready),
     )
     if not may_have_gpus:
         is_an_exporter = _EXPORTER.search(meta.name)

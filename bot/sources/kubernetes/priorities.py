@@ -1,4 +1,4 @@
-"""What decides a preemption: priority classes and disruption budgets."""
+"""What decides a preemption or an eviction: priority classes and disruption budgets."""
 
 from collections.abc import Mapping
 
@@ -17,10 +17,13 @@ class PriorityClass(Named):
 
 class BudgetSpec(Object):
     selector: Selector | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class BudgetStatus(Object):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class BudgetObject(Named):
@@ -40,8 +43,11 @@ def priorities(classes: Mapping[str, tuple[Priority, bool]]) -> dict[str, Priori
 
 
 def read_budget(budget: BudgetObject, settings: Kubernetes) -> DisruptionBudget | None:
-    """The scheduler ignores one whose selector is empty."""
-    selector = budget.spec.selector.requirements if budget.spec.selector else ()
-    return (
-        DisruptionBudget(budget.metadata.namespace, selector, budget.status.disruptions_allowed) if selector else None
-    )
+    """An empty selector takes in the whole namespace, and a missing one nothing."""
+    meta, spec, status = budget.metadata, budget.spec, budget.status
+    if spec.selector is None:
+        return None
+    is_met = status.current_healthy >= status.desired_healthy > 0
+    lets_unready_go = is_met or spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+    selector = spec.selector.requirements
+    return DisruptionBudget(meta.namespace, meta.name, selector, status.disruptions_allowed, lets_unready_go)

@@ -13,6 +13,7 @@ from bot.model.statuses import WaitCode
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
+from bot.sources.kubernetes.evictions import Retries
 from bot.sources.kubernetes.gangs import Gang, with_gangs
 from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
 from bot.sources.kubernetes.owners import owner_called
@@ -59,7 +60,7 @@ class Workload(Named):
     status: objects.Status = field(default_factory=objects.Status)
 
 
-class ControllerSpec(Object):
+class ControllerSpec(Retries):
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
@@ -72,6 +73,7 @@ class ControllerStatus(objects.Status):
     replicas: int = 0
     active: int = 0
     succeeded: int = 0
+    failed: int = 0
     start_time: str | None = None
 
 
@@ -111,6 +113,7 @@ class Controlled(NamedTuple):
 
     missing: Job | None
     ends: float | None = None  # by its deadline
+    evictions_left: int | None = None
 
 
 class Claims(NamedTuple):
@@ -237,7 +240,9 @@ def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
     started = epoch(status.start_time)
     ends = started + spec.active_deadline_seconds if started and spec.active_deadline_seconds else None
     pods = _missing_pods(batch, "Job", missing, settings)
-    return Controlled(pods, ends) if pods or ends else None
+    left = spec.evictions_left(status.failed)
+    could_run_out = left is not None and left < spec.parallelism
+    return Controlled(pods, ends, left if could_run_out else None) if pods or ends or could_run_out else None
 
 
 def read_replicas(controller: Controller, settings: Kubernetes) -> Controlled | None:

@@ -93,9 +93,13 @@ def licences_in(text: str | None) -> tuple[tuple[str, int], ...]:
     return tuple((name, int(number or 1)) for name, number in found)
 
 
+def end_by_limit(job: JobRecord) -> float | None:
+    is_limited = number(job.time_limit) is not None and state_of(job) != "SUSPENDED"
+    return moment(job.end_time) if is_limited else None
+
+
 def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
     job, state = share.job, state_of(share.job)
-    limited = number(job.time_limit) is not None and state != "SUSPENDED"
     amounts = parse_tres(job.tres_alloc_str or "")
     nodes = amounts.get("nodes") or 1
     return Holder(
@@ -112,7 +116,7 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         gpus=share.gres.count,
         submitted=moment(job.submit_time),
         since=moment(job.start_time),
-        ends=moment(job.end_time) if limited else None,
+        ends=end_by_limit(job),
         status=HOLDING[state],
         owner=owner_of(job, settings),
         cpu_milli=amounts.get("cpu", 0) // nodes,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from bot.model import Gap, Node, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.jobs import Share, shares_of, state_of
+from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, shares_of, state_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
 from bot.sources.slurm.partitions import partition_quotas, preemptors, read_partition
@@ -69,6 +69,8 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     places = topology.places(replies.topology)
     plans = _plans(each("job", _plan, jobs))
     nodes = [_with_place_and_plan(node, places.get(node.name), plans.get(node.name)) for node in nodes]
+    other_work = _ends_of_other_work(jobs, {share.job.job_id for share in shares})
+    nodes = [replace(it, other_work_ends=other_work[it.name]) if it.name in other_work else it for it in nodes]
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
@@ -108,6 +110,20 @@ def _plans(plans: Sequence[tuple[float, str]]) -> dict[str, float]:
         with suppress(ValueError):
             starts |= dict.fromkeys(expand_hosts(hosts), start)
     return starts
+
+
+def _ends_of_other_work(jobs: Sequence[JobRecord], with_gpus: Set[object]) -> dict[str, float]:
+    """The last on each node."""
+    ends = set()
+    for job in jobs:
+        if job.nodes and job.job_id not in with_gpus and state_of(job) in HOLDING:
+            ends.add((end_by_limit(job) or math.inf, job.nodes))
+    last_by_hosts = {hosts: end for end, hosts in sorted(ends)}
+    last: dict[str, float] = {}
+    for hosts, end in sorted(last_by_hosts.items(), key=lambda pair: pair[1]):
+        with suppress(ValueError):
+            last |= dict.fromkeys(expand_hosts(hosts), end)
+    return last
 
 
 def _with_place_and_plan(node: Node, place: Mapping[str, str] | None, planned_for: float | None) -> Node:

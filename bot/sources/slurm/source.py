@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 import msgspec
@@ -15,7 +16,8 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, NodeEvent
+from bot.model.records import RETENTION
 from bot.model.units import DAY
 from bot.sources import http, process
 from bot.sources.base import Source
@@ -180,6 +182,14 @@ class Commands(SlurmSource):
             "sacct", "-aXP", f"--starttime={start}", "--endtime=now", *which, f"--format={accounting.FIELDS}"
         )
         return await asyncio.to_thread(lambda: [run for run, _ in accounting.from_text(output) if run.gpus])
+
+    async def node_events(self) -> list[NodeEvent]:
+        since = datetime.fromtimestamp(clock.now() - RETENTION).isoformat(timespec="seconds")
+        show = ("sacctmgr", "-nP", "show", "event", "event=node", f"start={since}", f"format={text.EVENT_FIELDS}")
+        try:
+            return await asyncio.to_thread(text.node_events, await _text(*show))
+        except ValueError as error:
+            raise UpstreamError(f"can't read Slurm's node events: {error}") from None
 
     async def _read_limits(self, replies: Replies) -> None:
         config = replies.config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))

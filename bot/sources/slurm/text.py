@@ -5,6 +5,8 @@ import re
 from datetime import datetime
 
 from bot.languages import tr
+from bot.model.job_runs import NodeEvent
+from bot.model.text import clip
 from bot.sources.slurm.gres import parse_gres, parse_tres
 from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 
@@ -16,6 +18,7 @@ ASSOCIATION_FIELDS = (
     "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall,"
     "grptresmins,grptresrunmins,maxtresmins"
 )
+EVENT_FIELDS = "nodename,timestart,timeend,state,reason"
 _FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
 _REASON = re.compile(r"\sReason=(.*?)(?: \[([^\s@\]]+)@([^\s\]]+)\])?(?:[\r\n]|$| (?:Comment|Extra|InstanceId)=)")
 _STATE_MARKS = {
@@ -49,6 +52,20 @@ def minutes(text: str) -> int | None:
     """From [days-]hours:minutes:seconds; None for UNLIMITED."""
     found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", text)
     return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) if found else None
+
+
+def node_events(text: str) -> list[NodeEvent]:
+    """Power saving and reservations make events too, and are no outages."""
+    events = []
+    for line in text.splitlines():
+        if line.count("|") < 4:
+            continue  # the rest of a reason of several lines
+        node, start, end, state, reason = line.split("|", 4)
+        is_down = state.startswith(("DOWN", "FAIL")) or state.endswith("*")
+        if node and (is_down or state.startswith(("DRAIN", "DRNG"))):
+            ended = _time(end) if end[:1].isdecimal() else None
+            events.append(NodeEvent(node, _time(start), ended, is_down, clip(reason, 200)))
+    return events
 
 
 def _time(text: str) -> int:

@@ -2,12 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from bot.model import Device
+from bot.model.statuses import GpuFault
+from bot.model.units import HOUR, MINUTE
 
 Labels = Mapping[str, str]
 DeviceKey = str
@@ -20,7 +22,25 @@ class Metric(NamedTuple):
     valid_on_slices: bool = True
 
 
+class Alarm(NamedTuple):
+    fault: GpuFault
+    is_raised: Callable[[int], object]
+
+
 _MOST_MIB = 2**24
+_LARGEST_COUNT = 2**46  # the sentinels are larger
+_THERMAL_SLOWDOWN = 0x20 | 0x40  # by software and by hardware
+ALARMS = {
+    # Since the driver was loaded. The count over a card's whole life is history.
+    "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL": Alarm("double_bit_errors", lambda errors: errors > 0),
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE": Alarm("row_remap_failed", lambda flag: flag == 1),
+    "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS": Alarm("too_hot", lambda reasons: reasons & _THERMAL_SLOWDOWN),
+    "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": Alarm("too_hot", lambda reasons: reasons & _THERMAL_SLOWDOWN),
+    "gpu_health": Alarm("gpu_unhealthy", lambda health: health == 0),
+    "amd_gpu_health": Alarm("gpu_unhealthy", lambda health: health == 0),
+}
+XID, TIME_TOO_HOT = "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_THERMAL_VIOLATION"
+XID_IS_NEW_FOR, HEAT_COUNTS_FOR = HOUR, 5 * MINUTE
 _AMD = {
     "gpu_gfx_activity": Metric("activity", 100),
     "gpu_gfx_busy_instantaneous": Metric("activity", 100),
@@ -39,7 +59,9 @@ METRICS = {
     "DCGM_FI_DEV_FB_RESERVED": Metric("reserved", _MOST_MIB),
     "DCGM_FI_DEV_GPU_TEMP": Metric("celsius", 200),
     "DCGM_FI_DEV_POWER_USAGE": Metric("watts", 10_000),
-    "DCGM_FI_DEV_XID_ERRORS": Metric("xid", 1000),
+    XID: Metric("xid", 1000),
+    TIME_TOO_HOT: Metric("too_hot", _LARGEST_COUNT),
+    **dict.fromkeys(ALARMS, Metric("alarm", _LARGEST_COUNT)),
     **_AMD,
     **{f"amd_{name}": metric for name, metric in _AMD.items()},
 }
@@ -81,6 +103,9 @@ class _Seen(Struct, gc=False):
     celsius: float | None = None
     watts: float | None = None
     xid: float | None = None
+    too_hot: float | None = None
+    faults: tuple[GpuFault, ...] = ()
+    driver: str = ""
 
 
 class Gatherer:
@@ -99,10 +124,16 @@ class Gatherer:
         seen = self._seen.get(key)
         if seen is None:
             seen = self._seen[key] = _Seen(labels.get("UUID", ""), _index(labels), _instance(labels))
+            seen.driver = sys.intern(labels.get("DCGM_FI_DRIVER_VERSION") or labels.get("driver_version") or "")
         naming = tuple(map(labels.get, _NAMING_LABELS))
         if naming not in seen.namings:
             seen.namings += (tuple([text and sys.intern(text) for text in naming]),)
-        if 0 <= value <= metric.ceiling and (metric.valid_on_slices or not labels.get("GPU_I_ID")):
+        if not 0 <= value <= metric.ceiling:
+            return
+        if alarm := ALARMS.get(name):
+            if alarm.is_raised(int(value)) and alarm.fault not in seen.faults:
+                seen.faults += (alarm.fault,)
+        elif metric.valid_on_slices or not labels.get("GPU_I_ID"):
             setattr(seen, metric.field, max(value * metric.scale, getattr(seen, metric.field) or 0))
 
     def devices(self) -> Iterator[tuple[DeviceKey, Device]]:
@@ -132,6 +163,9 @@ def _device(seen: _Seen) -> Device:
         celsius=seen.celsius,
         watts=seen.watts,
         last_xid=int(seen.xid or 0) or None,
+        faults=tuple(sorted(seen.faults)),
+        microseconds_too_hot=seen.too_hot,
+        driver=seen.driver,
     )
 
 

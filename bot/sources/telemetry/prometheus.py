@@ -1,8 +1,8 @@
-"""Prometheus, or anything with its query API: three queries a refresh, whatever the cluster's size."""
+"""Prometheus, or anything with its query API: a few queries a refresh, whatever the cluster's size."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 
 import msgspec
@@ -16,10 +16,22 @@ from bot.model.units import DAY, MINUTE
 from bot.sources import http
 from bot.sources.base import Telemetry
 from bot.sources.streams import LongList
-from bot.sources.telemetry.metrics import IDENTITY_LABELS, METRICS, DeviceKey, Gatherer, Metric, identity
+from bot.sources.telemetry.metrics import (
+    HEAT_COUNTS_FOR,
+    IDENTITY_LABELS,
+    METRICS,
+    TIME_TOO_HOT,
+    XID,
+    XID_IS_NEW_FOR,
+    DeviceKey,
+    Gatherer,
+    Metric,
+    identity,
+)
 from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
+_XID_STEP = 5 * MINUTE
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
@@ -61,6 +73,8 @@ class Prometheus(Telemetry):
             await self._query(" or ".join(filter(None, unions)), statistics.add)
             with suppress(UpstreamError):  # the costliest query only refines how long; a server may refuse it
                 await self._query(self._union(self._history_statistics, activity), statistics.add)
+        if changes := list(self._recent_changes(present.names)):
+            await self._query(" or ".join(changes), statistics.add)
         now = clock.now()
         return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 
@@ -80,6 +94,21 @@ class Prometheus(Telemetry):
             for statistic, query in statistics(series, metric):
                 parts.append(f'label_replace({query}, "statistic", "{statistic} {name}", "", "")')
         return " or ".join(parts)
+
+    def _recent_changes(self, names: Set[str]) -> Iterator[str]:
+        if XID in names:
+            series, span = self._selector(XID), _span(XID_IS_NEW_FOR)
+            now = f"(max {_BY_DEVICE} ({series}) > 0)"
+            # Some exporters have no series until the first XID, and begin another with each new code.
+            others = [self._selector(name) for name in sorted(names) if METRICS[name].field == "activity"]
+            was_there = [f"max {_BY_DEVICE} ({other}) * 0" for other in others[:1]]
+            past = f"({' or '.join([f'max {_BY_DEVICE} ({series})', *was_there])})[{span}:{_span(_XID_STEP)}]"
+            flipped = f"max {_BY_DEVICE} (changes({series}[{span}])) > 0"
+            is_new = f"{flipped} or {now} != min_over_time({past}) or {now} != max_over_time({past})"
+            yield f'label_replace({is_new}, "statistic", "new_xid", "", "")'
+        if TIME_TOO_HOT in names:
+            growth = f"max {_BY_DEVICE} (increase({self._selector(TIME_TOO_HOT)}[{_span(HEAT_COUNTS_FOR)}])) > 0"
+            yield f'label_replace({growth}, "statistic", "too_hot", "", "")'
 
     def _window_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
         window, bucket = self.idle.window, bucket_seconds(self.idle.window)
@@ -155,7 +184,8 @@ class _Statistics:
     def added_to(self, key: DeviceKey, device: Device, now: float) -> Device:
         known = self._by_name
         return structs.replace(
-            device,
+            device.with_fault("too_hot") if key in known["too_hot"] and device.microseconds_too_hot else device,
+            xid_is_new=key in known["new_xid"],
             peak=known["peak"].get(key),
             mean=known["mean"].get(key),
             coverage=min(1, known["coverage"].get(key, 0)),

@@ -1,6 +1,7 @@
 """For sources that know only the present: keep the idle window ourselves."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from bot.errors import UpstreamError
 from bot.model import Device, clock
 from bot.model.units import MINUTE
 from bot.sources.base import Telemetry
+from bot.sources.telemetry.metrics import HEAT_COUNTS_FOR, XID_IS_NEW_FOR
 
 T = TypeVar("T")
 _AT_ONCE = 32
@@ -66,10 +68,25 @@ class _Sample(NamedTuple):
     watts: float | None
 
 
+@dataclass(slots=True)
+class _Errors:
+    """What is there at the first sight of a GPU is of unknown age."""
+
+    xid: int | None
+    microseconds_too_hot: float | None
+    xid_at: float = -math.inf
+    too_hot_at: float = -math.inf
+
+
+def _key_of(device: Device) -> tuple[str, ...]:
+    return (device.uuid, device.instance) if device.uuid else (*device.hosts[:1], device.index, device.instance)
+
+
 class Window:
     def __init__(self, idle: Idle) -> None:
         self._idle = idle
         self._histories: dict[tuple[str, ...], _History] = {}
+        self._errors: dict[tuple[str, ...], _Errors] = {}
 
     def record(self, devices: Sequence[Device], now: float) -> list[Device]:
         width = bucket_seconds(self._idle.window)
@@ -78,13 +95,23 @@ class Window:
             history.buckets = {n: bucket for n, bucket in history.buckets.items() if n >= current - per_window}
             if not history.buckets:
                 del self._histories[key]
-        return [self._remember(device, now, current, per_window) for device in devices]
+        return [self._remember(self._with_new_errors(device, now), now, current, per_window) for device in devices]
+
+    def _with_new_errors(self, device: Device, now: float) -> Device:
+        known = self._errors.setdefault(_key_of(device), _Errors(device.last_xid, device.microseconds_too_hot))
+        if device.last_xid != known.xid:
+            known.xid, known.xid_at = device.last_xid, now
+        before, known.microseconds_too_hot = known.microseconds_too_hot, device.microseconds_too_hot
+        if before is not None and (device.microseconds_too_hot or 0) > before:
+            known.too_hot_at = now
+        if now - known.too_hot_at < HEAT_COUNTS_FOR:
+            device = device.with_fault("too_hot")
+        return structs.replace(device, xid_is_new=True) if now - known.xid_at < XID_IS_NEW_FOR else device
 
     def _remember(self, device: Device, now: float, current: int, per_window: int) -> Device:
         if device.utilization is None:
             return device
-        key = (device.uuid, device.instance) if device.uuid else (*device.hosts[:1], device.index, device.instance)
-        history = self._histories.setdefault(key, _History(now))
+        history = self._histories.setdefault(_key_of(device), _History(now))
         bucket = history.buckets.setdefault(current, _Bucket())
         bucket.peak = max(bucket.peak, device.utilization)
         bucket.total += device.utilization

@@ -110,8 +110,8 @@ async function refresh() {
   const known = new Set(state.messages.map((message) => message.ts));
   state = latest;
   // Notices have metadata. Anything else that the bot says is an answer, which must not stay hidden in a thread.
-  const answer = state.messages.findLast((it) => !known.has(it.ts) && it.user === "UGPUS" && !it.metadata);
-  const follows = page.awaitsAnswer && answer?.thread_ts && answer.channel === CHANNELS[page.tab];
+  const answer = state.messages.findLast((it) => !known.has(it.ts) && it.user === "UGPUS" && !it.metadata && it.thread_ts);
+  const follows = page.awaitsAnswer && answer?.channel === CHANNELS[page.tab];
   show(follows ? { thread: answer.thread_ts, awaitsAnswer: false } : {});
 }
 
@@ -137,6 +137,7 @@ for (const button of tabs) button.onclick = () => open(button.dataset.tab);
 for (const text of SUGGESTIONS) {
   $("suggestions").append(Object.assign(element("button", "", text), { type: "button", onclick: () => say(text) }));
 }
+document.addEventListener("open-thread", ({ detail }) => show({ tab: "channel", thread: detail }));
 $("close").onclick = () => show({ thread: null, awaitsAnswer: false });
 $("shortcut").onclick = () => send("/shortcut");
 $("modal").oncancel = () => void send("/cancel");

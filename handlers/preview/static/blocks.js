@@ -8,7 +8,7 @@ export function element(tag, className, ...children) {
 }
 
 const NAMES = { UYOU: "otter", UGPUS: "gpus" };
-const MARKUP = /\n?```\n?([^]*?)\n?```\n?|`([^`\n]+)`|\*([^*\n]+)\*|<!date\^(\d+)\^[^>]*>|<@(\w+)>/g;
+const MARKUP = /\n?```\n?([^]*?)\n?```\n?|`([^`\n]+)`|\*([^*\n]+)\*|<!date\^(\d+)\^[^>]*>|<@(\w+)>|<https:\/\/slack\.com\/archives\/\w+\/p(\d+)\|([^>]*)>/g;
 
 const unescaped = (text) => text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
 
@@ -27,17 +27,23 @@ function prettyDate(seconds) {
   return `${day} ${clock(date)}`;
 }
 
+function threadLink(ts, label) {
+  const onclick = () => document.dispatchEvent(new CustomEvent("open-thread", { detail: ts }));
+  return Object.assign(element("button", "replies", unescaped(label)), { onclick });
+}
+
 export function mrkdwn(text) {
   const nodes = [];
   let end = 0;
   for (const match of text.matchAll(MARKUP)) {
-    const [whole, block, code, bold, date, member] = match;
+    const [whole, block, code, bold, date, member, thread, label] = match;
     nodes.push(unescaped(text.slice(end, match.index)));
     if (block !== undefined) nodes.push(element("pre", "", unescaped(block)));
     if (code) nodes.push(element("code", "", unescaped(code)));
     if (bold) nodes.push(element("b", "", ...mrkdwn(bold)));
     if (date) nodes.push(prettyDate(date));
     if (member) nodes.push(element("span", "mention", `@${NAMES[member] ?? member}`));
+    if (thread) nodes.push(threadLink(`${thread.slice(0, -6)}.${thread.slice(-6)}`, label));
     end = match.index + whole.length;
   }
   return [...nodes, unescaped(text.slice(end))];

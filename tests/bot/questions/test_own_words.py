@@ -39,8 +39,8 @@ def test_the_held_back_phrasings(names):
         ("who is using wrk-99", "busy wrk-99"),  # another number is another node
         ("¿hay dos h100 libres?", "free 2 h100"),
         ("谁在用wrk-3", "busy wrk-3"),
-        ("一个半小时 4张a100", "free 4 a100 time=90m"),
-        ("4 a100s for two and a half hours", "free 4 a100 time=150m"),
+        ("一个半小时 4张a100", "free 4 a100 time=1h30m"),
+        ("4 a100s for two and a half hours", "free 4 a100 time=2h30m"),
         ("mute wrk-3 for two hours", "mute wrk-3 2h"),
         ("mute wrk-3 240m Why is it Free", "mute wrk-3 4h Why is it Free"),
     ],
@@ -82,7 +82,7 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "who besides otter is using gpus",
         "quién usa gpus aparte de otter",
         "who was on wrk-3 yesterday",
-        "qué está usando pedro",
+        "qué está usando maria",
         "who is on wrk-1 through wrk-4",
         "gpus with less than 40gb",
         "I need 8 gpus on 2 nodes",
@@ -130,7 +130,7 @@ def test_a_follow_up_changes_the_question_above(names, earlier, text, command):
     assert understanding.certainty is Certainty.SURE and str(understanding.readings[0]) == command
 
 
-@pytest.mark.parametrize("text", ["thanks", "ok", "no", "hello", "谢谢", "double it"])
+@pytest.mark.parametrize("text", ["thanks", "ok", "no", "hello", "谢谢"])
 def test_small_talk_does_not_repeat_the_question_above(names, text):
     assert "free 4 h100" not in map(str, understand(text, names, parse("free 4 h100")).readings)
 

@@ -1,0 +1,270 @@
+"""What draining some nodes would do, and to whom. It changes nothing."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from bot.errors import InputError
+from bot.languages import mark, tr, tr_n
+from bot.model import Node
+from bot.model.text import natural
+from bot.questions.canonical import with_nodes_in_order
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.find_nodes import nodes_meant, plain_nodes_meant
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import iso, job_row
+from bot.scheduling.draining import Drain, Fate, Outcome, drain, left_without_hardware
+from bot.scheduling.whole_jobs import WholeJob
+from bot.wording.amounts import gpus, job_count, listing, node_count
+from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
+from bot.wording.statuses import unjudged_text
+
+
+class FateIn(NamedTuple):
+    cluster: ClusterView
+    fate: Fate
+
+
+class Emptying(NamedTuple):
+    """When the last job ends on Slurm's nodes. Each is None if we can't tell."""
+
+    likely: float | None
+    at_the_latest: float | None
+
+
+class ClusterDrain(NamedTuple):
+    cluster: ClusterView
+    nodes: list[Node]
+    drain: Drain
+    never_start: list[WholeJob]
+    emptying: Emptying | None
+
+
+@dataclass(frozen=True)
+class Impact(Result):
+    drains: list[ClusterDrain]
+
+    @property
+    def fates(self) -> list[FateIn]:
+        fates = [FateIn(it.cluster, fate) for it in self.drains for fate in it.drain.fates]
+        return sorted(fates, key=lambda row: (get_args(Outcome).index(row.fate.outcome), -row.fate.gpus))
+
+    @property
+    def emptying(self) -> Emptying | None:
+        known = [it.emptying for it in self.drains if it.emptying]
+        if not known:
+            return None
+        return Emptying(_last([it.likely for it in known]), _last([it.at_the_latest for it in known]))
+
+    @property
+    def is_a_race(self) -> bool:
+        return any(it.drain.is_a_race for it in self.drains)
+
+    @property
+    def sees_every_job(self) -> bool:
+        return all(it.cluster.snapshot.shows_jobs for it in self.drains)
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return [it.cluster for it in self.drains if it.emptying and it.drain.fates]
+
+    def json(self) -> Json:
+        emptying = self.emptying or Emptying(None, None)
+        return {
+            "nodes": [{"cluster": it.cluster.name, "node": node.name} for it in self.drains for node in it.nodes],
+            "jobs": [_fate_row(*row) for row in self.fates],
+            "race": self.is_a_race,
+            "other_blockers": [
+                {"cluster": it.cluster.name, "team": pod.team, "name": pod.name}
+                for it in self.drains
+                for pod in it.drain.other_blockers
+            ],
+            "never_start": [job_row(it.cluster, job) for it in self.drains for job in it.never_start],
+            "empty_at": iso(emptying.at_the_latest),
+            "likely_empty_at": iso(emptying.likely),
+        }
+
+    def document(self, context: Context) -> Document:
+        def cells(row: FateIn) -> list[str]:
+            return [_with_owner(row.fate.job), _gpus_text(row.fate), _fate_text(row.fate)]
+
+        def details(row: FateIn) -> Action:
+            job = row.fate.job
+            return context.button(tr("Details"), f"job {job.id or job.label}", row.cluster, job.id or job.label)
+
+        parts: list[Part] = [*self._warnings(), Table(self.fates, cells, action=details, button_per_row=True)]
+        parts.append(Note(tr("This is a forecast: nothing was drained.")))
+        return Document(self._headline(), parts, tone=self._tone())
+
+    def _tone(self) -> Tone:
+        outcomes = {row.fate.outcome for row in self.fates}
+        if outcomes & {"blocks", "lost"} or any(it.drain.other_blockers for it in self.drains):
+            return "no"
+        is_in_doubt = self.is_a_race or any(row.fate.unjudged or row.fate.preempts for row in self.fates)
+        if "waits" in outcomes or is_in_doubt or not self.sees_every_job or any(it.never_start for it in self.drains):
+            return "warning"
+        return "waiting" if "finishes" in outcomes else "yes"
+
+    def _headline(self) -> str:
+        names = sorted((node.name for it in self.drains for node in it.nodes), key=natural)
+        nodes = listing(names) if len(names) <= 3 else node_count(len(names))
+        if not self.sees_every_job:
+            return tr("I can't see the jobs on {nodes}, so I can't tell what a drain would do.", nodes=nodes)
+        fates = [row.fate for row in self.fates]
+        if not fates:
+            return tr("Draining {nodes} would disturb no GPU job.", nodes=nodes)
+        counts = Counter(fate.outcome for fate in fates)
+        return tr(
+            "Draining {nodes} would touch {jobs} with {gpus}: {outcomes}.",
+            nodes=nodes,
+            jobs=job_count(len(fates)),
+            gpus=gpus(sum(fate.gpus for fate in fates)),
+            outcomes=listing([_outcomes_text(outcome, number) for outcome, number in counts.items()], 5),
+        )
+
+    def _warnings(self) -> Iterator[Line]:
+        if emptying := self.emptying:
+            yield Line(_emptying_text(emptying, self.drains[0].cluster.snapshot.observed_at))
+        if self.is_a_race:
+            yield Line(tr("These jobs race for the same room or budget, so this is one possible outcome."))
+        if pods := [pod.label for it in self.drains for pod in it.drain.other_blockers]:
+            yield Line(tr("Disruption budgets also hold pods without GPUs there: {pods}.", pods=listing(pods)))
+        if jobs := [_with_owner(job) for it in self.drains for job in it.never_start]:
+            yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
+
+
+def answer(query: Query, context: Context) -> Impact:
+    if not query.words:
+        # Translators: impact is a command.
+        raise InputError(tr("Which nodes? Try: impact NODE, or a pattern or a host list."))
+    found = [*nodes_meant(context, *query.words), *plain_nodes_meant(context, *query.words)]
+    if not found:
+        raise InputError(tr("{node} has no GPUs.", node=listing(query.words)))
+    drains = []
+    for cluster in context.clusters:
+        if nodes := [it.node for it in found if it.cluster is cluster]:
+            names = {node.name for node in nodes}
+            never_start = left_without_hardware(cluster.snapshot, names, cluster.waiting_jobs.values())
+            emptying = _emptying(context, cluster, nodes) if nodes[0].partitions is not None else None
+            drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
+    return Impact(drains)
+
+
+def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> Emptying:
+    snapshot, outlook = cluster.snapshot, context.outlooks.get(cluster.name)
+    holders = [holder for node in nodes for holder in node.holders]
+    seen = sum(holder.gpus for holder in holders)
+    if not snapshot.shows_jobs or seen < sum(
+        pool.held for node in nodes for pool in node.pools if pool.kind == "whole"
+    ):
+        return Emptying(None, None)
+    others = [snapshot.observed_at, *(node.other_work_ends for node in nodes if node.other_work_ends)]
+    likely = [outlook.likely_end(holder) if outlook else None for holder in holders]
+    return Emptying(_last([*others, *likely]), _last([*others, *(holder.ends for holder in holders)]))
+
+
+def _last(moments: Sequence[float | None]) -> float | None:
+    last = max(math.inf if moment is None else moment for moment in moments)
+    return None if last == math.inf else last
+
+
+def _emptying_text(emptying: Emptying, now: float) -> Text:
+    likely, latest = emptying
+    if latest is not None and latest <= now:
+        return tr("Nothing runs there now.")
+    if likely is not None and latest is not None and likely < latest:
+        return tr_spans(
+            "Likely empty at {time}, and by {latest} at the latest.", time=Moment(likely), latest=Moment(latest)
+        )
+    if latest is not None:
+        return tr_spans("Empty by {latest} at the latest.", latest=Moment(latest))
+    if likely is not None:
+        return tr_spans("Likely empty at {time}, but not every job there has a time limit.", time=Moment(likely))
+    return tr("I can't tell when it would be empty: I see no time limit for some of the work there.")
+
+
+def _outcomes_text(outcome: Outcome, jobs: int) -> str:
+    match outcome:
+        case "blocks":
+            return tr_n("{n} blocks the drain", "{n} block the drain", jobs)
+        case "lost":
+            return tr_n("{n} is lost", "{n} are lost", jobs)
+        case "waits":
+            return tr_n("{n} waits for room", "{n} wait for room", jobs)
+        case "moves":
+            return tr_n("{n} moves", "{n} move", jobs)
+        case "finishes":
+            return tr_n("{n} runs to its end", "{n} run to their end", jobs)
+
+
+def _with_owner(job: WholeJob) -> str:
+    return f"{job.label} ({job.user})" if job.user else job.label
+
+
+def _gpus_text(fate: Fate) -> str:
+    if elsewhere := fate.gpus - fate.gpus_here:
+        return tr("{gpus}, {number} of them on other nodes", gpus=gpus(fate.gpus), number=elsewhere)
+    return gpus(fate.gpus)
+
+
+def _fate_text(fate: Fate) -> str:
+    clauses = [_outcome_text(fate)]
+    if fate.preempts:
+        clauses.append(tr("it preempts {jobs}", jobs=listing([victim.label for victim in fate.preempts])))
+    return "; ".join([*clauses, *unjudged_text(fate.unjudged)])
+
+
+def _outcome_text(fate: Fate) -> str:
+    nodes = listing(list(dict.fromkeys(fate.moves_to.values())))
+    match fate.outcome:
+        case "blocks":
+            return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
+        case "lost" if fate.has_no_retries:
+            return tr("lost: its Job has too few retries left")
+        case "lost":
+            return tr("lost: nothing recreates it")
+        case "waits" if fate.never_fits:
+            return tr("waits until the drain is over: no other node could take it")
+        case "waits":
+            return tr("waits for room")
+        case "moves" if fate.unjudged:
+            return tr("may restart on {nodes}", nodes=nodes)
+        case "moves":
+            return tr("restarts, with room on {nodes}", nodes=nodes)
+        case "finishes":
+            return tr("runs to its end")
+
+
+def _fate_row(cluster: ClusterView, fate: Fate) -> Json:
+    job = fate.job
+    return {
+        "cluster": cluster.name,
+        "team": job.key.team,
+        "name": job.name,
+        "id": job.id,
+        "user": job.user,
+        "gpus": fate.gpus,
+        "gpus_elsewhere": fate.gpus - fate.gpus_here,
+        "outcome": fate.outcome,
+        "moves_to": fate.moves_to,
+        "preempts": [victim.label for victim in fate.preempts],
+        "budgets": fate.budgets,
+        "unchecked": unjudged_text(fate.unjudged),
+    }
+
+
+QUESTION = Question(
+    verb="impact",
+    answer=answer,
+    most_words=None,
+    takes_patterns=True,
+    canonical=with_nodes_in_order,
+    lists_its_names="nodes",
+    section="admins",
+    examples={"impact wrk-3": mark("what a drain would do; it takes patterns and host lists")},
+    topics=("counts", "queue", "quota"),
+    forecasts="optional",
+)

@@ -1,0 +1,184 @@
+"""What broke, for how long, and at what cost."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bot.languages import mark, tr, tr_n
+from bot.model.units import typed_duration, words_in_duration
+from bot.questions.canonical import with_nodes_in_order
+from bot.questions.context import Context
+from bot.questions.find_nodes import nodes_meant, typed_name_test
+from bot.questions.periods import period_in
+from bot.questions.query import Query
+from bot.questions.question import Json, Question, Result
+from bot.questions.rows import iso
+from bot.questions.verbs.health import failures_text
+from bot.usage.failures import Failures
+from bot.usage.outages import Outage, accounted, recorded
+from bot.wording.amounts import duration, listing
+from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
+from bot.wording.incidents import KINDS_OF_INCIDENT, workload_name
+from bot.wording.statuses import troubles_text
+
+_USUAL_PERIOD = "3d"
+
+
+@dataclass(frozen=True)
+class Incidents(Result):
+    start: float
+    end: float
+    outages: list[Outage]  # the open ones first, and then the latest
+    threads: Mapping[str, Thread]  # by post
+    unseen_clusters: list[str]  # of which neither we nor their accounting know the whole period
+
+    @property
+    def repeat_offenders(self) -> list[Failures]:
+        times: Counter[str] = Counter()
+        for outage in self.outages:
+            times[outage.node] += outage.times
+        return [Failures(node, number) for node, number in times.most_common() if number > 1]
+
+    def json(self) -> Json:
+        return {
+            "start": iso(self.start),
+            "end": iso(self.end),
+            "incidents": [self._row(outage) for outage in self.outages],
+            "repeat_offenders": [failures._asdict() for failures in self.repeat_offenders],
+            "incomplete": self.unseen_clusters,
+        }
+
+    def document(self, context: Context) -> Document:
+        def details(outage: Outage) -> Action:
+            return Action(tr("Details"), f"node {outage.node} cluster={outage.cluster}", outage.node)
+
+        parts: list[Part] = []
+        if offenders := self.repeat_offenders:
+            parts.append(Line(tr("Repeat offenders: {nodes}.", nodes=failures_text(offenders))))
+        parts.append(Table(self.outages, self._cells, action=details, button_per_row=True, thread=self._thread))
+        if self.unseen_clusters:
+            clusters = listing(self.unseen_clusters)
+            parts.append(Note(tr("I have no record of some of this time on {clusters}.", clusters=clusters)))
+        return Document(self._headline(), parts, tone="plain" if self.outages or self.unseen_clusters else "yes")
+
+    def _headline(self) -> str:
+        period = duration(self.end - self.start)
+        if not self.outages:
+            return tr("I know of no incident in the last {period}.", period=period)
+        costs = [_hours_lost(sum(outage.gpu_hours(self.start, self.end) for outage in self.outages))]
+        if jobs := len({(it.cluster, job, round(it.began, -3)) for it in self.outages for job in it.jobs_lost}):
+            costs.append(tr_n("{n} job lost", "{n} jobs lost", jobs))
+        if still_open := sum(outage.ended is None for outage in self.outages):
+            costs.append(tr_n("{n} is still open", "{n} are still open", still_open))
+        return tr_n(
+            "{n} incident in the last {period}: {costs}.",
+            "{n} incidents in the last {period}: {costs}.",
+            len(self.outages),
+            period=period,
+            costs=listing(costs),
+        )
+
+    def _cells(self, outage: Outage) -> list[str]:
+        state, ago = tr(KINDS_OF_INCIDENT[outage.kind]), duration(self.end - outage.began)
+        if outage.ended is None:
+            when = tr("{state} for {duration} so far", state=state, duration=ago)
+        else:
+            when = tr(
+                "{state} for {duration}, {ago} ago",
+                state=state,
+                duration=duration(outage.ended - outage.began),
+                ago=ago,
+            )
+        facts = [troubles_text(outage.troubles)]
+        if hours := outage.gpu_hours(self.start, self.end):
+            facts.append(_hours_lost(hours))
+        if outage.jobs_lost:
+            facts.append(tr("it ended {jobs}", jobs=listing([workload_name(job) for job in outage.jobs_lost], 2)))
+        return [outage.node, when, "; ".join(facts)]
+
+    def _thread(self, outage: Outage) -> Thread | None:
+        return self.threads.get(outage.post or "")
+
+    def _row(self, outage: Outage) -> Json:
+        thread = self._thread(outage)
+        return {
+            "cluster": outage.cluster,
+            "node": outage.node,
+            "kind": outage.kind,
+            "reason": troubles_text(outage.troubles),
+            "began": iso(outage.began),
+            "ended": iso(outage.ended),
+            "gpu_hours": round(outage.gpu_hours(self.start, self.end), 1),
+            "jobs_lost": [job.label for job in outage.jobs_lost],
+            "times": outage.times,
+            "thread": thread.url if thread else None,
+            "source": outage.source,
+        }
+
+
+def answer(query: Query, context: Context) -> Incidents:
+    period, names = _period_and_nodes(query)
+    start = context.now - period
+    outages = list(recorded(context.incidents))
+    for cluster in context.clusters:
+        if accounts := context.accounts.get(cluster.name):
+            outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
+    if names:
+        meant = _names_meant(context, names, {outage.node for outage in outages})
+        outages = [outage for outage in outages if outage.node in meant]
+    outages = [outage for outage in outages if outage.overlaps(start, context.now)]
+    outages.sort(key=lambda outage: (outage.ended is not None, -outage.began))
+
+    threads = {}
+    for post in {outage.post for outage in outages if outage.post}:
+        if (delivery := context.records.deliveries.get(post)) and delivery.ts:
+            threads[post] = Thread(delivery.channel, delivery.ts)
+    unseen = [name for name in context.asked_clusters if not _is_known_since(context, name, start)]
+    return Incidents(start, context.now, outages, threads, unseen)
+
+
+def _names_meant(context: Context, texts: tuple[str, ...], with_a_past: set[str]) -> set[str]:
+    """A node that has been removed still has its past."""
+    meant: set[str] = set()
+    for text in texts:
+        meant |= set(filter(typed_name_test(text), with_a_past)) or {it.node.name for it in nodes_meant(context, text)}
+    return meant
+
+
+def _is_known_since(context: Context, cluster: str, start: float) -> bool:
+    accounts = context.accounts.get(cluster)
+    return (accounts is not None and accounts.has_node_events) or context.records.first_read.get(
+        cluster, context.now
+    ) <= start
+
+
+def _period_and_nodes(query: Query) -> tuple[float, tuple[str, ...]]:
+    """In either order."""
+    words = query.words
+    for start in range(len(words)):
+        if length := words_in_duration(words[start:]):
+            return period_in(words[start : start + length], _USUAL_PERIOD), words[:start] + words[start + length :]
+    return period_in((), _USUAL_PERIOD), words
+
+
+def _canonical(query: Query, context: Context) -> Query:
+    period, names = _period_and_nodes(query)
+    query = with_nodes_in_order(query.but(words=names), context)
+    return query.but(words=(typed_duration(period), *query.words))
+
+
+def _hours_lost(hours: float) -> str:
+    return tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", round(hours) if hours >= 10 else round(hours, 1))
+
+
+QUESTION = Question(
+    verb="incidents",
+    answer=answer,
+    most_words=12,
+    takes_patterns=True,
+    canonical=_canonical,
+    section="admins",
+    examples={"incidents 3d": mark("what broke; add a node")},
+    history="optional",
+    reads_accounts=True,
+)

@@ -1,0 +1,78 @@
+"""What an eviction would do to a pod, and how many a Job can bear."""
+
+from functools import lru_cache
+
+from msgspec import field
+from msgspec.structs import replace
+
+from bot.config import Kubernetes
+from bot.model import Job, Unjudged
+from bot.model.nodes import Eviction
+from bot.sources.kubernetes.objects import Object
+from bot.sources.kubernetes.podspec import Template, job_of
+
+_RECREATE_THEIR_PODS = (
+    *("ReplicaSet", "ReplicationController", "StatefulSet", "Job"),
+    *("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "JAXJob", "PaddleJob", "RayCluster"),
+)
+_LEFT_BY_A_DRAIN = ("DaemonSet", "Node")  # the second owns a static pod
+_SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
+
+
+def eviction_of(pod: Template, settings: Kubernetes, is_in_a_job: bool, is_pending: bool, is_ready: bool) -> Eviction:
+    """Only for a pod that `is_in_a_job` with GPUs do we keep what its replacement would ask for."""
+    meta = pod.metadata
+    controllers = [it.kind for it in meta.owner_references if it.controller or it.kind in _RECREATE_THEIR_PODS]
+    stays = "kubernetes.io/config.mirror" in meta.annotations or any(it in _LEFT_BY_A_DRAIN for it in controllers)
+    replacement = _replacement(pod, controllers[0], settings) if is_in_a_job and controllers and not stays else None
+    return _shared(Eviction(replacement, stays, is_pending, is_ready))
+
+
+def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
+    """Without its name and labels, so that pods alike share one."""
+    job = job_of(pod.metadata, replace(pod.spec, node_name=""), settings)
+    unjudged = [doubt for doubt in job.unjudged if doubt.code not in _SETTLED_ONCE_IT_RUNS]
+    if controller not in _RECREATE_THEIR_PODS:
+        unjudged.append(Unjudged("other_controller", controller))
+    return Job(
+        roles=(replace(job.roles[0], labels=()),),
+        priority=job.priority,
+        may_preempt=job.may_preempt,
+        already_admitted=True,  # it takes the old pod's place in every quota
+        unjudged=tuple(unjudged),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared(eviction: Eviction) -> Eviction:
+    return eviction
+
+
+class ConditionPattern(Object):
+    type: str = ""
+
+
+class FailureRule(Object):
+    action: str = ""
+    on_pod_conditions: list[ConditionPattern] = []
+
+
+class FailurePolicy(Object):
+    rules: list[FailureRule] = []
+
+
+class Retries(Object):
+    """The part of a Job's spec that says when it gives up."""
+
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
+
+    def evictions_left(self, failed: int) -> int | None:
+        """None for no limit. An evicted pod counts as a failure, unless the Job's policy says otherwise."""
+        for rule in self.pod_failure_policy.rules:
+            if rule.action != "Count" and any(it.type == "DisruptionTarget" for it in rule.on_pod_conditions):
+                return None if rule.action == "Ignore" else 0
+        if self.backoff_limit_per_index is not None:
+            return None if self.backoff_limit_per_index else 0
+        return max(0, self.backoff_limit - failed)

@@ -1,0 +1,106 @@
+"""What broke, and what that cost."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from bot.model import Node, Trouble
+from bot.model.hostlist import is_listed
+from bot.model.incidents import Condition, Incident, Workload
+from bot.model.job_runs import Accounts, NodeEvent
+from bot.model.units import HOUR, MINUTE
+
+_SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
+_LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
+_GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
+
+
+class Outage(NamedTuple):
+    cluster: str
+    node: str
+    kind: Literal["down", "drain", "lost"]
+    began: float
+    ended: float | None
+    troubles: tuple[Trouble, ...]
+    gpus: int  # that were out
+    gpus_out_from: float  # a draining node's go on working for a while
+    jobs_lost: tuple[Workload, ...] = ()
+    times: int = 1
+    post: str | None = None  # the key of its notice
+    source: Literal["bot", "accounting"] = "bot"
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.began <= end and (self.ended is None or self.ended >= start)
+
+    def gpu_hours(self, start: float, now: float) -> float:
+        return self.gpus * max(0, (self.ended or now) - max(start, self.gpus_out_from)) / HOUR
+
+
+def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
+    for incident in incidents:
+        condition = incident.condition
+        if incident.confirmed and condition.kind in ("down", "drain", "lost"):
+            emptied = next((event.at for event in incident.events if event.what == "drained"), incident.began)
+            yield Outage(
+                cluster=incident.cluster,
+                node=condition.subject,
+                kind=condition.kind,
+                began=incident.began,
+                ended=incident.resolved,
+                troubles=condition.troubles,
+                gpus=_gpus_out(condition),
+                gpus_out_from=emptied,
+                jobs_lost=condition.work if condition.kind == "down" else (),
+                times=1 + incident.relapses,
+                post=f"{incident.message}/{incident.channel}" if incident.message else None,
+            )
+
+
+def _gpus_out(condition: Condition) -> int:
+    all_of_them = sum(gpus.number for gpus in condition.gpus if "shared" not in gpus.model)
+    if condition.phase == "draining":
+        return 0
+    if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
+        return all_of_them
+    return sum(it.count for it in condition.troubles if it.code == "gpus_withdrawn" and it.kind == "whole")
+
+
+def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known: Sequence[Outage]) -> Iterator[Outage]:
+    """On nodes with GPUs, and but for those that the bot saw itself."""
+    known_by_node = defaultdict(list)
+    for outage in known:
+        known_by_node[outage.cluster, outage.node].append(outage)
+    failed = [(run, run.ending) for run in accounts.runs if run.ending and run.ending.how == "NODE_FAIL"]
+    for event in _joined(event for event in accounts.node_events if event.node in nodes):
+        end = float("inf") if event.end is None else event.end
+        if end - event.start < _SHORTEST or any(
+            it.overlaps(event.start, end) for it in known_by_node[cluster, event.node]
+        ):
+            continue
+        lost = tuple(
+            Workload(run.team, run.name, run.user)
+            for run, ending in failed
+            if abs((ending.at or 0) - event.start) <= _LAG and is_listed(event.node, ending.nodes)
+        )
+        troubles = (Trouble("quoted", event.reason) if event.reason else Trouble("no_reason_given"),)
+        kind: Literal["down", "drain"] = "down" if event.is_down else "drain"
+        cards = nodes[event.node].cards
+        yield Outage(
+            cluster, event.node, kind, event.start, event.end, troubles, cards, event.start, lost, source="accounting"
+        )
+
+
+def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:
+    """Accounting begins a new one with each change of state or reason."""
+    joined: list[NodeEvent] = []
+    for event in sorted(events, key=lambda event: (event.node, event.start)):
+        last = joined[-1] if joined else None
+        if (
+            last
+            and (last.node, last.is_down) == (event.node, event.is_down)
+            and event.start <= (last.end or event.start) + 1
+        ):
+            joined[-1] = last._replace(end=event.end)
+        else:
+            joined.append(event)
+    return joined

@@ -1,0 +1,77 @@
+"""The map's words, and the map in characters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from bot.languages import figure, mark, tr
+from bot.usage.fleet_map import CELLS, Cell, Group, NodeCells
+from bot.wording.amounts import listing
+from bot.wording.columns import width_of, wrapped
+
+CELLS_IN_A_ROW = 16  # of one node, after which it goes on in another row
+_CHARACTERS: dict[Cell, str] = {"free": ".", "busy": "#", "idle": "z", "stranded": "~", "out": "x", "unknown": "?"}
+_NAMES: dict[Cell, str] = {
+    "free": mark("free"),
+    "busy": mark("in use"),
+    "idle": mark("held idle"),
+    "stranded": mark("stranded"),
+    "out": mark("out of service"),
+    "unknown": mark("unknown"),
+}
+_GAP = "   "
+_WIDEST = 100
+
+
+def cell_name(cell: Cell) -> str:
+    return tr(_NAMES[cell])
+
+
+def counts_text(counts: Mapping[Cell, int]) -> str:
+    return listing([f"{figure(counts[cell])} {cell_name(cell)}" for cell in CELLS if counts.get(cell)], len(CELLS))
+
+
+def group_title(group: Group, with_cluster: bool) -> str:
+    block = tr("block {name}", name=group.block) if group.block else ""
+    return " · ".join(filter(None, [group.cluster if with_cluster else "", group.model, block]))
+
+
+def what_a_cell_is(in_detail: bool) -> str:
+    if in_detail:
+        return tr("A cell is a GPU.")
+    return tr("A cell is a node: free if any of its GPUs is, or else idle or stranded if any is.")
+
+
+def rows_of(nodes: Sequence[NodeCells]) -> Iterator[tuple[str, list[Cell]]]:
+    for node in nodes:
+        cells = node.cells
+        for start in range(0, len(cells), CELLS_IN_A_ROW):
+            yield "" if start else node.node, cells[start : start + CELLS_IN_A_ROW]
+
+
+def in_characters(groups: Sequence[Group], in_detail: bool, width: int) -> list[str]:
+    width = min(width, _WIDEST)
+    has_several_clusters = len({group.cluster for group in groups}) > 1
+    lines = []
+    for group in groups:
+        lines.append(group_title(group, has_several_clusters))
+        lines += _gpus(group, width) if in_detail else _nodes(group, width)
+    shown = {cell for group in groups for node in group.nodes for cell, number in node.counts.items() if number}
+    legend = ", ".join(f"{_CHARACTERS[cell]}\N{NO-BREAK SPACE}{cell_name(cell)}" for cell in CELLS if cell in shown)
+    return [*lines, "", *wrapped(legend, width), *wrapped(what_a_cell_is(in_detail), width)]
+
+
+def _gpus(group: Group, width: int) -> list[str]:
+    rows = list(rows_of(group.nodes))
+    name_width = max(width_of(name) for name, _ in rows)
+    cells_width = max(len(cells) for _, cells in rows)
+    items = [
+        f"{name:{name_width}} {''.join(map(_CHARACTERS.__getitem__, cells)):{cells_width}}" for name, cells in rows
+    ]
+    has_long_nodes = len(rows) > len(group.nodes)
+    columns = 1 if has_long_nodes else max(1, width // (name_width + 1 + cells_width + len(_GAP)))
+    return [f"  {_GAP.join(items[start : start + columns])}".rstrip() for start in range(0, len(items), columns)]
+
+
+def _nodes(group: Group, width: int) -> list[str]:
+    characters = "".join(_CHARACTERS[node.as_one_cell] for node in group.nodes)
+    length = width - 2
+    return [f"  {characters[start : start + length]}" for start in range(0, len(characters), length)]

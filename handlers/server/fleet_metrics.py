@@ -1,0 +1,59 @@
+"""The clusters' counts as metrics. A cluster that can't be read just now has none, rather than old ones."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from bot.model import Job, Shape
+from bot.model.jobs import Cause
+from bot.questions.cluster import ClusterView
+from bot.scheduling.tally import sizes_by_model
+
+_MOST_MODELS = 50  # of each cluster. A sample bounds the teams.
+_BY_MODEL = {
+    "free": "Whole GPUs that a job could use now.",
+    "stranded": "Whole GPUs that are free, but unusable.",
+    "out": "Whole GPUs that are down, drained, reserved or withdrawn.",
+}
+
+
+def fleet_metrics(clusters: Sequence[ClusterView]) -> Iterator[Metric]:
+    by_model = {name: _gauge(name, meaning, "model") for name, meaning in _BY_MODEL.items()}
+    held = _gauge("held", "Whole GPUs that jobs hold on nodes that are up, the idle ones included.", "model", "team")
+    idle = _gauge("idle", "Held GPUs that telemetry shows idle.", "model", "team")
+    largest = _gauge("largest_job", "The most whole GPUs that surely start now on one node.", "model")
+    waiting = _gauge("waiting_jobs", "GPU jobs that wait.", "cause")
+    for cluster in clusters:
+        sample = cluster.sample()
+        models = [row.label for row in cluster.tally if row.kind == "whole"][:_MOST_MODELS]
+        every_size = range(1, max(cluster.largest_nodes.values(), default=0) + 1)
+        sizes = sizes_by_model(cluster.snapshot, Job.of(Shape()), every_size)
+        for model in models:
+            for category, gauge in by_model.items():
+                gauge.add_metric([cluster.name, model], sample.get((category, model, ""), 0))
+            sure_sizes = [size for size, is_sure in sizes.get(model, {}).items() if is_sure]
+            largest.add_metric([cluster.name, model], max(sure_sizes, default=0))
+        for model, team in sorted({(model, team) for _, model, team in sample if team and model in models}):
+            idle_gpus = sample.get(("idle", model, team), 0)
+            held.add_metric([cluster.name, model, team], sample.get(("used", model, team), 0) + idle_gpus)
+            if cluster.has_telemetry:
+                idle.add_metric([cluster.name, model, team], idle_gpus)
+        for cause, jobs in _waiting_by_cause(cluster).items():
+            waiting.add_metric([cluster.name, cause], jobs)
+    yield from (*by_model.values(), held, idle, largest, waiting)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"gpus_{name}", meaning, labels=["cluster", *labels])
+
+
+def _waiting_by_cause(cluster: ClusterView) -> Counter[str]:
+    if not cluster.snapshot.shows_jobs:
+        return Counter()
+    jobs = Counter(dict.fromkeys(get_args(Cause), 0))
+    for job in cluster.waiting_jobs.values():
+        wait = job.waiting[0].wait
+        jobs[wait.cause if wait else "other"] += job.jobs_waiting
+    return jobs
