@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks import bystanders, fleet, forecasts, own_words, whole_jobs
+from benchmarks import bystanders, drains, fleet, forecasts, own_words, whole_jobs
 from benchmarks.measuring import QUESTIONS, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
@@ -225,6 +225,7 @@ async def main() -> None:
         await scaling(plane, real)
         async with replaying(plane, LARGEST) as replay:
             await whole_jobs.measure(replay.kubeconfig)
+            await drains.measure(replay.kubeconfig)
             await forecasts.measure(Path(folder))
             await at_the_largest_size(replay)
             await with_prometheus(replay)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from benchmarks import fleet
 from benchmarks.measuring import report, serving
+from bot.model.job_runs import JobRun
 from bot.model.records import Sample
 from bot.model.units import DAY
 from bot.questions.grammar import MAX_LENGTH
-from bot.store import Store, history
+from bot.store import Store, history, job_runs
 from tests.support.machine import eventually
 from tests.support.slack import Slack
 
@@ -61,7 +62,9 @@ async def measure(kubeconfig: str, folder: Path) -> None:
         await eventually(lambda: slack.messages, 120)
         await during("a mute on 2,000 down nodes", slack, _mute_the_notice(slack))
         await during("the longest questions", slack, _ask_the_longest(slack))
-        await during("report 90d", slack, _ask_for_a_report(slack))
+        await during("report 90d", slack, _ask_for_a_picture(slack, "report 90d"))
+        await during("map", slack, _ask_for_a_picture(slack, "map"))
+        await during("demand 90d", slack, asking(slack, "demand 90d", seconds=4))
         await during("a locked state file", slack, _write_while_locked(slack, bot.config.with_name("state.db")))
 
 
@@ -69,6 +72,13 @@ async def _write_history(path: Path) -> None:
     sample: Sample = {(category, "", f"team-{n}"): 100 for n in range(fleet.TEAMS) for category in ("used", "idle")}
     with closing(Store.open(str(path))) as store:
         await store.save(history.add("prod", time.time() - 90 * DAY, time.time(), sample))
+        await store.save(job_runs.put("prod", list(map(_past_job, range(job_runs.MOST_ENDED)))))
+
+
+def _past_job(number: int) -> JobRun:
+    submitted = time.time() - DAY - number * 150
+    started = submitted + number % 40 * 100
+    return JobRun(f"team-0/job-{number}", submitted, 4, started, started + 3600, model="H100 80GB", cause="resources")
 
 
 async def _mute_the_notice(slack: Slack) -> None:
@@ -86,9 +96,10 @@ async def _ask_the_longest(slack: Slack) -> None:
         await asyncio.sleep(1)
 
 
-async def _ask_for_a_report(slack: Slack) -> None:
-    await slack.command("report 90d")
-    await eventually(lambda: slack.uploads, 60)
+async def _ask_for_a_picture(slack: Slack, question: str) -> None:
+    earlier = len(slack.uploads)
+    await slack.command(question)
+    await eventually(lambda: len(slack.uploads) > earlier, 60)
 
 
 async def _write_while_locked(slack: Slack, path: Path) -> None:

@@ -25,11 +25,12 @@ def pod(team: str, name: str, host: str, gpus: int) -> Json:
         "volumeMounts": [{"name": f"volume-{n}", "mountPath": f"/mnt/volume-{n}"} for n in range(4)],
     }
     conditions = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
     running = {"running": {"startedAt": objects.LONG_AGO}}
     built: Json = objects.pod(
         f"{team}/{name}",
         host,
-        meta={"labels": {"app": name, "tier": "batch"}},
+        meta={"labels": {"app": name, "tier": "batch"}, "ownerReferences": [owner]},
         containers=[container],
         volumes=[{"name": f"volume-{n}", "configMap": {"name": f"config-{n}"}} for n in range(4)],
         status={

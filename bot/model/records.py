@@ -97,7 +97,6 @@ class Records(NamedTuple):
     opt_outs: Mapping[str, float] = {}
     preferences: Mapping[str, Preferences] = {}
     deliveries: Mapping[str, Delivery] = {}  # by the key of each post
-    first_read: Mapping[str, float] = {}  # by cluster
     gpu_time: ReadGpuTime = lambda *_: []
     job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

@@ -26,7 +26,8 @@ class Fate:
     outcome: Outcome
     moves_to: dict[str, str] = field(default_factory=dict)  # the new node of each member, by its name
     preempts: list[Resident] = field(default_factory=list)
-    budgets: tuple[str, ...] = ()  # that block it
+    blocked: list[str] = field(default_factory=list)  # the members that can't be evicted
+    budgets: tuple[str, ...] = ()  # that block them
     has_no_retries: bool = False  # which is why it is lost
     never_fits: bool = False  # on the nodes that are left, even empty
     unjudged: tuple[Unjudged, ...] = ()
@@ -123,6 +124,7 @@ class _Evictor:
 
     def _evict_member(self, fate: Fate, pod: Resident) -> Outcome:
         if budgets := self.budgets.refusing(pod):
+            fate.blocked.append(pod.name)
             fate.budgets = budgets
             return "blocks"
         replacement = self._replacement_of(fate.job, pod)

@@ -109,7 +109,6 @@ class Store:
             opt_outs=MappingProxyType(self.opt_outs),
             preferences=MappingProxyType(self.preferences),
             deliveries=MappingProxyType(self.deliveries),
-            first_read=MappingProxyType(self.clusters),
             gpu_time=partial(self._read, history.seconds),
             job_runs=partial(self._read, job_runs.since),
             ended_called=partial(self._read, job_runs.ended_called),

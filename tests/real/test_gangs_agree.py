@@ -3,37 +3,23 @@
 Each case has a few nodes and a namespace to itself, so that a hundred can be submitted at once.
 """
 
-import asyncio
 import copy
 import json
 import random
 import time
 from collections import Counter, defaultdict
 
-from bot.config import Config, Kubernetes
-from bot.model import Scope
+from bot.config import Config
 from bot.scheduling.engine import judge
 from bot.scheduling.preemption import preemption_for
 from bot.sources.job_files import read_job_file
-from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.gangs import HOST, random_cell, random_gang
 from tests.support.machine import until
 from tests.support.objects import H100, item, node, pod, stamp
-from tests.support.oracle import is_judged, settle
+from tests.support.oracle import is_judged, settle, snapshot_now
 
 CELLS = 100
 BACKOFF = 4  # seconds in which a pod that had to wait for another is tried again
-
-
-def snapshot_now():
-    async def fetch():
-        source = KubernetesSource(Kubernetes(name="lab"), 1)
-        try:
-            return await source.fetch(Scope())
-        finally:
-            await source.close()
-
-    return asyncio.run(fetch())
 
 
 def as_job(manifest):

@@ -184,3 +184,13 @@ def test_fits_agree_with_real_submissions(lab, gpus):
         verdicts[ours] += 1
     print(verdicts)
     assert min(verdicts[True], verdicts[False]) >= 12
+
+
+def test_incidents_come_from_accounting_s_node_events(lab, gpus):
+    def incidents():
+        return [row for row in gpus("incidents 1d -o json").json["incidents"] if row["source"] == "accounting"]
+
+    out = {row["node"]: row["reason"] for row in gpus("health -o json").json["out"] if row["state"] != "reserved"}
+    found = {row["node"]: row for row in until(incidents)}
+    assert found and all(row["ended"] or row["reason"] in out[node] for node, row in found.items()), (found, out)
+    assert {node for node, reason in out.items() if "set by" in reason} <= found.keys()

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.machine import free_port, until
@@ -70,11 +71,25 @@ class ControlPlane:
         )
         self.start_api_server()
         if self._schedule:
-            client = f"--kubeconfig {self.kubeconfig} --leader-elect=false --secure-port 0"
-            quick = "--kube-api-qps 1000 --kube-api-burst 1000"
-            self._start("kube-scheduler", client, quick)
+            self._start("kube-scheduler", self._as_a_client)
             controllers = "resourcequota-controller,resourceclaim-controller,job-controller"
-            self._start("kube-controller-manager", client, quick, f"--controllers {controllers}")
+            self._start("kube-controller-manager", self._as_a_client, f"--controllers {controllers}")
+
+    @property
+    def _as_a_client(self):
+        quick = "--kube-api-qps 1000 --kube-api-burst 1000"
+        return f"--kubeconfig {self.kubeconfig} --leader-elect=false --secure-port 0 {quick}"
+
+    @contextmanager
+    def controllers(self, *names):
+        """For a while: other tests write what these would."""
+        self._start(
+            "more-controllers", self._as_a_client, f"--controllers {','.join(names)}", program="kube-controller-manager"
+        )
+        try:
+            yield
+        finally:
+            self.stop("more-controllers")
 
     def start_api_server(self):
         self._start(
@@ -97,9 +112,9 @@ class ControlPlane:
     def _openssl(self, arguments):
         subprocess.run(["openssl", *arguments.split()], cwd=self.folder, check=True, capture_output=True)
 
-    def _start(self, name, *arguments):
+    def _start(self, name, *arguments, program=None):
         with open(self.folder / f"{name}.log", "ab") as log:
-            argv = [TOOLS / name, *" ".join(arguments).split()]
+            argv = [TOOLS / (program or name), *" ".join(arguments).split()]
             self._processes[name] = subprocess.Popen(argv, cwd=self.folder, stdout=log, stderr=log)
 
     def _is_ready(self):

@@ -1,14 +1,29 @@
 """Ask the real kube-scheduler where a pod fits, by submitting one copy for each node."""
 
+import asyncio
 import copy
 import itertools
 import time
 
+from bot.config import Kubernetes
+from bot.model import Scope
+from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.control_plane import ApiError
 from tests.support.machine import until
 from tests.support.objects import DRIVER, claim, item
 
 _serial = itertools.count()
+
+
+def snapshot_now():
+    async def fetch():
+        source = KubernetesSource(Kubernetes(name="lab"), 1)
+        try:
+            return await source.fetch(Scope())
+        finally:
+            await source.close()
+
+    return asyncio.run(fetch())
 
 
 def is_judged(pod):

@@ -251,6 +251,7 @@ def _fate_row(cluster: ClusterView, fate: Fate) -> Json:
         "outcome": fate.outcome,
         "moves_to": fate.moves_to,
         "preempts": [victim.label for victim in fate.preempts],
+        "blocked": fate.blocked,
         "budgets": fate.budgets,
         "unchecked": unjudged_text(fate.unjudged),
     }

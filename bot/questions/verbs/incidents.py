@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bot.languages import mark, tr, tr_n
-from bot.model.units import typed_duration, words_in_duration
+from bot.model.records import OBSERVED
+from bot.model.units import HOUR, typed_duration, words_in_duration
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, typed_name_test
@@ -22,6 +23,7 @@ from bot.wording.incidents import KINDS_OF_INCIDENT, workload_name
 from bot.wording.statuses import troubles_text
 
 _USUAL_PERIOD = "3d"
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -147,9 +149,11 @@ def _names_meant(context: Context, texts: tuple[str, ...], with_a_past: set[str]
 
 def _is_known_since(context: Context, cluster: str, start: float) -> bool:
     accounts = context.accounts.get(cluster)
-    return (accounts is not None and accounts.has_node_events) or context.records.first_read.get(
-        cluster, context.now
-    ) <= start
+    if accounts and accounts.has_node_events:
+        return True
+    rows = context.records.gpu_time("model", [cluster], start // HOUR * HOUR, context.now, None)
+    observed = sum(row.seconds for row in rows if row.category == OBSERVED)
+    return observed >= _NEARLY_ALL * (context.now - start)
 
 
 def _period_and_nodes(query: Query) -> tuple[float, tuple[str, ...]]:

@@ -134,7 +134,7 @@ class GpuHours(Result):
             return None
         return Line(
             tr(
-                "GPUs on average: {used} in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
+                "Mean GPUs: {used} in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
                 used=_hours(self.report.mean_gpus("used")),
                 used_before=_hours(self.before.mean_gpus("used")),
                 idle=_hours(self.report.mean_gpus("idle")),

@@ -33,6 +33,8 @@ WORDS = {
     "nodes": ["nodes", "nodes summary", f"nodes {EVERY_NODE}", "nodes n*", "nodes h100", "nodes partitions"],
     "busy": ["busy all", f"busy {EVERY_NODE}", "busy n0001 n0002"],
     "node": ["node n0001"],
+    "impact": ["impact n0001", f"impact {EVERY_NODE}"],
+    "incidents": ["incidents", "incidents n*"],
     "top": ["top user", "top partition"],
     "why": ["why wait-1", "why run-1"],
     "job": ["job wait-1", "job run-1"],
