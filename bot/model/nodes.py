@@ -147,6 +147,7 @@ class Eviction(Struct, frozen=True, gc=False):
     stays: bool = False  # a DaemonSet's, or a static pod
     is_pending: bool = False
     is_ready: bool = True
+    batch_job: str = ""  # the Kubernetes Job that controls it, where that is only a part of its owner
 
 
 class Resident(Struct, frozen=True, gc=False):

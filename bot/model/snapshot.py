@@ -103,7 +103,8 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
     preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
     disruption_budgets: tuple[DisruptionBudget, ...] = ()
-    evictions_left: Mapping[tuple[str, str], int] = {}  # before a Kubernetes Job gives up, by team and name
+    evictions_left: Mapping[tuple[str, str], int] = {}  # by team and name, for the Jobs that could run out
+    unseen_by_drains: tuple[str, ...] = ()  # the kinds of object that could change what a drain does
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     teams: frozenset[str] | None = None  # None when we can't list them
@@ -127,6 +128,11 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     @property
     def all_nodes(self) -> tuple[Node, ...]:
         return self.nodes + self.plain_nodes
+
+    @property
+    def drains_by_evicting(self) -> bool:
+        """Slurm waits for its jobs to end instead."""
+        return self.dialect.snippet_format == "pod"
 
     @property
     def shows_jobs(self) -> bool:

@@ -119,6 +119,7 @@ UnjudgedCode = Literal[
     "no_such_priority",
     "no_such_queue",
     "other_controller",
+    "tolerates_cordon",
     # Of a node
     "usage",
     "unreadable_holder",

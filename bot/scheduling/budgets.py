@@ -23,8 +23,8 @@ class Budgets:
         """One is used up, and several jobs draw on it."""
         return any(spent >= it.allowed and len(self._asked_by[it]) > 1 for it, spent in self._spent.items())
 
-    def refusing(self, pod: Resident) -> tuple[str, ...]:
-        """The names of those that keep it from being evicted now."""
+    def ask(self, pod: Resident) -> tuple[str, ...]:
+        """To evict it. Returns the names of those that refuse."""
         budgets = self._covering(pod)
         if len(budgets) > 1:  # the API refuses outright
             return tuple(budget.name for budget in budgets)
@@ -37,6 +37,16 @@ class Budgets:
     def spend(self, pod: Resident) -> None:
         """It is evicted, and nothing takes its place."""
         self._spent.update(budget for budget in self._covering(pod) if _draws_on(budget, pod))
+
+    def holding(self, pods: Iterable[Resident]) -> list[Resident]:
+        """Of pods whose replacements we don't follow: those that stay if none of these starts."""
+        held = []
+        for pod in pods:
+            if self.ask(pod):
+                held.append(pod)
+            else:
+                self.spend(pod)
+        return held
 
     def _covering(self, pod: Resident) -> list[DisruptionBudget]:
         if pod.eviction.is_pending or pod.team not in self._by_team:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bot.model import Job, Node, Resident, Snapshot, Unjudged
 from bot.scheduling import what_if
 from bot.scheduling.capacity import members_displaced
-from bot.scheduling.engine import find_placement, judge
+from bot.scheduling.engine import find_placement, fits_when_empty, judge
 from bot.scheduling.placement import Placement
 from bot.scheduling.preemption import preemption_for
 from bot.scheduling.whole_jobs import JobKey, key_of
@@ -32,11 +32,13 @@ class _Kind(NamedTuple):
 
 class Rehoming:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.at_first = snapshot
+        self._at_first = snapshot
         self._nodes = {node.name: node for node in snapshot.all_nodes}
         # The only ones that matter to a pod with GPUs and no rules, of which a large drain has hundreds.
         self._worth_trying = {node.name: node for node in snapshot.nodes if _is_worth_trying(node)}
         self._homeless: set[Hashable] = set()
+        self._fits_when_empty: dict[Hashable, bool] = {}
+        self._has_freed_room = False
         self._examples: dict[_Kind, Job] = {}
         self._members: Counter[_Kind] = Counter()
         self._homes: dict[_Kind, list[str]] = defaultdict(list)
@@ -51,6 +53,16 @@ class Rehoming:
         for pod in pods:
             self._update(what_if.without_residents(self._nodes[pod.node], [pod]))
             self._homeless.clear()
+            self._has_freed_room = True
+
+    def first_node_for(self, job: Job) -> str | None:
+        placement = find_placement(self._now(), job)
+        return placement.nodes[0] if placement else None
+
+    def could_ever_take(self, job: Job) -> bool:
+        if _asks(job) not in self._fits_when_empty:
+            self._fits_when_empty[_asks(job)] = fits_when_empty(self._at_first, job)
+        return self._fits_when_empty[_asks(job)]
 
     def find(self, pod: Resident, replacement: Job) -> Home | None:
         kind = _Kind(key_of(pod), _asks(replacement))
@@ -72,23 +84,35 @@ class Rehoming:
 
     def is_contested(self) -> bool:
         """False only if every order, and every choice of nodes, gives each job the same outcome."""
-        return len(self._examples) > _MOST_KINDS_COMPARED or not all(map(self._is_settled, self._examples))
+        if len(self._examples) > _MOST_KINDS_COMPARED or self._queue_could_take_a_home():
+            return True
+        return not all(map(self._is_settled, self._examples))
+
+    def _queue_could_take_a_home(self) -> bool:
+        homes = {name for names in self._homes.values() for name in names}
+        waiting = {_asks(job): job for job in self._at_first.waiting if job.wait and job.wait.cause == "resources"}
+        if not homes or not waiting:
+            return False
+        if self._has_freed_room or len(waiting) > _MOST_KINDS_COMPARED:
+            return True
+        before = replace(self._at_first, nodes=tuple(node for node in self._at_first.nodes if node.name in homes))
+        return any(find_placement(before, job) for job in waiting.values())
 
     def _place(self, job: Job) -> tuple[Placement | None, Sequence[Resident]]:
         needs_every_node = job.has_rules or not job.gpus
-        few = replace(self.at_first, nodes=tuple(self._worth_trying.values()), plain_nodes=())
+        few = replace(self._at_first, nodes=tuple(self._worth_trying.values()), plain_nodes=())
         if placement := find_placement(self._now() if needs_every_node else few, job):
             return placement, ()
-        if any(holder.priority < job.priority for holder in self.at_first.holders):
+        if any(holder.priority < job.priority for holder in self._at_first.holders):
             now = self._now()
             if preemption := preemption_for(now, job, judge(now, job)):
                 return preemption.placement, preemption.victims
         return None, ()
 
     def _now(self) -> Snapshot:
-        nodes = tuple(self._nodes[node.name] for node in self.at_first.nodes)
-        plain_nodes = tuple(self._nodes[node.name] for node in self.at_first.plain_nodes)
-        return replace(self.at_first, nodes=nodes, plain_nodes=plain_nodes)
+        nodes = tuple(self._nodes[node.name] for node in self._at_first.nodes)
+        plain_nodes = tuple(self._nodes[node.name] for node in self._at_first.plain_nodes)
+        return replace(self._at_first, nodes=nodes, plain_nodes=plain_nodes)
 
     def _update(self, node: Node) -> None:
         self._nodes[node.name] = node
@@ -98,6 +122,7 @@ class Rehoming:
             self._worth_trying.pop(node.name, None)
 
     def _is_settled(self, kind: _Kind) -> bool:
+        """So many of these pods start in every order: no more even alone, and no fewer even if they come last."""
         job, members = self._examples[kind], self._members[kind]
         follows_its_first_member = members > 1 and any(rule.kind != "apart" for rule in job.roles[0].rules)
         if follows_its_first_member:
@@ -106,13 +131,13 @@ class Rehoming:
         if not rivals:
             return True
         homes = len(self._homes[kind])
-        if homes < members and find_placement(self.at_first, job.with_members(homes + 1)):
+        if homes < members and find_placement(self._at_first, job.with_members(homes + 1)):
             return False  # by itself, it would have fared better
         if not homes:
             return True
         # As if each rival landed where it hurts most.
         lost = sum(self._members[it] * members_displaced(self._examples[it].shape, job.shape) for it in rivals)
-        return not job.has_rules and find_placement(self.at_first, job.with_members(homes + lost)) is not None
+        return not job.has_rules and find_placement(self._at_first, job.with_members(homes + lost)) is not None
 
     def _could_meet(self, kind: _Kind, other: _Kind) -> bool:
         """The other took a node that would do for this one, or could take the one that this took."""

@@ -1,5 +1,6 @@
 """GPU-hours as money, at the operator's prices and no others."""
 
+import re
 from collections.abc import Iterable
 
 from bot.config import Prices
@@ -8,10 +9,12 @@ from bot.model.money import Cost
 
 
 def price_of(prices: Prices, label: str) -> float | None:
-    """By the most exact name that fits. A card's price says nothing of a slice or a share of it."""
+    """By the most exact name that fits, unless two disagree. A card's price says nothing of a part of it."""
     is_a_part = _names_a_part(label)
     fitting = [name for name in prices.per_hour if is_model(label, name) and _names_a_part(name) == is_a_part]
-    return prices.per_hour[max(fitting, key=len)] if fitting else None
+    words = {name: len(re.findall(r"[^\W_]+", name)) for name in fitting}
+    most_exact = {prices.per_hour[name] for name in fitting if words[name] == max(words.values())}
+    return most_exact.pop() if len(most_exact) == 1 else None
 
 
 def cost_of(prices: Prices, gpu_hours: Iterable[tuple[str, float]]) -> Cost | None:

@@ -1,5 +1,6 @@
 """What broke, and what that cost."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -12,6 +13,7 @@ from bot.model.units import HOUR, MINUTE
 
 _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
 _LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
+_KINDS: dict[str, Literal["down", "drain"]] = {"down": "down", "draining": "drain", "drained": "drain"}
 _GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
 
 
@@ -27,7 +29,13 @@ class Outage(NamedTuple):
     jobs_lost: tuple[Workload, ...] = ()
     times: int = 1
     post: str | None = None  # the key of its notice
-    source: Literal["bot", "accounting"] = "bot"
+    source: Literal["bot", "accounting", "cluster"] = "bot"
+
+    @property
+    def is_exact(self) -> bool:
+        """Else some of its GPUs may have worked in between, or until the node was empty."""
+        has_a_known_start = self.kind != "drain" or self.source == "accounting" or self.gpus_out_from > self.began
+        return self.times == 1 and has_a_known_start
 
     def overlaps(self, start: float, end: float) -> bool:
         return self.began <= end and (self.ended is None or self.ended >= start)
@@ -66,16 +74,17 @@ def _gpus_out(condition: Condition) -> int:
 
 
 def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known: Sequence[Outage]) -> Iterator[Outage]:
-    """On nodes with GPUs, and but for those that the bot saw itself."""
+    """On nodes with GPUs, and only until the bot's own record of each begins."""
     known_by_node = defaultdict(list)
     for outage in known:
         known_by_node[outage.cluster, outage.node].append(outage)
     failed = [(run, run.ending) for run in accounts.runs if run.ending and run.ending.how == "NODE_FAIL"]
     for event in _joined(event for event in accounts.node_events if event.node in nodes):
-        end = float("inf") if event.end is None else event.end
-        if end - event.start < _SHORTEST or any(
-            it.overlaps(event.start, end) for it in known_by_node[cluster, event.node]
-        ):
+        seen = [
+            it.began for it in known_by_node[cluster, event.node] if it.overlaps(event.start, event.end or math.inf)
+        ]
+        end = min(seen) if seen else event.end
+        if end is not None and end - event.start < _SHORTEST:
             continue
         lost = tuple(
             Workload(run.team, run.name, run.user)
@@ -86,8 +95,18 @@ def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known
         kind: Literal["down", "drain"] = "down" if event.is_down else "drain"
         cards = nodes[event.node].cards
         yield Outage(
-            cluster, event.node, kind, event.start, event.end, troubles, cards, event.start, lost, source="accounting"
+            cluster, event.node, kind, event.start, end, troubles, cards, event.start, lost, source="accounting"
         )
+
+
+def unrecorded(cluster: str, troubled: Iterable[Node], known: Sequence[Outage], now: float) -> Iterator[Outage]:
+    """The nodes that are out now, and that no record has."""
+    still_open = {outage.node for outage in known if outage.cluster == cluster and outage.ended is None}
+    for node in troubled:
+        if node.name not in still_open and (kind := _KINDS.get(node.state)) and node.quiet_until <= now:
+            since, gpus = node.since or now, 0 if node.state == "draining" else node.cards
+            troubles = (node.reason,) if node.reason else ()
+            yield Outage(cluster, node.name, kind, since, None, troubles, gpus, since, source="cluster")
 
 
 def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:

@@ -26,6 +26,10 @@ def is_numeric(column: Sequence[str]) -> bool:
     return all(len(cell) <= _LONGEST_NUMBER and _BEGINS_AS_A_NUMBER.fullmatch(cell) for cell in column)
 
 
+def is_bars(column: Sequence[str]) -> bool:
+    return not "".join(column).strip(_BAR)
+
+
 def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) -> list[str]:
     """Nothing is cut: a last column that doesn't fit wraps, and any that have no room move below their row."""
     first_body_row = 1 if header else 0
@@ -33,7 +37,7 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
     if not columns:
         return [""] * len(rows)
     if sum(max(map(width_of, column)) + len(_GAP) for column in columns) - len(_GAP) > width:
-        columns = [column for column in columns if "".join(column[first_body_row:]).strip(_BAR)] or columns
+        columns = [column for column in columns if not is_bars(column[first_body_row:])] or columns
     numeric = [is_numeric(column[first_body_row:]) for column in columns]
     padded = list(map(_padded, columns, numeric))
     kept = _columns_kept(padded, width)

@@ -162,6 +162,7 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "no_such_priority": mark("I see no priority class {name}, and without it the job is refused"),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),
+    "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
     "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
     "budget": mark("I can't see how much of the budget of {name} is spent"),

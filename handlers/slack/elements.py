@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from bot.model.text import clip, printable
-from bot.wording.columns import is_numeric
+from bot.wording.columns import is_bars, is_numeric
 from handlers.slack import mrkdwn
 
 Json = dict[str, Any]
 
 MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS = 3000, 2000, 150, 100
+_COLUMNS_ON_A_PHONE = 3  # the others take a swipe, so names go before figures
 _EMPTY_CELL = "–"  # one with no text loses the whole message
 
 
@@ -41,7 +42,9 @@ def code(title: str, lines: Sequence[str]) -> list[Json]:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
     """Slack's own. Its cells are raw text, so they need no escaping."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    if len(columns) > 3 and not is_numeric(columns[-1][1:]):  # a phone shows only the first few
+    if len(columns) > _COLUMNS_ON_A_PHONE:
+        columns = [column for column in columns if not is_bars(column[1:])]
+    if len(columns) > _COLUMNS_ON_A_PHONE and columns[-1][0] and not is_numeric(columns[-1][1:]):
         columns.insert(0 if is_numeric(columns[0][1:]) else 1, columns.pop())
     return {
         "type": "table",

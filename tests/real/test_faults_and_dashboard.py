@@ -78,6 +78,6 @@ async def test_every_query_of_the_dashboard_has_an_answer(tmp_path, slack):
         with running_prometheus(tmp_path / "prometheus", "# EOF\n", json.dumps({"scrape_configs": [job]})) as url:
             for query in every_query:
                 await eventually(lambda query=query: results(url, query), 60)
-            idle, waiting = (await results(url, queries[title][0]) for title in ("Held idle", "Waiting jobs"))
+            idle, waiting = [await results(url, queries[title][0]) for title in ("Held idle", "Waiting jobs")]
             largest = await results(url, 'gpus_largest_job{model="L40S 48GB"}')
     assert (idle, largest) == ([8], [3]) and waiting == [11]

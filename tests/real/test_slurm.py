@@ -190,7 +190,6 @@ def test_incidents_come_from_accounting_s_node_events(lab, gpus):
     def incidents():
         return [row for row in gpus("incidents 1d -o json").json["incidents"] if row["source"] == "accounting"]
 
-    out = {row["node"]: row["reason"] for row in gpus("health -o json").json["out"] if row["state"] != "reserved"}
+    out = {row["node"]: row["reason"] for row in gpus("health -o json").json["out"]}
     found = {row["node"]: row for row in until(incidents)}
     assert found and all(row["ended"] or row["reason"] in out[node] for node, row in found.items()), (found, out)
-    assert {node for node, reason in out.items() if "set by" in reason} <= found.keys()

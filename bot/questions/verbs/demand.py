@@ -37,7 +37,7 @@ class Demand(Result):
     start: float
     end: float
     models: list[ModelDemand]  # the most waited for first
-    first_job: float | None  # its submission
+    first_job: float | None  # its end: one that still runs may be far older than our record
 
     def json(self) -> Json:
         return {"start": iso(self.start), "end": iso(self.end), "models": [_row(model) for model in self.models]}
@@ -52,10 +52,13 @@ class Demand(Result):
             name = model.model or tr("Any model")
             return f"{name} ({model.cluster})" if len(context.asked_clusters) > 1 else name
 
-        shown = self.models[:_MOST_MODELS_SHOWN]
+        waited_for = [model for model in self.models if model.jobs_that_waited]
+        shown = waited_for[:_MOST_MODELS_SHOWN]
         parts: list[Part] = [Facts([(name_of(model), _waits_text(model)) for model in shown])]
-        if len(self.models) > len(shown):
-            parts.append(Note(tr("And {number} more.", number=len(self.models) - len(shown))))
+        if len(waited_for) > len(shown):
+            parts.append(Note(tr("And {number} more.", number=len(waited_for) - len(shown))))
+        if others := [name_of(model) for model in self.models if not model.jobs_that_waited]:
+            parts.append(Note(tr("Nobody waited for {models}.", models=listing(others, 6))))
         if self.first_job and self.first_job - self.start > (self.end - self.start) / 10:
             parts.append(
                 Note(tr("My record of jobs goes back {duration}.", duration=duration(self.end - self.first_job)))
@@ -73,15 +76,15 @@ class Demand(Result):
 def answer(query: Query, context: Context) -> Demand:
     start = context.now - period_in(query.words, _USUAL_PERIOD)
     views = {cluster.name: cluster for cluster in context.clusters}
-    models, submissions = [], []
+    models, ends = [], []
     for name in context.asked_clusters:
         runs = context.records.job_runs(name, start, _MOST_JOBS)
         if cluster := views.get(name):
             runs = [*_that_could_start(cluster, runs), *_only_in_accounting(context, cluster, runs)]
         models += demand_of(name, runs, start, context.now)
-        submissions += [min(run.submitted for run in runs)] if runs else []
+        ends += [run.ended or context.now for run in runs]
     models.sort(key=lambda model: (-sum(model.gpu_hours_waited.values()), -model.jobs))
-    return Demand(start, context.now, models, min(submissions, default=None))
+    return Demand(start, context.now, models, min(ends, default=None))
 
 
 def _that_could_start(cluster: ClusterView, runs: list[JobRun]) -> list[JobRun]:
@@ -101,14 +104,11 @@ def _only_in_accounting(context: Context, cluster: ClusterView, recorded: list[J
 
 
 def _waits_text(model: ModelDemand) -> str:
-    jobs = job_count(model.jobs)
-    if not model.jobs_that_waited:
-        return tr("{jobs}, and none had to wait.", jobs=jobs)
     waited = {shortage: hours for shortage, hours in model.gpu_hours_waited.items() if hours}
     shares = sorted(zip(percentages(list(waited.values())), waited, strict=True), reverse=True) if waited else []
     return tr(
         "{jobs}. Median wait {median}, worst tenth {worst} or more. A queue for {hours} h: {causes}.",
-        jobs=jobs,
+        jobs=job_count(model.jobs),
         median=duration(model.median_wait),
         worst=duration(model.worst_tenth_wait),
         hours=figure(model.hours_with_a_queue, 0 if model.hours_with_a_queue >= 10 else 1),

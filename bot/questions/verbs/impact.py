@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
-from bot.model import Node
+from bot.model import Node, Unjudged
 from bot.model.text import natural
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
@@ -76,6 +76,7 @@ class Impact(Result):
         return {
             "nodes": [{"cluster": it.cluster.name, "node": node.name} for it in self.drains for node in it.nodes],
             "jobs": [_fate_row(*row) for row in self.fates],
+            "safe": self._tone() in ("yes", "waiting"),
             "race": self.is_a_race,
             "other_blockers": [
                 {"cluster": it.cluster.name, "team": pod.team, "name": pod.name}
@@ -101,10 +102,10 @@ class Impact(Result):
 
     def _tone(self) -> Tone:
         outcomes = {row.fate.outcome for row in self.fates}
-        if outcomes & {"blocks", "lost"} or any(it.drain.other_blockers for it in self.drains):
+        if outcomes & {"blocks", "lost"}:
             return "no"
         is_in_doubt = self.is_a_race or any(row.fate.unjudged or row.fate.preempts for row in self.fates)
-        if "waits" in outcomes or is_in_doubt or not self.sees_every_job or any(it.never_start for it in self.drains):
+        if "waits" in outcomes or is_in_doubt or not self.sees_every_job or any(map(_has_a_catch, self.drains)):
             return "warning"
         return "waiting" if "finishes" in outcomes else "yes"
 
@@ -129,11 +130,31 @@ class Impact(Result):
         if emptying := self.emptying:
             yield Line(_emptying_text(emptying, self.drains[0].cluster.snapshot.observed_at))
         if self.is_a_race:
-            yield Line(tr("These jobs race for the same room or budget, so this is one possible outcome."))
+            yield Line(tr("Jobs race for the same room or budget, so this is one possible outcome."))
         if pods := [pod.label for it in self.drains for pod in it.drain.other_blockers]:
-            yield Line(tr("Disruption budgets also hold pods without GPUs there: {pods}.", pods=listing(pods)))
+            yield Line(tr("Disruption budgets may also hold pods without GPUs there: {pods}.", pods=listing(pods)))
+        if pods := [pod.label for it in self.drains for pod in it.drain.not_stopping]:
+            yield Line(
+                tr("The drain would wait for pods that are ending, or whose node is down: {pods}.", pods=listing(pods))
+            )
+        if kinds := sorted({kind for it in self.drains for kind in _unseen_kinds(it)}):
+            yield Line(
+                tr("I can't see any {kinds}, so I assume that none stands in the way.", kinds=listing(kinds, last="or"))
+            )
         if jobs := [_with_owner(job) for it in self.drains for job in it.never_start]:
             yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
+
+
+def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
+    return drained.cluster.snapshot.unseen_by_drains if drained.drain.fates else ()
+
+
+def _has_a_catch(drained: ClusterDrain) -> bool:
+    has_unreadable_pods = any(
+        pool.unjudged == Unjudged("unreadable_holder") for it in drained.nodes for pool in it.pools
+    )
+    held_up_by = [*drained.drain.other_blockers, *drained.drain.not_stopping]
+    return bool(has_unreadable_pods or held_up_by or drained.never_start or _unseen_kinds(drained))
 
 
 def answer(query: Query, context: Context) -> Impact:
@@ -148,7 +169,7 @@ def answer(query: Query, context: Context) -> Impact:
         if nodes := [it.node for it in found if it.cluster is cluster]:
             names = {node.name for node in nodes}
             never_start = left_without_hardware(cluster.snapshot, names, cluster.waiting_jobs.values())
-            emptying = _emptying(context, cluster, nodes) if nodes[0].partitions is not None else None
+            emptying = None if cluster.snapshot.drains_by_evicting else _emptying(context, cluster, nodes)
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
     return Impact(drains)
 
@@ -193,7 +214,7 @@ def _outcomes_text(outcome: Outcome, jobs: int) -> str:
         case "lost":
             return tr_n("{n} is lost", "{n} are lost", jobs)
         case "waits":
-            return tr_n("{n} waits for room", "{n} wait for room", jobs)
+            return tr_n("{n} waits", "{n} wait", jobs)
         case "moves":
             return tr_n("{n} moves", "{n} move", jobs)
         case "finishes":
@@ -226,7 +247,11 @@ def _outcome_text(fate: Fate) -> str:
             return tr("lost: its Job has too few retries left")
         case "lost":
             return tr("lost: nothing recreates it")
-        case "waits" if fate.never_fits:
+        case "waits" if fate.waits_for == "quota":
+            return tr("waits: its namespace is over its quota")
+        case "waits" if fate.waits_for == "its old pod":
+            return tr("waits for its old pod to go")
+        case "waits" if fate.waits_for == "these nodes":
             return tr("waits until the drain is over: no other node could take it")
         case "waits":
             return tr("waits for room")

@@ -1,7 +1,7 @@
 """What broke, for how long, and at what cost."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bot.languages import mark, tr, tr_n
@@ -16,7 +16,7 @@ from bot.questions.question import Json, Question, Result
 from bot.questions.rows import iso
 from bot.questions.verbs.health import failures_text
 from bot.usage.failures import Failures
-from bot.usage.outages import Outage, accounted, recorded
+from bot.usage.outages import Outage, accounted, recorded, unrecorded
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
 from bot.wording.incidents import KINDS_OF_INCIDENT, workload_name
@@ -67,7 +67,7 @@ class Incidents(Result):
         period = duration(self.end - self.start)
         if not self.outages:
             return tr("I know of no incident in the last {period}.", period=period)
-        costs = [_hours_lost(sum(outage.gpu_hours(self.start, self.end) for outage in self.outages))]
+        costs = [self._hours_lost(self.outages)]
         if jobs := len({(it.cluster, job, round(it.began, -3)) for it in self.outages for job in it.jobs_lost}):
             costs.append(tr_n("{n} job lost", "{n} jobs lost", jobs))
         if still_open := sum(outage.ended is None for outage in self.outages):
@@ -92,11 +92,17 @@ class Incidents(Result):
                 ago=ago,
             )
         facts = [troubles_text(outage.troubles)]
-        if hours := outage.gpu_hours(self.start, self.end):
-            facts.append(_hours_lost(hours))
+        if round(outage.gpu_hours(self.start, self.end), 1):
+            facts.append(self._hours_lost([outage]))
         if outage.jobs_lost:
             facts.append(tr("it ended {jobs}", jobs=listing([workload_name(job) for job in outage.jobs_lost], 2)))
         return [outage.node, when, "; ".join(facts)]
+
+    def _hours_lost(self, outages: Sequence[Outage]) -> str:
+        hours = sum(outage.gpu_hours(self.start, self.end) for outage in outages)
+        lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", round(hours) if hours >= 10 else round(hours, 1))
+        is_exact = all(outage.is_exact or not outage.gpus for outage in outages)
+        return lost if is_exact else tr("up to {hours_lost}", hours_lost=lost)
 
     def _thread(self, outage: Outage) -> Thread | None:
         return self.threads.get(outage.post or "")
@@ -125,6 +131,7 @@ def answer(query: Query, context: Context) -> Incidents:
     for cluster in context.clusters:
         if accounts := context.accounts.get(cluster.name):
             outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
+        outages += list(unrecorded(cluster.name, cluster.troubled_nodes, outages, context.now))
     if names:
         meant = _names_meant(context, names, {outage.node for outage in outages})
         outages = [outage for outage in outages if outage.node in meant]
@@ -169,10 +176,6 @@ def _canonical(query: Query, context: Context) -> Query:
     period, names = _period_and_nodes(query)
     query = with_nodes_in_order(query.but(words=names), context)
     return query.but(words=(typed_duration(period), *query.words))
-
-
-def _hours_lost(hours: float) -> str:
-    return tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", round(hours) if hours >= 10 else round(hours, 1))
 
 
 QUESTION = Question(

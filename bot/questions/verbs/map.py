@@ -35,7 +35,7 @@ class FleetMap(Result):
     def document(self, context: Context) -> Document:
         if not self.nodes:
             return Document(tr("There are no GPU nodes here."))
-        has_several_clusters = len(context.clusters) > 1
+        has_several_clusters = len({node.cluster for node in self.nodes}) > 1
         models = fleet_map.by_model(self.nodes)
 
         def cells(model: Group) -> list[str]:

@@ -99,7 +99,8 @@ class GpuHours(Result):
         period = iso(self.report.start), iso(self.report.end)
         for by, group in (("model", self.models), ("team", self.teams)):
             for row in group:
-                hours = [round(row.hours[category], 2) for category in CATEGORIES]
+                known = _TEAM_CATEGORIES if by == "team" or self.team else CATEGORIES
+                hours = [round(row.hours[category], 2) if category in known else None for category in CATEGORIES]
                 costs = [
                     round(it.amount, 2) if it and not it.unpriced else None for it in (row.held_cost, row.idle_cost)
                 ]

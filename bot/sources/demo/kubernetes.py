@@ -76,7 +76,11 @@ def objects(moment: Moment) -> Iterator[Json]:
         "spec": {"selector": {"matchLabels": {"app": "embeddings"}}},
         "status": {"disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1},
     }
+    for job in (job for job in KUBERNETES_JOBS if job.controller == "Job"):
+        yield {"kind": "Job", "metadata": {"name": job.name, "namespace": job.team}, "status": {"active": 1}}
     for number in range(1, 4):
+        ablation = _pod(DemoJob("", "nlp", f"ablation-{number}", "", 2, number * 25 * MINUTE), {}, moment)
+        yield {"kind": "Job", "metadata": ablation["metadata"], "spec": {"template": {"spec": ablation["spec"]}}}
         refusal = f"Error creating: pods is forbidden: exceeded quota: gpus, requested: requests.{GPU}=2, used: …"
         yield {
             "kind": "Event",

@@ -6,26 +6,30 @@ from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Unjudged
+from bot.model import Job, Owner, Taint, Unjudged
 from bot.model.nodes import Eviction
 from bot.sources.kubernetes.objects import Object
 from bot.sources.kubernetes.podspec import Template, job_of
 
 _RECREATE_THEIR_PODS = (
     *("ReplicaSet", "ReplicationController", "StatefulSet", "Job"),
-    *("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "JAXJob", "PaddleJob", "RayCluster"),
+    *("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "JAXJob", "PaddleJob", "RayCluster", "VolcanoJob"),
 )
 _LEFT_BY_A_DRAIN = ("DaemonSet", "Node")  # the second owns a static pod
+_CORDON = Taint("node.kubernetes.io/unschedulable")
 _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
 
 
-def eviction_of(pod: Template, settings: Kubernetes, is_in_a_job: bool, is_pending: bool, is_ready: bool) -> Eviction:
-    """Only for a pod that `is_in_a_job` with GPUs do we keep what its replacement would ask for."""
+def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pending: bool, is_ready: bool) -> Eviction:
+    """Only a member of a job with GPUs has an `owner`, and only for those do we keep their replacement."""
     meta = pod.metadata
-    controllers = [it.kind for it in meta.owner_references if it.controller or it.kind in _RECREATE_THEIR_PODS]
-    stays = "kubernetes.io/config.mirror" in meta.annotations or any(it in _LEFT_BY_A_DRAIN for it in controllers)
-    replacement = _replacement(pod, controllers[0], settings) if is_in_a_job and controllers and not stays else None
-    return _shared(Eviction(replacement, stays, is_pending, is_ready))
+    controller = next((it for it in meta.owner_references if it.controller or it.kind in _RECREATE_THEIR_PODS), None)
+    kind = controller.full_kind if controller else ""
+    stays = kind in _LEFT_BY_A_DRAIN or "kubernetes.io/config.mirror" in meta.annotations
+    if stays or controller is None or owner is None:
+        return _shared(Eviction(None, stays, is_pending, is_ready))
+    batch_job = settings.workload_name(controller.name) if kind == "Job" and owner.kind != "Job" else ""
+    return _shared(Eviction(_replacement(pod, kind, settings), stays, is_pending, is_ready, batch_job))
 
 
 def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
@@ -34,6 +38,8 @@ def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
     unjudged = [doubt for doubt in job.unjudged if doubt.code not in _SETTLED_ONCE_IT_RUNS]
     if controller not in _RECREATE_THEIR_PODS:
         unjudged.append(Unjudged("other_controller", controller))
+    if any(toleration.covers(_CORDON) for toleration in job.shape.tolerations):
+        unjudged.append(Unjudged("tolerates_cordon"))
     return Job(
         roles=(replace(job.roles[0], labels=()),),
         priority=job.priority,

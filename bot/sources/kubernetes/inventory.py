@@ -303,6 +303,7 @@ class Inventory:
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
             evictions_left=dict(self._evictions_left()),
+            unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in self.absent),
             teams=frozenset(self.records["Namespace"]) or None,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=tuple(self._gaps()),

@@ -122,7 +122,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | Ended
         is_leaving=bool(meta.deletion_timestamp),
         repels=repels(meta, spec),
         packed_labels=msgpack.encode(meta.labels),
-        eviction=eviction_of(pod, settings, owner is not None, status.phase == "Pending", is_ready),
+        eviction=eviction_of(pod, settings, owner, status.phase == "Pending", is_ready),
     )
     if not may_have_gpus:
         is_an_exporter = _EXPORTER.search(meta.name)

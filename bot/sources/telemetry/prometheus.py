@@ -74,7 +74,8 @@ class Prometheus(Telemetry):
             with suppress(UpstreamError):  # the costliest query only refines how long; a server may refuse it
                 await self._query(self._union(self._history_statistics, activity), statistics.add)
         if changes := list(self._recent_changes(present.names)):
-            await self._query(" or ".join(changes), statistics.add)
+            with suppress(UpstreamError):  # then an XID is of unknown age, and the rest still holds
+                await self._query(" or ".join(changes), statistics.add)
         now = clock.now()
         return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 

@@ -99,7 +99,7 @@ class Window:
 
     def _with_new_errors(self, device: Device, now: float) -> Device:
         known = self._errors.setdefault(_key_of(device), _Errors(device.last_xid, device.microseconds_too_hot))
-        if device.last_xid != known.xid:
+        if device.last_xid not in (None, known.xid):  # a scrape may have missed it
             known.xid, known.xid_at = device.last_xid, now
         before, known.microseconds_too_hot = known.microseconds_too_hot, device.microseconds_too_hot
         if before is not None and (device.microseconds_too_hot or 0) > before:

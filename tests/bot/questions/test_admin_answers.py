@@ -56,6 +56,11 @@ async def test_incidents_add_up_and_link_to_their_threads(timeline, slack):
     assert "no incident" in await bot.ask("incidents wrk-2 1d") and "no incident" in await bot.ask("incidents 1h")
 
 
+def test_a_node_that_is_down_now_is_an_incident_without_any_record(ask):
+    (row,) = ask([node("wrk-1", ready="Unknown"), node("wrk-2")], "incidents -o json").json["incidents"]
+    assert (row["node"], row["ended"], row["source"]) == ("wrk-1", None, "cluster")
+
+
 async def test_demand_names_what_people_waited_for(timeline):
     bot, _ = await timeline([node("wrk-1")])
 

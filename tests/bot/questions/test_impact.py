@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support import slurm_records
-from tests.support.objects import A100, GPU, H100, container, item, node, pod
+from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota
 
 
 def owned(label, on, gpus, kind="ReplicaSet", owner=None, labels=None, **spec):
@@ -87,16 +87,36 @@ def test_budgets(ask, state, budgets, outcome):
 def test_what_is_no_plain_yes(ask):
     nodes = [node("n1"), node("n2")]
     assert outcomes(ask, [*nodes, owned("a/agent", "n1", 1, "DaemonSet")]) == {}
-    database = ask([*nodes, owned("a/db", "n1", 0), budget("all", {})], "impact n1")
-    assert database.out.startswith("❌") and "a/db" in database.out
-    for doubtful in (
-        owned("a/x", "n1", 1, "Workflow"),
-        owned("a/x", "n1", 1, volumes=[{"persistentVolumeClaim": {"claimName": "local"}}]),
-    ):
-        assert ask([*nodes, doubtful], "impact n1").out.startswith("⚠️")
     template = {"spec": {"containers": [container(1)]}}
     batch = item("Job", "once", "a", spec={"backoffLimit": 1, "template": template}, status={"active": 1, "failed": 1})
     assert outcomes(ask, [*nodes, batch, owned("a/once", "n1", 1, "Job")]) == {"once": "lost"}
+
+    seen = [*nodes, batch, budget("db", {"matchLabels": {"app": "db"}}, allowed=1)]
+    api = owned("a/api", "n1", 8)
+    assert ask([*seen, api], "impact n1 -o json").json["safe"]
+    for items in (
+        [*nodes, api],  # no Jobs and no budgets were saved
+        [*seen, owned("a/db-0", "n1", 0, owner="db"), owned("a/db-1", "n1", 0, owner="db")],
+        [*seen, owned("a/x", "n1", 1, "Workflow")],
+        [*seen, owned("a/x", "n1", 1, volumes=[{"persistentVolumeClaim": {"claimName": "local"}}])],
+        [*seen, owned("a/x", "n1", 1, tolerations=[{"operator": "Exists"}])],
+        [*seen, owned("a/x", "n1", 1, "Job", "once", {"jobset.sigs.k8s.io/jobset-name": "set"})],
+        [*seen, pod("a/stuck", "n1", meta={"deletionTimestamp": LONG_AGO})],
+        [*seen, api, pod("b/ahead", None, 8, priority=9)],
+        [*seen, api, quota("a", {f"requests.{GPU}": 4}, {f"requests.{GPU}": 8})],
+        [node("n1", ready="Unknown"), *seen[1:], api],
+    ):
+        assert not ask(items, "impact n1 -o json").json["safe"], items[-1]
+
+
+def test_a_gang_keeps_to_one_rack(ask):
+    gang = [owned(f"a/w{n}", "n1", 4, "Job", "gang") for n in range(2)]
+    for member in gang:
+        member["metadata"]["annotations"] = {"kueue.x-k8s.io/podset-required-topology": "rack"}
+    nodes = [node(f"n{n}", gpus, H100 | {"rack": rack}) for n, gpus, rack in [(1, 8, "a"), (2, 4, "b"), (3, 4, "c")]]
+    assert outcomes(ask, [*nodes, *gang]) == {"gang": "waits"}
+    (row,) = ask([*nodes, node("n4", 4, H100 | {"rack": "c"}), *gang], "impact n1 -o json").json["jobs"]
+    assert sorted(row["moves_to"].values()) == ["n3", "n4"]
 
 
 def test_a_slurm_node_is_empty_when_its_last_job_ends_with_gpus_or_not(slurm):
