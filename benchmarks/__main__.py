@@ -17,7 +17,7 @@ from typing import NamedTuple
 import aiohttp
 
 from benchmarks import bystanders, drains, fleet, forecasts, own_words, whole_jobs
-from benchmarks.measuring import QUESTIONS, Run, latencies, median, memory_mib, percentile, report, run, serving
+from benchmarks.measuring import QUESTIONS, TOKEN, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
 from bot.model import Scope
@@ -80,7 +80,11 @@ async def on_the_real_server(plane: ControlPlane) -> Run:
         )
         return sum(map(int, counts))
 
-    async with serving(plane.kubeconfig) as (slack, _):
+    async with serving(plane.kubeconfig) as (slack, bot):
+        remote = f"GPUS_TOKEN={TOKEN} {GPUS} --server http://127.0.0.1:{bot.port} free 4"
+        seconds = median([await asyncio.to_thread(run, remote, os.devnull) for _ in range(9)]).seconds
+        faster = pipeline.seconds / seconds
+        report("`gpus --server`", f"{seconds:.2f} s, {faster:.0f} times faster than the pipeline", faster >= 150)
         before = reads()
         p95 = percentile(await latencies(slack, 1000, 0.03), 0.95)
         faster, requests = pipeline.seconds / p95, reads() - before

@@ -16,6 +16,7 @@ from tests.support.machine import eventually, isolated_environment
 from tests.support.slack import Slack
 
 QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
+TOKEN = "benchmark"
 _SCOPES = {"commands", "chat:write", "channels:history", "files:write", "im:write"}
 
 
@@ -59,6 +60,8 @@ async def serving(
         with tempfile.TemporaryDirectory() as folder:
             if state:
                 shutil.copy(state, f"{folder}/state.db")
+            Path(folder, "token").write_text(TOKEN)
+            config += f'\n[[api.tokens]]\nname = "benchmark"\ntoken_file = "{folder}/token"\n'
             async with Installed(folder, config, slack.environment | {"KUBECONFIG": kubeconfig}) as bot:
 
                 async def has_read_it() -> bool:

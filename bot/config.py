@@ -155,6 +155,21 @@ class Prices(Section, frozen=True):
     per_hour: dict[str, Annotated[float, Meta(ge=0, le=10**9)]] = {}
 
 
+class Token(Section, frozen=True):
+    name: Name
+    token_file: str
+    clusters: tuple[str, ...] | None = None
+    per_minute: Annotated[int, Meta(gt=0)] = 600
+
+
+class Api(Section, frozen=True):
+    tokens: tuple[Token, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len({token.name for token in self.tokens}) < len(self.tokens):
+            raise ValueError(tr("two tokens have the same name"))
+
+
 class Config(Section, frozen=True):
     state: str = "gpus.db"
     listen: str = "127.0.0.1:8080"
@@ -167,6 +182,7 @@ class Config(Section, frozen=True):
     slack: Slack = field(default_factory=Slack)
     digest: Digest = field(default_factory=Digest)
     prices: Prices = field(default_factory=Prices)
+    api: Api = field(default_factory=Api)
     people: dict[str, Member] = {}
     teams: dict[str, MemberOrChannel | tuple[MemberOrChannel, ...]] = {}
 
@@ -181,6 +197,10 @@ class Config(Section, frozen=True):
         for name in (name for route in self.notices.routes for name in route.clusters):
             if names and name not in names:
                 problem = tr("a route names the unknown cluster {cluster}.", cluster=name)
+                raise ValueError(problem + did_you_mean(name, names))
+        for name in (name for token in self.api.tokens for name in token.clusters or ()):
+            if names and name not in names:
+                problem = tr("a token names the unknown cluster {cluster}.", cluster=name)
                 raise ValueError(problem + did_you_mean(name, names))
 
     @property

@@ -30,6 +30,7 @@ oauth_config:
       - im:write # watches and nudges
       - channels:history # to find a notice whose delivery was unclear, rather than post it twice
       - groups:history # the same, in private channels
+      - channels:read # for `gpus init` to find a channel by its name
       - files:write # the report's chart
       - files:read # a job's file that someone attaches to their question
       - users:read # each person's language; and to tell colleagues from outsiders, on Enterprise Grid and in shared channels

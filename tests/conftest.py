@@ -13,6 +13,7 @@ from handlers import cli
 from tests.support import control_plane
 from tests.support.bots import Timeline, Upstream, load_config
 from tests.support.machine import isolated_environment
+from tests.support.postgres import running_postgres
 from tests.support.slack import Slack
 
 ROOT = Path(__file__).parent.parent
@@ -122,8 +123,8 @@ async def timeline(slack, tmp_path):
 
 @pytest.fixture(scope="session")
 def _control_plane(tmp_path_factory):
-    if not (control_plane.TOOLS / "kube-apiserver").exists():
-        pytest.skip(f"needs etcd and the Kubernetes servers in {control_plane.TOOLS}; .ci/run installs them")
+    if not (control_plane.TOOLS / "helm").exists():
+        pytest.skip(f"needs etcd, Helm and the Kubernetes servers in {control_plane.TOOLS}; .ci/run installs them")
     with control_plane.ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
         yield plane
 
@@ -136,6 +137,12 @@ def kube(_control_plane, monkeypatch):
     monkeypatch.setenv("KUBECACHEDIR", str(_control_plane.folder / "cache"))
     monkeypatch.setenv("PATH", f"{control_plane.TOOLS}{os.pathsep}{os.environ['PATH']}")
     return _control_plane
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 
 from bot.errors import InputError, UpstreamError
 from bot.model.units import HOUR, MINUTE
-from handlers.cli import terminal
 from handlers.preview.past import with_a_past
+from handlers.printing import terminal
 from handlers.slack import blocks
 from tests.support.bots import MONDAY, Demo, load_config
 from tests.support.golden import CONFIG, CONVERSATION, OWNER, QUESTIONS, STRANGER

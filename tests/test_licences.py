@@ -10,6 +10,12 @@ from packaging.requirements import Requirement
 GPL = re.compile(r"(?<![A-Z])A?GPL|(?<!Lesser )(?<!Library )General Public License", re.IGNORECASE)
 
 
+def _is_installed(requirement, distribution):
+    """The image has our extras too."""
+    extras = ["postgres", "mcp"] if distribution.name == "gpus-bot" else [""]
+    return any(requirement.marker.evaluate({"extra": extra}) for extra in extras)
+
+
 def runtime_dependencies():
     found = {}
     wanted = ["gpus-bot"]
@@ -18,7 +24,7 @@ def runtime_dependencies():
         if distribution.name not in found:
             found[distribution.name] = distribution
             requirements = map(Requirement, distribution.requires or ())
-            wanted += [it.name for it in requirements if not it.marker or it.marker.evaluate({"extra": ""})]
+            wanted += [it.name for it in requirements if not it.marker or _is_installed(it, distribution)]
     del found["gpus-bot"]
     return found
 
@@ -33,7 +39,7 @@ def licences_of(distribution):
 
 def test_no_runtime_dependency_is_under_the_gpl():
     licences = {name: licences_of(distribution) for name, distribution in runtime_dependencies().items()}
-    assert {"aiohttp", "yarl", "numpy"} <= licences.keys()
+    assert {"aiohttp", "yarl", "numpy", "psycopg", "mcp"} <= licences.keys()
     assert [name for name, stated in licences.items() if not stated] == []
     assert {name: stated for name, stated in licences.items() if any(map(GPL.search, stated))} == {}
 

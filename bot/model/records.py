@@ -75,6 +75,14 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
     language: str | None = None
 
 
+class Lease(Struct, frozen=True):
+    """The right to send notices, which one replica has at a time."""
+
+    holder: str = ""
+    term: int = 0  # it grows with each new holder
+    beats: int = 0
+
+
 class GpuTime(NamedTuple):
     cluster: str
     group: str | int  # a model, a team, or the start of an hour

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from contextlib import suppress
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from bot.errors import StateError
 from bot.model.records import Delivery
 from bot.model.units import HOUR, MINUTE
 from bot.notices.posts import Post
@@ -52,7 +54,18 @@ class Messenger(Protocol):
 
     async def edit(self, channel: str, ts: str, post: Post) -> None: ...
 
-    async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None: ...
+    async def find(self, channel: str, key: str, thread: str | None, since: float) -> list[str]: ...
+
+    async def delete(self, channel: str, ts: str) -> None: ...
+
+
+class _InFlight(NamedTuple):
+    """A post or an edit whose outcome we have not recorded."""
+
+    channel: str
+    thread: str | None
+    since: float
+    is_an_edit: bool
 
 
 class Sender:
@@ -68,6 +81,8 @@ class Sender:
         self._channels: dict[str, str] = {}  # by recipient
         self._failures: dict[str, str] = {}  # by the key of each post to a channel that is stuck
         self._logged: dict[str, str] = {}  # by recipient
+        self._in_flight: dict[str, _InFlight] = {}  # by post key
+        self._deposed_at: float | None = None
 
     @property
     def failure(self) -> str | None:
@@ -87,6 +102,30 @@ class Sender:
         self._failures = {key: self._failures[key] for key in unfinished if key in self._failures}
         soon = self._clock() + RETRY_REFUSED
         return any(self._not_before.get(key, 0) <= soon for key in unfinished)
+
+    async def withdraw(self, store: Store) -> bool:
+        """After another replica has taken over: undo what we may have sent meanwhile. Returns whether that is done."""
+        self._deposed_at = self._deposed_at or self._clock()
+        if self._clock() >= self._deposed_at + SETTLING_TIME:
+            for key, sent in list(self._in_flight.items()):
+                with suppress(NotSent, Unclear, StateError):
+                    if await self._undo(store, key, sent):
+                        del self._in_flight[key]
+        return not self._in_flight
+
+    async def _undo(self, store: Store, key: str, sent: _InFlight) -> bool:
+        copies = [] if sent.is_an_edit else await self._messenger.find(sent.channel, key, sent.thread, sent.since)
+        await store.catch_up()  # only now, so that any copy of the new leader's has its record
+        recorded = store.deliveries.get(key)
+        if recorded and recorded.is_unsettled:
+            return False
+        if recorded and sent.is_an_edit:  # ours may have overwritten a later one, so have that made again
+            await store.save(store.deliveries.put(key, replace(recorded, digest=""), if_still=recorded))
+            return store.deliveries.get(key, recorded).digest == ""
+        for ts in copies:
+            if recorded is None or ts != recorded.ts:
+                await self._messenger.delete(sent.channel, ts)
+        return True
 
     def _next_step(self, post: Post) -> Step | None:
         if sent := self._deliveries.get(post.key):
@@ -131,6 +170,7 @@ class Sender:
     async def _send(self, post: Post, channel: str, thread: str | None) -> None:
         intent = Delivery(channel, self._clock(), post.at, digest=post.fingerprint)
         await self._record(post, intent)
+        self._in_flight[post.key] = _InFlight(channel, thread, intent.at, is_an_edit=False)
         try:
             ts = await self._messenger.post(channel, post, thread)
         except NotSent:
@@ -143,6 +183,7 @@ class Sender:
         await self._record(post, replace(intent, ts=ts))
 
     async def _edit(self, post: Post, sent: Delivery) -> None:
+        self._in_flight.setdefault(post.key, _InFlight(sent.channel, None, self._clock(), is_an_edit=True))
         await self._messenger.edit(sent.channel, sent.ts or "", post)
         self._succeeded("edit", post, EDIT_INTERVAL)
         await self._record(post, replace(sent, digest=post.fingerprint))
@@ -150,14 +191,17 @@ class Sender:
     async def _settle(self, post: Post, intent: Delivery, thread: str | None) -> None:
         """Find out what became of an earlier attempt."""
         asked_at = self._clock()
-        if ts := await self._messenger.find(intent.channel, post.key, thread, intent.at):
-            await self._record(post, replace(intent, ts=ts))
+        if copies := await self._messenger.find(intent.channel, post.key, thread, intent.at):
+            # It may be an earlier leader's, of other content.
+            await self._record(post, replace(intent, ts=copies[0], digest=intent.digest if len(copies) == 1 else ""))
         elif asked_at >= intent.at + SETTLING_TIME:  # so it certainly never arrived
             await self._record(post, None)
 
     async def _record(self, post: Post, delivery: Delivery | None) -> None:
         table = self._deliveries
         await self._store.save(table.put(post.key, delivery) if delivery else table.remove(post.key))
+        if delivery is None or not delivery.is_unsettled:
+            self._in_flight.pop(post.key, None)
 
     def _succeeded(self, step: Step, post: Post, pause: float) -> None:
         self.outcomes["posted" if step == "post" else "edited"] += 1

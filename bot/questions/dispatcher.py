@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from cachetools import TTLCache
 
 from bot import languages
 from bot.config import Config
-from bot.errors import InputError, did_you_mean
+from bot.errors import InputError, StateError, did_you_mean
 from bot.languages import tr
 from bot.model.clock import now as steady_now
 from bot.model.records import Records
@@ -93,6 +94,9 @@ class Dispatcher:
             reply = await self.off_the_loop(query, work)
             return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
         async with self._changing:  # each change is worked out from the state that the last one left
+            if not self._store.failure:
+                with suppress(StateError):  # which refuses the change itself, with the reason
+                    await self._store.catch_up()
             reply = await self.off_the_loop(query, work)
             if query.is_a_guess and reply.result.changes():
                 return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))

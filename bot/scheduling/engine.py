@@ -74,11 +74,15 @@ def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
 
 
 def never_fitting(snapshot: Snapshot, waiting: Iterable[WholeJob]) -> list[WholeJob]:
-    """Jobs alike are judged once."""
+    """For want of hardware, whoever's they are. So most jobs are alike, and those are judged once."""
+    unlimited = what_if.without_quotas(snapshot)
+    examples: dict[Hashable, Job] = {}
     alike = defaultdict(list)
     for job in waiting:
-        alike[demands_of(job.rest)].append(job)
-    return [job for jobs in alike.values() if not fits_when_empty(snapshot, jobs[0].rest) for job in jobs]
+        anyones = replace(job.rest, user=None, team=job.rest.team if job.rest.has_rules else None, seconds=None)
+        examples.setdefault(demands_of(anyones), anyones)
+        alike[demands_of(anyones)].append(job)
+    return [job for key, jobs in alike.items() if not fits_when_empty(unlimited, examples[key]) for job in jobs]
 
 
 def never_because(snapshot: Snapshot, job: Job) -> Reason | None:

@@ -89,14 +89,13 @@ class Rehoming:
         return not all(map(self._is_settled, self._examples))
 
     def _queue_could_take_a_home(self) -> bool:
-        homes = {name for names in self._homes.values() for name in names}
+        names = {name for names in self._homes.values() for name in names}
+        homes = tuple(node for node in self._at_first.nodes if node.name in names)
         waiting = {_asks(job): job for job in self._at_first.waiting if job.wait and job.wait.cause == "resources"}
-        if not homes or not waiting:
-            return False
-        if self._has_freed_room or len(waiting) > _MOST_KINDS_COMPARED:
+        rivals = [job for job in waiting.values() if any(map(job.shape.selects, homes))]
+        if rivals and (self._has_freed_room or len(rivals) > _MOST_KINDS_COMPARED):
             return True
-        before = replace(self._at_first, nodes=tuple(node for node in self._at_first.nodes if node.name in homes))
-        return any(find_placement(before, job) for job in waiting.values())
+        return any(find_placement(what_if.with_nodes(self._at_first, homes), job) for job in rivals)
 
     def _place(self, job: Job) -> tuple[Placement | None, Sequence[Resident]]:
         needs_every_node = job.has_rules or not job.gpus

@@ -13,6 +13,8 @@ from bot.errors import InputError
 from bot.languages import figure, tr
 from bot.model.units import GIB, MIB
 
+LARGEST_JOB_FILE = 4 * MIB
+
 MAX_BYTES = GIB
 MAX_YAML_BYTES = 64 * MIB  # YAML parses a hundred times slower than JSON
 MAX_YAML_DEPTH = 100

@@ -8,11 +8,8 @@ from bot.config import Config
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job
-from bot.model.units import MIB
 from bot.sources.files import documents
 from bot.sources.slurm.script import read_script
-
-MAX_BYTES = 4 * MIB
 
 _SCRIPT = re.compile(r"(?m)\A\s*#!|^#SBATCH")
 _MANIFEST = re.compile(r"""(?m)^[\s{-]*["']?(?:apiVersion|kind)["']?\s*:""")

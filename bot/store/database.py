@@ -1,15 +1,11 @@
-"""The SQLite file: opening it safely, and writing to it."""
+"""The bot's state, in whichever database."""
 
 import asyncio
-import fcntl
-import os
-import sqlite3
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -19,86 +15,101 @@ from bot.model.alerts import Alert
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
-from bot.model.records import Delivery, Preferences, Records, Watch
-from bot.store import history, job_runs, migrations
+from bot.model.records import Delivery, Lease, Preferences, Records, Watch
+from bot.model.units import HOUR
+from bot.store import history, job_runs
+from bot.store.sql import Database, Sql, is_postgres
+from bot.store.sqlite import Sqlite, refusals
 from bot.store.tables import RecordTable, Transaction, Write
 
-_LOCK_PATIENCE = 2  # seconds, for another process that is writing to the file
+LEASE = "notices"  # the one key in `leases`
 
 T = TypeVar("T")
 
 
+class NotLeader(StateError):
+    """Another replica has taken over."""
+
+
 class Store:
-    """Reads come from memory. Writes go to the file first, on a thread of their own, and show once they are safe."""
+    """Reads come from memory. Writes go to the database first, on their own thread, and show once they are safe."""
 
-    def __init__(self, database: sqlite3.Connection, resources: ExitStack) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._resources = resources
-        self._one_at_a_time = threading.Lock()  # there is one connection
-        self._writer = resources.enter_context(ThreadPoolExecutor(1, "store"))
-        self.failure: str | None = None  # of the last write
-        self.incidents = RecordTable(database, "incidents", Incident)
-        self.deliveries = RecordTable(database, "deliveries", Delivery)
-        self.mutes = RecordTable(database, "mutes", Mute)
-        self.watches = RecordTable(database, "watches", Watch)
-        self.alerts = RecordTable(database, "alerts", Alert)
-        self.clusters = RecordTable(database, "clusters", float)  # when each was first read
-        self.opt_outs = RecordTable(database, "opt_outs", float)  # members who want no direct messages
-        self.preferences = RecordTable(database, "preferences", Preferences)  # by member
+        self._writer = ThreadPoolExecutor(1, "store")
+        self._term: int | None = None
+        self.incidents = RecordTable("incidents", Incident)
+        self.deliveries = RecordTable("deliveries", Delivery)
+        self.mutes = RecordTable("mutes", Mute)
+        self.watches = RecordTable("watches", Watch)
+        self.alerts = RecordTable("alerts", Alert)
+        self.clusters = RecordTable("clusters", float)  # when each was first read
+        self.opt_outs = RecordTable("opt_outs", float)  # members who want no direct messages
+        self.preferences = RecordTable("preferences", Preferences)  # by member
+        self.leases = RecordTable("leases", Lease)
+        self._tables = [table for table in vars(self).values() if isinstance(table, RecordTable)]
 
     @classmethod
-    def open(cls, path: str) -> Self:
-        """For the one bot that may write to it. A file that we refuse is left untouched."""
-        file = Path(path).expanduser()
-        with _refusals(path), ExitStack() as resources:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            lock = resources.enter_context(open(f"{file.resolve()}.lock", "a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                refusal = tr("The state file {path} is in use by another bot. Stop that one first.", path=path)
-                raise InputError(refusal) from None
-            if earlier := cls.read_only(path, check=True):
-                earlier.close()
-            os.close(os.open(file, os.O_RDWR | os.O_CREAT, 0o600))
-            database = resources.enter_context(closing(_connect(file)))
-            database.execute("PRAGMA journal_mode = WAL")
-            database.execute("PRAGMA synchronous = FULL")  # an intent must be on disk before its post leaves
-            migrations.migrate(database)
-            return cls(database, resources.pop_all())
+    def open(cls, state: str) -> Self:
+        """For a running bot. It starts even while its PostgreSQL is away."""
+        if not is_postgres(state):
+            with refusals(state):
+                return cls._loaded(Sqlite.open(state))
+        postgres = postgres_module()
+        store = cls(postgres.Postgres(state))
+        try:
+            store._commit(())
+        except postgres.Refused as error:
+            store.close()
+            raise unusable(state, error) from None
+        except StateError:
+            pass
+        return store
 
     @classmethod
-    def read_only(cls, path: str, *, check: bool = False) -> Self | None:
-        """None when there is no file. An older one is migrated in memory: its own bot may still be running."""
-        file = Path(path).expanduser().resolve()
-        if not file.exists():
-            return None
-        with _refusals(path), ExitStack() as resources:
-            database = resources.enter_context(closing(_connect(f"{file.as_uri()}?mode=ro", uri=True)))
-            version = migrations.version_of(database)
-            if version > migrations.newest_version():
-                raise InputError(
-                    tr("The state file {path} is from a newer version of gpus. Upgrade, or move it.", path=path)
-                )
-            if version <= 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise InputError(
-                    tr("The state file {path} belongs to another program. Set `state` to a new path.", path=path)
-                )
-            if check and (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(" ".join(verdict.split()))
-            if version < migrations.newest_version():
-                copy = resources.enter_context(closing(_connect(":memory:")))
-                database.backup(copy)
-                migrations.migrate(copy)
-                database = copy
-            return cls(database, resources.pop_all())
+    def read_only(cls, state: str, *, check: bool = False) -> Self | None:
+        """None when there is none yet."""
+        if not is_postgres(state):
+            with refusals(state):
+                file = Sqlite.read_only(state, check=check)
+                return cls._loaded(file) if file else None
+        database = postgres_module().Postgres(state)
+        try:
+            if database.has_the_newest_format():
+                return cls._loaded(database)
+        except StateError as error:
+            database.close()
+            raise unusable(state, error) from None
+        database.close()
+        return None
 
     @classmethod
     def in_memory(cls) -> Self:
-        resources = ExitStack()
-        database = resources.enter_context(closing(_connect(":memory:")))
-        migrations.migrate(database)
-        return cls(database, resources)
+        return cls._loaded(Sqlite.in_memory())
+
+    @classmethod
+    def _loaded(cls, database: Database) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.callback(database.close)
+            store = cls(database)
+            with database.reading() as sql:
+                store._load_changes(sql)
+            on_failure.pop_all()
+        return store
+
+    @property
+    def is_shared(self) -> bool:
+        return self._database.is_shared
+
+    @property
+    def failure(self) -> str | None:
+        return self._database.failure
+
+    def for_term(self, term: int) -> Self:
+        """The same store for a leader, whose writes fail once another has taken over."""
+        fenced = copy.copy(self)
+        fenced._term = term
+        return fenced
 
     def records(self) -> Records:
         """A live view that can't be written through."""
@@ -109,59 +120,89 @@ class Store:
             opt_outs=MappingProxyType(self.opt_outs),
             preferences=MappingProxyType(self.preferences),
             deliveries=MappingProxyType(self.deliveries),
-            gpu_time=partial(self._read, history.seconds),
-            job_runs=partial(self._read, job_runs.since),
-            ended_called=partial(self._read, job_runs.ended_called),
+            gpu_time=partial(self._read_if_possible, history.seconds),
+            job_runs=partial(self._read_if_possible, job_runs.since),
+            ended_called=partial(self._read_if_possible, job_runs.ended_called),
         )
 
     def unfinished_runs(self, cluster: str) -> list[JobRun]:
         return self._read(job_runs.unfinished, cluster)
 
-    def _read(self, query: Callable[..., T], *arguments: Any) -> T:
-        """It can take seconds, so keep it off the event loop."""
-        with self._one_at_a_time:
-            return query(self._database, *arguments)
-
     async def save(self, *writes: Write) -> None:
         """All of them, or none and a StateError."""
+        if writes and self.is_shared and self.failure:  # rather than queue up behind its timeouts
+            raise StateError(self.failure)
         if writes:
             await asyncio.wrap_future(self._writer.submit(self._commit, writes))
 
-    def _commit(self, writes: Sequence[Write]) -> None:
-        transaction = Transaction(self._database)
-        with self._one_at_a_time:
-            try:
-                with self._database:
-                    self._database.execute("BEGIN IMMEDIATE")
-                    for write in writes:
-                        write(transaction)
-            except sqlite3.Error as error:
-                self.failure = str(error)
-                raise StateError(self.failure) from None
-            self.failure = None
-            transaction.show()
+    async def catch_up(self) -> None:
+        """With what other replicas have written. It also finds out whether the database is back."""
+        if self.is_shared:
+            await asyncio.wrap_future(self._writer.submit(self._commit, ()))
+
+    async def is_first_with(self, event: str, now: float) -> bool:
+        """Of all the replicas that Slack sent it to. In doubt, it is better answered twice than never."""
+        earlier: list[object] = []
+
+        def claim(transaction: Transaction) -> None:
+            sql = transaction.database
+            sql.execute("DELETE FROM events WHERE seen < ?", (now - HOUR,))
+            earlier.extend(sql.execute("SELECT 1 FROM events WHERE id = ?", (event,)))
+            sql.execute("INSERT INTO events VALUES (?, ?) ON CONFLICT (id) DO NOTHING", (event, now))
+
+        if self.is_shared:
+            with suppress(StateError):
+                await self.save(claim)
+        return not earlier
 
     def close(self) -> None:
-        self._resources.close()
+        self._writer.shutdown()
+        self._database.close()
+
+    def _read(self, query: Callable[..., T], *arguments: Any) -> T:
+        """It can take seconds, so keep it off the event loop."""
+        with self._database.reading() as sql:
+            return query(sql, *arguments)
+
+    def _read_if_possible(self, query: Callable[..., list[T]], *arguments: Any) -> list[T]:
+        """While the database is away there is no history, and every answer says that it is away."""
+        for _ in range(2 if self.is_shared else 0):  # the first may only find that its connection has died
+            with suppress(StateError):
+                return self._read(query, *arguments)
+        return [] if self.is_shared else self._read(query, *arguments)
+
+    def _commit(self, writes: Sequence[Write]) -> None:
+        try:
+            with self._database.writing() as sql:
+                transaction = Transaction(sql)
+                if self.is_shared:
+                    self._load_changes(sql)
+                if writes and self._term is not None and self.leases[LEASE].term != self._term:
+                    raise NotLeader("another replica sends the notices now")
+                for write in writes:
+                    write(transaction)
+                transaction.count_revisions()
+        except NotLeader:
+            raise
+        except StateError as error:
+            self._database.failure = str(error)
+            raise
+        self._database.failure = None
+        transaction.show()
+
+    def _load_changes(self, sql: Sql) -> None:
+        revisions = dict(sql.execute("SELECT name, number FROM revisions").fetchall())
+        for table in self._tables:
+            table.load(sql, revisions.get(table.name, 0))
 
 
-def _connect(path: Path | str, uri: bool = False) -> sqlite3.Connection:
-    return sqlite3.connect(path, _LOCK_PATIENCE, isolation_level=None, check_same_thread=False, uri=uri)
-
-
-@contextmanager
-def _refusals(path: str) -> Iterator[None]:
+def postgres_module() -> Any:
     try:
-        yield
-    except OSError as error:
-        reason = error.strerror
-        refusal = tr("Can't use the state file {path}: {reason}. Set `state` elsewhere.", path=path, reason=reason)
-        raise InputError(refusal) from None
-    except (sqlite3.Error, ValueError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")):
-            refusal = tr("Can't use the state file {path}: {reason}. Check its permissions.", path=path, reason=error)
-            raise InputError(refusal) from None
-        refusal = tr(
-            "The state file {path} is damaged ({reason}). Restore it, or move it away.", path=path, reason=error
-        )
-        raise InputError(refusal) from None
+        from bot.store import postgres
+    except ImportError:
+        raise InputError(tr("This needs an extra: pip install '{package}'", package="gpus-bot[postgres]")) from None
+    return postgres
+
+
+def unusable(state: str, error: StateError) -> InputError:
+    return InputError(tr("Can't use the database {url}: {reason}.", url=state, reason=error))

@@ -1,10 +1,10 @@
 """Where GPU time went, summed by the hour."""
 
-import sqlite3
 from collections.abc import Sequence
 
 from bot.model.records import OBSERVED, GpuTime, Grouping, Sample
 from bot.model.units import HOUR
+from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write
 
 
@@ -36,7 +36,7 @@ def prune(before: float) -> Write:
 
 
 def seconds(
-    database: sqlite3.Connection,
+    database: Sql,
     by: Grouping,
     clusters: Sequence[str],
     start: float,
@@ -44,6 +44,8 @@ def seconds(
     team: str | None = None,
 ) -> list[GpuTime]:
     """For the hours that begin in the period."""
+    if not clusters:
+        return []
     model = "''" if by == "hour" else "model"
     rows = database.execute(
         f"""SELECT cluster, {by}, {model}, category, SUM(seconds) FROM gpu_time

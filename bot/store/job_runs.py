@@ -1,11 +1,11 @@
 """The history of jobs: a bounded table."""
 
-import sqlite3
 from collections.abc import Sequence
 
 import msgspec
 
 from bot.model.job_runs import JobRun
+from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write
 
 MOST_ENDED = 50_000  # for each cluster
@@ -54,17 +54,17 @@ def prune(clusters: Sequence[str], before: float) -> Write:
     return write
 
 
-def since(database: sqlite3.Connection, cluster: str, start: float, most: int) -> list[JobRun]:
+def since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
     """The latest of those that had not ended by then."""
     where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
     return _select(database, where, cluster, start, most)
 
 
-def unfinished(database: sqlite3.Connection, cluster: str) -> list[JobRun]:
+def unfinished(database: Sql, cluster: str) -> list[JobRun]:
     return _select(database, "cluster = ? AND ended IS NULL", cluster)
 
 
-def ended_called(database: sqlite3.Connection, cluster: str, name: str) -> list[JobRun]:
+def ended_called(database: Sql, cluster: str, name: str) -> list[JobRun]:
     """By name or id, the latest first."""
     by_name = _select(
         database, "cluster = ? AND name = ? AND ended IS NOT NULL ORDER BY ended DESC LIMIT 50", cluster, name.lower()
@@ -74,5 +74,5 @@ def ended_called(database: sqlite3.Connection, cluster: str, name: str) -> list[
     )
 
 
-def _select(database: sqlite3.Connection, where: str, *values: object) -> list[JobRun]:
+def _select(database: Sql, where: str, *values: object) -> list[JobRun]:
     return [_DECODER.decode(body) for (body,) in database.execute(f"SELECT body FROM job_runs WHERE {where}", values)]

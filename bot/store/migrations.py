@@ -1,4 +1,4 @@
-"""The state file's formats, as the steps from each to the next."""
+"""The state's formats, as the steps from each to the next."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bot.languages import tr
+from bot.store.sql import Sql
 
 Json = dict[str, Any]
 
@@ -27,7 +28,7 @@ def migrate(database: sqlite3.Connection) -> None:
             database.execute(f"PRAGMA user_version = {version + 1}")
 
 
-def _create_tables(database: sqlite3.Connection) -> None:
+def _create_tables(database: Sql) -> None:
     for name in ("incidents", "deliveries", "mutes", "watches", "clusters", "opt_outs"):
         database.execute(f"CREATE TABLE {name} (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
     database.execute(
@@ -38,13 +39,13 @@ def _create_tables(database: sqlite3.Connection) -> None:
     )
 
 
-def _sentences_to_values(database: sqlite3.Connection) -> None:
+def _sentences_to_values(database: Sql) -> None:
     """Format 1 stored English. This is the one place that reads it back, and what has no figures stays a quotation."""
     _rewrite(database, "incidents", lambda incident: incident | {"condition": _condition(incident["condition"])})
     _rewrite(database, "watches", _watch)
 
 
-def _rewrite(database: sqlite3.Connection, table: str, convert: Callable[[Json], Json]) -> None:
+def _rewrite(database: Sql, table: str, convert: Callable[[Json], Json]) -> None:
     for key, body in database.execute(f"SELECT id, body FROM {table}").fetchall():
         try:
             converted = convert(json.loads(body))
@@ -109,7 +110,7 @@ def _watch(old: Json) -> Json:
     return new
 
 
-def _add_job_tables(database: sqlite3.Connection) -> None:
+def _add_job_tables(database: Sql) -> None:
     database.execute("CREATE TABLE alerts (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
     database.execute(
         """CREATE TABLE job_runs (
@@ -120,14 +121,22 @@ def _add_job_tables(database: sqlite3.Connection) -> None:
     database.execute("CREATE INDEX job_runs_by_name ON job_runs (cluster, name)")
 
 
-def _add_preferences(database: sqlite3.Connection) -> None:
+def _add_preferences(database: Sql) -> None:
     database.execute("CREATE TABLE preferences (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
 
 
+def _add_tables_for_replicas(database: Sql) -> None:
+    database.execute("CREATE TABLE leases (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+    database.execute("INSERT INTO leases VALUES ('notices', '{}')")
+    database.execute("CREATE TABLE revisions (name TEXT PRIMARY KEY, number BIGINT NOT NULL)")
+    database.execute("CREATE TABLE events (id TEXT PRIMARY KEY, seen DOUBLE PRECISION NOT NULL)")
+
+
 # One step for each format. Released steps never change, so they use no struct of the model: append a new one.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
+MIGRATIONS: tuple[Callable[[Sql], None], ...] = (
     _create_tables,
     _sentences_to_values,
     _add_job_tables,
     _add_preferences,
+    _add_tables_for_replicas,
 )

@@ -1,16 +1,20 @@
 """Records by key, and the writes that change them."""
 
-import sqlite3
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from bot.store.sql import Sql
+
 T = TypeVar("T")
+
+# So that other replicas know which tables to read again.
+NEW_REVISION = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET number = revisions.number + 1"
 
 
 class Transaction:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Sql) -> None:
         self.database = database
         self._drafts: dict[str, tuple[RecordTable[Any], dict[str, Any]]] = {}
 
@@ -20,10 +24,15 @@ class Transaction:
             self._drafts[table.name] = table, dict(table.records)
         return self._drafts[table.name][1]
 
+    def count_revisions(self) -> None:
+        for name in self._drafts:
+            self.database.execute(NEW_REVISION, (name,))
+
     def show(self) -> None:
         """Once it is committed."""
         for table, draft in self._drafts.values():
             table.records = draft
+            table.revision += 1
 
 
 Write = Callable[[Transaction], None]
@@ -31,10 +40,18 @@ Write = Callable[[Transaction], None]
 
 
 class RecordTable(Mapping[str, T], Generic[T]):
-    def __init__(self, database: sqlite3.Connection, name: str, shape: type[T]) -> None:
+    def __init__(self, name: str, shape: type[T]) -> None:
         self.name = name
-        rows = database.execute(f"SELECT id, body FROM {name} ORDER BY id")
-        self.records: Mapping[str, T] = {key: msgspec.json.decode(body, type=shape) for key, body in rows}
+        self.records: Mapping[str, T] = {}
+        self.revision = -1
+        self._shape = shape
+
+    def load(self, database: Sql, revision: int) -> None:
+        """Unless we have that revision already."""
+        if revision != self.revision:
+            rows = database.execute(f"SELECT id, body FROM {self.name} ORDER BY id")
+            self.records = {key: msgspec.json.decode(body, type=self._shape) for key, body in rows}
+            self.revision = revision
 
     def __getitem__(self, key: str) -> T:
         return self.records[key]

@@ -4,32 +4,29 @@ import argparse
 import asyncio
 import logging
 import os
-import shutil
 import signal
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from bot.config import Config, Duration
 from bot.errors import InputError, UpstreamError
-from bot.languages import tr
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
 from bot.questions.job_file import JobFile, with_file
 from bot.questions.query import Query
-from bot.questions.question import Question
 from bot.questions.registry import questions
 from bot.questions.reply import Reply
-from bot.sources import job_files
 from bot.sources.collector import Collector
-from bot.sources.files import read_utf8, shown
 from bot.sources.kubernetes import kubeconfig
 from handlers.cli.asking import Asking
-from handlers.cli.output import show, write_chart
+from handlers.cli.output import request_in, show
+from handlers.printing.printout import Printout, Request
+from handlers.printing.rendering import printout_of, with_options
 
 _TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
 
@@ -38,65 +35,47 @@ async def run(options: argparse.Namespace, config: Config) -> int:
     logging.basicConfig(format="gpus: %(message)s", level=logging.WARNING)
     if options.watch:
         config = structs.replace(config, cache_ttl=Duration(min(config.cache_ttl, options.interval / 2)))
-    text = " ".join(options.words)
+    request = request_in(options)
     async with Asking(options, config) as asking:
-        if options.manifest or options.output != "table":  # a script never gets a guess
-            reply = await _answer(asking, parse(text), options, config)
-        else:
-            reply = await _answer_any_words(asking, text, options, config)
-    if options.chart:
-        write_chart(reply, options.chart)
-    show(reply, options)
-    return 1 if reply.failed else 0
+        while True:
+            printout = await printout_for(request, asking, options, config)
+            show(printout, options)
+            if not options.watch:
+                return printout.status
+            await asyncio.sleep(options.interval)
 
 
-async def _answer_any_words(asking: Asking, text: str, options: argparse.Namespace, config: Config) -> Reply:
+async def printout_for(request: Request, asking: Asking, options: argparse.Namespace, config: Config) -> Printout:
+    answer = partial(_answer, asking, request, options, config)
     try:
-        return await _answer(asking, parse(text), options, config)
+        return printout_of(await answer(parse(request.q)), request)
     except InputError as error:
+        is_a_script = request.file is not None or request.output != "table"  # which never gets a guess
+        if is_a_script or asking.is_misconfigured:
+            raise
         refusal = error
-    if asking.is_misconfigured:
-        raise refusal
     from bot.questions.interpreting import interpret, with_help  # a command needs none of that
 
     context = await asking.names()
-    query = interpret(text, refusal, context)
+    query = interpret(request.q, refusal, context)
     try:
-        return await _answer(asking, query, options, config)
+        return printout_of(await answer(query), request)
     except InputError as error:
         raise with_help(error, query, context) from None
 
 
-async def _answer(asking: Asking, query: Query, options: argparse.Namespace, config: Config) -> Reply:
-    query = _with_options(query, questions()[query.verb], options, config)
+async def _answer(asking: Asking, request: Request, options: argparse.Namespace, config: Config, query: Query) -> Reply:
+    query = with_options(query, request)
+    if request.file is not None:
+        settings = config.first_kubernetes
+        context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
+        query = with_file(query, JobFile(request.file_name, request.file.encode()), config, context.namespace)
     dispatcher, asker = await asking.prepare(query)
+    if options.enrich_smi and not asking.is_following:
+        await _enrich(dispatcher.visible(query, asker))
     if options.watch:
         asking.follow()
-    if options.enrich_smi:
-        await _enrich(dispatcher.visible(query, asker))
-    reply = await asking.with_progress(_ask(dispatcher, query, asker))
-    while options.watch:
-        if sys.stdout.isatty():
-            print("\x1b[H\x1b[2J", end="")
-        show(reply, options, most_lines=shutil.get_terminal_size().lines - 1)
-        await asyncio.sleep(options.interval)
-        reply = await _ask(dispatcher, query, asker)
-    return reply
-
-
-def _with_options(query: Query, question: Question, options: argparse.Namespace, config: Config) -> Query:
-    if options.chart and not question.has_chart:
-        raise InputError(tr("--chart goes with report and map."))
-    if options.output == "csv" and not question.has_spreadsheet:
-        raise InputError(tr("-o csv goes with report."))
-    if options.all and question.takes_all:
-        query = query.but(words=(*query.words, "all"))
-    if not options.manifest:
-        return query
-    settings = config.first_kubernetes
-    context = kubeconfig.find_context(settings.kubeconfig, options.context or settings.context)
-    file = JobFile(shown(options.manifest), read_utf8(options.manifest, job_files.MAX_BYTES))
-    return with_file(query, file, config, context.namespace)
+    return await asking.with_progress(_ask(dispatcher, query, asker))
 
 
 async def _enrich(collectors: Sequence[Collector]) -> None:

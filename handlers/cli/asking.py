@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import getpass
 import sys
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack, suppress
@@ -22,6 +21,7 @@ from bot.questions.registry import questions
 from bot.sources.collector import Collector
 from bot.store import Store
 from handlers.cli.clusters import collectors_for
+from handlers.cli.output import login_name
 
 T = TypeVar("T")
 
@@ -31,11 +31,12 @@ class Asking:
 
     def __init__(self, options: argparse.Namespace, config: Config) -> None:
         self.is_misconfigured = False  # so no other words would fare better
-        self._is_following = False
+        self.is_following = False
         self._options = options
         self._config = config
         self._resources = AsyncExitStack()
         self._opened: list[Collector] = []
+        self._prepared: dict[Query, tuple[Dispatcher, Asker]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,11 +54,16 @@ class Asking:
         return self._opened
 
     def follow(self) -> None:
-        for collector in self._opened if not self._is_following else ():
+        for collector in self._opened if not self.is_following else ():
             collector.source.follow()
-        self._is_following = bool(self._opened)
+        self.is_following = bool(self._opened)
 
     async def prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
+        if query not in self._prepared:  # --watch asks it again and again
+            self._prepared[query] = await self._prepare(query)
+        return self._prepared[query]
+
+    async def _prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
         question = questions()[query.verb]
         is_at_hand = self._options.demo or self._options.file
         collectors = self._collectors if question.is_about_clusters or (question.shows_names and is_at_hand) else []
@@ -117,9 +123,9 @@ class Asking:
             from bot.sources.demo.story import VISITOR
 
             return Asker(clusters, users=(VISITOR,) if question.personal else ())
-        users: tuple[str, ...] = ()
-        with suppress(KeyError, OSError):  # a container's UID may have no name
-            users = (getpass.getuser(),)
+        users = (name,) if (name := login_name()) else ()
+        if self._options.namespace:
+            return Asker(clusters, users=users, teams=(self._options.namespace,))
         teams = [team for collector in collectors if (team := collector.source.default_team())]
         if not question.personal:
             # Everyone's context falls back to "default", so that says too little to apply a quota unasked.

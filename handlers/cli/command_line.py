@@ -47,7 +47,7 @@ def _epilog() -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpus",
-        usage=tr("gpus [options] [QUESTION | serve | demo | doctor | backtest FILE]"),
+        usage=tr("gpus [options] [QUESTION | serve | demo | doctor | init | mcp | backtest FILE | state copy FROM TO]"),
         description=tr("Which GPUs are free, who holds the rest, and why a job waits."),
         epilog=_epilog(),
         formatter_class=_HelpFormatter,
@@ -59,6 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     add("-h", "--help", action="help", help=tr("show this help message and exit"))
     add("--config", metavar=tr("FILE"), default=os.environ.get("GPUS_CONFIG"), help=tr("a TOML file; also GPUS_CONFIG"))
     add("--context", metavar=tr("NAME"), help=tr("ask one kubeconfig context"))
+    add("--kubeconfig", metavar=tr("FILE"), help=tr("in place of KUBECONFIG"))
+    add("-n", "--namespace", metavar=tr("NAME"), help=tr("the same as ns=NAME"))
+    add("--server", metavar="URL", help=tr("ask a running bot, with GPUS_TOKEN; also GPUS_SERVER"))
+    add("--channel", metavar=tr("NAME"), help=tr("for init: the Slack channel for notices"))
     add("--slurm", action="store_true", help=tr("ask Slurm's commands on PATH"))
     add("--file", metavar=tr("PATH"), action="append", default=[], help=tr("saved objects; repeatable; - is stdin"))
     add("--demo", action="store_true", help=tr("ask the simulated clusters"))
@@ -126,6 +130,16 @@ def _run(options: argparse.Namespace) -> int:
         return 0
     if options.width is not None and options.width < 20:
         raise InputError(tr("--width must be 20 or more."))
+    if options.kubeconfig:
+        os.environ["KUBECONFIG"] = options.kubeconfig
+    is_local = options.demo or options.file or options.context or options.slurm or options.kubeconfig
+    if options.server and is_local:
+        raise InputError(tr("--server goes with none of --demo, --file, --context, --kubeconfig and --slurm."))
+    options.server = options.server or (None if is_local else os.environ.get("GPUS_SERVER"))
+    if options.words == ["init"]:
+        from handlers.cli import first_config
+
+        return asyncio.run(first_config.run(options))
     if options.words == ["doctor"]:
         from handlers.cli import doctor
 
@@ -134,6 +148,10 @@ def _run(options: argparse.Namespace) -> int:
         from handlers.cli import backtest
 
         return backtest.run(options)
+    if options.words[:2] == ["state", "copy"]:
+        from handlers.cli import state
+
+        return state.run(options.words)
     settings = load_config(options.config) if options.config else Config()
     if options.explain is not None:
         from handlers.cli import explain
@@ -145,10 +163,20 @@ def _run(options: argparse.Namespace) -> int:
 
         return asyncio.run(serve.run(settings, lambda: collectors_for(options, settings)))
     if options.words == ["demo"]:
-        from handlers.cli import terminal
         from handlers.preview import demo
+        from handlers.printing import terminal
 
         return asyncio.run(demo.run(options.port, options.language, terminal.text))
+    if options.words == ["mcp"]:
+        try:
+            from handlers.cli import agents
+        except ImportError:
+            raise InputError(tr("This needs an extra: pip install '{package}'", package="gpus-bot[mcp]")) from None
+        return asyncio.run(agents.run(options, settings))
+    if options.server:
+        from handlers.cli import remote
+
+        return remote.run(options)
     from handlers.cli import ask
 
     return asyncio.run(ask.run(options, settings))

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from bot.config import Config, Kubernetes
@@ -15,6 +15,7 @@ from bot.sources.base import Check
 from bot.sources.collector import Collector
 from bot.sources.config_file import load_config
 from bot.store import Store
+from bot.store.sql import is_postgres
 from bot.wording.amounts import listing
 from bot.wording.statuses import gap_text
 from handlers.cli.clusters import collectors_for
@@ -22,7 +23,7 @@ from handlers.slack import checks as slack_checks
 
 
 async def run(options: argparse.Namespace) -> int:
-    failed = []
+    failed, warnings = [], 0
     async for check in _checks(options):
         verdict = _verdict(check)
         print(printable(f"{verdict}  {check.subject}: {check.finding}"), flush=True)
@@ -30,9 +31,11 @@ async def run(options: argparse.Namespace) -> int:
             print(printable(f"      {check.fix}"), flush=True)
         if verdict == "FAIL":
             failed.append(check)
+        warnings += verdict == "warn"
     print()
     if not failed:
-        print(tr("All is in order."))
+        works = tr_n("It will work, with {n} warning.", "It will work, with {n} warnings.", warnings)
+        print(works if warnings else tr("All is in order."))
         return 0
     print(tr_n("{n} check failed.", "{n} checks failed.", len(failed)))
     return 2 if any(check.is_about_config for check in failed) else 1
@@ -61,7 +64,9 @@ async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
                 yield check._replace(subject=f"{collector.cluster.name} {check.subject}".strip())
         finally:
             await collector.close()
-    yield _state(settings.state)
+    yield _database(settings.state) if is_postgres(settings.state) else _state(settings.state)
+    for check in _what_is_unset(settings):
+        yield check
     async for check in slack_checks.checks(settings, os.environ):
         yield check
 
@@ -143,6 +148,24 @@ def _label_match(view: ClusterView) -> Check:
         return Check(subject, finding, tr("Run the exporter there too."), optional=True)
     devices = len(view.reading.devices)
     return Check(subject, tr_n("{n} device match their nodes", "{n} devices match their nodes", devices))
+
+
+def _what_is_unset(settings: Config) -> Iterator[Check]:
+    if not settings.notices.channel and not settings.notices.routes:
+        fix = tr("Set `channel` under [notices], or nobody hears when a node goes down.")
+        yield Check(tr("notices"), tr("there is no channel for them"), fix, optional=True)
+    if not (settings.people or settings.teams or settings.slack.email_domain):
+        fix = tr("Set `email_domain`, [people] or [teams], or no job's owner gets a message.")
+        yield Check(tr("people"), tr("nothing says who is who"), fix, optional=True)
+
+
+def _database(url: str) -> Check:
+    try:
+        if store := Store.read_only(url):
+            store.close()
+    except InputError as error:
+        return Check("PostgreSQL", str(error), tr("Check `state` and PGPASSWORD."))
+    return Check("PostgreSQL", tr("{file} is sound", file=url))
 
 
 def _state(path: str) -> Check:

@@ -1,69 +1,78 @@
-"""Write a reply where the options say: as a table, as JSON or CSV, as plain lines, or as a chart."""
+"""What the options ask for, and writing the printout where they say."""
 
 import argparse
-import json
+import getpass
 import shutil
 import sys
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from bot import languages
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model.text import printable
-from bot.questions.reply import Reply
-from handlers.cli import terminal
-from handlers.cli.spreadsheet import write_csv
+from bot.sources.files import LARGEST_JOB_FILE, read_utf8, shown
+from handlers.printing.printout import Printout, Request, Styled
 
 _PIPE_WIDTH = 200
 
 
-def show(reply: Reply, options: argparse.Namespace, most_lines: int | None = None) -> None:
-    plain_lines = reply.result.plain() if options.output == "plain" else None
-    if options.output == "json":
-        print(json.dumps(reply.json(), indent=None if options.watch else 2))
-    elif options.output == "csv":
-        write_csv(reply.result.spreadsheet(), sys.stdout)
-    elif plain_lines is not None:
-        _show_plain(reply, plain_lines)
-    elif not reply.failed:
-        _show_table(reply, options, most_lines)
-    if reply.failed or plain_lines is not None:
-        sys.stderr.writelines(f"gpus: {printable(warning)}\n" for warning in reply.warnings)
-    sys.stdout.flush()
+def request_in(options: argparse.Namespace) -> Request:
+    return Request(
+        q=" ".join(options.words),
+        file=read_utf8(options.manifest, LARGEST_JOB_FILE).decode() if options.manifest else None,
+        file_name=shown(options.manifest) if options.manifest else "file",
+        output=options.output,
+        one_line=options.watch,
+        width=options.width or (shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH),
+        language=languages.current().code,
+        all=options.all,
+        chart=bool(options.chart),
+        namespace=options.namespace,
+        user=login_name(),
+    )
 
 
-def _show_plain(reply: Reply, lines: Sequence[str]) -> None:
-    """A no or a doubt goes to standard error, where no script reads it as data."""
-    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
-    if reply.document.tone in ("no", "warning"):
-        print(f"gpus: {terminal.plain(reply.document.headline, reply.now)}", file=sys.stderr)
+def login_name() -> str | None:
+    with suppress(KeyError, OSError):  # a container's UID may have no name
+        return getpass.getuser()
+    return None
 
 
-def _show_table(reply: Reply, options: argparse.Namespace, most_lines: int | None) -> None:
+def show(printout: Printout, options: argparse.Namespace) -> None:
+    if options.chart:
+        _write_chart(printout.chart, options.chart)
+    lines = [(printable(line), style) for line, style in printout.lines]
     on_screen = sys.stdout.isatty()
-    width = options.width or (shutil.get_terminal_size().columns if on_screen else _PIPE_WIDTH)
-    lines = list(terminal.lines(reply, width))
-    if on_screen and most_lines and len(lines) > most_lines:
-        left_out = len(lines) - most_lines + 1
-        lines[most_lines - 2 : -1] = [(tr("… {number} more lines", number=left_out), "dim")]
+    if on_screen and options.watch:
+        print("\x1b[H\x1b[2J", end="")
+        lines = _cut(lines, shutil.get_terminal_size().lines - 1) if options.output != "json" else lines
     if on_screen and options.output == "table":
         _print_styled(lines)
     else:
         sys.stdout.writelines(f"{line}\n" for line, _ in lines)
+    sys.stderr.writelines(f"gpus: {printable(error)}\n" for error in printout.errors)
+    sys.stdout.flush()
 
 
-def _print_styled(lines: list[terminal.Styled]) -> None:
+def _cut(lines: list[Styled], most: int) -> list[Styled]:
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 2], (tr("… {number} more lines", number=len(lines) - most + 1), "dim"), lines[-1]]
+
+
+def _print_styled(lines: list[Styled]) -> None:
     from rich.console import Console
     from rich.text import Text
 
     Console(soft_wrap=True).print(Text("\n").join(Text(line, style) for line, style in lines))
 
 
-def write_chart(reply: Reply, path: str) -> None:
+def _write_chart(png: bytes | None, path: str) -> None:
+    if png is None:
+        print("gpus: " + tr("there is no history to draw, so no chart was written"), file=sys.stderr)
+        return
     try:
-        if reply.document.chart:
-            Path(path).write_bytes(reply.document.chart.draw())
-        else:
-            print("gpus: " + tr("there is no history to draw, so no chart was written"), file=sys.stderr)
+        Path(path).write_bytes(png)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -28,10 +28,11 @@ class Metrics:
         dispatcher: Dispatcher,
         deliveries: Mapping[str, int],
         connected: Callable[[], bool],
+        leads: Callable[[], bool],
         faults: Callable[[], Sequence[OwnFault]],
     ) -> None:
         self._dispatcher, self._deliveries, self._connected = dispatcher, deliveries, connected
-        self._faults = faults
+        self._leads, self._faults = leads, faults
         self._counting = asyncio.Lock()  # so that a flood of scrapes takes one thread
         self._registry = CollectorRegistry()
         self._latency = Histogram(
@@ -69,6 +70,7 @@ class Metrics:
             deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
         yield from (age, errors, deliveries)
         yield GaugeMetricFamily("gpus_socket_connected", "Whether Slack can reach us.", self._connected())
+        yield GaugeMetricFamily("gpus_leader", "Whether this replica sends the notices.", self._leads())
         faults = {fault.code for fault in self._faults()}
         yield GaugeMetricFamily(
             "gpus_state_writable", "Whether the last write of the state worked.", "state" not in faults

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -20,6 +21,7 @@ from bot.sources.collector import Collector
 from bot.store import Store
 from bot.wording.statuses import own_fault_text
 from handlers.server import logs
+from handlers.server.api import Api
 from handlers.server.service import Service
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
@@ -59,6 +61,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         service = Service(config, collectors, store, slack)
 
         site = _probes(service)
+        site.add_routes(Api(service.dispatcher).routes())
         if not secrets.app_token:
             site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
         await listen(stack, site, *config.address)
@@ -71,7 +74,8 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         names = ", ".join(collector.cluster.name for collector in collectors)
         log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
         if secrets.app_token:
-            await connection.hold_socket(service.listeners.app, slack, lambda up: setattr(service, "connected", up))
+            listeners, report = service.listeners, partial(setattr, service, "connected")
+            await connection.hold_socket(listeners.app, slack, report, lambda: listeners.unacknowledged)
         service.connected = True
         await asyncio.Future()
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from bot.config import Config, Kubernetes
 from bot.errors import StateError, UpstreamError
@@ -13,6 +16,7 @@ from bot.model import clock
 from bot.model.statuses import OwnFault
 from bot.model.units import HOUR, MINUTE
 from bot.notices.delivery import Sender
+from bot.notices.leadership import HEARTBEAT, Leadership
 from bot.notices.monitor import Monitor
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.people import People
@@ -43,35 +47,86 @@ class Service:
         slack.uses_tables = config.slack.tables
         directory = SlackDirectory(slack)
         people = People(config, [collector.cluster for collector in collectors], directory, store.preferences)
-        self._monitor = Monitor(self.dispatcher, store, people)
-        self._sender = Sender(store, SlackMessenger(slack, config.slack.command), clock.now)
-        self.metrics = Metrics(self.dispatcher, self._sender.outcomes, lambda: self.connected, self.faults)
+        self._people = people
+        self._leadership = Leadership(store, clock.now)
+        self._sender: Sender | None = None  # while we lead
+        self._deliveries: Counter[str] = Counter()
+        self.metrics = Metrics(
+            self.dispatcher, self._deliveries, lambda: self.connected, lambda: self.leads, self.faults
+        )
         conversation = Conversation(Answerer(self.dispatcher, people, slack, self.metrics.answered), slack)
         self.listeners = Listeners(
-            conversation, slack, Membership(slack, directory, config.slack.workspaces), people, self.dispatcher
+            conversation,
+            slack,
+            Membership(slack, directory, config.slack.workspaces),
+            people,
+            self.dispatcher,
+            store.is_first_with,
         )
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []
+        self._leading: list[asyncio.Task[None]] = []
+
+    @property
+    def leads(self) -> bool:
+        return self._sender is not None
 
     def start(self) -> None:
-        every = self.config.notices.check_every
         for collector in self.dispatcher.collectors:
-            cluster = collector.cluster
             collector.source.follow()
-            self._loop(f"checking {cluster.name}", partial(self._check, collector), every, cluster.timeout)
+            cluster = collector.cluster
             if isinstance(cluster, Kubernetes) and cluster.probe.enabled:
                 self._tasks.append(asyncio.create_task(self._probe(collector)))
-        self._loop("checking watches", self._check_watches, every)
-        self._loop("delivering", self._deliver, 0)
-        self._loop("checking the token", self._check_token, 0)
+            if self._store.is_shared:
+                every = self.config.notices.check_every
+                self._tasks.append(
+                    self._loop(f"reading {cluster.name}", partial(_read, collector), every, cluster.timeout)
+                )
+        self._tasks.append(self._loop("checking the token", self._check_token, 0))
+        if self._store.is_shared:
+            self._tasks.append(self._loop("choosing the leader", self._follow_the_lease, HEARTBEAT))
+        else:
+            self._lead(self._store)
+
+    def _lead(self, store: Store) -> None:
+        """From scratch, since another replica may have led meanwhile."""
+        every = self.config.notices.check_every
+        monitor = Monitor(self.dispatcher, store, self._people)
+        sender = self._sender = Sender(store, SlackMessenger(self._slack, self.config.slack.command), clock.now)
+        sender.outcomes = self._deliveries
+        for collector in self.dispatcher.collectors:
+            name, timeout = collector.cluster.name, collector.cluster.timeout
+            self._leading.append(
+                self._loop(f"checking {name}", partial(self._check, monitor, collector), every, timeout)
+            )
+        self._leading.append(self._loop("checking watches", partial(self._check_watches, monitor), every))
+        self._leading.append(self._loop("delivering", partial(self._deliver, monitor, sender), 0))
+
+    async def _follow_the_lease(self) -> None:
+        before = self._leadership.term
+        await self._leadership.step()
+        term = self._leadership.term
+        if term == before:
+            return
+        log.info("This replica sends the notices" if term else "Another replica sends the notices")
+        if sender := self._sender:
+            self._sender = None
+            await _cancel(self._leading)
+            self._tasks.append(asyncio.create_task(self._withdraw(sender)))
+        if term:
+            self._lead(self._store.for_term(term))
+
+    async def _withdraw(self, sender: Sender) -> None:
+        while not await sender.withdraw(self._store):
+            await asyncio.sleep(_STATE_RETRY)
 
     def faults(self) -> list[OwnFault]:
         """What keeps notices from going out. A restart would mend none of it."""
         faults = []
         if self._store.failure:
             faults.append(OwnFault("state", self._store.failure))
-        if cause := self._slack.token_error or self._sender.failure:
+        if cause := self._slack.token_error or (self._sender and self._sender.failure):
             faults.append(OwnFault("posting", cause))
         return faults
 
@@ -80,13 +135,15 @@ class Service:
         return [name for name, deadline in self._deadlines.items() if time.monotonic() > deadline]
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await _cancel(self._tasks)
+        await _cancel(self._leading)
+        await self._leadership.resign()
         await self.listeners.finish()
         await self.dispatcher.close()
 
-    def _loop(self, name: str, round_: Callable[[], Awaitable[None]], every: float, allowance: float = 0) -> None:
+    def _loop(
+        self, name: str, round_: Callable[[], Awaitable[None]], every: float, allowance: float = 0
+    ) -> asyncio.Task[None]:
         async def run() -> None:
             while True:
                 self._deadlines.setdefault(name, time.monotonic() + every + allowance + 2 * _LONGEST_ROUND)
@@ -95,31 +152,33 @@ class Service:
                     del self._deadlines[name]
                 except StateError as error:
                     del self._deadlines[name]
-                    log.warning("A round of %s could not write the state file: %s", name, error)
+                    log.warning("A round of %s could not write the state: %s", name, error)
                     await asyncio.sleep(_STATE_RETRY)
                 except Exception:
                     log.exception("A round of %s failed", name)
                     await asyncio.sleep(5)
                 await asyncio.sleep(every)
 
-        self._tasks.append(asyncio.create_task(run()))
+        task = asyncio.create_task(run())
+        task.add_done_callback(lambda _: self._deadlines.pop(name, None))
+        return task
 
-    async def _check(self, collector: Collector) -> None:
-        await self._monitor.check_cluster(collector)
+    async def _check(self, monitor: Monitor, collector: Collector) -> None:
+        await monitor.check_cluster(collector)
         self._news.set()
 
-    async def _check_watches(self) -> None:
-        await self._monitor.check_watches()
-        await self._monitor.prune()
+    async def _check_watches(self, monitor: Monitor) -> None:
+        await monitor.check_watches()
+        await monitor.prune()
         self._news.set()
 
-    async def _deliver(self) -> None:
+    async def _deliver(self, monitor: Monitor, sender: Sender) -> None:
         self._news.clear()
         unfinished = True
         # Cutting a round short is safe: it is no worse than the crash that delivery is built to survive.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_ROUND):
-                unfinished = await self._sender.deliver(await self._monitor.posts())
+                unfinished = await sender.deliver(await monitor.posts())
         with suppress(TimeoutError):
             async with asyncio.timeout(_DELIVERY_RETRY if unfinished else MINUTE):
                 await self._news.wait()
@@ -129,9 +188,23 @@ class Service:
         await self._slack.check_token()
 
     async def _probe(self, collector: Collector) -> None:
+        beside = Path(tempfile.gettempdir(), "gpus") if self._store.is_shared else self.config.state
         while True:
             try:
-                await collector.source.enrich(f"{self.config.state}.probed.json")
+                await collector.source.enrich(f"{beside}.probed.json")
                 await asyncio.sleep(HOUR)
             except UpstreamError:
                 await asyncio.sleep(MINUTE)  # the regular check reports why
+
+
+async def _read(collector: Collector) -> None:
+    """A replica that doesn't lead answers questions all the same."""
+    await collector.sample()
+    await collector.read()
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    tasks.clear()

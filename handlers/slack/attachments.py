@@ -8,8 +8,7 @@ from bot.model.text import clip
 from bot.model.units import MIB
 from bot.notices.delivery import Unclear
 from bot.questions.job_file import JobFile
-from bot.sources.files import as_utf8
-from bot.sources.job_files import MAX_BYTES
+from bot.sources.files import LARGEST_JOB_FILE, as_utf8
 from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
 
@@ -35,13 +34,15 @@ async def download(slack: SlackApi, file: Json) -> JobFile:
     if not is_slacks_own and not (url.absolute and url.origin() == URL(slack.secrets.api_url).origin()):
         raise InputError(tr("{file} is kept outside Slack, so I won't fetch it. Paste its text instead.", file=name))
     try:
-        content = await slack.download(str(url), MAX_BYTES)
+        content = await slack.download(str(url), LARGEST_JOB_FILE)
     except Unclear:
         raise InputError(tr("I couldn't fetch {file} from Slack. Try again, or paste its text.", file=name)) from None
     if content is None:
         raise InputError(
             tr("I may not read {file}: that needs the scope files:read. Paste its text instead.", file=name)
         )
-    if len(content) > MAX_BYTES:
-        raise InputError(tr("{file} is larger than the limit of {size}.", file=name, size=f"{MAX_BYTES // MIB} MiB"))
+    if len(content) > LARGEST_JOB_FILE:
+        raise InputError(
+            tr("{file} is larger than the limit of {size}.", file=name, size=f"{LARGEST_JOB_FILE // MIB} MiB")
+        )
     return JobFile(name, as_utf8(name, content))

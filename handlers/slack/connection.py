@@ -28,6 +28,7 @@ APP_TOKEN_FIX = mark("Create an app-level token (xapp-…) with connections:writ
 
 _HANDSHAKE_TIME = 8
 _SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
+_MOST_LOOKS_FOR_QUIET = 250
 _LONGEST_BACKOFF = 30
 _SIGNATURE_LASTS = 10 * MINUTE  # its timestamp may be 5 minutes either side of our clock
 
@@ -46,7 +47,9 @@ async def sign_in(slack: SlackApi) -> None:
             await _back_off(error, failures)
 
 
-async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], None]) -> None:
+async def hold_socket(
+    app: AsyncApp, slack: SlackApi, report: Callable[[bool], None], is_busy: Callable[[], object] = bool
+) -> None:
     """After one refused handshake the SDK retries the same dead URL for ever, so we rebuild it instead."""
     failures, ever_connected = 0, False
     while True:
@@ -68,8 +71,20 @@ async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], N
             await _back_off(error, failures)
         finally:
             report(False)
+            await _until_quiet(handler, is_busy)
             with suppress(TimeoutError):
                 await asyncio.wait_for(handler.close_async(), 2)  # type: ignore[no-untyped-call]
+
+
+async def _until_quiet(handler: AsyncSocketModeHandler, is_busy: Callable[[], object]) -> None:
+    """Slack never sends a command again, so one that has come must be acknowledged on this socket."""
+    was_quiet = False
+    for _ in range(_MOST_LOOKS_FOR_QUIET):
+        is_quiet = not is_busy() and handler.client.message_queue.empty()
+        if is_quiet and was_quiet:  # the SDK takes a moment to send an acknowledgement
+            return
+        was_quiet = is_quiet
+        await asyncio.sleep(0.01)
 
 
 async def _until_dead(handler: AsyncSocketModeHandler, report: Callable[[bool], None]) -> None:

@@ -56,10 +56,12 @@ class Listeners:
         membership: Membership,
         people: People,
         dispatcher: Dispatcher,
+        is_first_with: Callable[[str, float], Awaitable[bool]],
     ) -> None:
         config = dispatcher.config
         self._people, self._dispatcher = people, dispatcher
-        self._membership = membership
+        self._membership, self._is_first_with = membership, is_first_with
+        self.unacknowledged = 0  # slash commands
         self._talk, self._slack = conversation, slack
         # Buttons must work wherever the bot itself posts them.
         self._channels = {*config.slack.channels, *config.posting_channels} if config.slack.channels else None
@@ -116,9 +118,12 @@ class Listeners:
             else:
                 await ack()
 
-        await self._in_their_language(
-            Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url")), answer
-        )
+        origin = Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url"))
+        self.unacknowledged += 1
+        try:
+            await self._in_their_language(origin, answer)
+        finally:
+            self.unacknowledged -= 1
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
         message = await answering or self._talk.plain(tr("Done: the answer is in the channel."))
@@ -185,6 +190,8 @@ class Listeners:
 
     async def _answer_event(self, body: Json, place: Place, origin: Origin) -> None:
         event, talk = body["event"], self._talk
+        if "event_id" in body and not await self._is_first_with(str(body["event_id"]), time.time()):
+            return
         text = _question_in(event.get("text") or "", self._slack.identity.get("user_id"))
 
         if refusal := self._refusal(origin, await self._membership.admits_event(body)):

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 from bot.languages import speaking
 from bot.model import clock
 from bot.model.units import MINUTE
-from bot.notices.delivery import NotSent, Unclear
+from bot.notices.delivery import Gone, NotSent, Unclear
 from bot.notices.posts import Post
 from handlers.slack import blocks
 from handlers.slack.api import Refused, SlackApi
@@ -56,8 +57,9 @@ class SlackMessenger:
             if error.code not in ("edit_window_closed", "cant_update_message"):  # its thread still works
                 raise
 
-    async def find(self, channel: str, key: str, thread: str | None, since: float) -> str | None:
+    async def find(self, channel: str, key: str, thread: str | None, since: float) -> list[str]:
         client = self._slack.client
+        copies = []
         since -= max(0, clock.now() - time.time())  # ours stays ahead for a while after the wall clock is put back
         query: dict[str, Any] = {"channel": channel, "oldest": f"{since - _CLOCK_SKEW:.6f}", "limit": 200}
         query["include_all_metadata"] = True
@@ -68,7 +70,11 @@ class SlackMessenger:
             page = await self._slack.call(request)
             for message in page["messages"]:
                 if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
-                    return str(message["ts"])
+                    copies.append(str(message["ts"]))
             query["cursor"] = (page.get("response_metadata") or {"next_cursor": ""}).get("next_cursor")
             if not query["cursor"]:
-                return None
+                return copies
+
+    async def delete(self, channel: str, ts: str) -> None:
+        with suppress(Gone):
+            await self._slack.call(self._slack.client.chat_delete(channel=channel, ts=ts))

@@ -164,7 +164,7 @@ async def test_a_locked_state_file_stalls_no_question_and_is_owned_up_to(slack, 
         other.execute("BEGIN IMMEDIATE")
         await eventually(service.faults)
         assert "can't write my state file" in text_of(await slack.command("busy"))
-        assert b"gpus_state_writable 0" in service.metrics.page()
+        assert b"gpus_state_writable 0" in (await service.metrics.page())
         refusal = await slack.command("mute wrk-1 1h")
         await eventually(lambda: "Nothing has changed" in refusal["text"])
     await eventually(lambda: not service.faults())

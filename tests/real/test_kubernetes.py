@@ -268,7 +268,7 @@ async def test_the_manifests_apply_and_their_account_is_enough(cluster, slack, t
         doctor = await asyncio.create_subprocess_exec(
             GPUS, "doctor", "--config", bot.config, env=bot.environment, stdout=-1
         )
-        assert b"All is in order" in (await doctor.communicate())[0]
+        assert b"It will work, with" in (await doctor.communicate())[0]
 
 
 def test_every_component_builds_and_applies(kube, tmp_path):

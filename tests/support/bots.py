@@ -22,7 +22,7 @@ from bot.sources.demo import simulation
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.store import Store
-from handlers.cli import terminal
+from handlers.printing import terminal
 from handlers.server.service import Service
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
@@ -89,7 +89,8 @@ def _collectors(config, upstreams, clock):
 class Timeline:
     """The real monitor, store and delivery, with time under the test's control."""
 
-    def __init__(self, slack, config, *upstreams, now=MONDAY):
+    def __init__(self, slack, config, *upstreams, now=MONDAY, open_store=None):
+        self.open_store = open_store or (lambda: Store.open(config.state))
         self.slack, self.config, self.upstreams, self.now, self.store = slack, config, upstreams, now, None
         self.api = SlackApi(Secrets.take_from(dict(slack.environment)))
         slack.clock = self.clock
@@ -105,7 +106,7 @@ class Timeline:
         """As after SIGKILL: only the state file remains."""
         if self.store:
             self.store.close()
-        self.store, collectors = Store.open(self.config.state), self.collectors()
+        self.store, collectors = self.open_store(), self.collectors()
         self.people = People(
             self.config,
             [collector.cluster for collector in collectors],
@@ -180,10 +181,11 @@ async def in_process(slack, config, *upstreams):
 class Installed:
     """`gpus serve` as a process of its own."""
 
-    def __init__(self, folder, config, environment, *options):
+    def __init__(self, folder, config, environment, *options, state=None):
         self.port, self.log, self._options = free_port(), Path(folder) / "serve.log", options
         self.config = Path(folder) / "serve.toml"
-        self.config.write_text(f'state = "{folder}/state.db"\nlisten = "127.0.0.1:{self.port}"\n{config}')
+        state = state or f"{folder}/state.db"
+        self.config.write_text(f'state = "{state}"\nlisten = "127.0.0.1:{self.port}"\n{config}')
         self.environment = isolated_environment() | environment
 
     async def start(self):

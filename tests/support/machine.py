@@ -38,7 +38,7 @@ def until(check, timeout=60):
 
 def isolated_environment():
     """Nothing in it can lead a client to a real cluster, to Slack or to a proxy."""
-    risky = ("SLACK_", "KUBE", "SLURM_", "GPUS_CONFIG")
+    risky = ("SLACK_", "KUBE", "SLURM_", "PG", "GPUS_CONFIG", "GPUS_SERVER", "GPUS_TOKEN")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(risky) and not k.lower().endswith("_proxy")}
     nowhere = {"KUBECONFIG": "/nonexistent", "SLURM_CONF": os.devnull, "SLACK_API_URL": "http://127.0.0.1:9/api/"}
     return kept | nowhere

@@ -15,6 +15,8 @@ BOT_TOKEN, APP_TOKEN, TEAM, BOT = "xoxb-test-token", "xapp-test-token", "T1", "U
 SCOPES = {
     "chat.postMessage": "chat:write",
     "chat.update": "chat:write",
+    "chat.delete": "chat:write",
+    "conversations.list": "channels:read",
     "chat.postEphemeral": "chat:write",
     "conversations.open": "im:write",
     "conversations.history": "channels:history",
@@ -57,7 +59,7 @@ class Slack:
         self.violations = []
         self._attached = {}
         self._serial = itertools.count(1)
-        self._sockets, self._acks = [], {}
+        self.sockets, self._acks = [], {}
         self.forget()
 
     def forget(self):
@@ -103,14 +105,14 @@ class Slack:
 
     @property
     def connected(self):
-        return bool(self._sockets)
+        return bool(self.sockets)
 
     async def drop_sockets(self):
-        for socket in list(self._sockets):
+        for socket in list(self.sockets):
             await socket.close()
 
     async def ask_to_reconnect(self):
-        await self._sockets[-1].send_json({"type": "disconnect", "reason": "refresh_requested"})
+        await self.sockets[-1].send_json({"type": "disconnect", "reason": "refresh_requested"})
 
     def command_payload(self, text, user="U1", channel="C1", **more):
         payload = {"command": "/gpus", "text": text, "user_id": user, "channel_id": channel, "team_id": TEAM}
@@ -209,7 +211,7 @@ class Slack:
         envelope_id = str(next(self._serial))
         ack = self._acks[envelope_id] = asyncio.get_running_loop().create_future()
         envelope = {"envelope_id": envelope_id, "type": kind, "payload": payload}
-        await self._sockets[-1].send_json(envelope | {"accepts_response_payload": kind == "slash_commands"})
+        await self.sockets[-1].send_json(envelope | {"accepts_response_payload": kind == "slash_commands"})
         return await asyncio.wait_for(ack, 3)  # Slack's own deadline
 
     # The server
@@ -269,13 +271,13 @@ class Slack:
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         await socket.send_json({"type": "hello"})
-        self._sockets.append(socket)
+        self.sockets.append(socket)
         try:
             async for frame in socket:
                 if frame.type == WSMsgType.TEXT and (waiter := self._acks.pop(frame.json()["envelope_id"], None)):
                     waiter.done() or waiter.set_result(frame.json().get("payload"))
         finally:
-            self._sockets.remove(socket)
+            self.sockets.remove(socket)
         return socket
 
     async def _upload(self, request):
@@ -349,6 +351,13 @@ class Slack:
         message.update(text=args["text"], blocks=args["blocks"], edits=message["edits"] + 1)
         return {"ts": message["ts"]}
 
+    def _chat_delete(self, args):
+        message = self._message(self._joined(args), args["ts"], "message_not_found")
+        if message["user"] != BOT:
+            raise Refusal("cant_delete_message")
+        self.messages.remove(message)
+        return {"ts": message["ts"]}
+
     def _chat_postEphemeral(self, args):
         return {"message_ts": self._private(self._joined(args), args["user"], args)["ts"]}
 
@@ -357,6 +366,15 @@ class Slack:
             raise Refusal("user_disabled")
         self.member_of.add(f"D{args['users']}")
         return {"channel": {"id": f"D{args['users']}"}}
+
+    def _conversations_list(self, args):
+        """A page may have fewer channels than its limit."""
+        start, public = int(args.get("cursor") or 0), sorted(it for it in self.member_of if it.startswith("C"))
+        channels = [{"id": it, "name": it[1:].lower()} for it in public[start : start + 1]]
+        return {
+            "channels": channels,
+            "response_metadata": {"next_cursor": str(start + 1) if public[start + 1 :] else ""},
+        }
 
     def _conversations_history(self, args):
         return self._page(self.parents(self._joined(args))[::-1], args)

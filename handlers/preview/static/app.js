@@ -111,7 +111,7 @@ async function refresh() {
   state = latest;
   // Notices have metadata. Anything else that the bot says is an answer, which must not stay hidden in a thread.
   const answer = state.messages.findLast((it) => !known.has(it.ts) && it.user === "UGPUS" && !it.metadata && it.thread_ts);
-  const follows = page.awaitsAnswer && answer?.channel === CHANNELS[page.tab];
+  const follows = page.awaitsAnswer && answer && answer.channel === CHANNELS[page.tab];
   show(follows ? { thread: answer.thread_ts, awaitsAnswer: false } : {});
 }
 

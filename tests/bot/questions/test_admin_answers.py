@@ -14,7 +14,7 @@ from bot.sources.telemetry.window import Window
 from bot.store import history, job_runs
 from bot.usage.costs import price_of
 from bot.usage.faults import faults_of
-from handlers.cli.spreadsheet import write_csv
+from handlers.printing.spreadsheet import write_csv
 from handlers.slack import blocks
 from tests.support.bots import MONDAY, Upstream
 from tests.support.objects import A100, H100, node, pod, small_cluster

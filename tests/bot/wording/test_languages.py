@@ -24,7 +24,7 @@ TRANSLATED = [code for code in languages.available() if code != "en"]
 # Units, and what the demo's clusters and the examples themselves say.
 NOT_OURS = """GB GiB W C UTC GPU gpus H A L S MI X T g gb P HBM SXM NVIDIA shared account QOS normal root firmware Xid
     on Dec kubernetes io com NoSchedule PyTorchJob PodGroup Unschedulable Resources AssocGrpGRES afterok unfulfilled
-    are available Insufficient new fans clu"""
+    are available Insufficient new fans clu tok US"""
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """Replies for a terminal or a pipe. Every string is stripped of control characters on its way out."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from bot import languages
 from bot.model.text import printable
@@ -24,16 +24,20 @@ from bot.wording.document import (
     Typed,
     spans,
 )
-
-Styled = tuple[str, str]  # a line, and its style for rich
+from handlers.printing.printout import Styled
 
 
 def text(reply: Reply, width: int = 100) -> str:
     return "\n".join(line for line, _ in lines(reply, width))
 
 
-def lines(reply: Reply, width: int) -> Iterator[Styled]:
-    document, now = reply.document, reply.now
+def moment_of(reply: Reply, zone: tzinfo | None) -> datetime:
+    """Every time in a reply is shown in the zone of this one."""
+    return datetime.fromtimestamp(reply.now, zone)
+
+
+def lines(reply: Reply, width: int, zone: tzinfo | None = None) -> Iterator[Styled]:
+    document, now = reply.document, moment_of(reply, zone)
     yield from _paragraph(plain(reply.understood_as, now), "dim", width)
     yield from _paragraph(plain([MARKS[document.tone], " ", document.headline], now), "bold", width)
     after_block = False
@@ -53,7 +57,7 @@ def lines(reply: Reply, width: int) -> Iterator[Styled]:
     yield from _paragraph(plain(reply.provenance(), now), "dim", width)
 
 
-def _part(part: Part, width: int, now: float) -> Iterator[Styled]:
+def _part(part: Part, width: int, now: datetime) -> Iterator[Styled]:
     match part:
         case Line(text):
             yield from _paragraph(plain(text, now), "", width)
@@ -79,12 +83,12 @@ def _paragraph(text: str, style: str, width: int) -> Iterator[Styled]:
         yield line, style
 
 
-def plain(text: Text, now: float) -> str:
+def plain(text: Text, now: datetime) -> str:
     def word(span: Span) -> str:
         match span:
             case Moment(at):
-                moment = datetime.fromtimestamp(min(at, 2**37))
-                is_today = moment.date() == datetime.fromtimestamp(now).date()
+                moment = datetime.fromtimestamp(min(at, 2**37), now.tzinfo)
+                is_today = moment.date() == now.date()
                 if is_today:
                     return f"{moment:%H:%M}"
                 return f"{languages.current().day(moment, with_weekday=True)} {moment:%H:%M}"

@@ -1,0 +1,143 @@
+"""PostgreSQL, which several replicas share. It may go away and come back at any time."""
+
+import os
+import re
+import socket
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+
+from bot.errors import InputError, StateError
+from bot.languages import tr
+from bot.store import migrations
+from bot.store.sql import Database, Rows, Sql
+
+_WRITE_LOCK = 0x67707573  # "gpus"
+_CONNECT_PATIENCE = 2  # seconds, like the next three
+_FROZEN_WRITER_PATIENCE = 4  # after which the server ends its transaction, so that the others can go on
+_WRITE_PATIENCE = 10
+_READ_PATIENCE = 120
+_REFUSALS = re.compile(r"password|authentication|pg_hba|does not exist|permission denied|invalid .*(URI|option)")
+
+
+class Refused(StateError):
+    """Waiting won't mend it."""
+
+
+class _Link:
+    """One connection, made when it is needed."""
+
+    def __init__(self, url: str, patience: float) -> None:
+        self._url, self._patience = url, patience
+        self._connection: psycopg.Connection[Any] | None = None
+        self._one_at_a_time = threading.Lock()
+
+    def execute(self, statement: str, values: Sequence[Any] = (), /) -> Rows:
+        assert self._connection
+        return self._connection.execute(statement.replace("?", "%s"), values)
+
+    def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> None:
+        assert self._connection
+        self._connection.cursor().executemany(statement.replace("?", "%s"), rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Sql]:
+        with self._one_at_a_time:
+            try:
+                connection = self._connection = self._connection or self._connect()
+                with _cut_after(self._patience, connection), connection.transaction():
+                    yield self
+            except psycopg.Error as error:
+                self.close()
+                reason = " ".join(str(error).partition("\n")[0].split())
+                raise (Refused if _REFUSALS.search(reason) else StateError)(reason) from None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        # Without prepared statements, a pooler in front of the server works too.
+        return psycopg.connect(self._url, autocommit=True, connect_timeout=_CONNECT_PATIENCE, prepare_threshold=None)
+
+
+@contextmanager
+def _cut_after(seconds: float, connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """A server that hangs enforces no timeout of its own."""
+
+    def cut() -> None:
+        with suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
+
+    with socket.socket(fileno=os.dup(connection.fileno())) as line:
+        timer = threading.Timer(seconds, cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+class Postgres(Database):
+    is_shared = True
+
+    def __init__(self, url: str, write_patience: float = _WRITE_PATIENCE) -> None:
+        if re.search(r"//[^/@]*:[^/@]*@|[?&]password=", url):
+            raise InputError(tr("Leave the password out of the database's URL, and put it in PGPASSWORD."))
+        # A long report must not hold up the leader's heartbeat.
+        self._writer, self._reader = _Link(url, write_patience), _Link(url, _READ_PATIENCE)
+        self._is_migrated = False
+
+    @contextmanager
+    def writing(self) -> Iterator[Sql]:
+        if not self._is_migrated:
+            with self._locked() as sql:
+                _migrate(sql)
+            self._is_migrated = True
+        with self._locked() as sql:
+            yield sql
+
+    @contextmanager
+    def reading(self) -> Iterator[Sql]:
+        if self.failure:
+            raise StateError(self.failure)
+        with self._reader.transaction() as sql:
+            yield sql
+
+    def has_the_newest_format(self) -> bool:
+        """For those who only read. False too where there is no state yet."""
+        with self.reading() as sql:
+            return _version_of(sql) == migrations.newest_version()
+
+    def close(self) -> None:
+        self._writer.close()
+        self._reader.close()
+
+    @contextmanager
+    def _locked(self) -> Iterator[Sql]:
+        with self._writer.transaction() as sql:
+            sql.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_WRITER_PATIENCE}s'")
+            sql.execute("SELECT pg_advisory_xact_lock(?)", (_WRITE_LOCK,))
+            yield sql
+
+
+def _version_of(sql: Sql) -> int:
+    ((exists,),) = sql.execute("SELECT to_regclass('gpus_format') IS NOT NULL")
+    ((version,),) = sql.execute("SELECT version FROM gpus_format") if exists else [(0,)]
+    if version > migrations.newest_version():
+        raise Refused(tr("it is from a newer version of gpus"))
+    return int(version)
+
+
+def _migrate(sql: Sql) -> None:
+    version = _version_of(sql)
+    if version == 0:
+        sql.execute("CREATE TABLE gpus_format AS SELECT 0 AS version")
+    for step in migrations.MIGRATIONS[version:]:
+        step(sql)
+    sql.execute("UPDATE gpus_format SET version = ?", (migrations.newest_version(),))

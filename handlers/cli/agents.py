@@ -1,0 +1,93 @@
+"""`gpus mcp`: the questions as read-only tools, on standard input and output."""
+
+import argparse
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from bot.config import Config
+from bot.errors import InputError, UpstreamError
+from bot.questions.json_shapes import SHAPES, schema_of
+from bot.questions.question import Question
+from bot.questions.registry import questions
+from handlers.cli import remote
+from handlers.cli.ask import printout_for
+from handlers.cli.asking import Asking
+from handlers.cli.output import login_name
+from handlers.printing.printout import Printout, Request
+
+Ask = Callable[[Request], Awaitable[Printout]]
+
+_TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
+_WORDS = ("gpus", "model", "words")  # the inputs that go into the command as they are
+
+
+async def run(options: argparse.Namespace, config: Config) -> int:
+    if options.server:
+        await _serve(lambda request: asyncio.to_thread(remote.ask, options.server, request))
+        return 0
+    one_at_a_time = asyncio.Lock()  # each question sets how much of a cluster is read
+
+    async def ask(request: Request) -> Printout:
+        async with one_at_a_time, Asking(options, config) as asking:
+            return await printout_for(request, asking, options, config)
+
+    await _serve(ask)
+    return 0
+
+
+async def _serve(ask: Ask) -> None:
+    tools = {verb: _tool(questions()[verb]) for verb in SHAPES}
+
+    async def list_tools(*_: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(tools.values()))
+
+    async def call_tool(_: Any, call: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            if call.name not in tools:
+                raise InputError(f"There is no tool {call.name}.")
+            printout = await ask(_request(tools[call.name], call.arguments or {}))
+        except (InputError, UpstreamError) as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        ((text, _),) = printout.lines
+        content: list[Any] = [types.TextContent(text=text)]
+        return types.CallToolResult(
+            content=content, structured_content=json.loads(text), is_error=bool(printout.status)
+        )
+
+    server: Server[Any] = Server("gpus", on_list_tools=list_tools, on_call_tool=call_tool)
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+def _tool(question: Question) -> types.Tool:
+    inputs: dict[str, Any] = {"cluster": _TEXT} | dict.fromkeys(question.options, _TEXT)
+    if "nodes" in question.options:
+        inputs |= {"gpus": _COUNT | {"description": "on each node"}, "nodes": _COUNT, "model": _TEXT}
+    if question.most_words != 0:
+        inputs["words"] = _TEXT | {"description": f"what follows `{question.verb}` in the examples"}
+    if question.takes_file:
+        inputs["file"] = _TEXT | {"description": "the text of a job's manifest or sbatch script"}
+    examples = [f"`{command or question.verb}`: {gives}." for command, gives in question.examples.items()]
+    return types.Tool(
+        name=question.verb,
+        description=" ".join(["About the shared GPU clusters.", *examples]),
+        input_schema={"type": "object", "properties": inputs, "additionalProperties": False},
+        output_schema=schema_of(question.verb),
+        annotations=types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False),
+    )
+
+
+def _request(tool: types.Tool, arguments: Mapping[str, Any]) -> Request:
+    if unknown := arguments.keys() - tool.input_schema["properties"].keys():
+        raise InputError(f"{tool.name} takes no {', '.join(sorted(unknown))}.")
+    given = {name: str(value) for name, value in arguments.items() if value is not None}
+    file = given.pop("file", None)
+    words = [given.pop(name) for name in _WORDS if name in given]
+    command = " ".join([tool.name, *words, *(f"{name}={value}" for name, value in given.items())])
+    return Request(command, file, one_line=True, user=login_name())

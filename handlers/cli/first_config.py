@@ -1,0 +1,86 @@
+"""`gpus init`: write a first config from what is here."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from bot.config import Kubernetes
+from bot.errors import InputError, UpstreamError, did_you_mean
+from bot.languages import tr
+from bot.notices.delivery import NotSent, Unclear
+from bot.sources import connect
+from bot.sources.kubernetes import kubeconfig
+from bot.sources.kubernetes.prometheus_service import find_prometheus
+from handlers.slack.api import Secrets, SlackApi, error_text
+
+_CHANNEL_ID = re.compile(r"[CG][A-Z0-9]{6,}")
+
+
+async def run(options: argparse.Namespace) -> int:
+    path = Path(options.config or "gpus.toml")
+    if path.exists():
+        raise InputError(tr("{path} exists already, so I leave it alone.", path=path))
+    clusters = [await _kubernetes(cluster) for cluster in _kubernetes_clusters(options.context)]
+    if shutil.which("sinfo") and not options.context:
+        clusters.append('[[clusters]]\nname = "slurm"\nkind = "slurm"\n')
+    if not clusters:
+        raise UpstreamError("Found no kubeconfig and no Slurm commands.")
+    channel = f'channel = "{await _id_of(options.channel)}"' if options.channel else '# channel = "C0123456789"'
+    people = '[slack]\n# email_domain = "lab.example"  # so that otter on a cluster is otter@lab.example in Slack\n'
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write("\n".join([*clusters, f"[notices]\n{channel}\n", people]))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    print(tr("Wrote {path}. Check it with: {command}", path=path, command=f"gpus doctor --config {path}"))
+    return 0
+
+
+def _kubernetes_clusters(chosen: str | None) -> list[Kubernetes]:
+    if kubeconfig.in_cluster() and not chosen:
+        return [Kubernetes(name="kubernetes")]
+    return [connect.from_context(name) for name in ([chosen] if chosen else kubeconfig.context_names(None))]
+
+
+async def _kubernetes(cluster: Kubernetes) -> str:
+    """Only the current context is contacted: the others' login plugins may want a person."""
+    lines = ["[[clusters]]", f"name = {_quoted(cluster.name)}", 'kind = "kubernetes"']
+    if cluster.context:
+        lines.append(f"context = {_quoted(cluster.context)}")
+    if cluster.context in (None, kubeconfig.find_context(None, None).name):
+        with suppress(UpstreamError):
+            if url := await find_prometheus(cluster):
+                only_inside = "" if kubeconfig.in_cluster() else "# It can be reached only from inside the cluster:\n# "
+                lines.append(f"{only_inside}prometheus = {_quoted(url)}")
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+async def _id_of(channel: str) -> str:
+    if _CHANNEL_ID.fullmatch(channel):
+        return channel
+    slack = SlackApi(Secrets.take_from(os.environ))
+    ids: dict[str, str] = {}
+    cursor = None
+    try:
+        while cursor != "":
+            page = await slack.call(slack.client.conversations_list(cursor=cursor, exclude_archived=True, limit=1000))
+            ids |= {it["name"]: str(it["id"]) for it in page["channels"]}
+            cursor = (page.get("response_metadata") or {"next_cursor": ""}).get("next_cursor") or ""
+    except (NotSent, Unclear) as error:
+        problem = tr("I can't list the channels ({reason}). Give the channel's ID.", reason=error_text(error))
+        raise InputError(problem) from None
+    finally:
+        await slack.close()
+    name = channel.removeprefix("#").lower()
+    if name not in ids:
+        unknown = tr("I see no public channel {name}. For a private one, give its ID.", name=name)
+        raise InputError(unknown + did_you_mean(name, ids))
+    return ids[name]

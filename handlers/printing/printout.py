@@ -1,0 +1,32 @@
+"""All that a terminal shows of one reply. The running bot sends the same to `gpus --server`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Output = Literal["table", "json", "plain", "csv"]
+Styled = tuple[str, str]  # a line, and its style for rich
+
+
+class Printout(Struct, frozen=True):
+    lines: list[Styled]
+    errors: list[str]  # for standard error
+    status: int
+    chart: bytes | None = None  # if it was asked for
+
+
+class Request(Struct, frozen=True, forbid_unknown_fields=True):
+    """A question, and how the terminal that asks wants it."""
+
+    q: str = ""
+    file: str | None = None  # a job's
+    file_name: str = "file"
+    output: Output = "json"
+    one_line: bool = False  # of JSON
+    width: int = 100
+    language: str = "en"
+    utc_offset: int | None = None  # seconds
+    all: bool = False
+    chart: bool = False
+    namespace: str | None = None
+    user: str | None = None  # whose view it is, which grants nothing

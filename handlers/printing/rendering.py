@@ -1,0 +1,52 @@
+"""A request's options on its way in, and its reply on the way out: as a table, JSON, plain lines or CSV."""
+
+import io
+import json
+from datetime import timedelta, timezone
+
+from bot.errors import InputError
+from bot.languages import tr
+from bot.model.text import printable
+from bot.questions.query import Query
+from bot.questions.registry import questions
+from bot.questions.reply import Reply
+from handlers.printing import terminal
+from handlers.printing.printout import Printout, Request, Styled
+from handlers.printing.spreadsheet import write_csv
+
+
+def with_options(query: Query, request: Request) -> Query:
+    question = questions()[query.verb]
+    if request.chart and not question.has_chart:
+        raise InputError(tr("--chart goes with report and map."))
+    if request.output == "csv" and not question.has_spreadsheet:
+        raise InputError(tr("-o csv goes with report."))
+    if request.all and question.takes_all:
+        query = query.but(words=(*query.words, "all"))
+    if request.namespace and "ns" in question.options and not query.option("ns"):
+        query = question.read_words(query.but(options=(*query.options, ("ns", request.namespace))))
+    return query
+
+
+def printout_of(reply: Reply, request: Request) -> Printout:
+    zone = None if request.utc_offset is None else timezone(timedelta(seconds=request.utc_offset))
+    plain_lines = reply.result.plain() if request.output == "plain" else None
+    errors = reply.warnings if reply.failed or plain_lines is not None else []
+    lines: list[Styled] = []
+    if request.output == "json":
+        lines = _unstyled(json.dumps(reply.json(), indent=None if request.one_line else 2))
+    elif request.output == "csv":
+        write_csv(reply.result.spreadsheet(), text := io.StringIO())
+        lines = _unstyled(text.getvalue())
+    elif plain_lines is not None:
+        lines = [(printable(line), "") for line in plain_lines]
+        if reply.document.tone in ("no", "warning"):  # on standard error, no script reads it as data
+            errors = [terminal.plain(reply.document.headline, terminal.moment_of(reply, zone)), *errors]
+    elif not reply.failed:
+        lines = list(terminal.lines(reply, request.width, zone))
+    chart = reply.document.chart if request.chart else None
+    return Printout(lines, errors, 1 if reply.failed else 0, chart.draw() if chart else None)
+
+
+def _unstyled(text: str) -> list[Styled]:
+    return [(line, "") for line in text.splitlines()]

@@ -1,0 +1,133 @@
+"""The routes under /v1. A token sees only its clusters, and is no member of Slack, so it can change nothing."""
+
+import hmac
+import logging
+from functools import partial
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+
+from bot import languages
+from bot.config import Token
+from bot.errors import InputError, UpstreamError
+from bot.languages import speaking, tr
+from bot.model.units import DAY
+from bot.questions.asker import Asker
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
+from bot.questions.interpreting import interpret, with_help
+from bot.questions.job_file import JobFile, with_file
+from bot.questions.json_shapes import schema
+from bot.questions.query import Query
+from bot.questions.reply import Reply
+from bot.sources.http import read_token
+from handlers.printing.printout import Request
+from handlers.printing.rendering import printout_of, with_options
+from handlers.slack.turns import Allowance, Turns
+
+log = logging.getLogger(__name__)
+
+_WIDTHS = range(20, 2000)
+
+
+class Api:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._tokens = dispatcher.config.api.tokens
+        self._allowances = {token.name: Allowance(token.per_minute) for token in self._tokens}
+        self._turns = Turns()
+        for token in self._tokens:
+            try:
+                read_token(token.token_file)
+            except UpstreamError as error:
+                raise InputError(str(error)) from None
+
+    def routes(self) -> list[web.RouteDef]:
+        if not self._tokens:
+            return []
+        for_scripts, for_terminals = partial(self._handle, False), partial(self._handle, True)
+        asking = [web.get("/v1/ask", for_scripts), web.post("/v1/ask", for_scripts)]
+        return [*asking, web.post("/v1/terminal", for_terminals), web.get("/v1/schema", _schema)]
+
+    async def _handle(self, is_for_a_terminal: bool, incoming: web.Request) -> web.Response:
+        token = self._token_of(incoming)
+        if token is None:
+            return _refusal(401, tr("The token is missing or wrong."), headers={"WWW-Authenticate": "Bearer"})
+        if not self._allowances[token.name].spend(token.name):
+            slow_down = tr("Slow down: the limit is {number} questions a minute.", number=token.per_minute)
+            return _refusal(429, slow_down, headers={"Retry-After": "60"})
+        try:
+            request = await _request_in(incoming)
+            if not is_for_a_terminal:
+                request = Request(request.q, request.file)
+            with speaking(languages.nearest(request.language) or languages.ENGLISH):
+                async with self._turns.take(token.name):
+                    reply = await self._reply(request, token)
+                    body = partial(printout_of, reply, request) if is_for_a_terminal else reply.json
+                    encoded = await self._dispatcher.off_the_loop(reply.query, lambda: msgspec.json.encode(body()))
+        except InputError as error:
+            return _refusal(400, str(error), error.commands)
+        return web.Response(body=encoded, content_type="application/json", headers={"Cache-Control": "no-store"})
+
+    def _token_of(self, incoming: web.Request) -> Token | None:
+        scheme, _, presented = incoming.headers.get("Authorization", "").partition(" ")
+        for token in self._tokens if scheme.lower() == "bearer" else ():
+            try:
+                if hmac.compare_digest(
+                    presented.strip().encode(errors="replace"), read_token(token.token_file).encode()
+                ):
+                    return token
+            except UpstreamError as error:
+                log.warning("The API token %s is unusable: %s", token.name, error)
+        return None
+
+    async def _reply(self, request: Request, token: Token) -> Reply:
+        dispatcher = self._dispatcher
+        every_cluster = [collector.cluster.name for collector in dispatcher.collectors]
+        asker = Asker(
+            clusters=frozenset(every_cluster if token.clusters is None else token.clusters),
+            users=(request.user,) if request.user else (),
+            teams=(request.namespace,) if request.namespace else (),
+        )
+        try:
+            return await self._answer(parse(request.q), request, asker)
+        except InputError as error:
+            if request.file is not None or request.output != "table":  # a script never gets a guess
+                raise
+            refusal = error
+        context = await dispatcher.names_known_to(asker)
+        guess = await dispatcher.off_the_loop(Query(), partial(interpret, request.q, refusal, context))
+        try:
+            return await self._answer(guess, request, asker)
+        except InputError as error:
+            raise await dispatcher.off_the_loop(Query(), partial(with_help, error, guess, context)) from None
+
+    async def _answer(self, query: Query, request: Request, asker: Asker) -> Reply:
+        dispatcher = self._dispatcher
+        query = with_options(query, request)
+        if request.file is not None:
+            file = JobFile(request.file_name, request.file.encode(errors="replace"))
+            query = await dispatcher.off_the_loop(query, partial(with_file, query, file, dispatcher.config))
+        return await dispatcher.ask(query, asker)
+
+
+async def _request_in(incoming: web.Request) -> Request:
+    if incoming.method != "POST":
+        return Request(incoming.query.get("q", ""))
+    try:
+        request = msgspec.json.decode(await incoming.read(), type=Request)
+    except (ValueError, RecursionError) as error:
+        raise InputError(tr("The body must be JSON with `q`, and perhaps `file`: {reason}", reason=error)) from None
+    offset = request.utc_offset if abs(request.utc_offset or 0) < DAY else None
+    return replace(request, width=min(max(request.width, _WIDTHS[0]), _WIDTHS[-1]), utc_offset=offset)
+
+
+async def _schema(_: web.Request) -> web.Response:
+    return web.json_response(schema())
+
+
+def _refusal(
+    status: int, error: str, commands: list[str] | None = None, headers: dict[str, str] | None = None
+) -> web.Response:
+    return web.json_response({"error": error, "commands": commands or []}, status=status, headers=headers)

@@ -1,0 +1,115 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "gpus.name" . }}
+  labels: {{- include "gpus.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    {{- if .Values.postgresql.url }}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- else }}
+    type: Recreate
+    {{- end }}
+  selector:
+    matchLabels: {{- include "gpus.labels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpus.labels" . | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "gpus.config" . | sha256sum }}
+    spec:
+      serviceAccountName: {{ include "gpus.name" . }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        {{- if not .Values.openshift }}
+        fsGroup: 65532
+        {{- end }}
+        seccompProfile:
+          type: RuntimeDefault
+      {{- if gt (int .Values.replicas) 1 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "gpus.labels" . | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: gpus
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          args: [serve]
+          env:
+            - {name: GPUS_CONFIG, value: /etc/gpus/gpus.toml}
+            {{- with .Values.postgresql.existingSecret }}
+            - name: PGPASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ . | quote }}, key: {{ $.Values.postgresql.passwordKey | quote }}}
+            {{- end }}
+          envFrom:
+            - secretRef:
+                name: {{ .Values.slack.existingSecret | quote }}
+          ports:
+            - {name: http, containerPort: 8080}
+          resources: {{ toJson .Values.resources }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 30
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpus, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if not .Values.postgresql.url }}
+            - {name: state, mountPath: /var/lib/gpus}
+            {{- end }}
+            {{- range $index, $secret := .Values.secretFiles }}
+            - {name: secret-{{ $index }}, mountPath: "/run/secrets/{{ $secret }}", readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "gpus.name" . }}
+        - name: tmp
+          emptyDir:
+            sizeLimit: 64Mi
+        {{- if not .Values.postgresql.url }}
+        - name: state
+          persistentVolumeClaim:
+            claimName: {{ include "gpus.name" . }}-state
+        {{- end }}
+        {{- range $index, $secret := .Values.secretFiles }}
+        - name: secret-{{ $index }}
+          secret:
+            secretName: {{ $secret | quote }}
+        {{- end }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "gpus.name" . }}
+  labels: {{- include "gpus.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "gpus.labels" . | nindent 6 }}
+{{- end }}

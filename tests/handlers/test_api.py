@@ -1,0 +1,134 @@
+"""The running bot's API, and its clients: the terminal, kubectl's plugin and an agent."""
+
+import asyncio
+import json
+import os
+import re
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import jsonschema
+from mcp import Client, StdioServerParameters
+
+from bot.errors import InputError
+from bot.questions.json_shapes import SHAPES, schema, schema_of
+from bot.questions.registry import questions
+from tests.support.bots import Demo, Installed, load_config
+from tests.support.golden import CONFIG, QUESTIONS
+from tests.support.machine import GPUS, isolated_environment
+from tests.support.objects import node, pod
+
+TOKENS = """
+[[clusters]]
+name = "prod"
+kind = "kubernetes"
+hide_names = true
+[[clusters]]
+name = "hpc"
+kind = "slurm"
+[[api.tokens]]
+name = "all"
+token_file = "all"
+[[api.tokens]]
+name = "login-nodes"
+token_file = "hpc"
+clusters = ["hpc"]
+per_minute = 5
+"""
+JOB = json.dumps(pod("a/mine", None, 4))
+
+
+@asynccontextmanager
+async def serving(tmp_path, slack):
+    items = [node("wrk-1"), pod("a/secret-name", "wrk-1", 2), pod("b/other", "wrk-1", 1)]
+    Path("saved.json").write_text(json.dumps({"kind": "List", "items": items}))
+    for name in ("all", "hpc"):
+        Path(name).write_text(f"token-of-{name}\n")
+    async with Installed(tmp_path, TOKENS, slack.environment, "--file", "saved.json") as bot:
+        yield bot
+
+
+async def run(*argv, program=GPUS, **environment):
+    process = await asyncio.create_subprocess_exec(
+        program, *argv, env=isolated_environment() | environment, stdout=-1, stderr=-1
+    )
+    out, err = await process.communicate()
+    return process.returncode, re.sub(r"\d+ s old", "", out.decode()), err.decode()
+
+
+async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):
+    async with serving(tmp_path, slack) as bot:
+
+        async def ask(token, words, **body):
+            how = {"method": "POST", "json": {"q": words, **body}} if body else {"params": {"q": words}}
+            return await bot.request("/v1/ask", headers={"Authorization": f"Bearer token-of-{token}"}, **how)
+
+        status, text = await ask("all", "busy")
+        assert status == 200 and len(json.loads(text)["holders"]) == 2 and "secret-name" not in text
+        assert json.loads((await ask("all", "free", file=JOB))[1])["verdict"] == "fits"
+        for refused in ("mute wrk-1 1h", "watch 4", "iam otter", "who is using wrk-1", "free 0"):
+            assert (await ask("all", refused))[0] == 400
+        assert (await ask("all", "free", file=5))[0] == 400
+        assert (await ask("nobody", "busy"))[0] == (await bot.request("/v1/ask?q=busy"))[0] == 401
+        limited = [await ask("hpc", "busy cluster=prod") for _ in range(6)]
+        assert [status for status, _ in limited] == [400] * 5 + [429] and "wrk-1" not in str(limited)
+        assert json.loads((await bot.request("/v1/schema"))[1]) == json.loads(json.dumps(schema()))
+
+
+async def test_it_is_off_without_a_token(tmp_path, slack):
+    async with Installed(tmp_path, "", slack.environment, "--demo") as bot:
+        assert (await bot.request("/v1/ask?q=busy", headers={"Authorization": "Bearer "}))[0] == 404
+
+
+async def test_the_terminal_gets_the_same_from_a_server(tmp_path, slack):
+    Path("job.json").write_text(JOB)
+    async with serving(tmp_path, slack) as bot:
+        server = {"GPUS_SERVER": f"http://127.0.0.1:{bot.port}", "GPUS_TOKEN": "token-of-all"}
+        for words in (
+            "free 4 --language es",
+            "busy -o json -n b",
+            "free -f job.json",
+            "who is using wrk-1",
+            "node wrk-9",
+        ):
+            here, there = await asyncio.gather(
+                run(*words.split(), "--file", "saved.json", "--config", bot.config), run(*words.split(), **server)
+            )
+            assert here == there and (here[1] or here[2]), words
+        plugin = await run("busy", "-n", "b", "-o", "json", program=GPUS.replace("/gpus", "/kubectl-gpus"), **server)
+        assert [holder["team"] for holder in json.loads(plugin[1])["holders"]] == ["b"]
+        assert (await run("busy", **server | {"GPUS_TOKEN": "wrong"}))[0] == 1
+
+
+def test_a_token_never_leaves_in_the_clear(gpus, monkeypatch):
+    monkeypatch.setenv("GPUS_TOKEN", "secret")
+    monkeypatch.setattr("socket.create_connection", None)
+    for url in ("http://bot.invalid", "http://127.0.0.1.invalid", "http://127.0.0.1@bot.invalid", "bot.invalid"):
+        assert "only to loopback" in gpus("busy --server", url).err
+
+
+async def test_an_agent_asks_where_a_job_fits():
+    async with Client(StdioServerParameters(command=GPUS, args=["--demo", "mcp"], env=dict(os.environ))) as client:
+        tools = (await client.list_tools()).tools
+        assert {tool.name for tool in tools} == SHAPES.keys() and all(it.annotations.read_only_hint for it in tools)
+        typed = await client.call_tool("free", {"gpus": 4, "model": "h100", "nodes": 2})
+        assert (typed.structured_content["verdict"], typed.structured_content["gpus"]) == ("fits", 8)
+        assert (await client.call_tool("free", {"file": JOB})).structured_content["gpus"] == 4
+        assert (await client.call_tool("node", {"words": "nowhere"})).is_error
+        assert (await client.call_tool("mute", {"words": "wrk-1"})).is_error
+
+
+async def test_every_pinned_answer_has_its_shape(slack, tmp_path):
+    assert SHAPES.keys() == {verb for verb, it in questions().items() if it.is_about_clusters and not it.slack_only}
+    bot, checked = Demo(slack, load_config(tmp_path, CONFIG)), set()
+    await bot.run(30)
+    for words in (words for words in QUESTIONS if words.split()[0] in SHAPES):
+        try:
+            reply = await bot.reply(words, "UOTTER")
+        except InputError:
+            continue
+        document, its_schema = json.loads(json.dumps(reply.json())), schema_of(reply.query.verb)
+        jsonschema.validate(document, its_schema | {"additionalProperties": False})
+        checked.add(reply.query.verb)
+    await bot.close()
+    assert checked == SHAPES.keys()

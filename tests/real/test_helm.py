@@ -1,0 +1,86 @@
+"""The chart, on a real API server under the restricted pod standard. There is no kubelet, so its pod never runs."""
+
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from bot.sources.config_file import load_config
+from tests.support.block_kit import text_of
+from tests.support.bots import Installed
+from tests.support.control_plane import TOOLS
+from tests.support.machine import GPUS, isolated_environment
+from tests.support.objects import item, node
+
+MANIFESTS = Path(__file__).parents[2] / "manifests"
+APPS = "/apis/apps/v1/namespaces/bots"
+
+
+def helm(*arguments, fails=False):
+    done = subprocess.run([TOOLS / "helm", "--namespace", "bots", *arguments], capture_output=True, text=True)
+    assert bool(done.returncode) == fails and "PodSecurity" not in done.stderr, done.stderr
+    return done.stdout + done.stderr
+
+
+def admitted_pod(kube):
+    template = kube.call("GET", f"{APPS}/deployments/gpus")["spec"]["template"]
+    template["metadata"]["name"] = "bot"
+    return kube.call("POST", "/api/v1/namespaces/bots/pods?dryRun=All", template)["spec"]
+
+
+def config_in(kube):
+    Path("chart.toml").write_text(kube.call("GET", "/api/v1/namespaces/bots/configmaps/gpus")["data"]["gpus.toml"])
+    return load_config("chart.toml")
+
+
+async def test_install_upgrade_and_remove(kube, slack, tmp_path):
+    restricted = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    kube.create(item("Namespace", "bots", meta={"labels": restricted}), node("wrk-1"))
+    helm("install", "gpus", MANIFESTS / "helm")
+    assert admitted_pod(kube)["securityContext"]["fsGroup"] and config_in(kube).state.endswith(".db")
+    (role,) = (it for it in kube.items("/apis/rbac.authorization.k8s.io/v1/clusterroles") if "gpus-bots" in str(it))
+    assert role["rules"] == list(yaml.safe_load_all((MANIFESTS / "base/rbac.yaml").read_text()))[1]["rules"]
+
+    own = {"KUBECONFIG": kube.write_kubeconfig("chart", {"token": kube.token_of("bots", "gpus")})}
+    async with Installed(tmp_path, "", slack.environment | own):
+        for words in ("free 4", "queue", "quota", "impact wrk-1"):
+            assert "lab:" not in text_of(await slack.command(words))
+        assert "4 GPUs fit now on wrk-1" in text_of(await slack.command("free 4"))
+
+    assert "needs postgresql.url" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replicas=2", fails=True)
+    assert "replica" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replica=2", fails=True)
+    url = "postgresql://gpus@db/gpus"
+    values = {
+        "replicas": 2,
+        "openshift": True,
+        "secretFiles": ["api"],
+        "postgresql": {"url": url, "existingSecret": "db"},
+    }
+    Path("values.json").write_text(json.dumps(values))
+    helm("upgrade", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    pod = admitted_pod(kube)
+    assert "fsGroup" not in pod["securityContext"] and pod["topologySpreadConstraints"] and config_in(kube).state == url
+    assert kube.items("/apis/policy/v1/namespaces/bots/poddisruptionbudgets")
+    assert "kind: ServiceMonitor" in helm(
+        "template", "gpus", MANIFESTS / "helm", "--set", "serviceMonitor.enabled=true"
+    )
+
+    helm("uninstall", "gpus")
+    assert not kube.items(f"{APPS}/deployments") and kube.items("/api/v1/namespaces/bots/persistentvolumeclaims")
+
+
+async def test_init_finds_the_context_prometheus_and_a_channel(kube, slack):
+    async def init(*options):
+        environment = isolated_environment() | slack.environment | {"KUBECONFIG": kube.kubeconfig}
+        process = await asyncio.create_subprocess_exec(GPUS, "init", *options, env=environment, stderr=-1)
+        return (await process.communicate())[1].decode()
+
+    ports = {"ports": [{"name": "web", "port": 9090}]}
+    kube.create(item("Service", "prometheus-operated", "monitoring", spec=ports))
+    assert "Did you mean notices" in await init("--channel", "notcies") and not await init("--channel", "#notices")
+    config = load_config("gpus.toml")
+    assert (config.clusters[0].context, config.notices.channel) == ("lab", "CNOTICES")
+    assert "http://prometheus-operated.monitoring:9090" in Path("gpus.toml").read_text()
+    assert "exists already" in await init()

@@ -1,0 +1,141 @@
+"""Real processes that share a real PostgreSQL."""
+
+import asyncio
+import signal
+import sqlite3
+import time
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from bot.errors import InputError
+from bot.store import Store
+from tests.support.block_kit import text_of
+from tests.support.bots import Installed
+from tests.support.machine import eventually
+from tests.support.objects import node
+from tests.support.replicas import play
+
+NODES = ("n-a", "n-b", "n-c", "n-d")
+CONFIG = """cache_ttl = "200ms"
+[notices]
+channel = "CNOTICES"
+check_every = "300ms"
+confirm_after = "300ms"
+[[clusters]]
+name = "prod"
+kind = "kubernetes"
+"""
+
+
+def test_a_released_state_is_copied_whole(postgres, gpus):
+    with closing(sqlite3.connect("state.db")) as connection:
+        connection.executescript((Path(__file__).parents[1] / "data/state-1.sql").read_text())
+    url, before = postgres.new_state(), Path("state.db").read_bytes()
+    assert gpus("state copy state.db", url).status == 0 and Path("state.db").read_bytes() == before
+    assert "has a state already" in gpus("state copy state.db", url).err
+    with closing(Store.read_only("state.db")) as file, closing(Store.open(url)) as database:
+        for table in ("incidents", "deliveries", "mutes", "watches", "clusters", "opt_outs"):
+            assert dict(getattr(database, table)) == dict(getattr(file, table)) != {}
+        for by in ("hour", "model", "team"):
+            copied, original = (sorted(it.records().gpu_time(by, ["prod"], 0, 2**40)) for it in (database, file))
+            assert copied == original != []
+
+
+def test_a_wrong_url_is_named_and_a_password_is_not(postgres):
+    with pytest.raises(InputError, match="does not exist"):
+        Store.open(postgres.url("nowhere"))
+    with pytest.raises(InputError, match="PGPASSWORD") as refusal:
+        Store.open(postgres.url("postgres").replace("gpus@", "gpus:hunter2@"))
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_fault_schedules(postgres, slack, tmp_path):
+    for seed in range(20):
+        url = postgres.new_state()
+        await play(slack, tmp_path, seed, lambda url=url: Store.open(url))
+
+
+class Site:
+    def __init__(self, folder, kube, slack, url):
+        self.folder, self.kube, self.slack, self.url, self.bots = folder, kube, slack, url, []
+        self.environment = slack.environment | {"KUBECONFIG": kube.kubeconfig}
+        kube.create(*map(node, NODES))
+
+    def fail(self, *names):
+        for name in names:
+            self.kube.update(node(name, ready="Unknown"))
+
+    async def add_replica(self, stack):
+        folder = self.folder / f"bot-{len(self.bots)}"
+        folder.mkdir()
+        self.bots.append(await stack.enter_async_context(Installed(folder, CONFIG, self.environment, state=self.url)))
+        return self.bots[-1]
+
+    def notices_of(self, name):
+        return [message for message in self.slack.parents() if name in text_of(message)]
+
+
+async def leads(bot):
+    return "gpus_leader 1.0" in (await bot.request("/metrics"))[1]
+
+
+async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, slack, tmp_path):
+    site = Site(tmp_path, kube, slack, postgres.new_state())
+    async with AsyncExitStack() as stack:
+        first = await site.add_replica(stack)
+        await eventually(lambda: leads(first))
+        second = await site.add_replica(stack)
+        assert not await leads(second)
+        assert "Muted" in text_of(await slack.command("mute n-d 1h"))  # through the second
+
+        # The leader freezes with a post in flight, which arrives only after the other has made its own.
+        woken = asyncio.Event()
+
+        async def freeze_the_sender(method, proceed, request):
+            if method == "chat.postMessage":
+                slack.intercept = None
+                first.process.send_signal(signal.SIGSTOP)
+                await woken.wait()
+            return proceed()
+
+        slack.intercept = freeze_the_sender
+        site.fail("n-a", "n-d")
+        await eventually(lambda: site.notices_of("n-a"))
+        (kept,) = site.notices_of("n-a")
+        woken.set()
+        await eventually(lambda: len(site.notices_of("n-a")) == 2)
+        first.process.send_signal(signal.SIGCONT)
+        await eventually(lambda: site.notices_of("n-a") == [kept])
+        assert await leads(second) and not await leads(first)
+
+        postgres.stop()
+        try:
+            await eventually(lambda: _is_refused(slack))
+            assert "GPUs fit now" in text_of(await slack.command("free 4"))
+            site.fail("n-b")
+            await asyncio.sleep(1)
+            assert not site.notices_of("n-b")
+        finally:
+            postgres.start()
+        await eventually(lambda: site.notices_of("n-b"))
+
+        await second.stop(signal.SIGKILL)
+        killed = time.monotonic()
+        site.fail("n-c")
+        await eventually(lambda: len(slack.sockets) == 1)
+        assert "GPU" in text_of(await slack.command("busy"))
+        await eventually(lambda: site.notices_of("n-c"), 60)
+        print(f"a notice {time.monotonic() - killed:.1f} s after the kill")
+
+        # A rolling upgrade: the new one is up before the old one stops, and leads at once.
+        third = await site.add_replica(stack)
+        assert await first.stop() == 0
+        await eventually(lambda: leads(third))
+    keys = [message["metadata"]["event_payload"]["key"] for message in slack.messages]
+    assert len(keys) == len(set(keys)) and not site.notices_of("n-d")
+
+
+async def _is_refused(slack):
+    return "Nothing has changed" in text_of(await slack.command("dms off"))
