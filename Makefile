@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait for a server more than they compute. Those of one file share their servers.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo lint quick test golden catalogs weights bench
 

@@ -17,6 +17,16 @@ from tests.support.postgres import running_postgres
 from tests.support.slack import Slack
 
 ROOT = Path(__file__).parent.parent
+LONGEST = (
+    "real/sbatch_agrees",
+    "notices/faults",
+    "real/slurm",
+    "real/gangs_agree",
+    "real/drains_agree",
+    "real/replicas",
+    "real/demo_page",
+    "real/scheduler_agrees",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -24,6 +34,15 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--renew-golden", action="store_true", help="rewrite tests/golden from today's answers")
+
+
+def _file_of(item):
+    return f"{item.path.parent.name}/{item.path.stem.removeprefix('test_')}"
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left with one when the others have finished."""
+    items.sort(key=lambda item: (*LONGEST, _file_of(item)).index(_file_of(item)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -30,6 +30,7 @@ from bot.scheduling.whole_jobs import WholeJob
 Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
 
+_NODES_TRIED_FIRST = 24
 _POOL_UNKNOWN = ("allocated_claims", "claimed_devices")  # we can't even say which pool such a job needs
 # With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
 _ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line", "gang_not_placed")
@@ -82,7 +83,14 @@ def never_fitting(snapshot: Snapshot, waiting: Iterable[WholeJob]) -> list[Whole
         anyones = replace(job.rest, user=None, team=job.rest.team if job.rest.has_rules else None, seconds=None)
         examples.setdefault(demands_of(anyones), anyones)
         alike[demands_of(anyones)].append(job)
-    return [job for key, jobs in alike.items() if not fits_when_empty(unlimited, examples[key]) for job in jobs]
+    # Most fit on a few nodes already, which spares a look at thousands.
+    stride = max(1, len(snapshot.nodes) // _NODES_TRIED_FIRST)
+    a_few = what_if.with_nodes(unlimited, snapshot.nodes[::-stride])
+    hopeless = []
+    for key, example in examples.items():
+        if not (fits_when_empty(a_few, example) or fits_when_empty(unlimited, example)):
+            hopeless += alike[key]
+    return hopeless
 
 
 def never_because(snapshot: Snapshot, job: Job) -> Reason | None:

@@ -81,7 +81,10 @@ def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
         return alike[:most]
     by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)
     for node in alike:
-        by_roles_that_select[tuple(role.shape.selects(node) for role in job.roles)].append(node)
+        selected = tuple(role.shape.selects(node) for role in job.roles)
+        by_roles_that_select[selected].append(node)
+        if all(selected) and len(by_roles_that_select[selected]) >= most:
+            break
     return [node for nodes in by_roles_that_select.values() for node in nodes[:most]]
 
 

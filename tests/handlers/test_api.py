@@ -53,7 +53,7 @@ async def run(*argv, program=GPUS, **environment):
         program, *argv, env=isolated_environment() | environment, stdout=-1, stderr=-1
     )
     out, err = await process.communicate()
-    return process.returncode, re.sub(r"\d+ s old", "", out.decode()), err.decode()
+    return process.returncode, re.sub(r"· .*\d+ s( old)?\n", "", out.decode()), err.decode()
 
 
 async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):

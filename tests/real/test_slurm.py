@@ -126,11 +126,12 @@ def test_accounting_reads_alike_by_both_routes_and_remembers_what_the_controller
     until(lambda: any(job[-1] for job in jobs(rest)) and jobs(rest) == jobs(Commands(Slurm(name="c"))))
     by_commands = jobs(Commands(Slurm(name="c")))
     assert {("multi-node", "mail", 10, 8 * 3600)} <= {job[1:5] for job in by_commands}
-    (forgotten,) = [
-        it
-        for it in asyncio.run(Commands(Slurm(name="c"))._ended_if_forgotten("wrap", Replies()))
-        if it.ending.exit_code
-    ]
+
+    def failures():
+        ended = asyncio.run(Commands(Slurm(name="c"))._ended_if_forgotten("wrap", Replies()))
+        return [it for it in ended if it.ending.exit_code]
+
+    (forgotten,) = until(failures)
     assert forgotten.ending.how == "FAILED"
     for options in (["-P"], ["--json"]):
         Path("log").write_text(

@@ -29,10 +29,10 @@ async def eventually(check, timeout=30):
 
 
 def until(check, timeout=60):
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.02
     while not (result := check()):
         assert time.monotonic() < deadline, f"never came true: {inspect.getsource(check).strip()}"
-        time.sleep(0.03)
+        time.sleep(pause := min(0.25, pause * 1.5))  # a check may start a process
     return result
 
 
