@@ -36,6 +36,7 @@ class Asking:
         self._config = config
         self._resources = AsyncExitStack()
         self._opened: list[Collector] = []
+        self._names: Context | None = None
         self._prepared: dict[Query, tuple[Dispatcher, Asker]] = {}
 
     async def __aenter__(self) -> Self:
@@ -77,6 +78,10 @@ class Asking:
 
     async def names(self) -> Context:
         """None, where no cluster can be found: most words make sense without them."""
+        self._names = self._names or await self._read_names()
+        return self._names
+
+    async def _read_names(self) -> Context:
         with suppress(UpstreamError):
             for collector in self._collectors:
                 if collector.snapshots.last is None:
