@@ -1,7 +1,7 @@
 """After a no: what would start the job now, and when room comes at the latest. `free` and `why` share this."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
@@ -13,8 +13,7 @@ from bot.questions.context import Context
 from bot.questions.job_command import free_query, typed_request
 from bot.questions.job_words import typed_job
 from bot.questions.query import Query
-from bot.questions.question import Json
-from bot.questions.rows import forecast_row
+from bot.questions.rows import ForecastRow, forecast_row
 from bot.questions.search import Judged
 from bot.questions.typed_names import as_submitted_by, resolve_names
 from bot.scheduling.engine import find_placement
@@ -27,6 +26,18 @@ from bot.wording.amounts import listing
 from bot.wording.document import Action, Line, Moment, Text, tr_spans
 from bot.wording.forecasts import start_text
 from bot.wording.jobs import change_label, change_text, job_text
+
+
+class RemedyRow(TypedDict):
+    command: str | None
+    text: str
+
+
+class VictimRow(TypedDict):
+    cluster: str
+    node: str
+    team: str | None
+    name: str
 
 
 class Suggestion(NamedTuple):
@@ -59,16 +70,16 @@ class Advice(NamedTuple):
         if self.deadline:
             yield Line(self._deadline_text(self.deadline))
 
-    def remedies_json(self) -> list[Json]:
+    def remedies_json(self) -> list[RemedyRow]:
         return [
             {"command": str(query) if query else None, "text": self._remedy_text(remedy)}
             for remedy, query in self.suggestions
         ]
 
-    def forecasts_json(self) -> list[Json]:
+    def forecasts_json(self) -> list[ForecastRow]:
         return [forecast_row(self.cluster, self.job, self.forecast)] if self.forecast else []
 
-    def preempts_json(self) -> list[Json]:
+    def preempts_json(self) -> list[VictimRow]:
         victims = self.preemption.victims if self.preemption else []
         return [{"cluster": self.cluster.name, "node": it.node, "team": it.team, "name": it.name} for it in victims]
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from bot.model import Topic
 from bot.questions.canonical import plainly
@@ -13,7 +13,6 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.wording.document import Document
 
-Json = dict[str, Any]
 Need = Literal["no", "optional", "needed"]
 Section = Literal["find", "holders", "waits", "admins", "notices"]
 
@@ -25,8 +24,11 @@ class Result(ABC):
     def document(self, context: Context) -> Document:
         """For Slack and the terminal."""
 
-    def json(self) -> Json:
-        """The keys of `-o json`, besides `version` and `sources`. A released key is never removed."""
+    def json(self) -> Mapping[str, object]:
+        """The keys of `-o json`, besides `version` and `sources`. A released key is never removed.
+
+        The TypedDict that it returns is published as its schema.
+        """
         return {}
 
     def plain(self) -> list[str] | None:

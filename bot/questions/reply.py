@@ -3,18 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal, TypedDict
 
 from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
 from bot.model.statuses import OwnFault
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import Time, iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
 from bot.wording.document import Command, Document, Moment, Text, tr_spans
 from bot.wording.statuses import gap_text, own_fault_text
+
+
+class SourceRow(TypedDict):
+    cluster: str
+    observed_at: Time
+    error: str | None
+    via: str | None
+    warnings: list[str]
+
+
+class Envelope(TypedDict):
+    """What every answer has. Where no cluster could be read, it has nothing else."""
+
+    version: Literal[1]
+    sources: list[SourceRow]
 
 
 @dataclass(frozen=True)
@@ -73,13 +89,13 @@ class Reply:
                 parts.append([separator, _origin(reading.name, snapshot), " · ", self._freshness(snapshot, stays)])
         return parts
 
-    def json(self) -> Json:
+    def json(self) -> dict[str, Any]:
         """In English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
-            sources = [self._source_json(reading) for reading in self.readings]
-            return {"version": 1, "sources": sources, **self.result.json()}
+            envelope = Envelope(version=1, sources=[self._source_json(reading) for reading in self.readings])
+            return {**envelope, **self.result.json()}
 
-    def _source_json(self, reading: Reading) -> Json:
+    def _source_json(self, reading: Reading) -> SourceRow:
         snapshot = reading.snapshot
         return {
             "cluster": reading.name,

@@ -1,22 +1,115 @@
 """The JSON rows that several questions share. A released key is never removed."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Annotated, TypedDict, cast
 
 import msgspec
 
-from bot.model import Holder, Job, Node, Pool
+from bot.model import Holder, Job, Kind, Node, Pool, State
 from bot.model.money import Cost
 from bot.model.reasons import Reason
 from bot.questions.cluster import ClusterView
-from bot.questions.question import Json
-from bot.scheduling.forecasts.outlook import Forecast
+from bot.scheduling.forecasts.outlook import Basis, Forecast
 from bot.scheduling.placement import Placement
 from bot.scheduling.queue import Queued
 from bot.scheduling.tally import SIZES, Sizes
-from bot.scheduling.whole_jobs import WholeJob
+from bot.scheduling.whole_jobs import JobState, WholeJob
 from bot.wording.jobs import holder_status
 from bot.wording.reasons import in_brief, in_full
 from bot.wording.statuses import trouble_text
+
+Time = Annotated[str, msgspec.Meta(description="RFC 3339, in UTC")] | None
+
+
+class PoolRow(TypedDict):
+    resource: str
+    kind: Kind
+    model: str | None
+    memory_mib: int | None
+    total: int
+    held: int
+    free: int
+    unavailable: int
+    unhealthy: int
+    profile: str | None
+
+
+class NodeRow(TypedDict):
+    cluster: str
+    name: str
+    state: State
+    reason: str | None
+    cards: int
+    faults: list[str]
+    usage_known: bool
+    pools: list[PoolRow]
+
+
+class WorkRow(TypedDict):
+    cluster: str
+    team: str | None
+    name: str
+    id: str | None
+    user: str | None
+    gpus: int
+
+
+class HolderRow(WorkRow):
+    node: str
+    resource: str
+    status: str | None
+    devices: Sequence[str]
+    sharers: Sequence[str]
+    since: Time
+    ends: Time
+
+
+class WaitingRow(WorkRow):
+    reason: str
+    explanation: str
+    count: int
+    cause: str
+    since: Time
+    starts: Time
+
+
+class JobRow(WorkRow):
+    kind: str
+    state: JobState
+    members: int
+    running: int
+    nodes: Sequence[str]
+
+
+class ForecastRow(TypedDict):
+    cluster: str
+    id: str | None
+    name: str | None
+    likely: Time
+    by: Time
+    basis: Basis
+
+
+class CauseRow(TypedDict):
+    """It also has the figures that go with its code."""
+
+    code: str
+    text: str
+    cluster: str | None
+
+
+class PlacementRow(TypedDict):
+    cluster: str
+    node: str
+    role: str
+    members: int
+
+
+class CostRow(TypedDict):
+    amount: float
+    currency: str
+    unpriced: Sequence[str]
 
 
 def iso(moment: float | None) -> str | None:
@@ -25,7 +118,7 @@ def iso(moment: float | None) -> str | None:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def node_row(cluster: ClusterView, node: Node) -> Json:
+def node_row(cluster: ClusterView, node: Node) -> NodeRow:
     return {
         "cluster": cluster.name,
         "name": node.name,
@@ -38,7 +131,7 @@ def node_row(cluster: ClusterView, node: Node) -> Json:
     }
 
 
-def _pool_row(pool: Pool) -> Json:
+def _pool_row(pool: Pool) -> PoolRow:
     return {
         "resource": pool.resource,
         "kind": pool.kind,
@@ -53,7 +146,7 @@ def _pool_row(pool: Pool) -> Json:
     }
 
 
-def holder_row(cluster: ClusterView, holder: Holder) -> Json:
+def holder_row(cluster: ClusterView, holder: Holder) -> HolderRow:
     return {
         "cluster": cluster.name,
         "node": holder.node,
@@ -71,7 +164,7 @@ def holder_row(cluster: ClusterView, holder: Holder) -> Json:
     }
 
 
-def waiting_row(cluster: ClusterView, queued: Queued) -> Json:
+def waiting_row(cluster: ClusterView, queued: Queued) -> WaitingRow:
     job, wait, explanation = queued
     return {
         "cluster": cluster.name,
@@ -89,7 +182,7 @@ def waiting_row(cluster: ClusterView, queued: Queued) -> Json:
     }
 
 
-def job_row(cluster: ClusterView, job: WholeJob) -> Json:
+def job_row(cluster: ClusterView, job: WholeJob) -> JobRow:
     is_slurm = cluster.snapshot.dialect.snippet_format == "sbatch"
     return {
         "cluster": cluster.name,
@@ -106,7 +199,7 @@ def job_row(cluster: ClusterView, job: WholeJob) -> Json:
     }
 
 
-def forecast_row(cluster: ClusterView, job: Job, forecast: Forecast) -> Json:
+def forecast_row(cluster: ClusterView, job: Job, forecast: Forecast) -> ForecastRow:
     return {
         "cluster": cluster.name,
         "id": job.id,
@@ -117,21 +210,22 @@ def forecast_row(cluster: ClusterView, job: Job, forecast: Forecast) -> Json:
     }
 
 
-def cause_row(cluster: ClusterView | None, reason: Reason) -> Json:
+def cause_row(cluster: ClusterView | None, reason: Reason) -> CauseRow:
     figures = msgspec.to_builtins(reason)
-    return {"code": figures["code"], "text": in_full(reason), "cluster": cluster.name if cluster else None, **figures}
+    row: CauseRow = {"code": figures["code"], "text": in_full(reason), "cluster": cluster.name if cluster else None}
+    return cast(CauseRow, row | figures)
 
 
-def placement_rows(cluster: ClusterView, placement: Placement | None) -> list[Json]:
+def placement_rows(cluster: ClusterView, placement: Placement | None) -> list[PlacementRow]:
     return [
         {"cluster": cluster.name, "node": offer.node.name, "role": role.name, "members": members}
         for role, members, offer in (placement.assignments if placement else ())
     ]
 
 
-def cost_row(cost: Cost | None) -> Json | None:
+def cost_row(cost: Cost | None) -> CostRow | None:
     return {"amount": round(cost.amount, 2), "currency": cost.currency, "unpriced": cost.unpriced} if cost else None
 
 
-def fits_now(sizes: Sizes) -> Json:
+def fits_now(sizes: Sizes) -> dict[str, bool]:
     return {str(size): sizes.get(size, False) for size in SIZES}

@@ -12,9 +12,8 @@ from mcp.server.stdio import stdio_server
 
 from bot.config import Config
 from bot.errors import InputError, UpstreamError
-from bot.questions.json_shapes import SHAPES, schema_of
+from bot.questions.json_schema import questions_for_programs, schema_of
 from bot.questions.question import Question
-from bot.questions.registry import questions
 from handlers.cli import remote
 from handlers.cli.ask import printout_for
 from handlers.cli.asking import Asking
@@ -42,7 +41,7 @@ async def run(options: argparse.Namespace, config: Config) -> int:
 
 
 async def _serve(ask: Ask) -> None:
-    tools = {verb: _tool(questions()[verb]) for verb in SHAPES}
+    tools = {question.verb: _tool(question) for question in questions_for_programs()}
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(tools.values()))
@@ -78,7 +77,7 @@ def _tool(question: Question) -> types.Tool:
         name=question.verb,
         description=" ".join(["About the shared GPU clusters.", *examples]),
         input_schema={"type": "object", "properties": inputs, "additionalProperties": False},
-        output_schema=schema_of(question.verb),
+        output_schema=schema_of(question),
         annotations=types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False),
     )
 

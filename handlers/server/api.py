@@ -18,7 +18,7 @@ from bot.questions.dispatcher import Dispatcher
 from bot.questions.grammar import parse
 from bot.questions.interpreting import interpret, with_help
 from bot.questions.job_file import JobFile, with_file
-from bot.questions.json_shapes import schema
+from bot.questions.json_schema import schema
 from bot.questions.query import Query
 from bot.questions.reply import Reply
 from bot.sources.http import read_token

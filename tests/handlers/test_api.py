@@ -11,8 +11,7 @@ import jsonschema
 from mcp import Client, StdioServerParameters
 
 from bot.errors import InputError
-from bot.questions.json_shapes import SHAPES, schema, schema_of
-from bot.questions.registry import questions
+from bot.questions.json_schema import questions_for_programs, schema, schema_of
 from tests.support.bots import Demo, Installed, load_config
 from tests.support.golden import CONFIG, QUESTIONS
 from tests.support.machine import GPUS, isolated_environment
@@ -35,6 +34,7 @@ token_file = "hpc"
 clusters = ["hpc"]
 per_minute = 5
 """
+VERBS = {question.verb for question in questions_for_programs()}
 JOB = json.dumps(pod("a/mine", None, 4))
 
 
@@ -110,7 +110,7 @@ def test_a_token_never_leaves_in_the_clear(gpus, monkeypatch):
 async def test_an_agent_asks_where_a_job_fits():
     async with Client(StdioServerParameters(command=GPUS, args=["--demo", "mcp"], env=dict(os.environ))) as client:
         tools = (await client.list_tools()).tools
-        assert {tool.name for tool in tools} == SHAPES.keys() and all(it.annotations.read_only_hint for it in tools)
+        assert {tool.name for tool in tools} == VERBS and all(it.annotations.read_only_hint for it in tools)
         typed = await client.call_tool("free", {"gpus": 4, "model": "h100", "nodes": 2})
         assert (typed.structured_content["verdict"], typed.structured_content["gpus"]) == ("fits", 8)
         assert (await client.call_tool("free", {"file": JOB})).structured_content["gpus"] == 4
@@ -118,17 +118,29 @@ async def test_an_agent_asks_where_a_job_fits():
         assert (await client.call_tool("mute", {"words": "wrk-1"})).is_error
 
 
+def closed(part):
+    """The schema, refusing any key that it doesn't name. A reason's figures vary with its code."""
+    if not isinstance(part, dict):
+        return part
+    inside = {key: closed(value) for key, value in part.items()}
+    is_a_row = part.get("title", "").endswith("Row") and part["title"] != "CauseRow"
+    return inside | {"additionalProperties": False} if is_a_row else inside
+
+
 async def test_every_pinned_answer_has_its_shape(slack, tmp_path):
-    assert SHAPES.keys() == {verb for verb, it in questions().items() if it.is_about_clusters and not it.slack_only}
     bot, checked = Demo(slack, load_config(tmp_path, CONFIG)), set()
     await bot.run(30)
-    for words in (words for words in QUESTIONS if words.split()[0] in SHAPES):
+    for words in (words for words in QUESTIONS if words.split()[0] in VERBS):
         try:
             reply = await bot.reply(words, "UOTTER")
         except InputError:
             continue
-        document, its_schema = json.loads(json.dumps(reply.json())), schema_of(reply.query.verb)
-        jsonschema.validate(document, its_schema | {"additionalProperties": False})
+        document = json.loads(json.dumps(reply.json()))
+        its_schema = jsonschema.Draft202012Validator(closed(schema_of(reply.question)))
+        its_schema.validate(document)
+        jsonschema.Draft202012Validator(schema()).validate(document)
+        assert len(document) == 2 or not its_schema.is_valid(dict.fromkeys(document, 7) | {"version": 1, "sources": []})
         checked.add(reply.query.verb)
     await bot.close()
-    assert checked == SHAPES.keys()
+    assert checked == VERBS
+    jsonschema.Draft202012Validator.check_schema(schema())

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
@@ -17,8 +17,8 @@ from bot.questions.find_jobs import WholeIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import holder_row, job_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import HolderRow, JobRow, holder_row, job_row
 from bot.questions.typed_names import find_model
 from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import age, duration, gpus_by_kind, node_count
@@ -29,12 +29,17 @@ from bot.wording.statuses import state_name
 Row = tuple[ClusterView, Node, Holder | None]
 
 
+class BusyJson(TypedDict):
+    holders: list[HolderRow]
+    jobs: list[JobRow]
+
+
 @dataclass(frozen=True)
 class Busy(Result):
     nodes: list[NodeIn]  # each with only the holders that were asked about
     narrowing: Narrowing
 
-    def json(self) -> Json:
+    def json(self) -> BusyJson:
         holders = [(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
         keys = dict.fromkeys((cluster, key_of(holder)) for cluster, holder in holders)
         jobs = [job_row(cluster, cluster.jobs[key]) for cluster, key in keys]

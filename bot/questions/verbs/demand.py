@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypedDict
 
 from msgspec.structs import replace
 
@@ -12,8 +13,8 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.periods import period_in
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import Time, iso
 from bot.scheduling.engine import never_fitting
 from bot.scheduling.forecasts.runs import run_id
 from bot.scheduling.queue import models_by_partition
@@ -32,6 +33,23 @@ _SHORTAGES: dict[Shortage, str] = {
 }
 
 
+class DemandRow(TypedDict):
+    cluster: str
+    model: str | None
+    jobs: int
+    median_wait: int
+    worst_tenth_wait: int
+    hours_with_a_queue: float
+    gpu_hours_waited: dict[str, float]
+    mostly_for: Shortage | None
+
+
+class DemandJson(TypedDict):
+    start: Time
+    end: Time
+    models: list[DemandRow]
+
+
 @dataclass(frozen=True)
 class Demand(Result):
     start: float
@@ -39,7 +57,7 @@ class Demand(Result):
     models: list[ModelDemand]  # the most waited for first
     first_job: float | None  # its end: one that still runs may be far older than our record
 
-    def json(self) -> Json:
+    def json(self) -> DemandJson:
         return {"start": iso(self.start), "end": iso(self.end), "models": [_row(model) for model in self.models]}
 
     def document(self, context: Context) -> Document:
@@ -132,7 +150,7 @@ def _suggestion(model: ModelDemand, name: str) -> str:
     return tr("People waited long for {model}, but mostly before I could see why.", model=name)
 
 
-def _row(model: ModelDemand) -> Json:
+def _row(model: ModelDemand) -> DemandRow:
     return {
         "cluster": model.cluster,
         "model": model.model or None,

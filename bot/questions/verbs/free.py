@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from bot.languages import figure, mark, tr, tr_n
 from bot.model import Job, Unjudged
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
-from bot.questions.advice import Advice, advice_for
+from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.canonical import as_a_request
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView
@@ -19,10 +19,10 @@ from bot.questions.context import Context
 from bot.questions.job_command import typed_request
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cause_row, iso, placement_rows
+from bot.questions.question import Question, Result
+from bot.questions.rows import CauseRow, ForecastRow, PlacementRow, Time, cause_row, iso, placement_rows
 from bot.questions.search import OfferIn, ReasonIn, Search, search
-from bot.scheduling.engine import Judgement
+from bot.scheduling.engine import Judgement, Verdict
 from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
@@ -32,6 +32,39 @@ from bot.wording.statuses import CONSTRAINTS, constraint_name, trouble_text, unj
 
 _TONES: dict[str, Tone] = {"fits": "yes", "unknown": "warning", "waits": "no", "never": "no"}
 _MOST_MISSES_COMPARED = 20
+
+
+class OfferRow(TypedDict):
+    cluster: str
+    node: str
+    free: int
+    resource: str
+    model: str | None
+    partition: str | None
+    until: Time
+    faults: list[str]
+
+
+class NearMissRow(TypedDict):
+    cluster: str
+    node: str
+    reasons: list[str]
+
+
+class FreeJson(TypedDict):
+    fits: list[OfferRow]
+    near_misses: list[NearMissRow]
+    copies: int
+    room: int
+    unchecked: list[str]
+    snippet: str | None
+    verdict: Verdict
+    causes: list[CauseRow]
+    remedies: list[RemedyRow]
+    gpus: int
+    placement: list[PlacementRow]
+    preempts: list[VictimRow]
+    forecasts: list[ForecastRow]
 
 
 class NearMiss(NamedTuple):
@@ -76,7 +109,7 @@ class Free(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [advice.cluster for advice in self.advice if advice.forecast]
 
-    def json(self) -> Json:
+    def json(self) -> FreeJson:
         found = self.found
         misses = self.near_misses if found.offers else [*self.near_misses, *_with_too_few_gpus(found)]
         return {
@@ -184,7 +217,7 @@ def answer(query: Query, context: Context) -> Free:
     return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters])
 
 
-def _offer_row(found: OfferIn) -> Json:
+def _offer_row(found: OfferIn) -> OfferRow:
     cluster, offer = found
     return {
         "cluster": cluster.name,
@@ -198,7 +231,7 @@ def _offer_row(found: OfferIn) -> Json:
     }
 
 
-def _near_miss_row(miss: NearMiss) -> Json:
+def _near_miss_row(miss: NearMiss) -> NearMissRow:
     cluster, refusal = miss
     return {"cluster": cluster.name, "node": refusal.node.name, "reasons": [on_node(it) for it in refusal.reasons]}
 

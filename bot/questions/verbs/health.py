@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Device, Node, Reservation
+from bot.model import Device, Node, Reservation, State
 from bot.model.text import natural
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import Time, iso
 from bot.scheduling.tally import gpus_out
 from bot.usage.failures import Failures, failures_since
 from bot.usage.faults import OddDriver, faults_of, has_hardware_xid
@@ -23,6 +23,44 @@ from bot.wording.statuses import state_name, troubles_text
 
 _REPEAT_OFFENCES = 3
 _OFFENCE_DAYS = 30
+
+
+class OutRow(TypedDict):
+    cluster: str
+    node: str
+    state: State
+    reason: str
+    since: Time
+    gpus: int
+
+
+class StrandedRow(TypedDict):
+    cluster: str
+    node: str
+    gpus: int
+
+
+class MaintenanceRow(TypedDict):
+    cluster: str
+    name: str
+    start: Time
+    end: Time
+    nodes: list[str]
+
+
+class OddDriverRow(TypedDict):
+    cluster: str
+    node: str
+    version: str
+    usual: str
+    peers: int
+
+
+class HealthJson(TypedDict):
+    out: list[OutRow]
+    stranded: list[StrandedRow]
+    maintenance: list[MaintenanceRow]
+    odd_drivers: list[OddDriverRow]
 
 
 class Stranded(NamedTuple):
@@ -47,14 +85,14 @@ class Health(Result):
     odd_drivers: dict[str, list[OddDriver]]  # by cluster
     old_errors: list[OldError]
 
-    def json(self) -> Json:
+    def json(self) -> HealthJson:
         return {
             "out": [_out_row(*row) for row in (*self.out, *self.reserved)],
             "stranded": [{"cluster": it.cluster.name, "node": it.node.name, "gpus": it.gpus} for it in self.stranded],
             "maintenance": [
                 _maintenance_row(cluster, window) for cluster, windows in self.maintenance.items() for window in windows
             ],
-            "odd_drivers": [{"cluster": name, **it._asdict()} for name, odd in self.odd_drivers.items() for it in odd],
+            "odd_drivers": [_odd_driver_row(name, it) for name, odd in self.odd_drivers.items() for it in odd],
         }
 
     def document(self, context: Context) -> Document:
@@ -161,7 +199,7 @@ def _left_beside_gpus(node: Node) -> str:
     return ", ".join(left)
 
 
-def _out_row(cluster: ClusterView, node: Node) -> Json:
+def _out_row(cluster: ClusterView, node: Node) -> OutRow:
     return {
         "cluster": cluster.name,
         "node": node.name,
@@ -172,7 +210,11 @@ def _out_row(cluster: ClusterView, node: Node) -> Json:
     }
 
 
-def _maintenance_row(cluster: str, window: Reservation) -> Json:
+def _odd_driver_row(cluster: str, odd: OddDriver) -> OddDriverRow:
+    return {"cluster": cluster, "node": odd.node, "version": odd.version, "usual": odd.usual, "peers": odd.peers}
+
+
+def _maintenance_row(cluster: str, window: Reservation) -> MaintenanceRow:
     return {
         "cluster": cluster,
         "name": window.name,

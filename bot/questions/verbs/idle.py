@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind
@@ -13,8 +13,8 @@ from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cost_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import CostRow, cost_row
 from bot.usage.activity import mean_of
 from bot.usage.costs import cost_of
 from bot.usage.idleness import Finding, Level, reserved_but_empty
@@ -24,6 +24,32 @@ from bot.wording.incidents import demand_text
 from bot.wording.jobs import holder_name
 from bot.wording.money import money, what_has_no_price
 from bot.wording.statuses import trouble_text
+
+
+class FindingRow(TypedDict):
+    cluster: str
+    node: str
+    name: str
+    team: str | None
+    gpus: int
+    user: str | None
+    seconds: int | None
+    gpu_hours: float | None
+    cost: NotRequired[CostRow | None]
+
+
+class ReservedRow(TypedDict):
+    cluster: str
+    node: str
+    gpus: int
+    reason: str
+
+
+class IdleJson(TypedDict):
+    idle: list[FindingRow]
+    underused: list[FindingRow]
+    unknown: list[FindingRow]
+    reserved: list[ReservedRow]
 
 
 class FindingIn(NamedTuple):
@@ -42,7 +68,7 @@ class Idle(Result):
     narrowing: Narrowing
     cost: Cost | None  # of the idle hours
 
-    def json(self) -> Json:
+    def json(self) -> IdleJson:
         return {
             "idle": [_finding_row(*row) for row in self.idle],
             "underused": [_finding_row(*row) for row in self.underused],
@@ -146,10 +172,10 @@ def _worst_first(row: FindingIn) -> float:
     return -row.finding.hours_lost
 
 
-def _finding_row(cluster: ClusterView, finding: Finding, cost: Cost | None) -> Json:
+def _finding_row(cluster: ClusterView, finding: Finding, cost: Cost | None) -> FindingRow:
     holder = finding.holder
     is_measured = finding.level != "unknown"
-    return {
+    row: FindingRow = {
         "cluster": cluster.name,
         "node": holder.node,
         "name": holder.name,
@@ -158,8 +184,10 @@ def _finding_row(cluster: ClusterView, finding: Finding, cost: Cost | None) -> J
         "user": holder.user,
         "seconds": round(finding.seconds) if is_measured else None,
         "gpu_hours": round(finding.hours_lost, 1) if is_measured else None,
-        **({"cost": cost_row(cost)} if cost else {}),
     }
+    if cost:
+        row["cost"] = cost_row(cost)
+    return row
 
 
 def _table(

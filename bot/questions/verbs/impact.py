@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple, TypedDict, get_args
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
@@ -15,13 +15,45 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, plain_nodes_meant
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso, job_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
 from bot.scheduling.draining import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.amounts import gpus, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.statuses import unjudged_text
+
+
+class DrainedRow(TypedDict):
+    cluster: str
+    node: str
+
+
+class FateRow(WorkRow):
+    gpus_elsewhere: int
+    outcome: Outcome
+    moves_to: Mapping[str, str]
+    preempts: list[str]
+    blocked: list[str]
+    budgets: Sequence[str]
+    unchecked: list[str]
+
+
+class BlockerRow(TypedDict):
+    cluster: str
+    team: str | None
+    name: str
+
+
+class ImpactJson(TypedDict):
+    nodes: list[DrainedRow]
+    jobs: list[FateRow]
+    safe: bool
+    race: bool
+    other_blockers: list[BlockerRow]
+    never_start: list[JobRow]
+    empty_at: Time
+    likely_empty_at: Time
 
 
 class FateIn(NamedTuple):
@@ -71,7 +103,7 @@ class Impact(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [it.cluster for it in self.drains if it.emptying and it.drain.fates]
 
-    def json(self) -> Json:
+    def json(self) -> ImpactJson:
         emptying = self.emptying or Emptying(None, None)
         return {
             "nodes": [{"cluster": it.cluster.name, "node": node.name} for it in self.drains for node in it.nodes],
@@ -263,7 +295,7 @@ def _outcome_text(fate: Fate) -> str:
             return tr("runs to its end")
 
 
-def _fate_row(cluster: ClusterView, fate: Fate) -> Json:
+def _fate_row(cluster: ClusterView, fate: Fate) -> FateRow:
     job = fate.job
     return {
         "cluster": cluster.name,

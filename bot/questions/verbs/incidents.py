@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from bot.languages import mark, tr, tr_n
 from bot.model.records import OBSERVED
@@ -12,8 +13,8 @@ from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, typed_name_test
 from bot.questions.periods import period_in
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
 from bot.usage.failures import Failures
 from bot.usage.outages import Outage, accounted, recorded, unrecorded
@@ -24,6 +25,33 @@ from bot.wording.statuses import troubles_text
 
 _USUAL_PERIOD = "3d"
 _NEARLY_ALL = 0.95
+
+
+class OutageRow(TypedDict):
+    cluster: str
+    node: str
+    kind: str
+    reason: str
+    began: Time
+    ended: Time
+    gpu_hours: float
+    jobs_lost: list[str]
+    times: int
+    thread: str | None
+    source: str
+
+
+class OffenderRow(TypedDict):
+    node: str
+    times: int
+
+
+class IncidentsJson(TypedDict):
+    start: Time
+    end: Time
+    incidents: list[OutageRow]
+    repeat_offenders: list[OffenderRow]
+    incomplete: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -41,12 +69,12 @@ class Incidents(Result):
             times[outage.node] += outage.times
         return [Failures(node, number) for node, number in times.most_common() if number > 1]
 
-    def json(self) -> Json:
+    def json(self) -> IncidentsJson:
         return {
             "start": iso(self.start),
             "end": iso(self.end),
             "incidents": [self._row(outage) for outage in self.outages],
-            "repeat_offenders": [failures._asdict() for failures in self.repeat_offenders],
+            "repeat_offenders": [{"node": node, "times": times} for node, times in self.repeat_offenders],
             "incomplete": self.unseen_clusters,
         }
 
@@ -107,7 +135,7 @@ class Incidents(Result):
     def _thread(self, outage: Outage) -> Thread | None:
         return self.threads.get(outage.post or "")
 
-    def _row(self, outage: Outage) -> Json:
+    def _row(self, outage: Outage) -> OutageRow:
         thread = self._thread(outage)
         return {
             "cluster": outage.cluster,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from bot.errors import InputError
 from bot.languages import figure, mark, tr
@@ -13,8 +13,8 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import WholeIn, whole_jobs_called
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import job_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import JobRow, job_row
 from bot.questions.verbs import why
 from bot.scheduling.preemption import could_preempt
 from bot.scheduling.topology import closeness
@@ -28,6 +28,25 @@ MemberActivity = Literal["busy", "idle", "stalled", "unknown"]
 _MOST_WAITING_LISTED = 10_000
 _ACTIVITIES = {"busy": mark("busy"), "idle": mark("idle"), "stalled": mark("stalled")}
 _KINDS = {"array": mark("array"), "heterogeneous job": mark("heterogeneous job")}  # the rest are Kubernetes's names
+
+
+class MemberRow(TypedDict):
+    name: str
+    role: str
+    node: str | None
+    gpus: int
+    activity: MemberActivity
+
+
+class JobJson(TypedDict):
+    jobs: list[JobRow]
+    members: list[MemberRow]
+    could_be_preempted_by: list[str]
+
+
+class WaitingJobJson(why.WhyJson):
+    members: list[MemberRow]
+    could_be_preempted_by: list[str]
 
 
 class Member(NamedTuple):
@@ -53,17 +72,17 @@ class JobDetails(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return self.waits.wants_forecasts() if self.waits else []
 
-    def json(self) -> Json:
-        members = [
+    def json(self) -> JobJson | WaitingJobJson:
+        members: list[MemberRow] = [
             {"name": it.name, "role": it.role, "node": it.node, "gpus": it.gpus, "activity": it.activity}
             for it in self.members
         ]
-        return {
-            **(self.waits.json() if self.waits else {}),
+        details: JobJson = {
             "jobs": [job_row(*found) for found in (WholeIn(self.cluster, self.job), *self.namesakes)],
             "members": members,
             "could_be_preempted_by": self.preemptors,
         }
+        return WaitingJobJson({**self.waits.json(), **details}) if self.waits else details
 
     def document(self, context: Context) -> Document:
         def cells(member: Member) -> list[str]:
@@ -114,7 +133,7 @@ class JobDetails(Result):
             yield tr("Could be preempted by"), tr("jobs in {names}", names=listing(self.preemptors, 4, "or"))
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> JobDetails | why.Why:
     name = " ".join(query.words)
     if not name:
         # Translators: job, busy and queue are commands.

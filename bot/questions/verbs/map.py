@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypedDict
 
 from bot.languages import figure, mark, tr, tr_as
 from bot.model.hardware import is_model
@@ -11,13 +12,30 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.narrowing import narrowing_of
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
+from bot.questions.question import Question, Result
 from bot.scheduling.tally import stranded_gpus
 from bot.usage import fleet_map
 from bot.usage.fleet_map import CELLS, Group, NodeCells, total_of
 from bot.wording.amounts import node_count
 from bot.wording.document import Chart, Document, Note, Part, Table
 from bot.wording.fleet_map import counts_text, group_title, in_characters
+
+
+class CellsRow(TypedDict):
+    cluster: str
+    model: str
+    block: str | None
+    node: str
+    free: int
+    busy: int
+    idle: int
+    stranded: int
+    out: int
+    unknown: int
+
+
+class MapJson(TypedDict):
+    map: list[CellsRow]
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,7 @@ class FleetMap(Result):
     def nodes(self) -> list[NodeCells]:
         return self.whole + self.slices_and_shares
 
-    def json(self) -> Json:
+    def json(self) -> MapJson:
         return {"map": [_row(node) for node in self.nodes]}
 
     def document(self, context: Context) -> Document:
@@ -92,9 +110,20 @@ def _picture(groups: list[Group], in_detail: bool) -> bytes:
     return map_picture.draw(groups, in_detail)
 
 
-def _row(node: NodeCells) -> Json:
-    place = {"cluster": node.cluster, "model": node.model, "block": node.block or None, "node": node.node}
-    return place | {cell: node.counts.get(cell, 0) for cell in CELLS}
+def _row(node: NodeCells) -> CellsRow:
+    counts = Counter(node.counts)
+    return {
+        "cluster": node.cluster,
+        "model": node.model,
+        "block": node.block or None,
+        "node": node.node,
+        "free": counts["free"],
+        "busy": counts["busy"],
+        "idle": counts["idle"],
+        "stranded": counts["stranded"],
+        "out": counts["out"],
+        "unknown": counts["unknown"],
+    }
 
 
 QUESTION = Question(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.errors import did_you_mean
 from bot.languages import mark, tr, tr_as, tr_n
@@ -12,8 +12,8 @@ from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import fits_now, forecast_row, holder_row, waiting_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import ForecastRow, HolderRow, WaitingRow, fits_now, forecast_row, holder_row, waiting_row
 from bot.questions.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
 from bot.scheduling.forecasts.outlook import Forecast
@@ -32,6 +32,14 @@ from bot.wording.jobs import (
     waiting_remark,
 )
 from bot.wording.reasons import in_brief
+
+
+class MineJson(TypedDict):
+    holders: list[HolderRow]
+    waiting: list[WaitingRow]
+    forecasts: list[ForecastRow]
+    fits_now: dict[str, bool]
+    user_seen: bool
 
 
 class Opening(NamedTuple):
@@ -55,7 +63,7 @@ class Mine(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return list(dict.fromkeys(row.cluster for row in self.jobs))
 
-    def json(self) -> Json:
+    def json(self) -> MineJson:
         return {
             "holders": [holder_row(*row) for row in self.held],
             "waiting": [waiting_row(*row) for row in self.waiting],
@@ -162,7 +170,7 @@ class Stranger(Result):
         )
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Mine | Stranger:
     asker = _as_named(query, context)
     if not asker.users and not asker.teams:
         return Stranger(asker.member)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypedDict
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
@@ -12,8 +13,8 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import holder_row, node_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import HolderRow, NodeRow, holder_row, node_row
 from bot.usage.faults import faults_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
@@ -25,13 +26,18 @@ from bot.wording.topology import level_name
 _RECENT_INCIDENTS = 5
 
 
+class NodeJson(TypedDict):
+    nodes: list[NodeRow]
+    holders: list[HolderRow]
+
+
 @dataclass(frozen=True)
 class NodeDetails(Result):
     cluster: ClusterView
     node: Node
     incidents: list[Incident]  # the latest first
 
-    def json(self) -> Json:
+    def json(self) -> NodeJson:
         holders = [holder_row(self.cluster, holder) for holder in self.node.holders]
         return {"nodes": [node_row(self.cluster, self.node)], "holders": holders}
 
@@ -150,14 +156,14 @@ class NodeDetails(Result):
 class NodeWithoutGpus(Result):
     name: str
 
-    def json(self) -> Json:
+    def json(self) -> NodeJson:
         return {"nodes": [], "holders": []}
 
     def document(self, context: Context) -> Document:
         return Document(tr("{node} has no GPUs.", node=self.name))
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> NodeDetails | NodeWithoutGpus:
     if not query.words:
         # Translators: node and nodes are commands.
         raise InputError(tr("Which node? Try: node NAME, or nodes for the list."))

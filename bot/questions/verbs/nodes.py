@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
@@ -16,10 +16,10 @@ from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import node_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import NodeRow, node_row
 from bot.questions.typed_names import find_model, unknown_model
-from bot.questions.verbs.partitions import partitions
+from bot.questions.verbs.partitions import Partitions, partitions
 from bot.usage.activity import use_of
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
@@ -28,12 +28,29 @@ from bot.wording.statuses import state_name
 _CLOSED_RANKS = {"reserved": 2, "draining": 3, "drained": 3, "down": 4}
 
 
+class InventoryJson(TypedDict):
+    nodes: list[NodeRow]
+
+
+class ShapeRow(TypedDict):
+    nodes: int
+    cards: int
+    gpu_memory_mib: int
+    memory_gib: int
+    cpus: float
+    gpus: str
+
+
+class SummaryJson(TypedDict):
+    shapes: list[ShapeRow]
+
+
 @dataclass(frozen=True)
 class Inventory(Result):
     nodes: list[NodeIn]
     filter_words: list[str]
 
-    def json(self) -> Json:
+    def json(self) -> InventoryJson:
         return {"nodes": [node_row(*found) for found in self.nodes]}
 
     def document(self, context: Context) -> Document:
@@ -68,7 +85,7 @@ class NodeShape(NamedTuple):
 class Summary(Result):
     shapes: list[tuple[NodeShape, int]]  # the largest first, each with its number of nodes
 
-    def json(self) -> Json:
+    def json(self) -> SummaryJson:
         return {"shapes": [_shape_row(shape, nodes) for shape, nodes in self.shapes]}
 
     def document(self, context: Context) -> Document:
@@ -90,7 +107,7 @@ class Summary(Result):
         return Document(headline, [table, mixed if len(self.shapes) > 1 else None])
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Inventory | Summary | Partitions:
     if query.has_word("partitions"):
         if len(query.words) > 1:
             raise InputError(tr("{command} takes no further words.", command="nodes partitions"))
@@ -199,7 +216,7 @@ def _shape(node: Node) -> NodeShape:
     )
 
 
-def _shape_row(shape: NodeShape, nodes: int) -> Json:
+def _shape_row(shape: NodeShape, nodes: int) -> ShapeRow:
     return {
         "nodes": nodes,
         "cards": shape.cards,

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Node
+from bot.model import Kind, Node
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
+from bot.questions.question import Question, Result
 from bot.questions.rows import fits_now
 from bot.scheduling.tally import Sizes, Tally, best_of
 from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
@@ -21,6 +22,22 @@ from bot.wording.statuses import state_name
 _MOST_NODES_NAMED = 4
 
 
+class ModelRow(TypedDict):
+    cluster: str
+    model: str
+    kind: Kind
+    total: int
+    held: int
+    free: int
+    unavailable: int
+    stranded: int
+
+
+class OverviewJson(TypedDict):
+    models: list[ModelRow]
+    fits_now: dict[str, bool]
+
+
 @dataclass(frozen=True)
 class Overview(Result):
     clusters: Sequence[ClusterView]
@@ -28,7 +45,7 @@ class Overview(Result):
     total: int
     sizes: Sizes
 
-    def json(self) -> Json:
+    def json(self) -> OverviewJson:
         models = [_model_row(cluster, row) for cluster in self.clusters for row in cluster.tally]
         return {"models": models, "fits_now": fits_now(self.sizes)}
 
@@ -75,7 +92,7 @@ def answer(query: Query, context: Context) -> Overview:
     )
 
 
-def _model_row(cluster: ClusterView, row: Tally) -> Json:
+def _model_row(cluster: ClusterView, row: Tally) -> ModelRow:
     return {
         "cluster": cluster.name,
         "model": row.label,

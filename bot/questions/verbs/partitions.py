@@ -2,17 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.languages import tr, tr_as, tr_n
 from bot.model import Partition, Quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.question import Json, Result
+from bot.questions.question import Result
 from bot.wording.amounts import exact_duration, gpus, job_count, listing, node_count, part_of
 from bot.wording.document import Document, Table
 from bot.wording.quotas import per_scope, quota_amount
 from bot.wording.reasons import partition_state, requirement_text
+
+
+class PartitionRow(TypedDict):
+    cluster: str
+    name: str
+    state: str
+    default: bool
+    nodes: int
+    gpus: int
+    free: int
+    waiting_jobs: int
+    waiting_gpus: int
+    max_seconds: float | None
+    limits: list[str]
+
+
+class PartitionsJson(TypedDict):
+    partitions: list[PartitionRow]
 
 
 class Row(NamedTuple):
@@ -30,7 +48,7 @@ class Row(NamedTuple):
 class Partitions(Result):
     rows: list[Row]
 
-    def json(self) -> Json:
+    def json(self) -> PartitionsJson:
         return {"partitions": [_json_row(row) for row in self.rows]}
 
     def document(self, context: Context) -> Document:
@@ -95,7 +113,7 @@ def _limits(row: Row) -> Iterator[str]:
         yield tr("groups {names}", names=listing(partition.unix_groups))
 
 
-def _json_row(row: Row) -> Json:
+def _json_row(row: Row) -> PartitionRow:
     return {
         "cluster": row.cluster.name,
         "name": row.partition.name,

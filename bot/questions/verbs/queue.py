@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
@@ -11,8 +12,8 @@ from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import forecast_row, job_row, waiting_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import ForecastRow, JobRow, WaitingRow, forecast_row, job_row, waiting_row
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.queue import gist_of
 from bot.wording.amounts import age, as_sentence
@@ -20,6 +21,12 @@ from bot.wording.document import Document, Table
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import amount_text, queue_text, waiting_amount, waiting_remark, whole_name
 from bot.wording.reasons import in_brief
+
+
+class QueueJson(TypedDict):
+    waiting: list[WaitingRow]
+    jobs: list[JobRow]
+    forecasts: list[ForecastRow]
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Queue(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [cluster for cluster in self.clusters if cluster.snapshot.waiting]
 
-    def json(self) -> Json:
+    def json(self) -> QueueJson:
         parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.queue]
         parts = [row for row in parts if self.narrowing.takes_waiting(row.cluster, row.queued.job)]
         parts.sort(key=lambda row: row.queued.job.since or math.inf)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
@@ -13,12 +13,29 @@ from bot.questions.canonical import plainly
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
+from bot.questions.question import Question, Result
 from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
 from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import per_scope, quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
+
+
+class QuotaRow(TypedDict):
+    cluster: str
+    name: str
+    owner: str
+    resource: str
+    per: str | None
+    limit: float
+    used: float | None
+    headroom: float | None
+    binds: bool
+
+
+class QuotasJson(TypedDict):
+    quotas: list[QuotaRow]
+    details: list[QuotaRow]
 
 
 class HeadroomIn(NamedTuple):
@@ -31,7 +48,7 @@ class Quotas(Result):
     name: str | None  # of the team, user or quota that was asked about
     rows: list[HeadroomIn]  # the tightest limit on GPUs first
 
-    def json(self) -> Json:
+    def json(self) -> QuotasJson:
         return {
             "quotas": [_json_row(*row) for row in self.rows if not row.headroom.quota.is_detail],
             "details": [_json_row(*row) for row in self.rows if row.headroom.quota.is_detail],
@@ -185,7 +202,7 @@ def _remark(quota: Quota) -> str | None:
     )
 
 
-def _json_row(cluster: ClusterView, headroom: Headroom) -> Json:
+def _json_row(cluster: ClusterView, headroom: Headroom) -> QuotaRow:
     quota = headroom.quota
     return {
         "cluster": cluster.name,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import NamedTuple, NotRequired, Self, TypedDict
 
 from bot import languages
 from bot.config import Prices
@@ -18,8 +18,8 @@ from bot.questions.context import Context
 from bot.questions.narrowing import Narrowing
 from bot.questions.periods import period_in
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cost_row, iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import CostRow, Time, cost_row, iso
 from bot.questions.verbs.health import failures_text
 from bot.scheduling.forecasts.scores import Score, score_of_recorded
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
@@ -44,6 +44,55 @@ _ENOUGH_TO_COMPARE = 0.25  # of the period before, observed
 _CSV_HEADER = ("start", "end", "by", "name", *CATEGORIES, "held_cost", "idle_cost", "currency")
 
 
+class HeldRow(TypedDict):
+    """GPU-hours, and with prices their cost."""
+
+    used: float
+    idle: float
+    held_cost: NotRequired[CostRow | None]
+    idle_cost: NotRequired[CostRow | None]
+
+
+class UnheldRow(TypedDict):
+    free: float
+    stranded: float
+    out: float
+
+
+class ModelHoursRow(HeldRow, UnheldRow):
+    model: str
+
+
+class TeamHoursRow(HeldRow):
+    team: str
+
+
+class BeforeRow(UnheldRow):
+    observed: float
+    used: float
+    idle: float
+
+
+class ScoreRow(TypedDict):
+    jobs: int
+    log_error: float
+    median_error: float
+    by_held: float
+
+
+class NoHistoryJson(TypedDict):
+    models: list[ModelHoursRow]
+    teams: list[TeamHoursRow]
+
+
+class ReportJson(NoHistoryJson):
+    start: Time
+    end: Time
+    observed: float
+    forecasts: ScoreRow | None
+    before: BeforeRow | None
+
+
 class Row(NamedTuple):
     name: str
     hours: Hours
@@ -56,8 +105,11 @@ class Row(NamedTuple):
         return cls(name, hours, held, cost_of(prices, [(model, it["idle"]) for model, it in by_model.items()]))
 
     @property
-    def costs_json(self) -> Json:
-        return {"held_cost": cost_row(self.held_cost), "idle_cost": cost_row(self.idle_cost)} if self.held_cost else {}
+    def held_json(self) -> HeldRow:
+        row: HeldRow = {"used": self.hours["used"], "idle": self.hours["idle"]}
+        if self.held_cost:
+            row |= {"held_cost": cost_row(self.held_cost), "idle_cost": cost_row(self.idle_cost)}
+        return row
 
 
 @dataclass(frozen=True)
@@ -78,19 +130,16 @@ class GpuHours(Result):
         by_model = self.report.by_team_and_model
         return [Row.of(team, hours, by_model[team], self.prices) for team, hours in self.report.by_team.items()]
 
-    def json(self) -> Json:
+    def json(self) -> ReportJson:
         report, before = self.report, self.before
         return {
             "start": iso(report.start),
             "end": iso(report.end),
             "observed": round(report.observed, 4),
-            "models": [{"model": it.name, **it.hours, **it.costs_json} for it in self.models],
-            "teams": [
-                {"team": it.name, "used": it.hours["used"], "idle": it.hours["idle"], **it.costs_json}
-                for it in self.teams
-            ],
-            "forecasts": self.forecasts._asdict() if self.forecasts else None,
-            "before": {"observed": round(before.observed, 4), **before.total} if before else None,
+            "models": [{"model": it.name, **it.held_json, **_unheld_row(it.hours)} for it in self.models],
+            "teams": [{"team": it.name, **it.held_json} for it in self.teams],
+            "forecasts": _score_row(self.forecasts) if self.forecasts else None,
+            "before": _before_row(before) if before else None,
         }
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
@@ -180,7 +229,7 @@ class GpuHours(Result):
 class NoHistory(Result):
     period: float
 
-    def json(self) -> Json:
+    def json(self) -> NoHistoryJson:
         return {"models": [], "teams": []}
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
@@ -193,7 +242,21 @@ class NoHistory(Result):
         )
 
 
-def answer(query: Query, context: Context) -> Result:
+def _unheld_row(hours: Hours) -> UnheldRow:
+    return {"free": hours["free"], "stranded": hours["stranded"], "out": hours["out"]}
+
+
+def _before_row(before: Report) -> BeforeRow:
+    hours = before.total
+    return {"observed": round(before.observed, 4), "used": hours["used"], "idle": hours["idle"], **_unheld_row(hours)}
+
+
+def _score_row(score: Score) -> ScoreRow:
+    jobs, log_error, median_error, by_held = score
+    return {"jobs": jobs, "log_error": log_error, "median_error": median_error, "by_held": by_held}
+
+
+def answer(query: Query, context: Context) -> GpuHours | NoHistory:
     period, team = _period(query), _team(query, context)
     gpu_time, clusters = context.records.gpu_time, context.asked_clusters
     report = report_of(gpu_time, clusters, context.now, period, team)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypedDict
 
 from bot.languages import mark, tr
 from bot.questions.canonical import as_a_request
@@ -10,9 +11,10 @@ from bot.questions.caveats import caveats
 from bot.questions.context import Context
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
+from bot.questions.question import Question, Result
 from bot.questions.search import Search
 from bot.questions.verbs import free
+from bot.scheduling.engine import Verdict
 from bot.scheduling.placement import Placement
 from bot.scheduling.remedies import TIME_TO_SUBMIT
 from bot.wording.amounts import as_sentence, exact_duration, listing
@@ -21,13 +23,20 @@ from bot.wording.jobs import SNIPPET_NAMES, role_text
 from bot.wording.statuses import unjudged_text
 
 
+class SnippetJson(TypedDict):
+    cluster: str
+    node: str
+    snippet: str
+    verdict: Verdict
+
+
 @dataclass(frozen=True)
 class Snippet(Result):
     found: Search
     placement: Placement
     text: str
 
-    def json(self) -> Json:
+    def json(self) -> SnippetJson:
         cluster = self.found.best.cluster.name
         return {
             "cluster": cluster,
@@ -72,7 +81,7 @@ class NoSnippet(free.Free):
         return []  # prose must not flow into kubectl or a shell
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Snippet | NoSnippet:
     result = free.answer(query, context)
     found = result.found
     if found.placement and (text := found.snippet):

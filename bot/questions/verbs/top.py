@@ -1,8 +1,9 @@
 """Held GPUs, grouped."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr
@@ -13,8 +14,8 @@ from bot.questions.canonical import plainly
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cost_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import CostRow, cost_row
 from bot.questions.typed_names import find_model
 from bot.usage.costs import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
@@ -42,6 +43,20 @@ _ONLY_WITH_PARTITIONS = ("group", "partition")
 _SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
 
 
+class GroupRow(TypedDict):
+    name: str
+    gpus: int
+    slices: int
+    shares: int
+    hourly_cost: NotRequired[CostRow | None]
+
+
+class TopJson(TypedDict):
+    by: str
+    groups: list[GroupRow]
+    left_out: Sequence[str]
+
+
 @dataclass
 class Group:
     name: str
@@ -59,18 +74,8 @@ class Top(Result):
     left_out: list[str]  # clusters
     narrowing: Narrowing
 
-    def json(self) -> Json:
-        groups = [
-            {
-                "name": group.name,
-                "gpus": group.held["whole"],
-                "slices": group.held["mig"],
-                "shares": group.held["shared"],
-                **({"hourly_cost": cost_row(group.hourly_cost)} if group.hourly_cost else {}),
-            }
-            for group in self.groups
-        ]
-        return {"by": self.by, "groups": groups, "left_out": self.left_out}
+    def json(self) -> TopJson:
+        return {"by": self.by, "groups": [_group_row(group) for group in self.groups], "left_out": self.left_out}
 
     def document(self, context: Context) -> Document:
         total = sum(group.held["whole"] for group in self.groups)
@@ -107,6 +112,14 @@ class Top(Result):
         whole, most = group.held["whole"], self.groups[0].held["whole"]
         name = tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
         return [name, bar(whole, most), figure(whole), money(group.hourly_cost), " ".join(remarks)]
+
+
+def _group_row(group: Group) -> GroupRow:
+    held = group.held
+    row: GroupRow = {"name": group.name, "gpus": held["whole"], "slices": held["mig"], "shares": held["shared"]}
+    if group.hourly_cost:
+        row["hourly_cost"] = cost_row(group.hourly_cost)
+    return row
 
 
 def answer(query: Query, context: Context) -> Top:

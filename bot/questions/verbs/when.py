@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
@@ -16,13 +16,13 @@ from bot.questions.find_jobs import JobIn, jobs_called
 from bot.questions.job_command import free_query
 from bot.questions.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cause_row, forecast_row, iso
+from bot.questions.question import Question, Result
+from bot.questions.rows import CauseRow, ForecastRow, Time, cause_row, forecast_row, iso
 from bot.questions.typed_names import as_submitted_by, find_model, resolve_names
 from bot.questions.verbs import why
 from bot.scheduling import what_if
 from bot.scheduling.engine import find_placement, judge, never_because
-from bot.scheduling.forecasts.outlook import Forecast
+from bot.scheduling.forecasts.outlook import Basis, Forecast
 from bot.scheduling.forecasts.sooner import Sooner, sooner
 from bot.scheduling.placement import Placement
 from bot.scheduling.survey import node_order
@@ -36,6 +36,29 @@ from bot.wording.reasons import in_brief, in_full
 _TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
 _WAITS_FOR_ROOM = ("resources", "priority", "quota", "maintenance")
 _MOST_GPUS_ON_A_NODE = 100  # a larger number alone is a job's id
+
+
+class ProspectRow(ForecastRow):
+    jobs_ahead: int
+    waits_for: list[str]
+    scheduler_estimate: Time
+    cause: CauseRow | None
+
+
+class SoonerRow(TypedDict):
+    cluster: str
+    change: str
+    command: str | None
+    update: str | None
+    time_limit: float | None
+    likely: Time
+    by: Time
+    basis: Basis
+
+
+class WhenJson(TypedDict):
+    forecasts: list[ProspectRow]
+    sooner: list[SoonerRow]
 
 
 class Prospect(NamedTuple):
@@ -59,7 +82,7 @@ class When(Result):
         is_settled = self.prospects[0].forecast.basis in ("now", "never")
         return [] if is_settled else [prospect.cluster for prospect in self.prospects]
 
-    def json(self) -> Json:
+    def json(self) -> WhenJson:
         return {
             "forecasts": [_forecast_row(prospect) for prospect in self.prospects],
             "sooner": [_sooner_row(it, option) for it in self.prospects for option in it.sooner],
@@ -140,7 +163,7 @@ class When(Result):
         return [context.button(tr("Tell me when it fits"), f"watch {self.query.subject or 1}")]
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> When | why.Why:
     if query.job and query.job.written_for:
         return _about_a_request(query, context)
     if not query.words and not query.options:
@@ -174,7 +197,7 @@ def _can_only_be_a_name(query: Query, context: Context) -> bool:
     return bool(is_an_id or (shape.model and not find_model(context.clusters, shape.model)))
 
 
-def _about_a_job(query: Query, context: Context, found: Sequence[JobIn]) -> Result:
+def _about_a_job(query: Query, context: Context, found: Sequence[JobIn]) -> When | why.Why:
     (cluster, part), *others = found
     whole = cluster.waiting_jobs.get(key_of(part)) if not part.id else None
     job = whole.rest if whole else part
@@ -268,9 +291,10 @@ def _update_line(prospect: Prospect, option: Sooner) -> str | None:
     return prospect.cluster.snapshot.dialect.update(prospect.job, option.remedy.job) if prospect.job.wait else None
 
 
-def _forecast_row(prospect: Prospect) -> Json:
+def _forecast_row(prospect: Prospect) -> ProspectRow:
     cluster, job, forecast, obstacle, _ = prospect
-    return forecast_row(cluster, job, forecast) | {
+    return {
+        **forecast_row(cluster, job, forecast),
         "jobs_ahead": forecast.ahead.jobs,
         "waits_for": [holder.id or holder.label for holder in forecast.awaited],
         "scheduler_estimate": iso(job.wait.starts) if job.wait else None,
@@ -278,7 +302,7 @@ def _forecast_row(prospect: Prospect) -> Json:
     }
 
 
-def _sooner_row(prospect: Prospect, option: Sooner) -> Json:
+def _sooner_row(prospect: Prospect, option: Sooner) -> SoonerRow:
     remedy, forecast = option
     query = _sooner_query(option)
     return {

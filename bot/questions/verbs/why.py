@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 from msgspec import structs
 
@@ -10,16 +11,28 @@ from bot.languages import mark, tr, tr_as
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
 from bot.model.reasons import Deadlock, OverQuota, OwnOldPod, Reason
-from bot.questions.advice import Advice, advice_for
+from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, WholeIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
 from bot.questions.query import Query
-from bot.questions.question import Json, Question, Result
-from bot.questions.rows import cause_row, iso, job_row, placement_rows, waiting_row
+from bot.questions.question import Question, Result
+from bot.questions.rows import (
+    CauseRow,
+    ForecastRow,
+    JobRow,
+    PlacementRow,
+    Time,
+    WaitingRow,
+    cause_row,
+    iso,
+    job_row,
+    placement_rows,
+    waiting_row,
+)
 from bot.questions.search import Judged
 from bot.scheduling.endings import ending_of
-from bot.scheduling.engine import Judgement, judge
+from bot.scheduling.engine import Judgement, Verdict, judge
 from bot.scheduling.headroom import holders_of_quota
 from bot.scheduling.queue import Queued, explanation_of
 from bot.scheduling.remedies import is_held_back
@@ -42,6 +55,30 @@ from bot.wording.statuses import unjudged_text
 _MOST_NAMED = 3  # of the jobs that it depends on
 
 
+class WhyJson(TypedDict):
+    waiting: list[WaitingRow]
+    verdict: Verdict | None
+    causes: list[CauseRow]
+    remedies: list[RemedyRow]
+    gpus: int
+    placement: list[PlacementRow]
+    jobs: list[JobRow]
+    forecasts: list[ForecastRow]
+    preempts: list[VictimRow]
+
+
+class EndingRow(TypedDict):
+    state: str
+    at: Time
+    exit_code: int
+    signal: int
+
+
+class EndedJson(WhyJson):
+    ended: EndingRow
+    members: list[None]  # always empty, for `job`
+
+
 @dataclass(frozen=True)
 class Waits(Result):
     cluster: ClusterView
@@ -56,7 +93,7 @@ class Waits(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [self.cluster] if self.advice.forecast else []
 
-    def json(self) -> Json:
+    def json(self) -> WhyJson:
         judgement = self.judgement
         return {
             "waiting": [waiting_row(self.cluster, self.queued)],
@@ -182,7 +219,7 @@ class Waits(Result):
 class Runs(Result):
     jobs: list[WholeIn]
 
-    def json(self) -> Json:
+    def json(self) -> WhyJson:
         return _without_a_verdict(self.jobs[0].job.gpus, [job_row(*found) for found in self.jobs])
 
     def document(self, context: Context) -> Document:
@@ -208,10 +245,15 @@ class Ended(Result):
     job: Job
     ending: Ending
 
-    def json(self) -> Json:
+    def json(self) -> EndedJson:
         ending = self.ending
-        ended = {"state": ending.how, "at": iso(ending.at), "exit_code": ending.exit_code, "signal": ending.signal}
-        return _without_a_verdict(self.job.gpus, []) | {"ended": ended, "members": []}
+        ended: EndingRow = {
+            "state": ending.how,
+            "at": iso(ending.at),
+            "exit_code": ending.exit_code,
+            "signal": ending.signal,
+        }
+        return {**_without_a_verdict(self.job.gpus, []), "ended": ended, "members": []}
 
     def document(self, context: Context) -> Document:
         tone: Tone = "plain" if self.ending.how == "COMPLETED" else "warning"
@@ -238,11 +280,24 @@ def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn
     )
 
 
-def _without_a_verdict(gpus: int, jobs: list[Json]) -> Json:
-    return {"waiting": [], "verdict": None, "causes": [], "remedies": [], "gpus": gpus, "placement": [], "jobs": jobs}
+Why = Waits | Runs | Ended
 
 
-def answer(query: Query, context: Context) -> Result:
+def _without_a_verdict(gpus: int, jobs: list[JobRow]) -> WhyJson:
+    return {
+        "waiting": [],
+        "verdict": None,
+        "causes": [],
+        "remedies": [],
+        "gpus": gpus,
+        "placement": [],
+        "jobs": jobs,
+        "forecasts": [],
+        "preempts": [],
+    }
+
+
+def answer(query: Query, context: Context) -> Why:
     name = " ".join(query.words)
     if not name:
         # Translators: why and queue are commands.
