@@ -15,7 +15,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 quick: lint
-	$(PYTEST) --ignore=tests/real
+	$(PYTEST) --ignore=tests/real -m "not postgresql"
 
 test: lint
 	$(PYTEST)

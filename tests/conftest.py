@@ -123,13 +123,19 @@ async def slack():
         yield stand_in
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.postgresql)])
+def state(request, tmp_path):
+    """The config's `state`. A test that uses it runs on both databases."""
+    return f"{tmp_path}/state.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_state()
+
+
 @pytest.fixture
-async def timeline(slack, tmp_path):
+async def timeline(slack, tmp_path, state):
     """Starts a bot on a virtual clock, and lets it see the cluster as it first is."""
     started = []
 
     async def start(items=(), config="", notices="", upstream=None):
-        settings = load_config(tmp_path, f'[notices]\nchannel = "CNOTICES"\n{notices}\n{config}')
+        settings = load_config(tmp_path, f'[notices]\nchannel = "CNOTICES"\n{notices}\n{config}', state)
         cluster = upstream or Upstream(items)
         started.append(Timeline(slack, settings, cluster))
         await started[-1].run(30)

@@ -74,8 +74,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         names = ", ".join(collector.cluster.name for collector in collectors)
         log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
         if secrets.app_token:
-            listeners, report = service.listeners, partial(setattr, service, "connected")
-            await connection.hold_socket(listeners.app, slack, report, lambda: listeners.unacknowledged)
+            await connection.hold_socket(service.listeners.app, slack, partial(setattr, service, "connected"))
         service.connected = True
         await asyncio.Future()
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from aiohttp import web
 from cachetools import TTLCache
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
-from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.signature import SignatureVerifier
 
@@ -19,6 +18,7 @@ from bot.model.units import MIB, MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.http import proxy_for
 from handlers.slack.api import Refused, SlackApi, error_text
+from handlers.slack.socket_mode import Socket
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,6 @@ APP_TOKEN_FIX = mark("Create an app-level token (xapp-…) with connections:writ
 
 _HANDSHAKE_TIME = 8
 _SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
-_MOST_LOOKS_FOR_QUIET = 250
 _LONGEST_BACKOFF = 30
 _SIGNATURE_LASTS = 10 * MINUTE  # its timestamp may be 5 minutes either side of our clock
 
@@ -47,21 +46,19 @@ async def sign_in(slack: SlackApi) -> None:
             await _back_off(error, failures)
 
 
-async def hold_socket(
-    app: AsyncApp, slack: SlackApi, report: Callable[[bool], None], is_busy: Callable[[], object] = bool
-) -> None:
+async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], None]) -> None:
     """After one refused handshake the SDK retries the same dead URL for ever, so we rebuild it instead."""
     failures, ever_connected = 0, False
     while True:
-        handler = AsyncSocketModeHandler(app, slack.secrets.app_token, web_client=slack.client)
+        socket = Socket(app, slack)
         try:
             opened = await slack.call(slack.client.apps_connections_open(app_token=slack.secrets.app_token))
-            handler.client.wss_uri = opened["url"]
-            handler.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
-            await asyncio.wait_for(handler.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
+            socket.client.wss_uri = opened["url"]
+            socket.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
+            await asyncio.wait_for(socket.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
             log.info("Connected to Slack")
             failures, ever_connected = 0, True
-            await _until_dead(handler, report)
+            await _until_dead(socket, report)
             log.warning("The socket to Slack is dead; opening a new one")
         except (NotSent, Unclear, TimeoutError) as error:
             if isinstance(error, Refused) and not ever_connected:
@@ -71,26 +68,13 @@ async def hold_socket(
             await _back_off(error, failures)
         finally:
             report(False)
-            await _until_quiet(handler, is_busy)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(handler.close_async(), 2)  # type: ignore[no-untyped-call]
+            await socket.leave()
 
 
-async def _until_quiet(handler: AsyncSocketModeHandler, is_busy: Callable[[], object]) -> None:
-    """Slack never sends a command again, so one that has come must be acknowledged on this socket."""
-    was_quiet = False
-    for _ in range(_MOST_LOOKS_FOR_QUIET):
-        is_quiet = not is_busy() and handler.client.message_queue.empty()
-        if is_quiet and was_quiet:  # the SDK takes a moment to send an acknowledgement
-            return
-        was_quiet = is_quiet
-        await asyncio.sleep(0.01)
-
-
-async def _until_dead(handler: AsyncSocketModeHandler, report: Callable[[bool], None]) -> None:
+async def _until_dead(socket: Socket, report: Callable[[bool], None]) -> None:
     silent = 0
     while silent < _SELF_REPAIR_TIME:
-        report(connected := await handler.client.is_connected())
+        report(connected := await socket.client.is_connected())
         silent = 0 if connected else silent + 1
         await asyncio.sleep(1)
 

@@ -61,7 +61,6 @@ class Listeners:
         config = dispatcher.config
         self._people, self._dispatcher = people, dispatcher
         self._membership, self._is_first_with = membership, is_first_with
-        self.unacknowledged = 0  # slash commands
         self._talk, self._slack = conversation, slack
         # Buttons must work wherever the bot itself posts them.
         self._channels = {*config.slack.channels, *config.posting_channels} if config.slack.channels else None
@@ -119,11 +118,7 @@ class Listeners:
                 await ack()
 
         origin = Origin(body["user_id"], body.get("channel_id"), None, body.get("response_url"))
-        self.unacknowledged += 1
-        try:
-            await self._in_their_language(origin, answer)
-        finally:
-            self.unacknowledged -= 1
+        await self._in_their_language(origin, answer)
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
         message = await answering or self._talk.plain(tr("Done: the answer is in the channel."))

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from handlers.server.logs import Formatter
+from tests.support.block_kit import text_of
 from tests.support.bots import Installed
 from tests.support.machine import GPUS, eventually, isolated_environment
 
@@ -116,3 +117,16 @@ async def test_the_doctor_goes_on_after_each_failure_and_says_how_to_fix_it(slac
     assert all(fix.startswith("      ") for fix in failures.values())
     assert "ok    Slack app token: accepted" in lines and doctor.returncode == 1
     assert not slack.messages
+
+
+async def test_stopping_loses_no_question(tmp_path, slack):
+    async with Installed(tmp_path, "[slack]\ncommands_per_minute = 1000\n", slack.environment, "--demo") as bot:
+        slack.goodbye_takes, asked = 0.3, []
+        bot.process.terminate()
+        while slack.connected:
+            asked.append(asyncio.create_task(slack.command("free 4")))
+            await asyncio.sleep(0.03)
+        acknowledgements = await asyncio.gather(*asked, return_exceptions=True)
+        assert await bot.stop() == 0
+    assert any(isinstance(it, TimeoutError) for it in acknowledgements), "some must have crossed its goodbye"
+    assert sum("fit now" in text_of(message) for message in slack.private) == len(asked)

@@ -70,10 +70,10 @@ class Measured(Telemetry):
         return list(self.upstream.devices)
 
 
-def load_config(folder, text):
+def load_config(folder, text, state=None):
     path = Path(folder) / "gpus.toml"
     clusters = "" if "[[clusters]]" in text else '\n[[clusters]]\nname = "prod"\nkind = "kubernetes"\n'
-    path.write_text(f'state = "{folder}/state.db"\n{text}{clusters}')
+    path.write_text(f'state = "{state or path.with_name("state.db")}"\n{text}{clusters}')
     return config_file.load_config(str(path))
 
 

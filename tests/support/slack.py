@@ -60,6 +60,7 @@ class Slack:
         self._attached = {}
         self._serial = itertools.count(1)
         self.sockets, self._acks = [], {}
+        self.goodbye_takes = 0  # seconds to arrive, during which we go on sending into a closing socket
         self.forget()
 
     def forget(self):
@@ -268,7 +269,7 @@ class Slack:
             self._files[request.query["ticket"]] = "spent"
         if request.query["ticket"] in self._files:
             raise web.HTTPForbidden
-        socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse(autoclose=False)
         await socket.prepare(request)
         await socket.send_json({"type": "hello"})
         self.sockets.append(socket)
@@ -276,8 +277,10 @@ class Slack:
             async for frame in socket:
                 if frame.type == WSMsgType.TEXT and (waiter := self._acks.pop(frame.json()["envelope_id"], None)):
                     waiter.done() or waiter.set_result(frame.json().get("payload"))
+            await asyncio.sleep(self.goodbye_takes)
         finally:
             self.sockets.remove(socket)
+        await socket.close()
         return socket
 
     async def _upload(self, request):

@@ -92,8 +92,8 @@ async def test_a_failed_write_leaves_memory_as_it_leaves_the_file():
         assert connection.execute("SELECT * FROM mutes").fetchall() == []
 
 
-async def test_a_write_that_rests_on_a_record_does_not_bring_it_back():
-    with closing(Store.in_memory()) as store:
+async def test_a_write_that_rests_on_a_record_does_not_bring_it_back(state):
+    with closing(Store.open(state)) as store:
         await store.save(store.mutes.put("m", MUTE))
         late = store.mutes.put("m", Mute("other", 1, "U1"), if_still=MUTE)
         await store.save(store.mutes.remove("m"))
