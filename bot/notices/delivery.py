@@ -23,6 +23,8 @@ SETTLING_TIME = 5  # a post may take this long to show in the history
 RETRY_UNCLEAR = 1
 RETRY_REFUSED = MINUTE
 RETRY_HOPELESS = 6 * HOUR  # for a refusal that only a person can mend
+_WITHDRAWING_LASTS = 10 * MINUTE
+_UNKNOWN_CONTENT = ""  # as a digest, it has the message edited
 
 Step = Literal["open", "post", "edit", "find"]
 
@@ -111,7 +113,7 @@ class Sender:
                 with suppress(NotSent, Unclear, StateError):
                     if await self._undo(store, key, sent):
                         del self._in_flight[key]
-        return not self._in_flight
+        return not self._in_flight or self._clock() >= self._deposed_at + _WITHDRAWING_LASTS
 
     async def _undo(self, store: Store, key: str, sent: _InFlight) -> bool:
         copies = [] if sent.is_an_edit else await self._messenger.find(sent.channel, key, sent.thread, sent.since)
@@ -120,8 +122,8 @@ class Sender:
         if recorded and recorded.is_unsettled:
             return False
         if recorded and sent.is_an_edit:  # ours may have overwritten a later one, so have that made again
-            await store.save(store.deliveries.put(key, replace(recorded, digest=""), if_still=recorded))
-            return store.deliveries.get(key, recorded).digest == ""
+            await store.save(store.deliveries.put(key, replace(recorded, digest=_UNKNOWN_CONTENT), if_still=recorded))
+            return store.deliveries.get(key, recorded).digest == _UNKNOWN_CONTENT
         for ts in copies:
             if recorded is None or ts != recorded.ts:
                 await self._messenger.delete(sent.channel, ts)
@@ -183,7 +185,9 @@ class Sender:
         await self._record(post, replace(intent, ts=ts))
 
     async def _edit(self, post: Post, sent: Delivery) -> None:
-        self._in_flight.setdefault(post.key, _InFlight(sent.channel, None, self._clock(), is_an_edit=True))
+        """Its intent is recorded too, so that a leader who has been replaced, or can't tell, edits nothing."""
+        await self._record(post, replace(sent, digest=_UNKNOWN_CONTENT))
+        self._in_flight[post.key] = _InFlight(sent.channel, None, self._clock(), is_an_edit=True)
         await self._messenger.edit(sent.channel, sent.ts or "", post)
         self._succeeded("edit", post, EDIT_INTERVAL)
         await self._record(post, replace(sent, digest=post.fingerprint))
@@ -193,7 +197,8 @@ class Sender:
         asked_at = self._clock()
         if copies := await self._messenger.find(intent.channel, post.key, thread, intent.at):
             # It may be an earlier leader's, of other content.
-            await self._record(post, replace(intent, ts=copies[0], digest=intent.digest if len(copies) == 1 else ""))
+            digest = intent.digest if len(copies) == 1 else _UNKNOWN_CONTENT
+            await self._record(post, replace(intent, ts=copies[0], digest=digest))
         elif asked_at >= intent.at + SETTLING_TIME:  # so it certainly never arrived
             await self._record(post, None)
 

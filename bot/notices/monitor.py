@@ -56,6 +56,7 @@ class Monitor:
         self._samples: dict[str, tuple[float, Sample]] = {}
         self._nodes: dict[str, Mapping[str, Node]] = {}
         self._contacts: dict[str, dict[str, Contacts]] = {}  # by incident
+        self._unsaved: dict[str, list[Incident]] = {}  # so that what happens while the database is away is told later
 
     async def check_cluster(self, collector: Collector) -> None:
         """Each cluster has its own round, so that a slow one delays no other."""
@@ -64,7 +65,8 @@ class Monitor:
         now = self._clock()
         first_sight = reading.is_current and cluster.name not in self._store.clusters
 
-        recent = await asyncio.to_thread(self._recent_incidents, cluster.name, now)
+        stored = await asyncio.to_thread(self._recent_incidents, cluster.name, now)
+        recent = self._unsaved.get(cluster.name, stored)
         before = [incident for incident in recent if may_change(incident, now, self._config.notices)]
         advanced = await asyncio.to_thread(self._advance, reading, before, now, first_sight)
         sample = await asyncio.to_thread(self._sample, reading)
@@ -73,13 +75,16 @@ class Monitor:
         hear_first = unreached | {key for key, told in contacts.items() if told}
         after = await asyncio.to_thread(self._announce, cluster, advanced, hear_first, now)
 
-        writes = await asyncio.to_thread(self._differences, before, after)
+        settled = [incident for incident in recent if not may_change(incident, now, self._config.notices)]
+        current = self._unsaved[cluster.name] = [*settled, *after]
+        writes = await asyncio.to_thread(self._differences, stored, current)
         writes += self._history(cluster.name, sample, now)
         if first_sight:
             writes.append(self._store.clusters.put(cluster.name, now))
-        await self._store.save(*writes)
-        self._contacts[cluster.name] = contacts
         self._checked_clusters.add(cluster.name)
+        await self._store.save(*writes)
+        del self._unsaved[cluster.name]
+        self._contacts[cluster.name] = contacts
         view = self._dispatcher.view(reading)
         if view and reading.is_current and view.snapshot.shows_jobs:
             await self._jobs[cluster.name].check(view, now)

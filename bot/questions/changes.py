@@ -64,7 +64,7 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
     try:
         await store.save(*(_write(change, store, now) for change in changes))
     except StateError as error:
-        message = tr("Nothing has changed, because I can't write my state file: {reason}.", reason=error)
+        message = tr("Nothing has changed, because I can't save my state: {reason}.", reason=error)
         raise InputError(message) from None
 
 

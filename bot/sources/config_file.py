@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from bot.languages import mark, tr
 from bot.model.units import MIB, parse_duration
 from bot.sources.files import read_utf8
 
+_UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _PATTERNS_IN_WORDS = {
     "^https?": mark("expected an address that starts with http:// or https://"),
     "^[\\\\w.": mark("expected a name without spaces"),
@@ -24,9 +26,50 @@ _PATTERNS_IN_WORDS = {
 
 
 def load_config(path: str) -> Config:
+    try:
+        return msgspec.convert(_read_toml(path), Config, dec_hook=_duration)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
+
+
+def mistakes_in(path: str) -> Iterator[str]:
+    """msgspec names only the first, so each wrong key is taken out in turn."""
+    settings = _read_toml(path)
+    taken_out: set[str] = set()
+    while True:
+        try:
+            msgspec.convert(settings, Config, dec_hook=_duration)
+            return
+        except msgspec.ValidationError as error:
+            message = str(error)
+        if not any(f"missing required field `{key}`" in message for key in taken_out):
+            yield f"{path}: {_in_plain_words(message)}"
+        if (key := _take_out_wrong_key(settings, message)) is None:
+            return
+        taken_out.add(key)
+
+
+def _take_out_wrong_key(settings: dict[str, Any], message: str) -> str | None:
+    problem, _, place = message.partition(" - at `$.")
+    steps = re.findall(r"\w+", place)
+    if unknown := _UNKNOWN_KEY.fullmatch(problem):
+        steps.append(unknown[1])
+    elif steps and steps[-1].isdecimal():
+        steps.pop()  # the whole list goes, or later items would be named by the wrong number
+    holder: Any = settings
+    try:
+        for step in steps[:-1]:
+            holder = holder[int(step) if isinstance(holder, list) else step]
+        del holder[steps[-1]]
+    except (LookupError, TypeError, ValueError):  # the mistake is in no one key
+        return None
+    return str(steps[-1])
+
+
+def _read_toml(path: str) -> dict[str, Any]:
     text = read_utf8(path, limit=MIB).decode().replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return msgspec.convert(tomllib.loads(text), Config, dec_hook=_duration)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         if re.search("[“”‘’]", text):
             problem = tr("not valid TOML: {reason}; it has curly quotes, and TOML needs straight ones", reason=error)
@@ -35,8 +78,6 @@ def load_config(path: str) -> Config:
         raise InputError(f"{path}: {problem}") from None
     except RecursionError:
         raise InputError(tr("{file}: nested too deeply", file=path)) from None
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
 
 
 def _duration(_: type, value: Any) -> Duration:
@@ -48,7 +89,7 @@ def _duration(_: type, value: Any) -> Duration:
 
 def _in_plain_words(message: str) -> str:
     problem, _, place = message.partition(" - at `$.")
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+    if unknown := _UNKNOWN_KEY.fullmatch(problem):
         sections: list[type[Section]] = [*Section.__subclasses__(), Kubernetes, Slurm]
         keys = {key for section in sections for key in section.__struct_fields__}
         hint = " " + tr("It belongs in another section.") if unknown[1] in keys else did_you_mean(unknown[1], keys)

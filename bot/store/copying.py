@@ -37,7 +37,7 @@ def copy_state(path: str, url: str) -> dict[str, int]:
 
 def _copy_tables(source: Sql, target: Sql) -> dict[str, int]:
     if any(target.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in _TABLES):
-        raise InputError(tr("That database has a state already, so nothing was copied."))
+        raise InputError(tr("That database has a state already, so nothing was copied. Copy into an empty one."))
     copied = dict.fromkeys(_TABLES, 0)
     for table in _TABLES:
         rows = iter(source.execute(f"SELECT * FROM {table}"))

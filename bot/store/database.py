@@ -23,6 +23,7 @@ from bot.store.sqlite import Sqlite, refusals
 from bot.store.tables import RecordTable, Transaction, Write
 
 LEASE = "notices"  # the one key in `leases`
+_CLAIM_PATIENCE = 1  # seconds, for which an answer waits
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Store:
         postgres = postgres_module()
         store = cls(postgres.Postgres(state))
         try:
-            store._commit(())
+            store._refresh()
         except postgres.Refused as error:
             store.close()
             raise unusable(state, error) from None
@@ -138,22 +139,23 @@ class Store:
     async def catch_up(self) -> None:
         """With what other replicas have written. It also finds out whether the database is back."""
         if self.is_shared:
-            await asyncio.wrap_future(self._writer.submit(self._commit, ()))
+            await asyncio.wrap_future(self._writer.submit(self._refresh))
 
     async def is_first_with(self, event: str, now: float) -> bool:
         """Of all the replicas that Slack sent it to. In doubt, it is better answered twice than never."""
-        earlier: list[object] = []
+        is_first = True
 
         def claim(transaction: Transaction) -> None:
+            nonlocal is_first
             sql = transaction.database
             sql.execute("DELETE FROM events WHERE seen < ?", (now - HOUR,))
-            earlier.extend(sql.execute("SELECT 1 FROM events WHERE id = ?", (event,)))
-            sql.execute("INSERT INTO events VALUES (?, ?) ON CONFLICT (id) DO NOTHING", (event, now))
+            claimed = sql.execute("INSERT INTO events VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", (event, now))
+            is_first = bool(claimed.fetchall())
 
         if self.is_shared:
-            with suppress(StateError):
-                await self.save(claim)
-        return not earlier
+            with suppress(StateError, TimeoutError):
+                await asyncio.wait_for(self.save(claim), _CLAIM_PATIENCE)
+        return is_first
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -166,10 +168,19 @@ class Store:
 
     def _read_if_possible(self, query: Callable[..., list[T]], *arguments: Any) -> list[T]:
         """While the database is away there is no history, and every answer says that it is away."""
-        for _ in range(2 if self.is_shared else 0):  # the first may only find that its connection has died
-            with suppress(StateError):
-                return self._read(query, *arguments)
-        return [] if self.is_shared else self._read(query, *arguments)
+        if not self.is_shared:
+            return self._read(query, *arguments)
+        with suppress(StateError):  # which may only mean that its connection had died
+            return self._read(query, *arguments)
+        try:
+            return self._read(query, *arguments)
+        except StateError as error:
+            self._database.note_failure(str(error))
+            return []
+
+    def _refresh(self) -> None:
+        """Every commit begins by loading what others have written."""
+        self._commit(())
 
     def _commit(self, writes: Sequence[Write]) -> None:
         try:
@@ -185,9 +196,9 @@ class Store:
         except NotLeader:
             raise
         except StateError as error:
-            self._database.failure = str(error)
+            self._database.note_failure(str(error))
             raise
-        self._database.failure = None
+        self._database.note_failure(None)
         transaction.show()
 
     def _load_changes(self, sql: Sql) -> None:

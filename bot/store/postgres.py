@@ -20,6 +20,7 @@ _CONNECT_PATIENCE = 2  # seconds, like the next three
 _FROZEN_WRITER_PATIENCE = 4  # after which the server ends its transaction, so that the others can go on
 _WRITE_PATIENCE = 10
 _READ_PATIENCE = 120
+_BAD_STATEMENT_OR_RIGHTS = "42"  # a class of SQLSTATE, which a failure to connect doesn't have
 _REFUSALS = re.compile(r"password|authentication|pg_hba|does not exist|permission denied|invalid .*(URI|option)")
 
 
@@ -33,7 +34,7 @@ class _Link:
     def __init__(self, url: str, patience: float) -> None:
         self._url, self._patience = url, patience
         self._connection: psycopg.Connection[Any] | None = None
-        self._one_at_a_time = threading.Lock()
+        self._socket: socket.socket | None = None  # its own copy, which any thread may cut
 
     def execute(self, statement: str, values: Sequence[Any] = (), /) -> Rows:
         assert self._connection
@@ -45,42 +46,41 @@ class _Link:
 
     @contextmanager
     def transaction(self) -> Iterator[Sql]:
-        with self._one_at_a_time:
-            try:
-                connection = self._connection = self._connection or self._connect()
-                with _cut_after(self._patience, connection), connection.transaction():
-                    yield self
-            except psycopg.Error as error:
-                self.close()
-                reason = " ".join(str(error).partition("\n")[0].split())
-                raise (Refused if _REFUSALS.search(reason) else StateError)(reason) from None
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-
-    def _connect(self) -> psycopg.Connection[Any]:
-        # Without prepared statements, a pooler in front of the server works too.
-        return psycopg.connect(self._url, autocommit=True, connect_timeout=_CONNECT_PATIENCE, prepare_threshold=None)
-
-
-@contextmanager
-def _cut_after(seconds: float, connection: psycopg.Connection[Any]) -> Iterator[None]:
-    """A server that hangs enforces no timeout of its own."""
-
-    def cut() -> None:
-        with suppress(OSError):
-            line.shutdown(socket.SHUT_RDWR)
-
-    with socket.socket(fileno=os.dup(connection.fileno())) as line:
-        timer = threading.Timer(seconds, cut)
+        timer = threading.Timer(self._patience, self.cut)
         timer.daemon = True
         timer.start()
         try:
-            yield
+            with (self._connection or self._connect()).transaction():
+                yield self
+        except psycopg.Error as error:
+            self.close()
+            raise _state_error(error) from None
         finally:
             timer.cancel()
+
+    def cut(self) -> None:
+        """Ends whatever waits on it. A server that hangs enforces no timeout of its own."""
+        if line := self._socket:
+            with suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        if self._connection and self._socket:
+            self._connection.close()
+            self._socket.close()
+        self._connection = self._socket = None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        # Without prepared statements, a pooler in front of the server works too.
+        made = psycopg.connect(self._url, autocommit=True, connect_timeout=_CONNECT_PATIENCE, prepare_threshold=None)
+        self._connection, self._socket = made, socket.socket(fileno=os.dup(made.fileno()))
+        return made
+
+
+def _state_error(error: psycopg.Error) -> StateError:
+    reason = " ".join(str(error).partition("\n")[0].split())
+    is_refused = (error.sqlstate or "").startswith(_BAD_STATEMENT_OR_RIGHTS) or _REFUSALS.search(reason)
+    return Refused(reason) if is_refused else StateError(reason)
 
 
 class Postgres(Database):
@@ -91,6 +91,7 @@ class Postgres(Database):
             raise InputError(tr("Leave the password out of the database's URL, and put it in PGPASSWORD."))
         # A long report must not hold up the leader's heartbeat.
         self._writer, self._reader = _Link(url, write_patience), _Link(url, _READ_PATIENCE)
+        self._one_writer, self._one_reader = threading.Lock(), threading.Lock()
         self._is_migrated = False
 
     @contextmanager
@@ -104,10 +105,24 @@ class Postgres(Database):
 
     @contextmanager
     def reading(self) -> Iterator[Sql]:
-        if self.failure:
-            raise StateError(self.failure)
-        with self._reader.transaction() as sql:
-            yield sql
+        with self._one_reader:
+            if self.failure:
+                raise StateError(self.failure)
+            with self._reader.transaction() as sql:
+                yield sql
+
+    def note_failure(self, failure: str | None) -> None:
+        super().note_failure(failure)
+        if failure:
+            self._reader.cut()  # or questions would wait out its long patience
+
+    def rehearse(self) -> bool:
+        """Tries what a starting bot would do, and undoes it. Returns whether there is a state already."""
+        with self._locked() as sql:
+            has_a_state = _version_of(sql) > 0
+            _migrate(sql)
+            raise psycopg.Rollback
+        return has_a_state
 
     def has_the_newest_format(self) -> bool:
         """For those who only read. False too where there is no state yet."""
@@ -120,7 +135,7 @@ class Postgres(Database):
 
     @contextmanager
     def _locked(self) -> Iterator[Sql]:
-        with self._writer.transaction() as sql:
+        with self._one_writer, self._writer.transaction() as sql:
             sql.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_WRITER_PATIENCE}s'")
             sql.execute("SELECT pg_advisory_xact_lock(?)", (_WRITE_LOCK,))
             yield sql

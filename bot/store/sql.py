@@ -1,9 +1,12 @@
 """What the store needs of a database. Its statements are those that SQLite and PostgreSQL share."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
+
+log = logging.getLogger(__name__)
 
 
 class Rows(Protocol):
@@ -23,6 +26,13 @@ class Database(ABC):
 
     is_shared = False  # with other replicas
     failure: str | None = None  # of the last write, or of the last look for others' writes
+
+    def note_failure(self, failure: str | None) -> None:
+        if failure and not self.failure:
+            log.warning("The state can't be written: %s", failure)
+        if self.failure and not failure:
+            log.info("The state can be written again")
+        self.failure = failure
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Sql]:

@@ -305,7 +305,7 @@ def reservation_name(name: str, maintenance: bool) -> str:
 def own_fault_text(fault: OwnFault) -> str:
     match fault.code:
         case "state":
-            return tr("I can't write my state file, so notices and changes have stopped: {error}", error=fault.detail)
+            return tr("I can't save my state, so notices and changes have stopped: {error}", error=fault.detail)
         case "posting":
             return tr("I can't post notices: {error}", error=fault.detail)
         case "who":

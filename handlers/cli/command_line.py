@@ -39,9 +39,12 @@ def _epilog() -> str:
         "`gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated "
         "clusters with a local page in place of Slack, and `gpus doctor` checks the set-up."
     )
-    backtest = tr("`gpus backtest FILE` scores the forecasts on a log of jobs.")
+    others = tr(
+        "`gpus init` writes a first config, `gpus mcp` offers the questions to a coding agent, `gpus backtest` scores "
+        "the forecasts on a log of jobs, and `gpus state copy` moves a SQLite state into PostgreSQL."
+    )
     statuses = tr("Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file.")
-    return "\n".join(textwrap.fill(paragraph, _EPILOG_WIDTH) for paragraph in (commands, backtest, "", statuses))
+    return "\n".join(textwrap.fill(paragraph, _EPILOG_WIDTH) for paragraph in (commands, others, "", statuses))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -3,18 +3,21 @@
 import argparse
 import os
 from collections.abc import AsyncIterator, Iterator
+from contextlib import closing
 from pathlib import Path
 
-from bot.config import Config, Kubernetes
-from bot.errors import InputError, UpstreamError
+from bot.config import Config, Kubernetes, Token
+from bot.errors import InputError, StateError, UpstreamError
 from bot.languages import tr, tr_n
 from bot.model import Snapshot
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView
 from bot.sources.base import Check
 from bot.sources.collector import Collector
-from bot.sources.config_file import load_config
+from bot.sources.config_file import load_config, mistakes_in
+from bot.sources.http import read_token
 from bot.store import Store
+from bot.store.database import postgres_module
 from bot.store.sql import is_postgres
 from bot.wording.amounts import listing
 from bot.wording.statuses import gap_text
@@ -48,14 +51,35 @@ def _verdict(check: Check) -> str:
 
 
 async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
-    settings, collectors = Config(), []
-    try:
-        settings = load_config(options.config) if options.config else settings
+    mistakes = _mistakes_in_config(options.config)
+    for mistake in mistakes:
+        yield _config_mistake(mistake)
+    settings = load_config(options.config) if options.config and not mistakes else Config()
+    if not mistakes:  # or these would be about settings that nobody chose
         yield Check(tr("config"), options.config or tr("none given, so the defaults apply"))
+        async for check in _configured(options, settings):
+            yield check
+    async for check in slack_checks.checks(settings, os.environ):
+        yield check
+
+
+def _mistakes_in_config(path: str | None) -> list[str]:
+    try:
+        return list(mistakes_in(path)) if path else []
+    except InputError as error:
+        return [str(error)]
+
+
+def _config_mistake(mistake: str) -> Check:
+    return Check(tr("config"), mistake, tr("Correct it; docs/configuration.md lists every key."), is_about_config=True)
+
+
+async def _configured(options: argparse.Namespace, settings: Config) -> AsyncIterator[Check]:
+    collectors = []
+    try:
         collectors = collectors_for(options, settings)
     except InputError as error:
-        fix = tr("Correct it; docs/configuration.md lists every key.")
-        yield Check(tr("config"), str(error), fix, is_about_config=True)
+        yield _config_mistake(str(error))
     except UpstreamError as error:
         yield Check(tr("clusters"), str(error), tr("Add a [[clusters]] section to the config."))
     for collector in collectors:
@@ -65,9 +89,7 @@ async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
         finally:
             await collector.close()
     yield _database(settings.state) if is_postgres(settings.state) else _state(settings.state)
-    for check in _what_is_unset(settings):
-        yield check
-    async for check in slack_checks.checks(settings, os.environ):
+    for check in (*map(_api_token, settings.api.tokens), *_what_is_unset(settings)):
         yield check
 
 
@@ -159,13 +181,23 @@ def _what_is_unset(settings: Config) -> Iterator[Check]:
         yield Check(tr("people"), tr("nothing says who is who"), fix, optional=True)
 
 
+def _api_token(token: Token) -> Check:
+    subject = f"API {token.name}"
+    try:
+        read_token(token.token_file)
+    except UpstreamError as error:
+        return Check(subject, str(error), tr("Put a long random token in that file."))
+    return Check(subject, tr("{file} is sound", file=token.token_file))
+
+
 def _database(url: str) -> Check:
     try:
-        if store := Store.read_only(url):
-            store.close()
-    except InputError as error:
-        return Check("PostgreSQL", str(error), tr("Check `state` and PGPASSWORD."))
-    return Check("PostgreSQL", tr("{file} is sound", file=url))
+        with closing(postgres_module().Postgres(url)) as database:
+            has_a_state = database.rehearse()
+    except (InputError, StateError) as error:
+        fix = tr("Check `state` and PGPASSWORD, and that this user owns an empty database or schema.")
+        return Check("PostgreSQL", str(error), fix)
+    return Check("PostgreSQL", tr("{file} is sound", file=url) if has_a_state else tr("its tables will be created"))
 
 
 def _state(path: str) -> Check:

@@ -24,8 +24,11 @@ async def run(options: argparse.Namespace) -> int:
     path = Path(options.config or "gpus.toml")
     if path.exists():
         raise InputError(tr("{path} exists already, so I leave it alone.", path=path))
-    clusters = [await _kubernetes(cluster) for cluster in _kubernetes_clusters(options.context)]
-    if shutil.which("sinfo") and not options.context:
+    takes_all = not (options.context or options.slurm)
+    clusters = []
+    if takes_all or options.context:
+        clusters += [await _kubernetes(it, options.kubeconfig) for it in _kubernetes_clusters(options.context)]
+    if options.slurm or (takes_all and shutil.which("sinfo")):
         clusters.append('[[clusters]]\nname = "slurm"\nkind = "slurm"\n')
     if not clusters:
         raise UpstreamError("Found no kubeconfig and no Slurm commands.")
@@ -46,9 +49,11 @@ def _kubernetes_clusters(chosen: str | None) -> list[Kubernetes]:
     return [connect.from_context(name) for name in ([chosen] if chosen else kubeconfig.context_names(None))]
 
 
-async def _kubernetes(cluster: Kubernetes) -> str:
+async def _kubernetes(cluster: Kubernetes, kubeconfig_file: str | None) -> str:
     """Only the current context is contacted: the others' login plugins may want a person."""
     lines = ["[[clusters]]", f"name = {_quoted(cluster.name)}", 'kind = "kubernetes"']
+    if kubeconfig_file:
+        lines.append(f"kubeconfig = {_quoted(str(Path(kubeconfig_file).absolute()))}")
     if cluster.context:
         lines.append(f"context = {_quoted(cluster.context)}")
     if cluster.context in (None, kubeconfig.find_context(None, None).name):
@@ -66,7 +71,7 @@ def _quoted(text: str) -> str:
 async def _id_of(channel: str) -> str:
     if _CHANNEL_ID.fullmatch(channel):
         return channel
-    slack = SlackApi(Secrets.take_from(os.environ))
+    slack = SlackApi(Secrets.take_from(os.environ, to_be_reached=False))
     ids: dict[str, str] = {}
     cursor = None
     try:

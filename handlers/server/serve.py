@@ -59,6 +59,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         slack = SlackApi(secrets)
         stack.push_async_callback(slack.close)
         service = Service(config, collectors, store, slack)
+        stack.push_async_callback(service.stop)  # after the last request has been answered
 
         site = _probes(service)
         site.add_routes(Api(service.dispatcher).routes())
@@ -70,7 +71,6 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
         gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
         sys.setswitchinterval(_TURN_AT_THE_INTERPRETER)
         service.start()
-        stack.push_async_callback(service.stop)
         names = ", ".join(collector.cluster.name for collector in collectors)
         log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
         if secrets.app_token:

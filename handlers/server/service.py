@@ -70,7 +70,7 @@ class Service:
 
     @property
     def leads(self) -> bool:
-        return self._sender is not None
+        return self._sender is not None and not (self._store.is_shared and self._store.failure)
 
     def start(self) -> None:
         for collector in self.dispatcher.collectors:
@@ -150,9 +150,8 @@ class Service:
                 try:
                     await round_()
                     del self._deadlines[name]
-                except StateError as error:
+                except StateError:  # the store has logged it
                     del self._deadlines[name]
-                    log.warning("A round of %s could not write the state: %s", name, error)
                     await asyncio.sleep(_STATE_RETRY)
                 except Exception:
                     log.exception("A round of %s failed", name)

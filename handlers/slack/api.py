@@ -67,14 +67,17 @@ class Secrets(NamedTuple):
     api_url: str = AsyncWebClient.BASE_URL
 
     @classmethod
-    def take_from(cls, environment: MutableMapping[str, str]) -> Self:
+    def take_from(cls, environment: MutableMapping[str, str], *, to_be_reached: bool = True) -> Self:
         """Removes them, so that neither a child process nor Bolt's own defaults pick any up."""
         found = {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
         bot, app, signing = (found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET"))
+        missing = []
         if not bot or bot.startswith("xapp-"):
-            raise InputError(tr("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App."))
-        if app.startswith("xox") or not (app or signing):
-            raise InputError(tr("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."))
+            missing.append(tr("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App."))
+        if to_be_reached and (app.startswith("xox") or not (app or signing)):
+            missing.append(tr("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."))
+        if missing:
+            raise InputError(" ".join(missing))
         return cls(bot, app, signing, (found.get("SLACK_API_URL") or AsyncWebClient.BASE_URL).rstrip("/") + "/")
 
 

@@ -14,7 +14,7 @@ config: |
   name = "prod"
   kind = "kubernetes"
 
-# Existing Secrets, each mounted at /run/secrets/NAME, for the config's token files.
+# Existing Secrets, for the config's token files: each key is at /run/secrets/NAME/KEY.
 secretFiles: []
 
 # More than one needs PostgreSQL.
@@ -23,12 +23,14 @@ postgresql:
   url: "" # as in postgresql://gpus@db/gpus. Without one, the state is on a volume
   existingSecret: ""
   passwordKey: password
+  copyVolume: false # with replicas 0, a Job copies the volume's state there: see docs/deployment.md
 persistence:
   size: 1Gi
   storageClass: ""
 
 serviceMonitor:
   enabled: false
+  labels: {} # that your Prometheus selects, as in release: kube-prometheus-stack
 openshift: false # it assigns its own fsGroup, and refuses others
 
 resources:
@@ -36,3 +38,14 @@ resources:
   limits: {memory: 512Mi}
 nodeSelector: {}
 tolerations: []
+affinity: # away from the nodes whose failures it reports
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions:
+            - {key: nvidia.com/gpu.present, operator: DoesNotExist}
+            - {key: nvidia.com/gpu.product, operator: DoesNotExist}
+            - {key: amd.com/gpu.product-name, operator: DoesNotExist}
+            - {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+            - {key: karpenter.k8s.aws/instance-gpu-name, operator: DoesNotExist}

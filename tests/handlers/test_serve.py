@@ -130,3 +130,18 @@ async def test_stopping_loses_no_question(tmp_path, slack):
         assert await bot.stop() == 0
     assert any(isinstance(it, TimeoutError) for it in acknowledgements), "some must have crossed its goodbye"
     assert sum("fit now" in text_of(message) for message in slack.private) == len(asked)
+
+
+def test_the_doctor_names_all_that_is_wrong_or_missing_at_once(gpus, tmp_path):
+    wrong = (
+        'cache_tll = "1s"\n[notices]\nchannel = "#gpus"\nadmins = ["otter"]\n[[clusters]]\nname = "a b"\nkind = "slurm"'
+    )
+    (tmp_path / "c.toml").write_text(wrong)
+    said = gpus("doctor --config c.toml").out
+    for place in ("cache_tll", "notices.channel", "notices.admins", "clusters[0].name", "SLACK_BOT", "SLACK_APP"):
+        assert place in said
+    assert "5 checks failed" in said and "warn" not in said
+
+    (tmp_path / "c.toml").write_text('[[api.tokens]]\nname = "login"\ntoken_file = "absent"')
+    said = gpus("doctor --demo --config c.toml").out
+    assert "FAIL  API login" in said and "warn  notices" in said and "warn  people" in said

@@ -163,7 +163,7 @@ async def test_a_locked_state_file_stalls_no_question_and_is_owned_up_to(slack, 
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         await eventually(service.faults)
-        assert "can't write my state file" in text_of(await slack.command("busy"))
+        assert "can't save my state" in text_of(await slack.command("busy"))
         assert b"gpus_state_writable 0" in (await service.metrics.page())
         refusal = await slack.command("mute wrk-1 1h")
         await eventually(lambda: "Nothing has changed" in refusal["text"])

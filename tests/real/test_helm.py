@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import subprocess
+import warnings
 from pathlib import Path
 
 import yaml
@@ -24,8 +26,22 @@ def helm(*arguments, fails=False):
     return done.stdout + done.stderr
 
 
-def admitted_pod(kube):
-    template = kube.call("GET", f"{APPS}/deployments/gpus")["spec"]["template"]
+def in_a_pod(kube):
+    """What to start the bot under, and with which variables, for it to find the chart's account as a pod would."""
+    token = kube.token_of("bots", "gpus")
+    own_mounts = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    if subprocess.run([*own_mounts, "mount -t tmpfs none /var/run"], capture_output=True).returncode:
+        warnings.warn("no mount namespaces here, so the account's token comes from a kubeconfig", stacklevel=1)
+        return [], {"KUBECONFIG": kube.write_kubeconfig("chart", {"token": token})}
+    Path("token").write_text(token)
+    account = "/var/run/secrets/kubernetes.io/serviceaccount"
+    mount = f"mount -t tmpfs none /var/run; mkdir -p {account}; cp token {account}; cp {kube.ca} {account}/ca.crt"
+    server = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": kube.url.rpartition(":")[2]}
+    return [*own_mounts, f'{mount}; exec "$@"', "sh"], server | {"KUBECONFIG": os.devnull}
+
+
+def admitted_pod(kube, owner=f"{APPS}/deployments/gpus"):
+    template = kube.call("GET", owner)["spec"]["template"]
     template["metadata"]["name"] = "bot"
     return kube.call("POST", "/api/v1/namespaces/bots/pods?dryRun=All", template)["spec"]
 
@@ -43,8 +59,11 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
     (role,) = (it for it in kube.items("/apis/rbac.authorization.k8s.io/v1/clusterroles") if "gpus-bots" in str(it))
     assert role["rules"] == list(yaml.safe_load_all((MANIFESTS / "base/rbac.yaml").read_text()))[1]["rules"]
 
-    own = {"KUBECONFIG": kube.write_kubeconfig("chart", {"token": kube.token_of("bots", "gpus")})}
-    async with Installed(tmp_path, "", slack.environment | own):
+    base = list(yaml.safe_load_all((MANIFESTS / "base/deployment.yaml").read_text()))[1]["spec"]["template"]["spec"]
+    assert admitted_pod(kube)["affinity"] == base["affinity"]
+
+    wrapper, variables = in_a_pod(kube)
+    async with Installed(tmp_path, "", slack.environment | variables, under=wrapper):
         for words in ("free 4", "queue", "quota", "impact wrk-1"):
             assert "lab:" not in text_of(await slack.command(words))
         assert "4 GPUs fit now on wrk-1" in text_of(await slack.command("free 4"))
@@ -59,13 +78,27 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
         "postgresql": {"url": url, "existingSecret": "db"},
     }
     Path("values.json").write_text(json.dumps(values))
-    helm("upgrade", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    upgrade = ("upgrade", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    assert "would repeat every open notice" in helm(*upgrade, fails=True)
+    assert "out of the config" in helm(
+        *upgrade, "--set-file", f"config={MANIFESTS}/gpus.toml", "--set", "replicas=0", fails=True
+    )
+    helm(*upgrade, "--set", "replicas=0,postgresql.copyVolume=true")
+    (copy,) = admitted_pod(kube, "/apis/batch/v1/namespaces/bots/jobs/gpus-copy")["containers"]
+    assert copy["args"] == ["state", "copy", "/var/lib/gpus/gpus.db", url] and copy["env"][0]["name"] == "PGPASSWORD"
+    helm(*upgrade)
     pod = admitted_pod(kube)
     assert "fsGroup" not in pod["securityContext"] and pod["topologySpreadConstraints"] and config_in(kube).state == url
     assert kube.items("/apis/policy/v1/namespaces/bots/poddisruptionbudgets")
-    assert "kind: ServiceMonitor" in helm(
-        "template", "gpus", MANIFESTS / "helm", "--set", "serviceMonitor.enabled=true"
+    monitored = helm(
+        "template",
+        "gpus",
+        MANIFESTS / "helm",
+        "--set",
+        "serviceMonitor.enabled=true,serviceMonitor.labels.release=ours",
     )
+    (monitor,) = (it for it in yaml.safe_load_all(monitored) if it and it["kind"] == "ServiceMonitor")
+    assert monitor["metadata"]["labels"]["release"] == "ours"
 
     helm("uninstall", "gpus")
     assert not kube.items(f"{APPS}/deployments") and kube.items("/api/v1/namespaces/bots/persistentvolumeclaims")
@@ -73,8 +106,10 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
 
 async def test_init_finds_the_context_prometheus_and_a_channel(kube, slack):
     async def init(*options):
-        environment = isolated_environment() | slack.environment | {"KUBECONFIG": kube.kubeconfig}
-        process = await asyncio.create_subprocess_exec(GPUS, "init", *options, env=environment, stderr=-1)
+        environment = isolated_environment() | slack.environment | {"SLACK_APP_TOKEN": ""}
+        process = await asyncio.create_subprocess_exec(
+            GPUS, "init", "--kubeconfig", kube.kubeconfig, *options, env=environment, stderr=-1
+        )
         return (await process.communicate())[1].decode()
 
     ports = {"ports": [{"name": "web", "port": 9090}]}
@@ -82,5 +117,6 @@ async def test_init_finds_the_context_prometheus_and_a_channel(kube, slack):
     assert "Did you mean notices" in await init("--channel", "notcies") and not await init("--channel", "#notices")
     config = load_config("gpus.toml")
     assert (config.clusters[0].context, config.notices.channel) == ("lab", "CNOTICES")
+    assert config.clusters[0].kubeconfig == str(kube.kubeconfig)
     assert "http://prometheus-operated.monitoring:9090" in Path("gpus.toml").read_text()
     assert "exists already" in await init()

@@ -7,13 +7,14 @@ import time
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
-from bot.errors import InputError
+from bot.errors import InputError, StateError
 from bot.store import Store
 from tests.support.block_kit import text_of
 from tests.support.bots import Installed
-from tests.support.machine import eventually
+from tests.support.machine import GPUS, eventually
 from tests.support.objects import node
 from tests.support.replicas import play
 
@@ -49,6 +50,39 @@ def test_a_wrong_url_is_named_and_a_password_is_not(postgres):
     with pytest.raises(InputError, match="PGPASSWORD") as refusal:
         Store.open(postgres.url("postgres").replace("gpus@", "gpus:hunter2@"))
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_the_doctor_tries_what_a_starting_bot_would(postgres):
+    async def verdict(url):
+        Path("c.toml").write_text(f'state = "{url}"')
+        doctor = await asyncio.create_subprocess_exec(GPUS, "doctor", "--demo", "--config", "c.toml", stdout=-1)
+        return next(line for line in (await doctor.communicate())[0].decode().splitlines() if "PostgreSQL" in line)
+
+    url = postgres.new_state()
+    assert "will be created" in await verdict(url) and Store.read_only(url) is None
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE ROLE guest LOGIN; CREATE TABLE events (of_another_program TEXT)")
+    assert "permission denied" in await verdict(postgres.url("postgres").replace("gpus@", "guest@"))
+    with pytest.raises(InputError, match="already exists"):
+        Store.open(url)
+
+
+async def test_an_event_is_answered_by_one_replica(postgres):
+    url = postgres.new_state()
+    with closing(Store.open(url)) as one, closing(Store.open(url)) as other:
+        assert [await store.is_first_with("Ev1", 1000) for store in (one, other, one)] == [True, False, False]
+
+
+async def test_a_failed_write_frees_the_questions_that_wait_for_history(postgres):
+    url = postgres.new_state()
+    with closing(Store.open(url)) as store, psycopg.connect(url) as blocker:
+        blocker.execute("LOCK TABLE gpu_time")
+        reads = [asyncio.to_thread(store.records().gpu_time, "model", ["prod"], 0, 2**40) for _ in range(3)]
+        waiting = asyncio.gather(*reads)
+        await eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
+        with pytest.raises(StateError):
+            await store.save(lambda transaction: transaction.database.execute("SELECT 1 / 0"))
+        assert await asyncio.wait_for(waiting, 30) == [[], [], []]
 
 
 async def test_fault_schedules(postgres, slack, tmp_path):
@@ -126,7 +160,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         site.fail("n-c")
         await eventually(lambda: len(slack.sockets) == 1)
         assert "GPU" in text_of(await slack.command("busy"))
-        await eventually(lambda: site.notices_of("n-c"), 60)
+        await eventually(lambda: site.notices_of("n-c"), 30)
         print(f"a notice {time.monotonic() - killed:.1f} s after the kill")
 
         # A rolling upgrade: the new one is up before the old one stops, and leads at once.

@@ -18,7 +18,7 @@ from tests.support.objects import node
 CONFIG = '[notices]\nchannel = "CNOTICES"\ncheck_every = "10s"\nconfirm_after = "10s"\nrecover_after = "20s"\n'
 CONFIG += 'blind_after = "1h"\n'
 FAULTS = ["crash before", "crash after", "lost reply", "error after", "429", "outage", "freeze before", "freeze after"]
-FAULTS += ["database away", *[None] * 5]
+FAULTS += ["database away", "cut off", *[None] * 5]
 NAMES = ["a", "b", "c"]
 TROUBLED_STEPS, STEPS = 11, 21
 
@@ -26,6 +26,7 @@ TROUBLED_STEPS, STEPS = 11, 21
 class Replica(Timeline):
     def __init__(self, site, open_store):
         self.site, self.round, self.is_frozen, self.leadership, self.deposed = site, None, False, None, []
+        self.is_cut_off_until = 0  # from the database, which the other still reaches
         super().__init__(site.slack, site.config, site.cluster, open_store=open_store)
 
     now = property(lambda self: self.site.now, lambda self, value: None)
@@ -37,7 +38,7 @@ class Replica(Timeline):
         writing = database.writing
 
         def unless_it_is_away():
-            if self.site.database_is_back > self.now:
+            if max(self.site.database_is_back, self.is_cut_off_until) > self.now:
                 raise StateError("away")
             return writing()
 
@@ -89,6 +90,9 @@ class Site:
                 return web.json_response(
                     {"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "7"}
                 )
+            case "cut off":
+                self.acting.is_cut_off_until = self.now + self.dice.choice([15, 45])
+                return proceed()
             case "database away" | None:
                 self.database_is_back = self.now + self.dice.choice([5, 25]) if fault else self.database_is_back
                 return proceed()

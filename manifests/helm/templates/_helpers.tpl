@@ -8,7 +8,42 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "gpus.config" -}}
+{{- if regexMatch "(?m)^\\s*(state|listen)\\s*=" .Values.config }}
+{{- fail "Take `state` and `listen` out of the config: the chart sets them, and postgresql.url chooses the state" }}
+{{- end -}}
 state = {{ .Values.postgresql.url | default "/var/lib/gpus/gpus.db" | toJson }}
 listen = "0.0.0.0:8080"
 {{ .Values.config }}
+{{- end }}
+
+{{- define "gpus.password" -}}
+{{- with .Values.postgresql.existingSecret -}}
+- name: PGPASSWORD
+  valueFrom:
+    secretKeyRef: {name: {{ . | quote }}, key: {{ $.Values.postgresql.passwordKey | quote }}}
+{{- end }}
+{{- end }}
+
+{{- define "gpus.podSettings" -}}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+affinity: {{ toJson .Values.affinity }}
+securityContext:
+  runAsNonRoot: true
+  {{- if not .Values.openshift }}
+  fsGroup: 65532
+  {{- end }}
+  seccompProfile:
+    type: RuntimeDefault
+{{- end }}
+
+{{- define "gpus.containerSettings" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+resources: {{ toJson .Values.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
 {{- end }}

@@ -21,16 +21,7 @@ spec:
         checksum/config: {{ include "gpus.config" . | sha256sum }}
     spec:
       serviceAccountName: {{ include "gpus.name" . }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        {{- if not .Values.openshift }}
-        fsGroup: 65532
-        {{- end }}
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "gpus.podSettings" . | nindent 6 }}
       {{- if gt (int .Values.replicas) 1 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -43,21 +34,16 @@ spec:
       {{- end }}
       containers:
         - name: gpus
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          {{- include "gpus.containerSettings" . | nindent 10 }}
           args: [serve]
           env:
             - {name: GPUS_CONFIG, value: /etc/gpus/gpus.toml}
-            {{- with .Values.postgresql.existingSecret }}
-            - name: PGPASSWORD
-              valueFrom:
-                secretKeyRef: {name: {{ . | quote }}, key: {{ $.Values.postgresql.passwordKey | quote }}}
-            {{- end }}
+            {{- include "gpus.password" . | nindent 12 }}
           envFrom:
             - secretRef:
                 name: {{ .Values.slack.existingSecret | quote }}
           ports:
             - {name: http, containerPort: 8080}
-          resources: {{ toJson .Values.resources }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -69,11 +55,11 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          {{- if .Values.postgresql.url }}
+          lifecycle:
+            preStop: # requests keep coming until every proxy has heard that it is leaving
+              exec: {command: [sleep, "5"]}
+          {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/gpus, readOnly: true}
             - {name: tmp, mountPath: /tmp}

@@ -3,12 +3,15 @@
 import sqlite3
 from collections import Counter
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
 
+from bot.errors import StateError
 from bot.store import Store, migrations
 from bot.store.sqlite import Sqlite
+from tests.support.block_kit import text_of
 from tests.support.objects import node
 from tests.support.replicas import FAULTS, play
 
@@ -43,3 +46,18 @@ async def test_retry_after_is_obeyed(slack, timeline):
     cluster.put(node("a", ready="False"))
     await bot.run(300)
     assert len(slack.messages) == 1 and attempts[1] - attempts[0] >= 100
+
+
+async def test_what_happens_while_the_database_is_away_is_told_afterwards(slack, timeline, monkeypatch):
+    bot, cluster = await timeline([node("came-back"), node("lost-its-gpus")])
+    with monkeypatch.context() as away:
+        away.setattr(bot.store._database, "writing", Mock(side_effect=StateError("away")))
+        for minute in range(20):
+            cluster.put(node("came-back", ready=str(minute >= 5)), node("lost-its-gpus", 0))
+            bot.now += 60
+            with pytest.raises(StateError):
+                await bot.check()
+    await bot.store.catch_up()
+    await bot.run(120)
+    (notice,) = slack.parents()  # what is over is no longer news
+    assert "lost-its-gpus" in text_of(notice) and "came-back" in await bot.ask("incidents")
