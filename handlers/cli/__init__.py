@@ -1,5 +1,5 @@
 """The command line."""
 
-from handlers.cli.command_line import main
+from handlers.cli.command_line import main, script
 
-__all__ = ["main"]
+__all__ = ["main", "script"]

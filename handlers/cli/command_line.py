@@ -107,6 +107,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _exit_status(argv)
 
 
+def script() -> int:
+    """`main`, in a process that ends with it."""
+    status = main()
+    gc.freeze()  # or Python would walk every object once more, on its way out
+    return status
+
+
 def _exit_status(argv: Sequence[str] | None) -> int:
     try:
         return _run(_parser().parse_intermixed_args(argv))

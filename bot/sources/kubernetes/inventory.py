@@ -45,6 +45,19 @@ class _Identified(objects.Object):
     spec: Any = None
 
 
+def _malformed(item: bytes | msgspec.Raw | objects.Named, why: str) -> Keyed:
+    if isinstance(item, objects.Named):
+        node = getattr(getattr(item, "spec", None), "node_name", "")
+        return Keyed(item.metadata.key, item.metadata.resource_version, Malformed(why, node))
+    try:
+        rough = msgspec.json.decode(item, type=_Identified)
+    except (ValueError, RecursionError):
+        rough = _Identified()
+    meta, spec = rough.metadata, rough.spec if isinstance(rough.spec, dict) else {}
+    key = f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
+    return Keyed(key, str(meta.resource_version), Malformed(why, str(spec.get("nodeName", ""))))
+
+
 class Inventory:
     def __init__(self, settings: Kubernetes) -> None:
         self.settings = settings
@@ -73,22 +86,14 @@ class Inventory:
         self._waiting: Callable[[], tuple[Job, ...]] | None = None
         self._rules: Rules | None = None
 
-    def read(self, kind: ObjectKind, raw: bytes | msgspec.Raw) -> Keyed:
+    def read(self, kind: ObjectKind, item: bytes | msgspec.Raw | objects.Named) -> Keyed:
         try:
-            item = objects.decode(raw, kind.shape)
+            item = item if isinstance(item, objects.Named) else objects.decode(item, kind.shape)
             if not item.metadata.name:
                 raise ValueError("it has no name")
             return Keyed(item.metadata.key, item.metadata.resource_version, kind.read(item, self.settings))
         except (ValueError, RecursionError) as error:
-            try:
-                rough = msgspec.json.decode(raw, type=_Identified)
-            except (ValueError, RecursionError):
-                rough = _Identified()
-            meta, spec = rough.metadata, rough.spec if isinstance(rough.spec, dict) else {}
-            key = f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
-            return Keyed(
-                key, str(meta.resource_version), Malformed(clip(str(error), 120), str(spec.get("nodeName", "")))
-            )
+            return _malformed(item, clip(str(error), 120))
 
     def put(self, kind: ObjectKind, key: str, record: Any) -> None:
         """Add, change or (with None) remove. A malformed update leaves the last good version in place."""

@@ -1,30 +1,18 @@
-"""Find out which kinds a cluster serves, and list one kind page by page."""
+"""Find out which kinds a cluster serves, and list one kind."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
-
-from msgspec import Raw, field
 
 from bot.errors import UpstreamError
 from bot.sources.kubernetes import kinds
-from bot.sources.kubernetes.api import Api, Garbled, Params, Refused
+from bot.sources.kubernetes.api import Api, Params, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.objects import Object, T, decode
+from bot.sources.kubernetes.objects import Object
+from bot.sources.kubernetes.paging import decode_reply, pages
 
-PAGE_SIZE = 1000
 _RESTARTS = 3
-
-
-class PageMetadata(Object):
-    resource_version: str = ""
-    next: str = field(default="", name="continue")
-
-
-class Page(Object):
-    items: list[Raw] | None
-    metadata: PageMetadata = field(default_factory=PageMetadata)
 
 
 class Version(Object):
@@ -46,13 +34,6 @@ class Resource(Object):
 
 class GroupVersion(Object):
     resources: list[Resource] = []
-
-
-def decode_reply(content: bytes, shape: type[T]) -> T:
-    try:
-        return decode(content, shape)
-    except (ValueError, RecursionError) as error:
-        raise Garbled(f"the reply is not Kubernetes JSON ({error})") from None
 
 
 async def discover(api: Api) -> dict[str, str]:
@@ -84,23 +65,6 @@ async def _is_in_version(api: Api, kind: ObjectKind, version: str) -> bool:
     return any(resource.name == kind.plural for resource in resources)
 
 
-async def pages(api: Api, path: str, params: Params) -> AsyncIterator[Page]:
-    """The next page is already on its way while the caller reads this one."""
-    params = {**params, "limit": str(PAGE_SIZE)}
-    coming = asyncio.ensure_future(api.get(path, params))
-    try:
-        while True:
-            page = decode_reply(await coming, Page)
-            if page.metadata.next:
-                coming = asyncio.ensure_future(api.get(path, {**params, "continue": page.metadata.next}))
-                await asyncio.sleep(0)
-            yield page
-            if not page.metadata.next:
-                return
-    finally:
-        coming.cancel()
-
-
 async def list_records(
     api: Api,
     inventory: Inventory,
@@ -108,15 +72,16 @@ async def list_records(
     path: str,
     params: Params,
     report: Callable[[int], None] = lambda _: None,
+    pages_at_once: int = 1,
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
     for _ in range(_RESTARTS):
         records: dict[str, Any] = {}
         version = ""
         try:
-            async for page in pages(api, path, params):
-                for position, raw in enumerate(page.items or ()):
-                    keyed = inventory.read(kind, raw)
+            async for page in pages(api, path, params, kind.shape, pages_at_once):
+                for position, item in enumerate(page.items or ()):
+                    keyed = inventory.read(kind, item)
                     known = inventory.records[kind.name].get(keyed.key)
                     if keyed.record is not None:  # what has not changed is not kept twice
                         records[keyed.key] = known if known == keyed.record else keyed.record

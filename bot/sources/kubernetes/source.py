@@ -23,6 +23,7 @@ from bot.sources.kubernetes.watch import RECHECK, Follower
 
 _NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _MOST_NODES_ASKED_SINGLY = 10
+_PAGES_AT_ONCE = 3  # while someone waits; a running bot is in no hurry, and takes one
 
 
 class KubernetesSource(Source):
@@ -142,5 +143,8 @@ class KubernetesSource(Source):
             raise Refused(404, "not served")
         records: dict[str, Any] = {}
         for params in selectors:
-            records |= (await list_records(self.api, self.inventory, kind, paths[kind.name], params, report))[0]
+            listed, _ = await list_records(
+                self.api, self.inventory, kind, paths[kind.name], params, report, _PAGES_AT_ONCE
+            )
+            records |= listed
         return records

@@ -15,8 +15,9 @@ from bot.model.units import MINUTE
 from bot.sources.kubernetes.api import Api, Garbled, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.listing import PageMetadata, decode_reply, excuse, is_absent, list_records
+from bot.sources.kubernetes.listing import excuse, is_absent, list_records
 from bot.sources.kubernetes.objects import Object
+from bot.sources.kubernetes.paging import PageMetadata, decode_reply
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,8 @@ from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
+from bot.sources.kubernetes.paging import pages
+from bot.sources.kubernetes.pods import PodObject
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.machine import eventually
 from tests.support.objects import node, pod
@@ -260,3 +262,25 @@ async def test_nvidia_smi_by_exec_keeps_the_uuid_and_calls_brackets_unknown(clus
     *plain, (_, where_gke_mounts_it) = server.commands
     assert [(container, argv[0]) for container, argv in plain] == [("main", "nvidia-smi")] * 2
     assert where_gke_mounts_it[1].startswith("PATH=/usr/local/nvidia/bin:")
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+async def test_each_page_is_asked_for_once_and_only_so_far_ahead(at_once):
+    asked, read = [], []
+
+    class Pages:
+        async def get(self, path, params, peek):
+            asked.append(number := int(params.get("continue", 0)))
+            assert number <= len(read) + at_once
+            item = pod(f"a/p{number}", "n") | ({"spec": 7} if number == 4 else {})
+            page = {"metadata": {"continue": str(number + 1) if number < 9 else ""}, "items": [item]}
+            peek(content := json.dumps(page, separators=(",", ":")).encode())
+            await asyncio.sleep(0)
+            return content
+
+    async for page in pages(Pages(), "/pods", {}, PodObject, at_once):
+        await asyncio.sleep(0.01)
+        assert len(asked) == min(10, len(read) + 1 + at_once)
+        read += page.items
+    assert asked == list(range(10))
+    assert [isinstance(item, PodObject) for item in read] == [number != 4 for number in range(10)]
