@@ -23,7 +23,8 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
     # A command with a wrong name or number in it gets the grammar's own complaint, which is the most exact.
     is_a_command = not understanding.has_ordinary_words or [str(exact)] == commands[:1]
     if verb and (is_a_command or understanding.certainty is Certainty.PARTIAL):
-        others = [command for command in commands if command != str(exact)]
+        is_out_of_place = questions()[verb].slack_only and not context.asker.member
+        others = [] if is_out_of_place else [command for command in commands if command != str(exact)]
         raise with_help(refusal, exact or Query(verb), context, others)
 
     match understanding.certainty:

@@ -13,10 +13,9 @@ from pathlib import Path
 from msgspec import structs
 
 from bot.config import Config, Duration
-from bot.errors import InputError, UpstreamError
+from bot.errors import UpstreamError
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
 from bot.questions.job_file import JobFile, with_file
 from bot.questions.query import Query
 from bot.questions.registry import questions
@@ -25,6 +24,7 @@ from bot.sources.collector import Collector
 from bot.sources.kubernetes import kubeconfig
 from handlers.cli.asking import Asking
 from handlers.cli.output import request_in, show
+from handlers.printing.guessing import reply_to
 from handlers.printing.printout import Printout, Request
 from handlers.printing.rendering import printout_of, with_options
 
@@ -47,21 +47,7 @@ async def run(options: argparse.Namespace, config: Config) -> int:
 
 async def printout_for(request: Request, asking: Asking, options: argparse.Namespace, config: Config) -> Printout:
     answer = partial(_answer, asking, request, options, config)
-    try:
-        return printout_of(await answer(parse(request.q)), request)
-    except InputError as error:
-        is_a_script = request.file is not None or request.output != "table"  # which never gets a guess
-        if is_a_script or asking.is_misconfigured:
-            raise
-        refusal = error
-    from bot.questions.interpreting import interpret, with_help  # a command needs none of that
-
-    context = await asking.names()
-    query = interpret(request.q, refusal, context)
-    try:
-        return printout_of(await answer(query), request)
-    except InputError as error:
-        raise with_help(error, query, context) from None
+    return printout_of(await reply_to(request, answer, asking.names), request)
 
 
 async def _answer(asking: Asking, request: Request, options: argparse.Namespace, config: Config, query: Query) -> Reply:

@@ -30,7 +30,7 @@ class Asking:
     """Someone's own words take two tries, and the second uses what the first has read."""
 
     def __init__(self, options: argparse.Namespace, config: Config) -> None:
-        self.is_misconfigured = False  # so no other words would fare better
+        self._misconfigured: InputError | None = None  # so no other words would fare better
         self.is_following = False
         self._options = options
         self._config = config
@@ -49,8 +49,8 @@ class Asking:
     def _collectors(self) -> list[Collector]:
         try:
             self._opened = collectors_for(self._options, self._config)
-        except InputError:
-            self.is_misconfigured = True
+        except InputError as error:
+            self._misconfigured = error
             raise
         return self._opened
 
@@ -77,7 +77,9 @@ class Asking:
         return self._dispatcher(collectors, await self._store(question)), self._asker(question, collectors)
 
     async def names(self) -> Context:
-        """None, where no cluster can be found: most words make sense without them."""
+        """It has none where no cluster can be found: most words make sense without them."""
+        if self._misconfigured:
+            raise self._misconfigured
         self._names = self._names or await self._read_names()
         return self._names
 

@@ -15,13 +15,12 @@ from bot.languages import speaking, tr
 from bot.model.units import DAY
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
-from bot.questions.interpreting import interpret, with_help
 from bot.questions.job_file import JobFile, with_file
 from bot.questions.json_schema import schema
 from bot.questions.query import Query
 from bot.questions.reply import Reply
 from bot.sources.http import read_token
+from handlers.printing.guessing import reply_to
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of, with_options
 from handlers.slack.turns import Allowance, Turns
@@ -90,20 +89,10 @@ class Api:
             users=(request.user,) if request.user else (),
             teams=(request.namespace,) if request.namespace else (),
         )
-        try:
-            return await self._answer(parse(request.q), request, asker)
-        except InputError as error:
-            if request.file is not None or request.output != "table":  # a script never gets a guess
-                raise
-            refusal = error
-        context = await dispatcher.names_known_to(asker)
-        guess = await dispatcher.off_the_loop(Query(), partial(interpret, request.q, refusal, context))
-        try:
-            return await self._answer(guess, request, asker)
-        except InputError as error:
-            raise await dispatcher.off_the_loop(Query(), partial(with_help, error, guess, context)) from None
+        answer = partial(self._answer, request, asker)
+        return await reply_to(request, answer, partial(dispatcher.names_known_to, asker))
 
-    async def _answer(self, query: Query, request: Request, asker: Asker) -> Reply:
+    async def _answer(self, request: Request, asker: Asker, query: Query) -> Reply:
         dispatcher = self._dispatcher
         query = with_options(query, request)
         if request.file is not None:

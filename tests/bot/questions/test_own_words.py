@@ -168,3 +168,8 @@ def test_lists_are_narrowed(gpus, words, key, field, expected):
 
 def test_a_mistyped_name_is_no_empty_list(gpus):
     assert "Did you mean heron" in gpus("--demo busy user=heorn").err
+
+
+def test_a_command_that_needs_slack_leads_to_no_other_that_does(gpus):
+    refusal = gpus("--demo watch 4").err
+    assert "works in Slack" in refusal and "unwatch" not in refusal
