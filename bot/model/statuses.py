@@ -117,6 +117,7 @@ UnjudgedCode = Literal[
     "placing_order",
     "unseen_pods",
     "no_such_priority",
+    "gpu_limit",
     "no_such_queue",
     "other_controller",
     "tolerates_cordon",

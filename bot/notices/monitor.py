@@ -56,7 +56,7 @@ class Monitor:
         self._samples: dict[str, tuple[float, Sample]] = {}
         self._nodes: dict[str, Mapping[str, Node]] = {}
         self._contacts: dict[str, dict[str, Contacts]] = {}  # by incident
-        self._unsaved: dict[str, list[Incident]] = {}  # so that what happens while the database is away is told later
+        self._unsaved: dict[str, list[Incident]] = {}  # so that incidents go on while the database is away
 
     async def check_cluster(self, collector: Collector) -> None:
         """Each cluster has its own round, so that a slow one delays no other."""
@@ -66,22 +66,20 @@ class Monitor:
         first_sight = reading.is_current and cluster.name not in self._store.clusters
 
         stored = await asyncio.to_thread(self._recent_incidents, cluster.name, now)
-        recent = self._unsaved.get(cluster.name, stored)
-        before = [incident for incident in recent if may_change(incident, now, self._config.notices)]
-        advanced = await asyncio.to_thread(self._advance, reading, before, now, first_sight)
-        sample = await asyncio.to_thread(self._sample, reading)
-        latest = {incident.id: incident for incident in (*recent, *advanced)}
-        contacts, unreached = await self._contacts_of(cluster, list(latest.values()))
+        known = self._unsaved.get(cluster.name, stored)
+        changing = [incident for incident in known if may_change(incident, now, self._config.notices)]
+        settled = [incident for incident in known if not may_change(incident, now, self._config.notices)]
+        changing = await asyncio.to_thread(self._advance, reading, changing, now, first_sight)
+        contacts, unreached = await self._contacts_of(cluster, [*settled, *changing])
         hear_first = unreached | {key for key, told in contacts.items() if told}
-        after = await asyncio.to_thread(self._announce, cluster, advanced, hear_first, now)
+        changing = await asyncio.to_thread(self._announce, cluster, changing, hear_first, now)
+        self._unsaved[cluster.name] = [*settled, *changing]
+        self._checked_clusters.add(cluster.name)
 
-        settled = [incident for incident in recent if not may_change(incident, now, self._config.notices)]
-        current = self._unsaved[cluster.name] = [*settled, *after]
-        writes = await asyncio.to_thread(self._differences, stored, current)
-        writes += self._history(cluster.name, sample, now)
+        writes = await asyncio.to_thread(self._differences, stored, self._unsaved[cluster.name])
+        writes += self._history(cluster.name, await asyncio.to_thread(self._sample, reading), now)
         if first_sight:
             writes.append(self._store.clusters.put(cluster.name, now))
-        self._checked_clusters.add(cluster.name)
         await self._store.save(*writes)
         del self._unsaved[cluster.name]
         self._contacts[cluster.name] = contacts
@@ -239,7 +237,8 @@ class Monitor:
         channel = self._config.digest.channel
         if channel and (key := digest_due(self._config.digest, self._store, now)):
             reply = self._dispatcher.reply(Query("report"), self._people.everyone_in(channel), [])
-            yield Post(key, channel, reply.document)
+            if not reply.failed:
+                yield Post(key, channel, reply.document)
 
 
 def _is_recent(incident: Incident, now: float) -> bool:

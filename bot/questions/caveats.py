@@ -26,6 +26,8 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
         yield Note(_must_wake(asleep))
     if offers and found.job.shape.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:
         yield Note(tr("Several shares may all be of one card."))
+    if offers and found.job.tasks > 1:
+        yield Note(tr("This is for one task of the array. The others start as there is room."))
     partitions = [offer.admission.partition for offer in best]
     if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
         yield Note(_may_be_restricted(unsure))

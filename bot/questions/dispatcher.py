@@ -43,11 +43,21 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Unreadable(Result):
+    has_failed = True
+
     def document(self, context: Context) -> Document:
         names = context.asked_clusters
         if len(names) > 1:
             return Document(tr("I can't read any cluster."), tone="warning")
         return Document(tr("I can't read {cluster}.", cluster=names[0]), tone="warning")
+
+
+@dataclass(frozen=True)
+class HistoryIsAway(Result):
+    has_failed = True
+
+    def document(self, context: Context) -> Document:
+        return Document(tr("I can't read my history just now."), tone="warning")
 
 
 @dataclass(frozen=True)
@@ -164,6 +174,8 @@ class Dispatcher:
             answer = CachedResult(Unreadable(), context)
         else:
             answer = self._answer_anyone(question, query, context, readings)
+        if question.history == "needed" and self._database_is_away:  # which answering may have just found out
+            answer = CachedResult(HistoryIsAway(), context)
         shown = readings if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
@@ -190,6 +202,10 @@ class Dispatcher:
             workers.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*(forecaster.close() for forecaster in self.forecasters.values()))
         await asyncio.gather(*(collector.close() for collector in self.collectors))
+
+    @property
+    def _database_is_away(self) -> bool:
+        return self._store is not None and self._store.is_away
 
     def _faults_for(self, asker: Asker) -> list[OwnFault]:
         return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
@@ -224,8 +240,9 @@ class Dispatcher:
             answer = self._answers.get(key)
         if answer is None:
             answer = CachedResult(question.answer(query, context), context)
-            with self._answers_lock:
-                self._answers[key] = answer
+            if not self._database_is_away:
+                with self._answers_lock:
+                    self._answers[key] = answer
         return answer
 
 

@@ -11,7 +11,7 @@ from bot.questions.reply import Envelope
 
 Schema = dict[str, Any]
 
-_ONLY_THE_ENVELOPE = {"maxProperties": len(Envelope.__required_keys__)}
+_ONLY_THE_ENVELOPE = {"propertyNames": {"enum": list(Envelope.__annotations__)}}
 
 
 def questions_for_programs() -> list[Question]:

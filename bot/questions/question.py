@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from bot.model import Topic
 from bot.questions.canonical import plainly
@@ -19,6 +19,8 @@ Section = Literal["find", "holders", "waits", "admins", "notices"]
 
 class Result(ABC):
     """A question's conclusions, as values. Words are made from them last, and only for those who read them."""
+
+    has_failed: ClassVar[bool] = False  # what it needs could not be read
 
     @abstractmethod
     def document(self, context: Context) -> Document:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
@@ -27,10 +27,11 @@ class SourceRow(TypedDict):
 
 
 class Envelope(TypedDict):
-    """What every answer has. Where no cluster could be read, it has nothing else."""
+    """What every answer has. Where nothing could be read, it has nothing else."""
 
     version: Literal[1]
     sources: list[SourceRow]
+    warnings: NotRequired[list[str]]  # of the running bot's own faults
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Reply:
 
     @property
     def failed(self) -> bool:
-        return bool(self.readings) and all(reading.snapshot is None for reading in self.readings)
+        return self.result.has_failed
 
     @property
     def warnings(self) -> list[str]:
@@ -93,6 +94,8 @@ class Reply:
         """In English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
             envelope = Envelope(version=1, sources=[self._source_json(reading) for reading in self.readings])
+            if self.own_faults:
+                envelope["warnings"] = [own_fault_text(fault) for fault in self.own_faults]
             return {**envelope, **self.result.json()}
 
     def _source_json(self, reading: Reading) -> SourceRow:

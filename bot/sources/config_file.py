@@ -32,9 +32,21 @@ def load_config(path: str) -> Config:
         raise InputError(f"{path}: {_in_plain_words(str(error))}") from None
 
 
-def mistakes_in(path: str) -> Iterator[str]:
-    """msgspec names only the first, so each wrong key is taken out in turn."""
+def mistakes_in(path: str) -> list[str]:
+    """msgspec names only the first, so each section, and each cluster, is also tried by itself."""
     settings = _read_toml(path)
+    mistakes = []
+    for key, value in settings.items():
+        if key == "clusters" and isinstance(value, list):
+            for number, cluster in enumerate(value):
+                mistakes += [it.replace("clusters[0]", f"clusters[{number}]") for it in _mistakes({key: [cluster]})]
+        else:
+            mistakes += _mistakes({key: value})
+    return [f"{path}: {_in_plain_words(mistake)}" for mistake in mistakes or _mistakes(settings)]
+
+
+def _mistakes(settings: dict[str, Any]) -> Iterator[str]:
+    """In msgspec's words. It takes each wrong key out in turn."""
     taken_out: set[str] = set()
     while True:
         try:
@@ -43,7 +55,7 @@ def mistakes_in(path: str) -> Iterator[str]:
         except msgspec.ValidationError as error:
             message = str(error)
         if not any(f"missing required field `{key}`" in message for key in taken_out):
-            yield f"{path}: {_in_plain_words(message)}"
+            yield message
         if (key := _take_out_wrong_key(settings, message)) is None:
             return
         taken_out.add(key)

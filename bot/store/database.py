@@ -106,6 +106,11 @@ class Store:
     def failure(self) -> str | None:
         return self._database.failure
 
+    @property
+    def is_away(self) -> bool:
+        """A file that can't be written can still be read, but a server that fails is of no use at all."""
+        return self.is_shared and self.failure is not None
+
     def for_term(self, term: int) -> Self:
         """The same store for a leader, whose writes fail once another has taken over."""
         fenced = copy.copy(self)
@@ -131,7 +136,7 @@ class Store:
 
     async def save(self, *writes: Write) -> None:
         """All of them, or none and a StateError."""
-        if writes and self.is_shared and self.failure:  # rather than queue up behind its timeouts
+        if writes and self.is_away:  # rather than queue up behind its timeouts
             raise StateError(self.failure)
         if writes:
             await asyncio.wrap_future(self._writer.submit(self._commit, writes))
@@ -211,7 +216,7 @@ def postgres_module() -> Any:
     try:
         from bot.store import postgres
     except ImportError:
-        raise InputError(tr("This needs an extra: pip install '{package}'", package="gpus-bot[postgres]")) from None
+        raise InputError(tr("This needs an extra: pip install '{package}'", package=".[postgres]")) from None
     return postgres
 
 

@@ -159,6 +159,7 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
 DOUBTS: dict[UnjudgedCode, str] = {
     "placing_order": mark("it depends on the order in which its pods are placed"),
     "unseen_pods": mark("some pods of its gang don't exist yet"),
+    "gpu_limit": mark("Kubernetes refuses a request for {name} unless the limit is the same"),
     "no_such_priority": mark("I see no priority class {name}, and without it the job is refused"),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),

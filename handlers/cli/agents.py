@@ -15,7 +15,7 @@ from bot.errors import InputError, UpstreamError
 from bot.questions.json_schema import questions_for_programs, schema_of
 from bot.questions.question import Question
 from handlers.cli import remote
-from handlers.cli.ask import printout_for
+from handlers.cli.ask import ask_the_clusters
 from handlers.cli.asking import Asking
 from handlers.cli.output import login_name
 from handlers.printing.printout import Printout, Request
@@ -23,24 +23,30 @@ from handlers.printing.printout import Printout, Request
 Ask = Callable[[Request], Awaitable[Printout]]
 
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
-_WORDS = ("gpus", "model", "words")  # the inputs that go into the command as they are
+_WORDS = ("gpus", "model", "name", "words")  # the inputs that go into the command as they are
+_NEEDS_A_NAME = {
+    "node": "a node's",
+    "impact": "a node's, or several",
+    "job": "a job's, or its id",
+    "why": "a job's, or its id",
+}
 
 
 async def run(options: argparse.Namespace, config: Config) -> int:
     if options.server:
-        await _serve(lambda request: asyncio.to_thread(remote.ask, options.server, request))
+        await _serve(lambda request: asyncio.to_thread(remote.ask, options.server, request), options.namespace)
         return 0
     one_at_a_time = asyncio.Lock()  # each question sets how much of a cluster is read
 
     async def ask(request: Request) -> Printout:
         async with one_at_a_time, Asking(options, config) as asking:
-            return await printout_for(request, asking, options, config)
+            return await ask_the_clusters(request, asking)
 
-    await _serve(ask)
+    await _serve(ask, options.namespace)
     return 0
 
 
-async def _serve(ask: Ask) -> None:
+async def _serve(ask: Ask, namespace: str | None) -> None:
     tools = {question.verb: _tool(question) for question in questions_for_programs()}
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
@@ -50,7 +56,7 @@ async def _serve(ask: Ask) -> None:
         try:
             if call.name not in tools:
                 raise InputError(f"There is no tool {call.name}.")
-            printout = await ask(_request(tools[call.name], call.arguments or {}))
+            printout = await ask(_request(tools[call.name], call.arguments or {}, namespace))
         except (InputError, UpstreamError) as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         ((text, _),) = printout.lines
@@ -68,7 +74,10 @@ def _tool(question: Question) -> types.Tool:
     inputs: dict[str, Any] = {"cluster": _TEXT} | dict.fromkeys(question.options, _TEXT)
     if "nodes" in question.options:
         inputs |= {"gpus": _COUNT | {"description": "on each node"}, "nodes": _COUNT, "model": _TEXT}
-    if question.most_words != 0:
+    required = ["name"] if question.verb in _NEEDS_A_NAME else []
+    if required:
+        inputs["name"] = _TEXT | {"description": _NEEDS_A_NAME[question.verb]}
+    elif question.most_words != 0:
         inputs["words"] = _TEXT | {"description": f"what follows `{question.verb}` in the examples"}
     if question.takes_file:
         inputs["file"] = _TEXT | {"description": "the text of a job's manifest or sbatch script"}
@@ -76,17 +85,21 @@ def _tool(question: Question) -> types.Tool:
     return types.Tool(
         name=question.verb,
         description=" ".join(["About the shared GPU clusters.", *examples]),
-        input_schema={"type": "object", "properties": inputs, "additionalProperties": False},
+        input_schema={"type": "object", "properties": inputs, "required": required, "additionalProperties": False},
         output_schema=schema_of(question),
         annotations=types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False),
     )
 
 
-def _request(tool: types.Tool, arguments: Mapping[str, Any]) -> Request:
+def _request(tool: types.Tool, arguments: Mapping[str, Any], namespace: str | None) -> Request:
     if unknown := arguments.keys() - tool.input_schema["properties"].keys():
         raise InputError(f"{tool.name} takes no {', '.join(sorted(unknown))}.")
-    given = {name: str(value) for name, value in arguments.items() if value is not None}
+    given = {name: _as_typed(value) for name, value in arguments.items() if value is not None}
     file = given.pop("file", None)
     words = [given.pop(name) for name in _WORDS if name in given]
     command = " ".join([tool.name, *words, *(f"{name}={value}" for name, value in given.items())])
-    return Request(command, file, one_line=True, user=login_name())
+    return Request(command, file, one_line=True, namespace=namespace, user=login_name())
+
+
+def _as_typed(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)  # to JSON, 4.0 is an integer

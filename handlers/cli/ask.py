@@ -24,9 +24,9 @@ from bot.sources.collector import Collector
 from bot.sources.kubernetes import kubeconfig
 from handlers.cli.asking import Asking
 from handlers.cli.output import request_in, show
-from handlers.printing.guessing import reply_to
+from handlers.printing.answering import printout_for
 from handlers.printing.printout import Printout, Request
-from handlers.printing.rendering import printout_of, with_options
+from handlers.printing.rendering import with_options
 
 _TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
 
@@ -38,19 +38,19 @@ async def run(options: argparse.Namespace, config: Config) -> int:
     request = request_in(options)
     async with Asking(options, config) as asking:
         while True:
-            printout = await printout_for(request, asking, options, config)
+            printout = await ask_the_clusters(request, asking)
             show(printout, options)
             if not options.watch:
                 return printout.status
             await asyncio.sleep(options.interval)
 
 
-async def printout_for(request: Request, asking: Asking, options: argparse.Namespace, config: Config) -> Printout:
-    answer = partial(_answer, asking, request, options, config)
-    return printout_of(await reply_to(request, answer, asking.names), request)
+async def ask_the_clusters(request: Request, asking: Asking) -> Printout:
+    return await printout_for(request, partial(_answer, asking, request), asking.names)
 
 
-async def _answer(asking: Asking, request: Request, options: argparse.Namespace, config: Config, query: Query) -> Reply:
+async def _answer(asking: Asking, request: Request, query: Query) -> Reply:
+    options, config = asking.options, asking.config
     query = with_options(query, request)
     if request.file is not None:
         settings = config.first_kubernetes

@@ -32,8 +32,8 @@ class Asking:
     def __init__(self, options: argparse.Namespace, config: Config) -> None:
         self._misconfigured: InputError | None = None  # so no other words would fare better
         self.is_following = False
-        self._options = options
-        self._config = config
+        self.options = options
+        self.config = config
         self._resources = AsyncExitStack()
         self._opened: list[Collector] = []
         self._names: Context | None = None
@@ -48,7 +48,7 @@ class Asking:
     @cached_property
     def _collectors(self) -> list[Collector]:
         try:
-            self._opened = collectors_for(self._options, self._config)
+            self._opened = collectors_for(self.options, self.config)
         except InputError as error:
             self._misconfigured = error
             raise
@@ -66,7 +66,7 @@ class Asking:
 
     async def _prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
         question = questions()[query.verb]
-        is_at_hand = self._options.demo or self._options.file
+        is_at_hand = self.options.demo or self.options.file
         collectors = self._collectors if question.is_about_clusters or (question.shows_names and is_at_hand) else []
         scope = Scope(frozenset(question.topics), tuple(question.named_nodes(query)), question.named_job(query))
         for collector in collectors:
@@ -92,7 +92,7 @@ class Asking:
         return await self.with_progress(self._dispatcher(self._opened, None).names_known_to(asker))
 
     def _dispatcher(self, collectors: list[Collector], store: Store | None) -> Dispatcher:
-        dispatcher = Dispatcher(self._config, collectors, store)
+        dispatcher = Dispatcher(self.config, collectors, store)
         self._resources.push_async_callback(dispatcher.close)
         return dispatcher
 
@@ -109,15 +109,15 @@ class Asking:
         return task.result()
 
     async def _store(self, question: Question) -> Store | None:
-        options = self._options
+        options = self.options
         if question.history == "no" and (question.forecasts == "no" or options.demo or options.file):
             return None
         if options.demo:
             from handlers.preview.past import with_a_past
 
-            return await with_a_past(Store.in_memory(), self._config, clock.now())
+            return await with_a_past(Store.in_memory(), self.config, clock.now())
         try:
-            return Store.read_only(self._config.state)
+            return Store.read_only(self.config.state)
         except InputError:
             if question.history == "needed":
                 raise
@@ -126,13 +126,13 @@ class Asking:
     def _asker(self, question: Question, collectors: list[Collector]) -> Asker:
         """They read the clusters with their own credentials, so they may see them all."""
         clusters = frozenset(collector.cluster.name for collector in collectors)
-        if self._options.demo:
+        if self.options.demo:
             from bot.sources.demo.story import VISITOR
 
             return Asker(clusters, users=(VISITOR,) if question.personal else ())
         users = (name,) if (name := login_name()) else ()
-        if self._options.namespace:
-            return Asker(clusters, users=users, teams=(self._options.namespace,))
+        if self.options.namespace:
+            return Asker(clusters, users=users, teams=(self.options.namespace,))
         teams = [team for collector in collectors if (team := collector.source.default_team())]
         if not question.personal:
             # Everyone's context falls back to "default", so that says too little to apply a quota unasked.

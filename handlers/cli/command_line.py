@@ -132,7 +132,6 @@ def _exit_status(argv: Sequence[str] | None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    """Each branch imports its own handler: Slack's libraries alone take most of a second."""
     if options.version:
         from importlib.metadata import version
 
@@ -142,51 +141,69 @@ def _run(options: argparse.Namespace) -> int:
         raise InputError(tr("--width must be 20 or more."))
     if options.kubeconfig:
         os.environ["KUBECONFIG"] = options.kubeconfig
-    is_local = options.demo or options.file or options.context or options.slurm or options.kubeconfig
+    is_local = any([options.demo, options.file, options.context, options.slurm, options.kubeconfig, options.enrich_smi])
     if options.server and is_local:
-        raise InputError(tr("--server goes with none of --demo, --file, --context, --kubeconfig and --slurm."))
+        raise InputError(
+            tr("--server goes with none of --demo, --file, --context, --kubeconfig, --slurm and --enrich-smi.")
+        )
     options.server = options.server or (None if is_local else os.environ.get("GPUS_SERVER"))
-    if options.words == ["init"]:
+    command = _command_in(options)
+    return _run_command(command, options) if command else _ask(options)
+
+
+def _command_in(options: argparse.Namespace) -> str | None:
+    """None for a question, such as "state of wrk-3"."""
+    match options.words if options.explain is None else []:
+        case ["serve" | "demo" | "doctor" | "init" | "mcp"] | ["backtest", *_] | ["state", "copy", *_]:
+            return str(options.words[0])
+    return None
+
+
+def _run_command(command: str, options: argparse.Namespace) -> int:
+    """Each branch imports its own handler: Slack's libraries alone take most of a second."""
+    if command == "init":
         from handlers.cli import first_config
 
         return asyncio.run(first_config.run(options))
-    if options.words == ["doctor"]:
+    if command == "doctor":
         from handlers.cli import doctor
 
         return asyncio.run(doctor.run(options))
-    if options.words[:1] == ["backtest"]:
+    if command == "backtest":
         from handlers.cli import backtest
 
         return backtest.run(options)
-    if options.words[:2] == ["state", "copy"]:
+    if command == "state":
         from handlers.cli import state
 
         return state.run(options.words)
-    settings = load_config(options.config) if options.config else Config()
-    if options.explain is not None:
-        from handlers.cli import explain
-
-        return asyncio.run(explain.run(options, settings))
-    if options.words == ["serve"]:
+    settings = _config_of(options)
+    if command == "serve":
         from handlers.cli.clusters import collectors_for
         from handlers.server import serve
 
         return asyncio.run(serve.run(settings, lambda: collectors_for(options, settings)))
-    if options.words == ["demo"]:
+    if command == "demo":
         from handlers.preview import demo
         from handlers.printing import terminal
 
         return asyncio.run(demo.run(options.port, options.language, terminal.text))
-    if options.words == ["mcp"]:
-        try:
-            from handlers.cli import agents
-        except ImportError:
-            raise InputError(tr("This needs an extra: pip install '{package}'", package="gpus-bot[mcp]")) from None
-        return asyncio.run(agents.run(options, settings))
+    try:
+        from handlers.cli import agents
+    except ImportError:
+        raise InputError(tr("This needs an extra: pip install '{package}'", package=".[mcp]")) from None
+    return asyncio.run(agents.run(options, settings))
+
+
+def _ask(options: argparse.Namespace) -> int:
     if options.server:
         from handlers.cli import remote
 
         return remote.run(options)
     from handlers.cli import ask
 
-    return asyncio.run(ask.run(options, settings))
+    return asyncio.run(ask.run(options, _config_of(options)))
+
+
+def _config_of(options: argparse.Namespace) -> Config:
+    return load_config(options.config) if options.config else Config()

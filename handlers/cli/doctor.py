@@ -65,7 +65,7 @@ async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
 
 def _mistakes_in_config(path: str | None) -> list[str]:
     try:
-        return list(mistakes_in(path)) if path else []
+        return mistakes_in(path) if path else []
     except InputError as error:
         return [str(error)]
 

@@ -19,7 +19,8 @@ _PIPE_WIDTH = 200
 
 def request_in(options: argparse.Namespace) -> Request:
     return Request(
-        q=" ".join(options.words),
+        q=" ".join(options.words if options.explain is None else [options.explain, *options.words]),
+        explain=options.explain is not None,
         file=read_utf8(options.manifest, LARGEST_JOB_FILE).decode() if options.manifest else None,
         file_name=shown(options.manifest) if options.manifest else "file",
         output=options.output,

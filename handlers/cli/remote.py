@@ -27,7 +27,12 @@ class _Refusal(msgspec.Struct):
 def run(options: argparse.Namespace) -> int:
     request = replace(request_in(options), utc_offset=time.localtime().tm_gmtoff)
     while True:
-        printout = ask(options.server, request)
+        try:
+            printout = ask(options.server, request)
+        except UpstreamError as error:
+            if not options.watch:
+                raise
+            printout = Printout([], [str(error)], status=1)  # the bot may only be restarting
         show(printout, options)
         if not options.watch:
             return printout.status

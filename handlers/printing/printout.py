@@ -26,6 +26,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     width: int = 100
     language: str = "en"
     utc_offset: int | None = None  # seconds
+    explain: bool = False  # only say which command it means
     all: bool = False
     chart: bool = False
     namespace: str | None = None

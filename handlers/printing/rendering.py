@@ -31,11 +31,11 @@ def with_options(query: Query, request: Request) -> Query:
 def printout_of(reply: Reply, request: Request) -> Printout:
     zone = None if request.utc_offset is None else timezone(timedelta(seconds=request.utc_offset))
     plain_lines = reply.result.plain() if request.output == "plain" else None
-    errors = reply.warnings if reply.failed or plain_lines is not None else []
+    errors = reply.warnings if reply.failed or plain_lines is not None or request.output == "csv" else []
     lines: list[Styled] = []
     if request.output == "json":
         lines = _unstyled(json.dumps(reply.json(), indent=None if request.one_line else 2))
-    elif request.output == "csv":
+    elif request.output == "csv" and not reply.failed:
         write_csv(reply.result.spreadsheet(), text := io.StringIO())
         lines = _unstyled(text.getvalue())
     elif plain_lines is not None:

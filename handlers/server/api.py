@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -15,17 +16,20 @@ from bot.languages import speaking, tr
 from bot.model.units import DAY
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
+from bot.questions.grammar import parse
 from bot.questions.job_file import JobFile, with_file
 from bot.questions.json_schema import schema
 from bot.questions.query import Query
 from bot.questions.reply import Reply
 from bot.sources.http import read_token
-from handlers.printing.guessing import reply_to
+from handlers.printing.answering import printout_for
 from handlers.printing.printout import Request
-from handlers.printing.rendering import printout_of, with_options
+from handlers.printing.rendering import with_options
 from handlers.slack.turns import Allowance, Turns
 
 log = logging.getLogger(__name__)
+
+Handler = Callable[[Request, Token], Awaitable[bytes]]
 
 _WIDTHS = range(20, 2000)
 
@@ -45,11 +49,11 @@ class Api:
     def routes(self) -> list[web.RouteDef]:
         if not self._tokens:
             return []
-        for_scripts, for_terminals = partial(self._handle, False), partial(self._handle, True)
-        asking = [web.get("/v1/ask", for_scripts), web.post("/v1/ask", for_scripts)]
-        return [*asking, web.post("/v1/terminal", for_terminals), web.get("/v1/schema", _schema)]
+        ask, terminal = partial(self._guarded, self._ask), partial(self._guarded, self._terminal)
+        asking = [web.get("/v1/ask", ask), web.post("/v1/ask", ask), web.post("/v1/terminal", terminal)]
+        return [*asking, web.get("/v1/schema", _schema)]
 
-    async def _handle(self, is_for_a_terminal: bool, incoming: web.Request) -> web.Response:
+    async def _guarded(self, handler: Handler, incoming: web.Request) -> web.Response:
         token = self._token_of(incoming)
         if token is None:
             return _refusal(401, tr("The token is missing or wrong."), headers={"WWW-Authenticate": "Bearer"})
@@ -58,16 +62,21 @@ class Api:
             return _refusal(429, slow_down, headers={"Retry-After": "60"})
         try:
             request = await _request_in(incoming)
-            if not is_for_a_terminal:
-                request = Request(request.q, request.file)
-            with speaking(languages.nearest(request.language) or languages.ENGLISH):
-                async with self._turns.take(token.name):
-                    reply = await self._reply(request, token)
-                    body = partial(printout_of, reply, request) if is_for_a_terminal else reply.json
-                    encoded = await self._dispatcher.off_the_loop(reply.query, lambda: msgspec.json.encode(body()))
+            async with self._turns.take(token.name):
+                body = await handler(request, token)
         except InputError as error:
             return _refusal(400, str(error), error.commands)
-        return web.Response(body=encoded, content_type="application/json", headers={"Cache-Control": "no-store"})
+        return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
+
+    async def _ask(self, request: Request, token: Token) -> bytes:
+        request = Request(request.q, request.file)  # the other fields are the terminal's
+        reply = await self._answer(request, token, parse(request.q))
+        return await self._dispatcher.off_the_loop(reply.query, lambda: msgspec.json.encode(reply.json()))
+
+    async def _terminal(self, request: Request, token: Token) -> bytes:
+        read_names = partial(self._dispatcher.names_known_to, self._asker(request, token))
+        with speaking(languages.nearest(request.language) or languages.ENGLISH):
+            return msgspec.json.encode(await printout_for(request, partial(self._answer, request, token), read_names))
 
     def _token_of(self, incoming: web.Request) -> Token | None:
         scheme, _, presented = incoming.headers.get("Authorization", "").partition(" ")
@@ -81,24 +90,21 @@ class Api:
                 log.warning("The API token %s is unusable: %s", token.name, error)
         return None
 
-    async def _reply(self, request: Request, token: Token) -> Reply:
-        dispatcher = self._dispatcher
-        every_cluster = [collector.cluster.name for collector in dispatcher.collectors]
-        asker = Asker(
+    def _asker(self, request: Request, token: Token) -> Asker:
+        every_cluster = [collector.cluster.name for collector in self._dispatcher.collectors]
+        return Asker(
             clusters=frozenset(every_cluster if token.clusters is None else token.clusters),
             users=(request.user,) if request.user else (),
             teams=(request.namespace,) if request.namespace else (),
         )
-        answer = partial(self._answer, request, asker)
-        return await reply_to(request, answer, partial(dispatcher.names_known_to, asker))
 
-    async def _answer(self, request: Request, asker: Asker, query: Query) -> Reply:
+    async def _answer(self, request: Request, token: Token, query: Query) -> Reply:
         dispatcher = self._dispatcher
         query = with_options(query, request)
         if request.file is not None:
             file = JobFile(request.file_name, request.file.encode(errors="replace"))
             query = await dispatcher.off_the_loop(query, partial(with_file, query, file, dispatcher.config))
-        return await dispatcher.ask(query, asker)
+        return await dispatcher.ask(query, self._asker(request, token))
 
 
 async def _request_in(incoming: web.Request) -> Request:
@@ -106,6 +112,8 @@ async def _request_in(incoming: web.Request) -> Request:
         return Request(incoming.query.get("q", ""))
     try:
         request = msgspec.json.decode(await incoming.read(), type=Request)
+    except web.HTTPRequestEntityTooLarge:
+        raise InputError(tr("A server takes files of up to 1 MiB.")) from None
     except (ValueError, RecursionError) as error:
         raise InputError(tr("The body must be JSON with `q`, and perhaps `file`: {reason}", reason=error)) from None
     offset = request.utc_offset if abs(request.utc_offset or 0) < DAY else None

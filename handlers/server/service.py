@@ -70,7 +70,7 @@ class Service:
 
     @property
     def leads(self) -> bool:
-        return self._sender is not None and not (self._store.is_shared and self._store.failure)
+        return self._sender is not None and not self._store.is_away
 
     def start(self) -> None:
         for collector in self.dispatcher.collectors:

@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import jsonschema
 from mcp import Client, StdioServerParameters
@@ -14,7 +15,7 @@ from bot.errors import InputError
 from bot.questions.json_schema import questions_for_programs, schema, schema_of
 from tests.support.bots import Demo, Installed, load_config
 from tests.support.golden import CONFIG, QUESTIONS
-from tests.support.machine import GPUS, isolated_environment
+from tests.support.machine import GPUS, free_port, isolated_environment
 from tests.support.objects import node, pod
 
 TOKENS = """
@@ -66,9 +67,10 @@ async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):
         status, text = await ask("all", "busy")
         assert status == 200 and len(json.loads(text)["holders"]) == 2 and "secret-name" not in text
         assert json.loads((await ask("all", "free", file=JOB))[1])["verdict"] == "fits"
-        for refused in ("mute wrk-1 1h", "watch 4", "iam otter", "who is using wrk-1", "free 0"):
+        for refused in ("mute wrk-1 1h", "watch 4", "iam otter", "who is using wrk-1", "free 0", "me"):
             assert (await ask("all", refused))[0] == 400
         assert (await ask("all", "free", file=5))[0] == 400
+        assert "1 MiB" in (await ask("all", "free", file="#" * 2**20))[1]
         assert (await ask("nobody", "busy"))[0] == (await bot.request("/v1/ask?q=busy"))[0] == 401
         limited = [await ask("hpc", "busy cluster=prod") for _ in range(6)]
         assert [status for status, _ in limited] == [400] * 5 + [429] and "wrk-1" not in str(limited)
@@ -90,6 +92,7 @@ async def test_the_terminal_gets_the_same_from_a_server(tmp_path, slack):
             "free -f job.json",
             "who is using wrk-1",
             "node wrk-9",
+            "--explain why is wrk-1 down",
         ):
             here, there = await asyncio.gather(
                 run(*words.split(), "--file", "saved.json", "--config", bot.config), run(*words.split(), **server)
@@ -100,6 +103,12 @@ async def test_the_terminal_gets_the_same_from_a_server(tmp_path, slack):
         assert (await run("busy", **server | {"GPUS_TOKEN": "wrong"}))[0] == 1
 
 
+def test_a_watch_outlasts_a_restart(gpus, monkeypatch):
+    monkeypatch.setenv("GPUS_TOKEN", "secret")
+    monkeypatch.setattr("handlers.cli.remote.time.sleep", Mock(side_effect=[None, KeyboardInterrupt]))
+    assert gpus("busy --watch --server", f"http://127.0.0.1:{free_port()}").err.count("Can't reach") == 2
+
+
 def test_a_token_never_leaves_in_the_clear(gpus, monkeypatch):
     monkeypatch.setenv("GPUS_TOKEN", "secret")
     monkeypatch.setattr("socket.create_connection", None)
@@ -108,13 +117,16 @@ def test_a_token_never_leaves_in_the_clear(gpus, monkeypatch):
 
 
 async def test_an_agent_asks_where_a_job_fits():
-    async with Client(StdioServerParameters(command=GPUS, args=["--demo", "mcp"], env=dict(os.environ))) as client:
+    async with Client(
+        StdioServerParameters(command=GPUS, args=["--demo", "mcp", "-n", "speech"], env=dict(os.environ))
+    ) as client:
         tools = (await client.list_tools()).tools
         assert {tool.name for tool in tools} == VERBS and all(it.annotations.read_only_hint for it in tools)
-        typed = await client.call_tool("free", {"gpus": 4, "model": "h100", "nodes": 2})
+        typed = await client.call_tool("free", {"gpus": 4.0, "model": "h100", "nodes": 2})
         assert (typed.structured_content["verdict"], typed.structured_content["gpus"]) == ("fits", 8)
         assert (await client.call_tool("free", {"file": JOB})).structured_content["gpus"] == 4
-        assert (await client.call_tool("node", {"words": "nowhere"})).is_error
+        assert (await client.call_tool("node", {"name": "nowhere"})).is_error
+        assert (await client.call_tool("busy", {})).structured_content["jobs"][0]["team"] == "speech"
         assert (await client.call_tool("mute", {"words": "wrk-1"})).is_error
 
 

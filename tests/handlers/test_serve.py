@@ -133,14 +133,22 @@ async def test_stopping_loses_no_question(tmp_path, slack):
 
 
 def test_the_doctor_names_all_that_is_wrong_or_missing_at_once(gpus, tmp_path):
-    wrong = (
-        'cache_tll = "1s"\n[notices]\nchannel = "#gpus"\nadmins = ["otter"]\n[[clusters]]\nname = "a b"\nkind = "slurm"'
-    )
+    wrong = """cache_tll = "1s"
+        notices = { channel = "#gpus", admins = ["otter"] }
+        clusters = [{ name = "a b", kind = "slurm" }, { name = "b", kind = "slurm", hide_name = true }]"""
     (tmp_path / "c.toml").write_text(wrong)
     said = gpus("doctor --config c.toml").out
-    for place in ("cache_tll", "notices.channel", "notices.admins", "clusters[0].name", "SLACK_BOT", "SLACK_APP"):
+    for place in (
+        "cache_tll",
+        "notices.channel",
+        "notices.admins",
+        "clusters[0].name",
+        "clusters[1]: unknown",
+        "SLACK_BOT",
+        "SLACK_APP",
+    ):
         assert place in said
-    assert "5 checks failed" in said and "warn" not in said
+    assert "6 checks failed" in said and "warn" not in said
 
     (tmp_path / "c.toml").write_text('[[api.tokens]]\nname = "login"\ntoken_file = "absent"')
     said = gpus("doctor --demo --config c.toml").out

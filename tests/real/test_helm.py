@@ -86,6 +86,8 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
     helm(*upgrade, "--set", "replicas=0,postgresql.copyVolume=true")
     (copy,) = admitted_pod(kube, "/apis/batch/v1/namespaces/bots/jobs/gpus-copy")["containers"]
     assert copy["args"] == ["state", "copy", "/var/lib/gpus/gpus.db", url] and copy["env"][0]["name"] == "PGPASSWORD"
+    assert "has not succeeded" in helm(*upgrade, fails=True)
+    kube.call("PATCH", "/apis/batch/v1/namespaces/bots/jobs/gpus-copy/status", {"status": {"succeeded": 1}})
     helm(*upgrade)
     pod = admitted_pod(kube)
     assert "fsGroup" not in pod["securityContext"] and pod["topologySpreadConstraints"] and config_in(kube).state == url

@@ -12,8 +12,10 @@ import pytest
 
 from bot.errors import InputError, StateError
 from bot.store import Store
+from handlers.printing.printout import Request
+from handlers.printing.rendering import printout_of
 from tests.support.block_kit import text_of
-from tests.support.bots import Installed
+from tests.support.bots import Installed, Timeline, Upstream, load_config
 from tests.support.machine import GPUS, eventually
 from tests.support.objects import node
 from tests.support.replicas import play
@@ -173,3 +175,17 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
 
 async def _is_refused(slack):
     return "Nothing has changed" in text_of(await slack.command("dms off"))
+
+
+async def test_a_report_is_never_empty_for_want_of_its_database(postgres, slack, tmp_path):
+    bot = Timeline(slack, load_config(tmp_path, "", postgres.new_state()), Upstream([node("a")]))
+    await bot.run(120)
+    postgres.stop()
+    try:
+        printout = printout_of(await bot.reply("report"), Request(output="csv"))
+    finally:
+        postgres.start()
+    assert (printout.status, printout.lines) == (1, [])
+    await bot.store.catch_up()
+    assert (await bot.reply("report")).json()["models"]
+    await bot.close()

@@ -27,7 +27,7 @@ _OPPOSITES = {
     "get": "cannot_get",
     "unused": "use",
 }
-SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under"}
+SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"}
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 _REACH = 4  # words, over which a negation finds what it negates
 
@@ -54,6 +54,8 @@ def gist_of(words: Sequence[Word], names: Names) -> Gist:
         kept.pop()
     gist = _Reader(kept).read()
     _gpus_on_each_node(gist, names)
+    if "several" in gist.cues and gist.slots["gpus"] and not gist.slots["nodes"]:
+        gist.cues.add("unsayable")  # it doesn't say how many
     gist.slots = {slot: values for slot, values in gist.slots.items() if values}
     return gist
 
@@ -136,7 +138,10 @@ class _Reader:
             self._taken.add(place + 1)
             place, number, after = place + 1, number + 0.5, self._at(place + 2)
         if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
+            self._gist.cues.add("top_few")
             return True
+        if self._at(place - 1).means("above") and after.means(*UNITS) and not after.means("gpu"):
+            self._gist.cues.add("unsayable")
         if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
             self._duration(place, (number + 0.5 * self._at(place + 2).means("and_a_half")) * _SECONDS[unit])
         elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):
@@ -161,14 +166,20 @@ class _Reader:
 
     def _counts_nodes(self, place: int) -> bool:
         """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
-        if self._at(place + 1).number and self._at(place + 2).means("gpu") and self._at(place + 3).means("node"):
+        of_what = self._at(place + 2)
+        if (
+            self._at(place + 1).number
+            and (of_what.means("gpu") or "model" in of_what.names)
+            and self._at(place + 3).means("node")
+        ):
             return True
         following = place + 1
         while self._at(following).means("whole", "free"):
             following += 1
         if self._at(following).means("times"):
             return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
-        is_of_a_model = "model" in self._at(following).names and not self._at(place - 1).means("a")
+        sizes_a_node = self._at(place - 1).means("a") or self._at(place - 1).number is not None
+        is_of_a_model = "model" in self._at(following).names and not sizes_a_node
         node = self._at(following + 1) if is_of_a_model else self._at(following)
         return node.means("node")
 
@@ -194,7 +205,7 @@ class _Reader:
         elif self._at(place - 1).means("node") and not counts_gpus and _is_a_pause(after):
             self._gist.unknown_names.append(word.text)
         else:
-            self._gist.add("gpus", number)
+            self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)
         return True
 
     def _name(self, place: int, word: Word) -> bool:

@@ -380,7 +380,9 @@ QUESTION = Question(
     examples={
         "free 4": mark("where 4 GPUs fit now"),
         "free 8 h100 nodes=2": mark("by model, or by 80gb or 1g.10gb; add same=block"),
-        "free 2 cpu=16 mem=64G": mark("also ns=, tolerate=, partition=, user=, qos=, time=, priority= and pack"),
+        "free 2 cpu=16 mem=64G": mark(
+            "also ns= or account=, tolerate=, partition=, user=, qos=, time=, priority= and pack"
+        ),
         "free -f job.yaml": mark("a manifest or an sbatch script; in Slack, paste or attach it"),
     },
     more_examples={

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
-from bot.errors import did_you_mean
+from bot.errors import InputError, did_you_mean
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Holder, Job, Shape
 from bot.model.text import clip
@@ -172,6 +172,8 @@ class Stranger(Result):
 
 def answer(query: Query, context: Context) -> Mine | Stranger:
     asker = _as_named(query, context)
+    if not asker.users and not asker.teams and not asker.member:
+        raise InputError(tr("I don't know who you are on the clusters."), ["help me"])
     if not asker.users and not asker.teams:
         return Stranger(asker.member)
     held, waiting, jobs, quotas, sizes, openings = [], [], [], [], [], []

@@ -1,6 +1,6 @@
 """Read a user's manifests as one job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -105,6 +105,8 @@ class _Manifest:
         pod.metadata.labels = {**part.labels, **pod.metadata.labels}
         self._check_gpu_amounts(pod.spec)
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
+        for resource in self._requested_without_its_limit(pod.spec):  # which a LimitRange may yet supply
+            job = job.with_unjudged(Unjudged("gpu_limit", resource))
         role = replace(job.roles[0], name=part.role, members=part.count_)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
@@ -115,6 +117,14 @@ class _Manifest:
             for name, value in (container.resources.limits | container.resources.requests).items():
                 if vendors.kind_of(name, self._settings) and amount(value, 1000) % 1000:
                     raise ValueError(tr("{key} must be a whole number, not {value}", key=name, value=value))
+
+    def _requested_without_its_limit(self, spec: PodSpec) -> Iterator[str]:
+        for container in (*spec.init_containers, *spec.containers):
+            for name, value in container.resources.requests.items():
+                if vendors.kind_of(name, self._settings) and amount(value) != amount(
+                    container.resources.limits.get(name, 0)
+                ):
+                    yield name
 
     def _with_claims(self, job: Job, spec: PodSpec) -> Job:
         names = [use.resource_claim_template_name or use.resource_claim_name for use in spec.resource_claims]

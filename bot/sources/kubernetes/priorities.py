@@ -50,4 +50,5 @@ def read_budget(budget: BudgetObject, settings: Kubernetes) -> DisruptionBudget 
     is_met = status.current_healthy >= status.desired_healthy > 0
     lets_unready_go = is_met or spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
     selector = spec.selector.requirements
-    return DisruptionBudget(meta.namespace, meta.name, selector, status.disruptions_allowed, lets_unready_go)
+    name = settings.workload_name(meta.name)  # it is usually called after its workload
+    return DisruptionBudget(meta.namespace, name, selector, status.disruptions_allowed, lets_unready_go)

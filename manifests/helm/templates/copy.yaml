@@ -3,6 +3,10 @@
 {{- if and .Values.postgresql.url .Values.replicas $isOnItsVolume }}
 {{- fail "An empty database would repeat every open notice. First upgrade with replicas=0 and postgresql.copyVolume=true" }}
 {{- end }}
+{{- $copy := lookup "batch/v1" "Job" .Release.Namespace (printf "%s-copy" (include "gpus.name" .)) }}
+{{- if and .Values.replicas $copy (not (dig "status" "succeeded" 0 $copy)) }}
+{{- fail "The Job that copies the state has not succeeded. Read its log; to try again with other values, delete it first" }}
+{{- end }}
 {{- if .Values.postgresql.copyVolume }}
 {{- if or .Values.replicas (not .Values.postgresql.url) }}
 {{- fail "postgresql.copyVolume needs postgresql.url and replicas=0" }}

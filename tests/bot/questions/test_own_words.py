@@ -32,6 +32,10 @@ def test_the_held_back_phrasings(names):
         ("why is trian-42 waiting?", "why train-42"),
         ("when will my job start", "me"),
         ("wrk3", "node wrk-3"),
+        ("are there more than 8 h100 free on one node", "free 9 h100"),
+        ("hay mas de 20 h100 libres", "free 21 h100"),
+        ("有超过8张H100吗", "free 9 h100"),
+        ("can I get a pair of 8 h100 nodes", "free 8 h100 nodes=2"),
         ("whats free", "free 1"),
         ("can i get 32 h100s on one block?", "free 8 h100 nodes=4 same=block"),
         ("four a100s with 64gb ram for a day and a half", "free 4 a100 mem=64G time=36h"),
@@ -86,6 +90,12 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "who is on wrk-1 through wrk-4",
         "gpus with less than 40gb",
         "I need 8 gpus on 2 nodes",
+        "can I get 8 h100 twice",
+        "can I get 8 h100 on several nodes",
+        "can I get 8 h100 per node on both nodes",
+        "can I get 2 l40s with more than 48gb",
+        "8 h100 en varios nodos",
+        "多机8张h100有空的吗",
     ],
 )
 def test_nothing_is_dropped_to_make_a_guess(gpus, text):

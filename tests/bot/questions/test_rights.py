@@ -1,6 +1,7 @@
 """Who sees what, and the one way in which state changes."""
 
 import dataclasses
+import time
 
 import pytest
 
@@ -11,6 +12,8 @@ from bot.questions.asker import Asker
 from bot.questions.grammar import parse
 from bot.questions.question import Result
 from bot.questions.registry import questions
+from bot.sources.demo.kubernetes import objects as demo_objects
+from bot.sources.demo.story import Moment
 from bot.wording.document import Document
 from tests.support.objects import node, pod
 
@@ -65,3 +68,20 @@ async def test_each_change_needs_its_right_and_a_refusal_undoes_the_rest(timelin
 def test_the_terminal_changes_nothing(ask, words):
     run = ask(CLUSTER, words)
     assert run.status == 2 and "works in Slack" in run.err
+
+
+def test_no_answer_gives_away_a_hidden_name(ask):
+    items = list(demo_objects(Moment(time.time(), time.time())))
+    names = {it["metadata"]["name"] for it in items if it["kind"] in ("Pod", "Job", "PodGroup", "PodDisruptionBudget")}
+    for words in (
+        "busy",
+        "queue",
+        "top job",
+        "node wrk-3",
+        "impact wrk-*",
+        "free 8 h100 nodes=2",
+        "quota",
+    ):
+        for form in ("table", "json"):
+            run = ask(items, words, "-o", form, config="hide_names = true")
+            assert run.status == 0 and not [name for name in names if name in run.out], words

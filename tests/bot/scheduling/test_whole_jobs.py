@@ -94,6 +94,10 @@ def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, cards):
     assert judged([node("a", cards - 1)], *documents)["verdict"] == "never"
 
 
+def asking_for(**resources):
+    return workload("Job", template={"spec": {"containers": [{"name": "main", "resources": resources}]}})
+
+
 ON_THE_HOST = {"hostNetwork": True, "containers": [container(2) | {"ports": [{"containerPort": 29500}]}]}
 BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-controller"})
 
@@ -105,6 +109,8 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
         ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"spec": {}}])], "volumes"),
         ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
         ([workload("Job", template=template(1, priorityClassName="hihg"))], "no_such_priority"),
+        ([asking_for(requests={"nvidia.com/gpu": 2})], "gpu_limit"),
+        ([asking_for(requests={"nvidia.com/gpu": 2}, limits={"nvidia.com/gpu": 16})], "gpu_limit"),
         (
             [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
             "pod_affinity",
