@@ -125,16 +125,20 @@ class ClusterView:
     def queue(self) -> list[Queued]:
         return explained_queue(self.snapshot, self.waiting_jobs)
 
-    @cached_property
     def queued_jobs(self) -> list["QueuedJob"]:
-        """The queue by whole jobs. The part that has waited longest speaks for each."""
+        """The queue by whole jobs. It isn't kept, since rows that refer to us would keep us alive."""
+        return [
+            QueuedJob(self, self.waiting_jobs[key], queued, self.deadlocks.get(key) or queued.explanation)
+            for key, queued in self._first_parts.items()
+        ]
+
+    @cached_property
+    def _first_parts(self) -> dict[JobKey, Queued]:
+        """The part that has waited longest speaks for each job."""
         first_parts: dict[JobKey, Queued] = {}
         for queued in self.queue:
             first_parts.setdefault(key_of(queued.job), queued)
-        return [
-            QueuedJob(self, self.waiting_jobs[key], queued, self.deadlocks.get(key) or queued.explanation)
-            for key, queued in first_parts.items()
-        ]
+        return first_parts
 
     @cached_property
     def queue_summary(self) -> QueueSummary | None:

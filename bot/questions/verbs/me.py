@@ -181,7 +181,7 @@ def answer(query: Query, context: Context) -> Mine | Stranger:
         snapshot = cluster.snapshot
         held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
         waiting += [QueuedIn(cluster, queued) for queued in cluster.queue if _is_theirs(queued.job, asker)]
-        jobs += [row for row in cluster.queued_jobs if _is_theirs(row.first.job, asker)]
+        jobs += [row for row in cluster.queued_jobs() if _is_theirs(row.first.job, asker)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
         by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.sizes_by_model

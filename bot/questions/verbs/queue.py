@@ -72,7 +72,7 @@ class Queue(Result):
             self.jobs, job_cells, columns, tr("Longest first"), lambda row: context.why_button(row.cluster, row.job)
         )
         reason_columns = [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")]
-        reasons = Table(self.by_reason, reason_cells, reason_columns)
+        reasons = Table([reason_cells(group) for group in self.by_reason], list, reason_columns)
         headline = self._narrowed_headline() if self.narrowing and _sees_the_queue(context) else _headline(context)
         return Document(headline, [reasons, jobs], [context.button(tr("Quotas"), "quota")])
 
@@ -82,7 +82,7 @@ class Queue(Result):
 
 def answer(query: Query, context: Context) -> Queue:
     narrowing = narrowing_of(query, context, query.words)
-    jobs = [row for cluster in context.clusters for row in cluster.queued_jobs]
+    jobs = [row for cluster in context.clusters for row in cluster.queued_jobs()]
     if narrowing:
         jobs = [row for row in jobs if narrowing.takes_waiting(row.cluster, row.first.job)]
     jobs.sort(key=lambda row: row.first.job.since or math.inf)

@@ -19,7 +19,10 @@ _TIME_WILL_CURE = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
 
 
-def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, Sequence[Holder]]) -> list[InLine]:
+def in_line(
+    snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, Sequence[Holder]]
+) -> tuple[list[InLine], set[str]]:
+    """And the ids of those that would not fit even on the empty cluster."""
     waiting = [part for job in jobs for part in (job.waiting if job.id else [job.rest]) if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
     runs_by_id = defaultdict(list)  # a job may depend on a whole array
@@ -28,7 +31,7 @@ def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, 
             runs_by_id[awaited].append(name)
 
     is_possible: dict[Hashable, bool] = {}
-    entries = []
+    entries, impossible = [], set()
     for job in waiting:
         entry = _entry(job, snapshot.observed_at, runs_by_id, running)
         if entry is None:
@@ -38,10 +41,12 @@ def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, 
             is_possible[demands] = fits_when_empty(snapshot, entry.job)
         if is_possible[demands]:
             entries.append(entry)
+        else:
+            impossible.add(entry.run.id)
 
     # A job that depends on one that we can't plan can't be planned either.
     planned = {*running, *(entry.run.id for entry in entries)}
-    return [entry for entry in entries if planned.issuperset(entry.after)]
+    return [entry for entry in entries if planned.issuperset(entry.after)], impossible
 
 
 def _entry(

@@ -50,7 +50,7 @@ class Outlook:
         self._experience = experience
         habits = experience.habits
         running = by_run(snapshot.holders)
-        queue = in_line(snapshot, waiting, running)
+        queue, self._impossible = in_line(snapshot, waiting, running)
         self._known = {run_id(job) for job in snapshot.waiting}
         self._at_worst = Plan(snapshot, running, queue, habits.time_left_at_worst)
         self._expected = Plan(snapshot, running, queue, habits.time_left) if habits.knows_run_times else self._at_worst
@@ -78,7 +78,8 @@ class Outlook:
             return self.of_new(snapshot, replace(job, wait=None, holders=()))
         ahead = self._ahead.get(run.id)
         if ahead is None:
-            return Forecast("never" if never_because(snapshot, job) else "none")
+            is_beyond_doubt = run.id in self._impossible and not snapshot.node_groups and not job.unjudged
+            return Forecast("never" if is_beyond_doubt or never_because(snapshot, job) else "none")
         # The past waits are those for room. A wait for another job, or for a set time, is not like them.
         is_like_the_past = job.wait.reason.code not in _AFTER_HOLDS
         expected, at_worst = self._expected.starts.get(run.id), self._at_worst.starts.get(run.id)

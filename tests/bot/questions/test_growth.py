@@ -1,6 +1,8 @@
 """Ten times the cluster may cost ten times the work, and no more. Work is counted in lines run, so no clock is read."""
 
+import gc
 import sys
+import weakref
 
 import pytest
 
@@ -128,6 +130,24 @@ async def test_a_question(scheduler, words):
 
     await work_at(SMALL)  # whatever is imported or compiled on first use
     assert_linear(await work_at(SMALL), await work_at(10 * SMALL))
+
+
+@pytest.mark.parametrize("scheduler", [kubernetes, slurm])
+@pytest.mark.parametrize("words", [words for verb in questions() for words in WORDS.get(verb, [verb])])
+async def test_a_question_leaves_its_snapshot_in_no_cycle(scheduler, words):
+    """The running bot seldom looks for cycles, so each would keep a whole cluster in memory."""
+    dispatcher, reading, store = await bot_with(scheduler, SMALL)
+    snapshot = weakref.ref(reading.snapshot)
+    gc.disable()
+    try:
+        blocks.message(dispatcher.reply(parse(words), ASKER, [reading]), "private", "/gpus")
+        dispatcher._views.clear()
+        dispatcher._answers.clear()
+        del reading
+        assert snapshot() is None
+    finally:
+        gc.enable()
+        store.close()
 
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
