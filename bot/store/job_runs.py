@@ -18,10 +18,10 @@ def put(cluster: str, runs: Sequence[JobRun]) -> Write:
         transaction.database.executemany(
             """INSERT INTO job_runs VALUES (?, ?, ?, ?, ?, ?)
             ON CONFLICT (cluster, id, submitted) DO UPDATE SET ended = excluded.ended, body = excluded.body""",
-            [
+            (
                 (cluster, it.id, it.submitted, it.ended, it.name.lower(), msgspec.json.encode(it).decode())
                 for it in runs
-            ],
+            ),
         )
 
     return write

@@ -1,11 +1,9 @@
 """`gpus serve`: the bot, its connection to Slack, its probes, and a clean stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
-import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -20,7 +18,7 @@ from bot.languages import tr
 from bot.sources.collector import Collector
 from bot.store import Store
 from bot.wording.statuses import own_fault_text
-from handlers.server import logs
+from handlers.server import logs, tuning
 from handlers.server.api import Api
 from handlers.server.service import Service
 from handlers.slack import connection
@@ -28,14 +26,9 @@ from handlers.slack.api import Secrets, SlackApi
 
 log = logging.getLogger(__name__)
 
-# While a thread works, the event loop waits this long after each of its system calls. An answer takes dozens.
-_TURN_AT_THE_INTERPRETER = 0.0003
-# Collecting garbage stops every thread. So young objects are looked at in small batches, and the old ones, which have
-# almost no cycles and take 50 ms to walk, seldom.
-_GARBAGE_THRESHOLDS = (5000, 2, 1000)
-
 
 async def run(config: Config, make_collectors: Callable[[], list[Collector]]) -> int:
+    tuning.for_little_memory()
     secrets = Secrets.take_from(os.environ)
     logs.configure(config.log_format, [secrets.bot_token, secrets.app_token, secrets.signing_secret])
     await until_signalled(_serve(config, make_collectors, secrets))
@@ -67,9 +60,7 @@ async def _serve(config: Config, make_collectors: Callable[[], list[Collector]],
             site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
         await listen(stack, site, *config.address)
         await connection.sign_in(slack)
-        gc.set_threshold(*_GARBAGE_THRESHOLDS)
-        gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
-        sys.setswitchinterval(_TURN_AT_THE_INTERPRETER)
+        tuning.for_quick_answers()
         service.start()
         names = ", ".join(collector.cluster.name for collector in collectors)
         log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)

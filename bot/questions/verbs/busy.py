@@ -75,8 +75,8 @@ class Busy(Result):
             command = f"job {row.job.id or row.job.label}"
             return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
 
-        shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders}
         jobs = [WholeIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
+        shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders} if jobs else set()
         jobs = [row for row in jobs if any((holder.node, holder.name) in shown for holder in row.job.holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
         return Table(jobs, cells, title=tr("Jobs of several members"), action=details)

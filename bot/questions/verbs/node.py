@@ -144,7 +144,7 @@ class NodeDetails(Result):
 
     def _activity(self) -> Iterator[Part]:
         devices = self.cluster.activity.on(self.node)
-        columns = [tr("GPU"), tr_as("column", "use"), "", "GiB", "°C", "W", tr("holder")]
+        columns = [tr("GPU"), "", tr_as("column", "use"), "GiB", "°C", "W", tr("holder")]
         yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity"))
         if errors := [last_error_text(it) for it, _ in devices if it.last_xid and "xid" not in faults_of(it)]:
             yield Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 8)))

@@ -51,8 +51,6 @@ def _time(at: float) -> str:
 
 def objects(moment: Moment) -> Iterator[Json]:
     yield from (_node(name, machine, moment) for name, machine in MACHINES.items())
-    for team in sorted({"default", *(job.team for job in KUBERNETES_JOBS)}):
-        yield {"kind": "Namespace", "metadata": {"name": team}}
     for job in moment.running(KUBERNETES_JOBS):
         yield _pod(job, {"phase": "Running", "startTime": _time(moment.started(job))}, moment)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."

@@ -32,7 +32,8 @@ Cards = Mapping[str, tuple[int, int]]  # by node: how many, and the MiB of each
 
 def _prod(moment: Moment) -> Snapshot:
     items = ((item["kind"], msgspec.Raw(msgspec.json.encode(item))) for item in kubernetes.objects(moment))
-    return saved.snapshot_of(items, PROD, moment.now)
+    namespaces = frozenset({"default", *(job.team for job in KUBERNETES_JOBS)})
+    return msgspec.structs.replace(saved.snapshot_of(items, PROD, moment.now), teams=namespaces)
 
 
 def _hpc(moment: Moment) -> Snapshot:

@@ -76,8 +76,8 @@ async def list_records(
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
     for _ in range(_RESTARTS):
-        records: dict[str, Any] = {}
-        version = ""
+        records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])  # so no key is kept twice
+        version, listed = "", 0
         try:
             async for page in pages(api, path, params, kind.shape, pages_at_once):
                 for position, item in enumerate(page.items or ()):
@@ -88,13 +88,16 @@ async def list_records(
                     if position % 25 == 24:
                         await asyncio.sleep(0)  # let waiting questions, and the next page, through
                 version = page.metadata.resource_version
-                report(len(records))
+                listed += len(page.items or ())
+                report(listed)
         except Refused as error:
             if error.status != 410:
                 raise
             continue  # the continue token expired, and its replacement would give an inconsistent list
         if kind is kinds.SLICES:
             inventory.dra_version = path.split("/")[-2]
+        for key in [key for key, record in records.items() if record is None]:
+            del records[key]
         return records, version
     raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
 

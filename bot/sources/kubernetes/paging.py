@@ -11,7 +11,7 @@ from msgspec import Raw, field
 from bot.sources.kubernetes.api import Api, Garbled, Params
 from bot.sources.kubernetes.objects import Object, T, decode
 
-PAGE_SIZE = 1000
+PAGE_SIZE = 500
 _CONTINUE_TOKEN = re.compile(rb'\{[^{]*"metadata":\{[^{}]*"continue":"([\w=-]+)"')
 
 

@@ -1,7 +1,9 @@
 """Running jobs as holders of GPUs."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -98,6 +100,11 @@ def end_by_limit(job: JobRecord) -> float | None:
     return moment(job.end_time) if is_limited else None
 
 
+@lru_cache(maxsize=1024)
+def _device_names(indices: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(map(str, indices))
+
+
 def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
     job, state = share.job, state_of(share.job)
     amounts = parse_tres(job.tres_alloc_str or "")
@@ -112,7 +119,7 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         group=job.group_name or None,
         partition=job.partition,
         qos=job.qos or None,
-        resource=resource,
+        resource=sys.intern(resource),
         gpus=share.gres.count,
         submitted=moment(job.submit_time),
         since=moment(job.start_time),
@@ -121,5 +128,5 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         owner=owner_of(job, settings),
         cpu_milli=amounts.get("cpu", 0) // nodes,
         memory_bytes=amounts.get("memory", 0) // nodes,
-        devices=tuple(map(str, share.gres.indices)),
+        devices=_device_names(share.gres.indices),
     )

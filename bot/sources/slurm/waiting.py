@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -34,6 +35,8 @@ _ENDED = (
     "DEADLINE",
 )
 
+T = TypeVar("T", bound=Hashable)
+
 
 class Queue:
     def __init__(
@@ -44,7 +47,7 @@ class Queue:
         self._now = now
         self._settings = settings
         self._windows_by_needs: dict[Hashable, list[Reservation]] = {}
-        self._known_roles: dict[tuple[Role, ...], tuple[Role, ...]] = {}
+        self._known: dict[Hashable, Any] = {}
         self._running_tasks: Counter[int] = Counter()  # by array
         self._ended_tasks: Counter[int] = Counter()
         for record in records:
@@ -83,15 +86,16 @@ class Queue:
             tasks=array_size(record.array_task_string or ""),
             total_gpus=sum(gres.count for gres in wanted),
             spread="own nodes",
-            partitions=tuple(words(record.partition)),
+            partitions=self._shared(tuple(words(record.partition))),
             seconds=minutes * MINUTE if minutes else None,
-            traits=(("qos", record.qos),) if record.qos else (),
+            traits=self._shared((("qos", record.qos),)) if record.qos else (),
             unjudged=(*unjudged, *_unjudged(record, wanted, nodes)),
         )
 
-    def _shared(self, roles: tuple[Role, ...]) -> tuple[Role, ...]:
+    def _shared(self, value: T) -> T:
         """Thousands of jobs ask for the same, and one copy will do."""
-        return self._known_roles.setdefault(roles, roles)
+        known: T = self._known.setdefault(value, value)
+        return known
 
     def _array(self, record: JobRecord) -> Array | None:
         array = number(record.array_job_id)
@@ -111,7 +115,7 @@ class Queue:
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
         is_planned, rank = bool(starts and record.scheduled_nodes), number(record.priority) or 0
-        return Wait(cause, reason, code, message or None, starts, deadline, after, is_planned, rank)
+        return Wait(cause, self._shared(reason), code, message or None, starts, deadline, after, is_planned, rank)
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
         needs = (job.partitions, job.shape.resource, job.shape.node_choices)
