@@ -1,6 +1,6 @@
 """Held GPUs, grouped."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
@@ -125,30 +125,35 @@ def _group_row(group: Group) -> GroupRow:
 def answer(query: Query, context: Context) -> Top:
     by, model_words = _grouping_and_model(query, context)
     narrowing = narrowing_of(query, context, model_words)
-    groups: dict[str, Group] = {}
-
-    def group_called(name: str) -> Group:
-        if name not in groups:
-            groups[name] = Group(name)
-        return groups[name]
-
     left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.partitions]
-    for cluster, node in context.nodes:
-        if cluster.name in left_out:
-            continue
-        for holder in (holder for holder in node.holders if narrowing.takes_holder(node, holder)):
-            group = group_called(_GROUPINGS[by](node, holder) or _UNKNOWN)
-            pool = node.pool(holder.resource)
-            group.held[pool.kind] += holder.gpus
-            group.by_model[pool.label] += holder.gpus
-        if by == "partition" and not narrowing:
-            for group in map(group_called, node.partitions or ()):
-                group.nodes += 1
-                group.cards += node.cards
+    nodes = [node for cluster in context.clusters if cluster.name not in left_out for node in cluster.snapshot.nodes]
+    groups: dict[str, Group] = {}
+    for (name, kind, model), held in _gpus_held(nodes, by, narrowing).items():
+        group = groups.setdefault(name, Group(name))
+        group.held[kind] += held
+        group.by_model[model] += held
+    for node in nodes if by == "partition" and not narrowing else ():
+        for name in node.partitions or ():
+            group = groups.get(name) or groups.setdefault(name, Group(name))
+            group.nodes += 1
+            group.cards += node.cards
     for group in groups.values():
         group.hourly_cost = cost_of(context.config.prices, group.by_model.items())
     largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
     return Top(by, largest_first, left_out, narrowing)
+
+
+def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[tuple[str, Kind, str], int]:
+    """By group, kind and model."""
+    group_of, is_narrowed = _GROUPINGS[by], bool(narrowing)
+    held: dict[tuple[str, Kind, str], int] = defaultdict(int)
+    for node in nodes:
+        for pool in node.pools:
+            model = pool.label
+            for holder in node.holders:
+                if holder.resource == pool.resource and (not is_narrowed or narrowing.takes_holder(node, holder)):
+                    held[group_of(node, holder) or _UNKNOWN, pool.kind, model] += holder.gpus
+    return held
 
 
 def _grouping_and_model(query: Query, context: Context) -> tuple[str, list[str]]:

@@ -10,7 +10,7 @@ from bot.sources.kubernetes.api import Api, Params, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object
-from bot.sources.kubernetes.paging import decode_reply, pages
+from bot.sources.kubernetes.paging import STEADY, Pace, decode_reply, pages
 
 _RESTARTS = 3
 
@@ -72,14 +72,14 @@ async def list_records(
     path: str,
     params: Params,
     report: Callable[[int], None] = lambda _: None,
-    pages_at_once: int = 1,
+    pace: Pace = STEADY,
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
     for _ in range(_RESTARTS):
         records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])  # so no key is kept twice
         version, listed = "", 0
         try:
-            async for page in pages(api, path, params, kind.shape, pages_at_once):
+            async for page in pages(api, path, params, kind.shape, pace):
                 for position, item in enumerate(page.items or ()):
                     keyed = inventory.read(kind, item)
                     known = inventory.records[kind.name].get(keyed.key)

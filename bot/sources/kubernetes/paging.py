@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from typing import Generic, cast
+from typing import Generic, NamedTuple, cast
 
 import msgspec
 from msgspec import Raw, field
@@ -11,8 +11,16 @@ from msgspec import Raw, field
 from bot.sources.kubernetes.api import Api, Garbled, Params
 from bot.sources.kubernetes.objects import Object, T, decode
 
-PAGE_SIZE = 500
 _CONTINUE_TOKEN = re.compile(rb'\{[^{]*"metadata":\{[^{}]*"continue":"([\w=-]+)"')
+
+
+class Pace(NamedTuple):
+    page_size: int
+    pages_ahead: int  # that are on their way, while the caller reads one
+
+
+STEADY = Pace(500, 1)  # for the running bot, which minds its memory
+HURRIED = Pace(1000, 3)  # while someone waits
 
 
 class PageMetadata(Object):
@@ -25,9 +33,10 @@ class Page(Object, Generic[T]):
     metadata: PageMetadata = field(default_factory=PageMetadata)
 
 
-async def pages(api: Api, path: str, params: Params, shape: type[T], at_once: int = 1) -> AsyncIterator[Page[T | Raw]]:
-    """While the caller reads one, so many more are on their way."""
-    downloads, token = _Downloads(api, path, params, at_once), ""
+async def pages(
+    api: Api, path: str, params: Params, shape: type[T], pace: Pace = STEADY
+) -> AsyncIterator[Page[T | Raw]]:
+    downloads, token = _Downloads(api, path, params, pace), ""
     try:
         while True:
             page = _decode_page(await downloads.take(token), shape)
@@ -59,9 +68,9 @@ def _decode_page(content: bytes, shape: type[T]) -> Page[T | Raw]:
 class _Downloads:
     """A page's first bytes name the next page, so that one can be asked for before this one has arrived."""
 
-    def __init__(self, api: Api, path: str, params: Params, at_once: int) -> None:
-        self._api, self._path, self._at_once = api, path, at_once
-        self._params = {**params, "limit": str(PAGE_SIZE)}
+    def __init__(self, api: Api, path: str, params: Params, pace: Pace) -> None:
+        self._api, self._path, self._pace = api, path, pace
+        self._params = {**params, "limit": str(pace.page_size)}
         self._untaken: dict[str, asyncio.Task[bytes]] = {}  # by continue token
         self._newest_token: str | None = None
 
@@ -88,6 +97,6 @@ class _Downloads:
             self._look_ahead()
 
     def _look_ahead(self) -> None:
-        if self._newest_token and len(self._untaken) < self._at_once:
+        if self._newest_token and len(self._untaken) < self._pace.pages_ahead:
             self.start(self._newest_token)
             self._newest_token = None

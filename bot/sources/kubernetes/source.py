@@ -19,11 +19,11 @@ from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.listing import discover, excuse, is_absent, list_records, on_node
 from bot.sources.kubernetes.nodes import Host
+from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.kubernetes.watch import RECHECK, Follower
 
 _NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _MOST_NODES_ASKED_SINGLY = 10
-_PAGES_AT_ONCE = 3  # while someone waits; a running bot is in no hurry, and takes one
 
 
 class KubernetesSource(Source):
@@ -143,8 +143,6 @@ class KubernetesSource(Source):
             raise Refused(404, "not served")
         records: dict[str, Any] = {}
         for params in selectors:
-            listed, _ = await list_records(
-                self.api, self.inventory, kind, paths[kind.name], params, report, _PAGES_AT_ONCE
-            )
+            listed, _ = await list_records(self.api, self.inventory, kind, paths[kind.name], params, report, HURRIED)
             records |= listed
         return records

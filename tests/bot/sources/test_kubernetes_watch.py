@@ -13,7 +13,7 @@ from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
-from bot.sources.kubernetes.paging import pages
+from bot.sources.kubernetes.paging import Pace, pages
 from bot.sources.kubernetes.pods import PodObject
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.machine import eventually
@@ -278,7 +278,7 @@ async def test_each_page_is_asked_for_once_and_only_so_far_ahead(at_once):
             await asyncio.sleep(0)
             return content
 
-    async for page in pages(Pages(), "/pods", {}, PodObject, at_once):
+    async for page in pages(Pages(), "/pods", {}, PodObject, Pace(1, at_once)):
         await asyncio.sleep(0.01)
         assert len(asked) == min(10, len(read) + 1 + at_once)
         read += page.items
