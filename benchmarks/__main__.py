@@ -1,4 +1,4 @@
-"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 12 minutes."""
+"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 17 minutes."""
 
 import asyncio
 import compileall
@@ -27,6 +27,7 @@ from tests.support.control_plane import TOOLS, ControlPlane
 from tests.support.machine import GPUS, eventually, free_port
 
 REAL_NODES, LARGEST = 1000, 5000
+COLD_RUNS = 15  # the API server's own garbage collections make single runs differ by a third
 COLD = f"{GPUS} nodes -o json 2>/dev/null"
 HELD = '[.items[].spec.containers[].resources.limits["nvidia.com/gpu"] // "0" | tonumber] | add'
 
@@ -61,7 +62,7 @@ def download(plane: ControlPlane) -> Run:
 
 
 async def on_the_real_server(plane: ControlPlane) -> Run:
-    pairs = [(download(plane), run(COLD, plane.kubeconfig)) for _ in range(5)]
+    pairs = [(download(plane), run(COLD, plane.kubeconfig)) for _ in range(COLD_RUNS)]
     bare, ours = median([pair[0] for pair in pairs]), median([pair[1] for pair in pairs])
     kubectl = f"{TOOLS}/kubectl --cache-dir {plane.folder}/cache get pods -A -o json"
     pipeline = run(f"{kubectl} | jq '{HELD}'", plane.kubeconfig)

@@ -21,7 +21,7 @@ from bot.scheduling.forecasts.runs import by_run, is_a_service, run_id
 from bot.scheduling.per_snapshot import nodes_by_name
 from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
 from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
-from bot.scheduling.whole_jobs import JobKey, Part, WholeJob, key_of, whole_jobs
+from bot.scheduling.whole_jobs import JobKey, Part, WholeJob, job_id_or_name, key_of, whole_jobs
 from bot.sources.collector import Reading
 from bot.usage.accounting import sample_of
 from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
@@ -103,8 +103,8 @@ class ClusterView:
         waiting = [part for part in snapshot.waiting if part.owner]
         parts: list[Part] = [*snapshot.holders, *waiting, *snapshot.helpers, *snapshot.waiting_helpers]
         # Most jobs have one member, and counting is far quicker than putting each together.
-        parts_by_name = Counter(map(_name_of_its_job, parts))
-        holders = [holder for holder in snapshot.holders if parts_by_name[_name_of_its_job(holder)] > 1]
+        parts_by_name = Counter(map(job_id_or_name, parts))
+        holders = [holder for holder in snapshot.holders if parts_by_name[job_id_or_name(holder)] > 1]
         jobs = whole_jobs(snapshot, holders, waiting)
         return [job for job in jobs.values() if job.holders and job.members > 1]
 
@@ -263,13 +263,6 @@ class ClusterView:
     @cached_property
     def qos_names(self) -> set[str]:
         return {traits["qos"] for options in self.snapshot.users.values() for traits in options}
-
-
-def _name_of_its_job(part: Part) -> str:
-    """Jobs of different teams or kinds may share one."""
-    if part.owner:
-        return part.owner.id or part.owner.name
-    return getattr(part, "id", None) or part.name
 
 
 class NodeIn(NamedTuple):

@@ -20,9 +20,13 @@ class JobKey(NamedTuple):
 
 
 def key_of(part: Part) -> JobKey:
+    return JobKey(part.team or "", job_id_or_name(part), part.owner.kind if part.owner else None)
+
+
+def job_id_or_name(part: Part) -> str:
     if part.owner:
-        return JobKey(part.team or "", part.owner.id or part.owner.name, part.owner.kind)
-    return JobKey(part.team or "", (None if isinstance(part, Resident) else part.id) or part.name, None)
+        return part.owner.id or part.owner.name
+    return (None if isinstance(part, Resident) else part.id) or part.name
 
 
 @dataclass(eq=False)

@@ -147,13 +147,16 @@ def _run(options: argparse.Namespace) -> int:
             tr("--server goes with none of --demo, --file, --context, --kubeconfig, --slurm and --enrich-smi.")
         )
     options.server = options.server or (None if is_local else os.environ.get("GPUS_SERVER"))
+    if options.explain is not None:
+        options.watch, options.chart, options.manifest = False, None, None  # it runs nothing
+        return _ask(options)
     command = _command_in(options)
     return _run_command(command, options) if command else _ask(options)
 
 
 def _command_in(options: argparse.Namespace) -> str | None:
     """None for a question, such as "state of wrk-3"."""
-    match options.words if options.explain is None else []:
+    match options.words:
         case ["serve" | "demo" | "doctor" | "init" | "mcp"] | ["backtest", *_] | ["state", "copy", *_]:
             return str(options.words[0])
     return None
@@ -188,6 +191,7 @@ def _run_command(command: str, options: argparse.Namespace) -> int:
         from handlers.printing import terminal
 
         return asyncio.run(demo.run(options.port, options.language, terminal.text))
+    assert command == "mcp"
     try:
         from handlers.cli import agents
     except ImportError:

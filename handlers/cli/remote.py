@@ -24,13 +24,17 @@ class _Refusal(msgspec.Struct):
     commands: list[str] = []
 
 
+class _WrongToken(UpstreamError):
+    """Asking again won't help."""
+
+
 def run(options: argparse.Namespace) -> int:
     request = replace(request_in(options), utc_offset=time.localtime().tm_gmtoff)
     while True:
         try:
             printout = ask(options.server, request)
         except UpstreamError as error:
-            if not options.watch:
+            if not options.watch or isinstance(error, _WrongToken):
                 raise
             printout = Printout([], [str(error)], status=1)  # the bot may only be restarting
         show(printout, options)
@@ -57,7 +61,9 @@ def ask(server: str, request: Request) -> Printout:
         if response.status == 200:
             return msgspec.json.decode(body, type=Printout)
         refusal = msgspec.json.decode(body, type=_Refusal)
-        raise InputError(refusal.error, refusal.commands) if response.status == 400 else UpstreamError(refusal.error)
+        if response.status == 400:
+            raise InputError(refusal.error, refusal.commands)
+        raise _WrongToken(refusal.error) if response.status == 401 else UpstreamError(refusal.error)
     raise UpstreamError(tr("{host} answered {status}. Is its API on?", host=connection.host, status=response.status))
 
 

@@ -32,6 +32,8 @@ def printout_of(reply: Reply, request: Request) -> Printout:
     zone = None if request.utc_offset is None else timezone(timedelta(seconds=request.utc_offset))
     plain_lines = reply.result.plain() if request.output == "plain" else None
     errors = reply.warnings if reply.failed or plain_lines is not None or request.output == "csv" else []
+    if reply.failed and not reply.readings:  # so no cluster's warning says why
+        errors = [terminal.plain(reply.document.headline, terminal.moment_of(reply, zone)), *errors]
     lines: list[Styled] = []
     if request.output == "json":
         lines = _unstyled(json.dumps(reply.json(), indent=None if request.one_line else 2))

@@ -100,7 +100,7 @@ async def test_the_terminal_gets_the_same_from_a_server(tmp_path, slack):
             assert here == there and (here[1] or here[2]), words
         plugin = await run("busy", "-n", "b", "-o", "json", program=GPUS.replace("/gpus", "/kubectl-gpus"), **server)
         assert [holder["team"] for holder in json.loads(plugin[1])["holders"]] == ["b"]
-        assert (await run("busy", **server | {"GPUS_TOKEN": "wrong"}))[0] == 1
+        assert (await run("busy", "--watch", **server | {"GPUS_TOKEN": "wrong"}))[0] == 1
 
 
 def test_a_watch_outlasts_a_restart(gpus, monkeypatch):

@@ -185,7 +185,7 @@ async def test_a_report_is_never_empty_for_want_of_its_database(postgres, slack,
         printout = printout_of(await bot.reply("report"), Request(output="csv"))
     finally:
         postgres.start()
-    assert (printout.status, printout.lines) == (1, [])
+    assert (printout.status, printout.lines) == (1, []) and "history" in printout.errors[0]
     await bot.store.catch_up()
     assert (await bot.reply("report")).json()["models"]
     await bot.close()

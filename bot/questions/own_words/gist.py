@@ -140,8 +140,9 @@ class _Reader:
         if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
             self._gist.cues.add("top_few")
             return True
-        if self._at(place - 1).means("above") and after.means(*UNITS) and not after.means("gpu"):
-            self._gist.cues.add("unsayable")
+        is_of_something_else = self._counts_nodes(place) or (after.means(*UNITS) and not after.means("gpu"))
+        if self._at(place - 1).means("above") and is_of_something_else:
+            self._gist.cues.add("unsayable")  # only of GPUs does "more than 8" mean 9
         if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
             self._duration(place, (number + 0.5 * self._at(place + 2).means("and_a_half")) * _SECONDS[unit])
         elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):

@@ -132,15 +132,21 @@ def answer(query: Query, context: Context) -> Top:
         group = groups.setdefault(name, Group(name))
         group.held[kind] += held
         group.by_model[model] += held
-    for node in nodes if by == "partition" and not narrowing else ():
-        for name in node.partitions or ():
-            group = groups.get(name) or groups.setdefault(name, Group(name))
-            group.nodes += 1
-            group.cards += node.cards
+    if by == "partition" and not narrowing:
+        _add_partition_sizes(groups, nodes)
     for group in groups.values():
         group.hourly_cost = cost_of(context.config.prices, group.by_model.items())
     largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
     return Top(by, largest_first, left_out, narrowing)
+
+
+def _add_partition_sizes(groups: dict[str, Group], nodes: list[Node]) -> None:
+    for node in nodes:
+        for name in node.partitions or ():
+            if name not in groups:
+                groups[name] = Group(name)
+            groups[name].nodes += 1
+            groups[name].cards += node.cards
 
 
 def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[tuple[str, Kind, str], int]:
@@ -148,11 +154,10 @@ def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[tuple[s
     group_of, is_narrowed = _GROUPINGS[by], bool(narrowing)
     held: dict[tuple[str, Kind, str], int] = defaultdict(int)
     for node in nodes:
-        for pool in node.pools:
-            model = pool.label
-            for holder in node.holders:
-                if holder.resource == pool.resource and (not is_narrowed or narrowing.takes_holder(node, holder)):
-                    held[group_of(node, holder) or _UNKNOWN, pool.kind, model] += holder.gpus
+        for holder in node.holders:
+            if not is_narrowed or narrowing.takes_holder(node, holder):
+                pool = node.pool(holder.resource)
+                held[group_of(node, holder) or _UNKNOWN, pool.kind, pool.label] += holder.gpus
     return held
 
 

@@ -19,10 +19,12 @@ _TIME_WILL_CURE = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
 
 
-def in_line(
-    snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, Sequence[Holder]]
-) -> tuple[list[InLine], set[str]]:
-    """And the ids of those that would not fit even on the empty cluster."""
+class Line(NamedTuple):
+    entries: list[InLine]
+    impossible: set[Hashable]  # the demands that even the empty cluster can't meet
+
+
+def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, Sequence[Holder]]) -> Line:
     waiting = [part for job in jobs for part in (job.waiting if job.id else [job.rest]) if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
     runs_by_id = defaultdict(list)  # a job may depend on a whole array
@@ -42,11 +44,11 @@ def in_line(
         if is_possible[demands]:
             entries.append(entry)
         else:
-            impossible.add(entry.run.id)
+            impossible.add(demands_of(job))
 
     # A job that depends on one that we can't plan can't be planned either.
     planned = {*running, *(entry.run.id for entry in entries)}
-    return [entry for entry in entries if planned.issuperset(entry.after)], impossible
+    return Line([entry for entry in entries if planned.issuperset(entry.after)], impossible)
 
 
 def _entry(

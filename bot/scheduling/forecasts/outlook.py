@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bot.model import Holder, Job, Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.units import MINUTE
-from bot.scheduling.engine import fits_when_empty, never_because
+from bot.scheduling.engine import demands_of, fits_when_empty, never_because
 from bot.scheduling.forecasts.experience import Experience
 from bot.scheduling.forecasts.features import Situation, features_of
 from bot.scheduling.forecasts.line import MOST_NAMED, Ahead, QueueTotals, in_line
@@ -51,6 +51,7 @@ class Outlook:
         habits = experience.habits
         running = by_run(snapshot.holders)
         queue, self._impossible = in_line(snapshot, waiting, running)
+        self._made_for = len(snapshot.nodes), snapshot.partitions
         self._known = {run_id(job) for job in snapshot.waiting}
         self._at_worst = Plan(snapshot, running, queue, habits.time_left_at_worst)
         self._expected = Plan(snapshot, running, queue, habits.time_left) if habits.knows_run_times else self._at_worst
@@ -78,8 +79,8 @@ class Outlook:
             return self.of_new(snapshot, replace(job, wait=None, holders=()))
         ahead = self._ahead.get(run.id)
         if ahead is None:
-            is_beyond_doubt = run.id in self._impossible and not snapshot.node_groups and not job.unjudged
-            return Forecast("never" if is_beyond_doubt or never_because(snapshot, job) else "none")
+            is_never = self._was_found_impossible(snapshot, job) or never_because(snapshot, job)
+            return Forecast("never" if is_never else "none")
         # The past waits are those for room. A wait for another job, or for a set time, is not like them.
         is_like_the_past = job.wait.reason.code not in _AFTER_HOLDS
         expected, at_worst = self._expected.starts.get(run.id), self._at_worst.starts.get(run.id)
@@ -88,6 +89,11 @@ class Outlook:
             estimate = job.wait.starts if (job.wait.starts or 0) > self.made_at else None
             return Forecast("scheduler", estimate, estimate, ahead) if estimate else Forecast("none")
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past)
+
+    def _was_found_impossible(self, snapshot: Snapshot, job: Job) -> bool:
+        """It spares judging each of thousands of such jobs, for as long as the cluster is what it was."""
+        is_unchanged = (len(snapshot.nodes), snapshot.partitions) == self._made_for
+        return is_unchanged and not snapshot.node_groups and not job.unjudged and demands_of(job) in self._impossible
 
     def likely_end(self, holder: Holder) -> float | None:
         """None until run times have been learned."""

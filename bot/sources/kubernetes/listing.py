@@ -76,8 +76,9 @@ async def list_records(
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
     for _ in range(_RESTARTS):
-        records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])  # so no key is kept twice
-        version, listed = "", 0
+        # With the inventory's own strings as keys, to save memory. None stands for what is not listed yet.
+        records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])
+        version, items_seen = "", 0
         try:
             async for page in pages(api, path, params, kind.shape, pace):
                 for position, item in enumerate(page.items or ()):
@@ -88,8 +89,8 @@ async def list_records(
                     if position % 25 == 24:
                         await asyncio.sleep(0)  # let waiting questions, and the next page, through
                 version = page.metadata.resource_version
-                listed += len(page.items or ())
-                report(listed)
+                items_seen += len(page.items or ())
+                report(items_seen)
         except Refused as error:
             if error.status != 410:
                 raise

@@ -91,6 +91,7 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "gpus with less than 40gb",
         "I need 8 gpus on 2 nodes",
         "can I get 8 h100 twice",
+        "are more than 2 h100 nodes free",
         "can I get 8 h100 on several nodes",
         "can I get 8 h100 per node on both nodes",
         "can I get 2 l40s with more than 48gb",
