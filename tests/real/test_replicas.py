@@ -186,6 +186,8 @@ async def test_a_report_is_never_empty_for_want_of_its_database(postgres, slack,
     finally:
         postgres.start()
     assert (printout.status, printout.lines) == (1, []) and "history" in printout.errors[0]
+    with pytest.raises(StateError):  # the first heartbeat finds that its connection has died
+        await bot.store.catch_up()
     await bot.store.catch_up()
     assert (await bot.reply("report")).json()["models"]
     await bot.close()
