@@ -2,13 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
 from bot import languages
 from bot.errors import did_you_mean
-from bot.languages import tr
+from bot.languages import mark, tr
 from bot.model.incidents import NoticeKind
 from bot.model.units import DAY, HOUR, MINUTE
 
@@ -170,6 +171,12 @@ class Api(Section, frozen=True):
             raise ValueError(tr("two tokens have the same name"))
 
 
+def _check_cluster_names(named: Iterable[str], configured: list[str], problem: str) -> None:
+    for name in named:
+        if configured and name not in configured:
+            raise ValueError(tr(problem, cluster=name) + did_you_mean(name, configured))
+
+
 class Config(Section, frozen=True):
     state: str = "gpus.db"
     listen: str = "127.0.0.1:8080"
@@ -194,14 +201,10 @@ class Config(Section, frozen=True):
         names = [cluster.name for cluster in self.clusters]
         if len({name.lower() for name in names}) < len(names):
             raise ValueError(tr("two clusters have the same name"))
-        for name in (name for route in self.notices.routes for name in route.clusters):
-            if names and name not in names:
-                problem = tr("a route names the unknown cluster {cluster}.", cluster=name)
-                raise ValueError(problem + did_you_mean(name, names))
-        for name in (name for token in self.api.tokens for name in token.clusters or ()):
-            if names and name not in names:
-                problem = tr("a token names the unknown cluster {cluster}.", cluster=name)
-                raise ValueError(problem + did_you_mean(name, names))
+        for route in self.notices.routes:
+            _check_cluster_names(route.clusters, names, mark("a route names the unknown cluster {cluster}."))
+        for token in self.api.tokens:
+            _check_cluster_names(token.clusters or (), names, mark("a token names the unknown cluster {cluster}."))
 
     @property
     def address(self) -> tuple[str, int]:

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from bot.model.jobs import Cause, Ending, Job, Role, Shape
 
+NOT_FOR_ROOM: tuple[Cause, ...] = ("held", "dependency")  # with these, a job doesn't compete for room yet
+
 
 class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     """One job, from its submission to its end, as far as that is known."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.model import Holder, Job
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
@@ -17,7 +17,6 @@ from bot.scheduling.forecasts.runs import by_run, run_id, running_run, waiting_r
 from bot.scheduling.queue import is_fragmented, wanted_model
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
-_HELD = ("held", "dependency")
 _MOST_FORECASTS = 500  # in one round
 
 
@@ -34,7 +33,8 @@ class JobRecorder:
     @property
     def awaits_forecasts(self) -> bool:
         return any(
-            run.started is None and not run.was_forecast and run.cause not in _HELD for run in self._runs.values()
+            run.started is None and not run.was_forecast and run.cause not in NOT_FOR_ROOM
+            for run in self._runs.values()
         )
 
     def changes(self, cluster: ClusterView, outlook: Outlook | None, now: float) -> Changes:
@@ -80,11 +80,11 @@ class JobRecorder:
                 continue
             run = known or replace(waiting_run(job, now), model=wanted_model(cluster.snapshot, job))
             if job.wait.cause != run.cause:
-                was_held = run.cause in _HELD
+                was_held = run.cause in NOT_FOR_ROOM
                 run = replace(run, cause=job.wait.cause, eligible=now if was_held else run.eligible)
                 run = replace(run, is_fragmented=is_fragmented(job, cluster.tally, run.model))
             is_due = not run.was_forecast and now - run.submitted >= ASKED_AFTER
-            if outlook and is_due and forecasts_left and run.cause not in _HELD:
+            if outlook and is_due and forecasts_left and run.cause not in NOT_FOR_ROOM:
                 forecasts_left -= 1
                 forecast = outlook.of_waiting(cluster.snapshot, job)
                 run = replace(run, was_forecast=True, likely=forecast.likely, by=forecast.by)

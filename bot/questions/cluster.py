@@ -181,10 +181,8 @@ class ClusterView:
 
     @cached_property
     def odd_drivers(self) -> list[OddDriver]:
-        return list(odd_drivers((node, self.driver_of(node)) for node in self.snapshot.nodes))
-
-    def driver_of(self, node: Node) -> str:
-        return driver_of(node, self.activity.by_node.get(node.name, ()))
+        devices = self.activity.by_node
+        return list(odd_drivers((node, driver_of(node, devices.get(node.name, ()))) for node in self.snapshot.nodes))
 
     def use_by(self, holder: Holder) -> Use | None:
         return use_of(self.activity.of_holder(self.nodes[holder.node], holder))

@@ -12,7 +12,7 @@ from bot.scheduling import what_if
 from bot.scheduling.budgets import Budgets
 from bot.scheduling.engine import never_fitting
 from bot.scheduling.rehoming import Home, Rehoming
-from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of, whole_jobs
+from bot.scheduling.whole_jobs import JobKey, WholeJob, job_id_or_name, key_of, whole_jobs
 
 Outcome = Literal["blocks", "lost", "waits", "moves", "finishes"]  # the worst first
 
@@ -83,7 +83,7 @@ def _jobs_on(snapshot: Snapshot, nodes: Sequence[Node]) -> dict[JobKey, WholeJob
     keys.update(key_of(pod) for node in nodes for pod in node.residents if pod.owner)
     names = {key.id_or_name for key in keys}
     # Making a key for each of the cluster's holders would take longer than all the rest.
-    namesakes = [it for it in snapshot.holders if it.job_name in names or it.id or (it.owner and it.owner.id)]
+    namesakes = [it for it in snapshot.holders if job_id_or_name(it) in names]
     return whole_jobs(snapshot, [holder for holder in namesakes if key_of(holder) in keys], ())
 
 

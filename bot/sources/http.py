@@ -15,6 +15,7 @@ from yarl import URL
 from bot.errors import InputError, UpstreamError
 from bot.model.units import MIB
 from bot.sources.files import read_utf8
+from bot.sources.loopback import is_loopback_host
 from bot.sources.streams import read_stream
 
 # No total: a large cluster takes long but keeps talking. Silence is what marks a dead peer.
@@ -23,10 +24,7 @@ _LONGEST_QUERY = 7000  # in a URL: proxies refuse a request line of 8 kB
 
 
 def is_loopback(url: str) -> bool:
-    host = URL(url).host or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
+    return is_loopback_host(URL(url).host or "")
 
 
 def proxy_for(url: str) -> str | None:

@@ -16,8 +16,8 @@ _TABLES = (*_RECORDS, "gpu_time", "job_runs")
 _ROWS_AT_ONCE = 5000
 
 
-def copy_state(path: str, url: str) -> dict[str, int]:
-    """All of it or nothing, and the file stays as it is. Returns the number of rows in each table."""
+def copy_state(path: str, url: str) -> int:
+    """All of it or nothing, and the file stays as it is. Returns the number of rows."""
     if is_postgres(path) or not is_postgres(url):
         raise InputError(tr("Try: gpus state copy FILE postgresql://…"))
     store = Store.read_only(path, check=True)  # which also finds a record that can't be read
@@ -35,14 +35,14 @@ def copy_state(path: str, url: str) -> dict[str, int]:
                 raise unusable(url, error) from None
 
 
-def _copy_tables(source: Sql, target: Sql) -> dict[str, int]:
+def _copy_tables(source: Sql, target: Sql) -> int:
     if any(target.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in _TABLES):
         raise InputError(tr("That database has a state already, so nothing was copied. Copy into an empty one."))
-    copied = dict.fromkeys(_TABLES, 0)
+    copied = 0
     for table in _TABLES:
         rows = iter(source.execute(f"SELECT * FROM {table}"))
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             target.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(batch[0]))})", batch)
-            copied[table] += len(batch)
+            copied += len(batch)
     target.executemany(NEW_REVISION, [(table,) for table in _RECORDS])  # for a replica that runs already
     return copied

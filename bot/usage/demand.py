@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.units import HOUR, MINUTE
 
 Shortage = Literal["hardware", "quota", "fragmentation", "unknown"]
@@ -14,7 +14,6 @@ Shortage = Literal["hardware", "quota", "fragmentation", "unknown"]
 _AT_ONCE = 2 * MINUTE  # a scheduler takes about so long even with room to spare
 _WORTH_ACTING_ON = 30 * MINUTE  # as the wait of the worst tenth
 _FEWEST_JOBS = 5  # that waited, for a suggestion
-_NOT_FOR_ROOM = ("held", "dependency")
 
 
 class ModelDemand(NamedTuple):
@@ -56,9 +55,9 @@ def demand_of(cluster: str, runs: Iterable[JobRun], start: float, now: float) ->
     by_model = defaultdict(list)
     for run in runs:
         end = run.started or run.ended or now
-        was_only_held = run.started is None and run.cause in _NOT_FOR_ROOM
+        was_only_held = run.started is None and run.cause in NOT_FOR_ROOM
         if end >= start and run.queued <= now and not was_only_held:
-            began = end if run.cause in _NOT_FOR_ROOM else min(run.queued, end)
+            began = end if run.cause in NOT_FOR_ROOM else min(run.queued, end)
             by_model[run.model].append(_Wait(run, began, end))
     return [_of_model(cluster, model, waits, start) for model, waits in by_model.items()]
 

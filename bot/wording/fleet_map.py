@@ -34,6 +34,12 @@ def group_title(group: Group, with_cluster: bool) -> str:
     return " · ".join(filter(None, [group.cluster if with_cluster else "", group.model, block]))
 
 
+def cells_shown(groups: Sequence[Group]) -> list[Cell]:
+    """For the legend."""
+    shown = {cell for group in groups for node in group.nodes for cell, number in node.counts.items() if number}
+    return [cell for cell in CELLS if cell in shown]
+
+
 def what_a_cell_is(in_detail: bool) -> str:
     if in_detail:
         return tr("A cell is a GPU.")
@@ -54,8 +60,7 @@ def in_characters(groups: Sequence[Group], in_detail: bool, width: int) -> list[
     for group in groups:
         lines.append(group_title(group, has_several_clusters))
         lines += _gpus(group, width) if in_detail else _nodes(group, width)
-    shown = {cell for group in groups for node in group.nodes for cell, number in node.counts.items() if number}
-    legend = ", ".join(f"{_CHARACTERS[cell]}\N{NO-BREAK SPACE}{cell_name(cell)}" for cell in CELLS if cell in shown)
+    legend = ", ".join(f"{_CHARACTERS[cell]}\N{NO-BREAK SPACE}{cell_name(cell)}" for cell in cells_shown(groups))
     return [*lines, "", *wrapped(legend, width), *wrapped(what_a_cell_is(in_detail), width)]
 
 

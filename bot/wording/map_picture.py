@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from bot.usage.fleet_map import CELLS, Cell, Group
+from bot.usage.fleet_map import Cell, Group
 from bot.wording.columns import wrapped
 from bot.wording.drawing import WIDTH, as_png, drawing, in_a_drawable_language
-from bot.wording.fleet_map import cell_name, group_title, rows_of, what_a_cell_is
+from bot.wording.fleet_map import cell_name, cells_shown, group_title, rows_of, what_a_cell_is
 
 
 class _Look(NamedTuple):
@@ -83,8 +83,7 @@ def _laid_out(groups: Sequence[Group], in_detail: bool) -> _Sheet:
 
 
 def _legend(sheet: _Sheet, groups: Sequence[Group], in_detail: bool) -> None:
-    shown = {cell for group in groups for node in group.nodes for cell, number in node.counts.items() if number}
-    for place, cell in enumerate(cell for cell in CELLS if cell in shown):
+    for place, cell in enumerate(cells_shown(groups)):
         if place and not place % 2:
             sheet.top += _LINE
         left = place % 2 * _ROOM / 2

@@ -2,7 +2,6 @@
 
 import argparse
 import http.client
-import ipaddress
 import os
 import time
 from contextlib import closing, suppress
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from bot.errors import InputError, UpstreamError
 from bot.languages import tr
+from bot.sources.loopback import is_loopback_host
 from handlers.cli.output import request_in, show
 from handlers.printing.printout import Printout, Request
 
@@ -72,10 +72,6 @@ def _connection_to(server: str) -> http.client.HTTPConnection:
         url = urlsplit(server)
         if url.hostname and url.scheme == "https":
             return http.client.HTTPSConnection(url.hostname, url.port or 443, timeout=_PATIENCE)
-        if url.hostname and url.scheme == "http" and (url.hostname == "localhost" or _is_loopback(url.hostname)):
+        if url.hostname and url.scheme == "http" and is_loopback_host(url.hostname):
             return http.client.HTTPConnection(url.hostname, url.port or 80, timeout=_PATIENCE)
     raise InputError(tr("The server's URL must begin with https://. I send a token over plain HTTP only to loopback."))
-
-
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback

@@ -10,7 +10,7 @@ from bot.store.copying import copy_state
 def run(words: Sequence[str]) -> int:
     match words:
         case ["state", "copy", path, url]:
-            rows = sum(copy_state(path, url).values())
+            rows = copy_state(path, url)
             print(tr("Copied {number} rows. Now set `state` to that URL, and start the bot.", number=figure(rows)))
             return 0
     raise InputError(tr("Try: gpus state copy FILE postgresql://…"))

@@ -174,9 +174,8 @@ class Answerer:
 
 
 def _suits(query: Query, visibility: Visibility, audience: _Audience) -> bool:
-    is_unasked_for = (
-        visibility is Visibility.PUBLIC_IF_A_CARD and query.is_a_guess
-    )  # nobody posts a guess in their name
+    # Nobody posts a guess in their name.
+    is_unasked_for = visibility is Visibility.PUBLIC_IF_A_CARD and query.is_a_guess
     return audience.surface != "public" or not (questions()[query.verb].personal or is_unasked_for)
 
 

@@ -17,12 +17,8 @@ from bot.questions.query import Query
 from bot.questions.registry import questions
 
 _MOST_ALTERNATIVES = 3
-_CHANGE_A_QUESTION = {
-    "not",
-    "later",
-    "unsayable",
-    "top_few",
-}  # cues that no meaning passes over, unless it overlooks them
+# Cues that no meaning passes over, unless it overlooks them.
+_CHANGE_A_QUESTION = {"not", "later", "unsayable", "top_few"}
 _SLOT = re.compile(r"\{(\w+)\}")
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypedDict, get_args
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
 from bot.model import Node, Unjudged
+from bot.model.incidents import Workload
 from bot.model.text import natural
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
@@ -21,6 +22,7 @@ from bot.scheduling.draining import Drain, Fate, Outcome, drain, left_without_ha
 from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.amounts import gpus, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
+from bot.wording.incidents import workload_name
 from bot.wording.statuses import unjudged_text
 
 
@@ -254,7 +256,7 @@ def _outcomes_text(outcome: Outcome, jobs: int) -> str:
 
 
 def _with_owner(job: WholeJob) -> str:
-    return f"{job.label} ({job.user})" if job.user else job.label
+    return workload_name(Workload(job.key.team, job.name, job.user))
 
 
 def _gpus_text(fate: Fate) -> str:
