@@ -6,8 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from bot.model.jobs import Exclusive
-from bot.model.nodes import Node
-from bot.model.selectors import Requirement, Taint, Toleration
+from bot.model.selectors import Requirement
 from bot.model.statuses import Unjudged
 
 RESTRICTED = "restricted"  # a partition's state, when it is only for root or for reservations
@@ -98,23 +97,6 @@ class MemoryRate(Struct, frozen=True):
     per: Literal["cpu", "gpu", "node"]
 
 
-class Flavor(Struct, frozen=True):
-    """One kind of node that a queue has quota for."""
-
-    name: str
-    labels: Mapping[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()  # that it gives to its jobs
-    taints: tuple[Taint, ...] = ()  # that they must tolerate
-
-
-class Queue(Struct, frozen=True):
-    """What a queue weighs besides its quotas."""
-
-    flavors: tuple[Flavor, ...] = ()  # in the order that it tries them
-    resources: frozenset[str] = frozenset()  # it admits only jobs that ask for no others
-    is_judged: bool = True  # we can see all that it weighs
-
-
 class Priority(Struct, frozen=True):
     value: int
     may_preempt: bool = True
@@ -126,16 +108,6 @@ class DisruptionBudget(Struct, frozen=True):
     selector: tuple[Requirement, ...]
     allowed: int  # pods that may be stopped now
     lets_unready_go: bool  # whatever is allowed
-
-
-class NodeGroup(Struct, frozen=True):
-    """Nodes that an autoscaler can add."""
-
-    name: str
-    node: Node | None  # one like those that it makes; None if nothing tells what they have
-    coming: int = 0
-    more: int | None = None  # besides those; None if there is no limit
-    label_choices: Mapping[str, tuple[str, ...]] = {}  # a job may have any of these values, or any at all if none
 
 
 class Reservation(Struct, frozen=True):

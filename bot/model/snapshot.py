@@ -7,9 +7,11 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from bot.model.jobs import FileFormat, Job, Shape
+from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Holder, Node, Pool, Resident
+from bot.model.queues import Queue
 from bot.model.reasons import OverQuota
-from bot.model.rules import DisruptionBudget, NodeGroup, Partition, Priority, Queue, Quota, Reservation
+from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
 from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from bot.model import Job, Node, Snapshot
+from bot.model.node_groups import NodeGroup
 from bot.model.reasons import MayGrow, NodeComing
-from bot.model.rules import NodeGroup
 from bot.scheduling import what_if
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.model import Job, Pool, Requirement, Shape, Snapshot, Unjudged
+from bot.model.queues import Flavor, Queue
 from bot.model.reasons import NoFlavor
-from bot.model.rules import Flavor, Queue
 from bot.scheduling.pools import PoolPicker
 from bot.scheduling.quotas import Traits, charges, identities
 

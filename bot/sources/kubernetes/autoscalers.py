@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Node
-from bot.model.rules import NodeGroup
+from bot.model.node_groups import NodeGroup
 from bot.sources.kubernetes import instance_types, objects, vendors
 from bot.sources.kubernetes.labels import expected_resource
 from bot.sources.kubernetes.nodes import NodeObject, NodeSpec, NodeStatus, read_node

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, Quota, Requirement, Role, Shape, Unjudged, Wait, WaitReason
-from bot.model.rules import Queue
+from bot.model.queues import Queue
 from bot.model.text import clip
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts, convert, epoch

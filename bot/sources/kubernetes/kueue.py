@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Quota, Requirement, Taint
-from bot.model.rules import Flavor, Queue
+from bot.model.queues import Flavor, Queue
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantity, Selector, amount
 from bot.sources.kubernetes.podspec import TolerationSpec, toleration_of

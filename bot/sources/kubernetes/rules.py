@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from bot.model import Node, Quota
-from bot.model.rules import DisruptionBudget, NodeGroup, Priority, Queue
+from bot.model.node_groups import NodeGroup
+from bot.model.queues import Queue
+from bot.model.rules import DisruptionBudget, Priority
 from bot.sources.kubernetes import autoscalers, gangs, kinds
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.kueue import Kueue
