@@ -24,8 +24,7 @@ class StateError(Exception):
     """The bot's own state could not be written."""
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error, or nothing."""
+def near_names(word: str, choices: Iterable[str]) -> list[str]:
     spellings = {choice.lower(): choice for choice in choices}
     word = word.lower()[:64]
     candidates = list(spellings)
@@ -33,7 +32,12 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
         letter_pairs = {word[start : start + 2] for start in range(len(word))}
         candidates.sort(key=lambda choice: -sum(pair in choice for pair in letter_pairs))
     close = difflib.get_close_matches(word, candidates[:_MOST_COMPARED], n=3)
-    if not close:
+    return [spellings[match] for match in close]
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing."""
+    names = near_names(word, choices)
+    if not names:
         return ""
-    names = [spellings[match] for match in close]
     return " " + tr("Did you mean {names}?", names=current().joined(names, "or") if len(names) > 1 else names[0])

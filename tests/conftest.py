@@ -13,6 +13,7 @@ from handlers import cli
 from tests.support import control_plane
 from tests.support.bots import Timeline, Upstream, load_config
 from tests.support.machine import isolated_environment
+from tests.support.objects import NO_PODS
 from tests.support.postgres import running_postgres
 from tests.support.slack import Slack
 
@@ -95,7 +96,7 @@ def ask(gpus, tmp_path):
     """A question about these objects, saved as kubectl would."""
 
     def run(items, words, *options, config=None):
-        (tmp_path / "saved.json").write_text(json.dumps({"kind": "List", "items": items}))
+        (tmp_path / "saved.json").write_text(json.dumps({"kind": "List", "items": items}) + json.dumps(NO_PODS))
         if config is not None:
             (tmp_path / "gpus.toml").write_text(f'[[clusters]]\nname = "prod"\nkind = "kubernetes"\n{config}')
             options = (*options, "--config", "gpus.toml")

@@ -1,14 +1,18 @@
 """Jobs: running, waiting, or only asked about."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import Struct, structs
 
 from bot.model.nodes import Holder, Node, Owner, Pool, Share
+from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
+
+if TYPE_CHECKING:
+    from bot.model.snapshot import Snapshot
 
 Cause = Literal["resources", "priority", "quota", "maintenance", "held", "dependency", "other"]
 Spread = Literal["anywhere", "own nodes", "own nodes of one model"]
@@ -16,6 +20,18 @@ FileFormat = Literal["pod", "sbatch"]
 Exclusive = Literal["job", "user"]  # to whom a node is given
 
 ANY_NODE: tuple[tuple[Requirement, ...], ...] = ((),)
+_CAUSES_OF_ENDINGS = {
+    "COMPLETED": "completed",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "TIMEOUT": "time_limit",
+    "DEADLINE": "time_limit",
+    "PREEMPTED": "preempted",
+    "EVICTED": "evicted",
+    "NODE_FAIL": "node_failed",
+    "BOOT_FAIL": "node_failed",
+    "REFUSED": "refused_by_node",
+    "CANCELLED": "cancelled",
+}
 
 
 class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -36,6 +52,8 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     other_gpus: tuple[tuple[str, int], ...] = ()  # further GPU resources, and how many of each
     node_choices: tuple[tuple[Requirement, ...], ...] = ANY_NODE  # a node must meet one whole choice
     limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
+    unstated: tuple[str, ...] = ()  # of those two, "cpu" and "memory": what some container leaves out
+    gpus_in_a_container: int | None = None  # the most, where its GPUs may be divided among several
 
     # For Slurm, where the partition has a say
     left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
@@ -109,11 +127,19 @@ class Array(Struct, frozen=True, gc=False):
 
 
 class Ending(Struct, frozen=True, gc=False):
-    how: str  # in Slurm's words, as in FAILED or TIMEOUT; or EVICTED, or GONE if we didn't see how
+    how: str  # in Slurm's words, as in FAILED or TIMEOUT; or EVICTED, REFUSED by its node, or GONE if we didn't see how
     at: float | None
-    exit_code: int = 0
+    exit_code: int | None = None
     signal: int = 0
     nodes: str = ""  # a host list
+    reason: str = ""  # the kubelet's, as in UnexpectedAdmissionError
+    message: str = ""  # likewise
+
+    @property
+    def cause(self) -> str:
+        if self.how == "FAILED" and (self.exit_code or self.signal):
+            return "exit"
+        return _CAUSES_OF_ENDINGS.get(self.how, "unknown")
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -129,6 +155,9 @@ class Job(Struct, frozen=True, gc=False):
     array: Array | None = None
     owner: Owner | None = None  # where it is only a part of a job
     written_for: FileFormat | None = None  # where it comes from a file
+    # A manifest's pods depend on their cluster and namespace. This gives the job as it would be there.
+    submitted_to: "Callable[[Snapshot, str], Job] | None" = None
+    least_members: int | None = None  # where it starts as soon as so many have a place
     total_gpus: int | None = None  # where they don't divide evenly among the members
 
     spread: Spread = "anywhere"
@@ -140,6 +169,7 @@ class Job(Struct, frozen=True, gc=False):
     traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
     already_admitted: bool = False  # quotas have let it in, and count it already
     unjudged: tuple[Unjudged, ...] = ()
+    refusals: tuple[Obstacle, ...] = ()  # what stops it before any node is looked at
 
     wait: Wait | None = None  # while it waits
     holders: tuple[Holder, ...] = ()  # of the members that run, which `roles` leaves out if others wait
@@ -191,6 +221,16 @@ class Job(Struct, frozen=True, gc=False):
 
     def with_members(self, members: int) -> Self:
         return self._with_first_role(structs.replace(self.roles[0], members=members))
+
+    def cut_to(self, members: int) -> Self:
+        """With only so many members, though every role keeps one."""
+        surplus = self.members - members
+        roles = []
+        for role in self.roles:
+            dropped = max(0, min(surplus, role.members - 1))
+            roles.append(structs.replace(role, members=role.members - dropped))
+            surplus -= dropped
+        return structs.replace(self, roles=tuple(roles), total_gpus=None, least_members=None)
 
     def with_unjudged(self, unjudged: Unjudged) -> Self:
         if unjudged in self.unjudged:

@@ -73,6 +73,7 @@ class Pool(Struct, frozen=True, gc=False):
     aliases: tuple[str, ...] = ()  # other resource names that reach these devices
     selector: tuple[str, str] | None = None  # what picks this model, in the scheduler's terms
     unjudged: Unjudged | None = None  # why its numbers promise no fit
+    gives_several: bool | None = True  # to one container; None where only the device plugin's own config says
     withheld: Trouble | None = None  # why an open node won't give them out
     cards: tuple[Card, ...] = ()  # behind its shares; or of whole cards, those that have been split
 

@@ -45,6 +45,10 @@ class NoPodSlots(Obstacle, frozen=True, tag="no_pod_slots"):
     promised_to: str | None = None
 
 
+class OneShareEach(Obstacle, frozen=True, tag="one_share_each"):
+    """The scheduler would give a container several shares, and the kubelet would then refuse it."""
+
+
 class NodeClosed(Obstacle, frozen=True, tag="node_closed"):
     state: State
     why: Trouble | None

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from bot.model.api_server import ApiServer
 from bot.model.jobs import FileFormat, Job, Shape
 from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Holder, Node, Pool, Resident
@@ -17,10 +18,10 @@ from bot.model.statuses import Unjudged
 Topic = Literal["counts", "queue", "quota"]
 GapCode = Literal[
     "unreadable",
+    "forbidden",
     "stale",
     "skipped",
     "skipped_kindless",
-    "no_pods_saved",
     "hidden_jobs",
     "no_jobs",
     "no_gpu_details",
@@ -36,6 +37,8 @@ class Gap(Struct, frozen=True):
     details: tuple[str, ...] = ()  # upstream's error, or each object that was skipped
     count: int = 0
     hides_rules: bool = False  # quotas, partitions or reservations are missing, so their absence proves nothing
+    # What can't be judged without it: jobs with this trait, any "manifest", or "growth". `details` then names it first.
+    needed_for: str = ""
 
 
 class Admission(Struct, frozen=True, gc=False):
@@ -109,6 +112,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     unseen_by_drains: tuple[str, ...] = ()  # the kinds of object that could change what a drain does
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
+    api_server: ApiServer = ApiServer()
     teams: frozenset[str] | None = None  # None when we can't list them
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     team_defaults: Mapping[str, Mapping[str, str]] = {}  # the traits that a team's jobs get unless they say otherwise
@@ -142,7 +146,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
 
     @property
     def may_hide_jobs(self) -> bool:
-        return any(gap.code != "uncounted" for gap in self.gaps)
+        return any(gap.topic != "quota" and gap.code not in ("uncounted", "forbidden") for gap in self.gaps)
 
     @property
     def holders(self) -> Iterator[Holder]:

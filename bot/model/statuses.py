@@ -49,6 +49,8 @@ TroubleCode = Literal[
     "gpus_withdrawn",
     "gpus_not_advertised",
     "gpus_vanished",
+    "mig_layout",
+    "refuses_pods",  # `count` of them lately, and `detail` has what its kubelet last said
     GpuFault,  # `detail` names the GPU, `names` its jobs, and `count` is the XID
     # Why GPUs that look free can't be had
     "network_blocked",
@@ -116,8 +118,7 @@ UnjudgedCode = Literal[
     "more_nodes",
     "placing_order",
     "unseen_pods",
-    "no_such_priority",
-    "gpu_limit",
+    "gpu_toleration",
     "no_such_queue",
     "other_controller",
     "tolerates_cordon",
@@ -126,6 +127,7 @@ UnjudgedCode = Literal[
     "unreadable_holder",
     "card_slots",
     "gpu_memory",
+    "several_shares",
     "waiting_jobs",
     "partial_reservation",
     "planned",
@@ -139,6 +141,7 @@ UnjudgedCode = Literal[
     "shared_node_limit",
     "empty_node_group",
     "unreadable_rules",
+    "unreadable_kind",
     "unreadable_cluster",
 ]
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bot.config import Config
 from bot.errors import InputError
 from bot.languages import tr
+from bot.model import Job, Snapshot
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.sources.job_files import is_job_file, read_job_file
@@ -38,12 +39,23 @@ def with_file(query: Query, file: JobFile, config: Config, default_namespace: st
         raise InputError(tr("With a file, the file decides {option}=.", option=extra[0]))
     typed = query.job
     job = read_job_file(file.name, _as_first_written(file.content), config, typed.team, default_namespace)
+    as_read_there = job.submitted_to
+    if as_read_there is None:
+        return query.but(job=_with_typed_options(job, typed))
+
+    def submitted_to(snapshot: Snapshot, namespace: str) -> Job:
+        return _with_typed_options(as_read_there(snapshot, namespace), typed)
+
+    return query.but(job=replace(_with_typed_options(job, typed), submitted_to=submitted_to))
+
+
+def _with_typed_options(job: Job, typed: Job) -> Job:
     job = job.with_every_shape(lambda shape: replace(shape, tolerations=shape.tolerations + typed.shape.tolerations))
     for trait, value in typed.traits:
         job = job.with_trait(trait, value)
     if same := typed.roles[0].same:
         job = replace(job, roles=tuple(replace(role, same=same) if role.shape.gpus else role for role in job.roles))
-    return query.but(job=replace(job, user=typed.user))
+    return replace(job, user=typed.user)
 
 
 def _as_first_written(content: bytes) -> bytes:

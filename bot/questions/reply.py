@@ -15,7 +15,7 @@ from bot.questions.rows import Time, iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
 from bot.wording.document import Command, Document, Moment, Text, tr_spans
-from bot.wording.statuses import gap_text, own_fault_text
+from bot.wording.statuses import gaps_text, own_fault_text
 
 
 class SourceRow(TypedDict):
@@ -134,7 +134,7 @@ class Reply:
         if snapshot is None:
             return []
         gaps = [tr("usage is unknown: {reason}", reason=snapshot.usage_unknown)] if snapshot.usage_unknown else []
-        gaps += [gap_text(gap) for gap in snapshot.gaps if gap.topic in self.question.topics]
+        gaps += gaps_text([gap for gap in snapshot.gaps if gap.topic in self.question.topics])
         if reading.telemetry_error and self.question.telemetry != "no":
             gaps.append(tr("telemetry is missing: {reason}", reason=reading.telemetry_error))
         return gaps

@@ -68,11 +68,17 @@ class Search:
         offers = [
             OfferIn(judged.cluster, offer)
             for judged in self.clusters
+            if not judged.job.refusals
             for offer in judged.judgement.survey.usable_offers()
         ]
         if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks
             offers.sort(key=lambda it: roominess(it.offer, self.pack))
         return offers
+
+    def is_sure_of(self, found: OfferIn) -> bool:
+        """All of the job starts on its cluster, and nothing could keep a member off this node."""
+        verdict = next(judged.judgement.verdict for judged in self.clusters if judged.cluster is found.cluster)
+        return verdict == "fits" and not found.offer.unjudged
 
     @cached_property
     def placement(self) -> Placement | None:
@@ -94,7 +100,14 @@ class Search:
         if same := job.roles[0].same:
             key = snapshot.label_for(same)
             job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (offers[0].node.labels[key],))))
+        if traps := self.nodes_that_would_kill_it:
+            job = job.with_shape(job.shape.narrowed(Requirement("metadata.name", "NotIn", tuple(traps))))
         return snapshot.dialect.snippet(job, offers)
+
+    @property
+    def nodes_that_would_kill_it(self) -> list[str]:
+        """On the best cluster. The scheduler sees nothing wrong with them, and may well choose one."""
+        return [miss.node.name for miss in self.best.judgement.survey.refusals if miss.is_only_the_kubelets]
 
     @property
     def unjudged(self) -> tuple[Unjudged, ...]:

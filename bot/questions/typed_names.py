@@ -71,7 +71,7 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
     if job.written_for:
         clusters = _that_take(job.written_for, clusters)
     if job.written_for == "pod":
-        return job, clusters  # it may be about to create its namespace, or its priority class
+        return job, clusters  # a wrong name in it is for the verdict to name
     if same := job.roles[0].same:
         job, clusters = _with_topology(job, same, clusters)
     if job.shape.model and job.shape.is_typed:
@@ -155,10 +155,10 @@ def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tu
 def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
     """Under the quota of the user who was named, or else the asker's own, where we know it."""
     snapshot = cluster.snapshot
+    if job.submitted_to:
+        return job.submitted_to(snapshot, job.team or _only_team(cluster, asker.users, asker.teams) or "default")
     if job.team and job.written_for != "sbatch":
         return job
-    if job.written_for == "pod":
-        return _in_their_namespace(asker, cluster, job)
     users, teams = ((job.user,), ()) if job.user else (asker.users, asker.teams)
     for user in users:
         if user in snapshot.users:
@@ -174,15 +174,3 @@ def _only_team(cluster: ClusterView, users: Sequence[str], teams: Sequence[str])
     if not own_teams:
         own_teams = {team for user in users for team in cluster.teams_by_user.get(user, ())}
     return own_teams.pop() if len(own_teams) == 1 else None
-
-
-def _in_their_namespace(asker: Asker, cluster: ClusterView, job: Job) -> Job:
-    """For a manifest that names none. Its rules and its queue were read as if it were in "default"."""
-    team = _only_team(cluster, asker.users, asker.teams) or "default"
-    roles = []
-    for role in job.roles:
-        rules = [replace(rule, teams=(team,)) if rule.teams == ("default",) else rule for rule in role.rules]
-        roles.append(replace(role, rules=tuple(rules)))
-    job = replace(job, team=team, roles=tuple(roles))
-    queue = dict(job.traits).get("queue")
-    return job.with_trait("queue", team + queue) if queue else job

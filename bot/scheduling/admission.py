@@ -15,10 +15,19 @@ from bot.model.reasons import (
     PartitionRefuses,
     PartitionTimeLimit,
 )
+from bot.model.refusals import Invalid
 from bot.model.rules import MINUTES, RESTRICTED
 from bot.model.units import MINUTE
+from bot.scheduling.api_server import within_limit_ranges
 from bot.scheduling.partition_defaults import with_defaults
 from bot.scheduling.quotas import Charge, Traits, asked_each_minute, charges, identities
+
+_FIELDS = {
+    "cpu": "requests.cpu",
+    "memory": "requests.memory",
+    "cpu limit": "limits.cpu",
+    "memory limit": "limits.memory",
+}
 
 
 class Rejection(NamedTuple):
@@ -90,15 +99,24 @@ def _admit_through(
             who = (job.user,) if job.user else tuple(options[0].values())
             return Rejection((*obstacles, PartitionRefuses(partition.name, who)))
         traits = identity
+    if shape.is_typed and (limit_ranges := snapshot.api_server.limit_ranges_of(job.team)):
+        shape, out_of_range = within_limit_ranges(shape, pool, limit_ranges)
+        job = job.with_shape(shape)
+        obstacles += out_of_range
 
     in_full = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
     owed = [_less_nodes_in_use(charge, traits, node) for charge in in_full]
     obstacles += _below_minimums(owed)
+    left_out = [it.quota for it in owed if it.quota.must_be_stated and it.quota.resource in shape.unstated]
+    if job.written_for and snapshot.api_server.limit_ranges is not None:  # so it has all its defaults
+        obstacles += [Invalid("wanted_by_quota", _FIELDS[quota.resource], (quota.name,)) for quota in left_out]
     exceeded = _exceeded(owed)
     if obstacles or any(charge.refuses_any_part for charge in exceeded):
         return Rejection((*obstacles, *_as_reasons(exceeded)))
 
     unjudged = list(_unjudged(partition, traits, owed))
+    if left_out:
+        unjudged.append(Unjudged("quota_defaults", names=tuple(dict.fromkeys(quota.resource for quota in left_out))))
     if job.members > 1:  # which of its other nodes are in use already, this one can't tell
         only_if_shared = [charge for charge in in_full if charge.is_exceeded and charge not in exceeded]
         unjudged += [Unjudged("shared_node_limit", charge.quota.name) for charge in only_if_shared]
@@ -171,6 +189,3 @@ def _unjudged(partition: Partition | None, traits: Traits, owed: Sequence[Charge
         yield Unjudged("unix_groups", partition.name, partition.unix_groups)
     if partition and any(rule.key not in traits for rule in partition.admits):
         yield Unjudged("partition_access", partition.name)
-    # A default that we don't read may fill in what the job leaves out.
-    if left_out := [charge.quota.resource for charge in owed if charge.quota.must_be_stated and not charge.asked]:
-        yield Unjudged("quota_defaults", names=tuple(dict.fromkeys(left_out)))

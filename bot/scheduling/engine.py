@@ -1,5 +1,6 @@
 """The one engine that says whether a job starts. Everything else asks it, about a changed job or cluster."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from bot.model.reasons import (
     TooFewFree,
     TooLittleMemory,
 )
+from bot.model.refusals import Invalid, OutOfRange
 from bot.scheduling import what_if
 from bot.scheduling.causes import node_causes, quota_causes
 from bot.scheduling.growth import growth_that_starts
@@ -54,11 +56,12 @@ class Judgement:
 
 def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
     """The quick half of `judge`: any placement, and no reasons. The job fits exactly if it `is_sure`."""
-    job = as_the_scheduler_sees_it(snapshot, job)
+    job = as_the_scheduler_sees_it(snapshot, _at_its_least(job))
     return _place(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
 
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
+    job = _as_much_as_starts(snapshot, job)
     seen = as_the_scheduler_sees_it(snapshot, job)
     surveys = _surveys(snapshot, seen, order or node_order())
     placement = _place(snapshot, seen, surveys)
@@ -66,6 +69,25 @@ def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement
     if job.wait:
         verdict, causes = _with_wait_reason(job.wait.reason, verdict, causes)
     return Judgement(verdict, causes, placement, _lacking_room(surveys) or surveys[0])
+
+
+def _at_its_least(job: Job) -> Job:
+    """The members that run already count towards its minimum."""
+    return job.cut_to(job.least_members - len(job.holders)) if job.least_members else job
+
+
+def _as_much_as_starts(snapshot: Snapshot, job: Job) -> Job:
+    """A job that can start without all its members is judged with as many as are sure of room, or with its minimum."""
+    if not job.least_members:
+        return job
+
+    def is_too_many(members: int) -> bool:
+        placement = find_placement(snapshot, job.cut_to(members))
+        return placement is None or not placement.is_sure
+
+    least = _at_its_least(job).members
+    more = bisect_left(range(least + 1, job.members + 1), True, key=is_too_many)
+    return job.cut_to(least + more)
 
 
 def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
@@ -106,7 +128,7 @@ def demands_of(job: Job) -> Hashable:
     """Jobs that agree in this have the same placements."""
     roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
     identity = job.team, job.user, job.traits, job.priority, job.already_admitted
-    return roles, identity, job.partitions, job.seconds, job.licences, job.unjudged, len(job.holders)
+    return roles, identity, job.partitions, job.seconds, job.licences, job.unjudged, job.least_members, len(job.holders)
 
 
 def _surveys(snapshot: Snapshot, job: Job, order: Order) -> list[Survey]:
@@ -118,13 +140,15 @@ def _lacking_room(surveys: Sequence[Survey]) -> Survey | None:
 
 
 def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
-    placement = None if flavor_obstacle(job) else place(snapshot, surveys)
+    placement = None if job.refusals or flavor_obstacle(job) else place(snapshot, surveys)
     if placement is None:
         return None
     # A job that fits on the nodes that it asks for has no need of more.
     unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
     if _rules_are_hidden(snapshot, job):
         unjudged.append(Unjudged("unreadable_rules"))
+    if snapshot.gaps and not job.already_admitted:
+        unjudged += _unreadable_kinds(snapshot, *dict(job.traits), "manifest" if job.written_for else None)
     return placement._replace(unjudged=tuple(dict.fromkeys([*unjudged, *placement.unjudged])))
 
 
@@ -133,9 +157,15 @@ def _rules_are_hidden(snapshot: Snapshot, job: Job) -> bool:
     return any(gap.hides_rules and (gap.topic != "quota" or quota_could_apply) for gap in snapshot.gaps)
 
 
+def _unreadable_kinds(snapshot: Snapshot, *needs: str | None) -> list[Unjudged]:
+    return [Unjudged("unreadable_kind", gap.details[0]) for gap in snapshot.gaps if gap.needed_for in needs]
+
+
 def _verdict(
     snapshot: Snapshot, job: Job, surveys: Sequence[Survey], placement: Placement | None
 ) -> tuple[Verdict, Sequence[Reason]]:
+    if job.refusals:
+        return "never", job.refusals
     if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _POOL_UNKNOWN]:
         return "unknown", beyond_us
     if placement:
@@ -167,16 +197,21 @@ def _verdict_with_autoscalers(
     snapshot: Snapshot, job: Job, causes: Sequence[Reason], growth: Reason | None
 ) -> tuple[Verdict, Sequence[Reason]]:
     """For a job that today's nodes could never take."""
-    if not snapshot.node_groups:
+    unseen = _unreadable_kinds(snapshot, "growth")
+    if not snapshot.node_groups and not unseen:
         return "never", causes
     job = from_the_start(job)
     empty = what_if.emptied(snapshot, job)
     if growth := growth or growth_that_starts(empty, job, lambda grown: find_placement(grown, job) is not None):
         return "waits", [growth, *causes]
-    unseen = [Unjudged("empty_node_group", group.name) for group in snapshot.node_groups if group.node is None]
-    if unseen and not any(isinstance(cause, OverQuota) and cause.asked > cause.limit for cause in causes):
+    unseen += [Unjudged("empty_node_group", group.name) for group in snapshot.node_groups if group.node is None]
+    if unseen and not any(map(_holds_on_any_node, causes)):
         return "unknown", [unseen[0], *causes]
     return "never", causes
+
+
+def _holds_on_any_node(cause: Reason) -> bool:
+    return cause.asked > cause.limit if isinstance(cause, OverQuota) else isinstance(cause, Invalid | OutOfRange)
 
 
 def _might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:

@@ -14,6 +14,7 @@ from bot.model.reasons import (
     NotEmpty,
     NotInTopology,
     Obstacle,
+    OneShareEach,
     PlannedForOthers,
     Reason,
     RunsIntoReservation,
@@ -25,7 +26,7 @@ from bot.scheduling.capacity import Needs, room_on
 from bot.scheduling.claims import Claim, claim_on
 from bot.scheduling.neighbours import neighbours_of
 
-_MAY_ADD_TOLERATIONS = ("kueue", "runtime_class", "rest_of_spec")
+_MAY_ADD_TOLERATIONS = ("kueue", "runtime_class", "rest_of_spec", "gpu_toleration")
 
 
 class Refusal(Struct, frozen=True, gc=False):
@@ -33,6 +34,12 @@ class Refusal(Struct, frozen=True, gc=False):
     pool: Pool
     reasons: tuple[Reason, ...]
     offer_if_lifted: Offer | None = None  # set when something unjudged could lift every one of the reasons
+
+    @property
+    def is_only_the_kubelets(self) -> bool:
+        """The scheduler would bind a pod there, which would then be killed."""
+        by_its_devices = [GpusWithheld(fault) for fault in self.node.faults if fault.code == "refuses_pods"]
+        return all(reason in (OneShareEach(), *by_its_devices) for reason in self.reasons)
 
 
 class NodeFilter:
@@ -94,7 +101,7 @@ class NodeFilter:
             reasons += self._kept_off(node)
         if self._chooses_nodes and not self._shape.selects(node):
             reasons.append(self._mismatch(node))
-        if pool.unjudged or pool.withheld or pool.memory_mib is None:
+        if pool.unjudged or pool.withheld or pool.memory_mib is None or not pool.gives_several:
             reasons += self._gpus_in_doubt(pool)
         if self._same and self._snapshot.label_for(self._same) not in node.labels:
             reasons.append(NotInTopology(self._same))
@@ -200,6 +207,9 @@ class NodeFilter:
             yield pool.unjudged
         if self._shape.gpu_memory_gb and pool.memory_mib is None:
             yield Unjudged("gpu_memory")
+        in_a_container = min(self._shape.gpus, self._shape.gpus_in_a_container or self._shape.gpus)
+        if in_a_container > 1 and not pool.gives_several:
+            yield Unjudged("several_shares") if pool.gives_several is None else OneShareEach()
 
     def _next_reservation(self, node: Node) -> Reservation | None:
         return next((window for window in self._upcoming if node.name in window.nodes), None)

@@ -31,6 +31,10 @@ class Placement(NamedTuple):
         return not self.unjudged
 
     @property
+    def members(self) -> int:
+        return sum(assignment.members for assignment in self.assignments)
+
+    @property
     def offers(self) -> list[Offer]:
         return [assignment.offer for assignment in self.assignments]
 

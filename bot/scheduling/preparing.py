@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bot.model import Job, Role, Snapshot, Unjudged
 from bot.model.rules import LICENCES
+from bot.scheduling.api_server import through_the_api_server
 from bot.scheduling.neighbours import repelling_rules
 from bot.scheduling.queues import through_queues
 
@@ -18,10 +19,8 @@ def as_the_scheduler_sees_it(snapshot: Snapshot, job: Job) -> Job:
         counted = {quota.resource for quota in snapshot.quotas}
         if any(name + LICENCES not in counted for name, _ in job.licences):
             job = job.with_unjudged(Unjudged("licences"))
-    priority_class = dict(job.traits).get("priority-class", "")
-    if priority_class and snapshot.priorities and priority_class not in snapshot.priorities and not job.wait:
-        job = job.with_unjudged(Unjudged("no_such_priority", priority_class))
     job = through_queues(snapshot, job)
+    job = through_the_api_server(snapshot, job)  # a queue sees only the template, before any pod is made
     return _with_roles_alike_merged(snapshot, job) if len(job.roles) > 1 else job
 
 

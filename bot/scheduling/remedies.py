@@ -10,6 +10,7 @@ from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.jobs import ANY_NODE
 from bot.model.reasons import (
     NodesTooSmall,
+    OneShareEach,
     OverQuota,
     PartitionTimeLimit,
     PlannedForOthers,
@@ -34,6 +35,7 @@ Change = Literal[
     "fewer_cpus",
     "another_model",
     "another_partition",
+    "whole_card",
     "any_node",
     "fewer_gpus",
     "scaled_down",
@@ -72,6 +74,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         finder.fewer_cpus(),
         finder.other_nodes(),
         finder.fewer_gpus(),
+        finder.whole_card(),
         finder.fewer_members(),
         finder.any_domain(),
         finder.toleration(),
@@ -174,6 +177,14 @@ class _RemedyFinder:
         if remedy or not shape.cpu_milli:
             return remedy
         return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", scaled(shape, gpus)))
+
+    def whole_card(self) -> Remedy | None:
+        """Whoever asks for several shares of a card wants more compute, and only this gives it."""
+        if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
+            return None
+        shape = self._shape
+        whole = Shape(cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes, tolerations=shape.tolerations)
+        return self._reshaped("whole_card", whole)
 
     def fewer_members(self) -> Remedy | None:
         most = self._job.roles[0].members - 1

@@ -68,7 +68,8 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in snapshot.nodes:
         pools = [
-            (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, len(it.cards)) for it in node.pools
+            (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, it.gives_several, len(it.cards))
+            for it in node.pools
         ]
         key = (*pools, node.cpu_milli, node.memory_bytes, node.taints, node.partitions, _is_kept_for_good(node))
         groups[key].append(node)

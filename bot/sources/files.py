@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
@@ -134,7 +135,7 @@ def _yaml_values(content: bytes) -> list[Any]:
 
     if len(content) > MAX_YAML_BYTES:
         raise ValueError(tr("YAML is limited to {size}; save it with -o json", size=_in_units(MAX_YAML_BYTES)))
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader = _loader_like_kubectls()
     try:
         _check_yaml_limits(yaml.parse(content, loader))
         return list(yaml.load_all(content, loader))
@@ -144,6 +145,19 @@ def _yaml_values(content: bytes) -> list[Any]:
         raise ValueError(problem) from None
     except yaml.YAMLError:
         raise ValueError(tr("not JSON or YAML text")) from None
+
+
+@cache
+def _loader_like_kubectls() -> Any:
+    """To PyYAML, 12:00:00 is a number in base 60. To kubectl it is text."""
+    import yaml
+
+    def whole_number(loader: Any, node: Any) -> Any:
+        return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+    loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
+    loader.add_constructor("tag:yaml.org,2002:int", whole_number)
+    return loader
 
 
 class _Size(NamedTuple):

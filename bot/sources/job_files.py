@@ -1,13 +1,15 @@
 """A job's own file, a manifest or an sbatch script. It may hold secrets, so nothing here keeps or logs it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from bot.config import Config
 from bot.errors import InputError
 from bot.languages import tr
-from bot.model import Job
+from bot.model import Job, Snapshot
 from bot.sources.files import documents
 from bot.sources.slurm.script import read_script
 
@@ -22,14 +24,29 @@ def is_job_file(text: str) -> bool:
 def read_job_file(name: str, content: bytes, config: Config, team: str | None, default_namespace: str | None) -> Job:
     """`team` overrides the file's own namespace or account."""
     text = content.decode()
-    try:
+    with _blaming(name):
         if _SCRIPT.search(text):
             job = read_script(text)
             return replace(job, team=team or job.team)
         # Imported here because it brings the Kubernetes client, half a second, with it.
-        from bot.sources.kubernetes.manifest import read_manifest
+        from bot.sources.kubernetes.manifest import Manifest
+        from bot.sources.kubernetes.submission import Destination
 
-        return read_manifest(documents(name, content), config.first_kubernetes, team, default_namespace)
+        manifest = Manifest(documents(name, content), config.first_kubernetes)
+        team = team or manifest.namespace(default_namespace)
+        as_written = manifest.job_in(Destination(team or "default"))
+
+    def submitted_to(snapshot: Snapshot, namespace: str) -> Job:
+        with _blaming(name):
+            return manifest.job_on(snapshot, namespace)
+
+    return replace(as_written, team=team, submitted_to=submitted_to)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
     except RecursionError:

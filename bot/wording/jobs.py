@@ -41,6 +41,7 @@ _ENDINGS = {
     "BOOT_FAIL": mark("failed to boot its node"),
     "PREEMPTED": mark("was preempted"),
     "EVICTED": mark("was evicted"),
+    "REFUSED": mark("was refused by its node"),
     "REQUEUED": mark("was stopped and put back in the queue, as after a preemption"),
     "GONE": mark("ended, or was removed"),
     "DEADLINE": mark("missed its deadline"),
@@ -108,6 +109,17 @@ def job_text(job: Job) -> str:
         return role_text(job.roles[0], job.one_per_node)
     members = nodes_or_pods(job.members, job.one_per_node)
     return tr("{nodes_or_pods} with {gpus} in all", nodes_or_pods=members, gpus=gpus(job.gpus, job.shape.kind))
+
+
+def some_start_text(job: Job, starting: int, nodes: str) -> str:
+    """Of a job that needs only some of its members to start."""
+    return tr_n(
+        "{n} of its {pods} would start now, on {nodes}, which is enough; the rest follow as there is room",
+        "{n} of its {pods} would start now, on {nodes}, which is enough; the rest follow as there is room",
+        starting,
+        pods=nodes_or_pods(job.members, job.one_per_node),
+        nodes=nodes,
+    )
 
 
 def whole_name(job: WholeJob) -> str:
@@ -232,8 +244,10 @@ def tasks_text(job: Job) -> str:
 def ending_text(ending: Ending) -> str:
     """Follows the job's name."""
     how = tr(_ENDINGS[ending.how]) if ending.how in _ENDINGS else tr("ended as {state}", state=ending.how)
-    if ending.exit_code:
-        # Translators: follows a job's name. {ending} is as in "failed" or "ran out of memory".
+    if ending.reason and ending.how in ("REFUSED", "FAILED"):
+        return f"{how} ({': '.join(filter(None, [ending.reason, ending.message]))})"
+    if ending.exit_code and ending.how == "FAILED":
+        # Translators: follows a job's name. {ending} is "failed".
         return tr("{ending} with exit code {code}", ending=how, code=ending.exit_code)
     if ending.signal and ending.how == "FAILED":
         return tr("failed by signal {signal}", signal=ending.signal)
@@ -309,6 +323,8 @@ def change_text(remedy: Remedy) -> str:
             return tr("with another model")
         case "another_partition":
             return tr("in partition {partition}", partition=job.partitions[0])
+        case "whole_card":
+            return tr("with a whole GPU")
         case "any_node":
             return tr("without its choice of nodes")
         case "fewer_gpus":

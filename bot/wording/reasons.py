@@ -4,10 +4,12 @@ from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Requirement, Unjudged, WaitReason
 from bot.model import reasons as why
 from bot.model.reasons import Reason
+from bot.model.refusals import Invalid, NoSuchObject, OutOfRange
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
 from bot.wording.amounts import cpus, duration, exact_duration, gpus, listing, node_count, size
 from bot.wording.quotas import per_scope, quota_amount
+from bot.wording.refusals import refusal_text
 from bot.wording.shortfalls import lacks_only, too_few_free, too_few_members
 from bot.wording.statuses import (
     CONSTRAINTS,
@@ -80,6 +82,10 @@ def on_node(reason: Reason) -> str:
 def in_full(reason: Reason) -> str:
     """As a cause of a verdict: a clause about the whole job, with its figures."""
     match reason:
+        case Invalid() | NoSuchObject() | OutOfRange():
+            return refusal_text(reason)
+        case why.OneShareEach():
+            return tr("the kubelet refuses more than one share for a container")
         case Unjudged():
             return unjudged_text([reason])[0]
         case WaitReason():

@@ -51,6 +51,8 @@ TROUBLES: dict[TroubleCode, str] = {
         "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing"
     ),
     "gpus_vanished": mark("it no longer advertises any GPUs"),
+    "mig_layout": mark("its MIG layout doesn't suit the single strategy, so it offers no GPUs until that is mended"),
+    "refuses_pods": mark("it takes pods and kills them, {count} lately: {detail}"),
     "double_bit_errors": mark("GPU {detail} has double-bit memory errors"),
     "row_remap_failed": mark("GPU {detail} failed to remap a row of its memory"),
     "xid": mark("GPU {detail} has reported XID {count}"),
@@ -159,8 +161,9 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
 DOUBTS: dict[UnjudgedCode, str] = {
     "placing_order": mark("it depends on the order in which its pods are placed"),
     "unseen_pods": mark("some pods of its gang don't exist yet"),
-    "gpu_limit": mark("Kubernetes refuses a request for {name} unless the limit is the same"),
-    "no_such_priority": mark("I see no priority class {name}, and without it the job is refused"),
+    "gpu_toleration": mark(
+        "it has no toleration for the GPU nodes' taint, and I can't tell whether the cluster adds one"
+    ),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),
     "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
@@ -173,12 +176,14 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "unreadable_holder": mark("an object that I can't read may hold the GPUs"),
     "card_slots": mark("its slots say nothing of the memory and cores left on each card"),
     "gpu_memory": mark("its GPU memory is unknown"),
+    "several_shares": mark("its node may be set to refuse more than one time-slice for a container"),
     "partial_reservation": mark("reservation {name} takes a part of it"),
     "partition_state": mark("Slurm didn't say whether partition {name} is up"),
     "unix_groups": mark("partition {name} is only for the unix groups {names}"),
     "partition_access": mark("partition {name} is open only to some accounts or QOS; add user= to check yours"),
     "quota_defaults": mark("its quota counts {names}, so it is refused unless a default sets that"),
     "unreadable_rules": mark("I can't read all of the cluster's limits"),
+    "unreadable_kind": mark("I can't read the cluster's {name}"),
     "unreadable_cluster": mark("I can't read {name}"),
 }
 
@@ -313,10 +318,20 @@ def own_fault_text(fault: OwnFault) -> str:
             return tr("I couldn't look up who you are just now, so your own quota isn't checked")
 
 
+def gaps_text(gaps: Sequence[Gap]) -> list[str]:
+    """An account may lack a dozen rights, so those share a line."""
+    lines = [gap_text(gap) for gap in gaps if gap.code != "forbidden"]
+    if forbidden := tuple(gap.details[0] for gap in gaps if gap.code == "forbidden"):
+        lines.append(gap_text(Gap("quota", "forbidden", forbidden)))
+    return lines
+
+
 def gap_text(gap: Gap) -> str:
     match gap.code:
         case "unreadable":
-            return gap.details[0]
+            return gap.details[-1]
+        case "forbidden":
+            return tr("not allowed to list {objects}; `gpus doctor` has the fix", objects=listing(gap.details))
         case "stale":
             # Translators: of a cluster. {objects} is a Kubernetes name, such as "pods".
             return tr("its {objects} are stale: {error}", objects=gap.details[0], error=gap.details[1])
@@ -328,8 +343,6 @@ def gap_text(gap: Gap) -> str:
                 "counts may be off: skipped {n} unreadable items with no kind",
                 gap.count,
             )
-        case "no_pods_saved":
-            return tr("no pods were saved, so nothing counts as held (use `{command}`)", command=gap.details[0])
         case "no_jobs":
             return tr("who holds the GPUs and who waits is unknown: {error}", error=gap.details[0])
         case "no_gpu_details":

@@ -11,7 +11,7 @@ metadata:
   name: gpus-read
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces, resourcequotas, events]
+    resources: [nodes, pods, namespaces, resourcequotas, limitranges, serviceaccounts, events]
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]

@@ -24,7 +24,9 @@ class ApiError(Exception):
 
 
 class ControlPlane:
-    def __init__(self, folder, *, schedule=True):
+    def __init__(self, folder, *, schedule=True, like_a_cloud=False):
+        """A cloud's wants each pod's service account to exist, and gives GPU pods their toleration."""
+        self._like_a_cloud = like_a_cloud
         self.folder, self.port, self.token = Path(folder), free_port(), secrets.token_hex(16)
         self.url, self.ca = f"https://127.0.0.1:{self.port}", self.folder / "certs/apiserver.crt"
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
@@ -99,8 +101,9 @@ class ControlPlane:
             "--token-auth-file tokens.csv --client-ca-file client.crt --authorization-mode RBAC",
             "--service-cluster-ip-range 10.96.0.0/24 --service-account-issuer lab",
             "--service-account-key-file accounts.key --service-account-signing-key-file accounts.key",
-            # With no kubelet to clear it, the second would mark every new node not ready.
-            "--disable-admission-plugins ServiceAccount,TaintNodesByCondition",
+            # With no kubelet to clear it, its taint would mark every new node not ready.
+            "--disable-admission-plugins TaintNodesByCondition" + ",ServiceAccount" * (not self._like_a_cloud),
+            "--enable-admission-plugins ExtendedResourceToleration" * self._like_a_cloud,
         )
         until(self._is_ready, timeout=120)
 
@@ -152,10 +155,10 @@ class ControlPlane:
         plural = _PLURALS.get(item["kind"], item["kind"].lower() + "s")
         return f"/api{'s' * ('/' in version)}/{version}{namespace}/{plural}" + f"/{meta['name']}" * named
 
-    def namespace(self, name):
+    def namespace(self, name, labels=None):
         if name not in self._namespaces:
             self._namespaces.add(name)
-            self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+            self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
 
     def create(self, *items):
         def one(item):

@@ -12,6 +12,7 @@ H100 = {f"{GPU}.product": "NVIDIA-H100-80GB-HBM3", f"{GPU}.memory": "81559"}
 A100 = {f"{GPU}.product": "NVIDIA-A100-SXM4-40GB", f"{GPU}.memory": "40960"}
 DRIVER = "gpu.nvidia.com"
 LONG_AGO = "2026-01-01T00:00:00Z"
+NO_PODS = {"apiVersion": "v1", "kind": "PodList", "items": []}  # beside any others: with none saved, usage is unknown
 
 
 def stamp(seconds):
@@ -109,7 +110,7 @@ def claim(label, count=1, on=None, devices=(), pods=(), device_class=DRIVER, **r
 
 
 def snapshot(items, now=0, settings=None):
-    raw = [(it["kind"], msgspec.Raw(msgspec.json.encode(it))) for it in items]
+    raw = [(it["kind"], msgspec.Raw(msgspec.json.encode(it))) for it in (*items, NO_PODS)]
     return saved.snapshot_of(raw, settings or Kubernetes(name="prod"), now)
 
 

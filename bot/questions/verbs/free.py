@@ -26,7 +26,7 @@ from bot.scheduling.engine import Judgement, Verdict
 from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
-from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text
+from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text, some_start_text
 from bot.wording.reasons import in_full, on_node, over_quota
 from bot.wording.statuses import CONSTRAINTS, constraint_name, trouble_text, unjudged_text
 
@@ -96,10 +96,10 @@ class Free(Result):
 
     def _room_on(self, judgement: Judgement) -> int:
         survey = judgement.survey
-        if not survey.offers:
+        if not survey.offers or survey.job.refusals:
             return 0
-        if judgement.placement and len(survey.job.roles) > 1:
-            return self.pods
+        if judgement.verdict == "fits" or (judgement.placement and len(survey.job.roles) > 1):
+            return survey.job.members
         within_quota = survey.offers[0].admission.max_members or self.pods
         room = min(survey.members_with_room, sum(offer.members for offer in survey.offers))
         return min(
@@ -111,10 +111,11 @@ class Free(Result):
 
     def json(self) -> FreeJson:
         found = self.found
+        not_enough = [_not_enough_row(found, offer) for offer in found.offers if not found.is_sure_of(offer)]
         misses = self.near_misses if found.offers else [*self.near_misses, *_with_too_few_gpus(found)]
         return {
-            "fits": [_offer_row(offer) for offer in found.offers],
-            "near_misses": [_near_miss_row(miss) for miss in misses],
+            "fits": [_offer_row(offer) for offer in found.offers if found.is_sure_of(offer)],
+            "near_misses": [*not_enough, *map(_near_miss_row, misses)],
             "copies": self.pods,
             "room": self.pods_with_room,
             "unchecked": [constraint_name(unjudged) for unjudged in found.unjudged if unjudged.code in CONSTRAINTS],
@@ -135,7 +136,7 @@ class Free(Result):
         parts += [line for advice in self.advice for line in advice.lines()]
         if not found.offers:
             parts += _free_in_another_form(context, found)
-        sure_first = sorted(found.offers, key=lambda it: bool(it.offer.unjudged))
+        sure_first = sorted(found.offers, key=lambda it: not found.is_sure_of(it))
         parts.append(_offers_table(context, sure_first))
         parts += caveats(found, [it.offer for it in sure_first])
         parts.append(_near_misses_table(context, self.near_misses))
@@ -236,6 +237,14 @@ def _near_miss_row(miss: NearMiss) -> NearMissRow:
     return {"cluster": cluster.name, "node": refusal.node.name, "reasons": [on_node(it) for it in refusal.reasons]}
 
 
+def _not_enough_row(found: Search, offer_in: OfferIn) -> NearMissRow:
+    """For a node that would take a member, of a job that isn't sure to start."""
+    cluster, offer = offer_in
+    causes = next(judged.judgement.causes for judged in found.clusters if judged.cluster is cluster)
+    reasons = [in_full(reason) for reason in offer.unjudged or causes[:1]]
+    return {"cluster": cluster.name, "node": offer.node.name, "reasons": reasons}
+
+
 def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
     for cluster, _, judgement in found.clusters:
         for node, pool in sorted(judgement.survey.too_few_gpus, key=lambda short: -short[1].free):
@@ -254,6 +263,8 @@ def _best_nodes(context: Context, found: Search) -> str:
 def _yes(context: Context, found: Search) -> str:
     job, number = job_text(found.job), job_number(found.job)
     best = _best_nodes(context, found)
+    if (starting := found.best.judgement.survey.job.members) < found.job.members:
+        return as_sentence(some_start_text(found.job, starting, best))
     if found.job.members > 1:
         if found.closeness:
             best += f", {closeness_text(found.closeness)}"

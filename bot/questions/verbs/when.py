@@ -30,7 +30,7 @@ from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
 from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, sooner_text, start_text
-from bot.wording.jobs import change_label, job_number, job_text
+from bot.wording.jobs import change_label, job_number, job_text, some_start_text
 from bot.wording.reasons import in_brief, in_full
 
 _TONES: dict[str, Tone] = {"now": "yes", "never": "no", "none": "warning", "held": "warning"}
@@ -112,6 +112,8 @@ class When(Result):
         match forecast.basis:
             case "now":
                 nodes = listing(forecast.placement.nodes if forecast.placement else [], 4)
+                if forecast.placement and forecast.placement.members < job.members:
+                    return as_sentence(some_start_text(job, forecast.placement.members, nodes))
                 return tr_n(
                     "{job} would start now, on {nodes}.",
                     "{job} would start now, on {nodes}.",

@@ -67,11 +67,17 @@ class WhyJson(TypedDict):
     preempts: list[VictimRow]
 
 
+class EndingCauseRow(TypedDict):
+    code: str
+    text: str
+
+
 class EndingRow(TypedDict):
     state: str
     at: Time
-    exit_code: int
+    exit_code: int | None
     signal: int
+    cause: EndingCauseRow
 
 
 class EndedJson(WhyJson):
@@ -252,6 +258,7 @@ class Ended(Result):
             "at": iso(ending.at),
             "exit_code": ending.exit_code,
             "signal": ending.signal,
+            "cause": {"code": ending.cause, "text": ending_text(ending)},
         }
         return {**_without_a_verdict(self.job.gpus, []), "ended": ended, "members": []}
 

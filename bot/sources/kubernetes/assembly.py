@@ -74,6 +74,9 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     elif host.name in around.with_unreadable_work:
         pools = [structs.replace(pool, unjudged=Unjudged("unreadable_holder")) for pool in pools]
 
+    if any(pod.has_several_in_a_container and pod.status is None for pod in usage.gpu_pods.values()):
+        pools = [structs.replace(pool, gives_several=True) for pool in pools]  # as this node has just shown
+
     taints = tuple(
         structs.replace(taint, marks_gpus=True) if (taint.key, taint.value) in around.common_taints else taint
         for taint in host.taints
@@ -119,6 +122,8 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
 def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, ...]:
     if none_advertised:
         return (Trouble("gpus_not_advertised"),)
+    if pools and pools[0].withheld:
+        return (pools[0].withheld,)
     return tuple(
         Trouble("gpus_withdrawn", count=pool.unhealthy, total=pool.total, kind=pool.kind)
         for pool in pools

@@ -35,6 +35,10 @@ class GroupSpec(Object):
     queue: str = ""
     scheduling_policy: GangPolicy = field(default_factory=GangPolicy)
 
+    @property
+    def least_members(self) -> int:
+        return self.min_member or self.scheduling_policy.gang.min_count
+
 
 class SchedulingCondition(objects.Condition):
     reasons: list[objects.Condition] = []
@@ -62,7 +66,7 @@ def read_gang(group: PodGroup, settings: Kubernetes) -> Gang | None:
     meta, spec, status = group.metadata, group.spec, group.status
     if status.phase in _OVER:
         return None
-    members = spec.min_member or spec.scheduling_policy.gang.min_count
+    members = spec.least_members
     job = _job_without_pods(group, members, settings) if status.phase in ("", "Pending", "Inqueue") else None
     return Gang(meta.namespace, meta.name, members, _wait(status), job)
 

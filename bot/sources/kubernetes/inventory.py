@@ -11,7 +11,18 @@ from msgspec import structs
 from bot.config import Kubernetes
 from bot.model import Gap, Job, Node, Resident, Snapshot
 from bot.model.text import clip, natural
-from bot.sources.kubernetes import claims, dra, kinds, kueue, objects, snippet, waiting
+from bot.sources.kubernetes import (
+    claims,
+    dra,
+    gpu_tolerations,
+    instance_types,
+    kinds,
+    kueue,
+    objects,
+    refused_pods,
+    snippet,
+    waiting,
+)
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
 from bot.sources.kubernetes.endings import EndedPod, Endings, with_deadlines
 from bot.sources.kubernetes.kinds import ObjectKind
@@ -62,10 +73,10 @@ class Inventory:
     def __init__(self, settings: Kubernetes) -> None:
         self.settings = settings
         self.records: dict[str, dict[str, Any]] = {kind.name: {} for kind in kinds.ALL}
-        self.unread: dict[str, str] = {}  # by kind, why not
+        self.unread: dict[str, Gap] = {}  # the absent kinds that the cluster may well have
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
-        self._hidden: set[str] = set()  # absent kinds that the cluster may well have
+        self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
         self._helpers: dict[str, Resident] = {}
         self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
         self._endings = Endings()
@@ -139,23 +150,23 @@ class Inventory:
         if kind.name in self.absent:
             self._rules = self._waiting = None
         self.absent.discard(kind.name)
-        self._hidden.discard(kind.name)
         if self.unread.pop(kind.name, None):
             self._around_changed = True
 
-    def give_up(self, kind: ObjectKind, why: str | None, is_hidden: bool = False) -> None:
-        """This kind can't be read. With no reason, the cluster simply doesn't have it."""
+    def give_up(self, kind: ObjectKind, gap: Gap | None) -> None:
+        """This kind can't be read. With no gap, the cluster simply doesn't have it."""
         self.replace(kind, {})
         self.absent.add(kind.name)
-        if is_hidden:
-            self._hidden.add(kind.name)
         self._rules = self._waiting = None
-        if why:
-            self.unread[kind.name] = why
+        if gap:
+            self.unread[kind.name] = gap
             self._around_changed = True
 
     def gpu_pods(self) -> Iterator[GpuPod]:
         return (pod for usage in self._usage.values() for pod in usage.gpu_pods.values())
+
+    def nodes_that_refused_pods(self) -> list[str]:
+        return list(refused_pods.by_node(self._endings.all()))
 
     def remember_probes(self, by_uid: Mapping[str, tuple[str, int]]) -> None:
         self._probed = dict(by_uid)
@@ -166,8 +177,10 @@ class Inventory:
             if sign > 0:
                 self._endings.note(record.job)
         elif kind is kinds.PODS:
-            if isinstance(record, GpuPod) and record.disrupted and sign > 0:
-                self._endings.note(record.disrupted)
+            if isinstance(record, GpuPod):
+                self._toleration_signs[record.toleration] += sign
+                if record.disrupted and sign > 0:
+                    self._endings.note(record.disrupted)
             if isinstance(record, Unbound):
                 file_or_remove(self._unbound, key, record, sign)
                 self._waiting = None
@@ -199,7 +212,7 @@ class Inventory:
             self._dirty.update(self._slices)
             self._waiting = None
         elif kind in (kinds.NAMESPACES, kinds.MAINTENANCES):
-            self._around_changed, self._waiting = True, None
+            self._around_changed, self._waiting, self._rules = True, None, None
         elif kind.topic == "queue":
             self._waiting = None
         else:
@@ -258,12 +271,15 @@ class Inventory:
         return Surroundings(
             settings=self.settings,
             common_taints=common or set(),
-            namespace_owners={name: owner for name, owner in self.records["Namespace"].items() if owner},
+            namespace_owners=self._namespace_owners(),
             maintenance={spec.node_name: spec.reason for spec in self.records["NodeMaintenance"].values()},
             with_unreadable_work={record.node for record in self._malformed.values()},
             pods_known="Pod" not in self.unread,
             claims_known="ResourceClaim" not in self.unread,
         )
+
+    def _namespace_owners(self) -> dict[str, str]:
+        return {name: namespace.owner for name, namespace in self.records["Namespace"].items() if namespace.owner}
 
     def _census(self, node: str) -> dra.Census | None:
         slices = [s for _, s in sorted(self._slices.get(node, {}).items())]
@@ -284,19 +300,22 @@ class Inventory:
         return structs.replace(host, hardware=host.hardware._replace(pools=pools))
 
     def snapshot(self, observed_at: float) -> Snapshot:
-        return self.prepare_snapshot(observed_at)()
+        return self.prepare_snapshot(observed_at, stale={})()
 
-    def prepare_snapshot(self, observed_at: float) -> Callable[[], Snapshot]:
+    def prepare_snapshot(self, observed_at: float, stale: Mapping[str, Gap]) -> Callable[[], Snapshot]:
         """What it returns works on copies, so it may run in a thread while events go on arriving."""
         while self.rebuild_some():
             pass
         if self._waiting is None:
             self._waiting = cache(self._prepare_waiting())
         if self._rules is None:
-            self._rules = rules_in(self.records, self._hidden)
+            self._rules = rules_in(self.records, self.absent, self.unread.keys())
         nodes, waiting_jobs, rules = dict(self._nodes), self._waiting, self._rules
         plain_nodes = tuple(self._plain_nodes.values())
         deadlines = {key: batch.ends for key, batch in self.records["Job"].items() if batch.ends}
+        hosts: dict[str, Host] = dict(self.records["Node"])
+        toleration_signs = self._toleration_signs.copy()
+        unseen = self.absent | stale.keys()
         unfinished = Snapshot(
             dialect=snippet.dialect(self.dra_version),
             observed_at=observed_at,
@@ -308,20 +327,27 @@ class Inventory:
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
             evictions_left=dict(self._evictions_left()),
-            unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in self.absent),
-            teams=frozenset(self.records["Namespace"]) or None,
+            unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
+            teams=rules.namespaces,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
-            gaps=tuple(self._gaps()),
-            usage_unknown=self.unread.get("Pod"),
+            gaps=(*self._gaps(), *stale.values()),
+            usage_unknown=self.unread["Pod"].details[-1] if "Pod" in self.unread else None,
         )
 
         def finish() -> Snapshot:
+            for name, ended in refused_pods.by_node(unfinished.ended).items():
+                if name in nodes:
+                    nodes[name] = refused_pods.with_refusals(nodes[name], ended, hosts[name].ready_since, observed_at)
             in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
+            adds_tolerations = gpu_tolerations.are_added(
+                toleration_signs, (node.labels for node in (*in_order, *plain_nodes))
+            )
             return structs.replace(
                 unfinished,
                 nodes=with_deadlines(in_order, deadlines, self.settings),
                 plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
                 topology=topology_of(in_order),
+                api_server=structs.replace(rules.api_server, adds_gpu_tolerations=adds_tolerations),
                 node_groups=rules.node_groups(in_order, plain_nodes),
                 waiting=tuple(job for job in waiting_jobs() if job.gpus),
                 waiting_helpers=tuple(job for job in waiting_jobs() if not job.gpus),
@@ -348,15 +374,24 @@ class Inventory:
             volcano_jobs=list(records[kinds.VOLCANO_JOBS.name].values()),
             bound=dict(self._bound),
             known=waiting.Claims(dict(records["ResourceClaim"]), dict(records["ResourceClaimTemplate"]), classes),
-            namespace_owners=dict(records["Namespace"]),
+            namespace_owners=self._namespace_owners(),
             settings=self.settings,
         )
 
+    def _could_matter(self, kind: ObjectKind) -> bool:
+        """Some kinds are served by every cluster, and few have any use for them."""
+        if kind in (kinds.TAINT_RULES, kinds.CLAIM_TEMPLATES):
+            return bool(self._slices)
+        if kind is kinds.AUTOSCALER and self.unread[kind.name].code == "forbidden":
+            return any(
+                label in host.labels for host in self.records["Node"].values() for label in instance_types.LABELS
+            )
+        return True
+
     def _gaps(self) -> Iterator[Gap]:
         for kind in kinds.ALL:
-            is_irrelevant = kind is kinds.TAINT_RULES and not self._slices
-            if kind is not kinds.PODS and kind.name in self.unread and not is_irrelevant:
-                yield Gap(kind.topic, "unreadable", (self.unread[kind.name],), hides_rules=kind.holds_rules)
+            if kind is not kinds.PODS and kind.name in self.unread and self._could_matter(kind):
+                yield self.unread[kind.name]
         if self._uncounted:
             resources = sorted({resource for host in self._uncounted.values() for resource in host.uncounted})
             yield Gap("counts", "uncounted", tuple(resources), count=len(self._uncounted))

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 from bot.config import Kubernetes
 from bot.languages import mark
-from bot.model import Topic
+from bot.model import Gap, Topic
+from bot.model.snapshot import GapCode
 from bot.sources.kubernetes import (
     autoscalers,
     claims,
     dra,
     gangs,
     kueue,
+    namespaces,
     nodes,
     objects,
     pods,
@@ -32,7 +34,7 @@ class ObjectKind(NamedTuple):
     versions: tuple[str, ...] = ("v1",)  # best first
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
-    quiet_if_forbidden: bool = False  # an answer that needs it says what it can't judge, so no other need warn
+    needed_for: str = ""  # as in `Gap`
     gives: str = ""  # a sentence for `doctor`: what more we could see with it
     called: str = ""  # its own word for its kind, where several groups use that
     namespace: str = ""  # where we read only one
@@ -46,6 +48,9 @@ class ObjectKind(NamedTuple):
         """Without it, we could say yes to a job that the cluster refuses."""
         return self.topic == "quota" and self is not NAMESPACES and not self.gives
 
+    def gap(self, code: GapCode, why: str) -> Gap:
+        return Gap(self.topic, code, (self.plural, why), hides_rules=self.holds_rules, needed_for=self.needed_for)
+
     def path(self, version: str) -> str:
         base = f"/apis/{self.group}/{version}" if self.group else "/api/v1"
         return f"{base}/namespaces/{self.namespace}/{self.plural}" if self.namespace else f"{base}/{self.plural}"
@@ -57,18 +62,16 @@ class ObjectKind(NamedTuple):
 
 _DRA: dict[str, Any] = {"group": "resource.k8s.io", "versions": ("v1", "v1beta2", "v1beta1")}
 _KUEUE: dict[str, Any] = {"group": "kueue.x-k8s.io", "versions": ("v1beta2", "v1beta1")}
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 NODES = ObjectKind("Node", "nodes", nodes.NodeObject, nodes.read_node, vital=True)
 PODS = ObjectKind("Pod", "pods", pods.PodObject, pods.read_pod, vital=True)
-# Kubeflow names a namespace's user in this annotation.
 NAMESPACES = ObjectKind(
-    "Namespace", "namespaces", objects.Named, lambda it, _: it.metadata.annotations.get("owner", ""), "quota"
+    "Namespace", "namespaces", objects.Named, namespaces.read_namespace, "quota", needed_for="manifest"
 )
 SLICES = ObjectKind("ResourceSlice", "resourceslices", dra.SliceObject, dra.read_slice, vital=True, **_DRA)
 CLAIMS = ObjectKind("ResourceClaim", "resourceclaims", claims.ClaimObject, claims.read_claim, vital=True, **_DRA)
 CLAIM_TEMPLATES = CLAIMS._replace(
-    name="ResourceClaimTemplate", plural="resourceclaimtemplates", topic="queue", vital=False, quiet_if_forbidden=True
+    name="ResourceClaimTemplate", plural="resourceclaimtemplates", topic="queue", vital=False
 )
 CLASSES = ObjectKind("DeviceClass", "deviceclasses", claims.ClassObject, claims.read_class, **_DRA)
 TAINT_RULES = ObjectKind(
@@ -88,6 +91,9 @@ MAINTENANCES = ObjectKind(
     versions=("v1beta1",),
 )
 QUOTAS = ObjectKind("ResourceQuota", "resourcequotas", quotas.QuotaObject, quotas.read_quota, "quota")
+LIMIT_RANGES = ObjectKind(
+    "LimitRange", "limitranges", namespaces.LimitRangeObject, namespaces.read_limit_range, "quota"
+)
 CLUSTER_QUOTAS = QUOTAS._replace(
     name="ClusterResourceQuota", plural="clusterresourcequotas", group="quota.openshift.io"
 )
@@ -106,14 +112,29 @@ def _extra(
     """One that a bot may well not be allowed to read. `api` is its group and its versions, as in "apps/v1"."""
     group, *versions = api.split("/")
     called = name.rpartition(" ")[2] if " " in name else ""
+    needed_for = _NEEDED_FOR.get(gives, "")
     return ObjectKind(
-        name, plural, shape, read, topic, group, tuple(versions), quiet_if_forbidden=True, gives=gives, called=called
+        name, plural, shape, read, topic, group, tuple(versions), needed_for=needed_for, gives=gives, called=called
     )
 
 
 _REFUSED = mark("Then I could see whether a quota still refuses their pods.")
 _GANGS = mark("Then I could see gangs that wait.")
 _CAPS = mark("Then I could see its queues' caps.")
+_KUEUE_ADMITS = mark("Then I could see whether Kueue admits a job.")
+_PREEMPTION = mark("Then I could see preemption.")
+_ACCOUNTS = mark("Then I could see whether a job's service account exists.")
+_KARPENTER_ADDS = mark("Then I could see what Karpenter can add.")
+_AUTOSCALER_ADDS = mark("Then I could see what cluster-autoscaler can add.")
+_NEEDED_FOR = {
+    _GANGS: "gang-queue",
+    _CAPS: "gang-queue",
+    _KUEUE_ADMITS: "queue",
+    _PREEMPTION: "priority-class",
+    _ACCOUNTS: "service-account",
+    _KARPENTER_ADDS: "growth",
+    _AUTOSCALER_ADDS: "growth",
+}
 _VOLCANO, _KUEUE_API = "scheduling.volcano.sh/v1beta1", "kueue.x-k8s.io/v1beta2/v1beta1"
 _NATIVE, _COSCHEDULING = "scheduling.k8s.io/v1beta1/v1alpha3/v1alpha2", "scheduling.x-k8s.io/v1alpha1"
 
@@ -146,7 +167,7 @@ FLAVORS = _extra(
     kueue.read_flavor,
     "quota",
     _KUEUE_API,
-    mark("Then I could see whether Kueue admits a job."),
+    _KUEUE_ADMITS,
 )
 COHORTS = FLAVORS._replace(name="Cohort", plural="cohorts", shape=kueue.QueueObject, read=kueue.read_cohort)
 PRIORITIES = _extra(
@@ -156,7 +177,7 @@ PRIORITIES = _extra(
     priorities.read_priority,
     "quota",
     "scheduling.k8s.io/v1",
-    mark("Then I could see preemption."),
+    _PREEMPTION,
 )
 BUDGETS = _extra(
     "PodDisruptionBudget",
@@ -167,6 +188,15 @@ BUDGETS = _extra(
     "policy/v1",
     mark("Then I could see whom a preemption spares."),
 )
+SERVICE_ACCOUNTS = _extra(
+    "ServiceAccount",
+    "serviceaccounts",
+    objects.Named,
+    lambda it, _: (it.metadata.name,),
+    "quota",
+    "/v1",
+    _ACCOUNTS,
+)
 NODE_POOLS = _extra(
     "NodePool",
     "nodepools",
@@ -174,7 +204,7 @@ NODE_POOLS = _extra(
     autoscalers.read_node_pool,
     "quota",
     "karpenter.sh/v1",
-    mark("Then I could see what Karpenter can add."),
+    _KARPENTER_ADDS,
 )
 NODE_CLAIMS = NODE_POOLS._replace(
     name="NodeClaim", plural="nodeclaims", shape=autoscalers.NodeClaim, read=autoscalers.read_node_claim
@@ -186,12 +216,12 @@ AUTOSCALER = _extra(
     autoscalers.read_status,
     "quota",
     "/v1",
-    mark("Then I could see what cluster-autoscaler can add."),
+    _AUTOSCALER_ADDS,
 )._replace(namespace="kube-system", selector=f"metadata.name={autoscalers.STATUS_NAME}")
 
 ALL = (
     *(NODES, PODS, NAMESPACES, MAINTENANCES, SLICES, CLAIMS, CLAIM_TEMPLATES, CLASSES, TAINT_RULES),
-    *(QUOTAS, CLUSTER_QUOTAS, CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, JOBS, EVENTS),
+    *(LIMIT_RANGES, SERVICE_ACCOUNTS, QUOTAS, CLUSTER_QUOTAS, CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, JOBS, EVENTS),
     *(REPLICA_SETS, STATEFUL_SETS, VOLCANO_JOBS, *GANGS, *GANG_QUEUES.values(), FLAVORS, COHORTS),
     *(PRIORITIES, BUDGETS, NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )

@@ -103,25 +103,20 @@ async def list_records(
     raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
 
 
-def is_absent(error: UpstreamError) -> bool:
-    return isinstance(error, Refused) and error.status == 404
-
-
-def excuse(kind: ObjectKind, error: UpstreamError) -> str | None:
-    """Why we go on without this kind, or None if it is simply absent. Raises if we can't go on."""
+def go_without(inventory: Inventory, kind: ObjectKind, error: UpstreamError) -> None:
+    """Note that this kind can't be listed. Raises if we can't go on without it."""
     status = error.status if isinstance(error, Refused) else None
-    if (status == 403 and kind.quiet_if_forbidden) or kind.gives:
-        return None
     if status == 403:
-        message = f"not allowed to list {kind.permission} (grant get, list and watch on it)"
+        refusal = f"not allowed to list {kind.permission} (grant get, list and watch on it)"
         if kind is kinds.NODES:
-            raise UpstreamError(message)
-        return message
-    if status == 404 and kind not in (kinds.NODES, kinds.PODS):
-        return None
-    if kind.vital:
+            raise UpstreamError(refusal)
+        inventory.give_up(kind, kind.gap("forbidden" if kind.gives else "unreadable", refusal))
+    elif status == 404 and kind not in (kinds.NODES, kinds.PODS):
+        inventory.give_up(kind, None)
+    elif kind.vital:
         raise error
-    return f"can't list {kind.permission}: {error}"
+    else:
+        inventory.give_up(kind, kind.gap("unreadable", f"can't list {kind.permission}: {error}"))
 
 
 def on_node(params: Mapping[str, str], selector: str) -> Params:

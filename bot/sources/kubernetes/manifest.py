@@ -1,6 +1,7 @@
 """Read a user's manifests as one job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 from bot import languages
 from bot.config import Kubernetes
 from bot.languages import figure, tr
-from bot.model import Job, Unjudged
+from bot.model import Job, Snapshot, Unjudged
+from bot.model.reasons import Obstacle
+from bot.model.refusals import Invalid
 from bot.sources.files import Document
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.claims import (
@@ -21,43 +24,19 @@ from bot.sources.kubernetes.claims import (
     read_class,
     with_claims,
 )
-from bot.sources.kubernetes.objects import Named, amount, convert
+from bot.sources.kubernetes.gangs import PodGroup
+from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
+from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, terms_of
 from bot.sources.kubernetes.saved import objects_in
-from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Json, Part, full_kind, parts_of
+from bot.sources.kubernetes.submission import Destination, destination_of
+from bot.sources.kubernetes.validation import mistakes_in_pod, mistakes_in_resources, mistakes_in_workload
+from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Part, full_kind, least_pods, parts_of
 
 _MOST_ROLES = 64
+_MOST_REFUSALS = 8
+_FINISHED_BY_A_RUNTIME = ("TrainJob", "InferenceService")
 _GIVEN_BY_CONTROLLERS = ("job-name", "controller-uid", "kubeflow.org/", "sigs.k8s.io/", "ray.io/", "volcano.sh/")
-
-
-def read_manifest(
-    found: Sequence[Document], settings: Kubernetes, namespace: str | None, default_namespace: str | None
-) -> Job:
-    """`namespace` overrides the manifest's own, and `default_namespace` stands in for a missing one.
-
-    Raises ValueError for one that we can't judge.
-    """
-    items = [
-        msgspec.json.decode(raw, type=Json) | {"kind": kind} for it in found for kind, raw in objects_in(it) if kind
-    ]
-    workloads = [item for item in items if full_kind(item) in KINDS]
-    if not workloads:
-        # Translators: follows a file's name and a colon.
-        raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(KINDS, "or")))
-    manifest = _Manifest(items, settings)
-    members_by_workload = [manifest.members_of(item, namespace, default_namespace) for item in workloads]
-    with_gpus = [members for members in members_by_workload if any(member.gpus for member in members)]
-    if not with_gpus:
-        raise ValueError(tr("it asks for no GPUs"))
-    members = [member for members in with_gpus for member in members]
-    if len({member.team for member in members}) > 1:
-        raise ValueError(tr("its workloads are in several namespaces; give those of one"))
-    if len({_queues_of(members) for members in with_gpus}) > 1:
-        raise ValueError(tr("its workloads go to different queues; give those of one"))
-    if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
-        roles, pods = figure(_MOST_ROLES), figure(MOST_PODS)
-        raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
-    return replace(as_one_job(members), written_for="pod")
 
 
 def _queues_of(members: Sequence[Job]) -> tuple[str | None, str | None]:
@@ -71,9 +50,17 @@ def _minds_unforeseen_labels(pod: Template) -> bool:
     return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
-class _Manifest:
-    def __init__(self, items: list[Json], settings: Kubernetes) -> None:
+class Manifest:
+    """Its methods raise ValueError for a file that we can't judge."""
+
+    def __init__(self, found: Sequence[Document], settings: Kubernetes) -> None:
+        objects = [(kind, raw) for document in found for kind, raw in objects_in(document) if kind]
+        items = [msgspec.json.decode(raw, type=Json) | {"kind": kind} for kind, raw in objects]
         self._settings = settings
+        self._workloads = [item for item in items if full_kind(item) in KINDS]
+        if not self._workloads:
+            # Translators: follows a file's name and a colon.
+            raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(KINDS, "or")))
         self._by_name = {(item["kind"], convert(item, Named).metadata.name): item for item in items}
         self._claims: dict[str, Claim] = {}
         own_classes: dict[str, GpuClass] = {}
@@ -84,47 +71,99 @@ class _Manifest:
                 own_classes[name] = gpu_class
         self._classes = gpu_classes(own_classes, settings)
 
-    def members_of(self, item: Json, namespace: str | None, default_namespace: str | None) -> list[Job]:
+    def namespace(self, default: str | None) -> str | None:
+        """Of its workloads with GPUs."""
+        namespaces = {convert(item, Named).metadata.namespace or default for item in self._gpu_workloads}
+        if len(namespaces) > 1:
+            raise ValueError(tr("its workloads are in several namespaces; give those of one"))
+        return namespaces.pop()
+
+    def job_on(self, snapshot: Snapshot, namespace: str) -> Job:
+        """As that cluster would take it."""
+        destination = destination_of(namespace, snapshot, self._by_name, self._settings)
+        job = self.job_in(destination)
+        is_in_kueue = "queue" in {*dict(job.traits), *snapshot.team_defaults.get(namespace, {})}
+        return replace(job, least_members=self._least_members(job, is_in_kueue))
+
+    def job_in(self, destination: Destination) -> Job:
+        members_by_workload = [self._members_of(item, destination) for item in self._gpu_workloads]
+        members = [member for members in members_by_workload for member in members]
+        if len({_queues_of(members) for members in members_by_workload}) > 1:
+            raise ValueError(tr("its workloads go to different queues; give those of one"))
+        if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
+            roles, pods = figure(_MOST_ROLES), figure(MOST_PODS)
+            raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
+        refusals: list[Obstacle] = [
+            mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item, full_kind(item))
+        ]
+        refusals += [refusal for member in members for refusal in member.refusals]
+        return replace(as_one_job(members), written_for="pod", refusals=tuple(dict.fromkeys(refusals))[:_MOST_REFUSALS])
+
+    @cached_property
+    def _gpu_workloads(self) -> list[Json]:
+        anywhere = Destination("default")
+        with_gpus = [item for item in self._workloads if any(it.gpus for it in self._members_of(item, anywhere))]
+        # GPUs that are asked for in the wrong place are none to us, and it is the mistake that must be named.
+        workloads = with_gpus or [item for item in self._workloads if self._misplaces_anything(item)]
+        if not workloads:
+            raise ValueError(tr("it asks for no GPUs"))
+        return workloads
+
+    def _misplaces_anything(self, item: Json) -> bool:
+        members = self._members_of(item, Destination("default"))
+        mistakes = {it.mistake for member in members for it in member.refusals if isinstance(it, Invalid)}
+        return not mistakes.isdisjoint(("misplaced", "misspelt", "no_such_resource"))
+
+    def _least_members(self, job: Job, is_in_kueue: bool) -> int | None:
+        gang = self._by_name.get(("PodGroup", dict(job.traits).get("gang", "")))
+        least = None
+        if gang and not is_in_kueue:
+            least = convert(gang, PodGroup).spec.least_members
+        elif len(self._gpu_workloads) == 1:
+            (item,) = self._gpu_workloads
+            least = least_pods(item, full_kind(item), is_in_kueue)
+        return least if least and least < job.members else None
+
+    def _members_of(self, item: Json, destination: Destination) -> list[Job]:
         """One for each role. Of stages that run one after another, the largest counts."""
-        meta = convert(item, Named).metadata
-        team = namespace or meta.namespace or default_namespace
+        meta, kind = convert(item, Named).metadata, full_kind(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
         is_placed_by_its_controller = any(key.endswith("/exclusive-topology") for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
-        for part in parts_of(item, full_kind(item), self._by_name):
-            member = self._member(part._replace(labels={**part.labels, **inherited}), team)
+        for part in parts_of(item, kind, self._by_name):
+            member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
-            stages.setdefault(part.stage, []).append(replace(member, name=meta.name, team=team))
+            stages.setdefault(part.stage, []).append(replace(member, name=meta.name))
         return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 
-    def _member(self, part: Part, team: str | None) -> Job:
+    def _member(self, part: Part, kind: str, destination: Destination) -> Job:
         pod = convert(part.template, Template)
-        pod.metadata.namespace = team or ""
+        pod.metadata.namespace = destination.name
         pod.metadata.labels = {**part.labels, **pod.metadata.labels}
         self._check_gpu_amounts(pod.spec)
+        refusals: list[Obstacle] = []
+        if kind not in _FINISHED_BY_A_RUNTIME:
+            refusals += mistakes_in_pod(part.template)
+            refusals += violations(at(part.template, "spec"), destination.security_level)
+        if kind != "Pod":  # a template is checked as it is written, and its pods again once they have their defaults
+            refusals += mistakes_in_resources(pod.spec)
+        destination.add_defaults(pod.spec)
+        refusals += mistakes_in_resources(pod.spec)
+        refusals += destination.refusals(pod.spec)
+
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
-        for resource in self._requested_without_its_limit(pod.spec):  # which a LimitRange may yet supply
-            job = job.with_unjudged(Unjudged("gpu_limit", resource))
         role = replace(job.roles[0], name=part.role, members=part.count_)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
-        return replace(job, roles=(role,))
+        return replace(job, roles=(role,), refusals=tuple(refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:
             for name, value in (container.resources.limits | container.resources.requests).items():
                 if vendors.kind_of(name, self._settings) and amount(value, 1000) % 1000:
                     raise ValueError(tr("{key} must be a whole number, not {value}", key=name, value=value))
-
-    def _requested_without_its_limit(self, spec: PodSpec) -> Iterator[str]:
-        for container in (*spec.init_containers, *spec.containers):
-            for name, value in container.resources.requests.items():
-                if vendors.kind_of(name, self._settings) and amount(value) != amount(
-                    container.resources.limits.get(name, 0)
-                ):
-                    yield name
 
     def _with_claims(self, job: Job, spec: PodSpec) -> Job:
         names = [use.resource_claim_template_name or use.resource_claim_name for use in spec.resource_claims]

@@ -99,6 +99,7 @@ class Host(Struct, frozen=True, gc=False):
     slots: int | None
     closure: Closure | None
     faults: tuple[Trouble, ...]
+    ready_since: float | None
     starting: bool  # the kubelet says that it is still coming up
 
     @property
@@ -142,6 +143,7 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         slots=allocatable.get("pods"),
         closure=_closure(meta, ready, [t for t in taints if t.effect in BLOCKING_EFFECTS]),
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
+        ready_since=epoch(ready.last_transition_time),
         starting=not ready.status or bool(re.search(r"NetworkPluginNotReady|initiali[sz]", ready.message)),
     )
 

@@ -13,6 +13,7 @@ from bot.languages import tr
 from bot.model import Requirement
 
 T = TypeVar("T")
+Json = dict[str, Any]
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
 
@@ -108,6 +109,21 @@ def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
 
 def convert(tree: Any, shape: type[T]) -> T:
     return decode(msgspec.json.encode(tree), shape)
+
+
+def at(tree: Json, *keys: str) -> Json:
+    for key in keys:
+        tree = tree.get(key) or {}
+        if not isinstance(tree, dict):
+            raise ValueError(tr("{key} must be a mapping", key=key))
+    return tree
+
+
+def each(tree: Json, key: str) -> list[Json]:
+    items = tree.get(key) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise ValueError(tr("{key} must be a list of mappings", key=key))
+    return items
 
 
 def _tidied(value: Any, key: str = "") -> Any:

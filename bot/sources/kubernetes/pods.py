@@ -11,24 +11,41 @@ from bot.model.jobs import Ending
 from bot.model.nodes import HolderStatus
 from bot.model.statuses import Failure
 from bot.model.text import clip
-from bot.sources.kubernetes import objects, sharing
+from bot.sources.kubernetes import gpu_tolerations, objects, sharing
 from bot.sources.kubernetes.endings import EndedPod
 from bot.sources.kubernetes.evictions import eviction_of
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles
-from bot.sources.kubernetes.podspec import Amounts, ClaimUse, Resources, Template, gpus_in, job_of, repels, requested
+from bot.sources.kubernetes.podspec import (
+    Amounts,
+    ClaimUse,
+    Resources,
+    Template,
+    gpus_in,
+    job_of,
+    most_in_a_container,
+    repels,
+    requested,
+)
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
 _PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _IMAGE_ERRORS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
 _DISRUPTIONS = {"PreemptionByScheduler": "PREEMPTED", "DeletionByPodGC": "NODE_FAIL"}
-_POD_REASONS = {"Evicted": "EVICTED", "Preempting": "PREEMPTED", "DeadlineExceeded": "TIMEOUT", "NodeLost": "NODE_FAIL"}
+_POD_REASONS = {
+    "Evicted": "EVICTED",
+    "Preempting": "PREEMPTED",
+    "DeadlineExceeded": "TIMEOUT",
+    **dict.fromkeys(("NodeLost", "Shutdown", "Terminated"), "NODE_FAIL"),  # the last two, as it shuts down
+}
+_GPU_START_ERROR = re.compile(r"nvidia-container-cli: (?:device|detection|initialization) error.*")
 _EXPORTER = re.compile(r"dcgm|(gpu|metrics|smi).*exporter|exporter.*gpu")
 
 
 class StateDetail(Object):
     reason: str = ""
+    message: str = ""
     exit_code: int = 0
     finished_at: str | None = None
 
@@ -50,6 +67,7 @@ class ContainerStatus(Object):
 class PodStatus(objects.Status):
     phase: str = ""
     reason: str = ""
+    message: str = ""
     start_time: str | None = None
     nominated_node_name: str = ""
     pod_ip: str = field(default="", name="podIP")
@@ -80,6 +98,8 @@ class GpuPod(Resident, frozen=True):
     card_uses: tuple[sharing.CardUse, ...] = ()
     created: float | None = None
     ends: float | None = None  # by its deadline
+    toleration: gpu_tolerations.Sign | None = None
+    has_several_in_a_container: bool = False
     disrupted: Job | None = None  # with its ending, while it is being preempted or evicted
 
 
@@ -140,6 +160,10 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | Ended
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
         created=epoch(meta.creation_timestamp),
         ends=resident.since + spec.active_deadline_seconds if resident.since and spec.active_deadline_seconds else None,
+        toleration=gpu_tolerations.sign_in(spec, next(iter(gpus))) if gpus else None,
+        has_several_in_a_container=any(
+            total > 1 and most_in_a_container(spec, name) > 1 for name, total in gpus.items()
+        ),
         disrupted=_ended(pod, settings) if meta.deletion_timestamp and _disruption(status) else None,
     )
 
@@ -159,23 +183,33 @@ def _ended(pod: PodObject, settings: Kubernetes) -> Job | None:
         user=user_of(meta, settings),
         owner=owner_of(meta, settings, spec.gang),
         since=epoch(meta.creation_timestamp),
-        ending=_ending(pod),
+        ending=_ending(pod, settings),
     )
 
 
-def _ending(pod: PodObject) -> Ending:
-    status = pod.status
+def _ending(pod: PodObject, settings: Kubernetes) -> Ending:
+    status, node = pod.status, pod.spec.node_name
     states = [_container_state(it.state) for it in (*status.init_container_statuses, *status.container_statuses)]
     exits = [state.terminated for state in states if state.terminated]
-    times = [it.finished_at for it in exits] or [it.last_transition_time for it in status.conditions]
+    times = [it.finished_at for it in exits] + [it.last_transition_time for it in status.conditions if not exits]
     at = max(filter(None, map(epoch, times)), default=None)
     if status.phase == "Succeeded":
-        return Ending("COMPLETED", at, nodes=pod.spec.node_name)
+        return Ending("COMPLETED", at, exit_code=0, nodes=node)
+
+    # The kubelet makes up an exit code for a container that it never started, or has lost sight of.
+    exit_codes = [it.exit_code for it in exits if it.reason != "ContainerStatusUnknown"]
+    exit_code = next(filter(None, exit_codes), None)
+    message = "" if settings.hide_names else clip(status.message, 300)
     how = _disruption(status) or _POD_REASONS.get(status.reason)
+    if how is None and status.reason and not exit_codes:
+        at = at or epoch(status.start_time or pod.metadata.creation_timestamp)
+        return Ending("REFUSED", at, nodes=node, reason=clip(status.reason, 60), message=message)
+    for failed_start in (it for it in exits if it.reason == "StartError"):
+        if gpu_error := _GPU_START_ERROR.search(failed_start.message):  # the rest of it may quote the command
+            return Ending("REFUSED", at, nodes=node, reason=failed_start.reason, message=clip(gpu_error[0], 300))
     if how is None and any(it.reason == "OOMKilled" for it in exits):
         how = "OUT_OF_MEMORY"
-    exit_code = 0 if how else next((it.exit_code for it in exits if it.exit_code), 0)
-    return Ending(how or "FAILED", at, exit_code, nodes=pod.spec.node_name)
+    return Ending(how or "FAILED", at, exit_code, nodes=node, reason=clip(status.reason, 60), message=message)
 
 
 def _disruption(status: PodStatus) -> str | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
 from bot.sources.kubernetes import sharing, vendors
-from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amounts
+from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amount, amounts
 from bot.sources.kubernetes.owners import gang_of, owner_of
 from bot.sources.kubernetes.pod_rules import PodAffinity, Term, rules_of
 
@@ -92,6 +92,7 @@ class PodSpec(Object):
     resource_claims: list[ClaimUse] = []
     priority: int = 0
     priority_class_name: str = ""
+    service_account_name: str = ""
     runtime_class_name: str = ""
     scheduler_name: str = ""
     active_deadline_seconds: int | None = None
@@ -104,6 +105,10 @@ class PodSpec(Object):
     preemption_policy: str = ""
     workload_ref: GangName | None = None  # Kubernetes 1.35
     scheduling_group: GangName | None = None  # 1.36
+
+    @property
+    def all_containers(self) -> list[Container]:
+        return [*self.init_containers, *self.containers]
 
     @property
     def gang(self) -> str:
@@ -164,6 +169,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         "best-effort": "" if wanted.get("cpu") or wanted.get("memory") else "true",
         "priority-class": spec.priority_class_name,
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
+        "service-account": "" if spec.service_account_name == "default" else spec.service_account_name,
         "gang": spec.gang or gang_of(meta),
         "gang-queue": _gang_queue(meta, spec),
     }
@@ -244,7 +250,25 @@ def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes)
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
         limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
+        unstated=tuple(_unstated(spec)),
+        gpus_in_a_container=most_in_a_container(spec, resource) if gpus > 1 else None,
     )
+
+
+def most_in_a_container(spec: PodSpec, resource: str) -> int:
+    stated = [container.resources.limits | container.resources.requests for container in spec.all_containers]
+    return max((amount(quantities.get(resource, 0)) for quantities in stated), default=0)
+
+
+def _unstated(spec: PodSpec) -> Iterator[str]:
+    if spec.resources and (spec.resources.requests or spec.resources.limits):
+        return  # the pod's own amounts excuse its containers
+    stated = [container.resources for container in spec.all_containers]
+    for resource in ("cpu", "memory"):
+        if any(resource not in it.requests and resource not in it.limits for it in stated):
+            yield resource
+        if any(resource not in it.limits for it in stated):
+            yield f"{resource} limit"
 
 
 def toleration_of(spec: TolerationSpec) -> Toleration:
@@ -281,7 +305,7 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernet
     if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
         yield Unjudged("volumes")
     yield from _unjudged_rules(spec)
-    ports = [port for container in (*spec.containers, *spec.init_containers) for port in container.ports]
+    ports = [port for container in spec.all_containers for port in container.ports]
     if any(port.host_port or (spec.host_network and port.container_port) for port in ports):
         yield Unjudged("host_ports")
     if spec.scheduling_gates:

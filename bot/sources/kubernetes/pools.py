@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Pool, Unjudged
+from bot.model import Pool, Trouble, Unjudged
 from bot.model.hardware import cards_behind, memory_in_name
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.labels import Labels, expected_resource, memory_mib, model_of, number, physical_cards
@@ -15,6 +15,8 @@ from bot.sources.kubernetes.objects import Metadata
 from bot.sources.kubernetes.vendors import AMD, NEURON_CORES, NEURON_DEVICES, NVIDIA, VOLCANO_SLOTS
 
 CARD_SLOTS = Unjudged("card_slots")
+_MIG_INVALID = "-MIG-INVALID"
+_MOST_CARDS_ON_A_NODE = 8
 _AMD_PARTITIONS_PER_CARD = {"d": 2, "t": 3, "q": 4, "c": 8}
 
 
@@ -36,6 +38,8 @@ def hardware_of(
         for resource in {*capacity, *allocatable}
         if vendors.kind_of(resource, settings) and (capacity.get(resource) or allocatable.get(resource))
     )
+    if labels.get(f"{NVIDIA}.product", "").endswith(_MIG_INVALID) and not any(map(allocatable.get, advertised)):
+        return _with_invalid_mig(labels, capacity, settings)
     if not advertised:
         return _unadvertised(labels, settings)
     if advertised[0] in NEURON_DEVICES:
@@ -79,7 +83,19 @@ def _describe(resource: str, total: int, labels: Labels, renamed: bool, settings
         kind = "shared"
     elif profile and kind == "whole":
         kind = "mig"
-    return Pool(resource, kind, model, memory, profile, selector=labelled.selector if labelled else None)
+    selector = labelled.selector if labelled else None
+    gives_several = _gives_several(labels, prefix, total) if kind == "shared" else True
+    return Pool(resource, kind, model, memory, profile, selector=selector, gives_several=gives_several)
+
+
+def _gives_several(labels: Labels, prefix: str, total: int) -> bool | None:
+    """Whether the device plugin lets one container have more than one of these shares."""
+    if strategy := labels.get("cloud.google.com/gke-gpu-sharing-strategy"):
+        return strategy == "mps" and total <= _replicas(labels, prefix)  # and then only on a node with one card
+    if labels.get(f"{prefix}.sharing-strategy") == "mps" or labels.get("nvidia.com/mps.capable") == "true":
+        return False
+    is_time_sliced = prefix == NVIDIA or prefix.startswith("nvidia.com/mig-")
+    return None if is_time_sliced else True
 
 
 def _as_slots(pool: Pool, register: tuple[sharing.RegisteredCard, ...]) -> Pool:
@@ -87,7 +103,12 @@ def _as_slots(pool: Pool, register: tuple[sharing.RegisteredCard, ...]) -> Pool:
     card = register[0] if register else sharing.RegisteredCard()
     model = pool.model or card.type or None
     return replace(
-        pool, kind="shared", model=model, memory_mib=pool.memory_mib or card.devmem or None, unjudged=CARD_SLOTS
+        pool,
+        kind="shared",
+        model=model,
+        memory_mib=pool.memory_mib or card.devmem or None,
+        unjudged=CARD_SLOTS,
+        gives_several=True,
     )
 
 
@@ -132,6 +153,16 @@ def _cards(pools: list[Pool], labels: Labels) -> int:
         else:
             cards += devices if devices < pool.total else 1  # shares alone prove only one card
     return cards + cards_behind(slices, divided[0].model)
+
+
+def _with_invalid_mig(labels: Labels, capacity: Mapping[str, int], settings: Kubernetes) -> Hardware:
+    """Its labels no longer say how many GPUs it will have once it is mended, so no likely number is ruled out."""
+    model = labels[f"{NVIDIA}.product"].removesuffix(_MIG_INVALID)
+    cards = physical_cards(labels, NVIDIA)
+    total = capacity.get(NVIDIA) or cards
+    pool = Pool(NVIDIA, model=model, memory_mib=memory_mib(labels, model, settings), withheld=Trouble("mig_layout"))
+    pool = replace(pool.counted(total=total, healthy=0, held=0), vacant_when_empty=total or _MOST_CARDS_ON_A_NODE)
+    return Hardware((pool,), cards or total)
 
 
 def _unadvertised(labels: Labels, settings: Kubernetes) -> Hardware:

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from bot.model import Node, Quota
+from bot.model.api_server import ApiServer
 from bot.model.node_groups import NodeGroup
 from bot.model.queues import Queue
 from bot.model.rules import DisruptionBudget, Priority
 from bot.sources.kubernetes import autoscalers, gangs, kinds
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.kueue import Kueue
+from bot.sources.kubernetes.namespaces import Namespace, by_namespace
 from bot.sources.kubernetes.priorities import priorities
 
 
@@ -21,6 +23,8 @@ class Rules(NamedTuple):
     autoscaler_groups: Sequence[autoscalers.GroupStatus]
     karpenter_pools: Sequence[autoscalers.KarpenterPool]
     nodes_coming: Sequence[Node]
+    namespaces: frozenset[str] | None  # that take new pods; None if we can't list them
+    api_server: ApiServer
 
     def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
         groups = list(autoscalers.karpenter_groups(self.karpenter_pools, self.nodes_coming, nodes))
@@ -29,7 +33,7 @@ class Rules(NamedTuple):
         return tuple(groups)
 
 
-def rules_in(records: Mapping[str, Mapping[str, Any]], hidden: Set[str]) -> Rules:
+def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden: Set[str]) -> Rules:
     def each(kind: ObjectKind) -> list[Any]:
         return [record for _, record in sorted(records[kind.name].items())]
 
@@ -41,6 +45,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], hidden: Set[str]) -> Rule
     for scheduler, kind in kinds.GANG_QUEUES.items():
         quotas += gangs.gang_quotas(scheduler, records[kind.name])
         queues |= gangs.gang_queues(scheduler, records[kind.name])
+    namespaces: Mapping[str, Namespace] = records[kinds.NAMESPACES.name]
     return Rules(
         quotas=tuple(quotas),
         queues=queues,
@@ -49,4 +54,10 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], hidden: Set[str]) -> Rule
         autoscaler_groups=[group for groups in each(kinds.AUTOSCALER) for group in groups],
         karpenter_pools=each(kinds.NODE_POOLS),
         nodes_coming=each(kinds.NODE_CLAIMS),
+        namespaces=frozenset(name for name, it in namespaces.items() if not it.is_terminating) or None,
+        api_server=ApiServer(
+            limit_ranges=None if kinds.LIMIT_RANGES.name in absent else by_namespace(records[kinds.LIMIT_RANGES.name]),
+            security_levels={name: namespace.security_level for name, namespace in namespaces.items()},
+            service_accounts=by_namespace(records[kinds.SERVICE_ACCOUNTS.name]),
+        ),
     )

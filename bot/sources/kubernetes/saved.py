@@ -1,7 +1,6 @@
 """Objects as kubectl or the API server writes them, read into a snapshot."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -31,12 +30,18 @@ def _api_version(raw: Raw) -> str:
 
 
 def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
-    """Each object with its kind. Items of a typed list, such as a NodeList, carry none of their own."""
+    """Each object with its kind. Items of a typed list, such as a NodeList, carry none of their own.
+
+    An empty list stands for itself, since it says that there are none of its kind.
+    """
     kind = str(msgspec.json.decode(document.get("kind", b'""')))
     if "items" not in document:
         yield kind, Raw(msgspec.json.encode(document))
         return
-    for item in msgspec.json.decode(document["items"], type=list[Raw] | None) or []:
+    items = msgspec.json.decode(document["items"], type=list[Raw] | None) or []
+    if not items:
+        yield kind or "List", Raw(msgspec.json.encode(document))
+    for item in items:
         try:
             yield msgspec.json.decode(item, type=_Kinded).kind or kind.removesuffix("List"), item
         except msgspec.ValidationError:
@@ -45,14 +50,18 @@ def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
 
 def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed_at: float) -> Snapshot:
     inventory = Inventory(settings)
-    listings: dict[str, dict[str, Any]] = defaultdict(dict)
+    listings: dict[str, dict[str, Any]] = {}
     kindless = 0
     for name, raw in items:
-        if kind := kinds.kind_called(name, "" if name in ("Pod", "Node", "") else _api_version(raw)):
-            keyed = inventory.read(kind, raw)
-            listings[kind.name][keyed.key] = keyed.record
+        if kind := kinds.kind_called(
+            name.removesuffix("List"), "" if name in ("Pod", "Node", "") else _api_version(raw)
+        ):
+            listing = listings.setdefault(kind.name, {})
+            if not name.endswith("List"):
+                keyed = inventory.read(kind, raw)
+                listing[keyed.key] = keyed.record
         kindless += not name
-    if "Node" not in listings:
+    if not listings.get("Node"):
         # Translators: follows a file's name and a colon.
         raise ValueError(tr("holds no nodes; save them with `{command}`", command=_HOW_TO_SAVE))
     for kind in kinds.ALL:
@@ -65,11 +74,18 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     pods = listings.get("Pod", {}).values()
     if any(isinstance(pod, GpuPod) and not pod.gpus and not pod.card_groups for pod in pods):
         for kind in (kind for kind in (kinds.SLICES, kinds.CLAIMS) if kind.name not in listings):
-            inventory.give_up(kind, f"pods use DRA, but no {kind.plural} were saved")
+            inventory.give_up(kind, kind.gap("unreadable", f"pods use DRA, but no {kind.plural} were saved"))
+    if "Pod" not in listings:  # a cluster in use always has some
+        inventory.give_up(kinds.PODS, kinds.PODS.gap("unreadable", f"no pods were saved (use `{_HOW_TO_SAVE}`)"))
     snapshot = inventory.snapshot(observed_at)
     gaps = list(snapshot.gaps)
     if kindless:
         gaps.append(Gap("counts", "skipped_kindless", count=kindless))
-    if "Pod" not in listings:
-        gaps.append(Gap("counts", "no_pods_saved", (_HOW_TO_SAVE,)))
-    return structs.replace(snapshot, gaps=tuple(gaps), teams=None)
+    teams = snapshot.teams and snapshot.teams | _unlisted_namespaces(listings)
+    return structs.replace(snapshot, gaps=tuple(gaps), teams=teams)
+
+
+def _unlisted_namespaces(listings: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Those that exist although they weren't saved with the others."""
+    with_objects = {key.partition("/")[0] for listing in listings.values() for key in listing if "/" in key}
+    return {"default", *with_objects} - listings[kinds.NAMESPACES.name].keys()

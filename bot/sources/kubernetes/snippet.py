@@ -3,13 +3,12 @@
 import json
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
-from bot.model import Dialect, Job, Offer, Pool, Shape, Taint
+from bot.model import Admission, Dialect, Job, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import sharing, vendors
-
-Json = dict[str, Any]
+from bot.sources.kubernetes.objects import Json
+from bot.sources.kubernetes.pod_security import RESTRICTED_CONTEXT
 
 _NAME = "gpu-job"
 
@@ -25,6 +24,8 @@ def _snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
     spec = pod_spec(job.shape, offers)
     if priority_class := dict(job.traits).get("priority-class"):
         spec["priorityClassName"] = priority_class
+    if ("pod-security", "restricted") in job.traits:
+        spec["containers"][0]["securityContext"] = RESTRICTED_CONTEXT
     documents = [_pod(spec) if job.members == 1 else _job_on_several_nodes(spec, job.members)]
     if _is_dra(offers[0].pool):
         documents.insert(0, _claim_template(job.shape, offers[0].pool, dra_version))
@@ -40,14 +41,14 @@ def _pod(spec: Json) -> Json:
 def _job_on_several_nodes(spec: Json, nodes: int) -> Json:
     own_pods = {"labelSelector": {"matchLabels": {"job-name": _NAME}}, "topologyKey": "kubernetes.io/hostname"}
     one_per_node = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own_pods]}}
-    template = {"spec": {"restartPolicy": "Never", **spec, "affinity": one_per_node}}
+    template = {"spec": {"restartPolicy": "Never", **spec, "affinity": spec.get("affinity", {}) | one_per_node}}
     job_spec = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "template": template}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": _NAME}, "spec": job_spec}
 
 
 def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
     pool = offers[0].pool
-    resources = _cpus_and_memory(shape, offers[0])
+    resources = _cpus_and_memory(offers[0].admission)
     spec: Json = {"containers": [{"name": "main", "image": "YOUR-IMAGE", "resources": resources}]}
     if _is_dra(pool):
         resources["claims"] = [{"name": "gpus"}]
@@ -56,8 +57,11 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
         resources.setdefault("limits", {}).update(_gpu_limits(shape, pool))
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
-    for rule in shape.node_choices[0]:  # a domain, or a flavor's nodes
-        spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
+    for rule in shape.node_choices[0]:
+        if rule.operator == "NotIn":
+            spec["affinity"] = {"nodeAffinity": _avoiding(rule.values)}
+        else:  # a domain, or a flavor's nodes
+            spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
     if pool.resource == vendors.VOLCANO_SLOTS:
         spec["schedulerName"] = "volcano"
     if taints := dict.fromkeys(taint for offer in offers for taint in offer.node.taints if taint.blocks):
@@ -65,12 +69,18 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
     return spec
 
 
+def _avoiding(nodes: Sequence[str]) -> Json:
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]  # one value each
+    return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": fields}]}}
+
+
 def _is_dra(pool: Pool) -> bool:
     return any(name.startswith(vendors.CLASS_AS_RESOURCE) for name in pool.aliases)
 
 
-def _cpus_and_memory(shape: Shape, offer: Offer) -> Json:
-    """A limit also sets the request. But it throttles or kills, so it is set only if typed, or if a quota wants it."""
+def _cpus_and_memory(admission: Admission) -> Json:
+    """A limit also sets the request. But it throttles or kills, so it is set only if typed, or if a rule wants it."""
+    shape = admission.shape
     milli, memory = shape.cpu_milli_needed, shape.memory_bytes_needed
     amounts = {
         "cpu": f"{milli}m" if milli % 1000 else milli // 1000,
@@ -79,7 +89,7 @@ def _cpus_and_memory(shape: Shape, offer: Offer) -> Json:
     was_typed = {"cpu": shape.cpu_milli is not None, "memory": shape.memory_bytes is not None}
     resources: Json = {}
     for name, value in amounts.items():
-        is_limited = was_typed[name] or f"{name} limit" in offer.admission.counted
+        is_limited = was_typed[name] or f"{name} limit" in admission.counted
         resources.setdefault("limits" if is_limited else "requests", {})[name] = value
     return resources
 

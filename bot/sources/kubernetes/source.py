@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
 from bot.sources.kubernetes.api import Api, Params, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.listing import discover, excuse, is_absent, list_records, on_node
+from bot.sources.kubernetes.listing import discover, go_without, list_records, on_node
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.kubernetes.watch import RECHECK, Follower
@@ -46,8 +46,8 @@ class KubernetesSource(Source):
         observed_at = await (self._followed() if self._followers else self._listed(scope))
         while self.inventory.rebuild_some():
             await asyncio.sleep(0)
-        snapshot = await asyncio.to_thread(self.inventory.prepare_snapshot(observed_at))
-        return replace(snapshot, via=self.api.via, gaps=(*snapshot.gaps, *self._lost_watches()))
+        snapshot = await asyncio.to_thread(self.inventory.prepare_snapshot(observed_at, self._lost_watches()))
+        return replace(snapshot, via=self.api.via)
 
     def default_team(self) -> str | None:
         return kubeconfig.find_context(self.api.settings.kubeconfig, self.api.settings.context).namespace
@@ -77,12 +77,13 @@ class KubernetesSource(Source):
         if all(follower.tried.is_set() for follower in self._followers):
             self.inventory.rebuild_some()
 
-    def _lost_watches(self) -> Iterator[Gap]:
-        """The copy that we have of such a kind is getting old."""
+    def _lost_watches(self) -> dict[str, Gap]:
+        """By kind. The copy that we have of each is getting old."""
+        lost = {}
         for follower in self._followers:
-            kind = follower.kind
-            if follower.error and not kind.gives and kind.name not in self.inventory.absent:
-                yield Gap(kind.topic, "stale", (kind.plural, follower.error), hides_rules=kind.holds_rules)
+            if follower.error and follower.kind.name not in self.inventory.absent:
+                lost[follower.kind.name] = follower.kind.gap("stale", follower.error)
+        return lost
 
     async def _followed(self) -> float:
         vital = [follower for follower in self._followers if follower.kind.vital]
@@ -100,14 +101,16 @@ class KubernetesSource(Source):
             wanted.remove(kinds.NODES)
 
         async def read(kind: ObjectKind) -> None:
-            params = {"fieldSelector": kinds.UNFINISHED} if kind is kinds.PODS and not scope.job else kind.params
+            params = (
+                {"fieldSelector": "status.phase!=Succeeded"} if kind is kinds.PODS and not scope.job else kind.params
+            )
             selectors = [params]
             if nodes is not None and kind is kinds.PODS:
                 selectors = [on_node(params, f"spec.nodeName={name}") for name in nodes]
             try:
                 self.inventory.replace(kind, await self._list(kind, paths, selectors))
             except UpstreamError as error:
-                self.inventory.give_up(kind, excuse(kind, error), is_hidden=not is_absent(error))
+                go_without(self.inventory, kind, error)
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -115,7 +118,15 @@ class KubernetesSource(Source):
                     group.create_task(read(kind))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        await self._list_successes_after_refusals(paths)
         return clock.now()
+
+    async def _list_successes_after_refusals(self, paths: dict[str, str]) -> None:
+        """Pods that succeeded are many, and matter only where they may show that a node works again."""
+        for node in self.inventory.nodes_that_refused_pods()[:_MOST_NODES_ASKED_SINGLY]:
+            selector = {"fieldSelector": f"status.phase=Succeeded,spec.nodeName={node}"}
+            for key, record in (await self._list(kinds.PODS, paths, [selector])).items():
+                self.inventory.put(kinds.PODS, key, record)
 
     async def _list_named_nodes(self, names: tuple[str, ...], paths: dict[str, str]) -> list[str] | None:
         """The nodes that these names may mean, or None if it is simpler to read everything."""

@@ -15,7 +15,7 @@ from bot.model.units import MINUTE
 from bot.sources.kubernetes.api import Api, Garbled, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.listing import excuse, is_absent, list_records
+from bot.sources.kubernetes.listing import go_without, list_records
 from bot.sources.kubernetes.objects import Object
 from bot.sources.kubernetes.paging import PageMetadata, decode_reply
 
@@ -88,7 +88,7 @@ class Follower:
                     raise Refused(404, "not served")
                 await self._list(path)
             except UpstreamError as error:
-                self.inventory.give_up(self.kind, excuse(self.kind, error), is_hidden=not is_absent(error))
+                go_without(self.inventory, self.kind, error)
                 self.heard_at = self.error = None
                 if isinstance(error, Refused) and error.status in (403, 404):
                     return MINUTE if self.kind.vital and error.status == 403 else RECHECK

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from bot.languages import tr
 from bot.model.text import clip
-
-Json = dict[str, Any]
+from bot.sources.kubernetes.objects import Json, at, each
 
 MOST_PODS = 100_000
 _NEW = "not-yet-given"  # for a label whose value the controller will choose
@@ -30,30 +29,29 @@ class Workload(NamedTuple):
 
 
 def parts_of(item: Json, kind: str, others: Mapping[tuple[str, str], Json]) -> list[Part]:
-    name = str(_at(item, "metadata").get("name") or _at(item, "metadata").get("generateName") or "")
+    name = str(at(item, "metadata").get("name") or at(item, "metadata").get("generateName") or "")
     if kind == "Pod":
         return [Part("main", 1, item)]
-    return [part for part in READERS[kind](Workload(name, _at(item, "spec"), others)) if part.count_]
+    return [part for part in READERS[kind](Workload(name, at(item, "spec"), others)) if part.count_]
+
+
+def least_pods(item: Json, kind: str, is_in_kueue: bool) -> int | None:
+    """How many of its pods are enough for it to start, where that may be fewer than all."""
+    spec = at(item, "spec", "jobTemplate", "spec") if kind == "CronJob" else at(item, "spec")
+    if is_in_kueue:  # which admits all of it or none, unless it is told otherwise
+        return _count(at(item, "metadata", "annotations"), "kueue.x-k8s.io/job-min-parallelism", 0) or None
+    if kind in ("Job", "CronJob"):
+        is_a_sweep = _count(spec, "completions") > _count(spec, "parallelism")
+        return 1 if is_a_sweep else None
+    of_its_gang = _count(spec, "minAvailable", 0) or _count(
+        at(spec, "runPolicy", "schedulingPolicy"), "minAvailable", 0
+    )
+    return of_its_gang or _count(at(spec, "elasticPolicy"), "minReplicas", 0) or None
 
 
 def full_kind(item: Json) -> str:
     kind = str(item.get("kind", ""))
     return "VolcanoJob" if kind == "Job" and str(item.get("apiVersion")).startswith("batch.volcano.sh") else kind
-
-
-def _at(tree: Json, *keys: str) -> Json:
-    for key in keys:
-        tree = tree.get(key) or {}
-        if not isinstance(tree, dict):
-            raise ValueError(tr("{key} must be a mapping", key=key))
-    return tree
-
-
-def _each(tree: Json, key: str) -> list[Json]:
-    items = tree.get(key) or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise ValueError(tr("{key} must be a list of mappings", key=key))
-    return items
 
 
 def _count(tree: Json, key: str, default: int = 1) -> int:
@@ -66,7 +64,7 @@ def _count(tree: Json, key: str, default: int = 1) -> int:
 
 
 def _with_spec(template: Json, **fields: Any) -> Json:
-    return template | {"spec": _at(template, "spec") | fields}
+    return template | {"spec": at(template, "spec") | fields}
 
 
 def _job(workload: Workload) -> Iterator[Part]:
@@ -74,68 +72,71 @@ def _job(workload: Workload) -> Iterator[Part]:
     at_once = min(_count(spec, "parallelism"), _count(spec, "completions", MOST_PODS + 1))
     labels = {"job-name": workload.name, "controller-uid": _NEW}
     labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
-    yield Part("main", max(1, at_once), _at(spec, "template"), labels)
+    yield Part("main", max(1, at_once), at(spec, "template"), labels)
 
 
 def _cron_job(workload: Workload) -> Iterator[Part]:
-    return _job(workload._replace(spec=_at(workload.spec, "jobTemplate", "spec")))
+    return _job(workload._replace(spec=at(workload.spec, "jobTemplate", "spec")))
 
 
 def _replicas(workload: Workload) -> Iterator[Part]:
     labels = {"pod-template-hash": _NEW, "controller-revision-hash": _NEW}
-    template = _at(workload.spec, "template")
-    if _each(workload.spec, "volumeClaimTemplates"):
-        template = _with_spec(template, volumes=[{"persistentVolumeClaim": {}}])
+    template = at(workload.spec, "template")
+    if claims := each(workload.spec, "volumeClaimTemplates"):
+        names = [at(claim, "metadata").get("name") for claim in claims]
+        others = [volume for volume in each(at(template, "spec"), "volumes") if volume.get("name") not in names]
+        claimed: list[Json] = [{"name": name, "persistentVolumeClaim": {}} for name in names]
+        template = _with_spec(template, volumes=[*others, *claimed])
     yield Part("main", max(1, _count(workload.spec, "replicas")), template, labels)
 
 
 def _job_set(workload: Workload) -> Iterator[Part]:
-    for replicated in _each(workload.spec, "replicatedJobs"):
+    for replicated in each(workload.spec, "replicatedJobs"):
         role, jobs = str(replicated.get("name", "main")), _count(replicated, "replicas")
-        (part,) = _job(Workload(f"{workload.name}-{role}-0", _at(replicated, "template", "spec"), {}))
+        (part,) = _job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec"), {}))
         labels = {"jobset.sigs.k8s.io/jobset-name": workload.name, "jobset.sigs.k8s.io/replicatedjob-name": role}
-        annotations = _at(replicated, "template", "metadata", "annotations")
+        annotations = at(replicated, "template", "metadata", "annotations")
         is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
         if jobs == 1:  # or else each of its Jobs gives its own
             labels |= part.labels
-        awaited = [str(it.get("name")) for it in _each(replicated, "dependsOn") if it.get("status") == "Complete"]
+        awaited = [str(it.get("name")) for it in each(replicated, "dependsOn") if it.get("status") == "Complete"]
         yield Part(role, jobs * part.count_, part.template, labels, not is_placed_by_its_controller, ",".join(awaited))
 
 
 def _leader_worker_set(workload: Workload) -> Iterator[Part]:
-    groups, templates = _count(workload.spec, "replicas"), _at(workload.spec, "leaderWorkerTemplate")
+    groups, templates = _count(workload.spec, "replicas"), at(workload.spec, "leaderWorkerTemplate")
     labels = {"leaderworkerset.sigs.k8s.io/name": workload.name}
-    worker = _at(templates, "workerTemplate")
-    leader = _at(templates, "leaderTemplate") or worker
-    for role, each, template in (("leader", 1, leader), ("worker", max(0, _count(templates, "size") - 1), worker)):
-        annotations = _at(template, "metadata", "annotations")
+    worker = at(templates, "workerTemplate")
+    leader = at(templates, "leaderTemplate") or worker
+    for role, per_group, template in (("leader", 1, leader), ("worker", max(0, _count(templates, "size") - 1), worker)):
+        annotations = at(template, "metadata", "annotations")
         if groups > 1 and any(key.endswith("required-topology") for key in annotations):  # it binds each group apart
-            template = template | {"metadata": _at(template, "metadata") | {"annotations": {}}}
-            yield Part(role, groups * each, template, labels, is_complete=False)
+            template = template | {"metadata": at(template, "metadata") | {"annotations": {}}}
+            yield Part(role, groups * per_group, template, labels, is_complete=False)
         else:
-            yield Part(role, groups * each, template, labels)
+            yield Part(role, groups * per_group, template, labels)
 
 
 def _kubeflow(workload: Workload) -> Iterator[Part]:
-    queue = _at(workload.spec, "runPolicy", "schedulingPolicy").get("queue")
+    queue = at(workload.spec, "runPolicy", "schedulingPolicy").get("queue")
     for key in (key for key in workload.spec if key.endswith("ReplicaSpecs")):
-        for role in _at(workload.spec, key):
-            replicas = _at(workload.spec, key, role)
+        for role in at(workload.spec, key):
+            replicas = at(workload.spec, key, role)
             default = 0 if (key, role) == ("mpiReplicaSpecs", "Worker") else 1
             labels = {"job-name": workload.name, "replica-type": role.lower(), "job-role": role.lower()}
             labels = {f"training.kubeflow.org/{name}": value for name, value in labels.items()}
             labels |= {"volcano.sh/queue-name": str(queue)} if queue else {}
-            yield Part(role, _count(replicas, "replicas", default), _at(replicas, "template"), labels)
+            yield Part(role, _count(replicas, "replicas", default), at(replicas, "template"), labels)
 
 
 def _train_job(workload: Workload) -> Iterator[Part]:
     """It has no template of its own: it changes its runtime's."""
-    reference, trainer = _at(workload.spec, "runtimeRef"), _at(workload.spec, "trainer")
+    reference, trainer = at(workload.spec, "runtimeRef"), at(workload.spec, "trainer")
     runtime_key = str(reference.get("kind", "ClusterTrainingRuntime")), str(reference.get("name"))
-    runtime = _at(workload.others.get(runtime_key, {}), "spec")
-    nodes = _count(trainer, "numNodes", _count(_at(runtime, "mlPolicy"), "numNodes"))
-    resources = _at(trainer, "resourcesPerNode")
-    parts = list(_job_set(Workload(workload.name, _at(runtime, "template", "spec"), {})))
+    runtime = at(workload.others.get(runtime_key, {}), "spec")
+    nodes = _count(trainer, "numNodes", _count(at(runtime, "mlPolicy"), "numNodes"))
+    resources = at(trainer, "resourcesPerNode")
+    parts = list(_job_set(Workload(workload.name, at(runtime, "template", "spec"), {})))
     if not parts and not resources:
         kind, name = runtime_key
         raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
@@ -150,7 +151,7 @@ def _train_job(workload: Workload) -> Iterator[Part]:
 
 
 def _with_resources(template: Json, resources: Json) -> Json:
-    containers = _each(_at(template, "spec"), "containers")
+    containers = each(at(template, "spec"), "containers")
     if not resources or not containers:
         return template
     trainer = next((container for container in containers if container.get("name") == "node"), containers[0])
@@ -161,16 +162,16 @@ def _with_resources(template: Json, resources: Json) -> Json:
 def _ray(workload: Workload) -> Iterator[Part]:
     if workload.spec.get("clusterSelector"):
         raise ValueError(tr("it runs on a Ray cluster that exists already, so it asks the scheduler for nothing"))
-    spec = _at(workload.spec, "rayClusterSpec") or _at(workload.spec, "rayClusterConfig") or workload.spec
+    spec = at(workload.spec, "rayClusterSpec") or at(workload.spec, "rayClusterConfig") or workload.spec
     cluster = {"ray.io/cluster": workload.name}
-    if head := _at(spec, "headGroupSpec", "template"):
+    if head := at(spec, "headGroupSpec", "template"):
         yield Part("head", 1, head, cluster | {"ray.io/node-type": "head", "ray.io/group": "headgroup"})
-    for group in _each(spec, "workerGroupSpecs"):
+    for group in each(spec, "workerGroupSpecs"):
         name = str(group.get("groupName", "worker"))
         wanted = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
         replicas = 0 if group.get("suspend") else min(wanted, _count(group, "maxReplicas", wanted))
         labels = cluster | {"ray.io/node-type": "worker", "ray.io/group": name}
-        yield Part(name, replicas * _count(group, "numOfHosts"), _at(group, "template"), labels)
+        yield Part(name, replicas * _count(group, "numOfHosts"), at(group, "template"), labels)
 
 
 def _volcano(workload: Workload) -> Iterator[Part]:
@@ -179,27 +180,27 @@ def _volcano(workload: Workload) -> Iterator[Part]:
         "schedulerName": spec.get("schedulerName", "volcano"),
         "priorityClassName": spec.get("priorityClassName"),
     }
-    for task in _each(spec, "tasks"):
-        role, template = str(task.get("name", "main")), _at(task, "template")
+    for task in each(spec, "tasks"):
+        role, template = str(task.get("name", "main")), at(task, "template")
         labels = {"job-name": workload.name, "task-spec": role, "queue-name": str(spec.get("queue", "default"))}
         labels = {f"volcano.sh/{name}": value for name, value in labels.items()}
-        template = template | {"spec": inherited | _at(template, "spec")}
-        policies = [_at(spec, "networkTopology"), _at(task, "partitionPolicy", "networkTopology")]
+        template = template | {"spec": inherited | at(template, "spec")}
+        policies = [at(spec, "networkTopology"), at(task, "partitionPolicy", "networkTopology")]
         keeps_close = any(policy and policy.get("mode", "hard") == "hard" for policy in policies)
         yield Part(role, _count(task, "replicas"), template, labels, is_complete=not keeps_close)
 
 
 def _app_wrapper(workload: Workload) -> Iterator[Part]:
-    for component in _each(workload.spec, "components"):
-        wrapped = _at(component, "template")
+    for component in each(workload.spec, "components"):
+        wrapped = at(component, "template")
         if (kind := full_kind(wrapped)) in KINDS and kind != "AppWrapper":
             yield from parts_of(wrapped, kind, workload.others)
 
 
 def _inference_service(workload: Workload) -> Iterator[Part]:
     """With `model`, its serving runtime supplies the rest of the pod."""
-    predictor = _at(workload.spec, "predictor")
-    containers = _each(predictor, "containers") or [_at(predictor, "model")]
+    predictor = at(workload.spec, "predictor")
+    containers = each(predictor, "containers") or [at(predictor, "model")]
     template = {"spec": predictor | {"containers": containers}}
     is_complete = "model" not in predictor and "workerSpec" not in predictor
     yield Part("predictor", max(1, _count(predictor, "minReplicas")), template, is_complete=is_complete)

@@ -13,7 +13,7 @@ metadata:
   labels: {{- include "gpus.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces, resourcequotas, events]
+    resources: [nodes, pods, namespaces, resourcequotas, limitranges, serviceaccounts, events]
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]

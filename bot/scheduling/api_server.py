@@ -1,0 +1,61 @@
+"""The API server's part in a verdict. A file's own pods have been through it in `sources/kubernetes/submission.py`."""
+
+from msgspec.structs import replace
+
+from bot.model import Job, Pool, Shape, Snapshot, Toleration, Unjudged
+from bot.model.api_server import LimitRange
+from bot.model.refusals import OutOfRange
+
+
+def through_the_api_server(snapshot: Snapshot, job: Job) -> Job:
+    if job.already_admitted:
+        return job
+    api_server = snapshot.api_server
+    if job.shape.is_typed:
+        is_restricted = api_server.security_levels.get(job.team or "") == "restricted"
+        return job.with_trait("pod-security", "restricted") if is_restricted else job  # which its snippet must meet
+    if api_server.adds_gpu_tolerations is None and any(_lacks_a_toleration(snapshot, it.shape) for it in job.roles):
+        return job.with_unjudged(Unjudged("gpu_toleration"))
+    return job.with_every_shape(_with_gpu_tolerations) if api_server.adds_gpu_tolerations else job
+
+
+def _gpu_tolerations(shape: Shape) -> tuple[Toleration, ...]:
+    """Each is for the very resource that it asks for, so a MIG slice's doesn't cover nvidia.com/gpu."""
+    resources = [shape.resource, *dict(shape.other_gpus)]
+    return tuple(Toleration(resource, effect="NoSchedule") for resource in resources if resource)
+
+
+def _with_gpu_tolerations(shape: Shape) -> Shape:
+    return replace(shape, tolerations=shape.tolerations + _gpu_tolerations(shape))
+
+
+def _lacks_a_toleration(snapshot: Snapshot, shape: Shape) -> bool:
+    """One that the API server may add."""
+    for taint in {taint for node in snapshot.nodes for taint in node.taints}:
+        has_it = any(toleration.covers(taint) for toleration in shape.tolerations)
+        if not has_it and any(toleration.covers(taint) for toleration in _gpu_tolerations(shape)):
+            return True
+    return False
+
+
+def within_limit_ranges(shape: Shape, pool: Pool, ranges: tuple[LimitRange, ...]) -> tuple[Shape, list[OutOfRange]]:
+    """A typed shape as its snippet would state it, and the bounds that it breaks even so."""
+    shape = replace(
+        shape,
+        cpu_milli=shape.cpu_milli or _nearest_allowed("cpu", shape.cpu_milli_needed, ranges),
+        memory_bytes=shape.memory_bytes or _nearest_allowed("memory", shape.memory_bytes_needed, ranges),
+    )
+    stated = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed, pool.resource: shape.gpus}
+    requests, limits = stated, stated
+    for limit_range in ranges:
+        requests = {**limit_range.default_requests, **requests}
+        limits = {**limit_range.default_limits, **limits}
+    return shape, [broken for limit_range in ranges for broken in limit_range.broken_by(requests, limits)]
+
+
+def _nearest_allowed(resource: str, usual: int, ranges: tuple[LimitRange, ...]) -> int:
+    amount = usual
+    for limit_range in ranges:
+        amount = max(amount, limit_range.least.get(resource, amount))
+        amount = min(amount, limit_range.most.get(resource, amount))
+    return amount
