@@ -75,10 +75,11 @@ class Search:
             offers.sort(key=lambda it: roominess(it.offer, self.pack))
         return offers
 
-    def is_sure_of(self, found: OfferIn) -> bool:
-        """All of the job starts on its cluster, and nothing could keep a member off this node."""
-        verdict = next(judged.judgement.verdict for judged in self.clusters if judged.cluster is found.cluster)
-        return verdict == "fits" and not found.offer.unjudged
+    def judgement_on(self, cluster: ClusterView) -> Judgement:
+        return next(judged.judgement for judged in self.clusters if judged.cluster is cluster)
+
+    def fits_on(self, cluster: ClusterView) -> bool:
+        return self.judgement_on(cluster).verdict == "fits"
 
     @cached_property
     def placement(self) -> Placement | None:

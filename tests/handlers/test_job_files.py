@@ -15,8 +15,10 @@ spec:
   parallelism: 2
   template:
     spec:
+      restartPolicy: Never
       containers:
       - name: main
+        image: train
         args: ["a && b", "hunter2"]
         resources:
           limits:

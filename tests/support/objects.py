@@ -70,6 +70,17 @@ def pod(label, on=None, gpus=1, cpu=1, gib=1, *, phase=None, user=None, meta=Non
     return item("Pod", name, namespace or "default", meta=meta, spec=spec, status=status)
 
 
+def controller(kind, name, namespace=None, *, meta=None, **spec):
+    """With what the API server demands of a Job, a Deployment or a StatefulSet filled in."""
+    template = spec["template"]
+    if kind == "Job":
+        spec["template"] = template | {"spec": {"restartPolicy": "Never"} | template["spec"]}
+        return item(kind, name, namespace, version="batch/v1", meta=meta, spec=spec)
+    labels = template.get("metadata", {}).get("labels") or {"app": name}
+    spec |= {"selector": {"matchLabels": labels}, "template": template | {"metadata": {"labels": labels}}}
+    return item(kind, name, namespace, version="apps/v1", meta=meta, spec=spec)
+
+
 def quota(namespace, hard, used=None, name="gpus", **spec):
     hard, used = ({key: str(value) for key, value in (it or {}).items()} for it in (hard, used))
     return item("ResourceQuota", name, namespace, spec={"hard": hard, **spec}, status={"hard": hard, "used": used})

@@ -43,6 +43,7 @@ class OfferRow(TypedDict):
     partition: str | None
     until: Time
     faults: list[str]
+    doubts: list[str]
 
 
 class NearMissRow(TypedDict):
@@ -111,10 +112,10 @@ class Free(Result):
 
     def json(self) -> FreeJson:
         found = self.found
-        not_enough = [_not_enough_row(found, offer) for offer in found.offers if not found.is_sure_of(offer)]
+        not_enough = [_not_enough_row(found, offer) for offer in found.offers if not found.fits_on(offer.cluster)]
         misses = self.near_misses if found.offers else [*self.near_misses, *_with_too_few_gpus(found)]
         return {
-            "fits": [_offer_row(offer) for offer in found.offers if found.is_sure_of(offer)],
+            "fits": [_offer_row(offer) for offer in found.offers if found.fits_on(offer.cluster)],
             "near_misses": [*not_enough, *map(_near_miss_row, misses)],
             "copies": self.pods,
             "room": self.pods_with_room,
@@ -136,7 +137,7 @@ class Free(Result):
         parts += [line for advice in self.advice for line in advice.lines()]
         if not found.offers:
             parts += _free_in_another_form(context, found)
-        sure_first = sorted(found.offers, key=lambda it: not found.is_sure_of(it))
+        sure_first = sorted(found.offers, key=lambda it: (not found.fits_on(it.cluster), bool(it.offer.unjudged)))
         parts.append(_offers_table(context, sure_first))
         parts += caveats(found, [it.offer for it in sure_first])
         parts.append(_near_misses_table(context, self.near_misses))
@@ -229,6 +230,7 @@ def _offer_row(found: OfferIn) -> OfferRow:
         "partition": offer.admission.partition_name,
         "until": iso(offer.until.start) if offer.until else None,
         "faults": [trouble_text(fault) for fault in cluster.with_gpu_faults(offer.node).faults],
+        "doubts": unjudged_text(offer.unjudged),
     }
 
 
@@ -240,7 +242,7 @@ def _near_miss_row(miss: NearMiss) -> NearMissRow:
 def _not_enough_row(found: Search, offer_in: OfferIn) -> NearMissRow:
     """For a node that would take a member, of a job that isn't sure to start."""
     cluster, offer = offer_in
-    causes = next(judged.judgement.causes for judged in found.clusters if judged.cluster is cluster)
+    causes = found.judgement_on(cluster).causes
     reasons = [in_full(reason) for reason in offer.unjudged or causes[:1]]
     return {"cluster": cluster.name, "node": offer.node.name, "reasons": reasons}
 

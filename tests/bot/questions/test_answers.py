@@ -14,6 +14,7 @@ from tests.support.objects import (
     H100,
     claim,
     container,
+    controller,
     device,
     item,
     node,
@@ -184,21 +185,19 @@ class TestManifests:
 
     def test_a_template_with_only_limits_a_selector_and_things_we_cannot_judge(self, ask):
         spec = {
-            "containers": [{"name": "c", "resources": {"limits": {GPU: 2}}}],
+            "containers": [{"name": "c", "image": "i", "resources": {"limits": {GPU: 2}}}],
             "nodeSelector": {f"{GPU}.product": A100[f"{GPU}.product"]},
             "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}],
             "affinity": {"podAntiAffinity": {}},
         }
-        deployment = item("Deployment", "d", spec={"replicas": 3, "template": {"spec": spec}})
+        deployment = controller("Deployment", "d", replicas=3, template={"spec": spec})
         run = self.judge(ask, item("ConfigMap", "c"), deployment)
-        assert (fits(run), run.json["unchecked"]) == (["wrk-2"], ["volumes", "pod affinity"])
+        assert (next(iter(misses(run))), run.json["unchecked"]) == ("wrk-2", ["volumes", "pod affinity"])
         assert "room for 2 of its 3 pods" in self.judge(ask, deployment, words="free").out
 
     def test_quota_caps_the_copies_and_kueue_takes_all_or_none(self, ask):
         def job(**meta):
-            return item(
-                "Job", "j", meta=meta, spec={"parallelism": 3, "template": {"spec": {"containers": [container(2)]}}}
-            )
+            return controller("Job", "j", meta=meta, parallelism=3, template={"spec": {"containers": [container(2)]}})
 
         flavors = [{"flavors": [{"name": "f", "resources": [{"name": GPU, "nominalQuota": 4}]}]}]
         items = [node("n"), quota("default", {f"requests.{GPU}": 4, "limits.memory": "1Ti"})]

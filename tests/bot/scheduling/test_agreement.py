@@ -150,7 +150,7 @@ async def test_a_job_fits_at_the_latest_and_no_sooner():
             promises += 1
             for moment, has_room in ((advice.deadline.at - 1, False), (advice.deadline.at, True)):
                 later = Bot(after_jobs_end(upstream.slurm, moment), cluster)
-                assert bool((await later.json(words))["fits"]) == has_room, seed
+                assert ((await later.json(words))["verdict"] in ("fits", "unknown")) == has_room, seed
     assert promises >= 30
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.support import slurm_records as slurm_
-from tests.support.objects import A100, GPU, container, item, node, pod, quota, workload
+from tests.support.objects import A100, GPU, container, controller, node, pod, quota, workload
 from tests.support.slurm_records import pending, reservation, wrapped
 
 SLICE = "nvidia.com/mig-1g.10gb"
@@ -29,7 +29,7 @@ def manifest(ask):
 
 def batch_job(parallelism, gpus, **spec):
     template = {"spec": {"containers": [container(gpus, 1, 1)], **spec}}
-    return item("Job", "j", spec={"parallelism": parallelism, "template": template})
+    return controller("Job", "j", parallelism=parallelism, template=template)
 
 
 def test_a_yes_has_a_place_for_every_member(ask, manifest):
@@ -100,7 +100,10 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 @pytest.mark.parametrize(
     ("spec", "verdict"),
     [
-        ({"volumes": [{"name": "v", "emptyDir": {}}, {"configMap": {"name": "c"}}, {"secret": {}}]}, "fits"),
+        (
+            {"volumes": [{"name": "v", "emptyDir": {}}, {"name": "c", "configMap": {}}, {"name": "s", "secret": {}}]},
+            "fits",
+        ),
         ({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}}, "fits"),
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, "fits"),
         ({"runtimeClassName": "nvidia"}, "fits"),
@@ -115,7 +118,8 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 )
 def test_a_tick_with_a_footnote_is_not_a_yes(manifest, spec, verdict):
     document = manifest(batch_job(2, 8, **spec), TWO_NODES, "-o", "json").json
-    assert (document["verdict"], bool(document["placement"]), len(document["fits"])) == (verdict, verdict == "fits", 2)
+    assert (document["verdict"], bool(document["placement"])) == (verdict, verdict == "fits")
+    assert (len(document["fits"]), len(document["near_misses"])) == ((2, 0) if verdict == "fits" else (0, 2))
     headline = manifest(batch_job(2, 8, **spec), TWO_NODES).out.splitlines()[0]
     assert headline.startswith("✅") if verdict == "fits" else "can't be sure. Not checked" in headline
 

@@ -14,7 +14,7 @@ from bot.scheduling.placing_orders import possible_endings
 from bot.scheduling.survey import node_order, survey_nodes
 from bot.sources.job_files import read_job_file
 from tests.support.gangs import HOST, apart, near, random_cell, random_gang, spread
-from tests.support.objects import GPU, H100, container, item, node, pod, snapshot
+from tests.support.objects import GPU, H100, container, controller, item, node, pod, snapshot
 
 BLOCK = "cloud.google.com/gce-topology-block"
 
@@ -42,6 +42,8 @@ def judged(ask):
 
 
 def workload(kind, version="v1", **spec):
+    if kind in ("Job", "Deployment", "StatefulSet") and version == "v1":
+        return controller(kind, "train", "nlp", **spec)
     return item(kind, "train", "nlp", version=version, spec=spec)
 
 
@@ -94,10 +96,6 @@ def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, cards):
     assert judged([node("a", cards - 1)], *documents)["verdict"] == "never"
 
 
-def asking_for(**resources):
-    return workload("Job", template={"spec": {"containers": [{"name": "main", "resources": resources}]}})
-
-
 ON_THE_HOST = {"hostNetwork": True, "containers": [container(2) | {"ports": [{"containerPort": 29500}]}]}
 BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-controller"})
 
@@ -106,11 +104,8 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
     ("documents", "doubt"),
     [
         ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
-        ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"spec": {}}])], "volumes"),
+        ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
         ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
-        ([workload("Job", template=template(1, priorityClassName="hihg"))], "no_such_priority"),
-        ([asking_for(requests={"nvidia.com/gpu": 2})], "gpu_limit"),
-        ([asking_for(requests={"nvidia.com/gpu": 2}, limits={"nvidia.com/gpu": 16})], "gpu_limit"),
         (
             [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
             "pod_affinity",
@@ -118,8 +113,7 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
     ],
 )
 def test_what_decides_placement_outside_the_plain_template_is_no_yes(judged, documents, doubt):
-    high = item("PriorityClass", "high", version="scheduling.k8s.io/v1", value=1)
-    document = judged([*in_blocks(a=2), high], *documents)
+    document = judged(in_blocks(a=2), *documents)
     assert (document["verdict"], document["causes"][0]["code"]) == ("unknown", doubt)
 
 

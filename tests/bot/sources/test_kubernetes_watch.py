@@ -10,12 +10,14 @@ from aiohttp.test_utils import TestServer
 
 from bot.config import Idle, Kubernetes
 from bot.errors import UpstreamError
-from bot.model import Scope
+from bot.model import Job, Role, Scope, Shape
+from bot.scheduling.engine import judge
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
 from bot.sources.kubernetes.paging import Pace, pages
 from bot.sources.kubernetes.pods import PodObject
 from bot.sources.kubernetes.source import KubernetesSource
+from bot.wording.statuses import gaps_text
 from tests.support.machine import eventually
 from tests.support.objects import node, pod
 
@@ -25,6 +27,7 @@ class Server:
         self.nodes, self.pods, self.token = [node("n")], [pod("a/one", "n")], "first"
         self.failures = []  # replies to give to the next requests for pods
         self.may_watch, self.failing_watches = True, set()
+        self.groups, self.failing_lists = {}, {}  # each group's version, and each kind's status
         self.events = asyncio.Queue()
         self.requests, self.versions, self.commands = Counter(), [], []
 
@@ -35,11 +38,15 @@ class Server:
         kind, watching = request.path.rpartition("/")[2], "watch" in request.query
         self.requests[kind, "watch" if watching else "list"] += 1
         if kind == "apis":
-            return web.json_response({"groups": []})
+            return web.json_response(
+                {"groups": [{"name": k, "versions": [{"version": v}]} for k, v in self.groups.items()]}
+            )
         if kind == "exec":
             return await self.execute(request)
         if watching:
             return await self.watch(request, kind)
+        if kind in self.failing_lists:
+            return web.json_response({"message": "no"}, status=self.failing_lists[kind])
         start, items = (int(request.query.get("continue", 0)), {"nodes": self.nodes, "pods": self.pods}.get(kind, []))
         if kind == "pods" and self.failures and (failure := self.failures.pop(0)):
             return failure
@@ -231,6 +238,47 @@ async def test_a_failing_watch_on_quotas_is_shown_as_stale(cluster):
 
     (gap,) = await eventually(gaps)
     assert (gap.topic, gap.code, gap.details[0], gap.hides_rules) == ("quota", "stale", "resourcequotas", True)
+
+
+def in_class(name):
+    return Job.of(Shape()).with_trait("priority-class", name)
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize(
+    ("kind", "group", "job", "otherwise"),
+    [
+        ("priorityclasses", {"scheduling.k8s.io": "v1"}, in_class("high"), "fits"),
+        ("nodepools", {"karpenter.sh": "v1"}, Job.of(Shape(16)), "never"),
+        ("limitranges", {}, Job((Role(Shape()),), team="a"), "fits"),
+        ("serviceaccounts", {}, Job.of(Shape()).with_trait("service-account", "trainer"), "fits"),
+    ],
+)
+async def test_what_depends_on_a_kind_that_cannot_be_listed_is_unknown(cluster, status, kind, group, job, otherwise):
+    server, source = cluster
+    server.groups, server.failing_lists = group, {kind: status}
+    snapshot = await source.fetch(Scope())
+    assert (judge(snapshot, job).verdict, judge(snapshot, Job.of(Shape())).verdict) == ("unknown", "fits")
+    (warning,) = gaps_text(snapshot.gaps)
+    assert kind in warning
+
+    server.failing_lists = {kind: 404}
+    snapshot = await source.fetch(Scope())
+    assert (judge(snapshot, job).verdict, snapshot.gaps) == (otherwise, ())
+
+
+async def test_disruption_budgets_whose_watch_fails_are_not_taken_as_fresh(cluster):
+    server, source = cluster
+    server.groups, server.failing_watches = {"policy": "v1", "batch": "v1"}, {"poddisruptionbudgets"}
+    source.follow()
+
+    async def once_stale():
+        snapshot = await source.fetch(Scope())
+        return snapshot if snapshot.gaps else None
+
+    snapshot = await eventually(once_stale)
+    assert snapshot.unseen_by_drains == ("PodDisruptionBudget",)
+    assert "its poddisruptionbudgets are stale" in gaps_text(snapshot.gaps)[0]
 
 
 async def test_a_token_file_is_reread_without_waiting_for_a_401(cluster, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from tests.support.objects import (
     GPU,
     claim,
     container,
+    controller,
     device,
     item,
     node,
@@ -38,7 +39,7 @@ def judged(ask, items, gpus, queue=None, **spec):
     labels = {"kueue.x-k8s.io/queue-name": queue} if queue else {}
     template = {"spec": {"containers": [container(gpus)], **spec}}
     with open("job.json", "w") as file:
-        json.dump(item("Job", "j", "nlp", meta={"labels": labels}, spec={"template": template}), file)
+        json.dump(controller("Job", "j", "nlp", meta={"labels": labels}, template=template), file)
     return ask(items, "free -f job.json -o json").json
 
 

@@ -194,7 +194,7 @@ def test_the_partition_s_qos_overrides_the_job_s_unless_flagged(slurm):
             "qos": [qos("generous", 4), qos("normal", 1, flags=flags)],
             "associations": [{"account": "lab", "user": "otter", "qos": ["normal"]}],
         }
-        return bool(slurm("free 3 user=otter -o json", **reply).json["fits"])
+        return slurm("free 3 user=otter -o json", **reply).json["snippet"] is not None
 
     assert fits([])
     assert not fits(["OVERRIDE_PARTITION_QOS"])
