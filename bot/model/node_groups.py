@@ -5,13 +5,25 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from bot.model.nodes import Node
+from bot.model.reasons import CannotGrow
+from bot.model.selectors import Requirement
 
 
 class NodeGroup(Struct, frozen=True):
-    """Nodes that an autoscaler can add."""
+    """Nodes of one type that an autoscaler can add. A pool of several types is several groups of one name."""
 
     name: str
     node: Node | None  # one like those that it makes; None if nothing tells what they have
     coming: int = 0
     more: int | None = None  # besides those; None if there is no limit
-    label_choices: Mapping[str, tuple[str, ...]] = {}  # a job may have any of these values, or any at all if none
+    is_sure: bool = True  # that the pool allows this type
+
+    # Where a pool may trade the nodes that it has for others
+    own_nodes: frozenset[str] = frozenset()
+    instead: int = 0  # the most of this type, once those have gone
+    held_by: CannotGrow | None = None  # what keeps it from `more` still
+
+    # The labels that `node` doesn't settle
+    label_choices: Mapping[str, tuple[Requirement, ...]] = {}  # a job may have any value that meets these
+    untold_labels: frozenset[str] = frozenset()  # they depend on the type, and we don't know them
+    variety: Mapping[str, int] = {}  # by label: the fewest values that the types which suit a job must have

@@ -146,6 +146,16 @@ class BelowMinimum(Obstacle, frozen=True, tag="below_minimum"):
 
 class NoFlavor(Obstacle, frozen=True, tag="no_flavor"):
     queue: str
+    flavors: tuple[str, ...] = ()  # the nearest
+    taints: tuple[Taint, ...] = ()  # one of each of those, that the job doesn't tolerate
+    requirement: Requirement | None = None  # or else what it selects, and they lack
+
+
+class SetAside(Obstacle, frozen=True, tag="set_aside"):
+    """For gangs that its scheduler has let in, and that have not started."""
+
+    jobs: tuple[str, ...]  # the largest first
+    gpus: int
 
 
 # Of the whole job
@@ -238,6 +248,12 @@ class MayGrow(Obstacle, frozen=True, tag="may_grow"):
     group: str
     gpus: int | None  # None if there is no limit
     model: str
+
+
+class CannotGrow(Obstacle, frozen=True, tag="cannot_grow"):
+    group: str
+    why: Literal["in_use", "limit", "not_ready", "deleted", "static", "taint", "requirements"]
+    name: str = ""  # of the limited resource, or the taint
 
 
 Reason = Obstacle | Unjudged | WaitReason

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job
+from bot.model.reasons import Reason, SetAside
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.job_command import free_query, typed_request
@@ -16,7 +17,7 @@ from bot.questions.query import Query
 from bot.questions.rows import ForecastRow, forecast_row
 from bot.questions.search import Judged
 from bot.questions.typed_names import as_submitted_by, resolve_names
-from bot.scheduling.engine import find_placement
+from bot.scheduling.engine import Judgement, find_placement, never_because
 from bot.scheduling.forecasts.outlook import Forecast
 from bot.scheduling.placement import Placement
 from bot.scheduling.preemption import Preemption, preemption_for
@@ -26,6 +27,9 @@ from bot.wording.amounts import listing
 from bot.wording.document import Action, Line, Moment, Text, tr_spans
 from bot.wording.forecasts import start_text
 from bot.wording.jobs import change_label, change_text, job_text
+from bot.wording.reasons import in_full
+
+_MOST_BLOCKERS = 3
 
 
 class RemedyRow(TypedDict):
@@ -55,12 +59,16 @@ class Advice(NamedTuple):
     job: Job
     forecast: Forecast | None  # for a job that waits, or would
     now: float
+    hopeless_blockers: dict[str, Reason]  # by label
 
     def forecast_lines(self) -> Iterator[Line]:
         if self.forecast and self.forecast.likely:
             yield Line(["⏳ ", self._forecast_text(self.forecast)])
 
     def lines(self) -> Iterator[Line]:
+        for label, reason in self.hopeless_blockers.items():
+            never = tr("{job} can never fit as it is: {reason}.", job=label, reason=in_full(reason))
+            yield Line([never, " ", tr("Those GPUs stay set aside until it is deleted.")])
         if self.preemption:
             yield Line(self._preemption_text(self.preemption))
         if self.split_for_later:
@@ -148,7 +156,17 @@ def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
         forecast = context.forecast_of_waiting(cluster, job)
     elif judgement.verdict == "waits":
         forecast = context.forecast_of_new(cluster, job)
-    return Advice(cluster, suggestions, deadline, could_run_elsewhere, preemption, split, job, forecast, context.now)
+    blockers = dict(_hopeless_blockers(cluster, judgement))
+    return Advice(
+        cluster, suggestions, deadline, could_run_elsewhere, preemption, split, job, forecast, context.now, blockers
+    )
+
+
+def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[tuple[str, Reason]]:
+    labels = [label for it in judgement.causes if isinstance(it, SetAside) for label in it.jobs[:_MOST_BLOCKERS]]
+    for blocker in cluster.waiting_jobs.values() if labels else ():
+        if blocker.label in labels and (reason := never_because(cluster.snapshot, blocker.rest)):
+            yield blocker.label, reason
 
 
 def _confirmed_query(context: Context, cluster: ClusterView, job: Job, placement: Placement) -> Query | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from bot.model import Holder, Job, Partition, Quota, Snapshot
 from bot.model.reasons import OverQuota, Reason
 from bot.scheduling.admission import identity_for
+from bot.scheduling.gang_queues import set_aside_under
 from bot.scheduling.quotas import Traits, binding_quotas, identities
 
 
@@ -28,7 +29,7 @@ def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:
         owners = quota.scope_of("user") or quota.scope_of("team")
         in_use = {name: used for name, used in quota.used.items() if used}
         for name, used in (in_use or {"": 0}).items():
-            yield Headroom(quota, (name,) if name else owners, used)
+            yield Headroom(quota, (name,) if name else owners, used + set_aside_under(snapshot, quota))
 
 
 def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[Headroom]:
@@ -47,10 +48,12 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
             quotas = binding_quotas(snapshot.quotas, traits)
             if not partitions:  # a namespace's quotas for special jobs count too
                 quotas += [quota for quota in snapshot.quotas if traits.get("team") in quota.scope_of("team")]
+                quotas += _of_gang_queues(snapshot, team) if team else []
             for quota in quotas:
                 binds = all(quota.name in binding for binding in binding_by_partition)
                 if (binds or quota.counts_gpus) and not quota.is_minimum and (user or quota.per != "user"):
-                    row = Headroom(quota, (user or team or "",), quota.used_by(traits), binds)
+                    used = quota.used_by(traits) + set_aside_under(snapshot, quota)
+                    row = Headroom(quota, (user or team or "",), used, binds)
                     rows.setdefault((quota.name, quota.resource, quota.per + quota.family), row)
     return list(rows.values())
 
@@ -61,6 +64,8 @@ def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> 
     if over is None:
         return []
     quotas = [it for it in snapshot.quotas if (it.name, it.resource, it.per) == (over.quota, over.resource, over.per)]
+    if any(quota.scope_of("gang-queue") for quota in quotas):  # we don't keep which queue a running pod came through
+        return []
     own = {"team": job.team, "user": job.user}
 
     def counts(holder: Holder, quota: Quota) -> bool:
@@ -84,6 +89,16 @@ def models_beyond(snapshot: Snapshot, limits: Sequence[Headroom]) -> list[str]:
     pools = {(pool.label, pool.resource, pool.aliases): pool for node in snapshot.nodes for pool in node.pools}
     beyond = [pool.label for pool in pools.values() if pool.total and not any(map(pool.answers_to, counted))]
     return list(dict.fromkeys(beyond)) if counted else []
+
+
+def _of_gang_queues(snapshot: Snapshot, team: str) -> list[Quota]:
+    """Those are open to every team. Its own are those that it waits in or that bear its name, if there are any."""
+    quotas = [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")]
+    if not quotas:
+        return []
+    own = {dict(job.traits).get("gang-queue") for job in snapshot.waiting if job.team == team}
+    own |= {name for name in snapshot.queues if name.partition("/")[2] == team}
+    return [quota for quota in quotas if own.intersection(quota.scope_of("gang-queue"))] or quotas
 
 
 def _ways_in(partitions: Sequence[Partition], options: Sequence[Traits]) -> list[Traits]:

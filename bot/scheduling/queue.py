@@ -9,9 +9,11 @@ from bot.model.incidents import Demand
 from bot.model.reasons import (
     NodeClosed,
     NodesTooSmall,
+    NoFlavor,
     NoPodSlots,
     Reason,
     SelectorMismatch,
+    SetAside,
     TooFewCpus,
     TooFewFree,
     TooLittleMemory,
@@ -24,6 +26,8 @@ from bot.scheduling.whole_jobs import JobKey, WholeJob, key_of
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
 _NODE_CHECKS_PER_QUEUE = 10_000
+# With these, a queue may hold the job back for a cause that we can name.
+_VAGUE = ("kueue_admission", "kueue_no_flavor", "gang_queued", "gang_not_placed", "gang_over_limit")
 
 
 class Queued(NamedTuple):
@@ -33,7 +37,10 @@ class Queued(NamedTuple):
 
 
 def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
-    """The scheduler's reason; or ours, where all that it says is that it has found no node."""
+    """The scheduler's reason; or ours, where that says more."""
+    if wait.reason.code in _VAGUE:
+        named = [cause for cause in judgement.causes if isinstance(cause, NoFlavor | SetAside)]
+        return named[0] if named else wait.reason
     if wait.reason.code != "not_placed":
         return wait.reason
     return judgement.causes[0] if judgement.causes else WaitReason("fits_by_our_check")
@@ -42,9 +49,8 @@ def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
 def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, WholeJob]) -> list[Queued]:
     """Each waiting part, with the explanation for the whole job that it is in."""
     waiting = [(part, part.wait) for part in snapshot.waiting if part.wait]
-    unplaced = {
-        key_of(part) for part, wait in waiting if wait.reason.code == "not_placed" and not snapshot.usage_unknown
-    }
+    codes = () if snapshot.usage_unknown else ("not_placed", *_VAGUE)
+    unplaced = {key_of(part) for part, wait in waiting if wait.reason.code in codes}
     keys_by_demands = defaultdict(list)
     for key in sorted(unplaced, key=str):
         keys_by_demands[_demands(jobs[key].rest)].append(key)
@@ -63,7 +69,9 @@ def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, WholeJob]) -> list
 def _demands(job: Job) -> Hashable:
     """Jobs that agree in this get the same judgement."""
     roles = job.roles if job.has_rules else tuple((role.shape, role.members) for role in job.roles)
-    return roles, job.priority, job.unjudged, len(job.holders)
+    queueing = [(trait, value) for trait, value in job.traits if trait != "gang"]
+    is_in_a_queue = not job.already_admitted or "gang-queue" in dict(queueing)
+    return roles, job.priority, job.unjudged, len(job.holders), (job.team, *queueing) if is_in_a_queue else ()
 
 
 def gist_of(explanation: Reason) -> Hashable:

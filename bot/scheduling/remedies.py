@@ -14,6 +14,7 @@ from bot.model.reasons import (
     PartitionTimeLimit,
     PlannedForOthers,
     RunsIntoReservation,
+    SetAside,
     TooFewCpus,
     TooLittleMemory,
     Untolerated,
@@ -24,6 +25,7 @@ from bot.scheduling.engine import Judgement, find_placement
 from bot.scheduling.filters import Refusal
 from bot.scheduling.per_snapshot import once_per_snapshot
 from bot.scheduling.placement import Placement
+from bot.scheduling.queues import taints_of_flavors
 from bot.scheduling.quotas import identities
 from bot.scheduling.survey import node_order, survey_nodes
 
@@ -44,7 +46,7 @@ Change = Literal[
 ]
 
 _ABOUT_ROOM = ("resources", "priority", "maintenance")
-_ABOUT_ITS_SHAPE = ("not_looked_at", "partition_size", "partition_time", "partition_nodes")
+_ABOUT_ITS_SHAPE = ("kueue_no_flavor", "not_looked_at", "partition_size", "partition_time", "partition_nodes")
 TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
 
 
@@ -131,7 +133,7 @@ def is_held_back(job: Job, judgement: Judgement) -> bool:
     if job.wait is None:
         return False
     if job.wait.cause == "quota":
-        return not any(isinstance(cause, OverQuota) for cause in judgement.causes)
+        return not any(isinstance(cause, OverQuota | SetAside) for cause in judgement.causes)
     return job.wait.cause not in _ABOUT_ROOM and job.wait.reason.code not in _ABOUT_ITS_SHAPE
 
 
@@ -185,11 +187,13 @@ class _RemedyFinder:
         )
 
     def toleration(self) -> Remedy | None:
-        tainted = self._refused_only_for(Untolerated)
-        if not tainted:
-            return None
-        nearest = min(tainted, key=lambda miss: (len(miss.reasons), -miss.pool.vacant))
-        taints = tuple(reason.taint for reason in nearest.reasons if isinstance(reason, Untolerated))
+        choices = taints_of_flavors(self._snapshot, self._job)
+        if tainted := self._refused_only_for(Untolerated):
+            nearest = min(tainted, key=lambda miss: (len(miss.reasons), -miss.pool.vacant))
+            choices.append(tuple(reason.taint for reason in nearest.reasons if isinstance(reason, Untolerated)))
+        return next(filter(None, map(self._tolerating, choices)), None)
+
+    def _tolerating(self, taints: tuple[Taint, ...]) -> Remedy | None:
         tolerations = (*self._shape.tolerations, *(Toleration(taint.key, taint.value) for taint in taints))
         remedy = self._reshaped("toleration", replace(self._shape, tolerations=tolerations))
         return remedy and remedy._replace(taints=taints)

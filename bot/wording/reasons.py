@@ -27,6 +27,18 @@ _POD_RULES = {
     "spread": mark("its spread over {label} would be too uneven"),
     "repelled": mark("another pod's anti-affinity keeps it out of that {label}"),
 }
+_CANNOT_GROW = {
+    # Translators: {name} is a resource, such as cpu.
+    "in_use": mark("pool {pool} is too near its limit on {name} to add the nodes, until some of its own go"),
+    # Translators: {name} is a resource, such as cpu.
+    "limit": mark("the limit of pool {pool} on {name} is too low for the nodes that it needs"),
+    "not_ready": mark("pool {pool} is not ready, so it adds no nodes"),
+    "deleted": mark("pool {pool} is being deleted"),
+    "static": mark("pool {pool} has a fixed number of nodes"),
+    "taint": mark("it doesn't tolerate the taint {name} of pool {pool}"),
+    "requirements": mark("pool {pool} allows no node that would do"),
+}
+_MOST_FLAVORS = 3
 
 
 def on_node(reason: Reason) -> str:
@@ -163,6 +175,12 @@ def _of_rules(reason: Reason) -> str:
         case why.BelowMinimum():
             least = quota_amount(reason.resource, reason.minimum)
             return tr("{quota} takes only jobs of {amount} or more", quota=reason.quota, amount=least)
+        case why.NoFlavor() if reason.flavors:
+            flavors = "; ".join(_unsuited_flavors(reason)[:_MOST_FLAVORS])
+            return tr("no flavor of the queue {queue} suits it: {reasons}", queue=reason.queue, reasons=flavors)
+        case why.SetAside():
+            amount, jobs = gpus(reason.gpus), listing(reason.jobs)
+            return tr("Volcano has set {gpus} aside for {jobs}, which it let in first", gpus=amount, jobs=jobs)
         case why.NoFlavor():
             return tr("no flavor of the queue {queue} suits it", queue=reason.queue)
     return _of_jobs_and_neighbours(reason)
@@ -204,6 +222,8 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
                 reason.nodes,
                 pool=reason.group,
             )
+        case why.CannotGrow():
+            return tr(_CANNOT_GROW[reason.why], pool=reason.group, name=reason.name)
         case why.MayGrow() if reason.gpus:
             more = f"{figure(reason.gpus)} × {reason.model}"
             return tr("pool {pool} may grow by {gpus}, if the cloud has them", pool=reason.group, gpus=more)
@@ -271,6 +291,17 @@ def requirement_text(requirement: Requirement) -> str:
             # Translators: the node doesn't have this label.
             return tr("{label} unset", label=requirement.key)
     return f"{requirement.key} {requirement.operator} {values}"
+
+
+def _unsuited_flavors(reason: why.NoFlavor) -> list[str]:
+    if not reason.taints:
+        mismatch = on_node(why.SelectorMismatch(reason.requirement))
+        # Translators: {reason} is as in "doesn't match zone=a".
+        return [tr("flavor {flavor} {reason}", flavor=reason.flavors[0], reason=mismatch)]
+    return [
+        tr("it doesn't tolerate the taint {taint} of flavor {flavor}", taint=taint, flavor=flavor)
+        for flavor, taint in zip(reason.flavors, reason.taints, strict=True)
+    ]
 
 
 def _excess(reason: why.OverQuota) -> str:

@@ -10,7 +10,7 @@ from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
-from bot.model.reasons import Deadlock, OverQuota, OwnOldPod, Reason
+from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -181,9 +181,11 @@ class Waits(Result):
         if judgement.verdict == "unknown":
             return
         if judgement.verdict == "never":
-            yield from (Line(tr("Also, {reason}.", reason=in_full(cause))) for cause in judgement.causes[1:])
+            is_said = isinstance(judgement.causes[0], NoFlavor)
+            others = [it for it in judgement.causes[1:] if not (is_said and it == WaitReason("kueue_no_flavor"))]
+            yield from (Line(tr("Also, {reason}.", reason=in_full(cause))) for cause in others)
             return
-        if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod):
+        if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod | SetAside):
             return
         if judgement.placement:
             nodes = listing(judgement.placement.nodes)

@@ -1,4 +1,4 @@
-"""The pod groups and queues of Volcano, KAI and coscheduling: their hard caps and their own reasons, no fair shares."""
+"""The pod groups of Volcano, KAI and coscheduling, and their own reasons for waiting."""
 
 import math
 from collections import defaultdict
@@ -9,10 +9,10 @@ from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Quota, Requirement, Role, Shape, Unjudged, Wait, WaitReason
-from bot.model.queues import Queue
+from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model.queues import LET_IN, OUTSIDE
 from bot.model.text import clip
-from bot.sources.kubernetes import objects, vendors
+from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts, convert, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of
 from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
@@ -33,6 +33,8 @@ class GroupSpec(Object):
     min_member: int = 0
     min_resources: Quantities = {}
     queue: str = ""
+    priority_class_name: str = ""
+    preemptibility: str = ""  # KAI's
     scheduling_policy: GangPolicy = field(default_factory=GangPolicy)
 
 
@@ -56,6 +58,8 @@ class Gang(NamedTuple):
     members: int  # at the least
     wait: Wait | None  # where its scheduler has said why
     job: Job | None  # as far as the group alone tells, while it has no pods
+    spec: GroupSpec
+    phase: str
 
 
 def read_gang(group: PodGroup, settings: Kubernetes) -> Gang | None:
@@ -64,7 +68,7 @@ def read_gang(group: PodGroup, settings: Kubernetes) -> Gang | None:
         return None
     members = spec.min_member or spec.scheduling_policy.gang.min_count
     job = _job_without_pods(group, members, settings) if status.phase in ("", "Pending", "Inqueue") else None
-    return Gang(meta.namespace, meta.name, members, _wait(status), job)
+    return Gang(meta.namespace, meta.name, members, _wait(status), job, spec, status.phase)
 
 
 def _wait(status: GroupStatus) -> Wait | None:
@@ -142,104 +146,50 @@ def with_gangs(
     waiting: dict[tuple[str, str], int] = defaultdict(int)
     for pod in pods:
         waiting[_job_key(pod)] += 1
+    gpus_before: dict[tuple[str, str], int] = defaultdict(int)
     for pod in pods:
-        name = dict(pod.traits).get("gang")
-        pods_seen = waiting[_job_key(pod)] + running.get(_job_key(pod), 0)
-        yield _in_its_gang(pod, by_name.get((pod.team or "", name)), pods_seen) if name else pod
+        key = pod.team or "", dict(pod.traits).get("gang", "")
+        if gang := by_name.get(key):
+            pod = _in_its_gang(pod, gang, waiting[_job_key(pod)] + running.get(_job_key(pod), 0))
+            pod = _in_its_queue(pod, gang, gpus_before[key])
+            gpus_before[key] += pod.gpus
+        yield pod
 
     with_pods = {(pod.team, dict(pod.traits).get("gang")) for pod in pods}
     without_pods = [gang for gang in by_name.values() if (gang.team, gang.name) not in with_pods]
-    podless = {_job_key(gang.job): (gang.job, gang.wait) for gang in without_pods if gang.job}
-    for job in volcano_jobs:
-        _, wait = podless.get(_job_key(job), (job, None))
-        podless[_job_key(job)] = job, wait
-    for key, (job, wait) in podless.items():
-        if key not in waiting and key not in running:
-            yield replace(job, wait=wait or Wait("priority", WaitReason("gang_queued"), "Pending"))
+    groups = {_job_key(gang.job): gang for gang in without_pods if gang.job}
+    podless = {key: gang.job for key, gang in groups.items() if gang.job} | {_job_key(it): it for it in volcano_jobs}
+    for key, job in podless.items():
+        if key in waiting or key in running:
+            continue
+        job = replace(job, wait=Wait("priority", WaitReason("gang_queued"), "Pending"))
+        if gang := groups.get(key):
+            yield _in_its_queue(replace(job, wait=gang.wait or job.wait), gang)
+        else:
+            yield job.with_trait(*OUTSIDE)
 
 
 def _job_key(job: Job) -> tuple[str, str]:
     return job.team or "", job.owner.name if job.owner else job.name
 
 
-def _in_its_gang(pod: Job, gang: Gang | None, pods_seen: int) -> Job:
-    if gang is None:
-        return pod
+def _in_its_queue(part: Job, gang: Gang, gpus_before: int = 0) -> Job:
+    """The group has the last word on that. Volcano sets aside its `minResources` once it has let it in."""
+    scheduler = dict(part.traits).get("gang-queue", "").partition("/")[0]
+    spec = gang.spec
+    traits = {"gang-queue": f"{scheduler}/{spec.queue}"} if scheduler and spec.queue else {}
+    if scheduler == "kai":
+        traits |= {"gang-priority": spec.priority_class_name, "preemptibility": spec.preemptibility}
+    elif scheduler and gang.job and gpus_before < gang.job.gpus:
+        traits |= dict([LET_IN if gang.phase == "Inqueue" else OUTSIDE])
+    for trait, value in traits.items():
+        part = part.with_trait(trait, value) if value else part
+    return part
+
+
+def _in_its_gang(pod: Job, gang: Gang, pods_seen: int) -> Job:
     pod = replace(pod, unjudged=tuple(doubt for doubt in pod.unjudged if doubt.code != "unseen_pods"))
     if pods_seen < gang.members:
         pod = pod.with_unjudged(Unjudged("unseen_pods"))
     lacks_only_room = pod.wait is not None and pod.wait.cause == "resources"
     return replace(pod, wait=gang.wait) if gang.wait and lacks_only_room else pod
-
-
-class KaiShare(Object):
-    limit: float = 0  # -1 is none
-
-
-class KaiResources(Object):
-    gpu: KaiShare | None = None
-
-
-class GangQueueSpec(Object):
-    capability: Quantities = {}  # Volcano's
-    resources: KaiResources | None = None  # KAI's
-    parent: str = ""
-    parent_queue: str = ""
-
-
-class GangQueueStatus(Object):
-    state: str = "Open"
-    allocated: Quantities = {}
-
-
-class GangQueueObject(Named):
-    spec: GangQueueSpec = field(default_factory=GangQueueSpec)
-    status: GangQueueStatus = field(default_factory=GangQueueStatus)
-
-
-class GangQueue(NamedTuple):
-    name: str
-    parent: str
-    is_open: bool
-    caps: Mapping[str, int]
-    used: Mapping[str, int]
-
-
-def read_volcano_queue(queue: GangQueueObject, settings: Kubernetes) -> GangQueue:
-    caps = amounts(queue.spec.capability)
-    caps = {name: cap for name, cap in caps.items() if name in ("cpu", "memory") or vendors.kind_of(name, settings)}
-    is_open = queue.status.state == "Open"
-    return GangQueue(queue.metadata.name, queue.spec.parent, is_open, caps, amounts(queue.status.allocated))
-
-
-def read_kai_queue(queue: GangQueueObject, settings: Kubernetes) -> GangQueue:
-    share = (queue.spec.resources and queue.spec.resources.gpu) or KaiShare()
-    caps = {} if share.limit < 0 else {vendors.NVIDIA: int(share.limit)}
-    return GangQueue(queue.metadata.name, queue.spec.parent_queue, True, caps, amounts(queue.status.allocated))
-
-
-def gang_quotas(scheduler: str, queues: Mapping[str, GangQueue]) -> Iterator[Quota]:
-    """A queue's cap holds for the queues under it too."""
-    under = defaultdict(list)
-    for name in sorted(queues):
-        for ancestor in _lineage(name, queues):
-            under[ancestor].append(f"{scheduler.lower()}/{name}")
-    for name, queue in sorted(queues.items()):
-        scope = (Requirement("gang-queue", "In", tuple(under[name])),)
-        for resource, cap in (queue.caps or ({} if queue.is_open else {"pods": 0})).items():
-            used = {"": queue.used.get(resource, 0)}
-            title = f"{scheduler} queue {name}"
-            yield Quota(title, resource, cap, scope, used=used, all_at_once=True, stopped=not queue.is_open)
-
-
-def gang_queues(scheduler: str, queues: Mapping[str, GangQueue]) -> dict[str, Queue]:
-    """KAI also keeps some priorities within a queue's guarantee, which we don't weigh."""
-    return {f"{scheduler.lower()}/{name}": Queue(is_judged=scheduler != "KAI") for name in queues}
-
-
-def _lineage(name: str, queues: Mapping[str, GangQueue]) -> list[str]:
-    lineage = []
-    while name in queues and name not in lineage:
-        lineage.append(name)
-        name = queues[name].parent
-    return lineage

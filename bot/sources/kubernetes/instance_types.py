@@ -13,35 +13,56 @@ class Instance(NamedTuple):
     cards: int
 
 
-_G_SIZES = {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
+class Size(NamedTuple):
+    cards: int
+    cpus: int
+    gib: int
 
-# By family: the model, its memory, and the number of cards in each size that has more than one.
-_AWS: dict[str, tuple[str, int | None, dict[str, int]]] = {
-    "g4dn": ("T4", 16, {"12xlarge": 4, "metal": 8}),
-    "g3": ("M60", 8, {"8xlarge": 2, "16xlarge": 4}),
-    "g4ad": ("Radeon Pro V520", 8, {"8xlarge": 2, "16xlarge": 4}),
-    "g5g": ("T4G", 16, {"16xlarge": 2, "metal": 2}),
-    "g5": ("A10G", 24, _G_SIZES),
-    "g6": ("L4", 24, _G_SIZES),
-    "gr6": ("L4", 24, {}),
-    "g6f": ("L4", None, {}),
-    "g6e": ("L40S", 48, _G_SIZES),
-    "g7e": ("RTX PRO 6000", 96, {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8}),
-    "p3": ("V100", 16, {"8xlarge": 4, "16xlarge": 8}),
-    "p3dn": ("V100", 32, {"24xlarge": 8}),
-    "p4d": ("A100", 40, {"24xlarge": 8}),
-    "p4de": ("A100", 80, {"24xlarge": 8}),
-    "p5": ("H100", 80, {"48xlarge": 8}),
-    "p5e": ("H200", 141, {"48xlarge": 8}),
-    "p5en": ("H200", 141, {"48xlarge": 8}),
-    "p6-b200": ("B200", 180, {"48xlarge": 8}),
-    "p6-b300": ("B300", 270, {"48xlarge": 8}),
-    "inf1": ("Neuron Inferentia", 8, {"6xlarge": 4, "24xlarge": 16}),
-    "inf2": ("Neuron Inferentia2", 32, {"24xlarge": 6, "48xlarge": 12}),
-    "trn1": ("Neuron Trainium", 32, {"32xlarge": 16}),
-    "trn1n": ("Neuron Trainium", 32, {"32xlarge": 16}),
-    "trn2": ("Neuron Trainium2", 96, {"48xlarge": 16}),
+
+def _sizes(gib_per_cpu: float, cards_by_multiple: dict[int, int]) -> dict[str, Size]:
+    """An xlarge has 4 CPUs, and a 12xlarge 12 times as many."""
+    return {
+        f"{multiple}xlarge" if multiple > 1 else "xlarge": Size(cards, 4 * multiple, round(4 * multiple * gib_per_cpu))
+        for multiple, cards in cards_by_multiple.items()
+    }
+
+
+_ONE_CARD = {1: 1, 2: 1, 4: 1, 8: 1}
+_G5 = _ONE_CARD | {12: 4, 16: 1, 24: 4, 48: 8}
+_G7 = {2: 1, 4: 1, 8: 1, 12: 2, 24: 4, 48: 8}
+_LARGEST_P = {"48xlarge": Size(8, 192, 2048)}
+
+# By family: the model, its memory, and every size.
+AWS: dict[str, tuple[str, int | None, dict[str, Size]]] = {
+    "g3": ("M60", 8, _sizes(7.625, {4: 1, 8: 2, 16: 4})),
+    "g4dn": ("T4", 16, _sizes(4, _ONE_CARD | {12: 4, 16: 1}) | {"metal": Size(8, 96, 384)}),
+    "g4ad": ("Radeon Pro V520", 8, _sizes(4, _ONE_CARD | {8: 2, 16: 4})),
+    "g5g": ("T4G", 16, _sizes(2, _ONE_CARD | {16: 2}) | {"metal": Size(2, 64, 128)}),
+    "g5": ("A10G", 24, _sizes(4, _G5)),
+    "g6": ("L4", 24, _sizes(4, _G5)),
+    "gr6": ("L4", 24, _sizes(8, {4: 1, 8: 1})),
+    "g6f": ("L4", None, {}),  # Karpenter counts no GPU in a fraction of one
+    "g6e": ("L40S", 48, _sizes(8, _G5)),
+    "g7": ("RTX PRO 4500", 32, _sizes(4, _G7)),
+    "g7e": ("RTX PRO 6000", 96, _sizes(8, _G7) | _sizes(32 / 3, {12: 2, 24: 4, 48: 8})),
+    "p3": ("V100", 16, _sizes(7.625, {2: 1, 8: 4, 16: 8})),
+    "p3dn": ("V100", 32, _sizes(8, {24: 8})),
+    "p4d": ("A100", 40, _sizes(12, {24: 8})),
+    "p4de": ("A100", 80, _sizes(12, {24: 8})),
+    "p5": ("H100", 80, _sizes(16, {4: 1}) | _LARGEST_P),
+    "p5e": ("H200", 141, _LARGEST_P),
+    "p5en": ("H200", 141, _LARGEST_P),
+    "p6-b200": ("B200", 180, _LARGEST_P),
+    "p6-b300": ("B300", 270, {"48xlarge": Size(8, 192, 4096)}),
+    "inf1": ("Neuron Inferentia", 8, _sizes(2, {1: 1, 2: 1, 6: 4, 24: 16})),
+    "inf2": ("Neuron Inferentia2", 32, _sizes(4, {1: 1, 8: 1, 24: 6, 48: 12})),
+    "trn1": ("Neuron Trainium", 32, _sizes(4, {2: 1, 32: 16})),
+    "trn1n": ("Neuron Trainium", 32, _sizes(4, {32: 16})),
+    "trn2": ("Neuron Trainium2", 96, {"48xlarge": Size(16, 192, 2048)}),
 }
+# Where Karpenter's labels differ from what the card is sold as.
+_LABELLED_NAMES = {"RTX PRO 6000": "rtx-pro-server-6000"}
+_LABELLED_MIB = {"A10G": 22888, "L4": 22888, "L40S": 45776, "B200": 183359, "B300": 275040}
 
 # The other clouds put one number in the name. For each pattern: the model, its memory, and the number of cards for
 # each such number. With no table, that number is the number of cards.
@@ -90,9 +111,9 @@ def instance_called(name: str) -> Instance | None:
     """None for a type without accelerators, or one that we don't know."""
     name = name[:63].lower().removeprefix("standard_").removeprefix("ml.")  # Azure's and SageMaker's prefixes
     family, _, size = name.partition(".")
-    if family in _AWS and size:
-        model, gb, cards_by_size = _AWS[family]
-        return Instance(model, gb, cards_by_size.get(size, 1))
+    if family in AWS and size:
+        model, gb, sizes = AWS[family]
+        return Instance(model, gb, sizes[size].cards if size in sizes else 1)
 
     for pattern, model, gb, cards_by_number in _NUMBERED:
         if found := re.fullmatch(pattern, name):
@@ -101,3 +122,29 @@ def instance_called(name: str) -> Instance | None:
             if cards:
                 return Instance(model, gb, cards)
     return None
+
+
+def might_have_gpus(name: str) -> bool:
+    """By the name of a type, a family or a category alone, as each cloud gives them."""
+    return bool(re.match(r"(standard_)?n([cdgv]|$)|(a[2-9]|(gr?|p|inf|trn|dl)(\d|$))|[vb]m\.gpu", name.lower()))
+
+
+def labelled_name(model: str) -> str:
+    return _LABELLED_NAMES.get(model) or model.removeprefix("Neuron ").lower().replace(" ", "-")
+
+
+def aws_facts(family: str, size: str) -> dict[str, str | None]:
+    """What Karpenter's labels say of a type, without their prefix. None is a label that it lacks."""
+    model, gb, sizes = AWS[family]
+    cards, cpus, gib = sizes[size]
+    category, generation = re.split(r"(\d)", family)[:2]
+    hypervisor = "" if size == "metal" else "xen" if family in ("g3", "p3") else "nitro"
+    facts: dict[str, str | None] = {"category": category, "generation": generation, "family": family, "size": size}
+    facts |= {"cpu": str(cpus), "memory": str(gib * 1024), "hypervisor": hypervisor}
+    for kind in ("gpu", "accelerator"):
+        facts |= dict.fromkeys(f"{kind}-{it}" for it in ("name", "manufacturer", "count", "memory"))
+    name = labelled_name(model)
+    if model.startswith("Neuron"):
+        return facts | {"accelerator-name": name, "accelerator-manufacturer": "aws", "accelerator-count": str(cards)}
+    facts |= {"gpu-name": name, "gpu-manufacturer": "amd" if model.startswith("Radeon") else "nvidia"}
+    return facts | {"gpu-count": str(cards), "gpu-memory": str(_LABELLED_MIB.get(model) or (gb or 0) * 1024)}

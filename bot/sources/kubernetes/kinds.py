@@ -11,7 +11,9 @@ from bot.sources.kubernetes import (
     autoscalers,
     claims,
     dra,
+    gang_queues,
     gangs,
+    karpenter,
     kueue,
     nodes,
     objects,
@@ -133,10 +135,16 @@ GANGS = (
 )
 GANG_QUEUES = {
     "Volcano": _extra(
-        "Volcano Queue", "queues", gangs.GangQueueObject, gangs.read_volcano_queue, "quota", _VOLCANO, _CAPS
+        "Volcano Queue", "queues", gang_queues.QueueObject, gang_queues.read_volcano_queue, "quota", _VOLCANO, _CAPS
     ),
     "KAI": _extra(
-        "KAI Queue", "queues", gangs.GangQueueObject, gangs.read_kai_queue, "quota", "scheduling.run.ai/v2", _CAPS
+        "KAI Queue",
+        "queues",
+        gang_queues.QueueObject,
+        gang_queues.read_kai_queue,
+        "quota",
+        "scheduling.run.ai/v2",
+        _CAPS,
     ),
 }
 FLAVORS = _extra(
@@ -148,7 +156,13 @@ FLAVORS = _extra(
     _KUEUE_API,
     mark("Then I could see whether Kueue admits a job."),
 )
-COHORTS = FLAVORS._replace(name="Cohort", plural="cohorts", shape=kueue.QueueObject, read=kueue.read_cohort)
+COHORTS = FLAVORS._replace(
+    name="Cohort",
+    plural="cohorts",
+    shape=kueue.QueueObject,
+    read=kueue.read_cluster_queue,
+    versions=(*FLAVORS.versions, "v1alpha1"),
+)
 PRIORITIES = _extra(
     "PriorityClass",
     "priorityclasses",
@@ -170,14 +184,14 @@ BUDGETS = _extra(
 NODE_POOLS = _extra(
     "NodePool",
     "nodepools",
-    autoscalers.NodePool,
-    autoscalers.read_node_pool,
+    karpenter.NodePool,
+    karpenter.read_node_pool,
     "quota",
-    "karpenter.sh/v1",
+    "karpenter.sh/v1/v1beta1",
     mark("Then I could see what Karpenter can add."),
 )
 NODE_CLAIMS = NODE_POOLS._replace(
-    name="NodeClaim", plural="nodeclaims", shape=autoscalers.NodeClaim, read=autoscalers.read_node_claim
+    name="NodeClaim", plural="nodeclaims", shape=karpenter.NodeClaim, read=karpenter.read_node_claim
 )
 AUTOSCALER = _extra(
     "ConfigMap",

@@ -1,7 +1,7 @@
 """Kueue's queues: their quota in all, by flavor and by cohort, and the flavors that they try."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Raw, field
@@ -42,6 +42,7 @@ class QueueSpec(Object):
     cohort_name: str = ""
     cohort: str = ""
     parent_name: str = ""  # of a Cohort
+    parent: str = ""
     stop_policy: str = "None"
     queueing_strategy: str = ""
     namespace_selector: Selector | None = None
@@ -83,11 +84,13 @@ class Allowance(NamedTuple):
     nominal: int
     used: int
     borrowing_limit: int | None
-    guaranteed: int  # the part that it lends to nobody
+    lending_limit: int | None
     goes_with_gpus: bool  # its flavor is chosen together with theirs
 
 
 class ClusterQueue(NamedTuple):
+    """Or a Cohort, which has quotas of the same form, and whose `cohort` is its parent."""
+
     name: str
     cohort: str
     is_stopped: bool
@@ -100,11 +103,6 @@ def read_flavor(flavor: FlavorObject, settings: Kubernetes) -> Flavor:
     spec = flavor.spec
     taints = [Taint(it.key, it.value, it.effect, bool(vendors.kind_of(it.key, settings))) for it in spec.node_taints]
     return Flavor(flavor.metadata.name, spec.node_labels, tuple(map(toleration_of, spec.tolerations)), tuple(taints))
-
-
-def read_cohort(cohort: QueueObject, settings: Kubernetes) -> bool | None:
-    """Kept only where it can lend more than its own queues have."""
-    return bool(cohort.spec.parent_name or cohort.spec.resource_groups) or None
 
 
 def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue:
@@ -132,7 +130,7 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
     is_unjudged = bool(
         has_more_flavors_to_pick or has_checks or others_go_first or looks_further or not admits_everyone
     )
-    cohort = spec.cohort_name or spec.cohort
+    cohort = spec.cohort_name or spec.cohort or spec.parent_name or spec.parent
     return ClusterQueue(
         queue.metadata.name, cohort, spec.is_stopped, tuple(allowances), tuple(gpu_resources), is_unjudged
     )
@@ -142,8 +140,69 @@ def _allowance(flavor: str, quota: FlavorResource, used: Quantity, goes_with_gpu
     scale = 1000 if quota.name == "cpu" else 1
     nominal = amount(quota.nominal_quota, scale)
     borrowing = None if quota.borrowing_limit is None else amount(quota.borrowing_limit, scale)
-    guaranteed = 0 if quota.lending_limit is None else max(0, nominal - amount(quota.lending_limit, scale))
-    return Allowance(flavor, quota.name, nominal, amount(used, scale), borrowing, guaranteed, goes_with_gpus)
+    lending = None if quota.lending_limit is None else amount(quota.lending_limit, scale)
+    return Allowance(flavor, quota.name, nominal, amount(used, scale), borrowing, lending, goes_with_gpus)
+
+
+class _Branch(NamedTuple):
+    """A queue, or a cohort with all that is under it, for one resource in one flavor."""
+
+    quota: int
+    used: int
+    kept: int  # the part that it lends to nobody
+    borrowing_limit: int | None
+
+    def room(self, room_in_parent: int) -> int:
+        room = max(0, self.kept - self.used) + room_in_parent
+        return room if self.borrowing_limit is None else min(room, self.quota + self.borrowing_limit - self.used)
+
+
+class _Cohorts:
+    """The tree through which queues borrow. A cohort exists once it is named, with or without an object."""
+
+    def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, ClusterQueue]) -> None:
+        self._cohorts = cohorts
+        self._queues_in: dict[str, list[ClusterQueue]] = defaultdict(list)
+        for queue in queues:
+            self._queues_in[queue.cohort].append(queue)
+        self._branches: dict[tuple[str, str, str], _Branch] = {}
+
+    def lineage(self, name: str) -> list[str]:
+        """From the root down. Empty if its parents form a ring, where Kueue admits nothing."""
+        names: list[str] = []
+        while name:
+            if name in names:
+                return []
+            names.insert(0, name)
+            name = self._cohorts[name].cohort if name in self._cohorts else ""
+        return names
+
+    def limit_and_room(self, queue: ClusterQueue, own: Allowance) -> tuple[int, int]:
+        """Apart from the queue's own borrowing limit."""
+        root, *below = [self._cohort(name, own) for name in self.lineage(queue.cohort)]
+        limit, room = root.quota, root.quota - root.used
+        for branch in (*below, _branch(queue, own)._replace(borrowing_limit=None)):
+            limit, room = branch._replace(used=0).room(limit), branch.room(room)
+        return limit, room
+
+    def _cohort(self, name: str, like: Allowance) -> _Branch:
+        key = name, like.flavor, like.resource
+        if key not in self._branches:
+            members = [_branch(queue, like) for queue in self._queues_in[name]]
+            members += [self._cohort(it.name, like) for it in self._cohorts.values() if it.cohort == name]
+            self._branches[key] = _branch(self._cohorts.get(name), like, members)
+        return self._branches[key]
+
+
+def _branch(holder: ClusterQueue | None, like: Allowance, members: Sequence[_Branch] = ()) -> _Branch:
+    quota = sum(it.quota - it.kept for it in members)
+    used = sum(max(0, it.used - it.kept) for it in members)
+    for own in holder.allowances if holder else ():
+        if (own.flavor, own.resource) == (like.flavor, like.resource):
+            quota += own.nominal
+            kept = 0 if own.lending_limit is None else max(0, quota - own.lending_limit)
+            return _Branch(quota, used + own.used, kept, own.borrowing_limit)
+    return _Branch(quota, used, 0, None)
 
 
 class Kueue:
@@ -152,19 +211,15 @@ class Kueue:
         cluster_queues: Mapping[str, ClusterQueue],
         local_queues: Mapping[str, QueueSpec],
         flavors: Mapping[str, Flavor],
-        richer_cohorts: Iterable[str] | None,  # None if we can't see them
+        cohorts: Mapping[str, ClusterQueue] | None,  # None if we can't see them
     ) -> None:
         self._cluster_queues = cluster_queues
         self._local_queues = local_queues
         self._flavors = flavors
-        self._richer_cohorts = None if richer_cohorts is None else set(richer_cohorts)
+        self._cohorts = None if cohorts is None else _Cohorts(cluster_queues.values(), cohorts)
         self._keys: dict[str, list[str]] = defaultdict(list)  # of the LocalQueues, by ClusterQueue
         for key, local in sorted(local_queues.items()):
             self._keys[local.cluster_queue].append(key)
-        self._in_cohort: dict[tuple[str, str, str], list[Allowance]] = defaultdict(list)
-        for queue in cluster_queues.values():
-            for allowance in queue.allowances:
-                self._in_cohort[queue.cohort, allowance.flavor, allowance.resource].append(allowance)
 
     def quotas(self) -> Iterator[Quota]:
         """A ClusterQueue limits only the jobs that go to one of its LocalQueues, and each of those can be stopped."""
@@ -189,11 +244,10 @@ class Kueue:
         if not names.keys() <= self._flavors.keys():
             return Queue(is_judged=False)
         resources = frozenset(allowance.resource for allowance in queue.allowances)
-        is_judged = not queue.has_unjudged_rules and (not queue.cohort or self._sees_all_of(queue.cohort))
-        return Queue(tuple(self._flavors[name] for name in names), resources, is_judged)
-
-    def _sees_all_of(self, cohort: str) -> bool:
-        return self._richer_cohorts is not None and cohort not in self._richer_cohorts
+        with_gpus = frozenset(allowance.resource for allowance in queue.allowances if allowance.goes_with_gpus)
+        sees_its_cohort = not queue.cohort or bool(self._cohorts and self._cohorts.lineage(queue.cohort))
+        flavors = tuple(self._flavors[name] for name in names)
+        return Queue(flavors, resources, sees_its_cohort and not queue.has_unjudged_rules, with_gpus)
 
     def _details(self, queue: ClusterQueue, own: Allowance, scope: tuple[Requirement, ...]) -> Iterator[Quota]:
         is_counted = own.resource in (*queue.gpu_resources, "cpu", "memory", "pods")
@@ -205,12 +259,10 @@ class Kueue:
         quota = _quota(queue, [own], scope)
         if not (has_one_flavor and own.resource in queue.gpu_resources):  # which its quota in all says already
             yield replace(quota, name=f"{quota.name}, flavor {own.flavor}", is_detail=True)
-        if queue.cohort and self._sees_all_of(queue.cohort):
-            others = [it for it in self._in_cohort[queue.cohort, own.flavor, own.resource] if it is not own]
-            limit = own.nominal + sum(it.nominal - it.guaranteed for it in others)
-            used = own.used + sum(max(0, it.used - it.guaranteed) for it in others)
+        if self._cohorts and self._cohorts.lineage(queue.cohort):
+            limit, room = self._cohorts.limit_and_room(queue, own)
             name = f"cohort {queue.cohort}, flavor {own.flavor}"
-            yield Quota(name, own.resource, limit, scope, used={"": used}, all_at_once=True, is_detail=True)
+            yield Quota(name, own.resource, limit, scope, used={"": limit - room}, all_at_once=True, is_detail=True)
 
 
 def _quota(queue: ClusterQueue, allowances: list[Allowance], scope: tuple[Requirement, ...]) -> Quota:

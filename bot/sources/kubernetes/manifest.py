@@ -27,6 +27,7 @@ from bot.sources.kubernetes.saved import objects_in
 from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Json, Part, full_kind, parts_of
 
 _MOST_ROLES = 64
+_OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")
 _GIVEN_BY_CONTROLLERS = ("job-name", "controller-uid", "kubeflow.org/", "sigs.k8s.io/", "ray.io/", "volcano.sh/")
 
 
@@ -90,12 +91,14 @@ class _Manifest:
         team = namespace or meta.namespace or default_namespace
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
-        is_placed_by_its_controller = any(key.endswith("/exclusive-topology") for key in meta.annotations)
+        is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
         for part in parts_of(item, full_kind(item), self._by_name):
             member = self._member(part._replace(labels={**part.labels, **inherited}), team)
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
+            if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
+                member = member.with_trait("kind", full_kind(item))
             stages.setdefault(part.stage, []).append(replace(member, name=meta.name, team=team))
         return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 

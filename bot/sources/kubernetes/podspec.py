@@ -17,7 +17,8 @@ Amounts = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _VOLCANO_QUEUE, _KAI_QUEUE = "volcano.sh/queue-name", "kai.scheduler/queue"
-QUEUE_LABELS = (QUEUE_LABEL, _VOLCANO_QUEUE, _KAI_QUEUE)
+_KAI_PRIORITY, _KAI_PREEMPTIBILITY = "priorityClassName", "kai.scheduler/preemptibility"
+QUEUE_LABELS = (QUEUE_LABEL, _VOLCANO_QUEUE, _KAI_QUEUE, _KAI_PRIORITY, _KAI_PREEMPTIBILITY)
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 _OTHER_TOPOLOGY = ("kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-group-name")
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
@@ -167,6 +168,9 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         "gang": spec.gang or gang_of(meta),
         "gang-queue": _gang_queue(meta, spec),
     }
+    if traits["gang-queue"].startswith("kai/"):
+        traits["gang-priority"] = meta.labels.get(_KAI_PRIORITY) or spec.priority_class_name
+        traits["preemptibility"] = meta.labels.get(_KAI_PREEMPTIBILITY, "")
     role = Role(
         shape=_shape(meta, spec, wanted, settings),
         name=owner.role if owner else "main",
@@ -220,7 +224,8 @@ def _gang_queue(meta: Metadata, spec: PodSpec) -> str:
         named = meta.labels.get(_VOLCANO_QUEUE) or meta.annotations.get("scheduling.volcano.sh/queue-name")
         return f"volcano/{named or 'default'}"
     named = meta.labels.get(_KAI_QUEUE) or meta.labels.get("runai/queue")
-    return f"kai/{named}" if named else ""
+    named = named or ("default-queue" if spec.scheduler_name == "kai-scheduler" else "")
+    return f"kai/{named}" if named and spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE else ""
 
 
 def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:

@@ -7,7 +7,7 @@ from bot.model import Node, Quota
 from bot.model.node_groups import NodeGroup
 from bot.model.queues import Queue
 from bot.model.rules import DisruptionBudget, Priority
-from bot.sources.kubernetes import autoscalers, gangs, kinds
+from bot.sources.kubernetes import autoscalers, gang_queues, karpenter, kinds
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.kueue import Kueue
 from bot.sources.kubernetes.priorities import priorities
@@ -19,11 +19,11 @@ class Rules(NamedTuple):
     priorities: Mapping[str, Priority]
     disruption_budgets: tuple[DisruptionBudget, ...]
     autoscaler_groups: Sequence[autoscalers.GroupStatus]
-    karpenter_pools: Sequence[autoscalers.KarpenterPool]
+    karpenter_pools: Sequence[karpenter.KarpenterPool]
     nodes_coming: Sequence[Node]
 
     def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
-        groups = list(autoscalers.karpenter_groups(self.karpenter_pools, self.nodes_coming, nodes))
+        groups = list(karpenter.node_groups(self.karpenter_pools, self.nodes_coming, nodes))
         if self.autoscaler_groups:
             groups += autoscalers.autoscaler_groups(self.autoscaler_groups, nodes, plain_nodes)
         return tuple(groups)
@@ -38,13 +38,14 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], hidden: Set[str]) -> Rule
     quotas = [quota for several in (*each(kinds.QUOTAS), *each(kinds.CLUSTER_QUOTAS)) for quota in several]
     quotas += kueue.quotas()
     queues = kueue.queues()
+    classes = priorities(records[kinds.PRIORITIES.name])
     for scheduler, kind in kinds.GANG_QUEUES.items():
-        quotas += gangs.gang_quotas(scheduler, records[kind.name])
-        queues |= gangs.gang_queues(scheduler, records[kind.name])
+        quotas += gang_queues.quotas(scheduler, records[kind.name])
+        queues |= gang_queues.queues(scheduler, records[kind.name], classes)
     return Rules(
         quotas=tuple(quotas),
         queues=queues,
-        priorities=priorities(records[kinds.PRIORITIES.name]),
+        priorities=classes,
         disruption_budgets=tuple(each(kinds.BUDGETS)),
         autoscaler_groups=[group for groups in each(kinds.AUTOSCALER) for group in groups],
         karpenter_pools=each(kinds.NODE_POOLS),
