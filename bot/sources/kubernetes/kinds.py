@@ -12,7 +12,9 @@ from bot.sources.kubernetes import (
     autoscalers,
     claims,
     dra,
+    gang_queues,
     gangs,
+    karpenter,
     kueue,
     namespaces,
     nodes,
@@ -22,6 +24,16 @@ from bot.sources.kubernetes import (
     quotas,
     waiting,
 )
+
+_GIVES = {
+    "refused pods": mark("Then I could see whether a quota still refuses their pods."),
+    "gang-queue": mark("Then I could see gangs that wait, and their queues' caps."),
+    "queue": mark("Then I could see whether Kueue admits a job."),
+    "priority-class": mark("Then I could see preemption."),
+    "evictions": mark("Then I could see whom a preemption spares."),
+    "service-account": mark("Then I could see whether a job's service account exists."),
+    "growth": mark("Then I could see what an autoscaler can add."),
+}
 
 
 class ObjectKind(NamedTuple):
@@ -35,13 +47,17 @@ class ObjectKind(NamedTuple):
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
     needed_for: str = ""  # as in `Gap`
-    gives: str = ""  # a sentence for `doctor`: what more we could see with it
     called: str = ""  # its own word for its kind, where several groups use that
     namespace: str = ""  # where we read only one
 
     @property
     def permission(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def gives(self) -> str:
+        """A sentence for `doctor`, for a kind that only some answers need."""
+        return _GIVES.get(self.needed_for, "")
 
     @property
     def holds_rules(self) -> bool:
@@ -107,57 +123,57 @@ EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue
 
 
 def _extra(
-    name: str, plural: str, shape: type[objects.Named], read: Any, topic: Topic, api: str, gives: str
+    name: str, plural: str, shape: type[objects.Named], read: Any, topic: Topic, api: str, needed_for: str
 ) -> ObjectKind:
     """One that a bot may well not be allowed to read. `api` is its group and its versions, as in "apps/v1"."""
     group, *versions = api.split("/")
     called = name.rpartition(" ")[2] if " " in name else ""
-    needed_for = _NEEDED_FOR.get(gives, "")
-    return ObjectKind(
-        name, plural, shape, read, topic, group, tuple(versions), needed_for=needed_for, gives=gives, called=called
-    )
+    return ObjectKind(name, plural, shape, read, topic, group, tuple(versions), needed_for=needed_for, called=called)
 
 
-_REFUSED = mark("Then I could see whether a quota still refuses their pods.")
-_GANGS = mark("Then I could see gangs that wait.")
-_CAPS = mark("Then I could see its queues' caps.")
-_KUEUE_ADMITS = mark("Then I could see whether Kueue admits a job.")
-_PREEMPTION = mark("Then I could see preemption.")
-_ACCOUNTS = mark("Then I could see whether a job's service account exists.")
-_KARPENTER_ADDS = mark("Then I could see what Karpenter can add.")
-_AUTOSCALER_ADDS = mark("Then I could see what cluster-autoscaler can add.")
-_NEEDED_FOR = {
-    _GANGS: "gang-queue",
-    _CAPS: "gang-queue",
-    _KUEUE_ADMITS: "queue",
-    _PREEMPTION: "priority-class",
-    _ACCOUNTS: "service-account",
-    _KARPENTER_ADDS: "growth",
-    _AUTOSCALER_ADDS: "growth",
-}
 _VOLCANO, _KUEUE_API = "scheduling.volcano.sh/v1beta1", "kueue.x-k8s.io/v1beta2/v1beta1"
 _NATIVE, _COSCHEDULING = "scheduling.k8s.io/v1beta1/v1alpha3/v1alpha2", "scheduling.x-k8s.io/v1alpha1"
 
 REPLICA_SETS = _extra(
-    "ReplicaSet", "replicasets", waiting.Controller, waiting.read_replicas, "queue", "apps/v1", _REFUSED
+    "ReplicaSet", "replicasets", waiting.Controller, waiting.read_replicas, "queue", "apps/v1", "refused pods"
 )
 STATEFUL_SETS = REPLICA_SETS._replace(name="StatefulSet", plural="statefulsets")
 VOLCANO_JOBS = _extra(
-    "Volcano Job", "jobs", gangs.VolcanoJob, gangs.read_volcano_job, "queue", "batch.volcano.sh/v1alpha1", _GANGS
+    "Volcano Job", "jobs", gangs.VolcanoJob, gangs.read_volcano_job, "queue", "batch.volcano.sh/v1alpha1", "gang-queue"
 )
-NATIVE_GANGS = _extra("native PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _NATIVE, _GANGS)
+NATIVE_GANGS = _extra("native PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _NATIVE, "gang-queue")
 GANGS = (
-    _extra("Volcano PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _VOLCANO, _GANGS),
-    _extra("KAI PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", "scheduling.run.ai/v2alpha2", _GANGS),
-    _extra("coscheduling PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _COSCHEDULING, _GANGS),
+    _extra("Volcano PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _VOLCANO, "gang-queue"),
+    _extra(
+        "KAI PodGroup",
+        "podgroups",
+        gangs.PodGroup,
+        gangs.read_gang,
+        "queue",
+        "scheduling.run.ai/v2alpha2",
+        "gang-queue",
+    ),
+    _extra("coscheduling PodGroup", "podgroups", gangs.PodGroup, gangs.read_gang, "queue", _COSCHEDULING, "gang-queue"),
     NATIVE_GANGS,
 )
 GANG_QUEUES = {
     "Volcano": _extra(
-        "Volcano Queue", "queues", gangs.GangQueueObject, gangs.read_volcano_queue, "quota", _VOLCANO, _CAPS
+        "Volcano Queue",
+        "queues",
+        gang_queues.QueueObject,
+        gang_queues.read_volcano_queue,
+        "quota",
+        _VOLCANO,
+        "gang-queue",
     ),
     "KAI": _extra(
-        "KAI Queue", "queues", gangs.GangQueueObject, gangs.read_kai_queue, "quota", "scheduling.run.ai/v2", _CAPS
+        "KAI Queue",
+        "queues",
+        gang_queues.QueueObject,
+        gang_queues.read_kai_queue,
+        "quota",
+        "scheduling.run.ai/v2",
+        "gang-queue",
     ),
 }
 FLAVORS = _extra(
@@ -167,9 +183,15 @@ FLAVORS = _extra(
     kueue.read_flavor,
     "quota",
     _KUEUE_API,
-    _KUEUE_ADMITS,
+    "queue",
 )
-COHORTS = FLAVORS._replace(name="Cohort", plural="cohorts", shape=kueue.QueueObject, read=kueue.read_cohort)
+COHORTS = FLAVORS._replace(
+    name="Cohort",
+    plural="cohorts",
+    shape=kueue.QueueObject,
+    read=kueue.read_cluster_queue,
+    versions=(*FLAVORS.versions, "v1alpha1"),
+)
 PRIORITIES = _extra(
     "PriorityClass",
     "priorityclasses",
@@ -177,7 +199,7 @@ PRIORITIES = _extra(
     priorities.read_priority,
     "quota",
     "scheduling.k8s.io/v1",
-    _PREEMPTION,
+    "priority-class",
 )
 BUDGETS = _extra(
     "PodDisruptionBudget",
@@ -186,7 +208,7 @@ BUDGETS = _extra(
     priorities.read_budget,
     "quota",
     "policy/v1",
-    mark("Then I could see whom a preemption spares."),
+    "evictions",
 )
 SERVICE_ACCOUNTS = _extra(
     "ServiceAccount",
@@ -195,19 +217,19 @@ SERVICE_ACCOUNTS = _extra(
     lambda it, _: (it.metadata.name,),
     "quota",
     "/v1",
-    _ACCOUNTS,
+    "service-account",
 )
 NODE_POOLS = _extra(
     "NodePool",
     "nodepools",
-    autoscalers.NodePool,
-    autoscalers.read_node_pool,
+    karpenter.NodePool,
+    karpenter.read_node_pool,
     "quota",
-    "karpenter.sh/v1",
-    _KARPENTER_ADDS,
+    "karpenter.sh/v1/v1beta1",
+    "growth",
 )
 NODE_CLAIMS = NODE_POOLS._replace(
-    name="NodeClaim", plural="nodeclaims", shape=autoscalers.NodeClaim, read=autoscalers.read_node_claim
+    name="NodeClaim", plural="nodeclaims", shape=karpenter.NodeClaim, read=karpenter.read_node_claim
 )
 AUTOSCALER = _extra(
     "ConfigMap",
@@ -216,7 +238,7 @@ AUTOSCALER = _extra(
     autoscalers.read_status,
     "quota",
     "/v1",
-    _AUTOSCALER_ADDS,
+    "growth",
 )._replace(namespace="kube-system", selector=f"metadata.name={autoscalers.STATUS_NAME}")
 
 ALL = (

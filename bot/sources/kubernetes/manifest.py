@@ -36,6 +36,7 @@ from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Part, full_k
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
 _FINISHED_BY_A_RUNTIME = ("TrainJob", "InferenceService")
+_OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")
 _GIVEN_BY_CONTROLLERS = ("job-name", "controller-uid", "kubeflow.org/", "sigs.k8s.io/", "ray.io/", "volcano.sh/")
 
 
@@ -129,12 +130,14 @@ class Manifest:
         meta, kind = convert(item, Named).metadata, full_kind(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
-        is_placed_by_its_controller = any(key.endswith("/exclusive-topology") for key in meta.annotations)
+        is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
         for part in parts_of(item, kind, self._by_name):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
+            if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
+                member = member.with_trait("kind", kind)
             stages.setdefault(part.stage, []).append(replace(member, name=meta.name))
         return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 

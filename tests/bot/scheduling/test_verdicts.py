@@ -45,7 +45,7 @@ def test_a_yes_has_a_place_for_every_member(ask, manifest):
 def test_a_job_that_starts_only_in_part_is_no_yes(manifest):
     partly = manifest(batch_job(4, 4), [*TWO_NODES, pod("t/p", "a", 1)], "-o", "json").json
     assert (partly["verdict"], partly["room"], partly["copies"], partly["placement"]) == ("waits", 3, 4, [])
-    assert [fit["node"] for fit in partly["fits"]] == ["b", "a"]
+    assert (partly["fits"], [miss["node"] for miss in partly["near_misses"]]) == ([], ["b", "a"])
     assert manifest(batch_job(5, 4), TWO_NODES, "-o", "json").json["verdict"] == "never"
 
 
