@@ -140,6 +140,7 @@ UnjudgedCode = Literal[
     "budget",
     "shared_node_limit",
     "empty_node_group",
+    "node_types",
     "unreadable_rules",
     "unreadable_kind",
     "unreadable_cluster",

@@ -19,6 +19,7 @@ from bot.model.refusals import Invalid
 from bot.model.rules import MINUTES, RESTRICTED
 from bot.model.units import MINUTE
 from bot.scheduling.api_server import within_limit_ranges
+from bot.scheduling.gang_queues import quotas_ahead_of
 from bot.scheduling.partition_defaults import with_defaults
 from bot.scheduling.quotas import Charge, Traits, asked_each_minute, charges, identities
 
@@ -104,7 +105,7 @@ def _admit_through(
         job = job.with_shape(shape)
         obstacles += out_of_range
 
-    in_full = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
+    in_full = list(charges(quotas_ahead_of(snapshot, job), traits, job, shape, pool))
     owed = [_less_nodes_in_use(charge, traits, node) for charge in in_full]
     obstacles += _below_minimums(owed)
     left_out = [it.quota for it in owed if it.quota.must_be_stated and it.quota.resource in shape.unstated]

@@ -13,6 +13,7 @@ from bot.model.reasons import (
     NoArrangement,
     NodesTooSmall,
     NodesTooWeak,
+    NoFlavor,
     OverQuota,
     Reason,
     TooFewCpus,
@@ -22,10 +23,9 @@ from bot.model.reasons import (
 from bot.model.refusals import Invalid, OutOfRange
 from bot.scheduling import what_if
 from bot.scheduling.causes import node_causes, quota_causes
-from bot.scheduling.growth import growth_that_starts
+from bot.scheduling.growth import DOUBTS_ON_GROWTH, growth_that_starts, why_no_growth
 from bot.scheduling.placement import Placement, best_group, competition, place
 from bot.scheduling.preparing import as_the_scheduler_sees_it, from_the_start
-from bot.scheduling.queues import flavor_obstacle
 from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, survey_quickly
 from bot.scheduling.whole_jobs import WholeJob
 
@@ -140,7 +140,7 @@ def _lacking_room(surveys: Sequence[Survey]) -> Survey | None:
 
 
 def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
-    placement = None if job.refusals or flavor_obstacle(job) else place(snapshot, surveys)
+    placement = None if job.refusals else place(snapshot, surveys)
     if placement is None:
         return None
     # A job that fits on the nodes that it asks for has no need of more.
@@ -204,14 +204,18 @@ def _verdict_with_autoscalers(
     empty = what_if.emptied(snapshot, job)
     if growth := growth or growth_that_starts(empty, job, lambda grown: find_placement(grown, job) is not None):
         return "waits", [growth, *causes]
-    unseen += [Unjudged("empty_node_group", group.name) for group in snapshot.node_groups if group.node is None]
-    if unseen and not any(map(_holds_on_any_node, causes)):
+    if any(map(_holds_on_any_node, causes)):
+        return "never", causes
+    if unseen:
         return "unknown", [unseen[0], *causes]
-    return "never", causes
+    causes = why_no_growth(empty, job, causes, lambda grown: find_placement(grown, job) is not None)
+    return ("unknown" if isinstance(causes[0], Unjudged) and causes[0].code in DOUBTS_ON_GROWTH else "never"), causes
 
 
 def _holds_on_any_node(cause: Reason) -> bool:
-    return cause.asked > cause.limit if isinstance(cause, OverQuota) else isinstance(cause, Invalid | OutOfRange)
+    if isinstance(cause, OverQuota):
+        return cause.asked > cause.limit
+    return isinstance(cause, Invalid | OutOfRange | NoFlavor)
 
 
 def _might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
@@ -240,8 +244,8 @@ def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
 def _causes(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
     """Of a job that has no placement. A quota refuses every node alike, so the nodes are judged without it."""
     job = surveys[0].job
-    if no_flavor := flavor_obstacle(job):
-        return [no_flavor]
+    if job.refusals:
+        return list(job.refusals)
     over_quota = quota_causes(_lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
     if over_quota:
         unlimited = what_if.without_quotas(snapshot)

@@ -59,6 +59,19 @@ def set_aside_under(snapshot: Snapshot, quota: Quota) -> int:
     return sum(part.gpus for part in _under(quota, _let_in(snapshot)) if part.shape.resource == quota.resource)
 
 
+def quotas_ahead_of(snapshot: Snapshot, job: Job) -> Sequence[Quota]:
+    """Other quotas count a pod once it exists, and these only once it is placed."""
+    if not job.already_admitted:
+        return snapshot.quotas
+    return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")] if _queue_of(job) else ()
+
+
+def preemptible_class(snapshot: Snapshot, job: Job) -> str | None:
+    """The usual one for work that may be preempted."""
+    classes = snapshot.queues.get(_queue_of(job), Queue()).preemptible
+    return next((name for name, is_preemptible in classes.items() if is_preemptible), None)
+
+
 def cpu_and_memory_asked(shape: Shape) -> set[str]:
     amounts = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed}
     return {resource for resource, amount in amounts.items() if amount}

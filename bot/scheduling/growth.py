@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.model import Job, Node, Requirement, Role, Snapshot
+from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
 from bot.model.node_groups import NodeGroup
-from bot.model.reasons import CannotGrow, MayGrow, NodeComing
+from bot.model.reasons import CannotGrow, MayGrow, NodeComing, Reason
 from bot.scheduling import what_if
 from bot.scheduling.preparing import as_the_scheduler_sees_it
 from bot.scheduling.survey import survey_quickly
+
+DOUBTS_ON_GROWTH = ("node_types", "empty_node_group")
 
 Starts = Callable[[Snapshot], bool]
 _Most = Callable[[NodeGroup], int | None]
@@ -51,6 +53,33 @@ def growth_that_starts(snapshot: Snapshot, job: Job, starts: Starts) -> NodeComi
     others = what_if.with_nodes(snapshot, (node for node in snapshot.nodes if node.name not in leaving))
     option = _first_that_starts(others, limited, lambda group: group.instead, starts)
     return replace(option.group.held_by, why="in_use") if option and option.group.held_by else None
+
+
+def why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:
+    """Its causes, with what the pools add to them: a doubt comes first. For a job that no sure growth starts."""
+    options = _options(empty, job, empty.node_groups)
+    if option := _first_that_starts(empty, options, _most_ever, starts):
+        return [Unjudged("node_types", option.group.name), *causes]
+    for group in (group for group in empty.node_groups if group.node is None):
+        return [Unjudged("node_types" if group.own_nodes else "empty_node_group", group.name), *causes]
+
+    option = _first_that_starts(empty, options, lambda _: None, starts)
+    if option and option.group.held_by:
+        return [option.group.held_by, *causes]
+    typed = {group.name: group.node for group in empty.node_groups if group.node}
+    untainted = [
+        replace(it, node=replace(it.node, taints=())) for it in empty.node_groups if it.node and it.node.taints
+    ]
+    if not options and (option := next(iter(_options(empty, job, untainted)), None)):
+        taints = [it for it in typed[option.group.name].taints if it.blocks]
+        untolerated = [it for it in taints if not any(own.covers(it) for own in option.role.shape.tolerations)]
+        return [CannotGrow(option.group.name, "taint", ", ".join(map(str, untolerated))), *causes]
+    pools = {group.name for group in empty.node_groups if group.label_choices}
+    return [*causes, *([CannotGrow(min(pools), "requirements")] if len(pools) == 1 and not options else [])]
+
+
+def _most_ever(group: NodeGroup) -> int | None:
+    return None if group.more is None else max(group.more, group.instead)
 
 
 def _first_that_starts(snapshot: Snapshot, options: Iterable[_Option], most: _Most, starts: Starts) -> _Option | None:

@@ -11,6 +11,7 @@ from bot.model.reasons import (
     NodesTooSmall,
     NoFlavor,
     NoPodSlots,
+    OverQuota,
     Reason,
     SelectorMismatch,
     SetAside,
@@ -39,7 +40,7 @@ class Queued(NamedTuple):
 def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
     """The scheduler's reason; or ours, where that says more."""
     if wait.reason.code in _VAGUE:
-        named = [cause for cause in judgement.causes if isinstance(cause, NoFlavor | SetAside)]
+        named = [cause for cause in judgement.causes if isinstance(cause, NoFlavor | SetAside | OverQuota)]
         return named[0] if named else wait.reason
     if wait.reason.code != "not_placed":
         return wait.reason
@@ -78,6 +79,8 @@ def gist_of(explanation: Reason) -> Hashable:
     """The same for explanations that differ only in their figures."""
     if isinstance(explanation, TooFewFree | TooFewCpus | TooLittleMemory | NoPodSlots | SelectorMismatch | NodeClosed):
         return type(explanation)
+    if isinstance(explanation, OverQuota):
+        return explanation.quota, explanation.resource
     if isinstance(explanation, NodesTooSmall):
         return NodesTooSmall, explanation.better_nodes_excluded
     if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from bot.model import Job, Pool, Requirement, Shape, Snapshot, Taint, Unjudged
 from bot.model.queues import Flavor, Queue
@@ -10,12 +10,6 @@ from bot.model.reasons import NoFlavor, Obstacle
 from bot.scheduling.gang_queues import cpu_and_memory_asked, set_aside_against, through_gang_queue
 from bot.scheduling.pools import PoolPicker
 from bot.scheduling.quotas import Traits, charges, identities
-
-
-class _KeptOut(Job, frozen=True, kw_only=True):
-    """A job that its queue won't hand to the scheduler."""
-
-    obstacle: Obstacle
 
 
 class _Unsuited(NamedTuple):
@@ -47,11 +41,6 @@ def through_queues(snapshot: Snapshot, job: Job) -> Job:
     return _with_a_flavor(snapshot, job if _is_judged(queue, job) else job.with_unjudged(Unjudged("kueue")), queue)
 
 
-def flavor_obstacle(job: Job) -> Obstacle | None:
-    """For a job that has been `through_queues`."""
-    return job.obstacle if isinstance(job, _KeptOut) else None
-
-
 def taints_of_flavors(snapshot: Snapshot, job: Job) -> list[tuple[Taint, ...]]:
     """For each flavor of its queue from which nothing else keeps it."""
     queue = snapshot.queues.get(_queue_of(snapshot, job), Queue())
@@ -66,9 +55,7 @@ def _queue_of(snapshot: Snapshot, job: Job) -> str:
 
 
 def _kept_out(job: Job, obstacle: Obstacle) -> Job:
-    fields = asdict(job)
-    fields["obstacle"] = obstacle
-    return _KeptOut(**fields)
+    return replace(job, refusals=(*job.refusals, obstacle))
 
 
 def _flavored_shapes(queue: Queue, job: Job) -> list[Shape]:

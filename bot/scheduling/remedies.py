@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.jobs import ANY_NODE
+from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE
 from bot.model.reasons import (
     NodesTooSmall,
     OneShareEach,
@@ -24,6 +25,7 @@ from bot.model.units import GIB, MINUTE
 from bot.scheduling import what_if
 from bot.scheduling.engine import Judgement, find_placement
 from bot.scheduling.filters import Refusal
+from bot.scheduling.gang_queues import preemptible_class
 from bot.scheduling.per_snapshot import once_per_snapshot
 from bot.scheduling.placement import Placement
 from bot.scheduling.queues import taints_of_flavors
@@ -43,6 +45,8 @@ Change = Literal[
     "scaled_down",
     "fewer_members",
     "toleration",
+    "preemptible_priority",
+    "preemptible",
     "shorter_time",
     "own_reservation",
 ]
@@ -69,8 +73,9 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         snapshot = with_vacancies(snapshot)
     finder = _RemedyFinder(snapshot, job, judgement)
     if len(job.roles) > 1:
-        return list(filter(None, [finder.fewer_members()]))
+        return list(filter(None, [finder.preemptible(), finder.fewer_members()]))
     found = [
+        finder.preemptible(),
         finder.split() if is_too_big else None,
         finder.less_memory(),
         finder.fewer_cpus(),
@@ -208,6 +213,17 @@ class _RemedyFinder:
         tolerations = (*self._shape.tolerations, *(Toleration(taint.key, taint.value) for taint in taints))
         remedy = self._reshaped("toleration", replace(self._shape, tolerations=tolerations))
         return remedy and remedy._replace(taints=taints)
+
+    def preemptible(self) -> Remedy | None:
+        if NOT_PREEMPTIBLE not in self._survey.job.traits:
+            return None
+        if NOT_PREEMPTIBLE in self._job.traits:  # by its own word, which no class overrides
+            return self._changed("preemptible", self._job.with_trait(*PREEMPTIBLE))
+        name = preemptible_class(self._snapshot, self._job)
+        if name is None:
+            return None
+        changed = self._job.with_trait("priority-class", name).with_trait("gang-priority", name)
+        return self._changed("preemptible_priority", changed)
 
     def shorter_time(self) -> Remedy | None:
         is_too_long = self._refused_only_for(RunsIntoReservation, PlannedForOthers, PartitionTimeLimit, OverQuota)

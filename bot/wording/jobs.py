@@ -335,6 +335,10 @@ def change_text(remedy: Remedy) -> str:
             return tr("with {amount}", amount=nodes_or_pods(job.members, job.one_per_node))
         case "toleration":
             return tr("with a toleration for {taints}", taints=", ".join(map(str, remedy.taints)))
+        case "preemptible_priority":
+            return tr("with the preemptible priority class {name}", name=dict(job.traits)["priority-class"])
+        case "preemptible":
+            return tr("if it is marked as preemptible")
         case "shorter_time":
             return tr("with a time limit of {duration}", duration=exact_duration(job.seconds or 0))
         case "own_reservation":

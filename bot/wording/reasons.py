@@ -252,6 +252,8 @@ def in_brief(reason: Reason) -> str:
             return tr("no pod slots left")
         case why.SelectorMismatch():
             return tr("its node selector rules out the free GPUs")
+        case why.OverQuota(stopped=False):
+            return tr("it would be over quota ({quota})", quota=reason.quota)
         case why.NodeClosed():
             return tr("the only free GPUs are on nodes that take no work")
         case why.NodesTooSmall(better_nodes_excluded=True):

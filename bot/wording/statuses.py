@@ -172,6 +172,7 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "budget": mark("I can't see how much of the budget of {name} is spent"),
     "shared_node_limit": mark("it stays within the node limit of {name} only on nodes that are in use already"),
     "empty_node_group": mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
+    "node_types": mark("I don't know all the types of node that pool {name} may start"),
     "usage": mark("I can't see what is in use"),
     "unreadable_holder": mark("an object that I can't read may hold the GPUs"),
     "card_slots": mark("its slots say nothing of the memory and cores left on each card"),

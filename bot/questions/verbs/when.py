@@ -24,6 +24,7 @@ from bot.scheduling import what_if
 from bot.scheduling.engine import find_placement, judge, never_because
 from bot.scheduling.forecasts.outlook import Basis, Forecast
 from bot.scheduling.forecasts.sooner import Sooner, sooner
+from bot.scheduling.gang_queues import set_aside_against
 from bot.scheduling.placement import Placement
 from bot.scheduling.survey import node_order
 from bot.scheduling.whole_jobs import key_of
@@ -217,7 +218,8 @@ def _prospect_of_waiting(context: Context, cluster: ClusterView, job: Job, wait:
         return Prospect(cluster, job, Forecast("never"), obstacle)
     forecast = context.forecast_of_waiting(cluster, job)
     options = _sooner(context, cluster, job, forecast) if wait.cause in _WAITS_FOR_ROOM else []
-    return Prospect(cluster, job, forecast, None if forecast.likely else wait.reason, options)
+    obstacle = set_aside_against(cluster.snapshot, job) or wait.reason
+    return Prospect(cluster, job, forecast, None if forecast.likely else obstacle, options)
 
 
 def _prospect_of_new(context: Context, cluster: ClusterView, job: Job) -> Prospect:

@@ -16,6 +16,7 @@ from bot.scheduling.forecasts.features import Situation, features_of
 from bot.scheduling.forecasts.line import MOST_NAMED, Ahead, QueueTotals, in_line
 from bot.scheduling.forecasts.plan import Plan, Start, line_capacities
 from bot.scheduling.forecasts.runs import by_run, run_id, waiting_run
+from bot.scheduling.gang_queues import set_aside_against
 from bot.scheduling.per_snapshot import nodes_by_name
 from bot.scheduling.placement import Placement
 from bot.scheduling.whole_jobs import WholeJob
@@ -75,6 +76,8 @@ class Outlook:
         is_held = job.wait.cause == "held" and job.wait.reason.code not in _AFTER_HOLDS
         if is_held:
             return Forecast("held")
+        if set_aside_against(snapshot, job):
+            return Forecast("never" if never_because(snapshot, job) else "none")
         if run.id not in self._known and job.wait.cause in ("resources", "priority", "quota"):
             return self.of_new(snapshot, replace(job, wait=None, holders=()))
         ahead = self._ahead.get(run.id)
@@ -101,7 +104,7 @@ class Outlook:
 
     def of_new(self, snapshot: Snapshot, job: Job) -> Forecast:
         """For a job that would not start now."""
-        expected = self._expected.start_of_new(job)
+        expected = None if set_aside_against(snapshot, job) else self._expected.start_of_new(job)
         if expected is None or (expected.placement is None and not fits_when_empty(snapshot, job)):
             return Forecast("none")
         at_worst = expected if self._at_worst is self._expected else self._at_worst.start_of_new(job)

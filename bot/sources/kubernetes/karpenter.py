@@ -264,7 +264,7 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
         and not closed
         and all(pool.limits.get(it) != 0 for it in ("cpu", "memory", "nodes", vendors.NVIDIA))
     ):
-        yield NodeGroup(pool.name, None)
+        yield NodeGroup(pool.name, None, own_nodes=own_names)
 
 
 def _types_of(pool: KarpenterPool, own: Sequence[Node]) -> list[NodeType]:

@@ -122,3 +122,33 @@ NodeGroups:
     status = item("ConfigMap", "cluster-autoscaler-status", "kube-system", data={"status": text})
     items = [node("n", labels=H100 | {"eks.amazonaws.com/nodegroup": "gpu"}), pod("a/p", "n", 8), status]
     assert [free(ask, items, f"8 nodes={n}")["verdict"] for n in (3, 4)] == ["waits", "never"]
+
+
+@pytest.mark.parametrize(
+    ("pool", "said"),
+    [
+        (node_pool(G5, limits={"cpu": 100}), "the limit of pool gpu on cpu is too low"),
+        (node_pool(G5, ready="False"), "pool gpu is not ready"),
+        (node_pool(G5, replicas=1), "pool gpu has a fixed number of nodes"),
+        (node_pool(G5, taints=["team=vision"]), "the taint team=vision of pool gpu"),
+        (node_pool(G5, rule("size", "In", "xlarge")), "pool gpu allows no node that would do"),
+    ],
+)
+def test_a_never_says_why_the_pool_is_no_help(ask, pool, said):
+    assert any(said in cause["text"] for cause in free(ask, [*SMALL_NODE, pool], "8")["causes"])
+
+
+@pytest.mark.parametrize(
+    ("pool", "job"),
+    [
+        (node_pool(G5, rule("local-nvme", "Gt", 5000)), "8"),
+        (node_pool(G5, limits={"ephemeral-storage": "1Ti"}), "8"),
+        (node_pool(G5, ready="Unknown"), "8"),
+        (node_pool(G5, replicas=2), "8"),
+        (node_pool(G5, rule(TYPE, "Exists", minValues=2)), "8"),
+        (node_pool(G5), pod("a/p", None, 8, nodeSelector={f"{AWS}cpu-manufacturer": "intel"})),
+        (node_pool(rule(TYPE, "In", "Standard_ND96isr_H100_v5"), node_class="AKSNodeClass"), "8 cpu=90"),
+    ],
+)
+def test_what_can_t_be_told_of_a_pool_is_unknown(ask, pool, job):
+    assert outcome(free(ask, [*SMALL_NODE, pool], job)) == ("unknown", "node_types")

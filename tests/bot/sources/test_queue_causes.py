@@ -123,3 +123,25 @@ def test_kai_keeps_work_that_can_t_be_preempted_within_the_quota(ask, holder, jo
 def test_quota_shows_kai_s_quota(ask, words):
     (row,) = ask([*NODES, kai_queue("team", 4, for_good=3)], f"{words} -o json").json["quotas"]
     assert (row["name"], row["limit"], row["used"]) == ("non-preemptible quota of KAI queue team", 4, 3)
+
+
+@pytest.mark.parametrize("has_its_group", [False, True])
+def test_a_pod_over_kai_s_quota_is_told_of_a_preemptible_priority(ask, has_its_group):
+    status = {"schedulingConditions": [{"reasons": [{"reason": "NonPreemptibleOverQuota"}]}]}
+    spec = {"minMember": 1, "queue": "team", "priorityClassName": "build"}
+    group = item("PodGroup", "pg-p", "nlp", version="scheduling.run.ai/v2alpha2", spec=spec, status=status)
+    waiting = kai_pod(2, annotations={"pod-group-name": "pg-p"} if has_its_group else {}, priorityClassName="build")
+    items = [*NODES, kai_queue("team", 4, for_good=3), waiting, *([group] if has_its_group else [])]
+    for document in (ask(items, "why p -o json").json, free(ask, items, kai_pod(2, priorityClassName="build"))):
+        assert document["verdict"] == "waits"
+        assert "over_quota" in [cause["code"] for cause in document["causes"]]
+        assert "with the preemptible priority class train" in document["remedies"][0]["text"]
+    assert "non-preemptible quota" in ask(items, "queue -o json").json["waiting"][0]["explanation"]
+
+
+def test_a_job_that_its_queue_holds_back_is_not_forecast_to_start_at_once(ask):
+    volcano = [volcano_queue(), *volcano_gang("huge", 1, 16, "Inqueue"), *volcano_gang("p", 1, 1, "Pending")]
+    kai = [kai_queue("team", 4, for_good=3), kai_pod(2, priorityClassName="build")]
+    for items in (volcano, kai):
+        (forecast,) = ask([*NODES, *items], "why p -o json").json["forecasts"]
+        assert forecast["likely"] is None
