@@ -75,6 +75,13 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
     language: str | None = None
 
 
+class Asked(Struct, frozen=True):
+    """A question that a follow-up may change, whichever replica gets that."""
+
+    command: str
+    at: float
+
+
 class Lease(Struct, frozen=True):
     """The right to send notices, which one replica has at a time."""
 

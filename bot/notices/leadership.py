@@ -10,7 +10,7 @@ from bot.errors import StateError
 from bot.model.records import Lease
 from bot.store import LEASE, Store
 
-HEARTBEAT = 1  # seconds, like the next
+HEARTBEAT = 0.5  # seconds, like the next. It is also what finds out that the database hangs
 TAKE_OVER_AFTER = 8
 
 

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ from cachetools import TTLCache
 
 from bot import languages
 from bot.config import Config
-from bot.errors import InputError, StateError, did_you_mean
+from bot.errors import InputError, did_you_mean
 from bot.languages import tr
 from bot.model.clock import now as steady_now
 from bot.model.records import Records
@@ -30,12 +29,13 @@ from bot.questions.question import Question, Result
 from bot.questions.registry import questions
 from bot.questions.reply import CachedResult, Reply
 from bot.sources.collector import PATIENCE, Collector, Reading
-from bot.store import Store
+from bot.store import HANGS_AFTER, Store
 from bot.wording.document import Document, command_button
 
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
 _ACCOUNTS_PATIENCE = 20
 _WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
+_FROZEN_AFTER = 30  # seconds in which every worker is taken, and none finishes
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
 
 T = TypeVar("T")
@@ -91,6 +91,8 @@ class Dispatcher:
         self._answers_lock = threading.Lock()
         self._workers = ThreadPoolExecutor(_WORKERS, "answer")
         self._history_worker = ThreadPoolExecutor(1, "history")  # so that reports take no other question's worker
+        self._under_way = 0  # with the workers, or in line for them
+        self._moved_at = clock()
         self._changing = asyncio.Lock()
         self.own_faults: Callable[[], Sequence[OwnFault]] = tuple
 
@@ -104,9 +106,7 @@ class Dispatcher:
             reply = await self.off_the_loop(query, work)
             return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
         async with self._changing:  # each change is worked out from the state that the last one left
-            if not self._store.failure:
-                with suppress(StateError):  # which refuses the change itself, with the reason
-                    await self._store.catch_up()
+            await self._store.catch_up_within(1.2 * HANGS_AFTER)  # by then a hung one refuses the change itself
             reply = await self.off_the_loop(query, work)
             if query.is_a_guess and reply.result.changes():
                 return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))
@@ -126,9 +126,22 @@ class Dispatcher:
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """So that one person's costly question holds up nobody else's."""
         question = questions()[query.verb]
-        workers = self._history_worker if question.history == "needed" or question.reads_accounts else self._workers
         in_this_language = partial(copy_context().run, work)
-        return await asyncio.wrap_future(workers.submit(in_this_language))
+        if question.history == "needed" or question.reads_accounts:
+            return await asyncio.wrap_future(self._history_worker.submit(in_this_language))
+        if self._under_way < _WORKERS:
+            self._moved_at = self.clock()
+        self._under_way += 1
+        try:
+            return await asyncio.wrap_future(self._workers.submit(in_this_language))
+        finally:
+            self._under_way -= 1
+            self._moved_at = self.clock()
+
+    @property
+    def is_frozen(self) -> bool:
+        """It takes questions and answers none. A long line that moves is only busy."""
+        return self._under_way >= _WORKERS and self.clock() - self._moved_at > _FROZEN_AFTER
 
     def channel_behind(self, query: Query, member: str) -> str | None:
         """For "Watch again": where they set that watch, which may be what lets them see its cluster."""
@@ -168,13 +181,14 @@ class Dispatcher:
         """It changes nothing."""
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
+        missed_before = self._missed_reads
         if question.slack_only:
             answer = self._answer_member(question, query, context)
         elif question.topics and not context.clusters:
             answer = CachedResult(Unreadable(), context)
         else:
             answer = self._answer_anyone(question, query, context, readings)
-        if question.history == "needed" and self._database_is_away:  # which answering may have just found out
+        if question.history == "needed" and self._missed_reads > missed_before:
             answer = CachedResult(HistoryIsAway(), context)
         shown = readings if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
@@ -204,8 +218,8 @@ class Dispatcher:
         await asyncio.gather(*(collector.close() for collector in self.collectors))
 
     @property
-    def _database_is_away(self) -> bool:
-        return self._store is not None and self._store.is_away
+    def _missed_reads(self) -> int:
+        return self._store.missed_reads if self._store else 0
 
     def _faults_for(self, asker: Asker) -> list[OwnFault]:
         return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
@@ -239,8 +253,9 @@ class Dispatcher:
         with self._answers_lock:
             answer = self._answers.get(key)
         if answer is None:
+            missed_before = self._missed_reads
             answer = CachedResult(question.answer(query, context), context)
-            if not self._database_is_away:
+            if self._missed_reads == missed_before:
                 with self._answers_lock:
                     self._answers[key] = answer
         return answer

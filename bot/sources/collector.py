@@ -14,6 +14,7 @@ from bot.model import Device, Holder, Job, Scope, Snapshot
 from bot.model.clock import now as steady_now
 from bot.model.job_runs import Accounts
 from bot.model.units import MINUTE
+from bot.sources.addresses import complaints_in, reworded, without_addresses
 from bot.sources.base import Source, Telemetry
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class Cache(Generic[T]):
         except UpstreamError as failure:
             error = str(failure)
         except Exception as failure:
-            log.exception("Reading %s failed unexpectedly", self._name)
+            log.info("Reading %s failed unexpectedly", self._name, exc_info=True)  # which a terminal doesn't show
             error = f"reading it failed unexpectedly ({type(failure).__name__})"
         finally:
             self._in_flight = None
@@ -131,7 +132,9 @@ class Collector:
         clock: Callable[[], float] = steady_now,
     ) -> None:
         self.cluster, self.source, self.scope, self._clock = cluster, source, Scope(), clock
-        self.snapshots = Cache(cluster.name, lambda: source.fetch(self.scope), config.cache_ttl, cluster.timeout, clock)
+        self.hides_addresses = False  # in what went wrong, from those who ask without credentials of their own
+        self._logged: set[str] = set()
+        self.snapshots = Cache(cluster.name, self._read_snapshot, config.cache_ttl, cluster.timeout, clock)
         # Exporters collect every 30 s, which is what this gives for the default window.
         ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
         self.devices = Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock) if telemetry else None
@@ -157,6 +160,17 @@ class Collector:
             await self.devices.settled(telemetry_patience)
         return self.latest()
 
+    async def _read_snapshot(self) -> Snapshot:
+        snapshot = await self.source.fetch(self.scope)
+        hidden = {said: shown for said in complaints_in(snapshot) if (shown := self._shown(said)) != said}
+        for complaint in hidden.keys() - self._logged:
+            log.info("%s: %s", self.cluster.name, complaint)
+        self._logged = set(hidden)
+        return reworded(snapshot, hidden) if hidden else snapshot
+
+    def _shown(self, complaint: str) -> str:
+        return without_addresses(complaint) if self.hides_addresses else complaint
+
     async def _read_accounts(self) -> Accounts:
         events = await self.source.node_events()
         return Accounts(await self.source.past_jobs(_MOST_ACCOUNTED_JOBS), events or (), events is not None)
@@ -173,7 +187,8 @@ class Collector:
         outcome = self.snapshots.last or Outcome(None, "still being read", 0)
         devices, telemetry_error = self._telemetry(now)
         stale = bool(outcome.value and now - outcome.value.observed_at > self._stale_after)
-        reading = Reading(self.cluster, outcome.value, outcome.error, outcome.at, stale, devices, telemetry_error)
+        error = outcome.error and self._shown(outcome.error)
+        reading = Reading(self.cluster, outcome.value, error, outcome.at, stale, devices, telemetry_error)
         if self._reading is None or not reading.says_the_same_as(self._reading):
             self._reading = reading
         return self._reading
@@ -185,7 +200,7 @@ class Collector:
         outcome = self.devices.last
         if outcome is None or now - outcome.at > 5 * MINUTE + self._stale_after:
             return None, "it has not answered yet"
-        return (None, outcome.error) if outcome.error else (outcome.value, None)
+        return (None, self._shown(outcome.error)) if outcome.error else (outcome.value, None)
 
     async def close(self) -> None:
         await self.snapshots.close()

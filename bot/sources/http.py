@@ -52,7 +52,8 @@ def read_token(path: str) -> str:
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
-    address = URL(url).host_port_subcomponent  # the rest of a URL may hold a password
+    server = URL(url)
+    address = f"{server.host_subcomponent}:{server.port}"  # the rest of a URL may hold a password
     try:
         yield
     except TimeoutError:

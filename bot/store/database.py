@@ -2,8 +2,9 @@
 
 import asyncio
 import copy
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import MappingProxyType
@@ -15,7 +16,7 @@ from bot.model.alerts import Alert
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
-from bot.model.records import Delivery, Lease, Preferences, Records, Watch
+from bot.model.records import Asked, Delivery, Lease, Preferences, Records, Watch
 from bot.model.units import HOUR
 from bot.store import history, job_runs
 from bot.store.sql import Database, Sql, is_postgres
@@ -23,7 +24,9 @@ from bot.store.sqlite import Sqlite, refusals
 from bot.store.tables import RecordTable, Transaction, Write
 
 LEASE = "notices"  # the one key in `leases`
-_CLAIM_PATIENCE = 1  # seconds, for which an answer waits
+HANGS_AFTER = 1  # seconds, like the next two: a server whose write takes longer counts as away meanwhile
+MOMENT = 0.3  # for which an answer waits to hear what the other replicas have done
+_GLANCE = 0.05
 
 T = TypeVar("T")
 
@@ -38,7 +41,9 @@ class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._writer = ThreadPoolExecutor(1, "store")
+        self._reader = ThreadPoolExecutor(1, "store-reader")  # so that a question can stop waiting for it
         self._term: int | None = None
+        self.missed_reads = 0  # of the history, which came back empty because the database was away
         self.incidents = RecordTable("incidents", Incident)
         self.deliveries = RecordTable("deliveries", Delivery)
         self.mutes = RecordTable("mutes", Mute)
@@ -48,6 +53,7 @@ class Store:
         self.opt_outs = RecordTable("opt_outs", float)  # members who want no direct messages
         self.preferences = RecordTable("preferences", Preferences)  # by member
         self.leases = RecordTable("leases", Lease)
+        self.asked = RecordTable("asked", Asked)  # by where it was asked
         self._tables = [table for table in vars(self).values() if isinstance(table, RecordTable)]
 
     @classmethod
@@ -103,8 +109,18 @@ class Store:
         return self._database.is_shared
 
     @property
+    def has_been_read(self) -> bool:
+        return LEASE in self.leases
+
+    @property
     def failure(self) -> str | None:
-        return self._database.failure
+        """For anyone to read. A server's own words name its address, so they go only to the log."""
+        if not self.is_shared:
+            return self._database.failure
+        if self._database.failure:
+            return "the database is unavailable"
+        since = self._database.writing_since
+        return "the database isn't answering" if since and time.monotonic() - since > HANGS_AFTER else None
 
     @property
     def is_away(self) -> bool:
@@ -136,15 +152,27 @@ class Store:
 
     async def save(self, *writes: Write) -> None:
         """All of them, or none and a StateError."""
-        if writes and self.is_away:  # rather than queue up behind its timeouts
+        if not writes:
+            return
+        if self.is_away:  # rather than queue up behind its timeouts
             raise StateError(self.failure)
-        if writes:
+        try:
             await asyncio.wrap_future(self._writer.submit(self._commit, writes))
+        except NotLeader:
+            raise
+        except StateError:
+            raise StateError(self.failure or "the write failed") from None
 
     async def catch_up(self) -> None:
         """With what other replicas have written. It also finds out whether the database is back."""
         if self.is_shared:
             await asyncio.wrap_future(self._writer.submit(self._refresh))
+
+    async def catch_up_within(self, seconds: float) -> None:
+        """For someone who waits: what we have must do, if the database is slow or away."""
+        if not self.is_away:
+            with suppress(StateError, TimeoutError):
+                await asyncio.wait_for(self.catch_up(), seconds)
 
     async def is_first_with(self, event: str, now: float) -> bool:
         """Of all the replicas that Slack sent it to. In doubt, it is better answered twice than never."""
@@ -159,11 +187,12 @@ class Store:
 
         if self.is_shared:
             with suppress(StateError, TimeoutError):
-                await asyncio.wait_for(self.save(claim), _CLAIM_PATIENCE)
+                await asyncio.wait_for(self.save(claim), MOMENT)
         return is_first
 
     def close(self) -> None:
         self._writer.shutdown()
+        self._reader.shutdown(wait=False, cancel_futures=True)
         self._database.close()
 
     def _read(self, query: Callable[..., T], *arguments: Any) -> T:
@@ -175,19 +204,31 @@ class Store:
         """While the database is away there is no history, and every answer says that it is away."""
         if not self.is_shared:
             return self._read(query, *arguments)
+        reading = self._reader.submit(self._read_twice, query, *arguments)
+        while not self.is_away and not reading.done():
+            wait([reading], _GLANCE)
+        if reading.done():
+            with suppress(StateError):
+                return reading.result()
+        reading.cancel()
+        self.missed_reads += 1
+        return []
+
+    def _read_twice(self, query: Callable[..., list[T]], *arguments: Any) -> list[T]:
         with suppress(StateError):  # which may only mean that its connection had died
             return self._read(query, *arguments)
         try:
             return self._read(query, *arguments)
         except StateError as error:
             self._database.note_failure(str(error))
-            return []
+            raise
 
     def _refresh(self) -> None:
         """Every commit begins by loading what others have written."""
         self._commit(())
 
     def _commit(self, writes: Sequence[Write]) -> None:
+        self._database.writing_since = time.monotonic()
         try:
             with self._database.writing() as sql:
                 transaction = Transaction(sql)
@@ -203,6 +244,8 @@ class Store:
         except StateError as error:
             self._database.note_failure(str(error))
             raise
+        finally:
+            self._database.writing_since = None
         self._database.note_failure(None)
         transaction.show()
 

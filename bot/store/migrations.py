@@ -132,6 +132,10 @@ def _add_tables_for_replicas(database: Sql) -> None:
     database.execute("CREATE TABLE events (id TEXT PRIMARY KEY, seen DOUBLE PRECISION NOT NULL)")
 
 
+def _add_earlier_questions(database: Sql) -> None:
+    database.execute("CREATE TABLE asked (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+
+
 # One step for each format. Released steps never change, so they use no struct of the model: append a new one.
 MIGRATIONS: tuple[Callable[[Sql], None], ...] = (
     _create_tables,
@@ -139,4 +143,5 @@ MIGRATIONS: tuple[Callable[[Sql], None], ...] = (
     _add_job_tables,
     _add_preferences,
     _add_tables_for_replicas,
+    _add_earlier_questions,
 )

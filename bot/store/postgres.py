@@ -131,7 +131,9 @@ class Postgres(Database):
 
     def close(self) -> None:
         self._writer.close()
-        self._reader.close()
+        self._reader.cut()
+        with self._one_reader:
+            self._reader.close()
 
     @contextmanager
     def _locked(self) -> Iterator[Sql]:

@@ -26,6 +26,7 @@ class Database(ABC):
 
     is_shared = False  # with other replicas
     failure: str | None = None  # of the last write, or of the last look for others' writes
+    writing_since: float | None = None  # on the monotonic clock, while a write is under way
 
     def note_failure(self, failure: str | None) -> None:
         if failure and not self.failure:

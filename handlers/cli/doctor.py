@@ -9,7 +9,7 @@ from pathlib import Path
 from bot.config import Config, Kubernetes, Token
 from bot.errors import InputError, StateError, UpstreamError
 from bot.languages import tr, tr_n
-from bot.model import Snapshot
+from bot.model import Gap, Snapshot
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView
 from bot.sources.base import Check
@@ -110,12 +110,14 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
     except UpstreamError as error:
         finding = tr("not checked: {reason}", reason=error)
         yield Check(tr("permissions"), finding, tr("Make the cluster reachable first."), optional=True)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        finding = tr("not checked: {reason}", reason=f"the reply makes no sense ({error!r:.200})")
+        yield Check(tr("permissions"), finding, tr("Check what stands between this machine and the cluster."))
 
     if snapshot:
         yield _gpus(snapshot, is_kubernetes)
         for gap in snapshot.gaps if not is_kubernetes else ():
-            fix = tr("Under PrivateData, give the bot's user AdminLevel=Operator.")
-            yield Check(tr("visibility"), gap_text(gap), fix, optional=True)
+            yield Check(tr("visibility"), gap_text(gap), _fix_for(gap), optional=True)
 
     if reading.telemetry_error:
         yield Check(tr("telemetry"), reading.telemetry_error, tr("Check its address, token and CA in the config."))
@@ -123,8 +125,17 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
         fix = tr("Set `prometheus` to find idle GPUs.")
         # Translators: of telemetry.
         yield Check(tr("telemetry"), tr("none is configured"), fix, optional=True)
+    elif not reading.devices:
+        fix = tr("Have it scrape dcgm-exporter, and check `selector`.")
+        yield Check(tr("telemetry"), tr("it has no GPU metrics"), fix)
     elif snapshot:
         yield _label_match(ClusterView.of(reading, snapshot, settings.idle))
+
+
+def _fix_for(gap: Gap) -> str:
+    if gap.code == "hidden_jobs":
+        return tr("Under PrivateData, give the bot's user AdminLevel=Operator.")
+    return tr("Check its settings, and that `{command}` works with the same credentials.", command="scontrol")
 
 
 def _what_was_read(snapshot: Snapshot) -> str:
@@ -154,9 +165,6 @@ def _gpus(snapshot: Snapshot, is_kubernetes: bool) -> Check:
 
 def _label_match(view: ClusterView) -> Check:
     activity = view.activity
-    if not view.reading.devices:
-        fix = tr("Have it scrape dcgm-exporter, and check `selector`.")
-        return Check(tr("telemetry"), tr("it has no GPU metrics"), fix)
     subject = tr("telemetry labels")
     if not activity.by_node:
         hosts = listing(sorted({host for device in activity.unmatched for host in device.hosts[:1]}))
@@ -168,7 +176,7 @@ def _label_match(view: ClusterView) -> Check:
     if missing:
         finding = tr("no metrics for {nodes}", nodes=listing(missing))
         return Check(subject, finding, tr("Run the exporter there too."), optional=True)
-    devices = len(view.reading.devices)
+    devices = len(view.reading.devices or ())
     return Check(subject, tr_n("{n} device match their nodes", "{n} devices match their nodes", devices))
 
 

@@ -5,19 +5,28 @@ import json
 import os
 import re
 import shutil
-from contextlib import suppress
+import sys
 from pathlib import Path
 
-from bot.config import Kubernetes
+import msgspec
+
+from bot.config import Channel, Kubernetes
 from bot.errors import InputError, UpstreamError, did_you_mean
 from bot.languages import tr
+from bot.model.text import printable
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources import connect
 from bot.sources.kubernetes import kubeconfig
+from bot.sources.kubernetes.api import Garbled
 from bot.sources.kubernetes.prometheus_service import find_prometheus
-from handlers.slack.api import Secrets, SlackApi, error_text
+from handlers.slack.api import GARBLED, Secrets, SlackApi, error_text, next_cursor
 
 _CHANNEL_ID = re.compile(r"[CG][A-Z0-9]{6,}")
+
+
+class _Channel(msgspec.Struct):
+    id: Channel
+    name: str
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -56,12 +65,23 @@ async def _kubernetes(cluster: Kubernetes, kubeconfig_file: str | None) -> str:
         lines.append(f"kubeconfig = {_quoted(str(Path(kubeconfig_file).absolute()))}")
     if cluster.context:
         lines.append(f"context = {_quoted(cluster.context)}")
-    if cluster.context in (None, kubeconfig.find_context(None, None).name):
-        with suppress(UpstreamError):
-            if url := await find_prometheus(cluster):
-                only_inside = "" if kubeconfig.in_cluster() else "# It can be reached only from inside the cluster:\n# "
-                lines.append(f"{only_inside}prometheus = {_quoted(url)}")
+    is_current = cluster.context in (None, kubeconfig.find_context(None, None).name)
+    if is_current and (url := await _prometheus_in(cluster)):
+        only_inside = "" if kubeconfig.in_cluster() else "# It can be reached only from inside the cluster:\n# "
+        lines.append(f"{only_inside}prometheus = {_quoted(url)}")
     return "\n".join(lines) + "\n"
+
+
+async def _prometheus_in(cluster: Kubernetes) -> str | None:
+    """A cluster that is away or strict may serve later. Something that is no cluster won't."""
+    try:
+        return await find_prometheus(cluster)
+    except UpstreamError as error:
+        problem = tr("Can't look for a Prometheus in {cluster}: {reason}", cluster=cluster.name, reason=error)
+        if isinstance(error, Garbled):
+            raise UpstreamError(problem) from None
+        print(printable(f"gpus: {problem}"), file=sys.stderr)
+        return None
 
 
 def _quoted(text: str) -> str:
@@ -72,13 +92,8 @@ async def _id_of(channel: str) -> str:
     if _CHANNEL_ID.fullmatch(channel):
         return channel
     slack = SlackApi(Secrets.take_from(os.environ, to_be_reached=False))
-    ids: dict[str, str] = {}
-    cursor = None
     try:
-        while cursor != "":
-            page = await slack.call(slack.client.conversations_list(cursor=cursor, exclude_archived=True, limit=1000))
-            ids |= {it["name"]: str(it["id"]) for it in page["channels"]}
-            cursor = (page.get("response_metadata") or {"next_cursor": ""}).get("next_cursor") or ""
+        ids = await _channels(slack)
     except (NotSent, Unclear) as error:
         problem = tr("I can't list the channels ({reason}). Give the channel's ID.", reason=error_text(error))
         raise InputError(problem) from None
@@ -89,3 +104,19 @@ async def _id_of(channel: str) -> str:
         unknown = tr("I see no public channel {name}. For a private one, give its ID.", name=name)
         raise InputError(unknown + did_you_mean(name, ids))
     return ids[name]
+
+
+async def _channels(slack: SlackApi) -> dict[str, str]:
+    """Each ID, by name."""
+    ids: dict[str, str] = {}
+    cursors: list[str | None] = [None]
+    while True:
+        page = await slack.call(slack.client.conversations_list(cursor=cursors[-1], exclude_archived=True, limit=1000))
+        try:
+            ids |= {it.name: it.id for it in msgspec.convert(page.get("channels"), list[_Channel])}
+        except msgspec.ValidationError:
+            raise Unclear(GARBLED) from None
+        cursor = next_cursor(page)
+        if cursor in cursors:  # there is none, or it leads in a circle
+            return ids
+        cursors.append(cursor)

@@ -1,7 +1,5 @@
 """The routes under /v1. A token sees only its clusters, and is no member of Slack, so it can change nothing."""
 
-import hmac
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -25,9 +23,8 @@ from bot.sources.http import read_token
 from handlers.printing.answering import printout_for
 from handlers.printing.printout import Request
 from handlers.printing.rendering import with_options
+from handlers.server.tokens import shown_to, token_of
 from handlers.slack.turns import Allowance, Turns
-
-log = logging.getLogger(__name__)
 
 Handler = Callable[[Request, Token], Awaitable[bytes]]
 
@@ -54,9 +51,9 @@ class Api:
         return [*asking, web.get("/v1/schema", _schema)]
 
     async def _guarded(self, handler: Handler, incoming: web.Request) -> web.Response:
-        token = self._token_of(incoming)
+        token = token_of(incoming, self._tokens)
         if token is None:
-            return _refusal(401, tr("The token is missing or wrong."), headers={"WWW-Authenticate": "Bearer"})
+            return wrong_token()
         if not self._allowances[token.name].spend(token.name):
             slow_down = tr("Slow down: the limit is {number} questions a minute.", number=token.per_minute)
             return _refusal(429, slow_down, headers={"Retry-After": "60"})
@@ -78,22 +75,9 @@ class Api:
         with speaking(languages.nearest(request.language) or languages.ENGLISH):
             return msgspec.json.encode(await printout_for(request, partial(self._answer, request, token), read_names))
 
-    def _token_of(self, incoming: web.Request) -> Token | None:
-        scheme, _, presented = incoming.headers.get("Authorization", "").partition(" ")
-        for token in self._tokens if scheme.lower() == "bearer" else ():
-            try:
-                if hmac.compare_digest(
-                    presented.strip().encode(errors="replace"), read_token(token.token_file).encode()
-                ):
-                    return token
-            except UpstreamError as error:
-                log.warning("The API token %s is unusable: %s", token.name, error)
-        return None
-
     def _asker(self, request: Request, token: Token) -> Asker:
-        every_cluster = [collector.cluster.name for collector in self._dispatcher.collectors]
         return Asker(
-            clusters=frozenset(every_cluster if token.clusters is None else token.clusters),
+            clusters=frozenset(it.cluster.name for it in shown_to(token, self._dispatcher.collectors)),
             users=(request.user,) if request.user else (),
             teams=(request.namespace,) if request.namespace else (),
         )
@@ -122,6 +106,10 @@ async def _request_in(incoming: web.Request) -> Request:
 
 async def _schema(_: web.Request) -> web.Response:
     return web.json_response(schema())
+
+
+def wrong_token() -> web.Response:
+    return _refusal(401, tr("The token is missing or wrong."), headers={"WWW-Authenticate": "Bearer"})
 
 
 def _refusal(

@@ -19,10 +19,11 @@ _BY_MODEL = {
 }
 
 
-def fleet_metrics(clusters: Sequence[ClusterView]) -> Iterator[Metric]:
+def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterator[Metric]:
     by_model = {name: _gauge(name, meaning, "model") for name, meaning in _BY_MODEL.items()}
-    held = _gauge("held", "Whole GPUs that jobs hold on nodes that are up, the idle ones included.", "model", "team")
-    idle = _gauge("idle", "Held GPUs that telemetry shows idle.", "model", "team")
+    holder = ("model", "team") if names_teams else ("model",)
+    held = _gauge("held", "Whole GPUs that jobs hold on nodes that are up, the idle ones included.", *holder)
+    idle = _gauge("idle", "Held GPUs that telemetry shows idle.", *holder)
     largest = _gauge("largest_job", "The most whole GPUs that surely start now on one node.", "model")
     waiting = _gauge("waiting_jobs", "GPU jobs that wait.", "cause")
     for cluster in clusters:
@@ -35,11 +36,17 @@ def fleet_metrics(clusters: Sequence[ClusterView]) -> Iterator[Metric]:
                 gauge.add_metric([cluster.name, model], sample.get((category, model, ""), 0))
             sure_sizes = [size for size, is_sure in sizes.get(model, {}).items() if is_sure]
             largest.add_metric([cluster.name, model], max(sure_sizes, default=0))
-        for model, team in sorted({(model, team) for _, model, team in sample if team and model in models}):
-            idle_gpus = sample.get(("idle", model, team), 0)
-            held.add_metric([cluster.name, model, team], sample.get(("used", model, team), 0) + idle_gpus)
+        held_gpus: Counter[tuple[str, ...]] = Counter()
+        idle_gpus: Counter[tuple[str, ...]] = Counter()
+        for (category, model, team), gpus in sample.items():
+            if team and model in models and category in ("used", "idle"):
+                labels = (cluster.name, model, team) if names_teams else (cluster.name, model)
+                held_gpus[labels] += gpus
+                idle_gpus[labels] += gpus if category == "idle" else 0
+        for labels in sorted(held_gpus):
+            held.add_metric(labels, held_gpus[labels])
             if cluster.has_telemetry:
-                idle.add_metric([cluster.name, model, team], idle_gpus)
+                idle.add_metric(labels, idle_gpus[labels])
         for cause, jobs in _waiting_by_cause(cluster).items():
             waiting.add_metric([cluster.name, cause], jobs)
     yield from (*by_model.values(), held, idle, largest, waiting)

@@ -1,25 +1,27 @@
-"""The page of metrics: the bot's own, and the fleet's."""
+"""The page of metrics: the bot's own for anyone, and those of the clusters that the scraper may see."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.registry import Collector as MetricSource
 
+from bot.config import Token
 from bot.model import clock
 from bot.model.statuses import OwnFault
-from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
+from bot.sources.collector import Collector
 from handlers.server.fleet_metrics import fleet_metrics
+from handlers.server.tokens import shown_to
 
 
-class _Fleet(Collector):
-    def __init__(self, clusters: Sequence[ClusterView]) -> None:
-        self._clusters = clusters
+class _Once(MetricSource):
+    def __init__(self, metrics: Iterator[Metric]) -> None:
+        self._metrics = metrics
 
     def collect(self) -> Iterator[Metric]:
-        return fleet_metrics(self._clusters)
+        return self._metrics
 
 
 class Metrics:
@@ -48,27 +50,21 @@ class Metrics:
     def answered(self, question: str, seconds: float) -> None:
         self._latency.labels(question).observe(seconds)
 
-    async def page(self) -> bytes:
-        readings = [collector.latest() for collector in self._dispatcher.collectors]
+    async def page(self, token: Token | None) -> bytes:
+        collectors = shown_to(token, self._dispatcher.collectors)
+        readings = [collector.latest() for collector in collectors]
         views = [self._dispatcher.view(reading) for reading in readings if reading.is_current]
-        fleet = _Fleet([view for view in views if view and not view.snapshot.usage_unknown])
+        counted = [view for view in views if view and not view.snapshot.usage_unknown]
+        fleet = _Once(fleet_metrics(counted, names_teams=token is not None))
         async with self._counting:
-            return generate_latest(self._registry) + await asyncio.to_thread(generate_latest, fleet)
+            health = generate_latest(self._registry) + generate_latest(_Once(_contact_metrics(collectors)))
+            return health + await asyncio.to_thread(generate_latest, fleet)
 
     def collect(self) -> Iterator[Metric]:
-        age = GaugeMetricFamily("gpus_snapshot_age_seconds", "Since the last contact.", labels=["cluster"])
-        errors = CounterMetricFamily("gpus_upstream_errors", "Failed reads.", labels=["cluster", "source"])
-        for collector in self._dispatcher.collectors:
-            name, snapshot = collector.cluster.name, collector.latest().snapshot
-            if snapshot:
-                age.add_metric([name], clock.now() - snapshot.observed_at)
-            errors.add_metric([name, "cluster"], collector.snapshots.failures)
-            if collector.devices:
-                errors.add_metric([name, "telemetry"], collector.devices.failures)
         deliveries = CounterMetricFamily("gpus_deliveries", "Attempts to send notices.", labels=["outcome"])
         for outcome in ("posted", "edited", "refused", "unclear"):
             deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
-        yield from (age, errors, deliveries)
+        yield deliveries
         yield GaugeMetricFamily("gpus_socket_connected", "Whether Slack can reach us.", self._connected())
         yield GaugeMetricFamily("gpus_leader", "Whether this replica sends the notices.", self._leads())
         faults = {fault.code for fault in self._faults()}
@@ -76,3 +72,16 @@ class Metrics:
             "gpus_state_writable", "Whether the last write of the state worked.", "state" not in faults
         )
         yield GaugeMetricFamily("gpus_can_post", "Whether notices reach their channels.", "posting" not in faults)
+
+
+def _contact_metrics(collectors: Sequence[Collector]) -> Iterator[Metric]:
+    age = GaugeMetricFamily("gpus_snapshot_age_seconds", "Since the last contact.", labels=["cluster"])
+    errors = CounterMetricFamily("gpus_upstream_errors", "Failed reads.", labels=["cluster", "source"])
+    for collector in collectors:
+        name, snapshot = collector.cluster.name, collector.latest().snapshot
+        if snapshot:
+            age.add_metric([name], clock.now() - snapshot.observed_at)
+        errors.add_metric([name, "cluster"], collector.snapshots.failures)
+        if collector.devices:
+            errors.add_metric([name, "telemetry"], collector.devices.failures)
+    yield from (age, errors)

@@ -19,8 +19,9 @@ from bot.sources.collector import Collector
 from bot.store import Store
 from bot.wording.statuses import own_fault_text
 from handlers.server import logs, tuning
-from handlers.server.api import Api
+from handlers.server.api import Api, wrong_token
 from handlers.server.service import Service
+from handlers.server.tokens import token_of
 from handlers.slack import connection
 from handlers.slack.api import Secrets, SlackApi
 
@@ -89,14 +90,22 @@ def _probes(service: Service) -> web.Application:
         return web.Response(status=503 if failure else 200, text="".join(f"{line}\n" for line in lines))
 
     async def healthz(_: web.Request) -> web.Response:
-        stuck = service.stuck_loops()
-        return verdict(f"stuck: {', '.join(stuck)}" if stuck else None)
+        stuck = service.stuck_work()
+        if stuck:  # only in the log, since it may name a restricted cluster
+            log.error("Stuck: %s", ", ".join(stuck))
+        return verdict("stuck; the log says where" if stuck else None)
 
     async def readyz(_: web.Request) -> web.Response:
+        if not service.has_read_its_state:
+            return verdict("has never reached its state")
         return verdict(None if service.connected else "not connected to Slack")
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=await service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    async def metrics(incoming: web.Request) -> web.Response:
+        tokens = service.config.api.tokens
+        token = token_of(incoming, tokens)
+        if tokens and token is None and "Authorization" in incoming.headers:  # or it would silently get less
+            return wrong_token()
+        return web.Response(body=await service.metrics.page(token), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     site = web.Application(client_max_size=connection.MAX_REQUEST_BYTES)
     site.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])

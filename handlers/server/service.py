@@ -27,6 +27,7 @@ from handlers.slack.answering import Answerer
 from handlers.slack.api import SlackApi
 from handlers.slack.conversation import Conversation
 from handlers.slack.directory import SlackDirectory
+from handlers.slack.earlier import EarlierQuestions
 from handlers.slack.listeners import Listeners
 from handlers.slack.membership import Membership
 from handlers.slack.messenger import SlackMessenger
@@ -41,6 +42,8 @@ _STATE_RETRY = 2
 class Service:
     def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi) -> None:
         self.config, self.connected = config, False
+        for collector in collectors:
+            collector.hides_addresses = True
         self.dispatcher = Dispatcher(config, collectors, store)
         self.dispatcher.own_faults = self.faults
         self._store, self._slack = store, slack
@@ -54,7 +57,8 @@ class Service:
         self.metrics = Metrics(
             self.dispatcher, self._deliveries, lambda: self.connected, lambda: self.leads, self.faults
         )
-        conversation = Conversation(Answerer(self.dispatcher, people, slack, self.metrics.answered), slack)
+        answerer = Answerer(self.dispatcher, people, slack, EarlierQuestions(slack, store), self.metrics.answered)
+        conversation = Conversation(answerer, slack)
         self.listeners = Listeners(
             conversation,
             slack,
@@ -71,6 +75,10 @@ class Service:
     @property
     def leads(self) -> bool:
         return self._sender is not None and not self._store.is_away
+
+    @property
+    def has_read_its_state(self) -> bool:
+        return self._store.has_been_read
 
     def start(self) -> None:
         for collector in self.dispatcher.collectors:
@@ -124,15 +132,16 @@ class Service:
     def faults(self) -> list[OwnFault]:
         """What keeps notices from going out. A restart would mend none of it."""
         faults = []
-        if self._store.failure:
-            faults.append(OwnFault("state", self._store.failure))
+        if failure := self._store.failure:
+            faults.append(OwnFault("state", failure))
         if cause := self._slack.token_error or (self._sender and self._sender.failure):
             faults.append(OwnFault("posting", cause))
         return faults
 
-    def stuck_loops(self) -> list[str]:
+    def stuck_work(self) -> list[str]:
         """An unreadable cluster or an unreachable Slack still lets every loop finish its rounds."""
-        return [name for name, deadline in self._deadlines.items() if time.monotonic() > deadline]
+        loops = [name for name, deadline in self._deadlines.items() if time.monotonic() > deadline]
+        return [*loops, "answering"] if self.dispatcher.is_frozen else loops
 
     async def stop(self) -> None:
         await _cancel(self._tasks)

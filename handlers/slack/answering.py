@@ -53,10 +53,15 @@ class _Audience(NamedTuple):
 
 class Answerer:
     def __init__(
-        self, dispatcher: Dispatcher, people: People, slack: SlackApi, answered: Callable[[str, float], None]
+        self,
+        dispatcher: Dispatcher,
+        people: People,
+        slack: SlackApi,
+        earlier: EarlierQuestions,
+        answered: Callable[[str, float], None],
     ) -> None:
         self.posts = Allowance(_POSTS_PER_MINUTE)
-        self.earlier = EarlierQuestions(slack)
+        self.earlier = earlier
         self._dispatcher = dispatcher
         self._config = dispatcher.config
         self._people = people

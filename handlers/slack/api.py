@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+GARBLED = "the reply is not what Slack's API sends"
+
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
@@ -104,6 +106,13 @@ def error_text(error: Exception) -> str:
     return str(error)
 
 
+class Download(NamedTuple):
+    status: int
+    content: bytes
+    is_a_page: bool  # for a browser
+    redirect: str | None
+
+
 class SlackApi:
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
@@ -131,6 +140,8 @@ class SlackApi:
             raise NotSent("can't connect to Slack", _RETRY_UNREACHABLE) from None
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
             raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):  # as the SDK decodes it
+            raise Unclear(GARBLED) from None
 
     async def check_token(self) -> None:
         """A revoked token would otherwise go unnoticed until there is something to post."""
@@ -204,19 +215,20 @@ class SlackApi:
         files = [{"id": place["file_id"], "title": chart.title}]
         await self.call(self.client.files_completeUploadExternal(files=files, channel_id=channel, thread_ts=thread))
 
-    async def download(self, url: str, limit: int) -> bytes | None:
-        """At most one byte more than the limit. None where Slack sends its login page instead, for want of a scope."""
+    async def download(self, url: str, limit: int) -> Download:
+        """One request, which follows no redirect. It reads at most one byte more than the limit."""
         headers = {"Authorization": f"Bearer {self.secrets.bot_token}"}
         content = bytearray()
         try:
             async with self._session.get(url, headers=headers, proxy=proxy_for(url), allow_redirects=False) as response:
-                if response.status != 200 or response.content_type == "text/html":
-                    return None
+                if response.status == 429 or response.status >= 500:
+                    raise _sorted(response)
                 while len(content) <= limit and (piece := await response.content.read(limit + 1 - len(content))):
                     content += piece
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
-        return bytes(content)
+        is_a_page = response.content_type == "text/html"
+        return Download(response.status, bytes(content), is_a_page, response.headers.get("Location"))
 
     async def _post_to(self, url: str, **content: Any) -> tuple[int, str]:
         try:
@@ -244,15 +256,28 @@ def headers_of(response: Any) -> dict[str, str]:
     return {name.lower(): value for name, value in response.headers.items()}
 
 
+def scopes_in(response: AsyncSlackResponse) -> set[str] | None:
+    """That our token has, if Slack listed them."""
+    listed = headers_of(response).get("x-oauth-scopes")
+    return None if listed is None else {scope.strip() for scope in listed.split(",")}
+
+
+def next_cursor(page: AsyncSlackResponse) -> str | None:
+    metadata = page.get("response_metadata")
+    return str(metadata["next_cursor"]) if isinstance(metadata, dict) and metadata.get("next_cursor") else None
+
+
 def _sorted(response: Any) -> NotSent | Unclear:
     status = getattr(response, "status_code", None) or getattr(response, "status", 500)
     data = getattr(response, "data", None)
-    code = data.get("error", "") if isinstance(data, dict) else ""
+    code = str(data.get("error") or "") if isinstance(data, dict) else ""
     if status == 429 or code in ("ratelimited", "rate_limited"):
         wait = 1.0
         with suppress(ValueError):
             wait = float(headers_of(response).get("retry-after", 1))
         return Throttled("rate limited", wait)
+    if status == 200 and not code:
+        return Unclear(GARBLED)
     if status >= 500 or not code or code in _MAY_HAVE_WORKED:
         return Unclear(f"Slack answered {code or status}")
     if code in _IN_A_MOMENT:

@@ -7,7 +7,7 @@ from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.base import Check
-from handlers.slack.api import Refused, Secrets, SlackApi, error_text, headers_of
+from handlers.slack.api import GARBLED, Refused, Secrets, SlackApi, error_text, scopes_in
 from handlers.slack.connection import APP_TOKEN_FIX, BOT_TOKEN_FIX
 
 SCOPES = {
@@ -54,15 +54,18 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
         fix = BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
         yield Check(tr("Slack bot token"), error_text(error), tr(fix))
         return
+    if not identity.get("team_id") or not identity.get("user_id"):
+        yield Check(tr("Slack bot token"), GARBLED, tr(_NETWORK_FIX))
+        return
     workspace = identity.get("team") or identity.get("team_id")
     yield Check(tr("Slack bot token"), tr_as("token", "accepted in {workspace}", workspace=workspace))
 
-    granted = headers_of(identity).get("x-oauth-scopes")
+    granted = scopes_in(identity)
     needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
     if granted is None:
         fix = tr("Compare the app with manifests/slack-app.yaml.")
         yield Check(tr("Slack scopes"), tr_as("scopes", "Slack didn't list them"), fix, optional=True)
-    elif missing := sorted(needed - {scope.strip() for scope in granted.split(",")}):
+    elif missing := sorted(needed - granted):
         fix = tr("Add them under OAuth & Permissions, and reinstall.")
         yield Check(tr("Slack scopes"), tr("missing {scopes}", scopes=", ".join(missing)), fix)
     else:
@@ -72,11 +75,11 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
         fix = tr("Add the scope files:read and reinstall. Until then, people can paste a job's file.")
         yield Check(tr("Slack files"), tr("attached job files can't be read"), fix, optional=True)
 
-    if granted is not None and "users:read" not in granted.split(","):
+    if granted is not None and "users:read" not in granted:
         fix = tr("Add the scope users:read and reinstall. Until then, people can choose theirs with `language`.")
         yield Check(tr("Slack locales"), tr("people's languages can't be read"), fix, optional=True)
 
-    if identity.get("enterprise_id") and granted is not None and "users:read" not in granted.split(","):
+    if identity.get("enterprise_id") and granted is not None and "users:read" not in granted:
         fix = tr("Add the scope users:read and reinstall, or list them in `workspaces` under [slack].")
         yield Check("Enterprise Grid", tr("colleagues from sibling workspaces may be refused"), fix, optional=True)
 

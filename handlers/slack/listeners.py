@@ -110,7 +110,7 @@ class Listeners:
             answering = self._talk.spawn(self._talk.slash(body.get("text") or "", origin))
             await asyncio.wait([answering], timeout=deadline - time.monotonic())
             if not answering.done():
-                await ack(text=tr("Looking…"), response_type="ephemeral")
+                await ack()  # without a word, since Slack lets nothing replace what a command's acknowledgement says
                 self._talk.spawn(self._answer_late(answering, origin))
             elif message := answering.result():
                 await ack(**classic(message), response_type="ephemeral")  # Slack reports no refusal of an ack
@@ -121,8 +121,8 @@ class Listeners:
         await self._in_their_language(origin, answer)
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
-        message = await answering or self._talk.plain(tr("Done: the answer is in the channel."))
-        await self._talk.whisper(message, origin, replace=True)
+        if message := await answering:
+            await self._talk.whisper(message, origin)
 
     async def _on_click(self, ack: AsyncAck, body: Json, action: Json) -> None:
         await ack()
@@ -180,7 +180,7 @@ class Listeners:
             self._seen[event_id] = True
         if place := _place_of(event):
             channel = None if place == "home" else event.get("channel")
-            origin = Origin(event["user"], channel, event.get("thread_ts"), files=job_files_in(event))
+            origin = Origin(event["user"], channel, event.get("thread_ts"))
             self._talk.spawn(self._in_their_language(origin, partial(self._answer_event, body, place)))
 
     async def _answer_event(self, body: Json, place: Place, origin: Origin) -> None:
@@ -191,7 +191,9 @@ class Listeners:
 
         if refusal := self._refusal(origin, await self._membership.admits_event(body)):
             await talk.whisper(refusal, origin)
-        elif place == "home":
+            return
+        origin = replace(origin, files=await job_files_in(self._slack, event))
+        if place == "home":
             await talk.at_home("home", origin)
         elif place == "direct":
             await talk.in_private(text, origin)

@@ -12,7 +12,7 @@ from bot.model.units import MINUTE
 from bot.notices.delivery import Gone, NotSent, Unclear
 from bot.notices.posts import Post
 from handlers.slack import blocks
-from handlers.slack.api import Refused, SlackApi
+from handlers.slack.api import Refused, SlackApi, next_cursor
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class SlackMessenger:
             for message in page["messages"]:
                 if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
                     copies.append(str(message["ts"]))
-            query["cursor"] = (page.get("response_metadata") or {"next_cursor": ""}).get("next_cursor")
+            query["cursor"] = next_cursor(page)
             if not query["cursor"]:
                 return copies
 

@@ -63,9 +63,9 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 30
-          livenessProbe:
+          livenessProbe: # soon, since Slack goes on sending questions to a frozen bot
             httpGet: {path: /healthz, port: http}
-            periodSeconds: 20
+            periodSeconds: 5
             timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: http}

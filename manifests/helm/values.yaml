@@ -28,8 +28,9 @@ persistence:
   size: 1Gi
   storageClass: ""
 
-serviceMonitor:
+serviceMonitor: # the chart makes a token for it
   enabled: false
+  clusters: [] # that it may see; if empty, those without `channels` or `members`
   labels: {} # that your Prometheus selects, as in release: kube-prometheus-stack
 openshift: false # it assigns its own fsGroup, and refuses others
 

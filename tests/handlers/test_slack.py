@@ -81,14 +81,15 @@ async def test_direct_messages_are_answered_but_not_the_bot_s_own(slack, start):
     assert ["fit now" in answer["text"] for answer in slack.direct("U1")] == [True]
 
 
-async def test_a_slow_cluster_gets_looking_and_then_the_answer(slack, start, monkeypatch):
+async def test_a_slow_cluster_gets_the_answer_later_with_nothing_above_it(slack, start, monkeypatch):
     monkeypatch.setattr(listeners, "_ANSWER_IN_ACK", 0.05)
     cluster = Upstream(small_cluster())
     cluster.gate = asyncio.Event()
     await start("", cluster)
-    assert (await slack.command("busy"))["text"] == "Looking…"
+    assert await slack.command("busy") is None
     cluster.gate.set()
-    await eventually(lambda: "13 GPUs are held" in slack.private[-1]["text"])
+    (answer,) = await eventually(lambda: slack.private)
+    assert "13 GPUs are held" in answer["text"]
 
 
 TWO = '[[clusters]]\nname = "open"\nkind = "kubernetes"\n[[clusters]]\nname = "vault"\nkind = "kubernetes"\n'

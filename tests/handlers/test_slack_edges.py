@@ -168,4 +168,4 @@ async def test_a_locked_state_file_stalls_no_question_and_is_owned_up_to(slack, 
         refusal = await slack.command("mute wrk-1 1h")
         await eventually(lambda: "Nothing has changed" in refusal["text"])
     await eventually(lambda: not service.faults())
-    assert "Nothing is muted" in (await slack.command("mute"))["text"] and not service.stuck_loops()
+    assert "Nothing is muted" in (await slack.command("mute"))["text"] and not service.stuck_work()

@@ -27,7 +27,7 @@ async def test_a_follow_up_in_a_thread_even_after_a_restart(slack, start):
 
     slack.clock = lambda began=slack.clock: began() + 5  # so that the history shows them
     slack.messages[:] = [asked, *slack.thread(asked)[:1]]
-    service.listeners._talk._answerer.earlier._commands.clear()
+    service.listeners._talk._answerer.earlier._asked_here.clear()
     await slack.mention("and with 3?", thread_ts=asked["ts"])
     assert "`free 3 h100`" in text_of((await answers_under(slack, asked, 2))[1])
 

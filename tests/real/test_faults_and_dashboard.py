@@ -73,8 +73,11 @@ async def test_every_query_of_the_dashboard_has_an_answer(tmp_path, slack):
     (variable,) = (it["definition"] for it in DASHBOARD["templating"]["list"] if it["type"] == "query")
     every_query = [variable.removeprefix("label_values(").partition(",")[0], *chain(*queries.values())]
     (tmp_path / "prometheus").mkdir()
-    async with Installed(tmp_path, "", slack.environment, "--demo") as bot:
+    Path("token").write_text("secret")
+    config = 'api.tokens = [{name = "prometheus", token_file = "token"}]'
+    async with Installed(tmp_path, config, slack.environment, "--demo") as bot:
         job = {"job_name": "gpus", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{bot.port}"]}]}
+        job["authorization"] = {"credentials": "secret"}
         with running_prometheus(tmp_path / "prometheus", "# EOF\n", json.dumps({"scrape_configs": [job]})) as url:
             for query in every_query:
                 await eventually(lambda query=query: results(url, query), 60)

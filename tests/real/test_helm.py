@@ -1,20 +1,26 @@
 """The chart, on a real API server under the restricted pod standard. There is no kubelet, so its pod never runs."""
 
 import asyncio
+import base64
 import json
 import os
+import re
+import shutil
 import subprocess
 import warnings
 from pathlib import Path
 
+import aiohttp
+import pytest
 import yaml
 
 from bot.sources.config_file import load_config
 from tests.support.block_kit import text_of
 from tests.support.bots import Installed
 from tests.support.control_plane import TOOLS
-from tests.support.machine import GPUS, isolated_environment
-from tests.support.objects import item, node
+from tests.support.machine import GPUS, eventually, isolated_environment
+from tests.support.objects import item, node, pod
+from tests.support.prometheus import running_prometheus
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 APPS = "/apis/apps/v1/namespaces/bots"
@@ -89,8 +95,10 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
     assert "has not succeeded" in helm(*upgrade, fails=True)
     kube.call("PATCH", "/apis/batch/v1/namespaces/bots/jobs/gpus-copy/status", {"status": {"succeeded": 1}})
     helm(*upgrade)
-    pod = admitted_pod(kube)
-    assert "fsGroup" not in pod["securityContext"] and pod["topologySpreadConstraints"] and config_in(kube).state == url
+    spec = admitted_pod(kube)
+    assert (
+        "fsGroup" not in spec["securityContext"] and spec["topologySpreadConstraints"] and config_in(kube).state == url
+    )
     assert kube.items("/apis/policy/v1/namespaces/bots/poddisruptionbudgets")
     monitored = helm(
         "template",
@@ -104,6 +112,89 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
 
     helm("uninstall", "gpus")
     assert not kube.items(f"{APPS}/deployments") and kube.items("/api/v1/namespaces/bots/persistentvolumeclaims")
+
+
+def token_in(kube, namespace):
+    return base64.b64decode(kube.call("GET", f"/api/v1/namespaces/{namespace}/secrets/gpus-metrics")["data"]["token"])
+
+
+def monitored_by_the_chart(kube):
+    """What it applies, with a restricted cluster."""
+    config = '[[clusters]]\nname = "prod"\nkind = "kubernetes"\nmembers = ["U1"]'
+    values = {"config": config, "serviceMonitor": {"enabled": True, "clusters": ["prod"]}}
+    Path("values.json").write_text(json.dumps(values))
+    kube.create(item("Namespace", "bots"))
+    helm("install", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    first = token_in(kube, "bots")
+    helm("upgrade", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    assert token_in(kube, "bots") == first and len(first) > 32
+    objects = list(yaml.safe_load_all(helm("get", "manifest", "gpus")))
+    helm("uninstall", "gpus")
+    return objects
+
+
+def monitored_by_kustomize(kube):
+    """By the steps in the docs."""
+    shutil.copytree(MANIFESTS, "m")
+    config, tokens = Path("m/gpus.toml").read_text().split("# [[api.tokens]]")
+    Path("m/gpus.toml").write_text(f"{config}[[api.tokens]]{tokens.replace('# ', '')}")
+    with open("m/kustomization.yaml", "a") as file:
+        file.write("components: [components/monitoring]\n")
+    secret = "create secret generic gpus-metrics --from-literal token=s3cret --dry-run=client -o yaml"
+    return [
+        *yaml.safe_load_all(kube.kubectl("kustomize", "m").stdout),
+        yaml.safe_load(kube.kubectl(*secret.split()).stdout),
+    ]
+
+
+@pytest.fixture
+def service_monitors(kube):
+    """The kind, without its operator."""
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "monitoring.coreos.com",
+        "scope": "Namespaced",
+        "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
+    }
+    name = "servicemonitors.monitoring.coreos.com"
+    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}}
+    kube.kubectl("apply", "-f", "-", stdin=json.dumps(kind | {"spec": spec}))
+    kube.kubectl("wait", "--for=condition=established", f"crd/{name}")
+    yield
+    kube.kubectl("delete", "crd", name)
+
+
+@pytest.mark.parametrize("install", [monitored_by_the_chart, monitored_by_kustomize])
+async def test_the_service_monitor_has_the_token_that_the_bot_expects(kube, slack, tmp_path, service_monitors, install):
+    objects = {it["kind"]: it for it in install(kube) if it}
+    secret = objects["Secret"]
+
+    # As the kubelet would mount it
+    spec = objects["Deployment"]["spec"]["template"]["spec"]
+    (volume,) = (it for it in spec["volumes"] if it.get("secret", {}).get("secretName") == secret["metadata"]["name"])
+    (mount,) = (it for it in spec["containers"][0]["volumeMounts"] if it["name"] == volume["name"])
+    for key, value in secret["data"].items():
+        Path(key).write_bytes(base64.b64decode(value))
+    config = objects["ConfigMap"]["data"]["gpus.toml"].replace(mount["mountPath"], str(tmp_path))
+    config = re.sub(r"(?m)^(state|listen) = .*", "", config)
+
+    # As the operator would configure Prometheus
+    credentials = objects["ServiceMonitor"]["spec"]["endpoints"][0]["authorization"]["credentials"]
+    assert credentials["name"] == secret["metadata"]["name"]
+    job = {"job_name": "gpus", "scrape_interval": "1s"}
+    job["authorization"] = {"credentials_file": str(tmp_path / credentials["key"])}
+
+    async def teams(url):
+        async with aiohttp.request("GET", f"{url}/api/v1/query", params={"query": "gpus_held"}) as response:
+            return [row["metric"].get("team") for row in (await response.json())["data"]["result"]]
+
+    kube.create(node("wrk-1"), pod("vision/train", "wrk-1", 2))
+    (tmp_path / "prometheus").mkdir()
+    async with Installed(tmp_path, config, slack.environment | {"KUBECONFIG": kube.kubeconfig}) as bot:
+        job["static_configs"] = [{"targets": [f"127.0.0.1:{bot.port}"]}]
+        with running_prometheus(tmp_path / "prometheus", "# EOF\n", json.dumps({"scrape_configs": [job]})) as url:
+            assert await eventually(lambda: teams(url), 60) == ["vision"]
 
 
 async def test_init_finds_the_context_prometheus_and_a_channel(kube, slack):

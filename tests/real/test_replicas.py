@@ -15,9 +15,9 @@ from bot.store import Store
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
 from tests.support.block_kit import text_of
-from tests.support.bots import Installed, Timeline, Upstream, load_config
+from tests.support.bots import Installed, Timeline, Upstream, in_process, load_config
 from tests.support.machine import GPUS, eventually
-from tests.support.objects import node
+from tests.support.objects import node, small_cluster
 from tests.support.replicas import play
 
 NODES = ("n-a", "n-b", "n-c", "n-d")
@@ -171,6 +171,74 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         await eventually(lambda: leads(third))
     keys = [message["metadata"]["event_payload"]["key"] for message in slack.messages]
     assert len(keys) == len(set(keys)) and not site.notices_of("n-d")
+
+
+async def test_every_answer_is_in_its_acknowledgement_while_the_database_hangs(postgres, slack, tmp_path):
+    expected = {"free 4": "fit now", "report": "can't read my history", "dms off": "Nothing has changed"}
+    expected |= {"job long-gone": "long-gone", "any chance of 2 h100s?": "Understood as", "incidents": "my state"}
+    async with Installed(tmp_path, "", slack.environment, "--demo", state=postgres.new_state()) as bot:
+        for words in ("free 4", "any chance of 2 h100s?"):  # which load what they need
+            await slack.command(words)
+        with postgres.hanging():
+            for _ in range(2):  # before it knows, and after
+                asked = [slack.command(words, user=f"U{number}") for number, words in enumerate(expected)]
+                for answer, part in zip(await asyncio.gather(*asked), expected.values(), strict=True):
+                    assert part in text_of(answer)
+            assert [(await bot.request(probe))[0] for probe in ("/healthz", "/readyz")] == [200, 200]
+
+        async def is_back():
+            return not await _is_refused(slack)
+
+        await eventually(is_back)
+
+
+async def test_a_bot_is_ready_once_it_has_reached_its_state(postgres, slack, tmp_path):
+    url = postgres.new_state()
+    postgres.stop()
+    bot = await Installed(tmp_path, "", slack.environment, "--demo", state=url).start()
+    try:
+        try:
+            await eventually(lambda: slack.connected, 60)
+            assert "never reached its state" in (await bot.request("/readyz"))[1] and not await bot.is_ready()
+        finally:
+            postgres.start()
+        await eventually(bot.is_ready)
+    finally:
+        await bot.stop()
+
+
+async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
+    async def meaning_of(asking, replica):
+        """The stand-in sends to the last of its sockets."""
+        slack.sockets.sort(key=lambda socket: socket is replica)
+        before = len(answers())
+        await asking
+        await eventually(lambda: len(answers()) > before)
+        return text_of(max(answers(), key=lambda message: message["ts"]))
+
+    def answers():
+        return [message for message in (*slack.messages, *slack.private) if message.get("blocks")]
+
+    def direct(text):
+        return slack.event({"type": "message", "channel_type": "im", "channel": "DU1", "user": "U1", "text": text})
+
+    config = load_config(tmp_path, "", postgres.new_state())
+    slack.member_of.add("DU1")
+    async with (
+        in_process(slack, config, Upstream(small_cluster())),
+        in_process(slack, config, Upstream(small_cluster())),
+    ):
+        await eventually(lambda: len(slack.sockets) == 2)
+        one, other = slack.sockets
+        await meaning_of(slack.mention("free 2 h100"), one)
+        thread = slack.messages[0]["ts"]
+        assert "free 4 h100" in await meaning_of(slack.mention("and with 4?", "U2", thread_ts=thread), other)
+        await meaning_of(slack.mention("snippet 1 h100", thread_ts=thread), other)
+        assert "snippet 3 h100" in await meaning_of(slack.mention("and with 3?", thread_ts=thread), one)
+
+        for ask in (direct, lambda text: slack.command(text, channel="C2")):
+            await meaning_of(ask("free 2 h100"), one)
+            assert "free 5 h100" in await meaning_of(ask("and with 5?"), other)
 
 
 async def _is_refused(slack):

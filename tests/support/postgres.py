@@ -58,6 +58,20 @@ class Server:
         self.process.send_signal(signal.SIGINT)
         self.process.wait()
 
+    @contextmanager
+    def hanging(self):
+        """Its connections stay open, and nothing comes back."""
+        self.process.send_signal(signal.SIGSTOP)
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+        try:
+            for child in children:
+                os.kill(int(child), signal.SIGSTOP)
+            yield
+        finally:
+            for child in children:
+                os.kill(int(child), signal.SIGCONT)
+            self.process.send_signal(signal.SIGCONT)
+
     def _is_ready(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
             return True

@@ -23,6 +23,7 @@ SCOPES = {
     "conversations.replies": "channels:history",
     "files.getUploadURLExternal": "files:write",
     "files.completeUploadExternal": "files:write",
+    "files.info": "files:read",
     "users.lookupByEmail": "users:read.email",
     "users.info": "users:read",
 }
@@ -57,7 +58,8 @@ class Slack:
         self.intercept = None  # async (method, proceed) -> response, to inject faults
         self.refuse_handshakes = 0
         self.violations = []
-        self._attached = {}
+        self._attached, self._described = {}, {}
+        self.before_download = []  # responses, each given once in place of the file
         self._serial = itertools.count(1)
         self.sockets, self._acks = [], {}
         self.goodbye_takes = 0  # seconds to arrive, during which we go on sending into a closing socket
@@ -124,12 +126,10 @@ class Slack:
         """The message in the acknowledgement, if there is one."""
         started = time.perf_counter()
         payload = self.command_payload(text, user, channel, **more)
-        responder = self._responders[payload["response_url"].rpartition("/")[2]]
         ack = await self._envelope("slash_commands", payload)
         if has_a_table(ack or {}):
             self.violations.append("a table in an acknowledgement, whose refusal nobody would hear of")
-        responder["ack"] = ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
-        return responder["ack"]
+        return ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
 
     async def click(self, message, label, user="U1", team=TEAM, value=None):
         control = next(
@@ -197,10 +197,14 @@ class Slack:
         file_id = f"F{next(self._serial)}"
         self._attached[file_id] = content
         address = f"{self.url}/files/{file_id}"
-        return {"id": file_id, "name": name, "mimetype": "text/plain", "user": user, "url_private_download": address}
+        file = {"id": file_id, "name": name, "mimetype": "text/plain", "user": user, "url_private_download": address}
+        self._described[file_id] = file
+        return file
 
     async def _download(self, request):
         """Without the token or the scope, Slack answers with its login page, and no error."""
+        if self.before_download:
+            return self.before_download.pop(0)
         if request.headers.get("Authorization") != f"Bearer {self.token}" or "files:read" not in self.scopes:
             return web.Response(text="<html>Sign in</html>", content_type="text/html")
         return web.Response(body=self._attached[request.match_info["id"]])
@@ -253,8 +257,8 @@ class Slack:
             self._validate(body)
         except Refusal as refusal:
             return web.json_response({"ok": False, "error": str(refusal)}, status=404)
-        original = responder["message"] or responder.get("ack")
-        if original and body.get("replace_original", bool(responder["message"])):
+        original = responder["message"]  # only one that was clicked: a command's replies can't be replaced
+        if original and body.get("replace_original", True):
             original.update(text=body["text"], blocks=body.get("blocks"))
         elif body.get("response_type") == "in_channel":
             self._store(responder["channel"], body)
@@ -415,6 +419,11 @@ class Slack:
         self._validate(args["view"], most_blocks=100)
         self.homes[args["user_id"]] = args["view"]
         return {"view": {"id": "V1"}}
+
+    def _files_info(self, args):
+        if args["file"] not in self._described:
+            raise Refusal("file_not_found")
+        return {"file": self._described[args["file"]]}
 
     def _files_getUploadURLExternal(self, _):
         file_id = f"F{next(self._serial)}"

@@ -2,7 +2,8 @@
 
 from bot.config import Kubernetes
 from bot.sources.kubernetes.api import Api
-from bot.sources.kubernetes.objects import Named, Object, decode
+from bot.sources.kubernetes.objects import Named, Object
+from bot.sources.kubernetes.paging import decode_reply
 
 _USUAL_NAMES = ("prometheus-operated", "prometheus-server", "prometheus")
 
@@ -20,7 +21,7 @@ class Service(Named):
 
 
 class Services(Object):
-    items: list[Service] = []
+    items: list[Service] | None
 
 
 async def find_prometheus(cluster: Kubernetes) -> str | None:
@@ -29,7 +30,7 @@ async def find_prometheus(cluster: Kubernetes) -> str | None:
     try:
         for name in _USUAL_NAMES:
             found = await api.get("/api/v1/services", {"fieldSelector": f"metadata.name={name}"})
-            for service in decode(found, Services).items:
+            for service in decode_reply(found, Services).items or ():
                 if service.spec and service.spec.ports:
                     return f"http://{name}.{service.metadata.namespace}:{service.spec.ports[0].port}"
     finally:

@@ -23,3 +23,5 @@ spec:
       app.kubernetes.io/name: gpus
   endpoints:
     - port: metrics
+      authorization:
+        credentials: {name: gpus-metrics, key: token}

@@ -2,6 +2,10 @@
 {{ ternary .Release.Name (printf "%s-gpus" .Release.Name) (contains "gpus" .Release.Name) | trunc 56 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "gpus.metricsName" -}}
+{{ include "gpus.name" . | trunc 55 | trimSuffix "-" }}-metrics
+{{- end }}
+
 {{- define "gpus.labels" -}}
 app.kubernetes.io/name: gpus
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -14,6 +18,14 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 state = {{ .Values.postgresql.url | default "/var/lib/gpus/gpus.db" | toJson }}
 listen = "0.0.0.0:8080"
 {{ .Values.config }}
+{{- if .Values.serviceMonitor.enabled }}
+[[api.tokens]]
+name = "service-monitor"
+token_file = "/etc/gpus-metrics/token"
+{{- with .Values.serviceMonitor.clusters }}
+clusters = {{ toJson . }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "gpus.password" -}}

@@ -48,9 +48,9 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 30
-          livenessProbe:
+          livenessProbe: # soon, since Slack goes on sending questions to a frozen bot
             httpGet: {path: /healthz, port: http}
-            periodSeconds: 20
+            periodSeconds: 5
             timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: http}
@@ -66,6 +66,9 @@ spec:
             {{- if not .Values.postgresql.url }}
             - {name: state, mountPath: /var/lib/gpus}
             {{- end }}
+            {{- if .Values.serviceMonitor.enabled }}
+            - {name: metrics-token, mountPath: /etc/gpus-metrics, readOnly: true}
+            {{- end }}
             {{- range $index, $secret := .Values.secretFiles }}
             - {name: secret-{{ $index }}, mountPath: "/run/secrets/{{ $secret }}", readOnly: true}
             {{- end }}
@@ -80,6 +83,11 @@ spec:
         - name: state
           persistentVolumeClaim:
             claimName: {{ include "gpus.name" . }}-state
+        {{- end }}
+        {{- if .Values.serviceMonitor.enabled }}
+        - name: metrics-token
+          secret:
+            secretName: {{ include "gpus.metricsName" . }}
         {{- end }}
         {{- range $index, $secret := .Values.secretFiles }}
         - name: secret-{{ $index }}

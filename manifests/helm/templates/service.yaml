@@ -10,9 +10,18 @@ spec:
 {{- if .Values.serviceMonitor.enabled }}
 ---
 apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "gpus.metricsName" . }}
+  labels: {{- include "gpus.labels" . | nindent 4 }}
+data:
+  {{- $earlier := lookup "v1" "Secret" .Release.Namespace (include "gpus.metricsName" .) }}
+  token: {{ dig "data" "token" (randAlphaNum 48 | b64enc) $earlier | quote }}
+---
+apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "gpus.name" . | trunc 55 | trimSuffix "-" }}-metrics
+  name: {{ include "gpus.metricsName" . }}
   labels: {{- include "gpus.labels" . | nindent 4 }}
 spec:
   publishNotReadyAddresses: true # the metrics matter most while Slack is unreachable
@@ -30,4 +39,6 @@ spec:
     matchLabels: {{- include "gpus.labels" . | nindent 6 }}
   endpoints:
     - port: metrics
+      authorization:
+        credentials: {name: {{ include "gpus.metricsName" . }}, key: token}
 {{- end }}
