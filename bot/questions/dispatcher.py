@@ -182,12 +182,17 @@ class Dispatcher:
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
         missed_before = self._missed_reads
-        if question.slack_only:
-            answer = self._answer_member(question, query, context)
-        elif question.topics and not context.clusters:
-            answer = CachedResult(Unreadable(), context)
-        else:
-            answer = self._answer_anyone(question, query, context, readings)
+        try:
+            if question.slack_only:
+                answer = self._answer_member(question, query, context)
+            elif question.topics and not context.clusters:
+                answer = CachedResult(Unreadable(), context)
+            else:
+                answer = self._answer_anyone(question, query, context, readings)
+        except InputError as error:
+            if self._missed_reads == missed_before:
+                raise
+            raise InputError(f"{error} " + tr("I can't read my history just now."), error.commands) from None
         if question.history == "needed" and self._missed_reads > missed_before:
             answer = CachedResult(HistoryIsAway(), context)
         shown = readings if question.topics else ()

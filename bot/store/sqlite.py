@@ -14,7 +14,7 @@ from bot.languages import tr
 from bot.store import migrations
 from bot.store.sql import Database, Sql
 
-_LOCK_PATIENCE = 2  # seconds, for another process that is writing to the file
+_LOCK_PATIENCE = 0.7  # seconds, for another process that is writing to the file: a question may be next in line
 
 
 class Sqlite(Database):

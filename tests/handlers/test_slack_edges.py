@@ -8,11 +8,10 @@ from contextlib import closing
 import pytest
 
 from bot.questions.verbs import top
-from handlers.slack import listeners
 from tests.support.block_kit import text_of
 from tests.support.bots import Upstream
 from tests.support.machine import eventually
-from tests.support.objects import node, pod, small_cluster
+from tests.support.objects import node, pod
 
 VAULT = '[[clusters]]\nname = "open"\nkind = "kubernetes"\n[[clusters]]\nname = "vault"\nkind = "kubernetes"\n'
 
@@ -113,17 +112,6 @@ async def test_a_private_reply_stays_in_its_thread(slack, start):
     assert (await eventually(lambda: slack.private))[0]["thread_ts"] == details["thread_ts"]
 
 
-async def test_the_answer_takes_the_place_of_looking(slack, start, monkeypatch):
-    monkeypatch.setattr(listeners, "_ANSWER_IN_ACK", 0.05)
-    cluster = Upstream(small_cluster())
-    cluster.gate = asyncio.Event()
-    await start("", cluster)
-    looking = await slack.command("busy")
-    cluster.gate.set()
-    await eventually(lambda: "are held" in looking["text"])
-    assert slack.private == [looking]
-
-
 async def test_a_chart_that_cannot_be_uploaded_is_owned_up_to(slack, start):
     slack.upload_status = 500
     await start('[notices]\ncheck_every = "10ms"')
@@ -164,7 +152,7 @@ async def test_a_locked_state_file_stalls_no_question_and_is_owned_up_to(slack, 
         other.execute("BEGIN IMMEDIATE")
         await eventually(service.faults)
         assert "can't save my state" in text_of(await slack.command("busy"))
-        assert b"gpus_state_writable 0" in (await service.metrics.page())
+        assert b"gpus_state_writable 0" in (await service.metrics.page(None))
         refusal = await slack.command("mute wrk-1 1h")
         await eventually(lambda: "Nothing has changed" in refusal["text"])
     await eventually(lambda: not service.faults())

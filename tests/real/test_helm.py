@@ -123,8 +123,7 @@ def monitored_by_the_chart(kube):
     config = '[[clusters]]\nname = "prod"\nkind = "kubernetes"\nmembers = ["U1"]'
     values = {"config": config, "serviceMonitor": {"enabled": True, "clusters": ["prod"]}}
     Path("values.json").write_text(json.dumps(values))
-    kube.create(item("Namespace", "bots"))
-    helm("install", "gpus", MANIFESTS / "helm", "--values", "values.json")
+    helm("install", "gpus", MANIFESTS / "helm", "--create-namespace", "--values", "values.json")
     first = token_in(kube, "bots")
     helm("upgrade", "gpus", MANIFESTS / "helm", "--values", "values.json")
     assert token_in(kube, "bots") == first and len(first) > 32

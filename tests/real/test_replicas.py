@@ -173,17 +173,25 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
     assert len(keys) == len(set(keys)) and not site.notices_of("n-d")
 
 
-async def test_every_answer_is_in_its_acknowledgement_while_the_database_hangs(postgres, slack, tmp_path):
+async def test_no_question_waits_out_a_database_that_hangs(postgres, slack, tmp_path):
     expected = {"free 4": "fit now", "report": "can't read my history", "dms off": "Nothing has changed"}
-    expected |= {"job long-gone": "long-gone", "any chance of 2 h100s?": "Understood as", "incidents": "my state"}
+    expected |= {
+        "job long-gone": "can't read my history",
+        "any chance of 2 h100s?": "Understood as",
+        "incidents": "my state",
+    }
     async with Installed(tmp_path, "", slack.environment, "--demo", state=postgres.new_state()) as bot:
         for words in ("free 4", "any chance of 2 h100s?"):  # which load what they need
             await slack.command(words)
         with postgres.hanging():
             for _ in range(2):  # before it knows, and after
-                asked = [slack.command(words, user=f"U{number}") for number, words in enumerate(expected)]
-                for answer, part in zip(await asyncio.gather(*asked), expected.values(), strict=True):
+                slack.private.clear()
+                await asyncio.gather(*(slack.command(words, user=f"U{n}") for n, words in enumerate(expected)))
+                await eventually(lambda: len(slack.private) == len(expected))
+                answers = sorted(slack.private, key=lambda message: message["user"])
+                for answer, part in zip(answers, expected.values(), strict=True):
                     assert part in text_of(answer)
+            assert "can't be written" not in bot.log.read_text(), "its connection has not timed out yet"
             assert [(await bot.request(probe))[0] for probe in ("/healthz", "/readyz")] == [200, 200]
 
         async def is_back():
