@@ -54,6 +54,7 @@ class Store:
         self.preferences = RecordTable("preferences", Preferences)  # by member
         self.leases = RecordTable("leases", Lease)
         self.asked = RecordTable("asked", Asked)  # by where it was asked
+        self.asked.revision = 0  # unread until it is written, since a terminal may open a state that lacks it
         self._tables = [table for table in vars(self).values() if isinstance(table, RecordTable)]
 
     @classmethod
@@ -82,7 +83,7 @@ class Store:
                 return cls._loaded(file) if file else None
         database = postgres_module().Postgres(state)
         try:
-            if database.has_the_newest_format():
+            if database.has_a_state():
                 return cls._loaded(database)
         except StateError as error:
             database.close()

@@ -124,10 +124,10 @@ class Postgres(Database):
             raise psycopg.Rollback
         return has_a_state
 
-    def has_the_newest_format(self) -> bool:
-        """For those who only read. False too where there is no state yet."""
+    def has_a_state(self) -> bool:
+        """For those who only read, and so migrate nothing."""
         with self.reading() as sql:
-            return _version_of(sql) == migrations.newest_version()
+            return _version_of(sql) > 0
 
     def close(self) -> None:
         self._writer.close()

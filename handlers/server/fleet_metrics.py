@@ -40,7 +40,7 @@ def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterato
         idle_gpus: Counter[tuple[str, ...]] = Counter()
         for (category, model, team), gpus in sample.items():
             if team and model in models and category in ("used", "idle"):
-                labels = (cluster.name, model, team) if names_teams else (cluster.name, model)
+                labels: tuple[str, ...] = (cluster.name, model, team) if names_teams else (cluster.name, model)
                 held_gpus[labels] += gpus
                 idle_gpus[labels] += gpus if category == "idle" else 0
         for labels in sorted(held_gpus):
