@@ -11,13 +11,15 @@ import psycopg
 import pytest
 
 from bot.errors import InputError, StateError
+from bot.model.mutes import Mute
+from bot.model.records import Asked
 from bot.store import Store
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
 from tests.support.block_kit import text_of
-from tests.support.bots import Installed, Timeline, Upstream, load_config
+from tests.support.bots import Installed, Timeline, Upstream, in_process, load_config
 from tests.support.machine import GPUS, eventually
-from tests.support.objects import node
+from tests.support.objects import node, small_cluster
 from tests.support.replicas import play
 
 NODES = ("n-a", "n-b", "n-c", "n-d")
@@ -44,6 +46,20 @@ def test_a_released_state_is_copied_whole(postgres, gpus):
         for by in ("hour", "model", "team"):
             copied, original = (sorted(it.records().gpu_time(by, ["prod"], 0, 2**40)) for it in (database, file))
             assert copied == original != []
+
+
+async def test_the_format_before_shared_follow_ups_opens_whole(state):
+    mute = Mute("wrk-*", 100, "U1")
+    with closing(Store.open(state)) as store:
+        await store.save(store.mutes.put("m", mute))
+        back = "UPDATE gpus_format SET version = 5" if store.is_shared else "PRAGMA user_version = 5"
+        await store.save(lambda it: [it.database.execute(statement) for statement in ("DROP TABLE asked", back)])
+    with closing(Store.read_only(state)) as store:
+        assert store.mutes["m"] == mute
+    with closing(Store.open(state)) as store:
+        await store.save(store.asked.put("here", Asked("free 4", 1)))
+    with closing(Store.open(state)) as store:
+        assert (store.mutes["m"], store.asked["here"].command) == (mute, "free 4")
 
 
 def test_a_wrong_url_is_named_and_a_password_is_not(postgres):
@@ -171,6 +187,82 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         await eventually(lambda: leads(third))
     keys = [message["metadata"]["event_payload"]["key"] for message in slack.messages]
     assert len(keys) == len(set(keys)) and not site.notices_of("n-d")
+
+
+async def test_no_question_waits_out_a_database_that_hangs(postgres, slack, tmp_path):
+    expected = {"free 4": "fit now", "report": "can't read my history", "dms off": "Nothing has changed"}
+    expected |= {
+        "job long-gone": "can't read my history",
+        "any chance of 2 h100s?": "Understood as",
+        "incidents": "my state",
+    }
+    async with Installed(tmp_path, "", slack.environment, "--demo", state=postgres.new_state()) as bot:
+        for words in ("free 4", "any chance of 2 h100s?"):  # which load what they need
+            await slack.command(words)
+        with postgres.hanging():
+            for _ in range(2):  # before it knows, and after
+                slack.private.clear()
+                await asyncio.gather(*(slack.command(words, user=f"U{n}") for n, words in enumerate(expected)))
+                await eventually(lambda: len(slack.private) == len(expected))
+                answers = sorted(slack.private, key=lambda message: message["user"])
+                for answer, part in zip(answers, expected.values(), strict=True):
+                    assert part in text_of(answer)
+            assert "can't be written" not in bot.log.read_text(), "its connection has not timed out yet"
+            assert [(await bot.request(probe))[0] for probe in ("/healthz", "/readyz")] == [200, 200]
+
+        async def is_back():
+            return not await _is_refused(slack)
+
+        await eventually(is_back)
+
+
+async def test_a_bot_is_ready_once_it_has_reached_its_state(postgres, slack, tmp_path):
+    url = postgres.new_state()
+    postgres.stop()
+    bot = await Installed(tmp_path, "", slack.environment, "--demo", state=url).start()
+    try:
+        try:
+            await eventually(lambda: slack.connected, 60)
+            assert "never reached its state" in (await bot.request("/readyz"))[1] and not await bot.is_ready()
+        finally:
+            postgres.start()
+        await eventually(bot.is_ready)
+    finally:
+        await bot.stop()
+
+
+async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
+    async def meaning_of(asking, replica):
+        """The stand-in sends to the last of its sockets."""
+        slack.sockets.sort(key=lambda socket: socket is replica)
+        before = len(answers())
+        await asking
+        await eventually(lambda: len(answers()) > before)
+        return text_of(max(answers(), key=lambda message: message["ts"]))
+
+    def answers():
+        return [message for message in (*slack.messages, *slack.private) if message.get("blocks")]
+
+    def direct(text):
+        return slack.event({"type": "message", "channel_type": "im", "channel": "DU1", "user": "U1", "text": text})
+
+    config = load_config(tmp_path, "", postgres.new_state())
+    slack.member_of.add("DU1")
+    async with (
+        in_process(slack, config, Upstream(small_cluster())),
+        in_process(slack, config, Upstream(small_cluster())),
+    ):
+        await eventually(lambda: len(slack.sockets) == 2)
+        one, other = slack.sockets
+        await meaning_of(slack.mention("free 2 h100"), one)
+        thread = slack.messages[0]["ts"]
+        assert "free 4 h100" in await meaning_of(slack.mention("and with 4?", "U2", thread_ts=thread), other)
+        await meaning_of(slack.mention("snippet 1 h100", thread_ts=thread), other)
+        assert "snippet 3 h100" in await meaning_of(slack.mention("and with 3?", thread_ts=thread), one)
+
+        for ask in (direct, lambda text: slack.command(text, channel="C2")):
+            await meaning_of(ask("free 2 h100"), one)
+            assert "free 5 h100" in await meaning_of(ask("and with 5?"), other)
 
 
 async def _is_refused(slack):
