@@ -72,7 +72,14 @@ def _demands(job: Job) -> Hashable:
     roles = job.roles if job.has_rules else tuple((role.shape, role.members) for role in job.roles)
     queueing = [(trait, value) for trait, value in job.traits if trait != "gang"]
     is_in_a_queue = not job.already_admitted or "gang-queue" in dict(queueing)
-    return roles, job.priority, job.unjudged, len(job.holders), (job.team, *queueing) if is_in_a_queue else ()
+    return (
+        roles,
+        job.priority,
+        job.unjudged,
+        job.least_members,
+        len(job.holders),
+        (job.team, *queueing) if is_in_a_queue else (),
+    )
 
 
 def gist_of(explanation: Reason) -> Hashable:

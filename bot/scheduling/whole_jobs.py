@@ -50,7 +50,10 @@ class WholeJob:
 
     @property
     def is_gang(self) -> bool:
-        return self.owner is None or self.owner.is_gang
+        """Its members are of no use until the rest have a place. One that has its minimum is at work already."""
+        least = self.waiting[0].least_members if self.waiting else None
+        has_its_minimum = least is not None and self.running >= least
+        return (self.owner is None or self.owner.is_gang) and not has_its_minimum
 
     @property
     def running(self) -> int:
@@ -104,6 +107,7 @@ class WholeJob:
             name=self.name,
             roles=tuple(sorted(roles.values(), key=lambda role: -role.members * role.shape.gpus)),
             total_gpus=None,
+            least_members=first.least_members if self.is_gang or not first.least_members else 1,
             unjudged=tuple(dict.fromkeys(doubt for part in self.waiting for doubt in part.unjudged)),
             holders=tuple(self.holders) if self.is_gang else (),
         )

@@ -16,7 +16,7 @@ from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts, convert, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of
 from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
-from bot.sources.kubernetes.workload_kinds import parts_of
+from bot.sources.kubernetes.workload_kinds import least_pods, parts_of
 
 _OVER = ("Completed", "Finished", "Failed", "Succeeded", "Aborted", "Terminated")
 
@@ -136,7 +136,8 @@ def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
     if not any(member.gpus for member in members):
         return None
     owner = owner_called("VolcanoJob", meta.name, settings)
-    return replace(as_one_job(members), name=owner.name, owner=owner, since=epoch(meta.creation_timestamp))
+    since, least = epoch(meta.creation_timestamp), least_pods({"spec": item.spec}, "VolcanoJob", is_in_kueue=False)
+    return replace(as_one_job(members), name=owner.name, owner=owner, since=since, least_members=least)
 
 
 def with_gangs(
@@ -195,5 +196,8 @@ def _in_its_gang(pod: Job, gang: Gang, pods_seen: int) -> Job:
     pod = replace(pod, unjudged=tuple(doubt for doubt in pod.unjudged if doubt.code != "unseen_pods"))
     if pods_seen < gang.members:
         pod = pod.with_unjudged(Unjudged("unseen_pods"))
+    is_a_plain_job = pod.owner is None or pod.owner.kind == "Job"  # whose group is made for it, with a minimum of 1
+    if gang.members < pods_seen and not is_a_plain_job:
+        pod = replace(pod, least_members=gang.members)
     lacks_only_room = pod.wait is not None and pod.wait.cause == "resources"
     return replace(pod, wait=gang.wait) if gang.wait and lacks_only_room else pod

@@ -45,6 +45,7 @@ class TopologyRequest(Object):
 class PodSet(Object):
     name: str = "main"
     count: int = 1
+    min_count: int | None = None
     topology_request: TopologyRequest = field(default_factory=TopologyRequest)
     template: Template = field(default_factory=Template)
 
@@ -114,6 +115,7 @@ class Controlled(NamedTuple):
     missing: Job | None
     ends: float | None = None  # by its deadline
     evictions_left: int | None = None
+    is_a_sweep: bool = False  # it has more completions than run at once, so each of its pods works alone
 
 
 class Claims(NamedTuple):
@@ -146,12 +148,23 @@ def all_waiting(
     """The oldest first."""
     unbound = list(unbound_pods(pods, known, workloads, settings))
     found = [*with_gangs(unbound, gangs, volcano_jobs, bound), *refused_jobs(refusals, controllers)]
+    sweeps = _sweeps(controllers.get("Job", {}), settings)
+    found = [structs.replace(job, least_members=1) if _batch_job_of(job) in sweeps else job for job in found]
     found += filter(None, [kueue_job(workload, known) for workload in workloads])
     jobs = []
     for job in found:
         owner = None if job.user else namespace_owners.get(job.team or "")
         jobs.append(structs.replace(job, user=owner) if owner else job)
     return tuple(sorted(jobs, key=lambda job: (job.since or 0, job.team, job.name)))
+
+
+def _sweeps(jobs: Mapping[str, Controlled], settings: Kubernetes) -> set[tuple[str, str]]:
+    keys = [key.partition("/") for key, job in jobs.items() if job.is_a_sweep]
+    return {(namespace, settings.workload_name(name)) for namespace, _, name in keys}
+
+
+def _batch_job_of(part: Job) -> tuple[str | None, str] | None:
+    return (part.team, part.owner.name) if part.owner and part.owner.kind == "Job" else None
 
 
 def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | None:
@@ -178,7 +191,7 @@ def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> Member:
     job = job_of(meta, spec, settings)
     same = pod_set.topology_request.required or job.roles[0].same
     role = structs.replace(job.roles[0], members=pod_set.count, name=pod_set.name, same=same)
-    job = structs.replace(job, roles=(role,), user=user_of(meta, settings))
+    job = structs.replace(job, roles=(role,), user=user_of(meta, settings), least_members=pod_set.min_count)
     claims = filter(None, [use.resource_claim_name for use in spec.resource_claims])
     templates = filter(None, [use.resource_claim_template_name for use in spec.resource_claims])
     return Member(job, tuple(claims), tuple(templates))
@@ -198,6 +211,7 @@ def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
         owner=workload.owner,
         since=workload.since,
         unjudged=unjudged,
+        least_members=sum(it.least_members or it.members for it in members) if job.least_members else None,
         wait=workload.wait,
     )
 
@@ -242,7 +256,9 @@ def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
     pods = _missing_pods(batch, "Job", missing, settings)
     left = spec.evictions_left(status.failed)
     could_run_out = left is not None and left < spec.parallelism
-    return Controlled(pods, ends, left if could_run_out else None) if pods or ends or could_run_out else None
+    is_a_sweep = (spec.completions or 0) > spec.parallelism
+    controlled = Controlled(pods, ends, left if could_run_out else None, is_a_sweep)
+    return None if controlled == Controlled(None) else controlled
 
 
 def read_replicas(controller: Controller, settings: Kubernetes) -> Controlled | None:

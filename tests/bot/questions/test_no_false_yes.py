@@ -226,3 +226,25 @@ def test_a_gang_starts_with_its_minimum(judge, free, verdict, room):
     gang = item("Job", "gang", "nlp", version="batch.volcano.sh/v1alpha1", spec={"minAvailable": 4, "tasks": [task]})
     answer = judge(cluster, gang)
     assert (answer["verdict"], answer["room"], answer["copies"]) == (verdict, room, 8)
+
+
+def test_a_sweep_that_its_quota_holds_back_runs_and_is_not_hopeless(ask):
+    owner = {"ownerReferences": [{"kind": "Job", "name": "train", "controller": True}]}
+    running = [pod(f"nlp/train-{number}", "n", meta=owner) for number in range(4)]
+    message = f"Error creating: exceeded quota: gpus, requested: requests.{GPU}=1, used"
+    refusal = item("Event", "e", "nlp", reason="FailedCreate", message=message)
+    refusal["involvedObject"] = {"kind": "Job", "name": "train"}
+    cluster = [node("n", 64), quota("nlp", {f"requests.{GPU}": 4}, {f"requests.{GPU}": 4}), *running, refusal]
+    for completions, state, verdict in [(200, "running", "waits"), (50, "half-started", "never")]:
+        job = batch_job(completions=completions, parallelism=50) | {"status": {"active": 4}}
+        answer = ask([*cluster, job], "job train -o json").json
+        assert (answer["jobs"][0]["state"], answer["verdict"]) == (state, verdict)
+
+
+@pytest.mark.parametrize(("minimum", "state", "verdict"), [(4, "running", "waits"), (8, "half-started", "never")])
+def test_a_gang_that_has_its_minimum_runs(ask, minimum, state, verdict):
+    meta = {"labels": {"scheduling.x-k8s.io/pod-group": "gang"}}
+    pods = [pod(f"nlp/gang-{number}", "n" if number < 6 else None, meta=meta) for number in range(8)]
+    group = item("PodGroup", "gang", "nlp", version="scheduling.x-k8s.io/v1alpha1", spec={"minMember": minimum})
+    answer = ask([node("n", 6), group, *pods], "job gang -o json").json
+    assert (answer["jobs"][0]["state"], answer["verdict"]) == (state, verdict)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.objects import GPU, H100, container, item, node, pod, taint, workload
+from tests.support.objects import GPU, H100, container, controller, item, node, pod, taint, workload
 from tests.support.queues import KUEUE, free, kai_pod, kai_queue, outcome, volcano_gang, volcano_job, volcano_queue
 
 NODES = [node("a", labels=H100 | {"kind": "h"}), node("b", labels=H100 | {"kind": "h"}), pod("sys/dns", "a", 0)]
@@ -92,7 +92,7 @@ def test_another_queue_s_guarantee_leaves_a_fit_in_doubt(ask):
 def deployment(gpus):
     template = {"spec": {"schedulerName": "kai-scheduler", "containers": [container(gpus)]}}
     meta = {"labels": {"kai.scheduler/queue": "team"}}
-    return item("Deployment", "serve", "nlp", version="apps/v1", meta=meta, spec={"template": template})
+    return controller("Deployment", "serve", "nlp", meta=meta, template=template)
 
 
 @pytest.mark.parametrize(
