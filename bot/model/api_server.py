@@ -1,6 +1,6 @@
 """What a Kubernetes API server adds to a new pod, and what it demands of one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -36,6 +36,15 @@ class LimitRange(Struct, frozen=True):
             ratio = limits[resource] / requests[resource] if states_both else None
             if ratio is None or ratio > most_ratio:
                 yield OutOfRange(self.name, "maxLimitRequestRatio", self.per, resource, most_ratio, ratio)
+
+
+def with_defaults(requests: Amounts, limits: Amounts, ranges: Sequence[LimitRange]) -> tuple[Amounts, Amounts]:
+    """A container's requests and limits, as the API server completes them."""
+    requests = {**limits, **requests}  # a stated limit outranks a default request
+    for limit_range in ranges:
+        requests = {**limit_range.default_requests, **requests}
+        limits = {**limit_range.default_limits, **limits}
+    return requests, limits
 
 
 class ApiServer(Struct, frozen=True):

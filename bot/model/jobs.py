@@ -101,6 +101,7 @@ class Role(Struct, frozen=True, gc=False, omit_defaults=True):
     labels: tuple[tuple[str, str], ...] = ()  # of its pods
     rules: tuple[PodRule, ...] = ()
     partitions: tuple[str, ...] = ()  # in place of the job's
+    least_members: int = 1  # that it keeps when its job starts without all of them
     parts: tuple[tuple[str, int], ...] = ()  # the names and members of the roles alike that it stands for
 
 
@@ -169,7 +170,7 @@ class Job(Struct, frozen=True, gc=False):
     traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
     already_admitted: bool = False  # quotas have let it in, and count it already
     unjudged: tuple[Unjudged, ...] = ()
-    refusals: tuple[Obstacle, ...] = ()  # what stops it before any node is looked at
+    stopped_by: tuple[Obstacle, ...] = ()  # what stops it before any node is looked at
 
     wait: Wait | None = None  # while it waits
     holders: tuple[Holder, ...] = ()  # of the members that run, which `roles` leaves out if others wait
@@ -223,11 +224,11 @@ class Job(Struct, frozen=True, gc=False):
         return self._with_first_role(structs.replace(self.roles[0], members=members))
 
     def cut_to(self, members: int) -> Self:
-        """With only so many members, though every role keeps one."""
+        """With only so many members, or as near as its roles allow."""
         surplus = self.members - members
         roles = []
         for role in self.roles:
-            dropped = max(0, min(surplus, role.members - 1))
+            dropped = max(0, min(surplus, role.members - role.least_members))
             roles.append(structs.replace(role, members=role.members - dropped))
             surplus -= dropped
         return structs.replace(self, roles=tuple(roles), total_gpus=None, least_members=None)

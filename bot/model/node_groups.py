@@ -20,7 +20,7 @@ class NodeGroup(Struct, frozen=True):
 
     # Where a pool may trade the nodes that it has for others
     own_nodes: frozenset[str] = frozenset()
-    instead: int = 0  # the most of this type, once those have gone
+    most_in_all: int = 0  # the most of this type, once those have gone
     held_by: CannotGrow | None = None  # what keeps it from `more` still
 
     # The labels that `node` doesn't settle

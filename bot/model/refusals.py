@@ -8,6 +8,7 @@ Mistake = Literal[
     "missing",
     "not_one_of",  # `names` has the values that would do
     "not_text",
+    "not_a_list",
     "bad_name",
     "bad_label",
     "twice",

@@ -16,6 +16,10 @@ from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reserv
 from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]
+# What can't be judged without a kind of object. The first four are the jobs that have such a trait.
+Need = Literal[
+    "queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions", "refused pods"
+]
 GapCode = Literal[
     "unreadable",
     "forbidden",
@@ -37,8 +41,8 @@ class Gap(Struct, frozen=True):
     details: tuple[str, ...] = ()  # upstream's error, or each object that was skipped
     count: int = 0
     hides_rules: bool = False  # quotas, partitions or reservations are missing, so their absence proves nothing
-    # What can't be judged without it: jobs with this trait, any "manifest", or "growth". `details` then names it first.
-    needed_for: str = ""
+    kind: str = ""  # of object that is missing, in the plural
+    needed_for: Need | None = None
 
 
 class Admission(Struct, frozen=True, gc=False):

@@ -68,7 +68,7 @@ class Search:
         offers = [
             OfferIn(judged.cluster, offer)
             for judged in self.clusters
-            if not judged.job.refusals
+            if not judged.job.stopped_by
             for offer in judged.judgement.survey.usable_offers()
         ]
         if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from bot.model import Job, Pool, Shape, Snapshot, Toleration, Unjudged
-from bot.model.api_server import LimitRange
+from bot.model.api_server import LimitRange, with_defaults
 from bot.model.refusals import OutOfRange
 
 
@@ -46,10 +46,7 @@ def within_limit_ranges(shape: Shape, pool: Pool, ranges: tuple[LimitRange, ...]
         memory_bytes=shape.memory_bytes or _nearest_allowed("memory", shape.memory_bytes_needed, ranges),
     )
     stated = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed, pool.resource: shape.gpus}
-    requests, limits = stated, stated
-    for limit_range in ranges:
-        requests = {**limit_range.default_requests, **requests}
-        limits = {**limit_range.default_limits, **limits}
+    requests, limits = with_defaults(stated, stated, ranges)
     return shape, [broken for limit_range in ranges for broken in limit_range.broken_by(requests, limits)]
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from bot.model import Job, Role, Snapshot, Unjudged, WaitReason
+from bot.model import Gap, Job, Role, Snapshot, Unjudged, WaitReason
 from bot.model.reasons import (
     NoArrangement,
     NodesTooSmall,
@@ -23,7 +23,7 @@ from bot.model.reasons import (
 from bot.model.refusals import Invalid, OutOfRange
 from bot.scheduling import what_if
 from bot.scheduling.causes import node_causes, quota_causes
-from bot.scheduling.growth import DOUBTS_ON_GROWTH, growth_that_starts, why_no_growth
+from bot.scheduling.growth import doubt_about_growth, growth_that_starts, with_why_no_growth
 from bot.scheduling.placement import Placement, best_group, competition, place
 from bot.scheduling.preparing import as_the_scheduler_sees_it, from_the_start
 from bot.scheduling.survey import Order, Survey, node_order, survey_nodes, survey_quickly
@@ -140,15 +140,14 @@ def _lacking_room(surveys: Sequence[Survey]) -> Survey | None:
 
 
 def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
-    placement = None if job.refusals else place(snapshot, surveys)
+    placement = None if job.stopped_by else place(snapshot, surveys)
     if placement is None:
         return None
     # A job that fits on the nodes that it asks for has no need of more.
     unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
     if _rules_are_hidden(snapshot, job):
         unjudged.append(Unjudged("unreadable_rules"))
-    if snapshot.gaps and not job.already_admitted:
-        unjudged += _unreadable_kinds(snapshot, *dict(job.traits), "manifest" if job.written_for else None)
+    unjudged += [Unjudged("unreadable_kind", gap.kind) for gap in snapshot.gaps if _depends_on(job, gap)]
     return placement._replace(unjudged=tuple(dict.fromkeys([*unjudged, *placement.unjudged])))
 
 
@@ -157,15 +156,19 @@ def _rules_are_hidden(snapshot: Snapshot, job: Job) -> bool:
     return any(gap.hides_rules and (gap.topic != "quota" or quota_could_apply) for gap in snapshot.gaps)
 
 
-def _unreadable_kinds(snapshot: Snapshot, *needs: str | None) -> list[Unjudged]:
-    return [Unjudged("unreadable_kind", gap.details[0]) for gap in snapshot.gaps if gap.needed_for in needs]
+def _depends_on(job: Job, gap: Gap) -> bool:
+    if job.already_admitted:
+        return False
+    if gap.needed_for == "manifest":
+        return job.written_for == "pod"
+    return gap.needed_for in dict(job.traits)
 
 
 def _verdict(
     snapshot: Snapshot, job: Job, surveys: Sequence[Survey], placement: Placement | None
 ) -> tuple[Verdict, Sequence[Reason]]:
-    if job.refusals:
-        return "never", job.refusals
+    if job.stopped_by:
+        return "never", job.stopped_by
     if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _POOL_UNKNOWN]:
         return "unknown", beyond_us
     if placement:
@@ -197,19 +200,20 @@ def _verdict_with_autoscalers(
     snapshot: Snapshot, job: Job, causes: Sequence[Reason], growth: Reason | None
 ) -> tuple[Verdict, Sequence[Reason]]:
     """For a job that today's nodes could never take."""
-    unseen = _unreadable_kinds(snapshot, "growth")
-    if not snapshot.node_groups and not unseen:
+    unreadable = [Unjudged("unreadable_kind", gap.kind) for gap in snapshot.gaps if gap.needed_for == "growth"]
+    if not (snapshot.node_groups or unreadable) or any(map(_holds_on_any_node, causes)):
         return "never", causes
     job = from_the_start(job)
     empty = what_if.emptied(snapshot, job)
-    if growth := growth or growth_that_starts(empty, job, lambda grown: find_placement(grown, job) is not None):
+
+    def starts(grown: Snapshot) -> bool:
+        return find_placement(grown, job) is not None
+
+    if growth := growth or growth_that_starts(empty, job, starts):
         return "waits", [growth, *causes]
-    if any(map(_holds_on_any_node, causes)):
-        return "never", causes
-    if unseen:
-        return "unknown", [unseen[0], *causes]
-    causes = why_no_growth(empty, job, causes, lambda grown: find_placement(grown, job) is not None)
-    return ("unknown" if isinstance(causes[0], Unjudged) and causes[0].code in DOUBTS_ON_GROWTH else "never"), causes
+    if doubt := unreadable[0] if unreadable else doubt_about_growth(empty, job, starts):
+        return "unknown", [doubt, *causes]
+    return "never", with_why_no_growth(empty, job, causes, starts)
 
 
 def _holds_on_any_node(cause: Reason) -> bool:
@@ -244,8 +248,8 @@ def _usage_is_hidden(surveys: Sequence[Survey]) -> bool:
 def _causes(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
     """Of a job that has no placement. A quota refuses every node alike, so the nodes are judged without it."""
     job = surveys[0].job
-    if job.refusals:
-        return list(job.refusals)
+    if job.stopped_by:
+        return list(job.stopped_by)
     over_quota = quota_causes(_lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
     if over_quota:
         unlimited = what_if.without_quotas(snapshot)

@@ -15,8 +15,6 @@ from bot.scheduling import what_if
 from bot.scheduling.preparing import as_the_scheduler_sees_it
 from bot.scheduling.survey import survey_quickly
 
-DOUBTS_ON_GROWTH = ("node_types", "empty_node_group")
-
 Starts = Callable[[Snapshot], bool]
 _Most = Callable[[NodeGroup], int | None]
 
@@ -48,38 +46,53 @@ def growth_that_starts(snapshot: Snapshot, job: Job, starts: Starts) -> NodeComi
         group, pool = option.group, option.node.pools[0]
         return MayGrow(group.name, group.more and group.more * pool.total, pool.label)
 
-    limited = [option for option in options if option.group.instead > (option.group.more or 0)]
+    limited = [option for option in options if option.group.most_in_all > (option.group.more or 0)]
     leaving = {name for option in limited for name in option.group.own_nodes}
     others = what_if.with_nodes(snapshot, (node for node in snapshot.nodes if node.name not in leaving))
-    option = _first_that_starts(others, limited, lambda group: group.instead, starts)
+    option = _first_that_starts(others, limited, lambda group: group.most_in_all, starts)
     return replace(option.group.held_by, why="in_use") if option and option.group.held_by else None
 
 
-def why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:
-    """Its causes, with what the pools add to them: a doubt comes first. For a job that no sure growth starts."""
-    options = _options(empty, job, empty.node_groups)
-    if option := _first_that_starts(empty, options, _most_ever, starts):
-        return [Unjudged("node_types", option.group.name), *causes]
-    for group in (group for group in empty.node_groups if group.node is None):
-        return [Unjudged("node_types" if group.own_nodes else "empty_node_group", group.name), *causes]
+def doubt_about_growth(empty: Snapshot, job: Job, starts: Starts) -> Unjudged | None:
+    """For a job that no sure growth starts: a pool that may yet have a type of node for it."""
+    if option := _first_that_starts(empty, _options(empty, job, empty.node_groups), _most_ever, starts):
+        return Unjudged("node_types", option.group.name)
+    unseen = next((group for group in empty.node_groups if group.node is None), None)
+    if unseen is None:
+        return None
+    return Unjudged("node_types" if unseen.own_nodes else "empty_node_group", unseen.name)
 
-    option = _first_that_starts(empty, options, lambda _: None, starts)
-    if option and option.group.held_by:
-        return [option.group.held_by, *causes]
-    typed = {group.name: group.node for group in empty.node_groups if group.node}
-    untainted = [
-        replace(it, node=replace(it.node, taints=())) for it in empty.node_groups if it.node and it.node.taints
-    ]
-    if not options and (option := next(iter(_options(empty, job, untainted)), None)):
-        taints = [it for it in typed[option.group.name].taints if it.blocks]
-        untolerated = [it for it in taints if not any(own.covers(it) for own in option.role.shape.tolerations)]
-        return [CannotGrow(option.group.name, "taint", ", ".join(map(str, untolerated))), *causes]
-    pools = {group.name for group in empty.node_groups if group.label_choices}
-    return [*causes, *([CannotGrow(min(pools), "requirements")] if len(pools) == 1 and not options else [])]
+
+def with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:
+    """A pool that nearly has a node for it explains more than today's nodes do, so it comes first."""
+    options = _options(empty, job, empty.node_groups)
+    if options:
+        without_limits = _first_that_starts(empty, options, lambda _: None, starts)
+        limit = without_limits.group.held_by if without_limits else None
+        return [limit, *causes] if limit else list(causes)
+    if taint := _taint_of_a_pool(empty, job):
+        return [taint, *causes]
+    pools_with_requirements = {group.name for group in empty.node_groups if group.label_choices}
+    if len(pools_with_requirements) == 1:
+        return [*causes, CannotGrow(pools_with_requirements.pop(), "requirements")]
+    return list(causes)
+
+
+def _taint_of_a_pool(empty: Snapshot, job: Job) -> CannotGrow | None:
+    """Where nothing else keeps the job from that pool."""
+    for group in empty.node_groups:
+        if group.node is None or not group.node.taints:
+            continue
+        untainted = replace(group, node=replace(group.node, taints=()))
+        if options := _options(empty, job, [untainted]):
+            tolerations = options[0].role.shape.tolerations
+            taints = [it for it in group.node.taints if it.blocks and not any(own.covers(it) for own in tolerations)]
+            return CannotGrow(group.name, "taint", ", ".join(map(str, taints)))
+    return None
 
 
 def _most_ever(group: NodeGroup) -> int | None:
-    return None if group.more is None else max(group.more, group.instead)
+    return None if group.more is None else max(group.more, group.most_in_all)
 
 
 def _first_that_starts(snapshot: Snapshot, options: Iterable[_Option], most: _Most, starts: Starts) -> _Option | None:

@@ -55,7 +55,7 @@ def _queue_of(snapshot: Snapshot, job: Job) -> str:
 
 
 def _kept_out(job: Job, obstacle: Obstacle) -> Job:
-    return replace(job, refusals=(*job.refusals, obstacle))
+    return replace(job, stopped_by=(*job.stopped_by, obstacle))
 
 
 def _flavored_shapes(queue: Queue, job: Job) -> list[Shape]:

@@ -149,7 +149,7 @@ def _yaml_values(content: bytes) -> list[Any]:
 
 @cache
 def _loader_like_kubectls() -> Any:
-    """To PyYAML, 12:00:00 is a number in base 60. To kubectl it is text."""
+    """To PyYAML, 12:00:00 is a number in base 60 and 1e-4 is text. To kubectl it is the other way round."""
     import yaml
 
     def whole_number(loader: Any, node: Any) -> Any:
@@ -157,6 +157,7 @@ def _loader_like_kubectls() -> Any:
 
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
     loader.add_constructor("tag:yaml.org,2002:int", whole_number)
+    loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+[eE]-\d+$"), list("0123456789"))
     return loader
 
 

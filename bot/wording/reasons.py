@@ -60,7 +60,7 @@ def on_node(reason: Reason) -> str:
             return _after(tr("no memory left"), reason.promised_to)
         case why.NoPodSlots():
             return _after(tr("no pod slots left"), reason.promised_to)
-        case why.NodeClosed(state="reserved"):
+        case why.NodeClosed(state="reserved") | why.GpusWithheld():
             return trouble_text(reason.why)
         case why.NodeClosed():
             return f"{state_name(reason.state)}: {trouble_text(reason.why)}"
@@ -118,7 +118,7 @@ def in_full(reason: Reason) -> str:
         case why.NodeClosed():
             return tr("a node that would do takes no work ({reason})", reason=on_node(reason))
         case why.GpusWithheld():
-            return trouble_text(reason.why)
+            return tr("a node that would do takes no work ({reason})", reason=on_node(reason))
         case why.Untolerated():
             return tr("it doesn't tolerate the taint {taint}", taint=reason.taint)
         case why.SelectorMismatch(requirement=Requirement() as requirement):

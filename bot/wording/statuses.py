@@ -322,20 +322,18 @@ def own_fault_text(fault: OwnFault) -> str:
 def gaps_text(gaps: Sequence[Gap]) -> list[str]:
     """An account may lack a dozen rights, so those share a line."""
     lines = [gap_text(gap) for gap in gaps if gap.code != "forbidden"]
-    if forbidden := tuple(gap.details[0] for gap in gaps if gap.code == "forbidden"):
-        lines.append(gap_text(Gap("quota", "forbidden", forbidden)))
+    if forbidden := [gap.kind for gap in gaps if gap.code == "forbidden"]:
+        lines.append(tr("not allowed to list {objects}; `gpus doctor` has the fix", objects=listing(forbidden)))
     return lines
 
 
 def gap_text(gap: Gap) -> str:
     match gap.code:
-        case "unreadable":
-            return gap.details[-1]
-        case "forbidden":
-            return tr("not allowed to list {objects}; `gpus doctor` has the fix", objects=listing(gap.details))
+        case "unreadable" | "forbidden":
+            return gap.details[0]
         case "stale":
             # Translators: of a cluster. {objects} is a Kubernetes name, such as "pods".
-            return tr("its {objects} are stale: {error}", objects=gap.details[0], error=gap.details[1])
+            return tr("its {objects} are stale: {error}", objects=gap.kind, error=gap.details[0])
         case "skipped":
             return tr("counts may be off: skipped the unreadable {objects}", objects=listing(gap.details))
         case "skipped_kindless":

@@ -97,7 +97,7 @@ class Free(Result):
 
     def _room_on(self, judgement: Judgement) -> int:
         survey = judgement.survey
-        if not survey.offers or survey.job.refusals:
+        if not survey.offers or survey.job.stopped_by:
             return 0
         if judgement.verdict == "fits" or (judgement.placement and len(survey.job.roles) > 1):
             return survey.job.members
@@ -141,6 +141,7 @@ class Free(Result):
         parts.append(_offers_table(context, sure_first))
         parts += caveats(found, [it.offer for it in sure_first])
         parts.append(_near_misses_table(context, self.near_misses))
+        parts += _defaults_given(found)
         if quota_note := whose_quota(context, found):
             parts.append(Note(quota_note))
         return Document(
@@ -312,6 +313,8 @@ def _no(found: Search) -> str:
         over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
         return " ".join([over, tr("It can never fit as it is.")]) if found.verdict == "never" else over
     no = _never_fits(found.job) if found.verdict == "never" else _does_not_fit_now(found.job)
+    if (least := found.best.judgement.survey.job.members) < found.job.members:
+        no += " " + tr_n("It needs only {n} pod to start.", "It needs only {n} pods to start.", least)
     return f"{no} {as_sentence(_on_its_cluster(found, hardest))}"
 
 
@@ -340,6 +343,14 @@ def _on_its_cluster(found: Search, cause: ReasonIn) -> str:
     if cause.cluster is None or clusters_with_it == clusters:
         return in_full(cause.reason)
     return tr("on {cluster}, {reason}", cluster=cause.cluster.name, reason=in_full(cause.reason))
+
+
+def _defaults_given(found: Search) -> Iterator[Note]:
+    """Or else a cause would speak of amounts that the file doesn't have."""
+    given, written = found.best.job.shape, found.job.shape
+    if (given.cpu_milli, given.memory_bytes) != (written.cpu_milli, written.memory_bytes):
+        amounts = listing([cpus(given.cpu_milli_needed), size(given.memory_bytes_needed)])
+        yield Note(tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts))
 
 
 def _offers_table(context: Context, offers: list[OfferIn]) -> Table[OfferIn]:

@@ -132,7 +132,8 @@ def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
         pod = convert(part.template, Template)
         pod.metadata.namespace, pod.metadata.labels = meta.namespace, {**part.labels, **pod.metadata.labels}
         job = job_of(pod.metadata, pod.spec, settings)
-        members.append(replace(job, roles=(replace(job.roles[0], name=part.role, members=part.count_),)))
+        role = replace(job.roles[0], name=part.role, members=part.count_, least_members=part.least)
+        members.append(replace(job, roles=(role,)))
     if not any(member.gpus for member in members):
         return None
     owner = owner_called("VolcanoJob", meta.name, settings)

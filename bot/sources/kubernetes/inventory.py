@@ -331,13 +331,15 @@ class Inventory:
             teams=rules.namespaces,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=(*self._gaps(), *stale.values()),
-            usage_unknown=self.unread["Pod"].details[-1] if "Pod" in self.unread else None,
+            usage_unknown=self.unread["Pod"].details[0] if "Pod" in self.unread else None,
         )
 
         def finish() -> Snapshot:
             for name, ended in refused_pods.by_node(unfinished.ended).items():
                 if name in nodes:
-                    nodes[name] = refused_pods.with_refusals(nodes[name], ended, hosts[name].ready_since, observed_at)
+                    nodes[name] = refused_pods.as_its_pods_show(
+                        nodes[name], ended, hosts[name].ready_since, observed_at
+                    )
             in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
             adds_tolerations = gpu_tolerations.are_added(
                 toleration_signs, (node.labels for node in (*in_order, *plain_nodes))

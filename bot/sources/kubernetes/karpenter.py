@@ -1,5 +1,6 @@
 """What Karpenter's NodePools could add. They don't prove that the cloud has the machines."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -138,8 +139,11 @@ def read_node_pool(pool: NodePool, settings: Kubernetes) -> KarpenterPool:
 
 def _rule(expression: Expression) -> Requirement:
     key, operator, values = _SPELLINGS.get(expression.key, expression.key), expression.operator, expression.values
-    if operator in ("Gte", "Lte") and values:  # Karpenter's own
-        return Requirement(key, operator[:2], (str(int(values[0]) + (1 if operator == "Lte" else -1)),))
+    # These two are Karpenter's own.
+    if operator == "Gte" and values:
+        return Requirement(key, "Gt", (str(int(values[0]) - 1),))
+    if operator == "Lte" and values:
+        return Requirement(key, "Lt", (str(int(values[0]) + 1),))
     return Requirement(key, operator, tuple(values))
 
 
@@ -178,10 +182,14 @@ def _named_types(rules: Sequence[Requirement], settings: Kubernetes) -> Iterator
     names = [name for rule in rules if (rule.key, rule.operator) == (_TYPE, "In") for name in rule.values]
     for name in names:
         if instance := instance_types.instance_called(name):
-            least = Size(*(instance.cards * each for each in _LEAST_BESIDE_A_CARD))
+            least = _least_size(instance.cards)
             most = _MOST_IN_A_NODE._replace(cards=instance.cards)
             yield NodeType(_imagined({_TYPE: name}, least, settings))
             yield NodeType(_imagined({_TYPE: name}, most, settings), is_sure=False)
+
+
+def _least_size(cards: int) -> Size:
+    return Size(*(cards * amount for amount in _LEAST_BESIDE_A_CARD))
 
 
 def _may_make_others(rules: Sequence[Requirement], is_on_aws: bool) -> bool:
@@ -246,14 +254,15 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
         is_limited_by_size = not pool.limits.keys().isdisjoint(("cpu", "memory"))
         is_sure = is_sure and pool.is_sure and not untold and pool.replicas is None
         more, tightest = _nodes_within(left, node, size)
-        instead, _ = _nodes_within(pool.limits, node, size)
+        may_trade_its_nodes = not closed and pool.replicas is None
+        most_in_all, _ = _nodes_within(pool.limits, node, size) if may_trade_its_nodes else (None, "")
         yield NodeGroup(
             name=pool.name,
             node=node,
             more=0 if closed else more,
             is_sure=is_sure and (size is not None or not is_limited_by_size),
             own_nodes=own_names,
-            instead=0 if closed or pool.replicas is not None else instead or 0,
+            most_in_all=most_in_all or 0,
             held_by=closed or (CannotGrow(pool.name, "limit", tightest) if tightest else None),
             label_choices={key: rules for key, rules in choices.items() if key not in settled},
             untold_labels=_untold_labels(node) - settled,
@@ -275,7 +284,9 @@ def _types_of(pool: KarpenterPool, own: Sequence[Node]) -> list[NodeType]:
     for (name, _), node in running.items():
         like = listed.get(name or "") or NodeType(Node("new", labels=_BARE_LABELS))
         labels = {key: value for key, value in node.labels.items() if key.startswith((*_OF_THE_TYPE, _ARCH))}
-        size = like.size or Size(node.cards, -(-node.cpu_milli // 1000), -(-(node.memory_bytes or 0) // GIB))
+        size = like.size or Size(
+            node.cards, math.ceil(node.cpu_milli / 1000), math.ceil((node.memory_bytes or 0) / GIB)
+        )
         node = replace(node, name=like.node.name, state="ready", reason=None, labels={**like.node.labels, **labels})
         types.append(NodeType(node, size, like.lacks))
     return types
@@ -296,7 +307,7 @@ def _untold_labels(node: Node) -> frozenset[str]:
 def _nodes_within(limits: Mapping[str, int], node: Node, size: Size | None) -> tuple[int | None, str]:
     """With the resource that binds. Limits count the whole machine, and one that is overdrawn stops every type."""
     each = {"nodes": 1} | {pool.resource: size.cards if size and size.cards else pool.total for pool in node.pools}
-    least = size or Size(*(node.pools[0].total * it for it in _LEAST_BESIDE_A_CARD))
+    least = size or _least_size(node.pools[0].total)
     each |= {"cpu": 1000 * least.cpus, "memory": int(least.gib * GIB * _MEMORY_SEEN)}
     counts = [(max(0, left) // each[it], it) for it, left in limits.items() if each.get(it)]
     counts += [(0, resource) for resource, left in limits.items() if left < 0]

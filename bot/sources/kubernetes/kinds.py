@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bot.config import Kubernetes
 from bot.languages import mark
 from bot.model import Gap, Topic
-from bot.model.snapshot import GapCode
+from bot.model.snapshot import GapCode, Need
 from bot.sources.kubernetes import (
     autoscalers,
     claims,
@@ -25,7 +25,7 @@ from bot.sources.kubernetes import (
     waiting,
 )
 
-_GIVES = {
+_GIVES: dict[Need | None, str] = {
     "refused pods": mark("Then I could see whether a quota still refuses their pods."),
     "gang-queue": mark("Then I could see gangs that wait, and their queues' caps."),
     "queue": mark("Then I could see whether Kueue admits a job."),
@@ -46,7 +46,7 @@ class ObjectKind(NamedTuple):
     versions: tuple[str, ...] = ("v1",)  # best first
     selector: str = ""
     vital: bool = False  # a stale copy could call a held GPU free
-    needed_for: str = ""  # as in `Gap`
+    needed_for: Need | None = None
     called: str = ""  # its own word for its kind, where several groups use that
     namespace: str = ""  # where we read only one
 
@@ -65,7 +65,7 @@ class ObjectKind(NamedTuple):
         return self.topic == "quota" and self is not NAMESPACES and not self.gives
 
     def gap(self, code: GapCode, why: str) -> Gap:
-        return Gap(self.topic, code, (self.plural, why), hides_rules=self.holds_rules, needed_for=self.needed_for)
+        return Gap(self.topic, code, (why,), hides_rules=self.holds_rules, kind=self.plural, needed_for=self.needed_for)
 
     def path(self, version: str) -> str:
         base = f"/apis/{self.group}/{version}" if self.group else "/api/v1"
@@ -123,7 +123,7 @@ EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue
 
 
 def _extra(
-    name: str, plural: str, shape: type[objects.Named], read: Any, topic: Topic, api: str, needed_for: str
+    name: str, plural: str, shape: type[objects.Named], read: Any, topic: Topic, api: str, needed_for: Need
 ) -> ObjectKind:
     """One that a bot may well not be allowed to read. `api` is its group and its versions, as in "apps/v1"."""
     group, *versions = api.split("/")

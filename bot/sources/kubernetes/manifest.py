@@ -97,8 +97,10 @@ class Manifest:
         refusals: list[Obstacle] = [
             mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item, full_kind(item))
         ]
-        refusals += [refusal for member in members for refusal in member.refusals]
-        return replace(as_one_job(members), written_for="pod", refusals=tuple(dict.fromkeys(refusals))[:_MOST_REFUSALS])
+        refusals += [refusal for member in members for refusal in member.stopped_by]
+        return replace(
+            as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals))[:_MOST_REFUSALS]
+        )
 
     @cached_property
     def _gpu_workloads(self) -> list[Json]:
@@ -112,7 +114,7 @@ class Manifest:
 
     def _misplaces_anything(self, item: Json) -> bool:
         members = self._members_of(item, Destination("default"))
-        mistakes = {it.mistake for member in members for it in member.refusals if isinstance(it, Invalid)}
+        mistakes = {it.mistake for member in members for it in member.stopped_by if isinstance(it, Invalid)}
         return not mistakes.isdisjoint(("misplaced", "misspelt", "no_such_resource"))
 
     def _least_members(self, job: Job, is_in_kueue: bool) -> int | None:
@@ -123,6 +125,8 @@ class Manifest:
         elif len(self._gpu_workloads) == 1:
             (item,) = self._gpu_workloads
             least = least_pods(item, full_kind(item), is_in_kueue)
+        if least and least > job.members and not gang:
+            raise ValueError(tr("its minimum is more than its number of pods"))
         return least if least and least < job.members else None
 
     def _members_of(self, item: Json, destination: Destination) -> list[Job]:
@@ -157,10 +161,10 @@ class Manifest:
         refusals += destination.refusals(pod.spec)
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
-        role = replace(job.roles[0], name=part.role, members=part.count_)
+        role = replace(job.roles[0], name=part.role, members=part.count_, least_members=part.least)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
-        return replace(job, roles=(role,), refusals=tuple(refusals))
+        return replace(job, roles=(role,), stopped_by=tuple(refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:

@@ -126,6 +126,10 @@ def each(tree: Json, key: str) -> list[Json]:
     return items
 
 
+def containers_in(pod_spec: Json) -> list[Json]:
+    return [*each(pod_spec, "initContainers"), *each(pod_spec, "containers")]
+
+
 def _tidied(value: Any, key: str = "") -> Any:
     """Drop nulls, which Go writes for empty collections, and quote what YAML left unquoted."""
     if isinstance(value, dict):

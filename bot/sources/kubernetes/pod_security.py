@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bot.model.api_server import SecurityLevel
 from bot.model.refusals import Invalid
-from bot.sources.kubernetes.objects import Json, at, each
+from bot.sources.kubernetes.objects import Json, at, containers_in, each
 
 # The least that a container must say to run at the restricted level.
 RESTRICTED_CONTEXT: Json = {
@@ -24,16 +24,12 @@ _BASELINE_CAPABILITIES = (
 def violations(spec: Json, level: SecurityLevel) -> Iterator[Invalid]:
     if level == "privileged":
         return
-    for field in _forbidden(spec, is_restricted=level == "restricted"):
-        yield Invalid("forbidden_by_policy", field, (level,))
+    if forbidden := dict.fromkeys(_forbidden(spec, is_restricted=level == "restricted")):
+        yield Invalid("forbidden_by_policy", ", ".join(forbidden), (level,))
     if level == "restricted":
-        for container in _containers(spec):
-            for field in _left_out(at(spec, "securityContext"), at(container, "securityContext")):
-                yield Invalid("wanted_by_policy", f"securityContext.{field}", (level,))
-
-
-def _containers(spec: Json) -> list[Json]:
-    return [*each(spec, "initContainers"), *each(spec, "containers")]
+        for container in containers_in(spec):
+            if left_out := list(_left_out(at(spec, "securityContext"), at(container, "securityContext"))):
+                yield Invalid("wanted_by_policy", f"securityContext: {{{', '.join(left_out)}}}", (level,))
 
 
 def _forbidden(spec: Json, is_restricted: bool) -> Iterator[str]:
@@ -41,12 +37,12 @@ def _forbidden(spec: Json, is_restricted: bool) -> Iterator[str]:
     for volume_type in ("hostPath", "nfs") if is_restricted else ("hostPath",):
         if any(volume_type in volume for volume in each(spec, "volumes")):
             yield f"volumes[].{volume_type}"
-    for container in _containers(spec):
+    for container in containers_in(spec):
         if any(port.get("hostPort") for port in each(container, "ports")):
             yield "hostPort"
 
     capabilities = _RESTRICTED_CAPABILITIES if is_restricted else _BASELINE_CAPABILITIES
-    for owner in (spec, *_containers(spec)):
+    for owner in (spec, *containers_in(spec)):
         context = at(owner, "securityContext")
         if context.get("privileged"):
             yield "privileged: true"
@@ -63,11 +59,11 @@ def _left_out(of_pod: Json, of_container: Json) -> Iterator[str]:
     if inherited.get("runAsNonRoot") is not True:
         yield "runAsNonRoot: true"
     if not at(inherited, "seccompProfile").get("type"):
-        yield "seccompProfile.type: RuntimeDefault"
+        yield "seccompProfile: {type: RuntimeDefault}"
     if of_container.get("allowPrivilegeEscalation") is not False:
         yield "allowPrivilegeEscalation: false"
     if "ALL" not in _listed(of_container, "drop"):
-        yield "capabilities.drop: [ALL]"
+        yield "capabilities: {drop: [ALL]}"
 
 
 def _listed(context: Json, key: str) -> list[object]:

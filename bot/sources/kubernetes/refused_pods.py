@@ -26,7 +26,7 @@ def by_node(ended: Iterable[Job]) -> dict[str, list[Job]]:
     return {node: jobs for node, jobs in pods.items() if any(_by_its_devices(job.ending) for job in jobs)}
 
 
-def with_refusals(node: Node, ended: list[Job], ready_since: float | None, now: float) -> Node:
+def as_its_pods_show(node: Node, ended: list[Job], ready_since: float | None, now: float) -> Node:
     """A kubelet that restarts refuses the pods that it had, so only pods made since then count."""
     refusals = [(job.since or now, job.ending) for job in ended if job.ending and _by_its_devices(job.ending)]
     if any(_is_about_shares(ending) for _, ending in refusals):

@@ -5,14 +5,16 @@ from typing import Literal, NamedTuple
 
 from bot.config import Kubernetes
 from bot.errors import near_names
+from bot.languages import tr
 from bot.model import Snapshot
-from bot.model.api_server import Amounts, LimitRange, SecurityLevel
+from bot.model.api_server import Amounts, LimitRange, SecurityLevel, with_defaults
 from bot.model.reasons import Obstacle
 from bot.model.refusals import NoSuchObject
 from bot.model.text import clip
 from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range, read_namespace
 from bot.sources.kubernetes.objects import Json, Named, Quantities, amounts, convert
 from bot.sources.kubernetes.podspec import PodSpec, requested
+from bot.sources.kubernetes.validation import PLACEHOLDER
 
 FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
 
@@ -30,10 +32,8 @@ class Destination(NamedTuple):
     def add_defaults(self, spec: PodSpec) -> None:
         for container in spec.all_containers:
             resources = container.resources
-            resources.requests = resources.limits | resources.requests  # a stated limit outranks a default request
-            for limit_range in self.limit_ranges:
-                resources.limits = _as_quantities(limit_range.default_limits) | resources.limits
-                resources.requests = _as_quantities(limit_range.default_requests) | resources.requests
+            requests, limits = with_defaults(amounts(resources.requests), amounts(resources.limits), self.limit_ranges)
+            resources.requests, resources.limits = _as_quantities(requests), _as_quantities(limits)
 
     def refusals(self, spec: PodSpec) -> Iterator[Obstacle]:
         """Of a pod that has its defaults."""
@@ -78,9 +78,12 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
 def _missing(
     kind: Literal["Namespace", "PriorityClass", "ServiceAccount"], name: str, existing: Collection[str] | None
 ) -> Iterator[NoSuchObject]:
-    if name and existing is not None and name not in existing:
-        yield NoSuchObject(kind, clip(name, 80), tuple(near_names(name, sorted(existing))))
+    if not name or existing is None or name in existing:
+        return
+    if PLACEHOLDER.search(name):
+        raise ValueError(tr("fill in its {kind}, which is still {name}", kind=kind, name=clip(name, 80)))
+    yield NoSuchObject(kind, clip(name, 80), tuple(near_names(name, sorted(existing))))
 
 
-def _as_quantities(defaults: Amounts) -> Quantities:
-    return {resource: f"{number}m" if resource == "cpu" else number for resource, number in defaults.items()}
+def _as_quantities(numbers: Amounts) -> Quantities:
+    return {resource: f"{number}m" if resource == "cpu" else number for resource, number in numbers.items()}

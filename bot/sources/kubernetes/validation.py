@@ -11,7 +11,7 @@ from rapidfuzz.distance import OSA
 from bot.model import satisfies
 from bot.model.refusals import Invalid
 from bot.model.text import clip
-from bot.sources.kubernetes.objects import Json, Selector, amounts, at, convert, each
+from bot.sources.kubernetes.objects import Json, Selector, amounts, at, containers_in, convert, each
 from bot.sources.kubernetes.podspec import Container, PodSpec
 
 _KEEP_RUNNING = ("Deployment", "StatefulSet", "ReplicaSet")
@@ -22,10 +22,15 @@ _WORD = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _SHORT_NAME = re.compile(rf"(?=.{{,63}}$){_WORD}")
 _LONG_NAME = re.compile(rf"(?=.{{,253}}$){_WORD}(?:\.{_WORD})*")
 _LABEL_VALUE = re.compile(r"(?=.{,63}$)(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.ASCII)
-_PLACEHOLDER = re.compile(r"[$<{]")  # to be filled in before the file is submitted
+PLACEHOLDER = re.compile(r"[$<{]")  # to be filled in before the file is submitted
 _LONGEST_NAMES = {"Job": 63, "CronJob": 52}  # theirs become labels
 
-_WORKLOAD_FIELDS = {"template", "selector", "replicas", "parallelism", "completions", "completionMode", "backoffLimit"}
+_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_REPLICAS_FIELDS = {"template", "selector", "replicas"}
+_JOB_FIELDS = {
+    *("template", "selector", "parallelism", "completions", "completionMode", "backoffLimit"),
+    *("activeDeadlineSeconds", "ttlSecondsAfterFinished", "suspend"),
+}
 _POD_FIELDS = {
     *("containers", "initContainers", "volumes", "restartPolicy", "activeDeadlineSeconds", "resources", "hostname"),
     *("nodeSelector", "nodeName", "affinity", "tolerations", "topologySpreadConstraints", "resourceClaims"),
@@ -37,7 +42,7 @@ _CONTAINER_FIELDS = {
     *("resources", "volumeMounts", "securityContext", "restartPolicy"),
 }
 _RESOURCES_FIELDS = {"limits", "requests", "claims"}
-_FIELDS = _WORKLOAD_FIELDS | _POD_FIELDS | _CONTAINER_FIELDS | _RESOURCES_FIELDS
+_FIELDS = _REPLICAS_FIELDS | _JOB_FIELDS | _POD_FIELDS | _CONTAINER_FIELDS | _RESOURCES_FIELDS
 
 
 def mistakes_in_workload(item: Json, kind: str) -> Iterator[Invalid]:
@@ -55,29 +60,33 @@ def mistakes_in_workload(item: Json, kind: str) -> Iterator[Invalid]:
         yield from _in_job(spec)
     elif kind in _KEEP_RUNNING:
         yield from _in_replicas(spec)
+    elif kind == "JobSet":  # which fills in its Jobs' restart policy
+        for replicated in each(spec, "replicatedJobs"):
+            yield from _in_job(at(replicated, "template", "spec"), default_policy="OnFailure")
 
 
 def _in_name(meta: Json, kind: str) -> Iterator[Invalid]:
-    if meta.get("generateName"):
-        return
-    yield from _missing(meta, "metadata.", "name")
-    name = str(meta.get("name") or "")
+    name, prefix = str(meta.get("name") or ""), str(meta.get("generateName") or "")
+    if not name and not prefix:
+        yield Invalid("missing", "metadata.name")
+    if prefix and _breaks(_LONG_NAME, prefix.rstrip("-")):
+        yield Invalid("bad_name", "metadata.generateName")
     if name and (_breaks(_LONG_NAME, name) or len(name) > _LONGEST_NAMES.get(kind, len(name))):
         yield Invalid("bad_name", "metadata.name")
 
 
-def _in_job(spec: Json) -> Iterator[Invalid]:
-    yield from _stray_fields(spec, "spec.", _WORKLOAD_FIELDS - {"replicas"} | {"activeDeadlineSeconds"})
+def _in_job(spec: Json, default_policy: str = "Always") -> Iterator[Invalid]:
+    yield from _stray_fields(spec, "spec.", _JOB_FIELDS)
     yield from _not_one_of(spec, "spec.", "completionMode", ("Indexed", "NonIndexed"))
     if spec.get("completionMode") == "Indexed" and spec.get("parallelism") is not None:
         yield from _missing(spec, "spec.", "completions")
     policies = ("Never",) if spec.get("podFailurePolicy") else ("Never", "OnFailure")
-    if at(spec, "template", "spec").get("restartPolicy") not in policies:  # left out, it is Always
+    if (at(spec, "template", "spec").get("restartPolicy") or default_policy) not in policies:
         yield Invalid("not_one_of", "restartPolicy", policies)
 
 
 def _in_replicas(spec: Json) -> Iterator[Invalid]:
-    yield from _stray_fields(spec, "spec.", {"template", "selector", "replicas"})
+    yield from _stray_fields(spec, "spec.", _REPLICAS_FIELDS)
     pod_spec = at(spec, "template", "spec")
     yield from _not_one_of(pod_spec, "", "restartPolicy", ("Always",))
     if pod_spec.get("activeDeadlineSeconds"):
@@ -102,7 +111,7 @@ def mistakes_in_pod(template: Json) -> Iterator[Invalid]:
     for toleration in each(spec, "tolerations"):
         yield from _in_toleration(toleration)
 
-    containers = [*each(spec, "initContainers"), *each(spec, "containers")]
+    containers = containers_in(spec)
     yield from _in_names(containers, "containers")
     yield from _in_names(each(spec, "volumes"), "volumes")
     for container in containers:
@@ -152,7 +161,9 @@ def _in_container(container: Json, pod_spec: Json) -> Iterator[Invalid]:
     yield from _not_one_of(container, path, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
     for key in ("command", "args"):
         words = container.get(key) or []
-        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        if not isinstance(words, list):
+            yield Invalid("not_a_list", path + key)
+        elif not all(isinstance(word, str) for word in words):
             yield Invalid("not_text", path + key)
     for variable in each(container, "env"):
         yield from _not_text(variable.get("value"), path + _path("env", variable.get("name")) + "value")
@@ -160,6 +171,8 @@ def _in_container(container: Json, pod_spec: Json) -> Iterator[Invalid]:
     mounts = each(container, "volumeMounts")
     yield from _undefined(mounts, each(pod_spec, "volumes"), path + "volumeMounts")
     yield from _undefined(each(at(container, "resources"), "claims"), each(pod_spec, "resourceClaims"), path + "claims")
+    for mount in mounts:
+        yield from _missing(mount, path + _path("volumeMounts", mount.get("name")), "mountPath")
     if len({str(mount.get("mountPath")) for mount in mounts}) < len(mounts):
         yield Invalid("twice", path + "volumeMounts[].mountPath")
 
@@ -175,8 +188,8 @@ def _in_resources(container: Container) -> Iterator[Invalid]:
     for resource in limits | requests:
         cannot_be_overcommitted = "/" in resource or resource.startswith("hugepages-")
         request, limit = requests.get(resource), limits.get(resource)
-        if not cannot_be_overcommitted and resource not in ("cpu", "memory", "ephemeral-storage"):
-            yield Invalid("no_such_resource", path + resource)
+        if not cannot_be_overcommitted and resource not in _PLAIN_RESOURCES:
+            yield Invalid("no_such_resource", path + ("limits." if limit is not None else "requests.") + resource)
         elif request is None:
             continue
         elif cannot_be_overcommitted and request != limit:
@@ -190,7 +203,7 @@ def _stray_fields(tree: Json, path: str, own_fields: Collection[str]) -> Iterato
     for key in tree:
         if key in own_fields:
             continue
-        if key in _FIELDS:
+        if key in _FIELDS or "/" in key:  # the second is a resource, outside limits
             yield Invalid("misplaced", path + key)
         elif near := process.extractOne(key, own_fields, scorer=OSA.distance, processor=str.lower, score_cutoff=1):
             yield Invalid("misspelt", path + key, (near[0],))
@@ -210,7 +223,7 @@ def _missing(tree: Json, path: str, key: str) -> Iterator[Invalid]:
 
 def _not_one_of(tree: Json, path: str, key: str, allowed: tuple[str, ...]) -> Iterator[Invalid]:
     value = str(tree.get(key) or "")
-    if value and value not in allowed and not _PLACEHOLDER.search(value):
+    if value and value not in allowed and not PLACEHOLDER.search(value):
         yield Invalid("not_one_of", path + key, allowed)
 
 
@@ -220,7 +233,7 @@ def _not_text(value: Any, field: str) -> Iterator[Invalid]:
 
 
 def _breaks(pattern: re.Pattern[str], text: str) -> bool:
-    return not pattern.fullmatch(text) and not _PLACEHOLDER.search(text)
+    return not pattern.fullmatch(text) and not PLACEHOLDER.search(text)
 
 
 def _path(list_name: str, item_name: Any) -> str:

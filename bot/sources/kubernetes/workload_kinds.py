@@ -20,6 +20,7 @@ class Part(NamedTuple):
     labels: Mapping[str, str] = {}  # that its controller adds
     is_complete: bool = True  # the template says all that decides where its pods go
     stage: str = ""  # parts of different stages never run together
+    least: int = 1  # where its job may start without all its pods
 
 
 class Workload(NamedTuple):
@@ -43,9 +44,9 @@ def least_pods(item: Json, kind: str, is_in_kueue: bool) -> int | None:
     if kind in ("Job", "CronJob"):
         is_a_sweep = _count(spec, "completions") > _count(spec, "parallelism")
         return 1 if is_a_sweep else None
-    of_its_gang = _count(spec, "minAvailable", 0) or _count(
-        at(spec, "runPolicy", "schedulingPolicy"), "minAvailable", 0
-    )
+    if kind == "VolcanoJob":
+        return _count(spec, "minAvailable", _least_of_tasks(spec)) or None
+    of_its_gang = _count(at(spec, "runPolicy", "schedulingPolicy"), "minAvailable", 0)
     return of_its_gang or _count(at(spec, "elasticPolicy"), "minReplicas", 0) or None
 
 
@@ -180,6 +181,7 @@ def _volcano(workload: Workload) -> Iterator[Part]:
         "schedulerName": spec.get("schedulerName", "volcano"),
         "priorityClassName": spec.get("priorityClassName"),
     }
+    tasks_keep_their_minimums = _count(spec, "minAvailable", MOST_PODS) >= _least_of_tasks(spec)
     for task in each(spec, "tasks"):
         role, template = str(task.get("name", "main")), at(task, "template")
         labels = {"job-name": workload.name, "task-spec": role, "queue-name": str(spec.get("queue", "default"))}
@@ -187,7 +189,16 @@ def _volcano(workload: Workload) -> Iterator[Part]:
         template = template | {"spec": inherited | at(template, "spec")}
         policies = [at(spec, "networkTopology"), at(task, "partitionPolicy", "networkTopology")]
         keeps_close = any(policy and policy.get("mode", "hard") == "hard" for policy in policies)
-        yield Part(role, _count(task, "replicas"), template, labels, is_complete=not keeps_close)
+        least = _least_of_task(task) if tasks_keep_their_minimums else 1
+        yield Part(role, _count(task, "replicas"), template, labels, is_complete=not keeps_close, least=least)
+
+
+def _least_of_task(task: Json) -> int:
+    return _count(task, "minAvailable", _count(task, "replicas"))
+
+
+def _least_of_tasks(spec: Json) -> int:
+    return sum(map(_least_of_task, each(spec, "tasks")))
 
 
 def _app_wrapper(workload: Workload) -> Iterator[Part]:

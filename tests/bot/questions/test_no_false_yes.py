@@ -248,3 +248,24 @@ def test_a_gang_that_has_its_minimum_runs(ask, minimum, state, verdict):
     group = item("PodGroup", "gang", "nlp", version="scheduling.x-k8s.io/v1alpha1", spec={"minMember": minimum})
     answer = ask([node("n", 6), group, *pods], "job gang -o json").json
     assert (answer["jobs"][0]["state"], answer["verdict"]) == (state, verdict)
+
+
+def test_a_task_keeps_its_own_minimum(judge):
+    queue = item("Queue", "default", version="scheduling.volcano.sh/v1beta1", spec={})
+    workers = {"name": "w", "replicas": 4, "minAvailable": 3, "template": {"spec": {"containers": [container(4)]}}}
+    servers = {"name": "ps", "replicas": 4, "minAvailable": 1, "template": {"spec": {"containers": [container(0)]}}}
+    gang = item("Job", "gang", "nlp", version="batch.volcano.sh/v1alpha1", spec={"tasks": [workers, servers]})
+    assert [judge([node("n", gpus), queue], gang)["verdict"] for gpus in (8, 12)] == ["never", "fits"]
+
+
+def test_a_file_is_read_as_kubectl_reads_it(ask, tmp_path):
+    def answer(manifest, old="", new=""):
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(manifest).replace(old, new))
+        return ask([node("n"), item("Namespace", "nlp")], "free -f job.yaml --width 300")
+
+    with_a_rate = pod("nlp/train", containers=[container(1, args=["--lr", "RATE"])])
+    assert "args takes only text" in answer(with_a_rate, "RATE", "1e-4").out
+    assert "fits now" in answer(with_a_rate, "RATE", "'1e-4'").out
+    assert "fill in its Namespace" in answer(pod("nlp/train"), "nlp", "${NAMESPACE}").err
+    jobs = [{"name": "w", "template": {"spec": batch_job(paralelism=40)["spec"]}}]
+    assert "should be parallelism" in answer(item("JobSet", "train", "nlp", spec={"replicatedJobs": jobs})).out

@@ -237,7 +237,7 @@ async def test_a_failing_watch_on_quotas_is_shown_as_stale(cluster):
         return (await source.fetch(Scope())).gaps
 
     (gap,) = await eventually(gaps)
-    assert (gap.topic, gap.code, gap.details[0], gap.hides_rules) == ("quota", "stale", "resourcequotas", True)
+    assert (gap.topic, gap.code, gap.kind, gap.hides_rules) == ("quota", "stale", "resourcequotas", True)
 
 
 def in_class(name):
