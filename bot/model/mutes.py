@@ -9,7 +9,7 @@ from typing import Self
 from msgspec import Struct, structs
 
 from bot.model import hostlist
-from bot.model.incidents import Incident
+from bot.model.incidents import Incident, NoticeKind
 from bot.model.node_names import is_pattern, name_test
 from bot.model.text import clip
 
@@ -22,6 +22,8 @@ class Mute(Struct, frozen=True):
     reason: str = ""
     snooze: bool = False  # an owner's "still need them", which covers only idle notices
     names: tuple[str, ...] = ()  # where it is for several at once
+    message: str | None = None  # the name of the post that tells of it, if one should
+    kinds: tuple[NoticeKind, ...] = ()  # of the notices that it is about, whose channels get that post
 
     @property
     def key(self) -> str:
@@ -41,6 +43,11 @@ class Mute(Struct, frozen=True):
         if len(names) == 1:
             return structs.replace(self, pattern=names[0], names=())
         return structs.replace(self, pattern=clip(hostlist.collapse(names), 80), names=tuple(sorted(names)))
+
+    def to_be_told(self) -> Self:
+        """The name is kept, so that what remains of it after an `unmute` is not told again."""
+        name = hashlib.sha256(repr((self.key, self.by, self.until)).encode()).hexdigest()[:16]
+        return structs.replace(self, message=f"mute-{name}")
 
 
 class MuteIndex:

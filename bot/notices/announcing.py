@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from bot.config import Cluster, Notices
-from bot.model.incidents import NOTICE_PREFIX, Condition, Event, Incident
+from bot.model.incidents import NOTICE_PREFIX, Event, Incident, NoticeKind
 
 _GroupKey = tuple[str | None, str]  # the channel, and which incidents may share a message there
 
@@ -56,12 +56,12 @@ def _group_key(incident: Incident) -> _GroupKey:
 
 
 def _routed(cluster: Cluster, incident: Incident, notices: Notices) -> Incident:
-    return replace(incident, channel=_channel_for(cluster, incident.condition, notices))
+    return replace(incident, channel=channel_for(cluster, incident.condition.kind, notices))
 
 
-def _channel_for(cluster: Cluster, condition: Condition, notices: Notices) -> str | None:
+def channel_for(cluster: Cluster, kind: NoticeKind, notices: Notices) -> str | None:
     for route in notices.routes:
-        if route.kinds and condition.kind not in route.kinds:
+        if route.kinds and kind not in route.kinds:
             continue
         if cluster.name in route.clusters:  # naming a restricted cluster is the operator's consent
             return route.channel

@@ -24,6 +24,7 @@ from bot.notices.conditions import observe
 from bot.notices.digest import digest_due
 from bot.notices.incidents import advance, key_of, may_change
 from bot.notices.job_monitor import JobMonitor
+from bot.notices.mute_posts import mute_posts
 from bot.notices.posts import Contacts, Post, incident_posts, is_member, owner_posts
 from bot.notices.pruning import DELIVERY_PERIOD, pruning
 from bot.questions.context import Context
@@ -231,7 +232,9 @@ class Monitor:
             to_owners = [
                 it for it in owner_posts(incidents, contacts, mutes, language_of) if it.to not in store.opt_outs
             ]
-            return [*posts, *incident_posts(incidents, mutes), *to_owners, *self._digest(now)]
+            clusters = [collector.cluster for collector in self._dispatcher.collectors]
+            of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
+            return [*posts, *incident_posts(incidents, mutes), *of_mutes, *to_owners, *self._digest(now)]
 
     def _digest(self, now: float) -> Iterator[Post]:
         channel = self._config.digest.channel

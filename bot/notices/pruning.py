@@ -27,7 +27,11 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
             writes.append(store.incidents.remove(incident.id))
         else:
             subjects |= {incident.id, incident.message}
-    writes += [store.mutes.remove(key) for key, mute in store.mutes.items() if mute.until < now]
+    for key, mute in store.mutes.items():
+        if mute.until < now - DELIVERY_PERIOD:
+            writes.append(store.mutes.remove(key))
+        else:
+            subjects.add(mute.message)
     for watch in store.watches.values():
         if watch.ended and watch.ended < now - _ENDED_WATCHES_KEPT:
             writes.append(store.watches.remove(watch.id))

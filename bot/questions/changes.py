@@ -5,12 +5,18 @@ from dataclasses import dataclass
 
 from bot.config import Config
 from bot.errors import InputError, StateError
-from bot.languages import tr
+from bot.languages import figure, tr
 from bot.model.incidents import Incident
 from bot.model.mutes import Mute
 from bot.model.records import Preferences, Watch
+from bot.model.units import DAY
 from bot.questions.asker import Asker
 from bot.store import Store, Write
+from bot.wording.amounts import duration
+
+# Where the config names no admins, anyone may mute, and so nobody may mute much.
+_LONGEST_WITHOUT_ADMINS = DAY
+_MOST_NAMES_WITHOUT_ADMINS = 5  # for each member, over all their mutes
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,13 @@ class AddMute:
 
 @dataclass(frozen=True)
 class RemoveMute:
+    mute: Mute
+
+
+@dataclass(frozen=True)
+class KeepMute:
+    """What remains of one when some of its names are unmuted."""
+
     mute: Mute
 
 
@@ -53,7 +66,7 @@ class SetPreferences:
     preferences: Preferences
 
 
-StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages | SetPreferences
+StateChange = AddMute | RemoveMute | KeepMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages | SetPreferences
 
 
 async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
@@ -61,6 +74,10 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
     for change in changes:
         if refusal := _refusal(change, asker, config):
             raise InputError(refusal)
+    added = [change.mute for change in changes if isinstance(change, AddMute)]
+    if added and not config.notices.admins and (excess := _excess(added, asker, store, now)):
+        # Translators: admins is a key of the config.
+        raise InputError(excess + " " + tr("For more, my config must name `admins`."))
     try:
         await store.save(*(_write(change, store, now) for change in changes))
     except StateError as error:
@@ -69,10 +86,11 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
 
 
 def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
+    admins = config.notices.admins
     match change:
-        case AddMute(mute) | RemoveMute(mute) | Snooze(mute) if mute.cluster not in (None, *asker.clusters):
+        case AddMute() | RemoveMute() | KeepMute() | Snooze() if change.mute.cluster not in (None, *asker.clusters):
             return tr("No cluster is open to you here.")
-        case AddMute() | RemoveMute() if config.notices.admins and asker.member not in config.notices.admins:
+        case AddMute() | RemoveMute() | KeepMute() if admins and asker.member not in admins:
             return tr("Only the admins named in my config can mute and unmute.")
         case Snooze(_, incident) if not _owns(asker, incident, config):
             # Translators: of idle GPUs.
@@ -82,6 +100,20 @@ def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
         case SetDirectMessages(member) | SetPreferences(member) if member != asker.member:
             return tr("Those settings are someone else's.")
     return None
+
+
+def _excess(added: Sequence[Mute], asker: Asker, store: Store, now: float) -> str | None:
+    if any(mute.until > now + _LONGEST_WITHOUT_ADMINS for mute in added):
+        return tr("A mute lasts at most {duration}.", duration=duration(_LONGEST_WITHOUT_ADMINS))
+    own = [mute for mute in store.mutes.values() if mute.by == asker.member and mute.until > now and not mute.snooze]
+    names = {(mute.cluster, name.lower()) for mute in (*own, *added) for name in mute.exact_names}
+    if len(names) <= _MOST_NAMES_WITHOUT_ADMINS:
+        return None
+    return tr(
+        "You may have at most {most} nodes muted at a time, and that would make {number}.",
+        most=_MOST_NAMES_WITHOUT_ADMINS,
+        number=figure(len(names)),
+    )
 
 
 def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
@@ -94,7 +126,7 @@ def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
 
 def _write(change: StateChange, store: Store, now: float) -> Write:
     match change:
-        case AddMute(mute) | Snooze(mute):
+        case AddMute(mute) | KeepMute(mute) | Snooze(mute):
             return store.mutes.put(mute.key, mute)
         case RemoveMute(mute):
             return store.mutes.remove(mute.key)

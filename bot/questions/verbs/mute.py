@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
-from bot.model.incidents import NOTICE_PREFIX
+from bot.model.incidents import NOTICE_PREFIX, Incident, NoticeKind
 from bot.model.mutes import Mute, in_force
-from bot.model.node_names import is_pattern
+from bot.model.node_names import is_pattern, name_test
 from bot.model.text import clip
 from bot.model.units import DAY, parse_duration, typed_duration, words_in_duration
 from bot.questions.changes import AddMute, StateChange
@@ -26,8 +27,13 @@ MOST_MUTES = 500
 MOST_MUTED_NAMES = 20_000
 STILL_NEEDED = mark("still needed")  # a snooze's reason, which is stored in English
 _MOST_LISTED = 15
+_ABOUT_NODES: tuple[NoticeKind, ...] = ("down", "drain", "lost", "idle")
 
-Subjects = dict[str, list[str]]  # by cluster, so that nobody silences one that they may not see
+
+class _Subject(NamedTuple):
+    cluster: str  # so that nobody silences one that they may not see
+    name: str
+    kinds: tuple[NoticeKind, ...] = _ABOUT_NODES
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,11 @@ def answer(query: Query, context: Context) -> Result:
     terms = Mute(typed, context.now + seconds, context.member, reason=reason)
     if typed.startswith(NOTICE_PREFIX):
         return _mute_notice(context, terms)
-    if (is_pattern(typed) and "," not in typed) or not context.clusters:
-        mutes = [replace(terms, cluster=cluster) for cluster in context.asked_clusters]
-        matched = len(nodes_matching(context, typed)) if is_pattern(typed) else None
-        return Muted(typed, _checked(context, mutes), matched)
+    # A pattern has no bound, since it covers whatever comes later. So without admins it stands for today's nodes.
+    if is_pattern(typed) and "," not in typed and context.config.notices.admins:
+        return Muted(typed, _checked(context, _as_typed(context, terms)), len(nodes_matching(context, typed)))
+    if not context.clusters and not is_pattern(typed):
+        return Muted(typed, _checked(context, _as_typed(context, terms)))
     return Muted(typed, _checked(context, _mutes_for(_subjects(context, typed), terms)))
 
 
@@ -135,36 +142,65 @@ def _mute_notice(context: Context, terms: Mute) -> Result:
     if not incidents:
         raise InputError(tr("That incident is over, so there is nothing to mute."))
     index = in_force(context.records.mutes.values(), context.now)
-    subjects: Subjects = defaultdict(list)
+    subjects = []
     longer = []
     for incident in incidents:
         mute = index.on(incident)
         if mute and mute.until >= terms.until:
             longer.append(mute)
         else:
-            subjects[incident.cluster].append(incident.condition.subject)
+            subjects.append(_subject_of(incident))
     if not subjects:
         return MutedAlready(min(longer, key=lambda mute: mute.until))
     return Muted(terms.pattern, _checked(context, _mutes_for(subjects, terms)))
 
 
-def _subjects(context: Context, typed: str) -> Subjects:
-    subjects: Subjects = defaultdict(list)
-    for incident in context.incidents:  # a workload, a maintenance window, or a node that has gone
-        if incident.is_open and incident.condition.subject.lower() == typed.lower():
-            subjects[incident.cluster].append(incident.condition.subject)
-    if subjects:
-        return subjects
-    for cluster, node in nodes_meant(context, typed):
-        subjects[cluster.name].append(node.name)
-    if not subjects:
+def _subject_of(incident: Incident) -> _Subject:
+    condition = incident.condition
+    is_a_node = condition.kind in _ABOUT_NODES and condition.phase != "idle"
+    return _Subject(incident.cluster, condition.subject, _ABOUT_NODES if is_a_node else (condition.kind,))
+
+
+def _subjects(context: Context, typed: str) -> list[_Subject]:
+    # It may be a workload, a maintenance window, or a node that has gone.
+    incidents = [it for it in context.incidents if it.is_open and it.condition.subject.lower() == typed.lower()]
+    if incidents:
+        return [_subject_of(incident) for incident in incidents]
+    nodes = nodes_meant(context, typed)
+    if not nodes:
         raise InputError(tr("{node} has no GPUs, so it never makes news.", node=clip(typed, 80)))
-    return subjects
+    return [_Subject(cluster.name, node.name) for cluster, node in nodes]
 
 
-def _mutes_for(subjects: Subjects, terms: Mute) -> list[Mute]:
+def _mutes_for(subjects: Sequence[_Subject], terms: Mute) -> list[Mute]:
     """One for each cluster, however many names it has."""
-    return [replace(terms, cluster=cluster).for_names(sorted(set(names))) for cluster, names in subjects.items()]
+    by_cluster = defaultdict(list)
+    for subject in subjects:
+        by_cluster[subject.cluster].append(subject)
+    mutes = []
+    for cluster, own in by_cluster.items():
+        kinds = tuple(sorted({kind for subject in own for kind in subject.kinds}))
+        names = sorted({subject.name for subject in own})
+        mutes.append(replace(terms, cluster=cluster, kinds=kinds).for_names(names))
+    return mutes
+
+
+def _as_typed(context: Context, terms: Mute) -> list[Mute]:
+    """Words that are meant for a restricted cluster must not be repeated to those who see another."""
+    clusters = context.asked_clusters
+    if _restricted_clusters(context) and len(context.config.clusters) > 1 and not context.named_cluster:
+        matching = {found.cluster.name for found in nodes_matching(context, terms.pattern)}
+        matching |= {it.cluster for it in context.incidents if name_test(terms.pattern)(it.condition.subject)}
+        clusters = [cluster for cluster in clusters if cluster in matching]
+    if not clusters:
+        # Translators: cluster= is typed as it is.
+        unsure = tr("I know nothing called {name} just now. Add cluster= to mute it.", name=clip(terms.pattern, 80))
+        raise InputError(unsure)
+    return [replace(terms, cluster=cluster, kinds=get_args(NoticeKind)) for cluster in clusters]
+
+
+def _restricted_clusters(context: Context) -> set[str]:
+    return {cluster.name for cluster in context.config.clusters if not cluster.shows_to(None, None)}
 
 
 def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
@@ -178,7 +214,15 @@ def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
     if sum(len(mute.names) for mute in afterwards.values()) > MOST_MUTED_NAMES:
         most = figure(MOST_MUTED_NAMES)
         raise InputError(tr("Mutes may name {number} nodes in all. Use a pattern, or unmute some.", number=most))
-    return [replace(mute, reason=mute.reason or existing.get(mute.key, mute).reason) for mute in mutes]
+
+    restricted = _restricted_clusters(context) & {mute.cluster for mute in mutes}
+    checked = []
+    for mute in mutes:
+        reason = mute.reason
+        if not reason or restricted - {mute.cluster}:  # it may speak of that other cluster
+            reason = existing[mute.key].reason if mute.key in existing else ""
+        checked.append(replace(mute, reason=reason).to_be_told())
+    return checked
 
 
 def _canonical(query: Query, context: Context) -> Query:
@@ -196,7 +240,7 @@ QUESTION = Question(
     most_words=None,
     free_text=True,
     canonical=_canonical,
-    more_examples={"mute wrk-* 1d new fans": mark("several nodes, with a reason"), "mute": mark("what is muted")},
+    more_examples={"mute wrk-[1-4] 1d new fans": mark("several nodes, with a reason"), "mute": mark("what is muted")},
     section="notices",
     # Translators: unmute is a command.
     examples={"mute wrk-3 4h": mark("silence its notices; unmute ends that")},

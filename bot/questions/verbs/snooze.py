@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model.incidents import Incident
 from bot.model.mutes import Mute, in_force
-from bot.model.units import WEEK, parse_duration
+from bot.model.units import DAY, parse_duration
 from bot.questions.changes import Snooze, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
@@ -37,13 +39,15 @@ def answer(query: Query, context: Context) -> Snoozed:
     if not incident or not is_idle_now or incident.cluster not in context.asked_clusters:
         raise InputError(tr("Those GPUs are no longer reported as idle."))
     seconds = parse_duration(query.words[1])
-    if seconds > WEEK:
-        raise InputError(tr("A snooze lasts at most {duration}.", duration=duration(WEEK)))
+    if seconds > DAY:
+        raise InputError(tr("A snooze lasts at most {duration}.", duration=duration(DAY)))
     earlier = in_force(context.records.mutes.values(), context.now).on(incident)
-    until = max(
-        context.now + seconds, earlier.until if earlier and earlier.snooze else 0
-    )  # a button never shortens one
+    snoozed_until = earlier.until if earlier and earlier.snooze else 0
+    until = max(context.now + seconds, snoozed_until)  # a button never shortens one
     mute = Mute(incident.condition.subject, until, context.member, incident.cluster, STILL_NEEDED, snooze=True)
+    private_until = (incident.confirmed or context.now) + context.config.idle.grace + DAY
+    if until > private_until and not incident.message:  # or renewing it would keep the channel in the dark for ever
+        mute = replace(mute, kinds=("idle",)).to_be_told()
     return Snoozed(incident, mute)
 
 

@@ -10,7 +10,7 @@ from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
 from bot.model.text import clip
-from bot.questions.changes import AddMute, RemoveMute, StateChange
+from bot.questions.changes import KeepMute, RemoveMute, StateChange
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name_test
 from bot.questions.query import Query
@@ -95,7 +95,7 @@ def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[Sta
         yield RemoveMute(mute)
         remainder = mute.for_names(rest)
         if rest and remainder.until > ends.get(remainder.key, 0):  # or it would shorten their own
-            yield AddMute(remainder)
+            yield KeepMute(remainder)
 
 
 QUESTION = Question(

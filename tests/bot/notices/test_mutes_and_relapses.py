@@ -16,6 +16,7 @@ from tests.support.objects import A100, node, pod
 HEALTHY = [node("wrk-1"), node("wrk-2"), pod("vision/train", "wrk-1", 8, user="otter")]
 UP, DOWN = HEALTHY[0], node("wrk-1", ready="Unknown")
 OTTER = '[people]\notter = "U7"'
+ADMINS = 'admins = ["U1", "U2"]'
 
 
 def button(message, label):
@@ -65,7 +66,7 @@ async def test_a_job_with_one_busy_gpu_is_not_called_idle(slack, timeline):
 
 
 async def test_the_mute_button_never_shortens_a_mute_and_becomes_unmute(slack, timeline):
-    bot, cluster = await timeline(HEALTHY)
+    bot, cluster = await timeline(HEALTHY, notices=ADMINS)
     cluster.put(DOWN)
     await bot.run(2 * MINUTE)
     (parent,) = slack.parents()
@@ -80,7 +81,7 @@ async def test_the_mute_button_never_shortens_a_mute_and_becomes_unmute(slack, t
 
 
 async def test_one_click_on_many_nodes_is_one_mute_and_each_can_leave_it(slack, timeline):
-    bot, _ = await timeline([node(f"n{n}", ready="Unknown") for n in range(600)])
+    bot, _ = await timeline([node(f"n{n}", ready="Unknown") for n in range(600)], notices=ADMINS)
     await bot.run(MINUTE)
     assert "n[0-599] (600 in all)" in await bot.ask(button(slack.parents()[0], "Mute 4 h"))
     await bot.ask("unmute n7")
@@ -90,13 +91,13 @@ async def test_one_click_on_many_nodes_is_one_mute_and_each_can_leave_it(slack, 
 
 @pytest.mark.parametrize(("words", "seconds"), [("for 4 hours", 4 * HOUR), ("1 d 23 h", 47 * HOUR), ("1h 30m", 5400)])
 async def test_a_mute_lasts_as_long_as_was_typed(timeline, words, seconds):
-    bot, _ = await timeline(HEALTHY)
+    bot, _ = await timeline(HEALTHY, notices=ADMINS)
     await bot.ask(f"mute wrk-1 {words} 2 fans")
     assert [(mute.until - bot.now, mute.reason) for mute in bot.store.mutes.all()] == [(seconds, "2 fans")]
 
 
 async def test_unmuting_a_node_under_a_pattern_names_the_pattern(timeline):
-    bot, _ = await timeline(HEALTHY)
+    bot, _ = await timeline(HEALTHY, notices=ADMINS)
     await bot.ask("mute wrk-* 1h")
     reply = await bot.reply("unmute wrk-1")
     assert "wrk-1 is muted by wrk-*" in await bot.ask("unmute wrk-1")
@@ -219,7 +220,7 @@ async def test_a_relapse_after_an_all_clear_reaches_the_thread_and_its_new_victi
 
 
 async def test_unmuting_one_node_leaves_another_s_longer_mute(timeline):
-    bot, _ = await timeline(HEALTHY)
+    bot, _ = await timeline(HEALTHY, notices=ADMINS)
     for words in ("mute wrk-1 7d fan", "mute wrk-[1-2] 1h", "unmute wrk-2"):
         await bot.ask(words)
     assert [(mute.until - bot.now, mute.reason) for mute in bot.store.mutes.all()] == [(7 * DAY, "fan")]

@@ -249,16 +249,16 @@ async def test_mutes_expire_show_their_author_and_can_be_limited(slack, timeline
     assert "by U1: new fans" in await bot.ask("mute", member="U2")
     cluster.put(DOWN)
     await bot.run(59 * MINUTE, every=60)
-    assert not slack.messages
+    assert [text[0] for text in said(slack.messages)] == ["🔕"]
     await bot.run(2 * MINUTE)
-    (parent,) = slack.messages
+    _, parent = slack.messages
 
     await bot.ask(parent["blocks"][-1]["elements"][1]["value"])
     await bot.run(MINUTE)
     assert "muted by <@U1>" in text_of(parent)
     cluster.put(HEALTHY[0])
     await bot.run(5 * MINUTE)
-    assert slack.messages == [parent] and "is back" in parent["text"]
+    assert not slack.thread(parent) and "is back" in parent["text"]
     await bot.ask("unmute wrk-1")
     assert "Nothing is muted" in await bot.ask("mute")
 
@@ -386,20 +386,20 @@ async def test_a_driver_upgrade_s_moments_without_gpus_are_no_fault(slack, timel
 
 
 async def test_a_host_list_mutes_its_nodes(slack, timeline):
-    bot, cluster = await timeline([node("gpu12"), node("gpu17")])
+    bot, cluster = await timeline([node("gpu12"), node("gpu17")], notices='admins = ["U1"]')
     await bot.ask("mute gpu[01-16] 4h")
     assert "matches 0 GPU nodes" in await bot.ask("mute gup* 4h")
     cluster.put(node("gpu12", ready="False"), node("gpu17", ready="False"))
     await bot.run(5 * MINUTE)
-    assert ["gpu17 is down" in text for text in said(slack.messages)] == [True]
+    assert ["gpu17 is down" in text for text in said(slack.messages) if "🔕" not in text] == [True]
 
 
 async def test_a_mute_covers_the_nodes_that_it_says_it_matches(slack, timeline):
-    bot, cluster = await timeline([node("gpu01.example.org"), node("gpu11.example.org")])
+    bot, cluster = await timeline([node("gpu01.example.org"), node("gpu11.example.org")], notices='admins = ["U1"]')
     assert "matches 1 GPU node" in await bot.ask("mute gpu0? 4h")
     cluster.put(node("gpu01.example.org", ready="False"), node("gpu11.example.org", ready="False"))
     await bot.run(5 * MINUTE)
-    assert ["gpu11.example.org is down" in text for text in said(slack.messages)] == [True]
+    assert ["gpu11.example.org is down" in text for text in said(slack.messages) if "🔕" not in text] == [True]
 
 
 async def test_each_occurrence_of_a_weekly_window_is_announced(slack, timeline):
