@@ -314,10 +314,10 @@ class Device(Struct, frozen=True, gc=False):
     memory_total_mib: float | None = None
     celsius: float | None = None
     watts: float | None = None
-    last_xid: int | None = None
-    xid_is_new: bool = False
-    faults: tuple[GpuFault, ...] = ()  # besides the XID
-    microseconds_too_hot: float | None = None  # ever
+    last_xid: int | None = None  # 0 where the exporter says that there has been none
+    new_xids: tuple[int, ...] = ()  # all that came lately, since a harmless one often follows a grave one
+    faults: tuple[GpuFault, ...] = ()  # besides the XIDs
+    time_too_hot: float | None = None  # ever; only its growth counts
     driver: str = ""
     # Over the idle window:
     peak: float | None = None

@@ -10,7 +10,7 @@ from bot.config import Cluster, Slurm
 from bot.model import Device, Holder, Node, Snapshot
 from bot.model.node_names import short_host
 from bot.model.text import natural
-from bot.usage.faults import has_hardware_xid
+from bot.usage.faults import faults_of, has_hardware_xid
 
 
 class Use(NamedTuple):
@@ -40,7 +40,7 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, devices: list[Device]) -> Self:
-        have_errors = any(device.faults or has_hardware_xid(device) for device in devices)
+        have_errors = any(faults_of(device) or has_hardware_xid(device) for device in devices)
         return cls(devices, mean_of(device.utilization for device in devices), have_errors)
 
 

@@ -23,16 +23,22 @@ class OddDriver(NamedTuple):
 
 def has_hardware_xid(device: Device) -> bool:
     """However old."""
-    return device.last_xid is not None and device.last_xid not in _APPLICATION_XIDS
+    return bool(device.last_xid) and device.last_xid not in _APPLICATION_XIDS
 
 
 def faults_of(device: Device) -> tuple[GpuFault, ...]:
-    """An exporter repeats the last XID for ever, so that counts only while it is new, or the GPU is silent."""
-    if not has_hardware_xid(device):
-        return device.faults
+    return (*device.faults, "xid") if _faulty_xids(device) else device.faults
+
+
+def _faulty_xids(device: Device) -> list[int]:
+    """An exporter repeats the last XID for ever, so one counts only while it is new, or the GPU is silent."""
+    if not device.last_xid and not device.new_xids:
+        return []
+    xids = {xid for xid in device.new_xids if xid not in _APPLICATION_XIDS}
     readings = (device.utilization, device.memory_used_mib, device.celsius, device.watts)
-    is_still_gone = device.last_xid == _FELL_OFF_THE_BUS and all(reading is None for reading in readings)
-    return (*device.faults, "xid") if device.xid_is_new or is_still_gone else device.faults
+    if device.last_xid == _FELL_OFF_THE_BUS and all(reading is None for reading in readings):
+        xids.add(_FELL_OFF_THE_BUS)
+    return sorted(xids)
 
 
 def troubles_on(devices: Iterable[tuple[Device, Sequence[Holder]]]) -> tuple[Trouble, ...]:
@@ -40,9 +46,9 @@ def troubles_on(devices: Iterable[tuple[Device, Sequence[Holder]]]) -> tuple[Tro
     jobs: dict[tuple[GpuFault, str, int], dict[str, None]] = {}
     for device, holders in devices:
         for fault in faults_of(device):
-            xid = (device.last_xid or 0) if fault == "xid" else 0
-            on_it = jobs.setdefault((fault, device.card_name, xid), {})
-            on_it.update(dict.fromkeys(f"{holder.team}/{holder.job_name}" for holder in holders))
+            for xid in _faulty_xids(device) if fault == "xid" else [0]:
+                on_it = jobs.setdefault((fault, device.card_name, xid), {})
+                on_it.update(dict.fromkeys(f"{holder.team}/{holder.job_name}" for holder in holders))
     return tuple(Trouble(fault, card, tuple(names), count=xid) for (fault, card, xid), names in jobs.items())
 
 

@@ -28,7 +28,8 @@ class Alarm(NamedTuple):
 
 
 _MOST_MIB = 2**24
-_LARGEST_COUNT = 2**46  # the sentinels are larger
+# DCGM's sentinels begin just under 2**31 and 2**63. Only a count of nanoseconds can pass the first.
+_LARGEST_COUNT, _MOST_NANOSECONDS = 2**30, 2**62
 _THERMAL_SLOWDOWN = 0x20 | 0x40  # by software and by hardware
 ALARMS = {
     # Since the driver was loaded. The count over a card's whole life is history.
@@ -40,6 +41,7 @@ ALARMS = {
     "amd_gpu_health": Alarm("gpu_unhealthy", lambda health: health == 0),
 }
 XID, TIME_TOO_HOT = "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_THERMAL_VIOLATION"
+XID_COUNT = "DCGM_EXP_XID_ERRORS_COUNT"  # of each code in its label `xid`, over the exporter's own window
 XID_IS_NEW_FOR, HEAT_COUNTS_FOR = HOUR, 5 * MINUTE
 _AMD = {
     "gpu_gfx_activity": Metric("activity", 100),
@@ -60,7 +62,8 @@ METRICS = {
     "DCGM_FI_DEV_GPU_TEMP": Metric("celsius", 200),
     "DCGM_FI_DEV_POWER_USAGE": Metric("watts", 10_000),
     XID: Metric("xid", 1000),
-    TIME_TOO_HOT: Metric("too_hot", _LARGEST_COUNT),
+    XID_COUNT: Metric("counted_xids", _LARGEST_COUNT),
+    TIME_TOO_HOT: Metric("too_hot", _MOST_NANOSECONDS),
     **dict.fromkeys(ALARMS, Metric("alarm", _LARGEST_COUNT)),
     **_AMD,
     **{f"amd_{name}": metric for name, metric in _AMD.items()},
@@ -88,6 +91,30 @@ def identity(labels: Labels) -> DeviceKey:
     return sys.intern(f"{card}/{_instance(labels)}")  # kept once, though every statistic has it
 
 
+def counted_xid(labels: Labels) -> int | None:
+    code = labels.get("xid", "")
+    return int(code) if code.isdecimal() else None
+
+
+class XidLog(Struct, gc=False):
+    """When each XID last came to one GPU. The gauge's first value is of unknown age."""
+
+    last: int
+    came: dict[int, float] = {}
+
+    def note(self, xid: int, at: float) -> None:
+        if xid == self.last:
+            return
+        self.last = xid
+        if xid:
+            self.came[xid] = at
+        else:  # only a reset clears the gauge
+            self.came.clear()
+
+    def new_at(self, now: float) -> tuple[int, ...]:
+        return tuple(xid for xid, at in self.came.items() if now - at < XID_IS_NEW_FOR)
+
+
 class _Seen(Struct, gc=False):
     """One device so far. It is kept small, since there may be 40,000."""
 
@@ -103,6 +130,7 @@ class _Seen(Struct, gc=False):
     celsius: float | None = None
     watts: float | None = None
     xid: float | None = None
+    counted_xids: tuple[int, ...] = ()
     too_hot: float | None = None
     faults: tuple[GpuFault, ...] = ()
     driver: str = ""
@@ -133,6 +161,9 @@ class Gatherer:
         if alarm := ALARMS.get(name):
             if alarm.is_raised(int(value)) and alarm.fault not in seen.faults:
                 seen.faults += (alarm.fault,)
+        elif name == XID_COUNT:
+            if value and (xid := counted_xid(labels)):
+                seen.counted_xids += (xid,)
         elif metric.valid_on_slices or not labels.get("GPU_I_ID"):
             setattr(seen, metric.field, max(value * metric.scale, getattr(seen, metric.field) or 0))
 
@@ -162,9 +193,10 @@ def _device(seen: _Seen) -> Device:
         memory_total_mib=total,
         celsius=seen.celsius,
         watts=seen.watts,
-        last_xid=int(seen.xid or 0) or None,
+        last_xid=None if seen.xid is None else int(seen.xid),
+        new_xids=seen.counted_xids,
         faults=tuple(sorted(seen.faults)),
-        microseconds_too_hot=seen.too_hot,
+        time_too_hot=seen.too_hot,
         driver=seen.driver,
     )
 

@@ -1,6 +1,8 @@
 """Prometheus, or anything with its query API: a few queries a refresh, whatever the cluster's size."""
 
 import asyncio
+import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
@@ -22,16 +24,20 @@ from bot.sources.telemetry.metrics import (
     METRICS,
     TIME_TOO_HOT,
     XID,
+    XID_COUNT,
     XID_IS_NEW_FOR,
     DeviceKey,
     Gatherer,
     Metric,
+    XidLog,
+    counted_xid,
     identity,
 )
 from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
-_XID_STEP = 5 * MINUTE
+_XID_STEP = MINUTE
+_XID_SPAN = XID_IS_NEW_FOR + 5 * MINUTE  # a sample is news only beside the one before it
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
@@ -39,7 +45,8 @@ Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
 
 class Result(Struct, gc=False):
     metric: dict[str, str]
-    value: tuple[float, str]
+    value: tuple[float, str] = (0, "")
+    values: tuple[tuple[float, str], ...] = ()  # in its place, for a range
 
 
 class Data(Struct):
@@ -76,6 +83,8 @@ class Prometheus(Telemetry):
         if changes := list(self._recent_changes(present.names)):
             with suppress(UpstreamError):  # then an XID is of unknown age, and the rest still holds
                 await self._query(" or ".join(changes), statistics.add)
+                if statistics.with_other_xids:
+                    await self._query(self._xid_samples(statistics.with_other_xids), statistics.add_xid_samples)
         now = clock.now()
         return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 
@@ -97,19 +106,33 @@ class Prometheus(Telemetry):
         return " or ".join(parts)
 
     def _recent_changes(self, names: Set[str]) -> Iterator[str]:
-        if XID in names:
-            series, span = self._selector(XID), _span(XID_IS_NEW_FOR)
-            now = f"(max {_BY_DEVICE} ({series}) > 0)"
-            # Some exporters have no series until the first XID, and begin another with each new code.
-            others = [self._selector(name) for name in sorted(names) if METRICS[name].field == "activity"]
-            was_there = [f"max {_BY_DEVICE} ({other}) * 0" for other in others[:1]]
-            past = f"({' or '.join([f'max {_BY_DEVICE} ({series})', *was_there])})[{span}:{_span(_XID_STEP)}]"
-            flipped = f"max {_BY_DEVICE} (changes({series}[{span}])) > 0"
-            is_new = f"{flipped} or {now} != min_over_time({past}) or {now} != max_over_time({past})"
-            yield f'label_replace({is_new}, "statistic", "new_xid", "", "")'
+        is_dcgm = any(name.startswith("DCGM_") for name in names)
+        found = dict(self._xid_changes(names)) if is_dcgm else {}
+        if XID_COUNT in names:
+            counts = f"max_over_time({self._selector(XID_COUNT)}[{_span(XID_IS_NEW_FOR)}])"
+            found["xid_counted"] = f"max by (xid, {', '.join(IDENTITY_LABELS)}) ({counts}) > 0"
         if TIME_TOO_HOT in names:
-            growth = f"max {_BY_DEVICE} (increase({self._selector(TIME_TOO_HOT)}[{_span(HEAT_COUNTS_FOR)}])) > 0"
-            yield f'label_replace({growth}, "statistic", "too_hot", "", "")'
+            lately = f"{self._selector(TIME_TOO_HOT)}[{_span(HEAT_COUNTS_FOR)}]"
+            has_no_sentinel = f"max_over_time({lately}) <= {METRICS[TIME_TOO_HOT].ceiling}"
+            found["too_hot"] = f"max {_BY_DEVICE} (increase({lately}) and {has_no_sentinel}) > 0"
+        for statistic, query in found.items():
+            yield f'label_replace({query}, "statistic", "{statistic}", "", "")'
+
+    def _xid_changes(self, names: Set[str]) -> Iterator[tuple[str, str]]:
+        """Some exporters have no series until the first XID, and begin another with each new code."""
+        series, span = self._selector(XID), _span(_XID_SPAN)
+        highest, lowest = f"max_over_time({series}[{span}])", f"min_over_time({series}[{span}])"
+        yield "xid_changed", f"max {_BY_DEVICE} ({highest}) != min {_BY_DEVICE} ({lowest})"
+        activity = [self._selector(name) for name in sorted(names) if METRICS[name].field == "activity"]
+        if activity:
+            without = f"max {_BY_DEVICE} ({activity[0]}) unless max {_BY_DEVICE} ({series})"
+            first_time = f"min_over_time(timestamp({without})[{span}:{_span(_XID_STEP)}])"
+            yield "without_xid", f"{first_time} and max {_BY_DEVICE} ({highest}) > 0"
+
+    def _xid_samples(self, uuids: Set[str]) -> str:
+        """Every one, since the gauge may hold a grave XID for a single scrape."""
+        cards = json.dumps("|".join(map(re.escape, sorted(uuids))))
+        return f"{self._selector(XID, f'UUID=~{cards}')}[{_span(_XID_SPAN)}]"
 
     def _window_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
         window, bucket = self.idle.window, bucket_seconds(self.idle.window)
@@ -173,20 +196,44 @@ class _Statistics:
     """Where a device has two metrics of activity, the one that shows more of it counts."""
 
     def __init__(self) -> None:
+        self.with_other_xids: set[str] = set()  # the UUIDs of the cards whose last XID may have changed
         self._by_name: dict[str, dict[DeviceKey, float]] = defaultdict(dict)
+        self._counted_xids: dict[DeviceKey, set[int]] = defaultdict(set)
+        self._xid_samples: dict[DeviceKey, list[tuple[float, int]]] = defaultdict(list)
 
     def add(self, result: Result) -> None:
         name = result.metric.get("statistic", "").partition(" ")[0]
         key, value = identity(result.metric), float(result.value[1])
+        if name in ("xid_changed", "without_xid"):
+            self.with_other_xids.add(result.metric.get("UUID", ""))
+        if name == "without_xid":
+            self._xid_samples[key].append((value, 0))
+        if name == "xid_counted" and (xid := counted_xid(result.metric)):
+            self._counted_xids[key].add(xid)
         known = self._by_name[name]
         better = min if name == "first" else max
         known[key] = better(value, known.get(key, value))
 
+    def add_xid_samples(self, result: Result) -> None:
+        samples = ((at, float(text)) for at, text in result.values)
+        valid = [(at, int(xid)) for at, xid in samples if 0 <= xid <= METRICS[XID].ceiling]
+        self._xid_samples[identity(result.metric)] += valid
+
+    def _new_xids(self, key: DeviceKey, now: float) -> set[int]:
+        counted = self._counted_xids.get(key, set())
+        samples = sorted(self._xid_samples.get(key, ()))
+        if not samples:
+            return counted
+        log = XidLog(samples[0][1])
+        for at, xid in samples:
+            log.note(xid, at)
+        return counted.union(log.new_at(now))
+
     def added_to(self, key: DeviceKey, device: Device, now: float) -> Device:
         known = self._by_name
         return structs.replace(
-            device.with_fault("too_hot") if key in known["too_hot"] and device.microseconds_too_hot else device,
-            xid_is_new=key in known["new_xid"],
+            device.with_fault("too_hot") if key in known["too_hot"] and device.time_too_hot else device,
+            new_xids=tuple(self._new_xids(key, now).union(device.new_xids)),
             peak=known["peak"].get(key),
             mean=known["mean"].get(key),
             coverage=min(1, known["coverage"].get(key, 0)),

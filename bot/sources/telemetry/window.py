@@ -13,7 +13,7 @@ from bot.errors import UpstreamError
 from bot.model import Device, clock
 from bot.model.units import MINUTE
 from bot.sources.base import Telemetry
-from bot.sources.telemetry.metrics import HEAT_COUNTS_FOR, XID_IS_NEW_FOR
+from bot.sources.telemetry.metrics import HEAT_COUNTS_FOR, XidLog
 
 T = TypeVar("T")
 _AT_ONCE = 32
@@ -72,9 +72,8 @@ class _Sample(NamedTuple):
 class _Errors:
     """What is there at the first sight of a GPU is of unknown age."""
 
-    xid: int | None
-    microseconds_too_hot: float | None
-    xid_at: float = -math.inf
+    xids: XidLog
+    time_too_hot: float | None
     too_hot_at: float = -math.inf
 
 
@@ -98,15 +97,19 @@ class Window:
         return [self._remember(self._with_new_errors(device, now), now, current, per_window) for device in devices]
 
     def _with_new_errors(self, device: Device, now: float) -> Device:
-        known = self._errors.setdefault(_key_of(device), _Errors(device.last_xid, device.microseconds_too_hot))
-        if device.last_xid not in (None, known.xid):  # a scrape may have missed it
-            known.xid, known.xid_at = device.last_xid, now
-        before, known.microseconds_too_hot = known.microseconds_too_hot, device.microseconds_too_hot
-        if before is not None and (device.microseconds_too_hot or 0) > before:
+        key = _key_of(device)
+        if key not in self._errors:
+            self._errors[key] = _Errors(XidLog(device.last_xid or 0), device.time_too_hot)
+        known = self._errors[key]
+        if device.last_xid is not None:  # a scrape may have missed it
+            known.xids.note(device.last_xid, now)
+        known.xids.came.update(dict.fromkeys(device.new_xids, now))
+        before, known.time_too_hot = known.time_too_hot, device.time_too_hot
+        if before is not None and (device.time_too_hot or 0) > before:
             known.too_hot_at = now
         if now - known.too_hot_at < HEAT_COUNTS_FOR:
             device = device.with_fault("too_hot")
-        return structs.replace(device, xid_is_new=True) if now - known.xid_at < XID_IS_NEW_FOR else device
+        return structs.replace(device, new_xids=known.xids.new_at(now)) if known.xids.came else device
 
     def _remember(self, device: Device, now: float, current: int, per_window: int) -> Device:
         if device.utilization is None:
