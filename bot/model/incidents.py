@@ -55,6 +55,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     work: tuple[Workload, ...] = ()  # that the notice names
     owners: tuple[Workload, ...] = ()  # whose owners are told in person
     stranded: int = 0  # GPUs that the jobs on a node that is down hold on other nodes, to no use
+    cards: int = 0  # of a node, however they are sliced or shared
 
     # For idle GPUs
     nodes: tuple[str, ...] = ()

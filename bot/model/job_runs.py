@@ -35,10 +35,14 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     by: float | None = None
 
     def as_ended_job(self) -> Job:
-        has_own_id = "/" not in self.id
         user = None if self.user == self.team else self.user
-        job_id = self.id if has_own_id else None
+        job_id = self.id if self.has_own_id else None
         return Job((Role(Shape(self.gpus)),), self.name, self.team, user, job_id, self.submitted, ending=self.ending)
+
+    @property
+    def has_own_id(self) -> bool:
+        """Otherwise its name is its id, and no other job has that at the same time."""
+        return "/" not in self.id
 
     @property
     def queued(self) -> float:

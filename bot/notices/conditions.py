@@ -94,7 +94,8 @@ def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], clus
     work = _workloads(holders)
 
     def closure(kind: NoticeKind, phase: Phase) -> Condition:
-        return Condition(kind, node.name, phase, _reason_of(node), node.since, node.hardware, work, owners=work)
+        reason = _reason_of(node)
+        return Condition(kind, node.name, phase, reason, node.since, node.hardware, work, owners=work, cards=node.cards)
 
     if node.quiet_until > now:
         seen.cannot_tell(node.name, "down", "drain", "lost", "idle")
@@ -105,7 +106,7 @@ def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], clus
         seen.add(closure("drain", "closed" if cluster.snapshot.usage_unknown else node.state))
         seen.cannot_tell(node.name, "lost", "idle")  # a driver upgrade withdraws them all
     elif node.faults:
-        seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work))
+        seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work, cards=node.cards))
 
 
 def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Ongoing, now: float) -> None:

@@ -1,5 +1,6 @@
 """Follow one cluster's jobs from reading to reading, for the history."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from bot.scheduling.forecasts.runs import by_run, run_id, running_run, waiting_r
 from bot.scheduling.queue import is_fragmented, wanted_model
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
+_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # with these gaps, a job that has gone may still run
 _MOST_FORECASTS = 500  # in one round
 
 
@@ -42,17 +44,21 @@ class JobRecorder:
         waiting = {run_id(job): job for job in _waiting_jobs(cluster)}
         running = {name: holders for name, holders in by_run(cluster.snapshot.holders).items() if name not in waiting}
         was_watching = self._read_at is not None and now - self._read_at <= _LONGEST_GAP
+        sees_every_job = all(gap.code not in _HIDE_JOBS for gap in cluster.snapshot.gaps)
         changes = Changes([], [])
         ended = by_run(cluster.snapshot.ended)
         for run in self._runs.values():
             is_requeued = run.started is not None and run.id in waiting and bool(waiting[run.id].id)
-            if is_requeued or (run.id not in running and run.id not in waiting):
-                ending = Ending("REQUEUED", now) if is_requeued else ending_of(ended.get(run.id, ()))
-                if ending or was_watching:
-                    ending = ending or Ending("GONE", now)
-                    changes.updated.append(replace(run, ended=ending.at or now, ending=ending))
-                else:
-                    changes.lost.append(run)
+            if not is_requeued and (run.id in running or run.id in waiting):
+                continue
+            ending = Ending("REQUEUED", now) if is_requeued else _ending_of(run, ended.get(run.id, ()))
+            if ending is None and run.id in cluster.jobs_with_helpers:
+                continue
+            if ending or (was_watching and sees_every_job):
+                ending = ending or Ending("GONE", now)
+                changes.updated.append(replace(run, ended=ending.at or now, ending=ending))
+            else:
+                changes.lost.append(run)
         for name, holders in running.items():
             known = self._runs.get(name)
             if known is None or known.started is None:
@@ -90,6 +96,11 @@ class JobRecorder:
                 run = replace(run, was_forecast=True, likely=forecast.likely, by=forecast.by)
             if run is not known:
                 yield run
+
+
+def _ending_of(run: JobRun, members: Sequence[Job]) -> Ending | None:
+    """What ended before it was submitted only had its name."""
+    return ending_of([it for it in members if it.ending and (it.ending.at or math.inf) >= run.submitted])
 
 
 def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:

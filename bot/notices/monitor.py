@@ -234,7 +234,11 @@ class Monitor:
             ]
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
-            return [*posts, *incident_posts(incidents, mutes), *of_mutes, *to_owners, *self._digest(now)]
+            to_channels = list(incident_posts(incidents, mutes))
+            channels = self._config.posting_channels
+            for post in to_channels:
+                post.send_if_new &= post.to in channels  # what is over stays with the channel that it had
+            return [*posts, *to_channels, *of_mutes, *to_owners, *self._digest(now)]
 
     def _digest(self, now: float) -> Iterator[Post]:
         channel = self._config.digest.channel

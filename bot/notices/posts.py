@@ -13,6 +13,8 @@ from bot.notices.messages.parents import parent_message
 from bot.notices.messages.replies import reply_message
 from bot.wording.document import Document, Table
 
+_NEWS_WHEN_OVER = ("down", "drain", "lost")
+
 Contacts = Mapping[str, Sequence[Workload]]
 """Who is told of an incident in person, and about which of their workloads."""
 
@@ -67,8 +69,11 @@ def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex)
     all_muted = any_open and all(covering)
     document = parent_message(group, covering[0] if all_muted else None)
     latest = max((event.at for incident in group for event in incident.events), default=0)
-    # Someone who never heard of a problem needn't hear that it is over.
-    return Post(key, channel, document, latest, keep_updated=True, send_if_new=any_open and not all_muted)
+    if any_open:
+        is_news = not all_muted
+    else:  # it came and went while we couldn't post
+        is_news = any(it.condition.kind in _NEWS_WHEN_OVER and not mutes.on(it) for it in group)
+    return Post(key, channel, document, latest, keep_updated=True, send_if_new=is_news)
 
 
 def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:

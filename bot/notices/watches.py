@@ -19,7 +19,7 @@ from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
-from bot.questions.verbs.watch import has_come, has_started, query_of
+from bot.questions.verbs.watch import has_come, query_of, works
 from bot.scheduling.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
@@ -86,13 +86,16 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
     found = [job for _, job in whole_jobs_called(context, watch.name)]
     nodes = [holder.node for job in found for holder in job.holders]
-    if watch.awaits == "start" and found and all(map(has_started, found)):
+    if watch.awaits == "start" and found and all(map(works, found)):
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
     if found or cluster.snapshot.may_hide_jobs:
         return None
     ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
     ending = ending_of([job for job in ended if job.ending and (job.ending.at or math.inf) >= watch.created - MINUTE])
-    if watch.awaits == "end" or (ending and ending.how != "GONE"):
+    was_seen_to_end = ending is not None and ending.how != "GONE"
+    if not was_seen_to_end and watch.name in cluster.jobs_with_helpers:
+        return None
+    if watch.awaits == "end" or was_seen_to_end:
         return _Sighting(Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster)
     return _Sighting(Outcome("left_queue", watch.name), cluster)
 

@@ -120,6 +120,12 @@ class ClusterView:
         return {key: job for key, job in jobs.items() if job.waiting}
 
     @cached_property
+    def jobs_with_helpers(self) -> set[str]:
+        """As team/name. While its launcher or its head is there, a job without GPUs may yet get new workers."""
+        helpers: list[Part] = [*self.snapshot.helpers, *self.snapshot.waiting_helpers]
+        return {f"{helper.team}/{job_id_or_name(helper)}" for helper in helpers}
+
+    @cached_property
     def deadlocks(self) -> dict[JobKey, Deadlock | OwnOldPod]:
         return deadlocks(self.snapshot, list(self.waiting_jobs.values()))
 

@@ -12,7 +12,7 @@ from bot.model.records import OBSERVED, GpuTime, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.usage.idleness import Finding
 
-CATEGORIES = ("used", "idle", "free", "stranded", "out")
+CATEGORIES = ("used", "idle", "free", "stranded", "reserved", "out")
 MOST_TEAMS = 30  # in one sample, which bounds the size of the state file
 OTHER_TEAMS = "(others)"
 STRETCH_HOURS = 4
@@ -30,7 +30,7 @@ def sample_of(snapshot: Snapshot, findings: Sequence[Finding], stranded: Mapping
                 continue
             model = pool.label
             sample["free", model, ""] += pool.free
-            sample["out", model, ""] += pool.unavailable
+            sample["reserved" if node.is_only_reserved else "out", model, ""] += pool.unavailable
             if node.state == "down":
                 sample["out", model, ""] += pool.held
                 continue
@@ -84,6 +84,11 @@ class Report:
     @property
     def total(self) -> Hours:
         return {name: sum(hours[name] for hours in self.by_model.values()) for name in CATEGORIES}
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """To show. Most sites reserve nothing, and a phone has no room for an empty column."""
+        return tuple(name for name in CATEGORIES if name != "reserved" or self.total[name])
 
     def mean_gpus(self, category: str) -> float:
         """Over the time that was observed."""

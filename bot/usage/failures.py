@@ -1,10 +1,10 @@
 """Which nodes keep failing."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from bot.model.incidents import Incident
+from bot.usage.outages import Outage
 
 
 class Failures(NamedTuple):
@@ -12,10 +12,16 @@ class Failures(NamedTuple):
     times: int
 
 
-def failures_since(incidents: Iterable[Incident], since: float) -> list[Failures]:
-    """How often each node went down or lost GPUs, most first."""
-    times: Counter[str] = Counter()
-    for incident in incidents:
-        if incident.condition.kind in ("down", "lost") and (incident.confirmed or 0) >= since:
-            times[incident.condition.subject] += 1 + incident.relapses
-    return [Failures(*pair) for pair in times.most_common()]
+def failures_in(outages: Sequence[Outage], start: float, end: float) -> list[Failures]:
+    """How often each node went down or had a GPU fault, most first. A drain is planned, and so is a reboot in one."""
+    drains = defaultdict(list)
+    for outage in outages:
+        if outage.kind == "drain":
+            drains[outage.cluster, outage.node].append(outage)
+    times: Counter[tuple[str, str]] = Counter()
+    for outage in outages:
+        node = outage.cluster, outage.node
+        was_drained = any(it.began < outage.began < (it.ended or end) for it in drains[node])
+        if outage.kind != "drain" and not was_drained and outage.overlaps(start, end):
+            times[node] += outage.times
+    return [Failures(name, number) for (_, name), number in times.most_common()]

@@ -7,13 +7,21 @@ from typing import Literal, NamedTuple, get_args
 from bot.model import Node, Pool
 from bot.model.text import natural
 
-Cell = Literal["free", "busy", "idle", "stranded", "out", "unknown"]
+Cell = Literal["free", "busy", "idle", "stranded", "reserved", "out", "unknown"]
 CELLS: tuple[Cell, ...] = get_args(Cell)
 
 MOST_NODES_IN_DETAIL = 64
 _MOST_GROUPS = 16  # beyond that, blocks only decide the order
-_FROM_THE_LEFT: tuple[Cell, ...] = ("busy", "idle", "stranded", "free", "out", "unknown")
-_SPEAKS_FOR_A_NODE: tuple[Cell, ...] = ("free", "idle", "stranded", "busy", "unknown", "out")  # the first that it has
+_FROM_THE_LEFT: tuple[Cell, ...] = ("busy", "idle", "stranded", "free", "reserved", "out", "unknown")
+_SPEAKS_FOR_A_NODE: tuple[Cell, ...] = (
+    "free",
+    "idle",
+    "stranded",
+    "busy",
+    "unknown",
+    "reserved",
+    "out",
+)  # the first that it has
 
 
 class NodeCells(NamedTuple):
@@ -42,13 +50,14 @@ class Group(NamedTuple):
 
 
 def counts_in(node: Node, pool: Pool, idle: int, stranded: int, usage_known: bool) -> dict[Cell, int]:
+    closed: Cell = "reserved" if node.is_only_reserved else "out"
     if node.state == "down" or not (usage_known or node.is_open):
-        return {"out": pool.total}
+        return {closed: pool.total}
     if not usage_known:
         return {"unknown": pool.total}
     idle = min(idle, pool.held)
     free = pool.free - stranded
-    return {"busy": pool.held - idle, "idle": idle, "free": free, "stranded": stranded, "out": pool.unavailable}
+    return {"busy": pool.held - idle, "idle": idle, "free": free, "stranded": stranded, closed: pool.unavailable}
 
 
 def total_of(nodes: Iterable[NodeCells]) -> Counter[Cell]:

@@ -2,17 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from bot.model import Node, Trouble
 from bot.model.hostlist import is_listed
 from bot.model.incidents import Condition, Incident, Workload
-from bot.model.job_runs import Accounts, NodeEvent
+from bot.model.job_runs import Accounts, JobRun, NodeEvent
+from bot.model.jobs import Ending
 from bot.model.units import HOUR, MINUTE
 
 _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
 _LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
+_EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on its pods
 _KINDS: dict[str, Literal["down", "drain"]] = {"down": "down", "draining": "drain", "drained": "drain"}
 _GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
 
@@ -26,7 +28,8 @@ class Outage(NamedTuple):
     troubles: tuple[Trouble, ...]
     gpus: int  # that were out
     gpus_out_from: float  # a draining node's go on working for a while
-    jobs_lost: tuple[Workload, ...] = ()
+    work: tuple[Workload, ...] = ()  # that was on a node when it went down
+    jobs_lost: tuple[JobRun, ...] = ()  # that were seen to end with it
     times: int = 1
     post: str | None = None  # the key of its notice
     source: Literal["bot", "accounting", "cluster"] = "bot"
@@ -34,7 +37,7 @@ class Outage(NamedTuple):
     @property
     def is_exact(self) -> bool:
         """Else some of its GPUs may have worked in between, or until the node was empty."""
-        has_a_known_start = self.kind != "drain" or self.source == "accounting" or self.gpus_out_from > self.began
+        has_a_known_start = self.kind != "drain" or self.gpus_out_from > self.began
         return self.times == 1 and has_a_known_start
 
     def overlaps(self, start: float, end: float) -> bool:
@@ -58,14 +61,15 @@ def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
                 troubles=condition.troubles,
                 gpus=_gpus_out(condition),
                 gpus_out_from=emptied,
-                jobs_lost=condition.work if condition.kind == "down" else (),
+                work=condition.work if condition.kind == "down" else (),
                 times=1 + incident.relapses,
                 post=f"{incident.message}/{incident.channel}" if incident.message else None,
             )
 
 
 def _gpus_out(condition: Condition) -> int:
-    all_of_them = sum(gpus.number for gpus in condition.gpus if "shared" not in gpus.model)
+    # Earlier releases stored no count of cards.
+    all_of_them = condition.cards or sum(gpus.number for gpus in condition.gpus if "shared" not in gpus.model)
     if condition.phase == "draining":
         return 0
     if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
@@ -87,16 +91,56 @@ def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known
         if end is not None and end - event.start < _SHORTEST:
             continue
         lost = tuple(
-            Workload(run.team, run.name, run.user)
+            run
             for run, ending in failed
-            if abs((ending.at or 0) - event.start) <= _LAG and is_listed(event.node, ending.nodes)
+            if abs((ending.at or 0) - event.start) <= _LAG and _ended_on(event.node, ending)
         )
         troubles = (Trouble("quoted", event.reason) if event.reason else Trouble("no_reason_given"),)
         kind: Literal["down", "drain"] = "down" if event.is_down else "drain"
         cards = nodes[event.node].cards
         yield Outage(
-            cluster, event.node, kind, event.start, end, troubles, cards, event.start, lost, source="accounting"
+            cluster,
+            event.node,
+            kind,
+            event.start,
+            end,
+            troubles,
+            cards,
+            event.start,
+            jobs_lost=lost,
+            source="accounting",
         )
+
+
+def with_jobs_lost(outages: Iterable[Outage], runs: Iterable[JobRun], going_on: Container[str]) -> Iterator[Outage]:
+    """For one cluster. A job may outlive its node's failure, or be started again: `going_on` has the ids of those."""
+    by_name = defaultdict(list)
+    for run in runs:
+        by_name[run.team, run.name].append(run)
+    for outage in outages:
+        namesakes = [run for job in outage.work for run in by_name[job.team, job.name]]
+        ended = dict.fromkeys([*outage.jobs_lost, *(run for run in namesakes if _ended_with(outage, run))])
+        yield outage._replace(jobs_lost=tuple(run for run in ended if run.id not in going_on))
+
+
+def _ended_with(outage: Outage, run: JobRun) -> bool:
+    if not (run.started and run.ended and run.ending) or run.ending.how in ("COMPLETED", "REQUEUED"):
+        return False
+    if not outage.began - _LAG <= run.ended <= (outage.ended or math.inf) + _LAG:
+        return False
+    was_there = _ended_on(outage.node, run.ending)
+    if was_there:
+        return True
+    if run.has_own_id:  # then it may only have the same name
+        return was_there is None and run.ended <= outage.began + _LAG
+    return was_there is None or run.ended <= outage.began + _EVICTED_WITHIN  # another member may give up first
+
+
+def _ended_on(node: str, ending: Ending) -> bool | None:
+    try:
+        return is_listed(node, ending.nodes) if ending.nodes else None
+    except ValueError:  # a long list is cut short
+        return None
 
 
 def unrecorded(cluster: str, troubled: Iterable[Node], known: Sequence[Outage], now: float) -> Iterator[Outage]:

@@ -15,12 +15,20 @@ from bot.usage.accounting import CATEGORIES, Report
 from bot.wording.drawing import as_png, drawing
 
 # They differ in lightness as well as in hue, so that they stay apart for colour-blind readers.
-_COLOURS = {"used": "#1f5f9e", "idle": "#f0a030", "free": "#c5e6c8", "stranded": "#9a86c4", "out": "#4a4a4a"}
+_COLOURS = {
+    "used": "#1f5f9e",
+    "idle": "#f0a030",
+    "free": "#c5e6c8",
+    "stranded": "#9a86c4",
+    "reserved": "#2a8f85",
+    "out": "#4a4a4a",
+}
 _LABELS = {
     "used": mark("in use"),
     "idle": mark("held idle"),
     "free": mark("free"),
     "stranded": mark("stranded"),
+    "reserved": mark("reserved"),
     "out": mark("out of service"),
 }
 _GAP: dict[str, Any] = {"facecolor": "white", "edgecolor": "#bbbbbb", "hatch": "///", "linewidth": 0}
@@ -31,7 +39,7 @@ def draw(report: Report) -> bytes:
     hours = range(int(report.start), int(report.end) + HOUR, HOUR)
     with drawing(height=3.8) as figure:
         axes = figure.subplots()
-        legend = [Patch(color=_COLOURS[category], label=tr(_LABELS[category])) for category in CATEGORIES]
+        legend = [Patch(color=_COLOURS[category], label=tr(_LABELS[category])) for category in report.categories]
         if _fill(axes, report, hours):
             legend.append(Patch(label=tr("not observed"), **_GAP))
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=2, maxticks=4))  # type: ignore[no-untyped-call]

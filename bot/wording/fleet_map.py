@@ -8,12 +8,21 @@ from bot.wording.amounts import listing
 from bot.wording.columns import width_of, wrapped
 
 CELLS_IN_A_ROW = 16  # of one node, after which it goes on in another row
-_CHARACTERS: dict[Cell, str] = {"free": ".", "busy": "#", "idle": "z", "stranded": "~", "out": "x", "unknown": "?"}
+_CHARACTERS: dict[Cell, str] = {
+    "free": ".",
+    "busy": "#",
+    "idle": "z",
+    "stranded": "~",
+    "reserved": "r",
+    "out": "x",
+    "unknown": "?",
+}
 _NAMES: dict[Cell, str] = {
     "free": mark("free"),
     "busy": mark("in use"),
     "idle": mark("held idle"),
     "stranded": mark("stranded"),
+    "reserved": mark("reserved"),
     "out": mark("out of service"),
     "unknown": mark("unknown"),
 }

@@ -25,6 +25,7 @@ _LOOKS: dict[Cell, _Look] = {
     "busy": _Look("#1f5f9e"),
     "idle": _Look("#f0a030", "."),
     "stranded": _Look("#b7a6dc", "_"),
+    "reserved": _Look("#2a8f85", "+", "white"),
     "out": _Look("#333333", "x", "white"),
     "unknown": _Look("#d0d0d0", "|"),
 }

@@ -14,8 +14,9 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
 from bot.scheduling.tally import gpus_out
-from bot.usage.failures import Failures, failures_since
+from bot.usage.failures import Failures, failures_in
 from bot.usage.faults import OddDriver, faults_of, has_hardware_xid
+from bot.usage.outages import recorded
 from bot.wording.amounts import cpus, duration, gpus, listing, size
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line
@@ -152,7 +153,7 @@ def answer(query: Query, context: Context) -> Health:
         if unusable := cluster.stranded_on(node):
             stranded.append(Stranded(cluster, node, unusable))
     troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes]
-    failures = failures_since(context.incidents, context.now - _OFFENCE_DAYS * DAY)
+    failures = failures_in(list(recorded(context.incidents)), context.now - _OFFENCE_DAYS * DAY, context.now)
     return Health(
         nodes=sum(len(cluster.snapshot.nodes) for cluster in context.clusters),
         out=[found for found in troubled if not found.node.is_only_reserved],

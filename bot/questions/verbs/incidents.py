@@ -1,14 +1,15 @@
 """What broke, for how long, and at what cost."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 from bot.languages import mark, tr, tr_n
+from bot.model import Holder, Job
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
 from bot.questions.canonical import with_nodes_in_order
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, typed_name_test
 from bot.questions.periods import period_in
@@ -16,15 +17,18 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
-from bot.usage.failures import Failures
-from bot.usage.outages import Outage, accounted, recorded, unrecorded
+from bot.scheduling.forecasts.runs import run_id
+from bot.usage.failures import Failures, failures_in
+from bot.usage.outages import Outage, accounted, recorded, unrecorded, with_jobs_lost
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
-from bot.wording.incidents import KINDS_OF_INCIDENT, workload_name
+from bot.wording.incidents import KINDS_OF_INCIDENT
+from bot.wording.jobs import job_name
 from bot.wording.statuses import troubles_text
 
 _USUAL_PERIOD = "3d"
 _NEARLY_ALL = 0.95
+_MOST_RUNS = 50_000
 
 
 class OutageRow(TypedDict):
@@ -59,15 +63,9 @@ class Incidents(Result):
     start: float
     end: float
     outages: list[Outage]  # the open ones first, and then the latest
+    repeat_offenders: list[Failures]
     threads: Mapping[str, Thread]  # by post
     unseen_clusters: list[str]  # of which neither we nor their accounting know the whole period
-
-    @property
-    def repeat_offenders(self) -> list[Failures]:
-        times: Counter[str] = Counter()
-        for outage in self.outages:
-            times[outage.node] += outage.times
-        return [Failures(node, number) for node, number in times.most_common() if number > 1]
 
     def json(self) -> IncidentsJson:
         return {
@@ -96,7 +94,7 @@ class Incidents(Result):
         if not self.outages:
             return tr("I know of no incident in the last {period}.", period=period)
         costs = [self._hours_lost(self.outages)]
-        if jobs := len({(it.cluster, job, round(it.began, -3)) for it in self.outages for job in it.jobs_lost}):
+        if jobs := len({(it.cluster, job.id, job.submitted) for it in self.outages for job in it.jobs_lost}):
             costs.append(tr_n("{n} job lost", "{n} jobs lost", jobs))
         if still_open := sum(outage.ended is None for outage in self.outages):
             costs.append(tr_n("{n} is still open", "{n} are still open", still_open))
@@ -123,7 +121,8 @@ class Incidents(Result):
         if round(outage.gpu_hours(self.start, self.end), 1):
             facts.append(self._hours_lost([outage]))
         if outage.jobs_lost:
-            facts.append(tr("it ended {jobs}", jobs=listing([workload_name(job) for job in outage.jobs_lost], 2)))
+            jobs = [job_name(run.as_ended_job()) for run in outage.jobs_lost]
+            facts.append(tr("it ended {jobs}", jobs=listing(jobs, 2)))
         return [outage.node, when, "; ".join(facts)]
 
     def _hours_lost(self, outages: Sequence[Outage]) -> str:
@@ -145,7 +144,7 @@ class Incidents(Result):
             "began": iso(outage.began),
             "ended": iso(outage.ended),
             "gpu_hours": round(outage.gpu_hours(self.start, self.end), 1),
-            "jobs_lost": [job.label for job in outage.jobs_lost],
+            "jobs_lost": [run.as_ended_job().label for run in outage.jobs_lost],
             "times": outage.times,
             "thread": thread.url if thread else None,
             "source": outage.source,
@@ -163,7 +162,8 @@ def answer(query: Query, context: Context) -> Incidents:
     if names:
         meant = _names_meant(context, names, {outage.node for outage in outages})
         outages = [outage for outage in outages if outage.node in meant]
-    outages = [outage for outage in outages if outage.overlaps(start, context.now)]
+    offenders = [node for node in failures_in(outages, start, context.now) if node.times > 1]
+    outages = _with_jobs_lost(context, [outage for outage in outages if outage.overlaps(start, context.now)])
     outages.sort(key=lambda outage: (outage.ended is not None, -outage.began))
 
     threads = {}
@@ -171,7 +171,24 @@ def answer(query: Query, context: Context) -> Incidents:
         if (delivery := context.records.deliveries.get(post)) and delivery.ts:
             threads[post] = Thread(delivery.channel, delivery.ts)
     unseen = [name for name in context.asked_clusters if not _is_known_since(context, name, start)]
-    return Incidents(start, context.now, outages, threads, unseen)
+    return Incidents(start, context.now, outages, offenders, threads, unseen)
+
+
+def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]:
+    going_on = {cluster.name: _jobs_going_on(cluster) for cluster in context.clusters}
+    judged: list[Outage] = []
+    for name in context.asked_clusters:
+        own = [outage for outage in outages if outage.cluster == name]
+        earliest = min((outage.began for outage in own if outage.work), default=None)
+        runs = [] if earliest is None else context.records.job_runs(name, earliest - HOUR, _MOST_RUNS)
+        judged += with_jobs_lost(own, runs, going_on.get(name, ()))
+    return judged
+
+
+def _jobs_going_on(cluster: ClusterView) -> set[str]:
+    """Nothing starts a bare pod again, so one that has a lost pod's name is a new job."""
+    parts: list[Holder | Job] = [*cluster.snapshot.holders, *cluster.snapshot.waiting]
+    return {run_id(part) for part in parts if part.id or part.owner}
 
 
 def _names_meant(context: Context, texts: tuple[str, ...], with_a_past: set[str]) -> set[str]:

@@ -1,12 +1,12 @@
 """One job in depth, running or waiting: its members, what each does, its times, and why it waits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
 from bot.errors import InputError
-from bot.languages import figure, mark, tr
+from bot.languages import figure, mark, tr, tr_n
 from bot.model import Holder, Job
 from bot.model.alerts import Stall
 from bot.questions.cluster import ClusterView
@@ -16,17 +16,23 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, job_row
 from bot.questions.verbs import why
+from bot.questions.verbs.watch import has_started
 from bot.scheduling.preemption import could_preempt
 from bot.scheduling.topology import closeness
 from bot.scheduling.whole_jobs import WholeJob
-from bot.usage.activity import Use
+from bot.usage.activity import Use, use_of
 from bot.wording.amounts import age, duration, listing, node_count
 from bot.wording.document import Document, Facts, Line, Part, Table, Text, Tone
 from bot.wording.jobs import closeness_text, holder_status, progress_text, stall_text, use_text, whole_name
 
-MemberActivity = Literal["busy", "idle", "stalled", "unknown"]
+MemberActivity = Literal["busy", "partly busy", "idle", "stalled", "unknown"]
 _MOST_WAITING_LISTED = 10_000
-_ACTIVITIES = {"busy": mark("busy"), "idle": mark("idle"), "stalled": mark("stalled")}
+_ACTIVITIES = {
+    "busy": mark("busy"),
+    "partly busy": mark("partly busy"),
+    "idle": mark("idle"),
+    "stalled": mark("stalled"),
+}
 _KINDS = {"array": mark("array"), "heterogeneous job": mark("heterogeneous job")}  # the rest are Kubernetes's names
 
 
@@ -35,6 +41,7 @@ class MemberRow(TypedDict):
     role: str
     node: str | None
     gpus: int
+    gpus_busy: int | None
     activity: MemberActivity
 
 
@@ -57,6 +64,8 @@ class Member(NamedTuple):
     activity: MemberActivity = "unknown"
     use: Use | None = None
     holder: Holder | None = None
+    gpus_busy: int = 0
+    gpus_idle: int = 0  # the rest are not measured
 
 
 @dataclass(frozen=True)
@@ -73,13 +82,9 @@ class JobDetails(Result):
         return self.waits.wants_forecasts() if self.waits else []
 
     def json(self) -> JobJson | WaitingJobJson:
-        members: list[MemberRow] = [
-            {"name": it.name, "role": it.role, "node": it.node, "gpus": it.gpus, "activity": it.activity}
-            for it in self.members
-        ]
         details: JobJson = {
             "jobs": [job_row(*found) for found in (WholeIn(self.cluster, self.job), *self.namesakes)],
-            "members": members,
+            "members": [_member_row(member) for member in self.members],
             "could_be_preempted_by": self.preemptors,
         }
         return WaitingJobJson({**self.waits.json(), **details}) if self.waits else details
@@ -93,18 +98,28 @@ class JobDetails(Result):
         parts: list[Part] = [Line(self.waits.explanation())] if self.waits else []
         if self.stall:
             parts.append(Line(tr("It looks stalled: {evidence}.", evidence=stall_text(self.stall))))
+        elif 0 < sum(member.gpus_busy for member in self.members) < self.job.gpus_held:
+            parts.append(Line(self._share_busy()))
         parts += [*self.waits.advice.forecast_lines(), *self.waits.advice.lines()] if self.waits else []
         parts.append(Facts(list(self._facts(context.now))))
         parts.append(Table(self.members, cells, [tr("node"), tr("GPUs"), tr("use/mem"), tr("member")]))
         parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title=tr("Also by that name")))
         name = self.job.id or self.job.label
-        buttons = (
-            [context.button(tr("Why?"), f"why {name}", self.cluster)]
-            if self.waits
-            else [context.button(tr("Tell me when it ends"), f"watch job {name}", self.cluster)]
-        )
+        if self.waits:
+            button = context.button(tr("Why?"), f"why {name}", self.cluster)
+        else:
+            label = tr("Tell me when it ends") if has_started(self.cluster, self.job) else tr("Tell me when it starts")
+            button = context.button(label, f"watch job {name}", self.cluster)
         headline = tr("{job}: {progress}.", job=whole_name(self.job), progress=progress_text(self.job))
-        return Document(headline, parts, buttons, self._tone())
+        return Document(headline, parts, [button], self._tone())
+
+    def _share_busy(self) -> str:
+        held = self.job.gpus_held
+        busy = sum(member.gpus_busy for member in self.members)
+        said = tr_n("{n} of {total} GPUs is busy.", "{n} of {total} GPUs are busy.", busy, total=figure(held))
+        if unmeasured := held - busy - sum(member.gpus_idle for member in self.members):
+            return said + " " + tr_n("I have no reading of {n}.", "I have no readings of {n}.", unmeasured)
+        return said
 
     def _tone(self) -> Tone:
         if self.stall:
@@ -160,32 +175,54 @@ def _doing(member: Member) -> str:
     return "" if member.activity == "unknown" else tr(_ACTIVITIES[member.activity])
 
 
+def _member_row(member: Member) -> MemberRow:
+    is_measured = member.gpus_busy or member.gpus_idle
+    return {
+        "name": member.name,
+        "role": member.role,
+        "node": member.node,
+        "gpus": member.gpus,
+        "gpus_busy": member.gpus_busy if is_measured else None,
+        "activity": member.activity,
+    }
+
+
 def _stalled(member: Member, stall: Stall | None) -> Member:
     is_stalled = stall is not None and member.gpus > 0 and (stall.look == "all spin" or member.activity == "idle")
     return member._replace(activity="stalled") if is_stalled else member
 
 
 def _members(cluster: ClusterView, job: WholeJob) -> Iterator[Member]:
-    running: dict[tuple[str, str], Member] = {}
-    for holder in job.holders:
-        member = _running_member(cluster, holder)
-        if earlier := running.get((member.name, holder.node)):  # it holds a second pool
-            member = member._replace(gpus=member.gpus + earlier.gpus)
-        running[member.name, holder.node] = member
-    yield from running.values()
+    by_member = defaultdict(list)
+    for holder in job.holders:  # a member has one for each pool
+        by_member[holder.id or holder.name, holder.node].append(holder)
+    for holders in by_member.values():
+        yield _running_member(cluster, holders)
     for helper in job.helpers:
         yield Member(helper.name, helper.owner.role if helper.owner else "main", helper.node, 0)
     for part in job.waiting:
         yield from _waiting_members(part)
 
 
-def _running_member(cluster: ClusterView, holder: Holder) -> Member:
-    use = cluster.use_by(holder)
-    activity: MemberActivity = "unknown"
-    if use and use.utilization is not None:
-        activity = "busy" if use.utilization >= cluster.idle.utilization else "idle"
-    role = holder.owner.role if holder.owner else "main"
-    return Member(holder.id or holder.name, role, holder.node, holder.gpus, activity, use, holder)
+def _running_member(cluster: ClusterView, holders: Sequence[Holder]) -> Member:
+    first = holders[0]
+    node = cluster.nodes[first.node]
+    gpus = sum(holder.gpus for holder in holders)
+    devices = list(dict.fromkeys(device for holder in holders for device in cluster.activity.of_holder(node, holder)))
+    are_busy = [it.utilization >= cluster.idle.utilization for it in devices if it.utilization is not None]
+    busy = min(gpus, are_busy.count(True))
+    idle = min(gpus - busy, are_busy.count(False))
+    if node.pool(first.resource).kind == "shared" and bool(busy) != bool(idle):  # several shares may be on one card
+        busy, idle = (gpus, 0) if busy else (0, gpus)
+    role = first.owner.role if first.owner else "main"
+    activity = _activity(gpus, busy, idle)
+    return Member(first.id or first.name, role, first.node, gpus, activity, use_of(devices), first, busy, idle)
+
+
+def _activity(gpus: int, busy: int, idle: int) -> MemberActivity:
+    if busy:
+        return "busy" if busy == gpus else "partly busy"
+    return "idle" if idle and idle == gpus else "unknown"
 
 
 def _waiting_members(part: Job) -> Iterator[Member]:

@@ -15,7 +15,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.scheduling.tally import stranded_gpus
 from bot.usage import fleet_map
-from bot.usage.fleet_map import CELLS, Group, NodeCells, total_of
+from bot.usage.fleet_map import Cell, Group, NodeCells, total_of
 from bot.wording.amounts import node_count
 from bot.wording.document import Chart, Document, Note, Part, Table
 from bot.wording.fleet_map import counts_text, group_title, in_characters
@@ -30,6 +30,7 @@ class CellsRow(TypedDict):
     busy: int
     idle: int
     stranded: int
+    reserved: int
     out: int
     unknown: int
 
@@ -55,13 +56,22 @@ class FleetMap(Result):
             return Document(tr("There are no GPU nodes here."))
         has_several_clusters = len({node.cluster for node in self.nodes}) > 1
         models = fleet_map.by_model(self.nodes)
+        heads: dict[Cell, str] = {
+            "free": tr_as("column", "free"),
+            "busy": tr_as("column", "used"),
+            "idle": tr_as("column", "idle"),
+            "stranded": tr_as("column", "stranded"),
+            "reserved": tr_as("column", "reserved"),
+            "out": tr_as("column", "out"),
+        }
+        if not total_of(self.nodes)["reserved"]:
+            del heads["reserved"]
 
         def cells(model: Group) -> list[str]:
             total = total_of(model.nodes)
-            return [group_title(model, has_several_clusters), *(figure(total[cell]) for cell in CELLS[:5])]
+            return [group_title(model, has_several_clusters), *(figure(total[cell]) for cell in heads)]
 
-        columns = [tr("model"), tr_as("column", "free"), tr_as("column", "used"), tr_as("column", "idle")]
-        columns += [tr_as("column", "stranded"), tr_as("column", "out")]
+        columns = [tr("model"), *heads.values()]
         parts: list[Part] = [Table(models, cells, columns)] if context.usage_known else []
         for cluster in context.clusters:
             if not cluster.has_telemetry:
@@ -121,6 +131,7 @@ def _row(node: NodeCells) -> CellsRow:
         "busy": counts["busy"],
         "idle": counts["idle"],
         "stranded": counts["stranded"],
+        "reserved": counts["reserved"],
         "out": counts["out"],
         "unknown": counts["unknown"],
     }

@@ -24,7 +24,8 @@ from bot.questions.verbs.health import failures_text
 from bot.scheduling.forecasts.scores import Score, score_of_recorded
 from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.usage.costs import cost_of
-from bot.usage.failures import Failures, failures_since
+from bot.usage.failures import Failures, failures_in
+from bot.usage.outages import recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Note, Part, Table
 from bot.wording.forecasts import score_text
@@ -36,12 +37,29 @@ _SHARES = {
     "idle": mark("{percent} held idle"),
     "free": mark("{percent} free"),
     "stranded": mark("{percent} stranded"),
+    "reserved": mark("{percent} reserved"),
     "out": mark("{percent} out"),
 }
 _NEARLY_ALL = 0.995
 _MOST_SCORED = 50_000
 _ENOUGH_TO_COMPARE = 0.25  # of the period before, observed
-_CSV_HEADER = ("start", "end", "by", "name", *CATEGORIES, "held_cost", "idle_cost", "currency")
+# Spreadsheets find columns by their places, so a new one goes last.
+_CSV_HEADER = (
+    "start",
+    "end",
+    "by",
+    "name",
+    "used",
+    "idle",
+    "free",
+    "stranded",
+    "out",
+    "held_cost",
+    "idle_cost",
+    "currency",
+    "observed",
+    "reserved",
+)
 
 
 class HeldRow(TypedDict):
@@ -56,6 +74,7 @@ class HeldRow(TypedDict):
 class UnheldRow(TypedDict):
     free: float
     stranded: float
+    reserved: float
     out: float
 
 
@@ -145,16 +164,24 @@ class GpuHours(Result):
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
         """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
         rows: list[Sequence[str | float | None]] = [_CSV_HEADER]
-        period = iso(self.report.start), iso(self.report.end)
         for by, group in (("model", self.models), ("team", self.teams)):
             for row in group:
-                known = _TEAM_CATEGORIES if by == "team" or self.team else CATEGORIES
-                hours = [round(row.hours[category], 2) if category in known else None for category in CATEGORIES]
-                costs = [
-                    round(it.amount, 2) if it and not it.unpriced else None for it in (row.held_cost, row.idle_cost)
-                ]
-                rows.append([*period, by, row.name, *hours, *costs, self.prices.currency if row.held_cost else None])
+                cells = self._cells(by, row)
+                rows.append([cells.get(column) for column in _CSV_HEADER])
         return rows
+
+    def _cells(self, by: str, row: Row) -> dict[str, str | float | None]:
+        report = self.report
+        cells: dict[str, str | float | None] = {"by": by, "name": row.name}
+        cells |= {"start": iso(report.start), "end": iso(report.end), "observed": round(report.observed, 4)}
+        for category in _TEAM_CATEGORIES if by == "team" or self.team else CATEGORIES:
+            cells[category] = round(row.hours[category], 2)
+        for column, cost in (("held_cost", row.held_cost), ("idle_cost", row.idle_cost)):
+            if cost and not cost.unpriced:
+                cells[column] = round(cost.amount, 2)
+        if row.held_cost:
+            cells["currency"] = self.prices.currency
+        return cells
 
     def document(self, context: Context) -> Document:
         report = self.report
@@ -163,7 +190,7 @@ class GpuHours(Result):
         if self.team:
             parts.append(_table([*self.models, total], tr("GPU-hours"), _TEAM_CATEGORIES))
         else:
-            parts.append(_table([*self.models, total], tr("GPU-hours"), CATEGORIES))
+            parts.append(_table([*self.models, total], tr("GPU-hours"), report.categories))
             parts.append(_table(self.teams, tr("team"), _TEAM_CATEGORIES, tr("By team")))
         if freest := [_stretch(it) for it in report.freest_stretches()[:3] if it.mean_free >= 0.5]:
             zone = time.strftime("%Z")
@@ -243,7 +270,7 @@ class NoHistory(Result):
 
 
 def _unheld_row(hours: Hours) -> UnheldRow:
-    return {"free": hours["free"], "stranded": hours["stranded"], "out": hours["out"]}
+    return {"free": hours["free"], "stranded": hours["stranded"], "reserved": hours["reserved"], "out": hours["out"]}
 
 
 def _before_row(before: Report) -> BeforeRow:
@@ -268,7 +295,7 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
         return GpuHours(report, before, team, context.config.prices, [], None)
     runs = [run for name in clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)]
     forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
-    failures = failures_since(context.incidents, report.start)
+    failures = failures_in(list(recorded(context.incidents)), report.start, report.end)
     return GpuHours(report, before, None, context.config.prices, failures, forecasts)
 
 
@@ -313,6 +340,7 @@ def _table(rows: list[Row], first_column: str, categories: tuple[str, ...], titl
         "idle": tr_as("column", "idle"),
         "free": tr_as("column", "free"),
         "stranded": tr_as("column", "stranded"),
+        "reserved": tr_as("column", "reserved"),
         "out": tr_as("column", "out"),
     }
     cost_column = [tr("cost")] if has_costs else []

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Job, Node, Role
+from bot.model import Holder, Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
 from bot.questions.canonical import as_a_request
 from bot.questions.changes import AddWatch, StateChange
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
 from bot.questions.find_nodes import nodes_meant, one_node_meant
@@ -214,17 +215,31 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     their_own = [it for it in namesakes if it.user in context.asker.users or it.key.team in context.asker.teams]
     whole = (their_own or namesakes)[0]
     of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
-    awaits: Awaited = "end" if all(map(has_started, of_its_team)) else "start"
+    awaits: Awaited = "end" if all(has_started(cluster, it) for it in of_its_team) else "start"
     # By its id or with its team, so that no other job of that name can ever be taken for it.
     bare_pods_alike = len(of_its_team) > 1 and not whole.id
     exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.id or whole.label
     return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), awaits)
 
 
-def has_started(job: WholeJob) -> bool:
-    """Every member works. Of an array, any task will do."""
-    working = [holder.status != "not started" and not holder.is_broken for holder in job.holders]
-    return any(working) if job.key.kind == "array" else not job.waiting and all(working)
+def has_started(cluster: ClusterView, job: WholeJob) -> bool:
+    """Whatever has become of it since: a job doesn't start again when its node is mended."""
+    return _all_of(job, [_has_run(cluster.nodes[holder.node], holder) for holder in job.holders])
+
+
+def works(job: WholeJob) -> bool:
+    return _all_of(job, [holder.status != "not started" and not holder.is_broken for holder in job.holders])
+
+
+def _all_of(job: WholeJob, members: Sequence[bool]) -> bool:
+    """Of an array, any task will do."""
+    return any(members) if job.key.kind == "array" else not job.waiting and all(members)
+
+
+def _has_run(node: Node, holder: Holder) -> bool:
+    if holder.status == "node down":  # which hides the pod's own status
+        return not any(pod.eviction.is_pending for pod in node.residents if pod.label == holder.label)
+    return holder.status != "not started" and (holder.failure is None or holder.failure.restarts > 0)
 
 
 def _canonical(query: Query, context: Context) -> Query:

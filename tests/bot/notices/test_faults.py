@@ -59,5 +59,20 @@ async def test_what_happens_while_the_database_is_away_is_told_afterwards(slack,
                 await bot.check()
     await bot.store.catch_up()
     await bot.run(120)
-    (notice,) = slack.parents()  # what is over is no longer news
-    assert "lost-its-gpus" in text_of(notice) and "came-back" in await bot.ask("incidents")
+    bot.restart()
+    await bot.run(120)
+    over, still_open = sorted(slack.messages, key=lambda message: "lost-its-gpus" in text_of(message))
+    assert over["text"] == "🟢 came-back is back after 5 min." and "It was down from" in text_of(over)
+    assert "has a GPU fault" in still_open["text"] and "came-back" in await bot.ask("incidents")
+
+
+async def test_what_came_and_went_while_slack_was_away_is_told_unless_muted(slack, timeline):
+    bot, cluster = await timeline([node("a"), node("b")])
+    slack.errors["chat.postMessage"] = "internal_error"
+    await bot.ask("mute b 1h")
+    for ready in ("False", "True"):
+        cluster.put(node("a", ready=ready), node("b", ready=ready))
+        await bot.run(300)
+    slack.errors.clear()
+    await bot.run(300)
+    assert [it["text"] for it in slack.messages if "🔕" not in it["text"]] == ["🟢 a is back after 5 min."]

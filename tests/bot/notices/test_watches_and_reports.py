@@ -98,7 +98,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
 
     report = report_of(bot.store.records().gpu_time, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
     expected = {"used": 5 * 2, "idle": 2 * 3.5, "free": 3 * 2 + 2 * 3.5 + 8 * 0.5, "stranded": 4 * 3.5, "out": 8}
-    assert report.by_model == {"H100 80GB": pytest.approx(expected)}
+    assert report.by_model == {"H100 80GB": pytest.approx(expected | {"reserved": 0})}
     assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {"nlp": (10, 0), "bio": (0, 7)}
     assert report.observed == pytest.approx(3.5 / 5) and MONDAY + 3 * HOUR not in report.by_hour
 

@@ -47,7 +47,7 @@ async def test_incidents_add_up_and_link_to_their_threads(timeline, slack):
         await bot.run(2 * HOUR, every=300)
     reply = await bot.reply("incidents 1d")
     rows = reply.json()["incidents"]
-    assert [(row["kind"], row["gpu_hours"], row["jobs_lost"]) for row in rows] == [("down", 8, ["a/train"])] * 2
+    assert [(row["kind"], row["gpu_hours"], row["jobs_lost"]) for row in rows] == [("down", 8, [])] * 2
     assert reply.json()["repeat_offenders"] == [{"node": "wrk-1", "times": 2}]
     first_notice = slack.messages[0]["ts"].replace(".", "")
     assert f"<https://slack.com/archives/CNOTICES/p{first_notice}|thread>" in str(
