@@ -105,6 +105,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     node_groups: tuple[NodeGroup, ...] = ()
     waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner
     helpers: tuple[Resident, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
+    short_of_pods: frozenset[str] = frozenset()  # as team/name: jobs whose controllers have yet to make some
     waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()

@@ -52,7 +52,7 @@ class JobRecorder:
             if not is_requeued and (run.id in running or run.id in waiting):
                 continue
             ending = Ending("REQUEUED", now) if is_requeued else _ending_of(run, ended.get(run.id, ()))
-            if ending is None and run.id in cluster.jobs_with_helpers:
+            if cluster.may_go_on(run.id, ending):
                 continue
             if ending or (was_watching and sees_every_job):
                 ending = ending or Ending("GONE", now)

@@ -13,6 +13,7 @@ from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot, Trouble
 from bot.model.alerts import Stall
 from bot.model.hardware import short_name
 from bot.model.incidents import Demand
+from bot.model.jobs import Ending
 from bot.model.node_names import short_host
 from bot.model.reasons import Deadlock, OwnOldPod, Reason
 from bot.model.records import Sample
@@ -119,8 +120,14 @@ class ClusterView:
         jobs = whole_jobs(self.snapshot, holders, self.snapshot.waiting)
         return {key: job for key, job in jobs.items() if job.waiting}
 
+    def may_go_on(self, label: str, ending: Ending | None) -> bool:
+        """Of a job that neither holds GPUs nor waits for any. `ending` is that of its pods, if we saw one."""
+        if ending is None or ending.how == "GONE":
+            return label in self._jobs_with_helpers or label in self.snapshot.short_of_pods
+        return ending.how != "COMPLETED" and label in self.snapshot.short_of_pods  # it will be tried again
+
     @cached_property
-    def jobs_with_helpers(self) -> set[str]:
+    def _jobs_with_helpers(self) -> set[str]:
         """As team/name. While its launcher or its head is there, a job without GPUs may yet get new workers."""
         helpers: list[Part] = [*self.snapshot.helpers, *self.snapshot.waiting_helpers]
         return {f"{helper.team}/{job_id_or_name(helper)}" for helper in helpers}

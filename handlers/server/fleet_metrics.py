@@ -15,7 +15,8 @@ _MOST_MODELS = 50  # of each cluster. A sample bounds the teams.
 _BY_MODEL = {
     "free": "Whole GPUs that a job could use now.",
     "stranded": "Whole GPUs that are free, but unusable.",
-    "out": "Whole GPUs that are down, drained, reserved or withdrawn.",
+    "reserved": "Whole GPUs that are unheld, on sound nodes that are kept for someone.",
+    "out": "Whole GPUs that are down, drained or withdrawn.",
 }
 
 

@@ -141,6 +141,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         second = await site.add_replica(stack)
         assert not await leads(second)
         assert "Muted" in text_of(await slack.command("mute n-d 1h"))  # through the second
+        await eventually(lambda: site.notices_of("n-d"))
 
         # The leader freezes with a post in flight, which arrives only after the other has made its own.
         woken = asyncio.Event()
@@ -186,7 +187,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         assert await first.stop() == 0
         await eventually(lambda: leads(third))
     keys = [message["metadata"]["event_payload"]["key"] for message in slack.messages]
-    assert len(keys) == len(set(keys)) and not site.notices_of("n-d")
+    assert len(keys) == len(set(keys)) and [it["text"][0] for it in site.notices_of("n-d")] == ["🔕"]
 
 
 async def test_no_question_waits_out_a_database_that_hangs(postgres, slack, tmp_path):

@@ -39,6 +39,6 @@ QUESTIONS = [*questions(), *EXAMPLES]
 CONVERSATION = [
     *("watch 4 l40s", "watch node wrk-15", "watch job train-42 for=3d", "watch", "home"),
     *("unwatch 4 l40s", "unwatch nothing", "unwatch"),
-    *("mute wrk-3 4h new fans", "mute gpu0* 1d", "mute", "unmute wrk-3", "dms off", "dms on", "me", "free 4"),
+    *("mute wrk-3 4h new fans", "mute gpu0[1-4] 1d", "mute", "unmute wrk-3", "dms off", "dms on", "me", "free 4"),
     *("iam heron", "me", "iam nobody", "language es", "language auto"),
 ]

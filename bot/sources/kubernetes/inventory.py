@@ -322,6 +322,7 @@ class Inventory:
             other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
             ended=self._endings.all(),
             helpers=tuple(self._helpers.values()),
+            short_of_pods=frozenset(self._jobs_short_of_pods()),
             quotas=rules.quotas,
             queues=rules.queues,
             priorities=rules.priorities,
@@ -356,6 +357,12 @@ class Inventory:
             )
 
         return finish
+
+    def _jobs_short_of_pods(self) -> Iterator[str]:
+        for kind in waiting.CONTROLLERS:
+            for controlled in self.records[kind].values():
+                if (job := controlled.missing) and job.owner:
+                    yield f"{job.team}/{job.owner.name}"
 
     def _evictions_left(self) -> Iterator[tuple[tuple[str, str], int]]:
         for key, batch in self.records["Job"].items():

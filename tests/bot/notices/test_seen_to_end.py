@@ -5,7 +5,7 @@ import pytest
 from bot.model.units import HOUR, MINUTE
 from tests.support import slurm_records
 from tests.support.bots import MONDAY, Upstream
-from tests.support.objects import node, pod
+from tests.support.objects import container, item, node, pod
 
 UP, DOWN, OTHER = node("wrk-1"), node("wrk-1", ready="Unknown"), node("wrk-2")
 TRAIN, BYSTANDER = pod("a/train", "wrk-1", 8), pod("b/other", "wrk-2")
@@ -85,6 +85,21 @@ async def test_a_job_has_not_ended_while_its_launcher_waits_for_new_workers(slac
     cluster.remove("train-master")
     await bot.run(MINUTE)
     assert "a/train ended, or was removed" in slack.direct("U1")[0]["text"]
+
+
+async def test_a_job_has_not_ended_between_two_tries(slack, timeline):
+    def batch_job(**status):
+        return item("Job", "train", "a", spec={"template": {"spec": {"containers": [container(8)]}}}, status=status)
+
+    first_try = of_a_job("train-1", "wrk-1")
+    bot, cluster = await timeline([UP, batch_job(active=1), first_try])
+    await bot.ask("watch job train")
+    cluster.put(batch_job(failed=1), first_try | {"status": {"phase": "Failed"}})
+    await bot.run(3 * MINUTE)
+    assert not slack.direct("U1") and not bot.store.records().ended_called("prod", "train")
+    cluster.put(batch_job(failed=1, conditions=[{"type": "Failed", "status": "True"}]))
+    await bot.run(MINUTE)
+    assert "a/train failed" in slack.direct("U1")[0]["text"]
 
 
 async def test_a_job_has_not_ended_because_its_pod_became_unreadable(timeline):
