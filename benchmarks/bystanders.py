@@ -21,6 +21,7 @@ DOWN_NODES = 2000
 _CONFIG = """
 [notices]
 channel = "CNOTICES"
+admins = ["U1"]
 confirm_after = "1s"
 check_every = "3s"
 [[clusters]]
