@@ -56,9 +56,13 @@ class Cluster(Section, frozen=True, tag_field="kind", kw_only=True):
             return name
         return "job-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
 
+    @property
+    def is_restricted(self) -> bool:
+        return bool(self.channels or self.members)
+
     def shows_to(self, member: str | None, channel: str | None) -> bool:
         """`member` is None when everyone in the channel will read the answer."""
-        return not (self.channels or self.members) or channel in self.channels or member in self.members
+        return not self.is_restricted or channel in self.channels or member in self.members
 
 
 class Probe(Section, frozen=True):

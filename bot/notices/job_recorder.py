@@ -18,7 +18,7 @@ from bot.scheduling.forecasts.runs import by_run, run_id, running_run, waiting_r
 from bot.scheduling.queue import is_fragmented, wanted_model
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
-_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # with these gaps, a job that has gone may still run
+_GAPS_THAT_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # so one that has gone may still run
 _MOST_FORECASTS = 500  # in one round
 
 
@@ -44,7 +44,7 @@ class JobRecorder:
         waiting = {run_id(job): job for job in _waiting_jobs(cluster)}
         running = {name: holders for name, holders in by_run(cluster.snapshot.holders).items() if name not in waiting}
         was_watching = self._read_at is not None and now - self._read_at <= _LONGEST_GAP
-        sees_every_job = all(gap.code not in _HIDE_JOBS for gap in cluster.snapshot.gaps)
+        sees_every_job = all(gap.code not in _GAPS_THAT_HIDE_JOBS for gap in cluster.snapshot.gaps)
         changes = Changes([], [])
         ended = by_run(cluster.snapshot.ended)
         for run in self._runs.values():
@@ -99,8 +99,9 @@ class JobRecorder:
 
 
 def _ending_of(run: JobRun, members: Sequence[Job]) -> Ending | None:
-    """What ended before it was submitted only had its name."""
-    return ending_of([it for it in members if it.ending and (it.ending.at or math.inf) >= run.submitted])
+    """A job that ended before this run was submitted is only its namesake."""
+    own = [it for it in members if it.ending and (it.ending.at or math.inf) >= run.submitted]
+    return ending_of(own)
 
 
 def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:

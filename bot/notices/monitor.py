@@ -237,7 +237,8 @@ class Monitor:
             to_channels = list(incident_posts(incidents, mutes))
             channels = self._config.posting_channels
             for post in to_channels:
-                post.send_if_new &= post.to in channels  # what is over stays with the channel that it had
+                if post.to not in channels:  # an incident that is over keeps its channel when the config drops that
+                    post.send_if_new = False
             return [*posts, *to_channels, *of_mutes, *to_owners, *self._digest(now)]
 
     def _digest(self, now: float) -> Iterator[Post]:

@@ -19,7 +19,7 @@ from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
-from bot.questions.verbs.watch import has_come, query_of, works
+from bot.questions.verbs.watch import has_come, is_working, query_of
 from bot.scheduling.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
@@ -86,7 +86,7 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
     found = [job for _, job in whole_jobs_called(context, watch.name)]
     nodes = [holder.node for job in found for holder in job.holders]
-    if watch.awaits == "start" and found and all(map(works, found)):
+    if watch.awaits == "start" and found and all(map(is_working, found)):
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
     if found or cluster.snapshot.may_hide_jobs:
         return None

@@ -75,9 +75,10 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
         if refusal := _refusal(change, asker, config):
             raise InputError(refusal)
     added = [change.mute for change in changes if isinstance(change, AddMute)]
-    if added and not config.notices.admins and (excess := _excess(added, asker, store, now)):
+    is_limited = bool(added) and not config.notices.admins
+    if is_limited and (refusal := _over_the_limit(added, asker, store, now)):
         # Translators: admins is a key of the config.
-        raise InputError(excess + " " + tr("For more, my config must name `admins`."))
+        raise InputError(refusal + " " + tr("For more, my config must name `admins`."))
     try:
         await store.save(*(_write(change, store, now) for change in changes))
     except StateError as error:
@@ -102,7 +103,7 @@ def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
     return None
 
 
-def _excess(added: Sequence[Mute], asker: Asker, store: Store, now: float) -> str | None:
+def _over_the_limit(added: Sequence[Mute], asker: Asker, store: Store, now: float) -> str | None:
     if any(mute.until > now + _LONGEST_WITHOUT_ADMINS for mute in added):
         return tr("A mute lasts at most {duration}.", duration=duration(_LONGEST_WITHOUT_ADMINS))
     own = [mute for mute in store.mutes.values() if mute.by == asker.member and mute.until > now and not mute.snooze]

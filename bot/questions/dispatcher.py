@@ -34,6 +34,7 @@ from bot.wording.document import Document, command_button
 
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
 _ACCOUNTS_PATIENCE = 20
+_CATCH_UP_PATIENCE = 1.2 * HANGS_AFTER  # by then a hung database counts as away, and a change is refused at once
 _WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
 _FROZEN_AFTER = 30  # seconds in which every worker is taken, and none finishes
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
@@ -106,7 +107,7 @@ class Dispatcher:
             reply = await self.off_the_loop(query, work)
             return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
         async with self._changing:  # each change is worked out from the state that the last one left
-            await self._store.catch_up_within(1.2 * HANGS_AFTER)  # by then a hung one refuses the change itself
+            await self._store.catch_up_within(_CATCH_UP_PATIENCE)
             reply = await self.off_the_loop(query, work)
             if query.is_a_guess and reply.result.changes():
                 return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))

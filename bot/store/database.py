@@ -25,8 +25,8 @@ from bot.store.tables import RecordTable, Transaction, Write
 
 LEASE = "notices"  # the one key in `leases`
 HANGS_AFTER = 1  # seconds, like the next two: a server whose write takes longer counts as away meanwhile
-MOMENT = 0.3  # for which an answer waits to hear what the other replicas have done
-_GLANCE = 0.05
+REPLICA_PATIENCE = 0.3  # for which an answer waits to hear what the other replicas have done
+_CHECK_EVERY = 0.05  # whether the database has gone away, while a read is under way
 
 T = TypeVar("T")
 
@@ -111,6 +111,7 @@ class Store:
 
     @property
     def has_been_read(self) -> bool:
+        """Every state has a lease, even one that nobody holds."""
         return LEASE in self.leases
 
     @property
@@ -121,7 +122,9 @@ class Store:
         if self._database.failure:
             return "the database is unavailable"
         since = self._database.writing_since
-        return "the database isn't answering" if since and time.monotonic() - since > HANGS_AFTER else None
+        if since and time.monotonic() - since > HANGS_AFTER:
+            return "the database isn't answering"
+        return None
 
     @property
     def is_away(self) -> bool:
@@ -161,7 +164,7 @@ class Store:
             await asyncio.wrap_future(self._writer.submit(self._commit, writes))
         except NotLeader:
             raise
-        except StateError:
+        except StateError:  # whose own words may name the server
             raise StateError(self.failure or "the write failed") from None
 
     async def catch_up(self) -> None:
@@ -188,7 +191,7 @@ class Store:
 
         if self.is_shared:
             with suppress(StateError, TimeoutError):
-                await asyncio.wait_for(self.save(claim), MOMENT)
+                await asyncio.wait_for(self.save(claim), REPLICA_PATIENCE)
         return is_first
 
     def close(self) -> None:
@@ -205,9 +208,9 @@ class Store:
         """While the database is away there is no history, and every answer says that it is away."""
         if not self.is_shared:
             return self._read(query, *arguments)
-        reading = self._reader.submit(self._read_twice, query, *arguments)
+        reading = self._reader.submit(self._read_with_one_retry, query, *arguments)
         while not self.is_away and not reading.done():
-            wait([reading], _GLANCE)
+            wait([reading], _CHECK_EVERY)
         if reading.done():
             with suppress(StateError):
                 return reading.result()
@@ -215,7 +218,7 @@ class Store:
         self.missed_reads += 1
         return []
 
-    def _read_twice(self, query: Callable[..., list[T]], *arguments: Any) -> list[T]:
+    def _read_with_one_retry(self, query: Callable[..., list[T]], *arguments: Any) -> list[T]:
         with suppress(StateError):  # which may only mean that its connection had died
             return self._read(query, *arguments)
         try:

@@ -13,15 +13,8 @@ CELLS: tuple[Cell, ...] = get_args(Cell)
 MOST_NODES_IN_DETAIL = 64
 _MOST_GROUPS = 16  # beyond that, blocks only decide the order
 _FROM_THE_LEFT: tuple[Cell, ...] = ("busy", "idle", "stranded", "free", "reserved", "out", "unknown")
-_SPEAKS_FOR_A_NODE: tuple[Cell, ...] = (
-    "free",
-    "idle",
-    "stranded",
-    "busy",
-    "unknown",
-    "reserved",
-    "out",
-)  # the first that it has
+# The first of these that a node has.
+_SPEAKS_FOR_A_NODE: tuple[Cell, ...] = ("free", "idle", "stranded", "busy", "unknown", "reserved", "out")
 
 
 class NodeCells(NamedTuple):

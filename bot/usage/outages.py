@@ -128,15 +128,17 @@ def _ended_with(outage: Outage, run: JobRun) -> bool:
         return False
     if not outage.began - _LAG <= run.ended <= (outage.ended or math.inf) + _LAG:
         return False
-    was_there = _ended_on(outage.node, run.ending)
-    if was_there:
+    ended_there = _ended_on(outage.node, run.ending)
+    if ended_there:
         return True
+    place_is_unknown = ended_there is None
     if run.has_own_id:  # then it may only have the same name
-        return was_there is None and run.ended <= outage.began + _LAG
-    return was_there is None or run.ended <= outage.began + _EVICTED_WITHIN  # another member may give up first
+        return place_is_unknown and run.ended <= outage.began + _LAG
+    return place_is_unknown or run.ended <= outage.began + _EVICTED_WITHIN  # another member may give up first
 
 
 def _ended_on(node: str, ending: Ending) -> bool | None:
+    """None where the ending doesn't say."""
     try:
         return is_listed(node, ending.nodes) if ending.nodes else None
     except ValueError:  # a long list is cut short

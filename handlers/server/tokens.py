@@ -30,5 +30,5 @@ def token_of(incoming: web.Request, tokens: Sequence[Token]) -> Token | None:
 def shown_to(token: Token | None, collectors: Sequence[Collector]) -> list[Collector]:
     """A restricted cluster shows only to a token that names it."""
     if token is None or token.clusters is None:
-        return [it for it in collectors if it.cluster.shows_to(member=None, channel=None)]
+        return [it for it in collectors if not it.cluster.is_restricted]
     return [it for it in collectors if it.cluster.name in token.clusters]

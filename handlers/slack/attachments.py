@@ -31,10 +31,11 @@ async def job_files_in(slack: SlackApi, event: Json) -> tuple[Json, ...]:
     """A screenshot beside a question leaves the question as it is."""
     files = []
     for file in event.get("files") or ():
-        if not _is_no_job_file(file):
-            with suppress(NotSent, Unclear):  # fetching it will say why
-                file = await _in_full(slack, file)
-        if not _is_no_job_file(file):
+        if not _may_be_a_job(file):
+            continue
+        with suppress(NotSent, Unclear):  # fetching it will say why
+            file = await _in_full(slack, file)
+        if _may_be_a_job(file):  # its type may be known only now
             files.append(file)
     return tuple(files)
 
@@ -54,8 +55,8 @@ async def download(slack: SlackApi, file: Json) -> JobFile:
     return JobFile(name, as_utf8(name, content))
 
 
-def _is_no_job_file(file: Json) -> bool:
-    return str(file.get("mimetype")).startswith(_NO_JOB_FILES)
+def _may_be_a_job(file: Json) -> bool:
+    return not str(file.get("mimetype")).startswith(_NO_JOB_FILES)
 
 
 def _address(file: Json) -> str:
@@ -85,7 +86,10 @@ async def _content(slack: SlackApi, address: str, name: str) -> bytes:
             return reply.content
         if not (reply.redirect and 300 <= reply.status < 400):
             raise Refused(await _cause_of(slack, reply))
-        url = url.join(URL(reply.redirect))
+        try:
+            url = url.join(URL(reply.redirect))
+        except ValueError:
+            raise Unclear("its redirect leads nowhere") from None
         is_slacks_own = url.scheme == "https" and f".{url.host}".endswith(_SLACKS_DOMAINS)
     raise Unclear("too many redirects")
 

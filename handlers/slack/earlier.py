@@ -13,7 +13,7 @@ from bot.notices.delivery import NotSent, Unclear
 from bot.questions.grammar import parse
 from bot.questions.query import Query
 from bot.questions.registry import questions
-from bot.store import MOMENT, Store
+from bot.store import REPLICA_PATIENCE, Store
 from handlers.slack.api import SlackApi, next_cursor
 from handlers.slack.blocks import question_behind
 from handlers.slack.replies import Origin
@@ -53,7 +53,7 @@ class EarlierQuestions:
         self._remember(query, _whole_thread(thread))
 
     async def above(self, origin: Origin, in_public: bool) -> Query | None:
-        await self._store.catch_up_within(MOMENT)
+        await self._store.catch_up_within(REPLICA_PATIENCE)
         command = self._latest_at(_their_own(origin, in_public), _whole_thread(origin))
         may_be_outdated = in_public and self._store.is_away  # another replica's answer would have gone unheard
         if command is None or may_be_outdated:

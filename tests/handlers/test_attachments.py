@@ -54,6 +54,11 @@ async def test_a_redirect_takes_our_token_to_no_other_host(slack, reply_to):
     assert "kept outside Slack" in await reply_to(slack.attachment("job.json", JOB))
 
 
+async def test_a_redirect_to_no_address_is_named(slack, reply_to):
+    slack.before_download = [web.Response(status=302, headers={"Location": "https://[nowhere"})]
+    assert "redirect leads nowhere" in await reply_to(slack.attachment("job.json", JOB))
+
+
 async def test_a_file_from_a_shared_channel_is_looked_up(slack, reply_to):
     assert "2 GPUs fit" in await reply_to(only_the_id(slack.attachment("job.json", JOB)))
 

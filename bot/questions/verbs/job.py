@@ -212,8 +212,11 @@ def _running_member(cluster: ClusterView, holders: Sequence[Holder]) -> Member:
     are_busy = [it.utilization >= cluster.idle.utilization for it in devices if it.utilization is not None]
     busy = min(gpus, are_busy.count(True))
     idle = min(gpus - busy, are_busy.count(False))
-    if node.pool(first.resource).kind == "shared" and bool(busy) != bool(idle):  # several shares may be on one card
-        busy, idle = (gpus, 0) if busy else (0, gpus)
+    if node.pool(first.resource).kind == "shared":  # several shares may be on one card, whose reading is for them all
+        if busy and not idle:
+            busy = gpus
+        elif idle and not busy:
+            idle = gpus
     role = first.owner.role if first.owner else "main"
     activity = _activity(gpus, busy, idle)
     return Member(first.id or first.name, role, first.node, gpus, activity, use_of(devices), first, busy, idle)

@@ -16,7 +16,7 @@ from bot.model.text import clip
 from bot.model.units import DAY, parse_duration, typed_duration, words_in_duration
 from bot.questions.changes import AddMute, StateChange
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_matching, nodes_meant
+from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.wording.amounts import duration, listing
@@ -112,7 +112,7 @@ def answer(query: Query, context: Context) -> Result:
     # A pattern has no bound, since it covers whatever comes later. So without admins it stands for today's nodes.
     if is_pattern(typed) and "," not in typed and context.config.notices.admins:
         return Muted(typed, _checked(context, _as_typed(context, terms)), len(nodes_matching(context, typed)))
-    if not context.clusters and not is_pattern(typed):
+    if not context.clusters and not stands_for_several(typed):  # none can be read, so one name is taken on trust
         return Muted(typed, _checked(context, _as_typed(context, terms)))
     return Muted(typed, _checked(context, _mutes_for(_subjects(context, typed), terms)))
 
@@ -200,12 +200,25 @@ def _as_typed(context: Context, terms: Mute) -> list[Mute]:
 
 
 def _restricted_clusters(context: Context) -> set[str]:
-    return {cluster.name for cluster in context.config.clusters if not cluster.shows_to(None, None)}
+    return {cluster.name for cluster in context.config.clusters if cluster.is_restricted}
 
 
 def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
-    """Within the limits. One that renews another keeps its reason, unless it gives a new one."""
+    """As they are to be stored. One that renews another keeps its reason, unless it gives a new one."""
     existing = {key: mute for key, mute in context.records.mutes.items() if mute.until > context.now}
+    _refuse_too_many(existing, mutes)
+    restricted = _restricted_clusters(context) & {mute.cluster for mute in mutes}
+    checked = []
+    for mute in mutes:
+        may_speak_of_another = any(cluster != mute.cluster for cluster in restricted)
+        reason = "" if may_speak_of_another else mute.reason
+        if not reason and mute.key in existing:
+            reason = existing[mute.key].reason
+        checked.append(replace(mute, reason=reason).to_be_told())
+    return checked
+
+
+def _refuse_too_many(existing: dict[str, Mute], mutes: list[Mute]) -> None:
     afterwards = existing | {mute.key: mute for mute in mutes}
     if len(afterwards) > max(MOST_MUTES, len(existing)):
         raise InputError(
@@ -214,15 +227,6 @@ def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
     if sum(len(mute.names) for mute in afterwards.values()) > MOST_MUTED_NAMES:
         most = figure(MOST_MUTED_NAMES)
         raise InputError(tr("Mutes may name {number} nodes in all. Use a pattern, or unmute some.", number=most))
-
-    restricted = _restricted_clusters(context) & {mute.cluster for mute in mutes}
-    checked = []
-    for mute in mutes:
-        reason = mute.reason
-        if not reason or restricted - {mute.cluster}:  # it may speak of that other cluster
-            reason = existing[mute.key].reason if mute.key in existing else ""
-        checked.append(replace(mute, reason=reason).to_be_told())
-    return checked
 
 
 def _canonical(query: Query, context: Context) -> Query:

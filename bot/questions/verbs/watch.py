@@ -224,16 +224,18 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
 
 def has_started(cluster: ClusterView, job: WholeJob) -> bool:
     """Whatever has become of it since: a job doesn't start again when its node is mended."""
-    return _all_of(job, [_has_run(cluster.nodes[holder.node], holder) for holder in job.holders])
+    return _holds_for_the_job(job, [_has_run(cluster.nodes[holder.node], holder) for holder in job.holders])
 
 
-def works(job: WholeJob) -> bool:
-    return _all_of(job, [holder.status != "not started" and not holder.is_broken for holder in job.holders])
+def is_working(job: WholeJob) -> bool:
+    return _holds_for_the_job(job, [holder.status != "not started" and not holder.is_broken for holder in job.holders])
 
 
-def _all_of(job: WholeJob, members: Sequence[bool]) -> bool:
-    """Of an array, any task will do."""
-    return any(members) if job.key.kind == "array" else not job.waiting and all(members)
+def _holds_for_the_job(job: WholeJob, members: Sequence[bool]) -> bool:
+    """What holds for every member, with none still waiting. Of an array, any task will do."""
+    if job.key.kind == "array":
+        return any(members)
+    return not job.waiting and all(members)
 
 
 def _has_run(node: Node, holder: Holder) -> bool:

@@ -83,8 +83,8 @@ class Prometheus(Telemetry):
         if changes := list(self._recent_changes(present.names)):
             with suppress(UpstreamError):  # then an XID is of unknown age, and the rest still holds
                 await self._query(" or ".join(changes), statistics.add)
-                if statistics.with_other_xids:
-                    await self._query(self._xid_samples(statistics.with_other_xids), statistics.add_xid_samples)
+                if cards := statistics.cards_with_xid_changes:
+                    await self._query(self._xid_samples(cards), statistics.add_xid_samples)
         now = clock.now()
         return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 
@@ -196,7 +196,7 @@ class _Statistics:
     """Where a device has two metrics of activity, the one that shows more of it counts."""
 
     def __init__(self) -> None:
-        self.with_other_xids: set[str] = set()  # the UUIDs of the cards whose last XID may have changed
+        self.cards_with_xid_changes: set[str] = set()  # by UUID
         self._by_name: dict[str, dict[DeviceKey, float]] = defaultdict(dict)
         self._counted_xids: dict[DeviceKey, set[int]] = defaultdict(set)
         self._xid_samples: dict[DeviceKey, list[tuple[float, int]]] = defaultdict(list)
@@ -205,7 +205,7 @@ class _Statistics:
         name = result.metric.get("statistic", "").partition(" ")[0]
         key, value = identity(result.metric), float(result.value[1])
         if name in ("xid_changed", "without_xid"):
-            self.with_other_xids.add(result.metric.get("UUID", ""))
+            self.cards_with_xid_changes.add(result.metric.get("UUID", ""))
         if name == "without_xid":
             self._xid_samples[key].append((value, 0))
         if name == "xid_counted" and (xid := counted_xid(result.metric)):

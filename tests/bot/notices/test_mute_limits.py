@@ -127,3 +127,15 @@ async def test_a_snooze_is_private_for_a_day_and_no_longer(slack, timeline):
     await bot.run(MINUTE)
     (told,) = mutes_told(slack)
     assert "vision/train" in told and "<@U7>: still needed" in told
+
+
+@pytest.mark.parametrize("notices", ["", ADMINS])
+@pytest.mark.parametrize("names", ["wrk-[1-8]", "wrk-1,wrk-2"])
+async def test_a_list_is_not_taken_for_one_name_while_the_cluster_is_unreadable(timeline, notices, names):
+    bot, cluster = await timeline(NODES, notices=notices)
+    cluster.error = "unreachable"
+    bot.restart()
+    with pytest.raises(InputError, match="can't read prod"):
+        await bot.ask(f"mute {names} 1d")
+    await bot.ask("mute wrk-3 1d")
+    assert [bot.is_muted(name) for name in ("wrk-1", "wrk-3")] == [False, True]
