@@ -26,7 +26,7 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
         yield Note(_must_wake(asleep))
     if offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
         warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
-        yield Line(f"⚠️ {warning} {tr('Keep it off there with a node affinity.')}")
+        yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
     if offers and best[0].pool.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:
         yield Note(tr("Several shares may all be of one card, and then give no more compute than one."))
     if offers and found.job.tasks > 1:
