@@ -16,6 +16,7 @@ WELL_KNOWN = re.compile(
 _FILLER = re.compile(
     r"nvidia|tesla|geforce|quadro|grid|amd|instinct|intel|oam|sxm\d?|pcie|hbm\d?e?|shared|generation|(pod)?slice|\d+gb"
 )
+_WITH_MIG = re.compile(r"(?:a[18]00|a30|h[128]00|h20|b[123]00|rtx.?pro.?[56]000)(?!\d)")
 _SOLD_AS_GB = (8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 128, 141, 144, 180, 186, 192, 256, 270, 288)
 _LEAST_REPORTED = 0.91  # of that size: error correction and the driver take the rest
 
@@ -64,6 +65,10 @@ def is_model(model: str | None, asked: str) -> bool:
 def rated_watts(model: str | None) -> int | None:
     """None for a card that we don't know, or whose idle power is too near its limit to tell apart."""
     return next((watts for name, watts in _RATED_WATTS.items() if is_model(model, name)), None)
+
+
+def supports_mig(model: str | None) -> bool:
+    return bool(_WITH_MIG.search((model or "").lower()))
 
 
 def same_profile(one: str | None, other: str) -> bool:

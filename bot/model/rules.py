@@ -8,12 +8,18 @@ from msgspec import Struct
 from bot.model.jobs import Exclusive
 from bot.model.selectors import Requirement
 from bot.model.statuses import Unjudged
+from bot.model.units import MIB
 
 RESTRICTED = "restricted"  # a partition's state, when it is only for root or for reservations
 MINUTES = " minutes"  # after a resource: its amount times the job's length
 LICENCES = " licences"  # after a licence's name
 
-_OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time")
+SUBMITTED = "submitted jobs"  # waiting or running
+SLURM_UNITS = {"cpu": 1000, "memory": MIB}  # ours in one of those that Slurm bills, and multiplies by minutes
+
+_OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time", "billing", SUBMITTED)
+
+BillingRule = Literal["most", "most and gres", "sum"]  # the cheapest first
 
 
 def is_gpu_resource(resource: str) -> bool:
@@ -24,6 +30,24 @@ def gpu_kind_in(resource: str) -> str | None:
     """As mig-1g.10gb in nvidia.com/mig-1g.10gb, or a100 in gpu:a100."""
     name = resource.rpartition("/")[2].rpartition(":")[2]
     return None if name in ("gpu", "gpu.nvidia.com") else name
+
+
+class Billing(Struct, frozen=True):
+    """How a Slurm partition makes one figure of all that a job has."""
+
+    weights: Mapping[str, float]  # by resource in lower case, for each of SLURM_UNITS
+    rule: BillingRule = "sum"
+
+    def of(self, amounts: Mapping[str, int]) -> int:
+        rivals, added = [0.0], 0.0
+        for resource, amount in amounts.items():
+            cost = amount / SLURM_UNITS.get(resource, 1) * self.weights.get(resource.lower(), 0)
+            is_gres = is_gpu_resource(resource)
+            if self.rule == "sum" or resource.endswith(LICENCES) or (is_gres and self.rule == "most and gres"):
+                added += cost
+            else:
+                rivals.append(cost)
+        return int(max(rivals) + added)
 
 
 class Quota(Struct, frozen=True):
@@ -44,6 +68,8 @@ class Quota(Struct, frozen=True):
     ceiling: int | None = None  # on that borrowing, with its own limit included
     stopped: bool = False  # it admits nothing for now, whatever its limit
     unjudged: Unjudged | None = None  # what else it weighs, in a job that is within its limit
+    doubt: Unjudged | None = None  # why a job that breaks it might start all the same
+    tariff: Mapping[str, Billing] = {}  # by partition, for a limit on billing. Any other partition bills CPUs
     is_minimum: bool = False  # a job must ask for at least this much
     may_be_overrun: bool = False  # it refuses jobs only once it is used up
     nodes_in_use: Mapping[str, frozenset[str]] = {}  # keyed as `used`: one more job on these takes no further node

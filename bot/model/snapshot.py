@@ -98,6 +98,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     node_groups: tuple[NodeGroup, ...] = ()
     waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner
     helpers: tuple[Resident, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
+    other_work: tuple[Holder, ...] = ()  # of 0 GPUs: what Slurm's jobs without any hold of the nodes with some
     waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()

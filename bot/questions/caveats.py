@@ -74,6 +74,8 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     constraints = [doubt for doubt in found.unjudged if not doubt.harmless and doubt not in in_headline]
     for clause in unjudged_text(constraints):
         yield Note(as_sentence(clause))
+    if unknown := [doubt.name for doubt in found.unjudged if doubt.harmless and doubt.code == "sbatch_option"]:
+        yield Note(tr("I don't know {options}, and judged the job without that.", options=listing(unknown)))
 
 
 def whose_quota(context: Context, found: Search) -> str:

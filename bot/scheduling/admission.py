@@ -39,7 +39,7 @@ def admit(snapshot: Snapshot, job: Job, shape: Shape, node: Node, pool: Pool) ->
     outcomes = [_admit_through(partition, snapshot, job, shape, node, pool, options) for partition in partitions]
     admissions = [outcome for outcome in outcomes if isinstance(outcome, Admission)]
     if admissions:
-        return min(admissions, key=lambda admission: len(admission.unjudged))
+        return min(admissions, key=_surest_first)
     return outcomes[0]
 
 
@@ -65,6 +65,10 @@ def identity_for(partition: Partition, options: Sequence[Traits]) -> Traits | No
         if rules_met and traits.get("partition", partition.name) == partition.name:
             return {**traits, "partition": partition.name}
     return None
+
+
+def _surest_first(admission: Admission) -> tuple[int, bool]:
+    return len(admission.unjudged), bool(admission.partition and not admission.partition.restrictions_known)
 
 
 def _is_selective(partition: Partition) -> bool:
@@ -93,27 +97,30 @@ def _admit_through(
 
     in_full = [] if job.already_admitted else list(charges(snapshot.quotas, traits, job, shape, pool))
     owed = [_less_nodes_in_use(charge, traits, node) for charge in in_full]
+    in_doubt = [charge for charge in owed if charge.quota.doubt and (charge.is_exceeded or charge.is_too_little)]
+    owed = [charge for charge in owed if charge not in in_doubt]
     obstacles += _below_minimums(owed)
     exceeded = _exceeded(owed)
     if obstacles or any(charge.refuses_any_part for charge in exceeded):
         return Rejection((*obstacles, *_as_reasons(exceeded)))
 
-    unjudged = list(_unjudged(partition, traits, owed))
+    unjudged = [charge.quota.doubt for charge in in_doubt if charge.quota.doubt]
+    unjudged += _unjudged(partition, traits, owed)
     if job.members > 1:  # which of its other nodes are in use already, this one can't tell
-        only_if_shared = [charge for charge in in_full if charge.is_exceeded and charge not in exceeded]
+        only_if_shared = [charge for charge in in_full if charge.is_exceeded and charge not in exceeded + in_doubt]
         unjudged += [Unjudged("shared_node_limit", charge.quota.name) for charge in only_if_shared]
     defaults = snapshot.users.get(job.user or "", [{}])[0]
     return Admission(
         partition=partition,
         shape=shape,
         choices={trait: value for trait, value in traits.items() if defaults.get(trait) != value},
-        max_seconds=min(_time_limits(partition, job, pool, owed), default=None),
+        max_seconds=min(_time_limits(partition, traits, job, pool, owed), default=None),
         max_members=min(
             (charge.left // charge.smallest_part for charge in exceeded if charge.smallest_part), default=None
         ),
         over_quota=_as_reasons(exceeded),
         counted=frozenset(charge.quota.resource for charge in owed),
-        unjudged=tuple(unjudged),
+        unjudged=tuple(dict.fromkeys(unjudged)),
     )
 
 
@@ -127,19 +134,21 @@ def _less_nodes_in_use(charge: Charge, traits: Traits, node: Node) -> Charge:
 
 
 def _below_minimums(owed: Sequence[Charge]) -> Iterator[BelowMinimum]:
-    for quota, _, asked, _ in owed:
-        if quota.is_minimum and asked < quota.limit:
-            yield BelowMinimum(quota.name, quota.resource, quota.limit, asked)
+    for charge in owed:
+        if charge.is_too_little:
+            yield BelowMinimum(charge.quota.name, charge.quota.resource, charge.quota.limit, charge.asked)
 
 
-def _time_limits(partition: Partition | None, job: Job, pool: Pool, owed: Sequence[Charge]) -> Iterator[float]:
+def _time_limits(
+    partition: Partition | None, traits: Traits, job: Job, pool: Pool, owed: Sequence[Charge]
+) -> Iterator[float]:
     if partition and partition.max_seconds:
         yield partition.max_seconds
     for charge in owed:
         if charge.quota.resource == "time":
             yield charge.quota.limit
         elif charge.quota.resource.endswith(MINUTES) and charge.asked and not charge.quota.may_be_overrun:
-            yield charge.left // asked_each_minute(charge.quota, job, pool) * MINUTE
+            yield charge.left // asked_each_minute(charge.quota, traits, job, pool) * MINUTE
 
 
 def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bot.model import Job, Pool, Quota, Shape, Snapshot, satisfies
 from bot.model.reasons import OverQuota
-from bot.model.rules import LICENCES, MINUTES, is_gpu_resource
+from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS, SUBMITTED, is_gpu_resource
 from bot.model.units import MINUTE
 
 Traits = Mapping[str, str]
@@ -29,6 +29,10 @@ class Charge(NamedTuple):
     def is_exceeded(self) -> bool:
         """How much a quota without a ceiling may borrow is its cohort's to say."""
         return self.quota.most_now is not None and not self.quota.is_minimum and self.asked > max(0, self.left)
+
+    @property
+    def is_too_little(self) -> bool:
+        return self.quota.is_minimum and self.asked < self.quota.limit
 
     @property
     def refuses_any_part(self) -> bool:
@@ -70,13 +74,16 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
     for quota in binding_quotas(quotas, traits):
         one_member = _asked_by_member(quota.resource, shape, pool)
         if quota.may_be_overrun:
-            asked = smallest_part = min(1, asked_each_minute(quota, job, pool))
+            asked = smallest_part = min(1, asked_each_minute(quota, traits, job, pool))
         elif quota.resource.endswith(MINUTES):
-            asked = smallest_part = asked_each_minute(quota, job, pool) * math.ceil((job.seconds or 1) / MINUTE)
-        elif quota.resource.endswith(LICENCES):
-            asked = smallest_part = dict(job.licences).get(quota.resource.removesuffix(LICENCES), 0)
-        elif quota.resource == "jobs":
-            asked = smallest_part = 1
+            minutes = math.ceil((job.seconds or 1) / MINUTE)
+            asked = smallest_part = asked_each_minute(quota, traits, job, pool) * minutes
+        elif quota.resource == "billing":
+            asked = smallest_part = _billed(quota, traits, job, pool) // (job.members if quota.per == "node" else 1)
+        elif quota.resource == SUBMITTED:
+            asked = smallest_part = 0 if job.id else job.tasks  # one that has an id is counted already
+        elif quota.resource == "jobs" or quota.resource.endswith(LICENCES):
+            asked = smallest_part = _asked_by_job(quota.resource, job, pool)
         elif quota.resource == "time":
             asked = smallest_part = int(job.seconds or 0)
         elif quota.per == "node":
@@ -87,12 +94,27 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
         yield Charge(quota, quota.used_by(traits), asked, smallest_part)
 
 
-def asked_each_minute(quota: Quota, job: Job, pool: Pool) -> int:
+def asked_each_minute(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:
     resource = quota.resource.removesuffix(MINUTES)
-    return _asked_by_job(resource, job, pool) // (1000 if resource == "cpu" else 1)
+    if resource == "billing":
+        return _billed(quota, traits, job, pool)
+    return _asked_by_job(resource, job, pool) // SLURM_UNITS.get(resource, 1)
+
+
+def _billed(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:
+    billing = quota.tariff.get(traits.get("partition", ""))
+    if billing is None:
+        return _asked_by_job("cpu", job, pool) // SLURM_UNITS["cpu"]
+    licences = [name + LICENCES for name, _ in job.licences]
+    resources = ["cpu", "memory", "nodes", *licences, *pool.aliases, pool.resource]
+    return billing.of({resource: _asked_by_job(resource, job, pool) for resource in resources})
 
 
 def _asked_by_job(resource: str, job: Job, pool: Pool) -> int:
+    if resource == "jobs":
+        return 1
+    if resource.endswith(LICENCES):
+        return dict(job.licences).get(resource.removesuffix(LICENCES), 0)
     asked = sum(role.members * _asked_by_member(resource, role.shape, pool) for role in job.roles)
     return min(asked, job.gpus) if is_gpu_resource(resource) and job.total_gpus else asked
 
@@ -108,7 +130,8 @@ def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
     }
     if shape.share and shape.share.splits_whole_cards:
         return amounts.get(resource, 0)  # it asks in annotations, which no such quota sees
-    if shape.resource is None or pool.answers_to(shape.resource):
+    # Slurm checks a request for "gpu" before it has chosen a type, so a type's limits and weights don't apply.
+    if shape.resource is None or (pool.answers_to(shape.resource) and shape.resource != "gpu"):
         amounts |= dict.fromkeys((pool.resource, *pool.aliases), shape.gpus)
     else:
         amounts[shape.resource] = shape.gpus

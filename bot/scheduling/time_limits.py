@@ -1,8 +1,10 @@
 """When the running jobs' time limits will have made room for a job, at the latest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from bot.model import Holder, Job, Node, Offer, Snapshot
 from bot.scheduling import what_if
@@ -53,6 +55,7 @@ def _nodes_as_they_come_free(snapshot: Snapshot, survey: Survey) -> Iterator[tup
     refused = [(refusal.node, refusal.pool) for refusal in survey.refusals]
     busy = {node.name: (node, pool) for node, pool in (*survey.too_few_gpus, *refused) if node.is_open}
     ended: dict[str, list[Holder]] = defaultdict(list)
+    others = Counter(holder.node for holder in snapshot.other_work if holder.node in busy)
     for moment, holder in _by_end(snapshot):
         if holder.node not in busy:
             continue
@@ -61,11 +64,15 @@ def _nodes_as_they_come_free(snapshot: Snapshot, survey: Survey) -> Iterator[tup
         if pool.vacant + sum(it.gpus for it in ended[node.name]) < survey.role.shape.gpus:
             continue  # only a shortcut: the filter would refuse it
         later = what_if.after_holders_end(node, ended[node.name])
+        if pool.withheld and pool.withheld.code == "exclusive_to_user":
+            if len(ended[node.name]) < len(node.holders) + others[node.name]:
+                continue  # it is theirs until their last job ends
+            later = replace(later, pools=tuple(replace(it, withheld=None) for it in later.pools))
         if isinstance(survey.node_filter.check_pools(later, picker.pools_on(later)), Offer):
             yield moment, later
 
 
 @once_per_snapshot
 def _by_end(snapshot: Snapshot) -> list[tuple[float, Holder]]:
-    ending = [(holder.ends, holder) for holder in snapshot.holders if holder.ends]
+    ending = [(holder.ends, holder) for holder in (*snapshot.holders, *snapshot.other_work) if holder.ends]
     return sorted(ending, key=lambda pair: pair[0])

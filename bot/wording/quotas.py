@@ -1,12 +1,22 @@
 """Amounts of what quotas count."""
 
 from bot.languages import figure, mark, tr, tr_n
-from bot.model.rules import LICENCES, MINUTES, gpu_kind_in, is_gpu_resource
+from bot.model.rules import LICENCES, MINUTES, SUBMITTED, gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
 from bot.wording.amounts import cpus, exact_duration, gpus, job_count, node_count, pod_count, size, whole_cpus
 
 _COUNTS = {"pods": pod_count, "jobs": job_count, "nodes": node_count}
 _COUNTED_UNITS = {"pods": mark("pods"), "jobs": mark("jobs"), "nodes": mark("nodes")}
+# Slurm's rarer limits, whose amounts are plain figures.
+_PLAIN_UNITS = {
+    # Translators: Slurm's "billing" is a weighted sum of a job's CPUs, memory and GPUs.
+    "billing": mark("billing units"),
+    SUBMITTED: mark("submitted jobs"),
+    "billing" + MINUTES: mark("billing-minutes"),
+    "memory" + MINUTES: mark("MiB-minutes"),
+    "nodes" + MINUTES: mark("node-minutes"),
+    "jobs" + MINUTES: mark("job-minutes"),
+}
 _PER_SCOPE = {
     "user": mark("{limit} per user"),
     "team": mark("{limit} per team"),
@@ -17,6 +27,12 @@ _PER_SCOPE = {
 
 
 def quota_amount(resource: str, value: int) -> str:
+    if resource == "billing":
+        return tr_n("{n} billing unit", "{n} billing units", value)
+    if resource == SUBMITTED:
+        return tr_n("{n} submitted job", "{n} submitted jobs", value)
+    if resource in _PLAIN_UNITS:
+        return f"{figure(value)} {quota_unit(resource)}"
     if resource.endswith(MINUTES) and resource.startswith("cpu"):
         return tr_n("{n} CPU-minute", "{n} CPU-minutes", value)
     if resource.endswith(MINUTES):
@@ -48,6 +64,8 @@ def quota_figure(resource: str, value: int) -> str:
 
 
 def quota_unit(resource: str) -> str:
+    if resource in _PLAIN_UNITS:
+        return tr(_PLAIN_UNITS[resource])
     if resource.endswith(MINUTES):
         return tr("CPU-minutes") if resource.startswith("cpu") else tr("GPU-minutes")
     if resource.endswith(LICENCES):

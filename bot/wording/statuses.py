@@ -167,6 +167,8 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
     "budget": mark("I can't see how much of the budget of {name} is spent"),
+    "enforcement": mark("it breaks a limit of {name}, and I can't see whether Slurm enforces its limits"),
+    "billing": mark("{name} limits billing, and I can't see how Slurm would bill this job"),
     "shared_node_limit": mark("it stays within the node limit of {name} only on nodes that are in use already"),
     "empty_node_group": mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
     "usage": mark("I can't see what is in use"),
@@ -240,8 +242,18 @@ WAITS: dict[WaitCode, str] = {
     "begin_time": mark("asked to start later"),
     "array_limit": mark("its array already runs as many tasks as it may"),
     "held_by_owner": mark("held by its owner; scontrol release frees it"),
-    "held_by_admin": mark("held by an administrator"),
-    "requeued_too_often": mark("held after being requeued too often"),
+    "held_by_admin": mark("held by an administrator; only an administrator can release it"),
+    "held_by_slurm": mark("held by Slurm after an error; only an administrator can release it"),
+    "launch_failed": mark("held by Slurm after it failed to launch; its owner can free it with scontrol release"),
+    "requeued_and_held": mark("requeued and held; its owner can free it with scontrol release"),
+    "requeued_too_often": mark("held by Slurm after too many requeues; only an administrator can release it"),
+    "reservation_deleted": mark(
+        "held by Slurm since its reservation was deleted; its owner can free it with scontrol release"
+    ),
+    "reservation_invalid": mark(
+        "held by Slurm since it can't use its reservation; give it another with scontrol update"
+    ),
+    "burst_buffer_failed": mark("held by Slurm since its burst buffer failed; only an administrator can release it"),
     "nodes_unavailable": mark("the nodes it needs are down, drained or reserved"),
     "node_down": mark("a node that it needs is down"),
     "maintenance": mark("would run into the maintenance {name} on {hosts}"),

@@ -1,5 +1,6 @@
 """The #SBATCH lines of a script, read by sbatch's own rules."""
 
+import difflib
 import re
 from collections.abc import Iterator
 
@@ -20,7 +21,7 @@ _SHORT = {
 _FLAGS = {
     "contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue", "overcommit",
     "oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue", "spread-job", "test-only", "use-min-nodes",
-    "verbose", "wait", "oom-kill-step", "resv-ports", "stepmgr",
+    "verbose", "wait", "oom-kill-step", "resv-ports", "stepmgr", "consolidate-segments", "spread-segments", "external",
 }  # fmt: skip
 _WITH_VALUES = {
     "acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container", "cores-per-socket", "cpu-freq",
@@ -30,9 +31,14 @@ _WITH_VALUES = {
     "ntasks-per-core", "ntasks-per-gpu", "ntasks-per-node", "ntasks-per-socket", "open-mode", "prefer", "priority",
     "profile", "reservation", "segment", "signal", "sockets-per-node", "switches", "tasks-per-node", "thread-spec",
     "threads-per-core", "time-min", "tmp", "tres-bind", "tres-per-task", "uid", "wait-all-nodes", "wckey", "wrap",
+    "cluster", "container-id", "container-type", "context", "mem-update", "ntasks-per-tres", "power", "resources",
+    "runtime",
 }  # fmt: skip
 _NAMES = sorted({*_SHORT.values(), *_FLAGS, *_WITH_VALUES})
-_CONTAINER_PLUGIN = ("--container-", "--no-container-")  # pyxis adds these, and none bears on placement
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "ntasks-per-tres": "ntasks-per-gpu"}
+_SLIPS = {"memory": "mem", "walltime": "time", "queue": "partition", "num-gpus": "gpus"}  # other schedulers' words
+_NEXT_COMPONENT = re.compile(r"(?i)\s*(?:hetjob|packjob)(?!\S)")
+_CONTAINER_PLUGIN = ("container-", "no-container-")  # pyxis adds these, and none bears on placement
 _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s"'\\#])+|#.*|\S""")
 
 
@@ -41,14 +47,18 @@ def components(script: str) -> list[Options]:
     found: list[Options] = [{}]
     words: list[str] = []
     for line in _directive_lines(script):
-        if line.strip() in ("hetjob", "packjob"):
+        if separator := _NEXT_COMPONENT.match(line):
             found[-1] = _options(words)
             found.append({})
-            words = []
-        else:
-            words += _words(line)
+            words, line = [], line[separator.end() :]
+        words += _words(line)
     found[-1] = _options(words)
     return found
+
+
+def unknown_in(options: Options) -> list[str]:
+    """A site's plugins add options of their own."""
+    return [name for name in options if name not in _NAMES and not name.startswith(_CONTAINER_PLUGIN)]
 
 
 def _directive_lines(script: str) -> Iterator[str]:
@@ -72,33 +82,48 @@ def _words(line: str) -> Iterator[str]:
 def _options(words: list[str]) -> Options:
     options = {}
     rest = iter(words)
-    word = ""
-    for next_word in rest:
-        previous, word = word, next_word
-        if word.startswith(_CONTAINER_PLUGIN):
+    may_have_a_value = False  # only its plugin knows whether an option that we don't know takes one
+    for word in rest:
+        if may_have_a_value and not re.match("--?[A-Za-z]", word):
+            may_have_a_value = False
             continue
-        if word.startswith("--"):
-            typed, equals, value = word[2:].partition("=")
-            name, has_value = _long_name(typed), bool(equals)
-        elif previous.startswith(_CONTAINER_PLUGIN) and not word.startswith("-"):
-            continue
-        elif len(word) > 1 and word[0] == "-" and word[1] in _SHORT:
-            name, value, has_value = _SHORT[word[1]], word[2:], len(word) > 2
-        else:
-            raise ValueError(tr("sbatch would refuse “{word}” in an #SBATCH line", word=clip(word, 40)))
-        if not has_value and name not in _FLAGS:
-            value = next(rest, "")
-            if not value:
+        name, value = _name_and_value(word)
+        may_have_a_value = value is None and name not in _NAMES
+        if value is None and name in _NAMES and name not in _FLAGS:
+            value = next(rest, None)
+            if value is None:
                 raise ValueError(tr("--{option} needs a value", option=name))
-        options["ntasks-per-node" if name == "tasks-per-node" else name] = value
+        options[_SYNONYMS.get(name, name)] = value or ""
     return options
+
+
+def _name_and_value(word: str) -> tuple[str, str | None]:
+    if found := re.fullmatch(r"(?s)--([A-Za-z0-9][\w.-]*)(?:=(.*))?", word):
+        return _long_name(found[1]), found[2]
+    if len(word) > 1 and word[0] == "-" and word[1] in _SHORT:
+        return _SHORT[word[1]], word[2:] or None
+    raise ValueError(tr("sbatch would refuse “{word}” in an #SBATCH line", word=clip(word, 40)))
 
 
 def _long_name(typed: str) -> str:
     """Any beginning will do that only one option has."""
     names = [typed] if typed in _NAMES else [name for name in _NAMES if name.startswith(typed)]
-    if not names:
-        raise ValueError(tr("sbatch has no option --{option}", option=clip(typed, 40)))
     if len(names) > 1:
         raise ValueError(tr("sbatch has several options that begin with --{option}", option=clip(typed, 40)))
-    return names[0]
+    if names:
+        return names[0]
+    typed = clip(typed, 40)
+    if not typed.startswith(_CONTAINER_PLUGIN) and (meant := _near_miss(typed)):
+        raise ValueError(tr("sbatch has no option --{option}; the nearest is --{meant}", option=typed, meant=meant))
+    return typed
+
+
+def _near_miss(typed: str) -> str | None:
+    typed = typed.lower().replace("_", "-")
+    if close := difflib.get_close_matches(typed, _NAMES, n=1, cutoff=0.8):
+        return close[0]
+    # In a short name, one wrong letter or two swapped ones are too much for that measure.
+    for name in _NAMES:
+        if len(name) == len(typed) and (sorted(name) == sorted(typed) or sum(map(str.__ne__, name, typed)) == 1):
+            return name
+    return _SLIPS.get(typed)

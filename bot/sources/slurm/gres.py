@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from bot.model.hostlist import HostList
+from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS
 
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
@@ -78,9 +79,18 @@ def parse_tres(text: str) -> Mapping[str, int]:
             amounts["nodes"] = _count(value)
         elif name == "mem":
             amounts["memory"] = _count(value, base_unit="M")
+        elif name == "billing":
+            amounts["billing"] = _count(value)
+        elif name.startswith("license/"):
+            amounts[name.removeprefix("license/") + LICENCES] = _count(value)
         elif re.fullmatch(r"gres/(gpu|shard)(:.+)?", name):
             amounts[name.removeprefix("gres/")] = _count(value)
     return amounts
+
+
+def minutes_in(tres: str) -> dict[str, int]:
+    """For a limit on amounts times minutes."""
+    return {name + MINUTES: amount // SLURM_UNITS.get(name, 1) for name, amount in parse_tres(tres).items()}
 
 
 def expand_hosts(hosts: str) -> tuple[str, ...]:

@@ -23,6 +23,11 @@ HOLDING: dict[str, HolderStatus | None] = {
     "CONFIGURING": "not started",
     "COMPLETING": "ending",
 }
+# Up to 23.02, a flag is given in place of the state.
+_BEHIND_FLAGS = {
+    **dict.fromkeys(("REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), "PENDING"),
+    **dict.fromkeys(("STOPPED", "SIGNALING", "RESIZING"), "RUNNING"),
+}
 
 
 class Share(Struct, frozen=True, gc=False):
@@ -35,7 +40,8 @@ class Share(Struct, frozen=True, gc=False):
 
 def state_of(job: JobRecord) -> str:
     states = words(job.job_state)
-    return next((flag for flag in states[1:] if flag in HOLDING), states[0] if states else "")
+    state = next((flag for flag in states[1:] if flag in HOLDING), states[0] if states else "")
+    return _BEHIND_FLAGS.get(state, state)
 
 
 def kind_of(gres: Gres) -> tuple[Kind, str | None]:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from bot.model import Quota, Requirement, Unjudged
-from bot.model.rules import LICENCES, MINUTES
+from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS, SUBMITTED, is_gpu_resource
 from bot.model.units import MINUTE
-from bot.sources.slurm.gres import expand_hosts, parse_tres
+from bot.sources.slurm.gres import array_size, expand_hosts, parse_tres
 from bot.sources.slurm.jobs import Share, licences_in, state_of, user_of
-from bot.sources.slurm.records import JobRecord, Replies, moment
+from bot.sources.slurm.records import JobRecord, Replies, dig_factor, moment, words
 
 _TRAITS = ("team", "user", "qos", "partition")
 _COUNTED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING")
@@ -24,27 +24,32 @@ class Ledger:
 
     def __init__(self, jobs: Iterable[JobRecord], shares: Iterable[Share], replies: Replies, now: float) -> None:
         self._spent = replies.minutes_spent
-        # Then a job starts only if the budget covers all of it.
-        self._is_safe = any(
-            word in (replies.config or {}).get("AccountingStorageEnforce", "") for word in ("safe", "all")
-        )
+        self._is_safe = replies.enforces("safe")  # then a job starts only if the budget covers all of it
+        self._usage_factors = {qos.get("name"): dig_factor(qos, "usage_factor") for qos in replies.qos}
+        self._now = now
         self._used: dict[Key, Counter[str]] = defaultdict(Counter)
         self._host_lists: dict[Key, set[str]] = defaultdict(set)
         for job in jobs:
-            if state_of(job) in _COUNTED_STATES:
-                amounts, used = parse_tres(job.tres_alloc_str or ""), self._used[_key(job)]
-                used.update(jobs=1, cpu=amounts.get("cpu", 0), memory=amounts.get("memory", 0))
-                used[f"cpu{MINUTES}"] += amounts.get("cpu", 0) // 1000 * _minutes_left(job, now)
+            if state_of(job) == "PENDING":
+                self._used[_key(job)][SUBMITTED] += array_size(job.array_task_string or "")
+            elif state_of(job) in _COUNTED_STATES:
+                # GPUs come from the shares, since many sites leave them out here.
+                amounts = {it: n for it, n in parse_tres(job.tres_alloc_str or "").items() if not is_gpu_resource(it)}
+                self._add(job, {**amounts, "jobs": 1, SUBMITTED: 1})
                 self._host_lists[_key(job)].add(job.nodes or "")
         for share in shares:
-            for resource in {share.gres.name, share.gres.resource}:
-                used = self._used[_key(share.job)]
-                used[resource] += share.gres.count
-                used[resource + MINUTES] += share.gres.count * _minutes_left(share.job, now)
+            self._add(share.job, dict.fromkeys((share.gres.name, share.gres.resource), share.gres.count))
         self._by_trait: dict[tuple[str, str], list[Key]] = defaultdict(list)
         for key in self._used:
             for trait in zip(_TRAITS, key, strict=True):
                 self._by_trait[trait].append(key)
+
+    def _add(self, job: JobRecord, amounts: Mapping[str, int]) -> None:
+        used, factor = self._used[_key(job)], self._usage_factors.get(job.qos)
+        minutes = _minutes_left(job, self._now) * (1 if factor is None else factor)
+        for resource, amount in amounts.items():
+            used[resource] += amount
+            used[resource + MINUTES] += int(amount // SLURM_UNITS.get(resource, 1) * minutes)
 
     def charged(self, quota: Quota, scopes: Sequence[Sequence[Requirement]], spender: tuple[str, ...] = ()) -> Quota:
         """With what the jobs in any of these scopes use. A budget is that of the `spender`."""
@@ -65,9 +70,9 @@ class Ledger:
         return replace(quota, used=dict(used))
 
     def _budget(self, quota: Quota, still_to_run: int, spender: tuple[str, ...]) -> Quota:
-        if self._spent is None or spender not in self._spent:
+        if spender not in self._spent:
             return replace(quota, may_be_overrun=True, unjudged=Unjudged("budget", quota.name))
-        spent = minutes_in(self._spent[spender]).get(quota.resource, 0)
+        spent = self._spent[spender].get(quota.resource, 0)
         return replace(quota, used={"": spent + still_to_run * self._is_safe}, may_be_overrun=not self._is_safe)
 
     def _keys_in(self, scopes: Sequence[Sequence[Requirement]]) -> set[Key]:
@@ -78,12 +83,6 @@ class Ledger:
             for key in self._by_trait.get((last.key, value), ())
             if all(key[_TRAITS.index(other.key)] in other.values for other in others)
         }
-
-
-def minutes_in(tres: str) -> dict[str, int]:
-    """Of CPUs and of GPUs."""
-    amounts = {resource: amount for resource, amount in parse_tres(tres).items() if resource not in ("memory", "nodes")}
-    return {resource + MINUTES: amount // 1000 if resource == "cpu" else amount for resource, amount in amounts.items()}
 
 
 def licence_quotas(totals: Mapping[str, int], jobs: Iterable[JobRecord]) -> list[Quota]:
@@ -98,7 +97,7 @@ def licence_quotas(totals: Mapping[str, int], jobs: Iterable[JobRecord]) -> list
 
 
 def _key(job: JobRecord) -> Key:
-    return job.account or "", user_of(job) or "", job.qos or "", job.partition or ""
+    return job.account or "", user_of(job) or "", job.qos or "", next(iter(words(job.partition)), "")
 
 
 def _minutes_left(job: JobRecord, now: float) -> int:

@@ -1,47 +1,63 @@
 """QOS and associations: who may use how much."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from bot.model import Quota, Requirement
+from bot.model import Quota, Requirement, Unjudged
+from bot.model.rules import MINUTES, SLURM_UNITS, SUBMITTED
 from bot.model.units import MIB, MINUTE
-from bot.sources.slurm.gres import parse_gres, parse_tres
-from bot.sources.slurm.ledger import Ledger, minutes_in
-from bot.sources.slurm.records import NodeRecord, Replies, Tree, dig, dig_number, words
+from bot.sources.slurm.billing import tariffs
+from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres
+from bot.sources.slurm.jobs import state_of
+from bot.sources.slurm.ledger import Ledger
+from bot.sources.slurm.reasons import read_reason
+from bot.sources.slurm.records import Replies, Tree, dig, dig_factor, dig_number, words
 
 # Slurm takes each kind of limit from the first of these that sets it.
-_OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _ASSOCIATION = range(4)
+_OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _SCALED_ASSOCIATION = range(4)
+_ASSOCIATION = _SCALED_ASSOCIATION + _JOB_QOS + 1  # after those that each of the three may have scaled
 
-# For each family of limit: what it is counted per, then where its TRES, job and time caps stand.
+# Where each limit stands: its family, what it is counted per, and what it counts.
+_TRES, _TRES_MINUTES, _WALL = "tres", "tres minutes", "jobs" + MINUTES
 _QOS_LIMITS = {
-    "group": ("", "tres.total", "active_jobs.count", ""),
-    "user": ("user", "tres.per.user", "jobs.active_jobs.per.user", ""),
-    "account": ("team", "tres.per.account", "jobs.active_jobs.per.account", ""),
-    "job": ("job", "tres.per.job", "", "wall_clock.per.job"),
-    "node": ("node", "tres.per.node", "", ""),
+    "tres.total": ("group", "", _TRES),
+    "active_jobs.count": ("group", "", "jobs"),
+    "jobs.count": ("group", "", SUBMITTED),
+    "tres.per.user": ("user", "user", _TRES),
+    "jobs.active_jobs.per.user": ("user", "user", "jobs"),
+    "jobs.per.user": ("user", "user", SUBMITTED),
+    "tres.minutes.per.user": ("user", "user", _TRES_MINUTES),
+    "tres.per.account": ("account", "team", _TRES),
+    "jobs.active_jobs.per.account": ("account", "team", "jobs"),
+    "jobs.per.account": ("account", "team", SUBMITTED),
+    "tres.minutes.per.account": ("account", "team", _TRES_MINUTES),
+    "tres.per.job": ("job", "job", _TRES),
+    "wall_clock.per.job": ("job", "job", "time"),
+    "tres.minutes.per.job": ("job", "job", _TRES_MINUTES),
+    "tres.per.node": ("node", "node", _TRES),
+    "tres.minutes.per.qos": ("running", "", _TRES_MINUTES),
+    "tres.minutes.total": ("budget", "", _TRES_MINUTES),
+    "wall_clock.per.qos": ("budget", "", _WALL),
 }
 _ASSOCIATION_LIMITS = {
-    "group": ("", "tres.total", "jobs.per.count", ""),
-    "user": ("user", "", "jobs.active", ""),
-    "job": ("job", "tres.per.job", "", "jobs.per.wall_clock"),
-    "node": ("node", "tres.per.node", "", ""),
+    "tres.total": ("group", "", _TRES),
+    "jobs.per.count": ("group", "", "jobs"),
+    "jobs.per.submitted": ("group", "", SUBMITTED),
+    "jobs.active": ("user", "user", "jobs"),
+    "jobs.total": ("user", "user", SUBMITTED),
+    "tres.per.job": ("job", "job", _TRES),
+    "jobs.per.wall_clock": ("job", "job", "time"),
+    "tres.minutes.per.job": ("job", "job", _TRES_MINUTES),
+    "tres.per.node": ("node", "node", _TRES),
+    "tres.group.active": ("running", "", _TRES_MINUTES),
+    "tres.group.minutes": ("budget", "", _TRES_MINUTES),
+    "per.account.wall_clock": ("budget", "", _WALL),
 }
-_UNITS = {"cpu": 1000, "memory": MIB}  # ours in one of Slurm's
-
-# Limits on a resource times minutes: what each is counted per, and where it stands.
-_QOS_MINUTES = {
-    "budget": ("", "tres.minutes.total", "tres.minutes.per.qos"),
-    "running": ("", "tres.running_minutes"),
-    "job minutes": ("job", "tres.minutes.per.job"),
-}
-_ASSOCIATION_MINUTES = {
-    "budget": ("", "tres.group.minutes"),
-    "running": ("", "tres.group.active"),
-    "job minutes": ("job", "tres.minutes.per.job"),
-}
+_SPENT_BUDGET = re.compile(r"QOSGrp(?!.*Run)\w+Minutes(?:Limit)?")
 
 
 class Accounts:
@@ -76,39 +92,106 @@ class Accounts:
         return dict(found)
 
 
-def qos_quotas(qos: Tree, partitions: Sequence[Tree], nodes: Sequence[NodeRecord], ledger: Ledger) -> list[Quota]:
-    name = qos["name"]
-    flags = {flag.lower() for flag in words(qos.get("flags"))}
-    overrides = flags & {"overpartqos", "override_partition_qos"}
-    scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (name,))}
-    assigned = tuple(p["name"] for p in partitions if name in (dig(p, "qos.assigned"), p.get("qos")))
-    if assigned:
-        scopes[_PARTITION_QOS] = Requirement("partition", "In", assigned)
-    totals = _totals(nodes, assigned) if "relative" in flags else None
-    title, every_scope = f"QOS {name}", [[scope] for scope in scopes.values()]
+def has_budgets(replies: Replies) -> bool:
+    every = [_limits("", dig(qos, "limits.max"), _QOS_LIMITS) for qos in replies.qos]
+    every += [_limits("", row.get("max"), _ASSOCIATION_LIMITS) for row in replies.associations]
+    return any(quota.family == "budget" for quotas in every for quota in quotas)
 
-    quotas = []
-    for family, per, resource, limit in _limits(dig(qos, "limits.max") or {}, _QOS_LIMITS):
-        if totals is not None and resource not in ("jobs", "time"):
-            percent = limit // _UNITS.get(resource, 1)
-            limit = totals[resource] * percent // 100
-        quotas.append(ledger.charged(Quota(title, resource, limit, per=per, family=family), every_scope))
-    for quota in _minutes(title, dig(qos, "limits.max") or {}, _QOS_MINUTES):
-        quotas.append(ledger.charged(quota, every_scope, spender=("qos", name)))
+
+def as_far_as_known(quotas: Iterable[Quota], replies: Replies, saved: bool) -> Iterator[Quota]:
+    """With what billing depends on, and with a doubt wherever Slurm doesn't show how a limit applies."""
+    if replies.config is not None and not replies.enforces("limits", "safe"):
+        return
+    # Whoever saves limits beside the nodes means them to count.
+    are_enforced = replies.config is not None or saved or _some_job_waits_at_a_limit(replies)
+    cheapest, *dearer = tariffs(replies)
+    for quota in quotas:
+        if not are_enforced:
+            quota = replace(quota, doubt=Unjudged("enforcement", quota.name))
+        if not quota.resource.startswith("billing"):
+            yield quota
+            continue
+        doubt = Unjudged("billing", quota.name)
+        if not replies.partitions:
+            yield replace(quota, doubt=doubt, unjudged=doubt)
+        elif not dearer:
+            yield replace(quota, tariff=cheapest)
+        else:
+            lenient, strict = (dearer[-1], cheapest) if quota.is_minimum else (cheapest, dearer[-1])
+            yield replace(quota, tariff=lenient)
+            yield replace(quota, tariff=strict, doubt=quota.doubt or doubt)
+
+
+def _some_job_waits_at_a_limit(replies: Replies) -> bool:
+    codes = {job.state_reason for job in replies.jobs if state_of(job) == "PENDING"}
+    return any(read_reason(code)[1].limit for code in codes if code)
+
+
+def qos_quotas(qos: Tree, replies: Replies, ledger: Ledger) -> list[Quota]:
+    name, scopes = qos["name"], _scopes(qos, replies.partitions)
+    title, every_scope = f"QOS {name}", [[scope] for scope in scopes.values()]
+    limits = list(_limits(title, dig(qos, "limits.max"), _QOS_LIMITS))
+    if "relative" in _flags(qos):
+        totals = _totals(replies, scopes[_PARTITION_QOS].values if _PARTITION_QOS in scopes else ())
+        limits = [_as_a_share(quota, totals) for quota in limits]
+    quotas = [ledger.charged(quota, every_scope, spender=("qos", name)) for quota in limits]
     for resource, least in parse_tres(_tres_string(dig(qos, "limits.min.tres.per.job"))).items():
         quotas.append(Quota(title, resource, least, per="job", family="minimum", is_minimum=True))
+    if _hides_a_spent_budget(qos, scopes.values(), replies):
+        doubt = Unjudged("budget", title)
+        quotas.append(Quota(title, _WALL, 0, family="hidden", may_be_overrun=True, doubt=doubt, is_detail=True))
     return [replace(quota, scope=(scope,), rank=rank) for quota in quotas for rank, scope in scopes.items()]
 
 
-def _totals(nodes: Sequence[NodeRecord], partitions: Sequence[str]) -> Counter[str]:
+def _flags(qos: Tree) -> set[str]:
+    return {flag.lower() for flag in words(qos.get("flags"))}
+
+
+def _scopes(qos: Tree, partitions: Sequence[Tree]) -> dict[int, Requirement]:
+    """The jobs that a QOS applies to, by its rank for them."""
+    name, overrides = qos.get("name"), _flags(qos) & {"overpartqos", "override_partition_qos"}
+    scopes = {_OVERRIDING_QOS if overrides else _JOB_QOS: Requirement("qos", "In", (str(name),))}
+    assigned = tuple(p["name"] for p in partitions if name in (dig(p, "qos.assigned"), p.get("qos")))
+    if assigned:
+        scopes[_PARTITION_QOS] = Requirement("partition", "In", assigned)
+    return scopes
+
+
+def _hides_a_spent_budget(qos: Tree, scopes: Iterable[Requirement], replies: Replies) -> bool:
+    """Before 24.11, JSON leaves out a QOS's GrpTRESMins. Only the jobs that wait at it show it."""
+    if dig(qos, "limits.max.tres.minutes.total") is not None:
+        return False
+    for job in replies.jobs:
+        if job.state_reason and job.state_reason.startswith("QOSGrp") and _SPENT_BUDGET.fullmatch(job.state_reason):
+            traits = {"qos": job.qos or "", "partition": job.partition or ""}
+            if state_of(job) == "PENDING" and any(scope.met_by(traits) for scope in scopes):
+                return True
+    return False
+
+
+def _is_tres(quota: Quota) -> bool:
+    return quota.resource not in ("jobs", SUBMITTED, "time") and not quota.resource.endswith(MINUTES)
+
+
+def _as_a_share(quota: Quota, totals: Counter[str]) -> Quota:
+    if not _is_tres(quota) or not (quota.counts_gpus or quota.resource in totals):
+        return quota
+    percent = quota.limit // SLURM_UNITS.get(quota.resource, 1)
+    return replace(quota, limit=totals[quota.resource] * percent // 100)
+
+
+def _totals(replies: Replies, partitions: Sequence[str]) -> Counter[str]:
     """What a relative QOS's limits are percentages of: its partition if it has one, or else the cluster."""
     totals: Counter[str] = Counter()
-    for node in nodes:
+    for node in replies.nodes:
         if partitions and set(partitions).isdisjoint(words(node.partitions)):
             continue
         totals.update({"nodes": 1, "cpu": node.cpu_milli, "memory": node.real_memory * MIB})
         for gres in parse_gres(node.gres or ""):
             totals.update(dict.fromkeys((gres.name, gres.resource), gres.count))
+    for partition in replies.partitions:
+        if partition.get("name") in partitions:
+            totals["billing"] += parse_tres(str(dig(partition, "tres.configured", "tres") or "")).get("billing", 0)
     return totals
 
 
@@ -119,9 +202,7 @@ def association_quotas(row: Tree, accounts: Accounts, ledger: Ledger) -> list[Qu
         Requirement("team", "In", (account,) if user else accounts.under([account])),
         *(Requirement(trait, "In", (row[trait],)) for trait in ("user", "partition") if row.get(trait)),
     )
-    limits = _limits(row.get("max") or {}, _ASSOCIATION_LIMITS)
-    quotas = [Quota(name, resource, limit, per=per, family=family) for family, per, resource, limit in limits]
-    quotas += _minutes(name, row.get("max") or {}, _ASSOCIATION_MINUTES)
+    quotas = _limits(name, row.get("max"), _ASSOCIATION_LIMITS)
     spender = (account, user or "", row.get("partition") or "")
     return [
         replace(ledger.charged(quota, [scope], spender), scope=scope, rank=_ASSOCIATION)
@@ -131,20 +212,36 @@ def association_quotas(row: Tree, accounts: Accounts, ledger: Ledger) -> list[Qu
     ]
 
 
-def _minutes(name: str, tree: Tree, layout: Mapping[str, tuple[str, ...]]) -> Iterator[Quota]:
-    for family, (per, *paths) in layout.items():
-        for resource, limit in minutes_in(_tres_string(dig(tree, *paths))).items():
+def scaled_by(qos: Tree, partitions: Sequence[Tree], of_associations: Sequence[Quota]) -> list[Quota]:
+    """For its own jobs, a QOS's LimitFactor multiplies the associations' GrpTRES and MaxTRES."""
+    factor = dig_factor(qos, "limits.factor")
+    if not factor:
+        return []
+    scaled = []
+    for quota in of_associations:
+        if _is_tres(quota) and quota.family in ("group", "job"):
+            unit = SLURM_UNITS.get(quota.resource, 1)
+            limit = int(quota.limit // unit * factor) * unit
+            for rank, scope in _scopes(qos, partitions).items():
+                scaled.append(replace(quota, limit=limit, scope=(*quota.scope, scope), rank=_SCALED_ASSOCIATION + rank))
+    return scaled
+
+
+def _limits(name: str, tree: Tree | None, layout: Mapping[str, tuple[str, str, str]]) -> Iterator[Quota]:
+    for path, (family, per, counted) in layout.items():
+        for resource, limit in _amounts(tree or {}, path, counted).items():
             yield Quota(name, resource, limit, per=per, family=family)
 
 
-def _limits(tree: Tree, layout: Mapping[str, tuple[str, str, str, str]]) -> Iterator[tuple[str, str, str, int]]:
-    for family, (per, tres_path, jobs_path, time_path) in layout.items():
-        amounts = dict(parse_tres(_tres_string(dig(tree, tres_path))))
-        if (jobs := dig_number(tree, jobs_path)) is not None:
-            amounts["jobs"] = jobs
-        if minutes := dig_number(tree, time_path):
-            amounts["time"] = minutes * MINUTE
-        yield from ((family, per, resource, limit) for resource, limit in amounts.items())
+def _amounts(tree: Tree, path: str, counted: str) -> Mapping[str, int]:
+    if counted == _TRES:
+        return parse_tres(_tres_string(dig(tree, path)))
+    if counted == _TRES_MINUTES:
+        return minutes_in(_tres_string(dig(tree, path)))
+    limit = dig_number(tree, path)
+    if counted == "time":
+        return {counted: limit * MINUTE} if limit else {}
+    return {} if limit is None else {counted: limit}
 
 
 def _tres_string(tres: Any) -> str:

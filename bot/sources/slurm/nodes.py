@@ -6,7 +6,7 @@ from msgspec import structs
 
 from bot.config import Slurm
 from bot.model import Holder, Node, Pool, Reservation, State, Trouble, Unjudged
-from bot.model.hardware import cards_behind
+from bot.model.hardware import cards_behind, supports_mig
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
 from bot.sources.slurm.constraints import feature_labels
@@ -69,6 +69,7 @@ def read_node(
         planned_for=0 if "PLANNED" in flags else None,
         partitions=tuple(words(record.partitions)),
         in_maintenance=_in_maintenance(flags, running),
+        mig_capable=any(supports_mig(pool.model or " ".join(words(record.features))) for pool in pools),
         booted=moment(record.boot_time),
         # Reboots and outages inside a maintenance window were announced with the window.
         quiet_until=running.end if running and running.maintenance else 0,

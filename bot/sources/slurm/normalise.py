@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -14,10 +15,11 @@ from bot.model import Gap, Node, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, shares_of, state_of
+from bot.sources.slurm.jobs import Share, shares_of, state_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
-from bot.sources.slurm.partitions import partition_quotas, preemptors, read_partition
+from bot.sources.slurm.occupancy import with_every_job
+from bot.sources.slurm.partitions import in_ordinary_use, overruns, partition_quotas, preemptors, read_partition
 from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, ReservationRecord, moment, words
 from bot.sources.slurm.snippet import DIALECT
 from bot.sources.slurm.waiting import Queue
@@ -59,18 +61,23 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     accounts = limits.Accounts(replies)
     has_limits = replies.qos or replies.associations
     ledger = Ledger(jobs if has_limits else (), shares if has_limits else (), replies, now)
-    quotas = [
-        *each("partition", partition_quotas, replies.partitions),
-        *each("QOS", lambda qos: limits.qos_quotas(qos, replies.partitions, replies.nodes, ledger), replies.qos),
-        *each("association", lambda row: limits.association_quotas(row, accounts, ledger), accounts.associations),
-        licence_quotas(replies.licences, jobs),
-    ]
-    partitions = each("partition", lambda record: read_partition(record, accounts, replies.config), replies.partitions)
+    of_qos = each("QOS", lambda qos: limits.qos_quotas(qos, replies, ledger), replies.qos)
+    by_association = each(
+        "association", lambda row: limits.association_quotas(row, accounts, ledger), accounts.associations
+    )
+    of_associations = list(chain(*by_association))
+    scaled = each("QOS", lambda qos: limits.scaled_by(qos, replies.partitions, of_associations), replies.qos)
+    quotas = (
+        *chain(*each("partition", partition_quotas, replies.partitions)),
+        *limits.as_far_as_known(chain(*of_qos, of_associations, *scaled), replies, saved),
+        *licence_quotas(replies.licences, jobs),
+    )
+    in_use = in_ordinary_use(jobs)
+    partitions = each("partition", lambda it: read_partition(it, accounts, replies.config, in_use), replies.partitions)
     places = topology.places(replies.topology)
     plans = _plans(each("job", _plan, jobs))
     nodes = [_with_place_and_plan(node, places.get(node.name), plans.get(node.name)) for node in nodes]
-    other_work = _ends_of_other_work(jobs, {share.job.job_id for share in shares})
-    nodes = [replace(it, other_work_ends=other_work[it.name]) if it.name in other_work else it for it in nodes]
+    nodes, other_work = with_every_job(nodes, records, jobs, shares, overruns(replies))
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
@@ -83,11 +90,12 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
+        other_work=tuple(other_work),
         topology=topology.levels(places),
-        preemptors=preemptors(replies.partitions, replies.qos),
+        preemptors=preemptors(replies),
         ended=(*ended, *(run.as_ended_job() for run in replies.accounted)),
         fair_shares=replies.fair_shares,
-        quotas=tuple(quota for group in quotas for quota in group),
+        quotas=quotas,
         partitions={partition.name: partition for partition in partitions},
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
@@ -110,20 +118,6 @@ def _plans(plans: Sequence[tuple[float, str]]) -> dict[str, float]:
         with suppress(ValueError):
             starts |= dict.fromkeys(expand_hosts(hosts), start)
     return starts
-
-
-def _ends_of_other_work(jobs: Sequence[JobRecord], with_gpus: Set[object]) -> dict[str, float]:
-    """The last on each node."""
-    ends = set()
-    for job in jobs:
-        if job.nodes and job.job_id not in with_gpus and state_of(job) in HOLDING:
-            ends.add((end_by_limit(job) or math.inf, job.nodes))
-    last_by_hosts = {hosts: end for end, hosts in sorted(ends)}
-    last: dict[str, float] = {}
-    for hosts, end in sorted(last_by_hosts.items(), key=lambda pair: pair[1]):
-        with suppress(ValueError):
-            last |= dict.fromkeys(expand_hosts(hosts), end)
-    return last
 
 
 def _with_place_and_plan(node: Node, place: Mapping[str, str] | None, planned_for: float | None) -> Node:

@@ -1,16 +1,18 @@
 """Partitions: who may use each, its limits, its defaults, and whose jobs preempt whose."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Literal
 
 from bot.model import Partition, Quota, Requirement
 from bot.model.jobs import Exclusive
 from bot.model.rules import RESTRICTED, MemoryRate
 from bot.model.units import MIB, MINUTE
+from bot.sources.slurm.jobs import user_of
 from bot.sources.slurm.limits import Accounts
-from bot.sources.slurm.records import Tree, dig, dig_number, words
+from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
 
 _LIMITS = {
     "nodes": ("job", 1, "maximums.nodes", "maximum_nodes_per_job"),
@@ -22,6 +24,7 @@ _IN_JSON = {
     "DefMemPerNode": ("defaults.partition_memory_per_node", "default_memory_per_node"),
     "MaxMemPerCPU": ("maximums.partition_memory_per_cpu", "maximum_memory_per_cpu"),
 }
+_EXCLUSIVE: dict[str, Exclusive] = {"NODE": "job", "TOPO": "job", "USER": "user"}
 _DEFAULT_MEMORY: dict[str, Literal["gpu", "cpu", "node"]] = {
     "DefMemPerGPU": "gpu",
     "DefMemPerCPU": "cpu",
@@ -29,8 +32,8 @@ _DEFAULT_MEMORY: dict[str, Literal["gpu", "cpu", "node"]] = {
 }
 
 
-def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] | None) -> Partition:
-    """`config` has the cluster's own defaults, if we can read them."""
+def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] | None, in_use: Set[str]) -> Partition:
+    """`config` has the cluster's own defaults, if we can read them. `in_use` is from `in_ordinary_use`."""
     state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower()
     minutes = dig_number(record, "maximums.time", "max_time_limit")
     default_minutes = dig_number(record, "defaults.time", "default_time_limit")
@@ -52,14 +55,39 @@ def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] |
         admits=tuple(Requirement(*rule) for rule in rules if rule[2]),
         unix_groups=_names(record, "groups.allowed", "allowed_groups"),
         state_known=bool(state),
-        restrictions_known="flags" in record,
+        restrictions_known="flags" in record or record["name"] in in_use,
         is_default="default" in flags,
         default_seconds=default_minutes * MINUTE if default_minutes else None,
         exclusive=_exclusive(record, flags),
         cpus_per_gpu=(inherited | own).get("DefCpuPerGPU"),
-        default_memory=_default_memory(own, inherited, knows_inherited=config is not None),
+        default_memory=_default_memory(own, inherited, knows_inherited="DefMemPerNode" in (config or {})),
         max_memory_per_cpu=most_per_cpu * MIB if most_per_cpu else None,
     )
+
+
+def in_ordinary_use(jobs: Sequence[JobRecord]) -> set[str]:
+    """The partitions that have started a job which was neither root's nor in a reservation."""
+    return {
+        job.partition or "" for job in jobs if job.nodes and not job.resv_name and user_of(job) not in ("root", "0")
+    }
+
+
+def overruns(replies: Replies) -> dict[str | None, float]:
+    """The seconds by which OverTimeLimit lets a job outlast its limit, by partition, or under None for the rest."""
+    found = {None: _overrun((replies.config or {}).get("OverTimeLimit")) or 0}
+    own = {
+        it.get("name"): _overrun(dig(it, "maximums.over_time_limit", "over_time_limit")) for it in replies.partitions
+    }
+    return found | {name: seconds for name, seconds in own.items() if seconds is not None}
+
+
+def _overrun(setting: object) -> float | None:
+    if isinstance(setting, dict):
+        setting = "UNLIMITED" if setting.get("infinite") else setting.get("number") if setting.get("set") else None
+    minutes = str(setting).removesuffix(" min")
+    if minutes in ("UNLIMITED", "65535"):
+        return math.inf
+    return int(minutes) * MINUTE if minutes.isdecimal() else None
 
 
 def _names(record: Tree, *paths: str) -> tuple[str, ...]:
@@ -67,7 +95,11 @@ def _names(record: Tree, *paths: str) -> tuple[str, ...]:
 
 
 def _exclusive(record: Tree, flags: set[str]) -> Exclusive | None:
-    if record.get("oversubscribe") == "EXCLUSIVE" or dig_number(record, "maximums.oversubscribe.jobs") == 0:
+    said = dig(record, "partition.exclusive")  # from 26.05, in place of all the rest
+    if said:
+        return _EXCLUSIVE.get(said.upper())
+    shares = dig_number(record, "maximums.oversubscribe.jobs", "maximums.shares")
+    if record.get("oversubscribe") == "EXCLUSIVE" or shares == 0 or "exclusive_topo" in flags:
         return "job"
     return "user" if "exclusive_user" in flags else None
 
@@ -102,13 +134,14 @@ def partition_quotas(record: Tree) -> list[Quota]:
     ]
 
 
-def preemptors(partitions: Sequence[Tree], every_qos: Sequence[Tree]) -> dict[tuple[str, str], tuple[str, ...]]:
+def preemptors(replies: Replies) -> dict[tuple[str, str], tuple[str, ...]]:
     """A cluster preempts by QOS or by partition, never both. Suspending a job frees no GPUs, so it doesn't count."""
     found = defaultdict(list)
-    for qos in every_qos:
+    partitions, plugin = replies.partitions, (replies.config or {}).get("PreemptType")  # None if it is hidden
+    for qos in replies.qos if plugin in (None, "preempt/qos") else ():
         for victim in words(dig(qos, "preempt.list")):
             found["qos", victim].append(str(qos.get("name")))
-    if not found:
+    if not found and plugin in (None, "preempt/partition_prio"):
         tiers = {str(it.get("name")): dig_number(it, "priority.tier", "priority_tier") or 1 for it in partitions}
         for partition in partitions:
             name, modes = str(partition.get("name")), {mode.upper() for mode in words(partition.get("preemption_mode"))}

@@ -17,6 +17,9 @@ _REASONS: dict[str, tuple[Cause, WaitCode]] = {
     "JobHeldUser": ("held", "held_by_owner"),
     "JobHeldAdmin": ("held", "held_by_admin"),
     "JobHoldMaxRequeue": ("held", "requeued_too_often"),
+    "ReservationDeleted": ("held", "reservation_deleted"),
+    "ReservationInvalid": ("held", "reservation_invalid"),
+    "BurstBufferOperation": ("held", "burst_buffer_failed"),
     "ReqNodeNotAvail": ("resources", "nodes_unavailable"),
     "NodeDown": ("resources", "node_down"),
     "Reservation": ("other", "reservation_not_begun"),
@@ -32,6 +35,14 @@ _REASONS: dict[str, tuple[Cause, WaitCode]] = {
     "QOSNotAllowed": ("other", "qos_not_allowed"),
     "AccountNotAllowed": ("other", "account_not_allowed"),
     "QOSUsageThreshold": ("quota", "share_used_up"),
+}
+# Slurm files its own holds under the owner's or an administrator's, and only its description tells them apart.
+_HOLDS: dict[str, WaitCode] = {
+    "launch failure limit": "requeued_too_often",
+    "failed requeued held": "launch_failed",
+    "requeued in held state": "requeued_and_held",
+    "requeued in special exit": "requeued_and_held",
+    "holding job": "held_by_slurm",
 }
 # Limit codes are composed, as in QOSMaxGRESPerUser or AssocGrpGRESMinutes: over a hundred of them.
 _LIMIT = re.compile(
@@ -54,8 +65,12 @@ _RESOURCES = {
 }
 
 
-def read_reason(code: str) -> tuple[Cause, WaitReason]:
+def read_reason(code: str, description: str = "") -> tuple[Cause, WaitReason]:
     """An unknown code is kept as it is."""
+    said = f"{code} {description}".replace("_", " ").lower()
+    if hold := next((ours for phrase, ours in _HOLDS.items() if phrase in said), None):
+        needs_an_admin = code == "JobHeldAdmin" and hold != "requeued_too_often"
+        return "held", WaitReason("held_by_slurm" if needs_an_admin else hold)
     if code.startswith("Nodes required for job are"):
         code = "ReqNodeNotAvail"
     if code in _REASONS:

@@ -193,10 +193,20 @@ class Replies:
     fair_shares: dict[tuple[str, str], float] = field(default_factory=dict)  # by account and user
     accounted: list[JobRun] = field(default_factory=list)  # jobs that only accounting remembers
     config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
-    minutes_spent: dict[tuple[str, ...], str] | None = None  # a TRES string, by QOS or by account, user and partition
+    minutes_spent: dict[tuple[str, ...], dict[str, int]] = field(
+        default_factory=dict
+    )  # by QOS, or account, user, partition
     cluster: str | None = None
     gaps: list[Gap] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the first few unreadable records, each with its error
+
+    def enforces(self, *rules: str) -> bool:
+        """Whether AccountingStorageEnforce is known to have one of these."""
+        return not {"all", *rules}.isdisjoint(words((self.config or {}).get("AccountingStorageEnforce", "").lower()))
+
+    @property
+    def ignores_accounts(self) -> bool:
+        return self.config is not None and not self.enforces("associations", "limits", "safe", "qos", "wckeys")
 
     def add_items(self, what: str, items: list[Raw]) -> None:
         """Of a list of nodes or of jobs, while the rest of it is still arriving."""
@@ -220,6 +230,8 @@ class Replies:
             log.info("Slurm warns: %s", _first_message(warnings))
         meta = msgspec.json.decode(document.get("meta", b"{}"))
         self.cluster = dig(meta, "slurm.cluster") or self.cluster
+        if "slurm_conf" in document:
+            self.config = _as_scontrol_shows(msgspec.json.decode(document["slurm_conf"], type=Tree))
         self.nodes += self._each(document.get("nodes"), NodeRecord, "node")
         self.jobs += self._each(document.get("jobs"), JobRecord, "job")
         self.reservations += self._each(document.get("reservations"), ReservationRecord, "reservation")
@@ -246,6 +258,25 @@ class Replies:
             except msgspec.ValidationError as error:
                 self.skip(noun, error)
         return records
+
+
+def _as_scontrol_shows(config: Tree) -> dict[str, str]:
+    shown = {}
+    for name, value in config.items():
+        if name == "JobDefaults":
+            value = [f"{default.get('type')}={dig_number(default, 'value')}" for default in value or ()]
+        if isinstance(value, dict):
+            value = "UNLIMITED" if value.get("infinite") else value.get("number")
+        shown[name] = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    shown.pop("MaxMemPerCPU", None)  # v0.0.45 gives MaxMemPerNode under this name
+    return shown
+
+
+def dig_factor(tree: Tree, path: str) -> float | None:
+    value = dig(tree, path)
+    if isinstance(value, dict):
+        value = value.get("number") if value.get("set") else None
+    return value if isinstance(value, int | float) and 0 <= value < _NO_VALUE else None
 
 
 def blames_accounting(error: str) -> bool:

@@ -14,7 +14,7 @@ from bot.model.jobs import ANY_NODE, Exclusive
 from bot.model.text import clip
 from bot.model.units import DAY, KIB, MIB, MINUTE, slurm_seconds
 from bot.sources.slurm.constraints import node_choices
-from bot.sources.slurm.directives import Options, components
+from bot.sources.slurm.directives import Options, components, unknown_in
 from bot.sources.slurm.gres import Gres, array_size, parse_gres
 from bot.sources.slurm.jobs import kind_of, licences_in
 
@@ -25,7 +25,7 @@ _UNJUDGED = (
     "begin", "bb", "bbf", "clusters", "contiguous", "core-spec", "cores-per-socket", "deadline", "dependency",
     "extra-node-info", "gpus-per-socket", "gres-flags", "hint", "hold", "mcs-label", "nodefile", "ntasks-per-core",
     "ntasks-per-socket", "overcommit", "reboot", "segment", "sockets-per-node", "thread-spec", "threads-per-core",
-    "time-min", "tmp", "tres-per-task",
+    "time-min", "tmp", "tres-per-task", "consolidate-segments", "spread-segments", "external", "resources",
 )  # fmt: skip
 
 
@@ -83,7 +83,7 @@ def _heterogeneous(jobs: list[Job]) -> Job:
 
 def _component(options: Options) -> Job:
     layout = _layout(options)
-    seconds = slurm_seconds(options["time"]) if "time" in options else None
+    seconds = 0 if options.get("time") == "-1" else slurm_seconds(options.get("time", ""))
     if "time" in options and seconds is None:
         raise ValueError(tr("--time={value} is not a time, such as 8:00:00", value=clip(options["time"], 40)))
     if seconds == 0:
@@ -259,6 +259,7 @@ def _named_nodes(options: Options, layout: _Layout) -> Iterator[Requirement]:
 
 def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
     yield from (Unjudged("sbatch_option", f"--{name}") for name in _UNJUDGED if name in options)
+    yield from (Unjudged("sbatch_option", f"--{name}", harmless=True) for name in unknown_in(options))
     if "nodelist" in options and HostList(options["nodelist"]).size != layout.nodes:
         yield Unjudged("sbatch_option", "--nodelist")
     if "switches" in options and options["switches"].split("@")[0] != "1":

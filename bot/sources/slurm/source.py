@@ -22,12 +22,13 @@ from bot.model.units import DAY
 from bot.sources import http, process
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
-from bot.sources.slurm import accounting, text
+from bot.sources.slurm import accounting, limits, text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting, dig
 from bot.sources.streams import LongList
 
 _NEWEST_API, _OLDEST_API = 47, 38  # two beyond the newest known: the fields that we read are stable
+_API_WITH_JOB_FLAGS, _API_WITH_CONFIG = 40, 45
 _LIMITS_OUTLAST = 6  # readings: they change rarely, and slurmdbd is slow
 _LIMITS_PATIENCE = 10  # a dead slurmdbd must not hold up the counts
 _LOOKS_BACK = (DAY, 4 * DAY, 14 * DAY)  # tried in turn, since a day is plenty on a large cluster
@@ -108,9 +109,9 @@ class SlurmSource(Source):
 
     async def _refresh_limits(self) -> None:
         if time.monotonic() - self._limits_read >= self._limits_ttl:
-            limits = Replies()
-            await _optional(limits, "quota", "limits", asyncio.wait_for(self._read_limits(limits), _LIMITS_PATIENCE))
-            self._limits, self._limits_read = limits, time.monotonic()
+            fresh = Replies()
+            await _optional(fresh, "quota", "limits", asyncio.wait_for(self._read_limits(fresh), _LIMITS_PATIENCE))
+            self._limits, self._limits_read = fresh, time.monotonic()
 
     async def _refresh_extras(self) -> None:
         """Without them, the few answers that need them say so."""
@@ -192,21 +193,17 @@ class Commands(SlurmSource):
             raise UpstreamError(f"can't read Slurm's node events: {error}") from None
 
     async def _read_limits(self, replies: Replies) -> None:
-        config = replies.config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", await _text("scontrol", "show", "config")))
-        if not re.search("limits|safe|all", config.get("AccountingStorageEnforce", "")):
-            return  # whatever limits are stored, they bind nobody
-        replies.cluster = config.get("ClusterName")
+        replies.config = text.config(await _text("scontrol", "show", "config"))
+        if replies.ignores_accounts:
+            return  # whatever is stored, it binds nobody
+        replies.cluster = replies.config.get("ClusterName")
         show = ("sacctmgr", "-nP", "show")
         replies.qos = text.qos(await _text(*show, "qos", f"format={text.QOS_FIELDS}"))
         replies.associations = text.associations(
             await _text(*show, "assoc", f"format={text.ASSOCIATION_FIELDS}"),
             await _text(*show, "user", "format=user,defaultaccount"),
         )
-        budgets = [
-            dig(row, "limits.max.tres.minutes.total", "max.tres.group.minutes")
-            for row in (*replies.qos, *replies.associations)
-        ]
-        if any(budgets):
+        if limits.has_budgets(replies):
             with suppress(UpstreamError):
                 replies.minutes_spent = text.minutes_spent(
                     await _text("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos")
@@ -240,6 +237,11 @@ class Rest(SlurmSource):
             raise UpstreamError(f"slurmrestd answered {status} for {what}")
 
     async def _read_limits(self, replies: Replies) -> None:
+        if self._offers(_API_WITH_CONFIG):
+            with suppress(UpstreamError):
+                await asyncio.to_thread(replies.add_json, (await self._get(f"slurm/{self._version}/conf"))[1])
+        if replies.ignores_accounts:
+            return
         await self._read(replies, "qos", "slurmdb")
         await self._read(replies, "associations", "slurmdb")
 
@@ -261,11 +263,18 @@ class Rest(SlurmSource):
 
         self._version = self._version or await self._probe()
         pieces = LongList("jobs", take)
-        status, _ = await self._get(f"slurmdb/{self._version}/jobs?start_time={start}&skip_steps=true", pieces)
+        query = f"start_time={start}&skip_steps=true"
+        if self._offers(_API_WITH_JOB_FLAGS):
+            # Any flag turns the defaults off. Times are then cut to the period, and 23.11 leaves out jobs that ran.
+            query += "&disable_truncate_usage_time=true&scheduler_unset=true"
+        status, _ = await self._get(f"slurmdb/{self._version}/jobs?{query}", pieces)
         if status != 200:
             raise UpstreamError(f"slurmrestd answered {status} for past jobs")
         take(msgspec.json.decode(msgspec.json.decode(pieces.rest, type=dict[str, Raw])["jobs"], type=list[Raw]))
         return jobs
+
+    def _offers(self, minor: int) -> bool:
+        return int((self._version or "0").rpartition(".")[2]) >= minor
 
     async def _probe(self) -> str:
         for minor in range(_NEWEST_API, _OLDEST_API - 1, -1):

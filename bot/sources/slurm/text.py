@@ -6,17 +6,19 @@ from datetime import datetime
 
 from bot.languages import tr
 from bot.model.job_runs import NodeEvent
+from bot.model.rules import MINUTES
 from bot.model.text import clip
-from bot.sources.slurm.gres import parse_gres, parse_tres
+from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres
 from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 
 QOS_FIELDS = (
     "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall,"
-    "grptresmins,grptresrunmins,maxtresmins,mintres,preempt"
+    "grptresmins,grptresrunmins,maxtresmins,mintres,preempt,"
+    "maxtresrunminspu,maxtresrunminspa,grpsubmit,maxsubmitpu,maxsubmitpa,grpwall,limitfactor,usagefactor"
 )
 ASSOCIATION_FIELDS = (
     "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall,"
-    "grptresmins,grptresrunmins,maxtresmins"
+    "grptresmins,grptresrunmins,maxtresmins,grpsubmit,maxsubmit,grpwall"
 )
 EVENT_FIELDS = "nodename,timestart,timeend,state,reason"
 _FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
@@ -148,6 +150,7 @@ def partitions(text: str) -> list[Tree]:
         "ReqResv": "reservation_required",
         "Default": "default",
         "ExclusiveUser": "exclusive_user",
+        "ExclusiveTopo": "exclusive_topo",
     }
     return [
         {
@@ -168,6 +171,10 @@ def partitions(text: str) -> list[Tree]:
             "priority_tier": _limit(fields.get("PriorityTier", "")),
             "preemption_mode": fields.get("PreemptMode"),
             "oversubscribe": fields.get("OverSubscribe"),
+            "partition": {"exclusive": fields.get("Exclusive")},
+            "tres": fields.get("TRES"),
+            "billing_weights": fields.get("TRESBillingWeights"),
+            "over_time_limit": fields.get("OverTimeLimit"),
             "job_defaults": fields.get("JobDefaults"),
             "memory_settings": {key: value for key, value in fields.items() if "MemPer" in key},
             "flags": [flag for key, flag in flags.items() if fields.get(key) == "YES"],
@@ -188,6 +195,10 @@ def topology(text: str) -> list[Tree]:
     return found
 
 
+def config(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+) *= (.*?)\s*$", text))
+
+
 def licences(text: str) -> dict[str, int]:
     return {fields["LicenseName"]: _limit(fields.get("Total", "")) or 0 for fields in _records(text, "LicenseName")}
 
@@ -200,13 +211,15 @@ def fair_shares(text: str) -> dict[tuple[str, str], float]:
     }
 
 
-def minutes_spent(text: str) -> dict[tuple[str, ...], str]:
+def minutes_spent(text: str) -> dict[tuple[str, ...], dict[str, int]]:
     """From `scontrol -o show assoc_mgr`, where a limit has its use after it, as in gres/gpu=100(37)."""
-    spent: dict[tuple[str, ...], str] = {}
+    spent: dict[tuple[str, ...], dict[str, int]] = {}
     for line in text.splitlines():
         fields = {key: re.sub(r"\(\d+\)$", "", value) for key, value in _fields(line).items() if key != "GrpTRESMins"}
         uses = re.findall(r"([^,=]+)=[^,(]*\((\d+)\)", _fields(line).get("GrpTRESMins", ""))
-        tres = ",".join(f"{name}={used}" for name, used in uses)
+        tres = minutes_in(",".join(f"{name}={used}" for name, used in uses))
+        if wall := re.search(r"GrpWall=\w+\((\d+)", line):
+            tres["jobs" + MINUTES] = int(wall[1])
         if "Account" in fields:
             spent[fields["Account"], fields.get("UserName", ""), fields.get("Partition", "")] = tres
         elif "QOS" in fields:
@@ -230,23 +243,29 @@ def qos(text: str) -> list[Tree]:
     def limits(row: dict[str, str]) -> Tree:
         per = {"user": row["maxtrespu"], "account": row["maxtrespa"], "job": row["maxtres"]}
         jobs = {"user": _limit(row["maxjobspu"]), "account": _limit(row["maxjobspa"])}
+        submitted = {"user": _limit(row["maxsubmitpu"]), "account": _limit(row["maxsubmitpa"])}
+        running = {"qos": row["grptresrunmins"], "user": row["maxtresrunminspu"], "account": row["maxtresrunminspa"]}
         return {
             "tres": {
                 "total": row["grptres"],
                 "per": per | {"node": row["maxtrespernode"]},
-                "minutes": {"total": row["grptresmins"], "per": {"job": row["maxtresmins"]}},
-                "running_minutes": row["grptresrunmins"],
+                "minutes": {"total": row["grptresmins"], "per": running | {"job": row["maxtresmins"]}},
             },
             "active_jobs": {"count": _limit(row["grpjobs"])},
-            "jobs": {"active_jobs": {"per": jobs}},
-            "wall_clock": {"per": {"job": minutes(row["maxwall"])}},
+            "jobs": {"active_jobs": {"per": jobs}, "count": _limit(row["grpsubmit"]), "per": submitted},
+            "wall_clock": {"per": {"job": minutes(row["maxwall"]), "qos": minutes(row["grpwall"])}},
         }
 
     return [
         {
             "name": row["name"],
             "flags": row["flags"],
-            "limits": {"max": limits(row), "min": {"tres": {"per": {"job": row["mintres"]}}}},
+            "limits": {
+                "max": limits(row),
+                "min": {"tres": {"per": {"job": row["mintres"]}}},
+                "factor": float(row["limitfactor"] or 0),
+            },
+            "usage_factor": float(row["usagefactor"] or 1),
             "preempt": {"list": row["preempt"]},
         }
         for row in _rows(text, QOS_FIELDS)
@@ -270,8 +289,14 @@ def associations(text: str, default_accounts: str) -> list[Tree]:
                 },
                 "jobs": {
                     "active": _limit(row["maxjobs"]),
-                    "per": {"count": _limit(row["grpjobs"]), "wall_clock": minutes(row["maxwall"])},
+                    "total": _limit(row["maxsubmit"]),
+                    "per": {
+                        "count": _limit(row["grpjobs"]),
+                        "submitted": _limit(row["grpsubmit"]),
+                        "wall_clock": minutes(row["maxwall"]),
+                    },
                 },
+                "per": {"account": {"wall_clock": minutes(row["grpwall"])}},
             },
         }
         for row in _rows(text, ASSOCIATION_FIELDS)

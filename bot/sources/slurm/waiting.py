@@ -107,7 +107,7 @@ class Queue:
 
     def _wait(self, record: JobRecord, job: Job) -> Wait:
         code = (record.state_reason or "None").partition(",")[0]
-        cause, reason = read_reason(code)
+        cause, reason = read_reason(code, record.state_description or "")
         if code == "ReqNodeNotAvail" and (window := self._maintenance_in_the_way(job)):
             cause = "maintenance"
             reason = WaitReason("maintenance", window.name, window.hosts)

@@ -27,6 +27,11 @@ def script(*lines):
         (script("-J 'a # b' -G 3"), 1, 3, 1),
         ("#!/bin/sh\n\n# x\n #SBATCH -N9\n##SBATCH -N8\n#SBATCH -G1\ncd x\n#SBATCH -N7", 1, 1, 1),
         (script("--gres=gpu:1", "hetjob", "-N2 --gres=gpu:4"), 3, 9, 1),
+        (script("--gres=gpu:1", "hetjob # the workers", "-N2 --gres=gpu:4"), 3, 9, 1),
+        (script("--gres=gpu:1", "HetJob -N2", "--gres=gpu:4"), 3, 9, 1),
+        (script("--cluster=hpc --time=-1 -G2 --comment ''"), 1, 2, 1),
+        (script("--spread-segments --consolidate-segments --resources=flat:2 --mem-update=20@5 -G2"), 1, 2, 1),
+        (script("--image docker:a/b:1 --uenv=env/24:v1 --view=default --x11 -G2", "--nvmps", "-c 3"), 1, 2, 3),
     ],
 )
 def test_directives(text, nodes, gpus, cpus):
@@ -37,7 +42,8 @@ def test_directives(text, nodes, gpus, cpus):
 def test_units():
     read = read_script(script("-G1 --mem=2048", "-t 10:00"))
     assert (read.shape.memory_bytes, read.seconds) == (2 * GIB, 600)
-    assert read_script(script("-G1 -t 0")).seconds == 365 * 24 * HOUR
+    for no_limit in ("0", "-1", "UNLIMITED"):
+        assert read_script(script(f"-G1 -t {no_limit}")).seconds == 365 * 24 * HOUR
     assert read_script(script("-G1 -t 60", "hetjob", "-G1 -t 120")).seconds == 2 * HOUR
 
 
@@ -45,7 +51,12 @@ def test_units():
     ("text", "cause"),
     [
         (script("-G1 stray"), "would refuse “stray”"),
-        (script("-G1 --colour=red"), "no option --colour"),
+        (script("-G1 --partion=a"), "no option --partion; the nearest is --partition"),
+        (script("-G1 --tiem=5"), "the nearest is --time"),
+        (script("-G1 --cpus_per_task=4"), "the nearest is --cpus-per-task"),
+        (script("-G1 --memory=4G"), "the nearest is --mem"),
+        (script("--gpu=1"), "several options"),
+        (script("-G1 --image=a stray"), "would refuse “stray”"),
         (script("--gpus=$N"), "takes"),
         (script("-G1 --mem=1G --mem-per-cpu=1G"), "only one of"),
         (script("-N1 --gpus-per-node=2 --gpus=8"), "8 GPUs in all"),
@@ -76,6 +87,13 @@ def test_a_script_on_a_node_in_use(slurm, lines, verdict):
     Path("job.sh").write_text(script(lines))
     busy = node("g", 1, ["MIXED"], alloc_cpus=2, alloc_memory=1000, features=["fast", "ib"])
     assert slurm("free -f job.sh -o json", nodes=[busy], jobs=[job(1, "g", 1)]).json["verdict"] == verdict
+
+
+def test_a_site_s_own_option_is_named_and_changes_nothing(slurm):
+    Path("job.sh").write_text(script("-G1 --mem=1G --uenv=pytorch/v2"))
+    answer = slurm("free -f job.sh -o json", nodes=[node("g")]).json
+    assert (answer["verdict"], answer["unchecked"]) == ("fits", ["--uenv"])
+    assert "I don't know --uenv" in slurm("free -f job.sh", nodes=[node("g")]).out
 
 
 def test_planned_and_completing_nodes_are_not_offered(slurm):
