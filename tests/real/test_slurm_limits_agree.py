@@ -10,7 +10,7 @@ from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
 
 PARTITIONS = """
-PartitionName=billed Nodes=a100-[01-02] TRESBillingWeights="CPU=0.5,Mem=0.25G,GRES/gpu=4,GRES/gpu:a100=6"
+PartitionName=billed Nodes=a100-[01-05] TRESBillingWeights="CPU=0.5,Mem=0.25G,GRES/gpu=4,GRES/gpu:a100=6"
 PartitionName=unbilled Nodes=a100-[03-04]
 """
 # Each QOS's limit, a job that it lets in, and one that it doesn't. 1 GPU, 2 CPUs and 8 GB are billed 13.
@@ -18,7 +18,7 @@ ONE = "-p billed --gres=gpu:a100:1 --mem=8G"
 LIMITS = {
     "MaxTRESPerJob=billing=13": (f"{ONE} -c3", f"{ONE} -c4"),
     "MaxTRESPerJob=billing=9": ("-p billed --gres=gpu:1 --mem=8G -c2", f"{ONE} -c2"),
-    "MaxTRESPerUser=billing=4": ("-p unbilled --gres=gpu:4 --mem=8G -c4", "-p unbilled --gres=gpu:1 --mem=8G -c5"),
+    "MaxTRESPerUser=billing=4": ("-p unbilled --gres=gpu:2 --mem=8G -c4", "-p unbilled --gres=gpu:1 --mem=8G -c5"),
     "MaxTRESPerNode=billing=13": (f"{ONE} -c2 -N2", f"{ONE} -c4 -N2"),
     "MinTRESPerJob=billing=14": (f"{ONE} -c4", f"{ONE} -c2"),
     "MaxTRESMinsPerJob=billing=130": (f"{ONE} -c2", f"{ONE} -c2 -t11"),
@@ -27,15 +27,18 @@ LIMITS = {
     "MaxTRESPerJob=gres/gpu:a100=1": ("-p billed --gres=gpu:2 --mem=8G", "-p billed --gres=gpu:a100:2 --mem=8G"),
     "MaxSubmitJobsPerUser=2": (f"{ONE} --array=1", f"{ONE} --array=1-3"),
 }
+QOS = {f"q{number}": limit for number, limit in enumerate(LIMITS)}
+QOS |= {"shared": "GrpTRES=billing=26", "double": "LimitFactor=2", "shut": "MaxJobs=0"}
 
 
 @pytest.fixture(scope="module")
 def _lab():
     with running_lab(seeded=False) as lab:
         configure(lab, PARTITIONS)
-        for number, limit in enumerate([*LIMITS, "GrpTRES=billing=26", "LimitFactor=2", "MaxJobs=0"]):
-            manage(lab, f"add qos q{number} {limit}")
-        manage(lab, f"modify user news,games,mail set qos+={','.join(f'q{n}' for n in range(len(LIMITS) + 3))}")
+        for name, limit in QOS.items():
+            manage(lab, f"add qos {name} {limit}")
+        manage(lab, f"modify user news,games,mail set qos+={','.join(QOS)}")
+        manage(lab, "modify account nlp set GrpTRES=billing=12")
         yield lab
 
 
@@ -46,7 +49,7 @@ def lab(_lab, gpus, monkeypatch, tmp_path):
     rest = f'url = "{_lab.variables["SLURM_REST_URL"]}"\nuser = "nobody"\ntoken_file = "token"'
     (tmp_path / "rest.toml").write_text(f'[[clusters]]\nname = "slurm"\nkind = "slurm"\n{rest}')
     yield _lab
-    _lab.run("scancel", "-p", "billed,unbilled,all")
+    _lab.run("scancel", *_lab.run("squeue", "-ho", "%A").stdout.split())
     until(lambda: not _lab.run("squeue", "-h").stdout and "comp" not in _lab.run("sinfo", "-ho", "%t").stdout)
 
 
@@ -70,7 +73,7 @@ def submit(lab, options, user="news", until_it_is=None):
 
 
 def show_that_limits_bind(lab):
-    submit(lab, f"-p unbilled -t5 -q q{len(LIMITS) + 2}", "games", until_it_is="QOS")
+    submit(lab, "-p unbilled -t5 -q shut", "games", until_it_is="QOS")
 
 
 def saved(lab):
@@ -82,41 +85,44 @@ def saved(lab):
     return ["--file", "saved.json"]
 
 
-def verdicts(lab, gpus, options, user="news"):
+def verdicts(gpus, files, options, user="news"):
     """Through the commands, slurmrestd and saved files."""
     Path("job.sh").write_text(f"#!/bin/sh\n#SBATCH -t10 {options}\n")
-    routes = ([], ["--config", "rest.toml"], saved(lab))
+    routes = ([], ["--config", "rest.toml"], files)
     return [gpus(f"free -f job.sh user={user} -o json", *route).json["verdict"] for route in routes]
 
 
-def assert_agrees(lab, gpus, options, starts, user="news"):
-    expected = [["fits"] * 3] if starts else [["waits"] * 3, ["never"] * 3]
-    assert verdicts(lab, gpus, options, user) in expected, options
-    assert lab.starts(["-t10", *options.split()], user) == starts, options
-    until(lambda: "comp" not in lab.run("sinfo", "-ho", "%t").stdout)
+def assert_agrees(lab, gpus, starting, refused, user="news"):
+    """All are judged first, and then submitted together, which spares a scheduling round for each."""
+    files = saved(lab)
+    for options in starting:
+        assert verdicts(gpus, files, options, user) == ["fits"] * 3, options
+    for options in refused:
+        assert verdicts(gpus, files, options, user) in (["waits"] * 3, ["never"] * 3), options
+    for name, several in (("refused", refused), ("starting", starting)):
+        for options in several:
+            argv = ["sbatch", "-J", name, "-t10", "-o", "/dev/null", *options.split(), "--wrap", "exec sleep 600"]
+            assert lab.run(*argv, user=user).returncode == 0 or name == "refused"
+
+    def states(name):
+        return lab.run("squeue", "-h", "-u", user, "-n", name, "-o", "%T %r").stdout.splitlines()
+
+    until(lambda: states("starting") == ["RUNNING None"] * len(starting), timeout=20)
+    until(lambda: all(state.startswith(("PENDING QOS", "PENDING Assoc")) for state in states("refused")), timeout=20)
 
 
 def test_a_limit_is_in_doubt_through_slurmrestd_until_a_job_waits_at_one(lab, gpus):
-    assert verdicts(lab, gpus, f"{ONE} -c4 -q q0") == ["never", "unknown", "never"]
-    assert verdicts(lab, gpus, f"{ONE} -c2 -q q0") == ["fits"] * 3
+    assert verdicts(gpus, saved(lab), f"{ONE} -c4 -q q0") == ["never", "unknown", "never"]
+    assert verdicts(gpus, saved(lab), f"{ONE} -c2 -q q0") == ["fits"] * 3
 
 
-def test_each_limit_of_a_qos(lab, gpus):
+def test_each_kind_of_limit(lab, gpus):
     show_that_limits_bind(lab)
-    for number, (within, beyond) in enumerate(LIMITS.values()):
-        assert_agrees(lab, gpus, f"{within} -q q{number}", starts=True)
-        assert_agrees(lab, gpus, f"{beyond} -q q{number}", starts=False)
-
-
-def test_running_jobs_use_up_billing_and_a_qos_may_scale_an_account_s_limit(lab, gpus):
-    show_that_limits_bind(lab)
-    shared, doubling = f"-q q{len(LIMITS)}", f"-q q{len(LIMITS) + 1}"
-    submit(lab, f"{ONE} -c2 -t10 {shared}", "games")
-    assert_agrees(lab, gpus, f"{ONE} -c2 {shared}", starts=True)
-    assert_agrees(lab, gpus, f"{ONE} -c4 {shared}", starts=False)
-    manage(lab, "modify account nlp set GrpTRES=billing=12")
-    assert_agrees(lab, gpus, f"{ONE} -c2", starts=False, user="mail")
-    assert_agrees(lab, gpus, f"{ONE} -c2 {doubling}", starts=True, user="mail")
+    submit(lab, f"{ONE} -c2 -t10 -q shared", "games")
+    pairs = [[f"{options} -q q{number}" for options in pair] for number, pair in enumerate(LIMITS.values())]
+    pairs.append([f"{ONE} -c2 -q shared", f"{ONE} -c4 -q shared"])
+    assert_agrees(lab, gpus, *zip(*pairs, strict=True))
+    assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail")
 
 
 def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):
@@ -152,5 +158,4 @@ def test_max_tres_bills_only_the_dearest_resource(lab, gpus):
     """Last, because it changes the rule. Only the commands can read that: the other routes must work it out."""
     configure(lab, "PriorityFlags=MAX_TRES\n")
     show_that_limits_bind(lab)
-    assert_agrees(lab, gpus, f"{ONE} -c18 -q q1", starts=True)
-    assert_agrees(lab, gpus, f"{ONE} -c20 -q q1", starts=False)
+    assert_agrees(lab, gpus, [f"{ONE} -c18 -q q1"], [f"{ONE} -c20 -q q1"])

@@ -83,7 +83,7 @@ def answer(query: Query, context: Context) -> Quotas:
     rows = []
     for cluster in context.clusters:
         limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
-        rows += [HeadroomIn(cluster, headroom) for headroom in limits]
+        rows += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.family != "hidden"]
     if name and not rows:
         _refuse_a_mistyped_name(context, name)
     return Quotas(name, sorted(rows, key=lambda row: _rank(row.headroom)))

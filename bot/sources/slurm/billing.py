@@ -32,8 +32,8 @@ def _weights(partition: Tree) -> dict[str, float]:
 
 def _rules(replies: Replies, weights: Mapping[str, Mapping[str, float]]) -> list[BillingRule]:
     """PriorityFlags says which. Where that is hidden, the rule must explain what Slurm has billed already."""
-    if replies.config is not None:
-        flags = words(replies.config.get("PriorityFlags", "").upper())
+    if replies.config and "PriorityFlags" in replies.config:  # scontrol leaves it out under priority/basic
+        flags = words(replies.config["PriorityFlags"].upper())
         return ["most and gres" if "MAX_TRES_GRES" in flags else "most" if "MAX_TRES" in flags else "sum"]
     rules: list[BillingRule] = list(get_args(BillingRule))
     for partition, tres in _bills(replies):

@@ -66,6 +66,8 @@ class Accounts:
     def __init__(self, replies: Replies) -> None:
         cluster = replies.cluster or next((job.cluster for job in replies.jobs if job.cluster), None)
         self.associations = [a for a in replies.associations if cluster in (None, a.get("cluster"))]
+        anyone_has_every_qos = replies.config is not None and not replies.enforces("qos")
+        self._open_qos = [str(qos.get("name")) for qos in replies.qos if anyone_has_every_qos]
         self._children: dict[str, list[str]] = defaultdict(list)
         for association in self.associations:
             if not association.get("user") and association.get("parent_account"):
@@ -84,7 +86,7 @@ class Accounts:
         """For each user, every account and QOS that they may submit with, their defaults first."""
         found = defaultdict(list)
         for row in sorted(self.associations, key=lambda row: not row.get("is_default")):
-            allowed = words(row.get("qos")) or ["normal"]
+            allowed = dict.fromkeys([*(words(row.get("qos")) or ["normal"]), *self._open_qos])
             default = dig(row, "default.qos") or "normal"
             for qos in sorted(allowed, key=lambda qos: qos != default) if row.get("user") else ():
                 only_in = {"partition": row["partition"]} if row.get("partition") else {}
@@ -139,7 +141,7 @@ def qos_quotas(qos: Tree, replies: Replies, ledger: Ledger) -> list[Quota]:
         quotas.append(Quota(title, resource, least, per="job", family="minimum", is_minimum=True))
     if _hides_a_spent_budget(qos, scopes.values(), replies):
         doubt = Unjudged("budget", title)
-        quotas.append(Quota(title, _WALL, 0, family="hidden", may_be_overrun=True, doubt=doubt, is_detail=True))
+        quotas.append(Quota(title, _WALL, 0, family="hidden", may_be_overrun=True, doubt=doubt))
     return [replace(quota, scope=(scope,), rank=rank) for quota in quotas for rank, scope in scopes.items()]
 
 
