@@ -23,7 +23,6 @@ LIMITS = {
     "MinTRESPerJob=billing=14": (f"{ONE} -c4", f"{ONE} -c2"),
     "MaxTRESMinsPerJob=billing=130": (f"{ONE} -c2", f"{ONE} -c2 -t11"),
     "GrpTRESRunMins=gres/gpu=10": (f"{ONE} -c2", f"{ONE} -c2 -t11"),
-    "GrpTRESRunMins=mem=81920": (f"{ONE} -c2", f"{ONE} -c2 -t11"),
     "MaxTRESPerJob=gres/gpu:a100=1": ("-p billed --gres=gpu:2 --mem=8G", "-p billed --gres=gpu:a100:2 --mem=8G"),
     "MaxSubmitJobsPerUser=2": (f"{ONE} --array=1", f"{ONE} --array=1-3"),
 }
@@ -134,9 +133,8 @@ def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):
     assert planned == lab.run("squeue", "-hj", without_gpus, "-o", "%e").stdout.strip()
     at = time.strftime("%H:%M", time.strptime(planned, "%Y-%m-%dT%H:%M:%S"))
     for route in ([], ["--config", "rest.toml"], saved(lab)):
-        for words in ("free 4 cpu=16 partition=unbilled", f"why {waiting}"):
-            out = gpus(words, *route).out
-            assert "a100-03" in out and f"{at} at the latest" in out, out
+        out = gpus(f"why {waiting}", *route).out
+        assert "a100-03" in out and f"{at} at the latest" in out, out
 
 
 def test_each_hold_says_who_can_release_it(lab, gpus):

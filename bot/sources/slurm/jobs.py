@@ -111,10 +111,16 @@ def _device_names(indices: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(map(str, indices))
 
 
-def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
-    job, state = share.job, state_of(share.job)
+def on_each_node(job: JobRecord) -> tuple[int, int]:
+    """Its CPUs and its memory, on average."""
     amounts = parse_tres(job.tres_alloc_str or "")
     nodes = amounts.get("nodes") or 1
+    return amounts.get("cpu", 0) // nodes, amounts.get("memory", 0) // nodes
+
+
+def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
+    job, state = share.job, state_of(share.job)
+    cpu_milli, memory_bytes = on_each_node(job)
     return Holder(
         node=share.node,
         name=settings.workload_name(job.name or str(job.job_id)),
@@ -132,7 +138,7 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
         ends=end_by_limit(job),
         status=HOLDING[state],
         owner=owner_of(job, settings),
-        cpu_milli=amounts.get("cpu", 0) // nodes,
-        memory_bytes=amounts.get("memory", 0) // nodes,
+        cpu_milli=cpu_milli,
+        memory_bytes=memory_bytes,
         devices=_device_names(share.gres.indices),
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -159,7 +159,7 @@ def _scopes(qos: Tree, partitions: Sequence[Tree]) -> dict[int, Requirement]:
     return scopes
 
 
-def _hides_a_spent_budget(qos: Tree, scopes: Iterable[Requirement], replies: Replies) -> bool:
+def _hides_a_spent_budget(qos: Tree, scopes: Collection[Requirement], replies: Replies) -> bool:
     """Before 24.11, JSON leaves out a QOS's GrpTRESMins. Only the jobs that wait at it show it."""
     if dig(qos, "limits.max.tres.minutes.total") is not None:
         return False

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bot.model import Holder, Node
 from bot.model.units import MIB
 from bot.sources.slurm.gres import expand_hosts, parse_tres
-from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, id_of, state_of
+from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, id_of, on_each_node, state_of
 from bot.sources.slurm.records import JobRecord, NodeRecord
 
 
@@ -49,8 +49,7 @@ def _without_gpus(jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes:
 
 
 def _holder(job: JobRecord, node: str) -> Holder:
-    amounts = parse_tres(job.tres_alloc_str or "")
-    nodes = amounts.get("nodes") or 1
+    cpu_milli, memory_bytes = on_each_node(job)
     return Holder(
         node=node,
         name="",  # no answer names it
@@ -61,8 +60,8 @@ def _holder(job: JobRecord, node: str) -> Holder:
         gpus=0,
         ends=end_by_limit(job),
         status=HOLDING[state_of(job)],
-        cpu_milli=amounts.get("cpu", 0) // nodes,
-        memory_bytes=amounts.get("memory", 0) // nodes,
+        cpu_milli=cpu_milli,
+        memory_bytes=memory_bytes,
     )
 
 
