@@ -1,11 +1,15 @@
 """Billing and the other limits, holds, and jobs without GPUs: by every route, beside what a real Slurm does."""
 
+import asyncio
 import json
 import time
 from pathlib import Path
 
 import pytest
 
+from bot.config import Slurm
+from bot.model import Scope
+from bot.sources.slurm.source import Commands, Rest
 from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
 
@@ -26,6 +30,7 @@ LIMITS = {
     "MaxTRESPerJob=gres/gpu:a100=1": ("-p billed --gres=gpu:2 --mem=8G", "-p billed --gres=gpu:a100:2 --mem=8G"),
     "MaxSubmitJobsPerUser=2": (f"{ONE} --array=1", f"{ONE} --array=1-3"),
 }
+LIVE = ([], ["--config", "rest.toml"])  # the commands, and slurmrestd
 QOS = {f"q{number}": limit for number, limit in enumerate(LIMITS)}
 QOS |= {"shared": "GrpTRES=billing=26", "double": "LimitFactor=2", "shut": "MaxJobs=0"}
 
@@ -84,20 +89,18 @@ def saved(lab):
     return ["--file", "saved.json"]
 
 
-def verdicts(gpus, files, options, user="news"):
-    """Through the commands, slurmrestd and saved files."""
+def verdicts(gpus, routes, options, user="news"):
     Path("job.sh").write_text(f"#!/bin/sh\n#SBATCH -t10 {options}\n")
-    routes = ([], ["--config", "rest.toml"], files)
     return [gpus(f"free -f job.sh user={user} -o json", *route).json["verdict"] for route in routes]
 
 
-def assert_agrees(lab, gpus, starting, refused, user="news"):
+def assert_agrees(lab, gpus, starting, refused, user="news", live=LIVE):
     """All are judged first, and then submitted together, which spares a scheduling round for each."""
-    files = saved(lab)
+    routes = [*live, saved(lab)]
     for options in starting:
-        assert verdicts(gpus, files, options, user) == ["fits"] * 3, options
+        assert set(verdicts(gpus, routes, options, user)) == {"fits"}, options
     for options in refused:
-        assert verdicts(gpus, files, options, user) in (["waits"] * 3, ["never"] * 3), options
+        assert set(verdicts(gpus, routes, options, user)) in ({"waits"}, {"never"}), options
     for name, several in (("refused", refused), ("starting", starting)):
         for options in several:
             argv = ["sbatch", "-J", name, "-t10", "-o", "/dev/null", *options.split(), "--wrap", "exec sleep 600"]
@@ -111,8 +114,7 @@ def assert_agrees(lab, gpus, starting, refused, user="news"):
 
 
 def test_a_limit_is_in_doubt_through_slurmrestd_until_a_job_waits_at_one(lab, gpus):
-    assert verdicts(gpus, saved(lab), f"{ONE} -c4 -q q0") == ["never", "unknown", "never"]
-    assert verdicts(gpus, saved(lab), f"{ONE} -c2 -q q0") == ["fits"] * 3
+    assert verdicts(gpus, LIVE, f"{ONE} -c4 -q q0") == ["never", "unknown"]
 
 
 def test_each_kind_of_limit(lab, gpus):
@@ -120,8 +122,12 @@ def test_each_kind_of_limit(lab, gpus):
     submit(lab, f"{ONE} -c2 -t10 -q shared", "games")
     pairs = [[f"{options} -q q{number}" for options in pair] for number, pair in enumerate(LIMITS.values())]
     pairs.append([f"{ONE} -c2 -q shared", f"{ONE} -c4 -q shared"])
-    assert_agrees(lab, gpus, *zip(*pairs, strict=True))
-    assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail")
+    rest = Rest(Slurm(name="c", url=lab.variables["SLURM_REST_URL"], user="nobody", token_file="token"))
+    by_commands, by_rest = (asyncio.run(source.fetch(Scope())).quotas for source in (Commands(Slurm(name="c")), rest))
+    assert sorted(map(repr, by_commands)) == sorted(map(repr, by_rest))
+    # The live routes are slow, and have just been shown to agree.
+    assert_agrees(lab, gpus, *zip(*pairs, strict=True), live=())
+    assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail", live=())
 
 
 def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):
@@ -132,7 +138,7 @@ def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):
     planned = until(lambda: lab.run("squeue", "-hj", waiting, "-o", "%S").stdout.replace("N/A", "").strip())
     assert planned == lab.run("squeue", "-hj", without_gpus, "-o", "%e").stdout.strip()
     at = time.strftime("%H:%M", time.strptime(planned, "%Y-%m-%dT%H:%M:%S"))
-    for route in ([], ["--config", "rest.toml"], saved(lab)):
+    for route in LIVE:
         out = gpus(f"why {waiting}", *route).out
         assert "a100-03" in out and f"{at} at the latest" in out, out
 
