@@ -83,7 +83,7 @@ def answer(query: Query, context: Context) -> Quotas:
     rows = []
     for cluster in context.clusters:
         limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
-        rows += [HeadroomIn(cluster, headroom) for headroom in limits]
+        rows += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.family != "hidden"]
     if name and not rows:
         _refuse_a_mistyped_name(context, name)
     return Quotas(name, sorted(rows, key=lambda row: _rank(row.headroom)))
@@ -190,6 +190,8 @@ def _conditions(quota: Quota) -> str:
 def _remark(quota: Quota) -> str | None:
     if quota.stopped:
         return tr("{quota}: the queue is stopped", quota=quota.name)
+    if quota.doubt and quota.doubt.code == "enforcement":
+        return tr("I can't see whether Slurm enforces these limits")
     if not quota.borrows_from:
         return None
     if quota.ceiling is None:

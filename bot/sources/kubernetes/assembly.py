@@ -9,6 +9,7 @@ from msgspec import structs
 
 from bot.config import Kubernetes
 from bot.model import Node, Nomination, Pool, Resident, State, Taint, Trouble, Unjudged
+from bot.model.hardware import supports_mig
 from bot.sources.kubernetes import dra
 from bot.sources.kubernetes.holdings import Holdings
 from bot.sources.kubernetes.nodes import Closure, Host
@@ -113,10 +114,16 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),
         taints=taints,
         faults=host.faults + device_faults,
-        mig_capable=host.labels.get("nvidia.com/mig.capable") == "true",
+        mig_capable=_is_mig_capable(host),
         created=host.created,
         quiet_until=host.quiet_until(newcomer),
     )
+
+
+def _is_mig_capable(host: Host) -> bool:
+    if label := host.labels.get("nvidia.com/mig.capable"):
+        return label == "true"
+    return any(supports_mig(pool.model) for pool in host.hardware.pools)
 
 
 def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, ...]:
