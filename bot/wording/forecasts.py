@@ -5,6 +5,7 @@ import math
 from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.scheduling.forecasts.outlook import Forecast
+from bot.scheduling.forecasts.play import HORIZON
 from bot.scheduling.forecasts.scores import Score
 from bot.scheduling.forecasts.sooner import Sooner
 from bot.wording.amounts import duration, exact_duration, listing
@@ -106,7 +107,13 @@ def basis_text(forecast: Forecast) -> str:
             )
         case "scheduler":
             return tr("That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't.")
-        case "none":
+        case "none" if forecast.no_time_because == "room left unused":
+            return tr("I see room for it now, so the scheduler knows of something that I don't.")
+        case "none" if forecast.no_time_because == "no room ahead":
+            return tr(
+                "The nodes that are in service won't have room for it within {duration}.", duration=duration(HORIZON)
+            )
+        case "none" if forecast.no_time_because == "endless jobs":
             return tr("I can't foresee an end to what it waits for: that takes time limits, or a history of such jobs.")
     return ""
 

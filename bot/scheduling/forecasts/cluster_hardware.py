@@ -79,6 +79,7 @@ class ClusterHardware:
     def take(self, job: Waiter, now: float) -> Holders | None:
         whole = self._jobs[job.id]
         least = _least_on_a_node(whole)
+        self.effort += 1
         if least not in self._roomy:
             self._roomy[least] = [name for name, node in self._vacant.items() if _has_vacant(node, least)]
             self.effort += len(self._vacant) // 10
@@ -162,6 +163,9 @@ class ClusterHardware:
             nodes.sort(key=lambda node: (node.planned_for is not None, -node.pools[0].vacant))
             kept += nodes[:_MOST_NODES_KEPT]
         return Opening(now, kept, tuple(self._quota_use.quotas))
+
+    def vacant_nodes(self) -> list[Node]:
+        return list(self._vacant.values())
 
     def _place(self, job: Job, opening: Opening) -> Placement | None:
         self.effort += _EFFORT_OF_ASKING + len(opening.nodes) // 4

@@ -42,6 +42,7 @@ class Forecast(NamedTuple):
     awaited: tuple[Holder, ...] = ()  # that must end first, on the nodes where it should start
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
+    no_time_because: Literal["endless jobs", "no room ahead", "room left unused"] | None = None
 
 
 class Outlook:
@@ -62,6 +63,10 @@ class Outlook:
             self._held_by_user[holder.user or holder.team] += holder.gpus
         self._lines: dict[str, QueueTotals] = defaultdict(QueueTotals)
         self._ahead: dict[str, Ahead] = {}
+        held_by_quota = {run_id(job) for job in snapshot.waiting if job.wait and job.wait.cause == "quota"}
+        ready = [it.run for it in queue if not it.after and it.not_before < self.made_at]
+        in_order = [run for run in ready if run.line and run.id not in held_by_quota]
+        self._turns = {plan: _turns(in_order, plan) for plan in (self._expected, self._at_worst)}
         for entry in queue:
             line = self._lines[entry.run.line]
             self._ahead[entry.run.id] = line.ahead_of_newcomer(entry.run.user)
@@ -85,10 +90,18 @@ class Outlook:
         is_like_the_past = job.wait.reason.code not in _AFTER_HOLDS
         expected, at_worst = self._expected.starts.get(run.id), self._at_worst.starts.get(run.id)
         if expected and expected.at <= self.made_at and self.made_at - run.submitted > _SCHEDULER_LAG:
-            # We see room, and the scheduler has long seen none. So it knows of something that we don't.
-            estimate = job.wait.starts if (job.wait.starts or 0) > self.made_at else None
-            return Forecast("scheduler", estimate, estimate, ahead) if estimate else Forecast("none")
+            # We see room, and the scheduler has long left it unused: for the jobs ahead, or for what we can't see.
+            if job.wait.starts and job.wait.starts > self.made_at:
+                return Forecast("scheduler", job.wait.starts, job.wait.starts, ahead)
+            expected, at_worst = self._turn_of(run, self._expected), self._turn_of(run, self._at_worst)
+            if expected is None or job.wait.cause != "priority":
+                return Forecast("none", no_time_because="room left unused")
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past)
+
+    def _turn_of(self, run: JobRun, plan: Plan) -> Start | None:
+        """When the last job ahead of it has started, unless that is now."""
+        turn = self._turns[plan].get(run.id, self.made_at)
+        return Start(turn) if turn > self.made_at else None
 
     def _was_found_impossible(self, snapshot: Snapshot, job: Job) -> bool:
         """It spares judging each of thousands of such jobs, for as long as the cluster is what it was."""
@@ -102,12 +115,12 @@ class Outlook:
     def of_new(self, snapshot: Snapshot, job: Job) -> Forecast:
         """For a job that would not start now."""
         expected = self._expected.start_of_new(job)
-        if expected is None or (expected.placement is None and not fits_when_empty(snapshot, job)):
+        if expected is None:
+            return self._without_a_time(Ahead())
+        if expected.placement is None and not fits_when_empty(snapshot, job):
             return Forecast("none")
         at_worst = expected if self._at_worst is self._expected else self._at_worst.start_of_new(job)
-        run = waiting_run(job, self.made_at)
-        if expected.placement:
-            run = replace(run, line=expected.placement.offers[0].admission.partition_name or "")
+        run = replace(waiting_run(job, self.made_at), line=expected.line)
         ahead = self._lines.get(run.line, QueueTotals()).ahead_of_newcomer(run.user)
         return self._forecast(snapshot, run, ahead, expected, at_worst, is_like_the_past=True)
 
@@ -120,7 +133,7 @@ class Outlook:
         at_worst: Start | None,
         is_like_the_past: bool,
     ) -> Forecast:
-        without_a_time = Forecast("none", ahead=ahead if run.line else Ahead())
+        without_a_time = self._without_a_time(ahead if run.line else Ahead())
         if expected is None:
             return without_a_time
         experience, now = self._experience, self.made_at
@@ -141,6 +154,10 @@ class Outlook:
         return Forecast(
             basis, max(likely, present), max(by, present), ahead, awaited, experience.lessons, expected.placement
         )
+
+    def _without_a_time(self, ahead: Ahead) -> Forecast:
+        is_endless = self._at_worst.has_endless_jobs
+        return Forecast("none", ahead=ahead, no_time_because="endless jobs" if is_endless else "no room ahead")
 
     def _situation(self, run: JobRun, ahead: Ahead, planned_wait: float, at_worst: Start | None) -> Situation:
         now = self.made_at
@@ -170,3 +187,13 @@ class Outlook:
         holders = [holder for name in start.nodes if name in nodes for holder in nodes[name].holders]
         awaited = {run_id(holder): holder for holder in holders if ends.get(run_id(holder), math.inf) <= start.at}
         return tuple(awaited[name] for name in sorted(awaited, key=lambda name: -ends[name]))
+
+
+def _turns(queue: Iterable[JobRun], plan: Plan) -> dict[str, float]:
+    """For each job, the last start of those ahead in its line."""
+    turns, last = {}, defaultdict[str, float](float)
+    for run in queue:
+        turns[run.id] = last[run.line]
+        if start := plan.starts.get(run.id):
+            last[run.line] = max(last[run.line], start.at)
+    return turns

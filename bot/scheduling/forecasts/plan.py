@@ -1,19 +1,21 @@
 """A cluster's queue, played forward once with one set of run times."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bot.model import Holder, Job, Snapshot
+from bot.model import Holder, Job, Node, Snapshot
 from bot.model.job_runs import JobRun
 from bot.scheduling.forecasts.cluster_hardware import ClusterHardware, Opening, bare_cluster, placement_in
+from bot.scheduling.forecasts.free_times import FreeTimes
 from bot.scheduling.forecasts.habits import TimeLeft, time_allowed
 from bot.scheduling.forecasts.play import HORIZON, Runner, Waiter, play
 from bot.scheduling.forecasts.runs import is_a_service, running_run
 from bot.scheduling.placement import Placement
 
-_MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its work.
-_MOST_TASKS_PLAYED = 200  # of one array
+_MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its GPUs.
+_MOST_TASKS_PLAYED = 10_000  # of all arrays together
 _MOST_OPENINGS_TRIED = 16  # for a new job, besides those that narrow the first that works down
 
 
@@ -30,82 +32,108 @@ class InLine(NamedTuple):
 class Start(NamedTuple):
     at: float
     nodes: tuple[str, ...] = ()
-    placement: Placement | None = None  # for a new job
+    placement: Placement | None = None  # for a new job, like the next
+    line: str = ""
 
 
 class Plan:
     def __init__(
         self, snapshot: Snapshot, running: Mapping[str, Sequence[Holder]], queue: Sequence[InLine], time_left: TimeLeft
     ) -> None:
+        now = snapshot.observed_at
+        runners = [_runner(holders, now, time_left) for holders in running.values()]
+        waiters = list(_waiters(queue, time_left))
         self.starts: dict[str, Start] = {}
-        self.ends: dict[str, float] = {}  # of the jobs that run now
+        self.ends = {runner.id: runner.ends for runner in runners if runner.ends < math.inf}  # of the jobs that run now
         self.started_on: dict[str, list[tuple[float, InLine]]] = {}  # by node: when, and which
+        self.has_endless_jobs = len(self.ends) < len(runners) or any(it.lasts == math.inf for it, _ in waiters)
         self._cluster = bare_cluster(snapshot)
         self._openings: list[Opening] = []
-        self._backlog_ends: float | None = None  # where the queue was too long to play to its end
-        self._play(snapshot, running, queue, time_left)
+        self._free_times = FreeTimes(snapshot, [(holder, it.ends) for it in runners for holder in it.claim])
+        self._asking = threading.Lock()  # `FreeTimes` tidies itself as it answers
+        self._nodes_at_the_end: Sequence[Node] | None = None  # unless the queue was too long to play to its end
+        self._play(snapshot, runners, waiters)
 
     def start_of_new(self, job: Job) -> Start | None:
         """Last in line, it changes nobody's start. So it needs only what the others leave unused."""
-        stride = max(1, len(self._openings) // _MOST_OPENINGS_TRIED)
-        tried = sorted({*range(0, len(self._openings), stride), len(self._openings) - 1})
+        if start := self._first_start(job, self._openings):
+            return start
+        # An opening keeps too few nodes for a large job, and there are none beyond the part that was played.
+        played_until = self._openings[-1].at
+        not_before = played_until if self._nodes_at_the_end is None else self._openings[0].at
+        with self._asking:
+            slot = self._free_times.first_slot(job, not_before, job.seconds or 0)
+        if slot is None or slot.at > self._openings[0].at + HORIZON:
+            return None
+        if self._nodes_at_the_end is None:
+            return Start(slot.at, slot.nodes, line=slot.line)
+        # Its GPUs are free from then on, so ask the engine about all the rest.
+        later = [it._replace(nodes=self._nodes_at_the_end) for it in self._openings if it.at >= slot.at]
+        start = self._first_start(job, later)
+        return start and Start(slot.at if start.at == later[0].at else start.at, slot.nodes, line=slot.line)
+
+    def _first_start(self, job: Job, openings: Sequence[Opening]) -> Start | None:
+        stride = max(1, len(openings) // _MOST_OPENINGS_TRIED)
+        tried = sorted({*range(0, len(openings), stride), len(openings) - 1}) if openings else []
         too_soon = -1
         for index in tried:
-            if start := self._start_in(index, job):
-                return self._first_start_between(too_soon, index, start, job)
+            if start := self._start_in(openings[index], job):
+                return self._first_start_among(openings[too_soon + 1 : index], job) or start
             too_soon = index
-        return Start(self._backlog_ends) if self._backlog_ends else None
+        return None
 
-    def _first_start_between(self, too_soon: int, late_enough: int, start: Start, job: Job) -> Start:
-        while late_enough - too_soon > 1:
-            middle = (too_soon + late_enough) // 2
-            if earlier := self._start_in(middle, job):
-                late_enough, start = middle, earlier
+    def _first_start_among(self, openings: Sequence[Opening], job: Job) -> Start | None:
+        first = None
+        while openings:
+            middle = len(openings) // 2
+            if start := self._start_in(openings[middle], job):
+                first, openings = start, openings[:middle]
             else:
-                too_soon = middle
-        return start
+                openings = openings[middle + 1 :]
+        return first
 
-    def _start_in(self, index: int, job: Job) -> Start | None:
-        opening = self._openings[index]
+    def _start_in(self, opening: Opening, job: Job) -> Start | None:
         placement = placement_in(self._cluster, opening, job)
-        return Start(opening.at, tuple(placement.nodes), placement) if placement else None
+        if placement is None:
+            return None
+        return Start(opening.at, tuple(placement.nodes), placement, placement.offers[0].admission.partition_name or "")
 
     def _play(
-        self, snapshot: Snapshot, running: Mapping[str, Sequence[Holder]], queue: Sequence[InLine], time_left: TimeLeft
+        self, snapshot: Snapshot, runners: list[Runner[Sequence[Holder]]], waiters: Sequence[tuple[Waiter, InLine]]
     ) -> None:
-        now = snapshot.observed_at
-        runners = [_runner(holders, now, time_left) for holders in running.values()]
-        self.ends = {runner.id: runner.ends for runner in runners if runner.ends < math.inf}
-        waiters, entries = [], {}
-        for entry in queue:
-            for waiter in _waiters(entry, time_left):
-                waiters.append(waiter)
-                entries[waiter.id] = entry
-
-        booked = {entry.run.id for entry in queue if entry.is_booked}
+        entries = {waiter.id: entry for waiter, entry in waiters}
+        booked = {entry.run.id for entry in entries.values() if entry.is_booked}
         hardware = ClusterHardware(snapshot, {name: entry.job for name, entry in entries.items()}, booked)
         reopenings = [window.end for window in snapshot.reservations]
-        for at, started, waiting in play(hardware, runners, waiters, now, reopenings):
+        ends = dict(self.ends)
+        for at, started, waiting in play(
+            hardware, runners, [it for it, _ in waiters], snapshot.observed_at, reopenings
+        ):
             for runner in started:
-                self.starts[runner.id] = Start(at, tuple(holder.node for holder in runner.claim))
+                ends[runner.id] = runner.ends
+                self._note_start(runner.id, entries[runner.id], Start(at, tuple(it.node for it in runner.claim)))
                 for holder in runner.claim:
-                    self.started_on.setdefault(holder.node, []).append((at, entries[runner.id]))
+                    self._free_times.hold({(holder.node, holder.resource): holder.gpus}, runner.ends)
             self._openings.append(hardware.opening(at))
             if hardware.effort > _MOST_EFFORT and waiting:
-                self._spread_by_work(snapshot, [(waiter, entries[waiter.id]) for waiter in waiting], at)
+                self._plan_by_gpus([(waiter, entries[waiter.id]) for waiter in waiting], at, ends)
                 return
+        self._nodes_at_the_end = hardware.vacant_nodes()
 
-    def _spread_by_work(self, snapshot: Snapshot, rest: Sequence[tuple[Waiter, InLine]], at: float) -> None:
-        capacities = line_capacities(snapshot)
-        starts: dict[str, float] = {}  # by line
-        for waiter, entry in rest:
-            line = entry.run.line
-            start = starts.get(line, at)
-            if start < at + HORIZON:
-                self.starts[waiter.id] = Start(max(start, waiter.not_before))
-            starts[line] = start + waiter.gpus * waiter.lasts / max(1, capacities.get(line, 0))
-        if (last := max(starts.values())) < at + HORIZON:
-            self._backlog_ends = last
+    def _plan_by_gpus(self, rest: Sequence[tuple[Waiter, InLine]], at: float, ends: dict[str, float]) -> None:
+        """Each job in its turn takes the GPUs that come free first. One that depends on another goes after all."""
+        for waiter, entry in sorted(rest, key=lambda pair: bool(pair[1].after)):
+            not_before = max(at, waiter.not_before, *(ends.get(name, math.inf) for name in waiter.after))
+            slot = self._free_times.first_slot(entry.job, not_before, waiter.limit)
+            if slot and slot.at < at + HORIZON:
+                ends[waiter.id] = slot.at + waiter.lasts
+                self._free_times.hold(slot.gpus, ends[waiter.id])
+                self._note_start(waiter.id, entry, Start(slot.at, slot.nodes))
+
+    def _note_start(self, name: str, entry: InLine, start: Start) -> None:
+        self.starts[name] = start
+        for node in start.nodes:
+            self.started_on.setdefault(node, []).append((start.at, entry))
 
 
 def line_capacities(snapshot: Snapshot, only_free: bool = False) -> dict[str, int]:
@@ -124,12 +152,17 @@ def _runner(holders: Sequence[Holder], now: float, time_left: TimeLeft) -> Runne
     return Runner(math.inf if goes_on else now + time_left(run, age), run.id, now + time_allowed(run, age), holders)
 
 
-def _waiters(entry: InLine, time_left: TimeLeft) -> Iterator[Waiter]:
+def _waiters(queue: Sequence[InLine], time_left: TimeLeft) -> Iterator[tuple[Waiter, InLine]]:
     """One for each task. The first has the job's own id, and where few may run at once, they follow each other."""
-    job, run = entry.job, entry.run
-    lasts = math.inf if is_a_service(job) else time_left(run, 0)
-    ids = [run.id, *(f"{run.id} {task}" for task in range(1, min(job.tasks, _MOST_TASKS_PLAYED)))]
-    at_once = (job.array and job.array.at_once) or len(ids)
-    for task, name in enumerate(ids):
-        after = (ids[task - at_once],) if task >= at_once else entry.after
-        yield Waiter(name, run.gpus, time_allowed(run), lasts, after, entry.not_before)
+    arrays = sum(entry.job.tasks > 1 for entry in queue)
+    most_of_each = max(1, _MOST_TASKS_PLAYED // max(1, arrays))
+    for entry in queue:
+        job, run = entry.job, entry.run
+        ids = [run.id, *(f"{run.id} {task}" for task in range(1, min(job.tasks, most_of_each)))]
+        stretch = job.tasks / len(ids)  # fewer tasks stand for all of the work
+        lasts = math.inf if is_a_service(job) else time_left(run, 0) * stretch
+        at_once = (job.array and job.array.at_once) or len(ids)
+        lane = run.line or (job.team, job.shape.resource, job.shape.node_choices)
+        for task, name in enumerate(ids):
+            after = (ids[task - at_once],) if task >= at_once else entry.after
+            yield Waiter(name, run.gpus, time_allowed(run) * stretch, lasts, after, entry.not_before, hash(lane)), entry

@@ -12,7 +12,7 @@ Claim = TypeVar("Claim")
 
 HORIZON = 60 * DAY
 _BLUR = 0.03  # of the time that has passed: ends as close together as that share a round, which bounds the rounds
-_MOST_PASSED_OVER = 500  # in one round, as Slurm's own bf_max_job_test
+_MOST_PASSED_OVER = 500  # in one round and lane, as Slurm's own bf_max_job_test
 
 
 class Waiter(NamedTuple):
@@ -22,6 +22,7 @@ class Waiter(NamedTuple):
     lasts: float  # as we expect
     after: tuple[str, ...] = ()  # the jobs that must end first
     not_before: float = -math.inf
+    lane: int = 0  # jobs that want other hardware are in another, and don't keep it from being tried
 
 
 class Runner(NamedTuple, Generic[Claim]):
@@ -59,21 +60,26 @@ def play(
     """Until nothing more will change. `wake_at` are further moments at which a job might start."""
     began = now
     heapq.heapify(running)
+    lanes = {job.lane for job in queue}
     unfinished = {job.id for job in running} | {job.id for job in queue}
     moments = sorted((at for at in (*wake_at, *(job.not_before for job in queue)) if at > now), reverse=True)
     while now < began + HORIZON:
         hardware.begin_round(now)
         started: list[Runner[Claim]] = []
         left: list[Waiter] = []
+        tries_left = dict.fromkeys(lanes, _MOST_PASSED_OVER)
         for place, job in enumerate(queue):
-            if len(left) >= _MOST_PASSED_OVER:
+            if not tries_left:
                 left += queue[place:]
                 break
-            if job.not_before > now or not unfinished.isdisjoint(job.after):
+            if job.lane not in tries_left or job.not_before > now or not unfinished.isdisjoint(job.after):
                 left.append(job)
             elif (claim := hardware.take(job, now)) is None:
                 left.append(job)
                 hardware.book(job, running)
+                tries_left[job.lane] -= 1
+                if not tries_left[job.lane]:
+                    del tries_left[job.lane]
             else:
                 started.append(Runner(now + job.lasts, job.id, now + job.limit, claim))
                 heapq.heappush(running, started[-1])
