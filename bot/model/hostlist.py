@@ -64,11 +64,12 @@ class HostList:
         """In the order written, each host once."""
         if self.size > MOST_HOSTS:
             raise ValueError(f"it stands for more than {MOST_HOSTS:,} hosts")
-        hosts: list[str] = []
+        return tuple(dict.fromkeys(self))
+
+    def __iter__(self) -> Iterator[str]:
+        """Lazily, so the first few are cheap at any size."""
         for pieces in self._patterns:
-            combinations = itertools.product(*map(_spellings, pieces))
-            hosts += map("".join, combinations)
-        return tuple(dict.fromkeys(hosts))
+            yield from _hosts(pieces)
 
 
 def is_listed(name: str, host_list: str) -> bool:
@@ -144,6 +145,14 @@ def _size(piece: Piece) -> int:
     if isinstance(piece, str):
         return 1
     return sum(span.last - span.first + 1 for span in piece)
+
+
+def _hosts(pieces: list[Piece]) -> Iterator[str]:
+    if all(_size(piece) <= MOST_HOSTS for piece in pieces):
+        yield from map("".join, itertools.product(*map(_spellings, pieces)))
+        return
+    for head in _spellings(pieces[0]):  # product() would spell out each piece first
+        yield from (head + tail for tail in _hosts(pieces[1:]))
 
 
 def _spellings(piece: Piece) -> Iterator[str]:

@@ -1,16 +1,19 @@
 """Find the nodes that someone means. Every question does it here."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
+from bot.model.hostlist import MOST_HOSTS, HostList, collapse
 from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
-from bot.model.text import clip
+from bot.model.text import clip, natural
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
 from bot.wording.amounts import listing, node_count
 
+_MOST_MISSING_NAMED = 200
 _BETWEEN_COMMAS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
 
 
@@ -42,6 +45,14 @@ def plain_nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
     return [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
 
 
+def unseen_nodes_meant(context: Context, *texts: str) -> list[str]:
+    """Those of which we know only the name."""
+    tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
+    seen = {node.name for cluster in context.clusters for node in cluster.snapshot.plain_nodes}
+    unseen = (name for name in _nodes_without_gpus(context) if name not in seen)
+    return sorted((name for name in unseen if any(test(name) for test in tests)), key=natural)
+
+
 def _parts_of(text: str) -> list[str]:
     return [text] if is_host_list(text) else list(dict.fromkeys(_BETWEEN_COMMAS.findall(text)))
 
@@ -62,9 +73,22 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
 
 
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
-    """For a host list or a pattern. There may be none."""
+    """For a host list or a pattern. There may be none; but a host list that names some must name only nodes."""
     test = typed_name_test(text)
-    return [found for found in context.nodes if test(found.node.name)]
+    found = [found for found in context.nodes if test(found.node.name)]
+    if is_host_list(text) and (found or any(map(test, _nodes_without_gpus(context)))):
+        check_host_list(context, text)
+    return found
+
+
+def check_host_list(context: Context, text: str, also_known: Iterable[str] = ()) -> None:
+    """A name that is dropped in silence would make the answer one about other nodes than were meant."""
+    names = [*(it.node.name for it in context.nodes), *_nodes_without_gpus(context), *also_known]
+    known = {*map(str.lower, names), *map(short_host, names)}
+    hosts = islice(HostList(text.lower()), MOST_HOSTS)
+    if missing := list(islice((host for host in hosts if host not in known), _MOST_MISSING_NAMED + 1)):
+        shown = clip(collapse(missing[:_MOST_MISSING_NAMED]), 80) + ("…" if missing[_MOST_MISSING_NAMED:] else "")
+        raise InputError(tr("I know no node called {name}.", name=shown) + _unread(context))
 
 
 def _nodes_for(context: Context, text: str) -> list[NodeIn]:

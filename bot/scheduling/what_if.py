@@ -175,8 +175,11 @@ def after_leaving(snapshot: Snapshot, residents: Iterable[Resident]) -> Snapshot
     by_node = defaultdict(list)
     for resident in residents:
         by_node[resident.node].append(resident)
-    nodes = [without_residents(node, by_node[node.name]) if node.name in by_node else node for node in snapshot.nodes]
-    return with_nodes(snapshot, nodes)
+
+    def after(nodes: Sequence[Node]) -> tuple[Node, ...]:
+        return tuple([without_residents(node, by_node[node.name]) if node.name in by_node else node for node in nodes])
+
+    return replace(snapshot, nodes=after(snapshot.nodes), plain_nodes=after(snapshot.plain_nodes))
 
 
 def at_time(snapshot: Snapshot, moment: float) -> Snapshot:

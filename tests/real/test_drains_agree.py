@@ -1,21 +1,23 @@
 """Drains, predicted and then carried out through the eviction API, with the real controllers and scheduler.
 
-Each case has a few nodes and a namespace to itself, so that all are drained at once. Where the prediction says that
-jobs race, taints steer each replacement to its predicted node, which shows that the outcome is a possible one.
+Each case has a few nodes and a namespace to itself, so that all are drained at once. Pods are evicted in a random
+order. A job that is said to race must fare no worse than predicted, and every other job exactly as predicted.
 """
 
 import json
 import random
 import time
 from collections import Counter, defaultdict
+from typing import get_args
 
-from bot.scheduling.draining import drain
+from bot.scheduling.draining import Outcome, drain
 from tests.support.control_plane import ApiError
 from tests.support.gangs import HOST, apart
 from tests.support.objects import A100, GPU, H100, container, item, node, pod
 from tests.support.oracle import is_judged, snapshot_now
 
-CELLS = 125
+CELLS, CROWDED_CELLS, CELLS_WITH_PRIORITIES = 125, 30, 30
+PRIORITIES = (1, 2, 3, 9)
 QUIET = 4  # seconds in which a controller, or the scheduler after its back-off, would have acted
 ON_EVICTION = [{"type": "DisruptionTarget"}]
 
@@ -57,6 +59,46 @@ def random_workload(dice, cell, name):
         yield budget(cell, name, {"matchLabels": labels}, **(limit if kind == "ReplicaSet" else {"minAvailable": 1}))
 
 
+def replica_set(cell, name, gpus, cpu, replicas=1, **spec):
+    spec = {"containers": [container(gpus, cpu)], "nodeSelector": {"cell": cell}} | spec
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    wanted = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return item("ReplicaSet", name, cell, version="apps/v1", spec=wanted)
+
+
+def starting_on(name):
+    """Only a preference, so its replacement may go anywhere."""
+    there = {"weight": 100, "preference": {"matchExpressions": [{"key": HOST, "operator": "In", "values": [name]}]}}
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [there]}}
+
+
+def crowded_cell(dice, cell):
+    """Pods without GPUs leave the drained node too, and may take the processors of the only other."""
+    a, b = f"{cell}-a", f"{cell}-b"
+    items = [node(name, 8, H100 | {"cell": cell, HOST: name}, cpu=cpu) for name, cpu in ((a, 64), (b, 16))]
+    items.append(replica_set(cell, "w0", dice.choice([2, 8]), dice.choice([4, 8]), affinity=starting_on(a)))
+    items.append(replica_set(cell, "plain", 0, dice.choice([1, 4, 7]), dice.choice([2, 3]), affinity=starting_on(a)))
+    return items, {a}
+
+
+def cell_with_priorities(dice, cell):
+    """The drained job outranks those on the other nodes, each of which has a priority of its own."""
+    names = [f"{cell}-{letter}" for letter in "abcd"]
+    items = [
+        node(name, gpus, H100 | {"cell": cell, HOST: name}) for name, gpus in zip(names, (8, 8, 8, 4), strict=True)
+    ]
+    items.append(replica_set(cell, "w0", 8, 1, priorityClassName="p9", affinity=starting_on(names[0])))
+    for name, priority in zip(names[1:3], dice.sample(PRIORITIES[:3], 2), strict=True):
+        gpus, spec = dice.choice([2, 4, 6]), {"priorityClassName": f"p{priority}", "affinity": starting_on(name)}
+        if dice.random() < 0.3:
+            labels = {"labels": {"app": f"w{priority}"}}
+            items.append(pod(f"{cell}/w{priority}", None, gpus, meta=labels, nodeSelector={"cell": cell}, **spec))
+        else:
+            items.append(replica_set(cell, f"w{priority}", gpus, 1, **spec))
+    return items, {names[0]}
+
+
 def budget(cell, name, selector, **limit):
     return item("PodDisruptionBudget", name, cell, version="policy/v1", spec={"selector": selector, **limit})
 
@@ -78,7 +120,7 @@ def play_the_kubelets(kube):
             elif "nodeName" in each["spec"] and each["status"]["phase"] == "Pending":
                 ready = [{"type": "Ready", "status": "True"}]
                 kube.call("PATCH", f"{path}/status", {"status": {"phase": "Running", "conditions": ready}})
-            elif is_judged(each):
+            elif is_judged(each) and ("nodeName" in each["spec"] or not each["status"].get("nominatedNodeName")):
                 resting.append(each)
         except ApiError as error:
             assert " 404 " in str(error)
@@ -108,49 +150,15 @@ def evict(kube, cell, name):
 
 
 class Drainer:
-    def __init__(self, kube, drained, predictions, pods):
+    def __init__(self, kube, drained, pods):
         self.kube, self.before = kube, pods
-        self.old_pods = {(job_of(it)[0], it["metadata"]["name"]) for it in pods}
-        self.racing = {cell for cell, prediction in predictions.items() if prediction.is_a_race}
-        self.to_evict, self.homes = defaultdict(list), defaultdict(list)
-        for cell, prediction in predictions.items():
-            for fate in prediction.fates:
-                here = [it.name for it in fate.job.holders if it.node in drained[cell]]
-                self.to_evict[cell] += sorted(here, key=lambda name: name not in fate.moves_to)
-                self.homes[cell, fate.job.name] = list(fate.moves_to.values())
-            if cell in self.racing:
-                blocked = {name for fate in prediction.fates for name in fate.blocked}
-                self.to_evict[cell].sort(key=blocked.__contains__)
-            else:
-                random.Random(cell).shuffle(self.to_evict[cell])
-
-    def steer(self, on):
-        for each in self.kube.items("/api/v1/nodes"):
-            name = each["metadata"]["name"]
-            if each["metadata"]["labels"]["cell"] in self.racing:
-                taints = [{"key": "steer", "value": name, "effect": "NoSchedule"}] if on else None
-                self.kube.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
-        self.is_steering = on
+        on_them = [it for it in pods if it["spec"].get("nodeName") in drained[job_of(it)[0]]]
+        self.to_evict = [(job_of(it)[0], it["metadata"]["name"]) for it in on_them]
+        random.Random(0).shuffle(self.to_evict)
 
     def step(self, pods):
-        has_acted = False
-        for cell, names in self.to_evict.items():
-            for name in list(names):
-                if evict(self.kube, cell, name):
-                    names.remove(name)
-                    has_acted = True
-                elif cell in self.racing and self.is_steering:
-                    break  # they go in the predicted order
-        for each in pods:
-            cell, name = job_of(each)[0], each["metadata"]["name"]
-            if cell in self.racing and (cell, name) not in self.old_pods and self.homes[job_of(each)]:
-                self.old_pods.add((cell, name))
-                toleration = {"key": "steer", "value": self.homes[job_of(each)].pop(0)}
-                tolerations = [*each["spec"].get("tolerations", ()), toleration]
-                self.kube.call(
-                    "PATCH", f"/api/v1/namespaces/{cell}/pods/{name}", {"spec": {"tolerations": tolerations}}
-                )
-                has_acted = True
+        refused = [(cell, name) for cell, name in self.to_evict if not evict(self.kube, cell, name)]
+        has_acted, self.to_evict = refused != self.to_evict, refused
         replaced = Counter(job_of(it) for it in self.before if "ownerReferences" in it["metadata"])
         missing = replaced - Counter(map(job_of, pods))
         return has_acted or bool(missing.keys() - self.failed_jobs())
@@ -170,37 +178,61 @@ def outcomes(before, after, drained, failed_jobs):
 
     found = defaultdict(dict)
     left, stuck, fewer = set(map(job_of, after)), running(after, is_drained), running(before) - running(after)
-    for job in running(before, is_drained):
+    names = {(job_of(it), it["metadata"]["name"]) for it in after}
+    gone = {
+        job_of(it) for it in before if "nodeName" in it["spec"] and (job_of(it), it["metadata"]["name"]) not in names
+    }
+    for job in {job for job in (*running(before, is_drained), *gone) if job[1] != "plain"}:
         is_lost = job in failed_jobs or job not in left
         found[job[0]][job[1]] = "blocks" if job in stuck else "lost" if is_lost else "waits" if fewer[job] else "moves"
     return found
 
 
+def agrees(prediction, real):
+    rank = get_args(Outcome).index
+    if real.keys() != {fate.job.name for fate in prediction.fates}:
+        return False
+    pairs = [(fate, real[fate.job.name]) for fate in prediction.fates]
+    return all(rank(it) >= rank(fate.outcome) if fate.is_a_race else it == fate.outcome for fate, it in pairs)
+
+
 def test_every_outcome_agrees(kube):
     dice = random.Random(0)
-    cells = {f"drain-{number}": random_cell(dice, f"drain-{number}") for number in range(CELLS)}
+    makers = [random_cell] * CELLS + [crowded_cell] * CROWDED_CELLS + [cell_with_priorities] * CELLS_WITH_PRIORITIES
+    cells = {f"drain-{number}": make(dice, f"drain-{number}") for number, make in enumerate(makers)}
     drained = {cell: names for cell, (_, names) in cells.items()}
-    with kube.controllers("replicaset-controller", "disruption-controller"):
-        for is_a_node in (True, False):
-            kube.create(*(it for items, _ in cells.values() for it in items if (it["kind"] == "Node") == is_a_node))
-        before, snapshot = until_quiet(kube), snapshot_now()
-        predictions = {cell: drain(snapshot, names) for cell, names in drained.items()}
+    classes = [item("PriorityClass", f"p{value}", version="scheduling.k8s.io/v1", value=value) for value in PRIORITIES]
+    kube.create(*classes)
+    try:
+        with kube.controllers("replicaset-controller", "disruption-controller"):
+            for is_a_node in (True, False):
+                kube.create(*(it for items, _ in cells.values() for it in items if (it["kind"] == "Node") == is_a_node))
+            before, snapshot = until_quiet(kube), snapshot_now()
+            predictions = {cell: drain(snapshot, names) for cell, names in drained.items()}
 
-        drainer = Drainer(kube, drained, predictions, before)
-        for name in set().union(*drained.values()):
-            kube.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}})
-        for steering in (True, False):
-            drainer.steer(steering)
+            drainer = Drainer(kube, drained, before)
+            for name in set().union(*drained.values()):
+                kube.call("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}})
             time.sleep(1)  # for the scheduler to see the nodes as they now are
-            after = until_quiet(kube, drainer.step)
-        real = outcomes(before, after, drained, drainer.failed_jobs())
+            real = outcomes(before, until_quiet(kube, drainer.step), drained, drainer.failed_jobs())
+    finally:
+        for each in classes:
+            kube.delete(each)
 
-    predicted = {cell: {it.job.name: it.outcome for it in each.fates} for cell, each in predictions.items()}
-    wrong = [cell for cell in cells if predicted[cell] != real[cell]]
-    assert not wrong, [
-        (it, predicted[it], real[it], it in drainer.racing, json.dumps(cells[it][0])) for it in wrong[:2]
-    ]
-    seen = Counter(outcome for jobs in predicted.values() for outcome in jobs.values())
-    print(dict(seen), sum(map(bool, predicted.values())), "drains,", len(drainer.racing), "races")
-    assert sum(map(bool, predicted.values())) >= 100 and len(drainer.racing) <= 45
-    assert min(seen[outcome] for outcome in ("moves", "waits", "lost", "blocks")) >= 15
+    predicted = {
+        cell: {it.job.name: (it.outcome, it.is_a_race) for it in each.fates} for cell, each in predictions.items()
+    }
+    wrong = [cell for cell in cells if not agrees(predictions[cell], real[cell])]
+    assert not wrong, [(it, predicted[it], real[it], json.dumps(cells[it][0])) for it in wrong[:3]]
+
+    fates = [fate for each in predictions.values() for fate in each.fates]
+    exact = Counter(fate.outcome for fate in fates if not fate.is_a_race)
+    victims = Counter(fate.outcome for fate in fates if fate.preempted_by and not fate.is_a_race)
+    crowded = list(cells)[CELLS : CELLS + CROWDED_CELLS]
+    beside_plain_pods = Counter((*predicted[cell]["w0"], real[cell]["w0"]) for cell in crowded if predicted[cell])
+    drains, races = sum(map(bool, predicted.values())), sum(each.is_a_race for each in predictions.values())
+    print(drains, "drains of", len(fates), "jobs,", races, "races;", exact, victims, beside_plain_pods)
+    assert drains >= 150 and races <= drains // 3
+    assert min(exact[outcome] for outcome in ("moves", "waits", "lost", "blocks")) >= 15
+    assert victims.keys() == {"moves", "waits", "lost"}
+    assert beside_plain_pods["moves", False, "moves"] and beside_plain_pods["waits", True, "waits"]

@@ -8,19 +8,19 @@ from typing import NamedTuple, TypedDict, get_args
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
-from bot.model import Node, Unjudged
+from bot.model import Kind, Node, Unjudged
 from bot.model.incidents import Workload
 from bot.model.text import natural
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_meant, plain_nodes_meant
+from bot.questions.find_nodes import nodes_meant, plain_nodes_meant, unseen_nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
 from bot.scheduling.draining import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.scheduling.whole_jobs import WholeJob
-from bot.wording.amounts import gpus, job_count, listing, node_count
+from bot.wording.amounts import gpus_by_kind, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.incidents import workload_name
 from bot.wording.statuses import unjudged_text
@@ -33,9 +33,12 @@ class DrainedRow(TypedDict):
 
 class FateRow(WorkRow):
     gpus_elsewhere: int
+    gpus_by_kind: Mapping[Kind, int]  # `gpus` is only the first of these: cards, or else slices
     outcome: Outcome
+    race: bool
     moves_to: Mapping[str, str]
     preempts: list[str]
+    preempted_by: list[str]
     blocked: list[str]
     budgets: Sequence[str]
     unchecked: list[str]
@@ -81,17 +84,20 @@ class ClusterDrain(NamedTuple):
 @dataclass(frozen=True)
 class Impact(Result):
     drains: list[ClusterDrain]
+    unseen_nodes: Sequence[str] = ()  # named, but we know only that they have no GPUs
 
     @property
     def fates(self) -> list[FateIn]:
         fates = [FateIn(it.cluster, fate) for it in self.drains for fate in it.drain.fates]
-        return sorted(fates, key=lambda row: (get_args(Outcome).index(row.fate.outcome), -row.fate.gpus))
+        return sorted(fates, key=lambda row: (get_args(Outcome).index(row.fate.outcome), -row.fate.gpus["whole"]))
 
     @property
     def emptying(self) -> Emptying | None:
         known = [it.emptying for it in self.drains if it.emptying]
         if not known:
             return None
+        if self.unseen_nodes:
+            return Emptying(None, None)
         return Emptying(_last([it.likely for it in known]), _last([it.at_the_latest for it in known]))
 
     @property
@@ -136,10 +142,11 @@ class Impact(Result):
 
     def _tone(self) -> Tone:
         outcomes = {row.fate.outcome for row in self.fates}
-        if outcomes & {"blocks", "lost"}:
+        if any(fate.outcome in ("blocks", "lost") and not _is_open(fate) for _, fate in self.fates):
             return "no"
-        is_in_doubt = self.is_a_race or any(row.fate.unjudged or row.fate.preempts for row in self.fates)
-        if "waits" in outcomes or is_in_doubt or not self.sees_every_job or any(map(_has_a_catch, self.drains)):
+        is_in_doubt = self.is_a_race or any(it.unjudged or it.preempts or it.preempted_by for _, it in self.fates)
+        is_harmless = outcomes <= {"moves", "finishes"}
+        if is_in_doubt or not is_harmless or not self.sees_every_job or any(map(_has_a_catch, self.drains)):
             return "warning"
         return "waiting" if "finishes" in outcomes else "yes"
 
@@ -151,20 +158,23 @@ class Impact(Result):
         fates = [row.fate for row in self.fates]
         if not fates:
             return tr("Draining {nodes} would disturb no GPU job.", nodes=nodes)
-        counts = Counter(fate.outcome for fate in fates)
+        counts = Counter((fate.outcome, _is_open(fate)) for fate in fates)
         return tr(
             "Draining {nodes} would touch {jobs} with {gpus}: {outcomes}.",
             nodes=nodes,
             jobs=job_count(len(fates)),
-            gpus=gpus(sum(fate.gpus for fate in fates)),
-            outcomes=listing([_outcomes_text(outcome, number) for outcome, number in counts.items()], 5),
+            gpus=gpus_by_kind(sum((fate.gpus for fate in fates), Counter())),
+            outcomes=listing([_outcomes_text(*outcome, number) for outcome, number in counts.items()], 8),
         )
 
     def _warnings(self) -> Iterator[Line]:
-        if emptying := self.emptying:
+        if self.unseen_nodes:
+            nodes = listing(self.unseen_nodes)
+            yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
+        elif emptying := self.emptying:
             yield Line(_emptying_text(emptying, self.drains[0].cluster.snapshot.observed_at))
         if self.is_a_race:
-            yield Line(tr("Jobs race for the same room or budget, so this is one possible outcome."))
+            yield Line(tr("Pods race for the same room or budget, and I can't tell which will win."))
         if pods := [pod.label for it in self.drains for pod in it.drain.other_blockers]:
             yield Line(tr("Disruption budgets may also hold pods without GPUs there: {pods}.", pods=listing(pods)))
         if pods := [pod.label for it in self.drains for pod in it.drain.not_stopping]:
@@ -173,10 +183,18 @@ class Impact(Result):
             )
         if kinds := sorted({kind for it in self.drains for kind in _unseen_kinds(it)}):
             yield Line(
-                tr("I can't see any {kinds}, so I assume that none stands in the way.", kinds=listing(kinds, last="or"))
+                tr(
+                    "I can't see any {kinds}, so I can't tell whether one stands in the way.",
+                    kinds=listing(kinds, last="or"),
+                )
             )
         if jobs := [_with_owner(job) for it in self.drains for job in it.never_start]:
             yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
+
+
+def _is_open(fate: Fate) -> bool:
+    """It may fare better than its outcome says."""
+    return fate.is_a_race or (fate.outcome == "lost" and fate.may_be_restarted)
 
 
 def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
@@ -205,20 +223,24 @@ def answer(query: Query, context: Context) -> Impact:
             never_start = left_without_hardware(cluster.snapshot, names, cluster.waiting_jobs.values())
             emptying = None if cluster.snapshot.drains_by_evicting else _emptying(context, cluster, nodes)
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
-    return Impact(drains)
+    return Impact(drains, unseen_nodes_meant(context, *query.words))
 
 
 def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> Emptying:
     snapshot, outlook = cluster.snapshot, context.outlooks.get(cluster.name)
     holders = [holder for node in nodes for holder in node.holders]
-    seen = sum(holder.gpus for holder in holders)
-    if not snapshot.shows_jobs or seen < sum(
-        pool.held for node in nodes for pool in node.pools if pool.kind == "whole"
-    ):
+    if not snapshot.shows_jobs or any(map(_has_hidden_jobs, nodes)):
         return Emptying(None, None)
     others = [snapshot.observed_at, *(node.other_work_ends for node in nodes if node.other_work_ends)]
     likely = [outlook.likely_end(holder) if outlook else None for holder in holders]
     return Emptying(_last([*others, *likely]), _last([*others, *(holder.ends for holder in holders)]))
+
+
+def _has_hidden_jobs(node: Node) -> bool:
+    seen = sum(holder.gpus for holder in node.holders if node.pool(holder.resource).kind == "whole")
+    has_only_cards = all(pool.kind == "whole" or not pool.held for pool in node.pools)
+    held = sum(pool.held for pool in node.pools if pool.kind == "whole")
+    return seen < held if has_only_cards else not node.holders
 
 
 def _last(moments: Sequence[float | None]) -> float | None:
@@ -241,8 +263,14 @@ def _emptying_text(emptying: Emptying, now: float) -> Text:
     return tr("I can't tell when it would be empty: I see no time limit for some of the work there.")
 
 
-def _outcomes_text(outcome: Outcome, jobs: int) -> str:
+def _outcomes_text(outcome: Outcome, is_open: bool, jobs: int) -> str:
     match outcome:
+        case "blocks" if is_open:
+            return tr_n("{n} may block the drain", "{n} may block the drain", jobs)
+        case "lost" if is_open:
+            return tr_n("{n} may be lost", "{n} may be lost", jobs)
+        case "waits" if is_open:
+            return tr_n("{n} may wait", "{n} may wait", jobs)
         case "blocks":
             return tr_n("{n} blocks the drain", "{n} block the drain", jobs)
         case "lost":
@@ -260,13 +288,16 @@ def _with_owner(job: WholeJob) -> str:
 
 
 def _gpus_text(fate: Fate) -> str:
-    if elsewhere := fate.gpus - fate.gpus_here:
-        return tr("{gpus}, {number} of them on other nodes", gpus=gpus(fate.gpus), number=elsewhere)
-    return gpus(fate.gpus)
+    if not fate.gpus_elsewhere:
+        return gpus_by_kind(fate.gpus)
+    elsewhere = gpus_by_kind(fate.gpus_elsewhere) if len(fate.gpus) > 1 else fate.gpus_elsewhere.total()
+    return tr("{gpus}, {number} of them on other nodes", gpus=gpus_by_kind(fate.gpus), number=elsewhere)
 
 
 def _fate_text(fate: Fate) -> str:
     clauses = [_outcome_text(fate)]
+    if fate.preempted_by:
+        clauses.insert(0, tr("preempted by {jobs}", jobs=listing(list(dict.fromkeys(fate.preempted_by)))))
     if fate.preempts:
         clauses.append(tr("it preempts {jobs}", jobs=listing([victim.label for victim in fate.preempts])))
     return "; ".join([*clauses, *unjudged_text(fate.unjudged)])
@@ -275,6 +306,16 @@ def _fate_text(fate: Fate) -> str:
 def _outcome_text(fate: Fate) -> str:
     nodes = listing(list(dict.fromkeys(fate.moves_to.values())))
     match fate.outcome:
+        case "blocks" if fate.is_a_race:
+            return tr("may block the drain, if the disruption budget {names} runs out", names=listing(fate.budgets))
+        case "lost" if fate.may_be_restarted:
+            return tr(
+                "its Job has too few retries left, so it is lost unless its {kind} restarts it", kind=fate.job.key.kind
+            )
+        case "waits" if fate.is_a_race:
+            return tr("may wait: it races other pods for room")
+        case "waits" if fate.waits_for == "a new node":
+            return tr("waits for the autoscaler to add a node")
         case "blocks":
             return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
         case "lost" if fate.has_no_retries:
@@ -299,16 +340,20 @@ def _outcome_text(fate: Fate) -> str:
 
 def _fate_row(cluster: ClusterView, fate: Fate) -> FateRow:
     job = fate.job
+    kind = min(fate.gpus, key=get_args(Kind).index, default="whole")
     return {
         "cluster": cluster.name,
         "team": job.key.team,
         "name": job.name,
         "id": job.id,
         "user": job.user,
-        "gpus": fate.gpus,
-        "gpus_elsewhere": fate.gpus - fate.gpus_here,
+        "gpus": fate.gpus[kind],
+        "gpus_elsewhere": fate.gpus_elsewhere[kind],
+        "gpus_by_kind": dict(fate.gpus),
         "outcome": fate.outcome,
-        "moves_to": fate.moves_to,
+        "race": fate.is_a_race,
+        "moves_to": {} if fate.is_a_race else fate.moves_to,
+        "preempted_by": list(dict.fromkeys(fate.preempted_by)),
         "preempts": [victim.label for victim in fate.preempts],
         "blocked": fate.blocked,
         "budgets": fate.budgets,

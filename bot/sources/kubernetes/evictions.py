@@ -1,15 +1,16 @@
 """What an eviction would do to a pod, and how many a Job can bear."""
 
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 from msgspec import field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Owner, Taint, Unjudged
+from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.nodes import Eviction
 from bot.sources.kubernetes.objects import Object
-from bot.sources.kubernetes.podspec import Template, job_of
+from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
 
 _RECREATE_THEIR_PODS = (
     *("ReplicaSet", "ReplicationController", "StatefulSet", "Job"),
@@ -21,14 +22,17 @@ _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
 
 
 def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pending: bool, is_ready: bool) -> Eviction:
-    """Only a member of a job with GPUs has an `owner`, and only for those do we keep their replacement."""
+    """Only a pod that may be a member of a job with GPUs has an `owner`."""
     meta = pod.metadata
     controller = next((it for it in meta.owner_references if it.controller or it.kind in _RECREATE_THEIR_PODS), None)
     kind = controller.full_kind if controller else ""
     stays = kind in _LEFT_BY_A_DRAIN or "kubernetes.io/config.mirror" in meta.annotations
-    if stays or controller is None or owner is None:
+    if stays or controller is None:
         return _shared(Eviction(None, stays, is_pending, is_ready))
-    batch_job = settings.workload_name(controller.name) if kind == "Job" and owner.kind != "Job" else ""
+    if owner is None and not pod.spec.affinity and not pod.spec.topology_spread_constraints:
+        return _of_a_plain_pod(_PlainPod.of(pod.spec, kind), is_pending, is_ready)
+    is_a_part = kind == "Job" and owner is not None and owner.kind != "Job"
+    batch_job = settings.workload_name(controller.name) if is_a_part else ""
     return _shared(Eviction(_replacement(pod, kind, settings), stays, is_pending, is_ready, batch_job))
 
 
@@ -47,6 +51,43 @@ def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
         already_admitted=True,  # it takes the old pod's place in every quota
         unjudged=tuple(unjudged),
     )
+
+
+class _PlainPod(NamedTuple):
+    """All but its size that decides where it may go. Most pods are such, and too many for `job_of` to read each."""
+
+    controller: str
+    node_selector: tuple[tuple[str, str], ...]
+    tolerations: tuple[tuple[str, str, str, str], ...]
+    priority: int
+    may_preempt: bool
+    has_volumes: bool
+
+    @classmethod
+    def of(cls, spec: PodSpec, controller: str) -> Self:
+        return cls(
+            controller,
+            tuple(spec.node_selector.items()),
+            tuple(map(astuple, spec.tolerations)),
+            spec.priority,
+            spec.preemption_policy != "Never",
+            any(volume.persistent_volume_claim for volume in spec.volumes),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _of_a_plain_pod(pod: _PlainPod, is_pending: bool, is_ready: bool) -> Eviction:
+    shape = Shape(
+        gpus=0,
+        resource="",
+        tolerations=tuple(toleration_of(TolerationSpec(*fields)) for fields in pod.tolerations),
+        node_choices=(tuple(Requirement(key, "In", (value,)) for key, value in pod.node_selector),),
+    )
+    unjudged = [Unjudged("volumes")] if pod.has_volumes else []
+    if pod.controller not in _RECREATE_THEIR_PODS:
+        unjudged.append(Unjudged("other_controller", pod.controller))
+    job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=tuple(unjudged))
+    return Eviction(replace(job, already_admitted=True), False, is_pending, is_ready)
 
 
 @lru_cache(maxsize=4096)

@@ -1,11 +1,18 @@
 """What a drain would do, in the cases that the real control plane's seeded drains don't reach."""
 
+import random
 import time
+from functools import cache
 
 import pytest
+from msgspec.structs import replace
 
+from bot.model.node_groups import NodeGroup
+from bot.scheduling.draining import drain, left_without_hardware
+from bot.scheduling.whole_jobs import whole_jobs
 from tests.support import slurm_records
-from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota
+from tests.support.gangs import HOST, apart
+from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota, snapshot
 
 
 def owned(label, on, gpus, kind="ReplicaSet", owner=None, labels=None, **spec):
@@ -21,6 +28,17 @@ def budget(name, selector, allowed=0, **spec):
 
 def outcomes(ask, items, words="n1"):
     return {row["name"]: row["outcome"] for row in ask(items, f"impact {words} -o json").json["jobs"]}
+
+
+def fates(ask, items, words="n1"):
+    return {row["name"]: (row["outcome"], row["race"]) for row in ask(items, f"impact {words} -o json").json["jobs"]}
+
+
+def batch_job(name, team="a", **spec):
+    return item("Job", name, team, spec={"template": {"spec": {"containers": [container(1)]}}, **spec})
+
+
+SEEN = [batch_job("other"), budget("other", None)]  # so that no kind of object is missing
 
 
 def test_a_gang_counts_whole_and_replicas_do_not(ask):
@@ -44,26 +62,169 @@ def test_a_launcher_s_node_takes_its_gang(ask):
 def test_a_race_is_named_only_where_there_is_one(ask):
     items = [node("n1"), node("n2", 4), owned("a/one", "n1", 4), owned("a/two", "n1", 4)]
     answer = ask(items, "impact n1 -o json").json
-    assert answer["race"] and sorted(row["outcome"] for row in answer["jobs"]) == ["moves", "waits"]
-    assert "one possible outcome" in ask(items, "impact n1").out
+    assert answer["race"] and [(row["outcome"], row["race"]) for row in answer["jobs"]] == [("waits", True)] * 2
+    assert "2 may wait" in ask(items, "impact n1").out
     assert not ask([*items, node("n3")], "impact n1 -o json").json["race"]
 
 
 def test_patterns_host_lists_and_jobs_left_without_hardware(ask):
     wants_a100 = {"nodeSelector": {f"{GPU}.product": A100[f"{GPU}.product"]}}
     items = [node("n1", 4, A100), node("n2", 4, A100), node("m1", 8, H100), owned("a/runs", "n1", 4, **wants_a100)]
-    items += [pod("a/waits", None, 4, **wants_a100), pod("a/hopeless", None, 64)]
     assert outcomes(ask, items) == {"runs": "moves"}
+    items += [pod("a/waits", None, 4, **wants_a100), pod("a/hopeless", None, 64)]
+    assert fates(ask, items) == {"runs": ("waits", True)}  # the waiting pod may take n2
     for words in ("n*", "n[1-2]", "n1,n2", "n2 n1"):
         answer = ask(items, f"impact {words} -o json").json
         assert [job["name"] for job in answer["never_start"]] == ["waits"] and answer["jobs"][0]["outcome"] == "waits"
     assert ask(items, "impact n9").status == ask(items, "impact").status == 2
 
 
-def test_a_higher_priority_preempts(ask):
-    items = [node("n1"), node("n2"), owned("a/high", "n1", 8, priority=10), pod("b/low", "n2", 8)]
-    (row,) = ask(items, "impact n1 -o json").json["jobs"]
-    assert (row["outcome"], row["preempts"]) == ("moves", ["b/low"])
+@pytest.mark.parametrize(
+    ("victim", "more", "outcome"),
+    [
+        (pod("b/low", "n2", 4), [], "lost"),
+        (owned("b/low", "n2", 4), [], "waits"),
+        (owned("b/low", "n2", 4), [node("n3", 4)], "moves"),
+        (owned("b/low", "n2", 4, "Job"), [node("n3", 4), batch_job("low", "b", backoffLimit=0)], "lost"),
+    ],
+)
+def test_the_victim_of_a_preemption_is_among_the_jobs(ask, victim, more, outcome):
+    items = [node("n1"), node("n2"), owned("a/high", "n1", 8, priority=10), victim, *more, *SEEN]
+    answer = ask(items, "impact n1 -o json").json
+    rows = {row["name"]: (row["outcome"], row["gpus"], row["preempts"], row["preempted_by"]) for row in answer["jobs"]}
+    assert rows == {"high": ("moves", 8, ["b/low"], []), "low": (outcome, 4, [], ["a/high"])}
+    assert not answer["safe"] and not answer["race"]
+    assert "2 jobs with 12 GPUs" in ask(items, "impact n1").out
+
+
+def test_a_victim_preempts_in_its_turn_and_a_pod_without_gpus_may_start_it_all(ask):
+    items = [node(name, cpu=8) for name in ("n1", "n2", "n3")]
+    items += [owned("a/dns", "n1", 0, cpu=6, priority=9, nodeSelector={"dns": "yes"})]
+    items += [owned("a/mid", "n2", 8, cpu=6, priority=5), owned("a/low", "n3", 8, cpu=6)]
+    items[1]["metadata"]["labels"]["dns"] = "yes"
+    assert outcomes(ask, items) == {"mid": "moves", "low": "waits"}
+
+
+@pytest.mark.parametrize(
+    ("plain", "other_node", "fate"),
+    [
+        ({"cpu": 6}, {}, ("waits", True)),
+        ({"gib": 250}, {}, ("waits", True)),
+        ({}, {"slots": 2}, ("waits", True)),
+        ({"cpu": 4}, {}, ("moves", False)),
+        ({"cpu": 6, "nodeSelector": {"pool": "cpu"}}, {}, ("moves", False)),
+        ({"cpu": 6, "kind": "DaemonSet"}, {}, ("moves", False)),
+    ],
+)
+def test_displaced_pods_without_gpus_take_room_too(ask, plain, other_node, fate):
+    items = [node("n1", gib=1024), node("n2", cpu=16, **other_node), owned("a/train", "n1", 8, cpu=8, gib=64), *SEEN]
+    items += [owned(f"a/web-{n}", "n1", 0, owner="web", **plain) for n in range(2)]
+    assert fates(ask, items) == {"train": fate}
+    assert ask(items, "impact n1 -o json").json["safe"] == (fate[0] == "moves")
+
+
+def test_a_taint_keeps_pods_without_gpus_out_of_the_race_and_their_anti_affinity_does_not(ask):
+    train = owned("a/train", "n1", 8, cpu=8, tolerations=[{"key": GPU, "operator": "Exists"}])
+    tainted = node("n2", cpu=16, taints=[f"{GPU}=present"])
+    assert outcomes(ask, [node("n1"), tainted, train, owned("a/web", "n1", 0, cpu=12)]) == {"train": "moves"}
+    shy = owned("a/web", "n1", 0, affinity=apart(HOST, app="train"))
+    assert fates(ask, [node("n1"), node("n2", 8, H100 | {HOST: "n2"}), train, shy]) == {"train": ("waits", True)}
+
+
+def test_ordinary_drains_are_no_race(ask):
+    plain = [owned(f"a/web-{n}", "n1", 0, owner="web") for n in range(25)]
+    for sizes, free in [([4, 1, 1, 1, 1], [8]), ([1] * 8, [5, 3]), ([4, 4], [4, 4]), ([4, 2, 2], [8, 1])]:
+        items = [node("n1"), *(node(f"m{n}", gpus) for n, gpus in enumerate(free)), *plain, *SEEN]
+        items += [owned(f"a/job{n}", "n1", gpus, cpu=2 * gpus) for n, gpus in enumerate(sizes)]
+        assert ask(items, "impact n1 -o json").json["safe"], (sizes, free)
+
+
+def starters_in_every_order(sizes, rooms):
+    """The pods that find room whichever comes next, and whichever node it takes."""
+
+    @cache
+    def may_be_left_out(waiting, rooms):
+        left_out = set()
+        for it in waiting:
+            after = [(gpus - sizes[it][0], cpu - sizes[it][1]) for gpus, cpu in rooms]
+            fitting = [n for n, room in enumerate(after) if min(room) >= 0]
+            left_out |= set() if fitting else {it}
+            for n in fitting:
+                left_out |= may_be_left_out(waiting - {it}, (*rooms[:n], after[n], *rooms[n + 1 :]))
+        return left_out
+
+    return set(range(len(sizes))) - may_be_left_out(frozenset(range(len(sizes))), tuple(rooms))
+
+
+def test_what_moves_does_so_in_every_order():
+    dice, said, true = random.Random(0), 0, 0
+    for _ in range(400):
+        sizes = [(dice.choice([0, 0, 1, 2, 4, 6]), dice.choice([1, 2, 4, 10])) for _ in range(dice.randint(2, 6))]
+        rooms = [(dice.choice([2, 4, 8]), dice.choice([8, 16, 32])) for _ in range(dice.randint(1, 3))]
+        items = [node("n1", 64), *(node(f"m{n}", gpus, cpu=cpu) for n, (gpus, cpu) in enumerate(rooms))]
+        items += [owned(f"a/{n}", "n1", gpus, cpu=cpu) for n, (gpus, cpu) in enumerate(sizes)]
+        moving = {int(it.job.name) for it in drain(snapshot(items), {"n1"}).fates if it.outcome == "moves"}
+        sure = {n for n in starters_in_every_order(sizes, rooms) if sizes[n][0]}
+        assert moving <= sure, (sizes, rooms)
+        said, true = said + len(moving), true + len(sure)
+    assert said > 0.85 * true  # the rest compete, and get by only because of how their sizes add up
+
+
+def test_a_shared_budget_is_a_race_only_if_it_can_run_out(ask):
+    items = [node("n1"), node("n2"), budget("all", {}, allowed=1), owned("a/api", "n1", 1)]
+    assert fates(ask, [*items, owned("a/web", "n1", 1)]) == {"api": ("moves", False), "web": ("moves", False)}
+    for never_comes_back in (pod("a/bare", "n1", 1), pod("a/bare", "n1", 0)):
+        assert fates(ask, [*items, never_comes_back])["api"] == ("blocks", True)
+
+
+def test_a_budget_of_pods_without_gpus_is_earned_back_if_they_have_room(ask):
+    items = [node("n1"), budget("db", {"matchLabels": {"app": "db"}}, allowed=1)]
+    items += [owned(f"a/db-{n}", "n1", 0, owner="db") for n in range(2)]
+    assert ask(items, "impact n1 -o json").json["other_blockers"]
+    assert ask([*items, node("n2")], "impact n1 -o json").json["safe"]
+
+
+def test_a_job_that_fails_inside_a_jobset_is_not_said_to_move(ask):
+    member = owned("a/x", "n1", 1, "Job", "set-0", {"jobset.sigs.k8s.io/jobset-name": "set"})
+    items = [node("n1"), node("n2"), member]
+    assert outcomes(ask, [*items, batch_job("set-0")]) == {"set": "moves"}
+    assert outcomes(ask, [*items, batch_job("set-0", backoffLimit=0)]) == {"set": "lost"}
+    assert "unless its JobSet restarts it" in ask([*items, batch_job("set-0", backoffLimit=0)], "impact n1").out
+
+
+def test_an_autoscaler_s_nodes_count():
+    cluster = snapshot([node("n1"), owned("a/one", "n1", 4), owned("a/two", "n1", 4), pod("a/waits", None, 8)])
+    waiting = whole_jobs(cluster, (), cluster.waiting).values()
+    for more, waits_for, hopeless in [(2, "a new node", 0), (0, "these nodes", 1)]:
+        scaled = replace(cluster, node_groups=(NodeGroup("gpus", cluster.nodes[0], more=more),))
+        assert [(it.outcome, it.waits_for) for it in drain(scaled, {"n1"}).fates] == [("waits", waits_for)] * 2
+        assert len(left_without_hardware(scaled, {"n1"}, waiting)) == hopeless
+
+
+def test_cards_slices_and_shares_are_never_added(ask):
+    mig, shared = "nvidia.com/mig-1g.10gb", f"{GPU}.shared"
+    items = [node("n1", {GPU: 4, mig: 7, shared: 8}), owned("a/whole", "n1", 2), owned("a/slices", "n1", {mig: 3})]
+    items += [owned("a/shares", "n1", {shared: 4}), owned("a/both", "n1", {GPU: 1, mig: 2})]
+    assert "4 jobs with 3 GPUs, 5 slices and 4 shares" in ask(items, "impact n1").out
+    rows = {row["name"]: (row["gpus"], row["gpus_by_kind"]) for row in ask(items, "impact n1 -o json").json["jobs"]}
+    assert rows["both"] == (1, {"whole": 1, "mig": 2}) and rows["slices"] == (3, {"mig": 3})
+
+
+@pytest.mark.parametrize("verb", ["impact", "busy", "nodes", "node", "incidents"])
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [("n[1,99]", "n99"), ("N[1-4]", "n[3-4]"), ("n[1-2],m7", "m7"), ("n1,n99", "n99"), ("n[1-99999999999]", "n[3-")],
+)
+def test_a_name_that_is_no_node_is_named(ask, verb, names, missing):
+    run = ask([node("n1"), node("n2.example.org"), node("cpu-1", {}, {})], f"{verb} {names}")
+    assert run.status == 2 and missing in run.err
+
+
+def test_a_host_list_may_name_nodes_without_gpus(ask, slurm):
+    assert outcomes(ask, [node("n1"), node("n2", {}, {}), pod("a/p", "n1")], "n[1-2]") == {"p": "lost"}
+    nodes = [slurm_records.node("g1"), slurm_records.node("g2", gres="", gres_used="")]
+    assert "I leave out g2" in slurm("impact g[1-2]", nodes=nodes).out
+    assert slurm("impact g[1-2] -o json", nodes=nodes).json["empty_at"] is None
 
 
 UNREADY = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
@@ -96,7 +257,6 @@ def test_what_is_no_plain_yes(ask):
     assert ask([*seen, api], "impact n1 -o json").json["safe"]
     for items in (
         [*nodes, api],  # no Jobs and no budgets were saved
-        [*seen, owned("a/db-0", "n1", 0, owner="db"), owned("a/db-1", "n1", 0, owner="db")],
         [*seen, owned("a/x", "n1", 1, "Workflow")],
         [*seen, owned("a/x", "n1", 1, volumes=[{"persistentVolumeClaim": {"claimName": "local"}}])],
         [*seen, owned("a/x", "n1", 1, tolerations=[{"operator": "Exists"}])],

@@ -9,6 +9,7 @@ import pytest
 
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
+from bot.scheduling.forecasts import plan
 from bot.scheduling.forecasts.replay import Replay
 from tests.support import objects
 from tests.support.bots import MONDAY, Upstream
@@ -86,6 +87,70 @@ def test_no_ground_is_no_time(when, jobs, basis):
 
 def test_room_that_the_scheduler_has_long_left_unused_is_no_promise(when):
     assert when("2", waiting(2, 1, 1, submit_time=NOW - HOUR), used=0) == (None, "none")
+
+
+def test_no_time_comes_with_its_true_reason(slurm):
+    def said(nodes, *jobs):
+        return slurm("when 2", nodes=nodes, jobs=jobs).out
+
+    assert "I see room for it now" in said([node("g")], waiting(2, 1, 1, submit_time=NOW - HOUR))
+    assert "that takes time limits" in said([node("g", 4)], job(1, "g", 4, time_limit=None), waiting(2, 1, 1))
+    assert "in service won't have room" in said([node("g", 4, ["MIXED", "DRAIN"])], FULL, waiting(2, 1, 1))
+    unknown = waiting(2, 1, 1, state_reason="Dependency", dependency="afterok:77")
+    assert "time limits" not in said([node("g", 4)], FULL, unknown)
+
+
+def test_a_job_that_is_kept_from_free_room_starts_in_its_turn(when):
+    behind = waiting(3, 1, 1, state_reason="Priority", submit_time=NOW - HOUR, priority=1)
+    assert when("3", running(1, "g", 3, 3), waiting(2, 4, 2, priority=9), behind, used=3) == (3, "limits")
+
+
+@pytest.fixture(params=["played to its end", "too long to play"])
+def any_queue(request, monkeypatch):
+    if request.param == "too long to play":
+        monkeypatch.setattr(plan, "_MOST_EFFORT", 0)
+
+
+@pytest.mark.usefixtures("any_queue")
+def test_a_larger_job_waits_for_as_many_nodes_on_slurm(slurm):
+    nodes = [node(f"g{n}", 4) for n in range(300)]
+    jobs = [running(1000 + n, f"g{n}", 4, 1 + n // 10) for n in range(300)]
+
+    def hours(words, *queue):
+        (forecast,) = slurm(f"when {words} -o json", nodes=nodes, jobs=[*jobs, *queue]).json["forecasts"]
+        return hours_until(forecast["likely"])
+
+    small, large = waiting(1, 4, 99, node_count=10), waiting(2, 4, 1, node_count=200)
+    assert [hours(f"4 nodes={number}", small) for number in (2, 200, 290, 300)] == [2, 21, 30, 100]
+    assert hours("2", small, large) == 21
+
+
+@pytest.mark.usefixtures("any_queue")
+def test_a_larger_job_waits_for_as_many_nodes_of_its_model_on_kubernetes(ask):
+    started = {"status": {"startTime": objects.stamp(NOW)}}
+    items = [objects.node(f"a{n}", 8, objects.A100) for n in range(200)]
+    for n in range(200):
+        deadline = {"activeDeadlineSeconds": (1 + n // 10) * HOUR} if n < 190 else {}
+        items += [objects.node(f"h{n}"), objects.pod(f"a/p{n}", f"h{n}", 8, **started, **deadline)]
+    items.append(objects.pod("a/waits", None, 8, nodeSelector=objects.H100, activeDeadlineSeconds=HOUR))
+
+    def hours(nodes):
+        return hours_until(ask(items, f"when 8 h100 nodes={nodes} -o json").json["forecasts"][0]["likely"])
+
+    assert [hours(nodes) for nodes in (2, 150, 195)] == [1, 15, None]
+
+
+def test_every_task_of_a_large_array_is_ahead(when):
+    array = waiting(2, 4, 1, array_job_id=2, array_task_string="1-1000", priority=9)
+    assert when("3", FULL, array, waiting(3, 4, 1, priority=1))[0] == 1003
+
+
+def test_a_long_queue_for_other_nodes_holds_nothing_back(slurm):
+    nodes = [node("g", 4), node("h", 4, partitions=["other"])]
+    jobs = [job(1, "g", 4, time_limit=None), running(2, "h", 4, 3, partition="other")]
+    jobs += [waiting(10 + n, 4, 1, priority=9) for n in range(600)]
+    jobs.append(waiting(3, 1, 1, partition="other", priority=1))
+    assert hours_until(slurm("when 3 -o json", nodes=nodes, jobs=jobs).json["forecasts"][0]["likely"]) == 3
 
 
 def test_a_drained_node_is_not_counted_on(slurm):
