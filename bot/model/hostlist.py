@@ -66,6 +66,12 @@ class HostList:
             raise ValueError(f"it stands for more than {MOST_HOSTS:,} hosts")
         return tuple(dict.fromkeys(self))
 
+    def items(self) -> Iterator[str]:
+        """Each name and range by itself: gpu[1,3-5] has gpu1 and gpu[3-5]. A name with several brackets stays whole."""
+        for pieces in self._patterns:
+            is_split = sum(not isinstance(piece, str) for piece in pieces) == 1
+            yield from map("".join, itertools.product(*(_items(piece, is_split) for piece in pieces)))
+
     def __iter__(self) -> Iterator[str]:
         """Lazily, so the first few are cheap at any size."""
         for pieces in self._patterns:
@@ -145,6 +151,14 @@ def _size(piece: Piece) -> int:
     if isinstance(piece, str):
         return 1
     return sum(span.last - span.first + 1 for span in piece)
+
+
+def _items(piece: Piece, is_split: bool) -> list[str]:
+    if isinstance(piece, str):
+        return [piece]
+    if not is_split:
+        return [f"[{','.join(map(str, piece))}]"]
+    return [str(span) if span.first == span.last else f"[{span}]" for span in piece]
 
 
 def _hosts(pieces: list[Piece]) -> Iterator[str]:

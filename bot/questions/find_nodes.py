@@ -1,7 +1,7 @@
 """Find the nodes that someone means. Every question does it here."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from bot.errors import InputError, did_you_mean
@@ -13,7 +13,6 @@ from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
 from bot.wording.amounts import listing, node_count
 
-_MOST_MISSING_NAMED = 200
 _BETWEEN_COMMAS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
 
 
@@ -73,7 +72,7 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
 
 
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
-    """For a host list or a pattern. There may be none; but a host list that names some must name only nodes."""
+    """For a host list or a pattern. There may be none; but if some item of a host list names a node, all must."""
     test = typed_name_test(text)
     found = [found for found in context.nodes if test(found.node.name)]
     if is_host_list(text) and (found or any(map(test, _nodes_without_gpus(context)))):
@@ -82,13 +81,28 @@ def nodes_matching(context: Context, text: str) -> list[NodeIn]:
 
 
 def check_host_list(context: Context, text: str, also_known: Iterable[str] = ()) -> None:
-    """A name that is dropped in silence would make the answer one about other nodes than were meant."""
-    names = [*(it.node.name for it in context.nodes), *_nodes_without_gpus(context), *also_known]
-    known = {*map(str.lower, names), *map(short_host, names)}
-    hosts = islice(HostList(text.lower()), MOST_HOSTS)
-    if missing := list(islice((host for host in hosts if host not in known), _MOST_MISSING_NAMED + 1)):
-        shown = clip(collapse(missing[:_MOST_MISSING_NAMED]), 80) + ("…" if missing[_MOST_MISSING_NAMED:] else "")
-        raise InputError(tr("I know no node called {name}.", name=shown) + _unread(context))
+    """A range may have gaps, as a fleet's numbers do. But a name or a range with no node at all is a mistake."""
+    known = _known_names(context, also_known)
+    items = HostList(text.lower()).items()
+    if mistaken := [item for item in items if known.isdisjoint(islice(HostList(item), MOST_HOSTS))]:
+        raise InputError(tr("I know no node called {name}.", name=clip(listing(mistaken), 80)) + _unread(context))
+
+
+def gaps_in_ranges(context: Context, *texts: str) -> list[str]:
+    """The names in these host lists that no node has."""
+    lists = [part.lower() for text in texts for part in _parts_of(text) if is_host_list(part)]
+    known = _known_names(context) if lists else set()
+    hosts = islice((host for text in lists for host in HostList(text)), MOST_HOSTS)
+    return [host for host in dict.fromkeys(hosts) if host not in known]
+
+
+def gaps_text(gaps: Sequence[str]) -> str:
+    return tr("I know no node called {name}.", name=clip(collapse(gaps), 80))
+
+
+def _known_names(context: Context, more: Iterable[str] = ()) -> set[str]:
+    names = [*(it.node.name for it in context.nodes), *_nodes_without_gpus(context), *more]
+    return {*map(str.lower, names), *map(short_host, names)}
 
 
 def _nodes_for(context: Context, text: str) -> list[NodeIn]:

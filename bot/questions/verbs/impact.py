@@ -14,7 +14,7 @@ from bot.model.text import natural
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_meant, plain_nodes_meant, unseen_nodes_meant
+from bot.questions.find_nodes import gaps_in_ranges, gaps_text, nodes_meant, plain_nodes_meant, unseen_nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
@@ -52,6 +52,7 @@ class BlockerRow(TypedDict):
 
 class ImpactJson(TypedDict):
     nodes: list[DrainedRow]
+    missing_nodes: Sequence[str]
     jobs: list[FateRow]
     safe: bool
     race: bool
@@ -85,6 +86,7 @@ class ClusterDrain(NamedTuple):
 class Impact(Result):
     drains: list[ClusterDrain]
     unseen_nodes: Sequence[str] = ()  # named, but we know only that they have no GPUs
+    missing_nodes: Sequence[str] = ()
 
     @property
     def fates(self) -> list[FateIn]:
@@ -115,6 +117,7 @@ class Impact(Result):
         emptying = self.emptying or Emptying(None, None)
         return {
             "nodes": [{"cluster": it.cluster.name, "node": node.name} for it in self.drains for node in it.nodes],
+            "missing_nodes": self.missing_nodes,
             "jobs": [_fate_row(*row) for row in self.fates],
             "safe": self._tone() in ("yes", "waiting"),
             "race": self.is_a_race,
@@ -168,6 +171,8 @@ class Impact(Result):
         )
 
     def _warnings(self) -> Iterator[Line]:
+        if self.missing_nodes:
+            yield Line(gaps_text(self.missing_nodes))
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
@@ -223,7 +228,7 @@ def answer(query: Query, context: Context) -> Impact:
             never_start = left_without_hardware(cluster.snapshot, names, cluster.waiting_jobs.values())
             emptying = None if cluster.snapshot.drains_by_evicting else _emptying(context, cluster, nodes)
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
-    return Impact(drains, unseen_nodes_meant(context, *query.words))
+    return Impact(drains, unseen_nodes_meant(context, *query.words), gaps_in_ranges(context, *query.words))
 
 
 def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> Emptying:

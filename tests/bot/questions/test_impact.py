@@ -213,11 +213,17 @@ def test_cards_slices_and_shares_are_never_added(ask):
 @pytest.mark.parametrize("verb", ["impact", "busy", "nodes", "node", "incidents"])
 @pytest.mark.parametrize(
     ("names", "missing"),
-    [("n[1,99]", "n99"), ("N[1-4]", "n[3-4]"), ("n[1-2],m7", "m7"), ("n1,n99", "n99"), ("n[1-99999999999]", "n[3-")],
+    [("n[1,99]", "n99"), ("N[1,3-4]", "n[3-4]"), ("n[1-2],m7", "m7"), ("n1,n99", "n99"), ("n[1,3-99999999999]", "n[3-")],
 )
 def test_a_name_that_is_no_node_is_named(ask, verb, names, missing):
     run = ask([node("n1"), node("n2.example.org"), node("cpu-1", {}, {})], f"{verb} {names}")
     assert run.status == 2 and missing in run.err
+
+
+def test_a_range_may_have_gaps_and_they_are_named(ask):
+    items = [node("n1"), node("n3")]
+    assert ask(items, "impact n[1-5] -o json").json["missing_nodes"] == ["n2", "n4", "n5"]
+    assert "I know no node called n[2,4-5]." in ask(items, "impact n[1-5]").out
 
 
 def test_a_host_list_may_name_nodes_without_gpus(ask, slurm):
