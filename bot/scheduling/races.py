@@ -33,7 +33,7 @@ class Races:
     def __init__(self, snapshot: Snapshot, displaced: Sequence[Seekers]) -> None:
         """`snapshot` is the cluster before any of them has landed."""
         self._snapshot = snapshot
-        self._everyone = [*displaced, *_waiting_with_room(snapshot)]
+        self._everyone = [*displaced, *_waiting_with_room(snapshot, displaced)]
         self._known: dict[Hashable, bool] = {}
         self._cleared: dict[Hashable, Snapshot] = {}
 
@@ -119,7 +119,7 @@ class Races:
                 yield _Rival(other, number, _amounts(shape, gpus), closed or bool(is_hard_to_count))
 
 
-def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
+def _waiting_with_room(snapshot: Snapshot, displaced: Sequence[Seekers]) -> list[Seekers]:
     """The jobs of the queue that could take some of the same room."""
     alike: dict[Hashable, Seekers] = {}
     for job in snapshot.waiting:
@@ -127,7 +127,12 @@ def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
             for role in job.roles:
                 one = replace(job, roles=(replace(role, members=1),), total_gpus=None)
                 alike.setdefault((role.shape, role.rules, job.priority), Seekers(one)).number += role.members
-    return [seekers for seekers in alike.values() if find_placement(snapshot, seekers.job)]
+    if not alike:
+        return []
+    shapes = {it.job.shape.node_choices: it.job.shape for it in displaced}.values()
+    vacant = [node for node in snapshot.nodes if any(pool.vacant or pool.cards for pool in node.pools)]
+    wanted = what_if.with_nodes(snapshot, [node for node in vacant if any(shape.selects(node) for shape in shapes)])
+    return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else wanted, it.job)]
 
 
 def _has_a_place_left(job: Job, rivals: Sequence[_Rival], offers: Sequence[Offer]) -> bool:
