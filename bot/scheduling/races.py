@@ -14,7 +14,7 @@ from bot.scheduling.capacity import members_displaced, room_on
 from bot.scheduling.engine import find_placement
 from bot.scheduling.filters import NodeFilter, Refusal
 from bot.scheduling.pools import PoolPicker
-from bot.scheduling.rehoming import Seekers
+from bot.scheduling.rehoming import Seekers, has_vacancies
 
 Amounts = tuple[float, ...]  # GPUs, CPU, memory and pod slots
 
@@ -130,7 +130,7 @@ def _waiting_with_room(snapshot: Snapshot, displaced: Sequence[Seekers]) -> list
     if not alike:
         return []
     shapes = {it.job.shape.node_choices: it.job.shape for it in displaced}.values()
-    vacant = [node for node in snapshot.nodes if any(pool.vacant or pool.cards for pool in node.pools)]
+    vacant = [node for node in snapshot.nodes if has_vacancies(node)]
     wanted = what_if.with_nodes(snapshot, [node for node in vacant if any(shape.selects(node) for shape in shapes)])
     return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else wanted, it.job)]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.model import Holder, Job, PodRule, Requirement, Resident, Snapshot, Unjudged
+from bot.model import Holder, Job, Node, PodRule, Requirement, Resident, Snapshot, Unjudged
 from bot.scheduling import what_if
 from bot.scheduling.engine import find_placement, judge
 from bot.scheduling.neighbours import repelling_rules
@@ -75,11 +75,16 @@ def _replacement(pod: Resident, template: Job, claimed: Holder | None, domain: R
     return replace(template, roles=(replace(role, labels=tuple(pod.labels.items())),), team=pod.team)
 
 
+def has_vacancies(node: Node) -> bool:
+    return any(pool.vacant or pool.cards for pool in node.pools)
+
+
 class Rehoming:
     def __init__(self, snapshot: Snapshot) -> None:
         self._at_first = snapshot
         self._nodes = {node.name: node for node in (*snapshot.plain_nodes, *snapshot.nodes)}
         self._names = list(self._nodes)
+        self._with_vacancies = [node.name for node in snapshot.nodes if has_vacancies(node)]
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
@@ -102,6 +107,8 @@ class Rehoming:
         (name,) = placement.nodes
         if victims:
             self._nodes[name] = what_if.without_residents(self._nodes[name], victims)
+            if name not in self._with_vacancies:
+                self._with_vacancies.append(name)
             self._nodes_ruled_out.clear()
             self._homeless.clear()
         gpus = pod.gpus or ((seekers.job.shape.resource or "", seekers.job.shape.gpus),)
@@ -121,9 +128,10 @@ class Rehoming:
 
     def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""
-        for first in range(self._nodes_ruled_out.get(seekers, 0), len(self._names), _NODES_AT_A_TIME):
+        names = self._with_vacancies if seekers.job.gpus else self._names
+        for first in range(self._nodes_ruled_out.get(seekers, 0), len(names), _NODES_AT_A_TIME):
             self._nodes_ruled_out[seekers] = first
-            nodes = tuple([self._nodes[name] for name in self._names[first : first + _NODES_AT_A_TIME]])
+            nodes = tuple([self._nodes[name] for name in names[first : first + _NODES_AT_A_TIME]])
             placement = find_placement(replace(self._at_first, nodes=nodes, plain_nodes=()), seekers.job)
             if placement and not placement.offers[0].unjudged:
                 return placement

@@ -2,15 +2,20 @@
 
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from bot.model import Holder, Job, Node, Snapshot
 from bot.model.job_runs import JobRun
+from bot.scheduling.engine import demands_of
 from bot.scheduling.forecasts.cluster_hardware import ClusterHardware, Opening, bare_cluster, placement_in
 from bot.scheduling.forecasts.free_times import FreeTimes
 from bot.scheduling.forecasts.habits import TimeLeft, time_allowed
 from bot.scheduling.forecasts.play import HORIZON, Runner, Waiter, play
+from bot.scheduling.forecasts.quota_use import QuotaUse
 from bot.scheduling.forecasts.runs import is_a_service, running_run
 from bot.scheduling.placement import Placement
 
@@ -36,6 +41,38 @@ class Start(NamedTuple):
     line: str = ""
 
 
+class _Backlog:
+    """The queue beyond the last round played. Whoever is at a quota by then can hold no more GPUs than they do."""
+
+    def __init__(self, cluster: Snapshot, at: float, running: Sequence[Runner[Sequence[Holder]]]) -> None:
+        self._quota_use = QuotaUse(cluster)
+        self._at_quota: dict[Hashable, bool] = {}
+        self._next_round = min((runner.ends for runner in running if runner.ends < math.inf), default=at)
+        self._ends: dict[Hashable, list[float]] = defaultdict(list)  # of each GPU: by team, and by user
+        for runner in sorted(running, key=lambda runner: runner.ends):
+            for holder in runner.claim:
+                for owner in (("team", holder.team), ("user", holder.user or "")):
+                    self._ends[owner] += [runner.ends] * holder.gpus
+
+    def not_before(self, job: Job) -> float:
+        ends = self._ends_awaited_by(job)
+        return max([self._next_round, *ends[: job.gpus]])
+
+    def hold(self, job: Job, until: float) -> None:
+        ends = self._ends_awaited_by(job)
+        if ends:
+            ends[: job.gpus] = [until] * job.gpus
+            ends.sort()
+
+    def _ends_awaited_by(self, job: Job) -> list[float]:
+        demands = demands_of(job)
+        if demands not in self._at_quota:
+            self._at_quota[demands] = self._quota_use.is_used_up_for(job)
+        if not self._at_quota[demands]:
+            return []
+        return self._ends.get(("user", job.user)) or self._ends.get(("team", job.team), [])
+
+
 class Plan:
     def __init__(
         self, snapshot: Snapshot, running: Mapping[str, Sequence[Holder]], queue: Sequence[InLine], time_left: TimeLeft
@@ -51,7 +88,8 @@ class Plan:
         self._openings: list[Opening] = []
         self._free_times = FreeTimes(snapshot, [(holder, it.ends) for it in runners for holder in it.claim])
         self._asking = threading.Lock()  # `FreeTimes` tidies itself as it answers
-        self._nodes_at_the_end: Sequence[Node] | None = None  # unless the queue was too long to play to its end
+        self._backlog: _Backlog | None = None  # where the queue was too long to play to its end
+        self._nodes_at_the_end: Sequence[Node] = ()
         self._play(snapshot, runners, waiters)
 
     def start_of_new(self, job: Job) -> Start | None:
@@ -59,13 +97,15 @@ class Plan:
         if start := self._first_start(job, self._openings):
             return start
         # An opening keeps too few nodes for a large job, and there are none beyond the part that was played.
-        played_until = self._openings[-1].at
-        not_before = played_until if self._nodes_at_the_end is None else self._openings[0].at
         with self._asking:
-            slot = self._free_times.first_slot(job, not_before, job.seconds or 0)
+            slot = self._free_times.first_slot(job, self._openings[0].at, job.seconds or 0)
+            if slot and self._backlog:
+                _, resource = next(iter(slot.gpus))  # which typed words leave open, and quotas go by
+                not_before = self._backlog.not_before(job.with_shape(replace(job.shape, resource=resource)))
+                slot = self._free_times.first_slot(job, not_before, job.seconds or 0)
         if slot is None or slot.at > self._openings[0].at + HORIZON:
             return None
-        if self._nodes_at_the_end is None:
+        if self._backlog:
             return Start(slot.at, slot.nodes, line=slot.line)
         # Its GPUs are free from then on, so ask the engine about all the rest.
         later = [it._replace(nodes=self._nodes_at_the_end) for it in self._openings if it.at >= slot.at]
@@ -116,18 +156,21 @@ class Plan:
                     self._free_times.hold({(holder.node, holder.resource): holder.gpus}, runner.ends)
             self._openings.append(hardware.opening(at))
             if hardware.effort > _MOST_EFFORT and waiting:
-                self._plan_by_gpus([(waiter, entries[waiter.id]) for waiter in waiting], at, ends)
+                self._backlog = _Backlog(replace(self._cluster, quotas=tuple(self._openings[-1].quotas)), at, runners)
+                self._plan_by_gpus([(waiter, entries[waiter.id]) for waiter in waiting], self._backlog, ends)
                 return
         self._nodes_at_the_end = hardware.vacant_nodes()
 
-    def _plan_by_gpus(self, rest: Sequence[tuple[Waiter, InLine]], at: float, ends: dict[str, float]) -> None:
+    def _plan_by_gpus(self, rest: Sequence[tuple[Waiter, InLine]], backlog: _Backlog, ends: dict[str, float]) -> None:
         """Each job in its turn takes the GPUs that come free first. One that depends on another goes after all."""
         for waiter, entry in sorted(rest, key=lambda pair: bool(pair[1].after)):
-            not_before = max(at, waiter.not_before, *(ends.get(name, math.inf) for name in waiter.after))
+            awaited = [ends.get(name, math.inf) for name in waiter.after]
+            not_before = max(backlog.not_before(entry.job), waiter.not_before, *awaited)
             slot = self._free_times.first_slot(entry.job, not_before, waiter.limit)
-            if slot and slot.at < at + HORIZON:
+            if slot and slot.at < self._openings[0].at + HORIZON:
                 ends[waiter.id] = slot.at + waiter.lasts
                 self._free_times.hold(slot.gpus, ends[waiter.id])
+                backlog.hold(entry.job, ends[waiter.id])
                 self._note_start(waiter.id, entry, Start(slot.at, slot.nodes))
 
     def _note_start(self, name: str, entry: InLine, start: Start) -> None:

@@ -213,7 +213,13 @@ def test_cards_slices_and_shares_are_never_added(ask):
 @pytest.mark.parametrize("verb", ["impact", "busy", "nodes", "node", "incidents"])
 @pytest.mark.parametrize(
     ("names", "missing"),
-    [("n[1,99]", "n99"), ("N[1,3-4]", "n[3-4]"), ("n[1-2],m7", "m7"), ("n1,n99", "n99"), ("n[1,3-99999999999]", "n[3-")],
+    [
+        ("n[1,99]", "n99"),
+        ("N[1,3-4]", "n[3-4]"),
+        ("n[1-2],m7", "m7"),
+        ("n1,n99", "n99"),
+        ("n[1,3-99999999999]", "n[3-"),
+    ],
 )
 def test_a_name_that_is_no_node_is_named(ask, verb, names, missing):
     run = ask([node("n1"), node("n2.example.org"), node("cpu-1", {}, {})], f"{verb} {names}")

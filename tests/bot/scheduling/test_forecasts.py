@@ -140,6 +140,18 @@ def test_a_larger_job_waits_for_as_many_nodes_of_its_model_on_kubernetes(ask):
     assert [hours(nodes) for nodes in (2, 150, 195)] == [1, 15, None]
 
 
+@pytest.mark.usefixtures("any_queue")
+def test_jobs_at_a_quota_follow_each_other_however_much_is_free(slurm):
+    jobs = [
+        FULL,
+        running(9, "h", 1, 1, user_name="lynx"),
+        *(waiting(n, 4, 2, state_reason="AssocGrpGRES") for n in (2, 3)),
+    ]
+    reply = {"nodes": [node("g", 4), node("h", 1), node("empty")], "jobs": jobs, "associations": LIMIT_OF_FOUR}
+    forecasts = [slurm(f"when {it} -o json", **reply).json["forecasts"][0] for it in (2, 3, "4 user=otter")]
+    assert [hours_until(it["likely"]) for it in forecasts] == [3, 5, 7]
+
+
 def test_every_task_of_a_large_array_is_ahead(when):
     array = waiting(2, 4, 1, array_job_id=2, array_task_string="1-1000", priority=9)
     assert when("3", FULL, array, waiting(3, 4, 1, priority=1))[0] == 1003
