@@ -125,6 +125,7 @@ class _Evictor:
 
     def __init__(self, snapshot: Snapshot, nodes: Sequence[Node]) -> None:
         self._snapshot = snapshot
+        self._nodes = {node.name: node for node in snapshot.all_nodes}
         self._names = {node.name for node in nodes}
         self._down = {node.name for node in nodes if node.state == "down"}
         self._pods = [pod for node in nodes for pod in node.residents if not pod.eviction.stays]
@@ -168,11 +169,13 @@ class _Evictor:
         return Drain(fates, list(self._other_blockers.values()), not_stopping, is_a_race)
 
     def _in_batches(self, pods: Sequence[Resident], are_preempted: bool = False) -> list[_Batch]:
-        jobs = _jobs_of(self._snapshot, pods)
+        holders = {holder.name for name in {pod.node for pod in pods} for holder in self._nodes[name].holders}
+        maybe_members = {id(pod): pod for pod in pods if pod.owner or pod.name in holders}
+        jobs = _jobs_of(self._snapshot, maybe_members.values())
         members: dict[Fate, list[Resident]] = defaultdict(list)
         others = []
         for pod in pods:
-            if job := jobs.get(key_of(pod)):
+            if id(pod) in maybe_members and (job := jobs.get(key_of(pod))):
                 fate = self._fates.setdefault(job.key, Fate(job))
                 members[fate].append(pod)
                 self._displaced[fate].append(pod)
@@ -199,8 +202,7 @@ class _Evictor:
     def _freed(self) -> list[Resident]:
         ended = {fate.job.key: fate.job for fate in self._failed if not fate.may_be_restarted}
         names = {name for job in ended.values() for name in job.nodes} - self._names
-        nodes = [node for node in self._snapshot.all_nodes if node.name in names]
-        return [pod for node in nodes for pod in node.residents if key_of(pod) in ended]
+        return [pod for name in names for pod in self._nodes[name].residents if key_of(pod) in ended]
 
     def _evict(self, batch: _Batch) -> list[Resident]:
         """Returns those whom their replacements preempt."""

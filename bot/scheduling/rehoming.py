@@ -52,7 +52,7 @@ class Replacements:
             return None
         claimed = None if pod.gpus else next((holder for holder in holders if holder.name == pod.name), None)
         domain = domain if template.roles[0].same else None
-        matching = self._rules_matching(pod, template)
+        matching = self._rules_matching(pod, template) if self._rules or template.roles[0].rules else ()
         # Pods alike share one template, whose hash would take longer than all the rest.
         key = id(template), pod.cpu_milli, pod.memory_bytes, claimed and (claimed.resource, claimed.gpus)
         if (key, matching, domain) not in self._alike:

@@ -175,6 +175,8 @@ def after_leaving(snapshot: Snapshot, residents: Iterable[Resident]) -> Snapshot
     by_node = defaultdict(list)
     for resident in residents:
         by_node[resident.node].append(resident)
+    if not by_node:
+        return snapshot
 
     def after(nodes: Sequence[Node]) -> tuple[Node, ...]:
         return tuple([without_residents(node, by_node[node.name]) if node.name in by_node else node for node in nodes])

@@ -345,7 +345,7 @@ def _outcome_text(fate: Fate) -> str:
 
 def _fate_row(cluster: ClusterView, fate: Fate) -> FateRow:
     job = fate.job
-    kind = min(fate.gpus, key=get_args(Kind).index, default="whole")
+    kind: Kind = min(fate.gpus, key=get_args(Kind).index, default="whole")
     return {
         "cluster": cluster.name,
         "team": job.key.team,
