@@ -112,9 +112,9 @@ class Outlook:
         """None until run times have been learned."""
         return None if self._expected is self._at_worst else self._expected.ends.get(run_id(holder))
 
-    def of_new(self, snapshot: Snapshot, job: Job) -> Forecast:
-        """For a job that would not start now."""
-        expected = self._expected.start_of_new(job)
+    def of_new(self, snapshot: Snapshot, job: Job, only_placed: bool = False) -> Forecast:
+        """For a job that would not start now. `only_placed` spares the work of a forecast with no `placement`."""
+        expected = self._expected.start_of_new(job, only_placed)
         if expected is None:
             return self._without_a_time(Ahead())
         if expected.placement is None and not fits_when_empty(snapshot, job):

@@ -92,9 +92,10 @@ class Plan:
         self._nodes_at_the_end: Sequence[Node] = ()
         self._play(snapshot, runners, waiters)
 
-    def start_of_new(self, job: Job) -> Start | None:
+    def start_of_new(self, job: Job, only_placed: bool = False) -> Start | None:
         """Last in line, it changes nobody's start. So it needs only what the others leave unused."""
-        if start := self._first_start(job, self._openings):
+        start = self._first_start(job, self._openings)
+        if start or only_placed:
             return start
         # An opening keeps too few nodes for a large job, and there are none beyond the part that was played.
         with self._asking:

@@ -42,7 +42,7 @@ def sooner(snapshot: Snapshot, outlook: Outlook, job: Job, as_it_is: Forecast) -
         if placement and placement.is_sure:
             forecast = Forecast("now", now, now, placement=placement)
         else:
-            forecast = outlook.of_new(snapshot, changed)
+            forecast = outlook.of_new(snapshot, changed, only_placed=True)
         to_beat = (best[change].forecast.likely or now) if change in best else worthwhile
         if (
             forecast.placement
