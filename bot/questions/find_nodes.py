@@ -1,12 +1,14 @@
 """Find the nodes that someone means. Every question does it here."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
+from bot.model.hostlist import MOST_HOSTS, HostList, collapse
 from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
-from bot.model.text import clip
+from bot.model.text import clip, natural
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
 from bot.wording.amounts import listing, node_count
@@ -42,6 +44,14 @@ def plain_nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
     return [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
 
 
+def unseen_nodes_meant(context: Context, *texts: str) -> list[str]:
+    """Those of which we know only the name."""
+    tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
+    seen = {node.name for cluster in context.clusters for node in cluster.snapshot.plain_nodes}
+    unseen = (name for name in _nodes_without_gpus(context) if name not in seen)
+    return sorted((name for name in unseen if any(test(name) for test in tests)), key=natural)
+
+
 def _parts_of(text: str) -> list[str]:
     return [text] if is_host_list(text) else list(dict.fromkeys(_BETWEEN_COMMAS.findall(text)))
 
@@ -62,9 +72,37 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
 
 
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
-    """For a host list or a pattern. There may be none."""
+    """For a host list or a pattern. There may be none; but if some item of a host list names a node, all must."""
     test = typed_name_test(text)
-    return [found for found in context.nodes if test(found.node.name)]
+    found = [found for found in context.nodes if test(found.node.name)]
+    if is_host_list(text) and (found or any(map(test, _nodes_without_gpus(context)))):
+        check_host_list(context, text)
+    return found
+
+
+def check_host_list(context: Context, text: str, also_known: Iterable[str] = ()) -> None:
+    """A range may have gaps, as a fleet's numbers do. But a name or a range with no node at all is a mistake."""
+    known = _known_names(context, also_known)
+    items = HostList(text.lower()).items()
+    if mistaken := [item for item in items if known.isdisjoint(islice(HostList(item), MOST_HOSTS))]:
+        raise InputError(tr("I know no node called {name}.", name=clip(listing(mistaken), 80)) + _unread(context))
+
+
+def gaps_in_ranges(context: Context, *texts: str) -> list[str]:
+    """The names in these host lists that no node has."""
+    lists = [part.lower() for text in texts for part in _parts_of(text) if is_host_list(part)]
+    known = _known_names(context) if lists else set()
+    hosts = islice((host for text in lists for host in HostList(text)), MOST_HOSTS)
+    return [host for host in dict.fromkeys(hosts) if host not in known]
+
+
+def gaps_text(gaps: Sequence[str]) -> str:
+    return tr("I know no node called {name}.", name=clip(collapse(gaps), 80))
+
+
+def _known_names(context: Context, more: Iterable[str] = ()) -> set[str]:
+    names = [*(it.node.name for it in context.nodes), *_nodes_without_gpus(context), *more]
+    return {*map(str.lower, names), *map(short_host, names)}
 
 
 def _nodes_for(context: Context, text: str) -> list[NodeIn]:
