@@ -144,7 +144,7 @@ class Owner(Struct, frozen=True, gc=False):
 class Eviction(Struct, frozen=True, gc=False):
     """What a drain must know of a pod."""
 
-    replacement: "Job | None" = None  # that its controller would make, if it is in a job with GPUs
+    replacement: "Job | None" = None  # that its controller would make
     stays: bool = False  # a DaemonSet's, or a static pod
     is_pending: bool = False
     is_ready: bool = True

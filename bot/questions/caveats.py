@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from bot.languages import tr, tr_n
-from bot.model import Offer, Unjudged
+from bot.model import Job, Offer, Unjudged
 from bot.model.reasons import OverQuota
 from bot.questions.context import Context
 from bot.questions.search import Search
@@ -77,7 +77,11 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     constraints = [doubt for doubt in found.unjudged if not doubt.harmless and doubt not in in_headline]
     for clause in unjudged_text(constraints):
         yield Note(as_sentence(clause))
-    if unknown := [doubt.name for doubt in found.unjudged if doubt.harmless and doubt.code == "sbatch_option"]:
+    yield from unknown_options(found.job)
+
+
+def unknown_options(job: Job) -> Iterator[Note]:
+    if unknown := [doubt.name for doubt in job.unjudged if doubt.harmless and doubt.code == "sbatch_option"]:
         yield Note(tr("I don't know {options}, and judged the job without that.", options=listing(unknown)))
 
 

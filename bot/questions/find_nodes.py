@@ -96,7 +96,7 @@ def gaps_in_ranges(context: Context, *texts: str) -> list[str]:
     return [host for host in dict.fromkeys(hosts) if host not in known]
 
 
-def gaps_text(gaps: Sequence[str]) -> str:
+def missing_nodes_text(gaps: Sequence[str]) -> str:
     return tr("I know no node called {name}.", name=clip(collapse(gaps), 80))
 
 

@@ -9,6 +9,7 @@ from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
 from bot.model.statuses import OwnFault
 from bot.questions.context import Context
+from bot.questions.find_nodes import gaps_in_ranges, missing_nodes_text
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
@@ -76,6 +77,10 @@ class Reply:
     @property
     def warnings(self) -> list[str]:
         warnings = [own_fault_text(fault) for fault in self.own_faults]
+        context, words = self.cached.context, self.query.words
+        names = words if self.question.takes_patterns else words[: self.query.verb == "mute"]
+        if context.clusters and (gaps := gaps_in_ranges(context, *names)):
+            warnings.append(missing_nodes_text(gaps))
         for reading in self.readings:
             for problem in (*self._staleness(reading), *self._gaps(reading)):
                 warnings.append(f"{reading.name}: {problem}")

@@ -84,6 +84,8 @@ def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary,
     has_a_unit = bool(next_words) and next_words[0].means(*UNITS)
     if has_a_unit or phrase[0].isdecimal() or len(phrase[0]) == 1 or not "".join(phrase).isascii():
         return {}
+    if any("[" in token or "*" in token for token in phrase):  # a pattern would swallow the words beside it
+        return {}
     return names.respelled(" ".join(phrase))
 
 

@@ -14,7 +14,7 @@ from bot.model.text import natural
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import gaps_in_ranges, gaps_text, nodes_meant, plain_nodes_meant, unseen_nodes_meant
+from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
@@ -171,8 +171,6 @@ class Impact(Result):
         )
 
     def _warnings(self) -> Iterator[Line]:
-        if self.missing_nodes:
-            yield Line(gaps_text(self.missing_nodes))
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))

@@ -6,12 +6,13 @@ from typing import TypedDict
 
 from bot.languages import mark, tr, tr_n
 from bot.model import Holder, Job
+from bot.model.node_names import is_host_list
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
 from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_meant, typed_name_test
+from bot.questions.find_nodes import check_host_list, nodes_meant, typed_name_test
 from bot.questions.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -195,6 +196,8 @@ def _names_meant(context: Context, texts: tuple[str, ...], with_a_past: set[str]
     """A node that has been removed still has its past."""
     meant: set[str] = set()
     for text in texts:
+        if is_host_list(text) and any(map(typed_name_test(text), with_a_past)):
+            check_host_list(context, text, with_a_past)
         meant |= set(filter(typed_name_test(text), with_a_past)) or {it.node.name for it in nodes_meant(context, text)}
     return meant
 

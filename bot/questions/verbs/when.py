@@ -10,6 +10,7 @@ from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape, Wait
 from bot.model.reasons import NoSuchGpus, OverQuota, Reason
 from bot.questions.canonical import as_a_request, plainly
+from bot.questions.caveats import unknown_options
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called
@@ -102,6 +103,7 @@ class When(Result):
             parts.append(Line(tr_spans("On {cluster}: {when}.", cluster=other.cluster.name, when=start)))
         if basis := basis_text(best.forecast):
             parts.append(Note(basis))
+        parts += unknown_options(best.job)
         parts.append(why.namesakes_table(context, self.namesakes))
         tone = _TONES.get(best.forecast.basis, "waiting")
         return Document(self._headline(best, context), parts, self._buttons(best, context), tone)

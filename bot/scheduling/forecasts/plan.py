@@ -16,7 +16,7 @@ from bot.scheduling.forecasts.free_times import FreeTimes
 from bot.scheduling.forecasts.habits import TimeLeft, time_allowed
 from bot.scheduling.forecasts.play import HORIZON, Runner, Waiter, play
 from bot.scheduling.forecasts.quota_use import QuotaUse
-from bot.scheduling.forecasts.runs import is_a_service, running_run
+from bot.scheduling.forecasts.runs import by_run, is_a_service, running_run
 from bot.scheduling.placement import Placement
 
 _MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its GPUs.
@@ -90,7 +90,7 @@ class Plan:
         self._asking = threading.Lock()  # `FreeTimes` tidies itself as it answers
         self._backlog: _Backlog | None = None  # where the queue was too long to play to its end
         self._nodes_at_the_end: Sequence[Node] = ()
-        self._play(snapshot, runners, waiters)
+        self._play(snapshot, [*runners, *_runners_without_gpus(snapshot)], waiters)
 
     def start_of_new(self, job: Job, only_placed: bool = False) -> Start | None:
         """Last in line, it changes nobody's start. So it needs only what the others leave unused."""
@@ -194,6 +194,13 @@ def _runner(holders: Sequence[Holder], now: float, time_left: TimeLeft) -> Runne
     age = max(0, now - (run.started or now))
     goes_on = holders[0].status == "suspended" or (is_a_service(holders[0]) and not run.limit)
     return Runner(math.inf if goes_on else now + time_left(run, age), run.id, now + time_allowed(run, age), holders)
+
+
+def _runners_without_gpus(snapshot: Snapshot) -> Iterator[Runner[Sequence[Holder]]]:
+    """They hold processors that a GPU job may need. We know nothing of their habits, so they run to their limits."""
+    for name, holders in by_run(snapshot.other_work).items():
+        if ends := holders[0].ends:
+            yield Runner(ends, name, ends, holders)
 
 
 def _waiters(queue: Sequence[InLine], time_left: TimeLeft) -> Iterator[tuple[Waiter, InLine]]:

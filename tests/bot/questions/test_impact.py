@@ -229,7 +229,9 @@ def test_a_name_that_is_no_node_is_named(ask, verb, names, missing):
 def test_a_range_may_have_gaps_and_they_are_named(ask):
     items = [node("n1"), node("n3")]
     assert ask(items, "impact n[1-5] -o json").json["missing_nodes"] == ["n2", "n4", "n5"]
-    assert "I know no node called n[2,4-5]." in ask(items, "impact n[1-5]").out
+    for verb in ("impact", "busy", "nodes", "incidents"):
+        run = ask(items, f"{verb} n[1-5]")
+        assert run.status == 0 and "I know no node called n[2,4-5]." in run.out + run.err, verb
 
 
 def test_a_host_list_may_name_nodes_without_gpus(ask, slurm):

@@ -16,6 +16,7 @@ from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies
 from bot.sources.slurm.source import Rest
+from tests.support.objects import stamp
 from tests.support.slurm_records import as_json, job, node, pending, wrapped
 
 OTTER = [{"account": "lab", "user": "otter", "qos": ["normal"]}]
@@ -267,6 +268,8 @@ def test_at_the_latest_counts_every_job_on_the_node(slurm, request_, on_the_node
     out = slurm(f"free 2 {request_}", nodes=nodes, jobs=jobs, partitions=partitions).out
     if hours:
         assert time.strftime("%H:%M at the latest", time.localtime(now + hours * HOUR)) in out
+        answer = slurm(f"when 2 {request_} -o json", nodes=nodes, jobs=jobs, partitions=partitions).json
+        assert on_the_node or answer["forecasts"][0]["by"] == stamp(now + hours * HOUR)
     else:
         assert "at the latest" not in out
 
