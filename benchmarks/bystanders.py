@@ -12,7 +12,7 @@ from benchmarks.measuring import report, serving
 from bot.model.job_runs import JobRun
 from bot.model.records import Sample
 from bot.model.units import DAY
-from bot.questions.grammar import MAX_LENGTH
+from bot.questions.parsing.grammar import MAX_LENGTH
 from bot.store import Store, history, job_runs
 from tests.support.machine import eventually
 from tests.support.slack import Slack

@@ -4,7 +4,7 @@ import time
 import tracemalloc
 
 from benchmarks.measuring import percentile, report
-from bot.questions.own_words import understand
+from bot.questions.parsing.own_words import understand
 from tests.support import phrasings
 
 

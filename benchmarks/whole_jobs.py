@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from benchmarks.measuring import report
 from bot.config import Config, Kubernetes
+from bot.engine.verdicts import judge
 from bot.model import Scope
-from bot.scheduling.engine import judge
 from bot.sources.job_files import read_job_file
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.gangs import HOST, apart

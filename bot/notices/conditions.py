@@ -12,11 +12,11 @@ from bot.model import GpuCount, Holder, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
+from bot.model.whole_jobs import key_of
 from bot.questions.cluster import ClusterView
-from bot.scheduling.whole_jobs import key_of
 from bot.sources.collector import Reading
-from bot.usage.costs import cost_of
-from bot.usage.idleness import Finding, reserved_but_empty
+from bot.status.costs import cost_of
+from bot.status.idleness import Finding, reserved_but_empty
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents

@@ -6,6 +6,7 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from bot.config import Config
+from bot.engine.verdicts import demands_of, never_because
 from bot.languages import tr
 from bot.model import Holder, Job, WaitReason
 from bot.model.alerts import Alert, AlertKind
@@ -14,11 +15,10 @@ from bot.model.job_runs import JobRun
 from bot.model.jobs import Ending
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
+from bot.model.whole_jobs import key_of
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
-from bot.scheduling.engine import demands_of, never_because
-from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone, tr_spans
 from bot.wording.jobs import ending_text, stall_text

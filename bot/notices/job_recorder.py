@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from bot.forecast.outlook import Outlook
+from bot.forecast.replay import ASKED_AFTER
+from bot.forecast.runs import by_run, run_id, running_run, waiting_run
 from bot.model import Holder, Job
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
-from bot.scheduling.endings import ending_of
-from bot.scheduling.forecasts.outlook import Outlook
-from bot.scheduling.forecasts.replay import ASKED_AFTER
-from bot.scheduling.forecasts.runs import by_run, run_id, running_run, waiting_run
-from bot.scheduling.queue import is_fragmented, wanted_model
+from bot.status.endings import ending_of
+from bot.status.queue import is_fragmented, wanted_model
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
 _GAPS_THAT_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # so one that has gone may still run

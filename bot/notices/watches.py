@@ -20,7 +20,7 @@ from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_cal
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
 from bot.questions.verbs.watch import has_come, is_working, query_of
-from bot.scheduling.endings import ending_of
+from bot.status.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
 from bot.wording.jobs import ending_text, role_number, role_text

@@ -5,24 +5,24 @@ from typing import NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
+from bot.engine.placement.placing import Placement
+from bot.engine.verdicts import Judgement, find_placement, never_because
 from bot.errors import InputError
+from bot.forecast.outlook import Forecast
+from bot.forecast.time_limits import Deadline, room_at_the_latest
 from bot.languages import tr
 from bot.model import Job
 from bot.model.reasons import Reason, SetAside
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_command import free_query, typed_request
-from bot.questions.job_words import typed_job
+from bot.questions.parsing.job_command import free_query, typed_request
+from bot.questions.parsing.job_words import typed_job
+from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
 from bot.questions.query import Query
 from bot.questions.rows import ForecastRow, forecast_row
 from bot.questions.search import Judged
-from bot.questions.typed_names import as_submitted_by, resolve_names
-from bot.scheduling.engine import Judgement, find_placement, never_because
-from bot.scheduling.forecasts.outlook import Forecast
-from bot.scheduling.placement import Placement
-from bot.scheduling.preemption import Preemption, preemption_for
-from bot.scheduling.remedies import Remedy, remedies_for, split_for_later
-from bot.scheduling.time_limits import Deadline, room_at_the_latest
+from bot.what_if.preemption import Preemption, preemption_for
+from bot.what_if.remedies import Remedy, remedies_for, split_for_later
 from bot.wording.amounts import listing
 from bot.wording.document import Action, Line, Moment, Text, tr_spans
 from bot.wording.forecasts import start_text

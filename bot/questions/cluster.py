@@ -9,26 +9,26 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from bot.config import Idle
+from bot.forecast.runs import by_run, is_a_service, run_id
 from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot, Trouble
 from bot.model.alerts import Stall
 from bot.model.hardware import short_name
 from bot.model.incidents import Demand
 from bot.model.jobs import Ending
 from bot.model.node_names import short_host
+from bot.model.per_snapshot import nodes_by_name
 from bot.model.reasons import Deadlock, OwnOldPod, Reason
 from bot.model.records import Sample
-from bot.scheduling.deadlocks import deadlocks
-from bot.scheduling.forecasts.runs import by_run, is_a_service, run_id
-from bot.scheduling.per_snapshot import nodes_by_name
-from bot.scheduling.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
-from bot.scheduling.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
-from bot.scheduling.whole_jobs import JobKey, Part, WholeJob, job_id_or_name, key_of, whole_jobs
+from bot.model.whole_jobs import JobKey, Part, WholeJob, job_id_or_name, key_of, whole_jobs
 from bot.sources.collector import Reading
-from bot.usage.accounting import sample_of
-from bot.usage.activity import Activity, Neighbours, Use, by_host_labels, use_of
-from bot.usage.faults import OddDriver, driver_of, odd_drivers, troubles_on
-from bot.usage.idleness import Finding, find_unused
-from bot.usage.stalls import spins, stall_of
+from bot.status.accounting import sample_of
+from bot.status.activity import Activity, Neighbours, Use, by_host_labels, use_of
+from bot.status.faults import OddDriver, driver_of, odd_drivers, troubles_on
+from bot.status.idleness import Finding, find_unused
+from bot.status.queue import Queued, QueueSummary, demand_by_model, explained_queue, summarise_queue
+from bot.status.stalls import spins, stall_of
+from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
+from bot.what_if.deadlocks import deadlocks
 
 _SEVERITY = {"down": 0, "ready": 1, "sleeping": 1, "draining": 2, "drained": 3, "reserved": 4}
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bot.config import Config
+from bot.forecast.outlook import Forecast, Outlook
 from bot.languages import tr
 from bot.model import Job, Node
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts
 from bot.model.records import Preferences, Records
+from bot.model.whole_jobs import WholeJob
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
-from bot.scheduling.forecasts.outlook import Forecast, Outlook
-from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.document import Action
 
 

@@ -10,9 +10,9 @@ from bot.errors import InputError, did_you_mean
 from bot.languages import tr
 from bot.model import Holder, Job, Resident, Role, Shape
 from bot.model.text import clip
+from bot.model.whole_jobs import WholeJob, key_of
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.scheduling.whole_jobs import WholeJob, key_of
 
 _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from msgspec import msgpack
 
 from bot.errors import UpstreamError
+from bot.forecast import learn
+from bot.forecast.correction import FEWEST_FOR_TREES
+from bot.forecast.experience import Experience
+from bot.forecast.outlook import Outlook
 from bot.model.job_runs import JobRun
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.questions.cluster import ClusterView
-from bot.scheduling.forecasts import learn
-from bot.scheduling.forecasts.correction import FEWEST_FOR_TREES
-from bot.scheduling.forecasts.experience import Experience
-from bot.scheduling.forecasts.outlook import Outlook
 from bot.sources import process
 from bot.sources.base import Source
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from bot.errors import InputError
 from bot.languages import tr
 from bot.questions.context import Context
-from bot.questions.grammar import MAX_LENGTH, parse, question_named_in
-from bot.questions.own_words import Certainty, near_misses, understand
+from bot.questions.parsing.grammar import MAX_LENGTH, parse, question_named_in
+from bot.questions.parsing.own_words import Certainty, near_misses, understand
 from bot.questions.query import Query
 from bot.questions.registry import questions
 

@@ -9,9 +9,9 @@ from bot.model import Holder, Job, Node
 from bot.model.hardware import is_model
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.parsing.typed_names import find_model, resolve_partition, resolve_team, resolve_user, unknown_model
 from bot.questions.query import Query
-from bot.questions.typed_names import find_model, resolve_partition, resolve_team, resolve_user, unknown_model
-from bot.scheduling.queue import pools_that_would_do
+from bot.status.queue import pools_that_would_do
 
 NARROWING_OPTIONS = ("ns", "user", "partition")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from bot.model import Topic
-from bot.questions.canonical import plainly
 from bot.questions.changes import StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.parsing.canonical import plainly
 from bot.questions.query import Query
 from bot.wording.document import Document
 

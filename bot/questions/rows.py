@@ -6,15 +6,15 @@ from typing import Annotated, TypedDict, cast
 
 import msgspec
 
+from bot.engine.placement.placing import Placement
+from bot.forecast.outlook import Basis, Forecast
 from bot.model import Holder, Job, Kind, Node, Pool, State
 from bot.model.money import Cost
 from bot.model.reasons import Reason
+from bot.model.whole_jobs import JobState, WholeJob
 from bot.questions.cluster import ClusterView
-from bot.scheduling.forecasts.outlook import Basis, Forecast
-from bot.scheduling.placement import Placement
-from bot.scheduling.queue import Queued
-from bot.scheduling.tally import SIZES, Sizes
-from bot.scheduling.whole_jobs import JobState, WholeJob
+from bot.status.queue import Queued
+from bot.status.tally import SIZES, Sizes
 from bot.wording.jobs import holder_status
 from bot.wording.reasons import in_brief, in_full
 from bot.wording.statuses import trouble_text

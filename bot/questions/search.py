@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from bot.engine.placement.placing import Placement
+from bot.engine.placement.topology import Closeness, closeness
+from bot.engine.survey import node_order, roominess
+from bot.engine.verdicts import BEST_FIRST, Judgement, Verdict, judge
 from bot.model import Job, Offer, Requirement, Shape, Unjudged
 from bot.model.reasons import NoSuchGpus, Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
 from bot.questions.query import Query
-from bot.questions.typed_names import as_submitted_by, resolve_names
-from bot.scheduling.engine import BEST_FIRST, Judgement, Verdict, judge
-from bot.scheduling.placement import Placement
-from bot.scheduling.survey import node_order, roominess
-from bot.scheduling.topology import Closeness, closeness
 
 
 class Judged(NamedTuple):

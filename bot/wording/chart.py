@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from bot import languages
 from bot.languages import mark, tr
 from bot.model.units import HOUR
-from bot.usage.accounting import CATEGORIES, Report
+from bot.status.accounting import CATEGORIES, Report
 from bot.wording.drawing import as_png, drawing
 
 # They differ in lightness as well as in hue, so that they stay apart for colour-blind readers.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.languages import figure, mark, tr
-from bot.usage.fleet_map import CELLS, Cell, Group, NodeCells
+from bot.status.fleet_map import CELLS, Cell, Group, NodeCells
 from bot.wording.amounts import listing
 from bot.wording.columns import width_of, wrapped
 

@@ -2,12 +2,12 @@
 
 import math
 
+from bot.forecast.outlook import Forecast
+from bot.forecast.play import HORIZON
+from bot.forecast.scores import Score
+from bot.forecast.sooner import Sooner
 from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.scheduling.forecasts.outlook import Forecast
-from bot.scheduling.forecasts.play import HORIZON
-from bot.scheduling.forecasts.scores import Score
-from bot.scheduling.forecasts.sooner import Sooner
 from bot.wording.amounts import duration, exact_duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text

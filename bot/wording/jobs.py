@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+from bot.engine.placement.topology import Closeness
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount, Holder, Job, Kind, Node, Role, Shape
 from bot.model.alerts import Stall
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array, Ending
-from bot.scheduling.queue import QueueSummary
-from bot.scheduling.remedies import Remedy
-from bot.scheduling.tally import Sizes
-from bot.scheduling.topology import Closeness
-from bot.scheduling.whole_jobs import WholeJob
-from bot.usage.activity import Use
+from bot.model.whole_jobs import WholeJob
+from bot.status.activity import Use
+from bot.status.queue import QueueSummary
+from bot.status.tally import Sizes
+from bot.what_if.remedies import Remedy
 from bot.wording.amounts import (
     cpus,
     duration,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from bot.usage.fleet_map import Cell, Group
+from bot.status.fleet_map import Cell, Group
 from bot.wording.columns import wrapped
 from bot.wording.drawing import WIDTH, as_png, drawing, in_a_drawable_language
 from bot.wording.fleet_map import cell_name, cells_shown, group_title, rows_of, what_a_cell_is

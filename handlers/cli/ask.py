@@ -16,7 +16,7 @@ from bot.config import Config, Duration
 from bot.errors import UpstreamError
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.job_file import JobFile, with_file
+from bot.questions.parsing.job_file import JobFile, with_file
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.questions.reply import Reply

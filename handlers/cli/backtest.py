@@ -5,9 +5,9 @@ import json
 import sys
 
 from bot.errors import InputError
+from bot.forecast.backtest import Backtest, backtest
+from bot.forecast.scores import Score
 from bot.languages import figure, tr, tr_as
-from bot.scheduling.forecasts.backtest import Backtest, backtest
-from bot.scheduling.forecasts.scores import Score
 from bot.sources.job_logs import JobLog, read_job_log
 from bot.wording.amounts import duration, job_count
 from bot.wording.columns import align

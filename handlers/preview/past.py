@@ -7,13 +7,13 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bot.config import Config
+from bot.forecast.replay import Replay
 from bot.model import GpuCount, Scope, Trouble
 from bot.model.incidents import Condition, Incident, Workload
 from bot.model.job_runs import JobRun
 from bot.model.records import Sample
 from bot.model.units import DAY, HOUR, MINUTE, WEEK
 from bot.questions.cluster import ClusterView
-from bot.scheduling.forecasts.replay import Replay
 from bot.sources.collector import Reading
 from bot.sources.demo import simulation, story
 from bot.store import Store, history, job_runs

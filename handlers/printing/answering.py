@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from bot.errors import InputError
 from bot.questions.context import Context
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
 from bot.questions.reply import Reply
 from handlers.printing.printout import Printout, Request

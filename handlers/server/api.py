@@ -14,9 +14,9 @@ from bot.languages import speaking, tr
 from bot.model.units import DAY
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
-from bot.questions.job_file import JobFile, with_file
 from bot.questions.json_schema import schema
+from bot.questions.parsing.grammar import parse
+from bot.questions.parsing.job_file import JobFile, with_file
 from bot.questions.query import Query
 from bot.questions.reply import Reply
 from bot.sources.http import read_token

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from bot.model import Job, Shape
 from bot.model.jobs import Cause
 from bot.questions.cluster import ClusterView
-from bot.scheduling.tally import sizes_by_model
+from bot.status.tally import sizes_by_model
 
 _MOST_MODELS = 50  # of each cluster. A sample bounds the teams.
 _BY_MODEL = {

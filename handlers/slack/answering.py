@@ -10,9 +10,9 @@ from typing import NamedTuple
 from bot.errors import InputError
 from bot.languages import speaking, tr
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse, question_named_in
 from bot.questions.interpreting import interpret, with_help
-from bot.questions.job_file import JobFile, question_beside_a_file, split_off_pasted, with_file
+from bot.questions.parsing.grammar import parse, question_named_in
+from bot.questions.parsing.job_file import JobFile, question_beside_a_file, split_off_pasted, with_file
 from bot.questions.people import People
 from bot.questions.query import Query
 from bot.questions.registry import questions

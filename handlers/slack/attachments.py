@@ -12,7 +12,7 @@ from bot.languages import tr
 from bot.model.text import clip
 from bot.model.units import MIB
 from bot.notices.delivery import NotSent, Throttled, Unclear
-from bot.questions.job_file import JobFile
+from bot.questions.parsing.job_file import JobFile
 from bot.sources.files import LARGEST_JOB_FILE, as_utf8
 from handlers.slack.api import Download, Refused, SlackApi, scopes_in
 from handlers.slack.blocks import Json

@@ -10,7 +10,7 @@ from bot.errors import InputError, StateError
 from bot.model.records import Asked
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.store import REPLICA_PATIENCE, Store

@@ -7,8 +7,8 @@ from bot.languages import tr, tr_as
 from bot.model.hardware import short_name
 from bot.model.text import clip
 from bot.questions.context import Context
-from bot.questions.grammar import parse
-from bot.questions.job_words import MAX_COUNT
+from bot.questions.parsing.grammar import parse
+from bot.questions.parsing.job_words import MAX_COUNT
 from handlers.slack.elements import MAX_OPTION_VALUE, MAX_OPTIONS, Json, label
 
 CALLBACK = "find_gpus"  # of the shortcut in the app's manifest too

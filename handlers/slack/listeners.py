@@ -15,7 +15,7 @@ from slack_bolt.authorization import AuthorizeResult
 from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import question_named_in
+from bot.questions.parsing.grammar import question_named_in
 from bot.questions.people import People
 from handlers.slack import form
 from handlers.slack.api import SlackApi

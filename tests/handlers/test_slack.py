@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bot.config import Config, Kubernetes
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.sources.collector import Collector, Reading
 from handlers.slack import blocks, listeners
 from tests.support import block_kit

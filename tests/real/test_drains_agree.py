@@ -10,7 +10,7 @@ import time
 from collections import Counter, defaultdict
 from typing import get_args
 
-from bot.scheduling.draining import Outcome, drain
+from bot.what_if.draining import Outcome, drain
 from tests.support.control_plane import ApiError
 from tests.support.gangs import HOST, apart
 from tests.support.objects import A100, GPU, H100, container, item, node, pod

@@ -10,9 +10,9 @@ import time
 from collections import Counter, defaultdict
 
 from bot.config import Config
-from bot.scheduling.engine import judge
-from bot.scheduling.preemption import preemption_for
+from bot.engine.verdicts import judge
 from bot.sources.job_files import read_job_file
+from bot.what_if.preemption import preemption_for
 from tests.support.gangs import HOST, random_cell, random_gang
 from tests.support.machine import until
 from tests.support.objects import H100, item, node, pod, stamp

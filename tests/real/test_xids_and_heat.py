@@ -7,7 +7,7 @@ import pytest
 from bot.config import Idle
 from bot.sources.telemetry.exporters import read_exposition
 from bot.sources.telemetry.window import Window
-from bot.usage.faults import troubles_on
+from bot.status.faults import troubles_on
 from tests.support.objects import node, pod
 from tests.support.prometheus import running_prometheus
 

@@ -13,7 +13,7 @@ from bot.model.mutes import in_force
 from bot.notices.delivery import Sender
 from bot.notices.monitor import Monitor
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.questions.people import People
 from bot.sources import config_file
 from bot.sources.base import Source, Telemetry

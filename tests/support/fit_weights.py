@@ -1,4 +1,4 @@
-"""Fit bot/questions/own_words/weights.json to the phrasings for tuning. It never reads the held-back ones."""
+"""Fit bot/questions/parsing/own_words/weights.json to the phrasings for tuning. It never reads the held-back ones."""
 
 import asyncio
 import json
@@ -7,10 +7,10 @@ from collections import Counter
 import numpy
 from scipy import optimize, sparse, special
 
-from bot.questions.own_words import weights
-from bot.questions.own_words.meanings import meanings, reading_of
-from bot.questions.own_words.names import Names
-from bot.questions.own_words.understanding import gist_in, possible_meanings
+from bot.questions.parsing.own_words import weights
+from bot.questions.parsing.own_words.meanings import meanings, reading_of
+from bot.questions.parsing.own_words.names import Names
+from bot.questions.parsing.own_words.understanding import gist_in, possible_meanings
 from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]

@@ -12,7 +12,7 @@ from bot.errors import InputError
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.interpreting import exact_query, meaning_of
-from bot.questions.own_words import Certainty, understand
+from bot.questions.parsing.own_words import Certainty, understand
 from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 

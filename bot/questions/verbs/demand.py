@@ -6,19 +6,19 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from bot.engine.verdicts import never_fitting
+from bot.forecast.runs import run_id
 from bot.languages import figure, mark, tr
 from bot.model.job_runs import JobRun
 from bot.model.units import typed_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.periods import period_in
+from bot.questions.parsing.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
-from bot.scheduling.engine import never_fitting
-from bot.scheduling.forecasts.runs import run_id
-from bot.scheduling.queue import models_by_partition
-from bot.usage.demand import ModelDemand, Shortage, demand_of
+from bot.status.demand import ModelDemand, Shortage, demand_of
+from bot.status.queue import models_by_partition
 from bot.wording.amounts import duration, gpus, job_count, listing, percent, percentages
 from bot.wording.document import Document, Facts, Heading, Line, Note, Part
 

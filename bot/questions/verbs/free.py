@@ -7,23 +7,23 @@ from typing import Any, NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
+from bot.engine.filters.node_filter import Refusal
+from bot.engine.verdicts import Judgement, Verdict
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import Job, Unjudged
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
-from bot.questions.canonical import as_a_request
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_command import typed_request
-from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.canonical import as_a_request
+from bot.questions.parsing.job_command import typed_request
+from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import CauseRow, ForecastRow, PlacementRow, Time, cause_row, iso, placement_rows
 from bot.questions.search import OfferIn, ReasonIn, Search, search
-from bot.scheduling.engine import Judgement, Verdict
-from bot.scheduling.filters import Refusal
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
 from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text, some_start_text

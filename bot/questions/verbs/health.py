@@ -13,10 +13,10 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
-from bot.scheduling.tally import gpus_out
-from bot.usage.failures import Failures, failures_in
-from bot.usage.faults import OddDriver, faults_of, has_hardware_xid
-from bot.usage.outages import recorded
+from bot.status.failures import Failures, failures_in
+from bot.status.faults import OddDriver, faults_of, has_hardware_xid
+from bot.status.outages import recorded
+from bot.status.tally import gpus_out
 from bot.wording.amounts import cpus, duration, gpus, listing, size
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line

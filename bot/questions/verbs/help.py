@@ -8,7 +8,7 @@ from bot.languages import mark, tr, tr_as
 from bot.model.hardware import short_name
 from bot.model.text import clip
 from bot.questions.context import Context
-from bot.questions.grammar import question_named_in
+from bot.questions.parsing.grammar import question_named_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result, Section
 from bot.questions.registry import questions

@@ -15,9 +15,9 @@ from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import CostRow, cost_row
-from bot.usage.activity import mean_of
-from bot.usage.costs import cost_of
-from bot.usage.idleness import Finding, Level, reserved_but_empty
+from bot.status.activity import mean_of
+from bot.status.costs import cost_of
+from bot.status.idleness import Finding, Level, reserved_but_empty
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
 from bot.wording.incidents import demand_text

@@ -11,15 +11,15 @@ from bot.languages import mark, tr, tr_n
 from bot.model import Kind, Node, Unjudged
 from bot.model.incidents import Workload
 from bot.model.text import natural
-from bot.questions.canonical import with_nodes_in_order
+from bot.model.whole_jobs import WholeJob
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
+from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
-from bot.scheduling.draining import Drain, Fate, Outcome, drain, left_without_hardware
-from bot.scheduling.whole_jobs import WholeJob
+from bot.what_if.draining import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.wording.amounts import gpus_by_kind, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.incidents import workload_name

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from bot.forecast.runs import run_id
 from bot.languages import mark, tr, tr_n
 from bot.model import Holder, Job
 from bot.model.node_names import is_host_list
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
-from bot.questions.canonical import with_nodes_in_order
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import check_host_list, nodes_meant, typed_name_test
-from bot.questions.periods import period_in
+from bot.questions.parsing.canonical import with_nodes_in_order
+from bot.questions.parsing.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
-from bot.scheduling.forecasts.runs import run_id
-from bot.usage.failures import Failures, failures_in
-from bot.usage.outages import Outage, accounted, recorded, unrecorded, with_jobs_lost
+from bot.status.failures import Failures, failures_in
+from bot.status.outages import Outage, accounted, recorded, unrecorded, with_jobs_lost
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
 from bot.wording.incidents import KINDS_OF_INCIDENT

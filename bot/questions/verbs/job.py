@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
+from bot.engine.placement.topology import closeness
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import Holder, Job
 from bot.model.alerts import Stall
+from bot.model.whole_jobs import WholeJob
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import WholeIn, whole_jobs_called
@@ -17,10 +19,8 @@ from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, job_row
 from bot.questions.verbs import why
 from bot.questions.verbs.watch import has_started
-from bot.scheduling.preemption import could_preempt
-from bot.scheduling.topology import closeness
-from bot.scheduling.whole_jobs import WholeJob
-from bot.usage.activity import Use, use_of
+from bot.status.activity import Use, use_of
+from bot.what_if.preemption import could_preempt
 from bot.wording.amounts import age, duration, listing, node_count
 from bot.wording.document import Document, Facts, Line, Part, Table, Text, Tone
 from bot.wording.jobs import closeness_text, holder_status, progress_text, stall_text, use_text, whole_name

@@ -13,9 +13,9 @@ from bot.questions.context import Context
 from bot.questions.narrowing import narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.scheduling.tally import stranded_gpus
-from bot.usage import fleet_map
-from bot.usage.fleet_map import Cell, Group, NodeCells, total_of
+from bot.status import fleet_map
+from bot.status.fleet_map import Cell, Group, NodeCells, total_of
+from bot.status.tally import stranded_gpus
 from bot.wording.amounts import node_count
 from bot.wording.document import Chart, Document, Note, Part, Table
 from bot.wording.fleet_map import counts_text, group_title, in_characters

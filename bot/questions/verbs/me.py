@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
 from bot.errors import InputError, did_you_mean
+from bot.forecast.outlook import Forecast
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Holder, Job, Shape
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
 from bot.questions.context import Context
+from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, HolderRow, WaitingRow, fits_now, forecast_row, holder_row, waiting_row
-from bot.questions.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
-from bot.scheduling.forecasts.outlook import Forecast
-from bot.scheduling.headroom import headroom_of
-from bot.scheduling.tally import Sizes, best_of, sizes_by_model, sizes_that_start
+from bot.status.headroom import headroom_of
+from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import age, duration, listing
 from bot.wording.document import Document, Line, Note, Part, Table, Typed, tr_spans
 from bot.wording.forecasts import short_start

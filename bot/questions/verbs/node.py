@@ -15,7 +15,7 @@ from bot.questions.find_nodes import one_node_meant
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import HolderRow, NodeRow, holder_row, node_row
-from bot.usage.faults import faults_of
+from bot.status.faults import faults_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.incidents import KINDS_OF_INCIDENT, evidence_text, last_error_text

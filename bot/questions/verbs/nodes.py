@@ -11,16 +11,16 @@ from bot.model import GpuCount, Kind, Node, Pool
 from bot.model.hardware import is_model, nominal_gb, short_name
 from bot.model.node_names import is_host_list, is_pattern
 from bot.model.units import GIB
-from bot.questions.canonical import plainly
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
+from bot.questions.parsing.canonical import plainly
+from bot.questions.parsing.typed_names import find_model, unknown_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import NodeRow, node_row
-from bot.questions.typed_names import find_model, unknown_model
 from bot.questions.verbs.partitions import Partitions, partitions
-from bot.usage.activity import use_of
+from bot.status.activity import use_of
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
 from bot.wording.statuses import state_name

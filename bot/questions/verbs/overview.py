@@ -12,7 +12,7 @@ from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import fits_now
-from bot.scheduling.tally import Sizes, Tally, best_of
+from bot.status.tally import Sizes, Tally, best_of
 from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import maintenance_line

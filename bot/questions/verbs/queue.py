@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from bot.forecast.outlook import Forecast
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
@@ -14,8 +15,7 @@ from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, JobRow, WaitingRow, forecast_row, job_row, waiting_row
-from bot.scheduling.forecasts.outlook import Forecast
-from bot.scheduling.queue import gist_of
+from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Table
 from bot.wording.forecasts import short_start

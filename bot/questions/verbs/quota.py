@@ -9,12 +9,12 @@ from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Quota
 from bot.model.text import clip
-from bot.questions.canonical import plainly
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.parsing.canonical import plainly
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.scheduling.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
+from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
 from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import per_scope, quota_figure, quota_unit

@@ -9,23 +9,23 @@ from typing import NamedTuple, NotRequired, Self, TypedDict
 from bot import languages
 from bot.config import Prices
 from bot.errors import InputError, did_you_mean
+from bot.forecast.scores import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as
 from bot.model.money import Cost
 from bot.model.text import clip
 from bot.model.units import HOUR, typed_duration
-from bot.questions.canonical import plainly
 from bot.questions.context import Context
 from bot.questions.narrowing import Narrowing
-from bot.questions.periods import period_in
+from bot.questions.parsing.canonical import plainly
+from bot.questions.parsing.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import CostRow, Time, cost_row, iso
 from bot.questions.verbs.health import failures_text
-from bot.scheduling.forecasts.scores import Score, score_of_recorded
-from bot.usage.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
-from bot.usage.costs import cost_of
-from bot.usage.failures import Failures, failures_in
-from bot.usage.outages import recorded
+from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
+from bot.status.costs import cost_of
+from bot.status.failures import Failures, failures_in
+from bot.status.outages import recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Note, Part, Table
 from bot.wording.forecasts import score_text

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypedDict
 
+from bot.engine.placement.placing import Placement
+from bot.engine.verdicts import Verdict
 from bot.languages import mark, tr
-from bot.questions.canonical import as_a_request
 from bot.questions.caveats import caveats
 from bot.questions.context import Context
-from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.canonical import as_a_request
+from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import Search
 from bot.questions.verbs import free
-from bot.scheduling.engine import Verdict
-from bot.scheduling.placement import Placement
-from bot.scheduling.remedies import TIME_TO_SUBMIT
+from bot.what_if.remedies import TIME_TO_SUBMIT
 from bot.wording.amounts import as_sentence, exact_duration, listing
 from bot.wording.document import Code, Document, Line, Note, Part
 from bot.wording.jobs import SNIPPET_NAMES, role_text

@@ -10,14 +10,14 @@ from bot.languages import figure, mark, tr
 from bot.model import Holder, Kind, Node
 from bot.model.money import Cost
 from bot.model.text import clip
-from bot.questions.canonical import plainly
 from bot.questions.context import Context
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
+from bot.questions.parsing.canonical import plainly
+from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import CostRow, cost_row
-from bot.questions.typed_names import find_model
-from bot.usage.costs import cost_of
+from bot.status.costs import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
 from bot.wording.money import money, what_has_no_price

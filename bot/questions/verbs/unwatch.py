@@ -7,10 +7,10 @@ from bot.errors import InputError
 from bot.languages import mark, tr
 from bot.model.node_names import short_host
 from bot.model.records import Watch
-from bot.questions.canonical import plainly
 from bot.questions.changes import RemoveWatch, StateChange
 from bot.questions.context import Context
-from bot.questions.grammar import parse
+from bot.questions.parsing.canonical import plainly
+from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.watch import means_the_same, own_watches, query_of, watches_table

@@ -14,18 +14,18 @@ from bot.model import Holder, Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
-from bot.questions.canonical import as_a_request
+from bot.model.whole_jobs import WholeJob
 from bot.questions.changes import AddWatch, StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
 from bot.questions.find_nodes import nodes_meant, one_node_meant
-from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.canonical import as_a_request
+from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import search
-from bot.questions.typed_names import find_model
-from bot.scheduling.whole_jobs import WholeJob
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Table, Typed, tr_spans
 from bot.wording.jobs import role_number, role_text

@@ -5,30 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
+from bot.engine import copies
+from bot.engine.gates.gang_queues import set_aside_against
+from bot.engine.placement.placing import Placement
+from bot.engine.survey import node_order
+from bot.engine.verdicts import find_placement, judge, never_because
 from bot.errors import InputError
+from bot.forecast.outlook import Basis, Forecast
+from bot.forecast.sooner import Sooner, sooner
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape, Wait
 from bot.model.reasons import NoSuchGpus, OverQuota, Reason
-from bot.questions.canonical import as_a_request, plainly
+from bot.model.whole_jobs import key_of
 from bot.questions.caveats import unknown_options
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called
-from bot.questions.job_command import free_query
-from bot.questions.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.canonical import as_a_request, plainly
+from bot.questions.parsing.job_command import free_query
+from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
+from bot.questions.parsing.typed_names import as_submitted_by, find_model, resolve_names
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import CauseRow, ForecastRow, Time, cause_row, forecast_row, iso
-from bot.questions.typed_names import as_submitted_by, find_model, resolve_names
 from bot.questions.verbs import why
-from bot.scheduling import what_if
-from bot.scheduling.engine import find_placement, judge, never_because
-from bot.scheduling.forecasts.outlook import Basis, Forecast
-from bot.scheduling.forecasts.sooner import Sooner, sooner
-from bot.scheduling.gang_queues import set_aside_against
-from bot.scheduling.placement import Placement
-from bot.scheduling.survey import node_order
-from bot.scheduling.whole_jobs import key_of
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
 from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, sooner_text, start_text
@@ -230,7 +230,7 @@ def _prospect_of_new(context: Context, cluster: ClusterView, job: Job) -> Prospe
     forecast = Forecast("none") if find_placement(snapshot, job) else context.forecast_of_new(cluster, job)
     if forecast.likely:
         nodes = [cluster.nodes.get(name) for name in (forecast.placement.nodes if forecast.placement else ())]
-        causes = judge(what_if.with_nodes(snapshot, filter(None, nodes)), job).causes
+        causes = judge(copies.with_nodes(snapshot, filter(None, nodes)), job).causes
         return Prospect(cluster, job, forecast, next((it for it in causes if isinstance(it, OverQuota)), None))
 
     judgement = judge(snapshot, job, node_order(False, cluster.activity.utilization))

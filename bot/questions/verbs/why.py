@@ -6,11 +6,13 @@ from typing import TypedDict
 
 from msgspec import structs
 
+from bot.engine.verdicts import Judgement, Verdict, judge
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.model import Holder, Job, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
+from bot.model.whole_jobs import WholeJob, key_of
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -31,12 +33,10 @@ from bot.questions.rows import (
     waiting_row,
 )
 from bot.questions.search import Judged
-from bot.scheduling.endings import ending_of
-from bot.scheduling.engine import Judgement, Verdict, judge
-from bot.scheduling.headroom import holders_of_quota
-from bot.scheduling.queue import Queued, explanation_of
-from bot.scheduling.remedies import is_held_back
-from bot.scheduling.whole_jobs import WholeJob, key_of
+from bot.status.endings import ending_of
+from bot.status.headroom import holders_of_quota
+from bot.status.queue import Queued, explanation_of
+from bot.what_if.remedies import is_held_back
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
 from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.jobs import (

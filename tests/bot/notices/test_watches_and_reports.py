@@ -5,7 +5,7 @@ import pytest
 from bot.errors import InputError
 from bot.model import Device
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.usage.accounting import report_of
+from bot.status.accounting import report_of
 from tests.support import slurm_records
 from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Upstream

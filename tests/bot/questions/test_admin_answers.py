@@ -11,9 +11,9 @@ from bot.model import Device
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR
 from bot.sources.telemetry.window import Window
+from bot.status.costs import price_of
+from bot.status.faults import faults_of
 from bot.store import history, job_runs
-from bot.usage.costs import price_of
-from bot.usage.faults import faults_of
 from handlers.printing.spreadsheet import write_csv
 from handlers.slack import blocks
 from tests.support.bots import MONDAY, Upstream

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from bot.errors import InputError
 from bot.model import Shape, Toleration
 from bot.model.units import GIB, HOUR
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 
 
 @pytest.mark.parametrize(

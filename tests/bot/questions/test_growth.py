@@ -16,7 +16,7 @@ from bot.notices.incidents import advance
 from bot.notices.posts import incident_posts
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.questions.registry import questions
 from bot.sources.collector import Collector, Reading
 from bot.sources.slurm import normalise

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from bot.model.node_groups import NodeGroup
-from bot.scheduling.draining import drain, left_without_hardware
-from bot.scheduling.whole_jobs import whole_jobs
+from bot.model.whole_jobs import whole_jobs
+from bot.what_if.draining import drain, left_without_hardware
 from tests.support import slurm_records
 from tests.support.gangs import HOST, apart
 from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota, snapshot

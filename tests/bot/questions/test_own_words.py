@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.errors import InputError
-from bot.questions.grammar import parse
 from bot.questions.interpreting import meaning_of
-from bot.questions.own_words import Certainty, understand
+from bot.questions.parsing.grammar import parse
+from bot.questions.parsing.own_words import Certainty, understand
 from tests.support import phrasings
 
 

@@ -9,7 +9,7 @@ from bot.errors import InputError
 from bot.model.mutes import Mute
 from bot.questions import changes
 from bot.questions.asker import Asker
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.questions.question import Result
 from bot.questions.registry import questions
 from bot.sources.demo.kubernetes import objects as demo_objects

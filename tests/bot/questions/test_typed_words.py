@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bot.errors import InputError
 from bot.model import Role, Shape
 from bot.model.units import DAY, GIB, HOUR, MIB, parse_duration
-from bot.questions.grammar import parse
+from bot.questions.parsing.grammar import parse
 from bot.wording.amounts import cpus, duration, exact_duration, size
 from bot.wording.jobs import role_text
 from tests.support.objects import node, pod

@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Config, Kubernetes, Slurm
+from bot.engine.verdicts import judge
 from bot.model import Job, Role, Shape
 from bot.model.units import GIB
 from bot.notices import watches
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.grammar import parse
-from bot.scheduling.engine import judge
+from bot.questions.parsing.grammar import parse
 from bot.sources.collector import Collector
 from bot.store import Store
 from tests.support import slurm_records

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from bot.forecast import plan
+from bot.forecast.replay import Replay
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
-from bot.scheduling.forecasts import plan
-from bot.scheduling.forecasts.replay import Replay
 from tests.support import objects
 from tests.support.bots import MONDAY, Upstream
 from tests.support.slurm_records import job, node, pending, reservation

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from bot.config import Config
-from bot.scheduling.engine import judge
-from bot.scheduling.placing_orders import possible_endings
-from bot.scheduling.survey import node_order, survey_nodes
+from bot.engine.placement.orders import possible_endings
+from bot.engine.survey import node_order, survey_nodes
+from bot.engine.verdicts import judge
 from bot.sources.job_files import read_job_file
 from tests.support.gangs import HOST, apart, near, random_cell, random_gang, spread
 from tests.support.objects import GPU, H100, container, controller, item, node, pod, snapshot

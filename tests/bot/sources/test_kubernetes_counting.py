@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bot.engine.verdicts import judge
 from bot.model import Job, Shape
-from bot.scheduling.engine import judge
 from bot.wording.statuses import trouble_text
 from tests.support.objects import (
     A100,

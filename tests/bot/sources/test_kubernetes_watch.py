@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from bot.config import Idle, Kubernetes
+from bot.engine.verdicts import judge
 from bot.errors import UpstreamError
 from bot.model import Job, Role, Scope, Shape
-from bot.scheduling.engine import judge
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
 from bot.sources.kubernetes.paging import Pace, pages

@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from bot.config import Slurm
+from bot.engine.verdicts import judge
 from bot.model import Job, Scope, Shape
 from bot.model.units import HOUR
-from bot.scheduling.engine import judge
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies

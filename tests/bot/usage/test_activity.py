@@ -8,8 +8,8 @@ from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.sources.telemetry import smi
 from bot.sources.telemetry.exporters import read_exposition
-from bot.usage.activity import Activity, by_host_labels
-from bot.usage.idleness import find_unused
+from bot.status.activity import Activity, by_host_labels
+from bot.status.idleness import find_unused
 from tests.support import slurm_records
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod, snapshot

@@ -4,8 +4,8 @@ from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.model.units import MINUTE
 from bot.sources.telemetry.window import Window
-from bot.usage.activity import Activity, by_host_labels
-from bot.usage.idleness import find_unused
+from bot.status.activity import Activity, by_host_labels
+from bot.status.idleness import find_unused
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod, snapshot
 

@@ -1,0 +1,144 @@
+"""From thousands of nodes' refusals to the few reasons that bind the whole job."""
+
+from collections.abc import Sequence
+
+from bot.engine.filters.node_filter import Refusal
+from bot.engine.placement.topology import lacks_only
+from bot.engine.survey import Survey, room_in
+from bot.model import Node, Pool, Snapshot, Unjudged
+from bot.model.reasons import (
+    NoArrangement,
+    NodeClosed,
+    NodesTooSmall,
+    NodesTooWeak,
+    NoSuchGpus,
+    OverQuota,
+    Reason,
+    TooFewCpus,
+    TooFewFree,
+    TooFewGpus,
+    TooFewMembers,
+    TooLittleMemory,
+    Untolerated,
+)
+
+_SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
+
+
+def node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
+    """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
+    shape = survey.role.shape
+    if not (survey.offers or survey.refusals or survey.too_few_gpus):
+        unlabelled = bool(shape.model) and any(not pool.model for node in snapshot.nodes for pool in node.pools)
+        return [NoSuchGpus(shape.resource, unlabelled)]
+    if survey.members_with_room:
+        lacking = None if is_empty else lacks_only(snapshot, survey)
+        too_few, *others = _causes_with_some_room(survey, is_empty)
+        return [too_few, lacking, *others] if lacking else [too_few, *others]
+    if survey.offers:  # which its own rules leave no use of
+        return [NoArrangement(ruled=True)]
+    binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
+    return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+
+
+def quota_causes(survey: Survey) -> list[OverQuota]:
+    reasons = [reason for offer in survey.offers for reason in offer.admission.over_quota]
+    if not survey.offers:
+        binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
+        reasons = [reason for reason in binding if isinstance(reason, OverQuota)]
+    return list(dict.fromkeys(reasons))
+
+
+def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
+    too_few = TooFewMembers(
+        room=survey.members_with_room,
+        members=survey.members_needed,
+        gpus_each=survey.role.shape.gpus,
+        one_per_node=survey.job.one_per_node,
+        mixed=survey.job.one_per_node and len(survey.offers) > survey.members_with_room,
+        even_when_empty=is_empty,
+        within=survey.level,
+        ruled=survey.rules_applied and room_in(survey.offers) >= survey.members_needed,
+        others_refused=bool(survey.refusals),
+    )
+    refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.members_needed
+    if refused_nodes_would_do:
+        binding = _binding_reasons(survey, survey.refusals)
+        return [too_few, *(_of_the_whole_job(it, survey, is_empty) for it in binding if not isinstance(it, TooFewGpus))]
+    return [too_few]
+
+
+def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
+    chosen = _chosen_and_short(survey)
+    open_ones = [short for short in chosen if short[0].is_open]
+    candidates = sorted(open_ones or chosen or survey.too_few_gpus, key=lambda short: -short[1].vacant)
+    outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
+    return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
+
+
+def _chosen_and_short(survey: Survey) -> list[tuple[Node, Pool]]:
+    job_allows = survey.node_filter.job_allows
+    return [short for short in survey.too_few_gpus if job_allows(short[0])]
+
+
+def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason]:
+    """One reason of each kind, but every taint that a job of several members may have to get past."""
+    binding: list[Reason] = []
+    for alike in _nearest_refusals(survey, refusals):
+        already_named = set(map(type, binding))
+        best = max(alike, key=_cpus_and_memory_left)
+        binding += [reason for reason in best.reasons if type(reason) not in already_named]
+        for refusal in alike[: survey.members_needed] if survey.members_needed > 1 else ():
+            binding += [it for it in refusal.reasons if isinstance(it, Untolerated) and it not in binding]
+    # Beside a sure obstacle, what is merely unjudged explains nothing.
+    return [reason for reason in binding if not isinstance(reason, Unjudged)] or binding
+
+
+def _nearest_refusals(survey: Survey, refusals: Sequence[Refusal]) -> list[list[Refusal]]:
+    """Grouped by their kinds of reason. A group is left out if another has only some of its kinds, and so is nearer."""
+    by_kinds: dict[frozenset[type], list[Refusal]] = {}
+    for refusal in refusals:
+        by_kinds.setdefault(frozenset(map(type, refusal.reasons)), []).append(refusal)
+    nearest = [alike for kinds, alike in by_kinds.items() if not any(other < kinds for other in by_kinds)]
+    return sorted(nearest, key=lambda alike: _distance(survey, alike[0]))
+
+
+def _cpus_and_memory_left(refusal: Refusal) -> int:
+    for reason in refusal.reasons:
+        if isinstance(reason, TooFewCpus):
+            return reason.free_milli
+        if isinstance(reason, TooLittleMemory):
+            return reason.free_bytes
+    return 0
+
+
+def _distance(survey: Survey, refusal: Refusal) -> tuple[bool, bool, bool, int]:
+    """A node that the job never wanted explains less than a full one that it did want."""
+    kinds = set(map(type, refusal.reasons))
+    return not survey.node_filter.job_allows(refusal.node), NodeClosed in kinds, TooFewGpus in kinds, len(kinds)
+
+
+def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
+    if isinstance(reason, TooFewGpus):
+        return _gpu_shortage(survey, is_empty)
+    if is_empty and isinstance(reason, TooFewCpus):
+        return NodesTooWeak("cpu", reason.free_milli, reason.needed_milli)
+    if is_empty and isinstance(reason, TooLittleMemory):
+        return NodesTooWeak("memory", reason.free_bytes, reason.needed_bytes)
+    return reason
+
+
+def _gpu_shortage(survey: Survey, is_empty: bool) -> Reason:
+    needed = survey.role.shape.gpus
+    pools = [pool for _, pool in _chosen_and_short(survey) or survey.too_few_gpus]
+    if is_empty:
+        return NodesTooSmall(max(pool.vacant for pool in pools), needed, better_nodes_excluded=bool(survey.refusals))
+    with_some = [pool for pool in pools if pool.free]
+    return TooFewFree(
+        free=sum(pool.free for pool in with_some),
+        nodes=len(with_some),
+        most_on_one=max((min(pool.free, pool.vacant) for pool in with_some), default=0),
+        needed=needed,
+        better_nodes_excluded=len(pools) < len(survey.too_few_gpus)
+        or any(refusal.pool.free for refusal in survey.refusals),
+    )

@@ -1,0 +1,195 @@
+"""Changed copies of a cluster, to ask the engine about."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence, Set
+
+from msgspec.structs import replace
+
+from bot.model import Card, Holder, Job, Node, Pool, Resident, Snapshot
+from bot.model.jobs import ANY_NODE
+from bot.model.per_snapshot import once_per_snapshot
+from bot.model.rules import RESTRICTED
+
+
+def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
+    return replace(snapshot, nodes=tuple(nodes))
+
+
+def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
+    """Their domains still count for a spread, as a cordoned node's do."""
+
+    def closed(node: Node) -> Node:
+        return replace(node, pools=(), holders=(), residents=(), repels=(), refuses_all=True, slots=0, cpu_milli=0)
+
+    nodes = tuple(node for node in snapshot.nodes if node.name not in names)
+    plain_nodes = [node for node in snapshot.plain_nodes if node.name not in names]
+    plain_nodes += [closed(node) for node in snapshot.all_nodes if node.name in names]
+    return replace(snapshot, nodes=nodes, plain_nodes=tuple(plain_nodes))
+
+
+def without_quotas(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, quotas=())
+
+
+def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
+    """Every job has finished, every node is repaired, and whatever was paused runs again.
+
+    Of nodes that are then alike, it keeps only as many as this job could use.
+    """
+    minds_its_neighbours = any(role.rules or role.same or not role.shape.gpus for role in job.roles)
+    if minds_its_neighbours:
+        nodes, plain_nodes = _all_emptied(snapshot)
+    else:
+        enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
+        nodes, plain_nodes = tuple(map(empty_node, enough)), ()
+    partitions = {
+        name: partition if partition.closed == RESTRICTED else replace(partition, closed=None)
+        for name, partition in snapshot.partitions.items()
+    }
+    return replace(
+        snapshot,
+        nodes=nodes,
+        plain_nodes=plain_nodes,
+        quotas=tuple(replace(quota, used={}, nodes_in_use={}, stopped=False) for quota in snapshot.quotas),
+        partitions=partitions,
+        reservations=(),
+        waiting=(),
+    )
+
+
+@once_per_snapshot
+def _all_emptied(snapshot: Snapshot) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    return tuple(map(empty_node, snapshot.nodes)), tuple(map(empty_node, snapshot.plain_nodes))
+
+
+@once_per_snapshot
+def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
+    """Alike in all that the filters see of an empty node, but for its labels."""
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in snapshot.nodes:
+        pools = [
+            (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, it.gives_several, len(it.cards))
+            for it in node.pools
+        ]
+        key = (*pools, node.cpu_milli, node.memory_bytes, node.taints, node.partitions, _is_kept_for_good(node))
+        groups[key].append(node)
+    return list(groups.values())
+
+
+def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
+    most = job.gpus if job.may_use_more_nodes else job.members
+    if all(role.shape.node_choices == ANY_NODE for role in job.roles):
+        return alike[:most]
+    by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)
+    for node in alike:
+        selected = tuple(role.shape.selects(node) for role in job.roles)
+        by_roles_that_select[selected].append(node)
+        if all(selected) and len(by_roles_that_select[selected]) >= most:
+            break
+    return [node for nodes in by_roles_that_select.values() for node in nodes[:most]]
+
+
+def _is_kept_for_good(node: Node) -> bool:
+    return node.reason is not None and node.reason.code == "kept_for_virtual_machines"
+
+
+def empty_node(node: Node) -> Node:
+    return replace(
+        node,
+        pools=tuple(map(_empty_pool, node.pools)),
+        taints=tuple(taint for taint in node.taints if not taint.temporary),
+        refuses_all=_is_kept_for_good(node),
+        cpu_milli_held=0,
+        memory_bytes_held=0,
+        slots=None,
+        nominations=(),
+        holders=(),
+        residents=(),
+        repels=(),
+        planned_for=None,
+    )
+
+
+def _empty_pool(pool: Pool) -> Pool:
+    cards = () if pool.kind == "whole" else tuple(Card(card.memory_mib, card.slots) for card in pool.cards)
+    return replace(pool, vacant=pool.capacity, withheld=None, cards=cards)
+
+
+def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:
+    staying = tuple(holder for holder in node.holders if holder not in holders)
+    return replace(with_held(node, holders, -1), holders=staying)
+
+
+def with_held(node: Node, holders: Sequence[Holder], sign: int) -> Node:
+    """Its totals, once these have come; or with a sign of -1, once they have gone."""
+    pools = []
+    for pool in node.pools:
+        taken = sign * sum([holder.gpus for holder in holders if pool.answers_to(holder.resource)])
+        most = pool.capacity - pool.unhealthy
+        pools.append(replace(pool, vacant=max(0, min(most, pool.vacant - taken)), withheld=None) if taken else pool)
+    # A job that holds two of the node's pools stands twice, each time with all its CPUs and memory.
+    one_for_each_job = {(holder.team, holder.name, holder.id): holder for holder in holders}.values()
+    return replace(
+        node,
+        pools=tuple(pools),
+        cpu_milli_held=max(0, node.cpu_milli_held + sign * sum([it.cpu_milli for it in one_for_each_job])),
+        memory_bytes_held=max(0, node.memory_bytes_held + sign * sum([it.memory_bytes for it in one_for_each_job])),
+    )
+
+
+def without_residents(node: Node, residents: Sequence[Resident]) -> Node:
+    pools = []
+    for pool in node.pools:
+        freed = sum(gpus for resident in residents for resource, gpus in resident.gpus if pool.answers_to(resource))
+        pools.append(replace(pool, vacant=min(pool.capacity - pool.unhealthy, pool.vacant + freed)) if freed else pool)
+    names = {resident.label for resident in residents}
+    staying = tuple(resident for resident in node.residents if resident.label not in names)
+    return replace(
+        node,
+        pools=tuple(pools),
+        holders=tuple(holder for holder in node.holders if holder.label not in names),
+        residents=staying,
+        repels=tuple(rule for resident in staying for rule in resident.repels),
+        cpu_milli_held=node.cpu_milli_held - sum(resident.cpu_milli for resident in residents),
+        memory_bytes_held=node.memory_bytes_held - sum(resident.memory_bytes for resident in residents),
+        slots=None if node.slots is None else node.slots + len(residents),
+    )
+
+
+def with_resident(node: Node, resident: Resident) -> Node:
+    pools = []
+    for pool in node.pools:
+        taken = sum(gpus for resource, gpus in resident.gpus if pool.answers_to(resource))
+        pools.append(replace(pool, vacant=max(0, pool.vacant - taken)))
+    return replace(
+        node,
+        pools=tuple(pools),
+        residents=(*node.residents, resident),
+        repels=(*node.repels, *resident.repels),
+        cpu_milli_held=node.cpu_milli_held + resident.cpu_milli,
+        memory_bytes_held=node.memory_bytes_held + resident.memory_bytes,
+        slots=None if node.slots is None else node.slots - 1,
+    )
+
+
+def after_leaving(snapshot: Snapshot, residents: Iterable[Resident]) -> Snapshot:
+    by_node = defaultdict(list)
+    for resident in residents:
+        by_node[resident.node].append(resident)
+    if not by_node:
+        return snapshot
+
+    def after(nodes: Sequence[Node]) -> tuple[Node, ...]:
+        return tuple([without_residents(node, by_node[node.name]) if node.name in by_node else node for node in nodes])
+
+    return replace(snapshot, nodes=after(snapshot.nodes), plain_nodes=after(snapshot.plain_nodes))
+
+
+def at_time(snapshot: Snapshot, moment: float) -> Snapshot:
+    """Later, without the nodes that a reservation will have closed by then."""
+    reserved: set[str] = set()
+    for window in snapshot.reservations:
+        if window.start <= moment < window.end and not window.part:
+            reserved |= window.nodes
+    nodes = tuple(node for node in snapshot.nodes if node.name not in reserved)
+    return replace(snapshot, observed_at=moment, nodes=nodes)

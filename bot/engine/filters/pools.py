@@ -1,0 +1,84 @@
+"""Which of a node's pools could serve a shape."""
+
+from collections.abc import Sequence
+
+from bot.engine.filters.shares import with_room_for_shares
+from bot.model import Node, Pool, Shape, Share
+from bot.model.hardware import is_model, same_profile
+
+_NO_POOL = (Pool("", memory_mib=0),)  # for a member without GPUs
+
+
+class PoolPicker:
+    """It remembers its choices, since thousands of nodes have the same few kinds of pool."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._names_a_model = bool(shape.model or shape.gpu_memory_gb)
+        self._takes_any_of_its_kind = shape.is_typed and not self._names_a_model and not shape.profile
+        self._known: dict[tuple[object, ...], bool] = {}
+
+    def pools_on(self, node: Node) -> Sequence[Pool]:
+        """Those that could serve, the roomiest first."""
+        if not self._shape.gpus:
+            return _NO_POOL
+        if len(node.pools) == 1 and not node.pools[0].cards and not self._shape.share:
+            return node.pools if self._suits(node.pools[0]) else ()
+        pools = [self._as_it_sees(pool) for pool in node.pools if self._suits(pool)]
+        pools.sort(key=lambda pool: -pool.vacant)
+        none_has_enough = pools and pools[0].vacant < self._shape.gpus
+        if none_has_enough and not self._names_a_model and (combined := _combined(pools)):
+            return [combined]
+        return pools
+
+    def _as_it_sees(self, pool: Pool) -> Pool:
+        takes_shares = self._shape.share is not None if pool.kind == "whole" else bool(pool.cards)
+        return with_room_for_shares(pool, self._shape) if takes_shares else pool
+
+    def _suits(self, pool: Pool) -> bool:
+        if self._takes_any_of_its_kind and not pool.cards:
+            return pool.kind == self._shape.kind
+        key = (pool.resource, pool.kind, pool.model, pool.memory_mib, pool.profile, pool.aliases, bool(pool.cards))
+        if (suits := self._known.get(key)) is None:
+            suits = self._known[key] = _suits(pool, self._shape)
+        return suits
+
+
+def _suits(pool: Pool, shape: Shape) -> bool:
+    if shape.resource is not None:
+        return pool.answers_to(shape.resource) and (shape.share is None or _can_be_split(pool, shape.share))
+    an_empty_card_would_do = shape.kind == "whole" and bool(pool.cards)
+    if pool.kind != shape.kind and not an_empty_card_would_do:
+        return False
+    if shape.profile and not same_profile(pool.profile, shape.profile):
+        return False
+    if shape.model and not is_model(pool.model or pool.resource, shape.model):
+        return False
+    if shape.gpu_memory_gb and pool.nominal_gb:  # where it is unknown, the filter says so
+        return pool.nominal_gb >= shape.gpu_memory_gb
+    return True
+
+
+def _can_be_split(pool: Pool, share: Share) -> bool:
+    return pool.kind == ("whole" if share.splits_whole_cards else "shared")
+
+
+def _combined(pools: list[Pool]) -> Pool | None:
+    """Whole cards of several models that share a resource name, so that one job may span them."""
+    shared_names = pools[0].aliases
+    if len(pools) < 2 or not shared_names:
+        return None
+    if any(pool.kind != "whole" or pool.aliases != shared_names for pool in pools):
+        return None
+    total = sum(pool.total for pool in pools)
+    free = sum(pool.free for pool in pools)
+    return Pool(
+        resource=shared_names[0],
+        total=total,
+        held=total - free,
+        free=free,
+        vacant=sum(pool.vacant for pool in pools),
+        aliases=(*shared_names, *(pool.resource for pool in pools)),  # every model's quota applies
+        unjudged=pools[0].unjudged,
+        withheld=pools[0].withheld,
+    )

@@ -1,0 +1,1 @@
+"""May a job run at all? Quotas, queues, partitions and what the API server demands."""

@@ -1,0 +1,145 @@
+"""What Volcano's and KAI's queues weigh besides their quotas."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from bot.model import Job, Quota, Shape, Snapshot
+from bot.model.per_snapshot import once_per_snapshot
+from bot.model.queues import LET_IN, NOT_PREEMPTIBLE, OUTSIDE, PREEMPTIBLE, Queue
+from bot.model.reasons import SetAside
+from bot.model.whole_jobs import key_of
+
+_OVERCOMMIT = 1.2  # by default, Volcano lets gangs in up to so many times what the cluster has
+
+
+def through_gang_queue(snapshot: Snapshot, job: Job) -> Job:
+    """Fair shares decide only between jobs that wait. With no other, a job within the caps starts if it has room."""
+    queue = snapshot.queues.get(_queue_of(job))
+    if queue is None:
+        return job
+    if queue.default_priorities:
+        job = _with_preemptibility(queue, job)
+    if not _is_judged(snapshot, queue, job):
+        return job
+    return replace(job, unjudged=tuple(doubt for doubt in job.unjudged if doubt.code != "other_scheduler"))
+
+
+def set_aside_against(snapshot: Snapshot, job: Job) -> SetAside | None:
+    """The gangs that were let in and have not started, if it is they that keep this one from being let in."""
+    let_in = _let_in(snapshot) if _queue_of(job) else ()
+    is_outside = OUTSIDE in job.traits or not (job.wait or job.already_admitted)
+    if not let_in or not is_outside or not snapshot.queues.get(_queue_of(job), Queue(sets_aside=True)).sets_aside:
+        return None
+    resource = job.shape.resource or ""
+    rivals = [part for part in let_in if part.shape.resource == resource]
+    total, held = _total_and_held(snapshot, resource)
+    ceilings: list[tuple[float, Sequence[Job]]] = [
+        (quota.limit - quota.used_by({}), _under(quota, rivals))
+        for quota in snapshot.quotas
+        if quota.resource == resource and _under(quota, [job])
+    ]
+    in_its_queue = [part for part in rivals if _queue_of(part) == _queue_of(job)]
+    ceilings.append((total - _kept_for_others(snapshot, job) - _used_by_queue(snapshot, job), in_its_queue))
+    ceilings.append((_OVERCOMMIT * total - held, rivals))
+    for left, parts in ceilings:
+        gpus: Counter[str] = Counter()
+        for part in parts:
+            gpus[f"{part.team}/{part.owner.name if part.owner else part.name}"] += part.gpus
+        if job.gpus <= left < job.gpus + gpus.total():
+            return SetAside(tuple(label for label, _ in gpus.most_common()), gpus.total())
+    return None
+
+
+def set_aside_under(snapshot: Snapshot, quota: Quota) -> int:
+    """What it has promised beyond what is in use."""
+    if not quota.scope_of("gang-queue"):
+        return 0
+    return sum(part.gpus for part in _under(quota, _let_in(snapshot)) if part.shape.resource == quota.resource)
+
+
+def quotas_ahead_of(snapshot: Snapshot, job: Job) -> Sequence[Quota]:
+    """Other quotas count a pod once it exists, and these only once it is placed."""
+    if not job.already_admitted:
+        return snapshot.quotas
+    return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")] if _queue_of(job) else ()
+
+
+def preemptible_class(snapshot: Snapshot, job: Job) -> str | None:
+    """The usual one for work that may be preempted."""
+    classes = snapshot.queues.get(_queue_of(job), Queue()).preemptible
+    return next((name for name, is_preemptible in classes.items() if is_preemptible), None)
+
+
+def cpu_and_memory_asked(shape: Shape) -> set[str]:
+    amounts = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed}
+    return {resource for resource, amount in amounts.items() if amount}
+
+
+def _queue_of(job: Job) -> str:
+    return dict(job.traits).get("gang-queue", "")
+
+
+def _with_preemptibility(queue: Queue, job: Job) -> Job:
+    traits = dict(job.traits)
+    if PREEMPTIBLE in job.traits or NOT_PREEMPTIBLE in job.traits:
+        return job
+    kind = traits.get("kind") or (job.owner.kind if job.owner else "")
+    name = traits.get("gang-priority") or queue.default_priorities.get(kind) or queue.default_priorities[""]
+    if name not in queue.preemptible:
+        return job
+    return job.with_trait(*(PREEMPTIBLE if queue.preemptible[name] else NOT_PREEMPTIBLE))
+
+
+def _is_judged(snapshot: Snapshot, queue: Queue, job: Job) -> bool:
+    knows_better = job.wait is not None and job.wait.reason.code == "gang_not_placed"
+    if not queue.is_judged or knows_better or any(key_of(it) != key_of(job) for it in _competing(snapshot)):
+        return False
+    if queue.sets_aside:  # whether guarantees bind depends on plugins that we can't see
+        total, _ = _total_and_held(snapshot, job.shape.resource or "")
+        kept = _kept_for_others(snapshot, job)
+        return not kept or job.gpus + _used_by_queue(snapshot, job) <= total - kept
+    shapes = [role.shape for role in job.roles]
+    asked = {it for shape in shapes for it in (*cpu_and_memory_asked(shape), shape.resource) if it}
+    knows_its_kind = PREEMPTIBLE in job.traits or NOT_PREEMPTIBLE in job.traits
+    return knows_its_kind and asked <= queue.resources and not any(shape.share for shape in shapes)
+
+
+def _kept_for_others(snapshot: Snapshot, job: Job) -> int:
+    others = (queue for name, queue in snapshot.queues.items() if name != _queue_of(job))
+    return sum(queue.guaranteed.get(job.shape.resource or "", 0) for queue in others)
+
+
+def _used_by_queue(snapshot: Snapshot, job: Job) -> int:
+    return snapshot.queues.get(_queue_of(job), Queue()).used.get(job.shape.resource or "", 0)
+
+
+def _under(quota: Quota, parts: Sequence[Job]) -> list[Job]:
+    queues = quota.scope_of("gang-queue")
+    return [part for part in parts if _queue_of(part) in queues]
+
+
+def _total_and_held(snapshot: Snapshot, resource: str) -> tuple[int, int]:
+    totals, held = _counts(snapshot)
+    return totals[resource], held[resource]
+
+
+@once_per_snapshot
+def _counts(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
+    totals: Counter[str] = Counter()
+    held: Counter[str] = Counter()
+    for pool in (pool for node in snapshot.nodes if node.state != "down" for pool in node.pools):
+        totals[pool.resource] += pool.total - pool.unhealthy
+        held[pool.resource] += pool.held
+    return totals, held
+
+
+@once_per_snapshot
+def _let_in(snapshot: Snapshot) -> list[Job]:
+    return [part for part in snapshot.waiting if LET_IN in part.traits]
+
+
+@once_per_snapshot
+def _competing(snapshot: Snapshot) -> list[Job]:
+    return [part for part in snapshot.waiting if _queue_of(part) and not (part.wait and part.wait.cause == "quota")]

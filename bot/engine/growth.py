@@ -1,0 +1,191 @@
+"""What an autoscaler could add for a job."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.preparing import as_the_scheduler_sees_it
+from bot.engine.survey import survey_quickly
+from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
+from bot.model.node_groups import NodeGroup
+from bot.model.reasons import CannotGrow, MayGrow, NodeComing, Reason
+
+Starts = Callable[[Snapshot], bool]
+_Most = Callable[[NodeGroup], int | None]
+
+
+class _Option(NamedTuple):
+    """A type of node that would take members of one role."""
+
+    group: NodeGroup
+    role: Role
+    node: Node
+    members: int  # on each
+    is_sure: bool
+
+    def needed(self, most: int | None) -> int:
+        nodes = self.role.members if self.role.rules else math.ceil(self.role.members / self.members)
+        return nodes if most is None else min(nodes, most)
+
+
+def growth_that_starts(snapshot: Snapshot, job: Job, starts: Starts) -> NodeComing | MayGrow | CannotGrow | None:
+    """Nodes that are on their way, else those that could be, else those that must wait for their pool's limit."""
+    options = [option for option in _options(snapshot, job, snapshot.node_groups) if option.is_sure]
+    coming = [(option, option.needed(option.group.coming)) for option in options if option.group.coming]
+    if coming and starts(_grown(snapshot, coming)):
+        group = coming[0][0].group
+        return NodeComing(group.name, group.coming)
+
+    snapshot = _grown(snapshot, coming)
+    if option := _first_that_starts(snapshot, options, lambda group: group.more, starts):
+        group, pool = option.group, option.node.pools[0]
+        return MayGrow(group.name, group.more and group.more * pool.total, pool.label)
+
+    limited = [option for option in options if option.group.most_in_all > (option.group.more or 0)]
+    leaving = {name for option in limited for name in option.group.own_nodes}
+    others = copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.name not in leaving))
+    option = _first_that_starts(others, limited, lambda group: group.most_in_all, starts)
+    return replace(option.group.held_by, why="in_use") if option and option.group.held_by else None
+
+
+def doubt_about_growth(empty: Snapshot, job: Job, starts: Starts) -> Unjudged | None:
+    """For a job that no sure growth starts: a pool that may yet have a type of node for it."""
+    if option := _first_that_starts(empty, _options(empty, job, empty.node_groups), _most_ever, starts):
+        return Unjudged("node_types", option.group.name)
+    unseen = next((group for group in empty.node_groups if group.node is None), None)
+    if unseen is None:
+        return None
+    return Unjudged("node_types" if unseen.own_nodes else "empty_node_group", unseen.name)
+
+
+def with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:
+    """A pool that nearly has a node for it explains more than today's nodes do, so it comes first."""
+    options = _options(empty, job, empty.node_groups)
+    if options:
+        without_limits = _first_that_starts(empty, options, lambda _: None, starts)
+        limit = without_limits.group.held_by if without_limits else None
+        return [limit, *causes] if limit else list(causes)
+    if taint := _taint_of_a_pool(empty, job):
+        return [taint, *causes]
+    pools_with_requirements = {group.name for group in empty.node_groups if group.label_choices}
+    if len(pools_with_requirements) == 1:
+        return [*causes, CannotGrow(pools_with_requirements.pop(), "requirements")]
+    return list(causes)
+
+
+def _taint_of_a_pool(empty: Snapshot, job: Job) -> CannotGrow | None:
+    """Where nothing else keeps the job from that pool."""
+    for group in empty.node_groups:
+        if group.node is None or not group.node.taints:
+            continue
+        untainted = replace(group, node=replace(group.node, taints=()))
+        if options := _options(empty, job, [untainted]):
+            tolerations = options[0].role.shape.tolerations
+            taints = [it for it in group.node.taints if it.blocks and not any(own.covers(it) for own in tolerations)]
+            return CannotGrow(group.name, "taint", ", ".join(map(str, taints)))
+    return None
+
+
+def _most_ever(group: NodeGroup) -> int | None:
+    return None if group.more is None else max(group.more, group.most_in_all)
+
+
+def _first_that_starts(snapshot: Snapshot, options: Iterable[_Option], most: _Most, starts: Starts) -> _Option | None:
+    """Each pool alone, with its best type for each role, and then all of them together."""
+    by_pool: dict[str, dict[Role, _Option]] = defaultdict(dict)
+    for option in sorted(options, key=lambda it: _merit(it, most(it.group))):
+        if most(option.group) != 0:
+            by_pool[option.group.name][option.role] = option
+    pools = [list(by_role.values()) for _, by_role in sorted(by_pool.items())]
+    # Today's nodes may take any of its roles, so each gets a turn at being served first.
+    attempts = [_within_limit(best[turn:] + best[:turn], most) for best in pools for turn in range(len(best))]
+    if len(pools) > 1:
+        attempts.append([part for best in pools for part in _within_limit(best, most)])
+    return next((attempt[0][0] for attempt in attempts if starts(_grown(snapshot, attempt))), None)
+
+
+def _within_limit(options: Sequence[_Option], most: _Most) -> list[tuple[_Option, int]]:
+    """The types of one pool share its limit."""
+    share_left = Fraction(1)
+    additions = []
+    for option in options:
+        limit = most(option.group)
+        number = option.needed(None if limit is None else int(limit * share_left))
+        share_left -= Fraction(number, limit) if limit else 0
+        additions.append((option, number))
+    return additions
+
+
+def _merit(option: _Option, most: int | None) -> tuple[int, int, int]:
+    """Room for as many of its members as can be, on the smallest type."""
+    room = min(option.role.members, option.members * option.needed(most))
+    return room, -option.node.pools[0].total, -option.node.cpu_milli
+
+
+def _options(snapshot: Snapshot, job: Job, groups: Sequence[NodeGroup]) -> list[_Option]:
+    if not groups:
+        return []
+    job = as_the_scheduler_sees_it(snapshot, job)  # with its flavor's labels and tolerations
+    options = []
+    for role in (role for role in job.roles if role.shape.gpus):
+        found = [option for group in groups if (option := _option(snapshot, job, role, group))]
+        options += [option if _has_variety(option, found) else option._replace(is_sure=False) for option in found]
+    return options
+
+
+def _option(snapshot: Snapshot, job: Job, role: Role, group: NodeGroup) -> _Option | None:
+    if group.node is None:
+        return None
+    node = _made_for(role, group, copies.empty_node(group.node))
+    if node is None:
+        return None
+    alone = replace(role, rules=(), same=None)
+    offers = survey_quickly(copies.with_nodes(snapshot, [node]), job, alone).possible_offers
+    is_guessed = not group.untold_labels.isdisjoint(node.labels)
+    return _Option(group, role, node, offers[0].members, group.is_sure and not is_guessed) if offers else None
+
+
+def _has_variety(option: _Option, options: Sequence[_Option]) -> bool:
+    for key, fewest in option.group.variety.items():
+        if len({it.node.labels.get(key) for it in options if it.group.name == option.group.name}) < fewest:
+            return False
+    return True
+
+
+def _made_for(role: Role, group: NodeGroup, node: Node) -> Node | None:
+    """With labels that suit both the pool and the job, if there are any."""
+    for choice in role.shape.node_choices:
+        labels = dict(node.labels)
+        for key in (*group.label_choices, *group.untold_labels):
+            rules = [*group.label_choices.get(key, ()), *(rule for rule in choice if rule.key == key)]
+            if (rules or key in group.label_choices) and (value := _value_that_meets(rules, key)) is not None:
+                labels[key] = value
+        own_rules = [rule for rules in group.label_choices.values() for rule in rules]
+        if all(rule.met_by(labels) for rule in (*choice, *own_rules)):
+            return replace(node, labels=labels)
+    return None
+
+
+def _value_that_meets(rules: Sequence[Requirement], key: str) -> str | None:
+    named = [value for rule in rules for value in rule.values]
+    next_to_bounds = [str(int(value) + step) for value in named if value.isdecimal() for step in (1, -1)]
+    return next((it for it in (*named, *next_to_bounds, "any") if all(rule.met_by({key: it}) for rule in rules)), None)
+
+
+def _grown(snapshot: Snapshot, additions: Sequence[tuple[_Option, int]]) -> Snapshot:
+    nodes = list(snapshot.nodes)
+    for option, number in additions:
+        nodes += _copies(option.node, option.group.name, range(len(nodes), len(nodes) + number))
+    return copies.with_nodes(snapshot, nodes) if additions else snapshot
+
+
+def _copies(node: Node, group: str, numbers: range) -> Iterator[Node]:
+    own_labels = [key for key, value in node.labels.items() if value == node.name]
+    for number in numbers:
+        name = f"{group} (new {number})"
+        yield replace(node, name=name, labels={**node.labels, **dict.fromkeys(own_labels, name)})

@@ -1,0 +1,1 @@
+"""Do all the members have a place together?"""

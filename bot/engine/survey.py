@@ -1,0 +1,184 @@
+"""One role of a job, tried on every node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from bot.engine.filters.node_filter import NodeFilter, Refusal
+from bot.engine.filters.own_rules import is_self_contained, within_own_rules
+from bot.engine.filters.pools import PoolPicker
+from bot.model import Job, Node, Offer, Pool, Role, Snapshot
+from bot.model.reasons import TooFewAlike
+
+Order = Callable[[Offer], tuple[float, float, float, str]]
+"""A sort key that puts the best offer first."""
+
+_Group = tuple[str | None, ...]
+
+
+def roominess(offer: Offer, pack: bool) -> tuple[int, int]:
+    """A sort key: roomiest first, or with `pack` tightest first."""
+    sign = 1 if pack else -1
+    return sign * offer.free, sign * (offer.node.memory_bytes_free or 0)
+
+
+def node_order(pack: bool = False, utilization: Mapping[str, float] | None = None) -> Order:
+    """By roominess. The quieter node wins a tie."""
+    busy = utilization or {}
+    return lambda offer: (*roominess(offer, pack), busy.get(offer.node.name, 0), offer.node.name)
+
+
+@dataclass
+class Survey:
+    """Each node that has GPUs of the right kind is in one of the three lists."""
+
+    job: Job
+    role: Role
+    node_filter: NodeFilter
+    offers: list[Offer] = field(default_factory=list)  # best first
+    refusals: list[Refusal] = field(default_factory=list)  # enough GPUs, but something else is in the way
+    too_few_gpus: list[tuple[Node, Pool]] = field(default_factory=list)
+    # The offers again, with those that only might hold, in the sets that one job may span.
+    groups: list[list[Offer]] = field(default_factory=list)
+    level: str | None = None  # of the topology, that it must stay in: by its own word, or by its affinity to itself
+    rules_applied: bool = False  # the groups have only the room that its affinity and spread leave
+    scheduler_picks_group: bool = False  # by where its first member lands, without looking ahead
+
+    @property
+    def members_needed(self) -> int:
+        return self.role.members
+
+    @property
+    def possible_offers(self) -> list[Offer]:
+        """With those that hold only if something unjudged lifts their obstacles."""
+        return self.offers + [refusal.offer_if_lifted for refusal in self.refusals if refusal.offer_if_lifted]
+
+    @property
+    def members_with_room(self) -> int:
+        """In the best group."""
+        return max((room_in(group) for group in self.groups), default=0)
+
+    def add(self, outcome: Offer | Refusal) -> None:
+        if isinstance(outcome, Offer):
+            self.offers.append(outcome)
+        else:
+            self.refusals.append(outcome)
+
+    def usable_offers(self) -> list[Offer]:
+        """A node is no use to a job of several nodes unless enough others like it are free too."""
+        if not _needs_nodes_alike(self.job):
+            return self.offers
+        offered = {offer.node.name for offer in self.offers}
+        by_name: dict[str, Offer] = {}
+        for group in self.groups:
+            firm = [offer for offer in group if offer.node.name in offered]
+            if len(firm) >= self.members_needed:
+                for offer in firm:
+                    by_name.setdefault(offer.node.name, offer)
+        return [by_name[offer.node.name] for offer in self.offers if offer.node.name in by_name]
+
+    def near_misses(self) -> list[Refusal]:
+        """The nodes that have the GPUs but won't do, nearest first."""
+        misses = list(self.refusals)
+        if _needs_nodes_alike(self.job):
+            usable = {offer.node.name for offer in self.usable_offers()}
+            alone = (TooFewAlike(self.members_needed),)
+            misses += [Refusal(offer.node, offer.pool, alone) for offer in self.offers if offer.node.name not in usable]
+        return sorted(misses, key=lambda miss: (miss.node.refuses_all, len(miss.reasons), -miss.pool.vacant))
+
+
+def room_in(offers: Sequence[Offer]) -> int:
+    return sum(offer.members for offer in offers)
+
+
+def survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
+    survey = Survey(job, role, NodeFilter(snapshot, job, role))
+    picker = PoolPicker(role.shape)
+    for node in _nodes_for(snapshot, role):
+        pools = picker.pools_on(node)
+        if not pools:
+            continue
+        if pools[0].vacant < role.shape.gpus:
+            survey.too_few_gpus.append((node, pools[0]))
+        else:
+            survey.add(survey.node_filter.check_pools(node, pools))
+    survey.offers.sort(key=order)
+    _group(snapshot, survey)
+    return survey
+
+
+def survey_quickly(snapshot: Snapshot, job: Job, role: Role) -> Survey:
+    """Enough to place the job, but not to say why not: it skips sure refusals, and stops at a sure placement."""
+    survey = Survey(job, role, NodeFilter(snapshot, job, role))
+    picker = PoolPicker(role.shape)
+    sure_room: Counter[_Group] = Counter()
+    for node in _nodes_for(snapshot, role):
+        pools = picker.pools_on(node)
+        if not pools or pools[0].vacant < role.shape.gpus:
+            continue
+        if len(pools) == 1 and not survey.node_filter.might_take(node, pools[0]):
+            continue
+        outcome = survey.node_filter.check_pools(node, pools)
+        survey.add(outcome)
+        if isinstance(outcome, Offer) and not outcome.unjudged and not outcome.admission.over_quota:
+            group = _group_of(snapshot, job, role, outcome)
+            sure_room[group] += outcome.members
+            if len(job.roles) == 1 and not role.rules and sure_room[group] >= job.members:
+                break
+    _group(snapshot, survey)
+    return survey
+
+
+def _needs_nodes_alike(job: Job) -> bool:
+    return job.one_per_node and job.members > 1
+
+
+def _nodes_for(snapshot: Snapshot, role: Role) -> Sequence[Node]:
+    return snapshot.nodes if role.shape.gpus else snapshot.all_nodes
+
+
+def _group_of(snapshot: Snapshot, job: Job, role: Role, offer: Offer) -> _Group:
+    """A role stays inside one partition, inside one domain if it asks to, and on one model if it was typed."""
+    domain = offer.node.labels.get(snapshot.label_for(role.same)) if role.same else None
+    if job.spread == "own nodes of one model":
+        return offer.admission.partition_name, domain, offer.pool.resource, offer.pool.model
+    return offer.admission.partition_name, domain
+
+
+def _group(snapshot: Snapshot, survey: Survey) -> None:
+    survey.groups = _groups(snapshot, survey)
+    survey.level = survey.role.same
+    neighbours = survey.node_filter.neighbours
+    if neighbours and is_self_contained(neighbours, survey.groups):
+        if neighbours.follows_its_first_member:
+            survey.scheduler_picks_group = True
+            survey.level = snapshot.level_of(neighbours.near[0].rule.key)
+        survey.groups = [part for group in survey.groups for part in within_own_rules(neighbours, group)]
+        survey.rules_applied = True
+
+
+def _groups(snapshot: Snapshot, survey: Survey) -> list[list[Offer]]:
+    """The group of the best offer comes first."""
+    job, role = survey.job, survey.role
+    offers = survey.possible_offers
+    if not _needs_nodes_alike(job) and not role.same:
+        return [offers]
+    partitions = role.partitions or job.partitions
+    filters: dict[str, NodeFilter] = {}
+    groups: dict[_Group, list[Offer]] = defaultdict(list)
+    for offer in offers:
+        groups[_group_of(snapshot, job, role, offer)].append(offer)
+
+        # That offer is through one of the node's partitions. The node may serve in the others too.
+        for name in offer.node.partitions or ():
+            if name == offer.admission.partition_name or (partitions and name not in partitions):
+                continue
+            if name not in filters:
+                filters[name] = NodeFilter(snapshot, job, structs.replace(role, partitions=(name,)))
+            outcome = filters[name].check(offer.node, offer.pool)
+            other = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
+            if other:
+                groups[_group_of(snapshot, job, role, other)].append(other)
+    return list(groups.values())

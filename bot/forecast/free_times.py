@@ -1,0 +1,145 @@
+"""When each GPU comes free. For what is too much for the engine: the rest of a long queue, or a very large job."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.filters.node_filter import NodeFilter
+from bot.engine.filters.pools import PoolPicker
+from bot.engine.verdicts import demands_of
+from bot.forecast.cluster_hardware import bare_cluster
+from bot.model import Holder, Job, Node, Pool, Snapshot
+from bot.model.jobs import ANY_NODE
+
+PoolKey = tuple[str, str]  # a node, and a resource
+_Seat = tuple[float, PoolKey, int]  # from this time, this pool has so many GPUs free
+
+
+class Slot(NamedTuple):
+    at: float
+    line: str
+    gpus: dict[PoolKey, int]
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.gpus)
+
+
+class _Alike(NamedTuple):
+    """Nodes that differ only in their labels."""
+
+    empty: Node
+    nodes: list[Node]  # with only their labels
+
+
+class FreeTimes:
+    def __init__(self, snapshot: Snapshot, running: Iterable[tuple[Holder, float]]) -> None:
+        """`running` has each holder with its end."""
+        self._cluster = copies.without_quotas(bare_cluster(snapshot))
+        self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
+        self._alike: dict[Hashable, _Alike] = {}
+        for node in (node for node in snapshot.nodes if node.is_open or node.state == "reserved"):
+            self._times |= {(node.name, pool.resource): [snapshot.observed_at] * pool.vacant for pool in node.pools}
+            pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
+            key = *pools, node.partitions, node.taints, node.cpu_milli, node.memory_bytes
+            if key not in self._alike:
+                self._alike[key] = _Alike(copies.empty_node(node), [])
+            self._alike[key].nodes.append(Node(node.name, labels=node.labels))
+        for holder, end in running:
+            if (times := self._times.get((holder.node, holder.resource))) is not None:
+                times += [end] * holder.gpus
+                times.sort()
+        self._choices: dict[Hashable, list[tuple[str, list[_Seat]]]] = {}
+        self._seats: dict[Hashable, list[list[_Seat]]] = {}
+
+    def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
+        """Those that come free first."""
+        for key, number in gpus.items():
+            if times := self._times.get(key):
+                times[:number] = [max(time, until) for time in times[:number]]
+                times.sort()
+
+    def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
+        """For a job that may run for `limit`. It counts GPUs, and nothing else."""
+        job = _as_one_role(job)
+        demands = demands_of(job), job.spread
+        if demands not in self._choices:
+            self._choices[demands] = list(self._choices_of(job))
+        slots = []
+        for line, seats in self._choices[demands]:
+            if first := self._first(seats, job.members):
+                gpus: Counter[PoolKey] = Counter()
+                for _, key, _ in first:
+                    gpus[key] += job.shape.gpus
+                slots.append(self._after_reservations(Slot(max(not_before, first[-1][0]), line, gpus), limit))
+        return min(slots, key=lambda slot: slot.at, default=None)
+
+    def _first(self, seats: list[_Seat], number: int) -> Sequence[_Seat]:
+        """Times only grow, so a seat in the heap is brought up to date when it comes to the top."""
+        first: list[_Seat] = []
+        while number <= len(seats) + len(first) and len(first) < number:
+            time, key, gpus = heapq.heappop(seats)
+            if self._times[key][gpus - 1] == time:
+                first.append((time, key, gpus))
+            else:
+                heapq.heappush(seats, (self._times[key][gpus - 1], key, gpus))
+        for seat in first:
+            heapq.heappush(seats, seat)
+        return first if first and first[-1][0] < math.inf else ()
+
+    def _after_reservations(self, slot: Slot, limit: float) -> Slot:
+        for window in sorted(self._cluster.reservations, key=lambda window: window.start):
+            overlaps = window.start < slot.at + limit and slot.at < window.end
+            if overlaps and not window.part and not window.nodes.isdisjoint(slot.nodes):
+                slot = slot._replace(at=window.end)
+        return slot
+
+    def _choices_of(self, job: Job) -> Iterator[tuple[str, list[_Seat]]]:
+        """The sets of seats that it may span, each with its line."""
+        anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE))
+        picker = PoolPicker(job.shape)
+        spans: dict[tuple[str, str], list[tuple[Hashable, str]]] = defaultdict(list)
+        for key, (node, _) in self._alike.items():
+            for line in node.partitions or ("",):
+                for pool in picker.pools_on(node):
+                    if self._lets_in(anywhere, line, node, pool):
+                        model = pool.label if job.spread == "own nodes of one model" else ""
+                        spans[line, model].append((key, pool.resource))
+        for (line, _), pools in spans.items():
+            asks = *pools, job.shape.gpus, job.shape.node_choices, job.roles[0].same, job.one_per_node
+            if asks not in self._seats:
+                self._seats[asks] = self._seats_by_domain(job, pools)
+            yield from ((line, seats) for seats in self._seats[asks])
+
+    def _lets_in(self, job: Job, line: str, node: Node, pool: Pool) -> bool:
+        if line and job.partitions and line not in job.partitions:
+            return False
+        job = replace(job, partitions=(line,)) if line else job
+        return NodeFilter(self._cluster, job, job.roles[0]).would_let_in(node, pool)
+
+    def _seats_by_domain(self, job: Job, pools: Sequence[tuple[Hashable, str]]) -> list[list[_Seat]]:
+        shape, label = job.shape, self._cluster.label_for(job.roles[0].same or "")
+        domains: dict[str | None, list[_Seat]] = defaultdict(list)
+        for alike, resource in pools:
+            for node in self._alike[alike].nodes:
+                if shape.node_choices == ANY_NODE or shape.selects(node):
+                    key = node.name, resource
+                    times = self._times.get(key, [])
+                    most = min(len(times), shape.gpus) if job.one_per_node else len(times)
+                    sizes = range(shape.gpus, most + 1, shape.gpus)
+                    domains[node.labels.get(label)] += [(times[gpus - 1], key, gpus) for gpus in sizes]
+        return [sorted(seats) for seats in domains.values()]
+
+
+def _as_one_role(job: Job) -> Job:
+    """With all of its GPUs."""
+    role = max(job.roles, key=lambda role: role.shape.gpus)
+    if job.may_use_more_nodes:
+        one_gpu = replace(role.shape, gpus=1, cpu_milli=0, memory_bytes=0)
+        return replace(job, roles=(replace(role, shape=one_gpu, members=job.gpus),), spread="anywhere")
+    return replace(job, roles=(replace(role, members=math.ceil(job.gpus / role.shape.gpus), rules=()),))

@@ -1,0 +1,70 @@
+"""A cluster's quotas, as planned jobs start and end."""
+
+from collections.abc import Hashable, Sequence
+
+from msgspec.structs import replace
+
+from bot.engine.gates.quotas import Traits, charges, identities
+from bot.model import Holder, Job, Pool, Quota, Shape, Snapshot, satisfies
+from bot.model.rules import LICENCES, MINUTES
+
+
+class QuotaUse:
+    def __init__(self, snapshot: Snapshot) -> None:
+        # Running jobs don't say which flavor or licences they have, so those are left out.
+        tracked = [it for it in snapshot.quotas if not it.is_detail and not it.resource.endswith((MINUTES, LICENCES))]
+        self.quotas = [replace(quota, nodes_in_use={}) for quota in tracked]
+        self._snapshot = snapshot
+        # Nor do they say which queue they came through, so we go by their team's waiting jobs.
+        self._queues = {job.team: dict(job.traits) for job in snapshot.waiting if not job.partitions and job.traits}
+        self._known: dict[Hashable, tuple[Traits, list[int]]] = {}
+
+    def add(self, holders: Sequence[Holder], pool: Pool, sign: int) -> None:
+        first = holders[0]
+        traits, places = self._applying_to(first.team, first.user, first.partition, first.qos)
+        if not places:
+            return
+        shape = Shape(
+            gpus=sum(holder.gpus for holder in holders),
+            resource=first.resource,
+            cpu_milli=sum(holder.cpu_milli for holder in holders),
+            memory_bytes=sum(holder.memory_bytes for holder in holders),
+        )
+        for place in places:
+            quota = self.quotas[place]
+            for charge in charges([quota], traits, Job.of(shape), shape, pool):
+                asked = len(holders) if quota.resource in ("nodes", "pods") else charge.asked
+                used = {**quota.used, traits.get(quota.per, ""): max(0, charge.used + sign * asked)}
+                self.quotas[place] = replace(quota, used=used)
+
+    def is_used_up_for(self, job: Job) -> bool:
+        partition = job.partitions[0] if job.partitions else None
+        traits, places = self._applying_to(job.team, job.user, partition, dict(job.traits).get("qos"))
+        pool = Pool(job.shape.resource or "", aliases=((job.shape.resource or "").partition(":")[0],))
+        quotas = [self.quotas[place] for place in places]
+        return any(charge.is_exceeded for charge in charges(quotas, traits, job, job.shape, pool))
+
+    def _applying_to(
+        self, team: str | None, user: str | None, partition: str | None, qos: str | None
+    ) -> tuple[Traits, list[int]]:
+        key = team, user, partition, qos
+        if key not in self._known:
+            stated = self._queues.get(team, {}) | ({"qos": qos} if qos else {})
+            traits = next(iter(identities(self._snapshot, team, user, stated)), stated)
+            traits = {**traits, "partition": partition} if partition else traits
+            places = [
+                place
+                for place, quota in enumerate(self.quotas)
+                if quota.per not in ("job", "node") and quota.resource != "time" and satisfies(traits, quota.scope)
+            ]
+            self._known[key] = traits, places
+        return self._known[key]
+
+
+def could_bind(quota: Quota, job: Job) -> bool:
+    """A quick first test, for clusters with thousands of quotas."""
+    for rule in quota.scope:
+        named = job.team if rule.key == "team" else job.user if rule.key == "user" else None
+        if named and rule.operator == "In" and named not in rule.values:
+            return False
+    return True

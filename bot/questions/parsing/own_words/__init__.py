@@ -1,0 +1,10 @@
+"""Turn ordinary words into a command. Nothing here answers anything.
+
+`words` looks each word up, in a language's `vocabulary` and among the clusters' `names`. `gist` gathers those into
+cues and slots. `weights` says how likely each of the `meanings` is, and `understanding` fills in the likeliest.
+"""
+
+from bot.questions.parsing.own_words.near_misses import near_misses
+from bot.questions.parsing.own_words.understanding import Certainty, Understanding, understand
+
+__all__ = ["Certainty", "Understanding", "near_misses", "understand"]

@@ -1,0 +1,288 @@
+"""What a text's words come to: cues to the question, slots that it must have a place for, and what is left over."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
+from bot.questions.parsing.own_words.names import Names
+from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
+
+_SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
+_GIGABYTES = {"gb": 1, "tb": 1024}
+_ONLY_GPUS_HAVE = (10, 11, 12, 20, 24, 40, 48, 80, 94, 141, 180)  # GB
+_MOST_ON_A_GPU = 288
+_MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
+_NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
+_WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
+_LEVELS = ("block", "rack", "zone", "nvlink")
+_OPPOSITES = {
+    "use": "unused",
+    "working": "broken",
+    "start": "wait",
+    "notify": "stop",
+    "dm": "stop",
+    "get": "cannot_get",
+    "unused": "use",
+}
+SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"}
+_HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
+_REACH = 4  # words, over which a negation finds what it negates
+
+
+@dataclass
+class Gist:
+    cues: set[str] = field(default_factory=set)
+    slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    period: str | None = None  # as "today": it matters only to a question about the past
+    unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
+    unknown_words: int = 0  # besides those
+    ordinary_words: int = 0  # that stand for a concept
+    outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
+
+    def add(self, slot: str, value: object) -> None:
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        if text not in self.slots[slot]:
+            self.slots[slot].append(text)
+
+
+def gist_of(words: Sequence[Word], names: Names) -> Gist:
+    kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
+    while kept and _is_a_pause(kept[-1]):
+        kept.pop()
+    gist = _Reader(kept).read()
+    _gpus_on_each_node(gist, names)
+    if "several" in gist.cues and gist.slots["gpus"] and not gist.slots["nodes"]:
+        gist.cues.add("unsayable")  # it doesn't say how many
+    gist.slots = {slot: values for slot, values in gist.slots.items() if values}
+    return gist
+
+
+def _is_skipped(word: Word, after: Word) -> bool:
+    """Such as "of", which may stand between a number and its unit, but may also bring in a name."""
+    brings_in_a_name = word.means("before_a_name") and not after.is_known
+    return word.means("skipped") and word.concepts <= {"skipped", "before_a_name"} and not brings_in_a_name
+
+
+def _is_a_pause(word: Word) -> bool:
+    return word is NOTHING or word.means("pause")
+
+
+def _could_matter(word: Word) -> bool:
+    return not word.concepts or not word.concepts <= SAY_LITTLE | {"it", "if", "also", "any", "list"}
+
+
+class _Reader:
+    """Each step takes the words that it understands, so that the next sees only the others."""
+
+    def __init__(self, words: Sequence[Word]) -> None:
+        self._words = words
+        self._taken: set[int] = set()
+        self._gist = Gist()
+        self._seconds = 0.0
+
+    def read(self) -> Gist:
+        for step in (self._marked_name, self._amount, self._name, self._negation, self._concept):
+            for place, word in enumerate(self._words):
+                if place not in self._taken and step(place, word):
+                    self._taken.add(place)
+        if self._seconds:
+            self._gist.add("time", typed_duration(self._seconds))
+        self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb", "pause"}) for word in self._words)
+        self._gist.outline = [self._in_outline(word) for word in self._words]
+        return self._gist
+
+    def _in_outline(self, word: Word) -> str:
+        if word.text in self._gist.unknown_names:
+            return "{stranger}"
+        if word.concepts or not word.is_known or word.period:
+            return word.text
+        return f"{{{next(iter(word.names), 'number')}}}"
+
+    def _at(self, place: int) -> Word:
+        return self._words[place] if 0 <= place < len(self._words) else NOTHING
+
+    def _is_near(self, place: int, concept: str, reach: int = 2) -> bool:
+        return any(self._at(other).means(concept) for other in range(place - reach, place + reach + 1))
+
+    def _marked_name(self, place: int, word: Word) -> bool:
+        """As "partition a100", "the nlp team" or "-u bob"."""
+        for kind in _NAME_MARKERS:
+            before, after = self._at(place - 1), self._at(place + 1)
+            is_a_common_word = bool(word.concepts) and kind in ("node", "job", "user")
+            if kind in word.names and not is_a_common_word and (before.means(kind) or after.means(kind)):
+                self._gist.add(kind, word.names[kind])
+                self._taken.add(place - 1 if before.means(kind) else place + 1)
+                self._gist.cues |= {f"said_{kind}", *(before if before.means(kind) else after).concepts - {kind}}
+                return True
+        return False
+
+    def _amount(self, place: int, word: Word) -> bool:
+        after = self._at(place + 1)
+        number = word.number
+        if word.means("this") and (period := next((unit for unit in _SECONDS if after.means(unit)), None)):
+            self._gist.period = typed_duration(_SECONDS[period])  # it may be said in passing
+            self._gist.cues.add("past")
+            return True
+        if word.means("hour") and after.means("and_a_half"):  # "hora y media"
+            self._duration(place, 1.5 * HOUR)
+            return True
+        if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
+            number = 1.0
+            self._gist.cues |= word.concepts
+        if number is None:
+            return False
+        if after.means("and_a_half") and self._at(place + 2).means(*_SECONDS):  # "two and a half hours"
+            self._taken.add(place + 1)
+            place, number, after = place + 1, number + 0.5, self._at(place + 2)
+        if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
+            self._gist.cues.add("top_few")
+            return True
+        is_of_something_else = self._counts_nodes(place) or (after.means(*UNITS) and not after.means("gpu"))
+        if self._at(place - 1).means("above") and is_of_something_else:
+            self._gist.cues.add("unsayable")  # only of GPUs does "more than 8" mean 9
+        if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
+            self._duration(place, (number + 0.5 * self._at(place + 2).means("and_a_half")) * _SECONDS[unit])
+        elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):
+            self._memory(place, number * _GIGABYTES[unit])
+        elif flagged := next((slot for slot in ("nodes", "cpu") if self._at(place - 1).means(f"{slot}_flag")), None):
+            self._gist.add(flagged, number)
+            return True
+        elif after.means("cpu"):
+            self._gist.add("cpu", number)
+        elif self._counts_nodes(place):
+            self._gist.add("nodes", number)
+            return True
+        else:
+            return self._count(place, word, number)
+        self._taken.add(place + 1)
+        return True
+
+    def _duration(self, place: int, seconds: float) -> None:
+        self._seconds += seconds
+        if self._at(place - 1).means("from_now"):
+            self._gist.cues.add("later")
+
+    def _counts_nodes(self, place: int) -> bool:
+        """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
+        of_what = self._at(place + 2)
+        if (
+            self._at(place + 1).number
+            and (of_what.means("gpu") or "model" in of_what.names)
+            and self._at(place + 3).means("node")
+        ):
+            return True
+        following = place + 1
+        while self._at(following).means("whole", "free"):
+            following += 1
+        if self._at(following).means("times"):
+            return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
+        sizes_a_node = self._at(place - 1).means("a") or self._at(place - 1).number is not None
+        is_of_a_model = "model" in self._at(following).names and not sizes_a_node
+        node = self._at(following + 1) if is_of_a_model else self._at(following)
+        return node.means("node")
+
+    def _memory(self, place: int, gigabytes: float) -> None:
+        beside = [self._at(place - 1), self._at(place + 2)]
+        if beside[0].means("under"):
+            self._gist.cues.add("unsayable")  # a size is always the least that will do
+        describes_a_gpu = any("model" in word.names for word in beside) or beside[1].means("gpu")
+        is_of_the_node = gigabytes > _MOST_ON_A_GPU or self._at(place + 2).means("ram") or beside[0].means("ram")
+        if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram", 3)):
+            has_cpus = any(word.means("cpu") for word in self._words)
+            is_memory = self._is_near(place, "memory", 3) and gigabytes not in _ONLY_GPUS_HAVE
+            is_of_the_node = has_cpus or is_memory or self._is_near(place, "ram", 3)
+        self._gist.add(*(("mem", f"{gigabytes:g}G") if is_of_the_node else ("vram", f"{gigabytes:g}gb")))
+
+    def _count(self, place: int, word: Word, number: float) -> bool:
+        after = self._at(place + 1)
+        counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
+        if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
+            self._gist.cues.add("same")
+        elif not counts_gpus and (number > _MOST_ON_A_NODE or self._at(place - 1).means("job")):
+            self._gist.add("job", word.text.removeprefix("#"))
+        elif self._at(place - 1).means("node") and not counts_gpus and _is_a_pause(after):
+            self._gist.unknown_names.append(word.text)
+        else:
+            self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)
+        return True
+
+    def _name(self, place: int, word: Word) -> bool:
+        if word.names and (not word.concepts or "cluster" in word.names):
+            self._gist.add(*next(iter(word.names.items())))
+            if "node" in word.names and self._at(place - 1).means("through") and "node" in self._at(place - 2).names:
+                self._gist.cues.add("unsayable")  # only the range's ends are named
+            return True
+        if word.is_known:
+            return False
+        if self._stands_where_a_name_would(place) or re.search(r"\d|\w[_/.@-]\w", word.text):
+            self._gist.unknown_names.append(word.text.removesuffix("'s"))
+        else:
+            self._gist.unknown_words += 1
+        return True
+
+    def _stands_where_a_name_would(self, place: int) -> bool:
+        before, word, after = (self._at(place + step) for step in (-1, 0, 1))
+        if not word.text.isascii():
+            return False
+        is_introduced = before.means("before_a_name", *_NAME_MARKERS[1:]) and before.concepts != {"job"}
+        stands_alone = _is_a_pause(after) or after.means(
+            "use", "wait", "start", "status", "get", "free", "node", "before_a_name"
+        )
+        ends_what_is_used = before.means("use") and after is NOTHING  # "qué está usando pedro"
+        is_marked_by_its_end = word.text.endswith("'s") or after.means("ns", "partition")
+        return (is_introduced and stands_alone) or ends_what_is_used or is_marked_by_its_end
+
+    def _negation(self, place: int, word: Word) -> bool:
+        """One that has no opposite here stays as the cue `not`, which only some meanings take."""
+        if word.means("except"):
+            self._gist.cues.add("unsayable")
+        if not word.means("not") or word.means("except"):
+            return False
+        following = list(itertools.takewhile(lambda other: not _is_a_pause(other), self._words[place + 1 :]))[:_REACH]
+        if not any(map(_could_matter, following)):  # "yes or no", "if you don't mind"
+            return True
+        for other, negated in enumerate(following, place + 1):
+            if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:
+                self._gist.cues |= opposites | (word.concepts - {"not"}) | (negated.concepts & {"dm", "notify"})
+                self._taken.add(other)
+                return True
+            if "model" in negated.names or "node" in negated.names:
+                break
+        return False
+
+    def _concept(self, place: int, word: Word) -> bool:
+        self._gist.cues |= word.concepts
+        self._gist.period = word.period or self._gist.period
+        for slot, concepts in _WORDS_AS_SLOTS.items():
+            for concept in word.concepts.intersection(concepts):
+                self._gist.slots[slot] = [concept]  # in "no English, Chinese please", the last counts
+        for level in word.concepts.intersection(_LEVELS):
+            self._gist.add("same", level)
+        return True
+
+
+def _gpus_on_each_node(gist: Gist, names: Names) -> None:
+    """The grammar counts them for each node, and people often for the whole job, or in whole nodes."""
+    slots = gist.slots
+    are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
+        return
+    if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
+        return
+    gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
+    largest = names.largest_node(next(iter(slots["model"]), None))
+    wants_a_whole_node = {"whole", "node"} <= gist.cues and not slots["node"]
+    if not gpus and (nodes or wants_a_whole_node):
+        gpus = largest
+    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
+        gpus //= nodes
+    elif are_gpus_on_nodes and nodes > 1 and gpus % nodes == 0 and gist.cues & _HOW_NODES_ARE_SAID == {"node"}:
+        slots["gpus"].insert(0, str(gpus // nodes))  # "8 GPUs on 2 nodes" may mean either
+        return
+    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
+        gpus, nodes = largest, gpus // largest
+    slots["gpus"] = [str(gpus)] if gpus else []
+    slots["nodes"] = [str(nodes)] if nodes > 1 else []

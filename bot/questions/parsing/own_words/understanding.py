@@ -1,0 +1,129 @@
+"""From a text to the commands that it may mean, and how sure that is."""
+
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from bot import languages
+from bot.questions.context import Context
+from bot.questions.parsing.grammar import cleaned
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist, gist_of
+from bot.questions.parsing.own_words.meanings import filled_in, is_possible, meanings, reading_of
+from bot.questions.parsing.own_words.names import Names
+from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
+from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
+from bot.questions.parsing.own_words.words import with_typos_mended, words_in
+from bot.questions.query import Query
+
+_SURE = 0.65  # the chance of the likeliest reading, or of the two likeliest together
+_WORTH_OFFERING = 0.1
+_MOST_OFFERED = 3
+_MOST_WORDS = 80
+# In place of what the bot doesn't do, by the slot that says what it was about.
+_INSTEAD_OF_AN_ACTION = {
+    "job": ["job {job}", "watch job {job}"],
+    "node": ["impact {node}", "busy {node}", "watch node {node}"],
+    "gpus": ["free {gpus} {model} nodes={nodes}", "watch {gpus} {model} nodes={nodes}"],
+    "model": ["free {model}", "watch {model}"],
+}
+# A follow-up that has only such cues asks nothing of its own.
+_NO_QUESTION_OF_THEIR_OWN = {
+    *SAY_LITTLE,
+    *("also", "it", "if", "same", "each", "total", "whole", "times", "by", "past"),
+    *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
+    *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster"),
+}
+_SMALL_TALK = {"not", "help", "working"}  # as "no", "hello" and "ok"
+
+
+class Certainty(Enum):
+    SURE = auto()  # the first reading is meant
+    CLOSE = auto()  # one of the readings is meant
+    PARTIAL = auto()  # the readings, if there are any, leave out something that was typed
+    AN_ACTION = auto()  # the readings are what the bot can do instead
+
+
+class Understanding(NamedTuple):
+    readings: list[Query]  # the likeliest first
+    certainty: Certainty = Certainty.PARTIAL
+    has_ordinary_words: bool = True  # after its first word
+
+    @property
+    def one_is_meant(self) -> bool:
+        return self.certainty in (Certainty.SURE, Certainty.CLOSE)
+
+
+def understand(text: str, context: Context, earlier: Query | None = None) -> Understanding:
+    """`earlier` is the question above it, which it may change."""
+    names = Names(context.clusters, context.asked_clusters)
+    gist = gist_in(text, names)
+    if earlier and (changed := _follow_up(gist, earlier, gist_in(str(earlier.but(page=1)), names), context)):
+        return changed
+    return _weighed(gist, possible_meanings(gist), context)._replace(has_ordinary_words=gist.ordinary_words > 1)
+
+
+def gist_in(text: str, names: Names) -> Gist:
+    """In whichever language knows most of its words."""
+    tokens = tokens_in(cleaned(text))
+    if len(tokens) > _MOST_WORDS:
+        return Gist(slots={})
+    vocabularies = [vocabulary_of(code) for code in languages.available()]
+    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
+    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
+    return gist_of(with_typos_mended(words, vocabulary, names), names)
+
+
+def possible_meanings(gist: Gist) -> list[str]:
+    possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
+    knows_every_word = not gist.unknown_words and not gist.unknown_names and "not" not in gist.cues
+    return possible if knows_every_word else [NO_QUESTION, *possible]
+
+
+def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understanding:
+    chance_of = chances(gist, candidates) if gist.cues - SAY_LITTLE or gist.slots else {NO_QUESTION: 1.0}
+    likeliest, *_ = chance_of
+    if likeliest == AN_ACTION:
+        return Understanding(_instead_of_an_action(gist, context), Certainty.AN_ACTION)
+
+    if likeliest == NO_QUESTION and not gist.slots:
+        return Understanding([])
+
+    worth_offering = [name for name, chance in chance_of.items() if chance >= _WORTH_OFFERING and name in meanings()]
+    readings = {name: reading_of(meanings()[name], gist, context) for name in worth_offering}
+    offered = [query for reading in readings.values() for query in reading.queries][:_MOST_OFFERED]
+    complete = [name for name, reading in readings.items() if reading.is_complete and reading.queries]
+    if likeliest not in complete:
+        return Understanding(offered)
+    served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
+    if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
+        return Understanding(offered, Certainty.SURE)
+    if sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE:
+        return Understanding(offered, Certainty.CLOSE)
+    return Understanding(offered)
+
+
+def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:
+    commands = next(
+        (commands for slot, commands in _INSTEAD_OF_AN_ACTION.items() if slot in gist.slots), ["me", "busy"]
+    )
+    return [query for command in commands for query in filled_in(command, gist.slots, context)][:_MOST_OFFERED]
+
+
+def _follow_up(gist: Gist, earlier: Query, before: Gist, context: Context) -> Understanding | None:
+    """As "and with 4?", which keeps the question; or "tell me when it fits", which keeps what it was about."""
+    if before.unknown_names or before.unknown_words:
+        return None  # part of the question above would be lost
+    asks_something = bool(gist.cues - _NO_QUESTION_OF_THEIR_OWN - _SMALL_TALK) and not gist.unknown_words
+    merged = replace(gist, slots=before.slots | gist.slots)
+    if (gist.slots or gist.period) and gist.cues <= _NO_QUESTION_OF_THEIR_OWN and gist.unknown_words <= 1:
+        if gist.period:
+            merged.slots.pop("time", None)
+        same_question = [
+            name for name, it in meanings().items() if it.could_be(str(earlier)) and is_possible(it, merged)
+        ]
+        understanding = _weighed(replace(merged, cues=before.cues, outline=before.outline), same_question, context)
+    elif asks_something and not gist.slots and not gist.unknown_names and ("it" in gist.cues or len(gist.outline) == 1):
+        understanding = _weighed(merged, possible_meanings(merged), context)
+    else:
+        return None
+    return understanding if understanding.one_is_meant else None

@@ -1,0 +1,45 @@
+"""How likely each meaning is: a linear model of a gist's features, fitted to labelled phrasings by `make weights`."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
+
+NO_QUESTION = "none"  # besides the meanings
+AN_ACTION = "action"  # such as killing a job
+FILE = Path(__file__).with_suffix(".json")
+
+_MOST_UNKNOWN_COUNTED = 4
+
+
+def features_of(gist: Gist) -> set[str]:
+    """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
+    signs = sorted((gist.cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
+    signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
+    pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
+    words = [f"“{word}”" for word in gist.outline]
+    phrases = [f"“{first} {second}”" for first, second in itertools.pairwise(["^", *gist.outline, "$"])]
+    unknown = f"{min(gist.unknown_words, _MOST_UNKNOWN_COUNTED)} unknown"
+    return {"always", unknown, f"{min(len(signs), 3)} signs", *signs, *pairs, *words, *phrases}
+
+
+def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:
+    """They add up to 1, and the likeliest comes first."""
+    totals = dict.fromkeys(meanings, 0.0)
+    for feature in sorted(features_of(gist)):
+        for meaning, weight in _weights().get(feature, {}).items():
+            if meaning in totals:
+                totals[meaning] += weight
+    highest = max(totals.values(), default=0)
+    odds = {meaning: math.exp(totals[meaning] - highest) for meaning in sorted(totals, key=lambda it: -totals[it])}
+    return {meaning: odds[meaning] / sum(odds.values()) for meaning in odds}
+
+
+@cache
+def _weights() -> dict[str, dict[str, float]]:
+    return msgspec.json.decode(FILE.read_bytes(), type=dict[str, dict[str, float]])

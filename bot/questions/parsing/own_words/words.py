@@ -1,0 +1,147 @@
+"""Look up each word of a text: as a concept, a number, a name, or several of those run together."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from bot.model.hardware import MIG_PROFILE
+from bot.questions.parsing.own_words.names import Named, Names
+from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, Phrase, Vocabulary
+
+UNITS = ("gpu", "node", "cpu", "gb", "tb", "minute", "hour", "day", "week", "month")
+
+_CLOCK = re.compile(r"(\d+-)?\d+:\d\d:\d\d|\d+-\d\d(:\d\d)?")  # a time limit, as sbatch takes it
+_NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
+_OPTION = re.compile(r"(ns|user|partition|cluster|nodes|cpu|mem|time|for|same|qos|priority|tolerate)=(.+)")
+_COMPOUNDS = (
+    re.compile(r"(.+?)[=:/'+](.+)"),  # gpu:a100:2, --user=otter, otter's
+    re.compile(r"(-[a-z])(\d+)"),  # -N2
+    re.compile(r"(\d+(?:\.\d+)?)-?(\D.*)"),  # 80gb, 8xh100, 2-node
+    re.compile(r"([x*])(\d.*|[a-z]+\d.*)"),
+    re.compile(r"(.+)([x*])(\d+)"),  # h100x4
+    re.compile(r"([hd])(\d+[hm].*)"),  # the rest of 1h30m
+    re.compile(r"(.+?)-(.+)"),  # a100-80gb
+)
+_ALL_ONE_WORD = re.compile(r"[a-z].*-\d+|[\d:]+[ap]m|\d+:\d\d")  # a name such as train-99, or a time of day
+_MOST_TYPOS_MENDED = 5  # each is held against every name
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    concepts: frozenset[str] = frozenset()
+    number: float | None = None
+    period: str | None = None  # as "1d" for today
+    names: Named = field(default_factory=dict)
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.concepts or self.names or self.period) or self.number is not None
+
+    def means(self, *concepts: str) -> bool:
+        return not self.concepts.isdisjoint(concepts)
+
+
+NOTHING = Word("")
+
+
+def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> list[Word]:
+    words: list[Word] = []
+    rest = tuple(tokens)
+    while rest:
+        length, found = _next_words(rest, vocabulary, names)
+        words += found
+        rest = rest[length:]
+    return list(_with_numbers_joined(words))
+
+
+def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Names) -> list[Word]:
+    mended = list(words)
+    unknown = [place for place, word in enumerate(words) if not word.is_known]
+    for place in unknown[:_MOST_TYPOS_MENDED]:
+        text = words[place].text
+        if named := names.with_a_typo(text) or names.with_a_typo(re.sub(r"('|(?<=\d))s$", "", text)):
+            mended[place] = Word(text, names=named)
+        elif text.isalpha() and (corrected := vocabulary.corrected(text)):
+            mended[place] = _from_vocabulary((corrected,), vocabulary, {})
+    return mended
+
+
+def _next_words(tokens: Phrase, vocabulary: Vocabulary, names: Names) -> tuple[int, list[Word]]:
+    """The longest that makes sense, and how many tokens it took."""
+    for length in range(min(LONGEST_PHRASE, len(tokens)), 1, -1):
+        phrase = tokens[:length]
+        if vocabulary.knows(phrase):
+            return length, [_from_vocabulary(phrase, vocabulary, {})]
+        if length <= 3 and (named := _name_with_spaces(phrase, tokens[length:], vocabulary, names)):
+            return length, [Word(" ".join(phrase), names=named)]
+    return 1, _known_words(tokens[0], vocabulary, names) or [Word(tokens[0])]
+
+
+def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary, names: Names) -> Named:
+    """As "wrk 3". But in "gpu 4 hours", the number belongs to its unit."""
+    next_words = _known_words(following[0], vocabulary, names) if following and phrase[-1].isdecimal() else []
+    has_a_unit = bool(next_words) and next_words[0].means(*UNITS)
+    if has_a_unit or phrase[0].isdecimal() or len(phrase[0]) == 1 or not "".join(phrase).isascii():
+        return {}
+    if any("[" in token or "*" in token for token in phrase):  # a pattern would swallow the words beside it
+        return {}
+    return names.respelled(" ".join(phrase))
+
+
+def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
+    """None at all, unless every part of it is known."""
+    if option := _OPTION.fullmatch(token):
+        return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
+    if _CLOCK.fullmatch(token):
+        return [Word(token, names={"time": token})]
+    if MIG_PROFILE.fullmatch(token):
+        return [Word(token, names={"kind": token})]
+    named = names.exactly(token.removeprefix("#"))
+    if _NUMBER.fullmatch(token.removeprefix("#")):
+        return [Word(token, number=float(token.removeprefix("#")), names=named)]
+    if vocabulary.knows((token,)):
+        return [_from_vocabulary((token,), vocabulary, named)]
+    if named := named or names.respelled(token):
+        return [Word(token, names=named)]
+    if stem := vocabulary.stem_of(token):
+        return [_from_vocabulary((stem,), vocabulary, {})]
+    return _compound(token, vocabulary, names)
+
+
+def _compound(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
+    if len(token) > 60 or _ALL_ONE_WORD.fullmatch(token):
+        return []
+    split = next(filter(None, (pattern.fullmatch(token) for pattern in _COMPOUNDS)), None)
+    parts = [_known_words(part, vocabulary, names) for part in split.groups()] if split else []
+    return [word for part in parts for word in part] if all(parts) else []
+
+
+def _from_vocabulary(phrase: Phrase, vocabulary: Vocabulary, named: Named) -> Word:
+    concepts = vocabulary.concepts.get(phrase, frozenset())
+    return Word(" ".join(phrase), concepts, vocabulary.numbers.get(phrase), vocabulary.periods.get(phrase), named)
+
+
+def _with_numbers_joined(words: Sequence[Word]) -> Iterator[Word]:
+    """As "thirty two", or 三十二."""
+    pending: Word | None = None
+    for word in words:
+        is_spelled_out = word.number is not None and not word.text[-1].isdecimal()
+        if pending and is_spelled_out and (joined := _joined(pending.number or 0, word.number or 0)):
+            pending = Word(f"{pending.text} {word.text}", number=joined)
+            continue
+        if pending:
+            yield pending
+        pending = word if is_spelled_out else None
+        if not is_spelled_out:
+            yield word
+    if pending:
+        yield pending
+
+
+def _joined(first: float, second: float) -> float | None:
+    if second == 0.5:
+        return first + second
+    if second in (10, 100) and 1 <= first < 10:
+        return first * second
+    return first + second if first % 10 == 0 and 1 <= second < first else None

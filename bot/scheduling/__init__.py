@@ -1,1 +1,0 @@
-"""Will it start, where, and when? Pure functions of a snapshot and a job. Start reading at `engine`."""

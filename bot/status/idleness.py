@@ -1,0 +1,125 @@
+"""Held GPUs that do little or nothing, and reserved nodes that nobody uses."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from bot.config import Idle
+from bot.model import Device, Holder, Node, Pool, Snapshot
+from bot.model.units import HOUR
+from bot.status.activity import Activity, mean_of
+
+Level = Literal["working", "underused", "idle", "unknown"]
+
+ENOUGH_COVERAGE = 0.8
+
+
+class Finding(NamedTuple):
+    """Some of one holder's GPUs that are not known to be working."""
+
+    level: Level
+    node: Node
+    holder: Holder
+    gpus: int
+    seconds: float  # for how long, as far as we know
+    devices: Sequence[Device] = ()
+
+    @property
+    def pool(self) -> Pool:
+        return self.node.pool(self.holder.resource)
+
+    @property
+    def mean_utilization(self) -> float | None:
+        return mean_of(device.mean for device in self.devices)
+
+    @property
+    def hours_lost(self) -> float:
+        """Card-hours. A slice or a share counts as its part of the node's cards."""
+        if self.level == "unknown":
+            return 0
+        cards = float(self.gpus)
+        if self.pool.kind != "whole":
+            units_on_node = max(1, sum(pool.total for pool in self.node.pools))
+            cards *= min(1, self.node.cards / units_on_node)
+        unused = 1 if self.level == "idle" else 1 - (self.mean_utilization or 0) / 100
+        return cards * unused * self.seconds / HOUR
+
+
+def find_unused(snapshot: Snapshot, activity: Activity, settings: Idle) -> list[Finding]:
+    """Worst first."""
+    findings: list[Finding] = []
+    for node in snapshot.nodes:
+        is_measured = node.holders and node.name in activity.by_node
+        measured = activity.on(node) if is_measured else []
+        for holder in node.holders:
+            devices = [device for device, holders in measured if holder in holders]
+            if measured and not devices:
+                devices = _any_if_all_are_idle(node, holder, measured, settings)
+            findings += _findings(node, holder, devices, settings, snapshot.observed_at)
+    return sorted(findings, key=lambda finding: -finding.hours_lost)
+
+
+def _any_if_all_are_idle(
+    node: Node, holder: Holder, measured: list[tuple[Device, list[Holder]]], settings: Idle
+) -> list[Device]:
+    """Where every card is idle and none is tied to a job, it doesn't matter which are whose."""
+    idle = [it for it, holders in measured if not holders and _level(it, settings.window, settings) == "idle"]
+    has_only_whole_cards = all(pool.kind == "whole" for pool in node.pools)
+    if not has_only_whole_cards or len(idle) != node.cards:
+        return []
+    return sorted(idle, key=lambda device: -(device.quiet_since or 0))[: holder.gpus]
+
+
+def _findings(node: Node, holder: Holder, devices: list[Device], settings: Idle, now: float) -> list[Finding]:
+    held_for = now - holder.since if holder.since else 0
+    all_unknown = [Finding("unknown", node, holder, holder.gpus, held_for)]
+    if not devices:
+        return all_unknown
+    by_level: dict[Level, list[Device]] = defaultdict(list)
+    for device in devices:
+        level = _level(device, held_for, settings)
+        by_level["unknown" if holder.is_broken and level != "idle" else level].append(device)
+
+    # Shares put several of a job's units on one device, and a stale label can add a device that isn't its.
+    is_shared = node.pool(holder.resource).kind == "shared"
+    if len(devices) > holder.gpus or (is_shared and len(by_level) > 1):
+        return [] if "working" in by_level else all_unknown
+
+    findings = []
+    if idle := by_level["idle"]:
+        quiet_for = now - max(device.quiet_since or now for device in idle)
+        seconds = min(held_for, max(settings.window, quiet_for))
+        findings.append(Finding("idle", node, holder, holder.gpus if is_shared else len(idle), seconds, idle))
+    if underused := by_level["underused"]:
+        gpus = holder.gpus if is_shared else len(underused)
+        findings.append(Finding("underused", node, holder, gpus, settings.window, underused))
+    unmeasured = 0 if is_shared else holder.gpus - len(devices)
+    if unknown := unmeasured + len(by_level["unknown"]):
+        findings.append(Finding("unknown", node, holder, unknown, held_for))
+    return findings
+
+
+def _level(device: Device, held_for: float, settings: Idle) -> Level:
+    if device.peak is None or device.mean is None or device.utilization is None:
+        return "unknown"
+    if held_for < settings.window or device.coverage < ENOUGH_COVERAGE:
+        return "working" if device.utilization >= settings.underused_utilization else "unknown"
+    if max(device.peak, device.utilization) < settings.utilization:
+        return "idle"
+    uses_little_memory = device.memory_percent is not None and device.memory_percent < settings.underused_memory
+    if device.mean < settings.underused_utilization and uses_little_memory:
+        return "underused"
+    return "working"
+
+
+def reserved_but_empty(snapshot: Snapshot) -> list[Node]:
+    if snapshot.usage_unknown:
+        return []
+    return [
+        node
+        for node in snapshot.nodes
+        if node.state == "reserved"
+        and not node.in_use
+        and not node.in_maintenance
+        and any(pool.vacant for pool in node.pools)
+    ]

@@ -1,0 +1,101 @@
+"""A cluster's GPUs added up by model, and the sizes of job that would start on them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.filters.capacity import usable_gpus
+from bot.engine.verdicts import find_placement
+from bot.model import Job, Kind, Node, Pool, Shape, Snapshot
+
+SIZES = (1, 2, 4, 8)
+
+Sizes = dict[int, bool]
+"""The sizes that have a placement now, each with whether that is sure."""
+
+
+@dataclass(slots=True)
+class Tally:
+    label: str
+    kind: Kind
+    total: int = 0
+    held: int = 0
+    free: int = 0
+    stranded: int = 0  # free, but with no CPU or memory beside them
+    roomiest: int = 0  # the most that are free on one node
+
+    @property
+    def unavailable(self) -> int:
+        return self.total - self.held - self.free
+
+
+def tally(snapshot: Snapshot) -> list[Tally]:
+    """Whole cards first, the most plentiful first. Different kinds never share a row."""
+    rows: dict[str, Tally] = {}
+    for node in snapshot.nodes:
+        for pool in node.pools:
+            if not pool.total:
+                continue
+            label = pool.label
+            if label not in rows:
+                rows[label] = Tally(label, pool.kind)
+            row = rows[label]
+            row.total += pool.total
+            row.held += pool.held
+            if pool.free:
+                row.free += pool.free
+                row.roomiest = max(row.roomiest, pool.free)
+                row.stranded += stranded_gpus(snapshot, node, pool)
+    return sorted(rows.values(), key=lambda row: (get_args(Kind).index(row.kind), -row.total, row.label))
+
+
+def stranded_gpus(snapshot: Snapshot, node: Node, pool: Pool) -> int:
+    if not pool.free or pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominations:
+        return 0
+    if node.partitions is not None and all(snapshot.partition(name).closed for name in node.partitions):
+        return pool.free
+    return max(0, pool.free - usable_gpus(node, pool))
+
+
+def gpus_out(node: Node) -> int:
+    """Cards that a closed node, or a faulty one, takes away from new work."""
+    if node.is_only_reserved:
+        return min(node.cards, sum(pool.unavailable for pool in node.pools))
+    if not node.is_open:
+        return node.cards
+    return min(node.cards, sum(pool.unhealthy for pool in node.pools))
+
+
+def sizes_that_start(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> Sizes:
+    """This job, with each of these numbers of GPUs."""
+    sizes = {}
+    for gpus in numbers:
+        placement = find_placement(snapshot, job.with_shape(replace(job.shape, gpus=gpus)))
+        if placement is None:
+            break  # more never fit better
+        sizes[gpus] = placement.is_sure
+    return sizes
+
+
+def sizes_by_model(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> dict[str, Sizes]:
+    """By the label of each pool that has any vacant. The job says only whose it is."""
+    nodes_by_model: dict[tuple[str, Kind], list[Node]] = defaultdict(list)
+    for node in snapshot.nodes:
+        for pool in node.pools:
+            if pool.vacant:
+                with_only_this_pool = node if len(node.pools) == 1 else replace(node, pools=(pool,))
+                nodes_by_model[pool.label, pool.kind].append(with_only_this_pool)
+    return {
+        label: sizes_that_start(copies.with_nodes(snapshot, nodes), job.with_shape(Shape(kind=kind)), numbers)
+        for (label, kind), nodes in nodes_by_model.items()
+    }
+
+
+def best_of(several: list[Sizes]) -> Sizes:
+    """Over several clusters."""
+    sizes = sorted({gpus for sizes in several for gpus in sizes})
+    return {gpus: any(sizes.get(gpus, False) for sizes in several) for gpus in sizes}

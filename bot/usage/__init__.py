@@ -1,1 +1,0 @@
-"""How are the GPUs used? Pure functions of a snapshot, telemetry and history."""

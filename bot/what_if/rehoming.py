@@ -1,0 +1,147 @@
+"""Find displaced pods' replacements a node, one after another."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.filters.neighbours import repelling_rules
+from bot.engine.placement.placing import Placement
+from bot.engine.verdicts import find_placement, judge
+from bot.model import Holder, Job, Node, PodRule, Requirement, Resident, Snapshot, Unjudged
+from bot.what_if.preemption import preemption_for
+
+_NODES_AT_A_TIME = 32
+
+
+class Home(NamedTuple):
+    node: str
+    victims: Sequence[Resident]  # that it preempts
+    unjudged: tuple[Unjudged, ...]
+
+
+@dataclass(eq=False)
+class Seekers:
+    """Pods that seek room, and that the scheduler can't tell apart."""
+
+    job: Job  # one of them
+    minds_other_pods: bool = False  # by a rule of theirs, or of another pod
+    number: int = 0
+    doubts: set[Unjudged] = field(default_factory=set)  # about the nodes that they were given
+
+
+class Replacements:
+    """What controllers would make for the pods that go, sorted into those alike."""
+
+    def __init__(self, snapshot: Snapshot, pods: Iterable[Resident]) -> None:
+        templates = {id(it): it for pod in pods if (it := pod.eviction.replacement)}.values()
+        self._rules = {*repelling_rules(snapshot), *(rule for it in templates for rule in it.roles[0].rules)}
+        self._alike: dict[Hashable, Seekers] = {}
+
+    @property
+    def all(self) -> list[Seekers]:
+        return [seekers for seekers in self._alike.values() if seekers.number]
+
+    def like(self, pod: Resident, holders: Sequence[Holder] = (), domain: Requirement | None = None) -> Seekers | None:
+        """None if nothing recreates it. `holders` are its job's."""
+        template = pod.eviction.replacement
+        if template is None:
+            return None
+        claimed = None if pod.gpus else next((holder for holder in holders if holder.name == pod.name), None)
+        domain = domain if template.roles[0].same else None
+        matching = self._rules_matching(pod, template) if self._rules or template.roles[0].rules else ()
+        # Pods alike share one template, whose hash would take longer than all the rest.
+        key = id(template), pod.cpu_milli, pod.memory_bytes, claimed and (claimed.resource, claimed.gpus)
+        if (key, matching, domain) not in self._alike:
+            job = _replacement(pod, template, claimed, domain)
+            self._alike[key, matching, domain] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
+        return self._alike[key, matching, domain]
+
+    def _rules_matching(self, pod: Resident, template: Job) -> tuple[PodRule, ...]:
+        rules = [it for it in (*self._rules, *template.roles[0].rules) if it.teams is None or pod.team in it.teams]
+        labels = pod.labels if rules else {}
+        return tuple(rule for rule in rules if rule.matches(pod.team, labels))
+
+
+def _replacement(pod: Resident, template: Job, claimed: Holder | None, domain: Requirement | None) -> Job:
+    shape = replace(template.shape, cpu_milli=pod.cpu_milli, memory_bytes=pod.memory_bytes)
+    if claimed:  # through DRA, so its spec doesn't say how many
+        shape = replace(shape, gpus=claimed.gpus, resource=claimed.resource)
+        template = template.with_unjudged(Unjudged("device_selectors"))
+    role = replace(template.roles[0], shape=shape.narrowed(domain) if domain else shape)
+    return replace(template, roles=(replace(role, labels=tuple(pod.labels.items())),), team=pod.team)
+
+
+def has_vacancies(node: Node) -> bool:
+    return any(pool.vacant or pool.cards for pool in node.pools)
+
+
+class Rehoming:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._at_first = snapshot
+        self._nodes = {node.name: node for node in (*snapshot.plain_nodes, *snapshot.nodes)}
+        self._names = list(self._nodes)
+        self._with_vacancies = [node.name for node in snapshot.nodes if has_vacancies(node)]
+        # These hold for as long as room only shrinks.
+        self._nodes_ruled_out: dict[Seekers, int] = {}
+        self._homeless: set[Seekers] = set()
+
+    def labels_of(self, name: str) -> Mapping[str, str]:
+        return self._nodes[name].labels
+
+    def first_node_for(self, job: Job) -> str | None:
+        placement = find_placement(self._now(), job)
+        return placement.nodes[0] if placement else None
+
+    def find(self, pod: Resident, seekers: Seekers) -> Home | None:
+        if seekers in self._homeless:
+            return None
+        placement, victims = self._place(seekers)
+        if placement is None:
+            if not seekers.minds_other_pods:
+                self._homeless.add(seekers)
+            return None
+        (name,) = placement.nodes
+        if victims:
+            self._nodes[name] = copies.without_residents(self._nodes[name], victims)
+            if name not in self._with_vacancies:
+                self._with_vacancies.append(name)
+            self._nodes_ruled_out.clear()
+            self._homeless.clear()
+        gpus = pod.gpus or ((seekers.job.shape.resource or "", seekers.job.shape.gpus),)
+        self._nodes[name] = copies.with_resident(self._nodes[name], replace(pod, node=name, gpus=gpus))
+        seekers.doubts.update(placement.unjudged)
+        return Home(name, victims, placement.unjudged)
+
+    def _place(self, seekers: Seekers) -> tuple[Placement | None, Sequence[Resident]]:
+        if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
+            return placement, ()
+        now, job = self._now(), seekers.job
+        if placement := find_placement(now, job):
+            return placement, ()
+        if job.priority > self._lowest_priority and (preemption := preemption_for(now, job, judge(now, job))):
+            return preemption.placement, preemption.victims
+        return None, ()
+
+    def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
+        """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""
+        names = self._with_vacancies if seekers.job.gpus else self._names
+        for first in range(self._nodes_ruled_out.get(seekers, 0), len(names), _NODES_AT_A_TIME):
+            self._nodes_ruled_out[seekers] = first
+            nodes = tuple([self._nodes[name] for name in names[first : first + _NODES_AT_A_TIME]])
+            placement = find_placement(replace(self._at_first, nodes=nodes, plain_nodes=()), seekers.job)
+            if placement and not placement.offers[0].unjudged:
+                return placement
+        return None
+
+    @cached_property
+    def _lowest_priority(self) -> int:
+        return min((pod.priority for node in self._at_first.all_nodes for pod in node.residents), default=0)
+
+    def _now(self) -> Snapshot:
+        nodes = tuple(self._nodes[node.name] for node in self._at_first.nodes)
+        plain_nodes = tuple(self._nodes[node.name] for node in self._at_first.plain_nodes)
+        return replace(self._at_first, nodes=nodes, plain_nodes=plain_nodes)

@@ -1,0 +1,294 @@
+"""Single changes that would start a job now. The engine confirms each."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.filters.node_filter import Refusal
+from bot.engine.gates.gang_queues import preemptible_class
+from bot.engine.gates.queues import taints_of_flavors
+from bot.engine.gates.quotas import identities
+from bot.engine.placement.placing import Placement
+from bot.engine.survey import node_order, survey_nodes
+from bot.engine.verdicts import Judgement, find_placement
+from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
+from bot.model.jobs import ANY_NODE
+from bot.model.per_snapshot import once_per_snapshot
+from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE
+from bot.model.reasons import (
+    NodesTooSmall,
+    OneShareEach,
+    OverQuota,
+    PartitionTimeLimit,
+    PlannedForOthers,
+    RunsIntoReservation,
+    SetAside,
+    TooFewCpus,
+    TooLittleMemory,
+    Untolerated,
+)
+from bot.model.units import GIB, MINUTE
+
+Change = Literal[
+    "split",
+    "any_domain",
+    "less_memory",
+    "fewer_cpus",
+    "another_model",
+    "another_partition",
+    "whole_card",
+    "any_node",
+    "fewer_gpus",
+    "scaled_down",
+    "fewer_members",
+    "toleration",
+    "preemptible_priority",
+    "preemptible",
+    "shorter_time",
+    "own_reservation",
+]
+
+_ABOUT_ROOM = ("resources", "priority", "maintenance")
+_ABOUT_ITS_SHAPE = ("kueue_no_flavor", "not_looked_at", "partition_size", "partition_time", "partition_nodes")
+TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
+
+
+class Remedy(NamedTuple):
+    change: Change
+    job: Job  # as changed
+    placement: Placement
+    taints: tuple[Taint, ...] = ()  # to tolerate
+    reservation: Reservation | None = None  # to run in
+
+
+def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
+    has_room = judgement.placement is not None and judgement.verdict != "unknown"
+    if has_room or is_held_back(job, judgement):
+        return []
+    is_too_big = any(isinstance(cause, NodesTooSmall) for cause in judgement.causes)
+    if not job.has_rules and all(role.shape.gpus for role in job.roles):  # or else the full nodes matter too
+        snapshot = with_vacancies(snapshot)
+    finder = _RemedyFinder(snapshot, job, judgement)
+    if len(job.roles) > 1:
+        return list(filter(None, [finder.preemptible(), finder.fewer_members()]))
+    found = [
+        finder.preemptible(),
+        finder.split() if is_too_big else None,
+        finder.less_memory(),
+        finder.fewer_cpus(),
+        finder.other_nodes(),
+        finder.fewer_gpus(),
+        finder.whole_card(),
+        finder.fewer_members(),
+        finder.any_domain(),
+        finder.toleration(),
+        finder.shorter_time(),
+        *finder.own_reservations(),
+    ]
+    return [remedy for remedy in found if remedy]
+
+
+def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job | None:
+    """For a job that is too big for any node: the fewest nodes that could take it once there is room."""
+    largest = next((cause.largest for cause in judgement.causes if isinstance(cause, NodesTooSmall)), 0)
+    splits = _splits(job, largest) if len(job.roles) == 1 else ()
+    return next((split for split in splits if find_placement(copies.emptied(snapshot, split), split)), None)
+
+
+def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
+    """Over as few nodes as can be, first."""
+    if not job.one_per_node:
+        job = replace(job, spread="own nodes of one model")
+    for gpus in range(min(job.shape.gpus - 1, most_on_a_node), 0, -1):
+        if job.gpus % gpus == 0:
+            yield job.with_shape(scaled(job.shape, gpus)).with_members(job.gpus // gpus)
+
+
+@once_per_snapshot
+def with_vacancies(snapshot: Snapshot) -> Snapshot:
+    return copies.with_nodes(snapshot, (it for it in snapshot.nodes if len(it.pools) > 1 or _has_room(it.pools[0])))
+
+
+def on_any_model(shape: Shape) -> Shape | None:
+    """None if it is tied to no model or node."""
+    if shape.node_choices == ANY_NODE and not (shape.model or shape.gpu_memory_gb):
+        return None
+    resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
+    return replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
+
+
+def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
+    """The longest time limit that would let it start now, if that is shorter than its own."""
+    untimed = replace(job, seconds=None, written_for=None)
+    submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
+    offers = survey_nodes(snapshot, untimed, untimed.roles[0], node_order()).offers
+    limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
+    if len(limits) < untimed.members:
+        return None
+    seconds = limits[untimed.members - 1]
+    return seconds // MINUTE * MINUTE if MINUTE <= seconds < (job.seconds or math.inf) else None
+
+
+def _has_room(pool: Pool) -> bool:
+    return bool(pool.vacant or pool.cards)
+
+
+def is_held_back(job: Job, judgement: Judgement) -> bool:
+    """By something that neither room nor a change of its shape would lift, as far as we can see."""
+    if job.wait is None:
+        return False
+    if job.wait.cause == "quota":
+        return not any(isinstance(cause, OverQuota | SetAside) for cause in judgement.causes)
+    return job.wait.cause not in _ABOUT_ROOM and job.wait.reason.code not in _ABOUT_ITS_SHAPE
+
+
+class _RemedyFinder:
+    def __init__(self, snapshot: Snapshot, job: Job, judgement: Judgement) -> None:
+        self._snapshot = snapshot
+        self._job = job
+        self._shape = job.shape
+        self._survey = judgement.survey
+        # A real workload may have something unjudged that no change removes, so for it a maybe is some help.
+        self._must_be_sure = job.shape.is_typed or judgement.placement is not None
+
+    def split(self) -> Remedy | None:
+        remedies = (self._changed("split", split) for split in _splits(self._job, self._most_vacant()))
+        return next(filter(None, remedies), None)
+
+    def any_domain(self) -> Remedy | None:
+        (role,) = self._job.roles
+        if not role.same:
+            return None
+        return self._changed("any_domain", replace(self._job, roles=(replace(role, same=None),)))
+
+    def less_memory(self) -> Remedy | None:
+        left = [(miss.node.memory_bytes_free or 0) // GIB * GIB for miss in self._refused_only_for(TooLittleMemory)]
+        return _largest_of(left, lambda memory: self._reshaped("less_memory", _with_memory(self._shape, memory)))
+
+    def fewer_cpus(self) -> Remedy | None:
+        left = [miss.node.cpu_milli_free // 1000 * 1000 for miss in self._refused_only_for(TooFewCpus)]
+        return _largest_of(left, lambda milli: self._reshaped("fewer_cpus", replace(self._shape, cpu_milli=milli)))
+
+    def other_nodes(self) -> Remedy | None:
+        anywhere = on_any_model(self._shape)
+        change: Change = "another_model" if self._shape.node_choices == ANY_NODE else "any_node"
+        return self._reshaped(change, anywhere) if anywhere else None
+
+    def fewer_gpus(self) -> Remedy | None:
+        shape = self._shape
+        fewer = range(min(shape.gpus, self._most_vacant() + 1))
+        remedy = _largest_of(fewer, lambda gpus: self._reshaped("fewer_gpus", replace(shape, gpus=gpus)))
+        if remedy or not shape.cpu_milli:
+            return remedy
+        return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", scaled(shape, gpus)))
+
+    def whole_card(self) -> Remedy | None:
+        """Whoever asks for several shares of a card wants more compute, and only this gives it."""
+        if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
+            return None
+        shape = self._shape
+        whole = Shape(cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes, tolerations=shape.tolerations)
+        return self._reshaped("whole_card", whole)
+
+    def fewer_members(self) -> Remedy | None:
+        most = self._job.roles[0].members - 1
+        is_over_quota = any(isinstance(it, OverQuota) for miss in self._survey.refusals for it in miss.reasons)
+        if not is_over_quota and len(self._job.roles) == 1:
+            most = min(most, self._survey.members_with_room)
+        return _largest_of(
+            range(most + 1), lambda members: self._changed("fewer_members", self._job.with_members(members))
+        )
+
+    def toleration(self) -> Remedy | None:
+        choices = taints_of_flavors(self._snapshot, self._job)
+        if tainted := self._refused_only_for(Untolerated):
+            nearest = min(tainted, key=lambda miss: (len(miss.reasons), -miss.pool.vacant))
+            choices.append(tuple(reason.taint for reason in nearest.reasons if isinstance(reason, Untolerated)))
+        return next(filter(None, map(self._tolerating, choices)), None)
+
+    def _tolerating(self, taints: tuple[Taint, ...]) -> Remedy | None:
+        tolerations = (*self._shape.tolerations, *(Toleration(taint.key, taint.value) for taint in taints))
+        remedy = self._reshaped("toleration", replace(self._shape, tolerations=tolerations))
+        return remedy and remedy._replace(taints=taints)
+
+    def preemptible(self) -> Remedy | None:
+        if NOT_PREEMPTIBLE not in self._survey.job.traits:
+            return None
+        if NOT_PREEMPTIBLE in self._job.traits:  # by its own word, which no class overrides
+            return self._changed("preemptible", self._job.with_trait(*PREEMPTIBLE))
+        name = preemptible_class(self._snapshot, self._job)
+        if name is None:
+            return None
+        changed = self._job.with_trait("priority-class", name).with_trait("gang-priority", name)
+        return self._changed("preemptible_priority", changed)
+
+    def shorter_time(self) -> Remedy | None:
+        is_too_long = self._refused_only_for(RunsIntoReservation, PlannedForOthers, PartitionTimeLimit, OverQuota)
+        is_claimed = any(offer.claimed_at for offer in self._survey.offers)
+        if not (is_too_long or is_claimed):
+            return None
+        seconds = longest_time_now(self._snapshot, self._job)
+        return self._changed("shorter_time", replace(self._job, seconds=seconds)) if seconds else None
+
+    def own_reservations(self) -> Iterator[Remedy]:
+        snapshot, job = self._snapshot, self._job
+        own_names = set()
+        for traits in identities(snapshot, job.team, job.user, dict(job.traits)):
+            own_names |= {traits.get("user"), traits.get("team")}
+        for window in snapshot.reservations:
+            if window.maintenance or window.start > snapshot.observed_at or own_names.isdisjoint(window.owners):
+                continue
+            reserved = [node for node in snapshot.nodes if node.name in window.nodes and node.state == "reserved"]
+            opened = copies.with_nodes(snapshot, (replace(node, refuses_all=False) for node in reserved))
+            placement = find_placement(replace(opened, waiting=()), job)  # others can't claim these nodes
+            if placement and (placement.is_sure or not self._must_be_sure):
+                yield Remedy("own_reservation", job, placement, reservation=window)
+
+    def _most_vacant(self) -> int:
+        return max((pool.vacant for node in self._snapshot.nodes for pool in node.pools), default=0)
+
+    def _refused_only_for(self, *kinds: type) -> list[Refusal]:
+        allowed = set(kinds)
+        return [miss for miss in self._survey.refusals if allowed.issuperset(map(type, miss.reasons))]
+
+    def _reshaped(self, change: Change, shape: Shape) -> Remedy | None:
+        return self._changed(change, self._job.with_shape(shape))
+
+    def _changed(self, change: Change, job: Job) -> Remedy | None:
+        placement = find_placement(self._snapshot, job)
+        if placement is None or (self._must_be_sure and not placement.is_sure):
+            return None
+        return Remedy(change, job, placement)
+
+
+def _with_memory(shape: Shape, nbytes: int) -> Shape:
+    left_to_defaults = tuple(resource for resource in shape.left_to_defaults if resource != "memory")
+    return replace(
+        shape, memory_bytes=nbytes, memory_per_cpu=None, takes_all_memory=False, left_to_defaults=left_to_defaults
+    )
+
+
+def scaled(shape: Shape, gpus: int) -> Shape:
+    cpu_milli = shape.cpu_milli and shape.cpu_milli * gpus // shape.gpus
+    memory_bytes = shape.memory_bytes and shape.memory_bytes * gpus // shape.gpus
+    return replace(shape, gpus=gpus, cpu_milli=cpu_milli, memory_bytes=memory_bytes)
+
+
+def _largest_of(amounts: Iterable[int], remedy_with: Callable[[int], Remedy | None]) -> Remedy | None:
+    """For the largest amount above 0 that has one. Less fits no worse, except under a minimum, so halving finds it."""
+    ascending = sorted(set(amounts) - {0})
+    if ascending and (largest := remedy_with(ascending[-1])):
+        return largest
+    best = None
+    low, high = 0, len(ascending) - 2
+    while low <= high:
+        middle = (low + high + 1) // 2
+        if remedy := remedy_with(ascending[middle]):
+            best = remedy
+            low = middle + 1
+        else:
+            high = middle - 1
+    return best
