@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.model import Card, Holder, Job, Node, Pool, Resident, Snapshot
+from bot.model import Card, Job, Member, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
@@ -19,7 +19,7 @@ def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
     """Their domains still count for a spread, as a cordoned node's do."""
 
     def closed(node: Node) -> Node:
-        return replace(node, pools=(), holders=(), residents=(), repels=(), refuses_all=True, slots=0, cpu_milli=0)
+        return replace(node, pools=(), holders=(), members=(), repels=(), refuses_all=True, slots=0, cpu_milli=0)
 
     nodes = tuple(node for node in snapshot.nodes if node.name not in names)
     plain_nodes = [node for node in snapshot.plain_nodes if node.name not in names]
@@ -104,7 +104,7 @@ def empty_node(node: Node) -> Node:
         slots=None,
         nominations=(),
         holders=(),
-        residents=(),
+        members=(),
         repels=(),
         planned_for=None,
     )
@@ -115,72 +115,57 @@ def _empty_pool(pool: Pool) -> Pool:
     return replace(pool, vacant=pool.capacity, withheld=None, cards=cards)
 
 
-def after_holders_end(node: Node, holders: Sequence[Holder]) -> Node:
-    staying = tuple(holder for holder in node.holders if holder not in holders)
-    return replace(with_held(node, holders, -1), holders=staying)
-
-
-def with_held(node: Node, holders: Sequence[Holder], sign: int) -> Node:
-    """Its totals, once these have come; or with a sign of -1, once they have gone."""
+def with_held(node: Node, members: Sequence[Member], sign: int) -> Node:
+    """Only its totals, once these have come; or with a sign of -1, once they have gone."""
     pools = []
     for pool in node.pools:
-        taken = sign * sum([holder.gpus for holder in holders if pool.answers_to(holder.resource)])
-        most = pool.capacity - pool.unhealthy
-        pools.append(replace(pool, vacant=max(0, min(most, pool.vacant - taken)), withheld=None) if taken else pool)
-    # A job that holds two of the node's pools stands twice, each time with all its CPUs and memory.
-    one_for_each_job = {(holder.team, holder.name, holder.id): holder for holder in holders}.values()
+        if taken := sign * sum([member.gpus_from(pool) for member in members]):
+            vacant = max(0, min(pool.capacity - pool.unhealthy, pool.vacant - taken))
+            pool = replace(pool, vacant=vacant, withheld=pool.withheld if pool.withheld in node.faults else None)
+        pools.append(pool)
+    each_once = {member.identity: member for member in members}.values()
     return replace(
         node,
         pools=tuple(pools),
-        cpu_milli_held=max(0, node.cpu_milli_held + sign * sum([it.cpu_milli for it in one_for_each_job])),
-        memory_bytes_held=max(0, node.memory_bytes_held + sign * sum([it.memory_bytes for it in one_for_each_job])),
+        cpu_milli_held=max(0, node.cpu_milli_held + sign * sum([it.cpu_milli for it in each_once])),
+        memory_bytes_held=max(0, node.memory_bytes_held + sign * sum([it.memory_bytes for it in each_once])),
+        slots=None if node.slots is None else node.slots - sign * len(each_once),
     )
 
 
-def without_residents(node: Node, residents: Sequence[Resident]) -> Node:
+def without_members(node: Node, leaving: Sequence[Member]) -> Node:
+    gone = {member.identity for member in leaving}
+    staying = tuple(member for member in node.members if member.identity not in gone)
+    later = with_held(node, leaving, -1)
     pools = []
-    for pool in node.pools:
-        freed = sum(gpus for resident in residents for resource, gpus in resident.gpus if pool.answers_to(resource))
-        pools.append(replace(pool, vacant=min(pool.capacity - pool.unhealthy, pool.vacant + freed)) if freed else pool)
-    names = {resident.label for resident in residents}
-    staying = tuple(resident for resident in node.residents if resident.label not in names)
+    for before, after in zip(node.pools, later.pools, strict=True):
+        if before.withheld and before.withheld.code == "exclusive_to_user":  # until their last job ends
+            after = replace(after, withheld=before.withheld if staying else None)
+        pools.append(after)
     return replace(
-        node,
+        later,
         pools=tuple(pools),
-        holders=tuple(holder for holder in node.holders if holder.label not in names),
-        residents=staying,
-        repels=tuple(rule for resident in staying for rule in resident.repels),
-        cpu_milli_held=node.cpu_milli_held - sum(resident.cpu_milli for resident in residents),
-        memory_bytes_held=node.memory_bytes_held - sum(resident.memory_bytes for resident in residents),
-        slots=None if node.slots is None else node.slots + len(residents),
+        members=staying,
+        holders=tuple(holder for holder in node.holders if holder.identity not in gone),
+        repels=tuple(rule for member in staying for rule in member.repels),
     )
 
 
-def with_resident(node: Node, resident: Resident) -> Node:
-    pools = []
-    for pool in node.pools:
-        taken = sum(gpus for resource, gpus in resident.gpus if pool.answers_to(resource))
-        pools.append(replace(pool, vacant=max(0, pool.vacant - taken)))
+def with_member(node: Node, member: Member) -> Node:
     return replace(
-        node,
-        pools=tuple(pools),
-        residents=(*node.residents, resident),
-        repels=(*node.repels, *resident.repels),
-        cpu_milli_held=node.cpu_milli_held + resident.cpu_milli,
-        memory_bytes_held=node.memory_bytes_held + resident.memory_bytes,
-        slots=None if node.slots is None else node.slots - 1,
+        with_held(node, [member], +1), members=(*node.members, member), repels=(*node.repels, *member.repels)
     )
 
 
-def after_leaving(snapshot: Snapshot, residents: Iterable[Resident]) -> Snapshot:
+def after_leaving(snapshot: Snapshot, members: Iterable[Member]) -> Snapshot:
     by_node = defaultdict(list)
-    for resident in residents:
-        by_node[resident.node].append(resident)
+    for member in members:
+        by_node[member.node].append(member)
     if not by_node:
         return snapshot
 
     def after(nodes: Sequence[Node]) -> tuple[Node, ...]:
-        return tuple([without_residents(node, by_node[node.name]) if node.name in by_node else node for node in nodes])
+        return tuple([without_members(node, by_node[node.name]) if node.name in by_node else node for node in nodes])
 
     return replace(snapshot, nodes=after(snapshot.nodes), plain_nodes=after(snapshot.plain_nodes))
 

@@ -35,7 +35,7 @@ def with_priority(snapshot: Snapshot, job: Job) -> Job:
 def from_the_start(job: Job) -> Job:
     """For an empty cluster: with the members that run already, and needing no other pod to be near."""
     roles = list(job.roles)
-    for holder in {holder.label: holder for holder in job.holders}.values():
+    for holder in {holder.label: holder for holder in job.holders_awaiting_the_rest}.values():
         index = next((index for index, role in enumerate(roles) if role.shape.gpus == holder.gpus), None)
         if index is not None:
             roles[index] = replace(roles[index], members=roles[index].members + 1)
@@ -43,7 +43,7 @@ def from_the_start(job: Job) -> Job:
     for index, role in enumerate(roles):
         rules = [it for it in role.rules if it.kind != "near" or any(it.matches(job.team, own) for own in own_labels)]
         roles[index] = replace(role, rules=tuple(rules))
-    return replace(job, roles=tuple(roles), holders=())
+    return replace(job, roles=tuple(roles), placed=())
 
 
 def _in_the_default_partition(snapshot: Snapshot, job: Job) -> Job:

@@ -27,7 +27,6 @@ from bot.model.reasons import (
     TooLittleMemory,
 )
 from bot.model.refusals import Invalid, OutOfRange
-from bot.model.whole_jobs import WholeJob
 
 Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
@@ -96,13 +95,13 @@ def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
     return find_placement(empty, job) is not None or _might_start_spread_out(empty, job)
 
 
-def never_fitting(snapshot: Snapshot, waiting: Iterable[WholeJob]) -> list[WholeJob]:
+def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
     """For want of hardware, whoever's they are. So most jobs are alike, and those are judged once."""
     unlimited = copies.without_quotas(snapshot)
     examples: dict[Hashable, Job] = {}
     alike = defaultdict(list)
     for job in waiting:
-        anyones = replace(job.rest, user=None, team=job.rest.team if job.rest.has_rules else None, seconds=None)
+        anyones = replace(job, user=None, team=job.team if job.has_rules else None, seconds=None)
         examples.setdefault(demands_of(anyones), anyones)
         alike[demands_of(anyones)].append(job)
     # Most fit on a few nodes already, which spares a look at thousands.
@@ -128,7 +127,16 @@ def demands_of(job: Job) -> Hashable:
     """Jobs that agree in this have the same placements."""
     roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
     identity = job.team, job.user, job.traits, job.priority, job.already_admitted
-    return roles, identity, job.partitions, job.seconds, job.licences, job.unjudged, job.least_members, len(job.holders)
+    return (
+        roles,
+        identity,
+        job.partitions,
+        job.seconds,
+        job.licences,
+        job.unjudged,
+        job.least_members,
+        len(job.holders_awaiting_the_rest),
+    )
 
 
 def _surveys(snapshot: Snapshot, job: Job, order: Order) -> list[Survey]:

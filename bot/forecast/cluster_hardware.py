@@ -12,9 +12,9 @@ from bot.engine.verdicts import demands_of, find_placement
 from bot.forecast.play import Runner, Waiter, by_time_limit
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.forecast.runs import line_of
-from bot.model import Holder, Job, Node, Quota, Snapshot
+from bot.model import Job, Member, Node, Quota, Snapshot
 
-Holders = Sequence[Holder]
+Holders = Sequence[Member]
 
 _EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
@@ -33,7 +33,7 @@ class Opening(NamedTuple):
 
 def bare_cluster(snapshot: Snapshot) -> Snapshot:
     """Its rules alone, for `placement_in`."""
-    plain_nodes = tuple(map(_without_residents, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
+    plain_nodes = tuple(map(_totals_only, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
     return replace(snapshot, nodes=(), plain_nodes=plain_nodes, waiting=(), ended=(), helpers=(), waiting_helpers=())
 
 
@@ -57,7 +57,7 @@ class ClusterHardware:
         self._jobs = jobs
         self._quota_use = QuotaUse(snapshot)
         self._nodes = {node.name: node for node in snapshot.nodes}
-        self._vacant = {node.name: _without_residents(node) for node in snapshot.nodes if _has_vacant(node, 1)}
+        self._vacant = {node.name: _totals_only(node) for node in snapshot.nodes if _has_vacant(node, 1)}
         self._bookings: dict[str, float] = {}  # by node
         self._booked_by_slurm = booked_by_slurm  # that still wait
         self._slurm_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
@@ -176,10 +176,10 @@ class ClusterHardware:
         return [replace(node, planned_for=bookings[node.name]) if node.name in bookings else node for node in nodes]
 
     def _as_it_is(self, name: str) -> Node:
-        return self._vacant.get(name) or _without_residents(self._nodes[name])
+        return self._vacant.get(name) or _totals_only(self._nodes[name])
 
     def _hold(self, holders: Holders, sign: int) -> None:
-        by_node: dict[str, list[Holder]] = {}
+        by_node: dict[str, list[Member]] = {}
         for holder in holders:
             by_node.setdefault(holder.node, []).append(holder)
         for name, own in by_node.items():
@@ -202,13 +202,13 @@ def _has_vacant(node: Node, gpus: int) -> bool:
     return False
 
 
-def _without_residents(node: Node) -> Node:
+def _totals_only(node: Node) -> Node:
     """Only its totals are kept up to date. A reservation closes it by its times, and no longer by its state."""
     is_under_a_reservation = node.state == "reserved" and node.partitions is not None
     return replace(
         node,
         holders=(),
-        residents=(),
+        members=(),
         repels=(),
         nominations=(),
         slots=None,
@@ -217,12 +217,12 @@ def _without_residents(node: Node) -> Node:
     )
 
 
-def _holders_of(job_id: str, job: Job, placement: Placement) -> list[Holder]:
+def _holders_of(job_id: str, job: Job, placement: Placement) -> list[Member]:
     holders = []
     for role, members, offer in placement.assignments:
         shape = offer.admission.shape
         if shape.gpus:
-            holder = Holder(
+            holder = Member(
                 node=offer.node.name,
                 name=role.name,
                 id=job_id,

@@ -13,7 +13,7 @@ from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.pools import PoolPicker
 from bot.engine.verdicts import demands_of
 from bot.forecast.cluster_hardware import bare_cluster
-from bot.model import Holder, Job, Node, Pool, Snapshot
+from bot.model import Job, Member, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
 
 PoolKey = tuple[str, str]  # a node, and a resource
@@ -38,7 +38,7 @@ class _Alike(NamedTuple):
 
 
 class FreeTimes:
-    def __init__(self, snapshot: Snapshot, running: Iterable[tuple[Holder, float]]) -> None:
+    def __init__(self, snapshot: Snapshot, running: Iterable[tuple[Member, float]]) -> None:
         """`running` has each holder with its end."""
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order

@@ -12,8 +12,7 @@ from bot.forecast.habits import Habits
 from bot.forecast.plan import InLine
 from bot.forecast.play import HORIZON
 from bot.forecast.runs import run_id, waiting_run
-from bot.model import Holder, Job, Snapshot
-from bot.model.whole_jobs import WholeJob
+from bot.model import Job, Member, Snapshot
 
 _TIME_WILL_CURE = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
@@ -24,8 +23,8 @@ class Line(NamedTuple):
     impossible: set[Hashable]  # the demands that even the empty cluster can't meet
 
 
-def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, Sequence[Holder]]) -> Line:
-    waiting = [part for job in jobs for part in (job.waiting if job.id else [job.rest]) if part.gpus]
+def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Mapping[str, Sequence[Member]]) -> Line:
+    waiting = [part for job in jobs for part in (job.waiting if job.whole_id else [job]) if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
     runs_by_id = defaultdict(list)  # a job may depend on a whole array
     for name in (*running, *map(run_id, waiting)):
@@ -52,11 +51,11 @@ def in_line(snapshot: Snapshot, jobs: Iterable[WholeJob], running: Mapping[str, 
 
 
 def _entry(
-    job: Job, now: float, runs_by_id: Mapping[str, list[str]], running: Mapping[str, Sequence[Holder]]
+    job: Job, now: float, runs_by_id: Mapping[str, list[str]], running: Mapping[str, Sequence[Member]]
 ) -> InLine | None:
     wait = job.wait
     assert wait
-    entry = InLine(structs.replace(job, wait=None, holders=()), waiting_run(job, now), is_booked=wait.is_planned)
+    entry = InLine(structs.replace(job, wait=None, placed=(), waiting=()), waiting_run(job, now), is_booked=wait.is_planned)
     if wait.cause in _TIME_WILL_CURE or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):

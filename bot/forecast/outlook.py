@@ -15,11 +15,10 @@ from bot.forecast.features import Situation, features_of
 from bot.forecast.line import MOST_NAMED, Ahead, QueueTotals, in_line
 from bot.forecast.plan import Plan, Start, line_capacities
 from bot.forecast.runs import by_run, run_id, waiting_run
-from bot.model import Holder, Job, Snapshot
+from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.units import MINUTE
-from bot.model.whole_jobs import WholeJob
 
 Basis = Literal[
     "now",
@@ -40,14 +39,14 @@ class Forecast(NamedTuple):
     likely: float | None = None
     by: float | None = None
     ahead: Ahead = Ahead()
-    awaited: tuple[Holder, ...] = ()  # that must end first, on the nodes where it should start
+    awaited: tuple[Member, ...] = ()  # that must end first, on the nodes where it should start
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
     no_time_because: Literal["endless jobs", "no room ahead", "room left unused"] | None = None
 
 
 class Outlook:
-    def __init__(self, snapshot: Snapshot, waiting: Iterable[WholeJob], experience: Experience) -> None:
+    def __init__(self, snapshot: Snapshot, waiting: Iterable[Job], experience: Experience) -> None:
         self.made_at = snapshot.observed_at
         self._experience = experience
         habits = experience.habits
@@ -84,7 +83,7 @@ class Outlook:
         if set_aside_against(snapshot, job):
             return Forecast("never" if never_because(snapshot, job) else "none")
         if run.id not in self._known and job.wait.cause in ("resources", "priority", "quota"):
-            return self.of_new(snapshot, replace(job, wait=None, holders=()))
+            return self.of_new(snapshot, replace(job, wait=None, placed=(), waiting=()))
         ahead = self._ahead.get(run.id)
         if ahead is None:
             is_never = self._was_found_impossible(snapshot, job) or never_because(snapshot, job)
@@ -111,7 +110,7 @@ class Outlook:
         is_unchanged = (len(snapshot.nodes), snapshot.partitions) == self._made_for
         return is_unchanged and not snapshot.node_groups and not job.unjudged and demands_of(job) in self._impossible
 
-    def likely_end(self, holder: Holder) -> float | None:
+    def likely_end(self, holder: Member) -> float | None:
         """None until run times have been learned."""
         return None if self._expected is self._at_worst else self._expected.ends.get(run_id(holder))
 
@@ -187,7 +186,7 @@ class Outlook:
         rivals = {entry.run.id: entry for at, entry in started if at <= start.at and entry.run.id != run.id}
         return Ahead(jobs=len(rivals), first=tuple(rivals.values())[:MOST_NAMED])
 
-    def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Holder, ...]:
+    def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Member, ...]:
         ends, nodes = self._expected.ends, nodes_by_name(snapshot)
         holders = [holder for name in start.nodes if name in nodes for holder in nodes[name].holders]
         awaited = {run_id(holder): holder for holder in holders if ends.get(run_id(holder), math.inf) <= start.at}

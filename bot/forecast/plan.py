@@ -16,7 +16,7 @@ from bot.forecast.habits import TimeLeft, time_allowed
 from bot.forecast.play import HORIZON, Runner, Waiter, play
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.runs import by_run, is_a_service, running_run
-from bot.model import Holder, Job, Node, Snapshot
+from bot.model import Job, Member, Node, Snapshot
 from bot.model.job_runs import JobRun
 
 _MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its GPUs.
@@ -44,7 +44,7 @@ class Start(NamedTuple):
 class _Backlog:
     """The queue beyond the last round played. Whoever is at a quota by then can hold no more GPUs than they do."""
 
-    def __init__(self, cluster: Snapshot, at: float, running: Sequence[Runner[Sequence[Holder]]]) -> None:
+    def __init__(self, cluster: Snapshot, at: float, running: Sequence[Runner[Sequence[Member]]]) -> None:
         self._quota_use = QuotaUse(cluster)
         self._at_quota: dict[Hashable, bool] = {}
         self._next_round = min((runner.ends for runner in running if runner.ends < math.inf), default=at)
@@ -75,7 +75,7 @@ class _Backlog:
 
 class Plan:
     def __init__(
-        self, snapshot: Snapshot, running: Mapping[str, Sequence[Holder]], queue: Sequence[InLine], time_left: TimeLeft
+        self, snapshot: Snapshot, running: Mapping[str, Sequence[Member]], queue: Sequence[InLine], time_left: TimeLeft
     ) -> None:
         now = snapshot.observed_at
         runners = [_runner(holders, now, time_left) for holders in running.values()]
@@ -140,7 +140,7 @@ class Plan:
         return Start(opening.at, tuple(placement.nodes), placement, placement.offers[0].admission.partition_name or "")
 
     def _play(
-        self, snapshot: Snapshot, runners: list[Runner[Sequence[Holder]]], waiters: Sequence[tuple[Waiter, InLine]]
+        self, snapshot: Snapshot, runners: list[Runner[Sequence[Member]]], waiters: Sequence[tuple[Waiter, InLine]]
     ) -> None:
         entries = {waiter.id: entry for waiter, entry in waiters}
         booked = {entry.run.id for entry in entries.values() if entry.is_booked}
@@ -189,18 +189,18 @@ def line_capacities(snapshot: Snapshot, only_free: bool = False) -> dict[str, in
     return gpus
 
 
-def _runner(holders: Sequence[Holder], now: float, time_left: TimeLeft) -> Runner[Sequence[Holder]]:
+def _runner(holders: Sequence[Member], now: float, time_left: TimeLeft) -> Runner[Sequence[Member]]:
     run = running_run(holders, now)
     age = max(0, now - (run.started or now))
     goes_on = holders[0].status == "suspended" or (is_a_service(holders[0]) and not run.limit)
     return Runner(math.inf if goes_on else now + time_left(run, age), run.id, now + time_allowed(run, age), holders)
 
 
-def _runners_without_gpus(snapshot: Snapshot) -> Iterator[Runner[Sequence[Holder]]]:
+def _runners_without_gpus(snapshot: Snapshot) -> Iterator[Runner[Sequence[Member]]]:
     """They hold processors that a GPU job may need. We know nothing of their habits, so they run to their limits."""
-    for name, holders in by_run(snapshot.other_work).items():
-        if ends := holders[0].ends:
-            yield Runner(ends, name, ends, holders)
+    for name, members in by_run(it for it in snapshot.members if it.ends and not it.gpus).items():
+        if ends := members[0].ends:
+            yield Runner(ends, name, ends, members)
 
 
 def _waiters(queue: Sequence[InLine], time_left: TimeLeft) -> Iterator[tuple[Waiter, InLine]]:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from msgspec.structs import replace
 
 from bot.engine.gates.quotas import Traits, charges, identities
-from bot.model import Holder, Job, Pool, Quota, Shape, Snapshot, satisfies
+from bot.model import Job, Member, Pool, Quota, Shape, Snapshot, satisfies
 from bot.model.rules import LICENCES, MINUTES
 
 
@@ -19,7 +19,7 @@ class QuotaUse:
         self._queues = {job.team: dict(job.traits) for job in snapshot.waiting if not job.partitions and job.traits}
         self._known: dict[Hashable, tuple[Traits, list[int]]] = {}
 
-    def add(self, holders: Sequence[Holder], pool: Pool, sign: int) -> None:
+    def add(self, holders: Sequence[Member], pool: Pool, sign: int) -> None:
         first = holders[0]
         traits, places = self._applying_to(first.team, first.user, first.partition, first.qos)
         if not places:

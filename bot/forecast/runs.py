@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from bot.model import Holder, Job
+from bot.model import Job, Member
 from bot.model.job_runs import JobRun
 
-Part = TypeVar("Part", Holder, Job)
+Part = TypeVar("Part", Member, Job)
 
 
-def run_id(part: Holder | Job) -> str:
+def run_id(part: Member | Job) -> str:
     """The same for every member of a job, waiting or running. An array's tasks each have their own."""
     if part.id:
         return part.id
@@ -37,7 +37,7 @@ def waiting_run(job: Job, now: float) -> JobRun:
     )
 
 
-def running_run(holders: Sequence[Holder], now: float) -> JobRun:
+def running_run(holders: Sequence[Member], now: float) -> JobRun:
     first = holders[0]
     started = max(holder.since or now for holder in holders)
     return JobRun(
@@ -57,6 +57,6 @@ def line_of(job: Job) -> str:
     return job.partitions[0] if job.partitions else ""
 
 
-def is_a_service(part: Holder | Job) -> bool:
+def is_a_service(part: Member | Job) -> bool:
     """Its replicas are replaced when they end."""
     return part.owner is not None and not part.owner.is_gang and not part.id

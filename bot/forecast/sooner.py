@@ -29,7 +29,7 @@ def sooner(snapshot: Snapshot, outlook: Outlook, job: Job, as_it_is: Forecast) -
     today = with_vacancies(snapshot)
     if job.wait and len(snapshot.waiting) < _LONG_QUEUE:
         today = replace(today, waiting=tuple(other for other in snapshot.waiting if other is not job))
-    job = replace(job, wait=None, holders=())
+    job = replace(job, wait=None, placed=(), waiting=())
     now = snapshot.observed_at
     wait = math.inf if as_it_is.likely is None else as_it_is.likely - now
     worthwhile = now + min(wait - _LEAST_GAIN, wait * _MOST_OF_THE_WAIT)

@@ -1,17 +1,15 @@
 """When the running jobs' time limits will have made room for a job, at the latest."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from bot.engine import copies
 from bot.engine.filters.pools import PoolPicker
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import Survey
 from bot.engine.verdicts import Judgement, find_placement
-from bot.model import Holder, Job, Node, Offer, Snapshot
+from bot.model import Job, Member, Node, Offer, Snapshot
 from bot.model.per_snapshot import once_per_snapshot
 
 _MOST_MOMENTS_TRIED = 100  # each judges every node that is free by then
@@ -54,25 +52,20 @@ def _nodes_as_they_come_free(snapshot: Snapshot, survey: Survey) -> Iterator[tup
     picker = PoolPicker(survey.role.shape)
     refused = [(refusal.node, refusal.pool) for refusal in survey.refusals]
     busy = {node.name: (node, pool) for node, pool in (*survey.too_few_gpus, *refused) if node.is_open}
-    ended: dict[str, list[Holder]] = defaultdict(list)
-    others = Counter(holder.node for holder in snapshot.other_work if holder.node in busy)
+    ended: dict[str, list[Member]] = defaultdict(list)
     for moment, holder in _by_end(snapshot):
         if holder.node not in busy:
             continue
         node, pool = busy[holder.node]
         ended[node.name].append(holder)
-        if pool.vacant + sum(it.gpus for it in ended[node.name]) < survey.role.shape.gpus:
+        if pool.vacant + sum(it.gpus_from(pool) for it in ended[node.name]) < survey.role.shape.gpus:
             continue  # only a shortcut: the filter would refuse it
-        later = copies.after_holders_end(node, ended[node.name])
-        if pool.withheld and pool.withheld.code == "exclusive_to_user":
-            if len(ended[node.name]) < len(node.holders) + others[node.name]:
-                continue  # it is theirs until their last job ends
-            later = replace(later, pools=tuple(replace(it, withheld=None) for it in later.pools))
+        later = copies.without_members(node, ended[node.name])
         if isinstance(survey.node_filter.check_pools(later, picker.pools_on(later)), Offer):
             yield moment, later
 
 
 @once_per_snapshot
-def _by_end(snapshot: Snapshot) -> list[tuple[float, Holder]]:
-    ending = [(holder.ends, holder) for holder in (*snapshot.holders, *snapshot.other_work) if holder.ends]
+def _by_end(snapshot: Snapshot) -> list[tuple[float, Member]]:
+    ending = [(holder.ends, holder) for holder in snapshot.members if holder.ends]
     return sorted(ending, key=lambda pair: pair[0])

@@ -1,7 +1,7 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
 from bot.model.jobs import Job, Role, Shape, Wait
-from bot.model.nodes import Card, Device, GpuCount, Holder, Node, Nomination, Owner, Pool, Resident, Share, State
+from bot.model.nodes import Card, Device, GpuCount, Member, Node, Nomination, Owner, Pool, Share, State
 from bot.model.rules import Partition, Quota, Reservation
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.snapshot import Admission, Dialect, Gap, Offer, Scope, Snapshot, Topic
@@ -14,9 +14,9 @@ __all__ = [
     "Dialect",
     "Gap",
     "GpuCount",
-    "Holder",
     "Job",
     "Kind",
+    "Member",
     "Node",
     "Nomination",
     "Offer",
@@ -27,7 +27,6 @@ __all__ = [
     "Quota",
     "Requirement",
     "Reservation",
-    "Resident",
     "Role",
     "Scope",
     "Shape",

@@ -1,11 +1,11 @@
 """Jobs: running, waiting, or only asked about."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from msgspec import Struct, structs
 
-from bot.model.nodes import Holder, Node, Owner, Pool, Share
+from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bot.model.snapshot import Snapshot
 
 Cause = Literal["resources", "priority", "quota", "maintenance", "held", "dependency", "other"]
+JobState = Literal["running", "half-started", "waiting"]
 Spread = Literal["anywhere", "own nodes", "own nodes of one model"]
 FileFormat = Literal["pod", "sbatch"]
 Exclusive = Literal["job", "user"]  # to whom a node is given
@@ -144,9 +145,9 @@ class Ending(Struct, frozen=True, gc=False):
 
 
 class Job(Struct, frozen=True, gc=False):
-    """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`."""
+    """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`. Its members wait, are placed or have ended."""
 
-    roles: tuple[Role, ...]
+    roles: tuple[Role, ...]  # the members that need a place, which are what the engine judges
     name: str = ""
     team: str | None = None
     user: str | None = None
@@ -173,7 +174,8 @@ class Job(Struct, frozen=True, gc=False):
     stopped_by: tuple[Obstacle, ...] = ()  # what stops it before any node is looked at
 
     wait: Wait | None = None  # while it waits
-    holders: tuple[Holder, ...] = ()  # of the members that run, which `roles` leaves out if others wait
+    waiting: "tuple[Job, ...]" = ()  # the same members as `roles`, in the parts that the scheduler lists
+    placed: tuple[Member, ...] = ()  # one that holds two pools stands twice
     ending: Ending | None = None  # afterwards
 
     @classmethod
@@ -183,6 +185,73 @@ class Job(Struct, frozen=True, gc=False):
     @property
     def label(self) -> str:
         return f"{self.team}/{self.name}"
+
+    @property
+    def key(self) -> "JobKey":
+        return key_of(self)
+
+    @property
+    def whole_id(self) -> str | None:
+        """That of its array or its heterogeneous job, where each part has one of its own."""
+        return self.owner.id if self.owner else self.id
+
+    @property
+    def is_array(self) -> bool:
+        return self.owner is not None and self.owner.kind == "array"
+
+    @property
+    def is_gang(self) -> bool:
+        """Its members are of no use until the rest have a place. One that has its minimum is at work already."""
+        has_its_minimum = self.least_members is not None and self.running >= self.least_members
+        return (self.owner is None or self.owner.is_gang) and not has_its_minimum
+
+    @property
+    def state(self) -> JobState:
+        if not self.waiting:
+            return "running"
+        if not self.holders:
+            return "waiting"
+        return "half-started" if self.is_gang else "running"
+
+    # Its members that are placed
+
+    @property
+    def holders(self) -> list[Member]:
+        return [member for member in self.placed if member.gpus]
+
+    @property
+    def holders_awaiting_the_rest(self) -> list[Member]:
+        return self.holders if self.placed and self.is_gang and not self.is_array else []
+
+    @property
+    def running(self) -> int:
+        """Pods, or Slurm nodes."""
+        return len({(member.name, member.id, member.node) for member in self.placed})
+
+    @property
+    def gpus_held(self) -> int:
+        return sum(member.gpus for member in self.placed)
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(member.node for member in self.placed))
+
+    # All its members
+
+    @property
+    def all_members(self) -> int:
+        return self.running + sum(part.members * part.tasks for part in self.waiting)
+
+    @property
+    def all_gpus(self) -> int:
+        return self.gpus_held + sum(part.gpus * part.tasks for part in self.waiting)
+
+    # Its members that need a place
+
+    @property
+    def jobs_waiting(self) -> int:
+        """One, but each of an array's tasks is a job to its scheduler."""
+        return sum(part.tasks for part in self.waiting) if self.is_array else 1
 
     @property
     def shape(self) -> Shape:
@@ -231,7 +300,8 @@ class Job(Struct, frozen=True, gc=False):
             dropped = max(0, min(surplus, role.members - role.least_members))
             roles.append(structs.replace(role, members=role.members - dropped))
             surplus -= dropped
-        return structs.replace(self, roles=tuple(roles), total_gpus=None, least_members=None)
+        placed = self.placed if self.is_gang else ()  # or else, without its minimum, they would seem to await the rest
+        return structs.replace(self, roles=tuple(roles), placed=placed, total_gpus=None, least_members=None)
 
     def with_unjudged(self, unjudged: Unjudged) -> Self:
         if unjudged in self.unjudged:
@@ -247,3 +317,22 @@ class Job(Struct, frozen=True, gc=False):
 
     def _with_first_role(self, role: Role) -> Self:
         return structs.replace(self, roles=(role, *self.roles[1:]), total_gpus=None)
+
+
+Part = Member | Job
+"""Of a job: a member that is placed, or some that wait."""
+
+
+class JobKey(NamedTuple):
+    team: str
+    id_or_name: str
+    kind: str | None  # None for a bare pod or a plain Slurm job
+
+
+def key_of(part: Part) -> JobKey:
+    return JobKey(part.team or "", job_id_or_name(part), part.owner.kind if part.owner else None)
+
+
+def job_id_or_name(part: Part) -> str:
+    named = part.owner or part
+    return named.id or named.name

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bot.model.jobs import Job
 
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
-HolderStatus = Literal[
+MemberStatus = Literal[
     "not started", "not reporting", "node down", "terminating", "suspended", "ending", "unused claim"
 ]
 
@@ -151,21 +151,40 @@ class Eviction(Struct, frozen=True, gc=False):
     batch_job: str = ""  # the Kubernetes Job that controls it, where that is only a part of its owner
 
 
-class Resident(Struct, frozen=True, gc=False):
-    """Any pod on a node, with GPUs or not. Other pods may seek it, avoid it or preempt it."""
+class Member(Struct, frozen=True, gc=False):
+    """A member of a job that has its place: a pod, or a Slurm job's part of one node. It may have no GPUs."""
 
     node: str
     team: str
     name: str
+    id: str | None = None  # where names are not unique
+    own_id: str | None = None  # an array's task has one besides, which exporters know it by
+    owner: Owner | None = None  # unless it is a job by itself
+    user: str | None = None
+    priority: int = 0
+
+    resource: str = ""
+    gpus: int = 0
+    other_gpus: tuple[tuple[str, int], ...] = ()  # further GPU resources, and how many of each
+    devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
+    sharers: tuple[str, ...] = ()  # other workloads on the same devices
     cpu_milli: int = 0
     memory_bytes: int = 0
-    gpus: tuple[tuple[str, int], ...] = ()  # by resource
-    priority: int = 0
+
+    submitted: float | None = None
     since: float | None = None
-    owner: Owner | None = None
-    is_leaving: bool = False
-    repels: tuple[PodRule, ...] = ()
+    ends: float | None = None  # by its time limit; None without one, and while suspended
+    status: MemberStatus | None = None  # when it is not simply running
+    failure: Failure | None = None
+
+    # Of a Slurm job
+    group: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+
+    # Of a pod, which others may seek or avoid
     packed_labels: bytes = msgpack.encode({})  # a quarter of a dict's size, and there may be 150,000
+    repels: tuple[PodRule, ...] = ()
     eviction: Eviction = Eviction()
 
     @property
@@ -173,40 +192,25 @@ class Resident(Struct, frozen=True, gc=False):
         return f"{self.team}/{self.name}"
 
     @property
+    def identity(self) -> tuple[str, str, str | None]:
+        """On its node. It is the same for each pool that it holds."""
+        return self.team, self.name, self.id
+
+    @property
     def labels(self) -> dict[str, str]:
         labels: dict[str, str] = msgpack.decode(self.packed_labels)
         return labels
 
-
-class Holder(Struct, frozen=True, gc=False):
-    """What one member of a running job holds of one pool."""
-
-    node: str
-    name: str
-    team: str
-    resource: str
-    gpus: int
-    user: str | None = None
-    id: str | None = None  # where names are not unique
-    own_id: str | None = None  # an array's task has one besides, which exporters know it by
-    submitted: float | None = None
-    since: float | None = None
-    ends: float | None = None  # by its time limit; None without one, and while suspended
-    status: HolderStatus | None = None  # when it is not simply running
-    failure: Failure | None = None
-    devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
-    sharers: tuple[str, ...] = ()  # other workloads on the same devices
-    group: str | None = None
-    partition: str | None = None
-    qos: str | None = None
-    cpu_milli: int = 0  # with memory: what comes free at `ends`
-    memory_bytes: int = 0
-    priority: int = 0
-    owner: Owner | None = None  # unless it is a job by itself
+    @property
+    def is_leaving(self) -> bool:
+        return self.status == "terminating"
 
     @property
-    def label(self) -> str:
-        return f"{self.team}/{self.name}"
+    def gpus_by_resource(self) -> tuple[tuple[str, int], ...]:
+        return ((self.resource, self.gpus), *self.other_gpus) if self.gpus else ()
+
+    def gpus_from(self, pool: Pool) -> int:
+        return sum([number for resource, number in self.gpus_by_resource if pool.answers_to(resource)])
 
     @property
     def job_name(self) -> str:
@@ -238,9 +242,9 @@ class Node(Struct, frozen=True, gc=False):
     since: float | None = None
     cards: int = 0
     pools: tuple[Pool, ...] = ()
-    holders: tuple[Holder, ...] = ()
-    residents: tuple[Resident, ...] = ()
-    repels: tuple[PodRule, ...] = ()  # all that its residents do
+    members: tuple[Member, ...] = ()  # of every job on it
+    holders: tuple[Member, ...] = ()  # those members that hold GPUs, once for each pool, and with only its GPUs
+    repels: tuple[PodRule, ...] = ()  # all that its members do
     cpu_milli: int = 0
     cpu_milli_held: int = 0
     memory_bytes: int | None = None  # None where the scheduler doesn't account for memory
@@ -248,7 +252,6 @@ class Node(Struct, frozen=True, gc=False):
     slots: int | None = None  # how many more workloads it accepts
     nominations: tuple[Nomination, ...] = ()
     planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
-    other_work_ends: float | None = None  # of Slurm's jobs without GPUs there, by their limits; it may be infinite
     labels: Mapping[str, str] = {}
     aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()

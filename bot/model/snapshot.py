@@ -9,7 +9,7 @@ from msgspec import Struct
 from bot.model.api_server import ApiServer
 from bot.model.jobs import FileFormat, Job, Shape
 from bot.model.node_groups import NodeGroup
-from bot.model.nodes import Holder, Node, Pool, Resident
+from bot.model.nodes import Member, Node, Pool
 from bot.model.queues import Queue
 from bot.model.reasons import OverQuota
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
@@ -104,9 +104,8 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     topology: Mapping[str, str] = {}  # the node label for each level, the narrowest first
     node_groups: tuple[NodeGroup, ...] = ()
     waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner
-    helpers: tuple[Resident, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
+    helpers: tuple[Member, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
     short_of_pods: frozenset[str] = frozenset()  # as team/name: jobs whose controllers have yet to make some
-    other_work: tuple[Holder, ...] = ()  # of 0 GPUs: what Slurm's jobs without any hold of the nodes with some
     waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
@@ -155,7 +154,12 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
         return any(gap.topic != "quota" and gap.code not in ("uncounted", "forbidden") for gap in self.gaps)
 
     @property
-    def holders(self) -> Iterator[Holder]:
+    def members(self) -> Iterator[Member]:
+        """On the nodes with GPUs."""
+        return (member for node in self.nodes for member in node.members)
+
+    @property
+    def holders(self) -> Iterator[Member]:
         return (holder for node in self.nodes for holder in node.holders)
 
 

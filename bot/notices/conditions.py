@@ -8,11 +8,11 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bot.config import Prices
-from bot.model import GpuCount, Holder, Node, Reservation, Trouble
+from bot.model import GpuCount, Member, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
+from bot.model.jobs import key_of
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
-from bot.model.whole_jobs import key_of
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
 from bot.status.costs import cost_of
@@ -83,14 +83,14 @@ def observe(
     return seen
 
 
-def _holders_hit(node: Node, before: Node | None) -> Sequence[Holder]:
+def _holders_hit(node: Node, before: Node | None) -> Sequence[Member]:
     """Slurm kills a failed node's jobs at once, so only the reading before knows whose they were."""
     if node.holders or node.state != "down" or before is None:
         return node.holders
     return before.holders if before.is_open else ()
 
 
-def _observe_node(seen: Observation, node: Node, holders: Sequence[Holder], cluster: ClusterView, now: float) -> None:
+def _observe_node(seen: Observation, node: Node, holders: Sequence[Member], cluster: ClusterView, now: float) -> None:
     work = _workloads(holders)
 
     def closure(kind: NoticeKind, phase: Phase) -> Condition:
@@ -117,7 +117,7 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
         seen.add(Condition("lost", name, troubles=(Trouble("gpus_vanished"),)))
 
 
-def _stranded(cluster: ClusterView, holders: Sequence[Holder]) -> int:
+def _stranded(cluster: ClusterView, holders: Sequence[Member]) -> int:
     jobs = [cluster.jobs[key] for key in {key_of(holder) for holder in holders if holder.owner or holder.id}]
     return sum(it.gpus for job in jobs if job.is_gang for it in job.holders if it.status != "node down")
 
@@ -126,11 +126,11 @@ def _reason_of(node: Node) -> tuple[Trouble, ...]:
     return (node.reason,) if node.reason else ()
 
 
-def _workloads(holders: Sequence[Holder]) -> tuple[Workload, ...]:
+def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:
     return tuple(dict.fromkeys(Workload(holder.team, holder.job_name, holder.user) for holder in holders))[:MOST_OWNERS]
 
 
-def _subject(holder: Holder, ongoing: Ongoing) -> str:
+def _subject(holder: Member, ongoing: Ongoing) -> str:
     """Its job. An incident that an earlier release opened about the pod alone goes on as that."""
     if holder.id:
         return f"{holder.team}/{holder.id}"

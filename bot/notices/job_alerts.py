@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from bot.config import Config
 from bot.engine.verdicts import demands_of, never_because
 from bot.languages import tr
-from bot.model import Holder, Job, WaitReason
+from bot.model import Job, Member, WaitReason
 from bot.model.alerts import Alert, AlertKind
 from bot.model.incidents import Workload
 from bot.model.job_runs import JobRun
-from bot.model.jobs import Ending
+from bot.model.jobs import Ending, key_of
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
-from bot.model.whole_jobs import key_of
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
@@ -51,11 +50,11 @@ class AlertFinder:
             # A new reason may be a final one.
             seen_as = f"{alert.run} {first.wait.reason.code if first.wait else ''}"
             if seen_as not in self._possible:
-                demands = demands_of(whole.rest), first.wait.reason if first.wait else None
+                demands = demands_of(whole), first.wait.reason if first.wait else None
                 if demands not in reasons and len(reasons) >= _MOST_JUDGED:
                     continue
                 if demands not in reasons:
-                    reasons[demands] = never_because(cluster.snapshot, whole.rest)
+                    reasons[demands] = never_because(cluster.snapshot, whole)
                 if reason := reasons[demands]:
                     yield _with_reason(alert, reason)
                     continue
@@ -69,7 +68,7 @@ def _with_reason(alert: Alert, reason: Reason) -> Alert:
     return replace(alert, obstacle=reason if isinstance(reason, Obstacle) else None)
 
 
-def _about(kind: AlertKind, cluster: ClusterView, part: Holder | Job, user: str | None = None) -> Alert:
+def _about(kind: AlertKind, cluster: ClusterView, part: Member | Job, user: str | None = None) -> Alert:
     """All of a job's members and tasks give the same key, but a later job of the same name does not."""
     key = key_of(part)
     job_id = (part.owner.id if part.owner else None) or part.id
@@ -78,8 +77,8 @@ def _about(kind: AlertKind, cluster: ClusterView, part: Holder | Job, user: str 
     return Alert(kind, cluster.name, run, workload, job_id)
 
 
-def _born(part: Holder | Job) -> int:
-    return int((part.submitted if isinstance(part, Holder) else part.since) or 0)
+def _born(part: Member | Job) -> int:
+    return int((part.submitted if isinstance(part, Member) else part.since) or 0)
 
 
 def _stalls(cluster: ClusterView) -> Iterator[Alert]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bot.forecast.outlook import Outlook
 from bot.forecast.replay import ASKED_AFTER
 from bot.forecast.runs import by_run, run_id, running_run, waiting_run
-from bot.model import Holder, Job
+from bot.model import Job, Member
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending
 from bot.model.units import MINUTE
@@ -107,13 +107,13 @@ def _ending_of(run: JobRun, members: Sequence[Job]) -> Ending | None:
 def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:
     """An array's tasks are recorded as they start, and a service as soon as any replica does."""
     for job in cluster.waiting_jobs.values():
-        if job.id:
+        if job.whole_id:
             yield from (part for part in job.waiting if not part.array)
         elif job.is_gang or not job.holders:
-            yield job.rest
+            yield job
 
 
-def _started(cluster: ClusterView, known: JobRun | None, holders: Sequence[Holder], now: float) -> JobRun:
+def _started(cluster: ClusterView, known: JobRun | None, holders: Sequence[Member], now: float) -> JobRun:
     run = running_run(holders, now)
     model = cluster.nodes[holders[0].node].pool(holders[0].resource).label
     if known is None:

@@ -165,7 +165,7 @@ def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
 def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[tuple[str, Reason]]:
     labels = [label for it in judgement.causes if isinstance(it, SetAside) for label in it.jobs[:_MOST_BLOCKERS]]
     for blocker in cluster.waiting_jobs.values() if labels else ():
-        if blocker.label in labels and (reason := never_because(cluster.snapshot, blocker.rest)):
+        if blocker.label in labels and (reason := never_because(cluster.snapshot, blocker)):
             yield blocker.label, reason
 
 

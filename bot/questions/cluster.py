@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from bot.config import Idle
 from bot.forecast.runs import by_run, is_a_service, run_id
-from bot.model import Holder, Job, Node, Reservation, Shape, Snapshot, Trouble
+from bot.model import Job, Member, Node, Reservation, Shape, Snapshot, Trouble
 from bot.model.alerts import Stall
+from bot.model.grouping import jobs_of
 from bot.model.hardware import short_name
 from bot.model.incidents import Demand
-from bot.model.jobs import Ending
+from bot.model.jobs import Ending, JobKey, Part, job_id_or_name, key_of
 from bot.model.node_names import short_host
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.reasons import Deadlock, OwnOldPod, Reason
 from bot.model.records import Sample
-from bot.model.whole_jobs import JobKey, Part, WholeJob, job_id_or_name, key_of, whole_jobs
 from bot.sources.collector import Reading
 from bot.status.accounting import sample_of
 from bot.status.activity import Activity, Neighbours, Use, by_host_labels, use_of
@@ -94,11 +94,11 @@ class ClusterView:
     # Whole jobs
 
     @cached_property
-    def jobs(self) -> dict[JobKey, WholeJob]:
-        return whole_jobs(self.snapshot, self.snapshot.holders, self.snapshot.waiting)
+    def jobs(self) -> dict[JobKey, Job]:
+        return jobs_of(self.snapshot, self.snapshot.holders, self.snapshot.waiting)
 
     @cached_property
-    def jobs_of_several(self) -> list[WholeJob]:
+    def jobs_of_several(self) -> list[Job]:
         """Members, of which some run."""
         snapshot = self.snapshot
         waiting = [part for part in snapshot.waiting if part.owner]
@@ -106,18 +106,18 @@ class ClusterView:
         # Most jobs have one member, and counting is far quicker than putting each together.
         parts_by_name = Counter(map(job_id_or_name, parts))
         holders = [holder for holder in snapshot.holders if parts_by_name[job_id_or_name(holder)] > 1]
-        jobs = whole_jobs(snapshot, holders, waiting)
-        return [job for job in jobs.values() if job.holders and job.members > 1]
+        jobs = jobs_of(snapshot, holders, waiting)
+        return [job for job in jobs.values() if job.holders and job.all_members > 1]
 
     @cached_property
-    def waiting_jobs(self) -> dict[JobKey, WholeJob]:
+    def waiting_jobs(self) -> dict[JobKey, Job]:
         """Those of which any part waits. They are far fewer than all."""
         parts = (*self.snapshot.waiting, *self.snapshot.waiting_helpers)
         owners = {(part.team, part.owner.name) for part in parts if part.owner}
         holders = (
             [it for it in self.snapshot.holders if it.owner and (it.team, it.owner.name) in owners] if owners else []
         )
-        jobs = whole_jobs(self.snapshot, holders, self.snapshot.waiting)
+        jobs = jobs_of(self.snapshot, holders, self.snapshot.waiting)
         return {key: job for key, job in jobs.items() if job.waiting}
 
     def may_go_on(self, label: str, ending: Ending | None) -> bool:
@@ -197,13 +197,13 @@ class ClusterView:
         devices = self.activity.by_node
         return list(odd_drivers((node, driver_of(node, devices.get(node.name, ()))) for node in self.snapshot.nodes))
 
-    def use_by(self, holder: Holder) -> Use | None:
+    def use_by(self, holder: Member) -> Use | None:
         return use_of(self.activity.of_holder(self.nodes[holder.node], holder))
 
-    def stall_of(self, holders: Sequence[Holder]) -> Stall | None:
+    def stall_of(self, holders: Sequence[Member]) -> Stall | None:
         return stall_of(holders, self.nodes, self.activity, self.idle, self.snapshot.observed_at)
 
-    def stalls(self) -> Iterator[tuple[list[Holder], Stall]]:
+    def stalls(self) -> Iterator[tuple[list[Member], Stall]]:
         spinning = {name for name, devices in self.activity.by_node.items() if any(map(spins, devices))}
         suspects = {run_id(it) for name in spinning for it in self.nodes[name].holders if not is_a_service(it)}
         suspects -= {run_id(job) for job in self.snapshot.waiting}
@@ -224,7 +224,7 @@ class ClusterView:
     @cached_property
     def typable_names(self) -> dict[str, set[str]]:
         """By kind, in lower case."""
-        work: list[Holder | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
+        work: list[Member | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
         jobs = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
         short_names = [short_name(model).split() for model in self.models]
         models = {word for words in short_names for word in ("".join(words), *words) if not word.isalpha()}
@@ -283,7 +283,7 @@ class NodeIn(NamedTuple):
 
 class HolderIn(NamedTuple):
     cluster: ClusterView
-    holder: Holder
+    holder: Member
 
 
 class QueuedIn(NamedTuple):
@@ -293,6 +293,6 @@ class QueuedIn(NamedTuple):
 
 class QueuedJob(NamedTuple):
     cluster: ClusterView
-    job: WholeJob
+    job: Job
     first: Queued
     explanation: Reason

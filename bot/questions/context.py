@@ -10,7 +10,6 @@ from bot.model import Job, Node
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts
 from bot.model.records import Preferences, Records
-from bot.model.whole_jobs import WholeJob
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.wording.document import Action
@@ -82,5 +81,6 @@ class Context:
     def details_button(self, cluster: ClusterView, node: Node) -> Action:
         return self.button(tr("Details"), f"node {node.name}", cluster, node.name)
 
-    def why_button(self, cluster: ClusterView, job: Job | WholeJob) -> Action:
-        return self.button(tr("Why?"), f"why {job.id or job.label}", cluster, job.id or job.label)
+    def why_button(self, cluster: ClusterView, job: Job) -> Action:
+        name = (job.whole_id if job.waiting else job.id) or job.label
+        return self.button(tr("Why?"), f"why {name}", cluster, name)

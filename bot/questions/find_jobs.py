@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
-from bot.model import Holder, Job, Resident, Role, Shape
+from bot.model import Job, Member
+from bot.model.grouping import job_of
+from bot.model.jobs import key_of
 from bot.model.text import clip
-from bot.model.whole_jobs import WholeJob, key_of
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 
@@ -18,7 +21,7 @@ _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchj
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
 
-Work = TypeVar("Work", Job, Holder)
+Work = TypeVar("Work", Job, Member)
 
 
 class JobIn(NamedTuple):
@@ -26,17 +29,12 @@ class JobIn(NamedTuple):
     job: Job
 
 
-class WholeIn(NamedTuple):
-    cluster: ClusterView
-    job: WholeJob
-
-
-def whole_jobs_called(context: Context, name: str) -> list[WholeIn]:
+def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
     """By their own names, or by those of any of their members. None has ended."""
     found = {}
     for cluster, part in jobs_called(context, name):
         if key_of(part) in cluster.jobs:
-            found[cluster.name, key_of(part)] = WholeIn(cluster, cluster.jobs[key_of(part)])
+            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.jobs[key_of(part)])
     return list(found.values())
 
 
@@ -118,20 +116,20 @@ class _JobMatcher:
 
     def jobs_of_helpers(self) -> Iterator[Job]:
         """The jobs of the members without GPUs that are called so."""
-        helpers: list[Job | Resident] = [*self._snapshot.helpers, *self._snapshot.waiting_helpers]
+        helpers: list[Job | Member] = [*self._snapshot.helpers, *self._snapshot.waiting_helpers]
         keys = {key_of(it) for it in helpers if it.name.lower() in self._spellings and self._has_team(it.team or "")}
         if keys:
             yield from (job for job in self._snapshot.waiting if key_of(job) in keys)
             yield from _as_jobs(holder for holder in self._snapshot.holders if key_of(holder) in keys)
 
-    def _means_holder(self, holder: Holder) -> bool:
+    def _means_holder(self, holder: Member) -> bool:
         if self._exact and holder.sharers and self._has_team(holder.team):
             sharers = {sharer.partition("/")[2] for sharer in holder.sharers}
             if sharers & self._spellings:
                 return True
         return self._means(holder) or (self._exact and holder.own_id in self._spellings)
 
-    def _means(self, work: Job | Holder) -> bool:
+    def _means(self, work: Job | Member) -> bool:
         if self._exact:
             is_called_so = work.name.lower() in self._spellings or work.id in self._spellings
             if work.owner and not is_called_so:
@@ -145,22 +143,10 @@ class _JobMatcher:
         return self._team in ("", team.lower(), *_KIND_PREFIXES)
 
 
-def _as_jobs(holders: Iterable[Holder]) -> Iterator[Job]:
+def _as_jobs(holders: Iterable[Member]) -> Iterator[Job]:
     """A running job is all the holders that share its name and id."""
     by_job = defaultdict(list)
     for holder in holders:
         by_job[holder.label, holder.id].append(holder)
     for own in by_job.values():
-        first = own[0]
-        nodes = {holder.node for holder in own}
-        yield Job(
-            roles=(Role(Shape(first.gpus, resource=first.resource), len(nodes)),),
-            name=first.name,
-            team=first.team,
-            user=first.user,
-            id=first.id,
-            owner=first.owner,
-            since=first.since,
-            total_gpus=sum(holder.gpus for holder in own),
-            holders=tuple(own),
-        )
+        yield replace(job_of(own), name=own[0].name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
-from bot.model import Holder, Job, Node
+from bot.model import Job, Member, Node
 from bot.model.hardware import is_model
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -38,7 +38,7 @@ class Narrowing:
         # Translators: {filter} is what was typed to narrow the question, such as user=otter.
         return tr("For {filter}: {headline}", filter=self.words, headline=text) if self else text
 
-    def takes_holder(self, node: Node, holder: Holder) -> bool:
+    def takes_holder(self, node: Node, holder: Member) -> bool:
         if self.model and not is_model(node.pool(holder.resource).model, self.model):
             return False
         return self._takes_owner(holder) and self.partition in (None, holder.partition)
@@ -56,7 +56,7 @@ class Narrowing:
             return False
         return not self.model or any(is_model(pool.model, self.model) for pool in node.pools)
 
-    def _takes_owner(self, work: Holder | Job) -> bool:
+    def _takes_owner(self, work: Member | Job) -> bool:
         return self.team in (None, work.team) and self.user in (None, work.user)
 
 

@@ -8,10 +8,10 @@ import msgspec
 
 from bot.engine.placement.placing import Placement
 from bot.forecast.outlook import Basis, Forecast
-from bot.model import Holder, Job, Kind, Node, Pool, State
+from bot.model import Job, Kind, Member, Node, Pool, State
+from bot.model.jobs import JobState
 from bot.model.money import Cost
 from bot.model.reasons import Reason
-from bot.model.whole_jobs import JobState, WholeJob
 from bot.questions.cluster import ClusterView
 from bot.status.queue import Queued
 from bot.status.tally import SIZES, Sizes
@@ -146,7 +146,7 @@ def _pool_row(pool: Pool) -> PoolRow:
     }
 
 
-def holder_row(cluster: ClusterView, holder: Holder) -> HolderRow:
+def holder_row(cluster: ClusterView, holder: Member) -> HolderRow:
     return {
         "cluster": cluster.name,
         "node": holder.node,
@@ -182,19 +182,19 @@ def waiting_row(cluster: ClusterView, queued: Queued) -> WaitingRow:
     }
 
 
-def job_row(cluster: ClusterView, job: WholeJob) -> JobRow:
+def job_row(cluster: ClusterView, job: Job) -> JobRow:
     is_slurm = cluster.snapshot.dialect.snippet_format == "sbatch"
     return {
         "cluster": cluster.name,
         "team": job.key.team,
         "name": job.name,
-        "id": job.id,
+        "id": job.whole_id,
         "kind": job.key.kind or ("job" if is_slurm else "Pod"),
         "user": job.user,
         "state": job.state,
-        "members": job.members,
+        "members": job.all_members,
         "running": job.running,
-        "gpus": job.gpus,
+        "gpus": job.all_gpus,
         "nodes": job.nodes,
     }
 

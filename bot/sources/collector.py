@@ -10,7 +10,7 @@ from cachetools import TTLCache
 
 from bot.config import Cluster, Config
 from bot.errors import UpstreamError
-from bot.model import Device, Holder, Job, Scope, Snapshot
+from bot.model import Device, Job, Member, Scope, Snapshot
 from bot.model.clock import now as steady_now
 from bot.model.job_runs import Accounts
 from bot.model.units import MINUTE
@@ -211,7 +211,7 @@ class Collector:
 
 
 def _is_enough(snapshot: Snapshot, read: Scope, wanted: Scope) -> bool:
-    current: list[Job | Holder] = [*snapshot.waiting, *snapshot.holders]
+    current: list[Job | Member] = [*snapshot.waiting, *snapshot.holders]
     names = (name for work in current for name in (work.name, work.id))
     has_the_job = wanted.job in ("", read.job) or wanted.job in names
     return read.topics >= wanted.topics and read.nodes in ((), wanted.nodes) and has_the_job

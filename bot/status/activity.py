@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from bot.config import Cluster, Slurm
-from bot.model import Device, Holder, Node, Snapshot
+from bot.model import Device, Member, Node, Snapshot
 from bot.model.node_names import short_host
 from bot.model.text import natural
 from bot.status.faults import faults_of, has_hardware_xid
@@ -67,7 +67,7 @@ class Activity:
         for neighbours in devices:
             self._file(neighbours)
 
-    def on(self, node: Node) -> list[tuple[Device, list[Holder]]]:
+    def on(self, node: Node) -> list[tuple[Device, list[Member]]]:
         devices = sorted(self.by_node.get(node.name, ()), key=lambda it: (natural(it.index), natural(it.instance)))
         # An exporter that names no pods still speaks for a job that has the whole node.
         has_one_job = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
@@ -76,7 +76,7 @@ class Activity:
         names_jobs = any(device.job_ids for device in devices)
         return [(device, self._holders(node, device, names_jobs)) for device in devices]
 
-    def of_holder(self, node: Node, holder: Holder) -> list[Device]:
+    def of_holder(self, node: Node, holder: Member) -> list[Device]:
         if holder.is_broken:
             return []
         return [device for device, holders in self.on(node) if holder in holders]
@@ -140,7 +140,7 @@ class Activity:
     def _workloads(self, device: Device) -> list[str]:
         return [f"{team}/{self._workload_name(name)}" for team, name in device.workloads]
 
-    def _holders(self, node: Node, device: Device, exporter_names_jobs: bool) -> list[Holder]:
+    def _holders(self, node: Node, device: Device, exporter_names_jobs: bool) -> list[Member]:
         if exporter_names_jobs and any(holder.id for holder in node.holders):
             return [holder for holder in node.holders if holder.id in device.job_ids or holder.own_id in device.job_ids]
         ids = {device.uuid}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model import Device, Holder, Node, Trouble
+from bot.model import Device, Member, Node, Trouble
 from bot.model.statuses import GpuFault
 from bot.model.text import natural
 
@@ -41,7 +41,7 @@ def _faulty_xids(device: Device) -> list[int]:
     return sorted(xids)
 
 
-def troubles_on(devices: Iterable[tuple[Device, Sequence[Holder]]]) -> tuple[Trouble, ...]:
+def troubles_on(devices: Iterable[tuple[Device, Sequence[Member]]]) -> tuple[Trouble, ...]:
     """One for each fault of each card, though every slice of a card repeats it."""
     jobs: dict[tuple[GpuFault, str, int], dict[str, None]] = {}
     for device, holders in devices:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bot.engine.gates.admission import identity_for
 from bot.engine.gates.gang_queues import set_aside_under
 from bot.engine.gates.quotas import Traits, binding_quotas, identities
-from bot.model import Holder, Job, Partition, Quota, Snapshot
+from bot.model import Job, Member, Partition, Quota, Snapshot
 from bot.model.reasons import OverQuota, Reason
 
 
@@ -58,7 +58,7 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
     return list(rows.values())
 
 
-def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Holder]:
+def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Member]:
     """Whose GPUs count against the first limit that this job is over, the largest first."""
     over = next((cause for cause in causes if isinstance(cause, OverQuota) and cause.used), None)
     if over is None:
@@ -68,7 +68,7 @@ def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> 
         return []
     own = {"team": job.team, "user": job.user}
 
-    def counts(holder: Holder, quota: Quota) -> bool:
+    def counts(holder: Member, quota: Quota) -> bool:
         traits = {"team": holder.team, "user": holder.user, "partition": holder.partition, "qos": holder.qos}
         known = {trait: value or "" for trait, value in traits.items()}
         in_scope = all(rule.met_by(known) for rule in quota.scope if rule.key in known)

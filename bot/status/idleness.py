@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from bot.config import Idle
-from bot.model import Device, Holder, Node, Pool, Snapshot
+from bot.model import Device, Member, Node, Pool, Snapshot
 from bot.model.units import HOUR
 from bot.status.activity import Activity, mean_of
 
@@ -19,7 +19,7 @@ class Finding(NamedTuple):
 
     level: Level
     node: Node
-    holder: Holder
+    holder: Member
     gpus: int
     seconds: float  # for how long, as far as we know
     devices: Sequence[Device] = ()
@@ -60,7 +60,7 @@ def find_unused(snapshot: Snapshot, activity: Activity, settings: Idle) -> list[
 
 
 def _any_if_all_are_idle(
-    node: Node, holder: Holder, measured: list[tuple[Device, list[Holder]]], settings: Idle
+    node: Node, holder: Member, measured: list[tuple[Device, list[Member]]], settings: Idle
 ) -> list[Device]:
     """Where every card is idle and none is tied to a job, it doesn't matter which are whose."""
     idle = [it for it, holders in measured if not holders and _level(it, settings.window, settings) == "idle"]
@@ -70,7 +70,7 @@ def _any_if_all_are_idle(
     return sorted(idle, key=lambda device: -(device.quiet_since or 0))[: holder.gpus]
 
 
-def _findings(node: Node, holder: Holder, devices: list[Device], settings: Idle, now: float) -> list[Finding]:
+def _findings(node: Node, holder: Member, devices: list[Device], settings: Idle, now: float) -> list[Finding]:
     held_for = now - holder.since if holder.since else 0
     all_unknown = [Finding("unknown", node, holder, holder.gpus, held_for)]
     if not devices:

@@ -8,6 +8,7 @@ from bot.engine.filters.claims import waits_for_hardware
 from bot.engine.verdicts import Judgement, judge
 from bot.model import Job, Kind, Pool, Snapshot, Wait, WaitReason
 from bot.model.incidents import Demand
+from bot.model.jobs import JobKey, key_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import (
     NodeClosed,
@@ -22,7 +23,6 @@ from bot.model.reasons import (
     TooFewFree,
     TooLittleMemory,
 )
-from bot.model.whole_jobs import JobKey, WholeJob, key_of
 from bot.status.tally import Tally
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
@@ -47,18 +47,18 @@ def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
     return judgement.causes[0] if judgement.causes else WaitReason("fits_by_our_check")
 
 
-def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, WholeJob]) -> list[Queued]:
+def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, Job]) -> list[Queued]:
     """Each waiting part, with the explanation for the whole job that it is in."""
     waiting = [(part, part.wait) for part in snapshot.waiting if part.wait]
     codes = () if snapshot.usage_unknown else ("not_placed", *_VAGUE)
     unplaced = {key_of(part) for part, wait in waiting if wait.reason.code in codes}
     keys_by_demands = defaultdict(list)
     for key in sorted(unplaced, key=str):
-        keys_by_demands[_demands(jobs[key].rest)].append(key)
+        keys_by_demands[_demands(jobs[key])].append(key)
     affordable = max(1, _NODE_CHECKS_PER_QUEUE // max(1, len(snapshot.nodes)))
     judgements: dict[JobKey, Judgement] = {}
     for keys in sorted(keys_by_demands.values(), key=len, reverse=True)[:affordable]:
-        judgements |= dict.fromkeys(keys, judge(snapshot, jobs[keys[0]].rest))
+        judgements |= dict.fromkeys(keys, judge(snapshot, jobs[keys[0]]))
 
     queue = []
     for part, wait in waiting:
@@ -77,7 +77,7 @@ def _demands(job: Job) -> Hashable:
         job.priority,
         job.unjudged,
         job.least_members,
-        len(job.holders),
+        len(job.holders_awaiting_the_rest),
         (job.team, *queueing) if is_in_a_queue else (),
     )
 

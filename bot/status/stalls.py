@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bot.config import Idle
-from bot.model import Device, Holder, Node
+from bot.model import Device, Member, Node
 from bot.model.alerts import Stall
 from bot.model.hardware import rated_watts
 from bot.model.units import MINUTE
@@ -17,13 +17,13 @@ _HISTORY_STEP = 5 * MINUTE  # by which the time of the last activity may be late
 
 
 class _Member(NamedTuple):
-    holder: Holder
+    holder: Member
     node: Node
     devices: list[Device]
 
 
 def stall_of(
-    holders: Sequence[Holder], nodes: Mapping[str, Node], activity: Activity, settings: Idle, now: float
+    holders: Sequence[Member], nodes: Mapping[str, Node], activity: Activity, settings: Idle, now: float
 ) -> Stall | None:
     """`holders` are those of one job."""
     if sum(holder.gpus for holder in holders) < 2 or any(holder.status or holder.failure for holder in holders):

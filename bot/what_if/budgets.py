@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bot.model import Resident, satisfies
+from bot.model import Member, satisfies
+from bot.model.jobs import JobKey, key_of
 from bot.model.rules import DisruptionBudget
-from bot.model.whole_jobs import JobKey, key_of
 
 
 class Budgets:
@@ -19,10 +19,10 @@ class Budgets:
         self._at_stake: dict[DisruptionBudget, set[str]] = defaultdict(set)  # and in another order, by these
         self._asked_by: dict[DisruptionBudget, set[JobKey]] = defaultdict(set)
 
-    def cover(self, pod: Resident) -> bool:
+    def cover(self, pod: Member) -> bool:
         return bool(self._covering(pod))
 
-    def ask(self, pod: Resident) -> tuple[str, ...]:
+    def ask(self, pod: Member) -> tuple[str, ...]:
         """To evict it. Returns the names of those that refuse."""
         budgets = self._covering(pod)
         if len(budgets) > 1:  # the API refuses outright
@@ -34,31 +34,31 @@ class Budgets:
                 return (budget.name,)
         return ()
 
-    def spend(self, pod: Resident) -> None:
+    def spend(self, pod: Member) -> None:
         """It goes, and nothing takes its place."""
         for budget in self._drawn_on(pod):
             self._spent[budget].add(pod.name)
         self.doubt(pod)
 
-    def doubt(self, pod: Resident) -> None:
+    def doubt(self, pod: Member) -> None:
         """In some order it may go, with nothing to take its place."""
         for budget in self._drawn_on(pod):
             self._at_stake[budget].add(pod.name)
 
-    def is_shared(self, pod: Resident) -> bool:
+    def is_shared(self, pod: Member) -> bool:
         """Its budget allows some evictions, and several jobs ask for them."""
         return any(budget.allowed and len(self._asked_by[budget]) > 1 for budget in self._drawn_on(pod))
 
-    def could_refuse(self, pod: Resident) -> tuple[str, ...]:
+    def could_refuse(self, pod: Member) -> tuple[str, ...]:
         """The budget that allows some evictions, but that other pods may use up before it asks."""
         at_stake = {it: len(self._at_stake[it]) - (pod.name in self._at_stake[it]) for it in self._drawn_on(pod)}
         return tuple(budget.name for budget, others in at_stake.items() if 0 < budget.allowed <= others)
 
-    def _drawn_on(self, pod: Resident) -> list[DisruptionBudget]:
+    def _drawn_on(self, pod: Member) -> list[DisruptionBudget]:
         budgets = self._covering(pod)
         return [it for it in budgets if len(budgets) == 1 and (pod.eviction.is_ready or not it.lets_unready_go)]
 
-    def _covering(self, pod: Resident) -> list[DisruptionBudget]:
+    def _covering(self, pod: Member) -> list[DisruptionBudget]:
         if pod.eviction.is_pending or pod.team not in self._by_team:
             return []
         labels = pod.labels

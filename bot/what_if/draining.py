@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from bot.engine import copies
 from bot.engine.verdicts import demands_of, fits_when_empty, judge, never_because, never_fitting
-from bot.model import Holder, Job, Kind, Node, Requirement, Resident, Snapshot, Unjudged
+from bot.model import Job, Kind, Member, Node, Requirement, Snapshot, Unjudged
+from bot.model.grouping import jobs_of
+from bot.model.jobs import JobKey, job_id_or_name, key_of
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.reasons import MayGrow, NodeComing
-from bot.model.whole_jobs import JobKey, WholeJob, job_id_or_name, key_of, whole_jobs
 from bot.what_if.budgets import Budgets
 from bot.what_if.races import Races
 from bot.what_if.rehoming import Home, Rehoming, Replacements, Seekers
@@ -27,13 +28,13 @@ _DOUBTS_OF_A_WAIT = ("other_controller", "tolerates_cordon")
 class Fate:
     """Of one job with members on the drained nodes, or whose members those would preempt."""
 
-    job: WholeJob
+    job: Job
     outcome: Outcome = "moves"
     is_a_race: bool = False  # then the outcome is the worst that it may come to
     gpus: Counter[Kind] = field(default_factory=Counter)  # one member of a gang takes the whole job with it
     gpus_elsewhere: Counter[Kind] = field(default_factory=Counter)  # of those, with members that aren't displaced
     moves_to: dict[str, str] = field(default_factory=dict)  # the new node of each member, by its name
-    preempts: list[Resident] = field(default_factory=list)
+    preempts: list[Member] = field(default_factory=list)
     preempted_by: list[str] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)  # the members that can't be evicted
     budgets: tuple[str, ...] = ()  # that block them
@@ -52,8 +53,8 @@ class Fate:
 
 class Drain(NamedTuple):
     fates: list[Fate]
-    other_blockers: Sequence[Resident] = ()  # pods of no GPU job, whose budgets may hold the drain up as well
-    not_stopping: Sequence[Resident] = ()  # pods that it would wait for: on a node that is down, or ending already
+    other_blockers: Sequence[Member] = ()  # pods of no GPU job, whose budgets may hold the drain up as well
+    not_stopping: Sequence[Member] = ()  # pods that it would wait for: on a node that is down, or ending already
     is_a_race: bool = False  # in another order, the outcomes could differ, or other jobs be preempted
 
 
@@ -68,7 +69,7 @@ def drain(snapshot: Snapshot, names: Set[str]) -> Drain:
     return _Evictor(snapshot, nodes).drain()
 
 
-def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[WholeJob]) -> list[WholeJob]:
+def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
     """The waiting jobs that only those nodes could ever take."""
     drained = copies.without_quotas(copies.without_nodes(snapshot, names))
     hopeless = never_fitting(drained, waiting)
@@ -76,21 +77,21 @@ def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable
     hopeless = [job for job in hopeless if job not in hopeless_anyway]
     if not snapshot.node_groups:
         return hopeless
-    examples = {demands_of(job.rest): job.rest for job in hopeless}
+    examples = {demands_of(job): job for job in hopeless}
     beyond_autoscalers = {demands for demands, job in examples.items() if never_because(drained, job)}
-    return [job for job in hopeless if demands_of(job.rest) in beyond_autoscalers]
+    return [job for job in hopeless if demands_of(job) in beyond_autoscalers]
 
 
-def _jobs_of(snapshot: Snapshot, parts: Iterable[Holder | Resident]) -> dict[JobKey, WholeJob]:
+def _jobs_of(snapshot: Snapshot, parts: Iterable[Member]) -> dict[JobKey, Job]:
     """Those with GPUs. Whole, with their members elsewhere."""
     keys = set(map(key_of, parts))
     names = {key.id_or_name for key in keys}
     # Making a key for each of the cluster's holders would take longer than all the rest.
     namesakes = [it for it in snapshot.holders if job_id_or_name(it) in names]
-    return whole_jobs(snapshot, [holder for holder in namesakes if key_of(holder) in keys], ())
+    return jobs_of(snapshot, [holder for holder in namesakes if key_of(holder) in keys], ())
 
 
-def _count_gpus(snapshot: Snapshot, fate: Fate, displaced: Sequence[Holder]) -> None:
+def _count_gpus(snapshot: Snapshot, fate: Fate, displaced: Sequence[Member]) -> None:
     nodes, here = nodes_by_name(snapshot), set(map(id, displaced))
     for holder in fate.job.holders if fate.job.is_gang else displaced:
         kind = nodes[holder.node].pool(holder.resource).kind
@@ -103,7 +104,7 @@ class _Batch(NamedTuple):
     """Members of one job that go together; or one pod of no GPU job."""
 
     fate: Fate | None
-    pods: Sequence[Resident]
+    pods: Sequence[Member]
     are_preempted: bool = False  # which no budget prevents
 
     @property
@@ -115,7 +116,7 @@ class _Batch(NamedTuple):
 
 class _Move(NamedTuple):
     fate: Fate | None
-    pod: Resident
+    pod: Member
     seekers: Seekers
     home: Home | None
 
@@ -128,7 +129,7 @@ class _Evictor:
         self._nodes = {node.name: node for node in snapshot.all_nodes}
         self._names = {node.name for node in nodes}
         self._down = {node.name for node in nodes if node.state == "down"}
-        self._pods = [pod for node in nodes for pod in node.residents if not pod.eviction.stays]
+        self._pods = [pod for node in nodes for pod in node.members if not pod.eviction.stays]
         self._budgets = Budgets(snapshot.disruption_budgets)
         self._replacements = Replacements(snapshot, self._pods)
         # A quota that was lowered lets the pods that run go on, and refuses their replacements.
@@ -137,9 +138,9 @@ class _Evictor:
         self._lowest_priority = min((holder.priority for holder in snapshot.holders), default=0)
 
         self._fates: dict[JobKey, Fate] = {}
-        self._displaced: dict[Fate, list[Resident]] = defaultdict(list)
+        self._displaced: dict[Fate, list[Member]] = defaultdict(list)
         self._moves: list[_Move] = []
-        self._other_blockers: dict[str, Resident] = {}
+        self._other_blockers: dict[str, Member] = {}
         self._fits_when_empty: dict[Seekers, bool] = {}
         self._new_nodes = 0
 
@@ -168,11 +169,11 @@ class _Evictor:
         is_a_race = may_preempt_others or any(fate.is_a_race for fate in fates)
         return Drain(fates, list(self._other_blockers.values()), not_stopping, is_a_race)
 
-    def _in_batches(self, pods: Sequence[Resident], are_preempted: bool = False) -> list[_Batch]:
+    def _in_batches(self, pods: Sequence[Member], are_preempted: bool = False) -> list[_Batch]:
         holders = {holder.name for name in {pod.node for pod in pods} for holder in self._nodes[name].holders}
         maybe_members = {id(pod): pod for pod in pods if pod.owner or pod.name in holders}
         jobs = _jobs_of(self._snapshot, maybe_members.values())
-        members: dict[Fate, list[Resident]] = defaultdict(list)
+        members: dict[Fate, list[Member]] = defaultdict(list)
         others = []
         for pod in pods:
             if id(pod) in maybe_members and (job := jobs.get(key_of(pod))):
@@ -199,19 +200,19 @@ class _Evictor:
         fate.has_no_retries = True
         return True
 
-    def _freed(self) -> list[Resident]:
+    def _freed(self) -> list[Member]:
         ended = {fate.job.key: fate.job for fate in self._failed if not fate.may_be_restarted}
         names = {name for job in ended.values() for name in job.nodes} - self._names
-        return [pod for name in names for pod in self._nodes[name].residents if key_of(pod) in ended]
+        return [pod for name in names for pod in self._nodes[name].members if key_of(pod) in ended]
 
-    def _evict(self, batch: _Batch) -> list[Resident]:
+    def _evict(self, batch: _Batch) -> list[Member]:
         """Returns those whom their replacements preempt."""
         fate = batch.fate
         if fate and batch.are_preempted and self._fails(fate, batch):
             return []
         holders = fate.job.holders if fate else ()
         domain = self._domain_for(fate, batch.pods) if fate else None
-        victims: list[Resident] = []
+        victims: list[Member] = []
         for pod in batch.pods:
             seekers = self._replacements.like(pod, holders, domain)
             if not batch.are_preempted and (budgets := self._budgets.ask(pod)):
@@ -226,7 +227,7 @@ class _Evictor:
                 victims += self._preempt(fate, pod, home.victims)
         return victims
 
-    def _block(self, fate: Fate | None, pod: Resident, budgets: tuple[str, ...]) -> None:
+    def _block(self, fate: Fate | None, pod: Member, budgets: tuple[str, ...]) -> None:
         if fate is None:
             self._other_blockers[pod.label] = pod
             return
@@ -236,7 +237,7 @@ class _Evictor:
         fate.budgets = budgets
         fate.moves_to.pop(pod.name, None)
 
-    def _domain_for(self, fate: Fate, pods: Sequence[Resident]) -> Requirement | None:
+    def _domain_for(self, fate: Fate, pods: Sequence[Member]) -> Requirement | None:
         """For a job that must keep to one: where its other members are, or else where all of these have room."""
         replacements = [self._replacements.like(pod, fate.job.holders) for pod in pods]
         bound = [it.job for it in replacements if it and it.job.roles[0].same]
@@ -247,7 +248,7 @@ class _Evictor:
         label = self._snapshot.label_for(bound[0].roles[0].same or "")
         return Requirement(label, "In", (self._rehoming.labels_of(anchor).get(label, ""),) if anchor else ())
 
-    def _rehome(self, fate: Fate | None, pod: Resident, seekers: Seekers) -> Home | None:
+    def _rehome(self, fate: Fate | None, pod: Member, seekers: Seekers) -> Home | None:
         is_over_quota = pod.team in self._over_quota and bool(seekers.job.gpus)
         if is_over_quota or (pod.node in self._down and key_of(pod).kind == "StatefulSet"):
             self._budgets.spend(pod)
@@ -268,7 +269,7 @@ class _Evictor:
             self._budgets.spend(pod)  # a replacement that runs would have earned it back
         return home
 
-    def _wait(self, fate: Fate, pod: Resident, seekers: Seekers) -> None:
+    def _wait(self, fate: Fate, pod: Member, seekers: Seekers) -> None:
         fate.worsen("waits")
         fate.unjudged += tuple(it for it in seekers.job.unjudged if it.code in _DOUBTS_OF_A_WAIT)
         causes = self._ask_autoscalers(seekers.job)
@@ -290,7 +291,7 @@ class _Evictor:
             return ()
         return judge(replace(self._at_first, nodes=(), plain_nodes=()), job.with_members(self._new_nodes + 1)).causes
 
-    def _preempt(self, fate: Fate | None, pod: Resident, victims: Sequence[Resident]) -> list[Resident]:
+    def _preempt(self, fate: Fate | None, pod: Member, victims: Sequence[Member]) -> list[Member]:
         victims = [victim for victim in victims if not victim.is_leaving]
         if fate:
             fate.preempts += victims

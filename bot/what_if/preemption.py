@@ -14,13 +14,13 @@ from bot.engine.placement.placing import Placement
 from bot.engine.preparing import with_priority
 from bot.engine.survey import Survey
 from bot.engine.verdicts import Judgement, find_placement
-from bot.model import Holder, Job, Node, Offer, Resident, Snapshot, satisfies
+from bot.model import Job, Member, Node, Offer, Snapshot, satisfies
 
 _PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
 
 
 class Preemption(NamedTuple):
-    victims: list[Resident]
+    victims: list[Member]
     placement: Placement
 
 
@@ -29,7 +29,7 @@ class _Option(NamedTuple):
 
     node: Node
     members: int
-    victims: list[Resident]
+    victims: list[Member]
     budgets_broken: int
 
     @property
@@ -51,16 +51,16 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
         return Preemption(victims, placement)
 
     # Its topology, its rules or its other roles need particular nodes.
-    everyone = [resident for residents in chooser.candidates.values() for resident in residents]
+    everyone = [member for members in chooser.candidates.values() for member in members]
     placement = find_placement(copies.after_leaving(snapshot, everyone), job)
     if placement is None:
         return None
-    victims = [resident for name in placement.nodes for resident in chooser.candidates.get(name, ()) if resident.gpus]
+    victims = [member for name in placement.nodes for member in chooser.candidates.get(name, ()) if member.gpus]
     placement = find_placement(copies.after_leaving(snapshot, victims), job)
     return Preemption(victims, placement) if placement else None
 
 
-def could_preempt(snapshot: Snapshot, holder: Holder) -> list[str]:
+def could_preempt(snapshot: Snapshot, holder: Member) -> list[str]:
     """The priority classes, QOS or partitions whose jobs could preempt this one, the lowest first."""
     outranking = [*_outranking(snapshot, holder, "qos"), *_outranking(snapshot, holder, "partition")]
     classes = sorted(snapshot.priorities.items(), key=lambda named: named[1].value)
@@ -71,7 +71,7 @@ def could_preempt(snapshot: Snapshot, holder: Holder) -> list[str]:
     return outranking
 
 
-def _outranking(snapshot: Snapshot, holder: Holder, trait: str) -> tuple[str, ...]:
+def _outranking(snapshot: Snapshot, holder: Member, trait: str) -> tuple[str, ...]:
     value = holder.qos if trait == "qos" else holder.partition
     return snapshot.preemptors.get((trait, value or ""), ())
 
@@ -90,11 +90,11 @@ class _VictimChooser:
         self._nodes = {node.name: node for node in nodes if not node.refuses_all}
         self.candidates = {name: found for name, node in self._nodes.items() if (found := self._outranked_on(node))}
 
-    def least_harmful(self) -> list[Resident]:
+    def least_harmful(self) -> list[Member]:
         """Member by member, as the scheduler would. A node that has taken one may take another."""
         room = {offer.node.name: offer.members for offer in self._survey.offers}
         options = {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
-        victims: dict[str, list[Resident]] = {}
+        victims: dict[str, list[Member]] = {}
         for _ in range(self._survey.members_needed - self._survey.members_with_room):
             possible = [option for option in options.values() if option]
             if not possible:
@@ -105,59 +105,50 @@ class _VictimChooser:
             options[best.node.name] = self._option(best.node.name, best.members + 1, gone)
         return [victim for on_node in victims.values() for victim in on_node]
 
-    def _outranks(self, holder: Holder) -> bool:
+    def _outranks(self, holder: Member) -> bool:
         if not holder.partition:
             return holder.priority < self._job.priority
         by_partition = set(self._job.partitions).intersection(_outranking(self._snapshot, holder, "partition"))
         return bool(by_partition) or self._qos in _outranking(self._snapshot, holder, "qos")
 
-    def _outranked_on(self, node: Node) -> list[Resident]:
-        if node.partitions is None:
-            return [resident for resident in node.residents if resident.priority < self._job.priority]
-        return [_as_resident(holder) for holder in node.holders if self._outranks(holder)]
+    def _outranked_on(self, node: Node) -> list[Member]:
+        return [member for member in node.members if self._outranks(member)]
 
-    def _option(self, name: str, members: int, gone: Sequence[Resident]) -> _Option | None:
+    def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
         """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
-        candidates = [resident for resident in self.candidates[name] if resident not in gone]
-        node = copies.without_residents(self._nodes[name], [*gone, *candidates])
+        candidates = [member for member in self.candidates[name] if member not in gone]
+        node = copies.without_members(self._nodes[name], [*gone, *candidates])
         pools = self._picker.pools_on(node)
         offer = self._survey.node_filter.check_pools(node, pools) if pools else None
         if not isinstance(offer, Offer) or offer.members < members:
             return None
 
-        candidates.sort(key=lambda resident: (-resident.priority, resident.since or 0))
+        candidates.sort(key=lambda member: (-member.priority, member.since or 0))
         protected = self._protected(candidates)
         needs = Needs(offer.admission.shape, self._job.priority)
         room = room_on(node, offer.pool, self._job.priority)
         victims = []
-        for resident in sorted(candidates, key=lambda resident: resident not in protected):
-            gpus = sum(number for resource, number in resident.gpus if offer.pool.answers_to(resource))
+        for member in sorted(candidates, key=lambda member: member not in protected):
+            gpus = member.gpus_from(offer.pool)
             size = replace(
-                offer.admission.shape, gpus=gpus, cpu_milli=resident.cpu_milli, memory_bytes=resident.memory_bytes
+                offer.admission.shape, gpus=gpus, cpu_milli=member.cpu_milli, memory_bytes=member.memory_bytes
             )
             with_it = room.less(size, 1, same_pool=True)
             if needs.members_in(with_it, node) >= members:
                 room = with_it
             else:
-                victims.append(resident)
+                victims.append(member)
         return _Option(node, members, victims, sum(victim in protected for victim in victims))
 
-    def _protected(self, candidates: Sequence[Resident]) -> list[Resident]:
+    def _protected(self, candidates: Sequence[Member]) -> list[Member]:
         """Those whose going would break a disruption budget, if the ones before them went too."""
         spent: Counter[int] = Counter()
         protected = []
-        for resident in candidates:
+        for member in candidates:
             for index, budget in enumerate(self._snapshot.disruption_budgets):
-                is_heeded = budget.selector and budget.team == resident.team  # the scheduler ignores an empty selector
-                if is_heeded and satisfies(resident.labels, budget.selector):
+                is_heeded = budget.selector and budget.team == member.team  # the scheduler ignores an empty selector
+                if is_heeded and satisfies(member.labels, budget.selector):
                     spent[index] += 1
                     if spent[index] > budget.allowed:
-                        protected.append(resident)
+                        protected.append(member)
         return protected
-
-
-def _as_resident(holder: Holder) -> Resident:
-    gpus = ((holder.resource, holder.gpus),)
-    return Resident(
-        holder.node, holder.team, holder.name, holder.cpu_milli, holder.memory_bytes, gpus, since=holder.since
-    )

@@ -61,7 +61,7 @@ class Races:
     def _without_those_outranked_by(self, job: Job) -> Snapshot:
         rank = job.may_preempt, job.priority
         if rank not in self._cleared:
-            pods = [pod for node in self._snapshot.all_nodes for pod in node.residents if pod.priority < job.priority]
+            pods = [pod for node in self._snapshot.all_nodes for pod in node.members if pod.priority < job.priority]
             self._cleared[rank] = copies.after_leaving(self._snapshot, pods if job.may_preempt else ())
         return self._cleared[rank]
 
@@ -193,7 +193,7 @@ def _could_land(job: Job, offer: Offer) -> bool:
     has_gpus = shape.gpus <= sum(pool.vacant for pool in pools) or any(pool.cards for pool in pools)
     if has_gpus and shape.cpu_milli_needed <= node.cpu_milli_free:
         return True
-    return any(_outranks(job, pod.priority) for pod in node.residents)
+    return any(_outranks(job, pod.priority) for pod in node.members)
 
 
 def _is_hard_to_count(shape: Shape, other: Shape, offer: Offer) -> bool:

@@ -11,7 +11,7 @@ from bot.engine import copies
 from bot.engine.filters.neighbours import repelling_rules
 from bot.engine.placement.placing import Placement
 from bot.engine.verdicts import find_placement, judge
-from bot.model import Holder, Job, Node, PodRule, Requirement, Resident, Snapshot, Unjudged
+from bot.model import Job, Member, Node, PodRule, Requirement, Snapshot, Unjudged
 from bot.what_if.preemption import preemption_for
 
 _NODES_AT_A_TIME = 32
@@ -19,7 +19,7 @@ _NODES_AT_A_TIME = 32
 
 class Home(NamedTuple):
     node: str
-    victims: Sequence[Resident]  # that it preempts
+    victims: Sequence[Member]  # that it preempts
     unjudged: tuple[Unjudged, ...]
 
 
@@ -36,7 +36,7 @@ class Seekers:
 class Replacements:
     """What controllers would make for the pods that go, sorted into those alike."""
 
-    def __init__(self, snapshot: Snapshot, pods: Iterable[Resident]) -> None:
+    def __init__(self, snapshot: Snapshot, pods: Iterable[Member]) -> None:
         templates = {id(it): it for pod in pods if (it := pod.eviction.replacement)}.values()
         self._rules = {*repelling_rules(snapshot), *(rule for it in templates for rule in it.roles[0].rules)}
         self._alike: dict[Hashable, Seekers] = {}
@@ -45,7 +45,7 @@ class Replacements:
     def all(self) -> list[Seekers]:
         return [seekers for seekers in self._alike.values() if seekers.number]
 
-    def like(self, pod: Resident, holders: Sequence[Holder] = (), domain: Requirement | None = None) -> Seekers | None:
+    def like(self, pod: Member, holders: Sequence[Member] = (), domain: Requirement | None = None) -> Seekers | None:
         """None if nothing recreates it. `holders` are its job's."""
         template = pod.eviction.replacement
         if template is None:
@@ -60,13 +60,13 @@ class Replacements:
             self._alike[key, matching, domain] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
         return self._alike[key, matching, domain]
 
-    def _rules_matching(self, pod: Resident, template: Job) -> tuple[PodRule, ...]:
+    def _rules_matching(self, pod: Member, template: Job) -> tuple[PodRule, ...]:
         rules = [it for it in (*self._rules, *template.roles[0].rules) if it.teams is None or pod.team in it.teams]
         labels = pod.labels if rules else {}
         return tuple(rule for rule in rules if rule.matches(pod.team, labels))
 
 
-def _replacement(pod: Resident, template: Job, claimed: Holder | None, domain: Requirement | None) -> Job:
+def _replacement(pod: Member, template: Job, claimed: Member | None, domain: Requirement | None) -> Job:
     shape = replace(template.shape, cpu_milli=pod.cpu_milli, memory_bytes=pod.memory_bytes)
     if claimed:  # through DRA, so its spec doesn't say how many
         shape = replace(shape, gpus=claimed.gpus, resource=claimed.resource)
@@ -96,7 +96,7 @@ class Rehoming:
         placement = find_placement(self._now(), job)
         return placement.nodes[0] if placement else None
 
-    def find(self, pod: Resident, seekers: Seekers) -> Home | None:
+    def find(self, pod: Member, seekers: Seekers) -> Home | None:
         if seekers in self._homeless:
             return None
         placement, victims = self._place(seekers)
@@ -106,17 +106,18 @@ class Rehoming:
             return None
         (name,) = placement.nodes
         if victims:
-            self._nodes[name] = copies.without_residents(self._nodes[name], victims)
+            self._nodes[name] = copies.without_members(self._nodes[name], victims)
             if name not in self._with_vacancies:
                 self._with_vacancies.append(name)
             self._nodes_ruled_out.clear()
             self._homeless.clear()
-        gpus = pod.gpus or ((seekers.job.shape.resource or "", seekers.job.shape.gpus),)
-        self._nodes[name] = copies.with_resident(self._nodes[name], replace(pod, node=name, gpus=gpus))
+        shape = seekers.job.shape
+        moved = replace(pod, node=name, resource=shape.resource or "", gpus=shape.gpus, other_gpus=shape.other_gpus)
+        self._nodes[name] = copies.with_member(self._nodes[name], moved)
         seekers.doubts.update(placement.unjudged)
         return Home(name, victims, placement.unjudged)
 
-    def _place(self, seekers: Seekers) -> tuple[Placement | None, Sequence[Resident]]:
+    def _place(self, seekers: Seekers) -> tuple[Placement | None, Sequence[Member]]:
         if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
             return placement, ()
         now, job = self._now(), seekers.job
@@ -139,7 +140,7 @@ class Rehoming:
 
     @cached_property
     def _lowest_priority(self) -> int:
-        return min((pod.priority for node in self._at_first.all_nodes for pod in node.residents), default=0)
+        return min((pod.priority for node in self._at_first.all_nodes for pod in node.members), default=0)
 
     def _now(self) -> Snapshot:
         nodes = tuple(self._nodes[node.name] for node in self._at_first.nodes)

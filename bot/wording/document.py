@@ -35,7 +35,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Member:
+class Mention:
     id: str
 
 
@@ -53,7 +53,7 @@ class Command:
     words: str
 
 
-Span = str | Moment | Member | Typed | Command
+Span = str | Moment | Mention | Typed | Command
 Text = Span | Sequence["Text"]
 
 

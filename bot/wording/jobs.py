@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from bot.engine.placement.topology import Closeness
 from bot.languages import figure, mark, tr, tr_n
-from bot.model import GpuCount, Holder, Job, Kind, Node, Role, Shape
+from bot.model import GpuCount, Job, Kind, Member, Node, Role, Shape
 from bot.model.alerts import Stall
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array, Ending
-from bot.model.whole_jobs import WholeJob
 from bot.status.activity import Use
 from bot.status.queue import QueueSummary
 from bot.status.tally import Sizes
@@ -122,53 +121,55 @@ def some_start_text(job: Job, starting: int, nodes: str) -> str:
     )
 
 
-def whole_name(job: WholeJob) -> str:
-    number = f" #{job.id}" if job.id else ""
+def whole_name(job: Job) -> str:
+    number = f" #{job.whole_id}" if job.whole_id else ""
     user = f" ({job.user})" if job.user else ""
     return job.label + number + user
 
 
-def progress_text(job: WholeJob) -> str:
+def progress_text(job: Job) -> str:
     """As in "3 of 4 members run, holding 24 GPUs, and the last can't be placed"."""
     if not job.running:
-        return tr_n("{n} member waits for {gpus}", "{n} members wait for {gpus}", job.members, gpus=gpus(job.gpus))
+        return tr_n(
+            "{n} member waits for {gpus}", "{n} members wait for {gpus}", job.all_members, gpus=gpus(job.all_gpus)
+        )
     held = gpus(job.gpus_held)
-    if job.running == job.members:
-        return tr_n("{n} member runs, holding {gpus}", "{n} members run, holding {gpus}", job.members, gpus=held)
+    if job.running == job.all_members:
+        return tr_n("{n} member runs, holding {gpus}", "{n} members run, holding {gpus}", job.all_members, gpus=held)
     # Translators: {rest} is a clause, as in "the other 2 wait".
     return tr_n(
         "{n} of {total} members runs, holding {gpus}, and {rest}",
         "{n} of {total} members run, holding {gpus}, and {rest}",
         job.running,
-        total=figure(job.members),
+        total=figure(job.all_members),
         gpus=held,
         rest=_rest_text(job),
     )
 
 
-def _rest_text(job: WholeJob) -> str:
-    left = job.members - job.running
+def _rest_text(job: Job) -> str:
+    left = job.all_members - job.running
     is_stuck = job.is_gang and any(part.wait and part.wait.cause == "resources" for part in job.waiting)
     if is_stuck:
         return tr_n("the last can't be placed", "the other {n} can't be placed", left)
     return tr_n("the last waits", "the other {n} wait", left)
 
 
-def waiting_amount(job: WholeJob) -> str:
+def waiting_amount(job: Job) -> str:
     """For a column of GPUs: those that its waiting members ask for. For an array, each task's."""
     first = job.waiting[0]
-    asked = first.gpus if job.key.kind == "array" else job.gpus - job.gpus_held
+    asked = first.gpus if job.is_array else job.all_gpus - job.gpus_held
     return amount_text({first.shape.kind: asked})
 
 
-def waiting_remark(job: WholeJob) -> str:
+def waiting_remark(job: Job) -> str:
     """To follow its name."""
-    if job.key.kind == "array":
+    if job.is_array:
         return array_text(job.waiting[0])
     if job.running:
         return f": {progress_text(job)}"
-    members = tr_n("{n} member", "{n} members", job.members)
-    return f": {members}" if job.members > 1 else ""
+    members = tr_n("{n} member", "{n} members", job.all_members)
+    return f": {members}" if job.all_members > 1 else ""
 
 
 def closeness_text(closeness: Closeness) -> str:
@@ -187,13 +188,13 @@ def job_name(job: Job) -> str:
     return job.label + number + user
 
 
-def member_name(holder: Holder) -> str:
+def member_name(holder: Member) -> str:
     """With its job, where its own name doesn't begin with that."""
     is_plain = holder.id or holder.name.startswith(holder.job_name)
     return holder.label if is_plain else tr("{pod} of {job}", pod=holder.label, job=holder.job_name)
 
 
-def holder_name(holder: Holder) -> str:
+def holder_name(holder: Member) -> str:
     """As in "vision/train #4 (alice, suspended)"."""
     remarks = [remark for remark in (holder.user, holder_status(holder)) if remark]
     if holder.sharers:
@@ -203,13 +204,13 @@ def holder_name(holder: Holder) -> str:
     return member_name(holder) + number + in_brackets
 
 
-def holder_status(holder: Holder) -> str | None:
+def holder_status(holder: Member) -> str | None:
     if holder.failure and holder.status != "node down":
         return failure_text(holder.failure)
     return tr(_HOLDER_STATUSES[holder.status]) if holder.status else None
 
 
-def held_amount(node: Node, holder: Holder) -> str:
+def held_amount(node: Node, holder: Member) -> str:
     """With its unit, unless that is whole cards."""
     kind = node.pool(holder.resource).kind
     return str(holder.gpus) if kind == "whole" else gpus(holder.gpus, kind)
@@ -274,7 +275,7 @@ def stall_text(stall: Stall) -> str:
     )
 
 
-def held_indices(holder: Holder) -> str:
+def held_indices(holder: Member) -> str:
     """As in "GPU 0-3,6", where the scheduler numbers them."""
     indices = [device for device in holder.devices if device.isdecimal()]
     return tr("GPU {indices}", indices=ranges(indices)) if indices else ""

@@ -14,7 +14,7 @@ from bot.wording.document import (
     Facts,
     Heading,
     Line,
-    Member,
+    Mention,
     Moment,
     Note,
     Part,
@@ -92,7 +92,7 @@ def plain(text: Text, now: datetime) -> str:
                 if is_today:
                     return f"{moment:%H:%M}"
                 return f"{languages.current().day(moment, with_weekday=True)} {moment:%H:%M}"
-            case Member(member):
+            case Mention(member):
                 return member
             case Typed(words):
                 return f"gpus {words}".strip()

@@ -12,7 +12,7 @@ from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.query import Query
-from bot.wording.document import Chart, Member, Text, Typed, tr_spans
+from bot.wording.document import Chart, Mention, Text, Typed, tr_spans
 from handlers.slack import blocks, replies
 from handlers.slack.answering import Answerer, SlackMessage, Visibility
 from handlers.slack.api import Refused, SlackApi, error_text
@@ -187,7 +187,7 @@ class Conversation:
 
 
 def _by_whom(credit: Credit, member: str, query: Query) -> Text:
-    person, question = Member(member), Typed(str(query))
+    person, question = Mention(member), Typed(str(query))
     if credit == "shared":
         return tr_spans("Shared by {person}: {question}", person=person, question=question)
     return tr_spans("Asked by {person}: {question}", person=person, question=question)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from bot import languages
 from bot.model.text import clip, printable
-from bot.wording.document import Command, Member, Moment, Span, Text, Typed, spans
+from bot.wording.document import Command, Mention, Moment, Span, Text, Typed, spans
 
 # Slack has no escape for its markup characters, so they become lookalikes. Inside a word, _ is harmless.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "ˋ"})
@@ -25,7 +25,7 @@ def rendered(text: Text, command: str, longest: int) -> str:
         match span:
             case Moment(at):
                 return f"<!date^{int(min(at, 2**32))}^{{date_short_pretty}} {{time}}|{_utc(at)}>"
-            case Member(member):
+            case Mention(member):
                 return f"<@{member}>" if member.isalnum() else escaped(member)
             case Typed(words):
                 return f"`{in_code(f'{command} {words}'.strip())}`"

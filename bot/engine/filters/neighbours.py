@@ -174,10 +174,10 @@ def _matching_pods(snapshot: Snapshot, rules: tuple[PodRule, ...]) -> list[tuple
     found = []
     for node in snapshot.all_nodes:
         pods = 0
-        for resident in node.residents:
-            if (teams is None or resident.team in teams) and not (skips_leavers and resident.is_leaving):
-                labels = resident.labels
-                pods += all(rule.matches(resident.team, labels) for rule in rules)
+        for member in node.members:
+            if (teams is None or member.team in teams) and not (skips_leavers and member.is_leaving):
+                labels = member.labels
+                pods += all(rule.matches(member.team, labels) for rule in rules)
         if pods:
             found.append((node, pods))
     known[rules] = found

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from bot.model import Job, Quota, Shape, Snapshot
+from bot.model.jobs import key_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import LET_IN, NOT_PREEMPTIBLE, OUTSIDE, PREEMPTIBLE, Queue
 from bot.model.reasons import SetAside
-from bot.model.whole_jobs import key_of
 
 _OVERCOMMIT = 1.2  # by default, Volcano lets gangs in up to so many times what the cluster has
 

@@ -22,7 +22,7 @@ from bot.notices.messages.shared import (
     tone_of,
 )
 from bot.wording.amounts import duration, listing, part_of
-from bot.wording.document import Action, Document, Line, Member, Moment, Note, Part, Table, Text, tr_spans
+from bot.wording.document import Action, Document, Line, Mention, Moment, Note, Part, Table, Text, tr_spans
 from bot.wording.incidents import evidence_text, state_text, workload_name
 from bot.wording.jobs import hardware_text
 
@@ -72,7 +72,7 @@ def _flapping(incidents: Sequence[Incident]) -> str:
 def _footer(cluster: str, mute: Mute | None) -> Note:
     if mute is None:
         return Note(cluster)
-    muted = tr_spans("muted by {person} until {time}", person=Member(mute.by), time=Moment(mute.until))
+    muted = tr_spans("muted by {person} until {time}", person=Mention(mute.by), time=Moment(mute.until))
     return Note([cluster, " · ", muted])
 
 

@@ -8,12 +8,12 @@ from typing import Literal, TypedDict
 from msgspec.structs import replace
 
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Holder, Kind, Node, State
+from bot.model import Kind, Member, Node, State
+from bot.model.jobs import key_of
 from bot.model.text import printable
-from bot.model.whole_jobs import key_of
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
-from bot.questions.find_jobs import WholeIn
+from bot.questions.find_jobs import JobIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.parsing.canonical import with_nodes_in_order
@@ -26,7 +26,7 @@ from bot.wording.document import Action, Document, Table
 from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name
 from bot.wording.statuses import state_name
 
-Row = tuple[ClusterView, Node, Holder | None]
+Row = tuple[ClusterView, Node, Member | None]
 
 
 class BusyJson(TypedDict):
@@ -67,15 +67,15 @@ class Busy(Result):
         by_team = context.button(tr("By team"), f"top {self.narrowing.words}".strip())
         return Document(self.narrowing.headline(self._headline(context)), [table, self._jobs_table(context)], [by_team])
 
-    def _jobs_table(self, context: Context) -> Table[WholeIn]:
-        def cells(row: WholeIn) -> list[str]:
+    def _jobs_table(self, context: Context) -> Table[JobIn]:
+        def cells(row: JobIn) -> list[str]:
             return [f"{context.with_cluster(row.cluster, whole_name(row.job))}: {progress_text(row.job)}"]
 
-        def details(row: WholeIn) -> Action:
-            command = f"job {row.job.id or row.job.label}"
+        def details(row: JobIn) -> Action:
+            command = f"job {row.job.whole_id or row.job.label}"
             return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
 
-        jobs = [WholeIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
+        jobs = [JobIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
         shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders} if jobs else set()
         jobs = [row for row in jobs if any((holder.node, holder.name) in shown for holder in row.job.holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))

@@ -108,8 +108,8 @@ def answer(query: Query, context: Context) -> Demand:
 def _that_could_start(cluster: ClusterView, runs: list[JobRun]) -> list[JobRun]:
     """One mistaken job that waits for weeks would outweigh all the others."""
     unstarted = {run.id for run in runs if not run.started and not run.ended}
-    waiting = [job for job in cluster.waiting_jobs.values() if run_id(job.rest) in unstarted]
-    hopeless = {run_id(job.rest) for job in never_fitting(cluster.snapshot, waiting)}
+    waiting = [job for job in cluster.waiting_jobs.values() if run_id(job) in unstarted]
+    hopeless = {run_id(job) for job in never_fitting(cluster.snapshot, waiting)}
     return [run for run in runs if run.started or run.id not in hopeless]
 
 

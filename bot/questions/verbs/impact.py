@@ -8,10 +8,9 @@ from typing import NamedTuple, TypedDict, get_args
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_n
-from bot.model import Kind, Node, Unjudged
+from bot.model import Job, Kind, Node, Unjudged
 from bot.model.incidents import Workload
 from bot.model.text import natural
-from bot.model.whole_jobs import WholeJob
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
@@ -78,7 +77,7 @@ class ClusterDrain(NamedTuple):
     cluster: ClusterView
     nodes: list[Node]
     drain: Drain
-    never_start: list[WholeJob]
+    never_start: list[Job]
     emptying: Emptying | None
 
 
@@ -137,7 +136,7 @@ class Impact(Result):
 
         def details(row: FateIn) -> Action:
             job = row.fate.job
-            return context.button(tr("Details"), f"job {job.id or job.label}", row.cluster, job.id or job.label)
+            return context.button(tr("Details"), f"job {job.whole_id or job.label}", row.cluster, job.id or job.label)
 
         parts: list[Part] = [*self._warnings(), Table(self.fates, cells, action=details, button_per_row=True)]
         parts.append(Note(tr("This is a forecast: nothing was drained.")))
@@ -234,7 +233,7 @@ def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> 
     holders = [holder for node in nodes for holder in node.holders]
     if not snapshot.shows_jobs or any(map(_has_hidden_jobs, nodes)):
         return Emptying(None, None)
-    others = [snapshot.observed_at, *(node.other_work_ends for node in nodes if node.other_work_ends)]
+    others = [snapshot.observed_at, *(member.ends for node in nodes for member in node.members if not member.gpus)]
     likely = [outlook.likely_end(holder) if outlook else None for holder in holders]
     return Emptying(_last([*others, *likely]), _last([*others, *(holder.ends for holder in holders)]))
 
@@ -286,7 +285,7 @@ def _outcomes_text(outcome: Outcome, is_open: bool, jobs: int) -> str:
             return tr_n("{n} runs to its end", "{n} run to their end", jobs)
 
 
-def _with_owner(job: WholeJob) -> str:
+def _with_owner(job: Job) -> str:
     return workload_name(Workload(job.key.team, job.name, job.user))
 
 
@@ -348,7 +347,7 @@ def _fate_row(cluster: ClusterView, fate: Fate) -> FateRow:
         "cluster": cluster.name,
         "team": job.key.team,
         "name": job.name,
-        "id": job.id,
+        "id": job.whole_id,
         "user": job.user,
         "gpus": fate.gpus[kind],
         "gpus_elsewhere": fate.gpus_elsewhere[kind],

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from bot.forecast.runs import run_id
 from bot.languages import mark, tr, tr_n
-from bot.model import Holder, Job
+from bot.model import Job, Member
 from bot.model.node_names import is_host_list
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
@@ -188,7 +188,7 @@ def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]
 
 def _jobs_going_on(cluster: ClusterView) -> set[str]:
     """Nothing starts a bare pod again, so one that has a lost pod's name is a new job."""
-    parts: list[Holder | Job] = [*cluster.snapshot.holders, *cluster.snapshot.waiting]
+    parts: list[Member | Job] = [*cluster.snapshot.holders, *cluster.snapshot.waiting]
     return {run_id(part) for part in parts if part.id or part.owner}
 
 

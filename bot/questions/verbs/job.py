@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple, TypedDict
 from bot.engine.placement.topology import closeness
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
-from bot.model import Holder, Job
+from bot.model import Job, Member
 from bot.model.alerts import Stall
-from bot.model.whole_jobs import WholeJob
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import WholeIn, whole_jobs_called
+from bot.questions.find_jobs import JobIn, whole_jobs_called
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import JobRow, job_row
@@ -56,14 +55,14 @@ class WaitingJobJson(why.WhyJson):
     could_be_preempted_by: list[str]
 
 
-class Member(NamedTuple):
+class MemberLine(NamedTuple):
     name: str
     role: str
     node: str | None  # None while it waits
     gpus: int
     activity: MemberActivity = "unknown"
     use: Use | None = None
-    holder: Holder | None = None
+    holder: Member | None = None
     gpus_busy: int = 0
     gpus_idle: int = 0  # the rest are not measured
 
@@ -71,26 +70,26 @@ class Member(NamedTuple):
 @dataclass(frozen=True)
 class JobDetails(Result):
     cluster: ClusterView
-    job: WholeJob
-    members: list[Member]
+    job: Job
+    members: list[MemberLine]
     stall: Stall | None
     waits: why.Waits | None
     preemptors: list[str]
-    namesakes: list[WholeIn]
+    namesakes: list[JobIn]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return self.waits.wants_forecasts() if self.waits else []
 
     def json(self) -> JobJson | WaitingJobJson:
         details: JobJson = {
-            "jobs": [job_row(*found) for found in (WholeIn(self.cluster, self.job), *self.namesakes)],
+            "jobs": [job_row(*found) for found in (JobIn(self.cluster, self.job), *self.namesakes)],
             "members": [_member_row(member) for member in self.members],
             "could_be_preempted_by": self.preemptors,
         }
         return WaitingJobJson({**self.waits.json(), **details}) if self.waits else details
 
     def document(self, context: Context) -> Document:
-        def cells(member: Member) -> list[str]:
+        def cells(member: MemberLine) -> list[str]:
             use = use_text(member.use) if member.use else ""
             about = ", ".join(filter(None, [member.name, _doing(member)]))
             return [member.node or tr("waits"), str(member.gpus), use, about]
@@ -104,7 +103,7 @@ class JobDetails(Result):
         parts.append(Facts(list(self._facts(context.now))))
         parts.append(Table(self.members, cells, [tr("node"), tr("GPUs"), tr("use/mem"), tr("member")]))
         parts.append(Table(self.namesakes, lambda other: [whole_name(other.job)], title=tr("Also by that name")))
-        name = self.job.id or self.job.label
+        name = self.job.whole_id or self.job.label
         if self.waits:
             button = context.button(tr("Why?"), f"why {name}", self.cluster)
         else:
@@ -169,13 +168,13 @@ def answer(query: Query, context: Context) -> JobDetails | why.Why:
     )
 
 
-def _doing(member: Member) -> str:
+def _doing(member: MemberLine) -> str:
     if member.holder and (status := holder_status(member.holder)):
         return status
     return "" if member.activity == "unknown" else tr(_ACTIVITIES[member.activity])
 
 
-def _member_row(member: Member) -> MemberRow:
+def _member_row(member: MemberLine) -> MemberRow:
     is_measured = member.gpus_busy or member.gpus_idle
     return {
         "name": member.name,
@@ -187,24 +186,24 @@ def _member_row(member: Member) -> MemberRow:
     }
 
 
-def _stalled(member: Member, stall: Stall | None) -> Member:
+def _stalled(member: MemberLine, stall: Stall | None) -> MemberLine:
     is_stalled = stall is not None and member.gpus > 0 and (stall.look == "all spin" or member.activity == "idle")
     return member._replace(activity="stalled") if is_stalled else member
 
 
-def _members(cluster: ClusterView, job: WholeJob) -> Iterator[Member]:
+def _members(cluster: ClusterView, job: Job) -> Iterator[MemberLine]:
     by_member = defaultdict(list)
     for holder in job.holders:  # a member has one for each pool
         by_member[holder.id or holder.name, holder.node].append(holder)
     for holders in by_member.values():
         yield _running_member(cluster, holders)
-    for helper in job.helpers:
-        yield Member(helper.name, helper.owner.role if helper.owner else "main", helper.node, 0)
+    for helper in (member for member in job.placed if not member.gpus):
+        yield MemberLine(helper.name, helper.owner.role if helper.owner else "main", helper.node, 0)
     for part in job.waiting:
         yield from _waiting_members(part)
 
 
-def _running_member(cluster: ClusterView, holders: Sequence[Holder]) -> Member:
+def _running_member(cluster: ClusterView, holders: Sequence[Member]) -> MemberLine:
     first = holders[0]
     node = cluster.nodes[first.node]
     gpus = sum(holder.gpus for holder in holders)
@@ -219,7 +218,7 @@ def _running_member(cluster: ClusterView, holders: Sequence[Holder]) -> Member:
             idle = gpus
     role = first.owner.role if first.owner else "main"
     activity = _activity(gpus, busy, idle)
-    return Member(first.id or first.name, role, first.node, gpus, activity, use_of(devices), first, busy, idle)
+    return MemberLine(first.id or first.name, role, first.node, gpus, activity, use_of(devices), first, busy, idle)
 
 
 def _activity(gpus: int, busy: int, idle: int) -> MemberActivity:
@@ -228,11 +227,11 @@ def _activity(gpus: int, busy: int, idle: int) -> MemberActivity:
     return "idle" if idle and idle == gpus else "unknown"
 
 
-def _waiting_members(part: Job) -> Iterator[Member]:
+def _waiting_members(part: Job) -> Iterator[MemberLine]:
     for role in part.roles:
         name = part.id or part.name
         members = min(role.members * part.tasks, _MOST_WAITING_LISTED)
-        yield from [Member(name, role.name, None, role.shape.gpus)] * members
+        yield from [MemberLine(name, role.name, None, role.shape.gpus)] * members
 
 
 QUESTION = Question(

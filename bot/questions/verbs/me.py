@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 from bot.errors import InputError, did_you_mean
 from bot.forecast.outlook import Forecast
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Holder, Job, Shape
+from bot.model import Job, Member, Shape
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
@@ -67,9 +67,7 @@ class Mine(Result):
         return {
             "holders": [holder_row(*row) for row in self.held],
             "waiting": [waiting_row(*row) for row in self.waiting],
-            "forecasts": [
-                forecast_row(it.cluster, it.job.rest, self.forecast_of(it.cluster, it.job.rest)) for it in self.jobs
-            ],
+            "forecasts": [forecast_row(it.cluster, it.job, self.forecast_of(it.cluster, it.job)) for it in self.jobs],
             "fits_now": fits_now(self.sizes),
             "user_seen": self.unseen_user is None,
         }
@@ -90,7 +88,7 @@ class Mine(Result):
         def waiting_cells(row: QueuedJob) -> list[str]:
             name = context.with_cluster(row.cluster, row.job.label)
             why = f"{name}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
-            starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
+            starts = short_start(self.forecast_of(row.cluster, row.job), context.now)
             return [waiting_amount(row.job), age(row.first.job.since, context.now), starts, why]
 
         columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("why")]
@@ -207,7 +205,7 @@ def _as_named(query: Query, context: Context) -> Asker:
     return replace(context.asker, users=users, teams=teams)
 
 
-def _is_theirs(work: Holder | Job, asker: Asker) -> bool:
+def _is_theirs(work: Member | Job, asker: Asker) -> bool:
     if work.user and asker.users:
         return work.user in asker.users
     return work.team in asker.teams  # work that names no user belongs to its whole team

@@ -20,7 +20,7 @@ from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_sev
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.wording.amounts import duration, listing
-from bot.wording.document import Document, Facts, Line, Member, Moment, Note, Text, Typed, tr_spans
+from bot.wording.document import Document, Facts, Line, Mention, Moment, Note, Text, Typed, tr_spans
 
 LONGEST_MUTE = 90 * DAY
 MOST_MUTES = 500
@@ -92,7 +92,7 @@ def mute_name(mute: Mute) -> str:
 
 
 def mute_terms(mute: Mute) -> Text:
-    until, by = Moment(mute.until), Member(mute.by)
+    until, by = Moment(mute.until), Mention(mute.by)
     if not mute.reason:
         return tr_spans("until {time}, by {person}", time=until, person=by)
     reason = tr(STILL_NEEDED) if mute.reason == STILL_NEEDED else mute.reason

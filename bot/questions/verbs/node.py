@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Card, Device, Holder, Node, Pool
+from bot.model import Card, Device, Member, Node, Pool
 from bot.model.hardware import nominal_gb
 from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
@@ -137,7 +137,7 @@ class NodeDetails(Result):
         for window in upcoming[:2]:
             yield tr("Planned"), [f"{reservation_name(window.name, window.maintenance)}, ", Moment(window.start)]
 
-    def _holder_cells(self, holder: Holder, now: float) -> list[str]:
+    def _holder_cells(self, holder: Member, now: float) -> list[str]:
         which = f" ({indices})" if (indices := held_indices(holder)) else ""
         left = ", " + tr("{duration} left", duration=duration(holder.ends - now)) if holder.ends else ""
         return [held_amount(self.node, holder) + which, age(holder.since, now) + left, holder_name(holder)]
@@ -208,7 +208,7 @@ def _index(device: Device) -> str:
     return ".".join(filter(None, [device.card_name, device.instance]))
 
 
-def _device_cells(device: Device, holders: list[Holder]) -> list[str]:
+def _device_cells(device: Device, holders: list[Member]) -> list[str]:
     def number(value: float | None, unit: int = 1) -> str:
         return "?" if value is None else f"{value / unit:.0f}"
 

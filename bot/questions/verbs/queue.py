@@ -47,9 +47,7 @@ class Queue(Result):
         return {
             "waiting": [waiting_row(*row) for row in parts],
             "jobs": [job_row(it.cluster, it.job) for it in self.jobs],
-            "forecasts": [
-                forecast_row(it.cluster, it.job.rest, self.forecast_of(it.cluster, it.job.rest)) for it in self.jobs
-            ],
+            "forecasts": [forecast_row(it.cluster, it.job, self.forecast_of(it.cluster, it.job)) for it in self.jobs],
         }
 
     def document(self, context: Context) -> Document:
@@ -63,7 +61,7 @@ class Queue(Result):
 
         def job_cells(row: QueuedJob) -> list[str]:
             waited = age(row.first.job.since, context.now)
-            starts = short_start(self.forecast_of(row.cluster, row.job.rest), context.now)
+            starts = short_start(self.forecast_of(row.cluster, row.job), context.now)
             name = context.with_cluster(row.cluster, whole_name(row.job))
             return [waiting_amount(row.job), waited, starts, name + waiting_remark(row.job)]
 

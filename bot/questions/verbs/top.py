@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr
-from bot.model import Holder, Kind, Node
+from bot.model import Kind, Member, Node
 from bot.model.money import Cost
 from bot.model.text import clip
 from bot.questions.context import Context
@@ -22,7 +22,7 @@ from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
 from bot.wording.money import money, what_has_no_price
 
-_GROUPINGS: dict[str, Callable[[Node, Holder], str | None]] = {
+_GROUPINGS: dict[str, Callable[[Node, Member], str | None]] = {
     "team": lambda node, holder: holder.team,
     "user": lambda node, holder: holder.user,
     "group": lambda node, holder: holder.group,

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Holder, Job, Node, Role
+from bot.model import Job, Member, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
-from bot.model.whole_jobs import WholeJob
 from bot.questions.changes import AddWatch, StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -217,30 +216,30 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
     awaits: Awaited = "end" if all(has_started(cluster, it) for it in of_its_team) else "start"
     # By its id or with its team, so that no other job of that name can ever be taken for it.
-    bare_pods_alike = len(of_its_team) > 1 and not whole.id
-    exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.id or whole.label
+    bare_pods_alike = len(of_its_team) > 1 and not whole.whole_id
+    exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.whole_id or whole.label
     return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), awaits)
 
 
-def has_started(cluster: ClusterView, job: WholeJob) -> bool:
+def has_started(cluster: ClusterView, job: Job) -> bool:
     """Whatever has become of it since: a job doesn't start again when its node is mended."""
     return _holds_for_the_job(job, [_has_run(cluster.nodes[holder.node], holder) for holder in job.holders])
 
 
-def is_working(job: WholeJob) -> bool:
+def is_working(job: Job) -> bool:
     return _holds_for_the_job(job, [holder.status != "not started" and not holder.is_broken for holder in job.holders])
 
 
-def _holds_for_the_job(job: WholeJob, members: Sequence[bool]) -> bool:
+def _holds_for_the_job(job: Job, members: Sequence[bool]) -> bool:
     """What holds for every member, with none still waiting. Of an array, any task will do."""
-    if job.key.kind == "array":
+    if job.is_array:
         return any(members)
     return not job.waiting and all(members)
 
 
-def _has_run(node: Node, holder: Holder) -> bool:
+def _has_run(node: Node, holder: Member) -> bool:
     if holder.status == "node down":  # which hides the pod's own status
-        return not any(pod.eviction.is_pending for pod in node.residents if pod.label == holder.label)
+        return not any(pod.eviction.is_pending for pod in node.members if pod.label == holder.label)
     return holder.status != "not started" and (holder.failure is None or holder.failure.restarts > 0)
 
 

@@ -15,8 +15,8 @@ from bot.forecast.outlook import Basis, Forecast
 from bot.forecast.sooner import Sooner, sooner
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape, Wait
+from bot.model.jobs import key_of
 from bot.model.reasons import NoSuchGpus, OverQuota, Reason
-from bot.model.whole_jobs import key_of
 from bot.questions.caveats import unknown_options
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -205,7 +205,7 @@ def _can_only_be_a_name(query: Query, context: Context) -> bool:
 def _about_a_job(query: Query, context: Context, found: Sequence[JobIn]) -> When | why.Why:
     (cluster, part), *others = found
     whole = cluster.waiting_jobs.get(key_of(part)) if not part.id else None
-    job = whole.rest if whole else part
+    job = whole if whole else part
     if job.wait is None:
         return why.answer(query, context)
     namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != key_of(part)}

@@ -9,14 +9,13 @@ from msgspec import structs
 from bot.engine.verdicts import Judgement, Verdict, judge
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
-from bot.model import Holder, Job, Role, Unjudged, WaitReason
-from bot.model.jobs import Ending
+from bot.model import Job, Member, Role, Unjudged, WaitReason
+from bot.model.jobs import Ending, key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
-from bot.model.whole_jobs import WholeJob, key_of
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import JobIn, WholeIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
+from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import (
@@ -88,12 +87,12 @@ class EndedJson(WhyJson):
 @dataclass(frozen=True)
 class Waits(Result):
     cluster: ClusterView
-    job: WholeJob
+    job: Job
     queued: Queued  # the part that was named
     judgement: Judgement
     advice: Advice
     awaited: list[Job]  # that it depends on
-    quota_holders: list[Holder]
+    quota_holders: list[Member]
     namesakes: Sequence[JobIn]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
@@ -106,7 +105,7 @@ class Waits(Result):
             "verdict": judgement.verdict,
             "causes": [cause_row(self.cluster, cause) for cause in judgement.causes],
             "remedies": self.advice.remedies_json(),
-            "gpus": self.job.rest.gpus if self.job.key.kind == "array" else self.job.gpus,
+            "gpus": self.job.gpus if self.job.is_array else self.job.all_gpus,
             "jobs": [job_row(self.cluster, self.job)],
             "forecasts": self.advice.forecasts_json(),
             "preempts": self.advice.preempts_json(),
@@ -114,7 +113,7 @@ class Waits(Result):
         }
 
     def document(self, context: Context) -> Document:
-        job = self.job.rest
+        job = self.job
         half_started = Line(as_sentence(progress_text(self.job))) if self.job.state == "half-started" else None
         parts = [
             half_started,
@@ -159,7 +158,7 @@ class Waits(Result):
         return " ".join([sentence, tr("I can't tell whether it would fit."), *doubts])
 
     def _facts(self, context: Context) -> Iterator[tuple[str, Text]]:
-        job, wait = self.job.rest, self.queued.wait
+        job, wait = self.job, self.queued.wait
         for role in job.roles:
             yield tr("Asks for"), _role_asks(job, role)
         if job.array:
@@ -208,8 +207,8 @@ class Waits(Result):
         if not is_held_back(self.queued.job, judgement):
             yield Line(tr("It can fit as it is, once there is room."))
 
-    def _quota_table(self, context: Context) -> Table[Holder]:
-        def cells(holder: Holder) -> list[str]:
+    def _quota_table(self, context: Context) -> Table[Member]:
+        def cells(holder: Member) -> list[str]:
             amount = held_amount(self.cluster.nodes[holder.node], holder)
             return [amount, age(holder.since, context.now), holder_name(holder)]
 
@@ -225,10 +224,10 @@ class Waits(Result):
 
 @dataclass(frozen=True)
 class Runs(Result):
-    jobs: list[WholeIn]
+    jobs: list[JobIn]
 
     def json(self) -> WhyJson:
-        return _without_a_verdict(self.jobs[0].job.gpus, [job_row(*found) for found in self.jobs])
+        return _without_a_verdict(self.jobs[0].job.all_gpus, [job_row(*found) for found in self.jobs])
 
     def document(self, context: Context) -> Document:
         holders = [holder for _, job in self.jobs for holder in job.holders]
@@ -326,9 +325,9 @@ def answer(query: Query, context: Context) -> Why:
     return waits(context, cluster, whole, job if job.wait else whole.waiting[0], list(namesakes.values()))
 
 
-def waits(context: Context, cluster: ClusterView, whole: WholeJob, part: Job, namesakes: Sequence[JobIn] = ()) -> Waits:
+def waits(context: Context, cluster: ClusterView, whole: Job, part: Job, namesakes: Sequence[JobIn] = ()) -> Waits:
     assert part.wait
-    job = part if whole.key.kind == "array" else whole.rest
+    job = part if whole.is_array else whole
     judgement = judge(cluster.snapshot, job)
     explanation = explanation_of(part.wait, judgement)
     if (deadlock := cluster.deadlocks.get(whole.key)) and judgement.verdict == "waits":
@@ -356,7 +355,7 @@ def _all_of(obstacles: list[Reason]) -> str:
     return text
 
 
-def _holds_but_is_broken(job: str, nodes: str, broken: Holder, is_alone: bool) -> str:
+def _holds_but_is_broken(job: str, nodes: str, broken: Member, is_alone: bool) -> str:
     status = holder_status(broken)
     if is_alone:
         return tr("{job} holds GPUs on {nodes}, but it is {status}.", job=job, nodes=nodes, status=status)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Node, Nomination, Pool, Resident, State, Taint, Trouble, Unjudged
+from bot.model import Member, Node, Nomination, Pool, State, Taint, Trouble, Unjudged
 from bot.model.hardware import supports_mig
 from bot.sources.kubernetes import dra
 from bot.sources.kubernetes.holdings import Holdings
@@ -24,12 +24,12 @@ class Usage:
 
     cpu_milli: int = 0
     memory_bytes: int = 0
-    residents: list[Resident] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
     gpu_pods: dict[str, GpuPod] = field(default_factory=dict)
     exporters: dict[str, Exporter] = field(default_factory=dict)
     nominated: dict[str, Unbound] = field(default_factory=dict)
 
-    def add(self, key: str, pod: Resident | Unbound, sign: int) -> None:
+    def add(self, key: str, pod: Member | Unbound, sign: int) -> None:
         """A sign of -1 takes the pod off again."""
         if isinstance(pod, Unbound):
             file_or_remove(self.nominated, key, pod, sign)
@@ -37,9 +37,9 @@ class Usage:
         self.cpu_milli += sign * pod.cpu_milli
         self.memory_bytes += sign * pod.memory_bytes
         if sign > 0:
-            self.residents.append(pod)
+            self.members.append(pod)
         else:
-            self.residents.remove(pod)
+            self.members.remove(pod)
         if isinstance(pod, GpuPod):
             file_or_remove(self.gpu_pods, key, pod, sign)
         elif isinstance(pod, Exporter):
@@ -90,7 +90,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     if state == "drained" and (holders or not known):
         state = "draining"
 
-    residents = tuple(sorted(usage.residents, key=_BY_NAME))
+    members = tuple(sorted(usage.members, key=_BY_NAME))
     refuses_all = bool(closure and closure.refuses_all)
     device_faults = () if refuses_all else _device_faults(pools, host.hardware.silent and not from_dra)
     return Node(
@@ -106,9 +106,9 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         cpu_milli_held=usage.cpu_milli,
         memory_bytes=host.memory_bytes,
         memory_bytes_held=usage.memory_bytes,
-        slots=None if host.slots is None else host.slots - len(usage.residents),
-        residents=residents,
-        repels=tuple(rule for pod in residents for rule in pod.repels),
+        slots=None if host.slots is None else host.slots - len(usage.members),
+        members=members,
+        repels=tuple(rule for pod in members for rule in pod.repels),
         nominations=tuple(_nomination(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
         aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),

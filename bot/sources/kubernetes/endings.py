@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Holder, Job, Node
+from bot.model import Job, Member, Node
 
 _MOST_KEPT = 2000
 
@@ -44,13 +44,15 @@ def with_deadlines(nodes: tuple[Node, ...], deadlines: Mapping[str, float], sett
         namespace, _, name = key.partition("/")
         by_job[namespace, settings.workload_name(name)] = ends
 
-    def limited(holder: Holder) -> Holder:
+    def limited(holder: Member) -> Member:
         is_of_a_job = holder.owner is not None and holder.owner.kind == "Job"
         ends = by_job.get((holder.team, holder.job_name)) if is_of_a_job else None
         return replace(holder, ends=min(ends, holder.ends or ends)) if ends else holder
 
     def with_limits(node: Node) -> Node:
         holders = tuple(map(limited, node.holders))
-        return node if holders == node.holders else replace(node, holders=holders)
+        if holders == node.holders:
+            return node
+        return replace(node, holders=holders, members=tuple(map(limited, node.members)))
 
     return tuple(map(with_limits, nodes))

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Card, Holder, Pool
-from bot.model.nodes import HolderStatus
+from bot.model import Card, Member, Pool
+from bot.model.nodes import MemberStatus
 from bot.sources.kubernetes import dra, sharing, vendors
 from bot.sources.kubernetes.claims import Claim
 from bot.sources.kubernetes.nodes import Host
@@ -26,7 +26,7 @@ class Holdings:
         self._settings = settings
         self._namespace_owners = namespace_owners
 
-    def count(self, devices: dra.Census | None) -> tuple[list[Pool], list[Holder]]:
+    def count(self, devices: dra.Census | None) -> tuple[list[Pool], list[Member]]:
         hardware = self._host.hardware
         claimed = list(self._claim_holders(devices)) if devices else []
         if devices and (hardware.silent or not hardware.pools):
@@ -40,7 +40,7 @@ class Holdings:
             return self._count_neuron(holders)
         return [self._with_cards(pool) for pool in self._pools_with(holders)], holders
 
-    def _pools_with(self, holders: Sequence[Holder]) -> list[Pool]:
+    def _pools_with(self, holders: Sequence[Member]) -> list[Pool]:
         pools = {pool.resource: pool for pool in self._host.hardware.pools}
         held: Counter[str] = Counter()
         for holder in holders:
@@ -56,7 +56,7 @@ class Holdings:
             resource, vendors.kind_of(resource, self._settings) or "whole", profile=vendors.profile_in(resource)
         )
 
-    def _count_neuron(self, holders: Sequence[Holder]) -> tuple[list[Pool], list[Holder]]:
+    def _count_neuron(self, holders: Sequence[Member]) -> tuple[list[Pool], list[Member]]:
         """Cores are charged to the devices that they are on. Their own pool has room, but adds to no total."""
         (pool,), cores_each = self._host.hardware.pools, self._host.hardware.neuron_cores
         cores_held = 0
@@ -98,15 +98,15 @@ class Holdings:
             return pool
         return replace(pool, cards=sharing.cards_after(uses, empty_cards), unjudged=None)
 
-    def _pod_holders(self) -> Iterator[Holder]:
+    def _pod_holders(self) -> Iterator[Member]:
         pool = self._host.hardware.pools[0] if self._host.hardware.pools else None
-        by_owner_and_resource: dict[tuple[str, str, str], Holder] = {}
+        by_owner_and_resource: dict[tuple[str, str, str], Member] = {}
         for pod in self._pods.values():
             # A KAI reservation pod only stands in for those that share its card.
             sharers = self._sharers_of(pod)
             charged = sharers[0] if sharers else pod
             others = [*sharers[1:], pod] if sharers else []
-            for asked, gpus in pod.gpus:
+            for asked, gpus in pod.gpus_by_resource:
                 resource = pool.resource if pool and pool.answers_to(asked) else asked
                 cards = tuple(use.card for use in pod.card_uses)
                 holder = self._holder(charged, resource, gpus, cards, [(it.team, it.real_name) for it in others])
@@ -122,14 +122,14 @@ class Holdings:
             return []
         return [other for other in self._pods.values() if pod.card_groups[0] in other.card_groups and not other.gpus]
 
-    def _claim_holders(self, devices: dra.Census) -> Iterator[Holder]:
+    def _claim_holders(self, devices: dra.Census) -> Iterator[Member]:
         """A claim that several pods share counts once, for the first of them."""
         merged: dict[tuple[str, str, str], tuple[Claim, tuple[str, ...]]] = {}
         for claim, resource, uuids in devices.allocations:
             key = (claim.namespace, claim.pods[0] if claim.pods else claim.name, resource)
             merged[key] = (claim, merged[key][1] + uuids if key in merged else uuids)
         for (namespace, name, resource), (claim, uuids) in sorted(merged.items()):
-            status: HolderStatus | None = None if claim.pods else "unused claim"
+            status: MemberStatus | None = None if claim.pods else "unused claim"
             stand_in = GpuPod(
                 self._host.name, namespace, self._settings.workload_name(name), since=claim.created, status=status
             )
@@ -138,25 +138,17 @@ class Holdings:
 
     def _holder(
         self, pod: GpuPod, resource: str, gpus: int, uuids: tuple[str, ...], sharers: list[tuple[str, str]]
-    ) -> Holder:
+    ) -> Member:
         workload_name = self._settings.workload_name
         closure = self._host.closure
-        return Holder(
-            node=self._host.name,
-            name=pod.name,
-            team=pod.team,
+        holder = replace(
+            pod,
             user=pod.user or self._namespace_owners.get(pod.team),
             resource=resource,
             gpus=gpus,
-            submitted=pod.created,
-            since=pod.since,
-            ends=pod.ends,
-            cpu_milli=pod.cpu_milli,
-            memory_bytes=pod.memory_bytes,
+            other_gpus=(),
             status="node down" if closure and closure.state == "down" else pod.status,
-            failure=pod.failure,
-            priority=pod.priority,
-            owner=pod.owner,
             devices=tuple(filter(None, uuids)),
             sharers=tuple(f"{namespace}/{workload_name(name)}" for namespace, name in sharers),
         )
+        return pod if holder == pod else holder  # as it is for most, which saves a copy

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Gap, Job, Node, Resident, Snapshot
+from bot.model import Gap, Job, Member, Node, Snapshot
 from bot.model.text import clip, natural
 from bot.sources.kubernetes import (
     claims,
@@ -77,7 +77,7 @@ class Inventory:
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
         self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
-        self._helpers: dict[str, Resident] = {}
+        self._helpers: dict[str, Member] = {}
         self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
         self._endings = Endings()
         self._plain_nodes: dict[str, Node] = {}
@@ -189,7 +189,7 @@ class Inventory:
             if record.node:
                 usage = self._usage[record.node]
                 usage.add(key, record, sign)
-                if not usage.residents and not usage.nominated:
+                if not usage.members and not usage.nominated:
                     del self._usage[record.node]
                 self._dirty.add(record.node)
         elif kind is kinds.NODES:
@@ -218,7 +218,7 @@ class Inventory:
         else:
             self._rules = None
 
-    def _count_member(self, key: str, pod: Resident, sign: int) -> None:
+    def _count_member(self, key: str, pod: Member, sign: int) -> None:
         job = pod.team, pod.owner.name if pod.owner else pod.name
         self._bound[job] += sign
         if not self._bound[job]:

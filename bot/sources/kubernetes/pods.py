@@ -6,9 +6,9 @@ import sys
 from msgspec import Raw, Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Resident, Role, Shape
+from bot.model import Job, Member, Role, Shape
 from bot.model.jobs import Ending
-from bot.model.nodes import HolderStatus
+from bot.model.nodes import MemberStatus
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import gpu_tolerations, objects, sharing
@@ -29,7 +29,7 @@ from bot.sources.kubernetes.podspec import (
 )
 
 USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
-_PHASES: dict[str, HolderStatus] = {"Pending": "not started", "Unknown": "not reporting"}
+_PHASES: dict[str, MemberStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _IMAGE_ERRORS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
 _DISRUPTIONS = {"PreemptionByScheduler": "PREEMPTED", "DeletionByPodGC": "NODE_FAIL"}
@@ -80,24 +80,19 @@ class PodObject(Template):
     status: PodStatus = field(default_factory=PodStatus)
 
 
-class Exporter(Resident, frozen=True):
+class Exporter(Member, frozen=True):
     """A pod whose own name or address may stand for its node in the GPU metrics."""
 
     names: tuple[str, ...] = ()
 
 
-class GpuPod(Resident, frozen=True):
+class GpuPod(Member, frozen=True):
     """A bound pod that has, or may have, GPUs."""
 
     real_name: str = ""  # which `hide_names` leaves alone
-    user: str | None = None
-    status: HolderStatus | None = None
-    failure: Failure | None = None
     container: str = ""
     card_groups: tuple[str, ...] = ()  # KAI's
     card_uses: tuple[sharing.CardUse, ...] = ()
-    created: float | None = None
-    ends: float | None = None  # by its deadline
     toleration: gpu_tolerations.Sign | None = None
     has_several_in_a_container: bool = False
     disrupted: Job | None = None  # with its ending, while it is being preempted or evicted
@@ -114,7 +109,7 @@ class Unbound(Struct, frozen=True, gc=False):
     node: str  # nominated
 
 
-def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | EndedPod | None:
+def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPod | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed"):
         return EndedPod(job) if (job := _ended(pod, settings)) else None
@@ -129,37 +124,42 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Resident | Unbound | Ended
     started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
     owner = (owner_of if may_have_gpus else owner_with_roles)(meta, settings, spec.gang)
     is_ready = status.condition("Ready").status != "False"
-    resident = Resident(
+    member = Member(
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
         name=settings.workload_name(meta.name),
         cpu_milli=wanted.get("cpu", 0),
         memory_bytes=wanted.get("memory", 0),
-        gpus=tuple(gpus.items()),
         priority=spec.priority,
         since=epoch(started),
         owner=owner,
-        is_leaving=bool(meta.deletion_timestamp),
+        status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         repels=repels(meta, spec),
         packed_labels=msgpack.encode(meta.labels),
         eviction=eviction_of(pod, settings, owner, status.phase == "Pending", is_ready),
     )
     if not may_have_gpus:
         is_an_exporter = _EXPORTER.search(meta.name)
-        return Exporter(**structs.asdict(resident), names=(meta.name, status.pod_ip)) if is_an_exporter else resident
+        return Exporter(**structs.asdict(member), names=(meta.name, status.pod_ip)) if is_an_exporter else member
     with_gpus = [it.name for it in spec.containers if gpus.keys() & it.resources.limits.keys()]
     working = with_gpus or [it.name for it in spec.containers]
-    return GpuPod(
-        **structs.asdict(resident),
-        real_name=meta.name,
+    (resource, number), *other_gpus = sorted(gpus.items()) or [("", 0)]
+    member = structs.replace(
+        member,
+        resource=sys.intern(resource),
+        gpus=number,
+        other_gpus=tuple(other_gpus),
         user=user_of(meta, settings),
-        status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         failure=_failure(pod, working),
+        submitted=epoch(meta.creation_timestamp),
+        ends=member.since + spec.active_deadline_seconds if member.since and spec.active_deadline_seconds else None,
+    )
+    return GpuPod(
+        **structs.asdict(member),
+        real_name=meta.name,
         container=sys.intern(working[0]),
         card_groups=card_groups,
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
-        created=epoch(meta.creation_timestamp),
-        ends=resident.since + spec.active_deadline_seconds if resident.since and spec.active_deadline_seconds else None,
         toleration=gpu_tolerations.sign_in(spec, next(iter(gpus))) if gpus else None,
         has_several_in_a_container=any(
             total > 1 and most_in_a_container(spec, name) > 1 for name, total in gpus.items()

@@ -35,7 +35,7 @@ class QuotaSpec(Object):
     quota: "QuotaSpec | None" = None  # in a ClusterResourceQuota
 
 
-class Member(Object):
+class CoveredNamespace(Object):
     namespace: str = ""
 
 
@@ -43,7 +43,7 @@ class QuotaStatus(Object):
     hard: Quantities = {}
     used: Quantities = {}
     total: "QuotaStatus | None" = None  # in a ClusterResourceQuota
-    namespaces: list[Member] = []
+    namespaces: list[CoveredNamespace] = []
 
 
 class QuotaObject(Named):

@@ -47,7 +47,7 @@ async def exec_smi(source: KubernetesSource) -> list[Device]:
     running = [
         pod
         for pod in pods
-        if pod.status is None and not pod.failure and any("nvidia.com/" in name for name, _ in pod.gpus)
+        if pod.status is None and not pod.failure and any("nvidia.com/" in name for name, _ in pod.gpus_by_resource)
     ]
     return await from_each(ask, running[:_MOST_EXECS])
 

@@ -90,7 +90,7 @@ class Event(Named):
     first_timestamp: str | None = None
 
 
-class Member(NamedTuple):
+class PodSetJob(NamedTuple):
     """One pod set of a workload."""
 
     job: Job  # of that one role
@@ -103,7 +103,7 @@ class KueueWorkload(NamedTuple):
     name: str
     since: float | None
     wait: Wait
-    members: tuple[Member, ...]
+    members: tuple[PodSetJob, ...]
     owners: tuple[str, ...]
     owner: Owner
     queue: str
@@ -185,7 +185,7 @@ def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | N
     return KueueWorkload(meta.namespace, owner.name, since, _wait_in_kueue(workload), members, owners, owner, queue)
 
 
-def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> Member:
+def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> PodSetJob:
     meta, spec = pod_set.template.metadata, pod_set.template.spec
     meta.namespace = namespace
     job = job_of(meta, spec, settings)
@@ -194,7 +194,7 @@ def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> Member:
     job = structs.replace(job, roles=(role,), user=user_of(meta, settings), least_members=pod_set.min_count)
     claims = filter(None, [use.resource_claim_name for use in spec.resource_claims])
     templates = filter(None, [use.resource_claim_template_name for use in spec.resource_claims])
-    return Member(job, tuple(claims), tuple(templates))
+    return PodSetJob(job, tuple(claims), tuple(templates))
 
 
 def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
@@ -216,7 +216,7 @@ def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
     )
 
 
-def _with_claimed_gpus(member: Member, namespace: str, known: Claims) -> Job:
+def _with_claimed_gpus(member: PodSetJob, namespace: str, known: Claims) -> Job:
     claims = [known.claims.get(f"{namespace}/{name}") for name in member.claims]
     claims += [known.templates.get(f"{namespace}/{name}") for name in member.claim_templates]
     job = with_claims(member.job, filter(None, claims), known.classes)

@@ -9,15 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Holder, Kind, Owner
+from bot.model import Kind, Member, Owner
 from bot.model.hardware import MIG_PROFILE
-from bot.model.nodes import HolderStatus
+from bot.model.nodes import MemberStatus
 from bot.model.text import clip
 from bot.sources.slurm.gres import Gres, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.records import JobRecord, moment, number, words
 
 # A suspended job gives back its CPUs but keeps its GPUs.
-HOLDING: dict[str, HolderStatus | None] = {
+HOLDING: dict[str, MemberStatus | None] = {
     "RUNNING": None,
     "SUSPENDED": "suspended",
     "CONFIGURING": "not started",
@@ -118,10 +118,10 @@ def on_each_node(job: JobRecord) -> tuple[int, int]:
     return amounts.get("cpu", 0) // nodes, amounts.get("memory", 0) // nodes
 
 
-def holder_of(share: Share, resource: str, settings: Slurm) -> Holder:
+def holder_of(share: Share, resource: str, settings: Slurm) -> Member:
     job, state = share.job, state_of(share.job)
     cpu_milli, memory_bytes = on_each_node(job)
-    return Holder(
+    return Member(
         node=share.node,
         name=settings.workload_name(job.name or str(job.job_id)),
         id=id_of(job),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.model import Holder, Node, Pool, Reservation, State, Trouble, Unjudged
+from bot.model import Member, Node, Pool, Reservation, State, Trouble, Unjudged
 from bot.model.hardware import cards_behind, supports_mig
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
@@ -81,7 +81,7 @@ def hides_its_use(record: NodeRecord, shares: Sequence[Share]) -> bool:
     return not record.gres_used and bool(shares or record.alloc_cpus or record.flags & {"MIXED", "ALLOCATED"})
 
 
-def _use_unknown(pool: Pool, holders: Sequence[Holder]) -> Pool:
+def _use_unknown(pool: Pool, holders: Sequence[Member]) -> Pool:
     held = sum(holder.gpus for holder in holders if holder.resource == pool.resource)
     return structs.replace(pool, held=min(held, pool.total), free=0, vacant=0, unjudged=Unjudged("usage"))
 

@@ -77,7 +77,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     places = topology.places(replies.topology)
     plans = _plans(each("job", _plan, jobs))
     nodes = [_with_place_and_plan(node, places.get(node.name), plans.get(node.name)) for node in nodes]
-    nodes, other_work = with_every_job(nodes, records, jobs, shares, overruns(replies))
+    nodes = with_every_job(nodes, records, jobs, shares, overruns(replies), settings)
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
@@ -90,7 +90,6 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
-        other_work=tuple(other_work),
         topology=topology.levels(places),
         preemptors=preemptors(replies),
         ended=(*ended, *(run.as_ended_job() for run in replies.accounted)),

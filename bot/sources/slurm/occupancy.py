@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from bot.model import Holder, Node
+from bot.config import Slurm
+from bot.model import Member, Node
 from bot.model.units import MIB
 from bot.sources.slurm.gres import expand_hosts, parse_tres
 from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, id_of, on_each_node, state_of
@@ -20,22 +21,31 @@ def with_every_job(
     jobs: Sequence[JobRecord],
     shares: Sequence[Share],
     overruns: Mapping[str | None, float],
-) -> tuple[list[Node], list[Holder]]:
+    settings: Slurm,
+) -> list[Node]:
     """The nodes with their holders made exact, and the jobs without GPUs on them."""
-    others = _without_gpus(jobs, shares, {node.name for node in nodes})
+    others = _without_gpus(jobs, shares, {node.name for node in nodes}, settings)
     on_several = {id_of(job) for job in jobs if parse_tres(job.tres_alloc_str or "").get("nodes", 1) > 1}
-    exact_nodes, other_work = [], []
+    exact_nodes = []
     for node in nodes:
         holders = [_with_overrun(holder, overruns) for holder in (*node.holders, *others.get(node.name, ()))]
         holders = _apportioned(holders, records[node.name], on_several)
-        without_gpus = [holder for holder in holders if not holder.gpus]
-        last = max((holder.ends or math.inf for holder in without_gpus), default=None)
-        exact_nodes.append(replace(node, holders=tuple(it for it in holders if it.gpus), other_work_ends=last))
-        other_work += without_gpus
-    return exact_nodes, other_work
+        exact_nodes.append(replace(node, members=_each_once(holders), holders=tuple(it for it in holders if it.gpus)))
+    return exact_nodes
 
 
-def _without_gpus(jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes: Set[str]) -> dict[str, list[Holder]]:
+def _each_once(holders: Sequence[Member]) -> tuple[Member, ...]:
+    """A job may hold several of a node's pools."""
+    by_id: dict[str | None, Member] = {}
+    for holder in holders:
+        first = by_id.get(holder.id)
+        by_id[holder.id] = replace(first, other_gpus=first.other_gpus + holder.gpus_by_resource) if first else holder
+    return tuple(by_id.values())
+
+
+def _without_gpus(
+    jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes: Set[str], settings: Slurm
+) -> dict[str, list[Member]]:
     """By node. A job with GPUs may have none on some of its nodes."""
     with_gpus = {(share.job.job_id, share.node) for share in shares}
     found = defaultdict(list)
@@ -44,20 +54,19 @@ def _without_gpus(jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes:
             with suppress(ValueError):
                 for node in expand_hosts(job.nodes):
                     if node in gpu_nodes and (job.job_id, node) not in with_gpus:
-                        found[node].append(_holder(job, node))
+                        found[node].append(_holder(job, node, settings))
     return found
 
 
-def _holder(job: JobRecord, node: str) -> Holder:
+def _holder(job: JobRecord, node: str, settings: Slurm) -> Member:
     cpu_milli, memory_bytes = on_each_node(job)
-    return Holder(
+    return Member(
         node=node,
-        name="",  # no answer names it
+        name=settings.workload_name(job.name or ""),
+        qos=job.qos,
         id=id_of(job),
         team=job.account or "none",
         partition=job.partition,
-        resource="",
-        gpus=0,
         ends=end_by_limit(job),
         status=HOLDING[state_of(job)],
         cpu_milli=cpu_milli,
@@ -65,14 +74,14 @@ def _holder(job: JobRecord, node: str) -> Holder:
     )
 
 
-def _with_overrun(holder: Holder, overruns: Mapping[str | None, float]) -> Holder:
+def _with_overrun(holder: Member, overruns: Mapping[str | None, float]) -> Member:
     seconds = overruns.get(holder.partition, overruns[None])
     if not seconds or not holder.ends or holder.status == "ending":
         return holder
     return replace(holder, ends=None if seconds == math.inf else holder.ends + seconds)
 
 
-def _apportioned(holders: list[Holder], record: NodeRecord, on_several: Set[str]) -> list[Holder]:
+def _apportioned(holders: list[Member], record: NodeRecord, on_several: Set[str]) -> list[Member]:
     """A job of several nodes states only its total. Here, such jobs have what the others leave unexplained."""
     jobs = {holder.id: holder for holder in holders if holder.status in (None, "not started")}
     wide = [holder for holder in jobs.values() if holder.id in on_several]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bot.config import Slurm
-from bot.model import Holder, Pool
+from bot.model import Member, Pool
 from bot.model.hardware import memory_in_name
 from bot.sources.slurm.gres import MOST_DEVICES, Gres, parse_gres
 from bot.sources.slurm.jobs import Share, holder_of, kind_of
 
 
-def count(gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm) -> tuple[list[Pool], list[Holder]]:
+def count(gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm) -> tuple[list[Pool], list[Member]]:
     configured, used = _merged(parse_gres(gres)), parse_gres(gres_used, ("gpu", "shard", "mps"))
     gpus = [item for item in configured if item.name == "gpu"]
     devices = [item for item in gpus for _ in range(min(item.count, MOST_DEVICES))]  # by index

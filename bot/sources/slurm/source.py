@@ -64,7 +64,7 @@ class SlurmSource(Source):
             replies.skipped += self._limits.skipped
         snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
         free_gradually(replies, [*replies.nodes, *replies.jobs])
-        free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended, *snapshot.other_work])
+        free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
         return snapshot
 
     async def past_jobs(self, wanted: int) -> list[JobRun]:

@@ -1,0 +1,1 @@
+"""Does a job start, and where?"""

@@ -1,0 +1,1 @@
+"""A changed job or cluster: remedies, preemption, deadlocks and drains."""
