@@ -51,12 +51,19 @@ class Budgets:
 
     def could_refuse(self, pod: Resident) -> tuple[str, ...]:
         """The budget that allows some evictions, but that other pods may use up before it asks."""
-        at_stake = {it: len(self._at_stake[it]) - (pod.name in self._at_stake[it]) for it in self._drawn_on(pod)}
-        return tuple(budget.name for budget, others in at_stake.items() if 0 < budget.allowed <= others)
+        for budget in self._drawn_on(pod):
+            at_stake = self._at_stake[budget]
+            others = len(at_stake) - 1 if pod.name in at_stake else len(at_stake)
+            if 0 < budget.allowed <= others:
+                return (budget.name,)
+        return ()
 
     def _drawn_on(self, pod: Resident) -> list[DisruptionBudget]:
+        """One at most: a pod with several is refused before any is drawn on."""
         budgets = self._covering(pod)
-        return [it for it in budgets if len(budgets) == 1 and (pod.eviction.is_ready or not it.lets_unready_go)]
+        if len(budgets) > 1:
+            return []
+        return [it for it in budgets if pod.eviction.is_ready or not it.lets_unready_go]
 
     def _covering(self, pod: Resident) -> list[DisruptionBudget]:
         if pod.eviction.is_pending or pod.team not in self._by_team:

@@ -113,11 +113,22 @@ class _Batch(NamedTuple):
         return max(pod.priority for pod in self.pods), largest
 
 
+_Group = tuple[Fate | None, Seekers]  # the members of one job that are alike
+
+
 class _Move(NamedTuple):
     fate: Fate | None
     pod: Resident
     seekers: Seekers
     home: Home | None
+
+    @property
+    def group(self) -> _Group:
+        return self.fate, self.seekers
+
+    @property
+    def victims(self) -> Sequence[Resident]:
+        return self.home.victims if self.home else ()
 
 
 class _Evictor:
@@ -145,7 +156,11 @@ class _Evictor:
 
         evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
         # A Job that fails frees its room elsewhere too.
-        self._failed = {it.fate for it in evicted if it.fate and self._fails(it.fate, it)}
+        self._failed: set[Fate] = set()
+        for batch in evicted:
+            if batch.fate and self._would_fail(batch.fate, batch):
+                self._fail(batch.fate, batch)
+                self._failed.add(batch.fate)
         self._batches = [it for it in evicted if it.fate not in self._failed]
         self._at_first = what_if.after_leaving(what_if.without_nodes(snapshot, self._names), self._freed())
         self._rehoming = Rehoming(self._at_first)
@@ -156,7 +171,9 @@ class _Evictor:
             if victims := self._evict(batches.pop()):
                 batches += self._in_batches(victims, are_preempted=True)
                 batches.sort(key=lambda batch: batch.rank)
-        may_preempt_others = self._mark_races_for_room()
+        races = Races(self._at_first, self._replacements.all)
+        unsure = self._unsure_moves(races)
+        self._mark_races_for_room(races, unsure)
         self._mark_races_for_budgets()
 
         for fate, pods in self._displaced.items():
@@ -165,7 +182,7 @@ class _Evictor:
             fate.unjudged = tuple(dict.fromkeys(fate.unjudged))
         fates = list(self._fates.values())
         not_stopping = [pod for pod in self._pods if pod.is_leaving or pod.node in self._down]
-        is_a_race = may_preempt_others or any(fate.is_a_race for fate in fates)
+        is_a_race = self._may_preempt_others(unsure) or any(fate.is_a_race for fate in fates)
         return Drain(fates, list(self._other_blockers.values()), not_stopping, is_a_race)
 
     def _in_batches(self, pods: Sequence[Resident], are_preempted: bool = False) -> list[_Batch]:
@@ -185,19 +202,19 @@ class _Evictor:
                 seekers.number += 1  # where it lands matters only to those whose room it may take
         return [*(_Batch(fate, own, are_preempted) for fate, own in members.items()), *others]
 
-    def _fails(self, fate: Fate, batch: _Batch) -> bool:
-        """If so, it is evicted, and nothing takes its place."""
+    def _would_fail(self, fate: Fate, batch: _Batch) -> bool:
+        """Its Job has too few retries left, and no budget saves it."""
         pods = self._displaced[fate]
         evictions = Counter((pod.team, pod.eviction.batch_job or pod.owner.name) for pod in pods if pod.owner)
         if all(number <= self._snapshot.evictions_left.get(job, number) for job, number in evictions.items()):
             return False
-        if not batch.are_preempted and any(map(self._budgets.ask, batch.pods)):
-            return False
+        return batch.are_preempted or not any(map(self._budgets.ask, batch.pods))
+
+    def _fail(self, fate: Fate, batch: _Batch) -> None:
         for pod in batch.pods:
             self._budgets.spend(pod)
         fate.worsen("lost")
         fate.has_no_retries = True
-        return True
 
     def _freed(self) -> list[Resident]:
         ended = {fate.job.key: fate.job for fate in self._failed if not fate.may_be_restarted}
@@ -207,7 +224,8 @@ class _Evictor:
     def _evict(self, batch: _Batch) -> list[Resident]:
         """Returns those whom their replacements preempt."""
         fate = batch.fate
-        if fate and batch.are_preempted and self._fails(fate, batch):
+        if fate and batch.are_preempted and self._would_fail(fate, batch):
+            self._fail(fate, batch)
             return []
         holders = fate.job.holders if fate else ()
         domain = self._domain_for(fate, batch.pods) if fate else None
@@ -292,46 +310,58 @@ class _Evictor:
 
     def _preempt(self, fate: Fate | None, pod: Resident, victims: Sequence[Resident]) -> list[Resident]:
         victims = [victim for victim in victims if not victim.is_leaving]
+        if not victims:
+            return []
         if fate:
             fate.preempts += victims
-        for key, job in _jobs_of(self._snapshot, victims).items() if victims else ():
+        for key, job in _jobs_of(self._snapshot, victims).items():
             self._fates.setdefault(key, Fate(job)).preempted_by.append(fate.job.label if fate else pod.label)
         return victims
 
-    def _mark_races_for_room(self) -> bool:
-        """Returns whether, in another order, other pods may be preempted."""
-        races = Races(self._at_first, self._replacements.all)
-        members = Counter((move.fate, move.seekers) for move in self._moves)
-        homeless = {(move.fate, move.seekers) for move in self._moves if move.home is None}
-        may_preempt_others = False
+    def _unsure_moves(self, races: Races) -> list[_Move]:
+        """All but those where each such member of the job found room, and would in any order without preempting."""
+        homeless = self._homeless()
+        return [it for it in self._moves if it.group in homeless or not races.has_room_to_spare(it.seekers)]
+
+    def _homeless(self) -> set[_Group]:
+        return {move.group for move in self._moves if move.home is None}
+
+    def _may_preempt(self, move: _Move) -> bool:
+        return move.seekers.job.may_preempt and move.pod.priority > self._lowest_priority
+
+    def _may_preempt_others(self, unsure: Sequence[_Move]) -> bool:
+        """In another order: one that found room might have to preempt, or two might swap their victims."""
+        preemptors = {move.seekers for move in self._moves if move.victims}
+        return len(preemptors) > 1 or any(it.home and not it.victims and self._may_preempt(it) for it in unsure)
+
+    def _mark_races_for_room(self, races: Races, unsure: Sequence[_Move]) -> None:
+        members, homeless = Counter(move.group for move in self._moves), self._homeless()
         certain_to_wait = {fate for fate in self._fates.values() if fate.outcome == "lost" or fate.waits_for == "quota"}
         racing = set()
-        for fate, pod, seekers, home in self._moves:
-            group = fate, seekers
-            if group not in homeless and races.has_room_to_spare(seekers):
+        for move in unsure:
+            fate, pod, seekers, home = move
+            is_placed = move.group not in homeless
+            could_preempt = move.victims or self._may_preempt(move)
+            if is_placed and could_preempt and races.has_room_to_spare(seekers, preempting=True):
                 continue
-            may_preempt = seekers.job.may_preempt and pod.priority > self._lowest_priority
-            may_preempt_others |= may_preempt and home is not None and not home.victims
-            could_preempt = may_preempt or bool(home and home.victims)
-            if group not in homeless and could_preempt and races.has_room_to_spare(seekers, preempting=True):
-                continue
-            is_on_its_own = group in homeless and not races.is_drawn_by_another(seekers)
-            preempted_on = frozenset({pod.node} - self._names)
-            if fate and is_on_its_own and not races.has_room_alone(seekers, members[group], preempted_on):
-                certain_to_wait.add(fate)
             if home and (fate or not home.unjudged):
                 self._budgets.doubt(pod)
-            if fate:
-                racing.add(fate)
+            if fate is None:
+                continue
+            racing.add(fate)
+            if is_placed or races.is_drawn_by_another(seekers):
+                continue
+            preempted_on = frozenset({pod.node} - self._names)
+            if not races.has_room_alone(seekers, members[move.group], preempted_on):
+                certain_to_wait.add(fate)
         for fate in racing:
             fate.worsen("waits")
             fate.is_a_race = fate not in certain_to_wait
-        preemptors = {move.seekers for move in self._moves if move.home and move.home.victims}
-        return may_preempt_others or len(preemptors) > 1
 
     def _mark_races_for_budgets(self) -> None:
         """Where a budget may run out, those who ask it last are refused."""
-        for fate, pods, _ in self._batches + [_Batch(fate, self._displaced[fate]) for fate in self._failed]:
+        failed = [_Batch(fate, self._displaced[fate]) for fate in self._failed]
+        for fate, pods, _ in self._batches + failed:
             for pod in pods:
                 is_open = self._budgets.is_shared(pod) or fate is None or fate.is_a_race
                 if is_open and (budgets := self._budgets.could_refuse(pod)):

@@ -22,6 +22,13 @@ _NODES_WEIGHED_FIRST = 16
 _MOST_YARDSTICKS = 6
 
 
+class _Others(NamedTuple):
+    """So many pods like this job."""
+
+    job: Job
+    number: int
+
+
 class _Rival(NamedTuple):
     job: Job
     number: int
@@ -69,7 +76,7 @@ class Races:
         if self.is_drawn_by_another(seekers):
             return False
         job = seekers.job
-        others = [it for it in self._others(seekers) if not (preempting and _outranks(job, it[0].priority))]
+        others = [it for it in self._others(seekers) if not (preempting and _outranks(job, it.job.priority))]
         offers: list[Offer] = []
         further = self._offers(seekers, preempting)
         # On a large cluster, a few of the nodes are mostly enough.
@@ -83,13 +90,14 @@ class Races:
         alone = [[offer] for offer in offers[:_NODES_WEIGHED_FIRST]]
         return any(self._outlasts(job, others, some) for some in (*smaller, *alone))
 
-    def _outlasts(self, job: Job, others: Sequence[tuple[Job, int]], offers: Sequence[Offer]) -> bool:
+    def _outlasts(self, job: Job, others: Sequence[_Others], offers: Sequence[Offer]) -> bool:
         rivals = list(self._rivals(job, others, offers))
         return _has_a_place_left(job, rivals, offers) or _has_a_node_left(job, rivals, offers)
 
-    def _others(self, seekers: Seekers) -> list[tuple[Job, int]]:
-        """Of one of them, with their numbers."""
-        return [(it.job, number) for it in self._everyone if (number := it.number - (it is seekers))]
+    def _others(self, seekers: Seekers) -> list[_Others]:
+        """Everyone but one of these."""
+        others = [_Others(it.job, it.number - 1 if it is seekers else it.number) for it in self._everyone]
+        return [it for it in others if it.number]
 
     def _offers(self, seekers: Seekers, preempting: bool) -> Iterator[Offer]:
         job = seekers.job
@@ -102,7 +110,7 @@ class Races:
                 if offer and seekers.doubts.issuperset(offer.unjudged):
                     yield offer
 
-    def _rivals(self, job: Job, others: Sequence[tuple[Job, int]], offers: Sequence[Offer]) -> Iterator[_Rival]:
+    def _rivals(self, job: Job, others: Sequence[_Others], offers: Sequence[Offer]) -> Iterator[_Rival]:
         """Those that could land on one of these nodes, or keep the job off it."""
         pools = {(offer.pool.resource, offer.pool.aliases): offer.pool for offer in offers}.values()
         allowed: dict[Hashable, list[Offer]] = {}
@@ -116,7 +124,7 @@ class Races:
             closed = _nodes_closed_by_rules(job, other, offers)
             if closed or any(_could_land(other, offer) for offer in allowed[choice]):
                 is_hard_to_count = shape.gpus and _is_hard_to_count(job.shape, shape, offers[0])
-                yield _Rival(other, number, _amounts(shape, gpus), closed or bool(is_hard_to_count))
+                yield _Rival(other, number, _amounts(shape, gpus), closed or (1 if is_hard_to_count else 0))
 
 
 def _waiting_with_room(snapshot: Snapshot, displaced: Sequence[Seekers]) -> list[Seekers]:
@@ -170,6 +178,7 @@ def _has_a_node_left(job: Job, rivals: Sequence[_Rival], offers: Sequence[Offer]
 def _least_that_fills(job: Job, offer: Offer, steps: Sequence[int]) -> Amounts:
     """Of each resource, what others must take for the job to have no room there."""
     spare = [free - asked for free, asked in zip(_room(job, offer), _amounts(job.shape), strict=True)]
+    # They take it in multiples of a step, so this is the first multiple beyond what is spare.
     return tuple(it if it == math.inf else (it // step + 1) * step for it, step in zip(spare, steps, strict=True))
 
 

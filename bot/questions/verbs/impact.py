@@ -311,20 +311,20 @@ def _outcome_text(fate: Fate) -> str:
     match fate.outcome:
         case "blocks" if fate.is_a_race:
             return tr("may block the drain, if the disruption budget {names} runs out", names=listing(fate.budgets))
+        case "blocks":
+            return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
         case "lost" if fate.may_be_restarted:
             return tr(
                 "its Job has too few retries left, so it is lost unless its {kind} restarts it", kind=fate.job.key.kind
             )
-        case "waits" if fate.is_a_race:
-            return tr("may wait: it races other pods for room")
-        case "waits" if fate.waits_for == "a new node":
-            return tr("waits for the autoscaler to add a node")
-        case "blocks":
-            return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
         case "lost" if fate.has_no_retries:
             return tr("lost: its Job has too few retries left")
         case "lost":
             return tr("lost: nothing recreates it")
+        case "waits" if fate.is_a_race:
+            return tr("may wait: it races other pods for room")
+        case "waits" if fate.waits_for == "a new node":
+            return tr("waits for the autoscaler to add a node")
         case "waits" if fate.waits_for == "quota":
             return tr("waits: its namespace is over its quota")
         case "waits" if fate.waits_for == "its old pod":

@@ -34,7 +34,9 @@ def _rules(replies: Replies, weights: Mapping[str, Mapping[str, float]]) -> list
     """PriorityFlags says which. Where that is hidden, the rule must explain what Slurm has billed already."""
     if replies.config and "PriorityFlags" in replies.config:  # scontrol leaves it out under priority/basic
         flags = words(replies.config["PriorityFlags"].upper())
-        return ["most and gres" if "MAX_TRES_GRES" in flags else "most" if "MAX_TRES" in flags else "sum"]
+        if "MAX_TRES_GRES" in flags:
+            return ["most and gres"]
+        return ["most" if "MAX_TRES" in flags else "sum"]
     rules: list[BillingRule] = list(get_args(BillingRule))
     for partition, tres in _bills(replies):
         amounts = parse_tres(tres)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bot.model import Quota, Requirement, Unjudged
-from bot.model.rules import MINUTES, SLURM_UNITS, SUBMITTED
+from bot.model.rules import MINUTES, SLURM_UNITS, SUBMITTED, Billing
 from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.billing import tariffs
 from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres
@@ -19,7 +19,7 @@ from bot.sources.slurm.records import Replies, Tree, dig, dig_factor, dig_number
 
 # Slurm takes each kind of limit from the first of these that sets it.
 _OVERRIDING_QOS, _PARTITION_QOS, _JOB_QOS, _SCALED_ASSOCIATION = range(4)
-_ASSOCIATION = _SCALED_ASSOCIATION + _JOB_QOS + 1  # after those that each of the three may have scaled
+_ASSOCIATION = _SCALED_ASSOCIATION + 3  # a QOS of each of the three ranks may have scaled its limits
 
 # Where each limit stands: its family, what it is counted per, and what it counts.
 _TRES, _TRES_MINUTES, _WALL = "tres", "tres minutes", "jobs" + MINUTES
@@ -86,10 +86,12 @@ class Accounts:
         """For each user, every account and QOS that they may submit with, their defaults first."""
         found = defaultdict(list)
         for row in sorted(self.associations, key=lambda row: not row.get("is_default")):
+            if not row.get("user"):
+                continue
             allowed = dict.fromkeys([*(words(row.get("qos")) or ["normal"]), *self._open_qos])
             default = dig(row, "default.qos") or "normal"
-            for qos in sorted(allowed, key=lambda qos: qos != default) if row.get("user") else ():
-                only_in = {"partition": row["partition"]} if row.get("partition") else {}
+            only_in = {"partition": row["partition"]} if row.get("partition") else {}
+            for qos in sorted(allowed, key=lambda qos: qos != default):
                 found[row["user"]].append({"team": row["account"], "qos": qos, **only_in})
         return dict(found)
 
@@ -106,22 +108,26 @@ def as_far_as_known(quotas: Iterable[Quota], replies: Replies, saved: bool) -> I
         return
     # Whoever saves limits beside the nodes means them to count.
     are_enforced = replies.config is not None or saved or _some_job_waits_at_a_limit(replies)
-    cheapest, *dearer = tariffs(replies)
+    possible_tariffs = tariffs(replies) if replies.partitions else []
     for quota in quotas:
         if not are_enforced:
             quota = replace(quota, doubt=Unjudged("enforcement", quota.name))
-        if not quota.resource.startswith("billing"):
-            yield quota
-            continue
-        doubt = Unjudged("billing", quota.name)
-        if not replies.partitions:
-            yield replace(quota, doubt=doubt, unjudged=doubt)
-        elif not dearer:
-            yield replace(quota, tariff=cheapest)
+        if quota.resource.startswith("billing"):
+            yield from _with_tariffs(quota, possible_tariffs)
         else:
-            lenient, strict = (dearer[-1], cheapest) if quota.is_minimum else (cheapest, dearer[-1])
-            yield replace(quota, tariff=lenient)
-            yield replace(quota, tariff=strict, doubt=quota.doubt or doubt)
+            yield quota
+
+
+def _with_tariffs(quota: Quota, cheapest_first: Sequence[Mapping[str, Billing]]) -> list[Quota]:
+    """A job that fails even by the most lenient tariff is refused. One that fails only by the strictest is in doubt."""
+    doubt = Unjudged("billing", quota.name)
+    if not cheapest_first:
+        return [replace(quota, doubt=doubt, unjudged=doubt)]
+    if len(cheapest_first) == 1:
+        return [replace(quota, tariff=cheapest_first[0])]
+    cheapest, dearest = cheapest_first[0], cheapest_first[-1]
+    lenient, strict = (dearest, cheapest) if quota.is_minimum else (cheapest, dearest)
+    return [replace(quota, tariff=lenient), replace(quota, tariff=strict, doubt=quota.doubt or doubt)]
 
 
 def _some_job_waits_at_a_limit(replies: Replies) -> bool:
@@ -164,7 +170,7 @@ def _hides_a_spent_budget(qos: Tree, scopes: Collection[Requirement], replies: R
     if dig(qos, "limits.max.tres.minutes.total") is not None:
         return False
     for job in replies.jobs:
-        if job.state_reason and job.state_reason.startswith("QOSGrp") and _SPENT_BUDGET.fullmatch(job.state_reason):
+        if job.state_reason and _SPENT_BUDGET.fullmatch(job.state_reason):
             traits = {"qos": job.qos or "", "partition": job.partition or ""}
             if state_of(job) == "PENDING" and any(scope.met_by(traits) for scope in scopes):
                 return True

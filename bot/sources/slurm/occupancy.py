@@ -82,13 +82,15 @@ def _apportioned(holders: list[Holder], record: NodeRecord, on_several: Set[str]
     cpu_milli = 1000 * record.alloc_cpus - sum(it.cpu_milli for it in narrow)
     memory_bytes = MIB * record.alloc_memory - sum(it.memory_bytes for it in narrow)
     memory_bytes -= sum({it.id: it.memory_bytes for it in holders if it.status == "suspended"}.values())
+    average_cpu_milli = sum(it.cpu_milli for it in wide)
+    average_memory_bytes = sum(it.memory_bytes for it in wide)
     exact = []
     for holder in holders:
         if holder.id in on_several and holder.id in jobs:
             holder = replace(
                 holder,
-                cpu_milli=_part(holder.cpu_milli, sum(it.cpu_milli for it in wide), cpu_milli),
-                memory_bytes=_part(holder.memory_bytes, sum(it.memory_bytes for it in wide), memory_bytes),
+                cpu_milli=_part(holder.cpu_milli, average_cpu_milli, cpu_milli),
+                memory_bytes=_part(holder.memory_bytes, average_memory_bytes, memory_bytes),
             )
         exact.append(holder)
     return exact

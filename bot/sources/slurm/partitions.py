@@ -83,7 +83,9 @@ def overruns(replies: Replies) -> dict[str | None, float]:
 
 def _overrun(setting: object) -> float | None:
     if isinstance(setting, dict):
-        setting = "UNLIMITED" if setting.get("infinite") else setting.get("number") if setting.get("set") else None
+        if setting.get("infinite"):
+            return math.inf
+        setting = setting.get("number") if setting.get("set") else None
     minutes = str(setting).removesuffix(" min")
     if minutes in ("UNLIMITED", "65535"):
         return math.inf

@@ -193,9 +193,8 @@ class Replies:
     fair_shares: dict[tuple[str, str], float] = field(default_factory=dict)  # by account and user
     accounted: list[JobRun] = field(default_factory=list)  # jobs that only accounting remembers
     config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
-    minutes_spent: dict[tuple[str, ...], dict[str, int]] = field(
-        default_factory=dict
-    )  # by QOS, or account, user, partition
+    # By QOS, or by account, user and partition.
+    minutes_spent: dict[tuple[str, ...], dict[str, int]] = field(default_factory=dict)
     cluster: str | None = None
     gaps: list[Gap] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # the first few unreadable records, each with its error
