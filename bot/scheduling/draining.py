@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from bot.model import Holder, Job, Kind, Node, Requirement, Resident, Snapshot, Unjudged
+from bot.model import Holder, Job, Kind, Node, Requirement, Resident, Shape, Snapshot, Unjudged
 from bot.model.reasons import MayGrow, NodeComing
 from bot.scheduling import what_if
 from bot.scheduling.budgets import Budgets
@@ -142,9 +142,7 @@ class _Evictor:
         self._pods = [pod for node in nodes for pod in node.residents if not pod.eviction.stays]
         self._budgets = Budgets(snapshot.disruption_budgets)
         self._replacements = Replacements(snapshot, self._pods)
-        # A quota that was lowered lets the pods that run go on, and refuses their replacements.
-        exceeded = [it for it in snapshot.quotas if len(it.scope) == 1 and it.used.get("", 0) > it.limit]
-        self._over_quota = {team for quota in exceeded for team in quota.scope_of("team")}
+        self._exceeded = [it for it in snapshot.quotas if len(it.scope) == 1 and it.used.get("", 0) > it.limit]
         self._lowest_priority = min((holder.priority for holder in snapshot.holders), default=0)
 
         self._fates: dict[JobKey, Fate] = {}
@@ -266,7 +264,7 @@ class _Evictor:
         return Requirement(label, "In", (self._rehoming.labels_of(anchor).get(label, ""),) if anchor else ())
 
     def _rehome(self, fate: Fate | None, pod: Resident, seekers: Seekers) -> Home | None:
-        is_over_quota = pod.team in self._over_quota and bool(seekers.job.gpus)
+        is_over_quota = bool(seekers.job.gpus) and self._is_over_quota(pod, seekers.job.shape)
         if is_over_quota or (pod.node in self._down and key_of(pod).kind == "StatefulSet"):
             self._budgets.spend(pod)
             if fate:
@@ -285,6 +283,17 @@ class _Evictor:
         elif home is None or home.unjudged:
             self._budgets.spend(pod)  # a replacement that runs would have earned it back
         return home
+
+    def _is_over_quota(self, pod: Resident, shape: Shape) -> bool:
+        """A quota that was lowered lets the pods that run go on, and refuses replacements that ask for its resource."""
+        quotas = [quota for quota in self._exceeded if pod.team in quota.scope_of("team")]
+        if not quotas or shape.resource is None:
+            return bool(quotas)
+        asked = {shape.resource, *dict(shape.other_gpus)}
+        for pool in self._nodes[pod.node].pools:
+            if pool.answers_to(shape.resource):
+                asked |= {pool.resource, *pool.aliases}
+        return any(quota.resource in asked or not quota.counts_gpus for quota in quotas)
 
     def _wait(self, fate: Fate, pod: Resident, seekers: Seekers) -> None:
         fate.worsen("waits")

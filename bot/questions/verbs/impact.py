@@ -234,6 +234,10 @@ def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> 
     holders = [holder for node in nodes for holder in node.holders]
     if not snapshot.shows_jobs or any(map(_has_hidden_jobs, nodes)):
         return Emptying(None, None)
+    names = {node.name for node in nodes}
+    all_work = [*holders, *(it for it in snapshot.other_work if it.node in names)]
+    if any(it.ends and it.ends <= snapshot.observed_at and it.status != "ending" for it in all_work):
+        return Emptying(None, None)  # its limit hasn't stopped it, so nothing says when it will end
     others = [snapshot.observed_at, *(node.other_work_ends for node in nodes if node.other_work_ends)]
     likely = [outlook.likely_end(holder) if outlook else None for holder in holders]
     return Emptying(_last([*others, *likely]), _last([*others, *(holder.ends for holder in holders)]))
@@ -263,7 +267,7 @@ def _emptying_text(emptying: Emptying, now: float) -> Text:
         return tr_spans("Empty by {latest} at the latest.", latest=Moment(latest))
     if likely is not None:
         return tr_spans("Likely empty at {time}, but not every job there has a time limit.", time=Moment(likely))
-    return tr("I can't tell when it would be empty: I see no time limit for some of the work there.")
+    return tr("I can't tell when it would be empty: some work there is hidden, past its time limit, or has none.")
 
 
 def _outcomes_text(outcome: Outcome, is_open: bool, jobs: int) -> str:

@@ -30,6 +30,8 @@ def with_every_job(
         holders = _apportioned(holders, records[node.name], on_several)
         without_gpus = [holder for holder in holders if not holder.gpus]
         last = max((holder.ends or math.inf for holder in without_gpus), default=None)
+        if records[node.name].alloc_cpus and not holders:  # something that we can't see runs there
+            last = math.inf
         exact_nodes.append(replace(node, holders=tuple(it for it in holders if it.gpus), other_work_ends=last))
         other_work += without_gpus
     return exact_nodes, other_work

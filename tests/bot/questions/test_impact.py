@@ -303,3 +303,19 @@ def test_a_slurm_node_is_empty_when_its_last_job_ends_with_gpus_or_not(slurm):
     assert slurm("impact g1 -o json", nodes=nodes, jobs=[gang, without_gpus]).json["empty_at"] > alone["empty_at"]
     endless = slurm_records.job(2, "g1", 0, time_limit={"set": False, "infinite": True, "number": 0})
     assert slurm("impact g1 -o json", nodes=nodes, jobs=[gang, endless]).json["empty_at"] is None
+
+
+@pytest.mark.parametrize(
+    ("resource", "outcome"), [(GPU, "waits"), ("cpu", "waits"), ("nvidia.com/mig-1g.10gb", "moves")]
+)
+def test_an_exceeded_quota_holds_back_only_those_who_ask_for_its_resource(ask, resource, outcome):
+    exceeded = quota("a", {f"requests.{resource}": 1}, {f"requests.{resource}": 4})
+    assert outcomes(ask, [node("n1"), node("n2"), owned("a/api", "n1", 4), exceeded]) == {"api": outcome}
+
+
+@pytest.mark.parametrize(("on", "held"), [("g1", 2), ("g1", 0), ("g2", 0)])
+def test_a_slurm_node_is_not_empty_while_work_there_is_overdue_or_hidden(slurm, on, held):
+    nodes = [slurm_records.node("g1", held, ["MIXED"], alloc_cpus=4), slurm_records.node("g2")]
+    jobs = [slurm_records.job(1, on, held, end_time=slurm_records.wrapped(int(time.time()) - 3600))]
+    assert slurm("impact g1 -o json", nodes=nodes, jobs=jobs).json["empty_at"] is None
+    assert "I can't tell when it would be empty" in slurm("impact g1", nodes=nodes, jobs=jobs).out
