@@ -55,7 +55,9 @@ def _entry(
 ) -> InLine | None:
     wait = job.wait
     assert wait
-    entry = InLine(structs.replace(job, wait=None, placed=(), waiting=()), waiting_run(job, now), is_booked=wait.is_planned)
+    entry = InLine(
+        structs.replace(job, wait=None, placed=(), waiting=()), waiting_run(job, now), is_booked=wait.is_planned
+    )
     if wait.cause in _TIME_WILL_CURE or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):

@@ -60,7 +60,7 @@ def observe(
 
     snapshot = cluster.snapshot
     seen.subjects |= {*cluster.nodes, *snapshot.other_nodes}
-    for node in cluster.troubled_nodes:
+    for node in cluster.fleet.troubled_nodes:
         _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), cluster, now)
     for (kind, name), condition in ongoing.items():
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
@@ -70,7 +70,7 @@ def observe(
     for name in snapshot.other_nodes & had_gpus:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
-        demand = cluster.demand.get(node.pools[0].label)
+        demand = cluster.work.demand.get(node.pools[0].label)
         seen.add(Condition("idle", node.name, "empty", _reason_of(node), gpus=node.hardware, demand=demand))
     _observe_workloads(seen, cluster, ongoing, prices)
     for condition in _maintenance(cluster, now):
@@ -118,7 +118,7 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
 
 
 def _stranded(cluster: ClusterView, holders: Sequence[Member]) -> int:
-    jobs = [cluster.jobs[key] for key in {key_of(holder) for holder in holders if holder.owner or holder.id}]
+    jobs = [cluster.work.jobs[key] for key in {key_of(holder) for holder in holders if holder.owner or holder.id}]
     return sum(it.gpus for job in jobs if job.is_gang for it in job.holders if it.status != "node down")
 
 
@@ -146,7 +146,7 @@ def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Ongoing
         seen.unknown |= {("idle", subject) for subject in subjects}
         return
     idle: dict[str, list[Finding]] = defaultdict(list)
-    for finding in cluster.findings:
+    for finding in cluster.fleet.findings:
         if finding.level == "idle":
             idle[_subject(finding.holder, ongoing)].append(finding)
         elif finding.level == "unknown":
@@ -170,13 +170,13 @@ def _idle_job(cluster: ClusterView, subject: str, findings: Sequence[Finding], h
         owners=work,
         nodes=tuple(dict.fromkeys(finding.node.name for finding in findings)),
         peak_percent=max(device.peak or 0 for finding in findings for device in finding.devices),
-        demand=cluster.demand.get(model),
+        demand=cluster.work.demand.get(model),
         hourly_cost=cost_of(prices, [(finding.pool.label, finding.gpus) for finding in findings]),
     )
 
 
 def _maintenance(cluster: ClusterView, now: float) -> Iterator[Condition]:
-    for window in cluster.maintenance:
+    for window in cluster.fleet.maintenance:
         nodes = [cluster.nodes[name] for name in window.nodes if name in cluster.nodes]
         phase = _maintenance_phase(window, now)
         if nodes and phase:

@@ -42,7 +42,7 @@ class AlertFinder:
     def _never_starting(self, cluster: ClusterView, told: Container[str], now: float) -> Iterator[Alert]:
         reasons: dict[Hashable, Reason | None] = {}
         possible = set()
-        for whole in cluster.waiting_jobs.values():
+        for whole in cluster.work.waiting_jobs.values():
             first = whole.waiting[0]
             alert = _about("never", cluster, first, whole.user)
             if alert.key in told or now - (first.since or now) < self._confirm_after:
@@ -82,7 +82,7 @@ def _born(part: Member | Job) -> int:
 
 
 def _stalls(cluster: ClusterView) -> Iterator[Alert]:
-    for holders, stall in cluster.stalls():
+    for holders, stall in cluster.work.stalls():
         yield replace(_about("stalled", cluster, min(holders, key=_born)), stall=stall)
 
 

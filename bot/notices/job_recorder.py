@@ -52,7 +52,7 @@ class JobRecorder:
             if not is_requeued and (run.id in running or run.id in waiting):
                 continue
             ending = Ending("REQUEUED", now) if is_requeued else _ending_of(run, ended.get(run.id, ()))
-            if cluster.may_go_on(run.id, ending):
+            if cluster.work.may_go_on(run.id, ending):
                 continue
             if ending or (was_watching and sees_every_job):
                 ending = ending or Ending("GONE", now)
@@ -88,7 +88,7 @@ class JobRecorder:
             if job.wait.cause != run.cause:
                 was_held = run.cause in NOT_FOR_ROOM
                 run = replace(run, cause=job.wait.cause, eligible=now if was_held else run.eligible)
-                run = replace(run, is_fragmented=is_fragmented(job, cluster.tally, run.model))
+                run = replace(run, is_fragmented=is_fragmented(job, cluster.fleet.tally, run.model))
             is_due = not run.was_forecast and now - run.submitted >= ASKED_AFTER
             if outlook and is_due and forecasts_left and run.cause not in NOT_FOR_ROOM:
                 forecasts_left -= 1
@@ -106,7 +106,7 @@ def _ending_of(run: JobRun, members: Sequence[Job]) -> Ending | None:
 
 def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:
     """An array's tasks are recorded as they start, and a service as soon as any replica does."""
-    for job in cluster.waiting_jobs.values():
+    for job in cluster.work.waiting_jobs.values():
         if job.whole_id:
             yield from (part for part in job.waiting if not part.array)
         elif job.is_gang or not job.holders:

@@ -19,7 +19,7 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     best = offers[:_BEST]
     yield from _reservations(offers)
     yield from _doubts(found, best)
-    faulty = [node for cluster, offer in found.offers if (node := cluster.with_gpu_faults(offer.node)).faults]
+    faulty = [node for cluster, offer in found.offers if (node := cluster.fleet.with_gpu_faults(offer.node)).faults]
     for node in faulty[:_BEST]:
         yield Line("⚠️ " + tr("{node} has a GPU fault: {reason}.", node=node.name, reason=troubles_text(node.faults)))
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:

@@ -33,8 +33,8 @@ def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
     """By their own names, or by those of any of their members. None has ended."""
     found = {}
     for cluster, part in jobs_called(context, name):
-        if key_of(part) in cluster.jobs:
-            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.jobs[key_of(part)])
+        if key_of(part) in cluster.work.jobs:
+            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.work.jobs[key_of(part)])
     return list(found.values())
 
 
@@ -76,7 +76,7 @@ def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:
 
 
 def unknown_job(context: Context, name: str) -> InputError:
-    hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.waiting_jobs.values()))
+    hint = did_you_mean(name, (job.name for cluster in context.clusters for job in cluster.work.waiting_jobs.values()))
     return InputError(tr("I know no GPU job called {name}, waiting or running.", name=clip(name, 80)) + hint)
 
 

@@ -138,7 +138,9 @@ def _unread(context: Context) -> str:
 
 def _closest_namesakes(context: Context, name: str) -> list[NodeIn]:
     short = short_host(name)
-    namesakes = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.by_short_name.get(short, ())]
+    namesakes = [
+        NodeIn(cluster, node) for cluster in context.clusters for node in cluster.names.by_short_name.get(short, ())
+    ]
     if same := [found for found in namesakes if found.node.name.lower() == name]:
         return same
     if longer := [found for found in namesakes if found.node.name.lower().startswith(f"{name}.")]:

@@ -66,7 +66,7 @@ class Forecaster:
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
             started = time.thread_time()
-            outlook = Outlook(cluster.snapshot, cluster.waiting_jobs.values(), self._experience)
+            outlook = Outlook(cluster.snapshot, cluster.work.waiting_jobs.values(), self._experience)
             return outlook, time.thread_time() - started
 
         try:

@@ -69,8 +69,8 @@ def narrowing_of(query: Query, context: Context, model_words: Sequence[str]) -> 
     team, user, partition = map(query.option, NARROWING_OPTIONS)
     return Narrowing(
         model=model,
-        team=team and _seen(resolve_team(team, clusters)[0], [it.teams for it in clusters]),
-        user=user and _seen(resolve_user(user, clusters)[0], [it.users for it in clusters]),
+        team=team and _seen(resolve_team(team, clusters)[0], [it.names.teams for it in clusters]),
+        user=user and _seen(resolve_user(user, clusters)[0], [it.names.users for it in clusters]),
         partition=partition and resolve_partition(partition, clusters)[0],
     )
 

@@ -1,12 +1,13 @@
 """Join telemetry's devices to nodes and to the jobs that hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from bot.config import Cluster, Slurm
+from bot.config import Cluster, Idle, Slurm
 from bot.model import Device, Member, Node, Snapshot
 from bot.model.node_names import short_host
 from bot.model.text import natural
@@ -154,3 +155,18 @@ class Activity:
         by_name = [holder for holder in node.holders if holder.label in named or named.intersection(holder.sharers)]
         # A whole card's utilisation says nothing of a slice: under MIG it is stuck at 0.
         return [holder for holder in by_name if device.instance or not node.pool(holder.resource).profile]
+
+
+@dataclass(frozen=True, eq=False)
+class GpuReadings:
+    """One cluster's telemetry. Joining it to the nodes is costly, and waits until something asks."""
+
+    snapshot: Snapshot
+    cluster: Cluster
+    idle: Idle
+    exist: bool
+    grouped_devices: Callable[[], list[Neighbours]]
+
+    @cached_property
+    def activity(self) -> Activity:
+        return Activity(self.snapshot, self.grouped_devices(), self.cluster)

@@ -28,9 +28,9 @@ def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterato
     largest = _gauge("largest_job", "The most whole GPUs that surely start now on one node.", "model")
     waiting = _gauge("waiting_jobs", "GPU jobs that wait.", "cause")
     for cluster in clusters:
-        sample = cluster.sample()
-        models = [row.label for row in cluster.tally if row.kind == "whole"][:_MOST_MODELS]
-        every_size = range(1, max(cluster.largest_nodes.values(), default=0) + 1)
+        sample = cluster.fleet.sample()
+        models = [row.label for row in cluster.fleet.tally if row.kind == "whole"][:_MOST_MODELS]
+        every_size = range(1, max(cluster.names.largest_nodes.values(), default=0) + 1)
         sizes = sizes_by_model(cluster.snapshot, Job.of(Shape()), every_size)
         for model in models:
             for category, gauge in by_model.items():
@@ -61,7 +61,7 @@ def _waiting_by_cause(cluster: ClusterView) -> Counter[str]:
     if not cluster.snapshot.shows_jobs:
         return Counter()
     jobs = Counter(dict.fromkeys(get_args(Cause), 0))
-    for job in cluster.waiting_jobs.values():
+    for job in cluster.work.waiting_jobs.values():
         wait = job.waiting[0].wait
         jobs[wait.cause if wait else "other"] += job.jobs_waiting
     return jobs

@@ -40,5 +40,5 @@ def _singular_if_a_model(word: str, context: Context) -> str:
 
 def with_nodes_in_order(query: Query, context: Context) -> Query:
     query = plainly(query, context)
-    names = set().union(*(cluster.typable_names["node"] for cluster in context.clusters))
+    names = set().union(*(cluster.names.typable_names["node"] for cluster in context.clusters))
     return query.but(words=tuple(sorted(set(query.words)))) if names.issuperset(query.words) else query

@@ -25,17 +25,20 @@ class _NameKind(NamedTuple):
 
 # Anyone may start using another cluster.
 _USER = _NameKind(
-    mark("I know no user called {name}."), lambda it: it.users, lambda it: bool(it.snapshot.users), picks_cluster=False
+    mark("I know no user called {name}."),
+    lambda it: it.names.users,
+    lambda it: bool(it.snapshot.users),
+    picks_cluster=False,
 )
 _NAMESPACE = _NameKind(
-    mark("I know no namespace called {name}."), lambda it: it.teams, lambda it: it.snapshot.teams is not None
+    mark("I know no namespace called {name}."), lambda it: it.names.teams, lambda it: it.snapshot.teams is not None
 )
 _ACCOUNT = _NAMESPACE._replace(unknown=mark("I know no account called {name}."))
-_PARTITION = _NameKind(mark("I know no partition called {name}."), lambda it: it.partitions, lambda it: True)
+_PARTITION = _NameKind(mark("I know no partition called {name}."), lambda it: it.names.partitions, lambda it: True)
 _QOS = _NameKind(
     mark("I know no QOS called {name}."),
-    lambda it: it.qos_names,
-    lambda it: bool(it.snapshot.users) or not it.partitions,
+    lambda it: it.names.qos_names,
+    lambda it: bool(it.snapshot.users) or not it.names.partitions,
 )
 _PRIORITY = _NameKind(
     mark("I know no priority class called {name}."),
@@ -48,7 +51,7 @@ def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
     """As typed, less a plural's s. A well-known model is no mistake, even where there is none."""
     if not asked.isascii():  # the other letters may well be a negation
         return None
-    models = {model for cluster in clusters for model in cluster.models}
+    models = {model for cluster in clusters for model in cluster.names.models}
     for spelling in (asked, asked.removesuffix("s").removesuffix("'")):
         if any(is_model(model, spelling) for model in models):
             return spelling
@@ -59,7 +62,7 @@ def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
 
 
 def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
-    names = sorted({short_name(model).lower() for cluster in clusters for model in cluster.models} - {""})
+    names = sorted({short_name(model).lower() for cluster in clusters for model in cluster.names.models} - {""})
     hint = did_you_mean(asked, [*names, "pack", "shared", "summary"])
     if names and not hint:
         hint = " " + tr("The models here are {models}.", models=", ".join(names[:20]))
@@ -107,12 +110,14 @@ def _that_take(file_format: FileFormat, clusters: Sequence[ClusterView]) -> Sequ
 def _with_topology(job: Job, typed: str, clusters: Sequence[ClusterView]) -> tuple[Job, Sequence[ClusterView]]:
     """By a level's name, by a whole label, or by the end of one, as rack is of example.com/rack."""
     for word in (typed, typed.lower()):
-        if having_it := [cluster for cluster in clusters if cluster.snapshot.label_for(word) in cluster.label_keys]:
+        if having_it := [
+            cluster for cluster in clusters if cluster.snapshot.label_for(word) in cluster.names.label_keys
+        ]:
             return _with_same(job, word), having_it
     for cluster in clusters:
-        for key in sorted(cluster.label_keys):
+        for key in sorted(cluster.names.label_keys):
             if re.split("[/.-]", key)[-1] == typed.lower():
-                return _with_same(job, key), [other for other in clusters if key in other.label_keys]
+                return _with_same(job, key), [other for other in clusters if key in other.names.label_keys]
     if job.written_for:  # --switches means nothing where there are none
         return _with_same(job, None), clusters
     levels = list(dict.fromkeys(level for cluster in clusters for level in cluster.snapshot.topology))
@@ -172,5 +177,5 @@ def _only_team(cluster: ClusterView, users: Sequence[str], teams: Sequence[str])
     """Quotas here go by team, so one applies only if a single team is theirs."""
     own_teams = {team for team in teams if cluster.snapshot.teams is None or team in cluster.snapshot.teams}
     if not own_teams:
-        own_teams = {team for user in users for team in cluster.teams_by_user.get(user, ())}
+        own_teams = {team for user in users for team in cluster.names.teams_by_user.get(user, ())}
     return own_teams.pop() if len(own_teams) == 1 else None

@@ -42,7 +42,7 @@ class Busy(Result):
     def json(self) -> BusyJson:
         holders = [(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
         keys = dict.fromkeys((cluster, key_of(holder)) for cluster, holder in holders)
-        jobs = [job_row(cluster, cluster.jobs[key]) for cluster, key in keys]
+        jobs = [job_row(cluster, cluster.work.jobs[key]) for cluster, key in keys]
         return {"holders": [holder_row(*row) for row in holders], "jobs": jobs}
 
     def plain(self) -> list[str]:
@@ -55,7 +55,7 @@ class Busy(Result):
             name = context.with_cluster(cluster, node.name)
             if holder is None:
                 return [name, "-", "", "", _in_place_of_a_holder(cluster, node)]
-            use = use_text(cluster.use_by(holder)) if context.has_telemetry else ""
+            use = use_text(cluster.work.use_by(holder)) if context.has_telemetry else ""
             ends = None if holder.is_broken else holder.ends
             left = tr("{duration} left", duration=duration(ends - context.now)) if ends else ""
             about = ", ".join(filter(None, [holder_name(holder), held_indices(holder), left]))
@@ -75,7 +75,7 @@ class Busy(Result):
             command = f"job {row.job.whole_id or row.job.label}"
             return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
 
-        jobs = [JobIn(cluster, job) for cluster in context.clusters for job in cluster.jobs_of_several]
+        jobs = [JobIn(cluster, job) for cluster in context.clusters for job in cluster.work.jobs_of_several]
         shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders} if jobs else set()
         jobs = [row for row in jobs if any((holder.node, holder.name) in shown for holder in row.job.holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
@@ -121,7 +121,7 @@ def answer(query: Query, context: Context) -> Busy:
 def _is_a_model(words: list[str], context: Context) -> bool:
     """A node that is called as a model is goes first."""
     text = " ".join(words).lower().rstrip("?")
-    if not text or stands_for_several(text) or any(text in cluster.by_short_name for cluster in context.clusters):
+    if not text or stands_for_several(text) or any(text in cluster.names.by_short_name for cluster in context.clusters):
         return False
     return find_model(context.clusters, text) is not None
 

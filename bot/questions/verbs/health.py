@@ -150,18 +150,18 @@ class Health(Result):
 def answer(query: Query, context: Context) -> Health:
     stranded = []
     for cluster, node in context.nodes:
-        if unusable := cluster.stranded_on(node):
+        if unusable := cluster.fleet.stranded_on(node):
             stranded.append(Stranded(cluster, node, unusable))
-    troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.troubled_nodes]
+    troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.fleet.troubled_nodes]
     failures = failures_in(list(recorded(context.incidents)), context.now - _OFFENCE_DAYS * DAY, context.now)
     return Health(
         nodes=sum(len(cluster.snapshot.nodes) for cluster in context.clusters),
         out=[found for found in troubled if not found.node.is_only_reserved],
         reserved=[found for found in troubled if found.node.is_only_reserved and gpus_out(found.node)],
         stranded=stranded,
-        maintenance={cluster.name: cluster.maintenance for cluster in context.clusters},
+        maintenance={cluster.name: cluster.fleet.maintenance for cluster in context.clusters},
         repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],
-        odd_drivers={cluster.name: cluster.odd_drivers for cluster in context.clusters},
+        odd_drivers={cluster.name: cluster.fleet.odd_drivers for cluster in context.clusters},
         old_errors=[error for cluster in context.clusters for error in _old_errors(cluster)],
     )
 

@@ -32,7 +32,7 @@ class Identified(Result):
         if user is None:
             how = Line(tr_spans("Say {command}, with your name on the clusters.", command=Typed("iam NAME")))
             return Document(tr("You have not said who you are."), [how])
-        known = {name for cluster in context.clusters for name in cluster.users}
+        known = {name for cluster in context.clusters for name in cluster.names.users}
         unseen = tr("I have seen no user called {name}.", name=user) + did_you_mean(user, known)
         parts = [
             Line(unseen) if context.clusters and user not in known else None,
@@ -49,7 +49,7 @@ def answer(query: Query, context: Context) -> Identified:
     typed = query.words[0]
     if len(typed) > _LONGEST_NAME:
         raise InputError(tr("A name has {number} characters at most.", number=_LONGEST_NAME))
-    spellings = {name.lower(): name for cluster in context.clusters for name in cluster.users}
+    spellings = {name.lower(): name for cluster in context.clusters for name in cluster.names.users}
     user = None if query.has_word(_NOBODY) else spellings.get(typed.lower(), typed)
     return Identified(context.member, replace(preferences, user=user), is_a_change=True)
 

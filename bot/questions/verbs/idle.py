@@ -140,7 +140,7 @@ def answer(query: Query, context: Context) -> Idle:
     prices = context.config.prices
     by_level: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
     for cluster in context.clusters:
-        for finding in cluster.findings:
+        for finding in cluster.fleet.findings:
             if narrowing.takes_holder(finding.node, finding.holder):
                 cost = (
                     None if finding.level == "unknown" else cost_of(prices, [(finding.pool.label, finding.hours_lost)])
@@ -152,7 +152,7 @@ def answer(query: Query, context: Context) -> Idle:
 
     unused = [(cluster, finding.pool) for cluster, finding, _ in idle]
     unused += [(cluster, node.pools[0]) for cluster, node in reserved]
-    demand = [cluster.demand[pool.label] for cluster, pool in unused if pool.label in cluster.demand]
+    demand = [cluster.work.demand[pool.label] for cluster, pool in unused if pool.label in cluster.work.demand]
     underused = sorted(by_level["underused"], key=_worst_first)
     cost = cost_of(prices, [(row.finding.pool.label, row.finding.hours_lost) for row in idle])
     return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)), narrowing, cost)

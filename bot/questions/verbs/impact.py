@@ -222,7 +222,7 @@ def answer(query: Query, context: Context) -> Impact:
     for cluster in context.clusters:
         if nodes := [it.node for it in found if it.cluster is cluster]:
             names = {node.name for node in nodes}
-            never_start = left_without_hardware(cluster.snapshot, names, cluster.waiting_jobs.values())
+            never_start = left_without_hardware(cluster.snapshot, names, cluster.work.waiting_jobs.values())
             emptying = None if cluster.snapshot.drains_by_evicting else _emptying(context, cluster, nodes)
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
     return Impact(drains, unseen_nodes_meant(context, *query.words), gaps_in_ranges(context, *query.words))
@@ -233,12 +233,17 @@ def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> 
     holders = [holder for node in nodes for holder in node.holders]
     if not snapshot.shows_jobs or any(map(_has_hidden_jobs, nodes)):
         return Emptying(None, None)
-    others = [snapshot.observed_at, *(member.ends for node in nodes for member in node.members if not member.gpus)]
+    members = [member for node in nodes for member in node.members]
+    if any(it.ends and it.ends <= snapshot.observed_at and it.status != "ending" for it in members):
+        return Emptying(None, None)  # its limit hasn't stopped it, so nothing says when it will end
+    others = [snapshot.observed_at, *(member.ends for member in members if not member.gpus)]
     likely = [outlook.likely_end(holder) if outlook else None for holder in holders]
     return Emptying(_last([*others, *likely]), _last([*others, *(holder.ends for holder in holders)]))
 
 
 def _has_hidden_jobs(node: Node) -> bool:
+    if node.cpu_milli_held and not node.members:
+        return True
     seen = sum(holder.gpus for holder in node.holders if node.pool(holder.resource).kind == "whole")
     has_only_cards = all(pool.kind == "whole" or not pool.held for pool in node.pools)
     held = sum(pool.held for pool in node.pools if pool.kind == "whole")
@@ -262,7 +267,7 @@ def _emptying_text(emptying: Emptying, now: float) -> Text:
         return tr_spans("Empty by {latest} at the latest.", latest=Moment(latest))
     if likely is not None:
         return tr_spans("Likely empty at {time}, but not every job there has a time limit.", time=Moment(likely))
-    return tr("I can't tell when it would be empty: I see no time limit for some of the work there.")
+    return tr("I can't tell when it would be empty: some work there is hidden, past its time limit, or has none.")
 
 
 def _outcomes_text(outcome: Outcome, is_open: bool, jobs: int) -> str:
@@ -310,20 +315,20 @@ def _outcome_text(fate: Fate) -> str:
     match fate.outcome:
         case "blocks" if fate.is_a_race:
             return tr("may block the drain, if the disruption budget {names} runs out", names=listing(fate.budgets))
+        case "blocks":
+            return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
         case "lost" if fate.may_be_restarted:
             return tr(
                 "its Job has too few retries left, so it is lost unless its {kind} restarts it", kind=fate.job.key.kind
             )
-        case "waits" if fate.is_a_race:
-            return tr("may wait: it races other pods for room")
-        case "waits" if fate.waits_for == "a new node":
-            return tr("waits for the autoscaler to add a node")
-        case "blocks":
-            return tr("blocks the drain, by the disruption budget {names}", names=listing(fate.budgets))
         case "lost" if fate.has_no_retries:
             return tr("lost: its Job has too few retries left")
         case "lost":
             return tr("lost: nothing recreates it")
+        case "waits" if fate.is_a_race:
+            return tr("may wait: it races other pods for room")
+        case "waits" if fate.waits_for == "a new node":
+            return tr("waits for the autoscaler to add a node")
         case "waits" if fate.waits_for == "quota":
             return tr("waits: its namespace is over its quota")
         case "waits" if fate.waits_for == "its old pod":

@@ -100,7 +100,7 @@ def _pools_of(cluster: ClusterView, model: str | None) -> Iterator[tuple[NodeCel
     """Each with whether it is of whole cards."""
     snapshot = cluster.snapshot
     idle: Counter[tuple[str, str]] = Counter()
-    for finding in cluster.findings if cluster.has_telemetry else ():
+    for finding in cluster.fleet.findings if cluster.has_telemetry else ():
         if finding.level == "idle":
             idle[finding.node.name, finding.pool.resource] += finding.gpus
     block_label = snapshot.topology.get("block", "")

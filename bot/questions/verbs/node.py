@@ -86,7 +86,7 @@ class NodeDetails(Result):
         free = listing([f"{part_of(pool.free, pool.total)} × {pool.label}" for pool in node.pools if pool.total])
         if not free:
             return tr("{node} is {state}: no GPUs free.", node=node.name, state=state)
-        if stranded := self.cluster.stranded_on(node):
+        if stranded := self.cluster.fleet.stranded_on(node):
             return tr_n(
                 "{node} is {state}: {gpus} free, but {n} of them is stranded.",
                 "{node} is {state}: {gpus} free, but {n} of them are stranded.",
@@ -109,7 +109,7 @@ class NodeDetails(Result):
                 yield tr("Left on its shared cards"), listing([_card_text(card) for card in pool.cards], 8)
         if node.faults:
             yield tr("Fault"), troubles_text(node.faults)
-        if odd := next((it for it in self.cluster.odd_drivers if it.node == node.name), None):
+        if odd := next((it for it in self.cluster.fleet.odd_drivers if it.node == node.name), None):
             yield tr("Driver"), tr("{version}, while its peers have {usual}", version=odd.version, usual=odd.usual)
 
         if snapshot.usage_unknown:
@@ -181,7 +181,7 @@ def answer(query: Query, context: Context) -> NodeDetails | NodeWithoutGpus:
         and incident.confirmed
     ]
     incidents.sort(key=lambda incident: -incident.first_seen)
-    return NodeDetails(cluster, cluster.with_gpu_faults(node), incidents[:_RECENT_INCIDENTS])
+    return NodeDetails(cluster, cluster.fleet.with_gpu_faults(node), incidents[:_RECENT_INCIDENTS])
 
 
 def _counts(pool: Pool, usage_unknown: bool) -> str:

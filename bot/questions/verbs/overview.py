@@ -46,12 +46,12 @@ class Overview(Result):
     sizes: Sizes
 
     def json(self) -> OverviewJson:
-        models = [_model_row(cluster, row) for cluster in self.clusters for row in cluster.tally]
+        models = [_model_row(cluster, row) for cluster in self.clusters for row in cluster.fleet.tally]
         return {"models": models, "fits_now": fits_now(self.sizes)}
 
     def document(self, context: Context) -> Document:
         parts = [part for cluster in self.clusters for part in _cluster_parts(context, cluster)]
-        if any(not all(sizes.values()) for it in self.clusters for sizes in it.sizes_by_model.values()):
+        if any(not all(sizes.values()) for it in self.clusters for sizes in it.fleet.sizes_by_model.values()):
             # Translators: free is a command.
             parts.append(Note(tr("? means that it may fit; free says what I can't check.")))
         buttons = [
@@ -64,7 +64,7 @@ class Overview(Result):
         return Document(self._headline(context), parts, buttons)
 
     def _headline(self, context: Context) -> str:
-        if not any(cluster.tally for cluster in self.clusters):
+        if not any(cluster.fleet.tally for cluster in self.clusters):
             return tr("There are no GPU nodes here.")
         if not context.usage_known:
             return tr("I can see the GPUs, but not which of them are free.")
@@ -83,12 +83,12 @@ class Overview(Result):
 
 def answer(query: Query, context: Context) -> Overview:
     known = [cluster for cluster in context.clusters if not cluster.snapshot.usage_unknown]
-    whole = [row for cluster in known for row in cluster.tally if row.kind == "whole"]
+    whole = [row for cluster in known for row in cluster.fleet.tally if row.kind == "whole"]
     return Overview(
         clusters=context.clusters,
         free=sum(row.free for row in whole),
         total=sum(row.total for row in whole),
-        sizes=best_of([cluster.sizes for cluster in known]),
+        sizes=best_of([cluster.fleet.sizes for cluster in known]),
     )
 
 
@@ -109,12 +109,14 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
     def cells(row: Tally) -> list[str]:
         if cluster.snapshot.usage_unknown:
             return [row.label, "", tr("{part} of {whole}", part="?", whole=figure(row.total)), "?"]
-        sizes = cluster.sizes_by_model.get(row.label, {})
+        sizes = cluster.fleet.sizes_by_model.get(row.label, {})
         fitting = " ".join(str(size) if is_sure else f"{size}?" for size, is_sure in sizes.items())
         return [row.label, bar(row.free, row.total), part_of(row.free, row.total), fitting or "-"]
 
     title = cluster.name if len(context.asked_clusters) > 1 else ""
-    yield Table(cluster.tally, cells, [tr("model"), "", tr_as("column", "free"), tr_as("column", "fits now")], title)
+    yield Table(
+        cluster.fleet.tally, cells, [tr("model"), "", tr_as("column", "free"), tr_as("column", "fits now")], title
+    )
     if divided := _cards_not_whole(cluster):
         counted_apart = tr_n(
             "{n} more card is in slices or shares, counted apart.",
@@ -127,26 +129,26 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
     if out := _what_is_out(cluster):
         # Translators: out of service.
         yield Line("⚠️ " + tr("Out: {troubles}.", troubles=listing(out, 6)))
-    if reserved := [node.name for node in cluster.troubled_nodes if node.is_only_reserved]:
+    if reserved := [node.name for node in cluster.fleet.troubled_nodes if node.is_only_reserved]:
         yield Line("🔒 " + tr("Reserved: {nodes}.", nodes=listing(reserved, _MOST_NODES_NAMED)))
-    for window in cluster.maintenance[:2]:
+    for window in cluster.fleet.maintenance[:2]:
         yield maintenance_line(window, context.now)
 
 
 def _cards_not_whole(cluster: ClusterView) -> int:
     """They explain why `nodes` counts more cards than there are GPUs here."""
-    whole = sum(row.total for row in cluster.tally if row.kind == "whole")
+    whole = sum(row.total for row in cluster.fleet.tally if row.kind == "whole")
     return max(0, sum(node.cards for node in cluster.snapshot.nodes) - whole) if whole else 0
 
 
 def _what_is_out(cluster: ClusterView) -> list[str]:
-    troubled = [node for node in cluster.troubled_nodes if not node.is_only_reserved]
+    troubled = [node for node in cluster.fleet.troubled_nodes if not node.is_only_reserved]
     if len(troubled) > _MOST_NODES_NAMED:
         states = Counter("faulty" if node.is_open else node.state for node in troubled)
         out = [_nodes_out(number, state) for state, number in states.items()]
     else:
         out = [_node_out(node) for node in troubled]
-    if stranded := sum(row.stranded for row in cluster.tally):
+    if stranded := sum(row.stranded for row in cluster.fleet.tally):
         out.append(tr_n("{n} free GPU is stranded", "{n} free GPUs are stranded", stranded))
     return out
 

@@ -41,7 +41,7 @@ class Queue(Result):
         return [cluster for cluster in self.clusters if cluster.snapshot.waiting]
 
     def json(self) -> QueueJson:
-        parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.queue]
+        parts = [QueuedIn(cluster, queued) for cluster in self.clusters for queued in cluster.work.queue]
         parts = [row for row in parts if self.narrowing.takes_waiting(row.cluster, row.queued.job)]
         parts.sort(key=lambda row: row.queued.job.since or math.inf)
         return {

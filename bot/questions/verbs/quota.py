@@ -117,7 +117,7 @@ def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
     for user in _users(cluster):
         if user.lower() == name:
             return headroom_of(cluster.snapshot, team=None, user=user)
-    for team in cluster.teams:
+    for team in cluster.names.teams:
         if team.lower() == name:
             return headroom_of(cluster.snapshot, team=team, user=None)
     return [headroom for headroom in every_gpu_quota(cluster.snapshot) if _is_called(headroom.quota, name)]
@@ -129,7 +129,7 @@ def _is_called(quota: Quota, name: str) -> bool:
 
 
 def _refuse_a_mistyped_name(context: Context, name: str) -> None:
-    known = {known for cluster in context.clusters for known in (*cluster.teams, *_users(cluster))}
+    known = {known for cluster in context.clusters for known in (*cluster.names.teams, *_users(cluster))}
     if name.lower() in map(str.lower, known):
         return
     knows_every_team = all(cluster.snapshot.teams is not None for cluster in context.clusters)

@@ -82,7 +82,7 @@ class Top(Result):
         noun = tr(_NOUNS[self.by])
         # Translators: {grouping} is team, user, group, job, model or partition.
         headline = tr("I see {gpus} held, by {grouping}.", gpus=gpus(total), grouping=noun)
-        has_partitions = any(cluster.partitions for cluster in context.clusters)
+        has_partitions = any(cluster.names.partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         return Document(
             self.narrowing.headline(headline) if context.usage_known else tr("I can't see who holds the GPUs."),
@@ -125,7 +125,7 @@ def _group_row(group: Group) -> GroupRow:
 def answer(query: Query, context: Context) -> Top:
     by, model_words = _grouping_and_model(query, context)
     narrowing = narrowing_of(query, context, model_words)
-    left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.partitions]
+    left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.names.partitions]
     nodes = [node for cluster in context.clusters if cluster.name not in left_out for node in cluster.snapshot.nodes]
     groups: dict[str, Group] = {}
     for (name, kind, model), held in _gpus_held(nodes, by, narrowing).items():

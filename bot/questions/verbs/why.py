@@ -318,7 +318,7 @@ def answer(query: Query, context: Context) -> Why:
         members = [other for _, other in found if key_of(other) == key_of(job)]
         name_of_all = job.owner.name if job.owner and not job.id and len(members) > 1 else job.name
         return Ended(structs.replace(job, name=name_of_all), ending_of(members) or job.ending)
-    whole = cluster.waiting_jobs.get(key_of(job))
+    whole = cluster.work.waiting_jobs.get(key_of(job))
     if whole is None or (job.wait is None and not whole.is_gang):
         return Runs(whole_jobs_called(context, name))
     namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != whole.key}
@@ -330,7 +330,7 @@ def waits(context: Context, cluster: ClusterView, whole: Job, part: Job, namesak
     job = part if whole.is_array else whole
     judgement = judge(cluster.snapshot, job)
     explanation = explanation_of(part.wait, judgement)
-    if (deadlock := cluster.deadlocks.get(whole.key)) and judgement.verdict == "waits":
+    if (deadlock := cluster.work.deadlocks.get(whole.key)) and judgement.verdict == "waits":
         judgement, explanation = replace(judgement, causes=[deadlock, *judgement.causes]), deadlock
     return Waits(
         cluster=cluster,

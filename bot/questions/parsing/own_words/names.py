@@ -25,7 +25,7 @@ class Names:
         self._clusters = clusters
         self._known: list[tuple[str, Collection[str]]] = [("cluster", {name.lower() for name in cluster_names})]
         for kind in ("model", "node", "user", "ns", "job", "partition"):
-            self._known += [(kind, cluster.typable_names[kind]) for cluster in clusters]
+            self._known += [(kind, cluster.names.typable_names[kind]) for cluster in clusters]
         self._clusters_by_scheduler: dict[str, str] = {}
         for words, scheduler in ((("slurm",), Slurm), (("kubernetes", "k8s"), Kubernetes)):
             of_that_kind = [cluster.name for cluster in clusters if isinstance(cluster.reading.cluster, scheduler)]
@@ -64,7 +64,7 @@ class Names:
 
     def largest_node(self, model: str | None) -> int:
         """In whole GPUs."""
-        sizes: list[Mapping[str, int]] = [cluster.largest_nodes for cluster in self._clusters]
+        sizes: list[Mapping[str, int]] = [cluster.names.largest_nodes for cluster in self._clusters]
         fitting = [gpus for by_model in sizes for name, gpus in by_model.items() if not model or is_model(name, model)]
         return max(fitting, default=_USUAL_NODE)
 

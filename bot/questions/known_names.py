@@ -1,0 +1,79 @@
+"""The names in one cluster that people may type."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from bot.model import Job, Member, Node, Snapshot
+from bot.model.hardware import short_name
+from bot.model.node_names import short_host
+from bot.model.per_snapshot import nodes_by_name
+
+
+class KnownNames:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    @cached_property
+    def by_short_name(self) -> dict[str, list[Node]]:
+        nodes = defaultdict(list)
+        for node in self.snapshot.nodes:
+            nodes[short_host(node.name)].append(node)
+        return dict(nodes)
+
+    @cached_property
+    def models(self) -> set[str]:
+        return {pool.model for node in self.snapshot.nodes for pool in node.pools if pool.model}
+
+    @cached_property
+    def typable_names(self) -> dict[str, set[str]]:
+        """By kind, in lower case."""
+        work: list[Member | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
+        jobs = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
+        short_names = [short_name(model).split() for model in self.models]
+        models = {word for words in short_names for word in ("".join(words), *words) if not word.isalpha()}
+        names = {"model": models, "node": {*nodes_by_name(self.snapshot), *self.by_short_name}, "job": jobs}
+        names |= {"user": self.users, "ns": self.teams, "partition": self.partitions}
+        return {kind: {name.lower() for name in of_that_kind} for kind, of_that_kind in names.items()}
+
+    @cached_property
+    def largest_nodes(self) -> dict[str, int]:
+        """In whole GPUs, by model."""
+        sizes = {(it.total, it.model or "") for node in self.snapshot.nodes for it in node.pools if it.kind == "whole"}
+        return {model: gpus for gpus, model in sorted(sizes)}
+
+    @cached_property
+    def label_keys(self) -> set[str]:
+        return set().union(*(node.labels for node in self.snapshot.nodes))
+
+    @cached_property
+    def partitions(self) -> set[str]:
+        names = set(self.snapshot.partitions)
+        for node in self.snapshot.nodes:
+            names.update(node.partitions or ())
+        return names
+
+    @cached_property
+    def teams_by_user(self) -> dict[str | None, set[str]]:
+        teams = defaultdict(set)
+        for holder in self.snapshot.holders:
+            teams[holder.user].add(holder.team)
+        for job in self.snapshot.waiting:
+            if job.team:
+                teams[job.user].add(job.team)
+        return dict(teams)
+
+    @cached_property
+    def teams(self) -> set[str]:
+        """Every one that we have seen a sign of, which is all of them only if `snapshot.teams` is set."""
+        teams = set(self.snapshot.teams or ()).union(*self.teams_by_user.values())
+        for quota in self.snapshot.quotas:
+            teams.update(quota.scope_of("team"))
+        return teams
+
+    @cached_property
+    def users(self) -> set[str]:
+        return {*self.snapshot.users, *filter(None, self.teams_by_user)}
+
+    @cached_property
+    def qos_names(self) -> set[str]:
+        return {traits["qos"] for options in self.snapshot.users.values() for traits in options}
