@@ -140,7 +140,7 @@ class Monitor:
         view = self._dispatcher.view(reading)
         if view is None or not reading.is_current or view.snapshot.usage_unknown:
             return None
-        return view.sample()
+        return view.fleet.sample()
 
     async def _contacts_of(
         self, cluster: Cluster, incidents: Sequence[Incident]

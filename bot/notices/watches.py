@@ -92,7 +92,7 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
         return None
     ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
     ending = ending_of([job for job in ended if job.ending and (job.ending.at or math.inf) >= watch.created - MINUTE])
-    if cluster.may_go_on(watch.name, ending):
+    if cluster.work.may_go_on(watch.name, ending):
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):
         return _Sighting(Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster)

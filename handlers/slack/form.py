@@ -27,9 +27,9 @@ _WORDS = {
 
 def view(context: Context) -> Json:
     clusters = context.clusters
-    models = {short_name(model).lower() for cluster in clusters for model in cluster.models}
+    models = {short_name(model).lower() for cluster in clusters for model in cluster.names.models}
     levels = {level for cluster in clusters for level in cluster.snapshot.topology}
-    partitions = {name for cluster in clusters for name in cluster.partitions}
+    partitions = {name for cluster in clusters for name in cluster.names.partitions}
     cluster_names = context.asked_clusters if len(context.asked_clusters) > 1 else ()
     inputs = [
         _input("gpus", tr("GPUs on each node"), _number(), optional=False),

@@ -161,7 +161,7 @@ class Free(Result):
             request = typed_request(job.with_shape(replace(job.shape, **changes)))
             return context.button(label, str(request.but(verb=self.query.verb)))
 
-        largest = {model: most for cluster in context.clusters for model, most in cluster.largest_nodes.items()}
+        largest = {model: most for cluster in context.clusters for model, most in cluster.names.largest_nodes.items()}
         sizes = {job.shape.gpus, *(size for size in (1, 2, 4, 8, 16) if size <= max(largest.values(), default=1))}
         counts = {size: asking_for(gpus(size), gpus=size) for size in sorted(sizes)}
         names = {short_name(model).lower() for model in largest} | {job.shape.model or ""}
@@ -230,7 +230,7 @@ def _offer_row(found: OfferIn) -> OfferRow:
         "model": offer.pool.model,
         "partition": offer.admission.partition_name,
         "until": iso(offer.until.start) if offer.until else None,
-        "faults": [trouble_text(fault) for fault in cluster.with_gpu_faults(offer.node).faults],
+        "faults": [trouble_text(fault) for fault in cluster.fleet.with_gpu_faults(offer.node).faults],
         "doubts": unjudged_text(offer.unjudged),
     }
 
@@ -390,7 +390,9 @@ def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
         has_that_kind = judgement.survey.too_few_gpus or judgement.survey.refusals or judgement.survey.offers
         if found.job.gpus > 1 and (has_that_kind or shape.kind == "whole"):
             continue
-        if others := [f"{row.free} × {row.label}" for row in cluster.tally if row.kind != shape.kind and row.free]:
+        if others := [
+            f"{row.free} × {row.label}" for row in cluster.fleet.tally if row.kind != shape.kind and row.free
+        ]:
             yield Line(tr("Free in another form: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
 
 

@@ -159,7 +159,7 @@ def answer(query: Query, context: Context) -> Incidents:
     for cluster in context.clusters:
         if accounts := context.accounts.get(cluster.name):
             outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
-        outages += list(unrecorded(cluster.name, cluster.troubled_nodes, outages, context.now))
+        outages += list(unrecorded(cluster.name, cluster.fleet.troubled_nodes, outages, context.now))
     if names:
         meant = _names_meant(context, names, {outage.node for outage in outages})
         outages = [outage for outage in outages if outage.node in meant]

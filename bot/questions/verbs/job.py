@@ -156,7 +156,7 @@ def answer(query: Query, context: Context) -> JobDetails | why.Why:
     if not found:
         return why.answer(query, context)  # it has ended, or is unknown
     (cluster, job), *namesakes = found
-    stall = cluster.stall_of(job.holders) if job.is_gang and not job.waiting else None
+    stall = cluster.work.stall_of(job.holders) if job.is_gang and not job.waiting else None
     return JobDetails(
         cluster=cluster,
         job=job,

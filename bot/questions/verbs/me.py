@@ -80,7 +80,7 @@ class Mine(Result):
             return [
                 context.with_cluster(cluster, holder.node),
                 amount,
-                use_text(cluster.use_by(holder)),
+                use_text(cluster.work.use_by(holder)),
                 left,
                 f"{member_name(holder)} ({status})" if (status := holder_status(holder)) else member_name(holder),
             ]
@@ -105,7 +105,9 @@ class Mine(Result):
             *uncovered_notes(context, self.quotas),
         ]
         if self.unseen_user:
-            hint = did_you_mean(self.unseen_user, (user for cluster in context.clusters for user in cluster.users))
+            hint = did_you_mean(
+                self.unseen_user, (user for cluster in context.clusters for user in cluster.names.users)
+            )
             unseen = tr("I have seen no user called {name}.", name=clip(self.unseen_user, 80))
             return Document(unseen + hint, parts, tone="warning")
         return Document(self._headline(), parts)
@@ -178,18 +180,18 @@ def answer(query: Query, context: Context) -> Mine | Stranger:
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
-        waiting += [QueuedIn(cluster, queued) for queued in cluster.queue if _is_theirs(queued.job, asker)]
+        waiting += [QueuedIn(cluster, queued) for queued in cluster.work.queue if _is_theirs(queued.job, asker)]
         jobs += [row for row in cluster.queued_jobs() if _is_theirs(row.first.job, asker)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
-        by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.sizes_by_model
-        whole = [row.label for row in cluster.tally if row.kind == "whole" and row.label in by_model]
+        by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
+        whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
         openings += [Opening(cluster, model, by_model[model]) for model in whole]
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
             quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
     named = asker.users[0] if query.option("user") else None
-    unseen = None if any(named in cluster.users for cluster in context.clusters) else named
+    unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     return Mine(names, held, waiting, jobs, quotas, best_of(sizes), openings, unseen, context.forecast_of_waiting)
 

@@ -202,7 +202,7 @@ def _warnings(cluster: ClusterView, node: Node) -> Iterator[str]:
         yield state_name(node.state).upper()
     elif node.faults:
         yield state_name("faulty").upper()
-    if stranded := cluster.stranded_on(node):
+    if stranded := cluster.fleet.stranded_on(node):
         yield tr_n("{n} STRANDED", "{n} STRANDED", stranded)
 
 
@@ -228,7 +228,7 @@ def _shape_row(shape: NodeShape, nodes: int) -> ShapeRow:
 
 
 def _canonical(query: Query, context: Context) -> Query:
-    with_partitions = [cluster.name.lower() for cluster in context.clusters if cluster.partitions]
+    with_partitions = [cluster.name.lower() for cluster in context.clusters if cluster.names.partitions]
     goes_without_saying = query.has_word("partitions") and with_partitions == [(query.cluster or "").lower()]
     return plainly(query.but(cluster=None) if goes_without_saying else query, context)
 

@@ -204,7 +204,7 @@ def _can_only_be_a_name(query: Query, context: Context) -> bool:
 
 def _about_a_job(query: Query, context: Context, found: Sequence[JobIn]) -> When | why.Why:
     (cluster, part), *others = found
-    whole = cluster.waiting_jobs.get(key_of(part)) if not part.id else None
+    whole = cluster.work.waiting_jobs.get(key_of(part)) if not part.id else None
     job = whole if whole else part
     if job.wait is None:
         return why.answer(query, context)
