@@ -1,15 +1,15 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from bot.config import Idle
 from bot.model import Job, Member, Node, Snapshot
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.reasons import Reason
 from bot.questions.known_names import KnownNames
+from bot.questions.published import JsonValue
 from bot.sources.collector import Reading
 from bot.status.activity import Activity, GpuReadings, Neighbours, by_host_labels
 from bot.status.fleet import Fleet
@@ -17,19 +17,19 @@ from bot.status.queue import Queued, QueueSummary, summarise_queue
 from bot.status.work import Work
 
 
-@dataclass(frozen=True, eq=False)
-class ClusterView:
-    reading: Reading
-    snapshot: Snapshot
-    idle: Idle
-    grouped_devices: Callable[[], list[Neighbours]]
+class ClusterView(JsonValue):
+    """Scripts see its name."""
 
-    @classmethod
-    def of(cls, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> Self:
-        """Telemetry changes less often than the cluster, so the `earlier` view's work on it may still serve."""
-        if earlier and earlier.reading.devices is reading.devices:
-            return cls(reading, snapshot, idle, earlier.grouped_devices)
-        return cls(reading, snapshot, idle, cache(partial(by_host_labels, reading.devices or ())))
+    def __init__(self, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> None:
+        self.reading = reading
+        self.snapshot = snapshot
+        self.idle = idle
+        self.grouped_devices: Callable[[], list[Neighbours]] = cache(partial(by_host_labels, reading.devices or ()))
+        if earlier and earlier.reading.devices is reading.devices:  # telemetry changes less often than the cluster
+            self.grouped_devices = earlier.grouped_devices
+
+    def json(self) -> str:
+        return self.name
 
     @property
     def name(self) -> str:

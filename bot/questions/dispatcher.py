@@ -214,7 +214,7 @@ class Dispatcher:
             return None
         view = self._views.get(reading.name)
         if view is None or view.reading is not reading:
-            view = self._views[reading.name] = ClusterView.of(reading, reading.snapshot, self.config.idle, view)
+            view = self._views[reading.name] = ClusterView(reading, reading.snapshot, self.config.idle, view)
         return view
 
     async def close(self) -> None:

@@ -1,10 +1,12 @@
 """The JSON Schema of the answers, made from the types of each question's results."""
 
 from functools import cache
+from operator import attrgetter
 from typing import Any, get_args, get_type_hints, is_typeddict
 
 import msgspec
 
+from bot.questions.published import shape_of
 from bot.questions.question import Question
 from bot.questions.registry import questions
 from bot.questions.reply import Envelope
@@ -33,7 +35,9 @@ def schema_of(question: Question) -> Schema:
 
 def _schema_of_any(asked: list[Question]) -> Schema:
     shapes = dict.fromkeys(shape for question in asked for shape in _json_types_of(question))
-    (_, *references), definitions = msgspec.json.schema_components([Envelope, *shapes])
+    (_, *references), definitions = msgspec.json.schema_components(
+        [Envelope, *shapes], schema_hook=attrgetter("schema")
+    )
     envelope: Schema = definitions.pop(Envelope.__name__)
     return envelope | {"anyOf": [*references, _ONLY_THE_ENVELOPE], "$defs": definitions}
 
@@ -42,7 +46,7 @@ def _json_types_of(question: Question) -> list[Any]:
     """What `json()` returns, for each kind of result that `answer()` returns."""
     shapes: list[Any] = []
     for result in _returned_by(question.answer):
-        shapes += filter(is_typeddict, _returned_by(result.json))
+        shapes += [it for it in _returned_by(result.json) if is_typeddict(it)] or [shape_of(result)]
     return shapes
 
 

@@ -18,7 +18,7 @@ Section = Literal["find", "holders", "waits", "admins", "notices"]
 
 
 class Result(ABC):
-    """A question's conclusions, as values. Words are made from them last, and only for those who read them."""
+    """A question's conclusions, as values. Those that it marks as published are its JSON: see `published.py`."""
 
     has_failed: ClassVar[bool] = False  # what it needs could not be read
 
@@ -27,10 +27,7 @@ class Result(ABC):
         """For Slack and the terminal."""
 
     def json(self) -> Mapping[str, object]:
-        """The keys of `-o json`, besides `version` and `sources`. A released key is never removed.
-
-        The TypedDict that it returns is published as its schema.
-        """
+        """Goes once every result publishes its keys."""
         return {}
 
     def plain(self) -> list[str] | None:

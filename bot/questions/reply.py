@@ -3,36 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
 from bot.model.statuses import OwnFault
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, missing_nodes_text
+from bot.questions.published import Timestamp, as_json, published_by
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import Time, iso
 from bot.sources.collector import Reading
 from bot.wording.amounts import duration
 from bot.wording.document import Command, Document, Moment, Text, tr_spans
 from bot.wording.statuses import gaps_text, own_fault_text
 
 
-class SourceRow(TypedDict):
+class SourceRow(Struct):
     cluster: str
-    observed_at: Time
+    observed_at: Timestamp | None
     error: str | None
     via: str | None
     warnings: list[str]
 
 
-class Envelope(TypedDict):
+class Envelope(Struct, omit_defaults=True):
     """What every answer has. Where nothing could be read, it has nothing else."""
 
     version: Literal[1]
     sources: list[SourceRow]
-    warnings: NotRequired[list[str]]  # of the running bot's own faults
+    warnings: list[str] = []  # of the running bot's own faults
 
 
 @dataclass(frozen=True)
@@ -98,20 +100,16 @@ class Reply:
     def json(self) -> dict[str, Any]:
         """In English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
-            envelope = Envelope(version=1, sources=[self._source_json(reading) for reading in self.readings])
-            if self.own_faults:
-                envelope["warnings"] = [own_fault_text(fault) for fault in self.own_faults]
-            return {**envelope, **self.result.json()}
+            sources = [self._source(reading) for reading in self.readings]
+            envelope = Envelope(1, sources, [own_fault_text(fault) for fault in self.own_faults])
+            return as_json(envelope) | as_json(self.result.json()) | as_json(published_by(self.result))
 
-    def _source_json(self, reading: Reading) -> SourceRow:
+    def _source(self, reading: Reading) -> SourceRow:
         snapshot = reading.snapshot
-        return {
-            "cluster": reading.name,
-            "observed_at": iso(snapshot.observed_at) if snapshot else None,
-            "error": reading.error or (snapshot.usage_unknown if snapshot else None),
-            "via": snapshot.via if snapshot else None,
-            "warnings": self._gaps(reading),
-        }
+        if snapshot is None:
+            return SourceRow(reading.name, None, reading.error, None, [])
+        error = reading.error or snapshot.usage_unknown
+        return SourceRow(reading.name, Timestamp.of(snapshot.observed_at), error, snapshot.via, self._gaps(reading))
 
     def _age(self, snapshot: Snapshot) -> str:
         return duration(self.now - snapshot.observed_at)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
+from msgspec import Struct
+
 from bot.engine.placement.placing import Placement
 from bot.engine.placement.topology import Closeness, closeness
 from bot.engine.survey import node_order, roominess
@@ -13,7 +16,9 @@ from bot.model.reasons import NoSuchGpus, Reason
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
+from bot.questions.published import JsonValue
 from bot.questions.query import Query
+from bot.wording.reasons import in_full
 
 
 class Judged(NamedTuple):
@@ -27,9 +32,35 @@ class OfferIn(NamedTuple):
     offer: Offer
 
 
-class ReasonIn(NamedTuple):
-    cluster: ClusterView | None
-    reason: Reason
+class Cause(JsonValue):
+    """A reason, and the cluster that it holds on."""
+
+    schema = {
+        "type": "object",
+        "description": "It also has the figures that go with its code.",
+        "properties": {"code": {"type": "string"}, "text": {"type": "string"}, "cluster": {"type": ["string", "null"]}},
+        "required": ["code", "text", "cluster"],
+    }
+
+    def __init__(self, cluster: ClusterView | None, reason: Reason) -> None:
+        self.cluster = cluster
+        self.reason = reason
+
+    def json(self) -> dict[str, object]:
+        figures: dict[str, object] = msgspec.to_builtins(self.reason)
+        return {"code": figures["code"], "text": in_full(self.reason), "cluster": self.cluster} | figures
+
+
+class PlacementRow(Struct):
+    cluster: ClusterView
+    node: str
+    role: str
+    members: int
+
+
+def placement_rows(cluster: ClusterView, placement: Placement | None) -> list[PlacementRow]:
+    assignments = placement.assignments if placement else ()
+    return [PlacementRow(cluster, offer.node.name, role.name, members) for role, members, offer in assignments]
 
 
 @dataclass(frozen=True)
@@ -53,12 +84,12 @@ class Search:
         return "unknown" if verdict == "never" and self.unread_clusters else verdict
 
     @cached_property
-    def causes(self) -> list[ReasonIn]:
+    def causes(self) -> list[Cause]:
         """Of the verdict, the most promising cluster's first."""
         if self.verdict != self.best.judgement.verdict:
-            return [ReasonIn(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
+            return [Cause(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
         relevant = self.best_first if self.verdict in ("waits", "never") else [self.best]
-        causes = [ReasonIn(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
+        causes = [Cause(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
         # That another cluster has no such GPUs is no news.
         return [cause for cause in causes if not isinstance(cause.reason, NoSuchGpus)] or causes[:1]
 

@@ -129,7 +129,7 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
         fix = tr("Have it scrape dcgm-exporter, and check `selector`.")
         yield Check(tr("telemetry"), tr("it has no GPU metrics"), fix)
     elif snapshot:
-        yield _label_match(ClusterView.of(reading, snapshot, settings.idle))
+        yield _label_match(ClusterView(reading, snapshot, settings.idle))
 
 
 def _fix_for(gap: Gap) -> str:

@@ -15,12 +15,12 @@ from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
+from bot.questions.job_rows import HolderRow, JobRow, holder_row, job_row
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import HolderRow, JobRow, holder_row, job_row
 from bot.wording.amounts import age, duration, gpus_by_kind, node_count
 from bot.wording.document import Action, Document, Table
 from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name

@@ -22,8 +22,8 @@ from bot.questions.parsing.job_command import typed_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import CauseRow, ForecastRow, PlacementRow, Time, cause_row, iso, placement_rows
-from bot.questions.search import OfferIn, ReasonIn, Search, search
+from bot.questions.rows import ForecastRow, Time, iso
+from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, node_count, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
 from bot.wording.jobs import SNIPPET_NAMES, closeness_text, job_number, job_text, some_start_text
@@ -60,7 +60,7 @@ class FreeJson(TypedDict):
     unchecked: list[str]
     snippet: str | None
     verdict: Verdict
-    causes: list[CauseRow]
+    causes: list[Cause]
     remedies: list[RemedyRow]
     gpus: int
     placement: list[PlacementRow]
@@ -122,7 +122,7 @@ class Free(Result):
             "unchecked": [constraint_name(unjudged) for unjudged in found.unjudged if unjudged.code in CONSTRAINTS],
             "snippet": found.snippet,
             "verdict": found.verdict,
-            "causes": [cause_row(*cause) for cause in found.causes],
+            "causes": found.causes,
             "remedies": [remedy for advice in self.advice for remedy in advice.remedies_json()],
             "gpus": found.job.gpus,
             "placement": placement_rows(found.best.cluster, found.placement if found.verdict == "fits" else None),
@@ -336,7 +336,7 @@ def _needs_several_on_one_node(job: Job) -> bool:
     return job.members == 1 and job.shape.gpus > 1
 
 
-def _on_its_cluster(found: Search, cause: ReasonIn) -> str:
+def _on_its_cluster(found: Search, cause: Cause) -> str:
     """It names the cluster unless the cause holds on every one that has any."""
     clusters = {other.cluster for other in found.causes}
     clusters_with_it = {other.cluster for other in found.causes if other.reason == cause.reason}

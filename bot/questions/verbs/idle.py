@@ -11,10 +11,10 @@ from bot.model.incidents import Demand
 from bot.model.money import Cost
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
+from bot.questions.job_rows import CostRow, cost_row
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import CostRow, cost_row
 from bot.status.activity import mean_of
 from bot.status.costs import cost_of
 from bot.status.idleness import Finding, Level, reserved_but_empty

@@ -14,10 +14,11 @@ from bot.model.text import natural
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
+from bot.questions.job_rows import JobRow, WorkRow, job_row
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import JobRow, Time, WorkRow, iso, job_row
+from bot.questions.rows import Time, iso
 from bot.what_if.draining import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.wording.amounts import gpus_by_kind, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Text, Tone, tr_spans

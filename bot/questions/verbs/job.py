@@ -13,9 +13,9 @@ from bot.model.alerts import Stall
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, whole_jobs_called
+from bot.questions.job_rows import JobRow, job_row
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import JobRow, job_row
 from bot.questions.verbs import why
 from bot.questions.verbs.watch import has_started
 from bot.status.activity import Use, use_of

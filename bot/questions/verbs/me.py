@@ -12,10 +12,12 @@ from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
 from bot.questions.context import Context
+from bot.questions.job_rows import HolderRow, WaitingRow, holder_row, waiting_row
+from bot.questions.node_rows import fits_now
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, HolderRow, WaitingRow, fits_now, forecast_row, holder_row, waiting_row
+from bot.questions.rows import ForecastRow, forecast_row
 from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
 from bot.status.headroom import headroom_of
 from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start

@@ -12,9 +12,10 @@ from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import one_node_meant
+from bot.questions.job_rows import HolderRow, holder_row
+from bot.questions.node_rows import NodeRow
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import HolderRow, NodeRow, holder_row, node_row
 from bot.status.faults import faults_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
@@ -39,7 +40,7 @@ class NodeDetails(Result):
 
     def json(self) -> NodeJson:
         holders = [holder_row(self.cluster, holder) for holder in self.node.holders]
-        return {"nodes": [node_row(self.cluster, self.node)], "holders": holders}
+        return {"nodes": [NodeRow.of(self.cluster, self.node)], "holders": holders}
 
     def document(self, context: Context) -> Document:
         now = context.now

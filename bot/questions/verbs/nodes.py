@@ -1,9 +1,10 @@
 """The inventory, and the cluster's shapes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+
+from msgspec import Struct
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
@@ -14,11 +15,12 @@ from bot.model.units import GIB
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
+from bot.questions.node_rows import NodeRow
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.typed_names import find_model, unknown_model
+from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import NodeRow, node_row
 from bot.questions.verbs.partitions import Partitions, partitions
 from bot.status.activity import use_of
 from bot.wording.document import Document, Note, Table
@@ -28,36 +30,20 @@ from bot.wording.statuses import state_name
 _CLOSED_RANKS = {"reserved": 2, "draining": 3, "drained": 3, "down": 4}
 
 
-class InventoryJson(TypedDict):
-    nodes: list[NodeRow]
-
-
-class ShapeRow(TypedDict):
-    nodes: int
-    cards: int
-    gpu_memory_mib: int
-    memory_gib: int
-    cpus: float
-    gpus: str
-
-
-class SummaryJson(TypedDict):
-    shapes: list[ShapeRow]
-
-
 @dataclass(frozen=True)
 class Inventory(Result):
-    nodes: list[NodeIn]
+    found: list[NodeIn]
     filter_words: list[str]
 
-    def json(self) -> InventoryJson:
-        return {"nodes": [node_row(*found) for found in self.nodes]}
+    @published
+    def nodes(self) -> list[NodeRow]:
+        return [NodeRow.of(cluster, node) for cluster, node in self.found]
 
     def document(self, context: Context) -> Document:
-        nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(self.nodes))
-        cards = tr_n("{n} card", "{n} cards", sum(node.cards for _, node in self.nodes))
+        nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(self.found))
+        cards = tr_n("{n} card", "{n} cards", sum(node.cards for _, node in self.found))
         table = Table(
-            self.nodes,
+            self.found,
             lambda row: _cells(context, *row),
             [
                 tr("node"),
@@ -73,32 +59,29 @@ class Inventory(Result):
         return Document(tr("{nodes} with {cards}.", nodes=nodes, cards=cards), [table], [summary])
 
 
-class NodeShape(NamedTuple):
+class NodeShape(Struct):
+    nodes: int
     cards: int
     gpu_memory_mib: int
     memory_gib: int
-    cpus: int
-    hardware: tuple[GpuCount, ...]
+    cpus: float
+    gpus: Words
 
 
 @dataclass(frozen=True)
 class Summary(Result):
-    shapes: list[tuple[NodeShape, int]]  # the largest first, each with its number of nodes
-
-    def json(self) -> SummaryJson:
-        return {"shapes": [_shape_row(shape, nodes) for shape, nodes in self.shapes]}
+    shapes: Published[list[NodeShape]]  # the largest first
 
     def document(self, context: Context) -> Document:
-        def cells(row: tuple[NodeShape, int]) -> list[str]:
-            shape, nodes = row
-            return [str(nodes), str(shape.cpus), figure(shape.memory_gib), hardware_text(shape.hardware)]
+        def cells(shape: NodeShape) -> list[str]:
+            return [str(shape.nodes), str(shape.cpus), figure(shape.memory_gib), str(shape.gpus)]
 
         if not self.shapes:
             return Document(tr("There are no such GPU nodes."))
-        largest, _ = self.shapes[0]
+        largest = self.shapes[0]
         headline = tr(
             "The representative node has {gpus}, {cpus} CPUs and {memory} GiB of memory.",
-            gpus=hardware_text(largest.hardware),
+            gpus=largest.gpus,
             cpus=largest.cpus,
             memory=figure(largest.memory_gib),
         )
@@ -115,8 +98,7 @@ def answer(query: Query, context: Context) -> Inventory | Summary | Partitions:
     words = [word for word in query.words if word.lower() != "summary"]
     nodes = _matching(context, words) if words else list(context.nodes)
     if query.has_word("summary"):
-        shapes = Counter(_shape(node) for _, node in nodes)
-        return Summary(sorted(shapes.items(), reverse=True))
+        return Summary(_shapes(node for _, node in nodes))
     return Inventory(sorted(nodes, key=lambda found: _rank(found.node)), words)
 
 
@@ -206,25 +188,16 @@ def _warnings(cluster: ClusterView, node: Node) -> Iterator[str]:
         yield tr_n("{n} STRANDED", "{n} STRANDED", stranded)
 
 
-def _shape(node: Node) -> NodeShape:
-    return NodeShape(
-        cards=node.cards,
-        gpu_memory_mib=max(pool.memory_mib or 0 for pool in node.pools),
-        memory_gib=round((node.memory_bytes or 0) / GIB),
-        cpus=round(node.cpu_milli / 1000),
-        hardware=node.hardware,
-    )
-
-
-def _shape_row(shape: NodeShape, nodes: int) -> ShapeRow:
-    return {
-        "nodes": nodes,
-        "cards": shape.cards,
-        "gpu_memory_mib": shape.gpu_memory_mib,
-        "memory_gib": shape.memory_gib,
-        "cpus": shape.cpus,
-        "gpus": hardware_text(shape.hardware),
-    }
+def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
+    alike: Counter[tuple[int, int, int, int, tuple[GpuCount, ...]]] = Counter()
+    for node in nodes:
+        gpu_memory_mib = max(pool.memory_mib or 0 for pool in node.pools)
+        memory_gib = round((node.memory_bytes or 0) / GIB)
+        alike[node.cards, gpu_memory_mib, memory_gib, round(node.cpu_milli / 1000), node.hardware] += 1
+    return [
+        NodeShape(number, cards, gpu_memory_mib, memory_gib, cpus, Words(hardware_text, hardware))
+        for (cards, gpu_memory_mib, memory_gib, cpus, hardware), number in sorted(alike.items(), reverse=True)
+    ]
 
 
 def _canonical(query: Query, context: Context) -> Query:

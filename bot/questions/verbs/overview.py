@@ -9,9 +9,9 @@ from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind, Node
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.node_rows import fits_now
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import fits_now
 from bot.status.tally import Sizes, Tally, best_of
 from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table

@@ -11,10 +11,11 @@ from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView, QueuedIn, QueuedJob
 from bot.questions.context import Context
+from bot.questions.job_rows import JobRow, WaitingRow, job_row, waiting_row
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, JobRow, WaitingRow, forecast_row, job_row, waiting_row
+from bot.questions.rows import ForecastRow, forecast_row
 from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Table

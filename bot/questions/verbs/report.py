@@ -15,12 +15,13 @@ from bot.model.money import Cost
 from bot.model.text import clip
 from bot.model.units import HOUR, typed_duration
 from bot.questions.context import Context
+from bot.questions.job_rows import CostRow, cost_row
 from bot.questions.narrowing import Narrowing
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.periods import period_in
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import CostRow, Time, cost_row, iso
+from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.status.costs import cost_of

@@ -11,12 +11,12 @@ from bot.model import Kind, Member, Node
 from bot.model.money import Cost
 from bot.model.text import clip
 from bot.questions.context import Context
+from bot.questions.job_rows import CostRow, cost_row
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import CostRow, cost_row
 from bot.status.costs import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table

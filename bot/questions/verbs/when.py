@@ -27,7 +27,8 @@ from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.parsing.typed_names import as_submitted_by, find_model, resolve_names
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import CauseRow, ForecastRow, Time, cause_row, forecast_row, iso
+from bot.questions.rows import ForecastRow, Time, forecast_row, iso
+from bot.questions.search import Cause
 from bot.questions.verbs import why
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Action, Code, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
@@ -44,7 +45,7 @@ class ProspectRow(ForecastRow):
     jobs_ahead: int
     waits_for: list[str]
     scheduler_estimate: Time
-    cause: CauseRow | None
+    cause: Cause | None
 
 
 class SoonerRow(TypedDict):
@@ -304,7 +305,7 @@ def _forecast_row(prospect: Prospect) -> ProspectRow:
         "jobs_ahead": forecast.ahead.jobs,
         "waits_for": [holder.id or holder.label for holder in forecast.awaited],
         "scheduler_estimate": iso(job.wait.starts) if job.wait else None,
-        "cause": cause_row(cluster, obstacle) if obstacle else None,
+        "cause": Cause(cluster, obstacle) if obstacle else None,
     }
 
 

@@ -16,22 +16,11 @@ from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
+from bot.questions.job_rows import JobRow, WaitingRow, job_row, waiting_row
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import (
-    CauseRow,
-    ForecastRow,
-    JobRow,
-    PlacementRow,
-    Time,
-    WaitingRow,
-    cause_row,
-    iso,
-    job_row,
-    placement_rows,
-    waiting_row,
-)
-from bot.questions.search import Judged
+from bot.questions.rows import ForecastRow, Time, iso
+from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
 from bot.status.endings import ending_of
 from bot.status.headroom import holders_of_quota
 from bot.status.queue import Queued, explanation_of
@@ -57,7 +46,7 @@ _MOST_NAMED = 3  # of the jobs that it depends on
 class WhyJson(TypedDict):
     waiting: list[WaitingRow]
     verdict: Verdict | None
-    causes: list[CauseRow]
+    causes: list[Cause]
     remedies: list[RemedyRow]
     gpus: int
     placement: list[PlacementRow]
@@ -103,7 +92,7 @@ class Waits(Result):
         return {
             "waiting": [waiting_row(self.cluster, self.queued)],
             "verdict": judgement.verdict,
-            "causes": [cause_row(self.cluster, cause) for cause in judgement.causes],
+            "causes": [Cause(self.cluster, cause) for cause in judgement.causes],
             "remedies": self.advice.remedies_json(),
             "gpus": self.job.gpus if self.job.is_array else self.job.all_gpus,
             "jobs": [job_row(self.cluster, self.job)],

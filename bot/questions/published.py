@@ -1,0 +1,91 @@
+"""A result's JSON and its schema. Both come from the keys that it publishes, and a released key is never removed.
+
+A key is a field marked `Published`, or a method marked `published` where only scripts should pay for it. Its value
+is made of what msgspec encodes, such as lists of structs, and of `JsonValue`s.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
+from inspect import getmembers_static
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+
+T = TypeVar("T")
+
+_MARK = "published"
+_LAST_TIME = 2**37  # schedulers write "never" as a time far beyond this
+
+Published = Annotated[T, _MARK]
+
+
+class published(Generic[T]):
+    """A property that is also a key."""
+
+    def __init__(self, work_out: Callable[[Any], T]) -> None:
+        self.work_out = work_out
+
+    def __get__(self, result: object, _: type) -> T:
+        return self.work_out(result)
+
+
+class JsonValue:
+    """It stays a value for those who lay an answer out, and has a simpler form for scripts."""
+
+    schema: ClassVar[dict[str, Any]] = {"type": "string"}
+
+    def json(self) -> object:
+        return str(self)
+
+
+class Timestamp(float, JsonValue):
+    schema = {"type": "string", "description": "RFC 3339, in UTC"}
+
+    @classmethod
+    def of(cls, moment: float | None) -> Self | None:
+        return cls(moment) if moment is not None and 0 < moment < _LAST_TIME else None
+
+    def json(self) -> str:
+        return datetime.fromtimestamp(self, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Words(JsonValue):
+    """Said only when they are read, and so in the reader's language."""
+
+    def __init__(self, say: Callable[[T], str], value: T) -> None:
+        self._say: Callable[[Any], str] = say
+        self._value: object = value
+
+    def __str__(self) -> str:
+        return self._say(self._value)
+
+
+def published_by(result: object) -> dict[str, object]:
+    kind: type = type(result)
+    return {key: getattr(result, key) for key in _keys_of(kind)}
+
+
+def as_json(values: object) -> dict[str, Any]:
+    """Of a struct or a dict."""
+    json: dict[str, Any] = msgspec.to_builtins(values, enc_hook=lambda value: value.json(), str_keys=True)
+    return json
+
+
+@cache
+def shape_of(result: type) -> type[msgspec.Struct]:
+    """A struct of its keys alone, for the schema."""
+    return msgspec.defstruct(result.__name__, list(_keys_of(result).items()))
+
+
+@cache
+def _keys_of(result: type) -> dict[str, Any]:
+    """Each with its type."""
+    keys = {}
+    for name, hint in get_type_hints(result, include_extras=True).items():
+        if get_origin(hint) is Annotated and _MARK in get_args(hint):
+            keys[name] = get_args(hint)[0]
+    for name, member in getmembers_static(result):
+        if isinstance(member, published):
+            keys[name] = get_type_hints(member.work_out)["return"]
+    return keys
