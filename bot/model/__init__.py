@@ -2,16 +2,16 @@
 
 from bot.model.jobs import Job, Role, Shape, Wait
 from bot.model.nodes import Card, Device, GpuCount, Member, Node, Nomination, Owner, Pool, Share, State
+from bot.model.profile import Profile
 from bot.model.rules import Partition, Quota, Reservation
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
-from bot.model.snapshot import Admission, Dialect, Gap, Offer, Scope, Snapshot, Topic
+from bot.model.snapshot import Admission, Gap, Offer, Scope, Snapshot, Topic
 from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 __all__ = [
     "Admission",
     "Card",
     "Device",
-    "Dialect",
     "Gap",
     "GpuCount",
     "Job",
@@ -24,6 +24,7 @@ __all__ = [
     "Partition",
     "PodRule",
     "Pool",
+    "Profile",
     "Quota",
     "Requirement",
     "Reservation",

@@ -1,15 +1,16 @@
 """One cluster at one moment."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
 
 from bot.model.api_server import ApiServer
-from bot.model.jobs import FileFormat, Job, Shape
+from bot.model.jobs import Job, Shape
 from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node, Pool
+from bot.model.profile import Profile
 from bot.model.queues import Queue
 from bot.model.reasons import OverQuota
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
@@ -84,19 +85,10 @@ class Offer(Struct, frozen=True, gc=False):
         return min(limits)
 
 
-class Dialect(Struct, frozen=True):
-    """The few things that answers must say in a scheduler's own terms."""
-
-    team: Literal["namespace", "account"]
-    snippet_format: FileFormat
-    snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
-    update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job
-
-
 class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     """Compared by identity, so that what is worked out from one can be cached for as long as it lives."""
 
-    dialect: Dialect
+    profile: Profile
     observed_at: float  # the last contact with upstream
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
     other_nodes: frozenset[str] = frozenset()
@@ -139,11 +131,6 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     @property
     def all_nodes(self) -> tuple[Node, ...]:
         return self.nodes + self.plain_nodes
-
-    @property
-    def drains_by_evicting(self) -> bool:
-        """Slurm waits for its jobs to end instead."""
-        return self.dialect.snippet_format == "pod"
 
     @property
     def shows_jobs(self) -> bool:

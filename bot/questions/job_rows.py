@@ -92,13 +92,12 @@ def waiting_row(cluster: ClusterView, queued: Queued) -> WaitingRow:
 
 
 def job_row(cluster: ClusterView, job: Job) -> JobRow:
-    is_slurm = cluster.snapshot.dialect.snippet_format == "sbatch"
     return {
         "cluster": cluster.name,
         "team": job.key.team,
         "name": job.name,
         "id": job.whole_id,
-        "kind": job.key.kind or ("job" if is_slurm else "Pod"),
+        "kind": job.key.kind or cluster.snapshot.profile.plain_kind,
         "user": job.user,
         "state": job.state,
         "members": job.all_members,

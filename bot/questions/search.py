@@ -134,7 +134,7 @@ class Search:
             job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (offers[0].node.labels[key],))))
         if traps := self.nodes_that_would_kill_it:
             job = job.with_shape(job.shape.narrowed(Requirement("metadata.name", "NotIn", tuple(traps))))
-        return snapshot.dialect.snippet(job, offers)
+        return snapshot.profile.snippet(job, offers)
 
     @property
     def nodes_that_would_kill_it(self) -> list[str]:

@@ -60,7 +60,7 @@ class Drain(NamedTuple):
 
 def drain(snapshot: Snapshot, names: Set[str]) -> Drain:
     nodes = [node for node in snapshot.all_nodes if node.name in names]
-    if not snapshot.drains_by_evicting:
+    if snapshot.profile.drain == "waits":
         jobs = _jobs_of(snapshot, [holder for node in nodes for holder in node.holders])
         fates = [Fate(job, "finishes") for job in jobs.values()]
         for fate in fates:

@@ -101,7 +101,7 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
 
 
 def _that_take(file_format: FileFormat, clusters: Sequence[ClusterView]) -> Sequence[ClusterView]:
-    theirs = [cluster for cluster in clusters if cluster.snapshot.dialect.snippet_format == file_format]
+    theirs = [cluster for cluster in clusters if cluster.snapshot.profile.file_format == file_format]
     if not theirs and file_format == "sbatch":
         raise InputError(tr("That is an sbatch script, and I see no Slurm cluster."))
     return theirs or clusters
@@ -131,7 +131,7 @@ def _with_same(job: Job, same: str | None) -> Job:
 
 
 def resolve_team(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
-    kind = _ACCOUNT if clusters[0].snapshot.dialect.team == "account" else _NAMESPACE
+    kind = _ACCOUNT if clusters[0].snapshot.profile.team == "account" else _NAMESPACE
     return _resolve(kind, typed, clusters)
 
 

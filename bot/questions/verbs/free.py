@@ -181,7 +181,7 @@ class Free(Result):
             watch = context.button(tr("Tell me when it fits"), f"watch {subject or 1}")
             return [watch, context.button(tr("When?"), f"when {subject or 1}")]
         cluster = found.best.cluster
-        label = tr(SNIPPET_NAMES[cluster.snapshot.dialect.snippet_format])
+        label = tr(SNIPPET_NAMES[cluster.snapshot.profile.file_format])
         return [context.button(label, f"snippet {subject}", cluster)]
 
     def _headline(self, context: Context) -> str:

@@ -224,7 +224,7 @@ def answer(query: Query, context: Context) -> Impact:
         if nodes := [it.node for it in found if it.cluster is cluster]:
             names = {node.name for node in nodes}
             never_start = left_without_hardware(cluster.snapshot, names, cluster.work.waiting_jobs.values())
-            emptying = None if cluster.snapshot.drains_by_evicting else _emptying(context, cluster, nodes)
+            emptying = None if cluster.snapshot.profile.drain == "evicts" else _emptying(context, cluster, nodes)
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start, emptying))
     return Impact(drains, unseen_nodes_meant(context, *query.words), gaps_in_ranges(context, *query.words))
 

@@ -50,7 +50,7 @@ class Snippet(Result):
 
     def document(self, context: Context) -> Document:
         found, placement = self.found, self.placement
-        name = tr(SNIPPET_NAMES[found.best.cluster.snapshot.dialect.snippet_format])
+        name = tr(SNIPPET_NAMES[found.best.cluster.snapshot.profile.file_format])
         job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
         parts = [Code(self.text), *self._left_to_the_script(), *caveats(found, placement.offers)]
@@ -65,7 +65,7 @@ class Snippet(Result):
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing that wasn't typed, since overriding the script could kill the job."""
         snapshot, job = self.found.best.cluster.snapshot, self.found.job
-        if snapshot.dialect.snippet_format != "sbatch":
+        if snapshot.profile.file_format != "sbatch":
             return
         longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in self.placement.offers)
         if not job.seconds and 0 < longest < math.inf:

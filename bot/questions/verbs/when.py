@@ -295,7 +295,7 @@ def _sooner_button(context: Context, prospect: Prospect, option: Sooner) -> Acti
 
 
 def _update_line(prospect: Prospect, option: Sooner) -> str | None:
-    return prospect.cluster.snapshot.dialect.update(prospect.job, option.remedy.job) if prospect.job.wait else None
+    return prospect.cluster.snapshot.profile.update(prospect.job, option.remedy.job) if prospect.job.wait else None
 
 
 def _forecast_row(prospect: Prospect) -> ProspectRow:

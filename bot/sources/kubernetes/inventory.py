@@ -20,7 +20,6 @@ from bot.sources.kubernetes import (
     kueue,
     objects,
     refused_pods,
-    snippet,
     waiting,
 )
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
@@ -28,6 +27,7 @@ from bot.sources.kubernetes.endings import EndedPod, Endings, with_deadlines
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pods import GpuPod, Unbound
+from bot.sources.kubernetes.profile import profile
 from bot.sources.kubernetes.rules import Rules, rules_in
 from bot.sources.kubernetes.topology import topology_of
 
@@ -317,7 +317,7 @@ class Inventory:
         toleration_signs = self._toleration_signs.copy()
         unseen = self.absent | stale.keys()
         unfinished = Snapshot(
-            dialect=snippet.dialect(self.dra_version),
+            profile=profile(self.dra_version),
             observed_at=observed_at,
             other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
             ended=self._endings.all(),

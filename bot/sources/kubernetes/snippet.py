@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 
-from bot.model import Admission, Dialect, Job, Offer, Pool, Shape, Taint
+from bot.model import Admission, Job, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Json
@@ -14,11 +14,7 @@ _NAME = "gpu-job"
 
 
 @cache
-def dialect(dra_version: str) -> Dialect:
-    return Dialect(team="namespace", snippet_format="pod", snippet=partial(_snippet, dra_version))
-
-
-def _snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
+def snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
     import yaml
 
     spec = pod_spec(job.shape, offers)

@@ -20,8 +20,8 @@ from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
 from bot.sources.slurm.occupancy import with_every_job
 from bot.sources.slurm.partitions import in_ordinary_use, overruns, partition_quotas, preemptors, read_partition
+from bot.sources.slurm.profile import PROFILE
 from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, ReservationRecord, moment, words
-from bot.sources.slurm.snippet import DIALECT
 from bot.sources.slurm.waiting import Queue
 
 R = TypeVar("R")
@@ -85,7 +85,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     ended = each("job", queue.ended_job, jobs)
     skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
     return Snapshot(
-        dialect=DIALECT,
+        profile=PROFILE,
         observed_at=now,
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from bot.model import Dialect, Job, Offer
+from bot.model import Job, Offer
 from bot.model.jobs import ANY_NODE
 from bot.model.units import GIB, MIB, MINUTE
 
@@ -53,6 +53,3 @@ def _clock_time(seconds: float | None) -> str | None:
         return None
     hours, minutes = divmod(math.ceil(seconds / MINUTE), 60)
     return f"{hours}:{minutes:02}:00"
-
-
-DIALECT = Dialect(team="account", snippet_format="sbatch", snippet=sbatch, update=update)

@@ -7,7 +7,7 @@ import pytest
 
 from bot.model import Requirement, Taint, Trouble, Unjudged, WaitReason, statuses
 from bot.model.reasons import Blocker, Obstacle
-from bot.questions.rows import cause_row
+from bot.questions.search import Cause
 from bot.wording.reasons import in_brief, in_full, on_node
 from bot.wording.statuses import trouble_text
 from tests.support.objects import GPU, node, quota
@@ -36,7 +36,7 @@ REASONS = [
 def test_every_reason_has_its_sentences_and_its_json():
     for reason in REASONS:
         assert on_node(reason) and in_brief(reason)
-        row = cause_row(None, reason)
+        row = Cause(None, reason).json()
         assert re.fullmatch("[a-z_]+", row["code"]) and row["text"] == in_full(reason)
 
 

@@ -1,0 +1,29 @@
+"""What a cluster's scheduler does. Its source says so, and nothing else knows which scheduler it is."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from bot.model.jobs import FileFormat, Job
+
+if TYPE_CHECKING:
+    from bot.model.snapshot import Offer
+
+# `bot/engine/profiles.py` has the code behind each of these names.
+Gate = Literal["priority class", "default partition", "licences", "gang queue", "flavor", "api server"]
+Filter = Literal["neighbours", "reservations", "backfill", "exclusive use"]
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    gates: tuple[Gate, ...]  # that a job goes through, in this order, before any node is looked at
+    filters: tuple[Filter, ...]  # that a node must pass, besides those that every scheduler has
+    victims: Literal["by priority", "by qos or partition"]  # whom a job may preempt
+    drain: Literal["evicts", "waits"]  # what a drain does to the jobs on a node
+
+    # What answers must say in its own terms
+    team: Literal["namespace", "account"]
+    plain_kind: str  # of a job that is part of no other
+    file_format: FileFormat  # of its job files and snippets
+    snippet: "Callable[[Job, Sequence[Offer]], str]"  # given one offer for each node
+    update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

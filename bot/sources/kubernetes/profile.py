@@ -1,0 +1,20 @@
+"""What Kubernetes does, with the queues that may stand before its scheduler."""
+
+from functools import partial
+
+from bot.model import Profile
+from bot.sources.kubernetes.snippet import snippet
+
+
+def profile(dra_version: str) -> Profile:
+    return Profile(
+        # A queue sees only the template, so it comes before the API server makes any pod.
+        gates=("priority class", "gang queue", "flavor", "api server"),
+        filters=("neighbours",),
+        victims="by priority",
+        drain="evicts",
+        team="namespace",
+        plain_kind="Pod",
+        file_format="pod",
+        snippet=partial(snippet, dra_version),
+    )

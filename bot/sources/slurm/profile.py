@@ -1,0 +1,16 @@
+"""What Slurm does."""
+
+from bot.model import Profile
+from bot.sources.slurm.snippet import sbatch, update
+
+PROFILE = Profile(
+    gates=("default partition", "licences"),
+    filters=("reservations", "backfill", "exclusive use"),
+    victims="by qos or partition",
+    drain="waits",
+    team="account",
+    plain_kind="job",
+    file_format="sbatch",
+    snippet=sbatch,
+    update=update,
+)
