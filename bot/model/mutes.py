@@ -18,7 +18,7 @@ class Mute(Struct, frozen=True):
     pattern: str  # a name, or a pattern; with `names`, only what to call them
     until: float
     by: str
-    cluster: str | None = None
+    cluster: str
     reason: str = ""
     snooze: bool = False  # an owner's "still need them", which covers only idle notices
     names: tuple[str, ...] = ()  # where it is for several at once
@@ -29,7 +29,7 @@ class Mute(Struct, frozen=True):
     def key(self) -> str:
         kind = "snooze " if self.snooze else ""
         what = hashlib.sha256(repr(self.names).encode()).hexdigest()[:16] if self.names else self.pattern.lower()
-        return f"{self.cluster or ''} {kind}{what}"
+        return f"{self.cluster} {kind}{what}"
 
     @property
     def is_pattern(self) -> bool:
@@ -67,7 +67,7 @@ class MuteIndex:
         if name not in self._known:
             by_pattern = [mute for mute in self._patterns if name_test(mute.pattern)(name)]
             self._known[name] = [*self._by_exact_name.get(name.lower(), ()), *by_pattern]
-        return [mute for mute in self._known[name] if mute.cluster in (None, cluster)]
+        return [mute for mute in self._known[name] if mute.cluster == cluster]
 
     def on(self, incident: Incident) -> Mute | None:
         """The one that lasts longest."""

@@ -37,8 +37,8 @@ class Delivery(Struct, frozen=True):
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """What ended a watch."""
 
-    code: Literal["fits", "back", "empty", "started", "left_queue", "ended", "quoted"]
-    name: str = ""  # of the node or the job; for "quoted", the sentence that state format 1 stored
+    code: Literal["fits", "back", "empty", "started", "left_queue", "ended"]
+    name: str = ""  # of the node or the job
     nodes: tuple[str, ...] = ()
     cluster: str | None = None  # where there are several
     role: Role | None = None  # that fits
@@ -73,6 +73,7 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
 
     user: str | None = None  # whom they say that they are, which nobody has checked
     language: str | None = None
+    wants_messages: bool = True  # direct ones that they didn't ask for, as they do with a watch
 
 
 class Asked(Struct, frozen=True):
@@ -109,7 +110,6 @@ class Records(NamedTuple):
     incidents: Mapping[str, Incident] = {}
     mutes: Mapping[str, Mute] = {}
     watches: Mapping[str, Watch] = {}
-    opt_outs: Mapping[str, float] = {}
     preferences: Mapping[str, Preferences] = {}
     deliveries: Mapping[str, Delivery] = {}  # by the key of each post
     gpu_time: ReadGpuTime = lambda *_: []

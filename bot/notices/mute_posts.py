@@ -14,7 +14,7 @@ from bot.wording.document import Action, Document, Note, tr_spans
 def mute_posts(mutes: Iterable[Mute], clusters: Iterable[Cluster], notices: Notices) -> Iterator[Post]:
     by_name = {cluster.name: cluster for cluster in clusters}
     for mute in mutes:
-        cluster = by_name.get(mute.cluster or "")
+        cluster = by_name.get(mute.cluster)
         if cluster is None or mute.message is None:
             continue
         channels = dict.fromkeys(channel_for(cluster, kind, notices) for kind in mute.kinds)

@@ -1,6 +1,6 @@
 """The one way in which a question changes the bot's state, and the rights that each change needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bot.config import Config
@@ -27,13 +27,7 @@ class AddMute:
 @dataclass(frozen=True)
 class RemoveMute:
     mute: Mute
-
-
-@dataclass(frozen=True)
-class KeepMute:
-    """What remains of one when some of its names are unmuted."""
-
-    mute: Mute
+    rest: Mute | None = None  # what goes on, where only some of its names are unmuted
 
 
 @dataclass(frozen=True)
@@ -55,22 +49,18 @@ class RemoveWatch:
 
 
 @dataclass(frozen=True)
-class SetDirectMessages:
-    member: str
-    wanted: bool
-
-
-@dataclass(frozen=True)
 class SetPreferences:
-    member: str
+    """The asker's own."""
+
     preferences: Preferences
 
 
-StateChange = AddMute | RemoveMute | KeepMute | Snooze | AddWatch | RemoveWatch | SetDirectMessages | SetPreferences
+StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetPreferences
 
 
 async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
     """All of them, or none."""
+    assert asker.member, "only a question that is `slack_only` may change anything"
     for change in changes:
         if refusal := _refusal(change, asker, config):
             raise InputError(refusal)
@@ -80,7 +70,7 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
         # Translators: admins is a key of the config.
         raise InputError(refusal + " " + tr("For more, my config must name `admins`."))
     try:
-        await store.save(*(_write(change, store, now) for change in changes))
+        await store.save(*_writes(changes, asker.member, store))
     except StateError as error:
         message = tr("Nothing has changed, because I can't save my state: {reason}.", reason=error)
         raise InputError(message) from None
@@ -89,17 +79,15 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
 def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
     admins = config.notices.admins
     match change:
-        case AddMute() | RemoveMute() | KeepMute() | Snooze() if change.mute.cluster not in (None, *asker.clusters):
+        case AddMute() | RemoveMute() | Snooze() if change.mute.cluster not in asker.clusters:
             return tr("No cluster is open to you here.")
-        case AddMute() | RemoveMute() | KeepMute() if admins and asker.member not in admins:
+        case AddMute() | RemoveMute() if admins and asker.member not in admins:
             return tr("Only the admins named in my config can mute and unmute.")
         case Snooze(_, incident) if not _owns(asker, incident, config):
             # Translators: of idle GPUs.
             return tr("Only their owner can say that they are still needed.")
         case AddWatch(watch) | RemoveWatch(watch) if watch.member != asker.member:
             return tr("That watch is someone else's.")
-        case SetDirectMessages(member) | SetPreferences(member) if member != asker.member:
-            return tr("Those settings are someone else's.")
     return None
 
 
@@ -125,17 +113,18 @@ def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
     return False
 
 
-def _write(change: StateChange, store: Store, now: float) -> Write:
-    match change:
-        case AddMute(mute) | KeepMute(mute) | Snooze(mute):
-            return store.mutes.put(mute.key, mute)
-        case RemoveMute(mute):
-            return store.mutes.remove(mute.key)
-        case AddWatch(watch):
-            return store.watches.put(watch.id, watch)
-        case RemoveWatch(watch):
-            return store.watches.remove(watch.id)
-        case SetDirectMessages(member, wanted):
-            return store.opt_outs.remove(member) if wanted else store.opt_outs.put(member, now)
-        case SetPreferences(member, preferences):
-            return store.preferences.put(member, preferences)
+def _writes(changes: Sequence[StateChange], member: str, store: Store) -> Iterator[Write]:
+    for change in changes:
+        match change:
+            case AddMute(mute) | Snooze(mute):
+                yield store.mutes.put(mute.key, mute)
+            case RemoveMute(mute, rest):
+                yield store.mutes.remove(mute.key)
+                if rest:
+                    yield store.mutes.put(rest.key, rest)
+            case AddWatch(watch):
+                yield store.watches.put(watch.id, watch)
+            case RemoveWatch(watch):
+                yield store.watches.remove(watch.id)
+            case SetPreferences(preferences):
+                yield store.preferences.put(member, preferences)

@@ -1,19 +1,17 @@
 """Move a SQLite state into PostgreSQL."""
 
 from contextlib import closing
-from itertools import islice
 
 from bot.errors import InputError, StateError
 from bot.languages import tr
 from bot.model.units import HOUR
 from bot.store.database import Store, postgres_module, unusable
-from bot.store.sql import Sql, is_postgres
+from bot.store.sql import Sql, copy_table, is_postgres
 from bot.store.sqlite import Sqlite, locked, refusals
 from bot.store.tables import NEW_REVISION
 
-_RECORDS = ("incidents", "deliveries", "mutes", "watches", "alerts", "clusters", "opt_outs", "preferences")
+_RECORDS = ("incidents", "deliveries", "mutes", "watches", "alerts", "clusters", "preferences")
 _TABLES = (*_RECORDS, "gpu_time", "job_runs")
-_ROWS_AT_ONCE = 5000
 
 
 def copy_state(path: str, url: str) -> int:
@@ -36,13 +34,8 @@ def copy_state(path: str, url: str) -> int:
 
 
 def _copy_tables(source: Sql, target: Sql) -> int:
-    if any(target.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in _TABLES):
+    if any(list(target.execute(f"SELECT 1 FROM {table} LIMIT 1")) for table in _TABLES):
         raise InputError(tr("That database has a state already, so nothing was copied. Copy into an empty one."))
-    copied = 0
-    for table in _TABLES:
-        rows = iter(source.execute(f"SELECT * FROM {table}"))
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            target.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(batch[0]))})", batch)
-            copied += len(batch)
+    copied = sum(copy_table(table, source, target) for table in _TABLES)
     target.executemany(NEW_REVISION, [(table,) for table in _RECORDS])  # for a replica that runs already
     return copied

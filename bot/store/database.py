@@ -50,11 +50,9 @@ class Store:
         self.watches = RecordTable("watches", Watch)
         self.alerts = RecordTable("alerts", Alert)
         self.clusters = RecordTable("clusters", float)  # when each was first read
-        self.opt_outs = RecordTable("opt_outs", float)  # members who want no direct messages
         self.preferences = RecordTable("preferences", Preferences)  # by member
         self.leases = RecordTable("leases", Lease)
         self.asked = RecordTable("asked", Asked)  # by where it was asked
-        self.asked.revision = 0  # unread until it is written, since a terminal may open a state that lacks it
         self._tables = [table for table in vars(self).values() if isinstance(table, RecordTable)]
 
     @classmethod
@@ -67,7 +65,7 @@ class Store:
         store = cls(postgres.Postgres(state))
         try:
             store._refresh()
-        except postgres.Refused as error:
+        except (postgres.Refused, ValueError) as error:
             store.close()
             raise unusable(state, error) from None
         except StateError:
@@ -81,15 +79,11 @@ class Store:
             with refusals(state):
                 file = Sqlite.read_only(state, check=check)
                 return cls._loaded(file) if file else None
-        database = postgres_module().Postgres(state)
         try:
-            if database.has_a_state():
-                return cls._loaded(database)
-        except StateError as error:
-            database.close()
+            database = postgres_module().Postgres.read_only(state)
+            return cls._loaded(database) if database else None
+        except (StateError, ValueError) as error:
             raise unusable(state, error) from None
-        database.close()
-        return None
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -143,13 +137,15 @@ class Store:
             incidents=MappingProxyType(self.incidents),
             mutes=MappingProxyType(self.mutes),
             watches=MappingProxyType(self.watches),
-            opt_outs=MappingProxyType(self.opt_outs),
             preferences=MappingProxyType(self.preferences),
             deliveries=MappingProxyType(self.deliveries),
             gpu_time=partial(self._read_if_possible, history.seconds),
             job_runs=partial(self._read_if_possible, job_runs.since),
             ended_called=partial(self._read_if_possible, job_runs.ended_called),
         )
+
+    def wants_messages(self, contact: str) -> bool:
+        return self.preferences.get(contact, Preferences()).wants_messages
 
     def unfinished_runs(self, cluster: str) -> list[JobRun]:
         return self._read(job_runs.unfinished, cluster)
@@ -187,7 +183,7 @@ class Store:
             sql = transaction.database
             sql.execute("DELETE FROM events WHERE seen < ?", (now - HOUR,))
             claimed = sql.execute("INSERT INTO events VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1", (event, now))
-            is_first = bool(claimed.fetchall())
+            is_first = bool(list(claimed))
 
         if self.is_shared:
             with suppress(StateError, TimeoutError):
@@ -254,7 +250,7 @@ class Store:
         transaction.show()
 
     def _load_changes(self, sql: Sql) -> None:
-        revisions = dict(sql.execute("SELECT name, number FROM revisions").fetchall())
+        revisions = dict(sql.execute("SELECT name, revision FROM revisions"))
         for table in self._tables:
             table.load(sql, revisions.get(table.name, 0))
 
@@ -267,5 +263,5 @@ def postgres_module() -> Any:
     return postgres
 
 
-def unusable(state: str, error: StateError) -> InputError:
+def unusable(state: str, error: Exception) -> InputError:
     return InputError(tr("Can't use the database {url}: {reason}.", url=state, reason=error))

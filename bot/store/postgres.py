@@ -5,7 +5,7 @@ import re
 import socket
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -13,13 +13,15 @@ import psycopg
 from bot.errors import InputError, StateError
 from bot.languages import tr
 from bot.store import migrations
-from bot.store.sql import Database, Rows, Sql
+from bot.store.sql import Database, Sql
+from bot.store.sqlite import Sqlite
 
 _WRITE_LOCK = 0x67707573  # "gpus"
-_CONNECT_PATIENCE = 2  # seconds, like the next three
+_CONNECT_PATIENCE = 2  # seconds, like the next four
 _FROZEN_WRITER_PATIENCE = 4  # after which the server ends its transaction, so that the others can go on
 _WRITE_PATIENCE = 10
 _READ_PATIENCE = 120
+_MIGRATION_PATIENCE = 120  # it may rewrite every job of the last 90 days
 _BAD_STATEMENT_OR_RIGHTS = "42"  # a class of SQLSTATE, which a failure to connect doesn't have
 _REFUSALS = re.compile(r"password|authentication|pg_hba|does not exist|permission denied|invalid .*(URI|option)")
 
@@ -31,12 +33,12 @@ class Refused(StateError):
 class _Link:
     """One connection, made when it is needed."""
 
-    def __init__(self, url: str, patience: float) -> None:
-        self._url, self._patience = url, patience
+    def __init__(self, url: str) -> None:
+        self._url = url
         self._connection: psycopg.Connection[Any] | None = None
         self._socket: socket.socket | None = None  # its own copy, which any thread may cut
 
-    def execute(self, statement: str, values: Sequence[Any] = (), /) -> Rows:
+    def execute(self, statement: str, values: Sequence[Any] = (), /) -> Iterable[Any]:
         assert self._connection
         return self._connection.execute(statement.replace("?", "%s"), values)
 
@@ -45,8 +47,8 @@ class _Link:
         self._connection.cursor().executemany(statement.replace("?", "%s"), rows)
 
     @contextmanager
-    def transaction(self) -> Iterator[Sql]:
-        timer = threading.Timer(self._patience, self.cut)
+    def transaction(self, patience: float) -> Iterator[Sql]:
+        timer = threading.Timer(patience, self.cut)
         timer.daemon = True
         timer.start()
         try:
@@ -90,17 +92,18 @@ class Postgres(Database):
         if re.search(r"//[^/@]*:[^/@]*@|[?&]password=", url):
             raise InputError(tr("Leave the password out of the database's URL, and put it in PGPASSWORD."))
         # A long report must not hold up the leader's heartbeat.
-        self._writer, self._reader = _Link(url, write_patience), _Link(url, _READ_PATIENCE)
+        self._writer, self._reader = _Link(url), _Link(url)
+        self._write_patience = write_patience
         self._one_writer, self._one_reader = threading.Lock(), threading.Lock()
         self._is_migrated = False
 
     @contextmanager
     def writing(self) -> Iterator[Sql]:
         if not self._is_migrated:
-            with self._locked() as sql:
+            with self._locked(_MIGRATION_PATIENCE) as sql:
                 _migrate(sql)
             self._is_migrated = True
-        with self._locked() as sql:
+        with self._locked(self._write_patience) as sql:
             yield sql
 
     @contextmanager
@@ -108,7 +111,7 @@ class Postgres(Database):
         with self._one_reader:
             if self.failure:
                 raise StateError(self.failure)
-            with self._reader.transaction() as sql:
+            with self._reader.transaction(_READ_PATIENCE) as sql:
                 yield sql
 
     def note_failure(self, failure: str | None) -> None:
@@ -118,16 +121,23 @@ class Postgres(Database):
 
     def rehearse(self) -> bool:
         """Tries what a starting bot would do, and undoes it. Returns whether there is a state already."""
-        with self._locked() as sql:
+        with self._locked(_MIGRATION_PATIENCE) as sql:
             has_a_state = _version_of(sql) > 0
             _migrate(sql)
             raise psycopg.Rollback
         return has_a_state
 
-    def has_a_state(self) -> bool:
-        """For those who only read, and so migrate nothing."""
-        with self.reading() as sql:
-            return _version_of(sql) > 0
+    @classmethod
+    def read_only(cls, url: str) -> Database | None:
+        """None when there is no state. An older one is migrated in memory: its own bots may still be running."""
+        with ExitStack() as resources:
+            database = resources.enter_context(closing(cls(url)))
+            with database.reading() as sql:
+                version = _version_of(sql)
+                if version < migrations.newest_version():
+                    return Sqlite.migrated_copy(sql, version) if version else None
+            resources.pop_all()
+        return database
 
     def close(self) -> None:
         self._writer.close()
@@ -136,8 +146,8 @@ class Postgres(Database):
             self._reader.close()
 
     @contextmanager
-    def _locked(self) -> Iterator[Sql]:
-        with self._one_writer, self._writer.transaction() as sql:
+    def _locked(self, patience: float) -> Iterator[Sql]:
+        with self._one_writer, self._writer.transaction(patience) as sql:
             sql.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_WRITER_PATIENCE}s'")
             sql.execute("SELECT pg_advisory_xact_lock(?)", (_WRITE_LOCK,))
             yield sql
@@ -155,6 +165,9 @@ def _migrate(sql: Sql) -> None:
     version = _version_of(sql)
     if version == 0:
         sql.execute("CREATE TABLE gpus_format AS SELECT 0 AS version")
-    for step in migrations.MIGRATIONS[version:]:
-        step(sql)
+    try:
+        for step in migrations.MIGRATIONS[version:]:
+            step(sql)
+    except ValueError as error:  # a damaged record
+        raise Refused(str(error)) from None
     sql.execute("UPDATE gpus_format SET version = ?", (migrations.newest_version(),))

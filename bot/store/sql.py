@@ -2,21 +2,18 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 from typing import Any, Protocol
 
 log = logging.getLogger(__name__)
 
-
-class Rows(Protocol):
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def fetchall(self) -> list[Any]: ...
+_ROWS_AT_ONCE = 5000
 
 
 class Sql(Protocol):
-    def execute(self, statement: str, values: Sequence[Any] = ..., /) -> Rows: ...
+    def execute(self, statement: str, values: Sequence[Any] = ..., /) -> Iterable[Any]: ...
 
     def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
@@ -45,6 +42,16 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def copy_table(table: str, source: Sql, target: Sql) -> int:
+    """Returns the number of rows."""
+    copied = 0
+    rows = iter(source.execute(f"SELECT * FROM {table}"))
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        target.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(batch[0]))})", batch)
+        copied += len(batch)
+    return copied
 
 
 def is_postgres(state: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Self
 from bot.errors import InputError, StateError
 from bot.languages import tr
 from bot.store import migrations
-from bot.store.sql import Database, Sql
+from bot.store.sql import Database, Sql, copy_table
 
 _LOCK_PATIENCE = 0.7  # seconds, for another process that is writing to the file: a question may be next in line
 
@@ -71,6 +71,18 @@ class Sqlite(Database):
         connection = resources.enter_context(closing(_connect(":memory:")))
         migrations.migrate(connection)
         return cls(connection, resources)
+
+    @classmethod
+    def migrated_copy(cls, source: Sql, version: int) -> Self:
+        """In memory, of another database that is in an older format."""
+        with ExitStack() as resources:
+            connection = resources.enter_context(closing(_connect(":memory:")))
+            migrations.migrate(connection, up_to=version)
+            for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                connection.execute(f"DELETE FROM {table}")  # the rows that a new state begins with
+                copy_table(table, source, connection)
+            migrations.migrate(connection)
+            return cls(connection, resources.pop_all())
 
     @contextmanager
     def writing(self) -> Iterator[Sql]:

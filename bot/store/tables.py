@@ -10,7 +10,7 @@ from bot.store.sql import Sql
 T = TypeVar("T")
 
 # So that other replicas know which tables to read again.
-NEW_REVISION = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET number = revisions.number + 1"
+NEW_REVISION = "INSERT INTO revisions VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET revision = revisions.revision + 1"
 
 
 class Transaction:

@@ -30,9 +30,10 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
     hardware, work = (GpuCount(8, "H100 80GB"),), (Workload("vision", "diffusion-xl", story.VISITOR),)
+    silent = (Trouble("kubelet_silent"),)
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
-        down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),), gpus=hardware, work=work)
+        down = Condition("down", story.FAILING_NODE, "down", silent, gpus=hardware, work=work, cards=8)
         incident = Incident(
             f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
         )

@@ -11,8 +11,6 @@ import psycopg
 import pytest
 
 from bot.errors import InputError, StateError
-from bot.model.mutes import Mute
-from bot.model.records import Asked
 from bot.store import Store
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
@@ -41,25 +39,11 @@ def test_a_released_state_is_copied_whole(postgres, gpus):
     assert gpus("state copy state.db", url).status == 0 and Path("state.db").read_bytes() == before
     assert "has a state already" in gpus("state copy state.db", url).err
     with closing(Store.read_only("state.db")) as file, closing(Store.open(url)) as database:
-        for table in ("incidents", "deliveries", "mutes", "watches", "clusters", "opt_outs"):
+        for table in ("incidents", "deliveries", "mutes", "watches", "clusters", "preferences"):
             assert dict(getattr(database, table)) == dict(getattr(file, table)) != {}
         for by in ("hour", "model", "team"):
             copied, original = (sorted(it.records().gpu_time(by, ["prod"], 0, 2**40)) for it in (database, file))
             assert copied == original != []
-
-
-async def test_the_format_before_shared_follow_ups_opens_whole(state):
-    mute = Mute("wrk-*", 100, "U1")
-    with closing(Store.open(state)) as store:
-        await store.save(store.mutes.put("m", mute))
-        back = "UPDATE gpus_format SET version = 5" if store.is_shared else "PRAGMA user_version = 5"
-        await store.save(lambda it: [it.database.execute(statement) for statement in ("DROP TABLE asked", back)])
-    with closing(Store.read_only(state)) as store:
-        assert store.mutes["m"] == mute
-    with closing(Store.open(state)) as store:
-        await store.save(store.asked.put("here", Asked("free 4", 1)))
-    with closing(Store.open(state)) as store:
-        assert (store.mutes["m"], store.asked["here"].command) == (mute, "free 4")
 
 
 def test_a_wrong_url_is_named_and_a_password_is_not(postgres):

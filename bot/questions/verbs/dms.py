@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from bot.errors import InputError
 from bot.languages import mark, tr
-from bot.questions.changes import SetDirectMessages, StateChange
+from bot.model.records import Preferences
+from bot.questions.changes import SetPreferences, StateChange
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -14,15 +17,14 @@ from bot.wording.document import Action, Document
 
 @dataclass(frozen=True)
 class DirectMessages(Result):
-    member: str
-    are_on: bool
+    preferences: Preferences
     is_a_change: bool
 
     def changes(self) -> Sequence[StateChange]:
-        return [SetDirectMessages(self.member, self.are_on)] if self.is_a_change else []
+        return [SetPreferences(self.preferences)] if self.is_a_change else []
 
     def document(self, context: Context) -> Document:
-        if self.are_on:
+        if self.preferences.wants_messages:
             said = tr(
                 "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
                 "never start, when its GPUs sit idle, and when a node under it fails."
@@ -34,10 +36,10 @@ class DirectMessages(Result):
 
 def answer(query: Query, context: Context) -> DirectMessages:
     if not query.words:
-        return DirectMessages(context.member, context.member not in context.records.opt_outs, is_a_change=False)
+        return DirectMessages(context.preferences, is_a_change=False)
     if not (query.has_word("on") or query.has_word("off")):
         raise InputError(tr("Say {on}, or {off}.", on="dms on", off="dms off"))
-    return DirectMessages(context.member, query.has_word("on"), is_a_change=True)
+    return DirectMessages(replace(context.preferences, wants_messages=query.has_word("on")), is_a_change=True)
 
 
 QUESTION = Question(

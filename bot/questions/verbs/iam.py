@@ -20,12 +20,11 @@ _LONGEST_NAME = 100
 
 @dataclass(frozen=True)
 class Identified(Result):
-    member: str
     preferences: Preferences
     is_a_change: bool
 
     def changes(self) -> Sequence[StateChange]:
-        return [SetPreferences(self.member, self.preferences)] if self.is_a_change else []
+        return [SetPreferences(self.preferences)] if self.is_a_change else []
 
     def document(self, context: Context) -> Document:
         user, me = self.preferences.user, Typed("me")
@@ -45,13 +44,13 @@ class Identified(Result):
 def answer(query: Query, context: Context) -> Identified:
     preferences = context.preferences
     if not query.words:
-        return Identified(context.member, preferences, is_a_change=False)
+        return Identified(preferences, is_a_change=False)
     typed = query.words[0]
     if len(typed) > _LONGEST_NAME:
         raise InputError(tr("A name has {number} characters at most.", number=_LONGEST_NAME))
     spellings = {name.lower(): name for cluster in context.clusters for name in cluster.names.users}
     user = None if query.has_word(_NOBODY) else spellings.get(typed.lower(), typed)
-    return Identified(context.member, replace(preferences, user=user), is_a_change=True)
+    return Identified(replace(preferences, user=user), is_a_change=True)
 
 
 QUESTION = Question(

@@ -22,12 +22,11 @@ _AS_IN_SLACK = "auto"
 
 @dataclass(frozen=True)
 class Language(Result):
-    member: str
     preferences: Preferences
     is_a_change: bool
 
     def changes(self) -> Sequence[StateChange]:
-        return [SetPreferences(self.member, self.preferences)] if self.is_a_change else []
+        return [SetPreferences(self.preferences)] if self.is_a_change else []
 
     def document(self, context: Context) -> Document:
         chosen = self.preferences.language
@@ -45,11 +44,11 @@ class Language(Result):
 
 def answer(query: Query, context: Context) -> Language:
     if not query.words:
-        return Language(context.member, context.preferences, is_a_change=False)
+        return Language(context.preferences, is_a_change=False)
     code = languages.nearest(query.words[0])
     if code is None and not query.has_word(_AS_IN_SLACK):
         raise unknown_language(query.words[0])
-    return Language(context.member, replace(context.preferences, language=code), is_a_change=True)
+    return Language(replace(context.preferences, language=code), is_a_change=True)
 
 
 def unknown_language(typed: str) -> InputError:

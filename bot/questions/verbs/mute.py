@@ -106,7 +106,7 @@ def answer(query: Query, context: Context) -> Result:
     if typed.endswith("?") and context.clusters and not nodes_matching(context, typed):
         typed = typed.rstrip("?") or typed  # a question mark, and no wildcard
     seconds, reason = _duration_and_reason(typed, rest)
-    terms = Mute(typed, context.now + seconds, context.member, reason=reason)
+    terms = Mute(typed, context.now + seconds, context.member, cluster="", reason=reason)
     if typed.startswith(NOTICE_PREFIX):
         return _mute_notice(context, terms)
     # A pattern has no bound, since it covers whatever comes later. So without admins it stands for today's nodes.
@@ -119,7 +119,7 @@ def answer(query: Query, context: Context) -> Result:
 
 def mutes_in_sight(context: Context) -> list[Mute]:
     current = [mute for mute in context.records.mutes.values() if mute.until > context.now]
-    return [mute for mute in current if mute.cluster is None or mute.cluster in context.asked_clusters]
+    return [mute for mute in current if mute.cluster in context.asked_clusters]
 
 
 def _duration_and_reason(typed: str, words: list[str]) -> tuple[float, str]:

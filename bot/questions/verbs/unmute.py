@@ -10,7 +10,7 @@ from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
 from bot.model.text import clip
-from bot.questions.changes import KeepMute, RemoveMute, StateChange
+from bot.questions.changes import RemoveMute, StateChange
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name_test
 from bot.questions.query import Query
@@ -33,8 +33,8 @@ class Unmuted(Result):
         wider = self.wider
         if wider is None:
             return Document("🔔 " + tr("Unmuted {name}.", name=what))
-        cluster = f" cluster={wider.cluster}" if wider.cluster else ""
-        unmute = Action(tr("Unmute {pattern}", pattern=wider.pattern), f"unmute {wider.pattern}{cluster}")
+        label = tr("Unmute {pattern}", pattern=wider.pattern)
+        unmute = Action(label, f"unmute {wider.pattern} cluster={wider.cluster}")
         return Document(["🔕 ", self._muted_by(wider, what)], actions=[unmute])
 
     def _muted_by(self, wider: Mute, name: str) -> Text:
@@ -92,10 +92,9 @@ def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[Sta
         rest = [name for name in mute.exact_names if not is_meant(name)]
         if mute.is_pattern or len(rest) == len(mute.exact_names):
             continue
-        yield RemoveMute(mute)
         remainder = mute.for_names(rest)
-        if rest and remainder.until > ends.get(remainder.key, 0):  # or it would shorten their own
-            yield KeepMute(remainder)
+        goes_on = rest and remainder.until > ends.get(remainder.key, 0)  # or it would shorten their own
+        yield RemoveMute(mute, remainder if goes_on else None)
 
 
 QUESTION = Question(

@@ -7,6 +7,7 @@ import pytest
 
 from bot.errors import InputError
 from bot.model.mutes import Mute
+from bot.model.records import Preferences
 from bot.questions import changes
 from bot.questions.asker import Asker
 from bot.questions.parsing.grammar import parse
@@ -55,13 +56,12 @@ async def test_each_change_needs_its_right_and_a_refusal_undoes_the_rest(timelin
     for change in (
         changes.RemoveWatch(watch),
         changes.AddWatch(watch),
-        changes.SetDirectMessages("U2", wanted=False),
         changes.AddMute(Mute("*", 2**40, "U1", "elsewhere")),
     ):
         with pytest.raises(InputError):
-            allowed = changes.SetDirectMessages("U1", wanted=False)
+            allowed = changes.SetPreferences(Preferences(wants_messages=False))
             await changes.make_changes([allowed, change], asker, bot.config, bot.store, bot.now)
-    assert (list(bot.store.opt_outs), list(bot.store.mutes), bot.store.watches.all()) == ([], [], [watch])
+    assert (list(bot.store.preferences), list(bot.store.mutes), bot.store.watches.all()) == ([], [], [watch])
 
 
 @pytest.mark.parametrize("words", ["watch 4", "mute secret-1 1h", "dms off", "home"])

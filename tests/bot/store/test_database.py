@@ -7,9 +7,10 @@ import pytest
 
 from bot.errors import InputError, StateError
 from bot.model.mutes import Mute
+from bot.model.records import Preferences
 from bot.store import Store, migrations
 
-MUTE = Mute("wrk-*", 100, "U1")
+MUTE = Mute("wrk-*", 100, "U1", "prod")
 
 
 def with_a_mute(path="state.db"):
@@ -82,9 +83,9 @@ def test_a_migration_keeps_the_records_and_a_failed_one_changes_nothing(monkeypa
 
 async def test_a_failed_write_leaves_memory_as_it_leaves_the_file():
     with closing(Store.open("state.db")) as store:
-        execute("DROP TABLE opt_outs")
+        execute("DROP TABLE preferences")
         with pytest.raises(StateError, match="no such table"):
-            await store.save(store.mutes.put("m", MUTE), store.opt_outs.put("U1", 1))
+            await store.save(store.mutes.put("m", MUTE), store.preferences.put("U1", Preferences()))
         assert "m" not in store.mutes and "no such table" in store.failure
         await store.save(store.clusters.put("prod", 1))
         assert store.failure is None
@@ -95,7 +96,7 @@ async def test_a_failed_write_leaves_memory_as_it_leaves_the_file():
 async def test_a_write_that_rests_on_a_record_does_not_bring_it_back(state):
     with closing(Store.open(state)) as store:
         await store.save(store.mutes.put("m", MUTE))
-        late = store.mutes.put("m", Mute("other", 1, "U1"), if_still=MUTE)
+        late = store.mutes.put("m", Mute("other", 1, "U1", "prod"), if_still=MUTE)
         await store.save(store.mutes.remove("m"))
         await store.save(late)
         assert not store.mutes
@@ -111,5 +112,5 @@ def test_a_file_of_schema_1_opens_whole():
         assert store.deliveries[f"{incident.message}/{incident.channel}"].ts
         assert [mute.pattern for mute in store.mutes.all()] == ["wrk-2"]
         assert [(watch.awaits, watch.words) for watch in store.watches.all()] == [("fit", ("8", "h100"))]
-        assert (list(store.opt_outs), list(store.clusters)) == (["U2"], ["prod"])
+        assert (dict(store.preferences), list(store.clusters)) == ({"U2": Preferences(wants_messages=False)}, ["prod"])
         assert store.records().gpu_time("model", ["prod"], 0, 2**40)

@@ -1,5 +1,6 @@
 """A state file that the first release wrote while it watched the demo, 56 s into its story."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,9 @@ import pytest
 from bot.errors import InputError
 from bot.model import GpuCount
 from bot.model.incidents import Demand, Workload
-from bot.store import Store, migrations
+from bot.notices.watches import post_for
+from bot.store import Store
+from bot.store.migrations import format_2
 from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Demo, load_config
 
@@ -102,4 +105,26 @@ def test_one_that_cannot_be_migrated_is_left_untouched():
     ],
 )
 def test_every_way_that_it_counted_gpus(text, counts):
-    assert [(count["number"], count["model"]) for count in migrations._gpu_counts(text)] == counts
+    assert [(count["number"], count["model"]) for count in format_2._gpu_counts(text)] == counts
+
+
+@pytest.mark.parametrize(
+    ("command", "awaits", "said"),
+    [
+        ("watch 1", "", "1 GPU fits now on gpu04 (hpc)."),
+        ("watch 2 l40s nodes=9", "", "2 L40S GPUs fit now on a, b, c and 6 more."),
+        ("watch 2 a100 1g.10gb", "", "2 A100 1g.10gb slices fit now on wrk-21."),
+        ("watch 1 t4 shared", "", "1 T4 share fits now on wrk-22."),
+        ("watch 4 h100 80gb", "", "4 H100s of 80 GB or more fit now on wrk-7."),
+        ("watch node wrk-6", "back", "wrk-6 is back."),
+        ("watch node wrk-6", "empty", "wrk-6 is empty."),
+        ("watch job train-42", "", "train-42 has started, on wrk-1 and wrk-2."),
+        ("watch job train-42", "", "train-42 has left the queue: it ran and finished, or it was removed."),
+    ],
+)
+def test_every_way_that_it_ended_a_watch(command, awaits, said):
+    with closing(sqlite3.connect("state.db")) as database, database:
+        changed = json.dumps({"command": command, "awaits": awaits, "outcome": said})
+        database.execute("UPDATE watches SET body = json_patch(body, ?) WHERE id = '347b2b94f947'", (changed,))
+    with closing(Store.open("state.db")) as store:
+        assert post_for(store.watches["347b2b94f947"]).document.headline == f"{said} That ends your watch."
