@@ -12,8 +12,9 @@ from bot import languages
 from bot.languages.catalog import catalog_of
 from bot.model.records import Preferences
 from handlers.preview import controls
-from handlers.preview.workspace import BOT, CHANNEL, DIRECT, TEAM, VISITOR, Json, Workspace
+from handlers.preview.workspace import BOT, CHANNEL, DIRECT, TEAM, VISITOR, Workspace
 from handlers.slack import form
+from handlers.slack.elements import Json
 
 _STATIC = Path(__file__).with_name("static")
 _POLICY = "default-src 'self'; frame-ancestors 'none'"

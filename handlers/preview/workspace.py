@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-Json = dict[str, Any]
+from handlers.slack.elements import Json
 
 TEAM, VISITOR, BOT, CHANNEL, DIRECT = "TDEMO", "UYOU", "UGPUS", "CGPUS", "DYOU"
 _MOST_MESSAGES, _MOST_FILES = 300, 20

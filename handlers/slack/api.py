@@ -4,8 +4,9 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
@@ -31,6 +32,8 @@ GARBLED = "the reply is not what Slack's API sends"
 
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
+_PAUSES = (0.5, 1, 2)  # seconds before each further try, unless Slack says how long
+_PAGE = 200  # messages
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
 _LONGEST_ALT_TEXT = 1000
 _IN_A_MOMENT = {"team_added_to_org", "org_login_required"}  # a move to Enterprise Grid is under way
@@ -183,15 +186,19 @@ class SlackApi:
         return await send({"text": message["text"], "blocks": []})
 
     async def say(self, channel: str, message: Json, thread: str | None = None) -> str:
-        """For someone who is waiting: sit out a short rate limit, and give up on anything else."""
-        for _ in range(4):
-            try:
-                return await self.post(channel, message, thread_ts=thread)
-            except Throttled as error:
-                if error.retry_after > _TIMEOUT:
-                    raise
-                await asyncio.sleep(error.retry_after)
-        return await self.post(channel, message, thread_ts=thread)
+        """For someone who is waiting."""
+        return await patiently(lambda: self.post(channel, message, thread_ts=thread))
+
+    async def messages_in(self, channel: str, thread: str | None, **query: Any) -> AsyncIterator[Json]:
+        """Those of the thread, or else of the channel itself."""
+        read = partial(self.client.conversations_replies, ts=thread) if thread else self.client.conversations_history
+        cursor = None
+        while True:
+            page = await self.call(read(channel=channel, limit=_PAGE, cursor=cursor, **query))
+            for message in page["messages"]:
+                yield message
+            if not (cursor := next_cursor(page)):
+                return
 
     async def respond(self, url: str, message: Json) -> None:
         """Through a response URL. That is a credential, so it must never reach a log."""
@@ -252,14 +259,24 @@ class SlackApi:
         await self._session.close()
 
 
+async def patiently(request: Callable[[], Awaitable[T]], *, only_reads: bool = False) -> T:
+    """Sit out a short rate limit. After an unclear reply, only a request that changes nothing is made again."""
+    for pause in _PAUSES:
+        try:
+            return await request()
+        except Throttled as error:
+            if error.retry_after > _TIMEOUT:
+                raise
+            await asyncio.sleep(error.retry_after)
+        except Unclear:
+            if not only_reads:
+                raise
+            await asyncio.sleep(pause)
+    return await request()
+
+
 def headers_of(response: Any) -> dict[str, str]:
     return {name.lower(): value for name, value in response.headers.items()}
-
-
-def scopes_in(response: AsyncSlackResponse) -> set[str] | None:
-    """That our token has, if Slack listed them."""
-    listed = headers_of(response).get("x-oauth-scopes")
-    return None if listed is None else {scope.strip() for scope in listed.split(",")}
 
 
 def next_cursor(page: AsyncSlackResponse) -> str | None:

@@ -1,9 +1,7 @@
 """A job's file that someone attached to their message."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
 
 from yarl import URL
 
@@ -11,20 +9,16 @@ from bot.errors import InputError
 from bot.languages import tr
 from bot.model.text import clip
 from bot.model.units import MIB
-from bot.notices.delivery import NotSent, Throttled, Unclear
+from bot.notices.delivery import NotSent, Unclear
 from bot.questions.parsing.job_file import JobFile
 from bot.sources.files import LARGEST_JOB_FILE, as_utf8
-from handlers.slack.api import Download, Refused, SlackApi, scopes_in
+from handlers.slack.api import Download, Refused, SlackApi, error_text, patiently
 from handlers.slack.blocks import Json
-
-T = TypeVar("T")
 
 _SLACKS_DOMAINS = (".slack.com", ".slack-gov.com")  # Enterprise Grid redirects from one of its hosts to another
 _FILE_HOSTS = ("files.slack.com", "files.slack-gov.com")
 _NO_JOB_FILES = ("image/", "video/", "audio/", "application/pdf")
 _MOST_REDIRECTS = 5
-_PAUSES = (0.5, 1, 2)  # seconds, before each further try
-_LONGEST_PAUSE = 10
 
 
 async def job_files_in(slack: SlackApi, event: Json) -> tuple[Json, ...]:
@@ -44,7 +38,7 @@ async def download(slack: SlackApi, file: Json) -> JobFile:
     # Translators: "The file" stands in for the name of a file that has none.
     name = clip(str(file.get("name") or tr("The file")), 80)
     try:
-        file = await _patiently(lambda: _in_full(slack, file))
+        file = await patiently(partial(_in_full, slack, file), only_reads=True)
         content = await _content(slack, _address(file), name)
     except (NotSent, Unclear) as error:
         raise InputError(_why_not(name, error)) from None
@@ -81,11 +75,11 @@ async def _content(slack: SlackApi, address: str, name: str) -> bytes:
         if not is_slacks_own and not (url.absolute and url.origin() == URL(slack.secrets.api_url).origin()):
             refusal = tr("{file} is kept outside Slack, so I won't fetch it. Paste its text instead.", file=name)
             raise InputError(refusal)
-        reply = await _fetch(slack, url)
+        reply = await patiently(partial(slack.download, str(url), LARGEST_JOB_FILE), only_reads=True)
         if reply.status == 200 and not reply.is_a_page:
             return reply.content
         if not (reply.redirect and 300 <= reply.status < 400):
-            raise Refused(await _cause_of(slack, reply))
+            raise Refused(_cause_of(reply))
         try:
             url = url.join(URL(reply.redirect))
         except ValueError:
@@ -94,39 +88,18 @@ async def _content(slack: SlackApi, address: str, name: str) -> bytes:
     raise Unclear("too many redirects")
 
 
-async def _fetch(slack: SlackApi, url: URL) -> Download:
-    return await _patiently(lambda: slack.download(str(url), LARGEST_JOB_FILE))
-
-
-async def _cause_of(slack: SlackApi, reply: Download) -> str:
+def _cause_of(reply: Download) -> str:
     """As the Web API would name it. To whoever may not read a file, Slack sends its login page."""
     if reply.status in (404, 410):
         return "file_not_found"
-    if reply.status not in (200, 401, 403):
-        return f"Slack answered {reply.status}"
-    scopes = scopes_in(await slack.call(slack.client.auth_test()))
-    return "access_denied" if scopes and "files:read" in scopes else "missing_scope"
-
-
-async def _patiently(request: Callable[[], Awaitable[T]]) -> T:
-    for pause in _PAUSES:
-        try:
-            return await request()
-        except Throttled as error:
-            if error.retry_after > _LONGEST_PAUSE:
-                raise
-            await asyncio.sleep(error.retry_after)
-        except Unclear:
-            await asyncio.sleep(pause)
-    return await request()
+    return "access_denied" if reply.status in (200, 401, 403) else f"Slack answered {reply.status}"
 
 
 def _why_not(name: str, error: NotSent | Unclear) -> str:
     match error.code if isinstance(error, Refused) else None:
-        case "missing_scope":
-            return tr("I may not read {file}: that needs the scope files:read. Paste its text instead.", file=name)
         case "file_not_found" | "file_deleted":
             return tr("{file} is no longer in Slack. Attach it again, or paste its text.", file=name)
         case "access_denied" | "not_visible":
             return tr("Slack doesn't let me open {file}. Paste its text instead.", file=name)
-    return tr("I couldn't fetch {file} from Slack ({reason}). Try again, or paste its text.", file=name, reason=error)
+    reason = error_text(error)
+    return tr("I couldn't fetch {file} from Slack ({reason}). Try again, or paste its text.", file=name, reason=reason)

@@ -7,7 +7,7 @@ from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.notices.delivery import NotSent, Unclear
 from bot.sources.base import Check
-from handlers.slack.api import GARBLED, Refused, Secrets, SlackApi, error_text, scopes_in
+from handlers.slack.api import GARBLED, Refused, Secrets, SlackApi, error_text, headers_of
 from handlers.slack.connection import APP_TOKEN_FIX, BOT_TOKEN_FIX
 
 SCOPES = {
@@ -19,8 +19,9 @@ SCOPES = {
     "channels:history",
     "groups:history",
     "files:write",
+    "files:read",
+    "users:read",
 }
-EMAIL_SCOPES = {"users:read", "users:read.email"}
 _GROUP_MESSAGE_FIX = mark("If that is a group message, use a channel, or add the scope mpim:history and reinstall.")
 _INVITE_FIX = mark("Invite the bot there with /invite, or correct the ID.")
 _NETWORK_FIX = mark("Check the network, the proxy settings and SLACK_API_URL.")
@@ -60,28 +61,7 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     workspace = identity.get("team") or identity.get("team_id")
     yield Check(tr("Slack bot token"), tr_as("token", "accepted in {workspace}", workspace=workspace))
 
-    granted = scopes_in(identity)
-    needed = SCOPES | (EMAIL_SCOPES if config.slack.email_domain else set())
-    if granted is None:
-        fix = tr("Compare the app with manifests/slack-app.yaml.")
-        yield Check(tr("Slack scopes"), tr_as("scopes", "Slack didn't list them"), fix, optional=True)
-    elif missing := sorted(needed - granted):
-        fix = tr("Add them under OAuth & Permissions, and reinstall.")
-        yield Check(tr("Slack scopes"), tr("missing {scopes}", scopes=", ".join(missing)), fix)
-    else:
-        yield Check(tr("Slack scopes"), tr_as("scopes", "all granted"))
-
-    if granted is not None and "files:read" not in granted:
-        fix = tr("Add the scope files:read and reinstall. Until then, people can paste a job's file.")
-        yield Check(tr("Slack files"), tr("attached job files can't be read"), fix, optional=True)
-
-    if granted is not None and "users:read" not in granted:
-        fix = tr("Add the scope users:read and reinstall. Until then, people can choose theirs with `language`.")
-        yield Check(tr("Slack locales"), tr("people's languages can't be read"), fix, optional=True)
-
-    if identity.get("enterprise_id") and granted is not None and "users:read" not in granted:
-        fix = tr("Add the scope users:read and reinstall, or list them in `workspaces` under [slack].")
-        yield Check("Enterprise Grid", tr("colleagues from sibling workspaces may be refused"), fix, optional=True)
+    yield _scopes_check(headers_of(identity).get("x-oauth-scopes"), config)
 
     for channel in config.posting_channels:
         subject = tr("Slack channel {channel}", channel=channel)
@@ -93,3 +73,15 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
             lacks_a_scope = isinstance(error, Refused) and error.code == "missing_scope"
             fix = tr(_GROUP_MESSAGE_FIX if lacks_a_scope else _INVITE_FIX)
             yield Check(subject, error.code if isinstance(error, Refused) else str(error), fix)
+
+
+def _scopes_check(listed: str | None, config: Config) -> Check:
+    subject = tr("Slack scopes")
+    if listed is None:
+        fix = tr("Compare the app with manifests/slack-app.yaml.")
+        return Check(subject, tr_as("scopes", "Slack didn't list them"), fix, optional=True)
+    needed = SCOPES | {"users:read.email"} if config.slack.email_domain else SCOPES
+    if missing := sorted(needed - {scope.strip() for scope in listed.split(",")}):
+        fix = tr("Add them under OAuth & Permissions, and reinstall.")
+        return Check(subject, tr("missing {scopes}", scopes=", ".join(missing)), fix)
+    return Check(subject, tr_as("scopes", "all granted"))

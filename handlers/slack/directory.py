@@ -22,7 +22,7 @@ _MOST_KEPT = 10_000
 _LOCALE_PATIENCE = 0.5
 
 
-class Profile(NamedTuple):
+class Person(NamedTuple):
     member: str
     email: str | None
     homes: frozenset[str]  # their workspace, and their Enterprise Grid organisation
@@ -32,7 +32,7 @@ class Profile(NamedTuple):
 class SlackDirectory:
     def __init__(self, slack: SlackApi) -> None:
         self._slack = slack
-        self._profiles: LRUCache[str, Profile | None] = LRUCache(_MOST_KEPT)  # by member, and by e-mail address
+        self._profiles: LRUCache[str, Person | None] = LRUCache(_MOST_KEPT)  # by member, and by e-mail address
         self._recently_asked: TTLCache[str, bool] = TTLCache(_MOST_KEPT, HOUR)
         self._paused_until: dict[str, float] = {}  # by method, on the monotonic clock
         self._under_way: dict[str, asyncio.Task[None]] = {}  # by member
@@ -63,26 +63,27 @@ class SlackDirectory:
             await self.profile_of(member)
         del self._under_way[member]
 
-    async def profile_of(self, member: str) -> Profile | None:
+    async def profile_of(self, member: str) -> Person | None:
         return await self._look_up(
             "users.info", member, lambda: self._slack.client.users_info(user=member, include_locale=True)
         )
 
     async def _look_up(
         self, method: str, key: str, request: Callable[[], Awaitable[AsyncSlackResponse]]
-    ) -> Profile | None:
+    ) -> Person | None:
         if key not in self._recently_asked and time.monotonic() >= self._paused_until.get(method, 0):
             try:
                 self._profiles[key] = await self._fetch(request())
                 self._recently_asked[key] = True
             except (NotSent, Unclear) as error:
-                self._paused_until[method] = time.monotonic() + _pause_after(error)
+                pause = error.retry_after if isinstance(error, Throttled) else MINUTE
+                self._paused_until[method] = time.monotonic() + pause
                 log.warning("Can't look people up with %s for now: %s", method, error)
         if key not in self._profiles:
             raise LookupFailed
         return self._profiles[key]
 
-    async def _fetch(self, request: Awaitable[AsyncSlackResponse]) -> Profile | None:
+    async def _fetch(self, request: Awaitable[AsyncSlackResponse]) -> Person | None:
         try:
             user = (await self._slack.call(request))["user"]
         except Refused as error:
@@ -92,10 +93,4 @@ class SlackDirectory:
         if user.get("deleted"):
             return None
         homes = filter(None, [user.get("team_id"), (user.get("enterprise_user") or {}).get("enterprise_id")])
-        return Profile(user["id"], user.get("profile", {}).get("email"), frozenset(homes), user.get("locale"))
-
-
-def _pause_after(error: NotSent | Unclear) -> float:
-    if isinstance(error, Throttled):
-        return error.retry_after
-    return HOUR if isinstance(error, Refused) and error.code == "missing_scope" else MINUTE
+        return Person(user["id"], user.get("profile", {}).get("email"), frozenset(homes), user.get("locale"))

@@ -14,12 +14,11 @@ from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.store import REPLICA_PATIENCE, Store
-from handlers.slack.api import SlackApi, next_cursor
+from handlers.slack.api import SlackApi
 from handlers.slack.blocks import question_behind
 from handlers.slack.replies import Origin
 
 _REMEMBERED_FOR = 10 * MINUTE  # after that, only a thread says what a follow-up follows
-_PAGE = 200  # messages of a thread
 
 
 def _whole_thread(origin: Origin) -> str:
@@ -91,16 +90,11 @@ class EarlierQuestions:
         """Our own answers' buttons hold it, however long ago they were posted."""
         if not origin.channel or not origin.thread:
             return None
-        client, us = self._slack.client, self._slack.identity.get("user_id")
-        command = cursor = None
-        while True:
-            request = client.conversations_replies(channel=origin.channel, ts=origin.thread, limit=_PAGE, cursor=cursor)
-            page = await self._slack.call(request)
-            for message in page["messages"]:
-                if message.get("user") == us:
-                    command = question_behind(message) or command
-            if not (cursor := next_cursor(page)):
-                return command
+        command = None
+        async for message in self._slack.messages_in(origin.channel, origin.thread):
+            if message.get("user") == self._slack.identity.get("user_id"):
+                command = question_behind(message) or command
+        return command
 
 
 def _is_recent(asked: Asked) -> bool:

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-from cachetools import TTLCache
-
-from bot.model.units import DAY
 from bot.questions.people import LookupFailed
 from handlers.slack.api import SlackApi
 from handlers.slack.blocks import Json
@@ -18,7 +15,6 @@ class Membership:
         self._slack = slack
         self._directory = directory
         self._workspaces = workspaces
-        self._gave_commands: TTLCache[str, bool] = TTLCache(100_000, DAY)
 
     @property
     def _organisation(self) -> str | None:
@@ -31,10 +27,7 @@ class Membership:
     def admits_command(self, body: Json) -> bool:
         """Slack offers a command only where the app is installed, and names that place."""
         teams = set(filter(None, [body.get("team_id"), body.get("user_team_id")]))
-        if teams <= self._ours or body.get("enterprise_id") in self._ours:
-            self._gave_commands[body["user_id"]] = True
-            return True
-        return False
+        return teams <= self._ours or body.get("enterprise_id") in self._ours
 
     async def admits_click(self, body: Json) -> bool:
         """The payload's own team and enterprise are the app's, whoever clicked."""
@@ -55,8 +48,6 @@ class Membership:
             return True
         if team and not self._organisation:
             return False
-        if self._organisation and member in self._gave_commands:
-            return True
         try:
             profile = await self._directory.profile_of(member)
         except LookupFailed:

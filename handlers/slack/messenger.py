@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from typing import Any
 
 from bot.languages import speaking
 from bot.model import clock
@@ -12,7 +11,7 @@ from bot.model.units import MINUTE
 from bot.notices.delivery import Gone, NotSent, Unclear
 from bot.notices.posts import Post
 from handlers.slack import blocks
-from handlers.slack.api import Refused, SlackApi, next_cursor
+from handlers.slack.api import Refused, SlackApi
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +27,13 @@ class SlackMessenger:
         return await self._slack.channel_of(recipient)
 
     async def post(self, channel: str, post: Post, thread: str | None) -> str:
-        with speaking(post.language):
-            return await self._post(channel, post, thread)
-
-    async def _post(self, channel: str, post: Post, thread: str | None) -> str:
         chart = post.document.chart
-        png = await asyncio.to_thread(chart.draw) if chart else None
+        with speaking(post.language):
+            png = await asyncio.to_thread(chart.draw) if chart else None
+            message = blocks.render(post.document, self._slash)
         ts = await self._slack.post(
             channel,
-            blocks.render(post.document, self._slash),
+            message,
             thread_ts=thread,
             reply_broadcast=post.broadcast or None,
             metadata={"event_type": _EVENT_TYPE, "event_payload": {"key": post.key}},
@@ -58,22 +55,13 @@ class SlackMessenger:
                 raise
 
     async def find(self, channel: str, key: str, thread: str | None, since: float) -> list[str]:
-        client = self._slack.client
-        copies = []
         since -= max(0, clock.now() - time.time())  # ours stays ahead for a while after the wall clock is put back
-        query: dict[str, Any] = {"channel": channel, "oldest": f"{since - _CLOCK_SKEW:.6f}", "limit": 200}
-        query["include_all_metadata"] = True
-        while True:
-            request = (
-                client.conversations_replies(ts=thread, **query) if thread else client.conversations_history(**query)
-            )
-            page = await self._slack.call(request)
-            for message in page["messages"]:
-                if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
-                    copies.append(str(message["ts"]))
-            query["cursor"] = next_cursor(page)
-            if not query["cursor"]:
-                return copies
+        oldest = f"{since - _CLOCK_SKEW:.6f}"
+        copies = []
+        async for message in self._slack.messages_in(channel, thread, oldest=oldest, include_all_metadata=True):
+            if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
+                copies.append(str(message["ts"]))
+        return copies
 
     async def delete(self, channel: str, ts: str) -> None:
         with suppress(Gone):

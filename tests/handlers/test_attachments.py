@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from handlers.slack import attachments
+from handlers.slack import api
 from tests.support.machine import eventually, free_port
 from tests.support.objects import pod
 
@@ -14,7 +14,7 @@ JOB = json.dumps(pod("a/mine", None, 2)).encode()
 
 @pytest.fixture
 async def reply_to(slack, start, monkeypatch):
-    monkeypatch.setattr(attachments, "_PAUSES", (0, 0))
+    monkeypatch.setattr(api, "_PAUSES", (0, 0))
     await start()
 
     async def ask(file):
@@ -45,8 +45,7 @@ async def test_a_download_is_followed_and_retried_or_its_cause_is_named(slack, r
     file = slack.attachment("job.json", JOB)
     headers = {"Location": f"/files/{file['id']}", "Retry-After": "0"}
     slack.before_download = [web.Response(status=status, headers=headers) for status in statuses]
-    reply = await reply_to(file)
-    assert expected in reply and "files:read" not in reply
+    assert expected in await reply_to(file)
 
 
 async def test_a_redirect_takes_our_token_to_no_other_host(slack, reply_to):
@@ -65,7 +64,7 @@ async def test_a_file_from_a_shared_channel_is_looked_up(slack, reply_to):
 
 @pytest.mark.parametrize(
     ("error", "expected"),
-    [("missing_scope", "files:read"), ("file_deleted", "no longer in Slack"), ("internal_error", "internal_error")],
+    [("file_deleted", "no longer in Slack"), ("internal_error", "internal_error")],
 )
 async def test_a_file_that_cannot_be_looked_up_is_not_ignored(slack, reply_to, error, expected):
     slack.errors["files.info"] = error

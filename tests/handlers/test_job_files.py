@@ -56,19 +56,16 @@ async def test_an_error_in_a_pasted_file_is_private_too(slack, start):
 
 
 @pytest.mark.parametrize(
-    ("content", "scope", "expected"),
+    ("content", "expected"),
     [
-        (JOB.encode(), True, YES),
-        (JOB.replace("\n", "\r\n").encode("utf-16"), True, YES),
-        (JOB.encode(), False, "needs the scope files:read"),
-        (b"#" * (4 * 2**20 + 1), True, "larger than the limit"),
+        (JOB.encode(), YES),
+        (JOB.replace("\n", "\r\n").encode("utf-16"), YES),
+        (b"#" * (4 * 2**20 + 1), "larger than the limit"),
     ],
-    ids=["plain", "utf-16", "no scope", "too large"],
+    ids=["plain", "utf-16", "too large"],
 )
-async def test_an_attached_file(slack, start, content, scope, expected):
+async def test_an_attached_file(slack, start, content, expected):
     await start()
-    if not scope:
-        slack.scopes.remove("files:read")
     await slack.mention("free", files=[slack.attachment("job.yaml", content)])
     assert expected in (await private_reply(slack))["text"]
 

@@ -35,19 +35,10 @@ async def test_on_enterprise_grid_colleagues_are_answered_and_outsiders_are_not(
         assert await is_answered(slack, slack.mention("busy", member)) == (member != "UGUEST")
 
 
-async def test_on_enterprise_grid_whoever_gave_a_command_may_press_its_buttons(slack, start):
-    slack.organisation = "E1"
-    slack.scopes.remove("users:read")
-    await start()
-    answer = await slack.command("help", team_id="T2")
-    assert await is_answered(slack, slack.click(answer, "Free", "U1", "T3"))
-    assert not await is_answered(slack, slack.click(answer, "Free", "U2", "T3"))
-
-
 @pytest.mark.parametrize("can_look_up", [True, False])
 async def test_in_a_shared_channel_an_event_that_names_no_team_is_not_trusted(slack, start, can_look_up):
     slack.shared_with_outsiders, slack.homes_of = {"C1"}, {"UGUEST": ("T9", None)}
-    slack.scopes -= set() if can_look_up else {"users:read"}
+    slack.errors = {} if can_look_up else {"users.info": "internal_error"}
     await start()
     for more in ({"files": [{}]}, {"files": [{}], "team": "T1"}):
         assert not await is_answered(slack, slack.mention("busy", "UGUEST", **more))

@@ -83,8 +83,8 @@ async def test_private_answers_follow_the_person_and_channels_the_config(slack, 
     assert "libres" in (await slack.command(""))["text"]
 
 
-async def test_without_the_scope_for_locales_the_config_decides(slack, start):
-    slack.scopes.remove("users:read")
+async def test_while_slack_names_no_locale_the_config_decides(slack, start):
+    slack.errors["users.info"] = "internal_error"
     slack.locales["U1"] = "zh-CN"
     await start('language = "es"')
     assert all(["libres" in (await slack.command("", user=user))["text"] for user in ("U1", "U2")])
