@@ -8,7 +8,6 @@ from contextlib import suppress
 from aiohttp import web
 
 from bot.errors import StateError
-from bot.notices.delivery import Sender
 from bot.notices.leadership import Leadership
 from bot.notices.monitor import Monitor
 from handlers.slack.messenger import SlackMessenger
@@ -25,7 +24,7 @@ TROUBLED_STEPS, STEPS = 11, 21
 
 class Replica(Timeline):
     def __init__(self, site, open_store):
-        self.site, self.round, self.is_frozen, self.leadership, self.deposed = site, None, False, None, []
+        self.site, self.round, self.is_frozen = site, None, False
         self.is_cut_off_until = 0  # from the database, which the other still reaches
         super().__init__(site.slack, site.config, site.cluster, open_store=open_store)
 
@@ -33,7 +32,7 @@ class Replica(Timeline):
 
     def restart(self):
         super().restart()
-        self.leadership, self.term, self.deposed = Leadership(self.store, self.clock), None, []
+        self.leadership = Leadership(self.store, SlackMessenger(self.api, "/gpus"), self.clock, self.start_rounds)
         database = self.store._database
         writing = database.writing
 
@@ -44,16 +43,15 @@ class Replica(Timeline):
 
         database.writing = unless_it_is_away
 
+    def start_rounds(self, store, sender):
+        """No tasks, because the site gives each replica its turns."""
+        self.monitor, self.sender = Monitor(self.dispatcher, store, self.people), sender
+        return []
+
     async def take_a_turn(self):
-        await self.leadership.step()
-        if self.leadership.term != self.term:
-            self.deposed += [self.sender] if self.term else []
-            self.term = self.leadership.term
-            fenced = self.store.for_term(self.term or 0)
-            self.monitor = Monitor(self.dispatcher, fenced, self.people)
-            self.sender = Sender(fenced, SlackMessenger(self.api, "/gpus"), self.clock)
-        self.deposed = [sender for sender in self.deposed if not await sender.withdraw(self.store)]
-        if self.term:
+        await self.leadership.follow_the_lease()
+        await self.leadership.withdraw()
+        if self.leadership.sender:
             with suppress(StateError):
                 await self.check()
                 for _ in range(4):
@@ -71,7 +69,7 @@ class Site:
 
     async def __call__(self, method, proceed, request):
         """A replica that has a post to take back isn't killed: that is the one case that would leave a repeat."""
-        fault = self.dice.choice(FAULTS) if self.is_troubled and not self.acting.deposed else None
+        fault = self.dice.choice(FAULTS) if self.is_troubled and not self.acting.leadership.deposed else None
         if fault and fault.startswith("freeze") and self.wakes_at:
             fault = None
         self.tally[fault, method] += 1
@@ -135,8 +133,8 @@ async def play(slack, folder, seed, open_store, tally=None):
             assert not recovered & down, f"seed {seed}: a false recovery"
         site.now += 10
 
-    (leader,) = (replica for replica in replicas if replica.term)
-    site.tally["takeovers"] += leader.term - 1
+    (leader,) = (replica for replica in replicas if replica.leadership.term)
+    site.tally["takeovers"] += leader.leadership.term - 1
     keys = Counter(message["metadata"]["event_payload"]["key"] for message in slack.messages)
     assert max(keys.values(), default=1) == 1, f"seed {seed}: posted twice"
     parents = {parent["metadata"]["event_payload"]["key"].partition("/")[0]: parent for parent in slack.parents()}

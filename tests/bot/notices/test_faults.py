@@ -22,13 +22,25 @@ class Shared(Sqlite):
     is_shared = True
 
 
-@pytest.mark.parametrize("first_seed", [0, 250, 500, 750])
-async def test_a_thousand_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path, first_seed):
+async def play_each(slack, folder, seeds):
+    """Returns how often each fault hit each method."""
     tally = Counter()
-    for seed in range(first_seed, first_seed + 250):
+    for seed in seeds:
         with closing(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)) as connection:
             migrations.migrate(connection)
-            await play(slack, tmp_path, seed, lambda it=connection: Store(Shared(it, ExitStack())), tally)
+            await play(slack, folder, seed, lambda it=connection: Store(Shared(it, ExitStack())), tally)
+    return tally
+
+
+async def test_a_few_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path):
+    tally = await play_each(slack, tmp_path, range(8))
+    assert tally["takeovers"] and tally[None, "chat.delete"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", [0, 250, 500, 750])
+async def test_a_thousand_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path, first_seed):
+    tally = await play_each(slack, tmp_path, range(first_seed, first_seed + 250))
     methods = ["chat.postMessage", "chat.update", "conversations.history", "conversations.replies"]
     assert all(tally[fault, method] for fault in FAULTS for method in methods)
     assert tally["takeovers"] > 250 and tally[None, "chat.delete"] > 10
