@@ -1,6 +1,6 @@
 """From thousands of nodes' refusals to the few reasons that bind the whole job."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from bot.engine.filters.node_filter import Refusal
 from bot.engine.placement.topology import lacks_only
@@ -10,16 +10,15 @@ from bot.model.reasons import (
     NoArrangement,
     NodeClosed,
     NodesTooSmall,
-    NodesTooWeak,
     NoSuchGpus,
     OverQuota,
     Reason,
-    TooFewCpus,
     TooFewFree,
     TooFewGpus,
     TooFewMembers,
-    TooLittleMemory,
+    TooLittle,
     Untolerated,
+    subject_of,
 )
 
 _SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
@@ -85,9 +84,9 @@ def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason
     """One reason of each kind, but every taint that a job of several members may have to get past."""
     binding: list[Reason] = []
     for alike in _nearest_refusals(survey, refusals):
-        already_named = set(map(type, binding))
-        best = max(alike, key=_cpus_and_memory_left)
-        binding += [reason for reason in best.reasons if type(reason) not in already_named]
+        already_named = set(map(subject_of, binding))
+        best = max(alike, key=_left_of_what_is_short)
+        binding += [reason for reason in best.reasons if subject_of(reason) not in already_named]
         for refusal in alike[: survey.members_needed] if survey.members_needed > 1 else ():
             binding += [it for it in refusal.reasons if isinstance(it, Untolerated) and it not in binding]
     # Beside a sure obstacle, what is merely unjudged explains nothing.
@@ -96,35 +95,28 @@ def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason
 
 def _nearest_refusals(survey: Survey, refusals: Sequence[Refusal]) -> list[list[Refusal]]:
     """Grouped by their kinds of reason. A group is left out if another has only some of its kinds, and so is nearer."""
-    by_kinds: dict[frozenset[type], list[Refusal]] = {}
+    by_kinds: dict[frozenset[Hashable], list[Refusal]] = {}
     for refusal in refusals:
-        by_kinds.setdefault(frozenset(map(type, refusal.reasons)), []).append(refusal)
+        by_kinds.setdefault(frozenset(map(subject_of, refusal.reasons)), []).append(refusal)
     nearest = [alike for kinds, alike in by_kinds.items() if not any(other < kinds for other in by_kinds)]
     return sorted(nearest, key=lambda alike: _distance(survey, alike[0]))
 
 
-def _cpus_and_memory_left(refusal: Refusal) -> int:
-    for reason in refusal.reasons:
-        if isinstance(reason, TooFewCpus):
-            return reason.free_milli
-        if isinstance(reason, TooLittleMemory):
-            return reason.free_bytes
-    return 0
+def _left_of_what_is_short(refusal: Refusal) -> int:
+    return next((reason.free for reason in refusal.reasons if isinstance(reason, TooLittle)), 0)
 
 
 def _distance(survey: Survey, refusal: Refusal) -> tuple[bool, bool, bool, int]:
     """A node that the job never wanted explains less than a full one that it did want."""
-    kinds = set(map(type, refusal.reasons))
-    return not survey.node_filter.job_allows(refusal.node), NodeClosed in kinds, TooFewGpus in kinds, len(kinds)
+    subjects = set(map(subject_of, refusal.reasons))
+    return not survey.node_filter.job_allows(refusal.node), NodeClosed in subjects, "gpu" in subjects, len(subjects)
 
 
 def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
     if isinstance(reason, TooFewGpus):
         return _gpu_shortage(survey, is_empty)
-    if is_empty and isinstance(reason, TooFewCpus):
-        return NodesTooWeak("cpu", reason.free_milli, reason.needed_milli)
-    if is_empty and isinstance(reason, TooLittleMemory):
-        return NodesTooWeak("memory", reason.free_bytes, reason.needed_bytes)
+    if is_empty and isinstance(reason, TooLittle) and reason.resource in ("cpu", "memory"):
+        return NodesTooSmall(reason.free, reason.needed, resource=reason.resource)
     return reason
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 from msgspec.structs import replace
 
 from bot.model import Card, Job, Member, Node, Pool, Snapshot
+from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
@@ -19,7 +20,9 @@ def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
     """Their domains still count for a spread, as a cordoned node's do."""
 
     def closed(node: Node) -> Node:
-        return replace(node, pools=(), holders=(), members=(), repels=(), refuses_all=True, slots=0, cpu_milli=0)
+        no_room = Amounts(cpu=0, pods=0)
+        empty = replace(node, pools=(), holders=(), members=(), repels=())
+        return replace(empty, refuses_all=True, allocatable=no_room, spare=no_room)
 
     nodes = tuple(node for node in snapshot.nodes if node.name not in names)
     plain_nodes = [node for node in snapshot.plain_nodes if node.name not in names]
@@ -71,7 +74,7 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
             (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, it.gives_several, len(it.cards))
             for it in node.pools
         ]
-        key = (*pools, node.cpu_milli, node.memory_bytes, node.taints, node.partitions, _is_kept_for_good(node))
+        key = (*pools, node.allocatable, node.taints, node.partitions, _is_kept_for_good(node))
         groups[key].append(node)
     return list(groups.values())
 
@@ -99,10 +102,8 @@ def empty_node(node: Node) -> Node:
         pools=tuple(map(_empty_pool, node.pools)),
         taints=tuple(taint for taint in node.taints if not taint.temporary),
         refuses_all=_is_kept_for_good(node),
-        cpu_milli_held=0,
-        memory_bytes_held=0,
-        slots=None,
-        nominations=(),
+        spare=node.allocatable,
+        nominees=(),
         holders=(),
         members=(),
         repels=(),
@@ -123,14 +124,12 @@ def with_held(node: Node, members: Sequence[Member], sign: int) -> Node:
             vacant = max(0, min(pool.capacity - pool.unhealthy, pool.vacant - taken))
             pool = replace(pool, vacant=vacant, withheld=pool.withheld if pool.withheld in node.faults else None)
         pools.append(pool)
-    each_once = {member.identity: member for member in members}.values()
-    return replace(
-        node,
-        pools=tuple(pools),
-        cpu_milli_held=max(0, node.cpu_milli_held + sign * sum([it.cpu_milli for it in each_once])),
-        memory_bytes_held=max(0, node.memory_bytes_held + sign * sum([it.memory_bytes for it in each_once])),
-        slots=None if node.slots is None else node.slots - sign * len(each_once),
-    )
+    spare = node.spare
+    for member in {member.identity: member for member in members}.values():
+        spare = spare.plus(member.amounts, -sign)
+    if sign < 0:  # a job's part of a node may be only an estimate
+        spare = Amounts({resource: min(amount, node.allocatable[resource]) for resource, amount in spare.items()})
+    return replace(node, pools=tuple(pools), spare=spare)
 
 
 def without_members(node: Node, leaving: Sequence[Member]) -> Node:

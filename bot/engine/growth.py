@@ -124,7 +124,7 @@ def _within_limit(options: Sequence[_Option], most: _Most) -> list[tuple[_Option
 def _merit(option: _Option, most: int | None) -> tuple[int, int, int]:
     """Room for as many of its members as can be, on the smallest type."""
     room = min(option.role.members, option.members * option.needed(most))
-    return room, -option.node.pools[0].total, -option.node.cpu_milli
+    return room, -option.node.pools[0].total, -option.node.allocatable["cpu"]
 
 
 def _options(snapshot: Snapshot, job: Job, groups: Sequence[NodeGroup]) -> list[_Option]:

@@ -21,7 +21,7 @@ _Group = tuple[str | None, ...]
 def roominess(offer: Offer, pack: bool) -> tuple[int, int]:
     """A sort key: roomiest first, or with `pack` tightest first."""
     sign = 1 if pack else -1
-    return sign * offer.free, sign * (offer.node.memory_bytes_free or 0)
+    return sign * offer.free, sign * offer.node.free_of("memory")
 
 
 def node_order(pack: bool = False, utilization: Mapping[str, float] | None = None) -> Order:
@@ -172,7 +172,7 @@ def _groups(snapshot: Snapshot, survey: Survey) -> list[list[Offer]]:
         groups[_group_of(snapshot, job, role, offer)].append(offer)
 
         # That offer is through one of the node's partitions. The node may serve in the others too.
-        for name in offer.node.partitions or ():
+        for name in offer.node.partitions:
             if name == offer.admission.partition_name or (partitions and name not in partitions):
                 continue
             if name not in filters:

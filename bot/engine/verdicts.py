@@ -17,14 +17,10 @@ from bot.engine.survey import Order, Survey, node_order, survey_nodes, survey_qu
 from bot.model import Gap, Job, Role, Snapshot, Unjudged, WaitReason
 from bot.model.reasons import (
     NoArrangement,
-    NodesTooSmall,
-    NodesTooWeak,
     NoFlavor,
     OverQuota,
     Reason,
-    TooFewCpus,
-    TooFewFree,
-    TooLittleMemory,
+    subject_of,
 )
 from bot.model.refusals import Invalid, OutOfRange
 
@@ -233,11 +229,11 @@ def _holds_on_any_node(cause: Reason) -> bool:
 def _might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
     """If the scheduler divides its tasks unevenly, or its GPUs over as many nodes as it likes."""
     shape = job.shape
-    least = replace(shape, cpu_milli=shape.least_cpu_milli, least_cpu_milli=None)
+    least = replace(shape.asking(cpu=shape.least_cpu_milli or 0), least_cpu_milli=None)
     if not job.may_use_more_nodes:
         return bool(shape.least_cpu_milli) and find_placement(snapshot, job.with_shape(least)) is not None
     # As members of one GPU, which may share a node. They are no longer nodes, so limits on nodes would count wrongly.
-    one_gpu = replace(least, gpus=1, cpu_milli=0, memory_bytes=0, left_to_defaults=(), takes_all_memory=False)
+    one_gpu = replace(least.asking(cpu=0, memory=0), gpus=1, left_to_defaults=(), takes_all_memory=False)
     spread_out = replace(job, roles=(Role(replace(one_gpu, exclusive=None), job.gpus),), spread="anywhere")
     quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes" and not quota.is_minimum)
     partitions = {name: replace(partition, exclusive=None) for name, partition in snapshot.partitions.items()}
@@ -282,16 +278,8 @@ def _lasting_first(lasting: Sequence[Reason], causes_now: Sequence[Reason]) -> l
     return causes + [cause for cause in causes_now if _subject_of(cause) not in named]
 
 
-def _subject_of(cause: Reason) -> tuple[object, ...]:
-    """The same for a cause on the empty cluster and its echo on today's."""
-    match cause:
-        case NodesTooSmall():
-            return (TooFewFree,)
-        case NodesTooWeak():
-            return (TooFewCpus,) if cause.resource == "cpu" else (TooLittleMemory,)
-        case OverQuota():
-            return OverQuota, cause.quota, cause.resource
-    return (type(cause),)
+def _subject_of(cause: Reason) -> Hashable:
+    return (cause.quota, cause.resource) if isinstance(cause, OverQuota) else subject_of(cause)
 
 
 def _with_wait_reason(

@@ -131,7 +131,7 @@ class ClusterHardware:
         return job.id in self._booked_by_slurm or self._slurm_bookings.get(node.name, end) >= end
 
     def _can_be_booked(self, node: Node, line: str) -> bool:
-        return line in (node.partitions or ()) and node.name not in self._bookings
+        return line in (node.partitions) and node.name not in self._bookings
 
     def _nodes_as_limits_free_them(
         self, nodes: dict[str, Node], job: Job, running: Sequence[Runner[Holders]]
@@ -204,14 +204,13 @@ def _has_vacant(node: Node, gpus: int) -> bool:
 
 def _totals_only(node: Node) -> Node:
     """Only its totals are kept up to date. A reservation closes it by its times, and no longer by its state."""
-    is_under_a_reservation = node.state == "reserved" and node.partitions is not None
+    is_under_a_reservation = node.state == "reserved" and bool(node.partitions)
     return replace(
         node,
         holders=(),
         members=(),
         repels=(),
-        nominations=(),
-        slots=None,
+        nominees=(),
         planned_for=None,
         refuses_all=node.refuses_all and not is_under_a_reservation,
     )
@@ -230,8 +229,7 @@ def _holders_of(job_id: str, job: Job, placement: Placement) -> list[Member]:
                 user=job.user,
                 resource=offer.pool.resource,
                 gpus=members * shape.gpus,
-                cpu_milli=members * shape.cpu_milli_needed,
-                memory_bytes=members * shape.memory_bytes_needed,
+                amounts=shape.needs.plus(shape.needs, members - 1),
                 partition=offer.admission.partition_name,
                 qos=dict(job.traits).get("qos"),
             )

@@ -46,7 +46,7 @@ class FreeTimes:
         for node in (node for node in snapshot.nodes if node.is_open or node.state == "reserved"):
             self._times |= {(node.name, pool.resource): [snapshot.observed_at] * pool.vacant for pool in node.pools}
             pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
-            key = *pools, node.partitions, node.taints, node.cpu_milli, node.memory_bytes
+            key = tuple(pools), node.partitions, node.taints, node.allocatable
             if key not in self._alike:
                 self._alike[key] = _Alike(copies.empty_node(node), [])
             self._alike[key].nodes.append(Node(node.name, labels=node.labels))
@@ -140,6 +140,6 @@ def _as_one_role(job: Job) -> Job:
     """With all of its GPUs."""
     role = max(job.roles, key=lambda role: role.shape.gpus)
     if job.may_use_more_nodes:
-        one_gpu = replace(role.shape, gpus=1, cpu_milli=0, memory_bytes=0)
+        one_gpu = replace(role.shape.asking(cpu=0, memory=0), gpus=1)
         return replace(job, roles=(replace(role, shape=one_gpu, members=job.gpus),), spread="anywhere")
     return replace(job, roles=(replace(role, members=math.ceil(job.gpus / role.shape.gpus), rules=()),))

@@ -184,7 +184,7 @@ def line_capacities(snapshot: Snapshot, only_free: bool = False) -> dict[str, in
     gpus: dict[str, int] = {}
     for node in snapshot.nodes:
         own = sum(pool.free + (0 if only_free else pool.held) for pool in node.pools)
-        for line in ("", *(node.partitions or ())):
+        for line in ("", *(node.partitions)):
             gpus[line] = gpus.get(line, 0) + own
     return gpus
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bot.engine.gates.quotas import Traits, charges, identities
 from bot.model import Job, Member, Pool, Quota, Shape, Snapshot, satisfies
+from bot.model.amounts import Amounts
 from bot.model.rules import LICENCES, MINUTES
 
 
@@ -27,8 +28,7 @@ class QuotaUse:
         shape = Shape(
             gpus=sum(holder.gpus for holder in holders),
             resource=first.resource,
-            cpu_milli=sum(holder.cpu_milli for holder in holders),
-            memory_bytes=sum(holder.memory_bytes for holder in holders),
+            amounts=Amounts({it: sum(holder.amounts[it] for holder in holders) for it in ("cpu", "memory")}),
         )
         for place in places:
             quota = self.quotas[place]

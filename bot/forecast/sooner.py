@@ -75,7 +75,7 @@ def _changes(today: Snapshot, job: Job) -> Iterator[tuple[Change, Job]]:
 def _roomiest_partitions(today: Snapshot, job: Job) -> list[str]:
     free = dict.fromkeys(today.partitions, 0)
     for node in today.nodes:
-        for name in node.partitions or ():
+        for name in node.partitions:
             free[name] = free.get(name, 0) + node.pools[0].free
     others = [name for name in free if name not in job.partitions]
     return sorted(others, key=lambda name: -free[name])[:_MOST_PARTITIONS]

@@ -1,7 +1,8 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
+from bot.model.amounts import Amounts
 from bot.model.jobs import Job, Role, Shape, Wait
-from bot.model.nodes import Card, Device, GpuCount, Member, Node, Nomination, Owner, Pool, Share, State
+from bot.model.nodes import Card, Device, GpuCount, Member, Node, Owner, Pool, Share, State
 from bot.model.profile import Profile
 from bot.model.rules import Partition, Quota, Reservation
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
@@ -10,6 +11,7 @@ from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 __all__ = [
     "Admission",
+    "Amounts",
     "Card",
     "Device",
     "Gap",
@@ -18,7 +20,6 @@ __all__ = [
     "Kind",
     "Member",
     "Node",
-    "Nomination",
     "Offer",
     "Owner",
     "Partition",

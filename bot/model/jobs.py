@@ -1,10 +1,12 @@
 """Jobs: running, waiting, or only asked about."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from msgspec import Struct, structs
 
+from bot.model.amounts import NOTHING, Amounts
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Toleration, satisfies
@@ -43,8 +45,7 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     model: str | None = None
     profile: str | None = None
     gpu_memory_gb: int | None = None
-    cpu_milli: int | None = None
-    memory_bytes: int | None = None
+    amounts: Amounts = NOTHING  # that it states, besides GPUs
     tolerations: tuple[Toleration, ...] = ()
 
     # The rest comes from real workloads.
@@ -58,7 +59,7 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     # For Slurm, where the partition has a say
     left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
-    memory_per_cpu: int | None = None  # in place of `memory_bytes`
+    memory_per_cpu: int | None = None  # in place of an amount of memory
     takes_all_memory: bool = False
     exclusive: Exclusive | None = None
     least_cpu_milli: int | None = None  # where its tasks may be divided unevenly among its nodes
@@ -69,12 +70,12 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.resource is None
 
     @property
-    def cpu_milli_needed(self) -> int:
-        return 1000 * self.gpus if self.cpu_milli is None else self.cpu_milli
+    def needs(self) -> Amounts:
+        """Unless it says otherwise, a CPU and a GiB for each GPU."""
+        return _with_defaults(self.amounts, self.gpus)
 
-    @property
-    def memory_bytes_needed(self) -> int:
-        return GIB * self.gpus if self.memory_bytes is None else self.memory_bytes
+    def asking(self, **amounts: int) -> Self:
+        return structs.replace(self, amounts=self.amounts.but(**amounts))
 
     def share_on(self, pool: Pool) -> Share:
         """Where cards are shared by memory. A typed share has the size that was typed, or else 1 GB."""
@@ -90,6 +91,11 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)
+
+
+@lru_cache(maxsize=4096)
+def _with_defaults(stated: Amounts, gpus: int) -> Amounts:
+    return Amounts({"cpu": 1000 * gpus, "memory": GIB * gpus, "pods": 1} | stated)
 
 
 class Role(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -307,6 +313,9 @@ class Job(Struct, frozen=True, gc=False):
         if unjudged in self.unjudged:
             return self
         return structs.replace(self, unjudged=(*self.unjudged, unjudged))
+
+    def kept_out_by(self, obstacle: Obstacle) -> Self:
+        return structs.replace(self, stopped_by=(*self.stopped_by, obstacle))
 
     def with_every_shape(self, change: Callable[[Shape], Shape]) -> Self:
         roles = tuple(structs.replace(role, shape=change(role.shape)) for role in self.roles)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import Struct, msgpack, structs
 
+from bot.model.amounts import NOTHING, Amounts
 from bot.model.hardware import memory_in_name, nominal_gb, short_name
 from bot.model.selectors import PodRule, Taint
 from bot.model.statuses import Failure, GpuFault, Kind, Trouble, Unjudged
@@ -168,8 +169,7 @@ class Member(Struct, frozen=True, gc=False):
     other_gpus: tuple[tuple[str, int], ...] = ()  # further GPU resources, and how many of each
     devices: tuple[str, ...] = ()  # indices or UUIDs, where the scheduler knows them
     sharers: tuple[str, ...] = ()  # other workloads on the same devices
-    cpu_milli: int = 0
-    memory_bytes: int = 0
+    amounts: Amounts = NOTHING  # besides GPUs
 
     submitted: float | None = None
     since: float | None = None
@@ -222,19 +222,6 @@ class Member(Struct, frozen=True, gc=False):
         return self.failure is not None or self.status in ("node down", "not reporting")
 
 
-class Nomination(Struct, frozen=True, gc=False):
-    """Room set aside for a waiting job, against work of no higher priority."""
-
-    label: str
-    priority: int
-    cpu_milli: int
-    memory_bytes: int
-    gpus: Mapping[str, int]
-
-    def gpus_from(self, pool: Pool) -> int:
-        return sum(number for resource, number in self.gpus.items() if pool.answers_to(resource))
-
-
 class Node(Struct, frozen=True, gc=False):
     name: str
     state: State = "ready"
@@ -245,18 +232,15 @@ class Node(Struct, frozen=True, gc=False):
     members: tuple[Member, ...] = ()  # of every job on it
     holders: tuple[Member, ...] = ()  # those members that hold GPUs, once for each pool, and with only its GPUs
     repels: tuple[PodRule, ...] = ()  # all that its members do
-    cpu_milli: int = 0
-    cpu_milli_held: int = 0
-    memory_bytes: int | None = None  # None where the scheduler doesn't account for memory
-    memory_bytes_held: int = 0
-    slots: int | None = None  # how many more workloads it accepts
-    nominations: tuple[Nomination, ...] = ()
+    allocatable: Amounts = NOTHING  # besides GPUs. A resource that its scheduler doesn't count is left out
+    spare: Amounts = NOTHING  # of the same resources; below 0 where more is held than it has
+    nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
     planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
     labels: Mapping[str, str] = {}
     aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()
     refuses_all: bool = False  # closed in a way that no toleration opens
-    partitions: tuple[str, ...] | None = None  # None where the scheduler has no such thing
+    partitions: tuple[str, ...] = ()
     faults: tuple[Trouble, ...] = ()
     in_maintenance: bool = False
     mig_capable: bool = False
@@ -268,16 +252,12 @@ class Node(Struct, frozen=True, gc=False):
     def is_open(self) -> bool:
         return self.state in ("ready", "sleeping")
 
-    @property
-    def cpu_milli_free(self) -> int:
-        # Without max(), which is slow enough to show over thousands of nodes.
-        return self.cpu_milli - self.cpu_milli_held if self.cpu_milli > self.cpu_milli_held else 0
+    def free_of(self, resource: str) -> int:
+        spare = self.spare[resource]
+        return spare if spare > 0 else 0  # max() is slow enough to show over thousands of nodes
 
-    @property
-    def memory_bytes_free(self) -> int | None:
-        if self.memory_bytes is None:
-            return None
-        return self.memory_bytes - self.memory_bytes_held if self.memory_bytes > self.memory_bytes_held else 0
+    def held_of(self, resource: str) -> int:
+        return self.allocatable[resource] - self.spare[resource]
 
     @property
     def in_use(self) -> bool:

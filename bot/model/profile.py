@@ -10,14 +10,17 @@ from bot.model.jobs import FileFormat, Job
 if TYPE_CHECKING:
     from bot.model.snapshot import Offer
 
-# `bot/engine/profiles.py` has the code behind each of these names.
+# The code behind these names is in the engine: `gates/passing.py` and `filters/checks.py`.
 Gate = Literal["priority class", "default partition", "licences", "gang queue", "flavor", "api server"]
-Filter = Literal["neighbours", "reservations", "backfill", "exclusive use"]
+Filter = Literal["open", "selected", "gives out its gpus", "in the topology"]
+USUAL_FILTERS: tuple[Filter, ...] = ("open", "selected", "gives out its gpus", "in the topology")
 
 
 class Profile(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...]  # that a job goes through, in this order, before any node is looked at
-    filters: tuple[Filter, ...]  # that a node must pass, besides those that every scheduler has
+    filters: tuple[Filter, ...] = USUAL_FILTERS  # that a node must pass, besides having room
+    backfills: bool  # it plans ahead, and starts a job early only if that delays no other
+    has_partitions: bool  # so a job reaches a node only through one
     victims: Literal["by priority", "by qos or partition"]  # whom a job may preempt
     drain: Literal["evicts", "waits"]  # what a drain does to the jobs on a node
 

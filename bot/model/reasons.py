@@ -1,5 +1,6 @@
 """Why a job doesn't start, as codes and figures. `bot.wording.reasons` has their sentences."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 from msgspec import Struct
@@ -23,25 +24,12 @@ class TooFewGpus(Obstacle, frozen=True, tag="too_few_gpus"):
     promised_to: str | None = None  # a waiting job whose room is already taken off
 
 
-class TooFewOtherGpus(Obstacle, frozen=True, tag="too_few_other_gpus"):
+class TooLittle(Obstacle, frozen=True, tag="too_little"):
+    """Of any resource but the GPUs that it chiefly asks for."""
+
     resource: str
     free: int
     needed: int
-
-
-class TooFewCpus(Obstacle, frozen=True, tag="too_few_cpus"):
-    free_milli: int
-    needed_milli: int
-    promised_to: str | None = None
-
-
-class TooLittleMemory(Obstacle, frozen=True, tag="too_little_memory"):
-    free_bytes: int
-    needed_bytes: int
-    promised_to: str | None = None
-
-
-class NoPodSlots(Obstacle, frozen=True, tag="no_pod_slots"):
     promised_to: str | None = None
 
 
@@ -68,12 +56,8 @@ class SelectorMismatch(Obstacle, frozen=True, tag="selector_mismatch"):
 
 
 class RunsIntoReservation(Obstacle, frozen=True, tag="runs_into_reservation"):
-    reservation: str
+    reservation: str | None  # None where the scheduler itself has planned another job there
     maintenance: bool
-    starts_in_seconds: float
-
-
-class PlannedForOthers(Obstacle, frozen=True, tag="planned_for_others"):
     starts_in_seconds: float
 
 
@@ -108,16 +92,6 @@ class PartitionClosed(Obstacle, frozen=True, tag="partition_closed"):
     state: str
 
 
-class PartitionTimeLimit(Obstacle, frozen=True, tag="partition_time_limit"):
-    partition: str
-    max_seconds: float
-
-
-class PartitionMinNodes(Obstacle, frozen=True, tag="partition_min_nodes"):
-    partition: str
-    min_nodes: int
-
-
 class PartitionRefuses(Obstacle, frozen=True, tag="partition_refuses"):
     partition: str
     who: tuple[str, ...]
@@ -141,10 +115,13 @@ class OverQuota(Obstacle, frozen=True, tag="over_quota"):
         return self.used + self.asked - self.limit
 
 
-class BelowMinimum(Obstacle, frozen=True, tag="below_minimum"):
-    quota: str
+class OutOfBounds(Obstacle, frozen=True, tag="out_of_bounds"):
+    """It asks for less than a minimum, or for more than a maximum."""
+
+    of: Literal["partition", "quota"]
+    name: str
     resource: str
-    minimum: int
+    bound: int
     asked: int
 
 
@@ -171,17 +148,12 @@ class NoSuchGpus(Obstacle, frozen=True, tag="no_such_gpus"):
 
 
 class NodesTooSmall(Obstacle, frozen=True, tag="nodes_too_small"):
+    """Even when they are empty."""
+
     largest: int
     needed: int
-    better_nodes_excluded: bool  # larger nodes exist, but the job may not use them
-
-
-class NodesTooWeak(Obstacle, frozen=True, tag="nodes_too_weak"):
-    """Even when empty, the nearest node has too few CPUs or too little memory."""
-
-    resource: Literal["cpu", "memory"]  # in thousandths, or in bytes
-    has: int
-    needed: int
+    better_nodes_excluded: bool = False  # larger nodes exist, but the job may not use them
+    resource: str = "gpu"
 
 
 class TooFewFree(Obstacle, frozen=True, tag="too_few_free"):
@@ -261,3 +233,15 @@ class CannotGrow(Obstacle, frozen=True, tag="cannot_grow"):
 
 
 Reason = Obstacle | Unjudged | WaitReason
+
+
+def subject_of(reason: Reason) -> Hashable:
+    """The same for reasons that differ only in their figures, whether of today or of an empty cluster."""
+    match reason:
+        case TooFewGpus() | TooFewFree():
+            return "gpu"
+        case TooLittle() | NodesTooSmall():
+            return reason.resource
+        case OutOfBounds():
+            return OutOfBounds, reason.resource
+    return type(reason)

@@ -71,9 +71,9 @@ class Offer(Struct, frozen=True, gc=False):
     free: int  # GPUs
     members: int  # that it has room for
     admission: Admission
-    until: Reservation | None
-    claimed_at: float | None  # when the scheduler means to start a waiting job that could use it
     unjudged: tuple[Unjudged, ...]  # what might still keep the job off it
+    until: Reservation | None = None
+    claimed_at: float | None = None  # when the scheduler means to start a waiting job that could use it
 
     def max_seconds(self, now: float) -> float:
         """How long a job could run here without meeting a limit, a reservation or a waiting job."""

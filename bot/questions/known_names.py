@@ -49,7 +49,7 @@ class KnownNames:
     def partitions(self) -> set[str]:
         names = set(self.snapshot.partitions)
         for node in self.snapshot.nodes:
-            names.update(node.partitions or ())
+            names.update(node.partitions)
         return names
 
     @cached_property

@@ -52,7 +52,7 @@ class Narrowing:
 
     def takes_empty(self, node: Node) -> bool:
         """It is nobody's."""
-        if self.team or self.user or self.partition not in (None, *(node.partitions or ())):
+        if self.team or self.user or self.partition not in (None, *(node.partitions)):
             return False
         return not self.model or any(is_model(pool.model, self.model) for pool in node.pools)
 

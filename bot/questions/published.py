@@ -7,7 +7,6 @@ is made of what msgspec encodes, such as lists of structs, and of `JsonValue`s.
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
-from inspect import getmembers_static
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -85,7 +84,8 @@ def _keys_of(result: type) -> dict[str, Any]:
     for name, hint in get_type_hints(result, include_extras=True).items():
         if get_origin(hint) is Annotated and _MARK in get_args(hint):
             keys[name] = get_args(hint)[0]
-    for name, member in getmembers_static(result):
-        if isinstance(member, published):
-            keys[name] = get_type_hints(member.work_out)["return"]
+    for ancestor in reversed(result.__mro__):
+        for name, member in vars(ancestor).items():
+            if isinstance(member, published):
+                keys[name] = get_type_hints(member.work_out)["return"]
     return keys

@@ -35,7 +35,7 @@ def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:
 def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[Headroom]:
     """Every GPU limit that any of their jobs could meet, and the other limits that all of them do."""
     options = identities(snapshot, team, user, {})
-    names = dict.fromkeys(name for node in snapshot.nodes for name in node.partitions or ())
+    names = dict.fromkeys(name for node in snapshot.nodes for name in node.partitions)
     partitions = [snapshot.partition(name) for name in names]
 
     # A limit binds every ordinary job only if it does so in every partition.

@@ -14,14 +14,13 @@ from bot.model.reasons import (
     NodeClosed,
     NodesTooSmall,
     NoFlavor,
-    NoPodSlots,
     OverQuota,
     Reason,
     SelectorMismatch,
     SetAside,
-    TooFewCpus,
     TooFewFree,
-    TooLittleMemory,
+    TooLittle,
+    subject_of,
 )
 from bot.status.tally import Tally
 
@@ -84,11 +83,11 @@ def _demands(job: Job) -> Hashable:
 
 def gist_of(explanation: Reason) -> Hashable:
     """The same for explanations that differ only in their figures."""
-    if isinstance(explanation, TooFewFree | TooFewCpus | TooLittleMemory | NoPodSlots | SelectorMismatch | NodeClosed):
-        return type(explanation)
+    if isinstance(explanation, TooFewFree | TooLittle | SelectorMismatch | NodeClosed):
+        return subject_of(explanation)
     if isinstance(explanation, OverQuota):
         return explanation.quota, explanation.resource
-    if isinstance(explanation, NodesTooSmall):
+    if isinstance(explanation, NodesTooSmall) and explanation.resource == "gpu":
         return NodesTooSmall, explanation.better_nodes_excluded
     if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":
         return explanation.code  # whichever quota it is
@@ -115,7 +114,7 @@ def _pool_of_each_model(snapshot: Snapshot) -> dict[str, Pool]:
 def models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
     models: dict[str, set[str]] = defaultdict(set)
     for node in snapshot.nodes:
-        for partition in node.partitions or ():
+        for partition in node.partitions:
             models[partition].update(pool.label for pool in node.pools)
     return models
 

@@ -54,9 +54,9 @@ def tally(snapshot: Snapshot) -> list[Tally]:
 
 
 def stranded_gpus(snapshot: Snapshot, node: Node, pool: Pool) -> int:
-    if not pool.free or pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominations:
+    if not pool.free or pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominees:
         return 0
-    if node.partitions is not None and all(snapshot.partition(name).closed for name in node.partitions):
+    if snapshot.profile.has_partitions and all(snapshot.partition(name).closed for name in node.partitions):
         return pool.free
     return max(0, pool.free - usable_gpus(node, pool))
 

@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from bot.engine import copies
 from bot.engine.filters.capacity import Needs, room_on
 from bot.engine.filters.pools import PoolPicker
+from bot.engine.gates.passing import with_priority
 from bot.engine.gates.quotas import identities
 from bot.engine.placement.placing import Placement
-from bot.engine.preparing import with_priority
 from bot.engine.survey import Survey
 from bot.engine.verdicts import Judgement, find_placement
 from bot.model import Job, Member, Node, Offer, Snapshot, satisfies
@@ -106,7 +104,7 @@ class _VictimChooser:
         return [victim for on_node in victims.values() for victim in on_node]
 
     def _outranks(self, holder: Member) -> bool:
-        if not holder.partition:
+        if self._snapshot.profile.victims == "by priority":
             return holder.priority < self._job.priority
         by_partition = set(self._job.partitions).intersection(_outranking(self._snapshot, holder, "partition"))
         return bool(by_partition) or self._qos in _outranking(self._snapshot, holder, "qos")
@@ -129,11 +127,7 @@ class _VictimChooser:
         room = room_on(node, offer.pool, self._job.priority)
         victims = []
         for member in sorted(candidates, key=lambda member: member not in protected):
-            gpus = member.gpus_from(offer.pool)
-            size = replace(
-                offer.admission.shape, gpus=gpus, cpu_milli=member.cpu_milli, memory_bytes=member.memory_bytes
-            )
-            with_it = room.less(size, 1, same_pool=True)
+            with_it = room.less(member.gpus_from(offer.pool), member.amounts)
             if needs.members_in(with_it, node) >= members:
                 room = with_it
             else:

@@ -183,12 +183,12 @@ def _least_that_fills(job: Job, offer: Offer, steps: Sequence[int]) -> Amounts:
 
 
 def _amounts(shape: Shape, gpus: int | None = None) -> Amounts:
-    return shape.gpus if gpus is None else gpus, shape.cpu_milli_needed, shape.memory_bytes_needed, 1
+    return shape.gpus if gpus is None else gpus, shape.needs["cpu"], shape.needs["memory"], 1
 
 
 def _room(job: Job, offer: Offer) -> Amounts:
     room = room_on(offer.node, offer.pool, job.priority)
-    return tuple(math.inf if it is None else it for it in (room.gpus, room.cpu_milli, room.memory_bytes, room.slots))
+    return tuple(math.inf if it is None else it for it in (room.gpus, *map(room.spare.get, ("cpu", "memory", "pods"))))
 
 
 def _may_use(shape: Shape, offer: Offer) -> bool:
@@ -200,7 +200,7 @@ def _could_land(job: Job, offer: Offer) -> bool:
     node, shape = offer.node, job.shape
     pools = [pool for pool in node.pools if pool.answers_to(shape.resource or "")]
     has_gpus = shape.gpus <= sum(pool.vacant for pool in pools) or any(pool.cards for pool in pools)
-    if has_gpus and shape.cpu_milli_needed <= node.cpu_milli_free:
+    if has_gpus and shape.needs["cpu"] <= node.free_of("cpu"):
         return True
     return any(_outranks(job, pod.priority) for pod in node.members)
 

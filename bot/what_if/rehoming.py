@@ -54,7 +54,7 @@ class Replacements:
         domain = domain if template.roles[0].same else None
         matching = self._rules_matching(pod, template) if self._rules or template.roles[0].rules else ()
         # Pods alike share one template, whose hash would take longer than all the rest.
-        key = id(template), pod.cpu_milli, pod.memory_bytes, claimed and (claimed.resource, claimed.gpus)
+        key = id(template), pod.amounts, claimed and (claimed.resource, claimed.gpus)
         if (key, matching, domain) not in self._alike:
             job = _replacement(pod, template, claimed, domain)
             self._alike[key, matching, domain] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
@@ -67,7 +67,7 @@ class Replacements:
 
 
 def _replacement(pod: Member, template: Job, claimed: Member | None, domain: Requirement | None) -> Job:
-    shape = replace(template.shape, cpu_milli=pod.cpu_milli, memory_bytes=pod.memory_bytes)
+    shape = template.shape.asking(cpu=pod.amounts["cpu"], memory=pod.amounts["memory"])
     if claimed:  # through DRA, so its spec doesn't say how many
         shape = replace(shape, gpus=claimed.gpus, resource=claimed.resource)
         template = template.with_unjudged(Unjudged("device_selectors"))

@@ -1,7 +1,9 @@
 """Single changes that would start a job now. The engine confirms each."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -15,20 +17,19 @@ from bot.engine.placement.placing import Placement
 from bot.engine.survey import node_order, survey_nodes
 from bot.engine.verdicts import Judgement, find_placement
 from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
+from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE
 from bot.model.reasons import (
     NodesTooSmall,
     OneShareEach,
+    OutOfBounds,
     OverQuota,
-    PartitionTimeLimit,
-    PlannedForOthers,
     RunsIntoReservation,
     SetAside,
-    TooFewCpus,
-    TooLittleMemory,
     Untolerated,
+    subject_of,
 )
 from bot.model.units import GIB, MINUTE
 
@@ -68,7 +69,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
     has_room = judgement.placement is not None and judgement.verdict != "unknown"
     if has_room or is_held_back(job, judgement):
         return []
-    is_too_big = any(isinstance(cause, NodesTooSmall) for cause in judgement.causes)
+    is_too_big = _most_gpus_on_a_node(judgement) is not None
     if not job.has_rules and all(role.shape.gpus for role in job.roles):  # or else the full nodes matter too
         snapshot = with_vacancies(snapshot)
     finder = _RemedyFinder(snapshot, job, judgement)
@@ -93,7 +94,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
 
 def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job | None:
     """For a job that is too big for any node: the fewest nodes that could take it once there is room."""
-    largest = next((cause.largest for cause in judgement.causes if isinstance(cause, NodesTooSmall)), 0)
+    largest = _most_gpus_on_a_node(judgement) or 0
     splits = _splits(job, largest) if len(job.roles) == 1 else ()
     return next((split for split in splits if find_placement(copies.emptied(snapshot, split), split)), None)
 
@@ -165,12 +166,12 @@ class _RemedyFinder:
         return self._changed("any_domain", replace(self._job, roles=(replace(role, same=None),)))
 
     def less_memory(self) -> Remedy | None:
-        left = [(miss.node.memory_bytes_free or 0) // GIB * GIB for miss in self._refused_only_for(TooLittleMemory)]
+        left = self._left_where_only_short_of("memory", GIB)
         return _largest_of(left, lambda memory: self._reshaped("less_memory", _with_memory(self._shape, memory)))
 
     def fewer_cpus(self) -> Remedy | None:
-        left = [miss.node.cpu_milli_free // 1000 * 1000 for miss in self._refused_only_for(TooFewCpus)]
-        return _largest_of(left, lambda milli: self._reshaped("fewer_cpus", replace(self._shape, cpu_milli=milli)))
+        left = self._left_where_only_short_of("cpu", 1000)
+        return _largest_of(left, lambda milli: self._reshaped("fewer_cpus", self._shape.asking(cpu=milli)))
 
     def other_nodes(self) -> Remedy | None:
         anywhere = on_any_model(self._shape)
@@ -181,7 +182,7 @@ class _RemedyFinder:
         shape = self._shape
         fewer = range(min(shape.gpus, self._most_vacant() + 1))
         remedy = _largest_of(fewer, lambda gpus: self._reshaped("fewer_gpus", replace(shape, gpus=gpus)))
-        if remedy or not shape.cpu_milli:
+        if remedy or not shape.amounts["cpu"]:
             return remedy
         return _largest_of(fewer, lambda gpus: self._reshaped("scaled_down", scaled(shape, gpus)))
 
@@ -190,7 +191,7 @@ class _RemedyFinder:
         if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
             return None
         shape = self._shape
-        whole = Shape(cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes, tolerations=shape.tolerations)
+        whole = Shape(amounts=shape.amounts, tolerations=shape.tolerations)
         return self._reshaped("whole_card", whole)
 
     def fewer_members(self) -> Remedy | None:
@@ -226,7 +227,7 @@ class _RemedyFinder:
         return self._changed("preemptible_priority", changed)
 
     def shorter_time(self) -> Remedy | None:
-        is_too_long = self._refused_only_for(RunsIntoReservation, PlannedForOthers, PartitionTimeLimit, OverQuota)
+        is_too_long = self._refused_only_for(RunsIntoReservation, (OutOfBounds, "time"), OverQuota)
         is_claimed = any(offer.claimed_at for offer in self._survey.offers)
         if not (is_too_long or is_claimed):
             return None
@@ -250,9 +251,12 @@ class _RemedyFinder:
     def _most_vacant(self) -> int:
         return max((pool.vacant for node in self._snapshot.nodes for pool in node.pools), default=0)
 
-    def _refused_only_for(self, *kinds: type) -> list[Refusal]:
-        allowed = set(kinds)
-        return [miss for miss in self._survey.refusals if allowed.issuperset(map(type, miss.reasons))]
+    def _refused_only_for(self, *subjects: Hashable) -> list[Refusal]:
+        allowed = set(subjects)
+        return [miss for miss in self._survey.refusals if allowed.issuperset(map(subject_of, miss.reasons))]
+
+    def _left_where_only_short_of(self, resource: str, unit: int) -> list[int]:
+        return [miss.node.free_of(resource) // unit * unit for miss in self._refused_only_for(resource)]
 
     def _reshaped(self, change: Change, shape: Shape) -> Remedy | None:
         return self._changed(change, self._job.with_shape(shape))
@@ -266,29 +270,26 @@ class _RemedyFinder:
 
 def _with_memory(shape: Shape, nbytes: int) -> Shape:
     left_to_defaults = tuple(resource for resource in shape.left_to_defaults if resource != "memory")
-    return replace(
-        shape, memory_bytes=nbytes, memory_per_cpu=None, takes_all_memory=False, left_to_defaults=left_to_defaults
-    )
+    shape = replace(shape, memory_per_cpu=None, takes_all_memory=False, left_to_defaults=left_to_defaults)
+    return shape.asking(memory=nbytes)
 
 
 def scaled(shape: Shape, gpus: int) -> Shape:
-    cpu_milli = shape.cpu_milli and shape.cpu_milli * gpus // shape.gpus
-    memory_bytes = shape.memory_bytes and shape.memory_bytes * gpus // shape.gpus
-    return replace(shape, gpus=gpus, cpu_milli=cpu_milli, memory_bytes=memory_bytes)
+    amounts = Amounts({resource: amount * gpus // shape.gpus for resource, amount in shape.amounts.items()})
+    return replace(shape, gpus=gpus, amounts=amounts)
+
+
+def _most_gpus_on_a_node(judgement: Judgement) -> int | None:
+    """For a job that is too big for any."""
+    too_small = [cause for cause in judgement.causes if isinstance(cause, NodesTooSmall)]
+    return next((cause.largest for cause in too_small if cause.resource == "gpu"), None)
 
 
 def _largest_of(amounts: Iterable[int], remedy_with: Callable[[int], Remedy | None]) -> Remedy | None:
     """For the largest amount above 0 that has one. Less fits no worse, except under a minimum, so halving finds it."""
+    remedy_with = cache(remedy_with)
     ascending = sorted(set(amounts) - {0})
     if ascending and (largest := remedy_with(ascending[-1])):
         return largest
-    best = None
-    low, high = 0, len(ascending) - 2
-    while low <= high:
-        middle = (low + high + 1) // 2
-        if remedy := remedy_with(ascending[middle]):
-            best = remedy
-            low = middle + 1
-        else:
-            high = middle - 1
-    return best
+    with_one = bisect_left(ascending, True, key=lambda amount: remedy_with(amount) is None)
+    return remedy_with(ascending[with_one - 1]) if with_one else None

@@ -316,10 +316,10 @@ def change_text(remedy: Remedy) -> str:
             role = job.roles[0]
             return tr_n("with {n} {role} pod", "with {n} {role} pods", role.members, role=role.name)
         case "less_memory":
-            memory = tr("{size} of memory", size=size(shape.memory_bytes_needed))
+            memory = tr("{size} of memory", size=size(shape.needs["memory"]))
             return tr("with {amount}", amount=_each(job, memory))
         case "fewer_cpus":
-            return tr("with {amount}", amount=_each(job, cpus(shape.cpu_milli_needed)))
+            return tr("with {amount}", amount=_each(job, cpus(shape.needs["cpu"])))
         case "another_model":
             return tr("with another model")
         case "another_partition":

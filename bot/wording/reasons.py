@@ -7,10 +7,10 @@ from bot.model.reasons import Reason
 from bot.model.refusals import Invalid, NoSuchObject, OutOfRange
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
-from bot.wording.amounts import cpus, duration, exact_duration, gpus, listing, node_count, size
+from bot.wording.amounts import cpus, duration, gpus, listing, node_count, size
 from bot.wording.quotas import per_scope, quota_amount
 from bot.wording.refusals import refusal_text
-from bot.wording.shortfalls import lacks_only, too_few_free, too_few_members
+from bot.wording.shortfalls import lacks_only, nodes_too_small, too_few_free, too_few_members
 from bot.wording.statuses import (
     CONSTRAINTS,
     WAITS,
@@ -48,18 +48,8 @@ def on_node(reason: Reason) -> str:
     match reason:
         case why.TooFewGpus():
             return _after(tr("only {gpus} free", gpus=gpus(reason.free, reason.kind)), reason.promised_to)
-        case why.TooFewOtherGpus():
-            return tr("too few of {resource} free", resource=reason.resource)
-        case why.TooFewCpus() if reason.free_milli >= 100:
-            return _after(tr("only {cpus} left", cpus=cpus(reason.free_milli)), reason.promised_to)
-        case why.TooFewCpus():
-            return _after(tr("no CPUs left"), reason.promised_to)
-        case why.TooLittleMemory() if reason.free_bytes:
-            return _after(tr("only {size} of memory left", size=size(reason.free_bytes)), reason.promised_to)
-        case why.TooLittleMemory():
-            return _after(tr("no memory left"), reason.promised_to)
-        case why.NoPodSlots():
-            return _after(tr("no pod slots left"), reason.promised_to)
+        case why.TooLittle():
+            return _after(_what_is_left(reason), reason.promised_to)
         case why.NodeClosed(state="reserved") | why.GpusWithheld():
             return trouble_text(reason.why)
         case why.NodeClosed():
@@ -79,7 +69,7 @@ def on_node(reason: Reason) -> str:
             return tr("not in partition {partition}", partition=",".join(reason.partitions))
         case why.NotEmpty():
             return tr("other jobs run on it")
-        case why.PlannedForOthers():
+        case why.RunsIntoReservation(reservation=None):
             return tr("planned for another job in {duration}", duration=duration(reason.starts_in_seconds))
         case why.NotInTopology():
             # Translators: of a node, as in "in no rack".
@@ -102,22 +92,20 @@ def in_full(reason: Reason) -> str:
             return unjudged_text([reason])[0]
         case WaitReason():
             return wait_text(reason)
-        case why.TooFewCpus() | why.TooLittleMemory():
+        case why.TooLittle(resource="cpu" | "memory"):
             # Translators: {remainder} is as in "only 2 CPUs left".
             return tr("{reason}: at best, {remainder}", reason=in_brief(reason), remainder=on_node(reason))
         case why.TooFewGpus():
             free = gpus(reason.free, reason.kind)
             # Translators: "nearest" is nearest to having room, here and elsewhere.
             return _after(tr("the nearest node has only {gpus} free", gpus=free), reason.promised_to)
-        case why.TooFewOtherGpus():
-            return tr("the nearest node has too few of {resource} free", resource=reason.resource)
-        case why.NoPodSlots():
+        case why.TooLittle(resource="pods"):
             return _after(tr("the nearest node has no pod slots left"), reason.promised_to)
+        case why.TooLittle():
+            return tr("the nearest node has too few of {resource} free", resource=reason.resource)
         case why.TooFewAlike():
             return tr("{nodes} like the nearest would not fit together", nodes=node_count(reason.nodes))
-        case why.NodeClosed():
-            return tr("a node that would do takes no work ({reason})", reason=on_node(reason))
-        case why.GpusWithheld():
+        case why.NodeClosed() | why.GpusWithheld():
             return tr("a node that would do takes no work ({reason})", reason=on_node(reason))
         case why.Untolerated():
             return tr("it doesn't tolerate the taint {taint}", taint=reason.taint)
@@ -132,16 +120,8 @@ def in_full(reason: Reason) -> str:
         case why.NoSuchGpus():
             # Translators: of the GPUs that were asked for.
             return tr("there are none of those here")
-        case why.NodesTooSmall(better_nodes_excluded=True):
-            return tr("no node that it may use has more than {number}", number=reason.largest)
         case why.NodesTooSmall():
-            return tr("no node has more than {number}", number=reason.largest)
-        case why.NodesTooWeak(resource="cpu"):
-            needed, has = cpus(reason.needed), cpus(reason.has)
-            return tr("it asks for {cpus}, and the nearest node has {total} in all", cpus=needed, total=has)
-        case why.NodesTooWeak():
-            needed, has = size(reason.needed), size(reason.has)
-            return tr("it asks for {size} of memory, and the nearest node has {total} in all", size=needed, total=has)
+            return nodes_too_small(reason)
         case why.TooFewFree():
             return too_few_free(reason)
         case why.TooFewMembers():
@@ -154,8 +134,11 @@ def in_full(reason: Reason) -> str:
 
 def _of_rules(reason: Reason) -> str:
     match reason:
-        case why.RunsIntoReservation():
-            window = reservation_name(reason.reservation, reason.maintenance)
+        case why.RunsIntoReservation(reservation=None):
+            wait = duration(reason.starts_in_seconds)
+            return tr("Slurm plans to start another job there in {duration}, before it would end", duration=wait)
+        case why.RunsIntoReservation(reservation=str(name)):
+            window = reservation_name(name, reason.maintenance)
             wait = duration(reason.starts_in_seconds)
             return tr("{reservation} starts in {duration}, before the job would end", reservation=window, duration=wait)
         case why.NotInPartition(partitions=()):
@@ -164,12 +147,6 @@ def _of_rules(reason: Reason) -> str:
             return tr("it is tied to partition {name}", name=",".join(reason.partitions))
         case why.PartitionClosed():
             return tr("partition {name} is {state}", name=reason.partition, state=partition_state(reason.state))
-        case why.PartitionTimeLimit():
-            longest = exact_duration(reason.max_seconds)
-            return tr("partition {name} allows {duration} at most", name=reason.partition, duration=longest)
-        case why.PartitionMinNodes():
-            fewest = node_count(reason.min_nodes)
-            return tr("partition {name} takes only jobs of {nodes} or more", name=reason.partition, nodes=fewest)
         case why.PartitionRefuses():
             return tr("partition {name} is closed to {users}", name=reason.partition, users=", ".join(reason.who))
         case why.NoAssociation():
@@ -178,9 +155,8 @@ def _of_rules(reason: Reason) -> str:
             return tr("it would be refused: {quota} is stopped", quota=reason.quota)
         case why.OverQuota():
             return tr("it would be {amount} over quota: {reason}", amount=_excess(reason), reason=_allowance(reason))
-        case why.BelowMinimum():
-            least = quota_amount(reason.resource, reason.minimum)
-            return tr("{quota} takes only jobs of {amount} or more", quota=reason.quota, amount=least)
+        case why.OutOfBounds():
+            return _out_of_bounds(reason)
         case why.NoFlavor() if reason.flavors:
             flavors = "; ".join(_unsuited_flavors(reason)[:_MOST_FLAVORS])
             return tr("no flavor of the queue {queue} suits it: {reasons}", queue=reason.queue, reasons=flavors)
@@ -196,9 +172,6 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
     match reason:
         case why.NotEmpty():
             return tr("it needs its nodes to itself, and other jobs run on them")
-        case why.PlannedForOthers():
-            wait = duration(reason.starts_in_seconds)
-            return tr("Slurm plans to start another job there in {duration}, before it would end", duration=wait)
         case why.BreaksPodRule():
             return tr(_POD_RULES[reason.rule], label=reason.key)
         case why.NotInTopology():
@@ -242,23 +215,23 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
 def in_brief(reason: Reason) -> str:
     """Without figures, so that one phrase serves all the waiting jobs that have such a reason."""
     match reason:
-        case why.TooFewFree() | why.TooFewGpus() | why.TooFewOtherGpus():
+        case why.TooFewFree() | why.TooFewGpus():
             return tr("no node has enough free GPUs")
-        case why.TooFewCpus():
+        case why.TooLittle(resource="cpu"):
             return tr("the free GPUs have too few CPUs beside them")
-        case why.TooLittleMemory():
+        case why.TooLittle(resource="memory"):
             return tr("the free GPUs have too little memory beside them")
-        case why.NoPodSlots():
-            return tr("no pod slots left")
+        case why.TooLittle():
+            return _what_is_left(reason)
         case why.SelectorMismatch():
             return tr("its node selector rules out the free GPUs")
         case why.OverQuota(stopped=False):
             return tr("it would be over quota ({quota})", quota=reason.quota)
         case why.NodeClosed():
             return tr("the only free GPUs are on nodes that take no work")
-        case why.NodesTooSmall(better_nodes_excluded=True):
+        case why.NodesTooSmall(resource="gpu", better_nodes_excluded=True):
             return tr("it asks for more GPUs than any node that it may use has")
-        case why.NodesTooSmall():
+        case why.NodesTooSmall(resource="gpu"):
             return tr("it asks for more GPUs than any node has")
         case Unjudged() if reason.code in CONSTRAINTS:
             fits = tr(WAITS["fits_by_our_check"])
@@ -299,6 +272,30 @@ def requirement_text(requirement: Requirement) -> str:
             # Translators: the node doesn't have this label.
             return tr("{label} unset", label=requirement.key)
     return f"{requirement.key} {requirement.operator} {values}"
+
+
+def _what_is_left(shortage: why.TooLittle) -> str:
+    match shortage.resource:
+        case "cpu" if shortage.free >= 100:
+            return tr("only {cpus} left", cpus=cpus(shortage.free))
+        case "cpu":
+            return tr("no CPUs left")
+        case "memory" if shortage.free:
+            return tr("only {size} of memory left", size=size(shortage.free))
+        case "memory":
+            return tr("no memory left")
+        case "pods":
+            return tr("no pod slots left")
+    return tr("too few of {resource} free", resource=shortage.resource)
+
+
+def _out_of_bounds(reason: why.OutOfBounds) -> str:
+    bound = quota_amount(reason.resource, reason.bound)
+    if reason.of == "quota":
+        return tr("{quota} takes only jobs of {amount} or more", quota=reason.name, amount=bound)
+    if reason.asked < reason.bound:
+        return tr("partition {name} takes only jobs of {nodes} or more", name=reason.name, nodes=bound)
+    return tr("partition {name} allows {duration} at most", name=reason.name, duration=bound)
 
 
 def _unsuited_flavors(reason: why.NoFlavor) -> list[str]:

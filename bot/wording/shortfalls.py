@@ -1,10 +1,22 @@
 """How the room in a cluster falls short of a whole job: the longer clauses of `bot.wording.reasons`."""
 
 from bot.languages import figure, tr, tr_n
-from bot.model.reasons import Blocker, LacksOnly, TooFewFree, TooFewMembers
-from bot.wording.amounts import gpus, listing, node_count, nodes_or_pods, pod_count
+from bot.model.reasons import Blocker, LacksOnly, NodesTooSmall, TooFewFree, TooFewMembers
+from bot.wording.amounts import cpus, gpus, listing, node_count, nodes_or_pods, pod_count, size
 from bot.wording.statuses import state_name
 from bot.wording.topology import level_name
+
+
+def nodes_too_small(reason: NodesTooSmall) -> str:
+    needed, has = reason.needed, reason.largest
+    if reason.resource == "cpu":
+        return tr("it asks for {cpus}, and the nearest node has {total} in all", cpus=cpus(needed), total=cpus(has))
+    if reason.resource == "memory":
+        asked, total = size(needed), size(has)
+        return tr("it asks for {size} of memory, and the nearest node has {total} in all", size=asked, total=total)
+    if reason.better_nodes_excluded:
+        return tr("no node that it may use has more than {number}", number=has)
+    return tr("no node has more than {number}", number=has)
 
 
 def too_few_free(reason: TooFewFree) -> str:

@@ -5,42 +5,32 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from bot.model import Node, Pool, Shape
-from bot.model.reasons import NoPodSlots, Obstacle, TooFewCpus, TooFewGpus, TooFewOtherGpus, TooLittleMemory
+from bot.model import Amounts, Node, Pool, Shape
+from bot.model.reasons import Obstacle, TooFewGpus, TooLittle
 
 _PLENTY = 10**6  # members, where nothing limits them
 
 
-class Room(Struct, gc=False):
+class Room(Struct, frozen=True, gc=False):
     gpus: int
-    cpu_milli: int
-    memory_bytes: int | None  # None where the scheduler doesn't count it
-    slots: int | None
+    spare: Amounts  # of each other resource that its scheduler counts
     promised_to: str | None = None
 
-    def less(self, shape: Shape, members: int, same_pool: bool) -> "Room":
-        """After so many members of this shape have come."""
-        return Room(
-            max(0, self.gpus - members * shape.gpus) if same_pool else self.gpus,
-            max(0, self.cpu_milli - members * shape.cpu_milli_needed),
-            None if self.memory_bytes is None else max(0, self.memory_bytes - members * shape.memory_bytes_needed),
-            None if self.slots is None else self.slots - members,
-        )
+    def less(self, gpus: int, amounts: Amounts, times: int = 1) -> "Room":
+        return Room(max(0, self.gpus - times * gpus), self.spare.plus(amounts, -times), self.promised_to)
+
+    def after(self, shape: Shape, members: int, same_pool: bool) -> "Room":
+        """Once so many members of this shape have come."""
+        return self.less(shape.gpus if same_pool else 0, shape.needs, members)
 
 
 def room_on(node: Node, pool: Pool, priority: int = 0) -> Room:
     """What a job of this priority may use: room promised to a job that ranks no lower is gone."""
-    room = Room(pool.vacant, node.cpu_milli_free, node.memory_bytes_free, node.slots)
-    for nomination in node.nominations:
-        if nomination.priority < priority:
-            continue
-        room.promised_to = nomination.label
-        room.gpus = max(0, room.gpus - nomination.gpus_from(pool))
-        room.cpu_milli = max(0, room.cpu_milli - nomination.cpu_milli)
-        if room.memory_bytes is not None:
-            room.memory_bytes = max(0, room.memory_bytes - nomination.memory_bytes)
-        if room.slots is not None:
-            room.slots -= 1
+    room = Room(pool.vacant, node.spare)
+    for nominee in node.nominees:
+        if nominee.priority >= priority:
+            left = room.less(nominee.gpus_from(pool), nominee.amounts)
+            room = Room(left.gpus, left.spare, promised_to=nominee.label)
     return room
 
 
@@ -49,54 +39,48 @@ class Needs:
 
     def __init__(self, shape: Shape, priority: int = 0) -> None:
         self.gpus = shape.gpus
-        self.cpu_milli = shape.cpu_milli_needed
-        self.memory_bytes = shape.memory_bytes_needed
+        self._amounts = [(resource, amount) for resource, amount in shape.needs.items() if amount]
         self._other_gpus = shape.other_gpus
         self._priority = priority
 
     def members_in(self, room: Room, node: Node) -> int:
         """This is 0 exactly when `shortages` finds something. It avoids min(), which shows over thousands of nodes."""
         members = room.gpus // self.gpus if self.gpus else _PLENTY
-        if room.cpu_milli < members * self.cpu_milli:
-            members = room.cpu_milli // self.cpu_milli
-        if room.memory_bytes is not None and room.memory_bytes < members * self.memory_bytes:
-            members = room.memory_bytes // self.memory_bytes
-        if room.slots is not None and room.slots < members:
-            members = max(0, room.slots)
+        spare = room.spare
+        for resource, needed in self._amounts:
+            if spare[resource] < members * needed and resource in spare:
+                members = max(0, spare[resource] // needed)
         for resource, needed in self._other_gpus:
-            members = min(members, self._free_of(resource, node) // needed)
+            members = min(members, self._free_gpus(resource, node) // needed)
         return members
 
     def shortages(self, room: Room, node: Node, pool: Pool) -> Iterator[Obstacle]:
         if room.gpus < self.gpus:
             yield TooFewGpus(pool.kind, room.gpus, self.gpus, room.promised_to)
         for resource, needed in self._other_gpus:
-            if (free := self._free_of(resource, node)) < needed:
-                yield TooFewOtherGpus(resource, free, needed)
-        if room.cpu_milli < self.cpu_milli:
-            yield TooFewCpus(room.cpu_milli, self.cpu_milli, room.promised_to)
-        if room.memory_bytes is not None and room.memory_bytes < self.memory_bytes:
-            yield TooLittleMemory(room.memory_bytes, self.memory_bytes, room.promised_to)
-        if room.slots is not None and room.slots < 1:
-            yield NoPodSlots(room.promised_to)
+            if (free := self._free_gpus(resource, node)) < needed:
+                yield TooLittle(resource, free, needed)
+        for resource, needed in self._amounts:
+            if room.spare.get(resource, needed) < needed:
+                yield TooLittle(resource, max(0, room.spare[resource]), needed, room.promised_to)
 
-    def _free_of(self, resource: str, node: Node) -> int:
+    def are_beyond(self, node: Node) -> bool:
+        """Even when it is empty. GPUs are left aside."""
+        return any(node.allocatable.get(resource, needed) < needed for resource, needed in self._amounts)
+
+    def _free_gpus(self, resource: str, node: Node) -> int:
         return room_on(node, node.pool(resource), self._priority).gpus
 
 
 def members_displaced(newcomer: Shape, shape: Shape) -> int:
     """The most members of `shape` that a node has no more room for, once one `newcomer` is on it."""
-    theirs = _amounts(newcomer)
-    displaced = 1  # by its pod slot
-    for resource, amount in _amounts(shape).items():
-        if amount:
-            displaced = max(displaced, math.ceil(theirs.get(resource, 0) / amount))
-    return displaced
+    theirs = _all_amounts(newcomer)
+    return max(math.ceil(theirs[resource] / amount) for resource, amount in _all_amounts(shape).items() if amount)
 
 
-def _amounts(shape: Shape) -> dict[str, int]:
-    gpus = shape.gpus + sum(number for _, number in shape.other_gpus)
-    return {"gpus": gpus, "cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed} | dict(shape.other_gpus)
+def _all_amounts(shape: Shape) -> Amounts:
+    other_gpus = dict(shape.other_gpus)
+    return shape.needs.but(gpus=shape.gpus + sum(other_gpus.values()), **other_gpus)
 
 
 _ONE_GPU = Needs(Shape())
@@ -105,6 +89,6 @@ _ONE_GPU = Needs(Shape())
 def usable_gpus(node: Node, pool: Pool) -> int:
     """Those with a CPU and a GiB each beside them. One job could take them all, so one pod slot is enough."""
     room = room_on(node, pool)
-    if room.slots is not None and room.slots > 0:
-        room.slots = None
+    if 0 < room.spare["pods"] < room.gpus:
+        room = Room(room.gpus, room.spare.but(pods=room.gpus))
     return _ONE_GPU.members_in(room, node)

@@ -1,1 +1,1 @@
-"""May a job run at all? Quotas, queues, partitions and what the API server demands."""
+"""Gates: may a job run at all? `passing.py` has those that it passes whole, and `admission.py` those at each pool."""

@@ -1,5 +1,6 @@
 """The rules before the hardware: through which partition, and as whom, a job could reach a pool."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,13 @@ from bot.engine.gates.partition_defaults import with_defaults
 from bot.engine.gates.quotas import Charge, Traits, asked_each_minute, charges, identities
 from bot.model import Admission, Job, Node, Partition, Pool, Shape, Snapshot, Unjudged
 from bot.model.reasons import (
-    BelowMinimum,
     NoAssociation,
     NotInPartition,
     Obstacle,
+    OutOfBounds,
     OverQuota,
     PartitionClosed,
-    PartitionMinNodes,
     PartitionRefuses,
-    PartitionTimeLimit,
 )
 from bot.model.refusals import Invalid
 from bot.model.rules import MINUTES, RESTRICTED
@@ -40,9 +39,9 @@ def admit(snapshot: Snapshot, job: Job, shape: Shape, node: Node, pool: Pool) ->
     options = identities(snapshot, job.team, job.user, dict(job.traits))
     if not options:
         return Rejection((NoAssociation(job.user),))
-    if node.partitions is None and not job.partitions:
+    if not snapshot.profile.has_partitions and not job.partitions:
         return _admit_through(None, snapshot, job, shape, node, pool, options)
-    names = [name for name in node.partitions or () if name in job.partitions or not job.partitions]
+    names = [name for name in node.partitions if name in job.partitions or not job.partitions]
     if not names:
         return Rejection((NotInPartition(job.partitions),))
     partitions = sorted(map(snapshot.partition, names), key=_is_selective)
@@ -55,9 +54,9 @@ def admit(snapshot: Snapshot, job: Job, shape: Shape, node: Node, pool: Pool) ->
 
 def admission_key(node: Node, pool: Pool, node_limits: Sequence[frozenset[str]]) -> Hashable:
     """`node_limits` has the nodes in use under each limit on nodes that could apply."""
-    if node.partitions is None:
+    if not node.partitions:
         return pool.resource, pool.aliases
-    size = node.cpu_milli, node.memory_bytes, pool.total
+    size = *node.allocatable.values(), pool.total
     return pool.resource, pool.aliases, node.partitions, size, *[node.name in nodes for nodes in node_limits]
 
 
@@ -152,10 +151,10 @@ def _less_nodes_in_use(charge: Charge, traits: Traits, node: Node) -> Charge:
     return charge._replace(asked=new_nodes, smallest_part=new_nodes)
 
 
-def _below_minimums(owed: Sequence[Charge]) -> Iterator[BelowMinimum]:
+def _below_minimums(owed: Sequence[Charge]) -> Iterator[OutOfBounds]:
     for charge in owed:
         if charge.is_too_little:
-            yield BelowMinimum(charge.quota.name, charge.quota.resource, charge.quota.limit, charge.asked)
+            yield OutOfBounds("quota", charge.quota.name, charge.quota.resource, charge.quota.limit, charge.asked)
 
 
 def _time_limits(
@@ -175,9 +174,9 @@ def _partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
     if partition.closed and not reservation_may_open_it:
         yield PartitionClosed(partition.name, partition.closed)
     if job.seconds and partition.max_seconds and job.seconds > partition.max_seconds:
-        yield PartitionTimeLimit(partition.name, partition.max_seconds)
+        yield OutOfBounds("partition", partition.name, "time", int(partition.max_seconds), math.ceil(job.seconds))
     if job.members < partition.min_nodes:
-        yield PartitionMinNodes(partition.name, partition.min_nodes)
+        yield OutOfBounds("partition", partition.name, "nodes", partition.min_nodes, job.members)
 
 
 def _exceeded(owed: Sequence[Charge]) -> list[Charge]:

@@ -40,12 +40,11 @@ def _lacks_a_toleration(snapshot: Snapshot, shape: Shape) -> bool:
 
 def within_limit_ranges(shape: Shape, pool: Pool, ranges: tuple[LimitRange, ...]) -> tuple[Shape, list[OutOfRange]]:
     """A typed shape as its snippet would state it, and the bounds that it breaks even so."""
-    shape = replace(
-        shape,
-        cpu_milli=shape.cpu_milli or _nearest_allowed("cpu", shape.cpu_milli_needed, ranges),
-        memory_bytes=shape.memory_bytes or _nearest_allowed("memory", shape.memory_bytes_needed, ranges),
-    )
-    stated = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed, pool.resource: shape.gpus}
+    stated = {}
+    for resource in ("cpu", "memory"):
+        stated[resource] = shape.amounts[resource] or _nearest_allowed(resource, shape.needs[resource], ranges)
+    shape = shape.asking(**stated)
+    stated[pool.resource] = shape.gpus
     requests, limits = with_defaults(stated, stated, ranges)
     return shape, [broken for limit_range in ranges for broken in limit_range.broken_by(requests, limits)]
 

@@ -15,6 +15,12 @@ _OVERCOMMIT = 1.2  # by default, Volcano lets gangs in up to so many times what 
 
 
 def through_gang_queue(snapshot: Snapshot, job: Job) -> Job:
+    job = _as_its_queue_sees_it(snapshot, job)
+    set_aside = set_aside_against(snapshot, job)
+    return job.kept_out_by(set_aside) if set_aside else job
+
+
+def _as_its_queue_sees_it(snapshot: Snapshot, job: Job) -> Job:
     """Fair shares decide only between jobs that wait. With no other, a job within the caps starts if it has room."""
     queue = snapshot.queues.get(_queue_of(job))
     if queue is None:
@@ -73,8 +79,7 @@ def preemptible_class(snapshot: Snapshot, job: Job) -> str | None:
 
 
 def cpu_and_memory_asked(shape: Shape) -> set[str]:
-    amounts = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed}
-    return {resource for resource, amount in amounts.items() if amount}
+    return {resource for resource in ("cpu", "memory") if shape.needs[resource]}
 
 
 def _queue_of(job: Job) -> str:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.engine.filters.pools import PoolPicker
-from bot.engine.gates.gang_queues import cpu_and_memory_asked, set_aside_against, through_gang_queue
+from bot.engine.gates.gang_queues import cpu_and_memory_asked
 from bot.engine.gates.quotas import Traits, charges, identities
 from bot.model import Job, Pool, Requirement, Shape, Snapshot, Taint, Unjudged
 from bot.model.queues import Flavor, Queue
-from bot.model.reasons import NoFlavor, Obstacle
+from bot.model.reasons import NoFlavor
 
 
 class _Unsuited(NamedTuple):
@@ -25,10 +25,7 @@ class _Refused(NamedTuple):
     always: bool
 
 
-def through_queues(snapshot: Snapshot, job: Job) -> Job:
-    job = through_gang_queue(snapshot, job)
-    if set_aside := set_aside_against(snapshot, job):
-        return _kept_out(job, set_aside)
+def through_queue(snapshot: Snapshot, job: Job) -> Job:
     name = _queue_of(snapshot, job)
     if not name:
         return job
@@ -54,10 +51,6 @@ def _queue_of(snapshot: Snapshot, job: Job) -> str:
     return next(iter(identities(snapshot, job.team, job.user, dict(job.traits))), {}).get("queue", "")
 
 
-def _kept_out(job: Job, obstacle: Obstacle) -> Job:
-    return replace(job, stopped_by=(*job.stopped_by, obstacle))
-
-
 def _flavored_shapes(queue: Queue, job: Job) -> list[Shape]:
     shapes = dict.fromkeys(role.shape for role in job.roles)
     return [shape for shape in shapes if shape.gpus or cpu_and_memory_asked(shape) & queue.flavored]
@@ -77,7 +70,7 @@ def _with_a_flavor(snapshot: Snapshot, job: Job, queue: Queue) -> Job:
     for shape in shapes:
         unsuited = [it for flavor in queue.flavors if (it := _unsuited(flavor, shape))]
         if len(unsuited) == len(queue.flavors):
-            return _kept_out(job, _no_flavor(dict(job.traits)["queue"], unsuited))
+            return job.kept_out_by(_no_flavor(dict(job.traits)["queue"], unsuited))
         flavors = [flavor for flavor in flavors if all(it.flavor != flavor.name for it in unsuited)]
     if len(queue.flavors) > 1 and len(shapes) > 1:
         return job

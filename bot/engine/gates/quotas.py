@@ -120,14 +120,8 @@ def _asked_by_job(resource: str, job: Job, pool: Pool) -> int:
 
 
 def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
-    amounts = {
-        "cpu": shape.cpu_milli_needed,
-        "cpu limit": shape.cpu_milli_needed,
-        "memory": shape.memory_bytes_needed,
-        "memory limit": shape.memory_bytes_needed,
-        "pods": 1,
-        "nodes": 1,
-    }
+    needs = shape.needs
+    amounts = {**needs, "cpu limit": needs["cpu"], "memory limit": needs["memory"], "nodes": 1}
     if shape.share and shape.share.splits_whole_cards:
         return amounts.get(resource, 0)  # it asks in annotations, which no such quota sees
     # Slurm checks a request for "gpu" before it has chosen a type, so a type's limits and weights don't apply.

@@ -40,8 +40,9 @@ class _Search:
         self._neighbours = [Neighbours(snapshot, job, role) for role in job.roles]
         self._offers = [{offer.node.name: offer for offer in offers} for offers in offers_by_role]
         self._left = [role.members for role in job.roles]
-        self._all_cpu_milli = sum(role.members * role.shape.cpu_milli_needed for role in job.roles)
-        self._all_memory_bytes = sum(role.members * role.shape.memory_bytes_needed for role in job.roles)
+        self._whole_job: Counter[str] = Counter()
+        for role in job.roles:
+            self._whole_job.update({resource: role.members * amount for resource, amount in role.shape.needs.items()})
         self._placed: Placed = {}
         self._seen: set[Hashable] = set()
 
@@ -94,7 +95,7 @@ class _Search:
         room = room_on(offer.node, offer.pool, self._job.priority)
         for role, offers, members in zip(self._job.roles, self._offers, placed, strict=True):
             if members:
-                room = room.less(role.shape, members, same_pool=offers[name].pool.resource == offer.pool.resource)
+                room = room.after(role.shape, members, same_pool=offers[name].pool.resource == offer.pool.resource)
         return self._needs[index].members_in(room, offer.node) > 0
 
     def _move(self, index: int, name: str, step: int) -> None:
@@ -127,7 +128,5 @@ class _Search:
             return None
         job = self._job
         room = room_on(offer.node, offer.pool, job.priority)
-        cpu_milli = min(room.cpu_milli, self._all_cpu_milli)
-        memory_bytes = room.memory_bytes and min(room.memory_bytes, self._all_memory_bytes)
-        slots = room.slots and min(room.slots, job.members)
-        return offer.pool.resource, min(room.gpus, job.gpus), cpu_milli, memory_bytes, slots
+        spare = [min(amount, self._whole_job[resource]) for resource, amount in room.spare.items()]
+        return offer.pool.resource, min(room.gpus, job.gpus), *spare

@@ -173,7 +173,7 @@ def _lost_on(offer: Offer, needs: Needs, survey: Survey, rivals: Sequence[_Rival
         is_hard_to_count = any(it.share or it.other_gpus for it in (role.shape, survey.role.shape))
         if survey.job.one_per_node or is_hard_to_count:
             return offer.members
-        room = room.less(role.shape, min(role.members, theirs.members), theirs.pool.resource == offer.pool.resource)
+        room = room.after(role.shape, min(role.members, theirs.members), theirs.pool.resource == offer.pool.resource)
     return max(0, offer.members - needs.members_in(room, offer.node))
 
 

@@ -47,8 +47,7 @@ def _as_typed(job: Job, offer: Offer) -> Job:
         profile=offer.pool.profile,
         model=short_name(offer.pool.model).lower() if is_tied_to_a_model else None,
         gpu_memory_gb=shape.gpu_memory_gb,
-        cpu_milli=admitted.cpu_milli,
-        memory_bytes=admitted.memory_bytes,
+        amounts=admitted.amounts,
         tolerations=tuple(_tolerations_needed(offer)),
     )
     return job.with_shape(typed)
@@ -71,10 +70,10 @@ def _options(job: Job) -> Iterator[tuple[str, str]]:
         yield "nodes", str(job.members)
     if same := job.roles[0].same:
         yield "same", same
-    if shape.cpu_milli is not None:
-        yield "cpu", f"{shape.cpu_milli}m" if shape.cpu_milli % 1000 else str(shape.cpu_milli // 1000)
-    if shape.memory_bytes is not None:
-        yield "mem", _size(shape.memory_bytes)
+    if (milli := shape.amounts.get("cpu")) is not None:
+        yield "cpu", f"{milli}m" if milli % 1000 else str(milli // 1000)
+    if "memory" in shape.amounts:
+        yield "mem", _size(shape.amounts["memory"])
     for toleration in shape.tolerations:
         yield "tolerate", _toleration(toleration)
     if job.partitions:

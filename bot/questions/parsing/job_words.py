@@ -8,6 +8,7 @@ from typing import TypeVar
 from bot.errors import InputError
 from bot.languages import figure, tr
 from bot.model import Job, Kind, Role, Shape, Toleration
+from bot.model.amounts import Amounts
 from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.text import clip
@@ -107,15 +108,18 @@ def _shape(query: Query) -> Shape:
         elif word not in {"pack", *_SHARE_WORDS, *_SLICE_WORDS}:
             model_words.append(word)
 
-    cpu, memory_size = query.option("cpu"), query.option("mem")
+    amounts = {}
+    if cpu := query.option("cpu"):
+        amounts["cpu"] = _cpu_milli(cpu)
+    if memory_size := query.option("mem"):
+        amounts["memory"] = _bytes(memory_size)
     return Shape(
         gpus=_only_one(counts, tr("That names more than one number of GPUs.")) or 1,
         kind=_kind(words, has_profile=bool(profiles)),
         model=" ".join(model_words) or None,
         profile=_only_one(list(set(profiles)), tr("That names more than one MIG profile.")),
         gpu_memory_gb=_only_one(list(set(memory_sizes)), tr("That names more than one GPU memory size.")),
-        cpu_milli=_cpu_milli(cpu) if cpu else None,
-        memory_bytes=_bytes(memory_size) if memory_size else None,
+        amounts=Amounts(amounts),
         tolerations=_tolerations(query),
     )
 

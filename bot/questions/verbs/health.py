@@ -192,10 +192,10 @@ def _why(node: Node) -> str:
 
 
 def _left_beside_gpus(node: Node) -> str:
-    left = [cpus(node.cpu_milli_free)]
-    if node.memory_bytes_free is not None:
-        left.append(size(node.memory_bytes_free))
-    if node.slots is not None and node.slots < 1:
+    left = [cpus(node.free_of("cpu"))]
+    if "memory" in node.allocatable:
+        left.append(size(node.free_of("memory")))
+    if node.spare.get("pods", 1) < 1:
         left.append(tr("no pod slots"))
     return ", ".join(left)
 

@@ -243,7 +243,7 @@ def _emptying(context: Context, cluster: ClusterView, nodes: Sequence[Node]) -> 
 
 
 def _has_hidden_jobs(node: Node) -> bool:
-    if node.cpu_milli_held and not node.members:
+    if node.held_of("cpu") and not node.members:
         return True
     seen = sum(holder.gpus for holder in node.holders if node.pool(holder.resource).kind == "whole")
     has_only_cards = all(pool.kind == "whole" or not pool.held for pool in node.pools)

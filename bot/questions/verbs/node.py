@@ -114,11 +114,11 @@ class NodeDetails(Result):
             yield tr("Driver"), tr("{version}, while its peers have {usual}", version=odd.version, usual=odd.usual)
 
         if snapshot.usage_unknown:
-            yield tr("Size"), f"{cpus(node.cpu_milli)}, {size(node.memory_bytes or 0)}"
+            yield tr("Size"), f"{cpus(node.allocatable['cpu'])}, {size(node.allocatable['memory'])}"
         else:
-            yield tr("CPU"), _held_and_free(cpus(node.cpu_milli_held), cpus(node.cpu_milli_free))
-            if node.memory_bytes_free is not None:
-                yield tr("Memory"), _held_and_free(size(node.memory_bytes_held), size(node.memory_bytes_free))
+            yield tr("CPU"), _held_and_free(cpus(node.held_of("cpu")), cpus(node.free_of("cpu")))
+            if "memory" in node.allocatable:
+                yield tr("Memory"), _held_and_free(size(node.held_of("memory")), size(node.free_of("memory")))
         if node.booted and node.state != "down":
             # Translators: the time since a node booted.
             yield tr("Up for"), age(node.booted, now)
@@ -132,8 +132,8 @@ class NodeDetails(Result):
             yield tr("Partitions"), listing(node.partitions, 10)
         if node.taints:
             yield tr("Taints"), listing([f"{taint}:{taint.effect}" for taint in node.taints], 6)
-        if node.nominations:
-            yield tr("Promised to"), listing([nomination.label for nomination in node.nominations])
+        if node.nominees:
+            yield tr("Promised to"), listing([nomination.label for nomination in node.nominees])
         upcoming = [window for window in snapshot.reservations if node.name in window.nodes and window.start > now]
         for window in upcoming[:2]:
             yield tr("Planned"), [f"{reservation_name(window.name, window.maintenance)}, ", Moment(window.start)]

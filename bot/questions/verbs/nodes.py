@@ -192,8 +192,8 @@ def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
     alike: Counter[tuple[int, int, int, int, tuple[GpuCount, ...]]] = Counter()
     for node in nodes:
         gpu_memory_mib = max(pool.memory_mib or 0 for pool in node.pools)
-        memory_gib = round((node.memory_bytes or 0) / GIB)
-        alike[node.cards, gpu_memory_mib, memory_gib, round(node.cpu_milli / 1000), node.hardware] += 1
+        memory_gib = round((node.allocatable["memory"]) / GIB)
+        alike[node.cards, gpu_memory_mib, memory_gib, round(node.allocatable["cpu"] / 1000), node.hardware] += 1
     return [
         NodeShape(number, cards, gpu_memory_mib, memory_gib, cpus, Words(hardware_text, hardware))
         for (cards, gpu_memory_mib, memory_gib, cpus, hardware), number in sorted(alike.items(), reverse=True)

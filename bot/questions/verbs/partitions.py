@@ -75,8 +75,8 @@ def partitions(context: Context) -> Partitions:
 
 def _rows(cluster: ClusterView) -> Iterator[Row]:
     snapshot = cluster.snapshot
-    for name in sorted({name for node in snapshot.nodes for name in node.partitions or ()}):
-        nodes = [node for node in snapshot.nodes if name in (node.partitions or ())]
+    for name in sorted({name for node in snapshot.nodes for name in node.partitions}):
+        nodes = [node for node in snapshot.nodes if name in (node.partitions)]
         pools = [pool for node in nodes for pool in node.pools if pool.kind == "whole"]
         waiting = [job for job in snapshot.waiting if name in job.partitions]
         yield Row(

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypedDict
 
 from bot.engine.placement.placing import Placement
 from bot.engine.verdicts import Verdict
 from bot.languages import mark, tr
 from bot.questions.caveats import caveats
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.canonical import as_a_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
+from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import Search
@@ -23,37 +24,24 @@ from bot.wording.jobs import SNIPPET_NAMES, role_text
 from bot.wording.statuses import unjudged_text
 
 
-class SnippetJson(TypedDict):
-    cluster: str
-    node: str
-    snippet: str
-    verdict: Verdict
-
-
 @dataclass(frozen=True)
 class Snippet(Result):
+    cluster: Published[ClusterView]
+    node: Published[str]
+    snippet: Published[str]
+    verdict: Published[Verdict]
     found: Search
     placement: Placement
-    text: str
-
-    def json(self) -> SnippetJson:
-        cluster = self.found.best.cluster.name
-        return {
-            "cluster": cluster,
-            "node": self.placement.nodes[0],
-            "snippet": self.text,
-            "verdict": self.found.verdict,
-        }
 
     def plain(self) -> list[str]:
-        return self.text.splitlines()
+        return self.snippet.splitlines()
 
     def document(self, context: Context) -> Document:
         found, placement = self.found, self.placement
         name = tr(SNIPPET_NAMES[found.best.cluster.snapshot.profile.file_format])
         job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
-        parts = [Code(self.text), *self._left_to_the_script(), *caveats(found, placement.offers)]
+        parts = [Code(self.snippet), *self._left_to_the_script(), *caveats(found, placement.offers)]
         if placement.is_sure:
             return Document(
                 tr("{snippet} for {job}, as fits now on {nodes}", snippet=name, job=job, nodes=nodes), parts
@@ -72,7 +60,7 @@ class Snippet(Result):
             yield Line(
                 tr("It starts now only with a time limit of {duration} or less.", duration=exact_duration(longest))
             )
-        if job.shape.cpu_milli is None or job.shape.memory_bytes is None:
+        if not job.shape.amounts.keys() >= {"cpu", "memory"}:
             yield Note(tr("Your script's own CPUs and memory apply. Add cpu= and mem= to have them checked."))
 
 
@@ -85,7 +73,7 @@ def answer(query: Query, context: Context) -> Snippet | NoSnippet:
     result = free.answer(query, context)
     found = result.found
     if found.placement and (text := found.snippet):
-        return Snippet(found, found.placement, text)
+        return Snippet(found.best.cluster, found.placement.nodes[0], text, found.verdict, found, found.placement)
     return NoSnippet(query, found, result.advice)
 
 

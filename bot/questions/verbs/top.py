@@ -142,7 +142,7 @@ def answer(query: Query, context: Context) -> Top:
 
 def _add_partition_sizes(groups: dict[str, Group], nodes: list[Node]) -> None:
     for node in nodes:
-        for name in node.partitions or ():
+        for name in node.partitions:
             if name not in groups:
                 groups[name] = Group(name)
             groups[name].nodes += 1

@@ -264,7 +264,7 @@ def _sooner(context: Context, cluster: ClusterView, job: Job, forecast: Forecast
 
 def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, Placement]]:
     shape = job.shape
-    alike = Shape(shape.gpus, shape.kind, cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes)
+    alike = Shape(shape.gpus, shape.kind, amounts=shape.amounts)
     request = Job((Role(alike, job.members),), spread="own nodes of one model", seconds=job.seconds, user=job.user)
     for cluster in (cluster for cluster in context.clusters if cluster is not own and len(job.roles) == 1):
         placement = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, request))

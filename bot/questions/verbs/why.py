@@ -370,7 +370,7 @@ def _role_asks(job: Job, role: Role) -> str:
     shape = role.shape
     asks = shape_text(shape) if shape.gpus else tr("no GPU")
     if Unjudged("rest_of_spec") not in job.unjudged:
-        asks = listing([asks, cpus(shape.cpu_milli_needed), size(shape.memory_bytes_needed)])
+        asks = listing([asks, cpus(shape.needs["cpu"]), size(shape.needs["memory"])])
     if role.members == 1:
         return asks
     if job.one_per_node:

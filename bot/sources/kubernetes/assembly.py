@@ -1,5 +1,6 @@
 """Put one node together from its Node object, the pods on it and its DRA devices."""
 
+from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from bot.config import Kubernetes
-from bot.model import Member, Node, Nomination, Pool, State, Taint, Trouble, Unjudged
+from bot.model import Member, Node, Pool, State, Taint, Trouble, Unjudged
 from bot.model.hardware import supports_mig
 from bot.sources.kubernetes import dra
 from bot.sources.kubernetes.holdings import Holdings
@@ -22,8 +23,7 @@ _BY_NAME = attrgetter("name", "team")
 class Usage:
     """Running totals of the pods on one node."""
 
-    cpu_milli: int = 0
-    memory_bytes: int = 0
+    held: Counter[str] = field(default_factory=Counter)
     members: list[Member] = field(default_factory=list)
     gpu_pods: dict[str, GpuPod] = field(default_factory=dict)
     exporters: dict[str, Exporter] = field(default_factory=dict)
@@ -34,8 +34,8 @@ class Usage:
         if isinstance(pod, Unbound):
             file_or_remove(self.nominated, key, pod, sign)
             return
-        self.cpu_milli += sign * pod.cpu_milli
-        self.memory_bytes += sign * pod.memory_bytes
+        for resource, amount in pod.amounts.items():
+            self.held[resource] += sign * amount
         if sign > 0:
             self.members.append(pod)
         else:
@@ -102,14 +102,11 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         cards=devices.cards if devices and from_dra else host.hardware.cards,
         pools=tuple(pool.closed() for pool in pools) if closure else tuple(pools),
         holders=tuple(holders),
-        cpu_milli=host.cpu_milli,
-        cpu_milli_held=usage.cpu_milli,
-        memory_bytes=host.memory_bytes,
-        memory_bytes_held=usage.memory_bytes,
-        slots=None if host.slots is None else host.slots - len(usage.members),
+        allocatable=host.allocatable,
+        spare=host.allocatable.plus(usage.held, -1),
         members=members,
         repels=tuple(rule for pod in members for rule in pod.repels),
-        nominations=tuple(_nomination(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
+        nominees=tuple(_nominee(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
         aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),
         taints=taints,
@@ -143,12 +140,15 @@ def _reservation(taints: tuple[Taint, ...]) -> Closure | None:
     return Closure("reserved", Trouble("kept_by_taints", names=tuple(dict.fromkeys(keepers)))) if keepers else None
 
 
-def _nomination(pod: Unbound, settings: Kubernetes) -> Nomination:
-    shape = pod.job.shape
-    return Nomination(
-        label=f"{pod.job.team}/{settings.workload_name(pod.job.name)}",
-        priority=pod.job.priority,
-        cpu_milli=shape.cpu_milli_needed,
-        memory_bytes=shape.memory_bytes_needed,
-        gpus={shape.resource or "": shape.gpus, **dict(shape.other_gpus)},
+def _nominee(pod: Unbound, settings: Kubernetes) -> Member:
+    job, shape = pod.job, pod.job.shape
+    return Member(
+        node=pod.node,
+        team=job.team or "",
+        name=settings.workload_name(job.name),
+        priority=job.priority,
+        resource=shape.resource or "",
+        gpus=shape.gpus,
+        other_gpus=shape.other_gpus,
+        amounts=shape.needs,
     )

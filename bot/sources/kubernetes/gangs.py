@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model.amounts import Amounts
 from bot.model.queues import LET_IN, OUTSIDE
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
@@ -96,7 +97,7 @@ def _job_without_pods(group: PodGroup, members: int, settings: Kubernetes) -> Jo
     if not gpus:
         return None
     owner = owner_of(meta, settings) or owner_called("PodGroup", meta.name, settings)
-    shape = Shape(math.ceil(gpus / members), resource=resource, cpu_milli=0, memory_bytes=0)
+    shape = Shape(math.ceil(gpus / members), resource=resource, amounts=Amounts(cpu=0, memory=0))
     return Job(
         roles=(Role(shape, members),),
         name=owner.name,

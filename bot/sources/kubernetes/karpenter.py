@@ -285,7 +285,7 @@ def _types_of(pool: KarpenterPool, own: Sequence[Node]) -> list[NodeType]:
         like = listed.get(name or "") or NodeType(Node("new", labels=_BARE_LABELS))
         labels = {key: value for key, value in node.labels.items() if key.startswith((*_OF_THE_TYPE, _ARCH))}
         size = like.size or Size(
-            node.cards, math.ceil(node.cpu_milli / 1000), math.ceil((node.memory_bytes or 0) / GIB)
+            node.cards, math.ceil(node.allocatable["cpu"] / 1000), math.ceil((node.allocatable["memory"]) / GIB)
         )
         node = replace(node, name=like.node.name, state="ready", reason=None, labels={**like.node.labels, **labels})
         types.append(NodeType(node, size, like.lacks))
@@ -336,4 +336,4 @@ def _host(labels: Mapping[str, str], taints: list[objects.Taint], size: Quantiti
 
 def _node(host: Host) -> Node:
     node = Node(host.name, pools=host.hardware.pools, labels=host.labels, taints=host.taints, cards=host.hardware.cards)
-    return replace(node, cpu_milli=host.cpu_milli, memory_bytes=host.memory_bytes)
+    return replace(node, allocatable=host.allocatable, spare=host.allocatable)

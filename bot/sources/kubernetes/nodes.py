@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from bot.config import Kubernetes
 from bot.model import State, Taint, Trouble
+from bot.model.amounts import Amounts
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.statuses import TroubleCode
 from bot.model.text import clip
@@ -94,9 +95,7 @@ class Host(Struct, frozen=True, gc=False):
     hardware: Hardware
     uncounted: tuple[str, ...]  # resources that look like accelerators
     addresses: tuple[str, ...]
-    cpu_milli: int
-    memory_bytes: int
-    slots: int | None
+    allocatable: Amounts
     closure: Closure | None
     faults: tuple[Trouble, ...]
     ready_since: float | None
@@ -138,14 +137,17 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         hardware=hardware_of(meta, capacity, allocatable, settings),
         uncounted=vendors.uncounted_accelerators(sorted(name for name in capacity if capacity[name]), settings),
         addresses=tuple(it.address for it in node.status.addresses if it.address != meta.name),
-        cpu_milli=allocatable.get("cpu", 0),
-        memory_bytes=allocatable.get("memory", 0),
-        slots=allocatable.get("pods"),
+        allocatable=_counted(allocatable),
         closure=_closure(meta, ready, [t for t in taints if t.effect in BLOCKING_EFFECTS]),
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
         ready_since=epoch(ready.last_transition_time),
         starting=not ready.status or bool(re.search(r"NetworkPluginNotReady|initiali[sz]", ready.message)),
     )
+
+
+def _counted(allocatable: Mapping[str, int]) -> Amounts:
+    counted = Amounts(cpu=allocatable.get("cpu", 0), memory=allocatable.get("memory", 0))
+    return counted.but(pods=allocatable["pods"]) if "pods" in allocatable else counted
 
 
 def _taint(taint: objects.Taint, settings: Kubernetes) -> Taint:

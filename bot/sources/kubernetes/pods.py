@@ -7,6 +7,7 @@ from msgspec import Raw, Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
 from bot.model import Job, Member, Role, Shape
+from bot.model.amounts import member_amounts
 from bot.model.jobs import Ending
 from bot.model.nodes import MemberStatus
 from bot.model.statuses import Failure
@@ -17,8 +18,8 @@ from bot.sources.kubernetes.evictions import eviction_of
 from bot.sources.kubernetes.objects import Metadata, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles
 from bot.sources.kubernetes.podspec import (
-    Amounts,
     ClaimUse,
+    Requests,
     Resources,
     Template,
     gpus_in,
@@ -128,8 +129,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
         name=settings.workload_name(meta.name),
-        cpu_milli=wanted.get("cpu", 0),
-        memory_bytes=wanted.get("memory", 0),
+        amounts=member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0)),
         priority=spec.priority,
         since=epoch(started),
         owner=owner,
@@ -246,7 +246,7 @@ def user_of(meta: Metadata, settings: Kubernetes) -> str | None:
     return None
 
 
-def _resized(pod: PodObject) -> dict[str, Amounts]:
+def _resized(pod: PodObject) -> dict[str, Requests]:
     """During an in-place resize a container holds the larger of what it has and what it asks for."""
     held = {}
     for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):

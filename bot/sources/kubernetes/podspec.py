@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
+from bot.model.amounts import Amounts
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amount, amounts
 from bot.sources.kubernetes.owners import gang_of, owner_of
 from bot.sources.kubernetes.pod_rules import PodAffinity, Term, rules_of
 
-Amounts = dict[str, int]
+Requests = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _VOLCANO_QUEUE, _KAI_QUEUE = "volcano.sh/queue-name", "kai.scheduler/queue"
@@ -121,18 +122,18 @@ class Template(Named):
     spec: PodSpec = field(default_factory=PodSpec)
 
 
-def requested(spec: PodSpec, resized: Mapping[str, Amounts] | None = None, *, limits: bool = False) -> Amounts:
+def requested(spec: PodSpec, resized: Mapping[str, Requests] | None = None, *, limits: bool = False) -> Requests:
     """The scheduler's sum: the running phase or the hungriest init step, plus overhead."""
 
-    def of(resources: Resources) -> Amounts:
+    def of(resources: Resources) -> Requests:
         # The API server copies limits to missing requests on Pods, but not on templates.
         return amounts(resources.limits if limits else resources.limits | resources.requests)
 
-    def of_container(container: Container) -> Amounts:
+    def of_container(container: Container) -> Requests:
         return of(container.resources) | (resized.get(container.name, {}) if resized else {})
 
-    total: Amounts = {}
-    init_peak: Amounts = {}
+    total: Requests = {}
+    init_peak: Requests = {}
     for container in spec.init_containers:
         step = _added(total, of_container(container))
         if container.restart_policy == "Always":  # a sidecar runs beside everything after it
@@ -149,15 +150,15 @@ def requested(spec: PodSpec, resized: Mapping[str, Amounts] | None = None, *, li
     return _added(total, amounts(spec.overhead)) if spec.overhead else total
 
 
-def _added(one: Amounts, other: Amounts) -> Amounts:
+def _added(one: Requests, other: Requests) -> Requests:
     return one | {name: one.get(name, 0) + value for name, value in other.items()} if one else other
 
 
-def _larger(one: Amounts, other: Amounts) -> Amounts:
+def _larger(one: Requests, other: Requests) -> Requests:
     return one | {name: max(one.get(name, 0), value) for name, value in other.items()} if other else one
 
 
-def gpus_in(wanted: Amounts, settings: Kubernetes) -> Amounts:
+def gpus_in(wanted: Requests, settings: Kubernetes) -> Requests:
     return {name: n for name, n in wanted.items() if n and "/" in name and vendors.kind_of(name, settings)}
 
 
@@ -234,7 +235,7 @@ def _gang_queue(meta: Metadata, spec: PodSpec) -> str:
     return f"kai/{named}" if named and spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE else ""
 
 
-def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Shape:
+def _shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Shape:
     limits = requested(spec, limits=True)
     (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
     share = sharing.share_in_resources(wanted)
@@ -250,8 +251,7 @@ def _shape(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes)
         profile=vendors.profile_in(resource),
         resource=resource,
         other_gpus=tuple(other_gpus),
-        cpu_milli=wanted.get("cpu", 0),
-        memory_bytes=wanted.get("memory", 0),
+        amounts=Amounts(cpu=wanted.get("cpu", 0), memory=wanted.get("memory", 0)),
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
         limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
@@ -306,7 +306,7 @@ def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
         yield Unjudged("topology_spread", harmless=True)
 
 
-def _unjudged(meta: Metadata, spec: PodSpec, wanted: Amounts, settings: Kubernetes) -> Iterator[Unjudged]:
+def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Iterator[Unjudged]:
     if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
         yield Unjudged("volumes")
     yield from _unjudged_rules(spec)

@@ -59,7 +59,7 @@ def namespace_for(settings: Kubernetes) -> str:
 
 def _needs_probe(node: Node) -> bool:
     pool = node.pool(NVIDIA)
-    return pool.model is None and pool.free > 0 and not node.nominations
+    return pool.model is None and pool.free > 0 and not node.nominees
 
 
 async def _probe(api: Api, node: Node, settings: Probe) -> tuple[str, int]:

@@ -10,7 +10,8 @@ def profile(dra_version: str) -> Profile:
     return Profile(
         # A queue sees only the template, so it comes before the API server makes any pod.
         gates=("priority class", "gang queue", "flavor", "api server"),
-        filters=("neighbours",),
+        backfills=False,
+        has_partitions=False,
         victims="by priority",
         drain="evicts",
         team="namespace",

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
 
 from bot.model import Admission, Job, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
@@ -13,7 +12,6 @@ from bot.sources.kubernetes.pod_security import RESTRICTED_CONTEXT
 _NAME = "gpu-job"
 
 
-@cache
 def snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
     import yaml
 
@@ -77,15 +75,14 @@ def _is_dra(pool: Pool) -> bool:
 def _cpus_and_memory(admission: Admission) -> Json:
     """A limit also sets the request. But it throttles or kills, so it is set only if typed, or if a rule wants it."""
     shape = admission.shape
-    milli, memory = shape.cpu_milli_needed, shape.memory_bytes_needed
+    milli, memory = shape.needs["cpu"], shape.needs["memory"]
     amounts = {
         "cpu": f"{milli}m" if milli % 1000 else milli // 1000,
         "memory": f"{memory // GIB}Gi" if memory % GIB == 0 else f"{memory // MIB}Mi",
     }
-    was_typed = {"cpu": shape.cpu_milli is not None, "memory": shape.memory_bytes is not None}
     resources: Json = {}
     for name, value in amounts.items():
-        is_limited = was_typed[name] or f"{name} limit" in admission.counted
+        is_limited = name in shape.amounts or f"{name} limit" in admission.counted
         resources.setdefault("limits" if is_limited else "requests", {})[name] = value
     return resources
 

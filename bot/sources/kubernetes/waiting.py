@@ -297,7 +297,7 @@ def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     owner = owner_called(*(("Deployment", deployment) if deployment else (refused.kind, refused.name)), settings)
     job = None
     for resource, gpus in gpus_in(wanted, settings).items():
-        shape = Shape(gpus, resource=resource, cpu_milli=wanted.get("cpu", 0), memory_bytes=wanted.get("memory", 0))
+        shape = Shape(gpus, resource=resource).asking(cpu=wanted.get("cpu", 0), memory=wanted.get("memory", 0))
         job = Job(
             roles=(Role(shape),),
             name=owner.name,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Kind, Member, Owner
+from bot.model.amounts import Amounts, member_amounts
 from bot.model.hardware import MIG_PROFILE
 from bot.model.nodes import MemberStatus
 from bot.model.text import clip
@@ -111,16 +112,15 @@ def _device_names(indices: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(map(str, indices))
 
 
-def on_each_node(job: JobRecord) -> tuple[int, int]:
+def on_each_node(job: JobRecord) -> Amounts:
     """Its CPUs and its memory, on average."""
     amounts = parse_tres(job.tres_alloc_str or "")
     nodes = amounts.get("nodes") or 1
-    return amounts.get("cpu", 0) // nodes, amounts.get("memory", 0) // nodes
+    return member_amounts(amounts.get("cpu", 0) // nodes, amounts.get("memory", 0) // nodes)
 
 
 def holder_of(share: Share, resource: str, settings: Slurm) -> Member:
     job, state = share.job, state_of(share.job)
-    cpu_milli, memory_bytes = on_each_node(job)
     return Member(
         node=share.node,
         name=settings.workload_name(job.name or str(job.job_id)),
@@ -138,7 +138,6 @@ def holder_of(share: Share, resource: str, settings: Slurm) -> Member:
         ends=end_by_limit(job),
         status=HOLDING[state],
         owner=owner_of(job, settings),
-        cpu_milli=cpu_milli,
-        memory_bytes=memory_bytes,
+        amounts=on_each_node(job),
         devices=_device_names(share.gres.indices),
     )

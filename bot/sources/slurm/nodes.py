@@ -6,6 +6,7 @@ from msgspec import structs
 
 from bot.config import Slurm
 from bot.model import Member, Node, Pool, Reservation, State, Trouble, Unjudged
+from bot.model.amounts import Amounts
 from bot.model.hardware import cards_behind, supports_mig
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
@@ -51,6 +52,10 @@ def read_node(
     state, reason = _state(record, flags, running, any(pool.held for pool in pools))
     is_open = state in ("ready", "sleeping")
     slices = {pool.profile: pool.total for pool in pools if pool.kind == "mig" and pool.profile}
+    allocatable = Amounts(cpu=record.cpu_milli)
+    if record.real_memory > 1:  # RealMemory defaults to 1 on sites that don't schedule memory
+        allocatable = allocatable.but(memory=(record.real_memory - record.specialized_memory) * MIB)
+    cpu_held = 1000 * record.alloc_cpus + sum(_unused(window, "cpu", shares) for window in parts)
     return Node(
         name=record.name,
         state=state,
@@ -60,11 +65,8 @@ def read_node(
         cards=sum(pool.total for pool in pools if pool.kind == "whole") + cards_behind(slices),
         pools=tuple(pool if is_open else pool.closed() for pool in pools),
         holders=tuple(structs.replace(it, status="node down") if state == "down" else it for it in holders),
-        cpu_milli=record.cpu_milli,
-        cpu_milli_held=1000 * record.alloc_cpus + sum(_unused(window, "cpu", shares) for window in parts),
-        # RealMemory defaults to 1 on sites that don't schedule memory.
-        memory_bytes=(record.real_memory - record.specialized_memory) * MIB if record.real_memory > 1 else None,
-        memory_bytes_held=record.alloc_memory * MIB,
+        allocatable=allocatable,
+        spare=allocatable.plus({"cpu": cpu_held, "memory": record.alloc_memory * MIB}, -1),
         labels={"node": record.name, **feature_labels(record)},
         planned_for=0 if "PLANNED" in flags else None,
         partitions=tuple(words(record.partitions)),

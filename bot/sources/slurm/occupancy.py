@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Member, Node
+from bot.model.amounts import member_amounts
 from bot.model.units import MIB
 from bot.sources.slurm.gres import expand_hosts, parse_tres
 from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, id_of, on_each_node, state_of
@@ -59,7 +60,6 @@ def _without_gpus(
 
 
 def _holder(job: JobRecord, node: str, settings: Slurm) -> Member:
-    cpu_milli, memory_bytes = on_each_node(job)
     return Member(
         node=node,
         name=settings.workload_name(job.name or ""),
@@ -69,8 +69,7 @@ def _holder(job: JobRecord, node: str, settings: Slurm) -> Member:
         partition=job.partition,
         ends=end_by_limit(job),
         status=HOLDING[state_of(job)],
-        cpu_milli=cpu_milli,
-        memory_bytes=memory_bytes,
+        amounts=on_each_node(job),
     )
 
 
@@ -88,21 +87,21 @@ def _apportioned(holders: list[Member], record: NodeRecord, on_several: Set[str]
     if not wide:
         return holders
     narrow = [holder for holder in jobs.values() if holder.id not in on_several]
-    cpu_milli = 1000 * record.alloc_cpus - sum(it.cpu_milli for it in narrow)
-    memory_bytes = MIB * record.alloc_memory - sum(it.memory_bytes for it in narrow)
-    memory_bytes -= sum({it.id: it.memory_bytes for it in holders if it.status == "suspended"}.values())
-    average_cpu_milli = sum(it.cpu_milli for it in wide)
-    average_memory_bytes = sum(it.memory_bytes for it in wide)
+    suspended = {holder.id: holder for holder in holders if holder.status == "suspended"}.values()
+    cpu_left = 1000 * record.alloc_cpus - _total(narrow, "cpu")
+    memory_left = MIB * record.alloc_memory - _total([*narrow, *suspended], "memory")
     exact = []
     for holder in holders:
         if holder.id in on_several and holder.id in jobs:
-            holder = replace(
-                holder,
-                cpu_milli=_part(holder.cpu_milli, average_cpu_milli, cpu_milli),
-                memory_bytes=_part(holder.memory_bytes, average_memory_bytes, memory_bytes),
-            )
+            cpu = _part(holder.amounts["cpu"], _total(wide, "cpu"), cpu_left)
+            memory = _part(holder.amounts["memory"], _total(wide, "memory"), memory_left)
+            holder = replace(holder, amounts=member_amounts(cpu, memory))
         exact.append(holder)
     return exact
+
+
+def _total(members: Sequence[Member], resource: str) -> int:
+    return sum(member.amounts[resource] for member in members)
 
 
 def _part(average: int, all_averages: int, left: int) -> int:

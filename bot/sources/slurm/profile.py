@@ -5,7 +5,8 @@ from bot.sources.slurm.snippet import sbatch, update
 
 PROFILE = Profile(
     gates=("default partition", "licences"),
-    filters=("reservations", "backfill", "exclusive use"),
+    backfills=True,
+    has_partitions=True,
     victims="by qos or partition",
     drain="waits",
     team="account",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.languages import figure, tr
 from bot.model import Job, Requirement, Role, Shape, Unjudged
+from bot.model.amounts import Amounts
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Exclusive
 from bot.model.text import clip
@@ -232,9 +233,11 @@ def _shape(options: Options, layout: _Layout) -> Shape:
         profile=profile,
         model=None if profile else gpus.type,
         resource=gpus.resource if gpus.name == "gpu" else gpus.name,
-        cpu_milli=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
+        amounts=Amounts(
+            cpu=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
+            memory=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
+        ),
         least_cpu_milli=1000 * least_cpus if layout.tasks_may_move else None,
-        memory_bytes=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
         memory_per_cpu=memory.get("mem-per-cpu"),
         takes_all_memory=0 in memory.values(),
         left_to_defaults=tuple(defaults),

@@ -14,6 +14,7 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
     best, shape = offers[0], job.shape
     # An untyped request could land on any kind of GPU, MIG slices among them, and --switches is only a wish.
     needs_these_nodes = ":" not in best.pool.resource or shape.node_choices != ANY_NODE
+    sets_memory = "memory" in shape.amounts and "memory" in best.node.allocatable
     options = {
         "partition": best.admission.partition_name,
         "account": best.admission.choices.get("team"),
@@ -21,9 +22,9 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
         "nodes": job.members,
         "nodelist": ",".join(offer.node.name for offer in offers) if needs_these_nodes else None,
         "gres": f"{best.pool.resource}:{shape.gpus}",
-        "ntasks-per-node": 1 if shape.cpu_milli else None,
-        "cpus-per-task": math.ceil((shape.cpu_milli or 0) / 1000),
-        "mem": _memory(shape.memory_bytes) if shape.memory_bytes is not None and best.node.memory_bytes else None,
+        "ntasks-per-node": 1 if shape.amounts["cpu"] else None,
+        "cpus-per-task": math.ceil(shape.amounts["cpu"] / 1000),
+        "mem": _memory(shape.amounts["memory"]) if sets_memory else None,
         "time": _clock_time(job.seconds),
     }
     flags = (f"--{name}={value}" for name, value in options.items() if value)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Job, Node, Requirement, Reservation, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model.amounts import Amounts
 from bot.model.hostlist import HostList
 from bot.model.jobs import Array, Ending, Exclusive
 from bot.model.text import clip
@@ -127,7 +128,7 @@ class Queue:
 
 
 def _would_do(node: Node, job: Job) -> bool:
-    in_partition = set(job.partitions).intersection(node.partitions or ())
+    in_partition = set(job.partitions).intersection(node.partitions)
     has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
     return bool(in_partition) and has_them and job.shape.selects(node)
 
@@ -167,8 +168,7 @@ def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
         kind=kind,
         profile=profile,
         model=first.type if of_one_type and not profile else None,
-        cpu_milli=amounts.get("cpu", 1000) // nodes,
-        memory_bytes=amounts.get("memory", 0) // nodes,
+        amounts=Amounts(cpu=amounts.get("cpu", 1000) // nodes, memory=amounts.get("memory", 0) // nodes),
         resource=first.resource if of_one_type and first.name == "gpu" else first.name,
         node_choices=(_node_rules(record, nodes),),
         exclusive=_exclusive(record),

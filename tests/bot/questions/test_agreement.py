@@ -187,7 +187,7 @@ def test_roles_of_different_shapes_against_every_order_of_placing():
         rooms = [(dice.choice([2, 4, 8]), dice.choice([4, 16])) for _ in range(dice.randint(1, 3))]
         sets = [(dice.choice([1, 2, 4]), dice.choice([1, 4]), dice.randint(1, 2)) for _ in range(2)]
         cluster = snapshot([node(f"n{index}", gpus, cpu=cpus) for index, (gpus, cpus) in enumerate(rooms)])
-        shapes = [Shape(gpus, resource=GPU, cpu_milli=1000 * cpus, memory_bytes=GIB) for gpus, cpus, _ in sets]
+        shapes = [Shape(gpus, resource=GPU).asking(cpu=1000 * cpus, memory=GIB) for gpus, cpus, _ in sets]
         roles = tuple(Role(shape, count, f"r{n}") for n, shape, (*_, count) in zip(itertools.count(), shapes, sets))
         judgement = judge(cluster, Job(roles))
         outcomes = outcomes_of_every_order(rooms, [(gpus, cpus) for gpus, cpus, count in sets for _ in range(count)])

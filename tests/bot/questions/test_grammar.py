@@ -38,7 +38,7 @@ def test_a_request_as_people_type_it(text):
         ("2 a100-80gb", {"gpus": 2, "model": "a100", "gpu_memory_gb": 80}),
         ("2 rtx 4090", {"gpus": 2, "model": "rtx 4090"}),
         ("2 mig-1g.10gb", {"gpus": 2, "kind": "mig", "profile": "1g.10gb"}),
-        ("cpu=1.5 mem = 64Gi pack", {"cpu_milli": 1500, "memory_bytes": 64 * GIB}),
+        ("cpu=1.5 mem = 64Gi pack", {"amounts": {"cpu": 1500, "memory": 64 * GIB}}),
         ("tolerate=a=B:NoExecute tolerate=c", {"tolerations": (Toleration("a", "B", "NoExecute"), Toleration("c"))}),
     ],
 )

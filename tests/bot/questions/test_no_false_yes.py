@@ -86,7 +86,7 @@ def test_a_default_of_a_limit_range_can_make_a_job_wait(judge):
     )
     cluster = [node("wrk-1"), pod("a/hog", "wrk-1", gib=400)]
     for answer in (judge([*cluster, limits], batch_job()), judge(cluster, limits, batch_job())):
-        assert (answer["verdict"], codes(answer)) == ("waits", ["too_little_memory"])
+        assert (answer["verdict"], codes(answer)) == ("waits", ["too_little"])
     assert judge([*cluster, limits], batch_job(), words="free ns=vision")["verdict"] == "fits"
 
 

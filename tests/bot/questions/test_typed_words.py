@@ -26,8 +26,8 @@ def figures_of(job):
         "gpus": shape.gpus,
         "gpu memory": shape.gpu_memory_gb,
         "nodes": job.members,
-        "cpus": (shape.cpu_milli or 0) / 1000,
-        "memory": (shape.memory_bytes or 0) / GIB,
+        "cpus": shape.amounts["cpu"] / 1000,
+        "memory": shape.amounts["memory"] / GIB,
         "hours": (job.seconds or 0) / HOUR,
     }
     return {meaning: number for meaning, number in amounts.items() if number and number != 1}
@@ -123,7 +123,11 @@ def test_a_printed_duration_can_be_typed_back(seconds):
 @given(st.integers(1, 5000 * 1024), st.integers(1, 20_000))
 def test_printed_sizes_can_be_typed_back(mib, tenths):
     shape = job_of(f"8 mem={size(mib * MIB)} cpu={cpus(tenths * 100)}").shape
-    assert (shape.gpus, size(shape.memory_bytes), cpus(shape.cpu_milli)) == (8, size(mib * MIB), cpus(tenths * 100))
+    assert (shape.gpus, size(shape.amounts["memory"]), cpus(shape.amounts["cpu"])) == (
+        8,
+        size(mib * MIB),
+        cpus(tenths * 100),
+    )
 
 
 shapes = st.builds(

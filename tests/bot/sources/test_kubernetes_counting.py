@@ -74,7 +74,7 @@ def test_cpu_counts_overhead_pod_level_requests_and_resizes():
         resizing("a/shrinking"),
         resizing("a/infeasible", conditions=infeasible),
     ]
-    assert snapshot([node("n"), *items]).nodes[0].cpu_milli_held == 1250 + 4000 + 6000 + 6000
+    assert snapshot([node("n"), *items]).nodes[0].held_of("cpu") == 1250 + 4000 + 6000 + 6000
 
 
 def test_withdrawn_gpus_are_unhealthy_whether_held_or_not():

@@ -36,12 +36,12 @@ def script(*lines):
 )
 def test_directives(text, nodes, gpus, cpus):
     read = read_script(text)
-    assert (read.members, read.gpus, read.shape.cpu_milli) == (nodes, gpus, 1000 * cpus)
+    assert (read.members, read.gpus, read.shape.amounts["cpu"]) == (nodes, gpus, 1000 * cpus)
 
 
 def test_units():
     read = read_script(script("-G1 --mem=2048", "-t 10:00"))
-    assert (read.shape.memory_bytes, read.seconds) == (2 * GIB, 600)
+    assert (read.shape.amounts["memory"], read.seconds) == (2 * GIB, 600)
     for no_limit in ("0", "-1", "UNLIMITED"):
         assert read_script(script(f"-G1 -t {no_limit}")).seconds == 365 * 24 * HOUR
     assert read_script(script("-G1 -t 60", "hetjob", "-G1 -t 120")).seconds == 2 * HOUR

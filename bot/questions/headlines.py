@@ -1,0 +1,106 @@
+"""The first line of an answer about a job that has been judged."""
+
+from bot.languages import tr, tr_n
+from bot.model import Job, Unjudged
+from bot.model.reasons import OverQuota
+from bot.questions.context import Context
+from bot.questions.search import Cause, Search
+from bot.wording.amounts import as_sentence, listing, node_count
+from bot.wording.jobs import closeness_text, job_number, job_text, some_start_text
+from bot.wording.reasons import in_full, over_quota
+from bot.wording.statuses import unjudged_text
+
+
+def verdict_headline(context: Context, found: Search) -> str:
+    if found.verdict == "fits":
+        return _yes(context, found)
+    if found.verdict == "unknown":
+        return _maybe(context, found)
+    return _no(found)
+
+
+def _best_nodes(context: Context, found: Search) -> str:
+    placement = found.best.judgement.placement
+    return context.with_cluster(found.best.cluster, listing(placement.nodes if placement else [], 4))
+
+
+def _yes(context: Context, found: Search) -> str:
+    job, number = job_text(found.job), job_number(found.job)
+    best = _best_nodes(context, found)
+    if (starting := found.best.judgement.survey.job.members) < found.job.members:
+        return as_sentence(some_start_text(found.job, starting, best))
+    if found.job.members > 1:
+        if found.closeness:
+            best += f", {closeness_text(found.closeness)}"
+        return tr_n("{job} fits now. Best: {best}", "{job} fit now. Best: {best}", number, job=job, best=best)
+    nodes = sum(not it.offer.unjudged for it in found.offers)
+    if nodes > 1:
+        return tr_n(
+            "{job} fits now on {nodes}. Best: {best}",
+            "{job} fit now on {nodes}. Best: {best}",
+            number,
+            job=job,
+            nodes=node_count(nodes),
+            best=best,
+        )
+    return tr_n("{job} fits now on {node}", "{job} fit now on {node}", number, job=job, node=best)
+
+
+def _maybe(context: Context, found: Search) -> str:
+    doubts = unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+    job, number = job_text(found.job), job_number(found.job)
+    if found.best.judgement.placement is None:
+        return tr_n(
+            "I can't tell whether {job} would fit: {doubts}.",
+            "I can't tell whether {job} would fit: {doubts}.",
+            number,
+            job=job,
+            doubts="; ".join(doubts),
+        )
+    may_fit = tr_n(
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        "{job} may fit now on {nodes}, but I can't be sure.",
+        number,
+        job=job,
+        nodes=_best_nodes(context, found),
+    )
+    return " ".join([may_fit, *map(as_sentence, doubts)])
+
+
+def _no(found: Search) -> str:
+    hardest = found.causes[0]
+    best_causes = found.best.judgement.causes
+    if isinstance(hardest.reason, OverQuota) and all(isinstance(reason, OverQuota) for reason in best_causes):
+        over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
+        return " ".join([over, tr("It can never fit as it is.")]) if found.verdict == "never" else over
+    no = _never_fits(found.job) if found.verdict == "never" else _does_not_fit_now(found.job)
+    if (least := found.best.judgement.survey.job.members) < found.job.members:
+        no += " " + tr_n("It needs only {n} pod to start.", "It needs only {n} pods to start.", least)
+    return f"{no} {as_sentence(on_its_cluster(found, hardest))}"
+
+
+def _never_fits(job: Job) -> str:
+    asked, number = job_text(job), job_number(job)
+    if _needs_several_on_one_node(job):
+        return tr_n("{job} can never fit on one node.", "{job} can never fit on one node.", number, job=asked)
+    return tr_n("{job} can never fit.", "{job} can never fit.", number, job=asked)
+
+
+def _does_not_fit_now(job: Job) -> str:
+    asked, number = job_text(job), job_number(job)
+    if _needs_several_on_one_node(job):
+        return tr_n("{job} doesn't fit on one node now.", "{job} don't fit on one node now.", number, job=asked)
+    return tr_n("{job} doesn't fit now.", "{job} don't fit now.", number, job=asked)
+
+
+def _needs_several_on_one_node(job: Job) -> bool:
+    return job.members == 1 and job.shape.gpus > 1
+
+
+def on_its_cluster(found: Search, cause: Cause) -> str:
+    """It names the cluster unless the cause holds on every one that has any."""
+    clusters = {other.cluster for other in found.causes}
+    clusters_with_it = {other.cluster for other in found.causes if other.reason == cause.reason}
+    if cause.cluster is None or clusters_with_it == clusters:
+        return in_full(cause.reason)
+    return tr("on {cluster}, {reason}", cluster=cause.cluster.name, reason=in_full(cause.reason))
