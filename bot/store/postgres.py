@@ -162,6 +162,7 @@ def _version_of(sql: Sql) -> int:
 
 
 def _migrate(sql: Sql) -> None:
+    sql.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_MIGRATION_PATIENCE}s'")
     version = _version_of(sql)
     if version == 0:
         sql.execute("CREATE TABLE gpus_format AS SELECT 0 AS version")

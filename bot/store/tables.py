@@ -44,13 +44,13 @@ class RecordTable(Mapping[str, T], Generic[T]):
         self.name = name
         self.records: Mapping[str, T] = {}
         self.revision = -1
-        self._shape = shape
+        self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # as for `Amounts`
 
     def load(self, database: Sql, revision: int) -> None:
         """Unless we have that revision already."""
         if revision != self.revision:
             rows = database.execute(f"SELECT id, body FROM {self.name} ORDER BY id")
-            self.records = {key: msgspec.json.decode(body, type=self._shape) for key, body in rows}
+            self.records = {key: self._decoder.decode(body) for key, body in rows}
             self.revision = revision
 
     def __getitem__(self, key: str) -> T:

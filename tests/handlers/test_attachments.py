@@ -48,6 +48,11 @@ async def test_a_download_is_followed_and_retried_or_its_cause_is_named(slack, r
     assert expected in await reply_to(file)
 
 
+async def test_slack_s_login_page_is_not_taken_for_the_file(slack, reply_to):
+    slack.before_download = [web.Response(text="<html>Sign in</html>", content_type="text/html")]
+    assert "doesn't let me open" in await reply_to(slack.attachment("job.json", JOB))
+
+
 async def test_a_redirect_takes_our_token_to_no_other_host(slack, reply_to):
     slack.before_download = [web.Response(status=302, headers={"Location": f"http://127.0.0.1:{free_port()}/job"})]
     assert "kept outside Slack" in await reply_to(slack.attachment("job.json", JOB))

@@ -4,15 +4,17 @@ import asyncio
 import random
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 
 from aiohttp import web
+from msgspec.structs import replace
 
-from bot.errors import StateError
+from bot.errors import StateError, UpstreamError
 from bot.notices.leadership import Leadership
 from bot.notices.monitor import Monitor
 from handlers.slack.messenger import SlackMessenger
 from tests.support.bots import MONDAY, Timeline, Upstream, load_config
-from tests.support.objects import node
+from tests.support.objects import node, snapshot
 
 CONFIG = '[notices]\nchannel = "CNOTICES"\ncheck_every = "10s"\nconfirm_after = "10s"\nrecover_after = "20s"\n'
 CONFIG += 'blind_after = "1h"\n'
@@ -20,6 +22,22 @@ FAULTS = ["crash before", "crash after", "lost reply", "error after", "429", "ou
 FAULTS += ["database away", "cut off", *[None] * 5]
 NAMES = ["a", "b", "c"]
 TROUBLED_STEPS, STEPS = 11, 21
+
+
+@cache
+def _snapshot_with(down):
+    return snapshot([node(name, ready="Unknown" if name in down else "True") for name in NAMES])
+
+
+class Cluster(Upstream):
+    """It has only eight states, so each goes through the parsers once."""
+
+    down = frozenset()
+
+    async def fetch(self, scope):
+        if self.error:
+            raise UpstreamError(self.error)
+        return replace(_snapshot_with(self.down), observed_at=self.clock())
 
 
 class Replica(Timeline):
@@ -63,7 +81,7 @@ class Replica(Timeline):
 class Site:
     def __init__(self, slack, config, dice, tally):
         self.slack, self.config, self.dice, self.tally = slack, config, dice, tally
-        self.cluster, self.now = Upstream([node(name) for name in NAMES]), MONDAY
+        self.cluster, self.now = Cluster(), MONDAY
         self.is_troubled, self.database_is_back, self.acting = True, 0, None
         self.froze, self.woken, self.wakes_at = asyncio.Event(), asyncio.Event(), None
 
@@ -124,8 +142,7 @@ async def play(slack, folder, seed, open_store, tally=None):
     replicas = [Replica(site, open_store) for _ in range(2)]
     for step in range(STEPS):
         site.is_troubled = step < TROUBLED_STEPS
-        down = {name for name in NAMES if step in outages[name]}
-        site.cluster.put(*(node(name, ready="Unknown" if name in down else "True") for name in NAMES))
+        down = site.cluster.down = frozenset(name for name in NAMES if step in outages[name])
         site.cluster.error = "unreachable" if site.is_troubled and step and dice.random() < 0.15 else None
         for replica in replicas:
             await site.give_a_turn(replica)

@@ -18,13 +18,33 @@ class Becomes(NamedTuple):
     adds: Mapping[str, object] = {}  # figures that the old code stood for
 
 
-# Each by its code in format 5, as in
-#     "partition_min_nodes": Becomes("below_minimum", {"partition": "quota", "min_nodes": "minimum"}, {"asked": 0})
-OBSTACLES: dict[str, Becomes] = {}
+# Each by its code in format 5, which stored no `asked` with a partition's bound: ours only says on which side it lay.
+OBSTACLES = {
+    "too_few_other_gpus": Becomes("too_little"),
+    "too_few_cpus": Becomes("too_little", {"free_milli": "free", "needed_milli": "needed"}, {"resource": "cpu"}),
+    "too_little_memory": Becomes(
+        "too_little", {"free_bytes": "free", "needed_bytes": "needed"}, {"resource": "memory"}
+    ),
+    "no_pod_slots": Becomes("too_little", adds={"resource": "pods", "free": 0, "needed": 1}),
+    "nodes_too_weak": Becomes("nodes_too_small", {"has": "largest"}),
+    "planned_for_others": Becomes("runs_into_reservation", adds={"reservation": None, "maintenance": False}),
+    "below_minimum": Becomes("out_of_bounds", {"quota": "name", "minimum": "bound"}, {"of": "quota"}),
+    "partition_min_nodes": Becomes(
+        "out_of_bounds",
+        {"partition": "name", "min_nodes": "bound"},
+        {"of": "partition", "resource": "nodes", "asked": 0},
+    ),
+    "partition_time_limit": Becomes(
+        "out_of_bounds",
+        {"partition": "name", "max_seconds": "bound"},
+        {"of": "partition", "resource": "time", "asked": 2**62},
+    ),
+}
 WAITS: dict[str, Becomes] = {}
 UNJUDGED: dict[str, Becomes] = {}
 TROUBLES: dict[str, Becomes] = {}
 
+_AMOUNTS = {"cpu_milli": "cpu", "memory_bytes": "memory"}
 _FITS = re.compile(
     r"(?P<gpus>[\d,]+) (?P<model>.*?) ?(?P<unit>GPU|slice|share)?s?(?: of (?P<gb>\d+) GB or more)?"
     r" fits? now on (?P<nodes>.*)\."
@@ -109,7 +129,12 @@ def _watch(old: Json) -> Json:
 
 
 def _outcome(old: Json) -> Json:
-    return _with(old, unjudged=_unjudged, ending=_ending)
+    return _with(old, role=lambda role: _with(role, shape=_shape), unjudged=_unjudged, ending=_ending)
+
+
+def _shape(old: Json) -> Json:
+    new = {key: value for key, value in old.items() if key not in _AMOUNTS}
+    return new | {"amounts": {resource: old[key] for key, resource in _AMOUNTS.items() if key in old}}
 
 
 def _from_its_sentence(quoted: Json, watch: Json) -> Json:

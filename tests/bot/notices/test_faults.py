@@ -1,8 +1,11 @@
 """Delivery under crashes, takeovers, freezes, lost replies, rate limits and outages."""
 
+import asyncio
 import sqlite3
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -22,13 +25,32 @@ class Shared(Sqlite):
     is_shared = True
 
 
+class Inline(ThreadPoolExecutor):
+    """One replica acts at a time, so threads only cost. The schedules on PostgreSQL have real ones."""
+
+    def submit(self, work, *arguments):
+        done = Future()
+        try:
+            done.set_result(work(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+def store_on(connection):
+    store = Store(Shared(connection, ExitStack()))
+    store._writer = Inline()
+    return store
+
+
 async def play_each(slack, folder, seeds):
     """Returns how often each fault hit each method."""
+    asyncio.get_running_loop().set_default_executor(Inline())
     tally = Counter()
     for seed in seeds:
         with closing(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)) as connection:
             migrations.migrate(connection)
-            await play(slack, folder, seed, lambda it=connection: Store(Shared(it, ExitStack())), tally)
+            await play(slack, folder, seed, partial(store_on, connection), tally)
     return tally
 
 

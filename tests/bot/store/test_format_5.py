@@ -16,6 +16,7 @@ import pytest
 from bot.errors import InputError, StateError
 from bot.model import Device
 from bot.model.records import Asked, Preferences
+from bot.model.units import GIB
 from bot.notices import job_alerts, watches
 from bot.store import Store
 from bot.store.migrations import format_6
@@ -96,6 +97,8 @@ def test_it_opens_whole(state, opening):
         assert [conditions[name].cards for name in ("down-over", "faulty", "g3", "shared")] == [8, 1, 4, 0]
         exit_codes = {run.name: run.ending.exit_code for run in runs_in(store) if run.ending}
         assert [exit_codes[name] for name in ("finishes", "fails", "evicted", "vanishes")] == [0, 3, None, None]
+        (pair,) = (watch.outcome.role for watch in store.watches.values() if watch.words == ("2", "h100"))
+        assert (pair.members, pair.shape.amounts) == (2, {"cpu": 6000, "memory": 64 * GIB})
         hours = store.records().gpu_time("model", ["prod"], 0, 2**40)
         assert [it.seconds for it in hours if it.category == "observed"] == [500]
 
@@ -132,7 +135,7 @@ def test_each_alert_still_says_what_stood_in_the_way(state):
         "other-namespace": ["Kueue", "namespace"],
         "no-such-resource": ["Kueue", "resource"],
         "lost-gang": ["queue"],
-        "partition-time": ["short", "1 h"],
+        "partition-time": ["short allows 1 h at most"],
         "partition-nodes": ["wide", "3 nodes"],
         "partition-refuses": ["private", "otter"],
         "partition-absent": ["cpu"],
@@ -185,14 +188,10 @@ def test_every_other_reason_that_it_could_have_stored_opens(state):
 
 
 def test_a_reason_is_renamed_by_one_row(state, monkeypatch):
-    becomes = format_6.Becomes("over_quota", {"minimum": "limit"}, {"per": "job", "used": 0})
-    monkeypatch.setitem(format_6.OBSTACLES, "below_minimum", becomes)
     monkeypatch.setitem(format_6.WAITS, "kueue_misconfigured", format_6.Becomes("suspended"))
     monkeypatch.setitem(format_6.UNJUDGED, "waiting_jobs", format_6.Becomes("usage"))
     monkeypatch.setitem(format_6.TROUBLES, "kubelet_silent", format_6.Becomes("shut_down"))
     with closing(Store.open(state)) as store:
-        obstacle = alert_about(store, "below-minimum").obstacle
-        assert (obstacle.quota, obstacle.limit, obstacle.per) == ("QOS big", 2, "job")
         assert alert_about(store, "misconfigured").wait.code == "suspended"
         assert [doubt.code for it in store.watches.values() if it.outcome for doubt in it.outcome.unjudged] == ["usage"]
         (down,) = (it.condition for it in store.incidents.values() if it.condition.subject == "down-open")
