@@ -1,13 +1,79 @@
 """Put the members that are placed and the parts that wait together into the jobs that people submitted."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from bot.model.jobs import Job, JobKey, Role, key_of
+from bot.model.jobs import Job, JobKey, Role, job_id_or_name, key_of
 from bot.model.nodes import Member
 from bot.model.snapshot import Snapshot
+
+
+class Jobs(Mapping[JobKey, Job]):
+    """Those that hold GPUs or wait for some. They may be tens of thousands, so each is put together when looked up."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def __getitem__(self, key: JobKey) -> Job:
+        parts = self.waiting_parts.get(key, ())
+        if parts and key.kind is None:  # it is all in one part
+            return job_of((), parts)
+        namesakes = self._placed.get(key.id_or_name, ())
+        placed = [member for member in namesakes if member.team == key.team and key_of(member) == key]
+        if not parts and not any(member.gpus for member in placed):
+            raise KeyError(key)
+        return job_of(placed, parts)
+
+    def __iter__(self) -> Iterator[JobKey]:
+        return iter(dict.fromkeys([*map(key_of, self._snapshot.holders), *self.waiting_parts]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def of_several_members(self, holders: Iterable[Member]) -> list[Job]:
+        """Of the jobs that these are in. Most have one member, and counting is far quicker than putting it together."""
+        placed = self._placed
+        partly_waiting = {key.id_or_name for key in self.waiting_parts if key.kind}
+        keys: dict[JobKey, None] = {}
+        for holder in holders:
+            name = job_id_or_name(holder)
+            if len(placed[name]) > 1 or name in partly_waiting:
+                keys[key_of(holder)] = None
+        jobs = [self[key] for key in keys]
+        return [job for job in jobs if job.all_members > 1]
+
+    @cached_property
+    def waiting(self) -> dict[JobKey, Job]:
+        """Those of which any part waits."""
+        return {key: self[key] for key in self.waiting_parts}
+
+    @cached_property
+    def waiting_parts(self) -> dict[JobKey, list[Job]]:
+        """Those with GPUs first. A launcher counts only if its job holds GPUs or waits for some."""
+        parts: dict[JobKey, list[Job]] = {}
+        for part in self._snapshot.waiting:
+            parts.setdefault(key_of(part), []).append(part)
+        owners = {helper.owner.name for helper in self._snapshot.waiting_helpers if helper.owner}
+        holders = self._snapshot.holders if owners else ()
+        holding = {key_of(holder) for holder in holders if holder.owner and holder.owner.name in owners}
+        for helper in self._snapshot.waiting_helpers:
+            if (key := key_of(helper)) in parts or key in holding:
+                parts.setdefault(key, []).append(helper)
+        return parts
+
+    @cached_property
+    def _placed(self) -> dict[str, list[Member]]:
+        """By their jobs' ids or names, since making a key for each would take twice as long."""
+        placed: dict[str, list[Member]] = {key.id_or_name: [] for key in self.waiting_parts}
+        for holder in self._snapshot.holders:
+            placed.setdefault(job_id_or_name(holder), []).append(holder)
+        for helper in self._snapshot.helpers:
+            if (name := job_id_or_name(helper)) in placed:
+                placed[name].append(helper)
+        return placed
 
 
 def jobs_of(snapshot: Snapshot, holders: Iterable[Member], waiting: Iterable[Job]) -> dict[JobKey, Job]:

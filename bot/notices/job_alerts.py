@@ -6,7 +6,6 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from msgspec.structs import replace
 
 from bot.config import Config
-from bot.engine.verdicts import demands_of, never_because
 from bot.languages import tr
 from bot.model import Job, Member, WaitReason
 from bot.model.alerts import Alert, AlertKind
@@ -18,9 +17,10 @@ from bot.model.units import HOUR
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
+from bot.status.queue import request_of
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone, tr_spans
-from bot.wording.jobs import ending_text, stall_text
+from bot.wording.jobs import ending_text, stalled_text
 from bot.wording.reasons import in_full
 
 _NOT_BY_CHOICE = ("PREEMPTED", "EVICTED")
@@ -50,12 +50,12 @@ class AlertFinder:
             # A new reason may be a final one.
             seen_as = f"{alert.run} {first.wait.reason.code if first.wait else ''}"
             if seen_as not in self._possible:
-                demands = demands_of(whole), first.wait.reason if first.wait else None
-                if demands not in reasons and len(reasons) >= _MOST_JUDGED:
+                request = request_of(whole)
+                if request not in reasons and len(reasons) >= _MOST_JUDGED:
                     continue
-                if demands not in reasons:
-                    reasons[demands] = never_because(cluster.snapshot, whole)
-                if reason := reasons[demands]:
+                if request not in reasons:
+                    reasons[request] = cluster.work.status_of(whole).never
+                if reason := reasons[request]:
                     yield _with_reason(alert, reason)
                     continue
             possible.add(seen_as)
@@ -82,8 +82,9 @@ def _born(part: Member | Job) -> int:
 
 
 def _stalls(cluster: ClusterView) -> Iterator[Alert]:
-    for holders, stall in cluster.work.stalls():
-        yield replace(_about("stalled", cluster, min(holders, key=_born)), stall=stall)
+    for status in cluster.work.stalled(cluster.snapshot.holders):
+        first = min(status.job.holders, key=_born)
+        yield replace(_about("stalled", cluster, first, status.job.user), stall=status.stall)
 
 
 def _time_limits(cluster: ClusterView, now: float) -> Iterator[Alert]:
@@ -115,7 +116,7 @@ def _message(alert: Alert) -> Document:
     advice = ""
     if alert.stall:
         tone = "stalled"
-        headline = tr("{job} looks stalled: {evidence}.", job=name, evidence=stall_text(alert.stall))
+        headline = stalled_text(name, alert.stall)
         advice = tr(
             "That is the usual look of a hung collective. If it is expected, ignore this: I'll say it only once."
         )

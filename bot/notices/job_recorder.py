@@ -1,6 +1,5 @@
 """Follow one cluster's jobs from reading to reading, for the history."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,14 +7,14 @@ from msgspec.structs import replace
 
 from bot.forecast.outlook import Outlook
 from bot.forecast.replay import ASKED_AFTER
-from bot.forecast.runs import by_run, run_id, running_run, waiting_run
+from bot.forecast.runs import by_run, run_id, running_run
 from bot.model import Job, Member
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
 from bot.status.endings import ending_of
-from bot.status.queue import is_fragmented, wanted_model
+from bot.status.wanted import is_fragmented, waiting_now
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
 _GAPS_THAT_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # so one that has gone may still run
@@ -51,7 +50,7 @@ class JobRecorder:
             is_requeued = run.started is not None and run.id in waiting and bool(waiting[run.id].id)
             if not is_requeued and (run.id in running or run.id in waiting):
                 continue
-            ending = Ending("REQUEUED", now) if is_requeued else _ending_of(run, ended.get(run.id, ()))
+            ending = Ending("REQUEUED", now) if is_requeued else ending_of(ended.get(run.id, ()), run.submitted)
             if cluster.work.may_go_on(run.id, ending):
                 continue
             if ending or (was_watching and sees_every_job):
@@ -84,7 +83,7 @@ class JobRecorder:
             known = self._runs.get(name)
             if job.wait is None or (known and known.started is not None):
                 continue
-            run = known or replace(waiting_run(job, now), model=wanted_model(cluster.snapshot, job))
+            run = known or waiting_now(cluster.snapshot, job, cluster.fleet.tally, now)
             if job.wait.cause != run.cause:
                 was_held = run.cause in NOT_FOR_ROOM
                 run = replace(run, cause=job.wait.cause, eligible=now if was_held else run.eligible)
@@ -96,12 +95,6 @@ class JobRecorder:
                 run = replace(run, was_forecast=True, likely=forecast.likely, by=forecast.by)
             if run is not known:
                 yield run
-
-
-def _ending_of(run: JobRun, members: Sequence[Job]) -> Ending | None:
-    """A job that ended before this run was submitted is only its namesake."""
-    own = [it for it in members if it.ending and (it.ending.at or math.inf) >= run.submitted]
-    return ending_of(own)
 
 
 def _waiting_jobs(cluster: ClusterView) -> Iterator[Job]:

@@ -1,6 +1,5 @@
 """Checking people's watches. Each ends in exactly one direct message."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
-from bot.questions.verbs.watch import has_come, is_working, query_of
+from bot.questions.verbs.watch import has_come, query_of
 from bot.status.endings import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
@@ -84,14 +83,14 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
 
 def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     cluster = context.clusters[0]  # such a watch names its cluster
-    found = [job for _, job in whole_jobs_called(context, watch.name)]
-    nodes = [holder.node for job in found for holder in job.holders]
-    if watch.awaits == "start" and found and all(map(is_working, found)):
+    found = whole_jobs_called(context, watch.name)
+    nodes = [holder.node for _, job in found for holder in job.holders]
+    if watch.awaits == "start" and found and all(it.status.is_working for it in found):
         return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
     if found or cluster.snapshot.may_hide_jobs:
         return None
     ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
-    ending = ending_of([job for job in ended if job.ending and (job.ending.at or math.inf) >= watch.created - MINUTE])
+    ending = ending_of(ended, since=watch.created - MINUTE)
     if cluster.work.may_go_on(watch.name, ending):
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):

@@ -5,15 +5,14 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from bot.config import Idle
-from bot.model import Job, Member, Node, Snapshot
+from bot.model import Node, Snapshot
 from bot.model.per_snapshot import nodes_by_name
-from bot.model.reasons import Reason
 from bot.questions.known_names import KnownNames
 from bot.questions.published import JsonValue
 from bot.sources.collector import Reading
 from bot.status.activity import Activity, GpuReadings, Neighbours, by_host_labels
 from bot.status.fleet import Fleet
-from bot.status.queue import Queued, QueueSummary, summarise_queue
+from bot.status.queue import QueueSummary, summarise_queue
 from bot.status.work import Work
 
 
@@ -59,16 +58,9 @@ class ClusterView(JsonValue):
     def _gpu_readings(self) -> GpuReadings:
         return GpuReadings(self.snapshot, self.reading.cluster, self.idle, self.has_telemetry, self.grouped_devices)
 
-    def queued_jobs(self) -> list["QueuedJob"]:
-        """The queue by whole jobs. It isn't kept, since rows that refer to us would keep us alive."""
-        return [
-            QueuedJob(self, self.work.waiting_jobs[key], queued, self.work.deadlocks.get(key) or queued.explanation)
-            for key, queued in self.work.first_parts.items()
-        ]
-
     @cached_property
     def queue_summary(self) -> QueueSummary | None:
-        return summarise_queue(self.snapshot, self.fleet.tally)
+        return summarise_queue(self.work.jobs.waiting_parts, self.fleet.tally)
 
     @property
     def has_telemetry(self) -> bool:
@@ -78,20 +70,3 @@ class ClusterView(JsonValue):
 class NodeIn(NamedTuple):
     cluster: ClusterView
     node: Node
-
-
-class HolderIn(NamedTuple):
-    cluster: ClusterView
-    holder: Member
-
-
-class QueuedIn(NamedTuple):
-    cluster: ClusterView
-    queued: Queued
-
-
-class QueuedJob(NamedTuple):
-    cluster: ClusterView
-    job: Job
-    first: Queued
-    explanation: Reason

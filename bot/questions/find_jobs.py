@@ -16,6 +16,7 @@ from bot.model.jobs import key_of
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.status.job_status import JobStatus
 
 _KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".
@@ -28,14 +29,15 @@ class JobIn(NamedTuple):
     cluster: ClusterView
     job: Job
 
+    @property
+    def status(self) -> JobStatus:
+        return self.cluster.work.status_of(self.job)
+
 
 def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
     """By their own names, or by those of any of their members. None has ended."""
-    found = {}
-    for cluster, part in jobs_called(context, name):
-        if key_of(part) in cluster.work.jobs:
-            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.work.jobs[key_of(part)])
-    return list(found.values())
+    keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in jobs_called(context, name))
+    return [JobIn(cluster, job) for cluster, key in keys if (job := cluster.work.jobs.get(key))]
 
 
 def jobs_called(context: Context, name: str) -> list[JobIn]:

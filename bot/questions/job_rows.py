@@ -1,20 +1,28 @@
-"""Jobs and their members, as several questions publish them."""
+"""Jobs and their members, as several questions publish and list them."""
 
-from collections.abc import Sequence
-from typing import TypedDict
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
 
+from msgspec import Struct
+
+from bot.languages import tr, tr_as, tr_n
 from bot.model import Job, Member
 from bot.model.jobs import JobState
 from bot.model.money import Cost
 from bot.questions.cluster import ClusterView
-from bot.questions.rows import Time, iso
-from bot.status.queue import Queued
-from bot.wording.jobs import holder_status
+from bot.questions.context import Context
+from bot.questions.published import Timestamp, Words
+from bot.status.job_status import Explanation, JobStatus, waits_with
+from bot.wording.document import MARKS, Action, Line, Note
+from bot.wording.jobs import ailment_text, holder_name, holder_status
 from bot.wording.reasons import in_brief
 
+_MOST_AILING_NAMED = 3
 
-class WorkRow(TypedDict):
-    cluster: str
+
+class WorkRow(Struct):
+    cluster: ClusterView
     team: str | None
     name: str
     id: str | None
@@ -28,17 +36,56 @@ class HolderRow(WorkRow):
     status: str | None
     devices: Sequence[str]
     sharers: Sequence[str]
-    since: Time
-    ends: Time
+    since: Timestamp | None
+    ends: Timestamp | None
+
+    @classmethod
+    def of(cls, cluster: ClusterView, holder: Member) -> Self:
+        return cls(
+            cluster=cluster,
+            team=holder.team,
+            name=holder.name,
+            id=holder.id,
+            user=holder.user,
+            gpus=holder.gpus,
+            node=holder.node,
+            resource=holder.resource,
+            status=holder_status(holder, cluster.work.is_stalled(holder)),
+            devices=holder.devices,
+            sharers=holder.sharers,
+            since=Timestamp.of(holder.since),
+            ends=Timestamp.of(holder.ends),
+        )
 
 
 class WaitingRow(WorkRow):
     reason: str
-    explanation: str
+    explanation: Words
     count: int
     cause: str
-    since: Time
-    starts: Time
+    since: Timestamp | None
+    starts: Timestamp | None
+
+    @classmethod
+    def of(cls, queued: "QueuedJob", part: Job) -> Self:
+        """A part has its job's explanation, unless the scheduler holds it back for a reason of its own."""
+        cluster, job, explanation = queued
+        assert part.wait
+        reason = explanation.reason if waits_with(part, job) else part.wait.reason
+        return cls(
+            cluster=cluster,
+            team=part.team,
+            name=part.name,
+            id=part.id,
+            user=part.user,
+            gpus=part.gpus,
+            reason=part.wait.scheduler_code,
+            explanation=Words(in_brief, reason),
+            count=part.tasks,
+            cause=part.wait.cause,
+            since=Timestamp.of(part.since),
+            starts=Timestamp.of(part.wait.starts),
+        )
 
 
 class JobRow(WorkRow):
@@ -48,64 +95,81 @@ class JobRow(WorkRow):
     running: int
     nodes: Sequence[str]
 
-
-class CostRow(TypedDict):
-    amount: float
-    currency: str
-    unpriced: Sequence[str]
-
-
-def holder_row(cluster: ClusterView, holder: Member) -> HolderRow:
-    return {
-        "cluster": cluster.name,
-        "node": holder.node,
-        "name": holder.name,
-        "team": holder.team,
-        "user": holder.user,
-        "resource": holder.resource,
-        "gpus": holder.gpus,
-        "id": holder.id,
-        "status": holder_status(holder),
-        "devices": holder.devices,
-        "sharers": holder.sharers,
-        "since": iso(holder.since),
-        "ends": iso(holder.ends),
-    }
+    @classmethod
+    def of(cls, cluster: ClusterView, job: Job) -> Self:
+        return cls(
+            cluster=cluster,
+            team=job.key.team,
+            name=job.name,
+            id=job.whole_id,
+            user=job.user,
+            gpus=job.all_gpus,
+            kind=job.key.kind or cluster.snapshot.profile.plain_kind,
+            state=job.state,
+            members=job.all_members,
+            running=job.running,
+            nodes=job.nodes,
+        )
 
 
-def waiting_row(cluster: ClusterView, queued: Queued) -> WaitingRow:
-    job, wait, explanation = queued
-    return {
-        "cluster": cluster.name,
-        "name": job.name,
-        "team": job.team,
-        "gpus": job.gpus,
-        "reason": wait.scheduler_code,
-        "explanation": in_brief(explanation),
-        "user": job.user,
-        "id": job.id,
-        "count": job.tasks,
-        "cause": wait.cause,
-        "since": iso(job.since),
-        "starts": iso(wait.starts),
-    }
+class CostRow(Cost, frozen=True, omit_defaults=False):
+    """Unlike a stored cost, it is rounded, and always has `unpriced`."""
+
+    @classmethod
+    def of(cls, cost: Cost | None) -> Self | None:
+        return cls(round(cost.amount, 2), cost.currency, cost.unpriced) if cost else None
 
 
-def job_row(cluster: ClusterView, job: Job) -> JobRow:
-    return {
-        "cluster": cluster.name,
-        "team": job.key.team,
-        "name": job.name,
-        "id": job.whole_id,
-        "kind": job.key.kind or cluster.snapshot.profile.plain_kind,
-        "user": job.user,
-        "state": job.state,
-        "members": job.all_members,
-        "running": job.running,
-        "gpus": job.all_gpus,
-        "nodes": job.nodes,
-    }
+class QueuedJob(NamedTuple):
+    cluster: ClusterView
+    job: Job
+    explanation: Explanation
 
 
-def cost_row(cost: Cost | None) -> CostRow | None:
-    return {"amount": round(cost.amount, 2), "currency": cost.currency, "unpriced": cost.unpriced} if cost else None
+def queued_jobs(clusters: Iterable[ClusterView], is_wanted: Callable[[ClusterView, Job], bool]) -> list[QueuedJob]:
+    """The longest waiting first."""
+    queued = []
+    for cluster in clusters:
+        jobs = [job for job in cluster.work.waiting_jobs.values() if is_wanted(cluster, job)]
+        queued += [QueuedJob(cluster, job, explanation) for job, explanation in cluster.work.queue(jobs)]
+    return sorted(queued, key=lambda row: row.job.since or math.inf)
+
+
+def waiting_rows(queued: Iterable[QueuedJob]) -> list[WaitingRow]:
+    """Of their parts with GPUs, the longest waiting first."""
+    rows = [WaitingRow.of(it, part) for it in queued for part in it.job.waiting if part.gpus]
+    return sorted(rows, key=lambda row: row.since or math.inf)
+
+
+def unchecked_note(queued: Iterable[QueuedJob]) -> Note | None:
+    jobs = sum(row.job.jobs_waiting for row in queued if not row.explanation.is_checked)
+    if not jobs:
+        return None
+    return Note(
+        tr_n(
+            "For {n} job this is only the scheduler's reason. {command} may say more.",
+            "For {n} jobs this is only the scheduler's reason. {command} may say more.",
+            jobs,
+            command="`why JOB`",
+        )
+    )
+
+
+def holder_text(cluster: ClusterView, holder: Member) -> str:
+    return holder_name(holder, cluster.work.is_stalled(holder))
+
+
+def ailment_lines(context: Context, ailing: Sequence[tuple[ClusterView, JobStatus]]) -> list[Line]:
+    """Of jobs that look stalled, or that have a broken member."""
+    lines = []
+    for cluster, status in ailing[:_MOST_AILING_NAMED]:
+        name = context.with_cluster(cluster, status.job.label)
+        mark = MARKS["stalled" if status.stall else "warning"]
+        lines.append(Line(f"{mark} {ailment_text(status, name)}", job_button(context, cluster, status.job)))
+    if len(ailing) > len(lines):
+        lines.append(Line(tr("And {number} more.", number=len(ailing) - len(lines))))
+    return lines
+
+
+def job_button(context: Context, cluster: ClusterView, job: Job) -> Action:
+    return context.button(tr_as("button", "Job"), f"job {job.whole_id or job.label}", cluster, job.label)

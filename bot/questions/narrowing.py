@@ -11,7 +11,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.typed_names import find_model, resolve_partition, resolve_team, resolve_user, unknown_model
 from bot.questions.query import Query
-from bot.status.queue import pools_that_would_do
+from bot.status.wanted import pools_that_would_do
 
 NARROWING_OPTIONS = ("ns", "user", "partition")
 
@@ -52,7 +52,7 @@ class Narrowing:
 
     def takes_empty(self, node: Node) -> bool:
         """It is nobody's."""
-        if self.team or self.user or self.partition not in (None, *(node.partitions)):
+        if self.team or self.user or self.partition not in (None, *node.partitions):
             return False
         return not self.model or any(is_model(pool.model, self.model) for pool in node.pools)
 

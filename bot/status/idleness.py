@@ -49,20 +49,26 @@ def find_unused(snapshot: Snapshot, activity: Activity, settings: Idle) -> list[
     """Worst first."""
     findings: list[Finding] = []
     for node in snapshot.nodes:
-        is_measured = node.holders and node.name in activity.by_node
-        measured = activity.on(node) if is_measured else []
-        for holder in node.holders:
-            devices = [device for device, holders in measured if holder in holders]
-            if measured and not devices:
-                devices = _any_if_all_are_idle(node, holder, measured, settings)
-            findings += _findings(node, holder, devices, settings, snapshot.observed_at)
+        findings += unused_on(node, activity, settings, snapshot.observed_at)
     return sorted(findings, key=lambda finding: -finding.hours_lost)
 
 
-def _any_if_all_are_idle(
-    node: Node, holder: Member, measured: list[tuple[Device, list[Member]]], settings: Idle
+def unused_on(node: Node, activity: Activity, settings: Idle, now: float) -> list[Finding]:
+    is_measured = node.holders and node.name in activity.by_node
+    measured = activity.on(node) if is_measured else []
+    findings = []
+    for holder in node.holders:
+        findings += _findings(node, holder, devices_held_by(holder, node, measured, settings), settings, now)
+    return findings
+
+
+def devices_held_by(
+    holder: Member, node: Node, measured: list[tuple[Device, list[Member]]], settings: Idle
 ) -> list[Device]:
-    """Where every card is idle and none is tied to a job, it doesn't matter which are whose."""
+    """`measured` are its node's. Where every card is idle and none is tied to a job, any will do."""
+    tied = [device for device, holders in measured if holder in holders]
+    if tied or not measured:
+        return tied
     idle = [it for it, holders in measured if not holders and _level(it, settings.window, settings) == "idle"]
     has_only_whole_cards = all(pool.kind == "whole" for pool in node.pools)
     if not has_only_whole_cards or len(idle) != node.cards:

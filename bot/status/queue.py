@@ -1,84 +1,97 @@
-"""The waiting jobs as a whole: why each waits, what they want, and what is striking about that."""
+"""The waiting jobs as a whole: why each waits, what they take of a quota, and what is striking about that."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from bot.engine.filters.claims import waits_for_hardware
-from bot.engine.verdicts import Judgement, judge
-from bot.model import Job, Kind, Pool, Snapshot, Wait, WaitReason
-from bot.model.incidents import Demand
-from bot.model.jobs import JobKey, key_of
+from msgspec.structs import replace
+
+from bot.engine.gates.gang_queues import set_aside_under
+from bot.engine.verdicts import demands_of
+from bot.model import Job, Kind, Quota, Snapshot, WaitReason, satisfies
+from bot.model.jobs import JobKey
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import (
     NodeClosed,
     NodesTooSmall,
-    NoFlavor,
     OverQuota,
     Reason,
     SelectorMismatch,
-    SetAside,
     TooFewFree,
     TooLittle,
     subject_of,
 )
+from bot.status.job_status import Explanation, JobStatus, says_little
 from bot.status.tally import Tally
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
-_NODE_CHECKS_PER_QUEUE = 10_000
-# With these, a queue may hold the job back for a cause that we can name.
-_VAGUE = ("kueue_admission", "kueue_no_flavor", "gang_queued", "gang_not_placed", "gang_over_limit")
+_NODE_CHECKS_PER_LIST = 10_000
 
 
-class Queued(NamedTuple):
-    job: Job
-    wait: Wait
-    explanation: Reason
+def explain(
+    snapshot: Snapshot, jobs: Sequence[Job], status_of: Callable[[Job], JobStatus]
+) -> list[tuple[Job, Explanation]]:
+    """In the same order. One job speaks for all that are alike."""
+    by_request: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in jobs:
+        by_request[request_of(job)].append(job)
+    groups = sorted(by_request.values(), key=_worth_of_checking, reverse=True)
+    affordable = max(1, _NODE_CHECKS_PER_LIST // max(1, len(snapshot.nodes)))
+    # The job that has waited longest heads every list, and is the likeliest never to start.
+    oldest = min((job.since or math.inf for job in jobs), default=None)
+    with_the_oldest = next((it for it in groups if any(job.since == oldest for job in it)), None)
+
+    explanations: dict[int, Explanation] = {}
+    for place, alike in enumerate(groups):
+        example = alike[0]
+        assert example.wait
+        if place < affordable or alike is with_the_oldest or (example.placed and status_of(example).deadlock):
+            explanation = status_of(example).explanation
+        else:
+            explanation = Explanation(example.wait.reason, is_checked=False)
+        for job in alike:
+            explanations[id(job)] = explanation
+    return [(job, explanations[id(job)]) for job in jobs]
 
 
-def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
-    """The scheduler's reason; or ours, where that says more."""
-    if wait.reason.code in _VAGUE:
-        named = [cause for cause in judgement.causes if isinstance(cause, NoFlavor | SetAside | OverQuota)]
-        return named[0] if named else wait.reason
-    if wait.reason.code != "not_placed":
-        return wait.reason
-    return judgement.causes[0] if judgement.causes else WaitReason("fits_by_our_check")
+def request_of(job: Job) -> Hashable:
+    """Waiting jobs that agree in this wait for the same reason."""
+    if job.placed:  # the rest depend on where those are
+        return job.key
+    traits = tuple(trait for trait in job.traits if trait[0] != "gang")
+    is_past_every_quota = job.already_admitted and "gang-queue" not in dict(traits)
+    if is_past_every_quota:
+        alike = replace(job, team=job.team if job.has_rules else None, user=None, traits=())
+    else:
+        alike = replace(job, traits=traits)
+    return demands_of(alike), job.spread, job.total_gpus, job.wait.reason if job.wait else None
 
 
-def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, Job]) -> list[Queued]:
-    """Each waiting part, with the explanation for the whole job that it is in."""
-    waiting = [(part, part.wait) for part in snapshot.waiting if part.wait]
-    codes = () if snapshot.usage_unknown else ("not_placed", *_VAGUE)
-    unplaced = {key_of(part) for part, wait in waiting if wait.reason.code in codes}
-    keys_by_demands = defaultdict(list)
-    for key in sorted(unplaced, key=str):
-        keys_by_demands[_demands(jobs[key])].append(key)
-    affordable = max(1, _NODE_CHECKS_PER_QUEUE // max(1, len(snapshot.nodes)))
-    judgements: dict[JobKey, Judgement] = {}
-    for keys in sorted(keys_by_demands.values(), key=len, reverse=True)[:affordable]:
-        judgements |= dict.fromkeys(keys, judge(snapshot, jobs[keys[0]]))
-
-    queue = []
-    for part, wait in waiting:
-        judgement = judgements.get(key_of(part)) if judgements else None
-        queue.append(Queued(part, wait, explanation_of(wait, judgement) if judgement else wait.reason))
-    return queue
+def _worth_of_checking(alike: list[Job]) -> tuple[bool, int]:
+    wait = alike[0].wait
+    return wait is not None and says_little(wait), len(alike)
 
 
-def _demands(job: Job) -> Hashable:
-    """Jobs that agree in this get the same judgement."""
-    roles = job.roles if job.has_rules else tuple((role.shape, role.members) for role in job.roles)
-    queueing = [(trait, value) for trait, value in job.traits if trait != "gang"]
-    is_in_a_queue = not job.already_admitted or "gang-queue" in dict(queueing)
-    return (
-        roles,
-        job.priority,
-        job.unjudged,
-        job.least_members,
-        len(job.holders_awaiting_the_rest),
-        (job.team, *queueing) if is_in_a_queue else (),
-    )
+def waiting_under(snapshot: Snapshot, quota: Quota) -> int:
+    """The GPUs that it counts as used although nobody holds them: those of the pods that it let in, and that wait."""
+    if quota.scope_of("gang-queue"):
+        return set_aside_under(snapshot, quota)
+    gpus = 0
+    for team in quota.scope_of("team"):
+        for part in _let_in_by_quotas(snapshot).get(team, ()):
+            if part.shape.resource == quota.resource and satisfies(dict(part.traits, team=team), quota.scope):
+                gpus += part.gpus
+    return gpus
+
+
+@once_per_snapshot
+def _let_in_by_quotas(snapshot: Snapshot) -> dict[str, list[Job]]:
+    by_team = defaultdict(list)
+    for part in snapshot.waiting:
+        if part.already_admitted:
+            by_team[part.team or ""].append(part)
+    return by_team
 
 
 def gist_of(explanation: Reason) -> Hashable:
@@ -94,59 +107,6 @@ def gist_of(explanation: Reason) -> Hashable:
     return explanation
 
 
-def demand_by_model(snapshot: Snapshot) -> dict[str, Demand]:
-    """By the label of each pool that jobs wait for."""
-    pools = _pool_of_each_model(snapshot)
-    competing = [job for job in snapshot.waiting if waits_for_hardware(job)]
-    demand = {}
-    for label, pool in pools.items():
-        if jobs := sum(job.tasks for job in competing if _could_use(job, pool)):
-            demand[label] = Demand(label, jobs)
-    return demand
-
-
-@once_per_snapshot
-def _pool_of_each_model(snapshot: Snapshot) -> dict[str, Pool]:
-    return {pool.label: pool for node in snapshot.nodes for pool in node.pools}
-
-
-@once_per_snapshot
-def models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
-    models: dict[str, set[str]] = defaultdict(set)
-    for node in snapshot.nodes:
-        for partition in node.partitions:
-            models[partition].update(pool.label for pool in node.pools)
-    return models
-
-
-def pools_that_would_do(snapshot: Snapshot, job: Job) -> list[Pool]:
-    """One of each model."""
-    pools = [pool for pool in _pool_of_each_model(snapshot).values() if _could_use(job, pool)]
-    if not job.partitions:
-        return pools
-    in_its_partitions = {label for name in job.partitions for label in models_by_partition(snapshot).get(name, ())}
-    return [pool for pool in pools if pool.label in in_its_partitions]
-
-
-def wanted_model(snapshot: Snapshot, job: Job) -> str:
-    """The label of the one pool that would do for it, or nothing if several would."""
-    pools = pools_that_would_do(snapshot, job)
-    return pools[0].label if len(pools) == 1 else ""
-
-
-def is_fragmented(job: Job, rows: Sequence[Tally], model: str) -> bool:
-    """Enough of its GPUs are free, but not together."""
-    free = sum(row.free for row in rows if row.kind == job.shape.kind and model in ("", row.label))
-    return job.wait is not None and job.wait.cause == "resources" and job.gpus <= free
-
-
-def _could_use(job: Job, pool: Pool) -> bool:
-    if not pool.answers_to(job.shape.resource or ""):
-        return False
-    labels = dict([pool.selector]) if pool.selector else {}
-    return any(all(rule.met_by(labels) for rule in choice if rule.key in labels) for choice in job.shape.node_choices)
-
-
 class QueueSummary(NamedTuple):
     jobs: int
     wanted: dict[Kind, int]
@@ -157,30 +117,26 @@ class QueueSummary(NamedTuple):
     smallest_too_big: int = 0
 
 
-def summarise_queue(snapshot: Snapshot, rows: Sequence[Tally]) -> QueueSummary | None:
-    if not snapshot.waiting:
+def summarise_queue(waiting_parts: Mapping[JobKey, Sequence[Job]], rows: Sequence[Tally]) -> QueueSummary | None:
+    if not waiting_parts:
         return None
     whole = [row for row in rows if row.kind == "whole"]
     free = sum(row.free for row in whole)
     roomiest = max((row.roomiest for row in whole), default=0)
 
     wanted: Counter[Kind] = Counter()
-    on_quota = 0
+    jobs = on_quota = 0
     too_big = []
-    jobs = 0
-    counted = set()
-    for job in snapshot.waiting:
-        cause = job.wait.cause if job.wait else None
-        wanted[job.shape.kind] += job.gpus_at_once
-        if job.owner and job.owner.kind != "array":  # an array's tasks are each a job
-            if key_of(job) in counted:
-                continue
-            counted.add(key_of(job))
-        jobs += job.tasks
-        if cause == "quota":
-            on_quota += job.tasks
-        if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:
-            too_big.append(job.shape.gpus)
+    for parts in waiting_parts.values():
+        for part in parts:
+            wanted[part.shape.kind] += part.gpus_at_once
+        for job in parts if parts[0].is_array else parts[:1]:  # an array's tasks are each a job
+            cause = job.wait.cause if job.wait else None
+            jobs += job.tasks
+            if cause == "quota":
+                on_quota += job.tasks
+            if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:
+                too_big.append(job.shape.gpus)
 
     summary = QueueSummary(jobs, dict(wanted), free)
     if on_quota and free and on_quota >= len(too_big):

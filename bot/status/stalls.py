@@ -1,31 +1,56 @@
 """Jobs that look as if a collective operation has hung. Missing data is never a stall."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from bot.config import Idle
-from bot.model import Device, Member, Node
+from bot.forecast.runs import by_run
+from bot.model import Device, Job, Member
 from bot.model.alerts import Stall
 from bot.model.hardware import rated_watts
+from bot.model.per_snapshot import nodes_by_name
 from bot.model.units import MINUTE
-from bot.status.activity import Activity
+from bot.status.activity import GpuReadings
+from bot.status.members import devices_of, role_of
 
-SPINNING = 90  # per cent, at the least, all through the window
+_SPINNING = 90  # per cent, at the least, all through the window
 _IDLE_POWER = 0.3  # of a card's rating: real work draws at least twice that
 _START_UP = 2  # windows
 _HISTORY_STEP = 5 * MINUTE  # by which the time of the last activity may be late
 
-
-class _Member(NamedTuple):
-    holder: Member
-    node: Node
-    devices: list[Device]
+_Measured = tuple[Member, list[Device]]
 
 
-def stall_of(
-    holders: Sequence[Member], nodes: Mapping[str, Node], activity: Activity, settings: Idle, now: float
-) -> Stall | None:
-    """`holders` are those of one job."""
+def stalls_of(job: Job, readings: GpuReadings) -> Iterator[tuple[Stall, list[Member]]]:
+    """Each with the members that it shows in. An array's tasks hang singly, and replicas wait for nobody."""
+    if job.is_array:
+        collectives = list(by_run(job.holders).values())
+    else:
+        collectives = [job.holders] if job.is_gang and not job.waiting else []
+    for holders in collectives:
+        if found := _stall_among(holders, readings):
+            yield found
+
+
+def may_be_stalled(holders: Iterable[Member], readings: GpuReadings) -> list[Member]:
+    """A quick first pass, over tens of thousands: those on a node where some GPU rests, or spins and may do no work."""
+
+    @cache
+    def is_suspect(name: str) -> bool:
+        pools = nodes_by_name(readings.snapshot)[name].pools
+        rated = max(rated_watts(pool.model) or math.inf for pool in pools)
+        for device in readings.activity.by_node.get(name, ()):
+            may_do_no_work = (device.recent_watts or 0) <= _IDLE_POWER * rated
+            if _is_idle(device, readings.idle) or (may_do_no_work and _spins(device)):
+                return True
+        return False
+
+    return [holder for holder in holders if (holder.gpus > 1 or holder.owner or holder.id) and is_suspect(holder.node)]
+
+
+def _stall_among(holders: Sequence[Member], readings: GpuReadings) -> tuple[Stall, list[Member]] | None:
+    settings, now = readings.idle, readings.snapshot.observed_at
     if sum(holder.gpus for holder in holders) < 2 or any(holder.status or holder.failure for holder in holders):
         return None
     started = max(holder.since or now for holder in holders)
@@ -33,40 +58,48 @@ def stall_of(
         return None
     idle, spinning = [], []
     for holder in holders:
-        node = nodes[holder.node]
-        member = _Member(holder, node, activity.of_holder(node, holder))
-        if len(member.devices) != holder.gpus or node.pool(holder.resource).kind != "whole":
+        devices = devices_of(holder, readings)
+        pool = nodes_by_name(readings.snapshot)[holder.node].pool(holder.resource)
+        if len(devices) != holder.gpus or pool.kind != "whole":
             return None
-        if all(_is_idle(device, settings) for device in member.devices):
-            idle.append(member)
-        elif all(map(spins, member.devices)):
-            spinning.append(member)
+        if all(_is_idle(device, settings) for device in devices):
+            idle.append((holder, devices))
+        elif all(map(_spins, devices)):
+            spinning.append((holder, devices))
         else:
             return None
-    if not idle:
-        return _spinning_for_nothing(spinning, settings)
+    stall = _waiting_for_one(idle, spinning, started, readings) if idle else _spinning_for_nothing(spinning, readings)
+    return (stall, [holder for holder, _ in idle or spinning]) if stall else None
 
-    # Where most are idle, one is evaluating or saving. A role that has never used its GPUs is not meant to.
-    roles_at_work = {_role(member) for member in spinning}
-    suspects = [it for it in idle if _has_worked(it, started) or _role(it) in roles_at_work]
-    is_starting_up = not any(_has_worked(member, started) for member in suspects) and now - started < settings.window
-    if not suspects or len(idle) > len(spinning) or is_starting_up:
+
+def _waiting_for_one(
+    idle: Sequence[_Measured], spinning: Sequence[_Measured], started: float, readings: GpuReadings
+) -> Stall | None:
+    settings, now = readings.idle, readings.snapshot.observed_at
+    if len(idle) > len(spinning):  # one is evaluating or saving
         return None
-    holder, _, devices = suspects[0]
+    # A role that has never used its GPUs is not meant to.
+    roles_at_work = {role_of(holder) for holder, _ in spinning}
+    suspects = [(it, devices) for it, devices in idle if _have_worked(devices, started) or role_of(it) in roles_at_work]
+    has_worked = any(_have_worked(devices, started) for _, devices in suspects)
+    is_starting_up = not has_worked and now - started < settings.window
+    if not suspects or is_starting_up:
+        return None
+    holder, devices = suspects[0]
     quiet_for = now - max(started, *(device.quiet_since or now for device in devices))
     return Stall("one idle", holder.name, holder.node, max(settings.stall_window, quiet_for), len(spinning))
 
 
-def _spinning_for_nothing(members: Sequence[_Member], settings: Idle) -> Stall | None:
+def _spinning_for_nothing(members: Sequence[_Measured], readings: GpuReadings) -> Stall | None:
     most = 0.0
-    for holder, node, devices in members:
-        rated = rated_watts(node.pool(holder.resource).model)
+    for holder, devices in members:
+        rated = rated_watts(nodes_by_name(readings.snapshot)[holder.node].pool(holder.resource).model)
         for device in devices:
             if rated is None or device.recent_watts is None or device.recent_watts > _IDLE_POWER * rated:
                 return None
             most = max(most, device.recent_watts)
-    first = members[0].holder
-    return Stall("all spin", first.name, first.node, settings.stall_window, len(members), most)
+    first, _ = members[0]
+    return Stall("all spin", first.name, first.node, readings.idle.stall_window, len(members), most)
 
 
 def _is_idle(device: Device, settings: Idle) -> bool:
@@ -74,14 +107,10 @@ def _is_idle(device: Device, settings: Idle) -> bool:
     return all(reading is not None and reading < settings.utilization for reading in readings)
 
 
-def spins(device: Device) -> bool:
-    return min(device.recent_floor or 0, device.utilization or 0) >= SPINNING
+def _spins(device: Device) -> bool:
+    return min(device.recent_floor or 0, device.utilization or 0) >= _SPINNING
 
 
-def _role(member: _Member) -> str:
-    return member.holder.owner.role if member.holder.owner else "main"
-
-
-def _has_worked(member: _Member, started: float) -> bool:
-    """Since its job started: the last activity that telemetry knows of may be the previous job's."""
-    return any((device.last_active or 0) > started + _HISTORY_STEP for device in member.devices)
+def _have_worked(devices: Sequence[Device], started: float) -> bool:
+    """Since their job started: the last activity that telemetry knows of may be the previous job's."""
+    return any((device.last_active or 0) > started + _HISTORY_STEP for device in devices)

@@ -1,54 +1,97 @@
-"""How a cluster's jobs are."""
+"""How a cluster's jobs are. Answers, notices and metrics read a job's status here, and decide none of it."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 
-from bot.forecast.runs import by_run, is_a_service, run_id
+from bot.engine.verdicts import never_fitting
 from bot.model import Job, Member, Snapshot
-from bot.model.alerts import Stall
-from bot.model.grouping import jobs_of
+from bot.model.grouping import Jobs
 from bot.model.incidents import Demand
 from bot.model.jobs import Ending, JobKey, Part, job_id_or_name, key_of
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.reasons import Deadlock, OwnOldPod
 from bot.status.activity import GpuReadings, Use, use_of
-from bot.status.queue import Queued, demand_by_model, explained_queue
-from bot.status.stalls import spins, stall_of
+from bot.status.endings import as_it_ended
+from bot.status.idleness import Finding, unused_on
+from bot.status.job_status import Explanation, JobStatus, waits_with
+from bot.status.members import devices_of
+from bot.status.queue import explain, request_of
+from bot.status.stalls import may_be_stalled
+from bot.status.wanted import demand_by_model
 from bot.what_if.deadlocks import deadlocks
 
 
 class Work:
+    """A snapshot may last a second, so nothing is worked out until it is asked for."""
+
     def __init__(self, snapshot: Snapshot, readings: GpuReadings) -> None:
         self.snapshot = snapshot
+        self.jobs = Jobs(snapshot)
         self._readings = readings
+        self._statuses: dict[JobKey, JobStatus] = {}
+        # Not a method: statuses that referred to us would keep the snapshot until the next garbage collection.
+        self._deadlocks = cache(partial(_deadlocks, snapshot, self.jobs))
 
-    @cached_property
-    def jobs(self) -> dict[JobKey, Job]:
-        return jobs_of(self.snapshot, self.snapshot.holders, self.snapshot.waiting)
-
-    @cached_property
-    def jobs_of_several(self) -> list[Job]:
-        """Members, of which some run."""
-        snapshot = self.snapshot
-        waiting = [part for part in snapshot.waiting if part.owner]
-        parts: list[Part] = [*snapshot.holders, *waiting, *snapshot.helpers, *snapshot.waiting_helpers]
-        # Most jobs have one member, and counting is far quicker than putting each together.
-        parts_by_name = Counter(map(job_id_or_name, parts))
-        holders = [holder for holder in snapshot.holders if parts_by_name[job_id_or_name(holder)] > 1]
-        jobs = jobs_of(snapshot, holders, waiting)
-        return [job for job in jobs.values() if job.holders and job.all_members > 1]
-
-    @cached_property
+    @property
     def waiting_jobs(self) -> dict[JobKey, Job]:
-        """Those of which any part waits. They are far fewer than all."""
-        parts = (*self.snapshot.waiting, *self.snapshot.waiting_helpers)
-        owners = {(part.team, part.owner.name) for part in parts if part.owner}
-        holders = (
-            [it for it in self.snapshot.holders if it.owner and (it.team, it.owner.name) in owners] if owners else []
-        )
-        jobs = jobs_of(self.snapshot, holders, self.snapshot.waiting)
-        return {key: job for key, job in jobs.items() if job.waiting}
+        return self.jobs.waiting
+
+    def status_of(self, part: Part) -> JobStatus:
+        """Of the whole job that it is, or is a part of."""
+        key = key_of(part)
+        if key not in self._statuses:
+            job = self.jobs.get(key) or self._ended(part)
+            self._statuses[key] = JobStatus(job, self._readings, self._deadlocks)
+        return self._statuses[key]
+
+    def status_of_part(self, part: Job) -> JobStatus:
+        """Its job's, unless the scheduler holds it back for a reason of its own, as it may one task of an array."""
+        status = self.status_of(part)
+        if part.wait is None or waits_with(part, status.job):
+            return status
+        return JobStatus(part, self._readings, self._deadlocks)
+
+    def queue(self, jobs: Iterable[Job]) -> list[tuple[Job, Explanation]]:
+        """Why each of these waiting jobs waits. The fewer they are, the more of them are checked."""
+        return explain(self.snapshot, list(jobs), self.status_of)
+
+    def without_hardware(self) -> list[Job]:
+        """The waiting jobs that no node could ever take, not even one that an autoscaler would add."""
+        suspects = never_fitting(self.snapshot, self.waiting_jobs.values())
+        examples = {request_of(job): job for job in suspects}
+        return [job for job in suspects if self.status_of(examples[request_of(job)]).never]
+
+    def stalled(self, holders: Iterable[Member]) -> Iterator[JobStatus]:
+        """Of the jobs that these are in."""
+        if not self._readings.exist:
+            return
+        keys = dict.fromkeys(map(key_of, may_be_stalled(holders, self._readings)))
+        for key in keys:
+            # Thousands may be suspect, and only those that are stalled are worth keeping.
+            status = self._statuses.get(key) or JobStatus(self.jobs[key], self._readings, self._deadlocks)
+            if status.stall:
+                yield self._statuses.setdefault(key, status)
+
+    def ailing(self, holders: Sequence[Member]) -> list[JobStatus]:
+        """Of the jobs that these are in: those that look stalled, and then those where one of these is broken."""
+        broken = [self.status_of(holder) for holder in holders if holder.is_broken]
+        return list(dict.fromkeys([*self.stalled(holders), *broken]))
+
+    def is_stalled(self, holder: Member) -> bool:
+        return self._readings.exist and self.status_of(holder).is_stalled(holder)
+
+    def idle_gpus_of(self, holder: Member) -> Finding | None:
+        """What `idle` lists of it."""
+        node = nodes_by_name(self.snapshot)[holder.node]
+        findings = unused_on(node, self._readings.activity, self._readings.idle, self.snapshot.observed_at)
+        return next((it for it in findings if it.level == "idle" and it.holder == holder), None)
+
+    def use_by(self, holder: Member) -> Use | None:
+        return use_of(devices_of(holder, self._readings))
+
+    @cached_property
+    def demand(self) -> dict[str, Demand]:
+        return demand_by_model(self.snapshot)
 
     def may_go_on(self, label: str, ending: Ending | None) -> bool:
         """Of a job that neither holds GPUs nor waits for any. `ending` is that of its pods, if we saw one."""
@@ -62,44 +105,12 @@ class Work:
         helpers: list[Part] = [*self.snapshot.helpers, *self.snapshot.waiting_helpers]
         return {f"{helper.team}/{job_id_or_name(helper)}" for helper in helpers}
 
-    @cached_property
-    def deadlocks(self) -> dict[JobKey, Deadlock | OwnOldPod]:
-        return deadlocks(self.snapshot, list(self.waiting_jobs.values()))
+    def _ended(self, part: Part) -> Job:
+        members = [member for member in self.snapshot.ended if key_of(member) == key_of(part)]
+        if not members and isinstance(part, Job):  # only the history remembers it
+            return part
+        return as_it_ended(members)
 
-    @cached_property
-    def queue(self) -> list[Queued]:
-        return explained_queue(self.snapshot, self.waiting_jobs)
 
-    @cached_property
-    def first_parts(self) -> dict[JobKey, Queued]:
-        """The part that has waited longest speaks for each job."""
-        first_parts: dict[JobKey, Queued] = {}
-        for queued in self.queue:
-            first_parts.setdefault(key_of(queued.job), queued)
-        return first_parts
-
-    @cached_property
-    def demand(self) -> dict[str, Demand]:
-        return demand_by_model(self.snapshot)
-
-    def use_by(self, holder: Member) -> Use | None:
-        return use_of(self._readings.activity.of_holder(nodes_by_name(self.snapshot)[holder.node], holder))
-
-    def stall_of(self, holders: Sequence[Member]) -> Stall | None:
-        return stall_of(
-            holders,
-            nodes_by_name(self.snapshot),
-            self._readings.activity,
-            self._readings.idle,
-            self.snapshot.observed_at,
-        )
-
-    def stalls(self) -> Iterator[tuple[list[Member], Stall]]:
-        spinning = {name for name, devices in self._readings.activity.by_node.items() if any(map(spins, devices))}
-        suspects = {
-            run_id(it) for name in spinning for it in nodes_by_name(self.snapshot)[name].holders if not is_a_service(it)
-        }
-        suspects -= {run_id(job) for job in self.snapshot.waiting}
-        for name, holders in by_run(self.snapshot.holders).items() if suspects else ():
-            if name in suspects and (stall := self.stall_of(holders)):
-                yield holders, stall
+def _deadlocks(snapshot: Snapshot, jobs: Jobs) -> dict[JobKey, Deadlock | OwnOldPod]:
+    return deadlocks(snapshot, list(jobs.waiting.values()))

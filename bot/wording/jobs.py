@@ -9,6 +9,7 @@ from bot.model.alerts import Stall
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array, Ending
 from bot.status.activity import Use
+from bot.status.job_status import Explanation, JobStatus
 from bot.status.queue import QueueSummary
 from bot.status.tally import Sizes
 from bot.what_if.remedies import Remedy
@@ -24,6 +25,7 @@ from bot.wording.amounts import (
     percent,
     size,
 )
+from bot.wording.reasons import in_brief
 from bot.wording.statuses import failure_text
 from bot.wording.topology import domain_count, level_name
 
@@ -194,9 +196,9 @@ def member_name(holder: Member) -> str:
     return holder.label if is_plain else tr("{pod} of {job}", pod=holder.label, job=holder.job_name)
 
 
-def holder_name(holder: Member) -> str:
+def holder_name(holder: Member, is_stalled: bool = False) -> str:
     """As in "vision/train #4 (alice, suspended)"."""
-    remarks = [remark for remark in (holder.user, holder_status(holder)) if remark]
+    remarks = [remark for remark in (holder.user, holder_status(holder, is_stalled)) if remark]
     if holder.sharers:
         remarks.append(tr("shared with {jobs}", jobs=listing(holder.sharers, 2)))
     number = f" #{holder.id}" if holder.id else ""
@@ -204,7 +206,9 @@ def holder_name(holder: Member) -> str:
     return member_name(holder) + number + in_brackets
 
 
-def holder_status(holder: Member) -> str | None:
+def holder_status(holder: Member, is_stalled: bool = False) -> str | None:
+    if is_stalled:
+        return tr("stalled")
     if holder.failure and holder.status != "node down":
         return failure_text(holder.failure)
     return tr(_HOLDER_STATUSES[holder.status]) if holder.status else None
@@ -253,6 +257,33 @@ def ending_text(ending: Ending) -> str:
     if ending.signal and ending.how == "FAILED":
         return tr("failed by signal {signal}", signal=ending.signal)
     return how
+
+
+def ailment_text(status: JobStatus, name: str) -> str | None:
+    """A sentence, if the job holds GPUs and gets nowhere."""
+    if status.stall:
+        return stalled_text(name, status.stall)
+    if not status.broken:
+        return None
+    first, holders = status.broken[0], status.job.holders
+    values = {"job": name, "nodes": listing(list(dict.fromkeys(holder.node for holder in holders)))}
+    if len(holders) == 1:
+        return tr("{job} holds GPUs on {nodes}, but it is {status}.", status=holder_status(first), **values)
+    member = tr("{member} on {node}", member=first.name, node=first.node)
+    return tr(
+        "{job} holds GPUs on {nodes}, but {member} is {status}.", member=member, status=holder_status(first), **values
+    )
+
+
+def stalled_text(name: str, stall: Stall) -> str:
+    return tr("{job} looks stalled: {evidence}.", job=name, evidence=stall_text(stall))
+
+
+def explanation_text(explanation: Explanation) -> str:
+    """For a column."""
+    reason = in_brief(explanation.reason)
+    # Translators: of a job that waits.
+    return tr("can never start: {reason}", reason=reason) if explanation.is_final else reason
 
 
 def stall_text(stall: Stall) -> str:

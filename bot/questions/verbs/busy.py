@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -15,23 +15,19 @@ from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
-from bot.questions.job_rows import HolderRow, JobRow, holder_row, job_row
+from bot.questions.job_rows import HolderRow, JobRow, holder_text, job_button
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.typed_names import find_model
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.wording.amounts import age, duration, gpus_by_kind, node_count
-from bot.wording.document import Action, Document, Table
-from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name
+from bot.wording.document import Document, Table
+from bot.wording.jobs import held_amount, held_indices, progress_text, use_text, whole_name
 from bot.wording.statuses import state_name
 
 Row = tuple[ClusterView, Node, Member | None]
-
-
-class BusyJson(TypedDict):
-    holders: list[HolderRow]
-    jobs: list[JobRow]
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,14 @@ class Busy(Result):
     nodes: list[NodeIn]  # each with only the holders that were asked about
     narrowing: Narrowing
 
-    def json(self) -> BusyJson:
-        holders = [(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
-        keys = dict.fromkeys((cluster, key_of(holder)) for cluster, holder in holders)
-        jobs = [job_row(cluster, cluster.work.jobs[key]) for cluster, key in keys]
-        return {"holders": [holder_row(*row) for row in holders], "jobs": jobs}
+    @published
+    def holders(self) -> list[HolderRow]:
+        return [HolderRow.of(cluster, holder) for cluster, node in self.nodes for holder in node.holders]
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        keys = dict.fromkeys((cluster, key_of(holder)) for cluster, node in self.nodes for holder in node.holders)
+        return [JobRow.of(cluster, cluster.work.jobs[key]) for cluster, key in keys]
 
     def plain(self) -> list[str]:
         """A fixed format, which existing scripts parse."""
@@ -58,7 +57,7 @@ class Busy(Result):
             use = use_text(cluster.work.use_by(holder)) if context.has_telemetry else ""
             ends = None if holder.is_broken else holder.ends
             left = tr("{duration} left", duration=duration(ends - context.now)) if ends else ""
-            about = ", ".join(filter(None, [holder_name(holder), held_indices(holder), left]))
+            about = ", ".join(filter(None, [holder_text(cluster, holder), held_indices(holder), left]))
             return [name, held_amount(node, holder), age(holder.since, context.now), use, about]
 
         rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
@@ -69,17 +68,15 @@ class Busy(Result):
 
     def _jobs_table(self, context: Context) -> Table[JobIn]:
         def cells(row: JobIn) -> list[str]:
-            return [f"{context.with_cluster(row.cluster, whole_name(row.job))}: {progress_text(row.job)}"]
+            progress = f"{context.with_cluster(row.cluster, whole_name(row.job))}: {progress_text(row.job)}"
+            return [f"{progress} ({tr('stalled')})" if context.has_telemetry and row.status.stall else progress]
 
-        def details(row: JobIn) -> Action:
-            command = f"job {row.job.whole_id or row.job.label}"
-            return context.button(tr_as("button", "Job"), command, row.cluster, row.job.label)
-
-        jobs = [JobIn(cluster, job) for cluster in context.clusters for job in cluster.work.jobs_of_several]
-        shown = {(holder.node, holder.name) for _, node in self.nodes for holder in node.holders} if jobs else set()
-        jobs = [row for row in jobs if any((holder.node, holder.name) in shown for holder in row.job.holders)]
+        jobs = []
+        for cluster in context.clusters:
+            holders = (holder for its_cluster, node in self.nodes if its_cluster is cluster for holder in node.holders)
+            jobs += [JobIn(cluster, job) for job in cluster.work.jobs.of_several_members(holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
-        return Table(jobs, cells, title=tr("Jobs of several members"), action=details)
+        return Table(jobs, cells, title=tr("Jobs of several members"), action=lambda row: job_button(context, *row))
 
     def _headline(self, context: Context) -> str:
         if not context.usage_known:

@@ -1,25 +1,27 @@
 """Which GPUs people waited for, how long and why, and what that suggests."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine.verdicts import never_fitting
 from bot.forecast.runs import run_id
 from bot.languages import figure, mark, tr
-from bot.model.job_runs import JobRun
+from bot.model import Job
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.units import typed_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.periods import period_in
+from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import Time, iso
 from bot.status.demand import ModelDemand, Shortage, demand_of
-from bot.status.queue import models_by_partition
-from bot.wording.amounts import duration, gpus, job_count, listing, percent, percentages
+from bot.status.wanted import models_by_partition, waiting_now
+from bot.wording.amounts import age, duration, gpus, job_count, listing, percent, percentages
 from bot.wording.document import Document, Facts, Heading, Line, Note, Part
 
 _USUAL_PERIOD = "30d"
@@ -33,7 +35,7 @@ _SHORTAGES: dict[Shortage, str] = {
 }
 
 
-class DemandRow(TypedDict):
+class DemandRow(Struct):
     cluster: str
     model: str | None
     jobs: int
@@ -43,74 +45,106 @@ class DemandRow(TypedDict):
     gpu_hours_waited: dict[str, float]
     mostly_for: Shortage | None
 
-
-class DemandJson(TypedDict):
-    start: Time
-    end: Time
-    models: list[DemandRow]
+    @classmethod
+    def of(cls, model: ModelDemand) -> Self:
+        return cls(
+            cluster=model.cluster,
+            model=model.model or None,
+            jobs=model.jobs,
+            median_wait=round(model.median_wait),
+            worst_tenth_wait=round(model.worst_tenth_wait),
+            hours_with_a_queue=round(model.hours_with_a_queue, 1),
+            gpu_hours_waited={shortage: round(hours, 1) for shortage, hours in model.gpu_hours_waited.items()},
+            mostly_for=model.suggestion,
+        )
 
 
 @dataclass(frozen=True)
 class Demand(Result):
-    start: float
-    end: float
-    models: list[ModelDemand]  # the most waited for first
+    start: Published[Timestamp]
+    end: Published[Timestamp]
+    by_model: list[ModelDemand]  # the most waited for first
     first_job: float | None  # its end: one that still runs may be far older than our record
+    # They wait now, but no GPU that came free would start them.
+    hopeless: list[Job]
+    held: list[Job]
 
-    def json(self) -> DemandJson:
-        return {"start": iso(self.start), "end": iso(self.end), "models": [_row(model) for model in self.models]}
+    @published
+    def models(self) -> list[DemandRow]:
+        return [DemandRow.of(model) for model in self.by_model]
 
     def document(self, context: Context) -> Document:
         period = duration(self.end - self.start)
-        if not self.models:
+        if not self.by_model:
             none = tr("I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period)
-            return Document(none)
+            return Document(none, list(self._left_out(context)))
 
         def name_of(model: ModelDemand) -> str:
             name = model.model or tr("Any model")
             return f"{name} ({model.cluster})" if len(context.asked_clusters) > 1 else name
 
-        waited_for = [model for model in self.models if model.jobs_that_waited]
+        waited_for = [model for model in self.by_model if model.jobs_that_waited]
         shown = waited_for[:_MOST_MODELS_SHOWN]
         parts: list[Part] = [Facts([(name_of(model), _waits_text(model)) for model in shown])]
         if len(waited_for) > len(shown):
             parts.append(Note(tr("And {number} more.", number=len(waited_for) - len(shown))))
-        if others := [name_of(model) for model in self.models if not model.jobs_that_waited]:
+        if others := [name_of(model) for model in self.by_model if not model.jobs_that_waited]:
             parts.append(Note(tr("Nobody waited for {models}.", models=listing(others, 6))))
+        parts += self._left_out(context)
         if self.first_job and self.first_job - self.start > (self.end - self.start) / 10:
             parts.append(
                 Note(tr("My record of jobs goes back {duration}.", duration=duration(self.end - self.first_job)))
             )
         suggestions = [Line(f"• {_suggestion(model, name_of(model))}") for model in shown if model.suggestion]
         parts += [Heading(tr("What that suggests")), *(suggestions or [Line(tr("Nothing: few jobs waited long."))])]
-        most = self.models[0]
+        most = self.by_model[0]
         if not most.jobs_that_waited:
             return Document(tr("No job that I know of had to wait in the last {period}.", period=period), parts)
         return Document(
             tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(most)), parts
         )
 
+    def _left_out(self, context: Context) -> Iterator[Note]:
+        def named(jobs: Sequence[Job]) -> str:
+            longest_first = sorted(jobs, key=lambda job: job.since or math.inf)
+            return listing([f"{job.label} ({age(job.since, context.now)})" for job in longest_first])
+
+        if self.hopeless:
+            yield Note(tr("Left out, since no node could ever take such a job: {jobs}.", jobs=named(self.hopeless)))
+        if self.held:
+            yield Note(tr("Left out while held back, or waiting for another job: {jobs}.", jobs=named(self.held)))
+
 
 def answer(query: Query, context: Context) -> Demand:
     start = context.now - period_in(query.words, _USUAL_PERIOD)
     views = {cluster.name: cluster for cluster in context.clusters}
-    models, ends = [], []
+    models, ends, hopeless, held = [], [], [], []
     for name in context.asked_clusters:
         runs = context.records.job_runs(name, start, _MOST_JOBS)
         if cluster := views.get(name):
-            runs = [*_that_could_start(cluster, runs), *_only_in_accounting(context, cluster, runs)]
+            runs += _only_in_accounting(context, cluster, list(runs))
+            # One mistaken job that waits for weeks would outweigh all the others.
+            without_hardware = cluster.work.without_hardware()
+            runs = _with_the_queue(cluster, runs, without_hardware, context.now) if runs else []
+            hopeless += without_hardware
+            held += [job for job in cluster.work.waiting_jobs.values() if _is_held(job)]
         models += demand_of(name, runs, start, context.now)
         ends += [run.ended or context.now for run in runs]
     models.sort(key=lambda model: (-sum(model.gpu_hours_waited.values()), -model.jobs))
-    return Demand(start, context.now, models, min(ends, default=None))
+    return Demand(Timestamp(start), Timestamp(context.now), models, min(ends, default=None), hopeless, held)
 
 
-def _that_could_start(cluster: ClusterView, runs: list[JobRun]) -> list[JobRun]:
-    """One mistaken job that waits for weeks would outweigh all the others."""
-    unstarted = {run.id for run in runs if not run.started and not run.ended}
-    waiting = [job for job in cluster.work.waiting_jobs.values() if run_id(job) in unstarted]
-    hopeless = {run_id(job) for job in never_fitting(cluster.snapshot, waiting)}
-    return [run for run in runs if run.started or run.id not in hopeless]
+def _is_held(job: Job) -> bool:
+    return job.wait is not None and job.wait.cause in NOT_FOR_ROOM
+
+
+def _with_the_queue(cluster: ClusterView, runs: list[JobRun], left_out: Sequence[Job], now: float) -> list[JobRun]:
+    """The record lacks the latest jobs, and the tasks and replicas that wait beside others that run."""
+    recorded = {run.id for run in runs if not run.started and not run.ended}
+    unrecorded = [job for job in cluster.work.waiting_jobs.values() if run_id(job) not in recorded]
+    runs = runs + [waiting_now(cluster.snapshot, job, cluster.fleet.tally, now) for job in unrecorded]
+    ids = {run_id(part) for job in left_out for part in job.waiting}
+    return [run for run in runs if run.started or run.id not in ids]
 
 
 def _only_in_accounting(context: Context, cluster: ClusterView, recorded: list[JobRun]) -> Iterator[JobRun]:
@@ -148,19 +182,6 @@ def _suggestion(model: ModelDemand, name: str) -> str:
         case "fragmentation":
             return tr("Tighter packing of {model}: enough were free, but not together.", model=name)
     return tr("People waited long for {model}, but mostly before I could see why.", model=name)
-
-
-def _row(model: ModelDemand) -> DemandRow:
-    return {
-        "cluster": model.cluster,
-        "model": model.model or None,
-        "jobs": model.jobs,
-        "median_wait": round(model.median_wait),
-        "worst_tenth_wait": round(model.worst_tenth_wait),
-        "hours_with_a_queue": round(model.hours_with_a_queue, 1),
-        "gpu_hours_waited": {shortage: round(hours, 1) for shortage, hours in model.gpu_hours_waited.items()},
-        "mostly_for": model.suggestion,
-    }
 
 
 QUESTION = Question(

@@ -1,33 +1,38 @@
 """Held but unused GPUs, and reserved but empty nodes."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, NotRequired, TypedDict
 
+from msgspec import Struct
+
+from bot.config import Prices
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind
 from bot.model.incidents import Demand
 from bot.model.money import Cost
-from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_rows import CostRow, cost_row
+from bot.questions.job_rows import CostRow, ailment_lines, holder_text
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
+from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.activity import mean_of
 from bot.status.costs import cost_of
 from bot.status.idleness import Finding, Level, reserved_but_empty
+from bot.status.job_status import JobStatus
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
 from bot.wording.incidents import demand_text
-from bot.wording.jobs import holder_name
 from bot.wording.money import money, what_has_no_price
 from bot.wording.statuses import trouble_text
 
+FindingIn = tuple[ClusterView, Finding]
 
-class FindingRow(TypedDict):
-    cluster: str
+
+class FindingRow(Struct, omit_defaults=True):
+    cluster: ClusterView
     node: str
     name: str
     team: str | None
@@ -35,64 +40,72 @@ class FindingRow(TypedDict):
     user: str | None
     seconds: int | None
     gpu_hours: float | None
-    cost: NotRequired[CostRow | None]
+    cost: CostRow | None = None
 
 
-class ReservedRow(TypedDict):
-    cluster: str
+class ReservedRow(Struct):
+    cluster: ClusterView
     node: str
     gpus: int
-    reason: str
-
-
-class IdleJson(TypedDict):
-    idle: list[FindingRow]
-    underused: list[FindingRow]
-    unknown: list[FindingRow]
-    reserved: list[ReservedRow]
-
-
-class FindingIn(NamedTuple):
-    cluster: ClusterView
-    finding: Finding
-    cost: Cost | None  # of the hours lost
+    reason: Words
 
 
 @dataclass(frozen=True)
 class Idle(Result):
-    idle: list[FindingIn]
-    underused: list[FindingIn]
-    unknown: list[FindingIn]
-    reserved: list[NodeIn]
+    findings: dict[Level, list[FindingIn]]  # the worst first
+    reserved: Published[list[ReservedRow]]
+    ailing: list[tuple[ClusterView, JobStatus]]  # their GPUs do nothing of use either, idle or not
     demand: list[Demand]  # for the idle and the reserved models
     narrowing: Narrowing
-    cost: Cost | None  # of the idle hours
+    prices: Prices
 
-    def json(self) -> IdleJson:
-        return {
-            "idle": [_finding_row(*row) for row in self.idle],
-            "underused": [_finding_row(*row) for row in self.underused],
-            "unknown": [_finding_row(*row) for row in self.unknown],
-            "reserved": [
-                {"cluster": cluster.name, "node": node.name, "gpus": node.cards, "reason": trouble_text(node.reason)}
-                for cluster, node in self.reserved
-            ],
-        }
+    @published
+    def idle(self) -> list[FindingRow]:
+        return [self._row(*found) for found in self.findings["idle"]]
+
+    @published
+    def underused(self) -> list[FindingRow]:
+        return [self._row(*found) for found in self.findings["underused"]]
+
+    @published
+    def unknown(self) -> list[FindingRow]:
+        return [self._row(*found) for found in self.findings["unknown"]]
+
+    def _row(self, cluster: ClusterView, finding: Finding) -> FindingRow:
+        holder = finding.holder
+        is_measured = finding.level != "unknown"
+        return FindingRow(
+            cluster=cluster,
+            node=holder.node,
+            name=holder.name,
+            team=holder.team,
+            gpus=finding.gpus,
+            user=holder.user,
+            seconds=round(finding.seconds) if is_measured else None,
+            gpu_hours=round(finding.hours_lost, 1) if is_measured else None,
+            cost=CostRow.of(self._cost([finding])),
+        )
+
+    def _cost(self, findings: Iterable[Finding]) -> Cost | None:
+        """Of the hours lost."""
+        return cost_of(self.prices, [(it.pool.label, it.hours_lost) for it in findings if it.level != "unknown"])
 
     def document(self, context: Context) -> Document:
-        def reserved_cells(row: NodeIn) -> list[str]:
-            cluster, node = row
-            return [context.with_cluster(cluster, node.name), str(node.cards), trouble_text(node.reason)]
+        def reserved_cells(row: ReservedRow) -> list[str]:
+            return [context.with_cluster(row.cluster, row.node), str(row.gpus), str(row.reason)]
 
-        too_little_data = [row for row in self.unknown if row.cluster.has_telemetry]
+        idle, underused = self.findings["idle"], self.findings["underused"]
+        too_little_data = [(cluster, it) for cluster, it in self.findings["unknown"] if cluster.has_telemetry]
+        cost = self._cost(finding for _, finding in idle)
         parts: list[Part | None] = [
-            Line(tr("Those hours cost {money}.", money=money(self.cost))) if self.cost else None,
+            Line(tr("Those hours cost {money}.", money=money(cost))) if cost else None,
             self._meanwhile(),
-            _table(context, tr("Idle"), self.idle, tr_as("column", "for"), lambda finding: duration(finding.seconds)),
-            _table(context, tr("Underused"), self.underused, tr("use/mem"), _use_over_the_window),
+            *ailment_lines(context, self.ailing),
+            self._table(context, tr("Idle"), idle, tr_as("column", "for")),
+            self._table(context, tr("Underused"), underused, tr("use/mem")),
             Table(self.reserved, reserved_cells, [tr("node"), tr("GPUs"), ""], tr("Reserved but empty")),
-            _table(context, tr("Unknown: too little data"), too_little_data, "", lambda finding: ""),
-            what_has_no_price([self.cost]),
+            self._table(context, tr("Unknown: too little data"), too_little_data, ""),
+            what_has_no_price([cost]),
         ]
         for cluster in context.clusters:
             if not cluster.has_telemetry and not cluster.reading.telemetry_error:
@@ -103,6 +116,22 @@ class Idle(Result):
         tone, headline = self._headline(context)
         return Document(self.narrowing.headline(headline), parts, tone=tone)
 
+    def _table(self, context: Context, title: str, rows: list[FindingIn], evidence_column: str) -> Table[FindingIn]:
+        def cells(row: FindingIn) -> list[str]:
+            cluster, finding = row
+            held = finding.holder.gpus
+            return [
+                context.with_cluster(cluster, finding.node.name),
+                part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus),
+                _evidence(finding),
+                "" if finding.level == "unknown" else figure(finding.hours_lost, 0),
+                money(self._cost([finding])),
+                holder_text(cluster, finding.holder),
+            ]
+
+        columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
+        return Table(rows, cells, columns, title, lambda row: context.details_button(row[0], row[1].node))
+
     def _meanwhile(self) -> Line | None:
         if not self.demand:
             return None
@@ -111,19 +140,19 @@ class Idle(Result):
 
     def _headline(self, context: Context) -> tuple[Tone, str]:
         window = duration(context.config.idle.window)
-        if self.idle:
+        if self.findings["idle"]:
             return "idle", self._loss(window)
         if not context.usage_known or not context.has_telemetry:
             return "warning", tr("I can't tell which held GPUs are idle.")
-        if self.unknown:
+        if self.findings["unknown"]:
             return "plain", tr("No GPU that I can measure has been idle for {duration}.", duration=window)
-        return "yes", tr("No held GPU has been idle for {duration}.", duration=window)
+        return "plain" if self.ailing else "yes", tr("No held GPU has been idle for {duration}.", duration=window)
 
     def _loss(self, window: str) -> str:
         by_kind: Counter[Kind] = Counter()
-        for _, finding, _ in self.idle:
+        for _, finding in self.findings["idle"]:
             by_kind[finding.pool.kind] += finding.gpus
-        hours = round(sum(finding.hours_lost for _, finding, _ in self.idle))
+        hours = round(sum(finding.hours_lost for _, finding in self.findings["idle"]))
         lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", hours)
         return tr_n(
             "{gpus} has been idle for {duration} or more: {hours_lost}.",
@@ -137,25 +166,23 @@ class Idle(Result):
 
 def answer(query: Query, context: Context) -> Idle:
     narrowing = narrowing_of(query, context, query.words)
-    prices = context.config.prices
-    by_level: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
+    findings: dict[Level, list[FindingIn]] = {"idle": [], "underused": [], "unknown": []}
+    reserved, ailing = [], []
     for cluster in context.clusters:
         for finding in cluster.fleet.findings:
             if narrowing.takes_holder(finding.node, finding.holder):
-                cost = (
-                    None if finding.level == "unknown" else cost_of(prices, [(finding.pool.label, finding.hours_lost)])
-                )
-                by_level[finding.level].append(FindingIn(cluster, finding, cost))
-    idle = sorted(by_level["idle"], key=_worst_first)
-    reserved = [NodeIn(cluster, node) for cluster in context.clusters for node in reserved_but_empty(cluster.snapshot)]
-    reserved = [found for found in reserved if narrowing.takes_empty(found.node)]
+                findings[finding.level].append((cluster, finding))
+        reserved += [(cluster, node) for node in reserved_but_empty(cluster.snapshot) if narrowing.takes_empty(node)]
+        holders = [it for node in cluster.snapshot.nodes for it in node.holders if narrowing.takes_holder(node, it)]
+        ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
+    for found in findings.values():
+        found.sort(key=lambda row: -row[1].hours_lost)
 
-    unused = [(cluster, finding.pool) for cluster, finding, _ in idle]
+    unused = [(cluster, finding.pool) for cluster, finding in findings["idle"]]
     unused += [(cluster, node.pools[0]) for cluster, node in reserved]
     demand = [cluster.work.demand[pool.label] for cluster, pool in unused if pool.label in cluster.work.demand]
-    underused = sorted(by_level["underused"], key=_worst_first)
-    cost = cost_of(prices, [(row.finding.pool.label, row.finding.hours_lost) for row in idle])
-    return Idle(idle, underused, by_level["unknown"], reserved, list(dict.fromkeys(demand)), narrowing, cost)
+    rows = [ReservedRow(cluster, node.name, node.cards, Words(trouble_text, node.reason)) for cluster, node in reserved]
+    return Idle(findings, rows, ailing, list(dict.fromkeys(demand)), narrowing, context.config.prices)
 
 
 def _held(number: int, kind: Kind) -> str:
@@ -168,44 +195,11 @@ def _held(number: int, kind: Kind) -> str:
             return tr_n("{n} held share", "{n} held shares", number)
 
 
-def _worst_first(row: FindingIn) -> float:
-    return -row.finding.hours_lost
-
-
-def _finding_row(cluster: ClusterView, finding: Finding, cost: Cost | None) -> FindingRow:
-    holder = finding.holder
-    is_measured = finding.level != "unknown"
-    row: FindingRow = {
-        "cluster": cluster.name,
-        "node": holder.node,
-        "name": holder.name,
-        "team": holder.team,
-        "gpus": finding.gpus,
-        "user": holder.user,
-        "seconds": round(finding.seconds) if is_measured else None,
-        "gpu_hours": round(finding.hours_lost, 1) if is_measured else None,
-    }
-    if cost:
-        row["cost"] = cost_row(cost)
-    return row
-
-
-def _table(
-    context: Context, title: str, rows: list[FindingIn], evidence_column: str, evidence: Callable[[Finding], str]
-) -> Table[FindingIn]:
-    def cells(row: FindingIn) -> list[str]:
-        cluster, finding, cost = row
-        held = finding.holder.gpus
-        share = part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus)
-        lost = "" if finding.level == "unknown" else figure(finding.hours_lost, 0)
-        node = context.with_cluster(cluster, finding.node.name)
-        return [node, share, evidence(finding), lost, money(cost), holder_name(finding.holder)]
-
-    columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
-    return Table(rows, cells, columns, title, lambda row: context.details_button(row.cluster, row.finding.node))
-
-
-def _use_over_the_window(finding: Finding) -> str:
+def _evidence(finding: Finding) -> str:
+    if finding.level == "idle":
+        return duration(finding.seconds)
+    if finding.level == "unknown":
+        return ""
     memory = mean_of(device.memory_percent for device in finding.devices)
     return f"{percent(finding.mean_utilization)}/{percent(memory)}"
 

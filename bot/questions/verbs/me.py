@@ -2,29 +2,39 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypedDict
 
 from bot.errors import InputError, did_you_mean
 from bot.forecast.outlook import Forecast
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member, Shape
 from bot.model.text import clip
+from bot.questions import node_rows
 from bot.questions.asker import Asker
-from bot.questions.cluster import ClusterView, HolderIn, QueuedIn, QueuedJob
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_rows import HolderRow, WaitingRow, holder_row, waiting_row
-from bot.questions.node_rows import fits_now
+from bot.questions.job_rows import (
+    HolderRow,
+    QueuedJob,
+    WaitingRow,
+    ailment_lines,
+    queued_jobs,
+    unchecked_note,
+    waiting_rows,
+)
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, forecast_row
-from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes
+from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes, waiting_notes
 from bot.status.headroom import headroom_of
+from bot.status.job_status import JobStatus
 from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
-from bot.wording.amounts import age, duration, listing
-from bot.wording.document import Document, Line, Note, Part, Table, Typed, tr_spans
+from bot.wording.amounts import age, duration, listing, part_of
+from bot.wording.document import Document, Line, Note, Table, Typed, tr_spans
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import (
+    explanation_text,
     held_amount,
     holder_status,
     member_name,
@@ -33,86 +43,70 @@ from bot.wording.jobs import (
     waiting_amount,
     waiting_remark,
 )
-from bot.wording.reasons import in_brief
-
-
-class MineJson(TypedDict):
-    holders: list[HolderRow]
-    waiting: list[WaitingRow]
-    forecasts: list[ForecastRow]
-    fits_now: dict[str, bool]
-    user_seen: bool
-
-
-class Opening(NamedTuple):
-    cluster: ClusterView
-    model: str
-    sizes: Sizes
 
 
 @dataclass(frozen=True)
 class Mine(Result):
     names: tuple[str, ...]  # users and teams
-    held: list[HolderIn]
-    waiting: list[QueuedIn]
-    jobs: list[QueuedJob]  # the same, as whole jobs
+    held: list[tuple[ClusterView, Member]]
+    ailing: list[tuple[ClusterView, JobStatus]]
+    queued: list[QueuedJob]
     quotas: list[HeadroomIn]
     sizes: Sizes
-    openings: list[Opening]
+    openings: list[tuple[ClusterView, str, Sizes]]  # for each model
     unseen_user: str | None  # whom they named
     forecast_of: Callable[[ClusterView, Job], Forecast]
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
-        return list(dict.fromkeys(row.cluster for row in self.jobs))
+    @published
+    def holders(self) -> list[HolderRow]:
+        return [HolderRow.of(cluster, holder) for cluster, holder in self.held]
 
-    def json(self) -> MineJson:
-        return {
-            "holders": [holder_row(*row) for row in self.held],
-            "waiting": [waiting_row(*row) for row in self.waiting],
-            "forecasts": [forecast_row(it.cluster, it.job, self.forecast_of(it.cluster, it.job)) for it in self.jobs],
-            "fits_now": fits_now(self.sizes),
-            "user_seen": self.unseen_user is None,
-        }
+    @published
+    def waiting(self) -> list[WaitingRow]:
+        return waiting_rows(self.queued)
+
+    @published
+    def forecasts(self) -> list[ForecastRow]:
+        return [forecast_row(cluster, job, self.forecast_of(cluster, job)) for cluster, job, _ in self.queued]
+
+    @published
+    def fits_now(self) -> dict[str, bool]:
+        return node_rows.fits_now(self.sizes)
+
+    @published
+    def user_seen(self) -> bool:
+        return self.unseen_user is None
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return list(dict.fromkeys(row.cluster for row in self.queued))
 
     def document(self, context: Context) -> Document:
-        def held_cells(row: HolderIn) -> list[str]:
-            cluster, holder = row
-            amount = held_amount(cluster.nodes[holder.node], holder)
-            left = duration(holder.ends - context.now) if holder.ends else "-"
-            return [
-                context.with_cluster(cluster, holder.node),
-                amount,
-                use_text(cluster.work.use_by(holder)),
-                left,
-                f"{member_name(holder)} ({status})" if (status := holder_status(holder)) else member_name(holder),
-            ]
-
-        def waiting_cells(row: QueuedJob) -> list[str]:
-            name = context.with_cluster(row.cluster, row.job.label)
-            why = f"{name}: {in_brief(row.explanation)}{waiting_remark(row.job)}"
-            starts = short_start(self.forecast_of(row.cluster, row.job), context.now)
-            return [waiting_amount(row.job), age(row.first.job.since, context.now), starts, why]
-
-        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("why")]
-        waiting_table = Table(
-            self.jobs, waiting_cells, columns, tr("Waiting"), lambda row: context.why_button(row.cluster, row.job)
-        )
         held_columns = [tr("node"), tr("GPUs"), tr("use/mem"), tr_as("column", "left"), tr("job")]
-        held_table = Table(self.held, held_cells, held_columns, tr("Held"))
-        parts: list[Part] = [
+        parts = [
+            *ailment_lines(context, self.ailing),
             Line(self._could_start(context)),
-            held_table,
-            waiting_table,
+            Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")),
+            self._waiting_table(context),
+            unchecked_note(self.queued),
             quota_table(context, self.quotas, tr("Quota")),
+            *waiting_notes(context, self.quotas),
             *uncovered_notes(context, self.quotas),
         ]
         if self.unseen_user:
-            hint = did_you_mean(
-                self.unseen_user, (user for cluster in context.clusters for user in cluster.names.users)
-            )
+            users = (user for cluster in context.clusters for user in cluster.names.users)
             unseen = tr("I have seen no user called {name}.", name=clip(self.unseen_user, 80))
-            return Document(unseen + hint, parts, tone="warning")
+            return Document(unseen + did_you_mean(self.unseen_user, users), parts, tone="warning")
         return Document(self._headline(), parts)
+
+    def _waiting_table(self, context: Context) -> Table[QueuedJob]:
+        def cells(row: QueuedJob) -> list[str]:
+            cluster, job, explanation = row
+            why = f"{context.with_cluster(cluster, job.label)}: {explanation_text(explanation)}{waiting_remark(job)}"
+            starts = short_start(self.forecast_of(cluster, job), context.now)
+            return [waiting_amount(job), age(job.since, context.now), starts, why]
+
+        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("why")]
+        return Table(self.queued, cells, columns, tr("Waiting"), lambda row: context.why_button(row.cluster, row.job))
 
     def _headline(self) -> str:
         whole = 0
@@ -123,7 +117,7 @@ class Mine(Result):
             held = tr("only slices or shares held")
         else:
             held = tr_n("{n} GPU held", "{n} GPUs held", whole)
-        waiting = tr_n("{n} job waiting", "{n} jobs waiting", sum(row.job.jobs_waiting for row in self.jobs))
+        waiting = tr_n("{n} job waiting", "{n} jobs waiting", sum(row.job.jobs_waiting for row in self.queued))
         return tr("{names}: {held}, {waiting}.", names=listing(self.names), held=held, waiting=waiting)
 
     def _could_start(self, context: Context) -> str:
@@ -178,24 +172,45 @@ def answer(query: Query, context: Context) -> Mine | Stranger:
         raise InputError(tr("I don't know who you are on the clusters."), ["help me"])
     if not asker.users and not asker.teams:
         return Stranger(asker.member)
-    held, waiting, jobs, quotas, sizes, openings = [], [], [], [], [], []
+    held, ailing, quotas, sizes, openings = [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
-        held += [HolderIn(cluster, holder) for holder in snapshot.holders if _is_theirs(holder, asker)]
-        waiting += [QueuedIn(cluster, queued) for queued in cluster.work.queue if _is_theirs(queued.job, asker)]
-        jobs += [row for row in cluster.queued_jobs() if _is_theirs(row.first.job, asker)]
+        holders = [holder for holder in snapshot.holders if _is_theirs(holder, asker)]
+        held += [(cluster, holder) for holder in holders]
+        ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
         by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
         whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
-        openings += [Opening(cluster, model, by_model[model]) for model in whole]
+        openings += [(cluster, model, by_model[model]) for model in whole]
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
-            quotas += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
+            quotas += [(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
     named = asker.users[0] if query.option("user") else None
     unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
-    return Mine(names, held, waiting, jobs, quotas, best_of(sizes), openings, unseen, context.forecast_of_waiting)
+    queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
+    return Mine(names, held, ailing, queued, quotas, best_of(sizes), openings, unseen, context.forecast_of_waiting)
+
+
+def _held_cells(context: Context, cluster: ClusterView, holder: Member) -> list[str]:
+    remark = holder_status(holder, cluster.work.is_stalled(holder)) or _idle_remark(cluster, holder)
+    return [
+        context.with_cluster(cluster, holder.node),
+        held_amount(cluster.nodes[holder.node], holder),
+        use_text(cluster.work.use_by(holder)),
+        duration(holder.ends - context.now) if holder.ends else "-",
+        f"{member_name(holder)} ({remark})" if remark else member_name(holder),
+    ]
+
+
+def _idle_remark(cluster: ClusterView, holder: Member) -> str | None:
+    idle = cluster.work.idle_gpus_of(holder)
+    if idle is None:
+        return None
+    # Translators: of a job's GPUs.
+    remark = tr("idle for {duration}", duration=duration(idle.seconds))
+    return remark if idle.gpus == holder.gpus else f"{part_of(idle.gpus, holder.gpus)} {remark}"
 
 
 def _as_named(query: Query, context: Context) -> Asker:

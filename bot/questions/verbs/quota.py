@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import Self
+
+from msgspec import Struct
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
@@ -12,17 +14,21 @@ from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.canonical import plainly
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
+from bot.status.queue import waiting_under
 from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import per_scope, quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
 
+HeadroomIn = tuple[ClusterView, Headroom]
 
-class QuotaRow(TypedDict):
-    cluster: str
+
+class QuotaRow(Struct):
+    cluster: ClusterView
     name: str
     owner: str
     resource: str
@@ -32,15 +38,20 @@ class QuotaRow(TypedDict):
     headroom: float | None
     binds: bool
 
-
-class QuotasJson(TypedDict):
-    quotas: list[QuotaRow]
-    details: list[QuotaRow]
-
-
-class HeadroomIn(NamedTuple):
-    cluster: ClusterView
-    headroom: Headroom
+    @classmethod
+    def of(cls, cluster: ClusterView, headroom: Headroom) -> Self:
+        quota = headroom.quota
+        return cls(
+            cluster=cluster,
+            name=quota.name,
+            owner=_owner(headroom),
+            resource=quota.resource,
+            per=quota.per or None,
+            limit=quota.limit_now,
+            used=headroom.used,
+            headroom=headroom.left,
+            binds=headroom.binds,
+        )
 
 
 @dataclass(frozen=True)
@@ -48,15 +59,17 @@ class Quotas(Result):
     name: str | None  # of the team, user or quota that was asked about
     rows: list[HeadroomIn]  # the tightest limit on GPUs first
 
-    def json(self) -> QuotasJson:
-        return {
-            "quotas": [_json_row(*row) for row in self.rows if not row.headroom.quota.is_detail],
-            "details": [_json_row(*row) for row in self.rows if row.headroom.quota.is_detail],
-        }
+    @published
+    def quotas(self) -> list[QuotaRow]:
+        return [QuotaRow.of(cluster, headroom) for cluster, headroom in self.rows if not headroom.quota.is_detail]
+
+    @published
+    def details(self) -> list[QuotaRow]:
+        return [QuotaRow.of(cluster, headroom) for cluster, headroom in self.rows if headroom.quota.is_detail]
 
     def document(self, context: Context) -> Document:
         remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
-        parts: list[Part] = [quota_table(context, self.rows)]
+        parts: list[Part] = [quota_table(context, self.rows), *waiting_notes(context, self.rows)]
         if self.name:
             parts += uncovered_notes(context, self.rows)
         if remarks:
@@ -83,10 +96,10 @@ def answer(query: Query, context: Context) -> Quotas:
     rows = []
     for cluster in context.clusters:
         limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
-        rows += [HeadroomIn(cluster, headroom) for headroom in limits if headroom.quota.family != "hidden"]
+        rows += [(cluster, headroom) for headroom in limits if headroom.quota.family != "hidden"]
     if name and not rows:
         _refuse_a_mistyped_name(context, name)
-    return Quotas(name, sorted(rows, key=lambda row: _rank(row.headroom)))
+    return Quotas(name, sorted(rows, key=lambda row: _rank(row[1])))
 
 
 def _room_for(name: str, tightest: Headroom) -> str:
@@ -150,10 +163,26 @@ def quota_table(context: Context, rows: list[HeadroomIn], title: str = "") -> Ta
     return Table(rows, lambda row: _cells(context, *row), columns, title)
 
 
+def waiting_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
+    """Why more of a quota is used than `top` shows held."""
+    amounts = []
+    for cluster, headroom in rows:
+        quota = headroom.quota
+        # A quota's own count lags behind its pods.
+        if waiting := min(headroom.used, waiting_under(cluster.snapshot, quota)):
+            name = context.with_cluster(cluster, quota.name)
+            # Translators: {number} is of GPUs.
+            amounts.append(tr("{number} under {quota}", number=figure(waiting), quota=name))
+    if amounts:
+        yield Note(
+            tr("Pods that wait count as used, though they hold no GPU yet: {amounts}.", amounts=listing(amounts, 5))
+        )
+
+
 def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
     """For one owner's limits: a full quota needn't mean that they can start nothing."""
     for cluster in context.clusters:
-        limits = [row.headroom for row in rows if row.cluster is cluster]
+        limits = [headroom for its_cluster, headroom in rows if its_cluster is cluster]
         if models := models_beyond(cluster.snapshot, limits):
             yield Note(
                 tr("These limits don't apply to {models}.", models=context.with_cluster(cluster, listing(models, 5)))
@@ -202,21 +231,6 @@ def _remark(quota: Quota) -> str | None:
         cohort=quota.borrows_from,
         number=figure(quota.ceiling),
     )
-
-
-def _json_row(cluster: ClusterView, headroom: Headroom) -> QuotaRow:
-    quota = headroom.quota
-    return {
-        "cluster": cluster.name,
-        "name": quota.name,
-        "owner": _owner(headroom),
-        "resource": quota.resource,
-        "per": quota.per or None,
-        "limit": quota.limit_now,
-        "used": headroom.used,
-        "headroom": headroom.left,
-        "binds": headroom.binds,
-    }
 
 
 def _canonical(query: Query, context: Context) -> Query:

@@ -4,24 +4,25 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, NotRequired, Self, TypedDict
+from typing import Any
+
+from msgspec import Struct
 
 from bot import languages
 from bot.config import Prices
 from bot.errors import InputError, did_you_mean
 from bot.forecast.scores import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as
-from bot.model.money import Cost
 from bot.model.text import clip
 from bot.model.units import HOUR, typed_duration
 from bot.questions.context import Context
-from bot.questions.job_rows import CostRow, cost_row
+from bot.questions.job_rows import CostRow
 from bot.questions.narrowing import Narrowing
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.periods import period_in
+from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.status.costs import cost_of
@@ -63,130 +64,119 @@ _CSV_HEADER = (
 )
 
 
-class HeldRow(TypedDict):
+class HeldRow(Struct, kw_only=True, omit_defaults=True):
     """GPU-hours, and with prices their cost."""
 
     used: float
     idle: float
-    held_cost: NotRequired[CostRow | None]
-    idle_cost: NotRequired[CostRow | None]
+    held_cost: CostRow | None = None
+    idle_cost: CostRow | None = None
 
 
-class UnheldRow(TypedDict):
+class ModelHoursRow(HeldRow):
+    model: str
     free: float
     stranded: float
     reserved: float
     out: float
 
 
-class ModelHoursRow(HeldRow, UnheldRow):
-    model: str
-
-
 class TeamHoursRow(HeldRow):
     team: str
 
 
-class BeforeRow(UnheldRow):
+Row = ModelHoursRow | TeamHoursRow
+
+
+class BeforeRow(Struct):
     observed: float
     used: float
     idle: float
+    free: float
+    stranded: float
+    reserved: float
+    out: float
 
 
-class ScoreRow(TypedDict):
+class ScoreRow(Struct):
     jobs: int
     log_error: float
     median_error: float
     by_held: float
 
 
-class NoHistoryJson(TypedDict):
-    models: list[ModelHoursRow]
-    teams: list[TeamHoursRow]
-
-
-class ReportJson(NoHistoryJson):
-    start: Time
-    end: Time
-    observed: float
-    forecasts: ScoreRow | None
-    before: BeforeRow | None
-
-
-class Row(NamedTuple):
-    name: str
-    hours: Hours
-    held_cost: Cost | None
-    idle_cost: Cost | None
-
-    @classmethod
-    def of(cls, name: str, hours: Hours, by_model: Mapping[str, Hours], prices: Prices) -> Self:
-        held = cost_of(prices, [(model, it["used"] + it["idle"]) for model, it in by_model.items()])
-        return cls(name, hours, held, cost_of(prices, [(model, it["idle"]) for model, it in by_model.items()]))
-
-    @property
-    def held_json(self) -> HeldRow:
-        row: HeldRow = {"used": self.hours["used"], "idle": self.hours["idle"]}
-        if self.held_cost:
-            row |= {"held_cost": cost_row(self.held_cost), "idle_cost": cost_row(self.idle_cost)}
-        return row
-
-
 @dataclass(frozen=True)
 class GpuHours(Result):
     report: Report
-    before: Report | None  # of the period before
+    earlier: Report | None  # of the period before
     team: str | None
     prices: Prices
     failures: list[Failures]
-    forecasts: Score | None
+    score: Score | None
 
-    @property
-    def models(self) -> list[Row]:
-        return [Row.of(model, hours, {model: hours}, self.prices) for model, hours in self.report.by_model.items()]
+    @published
+    def start(self) -> Timestamp:
+        return Timestamp(self.report.start)
 
-    @property
-    def teams(self) -> list[Row]:
-        by_model = self.report.by_team_and_model
-        return [Row.of(team, hours, by_model[team], self.prices) for team, hours in self.report.by_team.items()]
+    @published
+    def end(self) -> Timestamp:
+        return Timestamp(self.report.end)
 
-    def json(self) -> ReportJson:
-        report, before = self.report, self.before
-        return {
-            "start": iso(report.start),
-            "end": iso(report.end),
-            "observed": round(report.observed, 4),
-            "models": [{"model": it.name, **it.held_json, **_unheld_row(it.hours)} for it in self.models],
-            "teams": [{"team": it.name, **it.held_json} for it in self.teams],
-            "forecasts": _score_row(self.forecasts) if self.forecasts else None,
-            "before": _before_row(before) if before else None,
-        }
+    @published
+    def observed(self) -> float:
+        return round(self.report.observed, 4)
 
-    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
-        """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
-        rows: list[Sequence[str | float | None]] = [_CSV_HEADER]
-        for by, group in (("model", self.models), ("team", self.teams)):
-            for row in group:
-                cells = self._cells(by, row)
-                rows.append([cells.get(column) for column in _CSV_HEADER])
+    @published
+    def models(self) -> list[ModelHoursRow]:
+        return [self._model_row(model, hours, {model: hours}) for model, hours in self.report.by_model.items()]
+
+    @published
+    def teams(self) -> list[TeamHoursRow]:
+        rows = []
+        for team, hours in self.report.by_team.items():
+            costs = self._costs(self.report.by_team_and_model[team])
+            rows.append(TeamHoursRow(team, used=hours["used"], idle=hours["idle"], **costs))
         return rows
 
-    def _cells(self, by: str, row: Row) -> dict[str, str | float | None]:
-        report = self.report
-        cells: dict[str, str | float | None] = {"by": by, "name": row.name}
-        cells |= {"start": iso(report.start), "end": iso(report.end), "observed": round(report.observed, 4)}
+    @published
+    def forecasts(self) -> ScoreRow | None:
+        score = self.score
+        return ScoreRow(score.jobs, score.log_error, score.median_error, score.by_held) if score else None
+
+    @published
+    def before(self) -> BeforeRow | None:
+        return BeforeRow(round(self.earlier.observed, 4), **self.earlier.total) if self.earlier else None
+
+    def _model_row(self, name: str, hours: Hours, by_model: Mapping[str, Hours]) -> ModelHoursRow:
+        fields: dict[str, Any] = {**hours, **self._costs(by_model)}
+        return ModelHoursRow(name, **fields)
+
+    def _costs(self, by_model: Mapping[str, Hours]) -> dict[str, CostRow | None]:
+        held = cost_of(self.prices, [(model, it["used"] + it["idle"]) for model, it in by_model.items()])
+        idle = cost_of(self.prices, [(model, it["idle"]) for model, it in by_model.items()])
+        return {"held_cost": CostRow.of(held), "idle_cost": CostRow.of(idle)}
+
+    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
+        rows = [*map(self._cells, self.models), *map(self._cells, self.teams)]
+        return [_CSV_HEADER, *([cells.get(column) for column in _CSV_HEADER] for cells in rows)]
+
+    def _cells(self, row: Row) -> dict[str, str | float | None]:
+        """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
+        by = "team" if isinstance(row, TeamHoursRow) else "model"
+        cells: dict[str, str | float | None] = {"by": by, "name": _name(row)}
+        cells |= {"start": self.start.json(), "end": self.end.json(), "observed": self.observed}
         for category in _TEAM_CATEGORIES if by == "team" or self.team else CATEGORIES:
-            cells[category] = round(row.hours[category], 2)
+            cells[category] = round(getattr(row, category), 2)
         for column, cost in (("held_cost", row.held_cost), ("idle_cost", row.idle_cost)):
             if cost and not cost.unpriced:
-                cells[column] = round(cost.amount, 2)
+                cells[column] = cost.amount
         if row.held_cost:
             cells["currency"] = self.prices.currency
         return cells
 
     def document(self, context: Context) -> Document:
         report = self.report
-        total = Row.of(tr_as("row", "all"), report.total, report.by_model, self.prices)
+        total = self._model_row(tr_as("row", "all"), report.total, report.by_model)
         parts: list[Part | None] = [self._comparison(), _what_it_cost(total)]
         if self.team:
             parts.append(_table([*self.models, total], tr("GPU-hours"), _TEAM_CATEGORIES))
@@ -200,23 +190,23 @@ class GpuHours(Result):
             )
         if self.failures:
             parts.append(Line(tr("Failed most: {nodes}.", nodes=failures_text(self.failures))))
-        if self.forecasts:
-            parts.append(Line(score_text(self.forecasts)))
+        if self.score:
+            parts.append(Line(score_text(self.score)))
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print())]
         headline = Narrowing(team=self.team).headline(self._headline())
         return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
 
     def _comparison(self) -> Line | None:
         """In GPUs rather than hours, which would fall with every gap in the record."""
-        if self.before is None:
+        if self.earlier is None:
             return None
         return Line(
             tr(
                 "Mean GPUs: {used} in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
                 used=_hours(self.report.mean_gpus("used")),
-                used_before=_hours(self.before.mean_gpus("used")),
+                used_before=_hours(self.earlier.mean_gpus("used")),
                 idle=_hours(self.report.mean_gpus("idle")),
-                idle_before=_hours(self.before.mean_gpus("idle")),
+                idle_before=_hours(self.earlier.mean_gpus("idle")),
             )
         )
 
@@ -256,9 +246,8 @@ class GpuHours(Result):
 @dataclass(frozen=True)
 class NoHistory(Result):
     period: float
-
-    def json(self) -> NoHistoryJson:
-        return {"models": [], "teams": []}
+    models: Published[Sequence[ModelHoursRow]] = ()
+    teams: Published[Sequence[TeamHoursRow]] = ()
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
         return [_CSV_HEADER]
@@ -268,20 +257,6 @@ class NoHistory(Result):
         return Document(
             tr("I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period)
         )
-
-
-def _unheld_row(hours: Hours) -> UnheldRow:
-    return {"free": hours["free"], "stranded": hours["stranded"], "reserved": hours["reserved"], "out": hours["out"]}
-
-
-def _before_row(before: Report) -> BeforeRow:
-    hours = before.total
-    return {"observed": round(before.observed, 4), "used": hours["used"], "idle": hours["idle"], **_unheld_row(hours)}
-
-
-def _score_row(score: Score) -> ScoreRow:
-    jobs, log_error, median_error, by_held = score
-    return {"jobs": jobs, "log_error": log_error, "median_error": median_error, "by_held": by_held}
 
 
 def answer(query: Query, context: Context) -> GpuHours | NoHistory:
@@ -314,7 +289,7 @@ def _team(query: Query, context: Context) -> str | None:
     return teams.get(typed.lower(), typed)
 
 
-def _what_it_cost(total: Row) -> Line | None:
+def _what_it_cost(total: HeldRow) -> Line | None:
     if total.held_cost is None:
         return None
     held, idle = money(total.held_cost), money(total.idle_cost)
@@ -329,12 +304,16 @@ def _hours(hours: float) -> str:
     return figure(hours, 0 if hours >= 10 or not hours else 1)
 
 
-def _table(rows: list[Row], first_column: str, categories: tuple[str, ...], title: str = "") -> Table[Row]:
+def _name(row: Row) -> str:
+    return row.team if isinstance(row, TeamHoursRow) else row.model
+
+
+def _table(rows: Sequence[Row], first_column: str, categories: tuple[str, ...], title: str = "") -> Table[Row]:
     has_costs = categories == _TEAM_CATEGORIES and any(row.held_cost for row in rows)
 
     def cells(row: Row) -> list[str]:
         cost = [money(row.held_cost)] if has_costs else []
-        return [row.name, *(_hours(row.hours[category]) for category in categories), *cost]
+        return [_name(row), *(_hours(getattr(row, category)) for category in categories), *cost]
 
     heads = {
         "used": tr_as("column", "used"),

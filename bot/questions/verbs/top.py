@@ -1,20 +1,22 @@
 """Held GPUs, grouped."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
+from msgspec import Struct
+
+from bot.config import Prices
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr
 from bot.model import Kind, Member, Node
-from bot.model.money import Cost
 from bot.model.text import clip
 from bot.questions.context import Context
-from bot.questions.job_rows import CostRow, cost_row
+from bot.questions.job_rows import CostRow
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.typed_names import find_model
+from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.costs import cost_of
@@ -43,42 +45,24 @@ _ONLY_WITH_PARTITIONS = ("group", "partition")
 _SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
 
 
-class GroupRow(TypedDict):
+class GroupRow(Struct, omit_defaults=True):
     name: str
     gpus: int
     slices: int
     shares: int
-    hourly_cost: NotRequired[CostRow | None]
-
-
-class TopJson(TypedDict):
-    by: str
-    groups: list[GroupRow]
-    left_out: Sequence[str]
-
-
-@dataclass
-class Group:
-    name: str
-    held: Counter[Kind] = field(default_factory=Counter)
-    by_model: Counter[str] = field(default_factory=Counter)
-    hourly_cost: Cost | None = None
-    nodes: int = 0  # with `cards`, a partition's size
-    cards: int = 0
+    hourly_cost: CostRow | None = None
 
 
 @dataclass(frozen=True)
 class Top(Result):
-    by: str
-    groups: list[Group]  # the largest first
-    left_out: list[str]  # clusters
+    by: Published[str]
+    groups: Published[list[GroupRow]]  # the largest first
+    left_out: Published[list[str]]  # clusters
     narrowing: Narrowing
-
-    def json(self) -> TopJson:
-        return {"by": self.by, "groups": [_group_row(group) for group in self.groups], "left_out": self.left_out}
+    partitions: Mapping[str, Sequence[Node]]  # where those are the groups
 
     def document(self, context: Context) -> Document:
-        total = sum(group.held["whole"] for group in self.groups)
+        total = sum(group.gpus for group in self.groups)
         noun = tr(_NOUNS[self.by])
         # Translators: {grouping} is team, user, group, job, model or partition.
         headline = tr("I see {gpus} held, by {grouping}.", gpus=gpus(total), grouping=noun)
@@ -103,23 +87,19 @@ class Top(Result):
         clusters, noun = listing(self.left_out), tr(_NOUNS[self.by])
         return Line(tr("This leaves out {clusters}, where jobs have no {grouping}.", clusters=clusters, grouping=noun))
 
-    def _cells(self, group: Group) -> list[str]:
+    def _cells(self, group: GroupRow) -> list[str]:
         remarks = []
-        if group.nodes:
+        if nodes := self.partitions.get(group.name):
+            cards = sum(node.cards for node in nodes)
             # Translators: it follows the number of a partition's GPUs that are held.
-            remarks.append(tr("of {total} on {nodes}", total=figure(group.cards), nodes=node_count(group.nodes)))
-        remarks += [f"+ {gpus(number, kind)}" for kind, number in sorted(group.held.items()) if kind != "whole"]
-        whole, most = group.held["whole"], self.groups[0].held["whole"]
+            remarks.append(tr("of {total} on {nodes}", total=figure(cards), nodes=node_count(len(nodes))))
+        if group.slices:
+            remarks.append(f"+ {gpus(group.slices, 'mig')}")
+        if group.shares:
+            remarks.append(f"+ {gpus(group.shares, 'shared')}")
         name = tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
-        return [name, bar(whole, most), figure(whole), money(group.hourly_cost), " ".join(remarks)]
-
-
-def _group_row(group: Group) -> GroupRow:
-    held = group.held
-    row: GroupRow = {"name": group.name, "gpus": held["whole"], "slices": held["mig"], "shares": held["shared"]}
-    if group.hourly_cost:
-        row["hourly_cost"] = cost_row(group.hourly_cost)
-    return row
+        share = bar(group.gpus, self.groups[0].gpus)
+        return [name, share, figure(group.gpus), money(group.hourly_cost), " ".join(remarks)]
 
 
 def answer(query: Query, context: Context) -> Top:
@@ -127,38 +107,39 @@ def answer(query: Query, context: Context) -> Top:
     narrowing = narrowing_of(query, context, model_words)
     left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.names.partitions]
     nodes = [node for cluster in context.clusters if cluster.name not in left_out for node in cluster.snapshot.nodes]
-    groups: dict[str, Group] = {}
-    for (name, kind, model), held in _gpus_held(nodes, by, narrowing).items():
-        group = groups.setdefault(name, Group(name))
-        group.held[kind] += held
-        group.by_model[model] += held
-    if by == "partition" and not narrowing:
-        _add_partition_sizes(groups, nodes)
-    for group in groups.values():
-        group.hourly_cost = cost_of(context.config.prices, group.by_model.items())
-    largest_first = sorted(groups.values(), key=lambda group: (-group.held["whole"], -group.held["mig"], group.name))
-    return Top(by, largest_first, left_out, narrowing)
+    partitions = _nodes_by_partition(nodes) if by == "partition" and not narrowing else {}
+    held = _gpus_held(nodes, by, narrowing)
+    groups = [_group(name, held.get(name, {}), context.config.prices) for name in {*held, *partitions}]
+    groups.sort(key=lambda group: (-group.gpus, -group.slices, group.name))
+    return Top(by, groups, left_out, narrowing, partitions)
 
 
-def _add_partition_sizes(groups: dict[str, Group], nodes: list[Node]) -> None:
+def _nodes_by_partition(nodes: list[Node]) -> dict[str, list[Node]]:
+    partitions = defaultdict(list)
     for node in nodes:
         for name in node.partitions:
-            if name not in groups:
-                groups[name] = Group(name)
-            groups[name].nodes += 1
-            groups[name].cards += node.cards
+            partitions[name].append(node)
+    return partitions
 
 
-def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[tuple[str, Kind, str], int]:
-    """By group, kind and model."""
+def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[str, dict[tuple[Kind, str], int]]:
+    """By group, and then by kind and model."""
     group_of, is_narrowed = _GROUPINGS[by], bool(narrowing)
-    held: dict[tuple[str, Kind, str], int] = defaultdict(int)
+    held: dict[str, dict[tuple[Kind, str], int]] = defaultdict(lambda: defaultdict(int))
     for node in nodes:
         for holder in node.holders:
             if not is_narrowed or narrowing.takes_holder(node, holder):
                 pool = node.pool(holder.resource)
-                held[group_of(node, holder) or _UNKNOWN, pool.kind, pool.label] += holder.gpus
+                held[group_of(node, holder) or _UNKNOWN][pool.kind, pool.label] += holder.gpus
     return held
+
+
+def _group(name: str, held: Mapping[tuple[Kind, str], int], prices: Prices) -> GroupRow:
+    by_kind: Counter[Kind] = Counter()
+    for (kind, _), number in held.items():
+        by_kind[kind] += number
+    cost = cost_of(prices, [(model, number) for (_, model), number in held.items()])
+    return GroupRow(name, by_kind["whole"], by_kind["mig"], by_kind["shared"], CostRow.of(cost))
 
 
 def _grouping_and_model(query: Query, context: Context) -> tuple[str, list[str]]:
