@@ -71,8 +71,8 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
     wrapper, variables = in_a_pod(kube)
     async with Installed(tmp_path, "", slack.environment | variables, under=wrapper):
         for words in ("free 4", "queue", "quota", "impact wrk-1"):
-            assert "lab:" not in text_of(await slack.command(words))
-        assert "4 GPUs fit now on wrk-1" in text_of(await slack.command("free 4"))
+            assert "lab:" not in text_of(await slack.answer_to(words))
+        assert "4 GPUs fit now on wrk-1" in text_of(await slack.answer_to("free 4"))
 
     assert "needs postgresql.url" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replicas=2", fails=True)
     assert "replica" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replica=2", fails=True)

@@ -42,11 +42,11 @@ async def test_the_installed_bot_answers_slack_from_the_cluster(cluster, slack, 
     async with Installed(tmp_path, QUICK, slack.environment | {"KUBECONFIG": cluster.kubeconfig}) as bot:
 
         async def free_4():
-            answer = await slack.command("free 4")
+            answer = await slack.answer_to("free 4")
             return answer if "fit now" in answer["text"] else None
 
         assert "on 2 nodes. Best: wrk-3" in (await eventually(free_4))["text"]
-        busy = text_of(await slack.command("busy"))
+        busy = text_of(await slack.answer_to("busy"))
         assert "13 GPUs are held" in busy and "vision/a (otter)" in busy and "vision/done" not in busy
         await slack.command("node wrk-3")
         (card,) = slack.parents("C1")
@@ -265,7 +265,7 @@ async def test_the_manifests_apply_and_their_account_is_enough(cluster, slack, t
     async with Installed(tmp_path, config, slack.environment | own) as bot:
         await eventually(slack.parents)
         for words in ("", "free 4", "queue", "quota", "busy", "health"):
-            assert "prod:" not in text_of(await slack.command(words))
+            assert "prod:" not in text_of(await slack.answer_to(words))
         doctor = await asyncio.create_subprocess_exec(
             GPUS, "doctor", "--config", bot.config, env=bot.environment, stdout=-1
         )

@@ -140,7 +140,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         await eventually(lambda: leads(first))
         second = await site.add_replica(stack)
         assert not await leads(second)
-        assert "Muted" in text_of(await slack.command("mute n-d 1h"))  # through the second
+        assert "Muted" in text_of(await slack.answer_to("mute n-d 1h"))  # through the second
         await eventually(lambda: site.notices_of("n-d"))
 
         # The leader freezes with a post in flight, which arrives only after the other has made its own.
@@ -166,7 +166,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         postgres.stop()
         try:
             await eventually(lambda: _is_refused(slack))
-            assert "GPUs fit now" in text_of(await slack.command("free 4"))
+            assert "GPUs fit now" in text_of(await slack.answer_to("free 4"))
             site.fail("n-b")
             await asyncio.sleep(1)
             assert not site.notices_of("n-b")
@@ -178,7 +178,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         killed = time.monotonic()
         site.fail("n-c")
         await eventually(lambda: len(slack.sockets) == 1)
-        assert "GPU" in text_of(await slack.command("busy"))
+        assert "GPU" in text_of(await slack.answer_to("busy"))
         await eventually(lambda: site.notices_of("n-c"), 30)
         print(f"a notice {time.monotonic() - killed:.1f} s after the kill")
 
@@ -267,7 +267,7 @@ async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
 
 
 async def _is_refused(slack):
-    return "Nothing has changed" in text_of(await slack.command("dms off"))
+    return "Nothing has changed" in text_of(await slack.answer_to("dms off"))
 
 
 async def test_a_report_is_never_empty_for_want_of_its_database(postgres, slack, tmp_path):

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from aiohttp import WSMsgType, web
 
 from tests.support import block_kit
+from tests.support.machine import eventually
 
 BOT_TOKEN, APP_TOKEN, TEAM, BOT = "xoxb-test-token", "xapp-test-token", "T1", "UBOT"
 SCOPES = {
@@ -130,6 +131,12 @@ class Slack:
         if has_a_table(ack or {}):
             self.violations.append("a table in an acknowledgement, whose refusal nobody would hear of")
         return ack and self._private(channel, user, ack | {"took": time.perf_counter() - started})
+
+    async def answer_to(self, text):
+        """To a command, whether it comes in the acknowledgement or, on a busy machine, after it."""
+        earlier = len(self.private)
+        await self.command(text)
+        return (await eventually(lambda: self.private[earlier:]))[0]
 
     async def click(self, message, label, user="U1", team=TEAM, value=None):
         control = next(
