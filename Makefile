@@ -15,7 +15,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 quick: lint
-	$(PYTEST) --ignore=tests/real -m "not postgresql"
+	$(PYTEST) --ignore=tests/real -m "not postgresql and not slow"
 
 test: lint
 	$(PYTEST)

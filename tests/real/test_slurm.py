@@ -180,11 +180,11 @@ def test_fits_agree_with_real_submissions(lab, gpus):
     for (word, gres), count, (cpus, gib), limit, user, partition in random.Random(1).sample(requests, 60):
         words = f"free {count} {word} cpu={cpus} mem={gib}G time={limit} user={user} partition={partition}"
         options = ["-N1", f"--gres={gres}:{count}", f"-c{cpus}", f"--mem={gib}G", f"-t{limit}", f"-p{partition}"]
-        ours = bool(gpus(f"{words} -o json").json["fits"])
-        assert ours == lab.starts(options, user), words
-        verdicts[ours] += 1
+        verdict = gpus(f"{words} -o json").json["verdict"]
+        assert (verdict == "fits") == lab.starts(options, user), words
+        verdicts[verdict] += 1
     print(verdicts)
-    assert min(verdicts[True], verdicts[False]) >= 12
+    assert min(verdicts["fits"], verdicts["waits"] + verdicts["never"]) >= 12
 
 
 def test_incidents_come_from_accounting_s_node_events(lab, gpus):
