@@ -9,14 +9,10 @@ from msgspec.structs import astuple, replace
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.nodes import Eviction
-from bot.sources.kubernetes.objects import Object
+from bot.sources.kubernetes.objects import Object, Reference
+from bot.sources.kubernetes.owners import kind_behind
 from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
 
-_RECREATE_THEIR_PODS = (
-    *("ReplicaSet", "ReplicationController", "StatefulSet", "Job"),
-    *("PyTorchJob", "TFJob", "XGBoostJob", "MPIJob", "JAXJob", "PaddleJob", "RayCluster", "VolcanoJob"),
-)
-_LEFT_BY_A_DRAIN = ("DaemonSet", "Node")  # the second owns a static pod
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
 
@@ -24,24 +20,30 @@ _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
 def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pending: bool, is_ready: bool) -> Eviction:
     """Only a pod that may be a member of a job with GPUs has an `owner`."""
     meta = pod.metadata
-    controller = next((it for it in meta.owner_references if it.controller or it.kind in _RECREATE_THEIR_PODS), None)
-    kind = controller.full_kind if controller else ""
-    stays = kind in _LEFT_BY_A_DRAIN or "kubernetes.io/config.mirror" in meta.annotations
-    if stays or controller is None:
-        return _shared(Eviction(None, stays, is_pending, is_ready))
+    controller = next(filter(_controls, meta.owner_references), None)
+    is_static = "kubernetes.io/config.mirror" in meta.annotations
+    if controller is None:
+        return _shared(Eviction(None, is_static, is_pending, is_ready))
+    kind = kind_behind(controller)
+    if is_static or kind.evicted_pod == "stays":
+        return _shared(Eviction(None, True, is_pending, is_ready))
+    doubts = () if kind.evicted_pod == "replaced" else (Unjudged("other_controller", kind.name),)
     if owner is None and not pod.spec.affinity and not pod.spec.topology_spread_constraints:
-        return _of_a_plain_pod(_PlainPod.of(pod.spec, kind), is_pending, is_ready)
-    is_a_part = kind == "Job" and owner is not None and owner.kind != "Job"
+        return _of_a_plain_pod(_PlainPod.of(pod.spec), doubts, is_pending, is_ready)
+    is_a_part = kind.name == "Job" and owner is not None and owner.kind != "Job"
     batch_job = settings.workload_name(controller.name) if is_a_part else ""
-    return _shared(Eviction(_replacement(pod, kind, settings), stays, is_pending, is_ready, batch_job))
+    return _shared(Eviction(_replacement(pod, doubts, settings), False, is_pending, is_ready, batch_job))
 
 
-def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
+def _controls(reference: Reference) -> bool:
+    return reference.controller or kind_behind(reference).evicted_pod == "replaced"
+
+
+def _replacement(pod: Template, doubts: tuple[Unjudged, ...], settings: Kubernetes) -> Job:
     """Without its name and labels, so that pods alike share one."""
     job = job_of(pod.metadata, replace(pod.spec, node_name=""), settings)
     unjudged = [doubt for doubt in job.unjudged if doubt.code not in _SETTLED_ONCE_IT_RUNS]
-    if controller not in _RECREATE_THEIR_PODS:
-        unjudged.append(Unjudged("other_controller", controller))
+    unjudged += doubts
     if any(toleration.covers(_CORDON) for toleration in job.shape.tolerations):
         unjudged.append(Unjudged("tolerates_cordon"))
     return Job(
@@ -56,7 +58,6 @@ def _replacement(pod: Template, controller: str, settings: Kubernetes) -> Job:
 class _PlainPod(NamedTuple):
     """All but its size that decides where it may go. Most pods are such, and too many for `job_of` to read each."""
 
-    controller: str
     node_selector: tuple[tuple[str, str], ...]
     tolerations: tuple[tuple[str, str, str, str], ...]
     priority: int
@@ -64,9 +65,8 @@ class _PlainPod(NamedTuple):
     has_volumes: bool
 
     @classmethod
-    def of(cls, spec: PodSpec, controller: str) -> Self:
+    def of(cls, spec: PodSpec) -> Self:
         return cls(
-            controller,
             tuple(spec.node_selector.items()),
             tuple(map(astuple, spec.tolerations)),
             spec.priority,
@@ -76,17 +76,15 @@ class _PlainPod(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _of_a_plain_pod(pod: _PlainPod, is_pending: bool, is_ready: bool) -> Eviction:
+def _of_a_plain_pod(pod: _PlainPod, doubts: tuple[Unjudged, ...], is_pending: bool, is_ready: bool) -> Eviction:
     shape = Shape(
         gpus=0,
         resource="",
         tolerations=tuple(toleration_of(TolerationSpec(*fields)) for fields in pod.tolerations),
         node_choices=(tuple(Requirement(key, "In", (value,)) for key, value in pod.node_selector),),
     )
-    unjudged = [Unjudged("volumes")] if pod.has_volumes else []
-    if pod.controller not in _RECREATE_THEIR_PODS:
-        unjudged.append(Unjudged("other_controller", pod.controller))
-    job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=tuple(unjudged))
+    unjudged = (Unjudged("volumes"), *doubts) if pod.has_volumes else doubts
+    job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=unjudged)
     return Eviction(replace(job, already_admitted=True), False, is_pending, is_ready)
 
 

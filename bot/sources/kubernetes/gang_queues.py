@@ -12,11 +12,12 @@ from bot.model.queues import NOT_PREEMPTIBLE, Queue
 from bot.model.rules import Priority
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts
+from bot.sources.kubernetes.workload_kinds import KINDS, kind_called
 
 # By KAI's name for it: a resource, and the size of KAI's unit.
 _KAI_RESOURCES = {"gpu": (vendors.NVIDIA, 1), "cpu": ("cpu", 1), "memory": ("memory", 1_000_000)}
 _KAI_CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}  # that it installs
-_KAI_DEFAULT_CLASSES = {"": "train", "Deployment": "inference"}
+_KAI_DEFAULT_CLASSES = {name: kind_called(name).default_priority for name in ("", *KINDS)}
 _KAI_NOT_PREEMPTIBLE_FROM = 100
 
 

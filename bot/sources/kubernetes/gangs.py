@@ -128,16 +128,17 @@ def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
     if item.status.state.phase not in ("", "Pending"):
         return None
     members = []
-    for part in parts_of({"metadata": {"name": meta.name}, "spec": item.spec}, "VolcanoJob", {}):
+    as_in_a_file = {"kind": "VolcanoJob", "metadata": {"name": meta.name}, "spec": item.spec}
+    for part in parts_of(as_in_a_file, {}):
         pod = convert(part.template, Template)
         pod.metadata.namespace, pod.metadata.labels = meta.namespace, {**part.labels, **pod.metadata.labels}
         job = job_of(pod.metadata, pod.spec, settings)
-        role = replace(job.roles[0], name=part.role, members=part.count_, least_members=part.least)
+        role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         members.append(replace(job, roles=(role,)))
     if not any(member.gpus for member in members):
         return None
     owner = owner_called("VolcanoJob", meta.name, settings)
-    since, least = epoch(meta.creation_timestamp), least_pods({"spec": item.spec}, "VolcanoJob", is_in_kueue=False)
+    since, least = epoch(meta.creation_timestamp), least_pods(as_in_a_file, is_in_kueue=False)
     return replace(as_one_job(members), name=owner.name, owner=owner, since=since, least_members=least)
 
 

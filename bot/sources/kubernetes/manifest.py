@@ -13,7 +13,7 @@ from bot.model import Job, Snapshot, Unjudged
 from bot.model.reasons import Obstacle
 from bot.model.refusals import Invalid
 from bot.sources.files import Document
-from bot.sources.kubernetes import vendors
+from bot.sources.kubernetes import validation, vendors
 from bot.sources.kubernetes.claims import (
     Claim,
     ClaimObject,
@@ -27,17 +27,32 @@ from bot.sources.kubernetes.claims import (
 from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.pod_security import violations
+from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
 from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, terms_of
 from bot.sources.kubernetes.saved import objects_in
-from bot.sources.kubernetes.submission import Destination, destination_of
-from bot.sources.kubernetes.validation import mistakes_in_pod, mistakes_in_resources, mistakes_in_workload
-from bot.sources.kubernetes.workload_kinds import KINDS, MOST_PODS, Part, full_kind, least_pods, parts_of
+from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources
+from bot.sources.kubernetes.workload_kinds import (
+    KINDS,
+    WorkloadKind,
+    kind_of,
+    least_pods,
+    mistakes_in_workload,
+    parts_of,
+)
 
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
-_FINISHED_BY_A_RUNTIME = ("TrainJob", "InferenceService")
 _OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")
-_GIVEN_BY_CONTROLLERS = ("job-name", "controller-uid", "kubeflow.org/", "sigs.k8s.io/", "ray.io/", "volcano.sh/")
+
+
+def _project_of(label: str) -> str:
+    """From training.kubeflow.org/job-name, what all of that project's labels have: kubeflow.org/."""
+    domain = label.partition("/")[0]
+    return (domain.partition(".")[2] if domain.count(".") > 1 else domain) + "/"
+
+
+_GIVEN_BY_CONTROLLERS = {"job-name", "controller-uid"}
+_GIVEN_BY_CONTROLLERS |= {_project_of(kind.name_label) for kind in KINDS.values() if kind.name_label}
 
 
 def _queues_of(members: Sequence[Job]) -> tuple[str | None, str | None]:
@@ -58,10 +73,11 @@ class Manifest:
         objects = [(kind, raw) for document in found for kind, raw in objects_in(document) if kind]
         items = [msgspec.json.decode(raw, type=Json) | {"kind": kind} for kind, raw in objects]
         self._settings = settings
-        self._workloads = [item for item in items if full_kind(item) in KINDS]
+        self._workloads = [item for item in items if kind_of(item).parts]
         if not self._workloads:
+            judged = [kind.name for kind in KINDS.values() if kind.parts]
             # Translators: follows a file's name and a colon.
-            raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(KINDS, "or")))
+            raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(judged, "or")))
         self._by_name = {(item["kind"], convert(item, Named).metadata.name): item for item in items}
         self._claims: dict[str, Claim] = {}
         own_classes: dict[str, GpuClass] = {}
@@ -94,9 +110,7 @@ class Manifest:
         if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
             roles, pods = figure(_MOST_ROLES), figure(MOST_PODS)
             raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
-        refusals: list[Obstacle] = [
-            mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item, full_kind(item))
-        ]
+        refusals: list[Obstacle] = [mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item)]
         refusals += [refusal for member in members for refusal in member.stopped_by]
         return replace(
             as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals))[:_MOST_REFUSALS]
@@ -124,44 +138,45 @@ class Manifest:
             least = convert(gang, PodGroup).spec.least_members
         elif len(self._gpu_workloads) == 1:
             (item,) = self._gpu_workloads
-            least = least_pods(item, full_kind(item), is_in_kueue)
+            least = least_pods(item, is_in_kueue)
         if least and least > job.members and not gang:
             raise ValueError(tr("its minimum is more than its number of pods"))
         return least if least and least < job.members else None
 
     def _members_of(self, item: Json, destination: Destination) -> list[Job]:
         """One for each role. Of stages that run one after another, the largest counts."""
-        meta, kind = convert(item, Named).metadata, full_kind(item)
+        meta, kind = convert(item, Named).metadata, kind_of(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
         is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
-        for part in parts_of(item, kind, self._by_name):
+        for part in parts_of(item, self._by_name):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
             if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
-                member = member.with_trait("kind", kind)
+                member = member.with_trait("kind", kind.name)
             stages.setdefault(part.stage, []).append(replace(member, name=meta.name))
         return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 
-    def _member(self, part: Part, kind: str, destination: Destination) -> Job:
+    def _member(self, part: Part, kind: WorkloadKind, destination: Destination) -> Job:
         pod = convert(part.template, Template)
         pod.metadata.namespace = destination.name
         pod.metadata.labels = {**part.labels, **pod.metadata.labels}
         self._check_gpu_amounts(pod.spec)
         refusals: list[Obstacle] = []
-        if kind not in _FINISHED_BY_A_RUNTIME:
-            refusals += mistakes_in_pod(part.template)
+        if not kind.is_finished_by_a_runtime:
+            refusals += validation.in_pod(part.template)
             refusals += violations(at(part.template, "spec"), destination.security_level)
-        if kind != "Pod":  # a template is checked as it is written, and its pods again once they have their defaults
+        # A template is checked as it is written, and its pods again once they have their defaults.
+        if kind.name != "Pod":
             refusals += mistakes_in_resources(pod.spec)
         destination.add_defaults(pod.spec)
         refusals += mistakes_in_resources(pod.spec)
         refusals += destination.refusals(pod.spec)
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
-        role = replace(job.roles[0], name=part.role, members=part.count_, least_members=part.least)
+        role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
         return replace(job, roles=(role,), stopped_by=tuple(refusals))

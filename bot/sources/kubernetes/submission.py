@@ -1,6 +1,6 @@
 """What the API server would make of a file's pods in one namespace: the defaults that it adds, and what it refuses."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from bot.config import Kubernetes
@@ -9,14 +9,15 @@ from bot.languages import tr
 from bot.model import Snapshot
 from bot.model.api_server import Amounts, LimitRange, SecurityLevel, with_defaults
 from bot.model.reasons import Obstacle
-from bot.model.refusals import NoSuchObject
+from bot.model.refusals import Invalid, NoSuchObject
 from bot.model.text import clip
 from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range, read_namespace
-from bot.sources.kubernetes.objects import Json, Named, Quantities, amounts, convert
-from bot.sources.kubernetes.podspec import PodSpec, requested
-from bot.sources.kubernetes.validation import PLACEHOLDER
+from bot.sources.kubernetes.objects import Named, Quantities, amounts, convert
+from bot.sources.kubernetes.pod_templates import FileObjects
+from bot.sources.kubernetes.podspec import Container, PodSpec, requested
+from bot.sources.kubernetes.validation import PLACEHOLDER, path_to
 
-FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
+_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 class Destination(NamedTuple):
@@ -73,6 +74,27 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
         priority_classes=with_the_files("PriorityClass", snapshot.priorities),
         service_accounts=with_the_files("ServiceAccount", accounts if "default" in accounts else None),
     )
+
+
+def mistakes_in_resources(spec: PodSpec) -> Iterator[Invalid]:
+    for container in spec.all_containers:
+        yield from _in_resources(container)
+
+
+def _in_resources(container: Container) -> Iterator[Invalid]:
+    path = path_to("containers", container.name) + "resources."
+    requests, limits = amounts(container.resources.requests), amounts(container.resources.limits)
+    for resource in limits | requests:
+        cannot_be_overcommitted = "/" in resource or resource.startswith("hugepages-")
+        request, limit = requests.get(resource), limits.get(resource)
+        if not cannot_be_overcommitted and resource not in _PLAIN_RESOURCES:
+            yield Invalid("no_such_resource", path + ("limits." if limit is not None else "requests.") + resource)
+        elif request is None:
+            continue
+        elif cannot_be_overcommitted and request != limit:
+            yield Invalid("unlike_its_limit", f"{path}requests.{resource}")
+        elif limit is not None and request > limit:
+            yield Invalid("over_its_limit", f"{path}requests.{resource}")
 
 
 def _missing(

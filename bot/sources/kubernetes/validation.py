@@ -5,27 +5,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
-
 from bot.model import satisfies
 from bot.model.refusals import Invalid
 from bot.model.text import clip
-from bot.sources.kubernetes.objects import Json, Selector, amounts, at, containers_in, convert, each
-from bot.sources.kubernetes.podspec import Container, PodSpec
-
-_KEEP_RUNNING = ("Deployment", "StatefulSet", "ReplicaSet")
-_RUN_TO_AN_END = ("Job", "CronJob")
-_API_VERSIONS = {"Pod": "v1"} | dict.fromkeys(_KEEP_RUNNING, "apps/v1") | dict.fromkeys(_RUN_TO_AN_END, "batch/v1")
+from bot.sources.kubernetes.objects import Json, Selector, at, containers_in, convert, each
 
 _WORD = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _SHORT_NAME = re.compile(rf"(?=.{{,63}}$){_WORD}")
 _LONG_NAME = re.compile(rf"(?=.{{,253}}$){_WORD}(?:\.{_WORD})*")
 _LABEL_VALUE = re.compile(r"(?=.{,63}$)(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.ASCII)
 PLACEHOLDER = re.compile(r"[$<{]")  # to be filled in before the file is submitted
-_LONGEST_NAMES = {"Job": 63, "CronJob": 52}  # theirs become labels
 
-_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _REPLICAS_FIELDS = {"template", "selector", "replicas"}
 _JOB_FIELDS = {
     *("template", "selector", "parallelism", "completions", "completionMode", "backoffLimit"),
@@ -45,47 +35,33 @@ _RESOURCES_FIELDS = {"limits", "requests", "claims"}
 _FIELDS = _REPLICAS_FIELDS | _JOB_FIELDS | _POD_FIELDS | _CONTAINER_FIELDS | _RESOURCES_FIELDS
 
 
-def mistakes_in_workload(item: Json, kind: str) -> Iterator[Invalid]:
-    """Outside its pod templates."""
-    version = _API_VERSIONS.get(kind)
-    if version and item.get("apiVersion") != version:
-        yield Invalid("not_one_of", "apiVersion", (version,))
-    yield from _in_name(at(item, "metadata"), kind)
-    yield from _in_metadata(at(item, "metadata"))
-    spec = at(item, "spec")
-    if kind == "CronJob":
-        yield from _missing(spec, "spec.", "schedule")
-        yield from _in_job(at(spec, "jobTemplate", "spec"))
-    elif kind == "Job":
-        yield from _in_job(spec)
-    elif kind in _KEEP_RUNNING:
-        yield from _in_replicas(spec)
-    elif kind == "JobSet":  # which fills in its Jobs' restart policy
-        for replicated in each(spec, "replicatedJobs"):
-            yield from _in_job(at(replicated, "template", "spec"), default_policy="OnFailure")
-
-
-def _in_name(meta: Json, kind: str) -> Iterator[Invalid]:
+def in_name(meta: Json, longest: int) -> Iterator[Invalid]:
     name, prefix = str(meta.get("name") or ""), str(meta.get("generateName") or "")
     if not name and not prefix:
         yield Invalid("missing", "metadata.name")
     if prefix and _breaks(_LONG_NAME, prefix.rstrip("-")):
         yield Invalid("bad_name", "metadata.generateName")
-    if name and (_breaks(_LONG_NAME, name) or len(name) > _LONGEST_NAMES.get(kind, len(name))):
+    if name and (_breaks(_LONG_NAME, name) or len(name) > longest):
         yield Invalid("bad_name", "metadata.name")
 
 
-def _in_job(spec: Json, default_policy: str = "Always") -> Iterator[Invalid]:
+def in_job(spec: Json, default_policy: str = "Always") -> Iterator[Invalid]:
     yield from _stray_fields(spec, "spec.", _JOB_FIELDS)
     yield from _not_one_of(spec, "spec.", "completionMode", ("Indexed", "NonIndexed"))
     if spec.get("completionMode") == "Indexed" and spec.get("parallelism") is not None:
-        yield from _missing(spec, "spec.", "completions")
+        yield from missing(spec, "spec.", "completions")
     policies = ("Never",) if spec.get("podFailurePolicy") else ("Never", "OnFailure")
     if (at(spec, "template", "spec").get("restartPolicy") or default_policy) not in policies:
         yield Invalid("not_one_of", "restartPolicy", policies)
 
 
-def _in_replicas(spec: Json) -> Iterator[Invalid]:
+def in_job_set(spec: Json) -> Iterator[Invalid]:
+    """It fills in its Jobs' restart policy."""
+    for replicated in each(spec, "replicatedJobs"):
+        yield from in_job(at(replicated, "template", "spec"), default_policy="OnFailure")
+
+
+def in_replicas(spec: Json) -> Iterator[Invalid]:
     yield from _stray_fields(spec, "spec.", _REPLICAS_FIELDS)
     pod_spec = at(spec, "template", "spec")
     yield from _not_one_of(pod_spec, "", "restartPolicy", ("Always",))
@@ -99,9 +75,9 @@ def _in_replicas(spec: Json) -> Iterator[Invalid]:
         yield Invalid("selects_other_pods", "spec.selector")
 
 
-def mistakes_in_pod(template: Json) -> Iterator[Invalid]:
+def in_pod(template: Json) -> Iterator[Invalid]:
     spec = at(template, "spec")
-    yield from _in_metadata(at(template, "metadata"))
+    yield from in_metadata(at(template, "metadata"))
     yield from _stray_fields(spec, "", _POD_FIELDS)
     yield from _not_one_of(spec, "", "restartPolicy", ("Always", "OnFailure", "Never"))
     yield from _in_labels(at(spec, "nodeSelector"), "nodeSelector.")
@@ -118,7 +94,7 @@ def mistakes_in_pod(template: Json) -> Iterator[Invalid]:
         yield from _in_container(container, spec)
 
 
-def _in_metadata(meta: Json) -> Iterator[Invalid]:
+def in_metadata(meta: Json) -> Iterator[Invalid]:
     yield from _in_labels(at(meta, "labels"), "labels.")
     for key, value in at(meta, "annotations").items():
         yield from _not_text(value, f"annotations.{key}")
@@ -132,19 +108,19 @@ def _in_labels(labels: Json, path: str) -> Iterator[Invalid]:
 
 
 def _in_toleration(toleration: Json) -> Iterator[Invalid]:
-    path = _path("tolerations", toleration.get("key"))
+    path = path_to("tolerations", toleration.get("key"))
     yield from _not_one_of(toleration, path, "effect", ("NoSchedule", "PreferNoSchedule", "NoExecute"))
     yield from _not_one_of(toleration, path, "operator", ("Equal", "Exists", "Gt", "Lt"))
     yield from _not_text(toleration.get("value"), path + "value")
     if toleration.get("operator") != "Exists":
-        yield from _missing(toleration, path, "key")
+        yield from missing(toleration, path, "key")
     elif toleration.get("value"):
         yield Invalid("not_allowed", path + "value")
 
 
 def _in_names(items: list[Json], path: str) -> Iterator[Invalid]:
     for name, times in Counter(str(item.get("name") or "") for item in items).items():
-        field = _path(path, name) + "name"
+        field = path_to(path, name) + "name"
         if not name:
             yield Invalid("missing", field)
         elif _breaks(_SHORT_NAME, name):
@@ -154,8 +130,8 @@ def _in_names(items: list[Json], path: str) -> Iterator[Invalid]:
 
 
 def _in_container(container: Json, pod_spec: Json) -> Iterator[Invalid]:
-    path = _path("containers", container.get("name"))
-    yield from _missing(container, path, "image")
+    path = path_to("containers", container.get("name"))
+    yield from missing(container, path, "image")
     yield from _stray_fields(container, path, _CONTAINER_FIELDS)
     yield from _stray_fields(at(container, "resources"), path + "resources.", _RESOURCES_FIELDS)
     yield from _not_one_of(container, path, "imagePullPolicy", ("Always", "IfNotPresent", "Never"))
@@ -166,40 +142,23 @@ def _in_container(container: Json, pod_spec: Json) -> Iterator[Invalid]:
         elif not all(isinstance(word, str) for word in words):
             yield Invalid("not_text", path + key)
     for variable in each(container, "env"):
-        yield from _not_text(variable.get("value"), path + _path("env", variable.get("name")) + "value")
+        yield from _not_text(variable.get("value"), path + path_to("env", variable.get("name")) + "value")
 
     mounts = each(container, "volumeMounts")
     yield from _undefined(mounts, each(pod_spec, "volumes"), path + "volumeMounts")
     yield from _undefined(each(at(container, "resources"), "claims"), each(pod_spec, "resourceClaims"), path + "claims")
     for mount in mounts:
-        yield from _missing(mount, path + _path("volumeMounts", mount.get("name")), "mountPath")
+        yield from missing(mount, path + path_to("volumeMounts", mount.get("name")), "mountPath")
     if len({str(mount.get("mountPath")) for mount in mounts}) < len(mounts):
         yield Invalid("twice", path + "volumeMounts[].mountPath")
 
 
-def mistakes_in_resources(spec: PodSpec) -> Iterator[Invalid]:
-    for container in spec.all_containers:
-        yield from _in_resources(container)
-
-
-def _in_resources(container: Container) -> Iterator[Invalid]:
-    path = _path("containers", container.name) + "resources."
-    requests, limits = amounts(container.resources.requests), amounts(container.resources.limits)
-    for resource in limits | requests:
-        cannot_be_overcommitted = "/" in resource or resource.startswith("hugepages-")
-        request, limit = requests.get(resource), limits.get(resource)
-        if not cannot_be_overcommitted and resource not in _PLAIN_RESOURCES:
-            yield Invalid("no_such_resource", path + ("limits." if limit is not None else "requests.") + resource)
-        elif request is None:
-            continue
-        elif cannot_be_overcommitted and request != limit:
-            yield Invalid("unlike_its_limit", f"{path}requests.{resource}")
-        elif limit is not None and request > limit:
-            yield Invalid("over_its_limit", f"{path}requests.{resource}")
-
-
 def _stray_fields(tree: Json, path: str, own_fields: Collection[str]) -> Iterator[Invalid]:
     """A field that is like none that we know may just be newer than we are."""
+    # Imported here because every reading of a cluster loads this module, and only a file needs them.
+    from rapidfuzz import process
+    from rapidfuzz.distance import OSA
+
     for key in tree:
         if key in own_fields:
             continue
@@ -213,10 +172,10 @@ def _undefined(uses: list[Json], definitions: list[Json], path: str) -> Iterator
     defined = {str(definition.get("name")) for definition in definitions}
     for use in uses:
         if str(use.get("name")) not in defined:
-            yield Invalid("undefined", _path(path, use.get("name")) + "name")
+            yield Invalid("undefined", path_to(path, use.get("name")) + "name")
 
 
-def _missing(tree: Json, path: str, key: str) -> Iterator[Invalid]:
+def missing(tree: Json, path: str, key: str) -> Iterator[Invalid]:
     if tree.get(key) in (None, ""):
         yield Invalid("missing", path + key)
 
@@ -236,5 +195,5 @@ def _breaks(pattern: re.Pattern[str], text: str) -> bool:
     return not pattern.fullmatch(text) and not PLACEHOLDER.search(text)
 
 
-def _path(list_name: str, item_name: Any) -> str:
+def path_to(list_name: str, item_name: Any) -> str:
     return f"{list_name}[{clip(str(item_name or ''), 63)}]."

@@ -16,7 +16,7 @@ from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
 from bot.sources.kubernetes.evictions import Retries
 from bot.sources.kubernetes.gangs import Gang, with_gangs
 from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
-from bot.sources.kubernetes.owners import owner_called
+from bot.sources.kubernetes.owners import kind_behind, owner_called
 from bot.sources.kubernetes.pods import Unbound, user_of
 from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
 
@@ -178,7 +178,7 @@ def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | N
         return None
     owners = tuple(owner.name for owner in meta.owner_references)
     if len(owners) == 1:
-        owner = owner_called(meta.owner_references[0].full_kind or "Workload", owners[0], settings)
+        owner = owner_called(kind_behind(meta.owner_references[0]).name or "Workload", owners[0], settings)
     else:
         owner = owner_called("PodGroup" if owners else "Workload", meta.name, settings)
     since, queue = epoch(meta.creation_timestamp), workload.spec.queue_name

@@ -1,0 +1,201 @@
+"""The ways in which workloads lay out their pod templates, and how many pods they make of each.
+
+`workload_kinds.py` says which kind has which.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from bot.languages import tr
+from bot.model.text import clip
+from bot.sources.kubernetes.objects import Json, at, each
+
+FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
+
+MOST_PODS = 100_000
+_VOLCANO_QUEUE = "volcano.sh/queue-name"
+_NEW = "not-yet-given"  # for a label whose value the controller will choose
+
+
+class Part(NamedTuple):
+    """So many pods of one template."""
+
+    role: str
+    pods: int
+    template: Json
+    labels: Mapping[str, str] = {}  # that its controller adds, besides those that its kind's row names
+    is_complete: bool = True  # the template says all that decides where its pods go
+    stage: str = ""  # parts of different stages never run together
+    least: int = 1  # where its job may start without all its pods
+
+
+class Workload(NamedTuple):
+    name: str
+    spec: Json
+    others: FileObjects
+
+
+def count(tree: Json, key: str, default: int = 1) -> int:
+    value = tree.get(key)
+    if value is None:
+        return default
+    if not str(value).isdecimal() or len(str(value)) > 10:
+        raise ValueError(tr("{key} must be a whole number, not {value}", key=key, value=clip(str(value), 20)))
+    return int(value)
+
+
+def _with_spec(template: Json, **fields: Any) -> Json:
+    return template | {"spec": at(template, "spec") | fields}
+
+
+def pod(workload: Workload) -> Iterator[Part]:
+    """It is its own template."""
+    yield Part("main", 1, workload.spec)
+
+
+def job(workload: Workload) -> Iterator[Part]:
+    spec = workload.spec
+    at_once = min(count(spec, "parallelism"), count(spec, "completions", MOST_PODS + 1))
+    labels = {"job-name": workload.name, "controller-uid": _NEW}
+    labels |= {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+    yield Part("main", max(1, at_once), at(spec, "template"), labels)
+
+
+def replicas(workload: Workload) -> Iterator[Part]:
+    """`replicas` of one `template`."""
+    labels = {"pod-template-hash": _NEW, "controller-revision-hash": _NEW}
+    template = at(workload.spec, "template")
+    if claims := each(workload.spec, "volumeClaimTemplates"):
+        names = [at(claim, "metadata").get("name") for claim in claims]
+        others = [volume for volume in each(at(template, "spec"), "volumes") if volume.get("name") not in names]
+        claimed: list[Json] = [{"name": name, "persistentVolumeClaim": {}} for name in names]
+        template = _with_spec(template, volumes=[*others, *claimed])
+    yield Part("main", max(1, count(workload.spec, "replicas")), template, labels)
+
+
+def job_set(workload: Workload) -> Iterator[Part]:
+    for replicated in each(workload.spec, "replicatedJobs"):
+        role, jobs = str(replicated.get("name", "main")), count(replicated, "replicas")
+        (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec"), {}))
+        annotations = at(replicated, "template", "metadata", "annotations")
+        is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
+        labels = part.labels if jobs == 1 else {}  # or else each of its Jobs gives its own
+        awaited = [str(it.get("name")) for it in each(replicated, "dependsOn") if it.get("status") == "Complete"]
+        yield Part(role, jobs * part.pods, part.template, labels, not is_placed_by_its_controller, ",".join(awaited))
+
+
+def leader_worker_set(workload: Workload) -> Iterator[Part]:
+    groups, templates = count(workload.spec, "replicas"), at(workload.spec, "leaderWorkerTemplate")
+    worker = at(templates, "workerTemplate")
+    leader = at(templates, "leaderTemplate") or worker
+    for role, per_group, template in (("leader", 1, leader), ("worker", max(0, count(templates, "size") - 1), worker)):
+        annotations = at(template, "metadata", "annotations")
+        if groups > 1 and any(key.endswith("required-topology") for key in annotations):  # it binds each group apart
+            template = template | {"metadata": at(template, "metadata") | {"annotations": {}}}
+            yield Part(role, groups * per_group, template, is_complete=False)
+        else:
+            yield Part(role, groups * per_group, template)
+
+
+def replica_specs(workload: Workload) -> Iterator[Part]:
+    """Kubeflow's way: under a key such as pytorchReplicaSpecs, each role has `replicas` of a `template`."""
+    queue = at(workload.spec, "runPolicy", "schedulingPolicy").get("queue")
+    labels = {_VOLCANO_QUEUE: str(queue)} if queue else {}
+    for key in (key for key in workload.spec if key.endswith("ReplicaSpecs")):
+        for role in at(workload.spec, key):
+            of_role = at(workload.spec, key, role)
+            default = 0 if (key, role) == ("mpiReplicaSpecs", "Worker") else 1
+            yield Part(role, count(of_role, "replicas", default), at(of_role, "template"), labels)
+
+
+def train_job(workload: Workload) -> Iterator[Part]:
+    """It has no template of its own: it changes its runtime's."""
+    reference, trainer = at(workload.spec, "runtimeRef"), at(workload.spec, "trainer")
+    runtime_key = str(reference.get("kind", "ClusterTrainingRuntime")), str(reference.get("name"))
+    runtime = at(workload.others.get(runtime_key, {}), "spec")
+    nodes = count(trainer, "numNodes", count(at(runtime, "mlPolicy"), "numNodes"))
+    resources = at(trainer, "resourcesPerNode")
+    parts = list(job_set(Workload(workload.name, at(runtime, "template", "spec"), {})))
+    if not parts and not resources:
+        kind, name = runtime_key
+        raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
+    unseen = Part("node", 1, {"spec": {"containers": [{"name": "node"}]}}, is_complete=False)
+    is_overridden = any(key.endswith(("Overrides", "Patches")) and value for key, value in workload.spec.items())
+    for part in parts or [unseen]:
+        part = part._replace(is_complete=part.is_complete and not is_overridden)
+        if part.role == "node":
+            yield part._replace(pods=nodes, template=_with_resources(part.template, resources))
+        elif not part.role.endswith("initializer"):  # those have ended before the training starts
+            yield part
+
+
+def _with_resources(template: Json, resources: Json) -> Json:
+    containers = each(at(template, "spec"), "containers")
+    if not resources or not containers:
+        return template
+    trainer = next((container for container in containers if container.get("name") == "node"), containers[0])
+    changed = [container | {"resources": resources} if container is trainer else container for container in containers]
+    return _with_spec(template, containers=changed)
+
+
+def ray(workload: Workload) -> Iterator[Part]:
+    if workload.spec.get("clusterSelector"):
+        raise ValueError(tr("it runs on a Ray cluster that exists already, so it asks the scheduler for nothing"))
+    spec = at(workload.spec, "rayClusterSpec") or at(workload.spec, "rayClusterConfig") or workload.spec
+    cluster = {"ray.io/cluster": workload.name}
+    if head := at(spec, "headGroupSpec", "template"):
+        yield Part("head", 1, head, cluster | {"ray.io/node-type": "head", "ray.io/group": "headgroup"})
+    for group in each(spec, "workerGroupSpecs"):
+        name = str(group.get("groupName", "worker"))
+        wanted = max(count(group, "replicas", 0), count(group, "minReplicas", 0))
+        wanted = 0 if group.get("suspend") else min(wanted, count(group, "maxReplicas", wanted))
+        labels = cluster | {"ray.io/node-type": "worker", "ray.io/group": name}
+        yield Part(name, wanted * count(group, "numOfHosts"), at(group, "template"), labels)
+
+
+def volcano(workload: Workload) -> Iterator[Part]:
+    spec = workload.spec
+    inherited = {
+        "schedulerName": spec.get("schedulerName", "volcano"),
+        "priorityClassName": spec.get("priorityClassName"),
+    }
+    labels = {_VOLCANO_QUEUE: str(spec.get("queue", "default"))}
+    tasks_keep_their_minimums = count(spec, "minAvailable", MOST_PODS) >= _least_of_tasks(spec)
+    for task in each(spec, "tasks"):
+        role, template = str(task.get("name", "main")), at(task, "template")
+        template = template | {"spec": inherited | at(template, "spec")}
+        policies = [at(spec, "networkTopology"), at(task, "partitionPolicy", "networkTopology")]
+        keeps_close = any(policy and policy.get("mode", "hard") == "hard" for policy in policies)
+        least = _least_of_task(task) if tasks_keep_their_minimums else 1
+        yield Part(role, count(task, "replicas"), template, labels, is_complete=not keeps_close, least=least)
+
+
+def inference_service(workload: Workload) -> Iterator[Part]:
+    """With `model`, its serving runtime supplies the rest of the pod."""
+    predictor = at(workload.spec, "predictor")
+    containers = each(predictor, "containers") or [at(predictor, "model")]
+    template = {"spec": predictor | {"containers": containers}}
+    is_complete = "model" not in predictor and "workerSpec" not in predictor
+    yield Part("predictor", max(1, count(predictor, "minReplicas")), template, is_complete=is_complete)
+
+
+def least_by_policy(spec: Json) -> int:
+    of_its_gang = count(at(spec, "runPolicy", "schedulingPolicy"), "minAvailable", 0)
+    return of_its_gang or count(at(spec, "elasticPolicy"), "minReplicas", 0)
+
+
+def least_of_a_sweep(spec: Json) -> int:
+    """With more completions than run at once, each pod works alone."""
+    return 1 if count(spec, "completions") > count(spec, "parallelism") else 0
+
+
+def least_of_volcano(spec: Json) -> int:
+    return count(spec, "minAvailable", _least_of_tasks(spec))
+
+
+def _least_of_task(task: Json) -> int:
+    return count(task, "minAvailable", count(task, "replicas"))
+
+
+def _least_of_tasks(spec: Json) -> int:
+    return sum(map(_least_of_task, each(spec, "tasks")))
