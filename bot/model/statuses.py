@@ -1,4 +1,8 @@
-"""What sources conclude about nodes and jobs, as codes and figures. `bot.wording.statuses` has their sentences."""
+"""What sources conclude about nodes and jobs, as codes and figures. `bot.wording.statuses` has their sentences.
+
+Reasons that differ only in which limit, queue or actor they name share a code, and `about` says which.
+Incidents, alerts and watches store these, so renaming a code or an `about` takes a migration.
+"""
 
 from typing import Literal, get_args
 
@@ -9,62 +13,54 @@ GPU_FAULTS: tuple[GpuFault, ...] = get_args(GpuFault)
 TroubleCode = Literal[
     "quoted",  # `detail` has the words of the cluster or its admin
     # Why a node is down
-    "kubelet_silent",
+    "not_responding",
+    "not_reported_yet",
     "kubelet_not_ready",
-    "kubelet_never_reported",
-    "out_of_service",
+    "marked_down",
     "no_network",
     "shut_down",
     "too_little_hardware",
-    "not_responding",
-    "marked_down",
     "error_state",
-    "not_reported_yet",
     "invalid_state",
     # Why it is drained
     "cordoned",
     "scaling_away",
     "joining",
-    "node_maintenance",
-    "disk_pressure",
-    "memory_pressure",
-    "pid_pressure",
+    "short_of",
     "no_reason_given",
     "expected_to_fail",
     "reboot_requested",
     "rebooting",
-    # Who is at work on it
-    "machine_config_update",
-    "machine_config_failed",
-    "driver_upgrade",
-    "driver_upgrade_failed",
-    "kured_reboot",
+    # What an operator is doing to it
+    "operation",
+    "operation_failed",
     # Why it is reserved, or asleep
-    "kept_by_taints",
-    "kept_for_virtual_machines",
-    "reservation",
+    "kept_for",
     "maintenance",
     "power_saving",
     # Faults
+    "no_gpus",
     "gpus_withdrawn",
-    "gpus_not_advertised",
-    "gpus_vanished",
     "mig_layout",
     "refuses_pods",  # `count` of them lately, and `detail` has what its kubelet last said
     GpuFault,  # `detail` names the GPU, `names` its jobs, and `count` is the XID
     # Why GPUs that look free can't be had
     "network_blocked",
     "powering_down",
-    "exclusive_to_user",
     "completing",
     # Why a cluster can't be seen
     "no_news",
 ]
+_Shortage = Literal["disk", "memory", "pids"]
+_Operation = Literal["machine_config", "driver", "reboot"]
+_KeptFor = Literal["taints", "virtual_machines", "reservation", "user"]
+_NoGpus = Literal["never_had", "vanished"]
+TroubleAbout = Literal["", "kubelet", "out_of_service", "node", _Shortage, _Operation, _KeptFor, _NoGpus]
 Kind = Literal["whole", "mig", "shared"]
 
 
 class Trouble(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What is the matter with a node. Incidents store these, so a code is never removed."""
+    """What is the matter with a node."""
 
     code: TroubleCode
     detail: str = ""  # a message or a name, as upstream gave it
@@ -74,6 +70,7 @@ class Trouble(Struct, frozen=True, gc=False, omit_defaults=True):
     count: int = 0  # of `total` devices of this `kind`
     total: int = 0
     kind: Kind = "whole"
+    about: TroubleAbout = ""
 
 
 class OwnFault(Struct, frozen=True):
@@ -94,6 +91,7 @@ class Failure(Struct, frozen=True, gc=False):
 
 UnjudgedCode = Literal[
     # Of a job
+    "quoted",  # `name` has a resource or an option that it asks for
     "volumes",
     "pod_affinity",
     "topology_spread",
@@ -101,12 +99,10 @@ UnjudgedCode = Literal[
     "scheduling_gates",
     "runtime_class",
     "other_scheduler",
-    "other_resource",
     "device_selectors",
     "resource_claims",
-    "allocated_claims",
-    "claimed_devices",
-    "kueue",
+    "claims",  # we can't even say which pool it needs
+    "queue_rules",
     "members_without_gpus",
     "rest_of_spec",
     "features",
@@ -114,7 +110,6 @@ UnjudgedCode = Literal[
     "licences",
     "exclusive_use",
     "mix_of_models",
-    "sbatch_option",
     "more_nodes",
     "placing_order",
     "unseen_pods",
@@ -124,7 +119,6 @@ UnjudgedCode = Literal[
     "tolerates_cordon",
     # Of a node
     "usage",
-    "unreadable_holder",
     "card_slots",
     "gpu_memory",
     "several_shares",
@@ -133,20 +127,16 @@ UnjudgedCode = Literal[
     "planned",
     "default_memory",
     # Of the rules
-    "unix_groups",
-    "partition_access",
-    "partition_state",
-    "quota_defaults",
-    "budget",
-    "enforcement",
-    "billing",
-    "shared_node_limit",
-    "empty_node_group",
-    "node_types",
-    "unreadable_rules",
-    "unreadable_kind",
-    "unreadable_cluster",
+    "partition",
+    "limit",
+    "new_nodes",
+    "unreadable",
 ]
+_OfAPartition = Literal["groups", "access", "state"]
+_OfALimit = Literal["defaults", "budget", "enforcement", "billing", "shared_nodes"]
+_OfNewNodes = Literal["empty", "types"]
+_Unreadable = Literal["holder", "rules", "kind", "cluster"]
+UnjudgedAbout = Literal["", "allocated", _OfAPartition, _OfALimit, _OfNewNodes, _Unreadable]
 
 
 class Unjudged(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -157,70 +147,47 @@ class Unjudged(Struct, frozen=True, gc=False, omit_defaults=True):
     names: tuple[str, ...] = ()  # groups or resources
     count: int = 0
     harmless: bool = False  # a mere preference, say, which can't change whether the job starts
+    about: UnjudgedAbout = ""
+
+    @property
+    def may_add_tolerations(self) -> bool:
+        return self.code in ("queue_rules", "runtime_class", "rest_of_spec", "gpu_toleration") and not self.harmless
 
 
 WaitCode = Literal[
     "quoted",  # `name` has a code of the scheduler's that we don't know
+    # It has found no room yet
     "not_placed",
-    "fits_by_our_check",
     "not_looked_at",
     "next_in_line",
+    "fits_by_our_check",
+    # Its turn has not come
     "behind_others",
-    "preempted_pods_stopping",
-    "scheduling_gate",
-    "volume",
-    "namespace_quota",
-    "kueue_admission",
-    "kueue_quota",
-    "kueue_quota_too_small",
-    "kueue_misconfigured",
-    "kueue_other_namespace",
-    "kueue_no_such_resource",
-    "kueue_stopped",
-    "kueue_no_flavor",
-    "kueue_topology",
-    "kueue_preempting",
-    "kueue_earlier_workloads",
-    "kueue_deactivated",
-    "kueue_checks",
-    "gang_not_placed",
-    "gang_queued",
-    "gang_over_limit",
-    "gang_no_queue",
-    "suspended",
+    "not_admitted",
+    "waits_for",
+    "nodes_unavailable",
+    "maintenance",
     "dependency",
     "dependency_failed",
     "begin_time",
     "array_limit",
-    "held_by_owner",
-    "held_by_admin",
-    "held_by_slurm",
-    "launch_failed",
-    "requeued_and_held",
-    "requeued_too_often",
-    "reservation_deleted",
-    "reservation_invalid",
-    "burst_buffer_failed",
-    "nodes_unavailable",
-    "node_down",
-    "maintenance",
-    "reservation_not_begun",
-    "licence",
-    "no_such_features",
-    "partition_down",
-    "partition_inactive",
-    "partition_size",
-    "partition_time",
-    "partition_nodes",
-    "invalid_account",
-    "invalid_qos",
-    "qos_not_allowed",
-    "account_not_allowed",
-    "share_used_up",
+    "held",
+    # A queue, a partition or an account keeps it out
+    "no_such_queue",
+    "queue_refuses",
+    "stopped",
+    "no_such",
+    "not_allowed",
     "below_minimum",
-    "above_limit",
-    "at_limit",
+    "above_limit",  # by itself
+    "at_limit",  # with what is in use
 ]
+_WhoseRule = Literal["queue", "gang", "flavor", "namespace", "partition", "account", "qos", "share"]
+_AskedFor = Literal["size", "resource", "time", "nodes", "features"]
+_Awaited = Literal["preemption", "volume", "topology", "checks", "licence", "reservation"]
+_HeldBy = Literal["owner", "admin", "gate"]
+_HeldFor = Literal["error", "launch", "requeue", "requeues", "lost_reservation", "burst_buffer"]
+WaitAbout = Literal["", "down", "inactive", _WhoseRule, _AskedFor, _Awaited, _HeldBy, _HeldFor]
 
 
 class Limit(Struct, frozen=True, gc=False):
@@ -236,6 +203,28 @@ class WaitReason(Struct, frozen=True, gc=False, omit_defaults=True):
     """The scheduler's own reason for not starting a job."""
 
     code: WaitCode
+    about: WaitAbout = ""
     name: str = ""  # of the gate, the quota or the maintenance
+    by: str = ""  # what stands before the scheduler and says so
     hosts: str = ""  # of the maintenance; empty for the whole cluster
     limit: Limit | None = None
+
+    @property
+    def only_lacks_room(self) -> bool:
+        """With any other reason the scheduler holds the job back, however much room there is."""
+        return self.code in ("not_placed", "not_looked_at", "next_in_line")
+
+    @property
+    def is_final(self) -> bool:
+        """No waiting will start it."""
+        return self.code in ("dependency_failed", "no_such_queue", "queue_refuses")
+
+    @property
+    def is_vague(self) -> bool:
+        """A queue holds it back, perhaps for a cause that we can name."""
+        return self.code == "not_admitted" or self.about == "gang"
+
+    @property
+    def is_about_its_shape(self) -> bool:
+        """The same job might start if it asked for something else."""
+        return self.code in ("not_looked_at", "above_limit") or self.about == "flavor"

@@ -5,52 +5,61 @@ from typing import Literal
 
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Gap, State, Trouble, Unjudged, WaitReason
-from bot.model.statuses import GPU_FAULTS, Failure, Limit, OwnFault, TroubleCode, UnjudgedCode, WaitCode
+from bot.model.statuses import GPU_FAULTS, Failure, Limit, OwnFault
 from bot.wording.amounts import gpus, listing, node_count
 from bot.wording.quotas import per_scope
 
-TROUBLES: dict[TroubleCode, str] = {
+Case = str | tuple[str, str]  # a code, with its `about` where it has one
+
+
+def _case(reason: Trouble | Unjudged | WaitReason) -> Case:
+    return (reason.code, reason.about) if reason.about else reason.code
+
+
+TROUBLES: dict[Case, str] = {
     "quoted": "{detail}",
-    "kubelet_silent": mark("the kubelet stopped reporting"),
+    "not_responding": mark("not responding"),
+    ("not_responding", "kubelet"): mark("the kubelet stopped reporting"),
     "kubelet_not_ready": mark("the kubelet is not ready"),
-    "kubelet_never_reported": mark("the kubelet has never reported"),
-    "out_of_service": mark("marked out of service"),
+    "not_reported_yet": mark("it has not reported yet"),
+    ("not_reported_yet", "kubelet"): mark("the kubelet has never reported"),
+    "marked_down": mark("marked down"),
+    ("marked_down", "out_of_service"): mark("marked out of service"),
     "no_network": mark("its network is unavailable"),
     "shut_down": mark("the machine is shut down"),
     "too_little_hardware": mark("it has less hardware than configured"),
-    "not_responding": mark("not responding"),
-    "marked_down": mark("marked down"),
     "error_state": mark("in an error state"),
-    "not_reported_yet": mark("it has not reported yet"),
     "invalid_state": mark("its state is invalid"),
     # Translators: of a node that an admin has closed to new pods.
     "cordoned": mark("cordoned"),
     "scaling_away": mark("the autoscaler is removing it"),
     "joining": mark("still joining the cluster"),
-    "node_maintenance": mark("node maintenance"),
-    "disk_pressure": mark("short of disk"),
-    "memory_pressure": mark("short of memory"),
-    "pid_pressure": mark("short of process IDs"),
+    "maintenance": mark("maintenance"),
+    ("maintenance", "node"): mark("node maintenance"),
+    ("short_of", "disk"): mark("short of disk"),
+    ("short_of", "memory"): mark("short of memory"),
+    ("short_of", "pids"): mark("short of process IDs"),
     "no_reason_given": mark("no reason given"),
     "expected_to_fail": mark("expected to fail"),
     "reboot_requested": mark("a reboot is requested"),
     "rebooting": mark("rebooting"),
-    "machine_config_update": mark("an OpenShift machine config update"),
-    "machine_config_failed": mark("a failed OpenShift machine config update (no reason)"),
-    "driver_upgrade": mark("a GPU driver upgrade"),
-    "driver_upgrade_failed": mark("a failed GPU driver upgrade"),
-    "kured_reboot": mark("a reboot by kured"),
+    ("operation", "machine_config"): mark("an OpenShift machine config update"),
+    ("operation", "driver"): mark("a GPU driver upgrade"),
+    ("operation", "reboot"): mark("a reboot by kured"),
+    ("operation_failed", "machine_config"): mark("a failed OpenShift machine config update (no reason)"),
+    ("operation_failed", "driver"): mark("a failed GPU driver upgrade"),
     # Translators: of a node. {names} are its taints.
-    "kept_by_taints": mark("kept for {names}"),
-    "kept_for_virtual_machines": mark("kept for virtual machines"),
-    "reservation": mark("kept for a reservation"),
-    "maintenance": mark("maintenance"),
+    ("kept_for", "taints"): mark("kept for {names}"),
+    ("kept_for", "virtual_machines"): mark("kept for virtual machines"),
+    ("kept_for", "reservation"): mark("kept for a reservation"),
+    # Translators: {detail} is a user.
+    ("kept_for", "user"): mark("only {detail} may use it while their jobs run"),
     "power_saving": mark("power saving"),
     "gpus_withdrawn": mark("the driver withdrew {count} of its {gpus}"),
-    "gpus_not_advertised": mark(
+    ("no_gpus", "never_had"): mark(
         "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing"
     ),
-    "gpus_vanished": mark("it no longer advertises any GPUs"),
+    ("no_gpus", "vanished"): mark("it no longer advertises any GPUs"),
     "mig_layout": mark("its MIG layout doesn't suit the single strategy, so it offers no GPUs until that is mended"),
     "refuses_pods": mark("it takes pods and kills them, {count} lately: {detail}"),
     "double_bit_errors": mark("GPU {detail} has double-bit memory errors"),
@@ -60,18 +69,16 @@ TROUBLES: dict[TroubleCode, str] = {
     "gpu_unhealthy": mark("GPU {detail} is unhealthy"),
     "network_blocked": mark("another job blocks its part of the network"),
     "powering_down": mark("it is powering down"),
-    # Translators: {detail} is a user.
-    "exclusive_to_user": mark("only {detail} may use it while their jobs run"),
     "completing": mark("a job on it is still ending"),
     "no_news": mark("nothing new has arrived from it"),
 }
-_TROUBLES_WITH_DETAIL: dict[TroubleCode, str] = {
+_TROUBLES_WITH_DETAIL: dict[Case, str] = {
     "kubelet_not_ready": mark("the kubelet is not ready: {detail}"),
-    "node_maintenance": mark("node maintenance: {detail}"),
-    "machine_config_failed": mark("a failed OpenShift machine config update ({detail})"),
-    "reservation": mark("kept for reservation {detail}"),
     # Translators: {detail} is the name of the maintenance window.
     "maintenance": mark("maintenance {detail}"),
+    ("maintenance", "node"): mark("node maintenance: {detail}"),
+    ("operation_failed", "machine_config"): mark("a failed OpenShift machine config update ({detail})"),
+    ("kept_for", "reservation"): mark("kept for reservation {detail}"),
 }
 
 
@@ -94,12 +101,12 @@ def state_name(state: State | Literal["faulty"]) -> str:
 def trouble_text(trouble: Trouble | None) -> str:
     if trouble is None:
         return ""
-    template = TROUBLES[trouble.code]
+    template = TROUBLES[_case(trouble)]
     if trouble.detail:
-        template = _TROUBLES_WITH_DETAIL.get(trouble.code, template)
+        template = _TROUBLES_WITH_DETAIL.get(_case(trouble), template)
     total = gpus(trouble.total, trouble.kind)
     text = tr(template, detail=trouble.detail, names=", ".join(trouble.names), count=trouble.count, gpus=total)
-    if trouble.code == "reservation" and trouble.names:
+    if trouble.about == "reservation" and trouble.names:
         text += f" ({listing(trouble.names)})"
     if trouble.code in GPU_FAULTS and trouble.names:
         # Translators: the jobs run on the GPU that has the trouble.
@@ -132,7 +139,7 @@ def failure_text(failure: Failure) -> str:
 
 
 # Of a job, these complete "Not checked: …". The JSON's `unchecked` lists them too, so they must not change.
-CONSTRAINTS: dict[UnjudgedCode, str] = {
+CONSTRAINTS: dict[Case, str] = {
     # Translators: storage volumes. It completes "not checked: …".
     "volumes": mark("volumes"),
     "pod_affinity": mark("pod affinity"),
@@ -141,12 +148,12 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
     "scheduling_gates": mark("scheduling gates"),
     "runtime_class": mark("runtime class {name}"),
     "other_scheduler": mark("scheduler {name}"),
-    "other_resource": "{name}",
+    "quoted": "{name}",
     "device_selectors": mark("device selectors"),
     "resource_claims": mark("resource claims"),
-    "allocated_claims": mark("room beside the devices that it has claimed"),
-    "claimed_devices": mark("which devices its claims ask for, and how many"),
-    "kueue": mark("Kueue's flavors, borrowing and order"),
+    "claims": mark("which devices its claims ask for, and how many"),
+    ("claims", "allocated"): mark("room beside the devices that it has claimed"),
+    "queue_rules": mark("Kueue's flavors, borrowing and order"),
     "members_without_gpus": mark("its pods without GPUs"),
     "rest_of_spec": mark("the rest of its spec"),
     # Translators: the node features that a Slurm job asks for.
@@ -155,10 +162,9 @@ CONSTRAINTS: dict[UnjudgedCode, str] = {
     "licences": mark("its licences"),
     "exclusive_use": mark("exclusive use"),
     "mix_of_models": mark("its mix of models"),
-    "sbatch_option": "{name}",
     "more_nodes": mark("spreading it over more nodes"),
 }
-DOUBTS: dict[UnjudgedCode, str] = {
+DOUBTS: dict[Case, str] = {
     "placing_order": mark("it depends on the order in which its pods are placed"),
     "unseen_pods": mark("some pods of its gang don't exist yet"),
     "gpu_toleration": mark(
@@ -169,30 +175,30 @@ DOUBTS: dict[UnjudgedCode, str] = {
     "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
     "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
-    "budget": mark("I can't see how much of the budget of {name} is spent"),
-    "enforcement": mark("it breaks a limit of {name}, and I can't see whether Slurm enforces its limits"),
-    "billing": mark("{name} limits billing, and I can't see how Slurm would bill this job"),
-    "shared_node_limit": mark("it stays within the node limit of {name} only on nodes that are in use already"),
-    "empty_node_group": mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
-    "node_types": mark("I don't know all the types of node that pool {name} may start"),
+    ("limit", "budget"): mark("I can't see how much of the budget of {name} is spent"),
+    ("limit", "enforcement"): mark("it breaks a limit of {name}, and I can't see whether Slurm enforces its limits"),
+    ("limit", "billing"): mark("{name} limits billing, and I can't see how Slurm would bill this job"),
+    ("limit", "shared_nodes"): mark("it stays within the node limit of {name} only on nodes that are in use already"),
+    ("limit", "defaults"): mark("its quota counts {names}, so it is refused unless a default sets that"),
+    ("new_nodes", "empty"): mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
+    ("new_nodes", "types"): mark("I don't know all the types of node that pool {name} may start"),
     "usage": mark("I can't see what is in use"),
-    "unreadable_holder": mark("an object that I can't read may hold the GPUs"),
+    ("unreadable", "holder"): mark("an object that I can't read may hold the GPUs"),
+    ("unreadable", "rules"): mark("I can't read all of the cluster's limits"),
+    ("unreadable", "kind"): mark("I can't read the cluster's {name}"),
+    ("unreadable", "cluster"): mark("I can't read {name}"),
     "card_slots": mark("its slots say nothing of the memory and cores left on each card"),
     "gpu_memory": mark("its GPU memory is unknown"),
     "several_shares": mark("its node may be set to refuse more than one time-slice for a container"),
     "partial_reservation": mark("reservation {name} takes a part of it"),
-    "partition_state": mark("Slurm didn't say whether partition {name} is up"),
-    "unix_groups": mark("partition {name} is only for the unix groups {names}"),
-    "partition_access": mark("partition {name} is open only to some accounts or QOS; add user= to check yours"),
-    "quota_defaults": mark("its quota counts {names}, so it is refused unless a default sets that"),
-    "unreadable_rules": mark("I can't read all of the cluster's limits"),
-    "unreadable_kind": mark("I can't read the cluster's {name}"),
-    "unreadable_cluster": mark("I can't read {name}"),
+    ("partition", "state"): mark("Slurm didn't say whether partition {name} is up"),
+    ("partition", "groups"): mark("partition {name} is only for the unix groups {names}"),
+    ("partition", "access"): mark("partition {name} is open only to some accounts or QOS; add user= to check yours"),
 }
 
 
 def constraint_name(unjudged: Unjudged) -> str:
-    return tr(CONSTRAINTS[unjudged.code], name=unjudged.name)
+    return tr(CONSTRAINTS[_case(unjudged)], name=unjudged.name)
 
 
 def unjudged_text(several: Sequence[Unjudged]) -> list[str]:
@@ -211,82 +217,81 @@ def _doubt(unjudged: Unjudged) -> str:
             "{n} waiting jobs have first claim, though a short job may slip in ahead",
             unjudged.count,
         )
-    return tr(DOUBTS[unjudged.code], name=unjudged.name, names=listing(unjudged.names, 4))
+    return tr(DOUBTS[_case(unjudged)], name=unjudged.name, names=listing(unjudged.names, 4))
 
 
-WAITS: dict[WaitCode, str] = {
+WAITS: dict[Case, str] = {
     "quoted": "{name}",
     "not_placed": mark("not placed by the scheduler yet"),
-    "fits_by_our_check": mark("it fits by our check, so the scheduler is slow or something else holds it"),
+    ("not_placed", "gang"): mark("its scheduler has found no room for the whole gang"),
     "not_looked_at": mark("not looked at by the scheduler yet"),
     "next_in_line": mark("next in line, waiting for GPUs to come free"),
+    "fits_by_our_check": mark("it fits by our check, so the scheduler is slow or something else holds it"),
     "behind_others": mark("behind jobs of higher priority"),
-    "preempted_pods_stopping": mark("waiting for preempted pods to stop"),
-    "scheduling_gate": mark("held by the scheduling gate {name}"),
-    "volume": mark("waiting for a volume"),
-    "namespace_quota": mark("its namespace is over quota"),
-    "kueue_admission": mark("waiting for Kueue to admit it"),
-    "kueue_quota": mark("waiting for Kueue quota"),
-    "kueue_quota_too_small": mark("asks for more than its Kueue quota can ever give"),
-    "kueue_misconfigured": mark("its Kueue queue is missing or misconfigured"),
-    "kueue_other_namespace": mark("its Kueue queue doesn't admit its namespace"),
-    "kueue_no_such_resource": mark("its Kueue queue has no quota for a resource that it asks for"),
-    "kueue_stopped": mark("its Kueue queue is stopped"),
-    "kueue_no_flavor": mark("no Kueue flavor suits it"),
-    "kueue_topology": mark("Kueue found no room in the topology it asks for"),
-    "kueue_preempting": mark("waiting for preempted work to stop"),
-    "kueue_earlier_workloads": mark("waiting for earlier workloads to start"),
-    "kueue_deactivated": mark("deactivated in Kueue"),
-    "kueue_checks": mark("has Kueue quota, and waits for admission checks"),
-    "gang_not_placed": mark("its scheduler has found no room for the whole gang"),
-    "gang_queued": mark("waiting for its queue to admit the gang"),
-    "gang_over_limit": mark("its queue is at its limit"),
-    "gang_no_queue": mark("its queue doesn't exist"),
-    "suspended": mark("suspended until someone resumes it"),
+    ("behind_others", "queue"): mark("waiting for earlier workloads to start"),
+    # Translators: {by} is a name, such as Kueue.
+    ("not_admitted", "queue"): mark("waiting for {by} to admit it"),
+    ("not_admitted", "flavor"): mark("no {by} flavor suits it"),
+    ("not_admitted", "gang"): mark("waiting for its queue to admit the gang"),
+    ("waits_for", "preemption"): mark("waiting for preempted pods to stop"),
+    ("waits_for", "volume"): mark("waiting for a volume"),
+    ("waits_for", "topology"): mark("{by} found no room in the topology it asks for"),
+    ("waits_for", "checks"): mark("has {by} quota, and waits for admission checks"),
+    ("waits_for", "reservation"): mark("waiting for its reservation to begin"),
+    ("waits_for", "licence"): mark("waiting for a licence"),
+    "nodes_unavailable": mark("the nodes it needs are down, drained or reserved"),
+    ("nodes_unavailable", "down"): mark("a node that it needs is down"),
+    "maintenance": mark("would run into the maintenance {name} on {hosts}"),
     "dependency": mark("waiting for another job to finish"),
     "dependency_failed": mark("depends on a job that failed, so it will never start"),
     "begin_time": mark("asked to start later"),
     "array_limit": mark("its array already runs as many tasks as it may"),
-    "held_by_owner": mark("held by its owner; scontrol release frees it"),
-    "held_by_admin": mark("held by an administrator; only an administrator can release it"),
-    "held_by_slurm": mark("held by Slurm after an error; only an administrator can release it"),
-    "launch_failed": mark("held by Slurm after it failed to launch; its owner can free it with scontrol release"),
-    "requeued_and_held": mark("requeued and held; its owner can free it with scontrol release"),
-    "requeued_too_often": mark("held by Slurm after too many requeues; only an administrator can release it"),
-    "reservation_deleted": mark(
+    ("held", "gate"): mark("held by the scheduling gate {name}"),
+    ("held", "queue"): mark("deactivated in {by}"),
+    ("held", "owner"): mark("held by its owner; scontrol release frees it"),
+    ("held", "admin"): mark("held by an administrator; only an administrator can release it"),
+    ("held", "error"): mark("held by Slurm after an error; only an administrator can release it"),
+    ("held", "launch"): mark("held by Slurm after it failed to launch; its owner can free it with scontrol release"),
+    ("held", "requeue"): mark("requeued and held; its owner can free it with scontrol release"),
+    ("held", "requeues"): mark("held by Slurm after too many requeues; only an administrator can release it"),
+    ("held", "lost_reservation"): mark(
         "held by Slurm since its reservation was deleted; its owner can free it with scontrol release"
     ),
-    "reservation_invalid": mark(
+    ("held", "reservation"): mark(
         "held by Slurm since it can't use its reservation; give it another with scontrol update"
     ),
-    "burst_buffer_failed": mark("held by Slurm since its burst buffer failed; only an administrator can release it"),
-    "nodes_unavailable": mark("the nodes it needs are down, drained or reserved"),
-    "node_down": mark("a node that it needs is down"),
-    "maintenance": mark("would run into the maintenance {name} on {hosts}"),
-    "reservation_not_begun": mark("waiting for its reservation to begin"),
-    "licence": mark("waiting for a licence"),
-    "no_such_features": mark("no node has the features that it asks for"),
-    "partition_down": mark("its partition is down"),
-    "partition_inactive": mark("its partition is inactive"),
-    "partition_size": mark("asks for more than its partition allows"),
-    "partition_time": mark("asks for more time than its partition allows"),
-    "partition_nodes": mark("asks for a number of nodes that its partition doesn't allow"),
-    "invalid_account": mark("its account is not valid"),
-    "invalid_qos": mark("its QOS is not valid"),
-    "qos_not_allowed": mark("its QOS is not allowed in that partition"),
-    "account_not_allowed": mark("its account is not allowed in that partition"),
-    "share_used_up": mark("its share of the cluster is used up for now"),
+    ("held", "burst_buffer"): mark("held by Slurm since its burst buffer failed; only an administrator can release it"),
+    "no_such_queue": mark("its queue doesn't exist"),
+    ("no_such_queue", "queue"): mark("its {by} queue is missing or misconfigured"),
+    ("queue_refuses", "size"): mark("asks for more than its {by} quota can ever give"),
+    ("queue_refuses", "namespace"): mark("its {by} queue doesn't admit its namespace"),
+    ("queue_refuses", "resource"): mark("its {by} queue has no quota for a resource that it asks for"),
+    ("stopped", "queue"): mark("its {by} queue is stopped"),
+    ("stopped", "down"): mark("its partition is down"),
+    ("stopped", "inactive"): mark("its partition is inactive"),
+    ("no_such", "features"): mark("no node has the features that it asks for"),
+    ("no_such", "account"): mark("its account is not valid"),
+    ("no_such", "qos"): mark("its QOS is not valid"),
+    ("not_allowed", "qos"): mark("its QOS is not allowed in that partition"),
+    ("not_allowed", "account"): mark("its account is not allowed in that partition"),
     "below_minimum": mark("asks for less than the {resource} minimum of {owner}"),
     # Translators: {limit} is as in "GPU limit per job", and {owner} is "its account" or "its QOS".
     "above_limit": mark("asks for more than the {limit} of {owner}"),
+    ("above_limit", "partition"): mark("asks for more than its partition allows"),
+    ("above_limit", "time"): mark("asks for more time than its partition allows"),
+    ("above_limit", "nodes"): mark("asks for a number of nodes that its partition doesn't allow"),
     # Translators: {limit} is as in "GPU limit per user", and {owner} is "its account" or "its QOS".
     "at_limit": mark("at the {limit} of {owner}"),
+    ("at_limit", "namespace"): mark("its namespace is over quota"),
+    ("at_limit", "queue"): mark("waiting for {by} quota"),
+    ("at_limit", "gang"): mark("its queue is at its limit"),
+    ("at_limit", "share"): mark("its share of the cluster is used up for now"),
 }
 
 
 def wait_text(reason: WaitReason) -> str:
     limit = _limit_words(reason.limit) if reason.limit else {}
-    return tr(WAITS[reason.code], name=reason.name, hosts=hosts_text(reason.hosts), **limit)
+    return tr(WAITS[_case(reason)], name=reason.name, by=reason.by, hosts=hosts_text(reason.hosts), **limit)
 
 
 def _limit_words(limit: Limit) -> dict[str, str]:

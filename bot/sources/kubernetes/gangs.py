@@ -83,12 +83,12 @@ def _wait(status: GroupStatus) -> Wait | None:
     said = reasons[0] if reasons else objects.Condition()
     message = clip(said.message, 400) or None
     if said.reason in ("OverLimit", "NonPreemptibleOverQuota") or "quota insufficient" in said.message:
-        return Wait("quota", WaitReason("gang_over_limit"), said.reason, message)
+        return Wait("quota", WaitReason("at_limit", "gang"), said.reason, message)
     if said.reason == "QueueDoesNotExist":
-        return Wait("other", WaitReason("gang_no_queue"), said.reason, message)
+        return Wait("other", WaitReason("no_such_queue"), said.reason, message)
     if status.phase == "Pending" and not reasons:
-        return Wait("priority", WaitReason("gang_queued"), status.phase)
-    return Wait("resources", WaitReason("gang_not_placed"), said.reason, message) if reasons else None
+        return Wait("priority", WaitReason("not_admitted", "gang"), status.phase)
+    return Wait("resources", WaitReason("not_placed", "gang"), said.reason, message) if reasons else None
 
 
 def _job_without_pods(group: PodGroup, members: int, settings: Kubernetes) -> Job | None:
@@ -170,7 +170,7 @@ def with_gangs(
     for key, job in podless.items():
         if key in waiting or key in running:
             continue
-        job = replace(job, wait=Wait("priority", WaitReason("gang_queued"), "Pending"))
+        job = replace(job, wait=Wait("priority", WaitReason("not_admitted", "gang"), "Pending"))
         if gang := groups.get(key):
             yield _in_its_queue(replace(job, wait=gang.wait or job.wait), gang)
         else:

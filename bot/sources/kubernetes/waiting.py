@@ -9,7 +9,7 @@ from msgspec import field, structs
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.jobs import Cause
-from bot.model.statuses import WaitCode
+from bot.model.statuses import WaitAbout, WaitCode
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
@@ -23,18 +23,18 @@ from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
 CONTROLLERS = ("Job", "ReplicaSet", "StatefulSet")  # whose refused pods we look for
 _KUEUE_GATE = "kueue.x-k8s.io/admission"
 # The first pattern found in a Workload's reason and message decides.
-_KUEUE_CAUSES: list[tuple[str, Cause, WaitCode]] = [
+_KUEUE_CAUSES: list[tuple[str, Cause, WaitCode, WaitAbout]] = [
     # The message has a clause for each flavor, and one that is merely full outweighs one that is too small.
-    ("WaitingForQuota|insufficient unused quota", "quota", "kueue_quota"),
-    ("ExceedsMaxQuota|maximum capacity", "quota", "kueue_quota_too_small"),
-    ("Queue .* doesn't exist|Misconfigured", "other", "kueue_misconfigured"),
-    ("doesn't match ClusterQueue selector", "other", "kueue_other_namespace"),
-    ("unavailable in ClusterQueue", "other", "kueue_no_such_resource"),
-    ("is inactive|is stopped|Suspended", "held", "kueue_stopped"),
-    ("NoMatchingFlavor|untolerated taint|node affinity", "other", "kueue_no_flavor"),
-    ("TopologyPlacementFailed", "resources", "kueue_topology"),
-    ("WaitingForPreemptedWorkloads", "priority", "kueue_preempting"),
-    ("WaitingForPodsReady", "priority", "kueue_earlier_workloads"),
+    ("WaitingForQuota|insufficient unused quota", "quota", "at_limit", "queue"),
+    ("ExceedsMaxQuota|maximum capacity", "quota", "queue_refuses", "size"),
+    ("Queue .* doesn't exist|Misconfigured", "other", "no_such_queue", "queue"),
+    ("doesn't match ClusterQueue selector", "other", "queue_refuses", "namespace"),
+    ("unavailable in ClusterQueue", "other", "queue_refuses", "resource"),
+    ("is inactive|is stopped|Suspended", "held", "stopped", "queue"),
+    ("NoMatchingFlavor|untolerated taint|node affinity", "other", "not_admitted", "flavor"),
+    ("TopologyPlacementFailed", "resources", "waits_for", "topology"),
+    ("WaitingForPreemptedWorkloads", "priority", "waits_for", "preemption"),
+    ("WaitingForPodsReady", "priority", "behind_others", "queue"),
 ]
 
 
@@ -223,24 +223,26 @@ def _with_claimed_gpus(member: PodSetJob, namespace: str, known: Claims) -> Job:
     if job.gpus or all(claims):
         return job
     # It asks for a device that we can't see. Better to show it than to lose it.
-    return job.with_shape(structs.replace(job.shape, gpus=1)).with_unjudged(Unjudged("claimed_devices"))
+    return job.with_shape(structs.replace(job.shape, gpus=1)).with_unjudged(Unjudged("claims"))
 
 
 def _wait_in_kueue(workload: Workload) -> Wait:
     reserved = workload.status.condition("QuotaReserved")
-    cause, code = _kueue_cause(workload.spec, reserved)
-    return Wait(cause, WaitReason(code), reserved.reason or "Pending", clip(reserved.message, 400) or None)
+    cause, code, about = _kueue_cause(workload.spec, reserved)
+    return Wait(
+        cause, WaitReason(code, about, by="Kueue"), reserved.reason or "Pending", clip(reserved.message, 400) or None
+    )
 
 
-def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause, WaitCode]:
+def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause, WaitCode, WaitAbout]:
     if not spec.active:
-        return "held", "kueue_deactivated"
+        return "held", "held", "queue"
     if reserved.status == "True":
-        return "other", "kueue_checks"
-    for pattern, cause, code in _KUEUE_CAUSES:
+        return "other", "waits_for", "checks"
+    for pattern, cause, code, about in _KUEUE_CAUSES:
         if re.search(pattern, f"{reserved.reason} {reserved.message}"):
-            return cause, code
-    return "priority", "kueue_admission"
+            return cause, code, about
+    return "priority", "not_admitted", "queue"
 
 
 def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
@@ -314,7 +316,7 @@ def refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[
     latest = {(refusal.kind, refusal.key): refusal for refusal in refusals}
     for (kind, key), refusal in latest.items():
         if job := controllers[kind].get(key, Controlled(None)).missing if kind in controllers else refusal.job:
-            wait = Wait("quota", WaitReason("namespace_quota", refusal.quota), "FailedCreate")
+            wait = Wait("quota", WaitReason("at_limit", "namespace", refusal.quota), "FailedCreate")
             yield structs.replace(job, wait=wait)
 
 
@@ -329,7 +331,7 @@ def unbound_pods(
         if not (job.gpus or job.owner) or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
             continue
         if any(claim.devices for claim in own_claims):  # it needs no further GPUs, only room beside those
-            job = job.with_unjudged(Unjudged("allocated_claims"))
+            job = job.with_unjudged(Unjudged("claims", about="allocated"))
         cause, reason = _why_unbound(pod)
         scheduler_code = "SchedulingGated" if pod.gates else pod.reason
         message = None if settings.hide_names else pod.message or None
@@ -344,11 +346,11 @@ def unbound_pods(
 
 def _why_unbound(pod: Unbound) -> tuple[Cause, WaitReason]:
     if _KUEUE_GATE in pod.gates:
-        return "priority", WaitReason("kueue_admission")
+        return "priority", WaitReason("not_admitted", "queue", by="Kueue")
     if pod.gates:
-        return "held", WaitReason("scheduling_gate", ", ".join(pod.gates))
+        return "held", WaitReason("held", "gate", ", ".join(pod.gates))
     if pod.node:
-        return "priority", WaitReason("preempted_pods_stopping")
+        return "priority", WaitReason("waits_for", "preemption")
     if re.search(r"PersistentVolumeClaim|persistentvolumeclaim", pod.message):
-        return "other", WaitReason("volume")
+        return "other", WaitReason("waits_for", "volume")
     return "resources", WaitReason("not_placed")

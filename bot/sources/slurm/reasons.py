@@ -4,45 +4,45 @@ import re
 
 from bot.model import WaitReason
 from bot.model.jobs import Cause
-from bot.model.statuses import Limit, WaitCode
+from bot.model.statuses import Limit, WaitAbout
 
-_REASONS: dict[str, tuple[Cause, WaitCode]] = {
-    "None": ("other", "not_looked_at"),
-    "Resources": ("resources", "next_in_line"),
-    "Priority": ("priority", "behind_others"),
-    "Dependency": ("dependency", "dependency"),
-    "DependencyNeverSatisfied": ("dependency", "dependency_failed"),
-    "BeginTime": ("held", "begin_time"),
-    "JobArrayTaskLimit": ("held", "array_limit"),
-    "JobHeldUser": ("held", "held_by_owner"),
-    "JobHeldAdmin": ("held", "held_by_admin"),
-    "JobHoldMaxRequeue": ("held", "requeued_too_often"),
-    "ReservationDeleted": ("held", "reservation_deleted"),
-    "ReservationInvalid": ("held", "reservation_invalid"),
-    "BurstBufferOperation": ("held", "burst_buffer_failed"),
-    "ReqNodeNotAvail": ("resources", "nodes_unavailable"),
-    "NodeDown": ("resources", "node_down"),
-    "Reservation": ("other", "reservation_not_begun"),
-    "Licenses": ("other", "licence"),
-    "BadConstraints": ("other", "no_such_features"),
-    "PartitionDown": ("other", "partition_down"),
-    "PartitionInactive": ("other", "partition_inactive"),
-    "PartitionConfig": ("other", "partition_size"),
-    "PartitionTimeLimit": ("other", "partition_time"),
-    "PartitionNodeLimit": ("other", "partition_nodes"),
-    "InvalidAccount": ("other", "invalid_account"),
-    "InvalidQOS": ("other", "invalid_qos"),
-    "QOSNotAllowed": ("other", "qos_not_allowed"),
-    "AccountNotAllowed": ("other", "account_not_allowed"),
-    "QOSUsageThreshold": ("quota", "share_used_up"),
+_REASONS: dict[str, tuple[Cause, WaitReason]] = {
+    "None": ("other", WaitReason("not_looked_at")),
+    "Resources": ("resources", WaitReason("next_in_line")),
+    "Priority": ("priority", WaitReason("behind_others")),
+    "Dependency": ("dependency", WaitReason("dependency")),
+    "DependencyNeverSatisfied": ("dependency", WaitReason("dependency_failed")),
+    "BeginTime": ("held", WaitReason("begin_time")),
+    "JobArrayTaskLimit": ("held", WaitReason("array_limit")),
+    "JobHeldUser": ("held", WaitReason("held", "owner")),
+    "JobHeldAdmin": ("held", WaitReason("held", "admin")),
+    "JobHoldMaxRequeue": ("held", WaitReason("held", "requeues")),
+    "ReservationDeleted": ("held", WaitReason("held", "lost_reservation")),
+    "ReservationInvalid": ("held", WaitReason("held", "reservation")),
+    "BurstBufferOperation": ("held", WaitReason("held", "burst_buffer")),
+    "ReqNodeNotAvail": ("resources", WaitReason("nodes_unavailable")),
+    "NodeDown": ("resources", WaitReason("nodes_unavailable", "down")),
+    "Reservation": ("other", WaitReason("waits_for", "reservation")),
+    "Licenses": ("other", WaitReason("waits_for", "licence")),
+    "BadConstraints": ("other", WaitReason("no_such", "features")),
+    "PartitionDown": ("other", WaitReason("stopped", "down")),
+    "PartitionInactive": ("other", WaitReason("stopped", "inactive")),
+    "PartitionConfig": ("other", WaitReason("above_limit", "partition")),
+    "PartitionTimeLimit": ("other", WaitReason("above_limit", "time")),
+    "PartitionNodeLimit": ("other", WaitReason("above_limit", "nodes")),
+    "InvalidAccount": ("other", WaitReason("no_such", "account")),
+    "InvalidQOS": ("other", WaitReason("no_such", "qos")),
+    "QOSNotAllowed": ("other", WaitReason("not_allowed", "qos")),
+    "AccountNotAllowed": ("other", WaitReason("not_allowed", "account")),
+    "QOSUsageThreshold": ("quota", WaitReason("at_limit", "share")),
 }
 # Slurm files its own holds under the owner's or an administrator's, and only its description tells them apart.
-_HOLDS: dict[str, WaitCode] = {
-    "launch failure limit": "requeued_too_often",
-    "failed requeued held": "launch_failed",
-    "requeued in held state": "requeued_and_held",
-    "requeued in special exit": "requeued_and_held",
-    "holding job": "held_by_slurm",
+_HOLDS: dict[str, WaitAbout] = {
+    "launch failure limit": "requeues",
+    "failed requeued held": "launch",
+    "requeued in held state": "requeue",
+    "requeued in special exit": "requeue",
+    "holding job": "error",
 }
 # Limit codes are composed, as in QOSMaxGRESPerUser or AssocGrpGRESMinutes: over a hundred of them.
 _LIMIT = re.compile(
@@ -69,16 +69,15 @@ def read_reason(code: str, description: str = "") -> tuple[Cause, WaitReason]:
     """An unknown code is kept as it is."""
     said = f"{code} {description}".replace("_", " ").lower()
     if hold := next((ours for phrase, ours in _HOLDS.items() if phrase in said), None):
-        needs_an_admin = code == "JobHeldAdmin" and hold != "requeued_too_often"
-        return "held", WaitReason("held_by_slurm" if needs_an_admin else hold)
+        needs_an_admin = code == "JobHeldAdmin" and hold != "requeues"
+        return "held", WaitReason("held", "error" if needs_an_admin else hold)
     if code.startswith("Nodes required for job are"):
         code = "ReqNodeNotAvail"
     if code in _REASONS:
-        cause, ours = _REASONS[code]
-        return cause, WaitReason(ours)
+        return _REASONS[code]
     parts = _LIMIT.fullmatch(code)
     if not parts or not (parts["source"] or parts["bound"]):
-        return "other", WaitReason("quoted", code)
+        return "other", WaitReason("quoted", name=code)
     limit = Limit(
         of="account" if (parts["source"] or "").startswith("Assoc") else "qos",
         resource=_RESOURCES[parts["what"][:3].lower()],

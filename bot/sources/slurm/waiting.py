@@ -111,7 +111,7 @@ class Queue:
         cause, reason = read_reason(code, record.state_description or "")
         if code == "ReqNodeNotAvail" and (window := self._maintenance_in_the_way(job)):
             cause = "maintenance"
-            reason = WaitReason("maintenance", window.name, window.hosts)
+            reason = WaitReason("maintenance", name=window.name, hosts=window.hosts)
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
