@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.nodes import Eviction
-from bot.sources.kubernetes.objects import Object, Reference
+from bot.sources.kubernetes.objects import Condition, Object, Reference
 from bot.sources.kubernetes.owners import kind_behind
 from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
 
@@ -93,13 +93,9 @@ def _shared(eviction: Eviction) -> Eviction:
     return eviction
 
 
-class ConditionPattern(Object):
-    type: str = ""
-
-
 class FailureRule(Object):
     action: str = ""
-    on_pod_conditions: list[ConditionPattern] = []
+    on_pod_conditions: list[Condition] = []
 
 
 class FailurePolicy(Object):

@@ -28,13 +28,9 @@ class KaiShare(Object):
     limit: float = 0
 
 
-class Guarantee(Object):
-    resource: Quantities = {}
-
-
 class QueueSpec(Object):
     capability: Quantities = {}  # Volcano's
-    guarantee: Guarantee = field(default_factory=Guarantee)
+    guarantee: dict[str, Quantities] = {}
     parent: str = ""
     resources: dict[str, KaiShare] = {}  # KAI's
     parent_queue: str = ""
@@ -68,8 +64,8 @@ def read_volcano_queue(queue: QueueObject, settings: Kubernetes) -> GangQueue:
         for name, cap in amounts(spec.capability).items()
         if vendors.kind_of(name, settings) or (cap and name in ("cpu", "memory"))  # for these two, 0 is no cap
     }
-    is_open = status.state == "Open"
-    return GangQueue(spec.parent, is_open, caps, amounts(status.allocated), amounts(spec.guarantee.resource))
+    guaranteed = amounts(spec.guarantee.get("resource", {}))
+    return GangQueue(spec.parent, status.state == "Open", caps, amounts(status.allocated), guaranteed)
 
 
 def read_kai_queue(queue: QueueObject, settings: Kubernetes) -> GangQueue:

@@ -1,9 +1,9 @@
 """The pod groups of Volcano, KAI and coscheduling, and their own reasons for waiting."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import field
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from bot.model.amounts import Amounts
 from bot.model.queues import LET_IN, OUTSIDE
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
-from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts, convert, epoch
+from bot.sources.kubernetes.objects import Json, Named, Object, Quantities, amounts, at, convert, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of
 from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
 from bot.sources.kubernetes.workload_kinds import least_pods, parts_of
@@ -60,7 +60,6 @@ class PodGroup(Named):
 class Gang(NamedTuple):
     team: str
     name: str
-    members: int  # at the least
     wait: Wait | None  # where its scheduler has said why
     job: Job | None  # as far as the group alone tells, while it has no pods
     spec: GroupSpec
@@ -71,9 +70,8 @@ def read_gang(group: PodGroup, settings: Kubernetes) -> Gang | None:
     meta, spec, status = group.metadata, group.spec, group.status
     if status.phase in _OVER:
         return None
-    members = spec.least_members
-    job = _job_without_pods(group, members, settings) if status.phase in ("", "Pending", "Inqueue") else None
-    return Gang(meta.namespace, meta.name, members, _wait(status), job, spec, status.phase)
+    job = _job_without_pods(group, settings) if status.phase in ("", "Pending", "Inqueue") else None
+    return Gang(meta.namespace, meta.name, _wait(status), job, spec, status.phase)
 
 
 def _wait(status: GroupStatus) -> Wait | None:
@@ -91,12 +89,13 @@ def _wait(status: GroupStatus) -> Wait | None:
     return Wait("resources", WaitReason("not_placed", "gang"), said.reason, message) if reasons else None
 
 
-def _job_without_pods(group: PodGroup, members: int, settings: Kubernetes) -> Job | None:
+def _job_without_pods(group: PodGroup, settings: Kubernetes) -> Job | None:
     meta, wanted = group.metadata, amounts(group.spec.min_resources)
     resource, gpus = next(iter(gpus_in(wanted, settings).items()), ("", 0))
     if not gpus:
         return None
     owner = owner_of(meta, settings) or owner_called("PodGroup", meta.name, settings)
+    members = group.spec.least_members
     shape = Shape(math.ceil(gpus / members), resource=resource, amounts=Amounts(cpu=0, memory=0))
     return Job(
         roles=(Role(shape, members),),
@@ -110,23 +109,15 @@ def _job_without_pods(group: PodGroup, members: int, settings: Kubernetes) -> Jo
     )
 
 
-class JobState(Object):
-    phase: str = ""
-
-
-class VolcanoStatus(Object):
-    state: JobState = field(default_factory=JobState)
-
-
 class VolcanoJob(Named):
-    spec: dict[str, Any] = {}
-    status: VolcanoStatus = field(default_factory=VolcanoStatus)
+    spec: Json = {}
+    status: Json = {}
 
 
 def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
     """It gets no pods until its queue admits it, so until then only this says what it asks for."""
     meta = item.metadata
-    if item.status.state.phase not in ("", "Pending"):
+    if at(item.status, "state").get("phase", "") not in ("", "Pending"):
         return None
     members = []
     as_in_a_file = {"kind": "VolcanoJob", "metadata": {"name": meta.name}, "spec": item.spec}
@@ -151,10 +142,8 @@ def with_gangs(
     `running` counts the bound pods of each job, by team and name.
     """
     by_name = {(gang.team, gang.name): gang for gang in gangs}
-    waiting: dict[tuple[str, str], int] = defaultdict(int)
-    for pod in pods:
-        waiting[_job_key(pod)] += 1
-    gpus_before: dict[tuple[str, str], int] = defaultdict(int)
+    waiting = Counter(map(_job_key, pods))
+    gpus_before: Counter[tuple[str, str]] = Counter()
     for pod in pods:
         key = pod.team or "", dict(pod.traits).get("gang", "")
         if gang := by_name.get(key):
@@ -197,10 +186,11 @@ def _in_its_queue(part: Job, gang: Gang, gpus_before: int = 0) -> Job:
 
 def _in_its_gang(pod: Job, gang: Gang, pods_seen: int) -> Job:
     pod = replace(pod, unjudged=tuple(doubt for doubt in pod.unjudged if doubt.code != "unseen_pods"))
-    if pods_seen < gang.members:
+    least = gang.spec.least_members
+    if pods_seen < least:
         pod = pod.with_unjudged(Unjudged("unseen_pods"))
     is_a_plain_job = pod.owner is None or pod.owner.kind == "Job"  # whose group is made for it, with a minimum of 1
-    if gang.members < pods_seen and not is_a_plain_job:
-        pod = replace(pod, least_members=gang.members)
+    if least < pods_seen and not is_a_plain_job:
+        pod = replace(pod, least_members=least)
     lacks_only_room = pod.wait is not None and pod.wait.cause == "resources"
     return replace(pod, wait=gang.wait) if gang.wait and lacks_only_room else pod

@@ -11,7 +11,7 @@ from bot.config import Kubernetes
 from bot.model import Quota, Requirement, Taint
 from bot.model.queues import Flavor, Queue
 from bot.sources.kubernetes import objects, vendors
-from bot.sources.kubernetes.objects import Named, Object, Quantity, Selector, amount
+from bot.sources.kubernetes.objects import Json, Named, Object, Quantity, Selector, amount
 from bot.sources.kubernetes.podspec import TolerationSpec, toleration_of
 
 
@@ -32,10 +32,6 @@ class ResourceGroup(Object):
     flavors: list[FlavorQuotas] = []
 
 
-class Fungibility(Object):
-    when_can_borrow: str = ""
-
-
 class QueueSpec(Object):
     cluster_queue: str = ""
     resource_groups: list[ResourceGroup] = []
@@ -48,7 +44,7 @@ class QueueSpec(Object):
     namespace_selector: Selector | None = None
     admission_checks: list[str] = []
     admission_checks_strategy: Raw = Raw()
-    flavor_fungibility: Fungibility = field(default_factory=Fungibility)
+    flavor_fungibility: Json = {}
 
     @property
     def is_stopped(self) -> bool:
@@ -126,7 +122,7 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
     admits_everyone = spec.namespace_selector is not None and not spec.namespace_selector.requirements
     has_checks = spec.admission_checks or spec.admission_checks_strategy
     others_go_first = spec.queueing_strategy == "StrictFIFO" and status.pending_workloads
-    looks_further = spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"
+    looks_further = spec.flavor_fungibility.get("whenCanBorrow") == "TryNextFlavor"
     is_unjudged = bool(
         has_more_flavors_to_pick or has_checks or others_go_first or looks_further or not admits_everyone
     )

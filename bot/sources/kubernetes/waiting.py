@@ -7,58 +7,19 @@ from typing import NamedTuple
 from msgspec import field, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Owner, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.jobs import Cause
-from bot.model.statuses import WaitAbout, WaitCode
-from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.claims import Claim, GpuClass, with_claims
 from bot.sources.kubernetes.evictions import Retries
 from bot.sources.kubernetes.gangs import Gang, with_gangs
-from bot.sources.kubernetes.objects import Named, Object, Reference, amounts, epoch
-from bot.sources.kubernetes.owners import kind_behind, owner_called
+from bot.sources.kubernetes.kueue_workloads import GATE, NOT_ADMITTED, Unadmitted
+from bot.sources.kubernetes.objects import Named, Reference, amounts, epoch
+from bot.sources.kubernetes.owners import owner_called
 from bot.sources.kubernetes.pods import Unbound, user_of
-from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
+from bot.sources.kubernetes.podspec import ClaimUse, Template, as_one_job, gpus_in, job_of
 
 CONTROLLERS = ("Job", "ReplicaSet", "StatefulSet")  # whose refused pods we look for
-_KUEUE_GATE = "kueue.x-k8s.io/admission"
-# The first pattern found in a Workload's reason and message decides.
-_KUEUE_CAUSES: list[tuple[str, Cause, WaitCode, WaitAbout]] = [
-    # The message has a clause for each flavor, and one that is merely full outweighs one that is too small.
-    ("WaitingForQuota|insufficient unused quota", "quota", "at_limit", "queue"),
-    ("ExceedsMaxQuota|maximum capacity", "quota", "queue_refuses", "size"),
-    ("Queue .* doesn't exist|Misconfigured", "other", "no_such_queue", "queue"),
-    ("doesn't match ClusterQueue selector", "other", "queue_refuses", "namespace"),
-    ("unavailable in ClusterQueue", "other", "queue_refuses", "resource"),
-    ("is inactive|is stopped|Suspended", "held", "stopped", "queue"),
-    ("NoMatchingFlavor|untolerated taint|node affinity", "other", "not_admitted", "flavor"),
-    ("TopologyPlacementFailed", "resources", "waits_for", "topology"),
-    ("WaitingForPreemptedWorkloads", "priority", "waits_for", "preemption"),
-    ("WaitingForPodsReady", "priority", "behind_others", "queue"),
-]
-
-
-class TopologyRequest(Object):
-    required: str | None = None
-
-
-class PodSet(Object):
-    name: str = "main"
-    count: int = 1
-    min_count: int | None = None
-    topology_request: TopologyRequest = field(default_factory=TopologyRequest)
-    template: Template = field(default_factory=Template)
-
-
-class WorkloadSpec(Object):
-    active: bool = True
-    queue_name: str = ""
-    pod_sets: list[PodSet] = []
-
-
-class Workload(Named):
-    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
-    status: objects.Status = field(default_factory=objects.Status)
 
 
 class ControllerSpec(Retries):
@@ -90,25 +51,6 @@ class Event(Named):
     first_timestamp: str | None = None
 
 
-class PodSetJob(NamedTuple):
-    """One pod set of a workload."""
-
-    job: Job  # of that one role
-    claims: tuple[str, ...]
-    claim_templates: tuple[str, ...]
-
-
-class KueueWorkload(NamedTuple):
-    team: str
-    name: str
-    since: float | None
-    wait: Wait
-    members: tuple[PodSetJob, ...]
-    owners: tuple[str, ...]
-    owner: Owner
-    queue: str
-
-
 class Controlled(NamedTuple):
     """What a controller of GPU pods adds to those that exist."""
 
@@ -135,7 +77,7 @@ class Refusal(NamedTuple):
 
 def all_waiting(
     pods: Sequence[Unbound],
-    workloads: Sequence[KueueWorkload],
+    workloads: Sequence[Unadmitted],
     refusals: Sequence[Refusal],
     controllers: Mapping[str, Mapping[str, Controlled]],
     gangs: Sequence[Gang],
@@ -146,11 +88,11 @@ def all_waiting(
     settings: Kubernetes,
 ) -> tuple[Job, ...]:
     """The oldest first."""
-    unbound = list(unbound_pods(pods, known, workloads, settings))
-    found = [*with_gangs(unbound, gangs, volcano_jobs, bound), *refused_jobs(refusals, controllers)]
+    unbound = list(_unbound_pods(pods, known, workloads, settings))
+    found = [*with_gangs(unbound, gangs, volcano_jobs, bound), *_refused_jobs(refusals, controllers)]
     sweeps = _sweeps(controllers.get("Job", {}), settings)
     found = [structs.replace(job, least_members=1) if _batch_job_of(job) in sweeps else job for job in found]
-    found += filter(None, [kueue_job(workload, known) for workload in workloads])
+    found += filter(None, [_workload_job(workload, known) for workload in workloads])
     jobs = []
     for job in found:
         owner = None if job.user else namespace_owners.get(job.team or "")
@@ -167,82 +109,23 @@ def _batch_job_of(part: Job) -> tuple[str | None, str] | None:
     return (part.team, part.owner.name) if part.owner and part.owner.kind == "Job" else None
 
 
-def read_workload(workload: Workload, settings: Kubernetes) -> KueueWorkload | None:
-    meta, status = workload.metadata, workload.status
-    if "True" in (status.condition("Admitted").status, status.condition("Finished").status):
-        return None
-    members = tuple(
-        _member(pod_set, meta.namespace, settings) for pod_set in workload.spec.pod_sets if pod_set.count > 0
-    )
-    if not any(member.job.gpus or member.claims or member.claim_templates for member in members):
-        return None
-    owners = tuple(owner.name for owner in meta.owner_references)
-    if len(owners) == 1:
-        owner = owner_called(kind_behind(meta.owner_references[0]).name or "Workload", owners[0], settings)
-    else:
-        owner = owner_called("PodGroup" if owners else "Workload", meta.name, settings)
-    since, queue = epoch(meta.creation_timestamp), workload.spec.queue_name
-    return KueueWorkload(meta.namespace, owner.name, since, _wait_in_kueue(workload), members, owners, owner, queue)
-
-
-def _member(pod_set: PodSet, namespace: str, settings: Kubernetes) -> PodSetJob:
-    meta, spec = pod_set.template.metadata, pod_set.template.spec
-    meta.namespace = namespace
-    job = job_of(meta, spec, settings)
-    same = pod_set.topology_request.required or job.roles[0].same
-    role = structs.replace(job.roles[0], members=pod_set.count, name=pod_set.name, same=same)
-    job = structs.replace(job, roles=(role,), user=user_of(meta, settings), least_members=pod_set.min_count)
-    claims = filter(None, [use.resource_claim_name for use in spec.resource_claims])
-    templates = filter(None, [use.resource_claim_template_name for use in spec.resource_claims])
-    return PodSetJob(job, tuple(claims), tuple(templates))
-
-
-def kueue_job(workload: KueueWorkload, known: Claims) -> Job | None:
-    members = [_with_claimed_gpus(member, workload.team, known) for member in workload.members]
+def _workload_job(workload: Unadmitted, known: Claims) -> Job | None:
+    members = [_with_claimed_gpus(job, uses, known) for job, uses in workload.pod_sets]
     if not any(member.gpus for member in members):
         return None
     job = as_one_job(members)
-    job = job.with_trait("queue", f"{workload.team}/{workload.queue}")
-    unjudged = tuple(doubt for doubt in job.unjudged if doubt.code != "unseen_pods")  # its pod sets have them all
-    return structs.replace(
-        job,
-        name=workload.name,
-        team=workload.team,
-        owner=workload.owner,
-        since=workload.since,
-        unjudged=unjudged,
-        least_members=sum(it.least_members or it.members for it in members) if job.least_members else None,
-        wait=workload.wait,
-    )
+    least = sum(it.least_members or it.members for it in members) if job.least_members else None
+    return structs.replace(job, least_members=least)
 
 
-def _with_claimed_gpus(member: PodSetJob, namespace: str, known: Claims) -> Job:
-    claims = [known.claims.get(f"{namespace}/{name}") for name in member.claims]
-    claims += [known.templates.get(f"{namespace}/{name}") for name in member.claim_templates]
-    job = with_claims(member.job, filter(None, claims), known.classes)
+def _with_claimed_gpus(job: Job, uses: Sequence[ClaimUse], known: Claims) -> Job:
+    claims = [known.claims.get(f"{job.team}/{name}") for use in uses if (name := use.resource_claim_name)]
+    claims += [known.templates.get(f"{job.team}/{name}") for use in uses if (name := use.resource_claim_template_name)]
+    job = with_claims(job, filter(None, claims), known.classes)
     if job.gpus or all(claims):
         return job
     # It asks for a device that we can't see. Better to show it than to lose it.
     return job.with_shape(structs.replace(job.shape, gpus=1)).with_unjudged(Unjudged("claims"))
-
-
-def _wait_in_kueue(workload: Workload) -> Wait:
-    reserved = workload.status.condition("QuotaReserved")
-    cause, code, about = _kueue_cause(workload.spec, reserved)
-    return Wait(
-        cause, WaitReason(code, about, by="Kueue"), reserved.reason or "Pending", clip(reserved.message, 400) or None
-    )
-
-
-def _kueue_cause(spec: WorkloadSpec, reserved: objects.Condition) -> tuple[Cause, WaitCode, WaitAbout]:
-    if not spec.active:
-        return "held", "held", "queue"
-    if reserved.status == "True":
-        return "other", "waits_for", "checks"
-    for pattern, cause, code, about in _KUEUE_CAUSES:
-        if re.search(pattern, f"{reserved.reason} {reserved.message}"):
-            return cause, code, about
-    return "priority", "not_admitted", "queue"
 
 
 def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
@@ -296,7 +179,7 @@ def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     namespace = refused.namespace or event.metadata.namespace
     wanted = amounts(dict(re.findall(r"requests\.([^=,]+)=([^,]+)", found[2] or "")))
     deployment = refused.name.rpartition("-")[0] if refused.kind == "ReplicaSet" else ""
-    owner = owner_called(*(("Deployment", deployment) if deployment else (refused.kind, refused.name)), settings)
+    owner = owner_called("Deployment" if deployment else refused.kind, deployment or refused.name, settings)
     job = None
     for resource, gpus in gpus_in(wanted, settings).items():
         shape = Shape(gpus, resource=resource).asking(cpu=wanted.get("cpu", 0), memory=wanted.get("memory", 0))
@@ -311,24 +194,25 @@ def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
     return Refusal(refused.kind, f"{namespace}/{refused.name}", found[1], job)
 
 
-def refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[str, Controlled]]) -> Iterator[Job]:
+def _refused_jobs(refusals: Iterable[Refusal], controllers: Mapping[str, Mapping[str, Controlled]]) -> Iterator[Job]:
     """Events outlive their cause by an hour, so the controller has the last word wherever we can see its kind."""
     latest = {(refusal.kind, refusal.key): refusal for refusal in refusals}
     for (kind, key), refusal in latest.items():
-        if job := controllers[kind].get(key, Controlled(None)).missing if kind in controllers else refusal.job:
+        job = controllers[kind].get(key, Controlled(None)).missing if kind in controllers else refusal.job
+        if job:
             wait = Wait("quota", WaitReason("at_limit", "namespace", refusal.quota), "FailedCreate")
             yield structs.replace(job, wait=wait)
 
 
-def unbound_pods(
-    pods: Iterable[Unbound], known: Claims, queued: Iterable[KueueWorkload], settings: Kubernetes
+def _unbound_pods(
+    pods: Iterable[Unbound], known: Claims, queued: Iterable[Unadmitted], settings: Kubernetes
 ) -> Iterator[Job]:
     in_kueue = {(workload.team, owner) for workload in queued for owner in workload.owners}
     for pod in pods:
         keys = [f"{pod.job.team}/{name}" for name in pod.claims]
         own_claims = [known.claims[key] for key in keys if key in known.claims]
         job = with_claims(pod.job, own_claims, known.classes)
-        if not (job.gpus or job.owner) or (_KUEUE_GATE in pod.gates and (job.team, job.name) in in_kueue):
+        if not (job.gpus or job.owner) or (GATE in pod.gates and (job.team, job.name) in in_kueue):
             continue
         if any(claim.devices for claim in own_claims):  # it needs no further GPUs, only room beside those
             job = job.with_unjudged(Unjudged("claims", about="allocated"))
@@ -345,8 +229,8 @@ def unbound_pods(
 
 
 def _why_unbound(pod: Unbound) -> tuple[Cause, WaitReason]:
-    if _KUEUE_GATE in pod.gates:
-        return "priority", WaitReason("not_admitted", "queue", by="Kueue")
+    if GATE in pod.gates:
+        return "priority", NOT_ADMITTED
     if pod.gates:
         return "held", WaitReason("held", "gate", ", ".join(pod.gates))
     if pod.node:
