@@ -54,7 +54,7 @@ TroubleCode = Literal[
 _Shortage = Literal["disk", "memory", "pids"]
 _Operation = Literal["machine_config", "driver", "reboot"]
 _KeptFor = Literal["taints", "virtual_machines", "reservation", "user"]
-_NoGpus = Literal["never_had", "vanished"]
+_NoGpus = Literal["not_advertised", "vanished"]
 TroubleAbout = Literal["", "kubelet", "out_of_service", "node", _Shortage, _Operation, _KeptFor, _NoGpus]
 Kind = Literal["whole", "mig", "shared"]
 

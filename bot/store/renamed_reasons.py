@@ -23,7 +23,7 @@ TROUBLES: Renames = {
     "kept_for_virtual_machines": {"code": "kept_for", "about": "virtual_machines"},
     "reservation": {"code": "kept_for", "about": "reservation"},
     "exclusive_to_user": {"code": "kept_for", "about": "user"},
-    "gpus_not_advertised": {"code": "no_gpus", "about": "never_had"},
+    "gpus_not_advertised": {"code": "no_gpus", "about": "not_advertised"},
     "gpus_vanished": {"code": "no_gpus", "about": "vanished"},
 }
 

@@ -56,7 +56,7 @@ TROUBLES: dict[Case, str] = {
     ("kept_for", "user"): mark("only {detail} may use it while their jobs run"),
     "power_saving": mark("power saving"),
     "gpus_withdrawn": mark("the driver withdrew {count} of its {gpus}"),
-    ("no_gpus", "never_had"): mark(
+    ("no_gpus", "not_advertised"): mark(
         "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing"
     ),
     ("no_gpus", "vanished"): mark("it no longer advertises any GPUs"),
