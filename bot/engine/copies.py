@@ -93,7 +93,7 @@ def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
 
 
 def _is_kept_for_good(node: Node) -> bool:
-    return node.reason is not None and node.reason.code == "kept_for_virtual_machines"
+    return node.reason is not None and node.reason.about == "virtual_machines"
 
 
 def empty_node(node: Node) -> Node:
@@ -138,7 +138,7 @@ def without_members(node: Node, leaving: Sequence[Member]) -> Node:
     later = with_held(node, leaving, -1)
     pools = []
     for before, after in zip(node.pools, later.pools, strict=True):
-        if before.withheld and before.withheld.code == "exclusive_to_user":  # until their last job ends
+        if before.withheld and before.withheld.about == "user":  # until their last job ends
             after = replace(after, withheld=before.withheld if staying else None)
         pools.append(after)
     return replace(

@@ -56,11 +56,11 @@ def growth_that_starts(snapshot: Snapshot, job: Job, starts: Starts) -> NodeComi
 def doubt_about_growth(empty: Snapshot, job: Job, starts: Starts) -> Unjudged | None:
     """For a job that no sure growth starts: a pool that may yet have a type of node for it."""
     if option := _first_that_starts(empty, _options(empty, job, empty.node_groups), _most_ever, starts):
-        return Unjudged("node_types", option.group.name)
+        return Unjudged("new_nodes", option.group.name, about="types")
     unseen = next((group for group in empty.node_groups if group.node is None), None)
     if unseen is None:
         return None
-    return Unjudged("node_types" if unseen.own_nodes else "empty_node_group", unseen.name)
+    return Unjudged("new_nodes", unseen.name, about="types" if unseen.own_nodes else "empty")
 
 
 def with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:

@@ -28,17 +28,6 @@ Verdict = Literal["fits", "unknown", "waits", "never"]
 BEST_FIRST: tuple[Verdict, ...] = ("fits", "unknown", "waits", "never")
 
 _NODES_TRIED_FIRST = 24
-_POOL_UNKNOWN = ("allocated_claims", "claimed_devices")  # we can't even say which pool such a job needs
-# With these, the scheduler only says that it has found no room yet. With any other, it holds the job back.
-_ONLY_LACKS_ROOM = ("not_placed", "not_looked_at", "next_in_line", "gang_not_placed")
-_FINAL = (
-    "dependency_failed",
-    "gang_no_queue",
-    "kueue_quota_too_small",
-    "kueue_misconfigured",
-    "kueue_other_namespace",
-    "kueue_no_such_resource",
-)
 
 
 @dataclass(frozen=True)
@@ -112,7 +101,7 @@ def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
 
 def never_because(snapshot: Snapshot, job: Job) -> Reason | None:
     """The hardest cause, if its verdict is `never`. For most jobs this is far quicker than `judge`."""
-    is_final = job.wait is not None and job.wait.reason.code in _FINAL
+    is_final = job.wait is not None and job.wait.reason.is_final
     if not is_final and fits_when_empty(snapshot, job):
         return None
     judgement = judge(snapshot, job)
@@ -150,8 +139,8 @@ def _place(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement
     # A job that fits on the nodes that it asks for has no need of more.
     unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
     if _rules_are_hidden(snapshot, job):
-        unjudged.append(Unjudged("unreadable_rules"))
-    unjudged += [Unjudged("unreadable_kind", gap.kind) for gap in snapshot.gaps if _depends_on(job, gap)]
+        unjudged.append(Unjudged("unreadable", about="rules"))
+    unjudged += [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if _depends_on(job, gap)]
     return placement._replace(unjudged=tuple(dict.fromkeys([*unjudged, *placement.unjudged])))
 
 
@@ -173,7 +162,7 @@ def _verdict(
 ) -> tuple[Verdict, Sequence[Reason]]:
     if job.stopped_by:
         return "never", job.stopped_by
-    if beyond_us := [doubt for doubt in job.unjudged if doubt.code in _POOL_UNKNOWN]:
+    if beyond_us := [doubt for doubt in job.unjudged if doubt.code == "claims"]:
         return "unknown", beyond_us
     if placement:
         return ("fits" if placement.is_sure else "unknown"), placement.unjudged
@@ -204,7 +193,7 @@ def _verdict_with_autoscalers(
     snapshot: Snapshot, job: Job, causes: Sequence[Reason], growth: Reason | None
 ) -> tuple[Verdict, Sequence[Reason]]:
     """For a job that today's nodes could never take."""
-    unreadable = [Unjudged("unreadable_kind", gap.kind) for gap in snapshot.gaps if gap.needed_for == "growth"]
+    unreadable = [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if gap.needed_for == "growth"]
     if not (snapshot.node_groups or unreadable) or any(map(_holds_on_any_node, causes)):
         return "never", causes
     job = from_the_start(job)
@@ -286,9 +275,9 @@ def _with_wait_reason(
     reason: WaitReason, verdict: Verdict, causes: Sequence[Reason]
 ) -> tuple[Verdict, Sequence[Reason]]:
     """A job that the scheduler holds back doesn't start, however much room there is."""
-    if reason.code in _ONLY_LACKS_ROOM:
+    if reason.only_lacks_room:
         return verdict, causes
     if verdict == "never":
         return "never", [*causes, reason]
     obstacles = causes if verdict == "waits" else []
-    return ("never" if reason.code in _FINAL else "waits"), [reason, *obstacles]
+    return ("never" if reason.is_final else "waits"), [reason, *obstacles]

@@ -140,6 +140,8 @@ class Owner(Struct, frozen=True, gc=False):
     revision: str = ""  # differs between the old and the new pods of a rolling update
     is_gang: bool = True  # its members are of use only together, unlike replicas
     uid: str = ""  # tells it from an earlier job of its name
+    keeps_pod_names: bool = False  # so a pod is replaced only once the old one is gone
+    may_restart_jobs: bool = False  # a Job of its own, after that has failed
 
 
 class Eviction(Struct, frozen=True, gc=False):

@@ -27,6 +27,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     # What answers must say in its own terms
     team: Literal["namespace", "account"]
     plain_kind: str  # of a job that is part of no other
+    kinds: tuple[str, ...] = ("job",)  # that may stand before a job's name, as in kubectl's pod/NAME
     file_format: FileFormat  # of its job files and snippets
     snippet: "Callable[[Job, Sequence[Offer]], str]"  # given one offer for each node
     update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

@@ -114,7 +114,7 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
     seen.cannot_tell(name, "down", "drain", "idle")
     was_in_service = before is not None and before.is_open and before.quiet_until <= now
     if was_in_service or ("lost", name) in ongoing:
-        seen.add(Condition("lost", name, troubles=(Trouble("gpus_vanished"),)))
+        seen.add(Condition("lost", name, troubles=(Trouble("no_gpus", about="vanished"),)))
 
 
 def _stranded(cluster: ClusterView, holders: Sequence[Member]) -> int:

@@ -48,7 +48,7 @@ class AlertFinder:
             if alert.key in told or now - (first.since or now) < self._confirm_after:
                 continue
             # A new reason may be a final one.
-            seen_as = f"{alert.run} {first.wait.reason.code if first.wait else ''}"
+            seen_as = f"{alert.run} {first.wait and (first.wait.reason.code, first.wait.reason.about)}"
             if seen_as not in self._possible:
                 demands = demands_of(whole), first.wait.reason if first.wait else None
                 if demands not in reasons and len(reasons) >= _MOST_JUDGED:

@@ -81,7 +81,7 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
 
 
 def unknown_options(job: Job) -> Iterator[Note]:
-    if unknown := [doubt.name for doubt in job.unjudged if doubt.harmless and doubt.code == "sbatch_option"]:
+    if unknown := [doubt.name for doubt in job.unjudged if doubt.harmless and doubt.code == "quoted"]:
         yield Note(tr("I don't know {options}, and judged the job without that.", options=listing(unknown)))
 
 

@@ -17,7 +17,6 @@ from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 
-_KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
 
@@ -140,7 +139,7 @@ class _JobMatcher:
         return is_called_so and self._has_team(work.team or "")
 
     def _has_team(self, team: str) -> bool:
-        return self._team in ("", team.lower(), *_KIND_PREFIXES)
+        return self._team in ("", team.lower()) or self._team in self._snapshot.profile.kinds
 
 
 def _as_jobs(holders: Iterable[Member]) -> Iterator[Job]:

@@ -87,7 +87,7 @@ class Search:
     def causes(self) -> list[Cause]:
         """Of the verdict, the most promising cluster's first."""
         if self.verdict != self.best.judgement.verdict:
-            return [Cause(None, Unjudged("unreadable_cluster", name)) for name in self.unread_clusters]
+            return [Cause(None, Unjudged("unreadable", name, about="cluster")) for name in self.unread_clusters]
         relevant = self.best_first if self.verdict in ("waits", "never") else [self.best]
         causes = [Cause(judged.cluster, reason) for judged in relevant for reason in judged.judgement.causes]
         # That another cluster has no such GPUs is no news.

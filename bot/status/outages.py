@@ -16,7 +16,6 @@ _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes 
 _LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
 _EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on its pods
 _KINDS: dict[str, Literal["down", "drain"]] = {"down": "down", "draining": "drain", "drained": "drain"}
-_GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
 
 
 class Outage(NamedTuple):
@@ -72,7 +71,7 @@ def _gpus_out(condition: Condition) -> int:
     all_of_them = condition.cards or sum(gpus.number for gpus in condition.gpus if "shared" not in gpus.model)
     if condition.phase == "draining":
         return 0
-    if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
+    if condition.kind != "lost" or any(trouble.code == "no_gpus" for trouble in condition.troubles):
         return all_of_them
     return sum(it.count for it in condition.troubles if it.code == "gpus_withdrawn" and it.kind == "whole")
 

@@ -26,8 +26,6 @@ from bot.status.tally import Tally
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
 _NODE_CHECKS_PER_QUEUE = 10_000
-# With these, a queue may hold the job back for a cause that we can name.
-_VAGUE = ("kueue_admission", "kueue_no_flavor", "gang_queued", "gang_not_placed", "gang_over_limit")
 
 
 class Queued(NamedTuple):
@@ -38,7 +36,7 @@ class Queued(NamedTuple):
 
 def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
     """The scheduler's reason; or ours, where that says more."""
-    if wait.reason.code in _VAGUE:
+    if wait.reason.is_vague:
         named = [cause for cause in judgement.causes if isinstance(cause, NoFlavor | SetAside | OverQuota)]
         return named[0] if named else wait.reason
     if wait.reason.code != "not_placed":
@@ -49,8 +47,8 @@ def explanation_of(wait: Wait, judgement: Judgement) -> Reason:
 def explained_queue(snapshot: Snapshot, jobs: Mapping[JobKey, Job]) -> list[Queued]:
     """Each waiting part, with the explanation for the whole job that it is in."""
     waiting = [(part, part.wait) for part in snapshot.waiting if part.wait]
-    codes = () if snapshot.usage_unknown else ("not_placed", *_VAGUE)
-    unplaced = {key_of(part) for part, wait in waiting if wait.reason.code in codes}
+    judged = () if snapshot.usage_unknown else waiting
+    unplaced = {key_of(part) for part, wait in judged if wait.reason.code == "not_placed" or wait.reason.is_vague}
     keys_by_demands = defaultdict(list)
     for key in sorted(unplaced, key=str):
         keys_by_demands[_demands(jobs[key])].append(key)
@@ -89,8 +87,8 @@ def gist_of(explanation: Reason) -> Hashable:
         return explanation.quota, explanation.resource
     if isinstance(explanation, NodesTooSmall) and explanation.resource == "gpu":
         return NodesTooSmall, explanation.better_nodes_excluded
-    if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":
-        return explanation.code  # whichever quota it is
+    if isinstance(explanation, WaitReason) and (explanation.code, explanation.about) == ("at_limit", "namespace"):
+        return explanation.about  # whichever quota it is
     return explanation
 
 

@@ -20,7 +20,6 @@ from bot.what_if.rehoming import Home, Rehoming, Replacements, Seekers
 
 Outcome = Literal["blocks", "lost", "waits", "moves", "finishes"]  # the worst first
 
-_END_WITH_THEIR_JOB = ("Job", "PodGroup")  # a JobSet, say, may start a failed Job again
 _DOUBTS_OF_A_WAIT = ("other_controller", "tolerates_cordon")
 
 
@@ -45,7 +44,7 @@ class Fate:
     @property
     def may_be_restarted(self) -> bool:
         """After its Job has failed, by what made that Job."""
-        return self.has_no_retries and self.job.key.kind not in _END_WITH_THEIR_JOB
+        return self.has_no_retries and self.job.owner is not None and self.job.owner.may_restart_jobs
 
     def worsen(self, outcome: Outcome) -> None:
         self.outcome = min(self.outcome, outcome, key=get_args(Outcome).index)
@@ -266,7 +265,7 @@ class _Evictor:
 
     def _rehome(self, fate: Fate | None, pod: Member, seekers: Seekers) -> Home | None:
         is_over_quota = bool(seekers.job.gpus) and self._is_over_quota(pod, seekers.job.shape)
-        if is_over_quota or (pod.node in self._down and key_of(pod).kind == "StatefulSet"):
+        if is_over_quota or (pod.node in self._down and pod.owner and pod.owner.keeps_pod_names):
             self._budgets.spend(pod)
             if fate:
                 fate.worsen("waits")
@@ -305,7 +304,7 @@ class _Evictor:
             fate.waits_for = "a new node"
             return
         self._budgets.spend(pod)
-        unseen = tuple(cause for cause in causes if isinstance(cause, Unjudged) and cause.code == "empty_node_group")
+        unseen = tuple(cause for cause in causes if isinstance(cause, Unjudged) and cause.about == "empty")
         fate.unjudged += unseen
         anywhere = self._replacements.like(pod, fate.job.holders) or seekers
         if anywhere not in self._fits_when_empty:

@@ -53,7 +53,6 @@ Change = Literal[
 ]
 
 _ABOUT_ROOM = ("resources", "priority", "maintenance")
-_ABOUT_ITS_SHAPE = ("kueue_no_flavor", "not_looked_at", "partition_size", "partition_time", "partition_nodes")
 TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
 
 
@@ -143,7 +142,7 @@ def is_held_back(job: Job, judgement: Judgement) -> bool:
         return False
     if job.wait.cause == "quota":
         return not any(isinstance(cause, OverQuota | SetAside) for cause in judgement.causes)
-    return job.wait.cause not in _ABOUT_ROOM and job.wait.reason.code not in _ABOUT_ITS_SHAPE
+    return job.wait.cause not in _ABOUT_ROOM and not job.wait.reason.is_about_its_shape
 
 
 class _RemedyFinder:

@@ -32,7 +32,9 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
     hardware, work = (GpuCount(8, "H100 80GB"),), (Workload("vision", "diffusion-xl", story.VISITOR),)
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
-        down = Condition("down", story.FAILING_NODE, "down", (Trouble("kubelet_silent"),), gpus=hardware, work=work)
+        down = Condition(
+            "down", story.FAILING_NODE, "down", (Trouble("not_responding", about="kubelet"),), gpus=hardware, work=work
+        )
         incident = Incident(
             f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
         )

@@ -22,8 +22,6 @@ from bot.model.reasons import (
     Untolerated,
 )
 
-_MAY_ADD_TOLERATIONS = ("kueue", "runtime_class", "rest_of_spec", "gpu_toleration")
-
 
 class Refusal(Struct, frozen=True, gc=False):
     node: Node
@@ -139,7 +137,7 @@ class NodeFilter:
         if isinstance(reason, Unjudged):
             return reason
         for unjudged in self._job.unjudged:
-            if isinstance(reason, Untolerated) and unjudged.code in _MAY_ADD_TOLERATIONS and not unjudged.harmless:
+            if isinstance(reason, Untolerated) and unjudged.may_add_tolerations:
                 return unjudged
             if unjudged.code == "own_reservation" and _is_a_reservation(reason):
                 return unjudged

@@ -123,10 +123,12 @@ def _admit_through(
     unjudged = [charge.quota.doubt for charge in in_doubt if charge.quota.doubt]
     unjudged += _unjudged(partition, traits, owed)
     if left_out:
-        unjudged.append(Unjudged("quota_defaults", names=tuple(dict.fromkeys(quota.resource for quota in left_out))))
+        unjudged.append(
+            Unjudged("limit", names=tuple(dict.fromkeys(quota.resource for quota in left_out)), about="defaults")
+        )
     if job.members > 1:  # which of its other nodes are in use already, this one can't tell
         only_if_shared = [charge for charge in in_full if charge.is_exceeded and charge not in exceeded + in_doubt]
-        unjudged += [Unjudged("shared_node_limit", charge.quota.name) for charge in only_if_shared]
+        unjudged += [Unjudged("limit", charge.quota.name, about="shared_nodes") for charge in only_if_shared]
     defaults = snapshot.users.get(job.user or "", [{}])[0]
     return Admission(
         partition=partition,
@@ -193,8 +195,8 @@ def _as_reasons(exceeded: Sequence[Charge]) -> tuple[OverQuota, ...]:
 def _unjudged(partition: Partition | None, traits: Traits, owed: Sequence[Charge]) -> Iterator[Unjudged]:
     yield from {charge.quota.unjudged for charge in owed if charge.quota.unjudged and charge.asked}
     if partition and not partition.state_known:
-        yield Unjudged("partition_state", partition.name)
+        yield Unjudged("partition", partition.name, about="state")
     if partition and partition.unix_groups:
-        yield Unjudged("unix_groups", partition.name, partition.unix_groups)
+        yield Unjudged("partition", partition.name, partition.unix_groups, about="groups")
     if partition and any(rule.key not in traits for rule in partition.admits):
-        yield Unjudged("partition_access", partition.name)
+        yield Unjudged("partition", partition.name, about="access")

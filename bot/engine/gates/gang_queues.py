@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Job, Quota, Shape, Snapshot
+from bot.model import Job, Quota, Shape, Snapshot, WaitReason
 from bot.model.jobs import key_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import LET_IN, NOT_PREEMPTIBLE, OUTSIDE, PREEMPTIBLE, Queue
@@ -98,7 +98,7 @@ def _with_preemptibility(queue: Queue, job: Job) -> Job:
 
 
 def _is_judged(snapshot: Snapshot, queue: Queue, job: Job) -> bool:
-    knows_better = job.wait is not None and job.wait.reason.code == "gang_not_placed"
+    knows_better = job.wait is not None and job.wait.reason == WaitReason("not_placed", "gang")
     if not queue.is_judged or knows_better or any(key_of(it) != key_of(job) for it in _competing(snapshot)):
         return False
     if queue.sets_aside:  # whether guarantees bind depends on plugins that we can't see

@@ -35,7 +35,7 @@ def _in_the_default_partition(snapshot: Snapshot, job: Job) -> Job:
         return replace(job, partitions=defaults)
     named = {name for node in snapshot.nodes for name in node.partitions}
     is_left_open = len(named) > 1 and not all(role.partitions for role in job.roles)
-    return job.with_unjudged(Unjudged("sbatch_option", "which partition is the default")) if is_left_open else job
+    return job.with_unjudged(Unjudged("quoted", "which partition is the default")) if is_left_open else job
 
 
 def _with_known_licences(snapshot: Snapshot, job: Job) -> Job:

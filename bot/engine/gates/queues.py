@@ -33,9 +33,11 @@ def through_queue(snapshot: Snapshot, job: Job) -> Job:
     if queue is None and any(other.flavors for other in snapshot.queues.values()):
         job = job.with_unjudged(Unjudged("no_such_queue", name))
     if queue is None or not queue.flavors:
-        return job.with_unjudged(Unjudged("kueue"))
+        return job.with_unjudged(Unjudged("queue_rules"))
     job = job.with_trait("queue", name)
-    return _with_a_flavor(snapshot, job if _is_judged(queue, job) else job.with_unjudged(Unjudged("kueue")), queue)
+    return _with_a_flavor(
+        snapshot, job if _is_judged(queue, job) else job.with_unjudged(Unjudged("queue_rules")), queue
+    )
 
 
 def taints_of_flavors(snapshot: Snapshot, job: Job) -> list[tuple[Taint, ...]]:

@@ -206,7 +206,7 @@ def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
 
 def _has_a_catch(drained: ClusterDrain) -> bool:
     has_unreadable_pods = any(
-        pool.unjudged == Unjudged("unreadable_holder") for it in drained.nodes for pool in it.pools
+        pool.unjudged == Unjudged("unreadable", about="holder") for it in drained.nodes for pool in it.pools
     )
     held_up_by = [*drained.drain.other_blockers, *drained.drain.not_stopping]
     return bool(has_unreadable_pods or held_up_by or drained.never_start or _unseen_kinds(drained))

@@ -190,7 +190,7 @@ def _conditions(quota: Quota) -> str:
 def _remark(quota: Quota) -> str | None:
     if quota.stopped:
         return tr("{quota}: the queue is stopped", quota=quota.name)
-    if quota.doubt and quota.doubt.code == "enforcement":
+    if quota.doubt and quota.doubt.about == "enforcement":
         return tr("I can't see whether Slurm enforces these limits")
     if not quota.borrows_from:
         return None

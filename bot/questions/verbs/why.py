@@ -165,7 +165,7 @@ class Waits(Result):
             yield tr("Deadline"), deadline
         if wait.starts:
             yield tr("Scheduler's estimate"), Moment(wait.starts)
-        if wait.reason.code == "namespace_quota":
+        if (wait.reason.code, wait.reason.about) == ("at_limit", "namespace"):
             yield tr("Scheduler says"), tr("quota {name} refused its pods", name=wait.reason.name)
         else:
             yield tr("Scheduler says"), wait.message or wait.scheduler_code
@@ -175,8 +175,8 @@ class Waits(Result):
         if judgement.verdict == "unknown":
             return
         if judgement.verdict == "never":
-            is_said = isinstance(judgement.causes[0], NoFlavor)
-            others = [it for it in judgement.causes[1:] if not (is_said and it == WaitReason("kueue_no_flavor"))]
+            is_said = isinstance(judgement.causes[0], NoFlavor) and wait.reason.about == "flavor"
+            others = [it for it in judgement.causes[1:] if not (is_said and it == wait.reason)]
             yield from (Line(tr("Also, {reason}.", reason=in_full(cause))) for cause in others)
             return
         if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod | SetAside):

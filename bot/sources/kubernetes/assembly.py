@@ -73,7 +73,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     if not known:
         pools = [structs.replace(pool, free=0, vacant=0, cards=(), unjudged=Unjudged("usage")) for pool in pools]
     elif host.name in around.with_unreadable_work:
-        pools = [structs.replace(pool, unjudged=Unjudged("unreadable_holder")) for pool in pools]
+        pools = [structs.replace(pool, unjudged=Unjudged("unreadable", about="holder")) for pool in pools]
 
     if any(pod.has_several_in_a_container and pod.status is None for pod in usage.gpu_pods.values()):
         pools = [structs.replace(pool, gives_several=True) for pool in pools]  # as this node has just shown
@@ -86,7 +86,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
     state: State = closure.state if closure else "ready"
     reason = closure.reason if closure else None
     if state == "drained" and around.maintenance.get(host.name):
-        reason = Trouble("node_maintenance", around.maintenance[host.name])
+        reason = Trouble("maintenance", around.maintenance[host.name], about="node")
     if state == "drained" and (holders or not known):
         state = "draining"
 
@@ -125,7 +125,7 @@ def _is_mig_capable(host: Host) -> bool:
 
 def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, ...]:
     if none_advertised:
-        return (Trouble("gpus_not_advertised"),)
+        return (Trouble("no_gpus", about="not_advertised"),)
     if pools and pools[0].withheld:
         return (pools[0].withheld,)
     return tuple(
@@ -137,7 +137,11 @@ def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, .
 
 def _reservation(taints: tuple[Taint, ...]) -> Closure | None:
     keepers = [str(taint) for taint in taints if taint.blocks and not taint.marks_gpus]
-    return Closure("reserved", Trouble("kept_by_taints", names=tuple(dict.fromkeys(keepers)))) if keepers else None
+    return (
+        Closure("reserved", Trouble("kept_for", names=tuple(dict.fromkeys(keepers)), about="taints"))
+        if keepers
+        else None
+    )
 
 
 def _nominee(pod: Unbound, settings: Kubernetes) -> Member:

@@ -16,6 +16,7 @@ from bot.sources.kubernetes import (
     gangs,
     karpenter,
     kueue,
+    kueue_workloads,
     namespaces,
     nodes,
     objects,
@@ -117,7 +118,9 @@ CLUSTER_QUEUES = ObjectKind(
     "ClusterQueue", "clusterqueues", kueue.QueueObject, kueue.read_cluster_queue, "quota", **_KUEUE
 )
 LOCAL_QUEUES = ObjectKind("LocalQueue", "localqueues", kueue.QueueObject, lambda it, _: it.spec, "quota", **_KUEUE)
-WORKLOADS = ObjectKind("Workload", "workloads", waiting.Workload, waiting.read_workload, "queue", **_KUEUE)
+WORKLOADS = ObjectKind(
+    "Workload", "workloads", kueue_workloads.Workload, kueue_workloads.read_workload, "queue", **_KUEUE
+)
 JOBS = ObjectKind("Job", "jobs", waiting.Controller, waiting.read_job, "queue", group="batch")
 EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
 

@@ -6,13 +6,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from bot.config import Kubernetes
 from bot.model import State, Taint, Trouble
 from bot.model.amounts import Amounts
 from bot.model.selectors import BLOCKING_EFFECTS
-from bot.model.statuses import TroubleCode
 from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.kubernetes import objects, vendors
@@ -25,25 +24,25 @@ CORDON = "node.kubernetes.io/unschedulable"
 # A GPU node needs about this long from registering to build its driver and advertise its cards.
 JOINING_TIME = 15 * MINUTE
 
-_DOWN_TAINTS: dict[str, TroubleCode] = {
-    "node.kubernetes.io/out-of-service": "out_of_service",
-    "node.kubernetes.io/unreachable": "kubelet_silent",
-    "node.kubernetes.io/not-ready": "kubelet_not_ready",
-    "node.kubernetes.io/network-unavailable": "no_network",
-    "node.cloudprovider.kubernetes.io/shutdown": "shut_down",
+_DOWN_TAINTS: dict[str, Trouble] = {
+    "node.kubernetes.io/out-of-service": Trouble("marked_down", about="out_of_service"),
+    "node.kubernetes.io/unreachable": Trouble("not_responding", about="kubelet"),
+    "node.kubernetes.io/not-ready": Trouble("kubelet_not_ready"),
+    "node.kubernetes.io/network-unavailable": Trouble("no_network"),
+    "node.cloudprovider.kubernetes.io/shutdown": Trouble("shut_down"),
 }
-_CLOSING_TAINTS: dict[str, TroubleCode] = {
-    "ToBeDeletedByClusterAutoscaler": "scaling_away",
-    "karpenter.sh/disrupted": "scaling_away",
-    "karpenter.sh/disruption": "scaling_away",
-    "karpenter.sh/unregistered": "joining",
-    "node.cloudprovider.kubernetes.io/uninitialized": "joining",
-    "node.cilium.io/agent-not-ready": "joining",
-    "medik8s.io/drain": "node_maintenance",
-    "node.kubernetes.io/disk-pressure": "disk_pressure",
-    "node.kubernetes.io/memory-pressure": "memory_pressure",
-    "node.kubernetes.io/pid-pressure": "pid_pressure",
-    CORDON: "cordoned",
+_CLOSING_TAINTS: dict[str, Trouble] = {
+    "ToBeDeletedByClusterAutoscaler": Trouble("scaling_away"),
+    "karpenter.sh/disrupted": Trouble("scaling_away"),
+    "karpenter.sh/disruption": Trouble("scaling_away"),
+    "karpenter.sh/unregistered": Trouble("joining"),
+    "node.cloudprovider.kubernetes.io/uninitialized": Trouble("joining"),
+    "node.cilium.io/agent-not-ready": Trouble("joining"),
+    "medik8s.io/drain": Trouble("maintenance", about="node"),
+    "node.kubernetes.io/disk-pressure": Trouble("short_of", about="disk"),
+    "node.kubernetes.io/memory-pressure": Trouble("short_of", about="memory"),
+    "node.kubernetes.io/pid-pressure": Trouble("short_of", about="pids"),
+    CORDON: Trouble("cordoned"),
 }
 _BAD_WHEN_TRUE = re.compile(r"Gpu\w*Watch|SysLogsXIDError|SysLogsGPUFallenOff")
 
@@ -111,7 +110,7 @@ class Host(Struct, frozen=True, gc=False):
         }
 
     def quiet_until(self, newcomer: bool) -> float:
-        reasons = {_CLOSING_TAINTS.get(taint.key) for taint in self.taints}
+        reasons = {_CLOSING_TAINTS[taint.key].code for taint in self.taints if taint.key in _CLOSING_TAINTS}
         if "scaling_away" in reasons:
             return math.inf
         return (self.created or 0) + JOINING_TIME if newcomer or "joining" in reasons else 0
@@ -169,36 +168,38 @@ def _closure(meta: objects.Metadata, ready: objects.Condition, taints: Sequence[
     if ready.status != "True":
         return Closure("down", _why_not_ready(ready, operation), epoch(ready.last_transition_time), refuses_all=True)
     by_key = {taint.key: taint for taint in taints}
-    for key, code in _DOWN_TAINTS.items():
+    for key, trouble in _DOWN_TAINTS.items():
         if key in by_key:
-            return Closure("down", Trouble(code), epoch(by_key[key].time_added), refuses_all=True)
-    for key, code in _CLOSING_TAINTS.items():
+            return Closure("down", trouble, epoch(by_key[key].time_added), refuses_all=True)
+    for key, trouble in _CLOSING_TAINTS.items():
         if key in by_key:
-            reason = Trouble(code, during=operation if key == CORDON else None)
+            reason = structs.replace(trouble, during=operation if key == CORDON else None)
             return Closure("drained", reason, epoch(by_key[key].time_added))
     if meta.labels.get(f"{vendors.NVIDIA}.workload.config", "").startswith("vm-"):
-        return Closure("reserved", Trouble("kept_for_virtual_machines"), refuses_all=True)
+        return Closure("reserved", Trouble("kept_for", about="virtual_machines"), refuses_all=True)
     return None
 
 
 def _why_not_ready(ready: objects.Condition, operation: Trouble | None) -> Trouble:
     if ready.status == "False":
         return Trouble("kubelet_not_ready", clip(ready.message or ready.reason, 200), during=operation)
-    return Trouble("kubelet_silent" if ready.status == "Unknown" else "kubelet_never_reported", during=operation)
+    if ready.status == "Unknown":
+        return Trouble("not_responding", during=operation, about="kubelet")
+    return Trouble("not_reported_yet", during=operation, about="kubelet")
 
 
 def _operation(meta: objects.Metadata) -> Trouble | None:
     """What an operator is doing to this node, if one has left its mark."""
     config = {key.removeprefix("machineconfiguration.openshift.io/"): value for key, value in meta.annotations.items()}
     if config.get("state") in ("Degraded", "Unreconcilable"):
-        return Trouble("machine_config_failed", clip(config.get("reason", ""), 200))
+        return Trouble("operation_failed", clip(config.get("reason", ""), 200), about="machine_config")
     if config.get("state") == "Working" or config.get("currentConfig") != config.get("desiredConfig"):
-        return Trouble("machine_config_update")
+        return Trouble("operation", about="machine_config")
     upgrade = meta.labels.get("nvidia.com/gpu-driver-upgrade-state", "")
     if upgrade not in ("", "upgrade-required", "upgrade-done"):
-        return Trouble("driver_upgrade_failed" if upgrade == "upgrade-failed" else "driver_upgrade")
+        return Trouble("operation_failed" if upgrade == "upgrade-failed" else "operation", about="driver")
     if "weave.works/kured-reboot-in-progress" in meta.annotations:
-        return Trouble("kured_reboot")
+        return Trouble("operation", about="reboot")
     return None
 
 

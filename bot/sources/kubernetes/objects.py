@@ -30,10 +30,6 @@ class Reference(Object):
     uid: str = ""
     controller: bool = False
 
-    @property
-    def full_kind(self) -> str:
-        return "VolcanoJob" if self.kind == "Job" and self.api_version.startswith("batch.volcano.sh") else self.kind
-
 
 class Metadata(Object):
     name: str = ""

@@ -323,8 +323,8 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kuberne
         wanted.keys() - {"cpu", "memory"} - sharing.AMOUNTS_ON_A_CARD - gpus_in(wanted, settings).keys()
     ):
         if wanted[resource]:
-            yield Unjudged("other_resource", resource)
+            yield Unjudged("quoted", resource)
     if any(key in meta.annotations for key in _OTHER_TOPOLOGY):
-        yield Unjudged("kueue")
+        yield Unjudged("queue_rules")
     if spec.gang or gang_of(meta):  # until its group is found, and has all its pods
         yield Unjudged("unseen_pods")

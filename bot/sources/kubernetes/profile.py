@@ -4,6 +4,7 @@ from functools import partial
 
 from bot.model import Profile
 from bot.sources.kubernetes.snippet import snippet
+from bot.sources.kubernetes.workload_kinds import KINDS
 
 
 def profile(dra_version: str) -> Profile:
@@ -16,6 +17,7 @@ def profile(dra_version: str) -> Profile:
         drain="evicts",
         team="namespace",
         plain_kind="Pod",
+        kinds=tuple(map(str.lower, KINDS)),
         file_format="pod",
         snippet=partial(snippet, dra_version),
     )

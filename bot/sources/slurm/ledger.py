@@ -71,7 +71,7 @@ class Ledger:
 
     def _budget(self, quota: Quota, still_to_run: int, spender: tuple[str, ...]) -> Quota:
         if spender not in self._spent:
-            return replace(quota, may_be_overrun=True, unjudged=Unjudged("budget", quota.name))
+            return replace(quota, may_be_overrun=True, unjudged=Unjudged("limit", quota.name, about="budget"))
         spent = self._spent[spender].get(quota.resource, 0)
         return replace(quota, used={"": spent + still_to_run * self._is_safe}, may_be_overrun=not self._is_safe)
 

@@ -111,7 +111,7 @@ def as_far_as_known(quotas: Iterable[Quota], replies: Replies, saved: bool) -> I
     possible_tariffs = tariffs(replies) if replies.partitions else []
     for quota in quotas:
         if not are_enforced:
-            quota = replace(quota, doubt=Unjudged("enforcement", quota.name))
+            quota = replace(quota, doubt=Unjudged("limit", quota.name, about="enforcement"))
         if quota.resource.startswith("billing"):
             yield from _with_tariffs(quota, possible_tariffs)
         else:
@@ -120,7 +120,7 @@ def as_far_as_known(quotas: Iterable[Quota], replies: Replies, saved: bool) -> I
 
 def _with_tariffs(quota: Quota, cheapest_first: Sequence[Mapping[str, Billing]]) -> list[Quota]:
     """A job that fails even by the most lenient tariff is refused. One that fails only by the strictest is in doubt."""
-    doubt = Unjudged("billing", quota.name)
+    doubt = Unjudged("limit", quota.name, about="billing")
     if not cheapest_first:
         return [replace(quota, doubt=doubt, unjudged=doubt)]
     if len(cheapest_first) == 1:
@@ -146,7 +146,7 @@ def qos_quotas(qos: Tree, replies: Replies, ledger: Ledger) -> list[Quota]:
     for resource, least in parse_tres(_tres_string(dig(qos, "limits.min.tres.per.job"))).items():
         quotas.append(Quota(title, resource, least, per="job", family="minimum", is_minimum=True))
     if _hides_a_spent_budget(qos, scopes.values(), replies):
-        doubt = Unjudged("budget", title)
+        doubt = Unjudged("limit", title, about="budget")
         quotas.append(Quota(title, _WALL, 0, family="hidden", may_be_overrun=True, doubt=doubt))
     return [replace(quota, scope=(scope,), rank=rank) for quota in quotas for rank, scope in scopes.items()]
 

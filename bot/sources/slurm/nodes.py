@@ -123,7 +123,7 @@ def _why_withheld(record: NodeRecord, flags: set[str]) -> Trouble | None:
     if "COMPLETING" in flags:
         return Trouble("completing")
     if record.owner or record.mcs_label:
-        return Trouble("exclusive_to_user", record.owner or f"members of {record.mcs_label}")
+        return Trouble("kept_for", record.owner or f"members of {record.mcs_label}", about="user")
     return None
 
 
@@ -139,9 +139,9 @@ def _state(
     if _in_maintenance(flags, running):
         return "reserved", Trouble("maintenance", running.name if running else "")
     if running:
-        return "reserved", Trouble("reservation", running.name, names=running.owners)
+        return "reserved", Trouble("kept_for", running.name, names=running.owners, about="reservation")
     if "RESERVED" in flags:
-        return "reserved", Trouble("reservation")
+        return "reserved", Trouble("kept_for", about="reservation")
     if flags & _ASLEEP:
         return "sleeping", Trouble("power_saving")
     return "ready", None

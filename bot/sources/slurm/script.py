@@ -261,12 +261,12 @@ def _named_nodes(options: Options, layout: _Layout) -> Iterator[Requirement]:
 
 
 def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
-    yield from (Unjudged("sbatch_option", f"--{name}") for name in _UNJUDGED if name in options)
-    yield from (Unjudged("sbatch_option", f"--{name}", harmless=True) for name in unknown_in(options))
+    yield from (Unjudged("quoted", f"--{name}") for name in _UNJUDGED if name in options)
+    yield from (Unjudged("quoted", f"--{name}", harmless=True) for name in unknown_in(options))
     if "nodelist" in options and HostList(options["nodelist"]).size != layout.nodes:
-        yield Unjudged("sbatch_option", "--nodelist")
+        yield Unjudged("quoted", "--nodelist")
     if "switches" in options and options["switches"].split("@")[0] != "1":
-        yield Unjudged("sbatch_option", "--switches")
+        yield Unjudged("quoted", "--switches")
     if "constraint" in options and not node_choices(options["constraint"], layout.nodes):
         yield Unjudged("features")
     if "reservation" in options:
@@ -275,7 +275,7 @@ def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
         yield Unjudged("licences")
     gpu_items = len(parse_gres(options.get("gres", "")))
     if options.get("gres", "").count(",") >= max(1, gpu_items):
-        yield Unjudged("sbatch_option", "the rest of --gres")
+        yield Unjudged("quoted", "the rest of --gres")
     if gpu_items > 1 or any("," in options.get(name, "") for name in ("gpus", "gpus-per-node", "gpus-per-task")):
         yield Unjudged("mix_of_models")
     if layout.gpus_may_move:

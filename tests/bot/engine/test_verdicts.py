@@ -60,7 +60,7 @@ def test_a_kueue_workload_larger_than_the_cluster_can_never_start(ask, pod_sets)
 
 def test_a_workload_that_kueue_holds_waits_however_much_room_there_is(ask):
     document = ask([*TWO_NODES, workload("t/w", [(1, 8), (1, 4)])], "why w -o json").json
-    assert (document["verdict"], codes(document)) == ("waits", ["kueue_quota"])
+    assert (document["verdict"], codes(document)) == ("waits", ["at_limit"])
 
 
 def test_every_cause_that_binds_is_named_the_hardest_first(ask):

@@ -151,4 +151,4 @@ def test_a_never_says_why_the_pool_is_no_help(ask, pool, said):
     ],
 )
 def test_what_can_t_be_told_of_a_pool_is_unknown(ask, pool, job):
-    assert outcome(free(ask, [*SMALL_NODE, pool], job)) == ("unknown", "node_types")
+    assert outcome(free(ask, [*SMALL_NODE, pool], job)) == ("unknown", "new_nodes")
