@@ -15,9 +15,6 @@ from bot.status.activity import GpuReadings
 from bot.status.members import MemberState, members_of
 from bot.status.stalls import stalls_of
 
-# With these, a queue may hold the job back for a cause that we can name.
-_VAGUE = ("kueue_admission", "kueue_no_flavor", "gang_queued", "gang_not_placed", "gang_over_limit")
-
 
 class Explanation(NamedTuple):
     """Why a job waits."""
@@ -96,7 +93,7 @@ class JobStatus:
             return Explanation(causes[0], is_final=True)
         if verdict == "unknown":
             return Explanation(theirs)
-        if theirs.code in _VAGUE:
+        if theirs.is_vague:
             named = [it for it in causes if isinstance(it, Deadlock | OwnOldPod | NoFlavor | SetAside | OverQuota)]
             return Explanation(named[0] if named else theirs)
         return Explanation(causes[0] if causes else WaitReason("fits_by_our_check"))
@@ -127,7 +124,7 @@ class JobStatus:
 
 def says_little(wait: Wait) -> bool:
     """The scheduler has not said what is in the way."""
-    return wait.reason.code in ("not_placed", *_VAGUE)
+    return wait.reason.code == "not_placed" or wait.reason.is_vague
 
 
 def waits_with(part: Job, job: Job) -> bool:

@@ -102,8 +102,8 @@ def gist_of(explanation: Reason) -> Hashable:
         return explanation.quota, explanation.resource
     if isinstance(explanation, NodesTooSmall) and explanation.resource == "gpu":
         return NodesTooSmall, explanation.better_nodes_excluded
-    if isinstance(explanation, WaitReason) and explanation.code == "namespace_quota":
-        return explanation.code  # whichever quota it is
+    if isinstance(explanation, WaitReason) and (explanation.code, explanation.about) == ("at_limit", "namespace"):
+        return explanation.about  # whichever quota it is
     return explanation
 
 

@@ -12,11 +12,12 @@ from bot.model.queues import NOT_PREEMPTIBLE, Queue
 from bot.model.rules import Priority
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amounts
+from bot.sources.kubernetes.workload_kinds import KINDS, kind_called
 
 # By KAI's name for it: a resource, and the size of KAI's unit.
 _KAI_RESOURCES = {"gpu": (vendors.NVIDIA, 1), "cpu": ("cpu", 1), "memory": ("memory", 1_000_000)}
 _KAI_CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}  # that it installs
-_KAI_DEFAULT_CLASSES = {"": "train", "Deployment": "inference"}
+_KAI_DEFAULT_CLASSES = {name: kind_called(name).default_priority for name in ("", *KINDS)}
 _KAI_NOT_PREEMPTIBLE_FROM = 100
 
 
@@ -27,13 +28,9 @@ class KaiShare(Object):
     limit: float = 0
 
 
-class Guarantee(Object):
-    resource: Quantities = {}
-
-
 class QueueSpec(Object):
     capability: Quantities = {}  # Volcano's
-    guarantee: Guarantee = field(default_factory=Guarantee)
+    guarantee: dict[str, Quantities] = {}
     parent: str = ""
     resources: dict[str, KaiShare] = {}  # KAI's
     parent_queue: str = ""
@@ -67,8 +64,8 @@ def read_volcano_queue(queue: QueueObject, settings: Kubernetes) -> GangQueue:
         for name, cap in amounts(spec.capability).items()
         if vendors.kind_of(name, settings) or (cap and name in ("cpu", "memory"))  # for these two, 0 is no cap
     }
-    is_open = status.state == "Open"
-    return GangQueue(spec.parent, is_open, caps, amounts(status.allocated), amounts(spec.guarantee.resource))
+    guaranteed = amounts(spec.guarantee.get("resource", {}))
+    return GangQueue(spec.parent, status.state == "Open", caps, amounts(status.allocated), guaranteed)
 
 
 def read_kai_queue(queue: QueueObject, settings: Kubernetes) -> GangQueue:
