@@ -47,7 +47,8 @@ def _json_types_of(question: Question) -> list[Any]:
     shapes: list[Any] = []
     for result in _returned_by(question.answer):
         shapes += [it for it in _returned_by(result.json) if is_typeddict(it)] or [shape_of(result)]
-    return shapes
+    # A result without keys is only the envelope. Its own schema would let anything pass.
+    return [shape for shape in shapes if is_typeddict(shape) or shape.__struct_fields__]
 
 
 def _returned_by(function: object) -> tuple[Any, ...]:

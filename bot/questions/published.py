@@ -13,10 +13,11 @@ import msgspec
 
 T = TypeVar("T")
 
-_MARK = "published"
+_MARK, _INCLUDED = "published", "included"
 _LAST_TIME = 2**37  # schedulers write "never" as a time far beyond this
 
 Published = Annotated[T, _MARK]
+Included = Annotated[T, _INCLUDED]  # another result, whose keys are also these, unless this one has its own
 
 
 class published(Generic[T]):
@@ -62,7 +63,10 @@ class Words(JsonValue):
 
 def published_by(result: object) -> dict[str, object]:
     kind: type = type(result)
-    return {key: getattr(result, key) for key in _keys_of(kind)}
+    values: dict[str, object] = {}
+    for name in _fields_of(kind, _INCLUDED):
+        values |= published_by(getattr(result, name))
+    return values | {key: getattr(result, key) for key in _keys_of(kind)}
 
 
 def as_json(values: object) -> dict[str, Any]:
@@ -74,18 +78,24 @@ def as_json(values: object) -> dict[str, Any]:
 @cache
 def shape_of(result: type) -> type[msgspec.Struct]:
     """A struct of its keys alone, for the schema."""
-    return msgspec.defstruct(result.__name__, list(_keys_of(result).items()))
+    keys: dict[str, Any] = {}
+    for kind in (*_fields_of(result, _INCLUDED).values(), result):
+        keys |= _keys_of(kind)
+    return msgspec.defstruct(result.__name__, list(keys.items()))
 
 
 @cache
 def _keys_of(result: type) -> dict[str, Any]:
     """Each with its type."""
-    keys = {}
-    for name, hint in get_type_hints(result, include_extras=True).items():
-        if get_origin(hint) is Annotated and _MARK in get_args(hint):
-            keys[name] = get_args(hint)[0]
+    keys = dict(_fields_of(result, _MARK))
     for ancestor in reversed(result.__mro__):
         for name, member in vars(ancestor).items():
             if isinstance(member, published):
                 keys[name] = get_type_hints(member.work_out)["return"]
     return keys
+
+
+@cache
+def _fields_of(result: type, mark: str) -> dict[str, Any]:
+    hints = get_type_hints(result, include_extras=True)
+    return {name: get_args(it)[0] for name, it in hints.items() if get_origin(it) is Annotated and mark in get_args(it)}

@@ -14,7 +14,7 @@ from bot.model.text import natural
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
-from bot.questions.job_rows import JobRow, WorkRow, job_row
+from bot.questions.job_rows import JobRow
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -31,7 +31,13 @@ class DrainedRow(TypedDict):
     node: str
 
 
-class FateRow(WorkRow):
+class FateRow(TypedDict):
+    cluster: str
+    team: str | None
+    name: str
+    id: str | None
+    user: str | None
+    gpus: int
     gpus_elsewhere: int
     gpus_by_kind: Mapping[Kind, int]  # `gpus` is only the first of these: cards, or else slices
     outcome: Outcome
@@ -126,7 +132,7 @@ class Impact(Result):
                 for it in self.drains
                 for pod in it.drain.other_blockers
             ],
-            "never_start": [job_row(it.cluster, job) for it in self.drains for job in it.never_start],
+            "never_start": [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start],
             "empty_at": iso(emptying.at_the_latest),
             "likely_empty_at": iso(emptying.likely),
         }

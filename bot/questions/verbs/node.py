@@ -12,7 +12,7 @@ from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import one_node_meant
-from bot.questions.job_rows import HolderRow, holder_row
+from bot.questions.job_rows import HolderRow, holder_text
 from bot.questions.node_rows import NodeRow
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -20,7 +20,7 @@ from bot.status.faults import faults_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.incidents import KINDS_OF_INCIDENT, evidence_text, last_error_text
-from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
+from bot.wording.jobs import hardware_text, held_amount, held_indices
 from bot.wording.statuses import reservation_name, state_name, trouble_text, troubles_text
 from bot.wording.topology import level_name
 
@@ -39,7 +39,7 @@ class NodeDetails(Result):
     incidents: list[Incident]  # the latest first
 
     def json(self) -> NodeJson:
-        holders = [holder_row(self.cluster, holder) for holder in self.node.holders]
+        holders = [HolderRow.of(self.cluster, holder) for holder in self.node.holders]
         return {"nodes": [NodeRow.of(self.cluster, self.node)], "holders": holders}
 
     def document(self, context: Context) -> Document:
@@ -141,7 +141,11 @@ class NodeDetails(Result):
     def _holder_cells(self, holder: Member, now: float) -> list[str]:
         which = f" ({indices})" if (indices := held_indices(holder)) else ""
         left = ", " + tr("{duration} left", duration=duration(holder.ends - now)) if holder.ends else ""
-        return [held_amount(self.node, holder) + which, age(holder.since, now) + left, holder_name(holder)]
+        return [
+            held_amount(self.node, holder) + which,
+            age(holder.since, now) + left,
+            holder_text(self.cluster, holder),
+        ]
 
     def _activity(self) -> Iterator[Part]:
         devices = self.cluster.activity.on(self.node)

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Job, Member, Node, Role
+from bot.model import Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
 from bot.questions.changes import AddWatch, StateChange
-from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
 from bot.questions.find_nodes import nodes_meant, one_node_meant
@@ -214,33 +213,11 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     their_own = [it for it in namesakes if it.user in context.asker.users or it.key.team in context.asker.teams]
     whole = (their_own or namesakes)[0]
     of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
-    awaits: Awaited = "end" if all(has_started(cluster, it) for it in of_its_team) else "start"
+    awaits: Awaited = "end" if all(cluster.work.status_of(it).has_started for it in of_its_team) else "start"
     # By its id or with its team, so that no other job of that name can ever be taken for it.
     bare_pods_alike = len(of_its_team) > 1 and not whole.whole_id
     exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.whole_id or whole.label
     return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), awaits)
-
-
-def has_started(cluster: ClusterView, job: Job) -> bool:
-    """Whatever has become of it since: a job doesn't start again when its node is mended."""
-    return _holds_for_the_job(job, [_has_run(cluster.nodes[holder.node], holder) for holder in job.holders])
-
-
-def is_working(job: Job) -> bool:
-    return _holds_for_the_job(job, [holder.status != "not started" and not holder.is_broken for holder in job.holders])
-
-
-def _holds_for_the_job(job: Job, members: Sequence[bool]) -> bool:
-    """What holds for every member, with none still waiting. Of an array, any task will do."""
-    if job.is_array:
-        return any(members)
-    return not job.waiting and all(members)
-
-
-def _has_run(node: Node, holder: Member) -> bool:
-    if holder.status == "node down":  # which hides the pod's own status
-        return not any(pod.eviction.is_pending for pod in node.members if pod.label == holder.label)
-    return holder.status != "not started" and (holder.failure is None or holder.failure.restarts > 0)
 
 
 def _canonical(query: Query, context: Context) -> Query:

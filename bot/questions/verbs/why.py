@@ -1,33 +1,35 @@
 """Why one job waits, whether it could ever start, and the smallest change that would start it now."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypedDict
 
 from msgspec import structs
 
-from bot.engine.verdicts import Judgement, Verdict, judge
+from bot.engine.verdicts import Judgement, Verdict
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
-from bot.model import Job, Member, Role, Unjudged, WaitReason
+from bot.model import Job, Member, Role, Unjudged, Wait, WaitReason
 from bot.model.jobs import Ending, key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
-from bot.questions.job_rows import JobRow, WaitingRow, job_row, waiting_row
+from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, Time, iso
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
 from bot.status.endings import ending_of
 from bot.status.headroom import holders_of_quota
-from bot.status.queue import Queued, explanation_of
+from bot.status.job_status import Explanation
 from bot.what_if.remedies import is_held_back
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
 from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.jobs import (
+    ailment_text,
     ending_text,
     held_amount,
     holder_name,
@@ -77,7 +79,8 @@ class EndedJson(WhyJson):
 class Waits(Result):
     cluster: ClusterView
     job: Job
-    queued: Queued  # the part that was named
+    part: Job  # that was named
+    why: Explanation
     judgement: Judgement
     advice: Advice
     awaited: list[Job]  # that it depends on
@@ -87,19 +90,41 @@ class Waits(Result):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [self.cluster] if self.advice.forecast else []
 
-    def json(self) -> WhyJson:
-        judgement = self.judgement
-        return {
-            "waiting": [waiting_row(self.cluster, self.queued)],
-            "verdict": judgement.verdict,
-            "causes": [Cause(self.cluster, cause) for cause in judgement.causes],
-            "remedies": self.advice.remedies_json(),
-            "gpus": self.job.gpus if self.job.is_array else self.job.all_gpus,
-            "jobs": [job_row(self.cluster, self.job)],
-            "forecasts": self.advice.forecasts_json(),
-            "preempts": self.advice.preempts_json(),
-            "placement": placement_rows(self.cluster, judgement.placement if judgement.verdict == "fits" else None),
-        }
+    @published
+    def waiting(self) -> list[WaitingRow]:
+        return [WaitingRow.of(QueuedJob(self.cluster, self.part, self.why), self.part)]
+
+    @published
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
+    @published
+    def causes(self) -> list[Cause]:
+        return [Cause(self.cluster, cause) for cause in self.judgement.causes]
+
+    @published
+    def remedies(self) -> list[RemedyRow]:
+        return self.advice.remedies_json()
+
+    @published
+    def gpus(self) -> int:
+        return self.job.gpus if self.job.is_array else self.job.all_gpus
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [JobRow.of(self.cluster, self.job)]
+
+    @published
+    def forecasts(self) -> list[ForecastRow]:
+        return self.advice.forecasts_json()
+
+    @published
+    def preempts(self) -> list[VictimRow]:
+        return self.advice.preempts_json()
+
+    @published
+    def placement(self) -> list[PlacementRow]:
+        return placement_rows(self.cluster, self.judgement.placement if self.verdict == "fits" else None)
 
     def document(self, context: Context) -> Document:
         job = self.job
@@ -120,6 +145,11 @@ class Waits(Result):
         return Document(self._headline(), parts, [watch, when])
 
     @property
+    def _wait(self) -> Wait:
+        assert self.part.wait
+        return self.part.wait
+
+    @property
     def _doubts(self) -> list[Unjudged]:
         return [cause for cause in self.judgement.causes if isinstance(cause, Unjudged)]
 
@@ -135,10 +165,7 @@ class Waits(Result):
         return self._with_doubts(tr("It waits: {reason}.", reason=self._reason()))
 
     def _reason(self) -> str:
-        _, wait, explanation = self.queued
-        if self.judgement.verdict == "never":
-            return in_full(self.judgement.causes[0])
-        return in_brief(wait.reason if self.judgement.verdict == "unknown" else explanation)
+        return in_full(self.why.reason) if self.why.is_final else in_brief(self.why.reason)
 
     def _with_doubts(self, sentence: str) -> str:
         if self.judgement.verdict != "unknown":
@@ -147,7 +174,7 @@ class Waits(Result):
         return " ".join([sentence, tr("I can't tell whether it would fit."), *doubts])
 
     def _facts(self, context: Context) -> Iterator[tuple[str, Text]]:
-        job, wait = self.job, self.queued.wait
+        job, wait = self.job, self._wait
         for role in job.roles:
             yield tr("Asks for"), _role_asks(job, role)
         if job.array:
@@ -171,7 +198,7 @@ class Waits(Result):
             yield tr("Scheduler says"), wait.message or wait.scheduler_code
 
     def _outlook(self) -> Iterator[Part]:
-        judgement, wait = self.judgement, self.queued.wait
+        judgement, wait = self.judgement, self._wait
         if judgement.verdict == "unknown":
             return
         if judgement.verdict == "never":
@@ -179,7 +206,7 @@ class Waits(Result):
             others = [it for it in judgement.causes[1:] if not (is_said and it == wait.reason)]
             yield from (Line(tr("Also, {reason}.", reason=in_full(cause))) for cause in others)
             return
-        if wait.cause in ("held", "dependency") or isinstance(self.queued.explanation, Deadlock | OwnOldPod | SetAside):
+        if wait.cause in ("held", "dependency") or isinstance(self.why.reason, Deadlock | OwnOldPod | SetAside):
             return
         if judgement.placement:
             nodes = listing(judgement.placement.nodes)
@@ -193,7 +220,7 @@ class Waits(Result):
             yield Line(tr("The hardware is free, but {reasons}.", reasons=_all_of(obstacles)))
         elif obstacles:
             yield Line(tr("In its way: {reasons}.", reasons="; ".join(map(in_full, obstacles))))
-        if not is_held_back(self.queued.job, judgement):
+        if not is_held_back(self.part, judgement):
             yield Line(tr("It can fit as it is, once there is room."))
 
     def _quota_table(self, context: Context) -> Table[Member]:
@@ -216,14 +243,15 @@ class Runs(Result):
     jobs: list[JobIn]
 
     def json(self) -> WhyJson:
-        return _without_a_verdict(self.jobs[0].job.all_gpus, [job_row(*found) for found in self.jobs])
+        return _without_a_verdict(self.jobs[0].job.all_gpus, [JobRow.of(*found) for found in self.jobs])
 
     def document(self, context: Context) -> Document:
         holders = [holder for _, job in self.jobs for holder in job.holders]
         nodes = listing(list(dict.fromkeys(holder.node for holder in holders)))
         name = self.jobs[0].job.label
-        if broken := next((holder for holder in holders if holder.is_broken), None):
-            return Document(_holds_but_is_broken(name, nodes, broken, is_alone=len(holders) == 1), tone="warning")
+        for found in self.jobs:
+            if ailment := ailment_text(found.status, found.job.label):
+                return Document(ailment, tone="stalled" if found.status.stall else "warning")
         if status := holder_status(holders[0]):
             return Document(
                 tr(
@@ -316,15 +344,13 @@ def answer(query: Query, context: Context) -> Why:
 
 def waits(context: Context, cluster: ClusterView, whole: Job, part: Job, namesakes: Sequence[JobIn] = ()) -> Waits:
     assert part.wait
-    job = part if whole.is_array else whole
-    judgement = judge(cluster.snapshot, job)
-    explanation = explanation_of(part.wait, judgement)
-    if (deadlock := cluster.work.deadlocks.get(whole.key)) and judgement.verdict == "waits":
-        judgement, explanation = replace(judgement, causes=[deadlock, *judgement.causes]), deadlock
+    status = cluster.work.status_of_part(part)
+    job, judgement = part if whole.is_array else status.job, status.judgement
     return Waits(
         cluster=cluster,
         job=whole,
-        queued=Queued(part, part.wait, explanation),
+        part=part,
+        why=status.explanation,
         judgement=judgement,
         advice=advice_for(context, job, Judged(cluster, job, judgement)),
         awaited=[found.job for other in part.wait.after[:_MOST_NAMED] for found in _by_id(context, cluster, other)[:1]],
@@ -342,16 +368,6 @@ def _all_of(obstacles: list[Reason]) -> str:
     for other in others:
         text = tr("{reason}; and {other_reason}", reason=text, other_reason=other)
     return text
-
-
-def _holds_but_is_broken(job: str, nodes: str, broken: Member, is_alone: bool) -> str:
-    status = holder_status(broken)
-    if is_alone:
-        return tr("{job} holds GPUs on {nodes}, but it is {status}.", job=job, nodes=nodes, status=status)
-    member = tr("{member} on {node}", member=broken.name, node=broken.node)
-    return tr(
-        "{job} holds GPUs on {nodes}, but {member} is {status}.", job=job, nodes=nodes, member=member, status=status
-    )
 
 
 def _awaited_text(job: Job, now: float) -> str:
@@ -388,5 +404,6 @@ QUESTION = Question(
     examples={"why train-42": mark("one job's cause, and what would start it")},
     named_job=lambda query: " ".join(query.words),
     topics=("counts", "queue", "quota"),
+    telemetry="optional",
     forecasts="optional",
 )

@@ -149,7 +149,8 @@ def test_a_request_without_a_model_may_span_a_node_s_types(slurm):
 )
 def test_what_a_pending_job_asks_for(slurm, asked, gpus_):
     pending = job(1, "", None, job_state=["PENDING"], state_reason="Brand_New", **asked)
-    (entry,) = slurm("queue -o json", nodes=[node("g")], jobs=[pending]).json["waiting"]
+    nodes = [node(name, gres="gpu:a100:8") for name in "gh"]
+    (entry,) = slurm("queue -o json", nodes=nodes, jobs=[pending]).json["waiting"]
     assert (entry["gpus"], entry["reason"], entry["explanation"]) == (gpus_, "Brand_New", "Brand_New")
 
 
