@@ -10,17 +10,23 @@ from msgspec.structs import replace
 from bot.config import Prices
 from bot.model import GpuCount, Member, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
-from bot.model.jobs import key_of
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
 from bot.status.costs import cost_of
 from bot.status.idleness import Finding, reserved_but_empty
+from bot.status.node_status import NodeStatus
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents
 MOST_OWNERS = 50
+# What we can't tell of a node while it has one trouble. A driver upgrade, say, withdraws all of a drained node's GPUs.
+_HIDDEN_BY: dict[NoticeKind, tuple[NoticeKind, ...]] = {
+    "down": ("drain", "lost", "idle"),
+    "drain": ("lost", "idle"),
+    "lost": (),
+}
 
 
 @dataclass
@@ -60,8 +66,9 @@ def observe(
 
     snapshot = cluster.snapshot
     seen.subjects |= {*cluster.nodes, *snapshot.other_nodes}
-    for node in cluster.fleet.troubled_nodes:
-        _observe_node(seen, node, _holders_hit(node, earlier.get(node.name)), cluster, now)
+    for status in cluster.fleet.out_or_faulty:
+        _observe_node(seen, status, earlier.get(status.node.name), now)
+    _add_stranded_gpus(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
         if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
@@ -71,7 +78,8 @@ def observe(
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
     for node in reserved_but_empty(snapshot):
         demand = cluster.work.demand.get(node.pools[0].label)
-        seen.add(Condition("idle", node.name, "empty", _reason_of(node), gpus=node.hardware, demand=demand))
+        kept_for = cluster.fleet.nodes[node.name].why_closed
+        seen.add(Condition("idle", node.name, "empty", kept_for, gpus=node.hardware, demand=demand))
     _observe_workloads(seen, cluster, ongoing, prices)
     for condition in _maintenance(cluster, now):
         seen.add(condition)
@@ -90,23 +98,14 @@ def _holders_hit(node: Node, before: Node | None) -> Sequence[Member]:
     return before.holders if before.is_open else ()
 
 
-def _observe_node(seen: Observation, node: Node, holders: Sequence[Member], cluster: ClusterView, now: float) -> None:
-    work = _workloads(holders)
-
-    def closure(kind: NoticeKind, phase: Phase) -> Condition:
-        reason = _reason_of(node)
-        return Condition(kind, node.name, phase, reason, node.since, node.hardware, work, owners=work, cards=node.cards)
-
+def _observe_node(seen: Observation, status: NodeStatus, before: Node | None, now: float) -> None:
+    node, condition = status.node, status.condition
     if node.quiet_until > now:
         seen.cannot_tell(node.name, "down", "drain", "lost", "idle")
-    elif node.state == "down":
-        seen.add(replace(closure("down", "down"), stranded=_stranded(cluster, node.holders)))
-        seen.cannot_tell(node.name, "drain", "lost", "idle")
-    elif node.state in ("draining", "drained"):
-        seen.add(closure("drain", "closed" if cluster.snapshot.usage_unknown else node.state))
-        seen.cannot_tell(node.name, "lost", "idle")  # a driver upgrade withdraws them all
-    elif node.faults:
-        seen.add(Condition("lost", node.name, troubles=node.faults, gpus=node.hardware, work=work, cards=node.cards))
+    elif condition:
+        work = _workloads(_holders_hit(node, before))
+        seen.add(replace(condition, work=work, owners=() if condition.kind == "lost" else work))
+        seen.cannot_tell(node.name, *_HIDDEN_BY[condition.kind])
 
 
 def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, ongoing: Ongoing, now: float) -> None:
@@ -117,13 +116,21 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
         seen.add(Condition("lost", name, troubles=(Trouble("gpus_vanished"),)))
 
 
-def _stranded(cluster: ClusterView, holders: Sequence[Member]) -> int:
-    jobs = [cluster.work.jobs[key] for key in {key_of(holder) for holder in holders if holder.owner or holder.id}]
-    return sum(it.gpus for job in jobs if job.is_gang for it in job.holders if it.status != "node down")
-
-
-def _reason_of(node: Node) -> tuple[Trouble, ...]:
-    return (node.reason,) if node.reason else ()
+def _add_stranded_gpus(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
+    """What the jobs of each node that is down still hold elsewhere, also once its pods have been evicted."""
+    down = [(key, condition) for key, condition in seen.present.items() if condition.kind == "down"]
+    if not down:
+        return
+    held_in_vain: Counter[str] = Counter()
+    for job in cluster.work.jobs_of_several:
+        up = [holder for holder in job.holders if holder.status != "node down"]
+        lacks_members = job.waiting or len(up) < len(job.holders)
+        if lacks_members and job.is_gang and not job.is_array:
+            held_in_vain[job.label] += sum(holder.gpus for holder in up)
+    for key, condition in down:
+        work = ongoing.get(key, condition).work or condition.work
+        stranded = {job.label: held_in_vain[job.label] for job in work if held_in_vain[job.label]}
+        seen.add(replace(condition, stranded_by_job=stranded))
 
 
 def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:

@@ -136,7 +136,7 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
 
 def _keep_original_details(old: Condition, new: Condition) -> Condition:
     if new.kind == "down" and old.work:  # evictions soon hide whose work was lost
-        new = replace(new, work=old.work, owners=old.owners, stranded=max(old.stranded, new.stranded))
+        new = replace(new, work=old.work, owners=old.owners)
     if new.kind == "drain":
         new = replace(new, owners=old.owners or new.owners)
     if new.kind != "maintenance":

@@ -7,10 +7,11 @@ from bot.languages import tr, tr_n
 from bot.model import Job, Offer, Unjudged
 from bot.model.reasons import OverQuota
 from bot.questions.context import Context
+from bot.questions.node_rows import faults_among
 from bot.questions.search import Search
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Line, Moment, Note, Part, tr_spans
-from bot.wording.statuses import reservation_name, troubles_text, unjudged_text
+from bot.wording.statuses import reservation_name, unjudged_text
 
 _BEST = 5  # offers, which is as many as Slack shows at first
 
@@ -19,9 +20,7 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     best = offers[:_BEST]
     yield from _reservations(offers)
     yield from _doubts(found, best)
-    faulty = [node for cluster, offer in found.offers if (node := cluster.fleet.with_gpu_faults(offer.node)).faults]
-    for node in faulty[:_BEST]:
-        yield Line("⚠️ " + tr("{node} has a GPU fault: {reason}.", node=node.name, reason=troubles_text(node.faults)))
+    yield from faults_among((cluster, offer.node) for cluster, offer in found.offers)
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
         yield Note(_must_wake(asleep))
     if offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):

@@ -1,5 +1,6 @@
-"""A node, as several questions publish it."""
+"""A node, as several questions publish and mention it."""
 
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import msgspec
@@ -9,6 +10,8 @@ from bot.model import Kind, Node, State
 from bot.questions.cluster import ClusterView
 from bot.questions.published import Words
 from bot.status.tally import SIZES, Sizes
+from bot.wording.document import Line
+from bot.wording.nodes import fault_lines
 from bot.wording.statuses import trouble_text
 
 
@@ -43,10 +46,19 @@ class NodeRow(Struct):
             state=node.state,
             reason=Words(trouble_text, node.reason) if node.reason else None,
             cards=node.cards,
-            faults=[Words(trouble_text, fault) for fault in node.faults],
+            faults=[Words(trouble_text, fault) for fault in cluster.fleet.faults.get(node.name, ())],
             usage_known=not cluster.snapshot.usage_unknown,
             pools=[msgspec.convert(pool, PoolRow, from_attributes=True) for pool in node.pools if pool.total],
         )
+
+
+def faults_among(nodes: Iterable[tuple[ClusterView, Node]]) -> Iterator[Line]:
+    """The warnings for any answer that names these nodes."""
+    faulty = {}
+    for cluster, node in nodes:
+        if faults := cluster.fleet.faults.get(node.name):
+            faulty[cluster, node.name] = faults
+    return fault_lines([(name, faults) for (_, name), faults in faulty.items()])
 
 
 def fits_now(sizes: Sizes) -> dict[str, bool]:

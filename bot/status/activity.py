@@ -10,8 +10,9 @@ from typing import NamedTuple, Self
 from bot.config import Cluster, Idle, Slurm
 from bot.model import Device, Member, Node, Snapshot
 from bot.model.node_names import short_host
+from bot.model.per_snapshot import nodes_by_name
 from bot.model.text import natural
-from bot.status.faults import faults_of, has_hardware_xid
+from bot.status.faults import has_errors
 
 
 class Use(NamedTuple):
@@ -41,8 +42,7 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, devices: list[Device]) -> Self:
-        have_errors = any(faults_of(device) or has_hardware_xid(device) for device in devices)
-        return cls(devices, mean_of(device.utilization for device in devices), have_errors)
+        return cls(devices, mean_of(device.utilization for device in devices), any(map(has_errors, devices)))
 
 
 def by_host_labels(devices: Sequence[Device]) -> list[Neighbours]:
@@ -57,7 +57,7 @@ class Activity:
 
     def __init__(self, snapshot: Snapshot, devices: Sequence[Neighbours], settings: Cluster) -> None:
         self._snapshot = snapshot
-        self._nodes = {node.name: node for node in snapshot.nodes}
+        self._nodes = nodes_by_name(snapshot)
         self._workload_name = settings.workload_name
         # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
         self._orders_agree = isinstance(settings, Slurm) and settings.gpu_order_agrees
@@ -170,3 +170,10 @@ class GpuReadings:
     @cached_property
     def activity(self) -> Activity:
         return Activity(self.snapshot, self.grouped_devices(), self.cluster)
+
+    @property
+    def nodes_with_errors(self) -> set[str]:
+        """There usually are none, and then nothing need be joined."""
+        if any(neighbours.have_errors for neighbours in self.grouped_devices()):
+            return self.activity.nodes_with_errors
+        return set()

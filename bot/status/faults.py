@@ -1,33 +1,57 @@
-"""What telemetry says is wrong with a GPU, and which nodes' drivers differ from their peers'."""
+"""Every fault of a node, from its scheduler and from telemetry.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+To add one, give it a code in `bot/model/statuses.py` and a sentence in `bot/wording/statuses.py`, and find it here:
+in `faults_of` if one GPU's readings show it, or else in `faults_on`. Every answer and notice then shows it.
+"""
+
+from collections.abc import Sequence
 
 from bot.model import Device, Member, Node, Trouble
 from bot.model.statuses import GpuFault
-from bot.model.text import natural
 
 _APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)  # the same that NVIDIA's device plugin passes over
 _FELL_OFF_THE_BUS = 79
-_DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
-_OLDER_DRIVER_LABELS = ("nvidia.com/cuda.driver.major", "nvidia.com/cuda.driver.minor", "nvidia.com/cuda.driver.rev")
+
+HeldDevices = Sequence[tuple[Device, Sequence[Member]]]
 
 
-class OddDriver(NamedTuple):
-    node: str
-    version: str
-    usual: str
-    peers: int  # that have the usual one
-
-
-def has_hardware_xid(device: Device) -> bool:
-    """However old."""
-    return bool(device.last_xid) and device.last_xid not in _APPLICATION_XIDS
+def faults_on(node: Node, devices: HeldDevices) -> tuple[Trouble, ...]:
+    """It runs for every node of every snapshot. `devices` is empty unless one of them `has_errors`."""
+    faults = node.faults  # those that its scheduler reports
+    if devices:
+        faults += troubles_on(devices)
+    return faults
 
 
 def faults_of(device: Device) -> tuple[GpuFault, ...]:
-    return (*device.faults, "xid") if _faulty_xids(device) else device.faults
+    """Their codes are in `GpuFault`, so that missing telemetry is never taken for their end."""
+    faults = device.faults  # the alarms that its exporter raises
+    if _faulty_xids(device):
+        faults += ("xid",)
+    return faults
+
+
+def has_errors(device: Device) -> bool:
+    """New or old."""
+    return bool(faults_of(device)) or has_an_old_error(device)
+
+
+def has_an_old_error(device: Device) -> bool:
+    """Or one of unknown age. It is worth a mention, but is no fault."""
+    if not device.last_xid or device.last_xid in _APPLICATION_XIDS:
+        return False
+    return not _faulty_xids(device)
+
+
+def troubles_on(devices: HeldDevices) -> tuple[Trouble, ...]:
+    """One for each fault of each card, though every slice of a card repeats it."""
+    jobs: dict[tuple[GpuFault, str, int], dict[str, None]] = {}
+    for device, holders in devices:
+        for fault in faults_of(device):
+            for xid in _faulty_xids(device) if fault == "xid" else [0]:
+                on_it = jobs.setdefault((fault, device.card_name, xid), {})
+                on_it.update(dict.fromkeys(f"{holder.team}/{holder.job_name}" for holder in holders))
+    return tuple(Trouble(fault, card, tuple(names), count=xid) for (fault, card, xid), names in jobs.items())
 
 
 def _faulty_xids(device: Device) -> list[int]:
@@ -39,33 +63,3 @@ def _faulty_xids(device: Device) -> list[int]:
     if device.last_xid == _FELL_OFF_THE_BUS and all(reading is None for reading in readings):
         xids.add(_FELL_OFF_THE_BUS)
     return sorted(xids)
-
-
-def troubles_on(devices: Iterable[tuple[Device, Sequence[Member]]]) -> tuple[Trouble, ...]:
-    """One for each fault of each card, though every slice of a card repeats it."""
-    jobs: dict[tuple[GpuFault, str, int], dict[str, None]] = {}
-    for device, holders in devices:
-        for fault in faults_of(device):
-            for xid in _faulty_xids(device) if fault == "xid" else [0]:
-                on_it = jobs.setdefault((fault, device.card_name, xid), {})
-                on_it.update(dict.fromkeys(f"{holder.team}/{holder.job_name}" for holder in holders))
-    return tuple(Trouble(fault, card, tuple(names), count=xid) for (fault, card, xid), names in jobs.items())
-
-
-def driver_of(node: Node, devices: Sequence[Device]) -> str:
-    if devices and devices[0].driver:
-        return devices[0].driver
-    parts = [node.labels.get(label) for label in _OLDER_DRIVER_LABELS]
-    return node.labels.get(_DRIVER_LABEL) or ".".join(filter(None, parts))
-
-
-def odd_drivers(drivers: Iterable[tuple[Node, str]]) -> Iterator[OddDriver]:
-    """Peers have the same model. Where no version is the commonest, the newest counts as usual."""
-    by_model = defaultdict(list)
-    for node, version in drivers:
-        if version:
-            by_model[node.pools[0].model].append((node.name, version))
-    for peers in by_model.values():
-        versions = Counter(version for _, version in peers)
-        usual = max(versions, key=lambda version: (versions[version], natural(version)))
-        yield from (OddDriver(name, version, usual, versions[usual]) for name, version in peers if version != usual)

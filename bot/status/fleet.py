@@ -1,19 +1,20 @@
-"""How a cluster's nodes are."""
+"""How a cluster's nodes are. Each part is worked out when it is first asked for, once for each snapshot."""
 
+from collections import Counter
 from functools import cached_property
 
-from msgspec.structs import replace
-
-from bot.model import Job, Node, Reservation, Shape, Snapshot, Trouble
-from bot.model.per_snapshot import nodes_by_name
+from bot.model import Device, Job, Reservation, Shape, Snapshot, Trouble
 from bot.model.records import Sample
+from bot.model.text import natural
 from bot.status.accounting import sample_of
 from bot.status.activity import GpuReadings
-from bot.status.faults import OddDriver, driver_of, odd_drivers, troubles_on
+from bot.status.drivers import OddDriver, odd_drivers
+from bot.status.faults import faults_on, has_an_old_error
 from bot.status.idleness import Finding, find_unused
-from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, stranded_gpus, tally
+from bot.status.node_status import NodeStatus, ShownState, status_of
+from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
 
-_SEVERITY = {"down": 0, "ready": 1, "sleeping": 1, "draining": 2, "drained": 3, "reserved": 4}
+_WORST_FIRST: tuple[ShownState, ...] = ("down", "faulty", "closed", "draining", "drained", "reserved")
 
 
 class Fleet:
@@ -22,11 +23,40 @@ class Fleet:
         self._readings = readings
 
     @cached_property
-    def troubled_nodes(self) -> list[Node]:
+    def nodes(self) -> dict[str, NodeStatus]:
+        """By name."""
+        snapshot, faults = self.snapshot, self.faults
+        return {node.name: status_of(snapshot, node, faults.get(node.name, ())) for node in snapshot.nodes}
+
+    @cached_property
+    def faults(self) -> dict[str, tuple[Trouble, ...]]:
+        """By node, for those that have any. It costs far less than every node's status."""
+        with_errors = self._readings.nodes_with_errors
+        found = {}
+        for node in self.snapshot.nodes:
+            devices = self._readings.activity.on(node) if node.name in with_errors else ()
+            if faults := faults_on(node, devices):
+                found[node.name] = faults
+        return found
+
+    @cached_property
+    def out_or_faulty(self) -> list[NodeStatus]:
         """The worst first."""
-        faulty = self.gpu_faults
-        troubled = [self.with_gpu_faults(it) for it in self.snapshot.nodes if it.is_troubled or it.name in faulty]
-        return sorted(troubled, key=lambda node: _SEVERITY[node.state])
+        found = [status for status in self._not_ready if status.is_out_or_faulty]
+        return sorted(found, key=lambda status: _WORST_FIRST.index(status.state))
+
+    @property
+    def reserved(self) -> list[NodeStatus]:
+        """They are sound, and kept for someone."""
+        return [status for status in self._not_ready if status.state == "reserved" and not status.is_out_or_faulty]
+
+    @cached_property
+    def stranded(self) -> list[NodeStatus]:
+        return [status for status in self.nodes.values() if status.stranded]
+
+    @cached_property
+    def _not_ready(self) -> list[NodeStatus]:
+        return [status for status in self.nodes.values() if status.state != "ready"]
 
     @property
     def maintenance(self) -> list[Reservation]:
@@ -34,10 +64,7 @@ class Fleet:
 
     @cached_property
     def tally(self) -> list[Tally]:
-        return tally(self.snapshot)
-
-    def stranded_on(self, node: Node) -> int:
-        return sum(stranded_gpus(self.snapshot, node, pool) for pool in node.pools)
+        return tally(self.nodes.values())
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -53,26 +80,27 @@ class Fleet:
         return find_unused(self.snapshot, self._readings.activity, self._readings.idle)
 
     @cached_property
-    def gpu_faults(self) -> dict[str, tuple[Trouble, ...]]:
-        """By node."""
-        if not any(neighbours.have_errors for neighbours in self._readings.grouped_devices()):
-            return {}
-        troubles = {
-            name: troubles_on(self._readings.activity.on(nodes_by_name(self.snapshot)[name]))
-            for name in self._readings.activity.nodes_with_errors
-        }
-        return {name: found for name, found in troubles.items() if found}
+    def idle(self) -> Counter[tuple[str, str]]:
+        """Of the busy GPUs, by node and resource. It is apart from their status, since it reads every GPU's history."""
+        idle: Counter[tuple[str, str]] = Counter()
+        for finding in self._findings_of_telemetry:
+            if finding.level == "idle":
+                idle[finding.node.name, finding.pool.resource] += finding.gpus
+        return idle
 
-    def with_gpu_faults(self, node: Node) -> Node:
-        """Only for showing: the scheduler knows nothing of them."""
-        faults = self.gpu_faults.get(node.name)
-        return replace(node, faults=node.faults + faults) if faults else node
+    @cached_property
+    def old_errors(self) -> list[tuple[str, Device]]:
+        """Each with its node's name."""
+        names = sorted(self._readings.nodes_with_errors, key=natural)
+        return [(name, it) for name in names for it in self._readings.activity.by_node[name] if has_an_old_error(it)]
 
     @cached_property
     def odd_drivers(self) -> list[OddDriver]:
-        devices = self._readings.activity.by_node
-        return list(odd_drivers((node, driver_of(node, devices.get(node.name, ()))) for node in self.snapshot.nodes))
+        return odd_drivers(self._readings.cluster.name, self.snapshot.nodes, self._readings.activity.by_node)
 
     def sample(self) -> Sample:
-        stranded = {row.label: row.stranded for row in self.tally}
-        return sample_of(self.snapshot, self.findings if self._readings.exist else [], stranded)
+        return sample_of(self.nodes.values(), self._findings_of_telemetry)
+
+    @property
+    def _findings_of_telemetry(self) -> list[Finding]:
+        return self.findings if self._readings.exist else []

@@ -1,11 +1,16 @@
 """The fleet as cells: one for each GPU, or where there are too many to see, one for each node."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple, get_args
 
-from bot.model import Node, Pool
+from msgspec import Struct
+
+from bot.model import Node
 from bot.model.text import natural
+from bot.status.fleet import Fleet
+from bot.status.node_status import PoolStatus
 
 Cell = Literal["free", "busy", "idle", "stranded", "reserved", "out", "unknown"]
 CELLS: tuple[Cell, ...] = get_args(Cell)
@@ -17,48 +22,60 @@ _FROM_THE_LEFT: tuple[Cell, ...] = ("busy", "idle", "stranded", "free", "reserve
 _SPEAKS_FOR_A_NODE: tuple[Cell, ...] = ("free", "idle", "stranded", "busy", "unknown", "reserved", "out")
 
 
-class NodeCells(NamedTuple):
-    """One pool of one node."""
+class NodeCells(Struct, frozen=True, gc=False):
+    """One pool of one node, with the number of each kind of cell."""
 
     cluster: str
     model: str
-    block: str
+    block: str | None
     node: str
-    counts: Mapping[Cell, int]
+    free: int
+    busy: int
+    idle: int
+    stranded: int
+    reserved: int
+    out: int
+    unknown: int
+
+    def count(self, cell: Cell) -> int:
+        number: int = getattr(self, cell)
+        return number
 
     @property
     def cells(self) -> list[Cell]:
-        return [cell for cell in _FROM_THE_LEFT for _ in range(self.counts.get(cell, 0))]
+        return [cell for cell in _FROM_THE_LEFT for _ in range(self.count(cell))]
 
     @property
     def as_one_cell(self) -> Cell:
-        return next(cell for cell in _SPEAKS_FOR_A_NODE if self.counts.get(cell))
+        return next(cell for cell in _SPEAKS_FOR_A_NODE if self.count(cell))
 
 
 class Group(NamedTuple):
     cluster: str
     model: str
-    block: str
+    block: str | None
     nodes: list[NodeCells]
 
 
-def counts_in(node: Node, pool: Pool, idle: int, stranded: int, usage_known: bool) -> dict[Cell, int]:
-    closed: Cell = "reserved" if node.is_only_reserved else "out"
-    if node.state == "down" or not (usage_known or node.is_open):
-        return {closed: pool.total}
-    if not usage_known:
-        return {"unknown": pool.total}
-    idle = min(idle, pool.held)
-    free = pool.free - stranded
-    return {"busy": pool.held - idle, "idle": idle, "free": free, "stranded": stranded, closed: pool.unavailable}
+def cells_of(cluster: str, fleet: Fleet, node: Node, counts: PoolStatus) -> NodeCells:
+    idle = min(fleet.idle[node.name, counts.pool.resource], counts.busy)
+    return NodeCells(
+        cluster=cluster,
+        model=counts.pool.label,
+        block=node.labels.get(fleet.snapshot.topology.get("block", "")) or None,
+        node=node.name,
+        free=counts.free,
+        busy=counts.busy - idle,
+        idle=idle,
+        stranded=counts.stranded,
+        reserved=counts.reserved,
+        out=counts.out,
+        unknown=counts.unknown,
+    )
 
 
-def total_of(nodes: Iterable[NodeCells]) -> Counter[Cell]:
-    total: Counter[Cell] = Counter()
-    for node in nodes:
-        for cell, number in node.counts.items():
-            total[cell] += number
-    return total
+def total_of(nodes: Sequence[NodeCells]) -> dict[Cell, int]:
+    return {cell: sum(map(attrgetter(cell), nodes)) for cell in CELLS}
 
 
 def is_in_detail(nodes: Iterable[NodeCells]) -> bool:
@@ -70,7 +87,7 @@ def by_model(nodes: Sequence[NodeCells]) -> list[Group]:
     groups = defaultdict(list)
     for node in nodes:
         groups[node.cluster, node.model].append(node)
-    return [Group(*key, "", sorted(alike, key=lambda it: natural(it.block))) for key, alike in groups.items()]
+    return [Group(*key, None, sorted(alike, key=lambda it: natural(it.block or ""))) for key, alike in groups.items()]
 
 
 def by_model_and_block(nodes: Sequence[NodeCells]) -> list[Group]:

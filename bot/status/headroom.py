@@ -46,7 +46,7 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
     for option in options:
         for traits in _ways_in(partitions, [option]):
             quotas = binding_quotas(snapshot.quotas, traits)
-            if not partitions:  # a namespace's quotas for special jobs count too
+            if snapshot.profile.team == "namespace":  # its quotas for special jobs count too
                 quotas += [quota for quota in snapshot.quotas if traits.get("team") in quota.scope_of("team")]
                 quotas += _of_gang_queues(snapshot, team) if team else []
             for quota in quotas:

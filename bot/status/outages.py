@@ -5,76 +5,100 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from bot.model import Node, Trouble
 from bot.model.hostlist import is_listed
-from bot.model.incidents import Condition, Incident, Workload
+from bot.model.incidents import Condition, Incident, NoticeKind, Workload
 from bot.model.job_runs import Accounts, JobRun, NodeEvent
 from bot.model.jobs import Ending
 from bot.model.units import HOUR, MINUTE
+from bot.status.node_status import NodeStatus
 
 _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
 _LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
 _EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on its pods
-_KINDS: dict[str, Literal["down", "drain"]] = {"down": "down", "draining": "drain", "drained": "drain"}
 _GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
 
 
 class Outage(NamedTuple):
     cluster: str
-    node: str
-    kind: Literal["down", "drain", "lost"]
+    condition: Condition  # of a node that is down, drained or faulty
     began: float
     ended: float | None
-    troubles: tuple[Trouble, ...]
-    gpus: int  # that were out
-    gpus_out_from: float  # a draining node's go on working for a while
-    work: tuple[Workload, ...] = ()  # that was on a node when it went down
+    emptied: float | None = None  # a draining node's GPUs go on working until then
     jobs_lost: tuple[JobRun, ...] = ()  # that were seen to end with it
     times: int = 1
     post: str | None = None  # the key of its notice
     source: Literal["bot", "accounting", "cluster"] = "bot"
 
     @property
+    def node(self) -> str:
+        return self.condition.subject
+
+    @property
+    def kind(self) -> NoticeKind:
+        return self.condition.kind
+
+    @property
+    def work(self) -> tuple[Workload, ...]:
+        """That was on the node when it went down."""
+        return self.condition.work if self.kind == "down" else ()
+
+    @property
+    def cards_lost(self) -> int:
+        condition = self.condition
+        if condition.phase == "draining":
+            return 0
+        if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
+            return condition.cards
+        return sum(it.count for it in condition.troubles if it.code == "gpus_withdrawn" and it.kind == "whole")
+
+    @property
     def is_exact(self) -> bool:
         """Else some of its GPUs may have worked in between, or until the node was empty."""
-        has_a_known_start = self.kind != "drain" or self.gpus_out_from > self.began
-        return self.times == 1 and has_a_known_start
+        has_a_known_start = self.kind != "drain" or self.emptied is not None
+        return not self.cards_lost or (self.times == 1 and has_a_known_start)
 
     def overlaps(self, start: float, end: float) -> bool:
         return self.began <= end and (self.ended is None or self.ended >= start)
 
     def gpu_hours(self, start: float, now: float) -> float:
-        return self.gpus * max(0, (self.ended or now) - max(start, self.gpus_out_from)) / HOUR
+        lost_from = max(start, self.emptied or self.began)
+        return self.cards_lost * max(0, (self.ended or now) - lost_from) / HOUR
+
+
+def end_of(incident: Incident) -> float | None:
+    """Its notice waits to see whether a recovery lasts. An answer says how things are now."""
+    return incident.resolved or incident.clear_since
 
 
 def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
     for incident in incidents:
-        condition = incident.condition
-        if incident.confirmed and condition.kind in ("down", "drain", "lost"):
-            emptied = next((event.at for event in incident.events if event.what == "drained"), incident.began)
+        if incident.confirmed and incident.condition.kind in ("down", "drain", "lost"):
             yield Outage(
                 cluster=incident.cluster,
-                node=condition.subject,
-                kind=condition.kind,
+                condition=incident.condition,
                 began=incident.began,
-                ended=incident.resolved,
-                troubles=condition.troubles,
-                gpus=_gpus_out(condition),
-                gpus_out_from=emptied,
-                work=condition.work if condition.kind == "down" else (),
+                ended=end_of(incident),
+                emptied=next((event.at for event in incident.events if event.what == "drained"), None),
                 times=1 + incident.relapses,
                 post=f"{incident.message}/{incident.channel}" if incident.message else None,
             )
 
 
-def _gpus_out(condition: Condition) -> int:
-    # Earlier releases stored no count of cards.
-    all_of_them = condition.cards or sum(gpus.number for gpus in condition.gpus if "shared" not in gpus.model)
-    if condition.phase == "draining":
-        return 0
-    if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
-        return all_of_them
-    return sum(it.count for it in condition.troubles if it.code == "gpus_withdrawn" and it.kind == "whole")
+def brought_up_to_date(cluster: str, known: Iterable[Outage], nodes: Iterable[NodeStatus], now: float) -> list[Outage]:
+    """Records lag. So each open outage takes its node's present state, and a node that has none gets one."""
+    present = {}
+    for status in nodes:
+        if status.node.quiet_until <= now and (condition := status.condition):
+            present[cluster, condition.subject, condition.kind] = condition
+    outages = []
+    for outage in known:
+        if outage.ended is None and (condition := present.pop((outage.cluster, outage.node, outage.kind), None)):
+            outage = outage._replace(condition=replace(condition, work=outage.condition.work))
+        outages.append(outage)
+    return outages + [Outage(cluster, it, it.since or now, None, source="cluster") for it in present.values()]
 
 
 def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known: Sequence[Outage]) -> Iterator[Outage]:
@@ -96,20 +120,9 @@ def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known
             if abs((ending.at or 0) - event.start) <= _LAG and _ended_on(event.node, ending)
         )
         troubles = (Trouble("quoted", event.reason) if event.reason else Trouble("no_reason_given"),)
-        kind: Literal["down", "drain"] = "down" if event.is_down else "drain"
-        cards = nodes[event.node].cards
-        yield Outage(
-            cluster,
-            event.node,
-            kind,
-            event.start,
-            end,
-            troubles,
-            cards,
-            event.start,
-            jobs_lost=lost,
-            source="accounting",
-        )
+        kind: NoticeKind = "down" if event.is_down else "drain"
+        condition = Condition(kind, event.node, troubles=troubles, cards=nodes[event.node].cards)
+        yield Outage(cluster, condition, event.start, end, jobs_lost=lost, source="accounting")
 
 
 def with_jobs_lost(outages: Iterable[Outage], runs: Iterable[JobRun], going_on: Container[str]) -> Iterator[Outage]:
@@ -143,16 +156,6 @@ def _ended_on(node: str, ending: Ending) -> bool | None:
         return is_listed(node, ending.nodes) if ending.nodes else None
     except ValueError:  # a long list is cut short
         return None
-
-
-def unrecorded(cluster: str, troubled: Iterable[Node], known: Sequence[Outage], now: float) -> Iterator[Outage]:
-    """The nodes that are out now, and that no record has."""
-    still_open = {outage.node for outage in known if outage.cluster == cluster and outage.ended is None}
-    for node in troubled:
-        if node.name not in still_open and (kind := _KINDS.get(node.state)) and node.quiet_until <= now:
-            since, gpus = node.since or now, 0 if node.state == "draining" else node.cards
-            troubles = (node.reason,) if node.reason else ()
-            yield Outage(cluster, node.name, kind, since, None, troubles, gpus, since, source="cluster")
 
 
 def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:

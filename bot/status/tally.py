@@ -1,16 +1,16 @@
 """A cluster's GPUs added up by model, and the sizes of job that would start on them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from msgspec.structs import replace
 
 from bot.engine import copies
-from bot.engine.filters.capacity import usable_gpus
 from bot.engine.verdicts import find_placement
-from bot.model import Job, Kind, Node, Pool, Shape, Snapshot
+from bot.model import Job, Kind, Node, Shape, Snapshot
+from bot.status.node_status import NodeStatus
 
 SIZES = (1, 2, 4, 8)
 
@@ -25,7 +25,7 @@ class Tally:
     total: int = 0
     held: int = 0
     free: int = 0
-    stranded: int = 0  # free, but with no CPU or memory beside them
+    stranded: int = 0  # of those that are free
     roomiest: int = 0  # the most that are free on one node
 
     @property
@@ -33,13 +33,12 @@ class Tally:
         return self.total - self.held - self.free
 
 
-def tally(snapshot: Snapshot) -> list[Tally]:
+def tally(nodes: Iterable[NodeStatus]) -> list[Tally]:
     """Whole cards first, the most plentiful first. Different kinds never share a row."""
     rows: dict[str, Tally] = {}
-    for node in snapshot.nodes:
-        for pool in node.pools:
-            if not pool.total:
-                continue
+    for status in nodes:
+        for counts in status.pools:
+            pool = counts.pool
             label = pool.label
             if label not in rows:
                 rows[label] = Tally(label, pool.kind)
@@ -49,25 +48,8 @@ def tally(snapshot: Snapshot) -> list[Tally]:
             if pool.free:
                 row.free += pool.free
                 row.roomiest = max(row.roomiest, pool.free)
-                row.stranded += stranded_gpus(snapshot, node, pool)
+                row.stranded += counts.stranded
     return sorted(rows.values(), key=lambda row: (get_args(Kind).index(row.kind), -row.total, row.label))
-
-
-def stranded_gpus(snapshot: Snapshot, node: Node, pool: Pool) -> int:
-    if not pool.free or pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominees:
-        return 0
-    if snapshot.profile.has_partitions and all(snapshot.partition(name).closed for name in node.partitions):
-        return pool.free
-    return max(0, pool.free - usable_gpus(node, pool))
-
-
-def gpus_out(node: Node) -> int:
-    """Cards that a closed node, or a faulty one, takes away from new work."""
-    if node.is_only_reserved:
-        return min(node.cards, sum(pool.unavailable for pool in node.pools))
-    if not node.is_open:
-        return node.cards
-    return min(node.cards, sum(pool.unhealthy for pool in node.pools))
 
 
 def sizes_that_start(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> Sizes:

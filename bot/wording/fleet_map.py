@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.languages import figure, mark, tr
-from bot.status.fleet_map import CELLS, Cell, Group, NodeCells
+from bot.status.fleet_map import CELLS, Cell, Group, NodeCells, total_of
 from bot.wording.amounts import listing
 from bot.wording.columns import width_of, wrapped
 
@@ -45,8 +45,8 @@ def group_title(group: Group, with_cluster: bool) -> str:
 
 def cells_shown(groups: Sequence[Group]) -> list[Cell]:
     """For the legend."""
-    shown = {cell for group in groups for node in group.nodes for cell, number in node.counts.items() if number}
-    return [cell for cell in CELLS if cell in shown]
+    total = total_of([node for group in groups for node in group.nodes])
+    return [cell for cell in CELLS if total[cell]]
 
 
 def what_a_cell_is(in_detail: bool) -> str:

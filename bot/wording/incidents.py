@@ -6,13 +6,11 @@ from bot.model.incidents import Condition, Demand, Workload
 from bot.model.units import DAY, WEEK
 from bot.wording.amounts import duration, listing, percent
 from bot.wording.document import Line, Moment, tr_spans
-from bot.wording.statuses import hosts_text, state_name, troubles_text
+from bot.wording.nodes import shown_state_name
+from bot.wording.statuses import hosts_text, troubles_text
 
-KINDS_OF_INCIDENT = {"down": mark("down"), "drain": mark("drained"), "lost": mark("faulty"), "idle": mark("idle")}
-_STATES_WITHOUT_A_PHASE = {"lost": "faulty", "blind": "unreadable"}
+_STATES_WITHOUT_A_PHASE = {"drain": "drained", "lost": "faulty", "blind": "unreadable"}
 _OTHER_STATES = {
-    # Translators: of a node that takes no new work.
-    "closed": mark("closed"),
     "idle": mark("idle"),
     # Translators: of a node that nothing runs on.
     "empty": mark("empty"),
@@ -28,8 +26,8 @@ _OTHER_STATES = {
 
 def state_text(condition: Condition) -> str:
     match condition.phase or _STATES_WITHOUT_A_PHASE.get(condition.kind, condition.kind):
-        case "down" | "draining" | "drained" | "faulty" as state:
-            return state_name(state)
+        case "down" | "draining" | "drained" | "closed" | "faulty" as state:
+            return shown_state_name(state)
         case other:
             return tr(_OTHER_STATES[other]) if other in _OTHER_STATES else other
 

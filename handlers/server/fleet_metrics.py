@@ -15,8 +15,8 @@ _MOST_MODELS = 50  # of each cluster. A sample bounds the teams.
 _BY_MODEL = {
     "free": "Whole GPUs that a job could use now.",
     "stranded": "Whole GPUs that are free, but unusable.",
-    "reserved": "Whole GPUs that are unheld, on sound nodes that are kept for someone.",
-    "out": "Whole GPUs that are down, drained or withdrawn.",
+    "reserved": "Whole GPUs that are unheld and sound, but kept for someone.",
+    "out": "Whole GPUs on nodes that are down, and unheld ones that are withdrawn, drained or in maintenance.",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bot.languages import figure, tr, tr_n
 from bot.model import GpuCount
-from bot.model.incidents import Incident, NoticeKind, Workload
+from bot.model.incidents import Condition, Incident, NoticeKind, Workload
 from bot.model.mutes import Mute
 from bot.model.text import natural
 from bot.notices.messages.shared import (
@@ -25,6 +25,7 @@ from bot.wording.amounts import duration, listing, part_of
 from bot.wording.document import Action, Document, Line, Mention, Moment, Note, Part, Table, Text, tr_spans
 from bot.wording.incidents import evidence_text, state_text, workload_name
 from bot.wording.jobs import hardware_text
+from bot.wording.nodes import fault_sentence
 
 _MOST_ROWS = 20
 
@@ -95,7 +96,7 @@ def _headline(incident: Incident) -> Text:
             state = state_text(condition)
             return tr_spans("{node} is {state} since {time}: {reason}.", node=name, state=state, time=since, reason=why)
         case "lost":
-            return tr("{node} has a GPU fault: {reason}.", node=name, reason=why)
+            return fault_sentence(name, condition.troubles)
         case "idle" if condition.phase == "empty":
             return tr_spans("{node} is reserved but has been empty since {time}.", node=name, time=since)
         case "idle":
@@ -111,7 +112,7 @@ def _body(incident: Incident) -> Text:
     gpus = hardware_text(condition.gpus)
     match condition.kind:
         case "down":
-            return sentences(_out(gpus), _was_running(condition.work, nodes=1), _stranded(condition.stranded))
+            return sentences(_out(gpus), _was_running(condition.work, nodes=1), _stranded([condition]))
         case "drain":
             still_on_it = tr("Still on it: {jobs}.", jobs=_work(condition.work)) if condition.work else ""
             return sentences(tr("{gpus} closed to new work.", gpus=gpus), still_on_it)
@@ -241,8 +242,7 @@ def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
     if over:
         was_out = tr_n("{gpus} was out.", "{gpus} were out.", lost.total(), gpus=hardware)
         return [Line(sentences(was_out, ran))]
-    stranded = {condition.work: condition.stranded for condition in down}  # several nodes may share one job
-    return [Line(sentences(_out(hardware), ran, _stranded(sum(stranded.values()))))]
+    return [Line(sentences(_out(hardware), ran, _stranded(down)))]
 
 
 def _out(hardware: str) -> str:
@@ -258,10 +258,14 @@ def _was_running(workloads: Sequence[Workload], nodes: int) -> str:
 
 
 def _work(workloads: Sequence[Workload]) -> str:
-    return listing([workload_name(workload) for workload in workloads], 2)
+    return listing([workload_name(workload) for workload in dict.fromkeys(workloads)], 2)
 
 
-def _stranded(gpus: int) -> str:
+def _stranded(down: Sequence[Condition]) -> str:
+    by_job: dict[str, int] = {}  # several nodes may share one
+    for condition in down:
+        by_job |= condition.stranded_by_job
+    gpus = sum(by_job.values())
     if not gpus:
         return ""
     return tr_n("That strands {n} more GPU on other nodes.", "That strands {n} more GPUs on other nodes.", gpus)

@@ -1,181 +1,181 @@
 """What is out, why, since when, and at what cost."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from typing import Self
+
+from msgspec import Struct
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Device, Node, Reservation, State
-from bot.model.text import natural
+from bot.model import Kind, Node, State
 from bot.model.units import DAY
-from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import Time, iso
+from bot.status.drivers import OddDriver
 from bot.status.failures import Failures, failures_in
-from bot.status.faults import OddDriver, faults_of, has_hardware_xid
+from bot.status.node_status import NodeStatus
 from bot.status.outages import recorded
-from bot.status.tally import gpus_out
-from bot.wording.amounts import cpus, duration, gpus, listing, size
-from bot.wording.document import Document, Line, Note, Part, Table
+from bot.wording.amounts import cpus, duration, listing, size
+from bot.wording.document import Action, Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line
-from bot.wording.statuses import state_name, troubles_text
+from bot.wording.jobs import amount_text
+from bot.wording.nodes import out_sentence, shown_state_name
+from bot.wording.statuses import troubles_text
 
 _REPEAT_OFFENCES = 3
 _OFFENCE_DAYS = 30
 
 
-class OutRow(TypedDict):
-    cluster: str
+class OutRow(Struct):
+    cluster: ClusterView
     node: str
     state: State
-    reason: str
-    since: Time
-    gpus: int
+    reason: Words
+    since: Timestamp | None
+    gpus: int  # the cards that are out; or of a sound node, those that are reserved
+
+    @classmethod
+    def of(cls, cluster: ClusterView, status: NodeStatus) -> Self:
+        return cls(
+            cluster=cluster,
+            node=status.node.name,
+            state=status.node.state,
+            reason=Words(troubles_text, status.troubles),
+            since=Timestamp.of(status.since),
+            gpus=status.in_cards(_gpus_taken(status)),
+        )
 
 
-class StrandedRow(TypedDict):
-    cluster: str
+class StrandedRow(Struct):
+    cluster: ClusterView
     node: str
     gpus: int
 
 
-class MaintenanceRow(TypedDict):
-    cluster: str
+class MaintenanceRow(Struct):
+    cluster: ClusterView
     name: str
-    start: Time
-    end: Time
+    start: Timestamp | None
+    end: Timestamp | None
     nodes: list[str]
 
 
-class OddDriverRow(TypedDict):
-    cluster: str
-    node: str
-    version: str
-    usual: str
-    peers: int
-
-
-class HealthJson(TypedDict):
-    out: list[OutRow]
-    stranded: list[StrandedRow]
-    maintenance: list[MaintenanceRow]
-    odd_drivers: list[OddDriverRow]
-
-
-class Stranded(NamedTuple):
-    cluster: ClusterView
-    node: Node
-    gpus: int
-
-
-class OldError(NamedTuple):
-    node: str
-    device: Device
+StatusIn = tuple[ClusterView, NodeStatus]
 
 
 @dataclass(frozen=True)
 class Health(Result):
-    nodes: int
-    out: list[NodeIn]
-    reserved: list[NodeIn]  # they work, but have GPUs that only some may use
-    stranded: list[Stranded]
-    maintenance: dict[str, list[Reservation]]  # by cluster
+    clusters: Sequence[ClusterView]
+    out_or_faulty: list[StatusIn]
+    reserved: list[StatusIn]  # they work, but have GPUs that only some may use
+    stranded: Published[list[StrandedRow]]
+    odd_drivers: Published[list[OddDriver]]
     repeat_offenders: list[Failures]
-    odd_drivers: dict[str, list[OddDriver]]  # by cluster
-    old_errors: list[OldError]
 
-    def json(self) -> HealthJson:
-        return {
-            "out": [_out_row(*row) for row in (*self.out, *self.reserved)],
-            "stranded": [{"cluster": it.cluster.name, "node": it.node.name, "gpus": it.gpus} for it in self.stranded],
-            "maintenance": [
-                _maintenance_row(cluster, window) for cluster, windows in self.maintenance.items() for window in windows
-            ],
-            "odd_drivers": [_odd_driver_row(name, it) for name, odd in self.odd_drivers.items() for it in odd],
-        }
+    @published
+    def out(self) -> list[OutRow]:
+        return [OutRow.of(*row) for row in (*self.out_or_faulty, *self.reserved)]
+
+    @published
+    def maintenance(self) -> list[MaintenanceRow]:
+        return [
+            MaintenanceRow(cluster, it.name, Timestamp.of(it.start), Timestamp.of(it.end), sorted(it.nodes))
+            for cluster in self.clusters
+            for it in cluster.fleet.maintenance
+        ]
 
     def document(self, context: Context) -> Document:
-        def out_cells(row: NodeIn) -> list[str]:
-            cluster, node = row
-            since = duration(context.now - node.since) if node.since else "-"
-            state = state_name("faulty" if node.is_open else node.state)
-            return [context.with_cluster(cluster, node.name), state, str(gpus_out(node)), since, _why(node)]
-
-        def stranded_cells(row: Stranded) -> list[str]:
-            return [context.with_cluster(row.cluster, row.node.name), str(row.gpus), _left_beside_gpus(row.node)]
-
         parts: list[Part] = []
-        for windows in self.maintenance.values():
-            parts += [maintenance_line(window, context.now) for window in windows[:5]]
-        out_columns = [tr("node"), tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
-        parts.append(Table(self.out, out_cells, out_columns, action=lambda row: context.details_button(*row)))
-        parts.append(Table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")))
-        stranded_columns = [tr("node"), tr("GPUs"), tr("left beside them")]
-        parts.append(Table(self.stranded, stranded_cells, stranded_columns, tr("Stranded: free, but unusable")))
+        for cluster in self.clusters:
+            parts += [maintenance_line(window, context.now) for window in cluster.fleet.maintenance[:5]]
+        parts += self._node_tables(context)
         if self.repeat_offenders:
             nodes = failures_text(self.repeat_offenders)
             parts.append(
                 Line(tr("Repeat offenders in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes))
             )
-        odd_drivers = [odd for several in self.odd_drivers.values() for odd in several]
         driver_columns = [tr("node"), tr("driver"), tr("its peers")]
-        parts.append(
-            Table(odd_drivers, lambda it: [it.node, it.version, it.usual], driver_columns, tr("Drivers that differ"))
-        )
-        if errors := [f"{it.node}: {last_error_text(it.device)}" for it in self.old_errors]:
+        parts.append(Table(self.odd_drivers, _driver_cells, driver_columns, tr("Drivers that differ")))
+        old_errors = [error for cluster in self.clusters for error in cluster.fleet.old_errors]
+        if errors := [f"{node}: {last_error_text(device)}" for node, device in old_errors]:
             parts.append(Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 5))))
-        if self.out or self.stranded or odd_drivers:
-            return Document(self._headline(), parts, tone="warning")
-        return Document(self._headline(), parts, tone="yes" if self.nodes else "plain")
 
-    def _headline(self) -> str:
-        if not self.nodes:
-            return tr("There are no GPU nodes here.")
-        if not self.out:
-            return _all_healthy(self.nodes)
-        nodes = tr_n("{n} GPU node", "{n} GPU nodes", self.nodes)
-        if cost := sum(gpus_out(node) for _, node in self.out):
-            return tr_n(
-                "{n} of {nodes} is out or faulty, which costs {gpus}.",
-                "{n} of {nodes} are out or faulty, which costs {gpus}.",
-                len(self.out),
-                nodes=nodes,
-                gpus=gpus(cost),
-            )
-        return tr_n("{n} of {nodes} is out or faulty.", "{n} of {nodes} are out or faulty.", len(self.out), nodes=nodes)
+        all_nodes = sum(len(cluster.snapshot.nodes) for cluster in self.clusters)
+        if not all_nodes:
+            return Document(tr("There are no GPU nodes here."), parts)
+        needs_attention = self.out_or_faulty or self.stranded or self.odd_drivers
+        return Document(self._headline(all_nodes), parts, tone="warning" if needs_attention else "yes")
+
+    def _headline(self, all_nodes: int) -> str:
+        if not self.out_or_faulty:
+            return _all_healthy(all_nodes)
+        nodes = tr_n(
+            "{n} of {nodes} is out or faulty.",
+            "{n} of {nodes} are out or faulty.",
+            len(self.out_or_faulty),
+            nodes=tr_n("{n} GPU node", "{n} GPU nodes", all_nodes),
+        )
+        gpus = out_sentence(status for _, status in self.out_or_faulty)
+        return f"{nodes} {gpus}".rstrip()
+
+    def _node_tables(self, context: Context) -> list[Part]:
+        def out_cells(row: StatusIn) -> list[str]:
+            cluster, status = row
+            return [
+                context.with_cluster(cluster, status.node.name),
+                shown_state_name(status.state),
+                amount_text(_gpus_taken(status)) or "0",
+                duration(context.now - status.since) if status.since else "-",
+                troubles_text(status.troubles),
+            ]
+
+        def details(row: StatusIn) -> Action:
+            cluster, status = row
+            return context.details_button(cluster, status.node)
+
+        def stranded_cells(row: StrandedRow) -> list[str]:
+            left = _left_beside_gpus(row.cluster.nodes[row.node])
+            return [context.with_cluster(row.cluster, row.node), str(row.gpus), left]
+
+        out_columns = [tr("node"), tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
+        stranded_columns = [tr("node"), tr("GPUs"), tr("left beside them")]
+        return [
+            Table(self.out_or_faulty, out_cells, out_columns, action=details),
+            Table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")),
+            Table(self.stranded, stranded_cells, stranded_columns, tr("Stranded: free, but unusable")),
+        ]
 
 
 def answer(query: Query, context: Context) -> Health:
-    stranded = []
-    for cluster, node in context.nodes:
-        if unusable := cluster.fleet.stranded_on(node):
-            stranded.append(Stranded(cluster, node, unusable))
-    troubled = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.fleet.troubled_nodes]
+    clusters = context.clusters
     failures = failures_in(list(recorded(context.incidents)), context.now - _OFFENCE_DAYS * DAY, context.now)
     return Health(
-        nodes=sum(len(cluster.snapshot.nodes) for cluster in context.clusters),
-        out=[found for found in troubled if not found.node.is_only_reserved],
-        reserved=[found for found in troubled if found.node.is_only_reserved and gpus_out(found.node)],
-        stranded=stranded,
-        maintenance={cluster.name: cluster.fleet.maintenance for cluster in context.clusters},
+        clusters=clusters,
+        out_or_faulty=[(it, status) for it in clusters for status in it.fleet.out_or_faulty],
+        reserved=[(it, status) for it in clusters for status in it.fleet.reserved if status.reserved],
+        stranded=[
+            StrandedRow(it, status.node.name, status.stranded) for it in clusters for status in it.fleet.stranded
+        ],
+        odd_drivers=[odd for it in clusters for odd in it.fleet.odd_drivers],
         repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],
-        odd_drivers={cluster.name: cluster.fleet.odd_drivers for cluster in context.clusters},
-        old_errors=[error for cluster in context.clusters for error in _old_errors(cluster)],
     )
 
 
-def _old_errors(cluster: ClusterView) -> Iterator[OldError]:
-    """Or of unknown age."""
-    for name in sorted(cluster.activity.nodes_with_errors, key=natural):
-        for device in cluster.activity.by_node[name]:
-            if has_hardware_xid(device) and "xid" not in faults_of(device):
-                yield OldError(name, device)
-
-
 def failures_text(failures: list[Failures]) -> str:
-    return listing([tr_n("{node} ({n} time)", "{node} ({n} times)", times, node=node) for node, times in failures], 5)
+    return listing([tr_n("{node} ({n} time)", "{node} ({n} times)", it.times, node=it.node) for it in failures], 5)
+
+
+def _gpus_taken(status: NodeStatus) -> Counter[Kind]:
+    """By whatever it is listed for."""
+    return status.out if status.is_out_or_faulty else status.reserved
+
+
+def _driver_cells(odd: OddDriver) -> list[str]:
+    return [odd.node, odd.version, odd.usual]
 
 
 def _all_healthy(nodes: int) -> str:
@@ -186,11 +186,6 @@ def _all_healthy(nodes: int) -> str:
     return tr("All {number} GPU nodes are healthy.", number=figure(nodes))
 
 
-def _why(node: Node) -> str:
-    closure = [node.reason] if node.reason and not node.is_open else []
-    return troubles_text([*closure, *node.faults])
-
-
 def _left_beside_gpus(node: Node) -> str:
     left = [cpus(node.free_of("cpu"))]
     if "memory" in node.allocatable:
@@ -198,31 +193,6 @@ def _left_beside_gpus(node: Node) -> str:
     if node.spare.get("pods", 1) < 1:
         left.append(tr("no pod slots"))
     return ", ".join(left)
-
-
-def _out_row(cluster: ClusterView, node: Node) -> OutRow:
-    return {
-        "cluster": cluster.name,
-        "node": node.name,
-        "state": node.state,
-        "reason": _why(node),
-        "since": iso(node.since),
-        "gpus": gpus_out(node),
-    }
-
-
-def _odd_driver_row(cluster: str, odd: OddDriver) -> OddDriverRow:
-    return {"cluster": cluster, "node": odd.node, "version": odd.version, "usual": odd.usual, "peers": odd.peers}
-
-
-def _maintenance_row(cluster: str, window: Reservation) -> MaintenanceRow:
-    return {
-        "cluster": cluster,
-        "name": window.name,
-        "start": iso(window.start),
-        "end": iso(window.end),
-        "nodes": sorted(window.nodes),
-    }
 
 
 QUESTION = Question(

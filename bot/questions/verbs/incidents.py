@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+
+from msgspec import Struct
 
 from bot.forecast.runs import run_id
 from bot.languages import mark, tr, tr_n
@@ -15,30 +16,29 @@ from bot.questions.context import Context
 from bot.questions.find_nodes import check_host_list, nodes_meant, typed_name_test
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.periods import period_in
+from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import Time, iso
 from bot.questions.verbs.health import failures_text
 from bot.status.failures import Failures, failures_in
-from bot.status.outages import Outage, accounted, recorded, unrecorded, with_jobs_lost
+from bot.status.outages import Outage, accounted, brought_up_to_date, recorded, with_jobs_lost
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
-from bot.wording.incidents import KINDS_OF_INCIDENT
+from bot.wording.incidents import evidence_text, state_text
 from bot.wording.jobs import job_name
-from bot.wording.statuses import troubles_text
 
 _USUAL_PERIOD = "3d"
 _NEARLY_ALL = 0.95
 _MOST_RUNS = 50_000
 
 
-class OutageRow(TypedDict):
+class OutageRow(Struct):
     cluster: str
     node: str
     kind: str
-    reason: str
-    began: Time
-    ended: Time
+    reason: Words
+    began: Timestamp | None
+    ended: Timestamp | None
     gpu_hours: float
     jobs_lost: list[str]
     times: int
@@ -46,36 +46,18 @@ class OutageRow(TypedDict):
     source: str
 
 
-class OffenderRow(TypedDict):
-    node: str
-    times: int
-
-
-class IncidentsJson(TypedDict):
-    start: Time
-    end: Time
-    incidents: list[OutageRow]
-    repeat_offenders: list[OffenderRow]
-    incomplete: Sequence[str]
-
-
 @dataclass(frozen=True)
 class Incidents(Result):
-    start: float
-    end: float
+    start: Published[Timestamp]
+    end: Published[Timestamp]
     outages: list[Outage]  # the open ones first, and then the latest
-    repeat_offenders: list[Failures]
+    repeat_offenders: Published[list[Failures]]
     threads: Mapping[str, Thread]  # by post
-    unseen_clusters: list[str]  # of which neither we nor their accounting know the whole period
+    incomplete: Published[list[str]]  # the clusters of which neither we nor their accounting know the whole period
 
-    def json(self) -> IncidentsJson:
-        return {
-            "start": iso(self.start),
-            "end": iso(self.end),
-            "incidents": [self._row(outage) for outage in self.outages],
-            "repeat_offenders": [{"node": node, "times": times} for node, times in self.repeat_offenders],
-            "incomplete": self.unseen_clusters,
-        }
+    @published
+    def incidents(self) -> list[OutageRow]:
+        return [self._row(outage) for outage in self.outages]
 
     def document(self, context: Context) -> Document:
         def details(outage: Outage) -> Action:
@@ -85,10 +67,10 @@ class Incidents(Result):
         if offenders := self.repeat_offenders:
             parts.append(Line(tr("Repeat offenders: {nodes}.", nodes=failures_text(offenders))))
         parts.append(Table(self.outages, self._cells, action=details, button_per_row=True, thread=self._thread))
-        if self.unseen_clusters:
-            clusters = listing(self.unseen_clusters)
+        if self.incomplete:
+            clusters = listing(self.incomplete)
             parts.append(Note(tr("I have no record of some of this time on {clusters}.", clusters=clusters)))
-        return Document(self._headline(), parts, tone="plain" if self.outages or self.unseen_clusters else "yes")
+        return Document(self._headline(), parts, tone="plain" if self.outages or self.incomplete else "yes")
 
     def _headline(self) -> str:
         period = duration(self.end - self.start)
@@ -108,28 +90,27 @@ class Incidents(Result):
         )
 
     def _cells(self, outage: Outage) -> list[str]:
-        state, ago = tr(KINDS_OF_INCIDENT[outage.kind]), duration(self.end - outage.began)
-        if outage.ended is None:
-            when = tr("{state} for {duration} so far", state=state, duration=ago)
-        else:
-            when = tr(
-                "{state} for {duration}, {ago} ago",
-                state=state,
-                duration=duration(outage.ended - outage.began),
-                ago=ago,
-            )
-        facts = [troubles_text(outage.troubles)]
+        facts = [evidence_text(outage.condition)]
         if round(outage.gpu_hours(self.start, self.end), 1):
             facts.append(self._hours_lost([outage]))
         if outage.jobs_lost:
             jobs = [job_name(run.as_ended_job()) for run in outage.jobs_lost]
             facts.append(tr("it ended {jobs}", jobs=listing(jobs, 2)))
-        return [outage.node, when, "; ".join(facts)]
+        return [outage.node, self._when(outage), "; ".join(facts)]
+
+    def _when(self, outage: Outage) -> str:
+        state, ago = state_text(outage.condition), duration(self.end - outage.began)
+        if outage.ended is not None:
+            lasted = duration(outage.ended - outage.began)
+            return tr("{state} for {duration}, {ago} ago", state=state, duration=lasted, ago=ago)
+        if outage.began == self.end:  # nothing says since when
+            return state
+        return tr("{state} for {duration} so far", state=state, duration=ago)
 
     def _hours_lost(self, outages: Sequence[Outage]) -> str:
         hours = sum(outage.gpu_hours(self.start, self.end) for outage in outages)
         lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", round(hours) if hours >= 10 else round(hours, 1))
-        is_exact = all(outage.is_exact or not outage.gpus for outage in outages)
+        is_exact = all(outage.is_exact for outage in outages)
         return lost if is_exact else tr("up to {hours_lost}", hours_lost=lost)
 
     def _thread(self, outage: Outage) -> Thread | None:
@@ -137,19 +118,19 @@ class Incidents(Result):
 
     def _row(self, outage: Outage) -> OutageRow:
         thread = self._thread(outage)
-        return {
-            "cluster": outage.cluster,
-            "node": outage.node,
-            "kind": outage.kind,
-            "reason": troubles_text(outage.troubles),
-            "began": iso(outage.began),
-            "ended": iso(outage.ended),
-            "gpu_hours": round(outage.gpu_hours(self.start, self.end), 1),
-            "jobs_lost": [run.as_ended_job().label for run in outage.jobs_lost],
-            "times": outage.times,
-            "thread": thread.url if thread else None,
-            "source": outage.source,
-        }
+        return OutageRow(
+            cluster=outage.cluster,
+            node=outage.node,
+            kind=outage.kind,
+            reason=Words(evidence_text, outage.condition),
+            began=Timestamp.of(outage.began),
+            ended=Timestamp.of(outage.ended),
+            gpu_hours=round(outage.gpu_hours(self.start, self.end), 1),
+            jobs_lost=[run.as_ended_job().label for run in outage.jobs_lost],
+            times=outage.times,
+            thread=thread.url if thread else None,
+            source=outage.source,
+        )
 
 
 def answer(query: Query, context: Context) -> Incidents:
@@ -159,7 +140,7 @@ def answer(query: Query, context: Context) -> Incidents:
     for cluster in context.clusters:
         if accounts := context.accounts.get(cluster.name):
             outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
-        outages += list(unrecorded(cluster.name, cluster.fleet.troubled_nodes, outages, context.now))
+        outages = brought_up_to_date(cluster.name, outages, cluster.fleet.out_or_faulty, context.now)
     if names:
         meant = _names_meant(context, names, {outage.node for outage in outages})
         outages = [outage for outage in outages if outage.node in meant]
@@ -172,7 +153,7 @@ def answer(query: Query, context: Context) -> Incidents:
         if (delivery := context.records.deliveries.get(post)) and delivery.ts:
             threads[post] = Thread(delivery.channel, delivery.ts)
     unseen = [name for name in context.asked_clusters if not _is_known_since(context, name, start)]
-    return Incidents(start, context.now, outages, offenders, threads, unseen)
+    return Incidents(Timestamp(start), Timestamp(context.now), outages, offenders, threads, unseen)
 
 
 def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]:
@@ -234,6 +215,7 @@ QUESTION = Question(
     canonical=_canonical,
     section="admins",
     examples={"incidents 3d": mark("what broke; add a node")},
+    telemetry="optional",
     history="optional",
     reads_accounts=True,
 )

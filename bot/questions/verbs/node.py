@@ -1,12 +1,11 @@
 """One node in depth. The headline alone serves as its card in a channel."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypedDict
+from dataclasses import dataclass, field
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Card, Device, Member, Node, Pool
+from bot.model import Card, Device, Member, Node
 from bot.model.hardware import nominal_gb
 from bot.model.incidents import Incident
 from bot.questions.cluster import ClusterView
@@ -14,33 +13,41 @@ from bot.questions.context import Context
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.job_rows import HolderRow, holder_row
 from bot.questions.node_rows import NodeRow
+from bot.questions.published import Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.faults import faults_of
+from bot.status.node_status import NodeStatus, PoolStatus
+from bot.status.outages import end_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
-from bot.wording.incidents import KINDS_OF_INCIDENT, evidence_text, last_error_text
+from bot.wording.fleet_map import counts_text
+from bot.wording.incidents import evidence_text, last_error_text, state_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, holder_name
-from bot.wording.statuses import reservation_name, state_name, trouble_text, troubles_text
+from bot.wording.nodes import shown_state_name
+from bot.wording.statuses import reservation_name, troubles_text
 from bot.wording.topology import level_name
 
 _RECENT_INCIDENTS = 5
 
 
-class NodeJson(TypedDict):
-    nodes: list[NodeRow]
-    holders: list[HolderRow]
-
-
 @dataclass(frozen=True)
 class NodeDetails(Result):
     cluster: ClusterView
-    node: Node
+    status: NodeStatus
     incidents: list[Incident]  # the latest first
 
-    def json(self) -> NodeJson:
-        holders = [holder_row(self.cluster, holder) for holder in self.node.holders]
-        return {"nodes": [NodeRow.of(self.cluster, self.node)], "holders": holders}
+    @property
+    def node(self) -> Node:
+        return self.status.node
+
+    @published
+    def nodes(self) -> list[NodeRow]:
+        return [NodeRow.of(self.cluster, self.node)]
+
+    @published
+    def holders(self) -> list[HolderRow]:
+        return [holder_row(self.cluster, holder) for holder in self.node.holders]
 
     def document(self, context: Context) -> Document:
         now = context.now
@@ -54,40 +61,35 @@ class NodeDetails(Result):
         return Document(self._headline(), parts, tone=self._tone())
 
     def _tone(self) -> Tone:
-        if self.node.state == "down":
+        if self.status.state == "down":
             return "down"
-        return "warning" if self.node.is_troubled else "plain"
+        return "plain" if self.status.state in ("ready", "sleeping") else "warning"
 
     def _headline(self) -> Text:
-        node = self.node
+        node, state = self.node, shown_state_name(self.status.state)
+        gpus = hardware_text(node.hardware)
         if not node.is_open:
-            return [self._why_it_is_closed(), " ", tr("It has {gpus}.", gpus=hardware_text(node.hardware))]
+            return [self._why_it_is_closed(state), " ", tr("It has {gpus}.", gpus=gpus)]
         if self.cluster.snapshot.usage_unknown:
             return tr(
-                "{node} is {state}, with {gpus}. I can't see what is in use.",
-                node=node.name,
-                state=state_name(node.state),
-                gpus=hardware_text(node.hardware),
+                "{node} is {state}, with {gpus}. I can't see what is in use.", node=node.name, state=state, gpus=gpus
             )
-        return self._what_is_free()
+        return self._what_is_free(state)
 
-    def _why_it_is_closed(self) -> Text:
-        node = self.node
-        state, reason = state_name(node.state), trouble_text(node.reason)
-        if not node.since:
-            return tr("{node} is {state}: {reason}.", node=node.name, state=state, reason=reason)
-        since = Moment(node.since)
+    def _why_it_is_closed(self, state: str) -> Text:
+        name, since, reason = self.node.name, self.status.since, troubles_text(self.status.troubles)
+        if not since:
+            return tr("{node} is {state}: {reason}.", node=name, state=state, reason=reason)
         return tr_spans(
-            "{node} is {state} since {time}: {reason}.", node=node.name, state=state, time=since, reason=reason
+            "{node} is {state} since {time}: {reason}.", node=name, state=state, time=Moment(since), reason=reason
         )
 
-    def _what_is_free(self) -> str:
+    def _what_is_free(self, state: str) -> str:
         node = self.node
-        state = state_name(node.state)
         free = listing([f"{part_of(pool.free, pool.total)} × {pool.label}" for pool in node.pools if pool.total])
         if not free:
             return tr("{node} is {state}: no GPUs free.", node=node.name, state=state)
-        if stranded := self.cluster.fleet.stranded_on(node):
+        if stranded := self.status.stranded:
             return tr_n(
                 "{node} is {state}: {gpus} free, but {n} of them is stranded.",
                 "{node} is {state}: {gpus} free, but {n} of them are stranded.",
@@ -103,13 +105,12 @@ class NodeDetails(Result):
         models = dict.fromkeys(pool.model or tr("unknown") for pool in node.pools)
         cards = tr_n("{n} card", "{n} cards", node.cards)
         yield tr("Model"), f"{listing(list(models))}, {cards}"
-        for pool in node.pools:
-            if pool.total:
-                yield pool.label, _counts(pool, bool(snapshot.usage_unknown))
-            if pool.cards:
-                yield tr("Left on its shared cards"), listing([_card_text(card) for card in pool.cards], 8)
-        if node.faults:
-            yield tr("Fault"), troubles_text(node.faults)
+        for counts in self.status.pools:
+            yield counts.pool.label, _counts(counts)
+            if shared := counts.pool.cards:
+                yield tr("Left on its shared cards"), listing([_card_text(card) for card in shared], 8)
+        if self.status.faults:
+            yield tr("Fault"), troubles_text(self.status.faults)
         if odd := next((it for it in self.cluster.fleet.odd_drivers if it.node == node.name), None):
             yield tr("Driver"), tr("{version}, while its peers have {usual}", version=odd.version, usual=odd.usual)
 
@@ -156,9 +157,8 @@ class NodeDetails(Result):
 @dataclass(frozen=True)
 class NodeWithoutGpus(Result):
     name: str
-
-    def json(self) -> NodeJson:
-        return {"nodes": [], "holders": []}
+    nodes: Published[list[NodeRow]] = field(default_factory=list)
+    holders: Published[list[HolderRow]] = field(default_factory=list)
 
     def document(self, context: Context) -> Document:
         return Document(tr("{node} has no GPUs.", node=self.name))
@@ -178,21 +178,21 @@ def answer(query: Query, context: Context) -> NodeDetails | NodeWithoutGpus:
         for incident in context.incidents
         if incident.cluster == cluster.name
         and incident.condition.subject == node.name
-        and incident.condition.kind in KINDS_OF_INCIDENT
+        and incident.condition.kind != "blind"  # a cluster may have a node's name
         and incident.confirmed
     ]
     incidents.sort(key=lambda incident: -incident.first_seen)
-    return NodeDetails(cluster, cluster.fleet.with_gpu_faults(node), incidents[:_RECENT_INCIDENTS])
+    return NodeDetails(cluster, cluster.fleet.nodes[node.name], incidents[:_RECENT_INCIDENTS])
 
 
-def _counts(pool: Pool, usage_unknown: bool) -> str:
-    if usage_unknown:
+def _counts(counts: PoolStatus) -> str:
+    pool = counts.pool
+    if counts.unknown == pool.total:
         return tr("{number}, usage unknown", number=pool.total)
-    if pool.unavailable:
-        return tr(
-            "{held} held, {free} free, {number} unavailable", held=pool.held, free=pool.free, number=pool.unavailable
-        )
-    return _held_and_free(str(pool.held), str(pool.free))
+    others = counts_text({"reserved": counts.reserved, "out": counts.out, "unknown": counts.unknown})
+    if not counts.busy and not pool.free:
+        return others
+    return ", ".join(filter(None, [_held_and_free(str(counts.busy), str(pool.free)), others]))
 
 
 def _held_and_free(held: str, free: str) -> str:
@@ -225,10 +225,10 @@ def _device_cells(device: Device, holders: list[Member]) -> list[str]:
 
 
 def _incident_cells(incident: Incident, now: float) -> list[str]:
-    condition = incident.condition
-    lasted = duration(incident.resolved - incident.began) if incident.resolved else tr("ongoing")
+    ended = end_of(incident)
+    lasted = duration(ended - incident.began) if ended else tr("ongoing")
     began = tr("{duration} ago", duration=age(incident.began, now))
-    return [began, tr(KINDS_OF_INCIDENT[condition.kind]), lasted, evidence_text(condition)]
+    return [began, state_text(incident.condition), lasted, evidence_text(incident.condition)]
 
 
 QUESTION = Question(

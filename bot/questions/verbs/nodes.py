@@ -23,11 +23,12 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.partitions import Partitions, partitions
 from bot.status.activity import use_of
+from bot.status.node_status import NodeStatus
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
-from bot.wording.statuses import state_name
+from bot.wording.nodes import shown_state_name
 
-_CLOSED_RANKS = {"reserved": 2, "draining": 3, "drained": 3, "down": 4}
+_RANKS_WITHOUT_ROOM = {"ready": 1, "sleeping": 1, "reserved": 2, "down": 4}  # any other state has 3
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,12 @@ class Summary(Result):
 
         if not self.shapes:
             return Document(tr("There are no such GPU nodes."))
-        largest = self.shapes[0]
+        commonest = max(self.shapes, key=lambda shape: shape.nodes)
         headline = tr(
             "The representative node has {gpus}, {cpus} CPUs and {memory} GiB of memory.",
-            gpus=largest.gpus,
-            cpus=largest.cpus,
-            memory=figure(largest.memory_gib),
+            gpus=commonest.gpus,
+            cpus=commonest.cpus,
+            memory=figure(commonest.memory_gib),
         )
         table = Table(self.shapes, cells, [tr("nodes"), tr("CPUs"), "GiB", tr("GPUs")])
         mixed = Note(tr("The fleet is mixed: {number} shapes, the largest first.", number=len(self.shapes)))
@@ -99,7 +100,7 @@ def answer(query: Query, context: Context) -> Inventory | Summary | Partitions:
     nodes = _matching(context, words) if words else list(context.nodes)
     if query.has_word("summary"):
         return Summary(_shapes(node for _, node in nodes))
-    return Inventory(sorted(nodes, key=lambda found: _rank(found.node)), words)
+    return Inventory(sorted(nodes, key=_rank), words)
 
 
 def _matching(context: Context, words: list[str]) -> list[NodeIn]:
@@ -131,13 +132,12 @@ def _of_model(context: Context, text: str) -> list[NodeIn] | None:
     return [found for found in context.nodes if any(is_model(pool.model, model) for pool in found.node.pools)]
 
 
-def _rank(node: Node) -> tuple[int, int]:
+def _rank(found: NodeIn) -> tuple[int, int]:
     """Nodes with room first, then full ones, and broken ones last."""
-    if not node.is_open:
-        return _CLOSED_RANKS[node.state], 0
+    cluster, node = found
     if any(pool.free for pool in node.pools):
         return 0, -sum(pool.free for pool in node.pools if pool.kind == "whole")
-    return (3 if node.faults else 1), 0
+    return _RANKS_WITHOUT_ROOM.get(cluster.fleet.nodes[node.name].state, 3), 0
 
 
 def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
@@ -151,7 +151,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
         use_text(use) if context.has_telemetry else "",
-        ", ".join([_mig(node), *_warnings(cluster, node)]),
+        ", ".join([_mig(node), *_warnings(cluster.fleet.nodes[node.name])]),
     ]
 
 
@@ -179,13 +179,13 @@ def _mig(node: Node) -> str:
     return tr_as("MIG", "capable") if is_capable else tr_as("MIG", "no")
 
 
-def _warnings(cluster: ClusterView, node: Node) -> Iterator[str]:
-    if node.state != "ready":
-        yield state_name(node.state).upper()
-    elif node.faults:
-        yield state_name("faulty").upper()
-    if stranded := cluster.fleet.stranded_on(node):
-        yield tr_n("{n} STRANDED", "{n} STRANDED", stranded)
+def _warnings(status: NodeStatus) -> Iterator[str]:
+    if status.state != "ready":
+        yield shown_state_name(status.state).upper()
+    if status.faults and status.state != "faulty":
+        yield shown_state_name("faulty").upper()
+    if status.stranded:
+        yield tr_n("{n} STRANDED", "{n} STRANDED", status.stranded)
 
 
 def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:

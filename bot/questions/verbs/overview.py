@@ -3,27 +3,31 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+
+from msgspec import Struct
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Kind, Node
+from bot.model import Kind
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.node_rows import fits_now
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
+from bot.status.fleet import Fleet
+from bot.status.node_status import NodeStatus, ShownState
 from bot.status.tally import Sizes, Tally, best_of
 from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import maintenance_line
 from bot.wording.jobs import queue_text, sizes_text
-from bot.wording.statuses import state_name
+from bot.wording.nodes import out_sentence, shown_state_name
 
 _MOST_NODES_NAMED = 4
 
 
-class ModelRow(TypedDict):
-    cluster: str
+class ModelRow(Struct):
+    cluster: ClusterView
     model: str
     kind: Kind
     total: int
@@ -33,11 +37,6 @@ class ModelRow(TypedDict):
     stranded: int
 
 
-class OverviewJson(TypedDict):
-    models: list[ModelRow]
-    fits_now: dict[str, bool]
-
-
 @dataclass(frozen=True)
 class Overview(Result):
     clusters: Sequence[ClusterView]
@@ -45,9 +44,17 @@ class Overview(Result):
     total: int
     sizes: Sizes
 
-    def json(self) -> OverviewJson:
-        models = [_model_row(cluster, row) for cluster in self.clusters for row in cluster.fleet.tally]
-        return {"models": models, "fits_now": fits_now(self.sizes)}
+    @published
+    def models(self) -> list[ModelRow]:
+        return [
+            ModelRow(cluster, row.label, row.kind, row.total, row.held, row.free, row.unavailable, row.stranded)
+            for cluster in self.clusters
+            for row in cluster.fleet.tally
+        ]
+
+    @published
+    def fits_now(self) -> dict[str, bool]:
+        return fits_now(self.sizes)
 
     def document(self, context: Context) -> Document:
         parts = [part for cluster in self.clusters for part in _cluster_parts(context, cluster)]
@@ -92,19 +99,6 @@ def answer(query: Query, context: Context) -> Overview:
     )
 
 
-def _model_row(cluster: ClusterView, row: Tally) -> ModelRow:
-    return {
-        "cluster": cluster.name,
-        "model": row.label,
-        "kind": row.kind,
-        "total": row.total,
-        "held": row.held,
-        "free": row.free,
-        "unavailable": row.unavailable,
-        "stranded": row.stranded,
-    }
-
-
 def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
     def cells(row: Tally) -> list[str]:
         if cluster.snapshot.usage_unknown:
@@ -126,10 +120,9 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
         yield Note(counted_apart)
     if cluster.queue_summary:
         yield Line(f"⏳ {as_sentence(queue_text(cluster.queue_summary))}")
-    if out := _what_is_out(cluster):
-        # Translators: out of service.
-        yield Line("⚠️ " + tr("Out: {troubles}.", troubles=listing(out, 6)))
-    if reserved := [node.name for node in cluster.fleet.troubled_nodes if node.is_only_reserved]:
+    if troubles := _troubles(cluster.fleet):
+        yield Line(f"⚠️ {troubles}")
+    if reserved := [status.node.name for status in cluster.fleet.reserved]:
         yield Line("🔒 " + tr("Reserved: {nodes}.", nodes=listing(reserved, _MOST_NODES_NAMED)))
     for window in cluster.fleet.maintenance[:2]:
         yield maintenance_line(window, context.now)
@@ -141,30 +134,35 @@ def _cards_not_whole(cluster: ClusterView) -> int:
     return max(0, sum(node.cards for node in cluster.snapshot.nodes) - whole) if whole else 0
 
 
-def _what_is_out(cluster: ClusterView) -> list[str]:
-    troubled = [node for node in cluster.fleet.troubled_nodes if not node.is_only_reserved]
-    if len(troubled) > _MOST_NODES_NAMED:
-        states = Counter("faulty" if node.is_open else node.state for node in troubled)
-        out = [_nodes_out(number, state) for state, number in states.items()]
+def _troubles(fleet: Fleet) -> str:
+    nodes = fleet.out_or_faulty
+    if len(nodes) > _MOST_NODES_NAMED:
+        states = Counter(status.state for status in nodes)
+        clauses = [_nodes_out(number, state) for state, number in states.items()]
     else:
-        out = [_node_out(node) for node in troubled]
-    if stranded := sum(row.stranded for row in cluster.fleet.tally):
-        out.append(tr_n("{n} free GPU is stranded", "{n} free GPUs are stranded", stranded))
-    return out
+        clauses = [_node_out(status) for status in nodes]
+    if stranded := sum(row.stranded for row in fleet.tally):
+        clauses.append(tr_n("{n} free GPU is stranded", "{n} free GPUs are stranded", stranded))
+    if not clauses:
+        return ""
+    which = tr("{clause}.", clause=listing(clauses, len(clauses)))
+    return f"{out_sentence(nodes)} {which}".lstrip()
 
 
-def _node_out(node: Node) -> str:
-    if node.is_open:
-        return tr("{node} has a GPU fault", node=node.name)
-    return tr("{node} is {state}", node=node.name, state=state_name(node.state))
+def _node_out(status: NodeStatus) -> str:
+    if status.state == "faulty":
+        return tr("{node} has a GPU fault", node=status.node.name)
+    return tr("{node} is {state}", node=status.node.name, state=shown_state_name(status.state))
 
 
-def _nodes_out(number: int, state: str) -> str:
+def _nodes_out(number: int, state: ShownState) -> str:
     match state:
         case "draining":
             return tr_n("{n} node draining", "{n} nodes draining", number)
         case "drained":
             return tr_n("{n} node drained", "{n} nodes drained", number)
+        case "closed":
+            return tr_n("{n} node closed", "{n} nodes closed", number)
         case "down":
             return tr_n("{n} node down", "{n} nodes down", number)
         case "reserved":
@@ -178,4 +176,5 @@ QUESTION = Question(
     synonyms=("status",),
     examples={"": mark("what is free, at a glance")},
     topics=("counts", "queue"),
+    telemetry="optional",
 )

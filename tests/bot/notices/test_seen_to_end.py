@@ -7,7 +7,7 @@ from tests.support import slurm_records
 from tests.support.bots import MONDAY, Upstream
 from tests.support.objects import container, item, node, pod
 
-UP, DOWN, OTHER = node("wrk-1"), node("wrk-1", ready="Unknown"), node("wrk-2")
+UP, DOWN, OTHER = node("wrk-1"), node("wrk-1", ready="Unknown"), node("wrk-2", 16)
 TRAIN, BYSTANDER = pod("a/train", "wrk-1", 8), pod("b/other", "wrk-2")
 LONG_LIST = f"g[1,{','.join(map(str, range(3, 99, 2)))}]"
 SLURM = '[[clusters]]\nname = "hpc"\nkind = "slurm"'
