@@ -1,6 +1,6 @@
 """The clusters' counts as metrics. A cluster that can't be read just now has none, rather than old ones."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from bot.model import Job, Shape
 from bot.model.jobs import Cause
+from bot.model.records import Sample
 from bot.questions.cluster import ClusterView
 from bot.status.tally import sizes_by_model
 
@@ -28,26 +29,16 @@ def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterato
     largest = _gauge("largest_job", "The most whole GPUs that surely start now on one node.", "model")
     waiting = _gauge("waiting_jobs", "GPU jobs that wait.", "cause")
     for cluster in clusters:
-        sample = cluster.fleet.sample()
+        sample, largest_jobs = cluster.fleet.sample(), _largest_jobs(cluster)
         models = [row.label for row in cluster.fleet.tally if row.kind == "whole"][:_MOST_MODELS]
-        every_size = range(1, max(cluster.names.largest_nodes.values(), default=0) + 1)
-        sizes = sizes_by_model(cluster.snapshot, Job.of(Shape()), every_size)
         for model in models:
             for category, gauge in by_model.items():
                 gauge.add_metric([cluster.name, model], sample.get((category, model, ""), 0))
-            sure_sizes = [size for size, is_sure in sizes.get(model, {}).items() if is_sure]
-            largest.add_metric([cluster.name, model], max(sure_sizes, default=0))
-        held_gpus: Counter[tuple[str, ...]] = Counter()
-        idle_gpus: Counter[tuple[str, ...]] = Counter()
-        for (category, model, team), gpus in sample.items():
-            if team and model in models and category in ("used", "idle"):
-                labels: tuple[str, ...] = (cluster.name, model, team) if names_teams else (cluster.name, model)
-                held_gpus[labels] += gpus
-                idle_gpus[labels] += gpus if category == "idle" else 0
-        for labels in sorted(held_gpus):
-            held.add_metric(labels, held_gpus[labels])
+            largest.add_metric([cluster.name, model], largest_jobs.get(model, 0))
+        for labels, gpus in sorted(_by_holder(sample, models, names_teams).items()):
+            held.add_metric([cluster.name, *labels], gpus.total())
             if cluster.has_telemetry:
-                idle.add_metric(labels, idle_gpus[labels])
+                idle.add_metric([cluster.name, *labels], gpus["idle"])
         for cause, jobs in _waiting_by_cause(cluster).items():
             waiting.add_metric([cluster.name, cause], jobs)
     yield from (*by_model.values(), held, idle, largest, waiting)
@@ -55,6 +46,24 @@ def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterato
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"gpus_{name}", meaning, labels=["cluster", *labels])
+
+
+def _largest_jobs(cluster: ClusterView) -> dict[str, int]:
+    """By model."""
+    every_size = range(1, max(cluster.names.largest_nodes.values(), default=0) + 1)
+    largest = {}
+    for model, sizes in sizes_by_model(cluster.snapshot, Job.of(Shape()), every_size).items():
+        largest[model] = max((size for size, is_sure in sizes.items() if is_sure), default=0)
+    return largest
+
+
+def _by_holder(sample: Sample, models: Sequence[str], names_teams: bool) -> dict[tuple[str, ...], Counter[str]]:
+    """The GPUs that are "used" and "idle", by a model and perhaps a team."""
+    held: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    for (category, model, team), gpus in sample.items():
+        if model in models and category in ("used", "idle"):
+            held[(model, team) if names_teams else (model,)][category] += gpus
+    return held
 
 
 def _waiting_by_cause(cluster: ClusterView) -> Counter[str]:
