@@ -18,7 +18,6 @@ from bot.status.node_status import NodeStatus
 _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
 _LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
 _EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on its pods
-_GPUS_ARE_GONE = ("gpus_not_advertised", "gpus_vanished")
 
 
 class Outage(NamedTuple):
@@ -50,7 +49,7 @@ class Outage(NamedTuple):
         condition = self.condition
         if condition.phase == "draining":
             return 0
-        if condition.kind != "lost" or any(trouble.code in _GPUS_ARE_GONE for trouble in condition.troubles):
+        if condition.kind != "lost" or any(trouble.code == "no_gpus" for trouble in condition.troubles):
             return condition.cards
         return sum(it.count for it in condition.troubles if it.code == "gpus_withdrawn" and it.kind == "whole")
 
