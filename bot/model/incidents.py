@@ -1,5 +1,6 @@
 """Problems over time. These are stored as JSON: a new field needs a default, or a migration."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -54,7 +55,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     gpus: tuple[GpuCount, ...] = ()
     work: tuple[Workload, ...] = ()  # that the notice names
     owners: tuple[Workload, ...] = ()  # whose owners are told in person
-    stranded: int = 0  # GPUs that the jobs on a node that is down hold on other nodes, to no use
+    stranded_by_job: Mapping[str, int] = {}  # GPUs that the jobs of a node that is down hold elsewhere, to no use
     cards: int = 0  # of a node, however they are sliced or shared
 
     # For idle GPUs

@@ -270,11 +270,6 @@ class Node(Struct, frozen=True, gc=False):
         return bool(self.faults) or not self.is_open
 
     @property
-    def is_only_reserved(self) -> bool:
-        """It works, and is kept for someone."""
-        return self.state == "reserved" and not self.faults and not self.in_maintenance
-
-    @property
     def hardware(self) -> tuple[GpuCount, ...]:
         counts = tuple(GpuCount(pool.total, pool.label) for pool in self.pools if pool.total)
         return counts or (GpuCount(self.cards),)

@@ -7,10 +7,10 @@ from datetime import datetime
 from statistics import fmean
 from typing import NamedTuple
 
-from bot.model import Snapshot
 from bot.model.records import OBSERVED, GpuTime, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.status.idleness import Finding
+from bot.status.node_status import NodeStatus
 
 CATEGORIES = ("used", "idle", "free", "stranded", "reserved", "out")
 MOST_TEAMS = 30  # in one sample, which bounds the size of the state file
@@ -20,28 +20,25 @@ STRETCH_HOURS = 4
 Hours = dict[str, float]  # by category
 
 
-def sample_of(snapshot: Snapshot, findings: Sequence[Finding], stranded: Mapping[str, int]) -> Sample:
-    """Whole cards only: slices and shares would not add up with them. `stranded` is by model."""
+def sample_of(nodes: Iterable[NodeStatus], findings: Sequence[Finding]) -> Sample:
+    """Whole cards only: slices and shares would not add up with them."""
     sample: Counter[tuple[str, str, str]] = Counter()
     held: Counter[tuple[str, str]] = Counter()  # by model and team
-    for node in snapshot.nodes:
-        for pool in node.pools:
-            if pool.kind != "whole":
+    for status in nodes:
+        for counts in status.pools:
+            if counts.pool.kind != "whole":
                 continue
-            model = pool.label
-            sample["free", model, ""] += pool.free
-            sample["reserved" if node.is_only_reserved else "out", model, ""] += pool.unavailable
-            if node.state == "down":
-                sample["out", model, ""] += pool.held
+            model = counts.pool.label
+            sample["free", model, ""] += counts.free
+            sample["stranded", model, ""] += counts.stranded
+            sample["reserved", model, ""] += counts.reserved
+            sample["out", model, ""] += counts.out
+            if not counts.busy:
                 continue
-            holders = [holder for holder in node.holders if holder.resource == pool.resource]
+            holders = [holder for holder in status.node.holders if holder.resource == counts.pool.resource]
             for holder in holders:
                 held[model, holder.team] += holder.gpus
-            sample["used", model, OTHER_TEAMS] += pool.held - sum(holder.gpus for holder in holders)  # hidden jobs
-
-    for model, gpus in stranded.items():
-        sample["free", model, ""] -= gpus
-        sample["stranded", model, ""] += gpus
+            sample["used", model, OTHER_TEAMS] += counts.busy - sum(holder.gpus for holder in holders)  # hidden jobs
 
     idle: Counter[tuple[str, str]] = Counter()
     for finding in findings:

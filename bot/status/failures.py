@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from bot.status.outages import Outage
 
 
-class Failures(NamedTuple):
+class Failures(Struct, frozen=True):
     node: str
     times: int
 

@@ -33,7 +33,13 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
     for days_ago in (1.5, 3.2, 5.8):
         began = now - days_ago * DAY
         down = Condition(
-            "down", story.FAILING_NODE, "down", (Trouble("not_responding", about="kubelet"),), gpus=hardware, work=work
+            "down",
+            story.FAILING_NODE,
+            "down",
+            (Trouble("not_responding", about="kubelet"),),
+            gpus=hardware,
+            work=work,
+            cards=8,
         )
         incident = Incident(
             f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE

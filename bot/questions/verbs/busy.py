@@ -17,12 +17,13 @@ from bot.questions.find_jobs import JobIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
 from bot.questions.job_rows import HolderRow, JobRow, holder_row, job_row
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
+from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.wording.amounts import age, duration, gpus_by_kind, node_count
-from bot.wording.document import Action, Document, Table
+from bot.wording.document import Action, Document, Part, Table
 from bot.wording.jobs import held_amount, held_indices, holder_name, progress_text, use_text, whole_name
 from bot.wording.statuses import state_name
 
@@ -65,7 +66,8 @@ class Busy(Result):
         columns = [tr("node"), tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
         table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
         by_team = context.button(tr("By team"), f"top {self.narrowing.words}".strip())
-        return Document(self.narrowing.headline(self._headline(context)), [table, self._jobs_table(context)], [by_team])
+        parts: list[Part] = [*faults_among(self.nodes), table, self._jobs_table(context)]
+        return Document(self.narrowing.headline(self._headline(context)), parts, [by_team])
 
     def _jobs_table(self, context: Context) -> Table[JobIn]:
         def cells(row: JobIn) -> list[str]:

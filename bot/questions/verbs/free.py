@@ -237,7 +237,7 @@ def _offer_row(found: OfferIn) -> OfferRow:
         model=offer.pool.model,
         partition=offer.admission.partition_name,
         until=Timestamp.of(offer.until.start) if offer.until else None,
-        faults=[Words(trouble_text, fault) for fault in cluster.fleet.with_gpu_faults(offer.node).faults],
+        faults=[Words(trouble_text, fault) for fault in cluster.fleet.faults.get(offer.node.name, ())],
         doubts=unjudged_text(offer.unjudged),
     )
 

@@ -15,6 +15,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
 from bot.questions.job_rows import JobRow, WorkRow, job_row
+from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -171,6 +172,7 @@ class Impact(Result):
         )
 
     def _warnings(self) -> Iterator[Line]:
+        yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
@@ -379,5 +381,6 @@ QUESTION = Question(
     section="admins",
     examples={"impact wrk-3": mark("what a drain would do; it takes patterns and host lists")},
     topics=("counts", "queue", "quota"),
+    telemetry="optional",
     forecasts="optional",
 )

@@ -86,5 +86,6 @@ QUESTION = Question(
     canonical=as_a_request,
     examples={"snippet 4 h100": mark("the pod or sbatch line to paste")},
     topics=("counts", "quota"),
+    telemetry="optional",
     forecasts="optional",
 )
