@@ -140,6 +140,8 @@ class Owner(Struct, frozen=True, gc=False):
     revision: str = ""  # differs between the old and the new pods of a rolling update
     is_gang: bool = True  # its members are of use only together, unlike replicas
     uid: str = ""  # tells it from an earlier job of its name
+    keeps_pod_names: bool = False  # so a pod is replaced only once the old one is gone
+    may_restart_jobs: bool = False  # a Job of its own, after that has failed
 
 
 class Eviction(Struct, frozen=True, gc=False):
@@ -266,11 +268,6 @@ class Node(Struct, frozen=True, gc=False):
     @property
     def is_troubled(self) -> bool:
         return bool(self.faults) or not self.is_open
-
-    @property
-    def is_only_reserved(self) -> bool:
-        """It works, and is kept for someone."""
-        return self.state == "reserved" and not self.faults and not self.in_maintenance
 
     @property
     def hardware(self) -> tuple[GpuCount, ...]:

@@ -14,7 +14,8 @@ from bot.model.text import natural
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
-from bot.questions.job_rows import JobRow, WorkRow, job_row
+from bot.questions.job_rows import JobRow
+from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -31,7 +32,13 @@ class DrainedRow(TypedDict):
     node: str
 
 
-class FateRow(WorkRow):
+class FateRow(TypedDict):
+    cluster: str
+    team: str | None
+    name: str
+    id: str | None
+    user: str | None
+    gpus: int
     gpus_elsewhere: int
     gpus_by_kind: Mapping[Kind, int]  # `gpus` is only the first of these: cards, or else slices
     outcome: Outcome
@@ -126,7 +133,7 @@ class Impact(Result):
                 for it in self.drains
                 for pod in it.drain.other_blockers
             ],
-            "never_start": [job_row(it.cluster, job) for it in self.drains for job in it.never_start],
+            "never_start": [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start],
             "empty_at": iso(emptying.at_the_latest),
             "likely_empty_at": iso(emptying.likely),
         }
@@ -171,6 +178,7 @@ class Impact(Result):
         )
 
     def _warnings(self) -> Iterator[Line]:
+        yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
@@ -206,7 +214,7 @@ def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
 
 def _has_a_catch(drained: ClusterDrain) -> bool:
     has_unreadable_pods = any(
-        pool.unjudged == Unjudged("unreadable_holder") for it in drained.nodes for pool in it.pools
+        pool.unjudged == Unjudged("unreadable", about="holder") for it in drained.nodes for pool in it.pools
     )
     held_up_by = [*drained.drain.other_blockers, *drained.drain.not_stopping]
     return bool(has_unreadable_pods or held_up_by or drained.never_start or _unseen_kinds(drained))
@@ -379,5 +387,6 @@ QUESTION = Question(
     section="admins",
     examples={"impact wrk-3": mark("what a drain would do; it takes patterns and host lists")},
     topics=("counts", "queue", "quota"),
+    telemetry="optional",
     forecasts="optional",
 )
