@@ -1,48 +1,13 @@
 """Rewrite format 5's records once, so that nothing else has to know them."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
 
 import msgspec
 
+from bot.store.migrations.renamed_reasons import OBSTACLES, OBSTACLES_FIGURES, TROUBLES, UNJUDGED, WAITS, Renames
 from bot.store.migrations.rewriting import Json, rewrite
 from bot.store.sql import Sql
-
-
-class Becomes(NamedTuple):
-    """What a reason of format 5 is now."""
-
-    code: str
-    keys: Mapping[str, str] = {}  # the new name of each figure that has one
-    adds: Mapping[str, object] = {}  # figures that the old code stood for
-
-
-# Each by its code in format 5, which stored no `asked` with a partition's bound: ours only says on which side it lay.
-OBSTACLES = {
-    "too_few_other_gpus": Becomes("too_little"),
-    "too_few_cpus": Becomes("too_little", {"free_milli": "free", "needed_milli": "needed"}, {"resource": "cpu"}),
-    "too_little_memory": Becomes(
-        "too_little", {"free_bytes": "free", "needed_bytes": "needed"}, {"resource": "memory"}
-    ),
-    "no_pod_slots": Becomes("too_little", adds={"resource": "pods", "free": 0, "needed": 1}),
-    "nodes_too_weak": Becomes("nodes_too_small", {"has": "largest"}),
-    "planned_for_others": Becomes("runs_into_reservation", adds={"reservation": None, "maintenance": False}),
-    "below_minimum": Becomes("out_of_bounds", {"quota": "name", "minimum": "bound"}, {"of": "quota"}),
-    "partition_min_nodes": Becomes(
-        "out_of_bounds",
-        {"partition": "name", "min_nodes": "bound"},
-        {"of": "partition", "resource": "nodes", "asked": 0},
-    ),
-    "partition_time_limit": Becomes(
-        "out_of_bounds",
-        {"partition": "name", "max_seconds": "bound"},
-        {"of": "partition", "resource": "time", "asked": 2**62},
-    ),
-}
-WAITS: dict[str, Becomes] = {}
-UNJUDGED: dict[str, Becomes] = {}
-TROUBLES: dict[str, Becomes] = {}
 
 _AMOUNTS = {"cpu_milli": "cpu", "memory_bytes": "memory"}
 _FITS = re.compile(
@@ -83,17 +48,15 @@ def _with(old: Json, **convert: Callable[[Json], Json]) -> Json:
     return new
 
 
-def _renamed(old: Json, table: Mapping[str, Becomes]) -> Json:
-    becomes = table.get(old["code"])
-    if becomes is None:
-        return old
-    figures = {becomes.keys.get(key, key): value for key, value in old.items()}
-    return {**figures, **becomes.adds, "code": becomes.code}
+def _renamed(old: Json, table: Renames) -> Json:
+    return old | table.get(old["code"], {})
 
 
 def _obstacle(old: Json) -> Json:
+    names = OBSTACLES_FIGURES.get(old["code"], {})
+    new = {names.get(key, key): value for key, value in old.items()}
     has_a_trouble = old["code"] in ("node_closed", "gpus_withheld")
-    return _renamed(_with(old, why=_trouble) if has_a_trouble else old, OBSTACLES)
+    return _renamed(_with(new, why=_trouble) if has_a_trouble else new, OBSTACLES)
 
 
 def _wait(old: Json) -> Json:
@@ -115,6 +78,7 @@ def _ending(old: Json) -> Json:
 
 def _condition(old: Json) -> Json:
     new = _with(old, troubles=_trouble)
+    new.pop("stranded", None)  # the next round counts them again, by job
     if old["kind"] in ("down", "drain", "lost"):
         # It had only the amounts on offer, and those of shared cards tell nothing of how many there are.
         new["cards"] = sum(gpus["number"] for gpus in old.get("gpus", ()) if "shared" not in gpus["model"])

@@ -19,7 +19,6 @@ from bot.model.records import Asked, Preferences
 from bot.model.units import GIB
 from bot.notices import job_alerts, watches
 from bot.store import Store
-from bot.store.migrations import format_6
 from bot.store.sql import is_postgres
 from tests.support.bots import Timeline, Upstream, load_config
 from tests.support.objects import node
@@ -83,6 +82,17 @@ def unread_keys(stored, record):
                 yield f"{type(record).__name__}.{key}"
 
 
+def unread_in(state, store):
+    unread = set()
+    for table in COUNTS:
+        for key, body in execute(state, f"SELECT id, body FROM {table}"):
+            unread.update(unread_keys(json.loads(body), getattr(store, table)[key]))
+    runs = {(run.id, run.submitted): run for run in runs_in(store)}
+    for run_id, submitted, body in execute(state, "SELECT id, submitted, body FROM job_runs"):
+        unread.update(unread_keys(json.loads(body), runs[run_id, submitted]))
+    return unread
+
+
 @pytest.mark.parametrize("opening", [Store.open, Store.read_only], ids=["the bot", "a terminal"])
 def test_it_opens_whole(state, opening):
     with closing(opening(state)) as store:
@@ -106,18 +116,6 @@ def test_it_opens_whole(state, opening):
 def test_a_terminal_leaves_it_to_the_release_that_still_runs(state):
     Store.read_only(state).close()
     assert len(execute(state, "SELECT * FROM opt_outs")) == 2
-
-
-def test_no_stored_figure_goes_unread(state):
-    with closing(Store.open(state)) as store:
-        unread = set()
-        for table in COUNTS:
-            for key, body in execute(state, f"SELECT id, body FROM {table}"):
-                unread.update(unread_keys(json.loads(body), getattr(store, table)[key]))
-        runs = {(run.id, run.submitted): run for run in runs_in(store)}
-        for run_id, submitted, body in execute(state, "SELECT id, submitted, body FROM job_runs"):
-            unread.update(unread_keys(json.loads(body), runs[run_id, submitted]))
-    assert not unread
 
 
 def test_each_alert_still_says_what_stood_in_the_way(state):
@@ -168,10 +166,10 @@ def test_each_watch_that_has_ended_still_says_how(state):
         assert part in said
 
 
-def test_every_other_reason_that_it_could_have_stored_opens(state):
+def test_every_reason_that_it_could_have_stored_opens_and_no_figure_goes_unread(state):
     def with_every_trouble(incident):
         troubles = [{"code": code, "during": {"code": code}} for code in CODES["troubles"]]
-        return incident | {"condition": incident["condition"] | {"troubles": troubles}}
+        return incident | {"condition": incident["condition"] | {"troubles": troubles, "stranded": 8}}
 
     def with_every_doubt(watch):
         return watch | {"outcome": {"code": "fits", "unjudged": [{"code": code} for code in CODES["unjudged"]]}}
@@ -185,17 +183,7 @@ def test_every_other_reason_that_it_could_have_stored_opens(state):
         assert len(store.incidents["more"].condition.troubles) == len(CODES["troubles"])
         assert len(store.watches["more"].outcome.unjudged) == len(CODES["unjudged"])
         assert all(": " in told_of(store.alerts[f"more {number}"]) for number in range(len(CODES["obstacles"])))
-
-
-def test_a_reason_is_renamed_by_one_row(state, monkeypatch):
-    monkeypatch.setitem(format_6.WAITS, "kueue_misconfigured", format_6.Becomes("suspended"))
-    monkeypatch.setitem(format_6.UNJUDGED, "waiting_jobs", format_6.Becomes("usage"))
-    monkeypatch.setitem(format_6.TROUBLES, "kubelet_silent", format_6.Becomes("shut_down"))
-    with closing(Store.open(state)) as store:
-        assert alert_about(store, "misconfigured").wait.code == "suspended"
-        assert [doubt.code for it in store.watches.values() if it.outcome for doubt in it.outcome.unjudged] == ["usage"]
-        (down,) = (it.condition for it in store.incidents.values() if it.condition.subject == "down-open")
-        assert [trouble.code for trouble in down.troubles] == ["shut_down"]
+        assert unread_in(state, store) == set()
 
 
 def test_one_that_cannot_be_migrated_is_refused_and_stays_as_it_was(state):

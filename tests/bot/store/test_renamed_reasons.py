@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from bot.model import Trouble, Unjudged, WaitReason
-from bot.store.renamed_reasons import TROUBLES, UNJUDGED, WAITS
+from bot.store.migrations.renamed_reasons import TROUBLES, UNJUDGED, WAITS
 from bot.wording.reasons import in_full
 from bot.wording.statuses import trouble_text
 

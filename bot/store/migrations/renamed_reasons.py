@@ -1,9 +1,31 @@
-"""The reason codes that earlier state formats stored, and what each is now.
+"""The reason codes that format 5 stored, and what each is now.
 
 Each value is laid over the stored record, whose other figures stay: `record | TROUBLES.get(record["code"], {})`.
 """
 
-Renames = dict[str, dict[str, str]]
+Renames = dict[str, dict[str, object]]
+
+# In an alert's `obstacle`. A partition's bound was stored with no `asked`, so ours says only on which side that lay.
+OBSTACLES: Renames = {
+    "too_few_other_gpus": {"code": "too_little"},
+    "too_few_cpus": {"code": "too_little", "resource": "cpu"},
+    "too_little_memory": {"code": "too_little", "resource": "memory"},
+    "no_pod_slots": {"code": "too_little", "resource": "pods", "free": 0, "needed": 1},
+    "nodes_too_weak": {"code": "nodes_too_small"},
+    "planned_for_others": {"code": "runs_into_reservation", "reservation": None, "maintenance": False},
+    "below_minimum": {"code": "out_of_bounds", "of": "quota"},
+    "partition_min_nodes": {"code": "out_of_bounds", "of": "partition", "resource": "nodes", "asked": 0},
+    "partition_time_limit": {"code": "out_of_bounds", "of": "partition", "resource": "time", "asked": 2**62},
+}
+# The new name of each figure that has one.
+OBSTACLES_FIGURES = {
+    "too_few_cpus": {"free_milli": "free", "needed_milli": "needed"},
+    "too_little_memory": {"free_bytes": "free", "needed_bytes": "needed"},
+    "nodes_too_weak": {"has": "largest"},
+    "below_minimum": {"quota": "name", "minimum": "bound"},
+    "partition_min_nodes": {"partition": "name", "min_nodes": "bound"},
+    "partition_time_limit": {"partition": "name", "max_seconds": "bound"},
+}
 
 # In an incident's `condition.troubles` and an alert's `obstacle.why`, and in the `during` of each of those.
 TROUBLES: Renames = {
