@@ -1,6 +1,6 @@
 """Find displaced pods' replacements a node, one after another."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -88,9 +88,6 @@ class Rehoming:
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
-
-    def labels_of(self, name: str) -> Mapping[str, str]:
-        return self._nodes[name].labels
 
     def first_node_for(self, job: Job) -> str | None:
         placement = find_placement(self._now(), job)

@@ -10,7 +10,8 @@ import time
 from collections import Counter, defaultdict
 from typing import get_args
 
-from bot.what_if.draining import Outcome, drain
+from bot.what_if.draining import drain
+from bot.what_if.fates import Outcome
 from tests.support.control_plane import ApiError
 from tests.support.gangs import HOST, apart
 from tests.support.objects import A100, GPU, H100, container, item, node, pod

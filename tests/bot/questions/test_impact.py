@@ -139,6 +139,16 @@ def test_ordinary_drains_are_no_race(ask):
         assert ask(items, "impact n1 -o json").json["safe"], (sizes, free)
 
 
+def test_a_drain_of_several_nodes_is_a_race_only_once_room_is_short(ask):
+    """Their GPUs, CPUs and memory run out together, and that is one shortage."""
+    items = [node(f"n{n}", cpu=128, gib=1024) for n in range(4)]
+    items += [owned(f"a/job{n}", f"n{n // 4}", 2, cpu=28, gib=240) for n in range(16)]
+    items += [owned(f"a/web-{n}", f"n{n // 5}", 0, owner="web") for n in range(20)]
+    for spare_nodes, fate in [(5, ("moves", False)), (3, ("waits", True))]:
+        spare = [node(f"m{n}", cpu=128, gib=1024) for n in range(spare_nodes)]
+        assert set(fates(ask, [*items, *spare], "n[0-3]").values()) == {fate}
+
+
 def starters_in_every_order(sizes, rooms):
     """The pods that find room whichever comes next, and whichever node it takes."""
 
