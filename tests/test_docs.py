@@ -31,14 +31,17 @@ def test_configs_load(tmp_path, text):
     assert (load_config("gpus.toml") == config.Config()) == ("cache_ttl" in text)  # that one lists the defaults
 
 
-def test_every_key_option_and_question_is_documented():
+def test_every_key_and_option_is_documented():
     sections = [*config.Section.__subclasses__(), config.Kubernetes, config.Slurm]
     keys = {key for section in sections for key in section.__struct_fields__}
     assert not keys - set(re.findall(r"\w+", PAGES[ROOT / "docs/configuration.md"]))
     flags = {a.option_strings[0] for a in command_line._parser()._actions if a.option_strings}
     assert not flags - {"-h"} - set(re.findall(r"-[\w-]+", MANUAL))
-    behind_buttons = {"overview", "home", "snooze"}
-    assert not questions().keys() - behind_buttons - set(re.findall(r"`(\w+)", PAGES[ROOT / "docs/questions.md"]))
+
+
+def test_every_question_is_in_help_or_behind_a_button():
+    without_help = {verb for verb, question in questions().items() if not (question.examples or question.more_examples)}
+    assert without_help == {"help", "home", "snooze"}
 
 
 def test_links_lead_somewhere():

@@ -44,21 +44,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Unreadable(Result):
+    """In place of an answer, without the clusters or the history that it needs."""
+
     has_failed = True
+    complaint: str
 
     def document(self, context: Context) -> Document:
-        names = context.asked_clusters
-        if len(names) > 1:
-            return Document(tr("I can't read any cluster."), tone="warning")
-        return Document(tr("I can't read {cluster}.", cluster=names[0]), tone="warning")
-
-
-@dataclass(frozen=True)
-class HistoryIsAway(Result):
-    has_failed = True
-
-    def document(self, context: Context) -> Document:
-        return Document(tr("I can't read my history just now."), tone="warning")
+        return Document(self.complaint, tone="warning")
 
 
 @dataclass(frozen=True)
@@ -119,7 +111,7 @@ class Dispatcher:
         clusters = reply.result.wants_forecasts()
         if not clusters:
             return False
-        patience = None if reply.question.forecasts == "needed" else PATIENCE
+        patience = None if reply.question.needs == "forecasts" else PATIENCE
         await asyncio.gather(*(self.forecasters[cluster.name].refresh(cluster, patience) for cluster in clusters))
         used = reply.cached.context.outlooks
         return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
@@ -128,7 +120,7 @@ class Dispatcher:
         """So that one person's costly question holds up nobody else's."""
         question = questions()[query.verb]
         in_this_language = partial(copy_context().run, work)
-        if question.history == "needed" or question.reads_accounts:
+        if question.needs == "history" or "accounts" in question.reads:
             return await asyncio.wrap_future(self._history_worker.submit(in_this_language))
         if self._under_way < _WORKERS:
             self._moved_at = self.clock()
@@ -165,8 +157,10 @@ class Dispatcher:
         if question.shows_names:
             return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
         collectors = self.visible(query, asker) if question.topics else []
-        patience = {"no": 0, "optional": telemetry_patience, "needed": None}[question.telemetry]
-        if question.reads_accounts:
+        patience: float | None = telemetry_patience if "telemetry" in question.reads else 0
+        if question.needs == "telemetry":
+            patience = None
+        if "accounts" in question.reads:
             await asyncio.gather(*(collector.accounts.get(_ACCOUNTS_PATIENCE) for collector in collectors))
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
@@ -182,20 +176,22 @@ class Dispatcher:
         """It changes nothing."""
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
+        if question.slack_only and (self._store is None or asker.member is None):
+            raise _only_in_slack(query)
         missed_before = self._missed_reads
         try:
             if question.slack_only:
-                answer = self._answer_member(question, query, context)
+                answer = CachedResult(question.answer(query, context), context)
             elif question.topics and not context.clusters:
-                answer = CachedResult(Unreadable(), context)
+                answer = CachedResult(Unreadable(_cannot_read(context.asked_clusters)), context)
             else:
-                answer = self._answer_anyone(question, query, context, readings)
+                answer = self._shared_answer(question, query, context, readings)
         except InputError as error:
             if self._missed_reads == missed_before:
                 raise
             raise InputError(f"{error} " + tr("I can't read my history just now."), error.commands) from None
-        if question.history == "needed" and self._missed_reads > missed_before:
-            answer = CachedResult(HistoryIsAway(), context)
+        if question.needs == "history" and self._missed_reads > missed_before:
+            answer = CachedResult(Unreadable(tr("I can't read my history just now.")), context)
         shown = readings if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
@@ -230,13 +226,7 @@ class Dispatcher:
     def _faults_for(self, asker: Asker) -> list[OwnFault]:
         return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
 
-    def _answer_member(self, question: Question, query: Query, context: Context) -> CachedResult:
-        if self._store is None or context.asker.member is None:
-            raise _only_in_slack(query)
-        result = question.answer(query, context)
-        return CachedResult(result, context)
-
-    def _answer_anyone(
+    def _shared_answer(
         self, question: Question, query: Query, context: Context, readings: Sequence[Reading]
     ) -> CachedResult:
         """A burst of people asking the same thing, or paging through it, costs one answer."""
@@ -254,7 +244,7 @@ class Dispatcher:
             asker.lookup_failed,
             *context.asked_clusters,
             *readings,
-            *(context.outlooks.values() if question.forecasts != "no" else ()),
+            *(context.outlooks.values() if "forecasts" in question.reads else ()),
         )
         with self._answers_lock:
             answer = self._answers.get(key)
@@ -265,6 +255,10 @@ class Dispatcher:
                 with self._answers_lock:
                     self._answers[key] = answer
         return answer
+
+
+def _cannot_read(clusters: Sequence[str]) -> str:
+    return tr("I can't read any cluster.") if len(clusters) > 1 else tr("I can't read {cluster}.", cluster=clusters[0])
 
 
 def _unknown_cluster(typed: str, names: Sequence[str]) -> InputError:

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
-from bot.model import Topic
+from bot.model import Scope, Topic
 from bot.questions.changes import StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -13,8 +13,30 @@ from bot.questions.parsing.canonical import plainly
 from bot.questions.query import Query
 from bot.wording.document import Document
 
-Need = Literal["no", "optional", "needed"]
-Section = Literal["find", "holders", "waits", "admins", "notices"]
+Takes = Literal[
+    "nothing",
+    "words",
+    "text",  # in which a word with = is just a word
+    "patterns",  # words, of which any may stand for nodes, so the last may end in the wildcard ?
+    "a node",  # this and the next two can't be left out
+    "nodes",
+    "a job",
+    "a job or a request",
+]
+Flag = Literal["-v", "-f", "--chart", "-o csv"]  # -v adds the word "all", and -f supplies the job
+Extra = Literal[
+    "telemetry",  # `cluster.activity`, and what is concluded from it
+    "history",  # `context.records`
+    "forecasts",  # `context.outlooks`
+    "accounts",  # `context.accounts`
+]
+Kind = Literal[
+    "plain",
+    "card",  # a slash command puts its headline in the channel, and the rest in that thread
+    "personal",  # it is about the asker, so no channel ever sees it
+    "slack only",  # personal, and about what the running bot keeps for them
+    "changes state",  # slack only, and its result's `changes` are made
+]
 
 
 class Result(ABC):
@@ -54,39 +76,59 @@ class Question:
 
     # Its words. The grammar refuses any others, and every question takes cluster= and page=.
     synonyms: tuple[str, ...] = ()
+    takes: Takes = "nothing"  # after the verb
+    most_words: int | None = None
     options: tuple[str, ...] = ()  # each typed as name=value
-    most_words: int | None = 0  # after the verb; None for any number
-    free_text: bool = False  # a word with = in it is just a word
-    takes_patterns: bool = False  # its last word may end in the wildcard ?
+    flags: tuple[Flag, ...] = ()  # of the terminal's
     read_words: Callable[[Query], Query] = lambda query: query  # tidies or checks them before any cluster is read
     canonical: Callable[[Query, Context], Query] = plainly  # the one way of writing it
-    lists_its_names: str = ""  # the command to offer after an error, if not its help
-    named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
-    named_job: Callable[[Query], str] = lambda query: ""  # the terminal also looks for it among the jobs that ended
 
     # Its lines in `help`: what to type, and what that gives, in `mark`.
-    section: Section = "find"
     examples: Mapping[str, str] = field(default_factory=dict)
     more_examples: Mapping[str, str] = field(default_factory=dict)  # only in its own help
+    lists_its_names: str = ""  # the command to offer after an error, if not its help
 
-    # What it reads. The terminal fetches nothing else, and gaps in anything else go unmentioned.
-    topics: tuple[Topic, ...] = ("counts",)
-    telemetry: Need = "no"  # `cluster.activity` and `cluster.findings`
-    history: Need = "no"  # `context.records`
-    forecasts: Need = "no"  # `context.outlooks`
-    reads_accounts: bool = False  # `context.accounts`
-    shows_names: bool = False  # without topics, it still uses the clusters that have been read already
+    # The terminal fetches nothing else, and gaps in anything else go unmentioned.
+    reads: tuple[Topic | Extra, ...] = ("counts",)
+    needs: Extra | None = None  # one of those, without which it has no answer, and so waits for it
+    named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
 
-    # How it is asked and shown.
-    personal: bool = False  # it is about the asker, so no channel ever sees it
-    slack_only: bool = False  # it is about what the running bot keeps for them
-    may_change: bool = False
-    posts_card: bool = False  # a slash command puts its headline in the channel, and the rest in that thread
-    takes_all: bool = False  # the terminal's -v adds the word "all"
-    takes_file: bool = False  # the terminal's -f supplies the job
-    has_chart: bool = False
-    has_spreadsheet: bool = False
+    kind: Kind = "plain"
+
+    @property
+    def free_text(self) -> bool:
+        return self.takes in ("text", "a job")
+
+    @property
+    def takes_patterns(self) -> bool:
+        return self.takes in ("patterns", "nodes")
+
+    @property
+    def topics(self) -> frozenset[Topic]:
+        return frozenset(topic for topic in get_args(Topic) if topic in self.reads)
 
     @property
     def is_about_clusters(self) -> bool:
-        return bool(self.topics) or self.history != "no"
+        return bool(self.reads)
+
+    @property
+    def shows_names(self) -> bool:
+        """It reads no cluster, and still uses those that have been read already."""
+        return not self.reads and not self.slack_only
+
+    @property
+    def may_change(self) -> bool:
+        return self.kind == "changes state"
+
+    @property
+    def slack_only(self) -> bool:
+        return self.kind == "slack only" or self.may_change
+
+    @property
+    def personal(self) -> bool:
+        return self.kind == "personal" or self.slack_only
+
+    def scope(self, query: Query) -> Scope:
+        """What the terminal reads for it. A job that it names is also looked for among those that ended."""
+        names_a_job = self.takes == "a job" or (self.takes == "a job or a request" and len(query.words) == 1)
+        return Scope(self.topics, tuple(self.named_nodes(query)), " ".join(query.words) if names_a_job else "")

@@ -34,8 +34,10 @@ EXAMPLES = [
     *("impact wrk-3", "impact wrk-1 wrk-18", "impact wrk-[16-20]", "impact gpu07", "impact wrk-7", "node wrk-13"),
     *("map h100", "incidents 7d wrk-6", "demand 7d", "report ns=nlp"),
 ]
-# A question with no example above is asked bare, so that a new one is pinned from the start.
-QUESTIONS = [*questions(), *EXAMPLES]
+_PINNED_ABOVE = {words.split()[0] for words in EXAMPLES}
+_OTHERS = [it for it in questions().values() if it.verb not in _PINNED_ABOVE and not it.slack_only]
+# Each is asked bare, and if it has no example above, by those in its help. So a new one is pinned from the start.
+QUESTIONS = list(dict.fromkeys([*questions(), *EXAMPLES, *(words for it in _OTHERS for words in it.examples if words)]))
 CONVERSATION = [
     *("watch 4 l40s", "watch node wrk-15", "watch job train-42 for=3d", "watch", "home"),
     *("unwatch 4 l40s", "unwatch nothing", "unwatch"),

@@ -45,8 +45,9 @@ def parse(text: str) -> Query:
     cluster = dict(common).get("cluster") or None
     page = whole_number(dict(common).get("page", "1"), "page")
     query = question.read_words(Query(question.verb, words, options, cluster, page))
-    if question.most_words is not None and len(query.words) > question.most_words:
-        extra = clip(query.words[question.most_words], 40)
+    most_words = {"nothing": 0, "a node": 1}.get(question.takes, question.most_words)
+    if most_words is not None and len(query.words) > most_words:
+        extra = clip(query.words[most_words], 40)
         unknown = tr("I don't know what “{word}” means after {command}.", word=extra, command=question.verb)
         raise InputError(unknown + _try_help())
     return query
@@ -62,10 +63,16 @@ def question_named_in(text: str) -> str | None:
     return next((it.verb for it in questions().values() if first == it.verb or first in it.synonyms), None)
 
 
+def before_slack(text: str) -> str:
+    """Without its automatic links and its escapes."""
+    text = re.sub(r"<(?:https?://|mailto:|tel:)[^|>]*\|([^>]*)>", r"\1", text)
+    text = re.sub(r"<((?:https?://|mailto:)[^|>]*)>", r"\1", text)
+    return re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), text)
+
+
 def cleaned(text: str) -> str:
-    text = re.sub(r"<(?:https?://|mailto:|tel:)([^|>]*)\|([^>]*)>", r"\2", text)  # Slack's automatic links
-    text = re.sub(r"<(?:https?://|mailto:)([^|>]*?)/?>", r"\1", text)
-    text = re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), text)
+    text = re.sub(r"<(?:https?://|mailto:)([^|>]*?)/?>", r"\1", text)  # a host name that Slack took for an address
+    text = before_slack(text)
     # Raised digits and fractions stay as they are, or 4² would become 42.
     pieces = [it if unicodedata.category(it) == "No" else unicodedata.normalize("NFKC", it) for it in printable(text)]
     text = unicodedata.normalize("NFC", "".join(pieces)).translate(_TYPOGRAPHY).translate(_QUOTES)

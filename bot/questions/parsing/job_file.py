@@ -1,6 +1,5 @@
 """A question that comes with a job's file: from -f, attached to a message, or pasted into it."""
 
-import html
 import re
 import textwrap
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from bot.config import Config
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job, Snapshot
+from bot.questions.parsing.grammar import before_slack
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.sources.job_files import is_job_file, read_job_file
@@ -31,7 +31,7 @@ class JobFile(NamedTuple):
 
 def with_file(query: Query, file: JobFile, config: Config, default_namespace: str | None = None) -> Query:
     """The file says what to ask for, and a few typed options may change that."""
-    if not questions()[query.verb].takes_file or query.job is None or set(query.words) - {"pack"}:
+    if "-f" not in questions()[query.verb].flags or query.job is None or set(query.words) - {"pack"}:
         # Translators: "free" and "when" are commands, and stay as they are.
         message = tr("A job's file goes with free or when, and says itself what to ask for: free -f job.yaml")
         raise InputError(message)
@@ -74,10 +74,7 @@ def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
         words, pasted = message[: beginning.start()], message[beginning.start() :]
     else:
         return message, None
-    pasted = re.sub(r"<(?:https?://|mailto:|tel:)[^|>]*\|([^>]*)>", r"\1", pasted)  # Slack's automatic links
-    pasted = re.sub(r"<((?:https?://|mailto:)[^|>]*)>", r"\1", pasted)
-    pasted = re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), pasted)
-    pasted = pasted.translate(_TYPOGRAPHY)
+    pasted = before_slack(pasted).translate(_TYPOGRAPHY)
     if not is_job_file(pasted) and "\n" not in pasted.strip():
         return message, None  # a question in a code block
     # Translators: in place of a file's name, before what is wrong with it.

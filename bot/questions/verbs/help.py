@@ -10,17 +10,10 @@ from bot.model.text import clip
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import question_named_in
 from bot.questions.query import Query
-from bot.questions.question import Question, Result, Section
-from bot.questions.registry import questions
+from bot.questions.question import Question, Result
+from bot.questions.registry import SECTIONS, questions
 from bot.wording.document import Action, Document, Facts, Heading, Line, Note, Part, Typed, command_button
 
-_TITLES: dict[Section, str] = {
-    "find": mark("Find GPUs"),
-    "holders": mark("See who has them"),
-    "waits": mark("Understand a wait"),
-    "admins": mark("Look after the cluster"),
-    "notices": mark("Be told, or not"),
-}
 _OPTIONS = {
     "nodes": mark("so many nodes, each with that many GPUs"),
     "same": mark("all of those in one zone, block, rack, nvlink domain or other node label"),
@@ -40,14 +33,15 @@ _OPTIONS = {
 
 @dataclass(frozen=True)
 class Help(Result):
-    questions: list[Question]
+    in_slack: bool
     first_steps: Mapping[str, str]  # commands with this cluster's own names, and what each gives
 
     def document(self, context: Context) -> Document:
         parts: list[Part] = [*_example_lines(self.first_steps)]
         parts.append(Line(tr("Or ask in your own words. Add a question's name to help for more on it.")))
-        for section, title in _TITLES.items():
-            examples = [line for it in self.questions if it.section == section for line in _example_lines(it.examples)]
+        for title, verbs in SECTIONS.items():
+            usable = [questions()[verb] for verb in verbs if self.in_slack or not questions()[verb].slack_only]
+            examples = [line for question in usable for line in _example_lines(question.examples)]
             parts += [Heading(tr(title)), *examples] if examples else []
         parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
         buttons = [*map(command_button, self.first_steps), Action(tr("Overview"), "overview")]
@@ -72,10 +66,9 @@ def answer(query: Query, context: Context) -> Result:
     if len(query.words) > 2:
         raise InputError(tr("I have no help on “{words}”.", words=clip(text, 40)))
     verb = question_named_in(text)
-    if verb and verb != "help" and (questions()[verb].examples or questions()[verb].more_examples):
+    if verb and (questions()[verb].examples or questions()[verb].more_examples):
         return HelpOn(questions()[verb])
-    in_slack = context.asker.member is not None
-    return Help([it for it in questions().values() if in_slack or not it.slack_only], _first_steps(context))
+    return Help(context.asker.member is not None, _first_steps(context))
 
 
 def _example_lines(examples: Mapping[str, str]) -> Iterator[Line]:
@@ -98,4 +91,4 @@ def _first_steps(context: Context) -> dict[str, str]:
     return steps | {f"busy {model}".strip(): mark("who holds them")}
 
 
-QUESTION = Question(verb="help", answer=answer, most_words=None, free_text=True, topics=(), shows_names=True)
+QUESTION = Question(verb="help", answer=answer, takes="text", reads=())

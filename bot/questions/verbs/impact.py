@@ -276,12 +276,9 @@ def _with_owner(job: Job) -> str:
 QUESTION = Question(
     verb="impact",
     answer=answer,
-    most_words=None,
-    takes_patterns=True,
+    takes="nodes",
     canonical=with_nodes_in_order,
     lists_its_names="nodes",
-    section="admins",
     examples={"impact wrk-3": mark("what a drain would do; it takes patterns and host lists")},
-    topics=("counts", "queue", "quota"),
-    forecasts="optional",
+    reads=("counts", "queue", "quota", "forecasts"),
 )

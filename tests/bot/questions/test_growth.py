@@ -34,12 +34,8 @@ WORDS = {
     "snippet": ["snippet 1 nodes=3"],
     "nodes": ["nodes", "nodes summary", f"nodes {EVERY_NODE}", "nodes n*", "nodes h100", "nodes partitions"],
     "busy": ["busy all", f"busy {EVERY_NODE}", "busy n0001 n0002"],
-    "node": ["node n0001"],
-    "impact": ["impact n0001", f"impact {EVERY_NODE}"],
     "incidents": ["incidents", "incidents n*"],
     "top": ["top user", "top partition"],
-    "why": ["why wait-1", "why run-1"],
-    "job": ["job wait-1", "job run-1"],
     "when": ["when wait-1", "when 4 nodes=2"],
     "quota": ["quota", "quota team1"],
     "watch": ["watch 1", "watch node n0000", "watch job wait-1"],
@@ -47,6 +43,12 @@ WORDS = {
     "unmute": [f"unmute {EVERY_NODE}", "unmute notice-all"],
     "snooze": ["snooze idle 1h"],
 }
+NAMES = {"a node": ["n0001"], "nodes": ["n0001", EVERY_NODE], "a job": ["wait-1", "run-1"]}  # by what a question takes
+ASKED = [
+    words
+    for verb, question in questions().items()
+    for words in WORDS.get(verb) or [f"{verb} {name}" for name in NAMES.get(question.takes, [""])]
+]
 
 
 def kubernetes(size):
@@ -113,7 +115,7 @@ def assert_linear(small, large):
 
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
-@pytest.mark.parametrize("words", [words for verb in questions() for words in WORDS.get(verb, [verb])])
+@pytest.mark.parametrize("words", ASKED)
 async def test_a_question(scheduler, words):
     async def work_at(size):
         dispatcher, reading, store = await bot_with(scheduler, size)
@@ -133,7 +135,7 @@ async def test_a_question(scheduler, words):
 
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
-@pytest.mark.parametrize("words", [words for verb in questions() for words in WORDS.get(verb, [verb])])
+@pytest.mark.parametrize("words", ASKED)
 async def test_a_question_leaves_its_snapshot_in_no_cycle(scheduler, words):
     """The running bot seldom looks for cycles, so each would keep a whole cluster in memory."""
     dispatcher, reading, store = await bot_with(scheduler, SMALL)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -42,11 +43,6 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return command.split()[: len(self.fixed_words)] == self.fixed_words
 
 
-class _File(msgspec.Struct):
-    request: str
-    meanings: dict[str, Meaning]
-
-
 class Reading(NamedTuple):
     queries: list[Query]  # several for "an H100 or an A100"
     is_complete: bool  # it leaves out no number, name or negation
@@ -54,11 +50,10 @@ class Reading(NamedTuple):
 
 @cache
 def meanings() -> dict[str, Meaning]:
-    file = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=_File)
-    return {
-        name: msgspec.structs.replace(meaning, command=meaning.command.replace("{request}", file.request))
-        for name, meaning in file.meanings.items()
-    }
+    file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    for meaning in file["meanings"].values():
+        meaning["command"] = meaning["command"].replace("{request}", file["request"])
+    return msgspec.convert(file["meanings"], dict[str, Meaning])
 
 
 def is_possible(meaning: Meaning, gist: Gist) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from bot.model.hardware import MIG_PROFILE
+from bot.questions.parsing.job_words import JOB_OPTIONS
 from bot.questions.parsing.own_words.names import Named, Names
 from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, Phrase, Vocabulary
 
@@ -12,7 +13,7 @@ UNITS = ("gpu", "node", "cpu", "gb", "tb", "minute", "hour", "day", "week", "mon
 
 _CLOCK = re.compile(r"(\d+-)?\d+:\d\d:\d\d|\d+-\d\d(:\d\d)?")  # a time limit, as sbatch takes it
 _NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
-_OPTION = re.compile(r"(ns|user|partition|cluster|nodes|cpu|mem|time|for|same|qos|priority|tolerate)=(.+)")
+_OPTION = re.compile(rf"(cluster|for|{'|'.join(JOB_OPTIONS)})=(.+)")
 _COMPOUNDS = (
     re.compile(r"(.+?)[=:/'+](.+)"),  # gpu:a100:2, --user=otter, otter's
     re.compile(r"(-[a-z])(\d+)"),  # -N2
