@@ -10,10 +10,10 @@ from bot.engine import copies
 from bot.engine.filters.capacity import room_on
 from bot.engine.survey import room_in, survey_quickly
 from bot.engine.verdicts import find_placement
-from bot.model import Job, Offer, Shape, Snapshot
+from bot.model import Amounts, Job, Offer, Shape, Snapshot
 from bot.what_if.rehoming import Seekers, has_vacancies
 
-Amounts = dict[str, int]  # by resource
+_Limits = dict[str, int]  # by resource
 
 _PLACES_TRIED_FIRST = 16
 
@@ -107,11 +107,11 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
             closed += rival.number
         else:
             takes_those_gpus = any(offer.pool.answers_to(shape.resource or "") for offer in offers)
-            landing.append((_amounts(shape) | ({} if takes_those_gpus else {"gpus": 0}), rival.number))
+            landing.append((shape.needs.but(gpus=shape.gpus if takes_those_gpus else 0), rival.number))
 
     # Nodes and rivals are both measured as shares of the roomiest node, in the resources that could run out.
     nodes = _least_that_fills(offers, job, landing)
-    roomiest: Amounts = {}
+    roomiest: _Limits = {}
     for node in nodes:
         roomiest |= {name: max(amount, roomiest.get(name, 0)) for name, amount in node.items()}
     needed = sum(min((node[name] / roomiest[name] for name in node), default=1) for node in nodes)
@@ -122,26 +122,19 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
     return brought > needed or math.isclose(brought, needed)
 
 
-def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple[Amounts, int]]) -> list[Amounts]:
+def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple[Amounts, int]]) -> list[_Limits]:
     """For each node, what they must take of any one resource. One that they can't use up is left out."""
-    rooms = [_room(offer, job) for offer in offers]
-    nodes: list[Amounts] = [{} for _ in offers]
-    for name, own in _amounts(job.shape).items():
+    rooms = [room_on(offer.node, offer.pool, job.priority) for offer in offers]
+    free = [room.spare.but(gpus=room.gpus) for room in rooms]
+    nodes: list[_Limits] = [{} for _ in offers]
+    for name, own in job.shape.needs.but(gpus=job.shape.gpus).items():
         total = sum(amounts[name] * number for amounts, number in landing)
         step = math.gcd(*(amounts[name] for amounts, _ in landing))  # they take it in multiples of this
-        for node, room in zip(nodes, rooms, strict=True):
-            if (free := room[name]) is not None and total > (spare := max(0, free - own)):
+        for node, room in zip(nodes, free, strict=True):
+            spare = max(0, room[name] - own)
+            if own and name in room and total > spare:
                 node[name] = (spare // step + 1) * step
     return nodes
-
-
-def _amounts(shape: Shape) -> Amounts:
-    return {"gpus": shape.gpus, "cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed, "pods": 1}
-
-
-def _room(offer: Offer, job: Job) -> dict[str, int | None]:
-    room = room_on(offer.node, offer.pool, job.priority)
-    return {"gpus": room.gpus, "cpu": room.cpu_milli, "memory": room.memory_bytes, "pods": room.slots}
 
 
 def _could_land(job: Job, offer: Offer) -> bool:
@@ -151,7 +144,7 @@ def _could_land(job: Job, offer: Offer) -> bool:
         return False
     pools = [pool for pool in node.pools if pool.answers_to(shape.resource or "")]
     has_gpus = shape.gpus <= sum(pool.vacant for pool in pools) or any(pool.cards for pool in pools)
-    if has_gpus and shape.cpu_milli_needed <= node.cpu_milli_free:
+    if has_gpus and shape.needs["cpu"] <= node.free_of("cpu"):
         return True
     return any(_outranks(job, pod.priority) for pod in node.members)
 
