@@ -87,10 +87,11 @@ class _Evictor:
         return Drain(fates, other_blockers, not_stopping, may_preempt_others or any(it.is_a_race for it in fates))
 
     def _in_batches(self, pods: Sequence[Member]) -> list[_Batch]:
-        jobs = gpu_jobs_of(self._snapshot, pods)
+        holders = {holder.name for name in {pod.node for pod in pods} for holder in self._nodes[name].holders}
+        jobs = gpu_jobs_of(self._snapshot, [pod for pod in pods if pod.owner or pod.name in holders])
         batches: dict[Fate, list[Member]] = defaultdict(list)
         for pod in pods:
-            job = jobs.get(key_of(pod))
+            job = jobs.get(key_of(pod)) if pod.owner or pod.name in holders else None
             if job or self._budgets.cover(pod) or pod.priority > self._lowest_priority:
                 job = job or Job((), pod.name, pod.team)
                 fate = self._fates.setdefault(job.key, Fate(job))

@@ -2,20 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from bot.engine import copies
 from bot.engine.filters.capacity import room_on
-from bot.engine.survey import room_in, survey_quickly
+from bot.engine.filters.node_filter import NodeFilter, Refusal
+from bot.engine.filters.pools import PoolPicker
 from bot.engine.verdicts import find_placement
 from bot.model import Amounts, Job, Offer, Shape, Snapshot
 from bot.what_if.rehoming import Seekers, has_vacancies
 
 _Limits = dict[str, int]  # by resource
 
-_PLACES_TRIED_FIRST = 16
+_NODES_TRIED_FIRST = 16
 
 
 class Races:
@@ -81,16 +83,27 @@ def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
 
 def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seekers]) -> bool:
     """Its rivals can't fill all the nodes that would take it. On a large cluster, the first few are mostly enough."""
-    job, places = seekers.job, _PLACES_TRIED_FIRST
-    while True:
-        several = job.with_members(places)
-        found = survey_quickly(snapshot, several, several.roles[0]).possible_offers
-        offers = [offer for offer in found if seekers.doubts.issuperset(offer.unjudged)]
-        if not _could_fill(rivals, offers, job):
+    offers: list[Offer] = []
+    further = _offers(snapshot, seekers)
+    while more := list(islice(further, max(_NODES_TRIED_FIRST, len(offers)))):
+        offers += more
+        if not _could_fill(rivals, offers, seekers.job):
             return True
-        if room_in(found) < places:  # so there are no more; but one of these may be of no use to the larger rivals
-            return any(not _could_fill(rivals, [offer], job) for offer in offers[:_PLACES_TRIED_FIRST])
-        places = 4 * room_in(found)
+    # One of them may be of no use to the larger rivals.
+    return any(not _could_fill(rivals, [offer], seekers.job) for offer in offers[:_NODES_TRIED_FIRST])
+
+
+def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
+    """With no doubt but those that the answer names already."""
+    job = seekers.job
+    node_filter, picker = NodeFilter(snapshot, job, job.roles[0]), PoolPicker(job.shape)
+    for node in snapshot.all_nodes:
+        pools = picker.pools_on(node)
+        if pools and pools[0].vacant >= job.shape.gpus:
+            outcome = node_filter.check_pools(node, pools)
+            offer = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
+            if offer and seekers.doubts.issuperset(offer.unjudged):
+                yield offer
 
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:

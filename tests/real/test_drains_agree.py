@@ -233,7 +233,7 @@ def test_every_outcome_agrees(kube):
     beside_plain_pods = Counter((*predicted[cell]["w0"], real[cell]["w0"]) for cell in crowded if predicted[cell])
     drains, races = sum(map(bool, predicted.values())), sum(each.is_a_race for each in predictions.values())
     print(drains, "drains of", len(fates), "jobs,", races, "races;", exact, victims, beside_plain_pods)
-    assert drains >= 150 and races <= drains // 3
+    assert drains >= 150 and races <= drains // 6
     assert min(exact[outcome] for outcome in ("moves", "waits", "lost", "blocks")) >= 15
     assert victims.keys() == {"moves", "waits", "lost"}
     assert beside_plain_pods["moves", False, "moves"] and beside_plain_pods["waits", True, "waits"]
