@@ -16,8 +16,8 @@ from bot.model.jobs import key_of
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.status.job_status import JobStatus
 
-_KIND_PREFIXES = ("pod", "job", "jobset", "deployment", "statefulset", "pytorchjob")  # as in kubectl's pod/NAME
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
 
@@ -28,14 +28,15 @@ class JobIn(NamedTuple):
     cluster: ClusterView
     job: Job
 
+    @property
+    def status(self) -> JobStatus:
+        return self.cluster.work.status_of(self.job)
+
 
 def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
     """By their own names, or by those of any of their members. None has ended."""
-    found = {}
-    for cluster, part in jobs_called(context, name):
-        if key_of(part) in cluster.work.jobs:
-            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.work.jobs[key_of(part)])
-    return list(found.values())
+    keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in jobs_called(context, name))
+    return [JobIn(cluster, job) for cluster, key in keys if (job := cluster.work.jobs.get(key))]
 
 
 def jobs_called(context: Context, name: str) -> list[JobIn]:
@@ -140,7 +141,7 @@ class _JobMatcher:
         return is_called_so and self._has_team(work.team or "")
 
     def _has_team(self, team: str) -> bool:
-        return self._team in ("", team.lower(), *_KIND_PREFIXES)
+        return self._team in ("", team.lower()) or self._team in self._snapshot.profile.kinds
 
 
 def _as_jobs(holders: Iterable[Member]) -> Iterator[Job]:

@@ -140,7 +140,7 @@ class _Evictor:
                 fate.worsen("waits" if pod.eviction.stays else "lost")
             elif self._is_over_quota(pod, seekers.job.shape):
                 self._wait(fate, pod, "quota")
-            elif self._is_on_a_dead_node(pod) and key_of(pod).kind == "StatefulSet":
+            elif self._is_on_a_dead_node(pod) and pod.owner and pod.owner.keeps_pod_names:
                 self._wait(fate, pod, "its old pod")
             else:
                 victims += self._rehome(fate, pod, seekers)
@@ -202,7 +202,7 @@ class _Evictor:
         causes = self._ask_autoscalers(seekers.job)
         if any(isinstance(cause, MayGrow | NodeComing) for cause in causes):
             return "a new node"
-        if unseen := [cause for cause in causes if isinstance(cause, Unjudged) and cause.code == "empty_node_group"]:
+        if unseen := [cause for cause in causes if isinstance(cause, Unjudged) and cause.about == "empty"]:
             fate.doubt(unseen)
             return "room"
         anywhere = self._replacements.like(pod, fate.job.holders) or seekers

@@ -13,8 +13,6 @@ from bot.model.per_snapshot import nodes_by_name
 Outcome = Literal["blocks", "lost", "waits", "moves", "finishes"]  # the worst first
 Awaited = Literal["room", "a new node", "these nodes", "quota", "its old pod"]
 
-_END_WITH_THEIR_JOB = ("Job", "PodGroup")  # a JobSet, say, may start a failed Job again
-
 
 @dataclass(eq=False)
 class Fate:
@@ -42,7 +40,7 @@ class Fate:
     @property
     def may_be_restarted(self) -> bool:
         """After its Job has failed, by what made that Job."""
-        return self.has_no_retries and self.job.key.kind not in _END_WITH_THEIR_JOB
+        return self.has_no_retries and self.job.owner is not None and self.job.owner.may_restart_jobs
 
     @property
     def may_fare_better(self) -> bool:

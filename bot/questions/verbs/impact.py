@@ -16,7 +16,8 @@ from bot.model.text import natural
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
-from bot.questions.job_rows import JobRow, job_row
+from bot.questions.job_rows import JobRow
+from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
@@ -125,7 +126,7 @@ class Impact(Result):
 
     @published
     def never_start(self) -> list[JobRow]:
-        return [job_row(it.cluster, job) for it in self.drains for job in it.never_start]
+        return [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start]
 
     @property
     def fates(self) -> list[_Row]:
@@ -183,6 +184,7 @@ class Impact(Result):
         )
 
     def _warnings(self) -> Iterator[Line]:
+        yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
@@ -213,7 +215,7 @@ def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
 
 def _has_a_catch(drained: ClusterDrain) -> bool:
     has_unreadable_pods = any(
-        pool.unjudged == Unjudged("unreadable_holder") for it in drained.nodes for pool in it.pools
+        pool.unjudged == Unjudged("unreadable", about="holder") for it in drained.nodes for pool in it.pools
     )
     held_up_by = [*drained.drain.other_blockers, *drained.drain.not_stopping]
     return bool(has_unreadable_pods or held_up_by or drained.never_start or _unseen_kinds(drained))
@@ -280,5 +282,5 @@ QUESTION = Question(
     canonical=with_nodes_in_order,
     lists_its_names="nodes",
     examples={"impact wrk-3": mark("what a drain would do; it takes patterns and host lists")},
-    reads=("counts", "queue", "quota", "forecasts"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
 )
