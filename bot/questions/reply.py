@@ -138,7 +138,7 @@ class Reply:
             return []
         gaps = [tr("usage is unknown: {reason}", reason=snapshot.usage_unknown)] if snapshot.usage_unknown else []
         gaps += gaps_text([gap for gap in snapshot.gaps if gap.topic in self.question.topics])
-        if reading.telemetry_error and self.question.telemetry != "no":
+        if reading.telemetry_error and "telemetry" in self.question.reads:
             gaps.append(tr("telemetry is missing: {reason}", reason=reading.telemetry_error))
         return gaps
 

@@ -24,12 +24,7 @@ Ask = Callable[[Request], Awaitable[Printout]]
 
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 _WORDS = ("gpus", "model", "name", "words")  # the inputs that go into the command as they are
-_NEEDS_A_NAME = {
-    "node": "a node's",
-    "impact": "a node's, or several",
-    "job": "a job's, or its id",
-    "why": "a job's, or its id",
-}
+_NAMES = {"a node": "a node's", "nodes": "a node's, or several", "a job": "a job's, or its id"}  # by what it takes
 
 
 async def run(options: argparse.Namespace, config: Config) -> int:
@@ -74,12 +69,12 @@ def _tool(question: Question) -> types.Tool:
     inputs: dict[str, Any] = {"cluster": _TEXT} | dict.fromkeys(question.options, _TEXT)
     if "nodes" in question.options:
         inputs |= {"gpus": _COUNT | {"description": "on each node"}, "nodes": _COUNT, "model": _TEXT}
-    required = ["name"] if question.verb in _NEEDS_A_NAME else []
+    required = ["name"] if question.takes in _NAMES else []
     if required:
-        inputs["name"] = _TEXT | {"description": _NEEDS_A_NAME[question.verb]}
-    elif question.most_words != 0:
+        inputs["name"] = _TEXT | {"description": _NAMES[question.takes]}
+    elif question.takes != "nothing":
         inputs["words"] = _TEXT | {"description": f"what follows `{question.verb}` in the examples"}
-    if question.takes_file:
+    if "-f" in question.flags:
         inputs["file"] = _TEXT | {"description": "the text of a job's manifest or sbatch script"}
     examples = [f"`{command or question.verb}`: {gives}." for command, gives in question.examples.items()]
     return types.Tool(

@@ -68,12 +68,11 @@ class Asking:
         question = questions()[query.verb]
         is_at_hand = self.options.demo or self.options.file
         collectors = self._collectors if question.is_about_clusters or (question.shows_names and is_at_hand) else []
-        scope = Scope(frozenset(question.topics), tuple(question.named_nodes(query)), question.named_job(query))
         for collector in collectors:
             if question.shows_names:
                 await collector.read()
             else:
-                collector.read_at_least(scope)
+                collector.read_at_least(question.scope(query))
         return self._dispatcher(collectors, await self._store(question)), self._asker(question, collectors)
 
     async def names(self) -> Context:
@@ -110,7 +109,7 @@ class Asking:
 
     async def _store(self, question: Question) -> Store | None:
         options = self.options
-        if question.history == "no" and (question.forecasts == "no" or options.demo or options.file):
+        if "history" not in question.reads and ("forecasts" not in question.reads or options.demo or options.file):
             return None
         if options.demo:
             from handlers.preview.past import with_a_past
@@ -119,7 +118,7 @@ class Asking:
         try:
             return Store.read_only(self.config.state)
         except InputError:
-            if question.history == "needed":
+            if question.needs == "history":
                 raise
             return None
 

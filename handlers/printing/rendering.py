@@ -17,11 +17,11 @@ from handlers.printing.spreadsheet import write_csv
 
 def with_options(query: Query, request: Request) -> Query:
     question = questions()[query.verb]
-    if request.chart and not question.has_chart:
+    if request.chart and "--chart" not in question.flags:
         raise InputError(tr("--chart goes with report and map."))
-    if request.output == "csv" and not question.has_spreadsheet:
+    if request.output == "csv" and "-o csv" not in question.flags:
         raise InputError(tr("-o csv goes with report."))
-    if request.all and question.takes_all:
+    if request.all and "-v" in question.flags:
         query = query.but(words=(*query.words, "all"))
     if request.namespace and "ns" in question.options and not query.option("ns"):
         query = question.read_words(query.but(options=(*query.options, ("ns", request.namespace))))

@@ -186,7 +186,7 @@ def _suits(query: Query, visibility: Visibility, audience: _Audience) -> bool:
 
 def _posts_a_card(text: str) -> bool:
     verb = question_named_in(text)
-    return verb is not None and questions()[verb].posts_card
+    return verb is not None and questions()[verb].kind == "card"
 
 
 def _private(origin: Origin, visibility: Visibility) -> _Audience:

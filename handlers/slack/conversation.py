@@ -121,7 +121,7 @@ class Conversation:
             details_below = tr("Details are in the thread.")
         whole = await self._answerer.laid_out(reply, "public", by_whom) if credit else message
         try:
-            if reply.question.posts_card and origin.thread is None:
+            if reply.question.kind == "card" and origin.thread is None:
                 card = await self._answerer.laid_out(reply, "card", by_whom, details_below)
                 thread = await self._slack.say(origin.channel or "", card)
                 await self._slack.say(origin.channel or "", await self._answerer.laid_out(reply, "drill-down"), thread)

@@ -151,7 +151,8 @@ async def test_every_pinned_answer_has_its_shape(slack, tmp_path):
         its_schema = jsonschema.Draft202012Validator(closed(schema_of(reply.question)))
         its_schema.validate(document)
         jsonschema.Draft202012Validator(schema()).validate(document)
-        assert len(document) == 2 or not its_schema.is_valid(dict.fromkeys(document, 7) | {"version": 1, "sources": []})
+        nonsense = dict.fromkeys(document, ((7,),)) | {"version": 1, "sources": []}
+        assert len(document) == 2 or not its_schema.is_valid(nonsense)
         checked.add(reply.query.verb)
     await bot.close()
     assert checked == VERBS

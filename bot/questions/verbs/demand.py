@@ -187,11 +187,8 @@ def _suggestion(model: ModelDemand, name: str) -> str:
 QUESTION = Question(
     verb="demand",
     answer=answer,
-    most_words=None,
+    takes="words",
     canonical=lambda query, context: query.but(words=(typed_duration(period_in(query.words, _USUAL_PERIOD)),)),
-    section="admins",
     examples={"demand 30d": mark("which GPUs people waited for, and why")},
-    topics=("counts", "queue"),
-    history="optional",
-    reads_accounts=True,
+    reads=("counts", "queue", "history", "accounts"),
 )

@@ -315,7 +315,7 @@ QUESTION = Question(
     verb="free",
     answer=answer,
     options=JOB_OPTIONS,
-    most_words=None,
+    takes="words",
     read_words=with_job,
     canonical=as_a_request,
     examples={
@@ -331,8 +331,6 @@ QUESTION = Question(
         "free 1g.10gb": mark("a MIG slice; also mig and shared"),
         "free 2 pack": mark("the fullest nodes first, which keeps whole ones free"),
     },
-    topics=("counts", "queue", "quota"),
-    telemetry="optional",
-    forecasts="optional",
-    takes_file=True,
+    flags=("-f",),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
 )

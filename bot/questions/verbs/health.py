@@ -198,8 +198,6 @@ def _left_beside_gpus(node: Node) -> str:
 QUESTION = Question(
     verb="health",
     answer=answer,
-    section="waits",
     examples={"health": mark("what is out")},
-    telemetry="optional",
-    history="optional",
+    reads=("counts", "telemetry", "history"),
 )

@@ -61,4 +61,4 @@ def answer(query: Query, context: Context) -> Home:
     )
 
 
-QUESTION = Question(verb="home", answer=answer, telemetry="optional", personal=True, slack_only=True)
+QUESTION = Question(verb="home", answer=answer, reads=("counts", "telemetry"), kind="slack only")

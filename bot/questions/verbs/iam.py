@@ -57,11 +57,9 @@ def answer(query: Query, context: Context) -> Identified:
 QUESTION = Question(
     verb="iam",
     answer=answer,
+    takes="words",
     most_words=1,
-    section="notices",
     examples={"iam otter": mark("say whose jobs me shows")},
     more_examples={f"iam {_NOBODY}": mark("forget that")},
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    kind="changes state",
 )

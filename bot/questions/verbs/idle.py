@@ -208,8 +208,9 @@ QUESTION = Question(
     verb="idle",
     answer=answer,
     options=NARROWING_OPTIONS,
+    takes="words",
     most_words=2,
-    section="holders",
     examples={"idle": mark("held but unused")},
-    telemetry="needed",
+    reads=("counts", "telemetry"),
+    needs="telemetry",
 )

@@ -210,12 +210,9 @@ def _canonical(query: Query, context: Context) -> Query:
 QUESTION = Question(
     verb="incidents",
     answer=answer,
+    takes="patterns",
     most_words=12,
-    takes_patterns=True,
     canonical=_canonical,
-    section="admins",
     examples={"incidents 3d": mark("what broke; add a node")},
-    telemetry="optional",
-    history="optional",
-    reads_accounts=True,
+    reads=("counts", "telemetry", "history", "accounts"),
 )

@@ -174,13 +174,8 @@ def _doing(member: MemberState) -> str:
 QUESTION = Question(
     verb="job",
     answer=answer,
-    most_words=None,
-    free_text=True,
+    takes="a job",
     lists_its_names="busy",
-    section="holders",
     examples={"job pretrain-7b": mark("one job's members, and what each does")},
-    topics=("counts", "queue", "quota"),
-    named_job=lambda query: " ".join(query.words),
-    telemetry="optional",
-    forecasts="optional",
+    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
 )

@@ -65,13 +65,11 @@ def _canonical(query: Query, context: Context) -> Query:
 QUESTION = Question(
     verb="language",
     answer=answer,
+    takes="words",
     most_words=1,
     canonical=_canonical,
-    section="notices",
     examples={"language es": mark("the language of your own answers")},
     more_examples={f"language {_AS_IN_SLACK}": mark("follow Slack's own setting again")},
-    topics=(),
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    reads=(),
+    kind="changes state",
 )

@@ -95,9 +95,9 @@ def _picture(groups: list[Group], in_detail: bool) -> bytes:
 QUESTION = Question(
     verb="map",
     answer=answer,
+    takes="words",
     most_words=2,
-    section="admins",
     examples={"map": mark("the fleet at a glance; add a model")},
-    telemetry="optional",
-    has_chart=True,
+    flags=("--chart",),
+    reads=("counts", "telemetry"),
 )

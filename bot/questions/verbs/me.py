@@ -234,10 +234,7 @@ QUESTION = Question(
     verb="me",
     answer=answer,
     options=("ns", "user"),
-    section="holders",
     examples={"me": mark("what you hold and wait for")},
-    topics=("counts", "queue", "quota"),
-    telemetry="optional",
-    forecasts="optional",
-    personal=True,
+    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
+    kind="personal",
 )

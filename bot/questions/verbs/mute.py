@@ -241,14 +241,10 @@ QUESTION = Question(
     verb="mute",
     answer=answer,
     synonyms=("mutes",),
-    most_words=None,
-    free_text=True,
+    takes="text",
     canonical=_canonical,
     more_examples={"mute wrk-[1-4] 1d new fans": mark("several nodes, with a reason"), "mute": mark("what is muted")},
-    section="notices",
     # Translators: unmute is a command.
     examples={"mute wrk-3 4h": mark("silence its notices; unmute ends that")},
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    kind="changes state",
 )

@@ -238,12 +238,10 @@ def _incident_cells(incident: Incident, now: float) -> list[str]:
 QUESTION = Question(
     verb="node",
     answer=answer,
-    most_words=1,
+    takes="a node",
     named_nodes=lambda query: query.words,
     lists_its_names="nodes",
-    section="holders",
     examples={"node wrk-3": mark("one node in depth")},
-    telemetry="optional",
-    history="optional",
-    posts_card=True,
+    reads=("counts", "telemetry", "history"),
+    kind="card",
 )

@@ -209,8 +209,7 @@ def _canonical(query: Query, context: Context) -> Query:
 QUESTION = Question(
     verb="nodes",
     answer=answer,
-    most_words=None,
-    takes_patterns=True,
+    takes="patterns",
     # Translators: summary and partitions are words to type.
     examples={"nodes": mark("the inventory; add a model, a pattern, summary or partitions")},
     more_examples={
@@ -219,5 +218,5 @@ QUESTION = Question(
         "nodes partitions": mark("Slurm's partitions, and their limits"),
     },
     canonical=_canonical,
-    telemetry="optional",
+    reads=("counts", "telemetry"),
 )

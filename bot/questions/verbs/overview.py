@@ -175,6 +175,5 @@ QUESTION = Question(
     answer=answer,
     synonyms=("status",),
     examples={"": mark("what is free, at a glance")},
-    topics=("counts", "queue"),
-    telemetry="optional",
+    reads=("counts", "queue", "telemetry"),
 )

@@ -116,9 +116,8 @@ QUESTION = Question(
     verb="queue",
     answer=answer,
     options=NARROWING_OPTIONS,
+    takes="words",
     most_words=2,
-    section="waits",
     examples={"queue": mark("who waits, and why")},
-    topics=("counts", "queue", "quota"),
-    forecasts="optional",
+    reads=("counts", "queue", "quota", "forecasts"),
 )

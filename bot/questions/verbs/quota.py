@@ -242,10 +242,9 @@ QUESTION = Question(
     answer=answer,
     synonyms=("quotas",),
     options=("ns", "user"),
-    most_words=None,
+    takes="words",
     canonical=_canonical,
     lists_its_names="quota",
-    section="waits",
     examples={"quota": mark("limits and headroom; add a name")},
-    topics=("counts", "quota"),
+    reads=("counts", "quota"),
 )

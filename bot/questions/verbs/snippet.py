@@ -81,11 +81,9 @@ QUESTION = Question(
     verb="snippet",
     answer=answer,
     options=JOB_OPTIONS,
-    most_words=None,
+    takes="words",
     read_words=with_job,
     canonical=as_a_request,
     examples={"snippet 4 h100": mark("the pod or sbatch line to paste")},
-    topics=("counts", "quota"),
-    telemetry="optional",
-    forecasts="optional",
+    reads=("counts", "quota", "telemetry", "forecasts"),
 )

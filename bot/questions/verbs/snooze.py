@@ -54,9 +54,8 @@ def answer(query: Query, context: Context) -> Snoozed:
 QUESTION = Question(
     verb="snooze",
     answer=answer,
+    takes="words",
     most_words=2,
-    topics=(),
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    reads=(),
+    kind="changes state",
 )

@@ -170,10 +170,10 @@ QUESTION = Question(
     verb="top",
     answer=answer,
     options=NARROWING_OPTIONS,
+    takes="words",
     most_words=3,
     canonical=_canonical,
     read_words=_without_by,
-    section="holders",
     # Translators: these are words to type.
     examples={"top user": mark("by team, user, job, group, model or partition")},
 )

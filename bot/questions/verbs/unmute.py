@@ -101,10 +101,8 @@ def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[Sta
 QUESTION = Question(
     verb="unmute",
     answer=answer,
+    takes="patterns",
     most_words=1,
-    takes_patterns=True,
     more_examples={"unmute wrk-3": mark("end its mute"), "unmute all": mark("end them all")},
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    kind="changes state",
 )

@@ -60,13 +60,9 @@ def _is_meant(watch: Watch, query: Query) -> bool:
 QUESTION = Question(
     verb="unwatch",
     answer=answer,
-    most_words=None,
-    free_text=True,
+    takes="text",
     canonical=lambda query, context: plainly(query.but(words=()) if query.has_word("all") else query, context),
-    section="notices",
     examples={"unwatch": mark("stop your watches")},
-    topics=(),
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    reads=(),
+    kind="changes state",
 )

@@ -262,7 +262,7 @@ QUESTION = Question(
     answer=answer,
     synonyms=("watches",),
     options=(*JOB_OPTIONS, "for", "again"),
-    most_words=None,
+    takes="words",
     read_words=with_job_if_described,
     canonical=_canonical,
     more_examples={
@@ -270,10 +270,7 @@ QUESTION = Question(
         "watch job train-42": mark("when it starts, or ends"),
         "watch": mark("your watches"),
     },
-    section="notices",
     # Translators: watch node and watch job are commands.
     examples={"watch 8 h100": mark("one message when it fits; also watch node NAME and watch job NAME")},
-    personal=True,
-    slack_only=True,
-    may_change=True,
+    kind="changes state",
 )

@@ -397,13 +397,8 @@ def _role_asks(job: Job, role: Role) -> str:
 QUESTION = Question(
     verb="why",
     answer=answer,
-    most_words=None,
-    free_text=True,
+    takes="a job",
     lists_its_names="queue",
-    section="waits",
     examples={"why train-42": mark("one job's cause, and what would start it")},
-    named_job=lambda query: " ".join(query.words),
-    topics=("counts", "queue", "quota"),
-    telemetry="optional",
-    forecasts="optional",
+    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
 )
