@@ -192,6 +192,7 @@ class RandomSlurm(RandomCluster):
         about = {"name": job.name, "account": job.team, "user_name": job.user, "node_count": wrapped(members)}
         about["submit_time"] = wrapped(STARTED)
         if job.state == "waiting":
+            about["time_limit"] = wrapped(60 * job.number)
             return slurm_records.pending(job.number, f"gres/gpu:{job.gpus_each}", **about)
         return slurm_records.job(
             job.number,

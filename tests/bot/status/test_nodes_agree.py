@@ -8,12 +8,10 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from bot.errors import InputError
 from bot.model.units import MINUTE
-from bot.questions.registry import questions
 from bot.store import Store
-from handlers.printing import terminal
 from handlers.server.metrics import Metrics
+from tests.support.answers import Answers
 from tests.support.bots import Timeline, load_config
 from tests.support.random_clusters import RandomKubernetes, RandomSlurm
 
@@ -61,31 +59,6 @@ def is_out_or_faulty(node):
 
 
 # What the bot says
-
-
-class Answers:
-    """To every question that changes nothing, by the words that were asked."""
-
-    def __init__(self):
-        self.text, self.json = {}, {}
-
-    async def gather(self, bot, cluster):
-        asked = [verb for verb, question in questions().items() if not question.may_change]
-        asked += ["busy all", "nodes summary", "nodes partitions", "free 4", "when 2"]
-        asked += [f"{verb} {name}" for verb in ("node", "busy", "impact") for name in cluster.nodes]
-        asked += [f"{verb} {job.name}" for verb in ("job", "why") for job in cluster.jobs]
-        for words in asked:
-            try:
-                reply = await bot.reply(words)
-            except InputError:
-                assert words in ("node", "impact", "job", "why", "when"), words  # they need a name
-                continue
-            self.text[words] = terminal.text(reply, 300).partition("Recent incidents")[0]
-            self.json[words] = reply.json()
-        return self
-
-    def rows(self, words, key, name):
-        return [row for row in self.json[words][key] if name in (row.get("node"), row.get("name"))]
 
 
 def states_called(name, text):
