@@ -57,7 +57,7 @@ class JobMonitor:
             except LookupFailed:
                 continue
             members = [it for it in contacts if is_member(it) and cluster.shows_to(it, it)]
-            if to := tuple(member for member in members if member not in self._store.opt_outs):
+            if to := tuple(member for member in members if self._store.wants_messages(member)):
                 addressed.append(replace(alert, to=to))
             await asyncio.sleep(0)
         return addressed

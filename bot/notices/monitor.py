@@ -157,7 +157,7 @@ class Monitor:
                     unreached.add(incident.id)
                     continue
                 for contact in people:
-                    if cluster.shows_to(contact, contact) and contact not in self._store.opt_outs:
+                    if cluster.shows_to(contact, contact) and self._store.wants_messages(contact):
                         told[contact].append(workload)
             contacts[incident.id] = dict(told)
             await asyncio.sleep(0)
@@ -223,14 +223,14 @@ class Monitor:
             with speaking(language_of(watch.member)):
                 posts.append(watches.post_for(watch))
         for alert in alerts:
-            for member in (member for member in alert.to if member not in store.opt_outs):
+            for member in (member for member in alert.to if store.wants_messages(member)):
                 with speaking(language_of(member)):
                     posts.append(job_alerts.post_for(alert, member))
         mutes = in_force(store.mutes.values(), now)
         incidents = _worth_posting(store.incidents.all(), now)
         with speaking(self._config.language):
             to_owners = [
-                it for it in owner_posts(incidents, contacts, mutes, language_of) if it.to not in store.opt_outs
+                it for it in owner_posts(incidents, contacts, mutes, language_of) if store.wants_messages(it.to)
             ]
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -51,11 +50,9 @@ class Service:
         directory = SlackDirectory(slack)
         people = People(config, [collector.cluster for collector in collectors], directory, store.preferences)
         self._people = people
-        self._leadership = Leadership(store, clock.now)
-        self._sender: Sender | None = None  # while we lead
-        self._deliveries: Counter[str] = Counter()
+        self._leadership = Leadership(store, SlackMessenger(slack, config.slack.command), clock.now, self._start_rounds)
         self.metrics = Metrics(
-            self.dispatcher, self._deliveries, lambda: self.connected, lambda: self.leads, self.faults
+            self.dispatcher, self._leadership.deliveries, lambda: self.connected, lambda: self.leads, self.faults
         )
         answerer = Answerer(self.dispatcher, people, slack, EarlierQuestions(slack, store), self.metrics.answered)
         conversation = Conversation(answerer, slack)
@@ -70,11 +67,10 @@ class Service:
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._leading: list[asyncio.Task[None]] = []
 
     @property
     def leads(self) -> bool:
-        return self._sender is not None and not self._store.is_away
+        return self._leadership.sender is not None and not self._store.is_away
 
     @property
     def has_read_its_state(self) -> bool:
@@ -93,48 +89,29 @@ class Service:
                 )
         self._tasks.append(self._loop("checking the token", self._check_token, 0))
         if self._store.is_shared:
-            self._tasks.append(self._loop("choosing the leader", self._follow_the_lease, HEARTBEAT))
+            self._tasks.append(self._loop("choosing the leader", self._leadership.follow_the_lease, HEARTBEAT))
+            self._tasks.append(self._loop("withdrawing", self._leadership.withdraw, _STATE_RETRY))
         else:
-            self._lead(self._store)
+            self._leadership.lead_alone()
 
-    def _lead(self, store: Store) -> None:
-        """From scratch, since another replica may have led meanwhile."""
+    def _start_rounds(self, store: Store, sender: Sender) -> list[asyncio.Task[None]]:
         every = self.config.notices.check_every
         monitor = Monitor(self.dispatcher, store, self._people)
-        sender = self._sender = Sender(store, SlackMessenger(self._slack, self.config.slack.command), clock.now)
-        sender.outcomes = self._deliveries
+        rounds = []
         for collector in self.dispatcher.collectors:
             name, timeout = collector.cluster.name, collector.cluster.timeout
-            self._leading.append(
-                self._loop(f"checking {name}", partial(self._check, monitor, collector), every, timeout)
-            )
-        self._leading.append(self._loop("checking watches", partial(self._check_watches, monitor), every))
-        self._leading.append(self._loop("delivering", partial(self._deliver, monitor, sender), 0))
-
-    async def _follow_the_lease(self) -> None:
-        before = self._leadership.term
-        await self._leadership.step()
-        term = self._leadership.term
-        if term == before:
-            return
-        log.info("This replica sends the notices" if term else "Another replica sends the notices")
-        if sender := self._sender:
-            self._sender = None
-            await _cancel(self._leading)
-            self._tasks.append(asyncio.create_task(self._withdraw(sender)))
-        if term:
-            self._lead(self._store.for_term(term))
-
-    async def _withdraw(self, sender: Sender) -> None:
-        while not await sender.withdraw(self._store):
-            await asyncio.sleep(_STATE_RETRY)
+            rounds.append(self._loop(f"checking {name}", partial(self._check, monitor, collector), every, timeout))
+        rounds.append(self._loop("checking watches", partial(self._check_watches, monitor), every))
+        rounds.append(self._loop("delivering", partial(self._deliver, monitor, sender), 0))
+        return rounds
 
     def faults(self) -> list[OwnFault]:
         """What keeps notices from going out. A restart would mend none of it."""
         faults = []
         if failure := self._store.failure:
             faults.append(OwnFault("state", failure))
-        if cause := self._slack.token_error or (self._sender and self._sender.failure):
+        sender = self._leadership.sender
+        if cause := self._slack.token_error or (sender and sender.failure):
             faults.append(OwnFault("posting", cause))
         return faults
 
@@ -144,8 +121,9 @@ class Service:
         return [*loops, "answering"] if self.dispatcher.is_frozen else loops
 
     async def stop(self) -> None:
-        await _cancel(self._tasks)
-        await _cancel(self._leading)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._leadership.resign()
         await self.listeners.finish()
         await self.dispatcher.close()
@@ -209,10 +187,3 @@ async def _read(collector: Collector) -> None:
     """A replica that doesn't lead answers questions all the same."""
     await collector.sample()
     await collector.read()
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
-    tasks.clear()

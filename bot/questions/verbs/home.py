@@ -57,7 +57,7 @@ def answer(query: Query, context: Context) -> Home:
         own=me.answer(query, context) if context.clusters else None,
         incidents=[incident for incident in context.incidents if incident.confirmed and not end_of(incident)],
         watches=own_watches(context),
-        direct_messages_on=context.member not in context.records.opt_outs,
+        direct_messages_on=context.preferences.wants_messages,
     )
 
 
