@@ -13,6 +13,7 @@ from bot.sources.slurm.jobs import Share, holder_of, kind_of
 
 
 def count(gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm) -> tuple[list[Pool], list[Member]]:
+    """From GRES strings, since on many sites the TRES strings leave GPUs out."""
     configured, used = _merged(parse_gres(gres)), parse_gres(gres_used, ("gpu", "shard", "mps"))
     gpus = [item for item in configured if item.name == "gpu"]
     devices = [item for item in gpus for _ in range(min(item.count, MOST_DEVICES))]  # by index
