@@ -26,7 +26,6 @@ class Usage:
     held: Counter[str] = field(default_factory=Counter)
     members: list[Member] = field(default_factory=list)
     gpu_pods: dict[str, GpuPod] = field(default_factory=dict)
-    exporters: dict[str, Exporter] = field(default_factory=dict)
     nominated: dict[str, Unbound] = field(default_factory=dict)
 
     def add(self, key: str, pod: Member | Unbound, sign: int) -> None:
@@ -42,8 +41,6 @@ class Usage:
             self.members.remove(pod)
         if isinstance(pod, GpuPod):
             file_or_remove(self.gpu_pods, key, pod, sign)
-        elif isinstance(pod, Exporter):
-            file_or_remove(self.exporters, key, pod, sign)
 
 
 def file_or_remove(records: dict[str, Any], key: str, record: Any, sign: int) -> None:
@@ -58,10 +55,10 @@ class Surroundings:
     """What a node's numbers depend on beyond the node itself."""
 
     settings: Kubernetes
-    common_taints: Set[tuple[str, str]]
+    common_taints: Set[tuple[str, str]]  # every GPU node has these, so they reserve none
     namespace_owners: Mapping[str, str]
-    maintenance: Mapping[str, str]
-    with_unreadable_work: Set[str]
+    maintenance: Mapping[str, str]  # its reason, by node
+    with_unreadable_work: Set[str]  # the nodes of malformed pods
     pods_known: bool
     claims_known: bool
 
@@ -108,7 +105,7 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         repels=tuple(rule for pod in members for rule in pod.repels),
         nominees=tuple(_nominee(pod, around.settings) for _, pod in sorted(usage.nominated.items())),
         labels=host.labels,
-        aliases=(*host.addresses, *(name for pod in usage.exporters.values() for name in pod.names)),
+        aliases=(*host.addresses, *(name for pod in members if isinstance(pod, Exporter) for name in pod.names)),
         taints=taints,
         faults=host.faults + device_faults,
         mig_capable=_is_mig_capable(host),
@@ -137,14 +134,13 @@ def _device_faults(pools: list[Pool], none_advertised: bool) -> tuple[Trouble, .
 
 def _reservation(taints: tuple[Taint, ...]) -> Closure | None:
     keepers = [str(taint) for taint in taints if taint.blocks and not taint.marks_gpus]
-    return (
-        Closure("reserved", Trouble("kept_for", names=tuple(dict.fromkeys(keepers)), about="taints"))
-        if keepers
-        else None
-    )
+    if not keepers:
+        return None
+    return Closure("reserved", Trouble("kept_for", names=tuple(dict.fromkeys(keepers)), about="taints"))
 
 
 def _nominee(pod: Unbound, settings: Kubernetes) -> Member:
+    """A pod that the scheduler has promised room on the node, as the member that it will be."""
     job, shape = pod.job, pod.job.shape
     return Member(
         node=pod.node,

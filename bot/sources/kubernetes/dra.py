@@ -108,16 +108,12 @@ class Slice(Struct, frozen=True, gc=False):
     api_version: str  # empty in a live listing
 
 
-class Allocation(NamedTuple):
-    claim: Claim
-    resource: str
-    uuids: tuple[str, ...]
-
-
 class Census(NamedTuple):
+    """The DRA devices of one node."""
+
     pools: tuple[Pool, ...]
     cards: int
-    allocations: tuple[Allocation, ...]
+    allocations: tuple[tuple[Claim, str, str], ...]  # a claim, the pool's resource, and the UUID of one GPU
 
 
 def read_slice(resource_slice: SliceObject, settings: Kubernetes) -> Slice | None:
@@ -191,7 +187,7 @@ def census(
             pools.append(_shared(pool, group, owners))
         else:
             pools.append(_counted(pool, group, owners, counters, counters_left))
-        allocations += _allocations(pool, group, owners)
+        allocations += [(claim, pool.resource, gpu.uuid) for gpu in group for claim in owners.get(gpu.id, ())]
     return Census(tuple(pools), _cards(gpus), tuple(allocations))
 
 
@@ -255,10 +251,6 @@ def _obtainable(gpus: list[Gpu], counters: Counters) -> list[Gpu]:
             left.subtract(gpu.consumes)
             obtainable.append(gpu)
     return obtainable
-
-
-def _allocations(pool: Pool, group: list[Gpu], owners: Owners) -> list[Allocation]:
-    return [Allocation(claim, pool.resource, (gpu.uuid,)) for gpu in group for claim in owners.get(gpu.id, ())]
 
 
 def _cards(gpus: list[Gpu]) -> int:

@@ -1,15 +1,14 @@
-"""What an eviction would do to a pod, and how many a Job can bear."""
+"""What an eviction would do to a pod: whether anything replaces it, and where that could go."""
 
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from msgspec import field
 from msgspec.structs import astuple, replace
 
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.nodes import Eviction
-from bot.sources.kubernetes.objects import Condition, Object, Reference
+from bot.sources.kubernetes.objects import Reference
 from bot.sources.kubernetes.owners import kind_behind
 from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
 
@@ -40,7 +39,7 @@ def _controls(reference: Reference) -> bool:
 
 
 def _replacement(pod: Template, doubts: tuple[Unjudged, ...], settings: Kubernetes) -> Job:
-    """Without its name and labels, so that pods alike share one."""
+    """The pod that its controller would make next. It has no name and no labels, so that pods alike share one."""
     job = job_of(pod.metadata, replace(pod.spec, node_name=""), settings)
     unjudged = [doubt for doubt in job.unjudged if doubt.code not in _SETTLED_ONCE_IT_RUNS]
     unjudged += doubts
@@ -56,7 +55,7 @@ def _replacement(pod: Template, doubts: tuple[Unjudged, ...], settings: Kubernet
 
 
 class _PlainPod(NamedTuple):
-    """All but its size that decides where it may go. Most pods are such, and too many for `job_of` to read each."""
+    """What places a pod without GPUs or affinity, besides its size. There are too many for `job_of` to read each."""
 
     node_selector: tuple[tuple[str, str], ...]
     tolerations: tuple[tuple[str, str, str, str], ...]
@@ -91,29 +90,3 @@ def _of_a_plain_pod(pod: _PlainPod, doubts: tuple[Unjudged, ...], is_pending: bo
 @lru_cache(maxsize=4096)
 def _shared(eviction: Eviction) -> Eviction:
     return eviction
-
-
-class FailureRule(Object):
-    action: str = ""
-    on_pod_conditions: list[Condition] = []
-
-
-class FailurePolicy(Object):
-    rules: list[FailureRule] = []
-
-
-class Retries(Object):
-    """The part of a Job's spec that says when it gives up."""
-
-    backoff_limit: int = 6
-    backoff_limit_per_index: int | None = None
-    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
-
-    def evictions_left(self, failed: int) -> int | None:
-        """None for no limit. An evicted pod counts as a failure, unless the Job's policy says otherwise."""
-        for rule in self.pod_failure_policy.rules:
-            if rule.action != "Count" and any(it.type == "DisruptionTarget" for it in rule.on_pod_conditions):
-                return None if rule.action == "Ignore" else 0
-        if self.backoff_limit_per_index is not None:
-            return None if self.backoff_limit_per_index else 0
-        return max(0, self.backoff_limit - failed)

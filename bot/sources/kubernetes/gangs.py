@@ -9,17 +9,17 @@ from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Role, Shape, Unjudged, Wait, WaitReason
-from bot.model.amounts import Amounts
+from bot.model import Job, Role, Unjudged, Wait, WaitReason
 from bot.model.queues import LET_IN, OUTSIDE
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
-from bot.sources.kubernetes.objects import Json, Named, Object, Quantities, amounts, at, convert, epoch
+from bot.sources.kubernetes.objects import Json, Named, Object, Quantities, amounts, at, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of
-from bot.sources.kubernetes.podspec import Template, as_one_job, gpus_in, job_of
+from bot.sources.kubernetes.podspec import as_one_job, job_of, pod_of, shape_of
 from bot.sources.kubernetes.workload_kinds import least_pods, parts_of
 
 _OVER = ("Completed", "Finished", "Failed", "Succeeded", "Aborted", "Terminated")
+_NOT_ADMITTED = Wait("priority", WaitReason("not_admitted", "gang"), "Pending")
 
 
 class MinCount(Object):
@@ -85,24 +85,24 @@ def _wait(status: GroupStatus) -> Wait | None:
     if said.reason == "QueueDoesNotExist":
         return Wait("other", WaitReason("no_such_queue"), said.reason, message)
     if status.phase == "Pending" and not reasons:
-        return Wait("priority", WaitReason("not_admitted", "gang"), status.phase)
+        return _NOT_ADMITTED
     return Wait("resources", WaitReason("not_placed", "gang"), said.reason, message) if reasons else None
 
 
 def _job_without_pods(group: PodGroup, settings: Kubernetes) -> Job | None:
     meta, wanted = group.metadata, amounts(group.spec.min_resources)
-    resource, gpus = next(iter(gpus_in(wanted, settings).items()), ("", 0))
-    if not gpus:
+    in_all = shape_of(wanted, settings)
+    if not in_all.gpus:
         return None
     owner = owner_of(meta, settings) or owner_called("PodGroup", meta.name, settings)
     members = group.spec.least_members
-    shape = Shape(math.ceil(gpus / members), resource=resource, amounts=Amounts(cpu=0, memory=0))
+    shape = replace(in_all, gpus=math.ceil(in_all.gpus / members), other_gpus=()).asking(cpu=0, memory=0)
     return Job(
         roles=(Role(shape, members),),
         name=owner.name,
         team=meta.namespace,
         since=epoch(meta.creation_timestamp),
-        total_gpus=gpus,
+        total_gpus=in_all.gpus,
         owner=owner,
         traits=(("gang-queue", f"volcano/{group.spec.queue}"),) if group.spec.queue else (),
         unjudged=(Unjudged("rest_of_spec"),),
@@ -115,15 +115,14 @@ class VolcanoJob(Named):
 
 
 def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
-    """It gets no pods until its queue admits it, so until then only this says what it asks for."""
+    """A Volcano Job gets no pods until its queue admits it, so until then only it says what it asks for."""
     meta = item.metadata
     if at(item.status, "state").get("phase", "") not in ("", "Pending"):
         return None
     members = []
     as_in_a_file = {"kind": "VolcanoJob", "metadata": {"name": meta.name}, "spec": item.spec}
     for part in parts_of(as_in_a_file, {}):
-        pod = convert(part.template, Template)
-        pod.metadata.namespace, pod.metadata.labels = meta.namespace, {**part.labels, **pod.metadata.labels}
+        pod = pod_of(part, meta.namespace)
         job = job_of(pod.metadata, pod.spec, settings)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         members.append(replace(job, roles=(role,)))
@@ -143,7 +142,7 @@ def with_gangs(
     """
     by_name = {(gang.team, gang.name): gang for gang in gangs}
     waiting = Counter(map(_job_key, pods))
-    gpus_before: Counter[tuple[str, str]] = Counter()
+    gpus_before: Counter[tuple[str, str]] = Counter()  # in the pods so far, for each gang that has any
     for pod in pods:
         key = pod.team or "", dict(pod.traits).get("gang", "")
         if gang := by_name.get(key):
@@ -152,18 +151,16 @@ def with_gangs(
             gpus_before[key] += pod.gpus
         yield pod
 
-    with_pods = {(pod.team, dict(pod.traits).get("gang")) for pod in pods}
-    without_pods = [gang for gang in by_name.values() if (gang.team, gang.name) not in with_pods]
-    groups = {_job_key(gang.job): gang for gang in without_pods if gang.job}
-    podless = {key: gang.job for key, gang in groups.items() if gang.job} | {_job_key(it): it for it in volcano_jobs}
+    groups = {_job_key(gang.job): gang for key, gang in by_name.items() if gang.job and key not in gpus_before}
+    podless = {key: gang.job for key, gang in groups.items() if gang.job}
+    podless |= {_job_key(job): job for job in volcano_jobs}  # which says more than its group does
     for key, job in podless.items():
         if key in waiting or key in running:
             continue
-        job = replace(job, wait=Wait("priority", WaitReason("not_admitted", "gang"), "Pending"))
         if gang := groups.get(key):
-            yield _in_its_queue(replace(job, wait=gang.wait or job.wait), gang)
+            yield _in_its_queue(replace(job, wait=gang.wait or _NOT_ADMITTED), gang)
         else:
-            yield job.with_trait(*OUTSIDE)
+            yield replace(job, wait=_NOT_ADMITTED).with_trait(*OUTSIDE)
 
 
 def _job_key(job: Job) -> tuple[str, str]:
@@ -171,7 +168,7 @@ def _job_key(job: Job) -> tuple[str, str]:
 
 
 def _in_its_queue(part: Job, gang: Gang, gpus_before: int = 0) -> Job:
-    """The group has the last word on that. Volcano sets aside its `minResources` once it has let it in."""
+    """With the queue that its group names. Once Volcano has let a group in, it sets aside its `minResources`."""
     scheduler = dict(part.traits).get("gang-queue", "").partition("/")[0]
     spec = gang.spec
     traits = {"gang-queue": f"{scheduler}/{spec.queue}"} if scheduler and spec.queue else {}

@@ -1,7 +1,7 @@
 """Who holds what on one node, and what that leaves in each of its pools."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -124,11 +124,14 @@ class Holdings:
 
     def _claim_holders(self, devices: dra.Census) -> Iterator[Member]:
         """A claim that several pods share counts once, for the first of them."""
-        merged: dict[tuple[str, str, str], tuple[Claim, tuple[str, ...]]] = {}
-        for claim, resource, uuids in devices.allocations:
+        claims: dict[tuple[str, str, str], Claim] = {}
+        gpus: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+        for claim, resource, uuid in devices.allocations:
             key = (claim.namespace, claim.pods[0] if claim.pods else claim.name, resource)
-            merged[key] = (claim, merged[key][1] + uuids if key in merged else uuids)
-        for (namespace, name, resource), (claim, uuids) in sorted(merged.items()):
+            claims[key] = claim
+            gpus[key].append(uuid)
+        for key, claim in sorted(claims.items()):
+            (namespace, name, resource), uuids = key, tuple(gpus[key])
             status: MemberStatus | None = None if claim.pods else "unused claim"
             stand_in = GpuPod(
                 self._host.name, namespace, self._settings.workload_name(name), since=claim.created, status=status

@@ -13,6 +13,7 @@ from bot.model import Gap, Job, Member, Node, Snapshot
 from bot.model.text import clip, natural
 from bot.sources.kubernetes import (
     claims,
+    controllers,
     dra,
     gpu_tolerations,
     instance_types,
@@ -23,9 +24,9 @@ from bot.sources.kubernetes import (
     waiting,
 )
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
-from bot.sources.kubernetes.endings import EndedPod, Endings, with_deadlines
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
+from bot.sources.kubernetes.pod_status import Endings
 from bot.sources.kubernetes.pods import GpuPod, Unbound
 from bot.sources.kubernetes.profile import profile
 from bot.sources.kubernetes.rules import Rules, rules_in
@@ -76,22 +77,24 @@ class Inventory:
         self.unread: dict[str, Gap] = {}  # the absent kinds that the cluster may well have
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
-        self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
-        self._helpers: dict[str, Member] = {}
-        self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
-        self._endings = Endings()
-        self._plain_nodes: dict[str, Node] = {}
-        self._malformed: dict[tuple[str, str], Malformed] = {}
-        self._usage: dict[str, Usage] = defaultdict(Usage)
+        self._malformed: dict[tuple[str, str], Malformed] = {}  # by kind and key
+        self._probed: Mapping[str, tuple[str, int]] = {}  # the model and MiB of a node's GPUs, by its uid
+
+        # Indexes of the records, which `_index` keeps up to date.
+        self._usage: dict[str, Usage] = defaultdict(Usage)  # by node
         self._unbound: dict[str, Unbound] = {}
+        self._helpers: dict[str, Member] = {}  # pods without GPUs, of jobs that may have some
+        self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
+        self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
+        self._endings = Endings()
         self._slices: dict[str, dict[str, dra.Slice]] = defaultdict(dict)  # by node
         self._claims: dict[tuple[str, str], dict[str, claims.Claim]] = defaultdict(dict)  # by device pool
-        self._pool_nodes: dict[tuple[str, str], str] = {}
-        self._probed: Mapping[str, tuple[str, int]] = {}
-        self._nodes: dict[str, Node] = {}
-        self._uncounted: dict[str, Host] = {}  # nodes with accelerators that we don't count
+        self._pool_nodes: dict[tuple[str, str], str] = {}  # the node of each device pool
         self._newcomers: set[str] = set()  # nodes that we have never seen in working order
-        self._dirty: set[str] = set()
+
+        # What is worked out from those, and kept until something that it rests on changes.
+        self._nodes: dict[str, Node] = {}
+        self._dirty: set[str] = set()  # the nodes to put together again
         self._around: Surroundings | None = None
         self._around_changed = True
         self._waiting: Callable[[], tuple[Job, ...]] | None = None
@@ -173,28 +176,10 @@ class Inventory:
         self._dirty.update(self.records["Node"])
 
     def _index(self, kind: ObjectKind, key: str, record: Any, sign: int) -> None:
-        if isinstance(record, EndedPod):
-            if sign > 0:
-                self._endings.note(record.job)
-        elif kind is kinds.PODS:
-            if isinstance(record, GpuPod):
-                self._toleration_signs[record.toleration] += sign
-                if record.disrupted and sign > 0:
-                    self._endings.note(record.disrupted)
-            if isinstance(record, Unbound):
-                file_or_remove(self._unbound, key, record, sign)
-                self._waiting = None
-            elif record.owner:
-                self._count_member(key, record, sign)
-            if record.node:
-                usage = self._usage[record.node]
-                usage.add(key, record, sign)
-                if not usage.members and not usage.nominated:
-                    del self._usage[record.node]
-                self._dirty.add(record.node)
+        """Add a record to the indexes, or with a sign of -1 take it out, and mark what that makes stale."""
+        if kind is kinds.PODS:
+            self._index_pod(key, record, sign)
         elif kind is kinds.NODES:
-            if record.uncounted:
-                file_or_remove(self._uncounted, key, record, sign)
             self._dirty.add(key)
             self._around_changed = True
         elif kind is kinds.SLICES:
@@ -218,8 +203,29 @@ class Inventory:
         else:
             self._rules = None
 
+    def _index_pod(self, key: str, pod: Member | Unbound | Job, sign: int) -> None:
+        if isinstance(pod, Job):
+            if sign > 0:
+                self._endings.note(pod)
+            return
+        if isinstance(pod, GpuPod):
+            self._toleration_signs[pod.toleration] += sign
+            if pod.disrupted and sign > 0:
+                self._endings.note(pod.disrupted)
+        if isinstance(pod, Unbound):
+            file_or_remove(self._unbound, key, pod, sign)
+            self._waiting = None
+        elif pod.owner:
+            self._count_member(key, pod, sign)
+        if pod.node:
+            usage = self._usage[pod.node]
+            usage.add(key, pod, sign)
+            if not usage.members and not usage.nominated:
+                del self._usage[pod.node]
+            self._dirty.add(pod.node)
+
     def _count_member(self, key: str, pod: Member, sign: int) -> None:
-        job = pod.team, pod.owner.name if pod.owner else pod.name
+        job = pod.team, pod.job_name
         self._bound[job] += sign
         if not self._bound[job]:
             del self._bound[job]
@@ -248,11 +254,10 @@ class Inventory:
             self._around, self._around_changed = around, False
         for _ in range(min(_STEP, len(self._dirty))):
             name = self._dirty.pop()
-            node = self._assemble(hosts[name], self._around) if name in hosts else None
-            self._nodes.pop(name, None)
-            self._plain_nodes.pop(name, None)
-            if node:
-                (self._nodes if node.pools else self._plain_nodes)[name] = node
+            if name in hosts:
+                self._nodes[name] = self._assemble(hosts[name], self._around)
+            else:
+                self._nodes.pop(name, None)
         return bool(self._dirty)
 
     def _assemble(self, host: Host, around: Surroundings) -> Node:
@@ -271,15 +276,12 @@ class Inventory:
         return Surroundings(
             settings=self.settings,
             common_taints=common or set(),
-            namespace_owners=self._namespace_owners(),
+            namespace_owners={name: it.owner for name, it in self.records["Namespace"].items() if it.owner},
             maintenance={spec.node_name: spec.reason for spec in self.records["NodeMaintenance"].values()},
             with_unreadable_work={record.node for record in self._malformed.values()},
             pods_known="Pod" not in self.unread,
             claims_known="ResourceClaim" not in self.unread,
         )
-
-    def _namespace_owners(self) -> dict[str, str]:
-        return {name: namespace.owner for name, namespace in self.records["Namespace"].items() if namespace.owner}
 
     def _census(self, node: str) -> dra.Census | None:
         slices = [s for _, s in sorted(self._slices.get(node, {}).items())]
@@ -303,23 +305,26 @@ class Inventory:
         return self.prepare_snapshot(observed_at, stale={})()
 
     def prepare_snapshot(self, observed_at: float, stale: Mapping[str, Gap]) -> Callable[[], Snapshot]:
-        """What it returns works on copies, so it may run in a thread while events go on arriving."""
+        """A function that finishes the snapshot. It works on copies, so it may run in a thread while events arrive."""
         while self.rebuild_some():
             pass
         if self._waiting is None:
-            self._waiting = cache(self._prepare_waiting())
+            records = {kind.name: dict(self.records[kind.name]) for kind in waiting.KINDS}
+            pods, bound, absent = list(self._unbound.values()), dict(self._bound), set(self.absent)
+            self._waiting = cache(partial(waiting.all_waiting, pods, bound, records, absent, self.settings))
         if self._rules is None:
             self._rules = rules_in(self.records, self.absent, self.unread.keys())
-        nodes, waiting_jobs, rules = dict(self._nodes), self._waiting, self._rules
-        plain_nodes = tuple(self._plain_nodes.values())
-        deadlines = {key: batch.ends for key, batch in self.records["Job"].items() if batch.ends}
+        waiting_jobs, rules = self._waiting, self._rules
+        nodes = {name: node for name, node in self._nodes.items() if node.pools}
+        plain_nodes = [node for node in self._nodes.values() if not node.pools]
+        batch_jobs: list[controllers.Controlled] = list(self.records["Job"].values())
         hosts: dict[str, Host] = dict(self.records["Node"])
         toleration_signs = self._toleration_signs.copy()
         unseen = self.absent | stale.keys()
         unfinished = Snapshot(
             profile=profile(self.dra_version),
             observed_at=observed_at,
-            other_nodes=frozenset(self.records["Node"].keys() - nodes.keys()),
+            other_nodes=frozenset(hosts.keys() - nodes.keys()),
             ended=self._endings.all(),
             helpers=tuple(self._helpers.values()),
             short_of_pods=frozenset(self._jobs_short_of_pods()),
@@ -327,7 +332,7 @@ class Inventory:
             queues=rules.queues,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
-            evictions_left=dict(self._evictions_left()),
+            evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
             unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
             teams=rules.namespaces,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
@@ -347,7 +352,7 @@ class Inventory:
             )
             return structs.replace(
                 unfinished,
-                nodes=with_deadlines(in_order, deadlines, self.settings),
+                nodes=controllers.with_deadlines(in_order, batch_jobs),
                 plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
                 topology=topology_of(in_order),
                 api_server=structs.replace(rules.api_server, adds_gpu_tolerations=adds_tolerations),
@@ -359,33 +364,10 @@ class Inventory:
         return finish
 
     def _jobs_short_of_pods(self) -> Iterator[str]:
-        for kind in waiting.CONTROLLERS:
+        for kind in controllers.KINDS:
             for controlled in self.records[kind].values():
                 if (job := controlled.missing) and job.owner:
                     yield f"{job.team}/{job.owner.name}"
-
-    def _evictions_left(self) -> Iterator[tuple[tuple[str, str], int]]:
-        for key, batch in self.records["Job"].items():
-            if batch.evictions_left is not None:
-                team, _, name = key.partition("/")
-                yield (team, self.settings.workload_name(name)), batch.evictions_left
-
-    def _prepare_waiting(self) -> Callable[[], tuple[Job, ...]]:
-        records = self.records
-        classes = claims.gpu_classes(records["DeviceClass"], self.settings)
-        return partial(
-            waiting.all_waiting,
-            pods=list(self._unbound.values()),
-            workloads=list(records["Workload"].values()),
-            refusals=list(records["Event"].values()),
-            controllers={kind: dict(records[kind]) for kind in waiting.CONTROLLERS if kind not in self.absent},
-            gangs=[gang for kind in kinds.GANGS for gang in records[kind.name].values()],
-            volcano_jobs=list(records[kinds.VOLCANO_JOBS.name].values()),
-            bound=dict(self._bound),
-            known=waiting.Claims(dict(records["ResourceClaim"]), dict(records["ResourceClaimTemplate"]), classes),
-            namespace_owners=self._namespace_owners(),
-            settings=self.settings,
-        )
 
     def _could_matter(self, kind: ObjectKind) -> bool:
         """Some kinds are served by every cluster, and few have any use for them."""
@@ -401,9 +383,9 @@ class Inventory:
         for kind in kinds.ALL:
             if kind is not kinds.PODS and kind.name in self.unread and self._could_matter(kind):
                 yield self.unread[kind.name]
-        if self._uncounted:
-            resources = sorted({resource for host in self._uncounted.values() for resource in host.uncounted})
-            yield Gap("counts", "uncounted", tuple(resources), count=len(self._uncounted))
+        if uncounted := [host.uncounted for host in self.records["Node"].values() if host.uncounted]:
+            resources = sorted({resource for of_a_node in uncounted for resource in of_a_node})
+            yield Gap("counts", "uncounted", tuple(resources), count=len(uncounted))
         if self._malformed:
             skipped = [
                 f"{kind} {key if kind == 'Node' else self.settings.workload_name(key)} ({record.cause})"

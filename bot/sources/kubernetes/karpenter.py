@@ -16,7 +16,7 @@ from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import instance_types, objects, vendors
 from bot.sources.kubernetes.instance_types import Size
 from bot.sources.kubernetes.labels import expected_resource
-from bot.sources.kubernetes.nodes import Host, NodeObject, NodeSpec, NodeStatus, read_node
+from bot.sources.kubernetes.nodes import NodeObject, NodeSpec, NodeStatus, read_node, taint_of
 from bot.sources.kubernetes.objects import Expression, Metadata, Named, Object, Quantities, amounts
 
 _POOL, _TYPE, _ARCH, _OS = "karpenter.sh/nodepool", instance_types.LABELS[0], "kubernetes.io/arch", "kubernetes.io/os"
@@ -78,14 +78,14 @@ class NodeClaim(Named):
 class NodeType(NamedTuple):
     node: Node
     size: Size | None = None  # as the cloud sells it; None where the node's own is a guess
-    lacks: frozenset[str] = frozenset()  # labels
+    lacks: frozenset[str] = frozenset()  # the labels that it is known not to have
     is_sure: bool = True
 
 
 class KarpenterPool(NamedTuple):
     name: str
     rules: tuple[Requirement, ...]
-    variety: Mapping[str, int]
+    variety: Mapping[str, int]  # by label: how many values must remain possible (minValues)
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
     limits: Mapping[str, int]
@@ -108,8 +108,7 @@ def read_node_claim(claim: NodeClaim, settings: Kubernetes) -> Node | None:
         size = _aws_size(labels[_TYPE]) or _MOST_IN_A_NODE._replace(cards=instance.cards)
         has_gpus = any(vendors.kind_of(resource, settings) for resource in allocatable)
         allocatable = allocatable if has_gpus else _allocatable(size, labels, settings) | allocatable
-    host = _host(labels, claim.spec.taints, allocatable, settings)
-    return _node(host) if host.hardware.pools and not host.hardware.silent else None
+    return _new_node(labels, claim.spec.taints, allocatable, settings)
 
 
 def read_node_pool(pool: NodePool, settings: Kubernetes) -> KarpenterPool:
@@ -126,7 +125,7 @@ def read_node_pool(pool: NodePool, settings: Kubernetes) -> KarpenterPool:
         rules=tuple(rules),
         variety={it.key: it.min_values for it in template.spec.requirements if it.min_values > 1},
         labels=labels,
-        taints=_host({}, template.spec.taints, {}, settings).taints,
+        taints=tuple(taint_of(taint, settings) for taint in template.spec.taints),
         limits=limits,
         used=amounts(pool.status.resources),
         replicas=pool.spec.replicas,
@@ -154,7 +153,7 @@ def _closure(pool: NodePool) -> CannotGrow | None:
 
 
 def _aws_prefix(spec: PoolTemplateSpec, rules: Sequence[Requirement]) -> str | None:
-    """Of the labels that describe its types, if it is on AWS."""
+    """How the labels that describe its types begin. None if it isn't on AWS."""
     keys = [rule.key for rule in rules]
     if spec.node_class_ref.get("group") == "eks.amazonaws.com" or any(key.startswith(_EKS_AUTO) for key in keys):
         return _EKS_AUTO
@@ -174,18 +173,19 @@ def _aws_types(prefix: str, settings: Kubernetes) -> Iterator[NodeType]:
             facts = {prefix + key: value for key, value in instance_types.aws_facts(family, name).items()}
             labels = {key: value for key, value in facts.items() if value is not None}
             labels |= {_TYPE: f"{family}.{name}", _ARCH: "arm64" if family == "g5g" else "amd64"}
-            yield NodeType(_imagined(labels, size, settings), size, frozenset(facts.keys() - labels.keys()))
+            if node := _imagined(labels, size, settings):
+                yield NodeType(node, size, frozenset(facts.keys() - labels.keys()))
 
 
 def _named_types(rules: Sequence[Requirement], settings: Kubernetes) -> Iterator[NodeType]:
-    """Each twice: with the little that it surely has beside its GPUs, and with the most that it might."""
+    """Each type that it names, twice: with the least that it has beside its GPUs, and with the most that it might."""
     names = [name for rule in rules if (rule.key, rule.operator) == (_TYPE, "In") for name in rule.values]
     for name in names:
         if instance := instance_types.instance_called(name):
-            least = _least_size(instance.cards)
-            most = _MOST_IN_A_NODE._replace(cards=instance.cards)
-            yield NodeType(_imagined({_TYPE: name}, least, settings))
-            yield NodeType(_imagined({_TYPE: name}, most, settings), is_sure=False)
+            if least := _imagined({_TYPE: name}, _least_size(instance.cards), settings):
+                yield NodeType(least)
+            if most := _imagined({_TYPE: name}, _MOST_IN_A_NODE._replace(cards=instance.cards), settings):
+                yield NodeType(most, is_sure=False)
 
 
 def _least_size(cards: int) -> Size:
@@ -193,7 +193,7 @@ def _least_size(cards: int) -> Size:
 
 
 def _may_make_others(rules: Sequence[Requirement], is_on_aws: bool) -> bool:
-    """Types with GPUs that we don't know. We know those of AWS, unless it names a newer one."""
+    """Whether it may make GPU types that we don't know. We know those of AWS, unless it names a newer one."""
     lists = [it.values for it in rules if it.operator == "In" and it.key.endswith((_TYPE, "-family", "-category"))]
     if any(not any(map(instance_types.might_have_gpus, names)) for names in lists):
         return False
@@ -244,6 +244,8 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
         closed = closed or (CannotGrow(pool.name, "static") if missing <= 0 else None)
     own_names = frozenset(node.name for node in own)
     choices = _label_choices(pool)
+    is_limited_by_size = "cpu" in pool.limits or "memory" in pool.limits
+    may_trade_its_nodes = not closed and pool.replicas is None
 
     for node, size, lacks, is_sure in _types_of(pool, own):
         node = replace(node, labels={**node.labels, **pool.labels}, taints=pool.taints)
@@ -251,10 +253,8 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
         if not all(rule.met_by(node.labels) for rule in pool.rules if rule.key in settled):
             continue
         untold = {rule.key for rule in pool.rules} - settled - choices.keys()
-        is_limited_by_size = not pool.limits.keys().isdisjoint(("cpu", "memory"))
         is_sure = is_sure and pool.is_sure and not untold and pool.replicas is None
         more, tightest = _nodes_within(left, node, size)
-        may_trade_its_nodes = not closed and pool.replicas is None
         most_in_all, _ = _nodes_within(pool.limits, node, size) if may_trade_its_nodes else (None, "")
         yield NodeGroup(
             name=pool.name,
@@ -268,11 +268,8 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
             untold_labels=_untold_labels(node) - settled,
             variety={key: number for key, number in pool.variety.items() if key in settled},
         )
-    if (
-        pool.may_make_others
-        and not closed
-        and all(pool.limits.get(it) != 0 for it in ("cpu", "memory", "nodes", vendors.NVIDIA))
-    ):
+    is_limited_to_nothing = any(pool.limits.get(it) == 0 for it in ("cpu", "memory", "nodes", vendors.NVIDIA))
+    if pool.may_make_others and not closed and not is_limited_to_nothing:
         yield NodeGroup(pool.name, None, own_nodes=own_names)
 
 
@@ -285,7 +282,7 @@ def _types_of(pool: KarpenterPool, own: Sequence[Node]) -> list[NodeType]:
         like = listed.get(name or "") or NodeType(Node("new", labels=_BARE_LABELS))
         labels = {key: value for key, value in node.labels.items() if key.startswith((*_OF_THE_TYPE, _ARCH))}
         size = like.size or Size(
-            node.cards, math.ceil(node.allocatable["cpu"] / 1000), math.ceil((node.allocatable["memory"]) / GIB)
+            node.cards, math.ceil(node.allocatable["cpu"] / 1000), math.ceil(node.allocatable["memory"] / GIB)
         )
         node = replace(node, name=like.node.name, state="ready", reason=None, labels={**like.node.labels, **labels})
         types.append(NodeType(node, size, like.lacks))
@@ -305,7 +302,10 @@ def _untold_labels(node: Node) -> frozenset[str]:
 
 
 def _nodes_within(limits: Mapping[str, int], node: Node, size: Size | None) -> tuple[int | None, str]:
-    """With the resource that binds. Limits count the whole machine, and one that is overdrawn stops every type."""
+    """How many such nodes the limits allow, and the resource that binds.
+
+    Limits count the whole machine, and one that is overdrawn stops every type.
+    """
     each = {"nodes": 1} | {pool.resource: size.cards if size and size.cards else pool.total for pool in node.pools}
     least = size or _least_size(node.pools[0].total)
     each |= {"cpu": 1000 * least.cpus, "memory": int(least.gib * GIB * _MEMORY_SEEN)}
@@ -315,25 +315,26 @@ def _nodes_within(limits: Mapping[str, int], node: Node, size: Size | None) -> t
 
 
 def _allocatable(size: Size, labels: Mapping[str, str], settings: Kubernetes) -> Quantities:
-    """Less about what the kubelet keeps."""
+    """A machine's size, less about what the kubelet keeps."""
     memory = int(size.gib * GIB * _MEMORY_SEEN) - 1000 * MIB
     gpus = {expected_resource(labels, settings) or vendors.NVIDIA: size.cards}
     return {"cpu": f"{1000 * size.cpus - 80}m", "memory": memory, "pods": 110, **gpus}
 
 
-def _imagined(labels: Mapping[str, str], size: Size, settings: Kubernetes) -> Node:
+def _imagined(labels: Mapping[str, str], size: Size, settings: Kubernetes) -> Node | None:
     by_type = {_TYPE: labels[_TYPE]}  # which names the model as it is sold
-    node = _node(_host(by_type, [], _allocatable(size, by_type, settings), settings))
-    return replace(node, labels={**node.labels, **labels})
+    node = _new_node(by_type, [], _allocatable(size, by_type, settings), settings)
+    return replace(node, labels={**node.labels, **labels}) if node else None
 
 
-def _host(labels: Mapping[str, str], taints: list[objects.Taint], size: Quantities, settings: Kubernetes) -> Host:
-    """An empty node that doesn't exist yet."""
+def _new_node(
+    labels: Mapping[str, str], taints: list[objects.Taint], size: Quantities, settings: Kubernetes
+) -> Node | None:
+    """An empty node that doesn't exist yet. None if it has no GPUs that we count."""
     status = NodeStatus(conditions=[objects.Condition("Ready", "True")], capacity=size, allocatable=size)
     meta = Metadata(name="new", labels={**labels, **_BARE_LABELS})
-    return read_node(NodeObject(meta, NodeSpec(taints=taints), status), settings)
-
-
-def _node(host: Host) -> Node:
+    host = read_node(NodeObject(meta, NodeSpec(taints=taints), status), settings)
+    if host.hardware.silent or not host.hardware.pools:
+        return None
     node = Node(host.name, pools=host.hardware.pools, labels=host.labels, taints=host.taints, cards=host.hardware.cards)
     return replace(node, allocatable=host.allocatable, spare=host.allocatable)

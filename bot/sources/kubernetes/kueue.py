@@ -11,7 +11,7 @@ from bot.config import Kubernetes
 from bot.model import Quota, Requirement, Taint
 from bot.model.queues import Flavor, Queue
 from bot.sources.kubernetes import objects, vendors
-from bot.sources.kubernetes.objects import Json, Named, Object, Quantity, Selector, amount
+from bot.sources.kubernetes.objects import Json, Named, Object, Quantity, Selector, amount_of
 from bot.sources.kubernetes.podspec import TolerationSpec, toleration_of
 
 
@@ -85,7 +85,7 @@ class Allowance(NamedTuple):
 
 
 class ClusterQueue(NamedTuple):
-    """Or a Cohort, which has quotas of the same form, and whose `cohort` is its parent."""
+    """A ClusterQueue, or a Cohort: that has quotas of the same form, and its `cohort` is its parent."""
 
     name: str
     cohort: str
@@ -123,9 +123,7 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
     has_checks = spec.admission_checks or spec.admission_checks_strategy
     others_go_first = spec.queueing_strategy == "StrictFIFO" and status.pending_workloads
     looks_further = spec.flavor_fungibility.get("whenCanBorrow") == "TryNextFlavor"
-    is_unjudged = bool(
-        has_more_flavors_to_pick or has_checks or others_go_first or looks_further or not admits_everyone
-    )
+    is_unjudged = any((has_more_flavors_to_pick, has_checks, others_go_first, looks_further, not admits_everyone))
     cohort = spec.cohort_name or spec.cohort or spec.parent_name or spec.parent
     return ClusterQueue(
         queue.metadata.name, cohort, spec.is_stopped, tuple(allowances), tuple(gpu_resources), is_unjudged
@@ -133,11 +131,10 @@ def read_cluster_queue(queue: QueueObject, settings: Kubernetes) -> ClusterQueue
 
 
 def _allowance(flavor: str, quota: FlavorResource, used: Quantity, goes_with_gpus: bool) -> Allowance:
-    scale = 1000 if quota.name == "cpu" else 1
-    nominal = amount(quota.nominal_quota, scale)
-    borrowing = None if quota.borrowing_limit is None else amount(quota.borrowing_limit, scale)
-    lending = None if quota.lending_limit is None else amount(quota.lending_limit, scale)
-    return Allowance(flavor, quota.name, nominal, amount(used, scale), borrowing, lending, goes_with_gpus)
+    nominal = amount_of(quota.name, quota.nominal_quota)
+    borrowing = None if quota.borrowing_limit is None else amount_of(quota.name, quota.borrowing_limit)
+    lending = None if quota.lending_limit is None else amount_of(quota.name, quota.lending_limit)
+    return Allowance(flavor, quota.name, nominal, amount_of(quota.name, used), borrowing, lending, goes_with_gpus)
 
 
 class _Branch(NamedTuple):
@@ -164,7 +161,7 @@ class _Cohorts:
         self._branches: dict[tuple[str, str, str], _Branch] = {}
 
     def lineage(self, name: str) -> list[str]:
-        """From the root down. Empty if its parents form a ring, where Kueue admits nothing."""
+        """The cohorts from the root down to this one. Empty if they form a ring, where Kueue admits nothing."""
         names: list[str] = []
         while name:
             if name in names:
@@ -174,7 +171,7 @@ class _Cohorts:
         return names
 
     def limit_and_room(self, queue: ClusterQueue, own: Allowance) -> tuple[int, int]:
-        """Apart from the queue's own borrowing limit."""
+        """The most that its cohorts could give the queue, and what they have left, whatever its borrowing limit."""
         root, *below = [self._cohort(name, own) for name in self.lineage(queue.cohort)]
         limit, room = root.quota, root.quota - root.used
         for branch in (*below, _branch(queue, own)._replace(borrowing_limit=None)):
@@ -246,6 +243,7 @@ class Kueue:
         return Queue(flavors, resources, sees_its_cohort and not queue.has_unjudged_rules, with_gpus)
 
     def _details(self, queue: ClusterQueue, own: Allowance, scope: tuple[Requirement, ...]) -> Iterator[Quota]:
+        """The quotas behind a queue's total: its own in one flavor, and its cohort's."""
         is_counted = own.resource in (*queue.gpu_resources, "cpu", "memory", "pods")
         has_one_flavor = sum(it.resource == own.resource for it in queue.allowances) == 1
         if not is_counted or not (own.goes_with_gpus or has_one_flavor):
@@ -286,5 +284,5 @@ def _sent_to(local_queues: list[str]) -> tuple[Requirement, ...]:
 
 
 def default_queues(local_queues: Iterable[str]) -> dict[str, dict[str, str]]:
-    """By namespace. Kueue's webhook sends a job that names no queue to the one called default, if there is one."""
+    """Kueue's webhook sends a job that names no queue to its namespace's queue called default, if there is one."""
     return {key.partition("/")[0]: {"queue": key} for key in local_queues if key.endswith("/default")}

@@ -12,8 +12,7 @@ from bot.model.jobs import Cause
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Metadata, Named, Object, epoch
-from bot.sources.kubernetes.owners import kind_behind, owner_called
-from bot.sources.kubernetes.pods import user_of
+from bot.sources.kubernetes.owners import kind_behind, owner_called, user_of
 from bot.sources.kubernetes.podspec import ClaimUse, Template, job_of
 
 GATE = "kueue.x-k8s.io/admission"  # on a pod that it has not admitted
@@ -58,11 +57,10 @@ class Workload(Named):
 
 
 class Unadmitted(NamedTuple):
-    """Its pod sets become one job only once we know what their claims ask for."""
+    """A Workload that waits. Its pod sets become one job only once we know what their claims ask for."""
 
     pod_sets: tuple[tuple[Job, list[ClaimUse]], ...]  # each as the whole job, but with that one role
-    team: str
-    owners: tuple[str, ...]  # the names of its job, or of its pods
+    owners: tuple[str, ...]  # its job, or its pods, as namespace/name
 
 
 def read_workload(workload: Workload, settings: Kubernetes) -> Unadmitted | None:
@@ -76,7 +74,7 @@ def read_workload(workload: Workload, settings: Kubernetes) -> Unadmitted | None
     )
     if not any(job.gpus or claims for job, claims in pod_sets):
         return None
-    return Unadmitted(pod_sets, meta.namespace, tuple(owner.name for owner in meta.owner_references))
+    return Unadmitted(pod_sets, tuple(f"{meta.namespace}/{owner.name}" for owner in meta.owner_references))
 
 
 def _job_of(pod_set: PodSet, workload: Workload, settings: Kubernetes) -> Job:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from bot.config import Kubernetes
 from bot.model.hardware import memory_in_name
@@ -47,42 +46,38 @@ _CARD_COUNT_LABELS = (
 _SAYS_NVIDIA_IS_PRESENT = {f"{NVIDIA}.present": "true", "kubernetes.azure.com/accelerator": "nvidia"}
 
 
-class Model(NamedTuple):
-    name: str
-    selector: tuple[str, str]  # the label that says so, with its value
-
-
 def number(labels: Labels, *keys: str) -> int:
     """The first of these labels that is a count above zero."""
     values = (labels.get(key, "") for key in keys)
     return next((int(value) for value in values if re.fullmatch(r"[1-9][0-9]{0,6}", value)), 0)
 
 
-def model_of(labels: Labels, settings: Kubernetes) -> Model | None:
+def model_of(labels: Labels, settings: Kubernetes) -> tuple[str | None, tuple[str, str] | None]:
+    """The GPUs' model, and the label and value that say so."""
     for key in (*settings.model_labels, *MODEL_LABELS):
         if labels.get(key):
-            return Model(labels[key], (key, labels[key]))
+            return labels[key], (key, labels[key])
     for key in instance_types.LABELS:
         if instance := instance_types.instance_called(labels.get(key, "")):
-            return Model(instance.model, (key, labels[key]))
-    return None
+            return instance.model, (key, labels[key])
+    return None, None
 
 
 def expected_resource(labels: Labels, settings: Kubernetes) -> str | None:
     """What the node should advertise, if its labels say that it has accelerators."""
-    model = model_of(labels, settings)
-    if model is None:
+    model, selector = model_of(labels, settings)
+    if model is None or selector is None:
         return NVIDIA if _SAYS_NVIDIA_IS_PRESENT.items() & labels.items() else None
-    label, _ = model.selector
+    label, _ = selector
     if label == _TPU_MODEL:
         return TPU
-    if label.startswith("amd.com") or model.name.startswith(("MI300", "Radeon")):
+    if label.startswith("amd.com") or model.startswith(("MI300", "Radeon")):
         return AMD
-    return NEURON_DEVICES[0] if model.name.startswith("Neuron") else NVIDIA
+    return NEURON_DEVICES[0] if model.startswith("Neuron") else NVIDIA
 
 
 def memory_mib(labels: Labels, model: str | None, settings: Kubernetes) -> int | None:
-    """Of one card."""
+    """The memory of one card."""
     instance = _instance(labels)
     by_instance = (instance.gb or 0) * 1024 if instance else 0
     labelled = _labelled_memory(labels, settings)
@@ -93,7 +88,7 @@ def memory_mib(labels: Labels, model: str | None, settings: Kubernetes) -> int |
 
 
 def physical_cards(labels: Labels, resource: str) -> int:
-    """Zero when no label says."""
+    """How many cards its labels say that it has, or 0."""
     if resource.startswith("gpu.intel.com/"):
         if cards := labels.get("gpu.intel.com/cards"):
             return len(cards.split("."))

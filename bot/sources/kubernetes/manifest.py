@@ -28,7 +28,7 @@ from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
-from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, terms_of
+from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, pod_of, terms_of
 from bot.sources.kubernetes.saved import objects_in
 from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources
 from bot.sources.kubernetes.workload_kinds import (
@@ -67,7 +67,7 @@ def _minds_unforeseen_labels(pod: Template) -> bool:
 
 
 class Manifest:
-    """Its methods raise ValueError for a file that we can't judge."""
+    """The objects of a user's file. Its methods raise ValueError for a file that we can't judge."""
 
     def __init__(self, found: Sequence[Document], settings: Kubernetes) -> None:
         objects = [(kind, raw) for document in found for kind, raw in objects_in(document) if kind]
@@ -89,14 +89,14 @@ class Manifest:
         self._classes = gpu_classes(own_classes, settings)
 
     def namespace(self, default: str | None) -> str | None:
-        """Of its workloads with GPUs."""
+        """The one namespace of its workloads with GPUs."""
         namespaces = {convert(item, Named).metadata.namespace or default for item in self._gpu_workloads}
         if len(namespaces) > 1:
             raise ValueError(tr("its workloads are in several namespaces; give those of one"))
         return namespaces.pop()
 
     def job_on(self, snapshot: Snapshot, namespace: str) -> Job:
-        """As that cluster would take it."""
+        """The job as that cluster would take it, with its defaults and its refusals."""
         destination = destination_of(namespace, snapshot, self._by_name, self._settings)
         job = self.job_in(destination)
         is_in_kueue = "queue" in {*dict(job.traits), *snapshot.team_defaults.get(namespace, {})}
@@ -144,7 +144,7 @@ class Manifest:
         return least if least and least < job.members else None
 
     def _members_of(self, item: Json, destination: Destination) -> list[Job]:
-        """One for each role. Of stages that run one after another, the largest counts."""
+        """A job for each role. Of stages that run one after another, the largest counts."""
         meta, kind = convert(item, Named).metadata, kind_of(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
@@ -160,9 +160,7 @@ class Manifest:
         return max(stages.values(), key=lambda members: sum(member.gpus for member in members), default=[])
 
     def _member(self, part: Part, kind: WorkloadKind, destination: Destination) -> Job:
-        pod = convert(part.template, Template)
-        pod.metadata.namespace = destination.name
-        pod.metadata.labels = {**part.labels, **pod.metadata.labels}
+        pod = pod_of(part, destination.name)
         self._check_gpu_amounts(pod.spec)
         refusals: list[Obstacle] = []
         if not kind.is_finished_by_a_runtime:

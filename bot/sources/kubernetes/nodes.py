@@ -16,7 +16,7 @@ from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.labels import MODEL_LABELS
-from bot.sources.kubernetes.objects import Object, Quantities, amounts, epoch
+from bot.sources.kubernetes.objects import Object, Quantities, amounts, cpu_and_memory, epoch
 from bot.sources.kubernetes.pools import Hardware, hardware_of
 
 NAME_LABEL = "metadata.name"  # lets node affinity's matchFields work like any other requirement
@@ -126,17 +126,18 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
     if node.spec.unschedulable and all(taint.key != CORDON for taint in taints):
         taints.append(objects.Taint(CORDON, effect="NoSchedule"))
     ready = node.status.condition("Ready")
+    counted = cpu_and_memory(allocatable)
     return Host(
         name=sys.intern(meta.name),
         uid=meta.uid,
         created=epoch(meta.creation_timestamp),
         # Thousands of nodes repeat the same hundred labels.
         labels={sys.intern(k): sys.intern(v) for k, v in meta.labels.items()} | {NAME_LABEL: meta.name},
-        taints=tuple(_taint(taint, settings) for taint in taints),
+        taints=tuple(taint_of(taint, settings) for taint in taints),
         hardware=hardware_of(meta, capacity, allocatable, settings),
         uncounted=vendors.uncounted_accelerators(sorted(name for name in capacity if capacity[name]), settings),
         addresses=tuple(it.address for it in node.status.addresses if it.address != meta.name),
-        allocatable=_counted(allocatable),
+        allocatable=counted.but(pods=allocatable["pods"]) if "pods" in allocatable else counted,
         closure=_closure(meta, ready, [t for t in taints if t.effect in BLOCKING_EFFECTS]),
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
         ready_since=epoch(ready.last_transition_time),
@@ -144,12 +145,7 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
     )
 
 
-def _counted(allocatable: Mapping[str, int]) -> Amounts:
-    counted = Amounts(cpu=allocatable.get("cpu", 0), memory=allocatable.get("memory", 0))
-    return counted.but(pods=allocatable["pods"]) if "pods" in allocatable else counted
-
-
-def _taint(taint: objects.Taint, settings: Kubernetes) -> Taint:
+def taint_of(taint: objects.Taint, settings: Kubernetes) -> Taint:
     temporary = taint.key in _DOWN_TAINTS or taint.key in _CLOSING_TAINTS
     return Taint(taint.key, taint.value, taint.effect, _marks_gpus(taint, settings), temporary)
 

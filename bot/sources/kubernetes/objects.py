@@ -1,6 +1,7 @@
 """Kubernetes objects, trimmed to the fields that we read. Decoding skips the rest."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from msgspec import Struct, field
 
 from bot.languages import tr
 from bot.model import Requirement
+from bot.model.amounts import Amounts
+from bot.model.text import clip
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -108,6 +111,7 @@ def convert(tree: Any, shape: type[T]) -> T:
 
 
 def at(tree: Json, *keys: str) -> Json:
+    """The mapping at the end of these keys, or an empty one where any is missing."""
     for key in keys:
         tree = tree.get(key) or {}
         if not isinstance(tree, dict):
@@ -116,10 +120,21 @@ def at(tree: Json, *keys: str) -> Json:
 
 
 def each(tree: Json, key: str) -> list[Json]:
+    """The list of mappings under this key, or an empty one."""
     items = tree.get(key) or []
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise ValueError(tr("{key} must be a list of mappings", key=key))
     return items
+
+
+def count(tree: Json, key: str, default: int = 1) -> int:
+    """The whole number under this key. Raises ValueError for anything else."""
+    value = tree.get(key)
+    if value is None:
+        return default
+    if not str(value).isdecimal() or len(str(value)) > 10:
+        raise ValueError(tr("{key} must be a whole number, not {value}", key=key, value=clip(str(value), 20)))
+    return int(value)
 
 
 def containers_in(pod_spec: Json) -> list[Json]:
@@ -142,7 +157,7 @@ def _tidied(value: Any, key: str = "") -> Any:
 
 @lru_cache(maxsize=4096)
 def amount(quantity: Quantity, scale: int = 1) -> int:
-    """Rounded up, as the scheduler does."""
+    """A quantity such as 500m or 2Gi, times `scale`, rounded up as the scheduler does."""
     try:
         number = parse_quantity(str(quantity))
         if 0 <= number < 2**63:
@@ -153,9 +168,18 @@ def amount(quantity: Quantity, scale: int = 1) -> int:
     raise ValueError(tr("{text} is not a quantity", text=repr(str(quantity)[:40])))
 
 
-def amounts(quantities: Quantities) -> dict[str, int]:
+def amount_of(resource: str, quantity: Quantity) -> int:
     """CPU in thousandths; everything else in its own unit."""
+    return amount(quantity, 1000 if resource == "cpu" else 1)
+
+
+def amounts(quantities: Quantities) -> dict[str, int]:
+    """As `amount_of` each, without the cost of that call: every container of every pod comes through here."""
     return {name: amount(value, 1000 if name == "cpu" else 1) for name, value in quantities.items()}
+
+
+def cpu_and_memory(among: Mapping[str, int]) -> Amounts:
+    return Amounts(cpu=among.get("cpu", 0), memory=among.get("memory", 0))
 
 
 def epoch(timestamp: str | None) -> float | None:

@@ -1,4 +1,4 @@
-"""Which job a pod belongs to: by the labels of a kind of workload, else by its gang, else by its controller."""
+"""Whose a pod is: its user's, and a job's by the labels of a kind of workload, its gang or else its controller."""
 
 from functools import lru_cache
 
@@ -12,6 +12,15 @@ _NAME_LABELS = frozenset(kind.name_label for kind in _LABELLING_KINDS)
 _GANG_LABELS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io")
 _GANG_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name", "pod-group-name")
 _MADE_FOR_ANY_POD = ("podgroup-", "pg-")  # Volcano and KAI give every pod a group, named like this
+_NOTEBOOK_USER_KEYS = ("hub.jupyter.org/username", "opendatahub.io/username", "notebooks.kubeflow.org/creator")
+
+
+def user_of(meta: Metadata, settings: Kubernetes) -> str | None:
+    # JupyterHub and OpenShift AI escape the name in their labels, so only annotations count for them.
+    for key in (*settings.user_keys, *_NOTEBOOK_USER_KEYS, "user"):
+        if user := meta.annotations.get(key) or (key not in _NOTEBOOK_USER_KEYS and meta.labels.get(key)):
+            return user
+    return None
 
 
 def gang_of(meta: Metadata) -> str:
@@ -23,12 +32,12 @@ def gang_of(meta: Metadata) -> str:
 
 
 def owner_of(meta: Metadata, settings: Kubernetes, gang: str = "") -> Owner | None:
-    """`gang` is the name of a group that its spec names."""
+    """The job that a pod is part of. `gang` is the group that its spec names, if any."""
     return owner_with_roles(meta, settings, gang) or _controller(meta, settings)
 
 
 def owner_with_roles(meta: Metadata, settings: Kubernetes, gang: str = "") -> Owner | None:
-    """Only such an owner has members without GPUs beside members with them."""
+    """An owner that labels or a gang show. Only such a one has members without GPUs beside members with them."""
     if not _NAME_LABELS.isdisjoint(meta.labels) and (owner := _by_its_labels(meta, settings)):
         return owner
     gang = gang or gang_of(meta)
@@ -50,7 +59,7 @@ def _by_its_labels(meta: Metadata, settings: Kubernetes) -> Owner | None:
     candidates = [kind for kind in _LABELLING_KINDS if kind.name_label in labels]
     referred_to = {reference.kind for reference in meta.owner_references}
     for kind in candidates:
-        if kind.sign is None or kind.name in referred_to or kind.sign(labels):
+        if kind.name in referred_to or kind.recognises(labels):
             name, revision = settings.workload_name(labels[kind.name_label]), labels.get("pod-template-hash", "")
             return _owner(kind.name, name, _role(kind, labels), revision, _uid(candidates, meta))
     return None
@@ -83,7 +92,7 @@ def _controller(meta: Metadata, settings: Kubernetes) -> Owner | None:
 
 @lru_cache(maxsize=4096)
 def _owner(kind: str, name: str, role: str = "main", revision: str = "", uid: str = "") -> Owner:
-    """A job's pods share one."""
+    """Cached, so that a job's pods share one."""
     row = kind_called(kind)
     return Owner(
         kind,

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bot.languages import tr
-from bot.model.text import clip
-from bot.sources.kubernetes.objects import Json, at, each
+from bot.sources.kubernetes.objects import Json, at, count, each
 
 FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
 
 MOST_PODS = 100_000
-_VOLCANO_QUEUE = "volcano.sh/queue-name"
+VOLCANO_QUEUE = "volcano.sh/queue-name"
 _NEW = "not-yet-given"  # for a label whose value the controller will choose
 
 
@@ -32,16 +31,7 @@ class Part(NamedTuple):
 class Workload(NamedTuple):
     name: str
     spec: Json
-    others: FileObjects
-
-
-def count(tree: Json, key: str, default: int = 1) -> int:
-    value = tree.get(key)
-    if value is None:
-        return default
-    if not str(value).isdecimal() or len(str(value)) > 10:
-        raise ValueError(tr("{key} must be a whole number, not {value}", key=key, value=clip(str(value), 20)))
-    return int(value)
+    others: FileObjects = {}  # in its file, which it may refer to
 
 
 def _with_spec(template: Json, **fields: Any) -> Json:
@@ -49,7 +39,7 @@ def _with_spec(template: Json, **fields: Any) -> Json:
 
 
 def pod(workload: Workload) -> Iterator[Part]:
-    """It is its own template."""
+    """A Pod is its own template."""
     yield Part("main", 1, workload.spec)
 
 
@@ -76,7 +66,7 @@ def replicas(workload: Workload) -> Iterator[Part]:
 def job_set(workload: Workload) -> Iterator[Part]:
     for replicated in each(workload.spec, "replicatedJobs"):
         role, jobs = str(replicated.get("name", "main")), count(replicated, "replicas")
-        (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec"), {}))
+        (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec")))
         annotations = at(replicated, "template", "metadata", "annotations")
         is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
         labels = part.labels if jobs == 1 else {}  # or else each of its Jobs gives its own
@@ -90,17 +80,16 @@ def leader_worker_set(workload: Workload) -> Iterator[Part]:
     leader = at(templates, "leaderTemplate") or worker
     for role, per_group, template in (("leader", 1, leader), ("worker", max(0, count(templates, "size") - 1), worker)):
         annotations = at(template, "metadata", "annotations")
-        if groups > 1 and any(key.endswith("required-topology") for key in annotations):  # it binds each group apart
+        binds_each_group_apart = groups > 1 and any(key.endswith("required-topology") for key in annotations)
+        if binds_each_group_apart:
             template = template | {"metadata": at(template, "metadata") | {"annotations": {}}}
-            yield Part(role, groups * per_group, template, is_complete=False)
-        else:
-            yield Part(role, groups * per_group, template)
+        yield Part(role, groups * per_group, template, is_complete=not binds_each_group_apart)
 
 
 def replica_specs(workload: Workload) -> Iterator[Part]:
     """Kubeflow's way: under a key such as pytorchReplicaSpecs, each role has `replicas` of a `template`."""
     queue = at(workload.spec, "runPolicy", "schedulingPolicy").get("queue")
-    labels = {_VOLCANO_QUEUE: str(queue)} if queue else {}
+    labels = {VOLCANO_QUEUE: str(queue)} if queue else {}
     for key in (key for key in workload.spec if key.endswith("ReplicaSpecs")):
         for role in at(workload.spec, key):
             of_role = at(workload.spec, key, role)
@@ -109,13 +98,13 @@ def replica_specs(workload: Workload) -> Iterator[Part]:
 
 
 def train_job(workload: Workload) -> Iterator[Part]:
-    """It has no template of its own: it changes its runtime's."""
+    """A TrainJob has no template of its own: it changes its runtime's."""
     reference, trainer = at(workload.spec, "runtimeRef"), at(workload.spec, "trainer")
     runtime_key = str(reference.get("kind", "ClusterTrainingRuntime")), str(reference.get("name"))
     runtime = at(workload.others.get(runtime_key, {}), "spec")
     nodes = count(trainer, "numNodes", count(at(runtime, "mlPolicy"), "numNodes"))
     resources = at(trainer, "resourcesPerNode")
-    parts = list(job_set(Workload(workload.name, at(runtime, "template", "spec"), {})))
+    parts = list(job_set(Workload(workload.name, at(runtime, "template", "spec"))))
     if not parts and not resources:
         kind, name = runtime_key
         raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
@@ -159,7 +148,7 @@ def volcano(workload: Workload) -> Iterator[Part]:
         "schedulerName": spec.get("schedulerName", "volcano"),
         "priorityClassName": spec.get("priorityClassName"),
     }
-    labels = {_VOLCANO_QUEUE: str(spec.get("queue", "default"))}
+    labels = {VOLCANO_QUEUE: str(spec.get("queue", "default"))}
     tasks_keep_their_minimums = count(spec, "minAvailable", MOST_PODS) >= _least_of_tasks(spec)
     for task in each(spec, "tasks"):
         role, template = str(task.get("name", "main")), at(task, "template")
@@ -180,6 +169,7 @@ def inference_service(workload: Workload) -> Iterator[Part]:
 
 
 def least_by_policy(spec: Json) -> int:
+    """Kubeflow's way to say that fewer than all its pods will do."""
     of_its_gang = count(at(spec, "runPolicy", "schedulingPolicy"), "minAvailable", 0)
     return of_its_gang or count(at(spec, "elasticPolicy"), "minReplicas", 0)
 

@@ -8,18 +8,28 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
-from bot.model.amounts import Amounts
 from bot.sources.kubernetes import sharing, vendors
-from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, Selector, amount, amounts
+from bot.sources.kubernetes.objects import (
+    Metadata,
+    Named,
+    Object,
+    Quantities,
+    Selector,
+    amount,
+    amounts,
+    convert,
+    cpu_and_memory,
+)
 from bot.sources.kubernetes.owners import gang_of, owner_of
 from bot.sources.kubernetes.pod_rules import PodAffinity, Term, rules_of
+from bot.sources.kubernetes.pod_templates import VOLCANO_QUEUE, Part
 
 Requests = dict[str, int]
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_VOLCANO_QUEUE, _KAI_QUEUE = "volcano.sh/queue-name", "kai.scheduler/queue"
+_KAI_QUEUE = "kai.scheduler/queue"
 _KAI_PRIORITY, _KAI_PREEMPTIBILITY = "priorityClassName", "kai.scheduler/preemptibility"
-QUEUE_LABELS = (QUEUE_LABEL, _VOLCANO_QUEUE, _KAI_QUEUE, _KAI_PRIORITY, _KAI_PREEMPTIBILITY)
+QUEUE_LABELS = (QUEUE_LABEL, VOLCANO_QUEUE, _KAI_QUEUE, _KAI_PRIORITY, _KAI_PREEMPTIBILITY)
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 _OTHER_TOPOLOGY = ("kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-group-name")
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
@@ -163,7 +173,7 @@ def gpus_in(wanted: Requests, settings: Kubernetes) -> Requests:
 
 
 def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
-    """One member. With no GPU resource in the spec it has 0 GPUs: a claim may still ask for some."""
+    """A job of this one pod. With no GPU resource in the spec it has 0 GPUs: a claim may still ask for some."""
     wanted = requested(spec)
     owner = owner_of(meta, settings, spec.gang)
     traits = {
@@ -179,7 +189,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         traits["gang-priority"] = meta.labels.get(_KAI_PRIORITY) or spec.priority_class_name
         traits["preemptibility"] = meta.labels.get(_KAI_PREEMPTIBILITY, "")
     role = Role(
-        shape=_shape(meta, spec, wanted, settings),
+        shape=_whole_shape(meta, spec, wanted, settings),
         name=owner.role if owner else "main",
         same=meta.annotations.get(_REQUIRED_TOPOLOGY),
         labels=tuple(meta.labels.items()),
@@ -197,8 +207,16 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
     )
 
 
+def pod_of(part: Part, namespace: str) -> Template:
+    """The pod that a controller would make of this part of its workload."""
+    pod = convert(part.template, Template)
+    pod.metadata.namespace = namespace
+    pod.metadata.labels = {**part.labels, **pod.metadata.labels}
+    return pod
+
+
 def as_one_job(members: Sequence[Job]) -> Job:
-    """From a job for each role. The one with most GPUs comes first, and speaks for their user, priority and queue."""
+    """Join jobs of one role each. The one with most GPUs comes first, and gives the user, priority and queue."""
     members = sorted(members, key=lambda member: -member.gpus)
     unjudged = dict.fromkeys(doubt for member in members for doubt in member.unjudged)
     return replace(members[0], roles=tuple(member.roles[0] for member in members), unjudged=tuple(unjudged))
@@ -228,35 +246,43 @@ def _rules(meta: Metadata, spec: PodSpec) -> Iterator[PodRule]:
 
 def _gang_queue(meta: Metadata, spec: PodSpec) -> str:
     if spec.scheduler_name == "volcano":
-        named = meta.labels.get(_VOLCANO_QUEUE) or meta.annotations.get("scheduling.volcano.sh/queue-name")
+        named = meta.labels.get(VOLCANO_QUEUE) or meta.annotations.get("scheduling.volcano.sh/queue-name")
         return f"volcano/{named or 'default'}"
     named = meta.labels.get(_KAI_QUEUE) or meta.labels.get("runai/queue")
     named = named or ("default-queue" if spec.scheduler_name == "kai-scheduler" else "")
     return f"kai/{named}" if named and spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE else ""
 
 
-def _shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Shape:
-    limits = requested(spec, limits=True)
+def shape_of(wanted: Requests, settings: Kubernetes) -> Shape:
+    """As far as a pod's amounts alone tell."""
     (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
-    share = sharing.share_in_resources(wanted)
-    if not gpus and (by_annotations := sharing.share_in_annotations(meta)):
-        resource = vendors.NVIDIA
-        gpus, share = by_annotations
-    elif not gpus and share:  # HAMi's webhook adds the count
-        resource, gpus = vendors.NVIDIA, 1
     return Shape(
         gpus=gpus,
-        share=share,
-        kind="shared" if share else vendors.kind_of(resource, settings) or "whole",
+        kind=vendors.kind_of(resource, settings) or "whole",
         profile=vendors.profile_in(resource),
         resource=resource,
         other_gpus=tuple(other_gpus),
-        amounts=Amounts(cpu=wanted.get("cpu", 0), memory=wanted.get("memory", 0)),
+        amounts=cpu_and_memory(wanted),
+    )
+
+
+def _whole_shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Shape:
+    shape, limits = shape_of(wanted, settings), requested(spec, limits=True)
+    share = sharing.share_in_resources(wanted)
+    if not shape.gpus and (by_annotations := sharing.share_in_annotations(meta)):
+        cards, share = by_annotations
+        shape = replace(shape, resource=vendors.NVIDIA, gpus=cards)
+    elif not shape.gpus and share:  # HAMi's webhook adds the count
+        shape = replace(shape, resource=vendors.NVIDIA, gpus=1)
+    return replace(
+        shape,
+        share=share,
+        kind="shared" if share else shape.kind,
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
         limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
         unstated=tuple(_unstated(spec)),
-        gpus_in_a_container=most_in_a_container(spec, resource) if gpus > 1 else None,
+        gpus_in_a_container=most_in_a_container(spec, shape.resource or "") if shape.gpus > 1 else None,
     )
 
 
@@ -266,6 +292,7 @@ def most_in_a_container(spec: PodSpec, resource: str) -> int:
 
 
 def _unstated(spec: PodSpec) -> Iterator[str]:
+    """What a quota may demand of every container, and one of them leaves out."""
     if spec.resources and (spec.resources.requests or spec.resources.limits):
         return  # the pod's own amounts excuse its containers
     stated = [container.resources for container in spec.all_containers]
@@ -294,7 +321,7 @@ def _node_choices(spec: PodSpec) -> tuple[tuple[Requirement, ...], ...]:
 
 
 def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
-    """Those that we can't read, and those that are only preferences."""
+    """The rules about other pods that we can't read, and those that are only preferences."""
     terms, affinity = terms_of(spec), spec.affinity or Affinity()
     if not all(term.is_judged for term in (*terms["near"], *terms["apart"])):
         yield Unjudged("pod_affinity")
@@ -319,9 +346,8 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kuberne
         yield Unjudged("runtime_class", runtime, harmless=runtime == _GPU_OPERATOR_RUNTIME)
     if spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE:
         yield Unjudged("other_scheduler", spec.scheduler_name)
-    for resource in sorted(
-        wanted.keys() - {"cpu", "memory"} - sharing.AMOUNTS_ON_A_CARD - gpus_in(wanted, settings).keys()
-    ):
+    counted = {"cpu", "memory", *sharing.AMOUNTS_ON_A_CARD, *gpus_in(wanted, settings)}
+    for resource in sorted(wanted.keys() - counted):
         if wanted[resource]:
             yield Unjudged("quoted", resource)
     if any(key in meta.annotations for key in _OTHER_TOPOLOGY):

@@ -63,8 +63,8 @@ def hardware_of(
 def _describe(resource: str, total: int, labels: Labels, renamed: bool, settings: Kubernetes) -> Pool:
     kind = vendors.kind_of(resource, settings) or "whole"
     prefix = resource.removesuffix(".shared")  # GFD's labels keep the original name
-    labelled = model_of(labels, settings)
-    model = labels.get(f"{prefix}.product") or (labelled.name if labelled else vendors.model_in(resource))
+    labelled, selector = model_of(labels, settings)
+    model = labels.get(f"{prefix}.product") or labelled or vendors.model_in(resource)
     profile = vendors.profile_in(resource)
     if profile is None and prefix in (NVIDIA, AMD):
         splits = ("cloud.google.com/gke-gpu-partition-size", "amd.com/compute-memory-partition")
@@ -83,7 +83,6 @@ def _describe(resource: str, total: int, labels: Labels, renamed: bool, settings
         kind = "shared"
     elif profile and kind == "whole":
         kind = "mig"
-    selector = labelled.selector if labelled else None
     gives_several = _gives_several(labels, prefix, total) if kind == "shared" else True
     return Pool(resource, kind, model, memory, profile, selector=selector, gives_several=gives_several)
 
@@ -99,7 +98,7 @@ def _gives_several(labels: Labels, prefix: str, total: int) -> bool | None:
 
 
 def _as_slots(pool: Pool, register: tuple[sharing.RegisteredCard, ...]) -> Pool:
-    """They promise nothing until we know what is left on each card."""
+    """Slots promise nothing until we know what is left on each card."""
     card = register[0] if register else sharing.RegisteredCard()
     model = pool.model or card.type or None
     return replace(

@@ -7,7 +7,7 @@ from msgspec import field
 from bot.config import Kubernetes
 from bot.model import Quota, Requirement
 from bot.sources.kubernetes import vendors
-from bot.sources.kubernetes.objects import Named, Object, Quantities, Selector, amount
+from bot.sources.kubernetes.objects import Named, Object, Quantities, Selector, amount_of
 
 _DEVICE_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 _RESOURCES = {
@@ -59,10 +59,9 @@ def read_quota(quota: QuotaObject, settings: Kubernetes) -> tuple[Quota, ...]:
     quotas = []
     for key, hard in (status.hard or spec.hard).items():
         if resource := _limited_resource(key, settings):
-            scale = 1000 if resource.startswith("cpu") else 1
-            used = {"": amount(status.used.get(key, 0), scale)}
-            limit = amount(hard, scale)
-            must_be_stated = resource.startswith(("cpu", "memory"))
+            unit = resource.removesuffix(" limit")
+            limit, used = amount_of(unit, hard), {"": amount_of(unit, status.used.get(key, 0))}
+            must_be_stated = unit in ("cpu", "memory")
             quotas.append(Quota(meta.key, resource, limit, tuple(scope), used=used, must_be_stated=must_be_stated))
     return tuple(quotas)
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from bot.model.refusals import Invalid
 from bot.sources.kubernetes import pod_templates, validation
-from bot.sources.kubernetes.objects import Json, at, each
+from bot.sources.kubernetes.objects import Json, at, count, each
 from bot.sources.kubernetes.pod_templates import FileObjects, Part, Workload
 
 Labels = Mapping[str, str]
@@ -33,7 +33,8 @@ class WorkloadKind(NamedTuple):
     role_labels: tuple[str, ...] = ()  # the first that a pod has counts
     index_label: str = ""  # 0 on a leader, and all others are workers
     uid_label: str = ""  # where its pods have several controllers
-    sign: Callable[[Labels], bool] | None = None  # what tells its pods from those of a later row with the same labels
+    # Where a later row has the same labels: whether a pod with them is of this kind.
+    recognises: Callable[[Labels], bool] = lambda labels: True
 
     # Once it runs
     is_gang: bool = True  # its pods are of use only together
@@ -44,7 +45,7 @@ class WorkloadKind(NamedTuple):
 
 
 def parts_of(item: Json, others: FileObjects) -> list[Part]:
-    """With the labels that its controller will add."""
+    """The pod templates of a workload, each with the labels that its controller will add."""
     kind, meta = kind_of(item), at(item, "metadata")
     name = str(meta.get("name") or meta.get("generateName") or "")
     parts = []
@@ -60,13 +61,13 @@ def parts_of(item: Json, others: FileObjects) -> list[Part]:
 def least_pods(item: Json, is_in_kueue: bool) -> int | None:
     """How many of its pods are enough for it to start, where that may be fewer than all."""
     if is_in_kueue:  # which admits all of it or none, unless it is told otherwise
-        return pod_templates.count(at(item, "metadata", "annotations"), "kueue.x-k8s.io/job-min-parallelism", 0) or None
+        return count(at(item, "metadata", "annotations"), "kueue.x-k8s.io/job-min-parallelism", 0) or None
     kind = kind_of(item)
     return kind.least_pods(at(item, *kind.spec_at)) or None
 
 
 def mistakes_in_workload(item: Json) -> Iterator[Invalid]:
-    """Outside its pod templates."""
+    """What the API server would refuse in a workload, outside its pod templates."""
     kind = kind_of(item)
     if kind.api_version and item.get("apiVersion") != kind.api_version:
         yield Invalid("not_one_of", "apiVersion", (kind.api_version,))
@@ -83,12 +84,13 @@ def kind_of(item: Json) -> WorkloadKind:
 
 @lru_cache(maxsize=256)
 def kind_called(name: str, api_version: str = "") -> WorkloadKind:
-    """One that has no row has the defaults, but its files aren't judged."""
+    """A kind that has no row has the defaults, but its files aren't judged."""
     group = api_version.partition("/")[0]
     return _AS_WRITTEN.get((group, name)) or KINDS.get(name) or WorkloadKind(name, parts=None)
 
 
 def _wrapped(workload: Workload) -> Iterator[Part]:
+    """An AppWrapper's parts are those of the workloads in it."""
     for component in each(workload.spec, "components"):
         item = at(component, "template")
         if kind_of(item).parts is not _wrapped:
@@ -105,7 +107,7 @@ def _kubeflow(name: str, operator: str = "") -> WorkloadKind:
         parts=pod_templates.replica_specs,
         name_label="training.kubeflow.org/job-name",
         role_labels=("training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"),
-        sign=(lambda labels: labels.get("training.kubeflow.org/operator-name") == operator) if operator else None,
+        recognises=lambda labels: not operator or labels.get("training.kubeflow.org/operator-name") == operator,
         evicted_pod="replaced",
     )
 
@@ -116,7 +118,7 @@ def _with_a_ray_cluster(name: str) -> WorkloadKind:
         parts=pod_templates.ray,
         name_label="ray.io/originated-from-cr-name",
         role_labels=_RAY_ROLES,
-        sign=lambda labels: labels.get("ray.io/originated-from-crd", "RayJob") == name,
+        recognises=lambda labels: labels.get("ray.io/originated-from-crd", "RayJob") == name,
     )
 
 
@@ -178,7 +180,7 @@ _ROWS = (
         evicted_pod="replaced",
     ),
     _JOB_SET._replace(
-        name="TrainJob", parts=pod_templates.train_job, is_finished_by_a_runtime=True, sign=_is_by_the_trainer
+        name="TrainJob", parts=pod_templates.train_job, is_finished_by_a_runtime=True, recognises=_is_by_the_trainer
     ),
     _JOB_SET._replace(mistakes=validation.in_job_set),
     WorkloadKind(

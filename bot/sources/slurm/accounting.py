@@ -14,7 +14,7 @@ from bot.model.job_runs import JobRun
 from bot.model.jobs import Ending
 from bot.model.text import clip
 from bot.model.units import MINUTE, slurm_seconds
-from bot.sources.slurm.gres import parse_gres, parse_tres
+from bot.sources.slurm.gres import parse_gres, parse_tres, tres_string
 from bot.sources.slurm.records import Tree, dig, dig_number, words
 
 # The name comes last, since it may hold the delimiter.
@@ -36,7 +36,7 @@ class Accounted(NamedTuple):
 
 
 def from_text(text: str) -> Iterator[Accounted]:
-    """With its header, as parsable output or in columns. Raises ValueError for anything else."""
+    """The jobs in sacct's output with its header, parsable or in columns. Raises ValueError for anything else."""
     lines = [line for line in text.splitlines() if line.strip()]
     for number, row in enumerate(_rows(lines), 2):
         is_a_step = "." in _id_in(row)
@@ -133,8 +133,7 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
         state = next(iter(words(dig(tree, "state.current"))), "")
         if state == "PENDING" or (state == "CANCELLED" and started == ended):
             started = None
-        counted = dig(tree, "tres.allocated") or dig(tree, "tres.requested") or []
-        tres = ",".join(f"{'/'.join(filter(None, [it['type'], it.get('name')]))}={it['count']}" for it in counted)
+        tres = tres_string(dig(tree, "tres.allocated") or dig(tree, "tres.requested"))
         minutes = dig_number(tree, "time.limit") or 0
         array, task = dig_number(tree, "array.job_id"), dig_number(tree, "array.task_id")
         exit_code, signal = dig_number(tree, "exit_code.return_code"), dig_number(tree, "exit_code.signal.id")

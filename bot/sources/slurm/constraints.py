@@ -1,9 +1,10 @@
-"""Node features, and the constraints that choose by them."""
+"""Which nodes a job will take: by their features, and by their names."""
 
 import re
 from functools import lru_cache
 
 from bot.model import Requirement
+from bot.model.hostlist import HostList
 from bot.sources.slurm.records import NodeRecord, words
 
 Choices = tuple[tuple[Requirement, ...], ...]
@@ -32,3 +33,14 @@ def node_choices(constraint: str, nodes: int) -> Choices | None:
         if len(choices) > _MOST_CHOICES:
             return None
     return choices
+
+
+@lru_cache(maxsize=1024)
+def named_nodes(required: str | None, excluded: str | None, nodes: int) -> tuple[Requirement, ...]:
+    """The lists stay as they were written: thousands of jobs may each exclude thousands of nodes."""
+    rules = []
+    if required and HostList(required).size >= nodes:  # a shorter list leaves Slurm to pick the rest
+        rules.append(Requirement("node", "InHosts", (required,)))
+    if excluded and HostList(excluded).size:
+        rules.append(Requirement("node", "NotInHosts", (excluded,)))
+    return tuple(rules)

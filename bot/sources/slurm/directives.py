@@ -43,26 +43,28 @@ _WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s"'\\#])+|#.*|\S""")
 
 
 def components(script: str) -> list[Options]:
-    """One for each component of the job. Raises ValueError for what sbatch would refuse."""
-    found: list[Options] = [{}]
-    words: list[str] = []
+    """The options of each component of the job. Raises ValueError for what sbatch would refuse."""
+    words: list[list[str]] = [[]]  # of each component
     for line in _directive_lines(script):
         if separator := _NEXT_COMPONENT.match(line):
-            found[-1] = _options(words)
-            found.append({})
-            words, line = [], line[separator.end() :]
-        words += _words(line)
-    found[-1] = _options(words)
-    return found
+            words.append([])
+            line = line[separator.end() :]
+        words[-1] += _words(line)
+    return [_options(of_one) for of_one in words]
+
+
+def has_ignored_lines(script: str) -> bool:
+    """Whether an #SBATCH line is indented, or comes after a command."""
+    return len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(list(_directive_lines(script)))
 
 
 def unknown_in(options: Options) -> list[str]:
-    """A site's plugins add options of their own."""
+    """The options that sbatch itself doesn't have. A site's plugins may add them."""
     return [name for name in options if name not in _NAMES and not name.startswith(_CONTAINER_PLUGIN)]
 
 
 def _directive_lines(script: str) -> Iterator[str]:
-    """They begin in the first column, and none counts after the first command."""
+    """An #SBATCH line begins in the first column, and none counts after the first command."""
     for line in script.splitlines():
         if line.startswith("#SBATCH"):
             yield line.removeprefix("#SBATCH")
@@ -106,7 +108,7 @@ def _name_and_value(word: str) -> tuple[str, str | None]:
 
 
 def _long_name(typed: str) -> str:
-    """Any beginning will do that only one option has."""
+    """The option that was meant. As for sbatch, any beginning will do that only one option has."""
     names = [typed] if typed in _NAMES else [name for name in _NAMES if name.startswith(typed)]
     if len(names) > 1:
         raise ValueError(tr("sbatch has several options that begin with --{option}", option=clip(typed, 40)))

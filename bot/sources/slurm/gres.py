@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
 
@@ -88,8 +89,19 @@ def parse_tres(text: str) -> Mapping[str, int]:
     return amounts
 
 
+def tres_string(tres: Any) -> str:
+    """slurmdbd's JSON gives TRES as a list, where -1 is unset."""
+    if not isinstance(tres, list):
+        return tres or ""
+    return ",".join(
+        f"{item['type']}{'/' if item.get('name') else ''}{item.get('name') or ''}={item['count']}"
+        for item in tres
+        if item["count"] >= 0
+    )
+
+
 def minutes_in(tres: str) -> dict[str, int]:
-    """For a limit on amounts times minutes."""
+    """The amounts of a limit that counts them times minutes."""
     return {name + MINUTES: amount // SLURM_UNITS.get(name, 1) for name, amount in parse_tres(tres).items()}
 
 

@@ -1,4 +1,4 @@
-"""Running jobs as holders of GPUs."""
+"""What a job's record says, whatever its state, and running jobs as members of their nodes."""
 
 import re
 import sys
@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Kind, Member, Owner
-from bot.model.amounts import Amounts, member_amounts
+from bot.model import Kind, Member, Owner, Shape
+from bot.model.amounts import member_amounts
 from bot.model.hardware import MIG_PROFILE
 from bot.model.nodes import MemberStatus
 from bot.model.text import clip
@@ -46,8 +46,20 @@ def state_of(job: JobRecord) -> str:
 
 
 def kind_of(gres: Gres) -> tuple[Kind, str | None]:
+    """Whole, MIG or shared, and the profile of a MIG slice."""
     profile = found[0] if (found := MIG_PROFILE.search((gres.type or "").lower())) else None
     return ("shared" if gres.name == "shard" else "mig" if profile else "whole"), profile
+
+
+def shape_of(gres: Gres) -> Shape:
+    """What a job asks of a node that is to give it these GPUs."""
+    kind, profile = kind_of(gres)
+    resource = gres.resource if gres.name == "gpu" else gres.name
+    return Shape(gres.count, kind, model=None if profile else gres.type, profile=profile, resource=resource)
+
+
+def name_of(job: JobRecord, settings: Slurm) -> str:
+    return settings.workload_name(job.name or str(job.job_id))
 
 
 def user_of(job: JobRecord) -> str | None:
@@ -73,7 +85,7 @@ def shares_of(job: JobRecord) -> Iterator[Share]:
 
 
 def gres_in_tres(tres: str | None) -> list[Gres]:
-    """Typed where the types explain the whole total, since sites track only some of them."""
+    """The GPUs in a TRES string: by type only where the types explain the total, since sites track only some."""
     items = [gres for gres in parse_gres(tres or "") if gres.count]
     typed, untyped = [g for g in items if g.type], [g for g in items if not g.type]
     return typed if sum(g.count for g in typed) >= sum(g.count for g in untyped) else untyped
@@ -87,8 +99,8 @@ def id_of(job: JobRecord) -> str:
 
 
 def owner_of(job: JobRecord, settings: Slurm) -> Owner | None:
-    """For a task of an array, or a component of a heterogeneous job."""
-    name = settings.workload_name(job.name or str(job.job_id))
+    """The array that it is a task of, or the heterogeneous job that it is a component of."""
+    name = name_of(job, settings)
     if array := number(job.array_job_id):
         return Owner("array", name, id=str(array), is_gang=False)
     if leader := number(job.het_job_id):
@@ -102,42 +114,40 @@ def licences_in(text: str | None) -> tuple[tuple[str, int], ...]:
     return tuple((name, int(number or 1)) for name, number in found)
 
 
-def end_by_limit(job: JobRecord) -> float | None:
-    is_limited = number(job.time_limit) is not None and state_of(job) != "SUSPENDED"
-    return moment(job.end_time) if is_limited else None
+def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
+    """A job's part of one node, without any GPUs. Its CPUs and memory are the average over its nodes."""
+    state, in_all = state_of(job), parse_tres(job.tres_alloc_str or "")
+    nodes = in_all.get("nodes") or 1
+    is_limited = number(job.time_limit) is not None and state != "SUSPENDED"
+    return Member(
+        node=node,
+        name=name_of(job, settings),
+        id=id_of(job),
+        team=job.account or "none",
+        partition=job.partition,
+        qos=job.qos or None,
+        ends=moment(job.end_time) if is_limited else None,
+        status=HOLDING[state],
+        amounts=member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes),
+    )
+
+
+def holder_of(share: Share, resource: str, settings: Slurm) -> Member:
+    job = share.job
+    return replace(
+        member_of(job, share.node, settings),
+        own_id=str(job.job_id) if number(job.array_job_id) else None,
+        user=user_of(job),
+        group=job.group_name or None,
+        resource=sys.intern(resource),
+        gpus=share.gres.count,
+        submitted=moment(job.submit_time),
+        since=moment(job.start_time),
+        owner=owner_of(job, settings),
+        devices=_device_names(share.gres.indices),
+    )
 
 
 @lru_cache(maxsize=1024)
 def _device_names(indices: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(map(str, indices))
-
-
-def on_each_node(job: JobRecord) -> Amounts:
-    """Its CPUs and its memory, on average."""
-    amounts = parse_tres(job.tres_alloc_str or "")
-    nodes = amounts.get("nodes") or 1
-    return member_amounts(amounts.get("cpu", 0) // nodes, amounts.get("memory", 0) // nodes)
-
-
-def holder_of(share: Share, resource: str, settings: Slurm) -> Member:
-    job, state = share.job, state_of(share.job)
-    return Member(
-        node=share.node,
-        name=settings.workload_name(job.name or str(job.job_id)),
-        id=id_of(job),
-        own_id=str(job.job_id) if number(job.array_job_id) else None,
-        team=job.account or "none",
-        user=user_of(job),
-        group=job.group_name or None,
-        partition=job.partition,
-        qos=job.qos or None,
-        resource=sys.intern(resource),
-        gpus=share.gres.count,
-        submitted=moment(job.submit_time),
-        since=moment(job.start_time),
-        ends=end_by_limit(job),
-        status=HOLDING[state],
-        owner=owner_of(job, settings),
-        amounts=on_each_node(job),
-        devices=_device_names(share.gres.indices),
-    )

@@ -20,7 +20,7 @@ Key = tuple[str, str, str, str]  # the values of _TRAITS
 
 
 class Ledger:
-    """It is indexed, so that thousands of limits don't each scan every job."""
+    """What the jobs use, indexed by their traits, so that thousands of limits don't each scan every job."""
 
     def __init__(self, jobs: Iterable[JobRecord], shares: Iterable[Share], replies: Replies, now: float) -> None:
         self._spent = replies.minutes_spent
@@ -52,7 +52,7 @@ class Ledger:
             used[resource + MINUTES] += int(amount // SLURM_UNITS.get(resource, 1) * minutes)
 
     def charged(self, quota: Quota, scopes: Sequence[Sequence[Requirement]], spender: tuple[str, ...] = ()) -> Quota:
-        """With what the jobs in any of these scopes use. A budget is that of the `spender`."""
+        """The quota with what the jobs in any of these scopes use. A budget is that of the `spender`."""
         if quota.per in ("job", "node"):
             return quota
         used: Counter[str] = Counter()
@@ -76,6 +76,7 @@ class Ledger:
         return replace(quota, used={"": spent + still_to_run * self._is_safe}, may_be_overrun=not self._is_safe)
 
     def _keys_in(self, scopes: Sequence[Sequence[Requirement]]) -> set[Key]:
+        """A scope's last requirement is its narrowest, so that is the one to look up."""
         return {
             key
             for *others, last in scopes

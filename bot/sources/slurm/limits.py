@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from bot.model import Quota, Requirement, Unjudged
 from bot.model.rules import MINUTES, SLURM_UNITS, SUBMITTED, Billing
 from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.billing import tariffs
-from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres
+from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres, tres_string
 from bot.sources.slurm.jobs import state_of
 from bot.sources.slurm.ledger import Ledger
 from bot.sources.slurm.reasons import read_reason
@@ -74,6 +73,7 @@ class Accounts:
                 self._children[association["parent_account"]].append(association["account"])
 
     def under(self, accounts: Iterable[str]) -> tuple[str, ...]:
+        """These accounts, and all below them."""
         found = list(dict.fromkeys(accounts))
         seen = set(found)
         for account in found:
@@ -103,7 +103,7 @@ def has_budgets(replies: Replies) -> bool:
 
 
 def as_far_as_known(quotas: Iterable[Quota], replies: Replies, saved: bool) -> Iterator[Quota]:
-    """With what billing depends on, and with a doubt wherever Slurm doesn't show how a limit applies."""
+    """The limits that Slurm may enforce, with their tariffs, and with a doubt where it hides how one applies."""
     if replies.config is not None and not replies.enforces("limits", "safe"):
         return
     # Whoever saves limits beside the nodes means them to count.
@@ -143,7 +143,7 @@ def qos_quotas(qos: Tree, replies: Replies, ledger: Ledger) -> list[Quota]:
         totals = _totals(replies, scopes[_PARTITION_QOS].values if _PARTITION_QOS in scopes else ())
         limits = [_as_a_share(quota, totals) for quota in limits]
     quotas = [ledger.charged(quota, every_scope, spender=("qos", name)) for quota in limits]
-    for resource, least in parse_tres(_tres_string(dig(qos, "limits.min.tres.per.job"))).items():
+    for resource, least in parse_tres(tres_string(dig(qos, "limits.min.tres.per.job"))).items():
         quotas.append(Quota(title, resource, least, per="job", family="minimum", is_minimum=True))
     if _hides_a_spent_budget(qos, scopes.values(), replies):
         doubt = Unjudged("limit", title, about="budget")
@@ -182,6 +182,7 @@ def _is_tres(quota: Quota) -> bool:
 
 
 def _as_a_share(quota: Quota, totals: Counter[str]) -> Quota:
+    """A relative QOS states its limits as percentages."""
     if not _is_tres(quota) or not (quota.counts_gpus or quota.resource in totals):
         return quota
     percent = quota.limit // SLURM_UNITS.get(quota.resource, 1)
@@ -243,20 +244,10 @@ def _limits(name: str, tree: Tree | None, layout: Mapping[str, tuple[str, str, s
 
 def _amounts(tree: Tree, path: str, counted: str) -> Mapping[str, int]:
     if counted == _TRES:
-        return parse_tres(_tres_string(dig(tree, path)))
+        return parse_tres(tres_string(dig(tree, path)))
     if counted == _TRES_MINUTES:
-        return minutes_in(_tres_string(dig(tree, path)))
+        return minutes_in(tres_string(dig(tree, path)))
     limit = dig_number(tree, path)
     if counted == "time":
         return {counted: limit * MINUTE} if limit else {}
     return {} if limit is None else {counted: limit}
-
-
-def _tres_string(tres: Any) -> str:
-    if not isinstance(tres, list):
-        return tres or ""
-    return ",".join(
-        f"{item['type']}{'/' if item.get('name') else ''}{item.get('name') or ''}={item['count']}"
-        for item in tres
-        if item["count"] >= 0
-    )

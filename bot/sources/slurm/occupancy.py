@@ -12,7 +12,7 @@ from bot.model import Member, Node
 from bot.model.amounts import member_amounts
 from bot.model.units import MIB
 from bot.sources.slurm.gres import expand_hosts, parse_tres
-from bot.sources.slurm.jobs import HOLDING, Share, end_by_limit, id_of, on_each_node, state_of
+from bot.sources.slurm.jobs import HOLDING, Share, id_of, member_of, state_of
 from bot.sources.slurm.records import JobRecord, NodeRecord
 
 
@@ -36,7 +36,7 @@ def with_every_job(
 
 
 def _each_once(holders: Sequence[Member]) -> tuple[Member, ...]:
-    """A job may hold several of a node's pools."""
+    """One member for each job, although it may hold several of the node's pools."""
     by_id: dict[str | None, Member] = {}
     for holder in holders:
         first = by_id.get(holder.id)
@@ -47,7 +47,7 @@ def _each_once(holders: Sequence[Member]) -> tuple[Member, ...]:
 def _without_gpus(
     jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes: Set[str], settings: Slurm
 ) -> dict[str, list[Member]]:
-    """By node. A job with GPUs may have none on some of its nodes."""
+    """The members without GPUs, by node. Even a job with GPUs may have none on some of its nodes."""
     with_gpus = {(share.job.job_id, share.node) for share in shares}
     found = defaultdict(list)
     for job in jobs:
@@ -55,22 +55,8 @@ def _without_gpus(
             with suppress(ValueError):
                 for node in expand_hosts(job.nodes):
                     if node in gpu_nodes and (job.job_id, node) not in with_gpus:
-                        found[node].append(_holder(job, node, settings))
+                        found[node].append(member_of(job, node, settings))
     return found
-
-
-def _holder(job: JobRecord, node: str, settings: Slurm) -> Member:
-    return Member(
-        node=node,
-        name=settings.workload_name(job.name or ""),
-        qos=job.qos,
-        id=id_of(job),
-        team=job.account or "none",
-        partition=job.partition,
-        ends=end_by_limit(job),
-        status=HOLDING[state_of(job)],
-        amounts=on_each_node(job),
-    )
 
 
 def _with_overrun(holder: Member, overruns: Mapping[str | None, float]) -> Member:
@@ -105,4 +91,5 @@ def _total(members: Sequence[Member], resource: str) -> int:
 
 
 def _part(average: int, all_averages: int, left: int) -> int:
+    """A job's part of what is left, in proportion to its average."""
     return math.ceil(left * average / all_averages) if left > 0 and all_averages else average

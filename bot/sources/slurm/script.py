@@ -8,20 +8,20 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from bot.languages import figure, tr
-from bot.model import Job, Requirement, Role, Shape, Unjudged
+from bot.model import Job, Role, Shape, Unjudged
 from bot.model.amounts import Amounts
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Exclusive
 from bot.model.text import clip
 from bot.model.units import DAY, KIB, MIB, MINUTE, slurm_seconds
-from bot.sources.slurm.constraints import node_choices
-from bot.sources.slurm.directives import Options, components, unknown_in
+from bot.sources.slurm.constraints import named_nodes, node_choices
+from bot.sources.slurm.directives import Options, components, has_ignored_lines, unknown_in
 from bot.sources.slurm.gres import Gres, array_size, parse_gres
-from bot.sources.slurm.jobs import kind_of, licences_in
+from bot.sources.slurm.jobs import licences_in, shape_of
 
 _MOST = 100_000
 _UNLIMITED = 365 * DAY  # as backfill counts it
-# These may keep a job from starting, in ways that we don't weigh.
+# These options may keep a job from starting, in ways that we don't weigh.
 _UNJUDGED = (
     "begin", "bb", "bbf", "clusters", "contiguous", "core-spec", "cores-per-socket", "deadline", "dependency",
     "extra-node-info", "gpus-per-socket", "gres-flags", "hint", "hold", "mcs-label", "nodefile", "ntasks-per-core",
@@ -42,7 +42,7 @@ class _Layout(NamedTuple):
 
 
 def read_script(script: str) -> Job:
-    """Raises ValueError for one that sbatch would refuse."""
+    """Raises ValueError for a script that sbatch would refuse, or that asks for no GPUs."""
     every = components(script)
     jobs = [_component(options) for options in every]
     if not any(job.gpus for job in jobs):
@@ -51,16 +51,11 @@ def read_script(script: str) -> Job:
 
 
 def _no_gpus(script: str, options: Options) -> str:
-    is_cut_short = len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(re.findall(r"(?m)^#SBATCH", _head(script)))
-    if is_cut_short:
+    if has_ignored_lines(script):
         return tr("it asks for no GPUs; sbatch ignores #SBATCH lines that are indented or come after a command")
     if "exclusive" in options:
         return tr("it asks for no GPUs by number; add --gpus-per-node, and I can judge it")
     return tr("it asks for no GPUs")
-
-
-def _head(script: str) -> str:
-    return re.split(r"(?m)^[ \t]*[^#\s]", script, maxsplit=1)[0]
 
 
 def _heterogeneous(jobs: list[Job]) -> Job:
@@ -89,9 +84,7 @@ def _component(options: Options) -> Job:
         raise ValueError(tr("--time={value} is not a time, such as 8:00:00", value=clip(options["time"], 40)))
     if seconds == 0:
         seconds = _UNLIMITED
-    role = Role(
-        _shape(options, layout), layout.nodes, same="rack" if options.get("switches", "").split("@")[0] == "1" else None
-    )
+    role = Role(_shape(options, layout), layout.nodes, same="rack" if _wants_one_switch(options) else None)
     return Job(
         roles=(role,),
         name=options.get("job-name", ""),
@@ -106,6 +99,10 @@ def _component(options: Options) -> Job:
         traits=(("qos", options["qos"]),) if "qos" in options else (),
         unjudged=tuple(_unjudged(options, layout)),
     )
+
+
+def _wants_one_switch(options: Options) -> bool:
+    return options.get("switches", "").partition("@")[0] == "1"
 
 
 def _number(options: Options, name: str) -> int | None:
@@ -129,7 +126,7 @@ def _gpus(options: Options, name: str) -> Gres | None:
 
 
 def _node_range(options: Options) -> tuple[int | None, int]:
-    """The fewest that it names, if it names any, and the most."""
+    """The fewest nodes that it asks for, if it says, and the most."""
     listed = HostList(options["nodelist"]).size if "nodelist" in options else None
     if "nodes" not in options:
         return listed, _MOST
@@ -191,7 +188,7 @@ def _gpus_per_task(options: Options) -> Gres | None:
 
 
 def _divided(in_all: Gres | None, nodes: int) -> tuple[Gres | None, int]:
-    """The most on one node, and the total."""
+    """The GPUs on the fullest node, and their total."""
     if in_all is None:
         return None, 0
     if in_all.count < nodes:
@@ -215,7 +212,6 @@ def _bytes(options: Options, name: str) -> int | None:
 
 def _shape(options: Options, layout: _Layout) -> Shape:
     gpus = layout.gpus or Gres("gpu", None, 0)
-    kind, profile = kind_of(gpus)
     per_task, per_gpu = _number(options, "cpus-per-task"), _number(options, "cpus-per-gpu")
     if per_task and per_gpu:
         raise ValueError(tr("sbatch takes only one of --cpus-per-task and --cpus-per-gpu"))
@@ -227,12 +223,8 @@ def _shape(options: Options, layout: _Layout) -> Shape:
     if not memory:
         defaults.append("memory")
     choices = node_choices(options["constraint"], layout.nodes) if "constraint" in options else None
-    shape = Shape(
-        gpus=gpus.count,
-        kind=kind,
-        profile=profile,
-        model=None if profile else gpus.type,
-        resource=gpus.resource if gpus.name == "gpu" else gpus.name,
+    shape = replace(
+        shape_of(gpus),
         amounts=Amounts(
             cpu=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
             memory=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
@@ -244,7 +236,7 @@ def _shape(options: Options, layout: _Layout) -> Shape:
         exclusive=_exclusive(options),
         node_choices=choices or ANY_NODE,
     )
-    return shape.narrowed(*_named_nodes(options, layout))
+    return shape.narrowed(*named_nodes(options.get("nodelist"), options.get("exclude"), layout.nodes))
 
 
 def _exclusive(options: Options) -> Exclusive | None:
@@ -253,19 +245,12 @@ def _exclusive(options: Options) -> Exclusive | None:
     return "user" if options["exclusive"] in ("user", "mcs") else "job"
 
 
-def _named_nodes(options: Options, layout: _Layout) -> Iterator[Requirement]:
-    if "nodelist" in options and HostList(options["nodelist"]).size >= layout.nodes:
-        yield Requirement("node", "InHosts", (options["nodelist"],))
-    if "exclude" in options and HostList(options["exclude"]).size:
-        yield Requirement("node", "NotInHosts", (options["exclude"],))
-
-
 def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
     yield from (Unjudged("quoted", f"--{name}") for name in _UNJUDGED if name in options)
     yield from (Unjudged("quoted", f"--{name}", harmless=True) for name in unknown_in(options))
     if "nodelist" in options and HostList(options["nodelist"]).size != layout.nodes:
         yield Unjudged("quoted", "--nodelist")
-    if "switches" in options and options["switches"].split("@")[0] != "1":
+    if "switches" in options and not _wants_one_switch(options):
         yield Unjudged("quoted", "--switches")
     if "constraint" in options and not node_choices(options["constraint"], layout.nodes):
         yield Unjudged("features")

@@ -4,42 +4,43 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Job, Node, Requirement, Reservation, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model import Job, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.amounts import Amounts
-from bot.model.hostlist import HostList
-from bot.model.jobs import Array, Ending, Exclusive
+from bot.model.jobs import ANY_NODE, Array, Ending, Exclusive
 from bot.model.text import clip
 from bot.model.units import MINUTE
-from bot.sources.slurm.constraints import node_choices
+from bot.sources.slurm.constraints import named_nodes, node_choices
 from bot.sources.slurm.gres import Gres, array_size, parse_gres, parse_tres
-from bot.sources.slurm.jobs import HOLDING, gres_in_tres, id_of, kind_of, licences_in, owner_of, state_of, user_of
+from bot.sources.slurm.jobs import (
+    HOLDING,
+    gres_in_tres,
+    id_of,
+    licences_in,
+    name_of,
+    owner_of,
+    shape_of,
+    state_of,
+    user_of,
+)
 from bot.sources.slurm.reasons import read_reason
 from bot.sources.slurm.records import JobRecord, dig_number, moment, number, words
 
 Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 
-_ENDED = (
-    "COMPLETED",
-    "FAILED",
-    "CANCELLED",
-    "TIMEOUT",
-    "OUT_OF_MEMORY",
-    "NODE_FAIL",
-    "PREEMPTED",
-    "BOOT_FAIL",
-    "DEADLINE",
-)
+_FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
+_ENDED = ("COMPLETED", "CANCELLED", "PREEMPTED", *_FAILED)
 
 T = TypeVar("T", bound=Hashable)
 
 
 class Queue:
+    """Reads the records of jobs that wait or have ended, against the rest of the cluster."""
+
     def __init__(
         self, records: Sequence[JobRecord], maintenance: Maintenance, now: float, settings: Slurm, knows_features: bool
     ) -> None:
@@ -70,16 +71,15 @@ class Queue:
         if not wanted:
             return None
         minutes = number(record.time_limit)
-        shape = _shape(record, wanted, nodes)
         choices = node_choices(record.features, nodes) if record.features and self._knows_features else None
-        if choices:
-            shape = replace(shape, node_choices=choices).narrowed(*shape.node_choices[0])
+        shape = replace(_shape(record, wanted, nodes), node_choices=choices or ANY_NODE)
+        shape = shape.narrowed(*named_nodes(record.required_nodes, record.excluded_nodes, nodes))
         unjudged = [Unjudged("features")] if record.features and not choices else []
         return Job(
             roles=self._shared((Role(shape, nodes),)),
             owner=owner_of(record, self._settings),
             licences=licences_in(record.licenses),
-            name=self._settings.workload_name(record.name or str(record.job_id)),
+            name=name_of(record, self._settings),
             team=record.account or "none",
             user=user_of(record),
             id=id_of(record),
@@ -143,7 +143,7 @@ def _ending(record: JobRecord) -> Ending:
 
 
 def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
-    # TRES strings leave GPUs out unless the site accounts for them.
+    """The GPUs of the whole job. Its TRES string leaves them out unless the site accounts for them."""
     requests = (
         (job.tres_per_job, 1),
         (job.tres_per_node, nodes),
@@ -159,38 +159,16 @@ def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
 
 
 def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
-    first = wanted[0]
-    kind, profile = kind_of(first)
-    amounts = parse_tres(record.tres_req_str or "")
-    of_one_type = len(wanted) == 1
-    return Shape(
+    shape = shape_of(wanted[0])
+    if len(wanted) > 1:
+        shape = replace(shape, model=None, resource=wanted[0].name)
+    in_all = parse_tres(record.tres_req_str or "")
+    return replace(
+        shape,
         gpus=math.ceil(sum(gres.count for gres in wanted) / nodes),
-        kind=kind,
-        profile=profile,
-        model=first.type if of_one_type and not profile else None,
-        amounts=Amounts(cpu=amounts.get("cpu", 1000) // nodes, memory=amounts.get("memory", 0) // nodes),
-        resource=first.resource if of_one_type and first.name == "gpu" else first.name,
-        node_choices=(_node_rules(record, nodes),),
+        amounts=Amounts(cpu=in_all.get("cpu", 1000) // nodes, memory=in_all.get("memory", 0) // nodes),
         exclusive=_exclusive(record),
     )
-
-
-def _node_rules(record: JobRecord, nodes: int) -> tuple[Requirement, ...]:
-    """The lists stay as they were written: thousands of jobs may each exclude thousands of nodes."""
-    rules = []
-    if (
-        record.required_nodes and _size_of(record.required_nodes) >= nodes
-    ):  # a shorter list leaves Slurm to pick the rest
-        rules.append(Requirement("node", "InHosts", (record.required_nodes,)))
-    if record.excluded_nodes and _size_of(record.excluded_nodes):
-        rules.append(Requirement("node", "NotInHosts", (record.excluded_nodes,)))
-    return tuple(rules)
-
-
-@lru_cache(maxsize=1024)
-def _size_of(host_list: str) -> int:
-    """Raises ValueError for a malformed one."""
-    return HostList(host_list).size
 
 
 def _exclusive(record: JobRecord) -> Exclusive | None:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.objects import GPU, H100, item, node, pod
+from bot.config import Kubernetes
+from tests.support.objects import GPU, H100, item, node, pod, snapshot
 from tests.support.queues import AWS, CPU_ONLY, G5, SMALL_NODE, TYPE, free, node_pool, outcome, rule
 
 GROWS = ("waits", "may_grow")
@@ -152,3 +153,9 @@ def test_a_never_says_why_the_pool_is_no_help(ask, pool, said):
 )
 def test_what_can_t_be_told_of_a_pool_is_unknown(ask, pool, job):
     assert outcome(free(ask, [*SMALL_NODE, pool], job)) == ("unknown", "new_nodes")
+
+
+def test_a_pool_whose_gpus_are_ignored_offers_no_node():
+    pool = node_pool(rule(TYPE, "In", "Standard_ND96isr_H100_v5"), node_class="AKSNodeClass")
+    assert snapshot([*CPU_ONLY, pool]).node_groups
+    assert not snapshot([*CPU_ONLY, pool], settings=Kubernetes(name="prod", resources={GPU: "ignore"})).node_groups

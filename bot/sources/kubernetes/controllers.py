@@ -1,0 +1,171 @@
+"""What Jobs, ReplicaSets and StatefulSets add to their pods: those still missing, a deadline and a limit on retries."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import field
+from msgspec.structs import replace
+
+from bot.config import Kubernetes
+from bot.model import Job, Member, Node, Unjudged, Wait, WaitReason
+from bot.sources.kubernetes import objects
+from bot.sources.kubernetes.objects import Condition, Named, Object, Reference, amounts, epoch
+from bot.sources.kubernetes.owners import owner_called, user_of
+from bot.sources.kubernetes.podspec import Template, job_of, shape_of
+
+KINDS = ("Job", "ReplicaSet", "StatefulSet")
+
+
+class FailureRule(Object):
+    action: str = ""
+    on_pod_conditions: list[Condition] = []
+
+
+class FailurePolicy(Object):
+    rules: list[FailureRule] = []
+
+
+class ControllerSpec(Object):
+    replicas: int = 1
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    active_deadline_seconds: int | None = None
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = field(default_factory=FailurePolicy)
+    template: Template = field(default_factory=Template)
+
+
+class ControllerStatus(objects.Status):
+    replicas: int = 0
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    start_time: str | None = None
+
+
+class Controller(Named):
+    spec: ControllerSpec = field(default_factory=ControllerSpec)
+    status: ControllerStatus = field(default_factory=ControllerStatus)
+
+
+class Event(Named):
+    involved_object: Reference = field(default_factory=Reference)
+    reason: str = ""
+    message: str = ""
+    first_timestamp: str | None = None
+
+
+class Controlled(NamedTuple):
+    """What we keep of a controller. All but the missing pods is only for a Job."""
+
+    missing: Job | None  # the GPU pods that it wants and doesn't have
+    job: tuple[str, str] = ("", "")  # its team and its name, as its pods' owner has it
+    ends: float | None = None  # by its deadline
+    evictions_left: int | None = None  # only where they could run out
+    is_a_sweep: bool = False  # it has more completions than run at once, so each of its pods works alone
+
+
+class Refusal(NamedTuple):
+    """A quota refused a controller's pods."""
+
+    kind: str  # of the controller
+    key: str
+    wait: Wait
+    job: Job | None  # as far as the event alone tells
+
+
+def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
+    meta, spec, status = batch.metadata, batch.spec, batch.status
+    if spec.suspend or "True" in (status.condition("Complete").status, status.condition("Failed").status):
+        return None
+    remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
+    missing = _missing_pods(batch, "Job", min(spec.parallelism, remaining) - status.active, settings)
+    started = epoch(status.start_time)
+    ends = started + spec.active_deadline_seconds if started and spec.active_deadline_seconds else None
+    left = _evictions_left(spec, status.failed)
+    could_run_out = left is not None and left < spec.parallelism
+    is_a_sweep = (spec.completions or 0) > spec.parallelism
+    if not (missing or ends or could_run_out or is_a_sweep):
+        return None
+    job = meta.namespace or "default", settings.workload_name(meta.name)
+    return Controlled(missing, job, ends, left if could_run_out else None, is_a_sweep)
+
+
+def _evictions_left(spec: ControllerSpec, failed: int) -> int | None:
+    """None for no limit. An evicted pod counts as a failure, unless the Job's policy says otherwise."""
+    for rule in spec.pod_failure_policy.rules:
+        if rule.action != "Count" and any(it.type == "DisruptionTarget" for it in rule.on_pod_conditions):
+            return None if rule.action == "Ignore" else 0
+    if spec.backoff_limit_per_index is not None:
+        return None if spec.backoff_limit_per_index else 0
+    return max(0, spec.backoff_limit - failed)
+
+
+def read_replica_set(controller: Controller, settings: Kubernetes, kind: str = "ReplicaSet") -> Controlled | None:
+    missing = _missing_pods(controller, kind, controller.spec.replicas - controller.status.replicas, settings)
+    return Controlled(missing) if missing else None
+
+
+def read_stateful_set(controller: Controller, settings: Kubernetes) -> Controlled | None:
+    return read_replica_set(controller, settings, "StatefulSet")
+
+
+def _missing_pods(controller: Controller, kind: str, missing: int, settings: Kubernetes) -> Job | None:
+    if missing <= 0:
+        return None
+    meta, pod = controller.metadata, controller.spec.template
+    pod.metadata.namespace = meta.namespace
+    pod.metadata.owner_references = [Reference(kind, meta.name)]
+    job = job_of(pod.metadata, pod.spec, settings)
+    if not job.gpus or job.owner is None:
+        return None
+    return replace(
+        job.with_members(missing),
+        name=settings.workload_name(meta.name) if kind == "Job" else job.owner.name,
+        user=user_of(pod.metadata, settings) or user_of(meta, settings),
+        since=epoch(meta.creation_timestamp),
+    )
+
+
+def read_event(event: Event, settings: Kubernetes) -> Refusal | None:
+    found = re.search(r"(?:exceeded|failed) quota: ([^,:]+)(?:, requested: (\S+),)?", event.message)
+    refused = event.involved_object
+    if event.reason != "FailedCreate" or refused.kind not in KINDS or not found:
+        return None
+    namespace = refused.namespace or event.metadata.namespace
+    wanted = amounts(dict(re.findall(r"requests\.([^=,]+)=([^,]+)", found[2] or "")))
+    deployment = refused.name.rpartition("-")[0] if refused.kind == "ReplicaSet" else ""
+    owner = owner_called("Deployment" if deployment else refused.kind, deployment or refused.name, settings)
+    job = replace(
+        Job.of(shape_of(wanted, settings)),
+        name=owner.name,
+        owner=owner,
+        team=namespace,
+        since=epoch(event.first_timestamp),
+        unjudged=(Unjudged("rest_of_spec"),),
+    )
+    wait = Wait("quota", WaitReason("at_limit", "namespace", found[1]), "FailedCreate")
+    return Refusal(refused.kind, f"{namespace}/{refused.name}", wait, job if job.gpus else None)
+
+
+def with_deadlines(nodes: tuple[Node, ...], batch_jobs: Iterable[Controlled]) -> tuple[Node, ...]:
+    """A Job's deadline ends its pods, which don't show it."""
+    deadlines = {batch.job: batch.ends for batch in batch_jobs if batch.ends}
+    if not deadlines:
+        return nodes
+
+    def limited(holder: Member) -> Member:
+        is_of_a_job = holder.owner is not None and holder.owner.kind == "Job"
+        ends = deadlines.get((holder.team, holder.job_name)) if is_of_a_job else None
+        return replace(holder, ends=min(ends, holder.ends or ends)) if ends else holder
+
+    def with_limits(node: Node) -> Node:
+        holders = tuple(map(limited, node.holders))
+        if holders == node.holders:
+            return node
+        return replace(node, holders=holders, members=tuple(map(limited, node.members)))
+
+    return tuple(map(with_limits, nodes))
