@@ -11,6 +11,7 @@ from bot.model.snapshot import GapCode, Need
 from bot.sources.kubernetes import (
     autoscalers,
     claims,
+    controllers,
     dra,
     gang_queues,
     gangs,
@@ -23,7 +24,6 @@ from bot.sources.kubernetes import (
     pods,
     priorities,
     quotas,
-    waiting,
 )
 
 _GIVES: dict[Need | None, str] = {
@@ -121,8 +121,10 @@ LOCAL_QUEUES = ObjectKind("LocalQueue", "localqueues", kueue.QueueObject, lambda
 WORKLOADS = ObjectKind(
     "Workload", "workloads", kueue_workloads.Workload, kueue_workloads.read_workload, "queue", **_KUEUE
 )
-JOBS = ObjectKind("Job", "jobs", waiting.Controller, waiting.read_job, "queue", group="batch")
-EVENTS = ObjectKind("Event", "events", waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate")
+JOBS = ObjectKind("Job", "jobs", controllers.Controller, controllers.read_job, "queue", group="batch")
+EVENTS = ObjectKind(
+    "Event", "events", controllers.Event, controllers.read_event, "queue", selector="reason=FailedCreate"
+)
 
 
 def _extra(
@@ -138,9 +140,15 @@ _VOLCANO, _KUEUE_API = "scheduling.volcano.sh/v1beta1", "kueue.x-k8s.io/v1beta2/
 _NATIVE, _COSCHEDULING = "scheduling.k8s.io/v1beta1/v1alpha3/v1alpha2", "scheduling.x-k8s.io/v1alpha1"
 
 REPLICA_SETS = _extra(
-    "ReplicaSet", "replicasets", waiting.Controller, waiting.read_replicas, "queue", "apps/v1", "refused pods"
+    "ReplicaSet",
+    "replicasets",
+    controllers.Controller,
+    controllers.read_replica_set,
+    "queue",
+    "apps/v1",
+    "refused pods",
 )
-STATEFUL_SETS = REPLICA_SETS._replace(name="StatefulSet", plural="statefulsets")
+STATEFUL_SETS = REPLICA_SETS._replace(name="StatefulSet", plural="statefulsets", read=controllers.read_stateful_set)
 VOLCANO_JOBS = _extra(
     "Volcano Job", "jobs", gangs.VolcanoJob, gangs.read_volcano_job, "queue", "batch.volcano.sh/v1alpha1", "gang-queue"
 )
