@@ -22,7 +22,13 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     yield from _doubts(found, best)
     yield from faults_among((cluster, offer.node) for cluster, offer in found.offers)
     if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
-        yield Note(_must_wake(asleep))
+        must_wake = tr_n(
+            "{nodes} must wake from power saving first.",
+            "{nodes} must wake from power saving first.",
+            len(asleep),
+            nodes=listing(asleep),
+        )
+        yield Note(must_wake)
     if offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
         warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
         yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
@@ -32,21 +38,10 @@ def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
         yield Note(tr("This is for one task of the array. The others start as there is room."))
     partitions = [offer.admission.partition for offer in best]
     if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
-        yield Note(_may_be_restricted(unsure))
-
-
-def _must_wake(nodes: Sequence[str]) -> str:
-    return tr_n(
-        "{nodes} must wake from power saving first.",
-        "{nodes} must wake from power saving first.",
-        len(nodes),
-        nodes=listing(nodes),
-    )
-
-
-def _may_be_restricted(partitions: Sequence[str]) -> str:
-    names = listing(partitions)
-    return tr("Slurm doesn't tell me whether partition {names} is only for root or for reservations.", names=names)
+        names = listing(unsure)
+        yield Note(
+            tr("Slurm doesn't tell me whether partition {names} is only for root or for reservations.", names=names)
+        )
 
 
 def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
@@ -63,7 +58,7 @@ def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
 
 
 def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
-    """Those that the headline doesn't name, because the verdict doesn't rest on them."""
+    """The doubts that the headline doesn't name, because the verdict doesn't rest on them."""
     in_headline = [cause.reason for cause in found.causes]
     nodes_by_doubt: dict[Unjudged, list[str]] = defaultdict(list)
     for offer in offers:

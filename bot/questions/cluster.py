@@ -17,7 +17,7 @@ from bot.status.work import Work
 
 
 class ClusterView(JsonValue):
-    """Scripts see its name."""
+    """In JSON it is only its name."""
 
     def __init__(self, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> None:
         self.reading = reading
@@ -34,7 +34,7 @@ class ClusterView(JsonValue):
     def name(self) -> str:
         return self.reading.name
 
-    @cached_property
+    @property
     def nodes(self) -> dict[str, Node]:
         return nodes_by_name(self.snapshot)
 

@@ -1,18 +1,21 @@
 """Everything that a question may draw on. Nothing here can change anything."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVarTuple
 
 from bot.config import Config
 from bot.forecast.outlook import Forecast, Outlook
-from bot.languages import tr
+from bot.languages import tr, tr_as
 from bot.model import Job, Node
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts
 from bot.model.records import Preferences, Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
-from bot.wording.document import Action
+from bot.wording.document import Action, Table
+
+Rest = TypeVarTuple("Rest")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Context:
     records: Records
     now: float
     outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
-    accounts: Mapping[str, Accounts]  # likewise
+    accounts: Mapping[str, Accounts]  # by cluster, for those whose accounting has been read
 
     @property
     def nodes(self) -> Iterator[NodeIn]:
@@ -46,12 +49,12 @@ class Context:
 
     @property
     def incidents(self) -> list[Incident]:
-        """Open or over, on the clusters that were asked."""
+        """The incidents of the clusters that were asked, whether open or over."""
         return [incident for incident in self.records.incidents.values() if incident.cluster in self.asked_clusters]
 
     @property
     def member(self) -> str:
-        """For the questions that are `slack_only`, which nobody else reaches."""
+        """The asker's Slack id. Only a question that is `slack_only` can count on there being one."""
         assert self.asker.member
         return self.asker.member
 
@@ -70,7 +73,7 @@ class Context:
     # For laying a result out
 
     def with_cluster(self, cluster: ClusterView, text: str) -> str:
-        """Where there are several."""
+        """Adds the cluster's name, if the answer covers several."""
         return f"{text} ({cluster.name})" if len(self.clusters) > 1 else text
 
     def button(self, label: str, command: str, cluster: ClusterView | None = None, subject: str = "") -> Action:
@@ -78,9 +81,28 @@ class Context:
         name = cluster.name if cluster else self.named_cluster
         return Action(label, f"{command} cluster={name}" if name else command, subject)
 
-    def details_button(self, cluster: ClusterView, node: Node) -> Action:
-        return self.button(tr("Details"), f"node {node.name}", cluster, node.name)
+    def job_button(self, cluster: ClusterView, job: Job) -> Action:
+        return self.button(tr_as("button", "Job"), f"job {job.whole_id or job.label}", cluster, job.label)
 
     def why_button(self, cluster: ClusterView, job: Job) -> Action:
         name = (job.whole_id if job.waiting else job.id) or job.label
         return self.button(tr("Why?"), f"why {name}", cluster, name)
+
+    def node_table(
+        self,
+        rows: Sequence[tuple[ClusterView, Node, *Rest]],
+        cells: Callable[[ClusterView, Node, *Rest], Sequence[str]],
+        columns: Sequence[str] = (),
+        title: str = "",
+    ) -> Table[tuple[ClusterView, Node, *Rest]]:
+        """A table whose rows lead to their nodes' details. The node's name comes before `cells` and `columns`."""
+
+        def with_name(row: tuple[ClusterView, Node, *Rest]) -> list[str]:
+            cluster, node, *_ = row
+            return [self.with_cluster(cluster, node.name), *cells(*row)]
+
+        def details(row: tuple[ClusterView, Node, *Rest]) -> Action:
+            cluster, node, *_ = row
+            return self.button(tr("Details"), f"node {node.name}", cluster, node.name)
+
+        return Table(rows, with_name, [tr("node"), *columns] if columns else (), title, details)

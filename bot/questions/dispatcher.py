@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -25,7 +25,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.forecaster import Forecaster
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Prose, Question
 from bot.questions.registry import questions
 from bot.questions.reply import CachedResult, Reply
 from bot.sources.collector import PATIENCE, Collector, Reading
@@ -42,25 +42,10 @@ _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that ther
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Unreadable(Result):
-    """In place of an answer, without the clusters or the history that it needs."""
+class Unreadable(Prose):
+    """It stands in for an answer whose clusters or history can't be read."""
 
     has_failed = True
-    complaint: str
-
-    def document(self, context: Context) -> Document:
-        return Document(self.complaint, tone="warning")
-
-
-@dataclass(frozen=True)
-class NeedsAClick(Result):
-    """A guess changes nothing by itself."""
-
-    query: Query
-
-    def document(self, context: Context) -> Document:
-        return Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(self.query))])
 
 
 class Dispatcher:
@@ -93,7 +78,7 @@ class Dispatcher:
         return await self.answer(query, asker, await self.read(query, asker))
 
     async def answer(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
-        """With any changes made."""
+        """Replies, and makes any changes to the bot's own state that the result asks for."""
         work = partial(self.reply, query, asker, readings)
         if not (questions()[query.verb].may_change and self._store):
             reply = await self.off_the_loop(query, work)
@@ -101,13 +86,14 @@ class Dispatcher:
         async with self._changing:  # each change is worked out from the state that the last one left
             await self._store.catch_up_within(_CATCH_UP_PATIENCE)
             reply = await self.off_the_loop(query, work)
-            if query.is_a_guess and reply.result.changes():
-                return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))
+            if query.is_a_guess and reply.result.changes():  # a guess changes nothing without a click
+                offer = Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(query))])
+                return replace(reply, cached=CachedResult(Prose(offer), reply.cached.context))
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
 
     async def _renew_outlooks(self, reply: Reply) -> bool:
-        """Those that it wants. Returns whether any is newer than what it was made from."""
+        """Renews the outlooks that a reply wants. Returns whether any is now newer than the one that it used."""
         clusters = reply.result.wants_forecasts()
         if not clusters:
             return False
@@ -117,7 +103,7 @@ class Dispatcher:
         return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
-        """So that one person's costly question holds up nobody else's."""
+        """Does the work in a thread, so that one person's costly question holds up nobody else's."""
         question = questions()[query.verb]
         in_this_language = partial(copy_context().run, work)
         if question.needs == "history" or "accounts" in question.reads:
@@ -165,7 +151,7 @@ class Dispatcher:
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     async def names_known_to(self, asker: Asker) -> Context:
-        """For making sense of what they typed."""
+        """A context with every name that they may see, for making sense of what they typed."""
         await asyncio.gather(*(collector.read(0) for collector in self.visible(_ANY_NAMES, asker)))
         return self.names_at_hand(asker)
 
@@ -173,7 +159,7 @@ class Dispatcher:
         return self.context(_ANY_NAMES, asker, [collector.latest() for collector in self.visible(_ANY_NAMES, asker)])
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
-        """It changes nothing."""
+        """Answers from these readings, and changes nothing."""
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
         if question.slack_only and (self._store is None or asker.member is None):
@@ -183,7 +169,7 @@ class Dispatcher:
             if question.slack_only:
                 answer = CachedResult(question.answer(query, context), context)
             elif question.topics and not context.clusters:
-                answer = CachedResult(Unreadable(_cannot_read(context.asked_clusters)), context)
+                answer = _unreadable(_cannot_read(context.asked_clusters), context)
             else:
                 answer = self._shared_answer(question, query, context, readings)
         except InputError as error:
@@ -191,19 +177,20 @@ class Dispatcher:
                 raise
             raise InputError(f"{error} " + tr("I can't read my history just now."), error.commands) from None
         if question.needs == "history" and self._missed_reads > missed_before:
-            answer = CachedResult(Unreadable(tr("I can't read my history just now.")), context)
+            answer = _unreadable(tr("I can't read my history just now."), context)
         shown = readings if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
     def context(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Context:
-        asked = [collector.cluster.name for collector in self.visible(query, asker)]
+        collectors = self.visible(query, asker)
+        asked = [collector.cluster.name for collector in collectors]
         views = [self.view(reading) for reading in readings if reading.name in asked]
         clusters = [view for view in views if view]
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
-        accounts = {it.cluster.name: it.accounts.last.value for it in self.collectors if it.accounts.last}
-        known = {name: found for name in asked if (found := accounts.get(name))}
+        latest_accounts = {it.cluster.name: it.accounts.last for it in collectors}
+        accounts = {name: latest.value for name, latest in latest_accounts.items() if latest and latest.value}
         now = self.clock()
-        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, known)
+        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts)
 
     def view(self, reading: Reading) -> ClusterView | None:
         if reading.snapshot is None:
@@ -231,13 +218,11 @@ class Dispatcher:
     ) -> CachedResult:
         """A burst of people asking the same thing, or paging through it, costs one answer."""
         asker = context.asker
-        member = asker.member if question.personal else None
         in_slack = asker.member is not None
         key = (
             query.but(page=1),
             languages.current().code,
-            member,
-            context.preferences if question.personal else None,
+            (asker.member, context.preferences) if question.personal else None,
             in_slack,
             asker.users,
             asker.teams,
@@ -255,6 +240,10 @@ class Dispatcher:
                 with self._answers_lock:
                     self._answers[key] = answer
         return answer
+
+
+def _unreadable(complaint: str, context: Context) -> CachedResult:
+    return CachedResult(Unreadable(Document(complaint, tone="warning")), context)
 
 
 def _cannot_read(clusters: Sequence[str]) -> str:

@@ -34,13 +34,13 @@ class JobIn(NamedTuple):
 
 
 def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
-    """By their own names, or by those of any of their members. None has ended."""
+    """The jobs that wait or run, and that are called so or have a member that is."""
     keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in jobs_called(context, name))
     return [JobIn(cluster, job) for cluster, key in keys if (job := cluster.work.jobs.get(key))]
 
 
 def jobs_called(context: Context, name: str) -> list[JobIn]:
-    """By name, team/name or id; failing those, as the start of the names that a controller gave its pods.
+    """Takes a name, team/name or id; failing those, the start of the names that a controller gave its pods.
 
     The waiting ones come first, and those that have ended only if there are no others.
     """
@@ -57,7 +57,7 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
 
 
 def remembered_jobs(context: Context, name: str) -> list[JobIn]:
-    """From the history: those that ended, and that their cluster has forgotten. The latest first."""
+    """The latest job of that name in our history, if any. Its cluster may have forgotten it."""
     team, _, own_name = name.removeprefix("#").rpartition("/")
     found = []
     for cluster in context.clusters:
@@ -109,7 +109,7 @@ class _JobMatcher:
         return job if job and not job.owner and self._has_team(job.team or "") else None
 
     def _likely(self, works: Sequence[Work]) -> Sequence[Work]:
-        """A quick first pass, over tens of thousands."""
+        """A quick first pass, which spares `_means` most of tens of thousands."""
         names = self._spellings
         if not self._exact:
             return works

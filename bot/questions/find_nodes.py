@@ -1,12 +1,12 @@
 """Find the nodes that someone means. Every question does it here."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
-from bot.model.hostlist import MOST_HOSTS, HostList, collapse
+from bot.model.hostlist import MOST_HOSTS, HostList
 from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
 from bot.model.text import clip, natural
 from bot.questions.cluster import NodeIn
@@ -28,7 +28,7 @@ def stands_for_several(text: str) -> bool:
 
 
 def nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
-    """By names, patterns and host lists, apart or joined by commas. Nodes without GPUs are known, but left out."""
+    """The GPU nodes for some names, patterns and host lists. Naming a node without GPUs is no error."""
     nodes = {}
     for text in dict.fromkeys(texts):
         for part in _parts_of(text):
@@ -37,19 +37,13 @@ def nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
     return list(nodes.values())
 
 
-def plain_nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
-    """Those that `nodes_meant` leaves out, where a job's launcher may run."""
+def nodes_without_gpus_meant(context: Context, *texts: str) -> tuple[list[NodeIn], list[str]]:
+    """What `nodes_meant` leaves out: the nodes whose work we see, and the names of those whose work we don't."""
     tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
+    meant = {name for name in _nodes_without_gpus(context) if any(test(name) for test in tests)}
     plain_nodes = (NodeIn(cluster, node) for cluster in context.clusters for node in cluster.snapshot.plain_nodes)
-    return [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
-
-
-def unseen_nodes_meant(context: Context, *texts: str) -> list[str]:
-    """Those of which we know only the name."""
-    tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
-    seen = {node.name for cluster in context.clusters for node in cluster.snapshot.plain_nodes}
-    unseen = (name for name in _nodes_without_gpus(context) if name not in seen)
-    return sorted((name for name in unseen if any(test(name) for test in tests)), key=natural)
+    seen = [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
+    return seen, sorted(meant - {found.node.name for found in seen}, key=natural)
 
 
 def _parts_of(text: str) -> list[str]:
@@ -57,7 +51,7 @@ def _parts_of(text: str) -> list[str]:
 
 
 def one_node_meant(context: Context, text: str) -> NodeIn | None:
-    """None for a node without GPUs."""
+    """Returns None if it names a node without GPUs."""
     found = nodes_meant(context, text)
     if len(found) > 1 and text.endswith("?"):
         found = nodes_meant(context, text.rstrip("?"))  # it ended the sentence after all
@@ -72,7 +66,7 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
 
 
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
-    """For a host list or a pattern. There may be none; but if some item of a host list names a node, all must."""
+    """The nodes in a host list or a pattern, if any. But if some item of a host list names a node, all must."""
     test = typed_name_test(text)
     found = [found for found in context.nodes if test(found.node.name)]
     if is_host_list(text) and (found or any(map(test, _nodes_without_gpus(context)))):
@@ -85,7 +79,7 @@ def check_host_list(context: Context, text: str, also_known: Iterable[str] = ())
     known = _known_names(context, also_known)
     items = HostList(text.lower()).items()
     if mistaken := [item for item in items if known.isdisjoint(islice(HostList(item), MOST_HOSTS))]:
-        raise InputError(tr("I know no node called {name}.", name=clip(listing(mistaken), 80)) + _unread(context))
+        raise InputError(unknown_node_text(listing(mistaken)) + _unread_hint(context))
 
 
 def gaps_in_ranges(context: Context, *texts: str) -> list[str]:
@@ -96,8 +90,8 @@ def gaps_in_ranges(context: Context, *texts: str) -> list[str]:
     return [host for host in dict.fromkeys(hosts) if host not in known]
 
 
-def missing_nodes_text(gaps: Sequence[str]) -> str:
-    return tr("I know no node called {name}.", name=clip(collapse(gaps), 80))
+def unknown_node_text(name: str) -> str:
+    return tr("I know no node called {name}.", name=clip(name, 80))
 
 
 def _known_names(context: Context, more: Iterable[str] = ()) -> set[str]:
@@ -113,11 +107,11 @@ def _nodes_for(context: Context, text: str) -> list[NodeIn]:
         return found
     if text.endswith("?") and text.strip("?"):
         return _nodes_for(context, text.rstrip("?"))
-    raise InputError(tr("I know no node in {pattern}.", pattern=clip(text, 80)) + _unread(context))
+    raise InputError(tr("I know no node in {pattern}.", pattern=clip(text, 80)) + _unread_hint(context))
 
 
 def _nodes_called(context: Context, name: str) -> list[NodeIn]:
-    """By its full name in any letter case, or by an unambiguous short one. Several, if clusters share the name."""
+    """Takes a full name in any letter case, or an unambiguous short one. Several clusters may have such a node."""
     if exact := [NodeIn(cluster, cluster.nodes[name]) for cluster in context.clusters if name in cluster.nodes]:
         return exact
     found = _closest_namesakes(context, name.lower())
@@ -126,11 +120,11 @@ def _nodes_called(context: Context, name: str) -> list[NodeIn]:
         raise InputError(tr("{name} could be {nodes}. Which one?", name=name, nodes=nodes))
     if not found and not _has_no_gpus(context, name):
         hint = did_you_mean(name, (it.node.name for it in context.nodes))
-        raise InputError(tr("I know no node called {name}.", name=clip(name, 80)) + hint + _unread(context))
+        raise InputError(unknown_node_text(name) + hint + _unread_hint(context))
     return found
 
 
-def _unread(context: Context) -> str:
+def _unread_hint(context: Context) -> str:
     if not context.unread_clusters:
         return ""
     return " " + tr("I can't read {clusters} just now.", clusters=listing(context.unread_clusters))

@@ -73,32 +73,26 @@ def _no(found: Search) -> str:
     if isinstance(hardest.reason, OverQuota) and all(isinstance(reason, OverQuota) for reason in best_causes):
         over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
         return " ".join([over, tr("It can never fit as it is.")]) if found.verdict == "never" else over
-    no = _never_fits(found.job) if found.verdict == "never" else _does_not_fit_now(found.job)
+    no = _does_not_fit(found.job, never=found.verdict == "never")
     if (least := found.best.judgement.survey.job.members) < found.job.members:
         no += " " + tr_n("It needs only {n} pod to start.", "It needs only {n} pods to start.", least)
     return f"{no} {as_sentence(on_its_cluster(found, hardest))}"
 
 
-def _never_fits(job: Job) -> str:
+def _does_not_fit(job: Job, never: bool) -> str:
     asked, number = job_text(job), job_number(job)
-    if _needs_several_on_one_node(job):
+    needs_one_node = job.members == 1 and job.shape.gpus > 1
+    if never and needs_one_node:
         return tr_n("{job} can never fit on one node.", "{job} can never fit on one node.", number, job=asked)
-    return tr_n("{job} can never fit.", "{job} can never fit.", number, job=asked)
-
-
-def _does_not_fit_now(job: Job) -> str:
-    asked, number = job_text(job), job_number(job)
-    if _needs_several_on_one_node(job):
+    if never:
+        return tr_n("{job} can never fit.", "{job} can never fit.", number, job=asked)
+    if needs_one_node:
         return tr_n("{job} doesn't fit on one node now.", "{job} don't fit on one node now.", number, job=asked)
     return tr_n("{job} doesn't fit now.", "{job} don't fit now.", number, job=asked)
 
 
-def _needs_several_on_one_node(job: Job) -> bool:
-    return job.members == 1 and job.shape.gpus > 1
-
-
 def on_its_cluster(found: Search, cause: Cause) -> str:
-    """It names the cluster unless the cause holds on every one that has any."""
+    """A cause in words, with its cluster's name unless it holds on every cluster that has any causes."""
     clusters = {other.cluster for other in found.causes}
     clusters_with_it = {other.cluster for other in found.causes if other.reason == cause.reason}
     if cause.cluster is None or clusters_with_it == clusters:

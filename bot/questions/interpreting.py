@@ -43,7 +43,7 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
 
 
 def meaning_of(text: str, context: Context, grammar_only: bool = False) -> Query:
-    """In its canonical form, without changing anything. Of two close readings, the likelier."""
+    """The canonical command for a text. Of two close readings, it takes the likelier. It changes nothing."""
     exact = exact_query(text, context)
     if grammar_only:
         return exact or parse(text)
@@ -69,7 +69,7 @@ def _would_be_answered(query: Query, context: Context) -> bool:
 
 
 def exact_query(text: str, context: Context) -> Query | None:
-    """As the grammar reads it, in its canonical form."""
+    """The canonical command that the grammar reads in a text, or None if it refuses it."""
     with suppress(InputError):
         query = parse(text)
         return questions()[query.verb].canonical(query, context)

@@ -1,12 +1,11 @@
 """Jobs and their members, as several questions publish and list them."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from bot.languages import tr, tr_as, tr_n
+from bot.languages import tr
 from bot.model import Job, Member
 from bot.model.jobs import JobState
 from bot.model.money import Cost
@@ -14,7 +13,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.published import Timestamp, Words
 from bot.status.job_status import Explanation, JobStatus, waits_with
-from bot.wording.document import MARKS, Action, Line, Note
+from bot.wording.document import MARKS, Line
 from bot.wording.jobs import ailment_text, holder_name, holder_status
 from bot.wording.reasons import in_brief
 
@@ -126,50 +125,17 @@ class QueuedJob(NamedTuple):
     explanation: Explanation
 
 
-def queued_jobs(clusters: Iterable[ClusterView], is_wanted: Callable[[ClusterView, Job], bool]) -> list[QueuedJob]:
-    """The longest waiting first."""
-    queued = []
-    for cluster in clusters:
-        jobs = [job for job in cluster.work.waiting_jobs.values() if is_wanted(cluster, job)]
-        queued += [QueuedJob(cluster, job, explanation) for job, explanation in cluster.work.queue(jobs)]
-    return sorted(queued, key=lambda row: row.job.since or math.inf)
-
-
-def waiting_rows(queued: Iterable[QueuedJob]) -> list[WaitingRow]:
-    """Of their parts with GPUs, the longest waiting first."""
-    rows = [WaitingRow.of(it, part) for it in queued for part in it.job.waiting if part.gpus]
-    return sorted(rows, key=lambda row: row.since or math.inf)
-
-
-def unchecked_note(queued: Iterable[QueuedJob]) -> Note | None:
-    jobs = sum(row.job.jobs_waiting for row in queued if not row.explanation.is_checked)
-    if not jobs:
-        return None
-    return Note(
-        tr_n(
-            "For {n} job this is only the scheduler's reason. {command} may say more.",
-            "For {n} jobs this is only the scheduler's reason. {command} may say more.",
-            jobs,
-            command="`why JOB`",
-        )
-    )
-
-
 def holder_text(cluster: ClusterView, holder: Member) -> str:
     return holder_name(holder, cluster.work.is_stalled(holder))
 
 
 def ailment_lines(context: Context, ailing: Sequence[tuple[ClusterView, JobStatus]]) -> list[Line]:
-    """Of jobs that look stalled, or that have a broken member."""
+    """A line for each of the first few jobs that look stalled, or that have a broken member."""
     lines = []
     for cluster, status in ailing[:_MOST_AILING_NAMED]:
         name = context.with_cluster(cluster, status.job.label)
         mark = MARKS["stalled" if status.stall else "warning"]
-        lines.append(Line(f"{mark} {ailment_text(status, name)}", job_button(context, cluster, status.job)))
+        lines.append(Line(f"{mark} {ailment_text(status, name)}", context.job_button(cluster, status.job)))
     if len(ailing) > len(lines):
         lines.append(Line(tr("And {number} more.", number=len(ailing) - len(lines))))
     return lines
-
-
-def job_button(context: Context, cluster: ClusterView, job: Job) -> Action:
-    return context.button(tr_as("button", "Job"), f"job {job.whole_id or job.label}", cluster, job.label)

@@ -26,7 +26,7 @@ class KnownNames:
 
     @cached_property
     def typable_names(self) -> dict[str, set[str]]:
-        """By kind, in lower case."""
+        """Every name in lower case, by the kind of thing that it names."""
         work: list[Member | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
         jobs = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
         short_names = [short_name(model).split() for model in self.models]
@@ -37,7 +37,7 @@ class KnownNames:
 
     @cached_property
     def largest_nodes(self) -> dict[str, int]:
-        """In whole GPUs, by model."""
+        """For each model, the most whole GPUs that one node has."""
         sizes = {(it.total, it.model or "") for node in self.snapshot.nodes for it in node.pools if it.kind == "whole"}
         return {model: gpus for gpus, model in sorted(sizes)}
 
@@ -46,11 +46,16 @@ class KnownNames:
         return set().union(*(node.labels for node in self.snapshot.nodes))
 
     @cached_property
-    def partitions(self) -> set[str]:
-        names = set(self.snapshot.partitions)
+    def by_partition(self) -> dict[str, list[Node]]:
+        nodes = defaultdict(list)
         for node in self.snapshot.nodes:
-            names.update(node.partitions)
-        return names
+            for name in node.partitions:
+                nodes[name].append(node)
+        return dict(nodes)
+
+    @cached_property
+    def partitions(self) -> set[str]:
+        return {*self.snapshot.partitions, *self.by_partition}
 
     @cached_property
     def teams_by_user(self) -> dict[str | None, set[str]]:
@@ -64,7 +69,7 @@ class KnownNames:
 
     @cached_property
     def teams(self) -> set[str]:
-        """Every one that we have seen a sign of, which is all of them only if `snapshot.teams` is set."""
+        """The teams that we have seen a sign of, which is all of them only if `snapshot.teams` is set."""
         teams = set(self.snapshot.teams or ()).union(*self.teams_by_user.values())
         for quota in self.snapshot.quotas:
             teams.update(quota.scope_of("team"))

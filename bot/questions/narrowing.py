@@ -18,7 +18,7 @@ NARROWING_OPTIONS = ("ns", "user", "partition")
 
 @dataclass(frozen=True)
 class Narrowing:
-    """Each None takes in everything."""
+    """A field that is None leaves nothing out."""
 
     model: str | None = None
     team: str | None = None
@@ -30,7 +30,7 @@ class Narrowing:
 
     @property
     def words(self) -> str:
-        """That narrow another question in the same way."""
+        """The words that narrow another question in the same way."""
         options = {"ns": self.team, "user": self.user, "partition": self.partition}
         return " ".join(filter(None, [self.model, *(f"{name}={value}" for name, value in options.items() if value)]))
 
@@ -51,7 +51,7 @@ class Narrowing:
         )
 
     def takes_empty(self, node: Node) -> bool:
-        """It is nobody's."""
+        """An empty node is nobody's, so a team or a user leaves it out."""
         if self.team or self.user or self.partition not in (None, *node.partitions):
             return False
         return not self.model or any(is_model(pool.model, self.model) for pool in node.pools)
@@ -69,13 +69,13 @@ def narrowing_of(query: Query, context: Context, model_words: Sequence[str]) -> 
     team, user, partition = map(query.option, NARROWING_OPTIONS)
     return Narrowing(
         model=model,
-        team=team and _seen(resolve_team(team, clusters)[0], [it.names.teams for it in clusters]),
-        user=user and _seen(resolve_user(user, clusters)[0], [it.names.users for it in clusters]),
+        team=team and _unless_mistyped(resolve_team(team, clusters)[0], [it.names.teams for it in clusters]),
+        user=user and _unless_mistyped(resolve_user(user, clusters)[0], [it.names.users for it in clusters]),
         partition=partition and resolve_partition(partition, clusters)[0],
     )
 
 
-def _seen(name: str, known: Sequence[set[str]]) -> str:
+def _unless_mistyped(name: str, known: Sequence[set[str]]) -> str:
     """Where we can't list everyone, an empty answer would pass a typo off as someone who holds nothing."""
     if not any(name in names for names in known) and (hint := did_you_mean(name, set().union(*known))):
         raise InputError(tr("I have seen nothing of {name}.", name=name[:80]) + hint)

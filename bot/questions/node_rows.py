@@ -6,13 +6,16 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
+from bot.languages import tr_n
 from bot.model import Kind, Node, State
 from bot.questions.cluster import ClusterView
 from bot.questions.published import Words
 from bot.status.tally import SIZES, Sizes
 from bot.wording.document import Line
-from bot.wording.nodes import fault_lines
+from bot.wording.nodes import fault_sentence
 from bot.wording.statuses import trouble_text
+
+_MOST_FAULT_LINES = 3
 
 
 class PoolRow(Struct):
@@ -58,7 +61,13 @@ def faults_among(nodes: Iterable[tuple[ClusterView, Node]]) -> Iterator[Line]:
     for cluster, node in nodes:
         if faults := cluster.fleet.faults.get(node.name):
             faulty[cluster, node.name] = faults
-    return fault_lines([(name, faults) for (_, name), faults in faulty.items()])
+    for (_, name), faults in list(faulty.items())[:_MOST_FAULT_LINES]:
+        yield Line("⚠️ " + fault_sentence(name, faults))
+    if (more := len(faulty) - _MOST_FAULT_LINES) > 0:
+        # Translators: health is a command.
+        yield Line(
+            tr_n("{n} more node has a GPU fault: see health.", "{n} more nodes have GPU faults: see health.", more)
+        )
 
 
 def fits_now(sizes: Sizes) -> dict[str, bool]:

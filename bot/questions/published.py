@@ -51,7 +51,7 @@ class Timestamp(float, JsonValue):
 
 
 class Words(JsonValue):
-    """Said only when they are read, and so in the reader's language."""
+    """Text that is worded only when it is read, and so in the reader's language."""
 
     def __init__(self, say: Callable[[T], str], value: T) -> None:
         self._say: Callable[[Any], str] = say
@@ -70,14 +70,14 @@ def published_by(result: object) -> dict[str, object]:
 
 
 def as_json(values: object) -> dict[str, Any]:
-    """Of a struct or a dict."""
+    """Turns a struct or a dict into plain JSON values."""
     json: dict[str, Any] = msgspec.to_builtins(values, enc_hook=lambda value: value.json(), str_keys=True)
     return json
 
 
 @cache
 def shape_of(result: type) -> type[msgspec.Struct]:
-    """A struct of its keys alone, for the schema."""
+    """A struct with only a result's keys, from which msgspec can make its schema."""
     keys: dict[str, Any] = {}
     for kind in (*_fields_of(result, _INCLUDED).values(), result):
         keys |= _keys_of(kind)
@@ -86,7 +86,7 @@ def shape_of(result: type) -> type[msgspec.Struct]:
 
 @cache
 def _keys_of(result: type) -> dict[str, Any]:
-    """Each with its type."""
+    """The keys that a result publishes, each with its type."""
     keys = dict(_fields_of(result, _MARK))
     for ancestor in reversed(result.__mro__):
         for name, member in vars(ancestor).items():

@@ -46,7 +46,7 @@ class Result(ABC):
 
     @abstractmethod
     def document(self, context: Context) -> Document:
-        """For Slack and the terminal."""
+        """Lays it out for Slack and the terminal."""
 
     def json(self) -> Mapping[str, object]:
         """Goes once every result publishes its keys."""
@@ -65,8 +65,18 @@ class Result(ABC):
         return ()
 
     def changes(self) -> Sequence[StateChange]:
-        """To the bot's own state. They are made only for a question that `may_change`, and if the asker may."""
+        """What to change in the bot's own state, if its question `may_change` that and the asker has the right."""
         return ()
+
+
+@dataclass(frozen=True)
+class Prose(Result):
+    """A result that is only for people to read, and has no keys for scripts."""
+
+    text: Document
+
+    def document(self, context: Context) -> Document:
+        return self.text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +100,7 @@ class Question:
 
     # The terminal fetches nothing else, and gaps in anything else go unmentioned.
     reads: tuple[Topic | Extra, ...] = ("counts",)
-    needs: Extra | None = None  # one of those, without which it has no answer, and so waits for it
+    needs: Extra | None = None  # one of `reads` that it waits for, having no answer without it
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
 
     kind: Kind = "plain"

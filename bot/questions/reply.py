@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot
+from bot.model.hostlist import collapse
 from bot.model.statuses import OwnFault
 from bot.questions.context import Context
-from bot.questions.find_nodes import gaps_in_ranges, missing_nodes_text
+from bot.questions.find_nodes import gaps_in_ranges, unknown_node_text
 from bot.questions.published import Timestamp, as_json, published_by
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -79,17 +80,22 @@ class Reply:
     @property
     def warnings(self) -> list[str]:
         warnings = [own_fault_text(fault) for fault in self.own_faults]
-        context, words = self.cached.context, self.query.words
-        names = words if self.question.takes_patterns else words[: self.query.verb == "mute"]
-        if context.clusters and (gaps := gaps_in_ranges(context, *names)):
-            warnings.append(missing_nodes_text(gaps))
+        context = self.cached.context
+        if context.clusters and (missing := gaps_in_ranges(context, *self._words_for_nodes)):
+            warnings.append(unknown_node_text(collapse(missing)))
         for reading in self.readings:
             for problem in (*self._staleness(reading), *self._gaps(reading)):
                 warnings.append(f"{reading.name}: {problem}")
         return warnings
 
+    @property
+    def _words_for_nodes(self) -> Sequence[str]:
+        if self.query.verb == "mute":
+            return self.query.words[:1]  # the rest say for how long, and why
+        return self.query.words if self.question.takes_patterns else ()
+
     def provenance(self, stays: bool = False) -> Text:
-        """A message that `stays` shows a time, since an age would soon be false."""
+        """Where the facts came from, and when. A message that `stays` shows a time: an age would soon be false."""
         parts: list[Text] = []
         for reading in self.readings:
             if snapshot := reading.snapshot:
@@ -98,7 +104,7 @@ class Reply:
         return parts
 
     def json(self) -> dict[str, Any]:
-        """In English whoever asks, because scripts read it."""
+        """It is in English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
             sources = [self._source(reading) for reading in self.readings]
             envelope = Envelope(1, sources, [own_fault_text(fault) for fault in self.own_faults])

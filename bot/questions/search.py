@@ -85,7 +85,7 @@ class Search:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """Of the verdict, the most promising cluster's first."""
+        """The reasons for the verdict, the most promising cluster's first."""
         if self.verdict != self.best.judgement.verdict:
             return [Cause(None, Unjudged("unreadable", name, about="cluster")) for name in self.unread_clusters]
         relevant = self.best_first if self.verdict in ("waits", "never") else [self.best]
@@ -114,7 +114,7 @@ class Search:
 
     @cached_property
     def placement(self) -> Placement | None:
-        """On the best cluster, if every node in it is on offer. The verdict may still be unknown."""
+        """The best cluster's placement, if every node in it is on offer. The verdict may still be unknown."""
         judgement = self.best.judgement
         if judgement.placement is None:
             return None
@@ -138,12 +138,12 @@ class Search:
 
     @property
     def nodes_that_would_kill_it(self) -> list[str]:
-        """On the best cluster. The scheduler sees nothing wrong with them, and may well choose one."""
+        """The best cluster's scheduler sees nothing wrong with these, and may well choose one."""
         return [miss.node.name for miss in self.best.judgement.survey.refusals if miss.is_only_the_kubelets]
 
     @property
     def unjudged(self) -> tuple[Unjudged, ...]:
-        """Of the job itself, as its best cluster sees it."""
+        """The doubts about the job itself, as its best cluster sees it."""
         return self.best.judgement.survey.job.unjudged
 
     @property

@@ -9,10 +9,11 @@ from matplotlib.dates import AutoDateLocator, num2date
 from matplotlib.patches import Patch
 
 from bot import languages
-from bot.languages import mark, tr
+from bot.languages import tr
 from bot.model.units import HOUR
 from bot.status.accounting import CATEGORIES, Report
 from bot.wording.drawing import as_png, drawing
+from bot.wording.fleet_map import cell_for, cell_name
 
 # They differ in lightness as well as in hue, so that they stay apart for colour-blind readers.
 _COLOURS = {
@@ -23,14 +24,6 @@ _COLOURS = {
     "reserved": "#2a8f85",
     "out": "#4a4a4a",
 }
-_LABELS = {
-    "used": mark("in use"),
-    "idle": mark("held idle"),
-    "free": mark("free"),
-    "stranded": mark("stranded"),
-    "reserved": mark("reserved"),
-    "out": mark("out of service"),
-}
 _GAP: dict[str, Any] = {"facecolor": "white", "edgecolor": "#bbbbbb", "hatch": "///", "linewidth": 0}
 _LONGEST_IN_HOURS = 48  # a longer period is labelled in days
 
@@ -39,7 +32,7 @@ def draw(report: Report) -> bytes:
     hours = range(int(report.start), int(report.end) + HOUR, HOUR)
     with drawing(height=3.8) as figure:
         axes = figure.subplots()
-        legend = [Patch(color=_COLOURS[category], label=tr(_LABELS[category])) for category in report.categories]
+        legend = [Patch(color=_COLOURS[it], label=cell_name(cell_for(it))) for it in report.categories]
         if _fill(axes, report, hours):
             legend.append(Patch(label=tr("not observed"), **_GAP))
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=2, maxticks=4))  # type: ignore[no-untyped-call]

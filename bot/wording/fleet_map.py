@@ -1,8 +1,9 @@
 """The map's words, and the map in characters."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
-from bot.languages import figure, mark, tr
+from bot.languages import figure, mark, tr, tr_as
 from bot.status.fleet_map import CELLS, Cell, Group, NodeCells, total_of
 from bot.wording.amounts import listing
 from bot.wording.columns import width_of, wrapped
@@ -34,6 +35,22 @@ def cell_name(cell: Cell) -> str:
     return tr(_NAMES[cell])
 
 
+def column_heads() -> dict[Cell, str]:
+    return {
+        "free": tr_as("column", "free"),
+        "busy": tr_as("column", "used"),
+        "idle": tr_as("column", "idle"),
+        "stranded": tr_as("column", "stranded"),
+        "reserved": tr_as("column", "reserved"),
+        "out": tr_as("column", "out"),
+    }
+
+
+def cell_for(category: str) -> Cell:
+    """The map's cell for one of the report's categories, which call busy GPUs "used"."""
+    return "busy" if category == "used" else cast(Cell, category)
+
+
 def counts_text(counts: Mapping[Cell, int]) -> str:
     return listing([f"{figure(counts[cell])} {cell_name(cell)}" for cell in CELLS if counts.get(cell)], len(CELLS))
 
@@ -44,7 +61,7 @@ def group_title(group: Group, with_cluster: bool) -> str:
 
 
 def cells_shown(groups: Sequence[Group]) -> list[Cell]:
-    """For the legend."""
+    """The kinds of cell that the legend has to explain."""
     total = total_of([node for group in groups for node in group.nodes])
     return [cell for cell in CELLS if total[cell]]
 

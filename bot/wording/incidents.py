@@ -6,30 +6,29 @@ from bot.model.incidents import Condition, Demand, Workload
 from bot.model.units import DAY, WEEK
 from bot.wording.amounts import duration, listing, percent
 from bot.wording.document import Line, Moment, tr_spans
-from bot.wording.nodes import shown_state_name
-from bot.wording.statuses import hosts_text, troubles_text
+from bot.wording.statuses import hosts_text, state_name, troubles_text
 
 _STATES_WITHOUT_A_PHASE = {"drain": "drained", "lost": "faulty", "blind": "unreadable"}
 _OTHER_STATES = {
-    "idle": mark("idle"),
+    mark("idle"),
     # Translators: of a node that nothing runs on.
-    "empty": mark("empty"),
+    mark("empty"),
     # Translators: of a cluster.
-    "unreadable": mark("unreadable"),
-    "maintenance": mark("maintenance"),
-    "within a week": mark("within a week"),
-    "within a day": mark("within a day"),
+    mark("unreadable"),
+    mark("maintenance"),
+    mark("within a week"),
+    mark("within a day"),
     # Translators: of maintenance.
-    "under way": mark("under way"),
+    mark("under way"),
 }
 
 
 def state_text(condition: Condition) -> str:
     match condition.phase or _STATES_WITHOUT_A_PHASE.get(condition.kind, condition.kind):
         case "down" | "draining" | "drained" | "closed" | "faulty" as state:
-            return shown_state_name(state)
+            return state_name(state)
         case other:
-            return tr(_OTHER_STATES[other]) if other in _OTHER_STATES else other
+            return tr(other) if other in _OTHER_STATES else other
 
 
 def evidence_text(condition: Condition) -> str:

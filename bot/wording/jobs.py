@@ -95,17 +95,17 @@ def role_text(role: Role, one_per_node: bool) -> str:
 
 
 def role_number(role: Role) -> int:
-    """That a verb after `role_text` agrees with."""
+    """The number that a verb after `role_text` agrees with."""
     return role.members * role.shape.gpus
 
 
 def job_number(job: Job) -> int:
-    """That a verb after `job_text` agrees with."""
+    """The number that a verb after `job_text` agrees with."""
     return role_number(job.roles[0]) if len(job.roles) == 1 else job.members
 
 
 def job_text(job: Job) -> str:
-    """What it asks for."""
+    """What a job asks for, as in "2 nodes with 8 H100s each"."""
     if len(job.roles) == 1:
         return role_text(job.roles[0], job.one_per_node)
     members = nodes_or_pods(job.members, job.one_per_node)
@@ -113,7 +113,7 @@ def job_text(job: Job) -> str:
 
 
 def some_start_text(job: Job, starting: int, nodes: str) -> str:
-    """Of a job that needs only some of its members to start."""
+    """Says that enough of a job's members would start, though not all."""
     return tr_n(
         "{n} of its {pods} would start now, on {nodes}, which is enough; the rest follow as there is room",
         "{n} of its {pods} would start now, on {nodes}, which is enough; the rest follow as there is room",
@@ -124,9 +124,31 @@ def some_start_text(job: Job, starting: int, nodes: str) -> str:
 
 
 def whole_name(job: Job) -> str:
-    number = f" #{job.whole_id}" if job.whole_id else ""
-    user = f" ({job.user})" if job.user else ""
-    return job.label + number + user
+    """As `job_name`, but an array's tasks and a heterogeneous job's parts have the id of the whole."""
+    return _name(job.label, job.whole_id, job.user)
+
+
+def job_name(job: Job) -> str:
+    """As in "vision/train #4 (alice)"."""
+    return _name(job.label, job.id, job.user)
+
+
+def holder_name(holder: Member, is_stalled: bool = False) -> str:
+    """As in "vision/train #4 (alice, suspended)"."""
+    shared = tr("shared with {jobs}", jobs=listing(holder.sharers, 2)) if holder.sharers else None
+    return _name(member_name(holder), holder.id, holder.user, holder_status(holder, is_stalled), shared)
+
+
+def _name(label: str, job_id: str | None, *remarks: str | None) -> str:
+    name = f"{label} #{job_id}" if job_id else label
+    in_brackets = ", ".join(filter(None, remarks))
+    return f"{name} ({in_brackets})" if in_brackets else name
+
+
+def member_name(holder: Member) -> str:
+    """It names the member's job too, unless its own name begins with that."""
+    is_plain = holder.id or holder.name.startswith(holder.job_name)
+    return holder.label if is_plain else tr("{pod} of {job}", pod=holder.label, job=holder.job_name)
 
 
 def progress_text(job: Job) -> str:
@@ -165,9 +187,10 @@ def waiting_amount(job: Job) -> str:
 
 
 def waiting_remark(job: Job) -> str:
-    """To follow its name."""
+    """What follows a waiting job's name in a table: its tasks, or its members."""
     if job.is_array:
-        return array_text(job.waiting[0])
+        tasks = job.waiting[0]
+        return f": {tasks_text(tasks)}" if tasks.array else ""
     if job.running:
         return f": {progress_text(job)}"
     members = tr_n("{n} member", "{n} members", job.all_members)
@@ -183,29 +206,6 @@ def closeness_text(closeness: Closeness) -> str:
     return tr("across {domains}", domains=domain_count(len(domains), level))
 
 
-def job_name(job: Job) -> str:
-    """As in "vision/train #4 (alice)"."""
-    number = f" #{job.id}" if job.id else ""
-    user = f" ({job.user})" if job.user else ""
-    return job.label + number + user
-
-
-def member_name(holder: Member) -> str:
-    """With its job, where its own name doesn't begin with that."""
-    is_plain = holder.id or holder.name.startswith(holder.job_name)
-    return holder.label if is_plain else tr("{pod} of {job}", pod=holder.label, job=holder.job_name)
-
-
-def holder_name(holder: Member, is_stalled: bool = False) -> str:
-    """As in "vision/train #4 (alice, suspended)"."""
-    remarks = [remark for remark in (holder.user, holder_status(holder, is_stalled)) if remark]
-    if holder.sharers:
-        remarks.append(tr("shared with {jobs}", jobs=listing(holder.sharers, 2)))
-    number = f" #{holder.id}" if holder.id else ""
-    in_brackets = f" ({', '.join(remarks)})" if remarks else ""
-    return member_name(holder) + number + in_brackets
-
-
 def holder_status(holder: Member, is_stalled: bool = False) -> str | None:
     if is_stalled:
         return tr("stalled")
@@ -215,7 +215,7 @@ def holder_status(holder: Member, is_stalled: bool = False) -> str | None:
 
 
 def held_amount(node: Node, holder: Member) -> str:
-    """With its unit, unless that is whole cards."""
+    """The GPUs that it holds, with their unit unless they are whole cards."""
     kind = node.pool(holder.resource).kind
     return str(holder.gpus) if kind == "whole" else gpus(holder.gpus, kind)
 
@@ -223,11 +223,6 @@ def held_amount(node: Node, holder: Member) -> str:
 def amount_text(numbers: Mapping[Kind, int]) -> str:
     """For a column of GPUs: with their units, unless they are all whole cards."""
     return figure(numbers["whole"]) if numbers.keys() == {"whole"} else gpus_by_kind(numbers)
-
-
-def array_text(job: Job) -> str:
-    """To follow its name."""
-    return f": {tasks_text(job)}" if job.array else ""
 
 
 def tasks_text(job: Job) -> str:
@@ -280,7 +275,7 @@ def stalled_text(name: str, stall: Stall) -> str:
 
 
 def explanation_text(explanation: Explanation) -> str:
-    """For a column."""
+    """Why a job waits, briefly enough for a column."""
     reason = in_brief(explanation.reason)
     # Translators: of a job that waits.
     return tr("can never start: {reason}", reason=reason) if explanation.is_final else reason
@@ -306,6 +301,13 @@ def stall_text(stall: Stall) -> str:
     )
 
 
+def time_left(holder: Member, now: float) -> str:
+    """As in "2 h left". A broken member does no work until its time limit, so it has nothing left."""
+    if not holder.ends or holder.is_broken:
+        return ""
+    return tr("{duration} left", duration=duration(holder.ends - now))
+
+
 def held_indices(holder: Member) -> str:
     """As in "GPU 0-3,6", where the scheduler numbers them."""
     indices = [device for device in holder.devices if device.isdecimal()]
@@ -329,7 +331,7 @@ def sizes_text(sizes: Sizes, sure: bool) -> str:
 
 
 def change_label(remedy: Remedy) -> str:
-    """For its button."""
+    """The label of a remedy's button."""
     text = change_text(remedy)
     return text[:1].upper() + text[1:]
 

@@ -28,8 +28,6 @@ def money(cost: Cost | None) -> str:
 
 def what_has_no_price(costs: Iterable[Cost | None]) -> Note | None:
     models = sorted({model for cost in costs if cost for model in cost.unpriced})
-    return (
-        Note(tr("The money leaves out {models}, for which no price is set.", models=listing(models)))
-        if models
-        else None
-    )
+    if not models:
+        return None
+    return Note(tr("The money leaves out {models}, for which no price is set.", models=listing(models)))

@@ -5,8 +5,7 @@ from bot.model.rules import LICENCES, MINUTES, SUBMITTED, gpu_kind_in, is_gpu_re
 from bot.model.units import GIB
 from bot.wording.amounts import cpus, exact_duration, gpus, job_count, node_count, pod_count, size, whole_cpus
 
-_COUNTS = {"pods": pod_count, "jobs": job_count, "nodes": node_count}
-_COUNTED_UNITS = {"pods": mark("pods"), "jobs": mark("jobs"), "nodes": mark("nodes")}
+_COUNTS = {mark("pods"): pod_count, mark("jobs"): job_count, mark("nodes"): node_count}
 # Slurm's rarer limits, whose amounts are plain figures.
 _PLAIN_UNITS = {
     # Translators: Slurm's "billing" is a weighted sum of a job's CPUs, memory and GPUs.
@@ -51,7 +50,7 @@ def quota_amount(resource: str, value: int) -> str:
 
 
 def quota_figure(resource: str, value: int) -> str:
-    """Without its unit, which is `quota_unit` for every value."""
+    """An amount without its unit, which `quota_unit` gives."""
     if resource.endswith((MINUTES, LICENCES)):
         return figure(value)
     if resource.startswith("cpu"):
@@ -76,7 +75,7 @@ def quota_unit(resource: str) -> str:
         return tr("CPUs")
     if resource.startswith("memory"):
         return "GiB"
-    return "" if resource == "time" else tr(_COUNTED_UNITS[resource])
+    return "" if resource == "time" else tr(resource)
 
 
 def per_scope(limit: str, per: str) -> str:

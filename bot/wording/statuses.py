@@ -1,11 +1,11 @@
 """What sources conclude (`bot.model.statuses`), in words."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Gap, State, Trouble, Unjudged, WaitReason
+from bot.model import Gap, Trouble, Unjudged, WaitReason
 from bot.model.statuses import GPU_FAULTS, Failure, Limit, OwnFault
+from bot.status.node_status import ShownState
 from bot.wording.amounts import gpus, listing, node_count
 from bot.wording.quotas import per_scope
 
@@ -86,6 +86,8 @@ _STATES = {
     "ready": mark("ready"),
     "draining": mark("draining"),
     "drained": mark("drained"),
+    # Translators: of a node that takes no new work.
+    "closed": mark("closed"),
     "down": mark("down"),
     "reserved": mark("reserved"),
     "sleeping": mark("sleeping"),
@@ -93,8 +95,8 @@ _STATES = {
 }
 
 
-def state_name(state: State | Literal["faulty"]) -> str:
-    """Of one node. It completes "wrk-3 is …"."""
+def state_name(state: ShownState) -> str:
+    """It completes "wrk-3 is …"."""
     return tr(_STATES[state])
 
 

@@ -3,17 +3,17 @@
 from bot.languages import mark, tr, tr_n
 
 _LEVELS = {
-    "rack": mark("rack"),
+    mark("rack"),
     # Translators: a group of racks.
-    "block": mark("block"),
+    mark("block"),
     # Translators: a network switch.
-    "switch": mark("switch"),
-    "zone": mark("zone"),
+    mark("switch"),
+    mark("zone"),
 }
 
 
 def level_name(level: str) -> str:
-    return tr(_LEVELS[level]) if level in _LEVELS else level
+    return tr(level) if level in _LEVELS else level
 
 
 def domain_count(number: int, level: str) -> str:

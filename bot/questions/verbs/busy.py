@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn
 from bot.questions.find_nodes import nodes_meant, stands_for_several
-from bot.questions.job_rows import HolderRow, JobRow, holder_text, job_button
+from bot.questions.job_rows import HolderRow, JobRow, holder_text
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
@@ -23,12 +24,10 @@ from bot.questions.parsing.typed_names import find_model
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.wording.amounts import age, duration, gpus_by_kind, node_count
+from bot.wording.amounts import age, gpus_by_kind, node_count
 from bot.wording.document import Document, Part, Table
-from bot.wording.jobs import held_amount, held_indices, progress_text, use_text, whole_name
+from bot.wording.jobs import held_amount, held_indices, progress_text, time_left, use_text, whole_name
 from bot.wording.statuses import state_name
-
-Row = tuple[ClusterView, Node, Member | None]
 
 
 @dataclass(frozen=True)
@@ -50,20 +49,10 @@ class Busy(Result):
         return [_plain_line(*found) for found in sorted(self.nodes, key=lambda found: found.node.name)]
 
     def document(self, context: Context) -> Document:
-        def cells(row: Row) -> list[str]:
-            cluster, node, holder = row
-            name = context.with_cluster(cluster, node.name)
-            if holder is None:
-                return [name, "-", "", "", _in_place_of_a_holder(cluster, node)]
-            use = use_text(cluster.work.use_by(holder)) if context.has_telemetry else ""
-            ends = None if holder.is_broken else holder.ends
-            left = tr("{duration} left", duration=duration(ends - context.now)) if ends else ""
-            about = ", ".join(filter(None, [holder_text(cluster, holder), held_indices(holder), left]))
-            return [name, held_amount(node, holder), age(holder.since, context.now), use, about]
-
-        rows: list[Row] = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
-        columns = [tr("node"), tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
-        table = Table(rows, cells, columns, action=lambda row: context.details_button(row[0], row[1]))
+        rows: list[tuple[ClusterView, Node, Member | None]]
+        rows = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
+        columns = [tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
+        table = context.node_table(rows, partial(_cells, context), columns)
         by_team = context.button(tr("By team"), f"top {self.narrowing.words}".strip())
         parts: list[Part] = [*faults_among(self.nodes), table, self._jobs_table(context)]
         return Document(self.narrowing.headline(self._headline(context)), parts, [by_team])
@@ -78,7 +67,7 @@ class Busy(Result):
             holders = (holder for its_cluster, node in self.nodes if its_cluster is cluster for holder in node.holders)
             jobs += [JobIn(cluster, job) for job in cluster.work.jobs.of_several_members(holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
-        return Table(jobs, cells, title=tr("Jobs of several members"), action=lambda row: job_button(context, *row))
+        return Table(jobs, cells, title=tr("Jobs of several members"), action=lambda row: context.job_button(*row))
 
     def _headline(self, context: Context) -> str:
         if not context.usage_known:
@@ -118,7 +107,7 @@ def answer(query: Query, context: Context) -> Busy:
 
 
 def _is_a_model(words: list[str], context: Context) -> bool:
-    """A node that is called as a model is goes first."""
+    """Where a node has a model's name, the words mean the node."""
     text = " ".join(words).lower().rstrip("?")
     if not text or stands_for_several(text) or any(text in cluster.names.by_short_name for cluster in context.clusters):
         return False
@@ -133,6 +122,14 @@ def _named_nodes(query: Query) -> list[str]:
     return [word for word in query.words if word.lower() != "all"]
 
 
+def _cells(context: Context, cluster: ClusterView, node: Node, holder: Member | None) -> list[str]:
+    if holder is None:
+        return ["-", "", "", _in_place_of_a_holder(cluster, node)]
+    use = use_text(cluster.work.use_by(holder)) if context.has_telemetry else ""
+    about = [holder_text(cluster, holder), held_indices(holder), time_left(holder, context.now)]
+    return [held_amount(node, holder), age(holder.since, context.now), use, ", ".join(filter(None, about))]
+
+
 def _status_of_empty(cluster: ClusterView, node: Node) -> State | Literal["free", "unavailable", "unknown"]:
     usage_unknown = cluster.snapshot.usage_unknown
     if not node.is_open and not (usage_unknown and node.state == "draining"):
@@ -145,16 +142,15 @@ def _status_of_empty(cluster: ClusterView, node: Node) -> State | Literal["free"
 def _in_place_of_a_holder(cluster: ClusterView, node: Node) -> str:
     if node.in_use:
         return tr("held by hidden jobs")
-    status = _status_of_empty(cluster, node)
-    match status:
+    match _status_of_empty(cluster, node):
         case "free":
             return tr_as("node", "free")
         case "unavailable":
             return tr("unavailable")
         case "unknown":
             return tr("unknown")
-        case _:
-            return state_name(status)
+        case state:
+            return state_name(state)
 
 
 def _plain_line(cluster: ClusterView, node: Node) -> str:

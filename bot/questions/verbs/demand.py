@@ -64,7 +64,7 @@ class Demand(Result):
     start: Published[Timestamp]
     end: Published[Timestamp]
     by_model: list[ModelDemand]  # the most waited for first
-    first_job: float | None  # its end: one that still runs may be far older than our record
+    first_job: float | None  # when the first job ended; one that still runs may have begun long before our record
     # They wait now, but no GPU that came free would start them.
     hopeless: list[Job]
     held: list[Job]
@@ -148,7 +148,7 @@ def _with_the_queue(cluster: ClusterView, runs: list[JobRun], left_out: Sequence
 
 
 def _only_in_accounting(context: Context, cluster: ClusterView, recorded: list[JobRun]) -> Iterator[JobRun]:
-    """It doesn't say which model a job waited for, but its partition may."""
+    """The jobs that we didn't record. Accounting doesn't say which model one waited for, but its partition may."""
     accounts = context.accounts.get(cluster.name)
     known = {run.id for run in recorded}
     for run in accounts.runs if accounts else ():

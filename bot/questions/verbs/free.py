@@ -1,9 +1,10 @@
 """Whether a job starts now and where; the near misses; and after a no, what would start it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from bot.engine.filters.node_filter import Refusal
 from bot.engine.verdicts import Judgement, Verdict
 from bot.languages import figure, mark, tr
+from bot.model import Node, Offer
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
 from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
@@ -27,7 +29,7 @@ from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, size
-from bot.wording.document import Action, Choice, Document, Line, Note, Part, Table, Tone
+from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
 from bot.wording.jobs import SNIPPET_NAMES
 from bot.wording.reasons import in_full, on_node
 from bot.wording.statuses import CONSTRAINTS, constraint_name, trouble_text, unjudged_text
@@ -54,9 +56,7 @@ class NearMissRow(Struct):
     reasons: list[Words]
 
 
-class NearMiss(NamedTuple):
-    cluster: ClusterView
-    refusal: Refusal
+NearMiss = tuple[ClusterView, Node, Refusal]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Free(Result):
     @cached_property
     def refusals(self) -> list[NearMiss]:
         clusters = self.found.clusters
-        return [NearMiss(it.cluster, refusal) for it in clusters for refusal in it.judgement.survey.near_misses()]
+        return [(it.cluster, miss.node, miss) for it in clusters for miss in it.judgement.survey.near_misses()]
 
     @published
     def copies(self) -> int:
@@ -89,9 +89,9 @@ class Free(Result):
             return survey.job.members
         within_quota = survey.offers[0].admission.max_members or self.copies
         room = min(survey.members_with_room, sum(offer.members for offer in survey.offers))
-        return min(
-            self.copies if judgement.placement or len(survey.job.roles) == 1 else self.copies - 1, within_quota, room
-        )
+        # Each role may have room by itself, but without a placement they don't all fit together.
+        most = self.copies if judgement.placement or len(survey.job.roles) == 1 else self.copies - 1
+        return min(most, within_quota, room)
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return [advice.cluster for advice in self.advice if advice.forecast]
@@ -117,8 +117,8 @@ class Free(Result):
         found = self.found
         rows = [_not_enough_row(found, offer) for offer in found.offers if not found.fits_on(offer.cluster)]
         misses = self.refusals if found.offers else [*self.refusals, *_with_too_few_gpus(found)]
-        for cluster, refusal in misses:
-            rows.append(NearMissRow(cluster, refusal.node.name, [Words(on_node, it) for it in refusal.reasons]))
+        for cluster, node, refusal in misses:
+            rows.append(NearMissRow(cluster, node.name, [Words(on_node, it) for it in refusal.reasons]))
         return rows
 
     @published
@@ -155,7 +155,8 @@ class Free(Result):
         sure_first = sorted(found.offers, key=lambda it: (not found.fits_on(it.cluster), bool(it.offer.unjudged)))
         parts.append(_offers_table(context, sure_first))
         parts += caveats(found, [it.offer for it in sure_first])
-        parts.append(_near_misses_table(context, self.refusals))
+        # Translators: the title of the nodes on which a job nearly fits.
+        parts.append(context.node_table(self.refusals, _near_miss_cells, title=tr("Nearly")))
         parts += _defaults_given(found)
         if quota_note := whose_quota(context, found):
             parts.append(Note(quota_note))
@@ -200,7 +201,7 @@ class Free(Result):
         return [context.button(label, f"snippet {subject}", cluster)]
 
     def _other_causes(self) -> Iterator[Line]:
-        """Those that neither the headline nor a near miss shows."""
+        """The causes that neither the headline nor a near miss shows."""
         found = self.found
         if found.verdict not in ("waits", "never"):
             return
@@ -208,8 +209,8 @@ class Free(Result):
             some, pods = figure(self.room), figure(self.copies)
             yield Line(tr("There is room for {number} of its {total} pods.", number=some, total=pods))
         shown: list[Reason] = [found.causes[0].reason]
-        for miss in self.refusals[:_MOST_MISSES_COMPARED]:
-            shown += [reason for reason in miss.refusal.reasons if not isinstance(reason, OverQuota)]
+        for _, _, refusal in self.refusals[:_MOST_MISSES_COMPARED]:
+            shown += [reason for reason in refusal.reasons if not isinstance(reason, OverQuota)]
         for cause in found.causes:
             # "No node that it may use has enough" only repeats why the near misses are no use.
             says_nothing_new = isinstance(cause.reason, TooFewFree) and cause.reason.better_nodes_excluded
@@ -243,7 +244,7 @@ def _offer_row(found: OfferIn) -> OfferRow:
 
 
 def _not_enough_row(found: Search, offer_in: OfferIn) -> NearMissRow:
-    """For a node that would take a member, of a job that isn't sure to start."""
+    """A node that would take one member is only a near miss, if the whole job isn't sure to start."""
     cluster, offer = offer_in
     causes = found.judgement_on(cluster).causes
     reasons = [Words(in_full, reason) for reason in offer.unjudged or causes[:1]]
@@ -254,48 +255,35 @@ def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
     for cluster, _, judgement in found.clusters:
         for node, pool in sorted(judgement.survey.too_few_gpus, key=lambda short: -short[1].free):
             if pool.free:
-                yield NearMiss(
-                    cluster,
-                    Refusal(node, pool, (TooFewGpus(pool.kind, pool.vacant, judgement.survey.role.shape.gpus),)),
-                )
+                too_few = TooFewGpus(pool.kind, pool.vacant, judgement.survey.role.shape.gpus)
+                yield cluster, node, Refusal(node, pool, (too_few,))
 
 
 def _defaults_given(found: Search) -> Iterator[Note]:
-    """Or else a cause would speak of amounts that the file doesn't have."""
+    """Says what the namespace adds, or else a cause would speak of amounts that the file doesn't have."""
     given, written = found.best.job.shape, found.job.shape
     if given.amounts != written.amounts:
         amounts = listing([cpus(given.needs["cpu"]), size(given.needs["memory"])])
         yield Note(tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts))
 
 
-def _offers_table(context: Context, offers: list[OfferIn]) -> Table[OfferIn]:
-    def cells(row: OfferIn) -> list[str]:
-        cluster, offer = row
-        node = offer.node
-        total = max(offer.pool.total, offer.free)
-        if offer.unjudged:
-            free = tr("{free} of {total} free, not sure", free=offer.free, total=total)
-        else:
-            free = tr("{free} of {total} free", free=offer.free, total=total)
-        memory = "" if "memory" not in node.allocatable else f" · {size(node.free_of('memory'))}"
-        return [context.with_cluster(cluster, node.name), offer.pool.label, free, cpus(node.free_of("cpu")) + memory]
-
-    return Table(
-        offers, cells, action=lambda row: context.details_button(row.cluster, row.offer.node), button_per_row=True
-    )
+def _offers_table(context: Context, offers: list[OfferIn]) -> Part:
+    rows = [(cluster, offer.node, offer) for cluster, offer in offers]
+    return dataclasses.replace(context.node_table(rows, _offer_cells), button_per_row=True)
 
 
-def _near_misses_table(context: Context, misses: list[NearMiss]) -> Table[NearMiss]:
-    def cells(miss: NearMiss) -> list[str]:
-        cluster, refusal = miss
-        vacant = gpus(refusal.pool.vacant, refusal.pool.kind)
-        return [context.with_cluster(cluster, refusal.node.name), vacant, "; ".join(map(on_node, refusal.reasons))]
+def _offer_cells(cluster: ClusterView, node: Node, offer: Offer) -> list[str]:
+    total = max(offer.pool.total, offer.free)
+    if offer.unjudged:
+        free = tr("{free} of {total} free, not sure", free=offer.free, total=total)
+    else:
+        free = tr("{free} of {total} free", free=offer.free, total=total)
+    memory = f" · {size(node.free_of('memory'))}" if "memory" in node.allocatable else ""
+    return [offer.pool.label, free, cpus(node.free_of("cpu")) + memory]
 
-    def details(miss: NearMiss) -> Action:
-        return context.details_button(miss.cluster, miss.refusal.node)
 
-    # Translators: the title of the nodes on which a job nearly fits.
-    return Table(misses, cells, title=tr("Nearly"), action=details)
+def _near_miss_cells(cluster: ClusterView, node: Node, refusal: Refusal) -> list[str]:
+    return [gpus(refusal.pool.vacant, refusal.pool.kind), "; ".join(map(on_node, refusal.reasons))]
 
 
 def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:

@@ -20,11 +20,11 @@ from bot.status.failures import Failures, failures_in
 from bot.status.node_status import NodeStatus
 from bot.status.outages import recorded
 from bot.wording.amounts import cpus, duration, listing, size
-from bot.wording.document import Action, Document, Line, Note, Part, Table
+from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line
 from bot.wording.jobs import amount_text
-from bot.wording.nodes import out_sentence, shown_state_name
-from bot.wording.statuses import troubles_text
+from bot.wording.nodes import out_sentence
+from bot.wording.statuses import state_name, troubles_text
 
 _REPEAT_OFFENCES = 3
 _OFFENCE_DAYS = 30
@@ -39,11 +39,11 @@ class OutRow(Struct):
     gpus: int  # the cards that are out; or of a sound node, those that are reserved
 
     @classmethod
-    def of(cls, cluster: ClusterView, status: NodeStatus) -> Self:
+    def of(cls, cluster: ClusterView, node: Node, status: NodeStatus) -> Self:
         return cls(
             cluster=cluster,
-            node=status.node.name,
-            state=status.node.state,
+            node=node.name,
+            state=node.state,
             reason=Words(troubles_text, status.troubles),
             since=Timestamp.of(status.since),
             gpus=status.in_cards(_gpus_taken(status)),
@@ -64,7 +64,7 @@ class MaintenanceRow(Struct):
     nodes: list[str]
 
 
-StatusIn = tuple[ClusterView, NodeStatus]
+StatusIn = tuple[ClusterView, Node, NodeStatus]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ class Health(Result):
                 Line(tr("Repeat offenders in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes))
             )
         driver_columns = [tr("node"), tr("driver"), tr("its peers")]
-        parts.append(Table(self.odd_drivers, _driver_cells, driver_columns, tr("Drivers that differ")))
+        title = tr("Drivers that differ")
+        parts.append(Table(self.odd_drivers, lambda odd: [odd.node, odd.version, odd.usual], driver_columns, title))
         old_errors = [error for cluster in self.clusters for error in cluster.fleet.old_errors]
         if errors := [f"{node}: {last_error_text(device)}" for node, device in old_errors]:
             parts.append(Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 5))))
@@ -119,33 +120,24 @@ class Health(Result):
             len(self.out_or_faulty),
             nodes=tr_n("{n} GPU node", "{n} GPU nodes", all_nodes),
         )
-        gpus = out_sentence(status for _, status in self.out_or_faulty)
+        gpus = out_sentence(status for _, _, status in self.out_or_faulty)
         return f"{nodes} {gpus}".rstrip()
 
     def _node_tables(self, context: Context) -> list[Part]:
-        def out_cells(row: StatusIn) -> list[str]:
-            cluster, status = row
-            return [
-                context.with_cluster(cluster, status.node.name),
-                shown_state_name(status.state),
-                amount_text(_gpus_taken(status)) or "0",
-                duration(context.now - status.since) if status.since else "-",
-                troubles_text(status.troubles),
-            ]
-
-        def details(row: StatusIn) -> Action:
-            cluster, status = row
-            return context.details_button(cluster, status.node)
+        def out_cells(cluster: ClusterView, node: Node, status: NodeStatus) -> list[str]:
+            gpus = amount_text(_gpus_taken(status)) or "0"
+            lasted = duration(context.now - status.since) if status.since else "-"
+            return [state_name(status.state), gpus, lasted, troubles_text(status.troubles)]
 
         def stranded_cells(row: StrandedRow) -> list[str]:
             left = _left_beside_gpus(row.cluster.nodes[row.node])
             return [context.with_cluster(row.cluster, row.node), str(row.gpus), left]
 
-        out_columns = [tr("node"), tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
+        out_columns = [tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
         stranded_columns = [tr("node"), tr("GPUs"), tr("left beside them")]
         return [
-            Table(self.out_or_faulty, out_cells, out_columns, action=details),
-            Table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")),
+            context.node_table(self.out_or_faulty, out_cells, out_columns),
+            context.node_table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")),
             Table(self.stranded, stranded_cells, stranded_columns, tr("Stranded: free, but unusable")),
         ]
 
@@ -155,8 +147,8 @@ def answer(query: Query, context: Context) -> Health:
     failures = failures_in(list(recorded(context.incidents)), context.now - _OFFENCE_DAYS * DAY, context.now)
     return Health(
         clusters=clusters,
-        out_or_faulty=[(it, status) for it in clusters for status in it.fleet.out_or_faulty],
-        reserved=[(it, status) for it in clusters for status in it.fleet.reserved if status.reserved],
+        out_or_faulty=[(it, status.node, status) for it in clusters for status in it.fleet.out_or_faulty],
+        reserved=[(it, status.node, status) for it in clusters for status in it.fleet.reserved if status.reserved],
         stranded=[
             StrandedRow(it, status.node.name, status.stranded) for it in clusters for status in it.fleet.stranded
         ],
@@ -170,12 +162,8 @@ def failures_text(failures: list[Failures]) -> str:
 
 
 def _gpus_taken(status: NodeStatus) -> Counter[Kind]:
-    """By whatever it is listed for."""
+    """The GPUs that are out, or of a sound node, those that are reserved."""
     return status.out if status.is_out_or_faulty else status.reserved
-
-
-def _driver_cells(odd: OddDriver) -> list[str]:
-    return [odd.node, odd.version, odd.usual]
 
 
 def _all_healthy(nodes: int) -> str:

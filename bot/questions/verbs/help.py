@@ -1,7 +1,6 @@
 """The questions, by example; or one of them in depth."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
@@ -10,7 +9,7 @@ from bot.model.text import clip
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import question_named_in
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Prose, Question
 from bot.questions.registry import SECTIONS, questions
 from bot.wording.document import Action, Document, Facts, Heading, Line, Note, Part, Typed, command_button
 
@@ -31,44 +30,35 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Help(Result):
-    in_slack: bool
-    first_steps: Mapping[str, str]  # commands with this cluster's own names, and what each gives
-
-    def document(self, context: Context) -> Document:
-        parts: list[Part] = [*_example_lines(self.first_steps)]
-        parts.append(Line(tr("Or ask in your own words. Add a question's name to help for more on it.")))
-        for title, verbs in SECTIONS.items():
-            usable = [questions()[verb] for verb in verbs if self.in_slack or not questions()[verb].slack_only]
-            examples = [line for question in usable for line in _example_lines(question.examples)]
-            parts += [Heading(tr(title)), *examples] if examples else []
-        parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
-        buttons = [*map(command_button, self.first_steps), Action(tr("Overview"), "overview")]
-        buttons += [Action(tr_as("button", "Free"), "free"), Action(tr_as("button", "Me"), "me")]
-        return Document(tr("I tell you which GPUs are free, who holds the rest, and why a job waits."), parts, buttons)
-
-
-@dataclass(frozen=True)
-class HelpOn(Result):
-    question: Question
-
-    def document(self, context: Context) -> Document:
-        question = self.question
-        taken = (*question.options, "cluster") if question.is_about_clusters else question.options
-        options = [(f"{name}=", tr(meaning)) for name, meaning in _OPTIONS.items() if name in taken]
-        parts = [*_example_lines({**question.examples, **question.more_examples}), Facts(options) if options else None]
-        return Document(tr("How to use {question}", question=question.verb), parts, [Action(tr("Help"), "help")])
-
-
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Prose:
     text = " ".join(query.words)
     if len(query.words) > 2:
         raise InputError(tr("I have no help on “{words}”.", words=clip(text, 40)))
     verb = question_named_in(text)
     if verb and (questions()[verb].examples or questions()[verb].more_examples):
-        return HelpOn(questions()[verb])
-    return Help(context.asker.member is not None, _first_steps(context))
+        return Prose(_help_on(questions()[verb]))
+    return Prose(_general_help(context))
+
+
+def _general_help(context: Context) -> Document:
+    first_steps = _first_steps(context)
+    parts: list[Part] = [*_example_lines(first_steps)]
+    parts.append(Line(tr("Or ask in your own words. Add a question's name to help for more on it.")))
+    for title, verbs in SECTIONS.items():
+        usable = [questions()[verb] for verb in verbs if context.asker.member or not questions()[verb].slack_only]
+        examples = [line for question in usable for line in _example_lines(question.examples)]
+        parts += [Heading(tr(title)), *examples] if examples else []
+    parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
+    buttons = [*map(command_button, first_steps), Action(tr("Overview"), "overview")]
+    buttons += [Action(tr_as("button", "Free"), "free"), Action(tr_as("button", "Me"), "me")]
+    return Document(tr("I tell you which GPUs are free, who holds the rest, and why a job waits."), parts, buttons)
+
+
+def _help_on(question: Question) -> Document:
+    taken = (*question.options, "cluster") if question.is_about_clusters else question.options
+    options = [(f"{name}=", tr(meaning)) for name, meaning in _OPTIONS.items() if name in taken]
+    parts = [*_example_lines({**question.examples, **question.more_examples}), Facts(options) if options else None]
+    return Document(tr("How to use {question}", question=question.verb), parts, [Action(tr("Help"), "help")])
 
 
 def _example_lines(examples: Mapping[str, str]) -> Iterator[Line]:
@@ -76,6 +66,7 @@ def _example_lines(examples: Mapping[str, str]) -> Iterator[Line]:
 
 
 def _first_steps(context: Context) -> dict[str, str]:
+    """Commands with the clusters' own names in them, and what each gives."""
     nodes = [node for _, node in context.nodes]
     if not nodes:
         return {}

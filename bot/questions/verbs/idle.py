@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from bot.config import Prices
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Kind
+from bot.model import Kind, Node
 from bot.model.incidents import Demand
 from bot.model.money import Cost
 from bot.questions.cluster import ClusterView
@@ -28,7 +28,7 @@ from bot.wording.incidents import demand_text
 from bot.wording.money import money, what_has_no_price
 from bot.wording.statuses import trouble_text
 
-FindingIn = tuple[ClusterView, Finding]
+FindingIn = tuple[ClusterView, Node, Finding]
 
 
 class FindingRow(Struct, omit_defaults=True):
@@ -71,12 +71,12 @@ class Idle(Result):
     def unknown(self) -> list[FindingRow]:
         return [self._row(*found) for found in self.findings["unknown"]]
 
-    def _row(self, cluster: ClusterView, finding: Finding) -> FindingRow:
+    def _row(self, cluster: ClusterView, node: Node, finding: Finding) -> FindingRow:
         holder = finding.holder
         is_measured = finding.level != "unknown"
         return FindingRow(
             cluster=cluster,
-            node=holder.node,
+            node=node.name,
             name=holder.name,
             team=holder.team,
             gpus=finding.gpus,
@@ -87,7 +87,7 @@ class Idle(Result):
         )
 
     def _cost(self, findings: Iterable[Finding]) -> Cost | None:
-        """Of the hours lost."""
+        """What the hours that these lost have cost."""
         return cost_of(self.prices, [(it.pool.label, it.hours_lost) for it in findings if it.level != "unknown"])
 
     def document(self, context: Context) -> Document:
@@ -95,11 +95,12 @@ class Idle(Result):
             return [context.with_cluster(row.cluster, row.node), str(row.gpus), str(row.reason)]
 
         idle, underused = self.findings["idle"], self.findings["underused"]
-        too_little_data = [(cluster, it) for cluster, it in self.findings["unknown"] if cluster.has_telemetry]
-        cost = self._cost(finding for _, finding in idle)
+        too_little_data = [row for row in self.findings["unknown"] if row[0].has_telemetry]
+        cost = self._cost(finding for _, _, finding in idle)
+        jobs_wait = listing([demand_text(it) for it in self.demand])
         parts: list[Part | None] = [
             Line(tr("Those hours cost {money}.", money=money(cost))) if cost else None,
-            self._meanwhile(),
+            Line("⏳ " + tr("Meanwhile {jobs_wait}.", jobs_wait=jobs_wait)) if jobs_wait else None,
             *ailment_lines(context, self.ailing),
             self._table(context, tr("Idle"), idle, tr_as("column", "for")),
             self._table(context, tr("Underused"), underused, tr("use/mem")),
@@ -117,11 +118,9 @@ class Idle(Result):
         return Document(self.narrowing.headline(headline), parts, tone=tone)
 
     def _table(self, context: Context, title: str, rows: list[FindingIn], evidence_column: str) -> Table[FindingIn]:
-        def cells(row: FindingIn) -> list[str]:
-            cluster, finding = row
+        def cells(cluster: ClusterView, node: Node, finding: Finding) -> list[str]:
             held = finding.holder.gpus
             return [
-                context.with_cluster(cluster, finding.node.name),
                 part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus),
                 _evidence(finding),
                 "" if finding.level == "unknown" else figure(finding.hours_lost, 0),
@@ -129,14 +128,8 @@ class Idle(Result):
                 holder_text(cluster, finding.holder),
             ]
 
-        columns = [tr("node"), tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
-        return Table(rows, cells, columns, title, lambda row: context.details_button(row[0], row[1].node))
-
-    def _meanwhile(self) -> Line | None:
-        if not self.demand:
-            return None
-        jobs_wait = listing([demand_text(it) for it in self.demand])
-        return Line("⏳ " + tr("Meanwhile {jobs_wait}.", jobs_wait=jobs_wait))
+        columns = [tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
+        return context.node_table(rows, cells, columns, title)
 
     def _headline(self, context: Context) -> tuple[Tone, str]:
         window = duration(context.config.idle.window)
@@ -150,9 +143,9 @@ class Idle(Result):
 
     def _loss(self, window: str) -> str:
         by_kind: Counter[Kind] = Counter()
-        for _, finding in self.findings["idle"]:
+        for _, _, finding in self.findings["idle"]:
             by_kind[finding.pool.kind] += finding.gpus
-        hours = round(sum(finding.hours_lost for _, finding in self.findings["idle"]))
+        hours = round(sum(finding.hours_lost for _, _, finding in self.findings["idle"]))
         lost = tr_n("{n} GPU-hour lost", "{n} GPU-hours lost", hours)
         return tr_n(
             "{gpus} has been idle for {duration} or more: {hours_lost}.",
@@ -171,14 +164,14 @@ def answer(query: Query, context: Context) -> Idle:
     for cluster in context.clusters:
         for finding in cluster.fleet.findings:
             if narrowing.takes_holder(finding.node, finding.holder):
-                findings[finding.level].append((cluster, finding))
+                findings[finding.level].append((cluster, finding.node, finding))
         reserved += [(cluster, node) for node in reserved_but_empty(cluster.snapshot) if narrowing.takes_empty(node)]
         holders = [it for node in cluster.snapshot.nodes for it in node.holders if narrowing.takes_holder(node, it)]
         ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
     for found in findings.values():
-        found.sort(key=lambda row: -row[1].hours_lost)
+        found.sort(key=lambda row: -row[2].hours_lost)
 
-    unused = [(cluster, finding.pool) for cluster, finding in findings["idle"]]
+    unused = [(cluster, finding.pool) for cluster, _, finding in findings["idle"]]
     unused += [(cluster, node.pools[0]) for cluster, node in reserved]
     demand = [cluster.work.demand[pool.label] for cluster, pool in unused if pool.label in cluster.work.demand]
     rows = [ReservedRow(cluster, node.name, node.cards, Words(trouble_text, node.reason)) for cluster, node in reserved]

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self, get_args
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from bot.model.incidents import Workload
 from bot.model.text import natural
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, plain_nodes_meant, unseen_nodes_meant
+from bot.questions.find_nodes import gaps_in_ranges, nodes_meant, nodes_without_gpus_meant
 from bot.questions.job_rows import JobRow
 from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
@@ -30,7 +31,7 @@ from bot.wording.drains import emptying_text, fate_text, gpus_text, outcomes_tex
 from bot.wording.incidents import workload_name
 from bot.wording.statuses import unjudged_text
 
-_Row = tuple[ClusterView, Fate]
+FateIn = tuple[ClusterView, Fate]
 
 
 class DrainedRow(Struct):
@@ -95,6 +96,19 @@ class ClusterDrain(NamedTuple):
     def waits_for_jobs(self) -> bool:
         return self.cluster.snapshot.profile.drain == "waits"
 
+    @property
+    def unseen_kinds(self) -> Sequence[str]:
+        """The kinds of object that we may not list, though one could stand in a job's way."""
+        return self.cluster.snapshot.unseen_by_drains if self.drain.fates else ()
+
+    @property
+    def has_a_catch(self) -> bool:
+        """Whether something besides the jobs' own fates keeps it from being safe."""
+        unreadable = Unjudged("unreadable", about="holder")
+        has_unreadable_pods = any(pool.unjudged == unreadable for node in self.nodes for pool in node.pools)
+        held_up_by = [*self.drain.other_blockers, *self.drain.not_stopping]
+        return bool(has_unreadable_pods or held_up_by or self.never_start or self.unseen_kinds)
+
 
 @dataclass(frozen=True)
 class Impact(Result):
@@ -128,8 +142,8 @@ class Impact(Result):
     def never_start(self) -> list[JobRow]:
         return [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start]
 
-    @property
-    def fates(self) -> list[_Row]:
+    @cached_property
+    def fates(self) -> list[FateIn]:
         """The worst and the largest first."""
         fates = [(it.cluster, fate) for it in self.drains for fate in it.drain.fates]
         return sorted(fates, key=lambda row: (get_args(Outcome).index(row[1].outcome), -row[1].gpus["whole"]))
@@ -142,11 +156,11 @@ class Impact(Result):
         return [it.cluster for it in self.drains if it.waits_for_jobs and it.drain.fates]
 
     def document(self, context: Context) -> Document:
-        def cells(row: _Row) -> list[str]:
+        def cells(row: FateIn) -> list[str]:
             _, fate = row
             return [_with_owner(fate.job), gpus_text(fate), fate_text(fate)]
 
-        def details(row: _Row) -> Action:
+        def details(row: FateIn) -> Action:
             cluster, fate = row
             job = fate.job
             return context.button(tr("Details"), f"job {job.whole_id or job.label}", cluster, job.id or job.label)
@@ -162,7 +176,7 @@ class Impact(Result):
         outcomes = {fate.outcome for fate in fates}
         is_in_doubt = self.race or any(fate.unjudged or fate.preempts or fate.preempted_by for fate in fates)
         is_harmless = outcomes <= {"moves", "finishes"}
-        if is_in_doubt or not is_harmless or not self.sees_every_job or any(map(_has_a_catch, self.drains)):
+        if is_in_doubt or not is_harmless or not self.sees_every_job or any(it.has_a_catch for it in self.drains):
             return "warning"
         return "waiting" if "finishes" in outcomes else "yes"
 
@@ -198,7 +212,7 @@ class Impact(Result):
             yield Line(
                 tr("The drain would wait for pods that are ending, or whose node is down: {pods}.", pods=listing(pods))
             )
-        if kinds := sorted({kind for it in self.drains for kind in _unseen_kinds(it)}):
+        if kinds := sorted({kind for it in self.drains for kind in it.unseen_kinds}):
             yield Line(
                 tr(
                     "I can't see any {kinds}, so I can't tell whether one stands in the way.",
@@ -209,23 +223,13 @@ class Impact(Result):
             yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
 
 
-def _unseen_kinds(drained: ClusterDrain) -> Sequence[str]:
-    return drained.cluster.snapshot.unseen_by_drains if drained.drain.fates else ()
-
-
-def _has_a_catch(drained: ClusterDrain) -> bool:
-    has_unreadable_pods = any(
-        pool.unjudged == Unjudged("unreadable", about="holder") for it in drained.nodes for pool in it.pools
-    )
-    held_up_by = [*drained.drain.other_blockers, *drained.drain.not_stopping]
-    return bool(has_unreadable_pods or held_up_by or drained.never_start or _unseen_kinds(drained))
-
-
 def answer(query: Query, context: Context) -> Impact:
     if not query.words:
         # Translators: impact is a command.
         raise InputError(tr("Which nodes? Try: impact NODE, or a pattern or a host list."))
-    found = [*nodes_meant(context, *query.words), *plain_nodes_meant(context, *query.words)]
+    with_gpus = nodes_meant(context, *query.words)
+    without_gpus, unseen = nodes_without_gpus_meant(context, *query.words)  # a job's launcher may run on one
+    found = with_gpus + without_gpus
     if not found:
         raise InputError(tr("{node} has no GPUs.", node=listing(query.words)))
     drains = []
@@ -234,7 +238,6 @@ def answer(query: Query, context: Context) -> Impact:
             names = {node.name for node in nodes}
             never_start = left_without_hardware(cluster.snapshot, names, cluster.work.waiting_jobs.values())
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start))
-    unseen = unseen_nodes_meant(context, *query.words)
     ends = [] if unseen else [end for it in drains if it.waits_for_jobs for end in _ends(context, it)]
     return Impact(
         drains,
@@ -246,7 +249,7 @@ def answer(query: Query, context: Context) -> Impact:
 
 
 def _ends(context: Context, drained: ClusterDrain) -> Iterator[tuple[float | None, float | None]]:
-    """Of the work on those nodes: likely, and at the latest. Each is None if we can't tell."""
+    """When each piece of work there ends: likely, and at the latest. Either is None if we can't tell."""
     snapshot, outlook = drained.cluster.snapshot, context.outlooks.get(drained.cluster.name)
     now = snapshot.observed_at
     yield now, now

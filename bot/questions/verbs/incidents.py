@@ -193,7 +193,7 @@ def _is_known_since(context: Context, cluster: str, start: float) -> bool:
 
 
 def _period_and_nodes(query: Query) -> tuple[float, tuple[str, ...]]:
-    """In either order."""
+    """The period may come before, between or after the nodes."""
     words = query.words
     for start in range(len(words)):
         if length := words_in_duration(words[start:]):

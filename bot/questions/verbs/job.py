@@ -39,7 +39,7 @@ _ACTIVITIES = {
     "idle": mark("idle"),
     "stalled": mark("stalled"),
 }
-_KINDS = {"array": mark("array"), "heterogeneous job": mark("heterogeneous job")}  # the rest are Kubernetes's names
+_KINDS = {mark("array"), mark("heterogeneous job")}  # the rest are Kubernetes's names
 
 
 class MemberRow(Struct):
@@ -101,7 +101,7 @@ class JobDetails(Result):
     def _facts(self, now: float) -> Iterator[tuple[str, Text]]:
         job = self.status.job
         if kind := job.key.kind:
-            yield tr("Kind"), tr(_KINDS[kind]) if kind in _KINDS else kind
+            yield tr("Kind"), tr(kind) if kind in _KINDS else kind
         roles = Counter(member.role for member in self.status.members)
         if len(roles) > 1:
             yield tr("Roles"), listing([f"{figure(members)} × {role}" for role, members in roles.items()], 6)

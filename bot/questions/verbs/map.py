@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from bot.languages import figure, mark, tr, tr_as
+from bot.languages import figure, mark, tr
 from bot.model.hardware import is_model
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
@@ -16,13 +16,13 @@ from bot.status import fleet_map
 from bot.status.fleet_map import Cell, Group, NodeCells, cells_of, total_of
 from bot.wording.amounts import node_count
 from bot.wording.document import Chart, Document, Note, Part, Table
-from bot.wording.fleet_map import counts_text, group_title, in_characters
+from bot.wording.fleet_map import column_heads, counts_text, group_title, in_characters
 
 
 @dataclass(frozen=True)
 class FleetMap(Result):
     map: Published[list[NodeCells]]  # whole cards first
-    whole: list[NodeCells]  # slices and shares add up with nothing
+    whole: list[NodeCells]  # for the headline, since slices and shares can't be added to cards
     nodes: list[NodeIn]
 
     def document(self, context: Context) -> Document:
@@ -67,15 +67,7 @@ def answer(query: Query, context: Context) -> FleetMap:
 
 
 def _table(totals: list[tuple[str, dict[Cell, int]]]) -> Part:
-    """Each is a model's."""
-    heads: dict[Cell, str] = {
-        "free": tr_as("column", "free"),
-        "busy": tr_as("column", "used"),
-        "idle": tr_as("column", "idle"),
-        "stranded": tr_as("column", "stranded"),
-        "reserved": tr_as("column", "reserved"),
-        "out": tr_as("column", "out"),
-    }
+    heads = column_heads()
     if not any(total["reserved"] for _, total in totals):
         del heads["reserved"]
 

@@ -1,10 +1,8 @@
 """What I hold, what I wait for, my headroom, and what I could start now."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bot.errors import InputError, did_you_mean
-from bot.forecast.outlook import Forecast
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member, Shape
 from bot.model.text import clip
@@ -12,27 +10,18 @@ from bot.questions import node_rows
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_rows import (
-    HolderRow,
-    QueuedJob,
-    WaitingRow,
-    ailment_lines,
-    queued_jobs,
-    unchecked_note,
-    waiting_rows,
-)
+from bot.questions.job_rows import HolderRow, QueuedJob, ailment_lines
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.published import published
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, forecast_row
-from bot.questions.verbs.quota import HeadroomIn, quota_table, uncovered_notes, waiting_notes
+from bot.questions.question import Prose, Question
+from bot.questions.verbs.queue import WaitingJobs, jobs_in, queued_jobs
+from bot.questions.verbs.quota import HeadroomIn, quota_parts, uncovered_notes
 from bot.status.headroom import headroom_of
 from bot.status.job_status import JobStatus
 from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
-from bot.wording.amounts import age, duration, listing, part_of
+from bot.wording.amounts import duration, listing, part_of
 from bot.wording.document import Document, Line, Note, Table, Typed, tr_spans
-from bot.wording.forecasts import short_start
 from bot.wording.jobs import (
     explanation_text,
     held_amount,
@@ -40,34 +29,22 @@ from bot.wording.jobs import (
     member_name,
     sizes_text,
     use_text,
-    waiting_amount,
-    waiting_remark,
 )
 
 
 @dataclass(frozen=True)
-class Mine(Result):
+class Mine(WaitingJobs):
     names: tuple[str, ...]  # users and teams
     held: list[tuple[ClusterView, Member]]
     ailing: list[tuple[ClusterView, JobStatus]]
-    queued: list[QueuedJob]
     quotas: list[HeadroomIn]
     sizes: Sizes
     openings: list[tuple[ClusterView, str, Sizes]]  # for each model
-    unseen_user: str | None  # whom they named
-    forecast_of: Callable[[ClusterView, Job], Forecast]
+    unseen_user: str | None  # the user that they named, if no cluster has seen them
 
     @published
     def holders(self) -> list[HolderRow]:
         return [HolderRow.of(cluster, holder) for cluster, holder in self.held]
-
-    @published
-    def waiting(self) -> list[WaitingRow]:
-        return waiting_rows(self.queued)
-
-    @published
-    def forecasts(self) -> list[ForecastRow]:
-        return [forecast_row(cluster, job, self.forecast_of(cluster, job)) for cluster, job, _ in self.queued]
 
     @published
     def fits_now(self) -> dict[str, bool]:
@@ -77,19 +54,18 @@ class Mine(Result):
     def user_seen(self) -> bool:
         return self.unseen_user is None
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
-        return list(dict.fromkeys(row.cluster for row in self.queued))
-
     def document(self, context: Context) -> Document:
+        def why(row: QueuedJob) -> str:
+            return f"{context.with_cluster(row.cluster, row.job.label)}: {explanation_text(row.explanation)}"
+
         held_columns = [tr("node"), tr("GPUs"), tr("use/mem"), tr_as("column", "left"), tr("job")]
         parts = [
             *ailment_lines(context, self.ailing),
             Line(self._could_start(context)),
             Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")),
-            self._waiting_table(context),
-            unchecked_note(self.queued),
-            quota_table(context, self.quotas, tr("Quota")),
-            *waiting_notes(context, self.quotas),
+            self.waiting_table(context, tr("Waiting"), tr("why"), why),
+            self.unchecked_note(),
+            *quota_parts(context, self.quotas, tr("Quota")),
             *uncovered_notes(context, self.quotas),
         ]
         if self.unseen_user:
@@ -97,16 +73,6 @@ class Mine(Result):
             unseen = tr("I have seen no user called {name}.", name=clip(self.unseen_user, 80))
             return Document(unseen + did_you_mean(self.unseen_user, users), parts, tone="warning")
         return Document(self._headline(), parts)
-
-    def _waiting_table(self, context: Context) -> Table[QueuedJob]:
-        def cells(row: QueuedJob) -> list[str]:
-            cluster, job, explanation = row
-            why = f"{context.with_cluster(cluster, job.label)}: {explanation_text(explanation)}{waiting_remark(job)}"
-            starts = short_start(self.forecast_of(cluster, job), context.now)
-            return [waiting_amount(job), age(job.since, context.now), starts, why]
-
-        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("why")]
-        return Table(self.queued, cells, columns, tr("Waiting"), lambda row: context.why_button(row.cluster, row.job))
 
     def _headline(self) -> str:
         whole = 0
@@ -117,7 +83,7 @@ class Mine(Result):
             held = tr("only slices or shares held")
         else:
             held = tr_n("{n} GPU held", "{n} GPUs held", whole)
-        waiting = tr_n("{n} job waiting", "{n} jobs waiting", sum(row.job.jobs_waiting for row in self.queued))
+        waiting = tr_n("{n} job waiting", "{n} jobs waiting", jobs_in(self.queued))
         return tr("{names}: {held}, {waiting}.", names=listing(self.names), held=held, waiting=waiting)
 
     def _could_start(self, context: Context) -> str:
@@ -144,34 +110,10 @@ class Mine(Result):
         return tr("up to {gpus}", gpus=listing([text for _, text in largest], 4, "or"))
 
 
-@dataclass(frozen=True)
-class Stranger(Result):
-    member: str | None
-
-    def document(self, context: Context) -> Document:
-        if context.asker.lookup_failed:
-            return Document(tr("I couldn't look you up just now. Try again in a minute."), tone="warning")
-        setting = f'YOUR-NAME = "{self.member}"'
-        return Document(
-            tr("I don't know who you are on the clusters."),
-            [
-                Line(tr_spans("Say {command}, with your name on the clusters.", command=Typed("iam NAME"))),
-                Note(
-                    tr(
-                        "For messages about your jobs, ask an admin to add {setting} under [people] in my config.",
-                        setting=setting,
-                    )
-                ),
-            ],
-        )
-
-
-def answer(query: Query, context: Context) -> Mine | Stranger:
+def answer(query: Query, context: Context) -> Mine | Prose:
     asker = _as_named(query, context)
-    if not asker.users and not asker.teams and not asker.member:
-        raise InputError(tr("I don't know who you are on the clusters."), ["help me"])
     if not asker.users and not asker.teams:
-        return Stranger(asker.member)
+        return Prose(_to_a_stranger(asker))
     held, ailing, quotas, sizes, openings = [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
@@ -190,7 +132,21 @@ def answer(query: Query, context: Context) -> Mine | Stranger:
     unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
-    return Mine(names, held, ailing, queued, quotas, best_of(sizes), openings, unseen, context.forecast_of_waiting)
+    return Mine(queued, context.forecast_of_waiting, names, held, ailing, quotas, best_of(sizes), openings, unseen)
+
+
+def _to_a_stranger(asker: Asker) -> Document:
+    who_are_you = tr("I don't know who you are on the clusters.")
+    if not asker.member:
+        raise InputError(who_are_you, ["help me"])
+    if asker.lookup_failed:
+        return Document(tr("I couldn't look you up just now. Try again in a minute."), tone="warning")
+    say_it = tr_spans("Say {command}, with your name on the clusters.", command=Typed("iam NAME"))
+    ask_an_admin = tr(
+        "For messages about your jobs, ask an admin to add {setting} under [people] in my config.",
+        setting=f'YOUR-NAME = "{asker.member}"',
+    )
+    return Document(who_are_you, [Line(say_it), Note(ask_an_admin)])
 
 
 def _held_cells(context: Context, cluster: ClusterView, holder: Member) -> list[str]:
@@ -199,7 +155,7 @@ def _held_cells(context: Context, cluster: ClusterView, holder: Member) -> list[
         context.with_cluster(cluster, holder.node),
         held_amount(cluster.nodes[holder.node], holder),
         use_text(cluster.work.use_by(holder)),
-        duration(holder.ends - context.now) if holder.ends else "-",
+        duration(holder.ends - context.now) if holder.ends and not holder.is_broken else "-",
         f"{member_name(holder)} ({remark})" if remark else member_name(holder),
     ]
 

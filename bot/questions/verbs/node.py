@@ -23,9 +23,8 @@ from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, perc
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.fleet_map import counts_text
 from bot.wording.incidents import evidence_text, last_error_text, state_text
-from bot.wording.jobs import hardware_text, held_amount, held_indices
-from bot.wording.nodes import shown_state_name
-from bot.wording.statuses import reservation_name, troubles_text
+from bot.wording.jobs import hardware_text, held_amount, held_indices, time_left
+from bot.wording.statuses import reservation_name, state_name, troubles_text
 from bot.wording.topology import level_name
 
 _RECENT_INCIDENTS = 5
@@ -66,7 +65,7 @@ class NodeDetails(Result):
         return "plain" if self.status.state in ("ready", "sleeping") else "warning"
 
     def _headline(self) -> Text:
-        node, state = self.node, shown_state_name(self.status.state)
+        node, state = self.node, state_name(self.status.state)
         gpus = hardware_text(node.hardware)
         if not node.is_open:
             return [self._why_it_is_closed(state), " ", tr("It has {gpus}.", gpus=gpus)]
@@ -141,12 +140,8 @@ class NodeDetails(Result):
 
     def _holder_cells(self, holder: Member, now: float) -> list[str]:
         which = f" ({indices})" if (indices := held_indices(holder)) else ""
-        left = ", " + tr("{duration} left", duration=duration(holder.ends - now)) if holder.ends else ""
-        return [
-            held_amount(self.node, holder) + which,
-            age(holder.since, now) + left,
-            holder_text(self.cluster, holder),
-        ]
+        times = ", ".join(filter(None, [age(holder.since, now), time_left(holder, now)]))
+        return [held_amount(self.node, holder) + which, times, holder_text(self.cluster, holder)]
 
     def _activity(self) -> Iterator[Part]:
         devices = self.cluster.activity.on(self.node)
@@ -209,16 +204,12 @@ def _card_text(card: Card) -> str:
     return f"{part_of(card.memory_mib_free // 1024, nominal_gb(card.memory_mib))} GB"
 
 
-def _index(device: Device) -> str:
-    return ".".join(filter(None, [device.card_name, device.instance]))
-
-
 def _device_cells(device: Device, holders: list[Member]) -> list[str]:
     def number(value: float | None, unit: int = 1) -> str:
         return "?" if value is None else f"{value / unit:.0f}"
 
     return [
-        _index(device),
+        ".".join(filter(None, [device.card_name, device.instance])),
         "" if device.utilization is None else bar(round(device.utilization), 100, 5),
         percent(device.utilization),
         f"{number(device.memory_used_mib, 1024)}/{number(device.memory_total_mib, 1024)}",

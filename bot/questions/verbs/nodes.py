@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import Struct
 
@@ -23,10 +24,10 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.partitions import Partitions, partitions
 from bot.status.activity import use_of
-from bot.status.node_status import NodeStatus
+from bot.status.node_status import NodeStatus, status_of
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
-from bot.wording.nodes import shown_state_name
+from bot.wording.statuses import state_name
 
 _RANKS_WITHOUT_ROOM = {"ready": 1, "sleeping": 1, "reserved": 2, "down": 4}  # any other state has 3
 
@@ -43,19 +44,8 @@ class Inventory(Result):
     def document(self, context: Context) -> Document:
         nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(self.found))
         cards = tr_n("{n} card", "{n} cards", sum(node.cards for _, node in self.found))
-        table = Table(
-            self.found,
-            lambda row: _cells(context, *row),
-            [
-                tr("node"),
-                tr_as("column", "free"),
-                tr("model"),
-                tr_as("column", "each"),
-                tr("use/mem"),
-                tr("MIG, state"),
-            ],
-            action=lambda row: context.details_button(*row),
-        )
+        columns = [tr_as("column", "free"), tr("model"), tr_as("column", "each"), tr("use/mem"), tr("MIG, state")]
+        table = context.node_table(self.found, partial(_cells, context), columns)
         summary = context.button(tr("Summary"), " ".join(["nodes", *self.filter_words, "summary"]))
         return Document(tr("{nodes} with {cards}.", nodes=nodes, cards=cards), [table], [summary])
 
@@ -104,7 +94,7 @@ def answer(query: Query, context: Context) -> Inventory | Summary | Partitions:
 
 
 def _matching(context: Context, words: list[str]) -> list[NodeIn]:
-    """By a model, by part of a name, or as every question finds nodes."""
+    """The words may be a model or a part of a name, besides what every question takes for nodes."""
     text = " ".join(words).lower().rstrip("?")
     if len(words) == 1 and (is_host_list(text) or is_pattern(text)):
         return nodes_matching(context, words[0]) or nodes_matching(context, text)  # here, none is an answer too
@@ -123,7 +113,7 @@ def _matching(context: Context, words: list[str]) -> list[NodeIn]:
 
 
 def _of_model(context: Context, text: str) -> list[NodeIn] | None:
-    """None if it names no model."""
+    """The nodes that have that model, or None if the text names no model."""
     if labelled := [found for found in context.nodes if any(pool.label.lower() == text for pool in found.node.pools)]:
         return labelled
     model = None if stands_for_several(text) else find_model(context.clusters, text)
@@ -135,9 +125,16 @@ def _of_model(context: Context, text: str) -> list[NodeIn] | None:
 def _rank(found: NodeIn) -> tuple[int, int]:
     """Nodes with room first, then full ones, and broken ones last."""
     cluster, node = found
-    if any(pool.free for pool in node.pools):
-        return 0, -sum(pool.free for pool in node.pools if pool.kind == "whole")
-    return _RANKS_WITHOUT_ROOM.get(cluster.fleet.nodes[node.name].state, 3), 0
+    if free := [pool.free if pool.kind == "whole" else 0 for pool in node.pools if pool.free]:
+        return 0, -sum(free)
+    if node.state == "ready" and node.name not in cluster.fleet.faults:  # as most are, so spare them a status
+        return 1, 0
+    return _RANKS_WITHOUT_ROOM.get(_status(cluster, node).state, 3), 0
+
+
+def _status(cluster: ClusterView, node: Node) -> NodeStatus:
+    """A page shows few nodes, and `fleet.nodes` would work out the status of thousands."""
+    return status_of(cluster.snapshot, node, cluster.fleet.faults.get(node.name, ()))
 
 
 def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
@@ -146,12 +143,11 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
     use = use_of(cluster.activity.by_node.get(node.name, ()))
     return [
-        context.with_cluster(cluster, node.name),
         _with_unit(f"{free}/{sum(pool.total for pool in pools)}", pools[0].kind),
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
         use_text(use) if context.has_telemetry else "",
-        ", ".join([_mig(node), *_warnings(cluster.fleet.nodes[node.name])]),
+        ", ".join([_mig(node), *_warnings(_status(cluster, node))]),
     ]
 
 
@@ -181,9 +177,9 @@ def _mig(node: Node) -> str:
 
 def _warnings(status: NodeStatus) -> Iterator[str]:
     if status.state != "ready":
-        yield shown_state_name(status.state).upper()
+        yield state_name(status.state).upper()
     if status.faults and status.state != "faulty":
-        yield shown_state_name("faulty").upper()
+        yield state_name("faulty").upper()
     if status.stranded:
         yield tr_n("{n} STRANDED", "{n} STRANDED", status.stranded)
 
@@ -192,7 +188,7 @@ def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
     alike: Counter[tuple[int, int, int, int, tuple[GpuCount, ...]]] = Counter()
     for node in nodes:
         gpu_memory_mib = max(pool.memory_mib or 0 for pool in node.pools)
-        memory_gib = round((node.allocatable["memory"]) / GIB)
+        memory_gib = round(node.allocatable["memory"] / GIB)
         alike[node.cards, gpu_memory_mib, memory_gib, round(node.allocatable["cpu"] / 1000), node.hardware] += 1
     return [
         NodeShape(number, cards, gpu_memory_mib, memory_gib, cpus, Words(hardware_text, hardware))

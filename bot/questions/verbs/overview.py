@@ -21,7 +21,8 @@ from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import maintenance_line
 from bot.wording.jobs import queue_text, sizes_text
-from bot.wording.nodes import out_sentence, shown_state_name
+from bot.wording.nodes import out_sentence
+from bot.wording.statuses import state_name
 
 _MOST_NODES_NAMED = 4
 
@@ -40,9 +41,7 @@ class ModelRow(Struct):
 @dataclass(frozen=True)
 class Overview(Result):
     clusters: Sequence[ClusterView]
-    free: int  # whole GPUs, of `total`, on the clusters whose usage we can see
-    total: int
-    sizes: Sizes
+    sizes: Sizes  # of the jobs that fit on any of them
 
     @published
     def models(self) -> list[ModelRow]:
@@ -75,28 +74,25 @@ class Overview(Result):
             return tr("There are no GPU nodes here.")
         if not context.usage_known:
             return tr("I can see the GPUs, but not which of them are free.")
-        if not self.total:
+        known = [cluster for cluster in self.clusters if not cluster.snapshot.usage_unknown]
+        whole = [row for cluster in known for row in cluster.fleet.tally if row.kind == "whole"]
+        free, total = sum(row.free for row in whole), sum(row.total for row in whole)
+        if not total:
             return tr("There are no whole GPUs here, only slices and shares.")
-        sentences = [tr_n("{n} of {gpus} is free.", "{n} of {gpus} are free.", self.free, gpus=gpus(self.total))]
+        sentences = [tr_n("{n} of {gpus} is free.", "{n} of {gpus} are free.", free, gpus=gpus(total))]
         if sure := sizes_text(self.sizes, sure=True):
             # Translators: {sizes} are numbers of GPUs, as in "1, 2 or 4".
             sentences.append(tr("A job of {sizes} fits now.", sizes=sure))
         if unsure := sizes_text(self.sizes, sure=False):
             sentences.append(tr("A job of {sizes} may fit.", sizes=unsure))
-        if self.free and not self.sizes:
+        if free and not self.sizes:
             sentences.append(tr("No job can start on them."))
         return " ".join(sentences)
 
 
 def answer(query: Query, context: Context) -> Overview:
-    known = [cluster for cluster in context.clusters if not cluster.snapshot.usage_unknown]
-    whole = [row for cluster in known for row in cluster.fleet.tally if row.kind == "whole"]
-    return Overview(
-        clusters=context.clusters,
-        free=sum(row.free for row in whole),
-        total=sum(row.total for row in whole),
-        sizes=best_of([cluster.fleet.sizes for cluster in known]),
-    )
+    sizes = [cluster.fleet.sizes for cluster in context.clusters if not cluster.snapshot.usage_unknown]
+    return Overview(context.clusters, best_of(sizes))
 
 
 def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
@@ -129,7 +125,7 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
 
 
 def _cards_not_whole(cluster: ClusterView) -> int:
-    """They explain why `nodes` counts more cards than there are GPUs here."""
+    """The cards in slices or shares, which explain why `nodes` counts more cards than there are GPUs here."""
     whole = sum(row.total for row in cluster.fleet.tally if row.kind == "whole")
     return max(0, sum(node.cards for node in cluster.snapshot.nodes) - whole) if whole else 0
 
@@ -152,7 +148,7 @@ def _troubles(fleet: Fleet) -> str:
 def _node_out(status: NodeStatus) -> str:
     if status.state == "faulty":
         return tr("{node} has a GPU fault", node=status.node.name)
-    return tr("{node} is {state}", node=status.node.name, state=shown_state_name(status.state))
+    return tr("{node} is {state}", node=status.node.name, state=state_name(status.state))
 
 
 def _nodes_out(number: int, state: ShownState) -> str:

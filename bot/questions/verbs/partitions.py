@@ -59,9 +59,8 @@ def partitions(context: Context) -> Partitions:
 
 def _rows(cluster: ClusterView) -> Iterator[PartitionRow]:
     snapshot = cluster.snapshot
-    for name in sorted({name for node in snapshot.nodes for name in node.partitions}):
+    for name, nodes in sorted(cluster.names.by_partition.items()):
         partition = snapshot.partition(name)
-        nodes = [node for node in snapshot.nodes if name in node.partitions]
         pools = [pool for node in nodes for pool in node.pools if pool.kind == "whole"]
         waiting = [job for job in snapshot.waiting if name in job.partitions]
         quotas = [quota for quota in snapshot.quotas if len(quota.scope) == 1 and name in quota.scope_of("partition")]

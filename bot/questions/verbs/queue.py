@@ -1,7 +1,8 @@
 """GPU work that waits, grouped by reason."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from bot.forecast.outlook import Forecast
@@ -9,7 +10,7 @@ from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow, queued_jobs, unchecked_note, waiting_rows
+from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.published import published
 from bot.questions.query import Query
@@ -17,39 +18,76 @@ from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, forecast_row
 from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
-from bot.wording.document import Document, Table
+from bot.wording.document import Document, Note, Table
 from bot.wording.forecasts import short_start
 from bot.wording.jobs import amount_text, explanation_text, queue_text, waiting_amount, waiting_remark, whole_name
 
 
 @dataclass(frozen=True)
-class Queue(Result):
+class WaitingJobs(Result):
+    """What `queue` and `me` both say of jobs that wait."""
+
     queued: list[QueuedJob]  # the longest waiting first
-    clusters: Sequence[ClusterView]
     forecast_of: Callable[[ClusterView, Job], Forecast]
-    narrowing: Narrowing
 
     @published
     def waiting(self) -> list[WaitingRow]:
-        return waiting_rows(self.queued)
-
-    @published
-    def jobs(self) -> list[JobRow]:
-        return [JobRow.of(cluster, job) for cluster, job, _ in self.queued]
+        rows = [WaitingRow.of(it, part) for it in self.queued for part in it.job.waiting if part.gpus]
+        return sorted(rows, key=lambda row: row.since or math.inf)
 
     @published
     def forecasts(self) -> list[ForecastRow]:
         return [forecast_row(cluster, job, self.forecast_of(cluster, job)) for cluster, job, _ in self.queued]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
-        return [cluster for cluster in self.clusters if cluster.snapshot.waiting]
+        return list(dict.fromkeys(row.cluster for row in self.queued))
+
+    def waiting_table(
+        self, context: Context, title: str, last_column: str, last_cell: Callable[[QueuedJob], str]
+    ) -> Table[QueuedJob]:
+        def cells(row: QueuedJob) -> list[str]:
+            cluster, job, explanation = row
+            if explanation.is_final:
+                starts = tr_as("starts", "never")
+            else:
+                starts = short_start(self.forecast_of(cluster, job), context.now)
+            return [waiting_amount(job), age(job.since, context.now), starts, last_cell(row) + waiting_remark(job)]
+
+        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), last_column]
+        return Table(self.queued, cells, columns, title, lambda row: context.why_button(row.cluster, row.job))
+
+    def unchecked_note(self) -> Note | None:
+        jobs = jobs_in(row for row in self.queued if not row.explanation.is_checked)
+        if not jobs:
+            return None
+        return Note(
+            tr_n(
+                "For {n} job this is only the scheduler's reason. {command} may say more.",
+                "For {n} jobs this is only the scheduler's reason. {command} may say more.",
+                jobs,
+                command="`why JOB`",
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Queue(WaitingJobs):
+    narrowing: Narrowing
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [JobRow.of(cluster, job) for cluster, job, _ in self.queued]
 
     def document(self, context: Context) -> Document:
+        def name(row: QueuedJob) -> str:
+            return context.with_cluster(row.cluster, whole_name(row.job))
+
         if self.narrowing and _sees_the_queue(context):
-            headline = self.narrowing.headline(tr_n("{n} job waits.", "{n} jobs wait.", _jobs_in(self.queued)))
+            headline = self.narrowing.headline(tr_n("{n} job waits.", "{n} jobs wait.", jobs_in(self.queued)))
         else:
             headline = _headline(context)
-        parts = [self._reasons_table(context.now), unchecked_note(self.queued), self._jobs_table(context)]
+        jobs = self.waiting_table(context, tr("Longest first"), tr("job"), name)
+        parts = [self._reasons_table(context.now), self.unchecked_note(), jobs]
         return Document(headline, parts, [context.button(tr("Quotas"), "quota")])
 
     def _reasons_table(self, now: float) -> Table[list[QueuedJob]]:
@@ -59,7 +97,7 @@ class Queue(Result):
                 wanted[part.shape.kind] += part.gpus_at_once
             _, longest, explanation = group[0]
             return [
-                figure(_jobs_in(group)),
+                figure(jobs_in(group)),
                 amount_text(wanted),
                 age(longest.since, now),
                 explanation_text(explanation),
@@ -68,32 +106,26 @@ class Queue(Result):
         groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
         for row in self.queued:
             groups[gist_of(row.explanation.reason), row.explanation.is_final].append(row)
-        commonest_first = sorted(groups.values(), key=_jobs_in, reverse=True)
+        commonest_first = sorted(groups.values(), key=jobs_in, reverse=True)
         return Table(commonest_first, cells, [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")])
-
-    def _jobs_table(self, context: Context) -> Table[QueuedJob]:
-        def cells(row: QueuedJob) -> list[str]:
-            cluster, job, explanation = row
-            starts = (
-                tr_as("starts", "never")
-                if explanation.is_final
-                else short_start(self.forecast_of(cluster, job), context.now)
-            )
-            name = context.with_cluster(cluster, whole_name(job))
-            return [waiting_amount(job), age(job.since, context.now), starts, name + waiting_remark(job)]
-
-        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), tr("job")]
-        title = tr("Longest first")
-        return Table(self.queued, cells, columns, title, lambda row: context.why_button(row.cluster, row.job))
 
 
 def answer(query: Query, context: Context) -> Queue:
     narrowing = narrowing_of(query, context, query.words)
     queued = queued_jobs(context.clusters, narrowing.takes_waiting)
-    return Queue(queued, context.clusters, context.forecast_of_waiting, narrowing)
+    return Queue(queued, context.forecast_of_waiting, narrowing)
 
 
-def _jobs_in(group: list[QueuedJob]) -> int:
+def queued_jobs(clusters: Iterable[ClusterView], is_wanted: Callable[[ClusterView, Job], bool]) -> list[QueuedJob]:
+    """The wanted jobs that wait, each with why. The longest waiting come first."""
+    queued = []
+    for cluster in clusters:
+        jobs = [job for job in cluster.work.waiting_jobs.values() if is_wanted(cluster, job)]
+        queued += [QueuedJob(cluster, job, explanation) for job, explanation in cluster.work.queue(jobs)]
+    return sorted(queued, key=lambda row: row.job.since or math.inf)
+
+
+def jobs_in(group: Iterable[QueuedJob]) -> int:
     return sum(row.job.jobs_waiting for row in group)
 
 

@@ -69,7 +69,7 @@ class Quotas(Result):
 
     def document(self, context: Context) -> Document:
         remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
-        parts: list[Part] = [quota_table(context, self.rows), *waiting_notes(context, self.rows)]
+        parts = list(quota_parts(context, self.rows))
         if self.name:
             parts += uncovered_notes(context, self.rows)
         if remarks:
@@ -125,7 +125,7 @@ def _users(cluster: ClusterView) -> set[str]:
 
 
 def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
-    """A user's, a team's, or a quota by its own name."""
+    """The limits of the user or the team of that name, or else the quotas that are called so."""
     name = typed.lower()
     for user in _users(cluster):
         if user.lower() == name:
@@ -137,7 +137,7 @@ def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
 
 
 def _is_called(quota: Quota, name: str) -> bool:
-    """In full, as in "QOS normal" or "nlp/gpus", or by its last word."""
+    """It may be named in full, as in "QOS normal" or "nlp/gpus", or by its last word."""
     return name in (quota.name.lower(), re.split("[ /]", quota.name.lower())[-1])
 
 
@@ -156,15 +156,13 @@ def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
     return not quota.counts_gpus, not headroom.binds, bool(quota.gpu_kind), headroom.left
 
 
-def quota_table(context: Context, rows: list[HeadroomIn], title: str = "") -> Table[HeadroomIn]:
+def quota_parts(context: Context, rows: list[HeadroomIn], title: str = "") -> Iterator[Part]:
+    """The table of these limits, and why more of one is used than `top` shows held."""
     # Translators: whom a quota is for.
     owner = tr_as("quota column", "for")
     columns = [owner, "", tr_as("column", "used"), tr_as("column", "left"), tr("limit")]
-    return Table(rows, lambda row: _cells(context, *row), columns, title)
+    yield Table(rows, lambda row: _cells(context, *row), columns, title)
 
-
-def waiting_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
-    """Why more of a quota is used than `top` shows held."""
     amounts = []
     for cluster, headroom in rows:
         quota = headroom.quota
@@ -180,7 +178,7 @@ def waiting_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
 
 
 def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
-    """For one owner's limits: a full quota needn't mean that they can start nothing."""
+    """Says what one owner's limits leave out, since a full quota needn't mean that they can start nothing."""
     for cluster in context.clusters:
         limits = [headroom for its_cluster, headroom in rows if its_cluster is cluster]
         if models := models_beyond(cluster.snapshot, limits):

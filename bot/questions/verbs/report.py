@@ -30,6 +30,7 @@ from bot.status.failures import Failures, failures_in
 from bot.status.outages import recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Note, Part, Table
+from bot.wording.fleet_map import cell_for, column_heads
 from bot.wording.forecasts import score_text
 from bot.wording.money import money, what_has_no_price
 
@@ -197,7 +198,7 @@ class GpuHours(Result):
         return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
 
     def _comparison(self) -> Line | None:
-        """In GPUs rather than hours, which would fall with every gap in the record."""
+        """It compares mean GPUs rather than hours, which would fall with every gap in the record."""
         if self.earlier is None:
             return None
         return Line(
@@ -315,16 +316,9 @@ def _table(rows: Sequence[Row], first_column: str, categories: tuple[str, ...], 
         cost = [money(row.held_cost)] if has_costs else []
         return [_name(row), *(_hours(getattr(row, category)) for category in categories), *cost]
 
-    heads = {
-        "used": tr_as("column", "used"),
-        "idle": tr_as("column", "idle"),
-        "free": tr_as("column", "free"),
-        "stranded": tr_as("column", "stranded"),
-        "reserved": tr_as("column", "reserved"),
-        "out": tr_as("column", "out"),
-    }
+    heads = [column_heads()[cell_for(category)] for category in categories]
     cost_column = [tr("cost")] if has_costs else []
-    return Table(rows, cells, [first_column, *(heads[category] for category in categories), *cost_column], title)
+    return Table(rows, cells, [first_column, *heads, *cost_column], title)
 
 
 def _stretch(stretch: Stretch) -> str:

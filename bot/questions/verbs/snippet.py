@@ -38,7 +38,7 @@ class Snippet(Result):
 
     def document(self, context: Context) -> Document:
         found, placement = self.found, self.placement
-        name = tr(SNIPPET_NAMES[found.best.cluster.snapshot.profile.file_format])
+        name = tr(SNIPPET_NAMES[self.cluster.snapshot.profile.file_format])
         job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
         parts = [Code(self.snippet), *self._left_to_the_script(), *caveats(found, placement.offers)]
@@ -52,7 +52,7 @@ class Snippet(Result):
 
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing that wasn't typed, since overriding the script could kill the job."""
-        snapshot, job = self.found.best.cluster.snapshot, self.found.job
+        snapshot, job = self.cluster.snapshot, self.found.job
         if snapshot.profile.file_format != "sbatch":
             return
         longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in self.placement.offers)

@@ -21,24 +21,16 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.costs import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
-from bot.wording.document import Document, Line, Table
+from bot.wording.document import Document, Line, Part, Table
 from bot.wording.money import money, what_has_no_price
 
 _GROUPINGS: dict[str, Callable[[Node, Member], str | None]] = {
-    "team": lambda node, holder: holder.team,
-    "user": lambda node, holder: holder.user,
-    "group": lambda node, holder: holder.group,
-    "job": lambda node, holder: f"{holder.team}/{holder.job_name}",
-    "model": lambda node, holder: node.pool(holder.resource).label,
-    "partition": lambda node, holder: holder.partition,
-}
-_NOUNS = {
-    "team": mark("team"),
-    "user": mark("user"),
-    "group": mark("group"),
-    "job": mark("job"),
-    "model": mark("model"),
-    "partition": mark("partition"),
+    mark("team"): lambda node, holder: holder.team,
+    mark("user"): lambda node, holder: holder.user,
+    mark("group"): lambda node, holder: holder.group,
+    mark("job"): lambda node, holder: f"{holder.team}/{holder.job_name}",
+    mark("model"): lambda node, holder: node.pool(holder.resource).label,
+    mark("partition"): lambda node, holder: holder.partition,
 }
 _UNKNOWN = mark("(unknown)")  # a group's name, so it is in the JSON too
 _ONLY_WITH_PARTITIONS = ("group", "partition")
@@ -59,33 +51,28 @@ class Top(Result):
     groups: Published[list[GroupRow]]  # the largest first
     left_out: Published[list[str]]  # clusters
     narrowing: Narrowing
-    partitions: Mapping[str, Sequence[Node]]  # where those are the groups
+    partitions: Mapping[str, Sequence[Node]]  # their nodes, if the groups are whole partitions
 
     def document(self, context: Context) -> Document:
         total = sum(group.gpus for group in self.groups)
-        noun = tr(_NOUNS[self.by])
+        noun = tr(self.by)
         # Translators: {grouping} is team, user, group, job, model or partition.
         headline = tr("I see {gpus} held, by {grouping}.", gpus=gpus(total), grouping=noun)
         has_partitions = any(cluster.names.partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
-        return Document(
-            self.narrowing.headline(headline) if context.usage_known else tr("I can't see who holds the GPUs."),
-            [
-                Table(self.groups, self._cells, [noun, "", tr("GPUs"), tr("an hour"), ""]),
-                self._what_is_left_out(),
-                what_has_no_price(group.hourly_cost for group in self.groups),
-            ],
-            [
-                context.button(tr("By {grouping}", grouping=tr(_NOUNS[by])), f"top {by} {self.narrowing.words}".strip())
-                for by in others
-            ],
-        )
-
-    def _what_is_left_out(self) -> Line | None:
-        if not self.left_out:
-            return None
-        clusters, noun = listing(self.left_out), tr(_NOUNS[self.by])
-        return Line(tr("This leaves out {clusters}, where jobs have no {grouping}.", clusters=clusters, grouping=noun))
+        buttons = [
+            context.button(tr("By {grouping}", grouping=tr(by)), f"top {by} {self.narrowing.words}".strip())
+            for by in others
+        ]
+        parts: list[Part | None] = [Table(self.groups, self._cells, [noun, "", tr("GPUs"), tr("an hour"), ""])]
+        if self.left_out:
+            names = listing(self.left_out)
+            left_out = tr("This leaves out {clusters}, where jobs have no {grouping}.", clusters=names, grouping=noun)
+            parts.append(Line(left_out))
+        parts.append(what_has_no_price(group.hourly_cost for group in self.groups))
+        if not context.usage_known:
+            return Document(tr("I can't see who holds the GPUs."), parts, buttons)
+        return Document(self.narrowing.headline(headline), parts, buttons)
 
     def _cells(self, group: GroupRow) -> list[str]:
         remarks = []
@@ -107,23 +94,23 @@ def answer(query: Query, context: Context) -> Top:
     narrowing = narrowing_of(query, context, model_words)
     left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.names.partitions]
     nodes = [node for cluster in context.clusters if cluster.name not in left_out for node in cluster.snapshot.nodes]
-    partitions = _nodes_by_partition(nodes) if by == "partition" and not narrowing else {}
+    partitions = _nodes_by_partition(context) if by == "partition" and not narrowing else {}
     held = _gpus_held(nodes, by, narrowing)
     groups = [_group(name, held.get(name, {}), context.config.prices) for name in {*held, *partitions}]
     groups.sort(key=lambda group: (-group.gpus, -group.slices, group.name))
     return Top(by, groups, left_out, narrowing, partitions)
 
 
-def _nodes_by_partition(nodes: list[Node]) -> dict[str, list[Node]]:
-    partitions = defaultdict(list)
-    for node in nodes:
-        for name in node.partitions:
-            partitions[name].append(node)
+def _nodes_by_partition(context: Context) -> dict[str, list[Node]]:
+    partitions: dict[str, list[Node]] = defaultdict(list)
+    for cluster in context.clusters:
+        for name, nodes in cluster.names.by_partition.items():
+            partitions[name] += nodes
     return partitions
 
 
 def _gpus_held(nodes: list[Node], by: str, narrowing: Narrowing) -> dict[str, dict[tuple[Kind, str], int]]:
-    """By group, and then by kind and model."""
+    """The number held, by group and then by kind and model."""
     group_of, is_narrowed = _GROUPINGS[by], bool(narrowing)
     held: dict[str, dict[tuple[Kind, str], int]] = defaultdict(lambda: defaultdict(int))
     for node in nodes:

@@ -35,6 +35,22 @@ async def test_broken_work_is_marked_and_has_no_readings(timeline, ready, status
         assert words in answer and "87%" not in answer, question
 
 
+@pytest.mark.parametrize(("state", "has_time_left"), [("ALLOCATED", True), ("DOWN", False)])
+async def test_a_job_on_a_node_that_is_down_has_no_time_left(timeline, state, has_time_left):
+    times = {"start_time": slurm_records.wrapped(MONDAY - HOUR), "end_time": slurm_records.wrapped(MONDAY + 9 * HOUR)}
+    cluster = Upstream()
+    cluster.slurm = {"nodes": [slurm_records.node("g", 4, [state])], "jobs": [slurm_records.job(1, "g", 4, **times)]}
+    bot, _ = await timeline(upstream=cluster, config='[[clusters]]\nname = "hpc"\nkind = "slurm"')
+    for question in ("busy", "node g", "me user=otter"):
+        assert ("9 h" in await bot.ask(question)) == has_time_left, question
+
+
+def test_me_says_never_where_the_queue_does(ask):
+    items = [node("n"), pod("a/huge", gpus=16, user="otter")]
+    for question in ("queue", "me user=otter"):
+        assert re.search(r"(?m)^ *16 .* never +a/huge", ask(items, question).out), question
+
+
 def test_a_pod_that_is_starting_is_not_broken(ask):
     starting = pod("a/p", "n", phase="Pending", status=waiting_in("ContainerCreating"))
     assert ask([node("n"), starting], "busy -o json").json["holders"][0]["status"] == "not started"
