@@ -28,7 +28,7 @@ def test_the_terminal_reads_telemetry_for_each_question_that_would_name_a_faulty
 
 @pytest.mark.parametrize("verb", ["free", "snippet"])
 def test_so_it_does_for_those_that_offer_a_node(verb):
-    assert questions()[verb].telemetry == "optional"
+    assert "telemetry" in questions()[verb].reads
 
 
 @pytest.mark.parametrize("words", ["nodes wrk-13", "node wrk-13"])
