@@ -11,7 +11,7 @@ from bot.config import Config, Duration, Kubernetes, Section, Slurm
 from bot.errors import InputError, did_you_mean
 from bot.languages import mark, tr
 from bot.model.units import MIB, parse_duration
-from bot.sources.files import read_utf8
+from bot.sources.files import blaming, read_utf8
 
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _PATTERNS_IN_WORDS = {
@@ -80,16 +80,20 @@ def _take_out_wrong_key(settings: dict[str, Any], message: str) -> str | None:
 
 def _read_toml(path: str) -> dict[str, Any]:
     text = read_utf8(path, limit=MIB).decode().replace("\r\n", "\n").replace("\r", "\n")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        if re.search("[“”‘’]", text):
-            problem = tr("not valid TOML: {reason}; it has curly quotes, and TOML needs straight ones", reason=error)
-        else:
-            problem = tr("not valid TOML: {reason}", reason=error)
-        raise InputError(f"{path}: {problem}") from None
-    except RecursionError:
-        raise InputError(tr("{file}: nested too deeply", file=path)) from None
+    with blaming(path):
+        try:
+            settings = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(_not_toml(text, error)) from None
+        if "\ufffd" in str(settings):  # in a comment it does no harm
+            raise ValueError(tr("a key or a value has a letter that is not UTF-8; save the file as UTF-8"))
+    return settings
+
+
+def _not_toml(text: str, error: Exception) -> str:
+    if re.search("[“”‘’]", text):
+        return tr("not valid TOML: {reason}; it has curly quotes, and TOML needs straight ones", reason=error)
+    return tr("not valid TOML: {reason}", reason=error)
 
 
 def _duration(_: type, value: Any) -> Duration:

@@ -1,10 +1,11 @@
 """Read files as people really save them, and refuse quickly what is too large or too deep."""
 
-import codecs
 import json
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,12 +23,7 @@ MAX_YAML_DEPTH = 100
 MAX_ALIASED_VALUES = 100_000
 MAX_ALIASED_BYTES = 16 * MIB
 
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_GZIP = b"\x1f\x8b"
 
 Document = dict[str, msgspec.Raw]
 """A JSON object with its values still undecoded."""
@@ -35,6 +31,17 @@ Document = dict[str, msgspec.Raw]
 
 def shown(path: str) -> str:
     return tr("standard input") if path == "-" else path
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """What can't be made sense of inside is the fault of this file."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    except RecursionError:
+        raise InputError(tr("{file}: nested too deeply", file=name)) from None
 
 
 def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
@@ -50,14 +57,14 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
 
 
 def as_utf8(path: str, content: bytes) -> bytes:
-    if content.isascii() and b"\0" not in content[:2]:
-        return content
-    if content.startswith(b"\x1f\x8b"):
+    """From UTF-8, UTF-16 or UTF-32. A byte of another encoding, as in an old editor's comment, becomes U+FFFD."""
+    if content.startswith(_GZIP):
         raise InputError(tr("{file}: it is compressed; unpack it with gunzip first", file=shown(path)))
-    try:
-        return _decode(content).replace("\ufeff", "").encode()
-    except UnicodeError:
-        raise InputError(tr("{file}: not text, or cut off in the middle of a character", file=shown(path))) from None
+    encoding = json.detect_encoding(content)
+    if encoding == "utf-8" and content.isascii():
+        return content  # it may be a gigabyte, and decoding makes two copies
+    text = content.decode(encoding, errors="replace")
+    return text.replace("\ufeff", "").encode()  # files that were run together each bring their mark
 
 
 def _read_up_to(file: BinaryIO, limit: int) -> bytes | None:
@@ -73,31 +80,15 @@ def _in_units(limit: int) -> str:
     return f"{limit // GIB} GiB" if limit >= GIB else f"{limit // MIB} MiB"
 
 
-def _decode(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding)
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
-
-
 def documents(path: str, content: bytes) -> list[Document]:
     """Every top-level object of a JSON or YAML file."""
     start = re.search(rb"\S", content)
-    try:
+    with blaming(shown(path)):
         if start is None:
             raise ValueError(tr("the file is empty"))
         if start[0] in b"{[":
             return _json_documents(content)
         return _as_documents(_yaml_values(content))
-    except RecursionError:
-        raise InputError(tr("{file}: nested too deeply", file=shown(path))) from None
-    except ValueError as error:
-        raise InputError(f"{shown(path)}: {error}") from None
 
 
 def _json_documents(content: bytes) -> list[Document]:

@@ -1,16 +1,12 @@
 """A job's own file, a manifest or an sbatch script. It may hold secrets, so nothing here keeps or logs it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from bot.config import Config
-from bot.errors import InputError
-from bot.languages import tr
 from bot.model import Job, Snapshot
-from bot.sources.files import documents
+from bot.sources.files import blaming, documents
 from bot.sources.slurm.script import read_script
 
 _SCRIPT = re.compile(r"(?m)\A\s*#!|^#SBATCH")
@@ -24,7 +20,7 @@ def is_job_file(text: str) -> bool:
 def read_job_file(name: str, content: bytes, config: Config, team: str | None, default_namespace: str | None) -> Job:
     """`team` overrides the file's own namespace or account."""
     text = content.decode()
-    with _blaming(name):
+    with blaming(name):
         if _SCRIPT.search(text):
             job = read_script(text)
             return replace(job, team=team or job.team)
@@ -37,17 +33,7 @@ def read_job_file(name: str, content: bytes, config: Config, team: str | None, d
         as_written = manifest.job_in(Destination(team or "default"))
 
     def submitted_to(snapshot: Snapshot, namespace: str) -> Job:
-        with _blaming(name):
+        with blaming(name):
             return manifest.job_on(snapshot, namespace)
 
     return replace(as_written, team=team, submitted_to=submitted_to)
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
-    except RecursionError:
-        raise InputError(tr("{file}: nested too deeply", file=name)) from None

@@ -2,20 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
 
-from bot.config import Cluster, Config, Slurm
+from bot.config import Cluster, Config, Kubernetes, Slurm
 from bot.errors import InputError, UpstreamError
 from bot.languages import mark, tr
 from bot.model import Scope, Snapshot, clock
 from bot.sources.base import Source
-from bot.sources.files import Document, documents, read_utf8, shown
+from bot.sources.files import Document, blaming, documents, read_utf8, shown
 from bot.sources.slurm import normalise, text
 from bot.sources.slurm.records import Replies
-
-if TYPE_CHECKING:
-    from msgspec import Raw
 
 _SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations", "licenses"}
 _BEGINNING = 1000  # bytes, which tell what a file is
@@ -55,55 +51,62 @@ class Saved(Source):
 
 def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Source]]:
     """A cluster for each scheduler in the files. The config's first of that kind lends its settings."""
-    items: list[tuple[str, Raw]] = []
-    replies = Replies()
-    kubernetes_paths, slurm_paths = [], []
+    objects: dict[str, list[Document]] = {}  # Kubernetes', by path
+    replies, slurm_paths = Replies(), []
     for path in dict.fromkeys(paths):
-        try:
-            for document in _documents(path, replies):
+        content = read_utf8(path)
+        with blaming(shown(path)):
+            if _SLURM_TEXT.match(content[:_BEGINNING]):
+                _add_slurm_text(replies, content.decode())
+                continue
+            for document in _documents(path, content):
                 if "kind" in document or "items" in document:
-                    # Imported here because it brings the Kubernetes client, half a second, with it.
-                    from bot.sources.kubernetes import saved as kubernetes
-
-                    items += kubernetes.objects_in(document)
-                    kubernetes_paths.append(path)
-                elif document.keys() & _SLURM_KEYS:
-                    replies.add(document)
-                    slurm_paths.append(path)
+                    objects.setdefault(path, []).append(document)
                 else:
-                    raise ValueError(
-                        tr("neither Kubernetes objects nor a Slurm reply; {advice}", advice=_how_to_save())
-                    )
-        except (ValueError, UpstreamError) as error:
-            raise InputError(f"{shown(path)}: {error}") from None
-        except RecursionError:
-            raise InputError(tr("{file}: nested too deeply", file=shown(path))) from None
+                    _add_slurm_reply(replies, document)
+                    slurm_paths.append(path)
 
     clusters: list[tuple[Cluster, Source]] = []
-    if kubernetes_paths:
-        settings = config.first_kubernetes
-        try:
-            clusters.append((settings, Saved(kubernetes.snapshot_of(items, settings, _saved_at(kubernetes_paths)))))
-        except ValueError as error:
-            raise InputError(f"{_names(kubernetes_paths)}: {error}") from None
-    if slurm_paths or not clusters:
+    if objects:
+        clusters.append((config.first_kubernetes, _kubernetes(objects, config.first_kubernetes)))
+    if slurm_paths or not objects:
+        slurm = next((it for it in config.clusters if isinstance(it, Slurm)), Slurm(name="slurm"))
         if not replies.nodes:
             raise InputError(f"{_names(slurm_paths or paths)}: {_no_nodes(replies)}")
-        slurm = next((c for c in config.clusters if isinstance(c, Slurm)), Slurm(name="slurm"))
         clusters.append((slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True))))
     return clusters
 
 
-def _documents(path: str, replies: Replies) -> list[Document]:
-    """Slurm's text, which holds no documents, goes straight into `replies`."""
-    content = read_utf8(path)
-    if _SLURM_TEXT.match(content[:_BEGINNING]):
-        replies.nodes += text.nodes(content.decode())
-        replies.reservations += text.reservations(content.decode())
-        replies.partitions += text.partitions(content.decode())
-        replies.topology += text.topology(content.decode())
-        replies.licences |= text.licences(content.decode())
-        return []
+def _kubernetes(objects: Mapping[str, Sequence[Document]], settings: Kubernetes) -> Saved:
+    # Imported here because it brings the Kubernetes client, half a second, with it.
+    from bot.sources.kubernetes.saved import objects_in, snapshot_of
+
+    items = []
+    for path, found in objects.items():
+        with blaming(shown(path)):
+            items += [item for document in found for item in objects_in(document)]
+    with blaming(_names(objects)):
+        return Saved(snapshot_of(items, settings, _saved_at(objects)))
+
+
+def _add_slurm_text(replies: Replies, content: str) -> None:
+    replies.nodes += text.nodes(content)
+    replies.reservations += text.reservations(content)
+    replies.partitions += text.partitions(content)
+    replies.topology += text.topology(content)
+    replies.licences |= text.licences(content)
+
+
+def _add_slurm_reply(replies: Replies, document: Document) -> None:
+    if not document.keys() & _SLURM_KEYS:
+        raise ValueError(tr("neither Kubernetes objects nor a Slurm reply; {advice}", advice=_how_to_save()))
+    try:
+        replies.add(document)
+    except UpstreamError as error:  # one that was saved, so the file is at fault
+        raise ValueError(error) from None
+
+
+def _documents(path: str, content: bytes) -> list[Document]:
     for beginning, advice in _OTHER_TEXTS.items():
         if re.match(_PROMPT + b"(?:%b)" % beginning, content[:_BEGINNING]):
             raise ValueError(tr(advice, **_COMMANDS))
@@ -126,9 +129,9 @@ def _how_to_save() -> str:
     return tr("save {kubectl_command}, or Slurm's nodes and jobs with --json", **_COMMANDS)
 
 
-def _saved_at(paths: Sequence[str]) -> float:
+def _saved_at(paths: Iterable[str]) -> float:
     return min([clock.now(), *(os.path.getmtime(path) for path in paths if os.path.isfile(path))])
 
 
-def _names(paths: Sequence[str]) -> str:
+def _names(paths: Iterable[str]) -> str:
     return ", ".join(map(shown, dict.fromkeys(paths)))

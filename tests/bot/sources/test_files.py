@@ -13,7 +13,7 @@ from tests.support.objects import small_cluster
 SAVED = {"apiVersion": "v1", "kind": "List", "items": small_cluster()}
 JSON, YAML = json.dumps(SAVED, indent=2), yaml.safe_dump(SAVED)
 BUSY = "wrk-1: BUSY 8 nlp/big\nwrk-3: BUSY 3 vision/a vision/b\nwrk-4: BUSY 2 bio/prep\n"
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 
 
 def typed_list(kind):
@@ -25,6 +25,15 @@ def typed_list(kind):
 @pytest.mark.parametrize("text", [JSON, YAML], ids=["json", "yaml"])
 def test_encodings_and_line_ends(gpus, text, encoding):
     assert gpus("busy -o plain --file -", stdin=text.replace("\n", "\r\n").encode(encoding)).out == BUSY
+
+
+def test_files_that_were_run_together_with_their_marks(gpus):
+    content = typed_list("Pod").encode("utf-8-sig") + typed_list("Node").encode("utf-8-sig")
+    assert gpus("busy -o plain --file -", stdin=content).out == BUSY
+
+
+def test_windows_1252_in_a_comment_changes_nothing(gpus):
+    assert gpus("busy -o plain --file -", stdin=f"# José’s cluster\n{YAML}".encode("cp1252")).out == BUSY
 
 
 @pytest.mark.parametrize(
@@ -82,6 +91,15 @@ def test_a_config_in_any_encoding(tmp_path, encoding):
     (tmp_path / "c").write_bytes('# café\r\ncache_ttl = "500ms"\r\n[idle]\r\nwindow = "1h30m"\r\n'.encode(encoding))
     loaded = load_config("c")
     assert (loaded.cache_ttl, loaded.idle.window) == (0.5, 5400)
+
+
+def test_a_letter_of_another_encoding_is_refused_where_it_would_change_a_setting(tmp_path):
+    text = '[people]\n"josé" = "U1"\n'
+    (tmp_path / "c").write_bytes(text.encode("utf-16"))
+    assert load_config("c").people == {"josé": "U1"}
+    (tmp_path / "c").write_bytes(text.encode("cp1252"))
+    with pytest.raises(InputError, match="save the file as UTF-8"):
+        load_config("c")
 
 
 @pytest.mark.parametrize(
