@@ -1,11 +1,10 @@
 """The failures that people are told about. Their text names the cause and, if it can, the fix."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 from bot.languages import current, tr
 
-_MOST_COMPARED = 100  # difflib takes a tenth of a millisecond for each similar name
+_LEAST_LIKENESS = 60  # percent
 
 
 class InputError(Exception):
@@ -25,14 +24,13 @@ class StateError(Exception):
 
 
 def near_names(word: str, choices: Iterable[str]) -> list[str]:
-    spellings = {choice.lower(): choice for choice in choices}
-    word = word.lower()[:64]
-    candidates = list(spellings)
-    if len(candidates) > _MOST_COMPARED:
-        letter_pairs = {word[start : start + 2] for start in range(len(word))}
-        candidates.sort(key=lambda choice: -sum(pair in choice for pair in letter_pairs))
-    close = difflib.get_close_matches(word, candidates[:_MOST_COMPARED], n=3)
-    return [spellings[match] for match in close]
+    """The nearest first."""
+    from rapidfuzz import fuzz, process  # which only a mistake should wait for
+
+    close = process.extract(
+        word[:64], sorted(set(choices)), scorer=fuzz.ratio, processor=str.lower, limit=3, score_cutoff=_LEAST_LIKENESS
+    )
+    return [name for name, _, _ in close]
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -40,12 +40,13 @@ def tr(message: str, /, **values: object) -> str:
 
 def tr_n(singular: str, plural: str, n: float, /, **values: object) -> str:
     """The form that agrees with the number, which it may name as {n}."""
-    return current().plural_translation(singular, plural, n).format(n=figure(n), **values)
+    whole = int(n) if n == int(n) else 2  # gettext takes no fractions, and they are never singular
+    return current().sentences.ngettext(singular, plural, whole).format(n=figure(n), **values)
 
 
 def tr_as(meaning: str, message: str, /, **values: object) -> str:
     """For English that has several translations, as "free" has on a button and beside a number."""
-    return current().translation(message, meaning).format_map(values)
+    return current().sentences.pgettext(meaning, message).format_map(values)
 
 
 def mark(message: str) -> str:

@@ -1,7 +1,7 @@
 """One language's sentences, plurals, lists and dates. Babel is loaded only for a language other than English."""
 
 import gettext
-import math
+import io
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
@@ -20,12 +20,10 @@ class Catalog:
     code = ENGLISH
     name = "English"  # in its own words
     separators: dict[int, str] = {}  # for its numbers, in place of English's
+    sentences = gettext.NullTranslations()
 
-    def translation(self, message: str, meaning: str | None = None) -> str:
-        return message
-
-    def plural_translation(self, singular: str, plural: str, number: float) -> str:
-        return singular if number == 1 else plural
+    def translation(self, message: str) -> str:
+        return message and self.sentences.gettext(message)  # to gettext, "" asks for the catalog's header
 
     def joined(self, items: Sequence[str], conjunction: Conjunction) -> str:
         """Of two or more."""
@@ -43,31 +41,17 @@ class TranslatedCatalog(Catalog):
 
     def __init__(self, code: str) -> None:
         from babel import Locale, numbers
+        from babel.messages.mofile import write_mo
         from babel.messages.pofile import read_po
 
         self.code = code
         self._locale = Locale.parse(code)
         self.name = self._locale.display_name or code
         self.separators = {ord(","): numbers.get_group_symbol(code), ord("."): numbers.get_decimal_symbol(code)}
+        compiled = io.BytesIO()  # here, so that no compiled file can lag behind its source
         with open(FOLDER / code / "messages.po", "rb") as file:
-            catalog = read_po(file, code)
-        self._form_for = gettext.c2py(catalog.plural_expr)
-        self._forms: dict[tuple[str | None, str], Sequence[str]] = {}
-        for entry in catalog:
-            english = entry.id if isinstance(entry.id, str) else entry.id[0]
-            forms = [entry.string] if isinstance(entry.string, str) else entry.string
-            if english and forms and all(forms) and not entry.fuzzy:
-                self._forms[entry.context, english] = forms
-
-    def translation(self, message: str, meaning: str | None = None) -> str:
-        return self._forms.get((meaning, message), [message])[0]
-
-    def plural_translation(self, singular: str, plural: str, number: float) -> str:
-        forms = self._forms.get((None, singular))
-        if forms is None:
-            return super().plural_translation(singular, plural, number)
-        whole = int(number) if number == int(number) else max(2, math.ceil(number))  # a fraction is never singular
-        return forms[self._form_for(whole)]
+            write_mo(compiled, read_po(file, code))
+        self.sentences = gettext.GNUTranslations(io.BytesIO(compiled.getvalue()))
 
     def joined(self, items: Sequence[str], conjunction: Conjunction) -> str:
         from babel.lists import format_list

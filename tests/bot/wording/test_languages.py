@@ -112,6 +112,18 @@ def test_plurals_numbers_and_lists(code, expected):
         assert [gpus(1), gpus(1024), listing(["a", "b", "c"]), duration(90 * MINUTE)] == expected
 
 
+@pytest.mark.parametrize(("number", "expected"), [(1, "1 nodo"), (0.5, "0,5 nodos"), (1.5, "1,5 nodos")])
+def test_a_fraction_is_never_singular(number, expected):
+    with languages.speaking("es"):
+        assert languages.tr_n("{n} node", "{n} nodes", number) == expected
+
+
+@pytest.mark.parametrize("text", ["", "In no catalog."])
+def test_what_has_no_translation_stays_as_it_is(text):
+    with languages.speaking("es"):
+        assert languages.tr(text) == text
+
+
 def test_columns_line_up_with_wide_characters():
     lines = align([["节点", "a"], ["wrk-3", "b"], ["训练-é", "c"]], 40)
     assert len(set(map(width_of, lines))) == 1 and len(set(map(len, lines))) > 1
