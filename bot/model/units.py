@@ -12,15 +12,8 @@ from bot.languages import tr
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-_UNITS = {
-    "ms": "ms",
-    "s": "s|secs?|seconds?",
-    "m": "m|mins?|minutes?",
-    "h": "h|hrs?|hours?",
-    "d": "d|days?",
-    "w": "w|weeks?",
-}
-_PART = rf"([0-9]{{1,6}}(?:\.[0-9]{{1,6}})?) ?({'|'.join(_UNITS.values())})(?![a-z])"
+_UNIT = "ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
+_PART = rf"([0-9]{{1,6}}(?:\.[0-9]{{1,6}})?) ?(?=(ms|[smhdw]))(?:{_UNIT})(?![a-z])"  # a number, and its unit's symbol
 _DURATION = re.compile(rf"{_PART}(?: ?{_PART}){{0,5}}")
 _MOST_WORDS_IN_A_DURATION = 12
 
@@ -29,11 +22,8 @@ def parse_duration(text: str) -> float:
     """As in 90s, 1h30m, "4 hours" or "1 d 23 h"."""
     if not _DURATION.fullmatch(text.lower()):
         raise InputError(tr("{text} is not a duration: write it like 90s, 1h30m or 7d", text=repr(text[:40])))
-    compact = "".join(number + _short_unit(unit) for number, unit in re.findall(_PART, text.lower()))
-    try:
-        return float(durationpy.from_str(compact).total_seconds())
-    except ValueError:
-        raise InputError(tr("{text} is too long a duration", text=repr(text))) from None
+    compact = "".join(number + symbol for number, symbol in re.findall(_PART, text.lower()))
+    return float(durationpy.from_str(compact).total_seconds())
 
 
 def typed_duration(seconds: float) -> str:
@@ -63,7 +53,3 @@ def words_in_duration(words: Sequence[str]) -> int:
     """How many of the first words make up one duration, at the most."""
     lengths = range(min(len(words), _MOST_WORDS_IN_A_DURATION), 0, -1)
     return next((length for length in lengths if _DURATION.fullmatch(" ".join(words[:length]).lower())), 0)
-
-
-def _short_unit(unit: str) -> str:
-    return next(short for short, spellings in _UNITS.items() if re.fullmatch(spellings, unit))

@@ -8,6 +8,7 @@ from bot.languages import tr
 from bot.model.job_runs import NodeEvent
 from bot.model.rules import MINUTES
 from bot.model.text import clip
+from bot.model.units import MINUTE, slurm_seconds
 from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres
 from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 
@@ -52,8 +53,8 @@ def _fields(record: str) -> dict[str, str]:
 
 def minutes(text: str) -> int | None:
     """From [days-]hours:minutes:seconds; None for UNLIMITED."""
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", text)
-    return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) if found else None
+    seconds = slurm_seconds(text) if ":" in text else None
+    return None if seconds is None else int(seconds // MINUTE)
 
 
 def node_events(text: str) -> list[NodeEvent]:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.model.hostlist import HostList, collapse
+from bot.model.hostlist import HostList, collapse, is_listed
 
 names = st.from_regex(r"(gpu|r[0-9]n|)[0-9]{0,3}(-ib|\.lab|)", fullmatch=True).filter(bool)
 
@@ -31,7 +31,7 @@ def test_a_malformed_list_is_refused(text):
 
 def test_a_vast_list_is_never_expanded():
     vast = HostList("x[1-999999999]y[1-999999999]")
-    assert "x12345y999" in vast
+    assert "x12345y999" in vast and is_listed("x7", "x[1-999999999]") and not is_listed("x0", "x[1-999999999]")
     with pytest.raises(ValueError, match="more than 100,000"):
         vast.expand()
 
@@ -44,4 +44,4 @@ def test_collapsing():
 def test_a_collapsed_list_stands_for_exactly_its_names(hosts, other):
     collapsed = HostList(collapse(hosts))
     assert set(collapsed.expand()) == hosts
-    assert (other in collapsed) == (other in hosts)
+    assert (other in collapsed) == is_listed(other, collapse(hosts)) == (other in hosts)
