@@ -55,7 +55,9 @@ class Asking:
         return self._opened
 
     def follow(self) -> None:
-        for collector in self._opened if not self.is_following else ():
+        if self.is_following:
+            return
+        for collector in self._opened:
             collector.source.follow()
         self.is_following = bool(self._opened)
 

@@ -1,30 +1,23 @@
 """The `gpus` command."""
 
 import argparse
-import asyncio
 import gc
 import io
 import os
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from bot import languages
-from bot.config import Config
 from bot.errors import InputError, UpstreamError
 from bot.languages import speaking, tr
 from bot.model.text import printable
 from bot.model.units import parse_duration
-from bot.sources.config_file import load_config
+from handlers.cli import commands
 from handlers.cli.language import language_for
 
 _EPILOG_WIDTH = 100
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(tr("{problem}. Try gpus --help.", problem=message))
 
 
 class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
@@ -35,7 +28,7 @@ class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
 
 
 def _epilog() -> str:
-    commands = tr(
+    main_ones = tr(
         "`gpus help` lists the questions. `gpus serve` runs the Slack bot, `gpus demo` runs it over simulated "
         "clusters with a local page in place of Slack, and `gpus doctor` checks the set-up."
     )
@@ -44,11 +37,11 @@ def _epilog() -> str:
         "the forecasts on a log of jobs, and `gpus state copy` moves a SQLite state into PostgreSQL."
     )
     statuses = tr("Exit status: 0 answered, 1 no cluster could be read, 2 a bad question, option, config or file.")
-    return "\n".join(textwrap.fill(paragraph, _EPILOG_WIDTH) for paragraph in (commands, others, "", statuses))
+    return "\n".join(textwrap.fill(paragraph, _EPILOG_WIDTH) for paragraph in (main_ones, others, "", statuses))
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = commands.Parser(
         prog="gpus",
         usage=tr("gpus [options] [QUESTION | serve | demo | doctor | init | mcp | backtest FILE | state copy FROM TO]"),
         description=tr("Which GPUs are free, who holds the rest, and why a job waits."),
@@ -149,65 +142,5 @@ def _run(options: argparse.Namespace) -> int:
     options.server = options.server or (None if is_local else os.environ.get("GPUS_SERVER"))
     if options.explain is not None:
         options.watch, options.chart, options.manifest = False, None, None  # it runs nothing
-        return _ask(options)
-    command = _command_in(options)
-    return _run_command(command, options) if command else _ask(options)
-
-
-def _command_in(options: argparse.Namespace) -> str | None:
-    """None for a question, such as "state of wrk-3"."""
-    match options.words:
-        case ["serve" | "demo" | "doctor" | "init" | "mcp"] | ["backtest", *_] | ["state", "copy", *_]:
-            return str(options.words[0])
-    return None
-
-
-def _run_command(command: str, options: argparse.Namespace) -> int:
-    """Each branch imports its own handler: Slack's libraries alone take most of a second."""
-    if command == "init":
-        from handlers.cli import first_config
-
-        return asyncio.run(first_config.run(options))
-    if command == "doctor":
-        from handlers.cli import doctor
-
-        return asyncio.run(doctor.run(options))
-    if command == "backtest":
-        from handlers.cli import backtest
-
-        return backtest.run(options)
-    if command == "state":
-        from handlers.cli import state
-
-        return state.run(options.words)
-    settings = _config_of(options)
-    if command == "serve":
-        from handlers.cli.clusters import collectors_for
-        from handlers.server import serve
-
-        return asyncio.run(serve.run(settings, lambda: collectors_for(options, settings)))
-    if command == "demo":
-        from handlers.preview import demo
-        from handlers.printing import terminal
-
-        return asyncio.run(demo.run(options.port, options.language, terminal.text))
-    assert command == "mcp"
-    try:
-        from handlers.cli import agents
-    except ImportError:
-        raise InputError(tr("This needs an extra: pip install '{package}'", package=".[mcp]")) from None
-    return asyncio.run(agents.run(options, settings))
-
-
-def _ask(options: argparse.Namespace) -> int:
-    if options.server:
-        from handlers.cli import remote
-
-        return remote.run(options)
-    from handlers.cli import ask
-
-    return asyncio.run(ask.run(options, _config_of(options)))
-
-
-def _config_of(options: argparse.Namespace) -> Config:
-    return load_config(options.config) if options.config else Config()
+        return commands.ask(options)
+    return commands.run(options)

@@ -116,7 +116,8 @@ async def _cluster(collector: Collector, settings: Config) -> AsyncIterator[Chec
 
     if snapshot:
         yield _gpus(snapshot, is_kubernetes)
-        for gap in snapshot.gaps if not is_kubernetes else ():
+    if snapshot and not is_kubernetes:  # there, the permissions have said the same
+        for gap in snapshot.gaps:
             yield Check(tr("visibility"), gap_text(gap), _fix_for(gap), optional=True)
 
     if reading.telemetry_error:
