@@ -18,7 +18,6 @@ async def checks(api: Api) -> AsyncIterator[Check]:
         resource, needed = kind.permission, kind in (kinds.NODES, kinds.PODS)
         subject = tr("permission {resource}", resource=resource)
         fix = tr("Grant get, list and watch on {resource}, as manifests/base/rbac.yaml does.", resource=resource)
-        fix += f" {tr(kind.gives)}" if kind.gives else ""
         try:
             if kind.name not in paths:
                 raise Refused(404, "not served")

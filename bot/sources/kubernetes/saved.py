@@ -12,21 +12,21 @@ from bot.model import Gap, Snapshot
 from bot.sources.files import Document
 from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.inventory import Inventory
+from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.pods import GpuPod
 
 _HOW_TO_SAVE = "kubectl get nodes,pods -A -o json"
 
 
-class _Kinded(msgspec.Struct):
+class _Typed(msgspec.Struct, rename="camel"):
     kind: str = ""
-
-
-class _Versioned(msgspec.Struct, rename="camel"):
     api_version: Any = ""
 
 
-def _api_version(raw: Raw) -> str:
-    return str(msgspec.json.decode(raw, type=_Versioned).api_version)
+def _kind_of(name: str, raw: Raw) -> ObjectKind | None:
+    has_namesakes = name not in ("Pod", "Node", "")
+    api_version = msgspec.json.decode(raw, type=_Typed).api_version if has_namesakes else ""
+    return kinds.kind_called(name.removesuffix("List"), str(api_version))
 
 
 def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
@@ -43,7 +43,7 @@ def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
         yield kind or "List", Raw(msgspec.json.encode(document))
     for item in items:
         try:
-            yield msgspec.json.decode(item, type=_Kinded).kind or kind.removesuffix("List"), item
+            yield msgspec.json.decode(item, type=_Typed).kind or kind.removesuffix("List"), item
         except msgspec.ValidationError:
             yield "", item
 
@@ -53,9 +53,7 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     listings: dict[str, dict[str, Any]] = {}
     kindless = 0
     for name, raw in items:
-        if kind := kinds.kind_called(
-            name.removesuffix("List"), "" if name in ("Pod", "Node", "") else _api_version(raw)
-        ):
+        if kind := _kind_of(name, raw):
             listing = listings.setdefault(kind.name, {})
             if not name.endswith("List"):
                 keyed = inventory.read(kind, raw)
