@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ def is_listed(name: str, host_list: str) -> bool:
 
 
 @lru_cache(maxsize=8)  # few, because each may be as large as the cluster
-def _hosts_in(host_list: str) -> Container[str]:
+def _hosts_in(host_list: str) -> frozenset[str] | HostList:
     hosts = HostList(host_list)
     return frozenset(hosts) if hosts.size <= _MOST_HOSTS_IN_A_SET else hosts
 

@@ -23,14 +23,10 @@ TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=20)
 _LONGEST_QUERY = 7000  # in a URL: proxies refuse a request line of 8 kB
 
 
-def is_loopback(url: str) -> bool:
-    return is_loopback_host(URL(url).host or "")
-
-
 def proxy_for(url: str) -> str | None:
     """The environment's proxy, by kubectl's rules: NO_PROXY may hold networks, and loopback is direct."""
     address, proxies = URL(url), urllib.request.getproxies()
-    if is_loopback(url) or urllib.request.proxy_bypass(address.host or ""):
+    if is_loopback_host(address.host or "") or urllib.request.proxy_bypass(address.host or ""):
         return None
     for entry in proxies.get("no", "").split(","):
         with suppress(ValueError):

@@ -15,9 +15,7 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from glibc's malloc.h
 
 
 def for_quick_answers() -> None:
-    """Once everything is imported."""
     gc.set_threshold(*_GARBAGE_THRESHOLDS)
-    gc.freeze()  # full collections would otherwise walk every imported module, and stall a question
     sys.setswitchinterval(_TURN_AT_THE_INTERPRETER)
 
 

@@ -15,7 +15,6 @@ from bot.config import Kubernetes
 from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.kubernetes import kinds, samplers
-from bot.sources.kubernetes.paging import Pace
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.block_kit import text_of
 from tests.support.bots import Installed
@@ -85,7 +84,7 @@ async def test_a_notice_and_a_watch_survive_sigkill_and_arrive_once(kube, slack,
 
 
 def test_pages_and_selected_nodes_give_the_same_answer(cluster, gpus, monkeypatch):
-    monkeypatch.setattr("bot.sources.kubernetes.source.HURRIED", Pace(2, 3))
+    monkeypatch.setattr("bot.sources.kubernetes.paging.PAGE_SIZE", 2)
     assert gpus("busy -o plain").out == BUSY
     assert gpus("busy wrk-3 --context lab -o plain").out == BUSY.splitlines(keepends=True)[1]
     assert "Did you mean wrk-3" in gpus("node wrk3").err
@@ -128,9 +127,10 @@ def test_without_the_right_to_list_pods_usage_is_unknown(cluster, gpus, monkeypa
     assert len(document["nodes"]) == 5 and "not allowed to list pods" in document["sources"][0]["error"]
     assert gpus("free -o json").json["fits"] == []
     assert "FREE" not in gpus("busy all -o plain").out
-    queue = gpus("queue").out
-    assert "jobs.batch" in queue and "resourceclaims.resource.k8s.io" in queue and "kueue" not in queue
-    assert "FAIL  lab permission pods" in gpus("doctor").out
+    assert "not allowed to list resourceslices, resourceclaims" in gpus("queue").out
+    doctor = gpus("doctor").out
+    assert "FAIL  lab permission pods" in doctor and "Grant get, list and watch on jobs.batch" in doctor
+    assert "ok    lab permission workloads.kueue.x-k8s.io: not on this cluster" in doctor
 
 
 def test_an_unreachable_cluster_is_named_while_the_rest_answer(cluster, gpus, tmp_path):

@@ -3,13 +3,14 @@
 import asyncio
 import re
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
 from bot.config import Kubernetes
 from bot.errors import UpstreamError
@@ -21,7 +22,6 @@ from bot.sources.kubernetes import kubeconfig
 from bot.sources.kubernetes.credentials import Credentials, Unauthenticated, load_in_background
 
 Params = Mapping[str, str]
-Peek = Callable[[bytes], None]
 
 _THROTTLED_ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 60
@@ -30,13 +30,23 @@ _KUBECTL_STATUSES = {"Forbidden": 403, "NotFound": 404, "Expired": 410, "Gone": 
 
 
 class Refused(UpstreamError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 1) -> None:
         super().__init__(f"the API server answered {status}: {clip(message, 200)}")
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 class Garbled(UpstreamError):
     """The server said yes, but what it sent is not what the protocol promises."""
+
+
+def if_refused(status: int) -> retry_if_exception:
+    return retry_if_exception(lambda error: isinstance(error, Refused) and error.status == status)
+
+
+def _as_long_as_asked(attempt: RetryCallState) -> float:
+    refusal = attempt.outcome and attempt.outcome.exception()
+    assert isinstance(refusal, Refused)
+    return min(refusal.retry_after, _LONGEST_RETRY_AFTER)
 
 
 class Api:
@@ -46,12 +56,11 @@ class Api:
         self._login: asyncio.Future[Credentials] | None = None
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str, params: Params | None = None, peek: Peek | None = None) -> bytes:
-        """`peek` may be shown the reply's first bytes, while the rest is still on its way."""
+    async def get(self, path: str, params: Params | None = None) -> bytes:
         if self.via:
             return await self._through(self.via, path, params or {})
         try:
-            return await self.send("GET", path, peek, params=params)
+            return await self.send("GET", path, params=params)
         except Unauthenticated as error:
             # With no kubeconfig, kubectl would try an address of its own.
             can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(self.settings.kubeconfig)
@@ -67,14 +76,9 @@ class Api:
             self.via = program
             return content
 
-    async def send(self, method: str, path: str, peek: Peek | None = None, **options: Any) -> bytes:
+    async def send(self, method: str, path: str, **options: Any) -> bytes:
         async with self._request(method, path, **options) as response:
-            pieces = [await response.content.readany()]
-            if peek:
-                peek(pieces[0])
-            while piece := await response.content.readany():
-                pieces.append(piece)
-            return b"".join(pieces)
+            return await response.read()
 
     async def watch(self, path: str, params: Params, silence: float) -> AsyncGenerator[Sequence[bytes]]:
         """Batches of event lines, starting with an empty one when the server accepts the watch."""
@@ -136,34 +140,36 @@ class Api:
 
     @asynccontextmanager
     async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
-        may_reload, throttled = True, 0
-        while True:
-            credentials = await self._credentials()
-            login = self._login
-            with reaching(credentials.server):
-                try:
-                    response = await self._http().request(
-                        method, credentials.server + path, **_connection(credentials), **options
-                    )
-                except aiohttp.ClientSSLError:
-                    self._login = None  # certificates rotate too
-                    raise
-                async with response:
-                    if response.status < 300:
-                        yield response
-                        return
-                    message = _message(await response.read())
-            if response.status == 401:
-                if self._login is login:
-                    self._login = None  # the token has probably rotated or expired
-                if not may_reload:
-                    raise Unauthenticated("the API server rejected the credentials (401); log in again")
-                may_reload = False
-            elif response.status == 429 and (throttled := throttled + 1) < _THROTTLED_ATTEMPTS:
-                wait = response.headers.get("Retry-After", "")
-                await asyncio.sleep(min(int(wait) if wait.isdecimal() else 1, _LONGEST_RETRY_AFTER))
-            else:
-                raise Refused(response.status, message)
+        try:
+            response = await self._accepted(method, path, **options)
+        except Refused as refusal:
+            if refusal.status == 401:
+                raise Unauthenticated("the API server rejected the credentials (401); log in again") from None
+            raise
+        with reaching(str(response.url)):
+            async with response:
+                yield response
+
+    @retry(retry=if_refused(429), wait=_as_long_as_asked, stop=stop_after_attempt(_THROTTLED_ATTEMPTS), reraise=True)
+    @retry(retry=if_refused(401), stop=stop_after_attempt(2), reraise=True)
+    async def _accepted(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+        credentials = await self._credentials()
+        login = self._login
+        with reaching(credentials.server):
+            try:
+                response = await self._http().request(
+                    method, credentials.server + path, **_connection(credentials), **options
+                )
+            except aiohttp.ClientSSLError:
+                self._login = None  # certificates rotate too
+                raise
+            if response.status < 300:
+                return response
+            message = _message(await response.read())
+        if response.status == 401 and self._login is login:
+            self._login = None  # the token has probably rotated or expired
+        wait = response.headers.get("Retry-After", "")
+        raise Refused(response.status, message, int(wait) if wait.isdecimal() else 1)
 
     async def _through(self, program: str, path: str, params: Params) -> bytes:
         if not (files := kubeconfig.existing_files(self.settings.kubeconfig)) and not kubeconfig.in_cluster():

@@ -16,7 +16,7 @@ from bot.config import Kubernetes
 from bot.errors import UpstreamError
 from bot.model.text import clip
 from bot.model.units import MINUTE
-from bot.sources.http import is_loopback, proxy_for
+from bot.sources.http import proxy_for
 from bot.sources.kubernetes import kubeconfig
 
 # The kubelet rotates a pod's token, and the API server marks each request with the old one as stale.
@@ -85,7 +85,5 @@ def _load(settings: Kubernetes) -> Credentials:
         tls.load_cert_chain(client.cert_file, client.key_file)
     server = client.host.rstrip("/")
     headers = {"Authorization": token.strip()} if (token := next(iter(client.api_key.values()), None)) else {}
-    if is_loopback(server):
-        headers["Accept-Encoding"] = "identity"  # compression only costs time there
     renew_at = time.monotonic() + _TOKEN_FILE_LASTS if has_token_file else math.inf
     return Credentials(server, headers, tls, client.tls_server_name, client.proxy or proxy_for(server), renew_at)

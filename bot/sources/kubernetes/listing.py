@@ -1,16 +1,18 @@
 """Find out which kinds a cluster serves, and list one kind."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tenacity import RetryCallState, retry, stop_after_attempt
 
 from bot.errors import UpstreamError
 from bot.sources.kubernetes import kinds
-from bot.sources.kubernetes.api import Api, Params, Refused
+from bot.sources.kubernetes.api import Api, Params, Refused, if_refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object
-from bot.sources.kubernetes.paging import STEADY, Pace, decode_reply, pages
+from bot.sources.kubernetes.paging import decode_reply, pages
 
 _RESTARTS = 3
 
@@ -65,6 +67,12 @@ async def _is_in_version(api: Api, kind: ObjectKind, version: str) -> bool:
     return any(resource.name == kind.plural for resource in resources)
 
 
+def _outlasted(_: RetryCallState) -> NoReturn:
+    raise UpstreamError("a list kept outlasting the API server's continue tokens")
+
+
+# An expired continue token comes with a replacement, but that would give an inconsistent list.
+@retry(retry=if_refused(410), stop=stop_after_attempt(_RESTARTS), retry_error_callback=_outlasted)
 async def list_records(
     api: Api,
     inventory: Inventory,
@@ -72,35 +80,27 @@ async def list_records(
     path: str,
     params: Params,
     report: Callable[[int], None] = lambda _: None,
-    pace: Pace = STEADY,
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
-    for _ in range(_RESTARTS):
-        # With the inventory's own strings as keys, to save memory. None stands for what is not listed yet.
-        records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])
-        version, items_seen = "", 0
-        try:
-            async for page in pages(api, path, params, kind.shape, pace):
-                for position, item in enumerate(page.items or ()):
-                    keyed = inventory.read(kind, item)
-                    known = inventory.records[kind.name].get(keyed.key)
-                    if keyed.record is not None:  # what has not changed is not kept twice
-                        records[keyed.key] = known if known == keyed.record else keyed.record
-                    if position % 25 == 24:
-                        await asyncio.sleep(0)  # let waiting questions, and the next page, through
-                version = page.metadata.resource_version
-                items_seen += len(page.items or ())
-                report(items_seen)
-        except Refused as error:
-            if error.status != 410:
-                raise
-            continue  # the continue token expired, and its replacement would give an inconsistent list
-        if kind is kinds.SLICES:
-            inventory.dra_version = path.split("/")[-2]
-        for key in [key for key, record in records.items() if record is None]:
-            del records[key]
-        return records, version
-    raise UpstreamError(f"listing {kind.plural} kept outlasting the API server's continue tokens")
+    # With the inventory's own strings as keys, to save memory. None stands for what is not listed yet.
+    records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])
+    version, items_seen = "", 0
+    async for page in pages(api, path, params):
+        for position, item in enumerate(page.items or ()):
+            keyed = inventory.read(kind, item)
+            known = inventory.records[kind.name].get(keyed.key)
+            if keyed.record is not None:  # what has not changed is not kept twice
+                records[keyed.key] = known if known == keyed.record else keyed.record
+            if position % 25 == 24:
+                await asyncio.sleep(0)  # let waiting questions, and the next page, through
+        version = page.metadata.resource_version
+        items_seen += len(page.items or ())
+        report(items_seen)
+    if kind is kinds.SLICES:
+        inventory.dra_version = path.split("/")[-2]
+    for key in [key for key, record in records.items() if record is None]:
+        del records[key]
+    return records, version
 
 
 def go_without(inventory: Inventory, kind: ObjectKind, error: UpstreamError) -> None:
@@ -110,14 +110,10 @@ def go_without(inventory: Inventory, kind: ObjectKind, error: UpstreamError) -> 
         refusal = f"not allowed to list {kind.permission} (grant get, list and watch on it)"
         if kind is kinds.NODES:
             raise UpstreamError(refusal)
-        inventory.give_up(kind, kind.gap("forbidden" if kind.gives else "unreadable", refusal))
+        inventory.give_up(kind, kind.gap("forbidden", refusal))
     elif status == 404 and kind not in (kinds.NODES, kinds.PODS):
         inventory.give_up(kind, None)
     elif kind.vital:
         raise error
     else:
         inventory.give_up(kind, kind.gap("unreadable", f"can't list {kind.permission}: {error}"))
-
-
-def on_node(params: Mapping[str, str], selector: str) -> Params:
-    return {"fieldSelector": ",".join(filter(None, [params.get("fieldSelector"), selector]))}

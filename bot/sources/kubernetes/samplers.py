@@ -2,8 +2,6 @@
 
 import asyncio
 
-from msgspec import Raw
-
 from bot.errors import UpstreamError
 from bot.model import Device
 from bot.sources.kubernetes.api import Api, Refused
@@ -22,7 +20,7 @@ async def exporter_pods(source: KubernetesSource) -> list[Target]:
     settings = source.api.settings
     params = {"labelSelector": settings.exporter_selector or "", "fieldSelector": "status.phase=Running"}
     targets = []
-    async for page in pages(source.api, "/api/v1/pods", params, Raw):
+    async for page in pages(source.api, "/api/v1/pods", params):
         for pod in (decode_reply(bytes(raw), PodObject) for raw in page.items or ()):
             if address := pod.status.pod_ip:
                 host = f"[{address}]" if ":" in address else address

@@ -14,12 +14,11 @@ from bot.languages import tr_n
 from bot.model import Gap, Scope, Snapshot, clock
 from bot.sources.base import Check, Source
 from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
-from bot.sources.kubernetes.api import Api, Params, Refused
+from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.listing import discover, go_without, list_records, on_node
+from bot.sources.kubernetes.listing import discover, go_without, list_records
 from bot.sources.kubernetes.nodes import Host
-from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.kubernetes.watch import RECHECK, Follower
 
 _NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
@@ -101,12 +100,7 @@ class KubernetesSource(Source):
             wanted.remove(kinds.NODES)
 
         async def read(kind: ObjectKind) -> None:
-            params = (
-                {"fieldSelector": "status.phase!=Succeeded"} if kind is kinds.PODS and not scope.job else kind.params
-            )
-            selectors = [params]
-            if nodes is not None and kind is kinds.PODS:
-                selectors = [on_node(params, f"spec.nodeName={name}") for name in nodes]
+            selectors = _pod_selectors(scope, nodes) if kind is kinds.PODS else [kind.selector]
             try:
                 self.inventory.replace(kind, await self._list(kind, paths, selectors))
             except UpstreamError as error:
@@ -124,7 +118,7 @@ class KubernetesSource(Source):
     async def _list_successes_after_refusals(self, paths: dict[str, str]) -> None:
         """Pods that succeeded are many, and matter only where they may show that a node works again."""
         for node in self.inventory.nodes_that_refused_pods()[:_MOST_NODES_ASKED_SINGLY]:
-            selector = {"fieldSelector": f"status.phase=Succeeded,spec.nodeName={node}"}
+            selector = f"status.phase=Succeeded,spec.nodeName={node}"
             for key, record in (await self._list(kinds.PODS, paths, [selector])).items():
                 self.inventory.put(kinds.PODS, key, record)
 
@@ -134,18 +128,17 @@ class KubernetesSource(Source):
         if len(names) > _MOST_NODES_ASKED_SINGLY or not all(map(_NODE_NAME.fullmatch, names)):
             return None
         try:
-            selectors = [on_node({}, f"metadata.name={name}") for name in names]
-            hosts = await self._list(kinds.NODES, paths, selectors)
+            hosts = await self._list(kinds.NODES, paths, [f"metadata.name={name}" for name in names])
             # A short or mistyped name needs the others, and so does judging a site's own taint.
             if len(hosts) < len(names) or any(isinstance(h, Host) and h.site_taints for h in hosts.values()):
-                hosts = await self._list(kinds.NODES, paths, [{}])
+                hosts = await self._list(kinds.NODES, paths, [""])
         except Refused:
             return None
         self.inventory.replace(kinds.NODES, hosts)
         short_names = {name.partition(".")[0] for name in names}
         return [name for name in hosts if name.partition(".")[0] in short_names]
 
-    async def _list(self, kind: ObjectKind, paths: dict[str, str], selectors: list[Params]) -> dict[str, Any]:
+    async def _list(self, kind: ObjectKind, paths: dict[str, str], selectors: list[str]) -> dict[str, Any]:
         def report(number: int) -> None:
             if kind is kinds.PODS:
                 self.progress = tr_n("{n} pod", "{n} pods", number)
@@ -153,7 +146,16 @@ class KubernetesSource(Source):
         if kind.name not in paths:
             raise Refused(404, "not served")
         records: dict[str, Any] = {}
-        for params in selectors:
-            listed, _ = await list_records(self.api, self.inventory, kind, paths[kind.name], params, report, HURRIED)
+        for selector in selectors:
+            params = {"fieldSelector": selector} if selector else {}
+            listed, _ = await list_records(self.api, self.inventory, kind, paths[kind.name], params, report)
             records |= listed
         return records
+
+
+def _pod_selectors(scope: Scope, nodes: list[str] | None) -> list[str]:
+    """Field selectors, each for one listing. Only a question about one job needs the pods that succeeded."""
+    phase = [] if scope.job else ["status.phase!=Succeeded"]
+    if nodes is None:
+        return [",".join(phase)]
+    return [",".join([*phase, f"spec.nodeName={name}"]) for name in nodes]

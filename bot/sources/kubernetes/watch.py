@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from msgspec import Raw, field
+from tenacity import retry, wait_random_exponential
 
 from bot.errors import UpstreamError
 from bot.model import clock
@@ -64,20 +65,21 @@ class Follower:
         return VITAL_WATCH if self.kind.vital else OTHER_WATCH
 
     async def run(self) -> None:
-        failures = 0
         while True:
-            try:
-                pause = await self._cycle()
-                failures = 0
-            except Exception as error:
-                if not isinstance(error, UpstreamError):
-                    log.exception("Following %s failed", self.kind.plural)
-                    self._version = None
-                self.error = str(error) or type(error).__name__
-                failures += 1
-                pause = min(LONGEST_BACKOFF, 0.25 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+            await asyncio.sleep(await self._cycle_until_it_works())
+
+    @retry(wait=wait_random_exponential(multiplier=0.5, min=0.25, max=LONGEST_BACKOFF))
+    async def _cycle_until_it_works(self) -> float:
+        try:
+            return await self._cycle()
+        except Exception as error:
+            if not isinstance(error, UpstreamError):
+                log.exception("Following %s failed", self.kind.plural)
+                self._version = None
+            self.error = str(error) or type(error).__name__
+            raise
+        finally:
             self.tried.set()
-            await asyncio.sleep(pause)
 
     async def _cycle(self) -> float:
         """List if need be, then hold one watch. Returns how long to pause."""

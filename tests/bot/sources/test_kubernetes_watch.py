@@ -14,8 +14,6 @@ from bot.errors import UpstreamError
 from bot.model import Job, Role, Scope, Shape
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
-from bot.sources.kubernetes.paging import Pace, pages
-from bot.sources.kubernetes.pods import PodObject
 from bot.sources.kubernetes.source import KubernetesSource
 from bot.wording.statuses import gaps_text
 from tests.support.machine import eventually
@@ -127,6 +125,31 @@ async def test_an_expired_continue_token_restarts_the_list(cluster):
     server.failures = [None, web.json_response({"metadata": {"continue": "inconsistent"}}, status=410)]
     assert await names(source) == ["one", "two"]
     assert server.requests["pods", "list"] == 4
+
+
+async def test_a_list_that_keeps_expiring_is_given_up(cluster):
+    server, source = cluster
+    server.failing_lists = {"pods": 410}
+    with pytest.raises(UpstreamError, match="kept outlasting"):
+        await names(source)
+    assert server.requests["pods", "list"] == 3
+
+
+async def test_throttling_without_end_is_given_up(cluster):
+    server, source = cluster
+    server.failures = [web.Response(status=429, text="slow down", headers={"Retry-After": "0"}) for _ in range(9)]
+    with pytest.raises(UpstreamError, match="429: slow down"):
+        await names(source)
+    assert server.requests["pods", "list"] == 5
+
+
+async def test_a_followed_cluster_is_read_again_after_failures(cluster):
+    server, source = cluster
+    server.failures = [web.Response(status=500), web.Response(status=500)]
+    source.follow()
+    with pytest.raises(UpstreamError, match="500"):
+        await names(source)
+    await sees(source, "one")
 
 
 async def test_throttling_is_waited_out(cluster):
@@ -250,6 +273,7 @@ def in_class(name):
     [
         ("priorityclasses", {"scheduling.k8s.io": "v1"}, in_class("high"), "fits"),
         ("nodepools", {"karpenter.sh": "v1"}, Job.of(Shape(16)), "never"),
+        ("configmaps", {}, Job.of(Shape(16)), "never"),
         ("limitranges", {}, Job((Role(Shape()),), team="a"), "fits"),
         ("serviceaccounts", {}, Job.of(Shape()).with_trait("service-account", "trainer"), "fits"),
     ],
@@ -265,6 +289,23 @@ async def test_what_depends_on_a_kind_that_cannot_be_listed_is_unknown(cluster, 
     server.failing_lists = {kind: 404}
     snapshot = await source.fetch(Scope())
     assert (judge(snapshot, job).verdict, snapshot.gaps) == (otherwise, ())
+
+
+@pytest.mark.parametrize(("kind", "group"), [("jobs", "batch"), ("replicasets", "apps")])
+async def test_a_refused_kind_of_job_may_hide_one(cluster, kind, group):
+    server, source = cluster
+    server.groups, server.failing_lists = {group: "v1"}, {kind: 403}
+    assert (await source.fetch(Scope())).may_hide_jobs
+
+
+async def test_refusals_share_one_warning_that_begins_with_what_the_counts_need(cluster):
+    server, source = cluster
+    server.groups = {"resource.k8s.io": "v1"}
+    server.failing_lists = dict.fromkeys(["configmaps", "limitranges", "resourceclaims", "resourcequotas"], 403)
+    snapshot = await source.fetch(Scope())
+    assert gaps_text(snapshot.gaps) == [
+        "not allowed to list resourceclaims, resourcequotas, limitranges and 1 more; `gpus doctor` has the fix"
+    ]
 
 
 async def test_disruption_budgets_whose_watch_fails_are_not_taken_as_fresh(cluster):
@@ -312,23 +353,8 @@ async def test_nvidia_smi_by_exec_keeps_the_uuid_and_calls_brackets_unknown(clus
     assert where_gke_mounts_it[1].startswith("PATH=/usr/local/nvidia/bin:")
 
 
-@pytest.mark.parametrize("at_once", [1, 3])
-async def test_each_page_is_asked_for_once_and_only_so_far_ahead(at_once):
-    asked, read = [], []
-
-    class Pages:
-        async def get(self, path, params, peek):
-            asked.append(number := int(params.get("continue", 0)))
-            assert number <= len(read) + at_once
-            item = pod(f"a/p{number}", "n") | ({"spec": 7} if number == 4 else {})
-            page = {"metadata": {"continue": str(number + 1) if number < 9 else ""}, "items": [item]}
-            peek(content := json.dumps(page, separators=(",", ":")).encode())
-            await asyncio.sleep(0)
-            return content
-
-    async for page in pages(Pages(), "/pods", {}, PodObject, Pace(1, at_once)):
-        await asyncio.sleep(0.01)
-        assert len(asked) == min(10, len(read) + 1 + at_once)
-        read += page.items
-    assert asked == list(range(10))
-    assert [isinstance(item, PodObject) for item in read] == [number != 4 for number in range(10)]
+async def test_each_page_is_asked_for_once_and_an_odd_item_spoils_no_other(cluster):
+    server, source = cluster
+    server.pods += [pod("a/odd", "elsewhere") | {"spec": 7}, pod("a/two", "n")]
+    assert await names(source) == ["one", "two"]
+    assert server.requests["pods", "list"] == 3
