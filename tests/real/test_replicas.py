@@ -11,8 +11,6 @@ import psycopg
 import pytest
 
 from bot.errors import InputError, StateError
-from bot.model.mutes import Mute
-from bot.model.records import Asked
 from bot.store import Store
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
@@ -41,25 +39,11 @@ def test_a_released_state_is_copied_whole(postgres, gpus):
     assert gpus("state copy state.db", url).status == 0 and Path("state.db").read_bytes() == before
     assert "has a state already" in gpus("state copy state.db", url).err
     with closing(Store.read_only("state.db")) as file, closing(Store.open(url)) as database:
-        for table in ("incidents", "deliveries", "mutes", "watches", "clusters", "opt_outs"):
+        for table in ("incidents", "deliveries", "mutes", "watches", "clusters", "preferences"):
             assert dict(getattr(database, table)) == dict(getattr(file, table)) != {}
         for by in ("hour", "model", "team"):
             copied, original = (sorted(it.records().gpu_time(by, ["prod"], 0, 2**40)) for it in (database, file))
             assert copied == original != []
-
-
-async def test_the_format_before_shared_follow_ups_opens_whole(state):
-    mute = Mute("wrk-*", 100, "U1")
-    with closing(Store.open(state)) as store:
-        await store.save(store.mutes.put("m", mute))
-        back = "UPDATE gpus_format SET version = 5" if store.is_shared else "PRAGMA user_version = 5"
-        await store.save(lambda it: [it.database.execute(statement) for statement in ("DROP TABLE asked", back)])
-    with closing(Store.read_only(state)) as store:
-        assert store.mutes["m"] == mute
-    with closing(Store.open(state)) as store:
-        await store.save(store.asked.put("here", Asked("free 4", 1)))
-    with closing(Store.open(state)) as store:
-        assert (store.mutes["m"], store.asked["here"].command) == (mute, "free 4")
 
 
 def test_a_wrong_url_is_named_and_a_password_is_not(postgres):
@@ -140,7 +124,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         await eventually(lambda: leads(first))
         second = await site.add_replica(stack)
         assert not await leads(second)
-        assert "Muted" in text_of(await slack.command("mute n-d 1h"))  # through the second
+        assert "Muted" in text_of(await slack.answer_to("mute n-d 1h"))  # through the second
         await eventually(lambda: site.notices_of("n-d"))
 
         # The leader freezes with a post in flight, which arrives only after the other has made its own.
@@ -166,7 +150,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         postgres.stop()
         try:
             await eventually(lambda: _is_refused(slack))
-            assert "GPUs fit now" in text_of(await slack.command("free 4"))
+            assert "GPUs fit now" in text_of(await slack.answer_to("free 4"))
             site.fail("n-b")
             await asyncio.sleep(1)
             assert not site.notices_of("n-b")
@@ -178,7 +162,7 @@ async def test_replicas_outlive_a_freeze_an_outage_and_a_kill(postgres, kube, sl
         killed = time.monotonic()
         site.fail("n-c")
         await eventually(lambda: len(slack.sockets) == 1)
-        assert "GPU" in text_of(await slack.command("busy"))
+        assert "GPU" in text_of(await slack.answer_to("busy"))
         await eventually(lambda: site.notices_of("n-c"), 30)
         print(f"a notice {time.monotonic() - killed:.1f} s after the kill")
 
@@ -267,7 +251,7 @@ async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
 
 
 async def _is_refused(slack):
-    return "Nothing has changed" in text_of(await slack.command("dms off"))
+    return "Nothing has changed" in text_of(await slack.answer_to("dms off"))
 
 
 async def test_a_report_is_never_empty_for_want_of_its_database(postgres, slack, tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Job, Quota, Shape, Snapshot
+from bot.model import Job, Quota, Shape, Snapshot, WaitReason
 from bot.model.jobs import key_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import LET_IN, NOT_PREEMPTIBLE, OUTSIDE, PREEMPTIBLE, Queue
@@ -15,6 +15,12 @@ _OVERCOMMIT = 1.2  # by default, Volcano lets gangs in up to so many times what 
 
 
 def through_gang_queue(snapshot: Snapshot, job: Job) -> Job:
+    job = _as_its_queue_sees_it(snapshot, job)
+    set_aside = set_aside_against(snapshot, job)
+    return job.kept_out_by(set_aside) if set_aside else job
+
+
+def _as_its_queue_sees_it(snapshot: Snapshot, job: Job) -> Job:
     """Fair shares decide only between jobs that wait. With no other, a job within the caps starts if it has room."""
     queue = snapshot.queues.get(_queue_of(job))
     if queue is None:
@@ -73,8 +79,7 @@ def preemptible_class(snapshot: Snapshot, job: Job) -> str | None:
 
 
 def cpu_and_memory_asked(shape: Shape) -> set[str]:
-    amounts = {"cpu": shape.cpu_milli_needed, "memory": shape.memory_bytes_needed}
-    return {resource for resource, amount in amounts.items() if amount}
+    return {resource for resource in ("cpu", "memory") if shape.needs[resource]}
 
 
 def _queue_of(job: Job) -> str:
@@ -93,7 +98,7 @@ def _with_preemptibility(queue: Queue, job: Job) -> Job:
 
 
 def _is_judged(snapshot: Snapshot, queue: Queue, job: Job) -> bool:
-    knows_better = job.wait is not None and job.wait.reason.code == "gang_not_placed"
+    knows_better = job.wait is not None and job.wait.reason == WaitReason("not_placed", "gang")
     if not queue.is_judged or knows_better or any(key_of(it) != key_of(job) for it in _competing(snapshot)):
         return False
     if queue.sets_aside:  # whether guarantees bind depends on plugins that we can't see

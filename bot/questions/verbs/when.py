@@ -264,7 +264,7 @@ def _sooner(context: Context, cluster: ClusterView, job: Job, forecast: Forecast
 
 def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, Placement]]:
     shape = job.shape
-    alike = Shape(shape.gpus, shape.kind, cpu_milli=shape.cpu_milli, memory_bytes=shape.memory_bytes)
+    alike = Shape(shape.gpus, shape.kind, amounts=shape.amounts)
     request = Job((Role(alike, job.members),), spread="own nodes of one model", seconds=job.seconds, user=job.user)
     for cluster in (cluster for cluster in context.clusters if cluster is not own and len(job.roles) == 1):
         placement = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, request))
@@ -345,14 +345,12 @@ QUESTION = Question(
     verb="when",
     answer=answer,
     options=JOB_OPTIONS,
-    most_words=None,
+    takes="a job or a request",
     read_words=_with_job_if_described,
-    named_job=lambda query: " ".join(query.words) if len(query.words) == 1 else "",
     canonical=_canonical,
     lists_its_names="queue",
-    section="waits",
     examples={"when 4200": mark("when a job should start, and what would make it sooner; also when 8 h100 time=4h")},
-    topics=("counts", "queue", "quota"),
-    forecasts="needed",
-    takes_file=True,
+    flags=("-f",),
+    reads=("counts", "queue", "quota", "forecasts"),
+    needs="forecasts",
 )

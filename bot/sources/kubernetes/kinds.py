@@ -15,6 +15,7 @@ from bot.sources.kubernetes import (
     gangs,
     karpenter,
     kueue,
+    kueue_workloads,
     namespaces,
     nodes,
     objects,
@@ -104,7 +105,9 @@ TAINT_RULES = ObjectKind("DeviceTaintRule", "devicetaintrules", _DRA_TAINTS, dra
 CLAIM_TEMPLATES = CLAIMS._replace(
     name="ResourceClaimTemplate", plural="resourceclaimtemplates", topic="queue", vital=False
 )
-WORKLOADS = ObjectKind("Workload", "workloads", _KUEUE, waiting.Workload, waiting.read_workload, "queue")
+WORKLOADS = ObjectKind(
+    "Workload", "workloads", _KUEUE, kueue_workloads.Workload, kueue_workloads.read_workload, "queue"
+)
 JOBS = ObjectKind("Job", "jobs", _BATCH, waiting.Controller, waiting.read_job, "queue")
 EVENTS = ObjectKind(
     "Event", "events", _CORE, waiting.Event, waiting.read_event, "queue", selector="reason=FailedCreate"

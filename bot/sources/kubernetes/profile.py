@@ -4,17 +4,20 @@ from functools import partial
 
 from bot.model import Profile
 from bot.sources.kubernetes.snippet import snippet
+from bot.sources.kubernetes.workload_kinds import KINDS
 
 
 def profile(dra_version: str) -> Profile:
     return Profile(
         # A queue sees only the template, so it comes before the API server makes any pod.
         gates=("priority class", "gang queue", "flavor", "api server"),
-        filters=("neighbours",),
+        backfills=False,
+        has_partitions=False,
         victims="by priority",
         drain="evicts",
         team="namespace",
         plain_kind="Pod",
+        kinds=tuple(map(str.lower, KINDS)),
         file_format="pod",
         snippet=partial(snippet, dra_version),
     )

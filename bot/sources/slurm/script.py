@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.languages import figure, tr
 from bot.model import Job, Requirement, Role, Shape, Unjudged
+from bot.model.amounts import Amounts
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Exclusive
 from bot.model.text import clip
@@ -232,9 +233,11 @@ def _shape(options: Options, layout: _Layout) -> Shape:
         profile=profile,
         model=None if profile else gpus.type,
         resource=gpus.resource if gpus.name == "gpu" else gpus.name,
-        cpu_milli=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
+        amounts=Amounts(
+            cpu=1000 * max(least_cpus, (per_task or 1) * layout.tasks_per_node),
+            memory=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
+        ),
         least_cpu_milli=1000 * least_cpus if layout.tasks_may_move else None,
-        memory_bytes=memory.get("mem") or gpus.count * (memory.get("mem-per-gpu") or 0),
         memory_per_cpu=memory.get("mem-per-cpu"),
         takes_all_memory=0 in memory.values(),
         left_to_defaults=tuple(defaults),
@@ -258,12 +261,12 @@ def _named_nodes(options: Options, layout: _Layout) -> Iterator[Requirement]:
 
 
 def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
-    yield from (Unjudged("sbatch_option", f"--{name}") for name in _UNJUDGED if name in options)
-    yield from (Unjudged("sbatch_option", f"--{name}", harmless=True) for name in unknown_in(options))
+    yield from (Unjudged("quoted", f"--{name}") for name in _UNJUDGED if name in options)
+    yield from (Unjudged("quoted", f"--{name}", harmless=True) for name in unknown_in(options))
     if "nodelist" in options and HostList(options["nodelist"]).size != layout.nodes:
-        yield Unjudged("sbatch_option", "--nodelist")
+        yield Unjudged("quoted", "--nodelist")
     if "switches" in options and options["switches"].split("@")[0] != "1":
-        yield Unjudged("sbatch_option", "--switches")
+        yield Unjudged("quoted", "--switches")
     if "constraint" in options and not node_choices(options["constraint"], layout.nodes):
         yield Unjudged("features")
     if "reservation" in options:
@@ -272,7 +275,7 @@ def _unjudged(options: Options, layout: _Layout) -> Iterator[Unjudged]:
         yield Unjudged("licences")
     gpu_items = len(parse_gres(options.get("gres", "")))
     if options.get("gres", "").count(",") >= max(1, gpu_items):
-        yield Unjudged("sbatch_option", "the rest of --gres")
+        yield Unjudged("quoted", "the rest of --gres")
     if gpu_items > 1 or any("," in options.get(name, "") for name in ("gpus", "gpus-per-node", "gpus-per-task")):
         yield Unjudged("mix_of_models")
     if layout.gpus_may_move:
