@@ -27,8 +27,9 @@ def near_names(word: str, choices: Iterable[str]) -> list[str]:
     """The nearest first."""
     from rapidfuzz import fuzz, process  # which only a mistake should wait for
 
+    names = sorted(set(choices), reverse=True)  # so that ties always fall the same way
     close = process.extract(
-        word[:64], sorted(set(choices)), scorer=fuzz.ratio, processor=str.lower, limit=3, score_cutoff=_LEAST_LIKENESS
+        word[:64], names, scorer=fuzz.ratio, processor=str.lower, limit=3, score_cutoff=_LEAST_LIKENESS
     )
     return [name for name, _, _ in close]
 
