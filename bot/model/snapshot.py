@@ -18,9 +18,7 @@ from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]
 # What can't be judged without a kind of object. The first four are the jobs that have such a trait.
-Need = Literal[
-    "queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions", "refused pods"
-]
+Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions"]
 GapCode = Literal[
     "unreadable",
     "forbidden",
@@ -138,7 +136,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
 
     @property
     def may_hide_jobs(self) -> bool:
-        return any(gap.topic != "quota" and gap.code not in ("uncounted", "forbidden") for gap in self.gaps)
+        return any(gap.topic != "quota" and gap.code != "uncounted" for gap in self.gaps)
 
     @property
     def members(self) -> Iterator[Member]:

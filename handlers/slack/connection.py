@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from cachetools import TTLCache
 from slack_bolt.adapter.aiohttp import to_aiohttp_response, to_bolt_request
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.signature import SignatureVerifier
+from tenacity import RetryCallState, retry, retry_if_exception_type, wait_random_exponential
 
 from bot.errors import InputError
 from bot.languages import mark, tr
@@ -28,47 +28,56 @@ APP_TOKEN_FIX = mark("Create an app-level token (xapp-…) with connections:writ
 
 _HANDSHAKE_TIME = 8
 _SELF_REPAIR_TIME = 3  # for the SDK's own reconnect, which is routine every few hours
-_LONGEST_BACKOFF = 30
+_BACK_OFF = wait_random_exponential(min=0.5, max=15)
 _SIGNATURE_LASTS = 10 * MINUTE  # its timestamp may be 5 minutes either side of our clock
 
 
+def _pause_after(attempt: RetryCallState) -> float:
+    error = attempt.outcome and attempt.outcome.exception()
+    log.warning("Can't reach Slack yet: %s", str(error) or "the handshake timed out")
+    asked = error.retry_after if isinstance(error, NotSent) else 0
+    return max(asked, _BACK_OFF(attempt))
+
+
+_until_reached = retry(retry=retry_if_exception_type((NotSent, Unclear, TimeoutError)), wait=_pause_after)
+
+
+@_until_reached
 async def sign_in(slack: SlackApi) -> None:
     """A bad token is fatal; an unreachable Slack is not."""
-    failures = 0
-    while not slack.identity:
-        try:
-            slack.identity = dict((await slack.call(slack.client.auth_test())).data)  # type: ignore[arg-type]
-        except Refused as error:
-            refusal = tr("Slack refused the bot token ({reason}).", reason=error_text(error))
-            raise InputError(f"{refusal} {tr(BOT_TOKEN_FIX)}") from None
-        except (NotSent, Unclear) as error:
-            failures += 1
-            await _back_off(error, failures)
+    try:
+        slack.identity = dict((await slack.call(slack.client.auth_test())).data)  # type: ignore[arg-type]
+    except Refused as error:
+        refusal = tr("Slack refused the bot token ({reason}).", reason=error_text(error))
+        raise InputError(f"{refusal} {tr(BOT_TOKEN_FIX)}") from None
 
 
 async def hold_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], None]) -> None:
     """After one refused handshake the SDK retries the same dead URL for ever, so we rebuild it instead."""
-    failures, ever_connected = 0, False
+    await _hold_one_socket(app, slack, report, is_first=True)
     while True:
-        socket = Socket(app, slack)
-        try:
-            opened = await slack.call(slack.client.apps_connections_open(app_token=slack.secrets.app_token))
-            socket.client.wss_uri = opened["url"]
-            socket.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
-            await asyncio.wait_for(socket.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
-            log.info("Connected to Slack")
-            failures, ever_connected = 0, True
-            await _until_dead(socket, report)
-            log.warning("The socket to Slack is dead; opening a new one")
-        except (NotSent, Unclear, TimeoutError) as error:
-            if isinstance(error, Refused) and not ever_connected:
-                refusal = tr("Slack refused the app token ({reason}).", reason=error_text(error))
-                raise InputError(f"{refusal} {tr(APP_TOKEN_FIX)}") from None
-            failures += 1
-            await _back_off(error, failures)
-        finally:
-            report(False)
-            await socket.leave()
+        await _hold_one_socket(app, slack, report, is_first=False)
+
+
+@_until_reached
+async def _hold_one_socket(app: AsyncApp, slack: SlackApi, report: Callable[[bool], None], is_first: bool) -> None:
+    socket = Socket(app, slack)
+    try:
+        opened = await slack.call(slack.client.apps_connections_open(app_token=slack.secrets.app_token))
+        socket.client.wss_uri = opened["url"]
+        socket.client.proxy = proxy_for(opened["url"].replace("ws", "http", 1))
+        await asyncio.wait_for(socket.client.connect(), _HANDSHAKE_TIME)  # type: ignore[no-untyped-call]
+        log.info("Connected to Slack")
+        await _until_dead(socket, report)
+        log.warning("The socket to Slack is dead; opening a new one")
+    except Refused as error:
+        if not is_first:
+            raise
+        refusal = tr("Slack refused the app token ({reason}).", reason=error_text(error))
+        raise InputError(f"{refusal} {tr(APP_TOKEN_FIX)}") from None
+    finally:
+        report(False)
+        await socket.leave()
 
 
 async def _until_dead(socket: Socket, report: Callable[[bool], None]) -> None:
@@ -77,12 +86,6 @@ async def _until_dead(socket: Socket, report: Callable[[bool], None]) -> None:
         report(connected := await socket.client.is_connected())
         silent = 0 if connected else silent + 1
         await asyncio.sleep(1)
-
-
-async def _back_off(error: Exception, failures: int) -> None:
-    log.warning("Can't reach Slack yet: %s", str(error) or "the handshake timed out")
-    asked = error.retry_after if isinstance(error, NotSent) else 0
-    await asyncio.sleep(max(asked, min(_LONGEST_BACKOFF, 2 ** min(failures, 5)) * random.uniform(0.25, 0.5)))
 
 
 def http_handler(app: AsyncApp, slack: SlackApi) -> Callable[[web.Request], Awaitable[web.Response]]:

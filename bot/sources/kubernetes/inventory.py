@@ -15,7 +15,6 @@ from bot.sources.kubernetes import (
     claims,
     dra,
     gpu_tolerations,
-    instance_types,
     kinds,
     kueue,
     objects,
@@ -56,10 +55,7 @@ class _Identified(objects.Object):
     spec: Any = None
 
 
-def _malformed(item: bytes | msgspec.Raw | objects.Named, why: str) -> Keyed:
-    if isinstance(item, objects.Named):
-        node = getattr(getattr(item, "spec", None), "node_name", "")
-        return Keyed(item.metadata.key, item.metadata.resource_version, Malformed(why, node))
+def _malformed(item: msgspec.Raw, why: str) -> Keyed:
     try:
         rough = msgspec.json.decode(item, type=_Identified)
     except (ValueError, RecursionError):
@@ -97,12 +93,12 @@ class Inventory:
         self._waiting: Callable[[], tuple[Job, ...]] | None = None
         self._rules: Rules | None = None
 
-    def read(self, kind: ObjectKind, item: bytes | msgspec.Raw | objects.Named) -> Keyed:
+    def read(self, kind: ObjectKind, item: msgspec.Raw) -> Keyed:
         try:
-            item = item if isinstance(item, objects.Named) else objects.decode(item, kind.shape)
-            if not item.metadata.name:
+            decoded = objects.decode(item, kind.shape)
+            if not decoded.metadata.name:
                 raise ValueError("it has no name")
-            return Keyed(item.metadata.key, item.metadata.resource_version, kind.read(item, self.settings))
+            return Keyed(decoded.metadata.key, decoded.metadata.resource_version, kind.read(decoded, self.settings))
         except (ValueError, RecursionError) as error:
             return _malformed(item, clip(str(error), 120))
 
@@ -391,10 +387,6 @@ class Inventory:
         """Some kinds are served by every cluster, and few have any use for them."""
         if kind in (kinds.TAINT_RULES, kinds.CLAIM_TEMPLATES):
             return bool(self._slices)
-        if kind is kinds.AUTOSCALER and self.unread[kind.name].code == "forbidden":
-            return any(
-                label in host.labels for host in self.records["Node"].values() for label in instance_types.LABELS
-            )
         return True
 
     def _gaps(self) -> Iterator[Gap]:
