@@ -1,6 +1,5 @@
 """Put the members that are placed and the parts that wait together into the jobs that people submitted."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -8,20 +7,25 @@ from msgspec.structs import replace
 
 from bot.model.jobs import Job, JobKey, Role, job_id_or_name, key_of
 from bot.model.nodes import Member
+from bot.model.per_snapshot import once_per_snapshot
 from bot.model.snapshot import Snapshot
 
 
 class Jobs(Mapping[JobKey, Job]):
-    """Those that hold GPUs or wait for some. They may be tens of thousands, so each is put together when looked up."""
+    """The jobs that hold GPUs or wait for some. Of tens of thousands, each is put together only when looked up."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+
+    @cached_property
+    def waiting_parts(self) -> dict[JobKey, list[Job]]:
+        return _waiting_parts(self._snapshot)
 
     def __getitem__(self, key: JobKey) -> Job:
         parts = self.waiting_parts.get(key, ())
         if parts and key.kind is None:  # it is all in one part
             return job_of((), parts)
-        namesakes = self._placed.get(key.id_or_name, ())
+        namesakes = _placed(self._snapshot).get(key.id_or_name, ())
         placed = [member for member in namesakes if member.team == key.team and key_of(member) == key]
         if not parts and not any(member.gpus for member in placed):
             raise KeyError(key)
@@ -34,8 +38,8 @@ class Jobs(Mapping[JobKey, Job]):
         return sum(1 for _ in self)
 
     def of_several_members(self, holders: Iterable[Member]) -> list[Job]:
-        """Of the jobs that these are in. Most have one member, and counting is far quicker than putting it together."""
-        placed = self._placed
+        """The jobs of these holders that have several members. Most have one, and are not even put together."""
+        placed = _placed(self._snapshot)
         partly_waiting = {key.id_or_name for key in self.waiting_parts if key.kind}
         keys: dict[JobKey, None] = {}
         for holder in holders:
@@ -50,48 +54,32 @@ class Jobs(Mapping[JobKey, Job]):
         """Those of which any part waits."""
         return {key: self[key] for key in self.waiting_parts}
 
-    @cached_property
-    def waiting_parts(self) -> dict[JobKey, list[Job]]:
-        """Those with GPUs first. A launcher counts only if its job holds GPUs or waits for some."""
-        parts: dict[JobKey, list[Job]] = {}
-        for part in self._snapshot.waiting:
-            parts.setdefault(key_of(part), []).append(part)
-        owners = {helper.owner.name for helper in self._snapshot.waiting_helpers if helper.owner}
-        holders = self._snapshot.holders if owners else ()
-        holding = {key_of(holder) for holder in holders if holder.owner and holder.owner.name in owners}
-        for helper in self._snapshot.waiting_helpers:
-            if (key := key_of(helper)) in parts or key in holding:
-                parts.setdefault(key, []).append(helper)
-        return parts
 
-    @cached_property
-    def _placed(self) -> dict[str, list[Member]]:
-        """By their jobs' ids or names, since making a key for each would take twice as long."""
-        placed: dict[str, list[Member]] = {key.id_or_name: [] for key in self.waiting_parts}
-        for holder in self._snapshot.holders:
-            placed.setdefault(job_id_or_name(holder), []).append(holder)
-        for helper in self._snapshot.helpers:
-            if (name := job_id_or_name(helper)) in placed:
-                placed[name].append(helper)
-        return placed
+@once_per_snapshot
+def _waiting_parts(snapshot: Snapshot) -> dict[JobKey, list[Job]]:
+    """Parts with GPUs come first. A launcher counts only if its job holds GPUs or waits for some."""
+    parts: dict[JobKey, list[Job]] = {}
+    for part in snapshot.waiting:
+        parts.setdefault(key_of(part), []).append(part)
+    owners = {helper.owner.name for helper in snapshot.waiting_helpers if helper.owner}
+    holders = snapshot.holders if owners else ()
+    holding = {key_of(holder) for holder in holders if holder.owner and holder.owner.name in owners}
+    for helper in snapshot.waiting_helpers:
+        if (key := key_of(helper)) in parts or key in holding:
+            parts.setdefault(key, []).append(helper)
+    return parts
 
 
-def jobs_of(snapshot: Snapshot, holders: Iterable[Member], waiting: Iterable[Job]) -> dict[JobKey, Job]:
-    """Of these members and parts with GPUs. Each job also gets its members without any."""
-    placed: dict[JobKey, list[Member]] = defaultdict(list)
-    parts: dict[JobKey, list[Job]] = defaultdict(list)
-    for holder in holders:
-        placed[key_of(holder)].append(holder)
-    for part in waiting:
-        parts[key_of(part)].append(part)
-    keys = dict.fromkeys([*placed, *parts])
+@once_per_snapshot
+def _placed(snapshot: Snapshot) -> dict[str, list[Member]]:
+    """By their jobs' ids or names, since making a key for each would take twice as long."""
+    placed: dict[str, list[Member]] = {key.id_or_name: [] for key in _waiting_parts(snapshot)}
+    for holder in snapshot.holders:
+        placed.setdefault(job_id_or_name(holder), []).append(holder)
     for helper in snapshot.helpers:
-        if (key := key_of(helper)) in keys:
-            placed[key].append(helper)
-    for part in snapshot.waiting_helpers:
-        if (key := key_of(part)) in keys:
-            parts[key].append(part)
-    return {key: job_of(placed.get(key, ()), parts.get(key, ())) for key in keys}
+        if (name := job_id_or_name(helper)) in placed:
+            placed[name].append(helper)
+    return placed
 
 
 def job_of(placed: Sequence[Member], waiting: Sequence[Job] = ()) -> Job:

@@ -98,6 +98,11 @@ class Incident(Struct, frozen=True):
         return self.confirmed is not None and self.resolved is None
 
     @property
+    def ended(self) -> float | None:
+        """As answers give it. Its notice waits longer, to see whether the recovery lasts."""
+        return self.resolved or self.clear_since
+
+    @property
     def began(self) -> float:
         """The cluster may know of a start before we first saw it."""
         return min(self.condition.since or self.first_seen, self.first_seen)

@@ -1,1 +1,43 @@
-"""How is this node, and this job? Each fact is worked out here, once."""
+"""How is this node, and this job? Each fact is worked out here, once.
+
+A cluster's `Fleet` has each `NodeStatus`, and its `Work` each `JobStatus`. Both read its telemetry from its `Activity`.
+The modules that are offered whole each add up many nodes or jobs, for a few answers.
+"""
+
+from bot.status import accounting, demand, fleet_map, headroom, outages, tally
+from bot.status.accounting import cost_of
+from bot.status.activity import Activity, Use
+from bot.status.faults import OddDriver
+from bot.status.fleet import Fleet
+from bot.status.idleness import Finding, Level
+from bot.status.job_status import Explanation, JobStatus, ending_of
+from bot.status.members import MemberActivity, MemberState
+from bot.status.node_status import NodeStatus, PoolStatus, ShownState
+from bot.status.queue import QueueSummary
+from bot.status.work import Work
+
+__all__ = [
+    "Activity",
+    "Explanation",
+    "Finding",
+    "Fleet",
+    "JobStatus",
+    "Level",
+    "MemberActivity",
+    "MemberState",
+    "NodeStatus",
+    "OddDriver",
+    "PoolStatus",
+    "QueueSummary",
+    "ShownState",
+    "Use",
+    "Work",
+    "accounting",
+    "cost_of",
+    "demand",
+    "ending_of",
+    "fleet_map",
+    "headroom",
+    "outages",
+    "tally",
+]

@@ -1,5 +1,6 @@
-"""Where GPU time goes: a sample of the present, and a report from the stored samples."""
+"""Where GPU time goes: a sample of the present, a report from the stored samples, and what the hours cost."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from datetime import datetime
 from statistics import fmean
 from typing import NamedTuple
 
+from bot.config import Prices
+from bot.model.hardware import MIG_PROFILE, is_model
+from bot.model.money import Cost
 from bot.model.records import OBSERVED, GpuTime, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.status.idleness import Finding
@@ -20,7 +24,7 @@ STRETCH_HOURS = 4
 Hours = dict[str, float]  # by category
 
 
-def sample_of(nodes: Iterable[NodeStatus], findings: Sequence[Finding]) -> Sample:
+def sample_of(nodes: Iterable[NodeStatus], idle_findings: Sequence[Finding]) -> Sample:
     """Whole cards only: slices and shares would not add up with them."""
     sample: Counter[tuple[str, str, str]] = Counter()
     held: Counter[tuple[str, str]] = Counter()  # by model and team
@@ -41,8 +45,8 @@ def sample_of(nodes: Iterable[NodeStatus], findings: Sequence[Finding]) -> Sampl
             sample["used", model, OTHER_TEAMS] += counts.busy - sum(holder.gpus for holder in holders)  # hidden jobs
 
     idle: Counter[tuple[str, str]] = Counter()
-    for finding in findings:
-        if finding.level == "idle" and finding.pool.kind == "whole":
+    for finding in idle_findings:
+        if finding.pool.kind == "whole":
             idle[finding.pool.label, finding.holder.team] += finding.gpus
     largest_teams = _largest_teams(held)
     for (model, team), gpus in held.items():
@@ -84,15 +88,15 @@ class Report:
 
     @property
     def categories(self) -> tuple[str, ...]:
-        """To show. Most sites reserve nothing, and a phone has no room for an empty column."""
+        """Those worth showing. Most sites reserve nothing, and a phone has no room for an empty column."""
         return tuple(name for name in CATEGORIES if name != "reserved" or self.total[name])
 
     def mean_gpus(self, category: str) -> float:
-        """Over the time that was observed."""
+        """The mean is over the time that was observed."""
         return self.total[category] * HOUR / ((self.end - self.start) * self.observed)
 
     def freest_stretches(self) -> list[Stretch]:
-        """Most free first, of those that were observed for half their hours or more."""
+        """The most free come first. Only those count that were observed for half their hours or more."""
         free_by_stretch = defaultdict(list)
         for hour, gpus in self.by_hour.items():
             moment = datetime.fromtimestamp(hour)
@@ -144,3 +148,28 @@ def _hours_by_group(rows: Iterable[GpuTime]) -> dict[str, Hours]:
         if row.group:
             groups[str(row.group)][row.category] += row.seconds / HOUR
     return dict(sorted(groups.items(), key=lambda item: -sum(item[1].values())))
+
+
+def price_of(prices: Prices, label: str) -> float | None:
+    """By the most exact name that fits, unless two disagree. A card's price says nothing of a part of it."""
+    is_a_part = _names_a_part(label)
+    fitting = [name for name in prices.per_hour if is_model(label, name) and _names_a_part(name) == is_a_part]
+    words = {name: len(re.findall(r"[^\W_]+", name)) for name in fitting}
+    most_exact = {prices.per_hour[name] for name in fitting if words[name] == max(words.values())}
+    return most_exact.pop() if len(most_exact) == 1 else None
+
+
+def cost_of(prices: Prices, gpu_hours: Iterable[tuple[str, float]]) -> Cost | None:
+    """What so many hours of each pool's label cost, at the operator's prices. None if none of them has a price."""
+    amounts, unpriced = [], set()
+    for label, hours in gpu_hours if prices.per_hour else ():
+        price = price_of(prices, label)
+        if price is not None:
+            amounts.append(price * hours)
+        elif hours:
+            unpriced.add(label)
+    return Cost(sum(amounts), prices.currency, tuple(sorted(unpriced))) if amounts else None
+
+
+def _names_a_part(name: str) -> bool:
+    return "shared" in name.lower() or bool(MIG_PROFILE.search(name.lower())) or "_nps" in name.lower()

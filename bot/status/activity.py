@@ -1,14 +1,13 @@
 """Join telemetry's devices to nodes and to the jobs that hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from bot.config import Cluster, Idle, Slurm
-from bot.model import Device, Member, Node, Snapshot
+from bot.model import Device, Member, Node, Pool, Snapshot
 from bot.model.node_names import short_host
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.text import natural
@@ -33,42 +32,71 @@ def use_of(devices: Sequence[Device]) -> Use | None:
     return Use(mean_of(device.utilization for device in devices), mean_of(device.memory_percent for device in devices))
 
 
-class Neighbours(NamedTuple):
-    """Devices with the same host labels. Those may name their node, the exporter's pod, or just say localhost."""
+class _Group(NamedTuple):
+    """Some devices, and what is asked of every node's: summed up once, since that outlasts many snapshots."""
 
     devices: list[Device]
     utilization: float | None
-    have_errors: bool  # new or old
+    has_errors: bool
 
     @classmethod
     def of(cls, devices: list[Device]) -> Self:
         return cls(devices, mean_of(device.utilization for device in devices), any(map(has_errors, devices)))
 
 
-def by_host_labels(devices: Sequence[Device]) -> list[Neighbours]:
+def _by_host_labels(devices: Sequence[Device]) -> list[_Group]:
+    """Those labels may name their node or the exporter's pod, or just say localhost."""
     by_hosts = defaultdict(list)
     for device in devices:
         by_hosts[device.hosts].append(device)
-    return [Neighbours.of(alike) for alike in by_hosts.values()]
+    return [_Group.of(alike) for alike in by_hosts.values()]
 
 
 class Activity:
-    """One cluster's devices, by node. Their holders are worked out only for the nodes that are asked about."""
+    """One cluster's telemetry. Joining it to the nodes is costly, and waits until something asks."""
 
-    def __init__(self, snapshot: Snapshot, devices: Sequence[Neighbours], settings: Cluster) -> None:
-        self._snapshot = snapshot
-        self._nodes = nodes_by_name(snapshot)
-        self._workload_name = settings.workload_name
-        # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
-        self._orders_agree = isinstance(settings, Slurm) and settings.gpu_order_agrees
-        self.by_node: dict[str, list[Device]] = {}
-        self.utilization: dict[str, float] = {}  # by node
-        self.nodes_with_errors: set[str] = set()
-        self.unmatched: list[Device] = []
-        for neighbours in devices:
-            self._file(neighbours)
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        devices: Sequence[Device] | None,
+        settings: Cluster,
+        idle: Idle,
+        earlier: "Activity | None" = None,
+    ) -> None:
+        self.snapshot = snapshot
+        self.idle = idle
+        self.is_measured = devices is not None
+        self._devices = devices
+        self.settings = settings
+        self._groups: Callable[[], list[_Group]] = cache(partial(_by_host_labels, devices or ()))
+        if earlier and earlier._devices is devices:  # telemetry changes less often than the cluster
+            self._groups = earlier._groups
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return nodes_by_name(self.snapshot)
+
+    @cached_property
+    def by_node(self) -> dict[str, list[Device]]:
+        return {name: group.devices for name, group in self._joined.items()}
+
+    @cached_property
+    def utilization(self) -> dict[str, float]:
+        """The mean of each node that has one."""
+        return {name: group.utilization for name, group in self._joined.items() if group.utilization is not None}
+
+    @cached_property
+    def nodes_with_errors(self) -> set[str]:
+        if not any(group.has_errors for group in self._groups()):  # as is usual, and then nothing need be joined
+            return set()
+        return {name for name, group in self._joined.items() if group.has_errors}
+
+    @property
+    def unmatched(self) -> list[Device]:
+        return [device for node, group in self._matches() if node is None for device in group.devices]
 
     def on(self, node: Node) -> list[tuple[Device, list[Member]]]:
+        """Each of its devices, with those who hold it."""
         devices = sorted(self.by_node.get(node.name, ()), key=lambda it: (natural(it.index), natural(it.instance)))
         # An exporter that names no pods still speaks for a job that has the whole node.
         has_one_job = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
@@ -77,45 +105,44 @@ class Activity:
         names_jobs = any(device.job_ids for device in devices)
         return [(device, self._holders(node, device, names_jobs)) for device in devices]
 
-    def of_holder(self, node: Node, holder: Member) -> list[Device]:
-        if holder.is_broken:
-            return []
-        return [device for device, holders in self.on(node) if holder in holders]
+    def use_on(self, node: Node) -> Use | None:
+        return use_of(self.by_node.get(node.name, ()))
 
-    def _file(self, neighbours: Neighbours) -> None:
-        devices = neighbours.devices
-        if node := self._node_by_host(devices[0]):
-            self._add(node, neighbours)
-            return
-        nodes = [self._node_by_workload(device) for device in devices]
-        named = {node.name: node for node in nodes if node}
-        if len(named) == 1:
-            (node,) = named.values()
-            if len({device.index for device in devices}) == len(devices) <= node.cards:
-                self._add(node, neighbours)
-                return
-        for device, node in zip(devices, nodes, strict=True):
-            if node:
-                self._add(node, Neighbours.of([device]))
-            else:
-                self.unmatched.append(device)
+    def pool_of(self, holder: Member) -> Pool:
+        return self.nodes[holder.node].pool(holder.resource)
 
-    def _add(self, node: Node, neighbours: Neighbours) -> None:
-        if node.state == "down":  # what a dead node last said is no reading
-            return
-        if earlier := self.by_node.get(node.name):
-            neighbours = Neighbours.of(earlier + neighbours.devices)
-        self.by_node[node.name] = neighbours.devices
-        if neighbours.have_errors:
-            self.nodes_with_errors.add(node.name)
-        if neighbours.utilization is not None:
-            self.utilization[node.name] = neighbours.utilization
+    @cached_property
+    def _joined(self) -> dict[str, _Group]:
+        """By node."""
+        joined: dict[str, _Group] = {}
+        for node, group in self._matches():
+            if node is None or node.state == "down":  # what a dead node last said is no reading
+                continue
+            earlier = joined.get(node.name)
+            joined[node.name] = _Group.of(earlier.devices + group.devices) if earlier else group
+        return joined
+
+    def _matches(self) -> Iterator[tuple[Node | None, _Group]]:
+        for group in self._groups():
+            if node := self._node_by_host(group.devices[0]) or self._node_of_all(group.devices):
+                yield node, group
+                continue
+            for device in group.devices:
+                yield self._node_by_workload(device), _Group.of([device])
+
+    def _node_of_all(self, devices: Sequence[Device]) -> Node | None:
+        """The one node that their workloads are on, if it has cards enough for them all."""
+        named = {node.name: node for node in map(self._node_by_workload, devices) if node}
+        if len(named) != 1:
+            return None
+        (node,) = named.values()
+        return node if len({device.index for device in devices}) == len(devices) <= node.cards else None
 
     def _node_by_host(self, device: Device) -> Node | None:
-        if device.hosts and (node := self._nodes.get(device.hosts[0])):  # as is usual, and cheap to find
+        if device.hosts and (node := self.nodes.get(device.hosts[0])):  # as is usual, and cheap to find
             return node
         for host in (*device.hosts, *map(short_host, device.hosts)):
-            if node := self._nodes_by_name.get(host):
+            if node := self._nodes_by_any_name.get(host):
                 return node
         return None
 
@@ -124,29 +151,31 @@ class Activity:
             if node := self._nodes_by_workload.get(workload):
                 return node
         # Unless Prometheus honours labels, the pod is the exporter's own.
-        return next(filter(None, (self._nodes_by_name.get(pod) for _, pod in device.workloads)), None)
+        return next(filter(None, (self._nodes_by_any_name.get(pod) for _, pod in device.workloads)), None)
 
     @cached_property
-    def _nodes_by_name(self) -> Mapping[str, Node]:
+    def _nodes_by_any_name(self) -> Mapping[str, Node]:
         """Each node under its name, and under its short name and its aliases where those are unambiguous."""
-        nodes = self._snapshot.nodes
+        nodes = self.snapshot.nodes
         others = [(name, node) for node in nodes for name in {short_host(node.name), *node.aliases} if name]
         uses = Counter(name for name, _ in others)
-        return {name: node for name, node in others if uses[name] == 1} | self._nodes
+        return {name: node for name, node in others if uses[name] == 1} | self.nodes
 
     @cached_property
     def _nodes_by_workload(self) -> Mapping[str, Node]:
-        return {holder.label: node for node in self._snapshot.nodes for holder in node.holders}
+        return {holder.label: node for node in self.snapshot.nodes for holder in node.holders}
 
     def _workloads(self, device: Device) -> list[str]:
-        return [f"{team}/{self._workload_name(name)}" for team, name in device.workloads]
+        return [f"{team}/{self.settings.workload_name(name)}" for team, name in device.workloads]
 
     def _holders(self, node: Node, device: Device, exporter_names_jobs: bool) -> list[Member]:
         if exporter_names_jobs and any(holder.id for holder in node.holders):
             return [holder for holder in node.holders if holder.id in device.job_ids or holder.own_id in device.job_ids]
         ids = {device.uuid}
+        # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
+        orders_agree = isinstance(self.settings, Slurm) and self.settings.gpu_order_agrees
         # Scheduler indices count slices where an exporter counts cards, so they match only on whole cards.
-        if self._orders_agree and all(pool.kind != "mig" for pool in node.pools):
+        if orders_agree and all(pool.kind != "mig" for pool in node.pools):
             ids.add(device.index)
         ids.discard("")
         if by_id := [holder for holder in node.holders if ids.intersection(holder.devices)]:
@@ -155,25 +184,3 @@ class Activity:
         by_name = [holder for holder in node.holders if holder.label in named or named.intersection(holder.sharers)]
         # A whole card's utilisation says nothing of a slice: under MIG it is stuck at 0.
         return [holder for holder in by_name if device.instance or not node.pool(holder.resource).profile]
-
-
-@dataclass(frozen=True, eq=False)
-class GpuReadings:
-    """One cluster's telemetry. Joining it to the nodes is costly, and waits until something asks."""
-
-    snapshot: Snapshot
-    cluster: Cluster
-    idle: Idle
-    exist: bool
-    grouped_devices: Callable[[], list[Neighbours]]
-
-    @cached_property
-    def activity(self) -> Activity:
-        return Activity(self.snapshot, self.grouped_devices(), self.cluster)
-
-    @property
-    def nodes_with_errors(self) -> set[str]:
-        """There usually are none, and then nothing need be joined."""
-        if any(neighbours.have_errors for neighbours in self.grouped_devices()):
-            return self.activity.nodes_with_errors
-        return set()

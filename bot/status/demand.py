@@ -1,4 +1,4 @@
-"""Which GPUs people waited for, how long, and why."""
+"""Which GPUs jobs wait for now, and which they waited for in the past: how long, and why."""
 
 import math
 import statistics
@@ -6,14 +6,82 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
+from msgspec.structs import replace
+
+from bot.engine.filters.claims import waits_for_hardware
+from bot.forecast.runs import waiting_run
+from bot.model import Job, Pool, Snapshot
+from bot.model.incidents import Demand
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun
+from bot.model.per_snapshot import once_per_snapshot
 from bot.model.units import HOUR, MINUTE
+from bot.status.fleet import Fleet
 
 Shortage = Literal["hardware", "quota", "fragmentation", "unknown"]
 
 _AT_ONCE = 2 * MINUTE  # a scheduler takes about so long even with room to spare
 _WORTH_ACTING_ON = 30 * MINUTE  # as the wait of the worst tenth
 _FEWEST_JOBS = 5  # that waited, for a suggestion
+
+
+# Now
+
+
+def demand_by_model(snapshot: Snapshot) -> dict[str, Demand]:
+    """By the label of each pool that jobs wait for."""
+    pools = _pool_of_each_model(snapshot)
+    competing = [job for job in snapshot.waiting if waits_for_hardware(job)]
+    demand = {}
+    for label, pool in pools.items():
+        if jobs := sum(job.tasks for job in competing if _could_use(job, pool)):
+            demand[label] = Demand(label, jobs)
+    return demand
+
+
+@once_per_snapshot
+def _pool_of_each_model(snapshot: Snapshot) -> dict[str, Pool]:
+    return {pool.label: pool for node in snapshot.nodes for pool in node.pools}
+
+
+@once_per_snapshot
+def models_by_partition(snapshot: Snapshot) -> dict[str, set[str]]:
+    models: dict[str, set[str]] = defaultdict(set)
+    for node in snapshot.nodes:
+        for partition in node.partitions:
+            models[partition].update(pool.label for pool in node.pools)
+    return models
+
+
+def pools_that_would_do(snapshot: Snapshot, job: Job) -> list[Pool]:
+    """One pool stands for each model."""
+    pools = [pool for pool in _pool_of_each_model(snapshot).values() if _could_use(job, pool)]
+    if not job.partitions:
+        return pools
+    in_its_partitions = {label for name in job.partitions for label in models_by_partition(snapshot).get(name, ())}
+    return [pool for pool in pools if pool.label in in_its_partitions]
+
+
+def waiting_now(fleet: Fleet, job: Job, now: float) -> JobRun:
+    """A waiting job, as the history keeps it. It has a model only if no other would do."""
+    pools = pools_that_would_do(fleet.snapshot, job)
+    run = replace(waiting_run(job, now), model=pools[0].label if len(pools) == 1 else "")
+    return with_present_cause(run, job, fleet)
+
+
+def with_present_cause(run: JobRun, job: Job, fleet: Fleet) -> JobRun:
+    cause = job.wait.cause if job.wait else None
+    free = sum(row.free for row in fleet.tally if row.kind == job.shape.kind and run.model in ("", row.label))
+    return replace(run, cause=cause, is_fragmented=cause == "resources" and job.gpus <= free)
+
+
+def _could_use(job: Job, pool: Pool) -> bool:
+    if not pool.answers_to(job.shape.resource or ""):
+        return False
+    labels = dict([pool.selector]) if pool.selector else {}
+    return any(all(rule.met_by(labels) for rule in choice if rule.key in labels) for choice in job.shape.node_choices)
+
+
+# In the past
 
 
 class ModelDemand(NamedTuple):
@@ -36,7 +104,7 @@ class ModelDemand(NamedTuple):
 
     @property
     def mean_gpus_short(self) -> int:
-        """While there was a queue."""
+        """How many more GPUs it would have taken, while there was a queue."""
         return math.ceil(self.gpu_hours_waited["hardware"] / self.hours_with_a_queue) if self.hours_with_a_queue else 0
 
 
@@ -78,7 +146,7 @@ def _of_model(cluster: str, model: str, waits: Sequence[_Wait], start: float) ->
         jobs=len(waits),
         jobs_that_waited=len(in_period),
         median_wait=statistics.median(lengths),
-        worst_tenth_wait=lengths[min(len(lengths) - 1, int(0.9 * len(lengths)))],
+        worst_tenth_wait=lengths[int(0.9 * len(lengths))],
         hours_with_a_queue=_covered(in_period) / HOUR,
         gpu_hours_waited=by_shortage,
         teams_on_quota=sorted(on_quota, key=lambda team: -on_quota[team]),

@@ -1,26 +1,32 @@
-"""Every fault of a node, from its scheduler and from telemetry.
+"""Every fault of a node, from its scheduler and from telemetry, and drivers that differ from their peers'.
 
-To add one, give it a code in `bot/model/statuses.py` and a sentence in `bot/wording/statuses.py`, and find it here:
+To add a fault, give it a code in `bot/model/statuses.py` and a sentence in `bot/wording/statuses.py`, and find it here:
 in `faults_of` if one GPU's readings show it, or else in `faults_on`. Every answer and notice then shows it.
 """
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
 
 from bot.model import Device, Member, Node, Trouble
 from bot.model.statuses import GpuFault
+from bot.model.text import natural
 
 _APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)  # the same that NVIDIA's device plugin passes over
 _FELL_OFF_THE_BUS = 79
+_DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+_OLDER_DRIVER_LABELS = ("nvidia.com/cuda.driver.major", "nvidia.com/cuda.driver.minor", "nvidia.com/cuda.driver.rev")
 
 HeldDevices = Sequence[tuple[Device, Sequence[Member]]]
 
 
 def faults_on(node: Node, devices: HeldDevices) -> tuple[Trouble, ...]:
-    """It runs for every node of every snapshot. `devices` is empty unless one of them `has_errors`."""
-    faults = node.faults  # those that its scheduler reports
-    if devices:
-        faults += troubles_on(devices)
-    return faults
+    """What its scheduler reports, and what its GPUs show. It runs for every node of every snapshot.
+
+    `devices` is empty unless one of them `has_errors`.
+    """
+    return node.faults + troubles_on(devices) if devices else node.faults
 
 
 def faults_of(device: Device) -> tuple[GpuFault, ...]:
@@ -32,12 +38,12 @@ def faults_of(device: Device) -> tuple[GpuFault, ...]:
 
 
 def has_errors(device: Device) -> bool:
-    """New or old."""
+    """It has a fault, or an old error."""
     return bool(faults_of(device)) or has_an_old_error(device)
 
 
 def has_an_old_error(device: Device) -> bool:
-    """Or one of unknown age. It is worth a mention, but is no fault."""
+    """An XID that is old, or of unknown age, is worth a mention, but is no fault."""
     if not device.last_xid or device.last_xid in _APPLICATION_XIDS:
         return False
     return not _faulty_xids(device)
@@ -63,3 +69,32 @@ def _faulty_xids(device: Device) -> list[int]:
     if device.last_xid == _FELL_OFF_THE_BUS and all(reading is None for reading in readings):
         xids.add(_FELL_OFF_THE_BUS)
     return sorted(xids)
+
+
+class OddDriver(Struct, frozen=True):
+    cluster: str
+    node: str
+    version: str
+    usual: str
+    peers: int  # that have the usual one
+
+
+def odd_drivers(cluster: str, nodes: Iterable[Node], devices: Mapping[str, Sequence[Device]]) -> list[OddDriver]:
+    """Peers have the same model. Where no version is the commonest, the newest counts as usual."""
+    by_model = defaultdict(list)
+    for node in nodes:
+        if version := _driver_of(node, devices.get(node.name, ())):
+            by_model[node.pools[0].model].append((node.name, version))
+    odd = []
+    for peers in by_model.values():
+        versions = Counter(version for _, version in peers)
+        usual = max(versions, key=lambda version: (versions[version], natural(version)))
+        odd += [OddDriver(cluster, name, it, usual, versions[usual]) for name, it in peers if it != usual]
+    return odd
+
+
+def _driver_of(node: Node, devices: Sequence[Device]) -> str:
+    if devices and devices[0].driver:
+        return devices[0].driver
+    labels = node.labels
+    return labels.get(_DRIVER_LABEL) or ".".join([labels[part] for part in _OLDER_DRIVER_LABELS if labels.get(part)])

@@ -3,14 +3,13 @@
 from collections import Counter
 from functools import cached_property
 
-from bot.model import Device, Job, Reservation, Shape, Snapshot, Trouble
+from bot.model import Device, Job, Node, Reservation, Shape, Trouble
 from bot.model.records import Sample
 from bot.model.text import natural
 from bot.status.accounting import sample_of
-from bot.status.activity import GpuReadings
-from bot.status.drivers import OddDriver, odd_drivers
-from bot.status.faults import faults_on, has_an_old_error
-from bot.status.idleness import Finding, find_unused
+from bot.status.activity import Activity
+from bot.status.faults import OddDriver, faults_of, faults_on, has_an_old_error, odd_drivers
+from bot.status.idleness import Finding, unused_on
 from bot.status.node_status import NodeStatus, ShownState, status_of
 from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
 
@@ -18,9 +17,9 @@ _WORST_FIRST: tuple[ShownState, ...] = ("down", "faulty", "closed", "draining", 
 
 
 class Fleet:
-    def __init__(self, snapshot: Snapshot, readings: GpuReadings) -> None:
-        self.snapshot = snapshot
-        self._readings = readings
+    def __init__(self, activity: Activity) -> None:
+        self.snapshot = activity.snapshot
+        self._activity = activity
 
     @cached_property
     def nodes(self) -> dict[str, NodeStatus]:
@@ -31,24 +30,31 @@ class Fleet:
     @cached_property
     def faults(self) -> dict[str, tuple[Trouble, ...]]:
         """By node, for those that have any. It costs far less than every node's status."""
-        with_errors = self._readings.nodes_with_errors
+        with_errors = self._activity.nodes_with_errors
         found = {}
         for node in self.snapshot.nodes:
-            devices = self._readings.activity.on(node) if node.name in with_errors else ()
+            devices = self._activity.on(node) if node.name in with_errors else ()
             if faults := faults_on(node, devices):
                 found[node.name] = faults
         return found
 
     @cached_property
     def out_or_faulty(self) -> list[NodeStatus]:
-        """The worst first."""
+        """The worst state comes first."""
         found = [status for status in self._not_ready if status.is_out_or_faulty]
         return sorted(found, key=lambda status: _WORST_FIRST.index(status.state))
 
     @property
     def reserved(self) -> list[NodeStatus]:
-        """They are sound, and kept for someone."""
+        """The sound nodes that are kept for someone."""
         return [status for status in self._not_ready if status.state == "reserved" and not status.is_out_or_faulty]
+
+    @property
+    def reserved_but_empty(self) -> list[Node]:
+        if self.snapshot.usage_unknown:
+            return []
+        unused = [node for node in self.snapshot.nodes if node.state == "reserved" and not node.in_use]
+        return [node for node in unused if not node.in_maintenance and any(pool.vacant for pool in node.pools)]
 
     @cached_property
     def stranded(self) -> list[NodeStatus]:
@@ -68,7 +74,7 @@ class Fleet:
 
     @cached_property
     def sizes(self) -> Sizes:
-        """Of whole GPUs, for a job that names no model, team or user."""
+        """The numbers of whole GPUs that start now, for a job that names no model, team or user."""
         return sizes_that_start(self.snapshot, Job.of(Shape()))
 
     @cached_property
@@ -77,30 +83,35 @@ class Fleet:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return find_unused(self.snapshot, self._readings.activity, self._readings.idle)
+        """The held GPUs that are not known to be working, the costliest first."""
+        findings = [finding for node in self.snapshot.nodes for finding in unused_on(node, self._activity)]
+        return sorted(findings, key=lambda finding: -finding.hours_lost)
 
     @cached_property
     def idle(self) -> Counter[tuple[str, str]]:
-        """Of the busy GPUs, by node and resource. It is apart from their status, since it reads every GPU's history."""
+        """How many held GPUs are idle, by node and resource. A node's status lacks it, since it is costly."""
         idle: Counter[tuple[str, str]] = Counter()
-        for finding in self._findings_of_telemetry:
-            if finding.level == "idle":
-                idle[finding.node.name, finding.pool.resource] += finding.gpus
+        for finding in self.idle_findings:
+            idle[finding.node.name, finding.pool.resource] += finding.gpus
         return idle
+
+    @property
+    def idle_findings(self) -> list[Finding]:
+        return [it for it in self.findings if it.level == "idle"] if self._activity.is_measured else []
 
     @cached_property
     def old_errors(self) -> list[tuple[str, Device]]:
-        """Each with its node's name."""
-        names = sorted(self._readings.nodes_with_errors, key=natural)
-        return [(name, it) for name in names for it in self._readings.activity.by_node[name] if has_an_old_error(it)]
+        """The GPUs with an error that is no fault, each with its node's name."""
+        names = sorted(self._activity.nodes_with_errors, key=natural)
+        return [(name, it) for name in names for it in self._activity.by_node[name] if has_an_old_error(it)]
+
+    def harmless_xids(self, node: Node) -> list[Device]:
+        """Its GPUs whose last XID is no fault: it is old, or an application caused it."""
+        return [it for it, _ in self._activity.on(node) if it.last_xid and "xid" not in faults_of(it)]
 
     @cached_property
     def odd_drivers(self) -> list[OddDriver]:
-        return odd_drivers(self._readings.cluster.name, self.snapshot.nodes, self._readings.activity.by_node)
+        return odd_drivers(self._activity.settings.name, self.snapshot.nodes, self._activity.by_node)
 
     def sample(self) -> Sample:
-        return sample_of(self.nodes.values(), self._findings_of_telemetry)
-
-    @property
-    def _findings_of_telemetry(self) -> list[Finding]:
-        return self.findings if self._readings.exist else []
+        return sample_of(self.nodes.values(), self.idle_findings)

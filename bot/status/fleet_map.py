@@ -18,7 +18,7 @@ CELLS: tuple[Cell, ...] = get_args(Cell)
 MOST_NODES_IN_DETAIL = 64
 _MOST_GROUPS = 16  # beyond that, blocks only decide the order
 _FROM_THE_LEFT: tuple[Cell, ...] = ("busy", "idle", "stranded", "free", "reserved", "out", "unknown")
-# The first of these that a node has.
+# Where a node is one cell, that is the first of these that it has.
 _SPEAKS_FOR_A_NODE: tuple[Cell, ...] = ("free", "idle", "stranded", "busy", "unknown", "reserved", "out")
 
 

@@ -1,12 +1,14 @@
 """The quotas that apply to a user or a team, and what is left of each."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bot.engine.gates.admission import identity_for
 from bot.engine.gates.gang_queues import set_aside_under
 from bot.engine.gates.quotas import Traits, binding_quotas, identities
-from bot.model import Job, Member, Partition, Quota, Snapshot
+from bot.model import Job, Member, Partition, Quota, Snapshot, satisfies
+from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import OverQuota, Reason
 
 
@@ -83,6 +85,27 @@ def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> 
     return sorted(holders, key=lambda holder: -holder.gpus)
 
 
+def waiting_under(snapshot: Snapshot, quota: Quota) -> int:
+    """The GPUs that it counts as used although nobody holds them: those of the pods that it let in, and that wait."""
+    if quota.scope_of("gang-queue"):
+        return set_aside_under(snapshot, quota)
+    gpus = 0
+    for team in quota.scope_of("team"):
+        for part in _let_in_by_quotas(snapshot).get(team, ()):
+            if part.shape.resource == quota.resource and satisfies(dict(part.traits, team=team), quota.scope):
+                gpus += part.gpus
+    return gpus
+
+
+@once_per_snapshot
+def _let_in_by_quotas(snapshot: Snapshot) -> dict[str, list[Job]]:
+    by_team = defaultdict(list)
+    for part in snapshot.waiting:
+        if part.already_admitted:
+            by_team[part.team or ""].append(part)
+    return by_team
+
+
 def models_beyond(snapshot: Snapshot, limits: Sequence[Headroom]) -> list[str]:
     """The labels of the pools that none of these limits on GPUs counts."""
     counted = {limit.quota.resource for limit in limits if limit.quota.counts_gpus}
@@ -92,7 +115,7 @@ def models_beyond(snapshot: Snapshot, limits: Sequence[Headroom]) -> list[str]:
 
 
 def _of_gang_queues(snapshot: Snapshot, team: str) -> list[Quota]:
-    """Those are open to every team. Its own are those that it waits in or that bear its name, if there are any."""
+    """Gang queues are open to every team. Its own, if it has any, are those that it waits in or that bear its name."""
     quotas = [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")]
     if not quotas:
         return []

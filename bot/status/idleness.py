@@ -1,13 +1,14 @@
-"""Held GPUs that do little or nothing, and reserved nodes that nobody uses."""
+"""Held GPUs that do little or nothing."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from bot.config import Idle
-from bot.model import Device, Member, Node, Pool, Snapshot
+from bot.model import Device, Member, Node, Pool
 from bot.model.units import HOUR
 from bot.status.activity import Activity, mean_of
+from bot.status.faults import HeldDevices
 
 Level = Literal["working", "underused", "idle", "unknown"]
 
@@ -33,6 +34,10 @@ class Finding(NamedTuple):
         return mean_of(device.mean for device in self.devices)
 
     @property
+    def memory_percent(self) -> float | None:
+        return mean_of(device.memory_percent for device in self.devices)
+
+    @property
     def hours_lost(self) -> float:
         """Card-hours. A slice or a share counts as its part of the node's cards."""
         if self.level == "unknown":
@@ -45,26 +50,25 @@ class Finding(NamedTuple):
         return cards * unused * self.seconds / HOUR
 
 
-def find_unused(snapshot: Snapshot, activity: Activity, settings: Idle) -> list[Finding]:
-    """Worst first."""
-    findings: list[Finding] = []
-    for node in snapshot.nodes:
-        findings += unused_on(node, activity, settings, snapshot.observed_at)
-    return sorted(findings, key=lambda finding: -finding.hours_lost)
-
-
-def unused_on(node: Node, activity: Activity, settings: Idle, now: float) -> list[Finding]:
+def unused_on(node: Node, activity: Activity) -> list[Finding]:
     is_measured = node.holders and node.name in activity.by_node
     measured = activity.on(node) if is_measured else []
     findings = []
     for holder in node.holders:
-        findings += _findings(node, holder, devices_held_by(holder, node, measured, settings), settings, now)
+        devices = _devices_held_by(holder, node, measured, activity.idle)
+        findings += _findings(node, holder, devices, activity.idle, activity.snapshot.observed_at)
     return findings
 
 
-def devices_held_by(
-    holder: Member, node: Node, measured: list[tuple[Device, list[Member]]], settings: Idle
-) -> list[Device]:
+def devices_of(holder: Member, activity: Activity) -> list[Device]:
+    """Those whose readings show what it does now. A broken member's show nothing."""
+    if holder.is_broken:
+        return []
+    node = activity.nodes[holder.node]
+    return _devices_held_by(holder, node, activity.on(node), activity.idle)
+
+
+def _devices_held_by(holder: Member, node: Node, measured: HeldDevices, settings: Idle) -> list[Device]:
     """`measured` are its node's. Where every card is idle and none is tied to a job, any will do."""
     tied = [device for device, holders in measured if holder in holders]
     if tied or not measured:
@@ -116,16 +120,3 @@ def _level(device: Device, held_for: float, settings: Idle) -> Level:
     if device.mean < settings.underused_utilization and uses_little_memory:
         return "underused"
     return "working"
-
-
-def reserved_but_empty(snapshot: Snapshot) -> list[Node]:
-    if snapshot.usage_unknown:
-        return []
-    return [
-        node
-        for node in snapshot.nodes
-        if node.state == "reserved"
-        and not node.in_use
-        and not node.in_maintenance
-        and any(pool.vacant for pool in node.pools)
-    ]

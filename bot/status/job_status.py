@@ -1,19 +1,38 @@
 """One job's status: its members, what they do, why it waits, and how it ended."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from bot.engine.verdicts import Judgement, judge, never_because
-from bot.model import Job, Member, Wait, WaitReason
+from bot.model import Job, Member, Snapshot, Wait, WaitReason
 from bot.model.alerts import Stall
+from bot.model.grouping import Jobs
 from bot.model.jobs import Ending, JobKey
-from bot.model.per_snapshot import nodes_by_name
-from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
-from bot.status.activity import GpuReadings
+from bot.model.per_snapshot import once_per_snapshot
+from bot.model.reasons import (
+    Deadlock,
+    NodeClosed,
+    NodesTooSmall,
+    NoFlavor,
+    OverQuota,
+    OwnOldPod,
+    Reason,
+    SelectorMismatch,
+    SetAside,
+    TooFewFree,
+    TooLittle,
+    subject_of,
+)
+from bot.model.units import MINUTE
+from bot.status.activity import Activity
 from bot.status.members import MemberState, members_of
 from bot.status.stalls import stalls_of
+from bot.what_if.deadlocks import deadlocks
+
+_TOGETHER = 2 * MINUTE  # members that fail within this time of each other fail together
 
 
 class Explanation(NamedTuple):
@@ -23,25 +42,36 @@ class Explanation(NamedTuple):
     is_final: bool = False  # it can never start as it is
     is_checked: bool = True  # otherwise it is only the scheduler's word
 
+    @property
+    def gist(self) -> Hashable:
+        """The same for reasons that differ only in their figures."""
+        reason = self.reason
+        if isinstance(reason, TooFewFree | TooLittle | SelectorMismatch | NodeClosed):
+            return subject_of(reason)
+        if isinstance(reason, OverQuota):
+            return reason.quota, reason.resource
+        if isinstance(reason, NodesTooSmall) and reason.resource == "gpu":
+            return NodesTooSmall, reason.better_nodes_excluded
+        if isinstance(reason, WaitReason) and (reason.code, reason.about) == ("at_limit", "namespace"):
+            return reason.about  # whichever quota it is
+        return reason
+
 
 class JobStatus:
-    def __init__(
-        self, job: Job, readings: GpuReadings, deadlocks: Callable[[], Mapping[JobKey, Deadlock | OwnOldPod]]
-    ) -> None:
+    def __init__(self, job: Job, activity: Activity) -> None:
         self.job = job
-        self._snapshot = readings.snapshot
-        self._readings = readings
-        self._deadlocks = deadlocks
+        self._snapshot = activity.snapshot
+        self._activity = activity
 
     # Its members
 
     @cached_property
     def members(self) -> list[MemberState]:
-        return members_of(self.job, self._readings, self.is_stalled)
+        return members_of(self.job, self._activity, self.is_stalled)
 
     @property
     def stall(self) -> Stall | None:
-        """Of an array, that of its first task that has one."""
+        """An array has the stall of its first task that hangs."""
         return next(iter(self._stalls.values()), None)
 
     def is_stalled(self, holder: Member) -> bool:
@@ -50,32 +80,32 @@ class JobStatus:
 
     @cached_property
     def _stalls(self) -> dict[object, Stall]:
-        stalls = stalls_of(self.job, self._readings)
+        stalls = stalls_of(self.job, self._activity)
         return {(holder.node, holder.identity): stall for stall, holders in stalls for holder in holders}
 
     @property
     def broken(self) -> list[Member]:
-        """They hold GPUs, and do no work."""
+        """The members that hold GPUs and do no work."""
         return [holder for holder in self.job.holders if holder.is_broken]
 
     @property
     def has_started(self) -> bool:
-        """Whatever has become of it since: a job doesn't start again when its node is mended."""
-        return self._holds_for_the_job([self._has_run(holder) for holder in self.job.holders])
+        """It stays true whatever becomes of the job: a job doesn't start again when its node is mended."""
+        return self._is_true_of_all([self._has_run(holder) for holder in self.job.holders])
 
     @property
     def is_working(self) -> bool:
-        return self._holds_for_the_job([it.status != "not started" and not it.is_broken for it in self.job.holders])
+        return self._is_true_of_all([it.status != "not started" and not it.is_broken for it in self.job.holders])
 
-    def _holds_for_the_job(self, members: Sequence[bool]) -> bool:
-        """What holds for every member, with none still waiting. Of an array, any task will do."""
+    def _is_true_of_all(self, members: Sequence[bool]) -> bool:
+        """None may still wait. Of an array, any task will do."""
         if self.job.is_array:
             return any(members)
         return not self.job.waiting and all(members)
 
     def _has_run(self, holder: Member) -> bool:
         if holder.status == "node down":  # which hides the pod's own status
-            pods = nodes_by_name(self._snapshot)[holder.node].members
+            pods = self._activity.nodes[holder.node].members
             return not any(pod.eviction.is_pending for pod in pods if pod.label == holder.label)
         return holder.status != "not started" and (holder.failure is None or holder.failure.restarts > 0)
 
@@ -112,14 +142,18 @@ class JobStatus:
 
     @property
     def deadlock(self) -> Deadlock | OwnOldPod | None:
-        return self._deadlocks().get(self.job.key) if self.job.holders else None
+        return _deadlocks(self._snapshot).get(self.job.key) if self.job.holders else None
 
-    # Afterwards
+    def explains(self, part: Job) -> bool:
+        """This part of it waits for the same reason as the whole, so the job's explanation is also its own."""
+        return part.wait is not None and self.job.wait is not None and part.wait.reason == self.job.wait.reason
 
-    @property
-    def ending(self) -> Ending | None:
-        """None while any of its members waits or holds GPUs."""
-        return self.job.ending
+
+@once_per_snapshot
+def _deadlocks(snapshot: Snapshot) -> dict[JobKey, Deadlock | OwnOldPod]:
+    jobs = Jobs(snapshot)
+    in_several_parts = [jobs[key] for key in jobs.waiting_parts if key.kind]
+    return deadlocks(snapshot, in_several_parts)
 
 
 def says_little(wait: Wait) -> bool:
@@ -127,6 +161,18 @@ def says_little(wait: Wait) -> bool:
     return wait.reason.code == "not_placed" or wait.reason.is_vague
 
 
-def waits_with(part: Job, job: Job) -> bool:
-    """For the same reason as its job, so that the job's explanation is also its own."""
-    return part.wait is not None and job.wait is not None and part.wait.reason == job.wait.reason
+def ending_of(members: Sequence[Job], since: float = 0) -> Ending | None:
+    """How a whole job ended: as its last member did, since earlier ones were tried again.
+
+    If that one failed, the first to fail with it is the cause.
+    Members that ended before `since` were those of a namesake.
+    """
+    endings = [member.ending for member in members if member.ending and (member.ending.at or math.inf) >= since]
+    endings.sort(key=lambda ending: ending.at or 0)
+    if not endings:
+        return None
+    last = endings[-1]
+    if last.how == "COMPLETED":
+        return last
+    together = [it for it in endings if it.how != "COMPLETED" and (last.at or 0) - (it.at or 0) <= _TOGETHER]
+    return next((it for it in together if it.how != "FAILED"), together[0])

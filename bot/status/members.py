@@ -6,10 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from bot.model import Device, Job, Member
-from bot.model.per_snapshot import nodes_by_name
-from bot.status.activity import GpuReadings, Use, use_of
-from bot.status.idleness import devices_held_by
+from bot.model import Job, Member
+from bot.status.activity import Activity, Use, use_of
+from bot.status.idleness import devices_of
 
 MemberActivity = Literal["busy", "partly busy", "idle", "stalled", "unknown"]
 
@@ -28,37 +27,30 @@ class MemberState(Struct, frozen=True):
     holder: Member | None = None
 
 
-def members_of(job: Job, readings: GpuReadings, is_stalled: Callable[[Member], bool]) -> list[MemberState]:
-    """Those with GPUs, then those without, then those that wait."""
+def members_of(job: Job, activity: Activity, is_stalled: Callable[[Member], bool]) -> list[MemberState]:
+    """Its members with GPUs, then those without, then those that wait."""
     by_member = defaultdict(list)
     for holder in job.holders:  # a member has one for each pool
         by_member[holder.node, holder.identity].append(holder)
-    members = [_holding(holders, readings, is_stalled(holders[0])) for holders in by_member.values()]
+    members = [_holding(holders, activity, is_stalled(holders[0])) for holders in by_member.values()]
     members += [MemberState(it.name, role_of(it), it.node, 0) for it in job.placed if not it.gpus]
     for part in job.waiting:
         members += _waiting(part)
     return members
 
 
-def devices_of(holder: Member, readings: GpuReadings) -> list[Device]:
-    if holder.is_broken:
-        return []
-    node = nodes_by_name(readings.snapshot)[holder.node]
-    return devices_held_by(holder, node, readings.activity.on(node), readings.idle)
-
-
 def role_of(member: Member) -> str:
     return member.owner.role if member.owner else "main"
 
 
-def _holding(holders: Sequence[Member], readings: GpuReadings, is_stalled: bool) -> MemberState:
+def _holding(holders: Sequence[Member], activity: Activity, is_stalled: bool) -> MemberState:
     first = holders[0]
     gpus = sum(holder.gpus for holder in holders)
-    devices = list(dict.fromkeys(device for holder in holders for device in devices_of(holder, readings)))
-    are_busy = [it.utilization >= readings.idle.utilization for it in devices if it.utilization is not None]
+    devices = list(dict.fromkeys(device for holder in holders for device in devices_of(holder, activity)))
+    are_busy = [it.utilization >= activity.idle.utilization for it in devices if it.utilization is not None]
     busy = min(gpus, are_busy.count(True))
     idle = min(gpus - busy, are_busy.count(False))
-    pool = nodes_by_name(readings.snapshot)[first.node].pool(first.resource)
+    pool = activity.pool_of(first)
     if pool.kind == "shared":  # several shares may be on one card, whose reading is for them all
         if busy and not idle:
             busy = gpus

@@ -46,7 +46,7 @@ class NodeStatus(Struct, frozen=True, gc=False):
 
     @property
     def since(self) -> float | None:
-        """Of its state. Nothing says when a fault began."""
+        """When its state began. Nothing says when a fault began."""
         return None if self.state == "faulty" else self.node.since
 
     @property
@@ -59,11 +59,11 @@ class NodeStatus(Struct, frozen=True, gc=False):
 
     @property
     def stranded(self) -> int:
-        """Only whole GPUs ever are."""
+        """Only whole GPUs are ever stranded."""
         return sum([it.stranded for it in self.pools])
 
     def in_cards(self, gpus: Counter[Kind]) -> int:
-        """Some of its GPUs. Slices and shares stand for their cards only when they are all that the node has."""
+        """These of its GPUs as cards. Slices and shares count only when they are all that the node has."""
         is_all = gpus.total() == sum(it.pool.total for it in self.pools)
         return self.node.cards if is_all else gpus["whole"]
 
@@ -125,7 +125,7 @@ def _pool_status(snapshot: Snapshot, node: Node, pool: Pool) -> PoolStatus:
 
 
 def _why_unavailable(node: Node, pool: Pool) -> Literal["reserved", "unknown", "busy"]:
-    """Of sound GPUs that nobody is known to hold, on a node that is in service."""
+    """How to count the sound GPUs that are neither free nor known to be held, on a node in service."""
     if node.state == "reserved":
         return "reserved"
     if pool.unjudged and pool.unjudged.code == "usage":

@@ -1,10 +1,11 @@
-"""What broke, and what that cost."""
+"""What broke, what that cost, and which nodes keep failing."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.model import Node, Trouble
@@ -23,7 +24,7 @@ _EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on
 class Outage(NamedTuple):
     cluster: str
     condition: Condition  # of a node that is down, drained or faulty
-    began: float
+    began: float  # the present, unless it `has_a_known_start`
     ended: float | None
     emptied: float | None = None  # a draining node's GPUs go on working until then
     jobs_lost: tuple[JobRun, ...] = ()  # that were seen to end with it
@@ -40,8 +41,13 @@ class Outage(NamedTuple):
         return self.condition.kind
 
     @property
+    def has_a_known_start(self) -> bool:
+        """It has none if there is no record of it, and its cluster doesn't say since when."""
+        return self.source != "cluster" or bool(self.condition.since)
+
+    @property
     def work(self) -> tuple[Workload, ...]:
-        """That was on the node when it went down."""
+        """The jobs that were on the node when it went down."""
         return self.condition.work if self.kind == "down" else ()
 
     @property
@@ -55,9 +61,9 @@ class Outage(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        """Else some of its GPUs may have worked in between, or until the node was empty."""
-        has_a_known_start = self.kind != "drain" or self.emptied is not None
-        return not self.cards_lost or (self.times == 1 and has_a_known_start)
+        """Its GPU-hours are no mere bound. GPUs may work between relapses, or until a drained node is empty."""
+        is_known_to_be_empty = self.kind != "drain" or self.emptied is not None
+        return not self.cards_lost or (self.times == 1 and is_known_to_be_empty)
 
     def overlaps(self, start: float, end: float) -> bool:
         return self.began <= end and (self.ended is None or self.ended >= start)
@@ -67,11 +73,6 @@ class Outage(NamedTuple):
         return self.cards_lost * max(0, (self.ended or now) - lost_from) / HOUR
 
 
-def end_of(incident: Incident) -> float | None:
-    """Its notice waits to see whether a recovery lasts. An answer says how things are now."""
-    return incident.resolved or incident.clear_since
-
-
 def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
     for incident in incidents:
         if incident.confirmed and incident.condition.kind in ("down", "drain", "lost"):
@@ -79,7 +80,7 @@ def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
                 cluster=incident.cluster,
                 condition=incident.condition,
                 began=incident.began,
-                ended=end_of(incident),
+                ended=incident.ended,
                 emptied=next((event.at for event in incident.events if event.what == "drained"), None),
                 times=1 + incident.relapses,
                 post=f"{incident.message}/{incident.channel}" if incident.message else None,
@@ -101,7 +102,7 @@ def brought_up_to_date(cluster: str, known: Iterable[Outage], nodes: Iterable[No
 
 
 def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known: Sequence[Outage]) -> Iterator[Outage]:
-    """On nodes with GPUs, and only until the bot's own record of each begins."""
+    """The outages of GPU nodes that accounting remembers, each only until the bot's own record of it begins."""
     known_by_node = defaultdict(list)
     for outage in known:
         known_by_node[outage.cluster, outage.node].append(outage)
@@ -158,16 +159,33 @@ def _ended_on(node: str, ending: Ending) -> bool | None:
 
 
 def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:
-    """Accounting begins a new one with each change of state or reason."""
+    """Accounting begins a new event with each change of state or reason."""
     joined: list[NodeEvent] = []
     for event in sorted(events, key=lambda event: (event.node, event.start)):
         last = joined[-1] if joined else None
-        if (
-            last
-            and (last.node, last.is_down) == (event.node, event.is_down)
-            and event.start <= (last.end or event.start) + 1
-        ):
+        is_alike = last and (last.node, last.is_down) == (event.node, event.is_down)
+        if last and is_alike and event.start <= (last.end or event.start) + 1:
             joined[-1] = last._replace(end=event.end)
         else:
             joined.append(event)
     return joined
+
+
+class Failures(Struct, frozen=True):
+    node: str
+    times: int
+
+
+def failures_in(outages: Sequence[Outage], start: float, end: float) -> list[Failures]:
+    """How often each node went down or had a GPU fault, most first. A drain is planned, and so is a reboot in one."""
+    drains = defaultdict(list)
+    for outage in outages:
+        if outage.kind == "drain":
+            drains[outage.cluster, outage.node].append(outage)
+    times: Counter[tuple[str, str]] = Counter()
+    for outage in outages:
+        node = outage.cluster, outage.node
+        was_drained = any(it.began < outage.began < (it.ended or end) for it in drains[node])
+        if outage.kind != "drain" and not was_drained and outage.overlaps(start, end):
+            times[node] += outage.times
+    return [Failures(name, number) for (_, name), number in times.most_common()]

@@ -1,4 +1,4 @@
-"""The waiting jobs as a whole: why each waits, what they take of a quota, and what is striking about that."""
+"""The waiting jobs as a whole: why each waits, and what is striking about that."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,21 +7,9 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine.gates.gang_queues import set_aside_under
 from bot.engine.verdicts import demands_of
-from bot.model import Job, Kind, Quota, Snapshot, WaitReason, satisfies
+from bot.model import Job, Kind, Snapshot
 from bot.model.jobs import JobKey
-from bot.model.per_snapshot import once_per_snapshot
-from bot.model.reasons import (
-    NodeClosed,
-    NodesTooSmall,
-    OverQuota,
-    Reason,
-    SelectorMismatch,
-    TooFewFree,
-    TooLittle,
-    subject_of,
-)
 from bot.status.job_status import Explanation, JobStatus, says_little
 from bot.status.tally import Tally
 
@@ -32,7 +20,7 @@ _NODE_CHECKS_PER_LIST = 10_000
 def explain(
     snapshot: Snapshot, jobs: Sequence[Job], status_of: Callable[[Job], JobStatus]
 ) -> list[tuple[Job, Explanation]]:
-    """In the same order. One job speaks for all that are alike."""
+    """Each job with why it waits, in the same order. One job speaks for all that are alike."""
     by_request: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         by_request[request_of(job)].append(job)
@@ -42,7 +30,7 @@ def explain(
     oldest = min((job.since or math.inf for job in jobs), default=None)
     with_the_oldest = next((it for it in groups if any(job.since == oldest for job in it)), None)
 
-    explanations: dict[int, Explanation] = {}
+    explanations: dict[int, Explanation] = {}  # by the identity of each job, which is slow to hash
     for place, alike in enumerate(groups):
         example = alike[0]
         assert example.wait
@@ -50,8 +38,7 @@ def explain(
             explanation = status_of(example).explanation
         else:
             explanation = Explanation(example.wait.reason, is_checked=False)
-        for job in alike:
-            explanations[id(job)] = explanation
+        explanations |= dict.fromkeys(map(id, alike), explanation)
     return [(job, explanations[id(job)]) for job in jobs]
 
 
@@ -71,40 +58,6 @@ def request_of(job: Job) -> Hashable:
 def _worth_of_checking(alike: list[Job]) -> tuple[bool, int]:
     wait = alike[0].wait
     return wait is not None and says_little(wait), len(alike)
-
-
-def waiting_under(snapshot: Snapshot, quota: Quota) -> int:
-    """The GPUs that it counts as used although nobody holds them: those of the pods that it let in, and that wait."""
-    if quota.scope_of("gang-queue"):
-        return set_aside_under(snapshot, quota)
-    gpus = 0
-    for team in quota.scope_of("team"):
-        for part in _let_in_by_quotas(snapshot).get(team, ()):
-            if part.shape.resource == quota.resource and satisfies(dict(part.traits, team=team), quota.scope):
-                gpus += part.gpus
-    return gpus
-
-
-@once_per_snapshot
-def _let_in_by_quotas(snapshot: Snapshot) -> dict[str, list[Job]]:
-    by_team = defaultdict(list)
-    for part in snapshot.waiting:
-        if part.already_admitted:
-            by_team[part.team or ""].append(part)
-    return by_team
-
-
-def gist_of(explanation: Reason) -> Hashable:
-    """The same for explanations that differ only in their figures."""
-    if isinstance(explanation, TooFewFree | TooLittle | SelectorMismatch | NodeClosed):
-        return subject_of(explanation)
-    if isinstance(explanation, OverQuota):
-        return explanation.quota, explanation.resource
-    if isinstance(explanation, NodesTooSmall) and explanation.resource == "gpu":
-        return NodesTooSmall, explanation.better_nodes_excluded
-    if isinstance(explanation, WaitReason) and (explanation.code, explanation.about) == ("at_limit", "namespace"):
-        return explanation.about  # whichever quota it is
-    return explanation
 
 
 class QueueSummary(NamedTuple):

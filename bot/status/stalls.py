@@ -9,10 +9,10 @@ from bot.forecast.runs import by_run
 from bot.model import Device, Job, Member
 from bot.model.alerts import Stall
 from bot.model.hardware import rated_watts
-from bot.model.per_snapshot import nodes_by_name
 from bot.model.units import MINUTE
-from bot.status.activity import GpuReadings
-from bot.status.members import devices_of, role_of
+from bot.status.activity import Activity
+from bot.status.idleness import devices_of
+from bot.status.members import role_of
 
 _SPINNING = 90  # per cent, at the least, all through the window
 _IDLE_POWER = 0.3  # of a card's rating: real work draws at least twice that
@@ -22,35 +22,35 @@ _HISTORY_STEP = 5 * MINUTE  # by which the time of the last activity may be late
 _Measured = tuple[Member, list[Device]]
 
 
-def stalls_of(job: Job, readings: GpuReadings) -> Iterator[tuple[Stall, list[Member]]]:
-    """Each with the members that it shows in. An array's tasks hang singly, and replicas wait for nobody."""
+def stalls_of(job: Job, activity: Activity) -> Iterator[tuple[Stall, list[Member]]]:
+    """Each stall, with the members that show it. An array's tasks hang singly, and replicas wait for nobody."""
     if job.is_array:
         collectives = list(by_run(job.holders).values())
     else:
         collectives = [job.holders] if job.is_gang and not job.waiting else []
     for holders in collectives:
-        if found := _stall_among(holders, readings):
+        if found := _stall_among(holders, activity):
             yield found
 
 
-def may_be_stalled(holders: Iterable[Member], readings: GpuReadings) -> list[Member]:
+def may_be_stalled(holders: Iterable[Member], activity: Activity) -> list[Member]:
     """A quick first pass, over tens of thousands: those on a node where some GPU rests, or spins and may do no work."""
 
     @cache
     def is_suspect(name: str) -> bool:
-        pools = nodes_by_name(readings.snapshot)[name].pools
+        pools = activity.nodes[name].pools
         rated = max(rated_watts(pool.model) or math.inf for pool in pools)
-        for device in readings.activity.by_node.get(name, ()):
+        for device in activity.by_node.get(name, ()):
             may_do_no_work = (device.recent_watts or 0) <= _IDLE_POWER * rated
-            if _is_idle(device, readings.idle) or (may_do_no_work and _spins(device)):
+            if _is_idle(device, activity.idle) or (may_do_no_work and _spins(device)):
                 return True
         return False
 
     return [holder for holder in holders if (holder.gpus > 1 or holder.owner or holder.id) and is_suspect(holder.node)]
 
 
-def _stall_among(holders: Sequence[Member], readings: GpuReadings) -> tuple[Stall, list[Member]] | None:
-    settings, now = readings.idle, readings.snapshot.observed_at
+def _stall_among(holders: Sequence[Member], activity: Activity) -> tuple[Stall, list[Member]] | None:
+    settings, now = activity.idle, activity.snapshot.observed_at
     if sum(holder.gpus for holder in holders) < 2 or any(holder.status or holder.failure for holder in holders):
         return None
     started = max(holder.since or now for holder in holders)
@@ -58,8 +58,8 @@ def _stall_among(holders: Sequence[Member], readings: GpuReadings) -> tuple[Stal
         return None
     idle, spinning = [], []
     for holder in holders:
-        devices = devices_of(holder, readings)
-        pool = nodes_by_name(readings.snapshot)[holder.node].pool(holder.resource)
+        devices = devices_of(holder, activity)
+        pool = activity.pool_of(holder)
         if len(devices) != holder.gpus or pool.kind != "whole":
             return None
         if all(_is_idle(device, settings) for device in devices):
@@ -68,14 +68,14 @@ def _stall_among(holders: Sequence[Member], readings: GpuReadings) -> tuple[Stal
             spinning.append((holder, devices))
         else:
             return None
-    stall = _waiting_for_one(idle, spinning, started, readings) if idle else _spinning_for_nothing(spinning, readings)
+    stall = _waiting_for_one(idle, spinning, started, activity) if idle else _spinning_for_nothing(spinning, activity)
     return (stall, [holder for holder, _ in idle or spinning]) if stall else None
 
 
 def _waiting_for_one(
-    idle: Sequence[_Measured], spinning: Sequence[_Measured], started: float, readings: GpuReadings
+    idle: Sequence[_Measured], spinning: Sequence[_Measured], started: float, activity: Activity
 ) -> Stall | None:
-    settings, now = readings.idle, readings.snapshot.observed_at
+    settings, now = activity.idle, activity.snapshot.observed_at
     if len(idle) > len(spinning):  # one is evaluating or saving
         return None
     # A role that has never used its GPUs is not meant to.
@@ -90,16 +90,16 @@ def _waiting_for_one(
     return Stall("one idle", holder.name, holder.node, max(settings.stall_window, quiet_for), len(spinning))
 
 
-def _spinning_for_nothing(members: Sequence[_Measured], readings: GpuReadings) -> Stall | None:
+def _spinning_for_nothing(members: Sequence[_Measured], activity: Activity) -> Stall | None:
     most = 0.0
     for holder, devices in members:
-        rated = rated_watts(nodes_by_name(readings.snapshot)[holder.node].pool(holder.resource).model)
+        rated = rated_watts(activity.pool_of(holder).model)
         for device in devices:
             if rated is None or device.recent_watts is None or device.recent_watts > _IDLE_POWER * rated:
                 return None
             most = max(most, device.recent_watts)
     first, _ = members[0]
-    return Stall("all spin", first.name, first.node, readings.idle.stall_window, len(members), most)
+    return Stall("all spin", first.name, first.node, activity.idle.stall_window, len(members), most)
 
 
 def _is_idle(device: Device, settings: Idle) -> bool:

@@ -53,7 +53,7 @@ def tally(nodes: Iterable[NodeStatus]) -> list[Tally]:
 
 
 def sizes_that_start(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> Sizes:
-    """This job, with each of these numbers of GPUs."""
+    """Tries this job with each of these numbers of GPUs."""
     sizes = {}
     for gpus in numbers:
         placement = find_placement(snapshot, job.with_shape(replace(job.shape, gpus=gpus)))
@@ -78,6 +78,6 @@ def sizes_by_model(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES)
 
 
 def best_of(several: list[Sizes]) -> Sizes:
-    """Over several clusters."""
+    """The sizes that start on any of several clusters."""
     sizes = sorted({gpus for sizes in several for gpus in sizes})
     return {gpus: any(sizes.get(gpus, False) for sizes in several) for gpus in sizes}

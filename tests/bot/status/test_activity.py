@@ -8,8 +8,7 @@ from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.sources.telemetry import smi
 from bot.sources.telemetry.exporters import read_exposition
-from bot.status.activity import Activity, by_host_labels
-from bot.status.idleness import find_unused
+from bot.status import Activity, Fleet
 from tests.support import slurm_records
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod, snapshot
@@ -33,7 +32,7 @@ def test_an_exporter_that_does_not_name_its_node(host, workloads):
     exporter = pod("monitoring/dcgm-exporter-x7", "n2", 0, status={"podIP": "10.0.0.7"})
     cluster = snapshot([node("n1", 2), node("n2", 2), exporter, pod("a/train", "n2")])
     devices = [reading(host, 0, 90, workloads=workloads), reading(host, 1, 0)]
-    assert Activity(cluster, by_host_labels(devices), Kubernetes(name="c")).by_node == {"n2": devices}
+    assert Activity(cluster, devices, Kubernetes(name="c"), Idle()).by_node == {"n2": devices}
 
 
 def idle_jobs(devices, **settings):
@@ -48,9 +47,7 @@ def idle_jobs(devices, **settings):
     hpc = Slurm(name="hpc", **settings)
     cluster = normalise.snapshot_of(replies, hpc, MONDAY)
     return sorted(
-        it.holder.name
-        for it in find_unused(cluster, Activity(cluster, by_host_labels(devices), hpc), Idle())
-        if it.level == "idle"
+        it.holder.name for it in Fleet(Activity(cluster, devices, hpc, Idle())).findings if it.level == "idle"
     )
 
 

@@ -4,8 +4,7 @@ from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.model.units import MINUTE
 from bot.sources.telemetry.window import Window
-from bot.status.activity import Activity, by_host_labels
-from bot.status.idleness import find_unused
+from bot.status import Activity, Fleet
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod, snapshot
 
@@ -18,9 +17,5 @@ def test_one_busy_minute_in_the_hour_is_not_idle(burst, levels):
         (device,) = window.record([sample], MONDAY - minutes_ago * MINUTE)
     assert device.mean < Idle().utilization and device.peak == burst
     cluster = snapshot([node("n", 1), pod("a/p", "n")], MONDAY)
-    assert [
-        finding.level
-        for finding in find_unused(
-            cluster, Activity(cluster, by_host_labels([device]), Kubernetes(name="prod")), Idle()
-        )
-    ] == levels
+    fleet = Fleet(Activity(cluster, [device], Kubernetes(name="prod"), Idle()))
+    assert [finding.level for finding in fleet.findings] == levels

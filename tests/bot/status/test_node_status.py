@@ -28,7 +28,7 @@ def test_the_terminal_reads_telemetry_for_each_question_that_would_name_a_faulty
 
 @pytest.mark.parametrize("verb", ["free", "snippet"])
 def test_so_it_does_for_those_that_offer_a_node(verb):
-    assert questions()[verb].telemetry == "optional"
+    assert "telemetry" in questions()[verb].reads
 
 
 @pytest.mark.parametrize("words", ["nodes wrk-13", "node wrk-13"])
@@ -48,6 +48,12 @@ async def test_a_new_fault_shows_everywhere(timeline, slack, monkeypatch):
         text = await bot.ask(words.format("n1"))
         assert calls_it_faulty(text, "n1") and not re.search(r"n2 +(has a|faulty)", text), words
     assert "n1 has a GPU fault: its fan is loose" in slack.parents()[0]["text"]
+
+
+def test_a_fault_with_no_record_has_no_known_start(gpus):
+    began = {row["node"]: row["began"] for row in gpus("--demo incidents -o json").json["incidents"]}
+    assert began["wrk-13"] is None and began["wrk-14"] is None
+    assert began["wrk-15"] and began["gpu06"]  # their clusters say since when they are drained
 
 
 def test_many_faulty_nodes_are_counted(ask):

@@ -8,8 +8,7 @@ import pytest
 from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.model.units import HOUR, MINUTE
-from bot.status.activity import GpuReadings
-from bot.status.work import Work
+from bot.status import Activity, Work
 from tests.support import slurm_records
 from tests.support.bots import MONDAY, Upstream
 from tests.support.objects import GPU, node, pod, quota, snapshot, stamp
@@ -242,13 +241,13 @@ async def test_a_job_that_has_ended_has_the_ending_of_the_member_that_brought_it
     bot, _ = await timeline([node("n"), stopped("train-0", "Error", 1, 60), stopped("train-1", "OOMKilled", 137, 70)])
     reply = await bot.reply("job train")
     (cluster,) = reply.cached.context.clusters
-    assert {cluster.work.status_of(part).ending.how for part in cluster.snapshot.ended} == {"OUT_OF_MEMORY"}
+    assert {cluster.work.status_of(part).job.ending.how for part in cluster.snapshot.ended} == {"OUT_OF_MEMORY"}
     assert reply.json()["ended"]["state"] == "OUT_OF_MEMORY"
 
 
 def test_statuses_go_with_their_snapshot_without_a_garbage_collection():
     cluster = snapshot([node("n"), node("m"), *HALF, *RIVAL], MONDAY)
-    work = Work(cluster, GpuReadings(cluster, Kubernetes(name="prod"), Idle(), False, list))
+    work = Work(Activity(cluster, None, Kubernetes(name="prod"), Idle()))
     gc.disable()
     try:
         assert [why.reason.rivals for _, why in work.queue(work.waiting_jobs.values())] == [("a/train",), ("a/rival",)]

@@ -7,8 +7,7 @@ import pytest
 from bot.config import Idle, Kubernetes
 from bot.model import Device
 from bot.sources.telemetry.window import Window
-from bot.status.activity import GpuReadings, by_host_labels
-from bot.status.work import Work
+from bot.status import Activity, Work
 from tests.support.bots import MONDAY
 from tests.support.objects import snapshot
 from tests.support.stall_stories import STORIES, objects_of, readings_of, stalled_members_of
@@ -23,7 +22,7 @@ def test_stalls_and_only_stalls(name):
     for at in sorted(samples):
         devices = window.record(samples[at], at)
     cluster = snapshot(objects_of(name, MONDAY), MONDAY)
-    work = Work(cluster, GpuReadings(cluster, Kubernetes(name="prod"), Idle(), True, lambda: by_host_labels(devices)))
+    work = Work(Activity(cluster, devices, Kubernetes(name="prod"), Idle()))
 
     expected = stalled_members_of(name)
     assert [status.job.name for status in work.stalled(cluster.holders)] == ([name] if expected else [])
