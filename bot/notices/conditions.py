@@ -14,9 +14,7 @@ from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
-from bot.status.costs import cost_of
-from bot.status.idleness import Finding, reserved_but_empty
-from bot.status.node_status import NodeStatus
+from bot.status import Finding, NodeStatus, cost_of
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents
@@ -31,6 +29,8 @@ _HIDDEN_BY: dict[NoticeKind, tuple[NoticeKind, ...]] = {
 
 @dataclass
 class Observation:
+    """The conditions that one reading shows, and those that it can neither show nor rule out."""
+
     present: dict[Key, Condition] = field(default_factory=dict)
     unknown: set[Key] = field(default_factory=set)
     unknown_kinds: set[NoticeKind] = field(default_factory=set)
@@ -76,7 +76,7 @@ def observe(
     had_gpus = {*earlier, *(subject for _, subject in ongoing)}
     for name in snapshot.other_nodes & had_gpus:
         _observe_vanished_gpus(seen, name, earlier.get(name), ongoing, now)
-    for node in reserved_but_empty(snapshot):
+    for node in cluster.fleet.reserved_but_empty:
         demand = cluster.work.demand.get(node.pools[0].label)
         kept_for = cluster.fleet.nodes[node.name].why_closed
         seen.add(Condition("idle", node.name, "empty", kept_for, gpus=node.hardware, demand=demand))
@@ -118,19 +118,11 @@ def _observe_vanished_gpus(seen: Observation, name: str, before: Node | None, on
 
 def _add_stranded_gpus(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
     """What the jobs of each node that is down still hold elsewhere, also once its pods have been evicted."""
-    down = [(key, condition) for key, condition in seen.present.items() if condition.kind == "down"]
-    if not down:
-        return
-    held_in_vain: Counter[str] = Counter()
-    for job in cluster.work.jobs.of_several_members(cluster.snapshot.holders):
-        up = [holder for holder in job.holders if holder.status != "node down"]
-        lacks_members = job.waiting or len(up) < len(job.holders)
-        if lacks_members and job.is_gang and not job.is_array:
-            held_in_vain[job.label] += sum(holder.gpus for holder in up)
-    for key, condition in down:
-        work = ongoing.get(key, condition).work or condition.work
-        stranded = {job.label: held_in_vain[job.label] for job in work if held_in_vain[job.label]}
-        seen.add(replace(condition, stranded_by_job=stranded))
+    for key, condition in list(seen.present.items()):
+        if condition.kind == "down":
+            work = ongoing.get(key, condition).work or condition.work
+            stranded = {job.label: gpus for job in work if (gpus := cluster.work.held_in_vain[job.label])}
+            seen.add(replace(condition, stranded_by_job=stranded))
 
 
 def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:
@@ -138,7 +130,7 @@ def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:
 
 
 def _subject(holder: Member, ongoing: Ongoing) -> str:
-    """Its job. An incident that an earlier release opened about the pod alone goes on as that."""
+    """The name of its job. An incident that an earlier release opened about the pod alone goes on as that."""
     if holder.id:
         return f"{holder.team}/{holder.id}"
     return holder.label if ("idle", holder.label) in ongoing else f"{holder.team}/{holder.job_name}"

@@ -156,7 +156,7 @@ def _must_last(condition: Condition, config: Config) -> float:
 
 
 def _changes(incident: Incident, condition: Condition, now: float, notices: Notices) -> list[ThreadNews]:
-    """That are news in its thread."""
+    """What its thread should hear of, now that it has this condition."""
     changes: list[ThreadNews] = []
     old_phase = incident.condition.phase
     has_emptied = old_phase == "draining" and condition.phase == "drained"

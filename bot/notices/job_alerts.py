@@ -17,7 +17,6 @@ from bot.model.units import HOUR
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
-from bot.status.queue import request_of
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone, tr_spans
 from bot.wording.jobs import ending_text, stalled_text
@@ -32,7 +31,7 @@ class AlertFinder:
 
     def __init__(self, config: Config) -> None:
         self._confirm_after = config.notices.confirm_after
-        self._possible: set[str] = set()  # waiting jobs that were found able to start
+        self._possible: set[Hashable] = set()  # waiting jobs that were found able to start
 
     def alerts(self, cluster: ClusterView, ended: Sequence[JobRun], told: Container[str], now: float) -> list[Alert]:
         found = [*_stalls(cluster), *_time_limits(cluster, now), *_stopped(cluster, ended, now)]
@@ -40,32 +39,31 @@ class AlertFinder:
         return list({alert.key: replace(alert, at=now) for alert in found if alert.key not in told}.values())
 
     def _never_starting(self, cluster: ClusterView, told: Container[str], now: float) -> Iterator[Alert]:
-        reasons: dict[Hashable, Reason | None] = {}
         possible = set()
-        for whole in cluster.work.waiting_jobs.values():
-            first = whole.waiting[0]
-            alert = _about("never", cluster, first, whole.user)
-            if alert.key in told or now - (first.since or now) < self._confirm_after:
+        to_judge = []
+        for job in cluster.work.waiting_jobs.values():
+            alert = _about("never", cluster, job.waiting[0])
+            if alert.key in told or now - (job.waiting[0].since or now) < self._confirm_after:
                 continue
-            # A new reason may be a final one.
-            seen_as = f"{alert.run} {first.wait and (first.wait.reason.code, first.wait.reason.about)}"
-            if seen_as not in self._possible:
-                request = request_of(whole)
-                if request not in reasons and len(reasons) >= _MOST_JUDGED:
-                    continue
-                if request not in reasons:
-                    reasons[request] = cluster.work.status_of(whole).never
-                if reason := reasons[request]:
-                    yield _with_reason(alert, reason)
-                    continue
-            possible.add(seen_as)
+            if (waits := _as_it_waits(alert, job)) in self._possible:
+                possible.add(waits)
+            else:
+                to_judge.append(job)
+        for job, reason in cluster.work.why_never(to_judge, _MOST_JUDGED):
+            alert = _about("never", cluster, job.waiting[0], job.user)
+            if reason is None:
+                possible.add(_as_it_waits(alert, job))
+            elif isinstance(reason, WaitReason):
+                yield replace(alert, wait=reason)
+            else:
+                yield replace(alert, obstacle=reason if isinstance(reason, Obstacle) else None)
         self._possible = possible
 
 
-def _with_reason(alert: Alert, reason: Reason) -> Alert:
-    if isinstance(reason, WaitReason):
-        return replace(alert, wait=reason)
-    return replace(alert, obstacle=reason if isinstance(reason, Obstacle) else None)
+def _as_it_waits(alert: Alert, job: Job) -> Hashable:
+    """It changes with the scheduler's reason, since a new one may be final."""
+    wait = job.waiting[0].wait
+    return alert.run, wait and (wait.reason.code, wait.reason.about)
 
 
 def _about(kind: AlertKind, cluster: ClusterView, part: Member | Job, user: str | None = None) -> Alert:

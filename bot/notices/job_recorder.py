@@ -13,8 +13,7 @@ from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
-from bot.status.endings import ending_of
-from bot.status.wanted import is_fragmented, waiting_now
+from bot.status import demand, ending_of
 
 _LONGEST_GAP = 5 * MINUTE  # after a longer one, we can't tell when a job that has gone ended
 _GAPS_THAT_HIDE_JOBS = ("skipped", "hidden_jobs", "no_gpu_details")  # so one that has gone may still run
@@ -39,7 +38,7 @@ class JobRecorder:
         )
 
     def changes(self, cluster: ClusterView, outlook: Outlook | None, now: float) -> Changes:
-        """Since the last that were `saved`."""
+        """What has changed since the last changes were `saved`."""
         waiting = {run_id(job): job for job in _waiting_jobs(cluster)}
         running = {name: holders for name, holders in by_run(cluster.snapshot.holders).items() if name not in waiting}
         was_watching = self._read_at is not None and now - self._read_at <= _LONGEST_GAP
@@ -83,11 +82,10 @@ class JobRecorder:
             known = self._runs.get(name)
             if job.wait is None or (known and known.started is not None):
                 continue
-            run = known or waiting_now(cluster.snapshot, job, cluster.fleet.tally, now)
+            run = known or demand.waiting_now(cluster.fleet, job, now)
             if job.wait.cause != run.cause:
-                was_held = run.cause in NOT_FOR_ROOM
-                run = replace(run, cause=job.wait.cause, eligible=now if was_held else run.eligible)
-                run = replace(run, is_fragmented=is_fragmented(job, cluster.fleet.tally, run.model))
+                eligible = now if run.cause in NOT_FOR_ROOM else run.eligible
+                run = demand.with_present_cause(replace(run, eligible=eligible), job, cluster.fleet)
             is_due = not run.was_forecast and now - run.submitted >= ASKED_AFTER
             if outlook and is_due and forecasts_left and run.cause not in NOT_FOR_ROOM:
                 forecasts_left -= 1

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from bot import languages
 from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.mutes import MuteIndex
+from bot.model.units import DAY
 from bot.notices.messages.owners import owner_message
 from bot.notices.messages.parents import parent_message
 from bot.notices.messages.replies import reply_message
 from bot.wording.document import Document, Table
 
+DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
 _NEWS_WHEN_OVER = ("down", "drain", "lost")
 
 Contacts = Mapping[str, Sequence[Workload]]
@@ -45,6 +47,11 @@ class Post:
 
 def is_member(contact: str) -> bool:
     return contact[0] in "UW"
+
+
+def is_recent(incident: Incident, now: float) -> bool:
+    """It is unresolved, or its end may still have to be told."""
+    return incident.resolved is None or incident.resolved > now - DELIVERY_PERIOD
 
 
 def subject_of(key: str) -> str:

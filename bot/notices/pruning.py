@@ -5,10 +5,9 @@ from collections.abc import Collection
 from bot.model.incidents import Incident
 from bot.model.records import RETENTION
 from bot.model.units import DAY, WEEK
-from bot.notices.posts import subject_of
+from bot.notices.posts import DELIVERY_PERIOD, subject_of
 from bot.store import Store, Write, history, job_runs
 
-DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
 _ENDED_WATCHES_KEPT = 30 * DAY  # for their "Watch again" buttons
 _ALERTS_KEPT = 30 * DAY  # so that none is told twice
 

@@ -1,7 +1,6 @@
 """Checking people's watches. Each ends in exactly one direct message."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,16 +18,13 @@ from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_cal
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
 from bot.questions.verbs.watch import has_come, query_of
-from bot.status.endings import ending_of
+from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
 from bot.wording.jobs import ending_text, role_number, role_text
 from bot.wording.statuses import unjudged_text
 
-
-class _Sighting(NamedTuple):
-    outcome: Outcome
-    cluster: ClusterView
+_Sighting = tuple[Outcome, ClusterView]  # and the cluster whose reading shows it
 
 
 def check(watch: Watch, context: Context | None, now: float) -> Watch:
@@ -45,10 +41,11 @@ def check(watch: Watch, context: Context | None, now: float) -> Watch:
         return replace(watch, seen_at=None, is_so_already=False)
     if watch.is_so_already:
         return watch
-    read_at = sighting.cluster.reading.fetched_at
+    outcome, cluster = sighting
+    read_at = cluster.reading.fetched_at
     if watch.seen_at in (None, read_at):  # it must hold in two readings in a row
         return replace(watch, seen_at=read_at)
-    return replace(watch, ended=now, outcome=sighting.outcome)
+    return replace(watch, ended=now, outcome=outcome)
 
 
 def _look(watch: Watch, context: Context) -> _Sighting | None:
@@ -59,7 +56,7 @@ def _look(watch: Watch, context: Context) -> _Sighting | None:
     found = one_node_meant(context, watch.name)
     if found is None or not has_come(watch.awaits, found.node):
         return None
-    return _Sighting(Outcome(watch.awaits, found.node.name), found.cluster)
+    return Outcome(watch.awaits, found.node.name), found.cluster
 
 
 def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
@@ -78,7 +75,7 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
         unjudged=found.placement.unjudged,
         snippet=found.snippet or "",
     )
-    return _Sighting(outcome, cluster)
+    return outcome, cluster
 
 
 def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
@@ -86,7 +83,7 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     found = whole_jobs_called(context, watch.name)
     nodes = [holder.node for _, job in found for holder in job.holders]
     if watch.awaits == "start" and found and all(it.status.is_working for it in found):
-        return _Sighting(Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster)
+        return Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster
     if found or cluster.snapshot.may_hide_jobs:
         return None
     ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
@@ -94,8 +91,8 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     if cluster.work.may_go_on(watch.name, ending):
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):
-        return _Sighting(Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster)
-    return _Sighting(Outcome("left_queue", watch.name), cluster)
+        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster
+    return Outcome("left_queue", watch.name), cluster
 
 
 def post_for(watch: Watch) -> Post:

@@ -229,7 +229,7 @@ def _cells(incident: Incident) -> list[str]:
 
 
 def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
-    """Added up by model."""
+    """The GPUs that are out, by model, and the jobs that were on them."""
     down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
     lost: Counter[str] = Counter()
     for condition in down:

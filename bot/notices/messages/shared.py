@@ -24,7 +24,7 @@ _RECOVERIES = {
 
 
 def sentences(*several: str) -> str:
-    """Those that aren't empty."""
+    """Joins those that aren't empty."""
     return " ".join(filter(None, several))
 
 

@@ -1,0 +1,186 @@
+"""One cluster's round: read it, advance its incidents, record its history, and alert the owners of its jobs.
+
+What grows with the cluster runs in a thread and only reads, so that no question waits for it.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from bot.model import Node
+from bot.model.alerts import Alert
+from bot.model.incidents import Incident, Workload
+from bot.model.mutes import in_force
+from bot.model.records import Sample
+from bot.model.units import MINUTE
+from bot.notices.announcing import announce
+from bot.notices.conditions import observe
+from bot.notices.incidents import advance, key_of, may_change
+from bot.notices.job_alerts import AlertFinder
+from bot.notices.job_recorder import JobRecorder
+from bot.notices.posts import Contacts, is_member, is_recent
+from bot.questions.cluster import ClusterView
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.people import LookupFailed, People
+from bot.sources.collector import Collector, Reading
+from bot.store import Store, Write, history, job_runs
+
+_FIRST_TELEMETRY_PATIENCE = 5  # so that idle GPUs make the first summary
+_PLAN_PATIENCE = 1  # a slower plan serves the next round
+
+
+class ClusterMonitor:
+    def __init__(self, collector: Collector, dispatcher: Dispatcher, store: Store, people: People) -> None:
+        self.contacts: dict[str, Contacts] = {}  # by incident
+        self._collector = collector
+        self._cluster = collector.cluster
+        self._dispatcher = dispatcher
+        self._store = store
+        self._people = people
+        self._config = dispatcher.config
+        self._alert_finder = AlertFinder(self._config)
+        self._recorder: JobRecorder | None = None
+        # From the last round:
+        self._has_checked = False
+        self._sample: tuple[float, Sample] | None = None  # and when it was taken
+        self._nodes: Mapping[str, Node] = {}
+        self._unsaved: list[Incident] | None = None  # so that incidents go on while the database is away
+
+    async def check(self) -> None:
+        store, name = self._store, self._cluster.name
+        reading = await self._read()
+        now = self._dispatcher.clock()
+        view = self._dispatcher.view(reading) if reading.is_current else None
+        first_sight = reading.is_current and name not in store.clusters
+
+        stored = await asyncio.to_thread(self._recent_incidents, now)
+        known = stored if self._unsaved is None else self._unsaved
+        changing = [incident for incident in known if may_change(incident, now, self._config.notices)]
+        settled = [incident for incident in known if not may_change(incident, now, self._config.notices)]
+        changing = await asyncio.to_thread(self._advance, reading, view, changing, now, first_sight)
+        contacts, unreached = await self._contacts_of([*settled, *changing])
+        hear_first = unreached | {key for key, told in contacts.items() if told}
+        changing = await asyncio.to_thread(self._announce, changing, hear_first, now)
+        self._unsaved = [*settled, *changing]
+        self._has_checked = True
+
+        writes = await asyncio.to_thread(self._differences, stored, self._unsaved)
+        writes += await self._history(view, now)
+        if first_sight:
+            writes.append(store.clusters.put(name, now))
+        await store.save(*writes)
+        self._unsaved = None
+        self.contacts = contacts
+        if view and view.snapshot.shows_jobs:
+            await self._follow_jobs(view, now)
+
+    async def _read(self) -> Reading:
+        await self._collector.sample()
+        reading = await self._collector.read()
+        if reading.is_current and self._cluster.name not in self._store.clusters:
+            return await self._collector.read(_FIRST_TELEMETRY_PATIENCE)
+        return reading
+
+    # Incidents
+
+    def _recent_incidents(self, now: float) -> list[Incident]:
+        return [it for it in self._store.incidents.values() if it.cluster == self._cluster.name and is_recent(it, now)]
+
+    def _advance(
+        self, reading: Reading, view: ClusterView | None, incidents: list[Incident], now: float, first_sight: bool
+    ) -> list[Incident]:
+        if not self._has_checked:  # a recovery that began before the last run stopped was not watched from end to end
+            incidents = [replace(it, clear_since=None) if it.is_open else it for it in incidents]
+        ongoing = {key_of(it): it.condition for it in incidents if it.resolved is None}
+        seen = observe(reading, view, self._nodes, ongoing, self._config.prices, now)
+        if view:
+            self._nodes = view.nodes
+        mutes = in_force(self._store.mutes.values(), now)
+        return advance(reading.name, incidents, seen, now, self._config, mutes, first_sight)
+
+    async def _contacts_of(self, incidents: Sequence[Incident]) -> tuple[dict[str, Contacts], set[str]]:
+        """Whom to tell of each incident; and the incidents with an owner whom we can't look up this round."""
+        contacts: dict[str, Contacts] = {}
+        unreached = set()
+        for incident in (incident for incident in incidents if incident.confirmed and incident.condition.owners):
+            told: dict[str, list[Workload]] = defaultdict(list)
+            for workload in incident.condition.owners:
+                try:
+                    people = await self._people.contacts(workload.user, workload.team)
+                except LookupFailed:
+                    unreached.add(incident.id)
+                    continue
+                for contact in people:
+                    if self._cluster.shows_to(contact, contact) and self._store.wants_messages(contact):
+                        told[contact].append(workload)
+            contacts[incident.id] = dict(told)
+            await asyncio.sleep(0)
+        return contacts, unreached
+
+    def _announce(self, incidents: list[Incident], hear_first: set[str], now: float) -> list[Incident]:
+        """`hear_first` has the incidents with an owner to tell."""
+        mutes = in_force(self._store.mutes.values(), now)
+
+        def held_back(incident: Incident) -> bool:
+            owner_hears_first = incident.condition.kind == "idle" and incident.id in hear_first
+            in_grace = owner_hears_first and now - (incident.confirmed or now) < self._config.idle.grace
+            return in_grace or mutes.on(incident) is not None
+
+        return announce(self._cluster, incidents, now, self._config.notices, held_back)
+
+    def _differences(self, before: Sequence[Incident], after: Sequence[Incident]) -> list[Write]:
+        table = self._store.incidents
+        dropped = {incident.id for incident in before} - {incident.id for incident in after}
+        changed = [incident for incident in after if table.get(incident.id) != incident]
+        return [*map(table.remove, dropped), *(table.put(incident.id, incident) for incident in changed)]
+
+    # GPU time and jobs
+
+    async def _history(self, view: ClusterView | None, now: float) -> list[Write]:
+        """A sample counts until the next one. A longer silence than a few missed rounds is a gap."""
+        previous, self._sample = self._sample, None
+        if view is None or view.snapshot.usage_unknown:
+            return []
+        self._sample = now, await asyncio.to_thread(view.fleet.sample)
+        if previous is None:
+            return []
+        taken_at, sample = previous
+        is_unbroken = 0 < now - taken_at <= max(MINUTE, 3 * self._config.notices.check_every)
+        return [history.add(view.name, taken_at, now, sample)] if is_unbroken else []
+
+    async def _follow_jobs(self, view: ClusterView, now: float) -> None:
+        store, name = self._store, view.name
+        forecaster = self._dispatcher.forecasters[name]
+        if self._recorder is None:
+            self._recorder = JobRecorder(await asyncio.to_thread(store.unfinished_runs, name))
+        if self._recorder.awaits_forecasts:
+            await forecaster.refresh(view, _PLAN_PATIENCE)
+        changes = await asyncio.to_thread(self._recorder.changes, view, forecaster.outlook, now)
+        found = await asyncio.to_thread(self._alert_finder.alerts, view, changes.updated, store.alerts, now)
+        alerts = await self._addressed(found, now)
+
+        writes = [store.alerts.put(alert.key, alert) for alert in alerts]
+        if changes.updated or changes.lost:
+            writes += [job_runs.put(name, changes.updated), job_runs.remove(name, changes.lost)]
+        await store.save(*writes)
+        self._recorder.saved(changes, now)
+
+    async def _addressed(self, alerts: Sequence[Alert], now: float) -> list[Alert]:
+        """The alerts that have someone to go to. A muted one waits, as does one whose owner can't be looked up."""
+        mutes = in_force(self._store.mutes.values(), now)
+        addressed = []
+        for alert in alerts:
+            names = [alert.workload.label, *([alert.stall.node] if alert.stall else [])]
+            if any(not mute.snooze for name in names for mute in mutes.on_name(name, self._cluster.name)):
+                continue
+            try:
+                contacts = await self._people.contacts(alert.workload.user, alert.workload.team)
+            except LookupFailed:
+                continue
+            members = [it for it in contacts if is_member(it) and self._cluster.shows_to(it, it)]
+            if to := tuple(member for member in members if self._store.wants_messages(member)):
+                addressed.append(replace(alert, to=to))
+            await asyncio.sleep(0)
+        return addressed
