@@ -1,7 +1,6 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from bot.config import Idle
@@ -10,10 +9,7 @@ from bot.model.per_snapshot import nodes_by_name
 from bot.questions.known_names import KnownNames
 from bot.questions.published import JsonValue
 from bot.sources.collector import Reading
-from bot.status.activity import Activity, GpuReadings, Neighbours, by_host_labels
-from bot.status.fleet import Fleet
-from bot.status.queue import QueueSummary, summarise_queue
-from bot.status.work import Work
+from bot.status import Activity, Fleet, QueueSummary, Work
 
 
 class ClusterView(JsonValue):
@@ -23,9 +19,9 @@ class ClusterView(JsonValue):
         self.reading = reading
         self.snapshot = snapshot
         self.idle = idle
-        self.grouped_devices: Callable[[], list[Neighbours]] = cache(partial(by_host_labels, reading.devices or ()))
-        if earlier and earlier.reading.devices is reading.devices:  # telemetry changes less often than the cluster
-            self.grouped_devices = earlier.grouped_devices
+        self.activity: Activity = Activity(
+            snapshot, reading.devices, reading.cluster, idle, earlier.activity if earlier else None
+        )
 
     def json(self) -> str:
         return self.name
@@ -40,27 +36,19 @@ class ClusterView(JsonValue):
 
     @cached_property
     def fleet(self) -> Fleet:
-        return Fleet(self.snapshot, self._gpu_readings)
+        return Fleet(self.activity)
 
     @cached_property
     def work(self) -> Work:
-        return Work(self.snapshot, self._gpu_readings)
+        return Work(self.activity)
 
     @cached_property
     def names(self) -> KnownNames:
         return KnownNames(self.snapshot)
 
-    @property
-    def activity(self) -> Activity:
-        return self._gpu_readings.activity
-
-    @cached_property
-    def _gpu_readings(self) -> GpuReadings:
-        return GpuReadings(self.snapshot, self.reading.cluster, self.idle, self.has_telemetry, self.grouped_devices)
-
     @cached_property
     def queue_summary(self) -> QueueSummary | None:
-        return summarise_queue(self.work.jobs.waiting_parts, self.fleet.tally)
+        return self.work.queue_summary(self.fleet.tally)
 
     @property
     def has_telemetry(self) -> bool:

@@ -13,7 +13,7 @@ from bot.model.money import Cost
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.published import Timestamp, Words
-from bot.status.job_status import Explanation, JobStatus, waits_with
+from bot.status.job_status import Explanation, JobStatus
 from bot.wording.document import MARKS, Action, Line, Note
 from bot.wording.jobs import ailment_text, holder_name, holder_status
 from bot.wording.reasons import in_brief
@@ -71,7 +71,7 @@ class WaitingRow(WorkRow):
         """A part has its job's explanation, unless the scheduler holds it back for a reason of its own."""
         cluster, job, explanation = queued
         assert part.wait
-        reason = explanation.reason if waits_with(part, job) else part.wait.reason
+        reason = explanation.reason if cluster.work.status_of(job).explains(part) else part.wait.reason
         return cls(
             cluster=cluster,
             team=part.team,

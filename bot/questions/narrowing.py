@@ -11,7 +11,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.typed_names import find_model, resolve_partition, resolve_team, resolve_user, unknown_model
 from bot.questions.query import Query
-from bot.status.wanted import pools_that_would_do
+from bot.status.demand import pools_that_would_do
 
 NARROWING_OPTIONS = ("ns", "user", "partition")
 

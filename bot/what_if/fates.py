@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from bot.model import Job, Kind, Member, Snapshot, Unjudged
-from bot.model.grouping import jobs_of
-from bot.model.jobs import JobKey, job_id_or_name, key_of
+from bot.model.grouping import Jobs, job_of
+from bot.model.jobs import JobKey, key_of
 from bot.model.per_snapshot import nodes_by_name
 
 Outcome = Literal["blocks", "lost", "waits", "moves", "finishes"]  # the worst first
@@ -79,8 +79,5 @@ class Drain(NamedTuple):
 
 def gpu_jobs_of(snapshot: Snapshot, members: Iterable[Member]) -> dict[JobKey, Job]:
     """Whole, with their members elsewhere."""
-    keys = set(map(key_of, members))
-    names = {key.id_or_name for key in keys}
-    # Making a key for each of the cluster's holders would take longer than all the rest.
-    namesakes = [it for it in snapshot.holders if job_id_or_name(it) in names]
-    return jobs_of(snapshot, [holder for holder in namesakes if key_of(holder) in keys], ())
+    jobs = filter(None, map(Jobs(snapshot).get, dict.fromkeys(map(key_of, members))))
+    return {job.key: job_of(job.placed) for job in jobs if job.holders}

@@ -19,8 +19,7 @@ from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.demand import ModelDemand, Shortage, demand_of
-from bot.status.wanted import models_by_partition, waiting_now
+from bot.status.demand import ModelDemand, Shortage, demand_of, models_by_partition, waiting_now
 from bot.wording.amounts import age, duration, gpus, job_count, listing, percent, percentages
 from bot.wording.document import Document, Facts, Heading, Line, Note, Part
 
@@ -142,7 +141,7 @@ def _with_the_queue(cluster: ClusterView, runs: list[JobRun], left_out: Sequence
     """The record lacks the latest jobs, and the tasks and replicas that wait beside others that run."""
     recorded = {run.id for run in runs if not run.started and not run.ended}
     unrecorded = [job for job in cluster.work.waiting_jobs.values() if run_id(job) not in recorded]
-    runs = runs + [waiting_now(cluster.snapshot, job, cluster.fleet.tally, now) for job in unrecorded]
+    runs = runs + [waiting_now(cluster.fleet, job, now) for job in unrecorded]
     ids = {run_id(part) for job in left_out for part in job.waiting}
     return [run for run in runs if run.started or run.id not in ids]
 

@@ -15,10 +15,9 @@ from bot.questions.context import Context
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.drivers import OddDriver
-from bot.status.failures import Failures, failures_in
+from bot.status import OddDriver
 from bot.status.node_status import NodeStatus
-from bot.status.outages import recorded
+from bot.status.outages import Failures, failures_in, recorded
 from bot.wording.amounts import cpus, duration, listing, size
 from bot.wording.document import Action, Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line

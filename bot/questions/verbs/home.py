@@ -10,7 +10,6 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs import me, overview
 from bot.questions.verbs.watch import own_watches, watches_table
-from bot.status.outages import end_of
 from bot.wording.amounts import age
 from bot.wording.document import Action, Buttons, Document, Heading, Line, Part, Table
 from bot.wording.incidents import evidence_text, state_text
@@ -55,7 +54,7 @@ def answer(query: Query, context: Context) -> Home:
     return Home(
         overview=overview.answer(query, context) if context.clusters else None,
         own=me.answer(query, context) if context.clusters else None,
-        incidents=[incident for incident in context.incidents if incident.confirmed and not end_of(incident)],
+        incidents=[incident for incident in context.incidents if incident.confirmed and not incident.ended],
         watches=own_watches(context),
         direct_messages_on=context.preferences.wants_messages,
     )

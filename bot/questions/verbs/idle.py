@@ -18,9 +18,8 @@ from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.activity import mean_of
-from bot.status.costs import cost_of
-from bot.status.idleness import Finding, Level, reserved_but_empty
+from bot.status import cost_of
+from bot.status.idleness import Finding, Level
 from bot.status.job_status import JobStatus
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
@@ -172,7 +171,7 @@ def answer(query: Query, context: Context) -> Idle:
         for finding in cluster.fleet.findings:
             if narrowing.takes_holder(finding.node, finding.holder):
                 findings[finding.level].append((cluster, finding))
-        reserved += [(cluster, node) for node in reserved_but_empty(cluster.snapshot) if narrowing.takes_empty(node)]
+        reserved += [(cluster, node) for node in cluster.fleet.reserved_but_empty if narrowing.takes_empty(node)]
         holders = [it for node in cluster.snapshot.nodes for it in node.holders if narrowing.takes_holder(node, it)]
         ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
     for found in findings.values():
@@ -200,7 +199,7 @@ def _evidence(finding: Finding) -> str:
         return duration(finding.seconds)
     if finding.level == "unknown":
         return ""
-    memory = mean_of(device.memory_percent for device in finding.devices)
+    memory = finding.memory_percent
     return f"{percent(finding.mean_utilization)}/{percent(memory)}"
 
 

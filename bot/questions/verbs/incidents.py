@@ -20,8 +20,7 @@ from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.health import failures_text
-from bot.status.failures import Failures, failures_in
-from bot.status.outages import Outage, accounted, brought_up_to_date, recorded, with_jobs_lost
+from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, failures_in, recorded, with_jobs_lost
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
 from bot.wording.incidents import evidence_text, state_text
@@ -103,7 +102,7 @@ class Incidents(Result):
         if outage.ended is not None:
             lasted = duration(outage.ended - outage.began)
             return tr("{state} for {duration}, {ago} ago", state=state, duration=lasted, ago=ago)
-        if outage.began == self.end:  # nothing says since when
+        if not outage.has_a_known_start:
             return state
         return tr("{state} for {duration} so far", state=state, duration=ago)
 
@@ -123,7 +122,7 @@ class Incidents(Result):
             node=outage.node,
             kind=outage.kind,
             reason=Words(evidence_text, outage.condition),
-            began=Timestamp.of(outage.began),
+            began=Timestamp.of(outage.began) if outage.has_a_known_start else None,
             ended=Timestamp.of(outage.ended),
             gpu_hours=round(outage.gpu_hours(self.start, self.end), 1),
             jobs_lost=[run.as_ended_job().label for run in outage.jobs_lost],

@@ -16,9 +16,7 @@ from bot.questions.node_rows import NodeRow
 from bot.questions.published import Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.faults import faults_of
 from bot.status.node_status import NodeStatus, PoolStatus
-from bot.status.outages import end_of
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.fleet_map import counts_text
@@ -152,7 +150,7 @@ class NodeDetails(Result):
         devices = self.cluster.activity.on(self.node)
         columns = [tr("GPU"), "", tr_as("column", "use"), "GiB", "°C", "W", tr("holder")]
         yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity"))
-        if errors := [last_error_text(it) for it, _ in devices if it.last_xid and "xid" not in faults_of(it)]:
+        if errors := [last_error_text(it) for it in self.cluster.fleet.harmless_xids(self.node)]:
             yield Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 8)))
         if self.cluster.has_telemetry and not devices:
             yield Note(tr("Telemetry has nothing for this node."))
@@ -229,7 +227,7 @@ def _device_cells(device: Device, holders: list[Member]) -> list[str]:
 
 
 def _incident_cells(incident: Incident, now: float) -> list[str]:
-    ended = end_of(incident)
+    ended = incident.ended
     lasted = duration(ended - incident.began) if ended else tr("ongoing")
     began = tr("{duration} ago", duration=age(incident.began, now))
     return [began, state_text(incident.condition), lasted, evidence_text(incident.condition)]

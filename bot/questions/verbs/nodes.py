@@ -22,7 +22,6 @@ from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.partitions import Partitions, partitions
-from bot.status.activity import use_of
 from bot.status.node_status import NodeStatus
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
@@ -144,7 +143,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     pools = _main_pools(node)
     free = "?" if cluster.snapshot.usage_unknown else sum(pool.free for pool in pools)
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
-    use = use_of(cluster.activity.by_node.get(node.name, ()))
+    use = cluster.activity.use_on(node)
     return [
         context.with_cluster(cluster, node.name),
         _with_unit(f"{free}/{sum(pool.total for pool in pools)}", pools[0].kind),

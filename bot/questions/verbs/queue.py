@@ -15,7 +15,6 @@ from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, forecast_row
-from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Table
 from bot.wording.forecasts import short_start
@@ -67,7 +66,7 @@ class Queue(Result):
 
         groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
         for row in self.queued:
-            groups[gist_of(row.explanation.reason), row.explanation.is_final].append(row)
+            groups[row.explanation.gist, row.explanation.is_final].append(row)
         commonest_first = sorted(groups.values(), key=_jobs_in, reverse=True)
         return Table(commonest_first, cells, [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")])
 

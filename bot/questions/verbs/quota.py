@@ -17,8 +17,7 @@ from bot.questions.parsing.canonical import plainly
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond
-from bot.status.queue import waiting_under
+from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond, waiting_under
 from bot.wording.amounts import bar, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import per_scope, quota_figure, quota_unit

@@ -24,10 +24,9 @@ from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.health import failures_text
+from bot.status import cost_of
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
-from bot.status.costs import cost_of
-from bot.status.failures import Failures, failures_in
-from bot.status.outages import recorded
+from bot.status.outages import Failures, failures_in, recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Note, Part, Table
 from bot.wording.forecasts import score_text

@@ -19,7 +19,7 @@ from bot.questions.parsing.typed_names import find_model
 from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.costs import cost_of
+from bot.status import cost_of
 from bot.wording.amounts import bar, gpus, listing, node_count
 from bot.wording.document import Document, Line, Table
 from bot.wording.money import money, what_has_no_price

@@ -22,7 +22,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.rows import ForecastRow, Time, iso
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
-from bot.status.endings import ending_of
+from bot.status import ending_of
 from bot.status.headroom import holders_of_quota
 from bot.status.job_status import Explanation
 from bot.what_if.remedies import is_held_back

@@ -11,7 +11,7 @@ from bot.model import Device
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR
 from bot.sources.telemetry.window import Window
-from bot.status.costs import price_of
+from bot.status.accounting import price_of
 from bot.status.faults import faults_of
 from bot.store import history, job_runs
 from handlers.printing.spreadsheet import write_csv

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
-from bot.model.grouping import jobs_of
+from bot.model.grouping import Jobs
 from bot.model.node_groups import NodeGroup
 from bot.what_if.draining import drain, left_without_hardware
 from tests.support import slurm_records
@@ -204,7 +204,7 @@ def test_a_job_that_fails_inside_a_jobset_is_not_said_to_move(ask):
 
 def test_an_autoscaler_s_nodes_count():
     cluster = snapshot([node("n1"), owned("a/one", "n1", 4), owned("a/two", "n1", 4), pod("a/waits", None, 8)])
-    waiting = jobs_of(cluster, (), cluster.waiting).values()
+    waiting = Jobs(cluster).waiting.values()
     for more, waits_for, hopeless in [(2, "a new node", 0), (0, "these nodes", 1)]:
         scaled = replace(cluster, node_groups=(NodeGroup("gpus", cluster.nodes[0], more=more),))
         assert [(it.outcome, it.waits_for) for it in drain(scaled, {"n1"}).fates] == [("waits", waits_for)] * 2
