@@ -85,8 +85,6 @@ def _read_toml(path: str) -> dict[str, Any]:
             settings = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise ValueError(_not_toml(text, error)) from None
-        if "\ufffd" in str(settings):  # in a comment it does no harm
-            raise ValueError(tr("a key or a value has a letter that is not UTF-8; save the file as UTF-8"))
     return settings
 
 

@@ -57,13 +57,15 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
 
 
 def as_utf8(path: str, content: bytes) -> bytes:
-    """From UTF-8, UTF-16 or UTF-32. A byte of another encoding, as in an old editor's comment, becomes U+FFFD."""
+    """From UTF-8, UTF-16, UTF-32 or Windows-1252."""
     if content.startswith(_GZIP):
         raise InputError(tr("{file}: it is compressed; unpack it with gunzip first", file=shown(path)))
     encoding = json.detect_encoding(content)
     if encoding == "utf-8" and content.isascii():
         return content  # it may be a gigabyte, and decoding makes two copies
-    text = content.decode(encoding, errors="replace")
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=[encoding, "windows-1252"]).unicode_markup or ""
     return text.replace("\ufeff", "").encode()  # files that were run together each bring their mark
 
 

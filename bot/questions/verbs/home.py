@@ -7,7 +7,6 @@ from bot.questions.query import Query
 from bot.questions.question import Prose, Question
 from bot.questions.verbs import me, overview
 from bot.questions.verbs.watch import own_watches, watches_table
-from bot.status.outages import end_of
 from bot.wording.amounts import age
 from bot.wording.document import Action, Buttons, Document, Heading, Line, Part, Table
 from bot.wording.incidents import evidence_text, state_text
@@ -21,7 +20,7 @@ def answer(query: Query, context: Context) -> Prose:
         own = me.answer(query, context).document(context)
         parts += [*lead.body, Buttons(lead.actions), Heading(tr("Yours")), Line(own.headline), *own.body]
 
-    incidents = [incident for incident in context.incidents if incident.confirmed and not end_of(incident)]
+    incidents = [incident for incident in context.incidents if incident.confirmed and not incident.ended]
     parts.append(Heading(tr("Open incidents")))
     parts.append(Table(incidents, lambda it: _cells(context, it)) if incidents else Line(tr("None.")))
     watches = own_watches(context)

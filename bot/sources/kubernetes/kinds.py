@@ -112,7 +112,9 @@ JOBS = ObjectKind("Job", "jobs", _BATCH, controllers.Controller, controllers.rea
 EVENTS = ObjectKind(
     "Event", "events", _CORE, controllers.Event, controllers.read_event, "queue", selector="reason=FailedCreate"
 )
-REPLICA_SETS = ObjectKind("ReplicaSet", "replicasets", _APPS, controllers.Controller, controllers.read_replica_set, "queue")
+REPLICA_SETS = ObjectKind(
+    "ReplicaSet", "replicasets", _APPS, controllers.Controller, controllers.read_replica_set, "queue"
+)
 STATEFUL_SETS = REPLICA_SETS._replace(name="StatefulSet", plural="statefulsets", read=controllers.read_stateful_set)
 VOLCANO_JOBS = ObjectKind(
     "Volcano Job", "jobs", _VOLCANO_BATCH, gangs.VolcanoJob, gangs.read_volcano_job, "queue", "gang-queue"

@@ -93,13 +93,12 @@ def test_a_config_in_any_encoding(tmp_path, encoding):
     assert (loaded.cache_ttl, loaded.idle.window) == (0.5, 5400)
 
 
-def test_a_letter_of_another_encoding_is_refused_where_it_would_change_a_setting(tmp_path):
+def test_a_name_in_a_config_is_the_same_in_any_encoding(tmp_path):
     text = '[people]\n"josé" = "U1"\n'
     (tmp_path / "c").write_bytes(text.encode("utf-16"))
     assert load_config("c").people == {"josé": "U1"}
     (tmp_path / "c").write_bytes(text.encode("cp1252"))
-    with pytest.raises(InputError, match="save the file as UTF-8"):
-        load_config("c")
+    assert load_config("c").people == {"josé": "U1"}
 
 
 @pytest.mark.parametrize(

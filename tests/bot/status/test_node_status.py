@@ -50,6 +50,12 @@ async def test_a_new_fault_shows_everywhere(timeline, slack, monkeypatch):
     assert "n1 has a GPU fault: its fan is loose" in slack.parents()[0]["text"]
 
 
+def test_a_fault_with_no_record_has_no_known_start(gpus):
+    began = {row["node"]: row["began"] for row in gpus("--demo incidents -o json").json["incidents"]}
+    assert began["wrk-13"] is None and began["wrk-14"] is None
+    assert began["wrk-15"] and began["gpu06"]  # their clusters say since when they are drained
+
+
 def test_many_faulty_nodes_are_counted(ask):
     text = ask([node(f"n{n}", healthy=7) for n in range(5)], "map").out
     assert text.count("has a GPU fault: ") == 3 and "2 more nodes have GPU faults: see health." in text
