@@ -55,7 +55,8 @@ async def _serve(port: int | None, config: Config, as_text: Callable[[Reply], st
         except InputError:
             if port is not None:
                 raise
-            port = await listen(stack, (page := Page(config.language)).site, "127.0.0.1", 0)
+            page = Page(config.language)  # a site can be started only once
+            port = await listen(stack, page.site, "127.0.0.1", 0)
         slack = SlackApi(Secrets("demo", api_url=f"http://127.0.0.1:{port}/api/"))
         stack.push_async_callback(slack.close)
         store = await with_a_past(Store.in_memory(), config, clock.now())

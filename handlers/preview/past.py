@@ -29,23 +29,18 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         starts = [(now // HOUR - ago) * HOUR for ago in range(2 * WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
-    hardware, work = (GpuCount(8, "H100 80GB"),), (Workload("vision", "diffusion-xl", story.VISITOR),)
-    for days_ago in (1.5, 3.2, 5.8):
-        began = now - days_ago * DAY
-        down = Condition(
-            "down",
-            story.FAILING_NODE,
-            "down",
-            (Trouble("not_responding", about="kubelet"),),
-            gpus=hardware,
-            work=work,
-            cards=8,
-        )
-        incident = Incident(
-            f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=began + 23 * MINUTE
-        )
-        await store.save(store.incidents.put(incident.id, incident))
+    incidents = [_past_outage(days_ago, now) for days_ago in (1.5, 3.2, 5.8)]
+    await store.save(*(store.incidents.put(incident.id, incident) for incident in incidents))
     return store
+
+
+def _past_outage(days_ago: float, now: float) -> Incident:
+    began = now - days_ago * DAY
+    troubles = (Trouble("not_responding", about="kubelet"),)
+    gpus, work = (GpuCount(8, "H100 80GB"),), (Workload("vision", "diffusion-xl", story.VISITOR),)
+    down = Condition("down", story.FAILING_NODE, "down", troubles, gpus=gpus, work=work, cards=8)
+    ended = began + 23 * MINUTE
+    return Incident(f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=ended)
 
 
 def _with_forecasts(runs: list[JobRun]) -> list[JobRun]:

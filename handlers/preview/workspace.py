@@ -34,10 +34,8 @@ class Workspace:
 
     def add(self, channel: str, message: Json, **extra: Any) -> Json:
         ts = f"{int(time.time())}.{next(self._serial):06}"
-        self.messages = [
-            *self.messages[-_MOST_MESSAGES:],
-            {"user": BOT, **message, **extra, "channel": channel, "ts": ts},
-        ]
+        del self.messages[:-_MOST_MESSAGES]
+        self.messages.append({"user": BOT, **message, **extra, "channel": channel, "ts": ts})
         self.version += 1
         return self.messages[-1]
 

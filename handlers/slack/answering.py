@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
@@ -21,8 +22,9 @@ from bot.wording.document import Action, Document, Text, command_button
 from handlers.slack import blocks
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import download
-from handlers.slack.blocks import Json, Surface
+from handlers.slack.blocks import Surface
 from handlers.slack.earlier import EarlierQuestions
+from handlers.slack.elements import Json
 from handlers.slack.replies import Origin, is_alone_with_bot
 from handlers.slack.turns import Allowance, Turns
 
@@ -32,23 +34,20 @@ _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privat
 
 
 class Visibility(Enum):
+    """Who is meant to see an answer. A personal one is always private, and so is an error, unless it says otherwise."""
+
     PRIVATE = auto()
-    HOME = auto()
+    HOME = auto()  # private, and laid out for the Home tab
     PUBLIC_IF_A_CARD = auto()  # a slash command
-    PUBLIC = auto()  # though an error is private
+    PUBLIC = auto()  # Share, or a button on a public message
     PUBLIC_ERRORS_TOO = auto()  # a mention
-    IN_ITS_PUBLIC_PLACE = auto()  # which makes no new post
+    IN_ITS_PUBLIC_PLACE = auto()  # Next or Refresh on a public message, which makes no new post
 
 
 class SlackMessage(NamedTuple):
     message: Json
     reply: Reply | None = None  # None after an error
     public: bool = False
-
-
-class _Audience(NamedTuple):
-    surface: Surface
-    has_others: bool = False  # besides the asker
 
 
 class Answerer:
@@ -69,9 +68,6 @@ class Answerer:
         self._answered = answered
         self._turns = Turns()
 
-    def plain(self, text: str) -> Json:
-        return blocks.render(Document(text), self._config.slack.command)
-
     async def answer(self, text: str, origin: Origin, visibility: Visibility = Visibility.PRIVATE) -> SlackMessage:
         started = time.perf_counter()
         text = text.removeprefix(self._config.slack.command)
@@ -84,6 +80,8 @@ class Answerer:
                 response = await self._about_words(text, origin, visibility)
             verb = response.reply.query.verb if response.reply else verb
             return response
+        except InputError as error:
+            return self._refusal(error)
         except Exception as error:
             may_quote_a_file = pasted or origin.files
             log.error("Answering failed (%s)", type(error).__name__, exc_info=not may_quote_a_file)
@@ -98,79 +96,77 @@ class Answerer:
         )
 
     async def _about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:
-        """It may hold secrets, so the answer is private, and so is any error."""
+        """A job's file may hold secrets, so the answer is private, and so is any error."""
         try:
             query = parse(question_beside_a_file(words))
             file = pasted or await download(self._slack, origin.files[0])
             async with self._turns.take(origin.member):
                 query = await self._dispatcher.off_the_loop(query, lambda: with_file(query, file, self._config))
-            return await self._ask(query, origin, _private(origin, Visibility.PRIVATE))
+            return await self._ask(query, origin, Visibility.PRIVATE)
         except InputError as error:
-            return self._refusal(InputError(str(error), ["help free"]))
+            raise InputError(str(error), ["help free"]) from None
 
     async def _about_words(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage:
-        """The asker may see a cluster that the others here may not. Then both the answer and any error are private."""
-        has_no_card = visibility is Visibility.PUBLIC_IF_A_CARD and not _posts_a_card(text)
-        if visibility in (Visibility.PRIVATE, Visibility.HOME) or has_no_card:
-            return await self._privately(text, origin, visibility)
-        audience = _Audience("public", has_others=not await is_alone_with_bot(self._slack, origin))
-        try:
-            response = await self._understand_and_ask(text, origin, visibility, audience)
-            if response and (visibility is Visibility.IN_ITS_PUBLIC_PLACE or self.posts.spend(origin.member)):
+        if _surface(origin, visibility) == "public":
+            if response := await self._for_everyone_here(text, origin, visibility):
                 return response
-        except InputError as error:
-            as_themselves = await self._people.asker(origin.member, origin.channel)
-            as_everyone_here = await self._people.asker(origin.member, origin.channel, audience.has_others)
-            sees_no_more = as_themselves.clusters == as_everyone_here.clusters
-            if visibility is Visibility.PUBLIC_ERRORS_TOO and sees_no_more and self.posts.spend(origin.member):
-                with speaking(self._language(origin, audience)):
-                    return self._refusal(error, public=True)
-        return await self._privately(text, origin, visibility)
-
-    async def _privately(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage:
-        try:
-            response = await self._understand_and_ask(text, origin, visibility, _private(origin, visibility))
-        except InputError as error:
-            return self._refusal(error)
+            visibility = Visibility.PRIVATE
+        response = await self._understand_and_ask(text, origin, visibility)
         assert response, "every question has a private answer"
         return response
 
-    async def _understand_and_ask(
-        self, text: str, origin: Origin, visibility: Visibility, audience: _Audience
-    ) -> SlackMessage | None:
-        """None if the question is not for this audience. The grammar goes first, so a command keeps its meaning."""
-        with speaking(self._language(origin, audience)):
+    async def _for_everyone_here(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage | None:
+        """The answer or the error to post, or None if only the asker is to get it."""
+        if visibility is Visibility.PUBLIC_IF_A_CARD and not _posts_a_card(text):
+            return None
+        if not await is_alone_with_bot(self._slack, origin):
+            origin = replace(origin, has_onlookers=True, language=self._config.language)
+        try:
+            response = await self._understand_and_ask(text, origin, visibility)
+        except InputError as error:
+            # The asker may see a cluster that the others here may not, and would get an answer in private.
+            if visibility is not Visibility.PUBLIC_ERRORS_TOO or await self._sees_more_than_onlookers(origin):
+                return None
+            with speaking(origin.language):
+                response = self._refusal(error, public=True)
+        if response and (visibility is Visibility.IN_ITS_PUBLIC_PLACE or self.posts.spend(origin.member)):
+            return response
+        return None
+
+    async def _sees_more_than_onlookers(self, origin: Origin) -> bool:
+        alone = await self._people.asker(origin.member, origin.channel)
+        here = await self._people.asker(origin.member, origin.channel, origin.has_onlookers)
+        return alone.clusters != here.clusters
+
+    async def _understand_and_ask(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage | None:
+        """None if the answer may not be that visible. The grammar goes first, so a command keeps its meaning."""
+        off_the_loop = partial(self._dispatcher.off_the_loop, Query())
+        with speaking(origin.language):
             try:
                 query = parse(text)
-                return await self._ask(query, origin, audience) if _suits(query, visibility, audience) else None
+                return await self._ask(query, origin, visibility) if _suits(query, visibility) else None
             except InputError as error:
                 grammar_error = error
-            asker = await self._people.asker(origin.member, origin.channel, audience.has_others)
+            asker = await self._people.asker(origin.member, origin.channel, origin.has_onlookers)
             context = await self._dispatcher.names_known_to(asker)
-            earlier = await self.earlier.above(origin, audience.has_others)
+            earlier = await self.earlier.above(origin)
             async with self._turns.take(origin.member):
-                guessing = partial(interpret, text, grammar_error, context, earlier)
-                guess = await self._dispatcher.off_the_loop(Query(), guessing)
+                guess = await off_the_loop(partial(interpret, text, grammar_error, context, earlier))
             try:
-                return await self._ask(guess, origin, audience) if _suits(guess, visibility, audience) else None
+                return await self._ask(guess, origin, visibility) if _suits(guess, visibility) else None
             except InputError as guess_error:
-                raise await self._dispatcher.off_the_loop(
-                    Query(), partial(with_help, guess_error, guess, context)
-                ) from None
+                raise await off_the_loop(partial(with_help, guess_error, guess, context)) from None
 
-    async def _ask(self, query: Query, origin: Origin, audience: _Audience) -> SlackMessage:
-        dispatcher = self._dispatcher
+    async def _ask(self, query: Query, origin: Origin, visibility: Visibility) -> SlackMessage:
+        dispatcher, surface = self._dispatcher, _surface(origin, visibility)
         channel = dispatcher.channel_behind(query, origin.member) or origin.channel
-        asker = await self._people.asker(origin.member, channel, audience.has_others)
+        asker = await self._people.asker(origin.member, channel, origin.has_onlookers)
         readings = await dispatcher.read(query, asker)
         async with self._turns.take(origin.member):
             reply = await dispatcher.answer(query, asker, readings)
-            message = await self.laid_out(reply, audience.surface)
-        self.earlier.remember_asked(query, origin, audience.has_others)
-        return SlackMessage(message, reply, audience.surface == "public")
-
-    def _language(self, origin: Origin, audience: _Audience) -> str:
-        return self._config.language if audience.has_others else origin.language
+            message = await self.laid_out(reply, surface)
+        self.earlier.remember_asked(query, origin)
+        return SlackMessage(message, reply, public=surface == "public")
 
     def _refusal(self, error: InputError, public: bool = False) -> SlackMessage:
         buttons = [Action(tr("Help"), it) if it == "help" else command_button(it) for it in error.commands or ["help"]]
@@ -178,10 +174,12 @@ class Answerer:
         return SlackMessage(message, public=public)
 
 
-def _suits(query: Query, visibility: Visibility, audience: _Audience) -> bool:
+def _suits(query: Query, visibility: Visibility) -> bool:
+    if visibility in (Visibility.PRIVATE, Visibility.HOME):
+        return True
     # Nobody posts a guess in their name.
     is_unasked_for = visibility is Visibility.PUBLIC_IF_A_CARD and query.is_a_guess
-    return audience.surface != "public" or not (questions()[query.verb].personal or is_unasked_for)
+    return not questions()[query.verb].personal and not is_unasked_for
 
 
 def _posts_a_card(text: str) -> bool:
@@ -189,7 +187,7 @@ def _posts_a_card(text: str) -> bool:
     return verb is not None and questions()[verb].kind == "card"
 
 
-def _private(origin: Origin, visibility: Visibility) -> _Audience:
-    if visibility is Visibility.HOME:
-        return _Audience("home")
-    return _Audience("direct" if origin.is_direct and not origin.response_url else "private")
+def _surface(origin: Origin, visibility: Visibility) -> Surface:
+    if visibility is Visibility.PRIVATE:
+        return "direct" if origin.is_with_the_bot else "private"
+    return "home" if visibility is Visibility.HOME else "public"

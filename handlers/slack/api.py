@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -22,7 +22,8 @@ from bot.model.units import HOUR
 from bot.notices.delivery import RETRY_HOPELESS, RETRY_REFUSED, Gone, NotSent, Throttled, Unclear
 from bot.sources.http import proxy_for
 from bot.wording.document import Chart
-from handlers.slack.blocks import WITH_A_TABLE, Json, classic
+from handlers.slack.blocks import WITH_A_TABLE, classic
+from handlers.slack.elements import Json
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class Secrets(NamedTuple):
 
     @classmethod
     def take_from(cls, environment: MutableMapping[str, str], *, to_be_reached: bool = True) -> Self:
-        """Removes them, so that neither a child process nor Bolt's own defaults pick any up."""
+        """Removes them from the environment, so that neither a child process nor Bolt picks any up."""
         found = {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
         bot, app, signing = (found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET"))
         missing = []
@@ -92,28 +93,12 @@ class Refused(NotSent):
         super().__init__(f"{code}: {_FIXES[code]}" if code in _FIXES else code, retry_after)
         self.code = code
 
-    @property
-    def is_about_blocks(self) -> bool:
-        return self.code in _BAD_BLOCKS
-
-    @property
-    def may_be_about_blocks(self) -> bool:
-        """A response URL may give only a status."""
-        return self.is_about_blocks or self.code.isdecimal() or self.code in _BAD_TABLES
-
 
 def error_text(error: Exception) -> str:
-    """For a person. The error's own text is for logs, and stays in English."""
+    """The error as a person should read it. Its own text is for logs, and stays in English."""
     if isinstance(error, Refused) and error.code in _FIXES:
         return f"{error.code}: {tr(_FIXES[error.code])}"
     return str(error)
-
-
-class Download(NamedTuple):
-    status: int
-    content: bytes
-    is_a_page: bool  # for a browser
-    redirect: str | None
 
 
 class SlackApi:
@@ -138,7 +123,7 @@ class SlackApi:
         try:
             return await request
         except SlackApiError as error:
-            raise _sorted(error.response) from None
+            raise _failure_in(error.response) from None
         except aiohttp.ClientConnectorError:
             raise NotSent("can't connect to Slack", _RETRY_UNREACHABLE) from None
         except (aiohttp.ClientError, TimeoutError, OSError) as error:
@@ -168,25 +153,26 @@ class SlackApi:
         )
 
     async def falling_back(self, route: str, send: Callable[[Json], Awaitable[T]], message: Json) -> T:
-        """With a table block, else with classic blocks, else as plain text."""
+        """Send it with a table block, else with classic blocks, else as plain text."""
         if WITH_A_TABLE in message and self.uses_tables and route not in self._routes_without_tables:
             try:
                 return await send(classic(message) | {"blocks": message[WITH_A_TABLE]})
             except Refused as error:
-                if not error.may_be_about_blocks:
+                # A response URL may give only a status.
+                if error.code not in _BAD_BLOCKS | _BAD_TABLES and not error.code.isdecimal():
                     raise
                 log.info("Slack refused a table block (%s), so tables go as text for a while", error.code)
                 self._routes_without_tables[route] = True
         try:
             return await send(classic(message))
         except Refused as error:
-            if not error.is_about_blocks:
+            if error.code not in _BAD_BLOCKS:
                 raise
             log.warning("Slack refused the blocks of a message (%s), so it goes as plain text", error.code)
         return await send({"text": message["text"], "blocks": []})
 
     async def say(self, channel: str, message: Json, thread: str | None = None) -> str:
-        """For someone who is waiting."""
+        """Post for someone who is waiting, and so sit out a short rate limit."""
         return await patiently(lambda: self.post(channel, message, thread_ts=thread))
 
     async def messages_in(self, channel: str, thread: str | None, **query: Any) -> AsyncIterator[Json]:
@@ -201,8 +187,9 @@ class SlackApi:
                 return
 
     async def respond(self, url: str, message: Json) -> None:
-        """Through a response URL. That is a credential, so it must never reach a log."""
-        status, body = await self._post_to(url, json=message)
+        """Send it through a response URL. That is a credential, so it must never reach a log."""
+        async with self._request("POST", url, json=message) as response:
+            status, body = response.status, await response.text(errors="replace")
         try:
             code = json.loads(body).get("error", "")
         except (ValueError, AttributeError):
@@ -216,31 +203,29 @@ class SlackApi:
         place = await self.call(
             self.client.files_getUploadURLExternal(filename="gpus.png", length=len(png), alt_txt=alt_text)
         )
-        status, _ = await self._post_to(place["upload_url"], data=png)
-        if status != 200:
-            raise NotSent(f"the upload was answered with {status}")
+        async with self._request("POST", place["upload_url"], data=png) as response:
+            if response.status != 200:
+                raise NotSent(f"the upload was answered with {response.status}")
         files = [{"id": place["file_id"], "title": chart.title}]
         await self.call(self.client.files_completeUploadExternal(files=files, channel_id=channel, thread_ts=thread))
 
-    async def download(self, url: str, limit: int) -> Download:
+    async def download(self, url: str, limit: int) -> tuple[aiohttp.ClientResponse, bytes]:
         """One request, which follows no redirect. It reads at most one byte more than the limit."""
         headers = {"Authorization": f"Bearer {self.secrets.bot_token}"}
         content = bytearray()
-        try:
-            async with self._session.get(url, headers=headers, proxy=proxy_for(url), allow_redirects=False) as response:
-                if response.status == 429 or response.status >= 500:
-                    raise _sorted(response)
-                while len(content) <= limit and (piece := await response.content.read(limit + 1 - len(content))):
-                    content += piece
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
-        is_a_page = response.content_type == "text/html"
-        return Download(response.status, bytes(content), is_a_page, response.headers.get("Location"))
+        async with self._request("GET", url, headers=headers, allow_redirects=False) as response:
+            if response.status == 429 or response.status >= 500:
+                raise _failure_in(response)
+            while len(content) <= limit and (piece := await response.content.read(limit + 1 - len(content))):
+                content += piece
+        return response, bytes(content)
 
-    async def _post_to(self, url: str, **content: Any) -> tuple[int, str]:
+    @asynccontextmanager
+    async def _request(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """To an address that Slack gave us, outside its Web API."""
         try:
-            async with self._session.post(url, proxy=proxy_for(url), **content) as response:
-                return response.status, await response.text(errors="replace")
+            async with self._session.request(method, url, proxy=proxy_for(url), **options) as response:
+                yield response
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
 
@@ -284,7 +269,7 @@ def next_cursor(page: AsyncSlackResponse) -> str | None:
     return str(metadata["next_cursor"]) if isinstance(metadata, dict) and metadata.get("next_cursor") else None
 
 
-def _sorted(response: Any) -> NotSent | Unclear:
+def _failure_in(response: Any) -> NotSent | Unclear:
     status = getattr(response, "status_code", None) or getattr(response, "status", 500)
     data = getattr(response, "data", None)
     code = str(data.get("error") or "") if isinstance(data, dict) else ""

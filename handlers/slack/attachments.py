@@ -12,17 +12,19 @@ from bot.model.units import MIB
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.parsing.job_file import JobFile
 from bot.sources.files import LARGEST_JOB_FILE, as_utf8
-from handlers.slack.api import Download, Refused, SlackApi, error_text, patiently
-from handlers.slack.blocks import Json
+from handlers.slack.api import Refused, SlackApi, error_text, patiently
+from handlers.slack.elements import Json
 
 _SLACKS_DOMAINS = (".slack.com", ".slack-gov.com")  # Enterprise Grid redirects from one of its hosts to another
 _FILE_HOSTS = ("files.slack.com", "files.slack-gov.com")
 _NO_JOB_FILES = ("image/", "video/", "audio/", "application/pdf")
 _MOST_REDIRECTS = 5
+# By status, as the Web API would name it. To whoever may not read a file, Slack sends its login page with a 200.
+_CAUSES = dict.fromkeys((200, 401, 403), "access_denied") | dict.fromkeys((404, 410), "file_not_found")
 
 
 async def job_files_in(slack: SlackApi, event: Json) -> tuple[Json, ...]:
-    """A screenshot beside a question leaves the question as it is."""
+    """The attached files that may describe a job. A screenshot beside a question leaves the question as it is."""
     files = []
     for file in event.get("files") or ():
         if not _may_be_a_job(file):
@@ -68,31 +70,25 @@ async def _in_full(slack: SlackApi, file: Json) -> Json:
 
 
 async def _content(slack: SlackApi, address: str, name: str) -> bytes:
-    """Each request carries our token, and a message may link to a file anywhere."""
+    """Only from Slack's own hosts: each request carries our token, and a message may link to a file anywhere."""
     url = URL(address)
     is_slacks_own = url.scheme == "https" and url.host in _FILE_HOSTS
     for _ in range(_MOST_REDIRECTS + 1):
         if not is_slacks_own and not (url.absolute and url.origin() == URL(slack.secrets.api_url).origin()):
             refusal = tr("{file} is kept outside Slack, so I won't fetch it. Paste its text instead.", file=name)
             raise InputError(refusal)
-        reply = await patiently(partial(slack.download, str(url), LARGEST_JOB_FILE), only_reads=True)
-        if reply.status == 200 and not reply.is_a_page:
-            return reply.content
-        if not (reply.redirect and 300 <= reply.status < 400):
-            raise Refused(_cause_of(reply))
+        response, content = await patiently(partial(slack.download, str(url), LARGEST_JOB_FILE), only_reads=True)
+        if response.status == 200 and response.content_type != "text/html":
+            return content
+        redirect = response.headers.get("Location")
+        if not (redirect and 300 <= response.status < 400):
+            raise Refused(_CAUSES.get(response.status, f"Slack answered {response.status}"))
         try:
-            url = url.join(URL(reply.redirect))
+            url = url.join(URL(redirect))
         except ValueError:
             raise Unclear("its redirect leads nowhere") from None
         is_slacks_own = url.scheme == "https" and f".{url.host}".endswith(_SLACKS_DOMAINS)
     raise Unclear("too many redirects")
-
-
-def _cause_of(reply: Download) -> str:
-    """As the Web API would name it. To whoever may not read a file, Slack sends its login page."""
-    if reply.status in (404, 410):
-        return "file_not_found"
-    return "access_denied" if reply.status in (200, 401, 403) else f"Slack answered {reply.status}"
 
 
 def _why_not(name: str, error: NotSent | Unclear) -> str:

@@ -13,20 +13,23 @@ from handlers.slack import mrkdwn
 from handlers.slack.elements import Json
 from handlers.slack.writer import LONGEST_TEXT, Mode, Writer
 
-__all__ = ["WITH_A_TABLE", "Json", "Surface", "classic", "message", "question_behind", "render"]
-
 # Only a private message has Share. A card has only the headline, and the drill-down under it has the rest.
 Surface = Literal["private", "public", "direct", "card", "drill-down", "home"]
 
-WITH_A_TABLE = "blocks_with_a_table"  # beside a message's classic `blocks`, for routes that report a refusal
-MAX_BLOCKS = 50
-MAX_CHARACTERS = 10_000  # undocumented: Slack has refused messages of a little over 11,000
+WITH_A_TABLE = "blocks_with_a_table"  # a key of ours: the same `blocks`, with Slack's own table in place of text
+_MAX_BLOCKS = 50
+_MAX_CHARACTERS = 10_000  # undocumented: Slack has refused messages of a little over 11,000
 _LONGEST_TEXTS = (LONGEST_TEXT, 120, 50, 24)  # tried in turn until the message is small enough
 _ROWS_WITH_BUTTONS = 5
 _MOST_WARNINGS = 6
 
 
+def plain(text: str) -> Json:
+    return render(Document(text), slash="")
+
+
 def classic(message: Json) -> Json:
+    """The message without its table block, for the routes that can't take one."""
     return {key: value for key, value in message.items() if key != WITH_A_TABLE}
 
 
@@ -98,18 +101,14 @@ def render(
         if _fits([*body, *foot]):
             with_a_table = writer.with_native_table([*body, *foot])
             return {"text": text, "blocks": [*body, *foot]} | ({WITH_A_TABLE: with_a_table} if with_a_table else {})
-    apology = writer.context(tr("This is too long for Slack. Add cluster= or a name to narrow it."))
-    return {"text": text, "blocks": _truncated(body, [*apology, *foot])}
-
-
-def _truncated(body: list[Json], foot: list[Json]) -> list[Json]:
+    foot = [*writer.context(tr("This is too long for Slack. Add cluster= or a name to narrow it.")), *foot]
     while len(body) > 1 and not _fits([*body, *foot]):
-        body = body[:-1]
-    return [*body, *foot]
+        body.pop()
+    return {"text": text, "blocks": [*body, *foot]}
 
 
 def _fits(blocks: list[Json]) -> bool:
-    return len(blocks) <= MAX_BLOCKS and len(json.dumps(blocks)) <= MAX_CHARACTERS
+    return len(blocks) <= _MAX_BLOCKS and len(json.dumps(blocks)) <= _MAX_CHARACTERS
 
 
 def _rows_per_page(document: Document) -> int:

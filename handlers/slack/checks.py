@@ -42,8 +42,7 @@ async def checks(config: Config, environment: MutableMapping[str, str]) -> Async
                 await slack.call(slack.client.apps_connections_open(app_token=token))
                 yield Check(tr("Slack app token"), tr_as("token", "accepted"))
             except (NotSent, Unclear) as error:
-                fix = APP_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
-                yield Check(tr("Slack app token"), error_text(error), tr(fix))
+                yield _failed(tr("Slack app token"), error, APP_TOKEN_FIX)
     finally:
         await slack.close()
 
@@ -51,12 +50,10 @@ async def checks(config: Config, environment: MutableMapping[str, str]) -> Async
 async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
     try:
         identity = await slack.call(slack.client.auth_test())
+        if not identity.get("team_id") or not identity.get("user_id"):
+            raise Unclear(GARBLED)
     except (NotSent, Unclear) as error:
-        fix = BOT_TOKEN_FIX if isinstance(error, Refused) else _NETWORK_FIX
-        yield Check(tr("Slack bot token"), error_text(error), tr(fix))
-        return
-    if not identity.get("team_id") or not identity.get("user_id"):
-        yield Check(tr("Slack bot token"), GARBLED, tr(_NETWORK_FIX))
+        yield _failed(tr("Slack bot token"), error, BOT_TOKEN_FIX)
         return
     workspace = identity.get("team") or identity.get("team_id")
     yield Check(tr("Slack bot token"), tr_as("token", "accepted in {workspace}", workspace=workspace))
@@ -70,9 +67,12 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
             await slack.call(slack.client.conversations_history(channel=channel, limit=1))
             yield Check(subject, tr("the bot is a member"))
         except (NotSent, Unclear) as error:
-            lacks_a_scope = isinstance(error, Refused) and error.code == "missing_scope"
-            fix = tr(_GROUP_MESSAGE_FIX if lacks_a_scope else _INVITE_FIX)
-            yield Check(subject, error.code if isinstance(error, Refused) else str(error), fix)
+            reason = error.code if isinstance(error, Refused) else str(error)
+            yield Check(subject, reason, tr(_GROUP_MESSAGE_FIX if reason == "missing_scope" else _INVITE_FIX))
+
+
+def _failed(subject: str, error: Exception, fix_if_refused: str) -> Check:
+    return Check(subject, error_text(error), tr(fix_if_refused if isinstance(error, Refused) else _NETWORK_FIX))
 
 
 def _scopes_check(listed: str | None, config: Config) -> Check:

@@ -50,7 +50,7 @@ class SlackDirectory:
         return profile.email if profile else None
 
     async def locale_of(self, member: str) -> str | None:
-        """No answer waits long for it. A slow look-up goes on, and serves their next question."""
+        """No answer waits long for a locale. A slow look-up goes on, and serves their next question."""
         if member not in self._recently_asked and member not in self._under_way:
             self._under_way[member] = asyncio.create_task(self._renew(member))
         if member in self._under_way and member not in self._profiles:

@@ -25,9 +25,9 @@ def _whole_thread(origin: Origin) -> str:
     return f"{origin.channel} {origin.thread}"
 
 
-def _their_own(origin: Origin, in_public: bool) -> str:
+def _their_own(origin: Origin) -> str:
     """A question asked in private never goes into a public answer."""
-    return f"{_whole_thread(origin)} {origin.member} {'public' if in_public else 'private'}"
+    return f"{_whole_thread(origin)} {origin.member} {'public' if origin.has_onlookers else 'private'}"
 
 
 def _can_be_followed(query: Query) -> bool:
@@ -45,16 +45,16 @@ class EarlierQuestions:
         self._unshared: dict[str, Asked] = {}
         self._sharing: asyncio.Task[None] | None = None
 
-    def remember_asked(self, query: Query, origin: Origin, in_public: bool) -> None:
-        self._remember(query, _their_own(origin, in_public))
+    def remember_asked(self, query: Query, origin: Origin) -> None:
+        self._remember(query, _their_own(origin))
 
     def remember_posted(self, query: Query, thread: Origin) -> None:
         self._remember(query, _whole_thread(thread))
 
-    async def above(self, origin: Origin, in_public: bool) -> Query | None:
+    async def above(self, origin: Origin) -> Query | None:
         await self._store.catch_up_within(REPLICA_PATIENCE)
-        command = self._latest_at(_their_own(origin, in_public), _whole_thread(origin))
-        may_be_outdated = in_public and self._store.is_away  # another replica's answer would have gone unheard
+        command = self._latest_at(_their_own(origin), _whole_thread(origin))
+        may_be_outdated = origin.has_onlookers and self._store.is_away  # we would not hear of another replica's answer
         if command is None or may_be_outdated:
             with suppress(NotSent, Unclear):
                 command = await self._last_in_thread(origin) or command
@@ -72,7 +72,7 @@ class EarlierQuestions:
                 self._sharing = asyncio.create_task(self._share())
 
     async def _share(self) -> None:
-        """No answer waits for it, and a burst of questions costs few writes."""
+        """Save in the background, so that no answer waits, and a burst of questions costs few writes."""
         table = self._store.asked
         while self._unshared:
             writes = [table.remove(place) for place, asked in table.items() if not _is_recent(asked)]
@@ -87,7 +87,7 @@ class EarlierQuestions:
         return max(recent, key=lambda asked: asked.at).command if recent else None
 
     async def _last_in_thread(self, origin: Origin) -> str | None:
-        """Our own answers' buttons hold it, however long ago they were posted."""
+        """The last command that we answered there. Our buttons hold it, however long ago they were posted."""
         if not origin.channel or not origin.thread:
             return None
         command = None

@@ -40,7 +40,7 @@ def code(title: str, lines: Sequence[str]) -> list[Json]:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
-    """Slack's own. Its cells are raw text, so they need no escaping."""
+    """Slack's own table block. Its cells are raw text, so they need no escaping."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     if len(columns) > _COLUMNS_ON_A_PHONE:
         columns = [column for column in columns if not is_bars(column[1:])]

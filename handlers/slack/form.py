@@ -14,15 +14,8 @@ from handlers.slack.elements import MAX_OPTION_VALUE, MAX_OPTIONS, Json, label
 CALLBACK = "find_gpus"  # of the shortcut in the app's manifest too
 
 _MAX_TITLE = 24
-_WORDS = {
-    "gpus": "{}",
-    "model": "{}",
-    "nodes": "nodes={}",
-    "same": "same={}",
-    "time": "time={}",
-    "partition": "partition={}",
-    "cluster": "cluster={}",
-}
+_WORDS = ("gpus", "model")
+_OPTIONS = ("nodes", "same", "time", "partition", "cluster")
 
 
 def view(context: Context) -> Json:
@@ -50,14 +43,16 @@ def view(context: Context) -> Json:
 
 
 def command_in(submitted: Json) -> tuple[str, dict[str, str]]:
-    """With what is wrong with it, by the field to show that at."""
+    """The command that the form adds up to, and what is wrong with each of its fields."""
     words, errors = ["free"], {}
-    for name, form in _WORDS.items():
+    for name in (*_WORDS, *_OPTIONS):
         field = submitted["state"]["values"].get(name, {}).get(name, {})
         value = field.get("value") or (field.get("selected_option") or {}).get("value")
         if not value or (name == "nodes" and value == "1"):
             continue
-        words.append(form.format("".join(value.split()) if name == "time" else value))
+        if name == "time":
+            value = "".join(value.split())
+        words.append(value if name in _WORDS else f"{name}={value}")
         try:
             parse(f"free {words[-1]}")
         except InputError as error:
@@ -76,7 +71,7 @@ def _number() -> Json:
 
 
 def _select(values: Iterable[str], placeholder: str) -> Json:
-    """Empty if there is nothing to choose."""
+    """Empty if there is nothing to choose, and then the form leaves the field out."""
     usable = sorted(value for value in values if 0 < len(value) <= MAX_OPTION_VALUE)[:MAX_OPTIONS]
     options = [{"text": label(value), "value": value} for value in usable]
     return {"type": "static_select", "placeholder": label(placeholder), "options": options} if options else {}

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeVar
 
 from cachetools import TTLCache
 from slack_bolt.async_app import AsyncAck, AsyncApp
@@ -17,21 +16,19 @@ from bot.model.units import MINUTE
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.parsing.grammar import question_named_in
 from bot.questions.people import People
-from handlers.slack import form
+from handlers.slack import blocks, form
+from handlers.slack.answering import Visibility
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
-from handlers.slack.blocks import Json, classic
 from handlers.slack.conversation import Conversation
+from handlers.slack.elements import Json
 from handlers.slack.membership import Membership
-from handlers.slack.replies import Origin
+from handlers.slack.replies import Origin, whisper
 from handlers.slack.turns import Allowance
 
 _ANSWER_IN_ACK = 1.8  # of Slack's 3 s; the rest is for the network and a busy event loop
 _REMEMBER_EVENTS = 10 * MINUTE  # Slack's last retry comes after about 6
 _TIME_TO_FINISH = 3
-
-T = TypeVar("T")
-Place = Literal["direct", "mention", "home"]
 
 
 def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
@@ -47,7 +44,7 @@ def _authorizer(slack: SlackApi) -> Callable[[], Awaitable[AuthorizeResult]]:
 
 
 class Listeners:
-    """None of these waits on anything slow: the work goes on after the acknowledgement."""
+    """No listener waits on anything slow: the work goes on after the acknowledgement."""
 
     def __init__(
         self,
@@ -87,18 +84,18 @@ class Listeners:
 
     def _refusal(self, origin: Origin, is_ours: bool) -> Json | None:
         if not is_ours:
-            return self._talk.plain(tr("I only answer people from the workspace that installed me."))
+            return blocks.plain(tr("I only answer people from the workspace that installed me."))
         if self._channels and not origin.is_direct and origin.channel not in self._channels:
-            return self._talk.plain(tr("I'm not set up to answer in this channel."))
+            return blocks.plain(tr("I'm not set up to answer in this channel."))
         if not self._allowance.spend(origin.member):
             limit = self._allowance.per_minute
-            return self._talk.plain(tr("Slow down: the limit is {number} questions a minute.", number=limit))
+            return blocks.plain(tr("Slow down: the limit is {number} questions a minute.", number=limit))
         return None
 
-    async def _in_their_language(self, origin: Origin, work: Callable[[Origin], Awaitable[T]]) -> T:
+    async def _in_their_language(self, origin: Origin, work: Callable[[Origin], Awaitable[None]]) -> None:
         language = await self._people.language_of(origin.member)
         with speaking(language):
-            return await work(replace(origin, language=language))
+            await work(replace(origin, language=language))
 
     async def _on_command(self, ack: AsyncAck, body: Json) -> None:
         deadline = time.monotonic() + _ANSWER_IN_ACK
@@ -113,7 +110,7 @@ class Listeners:
                 await ack()  # without a word, since Slack lets nothing replace what a command's acknowledgement says
                 self._talk.spawn(self._answer_late(answering, origin))
             elif message := answering.result():
-                await ack(**classic(message), response_type="ephemeral")  # Slack reports no refusal of an ack
+                await ack(**blocks.classic(message), response_type="ephemeral")  # Slack reports no refusal of an ack
             else:
                 await ack()
 
@@ -122,7 +119,7 @@ class Listeners:
 
     async def _answer_late(self, answering: asyncio.Task[Json | None], origin: Origin) -> None:
         if message := await answering:
-            await self._talk.whisper(message, origin)
+            await whisper(self._slack, message, origin)
 
     async def _on_click(self, ack: AsyncAck, body: Json, action: Json) -> None:
         await ack()
@@ -159,7 +156,7 @@ class Listeners:
         private = bool(container.get("is_ephemeral")) or not container
 
         if refusal := self._refusal(origin, await self._membership.admits_click(body)):
-            await talk.whisper(refusal, origin)
+            await whisper(self._slack, refusal, origin)
         elif mode == "form":
             await self._open_form(body["trigger_id"], origin)
         elif container.get("type") == "view":
@@ -168,62 +165,56 @@ class Listeners:
             await talk.in_place(text, origin, public=not private)
         elif mode == "share":
             await talk.share(text, origin)
-        elif private:
-            await talk.in_private(text, origin)
         else:
-            await talk.in_public(text, origin, under=container.get("message_ts"))
+            visibility = Visibility.PRIVATE if private else Visibility.PUBLIC
+            await talk.reply(text, origin, visibility, under=container.get("message_ts"))
 
     async def _on_event(self, body: Json, event: Json) -> None:
         if event_id := body.get("event_id"):
             if event_id in self._seen:
                 return
             self._seen[event_id] = True
-        if place := _place_of(event):
-            channel = None if place == "home" else event.get("channel")
+        if visibility := _visibility_for(event):
+            channel = None if visibility is Visibility.HOME else event.get("channel")
             origin = Origin(event["user"], channel, event.get("thread_ts"))
-            self._talk.spawn(self._in_their_language(origin, partial(self._answer_event, body, place)))
+            self._talk.spawn(self._in_their_language(origin, partial(self._answer_event, body, visibility)))
 
-    async def _answer_event(self, body: Json, place: Place, origin: Origin) -> None:
+    async def _answer_event(self, body: Json, visibility: Visibility, origin: Origin) -> None:
         event, talk = body["event"], self._talk
         if "event_id" in body and not await self._is_first_with(str(body["event_id"]), time.time()):
             return
         text = _question_in(event.get("text") or "", self._slack.identity.get("user_id"))
 
         if refusal := self._refusal(origin, await self._membership.admits_event(body)):
-            await talk.whisper(refusal, origin)
+            await whisper(self._slack, refusal, origin)
             return
         origin = replace(origin, files=await job_files_in(self._slack, event))
-        if place == "home":
+        if visibility is Visibility.HOME:
             await talk.at_home("home", origin)
-        elif place == "direct":
-            await talk.in_private(text, origin)
         else:
-            await talk.in_public(text, origin, under=event.get("ts"), errors_too=True)
+            await talk.reply(text, origin, visibility, under=event.get("ts"))
 
 
 def _question_in(text: str, our_id: object) -> str:
-    """People often lead up to our name. Before a command or a job file that is small talk, and else it counts."""
+    """The text without our name. What leads up to that counts too, unless a command or a job's file follows."""
     before, *parts = re.split(rf"<@{our_id}(?:\|[^>]*)?>[:,]?", text)
     after = " ".join(parts).strip()
     stands_alone = after and (question_named_in(after) or "\n" in after or "```" in after)
     return after if stands_alone else f"{before.strip()} {after}".strip()
 
 
-def _place_of(event: Json) -> Place | None:
+def _visibility_for(event: Json) -> Visibility | None:
     """None if it asks us nothing. An edit asks nothing new, or each typo mended would post another answer."""
     is_from_a_person = event.get("user") and not event.get("bot_id")
-    if (
-        not is_from_a_person
-        or event.get("edited")
-        or event.get("subtype") not in (None, "thread_broadcast", "file_share")
-    ):
+    is_new = not event.get("edited") and event.get("subtype") in (None, "thread_broadcast", "file_share")
+    if not (is_from_a_person and is_new):
         return None
     is_direct = event.get("channel_type") == "im" or str(event.get("channel")).startswith("D")
     match event.get("type"):
         case "message" if is_direct:
-            return "direct"
+            return Visibility.PRIVATE
         case "app_mention" if not is_direct:
-            return "mention"
+            return Visibility.PUBLIC_ERRORS_TOO
         case "app_home_opened" if event.get("tab") == "home":
-            return "home"
+            return Visibility.HOME
     return None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from bot.questions.people import LookupFailed
 from handlers.slack.api import SlackApi
-from handlers.slack.blocks import Json
 from handlers.slack.directory import SlackDirectory
+from handlers.slack.elements import Json
 
 
 class Membership:
@@ -17,12 +17,9 @@ class Membership:
         self._workspaces = workspaces
 
     @property
-    def _organisation(self) -> str | None:
-        return self._slack.identity.get("enterprise_id") or None
-
-    @property
     def _ours(self) -> set[str]:
-        return set(filter(None, [self._slack.identity.get("team_id"), self._organisation, *self._workspaces]))
+        identity = self._slack.identity
+        return set(filter(None, [identity.get("team_id"), identity.get("enterprise_id"), *self._workspaces]))
 
     def admits_command(self, body: Json) -> bool:
         """Slack offers a command only where the app is installed, and names that place."""
@@ -46,7 +43,7 @@ class Membership:
     async def _admits(self, member: str, team: str | None) -> bool:
         if team in self._ours:
             return True
-        if team and not self._organisation:
+        if team and not self._slack.identity.get("enterprise_id"):
             return False
         try:
             profile = await self._directory.profile_of(member)

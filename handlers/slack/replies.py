@@ -1,12 +1,13 @@
 """Get a finished message to the person who asked, by whichever way Slack leaves open."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.languages import ENGLISH
 from bot.notices.delivery import NotSent, Unclear
 from handlers.slack.api import SlackApi
-from handlers.slack.blocks import Json
+from handlers.slack.elements import Json
 
 log = logging.getLogger(__name__)
 
@@ -19,26 +20,31 @@ class Origin:
     channel: str | None = None  # None on the Home tab
     thread: str | None = None
     response_url: str | None = None
-    files: tuple[Json, ...] = ()  # attached to it, that may be a job's
-    language: str = ENGLISH  # of the person who asked
+    files: tuple[Json, ...] = ()  # those attached to it that may describe a job
+    language: str = ENGLISH  # to answer in
+    has_onlookers: bool = False  # others will read the answer too
 
     @property
     def is_direct(self) -> bool:
-        """With the bot; or, where there is a response URL, perhaps with another person."""
+        """It is from a direct conversation, which may be with another person."""
         return self.channel is None or self.channel.startswith("D")
+
+    @property
+    def is_with_the_bot(self) -> bool:
+        """Events come only from the bot's own conversations. A command or a click may come from anyone's."""
+        return self.is_direct and not self.response_url
 
 
 async def is_alone_with_bot(slack: SlackApi, origin: Origin) -> bool:
-    if not origin.is_direct or not origin.response_url:  # events come only from the bot's own conversations
-        return origin.is_direct
-    try:
-        return origin.channel == await slack.channel_of(origin.member)
-    except (NotSent, Unclear):
-        return False
+    if origin.is_with_the_bot:
+        return True
+    with suppress(NotSent, Unclear):
+        return origin.is_direct and origin.channel == await slack.channel_of(origin.member)
+    return False
 
 
 async def whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool = False) -> None:
-    """For their eyes only. With `replace`, in place of the message that the response URL belongs to, if it can."""
+    """Send it so that only the asker sees it. With `replace`, it takes the clicked message's place if it can."""
 
     async def by_response_url(version: Json) -> None:
         # What has fallen back to plain text must not wipe out what it was to replace.
@@ -62,7 +68,7 @@ async def whisper(slack: SlackApi, message: Json, origin: Origin, replace: bool 
         except (NotSent, Unclear) as error:
             log.info("A private reply must go another way: %s", error)
 
-    if origin.channel and origin.is_direct and not origin.response_url:
+    if origin.channel and origin.is_with_the_bot:
         await slack.say(origin.channel, message, origin.thread)
     else:
         await slack.say(await slack.channel_of(origin.member), message)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from bot.languages import figure, tr, tr_as
 from bot.model.text import clip, printable
@@ -34,21 +34,18 @@ LONGEST_TEXT = 600
 _HEADLINE, _NOTE, _LINE = 4, 3, 2  # how many times as long as a table's cell each may be
 
 
-class NativeTable(NamedTuple):
-    cells: int
-    blocks: list[Json]
-    in_place_of: list[Json]
-
-
 @dataclass
 class Writer:
     slash: str
-    longest: int  # a table's cell
+    longest: int  # characters in a table's cell
     page: int
     rows_per_page: int
-    paged: bool
+    paged: bool  # the message has a Next button for the rows that are left
     _ids: Iterator[int] = field(default_factory=itertools.count)
-    _native_tables: list[NativeTable] = field(default_factory=list)
+    # Slack takes one table block in a message, so only the largest table has one.
+    _most_cells: int = 0
+    _largest_as_text: Sequence[Json] = ()
+    _largest_as_a_table: Sequence[Json] = ()
 
     def body(self, document: Document) -> list[Json]:
         headline = self._markup(document.headline, _HEADLINE).strip()
@@ -65,12 +62,12 @@ class Writer:
         return [*blocks, *elements.sections(prose), *self._selects(document.choices)]
 
     def with_native_table(self, blocks: Sequence[Json]) -> list[Json] | None:
-        """Slack takes one table block in a message, so only the largest becomes one."""
-        if not self._native_tables:
-            return None
-        _, native, in_place_of = max(self._native_tables, key=lambda table: table.cells)
-        start = next((place for place, block in enumerate(blocks) if block is in_place_of[0]), None)
-        return None if start is None else [*blocks[:start], *native, *blocks[start + len(in_place_of) :]]
+        """The same blocks with Slack's own table in place of the largest, or None if they have no table."""
+        as_text = self._largest_as_text
+        for start, block in enumerate(blocks):
+            if as_text and block is as_text[0]:
+                return [*blocks[:start], *self._largest_as_a_table, *blocks[start + len(as_text) :]]
+        return None
 
     def actions(self, buttons: Sequence[tuple[Mode, Action]]) -> list[Json]:
         usable = [self._button(mode, action) for mode, action in buttons if len(action.command) <= MAX_BUTTON_VALUE]
@@ -128,9 +125,10 @@ class Writer:
     def _columns(self, title: str, columns: Sequence[str], cells: list[list[str]]) -> list[Json]:
         header = [list(columns)] if columns else []
         blocks = elements.code(title and f"{title}\n", align([*header, *cells], PHONE_COLUMNS, header=bool(header)))
-        if header:  # Slack shows any first row as one
-            native = [*elements.sections([title]), elements.table(columns, cells)]
-            self._native_tables.append(NativeTable(len(cells) * len(columns), native, blocks))
+        cell_count = len(cells) * len(columns)  # none without a header, since Slack would show the first row as one
+        if cell_count > self._most_cells:
+            self._most_cells, self._largest_as_text = cell_count, blocks
+            self._largest_as_a_table = [*elements.sections([title]), elements.table(columns, cells)]
         return blocks
 
     def _rows_left(self, number: int) -> str:
@@ -139,8 +137,9 @@ class Writer:
         return tr_as("rows", "{number} more", number=figure(number))
 
     def _beside(self, section: Json, action: Action | None) -> Json:
-        is_usable = action is not None and len(action.command) <= MAX_BUTTON_VALUE
-        return section | {"accessory": self._button("ask", action)} if action and is_usable else section
+        if action and len(action.command) <= MAX_BUTTON_VALUE:
+            return section | {"accessory": self._button("ask", action)}
+        return section
 
     def _button(self, mode: Mode, action: Action) -> Json:
         label = elements.label(action.label)

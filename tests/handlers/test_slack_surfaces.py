@@ -75,12 +75,12 @@ async def test_iam_brings_no_messages_and_no_rights(slack, timeline):
 async def test_private_answers_follow_the_person_and_channels_the_config(slack, start):
     slack.locales["U1"] = "es-LA"
     await start('language = "zh"')
-    assert "libres" in (await slack.command(""))["text"]
+    assert "libres" in (await slack.answer_to(""))["text"]
     assert "空闲" in (await answers_under(slack, await slack.mention("overview"), 1))[0]["text"]
-    await slack.command("language en")
-    assert "GPUs are free" in (await slack.command(""))["text"]
-    await slack.command("language auto")
-    assert "libres" in (await slack.command(""))["text"]
+    await slack.answer_to("language en")
+    assert "GPUs are free" in (await slack.answer_to(""))["text"]
+    await slack.answer_to("language auto")
+    assert "libres" in (await slack.answer_to(""))["text"]
 
 
 async def test_while_slack_names_no_locale_the_config_decides(slack, start):
