@@ -20,51 +20,34 @@ _MOST_NAMES_WITHOUT_ADMINS = 5  # for each member, over all their mutes
 
 
 @dataclass(frozen=True)
-class AddMute:
-    mute: Mute
+class Save:
+    record: Mute | Watch | Preferences  # preferences are always the asker's own
 
 
 @dataclass(frozen=True)
-class RemoveMute:
-    mute: Mute
-    rest: Mute | None = None  # what goes on, where only some of its names are unmuted
+class Remove:
+    record: Mute | Watch
+    rest: Mute | None = None  # what goes on, where only some of a mute's names are unmuted
 
 
 @dataclass(frozen=True)
 class Snooze:
-    """An owner's mute on their own idle GPUs."""
+    """An owner's mute on their own idle GPUs, which needs no admin."""
 
-    mute: Mute
+    record: Mute
     incident: Incident
 
 
-@dataclass(frozen=True)
-class AddWatch:
-    watch: Watch
-
-
-@dataclass(frozen=True)
-class RemoveWatch:
-    watch: Watch
-
-
-@dataclass(frozen=True)
-class SetPreferences:
-    """The asker's own."""
-
-    preferences: Preferences
-
-
-StateChange = AddMute | RemoveMute | Snooze | AddWatch | RemoveWatch | SetPreferences
+StateChange = Save | Remove | Snooze
 
 
 async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Config, store: Store, now: float) -> None:
-    """All of them, or none."""
+    """Make all of them, or none and raise an InputError."""
     assert asker.member, "only a question that is `slack_only` may change anything"
     for change in changes:
         if refusal := _refusal(change, asker, config):
             raise InputError(refusal)
-    added = [change.mute for change in changes if isinstance(change, AddMute)]
+    added = [it.record for it in changes if isinstance(it, Save) and isinstance(it.record, Mute)]
     is_limited = bool(added) and not config.notices.admins
     if is_limited and (refusal := _over_the_limit(added, asker, store, now)):
         # Translators: admins is a key of the config.
@@ -79,14 +62,14 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
 def _refusal(change: StateChange, asker: Asker, config: Config) -> str | None:
     admins = config.notices.admins
     match change:
-        case AddMute() | RemoveMute() | Snooze() if change.mute.cluster not in asker.clusters:
+        case Save(Mute() as mute) | Remove(Mute() as mute) | Snooze(mute) if mute.cluster not in asker.clusters:
             return tr("No cluster is open to you here.")
-        case AddMute() | RemoveMute() if admins and asker.member not in admins:
+        case Save(Mute()) | Remove(Mute()) if admins and asker.member not in admins:
             return tr("Only the admins named in my config can mute and unmute.")
         case Snooze(_, incident) if not _owns(asker, incident, config):
             # Translators: of idle GPUs.
             return tr("Only their owner can say that they are still needed.")
-        case AddWatch(watch) | RemoveWatch(watch) if watch.member != asker.member:
+        case Save(Watch() as watch) | Remove(Watch() as watch) if watch.member != asker.member:
             return tr("That watch is someone else's.")
     return None
 
@@ -116,15 +99,15 @@ def _owns(asker: Asker, incident: Incident, config: Config) -> bool:
 def _writes(changes: Sequence[StateChange], member: str, store: Store) -> Iterator[Write]:
     for change in changes:
         match change:
-            case AddMute(mute) | Snooze(mute):
+            case Save(Mute() as mute) | Snooze(mute):
                 yield store.mutes.put(mute.key, mute)
-            case RemoveMute(mute, rest):
+            case Remove(Mute() as mute, rest):
                 yield store.mutes.remove(mute.key)
                 if rest:
                     yield store.mutes.put(rest.key, rest)
-            case AddWatch(watch):
+            case Save(Watch() as watch):
                 yield store.watches.put(watch.id, watch)
-            case RemoveWatch(watch):
+            case Remove(Watch() as watch):
                 yield store.watches.remove(watch.id)
-            case SetPreferences(preferences):
+            case Save(Preferences() as preferences):
                 yield store.preferences.put(member, preferences)

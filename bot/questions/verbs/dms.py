@@ -1,45 +1,35 @@
 """Turn direct messages off, or on again."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import mark, tr
-from bot.model.records import Preferences
-from bot.questions.changes import SetPreferences, StateChange
+from bot.questions.changes import Save
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.wording.document import Action, Document
 
 
-@dataclass(frozen=True)
-class DirectMessages(Result):
-    preferences: Preferences
-    is_a_change: bool
-
-    def changes(self) -> Sequence[StateChange]:
-        return [SetPreferences(self.preferences)] if self.is_a_change else []
-
-    def document(self, context: Context) -> Document:
-        if self.preferences.wants_messages:
-            said = tr(
-                "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
-                "never start, when its GPUs sit idle, and when a node under it fails."
-            )
-            return Document(said, actions=[Action(tr("Turn them off"), "dms off")])
-        said = tr("Direct messages are off. You'll hear from me only about watches that you set.")
-        return Document(said, actions=[Action(tr("Turn them on"), "dms on")])
-
-
-def answer(query: Query, context: Context) -> DirectMessages:
+def answer(query: Query, context: Context) -> Confirmation:
     if not query.words:
-        return DirectMessages(context.preferences, is_a_change=False)
+        return Confirmation(_document(context.preferences.wants_messages))
     if not (query.has_word("on") or query.has_word("off")):
         raise InputError(tr("Say {on}, or {off}.", on="dms on", off="dms off"))
-    return DirectMessages(replace(context.preferences, wants_messages=query.has_word("on")), is_a_change=True)
+    are_on = query.has_word("on")
+    return Confirmation(_document(are_on), [Save(replace(context.preferences, wants_messages=are_on))])
+
+
+def _document(are_on: bool) -> Document:
+    if are_on:
+        said = tr(
+            "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
+            "never start, when its GPUs sit idle, and when a node under it fails."
+        )
+        return Document(said, actions=[Action(tr("Turn them off"), "dms off")])
+    said = tr("Direct messages are off. You'll hear from me only about watches that you set.")
+    return Document(said, actions=[Action(tr("Turn them on"), "dms on")])
 
 
 QUESTION = Question(

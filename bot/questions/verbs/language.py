@@ -1,54 +1,40 @@
 """Choose the language of one's private answers and direct messages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from bot import languages
 from bot.errors import InputError
 from bot.languages import mark, tr
 from bot.languages.catalog import catalog_of
-from bot.model.records import Preferences
 from bot.model.text import clip
-from bot.questions.changes import SetPreferences, StateChange
+from bot.questions.changes import Save
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.wording.document import Action, Document, Note
 
 _AS_IN_SLACK = "auto"
 
 
-@dataclass(frozen=True)
-class Language(Result):
-    preferences: Preferences
-    is_a_change: bool
-
-    def changes(self) -> Sequence[StateChange]:
-        return [SetPreferences(self.preferences)] if self.is_a_change else []
-
-    def document(self, context: Context) -> Document:
-        chosen = self.preferences.language
-        buttons = [
-            Action(catalog_of(code).name, f"language {code}") for code in languages.available() if code != chosen
-        ]
-        if chosen not in languages.available():
-            return Document(tr("I answer you in the language of your Slack, where I can."), actions=buttons)
-        with languages.speaking(chosen):
-            note = None if chosen == languages.ENGLISH else Note(tr("These sentences are model-translated."))
-            buttons.append(Action(tr("As in Slack"), f"language {_AS_IN_SLACK}"))
-            headline = tr("I answer you in {language}.", language=catalog_of(chosen).name)
-            return Document(headline, [note], buttons)
-
-
-def answer(query: Query, context: Context) -> Language:
+def answer(query: Query, context: Context) -> Confirmation:
     if not query.words:
-        return Language(context.preferences, is_a_change=False)
+        return Confirmation(_document(context.preferences.language))
     code = languages.nearest(query.words[0])
     if code is None and not query.has_word(_AS_IN_SLACK):
         raise unknown_language(query.words[0])
-    return Language(replace(context.preferences, language=code), is_a_change=True)
+    return Confirmation(_document(code), [Save(replace(context.preferences, language=code))])
+
+
+def _document(chosen: str | None) -> Document:
+    buttons = [Action(catalog_of(code).name, f"language {code}") for code in languages.available() if code != chosen]
+    if chosen not in languages.available():
+        return Document(tr("I answer you in the language of your Slack, where I can."), actions=buttons)
+    with languages.speaking(chosen):
+        note = None if chosen == languages.ENGLISH else Note(tr("These sentences are model-translated."))
+        buttons.append(Action(tr("As in Slack"), f"language {_AS_IN_SLACK}"))
+        headline = tr("I answer you in {language}.", language=catalog_of(chosen).name)
+        return Document(headline, [note], buttons)
 
 
 def unknown_language(typed: str) -> InputError:

@@ -1,9 +1,7 @@
 """Silence the notices about some nodes for a while, or list what is silenced."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -14,11 +12,12 @@ from bot.model.mutes import Mute, in_force
 from bot.model.node_names import is_pattern, name_test
 from bot.model.text import clip
 from bot.model.units import DAY, parse_duration, typed_duration, words_in_duration
-from bot.questions.changes import AddMute, StateChange
+from bot.questions.changes import Save
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_matching, nodes_meant, stands_for_several
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Document, Facts, Line, Mention, Moment, Note, Text, Typed, tr_spans
 
@@ -28,61 +27,6 @@ MOST_MUTED_NAMES = 20_000
 STILL_NEEDED = mark("still needed")  # a snooze's reason, which is stored in English
 _MOST_LISTED = 15
 _ABOUT_NODES: tuple[NoticeKind, ...] = ("down", "drain", "lost", "idle")
-
-
-class _Subject(NamedTuple):
-    cluster: str  # so that nobody silences one that they may not see
-    name: str
-    kinds: tuple[NoticeKind, ...] = _ABOUT_NODES
-
-
-@dataclass(frozen=True)
-class Muted(Result):
-    typed: str
-    mutes: list[Mute]
-    nodes_matched: int | None = None  # by a pattern
-
-    def changes(self) -> Sequence[StateChange]:
-        return [AddMute(mute) for mute in self.mutes]
-
-    def document(self, context: Context) -> Document:
-        what = listing(list(dict.fromkeys(map(mute_name, self.mutes))))
-        headline = ["🔕 ", tr_spans("Muted {names} until {time}.", names=what, time=Moment(self.mutes[0].until))]
-        if self.nodes_matched is not None:
-            reach = tr_n("That matches {n} GPU node now.", "That matches {n} GPU nodes now.", self.nodes_matched)
-            headline += [" ", reach]
-        return Document(headline, actions=[context.button(tr("Unmute"), f"unmute {self.typed}")])
-
-
-@dataclass(frozen=True)
-class MutedAlready(Result):
-    mute: Mute
-
-    def document(self, context: Context) -> Document:
-        # Translators: {terms} is "until {time}, by {person}".
-        return Document(["🔕 ", tr_spans("That is muted already, {terms}.", terms=mute_terms(self.mute))])
-
-
-@dataclass(frozen=True)
-class Mutes(Result):
-    mutes: list[Mute]  # those that end soonest first
-
-    def document(self, context: Context) -> Document:
-        def fact(mute: Mute) -> tuple[str, Text]:
-            cluster = f" ({mute.cluster})" if len(context.asked_clusters) > 1 else ""
-            return mute_name(mute) + cluster, mute_terms(mute)
-
-        if not self.mutes:
-            example = tr_spans("Try {command}.", command=Typed("mute wrk-3 4h replacing a fan"))
-            return Document(tr("Nothing is muted."), [Line(example)])
-        listed = Facts([fact(mute) for mute in self.mutes[:_MOST_LISTED]])
-        return Document("🔕 " + tr_n("{n} mute.", "{n} mutes.", len(self.mutes)), [listed, self._the_rest()])
-
-    def _the_rest(self) -> Note | None:
-        unlisted = len(self.mutes) - _MOST_LISTED
-        if unlisted <= 0:
-            return None
-        return Note(tr("And {number} that last longer. Add cluster= to narrow the list.", number=unlisted))
 
 
 def mute_name(mute: Mute) -> str:
@@ -99,9 +43,9 @@ def mute_terms(mute: Mute) -> Text:
     return tr_spans("until {time}, by {person}: {reason}", time=until, person=by, reason=reason)
 
 
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Confirmation:
     if not query.words:
-        return Mutes(sorted(mutes_in_sight(context), key=lambda mute: mute.until))
+        return Confirmation(_list_of_mutes(context))
     typed, *rest = query.words
     if typed.endswith("?") and context.clusters and not nodes_matching(context, typed):
         typed = typed.rstrip("?") or typed  # a question mark, and no wildcard
@@ -111,10 +55,34 @@ def answer(query: Query, context: Context) -> Result:
         return _mute_notice(context, terms)
     # A pattern has no bound, since it covers whatever comes later. So without admins it stands for today's nodes.
     if is_pattern(typed) and "," not in typed and context.config.notices.admins:
-        return Muted(typed, _checked(context, _as_typed(context, terms)), len(nodes_matching(context, typed)))
+        matches = len(nodes_matching(context, typed))
+        reach = tr_n("That matches {n} GPU node now.", "That matches {n} GPU nodes now.", matches)
+        return _muted(context, typed, _as_typed(context, terms), " ", reach)
     if not context.clusters and not stands_for_several(typed):  # none can be read, so one name is taken on trust
-        return Muted(typed, _checked(context, _as_typed(context, terms)))
-    return Muted(typed, _checked(context, _mutes_for(_subjects(context, typed), terms)))
+        return _muted(context, typed, _as_typed(context, terms))
+    return _muted(context, typed, _merged(_one_for_each_name(context, terms)))
+
+
+def _muted(context: Context, typed: str, mutes: list[Mute], *more: str) -> Confirmation:
+    names = listing(list(dict.fromkeys(map(mute_name, mutes))))
+    said = tr_spans("Muted {names} until {time}.", names=names, time=Moment(mutes[0].until))
+    document = Document(["🔕 ", said, *more], actions=[context.button(tr("Unmute"), f"unmute {typed}")])
+    return Confirmation(document, [Save(mute) for mute in _as_stored(context, mutes)])
+
+
+def _list_of_mutes(context: Context) -> Document:
+    def fact(mute: Mute) -> tuple[str, Text]:
+        cluster = f" ({mute.cluster})" if len(context.asked_clusters) > 1 else ""
+        return mute_name(mute) + cluster, mute_terms(mute)
+
+    mutes = sorted(mutes_in_sight(context), key=lambda mute: mute.until)
+    if not mutes:
+        example = tr_spans("Try {command}.", command=Typed("mute wrk-3 4h replacing a fan"))
+        return Document(tr("Nothing is muted."), [Line(example)])
+    listed, unlisted = mutes[:_MOST_LISTED], mutes[_MOST_LISTED:]
+    the_rest = tr("And {number} that last longer. Add cluster= to narrow the list.", number=len(unlisted))
+    parts = [Facts([fact(mute) for mute in listed]), Note(the_rest) if unlisted else None]
+    return Document("🔕 " + tr_n("{n} mute.", "{n} mutes.", len(mutes)), parts)
 
 
 def mutes_in_sight(context: Context) -> list[Mute]:
@@ -136,57 +104,62 @@ def _duration_and_reason(typed: str, words: list[str]) -> tuple[float, str]:
     return seconds, clip(" ".join(words[length:]), 200)
 
 
-def _mute_notice(context: Context, terms: Mute) -> Result:
-    """A notice's button names the notice itself. It never shortens a mute."""
+def _mute_notice(context: Context, terms: Mute) -> Confirmation:
+    """A notice's Mute button names the notice itself, and never shortens a mute."""
     incidents = [incident for incident in context.incidents if incident.is_open and incident.message == terms.pattern]
     if not incidents:
         raise InputError(tr("That incident is over, so there is nothing to mute."))
     index = in_force(context.records.mutes.values(), context.now)
-    subjects = []
+    added = []
     longer = []
     for incident in incidents:
         mute = index.on(incident)
         if mute and mute.until >= terms.until:
             longer.append(mute)
         else:
-            subjects.append(_subject_of(incident))
-    if not subjects:
-        return MutedAlready(min(longer, key=lambda mute: mute.until))
-    return Muted(terms.pattern, _checked(context, _mutes_for(subjects, terms)))
+            added.append(_on_incident(incident, terms))
+    if added:
+        return _muted(context, terms.pattern, _merged(added))
+    first_to_end = min(longer, key=lambda mute: mute.until)
+    # Translators: {terms} is "until {time}, by {person}".
+    return Confirmation(Document(["🔕 ", tr_spans("That is muted already, {terms}.", terms=mute_terms(first_to_end))]))
 
 
-def _subject_of(incident: Incident) -> _Subject:
+def _on_incident(incident: Incident, terms: Mute) -> Mute:
     condition = incident.condition
     is_a_node = condition.kind in _ABOUT_NODES and condition.phase != "idle"
-    return _Subject(incident.cluster, condition.subject, _ABOUT_NODES if is_a_node else (condition.kind,))
+    kinds = _ABOUT_NODES if is_a_node else (condition.kind,)
+    return replace(terms, pattern=condition.subject, cluster=incident.cluster, kinds=kinds)
 
 
-def _subjects(context: Context, typed: str) -> list[_Subject]:
+def _one_for_each_name(context: Context, terms: Mute) -> list[Mute]:
+    """Each has its cluster, so that nobody silences a namesake in one that they may not see."""
+    typed = terms.pattern
     # It may be a workload, a maintenance window, or a node that has gone.
     incidents = [it for it in context.incidents if it.is_open and it.condition.subject.lower() == typed.lower()]
     if incidents:
-        return [_subject_of(incident) for incident in incidents]
+        return [_on_incident(incident, terms) for incident in incidents]
     nodes = nodes_meant(context, typed)
     if not nodes:
         raise InputError(tr("{node} has no GPUs, so it never makes news.", node=clip(typed, 80)))
-    return [_Subject(cluster.name, node.name) for cluster, node in nodes]
+    return [replace(terms, pattern=node.name, cluster=cluster.name, kinds=_ABOUT_NODES) for cluster, node in nodes]
 
 
-def _mutes_for(subjects: Sequence[_Subject], terms: Mute) -> list[Mute]:
-    """One for each cluster, however many names it has."""
+def _merged(singles: list[Mute]) -> list[Mute]:
+    """One mute for each cluster, however many names it has."""
     by_cluster = defaultdict(list)
-    for subject in subjects:
-        by_cluster[subject.cluster].append(subject)
-    mutes = []
-    for cluster, own in by_cluster.items():
-        kinds = tuple(sorted({kind for subject in own for kind in subject.kinds}))
-        names = sorted({subject.name for subject in own})
-        mutes.append(replace(terms, cluster=cluster, kinds=kinds).for_names(names))
-    return mutes
+    for mute in singles:
+        by_cluster[mute.cluster].append(mute)
+    merged = []
+    for mutes in by_cluster.values():
+        kinds = tuple(sorted({kind for mute in mutes for kind in mute.kinds}))
+        names = sorted({mute.pattern for mute in mutes})
+        merged.append(replace(mutes[0], kinds=kinds).for_names(names))
+    return merged
 
 
 def _as_typed(context: Context, terms: Mute) -> list[Mute]:
-    """Words that are meant for a restricted cluster must not be repeated to those who see another."""
+    """One for each cluster. But words meant for a restricted one must not be repeated to those who see another."""
     clusters = context.asked_clusters
     if _restricted_clusters(context) and len(context.config.clusters) > 1 and not context.named_cluster:
         matching = {found.cluster.name for found in nodes_matching(context, terms.pattern)}
@@ -203,19 +176,19 @@ def _restricted_clusters(context: Context) -> set[str]:
     return {cluster.name for cluster in context.config.clusters if cluster.is_restricted}
 
 
-def _checked(context: Context, mutes: list[Mute]) -> list[Mute]:
-    """As they are to be stored. One that renews another keeps its reason, unless it gives a new one."""
+def _as_stored(context: Context, mutes: list[Mute]) -> list[Mute]:
+    """A mute that renews another keeps its reason, unless it gives a new one."""
     existing = {key: mute for key, mute in context.records.mutes.items() if mute.until > context.now}
     _refuse_too_many(existing, mutes)
     restricted = _restricted_clusters(context) & {mute.cluster for mute in mutes}
-    checked = []
+    stored = []
     for mute in mutes:
         may_speak_of_another = any(cluster != mute.cluster for cluster in restricted)
         reason = "" if may_speak_of_another else mute.reason
         if not reason and mute.key in existing:
             reason = existing[mute.key].reason
-        checked.append(replace(mute, reason=reason).to_be_told())
-    return checked
+        stored.append(replace(mute, reason=reason).to_be_told())
+    return stored
 
 
 def _refuse_too_many(existing: dict[str, Mute], mutes: list[Mute]) -> None:

@@ -1,8 +1,7 @@
 """End mutes before their time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from bot.errors import InputError
 from bot.languages import mark, tr
@@ -10,66 +9,56 @@ from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
 from bot.model.text import clip
-from bot.questions.changes import RemoveMute, StateChange
+from bot.questions.changes import Remove
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name_test
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.questions.verbs.mute import mute_terms, mutes_in_sight
-from bot.wording.document import Action, Document, Text, tr_spans
+from bot.wording.document import Action, Document, tr_spans
 
 
-@dataclass(frozen=True)
-class Unmuted(Result):
-    typed: str
-    lifted: list[StateChange]
-    wider: Mute | None  # a pattern that goes on covering it
-
-    def changes(self) -> Sequence[StateChange]:
-        return self.lifted
-
-    def document(self, context: Context) -> Document:
-        what = tr("that notice") if self.typed.startswith(NOTICE_PREFIX) else clip(self.typed, 80)
-        wider = self.wider
-        if wider is None:
-            return Document("🔔 " + tr("Unmuted {name}.", name=what))
-        label = tr("Unmute {pattern}", pattern=wider.pattern)
-        unmute = Action(label, f"unmute {wider.pattern} cluster={wider.cluster}")
-        return Document(["🔕 ", self._muted_by(wider, what)], actions=[unmute])
-
-    def _muted_by(self, wider: Mute, name: str) -> Text:
-        pattern, terms = wider.pattern, mute_terms(wider)
-        if not self.lifted:
-            # Translators: {terms} is "until {time}, by {person}".
-            return tr_spans("{name} is muted by {pattern}, {terms}.", name=name, pattern=pattern, terms=terms)
-        return tr_spans(
-            "Its own mute is gone, but {name} is still muted by {pattern}, {terms}.",
-            name=name,
-            pattern=pattern,
-            terms=terms,
-        )
-
-
-def answer(query: Query, context: Context) -> Unmuted:
+def answer(query: Query, context: Context) -> Confirmation:
     if not query.words:
         # Translators: unmute, unmute all and mute are commands.
         raise InputError(tr("Unmute what? Try: unmute NAME, unmute all, or mute for the list."))
     typed = query.words[0].lower()
     mutes = mutes_in_sight(context)
+    name = tr("that notice") if typed.startswith(NOTICE_PREFIX) else clip(typed, 80)
+    unmuted = Document("🔔 " + tr("Unmuted {name}.", name=name))
     called_so = [mute for mute in mutes if typed == "all" or (mute.is_pattern and mute.pattern.lower() == typed)]
     if called_so:
-        return Unmuted(typed, [RemoveMute(mute) for mute in called_so], wider=None)
+        return Confirmation(unmuted, [Remove(mute) for mute in called_so])
 
     names = _names_meant(context, typed)
     lifted = list(_lifting(mutes, _name_test(typed, names)))
-    wider = next((mute for mute in mutes if mute.is_pattern and any(map(name_test(mute.pattern), names))), None)
-    if not lifted and not wider:
+    for mute in mutes:
+        if mute.is_pattern and any(map(name_test(mute.pattern), names)):
+            return Confirmation(_still_muted(name, mute, had_its_own=bool(lifted)), lifted)
+    if not lifted:
         raise InputError(tr("{name} isn't muted. Say {command} for the list.", name=clip(typed, 80), command="mute"))
-    return Unmuted(typed, lifted, wider)
+    return Confirmation(unmuted, lifted)
+
+
+def _still_muted(name: str, wider: Mute, had_its_own: bool) -> Document:
+    pattern, terms = wider.pattern, mute_terms(wider)
+    if had_its_own:
+        said = tr_spans(
+            "Its own mute is gone, but {name} is still muted by {pattern}, {terms}.",
+            name=name,
+            pattern=pattern,
+            terms=terms,
+        )
+    else:
+        # Translators: {terms} is "until {time}, by {person}".
+        said = tr_spans("{name} is muted by {pattern}, {terms}.", name=name, pattern=pattern, terms=terms)
+    unmute = Action(tr("Unmute {pattern}", pattern=pattern), f"unmute {pattern} cluster={wider.cluster}")
+    return Document(["🔕 ", said], actions=[unmute])
 
 
 def _names_meant(context: Context, typed: str) -> set[str]:
-    """In lower case."""
+    """The names, in lower case, that a notice, a range or a list stands for."""
     if typed.startswith(NOTICE_PREFIX):
         conditions = [incident.condition for incident in context.incidents if incident.message == typed]
         return {name.lower() for condition in conditions for name in (condition.subject, *condition.nodes)}
@@ -85,8 +74,8 @@ def _name_test(typed: str, names: set[str]) -> Callable[[str], bool]:
     return lambda name: name.lower() in names or typed in (name.lower(), short_host(name))
 
 
-def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[StateChange]:
-    """A mute of several names goes on for the rest of them."""
+def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[Remove]:
+    """Lift each mute on a name that is meant. One of several names goes on for the rest of them."""
     ends = {mute.key: mute.until for mute in mutes}
     for mute in mutes:
         rest = [name for name in mute.exact_names if not is_meant(name)]
@@ -94,7 +83,7 @@ def _lifting(mutes: list[Mute], is_meant: Callable[[str], bool]) -> Iterator[Sta
             continue
         remainder = mute.for_names(rest)
         goes_on = rest and remainder.until > ends.get(remainder.key, 0)  # or it would shorten their own
-        yield RemoveMute(mute, remainder if goes_on else None)
+        yield Remove(mute, remainder if goes_on else None)
 
 
 QUESTION = Question(

@@ -1,46 +1,32 @@
 """Remove one of one's watches, or all of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from bot.errors import InputError
 from bot.languages import mark, tr
 from bot.model.node_names import short_host
 from bot.model.records import Watch
-from bot.questions.changes import RemoveWatch, StateChange
+from bot.questions.changes import Remove
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.questions.verbs.watch import means_the_same, own_watches, query_of, watches_table
 from bot.wording.document import Document
 
 
-@dataclass(frozen=True)
-class Unwatched(Result):
-    removed: list[Watch]
-    kept: list[Watch]
-
-    def changes(self) -> Sequence[StateChange]:
-        return [RemoveWatch(watch) for watch in self.removed]
-
-    def document(self, context: Context) -> Document:
-        if self.removed:
-            subjects = ", ".join(query_of(watch).subject for watch in self.removed)
-            return Document(tr("I've stopped watching {subjects}.", subjects=subjects))
-        if self.kept:
-            return Document(
-                tr("None of your watches goes by that. These are yours:"), [watches_table(self.kept, context.now)]
-            )
-        return Document(tr("You have no watches."))
-
-
-def answer(query: Query, context: Context) -> Unwatched:
+def answer(query: Query, context: Context) -> Confirmation:
     typed = " ".join(query.words).lower()
     own = own_watches(context)
-    removed = [watch for watch in own if typed in ("", "all", watch.id) or _is_meant(watch, query)]
-    return Unwatched(removed, kept=[watch for watch in own if watch not in removed])
+    if not own:
+        return Confirmation(Document(tr("You have no watches.")))
+    meant = [watch for watch in own if typed in ("", "all", watch.id) or _is_meant(watch, query)]
+    if not meant:
+        headline = tr("None of your watches goes by that. These are yours:")
+        return Confirmation(Document(headline, [watches_table(own, context.now)]))
+    subjects = ", ".join(query_of(watch).subject for watch in meant)
+    headline = tr("I've stopped watching {subjects}.", subjects=subjects)
+    return Confirmation(Document(headline), [Remove(watch) for watch in meant])
 
 
 def _is_meant(watch: Watch, query: Query) -> bool:

@@ -1,9 +1,7 @@
 """Set a watch, or list one's own."""
 
 import hashlib
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +12,8 @@ from bot.model import Job, Node, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
-from bot.questions.changes import AddWatch, StateChange
+from bot.questions.changes import Save
+from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
 from bot.questions.find_nodes import nodes_meant, one_node_meant
@@ -22,7 +21,7 @@ from bot.questions.parsing.canonical import as_a_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Question
 from bot.questions.search import search
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Table, Typed, tr_spans
@@ -47,58 +46,20 @@ _PROMISES_FOR_NEXT_TIME: dict[Awaited, str] = {
 class _Target(NamedTuple):
     query: Query  # with its names checked
     awaits: Awaited
-    role: Role | None = None
+    role: Role | None = None  # that it awaits room for
     is_so_already: bool = False
 
 
-@dataclass(frozen=True)
-class Watching(Result):
-    watch: Watch
-    role: Role | None  # that it awaits room for
-
-    def changes(self) -> Sequence[StateChange]:
-        return [AddWatch(self.watch)]
-
-    def document(self, context: Context) -> Document:
-        watch = self.watch
-        lifetime = duration(watch.expires - watch.created)
-        expiry = tr_spans("The watch expires in {duration}, {time}.", duration=lifetime, time=Moment(watch.expires))
-        stop = Action(tr("Stop watching"), f"unwatch {watch.id}")
-        return Document(self._promise(), [Line(expiry)], [stop], tone="yes")
-
-    def _promise(self) -> str:
-        if self.role:
-            return tr_n(
-                "I'll message you once, when {job} fits.",
-                "I'll message you once, when {job} fit.",
-                role_number(self.role),
-                job=role_text(self.role, one_per_node=True),
-            )
-        promises = _PROMISES_FOR_NEXT_TIME if self.watch.is_so_already else _PROMISES
-        return tr(promises[self.watch.awaits], name=self.watch.name)
-
-
-@dataclass(frozen=True)
-class Watches(Result):
-    watches: list[Watch]
-
-    def document(self, context: Context) -> Document:
-        if not self.watches:
-            example = tr_spans("Try {command}.", command=Typed("watch 8 h100"))
-            return Document(tr("You have no watches."), [Line(example)])
-        headline = tr_n("You have {n} watch.", "You have {n} watches.", len(self.watches))
-        return Document(headline, [watches_table(self.watches, context.now)])
-
-
-def answer(query: Query, context: Context) -> Result:
+def answer(query: Query, context: Context) -> Confirmation:
     own = own_watches(context)
     if not query.words:
-        return Watches(own)
+        return Confirmation(_list_of_watches(own, context.now))
     if not context.clusters:
         raise InputError(tr("I can't read any cluster just now, so I can't check what to watch. Try again later."))
     lifetime = parse_duration(query.option("for") or "1d")
     if not 0 < lifetime <= LONGEST_WATCH:
         raise InputError(tr("A watch lasts at most {duration}.", duration=duration(LONGEST_WATCH)))
+    # "Watch again" names the watch that ended with again=, so that the new one awaits the same.
     earlier = context.records.watches.get(query.option("again") or "")
     earlier = earlier if earlier and earlier.member == context.member else None
     query = query.but(options=tuple(option for option in query.options if option[0] not in ("for", "again")), page=1)
@@ -121,7 +82,31 @@ def answer(query: Query, context: Context) -> Result:
         expires=context.now + lifetime,
         is_so_already=is_so_already,
     )
-    return Watching(watch, role)
+    expiry = tr_spans(
+        "The watch expires in {duration}, {time}.", duration=duration(lifetime), time=Moment(watch.expires)
+    )
+    stop = Action(tr("Stop watching"), f"unwatch {watch.id}")
+    return Confirmation(Document(_promise(watch, role), [Line(expiry)], [stop], tone="yes"), [Save(watch)])
+
+
+def _promise(watch: Watch, role: Role | None) -> str:
+    if role:
+        return tr_n(
+            "I'll message you once, when {job} fits.",
+            "I'll message you once, when {job} fit.",
+            role_number(role),
+            job=role_text(role, one_per_node=True),
+        )
+    promises = _PROMISES_FOR_NEXT_TIME if watch.is_so_already else _PROMISES
+    return tr(promises[watch.awaits], name=watch.name)
+
+
+def _list_of_watches(watches: list[Watch], now: float) -> Document:
+    if not watches:
+        example = tr_spans("Try {command}.", command=Typed("watch 8 h100"))
+        return Document(tr("You have no watches."), [Line(example)])
+    headline = tr_n("You have {n} watch.", "You have {n} watches.", len(watches))
+    return Document(headline, [watches_table(watches, now)])
 
 
 def has_come(awaited: Awaited, node: Node) -> bool:
@@ -129,7 +114,7 @@ def has_come(awaited: Awaited, node: Node) -> bool:
 
 
 def means_the_same(one: Query, other: Query) -> bool:
-    """However each was spelled, as 8 a100 and 8xA100 are."""
+    """Whether two watches are for the same thing, however each was spelled, as 8 a100 and 8xA100 are."""
     if (one.cluster or "").lower() != (other.cluster or "").lower():
         return False
     if one.job and other.job:
@@ -234,7 +219,7 @@ def with_job_if_described(query: Query) -> Query:
 
 
 def query_of(watch: Watch) -> Query:
-    """The one that sets this watch again. It has no job if an earlier release took words that contradict each other."""
+    """The query that sets it again. That has no job if an earlier release took words that contradict each other."""
     query = Query("watch", watch.words, watch.options, watch.cluster)
     with suppress(InputError):
         return with_job_if_described(query)

@@ -36,7 +36,7 @@ async def test_an_asker_with_no_stated_access_sees_nothing(timeline, verb, asker
 async def test_a_question_cannot_write_unless_it_is_declared_to(timeline, monkeypatch):
     class Sly(Result):
         def changes(self):
-            return [changes.AddMute(Mute("*", 2**40, "U1", "prod"))]
+            return [changes.Save(Mute("*", 2**40, "U1", "prod"))]
 
         def document(self, context):
             with pytest.raises(TypeError):
@@ -54,12 +54,12 @@ async def test_each_change_needs_its_right_and_a_refusal_undoes_the_rest(timelin
     (watch,) = bot.store.watches.all()
     asker = await bot.people.asker("U1", "C1")
     for change in (
-        changes.RemoveWatch(watch),
-        changes.AddWatch(watch),
-        changes.AddMute(Mute("*", 2**40, "U1", "elsewhere")),
+        changes.Remove(watch),
+        changes.Save(watch),
+        changes.Save(Mute("*", 2**40, "U1", "elsewhere")),
     ):
         with pytest.raises(InputError):
-            allowed = changes.SetPreferences(Preferences(wants_messages=False))
+            allowed = changes.Save(Preferences(wants_messages=False))
             await changes.make_changes([allowed, change], asker, bot.config, bot.store, bot.now)
     assert (list(bot.store.preferences), list(bot.store.mutes), bot.store.watches.all()) == ([], [], [watch])
 
