@@ -15,7 +15,7 @@ _TABLES = (*_RECORDS, "gpu_time", "job_runs")
 
 
 def copy_state(path: str, url: str) -> int:
-    """All of it or nothing, and the file stays as it is. Returns the number of rows."""
+    """Copy all of it or nothing. The file stays as it is. Returns the number of rows."""
     if is_postgres(path) or not is_postgres(url):
         raise InputError(tr("Try: gpus state copy FILE postgresql://…"))
     store = Store.read_only(path, check=True)  # which also finds a record that can't be read

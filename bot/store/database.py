@@ -24,9 +24,9 @@ from bot.store.sqlite import Sqlite, refusals
 from bot.store.tables import RecordTable, Transaction, Write
 
 LEASE = "notices"  # the one key in `leases`
-HANGS_AFTER = 1  # seconds, like the next two: a server whose write takes longer counts as away meanwhile
-REPLICA_PATIENCE = 0.3  # for which an answer waits to hear what the other replicas have done
-_CHECK_EVERY = 0.05  # whether the database has gone away, while a read is under way
+HANGS_AFTER = 1  # seconds: a server whose write takes longer counts as away meanwhile
+REPLICA_PATIENCE = 0.3  # seconds that an answer waits to hear what the other replicas have done
+_CHECK_EVERY = 0.05  # seconds between looks at whether the database has gone away, while a read is under way
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Store:
         postgres = postgres_module()
         store = cls(postgres.Postgres(state))
         try:
-            store._refresh()
+            store._commit()
         except (postgres.Refused, ValueError) as error:
             store.close()
             raise unusable(state, error) from None
@@ -74,7 +74,7 @@ class Store:
 
     @classmethod
     def read_only(cls, state: str, *, check: bool = False) -> Self | None:
-        """None when there is none yet."""
+        """For a terminal. None when there is no state yet."""
         if not is_postgres(state):
             with refusals(state):
                 file = Sqlite.read_only(state, check=check)
@@ -110,7 +110,7 @@ class Store:
 
     @property
     def failure(self) -> str | None:
-        """For anyone to read. A server's own words name its address, so they go only to the log."""
+        """Why writes fail, for anyone to read. A server's own words name its address, so only the log has them."""
         if not self.is_shared:
             return self._database.failure
         if self._database.failure:
@@ -151,7 +151,7 @@ class Store:
         return self._read(job_runs.unfinished, cluster)
 
     async def save(self, *writes: Write) -> None:
-        """All of them, or none and a StateError."""
+        """Make all of the writes, or none and raise a StateError."""
         if not writes:
             return
         if self.is_away:  # rather than queue up behind its timeouts
@@ -164,18 +164,18 @@ class Store:
             raise StateError(self.failure or "the write failed") from None
 
     async def catch_up(self) -> None:
-        """With what other replicas have written. It also finds out whether the database is back."""
+        """Load what other replicas have written. That also finds out whether the database is back."""
         if self.is_shared:
-            await asyncio.wrap_future(self._writer.submit(self._refresh))
+            await asyncio.wrap_future(self._writer.submit(self._commit))
 
     async def catch_up_within(self, seconds: float) -> None:
-        """For someone who waits: what we have must do, if the database is slow or away."""
+        """Catch up for someone who waits. What we have must do if the database is slow or away."""
         if not self.is_away:
             with suppress(StateError, TimeoutError):
                 await asyncio.wait_for(self.catch_up(), seconds)
 
     async def is_first_with(self, event: str, now: float) -> bool:
-        """Of all the replicas that Slack sent it to. In doubt, it is better answered twice than never."""
+        """Whether no other replica has had this event. In doubt, it is better answered twice than never."""
         is_first = True
 
         def claim(transaction: Transaction) -> None:
@@ -223,11 +223,8 @@ class Store:
             self._database.note_failure(str(error))
             raise
 
-    def _refresh(self) -> None:
-        """Every commit begins by loading what others have written."""
-        self._commit(())
-
-    def _commit(self, writes: Sequence[Write]) -> None:
+    def _commit(self, writes: Sequence[Write] = ()) -> None:
+        """It begins by loading what other replicas have written, so with no writes it only catches up."""
         self._database.writing_since = time.monotonic()
         try:
             with self._database.writing() as sql:

@@ -6,7 +6,7 @@ import msgspec
 
 from bot.model.job_runs import JobRun
 from bot.store.sql import Sql
-from bot.store.tables import Transaction, Write
+from bot.store.tables import Transaction, Write, executing
 
 MOST_ENDED = 50_000  # for each cluster
 
@@ -14,7 +14,7 @@ _DECODER = msgspec.json.Decoder(JobRun)
 
 
 def put(cluster: str, runs: Sequence[JobRun]) -> Write:
-    def write(transaction: Transaction) -> None:
+    def write(transaction: Transaction) -> None:  # on the store's thread, since there may be thousands to encode
         transaction.database.executemany(
             """INSERT INTO job_runs VALUES (?, ?, ?, ?, ?, ?)
             ON CONFLICT (cluster, id, submitted) DO UPDATE SET ended = excluded.ended, body = excluded.body""",
@@ -28,13 +28,8 @@ def put(cluster: str, runs: Sequence[JobRun]) -> Write:
 
 
 def remove(cluster: str, runs: Sequence[JobRun]) -> Write:
-    def write(transaction: Transaction) -> None:
-        transaction.database.executemany(
-            "DELETE FROM job_runs WHERE cluster = ? AND id = ? AND submitted = ?",
-            [(cluster, run.id, run.submitted) for run in runs],
-        )
-
-    return write
+    keys = [(cluster, run.id, run.submitted) for run in runs]
+    return executing("DELETE FROM job_runs WHERE cluster = ? AND id = ? AND submitted = ?", keys)
 
 
 def prune(clusters: Sequence[str], before: float) -> Write:
@@ -55,7 +50,7 @@ def prune(clusters: Sequence[str], before: float) -> Write:
 
 
 def since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
-    """The latest of those that had not ended by then."""
+    """The latest runs that had not ended by `start`."""
     where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
     return _select(database, where, cluster, start, most)
 
@@ -65,13 +60,10 @@ def unfinished(database: Sql, cluster: str) -> list[JobRun]:
 
 
 def ended_called(database: Sql, cluster: str, name: str) -> list[JobRun]:
-    """By name or id, the latest first."""
-    by_name = _select(
-        database, "cluster = ? AND name = ? AND ended IS NOT NULL ORDER BY ended DESC LIMIT 50", cluster, name.lower()
-    )
-    return (
-        _select(database, "cluster = ? AND id = ? AND ended IS NOT NULL ORDER BY ended DESC", cluster, name) or by_name
-    )
+    """The runs that ended with that id, or else with that name, the latest first."""
+    ended = "cluster = ? AND ended IS NOT NULL"
+    by_id = _select(database, f"{ended} AND id = ? ORDER BY ended DESC", cluster, name)
+    return by_id or _select(database, f"{ended} AND name = ? ORDER BY ended DESC LIMIT 50", cluster, name.lower())
 
 
 def _select(database: Sql, where: str, *values: object) -> list[JobRun]:

@@ -19,7 +19,7 @@ class Sql(Protocol):
 
 
 class Database(ABC):
-    """Each way in raises StateError when it fails."""
+    """`writing` and `reading` raise StateError when they fail."""
 
     is_shared = False  # with other replicas
     failure: str | None = None  # of the last write, or of the last look for others' writes
@@ -38,7 +38,7 @@ class Database(ABC):
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Sql]:
-        """It may take seconds."""
+        """A connection for queries, which may take seconds."""
 
     @abstractmethod
     def close(self) -> None: ...

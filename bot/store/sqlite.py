@@ -1,4 +1,4 @@
-"""The SQLite file: opening it safely."""
+"""The SQLite file. Open it inside `refusals`, which turns each failure into advice."""
 
 import fcntl
 import os
@@ -27,7 +27,7 @@ class Sqlite(Database):
     def open(cls, path: str) -> Self:
         """For the one bot that may write to it. A file that we refuse is left untouched."""
         file = Path(path).expanduser()
-        with refusals(path), ExitStack() as resources:
+        with ExitStack() as resources:
             file.parent.mkdir(parents=True, exist_ok=True)
             resources.enter_context(locked(path))
             if earlier := cls.read_only(path, check=True):
@@ -45,7 +45,7 @@ class Sqlite(Database):
         file = Path(path).expanduser().resolve()
         if not file.exists():
             return None
-        with refusals(path), ExitStack() as resources:
+        with ExitStack() as resources:
             connection = resources.enter_context(closing(_connect(f"{file.as_uri()}?mode=ro", uri=True)))
             version = migrations.version_of(connection)
             if version > migrations.newest_version():
@@ -74,7 +74,7 @@ class Sqlite(Database):
 
     @classmethod
     def migrated_copy(cls, source: Sql, version: int) -> Self:
-        """In memory, of another database that is in an older format."""
+        """A copy in memory, in the newest format, of a database that is in an older one."""
         with ExitStack() as resources:
             connection = resources.enter_context(closing(_connect(":memory:")))
             migrations.migrate(connection, up_to=version)

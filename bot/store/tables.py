@@ -1,7 +1,7 @@
 """Records by key, and the writes that change them."""
 
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -29,17 +29,22 @@ class Transaction:
             self.database.execute(NEW_REVISION, (name,))
 
     def show(self) -> None:
-        """Once it is committed."""
+        """Let readers see the drafts, once the database has committed them."""
         for table, draft in self._drafts.values():
             table.records = draft
             table.revision += 1
 
 
-Write = Callable[[Transaction], None]
+Write = Callable[[Transaction], object]
 """It does nothing until it is given to `Store.save`."""
 
 
-class RecordTable(Mapping[str, T], Generic[T]):
+def executing(statement: str, rows: Sequence[Sequence[Any]]) -> Write:
+    """A write to a table that is not kept in memory: the statement, once for each row of values."""
+    return lambda transaction: transaction.database.executemany(statement, rows)
+
+
+class RecordTable(Mapping[str, T]):
     def __init__(self, name: str, shape: type[T]) -> None:
         self.name = name
         self.records: Mapping[str, T] = {}
@@ -47,7 +52,7 @@ class RecordTable(Mapping[str, T], Generic[T]):
         self._decoder = msgspec.json.Decoder(shape, dec_hook=lambda kind, value: kind(value))  # as for `Amounts`
 
     def load(self, database: Sql, revision: int) -> None:
-        """Unless we have that revision already."""
+        """Read every record again, unless we have that revision already."""
         if revision != self.revision:
             rows = database.execute(f"SELECT id, body FROM {self.name} ORDER BY id")
             self.records = {key: self._decoder.decode(body) for key, body in rows}
@@ -62,6 +67,7 @@ class RecordTable(Mapping[str, T], Generic[T]):
     def __len__(self) -> int:
         return len(self.records)
 
+    # Mapping's own views would look each key up again, perhaps after another thread's write has removed it.
     def values(self) -> ValuesView[T]:
         return self.records.values()
 

@@ -16,6 +16,7 @@ def newest_version() -> int:
 
 
 def migrate(database: sqlite3.Connection, up_to: int | None = None) -> None:
+    """Each step is one transaction. PostgreSQL notes its format elsewhere, and takes the same steps itself."""
     for version in range(version_of(database), up_to or newest_version()):
         with database:
             database.execute("BEGIN")

@@ -38,7 +38,7 @@ def _opt_outs_to_preferences(database: Sql) -> None:
 
 
 def _with(old: Json, **convert: Callable[[Json], Json]) -> Json:
-    """With those keys converted, where it has them. Of a list, each item is."""
+    """A copy in which each of those keys that it has is converted: its value, or each item of its list."""
     new = dict(old)
     for key in convert.keys() & old.keys():
         if isinstance(old[key], list):
