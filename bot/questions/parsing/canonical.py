@@ -10,12 +10,12 @@ _CASE_MATTERS = ("tolerate", "same", "mem")
 
 
 def plainly(query: Query, context: Context) -> Query:
-    """In lower case, with models in the singular and options in order."""
+    """The query in lower case, with models in the singular and options in order."""
     return _in_lower_case(query.but(options=tuple(sorted(query.options))), context)
 
 
 def as_a_request(query: Query, context: Context) -> Query:
-    """For words that describe a job."""
+    """The query with its job in the usual words, so that 4xH100 becomes 4 h100."""
     if query.job is None:
         return plainly(query, context)
     request = typed_request(query.job)

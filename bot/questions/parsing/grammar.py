@@ -58,13 +58,13 @@ def _try_help() -> str:
 
 
 def question_named_in(text: str) -> str | None:
-    """The verb of the question whose word it begins with."""
+    """The verb of the question that the text's first word names, if any."""
     first = "".join(cleaned(text).lower().split()[:1]).rstrip("?!.")
     return next((it.verb for it in questions().values() if first == it.verb or first in it.synonyms), None)
 
 
 def before_slack(text: str) -> str:
-    """Without its automatic links and its escapes."""
+    """The text as it was typed, without the links and escapes that Slack adds."""
     text = re.sub(r"<(?:https?://|mailto:|tel:)[^|>]*\|([^>]*)>", r"\1", text)
     text = re.sub(r"<((?:https?://|mailto:)[^|>]*)>", r"\1", text)
     return re.sub(r"&(?:amp|lt|gt);", lambda entity: html.unescape(entity[0]), text)
@@ -146,6 +146,6 @@ def _words_of_its_unit(option: str, value: str, following: list[str]) -> int:
     if option in ("time", "for"):
         return max(0, words_in_duration([value, *following]) - 1)
     has_no_unit_yet = value[-1].isdecimal()
-    if option in _UNITS_AFTER and has_no_unit_yet and following:
-        return 1 if _UNITS_AFTER[option].fullmatch(following[0]) else 0
+    if option in _UNITS_AFTER and has_no_unit_yet and following and _UNITS_AFTER[option].fullmatch(following[0]):
+        return 1
     return 0

@@ -27,9 +27,10 @@ def free_query(job: Job, offer: Offer) -> Query | None:
 
 
 def typed_request(job: Job) -> Query:
-    """For a job that was typed. One GPU goes without saying, unless nothing else is said."""
-    words = list(_words(job.shape))
-    return Query("free", tuple(words[1:] if words[0] == "1" and words[1:] else words), tuple(_options(job)))
+    """The query for a typed job. One GPU goes without saying, unless nothing else is said."""
+    count, *rest = _words(job.shape)
+    words = rest if count == "1" and rest else [count, *rest]
+    return Query("free", tuple(words), tuple(_options(job)))
 
 
 def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:

@@ -59,7 +59,7 @@ def _with_typed_options(job: Job, typed: Job) -> Job:
 
 
 def _as_first_written(content: bytes) -> bytes:
-    """A file may have been copied out of a chat or a wiki."""
+    """Undo the curly quotes, fences and indents that a file gets when it is copied out of a chat or a wiki."""
     text = content.decode().translate(_TYPOGRAPHY)
     if text.lstrip().startswith("```"):
         text = "\n---\n".join(_FENCED.findall(text))

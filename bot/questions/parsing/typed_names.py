@@ -48,7 +48,7 @@ _PRIORITY = _NameKind(
 
 
 def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
-    """As typed, less a plural's s. A well-known model is no mistake, even where there is none."""
+    """The word less a plural's s, if it is a model. A well-known one is no mistake, even where there is none."""
     if not asked.isascii():  # the other letters may well be a negation
         return None
     models = {model for cluster in clusters for model in cluster.names.models}
@@ -108,11 +108,10 @@ def _that_take(file_format: FileFormat, clusters: Sequence[ClusterView]) -> Sequ
 
 
 def _with_topology(job: Job, typed: str, clusters: Sequence[ClusterView]) -> tuple[Job, Sequence[ClusterView]]:
-    """By a level's name, by a whole label, or by the end of one, as rack is of example.com/rack."""
+    """same= takes a level's name, a whole label, or the end of one, as rack is of example.com/rack."""
     for word in (typed, typed.lower()):
-        if having_it := [
-            cluster for cluster in clusters if cluster.snapshot.label_for(word) in cluster.names.label_keys
-        ]:
+        having_it = [cluster for cluster in clusters if cluster.snapshot.label_for(word) in cluster.names.label_keys]
+        if having_it:
             return _with_same(job, word), having_it
     for cluster in clusters:
         for key in sorted(cluster.names.label_keys):
@@ -158,7 +157,7 @@ def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tu
 
 
 def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
-    """Under the quota of the user who was named, or else the asker's own, where we know it."""
+    """The job under the quota of the user who was named, or else the asker's own, where we know it."""
     snapshot = cluster.snapshot
     if job.submitted_to:
         return job.submitted_to(snapshot, job.team or _only_team(cluster, asker.users, asker.teams) or "default")

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
@@ -29,6 +29,7 @@ _OPPOSITES = {
 }
 SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"}
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
+_NEAR = 3  # words, within which "RAM" or "VRAM" says what a size is of
 _REACH = 4  # words, over which a negation finds what it negates
 
 
@@ -61,7 +62,7 @@ def gist_of(words: Sequence[Word], names: Names) -> Gist:
 
 
 def _is_skipped(word: Word, after: Word) -> bool:
-    """Such as "of", which may stand between a number and its unit, but may also bring in a name."""
+    """A word such as "of" is skipped between a number and its unit, but not where it brings in a name."""
     brings_in_a_name = word.means("before_a_name") and not after.is_known
     return word.means("skipped") and word.concepts <= {"skipped", "before_a_name"} and not brings_in_a_name
 
@@ -72,6 +73,10 @@ def _is_a_pause(word: Word) -> bool:
 
 def _could_matter(word: Word) -> bool:
     return not word.concepts or not word.concepts <= SAY_LITTLE | {"it", "if", "also", "any", "list"}
+
+
+def _size_of(unit: Word, sizes: Mapping[str, int]) -> int | None:
+    return next((size for concept, size in sizes.items() if unit.means(concept)), None)
 
 
 class _Reader:
@@ -104,31 +109,37 @@ class _Reader:
     def _at(self, place: int) -> Word:
         return self._words[place] if 0 <= place < len(self._words) else NOTHING
 
-    def _is_near(self, place: int, concept: str, reach: int = 2) -> bool:
-        return any(self._at(other).means(concept) for other in range(place - reach, place + reach + 1))
+    def _is_near(self, place: int, concept: str) -> bool:
+        return any(self._at(other).means(concept) for other in range(place - _NEAR, place + _NEAR + 1))
 
     def _marked_name(self, place: int, word: Word) -> bool:
         """As "partition a100", "the nlp team" or "-u bob"."""
         for kind in _NAME_MARKERS:
-            before, after = self._at(place - 1), self._at(place + 1)
+            marker = place - 1 if self._at(place - 1).means(kind) else place + 1
             is_a_common_word = bool(word.concepts) and kind in ("node", "job", "user")
-            if kind in word.names and not is_a_common_word and (before.means(kind) or after.means(kind)):
+            if kind in word.names and not is_a_common_word and self._at(marker).means(kind):
                 self._gist.add(kind, word.names[kind])
-                self._taken.add(place - 1 if before.means(kind) else place + 1)
-                self._gist.cues |= {f"said_{kind}", *(before if before.means(kind) else after).concepts - {kind}}
+                self._taken.add(marker)
+                self._gist.cues |= {f"said_{kind}", *self._at(marker).concepts - {kind}}
                 return True
         return False
 
-    def _amount(self, place: int, word: Word) -> bool:
+    def _time_without_a_number(self, place: int, word: Word) -> bool:
         after = self._at(place + 1)
-        number = word.number
-        if word.means("this") and (period := next((unit for unit in _SECONDS if after.means(unit)), None)):
-            self._gist.period = typed_duration(_SECONDS[period])  # it may be said in passing
+        if word.means("this") and (seconds := _size_of(after, _SECONDS)):
+            self._gist.period = typed_duration(seconds)  # it may be said in passing
             self._gist.cues.add("past")
             return True
         if word.means("hour") and after.means("and_a_half"):  # "hora y media"
             self._duration(place, 1.5 * HOUR)
             return True
+        return False
+
+    def _amount(self, place: int, word: Word) -> bool:
+        if self._time_without_a_number(place, word):
+            return True
+        after = self._at(place + 1)
+        number = word.number
         if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
             number = 1.0
             self._gist.cues |= word.concepts
@@ -136,29 +147,35 @@ class _Reader:
             return False
         if after.means("and_a_half") and self._at(place + 2).means(*_SECONDS):  # "two and a half hours"
             self._taken.add(place + 1)
-            place, number, after = place + 1, number + 0.5, self._at(place + 2)
-        if self._at(place - 1).means("most") and not after.means(*UNITS):  # "the top 5" are among all
+            place, number = place + 1, number + 0.5
+        self._number(place, word, number)
+        return True
+
+    def _number(self, place: int, word: Word, number: float) -> None:
+        """The words beside it say what it is a number of."""
+        before, after = self._at(place - 1), self._at(place + 1)
+        if before.means("most") and not after.means(*UNITS):  # "the top 5" are among all
             self._gist.cues.add("top_few")
-            return True
+            return
         is_of_something_else = self._counts_nodes(place) or (after.means(*UNITS) and not after.means("gpu"))
-        if self._at(place - 1).means("above") and is_of_something_else:
+        if before.means("above") and is_of_something_else:
             self._gist.cues.add("unsayable")  # only of GPUs does "more than 8" mean 9
-        if unit := next((unit for unit in _SECONDS if after.means(unit)), None):
-            self._duration(place, (number + 0.5 * self._at(place + 2).means("and_a_half")) * _SECONDS[unit])
-        elif unit := next((unit for unit in _GIGABYTES if after.means(unit)), None):
-            self._memory(place, number * _GIGABYTES[unit])
-        elif flagged := next((slot for slot in ("nodes", "cpu") if self._at(place - 1).means(f"{slot}_flag")), None):
-            self._gist.add(flagged, number)
-            return True
+        if seconds := _size_of(after, _SECONDS):
+            half = 0.5 if self._at(place + 2).means("and_a_half") else 0
+            self._duration(place, (number + half) * seconds)
+            self._taken.add(place + 1)
+        elif gigabytes := _size_of(after, _GIGABYTES):
+            self._memory(place, number * gigabytes)
+            self._taken.add(place + 1)
+        elif before.means("nodes_flag", "cpu_flag"):
+            self._gist.add("nodes" if before.means("nodes_flag") else "cpu", number)
         elif after.means("cpu"):
             self._gist.add("cpu", number)
+            self._taken.add(place + 1)
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
-            return True
         else:
-            return self._count(place, word, number)
-        self._taken.add(place + 1)
-        return True
+            self._count(place, word, number)
 
     def _duration(self, place: int, seconds: float) -> None:
         self._seconds += seconds
@@ -168,11 +185,8 @@ class _Reader:
     def _counts_nodes(self, place: int) -> bool:
         """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
         of_what = self._at(place + 2)
-        if (
-            self._at(place + 1).number
-            and (of_what.means("gpu") or "model" in of_what.names)
-            and self._at(place + 3).means("node")
-        ):
+        is_of_gpus = of_what.means("gpu") or "model" in of_what.names
+        if self._at(place + 1).number and is_of_gpus and self._at(place + 3).means("node"):
             return True
         following = place + 1
         while self._at(following).means("whole", "free"):
@@ -185,18 +199,22 @@ class _Reader:
         return node.means("node")
 
     def _memory(self, place: int, gigabytes: float) -> None:
-        beside = [self._at(place - 1), self._at(place + 2)]
-        if beside[0].means("under"):
+        """Tell the memory of a node from that of a GPU."""
+        before, after_its_unit = self._at(place - 1), self._at(place + 2)
+        if before.means("under"):
             self._gist.cues.add("unsayable")  # a size is always the least that will do
-        describes_a_gpu = any("model" in word.names for word in beside) or beside[1].means("gpu")
-        is_of_the_node = gigabytes > _MOST_ON_A_GPU or self._at(place + 2).means("ram") or beside[0].means("ram")
-        if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram", 3)):
+        describes_a_gpu = "model" in before.names or "model" in after_its_unit.names or after_its_unit.means("gpu")
+        is_of_the_node = gigabytes > _MOST_ON_A_GPU or after_its_unit.means("ram") or before.means("ram")
+        if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram")):
             has_cpus = any(word.means("cpu") for word in self._words)
-            is_memory = self._is_near(place, "memory", 3) and gigabytes not in _ONLY_GPUS_HAVE
-            is_of_the_node = has_cpus or is_memory or self._is_near(place, "ram", 3)
-        self._gist.add(*(("mem", f"{gigabytes:g}G") if is_of_the_node else ("vram", f"{gigabytes:g}gb")))
+            is_memory = self._is_near(place, "memory") and gigabytes not in _ONLY_GPUS_HAVE
+            is_of_the_node = has_cpus or is_memory or self._is_near(place, "ram")
+        if is_of_the_node:
+            self._gist.add("mem", f"{gigabytes:g}G")
+        else:
+            self._gist.add("vram", f"{gigabytes:g}gb")
 
-    def _count(self, place: int, word: Word, number: float) -> bool:
+    def _count(self, place: int, word: Word, number: float) -> None:
         after = self._at(place + 1)
         counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
         if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
@@ -207,7 +225,6 @@ class _Reader:
             self._gist.unknown_names.append(word.text)
         else:
             self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)
-        return True
 
     def _name(self, place: int, word: Word) -> bool:
         if word.names and (not word.concepts or "cluster" in word.names):
@@ -236,7 +253,7 @@ class _Reader:
         return (is_introduced and stands_alone) or ends_what_is_used or is_marked_by_its_end
 
     def _negation(self, place: int, word: Word) -> bool:
-        """One that has no opposite here stays as the cue `not`, which only some meanings take."""
+        """A negation that has no opposite here stays as the cue `not`, which only some meanings take."""
         if word.means("except"):
             self._gist.cues.add("unsayable")
         if not word.means("not") or word.means("except"):
@@ -265,7 +282,7 @@ class _Reader:
 
 
 def _gpus_on_each_node(gist: Gist, names: Names) -> None:
-    """The grammar counts them for each node, and people often for the whole job, or in whole nodes."""
+    """The grammar counts GPUs for each node, and people often count them for the whole job, or in whole nodes."""
     slots = gist.slots
     are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
     if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:

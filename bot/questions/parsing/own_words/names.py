@@ -1,7 +1,7 @@
 """What the clusters call their nodes, jobs, people and hardware, for those who type it a little differently."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -46,11 +46,11 @@ class Names:
         return named
 
     def respelled(self, token: str) -> Named:
-        """As wrk3 for wrk-3, or gpu4 for gpu04."""
+        """What it names with other joints or zeros, as wrk3 for wrk-3, or gpu4 for gpu04."""
         return next(filter(None, map(self.exactly, _spellings(token))), {})
 
     def with_a_typo(self, token: str) -> Named:
-        """Only where one name is nearest. Another number is never a typo, but it shows what kind of name is meant."""
+        """The one nearest name. Another number is never a typo, but it shows what kind of name is meant."""
         near = self._near(token) if len(token) >= _SHORTEST_WITH_A_TYPO else []
         slips = [(distance, name) for distance, name in near if _is_a_slip(token, name)]
         nearest = {name for distance, name in slips if distance == slips[0][0]}
@@ -63,26 +63,21 @@ class Names:
         return list(dict.fromkeys(name for _, name in self._near(token)))[:_MOST_NEAR]
 
     def largest_node(self, model: str | None) -> int:
-        """In whole GPUs."""
-        sizes: list[Mapping[str, int]] = [cluster.names.largest_nodes for cluster in self._clusters]
+        """The most whole GPUs of that model, or of any, on one node."""
+        sizes = [cluster.names.largest_nodes for cluster in self._clusters]
         fitting = [gpus for by_model in sizes for name, gpus in by_model.items() if not model or is_model(name, model)]
         return max(fitting, default=_USUAL_NODE)
 
     def _model(self, token: str) -> str | None:
-        for spelling in (token, token.removesuffix("s")):
-            if any(kind == "model" and spelling in names for kind, names in self._known):
+        models = [name for kind, names in self._known if kind == "model" for name in names]
+        singular = token.removesuffix("s")
+        for spelling in (token, singular):
+            if spelling in models:
                 return spelling
-        fuller = [
-            name
-            for kind, names in self._known
-            if kind == "model"
-            for name in names
-            if name[:-1] == token.removesuffix("s")
-        ]
-        if fuller and not fuller[0][-1].isdecimal():  # as mi300x for mi300
-            return fuller[0]
-        well_known = (it for it in (token, token.removesuffix("s")) if WELL_KNOWN.fullmatch(it) and not it.isdecimal())
-        return next(well_known, None)
+        fuller = next((name for name in models if name[:-1] == singular), None)
+        if fuller and not fuller[-1].isdecimal():  # as mi300x for mi300
+            return fuller
+        return next((it for it in (token, singular) if WELL_KNOWN.fullmatch(it) and not it.isdecimal()), None)
 
     def _near(self, token: str) -> list[tuple[int, str]]:
         most = 2 if len(token) >= _LONG_ENOUGH_FOR_TWO_TYPOS else 1

@@ -63,7 +63,7 @@ def understand(text: str, context: Context, earlier: Query | None = None) -> Und
 
 
 def gist_in(text: str, names: Names) -> Gist:
-    """In whichever language knows most of its words."""
+    """Read the text in whichever language knows most of its words."""
     tokens = tokens_in(cleaned(text))
     if len(tokens) > _MOST_WORDS:
         return Gist(slots={})
@@ -103,9 +103,8 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
 
 
 def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:
-    commands = next(
-        (commands for slot, commands in _INSTEAD_OF_AN_ACTION.items() if slot in gist.slots), ["me", "busy"]
-    )
+    about = next((slot for slot in _INSTEAD_OF_AN_ACTION if slot in gist.slots), None)
+    commands = _INSTEAD_OF_AN_ACTION[about] if about else ["me", "busy"]
     return [query for command in commands for query in filled_in(command, gist.slots, context)][:_MOST_OFFERED]
 
 

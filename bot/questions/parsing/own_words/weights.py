@@ -29,7 +29,7 @@ def features_of(gist: Gist) -> set[str]:
 
 
 def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:
-    """They add up to 1, and the likeliest comes first."""
+    """The chance of each meaning, the likeliest first. They add up to 1."""
     totals = dict.fromkeys(meanings, 0.0)
     for feature in sorted(features_of(gist)):
         for meaning, weight in _weights().get(feature, {}).items():

@@ -1,7 +1,7 @@
 """Look up each word of a text: as a concept, a number, a name, or several of those run together."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bot.model.hardware import MIG_PROFILE
@@ -53,7 +53,7 @@ def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> lis
         length, found = _next_words(rest, vocabulary, names)
         words += found
         rest = rest[length:]
-    return list(_with_numbers_joined(words))
+    return _with_numbers_joined(words)
 
 
 def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Names) -> list[Word]:
@@ -69,7 +69,7 @@ def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Name
 
 
 def _next_words(tokens: Phrase, vocabulary: Vocabulary, names: Names) -> tuple[int, list[Word]]:
-    """The longest that makes sense, and how many tokens it took."""
+    """How many tokens the longest known phrase at the start takes, and its words."""
     for length in range(min(LONGEST_PHRASE, len(tokens)), 1, -1):
         phrase = tokens[:length]
         if vocabulary.knows(phrase):
@@ -91,7 +91,7 @@ def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary,
 
 
 def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
-    """None at all, unless every part of it is known."""
+    """The words in a token, or none unless every part of it is known."""
     if option := _OPTION.fullmatch(token):
         return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
     if _CLOCK.fullmatch(token):
@@ -123,21 +123,20 @@ def _from_vocabulary(phrase: Phrase, vocabulary: Vocabulary, named: Named) -> Wo
     return Word(" ".join(phrase), concepts, vocabulary.numbers.get(phrase), vocabulary.periods.get(phrase), named)
 
 
-def _with_numbers_joined(words: Sequence[Word]) -> Iterator[Word]:
-    """As "thirty two", or 三十二."""
-    pending: Word | None = None
+def _with_numbers_joined(words: Sequence[Word]) -> list[Word]:
+    """Make one word of a number that is spelled in several, as "thirty two" or 三十二."""
+    joined: list[Word] = []
     for word in words:
-        is_spelled_out = word.number is not None and not word.text[-1].isdecimal()
-        if pending and is_spelled_out and (joined := _joined(pending.number or 0, word.number or 0)):
-            pending = Word(f"{pending.text} {word.text}", number=joined)
-            continue
-        if pending:
-            yield pending
-        pending = word if is_spelled_out else None
-        if not is_spelled_out:
-            yield word
-    if pending:
-        yield pending
+        last = joined[-1] if joined else NOTHING
+        if _is_spelled_out(last) and _is_spelled_out(word) and (number := _joined(last.number or 0, word.number or 0)):
+            joined[-1] = Word(f"{last.text} {word.text}", number=number)
+        else:
+            joined.append(word)
+    return joined
+
+
+def _is_spelled_out(word: Word) -> bool:
+    return word.number is not None and not word.text[-1].isdecimal()
 
 
 def _joined(first: float, second: float) -> float | None:
