@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import time
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -14,6 +15,7 @@ from bot.errors import InputError, StateError
 from bot.store import Store
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
+from handlers.slack import earlier
 from tests.support.block_kit import text_of
 from tests.support.bots import Installed, Timeline, Upstream, in_process, load_config
 from tests.support.machine import GPUS, eventually
@@ -216,14 +218,26 @@ async def test_a_bot_is_ready_once_it_has_reached_its_state(postgres, slack, tmp
         await bot.stop()
 
 
-async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
-    async def meaning_of(asking, replica):
+async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path, monkeypatch):
+    monkeypatch.setattr(earlier, "REPLICA_PATIENCE", 60)  # on a busy machine too, a replica hears the database out
+
+    async def answer_to(asking, replica):
         """The stand-in sends to the last of its sockets."""
         slack.sockets.sort(key=lambda socket: socket is replica)
         before = len(answers())
         await asking
         await eventually(lambda: len(answers()) > before)
         return text_of(max(answers(), key=lambda message: message["ts"]))
+
+    async def ask_until_saved(ask, command, replica):
+        """The answer may come before its question is in the database."""
+        began = time.time()
+        await answer_to(ask(command), replica)
+        await eventually(lambda: any(it.command == command and it.at >= began for it in saved()))
+
+    def saved():
+        with closing(Store.read_only(config.state)) as store:
+            return list(store.asked.values())
 
     def answers():
         return [message for message in (*slack.messages, *slack.private) if message.get("blocks")]
@@ -239,15 +253,15 @@ async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path):
     ):
         await eventually(lambda: len(slack.sockets) == 2)
         one, other = slack.sockets
-        await meaning_of(slack.mention("free 2 h100"), one)
+        await ask_until_saved(slack.mention, "free 2 h100", one)
         thread = slack.messages[0]["ts"]
-        assert "free 4 h100" in await meaning_of(slack.mention("and with 4?", "U2", thread_ts=thread), other)
-        await meaning_of(slack.mention("snippet 1 h100", thread_ts=thread), other)
-        assert "snippet 3 h100" in await meaning_of(slack.mention("and with 3?", thread_ts=thread), one)
+        assert "free 4 h100" in await answer_to(slack.mention("and with 4?", "U2", thread_ts=thread), other)
+        await ask_until_saved(partial(slack.mention, thread_ts=thread), "snippet 1 h100", other)
+        assert "snippet 3 h100" in await answer_to(slack.mention("and with 3?", thread_ts=thread), one)
 
-        for ask in (direct, lambda text: slack.command(text, channel="C2")):
-            await meaning_of(ask("free 2 h100"), one)
-            assert "free 5 h100" in await meaning_of(ask("and with 5?"), other)
+        for ask in (direct, partial(slack.command, channel="C2")):
+            await ask_until_saved(ask, "free 2 h100", one)
+            assert "free 5 h100" in await answer_to(ask("and with 5?"), other)
 
 
 async def _is_refused(slack):
