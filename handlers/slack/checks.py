@@ -68,7 +68,8 @@ async def _bot_checks(slack: SlackApi, config: Config) -> AsyncIterator[Check]:
             yield Check(subject, tr("the bot is a member"))
         except (NotSent, Unclear) as error:
             reason = error.code if isinstance(error, Refused) else str(error)
-            yield Check(subject, reason, tr(_GROUP_MESSAGE_FIX if reason == "missing_scope" else _INVITE_FIX))
+            fix = _GROUP_MESSAGE_FIX if reason == "missing_scope" else _INVITE_FIX
+            yield Check(subject, reason, tr(fix))
 
 
 def _failed(subject: str, error: Exception, fix_if_refused: str) -> Check:
