@@ -1,64 +1,71 @@
-"""The figures from which the correction tells how far off a plan is."""
+"""The figures from which the correction tells how far off a timeline is."""
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
 
-from bot.forecast.habits import Habits, log_wait
-from bot.forecast.play import HORIZON
+from bot.forecast.habits import HORIZON, Habits, log_wait
+from bot.forecast.line import Ahead
+from bot.forecast.runs import Running
+from bot.model import Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR
 
-Features = list[float]
+Features = Sequence[float]
+
+# The first features are guesses of the wait: on the likely timeline, on that of limits, and by its user's last waits.
+GUESSES = 3
 UNKNOWN = -99.0
 
 
-class Situation(NamedTuple):
-    """Of one waiting job, within its line."""
+class Situation:
+    """What the jobs that wait on one cluster at one moment have in common."""
 
-    job: JobRun
-    now: float
-    planned_wait: float  # with the run times that we expect
-    wait_at_worst: float
-    capacity: int
-    free: int
-    jobs_ahead: int
-    work_ahead: float  # GPU-seconds
-    longest_wait_ahead: float
-    own_jobs_ahead: int
-    own_longest_wait: float
-    own_gpus_held: int
+    def __init__(self, snapshot: Snapshot, running: Sequence[Running], habits: Habits) -> None:
+        self._now = snapshot.observed_at
+        self._habits = habits
+        self._capacity: Counter[str] = Counter()  # by line, like the next
+        self._free: Counter[str] = Counter()
+        for node in snapshot.nodes:
+            for line in {"", *node.partitions}:
+                for pool in node.pools:
+                    self._capacity[line] += pool.free + pool.held
+                    self._free[line] += pool.free
+        self._held_by_user: Counter[str] = Counter()
+        for run, _ in running:
+            self._held_by_user[run.user] += run.gpus
 
-
-def features_of(situation: Situation, habits: Habits) -> Features:
-    job, capacity = situation.job, max(1, situation.capacity)
-    user, line = f"user {job.user}", f"line {job.line}"
-    planned = log_wait(situation.planned_wait)
-    clock = time.localtime(situation.now)
-    return [
-        planned,
-        log_wait(min(HORIZON, situation.wait_at_worst)) - planned,
-        job.gpus / capacity,
-        (situation.free - job.gpus) / capacity,
-        situation.free / capacity,
-        math.log(job.limit) if job.limit else UNKNOWN,
-        math.log(min(HORIZON, habits.time_left(job))),
-        situation.jobs_ahead,
-        log_wait(situation.work_ahead / capacity),
-        log_wait(situation.longest_wait_ahead),
-        situation.own_jobs_ahead,
-        log_wait(situation.own_longest_wait),
-        situation.own_gpus_held / capacity,
-        _mean(habits.waits.get(user, ())[-3:]),
-        _mean(habits.waits.get(line, ())),
-        _mean(habits.residuals.get(user, ())[-2:]),
-        _mean(habits.residuals.get(user, ())),
-        _mean(habits.residuals.get(line, ())),
-        clock.tm_hour + clock.tm_min / 60,
-        clock.tm_wday + clock.tm_hour * HOUR / DAY,
-    ]
+    def features_of(self, job: JobRun, ahead: Ahead, likely_start: float, latest_start: float) -> Features:
+        now, habits = self._now, self._habits
+        capacity, free = max(1, self._capacity[job.line]), self._free[job.line]
+        user, line = f"user {job.user}", f"line {job.line}"
+        likely, latest = log_wait(likely_start - now), log_wait(min(HORIZON, latest_start - now))
+        clock = time.localtime(now)
+        return [
+            likely,
+            latest,
+            fmean(habits.waits.get(user, [likely])[-3:]),
+            latest - likely,
+            job.gpus / capacity,
+            (free - job.gpus) / capacity,
+            free / capacity,
+            math.log(job.limit) if job.limit else UNKNOWN,
+            math.log(min(HORIZON, habits.time_left(job))),
+            ahead.jobs,
+            log_wait(ahead.work / capacity),
+            log_wait(now - (ahead.since or now)),
+            ahead.own_jobs,
+            log_wait(now - (ahead.own_since or now)),
+            self._held_by_user[job.user] / capacity,
+            _mean(habits.waits.get(line, ())),
+            _mean(habits.residuals.get(user, ())[-2:]),
+            _mean(habits.residuals.get(user, ())),
+            _mean(habits.residuals.get(line, ())),
+            clock.tm_hour + clock.tm_min / 60,
+            clock.tm_wday + clock.tm_hour * HOUR / DAY,
+        ]
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -12,8 +12,9 @@ from bot.engine import copies
 from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.pools import PoolPicker
 from bot.engine.verdicts import demands_of
-from bot.forecast.cluster_hardware import bare_cluster
-from bot.model import Job, Member, Node, Pool, Snapshot
+from bot.forecast.quota_use import QuotaUse
+from bot.forecast.room import Runner, bare_cluster
+from bot.model import Job, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
 
 PoolKey = tuple[str, str]  # a node, and a resource
@@ -38,8 +39,7 @@ class _Alike(NamedTuple):
 
 
 class FreeTimes:
-    def __init__(self, snapshot: Snapshot, running: Iterable[tuple[Member, float]]) -> None:
-        """`running` has each holder with its end."""
+    def __init__(self, snapshot: Snapshot, running: Iterable[Runner]) -> None:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
         self._alike: dict[Hashable, _Alike] = {}
@@ -50,10 +50,10 @@ class FreeTimes:
             if key not in self._alike:
                 self._alike[key] = _Alike(copies.empty_node(node), [])
             self._alike[key].nodes.append(Node(node.name, labels=node.labels))
-        for holder, end in running:
-            if (times := self._times.get((holder.node, holder.resource))) is not None:
-                times += [end] * holder.gpus
-                times.sort()
+        for runner in sorted(running):
+            for member in runner.members:
+                if (times := self._times.get((member.node, member.resource))) is not None:
+                    times += [runner.ends] * member.gpus
         self._choices: dict[Hashable, list[tuple[str, list[_Seat]]]] = {}
         self._seats: dict[Hashable, list[list[_Seat]]] = {}
 
@@ -134,6 +134,38 @@ class FreeTimes:
                     sizes = range(shape.gpus, most + 1, shape.gpus)
                     domains[node.labels.get(label)] += [(times[gpus - 1], key, gpus) for gpus in sizes]
         return [sorted(seats) for seats in domains.values()]
+
+
+class Backlog:
+    """The queue beyond the last round played. Whoever is at a quota by then can hold no more GPUs than they do."""
+
+    def __init__(self, cluster: Snapshot, at: float, running: Sequence[Runner]) -> None:
+        self._quota_use = QuotaUse(cluster)
+        self._at_quota: dict[Hashable, bool] = {}
+        self._next_round = min((runner.ends for runner in running if runner.ends < math.inf), default=at)
+        self._ends: dict[Hashable, list[float]] = defaultdict(list)  # of each GPU: by team, and by user
+        for runner in sorted(running):
+            for holder in runner.members:
+                for owner in (("team", holder.team), ("user", holder.user or "")):
+                    self._ends[owner] += [runner.ends] * holder.gpus
+
+    def not_before(self, job: Job) -> float:
+        ends = self._ends_awaited_by(job)
+        return max([self._next_round, *ends[: job.gpus]])
+
+    def hold(self, job: Job, until: float) -> None:
+        ends = self._ends_awaited_by(job)
+        if ends:
+            ends[: job.gpus] = [until] * job.gpus
+            ends.sort()
+
+    def _ends_awaited_by(self, job: Job) -> list[float]:
+        demands = demands_of(job)
+        if demands not in self._at_quota:
+            self._at_quota[demands] = self._quota_use.is_used_up_for(job)
+        if not self._at_quota[demands]:
+            return []
+        return self._ends.get(("user", job.user)) or self._ends.get(("team", job.team), [])
 
 
 def _as_one_role(job: Job) -> Job:

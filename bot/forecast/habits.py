@@ -9,8 +9,9 @@ from statistics import median
 from msgspec import Struct
 
 from bot.model.job_runs import JobRun
-from bot.model.units import MINUTE
+from bot.model.units import DAY, MINUTE
 
+HORIZON = 60 * DAY  # beyond which we foresee nothing
 _KEPT_OF_EACH, _KEPT_OF_ALL = 5, 200
 _ENOUGH_OF_ALL = 10
 _ABOUT_TO_END = MINUTE  # a job that has overrun its limit
@@ -34,13 +35,13 @@ class Habits(Struct):
     waits: dict[str, list[float]] = {}  # as `log_wait`
     residuals: dict[str, list[float]] = {}  # how much longer those were than the plan had said
 
-    def note_start(self, job: JobRun, planned_wait: float | None) -> None:
+    def note_start(self, job: JobRun, residual: float | None) -> None:
         if job.wait is None:
             return
         for key in (f"user {job.user}", f"line {job.line}"):
             _append(self.waits, key, log_wait(job.wait), 20)
-            if planned_wait is not None:
-                _append(self.residuals, key, log_wait(job.wait) - log_wait(planned_wait), 20)
+            if residual is not None:
+                _append(self.residuals, key, residual, 20)
 
     def note_end(self, job: JobRun) -> None:
         if job.started is None or job.ended is None:

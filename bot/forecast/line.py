@@ -1,40 +1,52 @@
 """The waiting jobs in the scheduler's order, without those that room alone would not start."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from bot.engine.verdicts import demands_of, fits_when_empty
-from bot.forecast.habits import Habits
-from bot.forecast.plan import InLine
-from bot.forecast.play import HORIZON
-from bot.forecast.runs import run_id, waiting_run
+from bot.forecast.runs import Running, run_id, waiting_run
 from bot.model import Job, Member, Snapshot
+from bot.model.job_runs import JobRun
 
-_TIME_WILL_CURE = ("resources", "priority", "quota", "maintenance")
+WAITS_FOR_ROOM = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
 
 
+class InLine(Struct, frozen=True, gc=False):
+    """A waiting job that will start once there is room."""
+
+    job: Job  # as if it were submitted afresh
+    run: JobRun
+    after: tuple[str, ...] = ()  # the jobs that must end first
+    not_before: float = -math.inf
+    is_booked: bool = False  # the scheduler has chosen its nodes
+    # Where it has only one place and only GPUs count, as in a log. That spares asking the engine.
+    only_place: Member | None = None
+
+
 class Line(NamedTuple):
-    entries: list[InLine]
-    impossible: set[Hashable]  # the demands that even the empty cluster can't meet
+    entries: Sequence[InLine]
+    impossible: frozenset[Hashable] = frozenset()  # the demands that even the empty cluster can't meet
 
 
-def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Mapping[str, Sequence[Member]]) -> Line:
+def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running]) -> Line:
     waiting = [part for job in jobs for part in (job.waiting if job.whole_id else [job]) if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
+    started = {job.run.id: job.run.started or 0 for job in running}
     runs_by_id = defaultdict(list)  # a job may depend on a whole array
-    for name in (*running, *map(run_id, waiting)):
+    for name in (*started, *map(run_id, waiting)):
         for awaited in {name, name.partition("_")[0]}:
             runs_by_id[awaited].append(name)
 
     is_possible: dict[Hashable, bool] = {}
     entries, impossible = [], set()
     for job in waiting:
-        entry = _entry(job, snapshot.observed_at, runs_by_id, running)
+        entry = _entry(job, snapshot.observed_at, runs_by_id, started)
         if entry is None:
             continue
         demands = demands_of(entry.job)
@@ -46,60 +58,59 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Mapping[str, Seque
             impossible.add(demands_of(job))
 
     # A job that depends on one that we can't plan can't be planned either.
-    planned = {*running, *(entry.run.id for entry in entries)}
-    return Line([entry for entry in entries if planned.issuperset(entry.after)], impossible)
+    planned = {*started, *(entry.run.id for entry in entries)}
+    return Line([entry for entry in entries if planned.issuperset(entry.after)], frozenset(impossible))
 
 
-def _entry(
-    job: Job, now: float, runs_by_id: Mapping[str, list[str]], running: Mapping[str, Sequence[Member]]
-) -> InLine | None:
+def afresh(job: Job) -> Job:
+    return replace(job, wait=None, placed=(), waiting=())
+
+
+def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: Mapping[str, float]) -> InLine | None:
     wait = job.wait
     assert wait
-    entry = InLine(
-        structs.replace(job, wait=None, placed=(), waiting=()), waiting_run(job, now), is_booked=wait.is_planned
-    )
-    if wait.cause in _TIME_WILL_CURE or wait.reason.code == "not_looked_at":
+    entry = InLine(afresh(job), waiting_run(job, now), is_booked=wait.is_planned)
+    if wait.cause in WAITS_FOR_ROOM or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):
-        return entry._replace(after=tuple(run for name in wait.after for run in runs_by_id[name]))
+        return replace(entry, after=tuple(run for name in wait.after for run in runs_by_id[name]))
     if wait.reason.code == "begin_time" and wait.starts:
-        return entry._replace(not_before=wait.starts)
+        return replace(entry, not_before=wait.starts)
     if wait.reason.code == "array_limit" and job.owner:
-        tasks = [name for name in runs_by_id[job.owner.id or ""] if name in running]
-        oldest = min(tasks, key=lambda name: running[name][0].since or now, default=None)
-        return entry._replace(after=(oldest,)) if oldest else None
+        tasks = [name for name in runs_by_id[job.owner.id or ""] if name in started]
+        return replace(entry, after=(min(tasks, key=started.__getitem__),)) if tasks else None
     return None
 
 
-class Ahead(NamedTuple):
+class Ahead(Struct, frozen=True, gc=False):
     """Of one job, in its line."""
 
     jobs: int = 0
+    first: tuple[Job, ...] = ()
     work: float = 0  # GPU-seconds
     since: float | None = None  # the longest waiting
     own_jobs: int = 0
     own_since: float | None = None
-    first: tuple[InLine, ...] = ()
 
 
-@dataclass
-class QueueTotals:
-    """The totals of the jobs that have joined it so far."""
+class LineTotals:
+    """Of the jobs that have joined one line so far."""
 
-    ahead: Ahead = field(default_factory=Ahead)
-    jobs_by_user: Counter[str] = field(default_factory=Counter)
-    since_by_user: dict[str, float] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self._all = Ahead()
+        self._jobs_by_user: Counter[str] = Counter()
+        self._since_by_user: dict[str, float] = {}
 
     def ahead_of_newcomer(self, user: str) -> Ahead:
-        return self.ahead._replace(own_jobs=self.jobs_by_user[user], own_since=self.since_by_user.get(user))
+        return replace(self._all, own_jobs=self._jobs_by_user.get(user, 0), own_since=self._since_by_user.get(user))
 
-    def join(self, entry: InLine, habits: Habits) -> None:
-        run, tasks, ahead = entry.run, entry.job.tasks, self.ahead
-        self.ahead = Ahead(
-            jobs=ahead.jobs + tasks,
-            work=ahead.work + tasks * run.gpus * min(HORIZON, habits.time_left(run)),
-            since=min(run.submitted, ahead.since or run.submitted),
-            first=ahead.first if len(ahead.first) == MOST_NAMED else (*ahead.first, entry),
+    def join(self, entry: InLine, lasts: float) -> None:
+        run, tasks, before = entry.run, entry.job.tasks, self._all
+        self._all = Ahead(
+            jobs=before.jobs + tasks,
+            first=before.first if len(before.first) == MOST_NAMED else (*before.first, entry.job),
+            work=before.work + tasks * run.gpus * lasts,
+            since=min(run.submitted, before.since or run.submitted),
         )
-        self.jobs_by_user[run.user] += tasks
-        self.since_by_user.setdefault(run.user, run.submitted)
+        self._jobs_by_user[run.user] += tasks
+        self._since_by_user.setdefault(run.user, run.submitted)

@@ -38,6 +38,8 @@ class QuotaUse:
                 self.quotas[place] = replace(quota, used=used)
 
     def is_used_up_for(self, job: Job) -> bool:
+        if not self.quotas:
+            return False
         partition = job.partitions[0] if job.partitions else None
         traits, places = self._applying_to(job.team, job.user, partition, dict(job.traits).get("qos"))
         pool = Pool(job.shape.resource or "", aliases=((job.shape.resource or "").partition(":")[0],))

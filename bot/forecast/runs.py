@@ -2,12 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from bot.model import Job, Member
+from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun
 
 Part = TypeVar("Part", Member, Job)
+
+
+class Running(NamedTuple):
+    run: JobRun
+    members: Sequence[Member]  # those with GPUs first
 
 
 def run_id(part: Member | Job) -> str:
@@ -51,6 +56,16 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
         user=first.user or first.team,
         name=first.job_name,
     )
+
+
+def running_jobs(snapshot: Snapshot) -> list[Running]:
+    """With the members that have a time limit and no GPUs, since a GPU job may need their processors."""
+    without_gpus = [member for member in snapshot.members if member.ends and not member.gpus]
+    jobs = []
+    for members in by_run([*snapshot.holders, *without_gpus]).values():
+        holders = [member for member in members if member.gpus]
+        jobs.append(Running(running_run(holders or members, snapshot.observed_at), members))
+    return jobs
 
 
 def line_of(job: Job) -> str:

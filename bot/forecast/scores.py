@@ -1,37 +1,28 @@
 """How good forecasts turned out to be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from bot.forecast.habits import log_wait
+from bot.forecast.replay import Asked
 from bot.model.job_runs import JobRun
 
 
-class Outcome(NamedTuple):
-    """In seconds after the job's submission."""
-
-    real: float
-    likely: float
-    by: float
-
-
-class Score(NamedTuple):
+class Score(Struct, frozen=True):
     jobs: int
     log_error: float  # the mean of |log((forecast wait + 600 s) / (real wait + 600 s))|
     median_error: float  # seconds
     by_held: float  # the fraction that started by then
 
 
-def score(outcomes: Sequence[Outcome]) -> Score | None:
-    if not outcomes:
-        return None
-    return Score(
-        jobs=len(outcomes),
-        log_error=fmean(abs(log_wait(it.likely) - log_wait(it.real)) for it in outcomes),
-        median_error=median(abs(it.likely - it.real) for it in outcomes),
-        by_held=fmean(it.real <= it.by for it in outcomes),
-    )
+class _Outcome(NamedTuple):
+    submitted: float
+    started: float
+    likely: float
+    by: float
 
 
 def score_of_recorded(runs: Sequence[JobRun], now: float) -> Score | None:
@@ -42,5 +33,27 @@ def score_of_recorded(runs: Sequence[JobRun], now: float) -> Score | None:
             continue
         waited_until = run.started or run.ended or now
         if run.started is not None or waited_until > run.by:
-            outcomes.append(Outcome(*(moment - run.submitted for moment in (waited_until, run.likely, run.by))))
-    return score(outcomes)
+            outcomes.append(_Outcome(run.submitted, waited_until, run.likely, run.by))
+    return _score(outcomes)
+
+
+def scores_of_replay(forecasts: Iterable[Asked]) -> tuple[Score | None, Score | None]:
+    """Ours, and that of time limits alone, on the same jobs."""
+    ours, of_limits = [], []
+    for job, _, by_limits, likely, by in forecasts:
+        if job.started is not None and by_limits is not None:
+            ours.append(_Outcome(job.submitted, job.started, likely or by_limits, by or by_limits))
+            of_limits.append(_Outcome(job.submitted, job.started, by_limits, by_limits))
+    return _score(ours), _score(of_limits)
+
+
+def _score(outcomes: Sequence[_Outcome]) -> Score | None:
+    if not outcomes:
+        return None
+    log_errors = [log_wait(it.likely - it.submitted) - log_wait(it.started - it.submitted) for it in outcomes]
+    return Score(
+        jobs=len(outcomes),
+        log_error=fmean(map(abs, log_errors)),
+        median_error=median(abs(it.likely - it.started) for it in outcomes),
+        by_held=fmean(it.started <= it.by for it in outcomes),
+    )

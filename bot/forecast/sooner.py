@@ -1,63 +1,78 @@
-"""Changes to a job that would start it sooner, each with its own forecast."""
+"""Changes to a job that would start it now, and those that would start it sooner. Every answer offers the same."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bot.engine.verdicts import find_placement
+from bot.engine.verdicts import Judgement, find_placement
+from bot.forecast.line import WAITS_FOR_ROOM, afresh
 from bot.forecast.outlook import Forecast, Outlook
 from bot.model import Job, Snapshot
 from bot.model.units import HOUR, MINUTE
-from bot.what_if.remedies import Change, Remedy, longest_time_now, on_any_model, scaled, with_vacancies
+from bot.what_if.remedies import Change, Remedy, longest_time_now, on_any_model, remedies_for, scaled, with_vacancies
 
-_MOST_SHOWN = 3
+_MOST_SHOWN = 3  # with those that start it now
 _MOST_PARTITIONS = 3
 _LONG_QUEUE = 1000  # in which a job's own claim on the nodes makes no difference
 _LEAST_GAIN = 15 * MINUTE
 _MOST_OF_THE_WAIT = 0.7  # a change that leaves more than this is not worth making
+_ALIKE: dict[Change, Change] = {"any_node": "another_model", "scaled_down": "fewer_gpus"}
 
 
-class Sooner(NamedTuple):
-    remedy: Remedy
-    forecast: Forecast
-
-
-def sooner(snapshot: Snapshot, outlook: Outlook, job: Job, as_it_is: Forecast) -> list[Sooner]:
-    """The greatest gains first. A changed job counts as last in line, which is the worst that could happen to it."""
+def starting_now(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
+    """Those that make room for it. In a partition, also those that take it past the jobs that are ahead."""
+    remedies = remedies_for(snapshot, job, judgement)
+    if not job.partitions or judgement.verdict == "fits" or not _waits_for_room(job):
+        return remedies
     today = with_vacancies(snapshot)
     if job.wait and len(snapshot.waiting) < _LONG_QUEUE:
         today = replace(today, waiting=tuple(other for other in snapshot.waiting if other is not job))
-    job = replace(job, wait=None, placed=(), waiting=())
+    as_it_is = find_placement(today, afresh(job))
+    if as_it_is and as_it_is.is_sure:
+        return remedies  # so no change would deserve the credit
+    for change, changed in _changes(today, afresh(job)):
+        placement = None if _is_among(change, remedies) else find_placement(today, changed)
+        if placement and placement.is_sure:
+            remedies.append(Remedy(change, changed, placement))
+    return remedies
+
+
+def starting_sooner(
+    snapshot: Snapshot, outlook: Outlook, job: Job, as_it_is: Forecast, at_once: Sequence[Remedy]
+) -> list[tuple[Remedy, Forecast]]:
+    """The greatest gains first. A changed job counts as last in line, which is the worst that could happen to it."""
+    if len(at_once) >= _MOST_SHOWN or not _waits_for_room(job):
+        return []
     now = snapshot.observed_at
     wait = math.inf if as_it_is.likely is None else as_it_is.likely - now
     worthwhile = now + min(wait - _LEAST_GAIN, wait * _MOST_OF_THE_WAIT)
-
-    best: dict[Change, Sooner] = {}
-    for change, changed in _changes(today, job):
-        if change in best and best[change].forecast.basis == "now":
+    options = []
+    for change, changed in _changes(with_vacancies(snapshot), afresh(job)):
+        if _is_among(change, at_once):
             continue
-        placement = find_placement(today, changed)
-        if placement and placement.is_sure:
-            forecast = Forecast("now", now, now, placement=placement)
-        else:
-            forecast = outlook.of_new(snapshot, changed, only_placed=True)
-        to_beat = (best[change].forecast.likely or now) if change in best else worthwhile
-        if (
-            forecast.placement
-            and forecast.likely is not None
-            and (forecast.basis == "now" or forecast.likely < to_beat)
-        ):
-            best[change] = Sooner(Remedy(change, changed, forecast.placement), forecast)
-    return sorted(best.values(), key=lambda option: option.forecast.likely or now)[:_MOST_SHOWN]
+        forecast = outlook.of_new(snapshot, changed, only_placed=True)
+        if forecast.placement and forecast.likely is not None and forecast.likely < worthwhile:
+            options.append((Remedy(change, changed, forecast.placement), forecast))
+    best: dict[Change, tuple[Remedy, Forecast]] = {}
+    for remedy, forecast in sorted(options, key=lambda option: option[1].likely or now):
+        best.setdefault(remedy.change, (remedy, forecast))
+    return list(best.values())[: _MOST_SHOWN - len(at_once)]
+
+
+def _waits_for_room(job: Job) -> bool:
+    return job.wait is None or job.wait.cause in WAITS_FOR_ROOM
+
+
+def _is_among(change: Change, remedies: Sequence[Remedy]) -> bool:
+    return any(_ALIKE.get(remedy.change, remedy.change) == change for remedy in remedies)
 
 
 def _changes(today: Snapshot, job: Job) -> Iterator[tuple[Change, Job]]:
     """The least painful first."""
     if len(job.roles) > 1:
         return
-    if today.partitions and (seconds := longest_time_now(today, job)):
+    if today.profile.backfills and (seconds := longest_time_now(today, job)):
         yield "shorter_time", replace(job, seconds=seconds)
     if job.partitions and job.seconds and job.seconds >= 2 * HOUR:
         yield "shorter_time", replace(job, seconds=job.seconds // 2 // MINUTE * MINUTE)

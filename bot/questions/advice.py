@@ -1,165 +1,228 @@
-"""After a no: what would start the job now, and when room comes at the latest. `free` and `why` share this."""
+"""After a no: when the job should start, and what would start it now or sooner. `free`, `why` and `when` share this."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, TypedDict
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine.placement.placing import Placement
 from bot.engine.verdicts import Judgement, find_placement, never_because
 from bot.errors import InputError
-from bot.forecast.outlook import Forecast
-from bot.forecast.time_limits import Deadline, room_at_the_latest
+from bot.forecast import Forecast, Outlook, starting_now, starting_sooner
 from bot.languages import tr
-from bot.model import Job
+from bot.model import Job, Unjudged
 from bot.model.reasons import Reason, SetAside
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.forecast_rows import ForecastRow, forecast_row
 from bot.questions.parsing.job_command import free_query, typed_request
 from bot.questions.parsing.job_words import typed_job
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
+from bot.questions.published import Words, published
 from bot.questions.query import Query
-from bot.questions.rows import ForecastRow, forecast_row
+from bot.questions.question import Result
 from bot.questions.search import Judged
 from bot.what_if.preemption import Preemption, preemption_for
-from bot.what_if.remedies import Remedy, remedies_for, split_for_later
+from bot.what_if.remedies import Remedy, split_for_later
 from bot.wording.amounts import listing
-from bot.wording.document import Action, Line, Moment, Text, tr_spans
-from bot.wording.forecasts import start_text
+from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
+from bot.wording.forecasts import sooner_text, start_text
 from bot.wording.jobs import change_label, change_text, job_text
 from bot.wording.reasons import in_full
 
 _MOST_BLOCKERS = 3
+_ABOUT_THE_QUEUE = ("waiting_jobs", "planned")  # the doubts that playing it forward settles
 
 
-class RemedyRow(TypedDict):
+class Suggestion(NamedTuple):
+    remedy: Remedy
+    forecast: Forecast  # of the job as changed
+    query: Query | None  # that asks about it
+
+
+@dataclass(frozen=True)
+class Advice:
+    cluster: ClusterView
+    job: Job
+    judgement: Judgement
+    forecast: Forecast | None  # for a job that waits, or would
+    at_once: list[Suggestion]  # whose queries have the verdict `fits`
+    preemption: Preemption | None
+    split_for_later: Job | None
+    hopeless_blockers: dict[str, Reason]  # by label
+    names_cluster: bool
+    now: float
+    outlook: Outlook | None
+
+    @cached_property
+    def sooner(self) -> list[Suggestion]:
+        """Each takes a forecast of its own, which `free` doesn't pay for."""
+        if self.outlook is None or self.forecast is None:
+            return []
+        remedies = [suggestion.remedy for suggestion in self.at_once]
+        suggestions = []
+        for remedy, forecast in starting_sooner(self.cluster.snapshot, self.outlook, self.job, self.forecast, remedies):
+            query = free_query(remedy.job, remedy.placement.offers[0])
+            when = query.but(verb="when", cluster=self.cluster.name) if query else None
+            suggestions.append(Suggestion(remedy, forecast, when))
+        return suggestions
+
+    def forecast_lines(self) -> Iterator[Line]:
+        if self.forecast is None or self.forecast.likely is None:
+            return
+        when = start_text(self.forecast, self.now)
+        if self.names_cluster:
+            text = tr_spans("It should start on {cluster} {when}.", cluster=self.cluster.name, when=when)
+        else:
+            # Translators: {when} is like "now" or "in about 2 h".
+            text = tr_spans("It should start {when}.", when=when)
+        yield Line(["⏳ ", text])
+
+    def lines(self, with_sooner: bool = False) -> Iterator[Part]:
+        for label, reason in self.hopeless_blockers.items():
+            never = tr("{job} can never fit as it is: {reason}.", job=label, reason=in_full(reason))
+            yield Line([never, " ", tr("Those GPUs stay set aside until it is deleted.")])
+        if self.preemption:
+            nodes = self._where(self.preemption.placement.nodes)
+            victims = listing(list(dict.fromkeys(victim.label for victim in self.preemption.victims)), 5)
+            yield Line(tr("It could start on {nodes} by preempting {jobs}.", nodes=nodes, jobs=victims))
+        if self.split_for_later:
+            yield self._split_line(self.split_for_later)
+        for suggestion in self.at_once:
+            yield from self._offer(suggestion, self.remedy_text(suggestion.remedy))
+        for suggestion in self.sooner if with_sooner else ():
+            yield from self._offer(suggestion, sooner_text(suggestion.remedy, suggestion.forecast, self.now))
+        yield from self._limit_lines()
+
+    def _limit_lines(self) -> Iterator[Line]:
+        """Only where it lacks room: a job that is held behind others may stay out of room that comes free."""
+        start = self.forecast and self.forecast.at_the_latest
+        lacks_room = self.judgement.placement is None and (self.job.wait is None or self.job.wait.cause == "resources")
+        if start and lacks_room:
+            nodes, time = self._where(list(dict.fromkeys(start.nodes))), Moment(start.at)
+            yield Line(
+                tr_spans("Time limits will free enough on {nodes} by {time} at the latest.", nodes=nodes, time=time)
+            )
+
+    def update_for(self, remedy: Remedy) -> str | None:
+        """The scheduler's command that makes the change to a waiting job."""
+        is_a_setting = remedy.change in ("shorter_time", "another_partition")
+        return self.cluster.snapshot.profile.update(self.job, remedy.job) if self.job.wait and is_a_setting else None
+
+    def remedy_text(self, remedy: Remedy) -> str:
+        placement = remedy.placement
+        model = placement.offers[0].pool.label if remedy.job.gpus else tr("no GPU")
+        values = {"change": change_text(remedy), "model": model, "nodes": self._where(placement.nodes)}
+        if placement.is_sure and self.job.wait:
+            return tr("It would fit now {change}: {model} on {nodes}.", **values)
+        if placement.is_sure:
+            # Translators: {change} is like "with 4 GPUs" or "in partition debug".
+            return tr("It would fit {change}: {model} on {nodes}.", **values)
+        if self.job.wait:
+            return tr("It may fit now {change}: {model} on {nodes}.", **values)
+        return tr("It may fit {change}: {model} on {nodes}.", **values)
+
+    def _offer(self, suggestion: Suggestion, text: Text) -> Iterator[Part]:
+        remedy, _, query = suggestion
+        yield Line(text, Action(change_label(remedy), str(query)) if query else None)
+        if update := self.update_for(remedy):
+            yield Code(update)
+
+    def _split_line(self, split: Job) -> Line:
+        job = job_text(split)
+        if self.names_cluster:
+            text = tr("As {job} it could fit on {cluster}, once there is room.", job=job, cluster=self.cluster.name)
+        else:
+            # Translators: {job} is another shape for it, like "2 nodes with 8 GPUs each".
+            text = tr("As {job} it could fit, once there is room.", job=job)
+        query = typed_request(split).but(verb="when", cluster=self.cluster.name)
+        return Line(text, Action(tr("When?"), str(query)) if split.shape.is_typed else None)
+
+    def _where(self, nodes: Sequence[str]) -> str:
+        return f"{listing(nodes, 4)} ({self.cluster.name})" if self.names_cluster else listing(nodes, 4)
+
+
+class RemedyRow(Struct):
     command: str | None
-    text: str
+    text: Words
 
 
-class VictimRow(TypedDict):
-    cluster: str
+class VictimRow(Struct):
+    cluster: ClusterView
     node: str
     team: str | None
     name: str
 
 
-class Suggestion(NamedTuple):
-    remedy: Remedy
-    query: Query | None  # whose verdict is `fits`
+class Advised(Result):
+    """A result that publishes the keys of its advice."""
+
+    @abstractmethod
+    def all_advice(self) -> Sequence[Advice]:
+        """One for each cluster that says no."""
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return [advice.cluster for advice in self.all_advice() if advice.forecast]
+
+    @published
+    def remedies(self) -> list[RemedyRow]:
+        rows = []
+        for advice in self.all_advice():
+            for remedy, _, query in advice.at_once:
+                rows.append(RemedyRow(str(query) if query else None, Words(advice.remedy_text, remedy)))
+        return rows
+
+    @published
+    def preempts(self) -> list[VictimRow]:
+        rows = []
+        for advice in self.all_advice():
+            victims = advice.preemption.victims if advice.preemption else []
+            rows += [VictimRow(advice.cluster, it.node, it.team, it.name) for it in victims]
+        return rows
+
+    @published
+    def forecasts(self) -> list[ForecastRow]:
+        return [forecast_row(it.cluster, it.job, it.forecast) for it in self.all_advice() if it.forecast]
 
 
-class Advice(NamedTuple):
-    cluster: ClusterView
-    suggestions: list[Suggestion]
-    deadline: Deadline | None
-    names_cluster: bool
-    preemption: Preemption | None
-    split_for_later: Job | None
-    job: Job
-    forecast: Forecast | None  # for a job that waits, or would
-    now: float
-    hopeless_blockers: dict[str, Reason]  # by label
-
-    def forecast_lines(self) -> Iterator[Line]:
-        if self.forecast and self.forecast.likely:
-            yield Line(["⏳ ", self._forecast_text(self.forecast)])
-
-    def lines(self) -> Iterator[Line]:
-        for label, reason in self.hopeless_blockers.items():
-            never = tr("{job} can never fit as it is: {reason}.", job=label, reason=in_full(reason))
-            yield Line([never, " ", tr("Those GPUs stay set aside until it is deleted.")])
-        if self.preemption:
-            yield Line(self._preemption_text(self.preemption))
-        if self.split_for_later:
-            yield Line(self._split_text(self.split_for_later), self._split_button(self.split_for_later))
-        for remedy, query in self.suggestions:
-            yield Line(self._remedy_text(remedy), Action(change_label(remedy), str(query)) if query else None)
-        if self.deadline:
-            yield Line(self._deadline_text(self.deadline))
-
-    def remedies_json(self) -> list[RemedyRow]:
-        return [
-            {"command": str(query) if query else None, "text": self._remedy_text(remedy)}
-            for remedy, query in self.suggestions
-        ]
-
-    def forecasts_json(self) -> list[ForecastRow]:
-        return [forecast_row(self.cluster, self.job, self.forecast)] if self.forecast else []
-
-    def preempts_json(self) -> list[VictimRow]:
-        victims = self.preemption.victims if self.preemption else []
-        return [{"cluster": self.cluster.name, "node": it.node, "team": it.team, "name": it.name} for it in victims]
-
-    def _forecast_text(self, forecast: Forecast) -> Text:
-        when = start_text(forecast, self.now)
-        if self.names_cluster:
-            return tr_spans("It should start on {cluster} {when}.", cluster=self.cluster.name, when=when)
-        # Translators: {when} is like "now" or "in about 2 h".
-        return tr_spans("It should start {when}.", when=when)
-
-    def _preemption_text(self, preemption: Preemption) -> str:
-        nodes = self._where(preemption.placement)
-        victims = listing(list(dict.fromkeys(victim.label for victim in preemption.victims)), 5)
-        return tr("It could start on {nodes} by preempting {jobs}.", nodes=nodes, jobs=victims)
-
-    def _split_text(self, split: Job) -> str:
-        job = job_text(split)
-        if self.names_cluster:
-            return tr("As {job} it could fit on {cluster}, once there is room.", job=job, cluster=self.cluster.name)
-        # Translators: {job} is another shape for it, like "2 nodes with 8 GPUs each".
-        return tr("As {job} it could fit, once there is room.", job=job)
-
-    def _split_button(self, split: Job) -> Action | None:
-        query = typed_request(split).but(verb="when", cluster=self.cluster.name)
-        return Action(tr("When?"), str(query)) if split.shape.is_typed else None
-
-    def _remedy_text(self, remedy: Remedy) -> str:
-        placement = remedy.placement
-        model = placement.offers[0].pool.label if remedy.job.gpus else tr("no GPU")
-        values = {"change": change_text(remedy), "model": model, "nodes": self._where(placement)}
-        if placement.is_sure and remedy.job.wait:
-            return tr("It would fit now {change}: {model} on {nodes}.", **values)
-        if placement.is_sure:
-            # Translators: {change} is like "with 4 GPUs" or "in partition debug".
-            return tr("It would fit {change}: {model} on {nodes}.", **values)
-        if remedy.job.wait:
-            return tr("It may fit now {change}: {model} on {nodes}.", **values)
-        return tr("It may fit {change}: {model} on {nodes}.", **values)
-
-    def _deadline_text(self, deadline: Deadline) -> Text:
-        nodes, time = self._where(deadline.placement), Moment(deadline.at)
-        text = tr_spans("Time limits will free enough on {nodes} by {time} at the latest.", nodes=nodes, time=time)
-        if deadline.is_contested:
-            return [text, " ", tr("Jobs that already wait may take it first.")]
-        return text
-
-    def _where(self, placement: Placement) -> str:
-        nodes = listing(placement.nodes, 4)
-        return f"{nodes} ({self.cluster.name})" if self.names_cluster else nodes
-
-
-def advice_for(context: Context, asked: Job, judged: Judged) -> Advice:
+def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast | None = None) -> Advice:
     """`asked` is the job before the asker's own name was put to it, so that a command suits whoever runs it."""
     cluster, job, judgement = judged
-    suggestions = []
-    for remedy in remedies_for(cluster.snapshot, job, judgement):
+    snapshot, now = cluster.snapshot, context.now
+    at_once = []
+    for remedy in starting_now(snapshot, job, judgement):
         changed = replace(remedy.job, team=asked.team, user=asked.user)
-        suggestions.append(Suggestion(remedy, _confirmed_query(context, cluster, changed, remedy.placement)))
-    deadline = room_at_the_latest(cluster.snapshot, job, judgement)
-    could_run_elsewhere = len(context.clusters) > 1 and job.wait is None
-    preemption = preemption_for(cluster.snapshot, job, judgement)
-    is_split_now = any(suggestion.remedy.change == "split" for suggestion in suggestions)
-    split = None if is_split_now else split_for_later(cluster.snapshot, job, judgement)
-    forecast = None
-    if judgement.verdict != "never" and job.wait:
-        forecast = context.forecast_of_waiting(cluster, job)
-    elif judgement.verdict == "waits":
-        forecast = context.forecast_of_new(cluster, job)
-    blockers = dict(_hopeless_blockers(cluster, judgement))
+        start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
+        at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))
+    is_split_now = any(suggestion.remedy.change == "split" for suggestion in at_once)
     return Advice(
-        cluster, suggestions, deadline, could_run_elsewhere, preemption, split, job, forecast, context.now, blockers
+        cluster=cluster,
+        job=job,
+        judgement=judgement,
+        forecast=forecast or forecast_for(context, judged),
+        at_once=at_once,
+        preemption=preemption_for(snapshot, job, judgement),
+        split_for_later=None if is_split_now else split_for_later(snapshot, job, judgement),
+        hopeless_blockers=dict(_hopeless_blockers(cluster, judgement)),
+        names_cluster=len(context.clusters) > 1 and job.wait is None,
+        now=now,
+        outlook=context.outlooks.get(cluster.name),
     )
+
+
+def forecast_for(context: Context, judged: Judged) -> Forecast | None:
+    """None for a job that would not wait: it fits, it may fit, or it never will."""
+    cluster, job, judgement = judged
+    if judgement.verdict == "never":
+        return None
+    if job.wait:
+        return context.forecast_of_waiting(cluster, job)
+    is_behind_others = any(isinstance(it, Unjudged) and it.code in _ABOUT_THE_QUEUE for it in judgement.causes)
+    return context.forecast_of_new(cluster, job) if judgement.verdict == "waits" or is_behind_others else None
 
 
 def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[tuple[str, Reason]]:

@@ -10,10 +10,7 @@ from collections.abc import Callable, Sequence
 from msgspec import msgpack
 
 from bot.errors import UpstreamError
-from bot.forecast import learn
-from bot.forecast.correction import FEWEST_FOR_TREES
-from bot.forecast.experience import Experience
-from bot.forecast.outlook import Outlook
+from bot.forecast import FEWEST_FOR_TREES, Experience, Outlook, learn, outlook_of
 from bot.model.job_runs import JobRun
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
@@ -66,7 +63,7 @@ class Forecaster:
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
             started = time.thread_time()
-            outlook = Outlook(cluster.snapshot, cluster.work.waiting_jobs.values(), self._experience)
+            outlook = outlook_of(cluster.snapshot, cluster.work.waiting_jobs.values(), self._experience)
             return outlook, time.thread_time() - started
 
         try:
@@ -91,11 +88,11 @@ class Forecaster:
             accounted = []
         jobs = _merged(recorded, accounted)
         if len(jobs) < FEWEST_FOR_TREES:
-            self._experience = await asyncio.to_thread(learn.learn, jobs)
+            self._experience = await asyncio.to_thread(learn, jobs)
             self._learn_again_at = now + MINUTE if not accounted else now + 10 * MINUTE  # each job still counts
             return
         try:
-            program = (sys.executable, "-P", "-m", learn.__name__)
+            program = (sys.executable, "-P", "-m", "bot.forecast")
             learned = await process.run(*program, feed=msgpack.encode(jobs), timeout=_LEARNING_TIMEOUT)
             self._experience = msgpack.decode(learned, type=Experience)
         except UpstreamError as error:

@@ -21,7 +21,7 @@ _SWF_FIELDS = 18
 
 
 class JobLog(NamedTuple):
-    jobs: list[JobRun]
+    jobs: list[JobRun]  # by their submission
     counts: Literal["gpus", "processors"]  # the latter for a log that has no GPUs
     skipped: int  # records without a size or without times
     has_numeric_ids: bool = False

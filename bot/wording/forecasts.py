@@ -2,13 +2,11 @@
 
 import math
 
-from bot.forecast.outlook import Forecast
-from bot.forecast.play import HORIZON
-from bot.forecast.scores import Score
-from bot.forecast.sooner import Sooner
+from bot.forecast import HORIZON, Forecast, Score
 from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.wording.amounts import duration, exact_duration, listing
+from bot.what_if.remedies import Remedy
+from bot.wording.amounts import duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text
 
@@ -34,9 +32,9 @@ def _step(seconds: float) -> float:
     return next(step for below, step in _ROUNDING if seconds < below)
 
 
-def _rounded_up(moment: float, now: float) -> Moment:
+def _rounded_up(moment: float, now: float, at_most: float) -> Moment:
     step = min(HOUR, _step(moment - now))
-    return Moment(math.ceil(moment / step) * step)
+    return Moment(min(at_most, math.ceil(moment / step) * step))
 
 
 def start_text(forecast: Forecast, now: float) -> Text:
@@ -47,7 +45,7 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("now")
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
-    by = _rounded_up(forecast.by, now)
+    by = _rounded_up(forecast.by, now, forecast.at_the_latest.at if forecast.at_the_latest else math.inf)
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
         return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=by)
@@ -57,7 +55,7 @@ def start_text(forecast: Forecast, now: float) -> Text:
         # Translators: completes "it should start …". {when} is as in "in about 2 h".
         return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=by)
     # Translators: completes "it should start …". {when} is as in "in about 2 h".
-    return tr_spans("{when}, and by {time} four times in five", when=likely, time=by)
+    return tr_spans("{when}, and probably by {time}", when=likely, time=by)
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -72,8 +70,7 @@ def short_start(forecast: Forecast, now: float) -> str:
 
 def grounds_text(forecast: Forecast) -> str:
     sentences = []
-    if ahead := forecast.ahead.jobs:
-        sentences.append(tr("It is number {place} in line.", place=figure(ahead + 1)))
+    if forecast.ahead.jobs:
         sentences.append(_jobs_ahead(forecast))
     elif forecast.likely and forecast.basis != "now":
         sentences.append(tr("No job is ahead of it."))
@@ -85,7 +82,7 @@ def grounds_text(forecast: Forecast) -> str:
 
 def _jobs_ahead(forecast: Forecast) -> str:
     ahead = forecast.ahead.jobs
-    names = [f"{it.job.label} ({it.job.user})" if it.job.user else it.job.label for it in forecast.ahead.first]
+    names = [f"{job.label} ({job.user})" if job.user else job.label for job in forecast.ahead.first]
     if ahead == len(names):
         return tr_n("{n} job is ahead: {jobs}.", "{n} jobs are ahead: {jobs}.", ahead, jobs=listing(names))
     return tr_n("{n} job is ahead, led by {jobs}.", "{n} jobs are ahead, led by {jobs}.", ahead, jobs=listing(names))
@@ -118,20 +115,10 @@ def basis_text(forecast: Forecast) -> str:
     return ""
 
 
-def sooner_text(option: Sooner, now: float) -> Text:
-    remedy, forecast = option
-    model = remedy.placement.offers[0].pool.label
-    place = tr("{model} on {nodes}", model=model, nodes=listing(remedy.placement.nodes, 4))
-    if remedy.change == "shorter_time" and forecast.basis == "now":
-        longest = exact_duration(remedy.job.seconds or 0)
-        # Translators: a job with a time limit of up to that long fits in a gap in the schedule.
-        return tr("Up to {duration} starts now, in a gap: {place}.", duration=longest, place=place)
+def sooner_text(remedy: Remedy, forecast: Forecast, now: float) -> Text:
     change = change_text(remedy)
-    if forecast.basis == "now":
-        # Translators: {change} is as in "with 4 GPUs" or "in partition debug".
-        return tr("It would start now {change}: {place}.", change=change, place=place)
     if remedy.change in ("another_model", "another_partition"):
-        change = f"{change} ({model})"
+        change = f"{change} ({remedy.placement.offers[0].pool.label})"
     # Translators: {change} is as in "with 4 GPUs", and {when} as in "in about 2 h".
     return tr_spans("It should start sooner {change}: {when}.", change=change, when=start_text(forecast, now))
 

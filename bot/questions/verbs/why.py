@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypedDict
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from bot.engine.verdicts import Judgement, Verdict, judge
 from bot.errors import InputError
@@ -12,14 +11,14 @@ from bot.languages import mark, tr, tr_as
 from bot.model import Job, Member, Role, Unjudged, WaitReason
 from bot.model.jobs import Ending, key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
-from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
+from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
 from bot.questions.job_rows import JobRow, WaitingRow, job_row, waiting_row
+from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, Time, iso
+from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
 from bot.status.endings import ending_of
 from bot.status.headroom import holders_of_quota
@@ -43,38 +42,8 @@ from bot.wording.statuses import unjudged_text
 _MOST_NAMED = 3  # of the jobs that it depends on
 
 
-class WhyJson(TypedDict):
-    waiting: list[WaitingRow]
-    verdict: Verdict | None
-    causes: list[Cause]
-    remedies: list[RemedyRow]
-    gpus: int
-    placement: list[PlacementRow]
-    jobs: list[JobRow]
-    forecasts: list[ForecastRow]
-    preempts: list[VictimRow]
-
-
-class EndingCauseRow(TypedDict):
-    code: str
-    text: str
-
-
-class EndingRow(TypedDict):
-    state: str
-    at: Time
-    exit_code: int | None
-    signal: int
-    cause: EndingCauseRow
-
-
-class EndedJson(WhyJson):
-    ended: EndingRow
-    members: list[None]  # always empty, for `job`
-
-
 @dataclass(frozen=True)
-class Waits(Result):
+class Waits(Advised):
     cluster: ClusterView
     job: Job
     queued: Queued  # the part that was named
@@ -84,22 +53,32 @@ class Waits(Result):
     quota_holders: list[Member]
     namesakes: Sequence[JobIn]
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
-        return [self.cluster] if self.advice.forecast else []
+    def all_advice(self) -> Sequence[Advice]:
+        return [self.advice]
 
-    def json(self) -> WhyJson:
-        judgement = self.judgement
-        return {
-            "waiting": [waiting_row(self.cluster, self.queued)],
-            "verdict": judgement.verdict,
-            "causes": [Cause(self.cluster, cause) for cause in judgement.causes],
-            "remedies": self.advice.remedies_json(),
-            "gpus": self.job.gpus if self.job.is_array else self.job.all_gpus,
-            "jobs": [job_row(self.cluster, self.job)],
-            "forecasts": self.advice.forecasts_json(),
-            "preempts": self.advice.preempts_json(),
-            "placement": placement_rows(self.cluster, judgement.placement if judgement.verdict == "fits" else None),
-        }
+    @published
+    def waiting(self) -> list[WaitingRow]:
+        return [waiting_row(self.cluster, self.queued)]
+
+    @published
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
+    @published
+    def causes(self) -> list[Cause]:
+        return [Cause(self.cluster, cause) for cause in self.judgement.causes]
+
+    @published
+    def gpus(self) -> int:
+        return self.job.gpus if self.job.is_array else self.job.all_gpus
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [job_row(self.cluster, self.job)]
+
+    @published
+    def placement(self) -> list[PlacementRow]:
+        return placement_rows(self.cluster, self.judgement.placement if self.verdict == "fits" else None)
 
     def document(self, context: Context) -> Document:
         job = self.job
@@ -109,7 +88,7 @@ class Waits(Result):
             *self.advice.forecast_lines(),
             Facts(list(self._facts(context))),
             *self._outlook(),
-            *self.advice.lines(),
+            *self.advice.lines(with_sooner=True),
             self._quota_table(context),
         ]
         parts += [*self._notes(), namesakes_table(context, self.namesakes)]
@@ -211,17 +190,34 @@ class Waits(Result):
             yield Note(as_sentence(clause))
 
 
-@dataclass(frozen=True)
-class Runs(Result):
-    jobs: list[JobIn]
+class _NotWaiting(Advised):
+    """It has the keys of a job that waits, but empty."""
 
-    def json(self) -> WhyJson:
-        return _without_a_verdict(self.jobs[0].job.all_gpus, [job_row(*found) for found in self.jobs])
+    waiting: Published[Sequence[WaitingRow]] = ()
+    verdict: Published[None] = None
+    causes: Published[Sequence[Cause]] = ()
+    placement: Published[Sequence[PlacementRow]] = ()
+
+    def all_advice(self) -> Sequence[Advice]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Runs(_NotWaiting):
+    found: list[JobIn]
+
+    @published
+    def gpus(self) -> int:
+        return self.found[0].job.all_gpus
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [job_row(*found) for found in self.found]
 
     def document(self, context: Context) -> Document:
-        holders = [holder for _, job in self.jobs for holder in job.holders]
+        holders = [holder for _, job in self.found for holder in job.holders]
         nodes = listing(list(dict.fromkeys(holder.node for holder in holders)))
-        name = self.jobs[0].job.label
+        name = self.found[0].job.label
         if broken := next((holder for holder in holders if holder.is_broken), None):
             return Document(_holds_but_is_broken(name, nodes, broken, is_alone=len(holders) == 1), tone="warning")
         if status := holder_status(holders[0]):
@@ -236,21 +232,35 @@ class Runs(Result):
         return Document(tr("{job} isn't queued: it has its GPUs on {nodes}.", job=name, nodes=nodes))
 
 
+class EndingCause(Struct):
+    code: str
+    text: Words
+
+
+class EndingRow(Struct):
+    state: str
+    at: Timestamp | None
+    exit_code: int | None
+    signal: int
+    cause: EndingCause
+
+
 @dataclass(frozen=True)
-class Ended(Result):
+class Ended(_NotWaiting):
     job: Job
     ending: Ending
+    jobs: Published[Sequence[JobRow]] = ()
+    members: Published[Sequence[None]] = ()  # for `job`
 
-    def json(self) -> EndedJson:
+    @published
+    def gpus(self) -> int:
+        return self.job.gpus
+
+    @published
+    def ended(self) -> EndingRow:
         ending = self.ending
-        ended: EndingRow = {
-            "state": ending.how,
-            "at": iso(ending.at),
-            "exit_code": ending.exit_code,
-            "signal": ending.signal,
-            "cause": {"code": ending.cause, "text": ending_text(ending)},
-        }
-        return {**_without_a_verdict(self.job.gpus, []), "ended": ended, "members": []}
+        cause = EndingCause(ending.cause, Words(ending_text, ending))
+        return EndingRow(ending.how, Timestamp.of(ending.at), ending.exit_code, ending.signal, cause)
 
     def document(self, context: Context) -> Document:
         tone: Tone = "plain" if self.ending.how == "COMPLETED" else "warning"
@@ -278,20 +288,6 @@ def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn
 
 
 Why = Waits | Runs | Ended
-
-
-def _without_a_verdict(gpus: int, jobs: list[JobRow]) -> WhyJson:
-    return {
-        "waiting": [],
-        "verdict": None,
-        "causes": [],
-        "remedies": [],
-        "gpus": gpus,
-        "placement": [],
-        "jobs": jobs,
-        "forecasts": [],
-        "preempts": [],
-    }
 
 
 def answer(query: Query, context: Context) -> Why:

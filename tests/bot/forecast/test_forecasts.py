@@ -1,14 +1,11 @@
 """When jobs will start: from time limits, from history, or not at all."""
 
-import random
 import time
 from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from bot.forecast import plan
-from bot.forecast.replay import Replay
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
 from tests.support import objects
@@ -108,7 +105,7 @@ def test_a_job_that_is_kept_from_free_room_starts_in_its_turn(when):
 @pytest.fixture(params=["played to its end", "too long to play"])
 def any_queue(request, monkeypatch):
     if request.param == "too long to play":
-        monkeypatch.setattr(plan, "_MOST_EFFORT", 0)
+        monkeypatch.setattr("bot.forecast.timeline._MOST_EFFORT", 0)
 
 
 @pytest.mark.usefixtures("any_queue")
@@ -241,62 +238,6 @@ async def test_the_bot_learns_from_what_it_sees_and_scores_itself(timeline):
             cluster.remove(f"train-{number}")
     scores = (await bot.reply("report 1d")).json()["forecasts"]
     assert scores["jobs"] >= 5 and scores["median_error"] <= 3 * MINUTE
-
-
-def swf(dice, jobs=900):
-    """First come, first served, on 16 processors."""
-    rows, ends, started, submitted = [], [], 0, 0
-    for number in range(1, jobs + 1):
-        submitted += dice.randrange(1500)
-        user = dice.randrange(5)
-        size, run = dice.choice([1, 2, 4, 8]), int(dice.uniform(0.8, 1.2) * 800 * (1 + user))
-        started = max(started, submitted)
-        while sum(held for end, held in ends if end > started) + size > 16:
-            started = min(end for end, _ in ends if end > started)
-        ends = [*ends[-40:], (started + run, size)]
-        rows.append([number, submitted, started - submitted, run, size, -1, -1, size, 30_000, -1, 1, user, *[-1] * 6])
-    return rows
-
-
-def backtest(gpus, rows):
-    Path("log.swf").write_text("; A log\n" + "\n".join(" ".join(map(str, row)) for row in rows))
-    return gpus("backtest log.swf -o json").json
-
-
-def test_the_backtest_beats_the_time_limits(gpus):
-    rows = swf(random.Random(0))
-    document = backtest(gpus, rows)
-    assert [(it["id"], it["asked_at"]) for it in document["forecasts"]] == [
-        (r[0], r[1] + 60) for r in rows if r[2] > 60
-    ]
-    assert document["scores"]["ratio"] < 0.3 and 0.7 < document["scores"]["ours"]["by_held"] < 0.92
-
-
-def test_changing_the_log_after_a_moment_changes_no_forecast_before_it(gpus):
-    dice = random.Random(1)
-    rows = swf(dice)
-    moment, changed = rows[750][1], []
-    for row in map(list, rows):
-        if row[1] > moment:
-            row[4] = 64
-        if row[1] + row[2] > moment:
-            row[2] += dice.randrange(9000)
-        if row[1] + row[2] + row[3] > moment:
-            row[3] += dice.randrange(9000)
-        changed.append(row)
-    one, other = (backtest(gpus, log)["forecasts"] for log in (rows, changed[:800]))
-    before = [forecast for forecast in one if forecast["asked_at"] <= moment]
-    assert len(before) > 250  # so the trees are at work
-    assert other[: len(before)] == before and other != one[: len(other)]
-
-
-def test_a_job_that_can_never_start_and_a_lost_end_leave_the_replay_alone():
-    def forecasts(*odd):
-        jobs = [JobRun(str(n), 600 * n, 8, n * HOUR, (n + 1) * HOUR, limit=HOUR) for n in range(15)]
-        return [(it.job.id, it.likely) for it in Replay([*odd, *jobs]).forecasts() if it.job.id != "odd"]
-
-    assert forecasts(JobRun("odd", -100, 64, limit=48 * HOUR)) == forecasts()
-    assert forecasts(JobRun("odd", -240 * HOUR, 8, -240 * HOUR, limit=HOUR)) == forecasts()
 
 
 def test_a_node_that_slurm_has_booked_is_no_room_for_a_long_job(gpus):

@@ -1,0 +1,282 @@
+"""A cluster's room, as planned jobs take it and give it back. The engine places each, on the nodes as they will be."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.placement.placing import Placement
+from bot.engine.verdicts import demands_of, find_placement
+from bot.forecast.line import InLine
+from bot.forecast.quota_use import QuotaUse, could_bind
+from bot.model import Job, Member, Node, Quota, Snapshot
+
+_EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
+_MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
+_MOST_TRIES_TO_BOOK = 12
+_MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
+_MOST_PLAIN_NODES = 16
+
+
+class Waiter(Struct, frozen=True, gc=False):
+    """A job in line, or one task of it."""
+
+    id: str
+    entry: InLine
+    limit: float  # which is all that the scheduler knows; like the next, it may be infinite
+    lasts: float  # on this timeline
+    after: tuple[str, ...]
+    least_on_a_node: int  # GPUs
+    lane: int  # jobs that want other hardware are in another, and don't keep it from being tried
+
+
+class Runner(Struct, frozen=True, gc=False):
+    ends: float  # on this timeline
+    id: str
+    limit_ends: float
+    members: Sequence[Member]
+
+    def __lt__(self, other: "Runner") -> bool:
+        return self.ends < other.ends
+
+
+class Opening(NamedTuple):
+    """What the queue has left unused at one moment."""
+
+    at: float
+    nodes: Sequence[Node]
+    quotas: Sequence[Quota]
+
+
+def bare_cluster(snapshot: Snapshot) -> Snapshot:
+    """Its rules alone, for `placement_in`."""
+    plain_nodes = tuple(map(_unclaimed, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
+    return replace(snapshot, nodes=(), plain_nodes=plain_nodes, waiting=(), ended=(), helpers=(), waiting_helpers=())
+
+
+def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
+    least = least_on_a_node(job)
+    nodes = [node for node in opening.nodes if _vacant_on(node) >= least]
+    if not nodes or (job.one_per_node and len(nodes) < job.members):
+        return None
+    quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
+    then = copies.at_time(replace(cluster, nodes=tuple(nodes), quotas=quotas), opening.at)
+    placement = find_placement(then, job)
+    delays_a_booked_job = placement is not None and any(doubt.code == "planned" for doubt in placement.unjudged)
+    return None if delays_a_booked_job else placement
+
+
+def least_on_a_node(job: Job) -> int:
+    return 1 if job.may_use_more_nodes else min([role.shape.gpus for role in job.roles if role.shape.gpus], default=0)
+
+
+class Room:
+    """It counts each node's vacant GPUs, and asks the engine only about the nodes that have enough."""
+
+    def __init__(self, snapshot: Snapshot, queue: Iterable[InLine]) -> None:
+        self.effort = 0
+        self._cluster = bare_cluster(snapshot)
+        self._backfills = snapshot.profile.backfills
+        self._quota_use = QuotaUse(snapshot)
+        reserved = {name for window in snapshot.reservations for name in window.nodes}
+        self._nodes = {node.name: _unclaimed(node, reserved) for node in snapshot.nodes}
+        self._moves: dict[str, list[tuple[Member, int]]] = defaultdict(list)  # that `_nodes` has yet to see
+        self._open = {name for name, node in self._nodes.items() if not node.refuses_all}
+        self._vacant = {name: gpus for name, node in self._nodes.items() if (gpus := _vacant_on(node))}
+
+        # The scheduler has chosen the nodes of some jobs already.
+        self._jobs_it_booked = {entry.run.id for entry in queue if entry.is_booked}
+        self._its_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
+
+        # These last for one round, in which room only shrinks.
+        self._bookings: dict[str, float] = {}  # by node
+        self._booked_in_line: Counter[str] = Counter()
+        self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
+        self._refused: set[Hashable] = set()
+
+    @property
+    def is_full(self) -> bool:
+        return not self._vacant
+
+    def begin_round(self, now: float) -> None:
+        if self._its_bookings:
+            in_force = {name: at for name, at in self._its_bookings.items() if at > now}
+            self._its_bookings = in_force if self._jobs_it_booked else {}
+        self._bookings.clear()
+        self._booked_in_line.clear()
+        self._roomy.clear()
+        self._refused.clear()
+
+    def take(self, waiter: Waiter, now: float) -> Sequence[Member]:
+        """Its members, if it starts now."""
+        self.effort += 1
+        least = waiter.least_on_a_node
+        if least not in self._roomy:
+            self._roomy[least] = [name for name, gpus in self._vacant.items() if gpus >= least]
+            self.effort += len(self._vacant) // 10
+        members = self._members_now(waiter, now) if self._roomy[least] else ()
+        if members:
+            self._jobs_it_booked.discard(waiter.id)
+            self._move(members, +1)
+        return members
+
+    def give_back(self, members: Sequence[Member]) -> None:
+        self._move(members, -1)
+
+    def book(self, waiter: Waiter, running: Sequence[Runner]) -> None:
+        """For one of the first jobs that found no room: keep the nodes that time limits will free first."""
+        job, line = waiter.entry.job, waiter.entry.run.line
+        if not self._backfills or self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(job):
+            return
+        self._booked_in_line[line] += 1
+        vacant = {name: gpus for name, gpus in self._vacant.items() if self._can_be_booked(name, line)}
+        if not vacant:  # so no later job could pass it, or any other
+            self._booked_in_line[line] = _MOST_BOOKINGS
+            return
+        tries_left = _MOST_TRIES_TO_BOOK
+        for at, roomy in self._as_limits_free_nodes(waiter, vacant, running):
+            # After a few misses, a job of several nodes is tried only each time that as many again have come free.
+            has_missed_often = tries_left < _MOST_TRIES_TO_BOOK // 2
+            if has_missed_often and len(roomy) % job.members:
+                continue
+            if members := self._place(waiter, at, roomy, quotas=()):
+                self._bookings |= {member.node: at for member in members}
+                return
+            tries_left -= 1
+            if not tries_left:
+                return
+
+    def opening(self, now: float) -> Opening:
+        """With only the roomiest nodes of each kind, since a timeline keeps a few hundred of these."""
+        bookings = self._its_bookings | self._bookings
+        by_kind: dict[Hashable, list[str]] = defaultdict(list)
+        for name in sorted(self._vacant, key=lambda name: (name in bookings, -self._vacant[name])):
+            node = self._nodes[name]
+            by_kind[node.partitions, node.pools[0].label, node.taints].append(name)
+        kept = [self._node(name) for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
+        nodes = [replace(node, planned_for=bookings[node.name]) if node.name in bookings else node for node in kept]
+        return Opening(now, nodes, tuple(self._quota_use.quotas))
+
+    def vacant_nodes(self) -> list[Node]:
+        return [self._node(name) for name in self._vacant]
+
+    def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
+        least, end = waiter.least_on_a_node, now + waiter.limit
+        is_booked = waiter.id in self._jobs_it_booked
+        alike = least, end, is_booked, None if waiter.entry.only_place else demands_of(waiter.entry.job)
+        if alike in self._refused:
+            return ()
+        names = self._roomy[least] = [name for name in self._roomy[least] if self._vacant.get(name, 0) >= least]
+        self.effort += len(names) // 10
+        for bookings in (self._bookings, {} if is_booked else self._its_bookings):
+            if bookings:
+                names = [name for name in names if bookings.get(name, end) >= end]
+        members = self._place(waiter, now, dict.fromkeys(names, ()), self._quota_use.quotas) if names else ()
+        if not members:
+            self._refused.add(alike)
+        return members
+
+    def _can_be_booked(self, name: str, line: str) -> bool:
+        return name in self._open and name not in self._bookings and line in self._nodes[name].partitions
+
+    def _as_limits_free_nodes(
+        self, waiter: Waiter, vacant: dict[str, float], running: Sequence[Runner]
+    ) -> Iterator[tuple[float, Mapping[str, Sequence[Member]]]]:
+        """Each time that enough nodes could take a member: when, and those nodes, with the members gone by then."""
+        least, line = waiter.least_on_a_node, waiter.entry.run.line
+        gone: dict[str, list[Member]] = defaultdict(list)
+        roomy = {name: gone[name] for name, gpus in vacant.items() if gpus >= least}
+        self.effort += len(running) // 5
+        for runner in sorted(running, key=attrgetter("limit_ends")):
+            if runner.limit_ends == math.inf:
+                return
+            self.effort += 1
+            has_made_room = False
+            for member in runner.members:
+                if self._can_be_booked(member.node, line):
+                    gone[member.node].append(member)
+                    vacant[member.node] = vacant.get(member.node, 0) + member.gpus
+                    if vacant[member.node] >= least:
+                        roomy[member.node] = gone[member.node]
+                        has_made_room = True
+            if has_made_room and len(roomy) >= waiter.entry.job.members:
+                yield runner.limit_ends, roomy
+
+    def _place(
+        self, waiter: Waiter, at: float, roomy: Mapping[str, Sequence[Member]], quotas: Sequence[Quota]
+    ) -> Sequence[Member]:
+        """On these nodes, once those members have gone."""
+        if waiter.entry.only_place:
+            return (waiter.entry.only_place,)
+        self.effort += _EFFORT_OF_ASKING + len(roomy) // 4
+        nodes = [copies.without_members(self._node(it), gone) if gone else self._node(it) for it, gone in roomy.items()]
+        placement = placement_in(self._cluster, Opening(at, nodes, quotas), waiter.entry.job)
+        return _members_of(waiter, placement) if placement else ()
+
+    def _move(self, members: Sequence[Member], sign: int) -> None:
+        """They come; or with a sign of -1, they go."""
+        for member in members:
+            self._moves[member.node].append((member, sign))
+            gpus = self._vacant.get(member.node, 0) - sign * member.gpus
+            if gpus > 0 and member.node in self._open:
+                self._vacant[member.node] = gpus
+            else:
+                self._vacant.pop(member.node, None)
+        if self._quota_use.quotas:
+            self._quota_use.add(members, self._nodes[members[0].node].pool(members[0].resource), sign)
+
+    def _node(self, name: str) -> Node:
+        """As it is by now."""
+        node = self._nodes[name]
+        for sign, moves in groupby(self._moves.pop(name, ()), key=itemgetter(1)):
+            members = [member for member, _ in moves]
+            node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
+        self._nodes[name] = node
+        return node
+
+
+def _vacant_on(node: Node) -> float:
+    """No member could take more GPUs than this."""
+    if node.refuses_all:
+        return 0
+    gpus = 0
+    for pool in node.pools:
+        if pool.cards:  # which are shared by memory
+            return math.inf
+        gpus += pool.vacant
+    return gpus
+
+
+def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
+    """The timeline knows who waits for it. A reservation closes it by its times, and no longer by its state."""
+    is_under_a_reservation = node.state == "reserved" and node.name in reserved
+    return replace(node, nominees=(), planned_for=None, refuses_all=node.refuses_all and not is_under_a_reservation)
+
+
+def _members_of(waiter: Waiter, placement: Placement) -> list[Member]:
+    """Those with GPUs. One stands for all of its role on its node."""
+    job, members = waiter.entry.job, []
+    for role, number, offer in placement.assignments:
+        shape = offer.admission.shape
+        if shape.gpus:
+            member = Member(
+                node=offer.node.name,
+                name=role.name,
+                id=waiter.id,
+                team=job.team or "",
+                user=job.user,
+                resource=offer.pool.resource,
+                gpus=number * shape.gpus,
+                amounts=shape.needs.plus(shape.needs, number - 1),
+                partition=offer.admission.partition_name,
+                qos=dict(job.traits).get("qos"),
+            )
+            members.append(member)
+    return members
