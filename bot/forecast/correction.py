@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Sequence
-from itertools import product
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from bot.forecast.features import GUESSES, Features
+from bot.forecast.features import Features
 from bot.forecast.habits import HORIZON, Habits, seconds_of
 
 BY_HOLDS = 0.8
@@ -19,7 +18,8 @@ _MOST_LESSONS = 9000
 _LATEST = 1000  # lessons, for the blend and for whether limits hold
 _NEARLY_ALL = 0.9
 _LAG = 0.1  # of the scheduler behind a timeline: a minute, or a tenth of a long wait
-_BLENDS = [[part / 4 for part in parts] for parts in product(range(4, -1, -1), repeat=GUESSES) if sum(parts) == 4]
+# Past waits weigh half at most, or a short history could teach us to ignore the queue.
+_BLENDS = [[1 - limits - waits, limits, waits] for waits in (0, 0.25, 0.5) for limits in (0, 0.25, 0.5)]
 _TREES = 80
 _HALF_LIFE = 3000  # lessons: a site's habits drift
 _SETTINGS = {"max_depth": 6, "eta": 0.09, "min_child_weight": 8, "colsample_bynode": 0.3, "max_bin": 64}

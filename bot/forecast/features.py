@@ -14,9 +14,8 @@ from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR
 
 Features = Sequence[float]
+"""The first three are guesses of the wait: on the likely timeline, on that of limits, and by its user's last waits."""
 
-# The first features are guesses of the wait: on the likely timeline, on that of limits, and by its user's last waits.
-GUESSES = 3
 UNKNOWN = -99.0
 
 

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable
 from functools import lru_cache
-from statistics import median
 
 from msgspec import Struct
 
@@ -32,8 +32,9 @@ def seconds_of(logarithm: float) -> float:
 class Habits(Struct):
     # Each list has the latest last, and each key is one of `_kin_of`.
     runs: dict[str, list[float]] = {}  # as a fraction of the time limit; without one, in seconds
+    sorted_runs: dict[str, list[float]] = {}  # the same, the shortest first
     waits: dict[str, list[float]] = {}  # as `log_wait`
-    residuals: dict[str, list[float]] = {}  # how much longer those were than the plan had said
+    residuals: dict[str, list[float]] = {}  # how much longer those were than the likely timeline had said
 
     def note_start(self, job: JobRun, residual: float | None) -> None:
         if job.wait is None:
@@ -48,9 +49,9 @@ class Habits(Struct):
             return
         length = (job.ended - job.started) / (job.limit or 1)
         *own, everyone = _kin_of(job.user, job.name, job.limit)
-        for key in own:
-            _append(self.runs, key, length, _KEPT_OF_EACH)
-        _append(self.runs, everyone, length, _KEPT_OF_ALL)
+        for key in (*own, everyone):
+            _append(self.runs, key, length, _KEPT_OF_ALL if key == everyone else _KEPT_OF_EACH)
+            self.sorted_runs[key] = sorted(self.runs[key])
 
     @property
     def knows_run_times(self) -> bool:
@@ -58,24 +59,26 @@ class Habits(Struct):
 
     def time_left(self, job: JobRun, age: float = 0) -> float:
         """Going by the jobs most like it that ran at least as long. If none did, it runs for as long as it may."""
-        for lengths in self._longer_runs(job, age):
-            return min(max(1, median(lengths) - age), time_allowed(job, age))
-        return time_allowed(job, age)
+        lengths = self._longer_runs(job, age)
+        if not lengths:
+            return time_allowed(job, age)
+        middle = len(lengths) // 2
+        median = (lengths[middle] + lengths[~middle]) / 2 * (job.limit or 1)
+        return min(max(1, median - age), time_allowed(job, age))
 
     def time_left_at_worst(self, job: JobRun, age: float = 0) -> float:
         """By its limit. Without one, as long as the longest of the jobs most like it."""
-        if not job.limit:
-            for lengths in self._longer_runs(job, age):
-                return max(lengths) - age
-        return time_allowed(job, age)
+        lengths = [] if job.limit else self._longer_runs(job, age)
+        return lengths[-1] - age if lengths else time_allowed(job, age)
 
-    def _longer_runs(self, job: JobRun, age: float) -> Iterator[list[float]]:
-        """In seconds, from ever wider circles of jobs."""
-        unit = job.limit or 1
+    def _longer_runs(self, job: JobRun, age: float) -> list[float]:
+        """From the narrowest circle of jobs that has any."""
         *own, everyone = _kin_of(job.user, job.name, job.limit)
         for key in (*own, everyone) if len(self.runs.get(everyone, ())) >= _ENOUGH_OF_ALL else own:
-            if longer := [length * unit for length in self.runs.get(key, ()) if length * unit > age]:
-                yield longer
+            lengths = self.sorted_runs.get(key, [])
+            if longer := lengths[bisect_right(lengths, age / (job.limit or 1)) :]:
+                return longer
+        return []
 
 
 def time_allowed(job: JobRun, age: float = 0) -> float:

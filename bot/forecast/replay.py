@@ -11,12 +11,14 @@ from bot.forecast.correction import BY_HOLDS, FEWEST_LESSONS, Experience, Lesson
 from bot.forecast.features import Features
 from bot.forecast.habits import log_wait
 from bot.forecast.logged_line import LoggedLine
+from bot.forecast.outlook import Basis
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, MINUTE
 
 ASKED_AFTER = MINUTE  # a job that starts sooner needs no forecast
 _MOST_BETWEEN_FITS = 800
 _FIRST_MARGIN_STEP, _LEAST_MARGIN_STEP = 0.4, 0.02
+_LEAST_MARGIN = -0.5  # or a long run of hits would take as long a run of misses to undo
 
 
 class Asked(NamedTuple):
@@ -27,6 +29,7 @@ class Asked(NamedTuple):
     by_limits: float | None = None  # on the timeline of time limits, uncorrected
     likely: float | None = None
     by: float | None = None
+    basis: Basis = "none"
 
 
 class _Step(IntEnum):
@@ -67,7 +70,7 @@ class Replay:
                 case _Step.ASKED if line.has_waiting(job):
                     yield self._ask(job, line, now)
                 case _Step.ASKED if now < job.queued:
-                    yield Asked(job, now)  # it is held
+                    yield Asked(job, now, basis="held")
 
     def _ask(self, job: JobRun, line: LoggedLine, now: float) -> Asked:
         forecast, by_limits = line.forecast_of(job, self.experience)
@@ -76,7 +79,7 @@ class Replay:
         if forecast.basis == "history" and forecast.by is not None:
             self._promised.add(job.id)
             heapq.heappush(self._promises, (forecast.by, job.id))
-        return Asked(job, now, by_limits, forecast.likely, forecast.by)
+        return Asked(job, now, by_limits, forecast.likely, forecast.by, forecast.basis)
 
     def _learn_from_start(self, job: JobRun, now: float) -> None:
         if job.id in self._promised:
@@ -102,7 +105,7 @@ class Replay:
         self._promised.remove(job_id)
         # While there are few waits, each says more.
         step = max(_LEAST_MARGIN_STEP, _FIRST_MARGIN_STEP * FEWEST_LESSONS / self.experience.lessons)
-        self.experience.margin += step * (BY_HOLDS - was_kept)
+        self.experience.margin = max(_LEAST_MARGIN, self.experience.margin + step * (BY_HOLDS - was_kept))
 
 
 def learn(jobs: Sequence[JobRun]) -> Experience:

@@ -123,5 +123,5 @@ async def test_the_backtest_forecasts_what_when_says_of_the_same_cluster(seed):
 
 def test_by_holds_about_four_times_in_five_on_the_demo_s_history():
     forecasts = [it for past in (history.prod, history.hpc) for it in Replay(past(MONDAY)).forecasts()]
-    held = [it.job.started <= it.by for it in forecasts if it.by and it.by != it.by_limits]
+    held = [it.job.started <= it.by for it in forecasts if it.basis == "history"]
     assert len(held) > 50 and 0.75 <= sum(held) / len(held) <= 0.9
