@@ -17,9 +17,12 @@ _SLACK = 0.02  # of a step, so that 3 h and a second is not 4 h
 _BOUNDS = ("limits", "scheduler")  # the bases whose times assume that every job uses its whole limit
 
 
-def roughly(seconds: float) -> str:
+def roughly(seconds: float, at_most: float = math.inf) -> str:
     step = _step(seconds)
-    return duration(max(1, round(seconds / step)) * step)
+    steps = round(seconds / step)
+    if steps * step > at_most + _SLACK * step:
+        steps -= 1
+    return duration(max(1, steps) * step)
 
 
 def _at_most(seconds: float) -> str:
@@ -32,9 +35,12 @@ def _step(seconds: float) -> float:
     return next(step for below, step in _ROUNDING if seconds < below)
 
 
-def _rounded_up(moment: float, now: float, at_most: float) -> Moment:
-    step = min(HOUR, _step(moment - now))
-    return Moment(min(at_most, math.ceil(moment / step) * step))
+def _rounded_by(forecast: Forecast, now: float) -> float:
+    """Up, but never past "at the latest"."""
+    by = forecast.by or now
+    step = min(HOUR, _step(by - now))
+    rounded = math.ceil(by / step) * step
+    return min(rounded, forecast.at_the_latest.at) if forecast.at_the_latest else rounded
 
 
 def start_text(forecast: Forecast, now: float) -> Text:
@@ -45,17 +51,18 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("now")
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
-    by = _rounded_up(forecast.by, now, forecast.at_the_latest.at if forecast.at_the_latest else math.inf)
+    by = _rounded_by(forecast, now)
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=by)
+        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=Moment(by))
     wait = forecast.likely - now
-    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=roughly(wait))
+    about = roughly(wait, at_most=by - now)
+    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
     if forecast.basis == "run_times":
         # Translators: completes "it should start …". {when} is as in "in about 2 h".
-        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=by)
+        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=Moment(by))
     # Translators: completes "it should start …". {when} is as in "in about 2 h".
-    return tr_spans("{when}, and probably by {time}", when=likely, time=by)
+    return tr_spans("{when}, and probably by {time}", when=likely, time=Moment(by))
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -65,7 +72,9 @@ def short_start(forecast: Forecast, now: float) -> str:
     if forecast.likely - now < _ANY_MOMENT:
         return tr("soon")
     wait = forecast.likely - now
-    return f"≤{_at_most(wait)}" if forecast.basis in _BOUNDS else f"~{roughly(wait)}"
+    if forecast.basis in _BOUNDS:
+        return f"≤{_at_most(wait)}"
+    return f"~{roughly(wait, at_most=_rounded_by(forecast, now) - now)}"
 
 
 def grounds_text(forecast: Forecast) -> str:

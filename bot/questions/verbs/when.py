@@ -126,8 +126,11 @@ class When(Result):
             parts.append(Note(basis))
         parts += unknown_options(best.judged.job)
         parts.append(why.namesakes_table(context, self.namesakes))
-        if self.found and self.found.verdict == "unknown" and best.forecast.likely is None:
-            return Document(verdict_headline(context, self.found), parts, tone="warning")
+        if self.found and self.found.verdict == "unknown":
+            maybe = verdict_headline(context, self.found)
+            if best.forecast.likely is None:
+                return Document(maybe, parts, tone="warning")
+            parts.insert(0, Line(maybe))
         tone = "waiting" if _awaits_a_new_node(best) else _TONES.get(best.forecast.basis, "waiting")
         return Document(_headline(context, best), parts, self._buttons(context, best), tone)
 

@@ -97,6 +97,19 @@ async def test_a_guessed_length_is_no_time_limit():
     assert "if jobs run long" in said and "at the latest" not in said
 
 
+async def test_a_likely_wait_is_not_rounded_past_the_limit():
+    running = job(1, "g", 4, start_time=MONDAY - MINUTE, end_time=MONDAY + 170 * MINUTE)
+    past = [JobRun(str(n), n * HOUR, 4, n * HOUR, (n + 1) * HOUR, limit=HOUR, line="main") for n in range(12)]
+    reply = await Accounted(past, nodes=[node("g", 4)], jobs=[running]).reply("when 4")
+    assert "in about 2 h" in str(reply.document.headline)
+
+
+def test_room_that_others_wait_for_has_one_verdict_and_one_time(gpus):
+    free, when = (gpus(f"--demo {verb} 3 h200").out for verb in ("free", "when"))
+    assert "may fit now on gpu08" in free and "may fit now on gpu08" in when
+    assert re.findall(r"in about [^,]+", free) == re.findall(r"in about [^,]+", when)[:1] != []
+
+
 def test_a_job_that_partly_runs_and_never_ends_leaves_others_their_times(ask):
     own = {"meta": {"ownerReferences": [{"kind": "StatefulSet", "name": "s"}]}}
     limited = {"activeDeadlineSeconds": HOUR, "status": {"startTime": objects.stamp(NOW)}}
