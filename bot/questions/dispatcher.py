@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -25,7 +25,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.forecaster import Forecaster
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
+from bot.questions.question import Prose, Question
 from bot.questions.registry import questions
 from bot.questions.reply import CachedResult, Reply
 from bot.sources.collector import PATIENCE, Collector, Reading
@@ -42,33 +42,10 @@ _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that ther
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Unreadable(Result):
+class Unreadable(Prose):
+    """It stands in for an answer whose clusters or history can't be read."""
+
     has_failed = True
-
-    def document(self, context: Context) -> Document:
-        names = context.asked_clusters
-        if len(names) > 1:
-            return Document(tr("I can't read any cluster."), tone="warning")
-        return Document(tr("I can't read {cluster}.", cluster=names[0]), tone="warning")
-
-
-@dataclass(frozen=True)
-class HistoryIsAway(Result):
-    has_failed = True
-
-    def document(self, context: Context) -> Document:
-        return Document(tr("I can't read my history just now."), tone="warning")
-
-
-@dataclass(frozen=True)
-class NeedsAClick(Result):
-    """A guess changes nothing by itself."""
-
-    query: Query
-
-    def document(self, context: Context) -> Document:
-        return Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(self.query))])
 
 
 class Dispatcher:
@@ -101,7 +78,7 @@ class Dispatcher:
         return await self.answer(query, asker, await self.read(query, asker))
 
     async def answer(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
-        """With any changes made."""
+        """Replies, and makes any changes to the bot's own state that the result asks for."""
         work = partial(self.reply, query, asker, readings)
         if not (questions()[query.verb].may_change and self._store):
             reply = await self.off_the_loop(query, work)
@@ -109,26 +86,27 @@ class Dispatcher:
         async with self._changing:  # each change is worked out from the state that the last one left
             await self._store.catch_up_within(_CATCH_UP_PATIENCE)
             reply = await self.off_the_loop(query, work)
-            if query.is_a_guess and reply.result.changes():
-                return replace(reply, cached=CachedResult(NeedsAClick(query), reply.cached.context))
+            if query.is_a_guess and reply.result.changes():  # a guess changes nothing without a click
+                offer = Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(query))])
+                return replace(reply, cached=CachedResult(Prose(offer), reply.cached.context))
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
 
     async def _renew_outlooks(self, reply: Reply) -> bool:
-        """Those that it wants. Returns whether any is newer than what it was made from."""
+        """Renews the outlooks that a reply wants. Returns whether any is now newer than the one that it used."""
         clusters = reply.result.wants_forecasts()
         if not clusters:
             return False
-        patience = None if reply.question.forecasts == "needed" else PATIENCE
+        patience = None if reply.question.needs == "forecasts" else PATIENCE
         await asyncio.gather(*(self.forecasters[cluster.name].refresh(cluster, patience) for cluster in clusters))
         used = reply.cached.context.outlooks
         return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
-        """So that one person's costly question holds up nobody else's."""
+        """Does the work in a thread, so that one person's costly question holds up nobody else's."""
         question = questions()[query.verb]
         in_this_language = partial(copy_context().run, work)
-        if question.history == "needed" or question.reads_accounts:
+        if question.needs == "history" or "accounts" in question.reads:
             return await asyncio.wrap_future(self._history_worker.submit(in_this_language))
         if self._under_way < _WORKERS:
             self._moved_at = self.clock()
@@ -165,13 +143,15 @@ class Dispatcher:
         if question.shows_names:
             return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
         collectors = self.visible(query, asker) if question.topics else []
-        patience = {"no": 0, "optional": telemetry_patience, "needed": None}[question.telemetry]
-        if question.reads_accounts:
+        patience: float | None = telemetry_patience if "telemetry" in question.reads else 0
+        if question.needs == "telemetry":
+            patience = None
+        if "accounts" in question.reads:
             await asyncio.gather(*(collector.accounts.get(_ACCOUNTS_PATIENCE) for collector in collectors))
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     async def names_known_to(self, asker: Asker) -> Context:
-        """For making sense of what they typed."""
+        """A context with every name that they may see, for making sense of what they typed."""
         await asyncio.gather(*(collector.read(0) for collector in self.visible(_ANY_NAMES, asker)))
         return self.names_at_hand(asker)
 
@@ -179,35 +159,38 @@ class Dispatcher:
         return self.context(_ANY_NAMES, asker, [collector.latest() for collector in self.visible(_ANY_NAMES, asker)])
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
-        """It changes nothing."""
+        """Answers from these readings, and changes nothing."""
         question = questions()[query.verb]
         context = self.context(query, asker, readings)
+        if question.slack_only and (self._store is None or asker.member is None):
+            raise _only_in_slack(query)
         missed_before = self._missed_reads
         try:
             if question.slack_only:
-                answer = self._answer_member(question, query, context)
+                answer = CachedResult(question.answer(query, context), context)
             elif question.topics and not context.clusters:
-                answer = CachedResult(Unreadable(), context)
+                answer = _unreadable(_cannot_read(context.asked_clusters), context)
             else:
-                answer = self._answer_anyone(question, query, context, readings)
+                answer = self._shared_answer(question, query, context, readings)
         except InputError as error:
             if self._missed_reads == missed_before:
                 raise
             raise InputError(f"{error} " + tr("I can't read my history just now."), error.commands) from None
-        if question.history == "needed" and self._missed_reads > missed_before:
-            answer = CachedResult(HistoryIsAway(), context)
+        if question.needs == "history" and self._missed_reads > missed_before:
+            answer = _unreadable(tr("I can't read my history just now."), context)
         shown = readings if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
     def context(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Context:
-        asked = [collector.cluster.name for collector in self.visible(query, asker)]
+        collectors = self.visible(query, asker)
+        asked = [collector.cluster.name for collector in collectors]
         views = [self.view(reading) for reading in readings if reading.name in asked]
         clusters = [view for view in views if view]
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
-        accounts = {it.cluster.name: it.accounts.last.value for it in self.collectors if it.accounts.last}
-        known = {name: found for name in asked if (found := accounts.get(name))}
+        latest_accounts = {it.cluster.name: it.accounts.last for it in collectors}
+        accounts = {name: latest.value for name, latest in latest_accounts.items() if latest and latest.value}
         now = self.clock()
-        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, known)
+        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts)
 
     def view(self, reading: Reading) -> ClusterView | None:
         if reading.snapshot is None:
@@ -230,31 +213,23 @@ class Dispatcher:
     def _faults_for(self, asker: Asker) -> list[OwnFault]:
         return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
 
-    def _answer_member(self, question: Question, query: Query, context: Context) -> CachedResult:
-        if self._store is None or context.asker.member is None:
-            raise _only_in_slack(query)
-        result = question.answer(query, context)
-        return CachedResult(result, context)
-
-    def _answer_anyone(
+    def _shared_answer(
         self, question: Question, query: Query, context: Context, readings: Sequence[Reading]
     ) -> CachedResult:
         """A burst of people asking the same thing, or paging through it, costs one answer."""
         asker = context.asker
-        member = asker.member if question.personal else None
         in_slack = asker.member is not None
         key = (
             query.but(page=1),
             languages.current().code,
-            member,
-            context.preferences if question.personal else None,
+            (asker.member, context.preferences) if question.personal else None,
             in_slack,
             asker.users,
             asker.teams,
             asker.lookup_failed,
             *context.asked_clusters,
             *readings,
-            *(context.outlooks.values() if question.forecasts != "no" else ()),
+            *(context.outlooks.values() if "forecasts" in question.reads else ()),
         )
         with self._answers_lock:
             answer = self._answers.get(key)
@@ -265,6 +240,14 @@ class Dispatcher:
                 with self._answers_lock:
                     self._answers[key] = answer
         return answer
+
+
+def _unreadable(complaint: str, context: Context) -> CachedResult:
+    return CachedResult(Unreadable(Document(complaint, tone="warning")), context)
+
+
+def _cannot_read(clusters: Sequence[str]) -> str:
+    return tr("I can't read any cluster.") if len(clusters) > 1 else tr("I can't read {cluster}.", cluster=clusters[0])
 
 
 def _unknown_cluster(typed: str, names: Sequence[str]) -> InputError:

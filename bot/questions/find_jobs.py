@@ -16,6 +16,7 @@ from bot.model.jobs import key_of
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.status.job_status import JobStatus
 
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
@@ -27,18 +28,19 @@ class JobIn(NamedTuple):
     cluster: ClusterView
     job: Job
 
+    @property
+    def status(self) -> JobStatus:
+        return self.cluster.work.status_of(self.job)
+
 
 def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
-    """By their own names, or by those of any of their members. None has ended."""
-    found = {}
-    for cluster, part in jobs_called(context, name):
-        if key_of(part) in cluster.work.jobs:
-            found[cluster.name, key_of(part)] = JobIn(cluster, cluster.work.jobs[key_of(part)])
-    return list(found.values())
+    """The jobs that wait or run, and that are called so or have a member that is."""
+    keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in jobs_called(context, name))
+    return [JobIn(cluster, job) for cluster, key in keys if (job := cluster.work.jobs.get(key))]
 
 
 def jobs_called(context: Context, name: str) -> list[JobIn]:
-    """By name, team/name or id; failing those, as the start of the names that a controller gave its pods.
+    """Takes a name, team/name or id; failing those, the start of the names that a controller gave its pods.
 
     The waiting ones come first, and those that have ended only if there are no others.
     """
@@ -55,7 +57,7 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
 
 
 def remembered_jobs(context: Context, name: str) -> list[JobIn]:
-    """From the history: those that ended, and that their cluster has forgotten. The latest first."""
+    """The latest job of that name in our history, if any. Its cluster may have forgotten it."""
     team, _, own_name = name.removeprefix("#").rpartition("/")
     found = []
     for cluster in context.clusters:
@@ -107,7 +109,7 @@ class _JobMatcher:
         return job if job and not job.owner and self._has_team(job.team or "") else None
 
     def _likely(self, works: Sequence[Work]) -> Sequence[Work]:
-        """A quick first pass, over tens of thousands."""
+        """A quick first pass, which spares `_means` most of tens of thousands."""
         names = self._spellings
         if not self._exact:
             return works

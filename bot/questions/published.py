@@ -13,10 +13,11 @@ import msgspec
 
 T = TypeVar("T")
 
-_MARK = "published"
+_MARK, _INCLUDED = "published", "included"
 _LAST_TIME = 2**37  # schedulers write "never" as a time far beyond this
 
 Published = Annotated[T, _MARK]
+Included = Annotated[T, _INCLUDED]  # another result, whose keys are also these, unless this one has its own
 
 
 class published(Generic[T]):
@@ -50,7 +51,7 @@ class Timestamp(float, JsonValue):
 
 
 class Words(JsonValue):
-    """Said only when they are read, and so in the reader's language."""
+    """Text that is worded only when it is read, and so in the reader's language."""
 
     def __init__(self, say: Callable[[T], str], value: T) -> None:
         self._say: Callable[[Any], str] = say
@@ -62,30 +63,39 @@ class Words(JsonValue):
 
 def published_by(result: object) -> dict[str, object]:
     kind: type = type(result)
-    return {key: getattr(result, key) for key in _keys_of(kind)}
+    values: dict[str, object] = {}
+    for name in _fields_of(kind, _INCLUDED):
+        values |= published_by(getattr(result, name))
+    return values | {key: getattr(result, key) for key in _keys_of(kind)}
 
 
 def as_json(values: object) -> dict[str, Any]:
-    """Of a struct or a dict."""
+    """Turns a struct or a dict into plain JSON values."""
     json: dict[str, Any] = msgspec.to_builtins(values, enc_hook=lambda value: value.json(), str_keys=True)
     return json
 
 
 @cache
 def shape_of(result: type) -> type[msgspec.Struct]:
-    """A struct of its keys alone, for the schema."""
-    return msgspec.defstruct(result.__name__, list(_keys_of(result).items()))
+    """A struct with only a result's keys, from which msgspec can make its schema."""
+    keys: dict[str, Any] = {}
+    for kind in (*_fields_of(result, _INCLUDED).values(), result):
+        keys |= _keys_of(kind)
+    return msgspec.defstruct(result.__name__, list(keys.items()))
 
 
 @cache
 def _keys_of(result: type) -> dict[str, Any]:
-    """Each with its type."""
-    keys = {}
-    for name, hint in get_type_hints(result, include_extras=True).items():
-        if get_origin(hint) is Annotated and _MARK in get_args(hint):
-            keys[name] = get_args(hint)[0]
+    """The keys that a result publishes, each with its type."""
+    keys = dict(_fields_of(result, _MARK))
     for ancestor in reversed(result.__mro__):
         for name, member in vars(ancestor).items():
             if isinstance(member, published):
                 keys[name] = get_type_hints(member.work_out)["return"]
     return keys
+
+
+@cache
+def _fields_of(result: type, mark: str) -> dict[str, Any]:
+    hints = get_type_hints(result, include_extras=True)
+    return {name: get_args(it)[0] for name, it in hints.items() if get_origin(it) is Annotated and mark in get_args(it)}

@@ -1,8 +1,11 @@
 """Delivery under crashes, takeovers, freezes, lost replies, rate limits and outages."""
 
+import asyncio
 import sqlite3
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -22,13 +25,44 @@ class Shared(Sqlite):
     is_shared = True
 
 
-@pytest.mark.parametrize("first_seed", [0, 250, 500, 750])
-async def test_a_thousand_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path, first_seed):
+class Inline(ThreadPoolExecutor):
+    """One replica acts at a time, so threads only cost. The schedules on PostgreSQL have real ones."""
+
+    def submit(self, work, *arguments):
+        done = Future()
+        try:
+            done.set_result(work(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+def store_on(connection):
+    store = Store(Shared(connection, ExitStack()))
+    store._writer = Inline()
+    return store
+
+
+async def play_each(slack, folder, seeds):
+    """Returns how often each fault hit each method."""
+    asyncio.get_running_loop().set_default_executor(Inline())
     tally = Counter()
-    for seed in range(first_seed, first_seed + 250):
+    for seed in seeds:
         with closing(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)) as connection:
             migrations.migrate(connection)
-            await play(slack, tmp_path, seed, lambda it=connection: Store(Shared(it, ExitStack())), tally)
+            await play(slack, folder, seed, partial(store_on, connection), tally)
+    return tally
+
+
+async def test_a_few_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path):
+    tally = await play_each(slack, tmp_path, range(8))
+    assert tally["takeovers"] and tally[None, "chat.delete"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", [0, 250, 500, 750])
+async def test_a_thousand_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path, first_seed):
+    tally = await play_each(slack, tmp_path, range(first_seed, first_seed + 250))
     methods = ["chat.postMessage", "chat.update", "conversations.history", "conversations.replies"]
     assert all(tally[fault, method] for fault in FAULTS for method in methods)
     assert tally["takeovers"] > 250 and tally[None, "chat.delete"] > 10
