@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.forecast.outlook import Outlook
-from bot.forecast.replay import ASKED_AFTER
-from bot.forecast.runs import by_run, run_id, running_run
+from bot.forecast import ASKED_AFTER, Outlook, by_run, run_id, running_run
 from bot.model import Job, Member
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun
 from bot.model.jobs import Ending

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVarTuple
 
 from bot.config import Config
-from bot.forecast.outlook import Forecast, Outlook
+from bot.forecast import Forecast, Outlook
 from bot.languages import tr, tr_as
 from bot.model import Job, Node
 from bot.model.incidents import Incident

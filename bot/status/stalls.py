@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from bot.config import Idle
-from bot.forecast.runs import by_run
+from bot.forecast import by_run
 from bot.model import Device, Job, Member
 from bot.model.alerts import Stall
 from bot.model.hardware import rated_watts

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from bot.engine.filters.claims import waits_for_hardware
-from bot.forecast.runs import waiting_run
+from bot.forecast import waiting_run
 from bot.model import Job, Pool, Snapshot
 from bot.model.incidents import Demand
 from bot.model.job_runs import JobRun

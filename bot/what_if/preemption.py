@@ -41,6 +41,8 @@ class _Option(NamedTuple):
 def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemption | None:
     if judgement.verdict != "waits" or judgement.placement or not with_priority(snapshot, job).may_preempt:
         return None
+    if snapshot.profile.victims == "by qos or partition" and not snapshot.preemptors:
+        return None  # it spares a look at every running job
     chooser = _VictimChooser(snapshot, judgement.survey)
     if not chooser.candidates:
         return None

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bot.config import Config
-from bot.forecast.replay import Replay
+from bot.forecast import Replay
 from bot.model import GpuCount, Scope, Trouble
 from bot.model.incidents import Condition, Incident, Workload
 from bot.model.job_runs import JobRun
@@ -49,7 +49,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
 
 
 def _with_forecasts(runs: list[JobRun]) -> list[JobRun]:
-    asked = {it.job.id: it for it in Replay(runs).forecasts() if it.by != it.at_worst}
+    asked = {it.job.id: it for it in Replay(runs).forecasts() if it.basis == "history"}
     return [replace(run, likely=asked[run.id].likely, by=asked[run.id].by) if run.id in asked else run for run in runs]
 
 

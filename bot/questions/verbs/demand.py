@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.forecast.runs import run_id
+from bot.forecast import run_id
 from bot.languages import figure, mark, tr
 from bot.model import Job
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun

@@ -15,7 +15,7 @@ from bot.languages import figure, mark, tr
 from bot.model import Node, Offer
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
-from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
+from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -25,8 +25,7 @@ from bot.questions.parsing.job_command import typed_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.published import Timestamp, Words, published
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow
+from bot.questions.question import Question
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
@@ -60,7 +59,7 @@ NearMiss = tuple[ClusterView, Node, Refusal]
 
 
 @dataclass(frozen=True)
-class Free(Result):
+class Free(Advised):
     query: Query
     found: Search
     advice: list[Advice]
@@ -93,8 +92,8 @@ class Free(Result):
         most = self.copies if judgement.placement or len(survey.job.roles) == 1 else self.copies - 1
         return min(most, within_quota, room)
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
-        return [advice.cluster for advice in self.advice if advice.forecast]
+    def all_advice(self) -> Sequence[Advice]:
+        return self.advice
 
     @published
     def verdict(self) -> Verdict:
@@ -132,18 +131,6 @@ class Free(Result):
     @published
     def unchecked(self) -> list[Words]:
         return [Words(constraint_name, doubt) for doubt in self.found.unjudged if doubt.code in CONSTRAINTS]
-
-    @published
-    def remedies(self) -> list[RemedyRow]:
-        return [remedy for advice in self.advice for remedy in advice.remedies_json()]
-
-    @published
-    def preempts(self) -> list[VictimRow]:
-        return [victim for advice in self.advice for victim in advice.preempts_json()]
-
-    @published
-    def forecasts(self) -> list[ForecastRow]:
-        return [row for advice in self.advice for row in advice.forecasts_json()]
 
     def document(self, context: Context) -> Document:
         found = self.found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from bot.forecast.runs import run_id
+from bot.forecast import run_id
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Member
 from bot.model.node_names import is_host_list

@@ -5,17 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from bot.forecast.outlook import Forecast
+from bot.forecast import Forecast
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Kind
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.forecast_rows import ForecastRow, forecast_row
 from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, forecast_row
 from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Note, Table

@@ -11,7 +11,7 @@ from msgspec import Struct
 from bot import languages
 from bot.config import Prices
 from bot.errors import InputError, did_you_mean
-from bot.forecast.scores import Score, score_of_recorded
+from bot.forecast import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as
 from bot.model.text import clip
 from bot.model.units import HOUR, typed_duration

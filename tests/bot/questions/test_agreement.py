@@ -144,11 +144,12 @@ async def test_a_job_fits_at_the_latest_and_no_sooner():
         dice = random.Random(seed)
         upstream, cluster = slurm(dice)
         upstream.slurm["reservations"] = []
+        upstream.slurm["jobs"] = [job for job in upstream.slurm["jobs"] if job["nodes"]]  # none waits ahead of it
         words = f"free {dice.choice([2, 4])} nodes={dice.randint(1, 3)}"
         (advice,) = (await Bot(upstream, cluster).dispatcher.ask(parse(words), ASKER)).result.advice or [None]
-        if advice and advice.deadline:
+        if advice and advice.forecast and (latest := advice.forecast.at_the_latest):
             promises += 1
-            for moment, has_room in ((advice.deadline.at - 1, False), (advice.deadline.at, True)):
+            for moment, has_room in ((latest.at - 1, False), (latest.at, True)):
                 later = Bot(after_jobs_end(upstream.slurm, moment), cluster)
                 assert ((await later.json(words))["verdict"] in ("fits", "unknown")) == has_room, seed
     assert promises >= 30

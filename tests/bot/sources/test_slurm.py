@@ -292,7 +292,8 @@ def test_no_time_is_promised_that_the_rest_of_the_request_would_not_allow(slurm)
     assert "at the latest" in slurm("free 2", **reply).out
     assert "at the latest" not in slurm("free 2 cpu=16", **reply).out
     window = [reservation("m", "g", now + 3700, now + 9000, "MAINT")]
-    assert "at the latest" not in slurm("free 2 time=1h", **reply, reservations=window).out
+    after_it = time.strftime("%H:%M at the latest", time.localtime(now + 9000))
+    assert after_it in slurm("free 2 time=1h", **reply, reservations=window).out
 
 
 def test_why_promises_nothing_about_what_it_did_not_check(slurm):

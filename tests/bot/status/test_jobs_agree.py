@@ -68,7 +68,7 @@ def check_wait(job, answers):
     assert len(waiting) >= 4  # queue, me, why and job
     the_one([(row["explanation"], row["cause"], row["gpus"]) for row in waiting])
 
-    offered = {option["command"] for option in when["sooner"]}
+    offered = {it["command"] and it["command"].replace("when", "free", 1) for it in when["sooner"]}
     assert {remedy["command"] for remedy in why["remedies"]} <= offered
     (forecast,) = when["forecasts"]
     assert (forecast["basis"] == "never") == (why["verdict"] == "never")
