@@ -2,13 +2,11 @@
 
 import math
 
-from bot.forecast.outlook import Forecast
-from bot.forecast.play import HORIZON
-from bot.forecast.scores import Score
-from bot.forecast.sooner import Sooner
+from bot.forecast import HORIZON, Forecast, Score
 from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.wording.amounts import duration, exact_duration, listing
+from bot.what_if.remedies import Remedy
+from bot.wording.amounts import duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text
 
@@ -19,9 +17,12 @@ _SLACK = 0.02  # of a step, so that 3 h and a second is not 4 h
 _BOUNDS = ("limits", "scheduler")  # the bases whose times assume that every job uses its whole limit
 
 
-def roughly(seconds: float) -> str:
+def roughly(seconds: float, at_most: float = math.inf) -> str:
     step = _step(seconds)
-    return duration(max(1, round(seconds / step)) * step)
+    steps = round(seconds / step)
+    if steps * step > at_most + _SLACK * step:
+        steps -= 1
+    return duration(max(1, steps) * step)
 
 
 def _at_most(seconds: float) -> str:
@@ -34,9 +35,12 @@ def _step(seconds: float) -> float:
     return next(step for below, step in _ROUNDING if seconds < below)
 
 
-def _rounded_up(moment: float, now: float) -> Moment:
-    step = min(HOUR, _step(moment - now))
-    return Moment(math.ceil(moment / step) * step)
+def _rounded_by(forecast: Forecast, now: float) -> float:
+    """Up, but never past "at the latest"."""
+    by = forecast.by or now
+    step = min(HOUR, _step(by - now))
+    rounded = math.ceil(by / step) * step
+    return min(rounded, forecast.at_the_latest.at) if forecast.at_the_latest else rounded
 
 
 def start_text(forecast: Forecast, now: float) -> Text:
@@ -47,17 +51,18 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("now")
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
-    by = _rounded_up(forecast.by, now)
+    by = _rounded_by(forecast, now)
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=by)
+        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=Moment(by))
     wait = forecast.likely - now
-    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=roughly(wait))
+    about = roughly(wait, at_most=by - now)
+    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
     if forecast.basis == "run_times":
         # Translators: completes "it should start …". {when} is as in "in about 2 h".
-        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=by)
+        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=Moment(by))
     # Translators: completes "it should start …". {when} is as in "in about 2 h".
-    return tr_spans("{when}, and by {time} four times in five", when=likely, time=by)
+    return tr_spans("{when}, and probably by {time}", when=likely, time=Moment(by))
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -67,13 +72,14 @@ def short_start(forecast: Forecast, now: float) -> str:
     if forecast.likely - now < _ANY_MOMENT:
         return tr("soon")
     wait = forecast.likely - now
-    return f"≤{_at_most(wait)}" if forecast.basis in _BOUNDS else f"~{roughly(wait)}"
+    if forecast.basis in _BOUNDS:
+        return f"≤{_at_most(wait)}"
+    return f"~{roughly(wait, at_most=_rounded_by(forecast, now) - now)}"
 
 
 def grounds_text(forecast: Forecast) -> str:
     sentences = []
-    if ahead := forecast.ahead.jobs:
-        sentences.append(tr("It is number {place} in line.", place=figure(ahead + 1)))
+    if forecast.ahead.jobs:
         sentences.append(_jobs_ahead(forecast))
     elif forecast.likely and forecast.basis != "now":
         sentences.append(tr("No job is ahead of it."))
@@ -85,7 +91,7 @@ def grounds_text(forecast: Forecast) -> str:
 
 def _jobs_ahead(forecast: Forecast) -> str:
     ahead = forecast.ahead.jobs
-    names = [f"{it.job.label} ({it.job.user})" if it.job.user else it.job.label for it in forecast.ahead.first]
+    names = [f"{job.label} ({job.user})" if job.user else job.label for job in forecast.ahead.first]
     if ahead == len(names):
         return tr_n("{n} job is ahead: {jobs}.", "{n} jobs are ahead: {jobs}.", ahead, jobs=listing(names))
     return tr_n("{n} job is ahead, led by {jobs}.", "{n} jobs are ahead, led by {jobs}.", ahead, jobs=listing(names))
@@ -118,20 +124,10 @@ def basis_text(forecast: Forecast) -> str:
     return ""
 
 
-def sooner_text(option: Sooner, now: float) -> Text:
-    remedy, forecast = option
-    model = remedy.placement.offers[0].pool.label
-    place = tr("{model} on {nodes}", model=model, nodes=listing(remedy.placement.nodes, 4))
-    if remedy.change == "shorter_time" and forecast.basis == "now":
-        longest = exact_duration(remedy.job.seconds or 0)
-        # Translators: a job with a time limit of up to that long fits in a gap in the schedule.
-        return tr("Up to {duration} starts now, in a gap: {place}.", duration=longest, place=place)
+def sooner_text(remedy: Remedy, forecast: Forecast, now: float) -> Text:
     change = change_text(remedy)
-    if forecast.basis == "now":
-        # Translators: {change} is as in "with 4 GPUs" or "in partition debug".
-        return tr("It would start now {change}: {place}.", change=change, place=place)
     if remedy.change in ("another_model", "another_partition"):
-        change = f"{change} ({model})"
+        change = f"{change} ({remedy.placement.offers[0].pool.label})"
     # Translators: {change} is as in "with 4 GPUs", and {when} as in "in about 2 h".
     return tr_spans("It should start sooner {change}: {when}.", change=change, when=start_text(forecast, now))
 

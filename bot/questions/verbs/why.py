@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from bot.engine.verdicts import Judgement, Verdict
 from bot.errors import InputError
@@ -12,15 +11,14 @@ from bot.languages import mark, tr, tr_as
 from bot.model import Job, Member, Role, Unjudged, Wait, WaitReason
 from bot.model.jobs import Ending, key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
-from bot.questions.advice import Advice, RemedyRow, VictimRow, advice_for
+from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
 from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
-from bot.questions.published import published
+from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
-from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, Time, iso
+from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
 from bot.status import ending_of
 from bot.status.headroom import holders_of_quota
@@ -45,38 +43,8 @@ from bot.wording.statuses import unjudged_text
 _MOST_NAMED = 3  # of the jobs that it depends on
 
 
-class WhyJson(TypedDict):
-    waiting: list[WaitingRow]
-    verdict: Verdict | None
-    causes: list[Cause]
-    remedies: list[RemedyRow]
-    gpus: int
-    placement: list[PlacementRow]
-    jobs: list[JobRow]
-    forecasts: list[ForecastRow]
-    preempts: list[VictimRow]
-
-
-class EndingCauseRow(TypedDict):
-    code: str
-    text: str
-
-
-class EndingRow(TypedDict):
-    state: str
-    at: Time
-    exit_code: int | None
-    signal: int
-    cause: EndingCauseRow
-
-
-class EndedJson(WhyJson):
-    ended: EndingRow
-    members: list[None]  # always empty, for `job`
-
-
 @dataclass(frozen=True)
-class Waits(Result):
+class Waits(Advised):
     cluster: ClusterView
     job: Job
     part: Job  # that was named
@@ -87,8 +55,8 @@ class Waits(Result):
     quota_holders: list[Member]
     namesakes: Sequence[JobIn]
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
-        return [self.cluster] if self.advice.forecast else []
+    def all_advice(self) -> Sequence[Advice]:
+        return [self.advice]
 
     @published
     def waiting(self) -> list[WaitingRow]:
@@ -103,24 +71,12 @@ class Waits(Result):
         return [Cause(self.cluster, cause) for cause in self.judgement.causes]
 
     @published
-    def remedies(self) -> list[RemedyRow]:
-        return self.advice.remedies_json()
-
-    @published
     def gpus(self) -> int:
         return self.job.gpus if self.job.is_array else self.job.all_gpus
 
     @published
     def jobs(self) -> list[JobRow]:
         return [JobRow.of(self.cluster, self.job)]
-
-    @published
-    def forecasts(self) -> list[ForecastRow]:
-        return self.advice.forecasts_json()
-
-    @published
-    def preempts(self) -> list[VictimRow]:
-        return self.advice.preempts_json()
 
     @published
     def placement(self) -> list[PlacementRow]:
@@ -134,7 +90,7 @@ class Waits(Result):
             *self.advice.forecast_lines(),
             Facts(list(self._facts(context))),
             *self._outlook(),
-            *self.advice.lines(),
+            *self.advice.lines(with_sooner=True),
             self._quota_table(context),
         ]
         parts += [*self._notes(), namesakes_table(context, self.namesakes)]
@@ -238,18 +194,35 @@ class Waits(Result):
             yield Note(as_sentence(clause))
 
 
-@dataclass(frozen=True)
-class Runs(Result):
-    jobs: list[JobIn]
+class _NotWaiting(Advised):
+    """It has the keys of a job that waits, but empty."""
 
-    def json(self) -> WhyJson:
-        return _without_a_verdict(self.jobs[0].job.all_gpus, [JobRow.of(*found) for found in self.jobs])
+    waiting: Published[Sequence[WaitingRow]] = ()
+    verdict: Published[None] = None
+    causes: Published[Sequence[Cause]] = ()
+    placement: Published[Sequence[PlacementRow]] = ()
+
+    def all_advice(self) -> Sequence[Advice]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Runs(_NotWaiting):
+    found: list[JobIn]
+
+    @published
+    def gpus(self) -> int:
+        return self.found[0].job.all_gpus
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [JobRow.of(*found) for found in self.found]
 
     def document(self, context: Context) -> Document:
-        holders = [holder for _, job in self.jobs for holder in job.holders]
+        holders = [holder for _, job in self.found for holder in job.holders]
         nodes = listing(list(dict.fromkeys(holder.node for holder in holders)))
-        name = self.jobs[0].job.label
-        for found in self.jobs:
+        name = self.found[0].job.label
+        for found in self.found:
             if ailment := ailment_text(found.status, found.job.label):
                 return Document(ailment, tone="stalled" if found.status.stall else "warning")
         if status := holder_status(holders[0]):
@@ -264,21 +237,35 @@ class Runs(Result):
         return Document(tr("{job} isn't queued: it has its GPUs on {nodes}.", job=name, nodes=nodes))
 
 
+class EndingCause(Struct):
+    code: str
+    text: Words
+
+
+class EndingRow(Struct):
+    state: str
+    at: Timestamp | None
+    exit_code: int | None
+    signal: int
+    cause: EndingCause
+
+
 @dataclass(frozen=True)
-class Ended(Result):
+class Ended(_NotWaiting):
     job: Job
     ending: Ending
+    jobs: Published[Sequence[JobRow]] = ()
+    members: Published[Sequence[None]] = ()  # for `job`
 
-    def json(self) -> EndedJson:
+    @published
+    def gpus(self) -> int:
+        return self.job.gpus
+
+    @published
+    def ended(self) -> EndingRow:
         ending = self.ending
-        ended: EndingRow = {
-            "state": ending.how,
-            "at": iso(ending.at),
-            "exit_code": ending.exit_code,
-            "signal": ending.signal,
-            "cause": {"code": ending.cause, "text": ending_text(ending)},
-        }
-        return {**_without_a_verdict(self.job.gpus, []), "ended": ended, "members": []}
+        cause = EndingCause(ending.cause, Words(ending_text, ending))
+        return EndingRow(ending.how, Timestamp.of(ending.at), ending.exit_code, ending.signal, cause)
 
     def document(self, context: Context) -> Document:
         tone: Tone = "plain" if self.ending.how == "COMPLETED" else "warning"
@@ -306,20 +293,6 @@ def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn
 
 
 Why = Waits | Runs | Ended
-
-
-def _without_a_verdict(gpus: int, jobs: list[JobRow]) -> WhyJson:
-    return {
-        "waiting": [],
-        "verdict": None,
-        "causes": [],
-        "remedies": [],
-        "gpus": gpus,
-        "placement": [],
-        "jobs": jobs,
-        "forecasts": [],
-        "preempts": [],
-    }
 
 
 def answer(query: Query, context: Context) -> Why:
