@@ -1,1 +1,58 @@
-"""Does a job start, and where?"""
+"""Does a job start, and where?
+
+A job goes through `gates/` (may it run at all), `filters/` (may a member use this node) and `placement/` (all members
+together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_placement` the quick way, without.
+
+    a rule of quotas             gates/quotas.py
+    a rule of partitions         gates/partitions.py
+    a gate of one scheduler      gates/passing.py, and its name in that scheduler's `Profile`
+    a rule about one node        filters/checks.py, likewise
+    whom a job may preempt       victims.py
+"""
+
+from bot.engine import copies
+from bot.engine.filters.capacity import usable_gpus
+from bot.engine.filters.node_filter import pools_that_let_in
+from bot.engine.fitting import demands_of, find_placement, fits_when_empty, never_fitting
+from bot.engine.gates.flavors import taints_of_flavors
+from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
+from bot.engine.gates.quotas import binding_quotas, charges
+from bot.engine.placement.placing import Placement
+from bot.engine.survey import node_order, offers_and_refusals
+from bot.engine.verdicts import Judgement, judge, never_because
+from bot.engine.victims import VictimChooser
+
+__all__ = [
+    "Judgement",
+    "Placement",
+    "VictimChooser",
+    "binding_quotas",
+    "charges",
+    "copies",
+    "demands_of",
+    "find_placement",
+    "fits_when_empty",
+    "judge",
+    "never_because",
+    "never_fitting",
+    "node_order",
+    "offers_and_refusals",
+    "pools_that_let_in",
+    "set_aside_against",
+    "set_aside_under",
+    "taints_of_flavors",
+    "usable_gpus",
+]
+
+# Until their callers import them from the model, and the forecast uses `pools_that_let_in`:
+from bot.engine.filters.node_filter import NodeFilter
+from bot.engine.filters.pools import PoolPicker
+from bot.model import Refusal
+from bot.model.closeness import Closeness, closeness
+from bot.model.identities import Traits, identities, identity_for
+from bot.model.jobs import waits_for_hardware
+from bot.model.offers import roominess
+from bot.model.reasons import BEST_FIRST, Verdict
+
+__all__ += ["BEST_FIRST", "Closeness", "NodeFilter", "PoolPicker", "Refusal", "Traits", "Verdict"]
+__all__ += ["closeness", "identities", "identity_for", "roominess", "waits_for_hardware"]

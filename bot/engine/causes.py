@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 
-from bot.engine.filters.node_filter import Refusal
+from bot.engine import copies
+from bot.engine.fitting import as_the_scheduler_sees_it, fits_when_empty
+from bot.engine.placement.placing import competition, place
 from bot.engine.placement.topology import lacks_only
-from bot.engine.survey import Survey, room_in
-from bot.model import Node, Pool, Snapshot, Unjudged
+from bot.engine.survey import Survey, lacking_room, room_in, survey_roles
+from bot.model import Job, Node, Pool, Refusal, Snapshot, Unjudged
 from bot.model.reasons import (
     NoArrangement,
     NodeClosed,
@@ -24,7 +26,48 @@ from bot.model.reasons import (
 _SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
 
 
-def node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
+def causes_of(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
+    """Why a job has no placement. A quota refuses every node alike, so the nodes are judged without it."""
+    job = surveys[0].job
+    if job.stopped_by:
+        return list(job.stopped_by)
+    over_quota = _quota_causes(lacking_room(surveys) or surveys[0]) if snapshot.quotas else []
+    if over_quota:
+        unlimited = copies.without_quotas(snapshot)
+        surveys = survey_roles(unlimited, job)
+        if place(unlimited, surveys):
+            return list(over_quota)
+    if lacking := lacking_room(surveys):
+        return [*_node_causes(lacking, snapshot, is_empty), *over_quota]
+    return [competition(surveys) or NoArrangement(job.has_rules), *over_quota]
+
+
+def lasting_causes(snapshot: Snapshot, job: Job) -> list[Reason]:
+    """What would stop it on an empty cluster."""
+    if fits_when_empty(snapshot, job):
+        return []
+    empty, job = copies.from_the_start(snapshot, job)
+    return causes_of(empty, survey_roles(empty, as_the_scheduler_sees_it(empty, job)), is_empty=True)
+
+
+def lasting_first(lasting: Sequence[Reason], causes_now: Sequence[Reason]) -> list[Reason]:
+    """What would stop it on an empty cluster, and then what else stops it today."""
+    quotas_now = {(cause.quota, cause.resource): cause for cause in causes_now if isinstance(cause, OverQuota)}
+    causes: list[Reason] = []
+    for cause in lasting:
+        if isinstance(cause, OverQuota):
+            cause = quotas_now.get((cause.quota, cause.resource), cause)  # with what is in use today
+        causes.append(cause)
+
+    named = set(map(_subject_or_quota, lasting))
+    return causes + [cause for cause in causes_now if _subject_or_quota(cause) not in named]
+
+
+def _subject_or_quota(cause: Reason) -> Hashable:
+    return (cause.quota, cause.resource) if isinstance(cause, OverQuota) else subject_of(cause)
+
+
+def _node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
     """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
     shape = survey.role.shape
     if not (survey.offers or survey.refusals or survey.too_few_gpus):
@@ -40,7 +83,7 @@ def node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reas
     return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
 
 
-def quota_causes(survey: Survey) -> list[OverQuota]:
+def _quota_causes(survey: Survey) -> list[OverQuota]:
     reasons = [reason for offer in survey.offers for reason in offer.admission.over_quota]
     if not survey.offers:
         binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
@@ -51,16 +94,16 @@ def quota_causes(survey: Survey) -> list[OverQuota]:
 def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
     too_few = TooFewMembers(
         room=survey.members_with_room,
-        members=survey.members_needed,
+        members=survey.role.members,
         gpus_each=survey.role.shape.gpus,
         one_per_node=survey.job.one_per_node,
         mixed=survey.job.one_per_node and len(survey.offers) > survey.members_with_room,
         even_when_empty=is_empty,
         within=survey.level,
-        ruled=survey.rules_applied and room_in(survey.offers) >= survey.members_needed,
+        ruled=survey.rules_applied and room_in(survey.offers) >= survey.role.members,
         others_refused=bool(survey.refusals),
     )
-    refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.members_needed
+    refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.role.members
     if refused_nodes_would_do:
         binding = _binding_reasons(survey, survey.refusals)
         return [too_few, *(_of_the_whole_job(it, survey, is_empty) for it in binding if not isinstance(it, TooFewGpus))]
@@ -68,6 +111,7 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
 
 
 def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
+    """All the reasons of the nodes that come nearest to having enough GPUs."""
     chosen = _chosen_and_short(survey)
     open_ones = [short for short in chosen if short[0].is_open]
     candidates = sorted(open_ones or chosen or survey.too_few_gpus, key=lambda short: -short[1].vacant)
@@ -76,6 +120,7 @@ def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
 
 
 def _chosen_and_short(survey: Survey) -> list[tuple[Node, Pool]]:
+    """The nodes with too few GPUs that its own selectors and partitions allow."""
     job_allows = survey.node_filter.job_allows
     return [short for short in survey.too_few_gpus if job_allows(short[0])]
 
@@ -87,7 +132,7 @@ def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason
         already_named = set(map(subject_of, binding))
         best = max(alike, key=_left_of_what_is_short)
         binding += [reason for reason in best.reasons if subject_of(reason) not in already_named]
-        for refusal in alike[: survey.members_needed] if survey.members_needed > 1 else ():
+        for refusal in alike[: survey.role.members] if survey.role.members > 1 else ():
             binding += [it for it in refusal.reasons if isinstance(it, Untolerated) and it not in binding]
     # Beside a sure obstacle, what is merely unjudged explains nothing.
     return [reason for reason in binding if not isinstance(reason, Unjudged)] or binding

@@ -17,7 +17,7 @@ def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
 
 
 def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
-    """Their domains still count for a spread, as a cordoned node's do."""
+    """The nodes take no work any more. Their domains still count for a spread, as those of cordoned nodes do."""
 
     def closed(node: Node) -> Node:
         no_room = Amounts(cpu=0, pods=0)
@@ -32,6 +32,21 @@ def without_nodes(snapshot: Snapshot, names: Set[str]) -> Snapshot:
 
 def without_quotas(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, quotas=())
+
+
+def from_the_start(snapshot: Snapshot, job: Job) -> tuple[Snapshot, Job]:
+    """The empty cluster, and the job on it: with the members that run already, and needing no other pod to be near."""
+    roles = list(job.roles)
+    for holder in {holder.label: holder for holder in job.holders_awaiting_the_rest}.values():
+        index = next((index for index, role in enumerate(roles) if role.shape.gpus == holder.gpus), None)
+        if index is not None:
+            roles[index] = replace(roles[index], members=roles[index].members + 1)
+    own_labels = [dict(role.labels) for role in roles]
+    for index, role in enumerate(roles):
+        rules = [it for it in role.rules if it.kind != "near" or any(it.matches(job.team, own) for own in own_labels)]
+        roles[index] = replace(role, rules=tuple(rules))
+    job = replace(job, roles=tuple(roles), placed=())
+    return emptied(snapshot, job), job
 
 
 def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
@@ -67,7 +82,7 @@ def _all_emptied(snapshot: Snapshot) -> tuple[tuple[Node, ...], tuple[Node, ...]
 
 @once_per_snapshot
 def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
-    """Alike in all that the filters see of an empty node, but for its labels."""
+    """The nodes, grouped by all that the filters see of an empty node but its labels."""
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in snapshot.nodes:
         pools = [
@@ -80,6 +95,7 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
 
 
 def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
+    """As many of these nodes as the job could use, for each set of its roles that selects some."""
     most = job.gpus if job.may_use_more_nodes else job.members
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
         return alike[:most]
@@ -117,7 +133,7 @@ def _empty_pool(pool: Pool) -> Pool:
 
 
 def with_held(node: Node, members: Sequence[Member], sign: int) -> Node:
-    """Only its totals, once these have come; or with a sign of -1, once they have gone."""
+    """The node with only its totals changed, once these members have come; or with a sign of -1, gone."""
     pools = []
     for pool in node.pools:
         if taken := sign * sum([member.gpus_from(pool) for member in members]):
@@ -170,7 +186,7 @@ def after_leaving(snapshot: Snapshot, members: Iterable[Member]) -> Snapshot:
 
 
 def at_time(snapshot: Snapshot, moment: float) -> Snapshot:
-    """Later, without the nodes that a reservation will have closed by then."""
+    """The cluster at a later moment, without the nodes that a reservation will have closed by then."""
     reserved: set[str] = set()
     for window in snapshot.reservations:
         if window.start <= moment < window.end and not window.part:

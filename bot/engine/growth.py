@@ -9,14 +9,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.engine import copies
-from bot.engine.preparing import as_the_scheduler_sees_it
+from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
 from bot.engine.survey import survey_quickly
 from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
 from bot.model.node_groups import NodeGroup
-from bot.model.reasons import CannotGrow, MayGrow, NodeComing, Reason
+from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, Reason, Verdict
+from bot.model.refusals import Invalid, OutOfRange
 
-Starts = Callable[[Snapshot], bool]
-_Most = Callable[[NodeGroup], int | None]
+_Most = Callable[[NodeGroup], int | None]  # how many nodes a group may add; None is any number
 
 
 class _Option(NamedTuple):
@@ -33,29 +33,52 @@ class _Option(NamedTuple):
         return nodes if most is None else min(nodes, most)
 
 
-def growth_that_starts(snapshot: Snapshot, job: Job, starts: Starts) -> NodeComing | MayGrow | CannotGrow | None:
+def growth_that_starts(snapshot: Snapshot, job: Job) -> NodeComing | MayGrow | CannotGrow | None:
     """Nodes that are on their way, else those that could be, else those that must wait for their pool's limit."""
     options = [option for option in _options(snapshot, job, snapshot.node_groups) if option.is_sure]
+    if not options:
+        return None
     coming = [(option, option.needed(option.group.coming)) for option in options if option.group.coming]
-    if coming and starts(_grown(snapshot, coming)):
+    if coming and find_placement(_grown(snapshot, coming), job):
         group = coming[0][0].group
         return NodeComing(group.name, group.coming)
 
     snapshot = _grown(snapshot, coming)
-    if option := _first_that_starts(snapshot, options, lambda group: group.more, starts):
+    if option := _first_that_starts(snapshot, job, options, lambda group: group.more):
         group, pool = option.group, option.node.pools[0]
         return MayGrow(group.name, group.more and group.more * pool.total, pool.label)
 
     limited = [option for option in options if option.group.most_in_all > (option.group.more or 0)]
     leaving = {name for option in limited for name in option.group.own_nodes}
     others = copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.name not in leaving))
-    option = _first_that_starts(others, limited, lambda group: group.most_in_all, starts)
+    option = _first_that_starts(others, job, limited, lambda group: group.most_in_all)
     return replace(option.group.held_by, why="in_use") if option and option.group.held_by else None
 
 
-def doubt_about_growth(empty: Snapshot, job: Job, starts: Starts) -> Unjudged | None:
+def verdict_with_autoscalers(
+    snapshot: Snapshot, job: Job, causes: Sequence[Reason], growth: Reason | None
+) -> tuple[Verdict, Sequence[Reason]]:
+    """The verdict on a job that today's nodes could never take. `growth` is what would start it as things are."""
+    unreadable = [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if gap.needed_for == "growth"]
+    if not (snapshot.node_groups or unreadable) or any(map(_holds_on_any_node, causes)):
+        return "never", causes
+    empty, job = copies.from_the_start(snapshot, job)
+    if growth := growth or growth_that_starts(empty, job):
+        return "waits", [growth, *causes]
+    if doubt := unreadable[0] if unreadable else _doubt_about_growth(empty, job):
+        return "unknown", [doubt, *causes]
+    return "never", _with_why_no_growth(empty, job, causes)
+
+
+def _holds_on_any_node(cause: Reason) -> bool:
+    if isinstance(cause, OverQuota):
+        return cause.asked > cause.limit
+    return isinstance(cause, Invalid | OutOfRange | NoFlavor)
+
+
+def _doubt_about_growth(empty: Snapshot, job: Job) -> Unjudged | None:
     """For a job that no sure growth starts: a pool that may yet have a type of node for it."""
-    if option := _first_that_starts(empty, _options(empty, job, empty.node_groups), _most_ever, starts):
+    if option := _first_that_starts(empty, job, _options(empty, job, empty.node_groups), _most_ever):
         return Unjudged("new_nodes", option.group.name, about="types")
     unseen = next((group for group in empty.node_groups if group.node is None), None)
     if unseen is None:
@@ -63,11 +86,11 @@ def doubt_about_growth(empty: Snapshot, job: Job, starts: Starts) -> Unjudged | 
     return Unjudged("new_nodes", unseen.name, about="types" if unseen.own_nodes else "empty")
 
 
-def with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], starts: Starts) -> list[Reason]:
+def _with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Reason]:
     """A pool that nearly has a node for it explains more than today's nodes do, so it comes first."""
     options = _options(empty, job, empty.node_groups)
     if options:
-        without_limits = _first_that_starts(empty, options, lambda _: None, starts)
+        without_limits = _first_that_starts(empty, job, options, lambda _: None)
         limit = without_limits.group.held_by if without_limits else None
         return [limit, *causes] if limit else list(causes)
     if taint := _taint_of_a_pool(empty, job):
@@ -79,14 +102,13 @@ def with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason], star
 
 
 def _taint_of_a_pool(empty: Snapshot, job: Job) -> CannotGrow | None:
-    """Where nothing else keeps the job from that pool."""
+    """The taints of the first pool from which nothing else keeps the job."""
     for group in empty.node_groups:
         if group.node is None or not group.node.taints:
             continue
         untainted = replace(group, node=replace(group.node, taints=()))
         if options := _options(empty, job, [untainted]):
-            tolerations = options[0].role.shape.tolerations
-            taints = [it for it in group.node.taints if it.blocks and not any(own.covers(it) for own in tolerations)]
+            taints = options[0].role.shape.untolerated(group.node.taints)
             return CannotGrow(group.name, "taint", ", ".join(map(str, taints)))
     return None
 
@@ -95,8 +117,8 @@ def _most_ever(group: NodeGroup) -> int | None:
     return None if group.more is None else max(group.more, group.most_in_all)
 
 
-def _first_that_starts(snapshot: Snapshot, options: Iterable[_Option], most: _Most, starts: Starts) -> _Option | None:
-    """Each pool alone, with its best type for each role, and then all of them together."""
+def _first_that_starts(snapshot: Snapshot, job: Job, options: Iterable[_Option], most: _Most) -> _Option | None:
+    """The option that starts the job. Each pool is tried alone, with its best type for each role, and then all."""
     by_pool: dict[str, dict[Role, _Option]] = defaultdict(dict)
     for option in sorted(options, key=lambda it: _merit(it, most(it.group))):
         if most(option.group) != 0:
@@ -106,11 +128,11 @@ def _first_that_starts(snapshot: Snapshot, options: Iterable[_Option], most: _Mo
     attempts = [_within_limit(best[turn:] + best[:turn], most) for best in pools for turn in range(len(best))]
     if len(pools) > 1:
         attempts.append([part for best in pools for part in _within_limit(best, most)])
-    return next((attempt[0][0] for attempt in attempts if starts(_grown(snapshot, attempt))), None)
+    return next((attempt[0][0] for attempt in attempts if find_placement(_grown(snapshot, attempt), job)), None)
 
 
 def _within_limit(options: Sequence[_Option], most: _Most) -> list[tuple[_Option, int]]:
-    """The types of one pool share its limit."""
+    """How many nodes each option adds. The types of one pool share its limit."""
     share_left = Fraction(1)
     additions = []
     for option in options:
@@ -151,6 +173,7 @@ def _option(snapshot: Snapshot, job: Job, role: Role, group: NodeGroup) -> _Opti
 
 
 def _has_variety(option: _Option, options: Sequence[_Option]) -> bool:
+    """Whether enough types of its pool suit the job, where the pool demands a choice among several."""
     for key, fewest in option.group.variety.items():
         if len({it.node.labels.get(key) for it in options if it.group.name == option.group.name}) < fewest:
             return False
@@ -158,7 +181,7 @@ def _has_variety(option: _Option, options: Sequence[_Option]) -> bool:
 
 
 def _made_for(role: Role, group: NodeGroup, node: Node) -> Node | None:
-    """With labels that suit both the pool and the job, if there are any."""
+    """The node with labels that suit both the pool and the job, if there are any."""
     for choice in role.shape.node_choices:
         labels = dict(node.labels)
         for key in (*group.label_choices, *group.untold_labels):

@@ -1,15 +1,16 @@
 """One role of a job, tried on every node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec import structs
 
-from bot.engine.filters.node_filter import NodeFilter, Refusal
+from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.own_rules import is_self_contained, within_own_rules
-from bot.engine.filters.pools import PoolPicker
-from bot.model import Job, Node, Offer, Pool, Role, Snapshot
+from bot.model import Job, Node, Offer, Pool, Refusal, Role, Snapshot
+from bot.model.offers import roominess
 from bot.model.reasons import TooFewAlike
 
 Order = Callable[[Offer], tuple[float, float, float, str]]
@@ -18,14 +19,8 @@ Order = Callable[[Offer], tuple[float, float, float, str]]
 _Group = tuple[str | None, ...]
 
 
-def roominess(offer: Offer, pack: bool) -> tuple[int, int]:
-    """A sort key: roomiest first, or with `pack` tightest first."""
-    sign = 1 if pack else -1
-    return sign * offer.free, sign * offer.node.free_of("memory")
-
-
 def node_order(pack: bool = False, utilization: Mapping[str, float] | None = None) -> Order:
-    """By roominess. The quieter node wins a tie."""
+    """Roomiest first, or with `pack` tightest first. The quieter node wins a tie."""
     busy = utilization or {}
     return lambda offer: (*roominess(offer, pack), busy.get(offer.node.name, 0), offer.node.name)
 
@@ -47,18 +42,21 @@ class Survey:
     scheduler_picks_group: bool = False  # by where its first member lands, without looking ahead
 
     @property
-    def members_needed(self) -> int:
-        return self.role.members
-
-    @property
     def possible_offers(self) -> list[Offer]:
-        """With those that hold only if something unjudged lifts their obstacles."""
+        """The offers, and then those that hold only if something unjudged lifts their obstacles."""
         return self.offers + [refusal.offer_if_lifted for refusal in self.refusals if refusal.offer_if_lifted]
 
     @property
     def members_with_room(self) -> int:
-        """In the best group."""
+        """How many members the roomiest group would take."""
         return max((room_in(group) for group in self.groups), default=0)
+
+    @cached_property
+    def best_group(self) -> list[Offer] | None:
+        """A group that has room for the whole role. One whose sure offers alone are enough comes first."""
+        within_quota = [[offer for offer in group if not offer.admission.over_quota] for group in self.groups]
+        sure = [[offer for offer in group if not offer.unjudged] for group in within_quota]
+        return next((group for group in sure + within_quota if room_in(group) >= self.role.members), None)
 
     def add(self, outcome: Offer | Refusal) -> None:
         if isinstance(outcome, Offer):
@@ -74,7 +72,7 @@ class Survey:
         by_name: dict[str, Offer] = {}
         for group in self.groups:
             firm = [offer for offer in group if offer.node.name in offered]
-            if len(firm) >= self.members_needed:
+            if len(firm) >= self.role.members:
                 for offer in firm:
                     by_name.setdefault(offer.node.name, offer)
         return [by_name[offer.node.name] for offer in self.offers if offer.node.name in by_name]
@@ -84,7 +82,7 @@ class Survey:
         misses = list(self.refusals)
         if _needs_nodes_alike(self.job):
             usable = {offer.node.name for offer in self.usable_offers()}
-            alone = (TooFewAlike(self.members_needed),)
+            alone = (TooFewAlike(self.role.members),)
             misses += [Refusal(offer.node, offer.pool, alone) for offer in self.offers if offer.node.name not in usable]
         return sorted(misses, key=lambda miss: (miss.node.refuses_all, len(miss.reasons), -miss.pool.vacant))
 
@@ -93,42 +91,60 @@ def room_in(offers: Sequence[Offer]) -> int:
     return sum(offer.members for offer in offers)
 
 
-def survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
-    survey = Survey(job, role, NodeFilter(snapshot, job, role))
-    picker = PoolPicker(role.shape)
+def lacking_room(surveys: Sequence[Survey]) -> Survey | None:
+    """The survey of the first role that has too little room even by itself."""
+    return next((survey for survey in surveys if survey.best_group is None), None)
+
+
+def survey_roles(snapshot: Snapshot, job: Job, order: Order | None = None) -> list[Survey]:
+    return [_survey_nodes(snapshot, job, role, order or node_order()) for role in job.roles]
+
+
+def _survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
+    node_filter = NodeFilter(snapshot, job, role)
+    survey = Survey(job, role, node_filter)
     for node in _nodes_for(snapshot, role):
-        pools = picker.pools_on(node)
+        pools = node_filter.pools_on(node)
         if not pools:
             continue
         if pools[0].vacant < role.shape.gpus:
             survey.too_few_gpus.append((node, pools[0]))
         else:
-            survey.add(survey.node_filter.check_pools(node, pools))
+            survey.add(node_filter.check_pools(node, pools))
     survey.offers.sort(key=order)
-    _group(snapshot, survey)
+    _fill_in_groups(snapshot, survey)
     return survey
 
 
 def survey_quickly(snapshot: Snapshot, job: Job, role: Role) -> Survey:
     """Enough to place the job, but not to say why not: it skips sure refusals, and stops at a sure placement."""
-    survey = Survey(job, role, NodeFilter(snapshot, job, role))
-    picker = PoolPicker(role.shape)
+    node_filter = NodeFilter(snapshot, job, role)
+    survey = Survey(job, role, node_filter)
     sure_room: Counter[_Group] = Counter()
     for node in _nodes_for(snapshot, role):
-        pools = picker.pools_on(node)
+        pools = node_filter.pools_on(node)
         if not pools or pools[0].vacant < role.shape.gpus:
             continue
-        if len(pools) == 1 and not survey.node_filter.might_take(node, pools[0]):
+        if len(pools) == 1 and not node_filter.might_take(node, pools[0]):
             continue
-        outcome = survey.node_filter.check_pools(node, pools)
+        outcome = node_filter.check_pools(node, pools)
         survey.add(outcome)
         if isinstance(outcome, Offer) and not outcome.unjudged and not outcome.admission.over_quota:
             group = _group_of(snapshot, job, role, outcome)
             sure_room[group] += outcome.members
             if len(job.roles) == 1 and not role.rules and sure_room[group] >= job.members:
                 break
-    _group(snapshot, survey)
+    _fill_in_groups(snapshot, survey)
     return survey
+
+
+def offers_and_refusals(snapshot: Snapshot, job: Job) -> Iterator[Offer | Refusal]:
+    """For the job's first role, from each node that has enough GPUs. A node is tried only when its turn comes."""
+    node_filter = NodeFilter(snapshot, job, job.roles[0])
+    for node in _nodes_for(snapshot, job.roles[0]):
+        pools = node_filter.pools_on(node)
+        if pools and pools[0].vacant >= job.shape.gpus:
+            yield node_filter.check_pools(node, pools)
 
 
 def _needs_nodes_alike(job: Job) -> bool:
@@ -147,7 +163,7 @@ def _group_of(snapshot: Snapshot, job: Job, role: Role, offer: Offer) -> _Group:
     return offer.admission.partition_name, domain
 
 
-def _group(snapshot: Snapshot, survey: Survey) -> None:
+def _fill_in_groups(snapshot: Snapshot, survey: Survey) -> None:
     survey.groups = _groups(snapshot, survey)
     survey.level = survey.role.same
     neighbours = survey.node_filter.neighbours

@@ -1,12 +1,14 @@
 """The shared nouns. All are immutable; times are seconds since the epoch."""
 
 from bot.model.amounts import Amounts
+from bot.model.devices import Device
 from bot.model.jobs import Job, Role, Shape, Wait
-from bot.model.nodes import Card, Device, GpuCount, Member, Node, Owner, Pool, Share, State
+from bot.model.nodes import Card, GpuCount, Member, Node, Owner, Pool, Share, State
+from bot.model.offers import Admission, Offer, Refusal
 from bot.model.profile import Profile
 from bot.model.rules import Partition, Quota, Reservation
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
-from bot.model.snapshot import Admission, Gap, Offer, Scope, Snapshot, Topic
+from bot.model.snapshot import Gap, Scope, Snapshot, Topic
 from bot.model.statuses import Kind, Trouble, Unjudged, WaitReason
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "Pool",
     "Profile",
     "Quota",
+    "Refusal",
     "Requirement",
     "Reservation",
     "Role",

@@ -1,6 +1,6 @@
 """Jobs: running, waiting, or only asked about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from bot.model.amounts import NOTHING, Amounts
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
-from bot.model.selectors import PodRule, Requirement, Toleration, satisfies
+from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
 
@@ -91,6 +91,14 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)
+
+    def untolerated(self, taints: Iterable[Taint]) -> list[Taint]:
+        """Those of the taints that keep it off a node."""
+        blocking = [taint for taint in taints if taint.blocks and not (taint.marks_gpus and self.is_typed)]
+        return [taint for taint in blocking if not any(it.covers(taint) for it in self.tolerations)]
+
+    def tolerating(self, tolerations: Iterable[Toleration]) -> Self:
+        return structs.replace(self, tolerations=(*self.tolerations, *tolerations))
 
 
 @lru_cache(maxsize=4096)
@@ -321,6 +329,10 @@ class Job(Struct, frozen=True, gc=False):
         roles = tuple(structs.replace(role, shape=change(role.shape)) for role in self.roles)
         return structs.replace(self, roles=roles)
 
+    def trait(self, name: str) -> str:
+        """Empty if it has no such trait."""
+        return dict(self.traits).get(name, "")
+
     def with_trait(self, trait: str, value: str) -> Self:
         return structs.replace(self, traits=tuple((dict(self.traits) | {trait: value}).items()))
 
@@ -329,7 +341,7 @@ class Job(Struct, frozen=True, gc=False):
 
 
 Part = Member | Job
-"""Of a job: a member that is placed, or some that wait."""
+"""A part of a job: a member that is placed, or some that wait."""
 
 
 class JobKey(NamedTuple):
@@ -345,3 +357,7 @@ def key_of(part: Part) -> JobKey:
 def job_id_or_name(part: Part) -> str:
     named = part.owner or part
     return named.id or named.name
+
+
+def waits_for_hardware(job: Job) -> bool:
+    return job.wait is not None and job.wait.cause in ("resources", "priority")

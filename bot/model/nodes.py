@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack, structs
 from bot.model.amounts import NOTHING, Amounts
 from bot.model.hardware import memory_in_name, nominal_gb, short_name
 from bot.model.selectors import PodRule, Taint
-from bot.model.statuses import Failure, GpuFault, Kind, Trouble, Unjudged
+from bot.model.statuses import Failure, Kind, Trouble, Unjudged
 
 if TYPE_CHECKING:
     from bot.model.jobs import Job
@@ -33,7 +33,7 @@ class Share(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Card(Struct, frozen=True, gc=False):
-    """One that jobs share by memory."""
+    """A card that jobs share by memory."""
 
     memory_mib: int
     slots: int | None = None  # the most sharers that it takes
@@ -195,7 +195,7 @@ class Member(Struct, frozen=True, gc=False):
 
     @property
     def identity(self) -> tuple[str, str, str | None]:
-        """On its node. It is the same for each pool that it holds."""
+        """What tells it from the others on its node. It is the same for each pool that it holds."""
         return self.team, self.name, self.id
 
     @property
@@ -233,7 +233,7 @@ class Node(Struct, frozen=True, gc=False):
     pools: tuple[Pool, ...] = ()
     members: tuple[Member, ...] = ()  # of every job on it
     holders: tuple[Member, ...] = ()  # those members that hold GPUs, once for each pool, and with only its GPUs
-    repels: tuple[PodRule, ...] = ()  # all that its members do
+    repels: tuple[PodRule, ...] = ()  # the anti-affinity of all its members, which spares a look at each
     allocatable: Amounts = NOTHING  # besides GPUs. A resource that its scheduler doesn't count is left out
     spare: Amounts = NOTHING  # of the same resources; below 0 where more is held than it has
     nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
@@ -266,6 +266,11 @@ class Node(Struct, frozen=True, gc=False):
         return bool(self.holders) or any(pool.held for pool in self.pools)
 
     @property
+    def has_vacancies(self) -> bool:
+        """False if no job could get any GPU here, nor any share of one."""
+        return any(pool.vacant or pool.cards for pool in self.pools)
+
+    @property
     def is_troubled(self) -> bool:
         return bool(self.faults) or not self.is_open
 
@@ -279,47 +284,3 @@ class Node(Struct, frozen=True, gc=False):
             if pool.resource == resource:
                 return pool
         return Pool(resource)
-
-
-class Device(Struct, frozen=True, gc=False):
-    """What telemetry says of one card or slice. Activity is in per cent; None is unknown."""
-
-    hosts: tuple[str, ...]  # every name that may be its node's
-    uuid: str = ""
-    index: str = ""
-    instance: str = ""  # set for a slice
-    workloads: tuple[tuple[str, str], ...] = ()  # team and name, as the exporter believes
-    job_ids: tuple[str, ...] = ()  # likewise
-    utilization: float | None = None
-    memory_used_mib: float | None = None
-    memory_total_mib: float | None = None
-    celsius: float | None = None
-    watts: float | None = None
-    last_xid: int | None = None  # 0 where the exporter says that there has been none
-    new_xids: tuple[int, ...] = ()  # all that came lately, since a harmless one often follows a grave one
-    faults: tuple[GpuFault, ...] = ()  # besides the XIDs
-    time_too_hot: float | None = None  # ever; only its growth counts
-    driver: str = ""
-    # Over the idle window:
-    peak: float | None = None
-    mean: float | None = None
-    coverage: float = 0  # the fraction of it that has samples
-    quiet_since: float | None = None  # the last activity, or the first sample if there was none
-    last_active: float | None = None
-    # Over the shorter stall window, and only if it has samples all through:
-    recent_peak: float | None = None
-    recent_floor: float | None = None
-    recent_watts: float | None = None  # the most
-
-    @property
-    def card_name(self) -> str:
-        return self.index or self.uuid[4:10]
-
-    def with_fault(self, fault: GpuFault) -> Self:
-        return self if fault in self.faults else structs.replace(self, faults=(*self.faults, fault))
-
-    @property
-    def memory_percent(self) -> float | None:
-        if self.memory_used_mib is None or not self.memory_total_mib:
-            return None
-        return 100 * self.memory_used_mib / self.memory_total_mib

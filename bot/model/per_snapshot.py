@@ -1,11 +1,12 @@
 """Work something out once for each snapshot."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from bot.model import Node, Snapshot
+from bot.model import Node, PodRule, Snapshot
 
 T = TypeVar("T")
 
@@ -26,3 +27,14 @@ def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot],
 @once_per_snapshot
 def nodes_by_name(snapshot: Snapshot) -> dict[str, Node]:
     return {node.name: node for node in snapshot.nodes}
+
+
+@once_per_snapshot
+def repelling_rules(snapshot: Snapshot) -> dict[PodRule, Counter[str]]:
+    """The anti-affinity of the pods that run, with the domains that they are in."""
+    domains: dict[PodRule, Counter[str]] = {}
+    for node in snapshot.all_nodes:
+        for rule in node.repels:
+            if rule.key in node.labels:
+                domains.setdefault(rule, Counter())[node.labels[rule.key]] += 1
+    return domains

@@ -1,14 +1,12 @@
 """What a cluster's scheduler does. Its source says so, and nothing else knows which scheduler it is."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from bot.model.jobs import FileFormat, Job
-
-if TYPE_CHECKING:
-    from bot.model.snapshot import Offer
+from bot.model.offers import Offer
 
 # The code behind these names is in the engine: `gates/passing.py` and `filters/checks.py`.
 Gate = Literal["priority class", "default partition", "licences", "gang queue", "flavor", "api server"]
@@ -29,5 +27,5 @@ class Profile(Struct, frozen=True, kw_only=True):
     plain_kind: str  # of a job that is part of no other
     kinds: tuple[str, ...] = ("job",)  # that may stand before a job's name, as in kubectl's pod/NAME
     file_format: FileFormat  # of its job files and snippets
-    snippet: "Callable[[Job, Sequence[Offer]], str]"  # given one offer for each node
+    snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
     update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

@@ -1,7 +1,7 @@
 """Why a job doesn't start, as codes and figures. `bot.wording.reasons` has their sentences."""
 
 from collections.abc import Hashable
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -233,10 +233,12 @@ class CannotGrow(Obstacle, frozen=True, tag="cannot_grow"):
 
 
 Reason = Obstacle | Unjudged | WaitReason
+Verdict = Literal["fits", "unknown", "waits", "never"]
+BEST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 
 
 def subject_of(reason: Reason) -> Hashable:
-    """The same for reasons that differ only in their figures, whether of today or of an empty cluster."""
+    """What a reason is about. Reasons that differ only in their figures have one subject."""
     match reason:
         case TooFewGpus() | TooFewFree():
             return "gpu"

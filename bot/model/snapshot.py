@@ -1,20 +1,17 @@
 """One cluster at one moment."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
 
 from bot.model.api_server import ApiServer
-from bot.model.jobs import Job, Shape
+from bot.model.jobs import Job
 from bot.model.node_groups import NodeGroup
-from bot.model.nodes import Member, Node, Pool
+from bot.model.nodes import Member, Node
 from bot.model.profile import Profile
 from bot.model.queues import Queue
-from bot.model.reasons import OverQuota
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
-from bot.model.statuses import Unjudged
 
 Topic = Literal["counts", "queue", "quota"]
 # What can't be judged without a kind of object. The first four are the jobs that have such a trait.
@@ -46,52 +43,13 @@ class Gap(Struct, frozen=True):
     needed_for: Need | None = None
 
 
-class Admission(Struct, frozen=True, gc=False):
-    """The terms on which the rules let a job in."""
-
-    partition: Partition | None
-    shape: Shape  # with the partition's defaults
-    choices: Mapping[str, str]  # the traits to submit with, where they are not the user's defaults
-    max_seconds: float | None
-    max_members: int | None  # that its quotas have room for
-    over_quota: tuple[OverQuota, ...]  # the quotas that would let in some members, but not all
-    counted: frozenset[str]  # the resources that its quotas count
-    unjudged: tuple[Unjudged, ...]
-
-    @property
-    def partition_name(self) -> str | None:
-        return self.partition.name if self.partition else None
-
-
-class Offer(Struct, frozen=True, gc=False):
-    """A node that would take a member of a job."""
-
-    node: Node
-    pool: Pool
-    free: int  # GPUs
-    members: int  # that it has room for
-    admission: Admission
-    unjudged: tuple[Unjudged, ...]  # what might still keep the job off it
-    until: Reservation | None = None
-    claimed_at: float | None = None  # when the scheduler means to start a waiting job that could use it
-
-    def max_seconds(self, now: float) -> float:
-        """How long a job could run here without meeting a limit, a reservation or a waiting job."""
-        limits = [self.admission.max_seconds or math.inf]
-        if self.until:
-            limits.append(self.until.start - now)
-        if self.claimed_at:
-            limits.append(self.claimed_at - now)
-        return min(limits)
-
-
 class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     """Compared by identity, so that what is worked out from one can be cached for as long as it lives."""
 
     profile: Profile
     observed_at: float  # the last contact with upstream
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
-    other_nodes: frozenset[str] = frozenset()
+    other_nodes: frozenset[str] = frozenset()  # the names of those without
     plain_nodes: tuple[Node, ...] = ()  # those others, where a job's members without GPUs could run
     topology: Mapping[str, str] = {}  # the node label for each level, the narrowest first
     node_groups: tuple[NodeGroup, ...] = ()
@@ -127,6 +85,10 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
 
     def level_of(self, label: str) -> str:
         return next((level for level, its_label in self.topology.items() if its_label == label), label)
+
+    def outranking(self, trait: str, value: str | None) -> tuple[str, ...]:
+        """The QOS that may preempt jobs of this QOS, or the partitions that may preempt those of this partition."""
+        return self.preemptors.get((trait, value or ""), ())
 
     @property
     def all_nodes(self) -> tuple[Node, ...]:

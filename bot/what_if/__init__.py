@@ -1,1 +1,40 @@
 """A changed job or cluster: remedies, preemption, deadlocks and drains."""
+
+from bot.what_if.deadlocks import deadlocks
+from bot.what_if.draining import drain, left_without_hardware
+from bot.what_if.fates import Drain, Fate, Outcome
+from bot.what_if.preemption import Preemption, could_preempt, preemption_for
+from bot.what_if.remedies import (
+    TIME_TO_SUBMIT,
+    Change,
+    Remedy,
+    is_held_back,
+    longest_time_now,
+    on_any_model,
+    remedies_for,
+    scaled,
+    split_for_later,
+    with_vacancies,
+)
+
+__all__ = [
+    "TIME_TO_SUBMIT",
+    "Change",
+    "Drain",
+    "Fate",
+    "Outcome",
+    "Preemption",
+    "Remedy",
+    "could_preempt",
+    "deadlocks",
+    "drain",
+    "is_held_back",
+    "left_without_hardware",
+    "longest_time_now",
+    "on_any_model",
+    "preemption_for",
+    "remedies_for",
+    "scaled",
+    "split_for_later",
+    "with_vacancies",
+]

@@ -9,7 +9,7 @@ from bot.model.rules import DisruptionBudget
 
 
 class Budgets:
-    """Through one drain."""
+    """What the budgets still allow, as one drain goes on."""
 
     def __init__(self, budgets: Iterable[DisruptionBudget]) -> None:
         self._by_team: dict[str, list[DisruptionBudget]] = defaultdict(list)
@@ -23,7 +23,7 @@ class Budgets:
         return bool(self._covering(pod))
 
     def ask(self, pod: Member) -> tuple[str, ...]:
-        """To evict it. Returns the names of those that refuse."""
+        """Ask to evict a pod. Returns the names of the budgets that refuse."""
         budgets = self._covering(pod)
         if len(budgets) > 1:  # the API refuses outright
             return tuple(budget.name for budget in budgets)
@@ -35,13 +35,13 @@ class Budgets:
         return ()
 
     def spend(self, pod: Member) -> None:
-        """It goes, and nothing takes its place."""
+        """Count a pod that goes, with nothing to take its place."""
         for budget in self._drawn_on(pod):
             self._spent[budget].add(pod.name)
         self.doubt(pod)
 
     def doubt(self, pod: Member) -> None:
-        """In some order it may go, with nothing to take its place."""
+        """Count a pod that in some order may go, with nothing to take its place."""
         for budget in self._drawn_on(pod):
             self._at_stake[budget].add(pod.name)
 
@@ -59,7 +59,7 @@ class Budgets:
         return ()
 
     def _drawn_on(self, pod: Member) -> list[DisruptionBudget]:
-        """One at most: a pod with several is refused before any is drawn on."""
+        """The budget that its eviction would use, if any. A pod with several is refused before any is drawn on."""
         budgets = self._covering(pod)
         if len(budgets) > 1:
             return []

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from bot.engine import copies
-from bot.engine.verdicts import find_placement
+from bot.engine import copies, find_placement
 from bot.model import Job, Member, Snapshot
 from bot.model.jobs import JobKey
 from bot.model.reasons import Deadlock, OwnOldPod
@@ -59,6 +58,7 @@ def _is_replaced_by(holder: Member, new: Job) -> bool:
 
 
 def _with_only(snapshot: Snapshot, holders: Sequence[Member]) -> Snapshot:
+    """The cluster once every pod with GPUs has left, but these."""
     labels = {holder.label for holder in holders}
     return copies.after_leaving(snapshot, [pod for pod in _gpu_pods(snapshot) if pod.label not in labels])
 

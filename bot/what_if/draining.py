@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.verdicts import demands_of, fits_when_empty, judge, never_because, never_fitting
+from bot.engine import copies, demands_of, fits_when_empty, judge, never_because, never_fitting
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
 from bot.model.jobs import JobKey, key_of
 from bot.model.reasons import MayGrow, NodeComing, Reason
@@ -87,6 +86,7 @@ class _Evictor:
         return Drain(fates, other_blockers, not_stopping, may_preempt_others or any(it.is_a_race for it in fates))
 
     def _in_batches(self, pods: Sequence[Member]) -> list[_Batch]:
+        """Group by job the pods whose fate could matter, and count the others' replacements."""
         holders = {holder.name for name in {pod.node for pod in pods} for holder in self._nodes[name].holders}
         jobs = gpu_jobs_of(self._snapshot, [pod for pod in pods if pod.owner or pod.name in holders])
         batches: dict[Fate, list[Member]] = defaultdict(list)
@@ -102,7 +102,7 @@ class _Evictor:
         return list(batches.items())
 
     def _refusing(self, pod: Member) -> tuple[str, ...]:
-        """No budget prevents a preemption."""
+        """The budgets that refuse to let the pod be evicted. None can prevent a preemption."""
         return self._budgets.ask(pod) if pod.node in self._names else ()
 
     def _is_on_a_dead_node(self, pod: Member) -> bool:
@@ -121,12 +121,13 @@ class _Evictor:
         return True
 
     def _freed(self) -> list[Member]:
+        """The pods on other nodes that end with their failed jobs."""
         ended = {key: it.job for key, it in self._fates.items() if it.has_no_retries and not it.may_be_restarted}
         names = {name for job in ended.values() for name in job.nodes if name not in self._names}
         return [pod for name in names for pod in self._nodes[name].members if key_of(pod) in ended]
 
     def _evict(self, fate: Fate, pods: Sequence[Member]) -> list[Member]:
-        """Returns those whom their replacements preempt."""
+        """Evict some members of one job. Returns those whom their replacements preempt."""
         holders, domain = fate.job.holders, self._domain_for(fate, pods)
         victims: list[Member] = []
         for pod in pods:
@@ -153,7 +154,7 @@ class _Evictor:
         return victims
 
     def _domain_for(self, fate: Fate, pods: Sequence[Member]) -> Requirement | None:
-        """For a job that must keep to one: where its other members are, or else where all of these have room."""
+        """The one domain that a job must keep to: where its other members are, or else where all these have room."""
         holders = fate.job.holders
         replacements = [self._replacements.like(pod, holders) for pod in pods]
         bound = [it.job for it in replacements if it and it.job.roles[0].same]
@@ -198,7 +199,7 @@ class _Evictor:
             self._budgets.spend(pod)  # a replacement that runs would have earned it back
 
     def _awaited(self, fate: Fate, pod: Member, seekers: Seekers) -> Awaited:
-        """By a pod that has no room."""
+        """What a pod that has no room waits for."""
         causes = self._ask_autoscalers(seekers.job)
         if any(isinstance(cause, MayGrow | NodeComing) for cause in causes):
             return "a new node"

@@ -16,7 +16,7 @@ Awaited = Literal["room", "a new node", "these nodes", "quota", "its old pod"]
 
 @dataclass(eq=False)
 class Fate:
-    """Of one job with members on the drained nodes, or whose members those would preempt."""
+    """What becomes of a job that has members on the drained nodes, or whose members those would preempt."""
 
     job: Job
     outcome: Outcome = "moves"
@@ -39,7 +39,7 @@ class Fate:
 
     @property
     def may_be_restarted(self) -> bool:
-        """After its Job has failed, by what made that Job."""
+        """Whether what made its Job may make another, after this one has failed."""
         return self.has_no_retries and self.job.owner is not None and self.job.owner.may_restart_jobs
 
     @property
@@ -78,7 +78,7 @@ class Drain(NamedTuple):
 
 
 def gpu_jobs_of(snapshot: Snapshot, members: Iterable[Member]) -> dict[JobKey, Job]:
-    """Whole, with their members elsewhere."""
+    """The jobs with GPUs that these members belong to: whole, with their members elsewhere."""
     keys = set(map(key_of, members))
     names = {key.id_or_name for key in keys}
     # Making a key for each of the cluster's holders would take longer than all the rest.

@@ -1,20 +1,9 @@
-"""Where a job could start by preempting, and whom; by kube-scheduler's rules; and who could preempt a job."""
+"""Where a job could start by preempting, and whom; and who could preempt a job."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from bot.engine import copies
-from bot.engine.filters.capacity import Needs, room_on
-from bot.engine.filters.pools import PoolPicker
-from bot.engine.gates.passing import with_priority
-from bot.engine.gates.quotas import identities
-from bot.engine.placement.placing import Placement
-from bot.engine.survey import Survey
-from bot.engine.verdicts import Judgement, find_placement
-from bot.model import Job, Member, Node, Offer, Snapshot, satisfies
-
-_PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
+from bot.engine import Judgement, Placement, VictimChooser, copies, find_placement
+from bot.model import Job, Member, Snapshot
 
 
 class Preemption(NamedTuple):
@@ -22,26 +11,10 @@ class Preemption(NamedTuple):
     placement: Placement
 
 
-class _Option(NamedTuple):
-    """The fewest victims that make room for so many members on one node."""
-
-    node: Node
-    members: int
-    victims: list[Member]
-    budgets_broken: int
-
-    @property
-    def harm(self) -> tuple[float, ...]:
-        top = max(victim.priority for victim in self.victims)
-        first_start = min(victim.since or 0 for victim in self.victims if victim.priority == top)
-        total = sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims)
-        return self.budgets_broken, top, total, len(self.victims), -first_start
-
-
 def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemption | None:
-    if judgement.verdict != "waits" or judgement.placement or not with_priority(snapshot, job).may_preempt:
+    if judgement.verdict != "waits" or judgement.placement or not judgement.survey.job.may_preempt:
         return None
-    chooser = _VictimChooser(snapshot, judgement.survey)
+    chooser = VictimChooser(snapshot, judgement.survey)
     if not chooser.candidates:
         return None
     victims = chooser.least_harmful()
@@ -60,89 +33,10 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
 
 def could_preempt(snapshot: Snapshot, holder: Member) -> list[str]:
     """The priority classes, QOS or partitions whose jobs could preempt this one, the lowest first."""
-    outranking = [*_outranking(snapshot, holder, "qos"), *_outranking(snapshot, holder, "partition")]
+    outranking = [*snapshot.outranking("qos", holder.qos), *snapshot.outranking("partition", holder.partition)]
     classes = sorted(snapshot.priorities.items(), key=lambda named: named[1].value)
     for name, priority in classes:
         is_for_people = name and not name.startswith("system-")
         if is_for_people and priority.may_preempt and priority.value > holder.priority:
             outranking.append(name)
     return outranking
-
-
-def _outranking(snapshot: Snapshot, holder: Member, trait: str) -> tuple[str, ...]:
-    value = holder.qos if trait == "qos" else holder.partition
-    return snapshot.preemptors.get((trait, value or ""), ())
-
-
-class _VictimChooser:
-    def __init__(self, snapshot: Snapshot, survey: Survey) -> None:
-        self._snapshot = snapshot
-        self._survey = survey
-        self._job = survey.job
-        self._picker = PoolPicker(survey.role.shape)
-        options = identities(snapshot, self._job.team, self._job.user, dict(self._job.traits))
-        self._qos = options[0].get("qos") if options else None
-        # Where GPUs are short, one of those who hold them must go.
-        nodes = [node for node, _ in survey.too_few_gpus if any(map(self._outranks, node.holders))]
-        nodes += [refusal.node for refusal in survey.refusals] + [offer.node for offer in survey.offers]
-        self._nodes = {node.name: node for node in nodes if not node.refuses_all}
-        self.candidates = {name: found for name, node in self._nodes.items() if (found := self._outranked_on(node))}
-
-    def least_harmful(self) -> list[Member]:
-        """Member by member, as the scheduler would. A node that has taken one may take another."""
-        room = {offer.node.name: offer.members for offer in self._survey.offers}
-        options = {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
-        victims: dict[str, list[Member]] = {}
-        for _ in range(self._survey.members_needed - self._survey.members_with_room):
-            possible = [option for option in options.values() if option]
-            if not possible:
-                break
-            free_of_cost = [option for option in possible if not option.victims]
-            best = free_of_cost[0] if free_of_cost else min(possible, key=lambda option: option.harm)
-            gone = victims[best.node.name] = [*victims.get(best.node.name, ()), *best.victims]
-            options[best.node.name] = self._option(best.node.name, best.members + 1, gone)
-        return [victim for on_node in victims.values() for victim in on_node]
-
-    def _outranks(self, holder: Member) -> bool:
-        if self._snapshot.profile.victims == "by priority":
-            return holder.priority < self._job.priority
-        by_partition = set(self._job.partitions).intersection(_outranking(self._snapshot, holder, "partition"))
-        return bool(by_partition) or self._qos in _outranking(self._snapshot, holder, "qos")
-
-    def _outranked_on(self, node: Node) -> list[Member]:
-        return [member for member in node.members if self._outranks(member)]
-
-    def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
-        """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
-        candidates = [member for member in self.candidates[name] if member not in gone]
-        node = copies.without_members(self._nodes[name], [*gone, *candidates])
-        pools = self._picker.pools_on(node)
-        offer = self._survey.node_filter.check_pools(node, pools) if pools else None
-        if not isinstance(offer, Offer) or offer.members < members:
-            return None
-
-        candidates.sort(key=lambda member: (-member.priority, member.since or 0))
-        protected = self._protected(candidates)
-        needs = Needs(offer.admission.shape, self._job.priority)
-        room = room_on(node, offer.pool, self._job.priority)
-        victims = []
-        for member in sorted(candidates, key=lambda member: member not in protected):
-            with_it = room.less(member.gpus_from(offer.pool), member.amounts)
-            if needs.members_in(with_it, node) >= members:
-                room = with_it
-            else:
-                victims.append(member)
-        return _Option(node, members, victims, sum(victim in protected for victim in victims))
-
-    def _protected(self, candidates: Sequence[Member]) -> list[Member]:
-        """Those whose going would break a disruption budget, if the ones before them went too."""
-        spent: Counter[int] = Counter()
-        protected = []
-        for member in candidates:
-            for index, budget in enumerate(self._snapshot.disruption_budgets):
-                is_heeded = budget.selector and budget.team == member.team  # the scheduler ignores an empty selector
-                if is_heeded and satisfies(member.labels, budget.selector):
-                    spent[index] += 1
-                    if spent[index] > budget.allowed:
-                        protected.append(member)
-        return protected

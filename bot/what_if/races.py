@@ -7,13 +7,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.filters.capacity import room_on
-from bot.engine.filters.node_filter import NodeFilter, Refusal
-from bot.engine.filters.pools import PoolPicker
-from bot.engine.verdicts import find_placement
-from bot.model import Amounts, Job, Offer, Shape, Snapshot
-from bot.what_if.rehoming import Seekers, has_vacancies
+from bot.engine import copies, find_placement, offers_and_refusals
+from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
+from bot.what_if.rehoming import Seekers
 
 _Limits = dict[str, int]  # by resource
 
@@ -29,7 +25,7 @@ class Races:
         self._cleared: dict[int, Snapshot] = {}
 
     def has_room_if_last(self, seekers: Seekers, preempting: bool = False) -> bool:
-        """Wherever the others have landed."""
+        """Whether one of these pods has room, wherever all the others have landed."""
         key = seekers, preempting
         if key not in self._known:
             rivals = self._rivals_of(seekers)
@@ -77,7 +73,7 @@ def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
                 alike.setdefault((role.shape, role.rules, job.priority), Seekers(one)).number += role.members
     if not alike:
         return []
-    vacant = copies.with_nodes(snapshot, filter(has_vacancies, snapshot.nodes))
+    vacant = copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.has_vacancies))
     return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else vacant, it.job)]
 
 
@@ -94,20 +90,15 @@ def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seek
 
 
 def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
-    """With no doubt but those that the answer names already."""
-    job = seekers.job
-    node_filter, picker = NodeFilter(snapshot, job, job.roles[0]), PoolPicker(job.shape)
-    for node in snapshot.all_nodes:
-        pools = picker.pools_on(node)
-        if pools and pools[0].vacant >= job.shape.gpus:
-            outcome = node_filter.check_pools(node, pools)
-            offer = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
-            if offer and seekers.doubts.issuperset(offer.unjudged):
-                yield offer
+    """The offers with no doubt but those that the answer names already."""
+    for outcome in offers_and_refusals(snapshot, seekers.job):
+        offer = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
+        if offer and seekers.doubts.issuperset(offer.unjudged):
+            yield offer
 
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
-    """So that the job has room on none of these nodes. It errs towards yes."""
+    """Whether the rivals could leave the job no room on any of these nodes. It errs towards yes."""
     closed = 0
     landing: list[tuple[Amounts, int]] = []
     for rival in rivals:
@@ -137,8 +128,7 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
 
 def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple[Amounts, int]]) -> list[_Limits]:
     """For each node, what they must take of any one resource. One that they can't use up is left out."""
-    rooms = [room_on(offer.node, offer.pool, job.priority) for offer in offers]
-    free = [room.spare.but(gpus=room.gpus) for room in rooms]
+    free = [offer.spare.but(gpus=offer.free) for offer in offers]
     nodes: list[_Limits] = [{} for _ in offers]
     for name, own in job.shape.needs.but(gpus=job.shape.gpus).items():
         total = sum(amounts[name] * number for amounts, number in landing)
@@ -152,8 +142,7 @@ def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple
 
 def _could_land(job: Job, offer: Offer) -> bool:
     node, shape = offer.node, job.shape
-    taints = [taint for taint in node.taints if taint.blocks]
-    if not shape.selects(node) or not all(any(it.covers(taint) for it in shape.tolerations) for taint in taints):
+    if not shape.selects(node) or shape.untolerated(node.taints):
         return False
     pools = [pool for pool in node.pools if pool.answers_to(shape.resource or "")]
     has_gpus = shape.gpus <= sum(pool.vacant for pool in pools) or any(pool.cards for pool in pools)

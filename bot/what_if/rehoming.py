@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.filters.neighbours import repelling_rules
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import find_placement, judge
-from bot.model import Job, Member, Node, PodRule, Requirement, Snapshot, Unjudged
+from bot.engine import Placement, copies, find_placement, judge
+from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
+from bot.model.per_snapshot import repelling_rules
 from bot.what_if.preemption import preemption_for
 
 _NODES_AT_A_TIME = 32
@@ -46,7 +44,7 @@ class Replacements:
         return [seekers for seekers in self._alike.values() if seekers.number]
 
     def like(self, pod: Member, holders: Sequence[Member] = (), domain: Requirement | None = None) -> Seekers | None:
-        """None if nothing recreates it. `holders` are its job's."""
+        """The seekers that its replacement is one of, or None if nothing recreates it. `holders` are its job's."""
         template = pod.eviction.replacement
         if template is None:
             return None
@@ -75,16 +73,12 @@ def _replacement(pod: Member, template: Job, claimed: Member | None, domain: Req
     return replace(template, roles=(replace(role, labels=tuple(pod.labels.items())),), team=pod.team)
 
 
-def has_vacancies(node: Node) -> bool:
-    return any(pool.vacant or pool.cards for pool in node.pools)
-
-
 class Rehoming:
     def __init__(self, snapshot: Snapshot) -> None:
         self._at_first = snapshot
         self._nodes = {node.name: node for node in (*snapshot.plain_nodes, *snapshot.nodes)}
         self._names = list(self._nodes)
-        self._with_vacancies = [node.name for node in snapshot.nodes if has_vacancies(node)]
+        self._with_vacancies = [node.name for node in snapshot.nodes if node.has_vacancies]
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()

@@ -8,19 +8,13 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.filters.node_filter import Refusal
-from bot.engine.gates.gang_queues import preemptible_class
-from bot.engine.gates.queues import taints_of_flavors
-from bot.engine.gates.quotas import identities
-from bot.engine.placement.placing import Placement
-from bot.engine.survey import node_order, survey_nodes
-from bot.engine.verdicts import Judgement, find_placement
-from bot.model import Job, Pool, Reservation, Shape, Snapshot, Taint, Toleration
+from bot.engine import Judgement, Placement, copies, find_placement, offers_and_refusals, taints_of_flavors
+from bot.model import Job, Offer, Refusal, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.amounts import Amounts
+from bot.model.identities import identities_of
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
-from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE
+from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE, Queue
 from bot.model.reasons import (
     NodesTooSmall,
     OneShareEach,
@@ -99,7 +93,7 @@ def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job |
 
 
 def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
-    """Over as few nodes as can be, first."""
+    """The job divided evenly over more nodes, the fewest first."""
     if not job.one_per_node:
         job = replace(job, spread="own nodes of one model")
     for gpus in range(min(job.shape.gpus - 1, most_on_a_node), 0, -1):
@@ -109,11 +103,11 @@ def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:
 
 @once_per_snapshot
 def with_vacancies(snapshot: Snapshot) -> Snapshot:
-    return copies.with_nodes(snapshot, (it for it in snapshot.nodes if len(it.pools) > 1 or _has_room(it.pools[0])))
+    return copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.has_vacancies))
 
 
 def on_any_model(shape: Shape) -> Shape | None:
-    """None if it is tied to no model or node."""
+    """The shape freed of its model and its nodes. None if it is tied to neither."""
     if shape.node_choices == ANY_NODE and not (shape.model or shape.gpu_memory_gb):
         return None
     resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
@@ -124,7 +118,7 @@ def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     """The longest time limit that would let it start now, if that is shorter than its own."""
     untimed = replace(job, seconds=None, written_for=None)
     submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
-    offers = survey_nodes(snapshot, untimed, untimed.roles[0], node_order()).offers
+    offers = [it for it in offers_and_refusals(snapshot, untimed) if isinstance(it, Offer)]
     limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
     if len(limits) < untimed.members:
         return None
@@ -132,12 +126,8 @@ def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     return seconds // MINUTE * MINUTE if MINUTE <= seconds < (job.seconds or math.inf) else None
 
 
-def _has_room(pool: Pool) -> bool:
-    return bool(pool.vacant or pool.cards)
-
-
 def is_held_back(job: Job, judgement: Judgement) -> bool:
-    """By something that neither room nor a change of its shape would lift, as far as we can see."""
+    """Whether the scheduler holds it for something that neither room nor a change of its shape would lift."""
     if job.wait is None:
         return False
     if job.wait.cause == "quota":
@@ -189,9 +179,7 @@ class _RemedyFinder:
         """Whoever asks for several shares of a card wants more compute, and only this gives it."""
         if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
             return None
-        shape = self._shape
-        whole = Shape(amounts=shape.amounts, tolerations=shape.tolerations)
-        return self._reshaped("whole_card", whole)
+        return self._reshaped("whole_card", Shape(amounts=self._shape.amounts, tolerations=self._shape.tolerations))
 
     def fewer_members(self) -> Remedy | None:
         most = self._job.roles[0].members - 1
@@ -210,8 +198,8 @@ class _RemedyFinder:
         return next(filter(None, map(self._tolerating, choices)), None)
 
     def _tolerating(self, taints: tuple[Taint, ...]) -> Remedy | None:
-        tolerations = (*self._shape.tolerations, *(Toleration(taint.key, taint.value) for taint in taints))
-        remedy = self._reshaped("toleration", replace(self._shape, tolerations=tolerations))
+        shape = self._shape.tolerating(Toleration(taint.key, taint.value) for taint in taints)
+        remedy = self._reshaped("toleration", shape)
         return remedy and remedy._replace(taints=taints)
 
     def preemptible(self) -> Remedy | None:
@@ -219,7 +207,8 @@ class _RemedyFinder:
             return None
         if NOT_PREEMPTIBLE in self._job.traits:  # by its own word, which no class overrides
             return self._changed("preemptible", self._job.with_trait(*PREEMPTIBLE))
-        name = preemptible_class(self._snapshot, self._job)
+        classes = self._snapshot.queues.get(self._job.trait("gang-queue"), Queue()).preemptible
+        name = next((name for name, is_preemptible in classes.items() if is_preemptible), None)
         if name is None:
             return None
         changed = self._job.with_trait("priority-class", name).with_trait("gang-priority", name)
@@ -236,7 +225,7 @@ class _RemedyFinder:
     def own_reservations(self) -> Iterator[Remedy]:
         snapshot, job = self._snapshot, self._job
         own_names = set()
-        for traits in identities(snapshot, job.team, job.user, dict(job.traits)):
+        for traits in identities_of(snapshot, job):
             own_names |= {traits.get("user"), traits.get("team")}
         for window in snapshot.reservations:
             if window.maintenance or window.start > snapshot.observed_at or own_names.isdisjoint(window.owners):
@@ -279,13 +268,13 @@ def scaled(shape: Shape, gpus: int) -> Shape:
 
 
 def _most_gpus_on_a_node(judgement: Judgement) -> int | None:
-    """For a job that is too big for any."""
+    """None unless the job is too big for any node."""
     too_small = [cause for cause in judgement.causes if isinstance(cause, NodesTooSmall)]
     return next((cause.largest for cause in too_small if cause.resource == "gpu"), None)
 
 
 def _largest_of(amounts: Iterable[int], remedy_with: Callable[[int], Remedy | None]) -> Remedy | None:
-    """For the largest amount above 0 that has one. Less fits no worse, except under a minimum, so halving finds it."""
+    """The remedy of the largest amount above 0. Less fits no worse, except under a minimum, so halving finds it."""
     remedy_with = cache(remedy_with)
     ascending = sorted(set(amounts) - {0})
     if ascending and (largest := remedy_with(ascending[-1])):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from bot.model import Amounts, Node, Pool, Shape
+from bot.model import Amounts, Node, Offer, Pool, Shape
 from bot.model.reasons import Obstacle, TooFewGpus, TooLittle
 
 _PLENTY = 10**6  # members, where nothing limits them
@@ -20,7 +20,7 @@ class Room(Struct, frozen=True, gc=False):
         return Room(max(0, self.gpus - times * gpus), self.spare.plus(amounts, -times), self.promised_to)
 
     def after(self, shape: Shape, members: int, same_pool: bool) -> "Room":
-        """Once so many members of this shape have come."""
+        """What is left once so many members of this shape have come."""
         return self.less(shape.gpus if same_pool else 0, shape.needs, members)
 
 
@@ -32,6 +32,10 @@ def room_on(node: Node, pool: Pool, priority: int = 0) -> Room:
             left = room.less(nominee.gpus_from(pool), nominee.amounts)
             room = Room(left.gpus, left.spare, promised_to=nominee.label)
     return room
+
+
+def room_of(offer: Offer) -> Room:
+    return Room(offer.free, offer.spare)
 
 
 class Needs:
@@ -65,7 +69,7 @@ class Needs:
                 yield TooLittle(resource, max(0, room.spare[resource]), needed, room.promised_to)
 
     def are_beyond(self, node: Node) -> bool:
-        """Even when it is empty. GPUs are left aside."""
+        """Whether the node has too little even when it is empty. GPUs are left aside."""
         return any(node.allocatable.get(resource, needed) < needed for resource, needed in self._amounts)
 
     def _free_gpus(self, resource: str, node: Node) -> int:
@@ -87,7 +91,7 @@ _ONE_GPU = Needs(Shape())
 
 
 def usable_gpus(node: Node, pool: Pool) -> int:
-    """Those with a CPU and a GiB each beside them. One job could take them all, so one pod slot is enough."""
+    """The vacant GPUs that have a CPU and a GiB each. One job could take them all, so one pod slot is enough."""
     room = room_on(node, pool)
     if 0 < room.spare["pods"] < room.gpus:
         room = Room(room.gpus, room.spare.but(pods=room.gpus))

@@ -26,17 +26,12 @@ def checks_for(snapshot: Snapshot, role: Role) -> list[Check]:
 
 
 def untolerated_by(shape: Shape) -> Callable[[tuple[Taint, ...]], list[Taint]]:
-    """It remembers, since thousands of nodes have the same taints."""
-
-    def tolerates(taint: Taint) -> bool:
-        if not taint.blocks or (taint.marks_gpus and shape.is_typed):
-            return True
-        return any(toleration.covers(taint) for toleration in shape.tolerations)
+    """`Shape.untolerated` with a memory, since thousands of nodes have the same taints."""
 
     @cache
     def untolerated(taints: tuple[Taint, ...]) -> list[Taint]:
         # One toleration covers a taint that stands twice, with both effects.
-        return list({(taint.key, taint.value): taint for taint in taints if not tolerates(taint)}.values())
+        return list({(taint.key, taint.value): taint for taint in shape.untolerated(taints)}.values())
 
     return untolerated
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from bot.model import Job, Pool, Snapshot
+from bot.model.jobs import waits_for_hardware
 
 
 class Claim(NamedTuple):
@@ -18,12 +19,8 @@ class _Wanted(NamedTuple):
     least_on_a_node: int
 
 
-def waits_for_hardware(job: Job) -> bool:
-    return job.wait is not None and job.wait.cause in ("resources", "priority")
-
-
 def claim_on(snapshot: Snapshot, partitions: tuple[str, ...], pool: Pool, gpus_on_node: int) -> Claim | None:
-    """By the waiting jobs that could use this pool, on a node of this size, through one of these partitions."""
+    """The claim of the waiting jobs that could use this pool, on a node of this size, through these partitions."""
     claims = [
         claim
         for wanted, claim in _claims(_Queue(snapshot.waiting)).items()

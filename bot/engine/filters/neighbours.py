@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from bot.model import Job, Node, PodRule, Role, Shape, Snapshot
-from bot.model.per_snapshot import once_per_snapshot
+from bot.model import Job, Node, PodRule, Role, Snapshot
+from bot.model.per_snapshot import once_per_snapshot, repelling_rules
 from bot.model.reasons import BreaksPodRule
 
 
@@ -48,13 +48,13 @@ class Neighbours:
 
     @property
     def is_entangled(self) -> bool:
-        """With another role of its job, by a rule of either."""
+        """Whether a rule, its own or theirs, ties it to the other roles of its job."""
         minds_another = any(count.roles - {self.role} for count in (*self.near, *self.apart, *self.spread))
         others_rules = [rule for role in self._roles if role != self.role for rule in role.rules]
         return minds_another or any(rule.matches(self._team, self._labels) for rule in others_rules)
 
     def lasting_obstacle(self, node: Node) -> BreaksPodRule | None:
-        """One that no placing of the job's own members could lift."""
+        """A rule that keeps it off the node, however the job's own members are placed."""
         for count in (*self.near, *self.spread):
             if count.rule.key not in node.labels:
                 return BreaksPodRule(count.rule.kind, count.rule.key)
@@ -63,7 +63,7 @@ class Neighbours:
         return self._obstacle(node, [] if others_could_draw_it else self.near, spreads)
 
     def allows(self, node: Node) -> bool:
-        """Just now, on a node that has no lasting obstacle."""
+        """Whether the next member may go on a node that has no lasting obstacle."""
         return self._obstacle(node, self.near, self.spread) is None
 
     def as_seen_from(self, node: Node) -> Hashable:
@@ -72,7 +72,7 @@ class Neighbours:
         return *counts, *(self._is_in_spread(rule, node) for rule in self._spreads)
 
     def add(self, role: Role, node: Node, members: int) -> None:
-        """A negative number takes them off again."""
+        """Count so many members of a role as placed on the node. A negative number takes them off again."""
         for count in (*self.near, *self.apart, *self.spread):
             is_counted = count.rule.kind != "spread" or self._is_in_spread(count.rule, node)
             if role in count.roles and count.rule.key in node.labels and is_counted:
@@ -124,7 +124,7 @@ class Neighbours:
             return False
         if not rule.counts_unselected_nodes and not shape.selects(node):
             return False
-        return rule.counts_tainted_nodes or _tolerates(shape, node)
+        return rule.counts_tainted_nodes or not shape.untolerated(node.taints)
 
     def _roles_matching(self, rules: Iterable[PodRule]) -> frozenset[Role]:
         return frozenset(
@@ -140,24 +140,8 @@ def neighbours_of(snapshot: Snapshot, job: Job, role: Role) -> Neighbours | None
 
 
 def emptiest(spread: MatchingPods) -> int:
-    """Domains that it wants and that don't exist count as empty."""
+    """The pods in its emptiest domain. Domains that it wants and that do not exist count as empty."""
     return min(spread.by_domain.values(), default=0) if len(spread.by_domain) >= spread.rule.min_domains else 0
-
-
-@once_per_snapshot
-def repelling_rules(snapshot: Snapshot) -> dict[PodRule, Counter[str]]:
-    """The anti-affinity of the pods that run, with the domains that they are in."""
-    domains: dict[PodRule, Counter[str]] = {}
-    for node in snapshot.all_nodes:
-        for rule in node.repels:
-            if rule.key in node.labels:
-                domains.setdefault(rule, Counter())[node.labels[rule.key]] += 1
-    return domains
-
-
-def _tolerates(shape: Shape, node: Node) -> bool:
-    blocking = [taint for taint in node.taints if taint.blocks]
-    return all(any(toleration.covers(taint) for toleration in shape.tolerations) for taint in blocking)
 
 
 @once_per_snapshot

@@ -2,38 +2,23 @@
 
 from collections.abc import Hashable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine.filters.backfill import Backfill
 from bot.engine.filters.capacity import Needs, room_on
 from bot.engine.filters.checks import checks_for, untolerated_by
 from bot.engine.filters.neighbours import neighbours_of
-from bot.engine.gates.admission import Rejection, admission_key, admit, nodes_under_limits
-from bot.model import Admission, Job, Node, Offer, Pool, Role, Shape, Snapshot, Unjudged
+from bot.engine.filters.pools import PoolPicker
+from bot.engine.gates.admission import Admitted, admission_key, admit, nodes_under_limits
+from bot.model import Admission, Job, Node, Offer, Pool, Refusal, Role, Shape, Snapshot, Unjudged
 from bot.model.jobs import ANY_NODE
 from bot.model.reasons import (
-    GpusWithheld,
     NodeClosed,
     NotEmpty,
-    OneShareEach,
     Reason,
     RunsIntoReservation,
     Untolerated,
 )
-
-
-class Refusal(Struct, frozen=True, gc=False):
-    node: Node
-    pool: Pool
-    reasons: tuple[Reason, ...]
-    offer_if_lifted: Offer | None = None  # set when something unjudged could lift every one of the reasons
-
-    @property
-    def is_only_the_kubelets(self) -> bool:
-        """The scheduler would bind a pod there, which would then be killed."""
-        by_its_devices = [GpusWithheld(fault) for fault in self.node.faults if fault.code == "refuses_pods"]
-        return all(reason in (OneShareEach(), *by_its_devices) for reason in self.reasons)
 
 
 class NodeFilter:
@@ -41,6 +26,7 @@ class NodeFilter:
 
     def __init__(self, snapshot: Snapshot, job: Job, role: Role) -> None:
         self.neighbours = neighbours_of(snapshot, job, role)
+        self.pools_on = PoolPicker(role.shape).pools_on
         self._snapshot = snapshot
         self._job = replace(job, partitions=role.partitions) if role.partitions else job
         self._shape = role.shape
@@ -49,14 +35,14 @@ class NodeFilter:
         self._untolerated = untolerated_by(role.shape)
         self._needs = Needs(role.shape, job.priority)
         self._node_limits = nodes_under_limits(snapshot, job)
-        self._admissions: dict[Hashable, tuple[Admission | Rejection, Needs]] = {}
+        self._admissions: dict[Hashable, tuple[Admitted, Needs]] = {}
 
     def might_take(self, node: Node, pool: Pool) -> bool:
         """A cheap first test: where this is false, `check` refuses for certain."""
         if node.taints and self._untolerated(node.taints) and not self._job.unjudged:
             return False
         admission, needs = self._admission(node, pool)
-        if isinstance(admission, Rejection):
+        if not isinstance(admission, Admission):
             return False
         return needs.members_in(room_on(node, pool, self._job.priority), node) > 0
 
@@ -67,7 +53,7 @@ class NodeFilter:
         return self._shape.node_choices == ANY_NODE or self._shape.selects(node)
 
     def would_let_in(self, node: Node, pool: Pool) -> bool:
-        """Once it is empty and in service."""
+        """Whether the node would take a member, once it is empty and in service."""
         is_kept_off = any(not taint.temporary for taint in self._untolerated(node.taints))
         if is_kept_off or self._needs.are_beyond(node) or not self.job_allows(node):
             return False
@@ -101,8 +87,8 @@ class NodeFilter:
             reasons += needs.shortages(room, node, pool)
         if self._backfill:
             reasons += self._backfill.obstacles(node, admitted)
-        if isinstance(admission, Rejection):
-            return Refusal(node, pool, (*reasons, *admission.obstacles))
+        if not isinstance(admission, Admission):
+            return Refusal(node, pool, (*reasons, *admission))
 
         unjudged = admission.unjudged
         for reason in reasons:
@@ -111,20 +97,21 @@ class NodeFilter:
             unjudged += (doubt,)
         if "memory" in shape.left_to_defaults and node.held_of("memory"):
             unjudged += (Unjudged("default_memory"),)
-        offer = Offer(node, pool, room.gpus, 1 if self._job.one_per_node else members, admission, unjudged)
+        members = 1 if self._job.one_per_node else members
+        offer = Offer(node, pool, room.gpus, room.spare, members, admission, unjudged)
         if self._backfill:
             offer = self._backfill.with_its_terms(offer)
         return Refusal(node, pool, tuple(reasons), offer_if_lifted=offer) if reasons else offer
 
     def _sharing_obstacle(self, node: Node, shape: Shape) -> NotEmpty | Unjudged | None:
-        """For a job that is to have its nodes to itself, or to its user."""
+        """What stops a job that is to have its nodes to itself, or to its user."""
         if not (node.held_of("cpu") or node.holders):
             return None
         could_be_their_own = all(holder.user == self._job.user for holder in node.holders)
         return Unjudged("exclusive_use") if shape.exclusive == "user" and could_be_their_own else NotEmpty()
 
-    def _admission(self, node: Node, pool: Pool) -> tuple[Admission | Rejection, Needs]:
-        """With what a member then needs, since a partition may give it more than it asks."""
+    def _admission(self, node: Node, pool: Pool) -> tuple[Admitted, Needs]:
+        """What the rules say, and what a member then needs: a partition may give it more than it asks."""
         key = admission_key(node, pool, self._node_limits)
         if (known := self._admissions.get(key)) is None:
             admission = admit(self._snapshot, self._job, self._shape, node, pool)
@@ -142,6 +129,12 @@ class NodeFilter:
             if unjudged.code == "own_reservation" and _is_a_reservation(reason):
                 return unjudged
         return None
+
+
+def pools_that_let_in(snapshot: Snapshot, job: Job, node: Node) -> list[Pool]:
+    """Those of the node's pools that the job's first role could use, once the node is empty and in service."""
+    node_filter = NodeFilter(snapshot, job, job.roles[0])
+    return [pool for pool in node_filter.pools_on(node) if node_filter.would_let_in(node, pool)]
 
 
 def _is_a_reservation(reason: Reason) -> bool:

@@ -12,7 +12,10 @@ from bot.model import Offer
 
 
 def is_self_contained(neighbours: Neighbours, groups: Sequence[Sequence[Offer]]) -> bool:
-    """It minds no other role, and at most one rule caps a domain of several nodes. Then no order does better."""
+    """Whether `within_own_rules` gives the most room that any order of placing could.
+
+    It does if the role minds no other role, and at most one rule caps a domain of several nodes.
+    """
     if neighbours.is_entangled:
         return False
     offers = [offer for group in groups for offer in group]
@@ -38,6 +41,7 @@ def within_own_rules(neighbours: Neighbours, offers: list[Offer]) -> list[list[O
 
 
 def _own(counts: Sequence[MatchingPods]) -> list[MatchingPods]:
+    """The rules that match the job's own members."""
     return [count for count in counts if count.roles]
 
 

@@ -19,7 +19,7 @@ class PoolPicker:
         self._known: dict[tuple[object, ...], bool] = {}
 
     def pools_on(self, node: Node) -> Sequence[Pool]:
-        """Those that could serve, the roomiest first."""
+        """The pools that could serve the shape, the roomiest first."""
         if not self._shape.gpus:
             return _NO_POOL
         if len(node.pools) == 1 and not node.pools[0].cards and not self._shape.share:

@@ -1,7 +1,5 @@
 """The API server's part in a verdict. A file's own pods have been through it in `sources/kubernetes/submission.py`."""
 
-from msgspec.structs import replace
-
 from bot.model import Job, Pool, Shape, Snapshot, Toleration, Unjudged
 from bot.model.api_server import LimitRange, with_defaults
 from bot.model.refusals import OutOfRange
@@ -19,23 +17,16 @@ def through_the_api_server(snapshot: Snapshot, job: Job) -> Job:
     return job.with_every_shape(_with_gpu_tolerations) if api_server.adds_gpu_tolerations else job
 
 
-def _gpu_tolerations(shape: Shape) -> tuple[Toleration, ...]:
+def _with_gpu_tolerations(shape: Shape) -> Shape:
     """Each is for the very resource that it asks for, so a MIG slice's doesn't cover nvidia.com/gpu."""
     resources = [shape.resource, *dict(shape.other_gpus)]
-    return tuple(Toleration(resource, effect="NoSchedule") for resource in resources if resource)
-
-
-def _with_gpu_tolerations(shape: Shape) -> Shape:
-    return replace(shape, tolerations=shape.tolerations + _gpu_tolerations(shape))
+    return shape.tolerating(Toleration(resource, effect="NoSchedule") for resource in resources if resource)
 
 
 def _lacks_a_toleration(snapshot: Snapshot, shape: Shape) -> bool:
-    """One that the API server may add."""
-    for taint in {taint for node in snapshot.nodes for taint in node.taints}:
-        has_it = any(toleration.covers(taint) for toleration in shape.tolerations)
-        if not has_it and any(toleration.covers(taint) for toleration in _gpu_tolerations(shape)):
-            return True
-    return False
+    """Whether some taint keeps it off, unless the API server adds its GPU tolerations."""
+    taints = {taint for node in snapshot.nodes for taint in node.taints}
+    return shape.untolerated(taints) != _with_gpu_tolerations(shape).untolerated(taints)
 
 
 def within_limit_ranges(shape: Shape, pool: Pool, ranges: tuple[LimitRange, ...]) -> tuple[Shape, list[OutOfRange]]:

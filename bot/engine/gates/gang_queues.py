@@ -40,15 +40,15 @@ def set_aside_against(snapshot: Snapshot, job: Job) -> SetAside | None:
         return None
     resource = job.shape.resource or ""
     rivals = [part for part in let_in if part.shape.resource == resource]
-    total, held = _total_and_held(snapshot, resource)
+    totals, held = _totals_and_held(snapshot)
     ceilings: list[tuple[float, Sequence[Job]]] = [
         (quota.limit - quota.used_by({}), _under(quota, rivals))
         for quota in snapshot.quotas
         if quota.resource == resource and _under(quota, [job])
     ]
     in_its_queue = [part for part in rivals if _queue_of(part) == _queue_of(job)]
-    ceilings.append((total - _kept_for_others(snapshot, job) - _used_by_queue(snapshot, job), in_its_queue))
-    ceilings.append((_OVERCOMMIT * total - held, rivals))
+    ceilings.append((_left_beside_guarantees(snapshot, job), in_its_queue))
+    ceilings.append((_OVERCOMMIT * totals[resource] - held[resource], rivals))
     for left, parts in ceilings:
         gpus: Counter[str] = Counter()
         for part in parts:
@@ -59,23 +59,10 @@ def set_aside_against(snapshot: Snapshot, job: Job) -> SetAside | None:
 
 
 def set_aside_under(snapshot: Snapshot, quota: Quota) -> int:
-    """What it has promised beyond what is in use."""
+    """The GPUs that a quota has promised to gangs, beyond those in use."""
     if not quota.scope_of("gang-queue"):
         return 0
     return sum(part.gpus for part in _under(quota, _let_in(snapshot)) if part.shape.resource == quota.resource)
-
-
-def quotas_ahead_of(snapshot: Snapshot, job: Job) -> Sequence[Quota]:
-    """Other quotas count a pod once it exists, and these only once it is placed."""
-    if not job.already_admitted:
-        return snapshot.quotas
-    return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")] if _queue_of(job) else ()
-
-
-def preemptible_class(snapshot: Snapshot, job: Job) -> str | None:
-    """The usual one for work that may be preempted."""
-    classes = snapshot.queues.get(_queue_of(job), Queue()).preemptible
-    return next((name for name, is_preemptible in classes.items() if is_preemptible), None)
 
 
 def cpu_and_memory_asked(shape: Shape) -> set[str]:
@@ -83,15 +70,14 @@ def cpu_and_memory_asked(shape: Shape) -> set[str]:
 
 
 def _queue_of(job: Job) -> str:
-    return dict(job.traits).get("gang-queue", "")
+    return job.trait("gang-queue")
 
 
 def _with_preemptibility(queue: Queue, job: Job) -> Job:
-    traits = dict(job.traits)
     if PREEMPTIBLE in job.traits or NOT_PREEMPTIBLE in job.traits:
         return job
-    kind = traits.get("kind") or (job.owner.kind if job.owner else "")
-    name = traits.get("gang-priority") or queue.default_priorities.get(kind) or queue.default_priorities[""]
+    kind = job.trait("kind") or (job.owner.kind if job.owner else "")
+    name = job.trait("gang-priority") or queue.default_priorities.get(kind) or queue.default_priorities[""]
     if name not in queue.preemptible:
         return job
     return job.with_trait(*(PREEMPTIBLE if queue.preemptible[name] else NOT_PREEMPTIBLE))
@@ -102,22 +88,24 @@ def _is_judged(snapshot: Snapshot, queue: Queue, job: Job) -> bool:
     if not queue.is_judged or knows_better or any(key_of(it) != key_of(job) for it in _competing(snapshot)):
         return False
     if queue.sets_aside:  # whether guarantees bind depends on plugins that we can't see
-        total, _ = _total_and_held(snapshot, job.shape.resource or "")
-        kept = _kept_for_others(snapshot, job)
-        return not kept or job.gpus + _used_by_queue(snapshot, job) <= total - kept
+        return not _guaranteed_to_others(snapshot, job) or job.gpus <= _left_beside_guarantees(snapshot, job)
     shapes = [role.shape for role in job.roles]
     asked = {it for shape in shapes for it in (*cpu_and_memory_asked(shape), shape.resource) if it}
     knows_its_kind = PREEMPTIBLE in job.traits or NOT_PREEMPTIBLE in job.traits
     return knows_its_kind and asked <= queue.resources and not any(shape.share for shape in shapes)
 
 
-def _kept_for_others(snapshot: Snapshot, job: Job) -> int:
+def _left_beside_guarantees(snapshot: Snapshot, job: Job) -> int:
+    """The GPUs that the job's queue could still take, if the other queues kept all that they are guaranteed."""
+    resource = job.shape.resource or ""
+    totals, _ = _totals_and_held(snapshot)
+    used = snapshot.queues.get(_queue_of(job), Queue()).used.get(resource, 0)
+    return totals[resource] - _guaranteed_to_others(snapshot, job) - used
+
+
+def _guaranteed_to_others(snapshot: Snapshot, job: Job) -> int:
     others = (queue for name, queue in snapshot.queues.items() if name != _queue_of(job))
     return sum(queue.guaranteed.get(job.shape.resource or "", 0) for queue in others)
-
-
-def _used_by_queue(snapshot: Snapshot, job: Job) -> int:
-    return snapshot.queues.get(_queue_of(job), Queue()).used.get(job.shape.resource or "", 0)
 
 
 def _under(quota: Quota, parts: Sequence[Job]) -> list[Job]:
@@ -125,13 +113,8 @@ def _under(quota: Quota, parts: Sequence[Job]) -> list[Job]:
     return [part for part in parts if _queue_of(part) in queues]
 
 
-def _total_and_held(snapshot: Snapshot, resource: str) -> tuple[int, int]:
-    totals, held = _counts(snapshot)
-    return totals[resource], held[resource]
-
-
 @once_per_snapshot
-def _counts(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
+def _totals_and_held(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
     totals: Counter[str] = Counter()
     held: Counter[str] = Counter()
     for pool in (pool for node in snapshot.nodes if node.state != "down" for pool in node.pools):

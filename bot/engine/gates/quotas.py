@@ -1,16 +1,26 @@
-"""Which quotas bind a job, and what it would take from each."""
+"""Quotas: which bind a job, what it would take from each, and what follows from that.
+
+A source states each limit as a `Quota`. A new way of counting goes in `charges`, and a new kind of refusal or doubt
+in `QuotaCheck`.
+"""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model import Job, Pool, Quota, Shape, Snapshot, satisfies
-from bot.model.reasons import OverQuota
+from bot.model import Job, Node, Pool, Quota, Shape, Snapshot, Unjudged, satisfies
+from bot.model.identities import Traits
+from bot.model.reasons import Obstacle, OutOfBounds, OverQuota
+from bot.model.refusals import Invalid
 from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS, SUBMITTED, is_gpu_resource
 from bot.model.units import MINUTE
 
-Traits = Mapping[str, str]
-"""What quotas and partitions select jobs by: team, user, qos, partition and so on."""
+_FIELDS = {
+    "cpu": "requests.cpu",
+    "memory": "requests.memory",
+    "cpu limit": "limits.cpu",
+    "memory limit": "limits.memory",
+}
 
 
 class Charge(NamedTuple):
@@ -35,33 +45,91 @@ class Charge(NamedTuple):
         return self.quota.is_minimum and self.asked < self.quota.limit
 
     @property
-    def refuses_any_part(self) -> bool:
-        return self.smallest_part > max(0, self.left)
-
-    @property
     def as_reason(self) -> OverQuota:
         quota = self.quota
         limit = quota.most_now or 0
         return OverQuota(quota.name, quota.resource, quota.per, limit, self.used, self.asked, quota.stopped)
 
 
-def identities(snapshot: Snapshot, team: str | None, user: str | None, traits: Traits) -> list[Traits]:
-    """The traits that a job could be submitted with, the user's defaults first."""
-    stated = {**snapshot.team_defaults.get(team or "", {}), **traits}
-    if team:
-        stated["team"] = team
-    if user:
-        stated["user"] = user
-    if user is None or user not in snapshot.users:
-        return [stated]
-    found: list[Traits] = []
-    for association in snapshot.users[user]:
-        if all(association.get(trait, value) == value for trait, value in stated.items()):
-            found.append({**association, **stated})
-    return found
+class QuotaCheck:
+    """What the quotas say to a job whose members of this shape would take their GPUs from this pool."""
+
+    def __init__(self, snapshot: Snapshot, traits: Traits, job: Job, shape: Shape, node: Node, pool: Pool) -> None:
+        self._traits, self._job, self._pool = traits, job, pool
+        self._has_all_its_defaults = job.written_for and snapshot.api_server.limit_ranges is not None
+        self._in_full = list(charges(_still_to_pass(snapshot, job), traits, job, shape, pool))
+        owed = [_less_nodes_in_use(charge, traits, node) for charge in self._in_full]
+        self._in_doubt = [it for it in owed if it.quota.doubt and (it.is_exceeded or it.is_too_little)]
+        self._owed = [it for it in owed if it not in self._in_doubt]
+        self._exceeded = _exceeded(self._owed)
+        self._unstated = [it for it, *_ in self._owed if it.must_be_stated and it.resource in shape.unstated]
+
+    def obstacles(self) -> Iterator[Obstacle]:
+        """Besides being over quota."""
+        for charge in self._owed:
+            if charge.is_too_little:
+                yield OutOfBounds("quota", charge.quota.name, charge.quota.resource, charge.quota.limit, charge.asked)
+        if self._has_all_its_defaults:
+            for quota in self._unstated:
+                yield Invalid("wanted_by_quota", _FIELDS[quota.resource], (quota.name,))
+
+    def over_quota(self) -> tuple[OverQuota, ...]:
+        return tuple(charge.as_reason for charge in self._exceeded)
+
+    def refuse_every_member(self) -> bool:
+        return any(charge.smallest_part > max(0, charge.left) for charge in self._exceeded)
+
+    def most_members(self) -> int | None:
+        """None if the whole job is within them."""
+        return min((it.left // it.smallest_part for it in self._exceeded if it.smallest_part), default=None)
+
+    def counted_resources(self) -> frozenset[str]:
+        return frozenset(charge.quota.resource for charge in self._owed)
+
+    def time_limits(self) -> Iterator[float]:
+        for charge in self._owed:
+            if charge.quota.resource == "time":
+                yield charge.quota.limit
+            elif charge.quota.resource.endswith(MINUTES) and charge.asked and not charge.quota.may_be_overrun:
+                yield charge.left // _asked_each_minute(charge.quota, self._traits, self._job, self._pool) * MINUTE
+
+    def doubts(self) -> Iterator[Unjudged]:
+        yield from (charge.quota.doubt for charge in self._in_doubt if charge.quota.doubt)
+        yield from (charge.quota.unjudged for charge in self._owed if charge.quota.unjudged and charge.asked)
+        if self._unstated:
+            resources = dict.fromkeys(quota.resource for quota in self._unstated)
+            yield Unjudged("limit", names=tuple(resources), about="defaults")
+        if self._job.members > 1:  # which of its other nodes are in use already, this one can't tell
+            for charge in self._in_full:
+                if charge.is_exceeded and charge not in self._exceeded + self._in_doubt:
+                    yield Unjudged("limit", charge.quota.name, about="shared_nodes")
+
+
+def _still_to_pass(snapshot: Snapshot, job: Job) -> Sequence[Quota]:
+    """A gang queue's quotas count a pod only once it is placed. The others count it as soon as it exists."""
+    if not job.already_admitted:
+        return snapshot.quotas
+    return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")] if job.trait("gang-queue") else ()
+
+
+def _less_nodes_in_use(charge: Charge, traits: Traits, node: Node) -> Charge:
+    """A node counts once, however many jobs run on it. This is the least that a job with this node could add."""
+    in_use = charge.quota.nodes_in_use.get(traits.get(charge.quota.per, ""))
+    if not in_use:
+        return charge
+    new_nodes = max(charge.asked - len(in_use), 0 if node.name in in_use else 1)
+    return charge._replace(asked=new_nodes, smallest_part=new_nodes)
+
+
+def _exceeded(owed: Sequence[Charge]) -> list[Charge]:
+    """GPUs first, then the furthest over. A quota's details add nothing once it is exceeded itself."""
+    over = [charge for charge in owed if charge.is_exceeded]
+    over = [charge for charge in over if not charge.quota.is_detail] or over
+    return sorted(over, key=lambda charge: (not charge.quota.counts_gpus, charge.left - charge.asked))
 
 
 def binding_quotas(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
+    """Of the quotas whose scope has these traits, those of the lowest rank in each family."""
     applicable = [quota for quota in quotas if satisfies(traits, quota.scope)]
     lowest_rank: dict[tuple[str, str], int] = {}
     for quota in sorted(applicable, key=lambda quota: quota.rank):
@@ -70,14 +138,14 @@ def binding_quotas(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
 
 
 def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, pool: Pool) -> Iterator[Charge]:
-    """If the members of this shape took their GPUs from this pool."""
+    """What the job would take from each quota that binds it, if this shape got its GPUs from this pool."""
     for quota in binding_quotas(quotas, traits):
         one_member = _asked_by_member(quota.resource, shape, pool)
         if quota.may_be_overrun:
-            asked = smallest_part = min(1, asked_each_minute(quota, traits, job, pool))
+            asked = smallest_part = min(1, _asked_each_minute(quota, traits, job, pool))
         elif quota.resource.endswith(MINUTES):
             minutes = math.ceil((job.seconds or 1) / MINUTE)
-            asked = smallest_part = asked_each_minute(quota, traits, job, pool) * minutes
+            asked = smallest_part = _asked_each_minute(quota, traits, job, pool) * minutes
         elif quota.resource == "billing":
             asked = smallest_part = _billed(quota, traits, job, pool) // (job.members if quota.per == "node" else 1)
         elif quota.resource == SUBMITTED:
@@ -94,7 +162,7 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
         yield Charge(quota, quota.used_by(traits), asked, smallest_part)
 
 
-def asked_each_minute(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:
+def _asked_each_minute(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:
     resource = quota.resource.removesuffix(MINUTES)
     if resource == "billing":
         return _billed(quota, traits, job, pool)

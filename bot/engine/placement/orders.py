@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from bot.engine.filters.capacity import Needs, room_on
+from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.filters.neighbours import Neighbours
 from bot.model import Job, Offer, Snapshot
 
@@ -15,19 +15,19 @@ Placed = dict[str, tuple[int, ...]]
 """By node, how many members of each role."""
 
 
-class Endings(NamedTuple):
+class OrdersTried(NamedTuple):
     complete: Placed | None  # one way in which every member is placed
     can_get_stuck: bool
     all_were_tried: bool
 
 
-def possible_endings(snapshot: Snapshot, job: Job, offers_by_role: Sequence[Sequence[Offer]]) -> Endings:
+def try_every_order(snapshot: Snapshot, job: Job, offers_by_role: Sequence[Sequence[Offer]]) -> OrdersTried:
     has_plain_amounts = not any(role.shape.share or role.shape.other_gpus for role in job.roles)
     if job.members > _MOST_MEMBERS or not has_plain_amounts:
-        return Endings(None, can_get_stuck=False, all_were_tried=False)
+        return OrdersTried(None, can_get_stuck=False, all_were_tried=False)
     search = _Search(snapshot, job, offers_by_role)
     search.explore()
-    return Endings(search.complete, search.can_get_stuck, search.checks <= _MOST_CHECKS)
+    return OrdersTried(search.complete, search.can_get_stuck, search.checks <= _MOST_CHECKS)
 
 
 class _Search:
@@ -92,7 +92,7 @@ class _Search:
             return True
         if self._job.one_per_node:
             return False
-        room = room_on(offer.node, offer.pool, self._job.priority)
+        room = room_of(offer)
         for role, offers, members in zip(self._job.roles, self._offers, placed, strict=True):
             if members:
                 room = room.after(role.shape, members, same_pool=offers[name].pool.resource == offer.pool.resource)
@@ -126,7 +126,5 @@ class _Search:
         """Room beyond what the whole job needs makes no difference."""
         if offer is None:
             return None
-        job = self._job
-        room = room_on(offer.node, offer.pool, job.priority)
-        spare = [min(amount, self._whole_job[resource]) for resource, amount in room.spare.items()]
-        return offer.pool.resource, min(room.gpus, job.gpus), *spare
+        spare = [min(amount, self._whole_job[resource]) for resource, amount in offer.spare.items()]
+        return offer.pool.resource, min(offer.free, self._job.gpus), *spare

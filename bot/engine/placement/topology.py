@@ -1,19 +1,12 @@
 """Nodes that are close to each other: choosing them, and naming the few that a job still lacks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
-from bot.engine.survey import Survey
+from bot.engine.survey import Survey, room_in
 from bot.model import Node, Offer, Pool, Snapshot
 from bot.model.reasons import Blocker, LacksOnly, NodeClosed
 
 _MOST_BLOCKERS = 3
-
-
-class Closeness(NamedTuple):
-    level: str
-    domains: tuple[str, ...]
 
 
 def closest(snapshot: Snapshot, offers: list[Offer], members: int) -> list[Offer]:
@@ -31,32 +24,20 @@ def closest(snapshot: Snapshot, offers: list[Offer], members: int) -> list[Offer
     return offers
 
 
-def closeness(snapshot: Snapshot, nodes: Sequence[Node], asked: str | None = None) -> Closeness | None:
-    """The narrowest level at which they share a domain; or if there is none, their domains at the widest."""
-    found = None
-    for level in [asked] if asked else snapshot.topology:
-        key = snapshot.label_for(level)
-        if all(key in node.labels for node in nodes):
-            found = Closeness(level, tuple(dict.fromkeys(node.labels[key] for node in nodes)))
-            if len(found.domains) == 1:
-                break
-    return found
-
-
 def lacks_only(snapshot: Snapshot, survey: Survey) -> LacksOnly | None:
     """In the domain that is nearest to having room, the nodes that would give it that with least disturbance."""
     key = snapshot.label_for(survey.level or "")
     room: Counter[str | None] = Counter()
     for group in survey.groups:
         domain = group[0].node.labels.get(key) if group else None
-        room[domain] = max(room[domain], sum(offer.members for offer in group))
+        room[domain] = max(room[domain], room_in(group))
 
     candidates = defaultdict(list)
     for node, pool in _would_do_if_empty(survey):
         candidates[node.labels.get(key)].append((node, pool))
     options = []
     for domain, its_room in room.items():
-        if nodes := _enough_of(candidates[domain], survey.members_needed - its_room):
+        if nodes := _enough_of(candidates[domain], survey.role.members - its_room):
             options.append(LacksOnly(survey.level, domain, tuple(map(_blocker, nodes))))
     return min(options, key=lambda it: (len(it.nodes), sum(node.gpus for node in it.nodes)), default=None)
 
@@ -64,7 +45,7 @@ def lacks_only(snapshot: Snapshot, survey: Survey) -> LacksOnly | None:
 def _would_do_if_empty(survey: Survey) -> list[tuple[Node, Pool]]:
     shape = survey.role.shape
     is_ruled = survey.node_filter.neighbours is not None and bool(survey.node_filter.neighbours.spread)
-    if not shape.gpus or is_ruled or survey.members_needed - survey.members_with_room > _MOST_BLOCKERS:
+    if not shape.gpus or is_ruled or survey.role.members - survey.members_with_room > _MOST_BLOCKERS:
         return []
     models = {offer.pool.model for offer in survey.offers}
     closed = [(it.node, it.pool) for it in survey.refusals if all(isinstance(why, NodeClosed) for why in it.reasons)]
@@ -76,7 +57,7 @@ def _would_do_if_empty(survey: Survey) -> list[tuple[Node, Pool]]:
 
 
 def _enough_of(candidates: list[tuple[Node, Pool]], lacking: int) -> list[Node]:
-    """Each counts for one member, which is the least that it would add."""
+    """The nodes that would make up for so many members. Each counts for one, the least that it would add."""
     if not 0 < lacking <= min(_MOST_BLOCKERS, len(candidates)):
         return []
     nearest_first = sorted(candidates, key=lambda it: (not it[0].is_open, -it[1].vacant))

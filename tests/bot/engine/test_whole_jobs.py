@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from bot.config import Config
-from bot.engine.placement.orders import possible_endings
-from bot.engine.survey import node_order, survey_nodes
-from bot.engine.verdicts import judge
+from bot.engine import judge
+from bot.engine.placement.orders import try_every_order
+from bot.engine.survey import survey_roles
 from bot.sources.job_files import read_job_file
 from tests.support.gangs import HOST, apart, near, random_cell, random_gang, spread
 from tests.support.objects import GPU, H100, container, controller, item, node, pod, snapshot
@@ -174,11 +174,11 @@ def test_the_short_cuts_agree_with_trying_every_order():
         dice = random.Random(seed)
         cluster = snapshot(random_cell(dice, "c"))
         job = read_job_file("job", json.dumps(random_gang(dice, "c")).encode(), Config(), None, None)
-        offers = [survey_nodes(cluster, job, role, node_order()).offers for role in job.roles]
-        endings = possible_endings(cluster, job, offers)
+        offers = [survey.offers for survey in survey_roles(cluster, job)]
+        tried = try_every_order(cluster, job, offers)
         verdict = judge(cluster, job).verdict
-        if endings.all_were_tried:
-            expected = ["waits", "never"] if not endings.complete else ["unknown" if endings.can_get_stuck else "fits"]
+        if tried.all_were_tried:
+            expected = ["waits", "never"] if not tried.complete else ["unknown" if tried.can_get_stuck else "fits"]
             assert verdict in expected, seed
             seen[verdict] += 1
     assert len(seen) == 4 and min(seen.values()) >= 10, seen

@@ -1,10 +1,45 @@
-"""What a Slurm partition makes of a job: it fills in what the job leaves out, and may give it more than it asks."""
+"""What a partition makes of a job: it may refuse it, fill in what it leaves out, or give it more than it asks."""
 
 import math
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from bot.model import Job, Node, Partition, Pool, Shape
+from bot.model import Job, Node, Partition, Pool, Shape, Snapshot, Unjudged
+from bot.model.identities import Traits
+from bot.model.reasons import Obstacle, OutOfBounds, PartitionClosed
+from bot.model.rules import RESTRICTED
+
+
+def in_the_default_partition(snapshot: Snapshot, job: Job) -> Job:
+    """A typed job is left to any partition, since its snippet will name one."""
+    if job.partitions or not job.written_for:
+        return job
+    defaults = tuple(name for name, partition in snapshot.partitions.items() if partition.is_default)
+    if defaults:
+        return replace(job, partitions=defaults)
+    named = {name for node in snapshot.nodes for name in node.partitions}
+    is_left_open = len(named) > 1 and not all(role.partitions for role in job.roles)
+    return job.with_unjudged(Unjudged("quoted", "which partition is the default")) if is_left_open else job
+
+
+def partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
+    reservation_may_open_it = partition.closed == RESTRICTED and Unjudged("own_reservation") in job.unjudged
+    if partition.closed and not reservation_may_open_it:
+        yield PartitionClosed(partition.name, partition.closed)
+    if job.seconds and partition.max_seconds and job.seconds > partition.max_seconds:
+        yield OutOfBounds("partition", partition.name, "time", int(partition.max_seconds), math.ceil(job.seconds))
+    if job.members < partition.min_nodes:
+        yield OutOfBounds("partition", partition.name, "nodes", partition.min_nodes, job.members)
+
+
+def partition_doubts(partition: Partition, traits: Traits) -> Iterator[Unjudged]:
+    if not partition.state_known:
+        yield Unjudged("partition", partition.name, about="state")
+    if partition.unix_groups:
+        yield Unjudged("partition", partition.name, partition.unix_groups, about="groups")
+    if any(rule.key not in traits for rule in partition.admits):
+        yield Unjudged("partition", partition.name, about="access")
 
 
 def with_defaults(job: Job, shape: Shape, partition: Partition, node: Node, pool: Pool) -> tuple[Job, Shape]:

@@ -1,0 +1,118 @@
+"""Whether a job has a place, now or on the empty cluster. It gives no reasons, and so is quick."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from bot.engine import copies
+from bot.engine.gates.passing import through_the_gates
+from bot.engine.placement.placing import Placement, place
+from bot.engine.survey import Survey, survey_quickly
+from bot.model import Gap, Job, Role, Snapshot, Unjudged
+from bot.model.per_snapshot import repelling_rules
+
+_NODES_TRIED_FIRST = 24
+
+
+def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
+    """Any placement for the job. It fits exactly if there is one that `is_sure`."""
+    job = as_the_scheduler_sees_it(snapshot, at_its_least(job))
+    return place_with_doubts(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
+
+
+def at_its_least(job: Job) -> Job:
+    """The job cut down to its minimum, towards which the members that run already count."""
+    return job.cut_to(job.least_members - len(job.holders)) if job.least_members else job
+
+
+def as_the_scheduler_sees_it(snapshot: Snapshot, job: Job) -> Job:
+    job = through_the_gates(snapshot, job)
+    return _with_roles_alike_merged(snapshot, job) if len(job.roles) > 1 else job
+
+
+def _with_roles_alike_merged(snapshot: Snapshot, job: Job) -> Job:
+    """A master and its workers often differ only in name. As one role they need no search."""
+    rules = [*(rule for role in job.roles for rule in role.rules), *repelling_rules(snapshot)]
+    merged: dict[Hashable, Role] = {}
+    for role in job.roles:
+        matched_by = tuple(rule.matches(job.team, dict(role.labels)) for rule in rules)
+        key = (role.shape, role.rules, role.partitions, matched_by, role.same and role.name)
+        if earlier := merged.get(key):
+            parts = dict(earlier.parts or [(earlier.name, earlier.members)])
+            parts[role.name] = parts.get(role.name, 0) + role.members
+            role = replace(earlier, members=earlier.members + role.members, parts=tuple(parts.items()))
+        merged[key] = role
+    return replace(job, roles=tuple(merged.values()))
+
+
+def place_with_doubts(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -> Placement | None:
+    """Place the job, and add what is unjudged about the job itself and what we could not read."""
+    placement = None if job.stopped_by else place(snapshot, surveys)
+    if placement is None:
+        return None
+    # A job that fits on the nodes that it asks for has no need of more.
+    unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
+    if _rules_are_hidden(snapshot, job):
+        unjudged.append(Unjudged("unreadable", about="rules"))
+    unjudged += [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if _depends_on(job, gap)]
+    return placement._replace(unjudged=tuple(dict.fromkeys([*unjudged, *placement.unjudged])))
+
+
+def _rules_are_hidden(snapshot: Snapshot, job: Job) -> bool:
+    quota_could_apply = bool(job.team or job.user) and not job.already_admitted
+    return any(gap.hides_rules and (gap.topic != "quota" or quota_could_apply) for gap in snapshot.gaps)
+
+
+def _depends_on(job: Job, gap: Gap) -> bool:
+    if job.already_admitted:
+        return False
+    if gap.needed_for == "manifest":
+        return job.written_for == "pod"
+    return gap.needed_for in dict(job.traits)
+
+
+def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
+    empty, job = copies.from_the_start(snapshot, job)
+    return find_placement(empty, job) is not None or might_start_spread_out(empty, job)
+
+
+def might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
+    """Whether it starts if the scheduler divides its tasks unevenly, or its GPUs over as many nodes as it likes."""
+    shape = job.shape
+    least = replace(shape.asking(cpu=shape.least_cpu_milli or 0), least_cpu_milli=None)
+    if not job.may_use_more_nodes:
+        return bool(shape.least_cpu_milli) and find_placement(snapshot, job.with_shape(least)) is not None
+    # As members of one GPU, which may share a node. They are no longer nodes, so limits on nodes would count wrongly.
+    one_gpu = replace(least.asking(cpu=0, memory=0), gpus=1, left_to_defaults=(), takes_all_memory=False)
+    spread_out = replace(job, roles=(Role(replace(one_gpu, exclusive=None), job.gpus),), spread="anywhere")
+    quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes" and not quota.is_minimum)
+    partitions = {name: replace(partition, exclusive=None) for name, partition in snapshot.partitions.items()}
+    return find_placement(replace(snapshot, quotas=quotas, partitions=partitions), spread_out) is not None
+
+
+def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
+    """The jobs that lack the hardware for good. Whose they are doesn't count, so most are alike and judged once."""
+    unlimited = copies.without_quotas(snapshot)
+    examples: dict[Hashable, Job] = {}
+    alike = defaultdict(list)
+    for job in waiting:
+        anyones = replace(job, user=None, team=job.team if job.has_rules else None, seconds=None)
+        examples.setdefault(demands_of(anyones), anyones)
+        alike[demands_of(anyones)].append(job)
+    # Most fit on a few nodes already, which spares a look at thousands.
+    stride = max(1, len(snapshot.nodes) // _NODES_TRIED_FIRST)
+    a_few = copies.with_nodes(unlimited, snapshot.nodes[::-stride])
+    hopeless = []
+    for key, example in examples.items():
+        if not (fits_when_empty(a_few, example) or fits_when_empty(unlimited, example)):
+            hopeless += alike[key]
+    return hopeless
+
+
+def demands_of(job: Job) -> Hashable:
+    """Jobs that agree in this have the same placements."""
+    roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
+    identity = job.team, job.user, job.traits, job.priority, job.already_admitted
+    minimum = job.least_members, len(job.holders_awaiting_the_rest)
+    return roles, identity, minimum, job.partitions, job.seconds, job.licences, job.unjudged

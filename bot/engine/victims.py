@@ -1,0 +1,111 @@
+"""Whom a job would preempt. The profile says whom it outranks, and the choice among those is kube-scheduler's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bot.engine import copies
+from bot.engine.filters.capacity import Needs, room_of
+from bot.engine.survey import Survey
+from bot.model import Member, Node, Offer, Snapshot, satisfies
+from bot.model.identities import identities_of
+
+_PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
+
+
+class _Option(NamedTuple):
+    """The fewest victims that make room for so many members on one node."""
+
+    node: Node
+    members: int
+    victims: list[Member]
+    budgets_broken: int
+
+    @property
+    def harm(self) -> tuple[float, ...]:
+        top = max(victim.priority for victim in self.victims)
+        first_start = min(victim.since or 0 for victim in self.victims if victim.priority == top)
+        total = sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims)
+        return self.budgets_broken, top, total, len(self.victims), -first_start
+
+
+class VictimChooser:
+    """For one role of a job. `candidates` has the members that it outranks, by node."""
+
+    def __init__(self, snapshot: Snapshot, survey: Survey) -> None:
+        self._snapshot = snapshot
+        self._survey = survey
+        self._job = survey.job
+        options = identities_of(snapshot, self._job)
+        self._qos = options[0].get("qos") if options else None
+        self._nodes = {node.name: node for node in self._nodes_worth_a_look()}
+        self.candidates = {name: found for name, node in self._nodes.items() if (found := self._outranked_on(node))}
+
+    def least_harmful(self) -> list[Member]:
+        """The victims, chosen member by member as the scheduler would. A node that has taken one may take another."""
+        room = {offer.node.name: offer.members for offer in self._survey.offers}
+        options = {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
+        victims: dict[str, list[Member]] = {}
+        for _ in range(self._survey.role.members - self._survey.members_with_room):
+            possible = [option for option in options.values() if option]
+            if not possible:
+                break
+            free_of_cost = [option for option in possible if not option.victims]
+            best = free_of_cost[0] if free_of_cost else min(possible, key=lambda option: option.harm)
+            gone = victims[best.node.name] = [*victims.get(best.node.name, ()), *best.victims]
+            options[best.node.name] = self._option(best.node.name, best.members + 1, gone)
+        return [victim for on_node in victims.values() for victim in on_node]
+
+    def _nodes_worth_a_look(self) -> list[Node]:
+        survey = self._survey
+        if self._snapshot.profile.victims == "by qos or partition" and not self._snapshot.preemptors:
+            return []  # it spares a look at every running job
+        # Where GPUs are short, one of those who hold them must go.
+        nodes = [node for node, _ in survey.too_few_gpus if any(map(self._outranks, node.holders))]
+        nodes += [refusal.node for refusal in survey.refusals] + [offer.node for offer in survey.offers]
+        # No preemption opens a node that is closed, or that withholds its GPUs.
+        return [node for node in nodes if not node.refuses_all and not any(pool.withheld for pool in node.pools)]
+
+    def _outranks(self, holder: Member) -> bool:
+        if self._snapshot.profile.victims == "by priority":
+            return holder.priority < self._job.priority
+        by_partition = set(self._job.partitions).intersection(self._snapshot.outranking("partition", holder.partition))
+        return bool(by_partition) or self._qos in self._snapshot.outranking("qos", holder.qos)
+
+    def _outranked_on(self, node: Node) -> list[Member]:
+        return [member for member in node.members if self._outranks(member)]
+
+    def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
+        """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
+        candidates = [member for member in self.candidates[name] if member not in gone]
+        node = copies.without_members(self._nodes[name], [*gone, *candidates])
+        pools = self._survey.node_filter.pools_on(node)
+        offer = self._survey.node_filter.check_pools(node, pools) if pools else None
+        if not isinstance(offer, Offer) or offer.members < members:
+            return None
+
+        candidates.sort(key=lambda member: (-member.priority, member.since or 0))
+        protected = self._protected(candidates)
+        needs = Needs(offer.admission.shape, self._job.priority)
+        room = room_of(offer)
+        victims = []
+        for member in sorted(candidates, key=lambda member: member not in protected):
+            with_it = room.less(member.gpus_from(offer.pool), member.amounts)
+            if needs.members_in(with_it, node) >= members:
+                room = with_it
+            else:
+                victims.append(member)
+        return _Option(node, members, victims, sum(victim in protected for victim in victims))
+
+    def _protected(self, candidates: Sequence[Member]) -> list[Member]:
+        """Those whose going would break a disruption budget, if the ones before them went too."""
+        spent: Counter[int] = Counter()
+        protected = []
+        for member in candidates:
+            for index, budget in enumerate(self._snapshot.disruption_budgets):
+                is_heeded = budget.selector and budget.team == member.team  # the scheduler ignores an empty selector
+                if is_heeded and satisfies(member.labels, budget.selector):
+                    spent[index] += 1
+                    if spent[index] > budget.allowed:
+                        protected.append(member)
+        return protected
