@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.filters.node_filter import NodeFilter
-from bot.engine.filters.pools import PoolPicker
-from bot.engine.verdicts import demands_of
+from bot.engine import copies, demands_of, pools_that_let_in
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Snapshot
@@ -102,25 +99,23 @@ class FreeTimes:
     def _choices_of(self, job: Job) -> Iterator[tuple[str, list[_Seat]]]:
         """The sets of seats that it may span, each with its line."""
         anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE))
-        picker = PoolPicker(job.shape)
         spans: dict[tuple[str, str], list[tuple[Hashable, str]]] = defaultdict(list)
         for key, (node, _) in self._alike.items():
             for line in node.partitions or ("",):
-                for pool in picker.pools_on(node):
-                    if self._lets_in(anywhere, line, node, pool):
-                        model = pool.label if job.spread == "own nodes of one model" else ""
-                        spans[line, model].append((key, pool.resource))
+                for pool in self._pools_for(anywhere, line, node):
+                    model = pool.label if job.spread == "own nodes of one model" else ""
+                    spans[line, model].append((key, pool.resource))
         for (line, _), pools in spans.items():
             asks = *pools, job.shape.gpus, job.shape.node_choices, job.roles[0].same, job.one_per_node
             if asks not in self._seats:
                 self._seats[asks] = self._seats_by_domain(job, pools)
             yield from ((line, seats) for seats in self._seats[asks])
 
-    def _lets_in(self, job: Job, line: str, node: Node, pool: Pool) -> bool:
+    def _pools_for(self, job: Job, line: str, node: Node) -> list[Pool]:
         if line and job.partitions and line not in job.partitions:
-            return False
+            return []
         job = replace(job, partitions=(line,)) if line else job
-        return NodeFilter(self._cluster, job, job.roles[0]).would_let_in(node, pool)
+        return pools_that_let_in(self._cluster, job, node)
 
     def _seats_by_domain(self, job: Job, pools: Sequence[tuple[Hashable, str]]) -> list[list[_Seat]]:
         shape, label = job.shape, self._cluster.label_for(job.roles[0].same or "")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine.verdicts import demands_of, fits_when_empty
+from bot.engine import demands_of, fits_when_empty
 from bot.forecast.runs import Running, run_id, waiting_run
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun

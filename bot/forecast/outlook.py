@@ -7,9 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine.gates.gang_queues import set_aside_against
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import demands_of, fits_when_empty, never_because
+from bot.engine import Placement, demands_of, fits_when_empty, never_because, set_aside_against
 from bot.forecast.correction import Experience
 from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON

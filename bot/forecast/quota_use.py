@@ -4,9 +4,10 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from bot.engine.gates.quotas import Traits, charges, identities
+from bot.engine import charges
 from bot.model import Job, Member, Pool, Quota, Shape, Snapshot, satisfies
 from bot.model.amounts import Amounts
+from bot.model.identities import Traits, identities
 from bot.model.rules import LICENCES, MINUTES
 
 

@@ -11,9 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import demands_of, find_placement
+from bot.engine import Placement, copies, demands_of, find_placement
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bot.engine.verdicts import Judgement, find_placement
+from bot.engine import Judgement, find_placement
 from bot.forecast.line import WAITS_FOR_ROOM, afresh
 from bot.forecast.outlook import Forecast, Outlook
 from bot.model import Job, Snapshot
 from bot.model.units import HOUR, MINUTE
-from bot.what_if.remedies import Change, Remedy, longest_time_now, on_any_model, remedies_for, scaled, with_vacancies
+from bot.what_if import Change, Remedy, longest_time_now, on_any_model, remedies_for, scaled, with_vacancies
 
 _MOST_SHOWN = 3  # with those that start it now
 _MOST_PARTITIONS = 3

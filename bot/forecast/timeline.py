@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine.placement.placing import Placement
+from bot.engine import Placement
 from bot.forecast.free_times import Backlog, FreeTimes
 from bot.forecast.habits import HORIZON, TimeLeft, time_allowed
 from bot.forecast.line import InLine

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import Judgement, find_placement, never_because
+from bot.engine import Judgement, Placement, find_placement, never_because
 from bot.errors import InputError
 from bot.forecast import Forecast, Outlook, starting_now, starting_sooner
 from bot.languages import tr
@@ -26,8 +25,7 @@ from bot.questions.published import Words, published
 from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.questions.search import Judged
-from bot.what_if.preemption import Preemption, preemption_for
-from bot.what_if.remedies import Remedy, split_for_later
+from bot.what_if import Preemption, Remedy, preemption_for, split_for_later
 from bot.wording.amounts import listing
 from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
 from bot.wording.forecasts import sooner_text, start_text

@@ -16,7 +16,7 @@ from bot.model.jobs import key_of
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.status.job_status import JobStatus
+from bot.status import JobStatus
 
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")

@@ -12,7 +12,7 @@ from bot.model.money import Cost
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.published import Timestamp, Words
-from bot.status.job_status import Explanation, JobStatus
+from bot.status import Explanation, JobStatus
 from bot.wording.document import MARKS, Line
 from bot.wording.jobs import ailment_text, holder_name, holder_status
 from bot.wording.reasons import in_brief

@@ -2,7 +2,7 @@
 
 from functools import cache
 from operator import attrgetter
-from typing import Any, get_args, get_type_hints, is_typeddict
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 
@@ -34,7 +34,7 @@ def schema_of(question: Question) -> Schema:
 
 
 def _schema_of_any(asked: list[Question]) -> Schema:
-    shapes = dict.fromkeys(shape for question in asked for shape in _json_types_of(question))
+    shapes = dict.fromkeys(shape for question in asked for shape in _shapes_of(question))
     (_, *references), definitions = msgspec.json.schema_components(
         [Envelope, *shapes], schema_hook=attrgetter("schema")
     )
@@ -42,15 +42,8 @@ def _schema_of_any(asked: list[Question]) -> Schema:
     return envelope | {"anyOf": [*references, _ONLY_THE_ENVELOPE], "$defs": definitions}
 
 
-def _json_types_of(question: Question) -> list[Any]:
-    """What `json()` returns, for each kind of result that `answer()` returns."""
-    shapes: list[Any] = []
-    for result in _returned_by(question.answer):
-        shapes += [it for it in _returned_by(result.json) if is_typeddict(it)] or [shape_of(result)]
-    # A result without keys is only the envelope. Its own schema would let anything pass.
-    return [shape for shape in shapes if is_typeddict(shape) or shape.__struct_fields__]
-
-
-def _returned_by(function: object) -> tuple[Any, ...]:
-    returned = get_type_hints(function)["return"]
-    return get_args(returned) or (returned,)
+def _shapes_of(question: Question) -> list[type[msgspec.Struct]]:
+    """One for each kind of result that it returns. A result without keys is only the envelope."""
+    returned = get_type_hints(question.answer)["return"]
+    shapes = map(shape_of, get_args(returned) or [returned])
+    return [shape for shape in shapes if shape.__struct_fields__]

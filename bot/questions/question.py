@@ -48,10 +48,6 @@ class Result(ABC):
     def document(self, context: Context) -> Document:
         """Lays it out for Slack and the terminal."""
 
-    def json(self) -> Mapping[str, object]:
-        """Goes once every result publishes its keys."""
-        return {}
-
     def plain(self) -> list[str] | None:
         """The lines of `-o plain`, where scripts have a format of their own."""
         return None

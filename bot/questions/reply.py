@@ -108,7 +108,7 @@ class Reply:
         with speaking(ENGLISH):
             sources = [self._source(reading) for reading in self.readings]
             envelope = Envelope(1, sources, [own_fault_text(fault) for fault in self.own_faults])
-            return as_json(envelope) | as_json(self.result.json()) | as_json(published_by(self.result))
+            return as_json(envelope) | as_json(published_by(self.result))
 
     def _source(self, reading: Reading) -> SourceRow:
         snapshot = reading.snapshot

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from bot.engine.placement.placing import Placement
-from bot.engine.placement.topology import Closeness, closeness
-from bot.engine.survey import node_order, roominess
-from bot.engine.verdicts import BEST_FIRST, Judgement, Verdict, judge
+from bot.engine import Judgement, Placement, judge, node_order
 from bot.model import Job, Offer, Requirement, Shape, Unjudged
-from bot.model.reasons import NoSuchGpus, Reason
+from bot.model.closeness import Closeness, closeness
+from bot.model.offers import roominess
+from bot.model.reasons import BEST_FIRST, NoSuchGpus, Reason, Verdict
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_names

@@ -27,6 +27,10 @@ class Fleet:
         snapshot, faults = self.snapshot, self.faults
         return {node.name: status_of(snapshot, node, faults.get(node.name, ())) for node in snapshot.nodes}
 
+    def status_of(self, node: Node) -> NodeStatus:
+        """The same as in `nodes`, for an answer that shows only a few."""
+        return status_of(self.snapshot, node, self.faults.get(node.name, ()))
+
     @cached_property
     def faults(self) -> dict[str, tuple[Trouble, ...]]:
         """By node, for those that have any. It costs far less than every node's status."""

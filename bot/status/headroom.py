@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bot.engine.gates.admission import identity_for
-from bot.engine.gates.gang_queues import set_aside_under
-from bot.engine.gates.quotas import Traits, binding_quotas, identities
+from bot.engine import binding_quotas, set_aside_under
 from bot.model import Job, Member, Partition, Quota, Snapshot, satisfies
+from bot.model.identities import Traits, identities, identity_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import OverQuota, Reason
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from bot.engine.verdicts import Judgement, judge, never_because
+from bot.engine import Judgement, judge, never_because
 from bot.model import Job, Member, Snapshot, Wait, WaitReason
 from bot.model.alerts import Stall
 from bot.model.grouping import Jobs
@@ -30,7 +30,7 @@ from bot.model.units import MINUTE
 from bot.status.activity import Activity
 from bot.status.members import MemberState, members_of
 from bot.status.stalls import stalls_of
-from bot.what_if.deadlocks import deadlocks
+from bot.what_if import find_deadlocks
 
 _TOGETHER = 2 * MINUTE  # members that fail within this time of each other fail together
 
@@ -153,7 +153,7 @@ class JobStatus:
 def _deadlocks(snapshot: Snapshot) -> dict[JobKey, Deadlock | OwnOldPod]:
     jobs = Jobs(snapshot)
     in_several_parts = [jobs[key] for key in jobs.waiting_parts if key.kind]
-    return deadlocks(snapshot, in_several_parts)
+    return find_deadlocks(snapshot, in_several_parts)
 
 
 def says_little(wait: Wait) -> bool:

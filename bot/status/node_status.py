@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from bot.engine.filters.capacity import usable_gpus
+from bot.engine import usable_gpus
 from bot.model import Kind, Node, Pool, Snapshot, State, Trouble
 from bot.model.incidents import Condition, NoticeKind
 

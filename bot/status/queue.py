@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine.verdicts import demands_of
+from bot.engine import demands_of
 from bot.model import Job, Kind, Snapshot
 from bot.model.jobs import JobKey
 from bot.status.job_status import Explanation, JobStatus, says_little

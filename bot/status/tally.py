@@ -7,8 +7,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from bot.engine import copies
-from bot.engine.verdicts import find_placement
+from bot.engine import copies, find_placement
 from bot.model import Job, Kind, Node, Shape, Snapshot
 from bot.status.node_status import NodeStatus
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from bot.engine.verdicts import never_fitting
+from bot.engine import never_fitting
 from bot.model import Job, Member
 from bot.model.grouping import Jobs
 from bot.model.incidents import Demand

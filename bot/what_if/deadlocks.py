@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from bot.engine import copies
-from bot.engine.verdicts import find_placement
+from bot.engine import copies, find_placement
 from bot.model import Job, Member, Snapshot
 from bot.model.jobs import JobKey
 from bot.model.reasons import Deadlock, OwnOldPod
@@ -11,7 +10,7 @@ from bot.model.reasons import Deadlock, OwnOldPod
 _NODE_CHECKS = 30_000  # past this many, only the largest jobs are looked at
 
 
-def deadlocks(snapshot: Snapshot, jobs: Sequence[Job]) -> dict[JobKey, Deadlock | OwnOldPod]:
+def find_deadlocks(snapshot: Snapshot, jobs: Sequence[Job]) -> dict[JobKey, Deadlock | OwnOldPod]:
     partly_running = sorted((job for job in jobs if job.holders and job.waiting), key=lambda job: -job.gpus_held)
     affordable = partly_running[: max(2, _NODE_CHECKS // (3 * max(1, len(snapshot.nodes))))]
     stuck = [job for job in affordable if _lacks_only_room(job) and not find_placement(snapshot, job)]
@@ -59,6 +58,7 @@ def _is_replaced_by(holder: Member, new: Job) -> bool:
 
 
 def _with_only(snapshot: Snapshot, holders: Sequence[Member]) -> Snapshot:
+    """The cluster once every pod with GPUs has left, but these."""
     labels = {holder.label for holder in holders}
     return copies.after_leaving(snapshot, [pod for pod in _gpu_pods(snapshot) if pod.label not in labels])
 

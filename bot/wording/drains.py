@@ -1,7 +1,7 @@
 """What a drain would do, in words."""
 
 from bot.languages import tr, tr_n
-from bot.what_if.fates import Fate, Outcome
+from bot.what_if import Fate, Outcome
 from bot.wording.amounts import gpus_by_kind, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.statuses import unjudged_text

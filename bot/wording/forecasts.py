@@ -5,7 +5,7 @@ import math
 from bot.forecast import HORIZON, Forecast, Score
 from bot.languages import figure, tr, tr_n
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.what_if.remedies import Remedy
+from bot.what_if import Remedy
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from bot.engine.placement.topology import Closeness
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount, Job, Kind, Member, Node, Role, Shape
 from bot.model.alerts import Stall
+from bot.model.closeness import Closeness
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array, Ending
-from bot.status.activity import Use
-from bot.status.job_status import Explanation, JobStatus
-from bot.status.queue import QueueSummary
+from bot.status import Explanation, JobStatus, QueueSummary, Use
 from bot.status.tally import Sizes
-from bot.what_if.remedies import Remedy
+from bot.what_if import Remedy
 from bot.wording.amounts import (
     cpus,
     duration,

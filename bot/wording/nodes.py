@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from bot.languages import tr, tr_n
 from bot.model import Kind, Trouble
-from bot.status.node_status import NodeStatus
+from bot.status import NodeStatus
 from bot.wording.amounts import gpus_by_kind
 from bot.wording.statuses import troubles_text
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Gap, Trouble, Unjudged, WaitReason
 from bot.model.statuses import GPU_FAULTS, Failure, Limit, OwnFault
-from bot.status.node_status import ShownState
+from bot.status import ShownState
 from bot.wording.amounts import gpus, listing, node_count
 from bot.wording.quotas import per_scope
 

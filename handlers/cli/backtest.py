@@ -6,7 +6,6 @@ import sys
 
 from msgspec import to_builtins
 
-from bot.errors import InputError
 from bot.forecast import Asked, Replay, Score, scores_of_replay
 from bot.languages import figure, tr, tr_as
 from bot.model.job_runs import JobRun
@@ -16,9 +15,7 @@ from bot.wording.columns import align
 
 
 def run(options: argparse.Namespace) -> int:
-    if len(options.words) != 2:
-        raise InputError(tr("Give one file: gpus backtest FILE, with sacct's output or the Standard Workload Format."))
-    log = read_job_log(options.words[1])
+    log = read_job_log(options.log)
     forecasts = _replay_with_progress(log.jobs)
     print(json.dumps(_json(log, forecasts)) if options.output == "json" else "\n".join(_lines(log, forecasts)))
     return 0

@@ -9,12 +9,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine.filters.node_filter import Refusal
-from bot.engine.verdicts import Judgement, Verdict
+from bot.engine import Judgement
 from bot.languages import figure, mark, tr
-from bot.model import Node, Offer
+from bot.model import Node, Offer, Refusal
 from bot.model.hardware import short_name
-from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus
+from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus, Verdict
 from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.caveats import caveats, whose_quota
 from bot.questions.cluster import ClusterView

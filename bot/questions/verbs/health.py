@@ -15,8 +15,7 @@ from bot.questions.context import Context
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status import OddDriver
-from bot.status.node_status import NodeStatus
+from bot.status import NodeStatus, OddDriver
 from bot.status.outages import Failures, failures_in, recorded
 from bot.wording.amounts import cpus, duration, listing, size
 from bot.wording.document import Document, Line, Note, Part, Table

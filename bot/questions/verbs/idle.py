@@ -18,9 +18,7 @@ from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status import cost_of
-from bot.status.idleness import Finding, Level
-from bot.status.job_status import JobStatus
+from bot.status import Finding, JobStatus, Level, cost_of
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Part, Table, Tone
 from bot.wording.incidents import demand_text

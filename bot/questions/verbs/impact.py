@@ -23,8 +23,7 @@ from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.what_if.draining import drain, left_without_hardware
-from bot.what_if.fates import Drain, Fate, Outcome
+from bot.what_if import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.wording.amounts import gpus_by_kind, job_count, listing, node_count
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
 from bot.wording.drains import emptying_text, fate_text, gpus_text, outcomes_text

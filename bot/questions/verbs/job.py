@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct
 
-from bot.engine.placement.topology import closeness
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
+from bot.model.closeness import closeness
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, whole_jobs_called
@@ -18,9 +18,8 @@ from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs import why
-from bot.status.job_status import JobStatus
-from bot.status.members import MemberActivity, MemberState
-from bot.what_if.preemption import could_preempt
+from bot.status import JobStatus, MemberActivity, MemberState
+from bot.what_if import could_preempt
 from bot.wording.amounts import age, duration, listing, node_count
 from bot.wording.document import Action, Document, Facts, Line, Part, Table, Text, Tone
 from bot.wording.jobs import (

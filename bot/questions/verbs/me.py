@@ -17,8 +17,8 @@ from bot.questions.query import Query
 from bot.questions.question import Prose, Question
 from bot.questions.verbs.queue import WaitingJobs, jobs_in, queued_jobs
 from bot.questions.verbs.quota import HeadroomIn, quota_parts, uncovered_notes
+from bot.status import JobStatus
 from bot.status.headroom import headroom_of
-from bot.status.job_status import JobStatus
 from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
 from bot.wording.amounts import duration, listing, part_of
 from bot.wording.document import Document, Line, Note, Table, Typed, tr_spans

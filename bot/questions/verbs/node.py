@@ -16,7 +16,7 @@ from bot.questions.node_rows import NodeRow
 from bot.questions.published import Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.node_status import NodeStatus, PoolStatus
+from bot.status import NodeStatus, PoolStatus
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
 from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.fleet_map import counts_text
@@ -179,7 +179,7 @@ def answer(query: Query, context: Context) -> NodeDetails | NodeWithoutGpus:
         and incident.confirmed
     ]
     incidents.sort(key=lambda incident: -incident.first_seen)
-    return NodeDetails(cluster, cluster.fleet.nodes[node.name], incidents[:_RECENT_INCIDENTS])
+    return NodeDetails(cluster, cluster.fleet.status_of(node), incidents[:_RECENT_INCIDENTS])
 
 
 def _counts(counts: PoolStatus) -> str:

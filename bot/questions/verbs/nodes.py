@@ -23,7 +23,7 @@ from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.partitions import Partitions, partitions
-from bot.status.node_status import NodeStatus, status_of
+from bot.status import NodeStatus
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
 from bot.wording.statuses import state_name
@@ -128,12 +128,7 @@ def _rank(found: NodeIn) -> tuple[int, int]:
         return 0, -sum(free)
     if node.state == "ready" and node.name not in cluster.fleet.faults:  # as most are, so spare them a status
         return 1, 0
-    return _RANKS_WITHOUT_ROOM.get(_status(cluster, node).state, 3), 0
-
-
-def _status(cluster: ClusterView, node: Node) -> NodeStatus:
-    """A page shows few nodes, and `fleet.nodes` would work out the status of thousands."""
-    return status_of(cluster.snapshot, node, cluster.fleet.faults.get(node.name, ()))
+    return _RANKS_WITHOUT_ROOM.get(cluster.fleet.status_of(node).state, 3), 0
 
 
 def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
@@ -146,7 +141,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
         "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
         "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
         use_text(use) if context.has_telemetry else "",
-        ", ".join([_mig(node), *_warnings(_status(cluster, node))]),
+        ", ".join([_mig(node), *_warnings(cluster.fleet.status_of(node))]),
     ]
 
 

@@ -14,8 +14,7 @@ from bot.questions.node_rows import fits_now
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status.fleet import Fleet
-from bot.status.node_status import NodeStatus, ShownState
+from bot.status import Fleet, NodeStatus, ShownState
 from bot.status.tally import Sizes, Tally, best_of
 from bot.wording.amounts import as_sentence, bar, gpus, listing, part_of
 from bot.wording.document import Document, Line, Note, Part, Table

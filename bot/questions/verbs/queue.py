@@ -16,8 +16,6 @@ from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.rows import ForecastRow, forecast_row
-from bot.status.queue import gist_of
 from bot.wording.amounts import age, as_sentence
 from bot.wording.document import Document, Note, Table
 from bot.wording.forecasts import short_start

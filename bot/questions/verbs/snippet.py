@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import Verdict
+from bot.engine import Placement
 from bot.languages import mark, tr
+from bot.model.reasons import Verdict
 from bot.questions.caveats import caveats
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -17,7 +17,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import Search
 from bot.questions.verbs import free
-from bot.what_if.remedies import TIME_TO_SUBMIT
+from bot.what_if import TIME_TO_SUBMIT
 from bot.wording.amounts import as_sentence, exact_duration, listing
 from bot.wording.document import Code, Document, Line, Note, Part
 from bot.wording.jobs import SNIPPET_NAMES, role_text

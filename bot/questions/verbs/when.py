@@ -8,13 +8,12 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bot.engine.placement.placing import Placement
-from bot.engine.verdicts import BEST_FIRST, find_placement
+from bot.engine import Placement, find_placement
 from bot.errors import InputError
 from bot.forecast import WAITS_FOR_ROOM, Basis, Forecast
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape
-from bot.model.reasons import MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
+from bot.model.reasons import BEST_FIRST, MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
 from bot.questions.advice import Advice, advice_for, forecast_for
 from bot.questions.caveats import unknown_options
 from bot.questions.cluster import ClusterView

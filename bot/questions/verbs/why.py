@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from msgspec import Struct, structs
 
-from bot.engine.verdicts import Judgement, Verdict
+from bot.engine import Judgement
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.model import Job, Member, Role, Unjudged, Wait, WaitReason
 from bot.model.jobs import Ending, key_of
-from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside
+from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside, Verdict
 from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -20,10 +20,9 @@ from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
-from bot.status import ending_of
+from bot.status import Explanation, ending_of
 from bot.status.headroom import holders_of_quota
-from bot.status.job_status import Explanation
-from bot.what_if.remedies import is_held_back
+from bot.what_if import is_held_back
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
 from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.jobs import (

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Config, Kubernetes, Slurm
-from bot.engine.verdicts import judge
+from bot.engine import judge
 from bot.model import Job, Role, Shape
 from bot.model.units import GIB
 from bot.notices import watches

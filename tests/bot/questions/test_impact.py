@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.model.grouping import Jobs
 from bot.model.node_groups import NodeGroup
-from bot.what_if.draining import drain, left_without_hardware
+from bot.what_if import drain, left_without_hardware
 from tests.support import slurm_records
 from tests.support.gangs import HOST, apart
 from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota, snapshot

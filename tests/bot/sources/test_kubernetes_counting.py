@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.engine.verdicts import judge
+from bot.engine import judge
 from bot.model import Job, Shape
 from bot.wording.statuses import trouble_text
 from tests.support.objects import (

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from bot.config import Idle, Kubernetes
-from bot.engine.verdicts import judge
+from bot.engine import judge
 from bot.errors import UpstreamError
 from bot.model import Job, Role, Scope, Shape
 from bot.sources.connect import telemetry_for

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from bot.config import Slurm
-from bot.engine.verdicts import judge
+from bot.engine import judge
 from bot.model import Job, Scope, Shape
 from bot.model.units import HOUR
 from bot.sources.slurm import text
