@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
@@ -35,7 +35,7 @@ def shown(path: str) -> str:
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """What can't be made sense of inside is the fault of this file."""
+    """Turns a ValueError from parsing a file into an InputError that names the file."""
     try:
         yield
     except ValueError as error:
@@ -45,7 +45,7 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
-    """The content of a file, or of standard input for "-", whatever it was encoded in."""
+    """The content of a file, or of standard input for "-", converted to UTF-8."""
     try:
         with sys.stdin.buffer if path == "-" else open(os.path.expanduser(path), "rb") as file:
             content = _read_up_to(file, limit)
@@ -57,16 +57,28 @@ def read_utf8(path: str, limit: int = MAX_BYTES) -> bytes:
 
 
 def as_utf8(path: str, content: bytes) -> bytes:
-    """From UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    """From UTF-8, UTF-16, UTF-32 or Windows-1252. Nothing else is guessed at, since a wrong guess garbles names."""
+    if content.isascii() and b"\0" not in content:
+        return content  # it may be a gigabyte, and decoding makes two copies
     if content.startswith(_GZIP):
         raise InputError(tr("{file}: it is compressed; unpack it with gunzip first", file=shown(path)))
-    encoding = json.detect_encoding(content)
-    if encoding == "utf-8" and content.isascii():
-        return content  # it may be a gigabyte, and decoding makes two copies
-    from bs4 import UnicodeDammit
+    with suppress(UnicodeDecodeError):
+        text = _decoded(content)
+        if "\0" not in text:
+            return text.replace("\ufeff", "").encode()  # files that were run together each bring their mark
+    raise InputError(tr("{file}: not text, or cut off in the middle of a character", file=shown(path)))
 
-    text = UnicodeDammit(content, user_encodings=[encoding, "windows-1252"]).unicode_markup or ""
-    return text.replace("\ufeff", "").encode()  # files that were run together each bring their mark
+
+def _decoded(content: bytes) -> str:
+    encoding = json.detect_encoding(content)  # it needs no JSON, only a byte order mark or ASCII at the start
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        # One odd byte after nothing but ASCII may as well be the é that ends a Windows-1252 file.
+        is_cut_off = error.reason == "unexpected end of data" and not content[:-1].isascii()
+        if encoding != "utf-8" or is_cut_off:
+            raise
+    return content.decode("windows-1252")
 
 
 def _read_up_to(file: BinaryIO, limit: int) -> bytes | None:

@@ -13,7 +13,7 @@ from tests.support.objects import small_cluster
 SAVED = {"apiVersion": "v1", "kind": "List", "items": small_cluster()}
 JSON, YAML = json.dumps(SAVED, indent=2), yaml.safe_dump(SAVED)
 BUSY = "wrk-1: BUSY 8 nlp/big\nwrk-3: BUSY 3 vision/a vision/b\nwrk-4: BUSY 2 bio/prep\n"
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
 
 def typed_list(kind):
@@ -65,7 +65,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("", "empty"),
         ('{"name": "some-package"}', "neither Kubernetes objects nor a Slurm reply"),
         ("NAME STATUS\nwrk-1 Ready", "no JSON or YAML objects"),
-        ("\x89PNG\r\n\x1a\n\0\0", "not JSON or YAML"),
+        ("a: \x1b[0m", "not JSON or YAML"),
         (typed_list("Pod"), "holds no nodes"),
         ('{"items": ' + "[" * 100_000, "nested too deeply"),
         ("items: " + "[" * 150, "nested more than 100"),
@@ -78,6 +78,32 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(gpus, tmp_path, co
     status, out, err = gpus("nodes --file saved")
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("gpus: saved: ") and cause in err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a: 训练".encode()[:-1],
+        "a: 训练".encode()[:-2],
+        "a: é".encode("utf-8-sig")[:-1],
+        JSON.encode("utf-16")[:-1],
+        JSON.encode("utf-16-be")[:-1],
+        JSON.encode("utf-32")[:-2],
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
+        b"SQLite format 3\0\x10\0",
+        b'a: "\x81\xe9"',
+    ],
+    ids=["utf-8", "utf-8, one byte", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "png", "sqlite", "korean"],
+)
+def test_what_is_not_text_or_ends_inside_a_character_is_not_guessed_at(gpus, caplog, content):
+    expected = "gpus: standard input: not text, or cut off in the middle of a character\n"
+    assert gpus("nodes --file -", stdin=content) == (2, "", expected)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("text", ["# café", "# café\n", "# <meta charset=koi8-r> José’s 5 €\n"])
+def test_what_is_not_unicode_is_windows_1252(text):
+    assert files.as_utf8("f", text.encode("cp1252")).decode() == text
 
 
 def test_an_oversized_file_is_refused_unread(gpus, tmp_path):
