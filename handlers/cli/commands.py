@@ -6,8 +6,14 @@ from typing import NoReturn
 
 from bot.config import Config
 from bot.errors import InputError
-from bot.languages import figure, tr
+from bot.languages import figure, mark, tr
 from bot.sources.config_file import load_config
+
+_ONE_WORD_COMMANDS = ("serve", "demo", "doctor", "init", "mcp")
+_HOW_TO_CALL = {
+    "backtest": mark("Give one file: gpus backtest FILE, with sacct's output or the Standard Workload Format."),
+    "state": mark("Try: gpus state copy FILE postgresql://…"),
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -16,7 +22,37 @@ class Parser(argparse.ArgumentParser):
 
 
 def run(options: argparse.Namespace) -> int:
-    """The options have been taken out of the words, since they may stand anywhere."""
+    """Runs the command that the words name, or else asks them as a question. The options are parsed already."""
+    if not _is_a_command(options.words):
+        return _ask_or_point_to_a_command(options)
+    try:
+        _parser().parse_args(options.words, namespace=options)
+    except InputError:  # argparse's own complaint is in English, and shows no example
+        raise InputError(tr(_HOW_TO_CALL[options.words[0]])) from None
+    status: int = options.run(options)
+    return status
+
+
+def _is_a_command(words: list[str]) -> bool:
+    """A question may begin with a command's name, as "state of wrk-3" and "serve me 4 gpus" do."""
+    match words:
+        case [word] if word in _ONE_WORD_COMMANDS:
+            return True
+        case ["backtest", *_] | ["state", "copy", *_]:
+            return True
+    return False
+
+
+def _ask_or_point_to_a_command(options: argparse.Namespace) -> int:
+    try:
+        return ask(options)
+    except InputError as error:
+        if error.commands and options.words and options.words[0] in _ONE_WORD_COMMANDS:  # as in "serve gpus.toml"
+            error.commands.insert(0, options.words[0])
+        raise
+
+
+def _parser() -> Parser:
     parser = Parser(prog="gpus")
     commands = parser.add_subparsers()
     commands.add_parser("serve").set_defaults(run=_serve)
@@ -26,19 +62,14 @@ def run(options: argparse.Namespace) -> int:
     commands.add_parser("mcp").set_defaults(run=_mcp)
 
     backtest = commands.add_parser("backtest")
-    backtest.add_argument("log", metavar="FILE")
+    backtest.add_argument("log")
     backtest.set_defaults(run=_backtest)
 
     copy = commands.add_parser("state").add_subparsers().add_parser("copy")
-    copy.add_argument("source", metavar="FILE")
-    copy.add_argument("target", metavar="URL")
+    copy.add_argument("source")
+    copy.add_argument("target")
     copy.set_defaults(run=_copy_state)
-
-    first, second = (*options.words, "", "")[:2]
-    if first not in commands.choices or (first == "state" and second != "copy"):  # as in "state of wrk-3"
-        return ask(options)
-    status: int = parser.parse_args(options.words, options).run(options)
-    return status
+    return parser
 
 
 def ask(options: argparse.Namespace) -> int:
