@@ -1,6 +1,5 @@
 """Slack's Web API, with every failure sorted into "certainly not sent" or "unclear"."""
 
-import asyncio
 import json
 import logging
 import re
@@ -14,6 +13,7 @@ from cachetools import TTLCache
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
+from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from bot.errors import InputError
 from bot.languages import mark, tr
@@ -33,7 +33,8 @@ GARBLED = "the reply is not what Slack's API sends"
 
 _TIMEOUT = 10
 _RETRY_UNREACHABLE = 2
-_PAUSES = (0.5, 1, 2)  # seconds before each further try, unless Slack says how long
+_ATTEMPTS = 4
+_BACK_OFF = wait_exponential(multiplier=0.5)
 _PAGE = 200  # messages
 _MAY_HAVE_WORKED = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
 _LONGEST_ALT_TEXT = 1000
@@ -111,7 +112,7 @@ class SlackApi:
         self.token_error: str | None = None  # from the last time that Slack judged our token
         self.uses_tables = True
         self._routes_without_tables: TTLCache[str, bool] = TTLCache(8, HOUR)
-        self._direct: dict[str, str] = {}
+        self._direct: dict[str, str] = {}  # each member's direct-message channel
 
     def new_client(self, token: str | None) -> AsyncWebClient:
         # The SDK's default handler sends again after a dropped connection, which would post twice.
@@ -230,6 +231,7 @@ class SlackApi:
             raise Unclear(f"no reply from Slack ({type(error).__name__})") from None
 
     async def channel_of(self, recipient: str) -> str:
+        """A channel's own ID, or for a member (U… or W…) that of the direct messages."""
         if recipient[:1] in "UW" and recipient not in self._direct:
             try:
                 opened = await self.call(self.client.conversations_open(users=recipient))
@@ -246,18 +248,22 @@ class SlackApi:
 
 async def patiently(request: Callable[[], Awaitable[T]], *, only_reads: bool = False) -> T:
     """Sit out a short rate limit. After an unclear reply, only a request that changes nothing is made again."""
-    for pause in _PAUSES:
-        try:
-            return await request()
-        except Throttled as error:
-            if error.retry_after > _TIMEOUT:
-                raise
-            await asyncio.sleep(error.retry_after)
-        except Unclear:
-            if not only_reads:
-                raise
-            await asyncio.sleep(pause)
-    return await request()
+
+    def may_repeat(error: BaseException) -> bool:
+        if isinstance(error, Throttled):
+            return error.retry_after <= _TIMEOUT
+        return only_reads and isinstance(error, Unclear)
+
+    @retry(retry=retry_if_exception(may_repeat), wait=_pause_after, stop=stop_after_attempt(_ATTEMPTS), reraise=True)
+    async def attempt() -> T:
+        return await request()
+
+    return await attempt()
+
+
+def _pause_after(attempt: RetryCallState) -> float:
+    error = attempt.outcome and attempt.outcome.exception()
+    return error.retry_after if isinstance(error, Throttled) else _BACK_OFF(attempt)
 
 
 def headers_of(response: Any) -> dict[str, str]:

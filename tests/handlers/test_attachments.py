@@ -4,6 +4,7 @@ import json
 
 import pytest
 from aiohttp import web
+from tenacity import wait_none
 
 from handlers.slack import api
 from tests.support.machine import eventually, free_port
@@ -14,7 +15,7 @@ JOB = json.dumps(pod("a/mine", None, 2)).encode()
 
 @pytest.fixture
 async def reply_to(slack, start, monkeypatch):
-    monkeypatch.setattr(api, "_PAUSES", (0, 0))
+    monkeypatch.setattr(api, "_BACK_OFF", wait_none())
     await start()
 
     async def ask(file):
@@ -33,8 +34,8 @@ def only_the_id(file):
     [
         ([302], "2 GPUs fit"),
         ([429, 307, 503], "2 GPUs fit"),
-        ([503] * 3, "Slack answered 503"),
-        ([429] * 3, "rate limited"),
+        ([503] * 4, "Slack answered 503"),
+        ([429] * 4, "rate limited"),
         ([302] * 9, "too many redirects"),
         ([404], "no longer in Slack"),
         ([403], "doesn't let me open"),
