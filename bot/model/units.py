@@ -13,7 +13,7 @@ MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 _UNIT = "ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
-_PART = rf"([0-9]{{1,6}}(?:\.[0-9]{{1,6}})?) ?(?=(ms|[smhdw]))(?:{_UNIT})(?![a-z])"  # a number, and its unit's symbol
+_PART = rf"([0-9]{{1,6}}(?:\.[0-9]{{1,6}})?) ?({_UNIT})(?![a-z])"  # a number and its unit
 _DURATION = re.compile(rf"{_PART}(?: ?{_PART}){{0,5}}")
 _MOST_WORDS_IN_A_DURATION = 12
 
@@ -22,7 +22,9 @@ def parse_duration(text: str) -> float:
     """As in 90s, 1h30m, "4 hours" or "1 d 23 h"."""
     if not _DURATION.fullmatch(text.lower()):
         raise InputError(tr("{text} is not a duration: write it like 90s, 1h30m or 7d", text=repr(text[:40])))
-    compact = "".join(number + symbol for number, symbol in re.findall(_PART, text.lower()))
+    parts = re.findall(_PART, text.lower())
+    # durationpy knows only the symbols, as in 1h30m.
+    compact = "".join(number + (unit if unit == "ms" else unit[0]) for number, unit in parts)
     return float(durationpy.from_str(compact).total_seconds())
 
 

@@ -44,6 +44,7 @@ class Source:
         """Learn by probing what the cluster doesn't tell, if it can be probed."""
 
     async def checks(self) -> AsyncIterator[Check]:
+        """For `gpus doctor`. By default there are none."""
         nothing: tuple[Check, ...] = ()
         for check in nothing:
             yield check

@@ -82,10 +82,9 @@ def _read_toml(path: str) -> dict[str, Any]:
     text = read_utf8(path, limit=MIB).decode().replace("\r\n", "\n").replace("\r", "\n")
     with blaming(path):
         try:
-            settings = tomllib.loads(text)
+            return tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise ValueError(_not_toml(text, error)) from None
-    return settings
 
 
 def _not_toml(text: str, error: Exception) -> str:

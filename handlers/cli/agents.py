@@ -23,7 +23,7 @@ from handlers.printing.printout import Printout, Request
 Ask = Callable[[Request], Awaitable[Printout]]
 
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
-_WORDS = ("gpus", "model", "name", "words")  # the inputs that go into the command as they are
+_BARE_INPUTS = ("gpus", "model", "name", "words")  # they go into the command without `name=`
 _NAMES = {"a node": "a node's", "nodes": "a node's, or several", "a job": "a job's, or its id"}  # by what it takes
 
 
@@ -91,7 +91,7 @@ def _request(tool: types.Tool, arguments: Mapping[str, Any], namespace: str | No
         raise InputError(f"{tool.name} takes no {', '.join(sorted(unknown))}.")
     given = {name: _as_typed(value) for name, value in arguments.items() if value is not None}
     file = given.pop("file", None)
-    words = [given.pop(name) for name in _WORDS if name in given]
+    words = [given.pop(name) for name in _BARE_INPUTS if name in given]
     command = " ".join([tool.name, *words, *(f"{name}={value}" for name, value in given.items())])
     return Request(command, file, one_line=True, namespace=namespace, user=login_name())
 

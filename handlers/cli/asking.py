@@ -27,10 +27,14 @@ T = TypeVar("T")
 
 
 class Asking:
-    """Someone's own words take two tries, and the second uses what the first has read."""
+    """Keeps the clusters open for one run.
+
+    Words that are no exact command are tried twice: as typed, and then as understood with the clusters' `names`.
+    The second try uses what the first has read.
+    """
 
     def __init__(self, options: argparse.Namespace, config: Config) -> None:
-        self._misconfigured: InputError | None = None  # so no other words would fare better
+        self._misconfigured: InputError | None = None  # a bad option or config, which a second try would meet too
         self.is_following = False
         self.options = options
         self.config = config
@@ -68,8 +72,9 @@ class Asking:
 
     async def _prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
         question = questions()[query.verb]
-        is_at_hand = self.options.demo or self.options.file
-        collectors = self._collectors if question.is_about_clusters or (question.shows_names and is_at_hand) else []
+        is_cheap_to_read = self.options.demo or self.options.file
+        needs_clusters = question.is_about_clusters or (question.shows_names and is_cheap_to_read)
+        collectors = self._collectors if needs_clusters else []
         for collector in collectors:
             if question.shows_names:
                 await collector.read()
@@ -78,7 +83,7 @@ class Asking:
         return self._dispatcher(collectors, await self._store(question)), self._asker(question, collectors)
 
     async def names(self) -> Context:
-        """It has none where no cluster can be found: most words make sense without them."""
+        """Those of nodes, jobs and teams. Empty if no cluster can be found: most words make sense without them."""
         if self._misconfigured:
             raise self._misconfigured
         self._names = self._names or await self._read_names()
@@ -111,7 +116,8 @@ class Asking:
 
     async def _store(self, question: Question) -> Store | None:
         options = self.options
-        if "history" not in question.reads and ("forecasts" not in question.reads or options.demo or options.file):
+        forecasts_a_live_cluster = "forecasts" in question.reads and not (options.demo or options.file)
+        if "history" not in question.reads and not forecasts_a_live_cluster:
             return None
         if options.demo:
             from handlers.preview.past import with_a_past

@@ -178,7 +178,7 @@ def _label_match(view: ClusterView) -> Check:
         finding = tr("no metrics for {nodes}", nodes=listing(missing))
         return Check(subject, finding, tr("Run the exporter there too."), optional=True)
     devices = len(view.reading.devices or ())
-    return Check(subject, tr_n("{n} device match their nodes", "{n} devices match their nodes", devices))
+    return Check(subject, tr_n("{n} device matches its node", "{n} devices match their nodes", devices))
 
 
 def _what_is_unset(settings: Config) -> Iterator[Check]:

@@ -26,6 +26,7 @@ Params = Mapping[str, str]
 _THROTTLED_ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 60
 _LARGEST_EVENT = 32 * MIB  # etcd takes objects of 1.5 MiB
+_STDOUT, _EXIT_STATUS = b"\x01", b"\x03"  # the first byte of an exec frame names its stream
 _KUBECTL_STATUSES = {"Forbidden": 403, "NotFound": 404, "Expired": 410, "Gone": 410}
 
 
@@ -52,6 +53,7 @@ def _as_long_as_asked(attempt: RetryCallState) -> float:
 class Api:
     def __init__(self, settings: Kubernetes) -> None:
         self.settings = settings
+        # The program that makes our requests, if our own client doesn't.
         self.via: str | None = settings.client if settings.client in ("kubectl", "oc") else None
         self._login: asyncio.Future[Credentials] | None = None
         self._session: aiohttp.ClientSession | None = None
@@ -69,7 +71,7 @@ class Api:
             try:
                 content = await self._through(program, path, params or {})
             except Refused:
-                self.via = program
+                self.via = program  # the server answered, so its login works
                 raise
             except UpstreamError as second:
                 raise Unauthenticated(f"{error}; {second}") from None
@@ -116,9 +118,9 @@ class Api:
             async with socket:
                 async for message in socket:
                     frame = message.data if isinstance(message.data, bytes) else b""
-                    if frame[:1] == b"\x01":
+                    if frame[:1] == _STDOUT:
                         output += frame[1:]
-                    elif frame[:1] == b"\x03" and b'"Failure"' in frame and not output:
+                    elif frame[:1] == _EXIT_STATUS and b'"Failure"' in frame and not output:
                         raise UpstreamError(f"{argv[0]} failed in the pod: {_message(frame[1:])}")
                     if len(output) > MIB:
                         raise UpstreamError(f"{argv[0]} wrote more than 1 MiB")
@@ -153,6 +155,7 @@ class Api:
     @retry(retry=if_refused(429), wait=_as_long_as_asked, stop=stop_after_attempt(_THROTTLED_ATTEMPTS), reraise=True)
     @retry(retry=if_refused(401), stop=stop_after_attempt(2), reraise=True)
     async def _accepted(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+        """A good response, with its body unread. After a 401, the second attempt logs in afresh."""
         credentials = await self._credentials()
         login = self._login
         with reaching(credentials.server):

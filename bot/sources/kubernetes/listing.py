@@ -14,7 +14,7 @@ from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object
 from bot.sources.kubernetes.paging import decode_reply, pages
 
-_RESTARTS = 3
+_ATTEMPTS = 3
 
 
 class Version(Object):
@@ -72,7 +72,7 @@ def _outlasted(_: RetryCallState) -> NoReturn:
 
 
 # An expired continue token comes with a replacement, but that would give an inconsistent list.
-@retry(retry=if_refused(410), stop=stop_after_attempt(_RESTARTS), retry_error_callback=_outlasted)
+@retry(retry=if_refused(410), stop=stop_after_attempt(_ATTEMPTS), retry_error_callback=_outlasted)
 async def list_records(
     api: Api,
     inventory: Inventory,

@@ -57,7 +57,7 @@ class Follower:
         self.tried = asyncio.Event()  # the first attempt to list has ended
         self.heard_at: float | None = None  # None while there is nothing to hear
         self.error: str | None = None
-        self._version: str | None = None
+        self._version: str | None = None  # to watch from; None means that a new list is needed
         self._list_took = 0.0
 
     @property
@@ -103,12 +103,13 @@ class Follower:
             self._version = None
             return max(1, 3 * self._list_took)
         except Refused as error:
-            if error.status == 429 or (error.status >= 500 and "Too large resource version" not in str(error)):
-                raise
+            is_behind_us = "Too large resource version" in str(error)  # as after etcd is restored
+            if error.status == 429 or (error.status >= 500 and not is_behind_us):
+                raise  # our version is still good, so spare a struggling server the list
             self._version = None
             if error.status in (403, 404, 405):  # no right to watch: poll, but never keep the server busy
                 return max(self.poll_every, 3 * self._list_took) * (1 if self.kind.vital else 3)
-            if error.status != 410:
+            if error.status != 410:  # an expired version is routine, and no failure
                 raise
         if clock.now() - (self.heard_at or 0) > self._usual_lifetime + GRACE:
             self._version = None  # its watches end early and empty, which proves nothing
