@@ -57,7 +57,7 @@ class Quota(Struct, frozen=True):
     resource: str  # a pool's resource, or one of _OTHER_RESOURCES
     limit: int
     scope: tuple[Requirement, ...] = ()
-    per: str = ""  # a trait whose every value has a limit of its own, or job or node
+    per: str = ""  # a trait whose every value has a limit of its own, or job or node; "" if all share it
     used: Mapping[str, int] = {}  # by that value; under "" when the limit is shared
     # Of the limits in one family that apply to a job, only those of the lowest rank bind.
     family: str = ""

@@ -54,9 +54,16 @@ def headroom_of(snapshot: Snapshot, team: str | None, user: str | None) -> list[
                 binds = all(quota.name in binding for binding in binding_by_partition)
                 if (binds or quota.counts_gpus) and not quota.is_minimum and (user or quota.per != "user"):
                     used = quota.used_by(traits) + set_aside_under(snapshot, quota)
-                    row = Headroom(quota, (user or team or "",), used, binds)
+                    row = Headroom(quota, (_whose(quota, traits),), used, binds)
                     rows.setdefault((quota.name, quota.resource, quota.per + quota.family), row)
     return list(rows.values())
+
+
+def _whose(quota: Quota, traits: Traits) -> str:
+    """A user's own limit is theirs. Any other, with its use, is their team's."""
+    is_their_own = quota.per == "user" or quota.scope_of("user")
+    own, team = traits.get("user", ""), traits.get("team", "")
+    return own if is_their_own else team or own
 
 
 def holders_of_quota(snapshot: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Member]:

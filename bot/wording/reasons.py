@@ -228,7 +228,7 @@ def in_brief(reason: Reason) -> str:
         case why.OverQuota(stopped=False):
             return tr("it would be over quota ({quota})", quota=reason.quota)
         case why.NodeClosed():
-            return tr("the only free GPUs are on nodes that take no work")
+            return tr("the only free GPUs that it may use are on nodes that take no work")
         case why.NodesTooSmall(resource="gpu", better_nodes_excluded=True):
             return tr("it asks for more GPUs than any node that it may use has")
         case why.NodesTooSmall(resource="gpu"):
@@ -291,6 +291,8 @@ def _what_is_left(shortage: why.TooLittle) -> str:
 
 def _out_of_bounds(reason: why.OutOfBounds) -> str:
     bound = quota_amount(reason.resource, reason.bound)
+    if reason.of == "quota" and reason.asked > reason.bound:
+        return tr("{quota} allows {limit}", quota=reason.name, limit=per_scope(bound, "job"))
     if reason.of == "quota":
         return tr("{quota} takes only jobs of {amount} or more", quota=reason.name, amount=bound)
     if reason.asked < reason.bound:

@@ -1,7 +1,7 @@
 """Quotas: which bind a job, what it would take from each, and what follows from that.
 
-A source states each limit as a `Quota`. A new way of counting goes in `charges`, and a new kind of refusal or doubt
-in `QuotaCheck`.
+A source states each limit as a `Quota`. A new way of counting goes in `charges`. A new rule goes in `QuotaCheck`: in
+`obstacles` if no wait would lift it, and in `doubts` if we can't tell whether it binds.
 """
 
 import math
