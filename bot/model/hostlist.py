@@ -82,10 +82,25 @@ def is_listed(name: str, host_list: str) -> bool:
     return name in _hosts_in(host_list)
 
 
-@lru_cache(maxsize=8)  # few, because each may be as large as the cluster
-def _hosts_in(host_list: str) -> frozenset[str] | HostList:
-    hosts = HostList(host_list)
-    return frozenset(hosts) if hosts.size <= _MOST_HOSTS_IN_A_SET else hosts
+class _Lookups:
+    """A list is matched as it is written, until that has cost as much as expanding it would."""
+
+    def __init__(self, host_list: str) -> None:
+        self._written = HostList(host_list)
+        self._expanded: frozenset[str] | None = None
+        size = self._written.size
+        self._matches_left = size / len(host_list or " ") if size <= _MOST_HOSTS_IN_A_SET else math.inf
+
+    def __contains__(self, name: str) -> bool:
+        if self._expanded is None:
+            self._matches_left -= 1
+            if self._matches_left > 0:
+                return name in self._written
+            self._expanded = frozenset(self._written.expand())
+        return name in self._expanded
+
+
+_hosts_in = lru_cache(maxsize=8)(_Lookups)  # few, because each may be as large as the cluster
 
 
 def collapse(names: Iterable[str]) -> str:

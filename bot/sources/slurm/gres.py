@@ -90,13 +90,13 @@ def parse_tres(text: str) -> Mapping[str, int]:
 
 
 def tres_string(tres: Any) -> str:
-    """slurmdbd's JSON gives TRES as a list, where -1 is unset."""
+    """slurmdbd's JSON gives TRES as a list, where a count that is unset is -1 or null."""
     if not isinstance(tres, list):
         return tres or ""
     return ",".join(
         f"{item['type']}{'/' if item.get('name') else ''}{item.get('name') or ''}={item['count']}"
         for item in tres
-        if item["count"] >= 0
+        if item["count"] is not None and item["count"] >= 0
     )
 
 

@@ -5,8 +5,10 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from bot.sources.slurm import accounting
 from tests.support.slurm_records import job, node, pending, reservation, wrapped
 
 NOW = int(time.time())
@@ -194,6 +196,13 @@ def test_the_sbatch_line_overrides_only_what_was_typed(slurm):
 
     assert line("3") == "sbatch --partition=main --nodes=1 --gres=gpu:a100:3 job.sh\n"
     assert line("3 cpu=4 mem=8G time=2h").endswith("--cpus-per-task=4 --mem=8G --time=2:00:00 job.sh\n")
+
+
+def test_accounting_may_leave_a_count_unset():
+    tres = [{"type": "energy", "name": None, "count": None}, {"type": "gres", "name": "gpu", "count": 2}]
+    job = {"job_id": 1, "time": {"submission": 1000, "start": 1010}, "tres": {"allocated": tres}}
+    ((run, _),) = accounting.from_json([msgspec.Raw(msgspec.json.encode(job))])
+    assert run.gpus == 2
 
 
 def test_exclude_lists_are_obeyed_and_not_expanded(slurm):

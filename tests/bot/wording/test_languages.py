@@ -93,6 +93,7 @@ async def test_a_pseudo_language_shows_no_english(slack, tmp_path, pseudo_langua
 
     text = "\n".join(f"{text_of(message)} {' '.join(labels_of(message))}" for message in seen)
     text = re.sub(r"(?s)<[^>]*>|(?<!`)`[^`\n]+`(?!`)|```\n(apiVersion|sbatch|scontrol).*?```|\w+=\S*", " ", text)
+    text = re.sub(r"\w+…", " ", text)  # a name that was cut short
     known = [*NOT_OURS.split(), "kaj", "aŭ", "prod", "hpc", *questions()]
     known += [name for cluster in names.clusters for kind in cluster.names.typable_names.values() for name in kind]
     words = set(re.findall("[a-z]+", text.lower())) - set(re.findall("[a-z]+", " ".join(known).lower()))
