@@ -1,11 +1,14 @@
-"""When will it start? Begin at `outlook.py`, which asks `timeline.py` and corrects it by past waits."""
+"""When will it start? Begin at `outlook.py`, which asks a `timeline.py` and corrects it by past waits.
+
+A timeline plays the jobs of `line.py` forward in `rounds.py`, and `leftovers.py` fits a new job in after them.
+`replay.py` learns `habits.py` and `correction.py` from a log, by forecasting each of its jobs in the same way.
+"""
 
 from bot.forecast.correction import FEWEST_FOR_TREES, Experience
 from bot.forecast.habits import HORIZON
 from bot.forecast.line import WAITS_FOR_ROOM
 from bot.forecast.outlook import Basis, Forecast, Outlook, outlook_of
 from bot.forecast.replay import ASKED_AFTER, Asked, Replay, learn
-from bot.forecast.runs import by_run, is_a_service, run_id, running_run, waiting_run
 from bot.forecast.scores import Score, score_of_recorded, scores_of_replay
 from bot.forecast.sooner import starting_now, starting_sooner
 
@@ -21,15 +24,10 @@ __all__ = [
     "Outlook",
     "Replay",
     "Score",
-    "by_run",
-    "is_a_service",
     "learn",
     "outlook_of",
-    "run_id",
-    "running_run",
     "score_of_recorded",
     "scores_of_replay",
     "starting_now",
     "starting_sooner",
-    "waiting_run",
 ]

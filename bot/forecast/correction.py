@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from bot.forecast.features import Features
+from bot.forecast.features import BY_LIMITS, Features
 from bot.forecast.habits import HORIZON, Habits, seconds_of
 
-BY_HOLDS = 0.8
+BY_HOLDS = 0.8  # the fraction of jobs that should start by the time `by`
 FEWEST_LESSONS = 20
 FEWEST_FOR_TREES = 200
 _MOST_LESSONS = 9000
@@ -26,8 +26,10 @@ _SETTINGS = {"max_depth": 6, "eta": 0.09, "min_child_weight": 8, "colsample_byno
 
 
 class Lesson(NamedTuple):
+    """What we knew of a past job when it was forecast, and how long it then waited."""
+
     features: Features
-    wait: float
+    wait: float  # as `log_wait`
 
 
 class Fork(Struct, array_like=True, gc=False):
@@ -58,8 +60,8 @@ class Experience(Struct):
 
     habits: Habits = field(default_factory=Habits)
     lessons: int = 0  # waits that the corrections were fitted to
-    median: Correction | None = None
-    upper: Correction | None = None
+    median: Correction | None = None  # for `likely`
+    upper: Correction | None = None  # for `by`
     margin: float = 0  # added to `upper`: it grows with each miss, and shrinks with each hit
     limits_hold: bool = False  # jobs here start by when time limits say, since few are overtaken
 
@@ -69,7 +71,7 @@ class Experience(Struct):
         self.lessons = len(lessons)
         self.median = _fit(lessons[-_MOST_LESSONS:], blend, 0.5)
         self.upper = _fit(lessons[-_MOST_LESSONS:], blend, BY_HOLDS)
-        self.limits_hold = fmean(wait <= features[1] + _LAG for features, wait in latest) >= _NEARLY_ALL
+        self.limits_hold = fmean(wait <= features[BY_LIMITS] + _LAG for features, wait in latest) >= _NEARLY_ALL
 
     def waits(self, features: Features) -> tuple[float, float] | None:
         """In seconds: the likely one, and the one that holds four times in five."""

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from bot.forecast.habits import HORIZON, Habits, log_wait
 from bot.forecast.line import Ahead
-from bot.forecast.runs import Running
+from bot.forecast.running import Running
 from bot.model import Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR
@@ -16,7 +16,8 @@ from bot.model.units import DAY, HOUR
 Features = Sequence[float]
 """The first three are guesses of the wait: on the likely timeline, on that of limits, and by its user's last waits."""
 
-UNKNOWN = -99.0
+ON_LIKELY_TIMELINE, BY_LIMITS = 0, 1  # the places of the first two
+_UNKNOWN = -99.0
 
 
 class Situation:
@@ -50,7 +51,7 @@ class Situation:
             job.gpus / capacity,
             (free - job.gpus) / capacity,
             free / capacity,
-            math.log(job.limit) if job.limit else UNKNOWN,
+            math.log(job.limit) if job.limit else _UNKNOWN,
             math.log(min(HORIZON, habits.time_left(job))),
             ahead.jobs,
             log_wait(ahead.work / capacity),
@@ -68,4 +69,4 @@ class Situation:
 
 
 def _mean(values: Sequence[float]) -> float:
-    return fmean(values) if values else UNKNOWN
+    return fmean(values) if values else _UNKNOWN

@@ -15,7 +15,7 @@ from bot.model import Job, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
 
 PoolKey = tuple[str, str]  # a node, and a resource
-_Seat = tuple[float, PoolKey, int]  # from this time, this pool has so many GPUs free
+_Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
 
 
 class Slot(NamedTuple):
@@ -51,11 +51,11 @@ class FreeTimes:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
                     times += [runner.ends] * member.gpus
-        self._choices: dict[Hashable, list[tuple[str, list[_Seat]]]] = {}
-        self._seats: dict[Hashable, list[list[_Seat]]] = {}
+        self._choices: dict[Hashable, list[tuple[str, list[_Seat]]]] = {}  # by a job's demands
+        self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
 
     def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
-        """Those that come free first."""
+        """In each pool, keep so many GPUs until then, choosing those that come free first."""
         for key, number in gpus.items():
             if times := self._times.get(key):
                 times[:number] = [max(time, until) for time in times[:number]]
@@ -69,17 +69,19 @@ class FreeTimes:
             self._choices[demands] = list(self._choices_of(job))
         slots = []
         for line, seats in self._choices[demands]:
-            if first := self._first(seats, job.members):
+            if first := self._earliest_seats(seats, job.members):
                 gpus: Counter[PoolKey] = Counter()
                 for _, key, _ in first:
                     gpus[key] += job.shape.gpus
                 slots.append(self._after_reservations(Slot(max(not_before, first[-1][0]), line, gpus), limit))
         return min(slots, key=lambda slot: slot.at, default=None)
 
-    def _first(self, seats: list[_Seat], number: int) -> Sequence[_Seat]:
+    def _earliest_seats(self, seats: list[_Seat], number: int) -> Sequence[_Seat]:
         """Times only grow, so a seat in the heap is brought up to date when it comes to the top."""
+        if len(seats) < number:
+            return ()
         first: list[_Seat] = []
-        while number <= len(seats) + len(first) and len(first) < number:
+        while len(first) < number:
             time, key, gpus = heapq.heappop(seats)
             if self._times[key][gpus - 1] == time:
                 first.append((time, key, gpus))
@@ -164,7 +166,7 @@ class Backlog:
 
 
 def _as_one_role(job: Job) -> Job:
-    """With all of its GPUs."""
+    """The same number of GPUs, in members that are all alike."""
     role = max(job.roles, key=lambda role: role.shape.gpus)
     if job.may_use_more_nodes:
         one_gpu = replace(role.shape.asking(cpu=0, memory=0), gpus=1)

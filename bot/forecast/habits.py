@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache
+from statistics import median
 
 from msgspec import Struct
 
@@ -13,11 +14,12 @@ from bot.model.units import DAY, MINUTE
 
 HORIZON = 60 * DAY  # beyond which we foresee nothing
 _KEPT_OF_EACH, _KEPT_OF_ALL = 5, 200
+_WAITS_KEPT = 20
 _ENOUGH_OF_ALL = 10
 _ABOUT_TO_END = MINUTE  # a job that has overrun its limit
 
 TimeLeft = Callable[[JobRun, float], float]
-"""Of a job that has run for so long."""
+"""Given a job and the seconds that it has run, the seconds that it has left."""
 
 
 def log_wait(seconds: float) -> float:
@@ -30,7 +32,7 @@ def seconds_of(logarithm: float) -> float:
 
 
 class Habits(Struct):
-    # Each list has the latest last, and each key is one of `_kin_of`.
+    # Each list has the latest last. Runs are kept by the keys of `_kin_of`, and waits by user and by line.
     runs: dict[str, list[float]] = {}  # as a fraction of the time limit; without one, in seconds
     sorted_runs: dict[str, list[float]] = {}  # the same, the shortest first
     waits: dict[str, list[float]] = {}  # as `log_wait`
@@ -40,9 +42,9 @@ class Habits(Struct):
         if job.wait is None:
             return
         for key in (f"user {job.user}", f"line {job.line}"):
-            _append(self.waits, key, log_wait(job.wait), 20)
+            _append(self.waits, key, log_wait(job.wait), _WAITS_KEPT)
             if residual is not None:
-                _append(self.residuals, key, residual, 20)
+                _append(self.residuals, key, residual, _WAITS_KEPT)
 
     def note_end(self, job: JobRun) -> None:
         if job.started is None or job.ended is None:
@@ -62,9 +64,8 @@ class Habits(Struct):
         lengths = self._longer_runs(job, age)
         if not lengths:
             return time_allowed(job, age)
-        middle = len(lengths) // 2
-        median = (lengths[middle] + lengths[~middle]) / 2 * (job.limit or 1)
-        return min(max(1, median - age), time_allowed(job, age))
+        usual = median(lengths) * (job.limit or 1)
+        return min(max(1, usual - age), time_allowed(job, age))
 
     def time_left_at_worst(self, job: JobRun, age: float = 0) -> float:
         """By its limit. Without one, as long as the longest of the jobs most like it."""
@@ -94,4 +95,4 @@ def _kin_of(user: str, name: str, limit: float | None) -> tuple[str, ...]:
 
 
 def _append(lists: dict[str, list[float]], key: str, value: float, most: int) -> None:
-    lists[key] = [*lists.get(key, ())[1 - most :], value]
+    lists[key] = [*lists.get(key, ()), value][-most:]

@@ -3,15 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine import demands_of, fits_when_empty
-from bot.forecast.runs import Running, run_id, waiting_run
+from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, run_id, waiting_run
 
 WAITS_FOR_ROOM = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
@@ -28,14 +27,16 @@ class InLine(Struct, frozen=True, gc=False):
     # Where it has only one place and only GPUs count, as in a log. That spares asking the engine.
     only_place: Member | None = None
 
+    def competes_at(self, now: float) -> bool:
+        """Until it waits for room alone, it is ahead of nobody."""
+        return not self.after and self.not_before < now
 
-class Line(NamedTuple):
-    entries: Sequence[InLine]
-    impossible: frozenset[Hashable] = frozenset()  # the demands that even the empty cluster can't meet
 
-
-def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running]) -> Line:
-    waiting = [part for job in jobs for part in (job.waiting if job.whole_id else [job]) if part.gpus]
+def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running]) -> list[InLine]:
+    waiting: list[Job] = []
+    for job in jobs:
+        parts = job.waiting if job.whole_id else [job]  # those with ids of their own start one by one
+        waiting += [part for part in parts if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
     started = {job.run.id: job.run.started or 0 for job in running}
     runs_by_id = defaultdict(list)  # a job may depend on a whole array
@@ -44,7 +45,7 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
             runs_by_id[awaited].append(name)
 
     is_possible: dict[Hashable, bool] = {}
-    entries, impossible = [], set()
+    entries = []
     for job in waiting:
         entry = _entry(job, snapshot.observed_at, runs_by_id, started)
         if entry is None:
@@ -54,19 +55,19 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
             is_possible[demands] = fits_when_empty(snapshot, entry.job)
         if is_possible[demands]:
             entries.append(entry)
-        else:
-            impossible.add(demands_of(job))
 
     # A job that depends on one that we can't plan can't be planned either.
     planned = {*started, *(entry.run.id for entry in entries)}
-    return Line([entry for entry in entries if planned.issuperset(entry.after)], frozenset(impossible))
+    return [entry for entry in entries if planned.issuperset(entry.after)]
 
 
 def afresh(job: Job) -> Job:
+    """As if it were submitted now, without what the scheduler has said of it or placed."""
     return replace(job, wait=None, placed=(), waiting=())
 
 
 def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: Mapping[str, float]) -> InLine | None:
+    """None if it waits for something whose end we can't foresee."""
     wait = job.wait
     assert wait
     entry = InLine(afresh(job), waiting_run(job, now), is_booked=wait.is_planned)
@@ -83,18 +84,18 @@ def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: M
 
 
 class Ahead(Struct, frozen=True, gc=False):
-    """Of one job, in its line."""
+    """The jobs that are ahead of one job in its line."""
 
     jobs: int = 0
-    first: tuple[Job, ...] = ()
+    first: tuple[Job, ...] = ()  # a few, to name
     work: float = 0  # GPU-seconds
-    since: float | None = None  # the longest waiting
-    own_jobs: int = 0
+    since: float | None = None  # when the longest waiting was submitted
+    own_jobs: int = 0  # those of the same user, like the next
     own_since: float | None = None
 
 
 class LineTotals:
-    """Of the jobs that have joined one line so far."""
+    """Sums up the jobs that have joined one line so far. A line is a partition, or a whole cluster without any."""
 
     def __init__(self) -> None:
         self._all = Ahead()

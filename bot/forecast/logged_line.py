@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from bot.forecast.correction import Experience
 from bot.forecast.habits import HORIZON, Habits
-from bot.forecast.line import InLine, Line
+from bot.forecast.line import InLine
 from bot.forecast.outlook import Forecast, Outlook
-from bot.forecast.runs import Running, line_of
+from bot.forecast.running import Running
 from bot.model import Job, Member, Node, Pool, Role, Shape, Snapshot, Wait, WaitReason
 from bot.model.job_runs import JobRun
 from bot.model.profile import Profile
@@ -67,10 +67,10 @@ class LoggedLine:
         entry = self._waiting[run.id]
         job = replace(entry.job, wait=_FOR_ROOM)
         pool = Pool(_GPU).counted(total=capacity, healthy=capacity, held=self._held)
-        node = Node(_NODE, pools=(pool,), partitions=(line_of(job),))
+        node = Node(_NODE, pools=(pool,), partitions=(entry.run.line,))
         snapshot = Snapshot(_PROFILE, self._now, (node,), waiting=(job,))
-        line = Line([*self._ahead_of(entry, capacity), entry])
-        outlook = Outlook(snapshot, list(self._running.values()), line, experience, only=run.id)
+        queue = [*self._ahead_of(entry, capacity), entry]
+        outlook = Outlook(snapshot, list(self._running.values()), queue, experience, only_for=run.id)
         return outlook.of_waiting(snapshot, job), outlook.start_by_limits(job)
 
     def _ahead_of(self, entry: InLine, capacity: int) -> list[InLine]:

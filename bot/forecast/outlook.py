@@ -7,15 +7,16 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, demands_of, fits_when_empty, never_because, set_aside_against
+from bot.engine import Placement, fits_when_empty, set_aside_against
 from bot.forecast.correction import Experience
 from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
-from bot.forecast.line import MOST_NAMED, Ahead, Line, LineTotals, afresh, in_line
-from bot.forecast.runs import Running, run_id, running_jobs, waiting_run
-from bot.forecast.timeline import Start, Timeline
+from bot.forecast.leftovers import Start
+from bot.forecast.line import MOST_NAMED, Ahead, InLine, LineTotals, afresh, in_line
+from bot.forecast.running import Running, running_jobs
+from bot.forecast.timeline import Timeline
 from bot.model import Job, Member, Snapshot
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, run_id, waiting_run
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.units import MINUTE
 
@@ -27,10 +28,10 @@ Basis = Literal[
     "scheduler",  # its own estimate, where it knows of something that we don't
     "none",  # what it waits for has no end that we can foresee
     "held",
-    "never",
+    "never",  # which the job's status says, and no outlook
 ]
-_SCHEDULER_LAG = 5 * MINUTE
-_AFTER_HOLDS = ("dependency", "begin_time", "array_limit")
+_SCHEDULER_LAG = 5 * MINUTE  # by which it may be late in using room
+_HOLDS_THAT_END_BY_THEMSELVES = ("dependency", "begin_time", "array_limit")
 
 
 class Forecast(NamedTuple):
@@ -55,20 +56,24 @@ def outlook_of(snapshot: Snapshot, waiting: Iterable[Job], experience: Experienc
 
 class Outlook:
     def __init__(
-        self, snapshot: Snapshot, running: Sequence[Running], line: Line, experience: Experience, only: str = ""
+        self,
+        snapshot: Snapshot,
+        running: Sequence[Running],
+        queue: Sequence[InLine],
+        experience: Experience,
+        only_for: str = "",
     ) -> None:
-        """Given the id of the `only` job that it will be asked about, it looks no further than that one's start."""
+        """Given the id of a job as `only_for`, it looks no further than that one's start."""
         self.made_at = snapshot.observed_at
         self._experience = experience
         habits = experience.habits
-        queue, self._impossible = line
-        self._made_for = len(snapshot.nodes), snapshot.partitions
-        self._known = {run_id(job) for job in snapshot.waiting}
+        self._seen_waiting = {run_id(job) for job in snapshot.waiting}
         self._situation = Situation(snapshot, running, habits)
-        self._at_worst = Timeline(snapshot, running, queue, habits.time_left_at_worst, only)
+        self._at_worst = Timeline(snapshot, running, queue, habits.time_left_at_worst, only_for)
         self._likely = self._at_worst
-        if habits.knows_run_times:
-            self._likely = Timeline(snapshot, running, queue, habits.time_left, only)
+        self._knows_run_times = habits.knows_run_times
+        if self._knows_run_times:
+            self._likely = Timeline(snapshot, running, queue, habits.time_left, only_for)
 
         held_by_quota = {run_id(job) for job in snapshot.waiting if job.wait and job.wait.cause == "quota"}
         self._in_order: list[JobRun] = []  # those that the scheduler starts one after another
@@ -77,29 +82,28 @@ class Outlook:
         for entry in queue:
             run, totals = entry.run, self._lines[entry.run.line]
             self._ahead[run.id] = totals.ahead_of_newcomer(run.user)
-            if entry.after or entry.not_before >= self.made_at:
+            if not entry.competes_at(self.made_at):
                 continue
             totals.join(entry, lasts=min(HORIZON, habits.time_left(run)))
             if run.line and run.id not in held_by_quota:
                 self._in_order.append(run)
-        self._turns: dict[Timeline, dict[str, float]] = {}
+        self._turns: dict[Timeline, dict[str, float]] = {}  # worked out when first needed
 
     def of_waiting(self, snapshot: Snapshot, job: Job) -> Forecast:
         """`snapshot` may be newer than the outlook."""
         assert job.wait
         run = waiting_run(job, self.made_at)
         # The past waits are those for room. A wait for another job, or for a set time, is not like them.
-        is_like_the_past = job.wait.reason.code not in _AFTER_HOLDS
+        is_like_the_past = job.wait.reason.code not in _HOLDS_THAT_END_BY_THEMSELVES
         if job.wait.cause == "held" and is_like_the_past:
             return Forecast("held")
         if set_aside_against(snapshot, job):
-            return Forecast("never" if never_because(snapshot, job) else "none")
-        if run.id not in self._known and job.wait.cause in ("resources", "priority", "quota"):
-            return self.of_new(snapshot, afresh(job))
+            return Forecast("none")
+        if run.id not in self._seen_waiting and job.wait.cause in ("resources", "priority", "quota"):
+            return self.of_new(snapshot, afresh(job))  # it was submitted since
         ahead = self._ahead.get(run.id)
-        if ahead is None:
-            is_never = self._was_found_impossible(snapshot, job) or never_because(snapshot, job)
-            return Forecast("never" if is_never else "none")
+        if ahead is None:  # room alone would not start it
+            return Forecast("none")
         likely, at_worst = self._likely.starts.get(run.id), self._at_worst.starts.get(run.id)
         if likely and likely.at <= self.made_at and self.made_at - run.submitted > _SCHEDULER_LAG:
             # We see room, and the scheduler has long left it unused: for the jobs ahead, or for what we can't see.
@@ -119,20 +123,22 @@ class Outlook:
             return self._without_a_time(Ahead())
         if likely.placement is None and not fits_when_empty(snapshot, job):
             return Forecast("none")
-        at_worst = likely if self._at_worst is self._likely else self._at_worst.start_of_new(job)
+        at_worst = self._at_worst.start_of_new(job) if self._knows_run_times else likely
         run = replace(waiting_run(job, self.made_at), line=likely.line)
         ahead = self._lines.get(run.line, LineTotals()).ahead_of_newcomer(run.user)
         return self._forecast(snapshot, run, ahead, likely, at_worst, is_like_the_past=True)
 
     def start_by_limits(self, job: Job) -> float | None:
-        """Of a waiting job, uncorrected: what the backtest compares our forecasts with."""
+        """A waiting job's start, uncorrected: what the backtest compares our forecasts with."""
         start = self._at_worst.starts.get(run_id(job))
         return start.at if start else None
 
     def likely_end(self, holder: Member) -> float | None:
         """None until run times have been learned. It is never after its limit."""
         end = self._likely.ends.get(run_id(holder), math.inf)
-        return None if self._likely is self._at_worst or end == math.inf else min(end, holder.ends or end)
+        if not self._knows_run_times or end == math.inf:
+            return None
+        return min(end, holder.ends or end)
 
     def _forecast(
         self,
@@ -143,6 +149,7 @@ class Outlook:
         at_worst: Start | None,
         is_like_the_past: bool,
     ) -> Forecast:
+        """`start` is on the likely timeline, and `at_worst` on that of time limits."""
         without_a_time = self._without_a_time(ahead if run.line else Ahead())
         if start is None:
             return without_a_time
@@ -153,12 +160,12 @@ class Outlook:
             at_most = at_worst.at if at_worst and self._experience.limits_hold else math.inf
             likely, by = (min(self.made_at + wait, at_most) for wait in waits)
         elif at_worst:
-            basis = "limits" if self._at_worst is self._likely else "run_times"
+            basis = "run_times" if self._knows_run_times else "limits"
             likely, by = min(start.at, at_worst.at), at_worst.at
         else:
             return without_a_time._replace(features=features)
         likely, by = max(likely, snapshot.observed_at), max(by, snapshot.observed_at)
-        is_a_bound = at_worst and at_worst.nodes and by <= at_worst.at < self._at_worst.certain_until
+        is_a_bound = at_worst and by <= at_worst.at and self._can_promise(snapshot, run, at_worst)
         return Forecast(
             basis=basis,
             likely=likely,
@@ -171,6 +178,15 @@ class Outlook:
             features=features,
         )
 
+    def _can_promise(self, snapshot: Snapshot, run: JobRun, at_worst: Start) -> bool:
+        """Jobs that we can't see may be ahead, and one that has overrun its limit may go on."""
+        if snapshot.may_hide_jobs or not self._at_worst.is_certain(run, at_worst):
+            return False
+        for holder in _holders_on(snapshot, at_worst):
+            if holder.ends and holder.ends <= snapshot.observed_at and holder.status != "ending":
+                return False
+        return True
+
     def _without_a_time(self, ahead: Ahead) -> Forecast:
         is_endless = self._at_worst.has_endless_jobs
         return Forecast("none", ahead=ahead, no_time_because="endless jobs" if is_endless else "no room ahead")
@@ -182,11 +198,6 @@ class Outlook:
         turn = self._turns[timeline].get(run.id, self.made_at)
         return Start(turn) if turn > self.made_at else None
 
-    def _was_found_impossible(self, snapshot: Snapshot, job: Job) -> bool:
-        """It spares judging each of thousands of such jobs, for as long as the cluster is what it was."""
-        is_unchanged = (len(snapshot.nodes), snapshot.partitions) == self._made_for
-        return is_unchanged and not snapshot.node_groups and not job.unjudged and demands_of(job) in self._impossible
-
     def _ahead_on_its_nodes(self, run: JobRun, start: Start) -> Ahead:
         """Where there are no partitions, most of the queue wants other GPUs, and is no rival."""
         started = [pair for name in start.nodes for pair in self._likely.started_on.get(name, ())]
@@ -194,10 +205,15 @@ class Outlook:
         return Ahead(jobs=len(rivals), first=tuple(rivals.values())[:MOST_NAMED])
 
     def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Member, ...]:
-        ends, nodes = self._likely.ends, nodes_by_name(snapshot)
-        holders = [holder for name in start.nodes if name in nodes for holder in nodes[name].holders]
+        """One holder of each job, the last to end first."""
+        ends, holders = self._likely.ends, _holders_on(snapshot, start)
         awaited = {run_id(holder): holder for holder in holders if ends.get(run_id(holder), math.inf) <= start.at}
         return tuple(awaited[name] for name in sorted(awaited, key=lambda name: -ends[name]))
+
+
+def _holders_on(snapshot: Snapshot, start: Start) -> list[Member]:
+    nodes = nodes_by_name(snapshot)
+    return [holder for name in start.nodes if name in nodes for holder in nodes[name].holders]
 
 
 def _turns(queue: Iterable[JobRun], timeline: Timeline) -> dict[str, float]:

@@ -22,45 +22,47 @@ class QuotaUse:
         self._known: dict[Hashable, tuple[Traits, list[int]]] = {}
 
     def add(self, holders: Sequence[Member], pool: Pool, sign: int) -> None:
+        """Charge one job's holders to its quotas; or with a sign of -1, refund them."""
         first = holders[0]
-        traits, places = self._applying_to(first.team, first.user, first.partition, first.qos)
-        if not places:
+        traits, indexes = self._applying_to(first.team, first.user, first.partition, first.qos)
+        if not indexes:
             return
         shape = Shape(
             gpus=sum(holder.gpus for holder in holders),
             resource=first.resource,
             amounts=Amounts({it: sum(holder.amounts[it] for holder in holders) for it in ("cpu", "memory")}),
         )
-        for place in places:
-            quota = self.quotas[place]
+        for index in indexes:
+            quota = self.quotas[index]
             for charge in charges([quota], traits, Job.of(shape), shape, pool):
                 asked = len(holders) if quota.resource in ("nodes", "pods") else charge.asked
                 used = {**quota.used, traits.get(quota.per, ""): max(0, charge.used + sign * asked)}
-                self.quotas[place] = replace(quota, used=used)
+                self.quotas[index] = replace(quota, used=used)
 
     def is_used_up_for(self, job: Job) -> bool:
         if not self.quotas:
             return False
         partition = job.partitions[0] if job.partitions else None
-        traits, places = self._applying_to(job.team, job.user, partition, dict(job.traits).get("qos"))
+        traits, indexes = self._applying_to(job.team, job.user, partition, dict(job.traits).get("qos"))
         pool = Pool(job.shape.resource or "", aliases=((job.shape.resource or "").partition(":")[0],))
-        quotas = [self.quotas[place] for place in places]
+        quotas = [self.quotas[index] for index in indexes]
         return any(charge.is_exceeded for charge in charges(quotas, traits, job, job.shape, pool))
 
     def _applying_to(
         self, team: str | None, user: str | None, partition: str | None, qos: str | None
     ) -> tuple[Traits, list[int]]:
+        """The traits of such a job, and where in `quotas` those that count it are."""
         key = team, user, partition, qos
         if key not in self._known:
             stated = self._queues.get(team, {}) | ({"qos": qos} if qos else {})
             traits = next(iter(identities(self._snapshot, team, user, stated)), stated)
             traits = {**traits, "partition": partition} if partition else traits
-            places = [
-                place
-                for place, quota in enumerate(self.quotas)
+            indexes = [
+                index
+                for index, quota in enumerate(self.quotas)
                 if quota.per not in ("job", "node") and quota.resource != "time" and satisfies(traits, quota.scope)
             ]
-            self._known[key] = traits, places
+            self._known[key] = traits, indexes
         return self._known[key]
 
 

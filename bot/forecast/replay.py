@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from bot.forecast.correction import BY_HOLDS, FEWEST_LESSONS, Experience, Lesson
-from bot.forecast.features import Features
+from bot.forecast.features import ON_LIKELY_TIMELINE, Features
 from bot.forecast.habits import log_wait
 from bot.forecast.logged_line import LoggedLine
 from bot.forecast.outlook import Basis
@@ -86,7 +86,7 @@ class Replay:
             self._judge_promise(job.id, was_kept=True)
         features = self._unlearned.pop(job.id, None)
         wait, experience = log_wait(now - job.submitted - ASKED_AFTER), self.experience
-        experience.habits.note_start(job, residual=wait - features[0] if features else None)
+        experience.habits.note_start(job, residual=wait - features[ON_LIKELY_TIMELINE] if features else None)
         if features is None:
             return
         self._lessons.append(Lesson(features, wait))
@@ -128,6 +128,7 @@ def _without_runaways(jobs: Sequence[JobRun]) -> list[JobRun]:
 
 
 def _events(jobs: Sequence[JobRun]) -> Iterator[tuple[float, _Step, int, JobRun]]:
+    """Each job's number settles ties, since jobs can't be compared."""
     for number, job in enumerate(jobs):
         left_the_queue = job.ended if job.started is None else job.started
         if job.queued < math.inf and (left_the_queue is None or job.queued <= left_the_queue):

@@ -30,15 +30,17 @@ class Waiter(Struct, frozen=True, gc=False):
     entry: InLine
     limit: float  # which is all that the scheduler knows; like the next, it may be infinite
     lasts: float  # on this timeline
-    after: tuple[str, ...]
+    after: tuple[str, ...]  # the ids of those that must end first
     least_on_a_node: int  # GPUs
     lane: int  # jobs that want other hardware are in another, and don't keep it from being tried
 
 
 class Runner(Struct, frozen=True, gc=False):
+    """A job that has started. They are ordered by `ends` alone, so a tie never compares their members."""
+
     ends: float  # on this timeline
     id: str
-    limit_ends: float
+    limit_ends: float  # as the scheduler expects
     members: Sequence[Member]
 
     def __lt__(self, other: "Runner") -> bool:
@@ -54,7 +56,7 @@ class Opening(NamedTuple):
 
 
 def bare_cluster(snapshot: Snapshot) -> Snapshot:
-    """Its rules alone, for `placement_in`."""
+    """The cluster without its GPU nodes and its jobs, for `placement_in` to add an opening's nodes to."""
     plain_nodes = tuple(map(_unclaimed, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
     return replace(snapshot, nodes=(), plain_nodes=plain_nodes, waiting=(), ended=(), helpers=(), waiting_helpers=())
 
@@ -90,30 +92,30 @@ class Room:
         self._vacant = {name: gpus for name, node in self._nodes.items() if (gpus := _vacant_on(node))}
 
         # The scheduler has chosen the nodes of some jobs already.
-        self._jobs_it_booked = {entry.run.id for entry in queue if entry.is_booked}
-        self._its_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
+        self._booked_by_scheduler = {entry.run.id for entry in queue if entry.is_booked}
+        self._scheduler_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
 
         # These last for one round, in which room only shrinks.
-        self._bookings: dict[str, float] = {}  # by node
+        self._bookings: dict[str, float] = {}  # by node: from when it is kept for a job that waits
         self._booked_in_line: Counter[str] = Counter()
         self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
-        self._refused: set[Hashable] = set()
+        self._refused: set[Hashable] = set()  # the kinds of job that found no room
 
     @property
     def is_full(self) -> bool:
         return not self._vacant
 
     def begin_round(self, now: float) -> None:
-        if self._its_bookings:
-            in_force = {name: at for name, at in self._its_bookings.items() if at > now}
-            self._its_bookings = in_force if self._jobs_it_booked else {}
+        if self._scheduler_bookings:
+            in_force = {name: at for name, at in self._scheduler_bookings.items() if at > now}
+            self._scheduler_bookings = in_force if self._booked_by_scheduler else {}
         self._bookings.clear()
         self._booked_in_line.clear()
         self._roomy.clear()
         self._refused.clear()
 
     def take(self, waiter: Waiter, now: float) -> Sequence[Member]:
-        """Its members, if it starts now."""
+        """Start it if it fits now, and return its members. Otherwise there are none."""
         self.effort += 1
         least = waiter.least_on_a_node
         if least not in self._roomy:
@@ -121,7 +123,7 @@ class Room:
             self.effort += len(self._vacant) // 10
         members = self._members_now(waiter, now) if self._roomy[least] else ()
         if members:
-            self._jobs_it_booked.discard(waiter.id)
+            self._booked_by_scheduler.discard(waiter.id)
             self._move(members, +1)
         return members
 
@@ -153,7 +155,7 @@ class Room:
 
     def opening(self, now: float) -> Opening:
         """With only the roomiest nodes of each kind, since a timeline keeps a few hundred of these."""
-        bookings = self._its_bookings | self._bookings
+        bookings = self._scheduler_bookings | self._bookings
         by_kind: dict[Hashable, list[str]] = defaultdict(list)
         for name in sorted(self._vacant, key=lambda name: (name in bookings, -self._vacant[name])):
             node = self._nodes[name]
@@ -167,13 +169,13 @@ class Room:
 
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
-        is_booked = waiter.id in self._jobs_it_booked
+        is_booked = waiter.id in self._booked_by_scheduler
         alike = least, end, is_booked, None if waiter.entry.only_place else demands_of(waiter.entry.job)
         if alike in self._refused:
             return ()
         names = self._roomy[least] = [name for name in self._roomy[least] if self._vacant.get(name, 0) >= least]
         self.effort += len(names) // 10
-        for bookings in (self._bookings, {} if is_booked else self._its_bookings):
+        for bookings in (self._bookings, {} if is_booked else self._scheduler_bookings):
             if bookings:
                 names = [name for name in names if bookings.get(name, end) >= end]
         members = self._place(waiter, now, dict.fromkeys(names, ()), self._quota_use.quotas) if names else ()
@@ -210,7 +212,7 @@ class Room:
     def _place(
         self, waiter: Waiter, at: float, roomy: Mapping[str, Sequence[Member]], quotas: Sequence[Quota]
     ) -> Sequence[Member]:
-        """On these nodes, once those members have gone."""
+        """Its members on the nodes that `roomy` names, once the members listed for each have gone."""
         if waiter.entry.only_place:
             return (waiter.entry.only_place,)
         self.effort += _EFFORT_OF_ASKING + len(roomy) // 4
@@ -231,7 +233,7 @@ class Room:
             self._quota_use.add(members, self._nodes[members[0].node].pool(members[0].resource), sign)
 
     def _node(self, name: str) -> Node:
-        """As it is by now."""
+        """With its moves applied. That is put off until here, since most nodes are never asked about."""
         node = self._nodes[name]
         for sign, moves in groupby(self._moves.pop(name, ()), key=itemgetter(1)):
             members = [member for member, _ in moves]
@@ -259,7 +261,7 @@ def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
 
 
 def _members_of(waiter: Waiter, placement: Placement) -> list[Member]:
-    """Those with GPUs. One stands for all of its role on its node."""
+    """The placed members that have GPUs. One stands for all of its role on its node."""
     job, members = waiter.entry.job, []
     for role, number, offer in placement.assignments:
         shape = offer.admission.shape

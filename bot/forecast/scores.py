@@ -40,9 +40,10 @@ def score_of_recorded(runs: Sequence[JobRun], now: float) -> Score | None:
 def scores_of_replay(forecasts: Iterable[Asked]) -> tuple[Score | None, Score | None]:
     """Ours, and that of time limits alone, on the same jobs."""
     ours, of_limits = [], []
-    for job, _, by_limits, likely, by, _ in forecasts:
+    for asked in forecasts:
+        job, by_limits = asked.job, asked.by_limits
         if job.started is not None and by_limits is not None:
-            ours.append(_Outcome(job.submitted, job.started, likely or by_limits, by or by_limits))
+            ours.append(_Outcome(job.submitted, job.started, asked.likely or by_limits, asked.by or by_limits))
             of_limits.append(_Outcome(job.submitted, job.started, by_limits, by_limits))
     return _score(ours), _score(of_limits)
 

@@ -21,7 +21,7 @@ _ALIKE: dict[Change, Change] = {"any_node": "another_model", "scaled_down": "few
 
 
 def starting_now(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
-    """Those that make room for it. In a partition, also those that take it past the jobs that are ahead."""
+    """The changes that make room for it. In a partition, also those that take it past the jobs that are ahead."""
     remedies = remedies_for(snapshot, job, judgement)
     if not job.partitions or judgement.verdict == "fits" or not _waits_for_room(job):
         return remedies

@@ -20,12 +20,12 @@ from bot.sources.base import Source
 
 log = logging.getLogger(__name__)
 
-MOST_JOBS_LEARNED = 4000
+_MOST_JOBS_LEARNED = 4000
 _LEARNED_FROM = 30 * DAY
 _LEARNING_TIMEOUT = 5 * MINUTE
 _OUTDATED_AFTER = 15 * MINUTE
 _QUICK = 0.05  # seconds: a plan that takes longer is made seldom, and no question waits for the next
-_REST = 30  # after such a plan, times as long as it took
+_REST_FACTOR = 30  # after such a plan, rest for so many times as long as it took
 
 
 class Forecaster:
@@ -48,7 +48,7 @@ class Forecaster:
     async def refresh(self, cluster: ClusterView, patience: float | None) -> None:
         """Start a plan if one is due. Wait for it only if it is quick, or the first."""
         is_slow = self.outlook is not None and self._planning_took > _QUICK
-        rest = min(_OUTDATED_AFTER / 2, _REST * self._planning_took) if is_slow else 0
+        rest = min(_OUTDATED_AFTER / 2, _REST_FACTOR * self._planning_took) if is_slow else 0
         is_due = self.outlook is None or cluster.snapshot.observed_at > self.outlook.made_at + rest
         if is_due and self._planning is None and cluster.snapshot.shows_jobs:
             self._planning = asyncio.create_task(self._plan(cluster))
@@ -79,17 +79,18 @@ class Forecaster:
         now = self._clock()
         self._learn_again_at = now + HOUR
         recorded = await asyncio.to_thread(
-            self._records.job_runs, self._cluster, now - _LEARNED_FROM, MOST_JOBS_LEARNED
+            self._records.job_runs, self._cluster, now - _LEARNED_FROM, _MOST_JOBS_LEARNED
         )
         try:
-            accounted = await self._source.past_jobs(MOST_JOBS_LEARNED)
+            accounted = await self._source.past_jobs(_MOST_JOBS_LEARNED)
         except UpstreamError as error:
             log.info("%s: forecasts go without its accounting: %s", self._cluster, error)
             accounted = []
         jobs = _merged(recorded, accounted)
         if len(jobs) < FEWEST_FOR_TREES:
             self._experience = await asyncio.to_thread(learn, jobs)
-            self._learn_again_at = now + MINUTE if not accounted else now + 10 * MINUTE  # each job still counts
+            # With so few, each new job counts. But accounting is slow to ask.
+            self._learn_again_at = now + (10 * MINUTE if accounted else MINUTE)
             return
         try:
             program = (sys.executable, "-P", "-m", "bot.forecast")
@@ -100,7 +101,7 @@ class Forecaster:
 
 
 def _merged(recorded: Sequence[JobRun], accounted: Sequence[JobRun]) -> list[JobRun]:
-    """The latest. Accounting's times are the more exact."""
+    """The latest jobs of both. Accounting's times are the more exact."""
     known = {job.id for job in accounted}
     jobs = [*accounted, *(job for job in recorded if job.id not in known)]
-    return sorted(jobs, key=lambda job: job.submitted)[-MOST_JOBS_LEARNED:]
+    return sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]

@@ -10,7 +10,7 @@ from bot.wording.amounts import duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text
 
-# Below this much, to this step.
+# A wait below the first is rounded to a multiple of the second.
 _ROUNDING = ((45 * MINUTE, 5 * MINUTE), (2 * HOUR, 30 * MINUTE), (36 * HOUR, HOUR), (math.inf, DAY))
 _ANY_MOMENT = 3 * MINUTE
 _SLACK = 0.02  # of a step, so that 3 h and a second is not 4 h
@@ -36,7 +36,7 @@ def _step(seconds: float) -> float:
 
 
 def _rounded_by(forecast: Forecast, now: float) -> float:
-    """Up, but never past "at the latest"."""
+    """The time `by`, rounded up, but never past "at the latest"."""
     by = forecast.by or now
     step = min(HOUR, _step(by - now))
     rounded = math.ceil(by / step) * step

@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _replay_with_progress(jobs: list[JobRun]) -> list[Asked]:
-    """A terminal has each per cent, in place. A file has every tenth."""
+    """On a terminal, each per cent overwrites the last. A file gets a line for every ten."""
     in_place = sys.stderr.isatty()
     step, start, end = (1, "\r", "") if in_place else (10, "", "\n")
     first, last = jobs[0].submitted, jobs[-1].submitted

@@ -72,9 +72,11 @@ class Prospect(NamedTuple):
             return causes[0] if causes else None
         if self.forecast.basis == "held" and job.wait:
             return job.wait.reason
-        telling = NodeComing | MayGrow | SetAside if job.wait else NodeComing | MayGrow | SetAside | OverQuota
-        if cause := next((cause for cause in causes if isinstance(cause, telling)), None):
-            return cause
+        for cause in causes:
+            if isinstance(cause, NodeComing | MayGrow | SetAside):
+                return cause
+            if isinstance(cause, OverQuota) and not job.wait:  # of a waiting job, the scheduler says so itself
+                return cause
         if self.forecast.likely:
             return None
         return job.wait.reason if job.wait else causes[0]
@@ -84,7 +86,7 @@ class Prospect(NamedTuple):
 class When(Result):
     query: Query
     prospects: list[Prospect]  # the soonest first
-    advice: Advice  # on the first
+    advice: Advice  # on the first prospect
     found: Search | None = None  # for a request
     free_elsewhere: Sequence[tuple[ClusterView, Placement]] = ()  # for a job that waits, like the next
     namesakes: Sequence[JobIn] = ()
@@ -211,10 +213,14 @@ def _soonest_first(prospect: Prospect) -> tuple[int, float, bool]:
 
 
 def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tuple[ClusterView, Placement]]:
+    if len(job.roles) > 1:
+        return
     shape = job.shape
     alike = Shape(shape.gpus, shape.kind, amounts=shape.amounts)
     request = Job((Role(alike, job.members),), spread="own nodes of one model", seconds=job.seconds, user=job.user)
-    for cluster in (cluster for cluster in context.clusters if cluster is not own and len(job.roles) == 1):
+    for cluster in context.clusters:
+        if cluster is own:
+            continue
         placement = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, request))
         if placement and placement.is_sure:
             yield cluster, placement

@@ -88,7 +88,7 @@ class Waits(Advised):
             half_started,
             *self.advice.forecast_lines(),
             Facts(list(self._facts(context))),
-            *self._outlook(),
+            *self._room_lines(),
             *self.advice.lines(with_sooner=True),
             self._quota_table(context),
         ]
@@ -152,7 +152,7 @@ class Waits(Advised):
         else:
             yield tr("Scheduler says"), wait.message or wait.scheduler_code
 
-    def _outlook(self) -> Iterator[Part]:
+    def _room_lines(self) -> Iterator[Part]:
         judgement, wait = self.judgement, self._wait
         if judgement.verdict == "unknown":
             return

@@ -44,6 +44,35 @@ def test_at_the_latest_is_after_the_jobs_ahead(slurm):
         assert times_in(slurm(question, nodes=[node("g", 4)], jobs=jobs).out) == [clock(NOW + 10 * HOUR)] * 2
 
 
+@pytest.mark.parametrize(("hours", "is_promised"), [(3, False), (5, True)])
+def test_there_is_no_at_the_latest_for_a_job_that_backfills(slurm, hours, is_promised):
+    """If job 1 ends early, job 3 takes the GPUs of job 2."""
+    jobs = [job(1, "g", 2, end_time=NOW + 6 * HOUR), job(2, "g", 2, end_time=NOW + 2 * HOUR)]
+    jobs.append(pending(3, "gres/gpu:4", time_limit=5 * 60))
+    out = slurm(f"when 2 time={hours}h", nodes=[node("g", 4)], jobs=jobs).out
+    assert "should start within" in out and ("at the latest" in out) == is_promised
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        pytest.param([], id="hidden jobs"),
+        pytest.param([job(2, "g", 2, time_limit=None), pending(3, "gres/gpu:4")], id="one ahead awaits an endless job"),
+        pytest.param([job(2, "g", 2, start_time=NOW - 2 * HOUR, end_time=NOW - HOUR)], id="one has overrun its limit"),
+    ],
+)
+def test_there_is_no_at_the_latest_where_limits_do_not_bound_the_wait(slurm, others):
+    jobs = [job(1, "g", 2, end_time=NOW + 2 * HOUR), *others]
+    out = slurm("when 2 time=1h", nodes=[node("g", 4)], jobs=jobs).out
+    assert "should start" in out and "at the latest" not in out
+
+
+def test_a_held_job_that_could_never_fit_has_one_basis(slurm):
+    reply = {"nodes": [node("g")], "jobs": [pending(2, "gres/gpu:9", state_reason="JobHeldUser")]}
+    for words in ("when 2", "queue"):
+        assert [it["basis"] for it in slurm(f"{words} -o json", **reply).json["forecasts"]] == ["never"], words
+
+
 def history(dice, limit, longest_wait):
     """Each ran alone, after a wait that no job in the log explains."""
     runs = []
