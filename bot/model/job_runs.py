@@ -1,11 +1,15 @@
 """The history of jobs. These are stored as JSON: a new field needs a default, or a migration."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from bot.model.jobs import Cause, Ending, Job, Role, Shape
+from bot.model.nodes import Member
+
+_Part = TypeVar("_Part", Member, Job)
 
 NOT_FOR_ROOM: tuple[Cause, ...] = ("held", "dependency")  # with these, a job doesn't compete for room yet
 
@@ -52,6 +56,49 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def wait(self) -> float | None:
         return None if self.started is None else max(0, self.started - self.queued)
+
+
+def run_id(part: Member | Job) -> str:
+    """The same for every member of a job, waiting or running. An array's tasks each have their own."""
+    if part.id:
+        return part.id
+    return f"{part.team}/{part.owner.name if part.owner else part.name}"
+
+
+def by_run(parts: Iterable[_Part]) -> dict[str, list[_Part]]:
+    grouped = defaultdict(list)
+    for part in parts:
+        grouped[run_id(part)].append(part)
+    return grouped
+
+
+def waiting_run(job: Job, now: float) -> JobRun:
+    return JobRun(
+        id=run_id(job),
+        submitted=job.since or now,
+        gpus=job.gpus,
+        limit=job.seconds,
+        line=job.partitions[0] if job.partitions else "",
+        team=job.team or "",
+        user=job.user or job.team or "",
+        name=job.owner.name if job.owner else job.name,
+    )
+
+
+def running_run(holders: Sequence[Member], now: float) -> JobRun:
+    first = holders[0]
+    started = max(holder.since or now for holder in holders)
+    return JobRun(
+        id=run_id(first),
+        submitted=min(first.submitted or started, started),
+        gpus=sum(holder.gpus for holder in holders),
+        started=started,
+        limit=max(1, first.ends - started) if first.ends else None,
+        line=first.partition or "",
+        team=first.team,
+        user=first.user or first.team,
+        name=first.job_name,
+    )
 
 
 class NodeEvent(NamedTuple):

@@ -64,7 +64,11 @@ class Context:
 
     def forecast_of_waiting(self, cluster: ClusterView, job: Job) -> Forecast:
         outlook = self.outlooks.get(cluster.name)
-        return outlook.of_waiting(cluster.snapshot, job) if outlook else Forecast("none")
+        if outlook is None:
+            return Forecast("none")
+        forecast = outlook.of_waiting(cluster.snapshot, job)
+        was_played = forecast.likely is not None or forecast.no_time_because  # so it fits the empty cluster
+        return Forecast("never") if not was_played and cluster.work.never(job) else forecast
 
     def forecast_of_new(self, cluster: ClusterView, job: Job) -> Forecast:
         outlook = self.outlooks.get(cluster.name)

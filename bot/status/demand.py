@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from bot.forecast import waiting_run
 from bot.model import Job, Pool, Snapshot
 from bot.model.incidents import Demand
-from bot.model.job_runs import NOT_FOR_ROOM, JobRun
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun, waiting_run
 from bot.model.jobs import waits_for_hardware
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.units import HOUR, MINUTE

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from bot.config import Idle
-from bot.forecast import by_run
 from bot.model import Device, Job, Member
 from bot.model.alerts import Stall
 from bot.model.hardware import rated_watts
+from bot.model.job_runs import by_run
 from bot.model.units import MINUTE
 from bot.status.activity import Activity
 from bot.status.idleness import devices_of

@@ -30,6 +30,7 @@ class Work:
         self.jobs = Jobs(self.snapshot)
         self._activity = activity
         self._statuses: dict[JobKey, JobStatus] = {}
+        self._never: dict[Hashable, Reason | None] = {}  # by request
 
     @property
     def waiting_jobs(self) -> dict[JobKey, Job]:
@@ -56,6 +57,13 @@ class Work:
 
     def queue_summary(self, tally: Sequence[Tally]) -> QueueSummary | None:
         return summarise_queue(self.jobs.waiting_parts, tally)
+
+    def never(self, job: Job) -> Reason | None:
+        """Why this waiting job can never start, if so. One job is judged for all that are alike."""
+        request = request_of(job)
+        if request not in self._never:
+            self._never[request] = self.status_of_part(job).never
+        return self._never[request]
 
     def why_never(self, jobs: Iterable[Job], most_requests: float = math.inf) -> Iterator[tuple[Job, Reason | None]]:
         """Each waiting job with why it can never start, if so. Past so many different requests, jobs are left out."""

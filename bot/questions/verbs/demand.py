@@ -8,10 +8,9 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.forecast import run_id
 from bot.languages import figure, mark, tr
 from bot.model import Job
-from bot.model.job_runs import NOT_FOR_ROOM, JobRun
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun, run_id
 from bot.model.units import typed_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context

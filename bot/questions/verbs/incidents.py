@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from bot.forecast import run_id
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Member
+from bot.model.job_runs import run_id
 from bot.model.node_names import is_host_list
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration

@@ -85,7 +85,7 @@ def check_teams(answers, cluster):
 
 
 @pytest.mark.parametrize("scheduler", [RandomKubernetes, RandomSlurm])
-async def test_all_that_mention_a_job_agree(scheduler, slack, tmp_path):
+async def test_all_that_mention_a_job_agree(scheduler, slack, tmp_path, caplog):
     seen = Counter()
     for seed in range(SEEDS):
         print("seed", seed)
@@ -102,4 +102,5 @@ async def test_all_that_mention_a_job_agree(scheduler, slack, tmp_path):
                 seen.update(check_wait(job, answers))
         check_teams(answers, cluster)
         await bot.close()
+        assert not [record for record in caplog.records if record.exc_info]  # as a failed forecast is only logged
     assert min(seen[it] for it in ("stalled", "waits", "remedy")) >= 2, seen
