@@ -82,7 +82,7 @@ def grounds_text(forecast: Forecast) -> str:
     if forecast.ahead.jobs:
         sentences.append(_jobs_ahead(forecast))
     elif forecast.likely and forecast.basis != "now":
-        sentences.append(tr("No job is ahead of it."))
+        sentences.append(tr("No waiting job is due on its nodes before it."))
     if awaited := [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]:
         jobs = listing(awaited, 2)
         sentences.append(tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=jobs))

@@ -66,7 +66,7 @@ class Prospect(NamedTuple):
     @property
     def obstacle(self) -> Reason | None:
         """What the answer must name. With a time, that is only what the jobs that it waits for don't explain."""
-        _, job, judgement = self.judged
+        cluster, job, judgement = self.judged
         causes = judgement.causes
         if self.forecast.basis == "never":
             return causes[0] if causes else None
@@ -79,7 +79,7 @@ class Prospect(NamedTuple):
                 return cause
         if self.forecast.likely:
             return None
-        return job.wait.reason if job.wait else causes[0]
+        return cluster.work.status_of_part(job).explanation.reason if job.wait else causes[0]
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ def check_wait(job, answers):
     assert {remedy["command"] for remedy in why["remedies"]} <= offered
     (forecast,) = when["forecasts"]
     assert (forecast["basis"] == "never") == (why["verdict"] == "never")
+    if forecast["basis"] == "none" and forecast["cause"]:
+        assert forecast["cause"]["text"] in [cause["text"] for cause in why["causes"]] + [waiting[0]["explanation"]]
     likely, by = the_one([(row["likely"], row["by"]) for _, row in rows_about(job, answers, "forecasts")])
     assert likely is None or by is None or likely <= by
     return [why["verdict"], *["remedy"] * len(why["remedies"]), *["forecast"] * bool(likely)]
