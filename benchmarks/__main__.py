@@ -147,7 +147,8 @@ async def at_the_largest_size(replay: Replayed) -> None:
         await asyncio.sleep(1.5)
         started = time.perf_counter()
         burst = (slack.command(QUESTIONS[n % len(QUESTIONS)], user=f"U{n}") for n in range(500))
-        slowest = max(answer["took"] for answer in await asyncio.gather(*burst))
+        await asyncio.gather(*burst)
+        slowest = time.perf_counter() - started
         await eventually(lambda: sum("blocks" in message for message in slack.private) == 500)
         during = (await replay.control())["pod_lists"] == lists
         figure = f"slowest acknowledgement {slowest:.2f} s, all answered in {time.perf_counter() - started:.1f} s"

@@ -17,7 +17,7 @@ from tests.support.slack import Slack
 
 QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
 TOKEN = "benchmark"
-_SCOPES = {"commands", "chat:write", "channels:history", "files:write", "im:write"}
+_SCOPES = {"commands", "chat:write", "channels:history", "files:read", "files:write", "im:write", "users:read"}
 
 
 class Run(NamedTuple):
@@ -65,7 +65,9 @@ async def serving(
             async with Installed(folder, config, slack.environment | {"KUBECONFIG": kubeconfig}) as bot:
 
                 async def has_read_it() -> bool:
-                    return "GPUs are free" in (await slack.command(""))["text"]
+                    return "GPUs are free" in str(
+                        await slack.command("")
+                    )  # while it reads, the acknowledgement is empty
 
                 await eventually(has_read_it, timeout=600)
                 yield slack, bot
