@@ -5,6 +5,7 @@ A timeline plays the jobs of `line.py` forward in `rounds.py`, and `leftovers.py
 """
 
 from bot.forecast.correction import FEWEST_FOR_TREES, Experience
+from bot.forecast.emptying import emptying_of
 from bot.forecast.habits import HORIZON
 from bot.forecast.line import WAITS_FOR_ROOM
 from bot.forecast.outlook import Basis, Forecast, Outlook, outlook_of
@@ -24,6 +25,7 @@ __all__ = [
     "Outlook",
     "Replay",
     "Score",
+    "emptying_of",
     "learn",
     "outlook_of",
     "score_of_recorded",

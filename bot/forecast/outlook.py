@@ -13,7 +13,7 @@ from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
 from bot.forecast.leftovers import Start
 from bot.forecast.line import MOST_NAMED, Ahead, InLine, LineTotals, afresh, in_line
-from bot.forecast.running import Running, running_jobs
+from bot.forecast.running import Running, is_overdue, running_jobs
 from bot.forecast.timeline import Timeline
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
@@ -182,10 +182,7 @@ class Outlook:
         """Jobs that we can't see may be ahead, and one that has overrun its limit may go on."""
         if snapshot.may_hide_jobs or not self._at_worst.is_certain(run, at_worst):
             return False
-        for holder in _holders_on(snapshot, at_worst):
-            if holder.ends and holder.ends <= snapshot.observed_at and holder.status != "ending":
-                return False
-        return True
+        return not any(is_overdue(holder, snapshot.observed_at) for holder in _holders_on(snapshot, at_worst))
 
     def _without_a_time(self, ahead: Ahead) -> Forecast:
         is_endless = self._at_worst.has_endless_jobs

@@ -22,6 +22,11 @@ def running_jobs(snapshot: Snapshot) -> list[Running]:
     return jobs
 
 
+def is_overdue(member: Member, now: float) -> bool:
+    """It has outlived its time limit, so nothing says when it will end."""
+    return member.ends is not None and member.ends <= now and member.status != "ending"
+
+
 def is_a_service(part: Member | Job) -> bool:
     """Its replicas are replaced when they end."""
     return part.owner is not None and not part.owner.is_gang and not part.id

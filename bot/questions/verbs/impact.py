@@ -1,6 +1,5 @@
 """What draining some nodes would do, and to whom. It changes nothing."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import NamedTuple, Self, get_args
 from msgspec import Struct
 
 from bot.errors import InputError
+from bot.forecast import emptying_of
 from bot.languages import mark, tr
 from bot.model import Job, Kind, Node, Unjudged
 from bot.model.incidents import Workload
@@ -237,40 +237,18 @@ def answer(query: Query, context: Context) -> Impact:
             names = {node.name for node in nodes}
             never_start = left_without_hardware(cluster.snapshot, names, cluster.work.waiting_jobs.values())
             drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start))
-    ends = [] if unseen else [end for it in drains if it.waits_for_jobs for end in _ends(context, it)]
+    emptyings = [
+        emptying_of(it.cluster.snapshot, it.nodes, context.outlooks.get(it.cluster.name))
+        for it in drains
+        if it.waits_for_jobs and not unseen
+    ]
     return Impact(
         drains,
         unseen,
         missing_nodes=gaps_in_ranges(context, *query.words),
-        empty_at=_last([at_the_latest for _, at_the_latest in ends]),
-        likely_empty_at=_last([likely for likely, _ in ends]),
+        empty_at=Timestamp.of(max((it.at_the_latest for it in emptyings), default=None)),
+        likely_empty_at=Timestamp.of(max((it.likely for it in emptyings), default=None)),
     )
-
-
-def _ends(context: Context, drained: ClusterDrain) -> Iterator[tuple[float | None, float | None]]:
-    """When each piece of work there ends: likely, and at the latest. Either is None if we can't tell."""
-    snapshot, outlook = drained.cluster.snapshot, context.outlooks.get(drained.cluster.name)
-    now = snapshot.observed_at
-    yield now, now
-    for node in drained.nodes:
-        is_overdue = any(it.ends and it.ends <= now and it.status != "ending" for it in node.members)
-        if is_overdue or not snapshot.shows_jobs or _has_hidden_jobs(node):
-            yield None, None
-        yield from ((member.ends, member.ends) for member in node.members if not member.gpus)
-        yield from ((outlook.likely_end(holder) if outlook else None, holder.ends) for holder in node.holders)
-
-
-def _has_hidden_jobs(node: Node) -> bool:
-    if node.held_of("cpu") and not node.members:
-        return True
-    seen = sum(holder.gpus for holder in node.holders if node.pool(holder.resource).kind == "whole")
-    has_only_cards = all(pool.kind == "whole" or not pool.held for pool in node.pools)
-    held = sum(pool.held for pool in node.pools if pool.kind == "whole")
-    return seen < held if has_only_cards else not node.holders
-
-
-def _last(moments: Sequence[float | None]) -> Timestamp | None:
-    return Timestamp.of(max((math.inf if moment is None else moment for moment in moments), default=None))
 
 
 def _with_owner(job: Job) -> str:
