@@ -119,7 +119,7 @@ def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
     return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
 
 
-def _chosen_and_short(survey: Survey) -> list[tuple[Node, Pool]]:
+def _chosen_and_short(survey: Survey) -> Sequence[tuple[Node, Pool]]:
     """The nodes with too few GPUs that its own selectors and partitions allow."""
     job_allows = survey.node_filter.job_allows
     return [short for short in survey.too_few_gpus if job_allows(short[0])]

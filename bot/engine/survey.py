@@ -9,6 +9,7 @@ from msgspec import structs
 
 from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.own_rules import is_self_contained, within_own_rules
+from bot.engine.filters.pools import nodes_by_gpus
 from bot.model import Job, Node, Offer, Pool, Refusal, Role, Snapshot
 from bot.model.offers import roominess
 from bot.model.reasons import TooFewAlike
@@ -34,7 +35,7 @@ class Survey:
     node_filter: NodeFilter
     offers: list[Offer] = field(default_factory=list)  # best first
     refusals: list[Refusal] = field(default_factory=list)  # enough GPUs, but something else is in the way
-    too_few_gpus: list[tuple[Node, Pool]] = field(default_factory=list)
+    too_few_gpus: Sequence[tuple[Node, Pool]] = ()
     # The offers again, with those that only might hold, in the sets that one job may span.
     groups: list[list[Offer]] = field(default_factory=list)
     level: str | None = None  # of the topology, that it must stay in: by its own word, or by its affinity to itself
@@ -102,15 +103,10 @@ def survey_roles(snapshot: Snapshot, job: Job, order: Order | None = None) -> li
 
 def _survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
     node_filter = NodeFilter(snapshot, job, role)
-    survey = Survey(job, role, node_filter)
-    for node in _nodes_for(snapshot, role):
-        pools = node_filter.pools_on(node)
-        if not pools:
-            continue
-        if pools[0].vacant < role.shape.gpus:
-            survey.too_few_gpus.append((node, pools[0]))
-        else:
-            survey.add(node_filter.check_pools(node, pools))
+    nodes = nodes_by_gpus(snapshot, role.shape)
+    survey = Survey(job, role, node_filter, too_few_gpus=nodes.with_too_few)
+    for node in nodes.with_enough:
+        survey.add(node_filter.check_pools(node, node_filter.pools_on(node)))
     survey.offers.sort(key=order)
     _fill_in_groups(snapshot, survey)
     return survey

@@ -29,6 +29,7 @@ class NodeFilter:
         self.pools_on = PoolPicker(role.shape).pools_on
         self._snapshot = snapshot
         self._job = replace(job, partitions=role.partitions) if role.partitions else job
+        self._partitions = frozenset(self._job.partitions)
         self._shape = role.shape
         self._checks = checks_for(snapshot, role)
         self._backfill = Backfill(snapshot, job) if snapshot.profile.backfills else None
@@ -48,7 +49,7 @@ class NodeFilter:
 
     def job_allows(self, node: Node) -> bool:
         """Whether the job's own selectors and partitions allow the node."""
-        if self._job.partitions and set(self._job.partitions).isdisjoint(node.partitions):
+        if self._partitions and self._partitions.isdisjoint(node.partitions):
             return False
         return self._shape.node_choices == ANY_NODE or self._shape.selects(node)
 

@@ -1,12 +1,56 @@
 """Which of a node's pools could serve a shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from bot.engine.filters.shares import with_room_for_shares
-from bot.model import Node, Pool, Shape, Share
+from bot.model import Node, Pool, Shape, Share, Snapshot
 from bot.model.hardware import is_model, same_profile
+from bot.model.per_snapshot import once_per_snapshot
 
 _NO_POOL = (Pool("", memory_mib=0),)  # for a member without GPUs
+_REQUESTS_KEPT = 16  # for each snapshot
+
+
+class NodesByGpus(NamedTuple):
+    """The nodes that have GPUs of the right kind."""
+
+    with_enough: Sequence[Node]
+    with_too_few: Sequence[tuple[Node, Pool]]  # each with its roomiest pool
+
+
+def nodes_by_gpus(snapshot: Snapshot, shape: Shape) -> NodesByGpus:
+    """Shapes that ask for the same GPUs share one, since on a full cluster it lists nearly every node."""
+    if not shape.gpus:
+        return NodesByGpus(snapshot.all_nodes, ())
+    only_gpus = Shape(
+        shape.gpus,
+        shape.kind,
+        shape.model,
+        shape.profile,
+        shape.gpu_memory_gb,
+        resource=shape.resource,
+        share=shape.share,
+    )
+    return _sorter_for(snapshot)(only_gpus)
+
+
+@once_per_snapshot
+def _sorter_for(snapshot: Snapshot) -> Callable[[Shape], NodesByGpus]:
+    return lru_cache(_REQUESTS_KEPT)(partial(_sort_by_gpus, snapshot.nodes))
+
+
+def _sort_by_gpus(nodes: Sequence[Node], shape: Shape) -> NodesByGpus:
+    pools_on = PoolPicker(shape).pools_on
+    with_enough, with_too_few = [], []
+    for node in nodes:
+        pools = pools_on(node)
+        if pools and pools[0].vacant >= shape.gpus:
+            with_enough.append(node)
+        elif pools:
+            with_too_few.append((node, pools[0]))
+    return NodesByGpus(with_enough, with_too_few)
 
 
 class PoolPicker:
