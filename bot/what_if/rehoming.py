@@ -82,6 +82,7 @@ class Rehoming:
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
+        self._places_left: list[tuple[Seekers, Placement]] = []  # on the node where the last pod landed, for its like
 
     def first_node_for(self, job: Job) -> str | None:
         placement = find_placement(self._now(), job)
@@ -109,7 +110,11 @@ class Rehoming:
         return Home(name, victims, placement.unjudged)
 
     def _place(self, seekers: Seekers) -> tuple[Placement | None, Sequence[Member]]:
+        if self._places_left and self._places_left[-1][0] is seekers:
+            return self._places_left.pop()[1], ()
+        self._places_left = []
         if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
+            self._places_left = [(seekers, placement)] * (placement.offers[0].members - 1)
             return placement, ()
         now, job = self._now(), seekers.job
         if placement := find_placement(now, job):
