@@ -52,6 +52,7 @@ def test_links_lead_somewhere():
                 assert re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", (page.parent / target).read_text())
 
 
+@pytest.mark.slow
 def test_the_wheel_answers_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run(

@@ -62,7 +62,15 @@ async def exchange(bot, words, member):
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
-@pytest.mark.parametrize("words", QUESTIONS)
+def _first_of_each_verb_is_quick(questions):
+    seen = set()
+    for words in questions:
+        verb = words.partition(" ")[0]
+        yield pytest.param(words, marks=[pytest.mark.slow] if verb in seen else [])
+        seen.add(verb)
+
+
+@pytest.mark.parametrize("words", list(_first_of_each_verb_is_quick(QUESTIONS)))
 async def test_questions(demo, compare, words):
     await with_a_past(demo.store, demo.config, demo.now)
     await demo.check()

@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import jsonschema
+import pytest
 from mcp import Client, StdioServerParameters
 
 from bot.errors import InputError
@@ -82,6 +83,7 @@ async def test_it_is_off_without_a_token(tmp_path, slack):
         assert (await bot.request("/v1/ask?q=busy", headers={"Authorization": "Bearer "}))[0] == 404
 
 
+@pytest.mark.slow
 async def test_the_terminal_gets_the_same_from_a_server(tmp_path, slack):
     Path("job.json").write_text(JOB)
     async with serving(tmp_path, slack) as bot:
@@ -116,6 +118,7 @@ def test_a_token_never_leaves_in_the_clear(gpus, monkeypatch):
         assert "only to loopback" in gpus("busy --server", url).err
 
 
+@pytest.mark.slow
 async def test_an_agent_asks_where_a_job_fits():
     async with Client(
         StdioServerParameters(command=GPUS, args=["--demo", "mcp", "-n", "speech"], env=dict(os.environ))

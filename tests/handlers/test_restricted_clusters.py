@@ -44,6 +44,7 @@ async def held(bot, token=None):
 
 
 @pytest.mark.parametrize("limit", ['members = ["U1"]', 'channels = ["C1"]'])
+@pytest.mark.slow
 async def test_only_a_token_that_names_it_sees_a_restricted_cluster(tmp_path, slack, limit):
     async with await serving(tmp_path, slack, limit) as bot:
         assert await eventually(lambda: held(bot, "named")) == {"moonshot": 2, "skunk": 1}

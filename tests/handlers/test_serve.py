@@ -24,12 +24,14 @@ from tests.support.machine import GPUS, eventually, isolated_environment
         ({"SLACK_APP_TOKEN": ""}, "SLACK_SIGNING_SECRET"),
     ],
 )
+@pytest.mark.slow
 async def test_bad_tokens_fail_at_start_with_the_fix(slack, tmp_path, change, fix):
     bot = await Installed(tmp_path, "", slack.environment | change, "--demo").start()
     assert await bot.process.wait() == 2
     assert fix in bot.log.read_text() and "wrong" not in bot.log.read_text()
 
 
+@pytest.mark.slow
 async def test_probes_metrics_json_logs_and_a_clean_stop(slack, tmp_path):
     config = 'log_format = "json"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"'
     async with Installed(tmp_path, config, slack.environment) as bot:
@@ -119,17 +121,24 @@ async def test_the_doctor_goes_on_after_each_failure_and_says_how_to_fix_it(slac
     assert not slack.messages
 
 
+@pytest.mark.slow
 async def test_stopping_loses_no_question(tmp_path, slack):
     async with Installed(tmp_path, "[slack]\ncommands_per_minute = 1000\n", slack.environment, "--demo") as bot:
-        slack.goodbye_takes, asked = 0.3, []
+        slack.goodbye_takes, asked, sent = 0.3, [], []
+
+        async def ask():
+            if slack.connected:  # it may have gone since this task was made
+                sent.append("free 4")
+                await slack.command("free 4")
+
         bot.process.terminate()
         while slack.connected:
-            asked.append(asyncio.create_task(slack.command("free 4")))
+            asked.append(asyncio.create_task(ask()))
             await asyncio.sleep(0.03)
         acknowledgements = await asyncio.gather(*asked, return_exceptions=True)
         assert await bot.stop() == 0
     assert any(isinstance(it, TimeoutError) for it in acknowledgements), "some must have crossed its goodbye"
-    assert sum("fit now" in text_of(message) for message in slack.private) == len(asked)
+    assert sum("fit now" in text_of(message) for message in slack.private) == len(sent)
 
 
 def test_the_doctor_names_all_that_is_wrong_or_missing_at_once(gpus, tmp_path):

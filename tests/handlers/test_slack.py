@@ -181,6 +181,7 @@ async def test_a_flood_waits_its_turn_and_past_the_limit_is_refused(slack, start
     assert "U2" in answered[:-10]
 
 
+@pytest.mark.slow
 async def test_a_socket_is_rebuilt_even_after_a_refused_handshake(slack, start):
     await start()
     slack.refuse_handshakes = 1

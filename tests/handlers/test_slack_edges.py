@@ -137,6 +137,7 @@ async def test_a_costly_question_holds_up_nobody_else_s(slack, start, monkeypatc
     await asyncio.gather(*costly)
 
 
+@pytest.mark.slow
 async def test_a_locked_state_file_stalls_no_question_and_is_owned_up_to(slack, start, tmp_path):
     service = await start('[notices]\ncheck_every = "10ms"')
     with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as other:

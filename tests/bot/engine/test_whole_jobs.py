@@ -168,6 +168,7 @@ def test_affinity_and_spread(judged, blocks, job, verdict):
     assert judged(in_blocks(**blocks), job)["verdict"] == verdict
 
 
+@pytest.mark.slow
 def test_the_short_cuts_agree_with_trying_every_order():
     seen = Counter()
     for seed in range(400):

@@ -24,6 +24,7 @@ def button(message, label):
 
 
 @pytest.mark.parametrize(("down", "up"), [(45, 30), (120, 180), (45, 180), (300, 900)])
+@pytest.mark.slow
 async def test_a_node_that_keeps_failing_is_one_incident_that_says_so(slack, timeline, down, up):
     bot, cluster = await timeline(HEALTHY, OTTER)
     for _ in range(12):

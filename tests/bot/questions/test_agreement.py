@@ -95,6 +95,7 @@ class Bot:
 
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
+@pytest.mark.slow
 async def test_questions_agree_and_remedies_fit(scheduler):
     seen = Counter()
     for seed in range(120):
@@ -120,6 +121,7 @@ async def test_questions_agree_and_remedies_fit(scheduler):
     assert min(seen[key] for key in ("fits", "waits", "never", "unknown", "remedies")) >= 10, seen
 
 
+@pytest.mark.slow
 async def test_why_agrees_with_free_about_the_same_pod():
     seen = Counter()
     for seed in range(200):
@@ -138,6 +140,7 @@ async def test_why_agrees_with_free_about_the_same_pod():
     assert min(seen[verdict] for verdict in ("fits", "waits", "never")) >= 10, seen
 
 
+@pytest.mark.slow
 async def test_a_job_fits_at_the_latest_and_no_sooner():
     promises = 0
     for seed in range(300):

@@ -116,6 +116,7 @@ def assert_linear(small, large):
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
 @pytest.mark.parametrize("words", ASKED)
+@pytest.mark.slow
 async def test_a_question(scheduler, words):
     async def work_at(size):
         dispatcher, reading, store = await bot_with(scheduler, size)
@@ -136,6 +137,7 @@ async def test_a_question(scheduler, words):
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
 @pytest.mark.parametrize("words", ASKED)
+@pytest.mark.slow
 async def test_a_question_leaves_its_snapshot_in_no_cycle(scheduler, words):
     """The running bot seldom looks for cycles, so each would keep a whole cluster in memory."""
     dispatcher, reading, store = await bot_with(scheduler, SMALL)

@@ -152,6 +152,7 @@ PIECES = (
 
 
 @given(st.lists(st.sampled_from(PIECES.split()) | st.text(max_size=6), max_size=8))
+@pytest.mark.slow
 def test_any_words_give_a_command_that_parses_or_a_clear_error(names, pieces):
     try:
         command = str(meaning_of(" ".join(pieces), names))

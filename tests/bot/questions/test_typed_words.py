@@ -141,6 +141,7 @@ def test_a_printed_request_can_be_typed_back(shape, nodes):
     assert job_of(role_text(role, one_per_node=True)).roles == (role,)
 
 
+@pytest.mark.slow
 def test_printed_names_can_be_typed_back(gpus):
     for row in gpus("--demo -o json").json["models"]:
         assert gpus(f"--demo nodes {row['model']} -o json").json["nodes"], row

@@ -214,6 +214,7 @@ async def test_a_410_in_the_stream_relists_and_replaces(cluster):
     await sees(source, "two")
 
 
+@pytest.mark.slow
 async def test_a_silent_watch_ages_and_is_then_reopened(cluster, monkeypatch):
     server, source = cluster
     monkeypatch.setattr(watch, "VITAL_WATCH", 1)
@@ -230,6 +231,7 @@ async def test_a_silent_watch_ages_and_is_then_reopened(cluster, monkeypatch):
 @pytest.mark.parametrize(
     "garbage", [b'{"type": "DELETED", "obj', b"<html>Sign in</html>", b'{"type": "?", "object": {}}\n']
 )
+@pytest.mark.slow
 async def test_a_watch_that_sends_garbage_is_not_trusted(cluster, garbage):
     server, source = cluster
     source.follow()

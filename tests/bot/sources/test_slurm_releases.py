@@ -205,6 +205,7 @@ def test_accounting_may_leave_a_count_unset():
     assert run.gpus == 2
 
 
+@pytest.mark.slow
 def test_exclude_lists_are_obeyed_and_not_expanded(slurm):
     nodes = [node(f"g{n:04}") for n in range(1, 4)]
     jobs = [pending(n, "gres/gpu:1", excluded_nodes=f"g[0002-{2000 + n}]") for n in range(1, 301)]

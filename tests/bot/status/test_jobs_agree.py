@@ -87,6 +87,7 @@ def check_teams(answers, cluster):
 
 
 @pytest.mark.parametrize("scheduler", [RandomKubernetes, RandomSlurm])
+@pytest.mark.slow
 async def test_all_that_mention_a_job_agree(scheduler, slack, tmp_path, caplog):
     seen = Counter()
     for seed in range(SEEDS):

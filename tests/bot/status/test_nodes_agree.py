@@ -176,6 +176,7 @@ def notices_in(slack):
 
 
 @pytest.mark.parametrize("scheduler", [RandomKubernetes, RandomSlurm])
+@pytest.mark.slow
 async def test_all_that_mention_a_node_agree(scheduler, slack, tmp_path):
     seen = Counter()
     for seed in range(SEEDS):
