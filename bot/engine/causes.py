@@ -1,6 +1,7 @@
 """From thousands of nodes' refusals to the few reasons that bind the whole job."""
 
 from collections.abc import Hashable, Sequence
+from itertools import islice
 
 from bot.engine import copies
 from bot.engine.fitting import as_the_scheduler_sees_it, fits_when_empty
@@ -112,9 +113,9 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
 
 def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
     """All the reasons of the nodes that come nearest to having enough GPUs."""
-    chosen = _chosen_and_short(survey)
-    open_ones = [short for short in chosen if short[0].is_open]
-    candidates = sorted(open_ones or chosen or survey.too_few_gpus, key=lambda short: -short[1].vacant)
+    job_allows = survey.node_filter.job_allows
+    open_ones = (short for short in survey.too_few_gpus if short[0].is_open and job_allows(short[0]))
+    candidates = list(islice(open_ones, _SHORT_NODES_EXAMINED)) or _chosen_and_short(survey) or survey.too_few_gpus
     outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
     return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
 

@@ -12,6 +12,7 @@ from bot.engine.filters.own_rules import is_self_contained, within_own_rules
 from bot.engine.filters.pools import nodes_by_gpus
 from bot.model import Job, Node, Offer, Pool, Refusal, Role, Snapshot
 from bot.model.offers import roominess
+from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import TooFewAlike
 
 Order = Callable[[Offer], tuple[float, float, float, str]]
@@ -148,7 +149,12 @@ def _needs_nodes_alike(job: Job) -> bool:
 
 
 def _nodes_for(snapshot: Snapshot, role: Role) -> Sequence[Node]:
-    return snapshot.nodes if role.shape.gpus else snapshot.all_nodes
+    return _nodes_with_vacancies(snapshot) if role.shape.gpus else snapshot.all_nodes
+
+
+@once_per_snapshot
+def _nodes_with_vacancies(snapshot: Snapshot) -> Sequence[Node]:
+    return [node for node in snapshot.nodes if node.has_vacancies]
 
 
 def _group_of(snapshot: Snapshot, job: Job, role: Role, offer: Offer) -> _Group:

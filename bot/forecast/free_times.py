@@ -3,9 +3,10 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from bot.engine import copies, demands_of, pools_that_let_in
@@ -16,6 +17,7 @@ from bot.model.jobs import ANY_NODE
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
+_DEMANDS_KEPT = 256  # a long queue has thousands, since each user's differ
 
 
 class Slot(NamedTuple):
@@ -32,7 +34,7 @@ class _Alike(NamedTuple):
     """Nodes that differ only in their labels."""
 
     empty: Node
-    nodes: list[Node]  # with only their labels
+    labels: dict[str, Mapping[str, str]]  # by node
 
 
 class FreeTimes:
@@ -45,13 +47,13 @@ class FreeTimes:
             pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
             key = tuple(pools), node.partitions, node.taints, node.allocatable
             if key not in self._alike:
-                self._alike[key] = _Alike(copies.empty_node(node), [])
-            self._alike[key].nodes.append(Node(node.name, labels=node.labels))
+                self._alike[key] = _Alike(copies.empty_node(node), {})
+            self._alike[key].labels[node.name] = node.labels
         for runner in sorted(running):
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
                     times += [runner.ends] * member.gpus
-        self._choices: dict[Hashable, list[tuple[str, list[_Seat]]]] = {}  # by a job's demands
+        self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
 
     def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
@@ -123,13 +125,13 @@ class FreeTimes:
         shape, label = job.shape, self._cluster.label_for(job.roles[0].same or "")
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
         for alike, resource in pools:
-            for node in self._alike[alike].nodes:
-                if shape.node_choices == ANY_NODE or shape.selects(node):
-                    key = node.name, resource
+            for name, labels in self._alike[alike].labels.items():
+                if shape.node_choices == ANY_NODE or shape.selects(Node(name, labels=labels)):
+                    key = name, resource
                     times = self._times.get(key, [])
                     most = min(len(times), shape.gpus) if job.one_per_node else len(times)
                     sizes = range(shape.gpus, most + 1, shape.gpus)
-                    domains[node.labels.get(label)] += [(times[gpus - 1], key, gpus) for gpus in sizes]
+                    domains[labels.get(label)] += [(times[gpus - 1], key, gpus) for gpus in sizes]
         return [sorted(seats) for seats in domains.values()]
 
 

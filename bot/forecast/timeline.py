@@ -117,5 +117,6 @@ class Timeline:
         self.ends[waiter.id] = start.at + waiter.lasts
         if waiter.limit == math.inf:
             self._certain_until = min(self._certain_until, self.ends[waiter.id])
+        started = start.at, waiter.entry
         for node in start.nodes:
-            self.started_on[node].append((start.at, waiter.entry))
+            self.started_on[node].append(started)

@@ -268,7 +268,10 @@ class Node(Struct, frozen=True, gc=False):
     @property
     def has_vacancies(self) -> bool:
         """False if no job could get any GPU here, nor any share of one."""
-        return any(pool.vacant or pool.cards for pool in self.pools)
+        for pool in self.pools:  # noqa: SIM110 - any() is slow enough to show over thousands of nodes
+            if pool.vacant or pool.cards:
+                return True
+        return False
 
     @property
     def is_troubled(self) -> bool:

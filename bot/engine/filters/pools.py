@@ -17,7 +17,7 @@ class NodesByGpus(NamedTuple):
     """The nodes that have GPUs of the right kind."""
 
     with_enough: Sequence[Node]
-    with_too_few: Sequence[tuple[Node, Pool]]  # each with its roomiest pool
+    with_too_few: Sequence[tuple[Node, Pool]]  # each with its roomiest pool, the roomiest first
 
 
 def nodes_by_gpus(snapshot: Snapshot, shape: Shape) -> NodesByGpus:
@@ -50,6 +50,7 @@ def _sort_by_gpus(nodes: Sequence[Node], shape: Shape) -> NodesByGpus:
             with_enough.append(node)
         elif pools:
             with_too_few.append((node, pools[0]))
+    with_too_few.sort(key=lambda short: -short[1].vacant)
     return NodesByGpus(with_enough, with_too_few)
 
 
