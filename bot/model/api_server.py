@@ -1,7 +1,7 @@
 """What a Kubernetes API server adds to a new pod, and what it demands of one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -54,6 +54,8 @@ class ApiServer(Struct, frozen=True):
     security_levels: Mapping[str, SecurityLevel] = {}
     service_accounts: Mapping[str, tuple[str, ...]] = {}
     adds_gpu_tolerations: bool | None = False  # None where the signs are unclear
+    # What a file may refer to, by kind and namespace/name, as its source read it. Without the kinds that we can't list.
+    referable: Mapping[str, Mapping[str, Any]] = {}
 
     def limit_ranges_of(self, namespace: str | None) -> tuple[LimitRange, ...]:
         return (self.limit_ranges or {}).get(namespace or "", ())

@@ -23,6 +23,18 @@ Mistake = Literal[
     "wanted_by_quota",  # `names` has the quota
     "forbidden_by_policy",  # `names` has the namespace's Pod Security level
     "wanted_by_policy",
+    "against_its_runtime_class",  # `names` has the class
+]
+ReferredKind = Literal[
+    "Namespace",
+    "PriorityClass",
+    "ServiceAccount",
+    "RuntimeClass",
+    "ResourceClaimTemplate",
+    "TrainingRuntime",
+    "ClusterTrainingRuntime",
+    "ServingRuntime",  # or ClusterServingRuntime
+    "modelFormat",  # no serving runtime that it could have takes this one
 ]
 
 
@@ -35,7 +47,7 @@ class Invalid(Obstacle, frozen=True, tag="invalid"):
 
 
 class NoSuchObject(Obstacle, frozen=True, tag="no_such_object"):
-    kind: Literal["Namespace", "PriorityClass", "ServiceAccount"]
+    kind: ReferredKind
     name: str
     near: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bot.config import Config
 from bot.model import Job, Snapshot
-from bot.sources.files import blaming, documents
+from bot.sources.files import blaming
 from bot.sources.slurm.script import read_script
 
 _SCRIPT = re.compile(r"(?m)\A\s*#!|^#SBATCH")
@@ -26,11 +26,11 @@ def read_job_file(name: str, content: bytes, config: Config, team: str | None, d
             return replace(job, team=team or job.team)
         # Imported here because it brings the Kubernetes client, half a second, with it.
         from bot.sources.kubernetes.manifest import Manifest
-        from bot.sources.kubernetes.submission import Destination
+        from bot.sources.kubernetes.placeholders import documents_of_a_template
 
-        manifest = Manifest(documents(name, content), config.first_kubernetes)
+        manifest = Manifest(documents_of_a_template(name, content), config.first_kubernetes)
         team = team or manifest.namespace(default_namespace)
-        as_written = manifest.job_in(Destination(team or "default"))
+        as_written = manifest.as_written(team or "default")
 
     def submitted_to(snapshot: Snapshot, namespace: str) -> Job:
         with blaming(name):

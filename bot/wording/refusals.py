@@ -23,11 +23,18 @@ _MISTAKES: dict[Mistake, str] = {
     "wanted_by_quota": mark("the quota {names} needs {field} in every container"),
     "forbidden_by_policy": mark("its namespace's security level, {names}, forbids {field}"),
     "wanted_by_policy": mark("its namespace's security level, {names}, needs {field}"),
+    "against_its_runtime_class": mark("{field} differs from that of its runtime class, {names}"),
 }
 _MISSING = {
     "Namespace": mark("there is no namespace {name}"),
     "PriorityClass": mark("there is no priority class {name}"),
     "ServiceAccount": mark("its namespace has no service account {name}"),
+    "RuntimeClass": mark("there is no runtime class {name}"),
+    "ResourceClaimTemplate": mark("its namespace has no ResourceClaimTemplate {name}"),
+    "TrainingRuntime": mark("its namespace has no TrainingRuntime {name}"),
+    "ClusterTrainingRuntime": mark("there is no ClusterTrainingRuntime {name}"),
+    "ServingRuntime": mark("there is no serving runtime {name}"),
+    "modelFormat": mark("it has no serving runtime that takes its {name} model"),
 }
 _BOUNDS = {
     "min": mark("the LimitRange {name} needs at least {allowed} for each {part}"),

@@ -301,6 +301,40 @@ def test_limit_ranges(cloud, gpus):
     assert seen == {"bound", "pending", "refused"}
 
 
+def test_runtime_classes(cloud, gpus):
+    dice, seen = random.Random(3), set()
+    cloud.create(
+        node("plain", cpu=8, labels={"pool": "plain"}), node("kata", cpu=16, labels={"pool": "kata"}, taints=["kata"])
+    )
+    for number in range(6):
+        scheduling = {"nodeSelector": [{}, {"pool": "kata"}, {"pool": "plain"}][number % 3]}
+        scheduling["tolerations"] = [{"key": "kata", "operator": "Exists"}] * (number < 4)
+        overhead = {"overhead": {"podFixed": {"cpu": 3}}} if number != 2 else {}
+        cloud.create(
+            item("RuntimeClass", f"class-{number}", version="node.k8s.io/v1", scheduling=scheduling, **overhead)
+        )
+    with_a_quota = new_namespace(cloud, quota(None, {"requests.cpu": 7}))
+    until(lambda: cloud.items(f"/api/v1/namespaces/{with_a_quota}/resourcequotas")[0]["status"])
+    at_most_six = item("LimitRange", "limits", spec={"limits": [{"type": "Pod", "max": {"cpu": 6}}]})
+    namespaces = [*[new_namespace(cloud)] * 3, new_namespace(cloud, at_most_six)]
+
+    def asking(namespace, cpu, **spec):
+        return changed(changed(workload("Pod", namespace), "container", resources({"cpu": cpu})), "pod", spec)
+
+    manifests = [asking(with_a_quota, cpu, runtimeClassName="class-0") for cpu in (5, 4)]
+    for _ in range(40):
+        spec = {"runtimeClassName": f"class-{dice.randrange(7)}"}
+        spec |= dice.choice(
+            [{}, {}, {}, {"nodeSelector": {"pool": "plain"}}, {"overhead": {"cpu": dice.choice([1, 3])}}]
+        )
+        manifests.append(asking(dice.choice(namespaces), dice.choice([4, 6, 6, 14]), **spec))
+    for manifest in manifests:
+        ours, real = verdict(gpus, manifest), real_verdict(cloud, manifest)
+        assert ours["verdict"] == ("fits" if real == "bound" else "never"), (manifest, real, ours["causes"])
+        seen.add(real)
+    assert seen == {"bound", "pending", "refused"}
+
+
 def test_a_quota_needs_every_container_to_state_what_it_counts_unless_a_default_does(cloud, gpus):
     cloud.create(node("wrk-1"))
     counts_cpu = quota(None, {"requests.cpu": 100})

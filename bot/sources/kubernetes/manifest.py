@@ -11,26 +11,19 @@ from bot.config import Kubernetes
 from bot.languages import figure, tr
 from bot.model import Job, Snapshot, Unjudged
 from bot.model.reasons import Obstacle
-from bot.model.refusals import Invalid
+from bot.model.refusals import Invalid, NoSuchObject
 from bot.sources.files import Document
-from bot.sources.kubernetes import validation, vendors
-from bot.sources.kubernetes.claims import (
-    Claim,
-    ClaimObject,
-    ClassObject,
-    GpuClass,
-    gpu_classes,
-    read_claim,
-    read_class,
-    with_claims,
-)
+from bot.sources.kubernetes import kinds, validation, vendors
+from bot.sources.kubernetes.claims import gpu_classes, with_claims
 from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
+from bot.sources.kubernetes.placeholders import check_filled_in, without_placeholders
 from bot.sources.kubernetes.pod_security import violations
-from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
+from bot.sources.kubernetes.pod_templates import MOST_PODS, OWN_TOPOLOGY, Part
 from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, pod_of, terms_of
+from bot.sources.kubernetes.references import Lack, Referable
 from bot.sources.kubernetes.saved import objects_in
-from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources
+from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources, referable
 from bot.sources.kubernetes.workload_kinds import (
     KINDS,
     WorkloadKind,
@@ -42,7 +35,9 @@ from bot.sources.kubernetes.workload_kinds import (
 
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
-_OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")
+_GIVE_GPUS = ("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "modelFormat", "ResourceClaimTemplate")
+_OTHER_KINDS_THAT_COUNT = {"PersistentVolumeClaim", "PersistentVolume", "PodGroup", "ResourceClaim"}
+_OTHER_KINDS_THAT_COUNT |= {kind.name for kind in kinds.REFERABLE}
 
 
 def _project_of(label: str) -> str:
@@ -66,6 +61,31 @@ def _minds_unforeseen_labels(pod: Template) -> bool:
     return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
+def _no_gpus() -> str:
+    return tr(
+        "it asks for no GPUs; a container asks with resources: {example}", example="{limits: {nvidia.com/gpu: 1}}"
+    )
+
+
+def _bears_on_the_verdict(item: Json) -> bool:
+    return bool(kind_of(item).parts) or item["kind"] in _OTHER_KINDS_THAT_COUNT
+
+
+def _lacking(job: Job, lack: Lack) -> Job:
+    return job.with_unjudged(lack) if isinstance(lack, Unjudged) else replace(job, stopped_by=(lack, *job.stopped_by))
+
+
+def _may_get_gpus(job: Job) -> bool:
+    """From a runtime or a claim that we haven't found."""
+    is_unseen = any(doubt.code in ("unreadable", "claims") for doubt in job.unjudged)
+    return is_unseen or any(isinstance(it, NoSuchObject) and it.kind in _GIVE_GPUS for it in job.stopped_by)
+
+
+def _misplaces_anything(job: Job) -> bool:
+    mistakes = {it.mistake for it in job.stopped_by if isinstance(it, Invalid)}
+    return not mistakes.isdisjoint(("misplaced", "misspelt", "no_such_resource"))
+
+
 class Manifest:
     """The objects of a user's file. Its methods raise ValueError for a file that we can't judge."""
 
@@ -73,36 +93,37 @@ class Manifest:
         objects = [(kind, raw) for document in found for kind, raw in objects_in(document) if kind]
         items = [msgspec.json.decode(raw, type=Json) | {"kind": kind} for kind, raw in objects]
         self._settings = settings
+        names = {str(at(item, "metadata").get("name")) for item in items}
+        items = [without_placeholders(item, names) if _bears_on_the_verdict(item) else item for item in items]
         self._workloads = [item for item in items if kind_of(item).parts]
         if not self._workloads:
             judged = [kind.name for kind in KINDS.values() if kind.parts]
             # Translators: follows a file's name and a colon.
             raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(judged, "or")))
-        self._by_name = {(item["kind"], convert(item, Named).metadata.name): item for item in items}
-        self._claims: dict[str, Claim] = {}
-        own_classes: dict[str, GpuClass] = {}
-        for (kind, name), item in self._by_name.items():
-            if kind.startswith("ResourceClaim"):
-                self._claims[name] = read_claim(convert(item, ClaimObject), settings)
-            elif kind == "DeviceClass" and (gpu_class := read_class(convert(item, ClassObject), settings)):
-                own_classes[name] = gpu_class
-        self._classes = gpu_classes(own_classes, settings)
+        self._by_name = {(item["kind"], str(at(item, "metadata").get("name", ""))): item for item in items}
+        self._anywhere = Destination("default", referable(self._by_name, settings, {}, ""))
 
     def namespace(self, default: str | None) -> str | None:
         """The one namespace of its workloads with GPUs."""
         namespaces = {convert(item, Named).metadata.namespace or default for item in self._gpu_workloads}
         if len(namespaces) > 1:
             raise ValueError(tr("its workloads are in several namespaces; give those of one"))
-        return namespaces.pop()
+        namespace = namespaces.pop()
+        check_filled_in(namespace, "metadata.namespace")
+        return namespace
+
+    def as_written(self, namespace: str) -> Job:
+        """The job as far as the file alone tells."""
+        return self._job_in(self._anywhere._replace(name=namespace))
 
     def job_on(self, snapshot: Snapshot, namespace: str) -> Job:
         """The job as that cluster would take it, with its defaults and its refusals."""
         destination = destination_of(namespace, snapshot, self._by_name, self._settings)
-        job = self.job_in(destination)
+        job = self._job_in(destination)
         is_in_kueue = "queue" in {*dict(job.traits), *snapshot.team_defaults.get(namespace, {})}
         return replace(job, least_members=self._least_members(job, is_in_kueue))
 
-    def job_in(self, destination: Destination) -> Job:
+    def _job_in(self, destination: Destination) -> Job:
         members_by_workload = [self._members_of(item, destination) for item in self._gpu_workloads]
         members = [member for members in members_by_workload for member in members]
         if len({_queues_of(members) for members in members_by_workload}) > 1:
@@ -112,24 +133,20 @@ class Manifest:
             raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
         refusals: list[Obstacle] = [mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item)]
         refusals += [refusal for member in members for refusal in member.stopped_by]
-        return replace(
-            as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals))[:_MOST_REFUSALS]
-        )
+        job = replace(as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals)))
+        if not (job.gpus or _may_get_gpus(job) or _misplaces_anything(job)):
+            raise ValueError(_no_gpus())
+        return replace(job, stopped_by=job.stopped_by[:_MOST_REFUSALS])
 
     @cached_property
     def _gpu_workloads(self) -> list[Json]:
-        anywhere = Destination("default")
-        with_gpus = [item for item in self._workloads if any(it.gpus for it in self._members_of(item, anywhere))]
+        members = [(item, self._members_of(item, self._anywhere)) for item in self._workloads]
+        with_gpus = [item for item, its in members if any(it.gpus or _may_get_gpus(it) for it in its)]
         # GPUs that are asked for in the wrong place are none to us, and it is the mistake that must be named.
-        workloads = with_gpus or [item for item in self._workloads if self._misplaces_anything(item)]
+        workloads = with_gpus or [item for item, its in members if any(map(_misplaces_anything, its))]
         if not workloads:
-            raise ValueError(tr("it asks for no GPUs"))
+            raise ValueError(_no_gpus())
         return workloads
-
-    def _misplaces_anything(self, item: Json) -> bool:
-        members = self._members_of(item, Destination("default"))
-        mistakes = {it.mistake for member in members for it in member.stopped_by if isinstance(it, Invalid)}
-        return not mistakes.isdisjoint(("misplaced", "misspelt", "no_such_resource"))
 
     def _least_members(self, job: Job, is_in_kueue: bool) -> int | None:
         gang = self._by_name.get(("PodGroup", dict(job.traits).get("gang", "")))
@@ -148,11 +165,13 @@ class Manifest:
         meta, kind = convert(item, Named).metadata, kind_of(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
-        is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
+        is_placed_by_its_controller = any(key.endswith(OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
-        for part in parts_of(item, self._by_name):
+        for part in parts_of(item, destination.others):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
-            if is_placed_by_its_controller or not part.is_complete:
+            if part.lack:
+                member = _lacking(member, part.lack)
+            if is_placed_by_its_controller or not part.is_complete or isinstance(part.lack, Unjudged):
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
             if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
                 member = member.with_trait("kind", kind.name)
@@ -165,6 +184,7 @@ class Manifest:
         refusals: list[Obstacle] = []
         if not kind.is_finished_by_a_runtime:
             refusals += validation.in_pod(part.template)
+        if not part.lack:
             refusals += violations(at(part.template, "spec"), destination.security_level)
         # A template is checked as it is written, and its pods again once they have their defaults.
         if kind.name != "Pod":
@@ -172,12 +192,13 @@ class Manifest:
         destination.add_defaults(pod.spec)
         refusals += mistakes_in_resources(pod.spec)
         refusals += destination.refusals(pod.spec)
+        refusals += destination.apply_runtime_class(pod.spec)  # last, since no LimitRange counts its overhead
 
-        job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
+        job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec, destination.others)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
-        return replace(job, roles=(role,), stopped_by=tuple(refusals))
+        return replace(job, roles=(role,), stopped_by=(*job.stopped_by, *refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:
@@ -185,13 +206,15 @@ class Manifest:
                 if vendors.kind_of(name, self._settings) and amount(value, 1000) % 1000:
                     raise ValueError(tr("{key} must be a whole number, not {value}", key=name, value=value))
 
-    def _with_claims(self, job: Job, spec: PodSpec) -> Job:
-        names = [use.resource_claim_template_name or use.resource_claim_name for use in spec.resource_claims]
-        job = with_claims(job, filter(None, map(self._claims.get, names)), self._classes)
-        missing = [name for name in names if name not in self._claims]
-        if not missing:
-            return job
-        if not job.gpus:
-            kind, name = "ResourceClaimTemplate", missing[0]
-            raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
-        return job.with_unjudged(Unjudged("resource_claims"))
+    def _with_claims(self, job: Job, spec: PodSpec, others: Referable) -> Job:
+        claims = []
+        for use in spec.resource_claims:
+            template = use.resource_claim_template_name
+            by_name = others.of("ResourceClaimTemplate" if template else "ResourceClaim")
+            if claim := by_name.get(template or use.resource_claim_name):
+                claims.append(claim)
+            elif template:
+                job = _lacking(job, others.lack("ResourceClaimTemplate", template))
+            else:  # one that exists may have its devices already, and share them
+                job = job.with_unjudged(Unjudged("resource_claims" if job.gpus else "claims"))
+        return with_claims(job, claims, gpu_classes(others.of("DeviceClass"), self._settings))

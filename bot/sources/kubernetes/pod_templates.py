@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from bot.languages import tr
 from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.references import Lack, Referable
+from bot.sources.kubernetes.runtimes import patched
 
 FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
 
 MOST_PODS = 100_000
 VOLCANO_QUEUE = "volcano.sh/queue-name"
+OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")  # annotations, by which a controller places pods
 _NEW = "not-yet-given"  # for a label whose value the controller will choose
 
 
@@ -26,15 +29,16 @@ class Part(NamedTuple):
     is_complete: bool = True  # the template says all that decides where its pods go
     stage: str = ""  # parts of different stages never run together
     least: int = 1  # where its job may start without all its pods
+    lack: Lack | None = None  # of the runtime that should have completed the template
 
 
 class Workload(NamedTuple):
     name: str
     spec: Json
-    others: FileObjects = {}  # in its file, which it may refer to
+    others: Referable = Referable()
 
 
-def _with_spec(template: Json, **fields: Any) -> Json:
+def with_spec(template: Json, **fields: Any) -> Json:
     return template | {"spec": at(template, "spec") | fields}
 
 
@@ -59,19 +63,23 @@ def replicas(workload: Workload) -> Iterator[Part]:
         names = [at(claim, "metadata").get("name") for claim in claims]
         others = [volume for volume in each(at(template, "spec"), "volumes") if volume.get("name") not in names]
         claimed: list[Json] = [{"name": name, "persistentVolumeClaim": {}} for name in names]
-        template = _with_spec(template, volumes=[*others, *claimed])
+        template = with_spec(template, volumes=[*others, *claimed])
     yield Part("main", max(1, count(workload.spec, "replicas")), template, labels)
 
 
 def job_set(workload: Workload) -> Iterator[Part]:
+    stages: dict[str, str] = {}
     for replicated in each(workload.spec, "replicatedJobs"):
         role, jobs = str(replicated.get("name", "main")), count(replicated, "replicas")
         (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec")))
         annotations = at(replicated, "template", "metadata", "annotations")
         is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
         labels = part.labels if jobs == 1 else {}  # or else each of its Jobs gives its own
-        awaited = [str(it.get("name")) for it in each(replicated, "dependsOn") if it.get("status") == "Complete"]
-        yield Part(role, jobs * part.pods, part.template, labels, not is_placed_by_its_controller, ",".join(awaited))
+        awaited = {str(it.get("name")): it.get("status") for it in each(replicated, "dependsOn")}
+        after = ",".join(name for name, status in awaited.items() if status == "Complete")
+        beside = next(iter(awaited), "")  # one that need only be ready runs on
+        stages[role] = after or stages.get(beside, "")
+        yield Part(role, jobs * part.pods, part.template, labels, not is_placed_by_its_controller, stages[role])
 
 
 def leader_worker_set(workload: Workload) -> Iterator[Part]:
@@ -97,34 +105,10 @@ def replica_specs(workload: Workload) -> Iterator[Part]:
             yield Part(role, count(of_role, "replicas", default), at(of_role, "template"), labels)
 
 
-def train_job(workload: Workload) -> Iterator[Part]:
-    """A TrainJob has no template of its own: it changes its runtime's."""
-    reference, trainer = at(workload.spec, "runtimeRef"), at(workload.spec, "trainer")
-    runtime_key = str(reference.get("kind", "ClusterTrainingRuntime")), str(reference.get("name"))
-    runtime = at(workload.others.get(runtime_key, {}), "spec")
-    nodes = count(trainer, "numNodes", count(at(runtime, "mlPolicy"), "numNodes"))
-    resources = at(trainer, "resourcesPerNode")
-    parts = list(job_set(Workload(workload.name, at(runtime, "template", "spec"))))
-    if not parts and not resources:
-        kind, name = runtime_key
-        raise ValueError(tr("add the {kind} {name} to the file: it says how many GPUs", kind=kind, name=name))
-    unseen = Part("node", 1, {"spec": {"containers": [{"name": "node"}]}}, is_complete=False)
-    is_overridden = any(key.endswith(("Overrides", "Patches")) and value for key, value in workload.spec.items())
-    for part in parts or [unseen]:
-        part = part._replace(is_complete=part.is_complete and not is_overridden)
-        if part.role == "node":
-            yield part._replace(pods=nodes, template=_with_resources(part.template, resources))
-        elif not part.role.endswith("initializer"):  # those have ended before the training starts
-            yield part
-
-
-def _with_resources(template: Json, resources: Json) -> Json:
-    containers = each(at(template, "spec"), "containers")
-    if not resources or not containers:
-        return template
-    trainer = next((container for container in containers if container.get("name") == "node"), containers[0])
-    changed = [container | {"resources": resources} if container is trainer else container for container in containers]
-    return _with_spec(template, containers=changed)
+def listed_replica_specs(workload: Workload) -> Iterator[Part]:
+    for role in each(workload.spec, "replicaSpecs"):
+        pods = count(role, "replicas") + count(role, "spares", 0)
+        yield Part(str(role.get("name", "main")), pods, at(role, "template"))
 
 
 def ray(workload: Workload) -> Iterator[Part]:
@@ -133,6 +117,11 @@ def ray(workload: Workload) -> Iterator[Part]:
     spec = at(workload.spec, "rayClusterSpec") or at(workload.spec, "rayClusterConfig") or workload.spec
     cluster = {"ray.io/cluster": workload.name}
     if head := at(spec, "headGroupSpec", "template"):
+        if spec.get("enableInTreeAutoscaling"):
+            resources = at(spec, "autoscalerOptions", "resources") or {"limits": {"cpu": "500m", "memory": "512Mi"}}
+            autoscaler = {"name": "autoscaler", "image": "ray", "resources": resources}
+            autoscaler["securityContext"] = at(spec, "autoscalerOptions", "securityContext")
+            head = patched(head, {"spec": {"containers": [autoscaler]}})
         yield Part("head", 1, head, cluster | {"ray.io/node-type": "head", "ray.io/group": "headgroup"})
     for group in each(spec, "workerGroupSpecs"):
         name = str(group.get("groupName", "worker"))
@@ -159,13 +148,17 @@ def volcano(workload: Workload) -> Iterator[Part]:
         yield Part(role, count(task, "replicas"), template, labels, is_complete=not keeps_close, least=least)
 
 
-def inference_service(workload: Workload) -> Iterator[Part]:
-    """With `model`, its serving runtime supplies the rest of the pod."""
-    predictor = at(workload.spec, "predictor")
-    containers = each(predictor, "containers") or [at(predictor, "model")]
-    template = {"spec": predictor | {"containers": containers}}
-    is_complete = "model" not in predictor and "workerSpec" not in predictor
-    yield Part("predictor", max(1, count(predictor, "minReplicas")), template, is_complete=is_complete)
+def notebook(workload: Workload) -> Iterator[Part]:
+    labels = {"notebook-name": workload.name, "statefulset": workload.name}
+    yield Part("main", 1, at(workload.spec, "template"), labels)
+
+
+def knative_service(workload: Workload) -> Iterator[Part]:
+    template = at(workload.spec, "template")
+    annotations = at(template, "metadata", "annotations")
+    scales = ("min-scale", "minScale", "initial-scale", "initialScale")
+    pods = max(1, *(count(annotations, f"autoscaling.knative.dev/{scale}") for scale in scales))
+    yield Part("main", pods, template, {"serving.knative.dev/service": workload.name})
 
 
 def least_by_policy(spec: Json) -> int:

@@ -9,12 +9,12 @@ from bot.model import satisfies
 from bot.model.refusals import Invalid
 from bot.model.text import clip
 from bot.sources.kubernetes.objects import Json, Selector, at, containers_in, convert, each
+from bot.sources.kubernetes.placeholders import PLACEHOLDER
 
 _WORD = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _SHORT_NAME = re.compile(rf"(?=.{{,63}}$){_WORD}")
 _LONG_NAME = re.compile(rf"(?=.{{,253}}$){_WORD}(?:\.{_WORD})*")
 _LABEL_VALUE = re.compile(r"(?=.{,63}$)(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.ASCII)
-PLACEHOLDER = re.compile(r"[$<{]")  # to be filled in before the file is submitted
 
 _REPLICAS_FIELDS = {"template", "selector", "replicas"}
 _JOB_FIELDS = {

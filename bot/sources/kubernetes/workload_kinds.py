@@ -5,9 +5,10 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from bot.model.refusals import Invalid
-from bot.sources.kubernetes import pod_templates, validation
+from bot.sources.kubernetes import kserve, pod_templates, trainer, validation
 from bot.sources.kubernetes.objects import Json, at, count, each
-from bot.sources.kubernetes.pod_templates import FileObjects, Part, Workload
+from bot.sources.kubernetes.pod_templates import Part, Workload
+from bot.sources.kubernetes.references import Referable
 
 Labels = Mapping[str, str]
 
@@ -44,7 +45,7 @@ class WorkloadKind(NamedTuple):
     default_priority: str = "train"  # the class that KAI gives it
 
 
-def parts_of(item: Json, others: FileObjects) -> list[Part]:
+def parts_of(item: Json, others: Referable) -> list[Part]:
     """The pod templates of a workload, each with the labels that its controller will add."""
     kind, meta = kind_of(item), at(item, "metadata")
     name = str(meta.get("name") or meta.get("generateName") or "")
@@ -151,7 +152,7 @@ _ROWS = (
     WorkloadKind("AppWrapper", parts=_wrapped, name_label="workload.codeflare.dev/appwrapper"),
     WorkloadKind(
         "InferenceService",
-        parts=pod_templates.inference_service,
+        parts=kserve.inference_service,
         is_finished_by_a_runtime=True,
         name_label="serving.kserve.io/inferenceservice",
         role_labels=("component",),
@@ -180,7 +181,7 @@ _ROWS = (
         evicted_pod="replaced",
     ),
     _JOB_SET._replace(
-        name="TrainJob", parts=pod_templates.train_job, is_finished_by_a_runtime=True, recognises=_is_by_the_trainer
+        name="TrainJob", parts=trainer.train_job, is_finished_by_a_runtime=True, recognises=_is_by_the_trainer
     ),
     _JOB_SET._replace(mistakes=validation.in_job_set),
     WorkloadKind(
@@ -191,6 +192,18 @@ _ROWS = (
         name_label="volcano.sh/job-name",
         role_labels=("volcano.sh/task-spec",),
         evicted_pod="replaced",
+    ),
+    WorkloadKind("HyperPodPyTorchJob", parts=pod_templates.listed_replica_specs),
+    WorkloadKind(
+        "LLMInferenceService", parts=kserve.llm_inference_service, is_finished_by_a_runtime=True, is_gang=False
+    ),
+    WorkloadKind("Notebook", parts=pod_templates.notebook, is_gang=False),
+    WorkloadKind(
+        "KnativeService",
+        written_as=("serving.knative.dev", "Service"),
+        parts=pod_templates.knative_service,
+        is_finished_by_a_runtime=True,
+        is_gang=False,
     ),
     WorkloadKind("ReplicationController", parts=None, is_gang=False, evicted_pod="replaced"),
     WorkloadKind("DaemonSet", parts=None, is_gang=False, evicted_pod="stays"),

@@ -266,6 +266,6 @@ def test_a_file_is_read_as_kubectl_reads_it(ask, tmp_path):
     with_a_rate = pod("nlp/train", containers=[container(1, args=["--lr", "RATE"])])
     assert "args takes only text" in answer(with_a_rate, "RATE", "1e-4").out
     assert "fits now" in answer(with_a_rate, "RATE", "'1e-4'").out
-    assert "fill in its Namespace" in answer(pod("nlp/train"), "nlp", "${NAMESPACE}").err
+    assert "fill in metadata.namespace" in answer(pod("nlp/train"), "nlp", "${NAMESPACE}").err
     jobs = [{"name": "w", "template": {"spec": batch_job(paralelism=40)["spec"]}}]
     assert "should be parallelism" in answer(item("JobSet", "train", "nlp", spec={"replicatedJobs": jobs})).out

@@ -102,6 +102,19 @@ EXAMPLES = {
         {"volcano.sh/job-name": "train", "volcano.sh/task-spec": "w"},
         "w",
     ),
+    "HyperPodPyTorchJob": Example(file("HyperPodPyTorchJob", replicaSpecs=[{"name": "pods", **THREE}]), None),
+    "LLMInferenceService": Example(
+        file("LLMInferenceService", parallelism={"data": 6, "dataLocal": 2}, worker=TEMPLATE["spec"]), None
+    ),
+    "Notebook": Example({"kind": "List", "items": [file("Notebook", template=TEMPLATE)] * 3}, None),
+    "KnativeService": Example(
+        file(
+            "Service",
+            "serving.knative.dev/v1",
+            template=TEMPLATE | {"metadata": {"annotations": {"autoscaling.knative.dev/min-scale": "3"}}},
+        ),
+        None,
+    ),
     "ReplicationController": Example(None, by("ReplicationController"), with_one_running="running"),
     "Workflow": Example(None, by("Workflow"), with_one_running="running", is_sure_to_move=False),
     "PodGroup": Example(None, by("Job", "part"), {"scheduling.x-k8s.io/pod-group": "train"}),

@@ -1,0 +1,83 @@
+"""The pods of a Kubeflow TrainJob. It has no template of its own: it changes the JobSet in its runtime."""
+
+from collections.abc import Iterator
+
+from bot.model.refusals import ReferredKind
+from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.pod_templates import OWN_TOPOLOGY, VOLCANO_QUEUE, Part, Workload, job_set, with_spec
+from bot.sources.kubernetes.runtimes import patched
+
+_STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
+_NODE = "node"  # the name of the job that trains, and of its container
+
+
+def train_job(workload: Workload) -> Iterator[Part]:
+    reference, trainer = at(workload.spec, "runtimeRef"), at(workload.spec, "trainer")
+    kind: ReferredKind = "TrainingRuntime" if reference.get("kind") == "TrainingRuntime" else "ClusterTrainingRuntime"
+    name = str(reference.get("name", ""))
+    runtime = workload.others.of(kind).get(name)
+    if runtime is None:
+        pod = {"spec": {"containers": [{"name": _NODE, "resources": at(trainer, "resourcesPerNode")}]}}
+        yield Part(_NODE, count(trainer, "numNodes"), pod, lack=workload.others.lack(kind, name))
+        return
+
+    template = at(runtime.spec, "template")
+    for patch in _patches(workload.spec, template):
+        template = patched(template, patch)
+    annotations = at(template, "metadata", "annotations")
+    queue = annotations.get("scheduling.volcano.sh/queue-name")
+    topology = at(runtime.spec, "podGroupPolicy", "volcano", "networkTopology")
+    keeps_close = bool(topology) and topology.get("mode", "hard") == "hard"
+    is_placed_by_its_controller = keeps_close or any(key.endswith(OWN_TOPOLOGY) for key in annotations)
+
+    steps = {job.get("name"): _step_of(job) for job in each(at(template, "spec"), "replicatedJobs")}
+    for part in job_set(Workload(workload.name, at(template, "spec"))):
+        step = steps.get(part.role, "")
+        if step.endswith("initializer"):  # it has ended before the training starts
+            continue
+        trains = step == "trainer" or (part.role == _NODE and "trainer" not in steps.values())
+        yield _sized(part, trains, trainer, at(runtime.spec, "mlPolicy"))._replace(
+            labels={**part.labels, VOLCANO_QUEUE: str(queue)} if queue else part.labels,
+            is_complete=part.is_complete and not is_placed_by_its_controller,
+        )
+
+
+def _step_of(replicated: Json) -> str:
+    return str(at(replicated, "template", "metadata", "labels").get(_STEP) or replicated.get("name"))
+
+
+def _patches(spec: Json, template: Json) -> Iterator[Json]:
+    """Each release has had its own way to change a runtime. All come out as patches of its JobSet."""
+    yield {"metadata": {"annotations": at(spec, "annotations")}}
+    overrides = [{"targetJobs": it.get("targetJobs"), "spec": it} for it in each(spec, "podSpecOverrides")]
+    names = [job.get("name") for job in each(at(template, "spec"), "replicatedJobs")]
+    for override in (*overrides, *each(spec, "podTemplateOverrides")):
+        pod = {"metadata": at(override, "metadata"), "spec": at(override, "spec")}
+        targets = [target["name"] for target in each(override, "targetJobs") if target.get("name") in names]
+        jobs = [{"name": name, "template": {"spec": {"template": pod}}} for name in targets]
+        yield {"spec": {"replicatedJobs": jobs}}
+    for patch in each(spec, "runtimePatches"):
+        yield at(patch, "trainingRuntimeSpec", "template")
+
+
+def _sized(part: Part, trains: bool, trainer: Json, policy: Json) -> Part:
+    """With MPI it is the launcher that counts as training, and `numNodes` may include it."""
+    is_mpi, is_node = "mpi" in policy, part.role == _NODE
+    launcher_is_a_node = bool(at(policy, "mpi").get("runLauncherAsNode"))
+    pods = count(policy, "numNodes") if trains else part.pods
+    takes_the_count = is_node if is_mpi else trains
+    if takes_the_count and trainer.get("numNodes") is not None:
+        nodes = count(trainer, "numNodes")
+        pods = max(1, nodes - 1) if launcher_is_a_node else nodes
+    takes_the_resources = trains or (is_node and launcher_is_a_node)
+    resources = at(trainer, "resourcesPerNode") if takes_the_resources else {}
+    return part._replace(pods=pods, template=_with_resources(part.template, resources))
+
+
+def _with_resources(template: Json, resources: Json) -> Json:
+    containers = each(at(template, "spec"), "containers")
+    if not resources or not containers:
+        return template
+    main = next((container for container in containers if container.get("name") == _NODE), containers[0])
+    changed = [patched(it, {"resources": resources}) if it is main else it for it in containers]
+    return with_spec(template, containers=changed)

@@ -1,0 +1,225 @@
+"""A file's pods are completed by objects in the cluster: runtime classes, runtimes and claim templates."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bot.config import Config
+from bot.sources.kubernetes.objects import convert
+from bot.sources.kubernetes.runtimes import RuntimeObject, read_runtime
+from tests.support.objects import GPU, H100, container, item, node, pod, quota
+
+TRAINER, KSERVE, DRA = "trainer.kubeflow.org/v1alpha1", "serving.kserve.io/v1alpha1", "resource.k8s.io/v1"
+NODES = [node("a", labels=H100 | {"pool": "a"}), node("b", labels=H100 | {"pool": "b"})]
+
+
+@pytest.fixture
+def free(ask):
+    def run(items, *documents, words="free -o json"):
+        Path("job.yaml").write_text(yaml.safe_dump_all(documents))
+        answer = ask(items, f"{words} -f job.yaml --width 300")
+        return answer.json if "json" in words else answer
+
+    return run
+
+
+def outcome(answer):
+    return answer["verdict"], answer["copies"], answer["gpus"]
+
+
+def why(answer):
+    return answer["verdict"], answer["causes"][0]["text"]
+
+
+def nodes_of(answer):
+    return {row["node"] for row in answer["placement"]}
+
+
+KATA = item(
+    "RuntimeClass",
+    "kata",
+    version="node.k8s.io/v1",
+    overhead={"podFixed": {"cpu": "2"}},
+    scheduling={"nodeSelector": {"pool": "b"}, "tolerations": [{"key": "kata", "operator": "Exists"}]},
+)
+
+
+def test_a_runtime_class_brings_its_selector_tolerations_and_overhead(free):
+    nodes = [NODES[0], node("b", labels=H100 | {"pool": "b"}, cpu=8, taints=["kata"])]
+    fitting, too_large = (pod("nlp/p", cpu=cpu, runtimeClassName="kata") for cpu in (6, 7))
+    assert nodes_of(free([*nodes, KATA], fitting)) == nodes_of(free(nodes, fitting, KATA)) == {"b"}
+    assert free([*nodes, KATA], too_large)["verdict"] == "never"
+    assert free([*nodes, KATA, quota("nlp", {"requests.cpu": 7})], fitting)["verdict"] == "never"
+
+
+def test_a_runtime_class_that_is_missing_or_contradicted_is_refused(free):
+    misspelt = free([*NODES, KATA], pod("nlp/p", runtimeClassName="kato"))
+    assert why(misspelt) == ("never", "there is no runtime class kato (did you mean kata?)")
+    elsewhere = free([*NODES, KATA], pod("nlp/p", runtimeClassName="kata", nodeSelector={"pool": "a"}))
+    assert "nodeSelector.pool differs from that of its runtime class, kata" in why(elsewhere)[1]
+
+
+def test_a_pod_that_exists_has_all_that_its_class_brings(ask):
+    assert ask([*NODES, pod("nlp/p", runtimeClassName="kata")], "why p -o json").json["verdict"] == "fits"
+
+
+def replicated(name, step=None, gpus=0, **more):
+    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": step} if step else {}
+    spec = {"template": {"spec": {"containers": [container(gpus, name="node")]}}}
+    return {"name": name, "template": {"metadata": {"labels": labels}, "spec": spec}, **more}
+
+
+def training_runtime(*jobs, namespace=None, **policy):
+    kind = "TrainingRuntime" if namespace else "ClusterTrainingRuntime"
+    spec = {"mlPolicy": policy, "template": {"spec": {"replicatedJobs": list(jobs)}}}
+    return item(kind, "torch", namespace, version=TRAINER, spec=spec)
+
+
+def train_job(nodes=None, gpus=None, **spec):
+    trainer = {"numNodes": nodes, "resourcesPerNode": gpus and container(gpus)["resources"]}
+    return item(
+        "TrainJob", "train", "nlp", version=TRAINER, spec={"runtimeRef": {"name": "torch"}, "trainer": trainer} | spec
+    )
+
+
+TORCH = training_runtime(replicated("node", "trainer", 2), numNodes=3)
+AFTER_THE_DATA = replicated("node", dependsOn=[{"name": "data", "status": "Complete"}])
+LAUNCHER = replicated("launcher", "trainer", dependsOn=[{"name": "node", "status": "Ready"}])
+MPI = training_runtime(
+    replicated("data", "dataset-initializer"), AFTER_THE_DATA, LAUNCHER, mpi={"runLauncherAsNode": True}
+)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "job", "expected"),
+    [
+        (TORCH, train_job(), ("fits", 3, 6)),
+        (TORCH, train_job(2, 8), ("fits", 2, 16)),
+        (TORCH, train_job(gpus=8), ("never", 3, 24)),
+        (TORCH, train_job(trainer={"resourcesPerNode": {"limits": {"cpu": 1}}}), ("fits", 3, 6)),
+        (MPI, train_job(4, 4), ("fits", 4, 16)),
+        (MPI, train_job(1, 4), ("fits", 2, 8)),  # it always has a node besides its launcher
+        (MPI, train_job(3, 8), ("never", 3, 24)),
+    ],
+)
+def test_a_train_job_changes_its_runtime(free, runtime, job, expected):
+    assert outcome(free([*NODES, runtime], job)) == outcome(free(NODES, job, runtime)) == expected
+
+
+ON_B, TARGET = {"nodeSelector": {"pool": "b"}}, {"targetJobs": [{"name": "node"}]}
+PATCH = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": {"spec": ON_B}}}}]}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"podSpecOverrides": [TARGET | ON_B]},
+        {"podTemplateOverrides": [TARGET | {"spec": ON_B}]},
+        {"runtimePatches": [{"manager": "me", "trainingRuntimeSpec": {"template": {"spec": PATCH}}}]},
+    ],
+)
+def test_each_release_s_overrides_count(free, change):
+    answer = free([*NODES, TORCH], train_job(**change))
+    assert (outcome(answer), nodes_of(answer)) == (("fits", 3, 6), {"b"})
+
+
+def test_a_training_runtime_serves_only_its_own_namespace(free):
+    job = train_job(runtimeRef={"kind": "TrainingRuntime", "name": "torch"})
+    ours, theirs = (training_runtime(replicated("node", gpus=1), namespace=name) for name in ("nlp", "vision"))
+    assert free([*NODES, ours], job)["verdict"] == "fits"
+    assert why(free([*NODES, theirs, TORCH], job)) == ("never", "its namespace has no TrainingRuntime torch")
+
+
+@pytest.mark.parametrize("cards", [None, 1])
+@pytest.mark.parametrize("verb", ["free", "when"])
+def test_a_runtime_that_is_missing_is_a_no_and_one_unseen_is_unknown(free, cards, verb):
+    job = train_job(gpus=cards, runtimeRef={"name": "torh"})
+    assert "no ClusterTrainingRuntime torh (did you mean torch?)" in free([*NODES, TORCH], job, words=verb).out
+    assert "can't read the cluster's clustertrainingruntimes" in free(NODES, job, words=verb).out
+    assert [free(items, job)["verdict"] for items in ([*NODES, TORCH], NODES)] == ["never", "unknown"]
+
+
+def test_a_runtime_without_gpus_leaves_the_job_with_none(free):
+    without = training_runtime(replicated("node", "trainer"))
+    assert "asks for no GPUs" in free([*NODES, without], train_job(), words="free").err
+
+
+def test_a_runtime_s_commands_and_variables_are_not_kept():
+    main = container(1, env=[{"name": "TOKEN", "value": "secret"}], args=["secret"])
+    runtime = read_runtime(convert(serving_runtime("r", containers=[main]), RuntimeObject), Config().first_kubernetes)
+    assert runtime.spec["containers"] == [{"name": "main", "resources": main["resources"]}]
+
+
+def serving_runtime(name, gpus=1, namespace=None, model=None, **spec):
+    formats = [{"name": "huggingface", "version": "1", "autoSelect": True} | (model or {})]
+    spec = {"supportedModelFormats": formats, "containers": [container(gpus, name="kserve-container")]} | spec
+    return item("ServingRuntime" if namespace else "ClusterServingRuntime", name, namespace, version=KSERVE, spec=spec)
+
+
+def service(model=None, transformer=None, **predictor):
+    predictor = {"model": {"modelFormat": {"name": "huggingface"}} | (model or {})} | predictor
+    spec = {"predictor": predictor, "transformer": transformer}
+    return item("InferenceService", "llm", "nlp", version="serving.kserve.io/v1beta1", spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("other", "cards"),
+    [
+        (serving_runtime("z", 2), 1),
+        (serving_runtime("z", 2, model={"priority": 1}), 2),
+        (serving_runtime("z", 2, "nlp"), 2),
+        (serving_runtime("z", 2, "vision"), 1),
+        (serving_runtime("z", 2, "nlp", disabled=True), 1),
+        (serving_runtime("z", 2, "nlp", model={"autoSelect": False}), 1),
+        (serving_runtime("z", 2, "nlp", protocolVersions=["v2"]), 1),
+        (serving_runtime("z", 2, "nlp", workerSpec={}), 1),
+    ],
+)
+def test_a_serving_runtime_is_chosen_as_kserve_chooses(free, other, cards):
+    assert outcome(free([*NODES, serving_runtime("usual"), other], service())) == ("fits", 1, cards)
+
+
+def test_a_service_is_laid_over_its_runtime(free):
+    runtime = serving_runtime("vllm", model={"autoSelect": False}, nodeSelector={"pool": "b"})
+    model = {"runtime": "vllm", "resources": container(4)["resources"]}
+    answer = free([*NODES, runtime], service(model, minReplicas=2))
+    assert (outcome(answer), nodes_of(answer)) == (("fits", 2, 8), {"b"})
+    assert outcome(free([*NODES, runtime], service(model, {"containers": [container(1)]}))) == ("fits", 2, 5)
+
+
+def test_a_service_with_no_runtime_is_told_so(free):
+    items = [*NODES, serving_runtime("vllm")]
+    assert why(free(items, service({"runtime": "vlm"}))) == (
+        "never",
+        "there is no serving runtime vlm (did you mean vllm?)",
+    )
+    unserved = free(items, service({"modelFormat": {"name": "onnx"}}))
+    assert why(unserved) == ("never", "it has no serving runtime that takes its onnx model")
+    assert free(NODES, service({"resources": container(1)["resources"]}))["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("backend", "head", "worker", "pods", "cards"),
+    [("ray", 0, 0, 8, 8), ("ray", 4, 4, 2, 8), ("ray", 0, 3, 3, 8), ("ray", 8, 2, 1, 8), ("mp", 0, 0, 2, 8)],
+)
+def test_a_service_on_several_nodes(free, backend, head, worker, pods, cards):
+    workers = {"tensorParallelSize": 4, "containers": [container(worker, name="worker-container")]}
+    runtime = serving_runtime("wide", head, workerSpec=workers, annotations={"multinode/executor-backend": backend})
+    assert outcome(free([*NODES, runtime], service(workerSpec={"pipelineParallelSize": 2}))) == ("fits", pods, cards)
+
+
+def test_a_claim_template_is_read_from_the_cluster(free):
+    devices = {"requests": [{"name": "gpus", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}]}
+    template = item("ResourceClaimTemplate", "two", "nlp", version=DRA, spec={"spec": {"devices": devices}})
+
+    def claiming(name):
+        return pod("nlp/p", gpus=0, resourceClaims=[{"name": "gpus", "resourceClaimTemplateName": name}])
+
+    assert free([*NODES, template], claiming("two"))["gpus"] == 2
+    assert why(free([*NODES, template], claiming("x"))) == ("never", "its namespace has no ResourceClaimTemplate x")
+    assert why(free(NODES, claiming("two"))) == ("unknown", "I can't read the cluster's resourceclaimtemplates")
+    domain = item("ComputeDomain", "d", spec={"channel": {"resourceClaimTemplate": {"name": "x"}}})
+    with_gpus = claiming("x")
+    with_gpus["spec"]["containers"] = [container({GPU: 1})]
+    assert free([*NODES, template], with_gpus, domain)["verdict"] == "unknown"
