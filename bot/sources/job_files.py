@@ -36,4 +36,4 @@ def read_job_file(name: str, content: bytes, config: Config, team: str | None, d
         with blaming(name):
             return manifest.job_on(snapshot, namespace)
 
-    return replace(as_written, team=team, submitted_to=submitted_to)
+    return replace(as_written, team=team, submitted_to=submitted_to, applied_to=manifest.applied_to)

@@ -9,6 +9,8 @@ import subprocess
 import pytest
 import yaml
 
+from bot.sources.kubernetes import kinds
+from tests.real.test_api_versions import definition
 from tests.support import control_plane
 from tests.support.machine import until
 from tests.support.objects import GPU, item, node, pod, quota
@@ -311,7 +313,14 @@ def test_runtime_classes(cloud, gpus):
         scheduling["tolerations"] = [{"key": "kata", "operator": "Exists"}] * (number < 4)
         overhead = {"overhead": {"podFixed": {"cpu": 3}}} if number != 2 else {}
         cloud.create(
-            item("RuntimeClass", f"class-{number}", version="node.k8s.io/v1", scheduling=scheduling, **overhead)
+            item(
+                "RuntimeClass",
+                f"class-{number}",
+                version="node.k8s.io/v1",
+                handler="runc",
+                scheduling=scheduling,
+                **overhead,
+            )
         )
     with_a_quota = new_namespace(cloud, quota(None, {"requests.cpu": 7}))
     until(lambda: cloud.items(f"/api/v1/namespaces/{with_a_quota}/resourcequotas")[0]["status"])
@@ -333,6 +342,29 @@ def test_runtime_classes(cloud, gpus):
         assert ours["verdict"] == ("fits" if real == "bound" else "never"), (manifest, real, ours["causes"])
         seen.add(real)
     assert seen == {"bound", "pending", "refused"}
+
+
+def test_a_runtime_is_read_from_the_cluster_and_only_its_jobs_need_the_right(cloud, gpus, monkeypatch):
+    version, namespace = "trainer.kubeflow.org/v1alpha1", new_namespace(cloud)
+    jobs = [{"name": "node", "template": {"spec": workload("Job", namespace)["spec"]}}]
+    runtime = item(
+        "ClusterTrainingRuntime", "torch", version=version, spec={"template": {"spec": {"replicatedJobs": jobs}}}
+    )
+    job = item("TrainJob", "train", namespace, version=version, spec={"runtimeRef": {"name": "torch"}})
+    cloud.create(node("wrk-1"))
+    assert verdict(gpus, job)["causes"][0]["text"] == "there is no ClusterTrainingRuntime torch"
+    cloud.create(definition(runtime))
+    cloud.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    cloud.create(runtime)
+    assert verdict(gpus, job)["verdict"] == "fits"
+
+    groups = sorted({kind.group for kind in kinds.ALL} - {"trainer.kubeflow.org", "node.k8s.io"})
+    token = cloud.account("no-runtimes", [{"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}])
+    monkeypatch.setenv("KUBECONFIG", cloud.write_kubeconfig("no-runtimes", {"token": token}))
+    plain = workload("Pod", namespace)
+    until(lambda: not gpus("free -o json").err)
+    files = [job, changed(plain, "pod", {"runtimeClassName": "kata"}), plain]
+    assert [verdict(gpus, it)["verdict"] for it in files] == ["unknown", "unknown", "fits"]
 
 
 def test_a_quota_needs_every_container_to_state_what_it_counts_unless_a_default_does(cloud, gpus):

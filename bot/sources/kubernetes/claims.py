@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from bot.config import Kubernetes
 from bot.model import Job, Kind, Share, Unjudged
 from bot.model.units import MIB
-from bot.sources.kubernetes import vendors
+from bot.sources.kubernetes import channels, vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, Reference, amount, epoch
 
 DeviceId = tuple[str, str, str]  # driver, pool, name
@@ -33,11 +33,14 @@ class CapacityRequest(Object):
 class DeviceRequest(Object):
     device_class_name: str = ""
     count: int = 1
-    allocation_mode: str = ""
+    allocation_mode: str = "ExactCount"
     selectors: list[DeviceSelector] = []
     capacity: CapacityRequest = field(default_factory=CapacityRequest)
     exactly: "DeviceRequest | None" = None
     first_available: "list[DeviceRequest]" = []
+
+
+A_CHANNEL = DeviceRequest(channels.CLASS)
 
 
 class Result(Object):
@@ -84,6 +87,7 @@ class Claim(Struct, frozen=True, gc=False):
     wanted: tuple[DeviceRequest, ...]  # of any class
     devices: Mapping[DeviceId, Share]  # the GPUs that it was given
     pods: tuple[str, ...]
+    channels: tuple[str, ...] = ()  # the nodes whose IMEX channels it was given
 
 
 class GpuClass(NamedTuple):
@@ -127,7 +131,8 @@ def read_claim(claim: ClaimObject, settings: Kubernetes) -> Claim:
         if result.driver in drivers(settings) and not result.admin_access
     }
     pods = tuple(sorted(user.name for user in claim.status.reserved_for))
-    return Claim(meta.namespace, meta.name, epoch(meta.creation_timestamp), wanted, devices, pods)
+    nodes = tuple(it.pool for it in claim.status.allocation.devices.results if it.device.startswith("channel-"))
+    return Claim(meta.namespace, meta.name, epoch(meta.creation_timestamp), wanted, devices, pods, nodes)
 
 
 def _share_of(capacity: Quantities) -> Share | None:
@@ -139,7 +144,10 @@ def with_claims(job: Job, claims: Iterable[Claim], classes: Mapping[str, GpuClas
     """Add the GPUs that a pod asks for through its claims."""
     requests = [request for claim in claims for request in claim.wanted]
     wanted = [request for request in requests if request.device_class_name in classes]
-    if len(wanted) < len(requests) or (job.gpus and wanted):
+    others = [request for request in requests if request.device_class_name not in classes]
+    if others == [A_CHANNEL] and bool(job.gpus) != bool(wanted):
+        job = job.with_unjudged(channels.IN_DOUBT)
+    elif others or (job.gpus and wanted):
         job = job.with_unjudged(Unjudged("resource_claims"))
     if job.gpus or not wanted:
         return job

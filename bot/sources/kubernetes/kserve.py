@@ -8,6 +8,7 @@ from bot.model.refusals import NoSuchObject
 from bot.model.text import clip
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Json, amount, at, count, each
+from bot.sources.kubernetes.placeholders import check_filled_in
 from bot.sources.kubernetes.pod_templates import Part, Workload, with_spec
 from bot.sources.kubernetes.references import Lack, Referable, no_such, unseen
 from bot.sources.kubernetes.runtimes import Runtime, patched
@@ -72,7 +73,8 @@ def _custom(role: str, component: Json) -> Part:
     stated = at(main, "resources", "requests") | at(main, "resources", "limits")
     usual = {resource: quantity for resource, quantity in _USUAL_AMOUNTS.items() if resource not in stated}
     main = patched(main, {"resources": {"limits": usual}})
-    return Part(role, _replicas(component), _template({}, component | {"containers": [main, *others]}))
+    uri = next((it.get("value") for it in each(main, "env") if it.get("name") == "STORAGE_URI"), "")
+    return Part(role, _replicas(component), _template({}, component | {"containers": [main, *others]}, uri))
 
 
 def _replicas(component: Json) -> int:
@@ -83,6 +85,7 @@ def _template(runtime: Json, component: Json, uri: object = "") -> Json:
     spec = patched({key: runtime[key] for key in _FROM_A_RUNTIME if key in runtime}, component)
     if str(uri).startswith("pvc://"):
         claim = {"claimName": str(uri).removeprefix("pvc://").partition("/")[0]}
+        check_filled_in(claim["claimName"], "pvc://")
         spec["volumes"] = [*each(spec, "volumes"), {"name": "kserve-pvc-source", "persistentVolumeClaim": claim}]
     return {"metadata": {key: at(spec, key) for key in ("labels", "annotations")}, "spec": spec}
 

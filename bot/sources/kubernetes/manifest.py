@@ -12,8 +12,10 @@ from bot.languages import figure, tr
 from bot.model import Job, Snapshot, Unjudged
 from bot.model.reasons import Obstacle
 from bot.model.refusals import Invalid, NoSuchObject
+from bot.model.text import clip
 from bot.sources.files import Document
 from bot.sources.kubernetes import kinds, validation, vendors
+from bot.sources.kubernetes.channels import with_channels_judged
 from bot.sources.kubernetes.claims import gpu_classes, with_claims
 from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
@@ -21,6 +23,7 @@ from bot.sources.kubernetes.placeholders import check_filled_in, without_placeho
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, OWN_TOPOLOGY, Part
 from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, pod_of, terms_of
+from bot.sources.kubernetes.queues_in_file import with_the_files_queues
 from bot.sources.kubernetes.references import Lack, Referable
 from bot.sources.kubernetes.saved import objects_in
 from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources, referable
@@ -37,7 +40,7 @@ _MOST_ROLES = 64
 _MOST_REFUSALS = 8
 _GIVE_GPUS = ("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "modelFormat", "ResourceClaimTemplate")
 _OTHER_KINDS_THAT_COUNT = {"PersistentVolumeClaim", "PersistentVolume", "PodGroup", "ResourceClaim"}
-_OTHER_KINDS_THAT_COUNT |= {kind.name for kind in kinds.REFERABLE}
+_OTHER_KINDS_THAT_COUNT |= {kind.name for kind in kinds.REFERABLE if kind is not kinds.NAMESPACES}
 
 
 def _project_of(label: str) -> str:
@@ -61,10 +64,15 @@ def _minds_unforeseen_labels(pod: Template) -> bool:
     return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
-def _no_gpus() -> str:
-    return tr(
-        "it asks for no GPUs; a container asks with resources: {example}", example="{limits: {nvidia.com/gpu: 1}}"
-    )
+def _limits_gpus(tree: object, settings: Kubernetes) -> bool:
+    if isinstance(tree, list):
+        return any(_limits_gpus(item, settings) for item in tree)
+    if not isinstance(tree, dict):
+        return False
+    limits = tree.get("limits")
+    if isinstance(limits, dict) and any("/" in name and vendors.kind_of(name, settings) for name in limits):
+        return True
+    return _limits_gpus(list(tree.values()), settings)
 
 
 def _bears_on_the_verdict(item: Json) -> bool:
@@ -96,7 +104,9 @@ class Manifest:
         names = {str(at(item, "metadata").get("name")) for item in items}
         items = [without_placeholders(item, names) if _bears_on_the_verdict(item) else item for item in items]
         self._workloads = [item for item in items if kind_of(item).parts]
-        if not self._workloads:
+        others = [item for item in items if not _bears_on_the_verdict(item)]
+        self._strange_kinds = [clip(item["kind"], 80) for item in others if _limits_gpus(item, settings)]
+        if not self._workloads and not self._strange_kinds:
             judged = [kind.name for kind in KINDS.values() if kind.parts]
             # Translators: follows a file's name and a colon.
             raise ValueError(tr("holds no {kinds}", kinds=languages.current().joined(judged, "or")))
@@ -119,9 +129,12 @@ class Manifest:
     def job_on(self, snapshot: Snapshot, namespace: str) -> Job:
         """The job as that cluster would take it, with its defaults and its refusals."""
         destination = destination_of(namespace, snapshot, self._by_name, self._settings)
-        job = self._job_in(destination)
+        job = with_channels_judged(snapshot, self._job_in(destination))
         is_in_kueue = "queue" in {*dict(job.traits), *snapshot.team_defaults.get(namespace, {})}
         return replace(job, least_members=self._least_members(job, is_in_kueue))
+
+    def applied_to(self, snapshot: Snapshot, namespace: str) -> Snapshot:
+        return with_the_files_queues(snapshot, namespace, self._by_name, self._settings)
 
     def _job_in(self, destination: Destination) -> Job:
         members_by_workload = [self._members_of(item, destination) for item in self._gpu_workloads]
@@ -135,7 +148,9 @@ class Manifest:
         refusals += [refusal for member in members for refusal in member.stopped_by]
         job = replace(as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals)))
         if not (job.gpus or _may_get_gpus(job) or _misplaces_anything(job)):
-            raise ValueError(_no_gpus())
+            raise ValueError(self._why_no_gpus())
+        if self._strange_kinds:
+            job = job.with_unjudged(Unjudged("quoted", self._strange_kinds[0]))
         return replace(job, stopped_by=job.stopped_by[:_MOST_REFUSALS])
 
     @cached_property
@@ -145,8 +160,14 @@ class Manifest:
         # GPUs that are asked for in the wrong place are none to us, and it is the mistake that must be named.
         workloads = with_gpus or [item for item, its in members if any(map(_misplaces_anything, its))]
         if not workloads:
-            raise ValueError(_no_gpus())
+            raise ValueError(self._why_no_gpus())
         return workloads
+
+    def _why_no_gpus(self) -> str:
+        if self._strange_kinds:
+            return tr("its GPUs are in a {kind}, and I don't know what pods that makes", kind=self._strange_kinds[0])
+        example = "{limits: {nvidia.com/gpu: 1}}"
+        return tr("it asks for no GPUs; a container asks with resources: {example}", example=example)
 
     def _least_members(self, job: Job, is_in_kueue: bool) -> int | None:
         gang = self._by_name.get(("PodGroup", dict(job.traits).get("gang", "")))

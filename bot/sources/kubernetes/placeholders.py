@@ -10,7 +10,9 @@ from bot.model.text import clip
 from bot.sources.files import Document, documents
 from bot.sources.kubernetes.objects import Json
 
-PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\$\(\w+\)|\$[A-Za-z_]\w*|\{\{[^{}]*\}\}|\{\w+\}|<[^<>]+>")
+PLACEHOLDER = re.compile(
+    r"(?:PLACEHOLDER|REPLACE|YOUR)_[A-Z0-9_]+|__[A-Z0-9_]+__|\$\{[^{}]*\}|\$\(\w+\)|\$[A-Za-z_]\w*|\{\{[^{}]*\}\}|\{\w+\}|<[^<>]+>"
+)
 
 _HELM = re.compile(r"\{\{[^{}]*(?:\.(?:Values|Release|Chart)\b|\b(?:include|template) \")")
 _IN_BRACES = re.compile(r"\$?\{\{[^{}\n]*\}\}|\$\{[^{}\n]*\}|\{\w+\}")
@@ -21,7 +23,16 @@ _DECISIVE = {
     *("replicas", "minReplicas", "maxReplicas", "parallelism", "completions", "size", "numOfHosts", "numNodes"),
     *("minAvailable", "minMember", "pipelineParallelSize", "tensorParallelSize", "activeDeadlineSeconds"),
     *("resources", "resourcesPerNode", "capacity", "overhead", "count", "deviceClassName", "hostPort", "hostNetwork"),
-    *("nodeName", "nodeSelector", "nodeAffinity", "tolerations", "topologyKey", "maxSkew", "whenUnsatisfiable"),
+    *(
+        "nodeName",
+        "nodeLabels",
+        "nodeSelector",
+        "nodeAffinity",
+        "tolerations",
+        "topologyKey",
+        "maxSkew",
+        "whenUnsatisfiable",
+    ),
     *("claimName", "storageClassName", "volumeName", "accessModes", "resourceClaimName", "resourceClaimTemplateName"),
     *("priorityClassName", "runtimeClassName", "schedulerName", "queue", "runtimeRef", "runtime", "modelFormat"),
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bot.languages import tr
 from bot.sources.kubernetes.objects import Json, at, count, each
-from bot.sources.kubernetes.references import Lack, Referable
+from bot.sources.kubernetes.references import NOTHING_ELSE, Lack, Referable
 from bot.sources.kubernetes.runtimes import patched
 
 FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 class Workload(NamedTuple):
     name: str
     spec: Json
-    others: Referable = Referable()
+    others: Referable = NOTHING_ELSE
 
 
 def with_spec(template: Json, **fields: Any) -> Json:

@@ -25,6 +25,9 @@ class Referable(NamedTuple):
         return no_such(kind, name, self.of(kind)) if kind in self.listed else unseen(kind)
 
 
+NOTHING_ELSE = Referable()
+
+
 def no_such(kind: ReferredKind, name: str, existing: Collection[str]) -> NoSuchObject:
     return NoSuchObject(kind, clip(name, 80), tuple(near_names(name, sorted(existing))))
 

@@ -9,7 +9,7 @@ from bot.model.api_server import Amounts, LimitRange, SecurityLevel, with_defaul
 from bot.model.reasons import Obstacle
 from bot.model.refusals import Invalid, NoSuchObject, ReferredKind
 from bot.sources.kubernetes import kinds
-from bot.sources.kubernetes.claims import Claim, DeviceRequest
+from bot.sources.kubernetes.claims import A_CHANNEL, Claim
 from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range, read_namespace
 from bot.sources.kubernetes.objects import Named, Quantities, amounts, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in
@@ -114,7 +114,7 @@ def referable(
                 records[kind][name] = record
         elif kind == "ComputeDomain":  # NVIDIA's driver makes the template that it names
             template = str(at(item, "spec", "channel", "resourceClaimTemplate").get("name"))
-            records["ResourceClaimTemplate"][template] = Claim(namespace, template, None, (DeviceRequest(),), {}, ())
+            records["ResourceClaimTemplate"][template] = Claim(namespace, template, None, (A_CHANNEL,), {}, ())
     return Referable(records, in_cluster.keys())
 
 

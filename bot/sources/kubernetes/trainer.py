@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bot.model.refusals import ReferredKind
-from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.objects import Json, Quantities, amounts, at, convert, count, each
 from bot.sources.kubernetes.pod_templates import OWN_TOPOLOGY, VOLCANO_QUEUE, Part, Workload, job_set, with_spec
 from bot.sources.kubernetes.runtimes import patched
 
@@ -30,13 +30,14 @@ def train_job(workload: Workload) -> Iterator[Part]:
     keeps_close = bool(topology) and topology.get("mode", "hard") == "hard"
     is_placed_by_its_controller = keeps_close or any(key.endswith(OWN_TOPOLOGY) for key in annotations)
 
-    steps = {job.get("name"): _step_of(job) for job in each(at(template, "spec"), "replicatedJobs")}
+    steps = {str(job.get("name")): _step_of(job) for job in each(at(template, "spec"), "replicatedJobs")}
     for part in job_set(Workload(workload.name, at(template, "spec"))):
         step = steps.get(part.role, "")
         if step.endswith("initializer"):  # it has ended before the training starts
             continue
         trains = step == "trainer" or (part.role == _NODE and "trainer" not in steps.values())
-        yield _sized(part, trains, trainer, at(runtime.spec, "mlPolicy"))._replace(
+        part = _sized(part, trains, trainer, at(runtime.spec, "mlPolicy"))
+        yield part._replace(
             labels={**part.labels, VOLCANO_QUEUE: str(queue)} if queue else part.labels,
             is_complete=part.is_complete and not is_placed_by_its_controller,
         )
@@ -71,13 +72,23 @@ def _sized(part: Part, trains: bool, trainer: Json, policy: Json) -> Part:
         pods = max(1, nodes - 1) if launcher_is_a_node else nodes
     takes_the_resources = trains or (is_node and launcher_is_a_node)
     resources = at(trainer, "resourcesPerNode") if takes_the_resources else {}
-    return part._replace(pods=pods, template=_with_resources(part.template, resources))
+    return _with_resources(part._replace(pods=pods), resources)
 
 
-def _with_resources(template: Json, resources: Json) -> Json:
-    containers = each(at(template, "spec"), "containers")
+def _with_resources(part: Part, resources: Json) -> Part:
+    """Newer releases merge them with the runtime's and older ones replace those, so a clash may stop it or not."""
+    containers = each(at(part.template, "spec"), "containers")
     if not resources or not containers:
-        return template
+        return part
     main = next((container for container in containers if container.get("name") == _NODE), containers[0])
-    changed = [patched(it, {"resources": resources}) if it is main else it for it in containers]
-    return with_spec(template, containers=changed)
+    merged = patched(at(main, "resources"), resources)
+    clashes = _has_a_clash(merged)
+    changed = [it | {"resources": resources if clashes else merged} if it is main else it for it in containers]
+    template = with_spec(part.template, containers=changed)
+    return part._replace(template=template, is_complete=part.is_complete and not clashes)
+
+
+def _has_a_clash(resources: Json) -> bool:
+    requests, limits = (amounts(convert(at(resources, key), Quantities)) for key in ("requests", "limits"))
+    both = requests.keys() & limits.keys()
+    return any(requests[name] > limits[name] or ("/" in name and requests[name] < limits[name]) for name in both)

@@ -8,7 +8,7 @@ from bot.model.refusals import Invalid
 from bot.sources.kubernetes import kserve, pod_templates, trainer, validation
 from bot.sources.kubernetes.objects import Json, at, count, each
 from bot.sources.kubernetes.pod_templates import Part, Workload
-from bot.sources.kubernetes.references import Referable
+from bot.sources.kubernetes.references import NOTHING_ELSE, Referable
 
 Labels = Mapping[str, str]
 
@@ -45,7 +45,7 @@ class WorkloadKind(NamedTuple):
     default_priority: str = "train"  # the class that KAI gives it
 
 
-def parts_of(item: Json, others: Referable) -> list[Part]:
+def parts_of(item: Json, others: Referable = NOTHING_ELSE) -> list[Part]:
     """The pod templates of a workload, each with the labels that its controller will add."""
     kind, meta = kind_of(item), at(item, "metadata")
     name = str(meta.get("name") or meta.get("generateName") or "")

@@ -36,7 +36,7 @@ spec:
 FILLED = {"NAME": "train", "SPACE": "nlp", "LABELS": "{}", "PODS": "2", "HOST": "false", "SELECTOR": "{}"}
 FILLED |= {"VOLUME": "emptyDir: {}", "IMAGE": "train", "ARGS": "[]", "VARIABLES": "[]", "PORT": "80"}
 FILLED |= {"RESOURCE": "nvidia.com/gpu", "COUNT": "4"}
-FORMS = ["${X}", "$X", "$(X)", "<your-x>", "{{ x }}", "${X:-1}"]
+FORMS = ["${X}", "$X", "$(X)", "<your-x>", "{{ x }}", "${X:-1}", "__X__"]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A file's pods are completed by objects in the cluster: runtime classes, runtimes and claim templates."""
+"""A file's pods are completed by objects in the cluster: runtime classes, runtimes, claims and queues."""
 
 from pathlib import Path
 
@@ -98,6 +98,8 @@ MPI = training_runtime(
         (TORCH, train_job(2, 8), ("fits", 2, 16)),
         (TORCH, train_job(gpus=8), ("never", 3, 24)),
         (TORCH, train_job(trainer={"resourcesPerNode": {"limits": {"cpu": 1}}}), ("fits", 3, 6)),
+        # Merged with the runtime's request for 2, as newer releases do, its pods would be refused.
+        (TORCH, train_job(trainer={"resourcesPerNode": {"limits": {GPU: 4}}}), ("unknown", 3, 12)),
         (MPI, train_job(4, 4), ("fits", 4, 16)),
         (MPI, train_job(1, 4), ("fits", 2, 8)),  # it always has a node besides its launcher
         (MPI, train_job(3, 8), ("never", 3, 24)),
@@ -219,7 +221,62 @@ def test_a_claim_template_is_read_from_the_cluster(free):
     assert free([*NODES, template], claiming("two"))["gpus"] == 2
     assert why(free([*NODES, template], claiming("x"))) == ("never", "its namespace has no ResourceClaimTemplate x")
     assert why(free(NODES, claiming("two"))) == ("unknown", "I can't read the cluster's resourceclaimtemplates")
+
+
+def test_a_model_on_a_claim_is_a_volume(free):
+    from_a_claim = container(1, env=[{"name": "STORAGE_URI", "value": "pvc://models/llama"}])
+    custom = item("InferenceService", "llm", "nlp", spec={"predictor": {"containers": [from_a_claim]}})
+    for document in (custom, service({"storageUri": "pvc://models/llama"})):
+        assert free([*NODES, serving_runtime("vllm")], document)["verdict"] == "unknown"  # no claims were saved
+
+
+def channel_of(name):
+    spec = {"driver": "compute-domain.nvidia.com", "nodeName": name, "pool": {"name": name}}
+    return item("ResourceSlice", name, version=DRA, spec=spec | {"devices": [{"name": "channel-0"}]})
+
+
+GIVEN = {"results": [{"driver": "compute-domain.nvidia.com", "pool": "b", "device": "channel-0"}]}
+TAKEN = item("ResourceClaim", "taken", "nlp", version=DRA, status={"allocation": {"devices": GIVEN}})
+
+
+@pytest.mark.parametrize(
+    ("items", "cards", "verdict"),
+    [
+        ([channel_of("a"), channel_of("b")], 8, "fits"),
+        ([channel_of("a"), channel_of("b")], 4, "unknown"),  # both could go to one node, but for its one channel
+        ([channel_of("a")], 8, "unknown"),
+        ([channel_of("a"), channel_of("b"), TAKEN], 8, "unknown"),
+        ([channel_of("a"), channel_of("b"), TAKEN, pod("nlp/other", "b", 8)], 8, "waits"),
+    ],
+)
+def test_a_compute_domain_s_pods_each_need_their_node_s_channel(free, items, cards, verdict):
     domain = item("ComputeDomain", "d", spec={"channel": {"resourceClaimTemplate": {"name": "x"}}})
-    with_gpus = claiming("x")
-    with_gpus["spec"]["containers"] = [container({GPU: 1})]
-    assert free([*NODES, template], with_gpus, domain)["verdict"] == "unknown"
+    claims = [{"name": "channel", "resourceClaimTemplateName": "x"}]
+    pods = [pod(f"nlp/p-{number}", gpus=cards, resourceClaims=claims) for number in range(2)]
+    assert free([*NODES, *items], domain, *pods)["verdict"] == verdict
+
+
+def kueue_objects(gpus):
+    version = "kueue.x-k8s.io/v1beta2"
+    group = {"coveredResources": [GPU], "flavors": [{"name": "b", "resources": [{"name": GPU, "nominalQuota": gpus}]}]}
+    return [
+        item("ResourceFlavor", "b", version=version, spec={"nodeLabels": {"pool": "b"}}),
+        item("ClusterQueue", "lab", version=version, spec={"namespaceSelector": {}, "resourceGroups": [group]}),
+        item("LocalQueue", "q", "nlp", version=version, spec={"clusterQueue": "lab"}),
+    ]
+
+
+def test_a_file_may_bring_its_own_queues(free):
+    queued = pod("nlp/p", None, 4, None, None, meta={"labels": {"kueue.x-k8s.io/queue-name": "q"}})
+    answer = free(NODES, *kueue_objects(4), queued)
+    assert (answer["verdict"], nodes_of(answer)) == ("fits", {"b"})
+    assert "now" in free(NODES, *kueue_objects(4), queued, words="when").out
+    assert free(NODES, *kueue_objects(3), queued)["verdict"] == "never"
+    *in_the_cluster, local = kueue_objects(3)
+    assert free([*NODES, *in_the_cluster], local, queued)["verdict"] == "never"
+
+
+def test_gpus_in_a_kind_that_we_don_t_know_are_not_called_none(free):
+    storm = item("StormService", "s", spec={"roles": [{"containers": [container(1)]}]})
+    assert "its GPUs are in a StormService" in free(NODES, storm, pod("nlp/router", gpus=0), words="free").err
+    assert why(free(NODES, storm, pod("nlp/router"))) == ("unknown", "not checked: StormService")
