@@ -117,7 +117,7 @@ def _ports_in(pod_spec: Json) -> list[Any]:
 
 
 def _is_a_reference(path: str) -> bool:
-    return path.endswith(("Name", ".name", ".runtime"))
+    return path.endswith(("Name", ".name", "-name", ".runtime"))
 
 
 def _label_of(item: Any, index: int) -> str:
