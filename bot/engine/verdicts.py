@@ -72,6 +72,8 @@ def _verdict(
         return "never", job.stopped_by
     if beyond_us := [doubt for doubt in job.unjudged if doubt.code == "claims"]:
         return "unknown", beyond_us
+    if job.written_for == "pod" and not job.gpus:  # how many it needs is in an object that we can't read
+        return "unknown", [doubt for doubt in job.unjudged if doubt.code == "unreadable"]
     if placement:
         return ("fits" if placement.is_sure else "unknown"), placement.unjudged
 

@@ -173,6 +173,8 @@ class Job(Struct, frozen=True, gc=False):
     written_for: FileFormat | None = None  # where it comes from a file
     # A manifest's pods depend on their cluster and namespace. This gives the job as it would be there.
     submitted_to: "Callable[[Snapshot, str], Job] | None" = None
+    # A manifest may bring its own queues. This gives the cluster as it would be with them.
+    applied_to: "Callable[[Snapshot, str], Snapshot] | None" = None
     least_members: int | None = None  # where it starts as soon as so many have a place
     total_gpus: int | None = None  # where they don't divide evenly among the members
 

@@ -15,7 +15,7 @@ from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reserv
 
 Topic = Literal["counts", "queue", "quota"]
 # What can't be judged without a kind of object. The first four are the jobs that have such a trait.
-Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions"]
+Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "runtime", "growth", "evictions"]
 GapCode = Literal[
     "unreadable",
     "forbidden",
@@ -49,6 +49,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     nodes: tuple[Node, ...] = ()  # those with GPUs, in natural order
     other_nodes: frozenset[str] = frozenset()  # the names of those without
     plain_nodes: tuple[Node, ...] = ()  # those others, where a job's members without GPUs could run
+    with_a_free_channel: frozenset[str] = frozenset()  # the names of the nodes whose IMEX channel nobody has claimed
     topology: Mapping[str, str] = {}  # the node label for each level, the narrowest first
     node_groups: tuple[NodeGroup, ...] = ()
     waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner

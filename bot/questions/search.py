@@ -98,7 +98,7 @@ class Search:
         offers = [
             OfferIn(judged.cluster, offer)
             for judged in self.clusters
-            if not judged.job.stopped_by
+            if judged.job.gpus and not judged.job.stopped_by
             for offer in judged.judgement.survey.usable_offers()
         ]
         if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks
@@ -165,7 +165,12 @@ def search(query: Query, context: Context) -> Search:
     judged = []
     for cluster in clusters:
         own = as_submitted_by(context.asker, cluster, job)
+        if job.applied_to and (changed := job.applied_to(cluster.snapshot, own.team or "")) is not cluster.snapshot:
+            cluster = ClusterView(cluster.reading, changed, cluster.idle)
         judged.append(
             Judged(cluster, own, judge(cluster.snapshot, own, node_order(pack, cluster.activity.utilization)))
         )
-    return Search(job, judged, context.unread_clusters, pack)
+    found = Search(job, judged, context.unread_clusters, pack)
+    # A file whose runtime or claim is in the cluster says only a part of what it asks for.
+    is_partial = any(doubt.code == "unreadable" for doubt in job.unjudged)
+    return Search(found.best.job, judged, context.unread_clusters, pack) if is_partial else found

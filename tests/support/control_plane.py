@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.support.machine import free_port, until
 
 TOOLS = Path(os.environ.get("GPUS_KUBE_TOOLS") or Path.home() / ".cache/gpus-lab/kubernetes") / "bin"
-_PLURALS = {"DeviceClass": "deviceclasses", "PriorityClass": "priorityclasses"}
+_PLURALS = {"RuntimeClass": "runtimeclasses", "DeviceClass": "deviceclasses", "PriorityClass": "priorityclasses"}
 _DRA = "/apis/resource.k8s.io/v1"
 
 

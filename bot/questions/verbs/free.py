@@ -250,7 +250,11 @@ def _defaults_given(found: Search) -> Iterator[Note]:
     given, written = found.best.job.shape, found.job.shape
     if given.amounts != written.amounts:
         amounts = listing([cpus(given.needs["cpu"]), size(given.needs["memory"])])
-        yield Note(tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts))
+        if found.best.cluster.snapshot.api_server.limit_ranges_of(found.best.job.team):
+            note = tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts)
+        else:
+            note = tr("With its runtime class's overhead, a pod asks for {amounts}.", amounts=amounts)
+        yield Note(note)
 
 
 def _offers_table(context: Context, offers: list[OfferIn]) -> Part:

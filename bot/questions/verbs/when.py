@@ -246,6 +246,8 @@ def _headline(context: Context, prospect: Prospect) -> Text:
                 job=name,
                 nodes=context.with_cluster(cluster, nodes),
             )
+        case "never" if not job.gpus and job.written_for and job.stopped_by:  # its file can't even say how many
+            return as_sentence(in_full(job.stopped_by[0]))
         case "never":
             return _because(tr_n("{job} can never start", "{job} can never start", number, job=name), prospect.obstacle)
         case "held":

@@ -12,7 +12,7 @@ from bot.model import Card, Kind, Pool
 from bot.model.hardware import cards_behind
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.units import MIB
-from bot.sources.kubernetes import objects, vendors
+from bot.sources.kubernetes import channels, objects, vendors
 from bot.sources.kubernetes.claims import Claim, DeviceId, GpuClass, drivers
 from bot.sources.kubernetes.objects import Named, Object, Quantity, amount
 
@@ -118,6 +118,8 @@ class Census(NamedTuple):
 
 def read_slice(resource_slice: SliceObject, settings: Kubernetes) -> Slice | None:
     spec = resource_slice.spec
+    if spec.driver == channels.DRIVER and any(device.name.startswith("channel-") for device in spec.devices):
+        return Slice(spec.node_name, (spec.driver, spec.pool.name), 0, (), {}, resource_slice.api_version)
     if spec.driver not in drivers(settings):
         return None
     nodes = {spec.node_name} if spec.node_name else {device.node_name for device in spec.devices}

@@ -121,7 +121,7 @@ def read_volcano_job(item: VolcanoJob, settings: Kubernetes) -> Job | None:
         return None
     members = []
     as_in_a_file = {"kind": "VolcanoJob", "metadata": {"name": meta.name}, "spec": item.spec}
-    for part in parts_of(as_in_a_file, {}):
+    for part in parts_of(as_in_a_file):
         pod = pod_of(part, meta.namespace)
         job = job_of(pod.metadata, pod.spec, settings)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)

@@ -12,6 +12,7 @@ from bot.config import Kubernetes
 from bot.model import Gap, Job, Member, Node, Snapshot
 from bot.model.text import clip, natural
 from bot.sources.kubernetes import (
+    channels,
     claims,
     controllers,
     dra,
@@ -86,6 +87,7 @@ class Inventory:
         self._slices: dict[str, dict[str, dra.Slice]] = defaultdict(dict)  # by node
         self._claims: dict[tuple[str, str], dict[str, claims.Claim]] = defaultdict(dict)  # by device pool
         self._pool_nodes: dict[tuple[str, str], str] = {}  # the node of each device pool
+        self._channels: Counter[str] = Counter()  # by node: the IMEX channels that it offers, less those claimed
         self._newcomers: set[str] = set()  # nodes that we have never seen in working order
 
         # What is worked out from those, and kept until something that it rests on changes.
@@ -178,6 +180,8 @@ class Inventory:
         elif kind is kinds.NODES:
             self._dirty.add(key)
             self._around_changed = True
+        elif kind is kinds.SLICES and record.pool[0] == channels.DRIVER:
+            self._channels[record.node] += sign
         elif kind is kinds.SLICES:
             _file_under(self._slices, record.node, key, record, sign)
             self._pool_nodes.pop(record.pool, None)
@@ -185,6 +189,7 @@ class Inventory:
             self._dirty.add(record.node)
             self._around_changed = True
         elif kind is kinds.CLAIMS:
+            self._channels.subtract(dict.fromkeys(record.channels, sign))
             for pool in {device[:2] for device in record.devices}:
                 _file_under(self._claims, pool, key, record, sign)
                 self._dirty.add(self._pool_nodes.get(pool, ""))
@@ -317,6 +322,7 @@ class Inventory:
         hosts: dict[str, Host] = dict(self.records["Node"])
         toleration_signs = self._toleration_signs.copy()
         unseen = self.absent | stale.keys()
+        referable = {it.name: dict(self.records[it.name]) for it in kinds.REFERABLE if it.name not in self.unread}
         unfinished = Snapshot(
             profile=profile(self.dra_version),
             observed_at=observed_at,
@@ -330,6 +336,7 @@ class Inventory:
             disruption_budgets=rules.disruption_budgets,
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
             unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
+            with_a_free_channel=frozenset(() if "ResourceClaim" in self.unread else +self._channels),
             teams=rules.namespaces,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=(*self._gaps(), *stale.values()),
@@ -351,7 +358,9 @@ class Inventory:
                 nodes=controllers.with_deadlines(in_order, batch_jobs),
                 plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
                 topology=topology_of(in_order),
-                api_server=structs.replace(rules.api_server, adds_gpu_tolerations=adds_tolerations),
+                api_server=structs.replace(
+                    rules.api_server, adds_gpu_tolerations=adds_tolerations, referable=referable
+                ),
                 node_groups=rules.node_groups(in_order, plain_nodes),
                 waiting=tuple(job for job in waiting_jobs() if job.gpus),
                 waiting_helpers=tuple(job for job in waiting_jobs() if not job.gpus),

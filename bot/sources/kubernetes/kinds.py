@@ -23,6 +23,7 @@ from bot.sources.kubernetes import (
     pods,
     priorities,
     quotas,
+    runtimes,
 )
 
 _CORE = ("", "v1")
@@ -40,6 +41,9 @@ _VOLCANO_BATCH = ("batch.volcano.sh", "v1alpha1")
 _KAI_GANGS = ("scheduling.run.ai", "v2alpha2")
 _KAI_QUEUES = ("scheduling.run.ai", "v2")
 _COSCHEDULING = ("scheduling.x-k8s.io", "v1alpha1")
+_NODE = ("node.k8s.io", "v1")
+_TRAINER = ("trainer.kubeflow.org", "v1alpha1")
+_KSERVE = ("serving.kserve.io", "v1alpha1")
 _KARPENTER = ("karpenter.sh", "v1", "v1beta1")
 _OPENSHIFT_QUOTA = ("quota.openshift.io", "v1")
 _MEDIK8S = ("nodemaintenance.medik8s.io", "v1beta1")
@@ -173,6 +177,26 @@ BUDGETS = ObjectKind(
     "evictions",
 )
 
+# What a job's file may refer to.
+RUNTIME_CLASSES = ObjectKind(
+    "RuntimeClass",
+    "runtimeclasses",
+    _NODE,
+    runtimes.RuntimeClassObject,
+    runtimes.read_runtime_class,
+    "quota",
+    "runtime",
+)
+RUNTIMES = tuple(
+    ObjectKind(name, f"{name.lower()}s", api, runtimes.RuntimeObject, runtimes.read_runtime, "quota", "runtime")
+    for name, api in [
+        ("TrainingRuntime", _TRAINER),
+        ("ClusterTrainingRuntime", _TRAINER),
+        ("ServingRuntime", _KSERVE),
+        ("ClusterServingRuntime", _KSERVE),
+    ]
+)
+
 # What an autoscaler could add.
 NODE_POOLS = ObjectKind(
     "NodePool", "nodepools", _KARPENTER, karpenter.NodePool, karpenter.read_node_pool, "quota", "growth"
@@ -198,8 +222,11 @@ ALL = (
     *(WORKLOADS, JOBS, EVENTS, CLAIM_TEMPLATES, REPLICA_SETS, STATEFUL_SETS, VOLCANO_JOBS, *GANGS),
     *(QUOTAS, CLUSTER_QUOTAS, NAMESPACES, LIMIT_RANGES, SERVICE_ACCOUNTS, PRIORITIES, BUDGETS),
     *(CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, *GANG_QUEUES.values()),
+    *(RUNTIME_CLASSES, *RUNTIMES),
     *(NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
+KUEUE_RULES = (NAMESPACES, *(kind for kind in ALL if kind.group == _KUEUE[0]))  # all that its queues rest on
+REFERABLE = (RUNTIME_CLASSES, *RUNTIMES, CLAIM_TEMPLATES, CLASSES, *KUEUE_RULES)
 
 
 @cache

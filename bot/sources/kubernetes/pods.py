@@ -156,6 +156,7 @@ def _resized(pod: PodObject) -> dict[str, Requests]:
 
 def _unbound(pod: PodObject, settings: Kubernetes) -> Unbound | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
+    spec.runtime_class_name = ""  # the API server has added all that its class brings
     job = job_of(meta, spec, settings)
     is_a_helper = owner_with_roles(meta, settings, spec.gang) is not None
     if not (job.gpus or spec.resource_claims or status.nominated_node_name or is_a_helper):

@@ -80,7 +80,11 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     if kindless:
         gaps.append(Gap("counts", "skipped_kindless", count=kindless))
     teams = snapshot.teams and snapshot.teams | _unlisted_namespaces(listings)
-    return structs.replace(snapshot, gaps=tuple(gaps), teams=teams)
+    # A kind with no objects leaves no trace in a saved list, so one of a group's kinds speaks for the other.
+    groups = {kind.group for kind in kinds.RUNTIMES if kind.name in listings}
+    saved = [kind.name for kind in kinds.REFERABLE if kind.name in listings or kind.group in groups]
+    api_server = structs.replace(snapshot.api_server, referable={it: snapshot.api_server.referable[it] for it in saved})
+    return structs.replace(snapshot, gaps=tuple(gaps), teams=teams, api_server=api_server)
 
 
 def _unlisted_namespaces(listings: Mapping[str, Mapping[str, Any]]) -> set[str]:

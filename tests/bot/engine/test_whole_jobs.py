@@ -59,7 +59,7 @@ RUNTIME = item(
         "template": {"spec": {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": template(1)}}}]}}
     },
 )
-TRAINER = {"numNodes": 3, "resourcesPerNode": {"limits": {GPU: 2}}}
+TRAINER = {"numNodes": 3, "resourcesPerNode": container(2)["resources"]}
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,6 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
     [
         ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
         ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
-        ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
         (
             [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
             "pod_affinity",
