@@ -1,9 +1,11 @@
 """From thousands of nodes' refusals to the few reasons that bind the whole job."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import islice
 
 from bot.engine import copies
+from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.fitting import as_the_scheduler_sees_it, fits_when_empty
 from bot.engine.placement.placing import competition, place
 from bot.engine.placement.topology import lacks_only
@@ -14,6 +16,7 @@ from bot.model.reasons import (
     NodeClosed,
     NodesTooSmall,
     NoSuchGpus,
+    NotEnoughForAll,
     OverQuota,
     Reason,
     TooFewFree,
@@ -40,7 +43,7 @@ def causes_of(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> 
             return list(over_quota)
     if lacking := lacking_room(surveys):
         return [*_node_causes(lacking, snapshot, is_empty), *over_quota]
-    return [competition(surveys) or NoArrangement(job.has_rules), *over_quota]
+    return [competition(surveys) or _too_little_for_the_roles(surveys) or NoArrangement(job.has_rules), *over_quota]
 
 
 def lasting_causes(snapshot: Snapshot, job: Job) -> list[Reason]:
@@ -80,7 +83,7 @@ def _node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Rea
         return [too_few, lacking, *others] if lacking else [too_few, *others]
     if survey.offers:  # which its own rules leave no use of
         return [NoArrangement(ruled=True)]
-    binding = _binding_reasons(survey, [*survey.refusals, *_roomiest_of_the_short(survey)])
+    binding = _binding_reasons(survey, [*_telling_refusals(survey), *_roomiest_of_the_short(survey)])
     return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
 
 
@@ -104,11 +107,60 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
         ruled=survey.rules_applied and room_in(survey.offers) >= survey.role.members,
         others_refused=bool(survey.refusals),
     )
-    refused_nodes_would_do = survey.members_with_room + len(survey.refusals) >= survey.role.members
-    if refused_nodes_would_do:
-        binding = _binding_reasons(survey, survey.refusals)
-        return [too_few, *(_of_the_whole_job(it, survey, is_empty) for it in binding if not isinstance(it, TooFewGpus))]
-    return [too_few]
+    causes: list[Reason] = [too_few, *_run_out_before_gpus(survey)]
+    if survey.members_with_room + _room_if_not_refused(survey) >= survey.role.members:
+        named = {"gpu", *map(subject_of, causes)}
+        binding = [it for it in _binding_reasons(survey, _telling_refusals(survey)) if subject_of(it) not in named]
+        causes += [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+    return causes
+
+
+def _room_if_not_refused(survey: Survey) -> int:
+    """For how many members the refused nodes have the GPUs."""
+    gpus = survey.role.shape.gpus
+    if not survey.refusals or survey.job.one_per_node:
+        return len(survey.refusals)
+    return sum(refusal.pool.vacant // gpus for refusal in survey.refusals) if gpus else survey.role.members
+
+
+def _run_out_before_gpus(survey: Survey) -> list[NotEnoughForAll]:
+    """What keeps the nodes that take some of its members from taking more, although they have the GPUs."""
+    if survey.job.one_per_node or room_in(survey.offers) >= survey.role.members:
+        return []
+    shape = survey.role.shape
+    needs = Needs(shape, survey.job.priority)
+    resources = []
+    for offer in survey.offers[:_SHORT_NODES_EXAMINED]:
+        left = room_of(offer).after(shape, offer.members, same_pool=True)
+        if left.gpus >= shape.gpus:
+            shortages = needs.shortages(left, offer.node, offer.pool)
+            resources += [shortage.resource for shortage in shortages if isinstance(shortage, TooLittle)]
+    return [NotEnoughForAll(resource) for resource in dict.fromkeys(resources)]
+
+
+def _too_little_for_the_roles(surveys: Sequence[Survey]) -> NotEnoughForAll | None:
+    """A resource of which the roles together need more than all their nodes have free."""
+    needed: Counter[str] = Counter()
+    for survey in surveys:
+        needed.update({resource: survey.role.members * amount for resource, amount in survey.role.shape.needs.items()})
+    for resource, amount in needed.items():
+        takers = [survey for survey in surveys if survey.role.shape.needs[resource]]
+        spare = {offer.node.name: offer.spare for survey in takers for offer in survey.possible_offers}
+        if sum(it.available(resource) for it in spare.values()) < amount:
+            return NotEnoughForAll(resource)
+    return None
+
+
+def _telling_refusals(survey: Survey) -> Sequence[Refusal]:
+    """Nobody means a launcher for the nodes that are marked for GPU pods, unless there are no others."""
+    if survey.role.shape.gpus:
+        return survey.refusals
+
+    def is_marked(refusal: Refusal) -> bool:
+        return any(isinstance(reason, Untolerated) and reason.taint.marks_gpus for reason in refusal.reasons)
+
+    job_allows = survey.node_filter.job_allows
+    return [it for it in survey.refusals if job_allows(it.node) and not is_marked(it)] or survey.refusals
 
 
 def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
@@ -116,6 +168,10 @@ def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
     job_allows = survey.node_filter.job_allows
     open_ones = (short for short in survey.too_few_gpus if short[0].is_open and job_allows(short[0]))
     candidates = list(islice(open_ones, _SHORT_NODES_EXAMINED)) or _chosen_and_short(survey) or survey.too_few_gpus
+    needs = Needs(survey.role.shape)
+    if all(needs.are_beyond(node) for node, _ in candidates):  # those that have its RDMA, say, may be the fullest
+        large_ones = (short for short in _chosen_and_short(survey) if not needs.are_beyond(short[0]))
+        candidates = list(islice(large_ones, _SHORT_NODES_EXAMINED)) or candidates
     outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
     return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
 
@@ -145,24 +201,29 @@ def _nearest_refusals(survey: Survey, refusals: Sequence[Refusal]) -> list[list[
     for refusal in refusals:
         by_kinds.setdefault(frozenset(map(subject_of, refusal.reasons)), []).append(refusal)
     nearest = [alike for kinds, alike in by_kinds.items() if not any(other < kinds for other in by_kinds)]
-    return sorted(nearest, key=lambda alike: _distance(survey, alike[0]))
+    return sorted(nearest, key=lambda alike: _distance(survey, alike))
 
 
 def _left_of_what_is_short(refusal: Refusal) -> int:
     return next((reason.free for reason in refusal.reasons if isinstance(reason, TooLittle)), 0)
 
 
-def _distance(survey: Survey, refusal: Refusal) -> tuple[bool, bool, bool, int]:
-    """A node that the job never wanted explains less than a full one that it did want."""
-    subjects = set(map(subject_of, refusal.reasons))
-    return not survey.node_filter.job_allows(refusal.node), NodeClosed in subjects, "gpu" in subjects, len(subjects)
+def _distance(survey: Survey, alike: Sequence[Refusal]) -> tuple[bool, bool, bool, bool, int]:
+    """A node that the job never wanted, or that could never hold it, explains less than a full one that could."""
+    subjects = set(map(subject_of, alike[0].reasons))
+    is_unwanted = not survey.node_filter.job_allows(alike[0].node)
+    needs = Needs(survey.role.shape)
+    are_too_small = all(needs.are_beyond(refusal.node) for refusal in alike)
+    return is_unwanted, NodeClosed in subjects, are_too_small, "gpu" in subjects, len(subjects)
 
 
 def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
     if isinstance(reason, TooFewGpus):
         return _gpu_shortage(survey, is_empty)
-    if is_empty and isinstance(reason, TooLittle) and reason.resource in ("cpu", "memory"):
+    if is_empty and isinstance(reason, TooLittle) and reason.resource != "pods":
         return NodesTooSmall(reason.free, reason.needed, resource=reason.resource)
+    if isinstance(reason, TooLittle) and reason.resource in ("cpu", "memory") and not survey.role.shape.gpus:
+        return NotEnoughForAll(reason.resource)  # and not "beside the free GPUs"
     return reason
 
 

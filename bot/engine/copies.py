@@ -144,7 +144,7 @@ def with_held(node: Node, members: Sequence[Member], sign: int) -> Node:
     for member in {member.identity: member for member in members}.values():
         spare = spare.plus(member.amounts, -sign)
     if sign < 0:  # a job's part of a node may be only an estimate
-        spare = Amounts({resource: min(amount, node.allocatable[resource]) for resource, amount in spare.items()})
+        spare = Amounts({name: min(amount, node.allocatable.available(name)) for name, amount in spare.items()})
     return replace(node, pools=tuple(pools), spare=spare)
 
 

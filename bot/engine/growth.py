@@ -12,6 +12,7 @@ from bot.engine import copies
 from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
 from bot.engine.survey import survey_quickly
 from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
+from bot.model.amounts import BASICS
 from bot.model.node_groups import NodeGroup
 from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, Reason, Verdict
 from bot.model.refusals import Invalid, OutOfRange
@@ -166,10 +167,20 @@ def _option(snapshot: Snapshot, job: Job, role: Role, group: NodeGroup) -> _Opti
     node = _made_for(role, group, copies.empty_node(group.node))
     if node is None:
         return None
+    untold = _untold_resources(role, group, node)
+    node = replace(node, allocatable=node.allocatable.but(**untold), spare=node.spare.but(**untold))
     alone = replace(role, rules=(), same=None)
     offers = survey_quickly(copies.with_nodes(snapshot, [node]), job, alone).possible_offers
-    is_guessed = not group.untold_labels.isdisjoint(node.labels)
+    is_guessed = bool(untold) or not group.untold_labels.isdisjoint(node.labels)
     return _Option(group, role, node, offers[0].members, group.is_sure and not is_guessed) if offers else None
+
+
+def _untold_resources(role: Role, group: NodeGroup, node: Node) -> dict[str, int]:
+    """Enough of each resource that the node lacks, and that the pool might give a new one all the same."""
+    if not group.may_have_more:
+        return {}
+    others = {resource: amount for resource, amount in role.shape.needs.items() if resource not in BASICS}
+    return {name: role.members * amount for name, amount in others.items() if node.allocatable.available(name) < amount}
 
 
 def _has_variety(option: _Option, options: Sequence[_Option]) -> bool:

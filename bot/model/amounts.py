@@ -1,7 +1,35 @@
-"""So much of each resource, by its name: "cpu" in thousandths, "memory" in bytes, "pods", and any other."""
+"""So much of each resource, by its name: "cpu" in thousandths, "memory" and disks in bytes, "pods", and any other."""
 
 from collections.abc import Mapping
 from functools import lru_cache
+
+BASICS = ("cpu", "memory", "pods")  # that every member takes
+LIMIT = " limit"  # after a resource: what a pod may use of it at most, which only quotas count
+
+PORT = "host port "  # before a port: a resource that every node has without saying so
+WHOLE_PORT = 1000  # on all of a node's addresses. Whoever listens on one of them takes 1
+
+_UNCOUNTED = 2**63
+
+
+def is_port(resource: str) -> bool:
+    return resource.startswith(PORT)
+
+
+def is_extended(resource: str) -> bool:
+    """On Kubernetes, a vendor's: a GPU, RDMA or EFA, say."""
+    return "/" in resource and "kubernetes.io/" not in resource and not is_port(resource)
+
+
+def is_in_bytes(resource: str) -> bool:
+    return resource.removesuffix(LIMIT) in ("memory", "ephemeral-storage", "tmp") or resource.startswith("hugepages-")
+
+
+def if_unlisted(resource: str) -> int:
+    """What a node has of a resource that it doesn't list. Not every scheduler counts memory or pods."""
+    if resource in BASICS:
+        return _UNCOUNTED
+    return WHOLE_PORT if is_port(resource) else 0
 
 
 class Amounts(dict[str, int]):
@@ -16,15 +44,23 @@ class Amounts(dict[str, int]):
     def but(self, **amounts: int) -> "Amounts":
         return Amounts(self, **amounts)
 
+    def available(self, resource: str) -> int:
+        """Of a node's amounts, how much there is to take."""
+        return self[resource] if resource in self else if_unlisted(resource)
+
     def plus(self, other: Mapping[str, int], times: int = 1) -> "Amounts":
-        """In the resources that it has. A node keeps no account of any other."""
-        return Amounts({resource: amount + times * other.get(resource, 0) for resource, amount in self.items()})
+        """In the resources that it has, and in ports. A node keeps no account of any other."""
+        total = Amounts({resource: amount + times * other.get(resource, 0) for resource, amount in self.items()})
+        for resource in other:
+            if resource not in total and is_port(resource):
+                total[resource] = WHOLE_PORT + times * other[resource]
+        return total
 
 
 NOTHING = Amounts()
 
 
 @lru_cache(maxsize=4096)
-def member_amounts(cpu: int, memory: int) -> Amounts:
+def member_amounts(cpu: int, memory: int, others: tuple[tuple[str, int], ...] = ()) -> Amounts:
     """Members alike share one, since there may be 150,000."""
-    return Amounts(cpu=cpu, memory=memory, pods=1)
+    return Amounts(others, cpu=cpu, memory=memory, pods=1)

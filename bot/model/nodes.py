@@ -234,8 +234,8 @@ class Node(Struct, frozen=True, gc=False):
     members: tuple[Member, ...] = ()  # of every job on it
     holders: tuple[Member, ...] = ()  # those members that hold GPUs, once for each pool, and with only its GPUs
     repels: tuple[PodRule, ...] = ()  # the anti-affinity of all its members, which spares a look at each
-    allocatable: Amounts = NOTHING  # besides GPUs. A resource that its scheduler doesn't count is left out
-    spare: Amounts = NOTHING  # of the same resources; below 0 where more is held than it has
+    allocatable: Amounts = NOTHING  # besides GPUs. For what it leaves out, see `if_unlisted`
+    spare: Amounts = NOTHING  # of the same, and of the ports in use; below 0 where more is held than it has
     nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
     planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
     labels: Mapping[str, str] = {}

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bot.model.amounts import LIMIT, is_in_bytes
 from bot.model.jobs import Exclusive
 from bot.model.selectors import Requirement
 from bot.model.statuses import Unjudged
@@ -17,13 +18,17 @@ LICENCES = " licences"  # after a licence's name
 SUBMITTED = "submitted jobs"  # waiting or running
 SLURM_UNITS = {"cpu": 1000, "memory": MIB}  # ours in one of those that Slurm bills, and multiplies by minutes
 
-_OTHER_RESOURCES = ("cpu", "memory", "cpu limit", "memory limit", "pods", "jobs", "nodes", "time", "billing", SUBMITTED)
+_OTHER_GRES = "gres/"  # before the name of one that is no GPU
+_OTHER_RESOURCES = ("cpu", "pods", "jobs", "nodes", "time", "billing", SUBMITTED)
 
 BillingRule = Literal["most", "most and gres", "sum"]  # the cheapest first
 
 
 def is_gpu_resource(resource: str) -> bool:
-    return resource not in _OTHER_RESOURCES and not resource.endswith((MINUTES, LICENCES))
+    """As far as its name tells. Of a vendor's resource only the source knows, and says so in `Quota.is_no_gpu`."""
+    if resource in _OTHER_RESOURCES or is_in_bytes(resource):
+        return False
+    return not resource.startswith(_OTHER_GRES) and not resource.endswith((LIMIT, MINUTES, LICENCES))
 
 
 def gpu_kind_in(resource: str) -> str | None:
@@ -42,7 +47,7 @@ class Billing(Struct, frozen=True):
         rivals, added = [0.0], 0.0
         for resource, amount in amounts.items():
             cost = amount / SLURM_UNITS.get(resource, 1) * self.weights.get(resource.lower(), 0)
-            is_gres = is_gpu_resource(resource)
+            is_gres = is_gpu_resource(resource) or resource.startswith(_OTHER_GRES)
             if self.rule == "sum" or resource.endswith(LICENCES) or (is_gres and self.rule == "most and gres"):
                 added += cost
             else:
@@ -54,7 +59,7 @@ class Quota(Struct, frozen=True):
     """One limit on one resource, for the jobs whose traits (team, user, qos…) meet its scope."""
 
     name: str
-    resource: str  # a pool's resource, or one of _OTHER_RESOURCES
+    resource: str  # a pool's, one of a member's `Amounts`, or one of _OTHER_RESOURCES
     limit: int
     scope: tuple[Requirement, ...] = ()
     per: str = ""  # a trait whose every value has a limit of its own, or job or node; "" if all share it
@@ -74,10 +79,11 @@ class Quota(Struct, frozen=True):
     may_be_overrun: bool = False  # it refuses jobs only once it is used up
     nodes_in_use: Mapping[str, frozenset[str]] = {}  # keyed as `used`: one more job on these takes no further node
     is_detail: bool = False  # of another quota, as a flavor is of its queue
+    is_no_gpu: bool = False  # though its resource is a vendor's, as RDMA and EFA are
 
     @property
     def counts_gpus(self) -> bool:
-        return is_gpu_resource(self.resource)
+        return is_gpu_resource(self.resource) and not self.is_no_gpu
 
     @property
     def gpu_kind(self) -> str | None:

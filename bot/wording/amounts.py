@@ -8,6 +8,7 @@ from bot import languages
 from bot.languages import figure, tr, tr_n
 from bot.languages.catalog import Conjunction
 from bot.model import Kind
+from bot.model.amounts import LIMIT, is_in_bytes
 from bot.model.units import DAY, GIB, HOUR, MIB, MINUTE
 
 _ROUNDING = ((MINUTE, 1), (3 * HOUR, MINUTE), (3 * DAY, HOUR), (math.inf, DAY))  # below this much, to this step
@@ -59,6 +60,21 @@ def cpus(milli: int) -> str:
 
 def size(nbytes: int) -> str:
     return f"{figure(nbytes // GIB)} GiB" if nbytes >= GIB or nbytes == 0 else f"{nbytes // MIB} MiB"
+
+
+def resource_name(resource: str) -> str:
+    """As job files write it, so that its reader finds it there."""
+    return tr("temporary disk (--tmp)") if resource == "tmp" else resource.removesuffix(LIMIT)
+
+
+def resource_figure(resource: str, amount: int) -> str:
+    """A size or a count, without the resource's name."""
+    return size(amount) if is_in_bytes(resource) else figure(amount)
+
+
+def resource_amount(resource: str, amount: int) -> str:
+    """As in "100 GiB of ephemeral-storage" or "4 of rdma/hca"."""
+    return tr("{amount} of {resource}", amount=resource_figure(resource, amount), resource=resource_name(resource))
 
 
 def percent(value: float | None) -> str:

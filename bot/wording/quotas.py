@@ -1,9 +1,21 @@
 """Amounts of what quotas count."""
 
 from bot.languages import figure, mark, tr, tr_n
+from bot.model.amounts import is_in_bytes
 from bot.model.rules import LICENCES, MINUTES, SUBMITTED, gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
-from bot.wording.amounts import cpus, exact_duration, gpus, job_count, node_count, pod_count, size, whole_cpus
+from bot.wording.amounts import (
+    cpus,
+    exact_duration,
+    gpus,
+    job_count,
+    node_count,
+    pod_count,
+    resource_amount,
+    resource_name,
+    size,
+    whole_cpus,
+)
 
 _COUNTS = {mark("pods"): pod_count, mark("jobs"): job_count, mark("nodes"): node_count}
 # Slurm's rarer limits, whose amounts are plain figures.
@@ -25,7 +37,9 @@ _PER_SCOPE = {
 }
 
 
-def quota_amount(resource: str, value: int) -> str:
+def quota_amount(resource: str, value: int, is_no_gpu: bool = False) -> str:
+    if is_no_gpu:
+        return resource_amount(resource, value)
     if resource == "billing":
         return tr_n("{n} billing unit", "{n} billing units", value)
     if resource == SUBMITTED:
@@ -46,23 +60,25 @@ def quota_amount(resource: str, value: int) -> str:
         return size(value)
     if resource == "time":
         return exact_duration(value)
-    return _COUNTS[resource](value)
+    return _COUNTS[resource](value) if resource in _COUNTS else resource_amount(resource, value)
 
 
 def quota_figure(resource: str, value: int) -> str:
     """An amount without its unit, which `quota_unit` gives."""
     if resource.endswith((MINUTES, LICENCES)):
         return figure(value)
-    if resource.startswith("cpu"):
+    if resource in ("cpu", "cpu limit"):
         return figure(whole_cpus(value))
-    if resource.startswith("memory"):
+    if is_in_bytes(resource):
         return figure(value / GIB)
     if resource == "time":
         return exact_duration(value)
     return figure(value)
 
 
-def quota_unit(resource: str) -> str:
+def quota_unit(resource: str, is_no_gpu: bool = False) -> str:
+    if is_no_gpu:
+        return resource
     if resource in _PLAIN_UNITS:
         return tr(_PLAIN_UNITS[resource])
     if resource.endswith(MINUTES):
@@ -75,7 +91,11 @@ def quota_unit(resource: str) -> str:
         return tr("CPUs")
     if resource.startswith("memory"):
         return "GiB"
-    return "" if resource == "time" else tr(resource)
+    if is_in_bytes(resource):
+        return tr("{amount} of {resource}", amount="GiB", resource=resource_name(resource))
+    if resource in _COUNTS:
+        return tr(resource)
+    return "" if resource == "time" else resource
 
 
 def per_scope(limit: str, per: str) -> str:

@@ -1,8 +1,20 @@
 """How the room in a cluster falls short of a whole job: the longer clauses of `bot.wording.reasons`."""
 
 from bot.languages import figure, tr, tr_n
-from bot.model.reasons import Blocker, LacksOnly, NodesTooSmall, TooFewFree, TooFewMembers
-from bot.wording.amounts import cpus, gpus, listing, node_count, nodes_or_pods, pod_count, size
+from bot.model.amounts import PORT, is_port
+from bot.model.reasons import Blocker, LacksOnly, NodesTooSmall, TooFewFree, TooFewMembers, TooLittle
+from bot.wording.amounts import (
+    cpus,
+    gpus,
+    listing,
+    node_count,
+    nodes_or_pods,
+    pod_count,
+    resource_amount,
+    resource_figure,
+    resource_name,
+    size,
+)
 from bot.wording.statuses import state_name
 from bot.wording.topology import level_name
 
@@ -14,9 +26,66 @@ def nodes_too_small(reason: NodesTooSmall) -> str:
     if reason.resource == "memory":
         asked, total = size(needed), size(has)
         return tr("it asks for {size} of memory, and the nearest node has {total} in all", size=asked, total=total)
+    if reason.resource != "gpu":
+        asked, total = resource_amount(reason.resource, needed), resource_figure(reason.resource, has)
+        if not has:
+            return tr("it asks for {amount}, and the nearest node has none", amount=asked)
+        return tr("it asks for {amount}, and the nearest node has {total} in all", amount=asked, total=total)
     if reason.better_nodes_excluded:
         return tr("no node that it may use has more than {number}", number=has)
     return tr("no node has more than {number}", number=has)
+
+
+def what_is_left(shortage: TooLittle) -> str:
+    """On one node."""
+    resource, free = shortage.resource, shortage.free
+    if resource == "cpu":
+        return tr("only {cpus} left", cpus=cpus(free)) if free >= 100 else tr("no CPUs left")
+    if resource == "memory":
+        return tr("only {size} of memory left", size=size(free)) if free else tr("no memory left")
+    if resource == "pods":
+        return tr("no pod slots left")
+    if is_port(resource):
+        return tr("host port {port} is taken", port=resource.removeprefix(PORT))
+    if not free:
+        return tr("no {resource} free", resource=resource_name(resource))
+    return tr("only {amount} free", amount=resource_amount(resource, free))
+
+
+def too_little(shortage: TooLittle) -> str:
+    """Of any resource but CPU and memory."""
+    resource = shortage.resource
+    if resource == "pods":
+        return tr("the nearest node has no pod slots left")
+    if is_port(resource):
+        return tr("host port {port} is taken on the nearest node", port=resource.removeprefix(PORT))
+    asked, left = resource_amount(resource, shortage.needed), resource_figure(resource, shortage.free)
+    if not shortage.free:
+        return tr("it asks for {amount}, and the nearest node has none free", amount=asked)
+    return tr("it asks for {amount}, and the nearest node has only {left} free", amount=asked, left=left)
+
+
+def too_little_in_brief(shortage: TooLittle) -> str:
+    resource = shortage.resource
+    if resource == "cpu":
+        return tr("the free GPUs have too few CPUs beside them")
+    if resource == "memory":
+        return tr("the free GPUs have too little memory beside them")
+    if resource == "pods" or is_port(resource):
+        return what_is_left(shortage)
+    return tr("too little {resource} is free", resource=resource_name(resource))
+
+
+def not_enough_for_all(resource: str) -> str:
+    if resource == "cpu":
+        return tr("there are too few CPUs for all of its pods")
+    if resource == "memory":
+        return tr("there is too little memory for all of its pods")
+    if resource == "pods":
+        return tr("there are too few pod slots for all of its pods")
+    if is_port(resource):
+        return tr("only one pod on each node can have host port {port}", port=resource.removeprefix(PORT))
+    return tr("there is too little {resource} for all of its pods", resource=resource_name(resource))
 
 
 def too_few_free(reason: TooFewFree) -> str:

@@ -8,9 +8,27 @@ from typing import NamedTuple
 import pytest
 import yaml
 
+from bot.config import Config
+from bot.engine import judge
+from bot.model.reasons import OverQuota
+from bot.sources.job_files import read_job_file
 from tests.support.machine import until
-from tests.support.objects import A100, DRIVER, GPU, H100, claim, container, device, node, pod, quota, resource_slice
-from tests.support.oracle import device_class, is_judged, pinned, quota_admits, settle, where_it_binds
+from tests.support.objects import (
+    A100,
+    DRIVER,
+    GPU,
+    H100,
+    claim,
+    container,
+    controller,
+    device,
+    item,
+    node,
+    pod,
+    quota,
+    resource_slice,
+)
+from tests.support.oracle import device_class, is_judged, pinned, quota_admits, settle, snapshot_now, where_it_binds
 
 SLICE = "nvidia.com/mig-1g.10gb"
 MARKS = [{"key": GPU, "operator": "Exists"}, {"key": "dedicated", "operator": "Exists"}]
@@ -173,6 +191,136 @@ def test_every_verdict_matches(kube, gpus):
             verdicts.update(fits=len(theirs), refused=len(probes) - len(theirs), over_quota=len(theirs - under_quota))
     print(json.dumps({**verdicts, "unknown": unknown}))
     assert verdicts["fits"] + verdicts["refused"] >= 1000 and min(verdicts.values()) >= 50
+
+
+DISK, PAGES, EFA, RDMA = "ephemeral-storage", "hugepages-2Mi", "vpc.amazonaws.com/efa", "rdma/hca"
+ON_NODES = {DISK: ["30Gi", "100Gi", "200G"], PAGES: ["0", "1Gi", "4Gi"], EFA: ["0", "4", "8"], RDMA: ["2", "1k"]}
+IN_PODS = {DISK: ["5Gi", "20Gi", "45G"], PAGES: ["512Mi", "1Gi"], EFA: ["1", "4"], RDMA: ["1", "2"]}
+QUOTAS = {
+    "disk": {"requests.ephemeral-storage": "25Gi", f"limits.{EFA}": 0, RDMA: 0},
+    "bare": {DISK: "25Gi", PAGES: "512Mi"},
+    "limits": {"limits.ephemeral-storage": "25Gi"},
+    "devices": {f"requests.{EFA}": 3, f"requests.{RDMA}": 1, f"requests.{PAGES}": "512Mi"},
+    "defaults": {"limits.ephemeral-storage": "50Gi", f"requests.{RDMA}": 1},
+}
+DEFAULTS = {"type": "Container", "defaultRequest": {DISK: "25Gi"}, "default": {DISK: "46G", RDMA: "1"}}
+
+
+def random_container(dice, name, number, gpus=0, **more):
+    """`number` tells its ports from those of the pod's other containers, as the API server demands."""
+    asked = {resource: dice.choice(sizes) for resource, sizes in IN_PODS.items() if dice.random() < 0.25}
+    made = container(asked | ({GPU: gpus} if gpus else {}), "100m", 1, name=name, **more)
+    if DISK in asked and dice.random() < 0.4:
+        made["resources"]["limits"] = {key: size for key, size in made["resources"]["limits"].items() if key != DISK}
+    port = {"containerPort": 8000 + number, "protocol": dice.choice(["TCP", "TCP", "TCP", "UDP"])}
+    port |= dice.choice([{}, {"hostPort": 8000 + number}])
+    port |= dice.choice([{}, {"hostIP": "0.0.0.0"}, {"hostIP": "127.0.0.1"}, {"hostIP": "127.0.0.2"}])
+    return made | {"ports": [port]}
+
+
+def random_spec(dice, gpus):
+    numbers = dice.sample(range(3), 3)
+    steps = [
+        random_container(dice, "side", numbers[1], restartPolicy="Always"),
+        random_container(dice, "init", numbers[2]),
+    ]
+    spec = {
+        "containers": [random_container(dice, "main", numbers[0], gpus)],
+        "initContainers": dice.sample(steps, dice.choice([0, 0, 1, 2])),
+        "hostNetwork": dice.random() < 0.4,
+    }
+    if dice.random() < 0.1:
+        spec["resources"] = {"limits": {"memory": "4Gi", PAGES: "3Gi"}}
+    return spec
+
+
+def build_with_other_resources(kube, dice):
+    """The nodes' names, by whether they have GPUs."""
+    names = {True: [f"gpu-{n}" for n in range(14)], False: [f"plain-{n}" for n in range(6)]}
+    overhead = {"podFixed": {DISK: "7Gi"}}
+    runtime = item("RuntimeClass", "heavy", version="node.k8s.io/v1", handler="heavy", overhead=overhead)
+    kube.kubectl("apply", "-f", "-", stdin=json.dumps(runtime))
+    items = [node("spare", labels={"name": "spare"}), item("LimitRange", "r", "defaults", spec={"limits": [DEFAULTS]})]
+    items += [quota(namespace, hard) for namespace, hard in QUOTAS.items()]
+    for has_gpus, alike in names.items():
+        for name in alike:
+            advertised = {resource: dice.choice(sizes) for resource, sizes in ON_NODES.items() if dice.random() < 0.85}
+            taints = ["team=a"] * (not has_gpus and dice.random() < 0.3)
+            items.append(node(name, advertised | ({GPU: 4} if has_gpus else {}), {"name": name}, taints=taints))
+            for number in range(dice.randrange(3)):
+                spec = random_spec(dice, 0) | dice.choice([{}, {}, {"runtimeClassName": "heavy"}])
+                items.append(
+                    pod(f"load/{name}-{number}", name, phase=dice.choice(["Running"] * 4 + ["Failed"]), **spec)
+                )
+    kube.create(*items)
+    until(lambda: all(it["status"].get("used") for it in kube.items("/api/v1/resourcequotas")))
+    settle(kube)
+    return names
+
+
+def kept_to(names, spec):
+    terms = [{"matchExpressions": [{"key": "name", "operator": "In", "values": names}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return spec | {"affinity": {"nodeAffinity": required}}
+
+
+def how_many_bind(kube, spec, copies):
+    kube.create(*(pod(f"probes/copy-{number}", **spec) for number in range(copies)))
+    until(lambda: all(map(is_judged, kube.items("/api/v1/namespaces/probes/pods"))))
+    bound = sum("nodeName" in it["spec"] for it in kube.items("/api/v1/namespaces/probes/pods"))
+    kube.clear("probes")
+    settle(kube)
+    return bound
+
+
+def test_other_resources_and_host_ports_match(kube, gpus):
+    def judged(document):
+        job = read_job_file("job", json.dumps(document).encode(), Config(), None, None)
+        judgement = judge(snapshot, job.submitted_to(snapshot, job.team))
+        assert judgement.verdict != "unknown", document
+        return judgement
+
+    def starts(document):
+        return judged(document).verdict == "fits"
+
+    dice, seen = random.Random(0), Counter()
+    names = build_with_other_resources(kube, dice)
+    snapshot = snapshot_now()
+    for _ in range(14):
+        spec = kept_to(names[True], random_spec(dice, 1))
+        theirs = where_it_binds(kube, dict.fromkeys(names[True], (pod("probes/p", **spec), 0)))
+        assert {offer.node.name for offer in judged(pod("probes/p", **spec)).survey.offers} == theirs, spec
+        seen.update(fits=len(theirs), refused=len(names[True]) - len(theirs))
+
+        for namespace in QUOTAS if theirs else ():
+            probe = pod(f"{namespace}/p", **spec)
+            is_admitted = quota_admits(kube, namespace, probe, 0)
+            assert is_admitted != any(isinstance(cause, OverQuota) for cause in judged(probe).causes), probe
+            seen["within_quota" if is_admitted else "over_quota"] += 1
+
+    for _ in range(6):
+        spec = kept_to(dice.sample(names[True], 3), random_spec(dice, 1))
+        room = how_many_bind(kube, spec, 12)
+        for members in (room, room + 1) if room else (1,):
+            gang = controller("Job", "gang", "probes", parallelism=members, template={"spec": spec})
+            assert starts(gang) == (members == room), gang
+            seen["gangs"] += 1
+
+        launcher = kept_to(dice.sample(names[False], 3), random_spec(dice, 0))
+        worker = kept_to(["spare"], {"containers": [container(8)]})
+        roles = {"Launcher": {"template": {"spec": launcher}}, "Worker": {"replicas": 1, "template": {"spec": worker}}}
+        job = item("MPIJob", "mpi", "probes", version="kubeflow.org/v2beta1", spec={"mpiReplicaSpecs": roles})
+        is_bound = how_many_bind(kube, launcher, 1) == 1
+        assert starts(job) == is_bound, job
+        seen["launched" if is_bound else "not_launched"] += 1
+
+    # A typed request is given the namespace's defaults, as its snippet will be.
+    as_given = {"containers": [container({GPU: 1, DISK: "25Gi", RDMA: 1}, 1, 1)]}
+    theirs = where_it_binds(kube, dict.fromkeys(names[True], (pod("probes/p", **as_given), 0)))
+    assert {fit["node"] for fit in gpus("free 1 ns=defaults -o json").json["fits"]} == theirs
+    kube.delete(item("LimitRange", "r", "defaults"))
+    print(json.dumps(seen))
+    assert len(seen) == 7
 
 
 @pytest.mark.parametrize(

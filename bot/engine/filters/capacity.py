@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from bot.model import Amounts, Node, Offer, Pool, Shape
+from bot.model.amounts import if_unlisted
 from bot.model.reasons import Obstacle, TooFewGpus, TooLittle
 
 _PLENTY = 10**6  # members, where nothing limits them
@@ -13,7 +14,7 @@ _PLENTY = 10**6  # members, where nothing limits them
 
 class Room(Struct, frozen=True, gc=False):
     gpus: int
-    spare: Amounts  # of each other resource that its scheduler counts
+    spare: Amounts  # besides GPUs; read it with `available`
     promised_to: str | None = None
 
     def less(self, gpus: int, amounts: Amounts, times: int = 1) -> "Room":
@@ -43,7 +44,7 @@ class Needs:
 
     def __init__(self, shape: Shape, priority: int = 0) -> None:
         self.gpus = shape.gpus
-        self._amounts = [(resource, amount) for resource, amount in shape.needs.items() if amount]
+        self._amounts = [(name, amount, if_unlisted(name)) for name, amount in shape.needs.items() if amount]
         self._other_gpus = shape.other_gpus
         self._priority = priority
 
@@ -51,9 +52,9 @@ class Needs:
         """This is 0 exactly when `shortages` finds something. It avoids min(), which shows over thousands of nodes."""
         members = room.gpus // self.gpus if self.gpus else _PLENTY
         spare = room.spare
-        for resource, needed in self._amounts:
-            if spare[resource] < members * needed and resource in spare:
-                members = max(0, spare[resource] // needed)
+        for resource, needed, unlisted in self._amounts:
+            if (left := spare.get(resource, unlisted)) < members * needed:
+                members = max(0, left // needed)
         for resource, needed in self._other_gpus:
             members = min(members, self._free_gpus(resource, node) // needed)
         return members
@@ -64,13 +65,13 @@ class Needs:
         for resource, needed in self._other_gpus:
             if (free := self._free_gpus(resource, node)) < needed:
                 yield TooLittle(resource, free, needed)
-        for resource, needed in self._amounts:
-            if room.spare.get(resource, needed) < needed:
-                yield TooLittle(resource, max(0, room.spare[resource]), needed, room.promised_to)
+        for resource, needed, unlisted in self._amounts:
+            if (left := room.spare.get(resource, unlisted)) < needed:
+                yield TooLittle(resource, max(0, left), needed, room.promised_to)
 
     def are_beyond(self, node: Node) -> bool:
         """Whether the node has too little even when it is empty. GPUs are left aside."""
-        return any(node.allocatable.get(resource, needed) < needed for resource, needed in self._amounts)
+        return any(node.allocatable.get(resource, unlisted) < needed for resource, needed, unlisted in self._amounts)
 
     def _free_gpus(self, resource: str, node: Node) -> int:
         return room_on(node, node.pool(resource), self._priority).gpus

@@ -1,6 +1,9 @@
 """The API server's part in a verdict. A file's own pods have been through it in `sources/kubernetes/submission.py`."""
 
+from msgspec.structs import replace
+
 from bot.model import Job, Pool, Shape, Snapshot, Toleration, Unjudged
+from bot.model.amounts import LIMIT, is_extended
 from bot.model.api_server import LimitRange, with_defaults
 from bot.model.refusals import OutOfRange
 
@@ -18,8 +21,8 @@ def through_the_api_server(snapshot: Snapshot, job: Job) -> Job:
 
 
 def _with_gpu_tolerations(shape: Shape) -> Shape:
-    """Each is for the very resource that it asks for, so a MIG slice's doesn't cover nvidia.com/gpu."""
-    resources = [shape.resource, *dict(shape.other_gpus)]
+    """One for each extended resource that it asks for, so a MIG slice's doesn't cover nvidia.com/gpu."""
+    resources = [shape.resource, *dict(shape.other_gpus), *filter(is_extended, shape.amounts)]
     return shape.tolerating(Toleration(resource, effect="NoSchedule") for resource in resources if resource)
 
 
@@ -37,7 +40,17 @@ def within_limit_ranges(shape: Shape, pool: Pool, ranges: tuple[LimitRange, ...]
     shape = shape.asking(**stated)
     stated[pool.resource] = shape.gpus
     requests, limits = with_defaults(stated, stated, ranges)
-    return shape, [broken for limit_range in ranges for broken in limit_range.broken_by(requests, limits)]
+    out_of_range = [broken for limit_range in ranges for broken in limit_range.broken_by(requests, limits)]
+
+    # What the snippet leaves out, such as ephemeral storage, it is given.
+    given = {resource: amount for resource, amount in requests.items() if amount and resource not in stated}
+    gpu_resources = {resource for limit_range in ranges for resource in limit_range.gpu_resources}
+    shape = replace(
+        shape.asking(**{resource: amount for resource, amount in given.items() if resource not in gpu_resources}),
+        other_gpus=tuple((name, n) for name, n in given.items() if name in gpu_resources and not pool.answers_to(name)),
+        limits=tuple((resource + LIMIT, limits.get(resource, 0)) for resource in requests if resource not in stated),
+    )
+    return shape, out_of_range
 
 
 def _nearest_allowed(resource: str, usual: int, ranges: tuple[LimitRange, ...]) -> int:

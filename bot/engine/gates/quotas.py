@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bot.model import Job, Node, Pool, Quota, Shape, Snapshot, Unjudged, satisfies
+from bot.model.amounts import LIMIT
 from bot.model.identities import Traits
 from bot.model.reasons import Obstacle, OutOfBounds, OverQuota
 from bot.model.refusals import Invalid
@@ -48,7 +49,9 @@ class Charge(NamedTuple):
     def as_reason(self) -> OverQuota:
         quota = self.quota
         limit = quota.most_now or 0
-        return OverQuota(quota.name, quota.resource, quota.per, limit, self.used, self.asked, quota.stopped)
+        return OverQuota(
+            quota.name, quota.resource, quota.per, limit, self.used, self.asked, quota.stopped, quota.is_no_gpu
+        )
 
 
 class QuotaCheck:
@@ -188,8 +191,9 @@ def _asked_by_job(resource: str, job: Job, pool: Pool) -> int:
 
 
 def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
-    needs = shape.needs
-    amounts = {**needs, "cpu limit": needs["cpu"], "memory limit": needs["memory"], "nodes": 1}
+    amounts = {**shape.needs, **dict(shape.limits), "nodes": 1}
+    if resource.endswith(LIMIT):  # where none is stated, a snippet's will be its request
+        return amounts.get(resource, shape.needs[resource.removesuffix(LIMIT)])
     if shape.share and shape.share.splits_whole_cards:
         return amounts.get(resource, 0)  # it asks in annotations, which no such quota sees
     # Slurm checks a request for "gpu" before it has chosen a type, so a type's limits and weights don't apply.
@@ -198,5 +202,4 @@ def _asked_by_member(resource: str, shape: Shape, pool: Pool) -> int:
     else:
         amounts[shape.resource] = shape.gpus
     amounts |= dict(shape.other_gpus)
-    amounts |= dict(shape.limits)
     return amounts.get(resource, 0)

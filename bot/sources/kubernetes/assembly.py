@@ -35,6 +35,8 @@ class Usage:
             return
         for resource, amount in pod.amounts.items():
             self.held[resource] += sign * amount
+            if not self.held[resource]:  # or every port that was ever held would stay
+                del self.held[resource]
         if sign > 0:
             self.members.append(pod)
         else:

@@ -7,6 +7,7 @@ from msgspec import field
 
 from bot.config import Kubernetes
 from bot.model.api_server import LimitRange, SecurityLevel
+from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, amount, amounts
 
 T = TypeVar("T")
@@ -51,10 +52,10 @@ class LimitRangeObject(Named):
 
 def read_limit_range(item: LimitRangeObject, settings: Kubernetes) -> tuple[LimitRange, ...]:
     entries = [entry for entry in item.spec.limits if entry.type in ("Container", "Pod")]
-    return tuple(_limit_range(item.metadata.name, entry) for entry in entries)
+    return tuple(_limit_range(item.metadata.name, entry, settings) for entry in entries)
 
 
-def _limit_range(name: str, entry: RangeEntry) -> LimitRange:
+def _limit_range(name: str, entry: RangeEntry, settings: Kubernetes) -> LimitRange:
     least, most = amounts(entry.min), amounts(entry.max)
     ratios = {resource: amount(ratio, 1000) / 1000 for resource, ratio in entry.max_limit_request_ratio.items()}
     if entry.type == "Pod":
@@ -62,7 +63,8 @@ def _limit_range(name: str, entry: RangeEntry) -> LimitRange:
     # The API server fills these in as it stores the object, so one from a job's own file may lack them.
     default_limits = most | amounts(entry.default)
     default_requests = least | default_limits | amounts(entry.default_request)
-    return LimitRange(name, "Container", least, most, ratios, default_requests, default_limits)
+    gpus = tuple(resource for resource in default_requests if vendors.kind_of(resource, settings))
+    return LimitRange(name, "Container", least, most, ratios, default_requests, default_limits, gpus)
 
 
 def by_namespace(records: Mapping[str, Iterable[T]]) -> dict[str, tuple[T, ...]]:

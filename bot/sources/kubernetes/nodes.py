@@ -16,8 +16,9 @@ from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.kubernetes import objects, vendors
 from bot.sources.kubernetes.labels import MODEL_LABELS
-from bot.sources.kubernetes.objects import Object, Quantities, amounts, cpu_and_memory, epoch
+from bot.sources.kubernetes.objects import Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.pools import Hardware, hardware_of
+from bot.sources.kubernetes.resources import others_in
 
 NAME_LABEL = "metadata.name"  # lets node affinity's matchFields work like any other requirement
 CORDON = "node.kubernetes.io/unschedulable"
@@ -126,7 +127,6 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
     if node.spec.unschedulable and all(taint.key != CORDON for taint in taints):
         taints.append(objects.Taint(CORDON, effect="NoSchedule"))
     ready = node.status.condition("Ready")
-    counted = cpu_and_memory(allocatable)
     return Host(
         name=sys.intern(meta.name),
         uid=meta.uid,
@@ -137,12 +137,19 @@ def read_node(node: NodeObject, settings: Kubernetes) -> Host:
         hardware=hardware_of(meta, capacity, allocatable, settings),
         uncounted=vendors.uncounted_accelerators(sorted(name for name in capacity if capacity[name]), settings),
         addresses=tuple(it.address for it in node.status.addresses if it.address != meta.name),
-        allocatable=counted.but(pods=allocatable["pods"]) if "pods" in allocatable else counted,
+        allocatable=_besides_gpus(allocatable, settings),
         closure=_closure(meta, ready, [t for t in taints if t.effect in BLOCKING_EFFECTS]),
         faults=tuple(_fault(c) for c in node.status.conditions if _is_fault(c, settings)),
         ready_since=epoch(ready.last_transition_time),
         starting=not ready.status or bool(re.search(r"NetworkPluginNotReady|initiali[sz]", ready.message)),
     )
+
+
+def _besides_gpus(allocatable: Mapping[str, int], settings: Kubernetes) -> Amounts:
+    counted = Amounts(cpu=allocatable.get("cpu", 0), memory=allocatable.get("memory", 0))
+    if "pods" in allocatable:
+        counted = counted.but(pods=allocatable["pods"])
+    return counted.but(**others_in(allocatable, settings))
 
 
 def taint_of(taint: objects.Taint, settings: Kubernetes) -> Taint:

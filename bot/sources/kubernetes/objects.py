@@ -1,7 +1,6 @@
 """Kubernetes objects, trimmed to the fields that we read. Decoding skips the rest."""
 
 import math
-from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ from msgspec import Struct, field
 
 from bot.languages import tr
 from bot.model import Requirement
-from bot.model.amounts import Amounts
 from bot.model.text import clip
 
 T = TypeVar("T")
@@ -176,10 +174,6 @@ def amount_of(resource: str, quantity: Quantity) -> int:
 def amounts(quantities: Quantities) -> dict[str, int]:
     """As `amount_of` each, without the cost of that call: every container of every pod comes through here."""
     return {name: amount(value, 1000 if name == "cpu" else 1) for name, value in quantities.items()}
-
-
-def cpu_and_memory(among: Mapping[str, int]) -> Amounts:
-    return Amounts(cpu=among.get("cpu", 0), memory=among.get("memory", 0))
 
 
 def epoch(timestamp: str | None) -> float | None:

@@ -23,6 +23,7 @@ from bot.sources.kubernetes.podspec import (
     gpus_in,
     job_of,
     most_in_a_container,
+    others_taken,
     repels,
     requested,
 )
@@ -73,6 +74,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | N
         return None if meta.deletion_timestamp else _unbound(pod, settings)
     wanted = requested(spec, _resized(pod))
     gpus = gpus_in(wanted, settings)
+    others = tuple(others_taken(spec, wanted, settings).items())
     card_groups = sharing.kai_groups(meta)
     may_have_gpus = gpus or spec.resource_claims or card_groups
     started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
@@ -82,7 +84,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | N
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
         name=settings.workload_name(meta.name),
-        amounts=member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0)),
+        amounts=member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0), others),
         priority=spec.priority,
         since=epoch(started),
         owner=owner,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
+from bot.model.amounts import LIMIT, Amounts
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import (
     Metadata,
@@ -18,11 +19,11 @@ from bot.sources.kubernetes.objects import (
     amount,
     amounts,
     convert,
-    cpu_and_memory,
 )
 from bot.sources.kubernetes.owners import gang_of, owner_of
 from bot.sources.kubernetes.pod_rules import PodAffinity, Term, rules_of
 from bot.sources.kubernetes.pod_templates import VOLCANO_QUEUE, Part
+from bot.sources.kubernetes.resources import Port, host_ports, others_in
 
 Requests = dict[str, int]
 
@@ -39,11 +40,6 @@ _SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi'
 class Resources(Object):
     requests: Quantities = {}
     limits: Quantities = {}
-
-
-class Port(Object):
-    host_port: int = 0
-    container_port: int = 0
 
 
 class Container(Object):
@@ -155,9 +151,24 @@ def requested(spec: PodSpec, resized: Mapping[str, Requests] | None = None, *, l
     if spec.resources:
         stated = spec.resources.limits if limits else spec.resources.requests
         for name, value in of(spec.resources).items():
-            if name in ("cpu", "memory") and (name in stated or name not in total):
+            if name.startswith("hugepages-") or (name in ("cpu", "memory") and (name in stated or name not in total)):
                 total[name] = value
-    return _added(total, amounts(spec.overhead)) if spec.overhead else total
+    if not spec.overhead:
+        return total
+    # Where there is no limit, overhead makes none.
+    return _added(total, {name: n for name, n in amounts(spec.overhead).items() if not limits or total.get(name)})
+
+
+def others_taken(spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Requests:
+    """What it takes of its node besides GPUs, CPU and memory. An init step that ends holds no port."""
+    ports = []
+    for container in spec.containers:
+        ports += container.ports
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            ports += container.ports
+    others = others_in(wanted, settings)
+    return others | host_ports(ports, spec.host_network) if ports else others
 
 
 def _added(one: Requests, other: Requests) -> Requests:
@@ -254,7 +265,7 @@ def _gang_queue(meta: Metadata, spec: PodSpec) -> str:
 
 
 def shape_of(wanted: Requests, settings: Kubernetes) -> Shape:
-    """As far as a pod's amounts alone tell."""
+    """Only its GPUs, CPU and memory."""
     (resource, gpus), *other_gpus = sorted(gpus_in(wanted, settings).items()) or [("", 0)]
     return Shape(
         gpus=gpus,
@@ -262,12 +273,12 @@ def shape_of(wanted: Requests, settings: Kubernetes) -> Shape:
         profile=vendors.profile_in(resource),
         resource=resource,
         other_gpus=tuple(other_gpus),
-        amounts=cpu_and_memory(wanted),
+        amounts=Amounts(cpu=wanted.get("cpu", 0), memory=wanted.get("memory", 0)),
     )
 
 
 def _whole_shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Shape:
-    shape, limits = shape_of(wanted, settings), requested(spec, limits=True)
+    shape = shape_of(wanted, settings).asking(**others_taken(spec, wanted, settings))
     share = sharing.share_in_resources(wanted)
     if not shape.gpus and (by_annotations := sharing.share_in_annotations(meta)):
         cards, share = by_annotations
@@ -280,10 +291,21 @@ def _whole_shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kube
         kind="shared" if share else shape.kind,
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
-        limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
+        limits=tuple(_only_for_quotas(spec, wanted)),
         unstated=tuple(_unstated(spec)),
         gpus_in_a_container=most_in_a_container(spec, shape.resource or "") if shape.gpus > 1 else None,
     )
+
+
+def _only_for_quotas(spec: PodSpec, wanted: Requests) -> Iterator[tuple[str, int]]:
+    limits = requested(spec, limits=True)
+    for resource in ("cpu", "memory"):
+        yield resource + LIMIT, limits.get(resource, 0)
+    for resource, number in wanted.items():
+        if resource == "ephemeral-storage":
+            yield resource + LIMIT, limits.get(resource, 0)
+        elif resource in sharing.AMOUNTS_ON_A_CARD:
+            yield resource, number
 
 
 def most_in_a_container(spec: PodSpec, resource: str) -> int:
@@ -337,18 +359,14 @@ def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kuberne
     if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
         yield Unjudged("volumes")
     yield from _unjudged_rules(spec)
-    ports = [port for container in spec.all_containers for port in container.ports]
-    if any(port.host_port or (spec.host_network and port.container_port) for port in ports):
-        yield Unjudged("host_ports")
     if spec.scheduling_gates:
         yield Unjudged("scheduling_gates")
     if runtime := spec.runtime_class_name:
         yield Unjudged("runtime_class", runtime, harmless=runtime == _GPU_OPERATOR_RUNTIME)
     if spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE:
         yield Unjudged("other_scheduler", spec.scheduler_name)
-    counted = {"cpu", "memory", *sharing.AMOUNTS_ON_A_CARD, *gpus_in(wanted, settings)}
-    for resource in sorted(wanted.keys() - counted):
-        if wanted[resource]:
+    for resource in sorted(wanted.keys() - gpus_in(wanted, settings).keys()):
+        if wanted[resource] and resource.startswith(vendors.CLASS_AS_RESOURCE):  # DRA's devices, other than GPUs
             yield Unjudged("quoted", resource)
     if any(key in meta.annotations for key in _OTHER_TOPOLOGY):
         yield Unjudged("queue_rules")

@@ -3,23 +3,16 @@
 from collections.abc import Iterable
 
 from msgspec import field
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Quota, Requirement
+from bot.model.amounts import LIMIT, is_extended
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Named, Object, Quantities, Selector, amount_of
 
 _DEVICE_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
-_RESOURCES = {
-    "cpu": "cpu",
-    "requests.cpu": "cpu",
-    "limits.cpu": "cpu limit",
-    "memory": "memory",
-    "requests.memory": "memory",
-    "limits.memory": "memory limit",
-    "pods": "pods",
-    "count/pods": "pods",
-}
+_WITH_LIMITS = ("cpu", "memory", "ephemeral-storage")  # of any other, a pod's limit is its request
 _SCOPES = {
     "Terminating": Requirement("deadline", "Exists"),
     "NotTerminating": Requirement("deadline", "DoesNotExist"),
@@ -59,11 +52,21 @@ def read_quota(quota: QuotaObject, settings: Kubernetes) -> tuple[Quota, ...]:
     quotas = []
     for key, hard in (status.hard or spec.hard).items():
         if resource := _limited_resource(key, settings):
-            unit = resource.removesuffix(" limit")
+            unit = resource.removesuffix(LIMIT)
             limit, used = amount_of(unit, hard), {"": amount_of(unit, status.used.get(key, 0))}
             must_be_stated = unit in ("cpu", "memory")
             quotas.append(Quota(meta.key, resource, limit, tuple(scope), used=used, must_be_stated=must_be_stated))
     return tuple(quotas)
+
+
+def with_gpus_told_apart(quotas: Iterable[Quota], settings: Kubernetes) -> tuple[Quota, ...]:
+    """Marks the limits on a vendor's resources that are no GPUs, be they a namespace's or a queue's."""
+
+    def told_apart(quota: Quota) -> Quota:
+        is_no_gpu = "/" in quota.resource and not vendors.kind_of(quota.resource, settings)
+        return replace(quota, is_no_gpu=True) if is_no_gpu else quota
+
+    return tuple(map(told_apart, quotas))
 
 
 def _scope(name: str, operator: str = "Exists", values: Iterable[str] = ()) -> Requirement:
@@ -78,7 +81,13 @@ def _limited_resource(key: str, settings: Kubernetes) -> str | None:
         return device_class if is_gpu else None
     if key.startswith(f"requests.{vendors.CLASS_AS_RESOURCE}"):
         return _limited_resource(key.rpartition("/")[2] + _DEVICE_CLASS_SUFFIX, settings)
-    # For GPUs, the API server accepts the limits. and bare forms but enforces neither.
-    if key.startswith("requests.") and vendors.kind_of(key.removeprefix("requests."), settings):
-        return key.removeprefix("requests.")
-    return _RESOURCES.get(key)
+    if key in ("pods", "count/pods"):
+        return "pods"
+    if key.startswith("limits."):
+        resource = key.removeprefix("limits.")
+        return resource + LIMIT if resource in _WITH_LIMITS else None
+    resource = key.removeprefix("requests.")
+    if resource in _WITH_LIMITS or resource.startswith("hugepages-"):
+        return resource
+    # The API server accepts a GPU's bare name too, or any other extended resource's, but doesn't enforce it.
+    return resource if key.startswith("requests.") and is_extended(resource) else None
