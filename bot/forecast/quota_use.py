@@ -27,10 +27,11 @@ class QuotaUse:
         traits, indexes = self._applying_to(first.team, first.user, first.partition, first.qos)
         if not indexes:
             return
+        resources = {"cpu", "memory"}.union(*(holder.amounts for holder in holders))
         shape = Shape(
             gpus=sum(holder.gpus for holder in holders),
             resource=first.resource,
-            amounts=Amounts({it: sum(holder.amounts[it] for holder in holders) for it in ("cpu", "memory")}),
+            amounts=Amounts({it: sum(holder.amounts[it] for holder in holders) for it in resources}),
         )
         for index in indexes:
             quota = self.quotas[index]

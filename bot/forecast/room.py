@@ -15,12 +15,13 @@ from bot.engine import Placement, copies, demands_of, find_placement
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot
+from bot.model.units import GIB
 
 _EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
 _MOST_TRIES_TO_BOOK = 12
 _MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
-_MOST_PLAIN_NODES = 16
+_MOST_PLAIN_NODES = 16  # of each kind
 
 
 class Waiter(Struct, frozen=True, gc=False):
@@ -57,7 +58,10 @@ class Opening(NamedTuple):
 
 def bare_cluster(snapshot: Snapshot) -> Snapshot:
     """The cluster without its GPU nodes and its jobs, for `placement_in` to add an opening's nodes to."""
-    plain_nodes = tuple(map(_unclaimed, snapshot.plain_nodes[:_MOST_PLAIN_NODES]))
+    by_kind: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in sorted(snapshot.plain_nodes, key=lambda node: (node.refuses_all, -node.free_of("cpu"))):
+        by_kind[node.taints, node.allocatable["cpu"], node.allocatable["ephemeral-storage"] // GIB].append(node)
+    plain_nodes = tuple(_unclaimed(node) for alike in by_kind.values() for node in alike[:_MOST_PLAIN_NODES])
     return replace(snapshot, nodes=(), plain_nodes=plain_nodes, waiting=(), ended=(), helpers=(), waiting_helpers=())
 
 

@@ -39,7 +39,7 @@ def play(room: Room, running: list[Runner], queue: list[Waiter], snapshot: Snaps
         yield Round(now, started, queue)
 
         now = min(running[0].ends if running else math.inf, wake_ups[-1] if wake_ups else math.inf)
-        if now == math.inf:
+        if now >= began + HORIZON:  # what ends later must keep its room
             return
         last_in_round = now + blur * (now - began)
         while running and running[0].ends <= last_in_round:

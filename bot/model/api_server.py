@@ -21,6 +21,7 @@ class LimitRange(Struct, frozen=True):
     most_ratio: Mapping[str, float] = {}  # of a limit to its request
     default_requests: Amounts = {}
     default_limits: Amounts = {}
+    gpu_resources: tuple[str, ...] = ()  # among its defaults
 
     def broken_by(self, requests: Amounts, limits: Amounts) -> Iterator[OutOfRange]:
         for resource, least in self.least.items():

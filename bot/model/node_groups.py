@@ -17,6 +17,7 @@ class NodeGroup(Struct, frozen=True):
     coming: int = 0
     more: int | None = None  # besides those; None if there is no limit
     is_sure: bool = True  # that the pool allows this type
+    may_have_more: bool = False  # than `node`, of disk, EFA and the like: what we don't read decides
 
     # Where a pool may trade the nodes that it has for others
     own_nodes: frozenset[str] = frozenset()

@@ -109,6 +109,7 @@ class OverQuota(Obstacle, frozen=True, tag="over_quota"):
     used: int
     asked: int
     stopped: bool = False
+    is_no_gpu: bool = False  # as in `Quota`
 
     @property
     def over(self) -> int:
@@ -200,6 +201,12 @@ class RolesCompete(Obstacle, frozen=True, tag="roles_compete"):
     needed: int
 
 
+class NotEnoughForAll(Obstacle, frozen=True, tag="not_enough_for_all"):
+    """GPUs are not what its further members lack, but this."""
+
+    resource: str
+
+
 class NoArrangement(Obstacle, frozen=True, tag="no_arrangement"):
     """There are GPUs enough, but every way of placing its members leaves one out."""
 
@@ -242,7 +249,7 @@ def subject_of(reason: Reason) -> Hashable:
     match reason:
         case TooFewGpus() | TooFewFree():
             return "gpu"
-        case TooLittle() | NodesTooSmall():
+        case TooLittle() | NodesTooSmall() | NotEnoughForAll():
             return reason.resource
         case OutOfBounds():
             return OutOfBounds, reason.resource

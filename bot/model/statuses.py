@@ -95,7 +95,6 @@ UnjudgedCode = Literal[
     "volumes",
     "pod_affinity",
     "topology_spread",
-    "host_ports",
     "scheduling_gates",
     "runtime_class",
     "other_scheduler",

@@ -170,11 +170,11 @@ class _Evictor:
         quotas = [quota for quota in self._exceeded if shape.gpus and pod.team in quota.scope_of("team")]
         if not quotas or shape.resource is None:
             return bool(quotas)
-        asked = {shape.resource, *dict(shape.other_gpus)}
+        asked = {shape.resource, *dict(shape.other_gpus), *shape.needs, *dict(shape.limits)}
         for pool in self._nodes[pod.node].pools:
             if pool.answers_to(shape.resource):
                 asked |= {pool.resource, *pool.aliases}
-        return any(quota.resource in asked or not quota.counts_gpus for quota in quotas)
+        return any(quota.resource in asked for quota in quotas)
 
     def _rehome(self, fate: Fate, pod: Member, seekers: Seekers) -> list[Member]:
         seekers.number += 1

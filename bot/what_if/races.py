@@ -134,8 +134,8 @@ def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple
         total = sum(amounts[name] * number for amounts, number in landing)
         step = math.gcd(*(amounts[name] for amounts, _ in landing))  # they take it in multiples of this
         for node, room in zip(nodes, free, strict=True):
-            spare = max(0, room[name] - own)
-            if own and name in room and total > spare:
+            spare = max(0, room.available(name) - own)
+            if own and total > spare:
                 node[name] = (spare // step + 1) * step
     return nodes
 

@@ -65,7 +65,7 @@ class Replacements:
 
 
 def _replacement(pod: Member, template: Job, claimed: Member | None, domain: Requirement | None) -> Job:
-    shape = template.shape.asking(cpu=pod.amounts["cpu"], memory=pod.amounts["memory"])
+    shape = template.shape.asking(**pod.amounts)
     if claimed:  # through DRA, so its spec doesn't say how many
         shape = replace(shape, gpus=claimed.gpus, resource=claimed.resource)
         template = template.with_unjudged(Unjudged("device_selectors"))

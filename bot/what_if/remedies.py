@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from bot.engine import Judgement, Placement, copies, find_placement, offers_and_refusals, taints_of_flavors
 from bot.model import Job, Offer, Refusal, Reservation, Shape, Snapshot, Taint, Toleration
-from bot.model.amounts import Amounts
 from bot.model.identities import identities_of
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
@@ -263,8 +262,8 @@ def _with_memory(shape: Shape, nbytes: int) -> Shape:
 
 
 def scaled(shape: Shape, gpus: int) -> Shape:
-    amounts = Amounts({resource: amount * gpus // shape.gpus for resource, amount in shape.amounts.items()})
-    return replace(shape, gpus=gpus, amounts=amounts)
+    smaller = {it: shape.amounts[it] * gpus // shape.gpus for it in ("cpu", "memory") if it in shape.amounts}
+    return replace(shape.asking(**smaller), gpus=gpus)
 
 
 def _most_gpus_on_a_node(judgement: Judgement) -> int | None:

@@ -7,10 +7,19 @@ from bot.model.reasons import Reason
 from bot.model.refusals import Invalid, NoSuchObject, OutOfRange
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
-from bot.wording.amounts import cpus, duration, gpus, listing, node_count, size
+from bot.wording.amounts import duration, gpus, listing, node_count
 from bot.wording.quotas import per_scope, quota_amount
 from bot.wording.refusals import refusal_text
-from bot.wording.shortfalls import lacks_only, nodes_too_small, too_few_free, too_few_members
+from bot.wording.shortfalls import (
+    lacks_only,
+    nodes_too_small,
+    not_enough_for_all,
+    too_few_free,
+    too_few_members,
+    too_little,
+    too_little_in_brief,
+    what_is_left,
+)
 from bot.wording.statuses import (
     CONSTRAINTS,
     WAITS,
@@ -49,7 +58,7 @@ def on_node(reason: Reason) -> str:
         case why.TooFewGpus():
             return _after(tr("only {gpus} free", gpus=gpus(reason.free, reason.kind)), reason.promised_to)
         case why.TooLittle():
-            return _after(_what_is_left(reason), reason.promised_to)
+            return _after(what_is_left(reason), reason.promised_to)
         case why.NodeClosed(state="reserved") | why.GpusWithheld():
             return trouble_text(reason.why)
         case why.NodeClosed():
@@ -99,10 +108,10 @@ def in_full(reason: Reason) -> str:
             free = gpus(reason.free, reason.kind)
             # Translators: "nearest" is nearest to having room, here and elsewhere.
             return _after(tr("the nearest node has only {gpus} free", gpus=free), reason.promised_to)
-        case why.TooLittle(resource="pods"):
-            return _after(tr("the nearest node has no pod slots left"), reason.promised_to)
         case why.TooLittle():
-            return tr("the nearest node has too few of {resource} free", resource=reason.resource)
+            return _after(too_little(reason), reason.promised_to)
+        case why.NotEnoughForAll():
+            return not_enough_for_all(reason.resource)
         case why.TooFewAlike():
             return tr("{nodes} like the nearest would not fit together", nodes=node_count(reason.nodes))
         case why.NodeClosed() | why.GpusWithheld():
@@ -217,12 +226,8 @@ def in_brief(reason: Reason) -> str:
     match reason:
         case why.TooFewFree() | why.TooFewGpus():
             return tr("no node has enough free GPUs")
-        case why.TooLittle(resource="cpu"):
-            return tr("the free GPUs have too few CPUs beside them")
-        case why.TooLittle(resource="memory"):
-            return tr("the free GPUs have too little memory beside them")
         case why.TooLittle():
-            return _what_is_left(reason)
+            return too_little_in_brief(reason)
         case why.SelectorMismatch():
             return tr("its node selector rules out the free GPUs")
         case why.OverQuota(stopped=False):
@@ -274,21 +279,6 @@ def requirement_text(requirement: Requirement) -> str:
     return f"{requirement.key} {requirement.operator} {values}"
 
 
-def _what_is_left(shortage: why.TooLittle) -> str:
-    match shortage.resource:
-        case "cpu" if shortage.free >= 100:
-            return tr("only {cpus} left", cpus=cpus(shortage.free))
-        case "cpu":
-            return tr("no CPUs left")
-        case "memory" if shortage.free:
-            return tr("only {size} of memory left", size=size(shortage.free))
-        case "memory":
-            return tr("no memory left")
-        case "pods":
-            return tr("no pod slots left")
-    return tr("too few of {resource} free", resource=shortage.resource)
-
-
 def _out_of_bounds(reason: why.OutOfBounds) -> str:
     bound = quota_amount(reason.resource, reason.bound)
     if reason.of == "quota" and reason.asked > reason.bound:
@@ -312,14 +302,14 @@ def _unsuited_flavors(reason: why.NoFlavor) -> list[str]:
 
 
 def _excess(reason: why.OverQuota) -> str:
-    return quota_amount(reason.resource, reason.over)
+    return quota_amount(reason.resource, reason.over, reason.is_no_gpu)
 
 
 def _allowance(reason: why.OverQuota) -> str:
-    limit = per_scope(quota_amount(reason.resource, reason.limit), reason.per)
+    limit = per_scope(quota_amount(reason.resource, reason.limit, reason.is_no_gpu), reason.per)
     if not reason.used:
         return tr("{quota} allows {limit}", quota=reason.quota, limit=limit)
-    used = quota_amount(reason.resource, reason.used)
+    used = quota_amount(reason.resource, reason.used, reason.is_no_gpu)
     return tr("{quota} allows {limit}, with {amount} in use", quota=reason.quota, limit=limit, amount=used)
 
 

@@ -146,7 +146,6 @@ CONSTRAINTS: dict[Case, str] = {
     "volumes": mark("volumes"),
     "pod_affinity": mark("pod affinity"),
     "topology_spread": mark("topology spread"),
-    "host_ports": mark("host ports"),
     "scheduling_gates": mark("scheduling gates"),
     "runtime_class": mark("runtime class {name}"),
     "other_scheduler": mark("scheduler {name}"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from bot.model import Job, Offer, Shape, Toleration
+from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
 from bot.model.jobs import ANY_NODE
 from bot.model.units import GIB, KIB, MIB, typed_duration
@@ -17,6 +18,7 @@ def free_query(job: Job, offer: Offer) -> Query | None:
     shape = job.shape
     shares_nodes = job.members > 1 and not job.one_per_node
     has_more_to_it = shape.other_gpus or shape.exclusive or job.licences or job.has_rules
+    has_more_to_it = has_more_to_it or bool(shape.amounts.keys() - BASICS)
     if len(job.roles) > 1 or shares_nodes or has_more_to_it or not _selects_only_a_model(shape, offer):
         return None
     if not shape.is_typed:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from bot.engine import Judgement
 from bot.languages import figure, mark, tr
 from bot.model import Node, Offer, Refusal
+from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus, Verdict
 from bot.questions.advice import Advice, Advised, advice_for
@@ -26,7 +27,7 @@ from bot.questions.published import Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
-from bot.wording.amounts import as_sentence, cpus, gpus, listing, size
+from bot.wording.amounts import as_sentence, cpus, gpus, listing, resource_amount, size
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
 from bot.wording.jobs import SNIPPET_NAMES
 from bot.wording.reasons import in_full, on_node
@@ -133,7 +134,7 @@ class Free(Advised):
 
     def document(self, context: Context) -> Document:
         found = self.found
-        parts: list[Part] = [*self._other_causes()]
+        parts: list[Part] = [*self._other_causes(), *_role_without_a_place(found)]
         parts += [line for advice in self.advice for line in advice.forecast_lines()]
         parts += [line for advice in self.advice for line in advice.lines()]
         if not found.offers:
@@ -245,11 +246,19 @@ def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
                 yield cluster, node, Refusal(node, pool, (too_few,))
 
 
+def _role_without_a_place(found: Search) -> Iterator[Note]:
+    """Or else its reader would look for the cause among the workers."""
+    survey = found.best.judgement.survey
+    if not survey.role.shape.gpus and len(survey.job.roles) > 1 and survey.best_group is None:
+        yield Note(tr("The pod that finds no node is {role}, which has no GPU.", role=survey.role.name))
+
+
 def _defaults_given(found: Search) -> Iterator[Note]:
     """Says what the namespace adds, or else a cause would speak of amounts that the file doesn't have."""
     given, written = found.best.job.shape, found.job.shape
     if given.amounts != written.amounts:
-        amounts = listing([cpus(given.needs["cpu"]), size(given.needs["memory"])])
+        others = [resource_amount(it, given.needs[it]) for it in given.needs if it not in (*BASICS, *written.amounts)]
+        amounts = listing([cpus(given.needs["cpu"]), size(given.needs["memory"]), *others], 5)
         yield Note(tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts))
 
 

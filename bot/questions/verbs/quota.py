@@ -192,7 +192,7 @@ def _cells(context: Context, cluster: ClusterView, headroom: Headroom) -> list[s
     quota = headroom.quota
     used = quota_figure(quota.resource, headroom.used)
     limit = quota_figure(quota.resource, quota.limit_now)
-    unit = quota_unit(quota.resource)
+    unit = quota_unit(quota.resource, quota.is_no_gpu)
     if quota.per in ("job", "node"):
         usage = per_scope(f"{limit} {unit}".rstrip(), quota.per)
     else:

@@ -62,7 +62,7 @@ def read_volcano_queue(queue: QueueObject, settings: Kubernetes) -> GangQueue:
     caps = {
         name: cap
         for name, cap in amounts(spec.capability).items()
-        if vendors.kind_of(name, settings) or (cap and name in ("cpu", "memory"))  # for these two, 0 is no cap
+        if vendors.kind_of(name, settings) or (cap and name != "pods")  # for any other, 0 is no cap
     }
     guaranteed = amounts(spec.guarantee.get("resource", {}))
     return GangQueue(spec.parent, status.state == "Open", caps, amounts(status.allocated), guaranteed)

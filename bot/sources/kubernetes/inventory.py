@@ -28,6 +28,7 @@ from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pod_status import Endings
 from bot.sources.kubernetes.pods import GpuPod, Unbound
 from bot.sources.kubernetes.profile import profile
+from bot.sources.kubernetes.quotas import with_gpus_told_apart
 from bot.sources.kubernetes.rules import Rules, rules_in
 from bot.sources.kubernetes.topology import topology_of
 
@@ -324,7 +325,7 @@ class Inventory:
             ended=self._endings.all(),
             helpers=tuple(self._helpers.values()),
             short_of_pods=frozenset(self._jobs_short_of_pods()),
-            quotas=rules.quotas,
+            quotas=with_gpus_told_apart(rules.quotas, self.settings),
             queues=rules.queues,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,

@@ -37,6 +37,7 @@ _UNTOLD_ON_AZURE = ("family", "series", "version", "cpu", "memory", "gpu-name", 
 _LEAST_BESIDE_A_CARD = Size(1, 4, 16)  # where only a type's GPUs are known
 _MOST_IN_A_NODE = Size(0, 384, 4096)
 _MEMORY_SEEN = 0.925  # the share of a machine's memory that Karpenter expects its system to see
+_LEAST_DISK = "17Gi"  # for pods, on the smallest root volume that a node class has by default
 _BARE_LABELS = {"kubernetes.io/hostname": "new", _OS: "linux"}
 
 
@@ -261,6 +262,7 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
             node=node,
             more=0 if closed else more,
             is_sure=is_sure and (size is not None or not is_limited_by_size),
+            may_have_more=True,
             own_nodes=own_names,
             most_in_all=most_in_all or 0,
             held_by=closed or (CannotGrow(pool.name, "limit", tightest) if tightest else None),
@@ -318,7 +320,7 @@ def _allocatable(size: Size, labels: Mapping[str, str], settings: Kubernetes) ->
     """A machine's size, less about what the kubelet keeps."""
     memory = int(size.gib * GIB * _MEMORY_SEEN) - 1000 * MIB
     gpus = {expected_resource(labels, settings) or vendors.NVIDIA: size.cards}
-    return {"cpu": f"{1000 * size.cpus - 80}m", "memory": memory, "pods": 110, **gpus}
+    return {"cpu": f"{1000 * size.cpus - 80}m", "memory": memory, "pods": 110, "ephemeral-storage": _LEAST_DISK, **gpus}
 
 
 def _imagined(labels: Mapping[str, str], size: Size, settings: Kubernetes) -> Node | None:

@@ -53,6 +53,7 @@ TROUBLES: Renames = {
 UNJUDGED: Renames = {
     "kueue": {"code": "queue_rules"},
     "other_resource": {"code": "quoted"},
+    "host_ports": {"code": "quoted", "name": "hostPort"},
     "sbatch_option": {"code": "quoted"},
     "claimed_devices": {"code": "claims"},
     "allocated_claims": {"code": "claims", "about": "allocated"},

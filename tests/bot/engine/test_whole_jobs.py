@@ -96,14 +96,12 @@ def test_each_kind_of_workload_is_judged_whole(judged, documents, pods, cards):
     assert judged([node("a", cards - 1)], *documents)["verdict"] == "never"
 
 
-ON_THE_HOST = {"hostNetwork": True, "containers": [container(2) | {"ports": [{"containerPort": 29500}]}]}
 BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-controller"})
 
 
 @pytest.mark.parametrize(
     ("documents", "doubt"),
     [
-        ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
         ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
         ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
         (
