@@ -178,6 +178,8 @@ async def at_the_largest_size(replay: Replayed) -> None:
 
 
 async def with_prometheus(replay: Replayed) -> None:
+    """And with 20,000 volume claims, so that its memory is the most that a cluster of this size takes."""
+    await replay.control(claims=1)
     config = f'[[clusters]]\nname = "prod"\nkind = "kubernetes"\nprometheus = "{replay.url}"'
     async with serving(replay.kubeconfig, config) as (slack, bot):
         await replay.control(rate=100)
@@ -190,7 +192,8 @@ async def with_prometheus(replay: Replayed) -> None:
         p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
         report("slash command with Prometheus", f"p50 {p50:.1f} ms, p99 {p99:.1f} ms", p99 < 50)
         peak = memory_mib(bot, "VmHWM")
-        report("peak memory with Prometheus", f"{peak:.0f} MiB", peak <= 350)
+        report("peak memory with Prometheus and 20,000 claims", f"{peak:.0f} MiB", peak <= 350)
+    await replay.control(claims=0)
 
 
 async def slurm(replay: Replayed, folder: Path) -> None:

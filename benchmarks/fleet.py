@@ -1,6 +1,7 @@
 """The benchmark cluster: every node has 8 GPUs and 30 running pods of about 6 kB each."""
 
 import random
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from tests.support import objects
 Json = dict[str, Any]
 
 PODS_PER_NODE, TEAMS = 30, 40
+CLAIMS_PER_NODE = 4
 
 
 def node(name: str) -> Json:
@@ -39,6 +41,19 @@ def pod(team: str, name: str, host: str, gpus: int) -> Json:
         },
     )
     return built
+
+
+def claim_of(pod_name: str) -> str | None:
+    _, _, slot = pod_name.rpartition("-")
+    return f"data-{pod_name}" if pod_name.startswith("job-") and int(slot) < CLAIMS_PER_NODE else None
+
+
+def claim_and_volume(team: str, claim: str) -> tuple[Json, Json]:
+    """A zonal disk, as a cloud's driver makes one."""
+    name, bound = f"pvc-{uuid.uuid5(uuid.NAMESPACE_DNS, claim)}", {"status": {"phase": "Bound"}}
+    zone = {"topology.kubernetes.io/zone": [f"zone-{name[-1]}"]}
+    volume = objects.volume(name, "disks", on=zone, claimRef={"namespace": team, "name": claim})
+    return objects.volume_claim(f"{team}/{claim}", "disks", volumeName=name) | bound, volume | bound
 
 
 def host_name(index: int) -> str:

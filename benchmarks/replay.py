@@ -22,6 +22,7 @@ from benchmarks.fleet import Json
 
 _CAPTURE = Path(__file__).parents[1] / "tests/data/slurm-22.05"
 _SHORT_LIVED = 1000  # pods that the events keep creating and deleting
+_STORAGE = ("persistentvolumeclaims", "persistentvolumes")
 _EXPORTER_LABELS = {
     "DCGM_FI_DRIVER_VERSION": "570.86.15",
     "modelName": "NVIDIA H100 80GB HBM3",
@@ -84,8 +85,10 @@ class Replay:
         self._templates = {name: text.encode() for name, text in templates.items()}
         self._nodes = nodes
         self._pods = [pod for index in range(nodes) for pod in fleet.pods_on(index)]
+        self._claims = [(team, claim) for team, name, _, _ in self._pods if (claim := fleet.claim_of(name))]
         self._alive: deque[tuple[str, str, str, int]] = deque()
         self._state = {"rate": 0, "backlog": 0, "expire": 0, "sent": 0, "requests": 0, "pod_lists": 0, "down": 0}
+        self._state["claims"] = 0  # whether the cluster has any
         self._metrics: dict[str, bytes] = {}  # by query
 
     @cached_property
@@ -94,6 +97,9 @@ class Replay:
 
     def _pod(self, team: str, name: str, host: str, gpus: int) -> bytes:
         text = self._templates[str(gpus)].replace(b"THE-TEAM", team.encode())
+        if self._state["claims"] and (claim := fleet.claim_of(name)):
+            mounted = b'"persistentVolumeClaim":{"claimName":"%b"}' % claim.encode()
+            text = re.sub(rb'"configMap":\{"name":"config-0"[^}]*\}', mounted, text)
         return text.replace(b"THE-POD", name.encode()).replace(b"THE-NODE", host.encode())
 
     def _node(self, index: int) -> bytes:
@@ -123,11 +129,15 @@ class Replay:
             return web.Response()
         self._state["requests"] += 1
         start = int(request.query.get("continue", 0))
-        total = {"nodes": self._nodes, "pods": len(self._pods)}.get(kind, 0)
+        claims = dict.fromkeys(_STORAGE, len(self._claims) * self._state["claims"])
+        total = {"nodes": self._nodes, "pods": len(self._pods), **claims}.get(kind, 0)
         span = range(start, min(total, start + int(request.query["limit"])))
         if kind == "pods":
             items = [self._pod(*self._pods[n]) for n in span]
             self._state["pod_lists"] += span.stop == total
+        elif kind in _STORAGE:
+            pairs = [fleet.claim_and_volume(*self._claims[n]) for n in span]
+            items = [msgspec.json.encode(pair[_STORAGE.index(kind)]) for pair in pairs]
         else:
             items = [self._node(n) for n in span]
         metadata = json.dumps({"resourceVersion": "1", "continue": str(span.stop) if span.stop < total else ""})

@@ -12,6 +12,7 @@ from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
+from bot.model.volumes import Mount, Tie
 
 if TYPE_CHECKING:
     from bot.model.snapshot import Snapshot
@@ -56,6 +57,8 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
     unstated: tuple[str, ...] = ()  # of those two, "cpu" and "memory": what some container leaves out
     gpus_in_a_container: int | None = None  # the most, where its GPUs may be divided among several
+    mounts: tuple[Mount, ...] = ()
+    ties: tuple[Tie, ...] = ()  # what the gate for volumes makes of its mounts
 
     # For Slurm, where the partition has a say
     left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
@@ -91,6 +94,12 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)
+
+    def members_with_volumes(self, node: Node, most: int = 1) -> int:
+        """How many members, of at most so many, could have their volumes there."""
+        for tie in self.ties:
+            most = tie.members_on(node.labels, most)
+        return most
 
     def untolerated(self, taints: Iterable[Taint]) -> list[Taint]:
         """Those of the taints that keep it off a node."""

@@ -9,8 +9,8 @@ from bot.model.jobs import FileFormat, Job
 from bot.model.offers import Offer
 
 # The code behind these names is in the engine: `gates/passing.py` and `filters/checks.py`.
-Gate = Literal["priority class", "default partition", "licences", "gang queue", "flavor", "api server"]
-Filter = Literal["open", "selected", "gives out its gpus", "in the topology"]
+Gate = Literal["priority class", "default partition", "licences", "gang queue", "flavor", "api server", "volumes"]
+Filter = Literal["open", "selected", "gives out its gpus", "in the topology", "reaches its volumes"]
 USUAL_FILTERS: tuple[Filter, ...] = ("open", "selected", "gives out its gpus", "in the topology")
 
 

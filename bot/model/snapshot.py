@@ -12,10 +12,11 @@ from bot.model.nodes import Member, Node
 from bot.model.profile import Profile
 from bot.model.queues import Queue
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
+from bot.model.volumes import Storage
 
 Topic = Literal["counts", "queue", "quota"]
 # What can't be judged without a kind of object. The first four are the jobs that have such a trait.
-Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions"]
+Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions", "volumes"]
 GapCode = Literal[
     "unreadable",
     "forbidden",
@@ -66,6 +67,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     partitions: Mapping[str, Partition] = {}
     reservations: tuple[Reservation, ...] = ()
     api_server: ApiServer = ApiServer()
+    storage: Storage = Storage()
     teams: frozenset[str] | None = None  # None when we can't list them
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     team_defaults: Mapping[str, Mapping[str, str]] = {}  # the traits that a team's jobs get unless they say otherwise

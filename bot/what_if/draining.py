@@ -56,7 +56,8 @@ class _Evictor:
         drained = [node for node in snapshot.all_nodes if node.name in names]
         self._pods = [pod for node in drained for pod in node.members if not pod.eviction.stays]
         self._budgets = Budgets(snapshot.disruption_budgets)
-        self._replacements = Replacements(snapshot, self._pods)
+        without_them = copies.without_nodes(snapshot, names)
+        self._replacements = Replacements(snapshot, self._pods, without_them)
         self._exceeded = [it for it in snapshot.quotas if len(it.scope) == 1 and it.used.get("", 0) > it.limit]
         self._lowest_priority = min((holder.priority for holder in snapshot.holders), default=0)
 
@@ -68,7 +69,7 @@ class _Evictor:
         # Jobs that fail come first, since that frees their room elsewhere too.
         evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
         self._batches = [batch for batch in evicted if not self._fails(*batch)]
-        self._at_first = copies.after_leaving(copies.without_nodes(snapshot, names), self._freed())
+        self._at_first = copies.after_leaving(without_them, self._freed())
         self._rehoming = Rehoming(self._at_first)
 
     def drain(self) -> Drain:

@@ -142,7 +142,7 @@ def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple
 
 def _could_land(job: Job, offer: Offer) -> bool:
     node, shape = offer.node, job.shape
-    if not shape.selects(node) or shape.untolerated(node.taints):
+    if not shape.selects(node) or not shape.members_with_volumes(node) or shape.untolerated(node.taints):
         return False
     pools = [pool for pool in node.pools if pool.answers_to(shape.resource or "")]
     has_gpus = shape.gpus <= sum(pool.vacant for pool in pools) or any(pool.cards for pool in pools)

@@ -1,15 +1,17 @@
 """Find displaced pods' replacements a node, one after another."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, copies, find_placement, judge
+from bot.engine import Placement, copies, find_placement, judge, place_of, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
 from bot.model.per_snapshot import repelling_rules
+from bot.model.volumes import Mount, is_for_one_node
 from bot.what_if.preemption import preemption_for
 
 _NODES_AT_A_TIME = 32
@@ -34,10 +36,12 @@ class Seekers:
 class Replacements:
     """What controllers would make for the pods that go, sorted into those alike."""
 
-    def __init__(self, snapshot: Snapshot, pods: Iterable[Member]) -> None:
+    def __init__(self, snapshot: Snapshot, pods: Sequence[Member], drained: Snapshot) -> None:
         templates = {id(it): it for pod in pods if (it := pod.eviction.replacement)}.values()
         self._rules = {*repelling_rules(snapshot), *(rule for it in templates for rule in it.roles[0].rules)}
         self._alike: dict[Hashable, Seekers] = {}
+        self._drained = drained
+        self._claim_uses = Counter(f"{pod.team}/{claim}" for pod in pods for claim in set(pod.volume_claims))
 
     @property
     def all(self) -> list[Seekers]:
@@ -53,10 +57,26 @@ class Replacements:
         matching = self._rules_matching(pod, template) if self._rules or template.roles[0].rules else ()
         # Pods alike share one template, whose hash would take longer than all the rest.
         key = id(template), pod.amounts, claimed and (claimed.resource, claimed.gpus)
-        if (key, matching, domain) not in self._alike:
+        volumes: Hashable = None
+        if pod.volume_claims or template.shape.mounts:
+            template = self._with_volumes(pod, template)
+            volumes = *map(place_of, template.shape.ties), template.unjudged, template.stopped_by
+        alike = key, matching, domain, volumes
+        if alike not in self._alike:
             job = _replacement(pod, template, claimed, domain)
-            self._alike[key, matching, domain] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
-        return self._alike[key, matching, domain]
+            self._alike[alike] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
+        return self._alike[alike]
+
+    def _with_volumes(self, pod: Member, template: Job) -> Job:
+        """It finds the old pod's claims again. So do the others that share one, each on a node of its own."""
+        mounts = [Mount(pod.team, claim) for claim in pod.volume_claims]
+        job = template.with_shape(replace(template.shape, mounts=(*template.shape.mounts, *mounts)))
+        storage = self._drained.storage
+        for mount in mounts:
+            claim = (storage.claims or {}).get(mount.key)
+            if claim and self._claim_uses[mount.key] > 1 and is_for_one_node(claim.modes):
+                job = job.with_unjudged(Unjudged("volume", storage.shown(mount.claim), about="shared"))
+        return with_its_volumes(self._drained, replace(job, name=pod.name))
 
     def _rules_matching(self, pod: Member, template: Job) -> tuple[PodRule, ...]:
         rules = [it for it in (*self._rules, *template.roles[0].rules) if it.teams is None or pod.team in it.teams]

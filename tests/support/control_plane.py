@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import secrets
 import ssl
 import subprocess
@@ -15,7 +16,6 @@ from pathlib import Path
 from tests.support.machine import free_port, until
 
 TOOLS = Path(os.environ.get("GPUS_KUBE_TOOLS") or Path.home() / ".cache/gpus-lab/kubernetes") / "bin"
-_PLURALS = {"DeviceClass": "deviceclasses", "PriorityClass": "priorityclasses"}
 _DRA = "/apis/resource.k8s.io/v1"
 
 
@@ -152,7 +152,7 @@ class ControlPlane:
     def path(self, item, *, named=True):
         meta, version = item["metadata"], item["apiVersion"]
         namespace = f"/namespaces/{meta['namespace']}" if "namespace" in meta else ""
-        plural = _PLURALS.get(item["kind"], item["kind"].lower() + "s")
+        plural = re.sub("ys$", "ies", re.sub("sss$", "sses", item["kind"].lower() + "s"))
         return f"/api{'s' * ('/' in version)}/{version}{namespace}/{plural}" + f"/{meta['name']}" * named
 
     def namespace(self, name, labels=None):

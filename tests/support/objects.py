@@ -120,6 +120,48 @@ def claim(label, count=1, on=None, devices=(), pods=(), device_class=DRIVER, **r
     return item("ResourceClaim", name, namespace or "default", version="resource.k8s.io/v1", spec=spec, **status)
 
 
+def storage_class(name, *, makes=True, waits=True, topologies=None, default=False):
+    """`topologies` has the values that each label may have."""
+    fields = {
+        "provisioner": "disks.example.com" if makes else "kubernetes.io/no-provisioner",
+        "volumeBindingMode": "WaitForFirstConsumer" if waits else "Immediate",
+    }
+    if topologies:
+        expressions = [{"key": key, "values": values} for key, values in topologies.items()]
+        fields["allowedTopologies"] = [{"matchLabelExpressions": expressions}]
+    meta = {"annotations": {"storageclass.kubernetes.io/is-default-class": str(default).lower()}}
+    return item("StorageClass", name, version="storage.k8s.io/v1", meta=meta, **fields)
+
+
+def volume(name, of_class="", mode="ReadWriteOnce", gib=10, *, on=None, meta=None, **spec):
+    """`on` has the values that each label of its nodes may have."""
+    spec |= {"storageClassName": of_class, "accessModes": [mode], "capacity": {"storage": f"{gib}Gi"}}
+    if on:
+        expressions = [{"key": key, "operator": "In", "values": values} for key, values in on.items()]
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": expressions}]}}
+    return item("PersistentVolume", name, meta=meta, spec=spec | {"nfs": {"server": "files", "path": "/"}})
+
+
+def volume_claim(label, of_class="", mode="ReadWriteOnce", gib=10, *, meta=None, **spec):
+    namespace, _, name = label.rpartition("/")
+    spec |= {"accessModes": [mode], "resources": {"requests": {"storage": f"{gib}Gi"}}}
+    spec |= {} if of_class is None else {"storageClassName": of_class}
+    return item("PersistentVolumeClaim", name, namespace or "default", meta=meta, spec=spec)
+
+
+def bound_claim(label, mode="ReadWriteOnce", of_class="", **of_its_volume):
+    """A claim and its volume, as the binder leaves them."""
+    name, bound = label.replace("/", "-"), {"status": {"phase": "Bound"}}
+    return [
+        volume_claim(label, of_class, mode, volumeName=name) | bound,
+        volume(name, of_class, mode, **of_its_volume) | bound,
+    ]
+
+
+def mounting(*claims):
+    return [{"name": f"v{n}", "persistentVolumeClaim": {"claimName": claim}} for n, claim in enumerate(claims)]
+
+
 def snapshot(items, now=0, settings=None):
     raw = [(it["kind"], msgspec.Raw(msgspec.json.encode(it))) for it in (*items, NO_PODS)]
     return saved.snapshot_of(raw, settings or Kubernetes(name="prod"), now)

@@ -89,9 +89,17 @@ def _is_in_the_topology(snapshot: Snapshot, role: Role) -> Check | None:
     return lambda node, pool: () if label in node.labels else outside
 
 
+def _reaches_its_volumes(snapshot: Snapshot, role: Role) -> Check | None:
+    ties = role.shape.ties
+    if not ties:
+        return None
+    return lambda node, pool: [tie.elsewhere for tie in ties if not tie.members_on(node.labels, 1)]
+
+
 _FILTERS: dict[Filter, Callable[[Snapshot, Role], Check | None]] = {
     "open": _is_open_to_it,
     "selected": _is_selected,
     "gives out its gpus": _gives_out_its_gpus,
     "in the topology": _is_in_the_topology,
+    "reaches its volumes": _reaches_its_volumes,
 }

@@ -8,6 +8,7 @@ from bot.engine.gates.api_server import through_the_api_server
 from bot.engine.gates.flavors import with_a_flavor
 from bot.engine.gates.gang_queues import through_gang_queue
 from bot.engine.gates.partitions import in_the_default_partition
+from bot.engine.gates.volumes import with_its_volumes
 from bot.model import Job, Snapshot, Unjudged
 from bot.model.profile import Gate
 from bot.model.rules import LICENCES
@@ -41,4 +42,5 @@ _GATES: dict[Gate, Callable[[Snapshot, Job], Job]] = {
     "gang queue": through_gang_queue,
     "flavor": with_a_flavor,
     "api server": through_the_api_server,
+    "volumes": with_its_volumes,
 }

@@ -1,7 +1,7 @@
 """Everything that we know of one cluster, kept up to date one object at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from msgspec import structs
 from bot.config import Kubernetes
 from bot.model import Gap, Job, Member, Node, Snapshot
 from bot.model.text import clip, natural
+from bot.model.volumes import Storage, StorageLimit
 from bot.sources.kubernetes import (
     claims,
     controllers,
@@ -80,6 +81,7 @@ class Inventory:
         self._usage: dict[str, Usage] = defaultdict(Usage)  # by node
         self._unbound: dict[str, Unbound] = {}
         self._helpers: dict[str, Member] = {}  # pods without GPUs, of jobs that may have some
+        self._with_volumes: dict[str, Member] = {}
         self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
         self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
         self._endings = Endings()
@@ -95,6 +97,8 @@ class Inventory:
         self._around_changed = True
         self._waiting: Callable[[], tuple[Job, ...]] | None = None
         self._rules: Rules | None = None
+        self._storage: Storage | None = None
+        self._unseen_storage: Set[str] = set()
 
     def read(self, kind: ObjectKind, item: msgspec.Raw) -> Keyed:
         try:
@@ -194,6 +198,8 @@ class Inventory:
             self._waiting = None
         elif kind in (kinds.NAMESPACES, kinds.MAINTENANCES):
             self._around_changed, self._waiting, self._rules = True, None, None
+        elif kind.needed_for == "volumes":
+            self._storage = None
         elif kind.topic == "queue":
             self._waiting = None
         else:
@@ -213,6 +219,9 @@ class Inventory:
             self._waiting = None
         elif pod.owner:
             self._count_member(key, pod, sign)
+        if isinstance(pod, Member) and pod.volume_claims:
+            file_or_remove(self._with_volumes, key, pod, sign)
+            self._storage = None
         if pod.node:
             usage = self._usage[pod.node]
             usage.add(key, pod, sign)
@@ -330,6 +339,7 @@ class Inventory:
             disruption_budgets=rules.disruption_budgets,
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
             unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
+            storage=self._storage_now(unseen, rules.storage_limits),
             teams=rules.namespaces,
             team_defaults=kueue.default_queues(self.records["LocalQueue"]),
             gaps=(*self._gaps(), *stale.values()),
@@ -358,6 +368,24 @@ class Inventory:
             )
 
         return finish
+
+    def _storage_now(self, unseen: Set[str], limits: tuple[StorageLimit, ...]) -> Storage:
+        def copy_of(kind: ObjectKind) -> dict[str, Any] | None:
+            return None if kind.name in unseen else dict(self.records[kind.name])
+
+        if self._storage is None or unseen != self._unseen_storage or limits != self._storage.limits:
+            rooms = kinds.STORAGE_ROOMS.name  # which most drivers don't publish, so their absence hides nothing
+            self._unseen_storage = unseen
+            self._storage = Storage(
+                claims=copy_of(kinds.VOLUME_CLAIMS),
+                volumes=copy_of(kinds.VOLUMES),
+                classes=copy_of(kinds.STORAGE_CLASSES),
+                rooms=None if rooms in self.unread else tuple(self.records[rooms].values()),
+                limits=limits,
+                users=tuple(self._with_volumes.values()),
+                shown=self.settings.workload_name,
+            )
+        return self._storage
 
     def _jobs_short_of_pods(self) -> Iterator[str]:
         for kind in controllers.KINDS:

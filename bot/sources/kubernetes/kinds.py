@@ -5,8 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from bot.config import Kubernetes
-from bot.model import Gap, Topic
+from bot.model import Gap, Quota, Topic
 from bot.model.snapshot import GapCode, Need
+from bot.model.volumes import StorageLimit
 from bot.sources.kubernetes import (
     autoscalers,
     claims,
@@ -23,6 +24,7 @@ from bot.sources.kubernetes import (
     pods,
     priorities,
     quotas,
+    volumes,
 )
 
 _CORE = ("", "v1")
@@ -30,6 +32,7 @@ _APPS = ("apps", "v1")
 _BATCH = ("batch", "v1")
 _POLICY = ("policy", "v1")
 _SCHEDULING = ("scheduling.k8s.io", "v1")
+_STORAGE = ("storage.k8s.io", "v1")
 _NATIVE_GANGS = ("scheduling.k8s.io", "v1beta1", "v1alpha3", "v1alpha2")
 _DRA = ("resource.k8s.io", "v1", "v1beta2", "v1beta1")
 _DRA_TAINTS = ("resource.k8s.io", "v1", "v1beta2", "v1alpha3")
@@ -92,6 +95,10 @@ def _its_name(item: objects.Named, _: Kubernetes) -> tuple[str]:
     return (item.metadata.name,)
 
 
+def _its_limits(quota: quotas.QuotaObject, settings: Kubernetes) -> tuple[Quota | StorageLimit, ...]:
+    return *quotas.read_quota(quota, settings), *volumes.limits_in(quota)
+
+
 # Who holds what.
 NODES = ObjectKind("Node", "nodes", _CORE, nodes.NodeObject, nodes.read_node, vital=True)
 PODS = ObjectKind("Pod", "pods", _CORE, pods.PodObject, pods.read_pod, vital=True)
@@ -137,7 +144,7 @@ LIMIT_RANGES = ObjectKind(
 SERVICE_ACCOUNTS = ObjectKind(
     "ServiceAccount", "serviceaccounts", _CORE, objects.Named, _its_name, "quota", "service-account"
 )
-QUOTAS = ObjectKind("ResourceQuota", "resourcequotas", _CORE, quotas.QuotaObject, quotas.read_quota, "quota")
+QUOTAS = ObjectKind("ResourceQuota", "resourcequotas", _CORE, quotas.QuotaObject, _its_limits, "quota")
 CLUSTER_QUOTAS = QUOTAS._replace(name="ClusterResourceQuota", plural="clusterresourcequotas", api=_OPENSHIFT_QUOTA)
 CLUSTER_QUEUES = ObjectKind(
     "ClusterQueue", "clusterqueues", _KUEUE, kueue.QueueObject, kueue.read_cluster_queue, "quota"
@@ -173,6 +180,27 @@ BUDGETS = ObjectKind(
     "evictions",
 )
 
+# Where a pod's volumes can be.
+VOLUME_CLAIMS = ObjectKind(
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    _CORE,
+    volumes.ClaimObject,
+    volumes.read_claim,
+    "quota",
+    "volumes",
+)
+VOLUMES = ObjectKind(
+    "PersistentVolume", "persistentvolumes", _CORE, volumes.VolumeObject, volumes.read_volume, "quota", "volumes"
+)
+STORAGE_CLASSES = ObjectKind(
+    "StorageClass", "storageclasses", _STORAGE, volumes.ClassObject, volumes.read_class, "quota", "volumes"
+)
+STORAGE_ROOMS = STORAGE_CLASSES._replace(
+    name="CSIStorageCapacity", plural="csistoragecapacities", shape=volumes.CapacityObject, read=volumes.read_capacity
+)
+STORAGE = (VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, STORAGE_ROOMS)
+
 # What an autoscaler could add.
 NODE_POOLS = ObjectKind(
     "NodePool", "nodepools", _KARPENTER, karpenter.NodePool, karpenter.read_node_pool, "quota", "growth"
@@ -198,6 +226,7 @@ ALL = (
     *(WORKLOADS, JOBS, EVENTS, CLAIM_TEMPLATES, REPLICA_SETS, STATEFUL_SETS, VOLCANO_JOBS, *GANGS),
     *(QUOTAS, CLUSTER_QUOTAS, NAMESPACES, LIMIT_RANGES, SERVICE_ACCOUNTS, PRIORITIES, BUDGETS),
     *(CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, *GANG_QUEUES.values()),
+    *STORAGE,
     *(NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
 

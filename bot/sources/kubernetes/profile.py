@@ -3,6 +3,7 @@
 from functools import partial
 
 from bot.model import Profile
+from bot.model.profile import USUAL_FILTERS
 from bot.sources.kubernetes.snippet import snippet
 from bot.sources.kubernetes.workload_kinds import KINDS
 
@@ -10,7 +11,8 @@ from bot.sources.kubernetes.workload_kinds import KINDS
 def profile(dra_version: str) -> Profile:
     return Profile(
         # A queue sees only the template, so it comes before the API server makes any pod.
-        gates=("priority class", "gang queue", "flavor", "api server"),
+        gates=("priority class", "gang queue", "flavor", "api server", "volumes"),
+        filters=(*USUAL_FILTERS, "reaches its volumes"),
         backfills=False,
         has_partitions=False,
         victims="by priority",

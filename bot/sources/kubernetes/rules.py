@@ -8,6 +8,7 @@ from bot.model.api_server import ApiServer
 from bot.model.node_groups import NodeGroup
 from bot.model.queues import Queue
 from bot.model.rules import DisruptionBudget, Priority
+from bot.model.volumes import StorageLimit
 from bot.sources.kubernetes import autoscalers, gang_queues, karpenter, kinds
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.kueue import Kueue
@@ -24,6 +25,7 @@ class Rules(NamedTuple):
     karpenter_pools: Sequence[karpenter.KarpenterPool]
     nodes_coming: Sequence[Node]
     namespaces: frozenset[str] | None  # that take new pods; None if we can't list them
+    storage_limits: tuple[StorageLimit, ...]
     api_server: ApiServer
 
     def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
@@ -39,7 +41,8 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
 
     cohorts = None if "Cohort" in hidden else records["Cohort"]
     kueue = Kueue(records["ClusterQueue"], records["LocalQueue"], records["ResourceFlavor"], cohorts)
-    quotas = [quota for several in (*each(kinds.QUOTAS), *each(kinds.CLUSTER_QUOTAS)) for quota in several]
+    limits = [limit for several in (*each(kinds.QUOTAS), *each(kinds.CLUSTER_QUOTAS)) for limit in several]
+    quotas = [limit for limit in limits if isinstance(limit, Quota)]
     quotas += kueue.quotas()
     queues = kueue.queues()
     classes = priorities(records[kinds.PRIORITIES.name])
@@ -56,6 +59,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
         karpenter_pools=each(kinds.NODE_POOLS),
         nodes_coming=each(kinds.NODE_CLAIMS),
         namespaces=frozenset(name for name, it in namespaces.items() if not it.is_terminating) or None,
+        storage_limits=tuple(limit for limit in limits if isinstance(limit, StorageLimit)),
         api_server=ApiServer(
             limit_ranges=None if kinds.LIMIT_RANGES.name in absent else by_namespace(records[kinds.LIMIT_RANGES.name]),
             security_levels={name: namespace.security_level for name, namespace in namespaces.items()},

@@ -8,7 +8,8 @@ from msgspec import Raw, structs
 
 from bot.config import Kubernetes
 from bot.languages import tr
-from bot.model import Gap, Snapshot
+from bot.model import Gap, Member, Snapshot
+from bot.model.volumes import Volume, VolumeClaim
 from bot.sources.files import Document
 from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.inventory import Inventory
@@ -62,6 +63,8 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
     if not listings.get("Node"):
         # Translators: follows a file's name and a colon.
         raise ValueError(tr("holds no nodes; save them with `{command}`", command=_HOW_TO_SAVE))
+    for kind in _storage_that_there_is_none_of(listings):
+        listings[kind.name] = {}
     for kind in kinds.ALL:
         if kind.name in listings:
             inventory.replace(kind, listings[kind.name])
@@ -81,6 +84,21 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
         gaps.append(Gap("counts", "skipped_kindless", count=kindless))
     teams = snapshot.teams and snapshot.teams | _unlisted_namespaces(listings)
     return structs.replace(snapshot, gaps=tuple(gaps), teams=teams)
+
+
+def _storage_that_there_is_none_of(listings: Mapping[str, Mapping[str, Any]]) -> list[ObjectKind]:
+    """`kubectl get pvc,pv,sc` leaves no trace of a kind with no objects. One that others refer to was not saved."""
+    claims, volumes = listings.get(kinds.VOLUME_CLAIMS.name), listings.get(kinds.VOLUMES.name)
+    if volumes is None and kinds.STORAGE_CLASSES.name not in listings:
+        return []
+    none_of = []
+    if volumes is None and not any(isinstance(it, VolumeClaim) and it.is_bound for it in (claims or {}).values()):
+        none_of.append(kinds.VOLUMES)
+    are_in_use = any(isinstance(pod, Member) and pod.volume_claims for pod in listings.get("Pod", {}).values())
+    are_bound = any(isinstance(it, Volume) and not it.is_free for it in (volumes or {}).values())
+    if claims is None and not are_in_use and not are_bound:
+        none_of.append(kinds.VOLUME_CLAIMS)
+    return none_of
 
 
 def _unlisted_namespaces(listings: Mapping[str, Mapping[str, Any]]) -> set[str]:

@@ -95,6 +95,11 @@ class KubernetesSource(Source):
     async def _listed(self, scope: Scope) -> float:
         paths = await self._paths()
         wanted = [kind for kind in kinds.ALL if kind.topic in scope.topics or kind is kinds.NAMESPACES]
+        for kind in (kind for kind in kinds.STORAGE if kind not in wanted):
+            if "queue" in scope.topics:  # they say why a pod waits
+                wanted.append(kind)
+            else:
+                self.inventory.give_up(kind, None)
         nodes = await self._list_named_nodes(scope.nodes, paths) if scope.nodes else None
         if nodes is not None:
             wanted.remove(kinds.NODES)
