@@ -321,7 +321,11 @@ class Job(Struct, frozen=True, gc=False):
         roles = []
         for role in self.roles:
             dropped = max(0, min(surplus, role.members - role.least_members))
-            roles.append(structs.replace(role, members=role.members - dropped))
+            shape = role.shape
+            if dropped and shape.mounts:
+                mounts = tuple(structs.replace(mount, has_later_users=True) for mount in shape.mounts)
+                shape = structs.replace(shape, mounts=mounts)
+            roles.append(structs.replace(role, shape=shape, members=role.members - dropped))
             surplus -= dropped
         placed = self.placed if self.is_gang else ()  # or else, without its minimum, they would seem to await the rest
         return structs.replace(self, roles=tuple(roles), placed=placed, total_gpus=None, least_members=None)

@@ -108,6 +108,7 @@ class Mount(Struct, frozen=True, gc=False, omit_defaults=True):
     new: VolumeClaim | None = None  # which its template or its file makes, unless one of that name exists
     is_per_member: bool = False
     first_ordinal: int | None = None  # where each member's number ends the name of its claim
+    has_later_users: bool = False  # the members that its job starts without
     new_volumes: tuple[Volume, ...] = ()  # in its file
     new_classes: tuple[StorageClass, ...] = ()
 
@@ -142,6 +143,7 @@ class Storage:
     limits: Sequence[StorageLimit] = ()
     users: Sequence[Member] = ()  # the pods that have a node and a claim
     shown: Callable[[str], str] = str  # a claim is often named after its job, whose name may be hidden
+    is_withheld: bool = False  # what is None is refused or stale, rather than left out of saved files
     is_at_rest: bool = False
 
     @cached_property
@@ -165,7 +167,7 @@ class Storage:
     @cached_property
     def scattered_classes(self) -> set[str]:
         """Those whose volumes are not all within reach of the same nodes."""
-        places = defaultdict(set)
+        places: dict[str, set[tuple[Choices, Choices]]] = defaultdict(set)
         for volume in (self.volumes or {}).values():
             if len(places[volume.storage_class]) < 2:
                 places[volume.storage_class].add((volume.affinity, volume.zones))

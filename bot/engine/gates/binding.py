@@ -52,7 +52,7 @@ class Binder:
         """So many members use the claim, or each have one like it."""
         claims = self._storage.claims
         is_ephemeral = mount.is_per_member and mount.first_ordinal is None
-        if claims is None and not is_ephemeral:
+        if claims is None and not is_ephemeral and not self._stands_alone(mount):
             return _unreadable("persistentvolumeclaims")
         existing = None if is_ephemeral and members > 1 else (claims or {}).get(mount.key)
         claim = existing or mount.new
@@ -72,6 +72,10 @@ class Binder:
         if requirement and len(requirement.values) > _MOST_VALUES_NAMED:
             requirement = None
         return VolumeProblem(problem, self._shown(mount.claim), clip(name, 80), requirement)
+
+    def _stands_alone(self, mount: Mount) -> bool:
+        """A file that brings its own storage needs none in saved files, which need no quotas either."""
+        return bool(mount.new_volumes or mount.new_classes) and not self._storage.is_withheld
 
     def _shown(self, claim: str) -> str:
         return clip(self._storage.shown(claim), 80)
@@ -95,7 +99,9 @@ class Binder:
 
     def _unbound(self, mount: Mount, claim: VolumeClaim, members: int, is_new: bool) -> Binding:
         storage = self._storage
-        if storage.classes is None and claim.storage_class != "":
+        stands_alone = self._stands_alone(mount)
+        lacks_classes = storage.classes is None and claim.storage_class != ""
+        if lacks_classes and not stands_alone:
             return _unreadable("storageclasses")
         classes = {it.name: it for it in mount.new_classes} | dict(storage.classes or {})
         class_name = _default_of(classes.values()) if claim.storage_class is None else claim.storage_class
@@ -107,9 +113,13 @@ class Binder:
 
         if is_new and (quota := self._refusing_quota(mount, claim, class_name, needed)):
             return self._stopped(mount, "over_quota", quota)
-        if storage.volumes is None and not (maker and waits_for_a_pod and maker.topologies == ANYWHERE):
+        goes_anywhere = maker and waits_for_a_pod and maker.topologies == ANYWHERE
+        has_no_volume = len(free) < needed and not maker
+        if storage.volumes is None and not goes_anywhere and (has_no_volume or not stands_alone):
             return _unreadable("persistentvolumes")
-        if len(free) < needed and not maker:
+        if has_no_volume:
+            if lacks_classes:
+                return _unreadable("storageclasses")
             if class_name and class_name not in classes and not claim.volume:
                 return self._stopped(mount, "no_class", class_name)
             return self._stopped(mount, "too_few_volumes" if free else "no_volume", class_name)

@@ -102,7 +102,7 @@ class _Bindings:
         are_several = _members_in(sharers) > 1
         if are_several and self._need_several_nodes(sharers):
             return Binding(stopped_by=self._binder.problem(mount, "for_one_node"))
-        if not users and (not are_several or self._keep_to_one_node(sharers)):
+        if not users and (not (are_several or mount.has_later_users) or self._keep_to_one_node(sharers)):
             return Binding()
 
         nodes = (node for node in self._snapshot.all_nodes if any(_may_get(it.shape, tie, node) for it in sharers))
@@ -112,7 +112,7 @@ class _Bindings:
             return Binding(doubt=Unjudged("volume", claim, about="shared") if may_go_astray else None)
         user = min(users, key=lambda pod: pod.eviction.is_pending)
         its_node = ((Requirement("metadata.name", "In", (user.node,)),),)
-        beside_it = Tie(self._binder.problem(mount, "on_another_node", user.name, its_node), its_node)
+        beside_it = Tie(self._binder.problem(mount, "on_another_node", user.name), its_node)
         doubt = Unjudged("volume", claim, names=(user.node,), about="attached")
         return Binding(tie=beside_it, doubt=doubt if may_go_astray else None)
 

@@ -384,6 +384,7 @@ class Inventory:
                 limits=limits,
                 users=tuple(self._with_volumes.values()),
                 shown=self.settings.workload_name,
+                is_withheld=any(it.name in self.unread or it.name in unseen - self.absent for it in kinds.STORAGE),
             )
         return self._storage
 

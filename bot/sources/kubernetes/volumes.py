@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import field
 from msgspec.structs import replace
@@ -23,8 +23,6 @@ from bot.sources.kubernetes.objects import (
     epoch,
 )
 from bot.sources.kubernetes.quotas import QuotaObject
-
-T = TypeVar("T", Volume, tuple[str, ...])
 
 _NOT_YET_CREATED = 1e12  # later than any class that exists
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -108,7 +106,7 @@ def read_claim(claim: ClaimObject, _: Kubernetes | None = None) -> VolumeClaim:
     was_bound = "pv.kubernetes.io/bind-completed" in meta.annotations or claim.status.phase in ("Bound", "Lost")
     return VolumeClaim(
         size=amount(spec.resources.requests.get("storage", 0)),
-        modes=_shared(tuple(spec.access_modes)),
+        modes=_modes(*spec.access_modes),
         storage_class=storage_class and sys.intern(storage_class),
         is_block=spec.volume_mode == "Block",
         selector=spec.selector.requirements,
@@ -122,7 +120,7 @@ def read_claim(claim: ClaimObject, _: Kubernetes | None = None) -> VolumeClaim:
 def read_volume(volume: VolumeObject, _: Kubernetes | None = None) -> Volume:
     meta, spec, owner = volume.metadata, volume.spec, volume.spec.claim_ref
     in_use = Volume(
-        modes=_shared(tuple(spec.access_modes)),
+        modes=_modes(*spec.access_modes),
         storage_class=sys.intern(meta.annotations.get(_OLD_CLASS, spec.storage_class_name)),
         affinity=_affinity(spec.node_affinity.required),
         zones=_zones(meta.labels),
@@ -195,6 +193,11 @@ def _zones(labels: dict[str, str]) -> Choices:
 
 
 @lru_cache(maxsize=1024)
-def _shared(value: T) -> T:
-    """Thousands of volumes are alike in these."""
-    return value
+def _shared(volume: Volume) -> Volume:
+    return volume
+
+
+@lru_cache(maxsize=64)
+def _modes(*modes: str) -> tuple[str, ...]:
+    """Thousands of claims then share one tuple."""
+    return modes

@@ -73,6 +73,8 @@ def submit(ask):
             [DISKS, volume_claim("data", "disks", meta={"annotations": {"volume.kubernetes.io/selected-node": "b"}})],
             "b",
         ),
+        ([job(), volume_claim("data", "manual"), volume("mine", "manual", on=IN_Y)], [], "c"),
+        ([stateful_set(3, "disks"), DISKS], [], "abc"),
         ([stateful_set(3, "disks")], [DISKS], "abc"),
         ([stateful_set(2, "local", 1)], [LOCAL, *on_hosts("b", "c")], "bc"),
         ([stateful_set(1, "disks")], [DISKS, *bound_claim("data-s-0", on=IN_Y)], "c"),
@@ -165,6 +167,19 @@ def test_only_its_new_claims_count_against_a_quota(submit, key, enough, too_litt
     assert "the quota gpus leaves too little storage" in answer(too_little).out
 
 
+def test_a_sweep_is_told_that_its_later_pods_would_hang(submit):
+    sweep = job(3)
+    sweep["spec"]["completions"] = 9
+    run = submit([sweep], bound_claim("data"), "-o", "json")
+    assert run.json["verdict"] == "unknown" and "second node hang" in run.out
+
+
+@pytest.mark.parametrize("cluster", [bound_claim("data", MANY, on=IN_Y), bound_claim("data", ONE_POD)])
+def test_a_forecast_counts_no_room_that_its_volume_rules_out(submit, cluster):
+    (forecast,) = submit([job()], [*cluster, user("c", 8)], "-o", "json", verb="when").json["forecasts"]
+    assert forecast["likely"] is None
+
+
 def test_a_pod_that_waits_is_told_about_its_claim(ask):
     assert "no volume claim data" in ask([*NODES, *bound_claim("date"), user(None)], "why old").out
     held = [*NODES, *bound_claim("data", ONE_POD), user("a", name="first"), user(None)]
@@ -186,3 +201,9 @@ def test_a_drain_moves_a_pod_only_within_reach_of_its_volume(ask, on, outcome, m
     items = [*NODES, *bound_claim("data", mode, on=on), user(host, meta=OWNED)]
     (fate,) = ask(items, f"impact {host} -o json").json["jobs"]
     assert fate["outcome"] == outcome
+
+
+def test_a_drained_pod_waits_for_room_where_another_node_reaches_its_volume(ask):
+    items = [*NODES, *bound_claim("data", on={HOSTNAME: ["a", "c"]}), user("a", meta=OWNED), pod("busy", "c", 8)]
+    out = ask(items, "impact a").out
+    assert "waits" in out and "no other node could take it" not in out

@@ -104,7 +104,6 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
     ("documents", "doubt"),
     [
         ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
-        ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
         ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
         (
             [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],

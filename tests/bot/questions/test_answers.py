@@ -192,7 +192,7 @@ class TestManifests:
         }
         deployment = controller("Deployment", "d", replicas=3, template={"spec": spec})
         run = self.judge(ask, item("ConfigMap", "c"), deployment)
-        assert (next(iter(misses(run))), run.json["unchecked"]) == ("wrk-2", ["volumes", "pod affinity"])
+        assert (next(iter(misses(run))), run.json["unchecked"]) == ("wrk-2", ["pod affinity", "volumes"])
         assert "room for 2 of its 3 pods" in self.judge(ask, deployment, words="free").out
 
     def test_quota_caps_the_copies_and_kueue_takes_all_or_none(self, ask):

@@ -12,6 +12,7 @@ from bot.config import Idle, Kubernetes
 from bot.engine import judge
 from bot.errors import UpstreamError
 from bot.model import Job, Role, Scope, Shape
+from bot.model.volumes import Mount, StorageClass, VolumeClaim
 from bot.sources.connect import telemetry_for
 from bot.sources.kubernetes import credentials, watch
 from bot.sources.kubernetes.source import KubernetesSource
@@ -298,6 +299,18 @@ async def test_a_refused_kind_of_job_may_hide_one(cluster, kind, group):
     server, source = cluster
     server.groups, server.failing_lists = {group: "v1"}, {kind: 403}
     assert (await source.fetch(Scope())).may_hide_jobs
+
+
+@pytest.mark.parametrize("kind", ["persistentvolumeclaims", "persistentvolumes", "storageclasses"])
+async def test_without_a_right_to_storage_only_a_job_with_a_claim_is_unknown(cluster, kind):
+    server, source = cluster
+    server.groups, server.failing_lists = {"storage.k8s.io": "v1"}, {kind: 403}
+    snapshot = await source.fetch(Scope())
+    its_class = StorageClass("disks", makes_volumes=True, waits_for_a_pod=False)
+    mount = Mount("a", "data", VolumeClaim(1, ("ReadWriteOnce",), "disks"), new_classes=(its_class,))
+    judgement = judge(snapshot, Job.of(Shape(mounts=(mount,))))
+    assert (judgement.verdict, judgement.causes[-1].name) == ("unknown", kind)
+    assert judge(snapshot, Job.of(Shape())).verdict == "fits"
 
 
 async def test_refusals_share_one_warning_that_begins_with_what_the_counts_need(cluster):
