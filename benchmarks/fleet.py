@@ -11,10 +11,11 @@ Json = dict[str, Any]
 
 PODS_PER_NODE, TEAMS = 30, 40
 CLAIMS_PER_NODE = 4
+_ZONE = {"topology.kubernetes.io/zone": "zone-a"}
 
 
 def node(name: str) -> Json:
-    labels = {f"feature.node.kubernetes.io/cpu-cpuid.F{n}": "true" for n in range(70)}
+    labels = {f"feature.node.kubernetes.io/cpu-cpuid.F{n}": "true" for n in range(70)} | _ZONE
     built: Json = objects.node(name, 8, labels | objects.H100 | {"kubernetes.io/hostname": name}, cpu=128, gib=1024)
     built["status"]["images"] = [{"names": [f"registry.example/image-{n}@sha256:{n:064x}"]} for n in range(30)]
     return built
@@ -51,7 +52,7 @@ def claim_of(pod_name: str) -> str | None:
 def claim_and_volume(team: str, claim: str) -> tuple[Json, Json]:
     """A zonal disk, as a cloud's driver makes one."""
     name, bound = f"pvc-{uuid.uuid5(uuid.NAMESPACE_DNS, claim)}", {"status": {"phase": "Bound"}}
-    zone = {"topology.kubernetes.io/zone": [f"zone-{name[-1]}"]}
+    zone = {key: [value] for key, value in _ZONE.items()}
     volume = objects.volume(name, "disks", on=zone, claimRef={"namespace": team, "name": claim})
     return objects.volume_claim(f"{team}/{claim}", "disks", volumeName=name) | bound, volume | bound
 

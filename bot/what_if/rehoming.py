@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bot.engine import Placement, copies, find_placement, judge, place_of, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
 from bot.model.per_snapshot import repelling_rules
-from bot.model.volumes import Mount, is_for_one_node
+from bot.model.volumes import HOSTNAME, Mount, Tie, is_for_one_node
 from bot.what_if.preemption import preemption_for
 
 _NODES_AT_A_TIME = 32
@@ -41,6 +41,7 @@ class Replacements:
         self._rules = {*repelling_rules(snapshot), *(rule for it in templates for rule in it.roles[0].rules)}
         self._alike: dict[Hashable, Seekers] = {}
         self._drained = drained
+        self._values_left: dict[str, set[str | None]] = {}  # of each label, on the nodes that stay
         self._claim_uses = Counter(f"{pod.team}/{claim}" for pod in pods for claim in set(pod.volume_claims))
 
     @property
@@ -60,12 +61,24 @@ class Replacements:
         volumes: Hashable = None
         if pod.volume_claims or template.shape.mounts:
             template = self._with_volumes(pod, template)
-            volumes = *map(place_of, template.shape.ties), template.unjudged, template.stopped_by
+            volumes = *map(self._place_left_by, template.shape.ties), template.unjudged, template.stopped_by
         alike = key, matching, domain, volumes
         if alike not in self._alike:
             job = _replacement(pod, template, claimed, domain)
             self._alike[alike] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
         return self._alike[alike]
+
+    def _place_left_by(self, tie: Tie) -> Hashable:
+        """None for every volume that only drained nodes reach, or else each local one would be tried on all nodes."""
+        match tie.choices:
+            case [[Requirement(key=key, operator="In", values=values)]] if not tie.seats:
+                if key not in self._values_left:
+                    staying = [node for node in self._drained.all_nodes if node.allocatable["pods"]]
+                    self._values_left[key] = {node.labels.get(key) for node in staying}
+                new_nodes_may_do = self._drained.node_groups and key != HOSTNAME
+                if self._values_left[key].isdisjoint(values) and not new_nodes_may_do:
+                    return None
+        return place_of(tie)
 
     def _with_volumes(self, pod: Member, template: Job) -> Job:
         """It finds the old pod's claims again. So do the others that share one, each on a node of its own."""
