@@ -17,6 +17,7 @@ from bot.engine.fitting import demands_of, find_placement, fits_when_empty, neve
 from bot.engine.gates.flavors import taints_of_flavors
 from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
 from bot.engine.gates.quotas import binding_quotas, charges
+from bot.engine.gates.volumes import place_of, with_its_volumes
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.verdicts import Judgement, judge, never_because
@@ -37,9 +38,11 @@ __all__ = [
     "never_fitting",
     "node_order",
     "offers_and_refusals",
+    "place_of",
     "pools_that_let_in",
     "set_aside_against",
     "set_aside_under",
     "taints_of_flavors",
     "usable_gpus",
+    "with_its_volumes",
 ]

@@ -55,7 +55,7 @@ def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
     Of nodes that are then alike, it keeps only as many as this job could use.
     """
     minds_its_neighbours = any(role.rules or role.same or not role.shape.gpus for role in job.roles)
-    if minds_its_neighbours:
+    if minds_its_neighbours or any(role.shape.mounts or role.shape.ties for role in job.roles):
         nodes, plain_nodes = _all_emptied(snapshot)
     else:
         enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
@@ -72,6 +72,7 @@ def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
         partitions=partitions,
         reservations=(),
         waiting=(),
+        storage=snapshot.storage.at_rest,
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
 from bot.model.node_groups import NodeGroup
 from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, Reason, Verdict
 from bot.model.refusals import Invalid, OutOfRange
+from bot.model.volumes import both
 
 _Most = Callable[[NodeGroup], int | None]  # how many nodes a group may add; None is any number
 
@@ -182,7 +184,7 @@ def _has_variety(option: _Option, options: Sequence[_Option]) -> bool:
 
 def _made_for(role: Role, group: NodeGroup, node: Node) -> Node | None:
     """The node with labels that suit both the pool and the job, if there are any."""
-    for choice in role.shape.node_choices:
+    for choice in reduce(both, [tie.choices for tie in role.shape.ties], role.shape.node_choices):
         labels = dict(node.labels)
         for key in (*group.label_choices, *group.untold_labels):
             rules = [*group.label_choices.get(key, ()), *(rule for rule in choice if rule.key == key)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from bot.engine import copies, demands_of, pools_that_let_in
+from bot.engine import copies, demands_of, pools_that_let_in, with_its_volumes
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Snapshot
@@ -65,7 +65,7 @@ class FreeTimes:
 
     def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
         """For a job that may run for `limit`. It counts GPUs, and nothing else."""
-        job = _as_one_role(job)
+        job = _as_one_role(with_its_volumes(self._cluster, job))
         demands = demands_of(job), job.spread
         if demands not in self._choices:
             self._choices[demands] = list(self._choices_of(job))
@@ -102,7 +102,7 @@ class FreeTimes:
 
     def _choices_of(self, job: Job) -> Iterator[tuple[str, list[_Seat]]]:
         """The sets of seats that it may span, each with its line."""
-        anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE))
+        anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE, ties=()))
         spans: dict[tuple[str, str], list[tuple[Hashable, str]]] = defaultdict(list)
         for key, (node, _) in self._alike.items():
             for line in node.partitions or ("",):
@@ -110,7 +110,7 @@ class FreeTimes:
                     model = pool.label if job.spread == "own nodes of one model" else ""
                     spans[line, model].append((key, pool.resource))
         for (line, _), pools in spans.items():
-            asks = *pools, job.shape.gpus, job.shape.node_choices, job.roles[0].same, job.one_per_node
+            asks = *pools, job.shape.gpus, job.shape.node_choices, job.shape.ties, job.roles[0].same, job.one_per_node
             if asks not in self._seats:
                 self._seats[asks] = self._seats_by_domain(job, pools)
             yield from ((line, seats) for seats in self._seats[asks])
@@ -126,6 +126,8 @@ class FreeTimes:
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
         for alike, resource in pools:
             for name, labels in self._alike[alike].labels.items():
+                if shape.ties and not shape.members_with_volumes(Node(name, labels=labels)):
+                    continue
                 if shape.node_choices == ANY_NODE or shape.selects(Node(name, labels=labels)):
                     key = name, resource
                     times = self._times.get(key, [])

@@ -188,6 +188,7 @@ class Member(Struct, frozen=True, gc=False):
     packed_labels: bytes = msgpack.encode({})  # a quarter of a dict's size, and there may be 150,000
     repels: tuple[PodRule, ...] = ()
     eviction: Eviction = Eviction()
+    volume_claims: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:

@@ -93,6 +93,7 @@ UnjudgedCode = Literal[
     # Of a job
     "quoted",  # `name` has a resource or an option that it asks for
     "volumes",
+    "volume",  # `name` has its claim
     "pod_affinity",
     "topology_spread",
     "host_ports",
@@ -136,7 +137,8 @@ _OfAPartition = Literal["groups", "access", "state"]
 _OfALimit = Literal["defaults", "budget", "enforcement", "billing", "shared_nodes"]
 _OfNewNodes = Literal["empty", "types"]
 _Unreadable = Literal["holder", "rules", "kind", "cluster"]
-UnjudgedAbout = Literal["", "allocated", _OfAPartition, _OfALimit, _OfNewNodes, _Unreadable]
+_OfAVolume = Literal["shared", "attached", "zone"]
+UnjudgedAbout = Literal["", "allocated", _OfAVolume, _OfAPartition, _OfALimit, _OfNewNodes, _Unreadable]
 
 
 class Unjudged(Struct, frozen=True, gc=False, omit_defaults=True):

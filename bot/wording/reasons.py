@@ -7,6 +7,7 @@ from bot.model.reasons import Reason
 from bot.model.refusals import Invalid, NoSuchObject, OutOfRange
 from bot.model.rules import RESTRICTED
 from bot.model.text import clip
+from bot.model.volumes import VolumeProblem
 from bot.wording.amounts import cpus, duration, gpus, listing, node_count, size
 from bot.wording.quotas import per_scope, quota_amount
 from bot.wording.refusals import refusal_text
@@ -22,6 +23,7 @@ from bot.wording.statuses import (
     wait_text,
 )
 from bot.wording.topology import level_name
+from bot.wording.volumes import volume_text
 
 _POD_RULES = {
     "near": mark("its pod affinity needs a matching pod in the same {label}"),
@@ -86,6 +88,8 @@ def in_full(reason: Reason) -> str:
     match reason:
         case Invalid() | NoSuchObject() | OutOfRange():
             return refusal_text(reason)
+        case VolumeProblem():
+            return volume_text(reason, requirement_text(reason.requirement) if reason.requirement else "")
         case why.OneShareEach():
             return tr("the kubelet refuses more than one share for a container")
         case Unjudged():

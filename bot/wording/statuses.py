@@ -168,6 +168,13 @@ CONSTRAINTS: dict[Case, str] = {
 }
 DOUBTS: dict[Case, str] = {
     "placing_order": mark("it depends on the order in which its pods are placed"),
+    ("volume", "shared"): mark(
+        "its pods share the ReadWriteOnce claim {name}, so any that land on a second node hang; use ReadWriteMany"
+    ),
+    ("volume", "attached"): mark(
+        "its ReadWriteOnce claim {name} is in use on {names}, so it hangs if it lands on another node"
+    ),
+    ("volume", "zone"): mark("its claim {name} gets a volume before the pod has a node, perhaps out of its reach"),
     "unseen_pods": mark("some pods of its gang don't exist yet"),
     "gpu_toleration": mark(
         "it has no toleration for the GPU nodes' taint, and I can't tell whether the cluster adds one"

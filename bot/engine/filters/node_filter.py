@@ -51,6 +51,8 @@ class NodeFilter:
         """Whether the job's own selectors and partitions allow the node."""
         if self._partitions and self._partitions.isdisjoint(node.partitions):
             return False
+        if not self._shape.members_with_volumes(node):
+            return False
         return self._shape.node_choices == ANY_NODE or self._shape.selects(node)
 
     def would_let_in(self, node: Node, pool: Pool) -> bool:
@@ -98,7 +100,7 @@ class NodeFilter:
             unjudged += (doubt,)
         if "memory" in shape.left_to_defaults and node.held_of("memory"):
             unjudged += (Unjudged("default_memory"),)
-        members = 1 if self._job.one_per_node else members
+        members = 1 if self._job.one_per_node else self._shape.members_with_volumes(node, members) or members
         offer = Offer(node, pool, room.gpus, room.spare, members, admission, unjudged)
         if self._backfill:
             offer = self._backfill.with_its_terms(offer)

@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.nodes import Eviction
+from bot.sources.kubernetes.mounts import without_claim_names
 from bot.sources.kubernetes.objects import Reference
 from bot.sources.kubernetes.owners import kind_behind
 from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
@@ -46,7 +47,7 @@ def _replacement(pod: Template, doubts: tuple[Unjudged, ...], settings: Kubernet
     if any(toleration.covers(_CORDON) for toleration in job.shape.tolerations):
         unjudged.append(Unjudged("tolerates_cordon"))
     return Job(
-        roles=(replace(job.roles[0], labels=()),),
+        roles=(replace(job.roles[0], shape=without_claim_names(job.shape), labels=()),),
         priority=job.priority,
         may_preempt=job.may_preempt,
         already_admitted=True,  # it takes the old pod's place in every quota
@@ -61,7 +62,6 @@ class _PlainPod(NamedTuple):
     tolerations: tuple[tuple[str, str, str, str], ...]
     priority: int
     may_preempt: bool
-    has_volumes: bool
 
     @classmethod
     def of(cls, spec: PodSpec) -> Self:
@@ -70,7 +70,6 @@ class _PlainPod(NamedTuple):
             tuple(map(astuple, spec.tolerations)),
             spec.priority,
             spec.preemption_policy != "Never",
-            any(volume.persistent_volume_claim for volume in spec.volumes),
         )
 
 
@@ -82,8 +81,7 @@ def _of_a_plain_pod(pod: _PlainPod, doubts: tuple[Unjudged, ...], is_pending: bo
         tolerations=tuple(toleration_of(TolerationSpec(*fields)) for fields in pod.tolerations),
         node_choices=(tuple(Requirement(key, "In", (value,)) for key, value in pod.node_selector),),
     )
-    unjudged = (Unjudged("volumes"), *doubts) if pod.has_volumes else doubts
-    job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=unjudged)
+    job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=doubts)
     return Eviction(replace(job, already_admitted=True), False, is_pending, is_ready)
 
 

@@ -25,6 +25,7 @@ from bot.sources.kubernetes.claims import (
     with_claims,
 )
 from bot.sources.kubernetes.gangs import PodGroup
+from bot.sources.kubernetes.mounts import with_the_files_storage
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
@@ -174,10 +175,11 @@ class Manifest:
         refusals += destination.refusals(pod.spec)
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
+        job = with_the_files_storage(job, self._by_name)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
-        return replace(job, roles=(role,), stopped_by=tuple(refusals))
+        return replace(job, roles=(role,), stopped_by=(*job.stopped_by, *refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:

@@ -58,7 +58,11 @@ def replicas(workload: Workload) -> Iterator[Part]:
     if claims := each(workload.spec, "volumeClaimTemplates"):
         names = [at(claim, "metadata").get("name") for claim in claims]
         others = [volume for volume in each(at(template, "spec"), "volumes") if volume.get("name") not in names]
-        claimed: list[Json] = [{"name": name, "persistentVolumeClaim": {}} for name in names]
+        first = count(at(workload.spec, "ordinals"), "start", 0)
+        claimed: list[Json] = []
+        for name, claim in zip(names, claims, strict=True):
+            numbered = {"claimName": f"{name}-{workload.name}", "template": claim, "firstOrdinal": first}
+            claimed.append({"name": name, "persistentVolumeClaim": numbered})
         template = _with_spec(template, volumes=[*others, *claimed])
     yield Part("main", max(1, count(workload.spec, "replicas")), template, labels)
 

@@ -14,6 +14,7 @@ from bot.model.text import clip
 from bot.sources.kubernetes import gpu_tolerations, sharing
 from bot.sources.kubernetes.evictions import eviction_of
 from bot.sources.kubernetes.kueue_workloads import GATE, NOT_ADMITTED
+from bot.sources.kubernetes.mounts import claim_names
 from bot.sources.kubernetes.objects import amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles, user_of
 from bot.sources.kubernetes.pod_status import PodStatus, disruption_of, ending_of, failure_of
@@ -90,6 +91,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | N
         repels=repels(meta, spec),
         packed_labels=msgpack.encode(meta.labels),
         eviction=eviction_of(pod, settings, owner, status.phase == "Pending", is_ready),
+        volume_claims=claim_names(spec.volumes),
     )
     if not may_have_gpus:
         is_an_exporter = _EXPORTER.search(meta.name)

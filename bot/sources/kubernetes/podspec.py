@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from msgspec import Raw, field
+from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
 from bot.sources.kubernetes import sharing, vendors
+from bot.sources.kubernetes.mounts import PodVolume, mounts_of
 from bot.sources.kubernetes.objects import (
     Metadata,
     Named,
@@ -74,11 +75,6 @@ class Affinity(Object):
     pod_anti_affinity: PodAffinity | None = None
 
 
-class Volume(Object):
-    persistent_volume_claim: Raw = Raw()
-    ephemeral: Raw = Raw()
-
-
 class ClaimUse(Object):
     name: str = ""
     resource_claim_name: str = ""
@@ -113,7 +109,7 @@ class PodSpec(Object):
     tolerations: list[TolerationSpec] = []
     topology_spread_constraints: list[Term] = []
     scheduling_gates: list[Gate] = []
-    volumes: list[Volume] = []
+    volumes: list[PodVolume] = []
     preemption_policy: str = ""
     workload_ref: GangName | None = None  # Kubernetes 1.35
     scheduling_group: GangName | None = None  # 1.36
@@ -280,6 +276,7 @@ def _whole_shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kube
         kind="shared" if share else shape.kind,
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
+        mounts=tuple(mounts_of(meta, spec.volumes)),
         limits=(("cpu limit", limits.get("cpu", 0)), ("memory limit", limits.get("memory", 0))),
         unstated=tuple(_unstated(spec)),
         gpus_in_a_container=most_in_a_container(spec, shape.resource or "") if shape.gpus > 1 else None,
@@ -334,8 +331,6 @@ def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
 
 
 def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Iterator[Unjudged]:
-    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
-        yield Unjudged("volumes")
     yield from _unjudged_rules(spec)
     ports = [port for container in spec.all_containers for port in container.ports]
     if any(port.host_port or (spec.host_network and port.container_port) for port in ports):
