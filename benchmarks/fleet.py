@@ -1,6 +1,7 @@
 """The benchmark cluster: every node has 8 GPUs and 30 running pods of about 6 kB each."""
 
 import random
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,12 @@ from tests.support import objects
 Json = dict[str, Any]
 
 PODS_PER_NODE, TEAMS = 30, 40
+CLAIMS_PER_NODE = 4
+_ZONE = {"topology.kubernetes.io/zone": "zone-a"}
 
 
 def node(name: str) -> Json:
-    labels = {f"feature.node.kubernetes.io/cpu-cpuid.F{n}": "true" for n in range(70)}
+    labels = {f"feature.node.kubernetes.io/cpu-cpuid.F{n}": "true" for n in range(70)} | _ZONE
     built: Json = objects.node(name, 8, labels | objects.H100 | {"kubernetes.io/hostname": name}, cpu=128, gib=1024)
     built["status"]["images"] = [{"names": [f"registry.example/image-{n}@sha256:{n:064x}"]} for n in range(30)]
     return built
@@ -39,6 +42,19 @@ def pod(team: str, name: str, host: str, gpus: int) -> Json:
         },
     )
     return built
+
+
+def claim_of(pod_name: str) -> str | None:
+    _, _, slot = pod_name.rpartition("-")
+    return f"data-{pod_name}" if pod_name.startswith("job-") and int(slot) < CLAIMS_PER_NODE else None
+
+
+def claim_and_volume(team: str, claim: str) -> tuple[Json, Json]:
+    """A zonal disk, as a cloud's driver makes one."""
+    name, bound = f"pvc-{uuid.uuid5(uuid.NAMESPACE_DNS, claim)}", {"status": {"phase": "Bound"}}
+    zone = {key: [value] for key, value in _ZONE.items()}
+    volume = objects.volume(name, "disks", on=zone, claimRef={"namespace": team, "name": claim})
+    return objects.volume_claim(f"{team}/{claim}", "disks", volumeName=name) | bound, volume | bound
 
 
 def host_name(index: int) -> str:

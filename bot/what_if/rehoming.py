@@ -1,15 +1,17 @@
 """Find displaced pods' replacements a node, one after another."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, copies, find_placement, judge
+from bot.engine import Placement, copies, find_placement, judge, place_of, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
 from bot.model.per_snapshot import repelling_rules
+from bot.model.volumes import HOSTNAME, Mount, Tie, is_for_one_node
 from bot.what_if.preemption import preemption_for
 
 _NODES_AT_A_TIME = 32
@@ -34,10 +36,13 @@ class Seekers:
 class Replacements:
     """What controllers would make for the pods that go, sorted into those alike."""
 
-    def __init__(self, snapshot: Snapshot, pods: Iterable[Member]) -> None:
+    def __init__(self, snapshot: Snapshot, pods: Sequence[Member], drained: Snapshot) -> None:
         templates = {id(it): it for pod in pods if (it := pod.eviction.replacement)}.values()
         self._rules = {*repelling_rules(snapshot), *(rule for it in templates for rule in it.roles[0].rules)}
         self._alike: dict[Hashable, Seekers] = {}
+        self._drained = drained
+        self._values_left: dict[str, set[str | None]] = {}  # of each label, on the nodes that stay
+        self._claim_uses = Counter(f"{pod.team}/{claim}" for pod in pods for claim in set(pod.volume_claims))
 
     @property
     def all(self) -> list[Seekers]:
@@ -53,10 +58,38 @@ class Replacements:
         matching = self._rules_matching(pod, template) if self._rules or template.roles[0].rules else ()
         # Pods alike share one template, whose hash would take longer than all the rest.
         key = id(template), pod.amounts, claimed and (claimed.resource, claimed.gpus)
-        if (key, matching, domain) not in self._alike:
+        volumes: Hashable = None
+        if pod.volume_claims or template.shape.mounts:
+            template = self._with_volumes(pod, template)
+            volumes = *map(self._place_left_by, template.shape.ties), template.unjudged, template.stopped_by
+        alike = key, matching, domain, volumes
+        if alike not in self._alike:
             job = _replacement(pod, template, claimed, domain)
-            self._alike[key, matching, domain] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
-        return self._alike[key, matching, domain]
+            self._alike[alike] = Seekers(job, minds_other_pods=bool(matching) or job.has_rules)
+        return self._alike[alike]
+
+    def _place_left_by(self, tie: Tie) -> Hashable:
+        """None for every volume that only drained nodes reach, or else each local one would be tried on all nodes."""
+        match tie.choices:
+            case [[Requirement(key=key, operator="In", values=values)]] if not tie.seats:
+                if key not in self._values_left:
+                    staying = [node for node in self._drained.all_nodes if node.allocatable["pods"]]
+                    self._values_left[key] = {node.labels.get(key) for node in staying}
+                new_nodes_may_do = self._drained.node_groups and key != HOSTNAME
+                if self._values_left[key].isdisjoint(values) and not new_nodes_may_do:
+                    return None
+        return place_of(tie)
+
+    def _with_volumes(self, pod: Member, template: Job) -> Job:
+        """It finds the old pod's claims again. So do the others that share one, each on a node of its own."""
+        mounts = [Mount(pod.team, claim) for claim in pod.volume_claims]
+        job = template.with_shape(replace(template.shape, mounts=(*template.shape.mounts, *mounts)))
+        storage = self._drained.storage
+        for mount in mounts:
+            claim = (storage.claims or {}).get(mount.key)
+            if claim and self._claim_uses[mount.key] > 1 and is_for_one_node(claim.modes):
+                job = job.with_unjudged(Unjudged("volume", storage.shown(mount.claim), about="shared"))
+        return with_its_volumes(self._drained, replace(job, name=pod.name))
 
     def _rules_matching(self, pod: Member, template: Job) -> tuple[PodRule, ...]:
         rules = [it for it in (*self._rules, *template.roles[0].rules) if it.teams is None or pod.team in it.teams]

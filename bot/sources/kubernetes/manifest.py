@@ -18,6 +18,7 @@ from bot.sources.kubernetes import kinds, validation, vendors
 from bot.sources.kubernetes.channels import with_channels_judged
 from bot.sources.kubernetes.claims import gpu_classes, with_claims
 from bot.sources.kubernetes.gangs import PodGroup
+from bot.sources.kubernetes.mounts import with_the_files_storage
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in, without_placeholders
 from bot.sources.kubernetes.pod_security import violations
@@ -216,6 +217,7 @@ class Manifest:
         refusals += destination.apply_runtime_class(pod.spec)  # last, since no LimitRange counts its overhead
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec, destination.others)
+        job = with_the_files_storage(job, self._by_name)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
         if _minds_unforeseen_labels(pod):
             job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from msgspec import Raw, field
+from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Toleration, Unjudged
 from bot.model.amounts import LIMIT, Amounts
 from bot.sources.kubernetes import sharing, vendors
+from bot.sources.kubernetes.mounts import PodVolume, mounts_of
 from bot.sources.kubernetes.objects import (
     Metadata,
     Named,
@@ -70,11 +71,6 @@ class Affinity(Object):
     pod_anti_affinity: PodAffinity | None = None
 
 
-class Volume(Object):
-    persistent_volume_claim: Raw = Raw()
-    ephemeral: Raw = Raw()
-
-
 class ClaimUse(Object):
     name: str = ""
     resource_claim_name: str = ""
@@ -109,7 +105,7 @@ class PodSpec(Object):
     tolerations: list[TolerationSpec] = []
     topology_spread_constraints: list[Term] = []
     scheduling_gates: list[Gate] = []
-    volumes: list[Volume] = []
+    volumes: list[PodVolume] = []
     preemption_policy: str = ""
     workload_ref: GangName | None = None  # Kubernetes 1.35
     scheduling_group: GangName | None = None  # 1.36
@@ -291,6 +287,7 @@ def _whole_shape(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kube
         kind="shared" if share else shape.kind,
         tolerations=tuple(map(toleration_of, spec.tolerations)),
         node_choices=_node_choices(spec),
+        mounts=tuple(mounts_of(meta, spec.volumes)),
         limits=tuple(_only_for_quotas(spec, wanted)),
         unstated=tuple(_unstated(spec)),
         gpus_in_a_container=most_in_a_container(spec, shape.resource or "") if shape.gpus > 1 else None,
@@ -356,8 +353,6 @@ def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
 
 
 def _unjudged(meta: Metadata, spec: PodSpec, wanted: Requests, settings: Kubernetes) -> Iterator[Unjudged]:
-    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
-        yield Unjudged("volumes")
     yield from _unjudged_rules(spec)
     if spec.scheduling_gates:
         yield Unjudged("scheduling_gates")

@@ -102,7 +102,6 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
 @pytest.mark.parametrize(
     ("documents", "doubt"),
     [
-        ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
         (
             [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
             "pod_affinity",
