@@ -1,9 +1,11 @@
 """When will it start? Begin at `outlook.py`, which asks a `timeline.py` and corrects it by past waits.
 
 A timeline plays the jobs of `line.py` forward in `rounds.py`, and `leftovers.py` fits a new job in after them.
+It begins from the plan that backfill has now, which `bookings.py` marks on the nodes.
 `replay.py` learns `habits.py` and `correction.py` from a log, by forecasting each of its jobs in the same way.
 """
 
+from bot.forecast.bookings import with_bookings
 from bot.forecast.correction import FEWEST_FOR_TREES, Experience
 from bot.forecast.emptying import emptying_of
 from bot.forecast.habits import HORIZON
@@ -32,4 +34,5 @@ __all__ = [
     "scores_of_replay",
     "starting_now",
     "starting_sooner",
+    "with_bookings",
 ]

@@ -23,7 +23,6 @@ class InLine(Struct, frozen=True, gc=False):
     run: JobRun
     after: tuple[str, ...] = ()  # the jobs that must end first
     not_before: float = -math.inf
-    is_booked: bool = False  # the scheduler has chosen its nodes
     # Where it has only one place and only GPUs count, as in a log. That spares asking the engine.
     only_place: Member | None = None
 
@@ -70,7 +69,7 @@ def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: M
     """None if it waits for something whose end we can't foresee."""
     wait = job.wait
     assert wait
-    entry = InLine(afresh(job), waiting_run(job, now), is_booked=wait.is_planned)
+    entry = InLine(afresh(job), waiting_run(job, now))
     if wait.cause in WAITS_FOR_ROOM or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -15,6 +15,7 @@ from bot.engine import Placement, copies, demands_of, find_placement
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot
+from bot.model.plans import Booking
 
 _EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
@@ -68,9 +69,7 @@ def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | N
         return None
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
     then = copies.at_time(replace(cluster, nodes=tuple(nodes), quotas=quotas), opening.at)
-    placement = find_placement(then, job)
-    delays_a_booked_job = placement is not None and any(doubt.code == "planned" for doubt in placement.unjudged)
-    return None if delays_a_booked_job else placement
+    return find_placement(then, job)
 
 
 def least_on_a_node(job: Job) -> int:
@@ -80,7 +79,7 @@ def least_on_a_node(job: Job) -> int:
 class Room:
     """It counts each node's vacant GPUs, and asks the engine only about the nodes that have enough."""
 
-    def __init__(self, snapshot: Snapshot, queue: Iterable[InLine]) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.effort = 0
         self._cluster = bare_cluster(snapshot)
         self._backfills = snapshot.profile.backfills
@@ -91,9 +90,12 @@ class Room:
         self._open = {name for name, node in self._nodes.items() if not node.refuses_all}
         self._vacant = {name: gpus for name, node in self._nodes.items() if (gpus := _vacant_on(node))}
 
-        # The scheduler has chosen the nodes of some jobs already.
-        self._booked_by_scheduler = {entry.run.id for entry in queue if entry.is_booked}
-        self._scheduler_bookings = {node.name: node.planned_for for node in snapshot.nodes if node.planned_for}
+        # Backfill has chosen the nodes of some jobs already. That holds until they start, or their time has come.
+        self._booked_by_scheduler = {booking.job_id for node in snapshot.nodes for booking in node.bookings}
+        self._planned = {
+            node.name: min(node.bookings, key=attrgetter("at")) for node in snapshot.nodes if node.bookings
+        }
+        self._scheduler_bookings: dict[str, float] = {}  # by node: the times of those that hold
 
         # These last for one round, in which room only shrinks.
         self._bookings: dict[str, float] = {}  # by node: from when it is kept for a job that waits
@@ -106,9 +108,9 @@ class Room:
         return not self._vacant
 
     def begin_round(self, now: float) -> None:
-        if self._scheduler_bookings:
-            in_force = {name: at for name, at in self._scheduler_bookings.items() if at > now}
-            self._scheduler_bookings = in_force if self._booked_by_scheduler else {}
+        waiting = self._booked_by_scheduler
+        self._planned = {name: it for name, it in self._planned.items() if it.at > now and it.job_id in waiting}
+        self._scheduler_bookings = {name: booking.at for name, booking in self._planned.items()}
         self._bookings.clear()
         self._booked_in_line.clear()
         self._roomy.clear()
@@ -161,7 +163,7 @@ class Room:
             node = self._nodes[name]
             by_kind[node.partitions, node.pools[0].label, node.taints].append(name)
         kept = [self._node(name) for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
-        nodes = [replace(node, planned_for=bookings[node.name]) if node.name in bookings else node for node in kept]
+        nodes = [_booked(node, bookings[node.name]) if node.name in bookings else node for node in kept]
         return Opening(now, nodes, tuple(self._quota_use.quotas))
 
     def vacant_nodes(self) -> list[Node]:
@@ -254,10 +256,14 @@ def _vacant_on(node: Node) -> float:
     return gpus
 
 
+def _booked(node: Node, at: float) -> Node:
+    return replace(node, bookings=(Booking(at),))
+
+
 def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     """The timeline knows who waits for it. A reservation closes it by its times, and no longer by its state."""
     is_under_a_reservation = node.state == "reserved" and node.name in reserved
-    return replace(node, nominees=(), planned_for=None, refuses_all=node.refuses_all and not is_under_a_reservation)
+    return replace(node, nominees=(), bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
 
 
 def _members_of(waiter: Waiter, placement: Placement) -> list[Member]:

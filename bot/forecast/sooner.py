@@ -14,7 +14,6 @@ from bot.what_if import Change, Remedy, longest_time_now, on_any_model, remedies
 
 _MOST_SHOWN = 3  # with those that start it now
 _MOST_PARTITIONS = 3
-_LONG_QUEUE = 1000  # in which a job's own claim on the nodes makes no difference
 _LEAST_GAIN = 15 * MINUTE
 _MOST_OF_THE_WAIT = 0.7  # a change that leaves more than this is not worth making
 _ALIKE: dict[Change, Change] = {"any_node": "another_model", "scaled_down": "fewer_gpus"}
@@ -26,8 +25,6 @@ def starting_now(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
     if not job.partitions or judgement.verdict == "fits" or not _waits_for_room(job):
         return remedies
     today = with_vacancies(snapshot)
-    if job.wait and len(snapshot.waiting) < _LONG_QUEUE:
-        today = replace(today, waiting=tuple(other for other in snapshot.waiting if other is not job))
     as_it_is = find_placement(today, afresh(job))
     if as_it_is and as_it_is.is_sure:
         return remedies  # so no change would deserve the credit

@@ -11,6 +11,9 @@ from bot.model.nodes import Node, Pool
 from bot.model.reasons import GpusWithheld, OneShareEach, OverQuota, Reason
 from bot.model.rules import Partition, Reservation
 from bot.model.statuses import Unjudged
+from bot.model.units import MINUTE
+
+_ROUND_LIMIT = 5 * MINUTE
 
 
 class Admission(Struct, frozen=True, gc=False):
@@ -41,16 +44,15 @@ class Offer(Struct, frozen=True, gc=False):
     admission: Admission
     unjudged: tuple[Unjudged, ...]  # what might still keep the job off it
     until: Reservation | None = None
-    claimed_at: float | None = None  # when the scheduler means to start a waiting job that could use it
+    claimed_at: float | None = None  # by when a job must end, to be sure to delay none that waits
 
     def max_seconds(self, now: float) -> float:
         """How long a job could run here without meeting a limit, a reservation or a waiting job."""
-        limits = [self.admission.max_seconds or math.inf]
-        if self.until:
-            limits.append(self.until.start - now)
-        if self.claimed_at:
-            limits.append(self.claimed_at - now)
-        return min(limits)
+        ends_by = min(self.until.start if self.until else math.inf, self.claimed_at or math.inf)
+        left = ends_by - now
+        if _ROUND_LIMIT < left < math.inf:
+            left -= left % _ROUND_LIMIT
+        return min(left, self.admission.max_seconds or math.inf)
 
 
 class Refusal(Struct, frozen=True, gc=False):

@@ -26,14 +26,13 @@ from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.questions.search import Judged
 from bot.what_if import Preemption, Remedy, preemption_for, split_for_later
-from bot.wording.amounts import listing
+from bot.wording.amounts import exact_duration, listing
 from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
 from bot.wording.forecasts import sooner_text, start_text
 from bot.wording.jobs import change_label, change_text, job_text
 from bot.wording.reasons import in_full
 
 _MOST_BLOCKERS = 3
-_ABOUT_THE_QUEUE = ("waiting_jobs", "planned")  # the doubts that playing it forward settles
 
 
 class Suggestion(NamedTuple):
@@ -115,6 +114,9 @@ class Advice:
         placement = remedy.placement
         model = placement.offers[0].pool.label if remedy.job.gpus else tr("no GPU")
         values = {"change": change_text(remedy), "model": model, "nodes": self._where(placement.nodes)}
+        if placement.is_sure and remedy.change == "shorter_time":
+            values["duration"] = exact_duration(remedy.job.seconds or 0)
+            return tr("It starts now if it asks for {duration} or less: {model} on {nodes}.", **values)
         if placement.is_sure and self.job.wait:
             return tr("It would fit now {change}: {model} on {nodes}.", **values)
         if placement.is_sure:
@@ -219,7 +221,7 @@ def forecast_for(context: Context, judged: Judged) -> Forecast | None:
         return None
     if job.wait:
         return context.forecast_of_waiting(cluster, job)
-    is_behind_others = any(isinstance(it, Unjudged) and it.code in _ABOUT_THE_QUEUE for it in judgement.causes)
+    is_behind_others = Unjudged("planned") in judgement.causes  # which playing the queue forward settles
     return context.forecast_of_new(cluster, job) if judgement.verdict == "waits" or is_behind_others else None
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bot.config import Idle
+from bot.forecast import with_bookings
 from bot.model import Node, Snapshot
 from bot.model.per_snapshot import nodes_by_name
 from bot.questions.known_names import KnownNames
@@ -17,10 +18,10 @@ class ClusterView(JsonValue):
 
     def __init__(self, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> None:
         self.reading = reading
-        self.snapshot = snapshot
+        self.snapshot = with_bookings(snapshot)
         self.idle = idle
         self.activity: Activity = Activity(
-            snapshot, reading.devices, reading.cluster, idle, earlier.activity if earlier else None
+            self.snapshot, reading.devices, reading.cluster, idle, earlier.activity if earlier else None
         )
 
     def json(self) -> str:

@@ -47,7 +47,7 @@ Change = Literal[
 ]
 
 _ABOUT_ROOM = ("resources", "priority", "maintenance")
-TIME_TO_SUBMIT = 5 * MINUTE  # a time limit must still fit once they have typed it
+TIME_TO_SUBMIT = 10 * MINUTE  # a time limit must still fit once they have typed it
 
 
 class Remedy(NamedTuple):
@@ -70,6 +70,7 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         return list(filter(None, [finder.preemptible(), finder.fewer_members()]))
     found = [
         finder.preemptible(),
+        finder.shorter_time(),
         finder.split() if is_too_big else None,
         finder.less_memory(),
         finder.fewer_cpus(),
@@ -79,7 +80,6 @@ def remedies_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Rem
         finder.fewer_members(),
         finder.any_domain(),
         finder.toleration(),
-        finder.shorter_time(),
         *finder.own_reservations(),
     ]
     return [remedy for remedy in found if remedy]
@@ -116,14 +116,20 @@ def on_any_model(shape: Shape) -> Shape | None:
 
 def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     """The longest time limit that would let it start now, if that is shorter than its own."""
-    untimed = replace(job, seconds=None, written_for=None)
     submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
-    offers = [it for it in offers_and_refusals(snapshot, untimed) if isinstance(it, Offer)]
-    limits = sorted((offer.max_seconds(submitted_at) for offer in offers), reverse=True)
-    if len(limits) < untimed.members:
-        return None
-    seconds = limits[untimed.members - 1]
-    return seconds // MINUTE * MINUTE if MINUTE <= seconds < (job.seconds or math.inf) else None
+    offers = [it for it in offers_and_refusals(snapshot, replace(job, seconds=MINUTE)) if isinstance(it, Offer)]
+    limits = {offer.max_seconds(submitted_at) for offer in offers}
+    shorter = [int(limit // MINUTE * MINUTE) for limit in limits if MINUTE <= limit < (job.seconds or math.inf)]
+
+    def with_limit(seconds: int) -> Remedy | None:
+        """On the nodes that will still allow so long. Some may not go together, being of other partitions or models."""
+        nodes = (offer.node for offer in offers if offer.max_seconds(submitted_at) >= seconds)
+        changed = replace(job, seconds=seconds)
+        placement = find_placement(copies.with_nodes(snapshot, nodes), changed)
+        return Remedy("shorter_time", changed, placement) if placement else None
+
+    remedy = _largest_of(shorter, with_limit)
+    return remedy.job.seconds if remedy else None
 
 
 def is_held_back(job: Job, judgement: Judgement) -> bool:
@@ -231,8 +237,8 @@ class _RemedyFinder:
             if window.maintenance or window.start > snapshot.observed_at or own_names.isdisjoint(window.owners):
                 continue
             reserved = [node for node in snapshot.nodes if node.name in window.nodes and node.state == "reserved"]
-            opened = copies.with_nodes(snapshot, (replace(node, refuses_all=False) for node in reserved))
-            placement = find_placement(replace(opened, waiting=()), job)  # others can't claim these nodes
+            opened = copies.with_nodes(snapshot, (replace(node, refuses_all=False, bookings=()) for node in reserved))
+            placement = find_placement(opened, job)
             if placement and (placement.is_sure or not self._must_be_sure):
                 yield Remedy("own_reservation", job, placement, reservation=window)
 

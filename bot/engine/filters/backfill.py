@@ -1,62 +1,60 @@
 """Where a scheduler plans ahead, a job starts on a node only if it would end before anyone else is due there."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bot.engine.filters.claims import Claim, claim_on
-from bot.model import Admission, Job, Node, Offer, Pool, Reservation, Snapshot, Unjudged
+from bot.model import Admission, Job, Node, Offer, Reservation, Snapshot, Unjudged
+from bot.model.plans import Booking, first_of
 from bot.model.reasons import Reason, RunsIntoReservation
+
+_LEEWAY = 90  # seconds: Slurm books from the full minute, and comes round to a new job only every half minute
 
 
 class Backfill:
     def __init__(self, snapshot: Snapshot, job: Job) -> None:
-        self._snapshot = snapshot
+        self._planning = snapshot.planning
         self._now = snapshot.observed_at
         self._job = job
         self._upcoming = [window for window in snapshot.reservations if window.start > self._now]
-        self._is_next_in_line = job.wait is not None and job.wait.reason.code == "next_in_line"
-        self._claims: dict[Hashable, Claim | None] = {}
 
     def obstacles(self, node: Node, admission: Admission | None) -> Sequence[Reason]:
-        seconds = self._length(admission)
-        if not seconds:
-            return ()
         obstacles: list[Reason] = []
         window = self._next_reservation(node)
-        if window and not self._ends_by(window.start, seconds):
+        # A typed job's length is still to be chosen, and the answer says until when the node is free.
+        has_a_length = self._job.seconds or self._job.written_for
+        if window and has_a_length and self._end(admission) > window.start:
             obstacles.append(self._running_into(window))
-        planned_for = self._planned_for(node)
-        if planned_for and not self._ends_by(planned_for, seconds):
-            obstacles.append(RunsIntoReservation(None, False, max(0, planned_for - self._now)))
+        if node.bookings:
+            due = first_of(booking for booking in self._bookings_ahead(node, admission) if booking.is_sure)
+            if due is not None and self._end(admission) > due - _LEEWAY:
+                obstacles.append(RunsIntoReservation(None, False, max(0, due - self._now)))
         return obstacles
 
     def with_its_terms(self, offer: Offer) -> Offer:
-        """Until when the node is free, and whether waiting jobs may get it first."""
-        claim = self._claim(offer.node, offer.pool)
-        planned_for = self._planned_for(offer.node)
-        until = self._next_reservation(offer.node)
-        if claim is None and planned_for is None and until is None:
+        """Until when the node is free, and whether a waiting job may get it first."""
+        if until := self._next_reservation(offer.node):
+            offer = replace(offer, until=until)
+        due = first_of(self._bookings_ahead(offer.node, offer.admission)) if offer.node.bookings else None
+        if due is None:
             return offer
-        seconds = self._length(offer.admission)
-        unjudged = offer.unjudged
-        if claim and not self._ends_by(claim.starts, seconds):
-            unjudged += (Unjudged("waiting_jobs", count=claim.jobs),)
-        elif planned_for is not None and not self._ends_by(planned_for, seconds):
-            unjudged += (Unjudged("planned"),)
-        claimed_at = min(filter(None, [claim.starts if claim else None, planned_for]), default=None)
-        return replace(offer, until=until, claimed_at=claimed_at, unjudged=unjudged)
+        must_end_by = max(self._now, due - _LEEWAY)
+        doubts = (Unjudged("planned"),) if self._end(offer.admission) > must_end_by else ()
+        return replace(offer, claimed_at=must_end_by, unjudged=offer.unjudged + doubts)
 
-    def _length(self, admission: Admission | None) -> float | None:
-        """None for a job whose length is still to be chosen. A script that names none gets all that it may."""
-        if self._job.seconds or not self._job.written_for or admission is None:
-            return self._job.seconds
+    def _end(self, admission: Admission | None) -> float:
+        """A job that names no time limit gets its partition's default, or else all that it may."""
+        if self._job.seconds or admission is None:
+            return self._now + (self._job.seconds or 0)
         default = admission.partition.default_seconds if admission.partition else None
-        return default or admission.max_seconds or math.inf
+        return self._now + (default or admission.max_seconds or math.inf)
 
-    def _planned_for(self, node: Node) -> float | None:
-        return None if self._job.wait else node.planned_for  # a waiting job has its own place in the plan
+    def _bookings_ahead(self, node: Node, admission: Admission | None) -> list[Booking]:
+        if admission is None:
+            return []
+        turn = self._planning.turn_of(self._job, admission.partition_name)
+        return [booking for booking in node.bookings if booking.turn < turn and booking.job_id != self._job.id]
 
     def _next_reservation(self, node: Node) -> Reservation | None:
         for window in self._upcoming:
@@ -68,15 +66,3 @@ class Backfill:
         if window.part:
             return Unjudged("partial_reservation", window.name)
         return RunsIntoReservation(window.name, window.maintenance, window.start - self._now)
-
-    def _ends_by(self, moment: float | None, seconds: float | None) -> bool:
-        return bool(seconds and moment and self._now + seconds <= moment)
-
-    def _claim(self, node: Node, pool: Pool) -> Claim | None:
-        if self._is_next_in_line or not self._snapshot.waiting:
-            return None
-        gpus_on_node = sum([other.capacity for other in node.pools if other.kind == pool.kind])
-        key = (node.partitions, pool.resource, gpus_on_node)
-        if key not in self._claims:
-            self._claims[key] = claim_on(self._snapshot, node.partitions, pool, gpus_on_node)
-        return self._claims[key]

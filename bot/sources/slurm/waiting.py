@@ -1,4 +1,4 @@
-"""The jobs that ask for GPUs and hold none: those that wait, and those that have just ended."""
+"""The jobs that hold no GPUs yet or any more: those that wait, and those that have just ended."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from bot.model.jobs import ANY_NODE, Array, Ending, Exclusive
 from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices
-from bot.sources.slurm.gres import Gres, array_size, parse_gres, parse_tres
+from bot.sources.slurm.gres import Gres, array_size, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import (
     HOLDING,
     gres_in_tres,
@@ -34,6 +34,7 @@ Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 
 _FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 _ENDED = ("COMPLETED", "CANCELLED", "PREEMPTED", *_FAILED)
+_MOST_WITHOUT_GPUS = 1000  # twice as many as backfill tries by default
 
 T = TypeVar("T", bound=Hashable)
 
@@ -65,10 +66,14 @@ class Queue:
         job = self._job(record) if state_of(record) in _ENDED else None
         return replace(job, ending=_ending(record)) if job else None
 
-    def _job(self, record: JobRecord) -> Job | None:
+    def job_without_gpus(self, record: JobRecord) -> Job | None:
+        job = self._job(record, with_gpus=False)
+        return replace(job, wait=self._wait(record, job), array=self._array(record)) if job else None
+
+    def _job(self, record: JobRecord, with_gpus: bool = True) -> Job | None:
         nodes = number(record.node_count) or 1
         wanted = _wanted(record, nodes)
-        if not wanted:
+        if bool(wanted) != with_gpus:
             return None
         minutes = number(record.time_limit)
         choices = node_choices(record.features, nodes) if record.features and self._knows_features else None
@@ -107,7 +112,7 @@ class Queue:
         return Array(at_once or None, self._running_tasks[array], self._ended_tasks[array])
 
     def _wait(self, record: JobRecord, job: Job) -> Wait:
-        code = (record.state_reason or "None").partition(",")[0]
+        code = _code_of(record)
         cause, reason = read_reason(code, record.state_description or "")
         if code == "ReqNodeNotAvail" and (window := self._maintenance_in_the_way(job)):
             cause = "maintenance"
@@ -115,8 +120,8 @@ class Queue:
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
-        is_planned, rank = bool(starts and record.scheduled_nodes), number(record.priority) or 0
-        return Wait(cause, self._shared(reason), code, message or None, starts, deadline, after, is_planned, rank)
+        planned_on, rank = self._shared(_planned_nodes(record)), number(record.priority) or 0
+        return Wait(cause, self._shared(reason), code, message or None, starts, deadline, after, planned_on, rank)
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
         needs = (job.partitions, job.shape.resource, job.shape.node_choices)
@@ -125,6 +130,29 @@ class Queue:
             self._windows_by_needs[needs] = windows
         ends = self._now + (job.seconds or math.inf)
         return next((window for window in self._windows_by_needs[needs] if window.start < ends), None)
+
+
+def rivals_without_gpus(records: Sequence[JobRecord], nodes: Sequence[Node]) -> list[JobRecord]:
+    """The first of the waiting jobs that ask for no GPUs, and could still get one of these nodes."""
+    partitions = {name for node in nodes for name in node.partitions}
+    rivals = []
+    for record in records:
+        is_in_line = state_of(record) == "PENDING" and read_reason(_code_of(record))[0] not in ("held", "dependency")
+        if is_in_line and not partitions.isdisjoint(words(record.partition)) and not _wanted(record, 1):
+            rivals.append(record)
+    rivals.sort(key=lambda record: (not record.scheduled_nodes, -(number(record.priority) or 0)))
+    return rivals[:_MOST_WITHOUT_GPUS]
+
+
+def _code_of(record: JobRecord) -> str:
+    return (record.state_reason or "None").partition(",")[0]
+
+
+def _planned_nodes(record: JobRecord) -> tuple[str, ...]:
+    try:
+        return expand_hosts(record.scheduled_nodes or "")
+    except ValueError:
+        return ()
 
 
 def _would_do(node: Node, job: Job) -> bool:
@@ -159,7 +187,7 @@ def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
 
 
 def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
-    shape = shape_of(wanted[0])
+    shape = shape_of(wanted[0]) if wanted else Shape(gpus=0)
     if len(wanted) > 1:
         shape = replace(shape, model=None, resource=wanted[0].name)
     in_all = parse_tres(record.tres_req_str or "")
@@ -191,5 +219,5 @@ def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator
         yield Unjudged("mix_of_models")
     # A waiting job's node count is only its minimum, unless that is its maximum too.
     asks_for_a_total = record.tres_per_job or (record.tres_per_task and not record.tres_per_node)
-    if asks_for_a_total and wanted[0].count > nodes and number(record.max_nodes) != nodes:
+    if asks_for_a_total and wanted and wanted[0].count > nodes and number(record.max_nodes) != nodes:
         yield Unjudged("more_nodes")

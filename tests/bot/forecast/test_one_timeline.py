@@ -135,7 +135,7 @@ async def test_a_likely_wait_is_not_rounded_past_the_limit():
 
 def test_room_that_others_wait_for_has_one_verdict_and_one_time(gpus):
     free, when = (gpus(f"--demo {verb} 3 h200").out for verb in ("free", "when"))
-    assert "may fit now on gpu08" in free and "may fit now on gpu08" in when
+    assert all(re.search(r"asks for 1 d 9 h \d+ min or less: H200 141GB on gpu08", text) for text in (free, when))
     assert re.findall(r"in about [^,]+", free) == re.findall(r"in about [^,]+", when)[:1] != []
 
 

@@ -1,0 +1,39 @@
+"""How a scheduler plans ahead, and the nodes that it keeps for waiting jobs."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from bot.model.jobs import Job
+
+Turn = tuple[float, ...]
+"""A job's place in line. The lower goes first."""
+
+
+class Booking(Struct, frozen=True, gc=False):
+    """A whole node, kept for a waiting job. A job that is behind that one may use it only if it ends first."""
+
+    at: float  # 0 if the scheduler doesn't say when
+    is_sure: bool = True  # or else the waiting job may get another node instead
+    job_id: str = ""
+    turn: Turn = ()  # by default, ahead of all
+
+
+class Planning(Struct, frozen=True):
+    window: float = math.inf  # nothing is kept for a job that would start later than so many seconds from now
+    depth: float = math.inf  # how many waiting jobs it tries to start out of turn
+    tiers: Mapping[str, int] = {}  # by partition: all the jobs of a higher one go first
+    jobs_without_gpus: "tuple[Job, ...]" = ()  # that wait, and could take a node with GPUs
+    mixed_partitions: frozenset[str] = frozenset()  # that have nodes without GPUs too
+
+    def turn_of(self, job: "Job", partition: str | None) -> Turn:
+        """A new job is the last of its tier."""
+        tier = self.tiers.get(partition or "", 1)
+        return (-tier, -job.wait.rank, job.since or 0) if job.wait else (-tier, math.inf)
+
+
+def first_of(bookings: Iterable[Booking]) -> float | None:
+    return min([booking.at for booking in bookings], default=None)
