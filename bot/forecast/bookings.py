@@ -87,7 +87,7 @@ class _Plan:
         with_room = self._partitions_with_room()
         blocked: set[str] = set()
         for place, (turn, partition, job) in enumerate(line, start=1):
-            booking = Booking(0, job_id=job.id or "", turn=turn)
+            booking = Booking(0, not self._is_overdue(job), job.id or "", turn)
             has_started = job.tasks == 1 and self._booked_at.get(job.id) == self._now  # in another partition
             is_settled = has_started or self._book_as_told(job, partition, booking)
             if partition in with_room and place <= depth and not is_settled:
@@ -110,6 +110,10 @@ class _Plan:
             for name in (*slot.nodes, *[name for name in left_over if self._nodes[name].has_vacancies]):
                 by_node[name].append(booking)
         return by_node
+
+    def _is_overdue(self, job: Job) -> bool:
+        """The start that it was given has passed, so that plan says little."""
+        return bool(job.wait and job.wait.starts and job.wait.starts < self._now - TOGETHER)
 
     def _partitions_with_room(self) -> set[str]:
         """On full nodes nothing starts now anyway, so their queue needs no plan of ours."""

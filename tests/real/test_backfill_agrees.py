@@ -138,11 +138,13 @@ def offered_minutes(document):
     return None
 
 
-def asking_once(run):
+def asking_once(run, tells_its_nodes):
     """The cluster stands still while its scripts are judged, so its settings and limits need be read only once."""
     replies = {}
 
     async def remembering(*argv, **options):
+        if "%A %Y" in argv and not tells_its_nodes:  # as through slurmrestd before 23.02
+            return b""
         if options.get("take") or argv not in replies:
             replies[argv] = await run(*argv, **options)
         return replies[argv]
@@ -157,7 +159,7 @@ def test_no_verdict_and_no_offered_limit_is_wrong(lab, gpus, monkeypatch):
         dice = random.Random(seed)
         queue_up(lab, dice, running=fill(lab, dice))
         queue = lab.run("squeue", "-o", "%i %P %r %b %l %S %e %N %Y").stdout
-        monkeypatch.setattr(process, "run", asking_once(run))
+        monkeypatch.setattr(process, "run", asking_once(run, tells_its_nodes=seed % 2 == 0))
         noes, yeses, out_of_turn = [], [], []
         for number in range(SCRIPTS_EACH):
             options = random_options(dice)

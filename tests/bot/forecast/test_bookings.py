@@ -154,6 +154,17 @@ def test_a_job_that_backfill_has_passed_over_leaves_a_doubt(verdict):
     assert [verdict(words, reply) for words in ("time=4h", "time=6h")] == ["fits", "unknown"]
 
 
+def test_a_snippet_gets_the_limit_that_starts_it_unless_one_was_asked_for(slurm):
+    reply = cluster(whole_node())
+    assert "--time=3:45:00" in slurm("snippet 2 -o plain", **reply).out
+    assert "I added a time limit of 3 h 45 min" in slurm("snippet 2", **reply).out
+    assert slurm("snippet 2 time=5h -o plain", **reply).out == ""
+
+
+def test_a_start_that_has_passed_leaves_a_doubt(verdict):
+    assert verdict("time=1h", cluster(whole_node(start_time=after(-1), scheduled_nodes="g0"))) == "unknown"
+
+
 def test_a_node_that_slurm_plans_for_an_unseen_job_is_in_doubt(verdict):
     assert verdict("time=1h", {"nodes": [node("g", state=["IDLE", "PLANNED"])]}) == "unknown"
 
