@@ -123,7 +123,7 @@ def empty_node(node: Node) -> Node:
         holders=(),
         members=(),
         repels=(),
-        planned_for=None,
+        bookings=(),
     )
 
 

@@ -130,7 +130,7 @@ class Wait(Struct, frozen=True, gc=False):
     starts: float | None = None  # its estimate
     deadline: float | None = None  # it is cancelled once it can no longer end by then
     after: tuple[str, ...] = ()  # the ids of the jobs that it depends on
-    is_planned: bool = False  # the scheduler has chosen its nodes
+    planned_on: tuple[str, ...] = ()  # the nodes that the scheduler has chosen for it
     rank: int = 0  # the higher goes first
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, msgpack, structs
 
 from bot.model.amounts import NOTHING, Amounts
 from bot.model.hardware import memory_in_name, nominal_gb, short_name
+from bot.model.plans import Booking
 from bot.model.selectors import PodRule, Taint
 from bot.model.statuses import Failure, Kind, Trouble, Unjudged
 
@@ -237,7 +238,7 @@ class Node(Struct, frozen=True, gc=False):
     allocatable: Amounts = NOTHING  # besides GPUs. A resource that its scheduler doesn't count is left out
     spare: Amounts = NOTHING  # of the same resources; below 0 where more is held than it has
     nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
-    planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
+    bookings: tuple[Booking, ...] = ()  # for waiting jobs, in their turn
     labels: Mapping[str, str] = {}
     aliases: tuple[str, ...] = ()  # what else telemetry may call it: its addresses, and its exporters' pods
     taints: tuple[Taint, ...] = ()

@@ -9,6 +9,7 @@ from bot.model.api_server import ApiServer
 from bot.model.jobs import Job
 from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node
+from bot.model.plans import Planning
 from bot.model.profile import Profile
 from bot.model.queues import Queue
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
@@ -54,6 +55,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     waiting: tuple[Job, ...] = ()  # whole jobs, or parts that name their owner
     helpers: tuple[Member, ...] = ()  # members without GPUs, such as launchers, of jobs that may have some
     short_of_pods: frozenset[str] = frozenset()  # as team/name: jobs whose controllers have yet to make some
+    planning: Planning = Planning()
     waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()

@@ -122,7 +122,6 @@ UnjudgedCode = Literal[
     "card_slots",
     "gpu_memory",
     "several_shares",
-    "waiting_jobs",
     "partial_reservation",
     "planned",
     "default_memory",

@@ -69,6 +69,8 @@ def on_node(reason: Reason) -> str:
             return tr("not in partition {partition}", partition=",".join(reason.partitions))
         case why.NotEmpty():
             return tr("other jobs run on it")
+        case why.RunsIntoReservation(reservation=None, starts_in_seconds=0):
+            return tr("a waiting job is about to start there")
         case why.RunsIntoReservation(reservation=None):
             return tr("planned for another job in {duration}", duration=duration(reason.starts_in_seconds))
         case why.NotInTopology():
@@ -134,6 +136,8 @@ def in_full(reason: Reason) -> str:
 
 def _of_rules(reason: Reason) -> str:
     match reason:
+        case why.RunsIntoReservation(reservation=None, starts_in_seconds=0):
+            return tr("a waiting job is about to take the free GPUs")
         case why.RunsIntoReservation(reservation=None):
             wait = duration(reason.starts_in_seconds)
             return tr("Slurm plans to start another job there in {duration}, before it would end", duration=wait)

@@ -175,7 +175,7 @@ DOUBTS: dict[Case, str] = {
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),
     "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
-    "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
+    "planned": mark("Slurm may be keeping the node for a job that waits"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
     ("limit", "budget"): mark("I can't see how much of the budget of {name} is spent"),
     ("limit", "enforcement"): mark("it breaks a limit of {name}, and I can't see whether Slurm enforces its limits"),
@@ -213,12 +213,6 @@ def unjudged_text(several: Sequence[Unjudged]) -> list[str]:
 
 
 def _doubt(unjudged: Unjudged) -> str:
-    if unjudged.code == "waiting_jobs":
-        return tr_n(
-            "{n} waiting job has first claim, though a short job may slip in ahead",
-            "{n} waiting jobs have first claim, though a short job may slip in ahead",
-            unjudged.count,
-        )
     return tr(DOUBTS[_case(unjudged)], name=unjudged.name, names=listing(unjudged.names, 4))
 
 

@@ -36,6 +36,8 @@ def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
     for words in ("nodes", "busy", "health", "quota", "quota games", "top partition", "free 2 time=8h user=mail"):
         by_commands, by_rest = (gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"]))
         assert by_commands.pop("sources")[0]["warnings"] == by_rest.pop("sources")[0]["warnings"] == []
+        for cause in (*by_commands.get("causes", ()), *by_rest.get("causes", ())):
+            cause.pop("starts_in_seconds", None)  # which counts down
         assert by_commands == by_rest, words
     (tmp_path / "token").write_text("expired")
     run = gpus("nodes --config rest.toml")
@@ -55,8 +57,8 @@ def test_totals_limits_and_reasons(lab, gpus):
     until(lambda: {it["name"]: it["cause"] for it in gpus("queue -o json").json["waiting"]} == expected)
     assert "would run into the maintenance firmware on a100-04" in gpus("why too-long").out
     assert "Xid 79 on GPU 2 (set by root)" in gpus("node a100-03").out
-    assert "a100-04: only until maintenance" in gpus("free 4").out
-    assert "2 waiting jobs have first claim" in gpus("free 3 h100").out
+    assert "a100-04: only until maintenance" in gpus("free 4 time=1h").out
+    assert "It starts now if it asks for 7 h" in gpus("free 3 h100").out
 
 
 def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from bot.engine import Placement
 from bot.languages import mark, tr
 from bot.model.reasons import Verdict
@@ -15,7 +17,7 @@ from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.search import Search
+from bot.questions.search import Search, search
 from bot.questions.verbs import free
 from bot.what_if import TIME_TO_SUBMIT
 from bot.wording.amounts import as_sentence, exact_duration, listing
@@ -32,6 +34,7 @@ class Snippet(Result):
     verdict: Published[Verdict]
     found: Search
     placement: Placement
+    added_limit: float | None
 
     def plain(self) -> list[str]:
         return self.snippet.splitlines()
@@ -51,12 +54,15 @@ class Snippet(Result):
         return Document(f"{title} {doubts}", parts, tone="warning")
 
     def _left_to_the_script(self) -> Iterator[Part]:
-        """An sbatch line sets nothing that wasn't typed, since overriding the script could kill the job."""
+        """An sbatch line sets nothing unasked without saying so, since overriding the script could kill the job."""
         snapshot, job = self.cluster.snapshot, self.found.job
         if snapshot.profile.file_format != "sbatch":
             return
         longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in self.placement.offers)
-        if not job.seconds and 0 < longest < math.inf:
+        if self.added_limit:
+            limit = exact_duration(self.added_limit)
+            yield Line(tr("I added a time limit of {duration}. With a longer one it may have to wait.", duration=limit))
+        elif not job.seconds and 0 < longest < math.inf:
             yield Line(
                 tr("It starts now only with a time limit of {duration} or less.", duration=exact_duration(longest))
             )
@@ -72,9 +78,20 @@ class NoSnippet(free.Free):
 def answer(query: Query, context: Context) -> Snippet | NoSnippet:
     result = free.answer(query, context)
     found = result.found
+    added_limit = _limit_that_starts_it(result)
+    if added_limit:
+        found = search(query.but(job=replace(found.job, seconds=added_limit)), context)
     if found.placement and (text := found.snippet):
-        return Snippet(found.best.cluster, found.placement.nodes[0], text, found.verdict, found, found.placement)
-    return NoSnippet(query, found, result.advice)
+        node = found.placement.nodes[0]
+        return Snippet(found.best.cluster, node, text, found.verdict, found, found.placement, added_limit)
+    return NoSnippet(query, result.found, result.advice)
+
+
+def _limit_that_starts_it(result: free.Free) -> float | None:
+    """For a request that names no time, where only that keeps it behind the queue."""
+    remedies = [suggestion.remedy for advice in result.advice for suggestion in advice.at_once]
+    limits = [it.job.seconds or 0 for it in remedies if it.change == "shorter_time" and it.placement.is_sure]
+    return None if result.found.job.seconds else max(limits, default=None)
 
 
 QUESTION = Question(

@@ -8,6 +8,7 @@ from bot.config import Slurm
 from bot.model import Member, Node, Pool, Reservation, State, Trouble, Unjudged
 from bot.model.amounts import Amounts
 from bot.model.hardware import cards_behind, supports_mig
+from bot.model.plans import Booking
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
 from bot.sources.slurm.constraints import feature_labels
@@ -68,7 +69,7 @@ def read_node(
         allocatable=allocatable,
         spare=allocatable.plus({"cpu": cpu_held, "memory": record.alloc_memory * MIB}, -1),
         labels={"node": record.name, **feature_labels(record)},
-        planned_for=0 if "PLANNED" in flags else None,
+        bookings=(Booking(0, is_sure=False),) if "PLANNED" in flags else (),
         partitions=tuple(words(record.partitions)),
         in_maintenance=_in_maintenance(flags, running),
         mig_capable=any(supports_mig(pool.model or " ".join(words(record.features))) for pool in pools),

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
@@ -15,14 +14,15 @@ from bot.model import Gap, Node, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.jobs import Share, shares_of, state_of
+from bot.sources.slurm.jobs import Share, shares_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
 from bot.sources.slurm.occupancy import with_every_job
 from bot.sources.slurm.partitions import in_ordinary_use, overruns, partition_quotas, preemptors, read_partition
+from bot.sources.slurm.planning import read_planning
 from bot.sources.slurm.profile import PROFILE
-from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, ReservationRecord, moment, words
-from bot.sources.slurm.waiting import Queue
+from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
+from bot.sources.slurm.waiting import Queue, rivals_without_gpus
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -75,21 +75,23 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     in_use = in_ordinary_use(jobs)
     partitions = each("partition", lambda it: read_partition(it, accounts, replies.config, in_use), replies.partitions)
     places = topology.places(replies.topology)
-    plans = _plans(each("job", _plan, jobs))
-    nodes = [_with_place_and_plan(node, places.get(node.name), plans.get(node.name)) for node in nodes]
+    nodes = [_with_place(node, places.get(node.name)) for node in nodes]
     nodes = with_every_job(nodes, records, jobs, shares, overruns(replies), settings)
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
     waiting = each("job", queue.waiting_job, jobs)
+    other_nodes = frozenset(records.keys() - with_gpus.keys())
+    without_gpus = each("job", queue.job_without_gpus, rivals_without_gpus(jobs, nodes))
     ended = each("job", queue.ended_job, jobs)
     skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
     return Snapshot(
         profile=PROFILE,
         observed_at=now,
         nodes=tuple(nodes),
-        other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
+        other_nodes=other_nodes,
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
+        planning=read_planning(replies, other_nodes, without_gpus),
         topology=topology.levels(places),
         preemptors=preemptors(replies),
         ended=(*ended, *(run.as_ended_job() for run in replies.accounted)),
@@ -103,26 +105,8 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     )
 
 
-def _plan(job: JobRecord) -> tuple[float, str] | None:
-    """When and where backfill means to start it, whether it wants GPUs or not."""
-    if not job.scheduled_nodes or state_of(job) != "PENDING":
-        return None
-    return moment(job.start_time) or 0, job.scheduled_nodes
-
-
-def _plans(plans: Sequence[tuple[float, str]]) -> dict[str, float]:
-    """The first start on each node."""
-    starts: dict[str, float] = {}
-    for start, hosts in sorted(set(plans), reverse=True):
-        with suppress(ValueError):
-            starts |= dict.fromkeys(expand_hosts(hosts), start)
-    return starts
-
-
-def _with_place_and_plan(node: Node, place: Mapping[str, str] | None, planned_for: float | None) -> Node:
-    if place:
-        node = replace(node, labels={**node.labels, **place})
-    return node if planned_for is None else replace(node, planned_for=planned_for)
+def _with_place(node: Node, place: Mapping[str, str] | None) -> Node:
+    return replace(node, labels={**node.labels, **place}) if place else node
 
 
 def _running_by_node(windows: Sequence[Reservation], now: float) -> dict[str, list[Reservation]]:

@@ -24,6 +24,7 @@ from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
 from bot.sources.slurm import accounting, limits, text
 from bot.sources.slurm.normalise import snapshot_of
+from bot.sources.slurm.planning import note_planned_nodes
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting, dig
 from bot.sources.streams import LongList
 
@@ -160,6 +161,9 @@ class Commands(SlurmSource):
             replies.reservations = text.reservations(await _text("scontrol", "-a", "-o", "show", what))
         else:
             await _read_json(replies, what, "sinfo" if what == "nodes" else "squeue", "-a", "--json")
+            if what == "jobs":
+                with suppress(UpstreamError):  # its JSON lacks the nodes that backfill has chosen
+                    note_planned_nodes(replies, await _text("squeue", "-ah", "-t", "PD", "-o", "%A %Y"))
 
     async def _read_partitions(self, replies: Replies) -> None:
         """As text, since their JSON lacks RootOnly and ReqResv, and in 23.02 their state."""

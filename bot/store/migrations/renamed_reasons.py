@@ -60,6 +60,7 @@ UNJUDGED: Renames = {
     "unreadable_kind": {"code": "unreadable", "about": "kind"},
     "unreadable_cluster": {"code": "unreadable", "about": "cluster"},
     "unreadable_holder": {"code": "unreadable", "about": "holder"},
+    "waiting_jobs": {"code": "planned"},
     "unix_groups": {"code": "partition", "about": "groups"},
     "partition_access": {"code": "partition", "about": "access"},
     "partition_state": {"code": "partition", "about": "state"},

@@ -156,15 +156,15 @@ def test_a_job_may_not_run_into_a_reservation(slurm):
     assert slurm("free time=2h -o json", **reply).json["verdict"] == "fits"
     document = slurm("free time=121m -o json", **reply).json
     assert (document["verdict"], document["fits"], codes(document)) == ("waits", [], ["runs_into_reservation"])
-    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=1h55m"]
+    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=1h50m"]
 
 
 def test_a_node_that_waiting_jobs_may_claim_is_sure_only_for_a_job_that_ends_first(slurm):
     planned = pending(1, "gres/gpu:4", node_count=wrapped(2), start_time=wrapped(int(time.time()) + 8 * 3600 + 30))
     reply = {"nodes": [slurm_.node("g"), slurm_.node("h", used=4)], "jobs": [planned]}
     document = slurm("free 3 time=12h -o json", **reply).json
-    assert (document["verdict"], codes(document)) == ("unknown", ["waiting_jobs"])
-    assert [remedy["command"] for remedy in document["remedies"]] == ["free 3 time=7h55m"]
+    assert (document["verdict"], codes(document)) == ("unknown", ["planned"])
+    assert [remedy["command"] for remedy in document["remedies"]] == ["free 3 time=7h45m"]
     assert slurm("free 3 time=7h55m -o json", **reply).json["verdict"] == "fits"
     too_big_for_it = reply | {"jobs": [planned | {"tres_per_node": "gres/gpu:8"}]}
     assert slurm("free 3 time=12h -o json", **too_big_for_it).json["verdict"] == "fits"

@@ -100,8 +100,8 @@ def test_planned_and_completing_nodes_are_not_offered(slurm):
     planned = pending(1, None, scheduled_nodes="g", start_time=wrapped(int(time.time()) + 8 * HOUR))
     reply = {"nodes": [node("g", state=["IDLE", "PLANNED"])], "jobs": [planned]}
     verdicts = [slurm(f"free 3 {words} -o json", **reply).json["verdict"] for words in ("time=12h", "time=7h", "")]
-    assert verdicts == ["waits", "fits", "unknown"]
-    assert "with a time limit of 7 h 54 min" in slurm("free 3 time=12h", **reply).out
+    assert verdicts == ["waits", "fits", "waits"]
+    assert "if it asks for 7 h 45 min or less" in slurm("free 3 time=12h", **reply).out
     assert slurm("free -o json", nodes=[node("g", state=["IDLE", "COMPLETING"])]).json["verdict"] == "waits"
 
 

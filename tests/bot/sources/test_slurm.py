@@ -251,7 +251,7 @@ def test_several_nodes_must_share_a_partition_and_the_answer_says_how_long_the_j
     together = [node("a", partitions=["p1", "both"]), node("b", partitions=["p2", "both"])]
     line = slurm("snippet 4 nodes=2 -o plain", nodes=together, reservations=[soon]).out
     assert "--partition=both" in line and "--time" not in line
-    assert "a time limit of 25 min or less" in slurm("snippet 4 nodes=2", nodes=together, reservations=[soon]).out
+    assert "a time limit of 20 min or less" in slurm("snippet 4 nodes=2", nodes=together, reservations=[soon]).out
 
 
 @pytest.mark.parametrize(

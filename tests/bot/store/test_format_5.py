@@ -153,7 +153,7 @@ def test_each_watch_that_has_ended_still_says_how(state):
     for part in (
         "2 nodes with 2 H100s each fit now",
         "1 1g.10gb slice fits now on sliced",
-        "9 waiting jobs have first claim",
+        "may be keeping the node for a job that waits",
         "down-over is back",
         "emptied is empty",
         "runs/starts has started",

@@ -35,7 +35,7 @@ def cases_of(sentences):
 
 CASES = {
     "Trouble": cases_of(TROUBLES),
-    "Unjudged": cases_of([*CONSTRAINTS, *DOUBTS, "waiting_jobs"]),
+    "Unjudged": cases_of([*CONSTRAINTS, *DOUBTS]),
     "WaitReason": cases_of(WAITS),
 }
 REASONS = [
