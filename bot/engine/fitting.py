@@ -1,11 +1,13 @@
 """Whether a job has a place, now or on the empty cluster. It gives no reasons, and so is quick."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from bot.engine import copies
+from bot.engine.dividing import divisions, evenly_on
 from bot.engine.gates.passing import through_the_gates
 from bot.engine.placement.placing import Placement, place
 from bot.engine.survey import Survey, survey_quickly
@@ -18,6 +20,22 @@ _NODES_TRIED_FIRST = 24
 def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
     """Any placement for the job. It fits exactly if there is one that `is_sure`."""
     job = as_the_scheduler_sees_it(snapshot, at_its_least(job))
+    return or_divided(snapshot, job, _place_quickly(snapshot, job))
+
+
+def or_divided(snapshot: Snapshot, job: Job, placement: Placement | None) -> Placement | None:
+    """This placement, unless another division of the job's totals has a surer one."""
+    if job.division is None or (placement and placement.is_sure):
+        return placement
+    for divided in divisions(snapshot, job):
+        other = _place_quickly(snapshot, divided)
+        if other and other.is_sure:
+            return other
+        placement = placement or other
+    return placement
+
+
+def _place_quickly(snapshot: Snapshot, job: Job) -> Placement | None:
     return place_with_doubts(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
 
 
@@ -28,7 +46,22 @@ def at_its_least(job: Job) -> Job:
 
 def as_the_scheduler_sees_it(snapshot: Snapshot, job: Job) -> Job:
     job = through_the_gates(snapshot, job)
-    return _with_roles_alike_merged(snapshot, job) if len(job.roles) > 1 else job
+    return _with_roles_alike_merged(snapshot, job) if len(job.roles) > 1 else _as_wide_as_it_gets(snapshot, job)
+
+
+def _as_wide_as_it_gets(snapshot: Snapshot, job: Job) -> Job:
+    """A range of nodes gets all that have room. Only then is it held to the limits on anything but nodes."""
+    division = job.division
+    if division is None or not division.takes_most or not job.one_per_node:
+        return job
+    quotas = tuple(quota for quota in snapshot.quotas if quota.resource == "nodes" and not quota.is_minimum)
+    by_nodes = replace(snapshot, quotas=quotas)
+
+    def is_too_wide(nodes: int) -> bool:
+        return _place_quickly(by_nodes, evenly_on(nodes, job, division)) is None
+
+    more = bisect_left(range(job.members + 1, division.most_nodes + 1), True, key=is_too_wide)
+    return replace(evenly_on(job.members + more, job, division), division=None) if more else job
 
 
 def _with_roles_alike_merged(snapshot: Snapshot, job: Job) -> Job:
@@ -51,8 +84,7 @@ def place_with_doubts(snapshot: Snapshot, job: Job, surveys: Sequence[Survey]) -
     placement = None if job.stopped_by else place(snapshot, surveys)
     if placement is None:
         return None
-    # A job that fits on the nodes that it asks for has no need of more.
-    unjudged = [doubt for doubt in job.unjudged if not doubt.harmless and doubt.code != "more_nodes"]
+    unjudged = [doubt for doubt in job.unjudged if not doubt.harmless]
     if _rules_are_hidden(snapshot, job):
         unjudged.append(Unjudged("unreadable", about="rules"))
     unjudged += [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if _depends_on(job, gap)]
@@ -74,21 +106,7 @@ def _depends_on(job: Job, gap: Gap) -> bool:
 
 def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
     empty, job = copies.from_the_start(snapshot, job)
-    return find_placement(empty, job) is not None or might_start_spread_out(empty, job)
-
-
-def might_start_spread_out(snapshot: Snapshot, job: Job) -> bool:
-    """Whether it starts if the scheduler divides its tasks unevenly, or its GPUs over as many nodes as it likes."""
-    shape = job.shape
-    least = replace(shape.asking(cpu=shape.least_cpu_milli or 0), least_cpu_milli=None)
-    if not job.may_use_more_nodes:
-        return bool(shape.least_cpu_milli) and find_placement(snapshot, job.with_shape(least)) is not None
-    # As members of one GPU, which may share a node. They are no longer nodes, so limits on nodes would count wrongly.
-    one_gpu = replace(least.asking(cpu=0, memory=0), gpus=1, left_to_defaults=(), takes_all_memory=False)
-    spread_out = replace(job, roles=(Role(replace(one_gpu, exclusive=None), job.gpus),), spread="anywhere")
-    quotas = tuple(quota for quota in snapshot.quotas if quota.resource != "nodes" and not quota.is_minimum)
-    partitions = {name: replace(partition, exclusive=None) for name, partition in snapshot.partitions.items()}
-    return find_placement(replace(snapshot, quotas=quotas, partitions=partitions), spread_out) is not None
+    return find_placement(empty, job) is not None
 
 
 def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
@@ -115,4 +133,4 @@ def demands_of(job: Job) -> Hashable:
     roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
     identity = job.team, job.user, job.traits, job.priority, job.already_admitted
     minimum = job.least_members, len(job.holders_awaiting_the_rest)
-    return roles, identity, minimum, job.partitions, job.seconds, job.licences, job.unjudged
+    return roles, identity, minimum, job.division, job.partitions, job.seconds, job.licences, job.unjudged

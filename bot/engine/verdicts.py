@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.engine.causes import causes_of, lasting_causes, lasting_first
+from bot.engine.dividing import at_its_finest, on_enough_nodes
 from bot.engine.fitting import (
     as_the_scheduler_sees_it,
     at_its_least,
     find_placement,
     fits_when_empty,
-    might_start_spread_out,
+    or_divided,
     place_with_doubts,
 )
+from bot.engine.gates.passing import through_the_gates
 from bot.engine.growth import growth_that_starts, verdict_with_autoscalers
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import Order, Survey, lacking_room, survey_roles
@@ -33,9 +35,14 @@ class Judgement:
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
     job = _as_much_as_starts(snapshot, job)
+    if job.division:
+        job = on_enough_nodes(snapshot, through_the_gates(snapshot, job))
     seen = as_the_scheduler_sees_it(snapshot, job)
     surveys = survey_roles(snapshot, seen, order)
-    placement = place_with_doubts(snapshot, seen, surveys)
+    as_asked = place_with_doubts(snapshot, seen, surveys)
+    placement = or_divided(snapshot, seen, as_asked)
+    if placement and placement is not as_asked:
+        surveys = survey_roles(snapshot, at_its_finest(seen, placement.members), order)
     verdict, causes = _verdict(snapshot, job, surveys, placement)
     if job.wait:
         verdict, causes = _with_wait_reason(job.wait.reason, verdict, causes)
@@ -68,15 +75,12 @@ def never_because(snapshot: Snapshot, job: Job) -> Reason | None:
 def _verdict(
     snapshot: Snapshot, job: Job, surveys: Sequence[Survey], placement: Placement | None
 ) -> tuple[Verdict, Sequence[Reason]]:
-    if job.stopped_by:
+    if not all(isinstance(reason, WaitReason) for reason in job.stopped_by):
         return "never", job.stopped_by
     if beyond_us := [doubt for doubt in job.unjudged if doubt.code == "claims"]:
         return "unknown", beyond_us
     if placement:
         return ("fits" if placement.is_sure else "unknown"), placement.unjudged
-
-    if might_start_spread_out(snapshot, job):
-        return "unknown", [Unjudged("more_nodes")]
 
     causes_now = causes_of(snapshot, surveys, is_empty=False)
     growth = growth_that_starts(snapshot, job)

@@ -31,6 +31,7 @@ class NodeFilter:
         self._job = replace(job, partitions=role.partitions) if role.partitions else job
         self._partitions = frozenset(self._job.partitions)
         self._shape = role.shape
+        self._reservation = job.trait("reservation")
         self._checks = checks_for(snapshot, role)
         self._backfill = Backfill(snapshot, job) if snapshot.profile.backfills else None
         self._untolerated = untolerated_by(role.shape)
@@ -88,6 +89,8 @@ class NodeFilter:
             reasons += needs.shortages(room, node, pool)
         if self._backfill:
             reasons += self._backfill.obstacles(node, admitted)
+        if self._reservation:
+            reasons = [reason for reason in reasons if _reservation_behind(reason) != self._reservation]
         if not isinstance(admission, Admission):
             return Refusal(node, pool, (*reasons, *admission))
 
@@ -98,6 +101,8 @@ class NodeFilter:
             unjudged += (doubt,)
         if "memory" in shape.left_to_defaults and node.held_of("memory"):
             unjudged += (Unjudged("default_memory"),)
+        if shape.minds_sockets and not _suits_any_socket(shape, node, pool):
+            unjudged += (Unjudged("sockets"),)
         members = 1 if self._job.one_per_node else members
         offer = Offer(node, pool, room.gpus, room.spare, members, admission, unjudged)
         if self._backfill:
@@ -127,7 +132,7 @@ class NodeFilter:
         for unjudged in self._job.unjudged:
             if isinstance(reason, Untolerated) and unjudged.may_add_tolerations:
                 return unjudged
-            if unjudged.code == "own_reservation" and _is_a_reservation(reason):
+            if unjudged.code == "own_reservation" and _reservation_behind(reason) is not None:
                 return unjudged
         return None
 
@@ -138,7 +143,20 @@ def pools_that_let_in(snapshot: Snapshot, job: Job, node: Node) -> list[Pool]:
     return [pool for pool in node_filter.pools_on(node) if node_filter.would_let_in(node, pool)]
 
 
-def _is_a_reservation(reason: Reason) -> bool:
+def _reservation_behind(reason: Reason) -> str | None:
+    """Its name, which is empty if Slurm hides it."""
     if isinstance(reason, RunsIntoReservation):
-        return reason.reservation is not None
-    return isinstance(reason, NodeClosed) and reason.state == "reserved"
+        return reason.reservation
+    if isinstance(reason, NodeClosed) and reason.state == "reserved":
+        return reason.why.detail if reason.why else ""
+    return None
+
+
+def _suits_any_socket(shape: Shape, node: Node, pool: Pool) -> bool:
+    """Slurm doesn't say which cores are in use, so a job that minds is sure only where that makes no difference."""
+    held, needed = node.held_of("cpu"), shape.needs["cpu"]
+    if shape.minds_sockets == "cores":
+        return not held
+    if node.cpu_by_a_gpu is None or held + needed <= node.cpu_by_a_gpu:
+        return True
+    return not held and needed * pool.total <= shape.gpus * node.allocatable["cpu"]

@@ -24,8 +24,8 @@ def in_the_default_partition(snapshot: Snapshot, job: Job) -> Job:
 
 
 def partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
-    reservation_may_open_it = partition.closed == RESTRICTED and Unjudged("own_reservation") in job.unjudged
-    if partition.closed and not reservation_may_open_it:
+    has_a_reservation = job.trait("reservation") or Unjudged("own_reservation") in job.unjudged
+    if partition.closed and not (partition.closed == RESTRICTED and has_a_reservation):
         yield PartitionClosed(partition.name, partition.closed)
     if job.seconds and partition.max_seconds and job.seconds > partition.max_seconds:
         yield OutOfBounds("partition", partition.name, "time", int(partition.max_seconds), math.ceil(job.seconds))
@@ -60,9 +60,19 @@ def _shape_given(shape: Shape, partition: Partition, node: Node, pool: Pool) -> 
     exclusive = "job" if partition.exclusive == "job" else shape.exclusive or partition.exclusive
     if exclusive:
         shape = replace(shape, exclusive=exclusive)
+    if shape.memory_per_cpu and partition.max_memory_per_cpu:
+        # Each task gets a whole multiple of its CPUs.
+        times = math.ceil(shape.memory_per_cpu / partition.max_memory_per_cpu)
+        shape = replace(shape.asking(cpu=times * shape.needs["cpu"]), memory_per_cpu=shape.memory_per_cpu // times)
+    threads = min(shape.threads or node.threads, node.threads)  # that it uses of each core
+    cpus = math.ceil(shape.needs["cpu"] / 1000)
+    together = shape.cpus_apart or cpus or 1
+    cores = math.ceil(cpus / together) * math.ceil(together / threads)
     if exclusive == "job" and pool.kind != "shared":
-        shape = replace(_with_cpus_raised(shape, node.allocatable["cpu"]), gpus=max(shape.gpus, pool.total))
-    shape = _with_memory_worked_out(shape, partition, node)
+        cores = max(cores, node.allocatable["cpu"] // 1000 // node.threads)
+        shape = replace(shape, gpus=max(shape.gpus, pool.total))
+    shape = _with_cpus_raised(shape, 1000 * cores * node.threads)
+    shape = _with_memory_worked_out(shape, partition, node, cores * threads)
     memory = shape.amounts["memory"]
     if partition.max_memory_per_cpu and memory and not shape.takes_all_memory:
         shape = _with_cpus_raised(shape, 1000 * math.ceil(memory / partition.max_memory_per_cpu))
@@ -73,11 +83,12 @@ def _with_cpus_raised(shape: Shape, milli: int) -> Shape:
     return shape.asking(cpu=max(shape.needs["cpu"], milli))
 
 
-def _with_memory_worked_out(shape: Shape, partition: Partition, node: Node) -> Shape:
+def _with_memory_worked_out(shape: Shape, partition: Partition, node: Node, cpus: int) -> Shape:
     """Its memory stays `left_to_defaults` only if we can't tell the default."""
-    cpus = math.ceil(shape.needs["cpu"] / 1000)
     if shape.memory_per_cpu:
         return shape.asking(memory=cpus * shape.memory_per_cpu)
+    if shape.memory_per_gpu:
+        return shape.asking(memory=shape.gpus * shape.memory_per_gpu)
     rate = partition.default_memory if "memory" in shape.left_to_defaults else None
     if shape.takes_all_memory or (rate and not rate.nbytes):
         return replace(shape.asking(memory=node.allocatable["memory"]), takes_all_memory=True, left_to_defaults=())

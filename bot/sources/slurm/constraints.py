@@ -1,9 +1,10 @@
 """Which nodes a job will take: by their features, and by their names."""
 
 import re
+import sys
 from functools import lru_cache
 
-from bot.model import Requirement
+from bot.model import Requirement, Shape
 from bot.model.hostlist import HostList
 from bot.sources.slurm.records import NodeRecord, words
 
@@ -12,10 +13,20 @@ Choices = tuple[tuple[Requirement, ...], ...]
 _FEATURE = r"[\w.:=-]+"
 _GROUP = rf"(?:{_FEATURE}|\({_FEATURE}(?:[&,]{_FEATURE})*\)|\({_FEATURE}(?:\|{_FEATURE})*\))"
 _MOST_CHOICES = 64
+SOCKETS, CORES, THREADS = "sockets", "cores per socket", "threads per core"  # labels
+_HAS = "feature "  # before a name, in its label
 
 
-def feature_labels(record: NodeRecord) -> dict[str, str]:
-    return {f"feature {name}": "" for name in words(record.active_features or record.features)}
+def labels_of(record: NodeRecord) -> dict[str, str]:
+    features = {_HAS + name: "" for name in words(record.active_features or record.features)}
+    counts = {SOCKETS: record.sockets, CORES: record.cores, THREADS: record.threads}
+    return {"node": record.name, **features} | {label: sys.intern(str(n)) for label, n in counts.items() if n > 1}
+
+
+def features_in(shape: Shape) -> list[str]:
+    return [
+        rule.key.removeprefix(_HAS) for choice in shape.node_choices for rule in choice if rule.operator == "Exists"
+    ]
 
 
 @lru_cache(maxsize=1024)
@@ -28,7 +39,7 @@ def node_choices(constraint: str, nodes: int) -> Choices | None:
     choices: Choices = ((),)
     for operator, group in re.findall(rf"([&,|]?)({_GROUP})", constraint):
         alternatives = [re.split("[&,]", each) for each in group.strip("()").split("|")]
-        more = tuple(tuple(Requirement(f"feature {name}", "Exists") for name in names) for names in alternatives)
+        more = tuple(tuple(Requirement(_HAS + name, "Exists") for name in names) for names in alternatives)
         choices = choices + more if operator == "|" else tuple(one + other for one in choices for other in more)
         if len(choices) > _MOST_CHOICES:
             return None

@@ -1,14 +1,18 @@
 """The #SBATCH lines of a script, read by sbatch's own rules."""
 
 import difflib
+import math
 import re
 from collections.abc import Iterator
 
-from bot.languages import tr
+from bot.languages import figure, tr
 from bot.model.text import clip
+from bot.model.units import KIB, MIB
 
 Options = dict[str, str]
 """By their long names. A later one overrides an earlier one."""
+
+MOST = 100_000  # of anything that an option counts
 
 _SHORT = {
     "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint", "c": "cpus-per-task",
@@ -39,13 +43,36 @@ _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "ntasks
 _SLIPS = {"memory": "mem", "walltime": "time", "queue": "partition", "num-gpus": "gpus"}  # other schedulers' words
 _NEXT_COMPONENT = re.compile(r"(?i)\s*(?:hetjob|packjob)(?!\S)")
 _CONTAINER_PLUGIN = ("container-", "no-container-")  # pyxis adds these, and none bears on placement
-_WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s"'\\#])+|#.*|\S""")
+_PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\$?\{[^{}]*\}|\$\([^()]*\)|\$\w+|<[^<>]+>")
+# Whatever these say, the job starts or doesn't all the same.
+_NO_BEARING = {
+    "job-name", "output", "error", "input", "chdir", "mail-user", "mail-type", "comment", "export", "export-file",
+    "open-mode", "signal", "wrap", "container", "gpu-bind", "mem-bind", "nice", "wait-all-nodes",
+}  # fmt: skip
+_WORD = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^\s"'\\#])+|#.*|\S""", re.ASCII)
 
 
-def components(script: str) -> list[Options]:
+def lines_of(script: str) -> tuple[list[str], list[str]]:
+    """What follows #SBATCH in the lines that sbatch reads, and in those that are indented or come after a command."""
+    read: list[str] = []
+    ignored: list[str] = []
+    first_command = ""
+    for line in script.splitlines():
+        text = line.strip()
+        if text.startswith("#SBATCH") and first_command.startswith(("{{", "{%")):
+            raise ValueError(tr("fill in “{value}” first: #SBATCH lines follow it", value=clip(first_command, 40)))
+        if text.startswith("#SBATCH"):
+            is_read = line.startswith("#SBATCH") and not first_command
+            (read if is_read else ignored).append(text.removeprefix("#SBATCH"))
+        elif not first_command and not text.startswith("#"):
+            first_command = text
+    return read, ignored
+
+
+def components(lines: list[str]) -> list[Options]:
     """The options of each component of the job. Raises ValueError for what sbatch would refuse."""
     words: list[list[str]] = [[]]  # of each component
-    for line in _directive_lines(script):
+    for line in lines:
         if separator := _NEXT_COMPONENT.match(line):
             words.append([])
             line = line[separator.end() :]
@@ -53,26 +80,35 @@ def components(script: str) -> list[Options]:
     return [_options(of_one) for of_one in words]
 
 
-def has_ignored_lines(script: str) -> bool:
-    """Whether an #SBATCH line is indented, or comes after a command."""
-    return len(re.findall(r"(?m)^\s*#SBATCH", script)) > len(list(_directive_lines(script)))
-
-
 def unknown_in(options: Options) -> list[str]:
     """The options that sbatch itself doesn't have. A site's plugins may add them."""
     return [name for name in options if name not in _NAMES and not name.startswith(_CONTAINER_PLUGIN)]
 
 
-def _directive_lines(script: str) -> Iterator[str]:
-    """An #SBATCH line begins in the first column, and none counts after the first command."""
-    for line in script.splitlines():
-        if line.startswith("#SBATCH"):
-            yield line.removeprefix("#SBATCH")
-        elif line.strip() and not line.lstrip().startswith("#"):
-            return
+def number_in(options: Options, name: str) -> int:
+    """0 if the option isn't given."""
+    if name not in options:
+        return 0
+    if not re.fullmatch(r"[0-9]{1,6}", options[name]) or not 0 < int(options[name]) <= MOST:
+        most, value = figure(MOST), clip(options[name], 40)
+        raise ValueError(
+            tr("--{option} must be a number from 1 to {most}, not “{value}”", option=name, most=most, value=value)
+        )
+    return int(options[name])
+
+
+def size_in(options: Options, name: str) -> int:
+    """In bytes. 0 if the option isn't given."""
+    found = re.fullmatch(r"(?i)([0-9]{1,12})(?:([kmgt])b?)?", options.get(name, "0"))
+    if not found:
+        value = clip(options[name], 40)
+        raise ValueError(tr("--{option} takes a size such as 64G, not “{value}”", option=name, value=value))
+    nbytes: int = int(found[1]) * KIB ** (1 + "kmgt".index((found[2] or "m").lower()))
+    return math.ceil(nbytes / MIB) * MIB
 
 
 def _words(line: str) -> Iterator[str]:
+    line = _PLACEHOLDER.sub(lambda found: found[0].replace(" ", "\xa0"), line)  # which keeps each in one word
     for word in _WORD.findall(line):
         if word.startswith("#"):
             return
@@ -96,7 +132,15 @@ def _options(words: list[str]) -> Options:
             if value is None:
                 raise ValueError(tr("--{option} needs a value", option=name))
         options[_SYNONYMS.get(name, name)] = value or ""
+    for name, value in options.items():
+        if name in _NAMES and name not in _NO_BEARING and _PLACEHOLDER.search(value):
+            raise _not_filled_in(f"--{name}={value}")
     return options
+
+
+def _not_filled_in(word: str) -> ValueError:
+    word = clip(word.replace("\xa0", " "), 60)
+    return ValueError(tr("fill in “{word}” first: sbatch takes its #SBATCH lines as they stand", word=word))
 
 
 def _name_and_value(word: str) -> tuple[str, str | None]:
@@ -104,6 +148,8 @@ def _name_and_value(word: str) -> tuple[str, str | None]:
         return _long_name(found[1]), found[2]
     if len(word) > 1 and word[0] == "-" and word[1] in _SHORT:
         return _SHORT[word[1]], word[2:] or None
+    if _PLACEHOLDER.search(word):
+        raise _not_filled_in(word)
     raise ValueError(tr("sbatch would refuse “{word}” in an #SBATCH line", word=clip(word, 40)))
 
 

@@ -1,6 +1,7 @@
 """Slurm's strings for GPUs (GRES and TRES) and for host lists."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,8 @@ from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS
 
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
+_NO_GRES = ("", "none", "n/a")
+OTHER_GRES = "gres/"  # before its name, among amounts
 MOST_DEVICES = 1024  # on one node
 
 
@@ -28,19 +31,30 @@ class Gres(Struct, frozen=True, gc=False):
 
 
 @lru_cache(maxsize=4096)
-def parse_gres(text: str, names: tuple[str, ...] = ("gpu", "shard")) -> tuple[Gres, ...]:
-    """The GPU and shard items of a node's GRES, a job's allocation or a job's request."""
+def parse_gres(text: str, names: tuple[str, ...] | None = ("gpu", "shard")) -> tuple[Gres, ...]:
+    """The items of a node's GRES, a job's allocation or a job's request, with these names or with any."""
     items = []
     for item in _ITEM.findall(text.replace(":(null)", "").replace(";", ",")):
         spec, _, detail = item.strip().partition("(")
         name, *rest = re.split("[:=]", re.sub(r"^gres[:/]", "", spec))
-        if name not in names:
+        if name not in (names or [name]) or name.lower() in _NO_GRES:
             continue
         rest = [word for word in rest if word != "no_consume"]
         count = _count(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
         per_device = tuple(int(used) if used != "-" else 0 for used in re.findall(r"(\b\d{1,6}|-)/\d", detail))
         items.append(Gres(name, ":".join(rest) or None, count, _indices(detail), per_device))
     return tuple(items)
+
+
+@lru_cache(maxsize=1024)
+def other_gres(text: str, of_a_node: bool = False) -> Mapping[str, int]:
+    """Amounts of all but GPUs. What a node has of a type serves a request without one too."""
+    amounts: Counter[str] = Counter()
+    for gres in parse_gres(text, None):
+        if gres.name not in ("gpu", "shard"):
+            for name in {gres.resource, gres.name if of_a_node else gres.resource}:
+                amounts[OTHER_GRES + name] += gres.count
+    return +amounts
 
 
 def _count(text: str, base_unit: str = "") -> int:

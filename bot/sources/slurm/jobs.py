@@ -9,12 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Kind, Member, Owner, Shape
+from bot.model import Job, Kind, Member, Owner, Shape
 from bot.model.amounts import member_amounts
+from bot.model.division import Division, Rates, Total
 from bot.model.hardware import MIG_PROFILE
 from bot.model.nodes import MemberStatus
 from bot.model.text import clip
-from bot.sources.slurm.gres import Gres, expand_hosts, parse_gres, parse_tres
+from bot.sources.slurm.gres import Gres, expand_hosts, other_gres, parse_gres, parse_tres
 from bot.sources.slurm.records import JobRecord, moment, number, words
 
 # A suspended job gives back its CPUs but keeps its GPUs.
@@ -108,6 +109,23 @@ def owner_of(job: JobRecord, settings: Slurm) -> Owner | None:
     return None
 
 
+def with_its_division(job: Job, record: JobRecord) -> Job:
+    """For a waiting job that asks for a total of GPUs. Its record has only the fewest nodes that it could have."""
+    gpus, nodes = job.gpus, job.members
+    if record.tres_per_node or not (record.tres_per_job or record.tres_per_task) or gpus <= nodes:
+        return job
+    parts = (number(record.tasks) or nodes) if record.tres_per_task else gpus
+    most_nodes = max(nodes, min(number(record.max_nodes) or parts, parts))
+    # The record has only totals, so CPUs and memory are taken to go by the GPU.
+    cpu, memory = (job.shape.amounts[resource] * nodes // gpus for resource in ("cpu", "memory"))
+    rates = Rates(cpu_per_gpu=cpu, gpus_per_task=max(1, gpus // parts))
+    division = Division(Total(parts, 1, parts), Total(), nodes, most_nodes, rates)
+    if division.is_fixed:
+        return job
+    role = replace(job.roles[0], shape=replace(job.shape, memory_per_gpu=memory))
+    return replace(job, roles=(role,), division=division)
+
+
 def licences_in(text: str | None) -> tuple[tuple[str, int], ...]:
     """As in "matlab:2,ansys@server"."""
     found = re.findall(r"([^,;:*|]+)(?:[:*]([0-9]{1,9}))?", text or "")
@@ -119,6 +137,8 @@ def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
     state, in_all = state_of(job), parse_tres(job.tres_alloc_str or "")
     nodes = in_all.get("nodes") or 1
     is_limited = number(job.time_limit) is not None and state != "SUSPENDED"
+    amounts = member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes)
+    others = other_gres(job.tres_per_node or "", of_a_node=True)
     return Member(
         node=node,
         name=name_of(job, settings),
@@ -128,7 +148,7 @@ def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
         qos=job.qos or None,
         ends=moment(job.end_time) if is_limited else None,
         status=HOLDING[state],
-        amounts=member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes),
+        amounts=amounts.but(**others) if others else amounts,
     )
 
 

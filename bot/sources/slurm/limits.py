@@ -63,8 +63,8 @@ class Accounts:
     """The account tree of this cluster."""
 
     def __init__(self, replies: Replies) -> None:
-        cluster = replies.cluster or next((job.cluster for job in replies.jobs if job.cluster), None)
-        self.associations = [a for a in replies.associations if cluster in (None, a.get("cluster"))]
+        self.cluster = replies.cluster or next((job.cluster for job in replies.jobs if job.cluster), None)
+        self.associations = [a for a in replies.associations if self.cluster in (None, a.get("cluster"))]
         anyone_has_every_qos = replies.config is not None and not replies.enforces("qos")
         self._open_qos = [str(qos.get("name")) for qos in replies.qos if anyone_has_every_qos]
         self._children: dict[str, list[str]] = defaultdict(list)

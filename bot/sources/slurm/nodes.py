@@ -10,8 +10,8 @@ from bot.model.amounts import Amounts
 from bot.model.hardware import cards_behind, supports_mig
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
-from bot.sources.slurm.constraints import feature_labels
-from bot.sources.slurm.gres import parse_tres
+from bot.sources.slurm.constraints import labels_of
+from bot.sources.slurm.gres import other_gres, parse_tres
 from bot.sources.slurm.jobs import Share
 from bot.sources.slurm.pools import count
 from bot.sources.slurm.records import NodeRecord, moment, words
@@ -55,7 +55,11 @@ def read_node(
     allocatable = Amounts(cpu=record.cpu_milli)
     if record.real_memory > 1:  # RealMemory defaults to 1 on sites that don't schedule memory
         allocatable = allocatable.but(memory=(record.real_memory - record.specialized_memory) * MIB)
+    if record.temporary_disk:  # which Slurm compares with --tmp, but never counts as used
+        allocatable = allocatable.but(tmp=record.temporary_disk * MIB)
+    allocatable = allocatable.but(**other_gres(record.gres or "", of_a_node=True))
     cpu_held = 1000 * record.alloc_cpus + sum(_unused(window, "cpu", shares) for window in parts)
+    held = {"cpu": cpu_held, "memory": record.alloc_memory * MIB, **other_gres(record.gres_used or "", of_a_node=True)}
     return Node(
         name=record.name,
         state=state,
@@ -66,8 +70,10 @@ def read_node(
         pools=tuple(pool if is_open else pool.closed() for pool in pools),
         holders=tuple(structs.replace(it, status="node down") if state == "down" else it for it in holders),
         allocatable=allocatable,
-        spare=allocatable.plus({"cpu": cpu_held, "memory": record.alloc_memory * MIB}, -1),
-        labels={"node": record.name, **feature_labels(record)},
+        spare=allocatable.plus(held, -1),
+        labels=labels_of(record),
+        threads=_cpus_in_a_core(record),
+        cpu_by_a_gpu=record.cpu_milli // max(1, record.sockets) if "(S:" in (record.gres or "") else None,
         planned_for=0 if "PLANNED" in flags else None,
         partitions=tuple(words(record.partitions)),
         in_maintenance=_in_maintenance(flags, running),
@@ -76,6 +82,11 @@ def read_node(
         # Reboots and outages inside a maintenance window were announced with the window.
         quiet_until=running.end if running and running.maintenance else 0,
     )
+
+
+def _cpus_in_a_core(record: NodeRecord) -> int:
+    """A site may count whole cores as CPUs, whatever their threads."""
+    return 1 if record.cpus == record.sockets * record.cores else max(1, record.threads)
 
 
 def hides_its_use(record: NodeRecord, shares: Sequence[Share]) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.errors import UpstreamError
-from bot.model import Gap, Node, Reservation, Snapshot, hostlist
+from bot.model import Gap, Node, Requirement, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
@@ -19,7 +19,14 @@ from bot.sources.slurm.jobs import Share, shares_of, state_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
 from bot.sources.slurm.occupancy import with_every_job
-from bot.sources.slurm.partitions import in_ordinary_use, overruns, partition_quotas, preemptors, read_partition
+from bot.sources.slurm.partitions import (
+    in_ordinary_use,
+    overruns,
+    partition_quotas,
+    preemptors,
+    read_partition,
+    with_their_nodes,
+)
 from bot.sources.slurm.profile import PROFILE
 from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, ReservationRecord, moment, words
 from bot.sources.slurm.waiting import Queue
@@ -44,7 +51,8 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
 
     records = {record.name: record for record in replies.nodes}
     jobs = list({job.job_id: job for job in replies.jobs}.values())
-    windows = each("reservation", lambda record: _reservation(record, records), replies.reservations)
+    accounts = limits.Accounts(replies)
+    windows = each("reservation", lambda record: _reservation(record, records, accounts), replies.reservations)
     windows = sorted({w.name: w for w in windows if w.end > now}.values(), key=lambda window: window.start)
     running = _running_by_node(windows, now)
     shares = [share for found in each("job", lambda job: list(shares_of(job)), jobs) for share in found]
@@ -58,7 +66,6 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         return read_node(record, by_node.get(record.name, ()), covering, settings)
 
     nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
-    accounts = limits.Accounts(replies)
     has_limits = replies.qos or replies.associations
     ledger = Ledger(jobs if has_limits else (), shares if has_limits else (), replies, now)
     of_qos = each("QOS", lambda qos: limits.qos_quotas(qos, replies, ledger), replies.qos)
@@ -87,6 +94,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     return Snapshot(
         profile=PROFILE,
         observed_at=now,
+        own_name=accounts.cluster,
         nodes=tuple(nodes),
         other_nodes=frozenset(records.keys() - {node.name for node in nodes}),
         waiting=tuple(sorted(waiting, key=lambda job: job.since or 0)),
@@ -95,7 +103,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         ended=(*ended, *(run.as_ended_job() for run in replies.accounted)),
         fair_shares=replies.fair_shares,
         quotas=quotas,
-        partitions={partition.name: partition for partition in partitions},
+        partitions=with_their_nodes(partitions, records.values(), with_gpus.keys()),
         reservations=tuple(windows),
         teams=frozenset(str(a.get("account")) for a in accounts.associations) or None,
         users=accounts.identities(),
@@ -134,12 +142,15 @@ def _running_by_node(windows: Sequence[Reservation], now: float) -> dict[str, li
     return by_node
 
 
-def _reservation(record: ReservationRecord, every_node: Mapping[str, NodeRecord]) -> Reservation | None:
+def _reservation(
+    record: ReservationRecord, every_node: Mapping[str, NodeRecord], accounts: limits.Accounts
+) -> Reservation | None:
     nodes = frozenset(every_node if record.node_list == "ALL" else expand_hosts(record.node_list or ""))
-    if not nodes:
+    if not nodes and not record.licenses:
         return None
+    flags = set(words(record.flags))
     hosts = "" if nodes >= every_node.keys() else clip(hostlist.collapse(nodes), 80)
-    maintenance = bool({"MAINT", "MAINTENANCE"} & set(words(record.flags)))
+    maintenance = bool(nodes and {"MAINT", "MAINTENANCE"} & flags)
     amounts = parse_tres(record.tres or "")
     cpu_milli = sum(every_node[name].cpu_milli for name in nodes if name in every_node)
     is_partial = not maintenance and 0 < amounts.get("cpu", 0) < cpu_milli
@@ -152,7 +163,18 @@ def _reservation(record: ReservationRecord, every_node: Mapping[str, NodeRecord]
         maintenance=maintenance,
         owners=tuple(dict.fromkeys([*words(record.users), *words(record.accounts)])),
         part=amounts if is_partial else None,
+        admits=tuple(_who_may_use(record, accounts)),
+        partition=record.partition or None,
+        is_flexible=not nodes or bool({"FLEX", "ANY_NODES", "TIME_FLOAT"} & flags),
     )
+
+
+def _who_may_use(record: ReservationRecord, accounts: limits.Accounts) -> Iterator[Requirement]:
+    """A list either names all who may, or with a minus before each, all who may not."""
+    for trait, listed in (("user", record.users), ("team", record.accounts), ("group", record.groups)):
+        if names := tuple(name.removeprefix("-") for name in words(listed)):
+            operator = "NotIn" if words(listed)[0].startswith("-") else "In"
+            yield Requirement(trait, operator, accounts.under(names) if trait == "team" else names)
 
 
 def _unseen_use(records: Sequence[NodeRecord], shares: dict[str, list[Share]]) -> Iterator[Gap]:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Member, Node
-from bot.model.amounts import member_amounts
 from bot.model.units import MIB
 from bot.sources.slurm.gres import expand_hosts, parse_tres
 from bot.sources.slurm.jobs import HOLDING, Share, id_of, member_of, state_of
@@ -81,7 +80,7 @@ def _apportioned(holders: list[Member], record: NodeRecord, on_several: Set[str]
         if holder.id in on_several and holder.id in jobs:
             cpu = _part(holder.amounts["cpu"], _total(wide, "cpu"), cpu_left)
             memory = _part(holder.amounts["memory"], _total(wide, "memory"), memory_left)
-            holder = replace(holder, amounts=member_amounts(cpu, memory))
+            holder = replace(holder, amounts=holder.amounts.but(cpu=cpu, memory=memory))
         exact.append(holder)
     return exact
 

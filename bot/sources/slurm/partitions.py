@@ -3,8 +3,10 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Literal
+
+from msgspec.structs import replace
 
 from bot.model import Partition, Quota, Requirement
 from bot.model.jobs import Exclusive
@@ -12,7 +14,7 @@ from bot.model.rules import RESTRICTED, MemoryRate
 from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.jobs import user_of
 from bot.sources.slurm.limits import Accounts
-from bot.sources.slurm.records import JobRecord, Replies, Tree, dig, dig_number, words
+from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, Tree, dig, dig_number, words
 
 _LIMITS = {
     "nodes": ("job", 1, "maximums.nodes", "maximum_nodes_per_job"),
@@ -63,6 +65,22 @@ def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] |
         default_memory=_default_memory(own, inherited, knows_inherited="DefMemPerNode" in (config or {})),
         max_memory_per_cpu=most_per_cpu * MIB if most_per_cpu else None,
     )
+
+
+def with_their_nodes(
+    partitions: Sequence[Partition], nodes: Iterable[NodeRecord], with_gpus: Set[str]
+) -> dict[str, Partition]:
+    """By name, each with what a script must know of its nodes, those without GPUs too."""
+    features, with_plain_nodes = defaultdict(set), set()
+    for listed, names, has_gpus in {(it.partitions, it.features, it.name in with_gpus) for it in nodes}:
+        for partition in words(listed):
+            features[partition].update(words(names))
+            if not has_gpus:
+                with_plain_nodes.add(partition)
+    return {
+        it.name: replace(it, features=frozenset(features[it.name]), has_plain_nodes=it.name in with_plain_nodes)
+        for it in partitions
+    }
 
 
 def in_ordinary_use(jobs: Sequence[JobRecord]) -> set[str]:

@@ -64,6 +64,10 @@ class NodeRecord(Record):
     gres_used: str | None = None
     partitions: Words = None
     cpus: int = 0
+    sockets: int = 0
+    cores: int = 0  # in each socket
+    threads: int = 0  # in each core
+    temporary_disk: int = 0
     effective_cpus: int | None = None
     alloc_cpus: int = 0
     real_memory: int = 0
@@ -154,6 +158,9 @@ class ReservationRecord(Record):
     flags: Words = None
     users: str | None = None
     accounts: str | None = None
+    groups: str | None = None
+    licenses: str | None = None
+    partition: str | None = None
     start_time: Number = None
     end_time: Number = None
     tres: str | None = None

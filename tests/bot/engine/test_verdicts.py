@@ -249,8 +249,8 @@ def test_a_claim_holds_on_every_node_that_is_large_enough(slurm, small):
     ("asks", "used", "verdict"),
     [
         ({"tres_per_job": "gres/gpu:4"}, 4, "waits"),
-        ({"tres_per_job": "gres/gpu:8"}, 0, "unknown"),
-        ({"tres_per_task": "gres/gpu:1", "tasks": wrapped(8)}, 0, "unknown"),
+        ({"tres_per_job": "gres/gpu:8"}, 0, "fits"),
+        ({"tres_per_task": "gres/gpu:1", "tasks": wrapped(8)}, 0, "fits"),
         ({"tres_per_job": "gres/gpu:8", "max_nodes": wrapped(1)}, 0, "never"),
         ({"tres_per_job": "gres/gpu:9"}, 0, "never"),
     ],
