@@ -4,6 +4,7 @@
 #   slurm-lab.sh down DIR           cancel its jobs, end the PIDs that `up` recorded
 # DIR: new or empty, a short path, reachable by all users. Remove it after `down`.
 # LAB_PORT: first of 20 ports (default 16810).  LAB_SEED=0: no jobs, drains or reservations.
+# LAB_MORE=1: three more nodes, with two threads a core, a disk and other GRES.
 # Stock accounts play the people: games, news, mail submit jobs; nobody is the bot.
 set -euo pipefail
 die() { echo "slurm-lab: $*" >&2; exit 1; }
@@ -48,6 +49,8 @@ StoragePort=$((P + 2))
 StorageUser=slurm
 StoragePass=$DB_PASS
 END
+  local threaded="NodeName=l40-[01-03] NodeHostname=localhost Port=[$((P + 16))-$((P + 18))] CoresPerSocket=8 ThreadsPerCore=2"
+  threaded+=" RealMemory=128000 TmpDisk=100000 Gres=gpu:l40:4,nic:2,scratch:100G Features=ada"
   cat >"$SLURM_CONF" <<END
 $shared
 ClusterName=lab
@@ -67,7 +70,7 @@ DefMemPerCPU=1000
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
 Licenses=solver:3
 TopologyPlugin=topology/tree
-GresTypes=gpu,shard
+GresTypes=gpu,shard${LAB_MORE:+,nic,scratch}
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePort=$((P + 1))
@@ -81,6 +84,7 @@ NodeName=mig-01 NodeHostname=localhost Port=$((P + 12)) Gres=gpu:1g.10gb:4,gpu:3
 NodeName=shard-01 NodeHostname=localhost Port=$((P + 13)) Gres=gpu:t4:2,shard:8
 NodeName=plain-01 NodeHostname=localhost Port=$((P + 14)) Gres=gpu:2
 NodeName=cpu-01 NodeHostname=localhost Port=$((P + 15))
+${LAB_MORE:+$threaded}
 PartitionName=DEFAULT MaxTime=7-0 State=UP
 PartitionName=a100 Nodes=a100-[01-05]
 PartitionName=h100 Nodes=h100-[01-03]
@@ -89,7 +93,7 @@ PartitionName=all Nodes=ALL Default=YES
 END
   cat >"$D/topology.conf" <<END
 SwitchName=left Nodes=a100-[01-03],h100-01,mig-01,shard-01
-SwitchName=right Nodes=a100-[04-05],h100-[02-03],plain-01,cpu-01
+SwitchName=right Nodes=a100-[04-05],h100-[02-03],plain-01,cpu-01${LAB_MORE:+,l40-[01-03]}
 SwitchName=top Switches=left,right
 END
   cat >"$D/gres.conf" <<END
@@ -101,6 +105,11 @@ NodeName=mig-01 Name=gpu Type=3g.40gb File=$D/dev/nvidia4
 NodeName=shard-01 Name=gpu Type=t4 File=$D/dev/nvidia[0-1]
 NodeName=shard-01 Name=shard Count=8
 NodeName=plain-01 Name=gpu File=$D/dev/nvidia[0-1]
+END
+  [[ -z ${LAB_MORE:-} ]] || cat >>"$D/gres.conf" <<END
+NodeName=l40-[01-03] Name=gpu Type=l40 File=$D/dev/nvidia[0-3]
+NodeName=l40-[01-03] Name=nic Count=2 Flags=CountOnly
+NodeName=l40-[01-03] Name=scratch Count=100G Flags=CountOnly
 END
 }
 
