@@ -300,7 +300,10 @@ def test_why_promises_nothing_about_what_it_did_not_check(slurm):
     def pending(number, **more):
         return job(number, "", None, job_state=["PENDING"], state_reason="Resources", **more)
 
-    jobs = [pending(1, tres_per_node="gres/gpu:1", licenses="a|b"), pending(2, tres_per_node="gres/gpu:1", features="ib")]
+    jobs = [
+        pending(1, tres_per_node="gres/gpu:1", licenses="a|b"),
+        pending(2, tres_per_node="gres/gpu:1", features="ib"),
+    ]
     jobs.append(pending(3, tres_per_node="gres/gpu:1", excluded_nodes="a,b", array_job_id=3, array_task_string="2-9"))
     for words in ("why 1", "why 2"):
         out = slurm(words, nodes=[node("a"), node("b")], jobs=jobs).out
