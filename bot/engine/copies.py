@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.model import Card, Job, Member, Node, Pool, Snapshot
+from bot.model import Card, Job, Member, Node, Pool, Snapshot, WaitReason
 from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import once_per_snapshot
@@ -45,7 +45,8 @@ def from_the_start(snapshot: Snapshot, job: Job) -> tuple[Snapshot, Job]:
     for index, role in enumerate(roles):
         rules = [it for it in role.rules if it.kind != "near" or any(it.matches(job.team, own) for own in own_labels)]
         roles[index] = replace(role, rules=tuple(rules))
-    job = replace(job, roles=tuple(roles), placed=())
+    for_good = tuple(reason for reason in job.stopped_by if not isinstance(reason, WaitReason))
+    job = replace(job, roles=tuple(roles), placed=(), stopped_by=for_good)
     return emptied(snapshot, job), job
 
 
@@ -89,14 +90,14 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
             (it.resource, it.label, it.model, it.capacity, it.aliases, it.unjudged, it.gives_several, len(it.cards))
             for it in node.pools
         ]
-        key = (*pools, node.allocatable, node.taints, node.partitions, _is_kept_for_good(node))
+        key = (*pools, node.allocatable, node.threads, node.taints, node.partitions, _is_kept_for_good(node))
         groups[key].append(node)
     return list(groups.values())
 
 
 def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
     """As many of these nodes as the job could use, for each set of its roles that selects some."""
-    most = job.gpus if job.may_use_more_nodes else job.members
+    most = job.division.most_nodes if job.division else job.members
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
         return alike[:most]
     by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)

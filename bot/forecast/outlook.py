@@ -116,7 +116,7 @@ class Outlook:
 
     def of_new(self, snapshot: Snapshot, job: Job, only_placed: bool = False) -> Forecast:
         """For a job that would not start now. `only_placed` spares the work of a forecast with no `placement`."""
-        if set_aside_against(snapshot, job):
+        if job.stopped_by or set_aside_against(snapshot, job):
             return Forecast("none")
         likely = self._likely.start_of_new(job, only_placed)
         if likely is None:

@@ -114,5 +114,6 @@ def _all_that_waits(parts: Sequence[Job]) -> Job:
         first,
         roles=tuple(sorted(roles.values(), key=lambda role: -role.members * role.shape.gpus)),
         total_gpus=None,
+        division=None,
         unjudged=tuple(dict.fromkeys(doubt for part in parts for doubt in part.unjudged)),
     )

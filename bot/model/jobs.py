@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 from msgspec import Struct, structs
 
 from bot.model.amounts import NOTHING, Amounts
+from bot.model.division import Division, Rates
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
@@ -58,11 +59,14 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     gpus_in_a_container: int | None = None  # the most, where its GPUs may be divided among several
 
     # For Slurm, where the partition has a say
-    left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
+    left_to_defaults: tuple[Literal["cpu", "memory", "gpus"], ...] = ()
     memory_per_cpu: int | None = None  # in place of an amount of memory
+    memory_per_gpu: int | None = None  # likewise
     takes_all_memory: bool = False
     exclusive: Exclusive | None = None
-    least_cpu_milli: int | None = None  # where its tasks may be divided unevenly among its nodes
+    threads: int | None = None  # the most that it uses of each core, which it takes whole all the same
+    cpus_apart: int | None = None  # its CPUs come in groups of so many, which share no core
+    minds_sockets: Literal["cores", "gpus"] | None = None  # it wants some cores of each, or those by its GPUs
 
     @property
     def is_typed(self) -> bool:
@@ -76,6 +80,12 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def asking(self, **amounts: int) -> Self:
         return structs.replace(self, amounts=self.amounts.but(**amounts))
+
+    def with_part(self, rates: Rates, tasks: int, gpus: int) -> Self:
+        """For a node that gets so many of its job's tasks and GPUs."""
+        gpus = tasks * rates.gpus_per_task or gpus
+        memory = gpus * (self.memory_per_gpu or 0) or self.amounts["memory"]
+        return structs.replace(self.asking(cpu=rates.cpu_for(tasks, gpus), memory=memory), gpus=gpus)
 
     def share_on(self, pool: Pool) -> Share:
         """Where cards are shared by memory. A typed share has the size that was typed, or else 1 GB."""
@@ -175,6 +185,7 @@ class Job(Struct, frozen=True, gc=False):
     submitted_to: "Callable[[Snapshot, str], Job] | None" = None
     least_members: int | None = None  # where it starts as soon as so many have a place
     total_gpus: int | None = None  # where they don't divide evenly among the members
+    division: Division | None = None  # where its one role is only the evenest of several ways to lay it out
 
     spread: Spread = "anywhere"
     partitions: tuple[str, ...] = ()  # any of these will do; if none, any at all
@@ -185,7 +196,7 @@ class Job(Struct, frozen=True, gc=False):
     traits: tuple[tuple[str, str], ...] = ()  # what quotas select on, besides team and user
     already_admitted: bool = False  # quotas have let it in, and count it already
     unjudged: tuple[Unjudged, ...] = ()
-    stopped_by: tuple[Obstacle, ...] = ()  # what stops it before any node is looked at
+    stopped_by: tuple[Obstacle | WaitReason, ...] = ()  # before any node is looked at: for good, or for now
 
     wait: Wait | None = None  # while it waits
     waiting: "tuple[Job, ...]" = ()  # the same members as `roles`, in the parts that the scheduler lists
@@ -297,7 +308,8 @@ class Job(Struct, frozen=True, gc=False):
     @property
     def may_use_more_nodes(self) -> bool:
         """It asks for a total of GPUs, which the scheduler may spread as it likes."""
-        return Unjudged("more_nodes") in self.unjudged
+        division = self.division
+        return division is not None and division.moves_gpus and division.most_nodes > division.least_nodes
 
     def with_shape(self, shape: Shape) -> Self:
         """The same job with its first role reshaped."""
@@ -322,7 +334,7 @@ class Job(Struct, frozen=True, gc=False):
             return self
         return structs.replace(self, unjudged=(*self.unjudged, unjudged))
 
-    def kept_out_by(self, obstacle: Obstacle) -> Self:
+    def kept_out_by(self, obstacle: Obstacle | WaitReason) -> Self:
         return structs.replace(self, stopped_by=(*self.stopped_by, obstacle))
 
     def with_every_shape(self, change: Callable[[Shape], Shape]) -> Self:
@@ -337,7 +349,7 @@ class Job(Struct, frozen=True, gc=False):
         return structs.replace(self, traits=tuple((dict(self.traits) | {trait: value}).items()))
 
     def _with_first_role(self, role: Role) -> Self:
-        return structs.replace(self, roles=(role, *self.roles[1:]), total_gpus=None)
+        return structs.replace(self, roles=(role, *self.roles[1:]), total_gpus=None, division=None)
 
 
 Part = Member | Job

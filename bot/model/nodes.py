@@ -236,6 +236,8 @@ class Node(Struct, frozen=True, gc=False):
     repels: tuple[PodRule, ...] = ()  # the anti-affinity of all its members, which spares a look at each
     allocatable: Amounts = NOTHING  # besides GPUs. A resource that its scheduler doesn't count is left out
     spare: Amounts = NOTHING  # of the same resources; below 0 where more is held than it has
+    threads: int = 1  # the CPUs in a core, where jobs get whole cores
+    cpu_by_a_gpu: int | None = None  # that of one socket, where its GPUs are tied to sockets
     nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
     planned_for: float | None = None  # when a waiting job is to start on it; 0 if the scheduler doesn't say when
     labels: Mapping[str, str] = {}

@@ -95,6 +95,7 @@ class PartitionClosed(Obstacle, frozen=True, tag="partition_closed"):
 class PartitionRefuses(Obstacle, frozen=True, tag="partition_refuses"):
     partition: str
     who: tuple[str, ...]
+    of: Literal["partition", "reservation"] = "partition"
 
 
 class NoAssociation(Obstacle, frozen=True, tag="no_association"):

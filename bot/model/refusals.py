@@ -24,6 +24,8 @@ Mistake = Literal[
     "forbidden_by_policy",  # `names` has the namespace's Pod Security level
     "wanted_by_policy",
 ]
+_OfSlurm = Literal["Partition", "Account", "QOS", "Reservation", "Feature", "GpuType", "GRES"]
+ObjectKind = Literal["Namespace", "PriorityClass", "ServiceAccount", _OfSlurm]
 
 
 class Invalid(Obstacle, frozen=True, tag="invalid"):
@@ -35,7 +37,7 @@ class Invalid(Obstacle, frozen=True, tag="invalid"):
 
 
 class NoSuchObject(Obstacle, frozen=True, tag="no_such_object"):
-    kind: Literal["Namespace", "PriorityClass", "ServiceAccount"]
+    kind: ObjectKind
     name: str
     near: tuple[str, ...] = ()
 

@@ -116,6 +116,8 @@ class Partition(Struct, frozen=True):
     cpus_per_gpu: int | None = None  # by default
     default_memory: "MemoryRate | None" = None  # None if we can't tell
     max_memory_per_cpu: int | None = None  # a job that asks for more is given more CPUs
+    features: frozenset[str] = frozenset()  # that any of its nodes has
+    has_plain_nodes: bool = False
 
 
 class MemoryRate(Struct, frozen=True):
@@ -145,3 +147,6 @@ class Reservation(Struct, frozen=True):
     maintenance: bool = False
     owners: tuple[str, ...] = ()
     part: Mapping[str, int] | None = None  # by resource, where it takes only some of its nodes' CPUs and GPUs
+    admits: tuple[Requirement, ...] = ()
+    partition: str | None = None  # for its jobs that name none
+    is_flexible: bool = False  # its jobs are not bound to its nodes and times

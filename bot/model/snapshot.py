@@ -72,6 +72,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     fair_shares: Mapping[tuple[str, str], float] = {}  # by team and user, from 0 to 1
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # the error that hides who holds what
+    own_name: str | None = None  # as its scheduler calls it
     via: str | None = None  # the program that read it, when it was not our own client
 
     def partition(self, name: str) -> Partition:

@@ -110,7 +110,6 @@ UnjudgedCode = Literal[
     "licences",
     "exclusive_use",
     "mix_of_models",
-    "more_nodes",
     "placing_order",
     "unseen_pods",
     "gpu_toleration",
@@ -126,13 +125,14 @@ UnjudgedCode = Literal[
     "partial_reservation",
     "planned",
     "default_memory",
+    "sockets",
     # Of the rules
     "partition",
     "limit",
     "new_nodes",
     "unreadable",
 ]
-_OfAPartition = Literal["groups", "access", "state"]
+_OfAPartition = Literal["groups", "access", "state", "reservation"]
 _OfALimit = Literal["defaults", "budget", "enforcement", "billing", "shared_nodes"]
 _OfNewNodes = Literal["empty", "types"]
 _Unreadable = Literal["holder", "rules", "kind", "cluster"]

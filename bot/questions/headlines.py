@@ -29,7 +29,7 @@ def _yes(context: Context, found: Search) -> str:
     best = _best_nodes(context, found)
     if (starting := found.best.judgement.survey.job.members) < found.job.members:
         return as_sentence(some_start_text(found.job, starting, best))
-    if found.job.members > 1:
+    if starting > 1:
         if found.closeness:
             best += f", {closeness_text(found.closeness)}"
         return tr_n("{job} fits now. Best: {best}", "{job} fit now. Best: {best}", number, job=job, best=best)
@@ -81,7 +81,7 @@ def _no(found: Search) -> str:
 
 def _does_not_fit(job: Job, never: bool) -> str:
     asked, number = job_text(job), job_number(job)
-    needs_one_node = job.members == 1 and job.shape.gpus > 1
+    needs_one_node = job.members == 1 and job.shape.gpus > 1 and not job.may_use_more_nodes
     if never and needs_one_node:
         return tr_n("{job} can never fit on one node.", "{job} can never fit on one node.", number, job=asked)
     if never:

@@ -104,6 +104,8 @@ def job_number(job: Job) -> int:
 
 def job_text(job: Job) -> str:
     """What a job asks for, as in "2 nodes with 8 H100s each"."""
+    if "gpus" in job.shape.left_to_defaults:
+        return tr_n("{n} whole node", "{n} whole nodes", job.members)
     if len(job.roles) == 1:
         return role_text(job.roles[0], job.one_per_node)
     members = nodes_or_pods(job.members, job.one_per_node)

@@ -147,6 +147,8 @@ def _of_rules(reason: Reason) -> str:
             return tr("it is tied to partition {name}", name=",".join(reason.partitions))
         case why.PartitionClosed():
             return tr("partition {name} is {state}", name=reason.partition, state=partition_state(reason.state))
+        case why.PartitionRefuses(of="reservation"):
+            return tr("reservation {name} is closed to {users}", name=reason.partition, users=", ".join(reason.who))
         case why.PartitionRefuses():
             return tr("partition {name} is closed to {users}", name=reason.partition, users=", ".join(reason.who))
         case why.NoAssociation():

@@ -28,6 +28,13 @@ _MISSING = {
     "Namespace": mark("there is no namespace {name}"),
     "PriorityClass": mark("there is no priority class {name}"),
     "ServiceAccount": mark("its namespace has no service account {name}"),
+    "Partition": mark("there is no partition {name}"),
+    "Account": mark("there is no account {name}"),
+    "QOS": mark("there is no QOS {name}"),
+    "Reservation": mark("there is no reservation {name}"),
+    "Feature": mark("no node has the feature {name}"),
+    "GpuType": mark("no node has GPUs of the type {name}"),
+    "GRES": mark("no node with GPUs has the GRES {name}"),
 }
 _BOUNDS = {
     "min": mark("the LimitRange {name} needs at least {allowed} for each {part}"),

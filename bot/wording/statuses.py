@@ -164,7 +164,6 @@ CONSTRAINTS: dict[Case, str] = {
     "licences": mark("its licences"),
     "exclusive_use": mark("exclusive use"),
     "mix_of_models": mark("its mix of models"),
-    "more_nodes": mark("spreading it over more nodes"),
 }
 DOUBTS: dict[Case, str] = {
     "placing_order": mark("it depends on the order in which its pods are placed"),
@@ -177,6 +176,8 @@ DOUBTS: dict[Case, str] = {
     "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
     "planned": mark("Slurm plans to start another job there, though a short job may slip in ahead"),
     "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
+    "sockets": mark("it needs cores on certain sockets, and Slurm doesn't say which are free"),
+    ("partition", "reservation"): mark("reservation {name} is only for some people; add user= to check yours"),
     ("limit", "budget"): mark("I can't see how much of the budget of {name} is spent"),
     ("limit", "enforcement"): mark("it breaks a limit of {name}, and I can't see whether Slurm enforces its limits"),
     ("limit", "billing"): mark("{name} limits billing, and I can't see how Slurm would bill this job"),

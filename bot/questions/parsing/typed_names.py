@@ -14,6 +14,7 @@ from bot.model.jobs import FileFormat
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
+from bot.sources.slurm.submission import submitted
 
 
 class _NameKind(NamedTuple):
@@ -82,12 +83,14 @@ def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Seque
         if model is None:
             raise unknown_model(clusters, job.shape.model)
         job = job.with_shape(replace(job.shape, model=model))
-    if job.team:
-        team, clusters = resolve_team(job.team, clusters)
-        job = replace(job, team=team)
     if job.user:
         user, clusters = resolve_user(job.user, clusters)
         job = replace(job, user=user)
+    if job.written_for:
+        return job, [it for it in clusters if it.names.partitions >= set(job.partitions)] or clusters
+    if job.team:
+        team, clusters = resolve_team(job.team, clusters)
+        job = replace(job, team=team)
     partitions = []
     for typed in job.partitions:
         partition, clusters = _resolve(_PARTITION, typed, clusters)
@@ -161,8 +164,13 @@ def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
     snapshot = cluster.snapshot
     if job.submitted_to:
         return job.submitted_to(snapshot, job.team or _only_team(cluster, asker.users, asker.teams) or "default")
-    if job.team and job.written_for != "sbatch":
-        return job
+    if job.written_for == "sbatch":
+        return submitted(snapshot, _as_theirs(asker, cluster, job))
+    return job if job.team else _as_theirs(asker, cluster, job)
+
+
+def _as_theirs(asker: Asker, cluster: ClusterView, job: Job) -> Job:
+    snapshot = cluster.snapshot
     users, teams = ((job.user,), ()) if job.user else (asker.users, asker.teams)
     for user in users:
         if user in snapshot.users:

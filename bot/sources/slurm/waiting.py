@@ -26,6 +26,7 @@ from bot.sources.slurm.jobs import (
     shape_of,
     state_of,
     user_of,
+    with_its_division,
 )
 from bot.sources.slurm.reasons import read_reason
 from bot.sources.slurm.records import JobRecord, dig_number, moment, number, words
@@ -59,6 +60,7 @@ class Queue:
 
     def waiting_job(self, record: JobRecord) -> Job | None:
         job = self._job(record) if state_of(record) == "PENDING" else None
+        job = job and with_its_division(job, record)
         return replace(job, wait=self._wait(record, job), array=self._array(record)) if job else None
 
     def ended_job(self, record: JobRecord) -> Job | None:
@@ -189,7 +191,3 @@ def _unjudged(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Iterator
         yield Unjudged("licences")
     if len(wanted) > 1:
         yield Unjudged("mix_of_models")
-    # A waiting job's node count is only its minimum, unless that is its maximum too.
-    asks_for_a_total = record.tres_per_job or (record.tres_per_task and not record.tres_per_node)
-    if asks_for_a_total and wanted[0].count > nodes and number(record.max_nodes) != nodes:
-        yield Unjudged("more_nodes")
