@@ -144,7 +144,7 @@ class _Plan:
         may_be_at_a_limit = not job.wait.starts or job.wait.cause == "quota"
         if is_too_far_off or has_nodes_of_its_own or (may_be_at_a_limit and self._quota_use.is_used_up_for(job)):
             return
-        if not job.gpus and partition in self._snapshot.planning.mixed_partitions:
+        if not job.gpus and self._snapshot.partition(partition).has_plain_nodes:
             booking = replace(booking, is_sure=False)  # it may go to a node without GPUs, which we can't see
         if self._gives_starts and not job.wait.starts:
             booking = replace(booking, is_sure=False)  # backfill has yet to come to it, or has passed it over

@@ -238,6 +238,8 @@ class Node(Struct, frozen=True, gc=False):
     repels: tuple[PodRule, ...] = ()  # the anti-affinity of all its members, which spares a look at each
     allocatable: Amounts = NOTHING  # besides GPUs. For what it leaves out, see `if_unlisted`
     spare: Amounts = NOTHING  # of the same, and of the ports in use; below 0 where more is held than it has
+    threads: int = 1  # the CPUs in a core, where jobs get whole cores
+    cpu_by_a_gpu: int | None = None  # that of one socket, where its GPUs are tied to sockets
     nominees: tuple[Member, ...] = ()  # who wait, and have room set aside here against work of no higher priority
     bookings: tuple[Booking, ...] = ()  # for waiting jobs, in their turn
     labels: Mapping[str, str] = {}

@@ -27,7 +27,6 @@ class Planning(Struct, frozen=True):
     depth: float = math.inf  # how many waiting jobs it tries to start out of turn
     tiers: Mapping[str, int] = {}  # by partition: all the jobs of a higher one go first
     jobs_without_gpus: "tuple[Job, ...]" = ()  # that wait, and could take a node with GPUs
-    mixed_partitions: frozenset[str] = frozenset()  # that have nodes without GPUs too
 
     def turn_of(self, job: "Job", partition: str | None) -> Turn:
         """A new job is the last of its tier."""

@@ -25,6 +25,7 @@ Mistake = Literal[
     "wanted_by_policy",
     "against_its_runtime_class",  # `names` has the class
 ]
+_OfSlurm = Literal["Partition", "Account", "QOS", "Reservation", "Feature", "GpuType", "GRES"]
 ReferredKind = Literal[
     "Namespace",
     "PriorityClass",
@@ -35,6 +36,7 @@ ReferredKind = Literal[
     "ClusterTrainingRuntime",
     "ServingRuntime",  # or ClusterServingRuntime
     "modelFormat",  # no serving runtime that it could have takes this one
+    _OfSlurm,
 ]
 
 

@@ -35,6 +35,13 @@ _MISSING = {
     "ClusterTrainingRuntime": mark("there is no ClusterTrainingRuntime {name}"),
     "ServingRuntime": mark("there is no serving runtime {name}"),
     "modelFormat": mark("it has no serving runtime that takes its {name} model"),
+    "Partition": mark("there is no partition {name}"),
+    "Account": mark("there is no account {name}"),
+    "QOS": mark("there is no QOS {name}"),
+    "Reservation": mark("there is no reservation {name}"),
+    "Feature": mark("no node has the feature {name}"),
+    "GpuType": mark("no node has GPUs of the type {name}"),
+    "GRES": mark("no node with GPUs has the GRES {name}"),
 }
 _BOUNDS = {
     "min": mark("the LimitRange {name} needs at least {allowed} for each {part}"),

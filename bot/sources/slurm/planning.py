@@ -1,26 +1,24 @@
 """How this cluster's backfill is set up, and what it has planned."""
 
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from bot.model import Job
 from bot.model.plans import Planning
 from bot.model.units import MINUTE
-from bot.sources.slurm.records import Replies, dig_number, words
+from bot.sources.slurm.records import Replies, dig_number
 
 _DEFAULTS = {"bf_window": 1440, "bf_max_job_test": 500}
 
 
-def read_planning(replies: Replies, other_nodes: Set[str], jobs_without_gpus: Sequence[Job]) -> Planning:
-    """`other_nodes` have no GPUs. Where its settings are hidden, backfill is taken to plan without end."""
+def read_planning(replies: Replies, jobs_without_gpus: Sequence[Job]) -> Planning:
+    """Where its settings are hidden, backfill is taken to plan without end."""
     tiers = {str(it.get("name")): dig_number(it, "priority.tier", "priority_tier") for it in replies.partitions}
-    mixed = {name for node in replies.nodes if node.name in other_nodes for name in words(node.partitions)}
     planning = Planning(
         tiers={name: tier for name, tier in tiers.items() if tier is not None},
         jobs_without_gpus=tuple(jobs_without_gpus),
-        mixed_partitions=frozenset(mixed),
     )
     config = replies.config or {}
     if config.get("SchedulerType") == "sched/builtin":
