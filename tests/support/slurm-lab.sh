@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A real Slurm cluster with fake GPUs, on loopback. Debian 12 (Slurm 22.05), as root.
+# A real Slurm cluster with fake GPUs, on loopback. Debian 12 (Slurm 22.05) or 13 (24.11), as root.
 #   eval "$(slurm-lab.sh up DIR)"   start it; stdout holds only the exports
 #   slurm-lab.sh down DIR           cancel its jobs, end the PIDs that `up` recorded
 # DIR: new or empty, a short path, reachable by all users. Remove it after `down`.
@@ -13,6 +13,7 @@ die() { echo "slurm-lab: $*" >&2; exit 1; }
 D=$(realpath -m "$2") P=${LAB_PORT:-16810}
 export SLURM_CONF=$D/slurm.conf PATH=$PATH:/usr/sbin
 unset SLURM_JWT
+if [[ $(slurmd -V) == *" 22.05."* ]]; then API=v0.0.38 REST_PLUGINS=v0.0.38,dbv0.0.38; else API=v0.0.42 REST_PLUGINS=slurmctld,slurmdbd; fi
 
 born() { awk '$3 != "Z" {print $22}' "/proc/$1/stat" 2>/dev/null || true; } # guards against PID reuse
 start() { # NAME COMMAND...   Slurm binds to the hostname's address, hence the private hostname.
@@ -91,6 +92,7 @@ PartitionName=h100 Nodes=h100-[01-03]
 PartitionName=small Nodes=mig-01,shard-01,plain-01
 PartitionName=all Nodes=ALL Default=YES
 END
+  [[ $API == v0.0.38 ]] || echo CgroupPlugin=disabled >"$D/cgroup.conf"
   cat >"$D/topology.conf" <<END
 SwitchName=left Nodes=a100-[01-03],h100-01,mig-01,shard-01
 SwitchName=right Nodes=a100-[04-05],h100-[02-03],plain-01,cpu-01${LAB_MORE:+,l40-[01-03]}
@@ -163,11 +165,11 @@ up() {
   } >"$D/log/sacctmgr.log"
   for node in $(sinfo -hN -p all -o %N); do start "$node" slurmd -D -N "$node"; done
   start slurmrestd setpriv --reuid nobody --regid nogroup --clear-groups env SLURM_JWT=daemon \
-    slurmrestd -a rest_auth/jwt -s v0.0.38,dbv0.0.38 "127.0.0.1:$((P + 3))"
+    slurmrestd -a rest_auth/jwt -s "$REST_PLUGINS" "127.0.0.1:$((P + 3))"
   await '[[ $(sinfo -h -p all -o %T) == idle ]]'
   local url=http://127.0.0.1:$((P + 3)) token
   token=$(scontrol token username=nobody lifespan=86400); token=${token#SLURM_JWT=}
-  await 'curl -f --noproxy "*" -H "X-SLURM-USER-NAME: nobody" -H "X-SLURM-USER-TOKEN: $token" $url/slurm/v0.0.38/ping'
+  await 'curl -f --noproxy "*" -H "X-SLURM-USER-NAME: nobody" -H "X-SLURM-USER-TOKEN: $token" $url/slurm/$API/ping'
   [[ ${LAB_SEED:-1} == 0 ]] || seed >"$D/log/seed.log"
   # Not named SLURM_JWT: that variable would switch every Slurm command to this token.
   printf 'export SLURM_CONF=%q SLURM_REST_URL=%q SLURM_REST_USER=nobody SLURM_REST_TOKEN=%q\n' \
