@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from bot.engine import Judgement, Placement, VictimChooser, copies, find_placement
+from bot.engine import Judgement, Placement, VictimChooser, copies, demands_of, find_placement, preempted_by_kueue
 from bot.model import Job, Member, Snapshot
+from bot.model.jobs import key_of, waits_for_hardware
 
 
 class Preemption(NamedTuple):
@@ -12,7 +13,11 @@ class Preemption(NamedTuple):
 
 
 def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemption | None:
-    if judgement.verdict != "waits" or judgement.placement or not judgement.survey.job.may_preempt:
+    if judgement.verdict != "waits" or judgement.placement:
+        return None
+    if by_kueue := preempted_by_kueue(snapshot, job):
+        return _once_kueue_has_preempted(snapshot, *by_kueue)
+    if not judgement.survey.job.may_preempt:
         return None
     chooser = VictimChooser(snapshot, judgement.survey)
     if not chooser.candidates:
@@ -28,6 +33,22 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
         return None
     victims = [member for name in placement.nodes for member in chooser.candidates.get(name, ()) if member.gpus]
     placement = find_placement(copies.after_leaving(snapshot, victims), job)
+    return Preemption(victims, placement) if placement else None
+
+
+def _once_kueue_has_preempted(snapshot: Snapshot, victims: list[Member], job: Job) -> Preemption | None:
+    """The job gets its pods only once the victims are gone, so pods that wait already take their room first."""
+    if not victims:
+        return None
+    later = copies.after_leaving(snapshot, victims)
+    freed = {victim.node for victim in victims}
+    only_freed = copies.with_nodes(later, [node for node in later.nodes if node.name in freed])
+    gone = set(map(key_of, victims))
+    pods = [pod for pod in snapshot.waiting if pod.already_admitted and waits_for_hardware(pod)]
+    unlike = {demands_of(pod): pod for pod in pods if key_of(pod) not in gone}
+    places = filter(None, [find_placement(only_freed, pod) for pod in unlike.values()])
+    taken = {name for place in places for name in place.nodes}
+    placement = find_placement(copies.without_nodes(later, taken), job)
     return Preemption(victims, placement) if placement else None
 
 

@@ -1,73 +1,62 @@
-"""A queue in front of the scheduler that picks a flavor of node for each job, as Kueue does."""
+"""Which of a Kueue queue's flavors suit a role, and what the role becomes in one."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from bot.engine.filters.pools import PoolPicker
-from bot.engine.gates.gang_queues import cpu_and_memory_asked
-from bot.engine.gates.quotas import charges
-from bot.model import Job, Pool, Requirement, Shape, Snapshot, Taint, Unjudged
+from bot.model import Job, Pool, Requirement, Role, Shape, Snapshot, Taint
 from bot.model.identities import identities_of
-from bot.model.queues import Flavor, Queue
-from bot.model.reasons import NoFlavor
+from bot.model.queues import ClusterQueue, Flavor, Queue, ResourceGroup
+from bot.model.reasons import NoFlavor, QueueRefuses
 
 
-def with_a_flavor(snapshot: Snapshot, job: Job) -> Job:
-    name = _queue_of(snapshot, job)
-    if not name:
-        return job
-    queue = snapshot.queues.get(name)
-    if queue is None and any(other.flavors for other in snapshot.queues.values()):
-        job = job.with_unjudged(Unjudged("no_such_queue", name))
-    if queue is None or not queue.flavors:
-        return job.with_unjudged(Unjudged("queue_rules"))
-    if not _is_judged(queue, job):
-        job = job.with_unjudged(Unjudged("queue_rules"))
-    return _in_the_best_flavor(snapshot, job.with_trait("queue", name), queue)
-
-
-def taints_of_flavors(snapshot: Snapshot, job: Job) -> list[tuple[Taint, ...]]:
-    """The taints that it doesn't tolerate, for each flavor of its queue from which nothing else keeps it."""
-    queue = snapshot.queues.get(_queue_of(snapshot, job), Queue())
-    selected = [flavor for flavor in queue.flavors if _selects(job.shape, flavor)]
-    return [taints for flavor in selected if (taints := _untolerated(job.shape, flavor))]
-
-
-def _queue_of(snapshot: Snapshot, job: Job) -> str:
+def queue_of(snapshot: Snapshot, job: Job) -> str:
+    """The LocalQueue that it has yet to pass."""
     if job.already_admitted or not (job.traits or snapshot.team_defaults):
         return ""
     return next(iter(identities_of(snapshot, job)), {}).get("queue", "")
 
 
-def _flavored_shapes(queue: Queue, job: Job) -> list[Shape]:
-    shapes = dict.fromkeys(role.shape for role in job.roles)
-    return [shape for shape in shapes if shape.gpus or cpu_and_memory_asked(shape) & queue.flavored]
+def taints_of_flavors(snapshot: Snapshot, job: Job) -> list[tuple[Taint, ...]]:
+    """The taints that it doesn't tolerate, for each flavor of its queue from which nothing else keeps it."""
+    queue = snapshot.kueue.queues.get(snapshot.queues.get(queue_of(snapshot, job), Queue()).cluster_queue)
+    selected = [flavor for flavor in queue.flavors if _selects(job.shape, flavor)] if queue else []
+    return [taints for flavor in selected if (taints := _untolerated(snapshot, job.shape, flavor))]
 
 
-def _is_judged(queue: Queue, job: Job) -> bool:
-    # Kueue gives each role a flavor of its own, and we give one to all.
-    has_one_choice = len(_flavored_shapes(queue, job)) == 1 or len(queue.flavors) == 1
-    is_covered = all(cpu_and_memory_asked(role.shape) <= queue.resources for role in job.roles)
-    return queue.is_judged and is_covered and has_one_choice
+def requests_of(snapshot: Snapshot, queue: ClusterQueue, role: Role) -> dict[str, int]:
+    """Of all its members together."""
+    shape = role.shape
+    wanted = {**shape.needs, **dict(shape.other_gpus)}
+    if not (shape.share and shape.share.splits_whole_cards):  # which asks in annotations
+        wanted[_typed_resource(snapshot, queue, shape) if shape.resource is None else shape.resource] = shape.gpus
+    return {resource: amount * role.members for resource, amount in wanted.items() if amount}
 
 
-def _in_the_best_flavor(snapshot: Snapshot, job: Job, queue: Queue) -> Job:
-    """The first flavor that has quota for it, whether or not its nodes have room: Kueue doesn't look at them."""
-    shapes = _flavored_shapes(queue, job)
-    for shape in shapes:
-        if not any(_suits(shape, flavor) for flavor in queue.flavors):
-            return job.kept_out_by(_no_flavor(job.trait("queue"), shape, queue.flavors))
-    if len(queue.flavors) > 1 and len(shapes) > 1:
-        return job
-    suitable = [flavor for flavor in queue.flavors if all(_suits(shape, flavor) for shape in shapes)]
-    options = [_in_flavor(job, flavor, shapes) for flavor in suitable]
-    if job.shape.is_typed:  # its snippet will name the flavor's nodes, so it may choose
-        options.sort(key=lambda option: -_roomiest(snapshot, option.shape).vacant)
-        options = [option for option in options if _roomiest(snapshot, option.shape).total] or options
-    return min(options, key=lambda option: _over_quota_now_and_always(snapshot, option))
+def _typed_resource(snapshot: Snapshot, queue: ClusterQueue, shape: Shape) -> str:
+    covered = [resource for group in queue.groups for resource in sorted(group.resources)]
+    pools = sorted(pools_for(snapshot, shape), key=lambda pool: -pool.vacant)
+    with_quota = (resource for pool in pools for resource in covered if pool.answers_to(resource))
+    return next(with_quota, pools[0].resource if pools else "")
 
 
-def _suits(shape: Shape, flavor: Flavor) -> bool:
-    return _selects(shape, flavor) and not _untolerated(shape, flavor)
+def pools_for(snapshot: Snapshot, shape: Shape) -> list[Pool]:
+    picker = PoolPicker(shape)
+    return [pool for node in snapshot.nodes if shape.selects(node) for pool in picker.pools_on(node)]
+
+
+def suitable(snapshot: Snapshot, queue: ClusterQueue, group: ResourceGroup, role: Role) -> list[Flavor]:
+    """In the order that they are tried. Typed words may choose, since their snippet will name the flavor's nodes."""
+    flavors = [it for it in _open_to(snapshot, role.shape, group) if _has_its_topology(snapshot, queue, role, it)]
+    if not role.shape.is_typed or len(flavors) == 1:
+        return flavors
+    vacant = {it.name: [pool.vacant for pool in pools_for(snapshot, in_flavor(role.shape, it))] for it in flavors}
+    return sorted((it for it in flavors if vacant[it.name]), key=lambda it: -max(vacant[it.name])) or flavors
+
+
+def _open_to(snapshot: Snapshot, shape: Shape, group: ResourceGroup) -> list[Flavor]:
+    return [it for it in group.flavors if _selects(shape, it) and not _untolerated(snapshot, shape, it)]
 
 
 def _selects(shape: Shape, flavor: Flavor) -> bool:
@@ -79,35 +68,50 @@ def _unmet(choice: Sequence[Requirement], flavor: Flavor) -> list[Requirement]:
     return [rule for rule in choice if rule.key in flavor.labels and not rule.met_by(flavor.labels)]
 
 
-def _untolerated(shape: Shape, flavor: Flavor) -> tuple[Taint, ...]:
-    return tuple(shape.tolerating(flavor.tolerations).untolerated(flavor.taints))
+def _untolerated(snapshot: Snapshot, shape: Shape, flavor: Flavor) -> tuple[Taint, ...]:
+    shape = in_flavor(shape, flavor)
+    return tuple(shape.untolerated(flavor.taints) or (_on_all_its_nodes(snapshot, shape) if flavor.places_pods else ()))
 
 
-def _no_flavor(queue: str, shape: Shape, flavors: Sequence[Flavor]) -> NoFlavor:
-    if tainted := [(it.name, taint) for it in flavors if _selects(shape, it) for taint in _untolerated(shape, it)]:
+def _on_all_its_nodes(snapshot: Snapshot, shape: Shape) -> list[Taint]:
+    """Kueue looks for nodes before the API server has given any pod the toleration for the GPU nodes' taint."""
+    taints: list[Taint] = []
+    for node in filter(shape.selects, snapshot.all_nodes):
+        taints = [taint for taint in shape.untolerated(node.taints) if taint.marks_gpus]
+        if not taints:
+            break
+    return taints
+
+
+def _has_its_topology(snapshot: Snapshot, queue: ClusterQueue, role: Role, flavor: Flavor) -> bool:
+    level = _level_of(snapshot, role)
+    if level is None:
+        return not flavor.places_pods or all(it.places_pods for it in queue.flavors)
+    if not flavor.places_pods:
+        return role.shape.is_typed
+    return not (level and flavor.levels) or level in flavor.levels
+
+
+def _level_of(snapshot: Snapshot, role: Role) -> str | None:
+    return snapshot.label_for(role.same) if role.same else role.prefers
+
+
+def why_none_suits(snapshot: Snapshot, local_queue: str, group: ResourceGroup, role: Role) -> NoFlavor | QueueRefuses:
+    shape = role.shape
+    if flavors := _open_to(snapshot, shape, group):
+        level = _level_of(snapshot, role)
+        if level is None:
+            return QueueRefuses(local_queue, "only_topology")
+        return QueueRefuses(local_queue, "level" if any(it.places_pods for it in flavors) else "no_topology", level)
+    selected = [flavor for flavor in group.flavors if _selects(shape, flavor)]
+    if tainted := [(it.name, taint) for it in selected for taint in _untolerated(snapshot, shape, it)]:
         names, taints = zip(*tainted, strict=True)
-        return NoFlavor(queue, names, taints)
-    requirement = _unmet(shape.node_choices[0], flavors[0])[0] if shape.node_choices else None
-    return NoFlavor(queue, (flavors[0].name,), requirement=requirement)
+        return NoFlavor(local_queue, names, taints)
+    requirement = _unmet(shape.node_choices[0], group.flavors[0])[0] if shape.node_choices else None
+    return NoFlavor(local_queue, (group.flavors[0].name,), requirement=requirement)
 
 
-def _in_flavor(job: Job, flavor: Flavor, shapes: list[Shape]) -> Job:
+def in_flavor(shape: Shape, flavor: Flavor) -> Shape:
     selector = [Requirement(key, "In", (value,)) for key, value in flavor.labels.items()]
-
-    def in_it(shape: Shape) -> Shape:
-        return shape.narrowed(*selector).tolerating(flavor.tolerations) if shape in shapes else shape
-
-    return job.with_every_shape(in_it).with_trait("flavor", flavor.name)
-
-
-def _roomiest(snapshot: Snapshot, shape: Shape) -> Pool:
-    picker = PoolPicker(shape)
-    pools = [pool for node in snapshot.nodes if shape.selects(node) for pool in picker.pools_on(node)]
-    return max(pools, key=lambda pool: pool.vacant, default=Pool(""))
-
-
-def _over_quota_now_and_always(snapshot: Snapshot, job: Job) -> tuple[bool, bool]:
-    traits = {**dict(job.traits), "team": job.team or ""}
-    pool = Pool(job.shape.resource) if job.shape.resource else _roomiest(snapshot, job.shape)
-    exceeded = [charge for charge in charges(snapshot.quotas, traits, job, job.shape, pool) if charge.is_exceeded]
-    return bool(exceeded), any(charge.asked > (charge.quota.most_now or 0) for charge in exceeded)
+    selector += [Requirement(level, "Exists") for level in flavor.levels]
+    return replace(shape.narrowed(*selector).tolerating(flavor.tolerations), flavors=(*shape.flavors, flavor.name))
