@@ -6,6 +6,7 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
     a rule of quotas             gates/quotas.py
     a rule of partitions         gates/partitions.py
     a gate of one scheduler      gates/passing.py, and its name in that scheduler's `Profile`
+    a rule of Kueue's            gates/kueue.py
     a rule about one node        filters/checks.py, likewise
     whom a job may preempt       victims.py
 """
@@ -16,6 +17,7 @@ from bot.engine.filters.node_filter import pools_that_let_in
 from bot.engine.fitting import demands_of, find_placement, fits_when_empty, never_fitting
 from bot.engine.gates.flavors import taints_of_flavors
 from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
+from bot.engine.gates.kueue import preempted_by_kueue, waits_within_its_quota
 from bot.engine.gates.quotas import binding_quotas, charges
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import node_order, offers_and_refusals
@@ -38,8 +40,10 @@ __all__ = [
     "node_order",
     "offers_and_refusals",
     "pools_that_let_in",
+    "preempted_by_kueue",
     "set_aside_against",
     "set_aside_under",
     "taints_of_flavors",
     "usable_gpus",
+    "waits_within_its_quota",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
+from bot.engine.gates.flavors import queue_of
 from bot.model import Card, Job, Member, Node, Pool, Snapshot
 from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE
@@ -55,7 +56,7 @@ def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
     Of nodes that are then alike, it keeps only as many as this job could use.
     """
     minds_its_neighbours = any(role.rules or role.same or not role.shape.gpus for role in job.roles)
-    if minds_its_neighbours:
+    if minds_its_neighbours or queue_of(snapshot, job):  # whose flavors select nodes that the job itself doesn't
         nodes, plain_nodes = _all_emptied(snapshot)
     else:
         enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]

@@ -13,7 +13,7 @@ from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
 from bot.engine.survey import survey_quickly
 from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
 from bot.model.node_groups import NodeGroup
-from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, Reason, Verdict
+from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, QueueRefuses, Reason, Verdict
 from bot.model.refusals import Invalid, OutOfRange
 
 _Most = Callable[[NodeGroup], int | None]  # how many nodes a group may add; None is any number
@@ -73,7 +73,7 @@ def verdict_with_autoscalers(
 def _holds_on_any_node(cause: Reason) -> bool:
     if isinstance(cause, OverQuota):
         return cause.asked > cause.limit
-    return isinstance(cause, Invalid | OutOfRange | NoFlavor)
+    return isinstance(cause, Invalid | OutOfRange | NoFlavor | QueueRefuses)
 
 
 def _doubt_about_growth(empty: Snapshot, job: Job) -> Unjudged | None:

@@ -13,6 +13,7 @@ from bot.engine.fitting import (
     might_start_spread_out,
     place_with_doubts,
 )
+from bot.engine.gates.kueue import as_large_as_it_preempts_for
 from bot.engine.growth import growth_that_starts, verdict_with_autoscalers
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import Order, Survey, lacking_room, survey_roles
@@ -32,7 +33,7 @@ class Judgement:
 
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
-    job = _as_much_as_starts(snapshot, job)
+    job = _as_much_as_starts(snapshot, as_large_as_it_preempts_for(snapshot, job))
     seen = as_the_scheduler_sees_it(snapshot, job)
     surveys = survey_roles(snapshot, seen, order)
     placement = place_with_doubts(snapshot, seen, surveys)

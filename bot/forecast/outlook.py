@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, fits_when_empty, set_aside_against
+from bot.engine import Placement, fits_when_empty, set_aside_against, waits_within_its_quota
 from bot.forecast.correction import Experience
 from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
@@ -116,7 +116,7 @@ class Outlook:
 
     def of_new(self, snapshot: Snapshot, job: Job, only_placed: bool = False) -> Forecast:
         """For a job that would not start now. `only_placed` spares the work of a forecast with no `placement`."""
-        if set_aside_against(snapshot, job):
+        if set_aside_against(snapshot, job) or waits_within_its_quota(snapshot, job):
             return Forecast("none")
         likely = self._likely.start_of_new(job, only_placed)
         if likely is None:

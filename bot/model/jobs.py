@@ -56,6 +56,7 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     limits: tuple[tuple[str, int], ...] = ()  # what only quotas count: "cpu limit" and "memory limit"
     unstated: tuple[str, ...] = ()  # of those two, "cpu" and "memory": what some container leaves out
     gpus_in_a_container: int | None = None  # the most, where its GPUs may be divided among several
+    flavors: tuple[str, ...] = ()  # whose quota its queue would give it
 
     # For Slurm, where the partition has a say
     left_to_defaults: tuple[Literal["cpu", "memory"], ...] = ()
@@ -118,6 +119,8 @@ class Role(Struct, frozen=True, gc=False, omit_defaults=True):
     partitions: tuple[str, ...] = ()  # in place of the job's
     least_members: int = 1  # that it keeps when its job starts without all of them
     parts: tuple[tuple[str, int], ...] = ()  # the names and members of the roles alike that it stands for
+    position: int = 0  # in its manifest, which is the order in which Kueue deals out quota
+    prefers: str | None = None  # a level that it asks Kueue to keep it in if it can; "" for any place of Kueue's choice
 
 
 class Wait(Struct, frozen=True, gc=False):

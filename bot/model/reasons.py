@@ -132,6 +132,19 @@ class NoFlavor(Obstacle, frozen=True, tag="no_flavor"):
     requirement: Requirement | None = None  # or else what it selects, and they lack
 
 
+class QueueRefuses(Obstacle, frozen=True, tag="refused_by_queue"):
+    queue: str
+    why: Literal["missing", "team", "resource", "priority", "level", "no_topology", "only_topology"]
+    name: str = ""  # of the resource, the priority class or the level
+
+
+class BehindInQueue(Obstacle, frozen=True, tag="behind_in_queue"):
+    """A queue that keeps strict order holds the quota for a job that can't start yet."""
+
+    queue: str
+    job: str
+
+
 class SetAside(Obstacle, frozen=True, tag="set_aside"):
     """For gangs that its scheduler has let in, and that have not started."""
 

@@ -10,12 +10,22 @@ from bot.model.jobs import Job
 from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node
 from bot.model.profile import Profile
-from bot.model.queues import Queue
+from bot.model.queues import Kueue, Queue
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
 
 Topic = Literal["counts", "queue", "quota"]
-# What can't be judged without a kind of object. The first four are the jobs that have such a trait.
-Need = Literal["queue", "gang-queue", "priority-class", "service-account", "manifest", "growth", "evictions"]
+# What can't be judged without a kind of object. The first five are the jobs that have such a trait.
+Need = Literal[
+    "queue",
+    "queue-priority",
+    "gang-queue",
+    "priority-class",
+    "service-account",
+    "manifest",
+    "growth",
+    "evictions",
+    "topology",
+]
 GapCode = Literal[
     "unreadable",
     "forbidden",
@@ -58,6 +68,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
     queues: Mapping[str, Queue] = {}  # by the value of a job's trait "queue" or "gang-queue"
+    kueue: Kueue = Kueue()
     priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
     preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
     disruption_budgets: tuple[DisruptionBudget, ...] = ()

@@ -40,6 +40,15 @@ _CANNOT_GROW = {
     "taint": mark("it doesn't tolerate the taint {name} of pool {pool}"),
     "requirements": mark("pool {pool} allows no node that would do"),
 }
+_QUEUE_REFUSALS = {
+    "missing": mark("the Kueue queue {queue} doesn't exist, or its ClusterQueue doesn't"),
+    "team": mark("the queue {queue} leads to a ClusterQueue that doesn't admit its namespace"),
+    "resource": mark("it asks for {name}, and the queue {queue} has no quota for that"),
+    "priority": mark("there is no WorkloadPriorityClass {name}"),
+    "level": mark("no flavor of the queue {queue} has the topology level {name}"),
+    "no_topology": mark("it asks for a topology, and no flavor of the queue {queue} that suits it has one"),
+    "only_topology": mark("the flavors of the queue {queue} that suit it take only jobs that ask for a topology"),
+}
 _MOST_FLAVORS = 3
 
 
@@ -160,6 +169,10 @@ def _of_rules(reason: Reason) -> str:
         case why.NoFlavor() if reason.flavors:
             flavors = "; ".join(_unsuited_flavors(reason)[:_MOST_FLAVORS])
             return tr("no flavor of the queue {queue} suits it: {reasons}", queue=reason.queue, reasons=flavors)
+        case why.QueueRefuses():
+            return tr(_QUEUE_REFUSALS[reason.why], queue=reason.queue, name=reason.name)
+        case why.BehindInQueue():
+            return tr("the queue {queue} keeps strict order, and {job} goes first", queue=reason.queue, job=reason.job)
         case why.SetAside():
             amount, jobs = gpus(reason.gpus), listing(reason.jobs)
             return tr("Volcano has set {gpus} aside for {jobs}, which it let in first", gpus=amount, jobs=jobs)

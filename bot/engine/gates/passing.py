@@ -5,8 +5,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from bot.engine.gates.api_server import through_the_api_server
-from bot.engine.gates.flavors import with_a_flavor
 from bot.engine.gates.gang_queues import through_gang_queue
+from bot.engine.gates.kueue import through_kueue
 from bot.engine.gates.partitions import in_the_default_partition
 from bot.model import Job, Snapshot, Unjudged
 from bot.model.profile import Gate
@@ -39,6 +39,6 @@ _GATES: dict[Gate, Callable[[Snapshot, Job], Job]] = {
     "default partition": in_the_default_partition,
     "licences": _with_known_licences,
     "gang queue": through_gang_queue,
-    "flavor": with_a_flavor,
+    "flavor": through_kueue,
     "api server": through_the_api_server,
 }

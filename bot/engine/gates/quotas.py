@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bot.model import Job, Node, Pool, Quota, Shape, Snapshot, Unjudged, satisfies
 from bot.model.identities import Traits
 from bot.model.reasons import Obstacle, OutOfBounds, OverQuota
@@ -137,7 +139,7 @@ def binding_quotas(quotas: Iterable[Quota], traits: Traits) -> list[Quota]:
     return [quota for quota in applicable if quota.rank == lowest_rank[quota.family, quota.resource]]
 
 
-def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, pool: Pool) -> Iterator[Charge]:
+def charges(quotas: Sequence[Quota], traits: Traits, job: Job, shape: Shape, pool: Pool) -> Iterator[Charge]:
     """What the job would take from each quota that binds it, if this shape got its GPUs from this pool."""
     for quota in binding_quotas(quotas, traits):
         one_member = _asked_by_member(quota.resource, shape, pool)
@@ -160,6 +162,12 @@ def charges(quotas: Iterable[Quota], traits: Traits, job: Job, shape: Shape, poo
             asked = _asked_by_job(quota.resource, job, pool)
             smallest_part = asked if quota.all_at_once or job.one_per_node else one_member
         yield Charge(quota, quota.used_by(traits), asked, smallest_part)
+    for flavor in dict.fromkeys(flavor for role in job.roles for flavor in role.shape.flavors):
+        in_it = replace(job, roles=tuple(role for role in job.roles if flavor in role.shape.flavors))
+        for quota in binding_quotas(quotas, {**traits, "flavor": flavor}):
+            if quota.scope_of("flavor"):
+                asked = _asked_by_job(quota.resource, in_it, pool)
+                yield Charge(quota, quota.used_by(traits), asked, asked)
 
 
 def _asked_each_minute(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:

@@ -17,7 +17,7 @@ from bot.sources.kubernetes import (
     dra,
     gpu_tolerations,
     kinds,
-    kueue,
+    kueue_queues,
     objects,
     refused_pods,
     waiting,
@@ -194,6 +194,8 @@ class Inventory:
             self._waiting = None
         elif kind in (kinds.NAMESPACES, kinds.MAINTENANCES):
             self._around_changed, self._waiting, self._rules = True, None, None
+        elif kind is kinds.WORKLOADS:
+            self._waiting = self._rules = None
         elif kind.topic == "queue":
             self._waiting = None
         else:
@@ -326,12 +328,13 @@ class Inventory:
             short_of_pods=frozenset(self._jobs_short_of_pods()),
             quotas=rules.quotas,
             queues=rules.queues,
+            kueue=rules.kueue,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
             unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
             teams=rules.namespaces,
-            team_defaults=kueue.default_queues(self.records["LocalQueue"]),
+            team_defaults=kueue_queues.default_queues(self.records["LocalQueue"]),
             gaps=(*self._gaps(), *stale.values()),
             usage_unknown=self.unread["Pod"].details[0] if "Pod" in self.unread else None,
         )
@@ -353,7 +356,7 @@ class Inventory:
                 topology=topology_of(in_order),
                 api_server=structs.replace(rules.api_server, adds_gpu_tolerations=adds_tolerations),
                 node_groups=rules.node_groups(in_order, plain_nodes),
-                waiting=tuple(job for job in waiting_jobs() if job.gpus),
+                waiting=tuple(rules.with_true_reason(job) for job in waiting_jobs() if job.gpus),
                 waiting_helpers=tuple(job for job in waiting_jobs() if not job.gpus),
             )
 

@@ -147,6 +147,18 @@ COHORTS = CLUSTER_QUEUES._replace(name="Cohort", plural="cohorts", api=_COHORTS,
 FLAVORS = ObjectKind(
     "ResourceFlavor", "resourceflavors", _KUEUE, kueue.FlavorObject, kueue.read_flavor, "quota", "queue"
 )
+TOPOLOGIES = COHORTS._replace(
+    name="Topology", plural="topologies", shape=kueue.TopologyObject, read=kueue.read_topology, needed_for="topology"
+)
+QUEUE_PRIORITIES = ObjectKind(
+    "WorkloadPriorityClass",
+    "workloadpriorityclasses",
+    _KUEUE,
+    priorities.PriorityClass,
+    kueue.read_priority,
+    "quota",
+    "queue-priority",
+)
 _VOLCANO_QUEUES = ObjectKind(
     "Volcano Queue", "queues", _VOLCANO, gang_queues.QueueObject, gang_queues.read_volcano_queue, "quota", "gang-queue"
 )
@@ -197,7 +209,7 @@ ALL = (
     *(NODES, PODS, SLICES, CLAIMS, CLASSES, TAINT_RULES, MAINTENANCES),
     *(WORKLOADS, JOBS, EVENTS, CLAIM_TEMPLATES, REPLICA_SETS, STATEFUL_SETS, VOLCANO_JOBS, *GANGS),
     *(QUOTAS, CLUSTER_QUOTAS, NAMESPACES, LIMIT_RANGES, SERVICE_ACCOUNTS, PRIORITIES, BUDGETS),
-    *(CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, *GANG_QUEUES.values()),
+    *(CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, TOPOLOGIES, QUEUE_PRIORITIES, *GANG_QUEUES.values()),
     *(NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
 

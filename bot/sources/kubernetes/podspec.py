@@ -29,8 +29,11 @@ Requests = dict[str, int]
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _KAI_QUEUE = "kai.scheduler/queue"
 _KAI_PRIORITY, _KAI_PREEMPTIBILITY = "priorityClassName", "kai.scheduler/preemptibility"
-QUEUE_LABELS = (QUEUE_LABEL, VOLCANO_QUEUE, _KAI_QUEUE, _KAI_PRIORITY, _KAI_PREEMPTIBILITY)
+_KUEUE_PRIORITY = "kueue.x-k8s.io/priority-class"
+QUEUE_LABELS = (QUEUE_LABEL, _KUEUE_PRIORITY, VOLCANO_QUEUE, _KAI_QUEUE, _KAI_PRIORITY, _KAI_PREEMPTIBILITY)
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+_PREFERRED_TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
+_ANY_TOPOLOGY = "kueue.x-k8s.io/podset-unconstrained-topology"
 _OTHER_TOPOLOGY = ("kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-group-name")
 _GPU_OPERATOR_RUNTIME = "nvidia"  # as the operator makes this class, it has no overhead and chooses no nodes
 _SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi's is the default one, with an extender
@@ -181,6 +184,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         "best-effort": "" if wanted.get("cpu") or wanted.get("memory") else "true",
         "priority-class": spec.priority_class_name,
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
+        "queue-priority": meta.labels.get(_KUEUE_PRIORITY, ""),
         "service-account": "" if spec.service_account_name == "default" else spec.service_account_name,
         "gang": spec.gang or gang_of(meta),
         "gang-queue": _gang_queue(meta, spec),
@@ -192,6 +196,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         shape=_whole_shape(meta, spec, wanted, settings),
         name=owner.role if owner else "main",
         same=meta.annotations.get(_REQUIRED_TOPOLOGY),
+        prefers=meta.annotations.get(_PREFERRED_TOPOLOGY, "" if _ANY_TOPOLOGY in meta.annotations else None),
         labels=tuple(meta.labels.items()),
         rules=tuple(_rules(meta, spec)),
     )
@@ -217,7 +222,8 @@ def pod_of(part: Part, namespace: str) -> Template:
 
 def as_one_job(members: Sequence[Job]) -> Job:
     """Join jobs of one role each. The one with most GPUs comes first, and gives the user, priority and queue."""
-    members = sorted(members, key=lambda member: -member.gpus)
+    members = [replace(it, roles=(replace(it.roles[0], position=number),)) for number, it in enumerate(members)]
+    members.sort(key=lambda member: -member.gpus)
     unjudged = dict.fromkeys(doubt for member in members for doubt in member.unjudged)
     return replace(members[0], roles=tuple(member.roles[0] for member in members), unjudged=tuple(unjudged))
 

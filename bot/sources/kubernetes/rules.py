@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from bot.model import Node, Quota
+from bot.model import Job, Node, Quota
 from bot.model.api_server import ApiServer
 from bot.model.node_groups import NodeGroup
-from bot.model.queues import Queue
+from bot.model.queues import Kueue, Queue
 from bot.model.rules import DisruptionBudget, Priority
 from bot.sources.kubernetes import autoscalers, gang_queues, karpenter, kinds
 from bot.sources.kubernetes.kinds import ObjectKind
-from bot.sources.kubernetes.kueue import Kueue
+from bot.sources.kubernetes.kueue_queues import KueueQueues, with_all_flavors_in_mind
 from bot.sources.kubernetes.namespaces import Namespace, by_namespace
 from bot.sources.kubernetes.priorities import priorities
 
@@ -18,6 +18,7 @@ from bot.sources.kubernetes.priorities import priorities
 class Rules(NamedTuple):
     quotas: tuple[Quota, ...]
     queues: Mapping[str, Queue]
+    kueue: Kueue
     priorities: Mapping[str, Priority]
     disruption_budgets: tuple[DisruptionBudget, ...]
     autoscaler_groups: Sequence[autoscalers.GroupStatus]
@@ -25,6 +26,9 @@ class Rules(NamedTuple):
     nodes_coming: Sequence[Node]
     namespaces: frozenset[str] | None  # that take new pods; None if we can't list them
     api_server: ApiServer
+
+    def with_true_reason(self, waiting: Job) -> Job:
+        return with_all_flavors_in_mind(waiting, self.queues, self.kueue)
 
     def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
         groups = list(karpenter.node_groups(self.karpenter_pools, self.nodes_coming, nodes))
@@ -37,8 +41,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
     def each(kind: ObjectKind) -> list[Any]:
         return [record for _, record in sorted(records[kind.name].items())]
 
-    cohorts = None if "Cohort" in hidden else records["Cohort"]
-    kueue = Kueue(records["ClusterQueue"], records["LocalQueue"], records["ResourceFlavor"], cohorts)
+    kueue = KueueQueues(records, sees_cohorts="Cohort" not in hidden)
     quotas = [quota for several in (*each(kinds.QUOTAS), *each(kinds.CLUSTER_QUOTAS)) for quota in several]
     quotas += kueue.quotas()
     queues = kueue.queues()
@@ -50,6 +53,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
     return Rules(
         quotas=tuple(quotas),
         queues=queues,
+        kueue=kueue.shared(),
         priorities=classes,
         disruption_budgets=tuple(each(kinds.BUDGETS)),
         autoscaler_groups=[group for groups in each(kinds.AUTOSCALER) for group in groups],

@@ -10,7 +10,7 @@ from bot.model import Job, Unjudged
 from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.claims import GpuClass, gpu_classes, with_claims
 from bot.sources.kubernetes.gangs import with_gangs
-from bot.sources.kubernetes.kueue_workloads import NOT_ADMITTED, Unadmitted
+from bot.sources.kubernetes.kueue_workloads import NOT_ADMITTED, WorkloadRecord
 from bot.sources.kubernetes.pods import Unbound
 from bot.sources.kubernetes.podspec import ClaimUse, as_one_job
 
@@ -69,7 +69,7 @@ def _batch_job_of(part: Job) -> tuple[str | None, str] | None:
     return (part.team, part.owner.name) if part.owner and part.owner.kind == "Job" else None
 
 
-def _workload_job(workload: Unadmitted, records: Records, classes: Classes) -> Job | None:
+def _workload_job(workload: WorkloadRecord, records: Records, classes: Classes) -> Job | None:
     members = [_with_claimed_gpus(job, uses, records, classes) for job, uses in workload.pod_sets]
     if not any(member.gpus for member in members):
         return None

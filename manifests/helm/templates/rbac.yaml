@@ -22,7 +22,7 @@ rules:
     resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses, devicetaintrules]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, workloads, resourceflavors, cohorts]
+    resources: [clusterqueues, localqueues, workloads, resourceflavors, cohorts, topologies, workloadpriorityclasses]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
