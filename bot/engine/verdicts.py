@@ -14,6 +14,7 @@ from bot.engine.fitting import (
     or_divided,
     place_with_doubts,
 )
+from bot.engine.gates.kueue import as_large_as_it_preempts_for
 from bot.engine.gates.passing import through_the_gates
 from bot.engine.growth import growth_that_starts, verdict_with_autoscalers
 from bot.engine.placement.placing import Placement
@@ -34,7 +35,7 @@ class Judgement:
 
 
 def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement:
-    job = _as_much_as_starts(snapshot, job)
+    job = _as_much_as_starts(snapshot, as_large_as_it_preempts_for(snapshot, job))
     if job.division:
         job = on_enough_nodes(snapshot, through_the_gates(snapshot, job))
     seen = as_the_scheduler_sees_it(snapshot, job)

@@ -11,14 +11,24 @@ from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node
 from bot.model.plans import Planning
 from bot.model.profile import Profile
-from bot.model.queues import Queue
+from bot.model.queues import Kueue, Queue
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
 from bot.model.volumes import Storage
 
 Topic = Literal["counts", "queue", "quota"]
-# What can't be judged without a kind of object. The first four are the jobs that have such a trait.
+# What can't be judged without a kind of object. The first five are the jobs that have such a trait.
 Need = Literal[
-    "queue", "gang-queue", "priority-class", "service-account", "manifest", "runtime", "growth", "evictions", "volumes"
+    "queue",
+    "queue-priority",
+    "gang-queue",
+    "priority-class",
+    "service-account",
+    "manifest",
+    "growth",
+    "evictions",
+    "topology",
+    "runtime",
+    "volumes",
 ]
 GapCode = Literal[
     "unreadable",
@@ -64,6 +74,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
     queues: Mapping[str, Queue] = {}  # by the value of a job's trait "queue" or "gang-queue"
+    kueue: Kueue = Kueue()
     priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
     preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
     disruption_budgets: tuple[DisruptionBudget, ...] = ()

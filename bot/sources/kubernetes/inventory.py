@@ -19,7 +19,7 @@ from bot.sources.kubernetes import (
     dra,
     gpu_tolerations,
     kinds,
-    kueue,
+    kueue_queues,
     objects,
     refused_pods,
     waiting,
@@ -206,6 +206,8 @@ class Inventory:
             self._around_changed, self._waiting, self._rules = True, None, None
         elif kind.needed_for == "volumes":
             self._storage = None
+        elif kind is kinds.WORKLOADS:
+            self._waiting = self._rules = None
         elif kind.topic == "queue":
             self._waiting = None
         else:
@@ -342,6 +344,7 @@ class Inventory:
             short_of_pods=frozenset(self._jobs_short_of_pods()),
             quotas=with_gpus_told_apart(rules.quotas, self.settings),
             queues=rules.queues,
+            kueue=rules.kueue,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
@@ -349,7 +352,7 @@ class Inventory:
             with_a_free_channel=frozenset(() if "ResourceClaim" in self.unread else +self._channels),
             storage=self._storage_now(unseen, rules.storage_limits),
             teams=rules.namespaces,
-            team_defaults=kueue.default_queues(self.records["LocalQueue"]),
+            team_defaults=kueue_queues.default_queues(self.records["LocalQueue"]),
             gaps=(*self._gaps(), *stale.values()),
             usage_unknown=self.unread["Pod"].details[0] if "Pod" in self.unread else None,
         )
@@ -373,7 +376,7 @@ class Inventory:
                     rules.api_server, adds_gpu_tolerations=adds_tolerations, referable=referable
                 ),
                 node_groups=rules.node_groups(in_order, plain_nodes),
-                waiting=tuple(job for job in waiting_jobs() if job.gpus),
+                waiting=tuple(rules.with_true_reason(job) for job in waiting_jobs() if job.gpus),
                 waiting_helpers=tuple(job for job in waiting_jobs() if not job.gpus),
             )
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Snapshot
-from bot.sources.kubernetes import kinds, kueue
+from bot.sources.kubernetes import kinds, kueue_queues
 from bot.sources.kubernetes.objects import convert
 from bot.sources.kubernetes.pod_templates import FileObjects
 from bot.sources.kubernetes.rules import rules_in
@@ -32,5 +32,6 @@ def with_the_files_queues(snapshot: Snapshot, namespace: str, in_file: FileObjec
         snapshot,
         quotas=(*(quota for quota in snapshot.quotas if quota not in before.quotas), *after.quotas),
         queues={**snapshot.queues, **after.queues},
-        team_defaults=kueue.default_queues(together[kinds.LOCAL_QUEUES.name]),
+        kueue=after.kueue,
+        team_defaults=kueue_queues.default_queues(together[kinds.LOCAL_QUEUES.name]),
     )
