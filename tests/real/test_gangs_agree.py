@@ -3,38 +3,29 @@
 Each case has a few nodes and a namespace to itself, so that a hundred can be submitted at once.
 """
 
-import copy
 import json
 import random
 import time
 from collections import Counter, defaultdict
+from itertools import zip_longest
 
 from bot.config import Config
 from bot.engine import judge
 from bot.sources.job_files import read_job_file
 from bot.what_if import preemption_for
-from tests.support.gangs import HOST, random_cell, random_gang
+from tests.support.gang_controllers import followers_of, waves_of
+from tests.support.gangs import HOST, random_cell, random_gang, random_public_case
 from tests.support.machine import until
 from tests.support.objects import H100, item, node, pod, stamp
 from tests.support.oracle import is_judged, settle, snapshot_now
 
 CELLS = 100
+PUBLIC_CELLS = 30  # with jobs as people write them
 BACKOFF = 4  # seconds in which a pod that had to wait for another is tried again
 
 
 def as_job(manifest):
     return read_job_file("job", json.dumps(manifest).encode(), Config(), None, None)
-
-
-def pods_of(job_set):
-    """As its controller would make them."""
-    meta = job_set["metadata"]
-    for replicated in job_set["spec"]["replicatedJobs"]:
-        spec = replicated["template"]["spec"]
-        for number in range(spec["parallelism"]):
-            member = item("Pod", f"{replicated['name']}-{number}", meta["namespace"], spec=spec["template"]["spec"])
-            member["metadata"]["labels"] = spec["template"]["metadata"]["labels"]
-            yield copy.deepcopy(member)
 
 
 def pods_by_namespace(kube):
@@ -46,17 +37,27 @@ def pods_by_namespace(kube):
 
 def test_no_verdict_on_a_whole_job_is_wrong(kube):
     seen = Counter()
+    kube.namespace("neighbours", {"tier": "shared"})
     for seed in range(5):
         dice = random.Random(seed)
         kube.wipe()
         cells = [f"cell-{number}" for number in range(CELLS)]
-        kube.create(*(it for cell in cells for it in random_cell(dice, cell)))
+        items = [it for cell in cells for it in random_cell(dice, cell)]
+        jobs = {cell: random_gang(dice, cell) for cell in cells}
+        for cell in (f"public-{number}" for number in range(PUBLIC_CELLS)):
+            its_items, jobs[cell] = random_public_case(dice, cell)
+            items += its_items
+        kube.create(*items)
         settle(kube)
-        snapshot, job_sets = snapshot_now(), {cell: random_gang(dice, cell) for cell in cells}
-        judgements = {cell: judge(snapshot, as_job(job_set)) for cell, job_set in job_sets.items()}
-        members = [member for job_set in job_sets.values() for member in pods_of(job_set)]
-        dice.shuffle(members)
-        kube.create(*members)
+        snapshot = snapshot_now()
+        judgements = {cell: judge(snapshot, as_job(job).submitted_to(snapshot, cell)) for cell, job in jobs.items()}
+        for wave in zip_longest(*map(waves_of, jobs.values()), fillvalue=()):
+            members = [member for members in wave for member in members]
+            dice.shuffle(members)
+            kube.create(*members)
+        settle(kube)
+        pods, nodes = pods_by_namespace(kube), kube.items("/api/v1/nodes")
+        kube.create(*(it for cell, job in jobs.items() for it in followers_of(job, pods[cell], nodes)))
 
         def started():
             pods = pods_by_namespace(kube)
@@ -71,15 +72,15 @@ def test_no_verdict_on_a_whole_job_is_wrong(kube):
         whole = started()
         for cell, judgement in judgements.items():
             verdict = judgement.verdict
-            seen.update(
-                [verdict, *[f"unknown, and {'started' if cell in whole else 'stuck'}"] * (verdict == "unknown")]
-            )
+            seen[cell.partition("-")[0], verdict] += 1
             if verdict == "unknown":
                 assert [cause.code for cause in judgement.causes] == ["placing_order"]
             else:
-                assert (cell in whole) == (verdict == "fits"), (seed, verdict, json.dumps(job_sets[cell]))
+                assert (cell in whole) == (verdict == "fits"), (seed, verdict, json.dumps(jobs[cell]))
     print(dict(seen))
-    assert seen["fits"] >= 100 and seen["waits"] + seen["never"] >= 100 and seen["unknown"] <= 75
+    for kind, least_sure, most_unknown in (("cell", 100, 53), ("public", 30, 30)):
+        assert min(seen[kind, "fits"], seen[kind, "waits"] + seen[kind, "never"]) >= least_sure
+        assert seen[kind, "unknown"] <= most_unknown
 
 
 def crowded_cell(dice, cell):

@@ -1,23 +1,19 @@
 """From the nodes that would each take a member to a place for every member."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine.filters.capacity import Needs, members_displaced, room_of
-from bot.engine.placement.orders import try_every_order
+from bot.engine.filters.capacity import Needs
+from bot.engine.placement.crowding import Assignment, has_room_in_any_order, room_beside
+from bot.engine.placement.orders import try_every_order, turn_of
+from bot.engine.placement.own_domains import try_each_group
 from bot.engine.placement.topology import closest
-from bot.engine.survey import Survey, lacking_room, room_in
+from bot.engine.survey import Survey, lacking_room
 from bot.model import Offer, Role, Snapshot, Unjudged
 from bot.model.reasons import RolesCompete
-
-
-class Assignment(NamedTuple):
-    role: Role
-    members: int
-    offer: Offer
 
 
 class Placement(NamedTuple):
@@ -46,7 +42,7 @@ def place(snapshot: Snapshot, surveys: Sequence[Survey]) -> Placement | None:
     if lacking_room(surveys) or competition(surveys):
         return None
     assignments = _assign(snapshot, surveys)
-    if all(_has_room_in_any_order(survey, surveys) for survey in surveys):
+    if all(has_room_in_any_order(survey, surveys) for survey in surveys):
         return _placement(assignments, is_sure=True)
     needs_a_search = len(surveys) > 1 or not surveys[0].rules_applied
     if not needs_a_search:
@@ -78,76 +74,28 @@ def _searched(snapshot: Snapshot, surveys: Sequence[Survey], guess: Sequence[Ass
         (survey.best_group or []) if is_in_one else survey.possible_offers
         for survey, is_in_one in zip(surveys, in_one_group, strict=True)
     ]
-    tried = try_every_order(snapshot, job, offers_by_role)
+    tried = try_each_group(snapshot, job, offers_by_role) or try_every_order(snapshot, job, offers_by_role)
     if not tried.complete:
         # Such a role was tried only in its best group, so a failure proves nothing.
-        return None if tried.all_were_tried and not any(in_one_group) else _placement(guess, is_sure=False)
+        return None if tried.is_hopeless and not any(in_one_group) else _placement(guess, is_sure=False)
     assignments = []
     for index, role in enumerate(job.roles):
         for offer in offers_by_role[index]:
             if offer.node.name in tried.complete and (members := tried.complete[offer.node.name][index]):
                 assignments.append(Assignment(role, members, offer))
-    return _placement(assignments, is_sure=tried.all_were_tried and not tried.can_get_stuck)
-
-
-def _has_room_in_any_order(survey: Survey, all_roles: Sequence[Survey]) -> bool:
-    """Even if every member of the other roles were placed first, wherever it hurts most. A no here is no proof."""
-    neighbours = survey.node_filter.neighbours
-    if neighbours and not survey.rules_applied:
-        return False
-    rivals = [other for other in all_roles if other is not survey]
-    groups = survey.groups if survey.scheduler_picks_group else [survey.best_group or []]
-    if not rivals:
-        return all(room_in(offers) >= survey.role.members for offers in groups)
-    for offers, lost in zip(groups, _room_lost(survey, groups, rivals), strict=True):
-        # Under a spread, room lost in one domain is lost in all.
-        if room_in(offers) - lost < survey.role.members or (lost and neighbours and neighbours.spread):
-            return False
-    return True
-
-
-def _room_lost(survey: Survey, groups: Iterable[Sequence[Offer]], rivals: Sequence[Survey]) -> Iterator[int]:
-    """In each group, the lesser of two bounds: each rival member displaces so many, and each node has only so much."""
-    shape = survey.role.shape
-    needs = Needs(shape, survey.job.priority)
-    by_node = [(rival.role, {offer.node.name: offer for offer in rival.possible_offers}) for rival in rivals]
-    for offers in groups:
-        most = max(offer.members for offer in offers)
-        by_members = sum(it.role.members * min(most, members_displaced(it.role.shape, shape)) for it in rivals)
-        by_nodes = 0
-        for offer in offers:
-            if by_nodes >= by_members:
-                break
-            here = [(role, theirs[offer.node.name]) for role, theirs in by_node if offer.node.name in theirs]
-            crowd = [Assignment(role, min(role.members, theirs.members), theirs) for role, theirs in here]
-            by_nodes += offer.members - _room_beside(crowd, offer, needs, survey)
-        yield min(by_nodes, by_members)
-
-
-def _room_beside(others: Sequence[Assignment], offer: Offer, needs: Needs, survey: Survey) -> int:
-    """How many members an offer still has room for, once these others are on its node."""
-    if not others:
-        return offer.members
-    shapes = [survey.role.shape, *(other.role.shape for other in others)]
-    is_hard_to_count = any(shape.share or shape.other_gpus for shape in shapes)
-    if survey.job.one_per_node or is_hard_to_count:
-        return 0
-    room = room_of(offer)
-    for role, members, theirs in others:
-        room = room.after(role.shape, members, same_pool=theirs.pool.resource == offer.pool.resource)
-    return min(offer.members, needs.members_in(room, offer.node))
+    return _placement(assignments, is_sure=tried.is_sure)
 
 
 def _assign(snapshot: Snapshot, surveys: Sequence[Survey]) -> list[Assignment]:
-    """The largest members first, each on the best node that still has room, among nodes as close as can be."""
+    """In their turn and the largest first, each on the best node that still has room, among nodes as close as can be."""
     assignments = []
     placed: dict[str, list[Assignment]] = defaultdict(list)  # by node
-    for survey in sorted(surveys, key=lambda survey: -survey.role.shape.gpus):
+    for survey in sorted(surveys, key=lambda it: (turn_of(it.job, it.role), -it.role.shape.gpus)):
         needs = Needs(survey.role.shape, survey.job.priority)
         left = survey.role.members
         for offer in closest(snapshot, survey.best_group or [], left):
             on_node = placed[offer.node.name]
-            members = min(left, _room_beside(on_node, offer, needs, survey))
+            members = min(left, room_beside(on_node, offer, needs, survey))
             if members > 0:
                 assignments.append(Assignment(survey.role, members, offer))
                 on_node.append(assignments[-1])

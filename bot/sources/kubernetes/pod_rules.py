@@ -1,17 +1,20 @@
 """A pod's required affinity and anti-affinity to other pods, and its hard spread constraints."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import field
 
 from bot.model import PodRule, Requirement
+from bot.model.selectors import satisfies
 from bot.sources.kubernetes.objects import Object, Selector
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
-# Controllers give each pod its own value of these, so a template can't say whom a rule on them matches.
-_PER_POD_LABELS = ("index", "pod-name", "group-key", "job-key")
+_NO_NAMESPACE = "-"  # an empty list would mean its own
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# A new pod gets this label only once its priority is known, so a rule is taken to hold at every priority.
+_JOB_SET_PRIORITY = "jobset.sigs.k8s.io/priority"
 
 
 class Term(Object):
@@ -32,17 +35,36 @@ class Term(Object):
     @property
     def is_judged(self) -> bool:
         by_namespace = self.namespace_selector.requirements if self.namespace_selector else ()
-        names_namespaces = all(rule.key == _NAMESPACE_NAME and rule.operator == "In" for rule in by_namespace)
-        return names_namespaces and not any(key.endswith(_PER_POD_LABELS) for key in self.label_keys)
+        return all(rule.key == _NAMESPACE_NAME and rule.operator == "In" for rule in by_namespace)
+
+    def name_its_namespaces(self, labels_by_namespace: Mapping[str, Mapping[str, str]]) -> None:
+        """Put the namespaces that it selects by their labels in place of its selector."""
+        if self.is_judged or not self.namespace_selector or not labels_by_namespace:
+            return
+        wanted = self.namespace_selector.requirements
+        selected = [
+            name for name, its in labels_by_namespace.items() if satisfies({**its, _NAMESPACE_NAME: name}, wanted)
+        ]
+        self.namespaces = [*self.namespaces, *selected] or [_NO_NAMESPACE]
+        self.namespace_selector = None
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        stated = self.label_selector.requirements if self.label_selector else ()
+        return [rule for rule in stated if rule.key != _JOB_SET_PRIORITY]
 
     @property
     def label_keys(self) -> list[str]:
-        selected = self.label_selector.requirements if self.label_selector else ()
-        return [*self.match_label_keys, *self.mismatch_label_keys, *(rule.key for rule in selected)]
+        return [*self.match_label_keys, *self.mismatch_label_keys, *(rule.key for rule in self.requirements)]
+
+    def view_of(self, labels: Mapping[str, str]) -> Hashable:
+        """Pods that agree in this are alike to it."""
+        compared = [labels.get(key) for key in (*self.match_label_keys, *self.mismatch_label_keys)]
+        return *compared, *(rule.met_by(labels) for rule in self.requirements)
 
 
 class PodAffinity(Object):
-    required: list[Term] = field(default_factory=list, name="requiredDuringSchedulingIgnoredDuringExecution")
+    required: list[Term] = field(default_factory=list, name=REQUIRED)
 
 
 def rules_of(
@@ -74,7 +96,7 @@ def _selector(term: Term, labels: Mapping[str, str], is_spread: bool) -> tuple[R
         return nobody
     alike = [Requirement(key, "In", (labels[key],)) for key in term.match_label_keys if key in labels]
     unlike = [Requirement(key, "NotIn", (labels[key],)) for key in term.mismatch_label_keys if key in labels]
-    selector = tuple(dict.fromkeys([*term.label_selector.requirements, *alike, *unlike]))
+    selector = tuple(dict.fromkeys([*term.requirements, *alike, *unlike]))
     return nobody if is_spread and not selector else selector
 
 

@@ -106,15 +106,17 @@ BY_OPERATOR = apart(HOST, **{"training.kubeflow.org/operator-name": "pytorchjob-
         ([workload("Job", parallelism=3, template={"spec": ON_THE_HOST})], "host_ports"),
         ([workload("StatefulSet", **replicas(2, 1), volumeClaimTemplates=[{"metadata": {"name": "data"}}])], "volumes"),
         ([workload("TrainJob", runtimeRef={"name": "torch"}, podTemplateOverrides=[{}]), RUNTIME], "rest_of_spec"),
-        (
-            [workload("PyTorchJob", pytorchReplicaSpecs={"Worker": {"template": template(1, affinity=BY_OPERATOR)}})],
-            "pod_affinity",
-        ),
     ],
 )
 def test_what_decides_placement_outside_the_plain_template_is_no_yes(judged, documents, doubt):
     document = judged(in_blocks(a=2), *documents)
     assert (document["verdict"], document["causes"][0]["code"]) == ("unknown", doubt)
+
+
+def test_a_rule_on_a_label_that_its_operator_adds_is_judged(judged):
+    workers = {"replicas": 2, "template": template(1, affinity=BY_OPERATOR)}
+    job = workload("PyTorchJob", pytorchReplicaSpecs={"Worker": workers})
+    assert [judged(in_blocks(a=nodes), job)["verdict"] for nodes in (2, 1)] == ["fits", "never"]
 
 
 def test_a_file_copied_out_of_a_chat_reads_the_same(ask):
