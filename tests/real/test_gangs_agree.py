@@ -47,6 +47,8 @@ def test_no_verdict_on_a_whole_job_is_wrong(kube):
         for cell in (f"public-{number}" for number in range(PUBLIC_CELLS)):
             its_items, jobs[cell] = random_public_case(dice, cell)
             items += its_items
+        for cell in jobs:
+            kube.namespace(cell)
         kube.create(*items)
         settle(kube)
         snapshot = snapshot_now()

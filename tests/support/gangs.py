@@ -81,6 +81,10 @@ def any_with(label, key, **more):
     return {"labelSelector": {"matchExpressions": [{"key": label, "operator": "Exists"}]}, "topologyKey": key, **more}
 
 
+def with_the_same(label, key):
+    return {"labelSelector": {}, "matchLabelKeys": [label], "topologyKey": key}
+
+
 def job_set(namespace, jobs, pods, template, exclusive=None):
     replicated = {"name": "w", "replicas": jobs, "template": {"spec": {"parallelism": pods, "template": template}}}
     meta = {"annotations": {JOB_SET_EXCLUSIVE: exclusive} if exclusive else {}}
@@ -117,8 +121,6 @@ def random_public_case(dice, cell):
         if dice.random() < 0.2:
             items.append(pod(f"neighbours/{name}", name, dice.choice([0, 0, 4]), meta={"labels": {"app": "db"}}))
     items.append(node(f"{cell}-plain", {}, {"cell": cell, HOST: f"{cell}-plain"}, cpu=8))
-    # The namespace exists by the time that the job is judged.
-    items.append(pod(f"{cell}/agent", f"{cell}-plain", 0))
 
     def template(gpus, cpu, rules=None):
         return {"spec": {"containers": [container(gpus, cpu, 1)], "nodeSelector": {"cell": cell}, **(rules or {})}}
@@ -144,16 +146,15 @@ def random_public_case(dice, cell):
 
 
 def _random_public_rules(dice, label):
-    alike, unlike = {"matchLabelKeys": [label]}, {"mismatchLabelKeys": [label]}
     tier = {"matchExpressions": [{"key": "tier", "operator": dice.choice(["In", "NotIn"]), "values": ["shared"]}]}
     whose = dice.choice([{"namespaces": ["neighbours"]}, {"namespaceSelector": tier}, {"namespaceSelector": {}}])
     policies = {key: dice.choice(["Honor", "Ignore"]) for key in ("nodeAffinityPolicy", "nodeTaintsPolicy")}
     evenly = any_with(label, "block", maxSkew=1, whenUnsatisfiable="DoNotSchedule", **policies)
     affinity = dice.choice(
         [
-            {"podAffinity": {REQUIRED: [any_with(label, "block", **alike)]}},
-            {"podAntiAffinity": {REQUIRED: [any_with(label, HOST, **alike)]}},
-            {"podAntiAffinity": {REQUIRED: [any_with(label, dice.choice([HOST, "block"]), **unlike)]}},
+            {"podAffinity": {REQUIRED: [with_the_same(label, "block")]}},
+            {"podAntiAffinity": {REQUIRED: [with_the_same(label, HOST)]}},
+            {"podAntiAffinity": {REQUIRED: [any_with(label, dice.choice([HOST, "block"]), mismatchLabelKeys=[label])]}},
             {"podAntiAffinity": {REQUIRED: [term("block", app="db") | whose]}},
             None,
         ]

@@ -87,7 +87,7 @@ def _searched(snapshot: Snapshot, surveys: Sequence[Survey], guess: Sequence[Ass
 
 
 def _assign(snapshot: Snapshot, surveys: Sequence[Survey]) -> list[Assignment]:
-    """In their turn and the largest first, each on the best node that still has room, among nodes as close as can be."""
+    """In their turn and the largest first, each on the best node with room, among nodes as close as can be."""
     assignments = []
     placed: dict[str, list[Assignment]] = defaultdict(list)  # by node
     for survey in sorted(surveys, key=lambda it: (turn_of(it.job, it.role), -it.role.shape.gpus)):

@@ -11,27 +11,27 @@ from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
 Labels = Mapping[str, str]
 
 _JOB_SET, _LWS, _KUBEFLOW = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/"
-_JOB_SET_EXCLUSIVE = f"alpha.{_JOB_SET}exclusive-topology"
 _UNREAD_ANNOTATIONS = (f"alpha.{_JOB_SET}node-selector", f"{_LWS}subgroup-exclusive-topology")
 _MOST_PARTS = 64
-_NEW = "not-yet-given"
+_NEW = "not-yet-given"  # for a value that the controller will choose
 
 
 class _Pod(NamedTuple):
     kind: str
+    api_version: str
     workload: str
     role: str
-    group: int  # a JobSet's Job, or a LeaderWorkerSet's leader with its workers
-    index: int  # in its group
+    group: int = 0  # a JobSet's Job, or a LeaderWorkerSet's leader with its workers
+    number: int = 0  # in its group
 
 
 def _of_a_job(pod: _Pod) -> Labels:
-    return {"batch.kubernetes.io/job-completion-index": str(pod.index)}
+    return {"batch.kubernetes.io/job-completion-index": str(pod.number)}
 
 
 def _of_a_stateful_set(pod: _Pod) -> Labels:
-    name = f"{pod.workload}-{pod.index}"
-    return {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(pod.index)}
+    name = f"{pod.workload}-{pod.number}"
+    return {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(pod.number)}
 
 
 def _of_a_job_set(pod: _Pod) -> Labels:
@@ -47,14 +47,18 @@ def _of_a_leader_worker_set(pod: _Pod) -> Labels:
     return {
         f"{_LWS}group-index": str(pod.group),
         f"{_LWS}group-key": f"{_NEW}-{pod.workload}-{pod.group}",
-        f"{_LWS}worker-index": "0" if pod.role == "leader" else str(pod.index + 1),
+        f"{_LWS}worker-index": "0" if pod.role == "leader" else str(pod.number + 1),
         f"{_LWS}template-revision-hash": _NEW,
     }
 
 
 def _of_kubeflow(pod: _Pod) -> Labels:
-    operator = "mpi-operator" if pod.kind == "MPIJob" else f"{pod.kind.lower()}-controller"
-    return {f"{_KUBEFLOW}operator-name": operator, f"{_KUBEFLOW}replica-index": str(pod.index)}
+    is_by_the_mpi_operator = pod.kind == "MPIJob" and pod.api_version != "kubeflow.org/v1"
+    operator = "mpi-operator" if is_by_the_mpi_operator else f"{pod.kind.lower()}-controller"
+    labels = {f"{_KUBEFLOW}operator-name": operator, f"{_KUBEFLOW}replica-index": str(pod.number)}
+    if is_by_the_mpi_operator and pod.role == "Launcher":  # which is a Job
+        labels |= dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), f"{pod.workload}-launcher")
+    return labels
 
 
 def _of_ray(pod: _Pod) -> Labels:
@@ -69,7 +73,7 @@ def _of_ray(pod: _Pod) -> Labels:
 
 
 def _of_volcano(pod: _Pod) -> Labels:
-    return {"volcano.sh/task-index": str(pod.index)}
+    return {"volcano.sh/task-index": str(pod.number)}
 
 
 class _Controller(NamedTuple):
@@ -80,7 +84,9 @@ class _Controller(NamedTuple):
     exclusive_of: Json = {}  # whom that keeps out, as a term says it; by default, those of its namespace
 
 
-_JOB_SETS = _Controller(_of_a_job_set, _JOB_SET, _JOB_SET_EXCLUSIVE, f"{_JOB_SET}job-key", {"namespaceSelector": {}})
+_JOB_SETS = _Controller(
+    _of_a_job_set, _JOB_SET, f"alpha.{_JOB_SET}exclusive-topology", f"{_JOB_SET}job-key", {"namespaceSelector": {}}
+)
 _KUBEFLOW_KINDS = ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob", "MPIJob")
 _RAY_KINDS = ("RayCluster", "RayJob", "RayService")
 _CONTROLLERS = {
@@ -104,17 +110,20 @@ def turn_in(kind: str, number: int, role: str) -> int:
     return int(kind == "MPIJob" and role == "Launcher")
 
 
-def as_labelled(kind: str, name: str, annotations: Json, parts: Sequence[Part]) -> list[Part]:
+def as_labelled(kind: str, name: str, item: Json, parts: Sequence[Part]) -> list[Part]:
     """A workload's parts, split wherever one of its rules can tell their pods apart."""
     controller = _CONTROLLERS.get(kind)
     if controller is None:
         return list(parts)
+    annotations, version = at(item, "metadata", "annotations"), str(item.get("apiVersion"))
     if any(key in annotations for key in _UNREAD_ANNOTATIONS):
         parts = [part._replace(is_complete=False, alone_in="") for part in parts]
     else:
         parts = [_kept_alone(part, annotations.get(controller.exclusive), controller) for part in parts]
     terms = [term for part in parts for term in _terms_in(part.template)]
-    split = [piece for part in parts for piece in _split(part, _Pod(kind, name, part.role, 0, 0), controller, terms)]
+    split: list[Part] = []
+    for part in parts:
+        split += _split(part, _Pod(kind, version, name, part.role), controller, terms)
 
     given = {key for part in split for key in (*part.labels, *at(part.template, "metadata", "labels"))}
     unforeseen = {key for term in terms for key in term.label_keys} - given
@@ -129,11 +138,11 @@ def _split(part: Part, first: _Pod, controller: _Controller, terms: Sequence[Ter
     if part.pods > MOST_PODS or not any(key in labels for term in terms for key in term.label_keys):
         yield part._replace(labels={**part.labels, **labels})
         return
-    pods: Counter[Hashable] = Counter()
-    examples: dict[Hashable, Labels] = {}
-    for number in range(part.pods):
-        group, index = divmod(number, max(1, part.pods // part.groups))
-        labels = controller.labels_of(first._replace(group=group, index=index))
+    pods: Counter[tuple[Hashable, ...]] = Counter()
+    examples: dict[tuple[Hashable, ...], Labels] = {}
+    for position in range(part.pods):
+        group, index = divmod(position, max(1, part.pods // part.groups))
+        labels = controller.labels_of(first._replace(group=group, number=index))
         look = tuple(term.view_of(labels) for term in terms)
         pods[look] += 1
         examples.setdefault(look, labels)
@@ -157,11 +166,12 @@ def _kept_alone(part: Part, workloads_key: str | None, controller: _Controller) 
     if not key or not label:
         return part
     in_any_group = {"matchExpressions": [{"key": label, "operator": "Exists"}]}
-    term = {"topologyKey": key, "labelSelector": in_any_group, **controller.exclusive_of}
+    with_its_own = {"labelSelector": {}, "matchLabelKeys": [label]}
+    from_the_others = {"labelSelector": in_any_group, "mismatchLabelKeys": [label]}
     affinity = dict(at(part.template, "spec", "affinity"))
-    for field, relation in (("podAffinity", "matchLabelKeys"), ("podAntiAffinity", "mismatchLabelKeys")):
-        required = [*each(at(affinity, field), REQUIRED), term | {relation: [label]}]
-        affinity[field] = at(affinity, field) | {REQUIRED: required}
+    for field, whom in (("podAffinity", with_its_own), ("podAntiAffinity", from_the_others)):
+        term = {"topologyKey": key, **whom, **controller.exclusive_of}
+        affinity[field] = at(affinity, field) | {REQUIRED: [*each(at(affinity, field), REQUIRED), term]}
     return _with_spec(part, affinity=affinity)
 
 

@@ -1,11 +1,15 @@
 """Ordinary large jobs on clusters that have just enough room, and rules on the labels that controllers add."""
 
 import json
+import random
+from collections import Counter
 
 import pytest
 
 from bot.config import Config
 from bot.engine import judge
+from bot.engine.placement.orders import try_every_order
+from bot.engine.survey import survey_roles
 from bot.sources.job_files import read_job_file
 from tests.support.gangs import (
     GROUP_KEY,
@@ -21,6 +25,7 @@ from tests.support.gangs import (
     ray_cluster,
     spread,
     term,
+    with_the_same,
 )
 from tests.support.objects import H100, container, item, node, pod, snapshot
 
@@ -73,6 +78,21 @@ def test_a_ray_head_and_two_groups_that_take_every_gpu(size, large, small):
     assert verdict(nodes(2 * size - 1), job) == "never"
 
 
+@pytest.mark.slow
+def test_the_bounds_on_crowding_agree_with_trying_every_order():
+    dice, seen = random.Random(0), Counter()
+    for _ in range(300):
+        cluster = snapshot([node(f"n{n}", dice.choice([4, 8, 8]), cpu=dice.choice([12, 16])) for n in range(3)])
+        groups = [(dice.randint(1, 3), template(dice.choice([1, 2, 4, 4, 8]), dice.choice([2, 4, 7]))) for _ in "ab"]
+        workload = ray_cluster("nlp", template(0, dice.choice([1, 2, 6])), *groups)
+        job = read_job_file("job", json.dumps(workload).encode(), Config(), None, None)
+        tried = try_every_order(cluster, job, [survey.offers for survey in survey_roles(cluster, job)])
+        expected = "never" if tried.is_hopeless else "fits" if tried.is_sure else "unknown"
+        assert judge(cluster, job).verdict == expected, workload
+        seen[expected] += 1
+    assert len(seen) == 3, seen
+
+
 def test_pods_that_come_first_may_take_the_place_of_those_after_them():
     small_first = ray_cluster("nlp", template(0), (8, template(1)), (1, template(8)))
     assert verdict(nodes(2), small_first) == "unknown"
@@ -112,7 +132,7 @@ def test_pods_that_a_running_pod_draws_need_not_stay_in_one_domain():
 
 
 def test_a_rule_holds_within_each_job_of_a_job_set():
-    affinity = {"podAntiAffinity": {REQUIRED: [any_with("job-name", HOST, matchLabelKeys=["job-name"])]}}
+    affinity = {"podAntiAffinity": {REQUIRED: [with_the_same("job-name", HOST)]}}
     assert verdict(nodes(2), job_set("nlp", 3, 2, template(1, affinity=affinity))) == "fits"
     assert verdict(nodes(2), job_set("nlp", 2, 3, template(1, affinity=affinity))) == "never"
 
