@@ -146,7 +146,7 @@ def random_public_case(dice, cell):
 
 
 def _random_public_rules(dice, label):
-    tier = {"matchExpressions": [{"key": "tier", "operator": dice.choice(["In", "NotIn"]), "values": ["shared"]}]}
+    tier = {"matchLabels": {"tier": dice.choice(["shared", "own"])}}
     whose = dice.choice([{"namespaces": ["neighbours"]}, {"namespaceSelector": tier}, {"namespaceSelector": {}}])
     policies = {key: dice.choice(["Honor", "Ignore"]) for key in ("nodeAffinityPolicy", "nodeTaintsPolicy")}
     evenly = any_with(label, "block", maxSkew=1, whenUnsatisfiable="DoNotSchedule", **policies)

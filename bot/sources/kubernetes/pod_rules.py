@@ -42,6 +42,8 @@ class Term(Object):
         if self.is_judged or not self.namespace_selector or not labels_by_namespace:
             return
         wanted = self.namespace_selector.requirements
+        if satisfies({}, wanted):  # kube-scheduler 1.34 takes such a selector for every namespace, whatever it excludes
+            return
         selected = [
             name for name, its in labels_by_namespace.items() if satisfies({**its, _NAMESPACE_NAME: name}, wanted)
         ]

@@ -145,6 +145,15 @@ def test_namespaces_are_selected_by_their_labels(tier, expected):
     assert verdict([*nodes(1), *namespaces, pod("a/db", "n0", meta={"labels": {"app": "db"}})], job) == expected
 
 
+def test_a_selector_that_only_excludes_namespaces_is_no_yes():
+    others = {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["shared"]}]}
+    affinity = {"podAntiAffinity": {REQUIRED: [term(HOST, app="db") | {"namespaceSelector": others}]}}
+    assert (
+        verdict([*nodes(1), item("Namespace", "nlp")], job_set("nlp", 1, 1, template(1, affinity=affinity)))
+        == "unknown"
+    )
+
+
 def test_a_label_whose_value_we_cannot_foresee_is_no_yes():
     affinity = apart(HOST, **{"jobset.sigs.k8s.io/global-replicas": "1"})
     assert verdict(nodes(1), job_set("nlp", 1, 2, template(1, affinity=affinity))) == "unknown"
