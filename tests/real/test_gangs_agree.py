@@ -80,7 +80,8 @@ def test_no_verdict_on_a_whole_job_is_wrong(kube):
             else:
                 assert (cell in whole) == (verdict == "fits"), (seed, verdict, json.dumps(jobs[cell]))
     print(dict(seen))
-    for kind, least_sure, most_unknown in (("cell", 100, 53), ("public", 30, 30)):
+    # Most of the unknown go both ways when they are repeated, by the order of their pods or the images on the nodes.
+    for kind, least_sure, most_unknown in (("cell", 100, 53), ("public", 50, 22)):
         assert min(seen[kind, "fits"], seen[kind, "waits"] + seen[kind, "never"]) >= least_sure
         assert seen[kind, "unknown"] <= most_unknown
 
