@@ -37,7 +37,7 @@ def _with_roles_alike_merged(snapshot: Snapshot, job: Job) -> Job:
     merged: dict[Hashable, Role] = {}
     for role in job.roles:
         matched_by = tuple(rule.matches(job.team, dict(role.labels)) for rule in rules)
-        key = (role.shape, role.rules, role.partitions, matched_by, role.same and role.name)
+        key = (role.shape, role.rules, role.partitions, role.turn, matched_by, role.same and role.name)
         if earlier := merged.get(key):
             parts = dict(earlier.parts or [(earlier.name, earlier.members)])
             parts[role.name] = parts.get(role.name, 0) + role.members

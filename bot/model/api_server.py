@@ -52,6 +52,7 @@ class ApiServer(Struct, frozen=True):
 
     limit_ranges: Mapping[str, tuple[LimitRange, ...]] | None = None  # None where we can't see them
     security_levels: Mapping[str, SecurityLevel] = {}
+    namespace_labels: Mapping[str, Mapping[str, str]] = {}
     service_accounts: Mapping[str, tuple[str, ...]] = {}
     adds_gpu_tolerations: bool | None = False  # None where the signs are unclear
 

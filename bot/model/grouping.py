@@ -105,9 +105,11 @@ def _all_that_waits(parts: Sequence[Job]) -> Job:
     if first.owner is None or first.is_array:
         return first
     roles: dict[Hashable, Role] = {}
+    rules = {rule for part in parts for role in part.roles for rule in role.rules}
     for part in parts:
         for role in part.roles:
-            key = role.name, role.shape, role.rules, part.partitions
+            matched_by = frozenset(rule for rule in rules if rule.matches(part.team, dict(role.labels)))
+            key = role.name, role.shape, role.rules, part.partitions, matched_by
             members = role.members + (roles[key].members if key in roles else 0)
             roles[key] = replace(role, members=members, partitions=part.partitions)
     return replace(

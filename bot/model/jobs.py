@@ -117,6 +117,7 @@ class Role(Struct, frozen=True, gc=False, omit_defaults=True):
     rules: tuple[PodRule, ...] = ()
     partitions: tuple[str, ...] = ()  # in place of the job's
     least_members: int = 1  # that it keeps when its job starts without all of them
+    turn: int = 0  # its members reach the scheduler after all those of a lower turn
     parts: tuple[tuple[str, int], ...] = ()  # the names and members of the roles alike that it stands for
 
 

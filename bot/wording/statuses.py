@@ -167,7 +167,10 @@ CONSTRAINTS: dict[Case, str] = {
     "more_nodes": mark("spreading it over more nodes"),
 }
 DOUBTS: dict[Case, str] = {
-    "placing_order": mark("it depends on the order in which its pods are placed"),
+    "placing_order": mark(
+        "it may start only in part, if its first pods take places that the others need; "
+        "to be sure, give each kind of pod a nodeSelector for nodes that have room for it"
+    ),
     "unseen_pods": mark("some pods of its gang don't exist yet"),
     "gpu_toleration": mark(
         "it has no toleration for the GPU nodes' taint, and I can't tell whether the cluster adds one"

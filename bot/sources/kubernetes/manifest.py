@@ -26,9 +26,10 @@ from bot.sources.kubernetes.claims import (
 )
 from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
+from bot.sources.kubernetes.pod_labels import turn_in
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
-from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, pod_of, terms_of
+from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, as_one_job, job_of, pod_of
 from bot.sources.kubernetes.saved import objects_in
 from bot.sources.kubernetes.submission import Destination, destination_of, mistakes_in_resources
 from bot.sources.kubernetes.workload_kinds import (
@@ -42,28 +43,12 @@ from bot.sources.kubernetes.workload_kinds import (
 
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
-_OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")
-
-
-def _project_of(label: str) -> str:
-    """From training.kubeflow.org/job-name, what all of that project's labels have: kubeflow.org/."""
-    domain = label.partition("/")[0]
-    return (domain.partition(".")[2] if domain.count(".") > 1 else domain) + "/"
-
-
-_GIVEN_BY_CONTROLLERS = {"job-name", "controller-uid"}
-_GIVEN_BY_CONTROLLERS |= {_project_of(kind.name_label) for kind in KINDS.values() if kind.name_label}
+_OWN_TOPOLOGY = "/topology-required-placement"
 
 
 def _queues_of(members: Sequence[Job]) -> tuple[str | None, str | None]:
     traits = dict(members[0].traits)
     return traits.get("queue"), traits.get("gang-queue")
-
-
-def _minds_unforeseen_labels(pod: Template) -> bool:
-    """Its rules name a label that its controller may add, and whose value we can't tell."""
-    keys = {key for terms in terms_of(pod.spec).values() for term in terms for key in term.label_keys}
-    return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
 class Manifest:
@@ -150,8 +135,10 @@ class Manifest:
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
         is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
-        for part in parts_of(item, self._by_name):
+        for number, part in enumerate(parts_of(item, self._by_name)):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
+            if len(self._workloads) == 1:  # several controllers keep no order among them
+                member = replace(member, roles=(replace(member.roles[0], turn=turn_in(kind.name, number, part.role)),))
             if is_placed_by_its_controller or not part.is_complete:
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
             if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
@@ -175,8 +162,6 @@ class Manifest:
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
-        if _minds_unforeseen_labels(pod):
-            job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
         return replace(job, roles=(role,), stopped_by=tuple(refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:

@@ -16,11 +16,12 @@ class Namespace(NamedTuple):
     owner: str
     security_level: SecurityLevel
     is_terminating: bool
+    labels: Mapping[str, str]
 
 
 def read_namespace(item: Named, settings: Kubernetes) -> Namespace:
     owner = item.metadata.annotations.get("owner", "")  # Kubeflow names a namespace's user there
-    return Namespace(owner, _security_level(item), bool(item.metadata.deletion_timestamp))
+    return Namespace(owner, _security_level(item), bool(item.metadata.deletion_timestamp), item.metadata.labels)
 
 
 def _security_level(item: Named) -> SecurityLevel:

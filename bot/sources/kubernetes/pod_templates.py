@@ -26,6 +26,8 @@ class Part(NamedTuple):
     is_complete: bool = True  # the template says all that decides where its pods go
     stage: str = ""  # parts of different stages never run together
     least: int = 1  # where its job may start without all its pods
+    groups: int = 1  # of equal size: a JobSet's Jobs, or a LeaderWorkerSet's replicas
+    alone_in: str = ""  # the node label of which each group gets a value to itself
 
 
 class Workload(NamedTuple):
@@ -68,10 +70,11 @@ def job_set(workload: Workload) -> Iterator[Part]:
         role, jobs = str(replicated.get("name", "main")), count(replicated, "replicas")
         (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec")))
         annotations = at(replicated, "template", "metadata", "annotations")
-        is_placed_by_its_controller = "alpha.jobset.sigs.k8s.io/exclusive-topology" in annotations
-        labels = part.labels if jobs == 1 else {}  # or else each of its Jobs gives its own
+        alone_in = str(annotations.get("alpha.jobset.sigs.k8s.io/exclusive-topology", ""))
+        is_complete = "alpha.jobset.sigs.k8s.io/node-selector" not in annotations
         awaited = [str(it.get("name")) for it in each(replicated, "dependsOn") if it.get("status") == "Complete"]
-        yield Part(role, jobs * part.pods, part.template, labels, not is_placed_by_its_controller, ",".join(awaited))
+        whole = Part(role, jobs * part.pods, part.template, is_complete=is_complete, stage=",".join(awaited))
+        yield whole._replace(groups=jobs, alone_in=alone_in)
 
 
 def leader_worker_set(workload: Workload) -> Iterator[Part]:
@@ -83,7 +86,7 @@ def leader_worker_set(workload: Workload) -> Iterator[Part]:
         binds_each_group_apart = groups > 1 and any(key.endswith("required-topology") for key in annotations)
         if binds_each_group_apart:
             template = template | {"metadata": at(template, "metadata") | {"annotations": {}}}
-        yield Part(role, groups * per_group, template, is_complete=not binds_each_group_apart)
+        yield Part(role, groups * per_group, template, is_complete=not binds_each_group_apart, groups=groups)
 
 
 def replica_specs(workload: Workload) -> Iterator[Part]:

@@ -59,6 +59,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
         api_server=ApiServer(
             limit_ranges=None if kinds.LIMIT_RANGES.name in absent else by_namespace(records[kinds.LIMIT_RANGES.name]),
             security_levels={name: namespace.security_level for name, namespace in namespaces.items()},
+            namespace_labels={name: namespace.labels for name, namespace in namespaces.items()},
             service_accounts=by_namespace(records[kinds.SERVICE_ACCOUNTS.name]),
         ),
     )

@@ -1,6 +1,6 @@
 """What the API server would make of a file's pods in one namespace: the defaults that it adds, and what it refuses."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from bot.config import Kubernetes
@@ -14,7 +14,7 @@ from bot.model.text import clip
 from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range, read_namespace
 from bot.sources.kubernetes.objects import Named, Quantities, amounts, convert
 from bot.sources.kubernetes.pod_templates import FileObjects
-from bot.sources.kubernetes.podspec import Container, PodSpec, requested
+from bot.sources.kubernetes.podspec import Container, PodSpec, requested, terms_of
 from bot.sources.kubernetes.validation import PLACEHOLDER, path_to
 
 _PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -29,8 +29,12 @@ class Destination(NamedTuple):
     namespaces: Collection[str] | None = None
     priority_classes: Collection[str] | None = None
     service_accounts: Collection[str] | None = None
+    namespace_labels: Mapping[str, Mapping[str, str]] = {}
 
     def add_defaults(self, spec: PodSpec) -> None:
+        for terms in terms_of(spec).values():
+            for term in terms:
+                term.name_its_namespaces(self.namespace_labels)
         for container in spec.all_containers:
             resources = container.resources
             requests, limits = with_defaults(amounts(resources.requests), amounts(resources.limits), self.limit_ranges)
@@ -70,6 +74,7 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
         name=namespace,
         limit_ranges=tuple(limit_ranges),
         security_level=security_level,
+        namespace_labels=api_server.namespace_labels,
         namespaces=with_the_files("Namespace", snapshot.teams),
         priority_classes=with_the_files("PriorityClass", snapshot.priorities),
         service_accounts=with_the_files("ServiceAccount", accounts if "default" in accounts else None),

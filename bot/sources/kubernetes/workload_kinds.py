@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from bot.model.refusals import Invalid
 from bot.sources.kubernetes import pod_templates, validation
 from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.pod_labels import as_labelled
 from bot.sources.kubernetes.pod_templates import FileObjects, Part, Workload
 
 Labels = Mapping[str, str]
@@ -55,7 +56,7 @@ def parts_of(item: Json, others: FileObjects) -> list[Part]:
             labels[kind.name_label] = name
         if part.pods:
             parts.append(part._replace(labels={**labels, **part.labels}))
-    return parts
+    return as_labelled(kind.name, name, item, parts)
 
 
 def least_pods(item: Json, is_in_kueue: bool) -> int | None:
