@@ -165,7 +165,10 @@ CONSTRAINTS: dict[Case, str] = {
     "mix_of_models": mark("its mix of models"),
 }
 DOUBTS: dict[Case, str] = {
-    "placing_order": mark("it depends on the order in which its pods are placed"),
+    "placing_order": mark(
+        "it may start only in part, if its first pods take places that the others need; "
+        "to be sure, give each kind of pod a nodeSelector for nodes that have room for it"
+    ),
     ("volume", "shared"): mark(
         "its pods share the ReadWriteOnce claim {name}, so any that land on a second node hang; use ReadWriteMany"
     ),

@@ -21,9 +21,10 @@ from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.mounts import with_the_files_storage
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in, without_placeholders
+from bot.sources.kubernetes.pod_labels import turn_in
 from bot.sources.kubernetes.pod_security import violations
-from bot.sources.kubernetes.pod_templates import MOST_PODS, OWN_TOPOLOGY, Part
-from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, Template, as_one_job, job_of, pod_of, terms_of
+from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
+from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, as_one_job, job_of, pod_of
 from bot.sources.kubernetes.queues_in_file import with_the_files_queues
 from bot.sources.kubernetes.references import Lack, Referable
 from bot.sources.kubernetes.saved import objects_in
@@ -39,30 +40,15 @@ from bot.sources.kubernetes.workload_kinds import (
 
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
+_OWN_TOPOLOGY = "/topology-required-placement"
 _GIVE_GPUS = ("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "modelFormat", "ResourceClaimTemplate")
 _OTHER_KINDS_THAT_COUNT = {"PersistentVolumeClaim", "PersistentVolume", "PodGroup", "ResourceClaim"}
 _OTHER_KINDS_THAT_COUNT |= {kind.name for kind in kinds.REFERABLE if kind is not kinds.NAMESPACES}
 
 
-def _project_of(label: str) -> str:
-    """From training.kubeflow.org/job-name, what all of that project's labels have: kubeflow.org/."""
-    domain = label.partition("/")[0]
-    return (domain.partition(".")[2] if domain.count(".") > 1 else domain) + "/"
-
-
-_GIVEN_BY_CONTROLLERS = {"job-name", "controller-uid"}
-_GIVEN_BY_CONTROLLERS |= {_project_of(kind.name_label) for kind in KINDS.values() if kind.name_label}
-
-
 def _queues_of(members: Sequence[Job]) -> tuple[str | None, str | None]:
     traits = dict(members[0].traits)
     return traits.get("queue"), traits.get("gang-queue")
-
-
-def _minds_unforeseen_labels(pod: Template) -> bool:
-    """Its rules name a label that its controller may add, and whose value we can't tell."""
-    keys = {key for terms in terms_of(pod.spec).values() for term in terms for key in term.label_keys}
-    return any(mark in key for key in keys - pod.metadata.labels.keys() for mark in _GIVEN_BY_CONTROLLERS)
 
 
 def _limits_gpus(tree: object, settings: Kubernetes) -> bool:
@@ -187,10 +173,12 @@ class Manifest:
         meta, kind = convert(item, Named).metadata, kind_of(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
-        is_placed_by_its_controller = any(key.endswith(OWN_TOPOLOGY) for key in meta.annotations)
+        is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
-        for part in parts_of(item, destination.others):
+        for number, part in enumerate(parts_of(item, destination.others)):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
+            if len(self._workloads) == 1:  # several controllers keep no order among them
+                member = replace(member, roles=(replace(member.roles[0], turn=turn_in(kind.name, number, part.role)),))
             if part.lack:
                 member = _lacking(member, part.lack)
             if is_placed_by_its_controller or not part.is_complete or isinstance(part.lack, Unjudged):
@@ -219,8 +207,6 @@ class Manifest:
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec, destination.others)
         job = with_the_files_storage(job, self._by_name)
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
-        if _minds_unforeseen_labels(pod):
-            job, role = job.with_unjudged(Unjudged("pod_affinity")), replace(role, rules=())
         return replace(job, roles=(role,), stopped_by=(*job.stopped_by, *refusals))
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:

@@ -14,7 +14,7 @@ from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range
 from bot.sources.kubernetes.objects import Named, Quantities, amounts, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in
 from bot.sources.kubernetes.pod_templates import FileObjects
-from bot.sources.kubernetes.podspec import Container, PodSpec, TolerationSpec, requested
+from bot.sources.kubernetes.podspec import Container, PodSpec, TolerationSpec, requested, terms_of
 from bot.sources.kubernetes.references import Referable, no_such
 from bot.sources.kubernetes.validation import path_to
 
@@ -31,8 +31,12 @@ class Destination(NamedTuple):
     namespaces: Collection[str] | None = None
     priority_classes: Collection[str] | None = None
     service_accounts: Collection[str] | None = None
+    namespace_labels: Mapping[str, Mapping[str, str]] = {}
 
     def add_defaults(self, spec: PodSpec) -> None:
+        for terms in terms_of(spec).values():
+            for term in terms:
+                term.name_its_namespaces(self.namespace_labels)
         for container in spec.all_containers:
             resources = container.resources
             requests, limits = with_defaults(amounts(resources.requests), amounts(resources.limits), self.limit_ranges)
@@ -93,6 +97,7 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
         others=referable(in_file, settings, api_server.referable, namespace),
         limit_ranges=tuple(limit_ranges),
         security_level=security_level,
+        namespace_labels=api_server.namespace_labels,
         namespaces=with_the_files("Namespace", snapshot.teams),
         priority_classes=with_the_files("PriorityClass", snapshot.priorities),
         service_accounts=with_the_files("ServiceAccount", accounts if "default" in accounts else None),

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from bot.model.refusals import Invalid
 from bot.sources.kubernetes import kserve, pod_templates, trainer, validation
 from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.pod_labels import as_labelled
 from bot.sources.kubernetes.pod_templates import Part, Workload
 from bot.sources.kubernetes.references import NOTHING_ELSE, Referable
 
@@ -56,7 +57,7 @@ def parts_of(item: Json, others: Referable = NOTHING_ELSE) -> list[Part]:
             labels[kind.name_label] = name
         if part.pods:
             parts.append(part._replace(labels={**labels, **part.labels}))
-    return parts
+    return as_labelled(kind.name, name, item, parts)
 
 
 def least_pods(item: Json, is_in_kueue: bool) -> int | None:
