@@ -77,6 +77,8 @@ def _laid_out(job: Job, division: Division, nodes: int, tasks: int, gpus: int) -
 
 
 def _rooms(snapshot: Snapshot, job: Job, division: Division) -> Iterator[_Room]:
+    most_on_nodes_alike: dict[object, tuple[int, int]] = {}
+
     @cache
     def filter_for(tasks: int, gpus: int) -> NodeFilter:
         part = _laid_out(job, division, division.least_nodes, tasks, gpus)
@@ -95,7 +97,6 @@ def _rooms(snapshot: Snapshot, job: Job, division: Division) -> Iterator[_Room]:
             most_on_nodes_alike[key] = tasks, _most(division.gpus, lambda gpus: offer_for(node, tasks, gpus))
         return _Room(node, *most_on_nodes_alike[key], is_sure=not least.unjudged)
 
-    most_on_nodes_alike: dict[object, tuple[int, int]] = {}
     for node in snapshot.nodes:
         if not node.has_vacancies or job.partitions[0] not in node.partitions:
             continue

@@ -5,7 +5,7 @@ Where the scheduler has said which nodes or when, that holds. Where it could cho
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from bot.forecast.diary import TOGETHER, Diary, Slot
 from bot.forecast.quota_use import QuotaUse
 from bot.model import Job, Node, Snapshot, Unjudged
 from bot.model.per_snapshot import nodes_by_name, once_per_snapshot
-from bot.model.plans import Booking, Turn
+from bot.model.plans import Booking, Turn, competes
 
 _MOST_TASKS_BOOKED = 20  # of one array, as Slurm's own bf_max_job_array_resv
 _EFFORT_OF_A_JOB = 30
@@ -23,11 +23,13 @@ _MOST_EFFORT = 200_000  # about a fifth of a second. The rest of the queue may t
 
 
 def with_bookings(snapshot: Snapshot) -> Snapshot:
-    return (snapshot.profile.backfills and _booked(snapshot)) or snapshot
+    booked = _booked(snapshot) if snapshot.profile.backfills else None
+    return booked or snapshot
 
 
 @once_per_snapshot
 def _booked(snapshot: Snapshot) -> Snapshot | None:
+    """None if nothing waits, since what is kept for a snapshot must not refer to it."""
     line = _in_turn(snapshot)
     if not line:
         return None
@@ -42,20 +44,10 @@ def _in_turn(snapshot: Snapshot) -> list[tuple[Turn, str, Job]]:
     """A job stands in line once for each of its partitions, and is booked in each."""
     line = []
     for job in (*snapshot.waiting, *snapshot.planning.jobs_without_gpus):
-        for partition in job.partitions if _competes(job) else ():
+        for partition in job.partitions if competes(job) else ():
             if snapshot.partition(partition).closed not in ("down", "inactive"):
                 line.append((snapshot.planning.turn_of(job, partition), partition, job))
     return sorted(line, key=lambda entry: entry[0])
-
-
-def _competes(job: Job) -> bool:
-    """One that is held, depends on another, begins later or sits at a limit claims nothing."""
-    assert job.wait
-    if job.wait.cause == "quota":
-        # Backfill counts only the GPUs that a job names, although one that has a node to itself gets them all.
-        limit = job.wait.reason.limit
-        return bool(job.wait.planned_on or (job.shape.exclusive == "job" and limit and limit.resource == "gpu"))
-    return job.wait.cause in ("resources", "priority", "maintenance") or job.wait.reason.code == "not_looked_at"
 
 
 def _marked(node: Node, bookings: Iterable[Booking]) -> Node:
@@ -83,19 +75,21 @@ class _Plan:
         self._claimed: set[tuple[str, float]] = set()  # the partitions in which any node may be taken, and from when
 
     def book(self, line: list[tuple[Turn, str, Job]]) -> None:
-        depth = self._snapshot.planning.depth
-        with_room = self._partitions_with_room()
-        blocked: set[str] = set()
+        planning = self._snapshot.planning
+        depth, with_room = planning.depth, self._partitions_with_room()
+        jobs_in: Counter[str] = Counter()  # by partition
         for place, (turn, partition, job) in enumerate(line, start=1):
-            booking = Booking(0, not self._is_overdue(job), job.id or "", turn)
+            booking = Booking(at=0, is_sure=not self._is_overdue(job), job_id=job.id or "", turn=turn)
             has_started = job.tasks == 1 and self._booked_at.get(job.id) == self._now  # in another partition
             is_settled = has_started or self._book_as_told(job, partition, booking)
             if partition in with_room and place <= depth and not is_settled:
                 self._book_by_limits(job, partition, booking)
-            blocked.add(partition)
+            jobs_in[partition] += 1
             # Backfill tries no more, and without it no job passes another. But a new job may well rank higher.
-            while place >= depth and blocked:
-                self._claim_all(blocked.pop(), self._now, replace(booking, is_sure=not depth))
+            is_too_deep = place >= depth or jobs_in[partition] >= planning.depth_by_partition
+            if is_too_deep:
+                for name in jobs_in if place == depth else [partition]:
+                    self._claim_all(name, self._now, replace(booking, is_sure=not depth))
 
     def bookings(self) -> dict[str, list[Booking]]:
         """By node, in turn. A choice among nodes is no choice if the others are kept for someone as early."""
@@ -139,21 +133,38 @@ class _Plan:
             return
         self._diary.effort += _EFFORT_OF_A_JOB
         promised = max(job.wait.starts, self._now) if job.wait.starts and job.tasks == 1 else None
-        is_too_far_off = promised is not None and promised > self._horizon
-        has_nodes_of_its_own = Unjudged("own_reservation") in job.unjudged or job.trait("reservation")
-        may_be_at_a_limit = not job.wait.starts or job.wait.cause == "quota"
-        if is_too_far_off or has_nodes_of_its_own or (may_be_at_a_limit and self._quota_use.is_used_up_for(job)):
+        if self._gets_no_booking(job, promised):
             return
-        if not job.gpus and self._snapshot.partition(partition).has_plain_nodes:
-            booking = replace(booking, is_sure=False)  # it may go to a node without GPUs, which we can't see
-        if self._gives_starts and not job.wait.starts:
-            booking = replace(booking, is_sure=False)  # backfill has yet to come to it, or has passed it over
-        if job.may_use_more_nodes:
-            self._claim_any(job.with_shape(replace(job.shape, gpus=1)), partition, promised or self._first_end, booking)
-            return
-        if job.tasks > 1:
+        if self._may_be_booked_otherwise(job, partition):
+            booking = replace(booking, is_sure=False)
+        earliest = promised or self._first_end
+        if Unjudged("own_reservation") in job.unjudged:
+            reserved = [node.name for node in self._diary.nodes_for(job, partition) if node.state == "reserved"]
+            self._slots.append((Slot(earliest, (), reserved), booking))
+        elif job.may_use_more_nodes:
+            self._claim_any(job.with_shape(replace(job.shape, gpus=1)), partition, earliest, booking)
+        elif job.tasks > 1:
             self._book_tasks(job, partition, booking)
-            return
+        else:
+            self._book_one(job, partition, promised, booking)
+
+    def _gets_no_booking(self, job: Job, promised: float | None) -> bool:
+        """It is too far off, or at a limit that its reason doesn't show."""
+        assert job.wait
+        if promised and promised > self._horizon:
+            return True
+        may_be_at_a_limit = not job.wait.starts or job.wait.cause == "quota"
+        return may_be_at_a_limit and self._quota_use.is_used_up_for(job)
+
+    def _may_be_booked_otherwise(self, job: Job, partition: str) -> bool:
+        assert job.wait
+        if self._gives_starts and not job.wait.starts:
+            return True  # backfill has yet to come to it, or has passed it over
+        known = self._snapshot.partitions.get(partition)
+        has_plain_nodes = known.has_plain_nodes if known else bool(self._snapshot.other_nodes)
+        return has_plain_nodes and not job.gpus  # it may go to one of those, whose use we can't see
+
+    def _book_one(self, job: Job, partition: str, promised: float | None, booking: Booking) -> None:
         slot = self._diary.first_slot(job, partition, promised or self._now)
         if slot and promised and slot.at <= promised + TOGETHER:
             self._keep(job, slot, booking)
@@ -239,7 +250,7 @@ class _Plan:
 
     @cached_property
     def _gives_starts(self) -> bool:
-        return any(job.wait and job.wait.starts and _competes(job) for job in self._snapshot.waiting)
+        return any(job.wait and job.wait.starts and competes(job) for job in self._snapshot.waiting)
 
     @cached_property
     def _quota_use(self) -> QuotaUse:

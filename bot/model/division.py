@@ -1,5 +1,7 @@
 """A Slurm job that states totals, and leaves it to the scheduler to divide them among nodes."""
 
+import math
+
 from msgspec import Struct
 
 
@@ -22,6 +24,9 @@ class Total(Struct, frozen=True, gc=False):
     least_each: int = 1
     most_each: int = 1
 
+    def most_on_one_of(self, nodes: int) -> int:
+        return max(self.least_each, math.ceil(self.in_all / nodes))
+
 
 class Division(Struct, frozen=True, gc=False):
     tasks: Total
@@ -33,8 +38,7 @@ class Division(Struct, frozen=True, gc=False):
 
     def evenly(self, nodes: int) -> tuple[int, int]:
         """The tasks and GPUs on the fullest of so many nodes."""
-        tasks, gpus = (max(total.least_each, -(-total.in_all // nodes)) for total in (self.tasks, self.gpus))
-        return tasks, gpus
+        return self.tasks.most_on_one_of(nodes), self.gpus.most_on_one_of(nodes)
 
     @property
     def moves_gpus(self) -> bool:

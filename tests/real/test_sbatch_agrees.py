@@ -21,6 +21,7 @@ RULES = [
     "sacctmgr -i add qos brief MaxTRESMinsPerJob=gres/gpu=300",
     "sacctmgr -i add qos spent GrpTRESMins=gres/gpu=0",
     "sacctmgr -i modify user news set qos+=big,onenode,brief,spent",
+    "sacctmgr -i modify user news set MaxTRES=gres/nic=2",
     f"{RESERVE}=ours nodes=a100-05,l40-03 accounts=vision starttime=now",
     f"{RESERVE}=theirs nodes=plain-01 users=mail starttime=now",
     f"{RESERVE}=later nodes=h100-03 users=news starttime=now+2hours",

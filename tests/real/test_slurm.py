@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import json
 import random
+import re
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -29,6 +31,10 @@ def lab(_lab, monkeypatch):
     return _lab
 
 
+def without_countdowns(document):
+    return json.loads(re.sub(r'"starts_in_seconds": [0-9.]+', '"starts_in_seconds": 0', json.dumps(document)))
+
+
 def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
     (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
     rest = f'url = "{lab.variables["SLURM_REST_URL"]}"\nuser = "nobody"\ntoken_file = "token"'
@@ -36,9 +42,7 @@ def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
     for words in ("nodes", "busy", "health", "quota", "quota games", "top partition", "free 2 time=8h user=mail"):
         by_commands, by_rest = (gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"]))
         assert by_commands.pop("sources")[0]["warnings"] == by_rest.pop("sources")[0]["warnings"] == []
-        for cause in (*by_commands.get("causes", ()), *by_rest.get("causes", ())):
-            cause.pop("starts_in_seconds", None)  # which counts down
-        assert by_commands == by_rest, words
+        assert without_countdowns(by_commands) == without_countdowns(by_rest), words
     (tmp_path / "token").write_text("expired")
     run = gpus("nodes --config rest.toml")
     assert run.status == 1 and "rejected the token" in run.err
@@ -182,8 +186,10 @@ def test_fits_agree_with_real_submissions(lab, gpus):
     for (word, gres), count, (cpus, gib), limit, user, partition in random.Random(1).sample(requests, 60):
         words = f"free {count} {word} cpu={cpus} mem={gib}G time={limit} user={user} partition={partition}"
         options = ["-N1", f"--gres={gres}:{count}", f"-c{cpus}", f"--mem={gib}G", f"-t{limit}", f"-p{partition}"]
-        verdict = gpus(f"{words} -o json").json["verdict"]
-        assert (verdict == "fits") == lab.starts(options, user), words
+        until(lambda: "PLANNED" not in lab.run("scontrol", "show", "node").stdout)  # for a job just cancelled
+        document = gpus(f"{words} -o json").json
+        verdict = document["verdict"]
+        assert (verdict == "fits") == lab.starts(options, user), (words, document["causes"])
         verdicts[verdict] += 1
     print(verdicts)
     assert min(verdicts["fits"], verdicts["waits"] + verdicts["never"]) >= 12

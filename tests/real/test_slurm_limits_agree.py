@@ -84,7 +84,8 @@ def saved(lab):
     """slurmrestd's replies, as files."""
     headers = ["-H", "X-SLURM-USER-NAME: nobody", "-H", f"X-SLURM-USER-TOKEN: {lab.variables['SLURM_REST_TOKEN']}"]
     lists = {"slurm": ("nodes", "jobs", "partitions"), "slurmdb": ("qos", "associations")}
-    urls = [f"{lab.variables['SLURM_REST_URL']}/{it}/v0.0.38/{name}" for it, names in lists.items() for name in names]
+    url, api = lab.variables["SLURM_REST_URL"], lab.variables["SLURM_REST_API"]
+    urls = [f"{url}/{it}/{api}/{name}" for it, names in lists.items() for name in names]
     Path("saved.json").write_text(lab.run("curl", "-sf", "--noproxy", "*", *headers, *urls).stdout)
     return ["--file", "saved.json"]
 

@@ -77,7 +77,7 @@ AccountingStorageHost=127.0.0.1
 AccountingStoragePort=$((P + 1))
 AccountingStoragePass=$D/run/munge
 AccountingStorageEnforce=associations,limits,qos
-AccountingStorageTRES=gres/gpu,gres/gpu:a100,gres/gpu:h100,gres/shard
+AccountingStorageTRES=gres/gpu,gres/gpu:a100,gres/gpu:h100,gres/shard${LAB_MORE:+,gres/nic}
 NodeName=DEFAULT Sockets=2 CoresPerSocket=16 ThreadsPerCore=1 RealMemory=256000
 NodeName=a100-[01-05] NodeHostname=localhost Port=[$((P + 4))-$((P + 8))] Gres=gpu:a100:4 Features=ampere,ib
 NodeName=h100-[01-03] NodeHostname=localhost Port=[$((P + 9))-$((P + 11))] Gres=gpu:h100:8 Features=hopper,ib
@@ -172,8 +172,8 @@ up() {
   await 'curl -f --noproxy "*" -H "X-SLURM-USER-NAME: nobody" -H "X-SLURM-USER-TOKEN: $token" $url/slurm/$API/ping'
   [[ ${LAB_SEED:-1} == 0 ]] || seed >"$D/log/seed.log"
   # Not named SLURM_JWT: that variable would switch every Slurm command to this token.
-  printf 'export SLURM_CONF=%q SLURM_REST_URL=%q SLURM_REST_USER=nobody SLURM_REST_TOKEN=%q\n' \
-    "$SLURM_CONF" "$url" "$token" | tee "$D/env" >&3
+  printf 'export SLURM_CONF=%q SLURM_REST_URL=%q SLURM_REST_USER=nobody SLURM_REST_TOKEN=%q SLURM_REST_API=%q\n' \
+    "$SLURM_CONF" "$url" "$token" "$API" | tee "$D/env" >&3
 }
 
 down() {

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from bot.engine.filters.standing import Standing
 from bot.model import Admission, Job, Node, Offer, Reservation, Snapshot, Unjudged
 from bot.model.plans import Booking, first_of
 from bot.model.reasons import Reason, RunsIntoReservation
-
-_LEEWAY = 90  # seconds: Slurm books from the full minute, and comes round to a new job only every half minute
 
 
 class Backfill:
@@ -17,6 +16,7 @@ class Backfill:
         self._planning = snapshot.planning
         self._now = snapshot.observed_at
         self._job = job
+        self._standing = Standing(snapshot, job)
         self._upcoming = [window for window in snapshot.reservations if window.start > self._now]
 
     def obstacles(self, node: Node, admission: Admission | None) -> Sequence[Reason]:
@@ -26,9 +26,10 @@ class Backfill:
         has_a_length = self._job.seconds or self._job.written_for
         if window and has_a_length and self._end(admission) > window.start:
             obstacles.append(self._running_into(window))
-        if node.bookings:
-            due = first_of(booking for booking in self._bookings_ahead(node, admission) if booking.is_sure)
-            if due is not None and self._end(admission) > due - _LEEWAY:
+        if node.bookings and admission:
+            sure = [booking for booking in self._bookings_ahead(node, admission) if booking.is_sure]
+            due = first_of(booking for booking in sure if not self._standing.may_outrank(booking, admission))
+            if due is not None and self._end(admission) > due - self._planning.leeway:
                 obstacles.append(RunsIntoReservation(None, False, max(0, due - self._now)))
         return obstacles
 
@@ -36,10 +37,12 @@ class Backfill:
         """Until when the node is free, and whether a waiting job may get it first."""
         if until := self._next_reservation(offer.node):
             offer = replace(offer, until=until)
+        if self._standing.is_beyond_backfill:
+            return replace(offer, claimed_at=self._now, unjudged=(*offer.unjudged, Unjudged("planned")))
         due = first_of(self._bookings_ahead(offer.node, offer.admission)) if offer.node.bookings else None
         if due is None:
             return offer
-        must_end_by = max(self._now, due - _LEEWAY)
+        must_end_by = max(self._now, due - self._planning.leeway)
         doubts = (Unjudged("planned"),) if self._end(offer.admission) > must_end_by else ()
         return replace(offer, claimed_at=must_end_by, unjudged=offer.unjudged + doubts)
 

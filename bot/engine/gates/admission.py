@@ -32,7 +32,7 @@ def admission_key(node: Node, pool: Pool, node_limits: Sequence[frozenset[str]])
     """Nodes that agree in this get the same answer from `admit`. `node_limits` is from `nodes_under_limits`."""
     if not node.partitions:
         return pool.resource, pool.aliases
-    size = *node.allocatable.values(), node.threads, pool.total
+    size = node.allocatable, node.threads, pool.total
     return pool.resource, pool.aliases, node.partitions, size, *[node.name in nodes for nodes in node_limits]
 
 
@@ -74,7 +74,7 @@ def _admit_through(
 
     doubts, time_limits = list(quotas.doubts()), list(quotas.time_limits())
     if partition:
-        doubts += partition_doubts(partition, traits)
+        doubts += partition_doubts(partition, traits, shape, node)
         if partition.max_seconds:
             time_limits.append(partition.max_seconds)
     defaults = snapshot.users.get(job.user or "", [{}])[0]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bot.model import Job, Node, Partition, Pool, Shape, Snapshot, Unjudged
 from bot.model.identities import Traits
 from bot.model.reasons import Obstacle, OutOfBounds, PartitionClosed
-from bot.model.rules import RESTRICTED
+from bot.model.rules import OTHER_GRES, RESTRICTED
 
 
 def in_the_default_partition(snapshot: Snapshot, job: Job) -> Job:
@@ -33,7 +33,10 @@ def partition_obstacles(partition: Partition, job: Job) -> Iterator[Obstacle]:
         yield OutOfBounds("partition", partition.name, "nodes", partition.min_nodes, job.members)
 
 
-def partition_doubts(partition: Partition, traits: Traits) -> Iterator[Unjudged]:
+def partition_doubts(partition: Partition, traits: Traits, shape: Shape, node: Node) -> Iterator[Unjudged]:
+    has_tasks_that_share_cores = node.threads > 1 and shape.cpus_per_task == 1 and shape.needs["cpu"] > 1000
+    if has_tasks_that_share_cores and shape.memory_per_cpu and not partition.charges_whole_cores:
+        yield Unjudged("quoted", "--mem-per-cpu")  # 22.05 looks for a whole core's memory for each
     if not partition.state_known:
         yield Unjudged("partition", partition.name, about="state")
     if partition.unix_groups:
@@ -64,19 +67,35 @@ def _shape_given(shape: Shape, partition: Partition, node: Node, pool: Pool) -> 
         # Each task gets a whole multiple of its CPUs.
         times = math.ceil(shape.memory_per_cpu / partition.max_memory_per_cpu)
         shape = replace(shape.asking(cpu=times * shape.needs["cpu"]), memory_per_cpu=shape.memory_per_cpu // times)
+    shape = replace(shape, tasks_per_core=shape.tasks_per_core or partition.tasks_per_core)
     threads = min(shape.threads or node.threads, node.threads)  # that it uses of each core
+    if shape.tasks_per_core == shape.cpus_per_task == 1:
+        threads = node.threads  # Slurm looks for the memory of them all, even where it will use only one
     cpus = math.ceil(shape.needs["cpu"] / 1000)
-    together = shape.cpus_apart or cpus or 1
-    cores = math.ceil(cpus / together) * math.ceil(together / threads)
+    cores = _cores_for(cpus, threads, shape)
     if exclusive == "job" and pool.kind != "shared":
         cores = max(cores, node.allocatable["cpu"] // 1000 // node.threads)
-        shape = replace(shape, gpus=max(shape.gpus, pool.total))
+        shape = _with_all_the_gres(shape, node, pool)
+    if partition.charges_whole_cores or exclusive == "job":
+        cpus = cores * threads
     shape = _with_cpus_raised(shape, 1000 * cores * node.threads)
-    shape = _with_memory_worked_out(shape, partition, node, cores * threads)
+    shape = _with_memory_worked_out(shape, partition, node, cpus)
     memory = shape.amounts["memory"]
     if partition.max_memory_per_cpu and memory and not shape.takes_all_memory:
         shape = _with_cpus_raised(shape, 1000 * math.ceil(memory / partition.max_memory_per_cpu))
     return shape
+
+
+def _cores_for(cpus: int, threads: int, shape: Shape) -> int:
+    """Under a limit on the tasks in a core, its CPUs come in groups that share none."""
+    group = (shape.tasks_per_core or 0) * (shape.cpus_per_task or 0) or max(1, cpus)
+    return math.ceil(cpus / group) * math.ceil(group / threads)
+
+
+def _with_all_the_gres(shape: Shape, node: Node, pool: Pool) -> Shape:
+    others = {name: has for name, has in node.allocatable.items() if name.startswith(OTHER_GRES)}
+    raised = {name: max(has, shape.amounts[name]) for name, has in others.items()}
+    return replace(shape.asking(**raised), gpus=max(shape.gpus, pool.total))
 
 
 def _with_cpus_raised(shape: Shape, milli: int) -> Shape:

@@ -177,7 +177,8 @@ def _billed(quota: Quota, traits: Traits, job: Job, pool: Pool) -> int:
     if billing is None:
         return _asked_by_job("cpu", job, pool) // SLURM_UNITS["cpu"]
     licences = [name + LICENCES for name, _ in job.licences]
-    resources = ["cpu", "memory", "nodes", *licences, *pool.aliases, pool.resource]
+    amounts = [name for role in job.roles for name in role.shape.amounts]
+    resources = ["cpu", "memory", "nodes", *amounts, *licences, *pool.aliases, pool.resource]
     return billing.of({resource: _asked_by_job(resource, job, pool) for resource in resources})
 
 

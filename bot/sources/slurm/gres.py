@@ -9,12 +9,11 @@ from typing import Any
 from msgspec import Struct
 
 from bot.model.hostlist import HostList
-from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS
+from bot.model.rules import LICENCES, MINUTES, OTHER_GRES, SLURM_UNITS
 
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
 _NO_GRES = ("", "none", "n/a")
-OTHER_GRES = "gres/"  # before its name, among amounts
 MOST_DEVICES = 1024  # on one node
 
 
@@ -47,12 +46,12 @@ def parse_gres(text: str, names: tuple[str, ...] | None = ("gpu", "shard")) -> t
 
 
 @lru_cache(maxsize=1024)
-def other_gres(text: str, of_a_node: bool = False) -> Mapping[str, int]:
-    """Amounts of all but GPUs. What a node has of a type serves a request without one too."""
+def other_gres(text: str) -> Mapping[str, int]:
+    """Amounts of all but GPUs. One of a type counts under its plain name too."""
     amounts: Counter[str] = Counter()
     for gres in parse_gres(text, None):
         if gres.name not in ("gpu", "shard"):
-            for name in {gres.resource, gres.name if of_a_node else gres.resource}:
+            for name in dict.fromkeys((gres.name, gres.resource)):
                 amounts[OTHER_GRES + name] += gres.count
     return +amounts
 
@@ -100,6 +99,8 @@ def parse_tres(text: str) -> Mapping[str, int]:
             amounts[name.removeprefix("license/") + LICENCES] = _count(value)
         elif re.fullmatch(r"gres/(gpu|shard)(:.+)?", name):
             amounts[name.removeprefix("gres/")] = _count(value)
+        elif name.startswith(OTHER_GRES):
+            amounts[name] = _count(value)
     return amounts
 
 

@@ -138,7 +138,7 @@ def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
     nodes = in_all.get("nodes") or 1
     is_limited = number(job.time_limit) is not None and state != "SUSPENDED"
     amounts = member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes)
-    others = other_gres(job.tres_per_node or "", of_a_node=True)
+    others = other_gres(job.tres_per_node or "")
     return Member(
         node=node,
         name=name_of(job, settings),

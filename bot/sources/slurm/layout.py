@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     nodes: int
     total_gpus: int
     division: Division | None  # unless there is only one way
+    hardware: list[Requirement]  # the sockets, cores and threads that each node must have
 
 
 def layout_of(options: Options) -> Layout:
@@ -37,8 +38,8 @@ def layout_of(options: Options) -> Layout:
     division = _division(options, *(gres.count if gres else 0 for gres in (in_all, per_node, per_task)))
     nodes = division.least_nodes
     shape = _shape(options, per_node or in_all or per_task or Gres("gpu", None, 0))
-    shape = shape.with_part(division.rates, *division.evenly(nodes))
-    shape = shape.narrowed(*_hardware_asked_for(options, division.evenly(nodes)[0]))
+    tasks_each, gpus_each = division.evenly(nodes)
+    shape = shape.with_part(division.rates, tasks_each, gpus_each)
     by_the_task = number_in(options, "ntasks") * division.rates.gpus_per_task
     total_gpus = (in_all.count if in_all else by_the_task) or nodes * shape.gpus
     if not total_gpus and shape.exclusive == "job":  # it gets all that its nodes have
@@ -46,7 +47,8 @@ def layout_of(options: Options) -> Layout:
             raise ValueError(tr("--mem-per-gpu needs a number of GPUs beside it"))
         shape = replace(shape, gpus=1, left_to_defaults=(*shape.left_to_defaults, "gpus"))
         division, total_gpus = replace(division, gpus=Total(), rates=replace(division.rates, gpus_per_task=0)), nodes
-    return Layout(shape, nodes, total_gpus, None if division.is_fixed else division)
+    hardware = _hardware_asked_for(options, tasks_each)
+    return Layout(shape, nodes, total_gpus, None if division.is_fixed else division, hardware)
 
 
 def _with_the_hint_followed(options: Options) -> Options:
@@ -63,28 +65,8 @@ def _with_the_hint_followed(options: Options) -> Options:
 def _division(options: Options, gpus: int, gpus_per_node: int, gpus_per_task: int) -> Division:
     fewest, most = _node_range(options)
     tasks, tasks_per_node = _tasks(options, fewest, most, gpus, gpus_per_node, gpus_per_task)
-    if tasks:
-        fewest, most = min(fewest, tasks), min(most, tasks)  # as sbatch does, with a warning
-    if tasks and tasks_per_node:
-        fewest = max(fewest, math.ceil(tasks / tasks_per_node))
-        if fewest > most:
-            message = tr(
-                "{tasks} tasks don't fit on {nodes} nodes at {each} on each",
-                tasks=tasks,
-                nodes=most,
-                each=tasks_per_node,
-            )
-            raise ValueError(message)
-    if gpus and gpus < fewest:
-        raise ValueError(
-            tr("it asks for {nodes} nodes, and each needs a GPU, but for only {total} in all", nodes=fewest, total=gpus)
-        )
-    if gpus and gpus_per_node:
-        if gpus % gpus_per_node or not fewest <= gpus // gpus_per_node <= most:
-            raise ValueError(
-                tr("it asks for {total} GPUs in all, but for only {each} on each node", total=gpus, each=gpus_per_node)
-            )
-        fewest = most = gpus // gpus_per_node
+    fewest, most = _nodes_for_tasks(fewest, most, tasks, tasks_per_node)
+    fewest, most = _nodes_for_gpus(fewest, most, gpus, gpus_per_node)
 
     # Every node must have room for --ntasks-per-node, even one that gets fewer.
     each = tasks_per_node or 1
@@ -93,7 +75,6 @@ def _division(options: Options, gpus: int, gpus_per_node: int, gpus_per_task: in
         gpu_total = Total(gpus, 1, min(gpus, MOST_DEVICES))
     else:
         gpu_total = Total(0, gpus_per_node, gpus_per_node)
-    most = max(fewest, min(most, gpus or most))
     rates = _rates(options, 0 if gpus_per_node else gpus_per_task)
     takes_most = "nodes" in options and "use-min-nodes" not in options and most > fewest
     return Division(task_total, gpu_total, fewest, most, rates, takes_most)
@@ -107,6 +88,36 @@ def _node_range(options: Options) -> tuple[int, int]:
     if fewest > most:
         raise ValueError(tr("--nodes takes the smaller number first"))
     return fewest, most
+
+
+def _nodes_for_tasks(fewest: int, most: int, tasks: int, tasks_per_node: int) -> tuple[int, int]:
+    if tasks:
+        fewest, most = min(fewest, tasks), min(most, tasks)  # as sbatch does, with a warning
+    if tasks and tasks_per_node:
+        fewest = max(fewest, math.ceil(tasks / tasks_per_node))
+        if fewest > most:
+            message = tr(
+                "{tasks} tasks don't fit on {nodes} nodes at {each} on each",
+                tasks=tasks,
+                nodes=most,
+                each=tasks_per_node,
+            )
+            raise ValueError(message)
+    return fewest, most
+
+
+def _nodes_for_gpus(fewest: int, most: int, gpus: int, gpus_per_node: int) -> tuple[int, int]:
+    if gpus and gpus < fewest:
+        raise ValueError(
+            tr("it asks for {nodes} nodes, and each needs a GPU, but for only {total} in all", nodes=fewest, total=gpus)
+        )
+    if gpus and gpus_per_node:
+        if gpus % gpus_per_node or not fewest <= gpus // gpus_per_node <= most:
+            raise ValueError(
+                tr("it asks for {total} GPUs in all, but for only {each} on each node", total=gpus, each=gpus_per_node)
+            )
+        fewest = most = gpus // gpus_per_node
+    return fewest, max(fewest, min(most, gpus or most))
 
 
 def _tasks(
@@ -193,7 +204,8 @@ def _shape(options: Options, gpus: Gres) -> Shape:
         exclusive=_exclusive(options),
         memory_per_gpu=memory.get("mem-per-gpu"),
         threads=number_in(options, "threads-per-core") or None,
-        cpus_apart=number_in(options, "ntasks-per-core") * (number_in(options, "cpus-per-task") or 1) or None,
+        cpus_per_task=None if "cpus-per-gpu" in options else number_in(options, "cpus-per-task") or 1,
+        tasks_per_core=number_in(options, "ntasks-per-core") or None,
         minds_sockets=_minds_sockets(options),
     )
 

@@ -10,7 +10,7 @@ from bot.model import Quota, Requirement, Unjudged
 from bot.model.rules import MINUTES, SLURM_UNITS, SUBMITTED, Billing
 from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.billing import tariffs
-from bot.sources.slurm.gres import minutes_in, parse_gres, parse_tres, tres_string
+from bot.sources.slurm.gres import minutes_in, other_gres, parse_gres, parse_tres, tres_string
 from bot.sources.slurm.jobs import state_of
 from bot.sources.slurm.ledger import Ledger
 from bot.sources.slurm.reasons import read_reason
@@ -196,6 +196,7 @@ def _totals(replies: Replies, partitions: Sequence[str]) -> Counter[str]:
         if partitions and set(partitions).isdisjoint(words(node.partitions)):
             continue
         totals.update({"nodes": 1, "cpu": node.cpu_milli, "memory": node.real_memory * MIB})
+        totals.update(other_gres(node.gres or ""))
         for gres in parse_gres(node.gres or ""):
             totals.update(dict.fromkeys((gres.name, gres.resource), gres.count))
     for partition in replies.partitions:

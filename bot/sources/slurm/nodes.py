@@ -58,9 +58,9 @@ def read_node(
         allocatable = allocatable.but(memory=(record.real_memory - record.specialized_memory) * MIB)
     if record.temporary_disk:  # which Slurm compares with --tmp, but never counts as used
         allocatable = allocatable.but(tmp=record.temporary_disk * MIB)
-    allocatable = allocatable.but(**other_gres(record.gres or "", of_a_node=True))
+    allocatable = allocatable.but(**other_gres(record.gres or ""))
     cpu_held = 1000 * record.alloc_cpus + sum(_unused(window, "cpu", shares) for window in parts)
-    held = {"cpu": cpu_held, "memory": record.alloc_memory * MIB, **other_gres(record.gres_used or "", of_a_node=True)}
+    held = {"cpu": cpu_held, "memory": record.alloc_memory * MIB, **other_gres(record.gres_used or "")}
     return Node(
         name=record.name,
         state=state,

@@ -80,7 +80,7 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
         *licence_quotas(replies.licences, jobs),
     )
     in_use = in_ordinary_use(jobs)
-    partitions = each("partition", lambda it: read_partition(it, accounts, replies.config, in_use), replies.partitions)
+    partitions = each("partition", lambda it: read_partition(it, accounts, replies, in_use), replies.partitions)
     places = topology.places(replies.topology)
     nodes = [_with_place(node, places.get(node.name)) for node in nodes]
     nodes = with_every_job(nodes, records, jobs, shares, overruns(replies), settings)

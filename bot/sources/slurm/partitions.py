@@ -14,7 +14,7 @@ from bot.model.rules import RESTRICTED, MemoryRate
 from bot.model.units import MIB, MINUTE
 from bot.sources.slurm.jobs import user_of
 from bot.sources.slurm.limits import Accounts
-from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, Tree, dig, dig_number, words
+from bot.sources.slurm.records import JobRecord, NodeRecord, Replies, Tree, dig, dig_number, number, words
 
 _LIMITS = {
     "nodes": ("job", 1, "maximums.nodes", "maximum_nodes_per_job"),
@@ -34,8 +34,9 @@ _DEFAULT_MEMORY: dict[str, Literal["gpu", "cpu", "node"]] = {
 }
 
 
-def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] | None, in_use: Set[str]) -> Partition:
-    """`config` has the cluster's own defaults, if we can read them. `in_use` is from `in_ordinary_use`."""
+def read_partition(record: Tree, accounts: Accounts, replies: Replies, in_use: Set[str]) -> Partition:
+    """`in_use` is from `in_ordinary_use`."""
+    config, selection = replies.config or {}, _select_type_parameters(replies)
     state = "".join(words(dig(record, "partition.state", "state"))[:1]).lower()
     minutes = dig_number(record, "maximums.time", "max_time_limit")
     default_minutes = dig_number(record, "defaults.time", "default_time_limit")
@@ -47,7 +48,7 @@ def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] |
     )
     flags = {flag.lower() for flag in words(record.get("flags"))}
     closed = RESTRICTED if flags & {"root_only", "reservation_required", "req_resv"} else None
-    own, inherited = _own_settings(record), _settings(config or {}, (config or {}).get("JobDefaults"))
+    own, inherited = _own_settings(record), _settings(config, config.get("JobDefaults"))
     most_per_cpu = own.get("MaxMemPerCPU") or (None if "MaxMemPerNode" in own else inherited.get("MaxMemPerCPU"))
     return Partition(
         name=record["name"],
@@ -62,9 +63,19 @@ def read_partition(record: Tree, accounts: Accounts, config: Mapping[str, str] |
         default_seconds=default_minutes * MINUTE if default_minutes else None,
         exclusive=_exclusive(record, flags),
         cpus_per_gpu=(inherited | own).get("DefCpuPerGPU"),
-        default_memory=_default_memory(own, inherited, knows_inherited="DefMemPerNode" in (config or {})),
+        default_memory=_default_memory(own, inherited, knows_inherited="DefMemPerNode" in config),
         max_memory_per_cpu=most_per_cpu * MIB if most_per_cpu else None,
+        tasks_per_core=1 if "ONE_TASK_PER_CORE" in selection else None,
+        charges_whole_cores="CR_CPU" not in selection,
     )
+
+
+def _select_type_parameters(replies: Replies) -> str:
+    """Where the settings are hidden, one of them still shows in every job."""
+    if stated := (replies.config or {}).get("SelectTypeParameters"):
+        return stated.upper()
+    is_in_every_job = replies.jobs and all(number(job.tasks_per_core) == 1 for job in replies.jobs)
+    return "ONE_TASK_PER_CORE" if is_in_every_job else ""
 
 
 def with_their_nodes(

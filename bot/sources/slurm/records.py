@@ -138,6 +138,7 @@ class JobRecord(Record):
     node_count: Number = None
     max_nodes: Number = None
     tasks: Number = None
+    tasks_per_core: Number = None
     sockets_per_node: Number = None
     tres_req_str: str | None = None
     tres_alloc_str: str | None = None

@@ -74,8 +74,8 @@ def _heterogeneous(jobs: list[Job]) -> Job:
 def _component(options: Options) -> Job:
     layout = layout_of(options)
     choices = node_choices(options["constraint"], layout.nodes) if "constraint" in options else None
-    shape = replace(layout.shape, node_choices=choices or ANY_NODE).narrowed(*layout.shape.node_choices[0])
-    shape = shape.narrowed(*named_nodes(options.get("nodelist"), options.get("exclude"), layout.nodes))
+    by_name = named_nodes(options.get("nodelist"), options.get("exclude"), layout.nodes)
+    shape = replace(layout.shape, node_choices=choices or ANY_NODE).narrowed(*layout.hardware, *by_name)
     seconds = _seconds(options, "time")
     return Job(
         roles=(Role(shape, layout.nodes, same="rack" if _wants_one_switch(options) else None),),
@@ -132,6 +132,8 @@ def _unjudged(options: Options, shape: Shape, nodes: int) -> Iterator[Unjudged]:
         yield Unjudged("quoted", "--cpus-per-gpu")
     if "gpus-per-task" in options and 0 < number_in(options, "ntasks") < number_in(options, "ntasks-per-node"):
         yield Unjudged("quoted", "--ntasks-per-node")  # 22.05 refuses that, and later releases may lower it
+    if "overcommit" in options and options.keys() & {"cpus-per-task", "gpus-per-task", "tres-per-task"}:
+        yield Unjudged("quoted", "--overcommit")  # 24.11 may refuse that, or never start it
     if "switches" in options and not _wants_one_switch(options):
         yield Unjudged("quoted", "--switches")
     if "constraint" in options and not node_choices(options["constraint"], nodes):

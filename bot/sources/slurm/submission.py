@@ -12,9 +12,9 @@ from bot.model.amounts import Amounts
 from bot.model.identities import identities_of
 from bot.model.reasons import PartitionRefuses
 from bot.model.refusals import NoSuchObject, ReferredKind
+from bot.model.rules import OTHER_GRES
 from bot.model.text import clip
 from bot.sources.slurm.constraints import features_in
-from bot.sources.slurm.gres import OTHER_GRES
 
 _AFTER_THEIR_ENDS = re.compile(r"(?:after(?:ok|any)(?::[0-9_]+)+|singleton)")
 

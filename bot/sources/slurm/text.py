@@ -15,7 +15,7 @@ from bot.sources.slurm.records import NodeRecord, ReservationRecord, Tree
 QOS_FIELDS = (
     "name,flags,grptres,maxtrespu,maxtrespa,maxtres,maxtrespernode,grpjobs,maxjobspu,maxjobspa,maxwall,"
     "grptresmins,grptresrunmins,maxtresmins,mintres,preempt,"
-    "maxtresrunminspu,maxtresrunminspa,grpsubmit,maxsubmitpu,maxsubmitpa,grpwall,limitfactor,usagefactor"
+    "maxtresrunminspu,maxtresrunminspa,grpsubmit,maxsubmitpu,maxsubmitpa,grpwall,limitfactor,usagefactor,priority"
 )
 ASSOCIATION_FIELDS = (
     "cluster,account,user,partition,parentname,defaultqos,qos,grptres,maxtres,maxtrespernode,grpjobs,maxjobs,maxwall,"
@@ -91,6 +91,7 @@ def reservations(text: str) -> list[ReservationRecord]:
             tres=fields.get("TRES"),
         )
         for fields in _records(text, "ReservationName")
+        if "StartTime" in fields or "EndTime" in fields  # a node's own text names its reservation too
     ]
 
 
@@ -177,6 +178,7 @@ def partitions(text: str) -> list[Tree]:
             "qos": fields.get("QoS"),
             "default_time_limit": minutes(fields.get("DefaultTime", "")),
             "priority_tier": _limit(fields.get("PriorityTier", "")),
+            "priority_job_factor": _limit(fields.get("PriorityJobFactor", "")),
             "preemption_mode": fields.get("PreemptMode"),
             "oversubscribe": fields.get("OverSubscribe"),
             "partition": {"exclusive": fields.get("Exclusive")},
@@ -268,6 +270,7 @@ def qos(text: str) -> list[Tree]:
         {
             "name": row["name"],
             "flags": row["flags"],
+            "priority": _limit(row["priority"]),
             "limits": {
                 "max": limits(row),
                 "min": {"tres": {"per": {"job": row["mintres"]}}},

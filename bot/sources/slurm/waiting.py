@@ -15,7 +15,7 @@ from bot.model.jobs import ANY_NODE, Array, Ending, Exclusive
 from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices
-from bot.sources.slurm.gres import Gres, array_size, expand_hosts, parse_gres, parse_tres
+from bot.sources.slurm.gres import Gres, array_size, expand_hosts, other_gres, parse_gres, parse_tres
 from bot.sources.slurm.jobs import (
     HOLDING,
     gres_in_tres,
@@ -61,8 +61,7 @@ class Queue:
 
     def waiting_job(self, record: JobRecord) -> Job | None:
         job = self._job(record) if state_of(record) == "PENDING" else None
-        job = job and with_its_division(job, record)
-        return replace(job, wait=self._wait(record, job), array=self._array(record)) if job else None
+        return self._as_waiting(with_its_division(job, record), record) if job else None
 
     def ended_job(self, record: JobRecord) -> Job | None:
         job = self._job(record) if state_of(record) in _ENDED else None
@@ -70,7 +69,10 @@ class Queue:
 
     def job_without_gpus(self, record: JobRecord) -> Job | None:
         job = self._job(record, with_gpus=False)
-        return replace(job, wait=self._wait(record, job), array=self._array(record)) if job else None
+        return self._as_waiting(job, record) if job else None
+
+    def _as_waiting(self, job: Job, record: JobRecord) -> Job:
+        return replace(job, wait=self._wait(record, job), array=self._array(record))
 
     def _job(self, record: JobRecord, with_gpus: bool = True) -> Job | None:
         nodes = number(record.node_count) or 1
@@ -193,10 +195,11 @@ def _shape(record: JobRecord, wanted: Sequence[Gres], nodes: int) -> Shape:
     if len(wanted) > 1:
         shape = replace(shape, model=None, resource=wanted[0].name)
     in_all = parse_tres(record.tres_req_str or "")
+    cpu, memory = in_all.get("cpu", 1000) // nodes, in_all.get("memory", 0) // nodes
     return replace(
         shape,
         gpus=math.ceil(sum(gres.count for gres in wanted) / nodes),
-        amounts=Amounts(cpu=in_all.get("cpu", 1000) // nodes, memory=in_all.get("memory", 0) // nodes),
+        amounts=Amounts(other_gres(record.tres_per_node or ""), cpu=cpu, memory=memory),
         exclusive=_exclusive(record),
     )
 

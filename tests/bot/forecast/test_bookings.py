@@ -1,6 +1,7 @@
 """A request behind Slurm's queue. tests/real/test_backfill_agrees.py holds these rules against the real thing."""
 
 import time
+from pathlib import Path
 
 import pytest
 
@@ -185,3 +186,53 @@ def test_past_its_effort_the_rest_of_the_queue_leaves_only_short_jobs_sure(verdi
     monkeypatch.setattr(bookings, "_MOST_EFFORT", 0)
     reply = cluster(whole_node(1), whole_node(2), ends=(2, 5, 20))
     assert [verdict(words, reply) for words in ("time=1h", "time=3h")] == ["fits", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ("", "fits"),
+        ("bf_max_job_user=2", "unknown"),
+        ("bf_max_job_user=3", "fits"),
+        ("bf_max_job_part=2", "unknown"),
+        ("bf_resolution=600", "waits"),
+    ],
+)
+def test_backfill_may_never_try_a_short_job(verdict, parameters, expected):
+    reply = cluster(whole_node(1), whole_node(2), slurm_conf={"SchedulerParameters": parameters})
+    assert verdict("time=3h55m user=otter", reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "hours_waited", "expected"),
+    [
+        ({"PriorityType": "priority/basic"}, 0, "waits"),
+        ({"PriorityWeightQOS": 0}, 0, "waits"),
+        ({}, 1, "unknown"),
+        ({}, 20, "waits"),
+    ],
+)
+def test_a_new_job_may_outrank_one_that_waits(verdict, settings, hours_waited, expected):
+    weights = {"PriorityWeightQOS": 1000, "PriorityWeightAge": 1000, "PriorityMaxAge": "1-00:00:00"}
+    reply = cluster(
+        whole_node(qos="low", submit_time=after(-hours_waited)),
+        slurm_conf={"PriorityType": "priority/multifactor", "AccountingStorageEnforce": "qos"} | weights | settings,
+        qos=[{"name": "low", "priority": wrapped(5)}, {"name": "normal", "priority": wrapped(10)}],
+        associations=[{"account": "lab", "user": "heron", "qos": ["normal"]}],
+    )
+    assert verdict("time=12h user=heron", reply) == expected
+
+
+def test_a_user_whose_job_has_passed_another_may_pass_it_again(verdict):
+    passed = whole_node(1, priority=wrapped(5), submit_time=after(-2))
+    later = pending(2, "gres/gpu:8", user_name="heron", priority=wrapped(9), submit_time=after(-1))
+    assert [verdict(f"time=12h user={it}", cluster(passed, later)) for it in ("otter", "heron")] == ["waits", "unknown"]
+
+
+def test_a_script_may_wait_behind_the_other_jobs_of_its_reservation(verdict):
+    window = reservation("course", "g0", after(-1)["number"], after(40)["number"]) | {"users": "otter"}
+    reply = cluster(whole_node(resv_name="course"), reservations=[window])
+    reply["nodes"][0]["state"] = ["MIXED", "RESERVED"]
+    for hours, expected in ((1, "fits"), (12, "unknown")):
+        Path("job.sh").write_text(f"#!/bin/sh\n#SBATCH -G1 --mem=1G --reservation=course -t {hours}:00:00\n")
+        assert verdict("-f job.sh user=otter", reply) == expected

@@ -83,6 +83,8 @@ def test_a_range_of_nodes_takes_all_that_have_room(free):
         ("-c18 --gres-flags=enforce-binding", "unknown"),
         ("--cpus-per-gpu=4 --hint=nomultithread", "unknown"),
         ("-N1 --threads-per-core=2 -c20", "never"),
+        ("-N1 -n40 --overcommit", "fits"),
+        ("-N1 -n10 -c6 --overcommit", "unknown"),
         ("--tmp=1G", "fits"),
         ("--tmp=3G", "never"),
         ("--gres=gpu:1,nic:1", "fits"),
@@ -164,3 +166,37 @@ def test_whole_nodes_bring_their_gpus(free):
     assert free("-N2 --exclusive", [node("a"), node("b")]).json["verdict"] == "fits"
     assert free("-N2 --exclusive", [node("a"), node("b", 1, alloc_cpus=1)]).json["verdict"] == "waits"
     assert "asks for no GPUs" in free("-N2 --exclusive -p cpu", [node("a")], "").err
+
+
+@pytest.mark.parametrize(
+    ("selection", "options", "verdict"),
+    [
+        ("CR_CORE_MEMORY", "-n17", "fits"),
+        ("CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE", "-n17", "never"),
+        ("CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE", "-n17 --ntasks-per-core=2", "fits"),
+        ("CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE", "-c32", "fits"),
+        ("CR_CORE_MEMORY", "--mem-per-cpu=200G", "never"),
+        ("CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE", "--hint=nomultithread --mem-per-cpu=200G", "never"),
+        ("CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE", "--cpus-per-gpu=24", "fits"),
+        ("CR_CPU_MEMORY", "-c3 --mem-per-cpu=80G", "fits"),
+        ("CR_CPU_MEMORY", "-n10 --mem-per-cpu=20G", "unknown"),
+    ],
+)
+def test_the_cluster_s_way_of_dealing_cores_is_followed(free, selection, options, verdict):
+    threaded = node("a", sockets=2, cores=8, threads=2)
+    settings = {"SelectTypeParameters": selection, "DefMemPerCPU": 1000}
+    assert free(f"-N1 --gres=gpu:1 {options}", [threaded], slurm_conf=settings).json["verdict"] == verdict
+
+
+def test_where_the_settings_are_hidden_the_jobs_show_one_task_in_a_core(free):
+    nodes = [node("a", sockets=2, cores=8, threads=2), node("b", 4)]
+    jobs = [job(1, "b", 4, tasks_per_core=1)]
+    assert free("-N1 -n17 -G1 --mem=1G -w a", nodes, jobs=jobs).json["verdict"] == "never"
+
+
+@pytest.mark.parametrize(("gres", "verdict"), [("nic:1", "fits"), ("nic:2", "never"), ("nic:ib:2", "never")])
+def test_a_limit_on_other_gres_binds(free, gres, verdict):
+    most = {"tres": {"per": {"job": [{"type": "gres", "name": "nic", "count": 1}]}}}
+    reply = {"qos": [{"name": "normal", "limits": {"max": most}}], "associations": ACCOUNTS}
+    nodes = [node("a", gres="gpu:a100:4,nic:ib:2")]
+    assert free(f"--gres=gpu:1,{gres} --mem=1G", nodes, "user=otter -o json", **reply).json["verdict"] == verdict

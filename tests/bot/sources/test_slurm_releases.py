@@ -118,6 +118,7 @@ def node_text(state="", tracked=",gres/gpu=8", allocated=",gres/gpu=3", reason="
     [
         str,
         "$ scontrol show node\n{}".format,
+        "{}   ReservationName=course\n".format,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: " ".join(text.split()),
     ],
