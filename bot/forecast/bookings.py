@@ -92,14 +92,18 @@ class _Plan:
                     self._claim_all(name, self._now, replace(booking, is_sure=not depth))
 
     def bookings(self) -> dict[str, list[Booking]]:
-        """By node, in turn. A choice among nodes is no choice if the others are kept for someone as early."""
-        kept_from: dict[str, float] = defaultdict(lambda: math.inf)
-        for slot, _ in self._slots:
-            for name in slot.nodes:
-                kept_from[name] = min(kept_from[name], slot.at)
+        """By node, in turn. A choice among nodes is no choice if the others surely go to other jobs just then."""
+        starts_on = defaultdict(list)
+        for slot, booking in self._slots:
+            for name in slot.nodes if booking.is_sure else ():
+                starts_on[name].append(slot.at)
+
+        def is_taken(name: str, at: float) -> bool:
+            return any(abs(start - at) <= TOGETHER for start in starts_on.get(name, ()))
+
         by_node = defaultdict(list)
         for slot, booking in self._slots:
-            left_over = [name for name in slot.spares if kept_from[name] > slot.at + TOGETHER]
+            left_over = [name for name in slot.spares if not is_taken(name, slot.at)]
             booking = replace(booking, at=slot.at, is_sure=booking.is_sure and not left_over)
             for name in (*slot.nodes, *[name for name in left_over if self._nodes[name].has_vacancies]):
                 by_node[name].append(booking)

@@ -74,6 +74,16 @@ def test_the_scheduler_s_own_choice_holds(open_nodes, verdict):
     assert verdict("time=12h", cluster(whole_node(1), whole_node(2), ends=ends)) == "waits"
 
 
+def test_a_job_may_follow_another_on_its_node_and_leave_the_next_one_open(verdict):
+    first = whole_node(1, time_limit=wrapped(60), start_time=after(2))
+    second = whole_node(2, start_time=after(9))
+    assert verdict("time=30h", cluster(first, second, ends=(2, 5))) == "unknown"
+
+
+def test_a_job_that_backfill_has_passed_over_settles_no_other_s_choice(verdict):
+    assert verdict("time=30h", cluster(whole_node(1, start_time=after(4)), whole_node(2), ends=(4, 4))) == "unknown"
+
+
 @pytest.mark.parametrize(("tasks", "left"), [("1-2", ["g2"]), ("1-3", []), ("1-9%2", ["g2"])])
 def test_an_array_books_a_node_for_each_task_that_may_run(open_nodes, tasks, left):
     array = whole_node(array_job_id=wrapped(1), array_task_string=tasks, time_limit=wrapped(6000))
