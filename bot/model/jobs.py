@@ -68,7 +68,8 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
     takes_all_memory: bool = False
     exclusive: Exclusive | None = None
     threads: int | None = None  # the most that it uses of each core, which it takes whole all the same
-    cpus_apart: int | None = None  # its CPUs come in groups of so many, which share no core
+    cpus_per_task: int | None = None  # None if its CPUs don't go by the task
+    tasks_per_core: int | None = None  # at most
     minds_sockets: Literal["cores", "gpus"] | None = None  # it wants some cores of each, or those by its GPUs
 
     @property

@@ -17,8 +17,8 @@ LICENCES = " licences"  # after a licence's name
 
 SUBMITTED = "submitted jobs"  # waiting or running
 SLURM_UNITS = {"cpu": 1000, "memory": MIB}  # ours in one of those that Slurm bills, and multiplies by minutes
+OTHER_GRES = "gres/"  # before the name of one that is no GPU
 
-_OTHER_GRES = "gres/"  # before the name of one that is no GPU
 _OTHER_RESOURCES = ("cpu", "pods", "jobs", "nodes", "time", "billing", SUBMITTED)
 
 BillingRule = Literal["most", "most and gres", "sum"]  # the cheapest first
@@ -28,7 +28,7 @@ def is_gpu_resource(resource: str) -> bool:
     """As far as its name tells. Of a vendor's resource only the source knows, and says so in `Quota.is_no_gpu`."""
     if resource in _OTHER_RESOURCES or is_in_bytes(resource):
         return False
-    return not resource.startswith(_OTHER_GRES) and not resource.endswith((LIMIT, MINUTES, LICENCES))
+    return not resource.startswith(OTHER_GRES) and not resource.endswith((LIMIT, MINUTES, LICENCES))
 
 
 def gpu_kind_in(resource: str) -> str | None:
@@ -47,7 +47,7 @@ class Billing(Struct, frozen=True):
         rivals, added = [0.0], 0.0
         for resource, amount in amounts.items():
             cost = amount / SLURM_UNITS.get(resource, 1) * self.weights.get(resource.lower(), 0)
-            is_gres = is_gpu_resource(resource) or resource.startswith(_OTHER_GRES)
+            is_gres = is_gpu_resource(resource) or resource.startswith(OTHER_GRES)
             if self.rule == "sum" or resource.endswith(LICENCES) or (is_gres and self.rule == "most and gres"):
                 added += cost
             else:
@@ -122,6 +122,8 @@ class Partition(Struct, frozen=True):
     cpus_per_gpu: int | None = None  # by default
     default_memory: "MemoryRate | None" = None  # None if we can't tell
     max_memory_per_cpu: int | None = None  # a job that asks for more is given more CPUs
+    tasks_per_core: int | None = None  # by default
+    charges_whole_cores: bool = True  # or else a job has only the threads that it asks for, and the rest lie idle
     features: frozenset[str] = frozenset()  # that any of its nodes has
     has_plain_nodes: bool = False
 

@@ -2,7 +2,7 @@
 
 from bot.languages import figure, mark, tr, tr_n
 from bot.model.amounts import is_in_bytes
-from bot.model.rules import LICENCES, MINUTES, SUBMITTED, gpu_kind_in, is_gpu_resource
+from bot.model.rules import LICENCES, MINUTES, OTHER_GRES, SUBMITTED, gpu_kind_in, is_gpu_resource
 from bot.model.units import GIB
 from bot.wording.amounts import (
     cpus,
@@ -44,7 +44,7 @@ def quota_amount(resource: str, value: int, is_no_gpu: bool = False) -> str:
         return tr_n("{n} billing unit", "{n} billing units", value)
     if resource == SUBMITTED:
         return tr_n("{n} submitted job", "{n} submitted jobs", value)
-    if resource in _PLAIN_UNITS:
+    if resource in _PLAIN_UNITS or (resource.startswith(OTHER_GRES) and resource.endswith(MINUTES)):
         return f"{figure(value)} {quota_unit(resource)}"
     if resource.endswith(MINUTES) and resource.startswith("cpu"):
         return tr_n("{n} CPU-minute", "{n} CPU-minutes", value)
@@ -81,6 +81,8 @@ def quota_unit(resource: str, is_no_gpu: bool = False) -> str:
         return resource
     if resource in _PLAIN_UNITS:
         return tr(_PLAIN_UNITS[resource])
+    if resource.startswith(OTHER_GRES) and resource.endswith(MINUTES):
+        return tr("{resource}-minutes", resource=resource.removesuffix(MINUTES))
     if resource.endswith(MINUTES):
         return tr("CPU-minutes") if resource.startswith("cpu") else tr("GPU-minutes")
     if resource.endswith(LICENCES):
