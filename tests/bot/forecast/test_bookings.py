@@ -1,6 +1,7 @@
 """A request behind Slurm's queue. tests/real/test_backfill_agrees.py holds these rules against the real thing."""
 
 import time
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,16 @@ def test_the_scheduler_s_own_choice_holds(open_nodes, verdict):
     assert open_nodes("time=12h", cluster(whole_node(start_time=after(4), scheduled_nodes="g0"), ends=ends)) == ["g1"]
     assert verdict("time=12h", cluster(whole_node(), ends=ends)) == "unknown"
     assert verdict("time=12h", cluster(whole_node(1), whole_node(2), ends=ends)) == "waits"
+
+
+def test_a_job_may_follow_another_on_its_node_and_leave_the_next_one_open(verdict):
+    first = whole_node(1, time_limit=wrapped(60), start_time=after(2))
+    second = whole_node(2, start_time=after(9))
+    assert verdict("time=30h", cluster(first, second, ends=(2, 5))) == "unknown"
+
+
+def test_a_job_that_backfill_has_passed_over_settles_no_other_s_choice(verdict):
+    assert verdict("time=30h", cluster(whole_node(1, start_time=after(4)), whole_node(2), ends=(4, 4))) == "unknown"
 
 
 @pytest.mark.parametrize(("tasks", "left"), [("1-2", ["g2"]), ("1-3", []), ("1-9%2", ["g2"])])
@@ -185,3 +196,53 @@ def test_past_its_effort_the_rest_of_the_queue_leaves_only_short_jobs_sure(verdi
     monkeypatch.setattr(bookings, "_MOST_EFFORT", 0)
     reply = cluster(whole_node(1), whole_node(2), ends=(2, 5, 20))
     assert [verdict(words, reply) for words in ("time=1h", "time=3h")] == ["fits", "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ("", "fits"),
+        ("bf_max_job_user=2", "unknown"),
+        ("bf_max_job_user=3", "fits"),
+        ("bf_max_job_part=2", "unknown"),
+        ("bf_resolution=600", "waits"),
+    ],
+)
+def test_backfill_may_never_try_a_short_job(verdict, parameters, expected):
+    reply = cluster(whole_node(1), whole_node(2), slurm_conf={"SchedulerParameters": parameters})
+    assert verdict("time=3h55m user=otter", reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "hours_waited", "expected"),
+    [
+        ({"PriorityType": "priority/basic"}, 0, "waits"),
+        ({"PriorityWeightQOS": 0}, 0, "waits"),
+        ({}, 1, "unknown"),
+        ({}, 20, "waits"),
+    ],
+)
+def test_a_new_job_may_outrank_one_that_waits(verdict, settings, hours_waited, expected):
+    weights = {"PriorityWeightQOS": 1000, "PriorityWeightAge": 1000, "PriorityMaxAge": "1-00:00:00"}
+    reply = cluster(
+        whole_node(qos="low", submit_time=after(-hours_waited)),
+        slurm_conf={"PriorityType": "priority/multifactor", "AccountingStorageEnforce": "qos"} | weights | settings,
+        qos=[{"name": "low", "priority": wrapped(5)}, {"name": "normal", "priority": wrapped(10)}],
+        associations=[{"account": "lab", "user": "heron", "qos": ["normal"]}],
+    )
+    assert verdict("time=12h user=heron", reply) == expected
+
+
+def test_a_user_whose_job_has_passed_another_may_pass_it_again(verdict):
+    passed = whole_node(1, priority=wrapped(5), submit_time=after(-2))
+    later = pending(2, "gres/gpu:8", user_name="heron", priority=wrapped(9), submit_time=after(-1))
+    assert [verdict(f"time=12h user={it}", cluster(passed, later)) for it in ("otter", "heron")] == ["waits", "unknown"]
+
+
+def test_a_script_may_wait_behind_the_other_jobs_of_its_reservation(verdict):
+    window = reservation("course", "g0", after(-1)["number"], after(40)["number"]) | {"users": "otter"}
+    reply = cluster(whole_node(resv_name="course"), reservations=[window])
+    reply["nodes"][0]["state"] = ["MIXED", "RESERVED"]
+    for hours, expected in ((1, "fits"), (12, "unknown")):
+        Path("job.sh").write_text(f"#!/bin/sh\n#SBATCH -G1 --mem=1G --reservation=course -t {hours}:00:00\n")
+        assert verdict("-f job.sh user=otter", reply) == expected
