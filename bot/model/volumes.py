@@ -17,6 +17,8 @@ Choices = tuple[tuple[Requirement, ...], ...]
 
 ANYWHERE: Choices = ((),)
 HOSTNAME = "kubernetes.io/hostname"
+_FILE_SERVERS = {"nfs", "nfs.csi.k8s.io", "smb.csi.k8s.io", "efs.csi.aws.com", "fsx.csi.aws.com"}
+_FILE_SERVERS |= {"filestore.csi.storage.gke.io", "gcsfuse.csi.storage.gke.io", "file.csi.azure.com"}
 
 Problem = Literal[
     # Of the claim
@@ -31,6 +33,7 @@ Problem = Literal[
     # Of a node
     "out_of_reach",
     "not_offered",  # it has no volume yet, and can get none there
+    "node_is_full",  # it has as many volumes as their driver can attach
     # Of sharing it
     "on_another_node",
     "with_another_pod",
@@ -64,6 +67,7 @@ class Volume(Struct, frozen=True, gc=False, omit_defaults=True):
     storage_class: str = ""
     affinity: Choices = ANYWHERE
     zones: Choices = ANYWHERE  # by its labels, which count only once it is bound
+    driver: str = ""  # CSI's name for it, or "nfs"
 
     # Only while it is free, so that thousands of bound ones can share a record
     is_free: bool = False
@@ -78,6 +82,7 @@ class StorageClass(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     makes_volumes: bool
     waits_for_a_pod: bool
+    driver: str = ""
     topologies: Choices = ANYWHERE
     default_since: float | None = None  # of several defaults, the newest counts
 
@@ -141,6 +146,7 @@ class Storage:
     classes: Mapping[str, StorageClass] | None = None
     rooms: Sequence[StorageRoom] | None = ()
     limits: Sequence[StorageLimit] = ()
+    most_attached: Mapping[str, Mapping[str, int]] | None = None  # by node and driver
     users: Sequence[Member] = ()  # the pods that have a node and a claim
     shown: Callable[[str], str] = str  # a claim is often named after its job, whose name may be hidden
     is_withheld: bool = False  # what is None is refused or stale, rather than left out of saved files
@@ -173,6 +179,20 @@ class Storage:
                 places[volume.storage_class].add((volume.affinity, volume.zones))
         return {name for name, its_places in places.items() if len(its_places) > 1}
 
+    @cached_property
+    def attached(self) -> dict[tuple[str, str], set[str]]:
+        """The claims in use, by node and driver."""
+        attached = defaultdict(set)
+        for pod in self.users:
+            for key in (f"{pod.team}/{name}" for name in pod.volume_claims):
+                attached[pod.node, self.driver_of(key)].add(key)
+        return attached
+
+    def driver_of(self, claim_key: str) -> str:
+        claim = (self.claims or {}).get(claim_key)
+        volume = (self.volumes or {}).get(claim.volume) if claim else None
+        return volume.driver if volume else ""
+
     def users_of(self, mount: Mount) -> list[Member]:
         return [pod for pod in self._users_by_claim.get(mount.claim, ()) if pod.team == mount.team]
 
@@ -189,5 +209,10 @@ def both(one: Choices, other: Choices) -> Choices:
     return tuple((*first, *second) for first in one for second in other)
 
 
-def is_for_one_node(modes: Sequence[str]) -> bool:
-    return "ReadWriteMany" not in modes and "ReadOnlyMany" not in modes
+def is_attached(driver: str) -> bool:
+    """A file server's volume is only mounted, so nothing keeps it to one node or counts it."""
+    return driver not in _FILE_SERVERS and "nfs-subdir" not in driver
+
+
+def is_for_one_node(modes: Sequence[str], driver: str) -> bool:
+    return is_attached(driver) and "ReadWriteMany" not in modes and "ReadOnlyMany" not in modes

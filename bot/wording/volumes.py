@@ -15,6 +15,7 @@ _PROBLEMS: dict[Problem, str] = {
     "over_quota": mark("the quota {name} leaves too little storage for its new claim {claim}"),
     "out_of_reach": mark("the volume of its claim {claim} can be used only on other nodes"),
     "not_offered": mark("its claim {claim} can get a volume only on other nodes"),
+    "node_is_full": mark("the node can't attach enough volumes for its claim {claim}"),
     "on_another_node": mark("its volume claim {claim} is ReadWriteOnce, and {name} has it on another node"),
     "with_another_pod": mark("its volume claim {claim} is ReadWriteOncePod, and {name} has it"),
     "for_one_node": mark(

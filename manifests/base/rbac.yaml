@@ -17,7 +17,7 @@ rules:
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csistoragecapacities]
+    resources: [storageclasses, csistoragecapacities, csinodes]
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]

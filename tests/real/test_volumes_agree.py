@@ -19,6 +19,7 @@ from tests.support.objects import (
     H100,
     container,
     controller,
+    csi_node,
     item,
     mounting,
     node,
@@ -61,6 +62,17 @@ class Case:
             self.bound("more")
         if dice.random() < 0.1:
             self.spec["containers"] = [container(4)]
+        elif dice.random() < 0.2:
+            self.fill_with_volumes()
+
+    def fill_with_volumes(self):
+        """Each node can attach two, and some have them."""
+        for host in self.hosts:
+            self.cluster.append(csi_node(host, 2))
+            for name in (f"{host}-{number}" for number in range(self.dice.choice([0, 1, 2, 2]))):
+                claim = volume_claim(f"{self.cell}/{name}", name, meta=BOUND, volumeName=name)
+                self.cluster += [volume(name, name), claim]
+                self.running.append(pod(f"{self.cell}/{name}", host, 0, volumes=mounting(name)))
 
     def place(self):
         host = self.dice.choice(self.hosts)

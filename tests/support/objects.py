@@ -139,7 +139,8 @@ def volume(name, of_class="", mode="ReadWriteOnce", gib=10, *, on=None, meta=Non
     if on:
         expressions = [{"key": key, "operator": "In", "values": values} for key, values in on.items()]
         spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": expressions}]}}
-    return item("PersistentVolume", name, meta=meta, spec=spec | {"nfs": {"server": "files", "path": "/"}})
+    source = {} if "nfs" in spec else {"csi": {"driver": "disks.example.com", "volumeHandle": name}}
+    return item("PersistentVolume", name, meta=meta, spec=source | spec)
 
 
 def volume_claim(label, of_class="", mode="ReadWriteOnce", gib=10, *, meta=None, **spec):
@@ -156,6 +157,11 @@ def bound_claim(label, mode="ReadWriteOnce", of_class="", **of_its_volume):
         volume_claim(label, of_class, mode, volumeName=name) | bound,
         volume(name, of_class, mode, **of_its_volume) | bound,
     ]
+
+
+def csi_node(name, most_volumes):
+    driver = {"name": "disks.example.com", "nodeID": name, "allocatable": {"count": most_volumes}}
+    return item("CSINode", name, version="storage.k8s.io/v1", spec={"drivers": [driver]})
 
 
 def mounting(*claims):

@@ -32,6 +32,8 @@ class Binding(NamedTuple):
     tie: Tie | None = None
     doubt: Unjudged | None = None
     stopped_by: VolumeProblem | None = None
+    driver: str = ""
+    is_counted: bool = True  # by the scheduler, among those that its driver attaches to a node
 
 
 def _unreadable(kind: str) -> Binding:
@@ -95,7 +97,7 @@ class Binder:
         places = dict.fromkeys(both(volume.affinity, volume.zones) for volume in any_of)
         modes = claim.modes if "ReadWriteOncePod" in claim.modes else any_of[0].modes
         doubt = Unjudged("volume", self._shown(mount.claim), about="zone") if len(places) > 1 else None
-        return Binding(modes, self._tie(mount, "out_of_reach", _either(places)), doubt)
+        return Binding(modes, self._tie(mount, "out_of_reach", _either(places)), doubt, driver=any_of[0].driver)
 
     def _unbound(self, mount: Mount, claim: VolumeClaim, members: int, is_new: bool) -> Binding:
         storage = self._storage
@@ -124,7 +126,10 @@ class Binder:
                 return self._stopped(mount, "no_class", class_name)
             return self._stopped(mount, "too_few_volumes" if free else "no_volume", class_name)
         if waits_for_a_pod:
-            return self._beside_its_pod(mount, claim, free, maker, members)
+            driver = maker.driver if maker else free[0].driver
+            return self._beside_its_pod(mount, claim, free, maker, members)._replace(
+                driver=driver, is_counted=bool(maker)
+            )
         if len(free) >= needed:
             self._taken.update(volume.name for volume in free[:needed])
             return self._bound_to(mount, claim, [it for it in free if _fit(it) <= _fit(free[needed - 1])])
@@ -162,7 +167,7 @@ class Binder:
         has_a_choice = len(maker.topologies) > 1 or any(len(it.values) > 1 for it in maker.topologies[0])
         is_scattered = maker.topologies == ANYWHERE and maker.name in self._storage.scattered_classes
         doubt = Unjudged("volume", self._shown(mount.claim), about="zone") if has_a_choice or is_scattered else None
-        return Binding(claim.modes, self._tie(mount, "not_offered", maker.topologies), doubt)
+        return Binding(claim.modes, self._tie(mount, "not_offered", maker.topologies), doubt, driver=maker.driver)
 
     def _beside_its_pod(
         self, mount: Mount, claim: VolumeClaim, free: Sequence[Volume], maker: StorageClass | None, members: int

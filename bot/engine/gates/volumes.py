@@ -1,13 +1,15 @@
 """A job's volume claims: those that stop it, and those that tie its members to some nodes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
 
+from bot.engine.gates.attaching import Attacher
 from bot.engine.gates.binding import Binder, Binding
 from bot.model import Job, Member, Node, Requirement, Role, Shape, Snapshot, Unjudged
-from bot.model.volumes import HOSTNAME, Mount, Storage, Tie, is_for_one_node
+from bot.model.volumes import HOSTNAME, Mount, Storage, Tie, is_attached, is_for_one_node
 
 _MOST_SHAPES = 32  # each is tried on every node
 
@@ -64,17 +66,34 @@ class _Bindings:
         self.all: list[Binding] = []
         self._snapshot, self._job = snapshot, job
         self._binder = Binder(snapshot.storage, heeds_quotas=not job.already_admitted)
+        self._attacher = Attacher(snapshot, job)
         self._shared: dict[str, list[Binding]] = {}
         self._ties: dict[Hashable, Tie] = {}
 
     def tied(self, role: Role) -> Role:
-        ties = []
+        bindings = []
+        by_driver: dict[str, dict[Mount, Binding]] = defaultdict(dict)
         for mount in role.shape.mounts:
-            bindings = [self._binder.bind(mount, role.members)] if mount.is_per_member else self._of_shared(mount)
-            self.all += bindings
-            # Claims in one place go under the first one's name, so that their members stay alike.
-            ties += [self._ties.setdefault(place_of(it.tie), it.tie) for it in bindings if it.tie]
+            its = [self._binder.bind(mount, role.members)] if mount.is_per_member else self._of_shared(mount)
+            by_driver[its[0].driver][mount] = its[0]
+            bindings += its
+        for driver, bound in by_driver.items():
+            if driver and is_attached(driver):
+                bindings.append(self._where_it_attaches(role, driver, bound))
+        self.all += bindings
+        # Claims in one place go under the first one's name, so that their members stay alike.
+        ties = [self._ties.setdefault(place_of(it.tie), it.tie) for it in bindings if it.tie]
         return replace(role, shape=replace(role.shape, mounts=(), ties=tuple(dict.fromkeys(ties))))
+
+    def _where_it_attaches(self, role: Role, driver: str, bound: Mapping[Mount, Binding]) -> Binding:
+        mounts = list(bound)
+        full, crowded = self._attacher.tight_nodes(role, driver, mounts)
+        if not all(it.is_counted for it in bound.values()):  # so it may be sent to a full node, and hang there
+            full, crowded = [], [*full, *crowded]
+        elsewhere = ((Requirement("metadata.name", "NotIn", tuple(node.name for node in full)),),)
+        tie = Tie(self._binder.problem(mounts[0], "node_is_full"), elsewhere) if full else None
+        may_fill_one = any(all(_may_get(role.shape, it.tie, node) for it in bound.values()) for node in crowded)
+        return Binding(tie=tie, doubt=Unjudged("volumes") if may_fill_one else None)
 
     def _of_shared(self, mount: Mount) -> list[Binding]:
         if mount.key not in self._shared:
@@ -83,7 +102,7 @@ class _Bindings:
             self._shared[mount.key] = [binding]
             if "ReadWriteOncePod" in binding.modes:
                 self._shared[mount.key].append(self._for_one_pod(mount, sharers))
-            elif binding.modes and is_for_one_node(binding.modes):
+            elif binding.modes and is_for_one_node(binding.modes, binding.driver):
                 self._shared[mount.key].append(self._for_one_node(mount, sharers, binding.tie))
         return self._shared[mount.key]
 

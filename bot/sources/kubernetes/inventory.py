@@ -395,6 +395,7 @@ class Inventory:
                 classes=copy_of(kinds.STORAGE_CLASSES),
                 rooms=None if rooms in self.unread else tuple(self.records[rooms].values()),
                 limits=limits,
+                most_attached=copy_of(kinds.CSI_NODES),
                 users=tuple(self._with_volumes.values()),
                 shown=self.settings.workload_name,
                 is_withheld=any(it.name in self.unread or it.name in unseen - self.absent for it in kinds.STORAGE),

@@ -235,6 +235,9 @@ STORAGE_CLASSES = ObjectKind(
 STORAGE_ROOMS = STORAGE_CLASSES._replace(
     name="CSIStorageCapacity", plural="csistoragecapacities", shape=volumes.CapacityObject, read=volumes.read_capacity
 )
+CSI_NODES = STORAGE_CLASSES._replace(
+    name="CSINode", plural="csinodes", shape=volumes.CsiNodeObject, read=volumes.read_csi_node
+)
 STORAGE = (VOLUME_CLAIMS, VOLUMES, STORAGE_CLASSES, STORAGE_ROOMS)
 
 # What an autoscaler could add.
@@ -263,7 +266,7 @@ ALL = (
     *(QUOTAS, CLUSTER_QUOTAS, NAMESPACES, LIMIT_RANGES, SERVICE_ACCOUNTS, PRIORITIES, BUDGETS),
     *(CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, TOPOLOGIES, QUEUE_PRIORITIES, *GANG_QUEUES.values()),
     *(RUNTIME_CLASSES, *RUNTIMES),
-    *STORAGE,
+    *(*STORAGE, CSI_NODES),
     *(NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
 KUEUE_RULES = (NAMESPACES, *(kind for kind in ALL if kind.group == _KUEUE[0]))  # all that its queues rest on

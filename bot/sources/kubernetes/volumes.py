@@ -69,7 +69,13 @@ class VolumeAffinity(Object):
     required: Terms | None = None
 
 
+class Csi(Object):
+    driver: str = ""
+
+
 class VolumeSpec(Object):
+    csi: Csi = field(default_factory=Csi)
+    nfs: Object | None = None
     access_modes: list[str] = []
     capacity: Quantities = {}
     storage_class_name: str = ""
@@ -100,6 +106,23 @@ class CapacityObject(Named):
     maximum_volume_size: Quantity | None = None
 
 
+class Allocatable(Object):
+    count: int | None = None
+
+
+class NodeDriver(Object):
+    name: str = ""
+    allocatable: Allocatable | None = None
+
+
+class CsiNodeSpec(Object):
+    drivers: list[NodeDriver] | None = None
+
+
+class CsiNodeObject(Named):
+    spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)
+
+
 def read_claim(claim: ClaimObject, _: Kubernetes | None = None) -> VolumeClaim:
     meta, spec = claim.metadata, claim.spec
     storage_class = meta.annotations.get(_OLD_CLASS, spec.storage_class_name)
@@ -124,6 +147,7 @@ def read_volume(volume: VolumeObject, _: Kubernetes | None = None) -> Volume:
         storage_class=sys.intern(meta.annotations.get(_OLD_CLASS, spec.storage_class_name)),
         affinity=_affinity(spec.node_affinity.required),
         zones=_zones(meta.labels),
+        driver=sys.intern(spec.csi.driver) if spec.nfs is None else "nfs",
     )
     if volume.status.phase not in ("", "Pending", "Available") or meta.deletion_timestamp:
         return _shared(in_use)
@@ -149,6 +173,7 @@ def read_class(item: ClassObject, _: Kubernetes | None = None) -> StorageClass:
         name=meta.name,
         makes_volumes=item.provisioner not in ("", "kubernetes.io/no-provisioner"),
         waits_for_a_pod=item.volume_binding_mode == "WaitForFirstConsumer",
+        driver=item.provisioner,
         topologies=tuple(topologies) or ANYWHERE,
         default_since=(epoch(meta.creation_timestamp) or _NOT_YET_CREATED) if is_default else None,
     )
@@ -159,6 +184,16 @@ def read_capacity(item: CapacityObject, _: Kubernetes) -> StorageRoom:
         return StorageRoom(item.storage_class_name, (), -1)
     largest = item.capacity if item.maximum_volume_size is None else item.maximum_volume_size
     return StorageRoom(sys.intern(item.storage_class_name), item.node_topology.requirements, amount(largest))
+
+
+def read_csi_node(item: CsiNodeObject, _: Kubernetes) -> dict[str, int]:
+    """The most volumes that each driver can attach to it."""
+    drivers = item.spec.drivers or ()
+    return {
+        sys.intern(it.name): it.allocatable.count
+        for it in drivers
+        if it.allocatable and it.allocatable.count is not None
+    }
 
 
 def limits_in(quota: QuotaObject) -> Iterator[StorageLimit]:
