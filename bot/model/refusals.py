@@ -30,6 +30,7 @@ ReferredKind = Literal[
     "Namespace",
     "PriorityClass",
     "ServiceAccount",
+    "Queue",  # of KAI or Volcano
     "RuntimeClass",
     "ResourceClaimTemplate",
     "TrainingRuntime",

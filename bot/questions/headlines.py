@@ -14,6 +14,8 @@ from bot.wording.statuses import unjudged_text
 def verdict_headline(context: Context, found: Search) -> str:
     if found.verdict == "fits":
         return _yes(context, found)
+    if not found.job.gpus:  # what should say how many is wrong, or out of our sight
+        return as_sentence(on_its_cluster(found, found.causes[0]))
     if found.verdict == "unknown":
         return _maybe(context, found)
     return _no(found)
@@ -48,8 +50,6 @@ def _yes(context: Context, found: Search) -> str:
 
 def _maybe(context: Context, found: Search) -> str:
     doubts = unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
-    if not found.job.gpus:
-        return " ".join(map(as_sentence, doubts))
     job, number = job_text(found.job), job_number(found.job)
     if found.best.judgement.placement is None:
         return tr_n(
@@ -71,8 +71,6 @@ def _maybe(context: Context, found: Search) -> str:
 
 def _no(found: Search) -> str:
     hardest = found.causes[0]
-    if not found.job.gpus:  # its file is wrong in the very place that should say how many
-        return as_sentence(on_its_cluster(found, hardest))
     best_causes = found.best.judgement.causes
     if isinstance(hardest.reason, OverQuota) and all(isinstance(reason, OverQuota) for reason in best_causes):
         over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))

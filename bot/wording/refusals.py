@@ -29,6 +29,7 @@ _MISSING = {
     "Namespace": mark("there is no namespace {name}"),
     "PriorityClass": mark("there is no priority class {name}"),
     "ServiceAccount": mark("its namespace has no service account {name}"),
+    "Queue": mark("there is no queue {name}"),
     "RuntimeClass": mark("there is no runtime class {name}"),
     "ResourceClaimTemplate": mark("its namespace has no ResourceClaimTemplate {name}"),
     "TrainingRuntime": mark("its namespace has no TrainingRuntime {name}"),

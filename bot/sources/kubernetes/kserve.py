@@ -9,7 +9,7 @@ from bot.model.text import clip
 from bot.sources.kubernetes import vendors
 from bot.sources.kubernetes.objects import Json, amount, at, count, each
 from bot.sources.kubernetes.placeholders import check_filled_in
-from bot.sources.kubernetes.pod_templates import Part, Workload, with_spec
+from bot.sources.kubernetes.pod_templates import Part, Workload, with_claims_mounted, with_spec
 from bot.sources.kubernetes.references import Lack, Referable, no_such, unseen
 from bot.sources.kubernetes.runtimes import Runtime, patched
 
@@ -83,11 +83,12 @@ def _replicas(component: Json) -> int:
 
 def _template(runtime: Json, component: Json, uri: object = "") -> Json:
     spec = patched({key: runtime[key] for key in _FROM_A_RUNTIME if key in runtime}, component)
+    template = {"metadata": {key: at(spec, key) for key in ("labels", "annotations")}, "spec": spec}
     if str(uri).startswith("pvc://"):
         claim = {"claimName": str(uri).removeprefix("pvc://").partition("/")[0]}
         check_filled_in(claim["claimName"], "pvc://")
-        spec["volumes"] = [*each(spec, "volumes"), {"name": "kserve-pvc-source", "persistentVolumeClaim": claim}]
-    return {"metadata": {key: at(spec, key) for key in ("labels", "annotations")}, "spec": spec}
+        return with_claims_mounted(template, {"kserve-pvc-source": claim})
+    return template
 
 
 def _served(model: _Model, predictor: Json, others: Referable) -> Iterator[Part]:

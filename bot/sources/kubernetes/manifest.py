@@ -10,6 +10,7 @@ from bot import languages
 from bot.config import Kubernetes
 from bot.languages import figure, tr
 from bot.model import Job, Snapshot, Unjudged
+from bot.model.api_server import SecurityLevel
 from bot.model.reasons import Obstacle
 from bot.model.refusals import Invalid, NoSuchObject
 from bot.model.text import clip
@@ -40,7 +41,6 @@ from bot.sources.kubernetes.workload_kinds import (
 
 _MOST_ROLES = 64
 _MOST_REFUSALS = 8
-_OWN_TOPOLOGY = "/topology-required-placement"
 _GIVE_GPUS = ("TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "modelFormat", "ResourceClaimTemplate")
 _OTHER_KINDS_THAT_COUNT = {"PersistentVolumeClaim", "PersistentVolume", "PodGroup", "ResourceClaim"}
 _OTHER_KINDS_THAT_COUNT |= {kind.name for kind in kinds.REFERABLE if kind is not kinds.NAMESPACES}
@@ -70,8 +70,17 @@ def _lacking(job: Job, lack: Lack) -> Job:
     return job.with_unjudged(lack) if isinstance(lack, Unjudged) else replace(job, stopped_by=(lack, *job.stopped_by))
 
 
+def _under_pod_security(job: Job, part: Part, kind: WorkloadKind, level: SecurityLevel) -> Job:
+    broken = list(violations(at(part.template, "spec"), level))
+    if broken and kind.may_secure_pods and all(it.mistake == "wanted_by_policy" for it in broken):
+        return job.with_unjudged(Unjudged("security_context"))
+    return replace(job, stopped_by=(*job.stopped_by, *broken))
+
+
 def _may_get_gpus(job: Job) -> bool:
-    """From a runtime or a claim that we haven't found."""
+    """As it stands, or from a runtime or a claim that we haven't found."""
+    if job.gpus:
+        return True
     is_unseen = any(doubt.code in ("unreadable", "claims") for doubt in job.unjudged)
     return is_unseen or any(isinstance(it, NoSuchObject) and it.kind in _GIVE_GPUS for it in job.stopped_by)
 
@@ -134,7 +143,7 @@ class Manifest:
         mistakes = [mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item)]
         refusals = [*mistakes, *(refusal for member in members for refusal in member.stopped_by)]
         job = replace(as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals)))
-        if not (job.gpus or _may_get_gpus(job) or _misplaces_anything(job)):
+        if not (_may_get_gpus(job) or _misplaces_anything(job)):
             raise ValueError(self._why_no_gpus())
         if self._strange_kinds:
             job = job.with_unjudged(Unjudged("quoted", self._strange_kinds[0]))
@@ -143,7 +152,7 @@ class Manifest:
     @cached_property
     def _gpu_workloads(self) -> list[Json]:
         members = [(item, self._members_of(item, self._anywhere)) for item in self._workloads]
-        with_gpus = [item for item, its in members if any(it.gpus or _may_get_gpus(it) for it in its)]
+        with_gpus = [item for item, its in members if any(map(_may_get_gpus, its))]
         # GPUs that are asked for in the wrong place are none to us, and it is the mistake that must be named.
         workloads = with_gpus or [item for item, its in members if any(map(_misplaces_anything, its))]
         if not workloads:
@@ -173,7 +182,6 @@ class Manifest:
         meta, kind = convert(item, Named).metadata, kind_of(item)
         # A queue's label sits on the workload, and its controller passes it on.
         inherited = {key: value for key, value in meta.labels.items() if key in QUEUE_LABELS}
-        is_placed_by_its_controller = any(key.endswith(_OWN_TOPOLOGY) for key in meta.annotations)
         stages: dict[str, list[Job]] = {}
         for number, part in enumerate(parts_of(item, destination.others)):
             member = self._member(part._replace(labels={**part.labels, **inherited}), kind, destination)
@@ -181,7 +189,7 @@ class Manifest:
                 member = replace(member, roles=(replace(member.roles[0], turn=turn_in(kind.name, number, part.role)),))
             if part.lack:
                 member = _lacking(member, part.lack)
-            if is_placed_by_its_controller or not part.is_complete or isinstance(part.lack, Unjudged):
+            if not part.is_complete or isinstance(part.lack, Unjudged):
                 member = member.with_unjudged(Unjudged("rest_of_spec"))
             if "gang-queue" in dict(member.traits):  # whose default priority may depend on it
                 member = member.with_trait("kind", kind.name)
@@ -194,8 +202,6 @@ class Manifest:
         refusals: list[Obstacle] = []
         if not kind.is_finished_by_a_runtime:
             refusals += validation.in_pod(part.template)
-        if not part.lack:
-            refusals += violations(at(part.template, "spec"), destination.security_level)
         # A template is checked as it is written, and its pods again once they have their defaults.
         if kind.name != "Pod":
             refusals += mistakes_in_resources(pod.spec)
@@ -206,8 +212,10 @@ class Manifest:
 
         job = self._with_claims(job_of(pod.metadata, pod.spec, self._settings), pod.spec, destination.others)
         job = with_the_files_storage(job, self._by_name)
+        refusals += destination.lack_of_queue(job.trait("gang-queue"))
         role = replace(job.roles[0], name=part.role, members=part.pods, least_members=part.least)
-        return replace(job, roles=(role,), stopped_by=(*job.stopped_by, *refusals))
+        job = replace(job, roles=(role,), stopped_by=(*job.stopped_by, *refusals))
+        return job if part.lack else _under_pod_security(job, part, kind, destination.security_level)
 
     def _check_gpu_amounts(self, spec: PodSpec) -> None:
         for container in spec.containers:

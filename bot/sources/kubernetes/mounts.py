@@ -19,9 +19,9 @@ _MODES = ("ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod")
 
 class NamedClaim(Object):
     claim_name: str = ""
-    # These two are ours: `pod_templates.replicas` writes them for a StatefulSet's claim template.
+    # These two are ours: `pod_templates` writes them for a claim that the workload's controller makes.
     template: volumes.ClaimObject | None = None
-    first_ordinal: int = 0
+    first_ordinal: int | None = None  # where each member gets one
 
 
 class Ephemeral(Object):
@@ -40,7 +40,8 @@ def mounts_of(meta: Metadata, pod_volumes: Sequence[PodVolume]) -> Iterator[Moun
         named = volume.persistent_volume_claim
         if named and named.template:
             new = volumes.read_claim(named.template)
-            yield Mount(team, named.claim_name, new, is_per_member=True, first_ordinal=named.first_ordinal)
+            is_per_member = named.first_ordinal is not None
+            yield Mount(team, named.claim_name, new, is_per_member, first_ordinal=named.first_ordinal)
         elif named:
             yield Mount(team, named.claim_name)
         elif volume.ephemeral:

@@ -33,7 +33,8 @@ _DECISIVE = {
         "maxSkew",
         "whenUnsatisfiable",
     ),
-    *("claimName", "storageClassName", "volumeName", "accessModes", "resourceClaimName", "resourceClaimTemplateName"),
+    *("claimName", "volumeClaimName", "storageClassName", "volumeName", "accessModes"),
+    *("resourceClaimName", "resourceClaimTemplateName"),
     *("priorityClassName", "runtimeClassName", "schedulerName", "queue", "runtimeRef", "runtime", "modelFormat"),
 }
 _DECISIVE_LABELS = ("/queue-name", "/queue", "priority-class", "-topology", "gpu-fraction", "gpu-memory", "-scale")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bot.languages import tr
-from bot.sources.kubernetes.objects import Json, at, count, each
+from bot.sources.kubernetes.objects import Json, at, containers_in, count, each
 from bot.sources.kubernetes.references import NOTHING_ELSE, Lack, Referable
 from bot.sources.kubernetes.runtimes import patched
 
@@ -15,7 +15,7 @@ FileObjects = Mapping[tuple[str, str], Json]  # by kind and name
 
 MOST_PODS = 100_000
 VOLCANO_QUEUE = "volcano.sh/queue-name"
-OWN_TOPOLOGY = ("/exclusive-topology", "/topology-required-placement")  # annotations, by which a controller places pods
+EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _NEW = "not-yet-given"  # for a label whose value the controller will choose
 
 
@@ -44,6 +44,27 @@ def with_spec(template: Json, **fields: Any) -> Json:
     return template | {"spec": at(template, "spec") | fields}
 
 
+def is_placed_by_its_controller(annotations: Json) -> bool:
+    """By rules that we don't follow: KAI's topology, or JobSet's own labels on nodes."""
+    return any(
+        key.endswith(("/topology-required-placement", "jobset.sigs.k8s.io/node-selector")) for key in annotations
+    )
+
+
+def is_kept_close(topology: Json) -> bool:
+    """Whether a `networkTopology` of Volcano's binds."""
+    return bool(topology) and topology.get("mode", "hard") == "hard"
+
+
+def with_claims_mounted(template: Json, claims: Mapping[str, Json]) -> Json:
+    """`claims` has a `mounts.NamedClaim` for each volume's name. It replaces any volume of that name."""
+    if not claims:
+        return template
+    others = [it for it in each(at(template, "spec"), "volumes") if str(it.get("name")) not in claims]
+    claimed = [{"name": name, "persistentVolumeClaim": claim} for name, claim in claims.items()]
+    return with_spec(template, volumes=[*others, *claimed])
+
+
 def pod(workload: Workload) -> Iterator[Part]:
     """A Pod is its own template."""
     yield Part("main", 1, workload.spec)
@@ -60,32 +81,40 @@ def job(workload: Workload) -> Iterator[Part]:
 def replicas(workload: Workload) -> Iterator[Part]:
     """`replicas` of one `template`."""
     labels = {"pod-template-hash": _NEW, "controller-revision-hash": _NEW}
-    template = at(workload.spec, "template")
-    if claims := each(workload.spec, "volumeClaimTemplates"):
-        names = [at(claim, "metadata").get("name") for claim in claims]
-        others = [volume for volume in each(at(template, "spec"), "volumes") if volume.get("name") not in names]
-        first = count(at(workload.spec, "ordinals"), "start", 0)
-        claimed: list[Json] = []
-        for name, claim in zip(names, claims, strict=True):
-            numbered = {"claimName": f"{name}-{workload.name}", "template": claim, "firstOrdinal": first}
-            claimed.append({"name": name, "persistentVolumeClaim": numbered})
-        template = with_spec(template, volumes=[*others, *claimed])
+    first = count(at(workload.spec, "ordinals"), "start", 0)
+    claims = _claims_from(each(workload.spec, "volumeClaimTemplates"), workload)
+    numbered = {name: claim | {"firstOrdinal": first} for name, claim in claims.items()}
+    template = with_claims_mounted(at(workload.spec, "template"), numbered)
     yield Part("main", max(1, count(workload.spec, "replicas")), template, labels)
 
 
+def _claims_from(templates: list[Json], workload: Workload) -> dict[str, Json]:
+    by_name = {str(at(template, "metadata").get("name")): template for template in templates}
+    return {name: {"claimName": f"{name}-{workload.name}", "template": it} for name, it in by_name.items()}
+
+
+def _mounted_by(template: Json, claims: Mapping[str, Json]) -> dict[str, Json]:
+    containers = containers_in(at(template, "spec"))
+    mounted = {str(mount.get("name")) for container in containers for mount in each(container, "volumeMounts")}
+    return {name: claim for name, claim in claims.items() if name in mounted}
+
+
 def job_set(workload: Workload) -> Iterator[Part]:
+    policies = each(workload.spec, "volumeClaimPolicies")
+    claims = _claims_from([template for policy in policies for template in each(policy, "templates")], workload)
     stages: dict[str, str] = {}
     for replicated in each(workload.spec, "replicatedJobs"):
         role, jobs = str(replicated.get("name", "main")), count(replicated, "replicas")
         (part,) = job(Workload(f"{workload.name}-{role}-0", at(replicated, "template", "spec")))
         annotations = at(replicated, "template", "metadata", "annotations")
-        alone_in = str(annotations.get("alpha.jobset.sigs.k8s.io/exclusive-topology", ""))
-        is_complete = "alpha.jobset.sigs.k8s.io/node-selector" not in annotations
+        alone_in = str(annotations.get(EXCLUSIVE_TOPOLOGY, ""))
+        is_complete = not is_placed_by_its_controller(annotations)
         awaited = {str(it.get("name")): it.get("status") for it in each(replicated, "dependsOn")}
         after = ",".join(name for name, status in awaited.items() if status == "Complete")
         beside = next(iter(awaited), "")  # one that need only be ready runs on
         stages[role] = after or stages.get(beside, "")
-        whole = Part(role, jobs * part.pods, part.template, is_complete=is_complete, stage=stages[role])
+        template = with_claims_mounted(part.template, _mounted_by(part.template, claims)) if claims else part.template
+        whole = Part(role, jobs * part.pods, template, is_complete=is_complete, stage=stages[role])
         yield whole._replace(groups=jobs, alone_in=alone_in)
 
 
@@ -146,13 +175,26 @@ def volcano(workload: Workload) -> Iterator[Part]:
     }
     labels = {VOLCANO_QUEUE: str(spec.get("queue", "default"))}
     tasks_keep_their_minimums = count(spec, "minAvailable", MOST_PODS) >= _least_of_tasks(spec)
+    claims = _claims_of_volcano(workload)
     for task in each(spec, "tasks"):
         role, template = str(task.get("name", "main")), at(task, "template")
-        template = template | {"spec": inherited | at(template, "spec")}
+        template = with_claims_mounted(template | {"spec": inherited | at(template, "spec")}, claims)
         policies = [at(spec, "networkTopology"), at(task, "partitionPolicy", "networkTopology")]
-        keeps_close = any(policy and policy.get("mode", "hard") == "hard" for policy in policies)
+        keeps_close = any(map(is_kept_close, policies))
         least = _least_of_task(task) if tasks_keep_their_minimums else 1
         yield Part(role, count(task, "replicas"), template, labels, is_complete=not keeps_close, least=least)
+
+
+def _claims_of_volcano(workload: Workload) -> dict[str, Json]:
+    """All its pods share them. Each either names a claim or describes a new one."""
+    claims: dict[str, Json] = {}
+    for number, volume in enumerate(each(workload.spec, "volumes")):
+        name = f"volcano-volume-{number}"
+        if existing := volume.get("volumeClaimName"):
+            claims[name] = {"claimName": existing}
+        elif new := at(volume, "volumeClaim"):
+            claims[name] = {"claimName": f"{workload.name}-pvc-{number}", "template": {"spec": new}}
+    return claims
 
 
 def notebook(workload: Workload) -> Iterator[Part]:

@@ -8,7 +8,7 @@ from bot.config import Kubernetes
 from bot.sources.kubernetes.objects import Json, Named, Object, Quantities, epoch
 
 _CONTAINERS = ("containers", "initContainers")
-_KEPT_OF_A_CONTAINER = ("name", "resources", "restartPolicy", "ports", "securityContext")
+_KEPT_OF_A_CONTAINER = ("name", "resources", "restartPolicy", "ports", "securityContext", "volumeMounts")
 _MERGED_BY_NAME = (*_CONTAINERS, "volumes", "resourceClaims", "schedulingGates", "replicatedJobs")
 
 

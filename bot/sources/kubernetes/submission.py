@@ -32,6 +32,7 @@ class Destination(NamedTuple):
     priority_classes: Collection[str] | None = None
     service_accounts: Collection[str] | None = None
     namespace_labels: Mapping[str, Mapping[str, str]] = {}
+    gang_queues: Mapping[str, Collection[str] | None] = {}  # by scheduler
 
     def add_defaults(self, spec: PodSpec) -> None:
         for terms in terms_of(spec).values():
@@ -59,6 +60,11 @@ class Destination(NamedTuple):
         spec.node_selector = spec.node_selector | selector
         spec.tolerations = [*spec.tolerations, *(convert(it, TolerationSpec) for it in tolerations)]
         return [Invalid("against_its_runtime_class", field, (name,)) for field in clashes]
+
+    def lack_of_queue(self, gang_queue: str) -> Iterator[NoSuchObject]:
+        scheduler, _, name = gang_queue.partition("/")
+        if gang_queue != "volcano/default":  # which Volcano makes by itself
+            yield from _missing("Queue", name, self.gang_queues.get(scheduler))
 
     def refusals(self, spec: PodSpec) -> Iterator[Obstacle]:
         """Of a pod that has its defaults."""
@@ -90,6 +96,10 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
     if security_level == "privileged" and (own := in_file.get(("Namespace", namespace))):
         security_level = read_namespace(convert(own, Named), settings).security_level
 
+    def queues_of(scheduler: str) -> set[str] | None:
+        prefix = f"{scheduler}/"
+        return with_the_files("Queue", [it.removeprefix(prefix) for it in snapshot.queues if it.startswith(prefix)])
+
     # Every namespace has one called default, unless the cluster makes no use of them.
     accounts = api_server.service_accounts.get(namespace, ())
     return Destination(
@@ -98,6 +108,7 @@ def destination_of(namespace: str, snapshot: Snapshot, in_file: FileObjects, set
         limit_ranges=tuple(limit_ranges),
         security_level=security_level,
         namespace_labels=api_server.namespace_labels,
+        gang_queues={scheduler: queues_of(scheduler) for scheduler in ("kai", "volcano")},
         namespaces=with_the_files("Namespace", snapshot.teams),
         priority_classes=with_the_files("PriorityClass", snapshot.priorities),
         service_accounts=with_the_files("ServiceAccount", accounts if "default" in accounts else None),

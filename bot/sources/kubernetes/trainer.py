@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from bot.model.refusals import ReferredKind
 from bot.sources.kubernetes.objects import Json, Quantities, amounts, at, convert, count, each
-from bot.sources.kubernetes.pod_templates import OWN_TOPOLOGY, VOLCANO_QUEUE, Part, Workload, job_set, with_spec
+from bot.sources.kubernetes.pod_templates import (
+    EXCLUSIVE_TOPOLOGY,
+    VOLCANO_QUEUE,
+    Part,
+    Workload,
+    is_kept_close,
+    is_placed_by_its_controller,
+    job_set,
+    with_spec,
+)
 from bot.sources.kubernetes.runtimes import patched
 
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -27,8 +36,7 @@ def train_job(workload: Workload) -> Iterator[Part]:
     annotations = at(template, "metadata", "annotations")
     queue = annotations.get("scheduling.volcano.sh/queue-name")
     topology = at(runtime.spec, "podGroupPolicy", "volcano", "networkTopology")
-    keeps_close = bool(topology) and topology.get("mode", "hard") == "hard"
-    is_placed_by_its_controller = keeps_close or any(key.endswith(OWN_TOPOLOGY) for key in annotations)
+    has_other_rules = is_kept_close(topology) or is_placed_by_its_controller(annotations)
 
     steps = {str(job.get("name")): _step_of(job) for job in each(at(template, "spec"), "replicatedJobs")}
     for part in job_set(Workload(workload.name, at(template, "spec"))):
@@ -39,7 +47,8 @@ def train_job(workload: Workload) -> Iterator[Part]:
         part = _sized(part, trains, trainer, at(runtime.spec, "mlPolicy"))
         yield part._replace(
             labels={**part.labels, VOLCANO_QUEUE: str(queue)} if queue else part.labels,
-            is_complete=part.is_complete and not is_placed_by_its_controller,
+            is_complete=part.is_complete and not has_other_rules,
+            alone_in=part.alone_in or str(annotations.get(EXCLUSIVE_TOPOLOGY, "")),
         )
 
 

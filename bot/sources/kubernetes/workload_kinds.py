@@ -23,6 +23,7 @@ class WorkloadKind(NamedTuple):
     spec_at: tuple[str, ...] = ("spec",)  # the way to what `parts`, `least_pods` and `mistakes` are given
     least_pods: Callable[[Json], int] = pod_templates.least_by_policy  # with which it starts; 0 for all
     is_finished_by_a_runtime: bool = False  # so its templates may lack what a pod must have
+    may_secure_pods: bool = False  # its controller may be set up to fill in their security contexts
 
     # What the API server demands of it
     api_version: str = ""  # where only one will do
@@ -50,13 +51,16 @@ def parts_of(item: Json, others: Referable = NOTHING_ELSE) -> list[Part]:
     """The pod templates of a workload, each with the labels that its controller will add."""
     kind, meta = kind_of(item), at(item, "metadata")
     name = str(meta.get("name") or meta.get("generateName") or "")
+    has_other_rules = pod_templates.is_placed_by_its_controller(at(meta, "annotations"))
     parts = []
     for part in kind.parts(Workload(name, at(item, *kind.spec_at), others)) if kind.parts else ():
         labels = dict.fromkeys(kind.role_labels, part.role.lower())
         if kind.name_label:
             labels[kind.name_label] = name
         if part.pods:
-            parts.append(part._replace(labels={**labels, **part.labels}))
+            parts.append(
+                part._replace(labels={**labels, **part.labels}, is_complete=part.is_complete and not has_other_rules)
+            )
     return as_labelled(kind.name, name, item, parts)
 
 
@@ -154,6 +158,7 @@ _ROWS = (
     WorkloadKind(
         "InferenceService",
         parts=kserve.inference_service,
+        may_secure_pods=True,
         is_finished_by_a_runtime=True,
         name_label="serving.kserve.io/inferenceservice",
         role_labels=("component",),
@@ -196,7 +201,11 @@ _ROWS = (
     ),
     WorkloadKind("HyperPodPyTorchJob", parts=pod_templates.listed_replica_specs),
     WorkloadKind(
-        "LLMInferenceService", parts=kserve.llm_inference_service, is_finished_by_a_runtime=True, is_gang=False
+        "LLMInferenceService",
+        parts=kserve.llm_inference_service,
+        is_finished_by_a_runtime=True,
+        may_secure_pods=True,
+        is_gang=False,
     ),
     WorkloadKind("Notebook", parts=pod_templates.notebook, is_gang=False),
     WorkloadKind(
@@ -204,6 +213,7 @@ _ROWS = (
         written_as=("serving.knative.dev", "Service"),
         parts=pod_templates.knative_service,
         is_finished_by_a_runtime=True,
+        may_secure_pods=True,
         is_gang=False,
     ),
     WorkloadKind("ReplicationController", parts=None, is_gang=False, evicted_pod="replaced"),

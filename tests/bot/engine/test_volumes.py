@@ -11,6 +11,7 @@ from tests.support.objects import (
     bound_claim,
     container,
     controller,
+    csi_node,
     item,
     mounting,
     node,
@@ -43,6 +44,25 @@ def user(on, gpus=1, name="old", **more):
     return pod(name, on, gpus, volumes=mounting("data"), **more)
 
 
+def attached(host, volumes):
+    names = [f"{host}{number}" for number in range(volumes)]
+    return [pod(f"on-{host}", host, 0, volumes=mounting(*names)), *(it for name in names for it in bound_claim(name))]
+
+
+def volcano_job(pods, **of_its_volume):
+    tasks = [{"name": "t", "replicas": pods, "template": job(volumes=[])["spec"]["template"]}]
+    spec = {"schedulerName": "default-scheduler", "tasks": tasks, "volumes": [{"mountPath": "/d", **of_its_volume}]}
+    return item("Job", "j", version="batch.volcano.sh/v1alpha1", spec=spec)
+
+
+def job_set(pods, mode):
+    mounted = container(8, volumeMounts=[{"name": "data", "mountPath": "/d"}])
+    jobs = [{"name": "w", "template": {"spec": job(pods, containers=[mounted], volumes=[])["spec"]}}]
+    claim = {"metadata": {"name": "data"}, "spec": volume_claim("data", "disks", mode)["spec"]}
+    spec = {"replicatedJobs": jobs, "volumeClaimPolicies": [{"templates": [claim]}]}
+    return item("JobSet", "j", version="jobset.x-k8s.io/v1alpha2", spec=spec)
+
+
 def on_hosts(*hosts):
     return [volume(f"v{n}", "local", on={HOSTNAME: [host]}) for n, host in enumerate(hosts)]
 
@@ -62,6 +82,12 @@ def submit(ask):
         ([job()], bound_claim("data", on=IN_Y), "c"),
         ([job()], bound_claim("data", meta={"labels": {ZONE: "y__z"}}), "c"),
         ([job(3)], bound_claim("data", MANY), "abc"),
+        ([job(3)], bound_claim("data", nfs={"server": "files", "path": "/"}), "abc"),
+        ([job(3), volume_claim("data", "disks")], [DISKS | {"provisioner": "efs.csi.aws.com"}], "abc"),
+        ([job()], [*bound_claim("data"), csi_node("a", 0), csi_node("b", 1), csi_node("c", 1), *attached("c", 1)], "b"),
+        ([job(1, 4)], [*bound_claim("data", MANY, on=IN_Y), user("c"), csi_node("c", 1)], "c"),
+        ([volcano_job(1, volumeClaimName="data")], bound_claim("data", on=IN_Y), "c"),
+        ([job_set(3, MANY)], [DISKS], "abc"),
         ([job(2, 4)], bound_claim("data", on={HOSTNAME: ["b"]}), "b"),
         ([job(1, 4)], [*bound_claim("data", on=IN_Y), user("c")], "c"),
         ([job(), volume_claim("data", None)], [storage_class("disks", topologies=IN_Y, default=True)], "c"),
@@ -112,6 +138,13 @@ def test_it_fits_only_where_its_volumes_can_be(submit, file, cluster, nodes):
         ([stateful_set(3, "local", 1)], [LOCAL, *on_hosts("a", "b")], "never", "too few are free"),
         ([job()], [storage_class("now", waits=False), volume_claim("data", "now")], "waits", "waiting for a volume"),
         ([job(2)], bound_claim("data"), "never", "ReadWriteOnce claim data, so they would be scheduled and then hang"),
+        ([volcano_job(1, volumeClaimName="data")], [DISKS], "never", "no volume claim data"),
+        ([volcano_job(2, volumeClaim=volume_claim("x", "disks")["spec"])], [DISKS], "never", "and then hang"),
+        ([job_set(2, "ReadWriteOnce")], [DISKS], "never", "ReadWriteOnce claim data-j,"),
+        ([job()], [*bound_claim("data", on=IN_Y), csi_node("c", 2), *attached("c", 2)], "waits", "can't attach enough"),
+        ([job()], [*bound_claim("data", on=IN_Y), *attached("c", 25)], "unknown", "Not checked: volumes"),
+        ([job(), volume_claim("data", "local")], [LOCAL, *on_hosts("a", "b"), csi_node("a", 0)], "unknown", "volumes"),
+        ([stateful_set(9, "disks", 1)], [DISKS, *(csi_node(it, 2) for it in "abc")], "unknown", "Not checked: volumes"),
         ([job(2, 1)], bound_claim("data"), "unknown", "any that land on a second node hang"),
         ([job(2, 1)], bound_claim("data", ONE_POD), "never", "only one pod can use"),
         ([job()], [*bound_claim("data", ONE_POD), user("a")], "waits", "ReadWriteOncePod, and old has it"),

@@ -7,6 +7,7 @@ import yaml
 
 from bot.config import Config
 from bot.sources.kubernetes.objects import convert
+from bot.sources.kubernetes.pod_templates import EXCLUSIVE_TOPOLOGY
 from bot.sources.kubernetes.runtimes import RuntimeObject, read_runtime
 from tests.support.objects import GPU, H100, container, item, node, pod, quota
 
@@ -280,3 +281,47 @@ def test_gpus_in_a_kind_that_we_don_t_know_are_not_called_none(free):
     storm = item("StormService", "s", spec={"roles": [{"containers": [container(1)]}]})
     assert "its GPUs are in a StormService" in free(NODES, storm, pod("nlp/router", gpus=0), words="free").err
     assert why(free(NODES, storm, pod("nlp/router"))) == ("unknown", "not checked: StormService")
+
+
+def test_a_runtime_s_exclusive_topology_keeps_its_job_in_one_domain(free):
+    def verdict(gpus):
+        runtime = training_runtime(replicated("node", "trainer", gpus), numNodes=2)
+        runtime["spec"]["template"]["metadata"] = {"annotations": {EXCLUSIVE_TOPOLOGY: "pool"}}
+        return free([*NODES, runtime], train_job())["verdict"]
+
+    assert (verdict(4), verdict(8)) == ("fits", "never")
+
+
+@pytest.mark.parametrize(("spec", "verdict"), [({}, "unknown"), ({"hostIPC": True}, "never")])
+def test_knative_may_fill_in_a_security_context_but_removes_nothing(free, spec, verdict):
+    restricted = item("Namespace", "nlp", meta={"labels": {"pod-security.kubernetes.io/enforce": "restricted"}})
+    template = {"spec": {"containers": [container(1)], **spec}}
+    served = item("Service", "s", "nlp", version="serving.knative.dev/v1", spec={"template": template})
+    assert free([*NODES, restricted], served)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "version", "label"),
+    [
+        ("kai-scheduler", "scheduling.run.ai/v2", "kai.scheduler/queue"),
+        ("volcano", "scheduling.volcano.sh/v1beta1", "volcano.sh/queue-name"),
+    ],
+)
+def test_a_gang_queue_that_nobody_has_made_is_named(free, scheduler, version, label):
+    queued = pod("nlp/p", schedulerName=scheduler, meta={"labels": {label: "reserch"}})
+    cluster = [*NODES, item("Queue", "research", version=version)]
+    assert why(free(cluster, queued)) == ("never", "there is no queue reserch (did you mean research?)")
+    assert free(cluster, item("Queue", "reserch", version=version), queued)["verdict"] == "unknown"
+    assert free(NODES, queued)["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize("spec", [{}, {"runtimeClassName": "nvidia"}])
+def test_saved_nodes_and_pods_are_enough_for_an_ordinary_job(free, spec):
+    assert [free(NODES, pod("nlp/p", gpus=gpus, **spec))["verdict"] for gpus in (8, 9)] == ["fits", "never"]
+
+
+def test_gpus_that_no_node_advertises_are_named(free):
+    without_its_plugin = node("a", labels=H100)
+    for side in ("capacity", "allocatable"):
+        without_its_plugin["status"][side] = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+    assert why(free([without_its_plugin], pod("nlp/p")))[1] == f"no node has {GPU}"
