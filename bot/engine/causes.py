@@ -74,7 +74,8 @@ def _subject_or_quota(cause: Reason) -> Hashable:
 def _node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
     """Why this role has too little room, the reasons of the nearest nodes first. `is_empty`: nothing runs on them."""
     shape = survey.role.shape
-    if not (survey.offers or survey.refusals or survey.too_few_gpus):
+    none_advertised = all(shape.resource and _advertises_none(*short) for short in survey.too_few_gpus)
+    if none_advertised and not (survey.offers or survey.refusals):
         unlabelled = bool(shape.model) and any(not pool.model for node in snapshot.nodes for pool in node.pools)
         return [NoSuchGpus(shape.resource, unlabelled)]
     if survey.members_with_room:
@@ -85,6 +86,11 @@ def _node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Rea
         return [NoArrangement(ruled=True)]
     binding = _binding_reasons(survey, [*_telling_refusals(survey), *_roomiest_of_the_short(survey)])
     return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+
+
+def _advertises_none(node: Node, pool: Pool) -> bool:
+    """And gives no reason for that."""
+    return node.is_open and not pool.withheld and pool.unhealthy == pool.total
 
 
 def _quota_causes(survey: Survey) -> list[OverQuota]:

@@ -98,6 +98,7 @@ UnjudgedCode = Literal[
     "topology_spread",
     "scheduling_gates",
     "runtime_class",
+    "security_context",
     "other_scheduler",
     "device_selectors",
     "resource_claims",

@@ -87,7 +87,8 @@ class Replacements:
         storage = self._drained.storage
         for mount in mounts:
             claim = (storage.claims or {}).get(mount.key)
-            if claim and self._claim_uses[mount.key] > 1 and is_for_one_node(claim.modes):
+            driver = storage.driver_of(mount.key)
+            if claim and self._claim_uses[mount.key] > 1 and is_for_one_node(claim.modes, driver):
                 job = job.with_unjudged(Unjudged("volume", storage.shown(mount.claim), about="shared"))
         return with_its_volumes(self._drained, replace(job, name=pod.name))
 

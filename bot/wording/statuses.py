@@ -181,6 +181,7 @@ DOUBTS: dict[Case, str] = {
         "it has no toleration for the GPU nodes' taint, and I can't tell whether the cluster adds one"
     ),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
+    "security_context": mark("its namespace needs a restricted securityContext, and its controller may not add one"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),
     "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
     "planned": mark("Slurm may be keeping the node for a job that waits"),
