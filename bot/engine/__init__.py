@@ -6,8 +6,8 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
     a rule of quotas             gates/quotas.py
     a rule of partitions         gates/partitions.py
     a gate of one scheduler      gates/passing.py, and its name in that scheduler's `Profile`
-    a rule of Kueue's            gates/kueue.py
     a rule about one node        filters/checks.py, likewise
+    a rule of Kueue's            gates/kueue/
     whom a job may preempt       victims.py
 """
 
@@ -15,9 +15,10 @@ from bot.engine import copies
 from bot.engine.filters.capacity import usable_gpus
 from bot.engine.filters.node_filter import pools_that_let_in
 from bot.engine.fitting import demands_of, find_placement, fits_when_empty, never_fitting
-from bot.engine.gates.flavors import taints_of_flavors
 from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
-from bot.engine.gates.kueue import preempted_by_kueue, waits_within_its_quota
+from bot.engine.gates.kueue.deciding import preempted_by_its_queue, waits_within_its_quota
+from bot.engine.gates.kueue.flavors import taints_of_flavors
+from bot.engine.gates.kueue.later import let_in_later
 from bot.engine.gates.quotas import binding_quotas, charges
 from bot.engine.gates.volumes import place_of, with_its_volumes
 from bot.engine.placement.placing import Placement
@@ -36,13 +37,14 @@ __all__ = [
     "find_placement",
     "fits_when_empty",
     "judge",
+    "let_in_later",
     "never_because",
     "never_fitting",
     "node_order",
     "offers_and_refusals",
     "place_of",
     "pools_that_let_in",
-    "preempted_by_kueue",
+    "preempted_by_its_queue",
     "set_aside_against",
     "set_aside_under",
     "taints_of_flavors",

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.engine.gates.flavors import queue_of
+from bot.engine.gates.kueue.flavors import queue_of
 from bot.model import Card, Job, Member, Node, Pool, Snapshot, WaitReason
 from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from bot.engine import copies
 from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
 from bot.engine.survey import survey_quickly
-from bot.model import Job, Node, Requirement, Role, Snapshot, Unjudged
+from bot.model import Job, Node, Pool, Requirement, Role, Snapshot, Unjudged
 from bot.model.amounts import BASICS
 from bot.model.node_groups import NodeGroup
 from bot.model.reasons import CannotGrow, MayGrow, NodeComing, NoFlavor, OverQuota, QueueRefuses, Reason, Verdict
@@ -31,6 +31,10 @@ class _Option(NamedTuple):
     members: int  # on each
     is_sure: bool
 
+    @property
+    def pool(self) -> Pool:
+        return self.node.pools[0] if self.node.pools else Pool("")
+
     def needed(self, most: int | None) -> int:
         nodes = self.role.members if self.role.rules else math.ceil(self.role.members / self.members)
         return nodes if most is None else min(nodes, most)
@@ -42,14 +46,15 @@ def growth_that_starts(snapshot: Snapshot, job: Job) -> NodeComing | MayGrow | C
     if not options:
         return None
     coming = [(option, option.needed(option.group.coming)) for option in options if option.group.coming]
+    coming.sort(key=lambda addition: not addition[0].group.has_gpus)
     if coming and find_placement(_grown(snapshot, coming), job):
         group = coming[0][0].group
         return NodeComing(group.name, group.coming)
 
     snapshot = _grown(snapshot, coming)
     if option := _first_that_starts(snapshot, job, options, lambda group: group.more):
-        group, pool = option.group, option.node.pools[0]
-        return MayGrow(group.name, group.more and group.more * pool.total, pool.label)
+        group, pool = option.group, option.pool
+        return MayGrow(group.name, group.more and group.more * pool.total, pool.label if group.has_gpus else "")
 
     limited = [option for option in options if option.group.most_in_all > (option.group.more or 0)]
     leaving = {name for option in limited for name in option.group.own_nodes}
@@ -91,6 +96,7 @@ def _doubt_about_growth(empty: Snapshot, job: Job) -> Unjudged | None:
 
 def _with_why_no_growth(empty: Snapshot, job: Job, causes: Sequence[Reason]) -> list[Reason]:
     """A pool that nearly has a node for it explains more than today's nodes do, so it comes first."""
+    empty = replace(empty, node_groups=tuple(group for group in empty.node_groups if group.has_gpus))
     options = _options(empty, job, empty.node_groups)
     if options:
         without_limits = _first_that_starts(empty, job, options, lambda _: None)
@@ -131,7 +137,10 @@ def _first_that_starts(snapshot: Snapshot, job: Job, options: Iterable[_Option],
     attempts = [_within_limit(best[turn:] + best[:turn], most) for best in pools for turn in range(len(best))]
     if len(pools) > 1:
         attempts.append([part for best in pools for part in _within_limit(best, most)])
-    return next((attempt[0][0] for attempt in attempts if find_placement(_grown(snapshot, attempt), job)), None)
+    for attempt in attempts:
+        if find_placement(_grown(snapshot, attempt), job):
+            return max((option for option, _ in attempt), key=lambda option: option.group.has_gpus)
+    return None
 
 
 def _within_limit(options: Sequence[_Option], most: _Most) -> list[tuple[_Option, int]]:
@@ -149,7 +158,7 @@ def _within_limit(options: Sequence[_Option], most: _Most) -> list[tuple[_Option
 def _merit(option: _Option, most: int | None) -> tuple[int, int, int]:
     """Room for as many of its members as can be, on the smallest type."""
     room = min(option.role.members, option.members * option.needed(most))
-    return room, -option.node.pools[0].total, -option.node.allocatable["cpu"]
+    return room, -option.pool.total, -option.node.allocatable["cpu"]
 
 
 def _options(snapshot: Snapshot, job: Job, groups: Sequence[NodeGroup]) -> list[_Option]:
@@ -157,8 +166,9 @@ def _options(snapshot: Snapshot, job: Job, groups: Sequence[NodeGroup]) -> list[
         return []
     job = as_the_scheduler_sees_it(snapshot, job)  # with its flavor's labels and tolerations
     options = []
-    for role in (role for role in job.roles if role.shape.gpus):
-        found = [option for group in groups if (option := _option(snapshot, job, role, group))]
+    for role in job.roles:
+        of_its_sort = [group for group in groups if group.has_gpus == bool(role.shape.gpus)]
+        found = [option for group in of_its_sort if (option := _option(snapshot, job, role, group))]
         options += [option if _has_variety(option, found) else option._replace(is_sure=False) for option in found]
     return options
 
@@ -172,7 +182,7 @@ def _option(snapshot: Snapshot, job: Job, role: Role, group: NodeGroup) -> _Opti
     untold = _untold_resources(role, group, node)
     node = replace(node, allocatable=node.allocatable.but(**untold), spare=node.spare.but(**untold))
     alone = replace(role, rules=(), same=None)
-    offers = survey_quickly(copies.with_nodes(snapshot, [node]), job, alone).possible_offers
+    offers = survey_quickly(replace(snapshot, nodes=(node,), plain_nodes=()), job, alone).possible_offers
     is_guessed = bool(untold) or not group.untold_labels.isdisjoint(node.labels)
     return _Option(group, role, node, offers[0].members, group.is_sure and not is_guessed) if offers else None
 
@@ -214,10 +224,14 @@ def _value_that_meets(rules: Sequence[Requirement], key: str) -> str | None:
 
 
 def _grown(snapshot: Snapshot, additions: Sequence[tuple[_Option, int]]) -> Snapshot:
-    nodes = list(snapshot.nodes)
+    if not additions:
+        return snapshot
+    nodes = list(snapshot.all_nodes)
     for option, number in additions:
         nodes += _copies(option.node, option.group.name, range(len(nodes), len(nodes) + number))
-    return copies.with_nodes(snapshot, nodes) if additions else snapshot
+    new = nodes[len(snapshot.all_nodes) :]
+    plain_nodes = (*snapshot.plain_nodes, *(node for node in new if not node.pools))
+    return replace(snapshot, nodes=(*snapshot.nodes, *(node for node in new if node.pools)), plain_nodes=plain_nodes)
 
 
 def _copies(node: Node, group: str, numbers: range) -> Iterator[Node]:

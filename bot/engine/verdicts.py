@@ -14,7 +14,7 @@ from bot.engine.fitting import (
     or_divided,
     place_with_doubts,
 )
-from bot.engine.gates.kueue import as_large_as_it_preempts_for
+from bot.engine.gates.kueue.deciding import as_large_as_it_preempts_for
 from bot.engine.gates.passing import through_the_gates
 from bot.engine.growth import growth_that_starts, verdict_with_autoscalers
 from bot.engine.placement.placing import Placement

@@ -1,4 +1,4 @@
-"""The tree through which Kueue's queues lend each other quota, and how much of it is left."""
+"""The tree through which queues lend each other quota, and how much of it is left."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy

@@ -21,7 +21,7 @@ class Flavor(Struct, frozen=True):
     labels: Mapping[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()  # that it gives to its jobs
     taints: tuple[Taint, ...] = ()  # that they must tolerate
-    places_pods: bool = False  # Kueue chooses their nodes itself, and admits a job only once it has found them all
+    places_pods: bool = False  # the queue chooses their nodes, and admits a job only once it has found them all
     levels: tuple[str, ...] = ()  # the node labels that it goes by then, the widest first; empty if we can't see them
 
 
@@ -50,7 +50,7 @@ Preempts = Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority", "Any"]
 
 
 class ClusterQueue(Struct, frozen=True):
-    """One of Kueue's."""
+    """It has quota in each of its flavors, for the teams' queues that feed it."""
 
     name: str  # of its branch
     groups: tuple[ResourceGroup, ...]
@@ -70,24 +70,24 @@ class ClusterQueue(Struct, frozen=True):
         return [flavor for group in self.groups for flavor in group.flavors]
 
 
-class Kueue(Struct, frozen=True):
-    """What all of its queues share."""
+class QueueTree(Struct, frozen=True):
+    """The queues that deal out flavors, and what they all share."""
 
     queues: Mapping[str, ClusterQueue] = {}
-    tree: Mapping[str, Branch] = {}
-    priorities: Mapping[str, int] = {}  # by the name of its own kind of class
-    uncounted: frozenset[str] = frozenset()  # resources that it has been seen to admit without quota
+    branches: Mapping[str, Branch] = {}
+    priorities: Mapping[str, int] = {}  # by the name of their own kind of class
+    needs_quota: Mapping[str, bool] = {}  # by resource, where the cluster shows it
 
 
 class Queue(Struct, frozen=True):
     """What a queue weighs besides its quotas."""
 
     is_judged: bool = True  # we can see all that it weighs
-    # Kueue's:
+    # Where it leads to flavors:
     cluster_queue: str = ""  # that it feeds, if we can see that and its flavors
     is_stopped: bool = False
     admits_its_team: bool = True
-    # Volcano's and KAI's:
+    # Where it admits gangs:
     resources: frozenset[str] = frozenset()  # it admits only jobs that ask for no others
     sets_aside: bool = False  # the GPUs of each gang that it lets in, whether or not that can start
     guaranteed: Mapping[str, int] = {}  # by resource: what no other queue may use

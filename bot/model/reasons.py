@@ -244,7 +244,7 @@ class NodeComing(Obstacle, frozen=True, tag="node_coming"):
 class MayGrow(Obstacle, frozen=True, tag="may_grow"):
     group: str
     gpus: int | None  # None if there is no limit
-    model: str
+    model: str  # "" for nodes without GPUs
 
 
 class CannotGrow(Obstacle, frozen=True, tag="cannot_grow"):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bot.engine import Judgement, Placement, VictimChooser, copies, demands_of, find_placement, preempted_by_kueue
+from bot.engine import Judgement, Placement, VictimChooser, copies, demands_of, find_placement, preempted_by_its_queue
 from bot.model import Job, Member, Snapshot
 from bot.model.jobs import key_of, waits_for_hardware
 
@@ -15,8 +15,8 @@ class Preemption(NamedTuple):
 def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemption | None:
     if judgement.verdict != "waits" or judgement.placement:
         return None
-    if by_kueue := preempted_by_kueue(snapshot, job):
-        return _once_kueue_has_preempted(snapshot, *by_kueue)
+    if by_its_queue := preempted_by_its_queue(snapshot, job):
+        return _once_its_queue_has_preempted(snapshot, *by_its_queue)
     if not judgement.survey.job.may_preempt:
         return None
     chooser = VictimChooser(snapshot, judgement.survey)
@@ -36,7 +36,7 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
     return Preemption(victims, placement) if placement else None
 
 
-def _once_kueue_has_preempted(snapshot: Snapshot, victims: list[Member], job: Job) -> Preemption | None:
+def _once_its_queue_has_preempted(snapshot: Snapshot, victims: list[Member], job: Job) -> Preemption | None:
     """The job gets its pods only once the victims are gone, so pods that wait already take their room first."""
     if not victims:
         return None

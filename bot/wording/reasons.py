@@ -238,6 +238,8 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
         case why.MayGrow() if reason.gpus:
             more = f"{figure(reason.gpus)} × {reason.model}"
             return tr("pool {pool} may grow by {gpus}, if the cloud has them", pool=reason.group, gpus=more)
+        case why.MayGrow() if not reason.model:
+            return tr("pool {pool} may add a node for its pods without GPUs", pool=reason.group)
         case why.MayGrow():
             pool, model = reason.group, reason.model
             return tr("pool {pool} may grow with more of {model}, if the cloud has them", pool=pool, model=model)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bot.engine.gates.api_server import through_the_api_server
 from bot.engine.gates.gang_queues import through_gang_queue
-from bot.engine.gates.kueue import through_kueue
+from bot.engine.gates.kueue.deciding import through_kueue
 from bot.engine.gates.partitions import in_the_default_partition
 from bot.engine.gates.volumes import with_its_volumes
 from bot.model import Job, Snapshot, Unjudged

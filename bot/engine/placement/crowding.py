@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from bot.engine.filters.capacity import Needs, members_displaced, room_of
-from bot.engine.placement.fillings import Filling, Fillings, TooMany, has_plain_amounts
+from bot.engine.placement.fillings import Filling, Fillings, TooMany, have_plain_amounts
 from bot.engine.placement.orders import turn_of
 from bot.engine.survey import Survey, room_in
 from bot.model import Offer, Role
@@ -39,9 +39,7 @@ def room_beside(others: Sequence[Assignment], offer: Offer, needs: Needs, survey
     """How many members an offer still has room for, once these others are on its node."""
     if not others:
         return offer.members
-    shapes = [survey.role.shape, *(other.role.shape for other in others)]
-    is_hard_to_count = any(shape.share or shape.other_gpus for shape in shapes)
-    if survey.job.one_per_node or is_hard_to_count:
+    if survey.job.one_per_node or not have_plain_amounts([survey.role, *(other.role for other in others)]):
         return 0
     room = room_of(offer)
     for role, members, theirs in others:
@@ -65,7 +63,7 @@ def _bounds_on_room_lost(survey: Survey, offers: Sequence[Offer], rivals: Sequen
     yield lost
 
     # Both again, with only those crowds that fit on a node.
-    if has_plain_amounts(survey.job):
+    if have_plain_amounts(survey.job.roles):
         with suppress(TooMany):
             fillings = Fillings(survey.job, [*(it.role for it in rivals), survey.role])
             nodes = Counter(fillings.of([*(it.get(offer.node.name) for it in by_node), offer]) for offer in offers)

@@ -16,9 +16,9 @@ class TooMany(Exception):
     """There are more ways than we have time to try."""
 
 
-def has_plain_amounts(job: Job) -> bool:
-    """Whether what its members take of a node simply adds up."""
-    return not any(role.shape.share or role.shape.other_gpus for role in job.roles)
+def have_plain_amounts(roles: Sequence[Role]) -> bool:
+    """Whether what their members take of a node simply adds up."""
+    return not any(role.shape.share or role.shape.other_gpus for role in roles)
 
 
 class Fillings:
@@ -70,6 +70,6 @@ class Fillings:
             if offer is None:
                 rooms.append(None)
                 continue
-            spare = [min(amount, offer.spare.get(resource, amount)) for resource, amount in wanted.items()]
+            spare = [min(amount, offer.spare.available(resource)) for resource, amount in wanted.items()]
             rooms.append((min(offer.members, role.members), offer.pool.resource, offer.free, *spare))
         return tuple(rooms)

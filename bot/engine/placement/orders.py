@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from bot.engine.filters.neighbours import Neighbours
-from bot.engine.placement.fillings import Filling, Fillings, TooMany, has_plain_amounts
+from bot.engine.placement.fillings import Filling, Fillings, TooMany, have_plain_amounts
 from bot.model import Job, Offer, Role, Snapshot
 
 _MOST_CHECKS = 30_000  # of a member against a node: about 0.1 s
@@ -39,7 +39,7 @@ def turn_of(job: Job, role: Role) -> int:
 
 
 def try_every_order(snapshot: Snapshot, job: Job, offers_by_role: Sequence[Sequence[Offer]]) -> OrdersTried:
-    if job.members > _MOST_MEMBERS or not has_plain_amounts(job):
+    if job.members > _MOST_MEMBERS or not have_plain_amounts(job.roles):
         return _NOT_TRIED
     try:
         search = _Search(snapshot, job, offers_by_role)

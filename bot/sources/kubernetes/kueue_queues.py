@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bot.model import Job, Quota, Requirement, satisfies
 from bot.model.cohorts import Allowance, Branch, Ledger, Slot
-from bot.model.queues import Admitted, ClusterQueue, Kueue, Queue, ResourceGroup
+from bot.model.queues import Admitted, ClusterQueue, Queue, QueueTree, ResourceGroup
 from bot.sources.kubernetes.kueue import QueueRecord, QueueSpec
 from bot.sources.kubernetes.kueue_workloads import AT_LIMIT, TOO_LARGE, WorkloadRecord, branch_name
 
@@ -25,17 +25,17 @@ class KueueQueues:
         self._keys: dict[str, list[str]] = defaultdict(list)  # of the LocalQueues, by ClusterQueue
         for key, local in sorted(self._local_queues.items()):
             self._keys[local.cluster_queue].append(key)
-        self._tree = _tree(self._cluster_queues, records["Cohort"] if sees_cohorts else {})
+        self._branches = _branches(self._cluster_queues, records["Cohort"] if sees_cohorts else {})
 
     def quotas(self) -> list[Quota]:
         """A ClusterQueue limits only the jobs that go to one of its LocalQueues."""
         own = [quota for name, queue in self._cluster_queues.items() for quota in self._own_quotas(name, queue)]
-        ledger = Ledger(self._tree, own)
+        ledger = Ledger(self._branches, own)
         borrowers = [name for name in self._cluster_queues if self._sees_cohorts and self._parent_of(name)]
         return own + [quota for name in borrowers for quota in self._cohort_quotas(name, ledger)]
 
     def _parent_of(self, name: str) -> str:
-        return self._tree[branch_name(name)].parent
+        return self._branches[branch_name(name)].parent
 
     def _own_quotas(self, name: str, queue: QueueRecord) -> Iterator[Quota]:
         keys = self._keys[name]
@@ -91,7 +91,7 @@ class KueueQueues:
             return None
         return satisfies({**(namespace.labels if namespace else {}), _NAMESPACE_NAME: team}, queue.namespaces)
 
-    def shared(self) -> Kueue:
+    def tree(self) -> QueueTree:
         admitted: dict[str, list[Admitted]] = defaultdict(list)
         for workload in self._workloads:
             if workload.admitted:
@@ -100,8 +100,13 @@ class KueueQueues:
         for queue in filter(self._sees_its_flavors, self._cluster_queues.values()):
             name, groups = queue.policies.name, tuple(map(self._group, queue.groups))
             queues[name] = replace(queue.policies, groups=groups, admitted=tuple(admitted[name]))
-        uncounted = frozenset(resource for workload in self._workloads for resource in workload.uncounted)
-        return Kueue(queues, self._tree, dict(self._records["WorkloadPriorityClass"]), uncounted)
+        return QueueTree(queues, self._branches, dict(self._records["WorkloadPriorityClass"]), self._needs_quota())
+
+    def _needs_quota(self) -> dict[str, bool]:
+        """Nobody sets a quota for what Kueue ignores. What became of a Workload is surer still."""
+        needs = {slot.resource: True for queue in self._cluster_queues.values() for slot in queue.quotas}
+        needs |= {resource: True for workload in self._workloads for resource in workload.refused_for}
+        return needs | {resource: False for workload in self._workloads for resource in workload.uncounted}
 
     def _group(self, slots: tuple[Slot, ...]) -> ResourceGroup:
         flavors = []
@@ -111,7 +116,7 @@ class KueueQueues:
         return ResourceGroup(frozenset(slot.resource for slot in slots), tuple(flavors))
 
 
-def _tree(queues: Mapping[str, QueueRecord], cohorts: Mapping[str, QueueRecord]) -> dict[str, Branch]:
+def _branches(queues: Mapping[str, QueueRecord], cohorts: Mapping[str, QueueRecord]) -> dict[str, Branch]:
     """A cohort exists once it is named, with or without an object. Those that form a ring are left out."""
     records = {branch_name(name): it for name, it in queues.items()} | dict(cohorts)
     children = defaultdict(list)
@@ -189,11 +194,11 @@ def _sent_to(local_queues: list[str]) -> tuple[Requirement, ...]:
     return Requirement("team", "In", tuple(teams)), Requirement("queue", "In", tuple(local_queues))
 
 
-def with_all_flavors_in_mind(job: Job, queues: Mapping[str, Queue], kueue: Kueue) -> Job:
+def with_all_flavors_in_mind(job: Job, queues: Mapping[str, Queue], tree: QueueTree) -> Job:
     """Kueue's message tells only of its last try, which skips the flavors where the job found no nodes."""
     if job.wait is None or job.wait.reason != TOO_LARGE:
         return job
-    queue = kueue.queues.get(queues.get(job.trait("queue"), Queue()).cluster_queue)
+    queue = tree.queues.get(queues.get(job.trait("queue"), Queue()).cluster_queue)
     may_have_skipped_some = queue and len(queue.flavors) > 1 and any(it.places_pods for it in queue.flavors)
     return replace(job, wait=replace(job.wait, reason=AT_LIMIT)) if may_have_skipped_some else job
 

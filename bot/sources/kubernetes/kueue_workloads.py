@@ -87,6 +87,7 @@ class WorkloadRecord(NamedTuple):
     # Once it has quota, which is before it is admitted where its queue has checks.
     admitted: Admitted | None = None
     uncounted: tuple[str, ...] = ()  # what it asks for, and needed no quota for
+    refused_for: tuple[str, ...] = ()  # what it asks for, and its queue has no quota for
 
 
 def branch_name(cluster_queue: str) -> str:
@@ -109,7 +110,8 @@ def read_workload(workload: Workload, settings: Kubernetes) -> WorkloadRecord | 
     if not any(job.gpus or claims for job, claims in pod_sets):
         return record
     owners = tuple(f"{meta.namespace}/{owner.name}" for owner in meta.owner_references)
-    return (record or WorkloadRecord())._replace(pod_sets=pod_sets, owners=owners)
+    refused_for = tuple(re.findall(r"resource (\S+) unavailable in", status.condition("QuotaReserved").message))
+    return (record or WorkloadRecord())._replace(pod_sets=pod_sets, owners=owners, refused_for=refused_for)
 
 
 def _with_quota(workload: Workload, admission: Admission, settings: Kubernetes) -> WorkloadRecord:

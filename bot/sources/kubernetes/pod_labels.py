@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bot.model.refusals import Invalid
 from bot.sources.kubernetes.objects import Json, at, convert, each
 from bot.sources.kubernetes.pod_rules import REQUIRED, Term
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
@@ -12,6 +13,7 @@ Labels = Mapping[str, str]
 
 _JOB_SET, _LWS, _KUBEFLOW = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/"
 _UNREAD_ANNOTATIONS = (f"alpha.{_JOB_SET}node-selector", f"{_LWS}subgroup-exclusive-topology")
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MOST_PARTS = 64
 _NEW = "not-yet-given"  # for a value that the controller will choose
 
@@ -148,6 +150,16 @@ def _split(part: Part, first: _Pod, controller: _Controller, terms: Sequence[Ter
         examples.setdefault(look, labels)
     for look, labels in examples.items():
         yield part._replace(pods=pods[look], labels={**part.labels, **labels})
+
+
+def mistakes_in_rules(part: Part) -> Iterator[Invalid]:
+    """A rule that it merely prefers is refused like any other."""
+    spec = at(part.template, "spec")
+    terms = list(each(spec, "topologySpreadConstraints"))
+    for rules in (at(spec, "affinity", "podAffinity"), at(spec, "affinity", "podAntiAffinity")):
+        terms += [*each(rules, REQUIRED), *(at(it, "podAffinityTerm") for it in each(rules, _PREFERRED))]
+    for term in terms:
+        yield from convert(term, Term).mistakes({**at(part.template, "metadata", "labels"), **part.labels})
 
 
 def _terms_in(template: Json) -> list[Term]:

@@ -7,7 +7,9 @@ from typing import Literal
 from msgspec import field
 
 from bot.model import PodRule, Requirement
+from bot.model.refusals import Invalid
 from bot.model.selectors import satisfies
+from bot.model.text import clip
 from bot.sources.kubernetes.objects import Object, Selector
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -58,6 +60,17 @@ class Term(Object):
     @property
     def label_keys(self) -> list[str]:
         return [*self.match_label_keys, *self.mismatch_label_keys, *(rule.key for rule in self.requirements)]
+
+    def mistakes(self, labels: Mapping[str, str]) -> Iterator[Invalid]:
+        """The API server adds each of these keys that the pod has to the selector, and refuses one that is there."""
+        if self.label_selector is None:
+            if self.match_label_keys or self.mismatch_label_keys:
+                yield Invalid("missing", "labelSelector")
+            return
+        selected = {rule.key for rule in self.label_selector.requirements}
+        for key in self.match_label_keys:
+            if key in self.mismatch_label_keys or (key in selected and key in labels):
+                yield Invalid("twice", f"matchLabelKeys[{clip(key, 63)}]")
 
     def view_of(self, labels: Mapping[str, str]) -> Hashable:
         """Pods that agree in this are alike to it."""

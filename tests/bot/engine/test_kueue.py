@@ -1,8 +1,12 @@
 """What users are told of Kueue's refusals, and the cases that the record of real Kueue lacks."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from tests.support.objects import A100, GPU, H100, container, controller, item, node, pod, workload
+from bot.model import clock
+from tests.support.objects import A100, GPU, H100, container, controller, item, node, pod, stamp, workload
 from tests.support.queues import KUEUE, free, outcome
 
 PREFIX = "kueue.x-k8s.io/"
@@ -39,14 +43,15 @@ def waiting(name, gpus, to="q", **message):
     return found | {"spec": found["spec"] | {"queueName": to}}
 
 
-def admitted(name, gpus, cpu=None):
+def admitted(name, gpus, cpu=None, to="q", hours=None):
     spec = {"podSets": [{"template": {"spec": {"containers": [container(gpus, cpu)]}}}]}
-    admission = {"clusterQueue": "q", "podSetAssignments": [{"flavors": {GPU: "f"}, "resourceUsage": {GPU: gpus}}]}
+    admission = {"clusterQueue": to, "podSetAssignments": [{"flavors": {GPU: "f"}, "resourceUsage": {GPU: gpus}}]}
+    limit = {"status": {"startTime": stamp(clock.now())}, "activeDeadlineSeconds": hours * 3600} if hours else {}
     status = {"admission": admission, "conditions": [{"type": "Admitted", "status": "True"}]}
     owner = {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name}]}
     return [
         kueue("Workload", f"pod-{name}", "nlp", meta=owner, spec=spec, status=status),
-        pod(f"nlp/{name}", "n", gpus),
+        pod(f"nlp/{name}", "n", gpus, **limit),
     ]
 
 
@@ -157,3 +162,42 @@ def test_too_large_for_the_last_flavor_tried_is_not_too_large_for_all(ask, quota
     own["spec"]["resourceGroups"][0]["flavors"][1]["resources"][0]["nominalQuota"] = 4
     items = [RACK_1["a"], pod("other/p", "a", 1), *flavors, own, local, refused]
     assert ask(items, "why big -o json").json["verdict"] == verdict
+
+
+DISK = "ephemeral-storage"
+REFUSED = waiting("other", 1, message=f"couldn't assign flavors: resource {DISK} unavailable in ClusterQueue")
+FOR_DISK = {"flavors": [{"name": "f", "resources": [{"name": DISK, "nominalQuota": "9Gi"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("signs", "verdict"),
+    [([], "unknown"), ([REFUSED], "never"), (queue("other", resourceGroups=[FOR_DISK]), "never")],
+    ids=["no sign", "it refused another", "another queue has quota"],
+)
+def test_kueue_may_be_set_to_ignore_a_resource(ask, signs, verdict):
+    answer = free(ask, [node("n", {GPU: 8, DISK: "9Gi"}), flavor(), *queue(), *signs], job({GPU: 1, DISK: "1Gi"}))
+    assert answer["verdict"] == verdict and f"no quota for {DISK if verdict == 'unknown' else 'that'}" in str(answer)
+
+
+@pytest.mark.parametrize("flavors", [[flavor()], PLACING], ids=["the scheduler places", "Kueue places"])
+def test_a_host_port_needs_no_quota_but_a_node_for_each_pod(ask, flavors):
+    for pods, verdict in ((2, "fits"), (3, "never")):
+        manifest = job(1, pods)
+        manifest["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"containerPort": 22, "hostPort": 22}]
+        assert free(ask, [*RACK_1.values(), *flavors, *queue()], manifest)["verdict"] == verdict
+
+
+@pytest.mark.parametrize("is_submitted", [False, True])
+@pytest.mark.parametrize(("asked", "hours", "said"), [(2, 5, "about 2 h"), (4, 5, "about 5 h"), (4, None, "")])
+@pytest.mark.parametrize("holder", ["q", "lender"])
+def test_it_starts_when_time_limits_have_freed_its_quota(ask, holder, asked, hours, said, is_submitted):
+    queues = queue(holder, gpus=4, used=4, cohortName="all" if holder == "lender" else "")
+    queues += queue(gpus=0, cohortName="all") if holder == "lender" else []
+    items = [*PLAIN, *queues, *admitted("short", 2, to=holder, hours=2), *admitted("long", 2, to=holder, hours=hours)]
+    Path("job.json").write_text(json.dumps(job(asked)))
+    if is_submitted:
+        answer = ask([*items, waiting("next", asked, message="insufficient unused quota")], "when next").out
+    else:
+        answer = ask(items, "when -f job.json").out
+    headline = answer.splitlines()[0]
+    assert said in headline and ("should start" in headline) == bool(said)

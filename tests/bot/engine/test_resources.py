@@ -7,7 +7,7 @@ import pytest
 
 from bot.model import clock
 from tests.support.objects import GPU, container, controller, item, node, pod, quota, snapshot, stamp
-from tests.support.queues import CPU_ONLY, G5, node_pool, volcano_queue
+from tests.support.queues import CPU_ONLY, G5, node_pool, rule, volcano_queue
 
 DISK, PAGES, EFA = "ephemeral-storage", "hugepages-2Mi", "vpc.amazonaws.com/efa"
 
@@ -92,8 +92,7 @@ def test_a_node_that_would_take_several_members_says_what_it_lacks(judged):
 def test_roles_exclude_each_other_by_a_port(judged):
     both = mpi_job(on_the_host(0), on_the_host(8))
     assert judged([node("n")], both) == ("never", ["only one pod on each node can have host port 29500"])
-    both["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["nodeSelector"] = {"for": "launchers"}
-    assert judged([node("n"), node("plain", {}, {"for": "launchers"})], both) == ("fits", [])
+    assert judged([node("n"), node("plain", {}, {})], both) == ("fits", [])
 
 
 @pytest.mark.parametrize(
@@ -214,6 +213,33 @@ def test_a_launcher_uses_the_nodes_without_gpus(judged, ask):
         verdict, causes = judged([marked, plain], both)
         assert verdict == "never" and word in causes[0]
         assert "Launcher, which has no GPU" in ask([marked, plain], "free -f job.json").out
+
+
+def plain_group(most):
+    health = {"cloudProviderTarget": 1, "maxSize": most, "nodeCounts": {"registered": {"total": 1}}}
+    status = json.dumps({"nodeGroups": [{"name": "eks-plain-1f", "health": health}]})
+    return [
+        item("ConfigMap", "cluster-autoscaler-status", "kube-system", data={"status": status}),
+        node("plain", {}, {"eks.amazonaws.com/nodegroup": "plain"}, cpu=1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("items", "verdict", "said"),
+    [
+        (plain_group(2), "waits", "pool plain may add a node for its pods without GPUs"),
+        (plain_group(1), "never", ""),
+        ([node_pool(rule("category", "In", "m"), name="plain")], "unknown", "that pool plain may start"),
+        ([node_pool(rule("category", "In", "m"), taints=["team=a"])], "never", ""),
+        ([node_pool(rule("category", "In", "m"), limits={"cpu": 0})], "never", ""),
+    ],
+)
+def test_an_autoscaler_may_add_a_node_for_launchers(judged, items, verdict, said):
+    both = mpi_job(spec(gpus=0), spec(gpus=8, tolerations=[{"key": GPU, "operator": "Exists"}]))
+    both["spec"]["mpiReplicaSpecs"]["Launcher"]["replicas"] = 2
+    answer, causes = judged([node("n", taints=[GPU]), *items], both)
+    assert answer == verdict and said in causes[0]
+    assert judged([node("n", 4), *items], both)[0] == "never"
 
 
 def test_members_alike_share_their_amounts():

@@ -108,11 +108,6 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, "fits"),
         ({"runtimeClassName": "nvidia"}, "fits"),
         ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}, "unknown"),
-        ({"affinity": {"podAffinity": {REQUIRED: [{"topologyKey": "b", "matchLabelKeys": ["job-index"]}]}}}, "unknown"),
-        (
-            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule", "matchLabelKeys": ["job-index"]}]},
-            "unknown",
-        ),
         ({"schedulerName": "volcano"}, "unknown"),
     ],
 )
@@ -122,6 +117,26 @@ def test_a_tick_with_a_footnote_is_not_a_yes(manifest, spec, verdict):
     assert (len(document["fits"]), len(document["near_misses"])) == ((2, 0) if verdict == "fits" else (0, 2))
     headline = manifest(batch_job(2, 8, **spec), TWO_NODES).out.splitlines()[0]
     assert headline.startswith("✅") if verdict == "fits" else "can't be sure. Not checked" in headline
+
+
+BY_NAME = {"matchExpressions": [{"key": "job-name", "operator": "Exists"}]}
+
+
+@pytest.mark.parametrize(
+    ("term", "said"),
+    [
+        ({"labelSelector": BY_NAME, "matchLabelKeys": ["job-name"]}, "matchLabelKeys[job-name] is used twice"),
+        ({"labelSelector": {}, "matchLabelKeys": ["a"], "mismatchLabelKeys": ["a"]}, "matchLabelKeys[a] is used twice"),
+        ({"matchLabelKeys": ["job-name"]}, "labelSelector is missing"),
+        ({"labelSelector": BY_NAME, "mismatchLabelKeys": ["job-name"]}, ""),
+        ({"labelSelector": {"matchLabels": {"absent": "x"}}, "matchLabelKeys": ["absent"]}, ""),
+    ],
+)
+def test_label_keys_that_the_api_server_refuses(manifest, term, said):
+    apart = {"podAntiAffinity": {REQUIRED: [{"topologyKey": "kubernetes.io/hostname", **term}]}}
+    document = manifest(batch_job(2, 8, affinity=apart), TWO_NODES, "-o", "json").json
+    assert document["verdict"] == ("never" if said else "fits")
+    assert all(said in cause["text"] for cause in document["causes"])
 
 
 def test_what_could_only_make_it_harder_leaves_a_no_a_no(manifest):

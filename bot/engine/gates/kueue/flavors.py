@@ -8,7 +8,7 @@ from bot.engine.filters.pools import PoolPicker
 from bot.model import Job, Pool, Requirement, Role, Shape, Snapshot, Taint
 from bot.model.amounts import is_port
 from bot.model.identities import identities_of
-from bot.model.queues import ClusterQueue, Flavor, Queue, ResourceGroup
+from bot.model.queues import ClusterQueue, Flavor, ResourceGroup
 from bot.model.reasons import NoFlavor, QueueRefuses
 
 
@@ -19,9 +19,14 @@ def queue_of(snapshot: Snapshot, job: Job) -> str:
     return next(iter(identities_of(snapshot, job)), {}).get("queue", "")
 
 
+def cluster_queue_of(snapshot: Snapshot, job: Job) -> ClusterQueue | None:
+    local = snapshot.queues.get(queue_of(snapshot, job))
+    return snapshot.queue_tree.queues.get(local.cluster_queue) if local else None
+
+
 def taints_of_flavors(snapshot: Snapshot, job: Job) -> list[tuple[Taint, ...]]:
     """The taints that it doesn't tolerate, for each flavor of its queue from which nothing else keeps it."""
-    queue = snapshot.kueue.queues.get(snapshot.queues.get(queue_of(snapshot, job), Queue()).cluster_queue)
+    queue = cluster_queue_of(snapshot, job)
     selected = [flavor for flavor in queue.flavors if _selects(job.shape, flavor)] if queue else []
     return [taints for flavor in selected if (taints := _untolerated(snapshot, job.shape, flavor))]
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.engine import copies
-from bot.engine.gates.flavor_choice import Choice, Demand, FlavorChooser
-from bot.engine.gates.flavors import in_flavor, pools_for, queue_of, requests_of, suitable, why_none_suits
-from bot.engine.gates.kueue_line import applicant_of, strict_heads
-from bot.engine.gates.kueue_nodes import NodeSearch, members_of
+from bot.engine.gates.kueue.flavor_choice import Choice, Demand, FlavorChooser
+from bot.engine.gates.kueue.flavors import in_flavor, pools_for, queue_of, requests_of, suitable, why_none_suits
+from bot.engine.gates.kueue.line import applicant_of, strict_heads
+from bot.engine.gates.kueue.nodes import NodeSearch, members_of
+from bot.engine.gates.kueue.reclaiming import victims_for
 from bot.engine.gates.quotas import charges
-from bot.engine.gates.reclaiming import victims_for
 from bot.model import Job, Member, Pool, Snapshot, Unjudged
+from bot.model.amounts import BASICS
 from bot.model.cohorts import Ledger, Usage
 from bot.model.jobs import key_of
 from bot.model.per_snapshot import once_per_snapshot
@@ -23,7 +24,7 @@ from bot.model.reasons import BehindInQueue, Obstacle, QueueRefuses
 _IN_DOUBT = Unjudged("queue_rules")
 
 
-class _Decision(NamedTuple):
+class Decision(NamedTuple):
     job: Job
     is_admitted: bool = False
     victims: Sequence[Admitted] = ()  # whom it would preempt
@@ -46,7 +47,7 @@ def as_large_as_it_preempts_for(snapshot: Snapshot, job: Job) -> Job:
     return largest if _decide(snapshot, largest).victims else job
 
 
-def preempted_by_kueue(snapshot: Snapshot, job: Job) -> tuple[list[Member], Job] | None:
+def preempted_by_its_queue(snapshot: Snapshot, job: Job) -> tuple[list[Member], Job] | None:
     """Whom Kueue would preempt, and the job as it then lets it out. None if preempting is left to the scheduler."""
     decision = _decide(snapshot, as_large_as_it_preempts_for(snapshot, job))
     if not (decision.victims or decision.needs_nodes):
@@ -67,29 +68,29 @@ def waits_within_its_quota(snapshot: Snapshot, job: Job) -> bool:
     return bool(exceeded) and all(quota.is_detail for quota in exceeded)
 
 
-def _decide(snapshot: Snapshot, job: Job) -> _Decision:
+def _decide(snapshot: Snapshot, job: Job) -> Decision:
     name = queue_of(snapshot, job)
     if not name:
-        return _Decision(job)
+        return Decision(job)
     local = snapshot.queues.get(name)
     if local and local.cluster_queue:
-        return _Application(snapshot, job.with_trait("queue", name)).decide()
-    if local or not snapshot.kueue.queues:
-        return _Decision(job.with_unjudged(_IN_DOUBT))
+        return Application(snapshot, job.with_trait("queue", name), ledger_of(snapshot)).decide()
+    if local or not snapshot.queue_tree.queues:
+        return Decision(job.with_unjudged(_IN_DOUBT))
     if any(gap.hides_rules for gap in snapshot.gaps):
-        return _Decision(job.with_unjudged(Unjudged("no_such_queue", name)))
-    return _Decision(job.kept_out_by(QueueRefuses(name, "missing")))
+        return Decision(job.with_unjudged(Unjudged("no_such_queue", name)))
+    return Decision(job.kept_out_by(QueueRefuses(name, "missing")))
 
 
-class _Application:
+class Application:
     """One job before its queue."""
 
-    def __init__(self, snapshot: Snapshot, job: Job) -> None:
-        self._snapshot, self._kueue, self._job = snapshot, snapshot.kueue, job
+    def __init__(self, snapshot: Snapshot, job: Job, ledger: Ledger) -> None:
+        self._snapshot, self._tree, self._job = snapshot, snapshot.queue_tree, job
         self._name = job.trait("queue")
         self._local = snapshot.queues[self._name]
-        self._queue = self._kueue.queues[self._local.cluster_queue]
-        self._ledger = _ledger(snapshot)
+        self._queue = self._tree.queues[self._local.cluster_queue]
+        self._ledger = ledger
         self.applicant = applicant_of(snapshot, job, self._queue)
         self._demands: list[Demand] = []
         self._refusals: list[Obstacle] = []
@@ -102,9 +103,9 @@ class _Application:
         if not self._local.admits_its_team:
             self._refusals.append(QueueRefuses(self._name, "team"))
         named = "" if self._job.wait else self._job.trait("queue-priority")
-        if named and not self._kueue.priorities:
+        if named and not self._tree.priorities:
             self._is_judged = False
-        elif named and named not in self._kueue.priorities:
+        elif named and named not in self._tree.priorities:
             self._refusals.append(QueueRefuses(self._name, "priority", named))
 
     def _add_demands(self, index: int) -> None:
@@ -121,26 +122,29 @@ class _Application:
             self._is_judged = False
         requests.pop("pods", None)  # which it counts only where it has quota for them
         for resource in requests:
-            is_stated = resource in role.shape.amounts
-            if is_stated and resource in self._kueue.uncounted:
-                continue
-            # Kueue's configuration may count GPUs under another name, as it must those of a claim.
-            if is_stated or ("/" in resource and resource not in self._kueue.uncounted):
-                self._refusals.append(QueueRefuses(self._name, "resource", resource))
-            else:
-                self._is_judged = False
+            self._note_lack_of_quota(resource, is_gpu=resource not in role.shape.amounts)
+
+    def _note_lack_of_quota(self, resource: str, is_gpu: bool) -> None:
+        """Kueue's configuration, which we don't read, may ignore a resource, or count GPUs under another name."""
+        needs_quota = self._tree.needs_quota.get(resource)
+        if is_gpu and (needs_quota is False or "/" not in resource):  # the second is a claim's
+            self._is_judged = False
+        elif is_gpu or needs_quota or (needs_quota is None and resource in BASICS):
+            self._refusals.append(QueueRefuses(self._name, "resource", resource))
+        elif needs_quota is None:
+            self._job = self._job.with_unjudged(Unjudged("limit", resource, about="ignored"))
 
     def choices(self) -> Iterator[Choice]:
         if not self._refusals:
-            yield from FlavorChooser(self._kueue, self._ledger, self.applicant, self._demands).choices()
+            yield from FlavorChooser(self._tree, self._ledger, self.applicant, self._demands).choices()
 
-    def decide(self) -> _Decision:
+    def decide(self) -> Decision:
         if not self._is_judged:
             self._job = self._job.with_unjudged(_IN_DOUBT)
         if self._refusals:
-            return _Decision(replace(self._job, stopped_by=(*self._job.stopped_by, *dict.fromkeys(self._refusals))))
+            return Decision(replace(self._job, stopped_by=(*self._job.stopped_by, *dict.fromkeys(self._refusals))))
         if head := self._head_before_it():
-            return _Decision(self._job.kept_out_by(BehindInQueue(head.trait("queue"), head.label)))
+            return Decision(self._job.kept_out_by(BehindInQueue(head.trait("queue"), head.label)))
         failures = []
         for choice in self.choices():
             decision = self._try(choice)
@@ -155,12 +159,12 @@ class _Application:
             return None
         return head if applicant_of(self._snapshot, head, self._queue).turn <= self.applicant.turn else None
 
-    def _try(self, choice: Choice) -> _Decision:
+    def _try(self, choice: Choice) -> Decision:
         job, placed = self.in_flavors(choice)
         if not all(flavor.levels for flavor in placed.values()):
             job = job.with_unjudged(_IN_DOUBT)
         nodes = NodeSearch(self._snapshot, job, placed)
-        failure = _Decision(next(nodes.arrangements()), needs_nodes=bool(placed))
+        failure = Decision(next(nodes.arrangements()), needs_nodes=bool(placed))
         if not choice.is_possible or self._local.is_stopped:
             return failure
 
@@ -168,13 +172,13 @@ class _Application:
         arranged = nodes.arranged() if placed else job
         if not (arranged and self._ledger.has_room(self._queue.name, choice.usage)):
             has_nodes = nodes.has_nodes if placed else None
-            victims = victims_for(self._kueue, self._ledger, self.applicant, choice.usage, has_nodes)
+            victims = victims_for(self._tree, self._ledger, self.applicant, choice.usage, has_nodes)
             if not victims:
                 return failure._replace(job=arranged or failure.job)
             arranged = (nodes.arranged(victims) if placed else None) or job
-        return self._after_other_queues(_Decision(arranged, True, victims, needs_nodes=bool(placed)), choice)
+        return self._after_other_queues(Decision(arranged, True, victims, needs_nodes=bool(placed)), choice)
 
-    def _after_other_queues(self, decision: _Decision, choice: Choice) -> _Decision:
+    def _after_other_queues(self, decision: Decision, choice: Choice) -> Decision:
         """Each time that Kueue goes round, it first sets aside what the heads of strict queues wait for."""
         ledger, job = self._ledger, decision.job
         for victim in decision.victims:
@@ -184,7 +188,7 @@ class _Application:
                 continue
             ledger = ledger.after(claim.queue, claim.usage)
             if not ledger.has_room(self._queue.name, choice.usage):
-                return _Decision(job.kept_out_by(claim.as_reason))
+                return Decision(job.kept_out_by(claim.as_reason))
             if not claim.with_nodes.isdisjoint(flavor.name for flavor in choice.flavors):
                 job = job.with_unjudged(_IN_DOUBT)
         return decision._replace(job=job)
@@ -202,8 +206,8 @@ class _Application:
 
 
 @once_per_snapshot
-def _ledger(snapshot: Snapshot) -> Ledger:
-    return Ledger(snapshot.kueue.tree, snapshot.quotas)
+def ledger_of(snapshot: Snapshot) -> Ledger:
+    return Ledger(snapshot.queue_tree.branches, snapshot.quotas)
 
 
 class _Claim(NamedTuple):
@@ -217,19 +221,21 @@ class _Claim(NamedTuple):
 @once_per_snapshot
 def _claims(snapshot: Snapshot) -> list[_Claim]:
     """A queue that can always take its quota back has no need to set any aside."""
-    heads = [head for name, head in strict_heads(snapshot).items() if snapshot.kueue.queues[name].reclaims != "Any"]
+    heads = [
+        head for name, head in strict_heads(snapshot).items() if snapshot.queue_tree.queues[name].reclaims != "Any"
+    ]
     return sorted(filter(None, (_claim_of(snapshot, head) for head in heads)), key=lambda claim: claim.turn)
 
 
 def _claim_of(snapshot: Snapshot, head: Job) -> _Claim | None:
-    application = _Application(snapshot, head)
+    application = Application(snapshot, head, ledger_of(snapshot))
     choice = next(application.choices(), None)
     if choice is None or not choice.is_possible:
         return None
     job, placed = application.in_flavors(choice)
     if placed and not NodeSearch(copies.emptied(snapshot, job), job, placed).arranged():
         return None
-    ledger, name = _ledger(snapshot), application.applicant.queue.name
+    ledger, name = ledger_of(snapshot), application.applicant.queue.name
     usage = {}
     for slot, amount in choice.usage.items():
         own = ledger.allowance(name, slot)

@@ -2,7 +2,7 @@
 
 import math
 
-from bot.engine.gates.reclaiming import Applicant
+from bot.engine.gates.kueue.reclaiming import Applicant
 from bot.model import Job, Snapshot
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import ClusterQueue, Queue
@@ -15,7 +15,7 @@ def applicant_of(snapshot: Snapshot, job: Job, queue: ClusterQueue) -> Applicant
     if job.wait:
         return Applicant(queue, job.wait.rank, job.since or 0)
     of_its_pods = snapshot.priorities.get(job.trait("priority-class"), Priority(job.priority)).value
-    return Applicant(queue, snapshot.kueue.priorities.get(job.trait("queue-priority"), of_its_pods), math.inf)
+    return Applicant(queue, snapshot.queue_tree.priorities.get(job.trait("queue-priority"), of_its_pods), math.inf)
 
 
 @once_per_snapshot
@@ -24,7 +24,7 @@ def strict_heads(snapshot: Snapshot) -> dict[str, Job]:
     in_line = []
     for job in snapshot.waiting:
         local = snapshot.queues.get(job.trait("queue"), _NO_QUEUE)
-        queue = snapshot.kueue.queues.get(local.cluster_queue)
+        queue = snapshot.queue_tree.queues.get(local.cluster_queue)
         if queue and queue.is_strict and local.admits_its_team and not local.is_stopped and _asks_for_quota(job):
             in_line.append((applicant_of(snapshot, job, queue), job))
     heads: dict[str, Job] = {}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from bot.model.cohorts import Ledger, Slot, Usage
-from bot.model.queues import Admitted, ClusterQueue, Kueue, Preempts
+from bot.model.queues import Admitted, ClusterQueue, Preempts, QueueTree
 
 HasNodes = Callable[[Sequence[Admitted]], bool]
 """Whether the job has a place once these are gone."""
@@ -36,17 +36,17 @@ class _Candidate(NamedTuple):
 
 
 def victims_for(
-    kueue: Kueue, ledger: Ledger, applicant: Applicant, usage: Usage, has_nodes: HasNodes | None = None
+    tree: QueueTree, ledger: Ledger, applicant: Applicant, usage: Usage, has_nodes: HasNodes | None = None
 ) -> list[Admitted]:
     """Empty if no preemption would let it in. `has_nodes` is for a job that Kueue places itself."""
-    return _Search(kueue, ledger, applicant, usage, has_nodes).victims()
+    return _Search(tree, ledger, applicant, usage, has_nodes).victims()
 
 
 class _Search:
     def __init__(
-        self, kueue: Kueue, ledger: Ledger, applicant: Applicant, usage: Usage, has_nodes: HasNodes | None
+        self, tree: QueueTree, ledger: Ledger, applicant: Applicant, usage: Usage, has_nodes: HasNodes | None
     ) -> None:
-        self._kueue, self._ledger, self._applicant, self._usage = kueue, ledger, applicant, usage
+        self._tree, self._ledger, self._applicant, self._usage = tree, ledger, applicant, usage
         self._queue = applicant.queue
         self._has_nodes = has_nodes or (lambda gone: True)
         lacking = [slot for slot, amount in usage.items() if amount > ledger.left(self._queue.name, slot)]
@@ -91,8 +91,8 @@ class _Search:
         for name in self._ledger.tree[cohort].children:
             if name == but or not self._borrows(self._ledger, name):
                 continue
-            if name in self._kueue.queues:
-                yield self._kueue.queues[name]
+            if name in self._tree.queues:
+                yield self._tree.queues[name]
             yield from self._borrowers_under(name, but)
 
     def _borrows(self, ledger: Ledger, name: str) -> bool:

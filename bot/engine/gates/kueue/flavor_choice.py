@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from bot.engine.gates.reclaiming import Applicant, victims_for
+from bot.engine.gates.kueue.reclaiming import Applicant, victims_for
 from bot.model.cohorts import Ledger, Slot, Usage
-from bot.model.queues import Flavor, Kueue
+from bot.model.queues import Flavor, QueueTree
 
 
 class Demand(NamedTuple):
@@ -46,8 +46,8 @@ class Choice(NamedTuple):
 
 
 class FlavorChooser:
-    def __init__(self, kueue: Kueue, ledger: Ledger, applicant: Applicant, demands: Sequence[Demand]) -> None:
-        self._kueue, self._ledger, self._applicant, self._demands = kueue, ledger, applicant, demands
+    def __init__(self, tree: QueueTree, ledger: Ledger, applicant: Applicant, demands: Sequence[Demand]) -> None:
+        self._tree, self._ledger, self._applicant, self._demands = tree, ledger, applicant, demands
         self._queue = applicant.queue
 
     def choices(self) -> Iterator[Choice]:
@@ -98,7 +98,7 @@ class FlavorChooser:
             return _Prospect(Way.FITS, ledger.reach(name, usage))
         if not self._could_ever_hold(usage) or not self._may_preempt_for(slot, amount):
             return _HOPELESS
-        victims = victims_for(self._kueue, ledger, self._applicant, usage)
+        victims = victims_for(self._tree, ledger, self._applicant, usage)
         for victim in victims:
             ledger = ledger.after(victim.queue, victim.usage, -1)
         if not victims:
