@@ -40,10 +40,10 @@ class Leftovers:
         self._nodes_at_the_end = nodes_at_the_end
         self._asking = threading.Lock()  # `FreeTimes` tidies itself as it answers
 
-    def start_of(self, job: Job, only_placed: bool = False) -> Start | None:
+    def start_of(self, job: Job, only_placed: bool = False, not_before: float = 0) -> Start | None:
         """With `only_placed`, it gives up rather than go by a count of GPUs, which yields no `placement`."""
-        start = self._first_placed(job, self._openings)
-        if start or only_placed:
+        start = self._first_placed(job, [it for it in self._openings if it.at >= not_before])
+        if start or only_placed or not_before:
             return start
         # An opening keeps too few nodes for a large job, and there are none beyond the part that was played.
         slot = self._first_slot(job)

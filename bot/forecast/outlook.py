@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, fits_when_empty, set_aside_against, waits_within_its_quota
+from bot.engine import Placement, fits_when_empty, let_in_later, set_aside_against, waits_within_its_quota
 from bot.forecast.correction import Experience
 from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
@@ -101,10 +101,14 @@ class Outlook:
             return Forecast("none")
         if run.id not in self._seen_waiting and job.wait.cause in ("resources", "priority", "quota"):
             return self.of_new(snapshot, afresh(job))  # it was submitted since
+        if job.wait.cause == "quota" and (once_let_in := self._once_let_in(snapshot, job)):
+            return once_let_in._replace(placement=None)
         ahead = self._ahead.get(run.id)
         if ahead is None:  # room alone would not start it
             return Forecast("none")
         likely, at_worst = self._likely.starts.get(run.id), self._at_worst.starts.get(run.id)
+        if likely and likely.at <= self.made_at and job.wait.cause == "quota" and waits_within_its_quota(snapshot, job):
+            return Forecast("none")
         if likely and likely.at <= self.made_at and self.made_at - run.submitted > _SCHEDULER_LAG:
             # We see room, and the scheduler has long left it unused: for the jobs ahead, or for what we can't see.
             if job.wait.starts and job.wait.starts > self.made_at:
@@ -116,7 +120,11 @@ class Outlook:
 
     def of_new(self, snapshot: Snapshot, job: Job, only_placed: bool = False) -> Forecast:
         """For a job that would not start now. `only_placed` spares the work of a forecast with no `placement`."""
-        if job.stopped_by or set_aside_against(snapshot, job) or waits_within_its_quota(snapshot, job):
+        if job.stopped_by or set_aside_against(snapshot, job):
+            return Forecast("none")
+        if once_let_in := self._once_let_in(snapshot, job):
+            return once_let_in
+        if waits_within_its_quota(snapshot, job):
             return Forecast("none")
         likely = self._likely.start_of_new(job, only_placed)
         if likely is None:
@@ -127,6 +135,19 @@ class Outlook:
         run = replace(waiting_run(job, self.made_at), line=likely.line)
         ahead = self._lines.get(run.line, LineTotals()).ahead_of_newcomer(run.user)
         return self._forecast(snapshot, run, ahead, likely, at_worst, is_like_the_past=True)
+
+    def _once_let_in(self, snapshot: Snapshot, job: Job) -> Forecast | None:
+        """For a job that waits for its queue's quota, which the jobs that end will free."""
+
+        def start_on(timeline: Timeline) -> Start | None:
+            let_in = let_in_later(snapshot, job, lambda member: timeline.ends.get(run_id(member), math.inf))
+            return timeline.start_of_new(let_in.job, not_before=let_in.at) if let_in else None
+
+        likely = start_on(self._likely)
+        if likely is None:
+            return None
+        at_worst = start_on(self._at_worst) if self._knows_run_times else likely
+        return self._forecast(snapshot, waiting_run(job, self.made_at), Ahead(), likely, at_worst, True)
 
     def start_by_limits(self, job: Job) -> float | None:
         """A waiting job's start, uncorrected: what the backtest compares our forecasts with."""

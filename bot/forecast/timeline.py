@@ -53,9 +53,9 @@ class Timeline:
             if entry.run.id not in self.starts and entry.competes_at(self._began):
                 self._first_left_waiting.setdefault(entry.run.line, place)
 
-    def start_of_new(self, job: Job, only_placed: bool = False) -> Start | None:
+    def start_of_new(self, job: Job, only_placed: bool = False, not_before: float = 0) -> Start | None:
         assert self._leftovers
-        return self._leftovers.start_of(job, only_placed)
+        return self._leftovers.start_of(job, only_placed, not_before)
 
     def is_certain(self, run: JobRun, start: Start) -> bool:
         """It rests on no guessed length, and on passing no job that is ahead."""

@@ -28,3 +28,8 @@ class NodeGroup(Struct, frozen=True):
     label_choices: Mapping[str, tuple[Requirement, ...]] = {}  # a job may have any value that meets these
     untold_labels: frozenset[str] = frozenset()  # they depend on the type, and we don't know them
     variety: Mapping[str, int] = {}  # by label: the fewest values that the types which suit a job must have
+
+    @property
+    def has_gpus(self) -> bool:
+        """Or might have. The others are only for a launcher or a head."""
+        return self.node is None or bool(self.node.pools)

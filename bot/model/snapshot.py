@@ -11,7 +11,7 @@ from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node
 from bot.model.plans import Planning
 from bot.model.profile import Profile
-from bot.model.queues import Kueue, Queue
+from bot.model.queues import Queue, QueueTree
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
 from bot.model.volumes import Storage
 
@@ -74,7 +74,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     ended: tuple[Job, ...] = ()  # lately
     quotas: tuple[Quota, ...] = ()
     queues: Mapping[str, Queue] = {}  # by the value of a job's trait "queue" or "gang-queue"
-    kueue: Kueue = Kueue()
+    queue_tree: QueueTree = QueueTree()
     priorities: Mapping[str, Priority] = {}  # by class; the default one also under ""
     preemptors: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by a job's trait and value: the values that outrank it
     disruption_budgets: tuple[DisruptionBudget, ...] = ()

@@ -132,7 +132,7 @@ UnjudgedCode = Literal[
     "unreadable",
 ]
 _OfAPartition = Literal["groups", "access", "state", "reservation"]
-_OfALimit = Literal["defaults", "budget", "enforcement", "billing", "shared_nodes"]
+_OfALimit = Literal["ignored", "defaults", "budget", "enforcement", "billing", "shared_nodes"]
 _OfNewNodes = Literal["empty", "types"]
 _Unreadable = Literal["holder", "rules", "kind", "cluster"]
 _OfAVolume = Literal["shared", "attached", "zone"]

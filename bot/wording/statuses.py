@@ -192,6 +192,7 @@ DOUBTS: dict[Case, str] = {
     ("limit", "billing"): mark("{name} limits billing, and I can't see how Slurm would bill this job"),
     ("limit", "shared_nodes"): mark("it stays within the node limit of {name} only on nodes that are in use already"),
     ("limit", "defaults"): mark("its quota counts {names}, so it is refused unless a default sets that"),
+    ("limit", "ignored"): mark("its queue has no quota for {name}, so it never starts unless Kueue ignores that"),
     ("new_nodes", "empty"): mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
     ("new_nodes", "types"): mark("I don't know all the types of node that pool {name} may start"),
     "usage": mark("I can't see what is in use"),

@@ -82,8 +82,7 @@ def autoscaler_groups(
         node = examples[pool] if pool else next(named_after_it, None)
         coming = max(0, group.target - group.registered + group.not_started) if group.is_growing else 0
         more = max(0, group.most - group.target)
-        is_worth_knowing = bool(node.pools) if node else not group.registered
-        if is_worth_knowing and (coming or more):
+        if (node or not group.registered) and (coming or more):
             yield NodeGroup(pool or group.name, node, coming, more)
 
 

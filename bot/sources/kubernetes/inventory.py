@@ -344,7 +344,7 @@ class Inventory:
             short_of_pods=frozenset(self._jobs_short_of_pods()),
             quotas=with_gpus_told_apart(rules.quotas, self.settings),
             queues=rules.queues,
-            kueue=rules.kueue,
+            queue_tree=rules.queue_tree,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Node, Requirement, Taint
+from bot.model.amounts import member_amounts
 from bot.model.node_groups import NodeGroup
 from bot.model.reasons import CannotGrow
 from bot.model.units import GIB, MIB
@@ -273,6 +274,17 @@ def _groups_of(pool: KarpenterPool, own: Sequence[Node], coming: int) -> Iterato
     is_limited_to_nothing = any(pool.limits.get(it) == 0 for it in ("cpu", "memory", "nodes", vendors.NVIDIA))
     if pool.may_make_others and not closed and not is_limited_to_nothing:
         yield NodeGroup(pool.name, None, own_nodes=own_names)
+    if not closed and all(left.get(it, 1) > 0 for it in ("cpu", "memory", "nodes")):
+        yield _without_gpus(pool)
+
+
+def _without_gpus(pool: KarpenterPool) -> NodeGroup:
+    """We don't know such types, so this is the largest that it might start for a launcher."""
+    size = member_amounts(1000 * _MOST_IN_A_NODE.cpus, int(_MOST_IN_A_NODE.gib * GIB)).but(pods=110)
+    node = Node("new", labels={**_BARE_LABELS, **pool.labels}, taints=pool.taints, allocatable=size, spare=size)
+    choices = {key: rules for key, rules in _label_choices(pool).items() if key not in node.labels}
+    untold = frozenset([_TYPE, *(rule.key for rule in pool.rules)]) - node.labels.keys() - choices.keys()
+    return NodeGroup(pool.name, node, is_sure=False, may_have_more=True, label_choices=choices, untold_labels=untold)
 
 
 def _types_of(pool: KarpenterPool, own: Sequence[Node]) -> list[NodeType]:

@@ -21,7 +21,7 @@ from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.mounts import with_the_files_storage
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in, without_placeholders
-from bot.sources.kubernetes.pod_labels import turn_in
+from bot.sources.kubernetes.pod_labels import mistakes_in_rules, turn_in
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
 from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, as_one_job, job_of, pod_of
@@ -191,7 +191,7 @@ class Manifest:
     def _member(self, part: Part, kind: WorkloadKind, destination: Destination) -> Job:
         pod = pod_of(part, destination.name)
         self._check_gpu_amounts(pod.spec)
-        refusals: list[Obstacle] = []
+        refusals: list[Obstacle] = [*mistakes_in_rules(part)]
         if not kind.is_finished_by_a_runtime:
             refusals += validation.in_pod(part.template)
         if not part.lack:

@@ -32,6 +32,6 @@ def with_the_files_queues(snapshot: Snapshot, namespace: str, in_file: FileObjec
         snapshot,
         quotas=(*(quota for quota in snapshot.quotas if quota not in before.quotas), *after.quotas),
         queues={**snapshot.queues, **after.queues},
-        kueue=after.kueue,
+        queue_tree=after.queue_tree,
         team_defaults=kueue_queues.default_queues(together[kinds.LOCAL_QUEUES.name]),
     )

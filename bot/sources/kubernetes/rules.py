@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bot.model import Job, Node, Quota
 from bot.model.api_server import ApiServer
 from bot.model.node_groups import NodeGroup
-from bot.model.queues import Kueue, Queue
+from bot.model.queues import Queue, QueueTree
 from bot.model.rules import DisruptionBudget, Priority
 from bot.model.volumes import StorageLimit
 from bot.sources.kubernetes import autoscalers, gang_queues, karpenter, kinds
@@ -19,7 +19,7 @@ from bot.sources.kubernetes.priorities import priorities
 class Rules(NamedTuple):
     quotas: tuple[Quota, ...]
     queues: Mapping[str, Queue]
-    kueue: Kueue
+    queue_tree: QueueTree
     priorities: Mapping[str, Priority]
     disruption_budgets: tuple[DisruptionBudget, ...]
     autoscaler_groups: Sequence[autoscalers.GroupStatus]
@@ -30,7 +30,7 @@ class Rules(NamedTuple):
     api_server: ApiServer
 
     def with_true_reason(self, waiting: Job) -> Job:
-        return with_all_flavors_in_mind(waiting, self.queues, self.kueue)
+        return with_all_flavors_in_mind(waiting, self.queues, self.queue_tree)
 
     def node_groups(self, nodes: Sequence[Node], plain_nodes: Sequence[Node]) -> tuple[NodeGroup, ...]:
         groups = list(karpenter.node_groups(self.karpenter_pools, self.nodes_coming, nodes))
@@ -56,7 +56,7 @@ def rules_in(records: Mapping[str, Mapping[str, Any]], absent: Set[str], hidden:
     return Rules(
         quotas=tuple(quotas),
         queues=queues,
-        kueue=kueue.shared(),
+        queue_tree=kueue.tree(),
         priorities=classes,
         disruption_budgets=tuple(each(kinds.BUDGETS)),
         autoscaler_groups=[group for groups in each(kinds.AUTOSCALER) for group in groups],

@@ -157,5 +157,6 @@ def test_what_can_t_be_told_of_a_pool_is_unknown(ask, pool, job):
 
 def test_a_pool_whose_gpus_are_ignored_offers_no_node():
     pool = node_pool(rule(TYPE, "In", "Standard_ND96isr_H100_v5"), node_class="AKSNodeClass")
-    assert snapshot([*CPU_ONLY, pool]).node_groups
-    assert not snapshot([*CPU_ONLY, pool], settings=Kubernetes(name="prod", resources={GPU: "ignore"})).node_groups
+    assert any(group.has_gpus for group in snapshot([*CPU_ONLY, pool]).node_groups)
+    ignoring = snapshot([*CPU_ONLY, pool], settings=Kubernetes(name="prod", resources={GPU: "ignore"}))
+    assert not any(group.has_gpus for group in ignoring.node_groups)
