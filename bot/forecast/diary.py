@@ -14,6 +14,7 @@ from bot.model import Job, Member, Node, Shape, Snapshot
 from bot.model.units import MINUTE
 
 TOGETHER = 2 * MINUTE  # to the scheduler, nodes that come free within this time are all alike
+_EFFORT_OF_A_SELECTOR = 2
 
 
 class Slot(NamedTuple):
@@ -105,6 +106,7 @@ class Diary:
             start = self._first_gap(node, max(at, has_gpus_at), length)
             if len(starts) >= members and start > starts[members - 1][0] + TOGETHER:
                 continue
+            self.effort += _EFFORT_OF_A_SELECTOR
             if shape.selects(node):
                 start = self._first_gap(node, max(start, self._room_at(node, shape)), length)
                 if start < math.inf:

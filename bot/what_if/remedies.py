@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -117,7 +118,9 @@ def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     """The longest time limit that would let it start now, if that is shorter than its own."""
     submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
     offers = [it for it in offers_and_refusals(snapshot, replace(job, seconds=MINUTE)) if isinstance(it, Offer)]
-    limits = {offer.max_seconds(submitted_at) for offer in offers}
+    offers.sort(key=lambda offer: -offer.max_seconds(submitted_at))
+    too_few = bisect_left(list(accumulate(offer.members for offer in offers)), job.roles[0].members)
+    limits = {offer.max_seconds(submitted_at) for offer in offers[too_few:]}  # a longer one leaves it too few nodes
     shorter = [int(limit // MINUTE * MINUTE) for limit in limits if MINUTE <= limit < (job.seconds or math.inf)]
 
     def with_limit(seconds: int) -> Remedy | None:

@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 from bot.config import Config, Kubernetes, Slurm
+from bot.forecast import with_bookings
 from bot.model import Device, Trouble
 from bot.model.incidents import Condition, Incident
 from bot.model.mutes import Mute, in_force
@@ -114,12 +115,20 @@ def assert_linear(small, large):
     assert large <= 11.5 * small, f"{large / small:.0f} times the work"
 
 
+@pytest.mark.slow
+def test_booking_a_queue_stops_at_its_ceiling():
+    """Each of these jobs excludes other nodes, so up to the ceiling the work is that of jobs times nodes."""
+    large, twice_as_large = (slurm(size)[0] for size in (600, 1200))
+    assert lines_run(lambda: with_bookings(twice_as_large)) <= 2 * lines_run(lambda: with_bookings(large))
+
+
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
 @pytest.mark.parametrize("words", ASKED)
 @pytest.mark.slow
 async def test_a_question(scheduler, words):
     async def work_at(size):
         dispatcher, reading, store = await bot_with(scheduler, size)
+        with_bookings(reading.snapshot)  # once for a snapshot, and under a ceiling of its own
 
         def answer():
             reply = dispatcher.reply(parse(words), ASKER, [reading])
