@@ -68,7 +68,8 @@ def slurm(size):
     for n in range(size):
         name, who = f"n{n:04}", {"account": f"team{n // 2}", "user_name": f"user{n}"}
         reply["nodes"].append(slurm_records.node(name, 2, ["DOWN" if n % 3 == 0 else "MIXED"]))
-        reply["jobs"].append(slurm_records.job(n + 1, name, 2, name=f"run-{n}", end_time=MONDAY + 60 * n + 60, **who))
+        ends = MONDAY + 3600 + 60 * n  # late enough that a short job can go first, whatever the size
+        reply["jobs"].append(slurm_records.job(n + 1, name, 2, name=f"run-{n}", end_time=ends, **who))
         waits = {"name": f"wait-{n}", "excluded_nodes": f"n[0000-{n:04}]", "state_reason": "ReqNodeNotAvail"}
         reply["jobs"].append(slurm_records.pending(size + n + 1, "gres/gpu:4", **waits, **who))
         limit = {"tres": {"total": "gres/gpu=64"}}
