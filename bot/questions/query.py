@@ -6,6 +6,8 @@ from msgspec import Struct, structs
 
 from bot.model import Job
 
+DETAILS = "-v"
+
 
 class Query(Struct, frozen=True):
     verb: str = "overview"
@@ -13,6 +15,7 @@ class Query(Struct, frozen=True):
     options: tuple[tuple[str, str], ...] = ()
     cluster: str | None = None
     page: int = 1
+    in_detail: bool = False
     job: Job | None = None  # that the words describe, or that a file does
     is_a_guess: bool = False  # at what someone's own words meant
 
@@ -34,6 +37,8 @@ class Query(Struct, frozen=True):
         parts = [self.verb, self.subject]
         if self.cluster:
             parts.append(f"cluster={self.cluster}")
+        if self.in_detail:
+            parts.append(DETAILS)
         if self.page > 1:
             parts.append(f"page={self.page}")
         return " ".join(filter(None, parts))

@@ -23,7 +23,7 @@ Takes = Literal[
     "a job",
     "a job or a request",
 ]
-Flag = Literal["-v", "-f", "--chart", "-o csv"]  # -v adds the word "all", and -f supplies the job
+Flag = Literal["-f", "--chart", "-o csv"]  # -f supplies the job
 Extra = Literal[
     "telemetry",  # `cluster.activity`, and what is concluded from it
     "history",  # `context.records`

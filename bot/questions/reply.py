@@ -66,7 +66,8 @@ class Reply:
 
     @property
     def document(self) -> Document:
-        return self.cached.document
+        document = self.cached.document
+        return document.in_detail() if self.query.in_detail else document
 
     @property
     def understood_as(self) -> Text:

@@ -4,9 +4,9 @@ A plain string is always just text. Only the spans below can become a mention, a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from string import Formatter
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from bot import languages
 
@@ -173,7 +173,19 @@ class Document:
     tone: Tone = "plain"
     chart: Chart | None = field(default=None, repr=False)
     choices: Sequence[Choice] = ()
+    details: Sequence[Part | None] = ()  # grounds and caveats, one press away. Nothing here may change the verdict
 
     @property
     def body(self) -> list[Part]:
-        return [part for part in self.parts if part and not (isinstance(part, Table) and not part.rows)]
+        return _with_something_to_show(self.parts)
+
+    @property
+    def has_details(self) -> bool:
+        return bool(_with_something_to_show(self.details))
+
+    def in_detail(self) -> Self:
+        return replace(self, parts=[*self.parts, *self.details], details=())
+
+
+def _with_something_to_show(parts: Sequence[Part | None]) -> list[Part]:
+    return [part for part in parts if part and not (isinstance(part, Table) and not part.rows)]

@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--demo", action="store_true", help=tr("ask the simulated clusters"))
     add("-o", "--output", choices=["table", "json", "plain", "csv"], default="table")
     # Translators: busy, free, when, report and demo are commands, and stay as they are.
-    add("-v", "--all", action="store_true", help=tr("for busy: add the empty nodes"))
+    add("-v", "--all", action="store_true", help=tr("add the details; for busy, the empty nodes"))
     add(
         "-f", dest="manifest", metavar=tr("FILE"), help=tr("for free and when: judge a job's manifest or sbatch script")
     )

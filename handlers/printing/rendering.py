@@ -21,8 +21,9 @@ def with_options(query: Query, request: Request) -> Query:
         raise InputError(tr("--chart goes with report and map."))
     if request.output == "csv" and "-o csv" not in question.flags:
         raise InputError(tr("-o csv goes with report."))
-    if request.all and "-v" in question.flags:
-        query = query.but(words=(*query.words, "all"))
+    if request.all:
+        query = query.but(in_detail=True)
+        query = query if query.job else question.read_words(query)
     if request.namespace and "ns" in question.options and not query.option("ns"):
         query = question.read_words(query.but(options=(*query.options, ("ns", request.namespace))))
     return query

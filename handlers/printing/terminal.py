@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, tzinfo
 
 from bot import languages
+from bot.languages import tr
 from bot.model.text import printable
 from bot.questions.reply import Reply
 from bot.wording.columns import align, wrapped
@@ -52,6 +53,8 @@ def lines(reply: Reply, width: int, zone: tzinfo | None = None) -> Iterator[Styl
         yield from _part(part, width, now)
     if reply.warnings or reply.provenance():
         yield "", ""
+    if document.has_details:
+        yield from _paragraph(tr("Add -v for details."), "dim", width)
     for warning in reply.warnings:
         yield from _paragraph(f"⚠️ {warning}", "yellow", width)
     yield from _paragraph(plain(reply.provenance(), now), "dim", width)

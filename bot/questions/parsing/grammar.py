@@ -9,7 +9,7 @@ from bot.languages import figure, tr
 from bot.model.text import clip, printable
 from bot.model.units import words_in_duration
 from bot.questions.parsing.job_words import whole_number
-from bot.questions.query import Query
+from bot.questions.query import DETAILS, Query
 from bot.questions.question import Question
 from bot.questions.registry import questions
 
@@ -37,14 +37,15 @@ def parse(text: str) -> Query:
         else:
             tokens.append(token)
 
-    question, rest = _question_and_rest(tokens)
+    in_detail = DETAILS in tokens
+    question, rest = _question_and_rest([token for token in tokens if token != DETAILS])
     words, options = _words_and_options(question, rest)
     if question.takes_patterns and words and (pattern := _pattern_at_the_end(text, words[-1])):
         words = (*words[:-1], pattern)
     _refuse_contradictions([*common, *options])
     cluster = dict(common).get("cluster") or None
     page = whole_number(dict(common).get("page", "1"), "page")
-    query = question.read_words(Query(question.verb, words, options, cluster, page))
+    query = question.read_words(Query(question.verb, words, options, cluster, page, in_detail))
     most_words = {"nothing": 0, "a node": 1}.get(question.takes, question.most_words)
     if most_words is not None and len(query.words) > most_words:
         extra = clip(query.words[most_words], 40)

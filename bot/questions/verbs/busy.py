@@ -115,7 +115,10 @@ def _is_a_model(words: list[str], context: Context) -> bool:
 
 
 def _flags_as_words(query: Query) -> Query:
-    return query.but(words=tuple("all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words))
+    words = ["all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words]
+    if query.in_detail and "all" not in words:
+        words.append("all")
+    return query.but(words=tuple(words), in_detail=False)
 
 
 def _named_nodes(query: Query) -> list[str]:
@@ -175,6 +178,5 @@ QUESTION = Question(
         "busy h100 user=otter": mark("what one person holds of one model"),
         "busy wrk-[1-4]": mark("some nodes, by a host list or a pattern"),
     },
-    flags=("-v",),
     reads=("counts", "telemetry"),
 )
