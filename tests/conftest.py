@@ -19,10 +19,12 @@ from tests.support.slack import Slack
 
 ROOT = Path(__file__).parent.parent
 LONGEST = (
-    "real/sbatch_agrees",
+    "real/gangs_agree",
     "notices/faults",
     "real/slurm",
-    "real/gangs_agree",
+    "real/backfill_agrees",
+    "real/sbatch_agrees",
+    "real/api_server_agrees",
     "real/drains_agree",
     "real/replicas",
     "real/demo_page",

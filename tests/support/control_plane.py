@@ -17,6 +17,7 @@ from tests.support.machine import free_port, until
 
 TOOLS = Path(os.environ.get("GPUS_KUBE_TOOLS") or Path.home() / ".cache/gpus-lab/kubernetes") / "bin"
 _DRA = "/apis/resource.k8s.io/v1"
+_WORK = [("/apis/batch/v1", "jobs"), ("/api/v1", "pods"), (_DRA, "resourceclaims")]
 
 
 class ApiError(Exception):
@@ -183,25 +184,25 @@ class ControlPlane:
         return self.call("GET", path)["items"]
 
     def clear(self, namespace):
-        at_once = "?gracePeriodSeconds=0&propagationPolicy=Background"
-        for base, plural in [("/apis/batch/v1", "jobs"), ("/api/v1", "pods"), (_DRA, "resourceclaims")]:
-            path = f"{base}/namespaces/{namespace}/{plural}"
-            self.call("DELETE", path + at_once)
-            for stuck in self.items(path):
-                try:
-                    self.call("PATCH", f"{path}/{stuck['metadata']['name']}", {"metadata": {"finalizers": None}})
-                except ApiError as error:
-                    assert " 404 " in str(error)
+        for base, plural in _WORK:
+            self._delete_all(base, plural, namespace)
+
+    def _delete_all(self, base, plural, namespace):
+        path = f"{base}/namespaces/{namespace}/{plural}"
+        self.call("DELETE", f"{path}?gracePeriodSeconds=0&propagationPolicy=Background")
+        for stuck in self.items(path):
+            try:
+                self.call("PATCH", f"{path}/{stuck['metadata']['name']}", {"metadata": {"finalizers": None}})
+            except ApiError as error:
+                assert " 404 " in str(error)
 
     def wipe(self):
-        for namespace in self._namespaces:
-            self.clear(namespace)
-            for base, plural in [
-                ("/api/v1", "resourcequotas"),
-                ("/api/v1", "events"),
-                (_DRA, "resourceclaimtemplates"),
-            ]:
-                self.call("DELETE", f"{base}/namespaces/{namespace}/{plural}")
+        """Namespaces stay, and there may be hundreds, so it goes only to those that have something."""
+        others = [("/api/v1", "resourcequotas"), ("/api/v1", "events"), (_DRA, "resourceclaimtemplates")]
+        for base, plural in (*_WORK, *others):
+            in_use = {item["metadata"]["namespace"] for item in self.items(f"{base}/{plural}")}
+            for namespace in in_use & self._namespaces:
+                self._delete_all(base, plural, namespace)
         for path in ("/api/v1/nodes", f"{_DRA}/resourceslices", f"{_DRA}/deviceclasses"):
             self.call("DELETE", path)
 
