@@ -11,7 +11,7 @@ from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 from bot import languages
 from bot.languages.catalog import catalog_of
 from bot.model.records import Preferences
-from handlers.preview import controls
+from handlers.preview import controls, uploads
 from handlers.preview.workspace import BOT, CHANNEL, DIRECT, TEAM, VISITOR, Workspace
 from handlers.slack import form
 from handlers.slack.elements import Json
@@ -61,6 +61,7 @@ class Page:
                 web.post("/cancel", self._cancel),
                 *self.controls.routes(),
                 *self._workspace.routes(),
+                *uploads.Uploads().routes(),
             ]
         )
 
@@ -82,15 +83,17 @@ class Page:
     async def _say(self, request: web.Request) -> web.Response:
         said = await request.json()
         text, channel = str(said["text"]).strip(), DIRECT if said.get("direct") else CHANNEL
-        if text.startswith("/") and not said.get("thread"):  # Slack has no slash commands in threads
+        file, thread = said.get("file"), said.get("thread")
+        if text.startswith("/") and not thread and not file:  # Slack has no slash commands in threads, or with files
             command = {"command": "/gpus", "text": text, "user_id": VISITOR, "team_id": TEAM, "channel_id": channel}
             if ack := await self._dispatch(command | {"response_url": f"http://{request.host}/respond/{channel}/0"}):
-                self._workspace.add(channel, json.loads(ack), ephemeral=True, asked=text)
+                self._workspace.add(channel, json.loads(ack), ephemeral=True, asked=text.partition("\n")[0])
         else:
             if channel != DIRECT and "@gpus" not in text:  # the bot would not hear it
                 text = f"@gpus {text}"
             text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@gpus", f"<@{BOT}>")
-            message = self._workspace.add(channel, {"user": VISITOR, "text": text, "thread_ts": said.get("thread")})
+            shared = {"subtype": "file_share", "files": [uploads.as_in_an_event(file, request)]} if file else {}
+            message = self._workspace.add(channel, {"user": VISITOR, "text": text, "thread_ts": thread}, **shared)
             await self._event(message | {"type": "message" if channel == DIRECT else "app_mention"})
         return web.Response(status=204)
 

@@ -103,15 +103,22 @@ def test_a_visit(page):
     page.get_by_role("button", name="# gpus").click()
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     expect(message(page, "wrk-6 is down")).to_be_visible()
+    paste_and_attach_job_files(page)  # these fill the wait for wrk-6
+    watch_jobs_start_and_end(page)
+    press(page, "# gpus")
     message(page, "wrk-6 is back").get_by_role("button", name="1 reply").click(timeout=70_000)
     expect(page.locator("#thread article").last).to_contain_text("wrk-6 is back after")
 
 
 def test_only_the_page_itself_may_act(page):
-    for path in ("say", "shortcut", "submit", "nodes/wrk-3/break", "jobs/train-llm/stall"):
+    controls = ("nodes/wrk-3/break", "jobs/train-llm/stall", "jobs/md-sweep/start", "jobs/md-run/end/FAILED")
+    for path in ("say", "shortcut", "submit", "uploads", *controls):
         assert page.request.post(page.url + path, data="{}", headers={"Origin": "http://evil.example"}).status == 403
-    for path in ("nodes/wrk-99/break", "nodes/wrk-3/stall", "jobs/docking/stall"):
+    for path in ("nodes/wrk-99/break", "nodes/wrk-3/stall", "jobs/docking/stall", "jobs/x/start", "jobs/md-run/end/X"):
         assert page.request.post(page.url + path).status == 404
+    upload = page.request.post(page.url + "uploads", data="<p>", headers={"Content-Type": "text/html"}).json()
+    served = page.request.get(f"{page.url}uploads/{upload['id']}").headers
+    assert (served["content-type"], served["x-content-type-options"]) == ("application/octet-stream", "nosniff")
 
 
 def test_tables_code_blocks_and_selects(page):
@@ -203,6 +210,71 @@ def test_languages(page):
     fits(page)
     say(page, "/gpus language en")
     expect(page.get_by_label("Language")).to_have_value("en")
+
+
+def paste_and_attach_job_files(page):
+    box = page.get_by_label("Command", exact=True)
+    one_line = box.bounding_box()["height"]
+    box.fill("one")
+    box.press("Shift+Enter")
+    expect(box).to_have_value("one\n")
+    assert box.bounding_box()["height"] > one_line
+
+    press(page, "Sample manifest")
+    expect(box).to_have_value(re.compile("kind: Job\n"))
+    assert box.bounding_box()["width"] > 300
+    box.press("Enter")
+    expect(page.locator("#messages article:has-text('kind: Job') ~ .ephemeral")).to_contain_text("4 GPUs fit")
+    assert box.bounding_box()["height"] == one_line
+
+    press(page, "Messages")
+    press(page, "Sample sbatch script")
+    expect(page.get_by_role("button", name="train.sbatch")).to_be_visible()
+    press(page, "Send")
+    expect(message(page, re.compile("2 .* fit.*gpu0"))).to_be_visible()
+    for name, content, refusal in (
+        ("big.yaml", b"#" * (5 << 20), "big.yaml is larger than the limit of 4 MiB"),
+        ("<b>empty.yaml", b"", "<b>empty.yaml"),
+    ):
+        page.locator("#composer [type=file]").set_input_files(
+            {"name": name, "mimeType": "text/plain", "buffer": content}
+        )
+        say(page, "/gpus free")
+        expect(page.locator("#messages .section", has_text=refusal)).to_be_visible()
+    say(page, "x" * 40_001)
+    expect(page.locator("#composer").get_by_role("alert")).to_contain_text("Attach it as a file")
+    assert len(box.input_value()) == 40_001
+    fits(page)
+    box.fill("")
+
+
+def watch_jobs_start_and_end(page):
+    def choose(job, button):
+        page.get_by_label("Job to change").select_option(job)
+        press(page.get_by_role("group", name="Start or end a job"), button)
+
+    def watch(job, until):
+        choose(job, "Watch")
+        expect(message(page, re.compile(f"when .*{until}"))).to_be_visible()
+
+    press(page, "Make trouble")
+    watch("train-42", "train-42 starts")
+    watch("md-run", "4102 ends")
+    choose("train-42", "Start")
+    expect(page.get_by_role("status")).to_contain_text("There is no room for train-42. End chat-api-0 first")
+    choose("chat-api-0", "End")
+    expect(page.get_by_role("status")).to_contain_text("chat-api-0 has ended")
+    choose("train-42", "Start")
+    page.get_by_label("How it ends").select_option(label="It hits its time limit")
+    choose("md-run", "End")
+    expect(message(page, "train-42 has started")).to_contain_text("wrk-16")
+    expect(message(page, re.compile("4102 .*time"))).to_be_visible()
+
+    watch("train-42", "train-42 ends")
+    page.get_by_label("How it ends").select_option(label="It runs out of memory")
+    choose("train-42", "End")
+    expect(message(page, "train-42 ran out of memory")).to_be_visible()
+    fits(page)
 
 
 def test_making_trouble(page):

@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from bot.model.units import DAY, HOUR, MINUTE
-from bot.sources.demo.story import KUBERNETES_JOBS, NODE_SHORT_OF_A_GPU, UPGRADING_NODE, VISITOR, DemoJob, Moment
+from bot.model.units import DAY, MINUTE
+from bot.sources.demo.story import (
+    KUBERNETES_JOBS,
+    NODE_SHORT_OF_A_GPU,
+    ON_KUBERNETES,
+    UPGRADING_NODE,
+    DemoJob,
+    End,
+    Moment,
+)
 
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
@@ -43,6 +51,14 @@ _LABELS = {
     UPGRADING_NODE: {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
     "wrk-22": {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.replicas": "4"},
 }
+# By how a pod ends: its container's reason and exit code.
+_EXITS = {
+    "COMPLETED": ("Completed", 0),
+    "FAILED": ("Error", 1),
+    "OUT_OF_MEMORY": ("OOMKilled", 137),
+    "TIMEOUT": ("Error", 143),
+    "PREEMPTED": ("Error", 143),
+}
 
 
 def _time(at: float) -> str:
@@ -51,24 +67,21 @@ def _time(at: float) -> str:
 
 def objects(moment: Moment) -> Iterator[Json]:
     yield from (_node(name, machine, moment) for name, machine in MACHINES.items())
-    for job in moment.running(KUBERNETES_JOBS):
+    for job in moment.running(ON_KUBERNETES):
         yield _pod(job, {"phase": "Running", "startTime": _time(moment.started(job))}, moment)
+    for job, end in moment.ended(ON_KUBERNETES):
+        if end.how != "CANCELLED":  # to cancel a pod is to delete it
+            yield _pod(job, _last_status(end) | {"startTime": _time(moment.started(job))}, moment)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
-    for job, machine in (
-        (DemoJob("", "vision", "train-42", VISITOR, 4, 47 * MINUTE), L40S),
-        (DemoJob("", "robotics", "world-model", "ibis", 16, 3 * HOUR), H100),
-    ):
-        pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
-        pod["spec"]["nodeSelector"] = {f"{GPU}.product": machine.model}
-        yield pod
+    for job in moment.waiting(ON_KUBERNETES):
+        yield _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
     yield from _waiting_gang(moment, unschedulable)
     for team, limit in (("nlp", 20), ("vision", 40)):
-        used = sum(job.gpus for job in KUBERNETES_JOBS if job.team == team and not job.resource)
-        status = {
-            "hard": {f"requests.{GPU}": max(limit, used)},
-            "used": {f"requests.{GPU}": used + 4 * (team == "vision")},
-        }
+        at_first = sum(job.gpus for job in KUBERNETES_JOBS if job.team == team and not job.resource)
+        counted = [job for job in ON_KUBERNETES if job.team == team and job.name not in moment.changes.ended]
+        used = sum(job.gpus for job in counted if not job.resource)
+        status = {"hard": {f"requests.{GPU}": max(limit, at_first)}, "used": {f"requests.{GPU}": used}}
         yield {"kind": "ResourceQuota", "metadata": {"name": "gpus", "namespace": team}, "status": status}
     yield {
         "kind": "PodDisruptionBudget",
@@ -92,15 +105,28 @@ def objects(moment: Moment) -> Iterator[Json]:
         }
 
 
+def _last_status(end: End) -> Json:
+    reason, exit_code = _EXITS[end.how]
+    terminated = {"reason": reason, "exitCode": exit_code, "finishedAt": _time(end.at)}
+    status: Json = {
+        "phase": "Failed" if exit_code else "Succeeded",
+        "containerStatuses": [{"name": "main", "state": {"terminated": terminated}}],
+    }
+    if end.how == "TIMEOUT":
+        status["reason"] = "DeadlineExceeded"
+    if end.how == "PREEMPTED":
+        status["conditions"] = [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]
+    return status
+
+
 def _waiting_gang(moment: Moment, unschedulable: Json) -> Iterator[Json]:
     """Two whole H100 nodes in one block."""
     gang = {"scheduling.x-k8s.io/pod-group": "whisper-xl"}
     together = {"labelSelector": {"matchLabels": gang}, "topologyKey": BLOCK}
     for number in range(2):
-        job = DemoJob("", "speech", f"whisper-xl-{number}", "lynx", 8, 35 * MINUTE)
+        job = DemoJob("", "speech", f"whisper-xl-{number}", "lynx", 8, 35 * MINUTE, wants=H100.model)
         pod = _pod(job, {"phase": "Pending", "conditions": [unschedulable]}, moment)
         pod["metadata"]["labels"] = gang
-        pod["spec"]["nodeSelector"] = {f"{GPU}.product": H100.model}
         pod["spec"]["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}}
         yield pod
     metadata = {"name": "whisper-xl", "namespace": "speech"}
@@ -159,7 +185,7 @@ def _owned(job: DemoJob) -> Json:
 
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
-    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.started(job))}
+    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.submitted(job))}
     framework = {"job-name": job.part_of, "replica-type": "worker", "operator-name": "pytorchjob-controller"}
     labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}
     return {
@@ -167,6 +193,7 @@ def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
         "metadata": metadata | {"annotations": {"user": job.user}, "labels": labels} | _owned(job),
         "spec": {
             "nodeName": job.node,
+            "nodeSelector": {f"{GPU}.product": job.wants} if job.wants else {},
             "containers": [{"name": "main", "resources": {"limits": limits}}],
             "tolerations": [{"key": GPU, "operator": "Exists"}],
         },

@@ -14,7 +14,8 @@ from bot.sources.demo.story import (
     FAULTY_GPU,
     KUBERNETES_JOBS,
     NODE_WITH_AN_OLD_DRIVER,
-    SLURM_JOBS,
+    ON_KUBERNETES,
+    ON_SLURM,
     Changes,
     DemoJob,
     Moment,
@@ -45,11 +46,11 @@ def _hpc(moment: Moment) -> Snapshot:
 
 def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iterator[str]:
     """What dcgm-exporter would serve."""
+    users = {(job.node, card): (job, gpu) for job in moment.running(jobs) for gpu, card in enumerate(moment.cards(job))}
     for node, (number, mib) in cards.items():
-        users = [(job, gpu) for job in moment.running(jobs) if job.node == node for gpu in range(job.gpus)]
         driver = "550.127.05" if node == NODE_WITH_AN_OLD_DRIVER else "570.86.15"
         for index in range(number):
-            job, gpu = users[index] if index < len(users) else (None, 0)
+            job, gpu = users.get((node, index), (None, 0))
             busy = moment.utilization(job, gpu) if job else 0
             used = round(mib * (0.2 + 0.007 * busy)) if job else 0
             labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
@@ -82,14 +83,14 @@ class SimulatedTelemetry(Telemetry):
     def __init__(self, cards: Cards, jobs: tuple[DemoJob, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
         self._lines, self._idle, self._moment = partial(_exposition, cards, jobs), idle, moment
         self._window: Window | None = None
-        self._stalled: frozenset[str] = frozenset()
+        self._changes = Changes()
 
     async def fetch(self) -> list[Device]:
         moment = self._moment()
         devices = read_exposition("\n".join(self._lines(moment)))
         # It has been like this for a while: nobody would wait out the minutes that it takes to tell a stall.
-        if self._window is None or self._stalled != moment.changes.stalled:
-            self._stalled = moment.changes.stalled
+        if self._window is None or self._changes != moment.changes:
+            self._changes = moment.changes
             self._window, step = Window(self._idle), stall_bucket_seconds(self._idle.stall_window)
             ages = [hours * self._idle.window for hours in (3, 2.5, 2, 1.5)]
             ages += [steps * step for steps in range(round(self._idle.window / step) + 1, 0, -1)]
@@ -110,6 +111,6 @@ def clusters(
     prod = {name: (m.cards, m.gpu_mib) for name, m in kubernetes.MACHINES.items() if name not in ("wrk-21", "wrk-22")}
     hpc = {name: (cards, gib * 1024) for name, (_, gib, cards) in slurm.MACHINES.items()}
     return [
-        (PROD, Simulated(_prod, history.prod, moment), SimulatedTelemetry(prod, KUBERNETES_JOBS, idle, moment)),
-        (HPC, Simulated(_hpc, history.hpc, moment), SimulatedTelemetry(hpc, SLURM_JOBS, idle, moment)),
+        (PROD, Simulated(_prod, history.prod, moment), SimulatedTelemetry(prod, ON_KUBERNETES, idle, moment)),
+        (HPC, Simulated(_hpc, history.hpc, moment), SimulatedTelemetry(hpc, ON_SLURM, idle, moment)),
     ]

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from bot.config import Prices
@@ -27,6 +28,7 @@ class DemoJob(NamedTuple):
     part_of: str = ""  # a PyTorchJob
     controller: str = ""  # the kind of what would recreate it
     hangs: bool = False  # its GPUs spin, and draw idle power
+    wants: str = ""  # of one that waits: the label of a GPU model, or a partition
 
 
 KUBERNETES_JOBS = (
@@ -64,9 +66,32 @@ SLURM_JOBS = (
     DemoJob("gpu07", "climate", "downscale", "tern", 8, 19 * HOUR),
     DemoJob("gpu08", "climate", "ensemble", "tern", 5, 2 * HOUR),
 )
+KUBERNETES_QUEUE = (
+    DemoJob("", "vision", "train-42", VISITOR, 4, 47 * MINUTE, wants="NVIDIA-L40S"),
+    DemoJob("", "robotics", "world-model", "ibis", 16, 3 * HOUR, wants="NVIDIA-H100-80GB-HBM3"),
+)
+SLURM_QUEUE = (
+    DemoJob("", "climate", "ensemble-2", "tern", 8, 50 * MINUTE, wants="h200"),
+    DemoJob("", "physics", "lattice-3", "ibis", 4, 2 * HOUR, wants="a100"),
+    DemoJob("", "chemistry", "md-analyse", VISITOR, 1, 3 * HOUR, wants="a100"),
+    DemoJob("", "chemistry", "md-sweep", VISITOR, 2, 20 * MINUTE, wants="h200"),
+    DemoJob("", "chemistry", "dft-large", "marten", 8, 45 * MINUTE, wants="h200"),
+)
+ON_KUBERNETES, ON_SLURM = KUBERNETES_JOBS + KUBERNETES_QUEUE, SLURM_JOBS + SLURM_QUEUE
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
 UPGRADING_NODE, NODE_SHORT_OF_A_GPU = "wrk-15", "wrk-14"
 FAULTY_GPU, NODE_WITH_AN_OLD_DRIVER = ("wrk-13", 1), "wrk-9"
+
+
+class Start(NamedTuple):
+    at: float
+    node: str
+    cards: tuple[int, ...]
+
+
+class End(NamedTuple):
+    at: float
+    how: str  # in Slurm's words
 
 
 class Changes(NamedTuple):
@@ -75,6 +100,8 @@ class Changes(NamedTuple):
     down: Mapping[str, float] = {}  # by Kubernetes node: since when
     drained: Mapping[str, float] = {}
     stalled: frozenset[str] = frozenset()  # jobs' names
+    started: Mapping[str, Start] = {}  # by job's name
+    ended: Mapping[str, End] = {}
 
 
 class Moment(NamedTuple):
@@ -88,12 +115,38 @@ class Moment(NamedTuple):
     def start_of(self, span: tuple[float, float]) -> float:
         return self.began + max(0, self.now - self.began) // CYCLE * CYCLE + span[0]
 
-    def started(self, job: DemoJob) -> float:
+    def submitted(self, job: DemoJob) -> float:
         return self.began - job.age if job.age else self.start_of(job.during)
 
+    def started(self, job: DemoJob) -> float:
+        start = self.changes.started.get(job.name)
+        return start.at if start else self.submitted(job)
+
+    def cards(self, job: DemoJob) -> tuple[int, ...]:
+        """Which of its node's GPUs it has. It keeps them when its neighbours end."""
+        if start := self.changes.started.get(job.name):
+            return start.cards
+        neighbours = [other for other in KUBERNETES_JOBS + SLURM_JOBS if other.node == job.node]
+        first = sum(other.gpus for other in takewhile(lambda other: other.name != job.name, neighbours))
+        return tuple(range(first, first + job.gpus))
+
     def running(self, jobs: tuple[DemoJob, ...]) -> list[DemoJob]:
-        running = [job for job in jobs if self.within(job.during) and self.started(job) <= self.now]
-        return [job._replace(hangs=True) if job.name in self.changes.stalled else job for job in running]
+        placed = [job for job in self._not_ended(jobs) if job.node]
+        return [job for job in placed if self.within(job.during) and self.started(job) <= self.now]
+
+    def waiting(self, jobs: tuple[DemoJob, ...]) -> list[DemoJob]:
+        return [job for job in self._not_ended(jobs) if not job.node]
+
+    def ended(self, jobs: tuple[DemoJob, ...]) -> list[tuple[DemoJob, End]]:
+        return [(self._changed(job), end) for job in jobs if (end := self.changes.ended.get(job.name))]
+
+    def _not_ended(self, jobs: tuple[DemoJob, ...]) -> list[DemoJob]:
+        return [self._changed(job) for job in jobs if job.name not in self.changes.ended]
+
+    def _changed(self, job: DemoJob) -> DemoJob:
+        if start := self.changes.started.get(job.name):
+            job = job._replace(node=start.node)
+        return job._replace(hangs=True) if job.name in self.changes.stalled else job
 
     def down_since(self, node: str) -> float | None:
         return self.start_of(OUTAGE) if node == FAILING_NODE and self.within(OUTAGE) else self.changes.down.get(node)

@@ -1,6 +1,7 @@
 // The page around the blocks: tabs, messages, the thread pane, the modal and the text boxes.
 
 import { clock, drawBlocks, element, mrkdwn, reader } from "./blocks.js";
+import { setUpComposer } from "./composer.js";
 import { setUpControls } from "./controls.js";
 import { drawModal } from "./modal.js";
 
@@ -37,6 +38,7 @@ function drawMessage(message, inThread) {
   if (message.blocks) body.append(...drawBlocks(message.blocks, (action) => send("/click", { ts: message.ts, action })));
   else if (message.image) body.append(Object.assign(new Image(), { src: message.image, alt: "The report's chart" }));
   else body.append(element("div", "text", ...mrkdwn(message.text)));
+  for (const { name } of message.files ?? []) body.append(element("div", "file", `📎 ${name}`));
 
   const replies = inThread ? 0 : repliesTo(message.ts).length;
   if (replies) {
@@ -115,22 +117,15 @@ async function refresh() {
   show(follows ? { thread: answer.thread_ts, awaitsAnswer: false } : {});
 }
 
-async function say(text, thread) {
-  await send("/say", { text, thread, direct: page.tab !== "channel" });
+async function say(text, file, thread) {
+  const response = await send("/say", { text, file, thread, direct: page.tab !== "channel" });
   if (page.tab === "home") await send("/home");
+  return response;
 }
 
 function open(tab) {
   show({ tab, thread: null, awaitsAnswer: false });
   if (tab === "home") send("/home");
-}
-
-function onText(form, input, use) {
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    if (input.value.trim()) use(input.value);
-    input.value = "";
-  };
 }
 
 for (const button of tabs) button.onclick = () => open(button.dataset.tab);
@@ -141,8 +136,11 @@ document.addEventListener("open-thread", ({ detail }) => show({ tab: "channel", 
 $("close").onclick = () => show({ thread: null, awaitsAnswer: false });
 $("shortcut").onclick = () => send("/shortcut");
 $("modal").oncancel = () => void send("/cancel");
-onText($("composer"), $("text"), say);
-onText($("reply"), $("reply-text"), (text) => say(text, page.thread));
+const composer = setUpComposer($("composer"), say);
+setUpComposer($("reply"), (text, file) => say(text, file, page.thread));
+const sample = async (name) => (await fetch(`/static/samples/${name}`)).text();
+$("sample-manifest").onclick = async () => composer.write(await sample("job.yaml"));
+$("sample-script").onclick = async () => composer.attach(new File([await sample("train.sbatch")], "train.sbatch"));
 await setUpControls({ send, say, open });
 
 const poll = setInterval(() => refresh().catch(() => {
