@@ -77,7 +77,7 @@ async def test_a_job_starts_only_once_its_way_is_clear(name, refusal, in_the_way
 def test_no_job_starts_on_a_node_that_is_out_of_service(trouble):
     demo = Demo(Changes(**{trouble: {"wrk-16": MONDAY}}))
     demo.end("chat-api-0")
-    with pytest.raises(InputError, match="no room for train-42. End chat-api-1 first"):
+    with pytest.raises(InputError, match=r"no room for train-42\. End chat-api-1 first"):
         demo.start("train-42")
 
 
