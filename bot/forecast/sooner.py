@@ -10,7 +10,17 @@ from bot.forecast.line import WAITS_FOR_ROOM, afresh
 from bot.forecast.outlook import Forecast, Outlook
 from bot.model import Job, Snapshot
 from bot.model.units import HOUR, MINUTE
-from bot.what_if import Change, Remedy, longest_time_now, on_any_model, remedies_for, scaled, with_vacancies
+from bot.what_if import (
+    Change,
+    Remedy,
+    lasting,
+    longest_time_now,
+    on_any_model,
+    plain_limit,
+    remedies_for,
+    scaled,
+    with_vacancies,
+)
 
 _MOST_SHOWN = 3  # with those that start it now
 _MOST_PARTITIONS = 3
@@ -20,6 +30,12 @@ _ALIKE: dict[Change, Change] = {"any_node": "another_model", "scaled_down": "few
 
 
 def starting_now(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
+    """Each still works by the time that they have read it and typed it."""
+    remedies = (lasting(snapshot, remedy) for remedy in _fitting_now(snapshot, job, judgement))
+    return [remedy for remedy in remedies if remedy]
+
+
+def _fitting_now(snapshot: Snapshot, job: Job, judgement: Judgement) -> list[Remedy]:
     """The changes that make room for it. In a partition, also those that take it past the jobs that are ahead."""
     remedies = remedies_for(snapshot, job, judgement)
     if not job.partitions or judgement.verdict == "fits" or not _waits_for_room(job):
@@ -72,7 +88,7 @@ def _changes(today: Snapshot, job: Job) -> Iterator[tuple[Change, Job]]:
     if today.profile.backfills and (seconds := longest_time_now(today, job)):
         yield "shorter_time", replace(job, seconds=seconds)
     if job.partitions and job.seconds and job.seconds >= 2 * HOUR:
-        yield "shorter_time", replace(job, seconds=job.seconds // 2 // MINUTE * MINUTE)
+        yield "shorter_time", replace(job, seconds=plain_limit(job.seconds / 2))
     if job.partitions:
         for name in _roomiest_partitions(today, job):
             yield "another_partition", replace(job, partitions=(name,))

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -26,13 +27,14 @@ from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.questions.search import Judged
 from bot.what_if import Preemption, Remedy, preemption_for, split_for_later
-from bot.wording.amounts import exact_duration, listing
+from bot.wording.amounts import listing
 from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
 from bot.wording.forecasts import sooner_text, start_text
 from bot.wording.jobs import change_label, change_text, job_text
 from bot.wording.reasons import in_full
 
 _MOST_BLOCKERS = 3
+_MOST_NODES_NAMED = 3
 
 
 class Suggestion(NamedTuple):
@@ -75,25 +77,36 @@ class Advice:
         if self.names_cluster:
             text = tr_spans("It should start on {cluster} {when}.", cluster=self.cluster.name, when=when)
         else:
-            # Translators: {when} is like "now" or "in about 2 h".
+            # Translators: {when} is like "now" or "around 16:40".
             text = tr_spans("It should start {when}.", when=when)
         yield Line(["⏳ ", text])
 
     def lines(self, with_sooner: bool = False) -> Iterator[Part]:
+        """Only the best thing to do about it."""
+        yield from next(self._ways_out(with_sooner), ())
+
+    def details(self, with_sooner: bool = False) -> Iterator[Part]:
+        """All that `lines` leaves out."""
+        for way_out in islice(self._ways_out(with_sooner), 1, None):
+            yield from way_out
         for label, reason in self.hopeless_blockers.items():
-            never = tr("{job} can never fit as it is: {reason}.", job=label, reason=in_full(reason))
-            yield Line([never, " ", tr("Those GPUs stay set aside until it is deleted.")])
+            yield Line(tr("{job} can never start as it is: {reason}.", job=label, reason=in_full(reason)))
+        yield from self._limit_lines()
+
+    def _ways_out(self, with_sooner: bool) -> Iterator[list[Part]]:
+        """The best first: those that leave the job as it is come before those that change it."""
+        for label in self.hopeless_blockers:
+            yield [Line(tr("{job} can never start. Those GPUs stay set aside until it is deleted.", job=label))]
         if self.preemption:
             nodes = self._where(self.preemption.placement.nodes)
-            victims = listing(list(dict.fromkeys(victim.label for victim in self.preemption.victims)), 5)
-            yield Line(tr("It could start on {nodes} by preempting {jobs}.", nodes=nodes, jobs=victims))
+            victims = listing(list(dict.fromkeys(victim.label for victim in self.preemption.victims)))
+            yield [Line(tr("It could start on {nodes} by preempting (stopping) {jobs}.", nodes=nodes, jobs=victims))]
         if self.split_for_later:
-            yield self._split_line(self.split_for_later)
+            yield [self._split_line(self.split_for_later)]
         for suggestion in self.at_once:
-            yield from self._offer(suggestion, self.remedy_text(suggestion.remedy))
+            yield list(self._offer(suggestion, self.remedy_text(suggestion.remedy)))
         for suggestion in self.sooner if with_sooner else ():
-            yield from self._offer(suggestion, sooner_text(suggestion.remedy, suggestion.forecast, self.now))
-        yield from self._limit_lines()
+            yield list(self._offer(suggestion, sooner_text(suggestion.remedy, suggestion.forecast, self.now)))
 
     def _limit_lines(self) -> Iterator[Line]:
         """Only where it lacks room: a job that is held behind others may stay out of room that comes free."""
@@ -101,9 +114,10 @@ class Advice:
         lacks_room = self.judgement.placement is None and (self.job.wait is None or self.job.wait.cause == "resources")
         if start and lacks_room:
             nodes, time = self._where(list(dict.fromkeys(start.nodes))), Moment(start.at)
-            yield Line(
-                tr_spans("Time limits will free enough on {nodes} by {time} at the latest.", nodes=nodes, time=time)
+            room = tr_spans(
+                "Other jobs' time limits make room on {nodes} by {time} at the latest.", nodes=nodes, time=time
             )
+            yield Line(room)
 
     def update_for(self, remedy: Remedy) -> str | None:
         """The scheduler's command that makes the change to a waiting job."""
@@ -114,17 +128,10 @@ class Advice:
         placement = remedy.placement
         model = placement.offers[0].pool.label if remedy.job.gpus else tr("no GPU")
         values = {"change": change_text(remedy), "model": model, "nodes": self._where(placement.nodes)}
-        if placement.is_sure and remedy.change == "shorter_time":
-            values["duration"] = exact_duration(remedy.job.seconds or 0)
-            return tr("It starts now if it asks for {duration} or less: {model} on {nodes}.", **values)
-        if placement.is_sure and self.job.wait:
-            return tr("It would fit now {change}: {model} on {nodes}.", **values)
         if placement.is_sure:
             # Translators: {change} is like "with 4 GPUs" or "in partition debug".
-            return tr("It would fit {change}: {model} on {nodes}.", **values)
-        if self.job.wait:
-            return tr("It may fit now {change}: {model} on {nodes}.", **values)
-        return tr("It may fit {change}: {model} on {nodes}.", **values)
+            return tr("It would start now {change}: {model} on {nodes}.", **values)
+        return tr("It may fit now {change}: {model} on {nodes}.", **values)
 
     def _offer(self, suggestion: Suggestion, text: Text) -> Iterator[Part]:
         remedy, _, query = suggestion
@@ -135,15 +142,18 @@ class Advice:
     def _split_line(self, split: Job) -> Line:
         job = job_text(split)
         if self.names_cluster:
-            text = tr("As {job} it could fit on {cluster}, once there is room.", job=job, cluster=self.cluster.name)
+            text = tr(
+                "Ask for {job} instead, and it could start later on {cluster}.", job=job, cluster=self.cluster.name
+            )
         else:
             # Translators: {job} is another shape for it, like "2 nodes with 8 GPUs each".
-            text = tr("As {job} it could fit, once there is room.", job=job)
+            text = tr("Ask for {job} instead, and it could start later.", job=job)
         query = typed_request(split).but(verb="when", cluster=self.cluster.name)
         return Line(text, Action(tr("When?"), str(query)) if split.shape.is_typed else None)
 
     def _where(self, nodes: Sequence[str]) -> str:
-        return f"{listing(nodes, 4)} ({self.cluster.name})" if self.names_cluster else listing(nodes, 4)
+        names = listing(nodes, _MOST_NODES_NAMED)
+        return f"{names} ({self.cluster.name})" if self.names_cluster else names
 
 
 class RemedyRow(Struct):

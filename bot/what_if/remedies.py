@@ -25,7 +25,7 @@ from bot.model.reasons import (
     Untolerated,
     subject_of,
 )
-from bot.model.units import GIB, MINUTE
+from bot.model.units import DAY, GIB, HOUR, MINUTE
 
 Change = Literal[
     "split",
@@ -47,7 +47,9 @@ Change = Literal[
 ]
 
 _ABOUT_ROOM = ("resources", "priority", "maintenance")
-TIME_TO_SUBMIT = 10 * MINUTE  # a time limit must still fit once they have typed it
+TIME_TO_SUBMIT = 15 * MINUTE  # what we offer must work ten minutes later, though what we saw may be some minutes old
+# A time limit of at least the first is rounded down to a multiple of the second.
+_PLAIN_LIMITS = ((2 * DAY, 12 * HOUR), (4 * HOUR, HOUR), (HOUR, 30 * MINUTE), (5 * MINUTE, 5 * MINUTE), (0, MINUTE))
 
 
 class Remedy(NamedTuple):
@@ -114,6 +116,26 @@ def on_any_model(shape: Shape) -> Shape | None:
     return replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
 
 
+def plain_limit(seconds: float) -> int:
+    """Rounded down to a figure that someone would type."""
+    step = next(step for least, step in _PLAIN_LIMITS if seconds >= least)
+    return int(seconds // step * step)
+
+
+def lasting(snapshot: Snapshot, remedy: Remedy) -> Remedy | None:
+    """The remedy on nodes that will still have time for the job once it is submitted, if there are any."""
+    job, submitted_at = remedy.job, snapshot.observed_at + TIME_TO_SUBMIT
+
+    def lasts(offer: Offer) -> bool:
+        return offer.max_seconds(submitted_at) >= min(job.seconds or 0, offer.max_seconds(-math.inf))
+
+    if remedy.reservation or all(map(lasts, remedy.placement.offers)):
+        return remedy
+    nodes = (it.node for it in offers_and_refusals(snapshot, job) if isinstance(it, Offer) and lasts(it))
+    placement = find_placement(copies.with_nodes(snapshot, nodes), job)
+    return remedy._replace(placement=placement) if placement and placement.is_sure else None
+
+
 def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     """The longest time limit that would let it start now, if that is shorter than its own."""
     submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
@@ -121,7 +143,7 @@ def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:
     offers.sort(key=lambda offer: -offer.max_seconds(submitted_at))
     too_few = bisect_left(list(accumulate(offer.members for offer in offers)), job.roles[0].members)
     limits = {offer.max_seconds(submitted_at) for offer in offers[too_few:]}  # a longer one leaves it too few nodes
-    shorter = [int(limit // MINUTE * MINUTE) for limit in limits if MINUTE <= limit < (job.seconds or math.inf)]
+    shorter = [plain_limit(limit) for limit in limits if MINUTE <= limit < (job.seconds or math.inf)]
 
     def with_limit(seconds: int) -> Remedy | None:
         """On the nodes that will still allow so long. Some may not go together, being of other partitions or models."""

@@ -96,6 +96,8 @@ def _in_units(seconds: int) -> str:
     days, seconds = divmod(seconds, DAY)
     hours, seconds = divmod(seconds, HOUR)
     minutes, seconds = divmod(seconds, MINUTE)
+    if days and minutes:  # three units are too many to take in
+        days, hours = 0, 24 * days + hours
     parts = []
     if days:
         parts.append(tr("{days} d", days=days))

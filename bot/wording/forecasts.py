@@ -12,6 +12,10 @@ from bot.wording.jobs import change_text
 
 # A wait below the first is rounded to a multiple of the second.
 _ROUNDING = ((45 * MINUTE, 5 * MINUTE), (2 * HOUR, 30 * MINUTE), (36 * HOUR, HOUR), (math.inf, DAY))
+# A time of day that is uncertain by less than the first is rounded to a multiple of the second.
+_CLOCK_ROUNDING = ((15 * MINUTE, 5 * MINUTE), (HOUR, 10 * MINUTE), (3 * HOUR, 30 * MINUTE), (math.inf, HOUR))
+_LEAST_DOUBT = 0.25  # of the wait, however close `likely` and `by` are
+_TOO_FAR_FOR_A_CLOCK = 3 * DAY
 _ANY_MOMENT = 3 * MINUTE
 _SLACK = 0.02  # of a step, so that 3 h and a second is not 4 h
 _BOUNDS = ("limits", "scheduler")  # the bases whose times assume that every job uses its whole limit
@@ -35,12 +39,15 @@ def _step(seconds: float) -> float:
     return next(step for below, step in _ROUNDING if seconds < below)
 
 
-def _rounded_by(forecast: Forecast, now: float) -> float:
-    """The time `by`, rounded up, but never past "at the latest"."""
-    by = forecast.by or now
-    step = min(HOUR, _step(by - now))
-    rounded = math.ceil(by / step) * step
-    return min(rounded, forecast.at_the_latest.at) if forecast.at_the_latest else rounded
+def _clock_times(forecast: Forecast, now: float) -> tuple[float, float]:
+    """`likely` to the nearest, and `by` rounded up, but never past "at the latest"."""
+    likely, by = forecast.likely or now, forecast.by or now
+    doubt = max(by - likely, _LEAST_DOUBT * (likely - now))
+    step = next(step for below, step in _CLOCK_ROUNDING if doubt < below)
+    rounded_by = math.ceil(by / step) * step
+    if forecast.at_the_latest:
+        rounded_by = min(rounded_by, forecast.at_the_latest.at)
+    return min(round(likely / step) * step, rounded_by), rounded_by
 
 
 def start_text(forecast: Forecast, now: float) -> Text:
@@ -51,18 +58,35 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("now")
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
-    by = _rounded_by(forecast, now)
+    if forecast.by - now > _TOO_FAR_FOR_A_CLOCK:
+        return _start_in_days(forecast.likely - now, forecast.by - now, is_a_bound=forecast.basis in _BOUNDS)
+    likely, by = _clock_times(forecast, now)
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr_spans("within about {duration}, by {time}", duration=_at_most(forecast.by - now), time=Moment(by))
-    wait = forecast.likely - now
-    about = roughly(wait, at_most=by - now)
-    likely = tr("at any moment") if wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
-    if forecast.basis == "run_times":
-        # Translators: completes "it should start …". {when} is as in "in about 2 h".
-        return tr_spans("{when}, and by {time} if jobs run long", when=likely, time=Moment(by))
-    # Translators: completes "it should start …". {when} is as in "in about 2 h".
-    return tr_spans("{when}, and probably by {time}", when=likely, time=Moment(by))
+        return tr_spans("by {time}", time=Moment(by))
+    if min(likely, forecast.likely) - now < _ANY_MOMENT:
+        around: Text = tr("soon")
+    else:
+        # Translators: completes "it should start …".
+        around = tr_spans("around {time}", time=Moment(likely))
+    if likely == by:
+        return around
+    # Translators: completes "it should start …". {when} is as in "around 16:40".
+    return tr_spans("{when}, and probably no later than {time}", when=around, time=Moment(by))
+
+
+def _start_in_days(likely_wait: float, longest_wait: float, is_a_bound: bool) -> str:
+    """So far ahead, a time of day would claim too much."""
+    within = duration(math.ceil(longest_wait / DAY) * DAY)
+    if is_a_bound:
+        # Translators: completes "it should start …".
+        return tr("within {duration}", duration=within)
+    about = roughly(likely_wait)
+    when = tr("soon") if likely_wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
+    if about == within:
+        return when
+    # Translators: completes "it should start …". {when} is as in "in about 2 d".
+    return tr("{when}, and probably within {duration}", when=when, duration=within)
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -74,53 +98,64 @@ def short_start(forecast: Forecast, now: float) -> str:
     wait = forecast.likely - now
     if forecast.basis in _BOUNDS:
         return f"≤{_at_most(wait)}"
-    return f"~{roughly(wait, at_most=_rounded_by(forecast, now) - now)}"
+    return f"~{roughly(wait, at_most=_clock_times(forecast, now)[1] - now)}"
+
+
+def in_the_way_text(forecast: Forecast) -> str:
+    """What it waits for, in a few words."""
+    if ahead := forecast.ahead.jobs:
+        return tr_n("{n} job is ahead of it.", "{n} jobs are ahead of it.", ahead)
+    return _awaited_text(forecast)
 
 
 def grounds_text(forecast: Forecast) -> str:
-    sentences = []
+    """What `in_the_way_text` leaves out."""
     if forecast.ahead.jobs:
-        sentences.append(_jobs_ahead(forecast))
-    elif forecast.likely and forecast.basis != "now":
-        sentences.append(tr("No waiting job is due on its nodes before it."))
-    if awaited := [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]:
-        jobs = listing(awaited, 2)
-        sentences.append(tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=jobs))
-    return " ".join(sentences)
+        return f"{_jobs_ahead(forecast)} {_awaited_text(forecast)}".strip()
+    return tr("No waiting job is ahead of it.") if forecast.likely and forecast.basis != "now" else ""
+
+
+def _awaited_text(forecast: Forecast) -> str:
+    awaited = [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]
+    if not awaited:
+        return ""
+    return tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=listing(awaited, 2))
 
 
 def _jobs_ahead(forecast: Forecast) -> str:
     ahead = forecast.ahead.jobs
     names = [f"{job.label} ({job.user})" if job.user else job.label for job in forecast.ahead.first]
-    if ahead == len(names):
-        return tr_n("{n} job is ahead: {jobs}.", "{n} jobs are ahead: {jobs}.", ahead, jobs=listing(names))
-    return tr_n("{n} job is ahead, led by {jobs}.", "{n} jobs are ahead, led by {jobs}.", ahead, jobs=listing(names))
+    if ahead > len(names):
+        names.append(tr("{number} more", number=figure(ahead - len(names))))
+    return tr("Ahead of it: {jobs}.", jobs=listing(names, len(names)))
 
 
 def basis_text(forecast: Forecast) -> str:
     match forecast.basis:
         case "history":
             return tr_n(
-                "From the queue played forward, corrected by {n} past wait here.",
-                "From the queue played forward, corrected by {n} past waits here.",
+                "I estimated this from the queue, and from how long {n} earlier job waited here.",
+                "I estimated this from the queue, and from how long {n} earlier jobs waited here.",
                 forecast.lessons,
             )
         case "run_times":
-            return tr("From the queue played forward, with the run times that are usual here.")
+            return tr("I estimated this from the queue, and from how long jobs usually run here.")
         case "limits":
-            return tr(
-                "From time limits alone: I have too little history. Jobs of higher priority may still come first."
-            )
+            return tr("This assumes that every job runs to its time limit. New jobs of higher priority may delay it.")
         case "scheduler":
             return tr("That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't.")
-        case "none" if forecast.no_time_because == "room left unused":
+    return ""
+
+
+def no_time_text(forecast: Forecast) -> str:
+    """Why there is no time to give."""
+    match forecast.no_time_because:
+        case "room left unused":
             return tr("I see room for it now, so the scheduler knows of something that I don't.")
-        case "none" if forecast.no_time_because == "no room ahead":
-            return tr(
-                "The nodes that are in service won't have room for it within {duration}.", duration=duration(HORIZON)
-            )
-        case "none" if forecast.no_time_because == "endless jobs":
-            return tr("I can't foresee an end to what it waits for: that takes time limits, or a history of such jobs.")
+        case "no room ahead":
+            return tr("The working nodes won't have room for it within {duration}.", duration=duration(HORIZON))
+        case "endless jobs":
+            return tr("I can't tell when the jobs in its way will end.")
     return ""
 
 
@@ -128,23 +163,18 @@ def sooner_text(remedy: Remedy, forecast: Forecast, now: float) -> Text:
     change = change_text(remedy)
     if remedy.change in ("another_model", "another_partition"):
         change = f"{change} ({remedy.placement.offers[0].pool.label})"
-    # Translators: {change} is as in "with 4 GPUs", and {when} as in "in about 2 h".
+    # Translators: {change} is as in "with 4 GPUs", and {when} as in "around 16:40".
     return tr_spans("It should start sooner {change}: {when}.", change=change, when=start_text(forecast, now))
 
 
 def fair_share_text(user: str, factor: float) -> str:
     if factor < 0.35:
-        meaning = tr("they have used more than their share lately, so others go first")
+        meaning = tr("{user} has used more than a fair share of the cluster lately, so others go first.", user=user)
     elif factor > 0.65:
-        meaning = tr("they have used less than their share lately, which moves them up")
+        meaning = tr("{user} has used less than a fair share of the cluster lately, which moves it up.", user=user)
     else:
-        meaning = tr("they have used about their share lately")
-    return tr(
-        "The fair-share factor of {user} is {factor} out of 1: {meaning}.",
-        user=user,
-        factor=figure(factor, 2),
-        meaning=meaning,
-    )
+        meaning = tr("{user} has used about a fair share of the cluster lately.", user=user)
+    return meaning + " " + tr("Slurm scores that {factor} out of 1.", factor=figure(factor, 2))
 
 
 def score_text(score: Score) -> str:

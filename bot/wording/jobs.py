@@ -17,7 +17,6 @@ from bot.wording.amounts import (
     exact_duration,
     gpus,
     gpus_by_kind,
-    job_count,
     listing,
     nodes_or_pods,
     percent,
@@ -337,11 +336,11 @@ def change_label(remedy: Remedy) -> str:
 
 
 def change_text(remedy: Remedy) -> str:
-    """Completes "It would fit …"."""
+    """Completes "It would start now …"."""
     job, shape = remedy.job, remedy.job.shape
     match remedy.change:
         case "split":
-            # Translators: as in "It would fit as 2 nodes with 4 GPUs each".
+            # Translators: as in "It would start now as 2 nodes with 4 GPUs each".
             return tr("as {job}", job=role_text(job.roles[0], job.one_per_node))
         case "any_domain":
             return tr("on nodes that are further apart")
@@ -360,7 +359,7 @@ def change_text(remedy: Remedy) -> str:
         case "whole_card":
             return tr("with a whole GPU")
         case "any_node":
-            return tr("without its choice of nodes")
+            return tr("if you let it use any node")
         case "fewer_gpus":
             return tr("with {amount}", amount=_each(job, gpus(shape.gpus, shape.kind)))
         case "scaled_down":
@@ -372,7 +371,7 @@ def change_text(remedy: Remedy) -> str:
         case "preemptible_priority":
             return tr("with the preemptible priority class {name}", name=dict(job.traits)["priority-class"])
         case "preemptible":
-            return tr("if it is marked as preemptible")
+            return tr("if you mark it preemptible (other jobs may then stop it)")
         case "shorter_time":
             return tr("with a time limit of {duration}", duration=exact_duration(job.seconds or 0))
         case "own_reservation":
@@ -389,28 +388,21 @@ def queue_text(summary: QueueSummary) -> str:
     if summary.surprise is None:
         wanted = gpus_by_kind(summary.wanted)
         return tr_n("{n} job waits for {gpus}", "{n} jobs wait for {gpus}", summary.jobs, gpus=wanted)
-    number = summary.surprising_jobs
-    jobs = _queued_jobs(number, summary.jobs)
+    jobs_wait = tr_n("{n} job waits", "{n} jobs wait", summary.jobs)
     free = tr_n("{n} GPU is free", "{n} GPUs are free", summary.free_gpus)
     if summary.surprise == "quota":
         return tr_n(
-            "{jobs} waits on quota while {gpus_are_free}",
-            "{jobs} wait on quota while {gpus_are_free}",
-            number,
-            jobs=jobs,
+            "{jobs_wait}; {n} is held back by a quota, though {gpus_are_free}",
+            "{jobs_wait}; {n} are held back by a quota, though {gpus_are_free}",
+            summary.surprising_jobs,
+            jobs_wait=jobs_wait,
             gpus_are_free=free,
         )
     return tr_n(
-        "{jobs} waits: {gpus_are_free}, but no node has {needed}",
-        "{jobs} wait: {gpus_are_free}, but no node has {needed}",
-        number,
-        jobs=jobs,
+        "{jobs_wait}; {n} is too big for now: {gpus_are_free}, but no node has {needed}",
+        "{jobs_wait}; {n} are too big for now: {gpus_are_free}, but no node has {needed}",
+        summary.surprising_jobs,
+        jobs_wait=jobs_wait,
         gpus_are_free=free,
         needed=summary.smallest_too_big,
     )
-
-
-def _queued_jobs(number: int, queued: int) -> str:
-    if number < queued:
-        return tr_n("{part} of {n} queued job", "{part} of {n} queued jobs", queued, part=figure(number))
-    return job_count(number)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 from msgspec import Struct
@@ -20,14 +20,14 @@ from bot.questions.question import Question, Result
 from bot.questions.verbs import why
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
-from bot.wording.amounts import age, duration, listing, node_count
-from bot.wording.document import Action, Document, Facts, Line, Part, Table, Text, Tone
+from bot.wording.amounts import age, duration, gpus, listing, node_count
+from bot.wording.brevity import with_what_fits
+from bot.wording.document import Action, Document, Facts, Line, Table, Text, Tone
 from bot.wording.jobs import (
     ailment_text,
     closeness_text,
     holder_status,
     progress_text,
-    stall_text,
     use_text,
     whole_name,
 )
@@ -66,27 +66,39 @@ class JobDetails(Result):
         return msgspec.convert(self.status.members, list[MemberRow], from_attributes=True)
 
     def document(self, context: Context) -> Document:
+        return with_what_fits(self._outline(context), self._use_lines(), self._time_lines(context.now))
+
+    def _outline(self, context: Context) -> Document:
         job = self.status.job
         parts = [
-            *self._news(),
-            Facts(list(self._facts(context.now))),
             Table(self.status.members, _cells, [tr("node"), tr("GPUs"), tr("use/mem"), tr("member")]),
             Table(self.namesakes, lambda other: [whole_name(other.job)], title=tr("Also by that name")),
         ]
-        headline = tr("{job}: {progress}.", job=whole_name(job), progress=progress_text(job))
-        return Document(headline, parts, [self._button(context, job.whole_id or job.label)], self._tone())
+        actions = [self._button(context, job.whole_id or job.label)]
+        facts = list(self._facts(context.now))
+        return Document(self._headline(), parts, actions, self._tone(), details=[Facts(facts)] if facts else [])
 
-    def _news(self) -> Iterator[Part]:
-        status = self.status
-        if status.stall:
-            yield Line(tr("It looks stalled: {evidence}.", evidence=stall_text(status.stall)))
-            return
-        if ailment := ailment_text(status, status.job.name):
-            yield Line(ailment)
-        held = status.job.gpus_held
-        busy = sum(member.gpus_busy or 0 for member in status.members)
-        if 0 < busy < held:
-            yield Line(_share_busy(held, busy, idle=sum(member.gpus_idle for member in status.members)))
+    def _headline(self) -> str:
+        job = self.status.job
+        name = whole_name(job)
+        if ailment := ailment_text(self.status, name):
+            return ailment
+        if self.status.has_started and not job.waiting and not any(holder.status for holder in job.holders):
+            return tr("{job} is running on {gpus}.", job=name, gpus=gpus(job.gpus_held, job.shape.kind))
+        return tr("{job}: {progress}.", job=name, progress=progress_text(job))
+
+    def _use_lines(self) -> Iterator[Line]:
+        members, held = self.status.members, self.status.job.gpus_held
+        busy = sum(member.gpus_busy or 0 for member in members)
+        if 0 < busy < held and not self.status.stall:
+            yield Line(_share_busy(held, busy, idle=sum(member.gpus_idle for member in members)))
+
+    def _time_lines(self, now: float) -> Iterator[Line]:
+        holders = self.status.job.holders
+        if starts := [holder.since for holder in holders if holder.since]:
+            yield Line(tr("It has had its GPUs for {duration}.", duration=age(min(starts), now)))
+        if ends := [holder.ends for holder in holders if holder.ends]:
+            yield Line(tr("It reaches its time limit in {duration}.", duration=duration(max(ends) - now)))
 
     def _button(self, context: Context, name: str) -> Action:
         label = tr("Tell me when it ends") if self.status.has_started else tr("Tell me when it starts")
@@ -104,11 +116,6 @@ class JobDetails(Result):
         roles = Counter(member.role for member in self.status.members)
         if len(roles) > 1:
             yield tr("Roles"), listing([f"{figure(members)} × {role}" for role, members in roles.items()], 6)
-        if starts := [holder.since for holder in job.holders if holder.since]:
-            yield tr("Has run for"), age(min(starts), now)
-        if ends := [holder.ends for holder in job.holders if holder.ends]:
-            # Translators: "Left" is the time that a job has left.
-            yield tr("Left"), tr("at most {duration}", duration=duration(max(ends) - now))
         if job.waiting:
             yield tr("Has waited"), age(job.waiting[0].since, now)
         nodes = [self.cluster.nodes[name] for name in dict.fromkeys(holder.node for holder in job.holders)]
@@ -125,11 +132,16 @@ class WaitingJobDetails(JobDetails):
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return self.waits.wants_forecasts()
 
-    def _news(self) -> Iterator[Part]:
-        yield Line(self.waits.explanation())
-        yield from super()._news()
-        yield from self.waits.advice.forecast_lines()
-        yield from self.waits.advice.lines()
+    def document(self, context: Context) -> Document:
+        outline, waits, job = self._outline(context), self.waits, self.status.job
+        parts = [*waits.warnings(), *outline.parts]
+        details = [*waits.advice.details(), *self._use_lines(), *self._time_lines(context.now), *outline.details]
+        if job.holders:
+            outline = replace(outline, parts=[Line(waits.headline(job.name)), *parts], details=details)
+        else:
+            headline = waits.headline(whole_name(job))
+            outline = replace(outline, headline=headline, parts=parts, tone=waits.tone, details=details)
+        return with_what_fits(outline, waits.advice.forecast_lines(), waits.advice.lines())
 
     def _button(self, context: Context, name: str) -> Action:
         return context.button(tr("Why?"), f"why {name}", self.cluster)

@@ -58,7 +58,7 @@ class Mine(WaitingJobs):
         def why(row: QueuedJob) -> str:
             return f"{context.with_cluster(row.cluster, row.job.label)}: {explanation_text(row.explanation)}"
 
-        held_columns = [tr("node"), tr("GPUs"), tr("use/mem"), tr_as("column", "left"), tr("job")]
+        held_columns = [tr("GPUs"), tr("use/mem"), tr_as("column", "left"), tr("job")]
         parts = [
             *ailment_lines(context, self.ailing),
             Line(self._could_start(context)),
@@ -66,13 +66,13 @@ class Mine(WaitingJobs):
             self.waiting_table(context, tr("Waiting"), tr("why"), why),
             self.unchecked_note(),
             *quota_parts(context, self.quotas, tr("Quota")),
-            *uncovered_notes(context, self.quotas),
         ]
+        details = list(uncovered_notes(context, self.quotas))
         if self.unseen_user:
             users = (user for cluster in context.clusters for user in cluster.names.users)
             unseen = tr("I have seen no user called {name}.", name=clip(self.unseen_user, 80))
-            return Document(unseen + did_you_mean(self.unseen_user, users), parts, tone="warning")
-        return Document(self._headline(), parts)
+            return Document(unseen + did_you_mean(self.unseen_user, users), parts, tone="warning", details=details)
+        return Document(self._headline(), parts, details=details)
 
     def _headline(self) -> str:
         whole = 0
@@ -90,13 +90,10 @@ class Mine(WaitingJobs):
         if not context.usage_known:
             return tr("I can't tell what you could start now.")
         sentences = []
-        if sure := sizes_text(self.sizes, sure=True):
-            where = self._where(context, sure=True)
-            # Translators: {sizes} are numbers of GPUs, as in "1, 2 or 4".
-            sentences.append(tr("You could start a job of {sizes} now: {where}.", sizes=sure, where=where))
-        if unsure := sizes_text(self.sizes, sure=False):
-            where = self._where(context, sure=False)
-            sentences.append(tr("A job of {sizes} may fit: {where}.", sizes=unsure, where=where))
+        if any(self.sizes.values()):
+            sentences.append(tr("You could start a job now: {where}.", where=self._where(context, sure=True)))
+        if not all(self.sizes.values()):
+            sentences.append(tr("A job may fit, but I can't be sure: {where}.", where=self._where(context, sure=False)))
         return " ".join(sentences) or tr("You couldn't start a GPU job now.")
 
     def _where(self, context: Context, sure: bool) -> str:
@@ -105,9 +102,9 @@ class Mine(WaitingJobs):
             if gpus := max((size for size, is_sure in sizes.items() if is_sure == sure), default=0):
                 largest.append((gpus, context.with_cluster(cluster, f"{gpus} × {model}")))
         if not largest:
-            return tr("on a mix of models")
+            return tr("{sizes} GPUs, of mixed models", sizes=sizes_text(self.sizes, sure))
         largest.sort(key=lambda opening: -opening[0])
-        return tr("up to {gpus}", gpus=listing([text for _, text in largest], 4, "or"))
+        return tr("up to {gpus}", gpus=listing([text for _, text in largest], 3, "or"))
 
 
 def answer(query: Query, context: Context) -> Mine | Prose:
@@ -151,12 +148,12 @@ def _to_a_stranger(asker: Asker) -> Document:
 
 def _held_cells(context: Context, cluster: ClusterView, holder: Member) -> list[str]:
     remark = holder_status(holder, cluster.work.is_stalled(holder)) or _idle_remark(cluster, holder)
+    name = tr("{member} on {node}", member=member_name(holder), node=context.with_cluster(cluster, holder.node))
     return [
-        context.with_cluster(cluster, holder.node),
         held_amount(cluster.nodes[holder.node], holder),
         use_text(cluster.work.use_by(holder)),
         duration(holder.ends - context.now) if holder.ends and not holder.is_broken else "-",
-        f"{member_name(holder)} ({remark})" if remark else member_name(holder),
+        f"{name}: {remark}" if remark else name,
     ]
 
 

@@ -52,7 +52,7 @@ class WaitingJobs(Result):
                 starts = short_start(self.forecast_of(cluster, job), context.now)
             return [waiting_amount(job), age(job.since, context.now), starts, last_cell(row) + waiting_remark(job)]
 
-        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts"), last_column]
+        columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts in"), last_column]
         return Table(self.queued, cells, columns, title, lambda row: context.why_button(row.cluster, row.job))
 
     def unchecked_note(self) -> Note | None:
@@ -85,28 +85,22 @@ class Queue(WaitingJobs):
             headline = self.narrowing.headline(tr_n("{n} job waits.", "{n} jobs wait.", jobs_in(self.queued)))
         else:
             headline = _headline(context)
-        jobs = self.waiting_table(context, tr("Longest first"), tr("job"), name)
-        parts = [self._reasons_table(context.now), self.unchecked_note(), jobs]
-        return Document(headline, parts, [context.button(tr("Quotas"), "quota")])
+        jobs = self.waiting_table(context, tr("Longest wait first"), tr("job"), name)
+        actions = [context.button(tr("Quotas"), "quota")]
+        return Document(headline, [self._reasons_table(), self.unchecked_note(), jobs], actions)
 
-    def _reasons_table(self, now: float) -> Table[list[QueuedJob]]:
+    def _reasons_table(self) -> Table[list[QueuedJob]]:
         def cells(group: list[QueuedJob]) -> list[str]:
             wanted: Counter[Kind] = Counter()
             for part in (part for row in group for part in row.job.waiting):
                 wanted[part.shape.kind] += part.gpus_at_once
-            _, longest, explanation = group[0]
-            return [
-                figure(jobs_in(group)),
-                amount_text(wanted),
-                age(longest.since, now),
-                explanation_text(explanation),
-            ]
+            return [figure(jobs_in(group)), amount_text(wanted), explanation_text(group[0].explanation)]
 
         groups: dict[Hashable, list[QueuedJob]] = defaultdict(list)
         for row in self.queued:
             groups[row.explanation.gist, row.explanation.is_final].append(row)
         commonest_first = sorted(groups.values(), key=jobs_in, reverse=True)
-        return Table(commonest_first, cells, [tr("jobs"), tr("GPUs"), tr_as("column", "longest"), tr("why")])
+        return Table(commonest_first, cells, [tr("jobs"), tr("GPUs"), tr("why")])
 
 
 def answer(query: Query, context: Context) -> Queue:

@@ -30,8 +30,9 @@ from bot.questions.question import Question, Result
 from bot.questions.search import Cause, Judged, Search, search
 from bot.questions.verbs import why
 from bot.wording.amounts import as_sentence, listing
-from bot.wording.document import Action, Document, Line, Moment, Note, Part, Text, Tone, tr_spans
-from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, start_text
+from bot.wording.brevity import with_what_fits
+from bot.wording.document import Action, Document, Line, Moment, Part, Text, Tone, tr_spans
+from bot.wording.forecasts import basis_text, fair_share_text, grounds_text, in_the_way_text, no_time_text, start_text
 from bot.wording.jobs import job_number, job_text, some_start_text
 from bot.wording.reasons import in_brief, in_full
 
@@ -118,22 +119,24 @@ class When(Result):
 
     def document(self, context: Context) -> Document:
         best, *others = self.prospects
-        parts: list[Part] = [*_grounds(best), *self.advice.lines(with_sooner=True)]
-        parts += [_would_start_on(cluster, placement) for cluster, placement in self.free_elsewhere]
-        for judged, forecast in others:
-            if start := start_text(forecast, context.now):
-                parts.append(Line(tr_spans("On {cluster}: {when}.", cluster=judged.cluster.name, when=start)))
-        if (basis := basis_text(best.forecast)) and not _awaits_a_new_node(best):
-            parts.append(Note(basis))
-        parts += unknown_options(best.judged.job)
-        parts.append(why.namesakes_table(context, self.namesakes))
+        headline, actions = _headline(context, best), self._buttons(context, best)
+        tone = "waiting" if _awaits_a_new_node(best) else _TONES.get(best.forecast.basis, "waiting")
+        parts: list[Part] = [*unknown_options(best.judged.job), why.namesakes_table(context, self.namesakes)]
         if self.found and self.found.verdict == "unknown":
             maybe = verdict_headline(context, self.found)
             if best.forecast.likely is None:
-                return Document(maybe, parts, tone="warning")
-            parts.insert(0, Line(maybe))
-        tone = "waiting" if _awaits_a_new_node(best) else _TONES.get(best.forecast.basis, "waiting")
-        return Document(_headline(context, best), parts, self._buttons(context, best), tone)
+                headline, actions, tone = maybe, [], "warning"
+            else:
+                parts.insert(0, Line(maybe))
+
+        causes = list(_causes(best))
+        remedy = list(self.advice.lines(with_sooner=True))
+        elsewhere = [_would_start_on(cluster, placement) for cluster, placement in self.free_elsewhere]
+        if not remedy:
+            remedy, elsewhere = [*elsewhere[:1]], elsewhere[1:]
+        details = [*self.advice.details(with_sooner=True), *elsewhere, *_on_other_clusters(context, others)]
+        details += [*causes[1:], *_grounds(best)]
+        return with_what_fits(Document(headline, parts, actions, tone, details=details), causes[:1], remedy)
 
     def _buttons(self, context: Context, prospect: Prospect) -> list[Action]:
         (cluster, job, _), forecast = prospect
@@ -250,13 +253,11 @@ def _headline(context: Context, prospect: Prospect) -> Text:
             return as_sentence(in_full(job.stopped_by[0]))
         case "never":
             return _because(tr_n("{job} can never start", "{job} can never start", number, job=name), prospect.obstacle)
-        case "held":
-            return _because(tr("I can give {job} no time", job=name), prospect.obstacle)
         case "none" if _awaits_a_new_node(prospect):
             # Translators: {job} may be singular or plural, as in "train-42" or "8 H100s".
             return _because(tr("{job} should start once a new node is up", job=name), prospect.obstacle)
-        case "none":
-            return _because(tr("I have no ground for a forecast of {job}", job=name), prospect.obstacle)
+        case "none" | "held":
+            return _because(tr("I can't say when {job} will start", job=name), prospect.obstacle)
     start = start_text(forecast, context.now)
     if len(context.clusters) > 1 and not job.wait:
         return tr_spans("{job} should start on {cluster} {when}.", job=name, cluster=cluster.name, when=start)
@@ -264,21 +265,41 @@ def _headline(context: Context, prospect: Prospect) -> Text:
     return tr_spans("{job} should start {when}.", job=name, when=start)
 
 
-def _grounds(prospect: Prospect) -> Iterator[Line]:
-    (cluster, job, _), forecast = prospect
+def _causes(prospect: Prospect) -> Iterator[Line]:
+    """Why it isn't sooner, the most telling first."""
+    (_, job, _), forecast = prospect
     if forecast.likely and (obstacle := prospect.obstacle):
         yield Line(as_sentence(in_full(obstacle)))
+    if forecast.basis == "none" and not _awaits_a_new_node(prospect) and (no_time := no_time_text(forecast)):
+        yield Line(no_time)
     if forecast.likely and job.wait and job.wait.cause not in ("resources", "priority"):
-        yield Line(as_sentence(in_brief(job.wait.reason)))
+        names_the_job = job.wait.cause == "dependency" and forecast.awaited and not forecast.ahead.jobs
+        if not names_the_job:
+            yield Line(as_sentence(in_brief(job.wait.reason)))
+    if in_the_way := in_the_way_text(forecast):
+        yield Line(in_the_way)
+
+
+def _on_other_clusters(context: Context, prospects: Sequence[Prospect]) -> Iterator[Line]:
+    for judged, forecast in prospects:
+        if start := start_text(forecast, context.now):
+            yield Line(tr_spans("It should start on {cluster} {when}.", cluster=judged.cluster.name, when=start))
+
+
+def _grounds(prospect: Prospect) -> Iterator[Part]:
+    (cluster, job, _), forecast = prospect
     if grounds := grounds_text(forecast):
         yield Line(grounds)
+    if basis := basis_text(forecast):
+        yield Line(basis)
     if job.wait is None:
         return
     fair_share = cluster.snapshot.fair_shares.get((job.team or "", job.user or ""))
     if job.wait.cause == "priority" and fair_share is not None:
         yield Line(fair_share_text(job.user or "", fair_share))
     if job.wait.starts and forecast.basis not in ("never", "scheduler"):
-        yield Line(tr_spans("Slurm plans for {time}, if every job uses its whole limit.", time=Moment(job.wait.starts)))
+        time = Moment(job.wait.starts)
+        yield Line(tr_spans("Slurm's own estimate is {time}. It assumes that no job ends early.", time=time))
 
 
 def _because(clause: str, obstacle: Reason | None) -> str:
@@ -289,8 +310,8 @@ def _because(clause: str, obstacle: Reason | None) -> str:
 
 def _would_start_on(cluster: ClusterView, placement: Placement) -> Line:
     model = placement.offers[0].pool.label
-    nodes = f"{listing(placement.nodes, 4)} ({cluster.name})"
-    return Line(tr("A job of its size would start now: {model} on {nodes}.", model=model, nodes=nodes))
+    values = {"cluster": cluster.name, "model": model, "nodes": listing(placement.nodes)}
+    return Line(tr("On the cluster {cluster}, a job of its size would start now: {model} on {nodes}.", **values))
 
 
 def _prospect_row(prospect: Prospect) -> ProspectRow:

@@ -22,9 +22,10 @@ from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
 from bot.status import Explanation, ending_of
 from bot.status.headroom import holders_of_quota
-from bot.what_if import is_held_back
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
-from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
+from bot.wording.brevity import with_what_fits
+from bot.wording.document import Document, Facts, Line, Moment, Note, Table, Text, Tone, tr_spans
+from bot.wording.forecasts import in_the_way_text
 from bot.wording.jobs import (
     ailment_text,
     ending_text,
@@ -82,22 +83,25 @@ class Waits(Advised):
         return placement_rows(self.cluster, self.judgement.placement if self.verdict == "fits" else None)
 
     def document(self, context: Context) -> Document:
-        job = self.job
+        name = self.job.id or self.job.label
+        watch = context.button(tr("Tell me when it starts"), f"watch job {name}", self.cluster)
+        when = context.button(tr("When?"), f"when {name}", self.cluster)
         half_started = Line(as_sentence(progress_text(self.job))) if self.job.state == "half-started" else None
-        parts = [
-            half_started,
-            *self.advice.forecast_lines(),
+        parts = [half_started, *self.warnings(), self._quota_table(context), namesakes_table(context, self.namesakes)]
+        causes = list(self.cause_lines(context.now))
+        details = [
+            *causes[1:],
+            *self.advice.details(with_sooner=True),
             Facts(list(self._facts(context))),
-            *self._room_lines(),
-            *self.advice.lines(with_sooner=True),
-            self._quota_table(context),
+            *self._notes(),
         ]
-        parts += [*self._notes(), namesakes_table(context, self.namesakes)]
-        if self.judgement.verdict == "never":
-            return Document(self._headline(), parts, tone="no")
-        watch = context.button(tr("Tell me when it starts"), f"watch job {job.id or job.label}", self.cluster)
-        when = context.button(tr("When?"), f"when {job.id or job.label}", self.cluster)
-        return Document(self._headline(), parts, [watch, when])
+        actions = [] if self.verdict == "never" else [watch, when]
+        document = Document(self.headline(self.job.label), parts, actions, self.tone, details=details)
+        return with_what_fits(document, causes[:1], self.advice.forecast_lines(), self.advice.lines(with_sooner=True))
+
+    @property
+    def tone(self) -> Tone:
+        return "no" if self.verdict == "never" else "plain"
 
     @property
     def _wait(self) -> Wait:
@@ -108,25 +112,34 @@ class Waits(Advised):
     def _doubts(self) -> list[Unjudged]:
         return [cause for cause in self.judgement.causes if isinstance(cause, Unjudged)]
 
-    def _headline(self) -> str:
-        if self.judgement.verdict == "never":
-            return tr("{job} can never fit as it is: {reason}.", job=self.job.label, reason=self._reason())
-        return self._with_doubts(tr("{job} waits: {reason}.", job=self.job.label, reason=self._reason()))
+    def headline(self, name: str) -> str:
+        reason = in_full(self.why.reason) if self.why.is_final else in_brief(self.why.reason)
+        if self.verdict == "never":
+            return tr("{job} can never start as it is: {reason}.", job=name, reason=reason)
+        if self.job.running:
+            return tr("Part of {job} hasn't started: {reason}.", job=name, reason=reason)
+        return tr("{job} hasn't started: {reason}.", job=name, reason=reason)
 
-    def explanation(self) -> str:
-        """The headline, for where the job has been named already."""
-        if self.judgement.verdict == "never":
-            return tr("It can never fit as it is: {reason}.", reason=self._reason())
-        return self._with_doubts(tr("It waits: {reason}.", reason=self._reason()))
+    def warnings(self) -> Iterator[Line]:
+        """What changes the answer, and so is never put under Details."""
+        wait = self._wait
+        if self.verdict == "unknown":
+            doubts = map(as_sentence, unjudged_text(self._doubts)[:1])
+            yield Line(" ".join([tr("I can't tell whether it would fit."), *doubts]))
+        if wait.deadline and wait.starts and wait.starts + (self.job.seconds or 0) > wait.deadline:
+            yield Line(["⚠️ ", tr("It is likely to miss its deadline, and then it will be cancelled.")])
 
-    def _reason(self) -> str:
-        return in_full(self.why.reason) if self.why.is_final else in_brief(self.why.reason)
-
-    def _with_doubts(self, sentence: str) -> str:
-        if self.judgement.verdict != "unknown":
-            return sentence
-        doubts = map(as_sentence, unjudged_text(self._doubts))
-        return " ".join([sentence, tr("I can't tell whether it would fit."), *doubts])
+    def cause_lines(self, now: float) -> Iterator[Line]:
+        """The headline's cause with its names and figures, the most telling first."""
+        for other in self.awaited:
+            yield Line(tr("It waits for {job}.", job=_awaited_text(other, now)))
+        forecast = self.advice.forecast
+        if self._wait.cause == "priority" and forecast and forecast.ahead.jobs:
+            yield Line(in_the_way_text(forecast))
+        if self.verdict == "unknown":
+            yield from (Line(as_sentence(doubt)) for doubt in unjudged_text(self._doubts)[1:])
+        else:
+            yield from self._room_lines()
 
     def _facts(self, context: Context) -> Iterator[tuple[str, Text]]:
         job, wait = self.job, self._wait
@@ -135,16 +148,8 @@ class Waits(Advised):
         if job.array:
             yield tr("Array"), tasks_text(job)
         yield tr("Waited"), age(job.since, context.now)
-        for other in self.awaited:
-            yield tr("Waits for"), _awaited_text(other, context.now)
         if wait.deadline:
-            too_late = wait.starts and wait.starts + (job.seconds or 0) > wait.deadline
-            deadline: Text = Moment(wait.deadline)
-            if too_late:
-                deadline = tr_spans(
-                    "{time}. At the estimated start it would miss that, so it will be cancelled", time=deadline
-                )
-            yield tr("Deadline"), deadline
+            yield tr("Deadline"), Moment(wait.deadline)
         if wait.starts:
             yield tr("Scheduler's estimate"), Moment(wait.starts)
         if (wait.reason.code, wait.reason.about) == ("at_limit", "namespace"):
@@ -152,10 +157,8 @@ class Waits(Advised):
         else:
             yield tr("Scheduler says"), wait.message or wait.scheduler_code
 
-    def _room_lines(self) -> Iterator[Part]:
+    def _room_lines(self) -> Iterator[Line]:
         judgement, wait = self.judgement, self._wait
-        if judgement.verdict == "unknown":
-            return
         if judgement.verdict == "never":
             is_said = isinstance(judgement.causes[0], NoFlavor) and wait.reason.about == "flavor"
             others = [it for it in judgement.causes[1:] if not (is_said and it == wait.reason)]
@@ -174,9 +177,7 @@ class Waits(Advised):
         if obstacles and all(isinstance(cause, OverQuota) for cause in obstacles):
             yield Line(tr("The hardware is free, but {reasons}.", reasons=_all_of(obstacles)))
         elif obstacles:
-            yield Line(tr("In its way: {reasons}.", reasons="; ".join(map(in_full, obstacles))))
-        if not is_held_back(self.part, judgement):
-            yield Line(tr("It can fit as it is, once there is room."))
+            yield Line(" ".join(as_sentence(in_full(obstacle)) for obstacle in obstacles))
 
     def _quota_table(self, context: Context) -> Table[Member]:
         def cells(holder: Member) -> list[str]:
@@ -274,9 +275,8 @@ class Ended(_NotWaiting):
         ending = self.ending
         event: Text = f"{job_name(self.job)} {ending_text(ending)}"
         if ending.at:
-            ago, at = age(ending.at, now), Moment(ending.at)
             # Translators: {event} is a clause, as in "train-42 ran out of time".
-            event = tr_spans("{event} {duration} ago, at {time}", event=event, duration=ago, time=at)
+            event = tr_spans("{event} {duration} ago", event=event, duration=age(ending.at, now))
         if ending.nodes:
             return tr_spans("{event}, on {nodes}.", event=event, nodes=ending.nodes)
         return tr_spans("{clause}.", clause=event)
