@@ -88,16 +88,15 @@ def duration(seconds: float) -> str:
 
 
 def exact_duration(seconds: float) -> str:
-    """To the minute, for a limit that someone will type."""
-    return _in_units(int(seconds) // MINUTE * MINUTE or int(seconds))
+    """To the minute, for a limit that someone will type: in hours, as they type it, unless it is whole days."""
+    whole = int(seconds) // MINUTE * MINUTE or int(seconds)
+    return _in_units(whole, with_days=whole % DAY == 0)
 
 
-def _in_units(seconds: int) -> str:
-    days, seconds = divmod(seconds, DAY)
+def _in_units(seconds: int, with_days: bool = True) -> str:
+    days, seconds = divmod(seconds, DAY) if with_days else (0, seconds)
     hours, seconds = divmod(seconds, HOUR)
     minutes, seconds = divmod(seconds, MINUTE)
-    if days and minutes:  # three units are too many to take in
-        days, hours = 0, 24 * days + hours
     parts = []
     if days:
         parts.append(tr("{days} d", days=days))

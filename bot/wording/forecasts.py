@@ -44,7 +44,7 @@ def _clock_times(forecast: Forecast, now: float) -> tuple[float, float]:
     likely, by = forecast.likely or now, forecast.by or now
     doubt = max(by - likely, _LEAST_DOUBT * (likely - now))
     step = next(step for below, step in _CLOCK_ROUNDING if doubt < below)
-    rounded_by = math.ceil(by / step) * step
+    rounded_by: float = math.ceil(by / step) * step
     if forecast.at_the_latest:
         rounded_by = min(rounded_by, forecast.at_the_latest.at)
     return min(round(likely / step) * step, rounded_by), rounded_by
@@ -58,14 +58,14 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("now")
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
-    if forecast.by - now > _TOO_FAR_FOR_A_CLOCK:
-        return _start_in_days(forecast.likely - now, forecast.by - now, is_a_bound=forecast.basis in _BOUNDS)
-    likely, by = _clock_times(forecast, now)
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr_spans("by {time}", time=Moment(by))
+        return tr("within about {duration}", duration=_at_most(forecast.by - now))
+    if forecast.by - now > _TOO_FAR_FOR_A_CLOCK:
+        return _start_in_days(forecast.likely - now, forecast.by - now)
+    likely, by = _clock_times(forecast, now)
     if min(likely, forecast.likely) - now < _ANY_MOMENT:
-        around: Text = tr("soon")
+        around: Text = tr("at any moment")
     else:
         # Translators: completes "it should start …".
         around = tr_spans("around {time}", time=Moment(likely))
@@ -75,14 +75,11 @@ def start_text(forecast: Forecast, now: float) -> Text:
     return tr_spans("{when}, and probably no later than {time}", when=around, time=Moment(by))
 
 
-def _start_in_days(likely_wait: float, longest_wait: float, is_a_bound: bool) -> str:
+def _start_in_days(likely_wait: float, longest_wait: float) -> str:
     """So far ahead, a time of day would claim too much."""
     within = duration(math.ceil(longest_wait / DAY) * DAY)
-    if is_a_bound:
-        # Translators: completes "it should start …".
-        return tr("within {duration}", duration=within)
     about = roughly(likely_wait)
-    when = tr("soon") if likely_wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
+    when = tr("at any moment") if likely_wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
     if about == within:
         return when
     # Translators: completes "it should start …". {when} is as in "in about 2 d".

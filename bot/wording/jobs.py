@@ -371,7 +371,7 @@ def change_text(remedy: Remedy) -> str:
         case "preemptible_priority":
             return tr("with the preemptible priority class {name}", name=dict(job.traits)["priority-class"])
         case "preemptible":
-            return tr("if you mark it preemptible (other jobs may then stop it)")
+            return tr("if you let other jobs stop it (mark it preemptible)")
         case "shorter_time":
             return tr("with a time limit of {duration}", duration=exact_duration(job.seconds or 0))
         case "own_reservation":

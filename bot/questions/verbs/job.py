@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
+from bot.model import Kind
 from bot.model.closeness import closeness
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -20,9 +21,9 @@ from bot.questions.question import Question, Result
 from bot.questions.verbs import why
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
-from bot.wording.amounts import age, duration, gpus, listing, node_count
+from bot.wording.amounts import age, duration, gpus_by_kind, listing, node_count
 from bot.wording.brevity import with_what_fits
-from bot.wording.document import Action, Document, Facts, Line, Table, Text, Tone
+from bot.wording.document import Action, Document, Facts, Line, Part, Table, Text, Tone
 from bot.wording.jobs import (
     ailment_text,
     closeness_text,
@@ -70,7 +71,7 @@ class JobDetails(Result):
 
     def _outline(self, context: Context) -> Document:
         job = self.status.job
-        parts = [
+        parts: list[Part] = [
             Table(self.status.members, _cells, [tr("node"), tr("GPUs"), tr("use/mem"), tr("member")]),
             Table(self.namesakes, lambda other: [whole_name(other.job)], title=tr("Also by that name")),
         ]
@@ -84,7 +85,10 @@ class JobDetails(Result):
         if ailment := ailment_text(self.status, name):
             return ailment
         if self.status.has_started and not job.waiting and not any(holder.status for holder in job.holders):
-            return tr("{job} is running on {gpus}.", job=name, gpus=gpus(job.gpus_held, job.shape.kind))
+            held: Counter[Kind] = Counter()
+            for holder in job.holders:
+                held[self.cluster.nodes[holder.node].pool(holder.resource).kind] += holder.gpus
+            return tr("{job} is running on {gpus}.", job=name, gpus=gpus_by_kind(held) or tr("no GPU"))
         return tr("{job}: {progress}.", job=name, progress=progress_text(job))
 
     def _use_lines(self) -> Iterator[Line]:

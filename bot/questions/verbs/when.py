@@ -275,7 +275,7 @@ def _causes(prospect: Prospect) -> Iterator[Line]:
     if forecast.likely and job.wait and job.wait.cause not in ("resources", "priority"):
         names_the_job = job.wait.cause == "dependency" and forecast.awaited and not forecast.ahead.jobs
         if not names_the_job:
-            yield Line(as_sentence(in_brief(job.wait.reason)))
+            yield Line(tr("It waits: {reason}.", reason=in_brief(job.wait.reason)))
     if in_the_way := in_the_way_text(forecast):
         yield Line(in_the_way)
 

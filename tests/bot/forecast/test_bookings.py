@@ -46,8 +46,8 @@ def test_a_job_starts_only_if_it_ends_before_the_one_ahead_is_due(slurm, verdict
     reply = cluster(whole_node(**told | ({"start_time": after(4)} if told else {})))
     assert [verdict(words, reply) for words in ("time=3h55m", "time=4h", "1")] == ["fits", "waits", "waits"]
     document = slurm("free time=12h -o json", **reply).json
-    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=3h45m"]
-    assert "It starts now if it asks for 3 h 45 min or less" in slurm("free", **reply).out.replace("\n", " ")
+    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=3h30m"]
+    assert "It would start now with a time limit of 3 h 30 min" in slurm("free", **reply).out.replace("\n", " ")
 
 
 @pytest.mark.parametrize(
@@ -167,8 +167,8 @@ def test_a_job_that_backfill_has_passed_over_leaves_a_doubt(verdict):
 
 def test_a_snippet_gets_the_limit_that_starts_it_unless_one_was_asked_for(slurm):
     reply = cluster(whole_node())
-    assert "--time=3:45:00" in slurm("snippet 2 -o plain", **reply).out
-    assert "I added a time limit of 3 h 45 min" in slurm("snippet 2", **reply).out
+    assert "--time=3:30:00" in slurm("snippet 2 -o plain", **reply).out
+    assert "I added a time limit of 3 h 30 min" in slurm("snippet 2", **reply).out
     assert slurm("snippet 2 time=5h -o plain", **reply).out == ""
 
 
@@ -183,7 +183,7 @@ def test_a_node_that_slurm_plans_for_an_unseen_job_is_in_doubt(verdict):
 def test_a_waiting_job_minds_only_those_ahead(slurm):
     first, second = whole_node(1, priority=wrapped(9)), pending(2, "gres/gpu:1", state_reason="Priority")
     (shorter, *_) = slurm("when 2 -o json", **cluster(first, second)).json["sooner"]
-    assert shorter["update"] == "scontrol update JobId=2 TimeLimit=3:45:00"
+    assert shorter["update"] == "scontrol update JobId=2 TimeLimit=3:30:00"
     assert "planned" not in slurm("why 1", **cluster(first, second)).out
 
 

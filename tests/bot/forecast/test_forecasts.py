@@ -91,10 +91,12 @@ def test_no_time_comes_with_its_true_reason(slurm):
         return slurm("when 2", nodes=nodes, jobs=jobs).out
 
     assert "I see room for it now" in said([node("g")], waiting(2, 1, 1, submit_time=NOW - HOUR))
-    assert "that takes time limits" in said([node("g", 4)], job(1, "g", 4, time_limit=None), waiting(2, 1, 1))
-    assert "in service won't have room" in said([node("g", 4, ["MIXED", "DRAIN"])], FULL, waiting(2, 1, 1))
+    assert "when the jobs in its way will end" in said(
+        [node("g", 4)], job(1, "g", 4, time_limit=None), waiting(2, 1, 1)
+    )
+    assert "working nodes won't have room" in said([node("g", 4, ["MIXED", "DRAIN"])], FULL, waiting(2, 1, 1))
     unknown = waiting(2, 1, 1, state_reason="Dependency", dependency="afterok:77")
-    assert "time limits" not in said([node("g", 4)], FULL, unknown)
+    assert "jobs in its way" not in said([node("g", 4)], FULL, unknown)
 
 
 def test_a_job_that_is_kept_from_free_room_starts_in_its_turn(when):

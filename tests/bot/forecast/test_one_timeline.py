@@ -11,6 +11,7 @@ import pytest
 
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
+from bot.wording.document import Moment, spans
 from tests.support import objects, queues
 from tests.support.accounted import Accounted
 from tests.support.bots import MONDAY
@@ -34,14 +35,14 @@ def test_a_node_that_a_reservation_frees_first_gives_both_times(slurm):
         "jobs": [job(1, "h", 4, start_time=NOW - HOUR, end_time=NOW + 10 * HOUR)],
         "reservations": [reservation("class", "g", NOW - HOUR, free_at)],
     }
-    out = slurm("free 4", **reply).out
-    assert times_in(out) == [clock(free_at)] * 2 and "enough on g by" in out
+    out = slurm("free 4 -v", **reply).out
+    assert times_in(out) == [clock(free_at)] and "room on g by" in out
 
 
 def test_at_the_latest_is_after_the_jobs_ahead(slurm):
     jobs = [job(1, "g", 4, end_time=NOW + HOUR), pending(2, "gres/gpu:4", time_limit=9 * 60)]
     for question in ("free 4", "when 4"):
-        assert times_in(slurm(question, nodes=[node("g", 4)], jobs=jobs).out) == [clock(NOW + 10 * HOUR)] * 2
+        assert times_in(slurm(f"{question} -v", nodes=[node("g", 4)], jobs=jobs).out) == [clock(NOW + 10 * HOUR)]
 
 
 @pytest.mark.parametrize(("hours", "is_promised"), [(3, False), (5, True)])
@@ -49,7 +50,7 @@ def test_there_is_no_at_the_latest_for_a_job_that_backfills(slurm, hours, is_pro
     """If job 1 ends early, job 3 takes the GPUs of job 2."""
     jobs = [job(1, "g", 2, end_time=NOW + 6 * HOUR), job(2, "g", 2, end_time=NOW + 2 * HOUR)]
     jobs.append(pending(3, "gres/gpu:4", time_limit=5 * 60))
-    out = slurm(f"when 2 time={hours}h", nodes=[node("g", 4)], jobs=jobs).out
+    out = slurm(f"when 2 time={hours}h -v", nodes=[node("g", 4)], jobs=jobs).out
     assert "should start within" in out and ("at the latest" in out) == is_promised
 
 
@@ -63,7 +64,7 @@ def test_there_is_no_at_the_latest_for_a_job_that_backfills(slurm, hours, is_pro
 )
 def test_there_is_no_at_the_latest_where_limits_do_not_bound_the_wait(slurm, others):
     jobs = [job(1, "g", 2, end_time=NOW + 2 * HOUR), *others]
-    out = slurm("when 2 time=1h", nodes=[node("g", 4)], jobs=jobs).out
+    out = slurm("when 2 time=1h -v", nodes=[node("g", 4)], jobs=jobs).out
     assert "should start" in out and "at the latest" not in out
 
 
@@ -123,20 +124,21 @@ async def test_a_guessed_length_is_no_time_limit():
     past = history(random.Random(7), None, longest_wait=MINUTE)
     bot = Accounted(past, nodes=[node("g", 4)], jobs=[running])
     said = str((await bot.reply("when 4")).document)
-    assert "if jobs run long" in said and "at the latest" not in said
+    assert "how long jobs usually run" in said and "at the latest" not in said
 
 
 async def test_a_likely_wait_is_not_rounded_past_the_limit():
     running = job(1, "g", 4, start_time=MONDAY - MINUTE, end_time=MONDAY + 170 * MINUTE)
     past = [JobRun(str(n), n * HOUR, 4, n * HOUR, (n + 1) * HOUR, limit=HOUR, line="main") for n in range(12)]
     reply = await Accounted(past, nodes=[node("g", 4)], jobs=[running]).reply("when 4")
-    assert "in about 2 h" in str(reply.document.headline)
+    times = [span.at for span in spans(reply.document.headline) if isinstance(span, Moment)]
+    assert times and all(MONDAY + 2 * HOUR <= at <= MONDAY + 170 * MINUTE for at in times)
 
 
 def test_room_that_others_wait_for_has_one_verdict_and_one_time(gpus):
     free, when = (gpus(f"--demo {verb} 3 h200").out for verb in ("free", "when"))
-    assert all(re.search(r"asks for 1 d 9 h \d+ min or less: H200 141GB on gpu08", text) for text in (free, when))
-    assert re.findall(r"in about [^,]+", free) == re.findall(r"in about [^,]+", when)[:1] != []
+    assert all(re.search(r"a time limit of 33 h: H200 141GB on gpu08", text) for text in (free, when))
+    assert re.findall(r"around [^,.]+", free) == re.findall(r"around [^,.]+", when)[:1] != []
 
 
 def test_a_job_that_partly_runs_and_never_ends_leaves_others_their_times(ask):
@@ -147,13 +149,13 @@ def test_a_job_that_partly_runs_and_never_ends_leaves_others_their_times(ask):
         objects.pod("a/s-1", None, 1, **own),
         objects.pod("a/p", "n", 7, **limited),
     ]
-    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 6").out
+    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 6 -v").out
 
 
 def test_a_launcher_ends_with_its_workers(ask):
     own = {"meta": {"ownerReferences": [{"kind": "Job", "name": "j"}]}, "status": {"startTime": objects.stamp(NOW)}}
     pods = [objects.pod(f"a/p{gpus}", "n", gpus, activeDeadlineSeconds=HOUR, **own) for gpus in (0, 8)]
-    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 8").out
+    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 8 -v").out
 
 
 @pytest.mark.parametrize(

@@ -74,9 +74,9 @@ def random_words(dice, scheduler):
 
 
 class Bot:
-    def __init__(self, upstream, cluster):
+    def __init__(self, upstream, cluster, now=MONDAY):
         self.upstream, self.store = upstream, Store.in_memory()
-        upstream.settings, upstream.clock = cluster, lambda: MONDAY
+        upstream.settings, upstream.clock = cluster, lambda: now
         collector = Collector(cluster, upstream, None, Config(), upstream.clock)
         self.dispatcher = Dispatcher(Config(), [collector], self.store, upstream.clock)
 
