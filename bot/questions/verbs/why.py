@@ -177,7 +177,7 @@ class Waits(Advised):
         if obstacles and all(isinstance(cause, OverQuota) for cause in obstacles):
             yield Line(tr("The hardware is free, but {reasons}.", reasons=_all_of(obstacles)))
         elif obstacles:
-            yield Line(" ".join(as_sentence(in_full(obstacle)) for obstacle in obstacles))
+            yield Line(tr("There is no room for it now: {reasons}.", reasons=_all_of(obstacles)))
 
     def _quota_table(self, context: Context) -> Table[Member]:
         def cells(holder: Member) -> list[str]:
