@@ -151,8 +151,8 @@ def test_a_job_whose_pods_a_quota_refuses_is_in_the_queue_until_it_is_gone(kube,
     kube.create(job)
     (entry,) = until(lambda: gpus("queue -o json").json["waiting"])
     assert (entry["name"], entry["gpus"], entry["cause"]) == ("train", 4, "quota")
-    assert "1 job waits on quota while 8 GPUs are free" in gpus("").out
-    assert "would fit now with 2 GPUs" in gpus("why train").out
+    assert "1 is held back by a quota, though 8 GPUs are free" in gpus("").out
+    assert "would start now with 2 GPUs" in gpus("why train").out
     kube.clear("capped")
     assert gpus("queue -o json").json["waiting"] == []
 

@@ -62,7 +62,7 @@ def test_totals_limits_and_reasons(lab, gpus):
     assert "would run into the maintenance firmware on a100-04" in gpus("why too-long").out
     assert "Xid 79 on GPU 2 (set by root)" in gpus("node a100-03").out
     assert "a100-04: only until maintenance" in gpus("free 4 time=1h").out
-    assert "It starts now if it asks for 7 h" in gpus("free 3 h100").out
+    assert "It would start now with a time limit of 7 h" in gpus("free 3 h100").out
 
 
 def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):
@@ -154,9 +154,9 @@ def test_a_suggested_shorter_time_really_starts_by_backfill(lab, gpus):
         document = gpus(f"when {job} -o json").json
         (forecast,) = document["forecasts"]
         assert forecast["jobs_ahead"] == 2 and forecast["likely"] <= forecast["by"] and forecast["scheduler_estimate"]
-        assert "fair-share factor of news" in gpus(f"when {job}").out
+        assert "news has used" in gpus(f"when {job} -v").out
         (option,) = [it for it in document["sooner"] if it["change"] == "shorter_time"]
-        assert option["basis"] == "now" and 7 * 3600 < option["time_limit"] < 8 * 3600
+        assert option["basis"] == "now" and option["time_limit"] == 7 * 3600
         assert lab.run("squeue", "-hj", job, "-o", "%T").stdout == "PENDING\n"
         assert lab.run(*shlex.split(option["update"]), user="news").returncode == 0
         until(lambda: lab.run("squeue", "-hj", job, "-o", "%T").stdout == "RUNNING\n", timeout=20)

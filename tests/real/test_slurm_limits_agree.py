@@ -140,7 +140,7 @@ def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):
     assert planned == lab.run("squeue", "-hj", without_gpus, "-o", "%e").stdout.strip()
     at = time.strftime("%H:%M", time.strptime(planned, "%Y-%m-%dT%H:%M:%S"))
     for route in LIVE:
-        out = gpus(f"why {waiting}", *route).out
+        out = gpus(f"why {waiting} -v", *route).out
         assert "a100-03" in out and f"{at} at the latest" in out, out
 
 

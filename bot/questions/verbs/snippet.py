@@ -19,7 +19,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import Search, search
 from bot.questions.verbs import free
-from bot.what_if import TIME_TO_SUBMIT
+from bot.what_if import TIME_TO_SUBMIT, plain_limit
 from bot.wording.amounts import as_sentence, exact_duration, listing
 from bot.wording.document import Code, Document, Line, Note, Part
 from bot.wording.jobs import SNIPPET_NAMES, role_text
@@ -64,7 +64,10 @@ class Snippet(Result):
             yield Line(tr("I added a time limit of {duration}. With a longer one it may have to wait.", duration=limit))
         elif not job.seconds and 0 < longest < math.inf:
             yield Line(
-                tr("It starts now only with a time limit of {duration} or less.", duration=exact_duration(longest))
+                tr(
+                    "It starts now only with a time limit of {duration} or less.",
+                    duration=exact_duration(plain_limit(longest)),
+                )
             )
         if not job.shape.amounts.keys() >= {"cpu", "memory"}:
             yield Note(tr("Your script's own CPUs and memory apply. Add cpu= and mem= to have them checked."))

@@ -125,7 +125,7 @@ def test_the_head_of_a_strict_queue_keeps_its_quota_from_borrowers(ask, reclaims
 def test_it_names_whom_kueue_would_preempt(ask):
     own = queue(gpus=4, used=4, preemption={"withinClusterQueue": "LowerPriority"})
     items = [*PLAIN, *own, *admitted("old", 4), HIGH]
-    assert "by preempting nlp/old" in free(ask, items, URGENT, "text")
+    assert "by preempting (stopping) nlp/old" in free(ask, items, URGENT, "text")
     assert free(ask, items, job(4))["preempts"] == []
 
 

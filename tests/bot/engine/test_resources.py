@@ -155,7 +155,7 @@ def test_a_drained_pod_needs_its_port_elsewhere(ask):
 
 
 @pytest.mark.parametrize("pod_spec", [spec({EFA: 4}), on_the_host()])
-@pytest.mark.parametrize(("hours", "words"), [(5, "within about 5 h"), (24 * 900, "no ground")])
+@pytest.mark.parametrize(("hours", "words"), [(5, "within about 5 h"), (24 * 900, "can't say when")])
 def test_the_timeline_frees_it_when_its_holder_ends(ask, pod_spec, hours, words):
     holder = pod("a/p", "n", status={"startTime": stamp(clock.now())}, activeDeadlineSeconds=hours * 3600, **pod_spec)
     Path("job.json").write_text(json.dumps(job(pod_spec)))

@@ -171,7 +171,7 @@ def test_a_job_may_not_run_into_a_reservation(slurm):
     assert slurm("free time=2h -o json", **reply).json["verdict"] == "fits"
     document = slurm("free time=121m -o json", **reply).json
     assert (document["verdict"], document["fits"], codes(document)) == ("waits", [], ["runs_into_reservation"])
-    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=1h50m"]
+    assert [remedy["command"] for remedy in document["remedies"]] == ["free 1 time=1h30m"]
 
 
 def test_a_node_that_waiting_jobs_may_claim_is_sure_only_for_a_job_that_ends_first(slurm):
@@ -179,7 +179,7 @@ def test_a_node_that_waiting_jobs_may_claim_is_sure_only_for_a_job_that_ends_fir
     reply = {"nodes": [slurm_.node("g"), slurm_.node("h", used=4)], "jobs": [planned]}
     document = slurm("free 3 time=12h -o json", **reply).json
     assert (document["verdict"], codes(document)) == ("unknown", ["planned"])
-    assert [remedy["command"] for remedy in document["remedies"]] == ["free 3 time=7h45m"]
+    assert [remedy["command"] for remedy in document["remedies"]] == ["free 3 time=7h"]
     assert slurm("free 3 time=7h55m -o json", **reply).json["verdict"] == "fits"
     too_big_for_it = reply | {"jobs": [planned | {"tres_per_node": "gres/gpu:8"}]}
     assert slurm("free 3 time=12h -o json", **too_big_for_it).json["verdict"] == "fits"
@@ -221,7 +221,7 @@ def test_at_the_latest_waits_for_nodes_of_one_model(slurm):
     ends = {"a1": 30, "h": 40, "a2": 50}
     jobs = [slurm_.job(hours, name, 4, end_time=wrapped(now + hours * 3600)) for name, hours in ends.items()]
     when = time.strftime("%a %d %b %H:%M", time.localtime(now + 50 * 3600))
-    assert f"on a1 and a2 by {when} at the latest" in slurm("free 4 nodes=2", nodes=nodes, jobs=jobs).out
+    assert f"on a1 and a2 by {when} at the latest" in slurm("free 4 nodes=2 -v", nodes=nodes, jobs=jobs).out
 
 
 def test_a_real_slurm_job_may_mix_models_and_typed_words_may_not(slurm):
@@ -285,7 +285,7 @@ def test_a_quota_on_one_model_leaves_the_node_s_other_model(slurm):
 @pytest.mark.parametrize("reason", ["InvalidAccount", "BadConstraints", "Licenses"])
 def test_no_remedy_is_offered_for_what_no_change_of_shape_would_lift(slurm, reason):
     run = slurm("why 1", nodes=[slurm_.node("g", used=2)], jobs=[pending(1, "gres/gpu:4", state_reason=reason)])
-    assert "waits" in run.out and "fit" not in run.out
+    assert "hasn't started" in run.out and "fit" not in run.out
 
 
 def test_a_job_with_a_reservation_may_use_a_partition_that_needs_one(slurm):

@@ -188,7 +188,7 @@ def test_too_many_for_one_node_are_offered_across_nodes(ask):
     document = ask(in_blocks(a=4), "free 32 h100 -o json").json
     assert (document["verdict"], document["remedies"][0]["command"]) == ("never", "free 8 h100 nodes=4")
     busy = [*in_blocks(a=2), pod("a/p", "a0", 8)]
-    assert "As 2 nodes with 8 GPUs each it could fit, once there is room" in ask(busy, "free 16").out
+    assert "Ask for 2 nodes with 8 GPUs each instead, and it could start later" in ask(busy, "free 16").out
 
 
 def owned(label, on, gpus=8, labels=None, kind="Job", owner="train"):

@@ -77,7 +77,7 @@ async def test_free_applies_the_quota_of_someone_we_know(timeline):
     bot, _ = await timeline(items, '[people]\notter = "U7"')
     assert "3 GPUs over quota" in await bot.ask("free 4", member="U7")
     assert "fit now" in await bot.ask("free 4", member="U1")
-    assert "a job of 1 now" in await bot.ask("me", member="U7")
+    assert "a job now: up to 1 ×" in await bot.ask("me", member="U7")
 
 
 async def test_the_report_matches_a_history_worked_out_separately(slack, timeline):

@@ -64,7 +64,7 @@ def test_free_ranks_and_explains(ask):
 
 def test_a_no_says_why_and_what_would_fit(ask):
     items = [node("h1"), node("h2"), node("a1", 8, A100), pod("t/p", "h1", 3), pod("t/q", "h2", 4)]
-    status, out, _ = ask(items, "free 8 h100")
+    status, out, _ = ask(items, "free 8 h100 -v")
     assert status == 0
     assert "9 are free, spread over 2 nodes; the most on one is 5." in out
     assert "with another model: A100 40GB on a1" in out and "with 5 GPUs: H100 80GB on h1" in out
@@ -167,7 +167,7 @@ def test_the_queue_explains_each_kind_of_wait(ask):
         "w2": (4, "asks for more than its Kueue quota can ever give"),
     }
     assert "with a toleration for team=x" in ask(items, "why untolerant").out
-    assert "can never fit" in ask(items, "why a/huge").out
+    assert "can never start" in ask(items, "why a/huge").out
     assert "isn't queued" in ask(items, "why hog").out
 
 

@@ -60,8 +60,8 @@ def test_me_says_where_and_the_quota_what_it_leaves_out(ask):
     full = quota("nlp", {f"requests.{GPU}": 8}, {f"requests.{GPU}": 8})
     amd = node("amd", {"amd.com/gpu": 4}, {"amd.com/gpu.product-name": "MI300X"})
     items = [node("a"), node("b"), amd, full, pod("nlp/p", "a", 8, user="heron")]
-    assert "1, 2 or 4 now: up to 4 × MI300X." in ask(items, "me user=heron").out
-    assert all("don't apply to MI300X." in ask(items, words).out for words in ("me user=heron", "quota nlp"))
+    assert "a job now: up to 4 × MI300X." in ask(items, "me user=heron").out
+    assert all("don't apply to MI300X." in ask(items, words).out for words in ("me user=heron -v", "quota nlp"))
 
 
 def test_an_unseen_user_and_a_cluster_left_out_are_named(ask, gpus):

@@ -69,7 +69,7 @@ def test_a_gang_that_was_let_in_and_can_never_run_is_named(ask, queue):
     assert outcome(free(ask, items, volcano_job("new", 1, 1))) == ("waits", "set_aside")
     for text in (ask(items, "why tiny").out, free(ask, items, volcano_job("new", 1, 1), "text")):
         assert said in " ".join(text.split())
-        assert "nlp/huge can never fit" in text
+        assert "nlp/huge can never start" in text
     assert any(said in row["explanation"] for row in ask(items, "queue -o json").json["waiting"])
 
 

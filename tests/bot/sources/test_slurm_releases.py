@@ -172,7 +172,7 @@ def test_an_array_wants_only_what_can_run_at_once(slurm):
     rest = pending(9, "gres/gpu:4", array_job_id=9, array_task_string="3-19%4")
     reply = {"nodes": [node("g", used=2)], "jobs": [*tasks, rest]}
     assert "17 jobs wait for 16 GPUs" in slurm("queue", **reply).out
-    assert "17 tasks wait, 2 run and 1 ended lately; 4 at a time, with 16 GPUs" in slurm("why 9", **reply).out
+    assert "17 tasks wait, 2 run and 1 ended lately; 4 at a time, with 16 GPUs" in slurm("why 9 -v", **reply).out
 
 
 def test_why_names_the_job_it_waits_for_who_holds_its_quota_and_a_deadline_it_will_miss(slurm):
