@@ -140,7 +140,7 @@ def _pieces(pattern: str) -> list[Piece]:
 def _span(text: str) -> Span:
     found = _SPAN.fullmatch(text)
     if not found:
-        raise ValueError(tr("only numbers and ranges may stand in brackets"))
+        raise ValueError(tr("brackets take only numbers and ranges, like [1-4,7]"))
     span = Span(int(found[1]), int(found[2] or found[1]), width=len(found[1]))
     if span.first > span.last:
         raise ValueError(tr("the range {range} runs backwards", range=text))

@@ -115,9 +115,7 @@ def _message(alert: Alert) -> Document:
     if alert.stall:
         tone = "stalled"
         headline = stalled_text(name, alert.stall)
-        advice = tr(
-            "That is the usual look of a hung collective. If it is expected, ignore this: I'll say it only once."
-        )
+        advice = tr("Its workers may be stuck waiting for each other. Check its log. I'll say this only once.")
     elif alert.ending:
         headline = _ended(name, alert.ending)
     elif alert.ends:

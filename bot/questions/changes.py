@@ -51,7 +51,7 @@ async def make_changes(changes: Sequence[StateChange], asker: Asker, config: Con
     is_limited = bool(added) and not config.notices.admins
     if is_limited and (refusal := _over_the_limit(added, asker, store, now)):
         # Translators: admins is a key of the config.
-        raise InputError(refusal + " " + tr("For more, my config must name `admins`."))
+        raise InputError(refusal + " " + tr("To allow more, whoever runs me must set `admins`."))
     try:
         await store.save(*_writes(changes, asker.member, store))
     except StateError as error:

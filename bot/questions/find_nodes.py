@@ -20,7 +20,7 @@ def typed_name_test(text: str) -> Callable[[str], bool]:
     try:
         return name_test(text)
     except ValueError as error:
-        raise InputError(tr("That is not a host list: {reason}.", reason=error)) from None
+        raise InputError(tr("I can't read that list of nodes: {reason}.", reason=error)) from None
 
 
 def stands_for_several(text: str) -> bool:

@@ -34,7 +34,7 @@ def state_text(condition: Condition) -> str:
 def evidence_text(condition: Condition) -> str:
     if condition.phase == "idle":
         peak = percent(condition.peak_percent)
-        return tr("activity peaked at {percent} on {nodes}", percent=peak, nodes=listing(condition.nodes))
+        return tr("at most {percent} busy on {nodes}", percent=peak, nodes=listing(condition.nodes))
     if condition.kind == "maintenance":
         return hosts_text(condition.hosts)
     return troubles_text(condition.troubles)

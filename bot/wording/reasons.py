@@ -23,8 +23,6 @@ from bot.wording.shortfalls import (
 )
 from bot.wording.statuses import (
     CONSTRAINTS,
-    WAITS,
-    constraint_name,
     reservation_name,
     state_name,
     trouble_text,
@@ -35,30 +33,30 @@ from bot.wording.topology import level_name
 from bot.wording.volumes import volume_text
 
 _POD_RULES = {
-    "near": mark("its pod affinity needs a matching pod in the same {label}"),
-    "apart": mark("its pod anti-affinity rules out the {label} of a matching pod"),
+    "near": mark("it must share a {label} with a certain pod (pod affinity)"),
+    "apart": mark("it may not share a {label} with a certain pod (pod anti-affinity)"),
     "spread": mark("its spread over {label} would be too uneven"),
-    "repelled": mark("another pod's anti-affinity keeps it out of that {label}"),
+    "repelled": mark("another pod refuses to share that {label} with it (anti-affinity)"),
 }
 _CANNOT_GROW = {
     # Translators: {name} is a resource, such as cpu.
-    "in_use": mark("pool {pool} is too near its limit on {name} to add the nodes, until some of its own go"),
+    "in_use": mark("pool {pool} is too near its {name} limit to add nodes now"),
     # Translators: {name} is a resource, such as cpu.
     "limit": mark("the limit of pool {pool} on {name} is too low for the nodes that it needs"),
     "not_ready": mark("pool {pool} is not ready, so it adds no nodes"),
     "deleted": mark("pool {pool} is being deleted"),
     "static": mark("pool {pool} has a fixed number of nodes"),
-    "taint": mark("it doesn't tolerate the taint {name} of pool {pool}"),
-    "requirements": mark("pool {pool} allows no node that would do"),
+    "taint": mark("it needs a toleration for {name} to use pool {pool}"),
+    "requirements": mark("pool {pool} can't add a suitable node"),
 }
 _QUEUE_REFUSALS = {
     "missing": mark("the Kueue queue {queue} doesn't exist, or its ClusterQueue doesn't"),
-    "team": mark("the queue {queue} leads to a ClusterQueue that doesn't admit its namespace"),
+    "team": mark("the queue {queue} is closed to its namespace"),
     "resource": mark("it asks for {name}, and the queue {queue} has no quota for that"),
     "priority": mark("there is no WorkloadPriorityClass {name}"),
-    "level": mark("no flavor of the queue {queue} has the topology level {name}"),
-    "no_topology": mark("it asks for a topology, and no flavor of the queue {queue} that suits it has one"),
-    "only_topology": mark("the flavors of the queue {queue} that suit it take only jobs that ask for a topology"),
+    "level": mark("the queue {queue} can't group its nodes by {name}"),
+    "no_topology": mark("it asks for nodes close together (a topology), which the queue {queue} can't arrange for it"),
+    "only_topology": mark("it must ask for a topology to use the suitable nodes of the queue {queue}"),
 }
 _MOST_FLAVORS = 3
 
@@ -77,7 +75,7 @@ def on_node(reason: Reason) -> str:
         case why.Untolerated():
             needs = f"tolerate={reason.taint}" if reason.typed else tr("a toleration for it")
             if reason.taint.marks_gpus:
-                return tr("tainted {taint} (needs {toleration})", taint=reason.taint, toleration=needs)
+                return tr("restricted by {taint} (needs {toleration})", taint=reason.taint, toleration=needs)
             return tr("kept for {taint} (needs {toleration})", taint=reason.taint, toleration=needs)
         case why.SelectorMismatch(requirement=Requirement() as requirement):
             return tr("doesn't match {selector}", selector=requirement_text(requirement))
@@ -97,7 +95,7 @@ def on_node(reason: Reason) -> str:
             # Translators: of a node, as in "in no rack".
             return tr("in no {level}", level=level_name(reason.level))
         case why.TooFewAlike():
-            return tr("{nodes} like it would not fit together", nodes=node_count(reason.nodes))
+            return tr("there aren't {nodes} like it with room", nodes=node_count(reason.nodes))
         case why.OverQuota():
             return tr("{amount} over quota ({quota})", amount=_excess(reason), quota=reason.quota)
     return in_full(reason)
@@ -111,7 +109,7 @@ def in_full(reason: Reason) -> str:
         case VolumeProblem():
             return volume_text(reason, requirement_text(reason.requirement) if reason.requirement else "")
         case why.OneShareEach():
-            return tr("the kubelet refuses more than one share for a container")
+            return tr("a container may have only one shared GPU")
         case Unjudged():
             return unjudged_text([reason])[0]
         case WaitReason():
@@ -121,29 +119,28 @@ def in_full(reason: Reason) -> str:
             return tr("{reason}: at best, {remainder}", reason=in_brief(reason), remainder=on_node(reason))
         case why.TooFewGpus():
             free = gpus(reason.free, reason.kind)
-            # Translators: "nearest" is nearest to having room, here and elsewhere.
-            return _after(tr("the nearest node has only {gpus} free", gpus=free), reason.promised_to)
+            return _after(tr("the best node for it has only {gpus} free", gpus=free), reason.promised_to)
         case why.TooLittle():
             return _after(too_little(reason), reason.promised_to)
         case why.NotEnoughForAll():
             return not_enough_for_all(reason.resource)
         case why.TooFewAlike():
-            return tr("{nodes} like the nearest would not fit together", nodes=node_count(reason.nodes))
+            return tr("there aren't {nodes} of one kind with room", nodes=node_count(reason.nodes))
         case why.NodeClosed() | why.GpusWithheld():
-            return tr("a node that would do takes no work ({reason})", reason=on_node(reason))
+            return tr("a suitable node is unavailable ({reason})", reason=on_node(reason))
         case why.Untolerated():
-            return tr("it doesn't tolerate the taint {taint}", taint=reason.taint)
+            return tr("it needs a toleration to use the nodes marked {taint}", taint=reason.taint)
         case why.SelectorMismatch(requirement=Requirement() as requirement):
-            return tr("it is tied to nodes with {selector}", selector=requirement_text(requirement))
+            return tr("it asks only for nodes with {selector}", selector=requirement_text(requirement))
         case why.SelectorMismatch():
             return tr("its node affinity matches no node")
         case why.NoSuchGpus(unlabelled_nodes=True):
-            return tr("no node says that it has that model")
+            return tr("no node is labelled with that GPU model")
         case why.NoSuchGpus() if reason.resource:
             return tr("no node has {resource}", resource=reason.resource)
         case why.NoSuchGpus():
             # Translators: of the GPUs that were asked for.
-            return tr("there are none of those here")
+            return tr("there are no such GPUs here")
         case why.NodesTooSmall():
             return nodes_too_small(reason)
         case why.TooFewFree():
@@ -162,15 +159,15 @@ def _of_rules(reason: Reason) -> str:
             return tr("a waiting job is about to take the free GPUs")
         case why.RunsIntoReservation(reservation=None):
             wait = duration(reason.starts_in_seconds)
-            return tr("Slurm plans to start another job there in {duration}, before it would end", duration=wait)
+            return tr("another job needs those GPUs in {duration}, before this one would end", duration=wait)
         case why.RunsIntoReservation(reservation=str(name)):
             window = reservation_name(name, reason.maintenance)
             wait = duration(reason.starts_in_seconds)
             return tr("{reservation} starts in {duration}, before the job would end", reservation=window, duration=wait)
         case why.NotInPartition(partitions=()):
-            return tr("the nodes that would do are in no partition")
+            return tr("the suitable nodes are in no partition")
         case why.NotInPartition():
-            return tr("it is tied to partition {name}", name=",".join(reason.partitions))
+            return tr("it asks only for partition {name}", name=",".join(reason.partitions))
         case why.PartitionClosed():
             return tr("partition {name} is {state}", name=reason.partition, state=partition_state(reason.state))
         case why.PartitionRefuses(of="reservation"):
@@ -187,7 +184,7 @@ def _of_rules(reason: Reason) -> str:
             return _out_of_bounds(reason)
         case why.NoFlavor() if reason.flavors:
             flavors = "; ".join(_unsuited_flavors(reason)[:_MOST_FLAVORS])
-            return tr("no flavor of the queue {queue} suits it: {reasons}", queue=reason.queue, reasons=flavors)
+            return tr("no kind of node in the queue {queue} suits it: {reasons}", queue=reason.queue, reasons=flavors)
         case why.QueueRefuses():
             return tr(_QUEUE_REFUSALS[reason.why], queue=reason.queue, name=reason.name)
         case why.BehindInQueue():
@@ -196,7 +193,7 @@ def _of_rules(reason: Reason) -> str:
             amount, jobs = gpus(reason.gpus), listing(reason.jobs)
             return tr("Volcano has set {gpus} aside for {jobs}, which it let in first", gpus=amount, jobs=jobs)
         case why.NoFlavor():
-            return tr("no flavor of the queue {queue} suits it", queue=reason.queue)
+            return tr("no kind of node in the queue {queue} suits it", queue=reason.queue)
     return _of_jobs_and_neighbours(reason)
 
 
@@ -208,7 +205,7 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
             return tr(_POD_RULES[reason.rule], label=reason.key)
         case why.NotInTopology():
             # Translators: they don't say which rack, say, they are in.
-            return tr("the nodes that would do name no {level}", level=level_name(reason.level))
+            return tr("the suitable nodes don't say which {level} they are in", level=level_name(reason.level))
         case why.LacksOnly():
             return lacks_only(reason)
         case why.NoArrangement(ruled=True):
@@ -217,12 +214,14 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
             return tr("its pods can't all be placed together")
         case why.Deadlock():
             rivals = listing(reason.rivals)
-            return tr("it is in a deadlock with {jobs}: each holds GPUs that another needs to start", jobs=rivals)
+            return tr(
+                "it is in a deadlock with {jobs}: each has GPUs that another needs, so one must be stopped", jobs=rivals
+            )
         case why.OwnOldPod():
             # Translators: "Recreate" and "maxSurge: 0" are settings, and stay in English.
             return tr(
-                "it is in a deadlock with its own old pod {pod}, which holds the GPU on {node} until "
-                "the new one runs; the strategy Recreate, or maxSurge: 0, ends that",
+                "its own old pod {pod} keeps the GPU on {node} until the new one runs; set the strategy Recreate, or "
+                "maxSurge: 0",
                 pod=reason.pod,
                 node=reason.node,
             )
@@ -254,18 +253,17 @@ def in_brief(reason: Reason) -> str:
         case why.TooLittle():
             return too_little_in_brief(reason)
         case why.SelectorMismatch():
-            return tr("its node selector rules out the free GPUs")
+            return tr("the free GPUs aren't on the nodes that it asks for")
         case why.OverQuota(stopped=False):
             return tr("it would be over quota ({quota})", quota=reason.quota)
         case why.NodeClosed():
-            return tr("the only free GPUs that it may use are on nodes that take no work")
+            return tr("the free GPUs that it may use are on unavailable nodes")
         case why.NodesTooSmall(resource="gpu", better_nodes_excluded=True):
             return tr("it asks for more GPUs than any node that it may use has")
         case why.NodesTooSmall(resource="gpu"):
             return tr("it asks for more GPUs than any node has")
         case Unjudged() if reason.code in CONSTRAINTS:
-            fits = tr(WAITS["fits_by_our_check"])
-            return f"{fits} ({constraint_name(reason)})"
+            return tr("I see room for it, but {doubt}", doubt=in_full(reason))
     return in_full(reason)
 
 
@@ -319,9 +317,9 @@ def _unsuited_flavors(reason: why.NoFlavor) -> list[str]:
     if not reason.taints:
         mismatch = on_node(why.SelectorMismatch(reason.requirement))
         # Translators: {reason} is as in "doesn't match zone=a".
-        return [tr("flavor {flavor} {reason}", flavor=reason.flavors[0], reason=mismatch)]
+        return [tr("“{flavor}” {reason}", flavor=reason.flavors[0], reason=mismatch)]
     return [
-        tr("it doesn't tolerate the taint {taint} of flavor {flavor}", taint=taint, flavor=flavor)
+        tr("“{flavor}” needs a toleration for {taint}", taint=taint, flavor=flavor)
         for flavor, taint in zip(reason.flavors, reason.taints, strict=True)
     ]
 

@@ -17,7 +17,7 @@ _MISTAKES: dict[Mistake, str] = {
     "not_allowed": mark("{field} is not allowed there"),
     "undefined": mark("{field} names something that the pod doesn't define"),
     "selects_other_pods": mark("{field} doesn't match the labels of its template"),
-    "no_such_resource": mark("{field} is no resource; they are named like cpu, memory and nvidia.com/gpu"),
+    "no_such_resource": mark("{field} is not a resource name, like cpu, memory or nvidia.com/gpu"),
     "over_its_limit": mark("{field} is more than its limit, or than the namespace's default limit"),
     "unlike_its_limit": mark("{field} needs a limit of the same amount"),
     "wanted_by_quota": mark("the quota {names} needs {field} in every container"),

@@ -19,10 +19,10 @@ def _case(reason: Trouble | Unjudged | WaitReason) -> Case:
 TROUBLES: dict[Case, str] = {
     "quoted": "{detail}",
     "not_responding": mark("not responding"),
-    ("not_responding", "kubelet"): mark("the kubelet stopped reporting"),
-    "kubelet_not_ready": mark("the kubelet is not ready"),
+    ("not_responding", "kubelet"): mark("it stopped responding"),
+    "kubelet_not_ready": mark("it reports that it isn't ready"),
     "not_reported_yet": mark("it has not reported yet"),
-    ("not_reported_yet", "kubelet"): mark("the kubelet has never reported"),
+    ("not_reported_yet", "kubelet"): mark("it has never responded"),
     "marked_down": mark("marked down"),
     ("marked_down", "out_of_service"): mark("marked out of service"),
     "no_network": mark("its network is unavailable"),
@@ -55,17 +55,17 @@ TROUBLES: dict[Case, str] = {
     # Translators: {detail} is a user.
     ("kept_for", "user"): mark("only {detail} may use it while their jobs run"),
     "power_saving": mark("power saving"),
-    "gpus_withdrawn": mark("the driver withdrew {count} of its {gpus}"),
-    ("no_gpus", "not_advertised"): mark(
-        "it is labelled as a GPU node but advertises no GPUs: the device plugin is probably missing"
+    "gpus_withdrawn": mark("it has lost {count} of its {gpus}"),
+    ("no_gpus", "not_advertised"): mark("it should have GPUs but offers none: the device plugin is probably missing"),
+    ("no_gpus", "vanished"): mark("it has lost all of its GPUs"),
+    "mig_layout": mark(
+        "it offers no GPUs until an admin fixes its MIG layout, which doesn't suit the “single” strategy"
     ),
-    ("no_gpus", "vanished"): mark("it no longer advertises any GPUs"),
-    "mig_layout": mark("its MIG layout doesn't suit the single strategy, so it offers no GPUs until that is mended"),
-    "refuses_pods": mark("it takes pods and kills them, {count} lately: {detail}"),
+    "refuses_pods": mark("pods sent to it fail at once, {count} lately: {detail}"),
     "double_bit_errors": mark("GPU {detail} has double-bit memory errors"),
-    "row_remap_failed": mark("GPU {detail} failed to remap a row of its memory"),
-    "xid": mark("GPU {detail} has reported XID {count}"),
-    "too_hot": mark("GPU {detail} is throttled by heat"),
+    "row_remap_failed": mark("GPU {detail} has bad memory (a row remap failed)"),
+    "xid": mark("GPU {detail} reported driver error XID {count}"),
+    "too_hot": mark("GPU {detail} is too hot, so it runs slowly"),
     "gpu_unhealthy": mark("GPU {detail} is unhealthy"),
     "network_blocked": mark("another job blocks its part of the network"),
     "powering_down": mark("it is powering down"),
@@ -73,7 +73,7 @@ TROUBLES: dict[Case, str] = {
     "no_news": mark("nothing new has arrived from it"),
 }
 _TROUBLES_WITH_DETAIL: dict[Case, str] = {
-    "kubelet_not_ready": mark("the kubelet is not ready: {detail}"),
+    "kubelet_not_ready": mark("it reports that it isn't ready: {detail}"),
     # Translators: {detail} is the name of the maintenance window.
     "maintenance": mark("maintenance {detail}"),
     ("maintenance", "node"): mark("node maintenance: {detail}"),
@@ -112,7 +112,7 @@ def trouble_text(trouble: Trouble | None) -> str:
         text += f" ({listing(trouble.names)})"
     if trouble.code in GPU_FAULTS and trouble.names:
         # Translators: the jobs run on the GPU that has the trouble.
-        text = tr("{trouble}, under {jobs}", trouble=text, jobs=listing(trouble.names))
+        text = tr("{trouble}, and is used by {jobs}", trouble=text, jobs=listing(trouble.names))
     if trouble.set_by:
         text = tr("{trouble} (set by {user})", trouble=text, user=trouble.set_by)
     if not trouble.during:
@@ -136,13 +136,13 @@ def failure_text(failure: Failure) -> str:
         facts = ", ".join(filter(None, [failure.scheduler_code, failure.last_exit, restarts]))
         return tr("crashing again and again: {facts}", facts=facts)
     if failure.code == "image":
-        return tr("unable to pull its image: {code}", code=failure.scheduler_code)
+        return tr("unable to download its image: {code}", code=failure.scheduler_code)
     return tr("unable to start: {code}", code=failure.scheduler_code)
 
 
-# Of a job, these complete "Not checked: …". The JSON's `unchecked` lists them too, so they must not change.
+# Of a job, these complete "I can't check …". The JSON's `unchecked` lists them too, so they must not change.
 CONSTRAINTS: dict[Case, str] = {
-    # Translators: storage volumes. It completes "not checked: …".
+    # Translators: storage volumes. It completes "I can't check …".
     "volumes": mark("volumes"),
     "pod_affinity": mark("pod affinity"),
     "topology_spread": mark("topology spread"),
@@ -164,28 +164,25 @@ CONSTRAINTS: dict[Case, str] = {
     "exclusive_use": mark("exclusive use"),
     "mix_of_models": mark("its mix of models"),
 }
+_PLAINER_CONSTRAINTS = {  # for sentences, where the JSON's name would need decoding
+    "queue_rules": mark("the rules of its Kueue queue"),
+    "rest_of_spec": mark("its other settings"),
+}
 DOUBTS: dict[Case, str] = {
     "placing_order": mark(
-        "it may start only in part, if its first pods take places that the others need; "
-        "to be sure, give each kind of pod a nodeSelector for nodes that have room for it"
+        "its first pods may take the room that the others need; give each kind of pod a nodeSelector"
     ),
-    ("volume", "shared"): mark(
-        "its pods share the ReadWriteOnce claim {name}, so any that land on a second node hang; use ReadWriteMany"
-    ),
-    ("volume", "attached"): mark(
-        "its ReadWriteOnce claim {name} is in use on {names}, so it hangs if it lands on another node"
-    ),
-    ("volume", "zone"): mark("its claim {name} gets a volume before the pod has a node, perhaps out of its reach"),
-    "unseen_pods": mark("some pods of its gang don't exist yet"),
-    "gpu_toleration": mark(
-        "it has no toleration for the GPU nodes' taint, and I can't tell whether the cluster adds one"
-    ),
+    ("volume", "shared"): mark("its volume {name} is ReadWriteOnce, so pods on a second node hang; use ReadWriteMany"),
+    ("volume", "attached"): mark("its ReadWriteOnce volume {name} is in use on {names}, so it hangs on any other node"),
+    ("volume", "zone"): mark("its volume {name} may be made where its node can't reach it"),
+    "unseen_pods": mark("some of its pods don't exist yet"),
+    "gpu_toleration": mark("it may need a toleration to use the GPU nodes; add one to be sure"),
     "no_such_queue": mark("I see no Kueue queue {name}, and without it the job waits"),
-    "security_context": mark("its namespace needs a restricted securityContext, and its controller may not add one"),
+    "security_context": mark("its namespace needs a restricted securityContext, which its pods may lack"),
     "other_controller": mark("I don't know whether a {name} recreates its pods"),
-    "tolerates_cordon": mark("it tolerates a cordon, so it may come straight back"),
+    "tolerates_cordon": mark("it may run on closed nodes, so it may come straight back"),
     "planned": mark("Slurm may be keeping the node for a job that waits"),
-    "default_memory": mark("it names no memory, and I can't see the default; add --mem"),
+    "default_memory": mark("I don't know how much memory it gets; add --mem"),
     "sockets": mark("it needs cores on certain sockets, and Slurm doesn't say which are free"),
     ("partition", "reservation"): mark("reservation {name} is only for some people; add user= to check yours"),
     ("limit", "budget"): mark("I can't see how much of the budget of {name} is spent"),
@@ -197,13 +194,13 @@ DOUBTS: dict[Case, str] = {
     ("new_nodes", "empty"): mark("the autoscaler's pool {name} has no nodes now, and I can't see what it would add"),
     ("new_nodes", "types"): mark("I don't know all the types of node that pool {name} may start"),
     "usage": mark("I can't see what is in use"),
-    ("unreadable", "holder"): mark("an object that I can't read may hold the GPUs"),
+    ("unreadable", "holder"): mark("something that I can't read may be using the GPUs"),
     ("unreadable", "rules"): mark("I can't read all of the cluster's limits"),
     ("unreadable", "kind"): mark("I can't read the cluster's {name}"),
     ("unreadable", "cluster"): mark("I can't read {name}"),
-    "card_slots": mark("its slots say nothing of the memory and cores left on each card"),
+    "card_slots": mark("I can't see how much memory and compute each shared GPU has left"),
     "gpu_memory": mark("its GPU memory is unknown"),
-    "several_shares": mark("its node may be set to refuse more than one time-slice for a container"),
+    "several_shares": mark("its node may allow only one shared GPU per container"),
     "partial_reservation": mark("reservation {name} takes a part of it"),
     ("partition", "state"): mark("Slurm didn't say whether partition {name} is up"),
     ("partition", "groups"): mark("partition {name} is only for the unix groups {names}"),
@@ -217,11 +214,16 @@ def constraint_name(unjudged: Unjudged) -> str:
 
 def unjudged_text(several: Sequence[Unjudged]) -> list[str]:
     """One clause for all of the job's own constraints, and one for each other doubt."""
-    constraints = [constraint_name(unjudged) for unjudged in several if unjudged.code in CONSTRAINTS]
+    constraints = [_plain_name(unjudged) for unjudged in several if unjudged.code in CONSTRAINTS]
     clauses = [_doubt(unjudged) for unjudged in several if unjudged.code not in CONSTRAINTS]
     if constraints:
-        clauses.insert(0, tr("not checked: {constraints}", constraints=listing(constraints, 8)))
+        clauses.insert(0, tr("I can't check {constraints}", constraints=listing(constraints, 8)))
     return clauses
+
+
+def _plain_name(unjudged: Unjudged) -> str:
+    plainer = _PLAINER_CONSTRAINTS.get(unjudged.code)
+    return tr(plainer) if plainer else constraint_name(unjudged)
 
 
 def _doubt(unjudged: Unjudged) -> str:
@@ -230,21 +232,21 @@ def _doubt(unjudged: Unjudged) -> str:
 
 WAITS: dict[Case, str] = {
     "quoted": "{name}",
-    "not_placed": mark("not placed by the scheduler yet"),
-    ("not_placed", "gang"): mark("its scheduler has found no room for the whole gang"),
-    "not_looked_at": mark("not looked at by the scheduler yet"),
+    "not_placed": mark("the scheduler hasn't found it a node yet"),
+    ("not_placed", "gang"): mark("there is no room for all of its pods at once"),
+    "not_looked_at": mark("the scheduler hasn't looked at it yet"),
     "next_in_line": mark("next in line, waiting for GPUs to come free"),
-    "fits_by_our_check": mark("it fits by our check, so the scheduler is slow or something else holds it"),
+    "fits_by_our_check": mark("I see room for it, and can't see why it waits"),
     "behind_others": mark("behind jobs of higher priority"),
-    ("behind_others", "queue"): mark("waiting for earlier workloads to start"),
+    ("behind_others", "queue"): mark("waiting for earlier jobs to start"),
     # Translators: {by} is a name, such as Kueue.
-    ("not_admitted", "queue"): mark("waiting for {by} to admit it"),
-    ("not_admitted", "flavor"): mark("no {by} flavor suits it"),
-    ("not_admitted", "gang"): mark("waiting for its queue to admit the gang"),
-    ("waits_for", "preemption"): mark("waiting for preempted pods to stop"),
+    ("not_admitted", "queue"): mark("waiting its turn in the {by} queue"),
+    ("not_admitted", "flavor"): mark("no kind of node in its {by} queue suits it"),
+    ("not_admitted", "gang"): mark("waiting for its queue to let it start"),
+    ("waits_for", "preemption"): mark("waiting for lower-priority pods to stop and make room"),
     ("waits_for", "volume"): mark("waiting for a volume"),
-    ("waits_for", "topology"): mark("{by} found no room in the topology it asks for"),
-    ("waits_for", "checks"): mark("has {by} quota, and waits for admission checks"),
+    ("waits_for", "topology"): mark("{by} found no free nodes as close together as it asks"),
+    ("waits_for", "checks"): mark("has its quota, and waits for {by}'s last checks"),
     ("waits_for", "reservation"): mark("waiting for its reservation to begin"),
     ("waits_for", "licence"): mark("waiting for a licence"),
     "nodes_unavailable": mark("the nodes it needs are down, drained or reserved"),
@@ -253,26 +255,22 @@ WAITS: dict[Case, str] = {
     "dependency": mark("waiting for another job to finish"),
     "dependency_failed": mark("depends on a job that failed, so it will never start"),
     "begin_time": mark("asked to start later"),
-    "array_limit": mark("its array already runs as many tasks as it may"),
-    ("held", "gate"): mark("held by the scheduling gate {name}"),
-    ("held", "queue"): mark("deactivated in {by}"),
-    ("held", "owner"): mark("held by its owner; scontrol release frees it"),
-    ("held", "admin"): mark("held by an administrator; only an administrator can release it"),
-    ("held", "error"): mark("held by Slurm after an error; only an administrator can release it"),
-    ("held", "launch"): mark("held by Slurm after it failed to launch; its owner can free it with scontrol release"),
-    ("held", "requeue"): mark("requeued and held; its owner can free it with scontrol release"),
-    ("held", "requeues"): mark("held by Slurm after too many requeues; only an administrator can release it"),
-    ("held", "lost_reservation"): mark(
-        "held by Slurm since its reservation was deleted; its owner can free it with scontrol release"
-    ),
-    ("held", "reservation"): mark(
-        "held by Slurm since it can't use its reservation; give it another with scontrol update"
-    ),
-    ("held", "burst_buffer"): mark("held by Slurm since its burst buffer failed; only an administrator can release it"),
+    "array_limit": mark("its array is at its limit of running tasks"),
+    ("held", "gate"): mark("paused until its schedulingGate {name} is removed"),
+    ("held", "queue"): mark("switched off in {by}"),
+    ("held", "owner"): mark("paused by its owner; use scontrol release"),
+    ("held", "admin"): mark("paused by an admin; ask one to release it"),
+    ("held", "error"): mark("paused after an error; ask an admin to release it"),
+    ("held", "launch"): mark("paused after it failed to launch; use scontrol release"),
+    ("held", "requeue"): mark("put back in the queue and paused; use scontrol release"),
+    ("held", "requeues"): mark("paused after too many restarts; ask an admin to release it"),
+    ("held", "lost_reservation"): mark("paused because its reservation was deleted; use scontrol release"),
+    ("held", "reservation"): mark("paused because it can't use its reservation; give it another with scontrol update"),
+    ("held", "burst_buffer"): mark("paused because its burst buffer failed; ask an admin to release it"),
     "no_such_queue": mark("its queue doesn't exist"),
     ("no_such_queue", "queue"): mark("its {by} queue is missing or misconfigured"),
     ("queue_refuses", "size"): mark("asks for more than its {by} quota can ever give"),
-    ("queue_refuses", "namespace"): mark("its {by} queue doesn't admit its namespace"),
+    ("queue_refuses", "namespace"): mark("its {by} queue is closed to its namespace"),
     ("queue_refuses", "resource"): mark("its {by} queue has no quota for a resource that it asks for"),
     ("stopped", "queue"): mark("its {by} queue is stopped"),
     ("stopped", "down"): mark("its partition is down"),
@@ -291,7 +289,7 @@ WAITS: dict[Case, str] = {
     # Translators: {limit} is as in "GPU limit per user", and {owner} is "its account" or "its QOS".
     "at_limit": mark("at the {limit} of {owner}"),
     ("at_limit", "namespace"): mark("its namespace is over quota"),
-    ("at_limit", "queue"): mark("waiting for {by} quota"),
+    ("at_limit", "queue"): mark("waiting for quota in its {by} queue"),
     ("at_limit", "gang"): mark("its queue is at its limit"),
     ("at_limit", "share"): mark("its share of the cluster is used up for now"),
 }
@@ -368,7 +366,7 @@ def gap_text(gap: Gap) -> str:
                 gap.count,
             )
         case "no_jobs":
-            return tr("who holds the GPUs and who waits is unknown: {error}", error=gap.details[0])
+            return tr("I can't see who uses the GPUs or who waits: {error}", error=gap.details[0])
         case "no_gpu_details":
             nodes = node_count(gap.count)
             return tr("Slurm didn't say which GPUs are in use on {nodes} (scontrol needs -d for that)", nodes=nodes)
@@ -385,4 +383,4 @@ def gap_text(gap: Gap) -> str:
             )
         case "hidden_jobs":
             unexplained = gpus(gap.count)
-            return tr("jobs may be hidden: the nodes hold {gpus} more than the visible jobs explain", gpus=unexplained)
+            return tr("some jobs may be hidden from me: I can't see who uses {gpus}", gpus=unexplained)

@@ -155,7 +155,7 @@ def _gpus(snapshot: Snapshot, is_kubernetes: bool) -> Check:
         else:
             fix = tr("Check Gres= in slurm.conf.")
         # Translators: "any" stands for GPUs.
-        return Check(tr("GPUs"), tr("no node advertises any"), fix)
+        return Check(tr("GPUs"), tr("no node offers any"), fix)
     subject = tr("GPU labels")
     unlabelled = [node.name for node in snapshot.nodes if not all(pool.model for pool in node.pools)]
     if not unlabelled:

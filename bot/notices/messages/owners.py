@@ -40,15 +40,14 @@ def _over(incidents: Sequence[Incident], jobs: str, opt_out: Sequence[Action]) -
 
 def _idle(incident: Incident, job: str, opt_out: Sequence[Action]) -> Document:
     if incident.condition.held:
-        # Translators: the job, with fewer GPUs.
-        request = tr("Perhaps it could do with fewer.")
+        request = tr("Next time, it may need fewer GPUs.")
     else:
-        # Translators: "them" is GPUs, here and on the "Still need them" buttons.
-        request = tr("If you are done with them, please let them go.")
+        request = tr("If you are done, please stop the job.")
     return Document(
         holds_idle(job, incident),
         [Line(sentences(idle_evidence(incident.condition), request)), Note(incident.cluster)],
         [
+            # Translators: "them" is GPUs.
             Action(tr("Still need them (4 h)"), f"snooze {incident.id} 4h"),
             Action(tr("Still need them (1 day)"), f"snooze {incident.id} 1d"),
             *opt_out,
@@ -61,16 +60,15 @@ def _under(incidents: Sequence[Incident], jobs: str) -> str:
     condition = incidents[0].condition
     values = {"nodes": names_of(incidents), "jobs": jobs, "reason": evidence_text(condition)}
     if condition.kind == "down":
-        # Translators: "under" a job means while it ran there.
         return tr_n(
-            "{nodes} went down under {jobs}: {reason}.",
-            "{nodes} went down under {jobs}: {reason}.",
+            "{nodes} went down while running {jobs}: {reason}.",
+            "{nodes} went down while running {jobs}: {reason}.",
             len(incidents),
             **values,
         )
     return tr_n(
-        "{nodes} is being drained under {jobs}: {reason}.",
-        "{nodes} are being drained under {jobs}: {reason}.",
+        "{nodes} is being emptied, and still runs {jobs}: {reason}.",
+        "{nodes} are being emptied, and still run {jobs}: {reason}.",
         len(incidents),
         **values,
     )
@@ -81,14 +79,14 @@ def _was_under(incidents: Sequence[Incident], jobs: str) -> str:
     values = {"nodes": names_of(incidents), "jobs": jobs, "reason": evidence_text(condition)}
     if condition.kind == "down":
         return tr_n(
-            "Before that, {nodes} went down under {jobs}: {reason}.",
-            "Before that, {nodes} went down under {jobs}: {reason}.",
+            "Before that, {nodes} went down while running {jobs}: {reason}.",
+            "Before that, {nodes} went down while running {jobs}: {reason}.",
             len(incidents),
             **values,
         )
     return tr_n(
-        "Before that, {nodes} was being drained under {jobs}: {reason}.",
-        "Before that, {nodes} were being drained under {jobs}: {reason}.",
+        "Before that, {nodes} was being emptied while running {jobs}: {reason}.",
+        "Before that, {nodes} were being emptied while running {jobs}: {reason}.",
         len(incidents),
         **values,
     )

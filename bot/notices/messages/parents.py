@@ -60,10 +60,9 @@ def _open_ones_first(incident: Incident) -> tuple[bool, str, str]:
 def _flapping(incidents: Sequence[Incident]) -> str:
     # Translators: how often, as in "came back 3 times".
     times = tr_n("{n} time", "{n} times", max(incident.relapses for incident in incidents))
-    # Translators: it is the trouble that cleared and came back.
     return tr_n(
-        "Flapping: {names} cleared and came back {times}. It keeps failing.",
-        "Flapping: {names} cleared and came back {times}. They keep failing.",
+        "{names} keeps failing: the fault has come back {times}.",
+        "{names} keep failing: the fault has come back {times}.",
         len(incidents),
         names=names_of(incidents),
         times=times,
@@ -120,8 +119,8 @@ def _body(incident: Incident) -> Text:
             # Translators: the node has the GPUs, and its fault has been seen since then.
             return tr_spans("It has {gpus}. Seen since {time}.", gpus=gpus, time=Moment(incident.began))
         case "idle" if condition.phase == "empty":
-            # Translators: as in "8 GPUs, kept for vision, and nobody holds one."
-            unheld = tr("{gpus}, {reason}, and nobody holds one.", gpus=gpus, reason=evidence_text(condition))
+            # Translators: as in "8 GPUs, kept for vision, and none is in use."
+            unheld = tr("{gpus}, {reason}, and none is in use.", gpus=gpus, reason=evidence_text(condition))
             return sentences(unheld, meanwhile(condition))
         case "idle":
             return idle_evidence(condition)
@@ -133,7 +132,7 @@ def _body(incident: Incident) -> Text:
             )
         case "blind":
             # Translators: of a cluster that can't be read.
-            return tr("Its answers show the last that I knew, and its incidents are frozen.")
+            return tr("Until I can, my answers about it may be old, and I won't notice new faults.")
 
 
 def _over(incident: Incident) -> Content:
@@ -144,7 +143,7 @@ def _over(incident: Incident) -> Content:
     was = tr_spans("It was {state} from {time}: {reason}.", state=state, time=Moment(incident.began), reason=why)
     parts: list[Part] = [Line(was), *_losses([incident], over=True)]
     if times := incident.relapses:
-        parts.append(Line(tr_n("It cleared and came back {n} time.", "It cleared and came back {n} times.", times)))
+        parts.append(Line(tr_n("The fault came back {n} time.", "The fault came back {n} times.", times)))
     return recovery(incident), parts
 
 
@@ -164,8 +163,8 @@ def _all_over(incidents: Sequence[Incident]) -> str:
     names = names_of(incidents)
     if len(incidents) == 2:
         # Translators: two incidents have ended.
-        return tr("Both are over: {names}.", names=names)
-    return tr("All {number} are over: {names}.", number=figure(len(incidents)), names=names)
+        return tr("Both problems are over: {names}.", names=names)
+    return tr("All {number} problems are over: {names}.", number=figure(len(incidents)), names=names)
 
 
 def _some_open(incidents: Sequence[Incident], number: int) -> Text:
@@ -240,14 +239,13 @@ def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
     hardware = hardware_text([GpuCount(number, model) for model, number in lost.items()])
     ran = _was_running([workload for condition in down for workload in condition.work], len(down))
     if over:
-        was_out = tr_n("{gpus} was out.", "{gpus} were out.", lost.total(), gpus=hardware)
+        was_out = tr_n("{gpus} was out of service.", "{gpus} were out of service.", lost.total(), gpus=hardware)
         return [Line(sentences(was_out, ran))]
     return [Line(sentences(_out(hardware), ran, _stranded(down)))]
 
 
 def _out(hardware: str) -> str:
-    # Translators: out of service.
-    return tr("{gpus} out.", gpus=hardware)
+    return tr("Out of service: {gpus}.", gpus=hardware)
 
 
 def _was_running(workloads: Sequence[Workload], nodes: int) -> str:
@@ -268,4 +266,6 @@ def _stranded(down: Sequence[Condition]) -> str:
     gpus = sum(by_job.values())
     if not gpus:
         return ""
-    return tr_n("That strands {n} more GPU on other nodes.", "That strands {n} more GPUs on other nodes.", gpus)
+    return tr_n(
+        "That leaves {n} more GPU waiting on other nodes.", "That leaves {n} more GPUs waiting on other nodes.", gpus
+    )

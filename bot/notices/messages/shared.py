@@ -66,7 +66,7 @@ def holds_idle(name: str, incident: Incident) -> Text:
     since = Moment(incident.began)
     if not condition.held:
         gpus = hardware_text(condition.gpus)
-        return tr_spans("{job} holds {gpus}, idle since {time}.", job=name, gpus=gpus, time=since)
+        return tr_spans("{job} has left {gpus} idle since {time}.", job=name, gpus=gpus, time=since)
     (idle,) = condition.gpus
     number = figure(idle.number)
     gpus = hardware_text([GpuCount(condition.held, idle.model)])
@@ -80,10 +80,10 @@ def idle_evidence(condition: Condition) -> str:
     nodes = listing(condition.nodes)
     if not condition.held:
         # Translators: the activity of a job's GPUs.
-        evidence = tr("Their activity peaked at {percent} on {nodes}.", percent=peak, nodes=nodes)
+        evidence = tr("GPU use was at most {percent} on {nodes}.", percent=peak, nodes=nodes)
         return sentences(evidence, _cost(condition), meanwhile(condition))
     # Translators: the idle ones of a job's GPUs.
-    evidence = tr("On the idle ones, activity peaked at {percent} on {nodes}.", percent=peak, nodes=nodes)
+    evidence = tr("The idle ones, on {nodes}, were at most {percent} busy.", percent=peak, nodes=nodes)
     the_rest = tr_n(
         "The other {n} is not idle, so the job may well be working.",
         "The other {n} are not idle, so the job may well be working.",
@@ -93,7 +93,7 @@ def idle_evidence(condition: Condition) -> str:
 
 
 def _cost(condition: Condition) -> str:
-    return tr("Idle, they cost {money} an hour.", money=money(condition.hourly_cost)) if condition.hourly_cost else ""
+    return tr("That wastes {money} an hour.", money=money(condition.hourly_cost)) if condition.hourly_cost else ""
 
 
 def meanwhile(condition: Condition) -> str:
@@ -110,7 +110,7 @@ def recovery(incident: Incident) -> str:
     if condition.kind == "maintenance" and condition.phase == "under way":
         return tr("Maintenance {name} is over.", name=name)
     if condition.kind == "maintenance":
-        return tr("Maintenance {name} is called off or put back.", name=name)
+        return tr("Maintenance {name} is cancelled or postponed.", name=name)
     if condition.phase == "idle" and incident.gone:
         return tr("{job} has released its GPUs, after {duration} idle.", job=name, duration=lasted)
     if condition.phase == "idle":

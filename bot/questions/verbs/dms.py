@@ -24,8 +24,8 @@ def answer(query: Query, context: Context) -> Confirmation:
 def _document(are_on: bool) -> Document:
     if are_on:
         said = tr(
-            "Direct messages are on. I'll tell you when your job stalls, is stopped, nears its time limit or can "
-            "never start, when its GPUs sit idle, and when a node under it fails."
+            "Direct messages are on. I'll tell you if your job is stuck, stopped, idle or nearly out of time, or if "
+            "its node fails."
         )
         return Document(said, actions=[Action(tr("Turn them off"), "dms off")])
     said = tr("Direct messages are off. You'll hear from me only about watches that you set.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from bot.errors import InputError
-from bot.languages import mark, tr, tr_as
+from bot.languages import mark, tr
 from bot.model.hardware import short_name
 from bot.model.text import clip
 from bot.questions.context import Context
@@ -11,11 +11,11 @@ from bot.questions.parsing.grammar import question_named_in
 from bot.questions.query import Query
 from bot.questions.question import Prose, Question
 from bot.questions.registry import SECTIONS, questions
-from bot.wording.document import Action, Document, Facts, Heading, Line, Note, Part, Typed, command_button
+from bot.wording.document import Action, Document, Facts, Heading, Line, Note, Part, Typed, command_button, tr_spans
 
 _OPTIONS = {
-    "nodes": mark("so many nodes, each with that many GPUs"),
-    "same": mark("all of those in one zone, block, rack, nvlink domain or other node label"),
+    "nodes": mark("how many nodes; the number of GPUs is for each"),
+    "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
     "cpu": mark("CPUs on each node; by default one for each GPU"),
     "mem": mark("memory on each node, as in 64G; by default 1G for each GPU"),
     "time": mark("its time limit, as in 4h"),
@@ -24,7 +24,7 @@ _OPTIONS = {
     "partition": mark("a Slurm partition"),
     "qos": mark("a Slurm QOS"),
     "priority": mark("a Kubernetes priority class"),
-    "tolerate": mark("a taint, as KEY or KEY=VALUE"),
+    "tolerate": mark("also use nodes with this taint, as KEY or KEY=VALUE"),
     "for": mark("how long the watch lasts; by default 1d"),
     "cluster": mark("only this cluster"),
 }
@@ -35,23 +35,37 @@ def answer(query: Query, context: Context) -> Prose:
     if len(query.words) > 2:
         raise InputError(tr("I have no help on “{words}”.", words=clip(text, 40)))
     verb = question_named_in(text)
-    if verb and (questions()[verb].examples or questions()[verb].more_examples):
+    if verb and _has_help(questions()[verb]):
         return Prose(_help_on(questions()[verb]))
     return Prose(_general_help(context))
 
 
 def _general_help(context: Context) -> Document:
-    first_steps = _first_steps(context)
-    parts: list[Part] = [*_example_lines(first_steps)]
-    parts.append(Line(tr("Or ask in your own words. Add a question's name to help for more on it.")))
+    """One phone screen: what people ask most, then the commands by name. Their examples are in the details."""
+    commands = []
+    examples: list[Part] = []
     for title, verbs in SECTIONS.items():
-        usable = [questions()[verb] for verb in verbs if context.asker.member or not questions()[verb].slack_only]
-        examples = [line for question in usable for line in _example_lines(question.examples)]
-        parts += [Heading(tr(title)), *examples] if examples else []
-    parts.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
-    buttons = [*map(command_button, first_steps), Action(tr("Overview"), "overview")]
-    buttons += [Action(tr_as("button", "Free"), "free"), Action(tr_as("button", "Me"), "me")]
-    return Document(tr("I tell you which GPUs are free, who holds the rest, and why a job waits."), parts, buttons)
+        section = [questions()[verb] for verb in verbs]
+        usable = [it for it in section if _has_help(it) and (context.asker.member or not it.slack_only)]
+        if not usable:
+            continue
+        commands.append((tr(title), ", ".join(question.verb for question in usable)))
+        examples.append(Heading(tr(title)))
+        examples += [line for question in usable for line in _example_lines(question.examples)]
+    examples.append(Note(tr("Every question takes cluster=NAME. I only read: I never drain, cancel or book.")))
+
+    first_steps = _first_steps(context)
+    more = tr_spans("Or ask in your own words. To learn a command, try {command}.", command=Typed("help free"))
+    return Document(
+        tr("Ask me what is free, when a job starts, or who has the GPUs."),
+        [*_example_lines(first_steps), Line(more), Facts(commands)],
+        [command_button(command) for command in first_steps],
+        details=examples,
+    )
+
+
+def _has_help(question: Question) -> bool:
+    return bool(question.examples or question.more_examples)
 
 
 def _help_on(question: Question) -> Document:
@@ -66,20 +80,16 @@ def _example_lines(examples: Mapping[str, str]) -> Iterator[Line]:
 
 
 def _first_steps(context: Context) -> dict[str, str]:
-    """Commands with the clusters' own names in them, and what each gives."""
-    nodes = [node for _, node in context.nodes]
-    if not nodes:
-        return {}
-    node = next((node for node in nodes if node.holders), nodes[0])
-    model = short_name(node.pools[0].model).lower()
-    steps = {
-        f"free {min(4, max(1, node.cards))} {model}".strip(): mark("where that many of them fit now"),
-        f"node {node.name}": mark("how that node is, and who is on it"),
-    }
-    waiting = next((job for cluster in context.clusters for job in cluster.snapshot.waiting), None)
-    if waiting:
-        return steps | {f"why {waiting.id or waiting.name}": mark("why that job waits")}
-    return steps | {f"busy {model}".strip(): mark("who holds them")}
+    """The three things that people ask most, with the clusters' own names in them where those are known."""
+    free = "free"
+    if node := next((node for _, node in context.nodes if node.pools), None):
+        free = f"free {min(4, max(1, node.cards))} {short_name(node.pools[0].model).lower()}".strip()
+    steps = {free: mark("is there room now?")}
+    if waiting := next((job for cluster in context.clusters for job in cluster.snapshot.waiting), None):
+        steps[f"when {waiting.id or waiting.name}"] = mark("when will it start?")
+    else:
+        steps["queue"] = mark("who waits, and why?")
+    return steps | {"busy": mark("who has the GPUs?")}
 
 
 QUESTION = Question(verb="help", answer=answer, takes="text", reads=())

@@ -34,7 +34,7 @@ def _document(user: str | None, context: Context) -> Document:
     unseen = tr("I have seen no user called {name}.", name=user) + did_you_mean(user, known)
     parts = [
         Line(unseen) if context.clusters and user not in known else None,
-        Note(tr("That changes only what you see. Messages about jobs still go by my config.")),
+        Note(tr("This doesn't change who gets messages about jobs. An admin sets that.")),
     ]
     buttons = [Action(tr_as("button", "Me"), "me"), Action(tr("Forget it"), f"iam {_NOBODY}")]
     headline = tr_spans("{command} shows you the jobs of {user}.", command=Typed("me"), user=user)
@@ -46,7 +46,7 @@ QUESTION = Question(
     answer=answer,
     takes="words",
     most_words=1,
-    examples={"iam otter": mark("say whose jobs me shows")},
+    examples={"iam otter": mark("tell me your user name on the cluster")},
     more_examples={f"iam {_NOBODY}": mark("forget that")},
     kind="changes state",
 )

@@ -141,7 +141,7 @@ def _one_for_each_name(context: Context, terms: Mute) -> list[Mute]:
         return [_on_incident(incident, terms) for incident in incidents]
     nodes = nodes_meant(context, typed)
     if not nodes:
-        raise InputError(tr("{node} has no GPUs, so it never makes news.", node=clip(typed, 80)))
+        raise InputError(tr("{node} has no GPUs, so there are no notices to mute.", node=clip(typed, 80)))
     return [replace(terms, pattern=node.name, cluster=cluster.name, kinds=_ABOUT_NODES) for cluster, node in nodes]
 
 

@@ -18,15 +18,22 @@ from bot.wording.document import Document, Moment, tr_spans
 
 def answer(query: Query, context: Context) -> Confirmation:
     incident = context.records.incidents.get(query.words[0]) if len(query.words) == 2 else None
-    is_idle_now = incident is not None and incident.is_open and incident.condition.kind == "idle"
-    if not incident or not is_idle_now or incident.cluster not in context.asked_clusters:
+    if not incident or incident.cluster not in context.asked_clusters:
+        raise InputError(tr("There is nothing to snooze. To silence a node, try {command}.", command="mute NODE 4h"))
+    if not incident.is_open or incident.condition.kind != "idle":
         raise InputError(tr("Those GPUs are no longer reported as idle."))
     seconds = parse_duration(query.words[1])
-    if seconds > DAY:
+    if not 0 < seconds <= DAY:
         raise InputError(tr("A snooze lasts at most {duration}.", duration=duration(DAY)))
     earlier = in_force(context.records.mutes.values(), context.now).on(incident)
-    snoozed_until = earlier.until if earlier and earlier.snooze else 0
-    until = max(context.now + seconds, snoozed_until)  # a button never shortens one
+    until = context.now + seconds
+    if earlier and earlier.snooze and earlier.until >= until:  # a button never shortens one
+        already = tr_spans(
+            "Nothing has changed: I'm already quiet about {name} until {time}.",
+            name=earlier.pattern,
+            time=Moment(earlier.until),
+        )
+        return Confirmation(Document(already))
     mute = Mute(incident.condition.subject, until, context.member, incident.cluster, STILL_NEEDED, snooze=True)
     private_until = (incident.confirmed or context.now) + context.config.idle.grace + DAY
     if until > private_until and not incident.message:  # or renewing it would keep the channel in the dark for ever

@@ -8,7 +8,7 @@ from bot.languages import mark, tr
 from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
 from bot.model.node_names import name_test, short_host
-from bot.model.text import clip
+from bot.model.text import clip, natural
 from bot.questions.changes import Remove
 from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
@@ -16,6 +16,7 @@ from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.verbs.mute import mute_terms, mutes_in_sight
+from bot.wording.amounts import listing
 from bot.wording.document import Action, Document, tr_spans
 
 
@@ -25,20 +26,29 @@ def answer(query: Query, context: Context) -> Confirmation:
         raise InputError(tr("Unmute what? Try: unmute NAME, unmute all, or mute for the list."))
     typed = query.words[0].lower()
     mutes = mutes_in_sight(context)
+    if typed == "all" and not mutes:
+        raise InputError(tr("Nothing is muted."))
     name = tr("that notice") if typed.startswith(NOTICE_PREFIX) else clip(typed, 80)
-    unmuted = Document("🔔 " + tr("Unmuted {name}.", name=name))
     called_so = [mute for mute in mutes if typed == "all" or (mute.is_pattern and mute.pattern.lower() == typed)]
     if called_so:
-        return Confirmation(unmuted, [Remove(mute) for mute in called_so])
+        return Confirmation(_unmuted(name), [Remove(mute) for mute in called_so])
 
     names = _names_meant(context, typed)
-    lifted = list(_lifting(mutes, _name_test(typed, names)))
+    is_meant = _name_test(typed, names)
+    lifted = list(_lifting(mutes, is_meant))
     for mute in mutes:
         if mute.is_pattern and any(map(name_test(mute.pattern), names)):
             return Confirmation(_still_muted(name, mute, had_its_own=bool(lifted)), lifted)
+    if not lifted and typed.startswith(NOTICE_PREFIX):
+        raise InputError(tr("That notice isn't muted."))
     if not lifted:
         raise InputError(tr("{name} isn't muted. Say {command} for the list.", name=clip(typed, 80), command="mute"))
-    return Confirmation(unmuted, lifted)
+    were_muted = {it for mute in mutes if not mute.is_pattern for it in mute.exact_names if is_meant(it)}
+    return Confirmation(_unmuted(listing(sorted(were_muted, key=natural))), lifted)
+
+
+def _unmuted(names: str) -> Document:
+    return Document("🔔 " + tr("Unmuted {name}.", name=names))
 
 
 def _still_muted(name: str, wider: Mute, had_its_own: bool) -> Document:

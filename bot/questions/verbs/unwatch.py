@@ -22,7 +22,7 @@ def answer(query: Query, context: Context) -> Confirmation:
         return Confirmation(Document(tr("You have no watches.")))
     meant = [watch for watch in own if typed in ("", "all", watch.id) or _is_meant(watch, query)]
     if not meant:
-        headline = tr("None of your watches goes by that. These are yours:")
+        headline = tr("You have no such watch. These are yours:")
         return Confirmation(Document(headline, [watches_table(own, context.now)]))
     subjects = ", ".join(query_of(watch).subject for watch in meant)
     headline = tr("I've stopped watching {subjects}.", subjects=subjects)

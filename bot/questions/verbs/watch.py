@@ -24,7 +24,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import search
 from bot.wording.amounts import duration
-from bot.wording.document import Action, Document, Line, Moment, Table, Typed, tr_spans
+from bot.wording.document import Action, Document, Line, Table, Typed, tr_spans
 from bot.wording.jobs import role_number, role_text
 from bot.wording.reasons import in_full
 
@@ -38,8 +38,8 @@ _PROMISES: dict[Awaited, str] = {
     "empty": mark("I'll message you once, when {name} is empty."),
 }
 _PROMISES_FOR_NEXT_TIME: dict[Awaited, str] = {
-    "back": mark("I'll message you once, when {name} is back, the next time."),
-    "empty": mark("I'll message you once, when {name} is empty, the next time."),
+    "back": mark("I'll message you the next time that {name} comes back."),
+    "empty": mark("I'll message you the next time that {name} becomes empty."),
 }
 
 
@@ -82,9 +82,7 @@ def answer(query: Query, context: Context) -> Confirmation:
         expires=context.now + lifetime,
         is_so_already=is_so_already,
     )
-    expiry = tr_spans(
-        "The watch expires in {duration}, {time}.", duration=duration(lifetime), time=Moment(watch.expires)
-    )
+    expiry = tr("The watch expires in {duration}.", duration=duration(lifetime))
     stop = Action(tr("Stop watching"), f"unwatch {watch.id}")
     return Confirmation(Document(_promise(watch, role), [Line(expiry)], [stop], tone="yes"), [Save(watch)])
 
@@ -199,6 +197,9 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     whole = (their_own or namesakes)[0]
     of_its_team = [it for it in namesakes if it.key.team == whole.key.team]
     awaits: Awaited = "end" if all(cluster.work.status_of(it).has_started for it in of_its_team) else "start"
+    waits_alone = len(of_its_team) == 1 and not whole.holders
+    if waits_alone and (never := cluster.work.status_of(whole).never):
+        raise InputError(tr("{job} can never start as it is: {reason}.", job=name, reason=in_full(never)))
     # By its id or with its team, so that no other job of that name can ever be taken for it.
     bare_pods_alike = len(of_its_team) > 1 and not whole.whole_id
     exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.whole_id or whole.label

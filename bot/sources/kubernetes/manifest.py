@@ -139,7 +139,7 @@ class Manifest:
             raise ValueError(tr("its workloads go to different queues; give those of one"))
         if len(members) > _MOST_ROLES or sum(member.members for member in members) > MOST_PODS:
             roles, pods = figure(_MOST_ROLES), figure(MOST_PODS)
-            raise ValueError(tr("a job may have at most {roles} roles and {pods} pods", roles=roles, pods=pods))
+            raise ValueError(tr("a job may have at most {roles} kinds of pod and {pods} pods", roles=roles, pods=pods))
         mistakes = [mistake for item in self._gpu_workloads for mistake in mistakes_in_workload(item)]
         refusals = [*mistakes, *(refusal for member in members for refusal in member.stopped_by)]
         job = replace(as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals)))

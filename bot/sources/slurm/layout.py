@@ -109,7 +109,11 @@ def _nodes_for_tasks(fewest: int, most: int, tasks: int, tasks_per_node: int) ->
 def _nodes_for_gpus(fewest: int, most: int, gpus: int, gpus_per_node: int) -> tuple[int, int]:
     if gpus and gpus < fewest:
         raise ValueError(
-            tr("it asks for {nodes} nodes, and each needs a GPU, but for only {total} in all", nodes=fewest, total=gpus)
+            tr(
+                "it asks for {nodes} nodes, which need a GPU each, and its GPU total is only {total}",
+                nodes=fewest,
+                total=gpus,
+            )
         )
     if gpus and gpus_per_node:
         if gpus % gpus_per_node or not fewest <= gpus // gpus_per_node <= most:
