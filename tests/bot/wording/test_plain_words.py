@@ -82,6 +82,6 @@ async def test_a_shorter_snooze_says_that_it_changed_nothing(slack, timeline):
 
 async def test_a_job_that_can_never_start_is_not_watched(timeline):
     bot, _ = await timeline([*NODES, pod("vision/huge", gpus=16)])
-    with pytest.raises(InputError, match="huge can never start as it is: .*16"):
+    with pytest.raises(InputError, match="huge can never start as it is: no node has more than 8"):
         await bot.ask("watch job huge")
     assert "You have no watches" in await bot.ask("watch")
