@@ -163,11 +163,11 @@ async def test_a_limited_cluster_leaks_through_no_route(slack, start):
 async def test_strangers_and_other_channels_are_refused(slack, start):
     await start('[slack]\nchannels = ["C1"]\ncommand = "/cards"')
     answer = await slack.command("help", command="/cards")
-    assert "`/cards free 4`" in text_of(answer)
+    assert "`/cards help free`" in text_of(answer)
     assert "not set up to answer in this channel" in (await slack.command("busy", channel="C2"))["text"]
     refusals = [
         await slack.command("busy", team_id="TOTHER"),
-        await next_private(slack, slack.click(answer, "Free", team="TOTHER")),
+        await next_private(slack, slack.click(answer, "free 4 h100", team="TOTHER")),
         await next_private(slack, slack.mention("busy", user_team="TOTHER")),
     ]
     assert all("only answer people from the workspace" in refusal["text"] for refusal in refusals)

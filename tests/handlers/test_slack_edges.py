@@ -31,7 +31,7 @@ async def test_on_enterprise_grid_colleagues_are_answered_and_outsiders_are_not(
     await start('[slack]\nworkspaces = ["T8"]')
     answer = await slack.command("help")
     for member, (team, _) in slack.homes_of.items():
-        assert await is_answered(slack, slack.click(answer, "Free", member, team)) == (member != "UGUEST")
+        assert await is_answered(slack, slack.click(answer, "free 4 h100", member, team)) == (member != "UGUEST")
         assert await is_answered(slack, slack.mention("busy", member)) == (member != "UGUEST")
 
 
@@ -82,17 +82,17 @@ async def test_a_reply_that_its_response_url_refuses_goes_another_way(slack, sta
     await start()
     answer = await slack.command("help", channel=channel)
     slack.response_urls_expired = True
-    await slack.click(answer, "Free")
+    await slack.click(answer, "free 4 h100")
     (reply,) = await eventually(lambda: slack.private[1:] + slack.messages)
-    assert reply["channel"] == where and "fits now" in reply["text"]
+    assert reply["channel"] == where and "4 H100s fit now" in reply["text"]
 
 
 async def test_a_reply_whose_blocks_are_refused_comes_as_text(slack, start):
     await start()
     answer = await slack.command("help")
     slack.refuses_blocks = True
-    await slack.click(answer, "Free")
-    assert "fits now" in (await eventually(lambda: slack.private[1:]))[0]["text"]
+    await slack.click(answer, "free 4 h100")
+    assert "4 H100s fit now" in (await eventually(lambda: slack.private[1:]))[0]["text"]
 
 
 async def test_a_private_reply_stays_in_its_thread(slack, start):

@@ -96,7 +96,7 @@ async def test_a_direct_message_is_in_its_reader_s_language(slack, timeline):
     bot, cluster = await timeline([node("n"), pod("a/p", "n", meta={"annotations": {"user": "otter"}})], OTTER)
     cluster.put(node("n", ready="Unknown"))
     await bot.run(200)
-    assert "kubelet stopped reporting" in slack.parents()[0]["text"] and "dejó" in slack.direct("U2")[0]["text"]
+    assert "it stopped responding" in slack.parents()[0]["text"] and "dejó" in slack.direct("U2")[0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -143,5 +143,5 @@ async def test_help_leads_with_this_cluster_s_names(slack, start):
     await start()
     await slack.command("")
     answer = await slack.command("help")
-    assert labels_of(answer)[:2] == ["free 4 h100", "node wrk-1"]
+    assert labels_of(answer)[:2] == ["free 4 h100", "queue"]
     assert "same=" in text_of(await slack.command("help free"))

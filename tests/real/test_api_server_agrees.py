@@ -166,7 +166,7 @@ CHANGES = [
     ("Job", "container", resources(requests={GPU: 2}), "needs a limit of the same amount"),
     ("Job", "container", resources(requests={GPU: "1"}), None),
     ("Pod", "container", resources({"memory": "1Gi"}, requests={"memory": "2Gi"}), "requests.memory is more"),
-    ("Pod", "container", {"resources": {"limits": {"gpu": 1}}}, "limits.gpu is no resource"),
+    ("Pod", "container", {"resources": {"limits": {"gpu": 1}}}, "limits.gpu is not a resource name"),
     ("Pod", "container", {"resources": {GPU: 1}}, "nvidia.com/gpu doesn't belong there"),
     ("Job", "pod", {"ttlSecondsAfterFinished": 5}, "ttlSecondsAfterFinished doesn't belong there"),
     ("Pod", "metadata", {"name": None, "generateName": "My_Train-"}, "generateName must be"),

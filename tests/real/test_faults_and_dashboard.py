@@ -58,7 +58,7 @@ def test_faults_are_told_from_history(tmp_path, ask):
         offers = ask(cluster, "free 1 -o json", config=config).json["fits"]
         assert "old-xid: XID 79" in ask(cluster, "health", config=config).out
     assert out.keys() == FAULTY.keys() == {offer["node"] for offer in offers if offer["faults"]}
-    assert out["new-xid"] == "GPU 0 has reported XID 79, under a/on-new-xid"
+    assert out["new-xid"] == "GPU 0 reported driver error XID 79, and is used by a/on-new-xid"
 
 
 async def test_every_query_of_the_dashboard_has_an_answer(tmp_path, slack):

@@ -351,4 +351,4 @@ def test_why_names_the_taint_that_the_scheduler_does_not(kube, gpus):
     kube.create(node("kept", taints=["team=a"]), node("other", {"amd.com/gpu": 1}, {}))
     kube.create(pod("a/stuck"))
     until(lambda: is_judged(kube.items("/api/v1/pods")[0]))
-    assert "doesn't tolerate the taint team=a" in gpus("why stuck").out
+    assert "toleration to use the nodes marked team=a" in gpus("why stuck").out

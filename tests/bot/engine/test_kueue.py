@@ -68,18 +68,18 @@ RACK_1 = {block: node(block, labels=H100 | {"block": block, "rack": "1"}) for bl
     [
         ([*PLAIN, *queue("other")], job(), "Kueue queue nlp/q doesn't exist"),
         ([*PLAIN, *queue()], job(cpu=1), "asks for cpu, and the queue nlp/q has no quota for that"),
-        ([*PLAIN, *FOR_GOLD, item("Namespace", "nlp")], job(), "doesn't admit its namespace"),
+        ([*PLAIN, *FOR_GOLD, item("Namespace", "nlp")], job(), "is closed to its namespace"),
         ([*PLAIN, *queue(), HIGH], job(labels={f"{PREFIX}priority-class": "hihg"}), "no WorkloadPriorityClass hihg"),
-        ([*PLAIN, *queue()], job(annotations=IN_ONE_RACK), "it asks for a topology, and no flavor"),
+        ([*PLAIN, *queue()], job(annotations=IN_ONE_RACK), "(a topology), which the queue"),
         (
             [RACK_1["a"], *PLACING, *queue()],
             job(annotations={f"{PREFIX}podset-preferred-topology": "row"}),
-            "has the topology level row",
+            "can't group its nodes by row",
         ),
         (
             [node("n", labels=H100 | {"block": "a", "rack": "1"}, taints=[GPU]), *PLACING, *queue()],
             job(),
-            "doesn't tolerate the taint nvidia.com/gpu",
+            "needs a toleration for nvidia.com/gpu",
         ),
     ],
 )

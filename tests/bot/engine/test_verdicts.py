@@ -116,7 +116,7 @@ def test_a_tick_with_a_footnote_is_not_a_yes(manifest, spec, verdict):
     assert (document["verdict"], bool(document["placement"])) == (verdict, verdict == "fits")
     assert (len(document["fits"]), len(document["near_misses"])) == ((2, 0) if verdict == "fits" else (0, 2))
     headline = manifest(batch_job(2, 8, **spec), TWO_NODES).out.splitlines()[0]
-    assert headline.startswith("✅") if verdict == "fits" else "can't be sure. Not checked" in headline
+    assert headline.startswith("✅") if verdict == "fits" else "can't be sure. I can't check" in headline
 
 
 BY_NAME = {"matchExpressions": [{"key": "job-name", "operator": "Exists"}]}

@@ -114,49 +114,59 @@ def test_it_fits_only_where_its_volumes_can_be(submit, file, cluster, nodes):
 @pytest.mark.parametrize(
     ("file", "cluster", "verdict", "words"),
     [
-        ([job()], bound_claim("date"), "never", "no volume claim data (did you mean date?)"),
-        ([job()], [DISKS], "never", "no volume claim data"),
-        ([job()], bound_claim("other/data"), "never", "no volume claim data"),
+        ([job()], bound_claim("date"), "never", "no volume (PVC) data (did you mean date?)"),
+        ([job()], [DISKS], "never", "no volume (PVC) data"),
+        ([job()], bound_claim("other/data"), "never", "no volume (PVC) data"),
         ([job()], [volume_claim("data", meta={"deletionTimestamp": "2026-01-01T00:00:00Z"})], "never", "being deleted"),
-        ([job()], [bound_claim("data")[0], volume("other")], "never", "data has lost its volume"),
+        ([job()], [bound_claim("data")[0], volume("other")], "never", "data has lost its disk"),
         (
             [job()],
             bound_claim("data", on={ZONE: ["z"]}),
             "never",
-            f"claim data can be used only on other nodes ({ZONE}=z)",
+            f"volume data can be used only on other nodes ({ZONE}=z)",
         ),
-        ([job(2)], bound_claim("data", MANY, on=IN_Y), "never", "claim data can be used only"),
-        ([job()], [*bound_claim("data", on=IN_Y), pod("busy", "c", 8)], "waits", "claim data can be used only"),
+        ([job(2)], bound_claim("data", MANY, on=IN_Y), "never", "volume data can be used only"),
+        ([job()], [*bound_claim("data", on=IN_Y), pod("busy", "c", 8)], "waits", "volume data can be used only"),
         ([job(), volume_claim("data", "fast")], [DISKS], "never", "the storage class fast, which doesn't exist"),
-        ([job(), volume_claim("data", None)], [DISKS], "never", "has no storage class"),
+        ([job(), volume_claim("data", None)], [DISKS], "never", "give it a storage class"),
         (
             [job(), volume_claim("data", "local", gib=11)],
             [LOCAL, *on_hosts("a")],
             "never",
-            "free volume suits its claim data",
+            "free disk suits its volume data",
         ),
         ([stateful_set(3, "local", 1)], [LOCAL, *on_hosts("a", "b")], "never", "too few are free"),
-        ([job()], [storage_class("now", waits=False), volume_claim("data", "now")], "waits", "waiting for a volume"),
-        ([job(2)], bound_claim("data"), "never", "ReadWriteOnce claim data, so they would be scheduled and then hang"),
-        ([volcano_job(1, volumeClaimName="data")], [DISKS], "never", "no volume claim data"),
-        ([volcano_job(2, volumeClaim=volume_claim("x", "disks")["spec"])], [DISKS], "never", "and then hang"),
-        ([job_set(2, "ReadWriteOnce")], [DISKS], "never", "ReadWriteOnce claim data-j,"),
-        ([job()], [*bound_claim("data", on=IN_Y), csi_node("c", 2), *attached("c", 2)], "waits", "can't attach enough"),
-        ([job()], [*bound_claim("data", on=IN_Y), *attached("c", 25)], "unknown", "Not checked: volumes"),
+        ([job()], [storage_class("now", waits=False), volume_claim("data", "now")], "waits", "waiting for a disk"),
+        ([job(2)], bound_claim("data"), "never", "several nodes, and the volume data is ReadWriteOnce"),
+        ([volcano_job(1, volumeClaimName="data")], [DISKS], "never", "no volume (PVC) data"),
+        ([volcano_job(2, volumeClaim=volume_claim("x", "disks")["spec"])], [DISKS], "never", "pods would hang"),
+        ([job_set(2, "ReadWriteOnce")], [DISKS], "never", "volume data-j is ReadWriteOnce"),
+        (
+            [job()],
+            [*bound_claim("data", on=IN_Y), csi_node("c", 2), *attached("c", 2)],
+            "waits",
+            "can't attach another",
+        ),
+        ([job()], [*bound_claim("data", on=IN_Y), *attached("c", 25)], "unknown", "I can't check volumes"),
         ([job(), volume_claim("data", "local")], [LOCAL, *on_hosts("a", "b"), csi_node("a", 0)], "unknown", "volumes"),
-        ([stateful_set(9, "disks", 1)], [DISKS, *(csi_node(it, 2) for it in "abc")], "unknown", "Not checked: volumes"),
-        ([job(2, 1)], bound_claim("data"), "unknown", "any that land on a second node hang"),
+        (
+            [stateful_set(9, "disks", 1)],
+            [DISKS, *(csi_node(it, 2) for it in "abc")],
+            "unknown",
+            "I can't check volumes",
+        ),
+        ([job(2, 1)], bound_claim("data"), "unknown", "pods on a second node hang"),
         ([job(2, 1)], bound_claim("data", ONE_POD), "never", "only one pod can use"),
-        ([job()], [*bound_claim("data", ONE_POD), user("a")], "waits", "ReadWriteOncePod, and old has it"),
-        ([job()], [*bound_claim("data"), user("a")], "waits", "old has it on another node"),
+        ([job()], [*bound_claim("data", ONE_POD), user("a")], "waits", "ReadWriteOncePod, and old is using it"),
+        ([job()], [*bound_claim("data"), user("a")], "waits", "old uses it on another node"),
         ([job(1, 1)], [*bound_claim("data"), user("a")], "unknown", "in use on a, so it hangs"),
         (
             [job(), volume_claim("data", "now")],
             [storage_class("now", waits=False, topologies={ZONE: ["x", "z"]})],
             "unknown",
-            "before the pod has a node",
+            "where its node can't reach it",
         ),
-        ([job(), volume_claim("other/data", "disks")], [DISKS], "never", "no volume claim data"),
+        ([job(), volume_claim("other/data", "disks")], [DISKS], "never", "no volume (PVC) data"),
         ([job(), volume_claim("data", "disks", "RWO")], [DISKS], "never", "accessModes must be ReadWriteOnce"),
         ([job()], [], "unknown", "can't read the cluster's persistentvolumeclaims"),
         ([job()], bound_claim("data")[:1], "unknown", "can't read the cluster's persistentvolumes"),
@@ -214,15 +224,15 @@ def test_a_forecast_counts_no_room_that_its_volume_rules_out(submit, cluster):
 
 
 def test_a_pod_that_waits_is_told_about_its_claim(ask):
-    assert "no volume claim data" in ask([*NODES, *bound_claim("date"), user(None)], "why old").out
+    assert "no volume (PVC) data" in ask([*NODES, *bound_claim("date"), user(None)], "why old").out
     held = [*NODES, *bound_claim("data", ONE_POD), user("a", name="first"), user(None)]
-    assert "first has it" in ask(held, "why old").out
+    assert "first is using it" in ask(held, "why old").out
 
 
 def test_hidden_names_hide_those_of_claims(ask):
     items = [*NODES, *bound_claim("secret-plan-2"), pod("p", volumes=mounting("secret-plan"))]
     run = ask(items, "queue -o json", config="hide_names = true")
-    assert "volume claim" in run.out and "secret" not in run.out
+    assert "no volume (PVC)" in run.out and "secret" not in run.out
 
 
 @pytest.mark.parametrize(

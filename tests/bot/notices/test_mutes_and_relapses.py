@@ -50,8 +50,8 @@ async def test_a_recovery_keeps_the_facts_and_reaches_the_owner_s_message(slack,
     bot.restart()
     await bot.run(5 * MINUTE)
     (parent,), (direct,) = slack.parents(), slack.direct("U7")
-    assert "8 × H100 80GB were out. It was running vision/train (otter)." in text_of(parent)
-    assert direct["text"].startswith("🟢 wrk-1 is back") and "under vision/train" in text_of(direct)
+    assert "8 × H100 80GB were out of service. It was running vision/train (otter)." in text_of(parent)
+    assert direct["text"].startswith("🟢 wrk-1 is back") and "running vision/train" in text_of(direct)
 
 
 async def test_a_job_with_one_busy_gpu_is_not_called_idle(slack, timeline):
@@ -128,7 +128,7 @@ async def test_watch_again_awaits_the_same_thing(slack, timeline):
     await bot.ask("watch wrk-1")
     cluster.put(UP)
     await bot.run(MINUTE)
-    assert "wrk-1 is back, the next time" in await bot.ask(button(slack.direct("U1")[0], "Watch again"))
+    assert "next time that wrk-1 comes back" in await bot.ask(button(slack.direct("U1")[0], "Watch again"))
     for state, messages in ((UP, 1), (DOWN, 1), (UP, 2)):
         cluster.put(state)
         await bot.run(MINUTE)
@@ -142,7 +142,7 @@ async def test_several_nodes_are_counted_in_plain_words(slack, timeline):
         cluster.put(*(node(f"wrk-{n}", ready="Unknown" if n in down else "True") for n in "12"))
         await bot.run(5 * MINUTE)
         headlines.append(slack.parents()[0]["text"][2:].partition(" since")[0])
-    assert headlines == ["2 nodes are down", "1 of 2 nodes is down", "Both are over: wrk-1 and wrk-2."]
+    assert headlines == ["2 nodes are down", "1 of 2 nodes is down", "Both problems are over: wrk-1 and wrk-2."]
 
 
 BY_EMAIL = '[slack]\nemail_domain = "lab.example"\n[teams]\nvision = "C2"'
@@ -217,7 +217,7 @@ async def test_a_relapse_after_an_all_clear_reaches_the_thread_and_its_new_victi
     await bot.run(5 * MINUTE)
     (parent,) = slack.parents()
     assert "is down again" in slack.thread(parent)[-1]["text"]
-    assert "went down under vision/train" in slack.direct("U8")[0]["text"]
+    assert "went down while running vision/train" in slack.direct("U8")[0]["text"]
 
 
 async def test_unmuting_one_node_leaves_another_s_longer_mute(timeline):

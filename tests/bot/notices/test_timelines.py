@@ -27,8 +27,8 @@ async def test_down_is_confirmed_told_once_and_recovers_in_its_thread(slack, tim
     cluster.remove("train")
     await bot.run(22 * MINUTE)
     (parent,) = slack.messages
-    assert "wrk-1 is down" in parent["text"] and "the kubelet stopped reporting" in parent["text"]
-    assert "8 × H100 80GB out. It was running vision/train (otter)." in text_of(parent)
+    assert "wrk-1 is down" in parent["text"] and "it stopped responding" in parent["text"]
+    assert "Out of service: 8 × H100 80GB. It was running vision/train (otter)." in text_of(parent)
     assert (labels_of(parent), parent["edits"]) == (["Details", "Mute 4 h"], 0)
 
     cluster.put(node("wrk-1"))
@@ -49,7 +49,7 @@ async def test_a_blip_is_no_news_and_flapping_stays_one_incident(slack, timeline
         cluster.put(state)
         await bot.run(90)
     (parent,) = slack.messages
-    assert "Flapping: wrk-1 cleared and came back 5 times" in text_of(parent)
+    assert "wrk-1 keeps failing: the fault has come back 5 times" in text_of(parent)
 
 
 async def test_a_drain_says_who_is_left_when_it_is_empty_and_when_it_seems_forgotten(slack, timeline):
@@ -67,8 +67,8 @@ async def test_a_drain_says_who_is_left_when_it_is_empty_and_when_it_seems_forgo
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"healthy": 6}, "withdrew 2 of its 8 GPUs"),
-        ({"gpus": 0}, "advertises no GPUs"),
+        ({"healthy": 6}, "has lost 2 of its 8 GPUs"),
+        ({"gpus": 0}, "should have GPUs but offers none"),
         ({"conditions": [{"type": "GpuMemWatch", "status": "True"}]}, "GpuMemWatch"),
         ({"conditions": [{"type": "AcceleratedHardwareReady", "status": "False"}]}, "AcceleratedHardwareReady"),
     ],
@@ -113,7 +113,7 @@ async def test_sixty_nodes_failing_together_share_a_message_and_a_later_one_gets
         await bot.run(15)
     await bot.run(5 * MINUTE)
     (parent,) = slack.parents()
-    assert "60 nodes are down" in parent["text"] and "480 × H100 80GB out" in text_of(parent)
+    assert "60 nodes are down" in parent["text"] and "Out of service: 480 × H100 80GB" in text_of(parent)
     cluster.put(node("n60", ready="Unknown"), *(node(f"n{n}") for n in range(50)))
     await bot.run(5 * MINUTE)
     assert "10 of 60 nodes are down" in parent["text"]
@@ -196,7 +196,7 @@ async def going_idle(timeline, config=""):
 async def test_idle_gpus_of_an_unknown_owner_go_to_the_channel_and_outlast_dead_telemetry(slack, timeline):
     bot, cluster = await going_idle(timeline)
     (parent,) = slack.messages
-    assert "vision/train (otter) holds 4 × H100 80GB, idle since" in parent["text"]
+    assert "vision/train (otter) has left 4 × H100 80GB idle since" in parent["text"]
     cluster.devices = UpstreamError("Prometheus is down")
     await bot.run(10 * MINUTE)
     assert slack.messages == [parent]
@@ -208,7 +208,7 @@ async def test_idle_gpus_of_an_unknown_owner_go_to_the_channel_and_outlast_dead_
 async def test_a_known_owner_hears_first_and_can_snooze(slack, timeline):
     bot, _ = await going_idle(timeline, '[people]\notter = "U7"')
     (nudge,) = slack.messages
-    assert nudge["channel"] == "DU7" and "peaked at 0%" in text_of(nudge)
+    assert nudge["channel"] == "DU7" and "at most 0%" in text_of(nudge)
     still_needed = nudge["blocks"][-1]["elements"][0]["value"]
     with pytest.raises(InputError, match="Only their owner"):
         await bot.ask(still_needed, member="U1")
@@ -236,7 +236,7 @@ async def test_owners_hear_of_a_node_under_them_unless_they_opt_out(slack, timel
     await bot.ask("dms off", member="U8")
     cluster.put(DOWN)
     await bot.run(10 * MINUTE)
-    assert said(slack.direct("U7")) == ["🔴 wrk-1 went down under vision/train: the kubelet stopped reporting."]
+    assert said(slack.direct("U7")) == ["🔴 wrk-1 went down while running vision/train: it stopped responding."]
     assert len(slack.messages) == 2
     assert "otter" in await bot.ask("me", member="U7") and "don't know who you are" in await bot.ask("me", member="U9")
 
@@ -339,7 +339,7 @@ async def test_an_unlabelled_node_whose_gpus_vanish_is_news_and_never_an_all_cle
     bot.restart()
     await bot.run(5 * MINUTE)
     down, lost = said(slack.messages)
-    assert "a is down" in down and "b has a GPU fault: it no longer advertises any GPUs" in lost
+    assert "a is down" in down and "b has a GPU fault: it has lost all of its GPUs" in lost
 
 
 async def test_a_corrected_channel_hears_of_what_is_still_open(slack, timeline, tmp_path):
@@ -374,7 +374,10 @@ async def test_owners_hear_even_if_their_jobs_vanish_at_once(slack, timeline):
     await bot.run(15)
     cluster.remove("other")
     await bot.run(2 * MINUTE)
-    assert "under vision/train" in slack.direct("U7")[0]["text"] and "under nlp/other" in slack.direct("U8")[0]["text"]
+    assert (
+        "running vision/train" in slack.direct("U7")[0]["text"]
+        and "still runs nlp/other" in slack.direct("U8")[0]["text"]
+    )
 
 
 async def test_a_driver_upgrade_s_moments_without_gpus_are_no_fault(slack, timeline):

@@ -149,7 +149,8 @@ async def test_a_gpu_fault_is_a_notice_that_missing_telemetry_does_not_end(timel
     cluster.devices = [gpu(faults=("row_remap_failed",))]
     await bot.run(300)
     assert (
-        "wrk-1 has a GPU fault: GPU 0 failed to remap a row of its memory, under a/train" in slack.messages[0]["text"]
+        "wrk-1 has a GPU fault: GPU 0 has bad memory (a row remap failed), and is used by a/train"
+        in slack.messages[0]["text"]
     )
     assert "wrk-1 has a GPU fault" in await bot.ask("free 1")
     for missing in (UpstreamError("away"), []):

@@ -158,12 +158,12 @@ def test_the_queue_explains_each_kind_of_wait(ask):
         entry["name"]: (entry["gpus"], entry["explanation"]) for entry in ask(items, "queue -o json").json["waiting"]
     }
     assert waiting == {
-        "untolerant": (2, "it doesn't tolerate the taint team=x"),
+        "untolerant": (2, "it needs a toleration to use the nodes marked team=x"),
         "huge": (16, "it asks for more GPUs than any node has"),
-        "picky": (1, "its node selector rules out the free GPUs"),
-        "gated": (1, "held by the scheduling gate example.org/approval"),
+        "picky": (1, "the free GPUs aren't on the nodes that it asks for"),
+        "gated": (1, "paused until its schedulingGate example.org/approval is removed"),
         "claimer": (3, "no node has gpu.nvidia.com"),
-        "in-kueue": (4, "waiting for Kueue quota"),
+        "in-kueue": (4, "waiting for quota in its Kueue queue"),
         "w2": (4, "asks for more than its Kueue quota can ever give"),
     }
     assert "with a toleration for team=x" in ask(items, "why untolerant").out

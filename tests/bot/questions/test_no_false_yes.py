@@ -161,7 +161,7 @@ async def test_a_node_that_kills_its_pods_makes_a_notice(slack, timeline):
         cluster.put(refused(number, "wrk-1", ago=time.time() - cluster.clock()))
     await bot.run(120)
     (notice,) = slack.parents()
-    assert "takes pods and kills them" in json.dumps(notice)
+    assert "pods sent to it fail at once" in json.dumps(notice)
 
 
 def test_a_pod_that_its_kubelet_refused_has_that_reason_and_no_exit_code(ask):
@@ -197,7 +197,7 @@ def test_a_job_waits_for_a_bad_mig_layout_to_be_mended(ask, judge, advertised):
     cluster = [node("n", labels=labels, **advertised)]
     (row,) = ask(cluster, "nodes -o json").json["nodes"]
     (fault,) = row["faults"]
-    assert "MIG layout doesn't suit the single strategy" in fault
+    assert "MIG layout, which doesn't suit the “single” strategy" in fault
     for answer in (ask(cluster, "free 1 a100 -o json").json, judge(cluster, batch_job())):
         assert answer["verdict"] == "waits" and "MIG layout" in answer["causes"][0]["text"]
 

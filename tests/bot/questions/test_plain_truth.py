@@ -22,7 +22,7 @@ def waiting_in(reason, restarts=0, last=None):
     [
         ("Unknown", {}, "on a node that is down"),
         ("True", waiting_in("CrashLoopBackOff", 41, "OOMKilled"), "CrashLoopBackOff, OOMKilled, 41 restarts"),
-        ("True", waiting_in("ImagePullBackOff"), "unable to pull its image: ImagePullBackOff"),
+        ("True", waiting_in("ImagePullBackOff"), "unable to download its image: ImagePullBackOff"),
         ("True", waiting_in("CreateContainerConfigError"), "unable to start: CreateContainerConfigError"),
     ],
 )

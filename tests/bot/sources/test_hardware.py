@@ -57,7 +57,7 @@ def test_an_instance_type_gives_the_model_and_the_count(ask, instance, model, ca
 
 def test_other_counts_than_the_instance_type_s_are_lost_cards_or_shares(ask):
     labels = {TYPE: "p5.48xlarge"}
-    assert "withdrew 1 of its 8" in only_node(ask, node("n", 7, labels))["faults"][0]
+    assert "has lost 1 of its 8" in only_node(ask, node("n", 7, labels))["faults"][0]
     assert counts(only_node(ask, node("n", 32, labels))) == [("shared", 32, 0, 32)]
     assert ask([node("n", {}, {TYPE: "m5.large"})], "health").out.startswith("There are no GPU nodes")
 

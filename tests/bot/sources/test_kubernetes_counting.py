@@ -92,7 +92,7 @@ def test_nodes_that_are_not_ready_offer_nothing(ask):
 def test_a_gpu_node_that_advertises_none_is_flagged(ask):
     items = [node("n", 0, H100 | {f"{GPU}.count": "8"})]
     assert ask(items, "free -o json").json["fits"] == []
-    assert "advertises no GPUs" in ask(items, "health").out
+    assert "should have GPUs but offers none" in ask(items, "health").out
     assert ask(items, "busy all -o plain").out == "n: UNAVAILABLE\n"
 
 
@@ -272,7 +272,7 @@ MACHINE_CONFIG = "machineconfiguration.openshift.io/"
         ({"taints": [GPU, "sku=gpu", f"{GPU}.product=x", "team=a:PreferNoSchedule"]}, "ready", None),
         ({"taints": ["DeletionCandidateOfClusterAutoscaler:PreferNoSchedule"]}, "ready", None),
         ({"taints": ["team=vision"]}, "reserved", "kept for team=vision"),
-        ({"ready": "Unknown", "cordoned": True}, "down", "the kubelet stopped reporting"),
+        ({"ready": "Unknown", "cordoned": True}, "down", "it stopped responding"),
         ({"taints": ["node.kubernetes.io/out-of-service=x:NoExecute"]}, "down", "marked out of service"),
         ({"cordoned": True}, "drained", "cordoned"),
         ({"taints": ["node.kubernetes.io/disk-pressure"]}, "drained", "short of disk"),

@@ -60,7 +60,7 @@ def test_a_pool_that_can_t_give_the_node(ask, pool):
 def test_a_limit_that_the_pool_s_own_nodes_use_up_is_a_wait(ask, resource, limit, used):
     document = free(ask, [*SMALL_NODE, node_pool(G5, limits={resource: limit}, used={resource: used})], "8")
     assert outcome(document) == ("waits", "cannot_grow")
-    assert f"too near its limit on {resource}" in document["causes"][0]["text"]
+    assert f"too near its {resource} limit" in document["causes"][0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,8 @@ NodeGroups:
         (node_pool(G5, limits={"cpu": 100}), "the limit of pool gpu on cpu is too low"),
         (node_pool(G5, ready="False"), "pool gpu is not ready"),
         (node_pool(G5, replicas=1), "pool gpu has a fixed number of nodes"),
-        (node_pool(G5, taints=["team=vision"]), "the taint team=vision of pool gpu"),
-        (node_pool(G5, rule("size", "In", "xlarge")), "pool gpu allows no node that would do"),
+        (node_pool(G5, taints=["team=vision"]), "toleration for team=vision to use pool gpu"),
+        (node_pool(G5, rule("size", "In", "xlarge")), "pool gpu can't add a suitable node"),
     ],
 )
 def test_a_never_says_why_the_pool_is_no_help(ask, pool, said):

@@ -35,7 +35,7 @@ def test_a_flavor_s_taint_is_named(ask):
     waiting = workload("nlp/train", [(1, 1)], "untolerated taint {cheap yes NoSchedule <nil>} in flavor spot")
     waiting["spec"]["queueName"] = "q"
     items = kueue(waiting, taints=["cheap=yes"])
-    said = "it doesn't tolerate the taint cheap=yes of flavor spot"
+    said = "“spot” needs a toleration for cheap=yes"
     for document in (free(ask, items, queued(1)), ask(items, "why train -o json").json):
         assert outcome(document) == ("never", "no_flavor")
         assert said in document["causes"][0]["text"]
@@ -46,7 +46,7 @@ def test_a_flavor_s_taint_is_named(ask):
 
 def test_a_flavor_that_the_selector_rules_out_is_named(ask):
     document = free(ask, kueue(), queued(1, nodeSelector={"kind": "a"}))
-    assert "flavor spot doesn't match kind=a" in document["causes"][0]["text"]
+    assert "“spot” doesn't match kind=a" in document["causes"][0]["text"]
 
 
 @pytest.mark.parametrize(("version", "parent"), [("v1alpha1", "parent"), ("v1beta1", "parentName")])

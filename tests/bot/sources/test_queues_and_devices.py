@@ -63,10 +63,14 @@ def test_borrowing_has_a_ceiling_and_a_local_queue_can_be_stopped(ask):
 @pytest.mark.parametrize(
     ("message", "verdict", "words"),
     [
-        ("flavor a > maximum capacity (2), insufficient unused quota in flavor b", "waits", "waiting for Kueue quota"),
+        (
+            "flavor a > maximum capacity (2), insufficient unused quota in flavor b",
+            "waits",
+            "waiting for quota in its Kueue queue",
+        ),
         ("ClusterQueue cq doesn't exist", "never", "missing or misconfigured"),
         ("LocalQueue q is stopped", "waits", "queue is stopped"),
-        ("workload namespace doesn't match ClusterQueue selector", "never", "doesn't admit its namespace"),
+        ("workload namespace doesn't match ClusterQueue selector", "never", "is closed to its namespace"),
         ("resource nvidia.com/gpu unavailable in ClusterQueue", "never", "has no quota for a resource"),
     ],
 )

@@ -280,7 +280,7 @@ def test_a_file_may_bring_its_own_queues(free):
 def test_gpus_in_a_kind_that_we_don_t_know_are_not_called_none(free):
     storm = item("StormService", "s", spec={"roles": [{"containers": [container(1)]}]})
     assert "its GPUs are in a StormService" in free(NODES, storm, pod("nlp/router", gpus=0), words="free").err
-    assert why(free(NODES, storm, pod("nlp/router"))) == ("unknown", "not checked: StormService")
+    assert why(free(NODES, storm, pod("nlp/router"))) == ("unknown", "I can't check StormService")
 
 
 def test_a_runtime_s_exclusive_topology_keeps_its_job_in_one_domain(free):

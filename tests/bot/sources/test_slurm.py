@@ -90,7 +90,7 @@ def test_fault_states_and_hidden_jobs(gpus):
     document = gpus("nodes -o json", "--file", DATA / "slurm-nodes-faults.json").json
     states = {found["name"]: found["state"] for found in document["nodes"]}
     assert [states[name] for name in ("a100-01", "mig-01", "plain-01")] == ["reserved", "sleeping", "down"]
-    assert "jobs may be hidden" in document["sources"][0]["warnings"][0]
+    assert "jobs may be hidden from me" in document["sources"][0]["warnings"][0]
 
 
 def test_text_stands_in_for_json_only_where_names_cannot_forge_it(gpus, tmp_path):
@@ -307,7 +307,7 @@ def test_why_promises_nothing_about_what_it_did_not_check(slurm):
     jobs.append(pending(3, tres_per_node="gres/gpu:1", excluded_nodes="a,b", array_job_id=3, array_task_string="2-9"))
     for words in ("why 1", "why 2"):
         out = slurm(words, nodes=[node("a"), node("b")], jobs=jobs).out
-        assert "Not checked" in out and "never" not in out and "is free now" not in out
+        assert "I can't check" in out and "never" not in out and "is free now" not in out
     assert "without its choice of nodes" in slurm("why 3_5", nodes=[node("a"), node("b")], jobs=jobs).out
 
 

@@ -15,13 +15,16 @@ def first_cause(answer):
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
-        ("insufficient unused quota", ("waits", "at_limit", "waiting for Kueue quota")),
+        ("insufficient unused quota", ("waits", "at_limit", "waiting for quota in its Kueue queue")),
         ("LocalQueue q is stopped", ("waits", "stopped", "its Kueue queue is stopped")),
         ("LocalQueue q doesn't exist", ("never", "no_such_queue", "its Kueue queue is missing or misconfigured")),
         ("> maximum capacity", ("never", "queue_refuses", "asks for more than its Kueue quota can ever give")),
-        ("TopologyPlacementFailed", ("waits", "waits_for", "Kueue found no room in the topology it asks for")),
-        ("WaitingForPreemptedWorkloads", ("waits", "waits_for", "waiting for preempted pods to stop")),
-        ("", ("waits", "not_admitted", "waiting for Kueue to admit it")),
+        ("TopologyPlacementFailed", ("waits", "waits_for", "Kueue found no free nodes as close together as it asks")),
+        (
+            "WaitingForPreemptedWorkloads",
+            ("waits", "waits_for", "waiting for lower-priority pods to stop and make room"),
+        ),
+        ("", ("waits", "not_admitted", "waiting its turn in the Kueue queue")),
     ],
 )
 def test_kueue(ask, message, expected):
@@ -48,9 +51,9 @@ def test_a_gang_s_scheduler(ask, reason, expected):
         ("AssocGrpGRES", "at_limit", "at the GPU limit of its account"),
         ("PartitionDown", "stopped", "its partition is down"),
         ("PartitionTimeLimit", "above_limit", "asks for more time than its partition allows"),
-        ("JobHeldUser", "held", "held by its owner; scontrol release frees it"),
-        ("JobHeldAdmin", "held", "held by an administrator; only an administrator can release it"),
-        ("job requeued in held state", "held", "requeued and held; its owner can free it with scontrol release"),
+        ("JobHeldUser", "held", "paused by its owner; use scontrol release"),
+        ("JobHeldAdmin", "held", "paused by an admin; ask one to release it"),
+        ("job requeued in held state", "held", "put back in the queue and paused; use scontrol release"),
         ("InvalidQOS", "no_such", "its QOS is not valid"),
         ("SomethingNew", "quoted", "SomethingNew"),
     ],

@@ -34,7 +34,7 @@ def test_so_it_does_for_those_that_offer_a_node(verb):
 @pytest.mark.parametrize("words", ["nodes wrk-13", "node wrk-13"])
 def test_json_has_the_faults_of_every_source(gpus, words):
     (row,) = gpus(f"--demo {words} -o json").json["nodes"]
-    assert row["faults"] == ["GPU 1 has double-bit memory errors, under nlp/tokenizer-sweep"]
+    assert row["faults"] == ["GPU 1 has double-bit memory errors, and is used by nlp/tokenizer-sweep"]
     assert row["state"] == "ready"
 
 
@@ -137,7 +137,7 @@ def member(number, on):
 
 
 def stranded_in(slack):
-    return re.findall(r"That strands (\d+) more GPUs", json.dumps(slack.parents()[0]["blocks"]))
+    return re.findall(r"That leaves (\d+) more GPUs waiting", json.dumps(slack.parents()[0]["blocks"]))
 
 
 async def test_a_notice_s_stranded_gpus_follow_the_job(timeline, slack):

@@ -17,7 +17,7 @@ from tests.support.random_clusters import RandomKubernetes, RandomSlurm
 
 SEEDS = 8
 STATES = "ready|sleeping|down|draining|drained|closed|faulty|reserved"
-BAD_GPU, WITHDRAWN = "GPU 0 has double-bit memory errors", "the driver withdrew 1"
+BAD_GPU, WITHDRAWN = "GPU 0 has double-bit memory errors", "it has lost 1"
 KINDS_OF_INCIDENT = {"down": "down", "draining": "drain", "drained": "drain", "faulty": "lost"}
 WITH_PAST_STATES = ("incidents", "home")
 

@@ -135,7 +135,11 @@ def slurm_job(gpus, **more):
 WAITS = {
     "for room": (Upstream([*FULL, member("train-0")]), "waiting", "no node has enough free GPUs"),
     "at a gate": (Upstream([*FULL, member("train-0", **GATED)]), "waiting", "approval"),
-    "for what we can't judge": (Upstream([node("n"), member("train-0", **A_CLAIM)]), "waiting", "not placed"),
+    "for what we can't judge": (
+        Upstream([node("n"), member("train-0", **A_CLAIM)]),
+        "waiting",
+        "hasn't found it a node",
+    ),
     "in a deadlock": (Upstream([node("n"), node("m"), *HALF, *RIVAL]), "half-started", "deadlock with a/rival"),
     "for its launcher": (
         Upstream(

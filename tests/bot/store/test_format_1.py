@@ -68,7 +68,7 @@ async def test_open_incidents_go_on_in_their_old_messages_with_no_repeat(slack, 
     assert parent["text"].startswith("🟢 wrk-6 is back") and len(slack.thread(parent)) == 1
     new = [message for message in slack.messages if message not in old.values() and not message.get("thread_ts")]
     assert sorted(message["text"].partition(".")[0] for message in new) == [
-        "⚠️ wrk-13 has a GPU fault: GPU 1 has double-bit memory errors, under nlp/tokenizer-sweep",  # news to it
+        "⚠️ wrk-13 has a GPU fault: GPU 1 has double-bit memory errors, and is used by nlp/tokenizer-sweep",  # news
         "✅ 2 A100s fit now on gpu04",  # it had ended, but was not yet sent
         "✅ 8 H100s fit now on wrk-7 (prod)",
         "✅ wrk-6 is back",

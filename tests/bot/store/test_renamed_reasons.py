@@ -24,15 +24,15 @@ def test_every_old_code_opens_and_has_a_sentence(struct):
 @pytest.mark.parametrize(
     ("struct", "stored", "sentence"),
     [
-        (Trouble, {"code": "kubelet_silent"}, "the kubelet stopped reporting"),
+        (Trouble, {"code": "kubelet_silent"}, "it stopped responding"),
         (Trouble, {"code": "reservation", "detail": "talk", "names": ["otter"]}, "kept for reservation talk (otter)"),
         (Trouble, {"code": "machine_config_failed", "detail": "x"}, "a failed OpenShift machine config update (x)"),
-        (Unjudged, {"code": "kueue"}, "not checked: Kueue's flavors, borrowing and order"),
+        (Unjudged, {"code": "kueue"}, "I can't check the rules of its Kueue queue"),
         (Unjudged, {"code": "unreadable_cluster", "name": "hpc"}, "I can't read hpc"),
-        (Unjudged, {"code": "no_such_priority", "name": "urgent"}, "not checked: urgent"),
+        (Unjudged, {"code": "no_such_priority", "name": "urgent"}, "I can't check urgent"),
         (WaitReason, {"code": "kueue_misconfigured"}, "its Kueue queue is missing or misconfigured"),
         (WaitReason, {"code": "gang_no_queue"}, "its queue doesn't exist"),
-        (WaitReason, {"code": "scheduling_gate", "name": "g"}, "held by the scheduling gate g"),
+        (WaitReason, {"code": "scheduling_gate", "name": "g"}, "paused until its schedulingGate g is removed"),
     ],
 )
 def test_its_figures_are_kept(struct, stored, sentence):
