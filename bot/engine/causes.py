@@ -12,12 +12,16 @@ from bot.engine.placement.topology import lacks_only
 from bot.engine.survey import Survey, lacking_room, room_in, survey_roles
 from bot.model import Job, Node, Pool, Refusal, Snapshot, Unjudged
 from bot.model.reasons import (
+    GpusWithheld,
     NoArrangement,
     NodeClosed,
     NodesTooSmall,
     NoSuchGpus,
     NotEnoughForAll,
+    NotInPartition,
     OverQuota,
+    PartitionClosed,
+    PartitionRefuses,
     Reason,
     TooFewFree,
     TooFewGpus,
@@ -28,6 +32,7 @@ from bot.model.reasons import (
 )
 
 _SHORT_NODES_EXAMINED = 100  # the roomiest: the others only lack more of the same
+_BARS = (NodeClosed, GpusWithheld, Untolerated, NotInPartition, PartitionClosed, PartitionRefuses)
 
 
 def causes_of(snapshot: Snapshot, surveys: Sequence[Survey], is_empty: bool) -> list[Reason]:
@@ -163,10 +168,14 @@ def _telling_refusals(survey: Survey) -> Sequence[Refusal]:
         return survey.refusals
 
     def is_marked(refusal: Refusal) -> bool:
-        return any(isinstance(reason, Untolerated) and reason.taint.marks_gpus for reason in refusal.reasons)
+        return any(map(_is_the_mark_of_gpu_nodes, refusal.reasons))
 
     job_allows = survey.node_filter.job_allows
     return [it for it in survey.refusals if job_allows(it.node) and not is_marked(it)] or survey.refusals
+
+
+def _is_the_mark_of_gpu_nodes(reason: Reason) -> bool:
+    return isinstance(reason, Untolerated) and reason.taint.marks_gpus
 
 
 def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
@@ -194,7 +203,8 @@ def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason
     for alike in _nearest_refusals(survey, refusals):
         already_named = set(map(subject_of, binding))
         best = max(alike, key=_left_of_what_is_short)
-        binding += [reason for reason in best.reasons if subject_of(reason) not in already_named]
+        hardest_first = sorted(best.reasons, key=_is_the_mark_of_gpu_nodes)  # for which one line in a file will do
+        binding += [reason for reason in hardest_first if subject_of(reason) not in already_named]
         for refusal in alike[: survey.role.members] if survey.role.members > 1 else ():
             binding += [it for it in refusal.reasons if isinstance(it, Untolerated) and it not in binding]
     # Beside a sure obstacle, what is merely unjudged explains nothing.
@@ -215,12 +225,13 @@ def _left_of_what_is_short(refusal: Refusal) -> int:
 
 
 def _distance(survey: Survey, alike: Sequence[Refusal]) -> tuple[bool, bool, bool, bool, int]:
-    """A node that the job never wanted, or that could never hold it, explains less than a full one that could."""
+    """A node that the job never wanted, may not use or could never fit on explains less than a full one of its own."""
     subjects = set(map(subject_of, alike[0].reasons))
     is_unwanted = not survey.node_filter.job_allows(alike[0].node)
-    needs = Needs(survey.role.shape)
-    are_too_small = all(needs.are_beyond(refusal.node) for refusal in alike)
-    return is_unwanted, NodeClosed in subjects, are_too_small, "gpu" in subjects, len(subjects)
+    needs, gpus = Needs(survey.role.shape), survey.role.shape.gpus
+    are_too_small = all(needs.are_beyond(it.node) or it.pool.capacity < gpus for it in alike)
+    is_barred = not subjects.isdisjoint(_BARS)
+    return is_unwanted, are_too_small, is_barred, "gpu" in subjects, len(subjects)
 
 
 def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:

@@ -7,41 +7,52 @@ from bot.languages import tr, tr_n
 from bot.model import Job, Offer, Unjudged
 from bot.model.reasons import OverQuota
 from bot.questions.context import Context
+from bot.questions.headlines import doubts_behind
 from bot.questions.node_rows import faults_among
 from bot.questions.search import Search
 from bot.wording.amounts import as_sentence, listing
-from bot.wording.document import Line, Moment, Note, Part, tr_spans
+from bot.wording.document import Line, Moment, Note, tr_spans
 from bot.wording.statuses import reservation_name, unjudged_text
 
 _BEST = 5  # offers, which is as many as Slack shows at first
 
 
-def caveats(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
-    best = offers[:_BEST]
-    yield from _reservations(offers)
-    yield from _doubts(found, best)
+def risks(found: Search) -> Iterator[Line]:
+    """What may go wrong with a yes or a maybe, the gravest first. These are never put under Details."""
+    placed = found.placement.offers if found.placement else []
+    for doubt in doubts_behind(found)[1:]:
+        yield Line(as_sentence(doubt))
+    if found.offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
+        warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
+        yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
     yield from faults_among((cluster, offer.node) for cluster, offer in found.offers)
-    if asleep := [offer.node.name for offer in best if offer.node.state == "sleeping"]:
+    yield from _reservations(placed)
+    yield from _doubts_of_nodes(found, placed)
+    in_headline = [cause.reason for cause in found.causes]
+    for clause in unjudged_text([it for it in found.unjudged if not it.harmless and it not in in_headline]):
+        yield Line(as_sentence(clause))
+    yield from (Line(note.text) for note in unknown_options(found.job))
+    yield from _partitions_in_doubt(placed)
+    if asleep := [offer.node.name for offer in placed if offer.node.state == "sleeping"]:
         must_wake = tr_n(
             "{nodes} must wake from power saving first.",
             "{nodes} must wake from power saving first.",
             len(asleep),
             nodes=listing(asleep),
         )
-        yield Note(must_wake)
-    if offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
-        warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
-        yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
-    if offers and best[0].pool.kind == "shared" and found.job.shape.gpus > 1 and not best[0].pool.cards:
-        yield Note(tr("Several shares may all be of one card, and then give no more compute than one."))
-    if offers and found.job.tasks > 1:
-        yield Note(tr("This is for one task of the array. The others start as there is room."))
-    partitions = [offer.admission.partition for offer in best]
-    if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
-        names = listing(unsure)
-        yield Note(
-            tr("Slurm doesn't tell me whether partition {names} is only for root or for reservations.", names=names)
-        )
+        yield Line(must_wake)
+    if placed and placed[0].pool.kind == "shared" and found.job.shape.gpus > 1 and not placed[0].pool.cards:
+        yield Line(tr("The shares may all be on one GPU, which is no faster than one share."))
+    if placed and found.job.tasks > 1:
+        yield Line(tr("This is for one task of the array. The others start as there is room."))
+
+
+def of_the_other_nodes(found: Search, offers: Sequence[Offer]) -> Iterator[Line]:
+    """The caveats of the nodes that are on offer, but are not the ones that the headline names."""
+    placed = set(found.placement.nodes if found.placement else ())
+    others = [offer for offer in offers if offer.node.name not in placed]
+    yield from _reservations(others)
+    yield from _doubts_of_nodes(found, others[:_BEST])
 
 
 def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
@@ -57,7 +68,7 @@ def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
         yield Line(["🔧 ", until])
 
 
-def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
+def _doubts_of_nodes(found: Search, offers: Sequence[Offer]) -> Iterator[Line]:
     """The doubts that the headline doesn't name, because the verdict doesn't rest on them."""
     in_headline = [cause.reason for cause in found.causes]
     nodes_by_doubt: dict[Unjudged, list[str]] = defaultdict(list)
@@ -68,10 +79,15 @@ def _doubts(found: Search, offers: Sequence[Offer]) -> Iterator[Part]:
     for doubt, nodes in nodes_by_doubt.items():
         not_sure = tr("Not sure of {nodes}.", nodes=listing(nodes))
         yield Line(f"⚠️ {not_sure} {as_sentence(unjudged_text([doubt])[0])}")
-    constraints = [doubt for doubt in found.unjudged if not doubt.harmless and doubt not in in_headline]
-    for clause in unjudged_text(constraints):
-        yield Note(as_sentence(clause))
-    yield from unknown_options(found.job)
+
+
+def _partitions_in_doubt(offers: Sequence[Offer]) -> Iterator[Line]:
+    partitions = [offer.admission.partition for offer in offers]
+    if unsure := list(dict.fromkeys(it.name for it in partitions if it and not it.restrictions_known)):
+        names = listing(unsure)
+        yield Line(
+            tr("Slurm doesn't tell me whether partition {names} is only for root or for reservations.", names=names)
+        )
 
 
 def unknown_options(job: Job) -> Iterator[Note]:
@@ -99,7 +115,7 @@ def whose_quota(context: Context, found: Search) -> str:
     if conditional:
         owners = listing(conditional)
         sentences.append(
-            tr("The quotas of {owners} bind only other jobs, such as those sent to a queue.", owners=owners)
+            tr("The quotas of {owners} apply only to other jobs, such as those sent to a queue.", owners=owners)
         )
     if without_quota:
         sentences.append(tr("I see no quota for {owners}.", owners=listing(without_quota)))

@@ -2,8 +2,11 @@
 
 from bot.languages import tr, tr_n
 from bot.model import Job, Unjudged
-from bot.model.reasons import OverQuota
+from bot.model.reasons import NoSuchGpus, OverQuota
+from bot.model.refusals import NoSuchObject
 from bot.questions.context import Context
+from bot.questions.free_count import FreeCount
+from bot.questions.misspellings import what_was_meant
 from bot.questions.search import Cause, Search
 from bot.wording.amounts import as_sentence, listing, node_count
 from bot.wording.jobs import closeness_text, job_number, job_text, some_start_text
@@ -15,10 +18,44 @@ def verdict_headline(context: Context, found: Search) -> str:
     if found.verdict == "fits":
         return _yes(context, found)
     if not found.job.gpus:  # what should say how many is wrong, or out of our sight
-        return as_sentence(on_its_cluster(found, found.causes[0]))
+        return _main_cause(found)
     if found.verdict == "unknown":
         return _maybe(context, found)
-    return _no(found)
+    return _wrong_name(found) or _no(found)
+
+
+def count_headline(found: Search, count: FreeCount) -> str:
+    sentences = [count.text()]
+    if count.free > 1 and found.verdict in ("fits", "unknown"):
+        sentences.append(tr("The most on one node is {number}.", number=count.most_on_one_node))
+    if found.verdict == "unknown":
+        sentences += [tr("I can't be sure that your job would start."), *map(as_sentence, doubts_behind(found)[:1])]
+    elif found.verdict == "never":
+        sentences += [tr("Your job can never start there."), _main_cause(found)]
+    elif found.verdict == "waits" and count.free:
+        sentences += [tr("But your job would have to wait."), _main_cause(found)]
+    return " ".join(sentences)
+
+
+def doubts_behind(found: Search) -> list[str]:
+    """Why the verdict is unknown. A headline has room for the first."""
+    if found.verdict != "unknown":
+        return []
+    return unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+
+
+def _main_cause(found: Search) -> str:
+    return as_sentence(on_its_cluster(found, found.causes[0]))
+
+
+def _wrong_name(found: Search) -> str:
+    """Where the job names something that isn't there, that is the whole answer."""
+    if found.verdict != "never":  # an autoscaler may yet bring it
+        return ""
+    reason, shape, meant = found.causes[0].reason, found.job.shape, what_was_meant(found)
+    if meant and shape.is_typed and shape.model and isinstance(reason, NoSuchGpus):
+        return tr("There is no {model} here.", model=shape.model.upper()) + meant
+    return _main_cause(found) + meant if meant or isinstance(reason, NoSuchObject) else ""
 
 
 def _best_nodes(context: Context, found: Search) -> str:
@@ -49,7 +86,7 @@ def _yes(context: Context, found: Search) -> str:
 
 
 def _maybe(context: Context, found: Search) -> str:
-    doubts = unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+    doubts = doubts_behind(found)[:1]
     job, number = job_text(found.job), job_number(found.job)
     if found.best.judgement.placement is None:
         return tr_n(
@@ -73,12 +110,12 @@ def _no(found: Search) -> str:
     hardest = found.causes[0]
     best_causes = found.best.judgement.causes
     if isinstance(hardest.reason, OverQuota) and all(isinstance(reason, OverQuota) for reason in best_causes):
-        over = tr("The hardware is free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
-        return " ".join([over, tr("It can never fit as it is.")]) if found.verdict == "never" else over
+        over = tr("The GPUs are free, but you would be {over_quota}.", over_quota=over_quota(hardest.reason))
+        return " ".join([over, tr("Waiting won't help.")]) if found.verdict == "never" else over
     no = _does_not_fit(found.job, never=found.verdict == "never")
     if (least := found.best.judgement.survey.job.members) < found.job.members:
         no += " " + tr_n("It needs only {n} pod to start.", "It needs only {n} pods to start.", least)
-    return f"{no} {as_sentence(on_its_cluster(found, hardest))}"
+    return f"{no} {_main_cause(found)}"
 
 
 def _does_not_fit(job: Job, never: bool) -> str:

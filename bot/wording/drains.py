@@ -24,21 +24,21 @@ def emptying_text(likely: float | None, latest: float | None, now: float) -> Tex
 def outcomes_text(outcome: Outcome, may_fare_better: bool, jobs: int) -> str:
     match outcome:
         case "blocks" if may_fare_better:
-            return tr_n("{n} may block the drain", "{n} may block the drain", jobs)
+            return tr_n("{n} job may block the drain", "{n} jobs may block the drain", jobs)
         case "lost" if may_fare_better:
-            return tr_n("{n} may be lost", "{n} may be lost", jobs)
+            return tr_n("{n} job may be lost", "{n} jobs may be lost", jobs)
         case "waits" if may_fare_better:
-            return tr_n("{n} may wait", "{n} may wait", jobs)
+            return tr_n("{n} job stops and may have to wait", "{n} jobs stop and may have to wait", jobs)
         case "blocks":
-            return tr_n("{n} blocks the drain", "{n} block the drain", jobs)
+            return tr_n("{n} job blocks the drain", "{n} jobs block the drain", jobs)
         case "lost":
-            return tr_n("{n} is lost", "{n} are lost", jobs)
+            return tr_n("{n} job is lost", "{n} jobs are lost", jobs)
         case "waits":
-            return tr_n("{n} waits", "{n} wait", jobs)
+            return tr_n("{n} job stops and waits", "{n} jobs stop and wait", jobs)
         case "moves":
-            return tr_n("{n} moves", "{n} move", jobs)
+            return tr_n("{n} job restarts elsewhere", "{n} jobs restart elsewhere", jobs)
         case "finishes":
-            return tr_n("{n} runs to its end", "{n} run to their end", jobs)
+            return tr_n("{n} job finishes first", "{n} jobs finish first", jobs)
 
 
 def gpus_text(fate: Fate) -> str:
@@ -71,9 +71,9 @@ def _outcome_text(fate: Fate) -> str:
         case "lost" if fate.has_no_retries:
             return tr("lost: its Job has too few retries left")
         case "lost":
-            return tr("lost: nothing recreates it")
+            return tr("lost: nothing restarts it")
         case "waits" if fate.is_a_race:
-            return tr("may wait: it races other pods for room")
+            return tr("may wait: other pods need the same room")
         case "waits" if fate.waits_for == "a new node":
             return tr("waits for the autoscaler to add a node")
         case "waits" if fate.waits_for == "quota":

@@ -22,15 +22,15 @@ from bot.wording.topology import level_name
 def nodes_too_small(reason: NodesTooSmall) -> str:
     needed, has = reason.needed, reason.largest
     if reason.resource == "cpu":
-        return tr("it asks for {cpus}, and the nearest node has {total} in all", cpus=cpus(needed), total=cpus(has))
+        return tr("it asks for {cpus}, and the best node for it has only {total}", cpus=cpus(needed), total=cpus(has))
     if reason.resource == "memory":
         asked, total = size(needed), size(has)
-        return tr("it asks for {size} of memory, and the nearest node has {total} in all", size=asked, total=total)
+        return tr("it asks for {size} of memory, and the best node for it has only {total}", size=asked, total=total)
     if reason.resource != "gpu":
         asked, total = resource_amount(reason.resource, needed), resource_figure(reason.resource, has)
         if not has:
-            return tr("it asks for {amount}, and the nearest node has none", amount=asked)
-        return tr("it asks for {amount}, and the nearest node has {total} in all", amount=asked, total=total)
+            return tr("it asks for {amount}, and the best node for it has none", amount=asked)
+        return tr("it asks for {amount}, and the best node for it has only {total}", amount=asked, total=total)
     if reason.better_nodes_excluded:
         return tr("no node that it may use has more than {number}", number=has)
     return tr("no node has more than {number}", number=has)
@@ -44,7 +44,7 @@ def what_is_left(shortage: TooLittle) -> str:
     if resource == "memory":
         return tr("only {size} of memory left", size=size(free)) if free else tr("no memory left")
     if resource == "pods":
-        return tr("no pod slots left")
+        return tr("it can take no more pods")
     if is_port(resource):
         return tr("host port {port} is taken", port=resource.removeprefix(PORT))
     if not free:
@@ -56,21 +56,21 @@ def too_little(shortage: TooLittle) -> str:
     """Of any resource but CPU and memory."""
     resource = shortage.resource
     if resource == "pods":
-        return tr("the nearest node has no pod slots left")
+        return tr("the best node for it can take no more pods")
     if is_port(resource):
-        return tr("host port {port} is taken on the nearest node", port=resource.removeprefix(PORT))
+        return tr("host port {port} is taken on the best node for it", port=resource.removeprefix(PORT))
     asked, left = resource_amount(resource, shortage.needed), resource_figure(resource, shortage.free)
     if not shortage.free:
-        return tr("it asks for {amount}, and the nearest node has none free", amount=asked)
-    return tr("it asks for {amount}, and the nearest node has only {left} free", amount=asked, left=left)
+        return tr("it asks for {amount}, and the best node for it has none free", amount=asked)
+    return tr("it asks for {amount}, and the best node for it has only {left} free", amount=asked, left=left)
 
 
 def too_little_in_brief(shortage: TooLittle) -> str:
     resource = shortage.resource
     if resource == "cpu":
-        return tr("the free GPUs have too few CPUs beside them")
+        return tr("the nodes with free GPUs have too few CPUs")
     if resource == "memory":
-        return tr("the free GPUs have too little memory beside them")
+        return tr("the nodes with free GPUs have too little memory")
     if resource == "pods" or is_port(resource):
         return what_is_left(shortage)
     return tr("too little {resource} is free", resource=resource_name(resource))
@@ -82,7 +82,7 @@ def not_enough_for_all(resource: str) -> str:
     if resource == "memory":
         return tr("there is too little memory for all of its pods")
     if resource == "pods":
-        return tr("there are too few pod slots for all of its pods")
+        return tr("the nodes can't take that many more pods")
     if is_port(resource):
         return tr("only one pod on each node can have host port {port}", port=resource.removeprefix(PORT))
     return tr("there is too little {resource} for all of its pods", resource=resource_name(resource))
@@ -97,13 +97,12 @@ def too_few_free(reason: TooFewFree) -> str:
         return tr("none are free")
     if reason.nodes == 1:
         # Translators: {n} is a number of GPUs.
-        return tr_n("{n} is free, on one node", "{n} are free, on one node", reason.free)
+        return tr_n("only {n} is free", "only {n} are free", reason.free)
     # Translators: {n} and {most} are numbers of GPUs.
     return tr_n(
-        "{n} is free, spread over {nodes}; the most on one is {most}",
-        "{n} are free, spread over {nodes}; the most on one is {most}",
+        "{n} is free, but no node has more than {most}",
+        "{n} are free, but no node has more than {most}",
         reason.free,
-        nodes=node_count(reason.nodes),
         most=reason.most_on_one,
     )
 
@@ -118,7 +117,7 @@ def _room_in_best_domain(reason: TooFewMembers, level: str) -> str:
     members = nodes_or_pods(reason.members, reason.one_per_node)
     values = {"level": level, "number": figure(reason.room), "nodes_or_pods": members}
     if reason.even_when_empty:
-        return tr("the best {level} could ever have room for {number} of its {nodes_or_pods}", **values)
+        return tr("even when empty, one {level} has room for only {number} of its {nodes_or_pods}", **values)
     # Translators: as in "the best rack has room for 3 of its 4 nodes". The 4 nodes are the job's.
     return tr("the best {level} has room for {number} of its {nodes_or_pods}", **values)
 
@@ -138,10 +137,7 @@ def _room_for_nodes(reason: TooFewMembers) -> str:
         nodes = tr("{nodes} of any one model and partition", nodes=nodes)
     values = {"nodes": nodes, "number": reason.gpus_each}
     if reason.even_when_empty:
-        # Translators: {number} is of GPUs on each.
-        return tr_n(
-            "only {nodes} could ever take {number}", "only {nodes} could ever take {number}", reason.room, **values
-        )
+        return tr("even the empty cluster has only {nodes} for it", nodes=nodes)
     if reason.others_refused:
         # Translators: {number} is of GPUs on each.
         return tr_n(
@@ -160,9 +156,9 @@ def lacks_only(reason: LacksOnly) -> str:
         nodes = tr("{first}; and {second}", first=nodes, second=other)
     if reason.level and reason.domain:
         level = level_name(reason.level)
-        # Translators: as in "rack r1 lacks only wrk-3": with that node, the job would start there.
-        return tr("{level} {name} lacks only {nodes}", level=level, name=reason.domain, nodes=nodes)
-    return tr("it lacks only {nodes}", nodes=nodes)
+        # Translators: as in "in rack r1, it still needs wrk-3": with that node, the job would start there.
+        return tr("in {level} {name}, it still needs {nodes}", level=level, name=reason.domain, nodes=nodes)
+    return tr("it still needs {nodes}", nodes=nodes)
 
 
 def _blocker_text(blocker: Blocker) -> str:

@@ -15,6 +15,7 @@ from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.sources.slurm.submission import submitted
+from bot.wording.amounts import listing
 
 
 class _NameKind(NamedTuple):
@@ -35,6 +36,7 @@ _NAMESPACE = _NameKind(
     mark("I know no namespace called {name}."), lambda it: it.names.teams, lambda it: it.snapshot.teams is not None
 )
 _ACCOUNT = _NAMESPACE._replace(unknown=mark("I know no account called {name}."))
+_TEAM = _NAMESPACE._replace(unknown=mark("I know no namespace or account called {name}."))
 _PARTITION = _NameKind(mark("I know no partition called {name}."), lambda it: it.names.partitions, lambda it: True)
 _QOS = _NameKind(
     mark("I know no QOS called {name}."),
@@ -62,11 +64,21 @@ def find_model(clusters: Sequence[ClusterView], asked: str) -> str | None:
     return None
 
 
+def model_names(clusters: Sequence[ClusterView]) -> set[str]:
+    return {short_name(model).lower() for cluster in clusters for model in cluster.names.models} - {""}
+
+
+def names_here(names: Collection[str]) -> str:
+    """A sentence to append where a name is wrong and no other is near it, or nothing."""
+    # Translators: {names} are of models, say, or of partitions.
+    return " " + tr("Try {names}.", names=listing(sorted(names), 8, "or")) if names else ""
+
+
 def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
-    names = sorted({short_name(model).lower() for cluster in clusters for model in cluster.names.models} - {""})
+    names = model_names(clusters)
     hint = did_you_mean(asked, [*names, "pack", "shared", "summary"])
     if names and not hint:
-        hint = " " + tr("The models here are {models}.", models=", ".join(names[:20]))
+        hint = " " + tr("The models here are {models}.", models=", ".join(sorted(names)[:20]))
     return InputError(tr("I know no model or word “{word}”.", word=clip(asked, 40)) + hint)
 
 
@@ -133,8 +145,8 @@ def _with_same(job: Job, same: str | None) -> Job:
 
 
 def resolve_team(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
-    kind = _ACCOUNT if clusters[0].snapshot.profile.team == "account" else _NAMESPACE
-    return _resolve(kind, typed, clusters)
+    kinds = {_ACCOUNT if cluster.snapshot.profile.team == "account" else _NAMESPACE for cluster in clusters}
+    return _resolve(kinds.pop() if len(kinds) == 1 else _TEAM, typed, clusters)
 
 
 def resolve_user(typed: str, clusters: Sequence[ClusterView]) -> tuple[str, list[ClusterView]]:
@@ -155,7 +167,8 @@ def _resolve(kind: _NameKind, typed: str, clusters: Sequence[ClusterView]) -> tu
         return name, having_it
     possible = [cluster for cluster in clusters if cluster in having_it or not kind.knows_all(cluster)]
     if not possible:
-        raise InputError(tr(kind.unknown, name=clip(name, 80)) + did_you_mean(name, known))
+        hint = did_you_mean(name, known) or (names_here(set(known)) if kind is _PARTITION else "")
+        raise InputError(tr(kind.unknown, name=clip(name, 80)) + hint)
     return name, possible
 
 

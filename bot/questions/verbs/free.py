@@ -1,6 +1,7 @@
 """Whether a job starts now and where; the near misses; and after a no, what would start it."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +11,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine import Judgement
-from bot.languages import figure, mark, tr
+from bot.languages import figure, mark, tr, tr_n
 from bot.model import Node, Offer, Refusal
 from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus, Verdict
+from bot.model.refusals import Invalid, NoSuchObject, OutOfRange
 from bot.questions.advice import Advice, Advised, advice_for
-from bot.questions.caveats import caveats, whose_quota
+from bot.questions.caveats import of_the_other_nodes, risks, whose_quota
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.headlines import on_its_cluster, verdict_headline
+from bot.questions.free_count import FreeCount, count_free
+from bot.questions.headlines import count_headline, on_its_cluster, verdict_headline
 from bot.questions.parsing.canonical import as_a_request
 from bot.questions.parsing.job_command import typed_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
@@ -28,6 +31,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, resource_amount, size
+from bot.wording.brevity import cut_to_length
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
 from bot.wording.jobs import SNIPPET_NAMES
 from bot.wording.reasons import in_full, on_node
@@ -35,6 +39,8 @@ from bot.wording.statuses import CONSTRAINTS, constraint_name, trouble_text, unj
 
 _TONES: dict[str, Tone] = {"fits": "yes", "unknown": "warning", "waits": "no", "never": "no"}
 _MOST_MISSES_COMPARED = 20
+# A mistake in the file must be mended whatever else is, and new nodes are how the wait ends.
+_WEIGHTY_CAUSES = (Invalid, NoSuchObject, OutOfRange, NodeComing, MayGrow)
 
 
 class OfferRow(Struct):
@@ -132,28 +138,72 @@ class Free(Advised):
     def unchecked(self) -> list[Words]:
         return [Words(constraint_name, doubt) for doubt in self.found.unjudged if doubt.code in CONSTRAINTS]
 
+    @cached_property
+    def count(self) -> FreeCount | None:
+        """Only where no number of GPUs was asked for. A reading of someone's own words may have put in the 1."""
+        query, job = self.query, self.found.job
+        names_no_number = job.gpus == 1 and (query.is_a_guess or not query.has_word("1"))
+        return count_free(self.found) if query.verb == "free" and job.shape.is_typed and names_no_number else None
+
     def document(self, context: Context) -> Document:
         found = self.found
-        parts: list[Part] = [*self._other_causes(), *_role_without_a_place(found)]
-        parts += [line for advice in self.advice for line in advice.forecast_lines()]
-        parts += [line for advice in self.advice for line in advice.lines()]
-        if not found.offers:
-            parts += _free_in_another_form(context, found)
-        sure_first = sorted(found.offers, key=lambda it: (not found.fits_on(it.cluster), bool(it.offer.unjudged)))
-        parts.append(_offers_table(context, sure_first))
-        parts += caveats(found, [it.offer for it in sure_first])
-        # Translators: the title of the nodes on which a job nearly fits.
-        parts.append(context.node_table(self.refusals, _near_miss_cells, title=tr("Nearly")))
-        parts += _defaults_given(found)
+        headline = count_headline(found, self.count) if self.count else verdict_headline(context, found)
+        is_a_no = found.verdict in ("waits", "never")
+        parts, details = self._after_a_no(context, headline) if is_a_no else self._after_a_yes(context, headline)
+        details.append(context.node_table(self.refusals, _near_miss_cells, title=tr("Nodes that won't take it")))
+        details += _defaults_given(found)
         if quota_note := whose_quota(context, found):
-            parts.append(Note(quota_note))
-        return Document(
-            verdict_headline(context, found),
-            parts,
-            self._buttons(context),
-            _TONES[found.verdict],
-            choices=self._choices(context),
-        )
+            details.append(Note(quota_note))
+        buttons, choices = self._buttons(context), self._choices(context)
+        return Document(headline, parts, buttons, _TONES[found.verdict], choices=choices, details=details)
+
+    def _after_a_yes(self, context: Context, headline: str) -> tuple[list[Part], list[Part]]:
+        """Or a maybe. What is shown at once, and what under Details. Risks that find no room follow the table."""
+        found = self.found
+        warnings = list(risks(found))
+        advice, more_advice = self._advice()
+        first, rest = cut_to_length(headline, [*warnings, *self._out_of_reach(), *advice])
+        offers = _sure_first(found)
+        parts: list[Part] = [*first, _offers_table(context, offers), *(line for line in rest if line in warnings)]
+        details: list[Part] = [line for line in rest if line not in warnings]
+        details += [*more_advice, *of_the_other_nodes(found, [it.offer for it in offers])]
+        return parts, details
+
+    def _after_a_no(self, context: Context, headline: str) -> tuple[list[Part], list[Part]]:
+        """What is shown at once, and what under Details."""
+        found = self.found
+        causes = self._other_causes()
+        weighty = [_cause_line(found, it) for it in causes if isinstance(it.reason, _WEIGHTY_CAUSES)]
+        lesser = [_cause_line(found, it) for it in causes if not isinstance(it.reason, _WEIGHTY_CAUSES)]
+        advice, more_advice = self._advice()
+        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty, *advice]
+        stand_ins = [] if found.offers else list(_other_kinds_free(context, found))
+        if found.job.shape.is_typed and not advice:
+            lines, stand_ins = lines + stand_ins, []
+        first, rest = cut_to_length(headline, lines)
+        offers = _sure_first(found)
+        details: list[Part] = [*rest, *lesser, *more_advice, *stand_ins, _offers_table(context, offers)]
+        details += [*risks(found), *of_the_other_nodes(found, [it.offer for it in offers])]
+        return [*first], details
+
+    def _advice(self) -> tuple[list[Line], list[Part]]:
+        """The soonest start and the best remedy on any cluster, and then all the rest."""
+        starts = [line for advice in sorted(self.advice, key=_likely_start) for line in advice.forecast_lines()]
+        ranks = [judged.cluster for judged in self.found.best_first]
+        best_first = sorted(self.advice, key=lambda advice: ranks.index(advice.cluster))
+        remedies = [part for advice in best_first for part in advice.lines() if isinstance(part, Line)]
+        rest = [*starts[1:], *remedies[1:], *(part for advice in best_first for part in advice.details())]
+        return [*starts[:1], *remedies[:1]], rest
+
+    def _out_of_reach(self) -> Iterator[Line]:
+        if self.count and (number := self.count.out_of_reach):
+            yield Line(tr_n("Your job can't use {n} of them now.", "Your job can't use {n} of them now.", number))
+
+    def _room_within_quota(self) -> Iterator[Line]:
+        found = self.found
+        if self.room and len(found.job.roles) == 1 and isinstance(found.causes[0].reason, OverQuota):
+            some, pods = figure(self.room), figure(self.copies)
+            yield Line(tr("There is room for {number} of its {total} pods.", number=some, total=pods))
 
     def _choices(self, context: Context) -> list[Choice]:
         job = self.found.job
@@ -187,25 +237,19 @@ class Free(Advised):
         label = tr(SNIPPET_NAMES[cluster.snapshot.profile.file_format])
         return [context.button(label, f"snippet {subject}", cluster)]
 
-    def _other_causes(self) -> Iterator[Line]:
+    def _other_causes(self) -> list[Cause]:
         """The causes that neither the headline nor a near miss shows."""
-        found = self.found
-        if found.verdict not in ("waits", "never"):
-            return
-        if self.room and len(found.job.roles) == 1 and isinstance(found.causes[0].reason, OverQuota):
-            some, pods = figure(self.room), figure(self.copies)
-            yield Line(tr("There is room for {number} of its {total} pods.", number=some, total=pods))
-        shown: list[Reason] = [found.causes[0].reason]
+        shown: list[Reason] = [self.found.causes[0].reason]
         for _, _, refusal in self.refusals[:_MOST_MISSES_COMPARED]:
-            shown += [reason for reason in refusal.reasons if not isinstance(reason, OverQuota)]
-        for cause in found.causes:
+            shown += [reason for reason in refusal.reasons if not isinstance(reason, (OverQuota, *_WEIGHTY_CAUSES))]
+        others = []
+        for cause in self.found.causes:
             # "No node that it may use has enough" only repeats why the near misses are no use.
             says_nothing_new = isinstance(cause.reason, TooFewFree) and cause.reason.better_nodes_excluded
             if cause.reason not in shown and not says_nothing_new:
                 shown.append(cause.reason)
-                text = on_its_cluster(found, cause)
-                is_no_further_obstacle = isinstance(cause.reason, LacksOnly | NodeComing | MayGrow)
-                yield Line(as_sentence(text) if is_no_further_obstacle else tr("Also, {reason}.", reason=text))
+                others.append(cause)
+        return others
 
 
 def answer(query: Query, context: Context) -> Free:
@@ -213,6 +257,21 @@ def answer(query: Query, context: Context) -> Free:
     if found.verdict == "fits":
         return Free(query, found, advice=[])
     return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters])
+
+
+def _likely_start(advice: Advice) -> float:
+    likely = advice.forecast.likely if advice.forecast else None
+    return math.inf if likely is None else likely
+
+
+def _sure_first(found: Search) -> list[OfferIn]:
+    return sorted(found.offers, key=lambda it: (not found.fits_on(it.cluster), bool(it.offer.unjudged)))
+
+
+def _cause_line(found: Search, cause: Cause) -> Line:
+    text = on_its_cluster(found, cause)
+    is_no_further_obstacle = isinstance(cause.reason, LacksOnly | NodeComing | MayGrow)
+    return Line(as_sentence(text) if is_no_further_obstacle else tr("Also, {reason}.", reason=text))
 
 
 def _offer_row(found: OfferIn) -> OfferRow:
@@ -246,11 +305,11 @@ def _with_too_few_gpus(found: Search) -> Iterator[NearMiss]:
                 yield cluster, node, Refusal(node, pool, (too_few,))
 
 
-def _role_without_a_place(found: Search) -> Iterator[Note]:
+def _role_without_a_place(found: Search) -> Iterator[Line]:
     """Or else its reader would look for the cause among the workers."""
     survey = found.best.judgement.survey
     if not survey.role.shape.gpus and len(survey.job.roles) > 1 and survey.best_group is None:
-        yield Note(tr("The pod that finds no node is {role}, which has no GPU.", role=survey.role.name))
+        yield Line(tr("The pod that finds no node is {role}, which has no GPU.", role=survey.role.name))
 
 
 def _defaults_given(found: Search) -> Iterator[Note]:
@@ -260,7 +319,7 @@ def _defaults_given(found: Search) -> Iterator[Note]:
         others = [resource_amount(it, given.needs[it]) for it in given.needs if it not in (*BASICS, *written.amounts)]
         amounts = listing([cpus(given.needs["cpu"]), size(given.needs["memory"]), *others], 5)
         if found.best.cluster.snapshot.api_server.limit_ranges_of(found.best.job.team):
-            note = tr("With the defaults of its namespace's LimitRange, a pod asks for {amounts}.", amounts=amounts)
+            note = tr("With its namespace's defaults (a LimitRange), each pod asks for {amounts}.", amounts=amounts)
         else:
             note = tr("With its runtime class's overhead, a pod asks for {amounts}.", amounts=amounts)
         yield Note(note)
@@ -285,7 +344,7 @@ def _near_miss_cells(cluster: ClusterView, node: Node, refusal: Refusal) -> list
     return [gpus(refusal.pool.vacant, refusal.pool.kind), "; ".join(map(on_node, refusal.reasons))]
 
 
-def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
+def _other_kinds_free(context: Context, found: Search) -> Iterator[Line]:
     """Slices and shares are a stand-in for one GPU, and whole GPUs for a kind that isn't here."""
     shape = found.job.shape
     for cluster, _, judgement in found.clusters:
@@ -295,7 +354,7 @@ def _free_in_another_form(context: Context, found: Search) -> Iterator[Line]:
         if others := [
             f"{row.free} × {row.label}" for row in cluster.fleet.tally if row.kind != shape.kind and row.free
         ]:
-            yield Line(tr("Free in another form: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
+            yield Line(tr("Free instead: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
 
 
 QUESTION = Question(
@@ -316,7 +375,7 @@ QUESTION = Question(
     more_examples={
         "free 80gb": mark("any GPU with that much memory or more"),
         "free 1g.10gb": mark("a MIG slice; also mig and shared"),
-        "free 2 pack": mark("the fullest nodes first, which keeps whole ones free"),
+        "free 2 pack": mark("the fullest nodes first, to leave empty ones for large jobs"),
     },
     flags=("-f",),
     reads=("counts", "queue", "quota", "telemetry", "forecasts"),

@@ -25,6 +25,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.what_if import Drain, Fate, Outcome, drain, left_without_hardware
 from bot.wording.amounts import gpus_by_kind, job_count, listing, node_count
+from bot.wording.brevity import cut_to_length
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
 from bot.wording.drains import emptying_text, fate_text, gpus_text, outcomes_text
 from bot.wording.incidents import workload_name
@@ -164,9 +165,16 @@ class Impact(Result):
             job = fate.job
             return context.button(tr("Details"), f"job {job.whole_id or job.label}", cluster, job.id or job.label)
 
-        parts: list[Part] = [*self._warnings(), Table(self.fates, cells, action=details, button_per_row=True)]
+        headline = self._headline()
+        first, rest = cut_to_length(headline, list(self._warnings()))  # each of them bears on the verdict
+        parts: list[Part] = [*first, Table(self.fates, cells, action=details, button_per_row=True), *rest]
         parts.append(Note(tr("This is a forecast: nothing was drained.")))
-        return Document(self._headline(), parts, tone=self._tone())
+        return Document(headline, parts, tone=self._tone(), details=list(self._totals()))
+
+    def _totals(self) -> Iterator[Line]:
+        if len(self.fates) > 1:
+            jobs, held = job_count(len(self.fates)), sum((fate.gpus for _, fate in self.fates), Counter[Kind]())
+            yield Line(tr("In all, that is {jobs} with {gpus}.", jobs=jobs, gpus=gpus_by_kind(held)))
 
     def _tone(self) -> Tone:
         fates = [fate for _, fate in self.fates]
@@ -188,25 +196,25 @@ class Impact(Result):
         if not fates:
             return tr("Draining {nodes} would disturb no GPU job.", nodes=nodes)
         counts = Counter((fate.outcome, fate.may_fare_better) for fate in fates)
-        return tr(
-            "Draining {nodes} would touch {jobs} with {gpus}: {outcomes}.",
-            nodes=nodes,
-            jobs=job_count(len(fates)),
-            gpus=gpus_by_kind(sum((fate.gpus for fate in fates), Counter())),
-            outcomes=listing([outcomes_text(*outcome, number) for outcome, number in counts.items()], 8),
-        )
+        outcomes = listing([outcomes_text(*outcome, number) for outcome, number in counts.items()], 8)
+        # Translators: {outcomes} are clauses, as in "2 jobs are lost".
+        return tr("If you drain {nodes}, {outcomes}.", nodes=nodes, outcomes=outcomes)
 
     def _warnings(self) -> Iterator[Line]:
-        yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
         if self.unseen_nodes:
             nodes = listing(self.unseen_nodes)
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
         elif waiting := [it.cluster for it in self.drains if it.waits_for_jobs]:
             yield Line(emptying_text(self.likely_empty_at, self.empty_at, waiting[0].snapshot.observed_at))
         if self.race:
-            yield Line(tr("Pods race for the same room or budget, and I can't tell which will win."))
+            yield Line(tr("Several pods need the same room or disruption budget. I can't tell which get it."))
         if pods := [pod.label for it in self.drains for pod in it.drain.other_blockers]:
-            yield Line(tr("Disruption budgets may also hold pods without GPUs there: {pods}.", pods=listing(pods)))
+            yield Line(
+                tr(
+                    "Pods without GPUs may block the drain too, by their disruption budgets: {pods}.",
+                    pods=listing(pods),
+                )
+            )
         if pods := [pod.label for it in self.drains for pod in it.drain.not_stopping]:
             yield Line(
                 tr("The drain would wait for pods that are ending, or whose node is down: {pods}.", pods=listing(pods))
@@ -220,6 +228,7 @@ class Impact(Result):
             )
         if jobs := [_with_owner(job) for it in self.drains for job in it.never_start]:
             yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
+        yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
 
 
 def answer(query: Query, context: Context) -> Impact:

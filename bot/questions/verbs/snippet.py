@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from bot.engine import Placement
 from bot.languages import mark, tr
 from bot.model.reasons import Verdict
-from bot.questions.caveats import caveats
+from bot.questions.caveats import risks
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.headlines import doubts_behind
 from bot.questions.parsing.canonical import as_a_request
 from bot.questions.parsing.job_words import JOB_OPTIONS, with_job
 from bot.questions.published import Published
@@ -23,7 +24,6 @@ from bot.what_if import TIME_TO_SUBMIT
 from bot.wording.amounts import as_sentence, exact_duration, listing
 from bot.wording.document import Code, Document, Line, Note, Part
 from bot.wording.jobs import SNIPPET_NAMES, role_text
-from bot.wording.statuses import unjudged_text
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,12 @@ class Snippet(Result):
         name = tr(SNIPPET_NAMES[self.cluster.snapshot.profile.file_format])
         job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
-        parts = [Code(self.snippet), *self._left_to_the_script(), *caveats(found, placement.offers)]
+        parts = [Code(self.snippet), *self._left_to_the_script(), *risks(found)]
+        values = {"snippet": name, "job": job, "nodes": nodes}
         if placement.is_sure:
-            return Document(
-                tr("{snippet} for {job}, as fits now on {nodes}", snippet=name, job=job, nodes=nodes), parts
-            )
-        title = tr("{snippet} for {job}, as may fit now on {nodes}.", snippet=name, job=job, nodes=nodes)
-        doubts = " ".join(map(as_sentence, unjudged_text(placement.unjudged)))
-        return Document(f"{title} {doubts}", parts, tone="warning")
+            return Document(tr("{snippet} for {job}. It fits now on {nodes}.", **values), parts)
+        title = tr("{snippet} for {job}. It may fit now on {nodes}.", **values)
+        return Document(" ".join([title, *map(as_sentence, doubts_behind(found)[:1])]), parts, tone="warning")
 
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing unasked without saying so, since overriding the script could kill the job."""
