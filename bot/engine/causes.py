@@ -217,21 +217,25 @@ def _nearest_refusals(survey: Survey, refusals: Sequence[Refusal]) -> list[list[
     for refusal in refusals:
         by_kinds.setdefault(frozenset(map(subject_of, refusal.reasons)), []).append(refusal)
     nearest = [alike for kinds, alike in by_kinds.items() if not any(other < kinds for other in by_kinds)]
-    return sorted(nearest, key=lambda alike: _distance(survey, alike))
+    its_own = sum(len(alike) for kinds, alike in by_kinds.items() if kinds.isdisjoint(_BARS))
+    return sorted(nearest, key=lambda alike: _distance(survey, alike, its_own))
 
 
 def _left_of_what_is_short(refusal: Refusal) -> int:
     return next((reason.free for reason in refusal.reasons if isinstance(reason, TooLittle)), 0)
 
 
-def _distance(survey: Survey, alike: Sequence[Refusal]) -> tuple[bool, bool, bool, bool, int]:
-    """A node that the job never wanted, may not use or could never fit on explains less than a full one of its own."""
+def _distance(survey: Survey, alike: Sequence[Refusal], its_own: int) -> tuple[bool, bool, bool, bool, int]:
+    """A node that the job never wanted, or that could never hold it, explains less than a full one that could.
+
+    So do the nodes that are barred to it, where they are fewer than `its_own`, the ones that it may use.
+    """
     subjects = set(map(subject_of, alike[0].reasons))
     is_unwanted = not survey.node_filter.job_allows(alike[0].node)
     needs, gpus = Needs(survey.role.shape), survey.role.shape.gpus
     are_too_small = all(needs.are_beyond(it.node) or it.pool.capacity < gpus for it in alike)
-    is_barred = not subjects.isdisjoint(_BARS)
-    return is_unwanted, are_too_small, is_barred, "gpu" in subjects, len(subjects)
+    is_a_side_issue = NodeClosed in subjects or (not subjects.isdisjoint(_BARS) and len(alike) < its_own)
+    return is_unwanted, are_too_small, is_a_side_issue, "gpu" in subjects, len(subjects)
 
 
 def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:

@@ -20,7 +20,8 @@ _BEST = 5  # offers, which is as many as Slack shows at first
 def risks(found: Search) -> Iterator[Line]:
     """What may go wrong with a yes or a maybe, the gravest first. These are never put under Details."""
     placed = found.placement.offers if found.placement else []
-    for doubt in doubts_behind(found)[1:]:
+    _, further_doubts = doubts_behind(found)
+    for doubt in further_doubts:
         yield Line(as_sentence(doubt))
     if found.offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
         warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))

@@ -1,8 +1,10 @@
 """The first line of an answer about a job that has been judged."""
 
+import itertools
+
 from bot.languages import tr, tr_n
 from bot.model import Job, Unjudged
-from bot.model.reasons import NoSuchGpus, OverQuota
+from bot.model.reasons import NoSuchGpus, OverQuota, TooFewFree
 from bot.model.refusals import NoSuchObject
 from bot.questions.context import Context
 from bot.questions.free_count import FreeCount
@@ -12,6 +14,8 @@ from bot.wording.amounts import as_sentence, listing, node_count
 from bot.wording.jobs import closeness_text, job_number, job_text, some_start_text
 from bot.wording.reasons import in_full, over_quota
 from bot.wording.statuses import unjudged_text
+
+_WORDS_FOR_DOUBTS = 28  # of an answer's 60
 
 
 def verdict_headline(context: Context, found: Search) -> str:
@@ -29,19 +33,32 @@ def count_headline(found: Search, count: FreeCount) -> str:
     if count.free > 1 and found.verdict in ("fits", "unknown"):
         sentences.append(tr("The most on one node is {number}.", number=count.most_on_one_node))
     if found.verdict == "unknown":
-        sentences += [tr("I can't be sure that your job would start."), *map(as_sentence, doubts_behind(found)[:1])]
+        doubts, _ = doubts_behind(found)
+        sentences += [tr("I can't be sure that your job would start."), *map(as_sentence, doubts)]
     elif found.verdict == "never":
         sentences += [tr("Your job can never start there."), _main_cause(found)]
     elif found.verdict == "waits" and count.free:
-        sentences += [tr("But your job would have to wait."), _main_cause(found)]
+        sentences += [tr("But your job would have to wait."), _why_not_the_free_ones(found)]
     return " ".join(sentences)
 
 
-def doubts_behind(found: Search) -> list[str]:
-    """Why the verdict is unknown. A headline has room for the first."""
+def doubts_behind(found: Search) -> tuple[list[str], list[str]]:
+    """Why the verdict is unknown: the doubts that a headline has room for, and the rest."""
     if found.verdict != "unknown":
-        return []
-    return unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+        return [], []
+    doubts = unjudged_text([cause.reason for cause in found.causes if isinstance(cause.reason, Unjudged)])
+    words_so_far = itertools.accumulate(len(doubt.split()) for doubt in doubts)
+    shown = max(1, sum(words <= _WORDS_FOR_DOUBTS for words in words_so_far))
+    return doubts[:shown], doubts[shown:]
+
+
+def _why_not_the_free_ones(found: Search) -> str:
+    """That too few are free would contradict the count, so then the reason is that of a node that has some."""
+    if isinstance(found.causes[0].reason, TooFewFree):
+        for miss in found.best.judgement.survey.near_misses():
+            if miss.pool.free:
+                return as_sentence(in_full(miss.reasons[0]))
+    return _main_cause(found)
 
 
 def _main_cause(found: Search) -> str:
@@ -86,7 +103,7 @@ def _yes(context: Context, found: Search) -> str:
 
 
 def _maybe(context: Context, found: Search) -> str:
-    doubts = doubts_behind(found)[:1]
+    doubts, _ = doubts_behind(found)
     job, number = job_text(found.job), job_number(found.job)
     if found.best.judgement.placement is None:
         return tr_n(

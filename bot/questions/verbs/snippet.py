@@ -49,7 +49,8 @@ class Snippet(Result):
         if placement.is_sure:
             return Document(tr("{snippet} for {job}. It fits now on {nodes}.", **values), parts)
         title = tr("{snippet} for {job}. It may fit now on {nodes}.", **values)
-        return Document(" ".join([title, *map(as_sentence, doubts_behind(found)[:1])]), parts, tone="warning")
+        doubts, _ = doubts_behind(found)
+        return Document(" ".join([title, *map(as_sentence, doubts)]), parts, tone="warning")
 
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing unasked without saying so, since overriding the script could kill the job."""

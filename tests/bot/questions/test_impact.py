@@ -63,7 +63,7 @@ def test_a_race_is_named_only_where_there_is_one(ask):
     items = [node("n1"), node("n2", 4), owned("a/one", "n1", 4), owned("a/two", "n1", 4)]
     answer = ask(items, "impact n1 -o json").json
     assert answer["race"] and [(row["outcome"], row["race"]) for row in answer["jobs"]] == [("waits", True)] * 2
-    assert "2 may wait" in ask(items, "impact n1").out
+    assert "2 jobs stop and may have to wait" in ask(items, "impact n1").out
     assert not ask([*items, node("n3")], "impact n1 -o json").json["race"]
 
 
@@ -94,7 +94,7 @@ def test_the_victim_of_a_preemption_is_among_the_jobs(ask, victim, more, outcome
     rows = {row["name"]: (row["outcome"], row["gpus"], row["preempts"], row["preempted_by"]) for row in answer["jobs"]}
     assert rows == {"high": ("moves", 8, ["b/low"], []), "low": (outcome, 4, [], ["a/high"])}
     assert not answer["safe"] and not answer["race"]
-    assert "2 jobs with 12 GPUs" in ask(items, "impact n1").out
+    assert "2 jobs with 12 GPUs" in ask(items, "impact n1 -v").out
 
 
 def test_a_victim_preempts_in_its_turn_and_a_pod_without_gpus_may_start_it_all(ask):
@@ -215,7 +215,7 @@ def test_cards_slices_and_shares_are_never_added(ask):
     mig, shared = "nvidia.com/mig-1g.10gb", f"{GPU}.shared"
     items = [node("n1", {GPU: 4, mig: 7, shared: 8}), owned("a/whole", "n1", 2), owned("a/slices", "n1", {mig: 3})]
     items += [owned("a/shares", "n1", {shared: 4}), owned("a/both", "n1", {GPU: 1, mig: 2})]
-    assert "4 jobs with 3 GPUs, 5 slices and 4 shares" in ask(items, "impact n1").out
+    assert "4 jobs with 3 GPUs, 5 slices and 4 shares" in ask(items, "impact n1 -v").out
     rows = {row["name"]: (row["gpus"], row["gpus_by_kind"]) for row in ask(items, "impact n1 -o json").json["jobs"]}
     assert rows["both"] == (1, {"whole": 1, "mig": 2}) and rows["slices"] == (3, {"mig": 3})
 

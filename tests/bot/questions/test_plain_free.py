@@ -81,6 +81,8 @@ def test_a_count_says_what_the_asker_cannot_use(ask):
     over = first_line(ask([node("a"), pod("nlp/p", "a", 2), full], "free ns=nlp"))
     assert over.startswith("❌ 6 of 8 GPUs are free. But your job would have to wait. It would be 1 GPU over quota")
     assert "Your job can't use 8 of them now." in ask([node("a"), node("b", cpu=4)], "free cpu=8").out
+    promised = [node("a"), pod("x/next", None, 8, status={"nominatedNodeName": "a"})]
+    assert "promised to x/next" in first_line(ask(promised, "free"))
     assert first_line(ask([node("a"), pod("x/p", "a", 8)], "free")).startswith("❌ 0 of 8 GPUs are free.")
 
 
