@@ -30,7 +30,7 @@ async def test_answers_are_private_and_refresh_in_place_and_share(slack, start):
     await start("", cluster := Upstream(small_cluster()))
     answer = await slack.command("free 4")
     assert answer["response_type"] == "ephemeral" and "Best: wrk-3" in answer["text"] and not slack.messages
-    assert labels_of(answer) == ["Details", "Details", "Pod snippet", "Refresh", "Share"]
+    assert labels_of(answer) == ["Details", "Details", "Pod snippet", "Details", "Refresh", "Share"]
     cluster.remove("big")
     await slack.click(answer, "Refresh")
     await eventually(lambda: "Best: wrk-1" in answer["text"])
@@ -100,7 +100,7 @@ async def test_failures_are_named_while_the_rest_answers(slack, start):
     bad.error = "connection refused"
     await start(TWO, good, bad)
     text = text_of(await slack.command("free"))
-    assert "fits now on a" in text and "vault: can't be read: connection refused" in text
+    assert "8 of 8 GPUs are free" in text and "vault: can't be read: connection refused" in text
     good.error = "gone too"
     assert re.search("open: stale, as it was .* ago: gone too", text_of(await slack.command("free")))
 

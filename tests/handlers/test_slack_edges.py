@@ -84,7 +84,7 @@ async def test_a_reply_that_its_response_url_refuses_goes_another_way(slack, sta
     slack.response_urls_expired = True
     await slack.click(answer, "Free")
     (reply,) = await eventually(lambda: slack.private[1:] + slack.messages)
-    assert reply["channel"] == where and "fits now" in reply["text"]
+    assert reply["channel"] == where and "GPUs are free" in reply["text"]
 
 
 async def test_a_reply_whose_blocks_are_refused_comes_as_text(slack, start):
@@ -92,7 +92,7 @@ async def test_a_reply_whose_blocks_are_refused_comes_as_text(slack, start):
     answer = await slack.command("help")
     slack.refuses_blocks = True
     await slack.click(answer, "Free")
-    assert "fits now" in (await eventually(lambda: slack.private[1:]))[0]["text"]
+    assert "GPUs are free" in (await eventually(lambda: slack.private[1:]))[0]["text"]
 
 
 async def test_a_private_reply_stays_in_its_thread(slack, start):

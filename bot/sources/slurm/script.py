@@ -8,6 +8,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from bot.errors import did_you_mean
 from bot.languages import tr
 from bot.model import Job, Role, Shape, Unjudged, WaitReason, clock
 from bot.model.hostlist import HostList
@@ -42,6 +43,9 @@ def read_script(script: str) -> Job:
         raise ValueError(
             tr("it asks for no GPUs; sbatch ignores #SBATCH lines that are indented or come after a command")
         )
+    gres = re.search(r"--gres[=\s](\w{1,40})", " ".join(read))
+    if gres and gres[1] != "gpu" and (meant := did_you_mean(gres[1], ["gpu"])):
+        raise ValueError(tr("it asks for no GPUs, only for the GRES {name}.", name=gres[1]) + meant)
     raise ValueError(tr("it asks for no GPUs"))
 
 

@@ -57,11 +57,11 @@ def judged(ask):
     ],
 )
 def test_a_resource_is_there_held_too_small_or_missing(judged, resource, whole, half, asked, words):
-    wanted, nearest = job(spec({resource: asked})), f"it asks for {words[0]}, and the nearest node has"
+    wanted, nearest = job(spec({resource: asked})), f"it asks for {words[0]}, and the best node for it has"
     holder = pod("other/holder", "n", {resource: half})
     assert judged([having("n", {resource: whole})], wanted) == ("fits", [])
     assert judged([having("n", {resource: whole}), holder], wanted) == ("waits", [f"{nearest} only {words[1]} free"])
-    assert judged([having("n", {resource: half})], wanted) == ("never", [f"{nearest} {words[1]} in all"])
+    assert judged([having("n", {resource: half})], wanted) == ("never", [f"{nearest} only {words[1]}"])
     assert judged([node("n")], wanted) == ("never", [f"{nearest} none"])
 
 

@@ -221,7 +221,7 @@ def test_at_the_latest_waits_for_nodes_of_one_model(slurm):
     ends = {"a1": 30, "h": 40, "a2": 50}
     jobs = [slurm_.job(hours, name, 4, end_time=wrapped(now + hours * 3600)) for name, hours in ends.items()]
     when = time.strftime("%a %d %b %H:%M", time.localtime(now + 50 * 3600))
-    assert f"on a1 and a2 by {when} at the latest" in slurm("free 4 nodes=2", nodes=nodes, jobs=jobs).out
+    assert f"on a1 and a2 by {when} at the latest" in slurm("free 4 nodes=2 -v", nodes=nodes, jobs=jobs).out
 
 
 def test_a_real_slurm_job_may_mix_models_and_typed_words_may_not(slurm):

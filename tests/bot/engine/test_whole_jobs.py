@@ -175,7 +175,10 @@ def test_the_short_cuts_agree_with_trying_every_order():
 
 def test_same_keeps_to_one_block_and_a_no_names_what_is_in_the_way(ask):
     items = [*in_blocks(a=2, b=3), pod("vision/pully", "b2")]
-    assert "Block b lacks only b2, where vision/pully holds 1 GPU." in ask(items, "free 8 nodes=3 same=block").out
+    assert (
+        "In block b, it still needs b2, where vision/pully holds 1 GPU."
+        in ask(items, "free 8 nodes=3 same=block -v").out
+    )
     assert "across 2 blocks" in ask(items, "free 8 nodes=3").out
     assert "all in block a" in ask(items, "free 8 nodes=2").out
     pinned = yaml.safe_load(ask(items[:-1], "snippet 8 nodes=3 same=block -o plain").out)

@@ -34,13 +34,13 @@ def test_a_node_that_a_reservation_frees_first_gives_both_times(slurm):
         "jobs": [job(1, "h", 4, start_time=NOW - HOUR, end_time=NOW + 10 * HOUR)],
         "reservations": [reservation("class", "g", NOW - HOUR, free_at)],
     }
-    out = slurm("free 4", **reply).out
+    out = slurm("free 4 -v", **reply).out
     assert times_in(out) == [clock(free_at)] * 2 and "enough on g by" in out
 
 
 def test_at_the_latest_is_after_the_jobs_ahead(slurm):
     jobs = [job(1, "g", 4, end_time=NOW + HOUR), pending(2, "gres/gpu:4", time_limit=9 * 60)]
-    for question in ("free 4", "when 4"):
+    for question in ("free 4 -v", "when 4 -v"):
         assert times_in(slurm(question, nodes=[node("g", 4)], jobs=jobs).out) == [clock(NOW + 10 * HOUR)] * 2
 
 
@@ -134,7 +134,7 @@ async def test_a_likely_wait_is_not_rounded_past_the_limit():
 
 
 def test_room_that_others_wait_for_has_one_verdict_and_one_time(gpus):
-    free, when = (gpus(f"--demo {verb} 3 h200").out for verb in ("free", "when"))
+    free, when = (gpus(f"--demo {verb} 3 h200 -v").out for verb in ("free", "when"))
     assert all(re.search(r"asks for 1 d 9 h \d+ min or less: H200 141GB on gpu08", text) for text in (free, when))
     assert re.findall(r"in about [^,]+", free) == re.findall(r"in about [^,]+", when)[:1] != []
 
@@ -147,13 +147,13 @@ def test_a_job_that_partly_runs_and_never_ends_leaves_others_their_times(ask):
         objects.pod("a/s-1", None, 1, **own),
         objects.pod("a/p", "n", 7, **limited),
     ]
-    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 6").out
+    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 6 -v").out
 
 
 def test_a_launcher_ends_with_its_workers(ask):
     own = {"meta": {"ownerReferences": [{"kind": "Job", "name": "j"}]}, "status": {"startTime": objects.stamp(NOW)}}
     pods = [objects.pod(f"a/p{gpus}", "n", gpus, activeDeadlineSeconds=HOUR, **own) for gpus in (0, 8)]
-    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 8").out
+    assert f"{clock(NOW + HOUR)} at the latest" in ask([objects.node("n"), *pods], "free 8 -v").out
 
 
 @pytest.mark.parametrize(

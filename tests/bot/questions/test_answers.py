@@ -66,7 +66,7 @@ def test_a_no_says_why_and_what_would_fit(ask):
     items = [node("h1"), node("h2"), node("a1", 8, A100), pod("t/p", "h1", 3), pod("t/q", "h2", 4)]
     status, out, _ = ask(items, "free 8 h100")
     assert status == 0
-    assert "9 are free, spread over 2 nodes; the most on one is 5." in out
+    assert "9 are free, but no node has more than 5." in out
     assert "with another model: A100 40GB on a1" in out and "with 5 GPUs: H100 80GB on h1" in out
 
 
@@ -93,7 +93,7 @@ def test_quota_is_its_own_answer_and_only_the_requests_key_binds(ask):
     hard = {f"requests.{GPU}": 4, f"limits.{GPU}": 1}
     items = [node("n"), quota("nlp", hard, {f"requests.{GPU}": 2})]
     assert fits(ask(items, "free 2 ns=nlp -o json")) == ["n"]
-    assert "The hardware is free, but you would be 2 GPUs over quota" in ask(items, "free 4 ns=nlp").out
+    assert "The GPUs are free, but you would be 2 GPUs over quota" in ask(items, "free 4 ns=nlp").out
     (row,) = ask(items, "quota nlp -o json").json["quotas"]
     assert (row["used"], row["limit"], row["headroom"]) == (2, 4, 2)
 
@@ -291,7 +291,7 @@ def test_a_no_keeps_prose_out_of_a_snippet_s_pipe_and_counts_nodes(ask):
 
 def test_a_fit_says_what_it_did_and_did_not_find(ask):
     items = [node("n", conditions=[{"type": "GpuMemWatch", "status": "True"}]), quota("a", {"pods": 9})]
-    out = ask(items, "free ns=b").out
+    out = ask(items, "free ns=b -v").out
     assert "n has a GPU fault" in out and "I see no quota for b" in out
 
 

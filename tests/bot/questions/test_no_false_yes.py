@@ -119,7 +119,7 @@ def test_several_time_slices_are_promised_only_where_the_node_has_shown_that_it_
         cluster = [node("n", 20, TIME_SLICED), *pods]
         assert ask(cluster, "free 2 shared -o json").json["verdict"] == verdict
         assert ask(cluster, "free 1 shared -o json").json["verdict"] == "fits"
-        assert "no more compute than one" in ask(cluster, "free 2 shared --width 300").out or verdict != "fits"
+        assert "no faster than one share" in ask(cluster, "free 2 shared --width 300").out or verdict != "fits"
 
 
 def test_a_node_that_kills_its_pods_is_faulty_and_never_offered(ask, judge):

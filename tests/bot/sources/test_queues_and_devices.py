@@ -47,7 +47,7 @@ def test_a_default_local_queue_takes_the_jobs_that_name_none(ask):
     items = [node("n"), cluster_queue(2, used=2), local_queue("default")]
     for answer in (judged(ask, items, 1), ask(items, "free 1 ns=nlp -o json").json):
         assert (answer["verdict"], answer["causes"][0]["code"], answer["fits"]) == ("waits", "over_quota", [])
-    elsewhere = ask([*items[:2], local_queue("q")], "free 1 ns=nlp").out
+    elsewhere = ask([*items[:2], local_queue("q")], "free 1 ns=nlp -v").out
     assert "no quota" not in elsewhere and "sent to a queue" in elsewhere
 
 

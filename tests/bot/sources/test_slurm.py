@@ -179,8 +179,8 @@ def test_a_no_says_when_time_limits_will_free_enough(slurm):
     jobs = [job(n, "g", 1, end_time=wrapped(now + hours * 3600)) for n, hours in ((1, 50), (2, 30), (3, 90))]
     jobs.append(job(4, "g", 1, time_limit={"set": False, "infinite": True, "number": 0}))
     when = time.strftime("%a %d %b %H:%M", time.localtime(now + 50 * 3600))
-    assert f"on g by {when} at the latest" in slurm("free 2", nodes=[node("g", used=4)], jobs=jobs).out
-    assert "at the latest" not in slurm("free 4", nodes=[node("g", used=4)], jobs=jobs).out
+    assert f"on g by {when} at the latest" in slurm("free 2 -v", nodes=[node("g", used=4)], jobs=jobs).out
+    assert "at the latest" not in slurm("free 4 -v", nodes=[node("g", used=4)], jobs=jobs).out
 
 
 def test_the_partition_s_qos_overrides_the_job_s_unless_flagged(slurm):
@@ -289,11 +289,11 @@ def test_the_line_names_the_qos_that_gets_in_and_the_answer_its_time_limit(slurm
 def test_no_time_is_promised_that_the_rest_of_the_request_would_not_allow(slurm):
     now = int(time.time())
     reply = {"nodes": [node("g", used=4, alloc_cpus=30)], "jobs": [job(1, "g", 4, end_time=wrapped(now + 3600))]}
-    assert "at the latest" in slurm("free 2", **reply).out
-    assert "at the latest" not in slurm("free 2 cpu=16", **reply).out
+    assert "at the latest" in slurm("free 2 -v", **reply).out
+    assert "at the latest" not in slurm("free 2 cpu=16 -v", **reply).out
     window = [reservation("m", "g", now + 3700, now + 9000, "MAINT")]
     after_it = time.strftime("%H:%M at the latest", time.localtime(now + 9000))
-    assert after_it in slurm("free 2 time=1h", **reply, reservations=window).out
+    assert after_it in slurm("free 2 time=1h -v", **reply, reservations=window).out
 
 
 def test_why_promises_nothing_about_what_it_did_not_check(slurm):

@@ -265,7 +265,7 @@ def test_at_the_latest_counts_every_job_on_the_node(slurm, request_, on_the_node
     jobs = [wide, job(2, "g", 0, end_time=now + 5 * HOUR, tres_alloc_str="cpu=30,mem=200G,node=1")]
     nodes = [node("g", 4, alloc_cpus=32, alloc_memory=201 * 1024, **on_the_node), node("h", 4, ["DRAIN"])]
     partitions = [{"name": "main", "state": "UP", **partition}]
-    out = slurm(f"free 2 {request_}", nodes=nodes, jobs=jobs, partitions=partitions).out
+    out = slurm(f"free 2 {request_} -v", nodes=nodes, jobs=jobs, partitions=partitions).out
     if hours:
         assert time.strftime("%H:%M at the latest", time.localtime(now + hours * HOUR)) in out
         answer = slurm(f"when 2 {request_} -o json", nodes=nodes, jobs=jobs, partitions=partitions).json
