@@ -24,6 +24,15 @@ def with_what_fits(document: Document, *extras: Iterable[Part]) -> Document:
     return replace(document, parts=[*said, *shown, *tables], details=[*moved, *document.details])
 
 
+def cut_to_length(headline: Text, lines: Sequence[Line]) -> tuple[list[Line], list[Line]]:
+    """The lines that there is room for after the headline, and the rest. Give the weightiest first."""
+    first: list[Line] = []
+    rest: list[Line] = []
+    for line in lines:
+        (first if _fits(headline, [*first, line]) else rest).append(line)
+    return first, rest
+
+
 def _fits(headline: Text, parts: Sequence[Part]) -> bool:
     texts = [headline, *(part.text for part in parts if isinstance(part, Line | Note | Code))]
     words = 1 + sum(map(_words_in, texts))  # with the mark before the headline
