@@ -1,7 +1,7 @@
 """Everything that a question may draw on. Nothing here can change anything."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVarTuple
 
 from bot.config import Config
@@ -98,15 +98,25 @@ class Context:
         cells: Callable[[ClusterView, Node, *Rest], Sequence[str]],
         columns: Sequence[str] = (),
         title: str = "",
+        brief: Sequence[int | Sequence[int]] = (),
     ) -> Table[tuple[ClusterView, Node, *Rest]]:
-        """A table whose rows lead to their nodes' details. The node's name comes before `cells` and `columns`."""
+        """A table whose rows lead to their nodes' details. The node's name comes before `cells` and `columns`.
+
+        `brief` is as for `Table.with_brief`. There, a node has its cluster's name only if another has such a node too.
+        """
 
         def with_name(row: tuple[ClusterView, Node, *Rest]) -> list[str]:
             cluster, node, *_ = row
             return [self.with_cluster(cluster, node.name), *cells(*row)]
 
+        def with_short_name(row: tuple[ClusterView, Node, *Rest]) -> list[str]:
+            _, node, *_ = row
+            has_a_namesake = sum(node.name in cluster.nodes for cluster in self.clusters) > 1
+            return with_name(row) if has_a_namesake else [node.name, *cells(*row)]
+
         def details(row: tuple[ClusterView, Node, *Rest]) -> Action:
             cluster, node, *_ = row
-            return self.button(tr("Details"), f"node {node.name}", cluster, node.name)
+            return self.button(tr_as("button", "Open node"), f"node {node.name}", cluster, node.name)
 
-        return Table(rows, with_name, [tr("node"), *columns] if columns else (), title, details)
+        table = Table(rows, with_short_name, [tr("node"), *columns] if columns else (), title, details)
+        return replace(table.with_brief(*brief) if brief else table, cells=with_name)

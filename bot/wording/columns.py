@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 _GAP = "  "
 _BAR = "█░"  # which only repeats a figure, so it goes first where room is short
-_BELOW = "  └ "
+_BELOW, _UNDER = "  └ ", "    "
 _BEGINS_AS_A_NUMBER = re.compile(r"[~≤≥]?([A-Z]{0,3}[$€£¥₹₩]|[A-Z]{3}\xa0)?[\d?-][\d,.%/?]*( .*|[^\x00-\x7f].*)?|")
 _LONGEST_NUMBER = 16  # with its units
-_NARROWEST_LAST_COLUMN = 24
+_NARROWEST_LAST_COLUMN = 18
 # A line may break at a space, and in Chinese between any characters, though not before a full stop or a comma.
 _UNBREAKABLE = re.compile(r" *(?:[\u3400-\u9fff]|[^ \u3400-\u9fff]+)[，。：；？！、）”]*")
 
@@ -31,7 +31,7 @@ def is_bars(column: Sequence[str]) -> bool:
 
 
 def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) -> list[str]:
-    """Nothing is cut: a last column that doesn't fit wraps, and any that have no room move below their row."""
+    """Nothing is cut: a last column that doesn't fit wraps, and any that have no room move below, with their heads."""
     first_body_row = 1 if header else 0
     columns = [column for column in zip(*rows, strict=True) if any(column[first_body_row:])]
     if not columns:
@@ -41,19 +41,34 @@ def align(rows: Sequence[Sequence[str]], width: int, *, header: bool = False) ->
     numeric = [is_numeric(column[first_body_row:]) for column in columns]
     padded = list(map(_padded, columns, numeric))
     kept = _columns_kept(padded, width)
-    if kept == len(columns) - 1 and numeric[0] and not numeric[-1]:
+    figures_fit = sum(len(_GAP) + width_of(column[0]) for column in padded[:-1]) <= width
+    if kept == len(columns) - 1 and numeric[0] and not numeric[-1] and figures_fit:
         return _with_last_column_first(padded, width, first_body_row)
 
     lines = []
     for number in range(len(rows)):
         if kept == len(columns):
             start = "".join(column[number] + _GAP for column in padded[:-1])
-            lines += _with_last_cell(start, padded[-1][number].rstrip(), width)
-            continue
-        lines.append(_GAP.join(column[number] for column in padded[:kept]).rstrip())
-        is_header = number < first_body_row
-        if not is_header or kept < len(columns) - 1:  # one column below explains itself
-            lines += wrapped(" · ".join(filter(None, (it[number] for it in columns[kept:]))), width, _BELOW, "    ")
+            if beside := _with_last_cell(start, padded[-1][number].rstrip(), width):
+                lines += beside
+                continue
+        on_its_line = min(kept, max(1, len(columns) - 1))
+        lines.append(_GAP.join(column[number] for column in padded[:on_its_line]).rstrip())
+        if number >= first_body_row:
+            below = [(it[0] if header else "", it[number]) for it in columns[on_its_line:]]
+            lines += _folded(below, width)
+    return lines
+
+
+def _folded(heads_and_cells: Sequence[tuple[str, str]], width: int) -> list[str]:
+    """A line breaks between cells where it can, so that no figure is parted from its head."""
+    cells = [f"{head}: {cell}" if head else cell for head, cell in heads_and_cells if cell not in ("", "-")]
+    lines: list[str] = []
+    for cell in cells:
+        if lines and width_of(f"{lines[-1]} · {cell}") <= width:
+            lines[-1] += f" · {cell}"
+        else:
+            lines += wrapped(cell, width, _UNDER if lines else _BELOW, _UNDER)
     return lines
 
 
@@ -96,11 +111,12 @@ def _with_last_column_first(columns: Sequence[Sequence[str]], width: int, first_
 
 
 def _with_last_cell(start: str, cell: str, width: int) -> list[str]:
+    """Nothing, if the cell has no room beside the others."""
     if not cell or width_of(start + cell) <= width:
         return [(start + cell).rstrip()]
     lines = wrapped(cell, width, start, " " * width_of(start) if start else "    ")
     has_room = width - width_of(start) >= _NARROWEST_LAST_COLUMN and all(width_of(line) <= width for line in lines)
-    return lines if has_room or not start else [start.rstrip(), *wrapped(cell, width, _BELOW, "    ")]
+    return lines if has_room or not start else []
 
 
 def _padded(column: Sequence[str], to_the_right: bool) -> list[str]:

@@ -21,8 +21,8 @@ _CHARACTERS: dict[Cell, str] = {
 _NAMES: dict[Cell, str] = {
     "free": mark("free"),
     "busy": mark("in use"),
-    "idle": mark("held idle"),
-    "stranded": mark("stranded"),
+    "idle": mark("held but idle"),
+    "stranded": mark("free but unusable"),
     "reserved": mark("reserved"),
     "out": mark("out of service"),
     "unknown": mark("unknown"),
@@ -40,7 +40,7 @@ def column_heads() -> dict[Cell, str]:
         "free": tr_as("column", "free"),
         "busy": tr_as("column", "used"),
         "idle": tr_as("column", "idle"),
-        "stranded": tr_as("column", "stranded"),
+        "stranded": tr_as("column", "unusable"),
         "reserved": tr_as("column", "reserved"),
         "out": tr_as("column", "out"),
     }
@@ -69,7 +69,7 @@ def cells_shown(groups: Sequence[Group]) -> list[Cell]:
 def what_a_cell_is(in_detail: bool) -> str:
     if in_detail:
         return tr("A cell is a GPU.")
-    return tr("A cell is a node: free if any of its GPUs is, or else idle or stranded if any is.")
+    return tr("A cell is a node: free if any of its GPUs is, or else idle or unusable if any is.")
 
 
 def rows_of(nodes: Sequence[NodeCells]) -> Iterator[tuple[str, list[Cell]]]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bot.languages import tr, tr_n
-from bot.model import Kind, Trouble
+from bot.model import Kind, Node, Snapshot, Trouble
 from bot.status import NodeStatus
-from bot.wording.amounts import gpus_by_kind
+from bot.wording.amounts import cpus, gpus_by_kind, listing, size
 from bot.wording.statuses import troubles_text
 
 
@@ -18,6 +18,19 @@ def out_sentence(nodes: Iterable[NodeStatus]) -> str:
     if not out:
         return ""
     return tr_n("{gpus} is out of service.", "{gpus} are out of service.", out.total(), gpus=gpus_by_kind(out))
+
+
+def why_unusable(snapshot: Snapshot, node: Node) -> str:
+    """Why no job can have its stranded GPUs."""
+    if snapshot.profile.has_partitions and all(snapshot.partition(name).closed for name in node.partitions):
+        return tr("the node is in no open partition")
+    left = [cpus(node.free_of("cpu"))]
+    if "memory" in node.allocatable:
+        left.append(size(node.free_of("memory")))
+    if node.spare.get("pods", 1) < 1:
+        left.append(tr("no pod slots"))
+    # Translators: {amounts} are of CPUs and memory.
+    return tr("too little else is left on the node: {amounts}", amounts=listing(left))
 
 
 def fault_sentence(node: str, faults: Sequence[Trouble]) -> str:

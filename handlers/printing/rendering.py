@@ -18,7 +18,7 @@ from handlers.printing.spreadsheet import write_csv
 def with_options(query: Query, request: Request) -> Query:
     question = questions()[query.verb]
     if request.chart and "--chart" not in question.flags:
-        raise InputError(tr("--chart goes with report and map."))
+        raise InputError(tr("--chart goes with report, demand and map."))
     if request.output == "csv" and "-o csv" not in question.flags:
         raise InputError(tr("-o csv goes with report."))
     if request.all:

@@ -27,6 +27,8 @@ from bot.wording.document import (
 )
 from handlers.printing.printout import Styled
 
+_WIDE = 60  # from here on, tables show all their columns
+
 
 def text(reply: Reply, width: int = 100) -> str:
     return "\n".join(line for line, _ in lines(reply, width))
@@ -39,6 +41,8 @@ def moment_of(reply: Reply, zone: tzinfo | None) -> datetime:
 
 def lines(reply: Reply, width: int, zone: tzinfo | None = None) -> Iterator[Styled]:
     document, now = reply.document, moment_of(reply, zone)
+    if width >= _WIDE:
+        document = document.with_whole_tables()
     yield from _paragraph(plain(reply.understood_as, now), "dim", width)
     yield from _paragraph(plain([MARKS[document.tone], " ", document.headline], now), "bold", width)
     after_block = False
@@ -73,6 +77,7 @@ def _part(part: Part, width: int, now: datetime) -> Iterator[Styled]:
         case Facts(items):
             yield from ((line, "") for line in align([[printable(k), plain(v, now)] for k, v in items], width))
         case Table():
+            part = part.brief or part
             if part.title:
                 yield printable(part.title), "bold"
             rows = [[printable(cell) for cell in part.cells(row)] for row in part.rows]

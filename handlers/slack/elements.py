@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from bot.model.text import clip, printable
-from bot.wording.columns import is_bars, is_numeric
+from bot.wording.columns import is_bars, is_numeric, width_of
 from handlers.slack import mrkdwn
 
 Json = dict[str, Any]
 
 MAX_TEXT, MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS = 3000, 2000, 150, 100
-_COLUMNS_ON_A_PHONE = 3  # the others take a swipe, so names go before figures
+PHONE_COLUMNS = 38  # of Slack's 13 px type, on a screen of 390
+_FEW_COLUMNS = 3  # a name, its key figure, and words that wrap
+_CELL_PADDING = 3  # in characters
 _EMPTY_CELL = "–"  # one with no text loses the whole message
 
 
@@ -39,13 +41,15 @@ def code(title: str, lines: Sequence[str]) -> list[Json]:
     return [section(title + piece if number == 0 else piece) for number, piece in enumerate(fenced)]
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
-    """Slack's own table block. Its cells are raw text, so they need no escaping."""
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json | None:
+    """Slack's own table block, unless a phone would hide some of its columns. Its cells need no escaping."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    if len(columns) > _COLUMNS_ON_A_PHONE:
+    if _is_too_wide(columns):
         columns = [column for column in columns if not is_bars(column[1:])]
-    if len(columns) > _COLUMNS_ON_A_PHONE and columns[-1][0] and not is_numeric(columns[-1][1:]):
-        columns.insert(0 if is_numeric(columns[0][1:]) else 1, columns.pop())
+    if not columns or (_is_too_wide(columns) and len(columns) > _FEW_COLUMNS):
+        return None
+    if is_numeric(columns[0][1:]) and columns[-1][0] and not is_numeric(columns[-1][1:]):
+        columns.insert(0, columns.pop())  # figures mean little before the name that they belong to
     return {
         "type": "table",
         "column_settings": [{"align": "right"} if is_numeric(it[1:]) else {"is_wrapped": True} for it in columns],
@@ -54,6 +58,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Json:
             for row in zip(*columns, strict=True)
         ],
     }
+
+
+def _is_too_wide(columns: Sequence[Sequence[str]]) -> bool:
+    return sum(max(map(width_of, column)) + _CELL_PADDING for column in columns) > PHONE_COLUMNS
 
 
 def _chunks(lines: Sequence[str], room: int) -> list[str]:

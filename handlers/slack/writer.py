@@ -25,11 +25,10 @@ from bot.wording.document import (
     Thread,
 )
 from handlers.slack import elements, mrkdwn
-from handlers.slack.elements import MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS, Json
+from handlers.slack.elements import MAX_BUTTON_VALUE, MAX_OPTION_VALUE, MAX_OPTIONS, PHONE_COLUMNS, Json
 
 Mode = Literal["ask", "replace", "share", "form"]  # what a click does with its command
 
-PHONE_COLUMNS = 38  # of Slack's 13 px type, on a screen of 390
 LONGEST_TEXT = 600
 _HEADLINE, _NOTE, _LINE = 4, 3, 2  # how many times as long as a table's cell each may be
 
@@ -42,7 +41,7 @@ class Writer:
     rows_per_page: int
     paged: bool  # the message has a Next button for the rows that are left
     _ids: Iterator[int] = field(default_factory=itertools.count)
-    # Slack takes one table block in a message, so only the largest table has one.
+    # Slack takes one table block in a message, so only the largest table that suits a phone has one.
     _most_cells: int = 0
     _largest_as_text: Sequence[Json] = ()
     _largest_as_a_table: Sequence[Json] = ()
@@ -96,7 +95,7 @@ class Writer:
             case Code(code):
                 return elements.code("", code.splitlines())
             case Table():
-                return self._table(part)
+                return self._table(part.brief or part)
         return []
 
     def _table(self, table: Table[Any]) -> list[Json]:
@@ -126,9 +125,9 @@ class Writer:
         header = [list(columns)] if columns else []
         blocks = elements.code(title and f"{title}\n", align([*header, *cells], PHONE_COLUMNS, header=bool(header)))
         cell_count = len(cells) * len(columns)  # none without a header, since Slack would show the first row as one
-        if cell_count > self._most_cells:
+        if cell_count > self._most_cells and (native := elements.table(columns, cells)):
             self._most_cells, self._largest_as_text = cell_count, blocks
-            self._largest_as_a_table = [*elements.sections([title]), elements.table(columns, cells)]
+            self._largest_as_a_table = [*elements.sections([title]), native]
         return blocks
 
     def _rows_left(self, number: int) -> str:

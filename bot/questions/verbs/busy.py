@@ -51,8 +51,8 @@ class Busy(Result):
     def document(self, context: Context) -> Document:
         rows: list[tuple[ClusterView, Node, Member | None]]
         rows = [(cluster, node, holder) for cluster, node in self.nodes for holder in node.holders or [None]]
-        columns = [tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("holder")]
-        table = context.node_table(rows, partial(_cells, context), columns)
+        columns = [tr("GPUs"), tr_as("column", "for"), tr("use/mem"), tr("held by")]
+        table = context.node_table(rows, partial(_cells, context), columns, brief=(0, 1, 4))
         by_team = context.button(tr("By team"), f"top {self.narrowing.words}".strip())
         parts: list[Part] = [*faults_among(self.nodes), table, self._jobs_table(context)]
         return Document(self.narrowing.headline(self._headline(context)), parts, [by_team])
@@ -67,7 +67,9 @@ class Busy(Result):
             holders = (holder for its_cluster, node in self.nodes if its_cluster is cluster for holder in node.holders)
             jobs += [JobIn(cluster, job) for job in cluster.work.jobs.of_several_members(holders)]
         jobs.sort(key=lambda row: (row.job.state != "half-started", -row.job.gpus_held))
-        return Table(jobs, cells, title=tr("Jobs of several members"), action=lambda row: context.job_button(*row))
+        return Table(
+            jobs, cells, title=tr("Jobs that run in several parts"), action=lambda row: context.job_button(*row)
+        )
 
     def _headline(self, context: Context) -> str:
         if not context.usage_known:
@@ -118,7 +120,7 @@ def _flags_as_words(query: Query) -> Query:
     words = ["all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words]
     if query.in_detail and "all" not in words:
         words.append("all")
-    return query.but(words=tuple(words), in_detail=False)
+    return query.but(words=tuple(words))
 
 
 def _named_nodes(query: Query) -> list[str]:
@@ -173,7 +175,7 @@ QUESTION = Question(
     read_words=_flags_as_words,
     named_nodes=_named_nodes,
     lists_its_names="nodes",
-    examples={"busy": mark("holders per node; add node names, a model or all")},
+    examples={"busy": mark("who holds the GPUs of each node; add node names, a model or all")},
     more_examples={
         "busy h100 user=otter": mark("what one person holds of one model"),
         "busy wrk-[1-4]": mark("some nodes, by a host list or a pattern"),

@@ -1,8 +1,9 @@
 """Which GPUs people waited for, how long and why, and what that suggests."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from bot.languages import figure, mark, tr
 from bot.model import Job
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun, run_id
-from bot.model.units import typed_duration
+from bot.model.units import HOUR, MINUTE, typed_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.periods import period_in
@@ -20,17 +21,12 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.demand import ModelDemand, Shortage, demand_of, models_by_partition, waiting_now
 from bot.wording.amounts import age, duration, gpus, job_count, listing, percent, percentages
-from bot.wording.document import Document, Facts, Heading, Line, Note, Part
+from bot.wording.document import Chart, Document, Facts, Heading, Line, Note, Table
+from bot.wording.waits import shortage_name
 
 _USUAL_PERIOD = "30d"
 _MOST_JOBS = 50_000  # of each cluster, which is all that is kept
 _MOST_MODELS_SHOWN = 12
-_SHORTAGES: dict[Shortage, str] = {
-    "hardware": mark("{percent} for hardware"),
-    "quota": mark("{percent} for quota"),
-    "fragmentation": mark("{percent} for fragmentation"),
-    "unknown": mark("{percent} for causes that I didn't see"),
-}
 
 
 class DemandRow(Struct):
@@ -83,24 +79,32 @@ class Demand(Result):
 
         waited_for = [model for model in self.by_model if model.jobs_that_waited]
         shown = waited_for[:_MOST_MODELS_SHOWN]
-        parts: list[Part] = [Facts([(name_of(model), _waits_text(model)) for model in shown])]
-        if len(waited_for) > len(shown):
-            parts.append(Note(tr("And {number} more.", number=len(waited_for) - len(shown))))
+        notes = list(self._left_out(context))
         if others := [name_of(model) for model in self.by_model if not model.jobs_that_waited]:
-            parts.append(Note(tr("Nobody waited for {models}.", models=listing(others, 6))))
-        parts += self._left_out(context)
-        if self.first_job and self.first_job - self.start > (self.end - self.start) / 10:
-            parts.append(
-                Note(tr("My record of jobs goes back {duration}.", duration=duration(self.end - self.first_job)))
-            )
-        suggestions = [Line(f"• {_suggestion(model, name_of(model))}") for model in shown if model.suggestion]
-        parts += [Heading(tr("What that suggests")), *(suggestions or [Line(tr("Nothing: few jobs waited long."))])]
-        most = self.by_model[0]
-        if not most.jobs_that_waited:
-            return Document(tr("No job that I know of had to wait in the last {period}.", period=period), parts)
-        return Document(
-            tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(most)), parts
-        )
+            notes.insert(0, Note(tr("Nobody waited for {models}.", models=listing(others, 6))))
+        record = self._short_record()
+        if not waited_for:
+            nobody = tr("No job that I know of had to wait in the last {period}.", period=period)
+            return Document(nobody, [*notes, record])
+
+        def cells(model: ModelDemand) -> list[str]:
+            return [name_of(model), _wait(model.median_wait), _wait(model.worst_tenth_wait)]
+
+        # Translators: the heads of two columns: the median wait, and the wait that one job in ten reached.
+        table = Table(waited_for, cells, [tr("model"), tr("usual wait"), tr("long wait")])
+        legend = Note(tr("Half of the jobs had the usual wait or less. One in ten had the long wait or more."))
+        suggestions = [Line(f"• {text}") for text in _suggestions({name_of(model): model for model in shown})]
+        advice = [Heading(tr("What would help")), *(suggestions or [Line(tr("Nothing: few jobs waited long."))])]
+        causes = [(name_of(model), _waits_text(model)) for model in shown]
+        bars = [(name_of(model), model.gpu_hours_waited) for model in shown]
+        chart = Chart(tr("Why jobs waited"), " ".join(map(": ".join, causes)), partial(_picture, bars))
+        headline = tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(shown[0]))
+        return Document(headline, [table, legend, *advice, record], chart=chart, details=[Facts(causes), *notes])
+
+    def _short_record(self) -> Note | None:
+        if not self.first_job or self.first_job - self.start <= (self.end - self.start) / 10:
+            return None
+        return Note(tr("My record of jobs goes back {duration}.", duration=duration(self.end - self.first_job)))
 
     def _left_out(self, context: Context) -> Iterator[Note]:
         def named(jobs: Sequence[Job]) -> str:
@@ -159,27 +163,38 @@ def _waits_text(model: ModelDemand) -> str:
     waited = {shortage: hours for shortage, hours in model.gpu_hours_waited.items() if hours}
     shares = sorted(zip(percentages(list(waited.values())), waited, strict=True), reverse=True) if waited else []
     return tr(
-        "{jobs}. Median wait {median}, worst tenth {worst} or more. A queue for {hours} h: {causes}.",
+        "{jobs}, with a queue for {hours} h. Why they waited: {causes}.",
         jobs=job_count(model.jobs),
-        median=duration(model.median_wait),
-        worst=duration(model.worst_tenth_wait),
         hours=figure(model.hours_with_a_queue, 0 if model.hours_with_a_queue >= 10 else 1),
-        causes=listing([tr(_SHORTAGES[shortage], percent=percent(share)) for share, shortage in shares if share], 4),
+        causes=listing([f"{shortage_name(shortage)} ({percent(share)})" for share, shortage in shares if share], 4),
     )
 
 
-def _suggestion(model: ModelDemand, name: str) -> str:
-    match model.suggestion:
-        case "hardware":
-            short = gpus(model.mean_gpus_short)
-            return tr(
-                "More of {model}: while there was a queue, it was {gpus} short on average.", model=name, gpus=short
-            )
-        case "quota":
-            return tr("A raised quota of {model} for {teams}.", model=name, teams=listing(model.teams_on_quota))
-        case "fragmentation":
-            return tr("Tighter packing of {model}: enough were free, but not together.", model=name)
-    return tr("People waited long for {model}, but mostly before I could see why.", model=name)
+def _wait(seconds: float) -> str:
+    """Minutes mean nothing beside hours of waiting."""
+    rounded = round(seconds / HOUR) * HOUR if seconds > HOUR else round(seconds / MINUTE) * MINUTE
+    return duration(rounded) if rounded else "0"
+
+
+def _picture(bars: Sequence[tuple[str, Mapping[Shortage, float]]]) -> bytes:
+    from bot.wording import demand_chart  # matplotlib takes a second to load
+
+    return demand_chart.draw(bars)
+
+
+def _suggestions(models: Mapping[str, ModelDemand]) -> Iterator[str]:
+    if scattered := [name for name, model in models.items() if model.suggestion == "fragmentation"]:
+        names = listing(scattered, len(scattered))
+        yield tr("Put small jobs on the same nodes. Enough of {models} were free, but not together.", models=names)
+    for name, model in models.items():
+        match model.suggestion:
+            case "hardware":
+                short = gpus(model.mean_gpus_short)
+                yield tr("More of {model}: the queue needed about {gpus} more.", model=name, gpus=short)
+            case "quota":
+                yield tr("A higher quota of {model} for {teams}.", model=name, teams=listing(model.teams_on_quota))
+            case "unknown":
+                yield tr("People waited long for {model}, but mostly before I could see why.", model=name)
 
 
 QUESTION = Question(
@@ -188,5 +203,6 @@ QUESTION = Question(
     takes="words",
     canonical=lambda query, context: query.but(words=(typed_duration(period_in(query.words, _USUAL_PERIOD)),)),
     examples={"demand 30d": mark("which GPUs people waited for, and why")},
+    flags=("--chart",),
     reads=("counts", "queue", "history", "accounts"),
 )

@@ -17,11 +17,11 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status import NodeStatus, OddDriver
 from bot.status.outages import Failures, failures_in, recorded
-from bot.wording.amounts import cpus, duration, listing, size
+from bot.wording.amounts import duration, listing
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line
 from bot.wording.jobs import amount_text
-from bot.wording.nodes import out_sentence
+from bot.wording.nodes import out_sentence, why_unusable
 from bot.wording.statuses import state_name, troubles_text
 
 _REPEAT_OFFENCES = 3
@@ -93,10 +93,8 @@ class Health(Result):
         parts += self._node_tables(context)
         if self.repeat_offenders:
             nodes = failures_text(self.repeat_offenders)
-            parts.append(
-                Line(tr("Repeat offenders in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes))
-            )
-        driver_columns = [tr("node"), tr("driver"), tr("its peers")]
+            parts.append(Line(tr("Failed often in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes)))
+        driver_columns = [tr("node"), tr("driver"), tr("similar nodes")]
         title = tr("Drivers that differ")
         parts.append(Table(self.odd_drivers, lambda odd: [odd.node, odd.version, odd.usual], driver_columns, title))
         old_errors = [error for cluster in self.clusters for error in cluster.fleet.old_errors]
@@ -127,16 +125,16 @@ class Health(Result):
             lasted = duration(context.now - status.since) if status.since else "-"
             return [state_name(status.state), gpus, lasted, troubles_text(status.troubles)]
 
-        def stranded_cells(row: StrandedRow) -> list[str]:
-            left = _left_beside_gpus(row.cluster.nodes[row.node])
-            return [context.with_cluster(row.cluster, row.node), str(row.gpus), left]
+        def stranded_cells(cluster: ClusterView, node: Node, gpus: int) -> list[str]:
+            return [str(gpus), why_unusable(cluster.snapshot, node)]
 
-        out_columns = [tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
-        stranded_columns = [tr("node"), tr("GPUs"), tr("left beside them")]
+        stranded = [(row.cluster, row.cluster.nodes[row.node], row.gpus) for row in self.stranded]
+        columns = [tr("state"), tr("GPUs"), tr_as("column", "for"), tr("why")]
+        out_columns = [tr("state"), tr("GPUs out"), tr_as("column", "for"), tr("why")]
         return [
-            context.node_table(self.out_or_faulty, out_cells, out_columns),
-            context.node_table(self.reserved, out_cells, out_columns, tr("Reserved, with GPUs unused")),
-            Table(self.stranded, stranded_cells, stranded_columns, tr("Stranded: free, but unusable")),
+            context.node_table(self.out_or_faulty, out_cells, out_columns, brief=(0, 1, 4)),
+            context.node_table(self.reserved, out_cells, columns, tr("Reserved, with GPUs unused"), brief=(0, 2, 4)),
+            context.node_table(stranded, stranded_cells, [tr("GPUs"), tr("why")], tr("Free, but unusable"), (0, 1, 2)),
         ]
 
 
@@ -172,18 +170,9 @@ def _all_healthy(nodes: int) -> str:
     return tr("All {number} GPU nodes are healthy.", number=figure(nodes))
 
 
-def _left_beside_gpus(node: Node) -> str:
-    left = [cpus(node.free_of("cpu"))]
-    if "memory" in node.allocatable:
-        left.append(size(node.free_of("memory")))
-    if node.spare.get("pods", 1) < 1:
-        left.append(tr("no pod slots"))
-    return ", ".join(left)
-
-
 QUESTION = Question(
     verb="health",
     answer=answer,
-    examples={"health": mark("what is out")},
+    examples={"health": mark("which nodes are out of service, and why")},
     reads=("counts", "telemetry", "history"),
 )

@@ -1,6 +1,6 @@
 """One page for one person: the overview, their own part, open incidents and their watches."""
 
-from bot.languages import tr
+from bot.languages import tr, tr_as
 from bot.model.incidents import Incident
 from bot.questions.context import Context
 from bot.questions.query import Query
@@ -22,7 +22,8 @@ def answer(query: Query, context: Context) -> Prose:
 
     incidents = [incident for incident in context.incidents if incident.confirmed and not incident.ended]
     parts.append(Heading(tr("Open incidents")))
-    parts.append(Table(incidents, lambda it: _cells(context, it)) if incidents else Line(tr("None.")))
+    columns = ["", tr("state"), tr_as("column", "for"), tr("why")]
+    parts.append(Table(incidents, lambda it: _cells(context, it), columns) if incidents else Line(tr("None.")))
     watches = own_watches(context)
     parts.append(Heading(tr("Your watches")))
     parts.append(watches_table(watches, context.now) if watches else Line(tr("None.")))

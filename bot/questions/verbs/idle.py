@@ -1,7 +1,7 @@
 """Held but unused GPUs, and reserved but empty nodes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -99,10 +99,10 @@ class Idle(Result):
             Line(tr("Those hours cost {money}.", money=money(cost))) if cost else None,
             Line("⏳ " + tr("Meanwhile {jobs_wait}.", jobs_wait=jobs_wait)) if jobs_wait else None,
             *ailment_lines(context, self.ailing),
-            self._table(context, tr("Idle"), idle, tr_as("column", "for")),
-            self._table(context, tr("Underused"), underused, tr("use/mem")),
-            Table(self.reserved, reserved_cells, [tr("node"), tr("GPUs"), ""], tr("Reserved but empty")),
-            self._table(context, tr("Unknown: too little data"), too_little_data, ""),
+            self._table(context, tr("Idle"), idle, brief=(0, 1, 7)),
+            self._table(context, tr("Barely used"), underused, brief=(0, 3, 7)),
+            Table(self.reserved, reserved_cells, [tr("node"), tr("GPUs"), tr("why")], tr("Reserved but empty")),
+            self._table(context, tr("Unknown: too little data"), too_little_data, brief=(0, 1, 7)),
             what_has_no_price([cost]),
         ]
         for cluster in context.clusters:
@@ -114,19 +114,23 @@ class Idle(Result):
         tone, headline = self._headline(context)
         return Document(self.narrowing.headline(headline), parts, tone=tone)
 
-    def _table(self, context: Context, title: str, rows: list[FindingIn], evidence_column: str) -> Table[FindingIn]:
+    def _table(self, context: Context, title: str, rows: list[FindingIn], brief: Sequence[int]) -> Table[FindingIn]:
         def cells(cluster: ClusterView, node: Node, finding: Finding) -> list[str]:
             held = finding.holder.gpus
+            is_underused = finding.level == "underused"
             return [
                 part_of(finding.gpus, held) if finding.gpus < held else str(finding.gpus),
-                _evidence(finding),
+                duration(finding.seconds) if finding.level == "idle" else "",
+                percent(finding.mean_utilization) if is_underused else "",
+                percent(finding.memory_percent) if is_underused else "",
                 "" if finding.level == "unknown" else figure(finding.hours_lost, 0),
                 money(self._cost([finding])),
                 holder_text(cluster, finding.holder),
             ]
 
-        columns = [tr("GPUs"), evidence_column, tr("GPU-h"), tr("cost"), tr("holder")]
-        return context.node_table(rows, cells, columns, title)
+        evidence = [tr_as("column", "for"), tr_as("column", "use"), tr_as("column", "memory")]
+        columns = [tr("GPUs"), *evidence, tr("GPU-hours lost"), tr("cost"), tr("held by")]
+        return context.node_table(rows, cells, columns, title, brief)
 
     def _headline(self, context: Context) -> tuple[Tone, str]:
         window = duration(context.config.idle.window)
@@ -183,15 +187,6 @@ def _held(number: int, kind: Kind) -> str:
             return tr_n("{n} held slice", "{n} held slices", number)
         case "shared":
             return tr_n("{n} held share", "{n} held shares", number)
-
-
-def _evidence(finding: Finding) -> str:
-    if finding.level == "idle":
-        return duration(finding.seconds)
-    if finding.level == "unknown":
-        return ""
-    memory = finding.memory_percent
-    return f"{percent(finding.mean_utilization)}/{percent(memory)}"
 
 
 QUESTION = Question(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from bot.languages import mark, tr, tr_n
+from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member
 from bot.model.job_runs import run_id
 from bot.model.node_names import is_host_list
@@ -60,11 +60,11 @@ class Incidents(Result):
 
     def document(self, context: Context) -> Document:
         def details(outage: Outage) -> Action:
-            return Action(tr("Details"), f"node {outage.node} cluster={outage.cluster}", outage.node)
+            return Action(tr_as("button", "Open node"), f"node {outage.node} cluster={outage.cluster}", outage.node)
 
         parts: list[Part] = []
         if offenders := self.repeat_offenders:
-            parts.append(Line(tr("Repeat offenders: {nodes}.", nodes=failures_text(offenders))))
+            parts.append(Line(tr("Failed more than once: {nodes}.", nodes=failures_text(offenders))))
         parts.append(Table(self.outages, self._cells, action=details, button_per_row=True, thread=self._thread))
         if self.incomplete:
             clusters = listing(self.incomplete)

@@ -75,7 +75,7 @@ def _table(totals: list[tuple[str, dict[Cell, int]]]) -> Part:
         model, total = row
         return [model, *(figure(total[cell]) for cell in heads)]
 
-    return Table(totals, cells, [tr("model"), *heads.values()])
+    return Table(totals, cells, [tr("model"), *heads.values()]).with_brief(0, 1, 2)
 
 
 def _picture(groups: list[Group], in_detail: bool) -> bytes:
@@ -89,7 +89,7 @@ QUESTION = Question(
     answer=answer,
     takes="words",
     most_words=2,
-    examples={"map": mark("the fleet at a glance; add a model")},
+    examples={"map": mark("a picture of all GPUs; add a model")},
     flags=("--chart",),
     reads=("counts", "telemetry"),
 )

@@ -22,6 +22,7 @@ from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Tex
 from bot.wording.fleet_map import counts_text
 from bot.wording.incidents import evidence_text, last_error_text, state_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, time_left
+from bot.wording.nodes import why_unusable
 from bot.wording.statuses import reservation_name, state_name, troubles_text
 from bot.wording.topology import level_name
 
@@ -48,12 +49,13 @@ class NodeDetails(Result):
 
     def document(self, context: Context) -> Document:
         now = context.now
-        holder_columns = [tr("GPUs"), tr_as("column", "for"), tr("holder")]
+        holder_columns = [tr("GPUs"), tr_as("column", "for"), tr("held by")]
+        incident_columns = [tr_as("column", "when"), tr("state"), tr_as("column", "for"), tr("why")]
         parts = [
             Facts(list(self._facts(now))),
-            Table(self.node.holders, lambda it: self._holder_cells(it, now), holder_columns, tr("Holders")),
+            Table(self.node.holders, lambda it: self._holder_cells(it, now), holder_columns, tr("Jobs on it")),
             *self._activity(),
-            Table(self.incidents, lambda it: _incident_cells(it, now), title=tr("Recent incidents")),
+            Table(self.incidents, lambda it: _incident_cells(it, now), incident_columns, tr("Recent incidents")),
         ]
         return Document(self._headline(), parts, tone=self._tone())
 
@@ -88,8 +90,8 @@ class NodeDetails(Result):
             return tr("{node} is {state}: no GPUs free.", node=node.name, state=state)
         if stranded := self.status.stranded:
             return tr_n(
-                "{node} is {state}: {gpus} free, but {n} of them is stranded.",
-                "{node} is {state}: {gpus} free, but {n} of them are stranded.",
+                "{node} is {state}: {gpus} free, but {n} of them is unusable.",
+                "{node} is {state}: {gpus} free, but {n} of them are unusable.",
                 stranded,
                 node=node.name,
                 state=state,
@@ -108,8 +110,10 @@ class NodeDetails(Result):
                 yield tr("Left on its shared cards"), listing([_card_text(card) for card in shared], 8)
         if self.status.faults:
             yield tr("Fault"), troubles_text(self.status.faults)
+        if self.status.stranded:
+            yield tr("Unusable"), why_unusable(self.cluster.snapshot, node)
         if odd := next((it for it in self.cluster.fleet.odd_drivers if it.node == node.name), None):
-            yield tr("Driver"), tr("{version}, while its peers have {usual}", version=odd.version, usual=odd.usual)
+            yield tr("Driver"), tr("{version}, while similar nodes have {usual}", version=odd.version, usual=odd.usual)
 
         if snapshot.usage_unknown:
             yield tr("Size"), f"{cpus(node.allocatable['cpu'])}, {size(node.allocatable['memory'])}"
@@ -143,12 +147,12 @@ class NodeDetails(Result):
 
     def _activity(self) -> Iterator[Part]:
         devices = self.cluster.activity.on(self.node)
-        columns = [tr("GPU"), "", tr_as("column", "use"), "GiB", "°C", "W", tr("holder")]
-        yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity"))
+        columns = [tr("GPU"), "", tr_as("column", "use"), tr("memory, GiB"), "°C", "W", tr("held by")]
+        yield Table(devices, lambda row: _device_cells(*row), columns, tr("Activity")).with_brief(0, 2, 3)
         if errors := [last_error_text(it) for it in self.cluster.fleet.harmless_xids(self.node)]:
             yield Note(tr("Last errors seen, which may be long past: {errors}.", errors=listing(errors, 8)))
         if self.cluster.has_telemetry and not devices:
-            yield Note(tr("Telemetry has nothing for this node."))
+            yield Note(tr("I have no measurements of this node."))
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,8 @@ class Inventory(Result):
     def document(self, context: Context) -> Document:
         nodes = tr_n("{n} GPU node", "{n} GPU nodes", len(self.found))
         cards = tr_n("{n} card", "{n} cards", sum(node.cards for _, node in self.found))
-        columns = [tr_as("column", "free"), tr("model"), tr_as("column", "each"), tr("use/mem"), tr("MIG, state")]
-        table = context.node_table(self.found, partial(_cells, context), columns)
+        columns = [tr_as("column", "free"), tr("model"), tr("use/mem"), tr("MIG slices"), tr("state")]
+        table = context.node_table(self.found, partial(_cells, context), columns, brief=(0, 1, (2, 5)))
         summary = context.button(tr("Summary"), " ".join(["nodes", *self.filter_words, "summary"]))
         return Document(tr("{nodes} with {cards}.", nodes=nodes, cards=cards), [table], [summary])
 
@@ -70,13 +70,13 @@ class Summary(Result):
             return Document(tr("There are no such GPU nodes."))
         commonest = max(self.shapes, key=lambda shape: shape.nodes)
         headline = tr(
-            "The representative node has {gpus}, {cpus} CPUs and {memory} GiB of memory.",
+            "The most common node has {gpus}, {cpus} CPUs and {memory} GiB of memory.",
             gpus=commonest.gpus,
             cpus=commonest.cpus,
             memory=figure(commonest.memory_gib),
         )
         table = Table(self.shapes, cells, [tr("nodes"), tr("CPUs"), "GiB", tr("GPUs")])
-        mixed = Note(tr("The fleet is mixed: {number} shapes, the largest first.", number=len(self.shapes)))
+        mixed = Note(tr("The nodes are mixed: {number} kinds, the largest first.", number=len(self.shapes)))
         return Document(headline, [table, mixed if len(self.shapes) > 1 else None])
 
 
@@ -135,13 +135,15 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
     pools = _main_pools(node)
     free = "?" if cluster.snapshot.usage_unknown else sum(pool.free for pool in pools)
     sizes = {nominal_gb(pool.memory_mib) for pool in pools if pool.memory_mib and not pool.profile}
+    models = "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools))
+    memory = "+".join(f"{gb}GB" for gb in sorted(sizes))
     use = cluster.activity.use_on(node)
     return [
         _with_unit(f"{free}/{sum(pool.total for pool in pools)}", pools[0].kind),
-        "+".join(dict.fromkeys(short_name(pool.model) or "?" for pool in pools)),
-        "+".join(f"{gb}GB" for gb in sorted(sizes)) or "-",
+        f"{models} {memory}".rstrip(),
         use_text(use) if context.has_telemetry else "",
-        ", ".join([_mig(node), *_warnings(cluster.fleet.status_of(node))]),
+        _mig(node),
+        ", ".join(_warnings(cluster.fleet.status_of(node))),
     ]
 
 
@@ -166,7 +168,7 @@ def _mig(node: Node) -> str:
     if slices := [f"{pool.total}×{pool.profile}" for pool in node.pools if pool.profile and pool.total]:
         return " ".join(slices)
     is_capable = node.mig_capable or any(pool.profile for pool in node.pools)
-    return tr_as("MIG", "capable") if is_capable else tr_as("MIG", "no")
+    return tr_as("MIG", "possible") if is_capable else tr_as("MIG", "no")
 
 
 def _warnings(status: NodeStatus) -> Iterator[str]:
@@ -175,7 +177,7 @@ def _warnings(status: NodeStatus) -> Iterator[str]:
     if status.faults and status.state != "faulty":
         yield state_name("faulty").upper()
     if status.stranded:
-        yield tr_n("{n} STRANDED", "{n} STRANDED", status.stranded)
+        yield tr_n("{n} UNUSABLE", "{n} UNUSABLE", status.stranded)
 
 
 def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
@@ -201,10 +203,10 @@ QUESTION = Question(
     answer=answer,
     takes="patterns",
     # Translators: summary and partitions are words to type.
-    examples={"nodes": mark("the inventory; add a model, a pattern, summary or partitions")},
+    examples={"nodes": mark("all GPU nodes; add a model, a pattern, summary or partitions")},
     more_examples={
         "nodes h100": mark("those of one model"),
-        "nodes summary": mark("how many there are of each shape"),
+        "nodes summary": mark("how many there are of each kind"),
         "nodes partitions": mark("Slurm's partitions, and their limits"),
     },
     canonical=_canonical,

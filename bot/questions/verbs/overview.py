@@ -56,9 +56,6 @@ class Overview(Result):
 
     def document(self, context: Context) -> Document:
         parts = [part for cluster in self.clusters for part in _cluster_parts(context, cluster)]
-        if any(not all(sizes.values()) for it in self.clusters for sizes in it.fleet.sizes_by_model.values()):
-            # Translators: free is a command.
-            parts.append(Note(tr("? means that it may fit; free says what I can't check.")))
         buttons = [
             context.button(tr_as("button", "Free"), "free"),
             context.button(tr_as("button", "Busy"), "busy"),
@@ -79,11 +76,14 @@ class Overview(Result):
         if not total:
             return tr("There are no whole GPUs here, only slices and shares.")
         sentences = [tr_n("{n} of {gpus} is free.", "{n} of {gpus} are free.", free, gpus=gpus(total))]
+        largest = {is_sure: size for size, is_sure in sorted(self.sizes.items())}
         if sure := sizes_text(self.sizes, sure=True):
-            # Translators: {sizes} are numbers of GPUs, as in "1, 2 or 4".
-            sentences.append(tr("A job of {sizes} fits now.", sizes=sure))
+            # Translators: {sizes} are numbers, as in "1, 2 or 4".
+            fits = tr_n("A job of {sizes} GPU fits now.", "A job of {sizes} GPUs fits now.", largest[True], sizes=sure)
+            sentences.append(fits)
         if unsure := sizes_text(self.sizes, sure=False):
-            sentences.append(tr("A job of {sizes} may fit.", sizes=unsure))
+            may = tr_n("A job of {sizes} GPU may fit.", "A job of {sizes} GPUs may fit.", largest[False], sizes=unsure)
+            sentences.append(may)
         if free and not self.sizes:
             sentences.append(tr("No job can start on them."))
         return " ".join(sentences)
@@ -99,8 +99,7 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
         if cluster.snapshot.usage_unknown:
             return [row.label, "", tr("{part} of {whole}", part="?", whole=figure(row.total)), "?"]
         sizes = cluster.fleet.sizes_by_model.get(row.label, {})
-        fitting = " ".join(str(size) if is_sure else f"{size}?" for size, is_sure in sizes.items())
-        return [row.label, bar(row.free, row.total), part_of(row.free, row.total), fitting or "-"]
+        return [row.label, bar(row.free, row.total), part_of(row.free, row.total), _fitting(sizes)]
 
     title = cluster.name if len(context.asked_clusters) > 1 else ""
     yield Table(
@@ -108,8 +107,8 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
     )
     if divided := _cards_not_whole(cluster):
         counted_apart = tr_n(
-            "{n} more card is in slices or shares, counted apart.",
-            "{n} more cards are in slices or shares, counted apart.",
+            "{n} more card is split into slices or shares, and is not in the total.",
+            "{n} more cards are split into slices or shares, and are not in the total.",
             divided,
         )
         yield Note(counted_apart)
@@ -121,6 +120,15 @@ def _cluster_parts(context: Context, cluster: ClusterView) -> Iterator[Part]:
         yield Line("🔒 " + tr("Reserved: {nodes}.", nodes=listing(reserved, _MOST_NODES_NAMED)))
     for window in cluster.fleet.maintenance[:2]:
         yield maintenance_line(window, context.now)
+
+
+def _fitting(sizes: Sizes) -> str:
+    """As in "1, 2, maybe 4"."""
+    sure = [str(size) for size, is_sure in sizes.items() if is_sure]
+    unsure = [size for size, is_sure in sizes.items() if not is_sure]
+    # Translators: {number} is of the GPUs in a job that may fit.
+    maybe = [tr("maybe {number}", number=max(unsure))] if unsure else []
+    return ", ".join([*sure, *maybe]) or "-"
 
 
 def _cards_not_whole(cluster: ClusterView) -> int:
@@ -137,7 +145,7 @@ def _troubles(fleet: Fleet) -> str:
     else:
         clauses = [_node_out(status) for status in nodes]
     if stranded := sum(row.stranded for row in fleet.tally):
-        clauses.append(tr_n("{n} free GPU is stranded", "{n} free GPUs are stranded", stranded))
+        clauses.append(tr_n("{n} free GPU is unusable", "{n} free GPUs are unusable", stranded))
     if not clauses:
         return ""
     which = tr("{clause}.", clause=listing(clauses, len(clauses)))

@@ -103,6 +103,8 @@ def answer(query: Query, context: Context) -> Quotas:
 
 def _room_for(name: str, tightest: Headroom) -> str:
     quota = tightest.quota
+    if tightest.binds and not tightest.left and not quota.gpu_kind:
+        return tr("{name} has no GPUs left under {quota}.", name=name, quota=quota.name)
     if quota.gpu_kind:
         room = tr("{number} more of {model}", number=figure(tightest.left), model=quota.gpu_kind)
     else:
@@ -158,9 +160,11 @@ def _rank(headroom: Headroom) -> tuple[bool, bool, bool, int]:
 def quota_parts(context: Context, rows: list[HeadroomIn], title: str = "") -> Iterator[Part]:
     """The table of these limits, and why more of one is used than `top` shows held."""
     # Translators: whom a quota is for.
-    owner = tr_as("quota column", "for")
-    columns = [owner, "", tr_as("column", "used"), tr_as("column", "left"), tr("limit")]
-    yield Table(rows, lambda row: _cells(context, *row), columns, title)
+    owner, left = tr_as("quota column", "for"), tr_as("column", "left")
+    shown = _each_once(rows)
+    brief = Table(shown, lambda row: _brief_cells(context, *row), [tr("limit"), left], title)
+    columns = [owner, "", tr_as("column", "used"), left, tr("limit")]
+    yield Table(shown, lambda row: _cells(context, *row), columns, title, brief=brief)
 
     amounts = []
     for cluster, headroom in rows:
@@ -174,6 +178,20 @@ def quota_parts(context: Context, rows: list[HeadroomIn], title: str = "") -> It
         yield Note(
             tr("Pods that wait count as used, though they hold no GPU yet: {amounts}.", amounts=listing(amounts, 5))
         )
+
+
+def _each_once(rows: list[HeadroomIn]) -> list[HeadroomIn]:
+    """What Kueue's queues share comes once from each of them."""
+    merged: dict[object, HeadroomIn] = {}
+    for number, (cluster, headroom) in enumerate(rows):
+        quota = headroom.quota
+        key = (cluster, quota.name, quota.resource, quota.limit_now, headroom.used) if quota.is_detail else number
+        if key in merged:
+            _, first = merged[key]
+            owners = (*first.owners, *headroom.owners) if first.owners and headroom.owners else ()
+            headroom = first._replace(owners=tuple(dict.fromkeys(owners)))
+        merged[key] = cluster, headroom
+    return list(merged.values())
 
 
 def uncovered_notes(context: Context, rows: list[HeadroomIn]) -> Iterator[Note]:
@@ -198,11 +216,27 @@ def _cells(context: Context, cluster: ClusterView, headroom: Headroom) -> list[s
     else:
         usage = f"{used}/{limit} {unit}"
 
+    left = quota_figure(quota.resource, headroom.left)
+    return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, _title(context, cluster, quota)]
+
+
+def _brief_cells(context: Context, cluster: ClusterView, headroom: Headroom) -> list[str]:
+    quota = headroom.quota
+    owner, _, usage, left, title = _cells(context, cluster, headroom)
+    is_named_for_its_owner = owner in re.split("[ /]", quota.name)
+    name = title if is_named_for_its_owner or not headroom.owners else f"{owner}: {title}"
+    if quota.per in ("job", "node"):
+        return [name, usage]
+    counts_plain_gpus = quota.counts_gpus and not quota.gpu_kind  # which goes without saying
+    unit = "" if counts_plain_gpus else quota_unit(quota.resource, quota.is_no_gpu)
+    limit = f"{quota_figure(quota.resource, quota.limit_now)} {unit}".rstrip()
+    return [name, tr("{part} of {whole}", part=left, whole=limit)]
+
+
+def _title(context: Context, cluster: ClusterView, quota: Quota) -> str:
     # A QOS's name says its scope already.
     scope_is_news = any(rule.key not in ("team", "user", "qos") for rule in quota.scope) and not quota.is_detail
-    name = f"{quota.name} ({_conditions(quota)})" if scope_is_news else quota.name
-    left = quota_figure(quota.resource, headroom.left)
-    return [_owner(headroom), bar(headroom.used, quota.limit_now, 5), usage, left, context.with_cluster(cluster, name)]
+    return context.with_cluster(cluster, f"{quota.name} ({_conditions(quota)})" if scope_is_news else quota.name)
 
 
 def _owner(headroom: Headroom) -> str:
@@ -221,9 +255,11 @@ def _remark(quota: Quota) -> str | None:
     if not quota.borrows_from:
         return None
     if quota.ceiling is None:
-        return tr("{quota}: it may borrow more from cohort {cohort}", quota=quota.name, cohort=quota.borrows_from)
+        return tr(
+            "{quota} may also use what other queues in {cohort} leave free", quota=quota.name, cohort=quota.borrows_from
+        )
     return tr(
-        "{quota}: it may borrow more from cohort {cohort}, up to {number} in all",
+        "{quota} may also use what other queues in {cohort} leave free, up to {number} in all",
         quota=quota.name,
         cohort=quota.borrows_from,
         number=figure(quota.ceiling),
@@ -242,6 +278,6 @@ QUESTION = Question(
     takes="words",
     canonical=_canonical,
     lists_its_names="quota",
-    examples={"quota": mark("limits and headroom; add a name")},
+    examples={"quota": mark("limits, and what is left of them; add a name")},
     reads=("counts", "quota"),
 )

@@ -28,7 +28,7 @@ from bot.status import cost_of
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.status.outages import Failures, failures_in, recorded
 from bot.wording.amounts import duration, listing, percent, percentages
-from bot.wording.document import Chart, Document, Line, Note, Part, Table
+from bot.wording.document import Chart, Document, Line, Moment, Note, Part, Table, tr_spans
 from bot.wording.fleet_map import cell_for, column_heads
 from bot.wording.forecasts import score_text
 from bot.wording.money import money, what_has_no_price
@@ -36,11 +36,11 @@ from bot.wording.money import money, what_has_no_price
 _TEAM_CATEGORIES = ("used", "idle")
 _SHARES = {
     "used": mark("{percent} used"),
-    "idle": mark("{percent} held idle"),
+    "idle": mark("{percent} held but idle"),
     "free": mark("{percent} free"),
-    "stranded": mark("{percent} stranded"),
+    "stranded": mark("{percent} unusable"),
     "reserved": mark("{percent} reserved"),
-    "out": mark("{percent} out"),
+    "out": mark("{percent} out of service"),
 }
 _NEARLY_ALL = 0.995
 _MOST_SCORED = 50_000
@@ -108,6 +108,7 @@ class ScoreRow(Struct):
 @dataclass(frozen=True)
 class GpuHours(Result):
     report: Report
+    period: float  # as asked; the report itself begins on the hour
     earlier: Report | None  # of the period before
     team: str | None
     prices: Prices
@@ -181,18 +182,18 @@ class GpuHours(Result):
         if self.team:
             parts.append(_table([*self.models, total], tr("GPU-hours"), _TEAM_CATEGORIES))
         else:
-            parts.append(_table([*self.models, total], tr("GPU-hours"), report.categories))
+            parts.append(_table([*self.models, total], tr("GPU-hours"), report.categories).with_brief(0, 1, 2, 3))
             parts.append(_table(self.teams, tr("team"), _TEAM_CATEGORIES, tr("By team")))
         if freest := [_stretch(it) for it in report.freest_stretches()[:3] if it.mean_free >= 0.5]:
             zone = time.strftime("%Z")
             parts.append(
-                Line(tr("Most is usually free on {times}, {time_zone}.", times=listing(freest), time_zone=zone))
+                Line(tr("The quietest times are {times}, {time_zone}.", times=listing(freest), time_zone=zone))
             )
         if self.failures:
             parts.append(Line(tr("Failed most: {nodes}.", nodes=failures_text(self.failures))))
         if self.score:
             parts.append(Line(score_text(self.score)))
-        parts += [what_has_no_price([total.held_cost]), Note(self._small_print())]
+        parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
         headline = Narrowing(team=self.team).headline(self._headline())
         return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
 
@@ -202,7 +203,7 @@ class GpuHours(Result):
             return None
         return Line(
             tr(
-                "Mean GPUs: {used} in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
+                "On average {used} GPUs were in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
                 used=_hours(self.report.mean_gpus("used")),
                 used_before=_hours(self.earlier.mean_gpus("used")),
                 idle=_hours(self.report.mean_gpus("idle")),
@@ -215,23 +216,24 @@ class GpuHours(Result):
         hours = [report.total[category] for category in CATEGORIES]
         by_category = zip(CATEGORIES, percentages(hours), strict=True)
         shares = [tr(_SHARES[category], percent=percent(share)) for category, share in by_category if share]
-        total, split = _hours(sum(hours)), listing(shares, len(CATEGORIES))
-        seconds = report.end - report.start
-        period, observed = duration(seconds), duration(report.observed * seconds)
-        if report.observed < _NEARLY_ALL and observed != period:
+        split = listing(shares, len(CATEGORIES))
+        period, observed = duration(self.period), report.observed * (report.end - report.start)
+        if observed < _NEARLY_ALL * self.period and duration(observed) != period:
             return tr(
-                "Of {number} GPU-hours in the {duration} that I observed of the last {period}: {percentages}.",
-                number=total,
-                duration=observed,
+                "In the {duration} that I observed of the last {period}, GPU time was {percentages}.",
+                duration=duration(observed),
                 period=period,
                 percentages=split,
             )
-        return tr(
-            "Of {number} GPU-hours in the last {period}: {percentages}.", number=total, period=period, percentages=split
-        )
+        return tr("In the last {period}, GPU time was {percentages}.", period=period, percentages=split)
+
+    def _earlier_start(self) -> Note | None:
+        if duration(self.report.end - self.report.start) == duration(self.period):
+            return None
+        return Note(tr_spans("I count whole hours, so these figures begin at {time}.", time=Moment(self.report.start)))
 
     def _small_print(self) -> str:
-        what_counts = tr("Whole cards only. Held GPUs count as used unless telemetry showed them idle.")
+        what_counts = tr("A GPU-hour is one whole GPU for one hour. A held GPU counts as used unless I saw it idle.")
         if self.report.observed >= _NEARLY_ALL:
             return what_counts
         gap = tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * self.report.observed))
@@ -268,11 +270,11 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
     earlier = report_of(gpu_time, clusters, report.start, period, team)
     before = earlier if earlier.observed >= _ENOUGH_TO_COMPARE else None
     if team:
-        return GpuHours(report, before, team, context.config.prices, [], None)
+        return GpuHours(report, period, before, team, context.config.prices, [], None)
     runs = [run for name in clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)]
     forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
     failures = failures_in(list(recorded(context.incidents)), report.start, report.end)
-    return GpuHours(report, before, None, context.config.prices, failures, forecasts)
+    return GpuHours(report, period, before, None, context.config.prices, failures, forecasts)
 
 
 def _team(query: Query, context: Context) -> str | None:

@@ -58,13 +58,17 @@ class Top(Result):
         noun = tr(self.by)
         # Translators: {grouping} is team, user, group, job, model or partition.
         headline = tr("I see {gpus} held, by {grouping}.", gpus=gpus(total), grouping=noun)
+        if total:
+            most = self.groups[0].gpus
+            leaders = listing([_name(group) for group in self.groups if group.gpus == most])
+            headline += " " + tr("The most: {names}, with {number}.", names=leaders, number=figure(most))
         has_partitions = any(cluster.names.partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         buttons = [
             context.button(tr("By {grouping}", grouping=tr(by)), f"top {by} {self.narrowing.words}".strip())
             for by in others
         ]
-        parts: list[Part | None] = [Table(self.groups, self._cells, [noun, "", tr("GPUs"), tr("an hour"), ""])]
+        parts: list[Part | None] = [Table(self.groups, self._cells, [noun, "", tr("GPUs"), tr("cost/hour"), ""])]
         if self.left_out:
             names = listing(self.left_out)
             left_out = tr("This leaves out {clusters}, where jobs have no {grouping}.", clusters=names, grouping=noun)
@@ -84,9 +88,8 @@ class Top(Result):
             remarks.append(f"+ {gpus(group.slices, 'mig')}")
         if group.shares:
             remarks.append(f"+ {gpus(group.shares, 'shared')}")
-        name = tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
         share = bar(group.gpus, self.groups[0].gpus)
-        return [name, share, figure(group.gpus), money(group.hourly_cost), " ".join(remarks)]
+        return [_name(group), share, figure(group.gpus), money(group.hourly_cost), " ".join(remarks)]
 
 
 def answer(query: Query, context: Context) -> Top:
@@ -99,6 +102,10 @@ def answer(query: Query, context: Context) -> Top:
     groups = [_group(name, held.get(name, {}), context.config.prices) for name in {*held, *partitions}]
     groups.sort(key=lambda group: (-group.gpus, -group.slices, group.name))
     return Top(by, groups, left_out, narrowing, partitions)
+
+
+def _name(group: GroupRow) -> str:
+    return tr(_UNKNOWN) if group.name == _UNKNOWN else group.name
 
 
 def _nodes_by_partition(context: Context) -> dict[str, list[Node]]:
