@@ -21,7 +21,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.demand import ModelDemand, Shortage, demand_of, models_by_partition, waiting_now
 from bot.wording.amounts import age, duration, gpus, job_count, listing, percent, percentages
-from bot.wording.document import Chart, Document, Facts, Heading, Line, Note, Table
+from bot.wording.document import Chart, Document, Facts, Heading, Line, Note, Part, Table
 from bot.wording.waits import shortage_name
 
 _USUAL_PERIOD = "30d"
@@ -94,12 +94,13 @@ class Demand(Result):
         table = Table(waited_for, cells, [tr("model"), tr("usual wait"), tr("long wait")])
         legend = Note(tr("Half of the jobs had the usual wait or less. One in ten had the long wait or more."))
         suggestions = [Line(f"• {text}") for text in _suggestions({name_of(model): model for model in shown})]
-        advice = [Heading(tr("What would help")), *(suggestions or [Line(tr("Nothing: few jobs waited long."))])]
+        advice = suggestions or [Line(tr("Nothing: few jobs waited long."))]
+        parts: list[Part | None] = [table, legend, Heading(tr("What would help")), *advice, record]
         causes = [(name_of(model), _waits_text(model)) for model in shown]
         bars = [(name_of(model), model.gpu_hours_waited) for model in shown]
         chart = Chart(tr("Why jobs waited"), " ".join(map(": ".join, causes)), partial(_picture, bars))
         headline = tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(shown[0]))
-        return Document(headline, [table, legend, *advice, record], chart=chart, details=[Facts(causes), *notes])
+        return Document(headline, parts, chart=chart, details=[Facts(causes), *notes])
 
     def _short_record(self) -> Note | None:
         if not self.first_job or self.first_job - self.start <= (self.end - self.start) / 10:

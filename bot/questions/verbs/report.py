@@ -203,7 +203,8 @@ class GpuHours(Result):
             return None
         return Line(
             tr(
-                "On average {used} GPUs were in use and {idle} idle. In the period before: {used_before} and {idle_before}.",
+                "On average {used} GPUs were in use and {idle} idle. "
+                "In the period before: {used_before} and {idle_before}.",
                 used=_hours(self.report.mean_gpus("used")),
                 used_before=_hours(self.earlier.mean_gpus("used")),
                 idle=_hours(self.report.mean_gpus("idle")),
@@ -220,12 +221,12 @@ class GpuHours(Result):
         period, observed = duration(self.period), report.observed * (report.end - report.start)
         if observed < _NEARLY_ALL * self.period and duration(observed) != period:
             return tr(
-                "In the {duration} that I observed of the last {period}, GPU time was {percentages}.",
+                "In the {duration} that I observed of the last {period}, the GPU-hours were {percentages}.",
                 duration=duration(observed),
                 period=period,
                 percentages=split,
             )
-        return tr("In the last {period}, GPU time was {percentages}.", period=period, percentages=split)
+        return tr("In the last {period}, the GPU-hours were {percentages}.", period=period, percentages=split)
 
     def _earlier_start(self) -> Note | None:
         if duration(self.report.end - self.report.start) == duration(self.period):
