@@ -160,6 +160,17 @@ class Table(Generic[T]):
     action: Callable[[T], Action] | None = None  # in Slack, the rows share one menu of these
     button_per_row: bool = False  # or each has its own button; then there are no headers, and five rows to a page
     thread: Callable[[T], Thread | None] = lambda row: None  # that such a row links to
+    brief: "Table[T] | None" = None  # the same rows in fewer columns, which a phone shows until Details is pressed
+
+    def with_brief(self, *columns: int | Sequence[int]) -> Self:
+        """The columns by their places: a name first, and then its key figure. Several may share one."""
+        groups = [[it] if isinstance(it, int) else it for it in columns]
+
+        def cells(row: T) -> list[str]:
+            whole = self.cells(row)
+            return [", ".join(whole[place] for place in group if whole[place]) for group in groups]
+
+        return replace(self, brief=replace(self, cells=cells, columns=[self.columns[group[0]] for group in groups]))
 
 
 Part = Line | Note | Facts | Code | Heading | Buttons | Table[Any]
@@ -181,10 +192,14 @@ class Document:
 
     @property
     def has_details(self) -> bool:
-        return bool(_with_something_to_show(self.details))
+        has_more_columns = any(isinstance(part, Table) and part.brief for part in self.body)
+        return has_more_columns or bool(_with_something_to_show(self.details))
+
+    def with_whole_tables(self) -> Self:
+        return replace(self, parts=[replace(it, brief=None) if isinstance(it, Table) else it for it in self.parts])
 
     def in_detail(self) -> Self:
-        return replace(self, parts=[*self.parts, *self.details], details=())
+        return replace(self, parts=[*self.parts, *self.details], details=()).with_whole_tables()
 
 
 def _with_something_to_show(parts: Sequence[Part | None]) -> list[Part]:

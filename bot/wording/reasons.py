@@ -67,7 +67,8 @@ def on_node(reason: Reason) -> str:
     """In a row that names the node."""
     match reason:
         case why.TooFewGpus():
-            return _after(tr("only {gpus} free", gpus=gpus(reason.free, reason.kind)), reason.promised_to)
+            free = tr("only {gpus} free", gpus=gpus(reason.free, reason.kind)) if reason.free else tr("none free")
+            return _after(free, reason.promised_to)
         case why.TooLittle():
             return _after(what_is_left(reason), reason.promised_to)
         case why.NodeClosed(state="reserved") | why.GpusWithheld():

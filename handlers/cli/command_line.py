@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         "-f", dest="manifest", metavar=tr("FILE"), help=tr("for free and when: judge a job's manifest or sbatch script")
     )
     add("--enrich-smi", action="store_true", help=tr("run a probe pod on each node without model labels"))
-    add("--chart", metavar=tr("FILE"), help=tr("for report and map: write the chart as a PNG"))
+    add("--chart", metavar=tr("FILE"), help=tr("for report, demand and map: write the chart as a PNG"))
     add("--watch", action="store_true", help=tr("keep the answer live"))
     add("--interval", metavar=tr("TIME"), type=_interval, default=10, help=tr("for --watch (default 10s)"))
     add("--width", metavar=tr("COLUMNS"), type=int, help=tr("fix the width"))

@@ -46,7 +46,7 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
     if is_of_a_file:
         document = document.in_detail()
     # A page button asks again, and a change must not be made twice.
-    can_page = surface != "home" and not reply.result.changes()
+    can_page = surface != "home" and not reply.result.changes() and not is_of_a_file
     pages = _pages(document) if can_page else 1
     page = min(reply.query.page, pages)
 

@@ -30,16 +30,16 @@ async def test_answers_are_private_and_refresh_in_place_and_share(slack, start):
     await start("", cluster := Upstream(small_cluster()))
     answer = await slack.command("free 4")
     assert answer["response_type"] == "ephemeral" and "Best: wrk-3" in answer["text"] and not slack.messages
-    assert labels_of(answer) == ["Details", "Details", "Pod snippet", "Refresh", "Share"]
+    assert labels_of(answer) == ["Open node", "Open node", "Pod snippet", "Refresh", "Share"]
     cluster.remove("big")
     await slack.click(answer, "Refresh")
     await eventually(lambda: "Best: wrk-1" in answer["text"])
     assert f"{GPU}: 4" in text_of(await next_private(slack, slack.click(answer, "Pod snippet")))
-    assert "wrk-1 is ready" in (await next_private(slack, slack.click(answer, "Details")))["text"]
+    assert "wrk-1 is ready" in (await next_private(slack, slack.click(answer, "Open node")))["text"]
 
     await slack.click(answer, "Share")
     (shared,) = await eventually(lambda: slack.parents("C1"))
-    await slack.click(shared, "Details", user="U2")
+    await slack.click(shared, "Open node", user="U2")
     (details,) = await eventually(lambda: slack.thread(shared))
     assert "wrk-1 is ready" in details["text"] and "Best: wrk-1" in shared["text"]
 
@@ -115,7 +115,7 @@ async def test_paging_reaches_every_row_and_the_menu_opens_one(slack, start):
         if page < 3:
             await slack.click(answer, "Next ›")
     assert seen == [f"wrk-{n}" for n in range(45)] and "Next ›" not in labels_of(answer)
-    opened = await next_private(slack, slack.click(answer, "Details", value="node wrk-44 cluster=prod"))
+    opened = await next_private(slack, slack.click(answer, "Open node", value="node wrk-44 cluster=prod"))
     assert "wrk-44 is ready" in opened["text"]
 
 

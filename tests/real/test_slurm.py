@@ -54,7 +54,7 @@ def test_totals_limits_and_reasons(lab, gpus):
     users = gpus("top user -o json").json["groups"]
     assert {row["name"]: row["gpus"] + row["slices"] for row in users} == {"mail": 12, "games": 5, "news": 3}
     assert "nlp has room for 12 more GPUs under account nlp" in gpus("quota nlp").out
-    assert "room for 0 more GPUs under QOS capped" in gpus("quota games").out
+    assert "has no GPUs left under QOS capped" in gpus("quota games").out
     expected = {"big": "resources", "behind-big": "priority", "capped-2": "quota", "eval": "dependency"}
     expected |= {"held": "held", "sweep": "held", "too-long": "maintenance"}
     # Slurm's two schedulers take a few rounds to agree on the reasons.

@@ -86,7 +86,7 @@ async def test_demand_names_what_people_waited_for(timeline):
         8 * HOUR,
         18,
     ]
-    assert "A raised quota of A100 for a." in await bot.ask("demand") and "no history" in await bot.ask("demand 1d")
+    assert "A higher quota of A100 for a." in await bot.ask("demand") and "no history" in await bot.ask("demand 1d")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ async def test_money_and_the_period_before(timeline):
     of_y = await bot.ask("report 10h ns=y")
     assert "cost €50.00, of which €50.00 went on idle" in of_y and "A100" not in of_y
     report = await bot.ask("report 10h")
-    assert "5.0 in use and 2.0 idle. In the period before: 8.0 and 0" in report
+    assert "5.0 GPUs were in use and 2.0 idle. In the period before: 8.0 and 0" in report
     assert "≥€150" in report and "leaves out A100 40GB" in report and "≥€10.00" in await bot.ask("top")
 
 

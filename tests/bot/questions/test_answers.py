@@ -38,8 +38,8 @@ def misses(run):
 
 def test_overview(ask):
     out = ask(CLUSTER, "").out
-    assert out.startswith("15 of 36 GPUs are free. A job of 1, 2 or 4 fits now.")
-    assert "wrk-5 is drained and 6 free GPUs are stranded" in out
+    assert out.startswith("15 of 36 GPUs are free. A job of 1, 2 or 4 GPUs fits now.")
+    assert "wrk-5 is drained and 6 free GPUs are unusable" in out
 
 
 def test_busy_plain_keeps_its_format(ask):
@@ -127,7 +127,7 @@ def test_nodes_lists_room_first_and_broken_last(ask):
     assert len(ask(CLUSTER, "nodes a100 -o json").json["nodes"]) == 1
     assert len(ask(CLUSTER, "nodes wrk-[12] -o json").json["nodes"]) == 2
     summary = ask(CLUSTER, "nodes summary").out
-    assert summary.startswith("The representative node has 8 × H100 80GB, 64 CPUs") and "mixed" in summary
+    assert summary.startswith("The most common node has 8 × H100 80GB, 64 CPUs") and "mixed" in summary
 
 
 def test_top_and_me(ask):

@@ -71,7 +71,7 @@ def test_an_unseen_user_and_a_cluster_left_out_are_named(ask, gpus):
 
 
 def test_stranded_gpus_are_marked_and_the_cards_add_up(gpus):
-    assert re.search(r"wrk-4 \(prod\) +6/8 .* 5 STRANDED", gpus("--demo nodes").out)
+    assert re.search(r"wrk-4 \(prod\) +6/8 .* 5 UNUSABLE", gpus("--demo nodes").out)
     overview = gpus("--demo").out
     whole, divided = re.search(r"of (\d+) GPUs are free", overview)[1], re.search(r"(\d+) more cards", overview)[1]
     assert f"with {int(whole) + int(divided)} cards" in gpus("--demo nodes").out

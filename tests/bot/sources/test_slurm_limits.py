@@ -282,7 +282,7 @@ def test_at_the_latest_counts_every_job_on_the_node(slurm, request_, on_the_node
     ],
 )
 def test_cards_that_could_be_sliced(slurm, model, is_capable):
-    assert ("capable" in slurm("nodes", nodes=[node("g", gres=f"gpu:{model}:4", gres_used="")]).out) == is_capable
+    assert ("possible" in slurm("nodes", nodes=[node("g", gres=f"gpu:{model}:4", gres_used="")]).out) == is_capable
 
 
 def test_a_partition_that_runs_ordinary_jobs_is_known_to_be_open(slurm):

@@ -164,4 +164,4 @@ async def test_a_job_on_several_nodes_that_are_down_is_named_and_counted_once(ti
 
 def test_the_representative_node_is_the_commonest(ask):
     items = [node("big", 8), node("s1", 4, A100, cpu=32), node("s2", 4, A100, cpu=32)]
-    assert ask(items, "nodes summary").out.startswith("The representative node has 4 × A100 40GB, 32 CPUs")
+    assert ask(items, "nodes summary").out.startswith("The most common node has 4 × A100 40GB, 32 CPUs")

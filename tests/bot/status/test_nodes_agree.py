@@ -121,7 +121,7 @@ def check_counts(answers, node):
     details = answers.text[f"node {name}"]
     assert number_before(" out of service", details) == cells["out"]
     assert number_before(" reserved", details) == cells["reserved"]
-    assert number_before(" of them (?:is|are) stranded", details) == cells["stranded"]
+    assert number_before(" of them (?:is|are) unusable", details) == cells["stranded"]
 
 
 def check_incidents(answers, node, notices):
@@ -149,7 +149,7 @@ def check_totals(answers, cluster, metrics):
     troubled = sum(map(is_out_or_faulty, cluster.nodes.values()))
     assert number_before(r" of \d+ GPU nodes (?:is|are) out or faulty", answers.text["health"]) == troubled
     for words in ("overview", "home"):
-        assert number_before(" free GPUs? (?:is|are) stranded", answers.text[words]) == total["stranded"], words
+        assert number_before(" free GPUs? (?:is|are) unusable", answers.text[words]) == total["stranded"], words
     assert sum(row["free"] for row in answers.json["overview"]["models"]) == total["free"] + total["stranded"]
     for cell in ("free", "stranded", "reserved", "out", "idle"):
         assert metrics[f"gpus_{cell}"] == total[cell], cell
