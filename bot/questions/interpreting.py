@@ -8,17 +8,25 @@ from bot.errors import InputError
 from bot.languages import tr
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import MAX_LENGTH, parse, question_named_in
-from bot.questions.parsing.own_words import Certainty, near_misses, understand
+from bot.questions.parsing.own_words import Certainty, Understanding, near_misses, understand
+from bot.questions.parsing.own_words.follow_ups import follow_up
 from bot.questions.query import Query
 from bot.questions.registry import questions
 
 
-def interpret(text: str, refusal: InputError, context: Context, earlier: Query | None = None) -> Query:
-    """Raises InputError, with commands to try, unless one reading is sure. `earlier` is the question above it."""
+def interpret(text: str, refusal: InputError | None, context: Context, earlier: Query | None = None) -> Query:
+    """Raises InputError, with commands to try, unless one reading is sure. `earlier` is the question above it.
+
+    Without a `refusal`, the text is a command unless it is a follow-up.
+    """
+    if earlier and len(text) <= MAX_LENGTH and (followed := follow_up(text, earlier, context)):
+        return _sure_reading(followed)
+    if refusal is None:
+        return parse(text)
     if len(text) > MAX_LENGTH:
         raise refusal
     exact, verb = exact_query(text, context), question_named_in(text)
-    understanding = understand(text, context, None if verb and exact and exact.words else earlier)
+    understanding = understand(text, context)
     commands = [str(query) for query in understanding.readings]
     # A command with a wrong name or number in it gets the grammar's own complaint, which is the most exact.
     is_a_command = not understanding.has_ordinary_words or [str(exact)] == commands[:1]
@@ -26,7 +34,13 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
         is_out_of_place = questions()[verb].slack_only and not context.asker.member
         others = [] if is_out_of_place else [command for command in commands if command != str(exact)]
         raise with_help(refusal, exact or Query(verb), context, others)
+    if not commands and understanding.certainty is Certainty.PARTIAL and len(text.split()) == 1 and text.isascii():
+        raise InputError(str(refusal), commands=["help", "overview"])
+    return _sure_reading(understanding)
 
+
+def _sure_reading(understanding: Understanding) -> Query:
+    commands = [str(query) for query in understanding.readings]
     match understanding.certainty:
         case Certainty.SURE:
             return understanding.readings[0].but(is_a_guess=True)
@@ -37,8 +51,6 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
             raise InputError(read_only, commands=commands)
     if commands:
         raise InputError(tr("I didn't follow all of that, so I won't guess. Is one of these near?"), commands=commands)
-    if len(text.split()) == 1 and text.isascii():
-        raise InputError(str(refusal), commands=["help", "overview"])
     raise InputError(tr("I don't know what that means."), commands=["help", "overview"])
 
 

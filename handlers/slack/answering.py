@@ -6,14 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from bot.errors import InputError
 from bot.languages import speaking, tr
+from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.interpreting import interpret, with_help
-from bot.questions.parsing.grammar import parse, question_named_in
-from bot.questions.parsing.job_file import JobFile, question_beside_a_file, split_off_pasted, with_file
+from bot.questions.parsing.grammar import MAX_LENGTH, parse, question_named_in
+from bot.questions.parsing.job_file import JobFile, split_off_pasted, with_file
+from bot.questions.parsing.own_words.asked_in import language_of
+from bot.questions.parsing.own_words.beside_a_file import question_beside_a_file
+from bot.questions.parsing.own_words.follow_ups import follow_up, may_be_a_follow_up
 from bot.questions.people import People
 from bot.questions.query import Query
 from bot.questions.registry import questions
@@ -23,6 +27,7 @@ from handlers.slack import blocks
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import download
 from handlers.slack.blocks import Surface
+from handlers.slack.button_language import with_language
 from handlers.slack.earlier import EarlierQuestions
 from handlers.slack.elements import Json
 from handlers.slack.replies import Origin, is_alone_with_bot
@@ -31,6 +36,8 @@ from handlers.slack.turns import Allowance, Turns
 log = logging.getLogger(__name__)
 
 _POSTS_PER_MINUTE = 20  # for one person; beyond that, their answers come privately
+
+T = TypeVar("T")
 
 
 class Visibility(Enum):
@@ -81,30 +88,35 @@ class Answerer:
             verb = response.reply.query.verb if response.reply else verb
             return response
         except InputError as error:
-            return self._refusal(error)
+            return self._refusal(error, origin)
         except Exception as error:
             may_quote_a_file = pasted or origin.files
             log.error("Answering failed (%s)", type(error).__name__, exc_info=not may_quote_a_file)
             apology = tr("Something went wrong on my side ({error}). It is in my log.", error=type(error).__name__)
-            return self._refusal(InputError(apology))
+            return self._refusal(InputError(apology), origin)
         finally:
             self._answered(verb, time.perf_counter() - started)
 
-    async def laid_out(self, reply: Reply, surface: Surface, *notes: Text) -> Json:
+    async def laid_out(self, reply: Reply, surface: Surface, *notes: Text, asked_in: str | None = None) -> Json:
+        if surface in ("public", "card", "drill-down") and reply.language != self._config.language:
+            asked_in = reply.language
+        slash = self._config.slack.command
         return await self._dispatcher.off_the_loop(
-            reply.query, lambda: blocks.message(reply, surface, self._config.slack.command, notes)
+            reply.query, lambda: with_language(blocks.message(reply, surface, slash, notes), asked_in)
         )
 
     async def _about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:
         """A job's file may hold secrets, so the answer is private, and so is any error."""
-        try:
-            query = parse(question_beside_a_file(words))
-            file = pasted or await download(self._slack, origin.files[0])
-            async with self._turns.take(origin.member):
-                query = await self._dispatcher.off_the_loop(query, lambda: with_file(query, file, self._config))
-            return await self._ask(query, origin, Visibility.PRIVATE)
-        except InputError as error:
-            raise InputError(str(error), ["help free"]) from None
+        context = await self._names_known_at(origin)
+        origin = await self._in_the_language_of(words, origin, context)
+        with speaking(origin.language):
+            try:
+                asked, notes = await self._in_turn(origin, partial(question_beside_a_file, words, context))
+                file = pasted or await download(self._slack, origin.files[0])
+                query = await self._in_turn(origin, partial(with_file, asked, file, self._config))
+                return await self._ask(query, origin, Visibility.PRIVATE, *(f"⚠️ {note}" for note in notes))
+            except InputError as error:
+                return self._refusal(InputError(str(error), ["help free"]), origin)
 
     async def _about_words(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage:
         if _surface(origin, visibility) == "public":
@@ -120,15 +132,13 @@ class Answerer:
         if visibility is Visibility.PUBLIC_IF_A_CARD and not _posts_a_card(text):
             return None
         if not await is_alone_with_bot(self._slack, origin):
-            origin = replace(origin, has_onlookers=True, language=self._config.language)
-        try:
-            response = await self._understand_and_ask(text, origin, visibility)
-        except InputError as error:
+            origin = replace(origin, has_onlookers=True, language=origin.asked_in or self._config.language)
+        response = await self._understand_and_ask(text, origin, visibility)
+        if response and response.reply is None:
             # The asker may see a cluster that the others here may not, and would get an answer in private.
             if visibility is not Visibility.PUBLIC_ERRORS_TOO or await self._sees_more_than_onlookers(origin):
                 return None
-            with speaking(origin.language):
-                response = self._refusal(error, public=True)
+            response = response._replace(public=True)
         if response and (visibility is Visibility.IN_ITS_PUBLIC_PLACE or self.posts.spend(origin.member)):
             return response
         return None
@@ -140,38 +150,75 @@ class Answerer:
 
     async def _understand_and_ask(self, text: str, origin: Origin, visibility: Visibility) -> SlackMessage | None:
         """None if the answer may not be that visible. The grammar goes first, so a command keeps its meaning."""
-        off_the_loop = partial(self._dispatcher.off_the_loop, Query())
         with speaking(origin.language):
+            refusal = None
+            if origin.is_a_click or not may_be_a_follow_up(text):
+                try:
+                    query = parse(text)
+                    return await self._ask(query, origin, visibility) if _suits(query, visibility) else None
+                except InputError as error:
+                    refusal = error
             try:
-                query = parse(text)
-                return await self._ask(query, origin, visibility) if _suits(query, visibility) else None
+                return await self._about_own_words(text, refusal, origin, visibility)
             except InputError as error:
-                grammar_error = error
-            asker = await self._people.asker(origin.member, origin.channel, origin.has_onlookers)
-            context = await self._dispatcher.names_known_to(asker)
-            earlier = await self.earlier.above(origin)
-            async with self._turns.take(origin.member):
-                guess = await off_the_loop(partial(interpret, text, grammar_error, context, earlier))
-            try:
-                return await self._ask(guess, origin, visibility) if _suits(guess, visibility) else None
-            except InputError as guess_error:
-                raise await off_the_loop(partial(with_help, guess_error, guess, context)) from None
+                return self._refusal(error, origin)
 
-    async def _ask(self, query: Query, origin: Origin, visibility: Visibility) -> SlackMessage:
+    async def _about_own_words(
+        self, text: str, refusal: InputError | None, origin: Origin, visibility: Visibility
+    ) -> SlackMessage | None:
+        context = await self._names_known_at(origin)
+        as_asked = await self._in_the_language_of(text, origin, context)
+        if as_asked.language != origin.language:  # start again, since the grammar's refusal is in the other language
+            return await self._understand_and_ask(text, as_asked, visibility)
+        earlier = None if origin.is_a_click or len(text) > MAX_LENGTH else await self.earlier.above(origin)
+        hidden = self.earlier.hidden_from_onlookers(origin) if origin.has_onlookers and not origin.is_a_click else None
+        if hidden and await self._in_turn(origin, partial(_follows, text, hidden, context)):
+            return None
+        guess = await self._in_turn(origin, partial(interpret, text, refusal, context, earlier))
+        try:
+            return await self._ask(guess, origin, visibility) if _suits(guess, visibility) else None
+        except InputError as error:
+            raise await self._in_turn(origin, partial(with_help, error, guess, context)) from None
+
+    async def _names_known_at(self, origin: Origin) -> Context:
+        asker = await self._people.asker(origin.member, origin.channel, origin.has_onlookers)
+        return await self._dispatcher.names_known_to(asker)
+
+    async def _in_the_language_of(self, text: str, origin: Origin, context: Context) -> Origin:
+        if origin.asked_in or origin.is_a_click:
+            return origin
+        asked_in = await self._in_turn(origin, partial(language_of, text, context))
+        if asked_in is None:
+            return origin
+        language = asked_in if origin.has_onlookers else await self._people.language_of(origin.member, asked_in)
+        return origin if language == origin.language else replace(origin, language=language, asked_in=asked_in)
+
+    async def _in_turn(self, origin: Origin, work: Callable[[], T]) -> T:
+        async with self._turns.take(origin.member):
+            return await self._dispatcher.off_the_loop(Query(), work)
+
+    async def _ask(self, query: Query, origin: Origin, visibility: Visibility, *notes: Text) -> SlackMessage:
         dispatcher, surface = self._dispatcher, _surface(origin, visibility)
         channel = dispatcher.channel_behind(query, origin.member) or origin.channel
         asker = await self._people.asker(origin.member, channel, origin.has_onlookers)
         readings = await dispatcher.read(query, asker)
         async with self._turns.take(origin.member):
             reply = await dispatcher.answer(query, asker, readings)
-            message = await self.laid_out(reply, surface)
+            message = await self.laid_out(reply, surface, *notes, asked_in=origin.asked_in)
         self.earlier.remember_asked(query, origin)
         return SlackMessage(message, reply, public=surface == "public")
 
-    def _refusal(self, error: InputError, public: bool = False) -> SlackMessage:
+    def _refusal(self, error: InputError, origin: Origin) -> SlackMessage:
         buttons = [Action(tr("Help"), it) if it == "help" else command_button(it) for it in error.commands or ["help"]]
         message = blocks.render(Document(str(error), actions=buttons), self._config.slack.command)
-        return SlackMessage(message, public=public)
+        return SlackMessage(with_language(message, origin.asked_in))
+
+
+def _follows(text: str, earlier: Query, context: Context) -> bool:
+    try:
+        return follow_up(text[:MAX_LENGTH], earlier, context) is not None
+    except InputError:  # which may quote that question
+        return True
 
 
 def _suits(query: Query, visibility: Visibility) -> bool:

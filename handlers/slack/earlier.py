@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from cachetools import TTLCache
 
@@ -11,6 +12,7 @@ from bot.model.records import Asked
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
 from bot.questions.parsing.grammar import parse
+from bot.questions.parsing.own_words.follow_ups import ABOUT_A_FILE
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.store import REPLICA_PATIENCE, Store
@@ -30,9 +32,15 @@ def _their_own(origin: Origin) -> str:
     return f"{_whole_thread(origin)} {origin.member} {'public' if origin.has_onlookers else 'private'}"
 
 
-def _can_be_followed(query: Query) -> bool:
-    is_from_a_file = query.job is not None and query.job.written_for is not None
-    return not is_from_a_file and not questions()[query.verb].slack_only
+def _seen_by_all(origin: Origin) -> list[str]:
+    return [_whole_thread(origin), _their_own(replace(origin, has_onlookers=True))]
+
+
+def _to_follow(query: Query) -> str | None:
+    if query.job is not None and query.job.written_for is not None:
+        return ABOUT_A_FILE  # or a follow-up would change the question before it
+    can_be_taken_back = query.verb in ("watch", "mute") and query.words
+    return str(query) if can_be_taken_back or not questions()[query.verb].slack_only else None
 
 
 class EarlierQuestions:
@@ -47,25 +55,31 @@ class EarlierQuestions:
 
     def remember_asked(self, query: Query, origin: Origin) -> None:
         self._remember(query, _their_own(origin))
+        self._remember(query, _their_own(replace(origin, thread=None)))  # they may go on outside the thread
 
     def remember_posted(self, query: Query, thread: Origin) -> None:
         self._remember(query, _whole_thread(thread))
 
     async def above(self, origin: Origin) -> Query | None:
         await self._store.catch_up_within(REPLICA_PATIENCE)
-        command = self._latest_at(_their_own(origin), _whole_thread(origin))
+        command = self._latest_at(_their_own(origin), *_seen_by_all(origin))
         may_be_outdated = origin.has_onlookers and self._store.is_away  # we would not hear of another replica's answer
         if command is None or may_be_outdated:
             with suppress(NotSent, Unclear):
                 command = await self._last_in_thread(origin) or command
-        with suppress(InputError):
-            return parse(command) if command else None
-        return None
+        return _parsed(command)
+
+    def hidden_from_onlookers(self, origin: Origin) -> Query | None:
+        """Their last question here, if only they saw it. Call `above` first, which hears from other replicas."""
+        public = _seen_by_all(origin)
+        command = self._latest_at(_their_own(replace(origin, has_onlookers=False)), *public)
+        return _parsed(command) if command != self._latest_at(*public) else None
 
     def _remember(self, query: Query, place: str) -> None:
-        if not _can_be_followed(query):
+        command = _to_follow(query)
+        if command is None:
             return
-        asked = self._asked_here[place] = Asked(str(query), time.time())
+        asked = self._asked_here[place] = Asked(command, time.time())
         if self._store.is_shared:
             self._unshared[place] = asked
             if self._sharing is None or self._sharing.done():
@@ -95,6 +109,12 @@ class EarlierQuestions:
             if message.get("user") == self._slack.identity.get("user_id"):
                 command = question_behind(message) or command
         return command
+
+
+def _parsed(command: str | None) -> Query | None:
+    with suppress(InputError):
+        return parse(command) if command else None
+    return None
 
 
 def _is_recent(asked: Asked) -> bool:

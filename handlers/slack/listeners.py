@@ -15,11 +15,13 @@ from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.parsing.grammar import question_named_in
+from bot.questions.parsing.own_words.asked_in import negates
 from bot.questions.people import People
 from handlers.slack import blocks, form
 from handlers.slack.answering import Visibility
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
+from handlers.slack.button_language import language_behind
 from handlers.slack.conversation import Conversation
 from handlers.slack.elements import Json
 from handlers.slack.membership import Membership
@@ -93,7 +95,7 @@ class Listeners:
         return None
 
     async def _in_their_language(self, origin: Origin, work: Callable[[Origin], Awaitable[None]]) -> None:
-        language = await self._people.language_of(origin.member)
+        language = await self._people.language_of(origin.member, origin.asked_in)
         with speaking(language):
             await work(replace(origin, language=language))
 
@@ -127,6 +129,7 @@ class Listeners:
         thread = container.get("thread_ts") or (body.get("message") or {}).get("thread_ts")
         channel = container.get("channel_id") or (body.get("channel") or {}).get("id")
         origin = Origin(body["user"]["id"], channel, thread, body.get("response_url"))
+        origin = replace(origin, asked_in=language_behind(action), is_a_click=True)
         self._talk.spawn(self._in_their_language(origin, partial(self._answer_click, body, action)))
 
     async def _on_shortcut(self, ack: AsyncAck, body: Json) -> None:
@@ -196,11 +199,12 @@ class Listeners:
 
 
 def _question_in(text: str, our_id: object) -> str:
-    """The text without our name. What leads up to that counts too, unless a command or a job's file follows."""
+    """The text without our name. What leads up to that counts too, unless it only leads up to a command."""
     before, *parts = re.split(rf"<@{our_id}(?:\|[^>]*)?>[:,]?", text)
-    after = " ".join(parts).strip()
-    stands_alone = after and (question_named_in(after) or "\n" in after or "```" in after)
-    return after if stands_alone else f"{before.strip()} {after}".strip()
+    before, after = before.strip(), " ".join(parts).strip()
+    if question_named_in(after) and not (before and negates(before)):
+        return after
+    return ("\n" if "\n" in after else " ").join([before, after]).strip()
 
 
 def _visibility_for(event: Json) -> Visibility | None:

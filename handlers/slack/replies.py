@@ -22,6 +22,8 @@ class Origin:
     response_url: str | None = None
     files: tuple[Json, ...] = ()  # those attached to it that may describe a job
     language: str = ENGLISH  # to answer in
+    asked_in: str | None = None  # the language of their own words, or of those that led to the clicked button
+    is_a_click: bool = False  # so its text is a whole command, and follows nothing
     has_onlookers: bool = False  # others will read the answer too
 
     @property

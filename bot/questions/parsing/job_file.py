@@ -15,7 +15,7 @@ from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.sources.job_files import is_job_file, read_job_file
 
-_OPTIONS_BESIDE_A_FILE = ("ns", "tolerate", "user", "priority", "same")
+OPTIONS_BESIDE_A_FILE = ("ns", "tolerate", "user", "priority", "same")
 _FENCED = re.compile(r"```(?:(?:ya?ml|json|bash|sh|shell|slurm)[ \t]*\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _BEGINNING = re.compile(r"""#!|#SBATCH|\{\s*["“]|(?:^|(?<=\s))(?:---|apiVersion:|kind:)""", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " ", "—": "--", "\u200b": None})
@@ -35,7 +35,7 @@ def with_file(query: Query, file: JobFile, config: Config, default_namespace: st
         # Translators: "free" and "when" are commands, and stay as they are.
         message = tr("A job's file goes with free or when, and says itself what to ask for: free -f job.yaml")
         raise InputError(message)
-    if extra := [name for name, _ in query.options if name not in _OPTIONS_BESIDE_A_FILE]:
+    if extra := [name for name, _ in query.options if name not in OPTIONS_BESIDE_A_FILE]:
         raise InputError(tr("With a file, the file decides {option}=.", option=extra[0]))
     typed = query.job
     job = read_job_file(file.name, _as_first_written(file.content), config, typed.team, default_namespace)
@@ -79,10 +79,3 @@ def split_off_pasted(message: str) -> tuple[str, JobFile | None]:
         return message, None  # a question in a code block
     # Translators: in place of a file's name, before what is wrong with it.
     return words, JobFile(tr("What you pasted"), pasted.encode(errors="replace"))
-
-
-def question_beside_a_file(words: str) -> str:
-    """People lead up to a file in their own words, or in none. Only the options among those count."""
-    options = [word for word in words.split() if "=" in word or word.lower() == "pack"]
-    verb = "when" if "when" in words.lower().split() else "free"
-    return " ".join([verb, *options])
