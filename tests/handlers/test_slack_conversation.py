@@ -45,6 +45,7 @@ class Person:
 
 @pytest.fixture
 async def person(slack, start):
+    slack.member_of.add("DU1")
     await start("[slack]\ncommands_per_minute = 100")
     return Person(slack, "thread")
 

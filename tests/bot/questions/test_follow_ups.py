@@ -24,12 +24,12 @@ FOLLOW_UPS = {
         "free 5": "one more|another one|una más|多一张|can I get one more?",
         "free 3": "one fewer|one less|una menos|少一个",
         "free 8": "double that|twice as many|el doble|翻倍|8?|thanks! and with 8?|no, 8",
-        "free 2": "half|la mitad|减半|actually I need 2",
+        "free 2": "half|la mitad|减半|actually I need 2|and if I only need 2?",
         "free 4 time=2h": "for 2 hours|por 2 horas|2小时呢",
         "free 4 time=30m": "for half an hour",
         "free 4 -v": "anything else|details|where?",
         "free 4 cluster=hpc": "on hpc|¿y en hpc?",
-        "free 4": "and now?",
+        "free 4": "and now?|is it still free?",
     },
     "free 2": {"free 2 nodes=2": "and on 2 nodes?|¿y en 2 nodos?|两个节点呢|one more node|and on 2 ndoes"},
     "free 2 nodes=2": {"free 2": "on one node|one node fewer", "free 4 nodes=2": "8 in total|4 each"},
@@ -64,7 +64,7 @@ FOLLOW_UPS = {
     "busy user=otter": {"busy user=heron": "what about heron"},
     "report 7d": {"report 30d": "and for 30 days?"},
     "watch 8 h200": {"unwatch 8 h200": "stop|never mind|stop watching|cancel that|olvídalo|ya no|算了|不用了"},
-    "watch job train-42": {"unwatch job train-42": "nvm|don't tell me when it starts"},
+    "watch job train-42": {"unwatch train-42": "nvm|don't tell me when it starts"},
     "mute wrk-3 2h bad fan": {"unmute wrk-3": "undo"},
 }
 
@@ -114,6 +114,8 @@ def test_what_stands_by_itself_takes_nothing_from_above(names, text):
         "and 4 on hcpx",
         "9 fewer",
         "more memory",
+        "a few more",
+        "more",
         "2 more but not on wrk-3",
         "across 2 nodes",
     ],
@@ -121,6 +123,12 @@ def test_what_stands_by_itself_takes_nothing_from_above(names, text):
 def test_what_is_unclear_is_not_answered(names, text):
     with pytest.raises(InputError):
         interpret(text, InputError("no command"), names, parse("free 4 h100"))
+
+
+def test_a_misspelt_name_is_corrected_with_a_button(names):
+    with pytest.raises(InputError) as raised:
+        interpret("a10p instead", InputError("no command"), names, parse("free 4 h100"))
+    assert "free 4 a100" in raised.value.commands
 
 
 @pytest.mark.parametrize(

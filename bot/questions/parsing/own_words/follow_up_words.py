@@ -20,6 +20,7 @@ from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Ph
 _SHORTEST_WITH_A_TYPO = 4
 _SHORTEST_ASIDE = 3  # words: in fewer, an unknown one is more likely misspelt
 _CUES_OF_AN_ASIDE = {*SAY_LITTLE, "it", "this", "mine", "me", "iam", "job", "later", "by", "will", "end", "help"}
+_CUES_OF_AN_ASIDE |= {"deadline", "since"}
 
 
 class Said(NamedTuple):
@@ -52,6 +53,8 @@ def said_in(text: str, names: Names) -> Said:
         moves |= its_moves
         if its_moves - {"instead"} or not _is_an_aside(gist_in(rest, names)):
             kept.append(rest)
+    if "another" in moves:
+        moves.add("more")
     return Said(moves, gist_in(f" {PAUSE} ".join(filter(None, kept)), names))
 
 
@@ -89,4 +92,6 @@ def _is_a_slip(typed: str, word: str) -> bool:
 
 def _is_an_aside(gist: Gist) -> bool:
     names_something = gist.slots or gist.unknown_names
+    if gist.cues == {"not"} and len(gist.outline) == 1:  # "no, 8"
+        return True
     return not names_something and len(gist.outline) >= _SHORTEST_ASIDE and gist.cues <= _CUES_OF_AN_ASIDE

@@ -1,13 +1,13 @@
 """A follow-up changes the last question, as "2 more" does, or asks something else of its subject, as "when?" does."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.errors import InputError
 from bot.languages import tr
-from bot.model.units import parse_duration, typed_duration
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import cleaned, question_named_in
+from bot.questions.parsing.own_words.changed_slots import ARITHMETIC, NEGATIONS, changed
 from bot.questions.parsing.own_words.follow_up_words import said_in
 from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
 from bot.questions.parsing.own_words.meanings import filled_in, meanings
@@ -19,30 +19,27 @@ from bot.questions.query import Query
 ABOUT_A_FILE = "free -f"  # stands for a question that came with a job's file, which is not kept
 
 _ALSO_A_COMMAND = re.compile(r"(?i)((when|why|snippet)( not| it| that| please)?|\d{1,2})[?!. ]*")
-_ARITHMETIC = {"more", "fewer", "double", "half"}
-_COUNTED = ("gpus", "nodes", "cpu", "time")
-_SLOT_OF_A_UNIT = {"node": "nodes", "memory": "mem", "ram": "mem", "vram": "vram"}
 # Cues that ask nothing of their own.
 _IDLE = {
     *SAY_LITTLE,
     *("also", "it", "this", "if", "same", "each", "total", "whole", "times", "by", "past", "will", "working", "help"),
     *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
     *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster", "skipped", "model"),
+    *("again", "deadline", "next", "other_model"),
 }
 _OF_GETTING_GPUS = {"get", "can", "free", "start", "use", "list", "me", "own"}
-_NEGATIONS = {"not", "cannot_get", "except", "unsayable"}
 # What else may be asked of a subject: the cues that ask it, and those that may stand beside them. The first wins.
 _QUESTIONS = {
-    "unwatch": ({"stop", "unwatch"}, {"notify", "tell", "when", "wait"}),
+    "unwatch": ({"stop", "unwatch", "no_news"}, {"notify", "tell", "when", "wait", "end"}),
     "watch": ({"notify"}, {"tell", "when", "end"}),
-    "snippet": ({"snippet", "how_to"}, {"tell", "submit", "hardware", "job"}),
+    "snippet": ({"snippet", "how_to"}, {"tell", "submit", "hardware", "job", "sbatch", "pod"}),
     "why": ({"why"}, {"tell", "wait", "not", "cannot_get", "unused"}),
     "when": ({"when", "how_long", "sooner"}, {"tell", "wait", "how_to"}),
 }
 _COMMANDS = {
     "request": {verb: f"{verb} {REQUEST}" for verb in ("free", "when", "snippet", "watch", "unwatch")},
-    "job": {"why": "why {job}", "when": "when {job}", "watch": "watch job {job}", "unwatch": "unwatch job {job}"},
-    "node": {"why": "node {node}", "watch": "watch node {node}", "unwatch": "unwatch node {node}"},
+    "job": {"why": "why {job}", "when": "when {job}", "watch": "watch job {job}", "unwatch": "unwatch {job}"},
+    "node": {"why": "node {node}", "watch": "watch node {node}", "unwatch": "unwatch {node}"},
 }
 
 
@@ -62,8 +59,9 @@ def follow_up(text: str, earlier: Query, context: Context) -> Understanding | No
     subject = subject_of(earlier, context, names)
     if is_a_command or subject is None:
         return None
-    reader = _FollowUp(moves - {"thanks"}, gist, earlier.but(page=1, in_detail=False), subject, context)
-    understanding = reader.read() or _with_its_subject_named(text, gist, subject, context)
+    reader = _FollowUp(text, moves - {"thanks"}, gist, earlier.but(page=1, in_detail=False), subject, context)
+    understanding = reader.read() or reader.with_its_subject_named()
+    understanding = understanding or _with_a_name_corrected(reader, names)
     if understanding and str(earlier) == ABOUT_A_FILE:
         raise InputError(tr("I don't keep files. Send it again, with your question beside it."), ["help free"])
     return understanding
@@ -71,39 +69,70 @@ def follow_up(text: str, earlier: Query, context: Context) -> Understanding | No
 
 @dataclass(frozen=True)
 class _FollowUp:
+    text: str
     moves: set[str]
     gist: Gist
     earlier: Query
     subject: Subject
     context: Context
 
+    @property
+    def _is_a_bare_number(self) -> bool:
+        return self.gist.as_said.keys() == {"gpus"} and "gpu" not in self.gist.cues
+
+    @property
+    def _asks_again(self) -> bool:
+        """As "and now?", or "is it still free?"."""
+        return "again" in self.moves or (self.gist.cues >= {"it", "free"} and not self.gist.as_said)
+
     def read(self) -> Understanding | None:
         cues = self.gist.cues - _IDLE
         if "any_model" in self.moves:
-            cues -= _NEGATIONS  # "not H100s, anything else"
+            cues -= NEGATIONS  # "not H100s, anything else"
         if "undo" in self.moves:
             cues.add("stop")
         for verb, (asking, beside) in _QUESTIONS.items():
             if cues & asking and cues <= asking | beside | _OF_GETTING_GPUS:
                 return self._another_question(verb)
-        leans_on_it = self.moves and self.subject.kind == "request"
+        leans_on_it = self.subject.kind == "request" and (self.moves or self._is_a_bare_number or self._asks_again)
         if cues <= (_OF_GETTING_GPUS if leans_on_it else set()):
             return self._same_question()
-        if self.moves & _ARITHMETIC and self.subject.kind == "request" and "gpus" in self.gist.as_said:
+        if self.moves & ARITHMETIC and self.subject.kind == "request" and "gpus" in self.gist.as_said:
             # Read by itself, "2 more" would ask for 2.
             return Understanding(self._filled_in(self._same_command()))
         return None
 
+    def with_its_subject_named(self) -> Understanding | None:
+        """As "who is using it?" or "mute it for 2 hours", which are read as any other words would be."""
+        gist, (kind, slots) = self.gist, self.subject
+        if gist.slots.keys() - {"time"} or gist.unknown_names or not gist.cues - _IDLE - {"not", "stop", "later"}:
+            return None
+        points_back = "it" in gist.cues or len(gist.outline) == 1
+        if kind == "request":
+            alone = understand(self.text, self.context)
+            verb = next((query.verb for query in alone.readings[:1] if query.job), None)
+            if verb and (points_back or verb != "free"):  # by itself, it would be about one GPU
+                return alone._replace(readings=self._filled_in(f"{verb} {REQUEST}"))
+        name = next((slots[slot] for slot in ("job", "node", "model", "user", "ns") if slot in slots), None)
+        if name is None or not points_back or gist.unknown_words:
+            return None
+        named = understand(" ".join([self.text.rstrip("?!. ？。"), *name]), self.context)
+        is_about_it = named.readings and (kind != "request" or not named.readings[0].job)
+        return named if is_about_it and named.certainty is not Certainty.PARTIAL else None
+
     def _another_question(self, verb: str) -> Understanding | None:
         said, earlier = self.gist.as_said.keys(), self.earlier
-        is_a_bare_number = said == {"gpus"} and "gpu" not in self.gist.cues
-        has_its_own_subject = said - {"time", "cluster"} and not (self.moves or is_a_bare_number)
+        has_its_own_subject = said - {"time", "cluster"} and not (self.moves or self._is_a_bare_number)
         if has_its_own_subject or self.gist.unknown_names or self.gist.unknown_words:
             return None
         command = _COMMANDS.get(self.subject.kind, {}).get(verb)
         if verb == "unwatch" and earlier.verb == "mute":
             command = "unmute {node}"
-        elif verb == "unwatch" and earlier.verb != "watch" and self.gist.cues.isdisjoint({"notify", "unwatch"}):
+        elif (
+            verb == "unwatch"
+            and earlier.verb != "watch"
+            and self.gist.cues.isdisjoint({"notify", "unwatch", "no_news"})
+        ):
             return None
         elif verb == "why" and self.subject.kind == "request":
             command = _COMMANDS["request"]["when" if earlier.verb == "when" else "free"]
@@ -113,6 +142,8 @@ class _FollowUp:
         if len(queries) != 1:
             return Understanding(queries, Certainty.CLOSE) if queries else None
         (query,) = queries
+        if verb == "snippet" and (alone := understand(self.text, self.context).readings):
+            query = query.but(cluster=alone[0].cluster or query.cluster)  # "the sbatch line" says where
         is_answered_above = query.verb == earlier.verb and not said and not self.moves - {"instead"}
         wants_the_grounds = verb in ("why", "when") and (is_answered_above or query.verb == "free")
         return _sure(query.but(in_detail=wants_the_grounds))
@@ -120,9 +151,9 @@ class _FollowUp:
     def _same_question(self) -> Understanding | None:
         gist, earlier = self.gist, self.earlier
         is_unclear = bool(gist.unknown_words or gist.unknown_names)
-        changes_something = gist.as_said or gist.period or self.moves & {*_ARITHMETIC, "any_model"}
+        changes_something = gist.as_said or gist.period or self.moves & {*ARITHMETIC, "any_model"}
         if not changes_something:
-            if is_unclear or self.moves.isdisjoint({"details", "again"}):
+            if is_unclear or not (self._asks_again or "details" in self.moves):
                 return None
             return _sure(earlier.but(in_detail="details" in self.moves))
         queries = self._filled_in(self._same_command())
@@ -144,13 +175,13 @@ class _FollowUp:
         if self.earlier.verb == "watch":
             return _COMMANDS[self.subject.kind]["watch"] if self.subject.kind != "other" else None
         asked = [it for it in meanings().values() if not it.is_for_a_request and it.could_be(str(self.earlier))]
-        return max(asked, key=lambda it: len(it.fixed_words)).command if asked else None
+        return max(asked, key=lambda it: (len(it.fixed_words), len(it.command))).command if asked else None
 
     def _filled_in(self, command: str | None, slots: Slots | None = None) -> list[Query]:
         """Nothing, unless the command has a place for all that was said."""
         if command is None:
             return []
-        slots = dict(self._changed_slots() if slots is None else slots)
+        slots = dict(changed(self.subject.slots, self.moves, self.gist) if slots is None else slots)
         if "{period}" in command:
             period = [self.gist.period] if self.gist.period else slots.get("time")
             slots.pop("time", None)
@@ -159,77 +190,18 @@ class _FollowUp:
             return []
         return list(filled_in(command, slots, self.context))
 
-    def _changed_slots(self) -> Slots:
-        slots, said = dict(self.subject.slots), dict(self.gist.as_said)
-        if said.keys() & {"node", "job"}:
-            slots.pop("cluster", None)  # it may be on another
-        if said.get("cluster", slots.get("cluster")) != slots.get("cluster"):
-            slots.pop("partition", None)
-        if "any_model" in self.moves:
-            named = slots.pop("model", None)
-            if said.get("model") == named or self.gist.cues & _NEGATIONS:
-                said.pop("model", None)
-        if self.moves & _ARITHMETIC and self.subject.kind == "request":
-            return slots | said | self._worked_out(slots, said)
-        if said.keys() >= {"gpus", "nodes"} or "whole" in self.gist.cues:
-            said |= self.gist.slots  # which count GPUs for each node
-        elif "total" in self.gist.cues and said.keys() & {"gpus", "nodes"} and "gpus" in slots:
-            said |= _shared_out(slots, said)
-        return slots | said
 
-    def _worked_out(self, slots: Slots, said: Slots) -> Slots:
-        """As "2 more", "one node fewer" or "double that"."""
-        amounts = [slot for slot in (*_COUNTED, "mem", "vram") if slot in said]
-        unit = next((slot for cue, slot in _SLOT_OF_A_UNIT.items() if cue in self.gist.cues), "gpus")
-        slot, *other_slots = amounts or [unit]
-        move, *other_moves = self.moves & _ARITHMETIC
-        old = _amount_in({"nodes": ["1"]} | slots, slot)
-        step = _amount_in(said, slot) if amounts else 1
-        is_one_sum = not (other_slots or other_moves) and (move in ("more", "fewer") or not amounts)
-        if is_one_sum and old and step:
-            new = {"more": old + step, "fewer": old - step, "double": old * 2, "half": old / 2}[move]
-            if new > 0 and new % 1 == 0:
-                return {slot: [typed_duration(new) if slot == "time" else f"{new:.0f}"]}
-        raise InputError(tr("I can't work that out. Say how much you need in all."), ["help free"])
-
-
-def _amount_in(slots: Slots, slot: str) -> float | None:
-    if slot not in _COUNTED or len(slots.get(slot, ())) != 1:
+def _with_a_name_corrected(misspelt: _FollowUp, names: Names) -> Understanding | None:
+    """For "h10p instead": the same follow-up with each of the near names, to choose from."""
+    if len(misspelt.gist.unknown_names) != 1 or question_named_in(misspelt.text):
         return None
-    (text,) = slots[slot]
-    if slot == "time":
-        return parse_duration(text)
-    return int(text) if text.isdecimal() else None
-
-
-def _shared_out(slots: Slots, said: Slots) -> Slots:
-    """With "8 in total", the nodes share them. "Across 2 nodes" may keep the total, or the GPUs of each node."""
-    nodes_before = _amount_in(slots, "nodes") or 1
-    gpus, nodes = _amount_in(slots | said, "gpus"), _amount_in(said, "nodes") or nodes_before
-    if gpus is None:
-        return {}
-    if "gpus" in said:
-        return {"nodes": ["1"]} if gpus % nodes else {"gpus": [f"{gpus / nodes:g}"]}
-    total = gpus * nodes_before
-    return {} if total % nodes or nodes == nodes_before else {"gpus": [f"{total / nodes:g}", f"{gpus:g}"]}
-
-
-def _with_its_subject_named(text: str, gist: Gist, subject: Subject, context: Context) -> Understanding | None:
-    """As "who is using it?", or "mute it for 2 hours"."""
-    points_back = "it" in gist.cues or len(gist.outline) == 1
-    asks_something = gist.cues - _IDLE - {"not", "stop"}
-    if not (points_back and asks_something) or gist.slots.keys() - {"time"} or gist.unknown_names or gist.unknown_words:
-        return None
-    name = next((subject.slots[slot] for slot in ("job", "node", "model", "user", "ns") if slot in subject.slots), None)
-    if name is None:
-        return None
-    understanding = understand(" ".join([text.rstrip("?!. ？。"), *name]), context)
-    loses_the_request = subject.kind == "request" and any(query.job for query in understanding.readings[:1])
-    if loses_the_request:
-        command = f"{understanding.readings[0].verb} {REQUEST}"
-        queries = list(filled_in(command, subject.slots | gist.slots, context))
-        understanding = understanding._replace(readings=queries)
-    return understanding if understanding.readings and understanding.certainty is not Certainty.PARTIAL else None
+    (typed,) = misspelt.gist.unknown_names
+    readings = []
+    for name in names.near(typed):
+        text = misspelt.text.lower().replace(typed, name)
+        corrected = replace(misspelt, text=text, gist=said_in(text, names).gist).read()
+        readings += corrected.readings if corrected else []
+    return Understanding(readings) if readings else None
 
 
 def _sure(query: Query) -> Understanding:
