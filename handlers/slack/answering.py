@@ -172,7 +172,7 @@ class Answerer:
             return await self._understand_and_ask(text, as_asked, visibility)
         earlier = None if origin.is_a_click or len(text) > MAX_LENGTH else await self.earlier.above(origin)
         hidden = self.earlier.hidden_from_onlookers(origin) if origin.has_onlookers and not origin.is_a_click else None
-        if hidden and await self._in_turn(origin, partial(_follows, text, hidden, context)):
+        if hidden is not None and await self._in_turn(origin, partial(_follows, text, hidden, context)):
             return None
         guess = await self._in_turn(origin, partial(interpret, text, refusal, context, earlier))
         try:

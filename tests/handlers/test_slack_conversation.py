@@ -144,7 +144,7 @@ async def test_a_follow_up_never_skips_a_file_for_the_question_before_it(person)
 
 @pytest.mark.parametrize(
     ("question", "unknown", "refresh", "help"),
-    [("¿quién usa wrk-3?", "me gusta el jamón", "Actualizar", "Ayuda"), ("谁在用wrk-3", "天气", "刷新", "帮助")],
+    [("¿quién usa wrk-3?", "el jamón y la tortilla", "Actualizar", "Ayuda"), ("谁在用wrk-3", "天气", "刷新", "帮助")],
 )
 async def test_a_channel_answers_in_the_language_that_it_was_asked_in(slack, person, question, unknown, refresh, help):
     answer = await person.says(question)

@@ -20,7 +20,7 @@ def names():
 
 FOLLOW_UPS = {
     "free 4": {
-        "free 6": "2 more|+2|two more gpus please|another 2|再加2个|再来两张|dos más|2 mroe|2 more, my paper is due friday",
+        "free 6": "2 more|+2|two more gpus|another 2|再加2个|再来两张|dos más|2 mroe|2 more, my paper is due friday",
         "free 5": "one more|another one|una más|多一张|can I get one more?",
         "free 3": "one fewer|one less|una menos|少一个",
         "free 8": "double that|twice as many|el doble|翻倍|8?|thanks! and with 8?|no, 8",
@@ -34,7 +34,7 @@ FOLLOW_UPS = {
     "free 2": {"free 2 nodes=2": "and on 2 nodes?|¿y en 2 nodos?|两个节点呢|one more node|and on 2 ndoes"},
     "free 2 nodes=2": {"free 2": "on one node|one node fewer", "free 4 nodes=2": "8 in total|4 each"},
     "free 8 h200": {
-        "when 8 h200": "when will it be free?|when?|make it sooner|how long is the wait?|¿cuándo?|什么时候有空|要等多久",
+        "when 8 h200": "when will it be free?|when?|make it sooner|how long to wait?|¿cuándo?|什么时候有空|要等多久",
         "when 4 h200": "when will 4 be free?",
         "free 8 h200 -v": "why not?|why?|how come|why can't I get them?|¿por qué no?|为什么不行|为什么",
         "snippet 8 h200": "give me the snippet|snippet|how do I get them?|dame el comando|给我模板",

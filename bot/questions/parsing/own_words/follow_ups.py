@@ -28,6 +28,7 @@ _IDLE = {
     *("again", "deadline", "next", "other_model"),
 }
 _OF_GETTING_GPUS = {"get", "can", "free", "start", "use", "list", "me", "own"}
+_OF_A_WATCH = {"notify", "unwatch", "no_news"}  # a bare "stop" stops only what was just set
 # What else may be asked of a subject: the cues that ask it, and those that may stand beside them. The first wins.
 _QUESTIONS = {
     "unwatch": ({"stop", "unwatch", "no_news"}, {"notify", "tell", "when", "wait", "end"}),
@@ -128,11 +129,7 @@ class _FollowUp:
         command = _COMMANDS.get(self.subject.kind, {}).get(verb)
         if verb == "unwatch" and earlier.verb == "mute":
             command = "unmute {node}"
-        elif (
-            verb == "unwatch"
-            and earlier.verb != "watch"
-            and self.gist.cues.isdisjoint({"notify", "unwatch", "no_news"})
-        ):
+        elif verb == "unwatch" and earlier.verb != "watch" and self.gist.cues.isdisjoint(_OF_A_WATCH):
             return None
         elif verb == "why" and self.subject.kind == "request":
             command = _COMMANDS["request"]["when" if earlier.verb == "when" else "free"]
