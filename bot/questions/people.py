@@ -44,8 +44,10 @@ class People:
         except LookupFailed:
             return replace(asker, lookup_failed=True)
 
-    async def language_of(self, member: str) -> str:
+    async def language_of(self, member: str, asked_in: str | None = None) -> str:
+        """Commands are English whoever types them, so only another language `asked_in` goes before their locale."""
         chosen = self._preferences.get(member, Preferences()).language
+        chosen = chosen or (asked_in if asked_in != languages.ENGLISH else None)
         return languages.nearest(chosen or await self._directory.locale_of(member)) or self._config.language
 
     def everyone_in(self, channel: str) -> Asker:

@@ -21,8 +21,24 @@ async def printout_for(request: Request, answer: Answer, read_names: ReadNames) 
 
         command = await asyncio.to_thread(meaning_of, request.q, await read_names(), request.output != "table")
         return Printout([(str(command), "")], errors=[], status=0)
+    if request.file is not None and request.output == "table":
+        return await _about_a_file(request, answer, read_names)
     reply = await _reply_to(request, answer, read_names)
     return await asyncio.to_thread(printout_of, reply, request)
+
+
+async def _about_a_file(request: Request, answer: Answer, read_names: ReadNames) -> Printout:
+    notes: list[str] = []
+    try:
+        reply = await answer(parse(request.q))
+    except InputError as refusal:
+        from bot.questions.parsing.own_words.beside_a_file import question_beside_a_file
+
+        query, notes = await asyncio.to_thread(question_beside_a_file, request.q, await read_names(), refusal)
+        reply = await answer(query)
+    printout = await asyncio.to_thread(printout_of, reply, request)
+    printout.errors.extend(notes)
+    return printout
 
 
 async def _reply_to(request: Request, answer: Answer, read_names: ReadNames) -> Reply:
@@ -30,7 +46,7 @@ async def _reply_to(request: Request, answer: Answer, read_names: ReadNames) -> 
     try:
         return await answer(parse(request.q))
     except InputError as error:
-        is_a_script = request.file is not None or request.output != "table"  # which never gets a guess
+        is_a_script = request.output != "table"  # which never gets a guess
         if is_a_script:
             raise
         refusal = error

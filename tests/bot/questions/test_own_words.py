@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from bot.errors import InputError
 from bot.questions.interpreting import meaning_of
 from bot.questions.parsing.grammar import parse
-from bot.questions.parsing.own_words import Certainty, understand
 from tests.support import phrasings
 
 
@@ -120,30 +119,6 @@ def test_the_figures_are_the_command_s_and_a_script_gets_no_guess(gpus):
 def test_words_make_sense_without_a_cluster(gpus):
     assert gpus("--explain", "why is train-42 waiting?").out == "why train-42\n"
     assert gpus("frobnicate").status == 2
-
-
-@pytest.mark.parametrize(
-    ("earlier", "text", "command"),
-    [
-        ("free 8 h100 cluster=prod", "and with 4?", "free 4 h100 cluster=prod"),
-        ("free 8 h100", "what about A100s?", "free 8 a100"),
-        ("when 8 h200 time=4h", "and for 2 hours?", "when 8 h200 time=2h"),
-        ("node wrk-3", "and wrk-4?", "node wrk-4"),
-        ("busy user=otter", "what about heron", "busy user=heron"),
-        ("free 8 h100", "¿y con dos?", "free 2 h100"),
-        ("free 8 h100", "那A100呢", "free 8 a100"),
-        ("free 8 h200", "tell me when it fits", "watch 8 h200"),
-        ("free 8 h100", "who is using wrk-3", "busy wrk-3"),
-    ],
-)
-def test_a_follow_up_changes_the_question_above(names, earlier, text, command):
-    understanding = understand(text, names, parse(earlier))
-    assert understanding.certainty is Certainty.SURE and str(understanding.readings[0]) == command
-
-
-@pytest.mark.parametrize("text", ["thanks", "ok", "no", "hello", "谢谢"])
-def test_small_talk_does_not_repeat_the_question_above(names, text):
-    assert "free 4 h100" not in map(str, understand(text, names, parse("free 4 h100")).readings)
 
 
 PIECES = (

@@ -37,6 +37,7 @@ _REACH = 4  # words, over which a negation finds what it negates
 class Gist:
     cues: set[str] = field(default_factory=set)
     slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    as_said: dict[str, list[str]] = field(default_factory=dict)  # the slots, before GPUs are counted for each node
     period: str | None = None  # as "today": it matters only to a question about the past
     unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
     unknown_words: int = 0  # besides those
@@ -54,6 +55,7 @@ def gist_of(words: Sequence[Word], names: Names) -> Gist:
     while kept and _is_a_pause(kept[-1]):
         kept.pop()
     gist = _Reader(kept).read()
+    gist.as_said = {slot: list(values) for slot, values in gist.slots.items() if values}
     _gpus_on_each_node(gist, names)
     if "several" in gist.cues and gist.slots["gpus"] and not gist.slots["nodes"]:
         gist.cues.add("unsayable")  # it doesn't say how many

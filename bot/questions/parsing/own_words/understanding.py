@@ -1,6 +1,5 @@
 """From a text to the commands that it may mean, and how sure that is."""
 
-from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -26,14 +25,6 @@ _INSTEAD_OF_AN_ACTION = {
     "gpus": ["free {gpus} {model} nodes={nodes}", "watch {gpus} {model} nodes={nodes}"],
     "model": ["free {model}", "watch {model}"],
 }
-# A follow-up that has only such cues asks nothing of its own.
-_NO_QUESTION_OF_THEIR_OWN = {
-    *SAY_LITTLE,
-    *("also", "it", "if", "same", "each", "total", "whole", "times", "by", "past"),
-    *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
-    *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster"),
-}
-_SMALL_TALK = {"not", "help", "working"}  # as "no", "hello" and "ok"
 
 
 class Certainty(Enum):
@@ -53,12 +44,8 @@ class Understanding(NamedTuple):
         return self.certainty in (Certainty.SURE, Certainty.CLOSE)
 
 
-def understand(text: str, context: Context, earlier: Query | None = None) -> Understanding:
-    """`earlier` is the question above it, which it may change."""
-    names = Names(context.clusters, context.asked_clusters)
-    gist = gist_in(text, names)
-    if earlier and (changed := _follow_up(gist, earlier, gist_in(str(earlier.but(page=1)), names), context)):
-        return changed
+def understand(text: str, context: Context) -> Understanding:
+    gist = gist_in(text, Names(context.clusters, context.asked_clusters))
     return _weighed(gist, possible_meanings(gist), context)._replace(has_ordinary_words=gist.ordinary_words > 1)
 
 
@@ -106,23 +93,3 @@ def _instead_of_an_action(gist: Gist, context: Context) -> list[Query]:
     about = next((slot for slot in _INSTEAD_OF_AN_ACTION if slot in gist.slots), None)
     commands = _INSTEAD_OF_AN_ACTION[about] if about else ["me", "busy"]
     return [query for command in commands for query in filled_in(command, gist.slots, context)][:_MOST_OFFERED]
-
-
-def _follow_up(gist: Gist, earlier: Query, before: Gist, context: Context) -> Understanding | None:
-    """As "and with 4?", which keeps the question; or "tell me when it fits", which keeps what it was about."""
-    if before.unknown_names or before.unknown_words:
-        return None  # part of the question above would be lost
-    asks_something = bool(gist.cues - _NO_QUESTION_OF_THEIR_OWN - _SMALL_TALK) and not gist.unknown_words
-    merged = replace(gist, slots=before.slots | gist.slots)
-    if (gist.slots or gist.period) and gist.cues <= _NO_QUESTION_OF_THEIR_OWN and gist.unknown_words <= 1:
-        if gist.period:
-            merged.slots.pop("time", None)
-        same_question = [
-            name for name, it in meanings().items() if it.could_be(str(earlier)) and is_possible(it, merged)
-        ]
-        understanding = _weighed(replace(merged, cues=before.cues, outline=before.outline), same_question, context)
-    elif asks_something and not gist.slots and not gist.unknown_names and ("it" in gist.cues or len(gist.outline) == 1):
-        understanding = _weighed(merged, possible_meanings(merged), context)
-    else:
-        return None
-    return understanding if understanding.one_is_meant else None
