@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from bot.errors import InputError
 from bot.forecast import emptying_of
-from bot.languages import mark, tr
+from bot.languages import mark, tr, tr_as
 from bot.model import Job, Kind, Node, Unjudged
 from bot.model.incidents import Workload
 from bot.model.text import natural
@@ -163,7 +163,9 @@ class Impact(Result):
         def details(row: FateIn) -> Action:
             cluster, fate = row
             job = fate.job
-            return context.button(tr("Details"), f"job {job.whole_id or job.label}", cluster, job.id or job.label)
+            return context.button(
+                tr_as("button", "Open job"), f"job {job.whole_id or job.label}", cluster, job.id or job.label
+            )
 
         headline = self._headline()
         first, rest = cut_to_length(headline, list(self._warnings()))  # each of them bears on the verdict
