@@ -1,7 +1,8 @@
 """Turn ordinary words into a command. Nothing here answers anything.
 
-`words` looks each word up, in a language's `vocabulary` and among the clusters' `names`. `gist` gathers those into
-cues and slots. `weights` says how likely each of the `meanings` is, and `understanding` fills in the likeliest.
+`words` looks each word up, in a language's `vocabulary` and among the clusters' `names`. `asides` sets apart what
+is said in passing, `negations` turns words round, and `gist` gathers them into cues and slots. `weights` says how
+likely each of the `meanings` is, and `understanding` fills in the likeliest.
 """
 
 from bot.questions.parsing.own_words.near_misses import near_misses

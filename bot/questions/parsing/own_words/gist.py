@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
+from bot.questions.parsing.own_words.asides import asked_and_aside
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
+from bot.questions.parsing.own_words.negations import with_negations_settled
+from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, UNITS, Word
 
 _SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
 _GIGABYTES = {"gb": 1, "tb": 1024}
@@ -18,25 +20,21 @@ _MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
 _NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
 _WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
 _LEVELS = ("block", "rack", "zone", "nvlink")
-_OPPOSITES = {
-    "use": "unused",
-    "working": "broken",
-    "start": "wait",
-    "notify": "stop",
-    "dm": "stop",
-    "get": "cannot_get",
-    "unused": "use",
-}
 SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"}
+SAY_LITTLE |= {"at", "purpose", "time_of_day", "at_the_latest", "unable", "else"}
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
+LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
 _NEAR = 3  # words, within which "RAM" or "VRAM" says what a size is of
-_REACH = 4  # words, over which a negation finds what it negates
+_ONLY_WHERE_ASKED = {"later", "several", "top_few", "back_then"}  # cues that an aside doesn't put on the question
+_NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  # as in "I have waited 3 hours"
 
 
 @dataclass
 class Gist:
     cues: set[str] = field(default_factory=set)
     slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    in_passing: set[str] = field(default_factory=set)  # slots that only an aside filled, which need no place
+    asking_cues: set[str] = field(default_factory=set)  # those outside any aside
     period: str | None = None  # as "today": it matters only to a question about the past
     unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
     unknown_words: int = 0  # besides those
@@ -51,13 +49,35 @@ class Gist:
 
 def gist_of(words: Sequence[Word], names: Names) -> Gist:
     kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
-    while kept and _is_a_pause(kept[-1]):
-        kept.pop()
-    gist = _Reader(kept).read()
+    asked, aside = (_Reader(with_negations_settled(part)).read() for part in asked_and_aside(kept))
+    gist = _with_its_aside(asked, aside)
+    if "except" in gist.cues or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
+        gist.cues.add("unsayable")
     _gpus_on_each_node(gist, names)
     if "several" in gist.cues and gist.slots["gpus"] and not gist.slots["nodes"]:
         gist.cues.add("unsayable")  # it doesn't say how many
     gist.slots = {slot: values for slot, values in gist.slots.items() if values}
+    return gist
+
+
+def _with_its_aside(gist: Gist, aside: Gist) -> Gist:
+    """An aside helps to choose the question, and fills what the rest left open."""
+    if aside.cues & _NO_LENGTH_OF_A_JOB:
+        aside.slots.pop("time", None)
+    if "gpu" not in aside.cues and "model" not in aside.slots:
+        aside.slots.pop("gpus", None)
+    gist.in_passing = aside.slots.keys() - gist.slots.keys()
+    gist.slots |= {slot: values for slot, values in aside.slots.items() if slot in gist.in_passing}
+    if aside.cues.isdisjoint(("broken", "failed", "past")):
+        gist.in_passing.discard("node")  # it may be the only one that will do
+    if "job" in aside.cues and not gist.slots["job"]:  # "my job train-99 is stuck, why?"
+        gist.unknown_names += [name for name in aside.unknown_names if LIKE_A_NAME.search(name)]
+    gist.asking_cues = set(gist.cues)
+    gist.cues |= aside.cues - _ONLY_WHERE_ASKED
+    gist.period = gist.period or aside.period
+    gist.unknown_words += aside.unknown_words
+    gist.ordinary_words += aside.ordinary_words
+    gist.outline += [PAUSE_WORD.text, *aside.outline] if aside.outline else []
     return gist
 
 
@@ -69,10 +89,6 @@ def _is_skipped(word: Word, after: Word) -> bool:
 
 def _is_a_pause(word: Word) -> bool:
     return word is NOTHING or word.means("pause")
-
-
-def _could_matter(word: Word) -> bool:
-    return not word.concepts or not word.concepts <= SAY_LITTLE | {"it", "if", "also", "any", "list"}
 
 
 def _size_of(unit: Word, sizes: Mapping[str, int]) -> int | None:
@@ -87,14 +103,20 @@ class _Reader:
         self._taken: set[int] = set()
         self._gist = Gist()
         self._seconds = 0.0
+        self._bare_counts: list[float] = []  # they are of GPUs, unless another count says that it is
 
     def read(self) -> Gist:
-        for step in (self._marked_name, self._amount, self._name, self._negation, self._concept):
+        for step in (self._marked_name, self._amount, self._name, self._concept):
             for place, word in enumerate(self._words):
                 if place not in self._taken and step(place, word):
                     self._taken.add(place)
         if self._seconds:
             self._gist.add("time", typed_duration(self._seconds))
+        if "gpus" not in self._gist.slots:
+            for count in self._bare_counts:
+                self._gist.add("gpus", count)
+        if self._gist.period and "past" in self._gist.cues:
+            self._gist.cues.add("back_then")
         self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb", "pause"}) for word in self._words)
         self._gist.outline = [self._in_outline(word) for word in self._words]
         return self._gist
@@ -129,6 +151,9 @@ class _Reader:
         if word.means("this") and (seconds := _size_of(after, _SECONDS)):
             self._gist.period = typed_duration(seconds)  # it may be said in passing
             self._gist.cues.add("past")
+            return True
+        if word.means("next"):
+            self._gist.cues.add("later" if after.means(*_SECONDS) else "next")
             return True
         if word.means("hour") and after.means("and_a_half"):  # "hora y media"
             self._duration(place, 1.5 * HOUR)
@@ -178,6 +203,10 @@ class _Reader:
             self._count(place, word, number)
 
     def _duration(self, place: int, seconds: float) -> None:
+        if self._at(place + 2).means("ago"):
+            self._gist.period = typed_duration(seconds)
+            self._gist.cues.add("past")
+            return
         self._seconds += seconds
         if self._at(place - 1).means("from_now"):
             self._gist.cues.add("later")
@@ -223,27 +252,44 @@ class _Reader:
             self._gist.add("job", word.text.removeprefix("#"))
         elif self._at(place - 1).means("node") and not counts_gpus and _is_a_pause(after):
             self._gist.unknown_names.append(word.text)
+        elif not counts_gpus and (self._at(place - 1).means("at") or after.means("time_of_day")):
+            self._gist.cues.add("later")
         else:
-            self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)
+            count = number + 1 if self._at(place - 1).means("above") else number
+            if counts_gpus:
+                self._gist.add("gpus", count)
+            else:
+                self._bare_counts.append(count)
 
     def _name(self, place: int, word: Word) -> bool:
         if word.names and (not word.concepts or "cluster" in word.names):
+            if "kind" in word.names:
+                self._gist.slots.pop("kind", None)  # "MIG 1g.10gb"
             self._gist.add(*next(iter(word.names.items())))
             if "node" in word.names and self._at(place - 1).means("through") and "node" in self._at(place - 2).names:
                 self._gist.cues.add("unsayable")  # only the range's ends are named
             return True
         if word.is_known:
             return False
-        if self._stands_where_a_name_would(place) or re.search(r"\d|\w[_/.@-]\w", word.text):
+        if (self._stands_where_a_name_would(place) or LIKE_A_NAME.search(word.text)) and not self._is_a_purpose(place):
             self._gist.unknown_names.append(word.text.removesuffix("'s"))
         else:
             self._gist.unknown_words += 1
         return True
 
+    def _is_a_purpose(self, place: int) -> bool:
+        """As in "4 GPUs for llama-3", but not in "the queue for bob"."""
+        is_introduced = self._at(place - 1).means("purpose") or self._at(place - 2).means("purpose")
+        is_called_a_name = self._at(place - 1).means(*_NAME_MARKERS) or self._at(place + 1).means("ns", "partition")
+        has_a_request = any(word.means("get", "free") or word.names.keys() & {"model", "node"} for word in self._words)
+        return is_introduced and has_a_request and not is_called_a_name
+
     def _stands_where_a_name_would(self, place: int) -> bool:
         before, word, after = (self._at(place + step) for step in (-1, 0, 1))
-        if not word.text.isascii():
+        if not word.text.isascii() or word.text.endswith(("ing", "ed", "ly", "ndo")):
             return False
+        if "-" in word.text and (before.means("job", "why", "when") or after.means("wait", "start", "status")):
+            return True
         is_introduced = before.means("before_a_name", *_NAME_MARKERS[1:]) and before.concepts != {"job"}
         stands_alone = _is_a_pause(after) or after.means(
             "use", "wait", "start", "status", "get", "free", "node", "before_a_name"
@@ -252,30 +298,13 @@ class _Reader:
         is_marked_by_its_end = word.text.endswith("'s") or after.means("ns", "partition")
         return (is_introduced and stands_alone) or ends_what_is_used or is_marked_by_its_end
 
-    def _negation(self, place: int, word: Word) -> bool:
-        """A negation that has no opposite here stays as the cue `not`, which only some meanings take."""
-        if word.means("except"):
-            self._gist.cues.add("unsayable")
-        if not word.means("not") or word.means("except"):
-            return False
-        following = list(itertools.takewhile(lambda other: not _is_a_pause(other), self._words[place + 1 :]))[:_REACH]
-        if not any(map(_could_matter, following)):  # "yes or no", "if you don't mind"
-            return True
-        for other, negated in enumerate(following, place + 1):
-            if opposites := {_OPPOSITES[concept] for concept in negated.concepts if concept in _OPPOSITES}:
-                self._gist.cues |= opposites | (word.concepts - {"not"}) | (negated.concepts & {"dm", "notify"})
-                self._taken.add(other)
-                return True
-            if "model" in negated.names or "node" in negated.names:
-                break
-        return False
-
     def _concept(self, place: int, word: Word) -> bool:
         self._gist.cues |= word.concepts
         self._gist.period = word.period or self._gist.period
         for slot, concepts in _WORDS_AS_SLOTS.items():
             for concept in word.concepts.intersection(concepts):
-                self._gist.slots[slot] = [concept]  # in "no English, Chinese please", the last counts
+                if concept != "mig" or slot not in self._gist.slots:  # "a 1g.10gb slice" has said which
+                    self._gist.slots[slot] = [concept]  # in "no English, Chinese please", the last counts
         for level in word.concepts.intersection(_LEVELS):
             self._gist.add("same", level)
         return True

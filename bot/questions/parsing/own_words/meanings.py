@@ -11,29 +11,34 @@ from typing import NamedTuple
 import msgspec
 
 from bot.errors import InputError
+from bot.model.hardware import is_model
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import parse
-from bot.questions.parsing.own_words.gist import Gist
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
 from bot.questions.query import Query
 from bot.questions.registry import questions
 
 _MOST_ALTERNATIVES = 3
 # Cues that no meaning passes over, unless it overlooks them.
-_CHANGE_A_QUESTION = {"not", "later", "unsayable", "top_few"}
+_CHANGE_A_QUESTION = {"later", "back_then", "unsayable", "top_few"}
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
 class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     needs: str | None = None  # a slot
-    overlooks: tuple[str, ...] = ()
-    refuses: tuple[str, ...] = ()  # cues that make it the opposite
+    overlooks: tuple[str, ...] = ()  # cues and slots that change nothing here
+    refuses: tuple[str, ...] = ()  # cues that make it the opposite, so that it isn't even offered
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
     may_be_ones_own: bool = False  # "my" fills its user
 
     @property
     def is_for_a_request(self) -> bool:
         return "{vram}" in self.command
+
+    @property
+    def changes_something(self) -> bool:
+        return bool(self.refuses)
 
     @property
     def fixed_words(self) -> list[str]:
@@ -53,6 +58,8 @@ def meanings() -> dict[str, Meaning]:
     file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     for meaning in file["meanings"].values():
         meaning["command"] = meaning["command"].replace("{request}", file["request"])
+        meaning["overlooks"] = meaning.get("overlooks", "").format_map(file).split()
+        meaning["refuses"] = meaning.get("refuses", "").split()
     return msgspec.convert(file["meanings"], dict[str, Meaning])
 
 
@@ -61,19 +68,14 @@ def is_possible(meaning: Meaning, gist: Gist) -> bool:
 
 
 def reading_of(meaning: Meaning, gist: Gist, context: Context) -> Reading:
+    if not gist.cues.isdisjoint(meaning.refuses):
+        return Reading([], is_complete=False)
     slots = _slots_for(meaning, gist, context)
-    has_every_slot = slots.keys() <= {"cluster", *_SLOT.findall(meaning.command)}
-    unknown_name_fills_a_slot = gist.unknown_names in slots.values()
-    has_every_name = not gist.unknown_names or unknown_name_fills_a_slot
-    is_complete = has_every_slot and has_every_name and _heeds_every_cue(meaning, gist)
-    return Reading(list(filled_in(meaning.command, slots, context)), is_complete)
-
-
-def _heeds_every_cue(meaning: Meaning, gist: Gist) -> bool:
-    passed_over = gist.cues & {*_CHANGE_A_QUESTION, *meaning.refuses}
-    if gist.period and "past" in gist.cues and "{period}" not in meaning.command:
-        passed_over.add("past")
-    return passed_over <= set(meaning.overlooks)
+    places = {"cluster", *_SLOT.findall(meaning.command)}
+    left_out = (slots.keys() - places - gist.in_passing) | (gist.cues & _CHANGE_A_QUESTION)
+    if gist.unknown_names and gist.unknown_names not in slots.values():
+        left_out.add("name" if any(map(LIKE_A_NAME.search, gist.unknown_names)) else "word")
+    return Reading(list(filled_in(meaning.command, slots, context)), left_out <= set(meaning.overlooks))
 
 
 def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list[str]]:
@@ -86,9 +88,23 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots["user"] = own_names[:1]
     if meaning.is_for_a_request:
         slots.setdefault("gpus", ["1"])
+    if "{for}" in meaning.command and "time" in slots and ("next" in gist.cues or not meaning.is_for_a_request):
+        slots["for"] = slots.pop("time")
+    if meaning.fixed_words == ["snippet"] and (clusters := _clusters_for_its_file(gist, context)):
+        slots.setdefault("cluster", clusters)
     if meaning.needs and meaning.needs not in slots:
         slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots
+
+
+def _clusters_for_its_file(gist: Gist, context: Context) -> list[str]:
+    """For "an sbatch line" or "a pod": the clusters that take one, if another might answer in their place."""
+    taking = [cluster for cluster in context.clusters if cluster.snapshot.profile.file_format in gist.cues]
+    others = [cluster for cluster in context.clusters if cluster not in taking]
+    their_models = [model for cluster in others for model in cluster.names.models]
+    wanted = gist.slots.get("model")
+    has_a_rival = any(is_model(it, model) for it in their_models for model in wanted) if wanted else bool(others)
+    return [cluster.name for cluster in taking] if has_a_rival else []
 
 
 def filled_in(command: str, slots: Mapping[str, list[str]], context: Context) -> Iterator[Query]:

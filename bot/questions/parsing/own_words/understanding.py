@@ -16,9 +16,11 @@ from bot.questions.parsing.own_words.words import with_typos_mended, words_in
 from bot.questions.query import Query
 
 _SURE = 0.65  # the chance of the likeliest reading, or of the two likeliest together
+_SURE_OF_A_CHANGE = 0.75
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
 _MOST_WORDS = 80
+_SURELY_FOR_THE_BOT = 3  # words, all of them known
 # In place of what the bot doesn't do, by the slot that says what it was about.
 _INSTEAD_OF_AN_ACTION = {
     "job": ["job {job}", "watch job {job}"],
@@ -76,7 +78,7 @@ def gist_in(text: str, names: Names) -> Gist:
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
     knows_every_word = not gist.unknown_words and not gist.unknown_names and "not" not in gist.cues
-    return possible if knows_every_word else [NO_QUESTION, *possible]
+    return possible if knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT else [NO_QUESTION, *possible]
 
 
 def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understanding:
@@ -93,6 +95,8 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     offered = [query for reading in readings.values() for query in reading.queries][:_MOST_OFFERED]
     complete = [name for name, reading in readings.items() if reading.is_complete and reading.queries]
     if likeliest not in complete:
+        return Understanding(offered)
+    if meanings()[likeliest].changes_something and chance_of[likeliest] < _SURE_OF_A_CHANGE:
         return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
     if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:

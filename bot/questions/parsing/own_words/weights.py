@@ -24,8 +24,9 @@ def features_of(gist: Gist) -> set[str]:
     pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
     words = [f"“{word}”" for word in gist.outline]
     phrases = [f"“{first} {second}”" for first, second in itertools.pairwise(["^", *gist.outline, "$"])]
+    asking = [f"asks {cue}" for cue in gist.asking_cues - SAY_LITTLE]
     unknown = f"{min(gist.unknown_words, _MOST_UNKNOWN_COUNTED)} unknown"
-    return {"always", unknown, f"{min(len(signs), 3)} signs", *signs, *pairs, *words, *phrases}
+    return {"always", unknown, f"{min(len(signs), 3)} signs", *signs, *asking, *pairs, *words, *phrases}
 
 
 def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:

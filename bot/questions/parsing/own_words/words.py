@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from bot.model.hardware import MIG_PROFILE
 from bot.questions.parsing.job_words import JOB_OPTIONS
 from bot.questions.parsing.own_words.names import Named, Names
-from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, Phrase, Vocabulary
+from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Phrase, Vocabulary
 
-UNITS = ("gpu", "node", "cpu", "gb", "tb", "minute", "hour", "day", "week", "month")
+LENGTHS = ("minute", "hour", "day", "week", "month")
+UNITS = ("gpu", "node", "cpu", "gb", "tb", *LENGTHS)
 
 _CLOCK = re.compile(r"(\d+-)?\d+:\d\d:\d\d|\d+-\d\d(:\d\d)?")  # a time limit, as sbatch takes it
 _NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
@@ -23,7 +24,9 @@ _COMPOUNDS = (
     re.compile(r"([hd])(\d+[hm].*)"),  # the rest of 1h30m
     re.compile(r"(.+?)-(.+)"),  # a100-80gb
 )
-_ALL_ONE_WORD = re.compile(r"[a-z].*-\d+|[\d:]+[ap]m|\d+:\d\d")  # a name such as train-99, or a time of day
+_ALL_ONE_WORD = re.compile(r"[a-z].*-\d+")  # a name such as train-99
+_TIME_OF_DAY = re.compile(r"[\d:.]+[ap]m|\d+:\d\d")
+_ABOUT_THE_WORK = re.compile(r"(.*[-x])?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
 _MOST_TYPOS_MENDED = 5  # each is held against every name
 
 
@@ -44,6 +47,7 @@ class Word:
 
 
 NOTHING = Word("")
+PAUSE_WORD = Word(PAUSE, frozenset(["pause"]))
 
 
 def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> list[Word]:
@@ -85,7 +89,7 @@ def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary,
     has_a_unit = bool(next_words) and next_words[0].means(*UNITS)
     if has_a_unit or phrase[0].isdecimal() or len(phrase[0]) == 1 or not "".join(phrase).isascii():
         return {}
-    if any("[" in token or "*" in token for token in phrase):  # a pattern would swallow the words beside it
+    if any(re.search(r"[\[*/]", token) for token in phrase):  # a pattern or a team would swallow the words beside it
         return {}
     return names.respelled(" ".join(phrase))
 
@@ -105,6 +109,10 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
         return [_from_vocabulary((token,), vocabulary, named)]
     if named := named or names.respelled(token):
         return [Word(token, names=named)]
+    if _TIME_OF_DAY.fullmatch(token):
+        return [Word("9am", frozenset(["later"]))]
+    if _ABOUT_THE_WORK.fullmatch(token):
+        return [Word("70b", frozenset(["filler"]))]
     if stem := vocabulary.stem_of(token):
         return [_from_vocabulary((stem,), vocabulary, {})]
     return _compound(token, vocabulary, names)

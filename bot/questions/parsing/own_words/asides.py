@@ -1,0 +1,59 @@
+"""Tell what a message asks from what it says in passing: a deadline, a reason, what went wrong before."""
+
+import itertools
+from collections.abc import Sequence
+
+from bot.questions.parsing.own_words.words import LENGTHS, PAUSE_WORD, Word
+
+_ASKING = (
+    *("who", "why", "when", "where", "how_many", "how_long", "how_to", "can", "any", "free", "list", "status"),
+    *("notify", "tell", "mute", "unmute", "unwatch", "snippet", "impact", "most", "report", "incident", "demand"),
+)
+_TELLING = ("past", "since", "failed", "broken", "wait", "deadline", "iam", "mine", "me")
+_HARDWARE = ("gpu", "node", "cpu", "gb", "tb", "mig", "shared", "block", "rack", "zone", "nvlink")
+_BETWEEN_BY_AND_ITS_TIME = ("this", "next", "a", "from_now", "at", "end", "before_a_name", "time_of_day")
+
+
+def asked_and_aside(words: Sequence[Word]) -> tuple[list[Word], list[Word]]:
+    """The words of the clauses that ask, and those of the others. Neither has the time of a deadline."""
+    clauses = [list(clause) for is_a_pause, clause in itertools.groupby(words, _is_a_pause) if not is_a_pause]
+    clauses = [_without_a_deadline(clause) for clause in clauses]
+    asking = [clause for clause in clauses if not _is_an_aside(clause)] or clauses
+    return _joined(asking), _joined([clause for clause in clauses if clause not in asking])
+
+
+def _is_a_pause(word: Word) -> bool:
+    return word.means("pause")
+
+
+def _joined(clauses: Sequence[list[Word]]) -> list[Word]:
+    return [word for clause in clauses for word in (PAUSE_WORD, *clause)][1:]
+
+
+def _is_a_time(word: Word) -> bool:
+    return word.means("later", *LENGTHS) or word.period is not None
+
+
+def _is_an_aside(clause: Sequence[Word]) -> bool:
+    if any(word.means(*_ASKING) for word in clause):
+        return False
+    if any(word.names or word.means(*_HARDWARE) for word in clause):
+        return any(word.means(*_TELLING) for word in clause) and not any(word.means("get") for word in clause)
+    # A scrap such as "tomorrow at 9" or "for 2 hours" belongs to the request.
+    scraps = ("at", "before_a_name", "time_of_day", "a", "this", "next", "several", "each", "total")
+    return not all(_is_a_time(word) or word.number is not None or word.means(*scraps) for word in clause)
+
+
+def _without_a_deadline(clause: Sequence[Word]) -> list[Word]:
+    """As "by 5pm", "due in 3 days" and 周五之前. But "for" brings in a length, and a deadline only with a day."""
+    kept = []
+    is_due = is_for = False
+    for word, after in itertools.pairwise([*clause, PAUSE_WORD]):
+        is_a_time = _is_a_time(word) or (word.number is not None and after.means("pause", "later", *LENGTHS))
+        is_a_day = word.means("later") and not word.means("until")
+        if (is_due and is_a_time) or (is_a_day and (is_for or after.means("at_the_latest"))):
+            continue
+        kept.append(word)
+        if word.means("deadline", "purpose") or not word.means(*_BETWEEN_BY_AND_ITS_TIME):
+            is_due, is_for = word.means("deadline"), word.means("purpose")
+    return kept

@@ -1,0 +1,75 @@
+"""Give each "not" and each "stop" to the word that it turns round, so that nothing is read as its opposite."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bot.questions.parsing.own_words.words import Word
+
+# What each concept becomes. In meanings.toml, whatever would do the opposite refuses the new concept.
+_ABOUT_NOTICES = {
+    "notify": {"no_news"},
+    "tell": {"no_news"},
+    "dm": {"no_news", "dm"},
+    "on": {"no_change"},
+    "mute": {"unmute"},
+    "unmute": {"no_change"},
+    "unwatch": {"no_change"},
+    "stop": {"no_change"},
+    "kill": {"no_change"},
+}
+_OPPOSITES = {"use": {"unused"}, "unused": {"use"}, "working": {"broken"}, "start": {"wait"}, "why": {"filler"}}
+_REACH = 4  # words
+_REACH_TO_NOTICES = 6  # as in "I don't want you to keep pinging me"
+_NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
+
+
+def with_negations_settled(words: Sequence[Word]) -> list[Word]:
+    settled = list(words)
+    for place, word in enumerate(settled):
+        if word.means("not", "stop", "kill"):
+            clause = itertools.takewhile(lambda word: not word.means("pause", "when", "if"), settled[place + 1 :])
+            turned = _turned(word, list(clause), settled[:place])
+            settled[place : place + len(turned)] = turned
+    return settled
+
+
+def _turned(first: Word, following: list[Word], before: list[Word]) -> list[Word]:
+    """The same words, or as many of the first of them as change."""
+    is_awaited = any(word.means("when", "if") for word in before) and any(word.means("notify") for word in before)
+    if is_awaited and first.means("stop") and not any(word.means("pause") for word in before[-_REACH:]):
+        return [_meaning(first, {"end"})]  # "tell me when it stops"
+
+    turns = _ABOUT_NOTICES if first.means("not") else ("notify", "tell", "dm", "mute")
+    for place, word in enumerate(following[:_REACH_TO_NOTICES]):
+        if concept := next((concept for concept in turns if word.means(concept)), None):
+            return [_meaning(first, {"filler"}), *following[:place], _meaning(word, _ABOUT_NOTICES[concept])]
+    if not first.means("not"):
+        return []
+
+    for place, word in enumerate(following[:_REACH]):
+        between = following[:place]
+        if word.names or word.means(*_NARROWING):
+            return _without(first, between, word, following[place + 1 :])
+        if opposites := {new for old in word.concepts for new in _OPPOSITES.get(old, ())}:
+            is_of_a_name = any(other.names.keys() & {"node", "model"} for other in following[place:_REACH])
+            if not is_of_a_name or not any(other.means("get", "can") for other in (first, *between)):
+                return [_meaning(first, {"filler"}), *between, _meaning(word, opposites)]
+        if word.means("free") and not between:
+            return [_meaning(first, {"unsayable"})]
+    return []
+
+
+def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word]) -> list[Word]:
+    """A model that isn't wanted is left out of the request. No command can leave out anything else."""
+    is_only_a_doubt = not negation.means("except") and any(word.means("free") for word in (*between, *rest))
+    if is_only_a_doubt or negation.means("unable") and "node" not in thing.names:  # "no h100s free?"
+        return []
+    if "model" not in thing.names:
+        return [_meaning(negation, {"unsayable"})]
+    is_unneeded = any(word.means("get") for word in (negation, *between))
+    return [_meaning(negation, {"filler"}), *between, _meaning(thing, {"gpu"} if is_unneeded else {"gpu", "other_model"})]
+
+
+def _meaning(word: Word, concepts: set[str]) -> Word:
+    return replace(word, concepts=frozenset(concepts), names={})
