@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
-from bot.questions.parsing.own_words.asides import asked_and_aside
+from bot.questions.parsing.own_words.asides import asked_and_asides
 from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.negations import with_negations_settled
 from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, UNITS, Word
@@ -20,8 +20,10 @@ _MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
 _NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
 _WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
 _LEVELS = ("block", "rack", "zone", "nvlink")
-SAY_LITTLE = {"filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"}
-SAY_LITTLE |= {"at", "purpose", "time_of_day", "at_the_latest", "unable", "else"}
+SAY_LITTLE = {
+    *("filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"),
+    *("at", "purpose", "time_of_day", "at_the_latest", "unable", "else", "no_hardware"),
+}
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
 _NEAR = 3  # words, within which "RAM" or "VRAM" says what a size is of
@@ -49,8 +51,11 @@ class Gist:
 
 def gist_of(words: Sequence[Word], names: Names) -> Gist:
     kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
-    asked, aside = (_Reader(with_negations_settled(part)).read() for part in asked_and_aside(kept))
-    gist = _with_its_aside(asked, aside)
+    asked, asides = asked_and_asides(kept)
+    gist = _Reader(asked).read()
+    gist.asking_cues = set(gist.cues)
+    for aside in asides:
+        _add_an_aside(gist, _Reader(aside).read())
     if "except" in gist.cues or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
         gist.cues.add("unsayable")
     _gpus_on_each_node(gist, names)
@@ -60,25 +65,25 @@ def gist_of(words: Sequence[Word], names: Names) -> Gist:
     return gist
 
 
-def _with_its_aside(gist: Gist, aside: Gist) -> Gist:
+def _add_an_aside(gist: Gist, aside: Gist) -> None:
     """An aside helps to choose the question, and fills what the rest left open."""
-    if aside.cues & _NO_LENGTH_OF_A_JOB:
-        aside.slots.pop("time", None)
-    if "gpu" not in aside.cues and "model" not in aside.slots:
-        aside.slots.pop("gpus", None)
-    gist.in_passing = aside.slots.keys() - gist.slots.keys()
-    gist.slots |= {slot: values for slot, values in aside.slots.items() if slot in gist.in_passing}
-    if aside.cues.isdisjoint(("broken", "failed", "past")):
-        gist.in_passing.discard("node")  # it may be the only one that will do
-    if "job" in aside.cues and not gist.slots["job"]:  # "my job train-99 is stuck, why?"
-        gist.unknown_names += [name for name in aside.unknown_names if LIKE_A_NAME.search(name)]
-    gist.asking_cues = set(gist.cues)
+    if aside.cues & _NO_LENGTH_OF_A_JOB and (length := aside.slots.pop("time", None)) and "past" in aside.cues:
+        aside.period = length[0]
+    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
+    if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
+        aside.slots.pop("gpus", None)  # as in "three of my runs died"
+    filling = {slot: values for slot, values in aside.slots.items() if slot not in gist.slots}
+    gist.slots |= filling
+    gist.in_passing |= filling.keys()
+    if "node" in filling and aside.cues.isdisjoint(("broken", "failed", "past")):
+        gist.in_passing.remove("node")  # it may be the only one that will do
+    if "job" in aside.cues and "job" not in gist.slots:  # "my job train-99 is stuck, why?"
+        gist.unknown_names += filter(LIKE_A_NAME.search, aside.unknown_names)
     gist.cues |= aside.cues - _ONLY_WHERE_ASKED
     gist.period = gist.period or aside.period
     gist.unknown_words += aside.unknown_words
     gist.ordinary_words += aside.ordinary_words
-    gist.outline += [PAUSE_WORD.text, *aside.outline] if aside.outline else []
-    return gist
+    gist.outline += [PAUSE_WORD.text, *aside.outline]
 
 
 def _is_skipped(word: Word, after: Word) -> bool:
@@ -99,11 +104,10 @@ class _Reader:
     """Each step takes the words that it understands, so that the next sees only the others."""
 
     def __init__(self, words: Sequence[Word]) -> None:
-        self._words = words
+        self._words = with_negations_settled(words)
         self._taken: set[int] = set()
         self._gist = Gist()
         self._seconds = 0.0
-        self._bare_counts: list[float] = []  # they are of GPUs, unless another count says that it is
 
     def read(self) -> Gist:
         for step in (self._marked_name, self._amount, self._name, self._concept):
@@ -112,9 +116,6 @@ class _Reader:
                     self._taken.add(place)
         if self._seconds:
             self._gist.add("time", typed_duration(self._seconds))
-        if "gpus" not in self._gist.slots:
-            for count in self._bare_counts:
-                self._gist.add("gpus", count)
         if self._gist.period and "past" in self._gist.cues:
             self._gist.cues.add("back_then")
         self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb", "pause"}) for word in self._words)
@@ -153,8 +154,10 @@ class _Reader:
             self._gist.cues.add("past")
             return True
         if word.means("next"):
-            self._gist.cues.add("later" if after.means(*_SECONDS) else "next")
-            return True
+            self._gist.cues.add("next")
+            if after.means("week", "month") and not self._at(place - 1).means("purpose"):
+                self._gist.cues.add("later")
+                return True
         if word.means("hour") and after.means("and_a_half"):  # "hora y media"
             self._duration(place, 1.5 * HOUR)
             return True
@@ -165,7 +168,7 @@ class _Reader:
             return True
         after = self._at(place + 1)
         number = word.number
-        if number is None and word.means("a", "past") and after.means(*_SECONDS):  # "an hour", "last week"
+        if number is None and word.means("a", "past", "next") and after.means(*_SECONDS):  # "an hour", "last week"
             number = 1.0
             self._gist.cues |= word.concepts
         if number is None:
@@ -197,6 +200,8 @@ class _Reader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
+        elif after.means("no_hardware"):  # "30 students", "300 steps"
+            return
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
         else:
@@ -208,7 +213,7 @@ class _Reader:
             self._gist.cues.add("past")
             return
         self._seconds += seconds
-        if self._at(place - 1).means("from_now"):
+        if self._at(place - 1).means("from_now") and not self._at(place).means("past", "next"):
             self._gist.cues.add("later")
 
     def _counts_nodes(self, place: int) -> bool:
@@ -222,7 +227,7 @@ class _Reader:
             following += 1
         if self._at(following).means("times"):
             return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
-        sizes_a_node = self._at(place - 1).means("a") or self._at(place - 1).number is not None
+        sizes_a_node = self._at(place - 1).means("a", "whole") or self._at(place - 1).number is not None
         is_of_a_model = "model" in self._at(following).names and not sizes_a_node
         node = self._at(following + 1) if is_of_a_model else self._at(following)
         return node.means("node")
@@ -255,11 +260,7 @@ class _Reader:
         elif not counts_gpus and (self._at(place - 1).means("at") or after.means("time_of_day")):
             self._gist.cues.add("later")
         else:
-            count = number + 1 if self._at(place - 1).means("above") else number
-            if counts_gpus:
-                self._gist.add("gpus", count)
-            else:
-                self._bare_counts.append(count)
+            self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)
 
     def _name(self, place: int, word: Word) -> bool:
         if word.names and (not word.concepts or "cluster" in word.names):

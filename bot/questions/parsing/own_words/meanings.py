@@ -74,7 +74,9 @@ def reading_of(meaning: Meaning, gist: Gist, context: Context) -> Reading:
     places = {"cluster", *_SLOT.findall(meaning.command)}
     left_out = (slots.keys() - places - gist.in_passing) | (gist.cues & _CHANGE_A_QUESTION)
     if gist.unknown_names and gist.unknown_names not in slots.values():
-        left_out.add("name" if any(map(LIKE_A_NAME.search, gist.unknown_names)) else "word")
+        could_narrow_it = bool(places & {"user", "ns"}) and slots.keys().isdisjoint(("user", "ns", "node"))
+        if could_narrow_it or any(map(LIKE_A_NAME.search, gist.unknown_names)):
+            left_out.add("a name")
     return Reading(list(filled_in(meaning.command, slots, context)), left_out <= set(meaning.overlooks))
 
 

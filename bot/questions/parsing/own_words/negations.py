@@ -29,17 +29,13 @@ def with_negations_settled(words: Sequence[Word]) -> list[Word]:
     for place, word in enumerate(settled):
         if word.means("not", "stop", "kill"):
             clause = itertools.takewhile(lambda word: not word.means("pause", "when", "if"), settled[place + 1 :])
-            turned = _turned(word, list(clause), settled[:place])
+            turned = _turned(word, list(clause))
             settled[place : place + len(turned)] = turned
     return settled
 
 
-def _turned(first: Word, following: list[Word], before: list[Word]) -> list[Word]:
+def _turned(first: Word, following: list[Word]) -> list[Word]:
     """The same words, or as many of the first of them as change."""
-    is_awaited = any(word.means("when", "if") for word in before) and any(word.means("notify") for word in before)
-    if is_awaited and first.means("stop") and not any(word.means("pause") for word in before[-_REACH:]):
-        return [_meaning(first, {"end"})]  # "tell me when it stops"
-
     turns = _ABOUT_NOTICES if first.means("not") else ("notify", "tell", "dm", "mute")
     for place, word in enumerate(following[:_REACH_TO_NOTICES]):
         if concept := next((concept for concept in turns if word.means(concept)), None):
@@ -49,6 +45,8 @@ def _turned(first: Word, following: list[Word], before: list[Word]) -> list[Word
 
     for place, word in enumerate(following[:_REACH]):
         between = following[:place]
+        if "job" in word.names and len(word.names) == 1:
+            break
         if word.names or word.means(*_NARROWING):
             return _without(first, between, word, following[place + 1 :])
         if opposites := {new for old in word.concepts for new in _OPPOSITES.get(old, ())}:
@@ -68,7 +66,8 @@ def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word])
     if "model" not in thing.names:
         return [_meaning(negation, {"unsayable"})]
     is_unneeded = any(word.means("get") for word in (negation, *between))
-    return [_meaning(negation, {"filler"}), *between, _meaning(thing, {"gpu"} if is_unneeded else {"gpu", "other_model"})]
+    in_its_place = {"gpu", "other_model", "else"} if is_unneeded else {"gpu", "other_model"}
+    return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
 
 
 def _meaning(word: Word, concepts: set[str]) -> Word:

@@ -30,7 +30,7 @@ def tokens_in(text: str) -> list[str]:
     plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)(?![^\[]*\])", "", unicodedata.normalize("NFC", plain))  # 1,024
     plain = re.sub(r"(?<=\d) (?=[ap]m\b)", "", plain)
-    plain = re.sub(r"\.(\s|$)", " , ", plain)
+    plain = re.sub(r"\.(\s|$)| --? |[\U0001f300-\U0001faff]", " , ", plain)  # a dash or an emoji ends a clause too
     return [PAUSE if token in ",;.?!。" else token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
 
 

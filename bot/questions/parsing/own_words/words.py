@@ -26,7 +26,7 @@ _COMPOUNDS = (
 )
 _ALL_ONE_WORD = re.compile(r"[a-z].*-\d+")  # a name such as train-99
 _TIME_OF_DAY = re.compile(r"[\d:.]+[ap]m|\d+:\d\d")
-_ABOUT_THE_WORK = re.compile(r"(.*[-x])?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
+_ABOUT_THE_WORK = re.compile(r"(\dx)?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
 _MOST_TYPOS_MENDED = 5  # each is held against every name
 
 
