@@ -22,7 +22,7 @@ _WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
 _LEVELS = ("block", "rack", "zone", "nvlink")
 SAY_LITTLE = {
     *("filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"),
-    *("at", "purpose", "time_of_day", "at_the_latest", "unable", "else", "no_hardware"),
+    *("at", "purpose", "time_of_day", "at_the_latest", "unable", "else", "no_hardware", "none", "run_on"),
 }
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")

@@ -21,6 +21,7 @@ _ABOUT_NOTICES = {
 _OPPOSITES = {"use": {"unused"}, "unused": {"use"}, "working": {"broken"}, "start": {"wait"}, "why": {"filler"}}
 _REACH = 4  # words
 _REACH_TO_NOTICES = 6  # as in "I don't want you to keep pinging me"
+_ENDS_ITS_REACH = ("pause", "when", "if", "also")
 _NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
 
 
@@ -28,7 +29,7 @@ def with_negations_settled(words: Sequence[Word]) -> list[Word]:
     settled = list(words)
     for place, word in enumerate(settled):
         if word.means("not", "stop", "kill"):
-            clause = itertools.takewhile(lambda word: not word.means("pause", "when", "if"), settled[place + 1 :])
+            clause = itertools.takewhile(lambda other: not other.means(*_ENDS_ITS_REACH), settled[place + 1 :])
             turned = _turned(word, list(clause))
             settled[place : place + len(turned)] = turned
     return settled
@@ -49,10 +50,11 @@ def _turned(first: Word, following: list[Word]) -> list[Word]:
             break
         if word.names or word.means(*_NARROWING):
             return _without(first, between, word, following[place + 1 :])
+        is_before_a_model = any("model" in other.names for other in following[place:_REACH])
+        if word.means("run_on") and is_before_a_model:  # "it can't use T4s"
+            continue
         if opposites := {new for old in word.concepts for new in _OPPOSITES.get(old, ())}:
-            is_of_a_name = any(other.names.keys() & {"node", "model"} for other in following[place:_REACH])
-            if not is_of_a_name or not any(other.means("get", "can") for other in (first, *between)):
-                return [_meaning(first, {"filler"}), *between, _meaning(word, opposites)]
+            return [_meaning(first, {"filler"}), *between, _meaning(word, opposites)]
         if word.means("free") and not between:
             return [_meaning(first, {"unsayable"})]
     return []
@@ -60,14 +62,23 @@ def _turned(first: Word, following: list[Word]) -> list[Word]:
 
 def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word]) -> list[Word]:
     """A model that isn't wanted is left out of the request. No command can leave out anything else."""
-    is_only_a_doubt = not negation.means("except") and any(word.means("free") for word in (*between, *rest))
-    if is_only_a_doubt or negation.means("unable") and "node" not in thing.names:  # "no h100s free?"
+    if _finds_none(negation, between, rest):
         return []
     if "model" not in thing.names:
         return [_meaning(negation, {"unsayable"})]
-    is_unneeded = any(word.means("get") for word in (negation, *between))
+    is_unneeded = any(word.means("get") and not word.means("run_on") for word in (negation, *between))
     in_its_place = {"gpu", "other_model", "else"} if is_unneeded else {"gpu", "other_model"}
     return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
+
+
+def _finds_none(negation: Word, between: list[Word], rest: list[Word]) -> bool:
+    """Both "no H100s free?" and "why can't I get 8 H100s?" still ask for H100s."""
+    if any(word.means("run_on") for word in between):
+        return False
+    if negation.means("unable"):
+        return negation.means("none") or any(word.means("get", "any", "free") for word in between)
+    is_about_free_ones = any(word.means("free") for word in (*between, *rest))
+    return negation.means("none") and is_about_free_ones
 
 
 def _meaning(word: Word, concepts: set[str]) -> Word:
