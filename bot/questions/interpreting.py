@@ -43,14 +43,14 @@ def interpret(text: str, refusal: InputError, context: Context, earlier: Query |
 
 
 def meaning_of(text: str, context: Context, grammar_only: bool = False) -> Query:
-    """The canonical command for a text. Of two close readings, it takes the likelier. It changes nothing."""
+    """The canonical command for a text. There is none where the bot would ask back. It changes nothing."""
     exact = exact_query(text, context)
     if grammar_only:
         return exact or parse(text)
     if exact and _would_be_answered(parse(text), context):
         return exact
     understanding = understand(text[:MAX_LENGTH], context)
-    if understanding.one_is_meant:
+    if understanding.certainty is Certainty.SURE:
         return understanding.readings[0]
     if exact and not context.clusters:  # nothing can tell us that its names are wrong
         return exact

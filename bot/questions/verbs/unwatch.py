@@ -43,11 +43,17 @@ def _is_meant(watch: Watch, query: Query) -> bool:
     return means_the_same(query_of(watch), described.but(cluster=watch.cluster))
 
 
+def _canonical(query: Query, context: Context) -> Query:
+    names_its_kind = len(query.words) > 1 and query.words[0].lower() in ("node", "job")
+    words = query.words[1:] if names_its_kind else query.words
+    return plainly(query.but(words=() if query.has_word("all") else words), context)
+
+
 QUESTION = Question(
     verb="unwatch",
     answer=answer,
     takes="text",
-    canonical=lambda query, context: plainly(query.but(words=()) if query.has_word("all") else query, context),
+    canonical=_canonical,
     examples={"unwatch": mark("stop your watches")},
     reads=(),
     kind="changes state",
