@@ -80,4 +80,4 @@ async def test_a_file_that_cannot_be_looked_up_is_not_ignored(slack, reply_to, e
 async def test_a_screenshot_from_a_shared_channel_leaves_the_question_as_it_is(slack, reply_to):
     picture = slack.attachment("screen.png", b"")
     picture["mimetype"] = "image/png"
-    assert "1 GPU fits" in await reply_to(only_the_id(picture)) and not slack.private
+    assert "15 of 36 GPUs are free" in await reply_to(only_the_id(picture)) and not slack.private

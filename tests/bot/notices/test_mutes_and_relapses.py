@@ -32,7 +32,7 @@ async def test_a_node_that_keeps_failing_is_one_incident_that_says_so(slack, tim
             cluster.put(state)
             await bot.run(seconds)
     (parent,) = slack.parents()
-    assert parent["text"].startswith("🔴") and "It keeps failing" in text_of(parent)
+    assert parent["text"].startswith("🔴") and "wrk-1 keeps failing" in text_of(parent)
     assert len(slack.thread(parent)) <= 2 and len(slack.direct("U7")) == 1
 
     await bot.run(HOUR, every=60)

@@ -205,7 +205,7 @@ class TestManifests:
             item("ClusterQueue", "cq", spec={"resourceGroups": flavors}),
             item("LocalQueue", "lq", "a", spec={"clusterQueue": "cq"}),
         ]
-        out = self.judge(ask, job(), items=items, words="free").out
+        out = self.judge(ask, job(), items=items, words="free -v").out
         assert "room for 2 of its 3 pods" in out and "Its quota counts memory limit" in out
         queued = job(labels={"kueue.x-k8s.io/queue-name": "lq"})
         assert "2 GPUs over quota" in self.judge(ask, queued, items=items, words="free ns=a").out

@@ -117,7 +117,8 @@ def test_planned_and_completing_nodes_are_not_offered(slurm):
     reply = {"nodes": [node("g", state=["IDLE", "PLANNED"])], "jobs": [planned]}
     verdicts = [slurm(f"free 3 {words} -o json", **reply).json["verdict"] for words in ("time=12h", "time=7h", "")]
     assert verdicts == ["waits", "fits", "waits"]
-    assert "if it asks for 7 h 45 min or less" in slurm("free 3 time=12h", **reply).out
+    said = slurm("free 3 time=12h", **reply).out
+    assert "start now with a time limit of 7 h" in said and "any moment" not in said
     assert slurm("free -o json", nodes=[node("g", state=["IDLE", "COMPLETING"])]).json["verdict"] == "waits"
 
 

@@ -112,7 +112,7 @@ async def test_gpus_that_idle_lists_are_idle_in_job_and_me_though_no_label_says_
     bot, _ = await timeline(config=OTTER, upstream=cluster)
     assert [it["name"] for it in (await json_of(bot, "idle user=otter"))["idle"]] == ["train"]
     assert [it["activity"] for it in (await json_of(bot, "job train"))["members"]] == ["idle"]
-    assert "a/train (idle for 3 h)" in await said(bot, "me")
+    assert "a/train on n: idle for 3 h" in await said(bot, "me")
 
 
 FULL = [node("n"), pod("b/big", "n", 8)]
@@ -229,7 +229,7 @@ async def test_demand_counts_or_names_every_job_in_the_queue(timeline):
     cluster.slurm = cluster.slurm | {"jobs": [*jobs, waits(6, 4, 1)]}  # which the history has yet to see
     bot.restart()
     assert [it["id"] for it in (await json_of(bot, "queue"))["jobs"]] == ["2", "3", "5", "4", "6"]
-    answer = await said(bot, "demand")
+    answer = await said(bot, "demand -v")
     assert "no node could ever take such a job: lab/job-2 (9 h" in answer
     assert "waiting for another job: lab/job-3 (8 h" in answer
     (model,) = (await json_of(bot, "demand"))["models"]

@@ -1,0 +1,85 @@
+"""Give each "not" and each "stop" to the word that it turns round, so that nothing is read as its opposite."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bot.questions.parsing.own_words.words import Word
+
+# What each concept becomes. In meanings.toml, whatever would do the opposite refuses the new concept.
+_ABOUT_NOTICES = {
+    "notify": {"no_news"},
+    "tell": {"no_news"},
+    "dm": {"no_news", "dm"},
+    "on": {"no_change"},
+    "mute": {"unmute"},
+    "unmute": {"no_change"},
+    "unwatch": {"no_change"},
+    "stop": {"no_change"},
+    "kill": {"no_change"},
+}
+_OPPOSITES = {"use": {"unused"}, "unused": {"use"}, "working": {"broken"}, "start": {"wait"}, "why": {"filler"}}
+_REACH = 4  # words
+_REACH_TO_NOTICES = 6  # as in "I don't want you to keep pinging me"
+_ENDS_ITS_REACH = ("pause", "when", "if", "also")
+_NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
+
+
+def with_negations_settled(words: Sequence[Word]) -> list[Word]:
+    settled = list(words)
+    for place, word in enumerate(settled):
+        if word.means("not", "stop", "kill"):
+            clause = itertools.takewhile(lambda other: not other.means(*_ENDS_ITS_REACH), settled[place + 1 :])
+            turned = _turned(word, list(clause))
+            settled[place : place + len(turned)] = turned
+    return settled
+
+
+def _turned(first: Word, following: list[Word]) -> list[Word]:
+    """The same words, or as many of the first of them as change."""
+    turns = _ABOUT_NOTICES if first.means("not") else ("notify", "tell", "dm", "mute")
+    for place, word in enumerate(following[:_REACH_TO_NOTICES]):
+        if concept := next((concept for concept in turns if word.means(concept)), None):
+            return [_meaning(first, {"filler"}), *following[:place], _meaning(word, _ABOUT_NOTICES[concept])]
+    if not first.means("not"):
+        return []
+
+    for place, word in enumerate(following[:_REACH]):
+        between = following[:place]
+        if "job" in word.names and len(word.names) == 1:
+            break
+        if word.names or word.means(*_NARROWING):
+            return _without(first, between, word, following[place + 1 :])
+        is_before_a_model = any("model" in other.names for other in following[place:_REACH])
+        if word.means("run_on") and is_before_a_model:  # "it can't use T4s"
+            continue
+        if opposites := {new for old in word.concepts for new in _OPPOSITES.get(old, ())}:
+            return [_meaning(first, {"filler"}), *between, _meaning(word, opposites)]
+        if word.means("free") and not between:
+            return [_meaning(first, {"unsayable"})]
+    return []
+
+
+def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word]) -> list[Word]:
+    """A model that isn't wanted is left out of the request. No command can leave out anything else."""
+    if _finds_none(negation, between, rest):
+        return []
+    if "model" not in thing.names:
+        return [_meaning(negation, {"unsayable"})]
+    is_unneeded = any(word.means("get") and not word.means("run_on") for word in (negation, *between))
+    in_its_place = {"gpu", "other_model", "else"} if is_unneeded else {"gpu", "other_model"}
+    return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
+
+
+def _finds_none(negation: Word, between: list[Word], rest: list[Word]) -> bool:
+    """Both "no H100s free?" and "why can't I get 8 H100s?" still ask for H100s."""
+    if any(word.means("run_on") for word in between):
+        return False
+    if negation.means("unable"):
+        return negation.means("none") or any(word.means("get", "any", "free") for word in between)
+    is_about_free_ones = any(word.means("free") for word in (*between, *rest))
+    return negation.means("none") and is_about_free_ones
+
+
+def _meaning(word: Word, concepts: set[str]) -> Word:
+    return replace(word, concepts=frozenset(concepts), names={})
