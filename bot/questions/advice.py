@@ -15,7 +15,7 @@ from bot.errors import InputError
 from bot.forecast import Forecast, Outlook, starting_now, starting_sooner
 from bot.languages import tr
 from bot.model import Job, Unjudged
-from bot.model.reasons import Reason, SetAside
+from bot.model.reasons import Reason, RunsIntoReservation, SetAside
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.forecast_rows import ForecastRow, forecast_row
@@ -232,7 +232,13 @@ def forecast_for(context: Context, judged: Judged) -> Forecast | None:
     if job.wait:
         return context.forecast_of_waiting(cluster, job)
     is_behind_others = Unjudged("planned") in judgement.causes  # which playing the queue forward settles
-    return context.forecast_of_new(cluster, job) if judgement.verdict == "waits" or is_behind_others else None
+    if judgement.verdict != "waits" and not is_behind_others:
+        return None
+    forecast = context.forecast_of_new(cluster, job)
+    is_booked_out = any(isinstance(cause, RunsIntoReservation) for cause in judgement.causes)
+    if is_booked_out and forecast.likely and forecast.likely <= context.now:
+        return Forecast("none")  # for a job that the timeline doesn't play, such as one without GPUs
+    return forecast
 
 
 def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[tuple[str, Reason]]:
