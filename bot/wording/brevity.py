@@ -1,7 +1,8 @@
 """Keep an answer short enough for a phone, whatever its reasons and names come to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from bot.wording.document import Code, Document, Line, Moment, Note, Part, Text, spans
 
@@ -9,28 +10,33 @@ _MOST_WORDS = 60  # before the table or the buttons
 _MOST_LINES = 3  # after the first
 _LONGEST_TIME = "Tue 29 Dec 21:00"
 
+Extra = TypeVar("Extra", bound=Line | list[Part])  # a line, or parts that stay together
+
+
+def cut_to_length(
+    headline: Text, extras: Iterable[Extra], said: Sequence[Part] = ()
+) -> tuple[list[Extra], list[Extra]]:
+    """The extras that have room after the headline and what is `said`, and the rest. Give the weightiest first."""
+    first: list[Extra] = []
+    rest: list[Extra] = []
+    for extra in extras:
+        has_room = _fits(headline, [*said, *_parts_of([*first, extra])])
+        (first if has_room else rest).append(extra)
+    return first, rest
+
 
 def with_what_fits(document: Document, *extras: Iterable[Part]) -> Document:
     """Adds each extra whole, before the tables or else under Details. Where room is short, the last have it first."""
     said = [part for part in document.body if isinstance(part, Line | Note)]
     tables = [part for part in document.body if not isinstance(part, Line | Note)]
-    shown: list[Part] = []
-    moved: list[Part] = []
-    for extra in map(list, reversed(extras)):
-        if _fits(document.headline, [*said, *extra, *shown]):
-            shown = extra + shown
-        else:
-            moved = extra + moved
-    return replace(document, parts=[*said, *shown, *tables], details=[*moved, *document.details])
+    shown, moved = cut_to_length(document.headline, [list(extra) for extra in reversed(extras)], said)
+    parts = [*said, *_parts_of(reversed(shown)), *tables]
+    return replace(document, parts=parts, details=[*_parts_of(reversed(moved)), *document.details])
 
 
-def cut_to_length(headline: Text, lines: Sequence[Line]) -> tuple[list[Line], list[Line]]:
-    """The lines that there is room for after the headline, and the rest. Give the weightiest first."""
-    first: list[Line] = []
-    rest: list[Line] = []
-    for line in lines:
-        (first if _fits(headline, [*first, line]) else rest).append(line)
-    return first, rest
+def _parts_of(extras: Iterable[Line | list[Part]]) -> Iterator[Part]:
+    for extra in extras:
+        yield from extra if isinstance(extra, list) else [extra]
 
 
 def _fits(headline: Text, parts: Sequence[Part]) -> bool:
