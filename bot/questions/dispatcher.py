@@ -220,7 +220,7 @@ class Dispatcher:
         asker = context.asker
         in_slack = asker.member is not None
         key = (
-            query.but(page=1, in_detail=False),
+            query.but(page=1),
             languages.current().code,
             (asker.member, context.preferences) if question.personal else None,
             in_slack,

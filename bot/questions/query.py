@@ -32,6 +32,11 @@ class Query(Struct, frozen=True):
     def subject(self) -> str:
         return " ".join([*self.words, *(f"{name}={value}" for name, value in self.options)])
 
+    @property
+    def is_about_a_file(self) -> bool:
+        """Then its words don't say it all, and it can't be asked again: we keep no file."""
+        return self.job is not None and self.job.written_for is not None
+
     def __str__(self) -> str:
         """The command that asks this again, which is all that a button needs to carry."""
         parts = [self.verb, self.subject]

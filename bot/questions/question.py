@@ -48,6 +48,10 @@ class Result(ABC):
     def document(self, context: Context) -> Document:
         """Lays it out for Slack and the terminal."""
 
+    def asked_again(self, query: Query) -> Query:
+        """The command that gives this answer again, for Details, Refresh and Share."""
+        return query
+
     def plain(self) -> list[str] | None:
         """The lines of `-o plain`, where scripts have a format of their own."""
         return None

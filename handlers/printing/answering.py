@@ -28,6 +28,7 @@ async def printout_for(request: Request, answer: Answer, read_names: ReadNames) 
 
 
 async def _about_a_file(request: Request, answer: Answer, read_names: ReadNames) -> Printout:
+    """The words beside it, as a command or else as someone's own."""
     notes: list[str] = []
     try:
         reply = await answer(parse(request.q))

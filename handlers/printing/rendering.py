@@ -23,7 +23,6 @@ def with_options(query: Query, request: Request) -> Query:
         raise InputError(tr("-o csv goes with report."))
     if request.all:
         query = query.but(in_detail=True)
-        query = query if query.job else question.read_words(query)
     if request.namespace and "ns" in question.options and not query.option("ns"):
         query = question.read_words(query.but(options=(*query.options, ("ns", request.namespace))))
     return query

@@ -98,6 +98,7 @@ class Answerer:
             self._answered(verb, time.perf_counter() - started)
 
     async def laid_out(self, reply: Reply, surface: Surface, *notes: Text, asked_in: str | None = None) -> Json:
+        """Its buttons keep to the language `asked_in`. Those of a post keep to the post's own, whoever clicks."""
         if surface in ("public", "card", "drill-down") and reply.language != self._config.language:
             asked_in = reply.language
         slash = self._config.slack.command
@@ -170,15 +171,25 @@ class Answerer:
         as_asked = await self._in_the_language_of(text, origin, context)
         if as_asked.language != origin.language:  # start again, since the grammar's refusal is in the other language
             return await self._understand_and_ask(text, as_asked, visibility)
-        earlier = None if origin.is_a_click or len(text) > MAX_LENGTH else await self.earlier.above(origin)
-        hidden = self.earlier.hidden_from_onlookers(origin) if origin.has_onlookers and not origin.is_a_click else None
-        if hidden is not None and await self._in_turn(origin, partial(_follows, text, hidden, context)):
+        may_follow = not origin.is_a_click and len(text) <= MAX_LENGTH
+        earlier = await self.earlier.above(origin) if may_follow else None
+        if may_follow and origin.has_onlookers and await self._follows_a_private_question(text, origin):
             return None
         guess = await self._in_turn(origin, partial(interpret, text, refusal, context, earlier))
         try:
             return await self._ask(guess, origin, visibility) if _suits(guess, visibility) else None
         except InputError as error:
             raise await self._in_turn(origin, partial(with_help, error, guess, context)) from None
+
+    async def _follows_a_private_question(self, text: str, origin: Origin) -> bool:
+        hidden = self.earlier.hidden_from_onlookers(origin)
+        if hidden is None:
+            return False
+        context = await self._names_known_at(replace(origin, has_onlookers=False))  # it may name what only they see
+        try:
+            return await self._in_turn(origin, partial(follow_up, text, hidden, context)) is not None
+        except InputError:  # which may quote that question
+            return True
 
     async def _names_known_at(self, origin: Origin) -> Context:
         asker = await self._people.asker(origin.member, origin.channel, origin.has_onlookers)
@@ -212,13 +223,6 @@ class Answerer:
         buttons = [Action(tr("Help"), it) if it == "help" else command_button(it) for it in error.commands or ["help"]]
         message = blocks.render(Document(str(error), actions=buttons), self._config.slack.command)
         return SlackMessage(with_language(message, origin.asked_in))
-
-
-def _follows(text: str, earlier: Query, context: Context) -> bool:
-    try:
-        return follow_up(text[:MAX_LENGTH], earlier, context) is not None
-    except InputError:  # which may quote that question
-        return True
 
 
 def _suits(query: Query, visibility: Visibility) -> bool:

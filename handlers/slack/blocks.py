@@ -42,11 +42,10 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
     document = reply.document
     if surface == "card":
         document = Document(document.headline, tone=document.tone)
-    is_of_a_file = reply.query.job is not None and reply.query.job.written_for is not None  # which we don't keep
-    if is_of_a_file:
+    if reply.query.is_about_a_file:  # no button could bring its details
         document = document.in_detail()
     # A page button asks again, and a change must not be made twice.
-    can_page = surface != "home" and not reply.result.changes() and not is_of_a_file
+    can_page = surface != "home" and not reply.result.changes() and not reply.query.is_about_a_file
     pages = _pages(document) if can_page else 1
     page = min(reply.query.page, pages)
 
@@ -58,7 +57,7 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
     provenance = reply.provenance(stays=surface != "private")
     position = tr("page {page} of {pages}", page=page, pages=pages)
     footer = [position, " · " if provenance else "", provenance] if pages > 1 else provenance
-    controls = [] if is_of_a_file else _controls(reply, surface, page, pages)
+    controls = [] if reply.query.is_about_a_file else _controls(reply, surface, page, pages)
     if surface == "drill-down":
         under_its_card = render(replace(document, headline=""), slash, page, controls, [*notes, footer], pages > 1)
         return under_its_card | {"text": tr("Details")}
@@ -66,13 +65,15 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
 
 
 def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tuple[Mode, Action]]:
+    query = reply.result.asked_again(reply.query)
+
     def asking_again(label: str, page: int) -> Action:
-        return Action(label, str(reply.query.but(page=page)))
+        return Action(label, str(query.but(page=page)))
 
     controls: list[tuple[Mode, Action]] = []
     if surface != "card" and reply.cached.document.has_details:
-        label = tr_as("button", "Less") if reply.query.in_detail else tr("Details")
-        controls.append(("replace", Action(label, str(reply.query.but(in_detail=not reply.query.in_detail, page=1)))))
+        label = tr_as("button", "Less") if query.in_detail else tr("Details")
+        controls.append(("replace", Action(label, str(query.but(in_detail=not query.in_detail, page=1)))))
     if page > 1:
         controls.append(("replace", asking_again("‹ " + tr_as("button", "Previous"), page - 1)))
     if page < pages:

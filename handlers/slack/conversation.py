@@ -12,6 +12,7 @@ from cachetools import TTLCache
 from bot.languages import speaking, tr
 from bot.model.units import MINUTE
 from bot.notices.delivery import NotSent, Unclear
+from bot.questions.parsing.grammar import question_named_in
 from bot.questions.reply import Reply
 from bot.wording.document import Chart, Mention, Text, Typed, tr_spans
 from handlers.slack import blocks
@@ -77,11 +78,12 @@ class Conversation:
 
     async def at_home(self, text: str, origin: Origin) -> None:
         """The tab has no room for answers, so they come as direct messages; changes show on the tab."""
-        if text != "home":
+        is_the_tab = question_named_in(text) == "home"  # as its Refresh, Details and Less are
+        if not is_the_tab:
             response = await self._answerer.answer(text, origin)
             if not (response.reply and response.reply.question.slack_only):
                 await whisper(self._slack, response.message, origin)
-        home = await self._answerer.answer("home", origin, Visibility.HOME)
+        home = await self._answerer.answer(text if is_the_tab else "home", origin, Visibility.HOME)
         view = {"type": "home", "blocks": home.message["blocks"]}
         await self._slack.call(self._slack.client.views_publish(user_id=origin.member, view=view))
 
@@ -139,7 +141,7 @@ class Conversation:
             why_not = tr("I can't post here, so only you see this. Invite me to this channel with /invite.")
         else:
             why_not = tr("I couldn't post this ({reason}), so only you see it.", reason=reason)
-        return await self._answerer.laid_out(reply, "private", why_not)
+        return await self._answerer.laid_out(reply, "private", why_not, asked_in=reply.language)
 
     def _send_chart_privately(self, response: SlackMessage, origin: Origin) -> None:
         """A private message can't carry a file, so the chart comes as a direct message."""

@@ -37,7 +37,7 @@ def _seen_by_all(origin: Origin) -> list[str]:
 
 
 def _to_follow(query: Query) -> str | None:
-    if query.job is not None and query.job.written_for is not None:
+    if query.is_about_a_file:
         return ABOUT_A_FILE  # or a follow-up would change the question before it
     can_be_taken_back = query.verb in ("watch", "mute") and query.words
     return str(query) if can_be_taken_back or not questions()[query.verb].slack_only else None

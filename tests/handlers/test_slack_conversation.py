@@ -5,11 +5,21 @@ import json
 import pytest
 
 from tests.support.block_kit import labels_of, text_of
+from tests.support.bots import Upstream
 from tests.support.machine import eventually
-from tests.support.objects import pod
+from tests.support.objects import node, pod, quota, small_cluster
 
 FILE = f"```{json.dumps(pod('a/mine', None, 2))}```"
 NO = "free 8 h100 nodes=2"
+OPEN_AND_VAULT = """
+[[clusters]]
+name = "open"
+kind = "kubernetes"
+[[clusters]]
+name = "vault"
+kind = "kubernetes"
+members = ["U1"]
+"""
 
 
 class Person:
@@ -23,6 +33,11 @@ class Person:
 
     async def clicks(self, message, label):
         return await self._answer_after(self.slack.click(message, label))
+
+    async def changes(self, message, label):
+        before = text_of(message)
+        await self.slack.click(message, label)
+        await eventually(lambda: text_of(message) != before)
 
     async def _send(self, text, more):
         if self.route == "slash":
@@ -171,3 +186,53 @@ async def test_one_s_own_setting_rules_private_answers(person):
     assert "Actualizar" in labels_of(await person.says("¿quién usa wrk-3?"))
     await person.says("language en")
     assert "Refresh" in labels_of(await person.says("¿quién usa wrk-3?"))
+
+
+async def test_less_takes_back_the_empty_nodes_that_details_added(slack, start):
+    await start("", Upstream([*small_cluster(), node("spare")]))
+    person = Person(slack, "thread")
+    answer = await person.says("busy")
+    await person.changes(answer, "Details")
+    assert "spare" in text_of(answer)
+    await person.changes(answer, "Less")
+    assert "spare" not in text_of(answer)
+
+
+@pytest.mark.parametrize("label", ["Details", "Refresh"])
+async def test_a_count_stays_a_count_when_it_is_asked_again(slack, start, label):
+    await start("", Upstream([node("a"), node("b", cpu=8), pod("x/y", "b", 1, cpu=8)]))
+    person = Person(slack, "thread")
+    answer = await person.says("how many h100s are free?")
+    count = answer["text"]
+    await person.changes(answer, label)
+    assert "are free" in count and answer["text"] == count
+
+
+async def test_details_and_less_work_on_the_home_tab(slack, start):
+    cluster = Upstream([*small_cluster(), quota("vision", {"requests.nvidia.com/gpu": 8})])
+    await start('[people]\notter = "U1"\n[teams]\nvision = ["U1"]', cluster)
+    await slack.open_home()
+    home = await eventually(lambda: slack.homes.get("U1"))
+    await slack.click(home, "Details")
+    await eventually(lambda: "Less" in labels_of(slack.homes["U1"]))
+    await slack.click(slack.homes["U1"], "Less")
+    await eventually(lambda: "Details" in labels_of(slack.homes["U1"]))
+
+
+async def test_details_keep_the_language_of_an_answer_that_could_not_be_posted(slack, person):
+    slack.errors["chat.postMessage"] = "restricted_action"
+    answer = await person.says("¿quién usa wrk-3?")
+    assert answer in slack.private
+    await person.changes(answer, "Detalles")
+    assert "Actualizar" in labels_of(answer)
+
+
+async def test_a_follow_up_about_a_restricted_cluster_stays_private(slack, start):
+    await start(OPEN_AND_VAULT, Upstream([node("a")]), Upstream([node("hidden-1")]))
+    person = Person(slack, "channel")
+    await person.says("free 1")
+    for question, follow_up in [("free 2 cluster=vault", "2 more"), ("busy hidden-1", "details")]:
+        assert await person.says(question) in slack.private
+        answer = await person.says(follow_up)
+        assert answer in slack.private and "hidden-1" in text_of(answer), follow_up
+    assert "hidden-1" not in str([it for it in slack.messages if it["user"] != "U1"])

@@ -94,7 +94,7 @@ def answer(query: Query, context: Context) -> Busy:
     model_words = names if _is_a_model(names, context) else [name for name in names if _is_a_model([name], context)]
     names = [name for name in names if name not in model_words]
     narrowing = narrowing_of(query, context, model_words)
-    with_empty_ones = bool(names) or query.has_word("all")
+    with_empty_ones = bool(names) or query.has_word("all") or query.in_detail
     nodes = nodes_meant(context, *names) if names else list(context.nodes)
     if not narrowing:
         return Busy([found for found in nodes if with_empty_ones or found.node.in_use], narrowing)
@@ -117,10 +117,7 @@ def _is_a_model(words: list[str], context: Context) -> bool:
 
 
 def _flags_as_words(query: Query) -> Query:
-    words = ["all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words]
-    if query.in_detail and "all" not in words:
-        words.append("all")
-    return query.but(words=tuple(words))
+    return query.but(words=tuple("all" if word.lower() in ("-v", "--v", "--all") else word for word in query.words))
 
 
 def _named_nodes(query: Query) -> list[str]:

@@ -145,6 +145,10 @@ class Free(Advised):
         names_no_number = job.gpus == 1 and (query.is_a_guess or not query.has_word("1"))
         return count_free(self.found) if query.verb == "free" and job.shape.is_typed and names_no_number else None
 
+    def asked_again(self, query: Query) -> Query:
+        """A command that names the 1 would get a yes or a no, in place of the count."""
+        return query.but(words=tuple(word for word in query.words if word != "1")) if self.count else query
+
     def document(self, context: Context) -> Document:
         found = self.found
         headline = count_headline(found, self.count) if self.count else verdict_headline(context, found)

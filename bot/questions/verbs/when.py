@@ -153,7 +153,7 @@ class When(Result):
 
 
 def answer(query: Query, context: Context) -> When | why.Why:
-    if query.job and query.job.written_for:
+    if query.is_about_a_file:
         return _about_a_request(query, context)
     if not query.words and not query.options:
         # Translators: after "Try:", when is a command.
