@@ -202,7 +202,8 @@ async def test_less_takes_back_the_empty_nodes_that_details_added(slack, start):
 async def test_a_count_stays_a_count_when_it_is_asked_again(slack, start, label):
     await start("", Upstream([node("a"), node("b", cpu=8), pod("x/y", "b", 1, cpu=8)]))
     person = Person(slack, "thread")
-    answer = await person.says("how many h100s are free?")
+    answer = await person.says("can I get a gpu?")
+    assert "`free 1`" in text_of(answer)
     count = answer["text"]
     await person.changes(answer, label)
     assert "are free" in count and answer["text"] == count
