@@ -75,7 +75,10 @@ class Advice:
             return
         when = start_text(self.forecast, self.now)
         if self.names_cluster:
-            text = tr_spans("It should start on {cluster} {when}.", cluster=self.cluster.name, when=when)
+            cluster = self.cluster.name
+            text = tr_spans("Submitted now, it should start on {cluster} {when}.", cluster=cluster, when=when)
+        elif self.job.wait is None:
+            text = tr_spans("Submitted now, it should start {when}.", when=when)
         else:
             # Translators: {when} is like "now" or "around 16:40".
             text = tr_spans("It should start {when}.", when=when)

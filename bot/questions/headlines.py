@@ -92,8 +92,8 @@ def _yes(context: Context, found: Search) -> str:
     nodes = sum(not it.offer.unjudged for it in found.offers)
     if nodes > 1:
         return tr_n(
-            "{job} fits now on {nodes}. Best: {best}",
-            "{job} fit now on {nodes}. Best: {best}",
+            "{job} fits now on any of {nodes}. Best: {best}",
+            "{job} fit now on any of {nodes}. Best: {best}",
             number,
             job=job,
             nodes=node_count(nodes),

@@ -131,7 +131,8 @@ def really_starting(lab, scripts):
 
 def offered_minutes(document):
     limits = [
-        re.search(r"time limit of (?:(\d+) d ?)?(?:(\d+) h ?)?(?:(\d+) min)?", it["text"]) for it in document["remedies"]
+        re.search(r"time limit of (?:(\d+) d ?)?(?:(\d+) h ?)?(?:(\d+) min)?", it["text"])
+        for it in document["remedies"]
     ]
     for days, hours, minutes in [map(int, found.groups(0)) for found in limits if found]:
         return (24 * days + hours) * 60 + minutes

@@ -177,7 +177,7 @@ def test_every_verdict_matches(kube, gpus):
             ours = {fit["node"] for fit in answer["fits"]}
             under_quota = {fit["node"] for fit in gpus(f"{words} ns=capped -o json").json["fits"]}
             # Whether a container may have several shares is the kubelet's to say, and none runs here.
-            in_doubt = {miss["node"] for miss in answer["near_misses"] if "time-slice" in miss["reasons"][0]}
+            in_doubt = {miss["node"] for miss in answer["near_misses"] if "one shared GPU" in miss["reasons"][0]}
             assert all("shared" in styles[name].resources for name in in_doubt)
             theirs = where_it_binds(kube, probes)
             assert in_doubt <= theirs, f"seed {seed}: {words}"

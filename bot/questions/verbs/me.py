@@ -62,8 +62,8 @@ class Mine(WaitingJobs):
         parts = [
             *ailment_lines(context, self.ailing),
             Line(self._could_start(context)),
-            Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")),
-            self.waiting_table(context, tr("Waiting"), tr("why"), why),
+            Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")).with_brief(0, 3),
+            self.waiting_table(context, tr("Waiting"), tr("job"), why),
             self.unchecked_note(),
             *quota_parts(context, self.quotas, tr("Quota")),
         ]

@@ -53,7 +53,8 @@ class WaitingJobs(Result):
             return [waiting_amount(job), age(job.since, context.now), starts, last_cell(row) + waiting_remark(job)]
 
         columns = [tr("GPUs"), tr_as("column", "waited"), tr_as("column", "starts in"), last_column]
-        return Table(self.queued, cells, columns, title, lambda row: context.why_button(row.cluster, row.job))
+        table = Table(self.queued, cells, columns, title, lambda row: context.why_button(row.cluster, row.job))
+        return table.with_brief(2, 3)
 
     def unchecked_note(self) -> Note | None:
         jobs = jobs_in(row for row in self.queued if not row.explanation.is_checked)

@@ -173,7 +173,7 @@ def test_every_no_carries_the_same_forecast(slurm):
     reply = {"nodes": [node("g", 4)], "jobs": [FULL, waiting(2, 4, 2)]}
     for words in ("why 2", "queue", "me user=otter", "job 2"):
         assert [hours_until(it["by"]) for it in slurm(f"{words} -o json", **reply).json["forecasts"]] == [3], words
-    assert "It should start within about 5 h" in slurm("free 4", **reply).out
+    assert "Submitted now, it should start within about 5 h" in slurm("free 4", **reply).out
 
 
 def test_a_file_is_asked_about_too(slurm):
