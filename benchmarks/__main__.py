@@ -185,7 +185,7 @@ async def with_prometheus(replay: Replayed) -> None:
         await replay.control(rate=100)
 
         async def shows_activity() -> bool:
-            return "90%" in json.dumps(await slack.command("busy gpu-0007"))
+            return "90%" in json.dumps(await slack.command("busy gpu-0007 -v"))
 
         await eventually(shows_activity, 300)
         seconds = await latencies(slack, 1500, 0.04)

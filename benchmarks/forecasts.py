@@ -64,7 +64,7 @@ async def measure(folder: Path) -> None:
         async with serving(os.devnull, config) as (slack, bot):
 
             async def has_a_plan() -> bool:
-                return "past waits" in json.dumps(await slack.command(f"when {_FIRST_WAITING}"))
+                return "earlier jobs" in json.dumps(await slack.command(f"when {_FIRST_WAITING} -v"))
 
             await eventually(has_a_plan, 300)
             questions = {
