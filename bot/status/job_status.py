@@ -46,7 +46,9 @@ class Explanation(NamedTuple):
     def gist(self) -> Hashable:
         """The same for reasons that differ only in their figures."""
         reason = self.reason
-        if isinstance(reason, TooFewFree | TooLittle | SelectorMismatch | NodeClosed):
+        if isinstance(reason, TooFewFree):
+            return TooFewFree, reason.better_nodes_excluded
+        if isinstance(reason, TooLittle | SelectorMismatch | NodeClosed):
             return subject_of(reason)
         if isinstance(reason, OverQuota):
             return reason.quota, reason.resource

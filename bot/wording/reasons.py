@@ -249,6 +249,8 @@ def _of_jobs_and_neighbours(reason: Reason) -> str:
 def in_brief(reason: Reason) -> str:
     """Without figures, so that one phrase serves all the waiting jobs that have such a reason."""
     match reason:
+        case why.TooFewFree(better_nodes_excluded=True):
+            return tr("the nodes that it may use have too few free GPUs")
         case why.TooFewFree() | why.TooFewGpus():
             return tr("no node has enough free GPUs")
         case why.TooLittle():

@@ -155,7 +155,7 @@ def test_own_words_and_a_follow_up(page):
     expect(last_reply(page)).to_contain_text("free 4 h100")
     expect(page.locator("#thread")).to_contain_text("@gpus and with 4?")
     fits(page)
-    for suggestion, answer in (("who is using wrk-3", "train-llm"), ("why is train-42 waiting?", "L40S")):
+    for suggestion, answer in (("who is using wrk-3", "train-llm"), ("why is train-42 waiting?", "too few free")):
         press(page, "Close the thread")
         press(page, suggestion)
         expect(last_reply(page)).to_contain_text(answer)

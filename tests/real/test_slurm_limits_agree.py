@@ -155,7 +155,7 @@ def test_each_hold_says_who_can_release_it(lab, gpus):
     lab.run("scontrol", "hold", by_admin)
     until(lambda: not lab.run("squeue", "-h", "-t", "CG").stdout)
     for job, owner_may in ((requeued, True), (special, True), (by_admin, False)):
-        assert ("use scontrol release" if owner_may else "ask an admin") in why(job)
+        assert ("use scontrol release" if owner_may else "by an admin; ask one") in why(job)
         assert (lab.run("scontrol", "release", job, user="news").returncode == 0) == owner_may
 
 

@@ -93,5 +93,5 @@ def test_through_prometheus(tmp_path, ask):
     reasons = {row["node"]: row["reason"] for row in rows}
     assert reasons.keys() == {host for host, (_, faults) in CASES.items() if faults}
     for host, reason in reasons.items():
-        expected = ["heat" if fault == "too_hot" else f"XID {fault}" for fault in CASES[host][1]]
+        expected = ["too hot" if fault == "too_hot" else f"XID {fault}" for fault in CASES[host][1]]
         assert all(words in reason for words in expected) and reason.count("GPU 0") == len(expected)
