@@ -9,8 +9,9 @@ from scipy import optimize, sparse, special
 
 from bot.questions.parsing.own_words import weights
 from bot.questions.parsing.own_words.meanings import meanings, reading_of
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.understanding import gist_in, possible_meanings
+from bot.questions.parsing.own_words.understanding import possible_meanings
 from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]

@@ -10,8 +10,8 @@ from bot.questions.parsing.grammar import MAX_LENGTH, cleaned, parse, question_n
 from bot.questions.parsing.job_file import OPTIONS_BESIDE_A_FILE
 from bot.questions.parsing.own_words.follow_up_words import is_in_a_vocabulary
 from bot.questions.parsing.own_words.gist import Gist
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.understanding import gist_in
 from bot.questions.query import DETAILS, Query
 
 _ASK_WHEN = {"when", "how_long", "sooner"}

@@ -3,11 +3,10 @@
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model.units import parse_duration, typed_duration
-from bot.questions.parsing.own_words.gist import Gist
-from bot.questions.parsing.own_words.subjects import Slots
+from bot.questions.parsing.own_words.gist import Gist, Slots
 
 ARITHMETIC = {"more", "fewer", "double", "half"}
-NEGATIONS = {"not", "cannot_get", "except", "unsayable"}
+NEGATIONS = {"not", "except", "unsayable"}
 _COUNTED = ("gpus", "nodes", "cpu", "time")
 _SLOT_OF_A_UNIT = {"node": "nodes", "memory": "mem", "ram": "mem", "vram": "vram"}
 

@@ -13,8 +13,8 @@ from bot import languages
 from bot.languages import catalog
 from bot.questions.parsing.grammar import cleaned
 from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.understanding import gist_in
 from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Phrase, tokens_in, vocabulary_of
 
 _SHORTEST_WITH_A_TYPO = 4

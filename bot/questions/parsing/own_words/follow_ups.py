@@ -9,18 +9,17 @@ from bot.questions.context import Context
 from bot.questions.parsing.grammar import cleaned, question_named_in
 from bot.questions.parsing.own_words.changed_slots import ARITHMETIC, NEGATIONS, changed
 from bot.questions.parsing.own_words.follow_up_words import said_in
-from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist, Slots
 from bot.questions.parsing.own_words.meanings import filled_in, meanings
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.subjects import REQUEST, Slots, Subject, subject_of
+from bot.questions.parsing.own_words.subjects import REQUEST, Subject, subject_of
 from bot.questions.parsing.own_words.understanding import Certainty, Understanding, understand
 from bot.questions.query import Query
 
 ABOUT_A_FILE = "free -f"  # stands for a question that came with a job's file, which is not kept
 
 _ALSO_A_COMMAND = re.compile(r"(?i)((when|why|snippet)( not| it| that| please)?|\d{1,2})[?!. ]*")
-# Cues that ask nothing of their own.
-_IDLE = {
+_ASK_NOTHING = {
     *SAY_LITTLE,
     *("also", "it", "this", "if", "same", "each", "total", "whole", "times", "by", "past", "will", "working", "help"),
     *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
@@ -34,7 +33,7 @@ _QUESTIONS = {
     "unwatch": ({"stop", "unwatch", "no_news"}, {"notify", "tell", "when", "wait", "end"}),
     "watch": ({"notify"}, {"tell", "when", "end"}),
     "snippet": ({"snippet", "how_to"}, {"tell", "submit", "hardware", "job", "sbatch", "pod"}),
-    "why": ({"why"}, {"tell", "wait", "not", "cannot_get", "unused"}),
+    "why": ({"why"}, {"tell", "wait", "not", "unused"}),
     "when": ({"when", "how_long", "sooner"}, {"tell", "wait", "how_to"}),
 }
 _COMMANDS = {
@@ -53,7 +52,7 @@ def follow_up(text: str, earlier: Query, context: Context) -> Understanding | No
     """None if the text stands by itself."""
     names = Names(context.clusters, context.asked_clusters)
     moves, gist = said_in(text, names)
-    says_no_more = not (gist.slots or gist.unknown_names or gist.unknown_words) and gist.cues <= _IDLE
+    says_no_more = not (gist.slots or gist.unknown_names or gist.unknown_words) and gist.cues <= _ASK_NOTHING
     if moves == {"thanks"} and says_no_more:
         raise InputError(tr("You're welcome."))
     is_a_command = question_named_in(text) and gist.ordinary_words <= 1 and (gist.unknown_names or gist.slots)
@@ -87,7 +86,7 @@ class _FollowUp:
         return "again" in self.moves or (self.gist.cues >= {"it", "free"} and not self.gist.as_said)
 
     def read(self) -> Understanding | None:
-        cues = self.gist.cues - _IDLE
+        cues = self.gist.cues - _ASK_NOTHING
         if "any_model" in self.moves:
             cues -= NEGATIONS  # "not H100s, anything else"
         if "undo" in self.moves:
@@ -106,7 +105,11 @@ class _FollowUp:
     def with_its_subject_named(self) -> Understanding | None:
         """As "who is using it?" or "mute it for 2 hours", which are read as any other words would be."""
         gist, (kind, slots) = self.gist, self.subject
-        if gist.slots.keys() - {"time"} or gist.unknown_names or not gist.cues - _IDLE - {"not", "stop", "later"}:
+        if (
+            gist.slots.keys() - {"time"}
+            or gist.unknown_names
+            or not gist.cues - _ASK_NOTHING - {"not", "stop", "later"}
+        ):
             return None
         points_back = "it" in gist.cues or len(gist.outline) == 1
         if kind == "request":

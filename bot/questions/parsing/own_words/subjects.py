@@ -7,11 +7,10 @@ from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called
 from bot.questions.parsing.job_command import typed_request
 from bot.questions.parsing.job_words import JOB_OPTIONS
+from bot.questions.parsing.own_words.gist import Slots
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.understanding import gist_in
 from bot.questions.query import Query
-
-Slots = dict[str, list[str]]
 
 REQUEST = " ".join(["{gpus} {model} {vram} {kind} {pack}", *(f"{option}={{{option}}}" for option in JOB_OPTIONS)])
 

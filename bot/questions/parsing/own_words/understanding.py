@@ -3,22 +3,18 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from bot import languages
 from bot.questions.context import Context
-from bot.questions.parsing.grammar import cleaned
-from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist, gist_of
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
 from bot.questions.parsing.own_words.meanings import filled_in, is_possible, meanings, reading_of
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
-from bot.questions.parsing.own_words.words import with_typos_mended, words_in
 from bot.questions.query import Query
 
 _SURE = 0.65  # the chance of the likeliest reading, or of the two likeliest together
 _SURE_OF_A_CHANGE = 0.75
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
-_MOST_WORDS = 80
 _SURELY_FOR_THE_BOT = 3  # words, all of them known
 # In place of what the bot doesn't do, by the slot that says what it was about.
 _INSTEAD_OF_AN_ACTION = {
@@ -49,17 +45,6 @@ class Understanding(NamedTuple):
 def understand(text: str, context: Context) -> Understanding:
     gist = gist_in(text, Names(context.clusters, context.asked_clusters))
     return _weighed(gist, possible_meanings(gist), context)._replace(has_ordinary_words=gist.ordinary_words > 1)
-
-
-def gist_in(text: str, names: Names) -> Gist:
-    """Read the text in whichever language knows most of its words."""
-    tokens = tokens_in(cleaned(text))
-    if len(tokens) > _MOST_WORDS:
-        return Gist(slots={})
-    vocabularies = [vocabulary_of(code) for code in languages.available()]
-    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
-    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
-    return gist_of(with_typos_mended(words, vocabulary, names), names)
 
 
 def possible_meanings(gist: Gist) -> list[str]:

@@ -1,0 +1,97 @@
+"""The gist of a whole message: what it asks, with what its asides add."""
+
+import itertools
+from collections.abc import Sequence
+
+from bot import languages
+from bot.questions.parsing.grammar import cleaned
+from bot.questions.parsing.own_words.asides import asked_and_asides
+from bot.questions.parsing.own_words.clause_reader import ClauseReader
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.names import Names
+from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
+from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, Word, with_typos_mended, words_in
+
+_MOST_WORDS = 80
+_HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
+_ONLY_WHERE_ASKED = {"later", "several", "top_few", "back_then"}  # cues that an aside doesn't put on the question
+_NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  # as in "I have waited 3 hours"
+
+
+def gist_in(text: str, names: Names) -> Gist:
+    """Read the text in whichever language knows most of its words."""
+    tokens = tokens_in(cleaned(text))
+    if len(tokens) > _MOST_WORDS:
+        return Gist(slots={})
+    vocabularies = [vocabulary_of(code) for code in languages.available()]
+    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
+    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
+    return _gist_of(with_typos_mended(words, vocabulary, names), names)
+
+
+def _gist_of(words: Sequence[Word], names: Names) -> Gist:
+    kept = [word for word, after in itertools.pairwise([*words, NOTHING]) if not _is_skipped(word, after)]
+    asked, asides = asked_and_asides(kept)
+    gist = ClauseReader(asked).read()
+    gist.asking_cues = set(gist.cues)
+    for aside in asides:
+        _add_an_aside(gist, ClauseReader(aside).read())
+    if "except" in gist.cues or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
+        gist.cues.add("unsayable")
+    gist.as_said = {slot: list(values) for slot, values in gist.slots.items() if values}
+    _count_gpus_for_each_node(gist, names)
+    if "several" in gist.cues and gist.slots["gpus"] and not gist.slots["nodes"]:
+        gist.cues.add("unsayable")  # it doesn't say how many
+    gist.slots = {slot: values for slot, values in gist.slots.items() if values}
+    return gist
+
+
+def _add_an_aside(gist: Gist, aside: Gist) -> None:
+    """An aside helps to choose the question, and fills what the rest left open."""
+    if aside.cues & _NO_LENGTH_OF_A_JOB and (length := aside.slots.pop("time", None)) and "past" in aside.cues:
+        aside.period = length[0]
+    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
+    if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
+        aside.slots.pop("gpus", None)  # as in "three of my runs died"
+    filling = {slot: values for slot, values in aside.slots.items() if slot not in gist.slots}
+    gist.slots |= filling
+    gist.in_passing |= filling.keys()
+    if "node" in filling and aside.cues.isdisjoint(("broken", "failed", "past")):
+        gist.in_passing.remove("node")  # it may be the only one that will do
+    if "job" in aside.cues and "job" not in gist.slots:  # "my job train-99 is stuck, why?"
+        gist.unknown_names += filter(LIKE_A_NAME.search, aside.unknown_names)
+    gist.cues |= aside.cues - _ONLY_WHERE_ASKED
+    gist.period = gist.period or aside.period
+    gist.unknown_words += aside.unknown_words
+    gist.ordinary_words += aside.ordinary_words
+    gist.outline += [PAUSE_WORD.text, *aside.outline]
+
+
+def _is_skipped(word: Word, after: Word) -> bool:
+    """A word such as "of" is skipped between a number and its unit, but not where it brings in a name."""
+    brings_in_a_name = word.means("before_a_name") and not after.is_known
+    return word.means("skipped") and word.concepts <= {"skipped", "before_a_name"} and not brings_in_a_name
+
+
+def _count_gpus_for_each_node(gist: Gist, names: Names) -> None:
+    """The grammar counts GPUs for each node, and people often count them for the whole job, or in whole nodes."""
+    slots = gist.slots
+    are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
+        return
+    if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
+        return
+    gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
+    largest = names.largest_node(next(iter(slots["model"]), None))
+    wants_a_whole_node = {"whole", "node"} <= gist.cues and not slots["node"]
+    if not gpus and (nodes or wants_a_whole_node):
+        gpus = largest
+    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
+        gpus //= nodes
+    elif are_gpus_on_nodes and nodes > 1 and gpus % nodes == 0 and gist.cues & _HOW_NODES_ARE_SAID == {"node"}:
+        slots["gpus"].insert(0, str(gpus // nodes))  # "8 GPUs on 2 nodes" may mean either
+        return
+    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
+        gpus, nodes = largest, gpus // largest
+    slots["gpus"] = [str(gpus)] if gpus else []
+    slots["nodes"] = [str(nodes)] if nodes > 1 else []
