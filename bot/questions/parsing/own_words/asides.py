@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bot.questions.parsing.own_words.words import LENGTHS, PAUSE_WORD, Word
 
-_ASKING = (
+ASKING = (
     *("who", "why", "when", "where", "how_many", "how_long", "how_to", "can", "any", "free", "list", "status"),
     *("notify", "tell", "mute", "unmute", "unwatch", "snippet", "impact", "most", "report", "incident"),
 )
@@ -41,7 +41,7 @@ def _is_an_hour(word: Word, after: Word) -> bool:
 def _is_an_aside(clause: Sequence[Word]) -> bool:
     if any(word.means("ruled_out") for word in clause):  # "the H100s are all taken, what about A100s?"
         return True
-    if any(word.means(*_ASKING) for word in clause):
+    if any(word.means(*ASKING) for word in clause):
         return False
     if any(word.names or word.means(*_HARDWARE) for word in clause):
         return any(word.means(*_TELLING) for word in clause) and not any(word.means("get") for word in clause)
@@ -62,5 +62,5 @@ def _without_a_deadline(clause: Sequence[Word]) -> list[Word]:
             continue
         kept.append(word)
         is_due = word.means("deadline") or (is_due and word.means(*_BETWEEN_BY_AND_ITS_TIME))
-        is_for = word.means("purpose") or (is_for and not word.names and not word.means(*_ASKING, *_HARDWARE))
+        is_for = word.means("purpose") or (is_for and not word.names and not word.means(*ASKING, *_HARDWARE))
     return kept

@@ -126,7 +126,7 @@ class ClauseReader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
-        elif after.means("no_hardware"):  # "30 students", "300 steps"
+        elif after.means("no_hardware") or (before.means("no_hardware") and _ends_a_clause(after)):  # "30 students", "step 400"
             return
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
@@ -153,7 +153,7 @@ class ClauseReader:
             following += 1
         if self._at(following).means("times"):
             return self._at(following + 1).number is not None and not self._at(following + 2).means("gb")
-        sizes_a_node = self._at(place - 1).means("a", "whole") or self._at(place - 1).number is not None
+        sizes_a_node = self._at(place - 1).means("a", "whole", "each") or self._at(place - 1).number is not None
         is_of_a_model = "model" in self._at(following).names and not sizes_a_node
         node = self._at(following + 1) if is_of_a_model else self._at(following)
         return node.means("node")

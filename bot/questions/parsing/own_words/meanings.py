@@ -27,6 +27,7 @@ _SLOT = re.compile(r"\{(\w+)\}")
 class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     needs: str | None = None  # a slot
+    asked_by: tuple[str, ...] = ()  # cues, one of which it needs
     overlooks: tuple[str, ...] = ()  # cues and slots that change nothing here
     refuses: tuple[str, ...] = ()  # cues that make it the opposite, so that it isn't even offered
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
@@ -58,12 +59,14 @@ def meanings() -> dict[str, Meaning]:
     file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     for meaning in file["meanings"].values():
         meaning["command"] = meaning["command"].replace("{request}", file["request"])
-        meaning["overlooks"] = meaning.get("overlooks", "").format_map(file).split()
-        meaning["refuses"] = meaning.get("refuses", "").split()
+        for key in ("asked_by", "overlooks", "refuses"):
+            meaning[key] = meaning.get(key, "").format_map(file).split()
     return msgspec.convert(file["meanings"], dict[str, Meaning])
 
 
 def is_possible(meaning: Meaning, gist: Gist) -> bool:
+    if meaning.asked_by and gist.cues.isdisjoint(meaning.asked_by):
+        return False
     return meaning.needs is None or meaning.needs in gist.slots or len(gist.unknown_names) == 1
 
 

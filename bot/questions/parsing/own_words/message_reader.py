@@ -1,6 +1,7 @@
 """The gist of a whole message: what it asks, with what its asides add."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 from bot import languages
@@ -13,6 +14,8 @@ from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, Word, with_typos_mended, words_in
 
 _MOST_WORDS = 80
+_FEWEST_BESIDE_AN_ERROR = 5  # words
+_A_QUOTED_ERROR = re.compile(r'["“][^"“”\s]+(\s+[^"“”\s]+){2,}["”]')  # three words or more
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 _ONLY_WHERE_ASKED = {"later", "several", "top_few", "back_then"}  # cues that an aside doesn't put on the question
 _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  # as in "I have waited 3 hours"
@@ -20,13 +23,21 @@ _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  
 
 def gist_in(text: str, names: Names) -> Gist:
     """Read the text in whichever language knows most of its words."""
-    tokens = tokens_in(cleaned(text))
+    tokens = tokens_in(cleaned(_without_quoted_errors(text)))
     if len(tokens) > _MOST_WORDS:
         return Gist(slots={})
     vocabularies = [vocabulary_of(code) for code in languages.available()]
     attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
     words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
-    return _gist_of(with_typos_mended(words, vocabulary, names), names)
+    gist = _gist_of(with_typos_mended(words, vocabulary, names), names)
+    gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗")
+    return gist
+
+
+def _without_quoted_errors(text: str) -> str:
+    """Their numbers and negations are not the asker's. A quotation with little else beside it is the question."""
+    rest = _A_QUOTED_ERROR.sub(" ", text)
+    return rest if len(tokens_in(rest)) >= _FEWEST_BESIDE_AN_ERROR else text
 
 
 def _gist_of(words: Sequence[Word], names: Names) -> Gist:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from bot.questions.parsing.own_words.asides import ASKING
 from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
 
 NO_QUESTION = "none"  # besides the meanings
@@ -15,6 +16,7 @@ AN_ACTION = "action"  # such as killing a job
 FILE = Path(__file__).with_suffix(".json")
 
 _MOST_UNKNOWN_COUNTED = 4
+_FEW_WORDS = 6
 
 
 def features_of(gist: Gist) -> set[str]:
@@ -26,7 +28,9 @@ def features_of(gist: Gist) -> set[str]:
     phrases = [f"“{first} {second}”" for first, second in itertools.pairwise(["^", *gist.outline, "$"])]
     asking = [f"asks {cue}" for cue in gist.asking_cues - SAY_LITTLE]
     unknown = f"{min(gist.unknown_words, _MOST_UNKNOWN_COUNTED)} unknown"
-    return {"always", unknown, f"{min(len(signs), 3)} signs", *signs, *asking, *pairs, *words, *phrases}
+    asks = gist.has_a_question_mark or not gist.cues.isdisjoint((*ASKING, "get"))
+    manner = f"{'asks' if asks else 'tells'} in {'many' if len(gist.outline) > _FEW_WORDS else 'few'} words"
+    return {"always", manner, unknown, f"{min(len(signs), 3)} signs", *signs, *asking, *pairs, *words, *phrases}
 
 
 def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:
