@@ -8,6 +8,7 @@ from bot.questions.parsing.own_words.words import LENGTHS, PAUSE_WORD, Word
 ASKING = (
     *("who", "why", "when", "where", "how_many", "how_long", "how_to", "can", "any", "free", "list", "status"),
     *("notify", "tell", "mute", "unmute", "unwatch", "snippet", "impact", "most", "report", "incident"),
+    *("dm", "map", "quota"),
 )
 _TELLING = ("past", "since", "failed", "broken", "wait", "deadline", "iam", "mine", "me")
 _HARDWARE = ("gpu", "node", "cpu", "gb", "tb", "mig", "shared", "block", "rack", "zone", "nvlink")

@@ -126,8 +126,8 @@ class ClauseReader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
-        elif after.means("no_hardware") or (before.means("no_hardware") and _ends_a_clause(after)):  # "30 students", "step 400"
-            return
+        elif after.means("no_hardware") or (before.means("no_hardware") and _ends_a_clause(after)):
+            return  # "30 students", "step 400"
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
         else:

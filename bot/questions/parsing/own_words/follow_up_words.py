@@ -92,6 +92,6 @@ def _is_a_slip(typed: str, word: str) -> bool:
 
 def _is_an_aside(gist: Gist) -> bool:
     names_something = gist.slots or gist.unknown_names
-    if gist.cues == {"not"} and len(gist.outline) == 1:  # "no, 8"
+    if "not" in gist.cues and len(gist.outline) == 1:  # "no, 8"
         return True
     return not names_something and len(gist.outline) >= _SHORTEST_ASIDE and gist.cues <= _CUES_OF_AN_ASIDE

@@ -88,7 +88,7 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
     if "{period}" in meaning.command and (period := slots.pop("time", None) or (gist.period and [gist.period])):
         slots["period"] = period
     own_names = [*filter(None, [context.preferences.user]), *context.asker.users]
-    is_their_own = meaning.may_be_ones_own and not gist.cues.isdisjoint(("me", "mine")) and "ns" not in gist.cues
+    is_their_own = meaning.may_be_ones_own and gist.asking_cues & {"me", "mine"} and "ns" not in gist.cues
     if is_their_own and own_names and slots.keys().isdisjoint(("user", "ns")):
         slots["user"] = own_names[:1]
     if meaning.is_for_a_request:

@@ -23,7 +23,7 @@ _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  
 
 def gist_in(text: str, names: Names) -> Gist:
     """Read the text in whichever language knows most of its words."""
-    tokens = tokens_in(cleaned(_without_quoted_errors(text)))
+    tokens = tokens_in(cleaned(_without_quoted_errors(text, names)))
     if len(tokens) > _MOST_WORDS:
         return Gist(slots={})
     vocabularies = [vocabulary_of(code) for code in languages.available()]
@@ -34,10 +34,15 @@ def gist_in(text: str, names: Names) -> Gist:
     return gist
 
 
-def _without_quoted_errors(text: str) -> str:
-    """Their numbers and negations are not the asker's. A quotation with little else beside it is the question."""
-    rest = _A_QUOTED_ERROR.sub(" ", text)
-    return rest if len(tokens_in(rest)) >= _FEWEST_BESIDE_AN_ERROR else text
+def _without_quoted_errors(text: str, names: Names) -> str:
+    """Only the jobs and nodes in them count. But a quotation with little else beside it is the question."""
+    if len(tokens_in(_A_QUOTED_ERROR.sub(" ", text))) < _FEWEST_BESIDE_AN_ERROR:
+        return text
+
+    def jobs_and_nodes(error: re.Match[str]) -> str:
+        return " ".join(token for token in tokens_in(error[0]) if names.exactly(token).keys() & {"job", "node"})
+
+    return _A_QUOTED_ERROR.sub(jobs_and_nodes, text)
 
 
 def _gist_of(words: Sequence[Word], names: Names) -> Gist:

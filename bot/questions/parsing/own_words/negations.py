@@ -28,11 +28,21 @@ _NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
 def with_negations_settled(words: Sequence[Word]) -> list[Word]:
     settled = list(words)
     for place, word in enumerate(settled):
-        if word.means("not", "stop", "kill"):
+        if word.means("not") and _offers_yes_or_no(settled, place):
+            settled[place] = _meaning(word, {"filler"})
+        elif word.means("not", "stop", "kill"):
             clause = itertools.takewhile(lambda other: not other.means(*_ENDS_ITS_REACH), settled[place + 1 :])
             turned = _turned(word, list(clause))
             settled[place : place + len(turned)] = turned
     return settled
+
+
+def _offers_yes_or_no(words: Sequence[Word], place: int) -> bool:
+    """Chinese asks by saying a word on both sides of its "not", as in 塞不塞得下."""
+    if not 0 < place < len(words) - 1:
+        return False
+    repeated = words[place - 1].text[-1:]
+    return not repeated.isascii() and words[place + 1].text.startswith(repeated)
 
 
 def _turned(first: Word, following: list[Word]) -> list[Word]:

@@ -17,6 +17,7 @@ Phrase = tuple[str, ...]
 LONGEST_PHRASE = 6
 PAUSE = ","  # stands for any punctuation between clauses
 _SHORTEST_WITH_A_TYPO = 5  # in shorter words, only swapped letters count
+_SHORTEST_WITH_A_WRONG_LETTER = 7
 # Scripts without spaces are read one character at a time. Any other token runs on through what names may hold.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(
@@ -63,8 +64,9 @@ class Vocabulary:
     def stem_of(self, token: str) -> str | None:
         for ending in self._endings:
             stem = token.removesuffix(ending)
-            if len(stem) > 2 and (stem,) in self.concepts:
-                return stem
+            for word in (stem, f"{stem}e") if token.endswith("ing") else (stem,):  # "nudging"
+                if len(stem) > 2 and stem != token and (word,) in self.concepts:
+                    return word
         return None
 
     def corrected(self, token: str) -> str | None:
@@ -72,6 +74,8 @@ class Vocabulary:
         for typed in dict.fromkeys([token, token.removesuffix("s")]):
             for word, _, _ in process.extract(typed, self._single_words, scorer=OSA.distance, score_cutoff=1):
                 is_a_swap = sorted(word) == sorted(typed)
+                if len(typed) < _SHORTEST_WITH_A_WRONG_LETTER and not set(typed) <= set(word):
+                    continue  # it is more likely another word: "scared" is not "shared"
                 if word[:1] == typed[:1] and (is_a_swap or max(len(word), len(typed)) >= _SHORTEST_WITH_A_TYPO):
                     return word
         return None
