@@ -13,8 +13,8 @@ from bot import languages
 from bot.languages import catalog
 from bot.questions.parsing.grammar import cleaned
 from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.understanding import gist_in
 from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Phrase, tokens_in, vocabulary_of
 
 _SHORTEST_WITH_A_TYPO = 4
@@ -92,6 +92,6 @@ def _is_a_slip(typed: str, word: str) -> bool:
 
 def _is_an_aside(gist: Gist) -> bool:
     names_something = gist.slots or gist.unknown_names
-    if gist.cues == {"not"} and len(gist.outline) == 1:  # "no, 8"
+    if "not" in gist.cues and len(gist.outline) == 1:  # "no, 8"
         return True
     return not names_something and len(gist.outline) >= _SHORTEST_ASIDE and gist.cues <= _CUES_OF_AN_ASIDE

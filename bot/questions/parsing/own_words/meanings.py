@@ -27,6 +27,7 @@ _SLOT = re.compile(r"\{(\w+)\}")
 class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     command: str
     needs: str | None = None  # a slot
+    asked_by: tuple[str, ...] = ()  # cues, one of which it needs
     overlooks: tuple[str, ...] = ()  # cues and slots that change nothing here
     refuses: tuple[str, ...] = ()  # cues that make it the opposite, so that it isn't even offered
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
@@ -58,12 +59,14 @@ def meanings() -> dict[str, Meaning]:
     file = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     for meaning in file["meanings"].values():
         meaning["command"] = meaning["command"].replace("{request}", file["request"])
-        meaning["overlooks"] = meaning.get("overlooks", "").format_map(file).split()
-        meaning["refuses"] = meaning.get("refuses", "").split()
+        for key in ("asked_by", "overlooks", "refuses"):
+            meaning[key] = meaning.get(key, "").format_map(file).split()
     return msgspec.convert(file["meanings"], dict[str, Meaning])
 
 
 def is_possible(meaning: Meaning, gist: Gist) -> bool:
+    if meaning.asked_by and gist.cues.isdisjoint(meaning.asked_by):
+        return False
     return meaning.needs is None or meaning.needs in gist.slots or len(gist.unknown_names) == 1
 
 
@@ -85,7 +88,7 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
     if "{period}" in meaning.command and (period := slots.pop("time", None) or (gist.period and [gist.period])):
         slots["period"] = period
     own_names = [*filter(None, [context.preferences.user]), *context.asker.users]
-    is_their_own = meaning.may_be_ones_own and not gist.cues.isdisjoint(("me", "mine")) and "ns" not in gist.cues
+    is_their_own = meaning.may_be_ones_own and gist.asking_cues & {"me", "mine"} and "ns" not in gist.cues
     if is_their_own and own_names and slots.keys().isdisjoint(("user", "ns")):
         slots["user"] = own_names[:1]
     if meaning.is_for_a_request:

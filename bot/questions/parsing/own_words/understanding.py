@@ -3,22 +3,19 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from bot import languages
 from bot.questions.context import Context
-from bot.questions.parsing.grammar import cleaned
-from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist, gist_of
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
 from bot.questions.parsing.own_words.meanings import filled_in, is_possible, meanings, reading_of
+from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
-from bot.questions.parsing.own_words.words import with_typos_mended, words_in
 from bot.questions.query import Query
 
-_SURE = 0.65  # the chance of the likeliest reading, or of the two likeliest together
-_SURE_OF_A_CHANGE = 0.75
+_SURE = 0.7  # the chance of the likeliest reading, or of the two likeliest together
+_SURE_DESPITE_UNKNOWN_WORDS = 0.8  # below it, such readings were wrong about as often as right
+_SURE_OF_A_CHANGE = 0.8
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
-_MOST_WORDS = 80
 _SURELY_FOR_THE_BOT = 3  # words, all of them known
 # In place of what the bot doesn't do, by the slot that says what it was about.
 _INSTEAD_OF_AN_ACTION = {
@@ -51,17 +48,6 @@ def understand(text: str, context: Context) -> Understanding:
     return _weighed(gist, possible_meanings(gist), context)._replace(has_ordinary_words=gist.ordinary_words > 1)
 
 
-def gist_in(text: str, names: Names) -> Gist:
-    """Read the text in whichever language knows most of its words."""
-    tokens = tokens_in(cleaned(text))
-    if len(tokens) > _MOST_WORDS:
-        return Gist(slots={})
-    vocabularies = [vocabulary_of(code) for code in languages.available()]
-    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
-    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
-    return gist_of(with_typos_mended(words, vocabulary, names), names)
-
-
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
     knows_every_word = not gist.unknown_words and not gist.unknown_names and "not" not in gist.cues
@@ -86,7 +72,8 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     if meanings()[likeliest].changes_something and chance_of[likeliest] < _SURE_OF_A_CHANGE:
         return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
-    if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
+    sure = _SURE_DESPITE_UNKNOWN_WORDS if gist.unknown_words else _SURE
+    if sum(chance_of[name] for name in served) >= sure and len(readings[likeliest].queries) == 1:
         return Understanding(offered, Certainty.SURE)
     if sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE:
         return Understanding(offered, Certainty.CLOSE)
