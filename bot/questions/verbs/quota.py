@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from msgspec import Struct
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model import Quota
+from bot.model import Job, Quota, Shape
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.parsing.canonical import plainly
+from bot.questions.parsing.typed_names import as_submitted_by
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -94,7 +95,7 @@ def answer(query: Query, context: Context) -> Quotas:
     name = names[0] if names else None
     rows = []
     for cluster in context.clusters:
-        limits = _limits_called(cluster, name) if name else every_gpu_quota(cluster.snapshot)
+        limits = _limits_called(context, cluster, name) if name else every_gpu_quota(cluster.snapshot)
         rows += [(cluster, headroom) for headroom in limits if headroom.quota.family != "hidden"]
     if name and not rows:
         _refuse_a_mistyped_name(context, name)
@@ -128,7 +129,7 @@ def _users(cluster: ClusterView) -> set[str]:
     return {*snapshot.users, *(user for quota in snapshot.quotas if quota.per == "user" for user in quota.used)}
 
 
-def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
+def _limits_called(context: Context, cluster: ClusterView, typed: str) -> list[Headroom]:
     """The limits of the user or the team of that name, or else the quotas that are called so."""
     name = typed.lower()
     for user in _users(cluster):
@@ -137,7 +138,18 @@ def _limits_called(cluster: ClusterView, typed: str) -> list[Headroom]:
     for team in cluster.names.teams:
         if team.lower() == name:
             return headroom_of(cluster.snapshot, team=team, user=None)
-    return [headroom for headroom in every_gpu_quota(cluster.snapshot) if _is_called(headroom.quota, name)]
+    called = [headroom for headroom in every_gpu_quota(cluster.snapshot) if _is_called(headroom.quota, name)]
+    return called or _limits_of_their_team(context, cluster, name)
+
+
+def _limits_of_their_team(context: Context, cluster: ClusterView, name: str) -> list[Headroom]:
+    """Where quotas go by team, a user's are those of the team that `me` takes, or else of each team of theirs."""
+    asker = context.asker
+    if name not in map(str.lower, asker.users):
+        asker = replace(asker, users=tuple(user for user in cluster.names.users if user.lower() == name), teams=())
+    team = as_submitted_by(asker, cluster, Job.of(Shape())).team
+    teams = {team} if team else {team for user in asker.users for team in cluster.names.teams_by_user.get(user, ())}
+    return [headroom for team in sorted(teams) for headroom in headroom_of(cluster.snapshot, team=team, user=None)]
 
 
 def _is_called(quota: Quota, name: str) -> bool:
@@ -146,7 +158,9 @@ def _is_called(quota: Quota, name: str) -> bool:
 
 
 def _refuse_a_mistyped_name(context: Context, name: str) -> None:
-    known = {known for cluster in context.clusters for known in (*cluster.names.teams, *_users(cluster))}
+    known: set[str] = set()
+    for cluster in context.clusters:
+        known |= cluster.names.teams | cluster.names.users | _users(cluster)
     if name.lower() in map(str.lower, known):
         return
     knows_every_team = all(cluster.snapshot.teams is not None for cluster in context.clusters)

@@ -163,6 +163,16 @@ def test_lists_are_narrowed(gpus, words, key, field, expected):
     assert {row[field] for row in gpus(f"--demo {words} -o json").json[key]} == expected
 
 
+def test_my_quota_is_my_own_on_every_cluster(gpus):
+    def limits(words):
+        return {(row["cluster"], row["name"], row["owner"]) for row in gpus(f"--demo {words} -o json").json["quotas"]}
+
+    assert limits("quota otter") == {("prod", "vision/gpus", "vision"), ("hpc", "QOS normal", "otter")}
+    assert limits("quota Heron") == {("prod", "nlp/gpus", "nlp")}  # not the asker's team
+    assert gpus("--demo quota lynx").out.startswith("No GPU quota applies to lynx.")
+    assert gpus("--demo my quota").out == "Understood as: quota otter\n" + gpus("--demo quota otter").out
+
+
 def test_a_mistyped_name_is_no_empty_list(gpus):
     assert "Did you mean heron" in gpus("--demo busy user=heorn").err
 

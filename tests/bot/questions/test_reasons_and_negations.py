@@ -31,7 +31,7 @@ def sure_reading(text, names):
         ("no h100s free at all?", "free h100"),
         ("h100s are all taken, what about l40s?", "free l40s"),
         ("can i get 4 gpus for 30 students", "free 4"),
-        ("my quota", "quota"),
+        ("my quota", "quota otter"),
         ("sbatch line for 4 gpus", "snippet 4 cluster=hpc"),
         ("a pod yaml for 4 a100s", "snippet 4 a100 cluster=prod"),
         ("can i get 4 h100s for 2 hours", "free 4 h100 time=2h"),
