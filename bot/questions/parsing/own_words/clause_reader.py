@@ -177,9 +177,10 @@ class ClauseReader:
     def _count(self, place: int, word: Word, number: float) -> None:
         after = self._at(place + 1)
         counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
+        follows_job = self._at(place - 1).means("job") and not after.means("several")  # not "my run two times"
         if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
             self._gist.cues.add("same")
-        elif not counts_gpus and (number > _MOST_ON_A_NODE or self._at(place - 1).means("job")):
+        elif not counts_gpus and (number > _MOST_ON_A_NODE or follows_job):
             self._gist.add("job", word.text.removeprefix("#"))
         elif self._at(place - 1).means("node") and not counts_gpus and _ends_a_clause(after):
             self._gist.unknown_names.append(word.text)
