@@ -106,6 +106,8 @@ def _clusters_for_its_file(gist: Gist, context: Context) -> list[str]:
     """For "an sbatch line" or "a pod": the clusters that take one, if another might answer in their place."""
     taking = [cluster for cluster in context.clusters if cluster.snapshot.profile.file_format in gist.cues]
     others = [cluster for cluster in context.clusters if cluster not in taking]
+    if "kind" in gist.slots:  # a slice or a share
+        others = [cluster for cluster in others if any(row.kind != "whole" for row in cluster.fleet.tally)]
     their_models = [model for cluster in others for model in cluster.names.models]
     wanted = gist.slots.get("model")
     has_a_rival = any(is_model(it, model) for it in their_models for model in wanted) if wanted else bool(others)
