@@ -50,7 +50,7 @@ def understand(text: str, context: Context) -> Understanding:
 
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
-    knows_every_word = not gist.unknown_words and not gist.unknown_names and "not" not in gist.cues
+    knows_every_word = not gist.unknown_words and not gist.unknown_names and gist.cues.isdisjoint(("not", "chat"))
     return possible if knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT else [NO_QUESTION, *possible]
 
 
