@@ -94,7 +94,7 @@ class Asking:
             for collector in self._collectors:
                 if collector.snapshots.last is None:
                     collector.read_at_least(Scope())
-        asker = Asker(frozenset(collector.cluster.name for collector in self._opened))
+        asker = self._asker(questions()["me"], self._opened)  # "my quota" needs their name
         return await self.with_progress(self._dispatcher(self._opened, None).names_known_to(asker))
 
     def _dispatcher(self, collectors: list[Collector], store: Store | None) -> Dispatcher:

@@ -87,9 +87,8 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
     slots = dict(gist.slots)
     if "{period}" in meaning.command and (period := slots.pop("time", None) or (gist.period and [gist.period])):
         slots["period"] = period
-    own_names = [*filter(None, [context.preferences.user]), *context.asker.users]
     is_their_own = meaning.may_be_ones_own and gist.asking_cues & {"me", "mine"} and "ns" not in gist.cues
-    if is_their_own and own_names and slots.keys().isdisjoint(("user", "ns")):
+    if is_their_own and slots.keys().isdisjoint(("user", "ns")) and (own_names := _own_names(context)):
         slots["user"] = own_names[:1]
     if meaning.is_for_a_request:
         slots.setdefault("gpus", ["1"])
@@ -100,6 +99,13 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
     if meaning.needs and meaning.needs not in slots:
         slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots
+
+
+def _own_names(context: Context) -> list[str]:
+    users = context.asker.users
+    if not context.asker.member:  # a login name may mean nothing on the clusters
+        users = tuple(user for user in users if any(user in cluster.names.users for cluster in context.clusters))
+    return [*filter(None, [context.preferences.user]), *users]
 
 
 def _clusters_for_its_file(gist: Gist, context: Context) -> list[str]:
