@@ -49,6 +49,11 @@ def test_the_held_back_phrasings(names):
         ("i'm scared to ask, are 2 h100s free?", "free 2 h100"),
         ("prod上还塞不塞得下3张h100", "free 3 h100 cluster=prod"),
         ("finance is on my back. which gpus are allocated but unused", "idle"),
+        ("last 24 hours of gpu usage", "report 1d"),
+        ("list the holders on every node, empty nodes too", "busy all"),
+        ("nothing under 48gb please. is one gpu like that free?", "free 48gb"),
+        ("example pod spec for a 1g.10gb slice?", "snippet 1g.10gb"),
+        ("olvídate del aviso de las 2 h200", "unwatch 2 h200"),
         ("opt me out of DMs", "dms off"),
         ("are my DMs from you enabled?", "dms"),
         ("ya arreglaron wrk-14, quítale el silencio", "unmute wrk-14"),
@@ -161,6 +166,16 @@ def test_any_words_give_a_command_that_parses_or_a_clear_error(names, pieces):
 )
 def test_lists_are_narrowed(gpus, words, key, field, expected):
     assert {row[field] for row in gpus(f"--demo {words} -o json").json[key]} == expected
+
+
+def test_my_quota_is_my_own_on_every_cluster(gpus):
+    def limits(words):
+        return {(row["cluster"], row["name"], row["owner"]) for row in gpus(f"--demo {words} -o json").json["quotas"]}
+
+    assert limits("quota otter") == {("prod", "vision/gpus", "vision"), ("hpc", "QOS normal", "otter")}
+    assert limits("quota Heron") == {("prod", "nlp/gpus", "nlp")}  # not the asker's team
+    assert gpus("--demo quota lynx").out.startswith("No GPU quota applies to lynx.")
+    assert gpus("--demo my quota").out == "Understood as: quota otter\n" + gpus("--demo quota otter").out
 
 
 def test_a_mistyped_name_is_no_empty_list(gpus):
