@@ -44,7 +44,7 @@ async def test_the_installed_bot_answers_slack_from_the_cluster(cluster, slack, 
             answer = await slack.answer_to("free 4")
             return answer if "fit now" in answer["text"] else None
 
-        assert "on 2 nodes. Best: wrk-3" in (await eventually(free_4))["text"]
+        assert "on any of 2 nodes. Best: wrk-3" in (await eventually(free_4))["text"]
         busy = text_of(await slack.answer_to("busy"))
         assert "13 GPUs are held" in busy and "vision/a (otter)" in busy and "vision/done" not in busy
         await slack.command("node wrk-3")

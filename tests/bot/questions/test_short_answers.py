@@ -90,7 +90,7 @@ async def test_when_gives_a_time_a_cause_and_the_best_remedy(demo):
 
 async def test_the_schedulers_own_words_are_under_details(demo):
     reply = await demo.reply("why train-42")
-    assert lines_before_the_table(reply)[0].startswith("vision/train-42 hasn't started: no node")
+    assert lines_before_the_table(reply)[0].startswith("vision/train-42 hasn't started: the nodes that it may use")
     assert "0/24 nodes are available" in str(reply.document.details)
     check_is_short_and_plain(reply, "why train-42")
 
