@@ -104,9 +104,9 @@ def answer(query: Query, context: Context) -> Quotas:
 
 def _room_for(name: str, tightest: Headroom) -> str:
     quota = tightest.quota
-    if tightest.binds and not tightest.left and not quota.gpu_kind:
-        return tr("{name} has no GPUs left under {quota}.", name=name, quota=quota.name)
     if not tightest.left and not quota.gpu_kind:
+        if tightest.binds:
+            return tr("{name} has no GPUs left under {quota}.", name=name, quota=quota.name)
         values = {"name": name, "quota": quota.name, "conditions": _conditions(quota)}
         return tr("{name} has no GPUs left under {quota}, for jobs with {conditions}.", **values)
     if quota.gpu_kind:

@@ -96,6 +96,10 @@ class Selector(Object):
         return (*equal, *(Requirement(it.key, it.operator, tuple(it.values)) for it in expressions))
 
 
+class NodeSelector(Object):
+    node_selector_terms: list[Selector] = []
+
+
 def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(raw, type=shape)

@@ -14,9 +14,9 @@ from bot.sources.kubernetes.mounts import PodVolume, mounts_of
 from bot.sources.kubernetes.objects import (
     Metadata,
     Named,
+    NodeSelector,
     Object,
     Quantities,
-    Selector,
     amount,
     amounts,
     convert,
@@ -58,10 +58,6 @@ class TolerationSpec(Object):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
-
-
-class NodeSelector(Object):
-    node_selector_terms: list[Selector] = []
 
 
 class NodeAffinity(Object):

@@ -14,6 +14,7 @@ from bot.model.volumes import ANYWHERE, Choices, StorageClass, StorageLimit, Sto
 from bot.sources.kubernetes.objects import (
     Expression,
     Named,
+    NodeSelector,
     Object,
     Quantities,
     Quantity,
@@ -61,12 +62,8 @@ class ClaimObject(Named):
     status: Phase = field(default_factory=Phase)
 
 
-class Terms(Object):
-    node_selector_terms: list[Selector] = []
-
-
 class VolumeAffinity(Object):
-    required: Terms | None = None
+    required: NodeSelector | None = None
 
 
 class Csi(Object):
@@ -205,7 +202,7 @@ def limits_in(quota: QuotaObject) -> Iterator[StorageLimit]:
             yield StorageLimit(meta.namespace, meta.name, storage_class or None, _LIMITED[resource], left)
 
 
-def _affinity(required: Terms | None) -> Choices:
+def _affinity(required: NodeSelector | None) -> Choices:
     """The scheduler tests only a node's labels against it, so a term's fields rule out nothing."""
     if required is None:
         return ANYWHERE

@@ -38,10 +38,6 @@ class Understanding(NamedTuple):
     certainty: Certainty = Certainty.PARTIAL
     has_ordinary_words: bool = True  # after its first word
 
-    @property
-    def one_is_meant(self) -> bool:
-        return self.certainty in (Certainty.SURE, Certainty.CLOSE)
-
 
 def understand(text: str, context: Context) -> Understanding:
     gist = gist_in(text, Names(context.clusters, context.asked_clusters))
