@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from bot.engine import copies, demands_of, pools_that_let_in, with_its_volumes
+from bot.forecast.alike import demands_when_empty
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Snapshot
@@ -17,7 +18,7 @@ from bot.model.jobs import ANY_NODE
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
-_DEMANDS_KEPT = 256  # a long queue has thousands, since each user's differ
+_DEMANDS_KEPT = 256  # a long queue may have thousands
 
 
 class Slot(NamedTuple):
@@ -66,7 +67,7 @@ class FreeTimes:
     def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
         """For a job that may run for `limit`. It counts GPUs, and nothing else."""
         job = _as_one_role(with_its_volumes(self._cluster, job))
-        demands = demands_of(job), job.spread
+        demands = demands_when_empty(self._cluster, job), job.spread
         if demands not in self._choices:
             self._choices[demands] = list(self._choices_of(job))
         slots = []
@@ -145,7 +146,7 @@ class Backlog:
         self._at_quota: dict[Hashable, bool] = {}
         self._next_round = min((runner.ends for runner in running if runner.ends < math.inf), default=at)
         self._ends: dict[Hashable, list[float]] = defaultdict(list)  # of each GPU: by team, and by user
-        for runner in sorted(running):
+        for runner in sorted(running) if self._quota_use.quotas else ():
             for holder in runner.members:
                 for owner in (("team", holder.team), ("user", holder.user or "")):
                     self._ends[owner] += [runner.ends] * holder.gpus
@@ -161,6 +162,8 @@ class Backlog:
             ends.sort()
 
     def _ends_awaited_by(self, job: Job) -> list[float]:
+        if not self._quota_use.quotas:
+            return []
         demands = demands_of(job)
         if demands not in self._at_quota:
             self._at_quota[demands] = self._quota_use.is_used_up_for(job)

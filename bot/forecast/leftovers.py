@@ -52,7 +52,7 @@ class Leftovers:
         if self._backlog:
             return Start(slot.at, slot.nodes, line=slot.line)
         # Its GPUs are free from then on, so ask the engine about all the rest.
-        later = [it._replace(nodes=self._nodes_at_the_end) for it in self._openings if it.at >= slot.at]
+        later = [it._replace(nodes=self._nodes_at_the_end, booked={}) for it in self._openings if it.at >= slot.at]
         start = self._first_placed(job, later)
         if start is None:
             return None

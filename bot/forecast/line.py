@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine import demands_of, fits_when_empty
+from bot.engine import fits_when_empty
+from bot.forecast.alike import demands_when_empty
 from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
@@ -49,7 +50,7 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
         entry = _entry(job, snapshot.observed_at, runs_by_id, started)
         if entry is None:
             continue
-        demands = demands_of(entry.job)
+        demands = demands_when_empty(snapshot, entry.job)
         if demands not in is_possible:
             is_possible[demands] = fits_when_empty(snapshot, entry.job)
         if is_possible[demands]:

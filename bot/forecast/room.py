@@ -55,6 +55,7 @@ class Opening(NamedTuple):
     at: float
     nodes: Sequence[Node]
     quotas: Sequence[Quota]
+    booked: Mapping[str, float] = {}  # by node: from when it is kept for a job that waits
 
 
 def bare_cluster(snapshot: Snapshot) -> Snapshot:
@@ -67,10 +68,13 @@ def bare_cluster(snapshot: Snapshot) -> Snapshot:
 
 
 def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
-    least = least_on_a_node(job)
-    nodes = [node for node in opening.nodes if _vacant_on(node) >= least]
+    least, booked = least_on_a_node(job), opening.booked
+    ends, leeway = opening.at + (job.seconds or 0), cluster.planning.leeway
+    in_time = [node for node in opening.nodes if ends <= booked.get(node.name, math.inf) - leeway]
+    nodes = [node for node in in_time if _vacant_on(node) >= least]
     if not nodes or (job.one_per_node and len(nodes) < job.members):
         return None
+    nodes = [_booked(node, booked[node.name]) if node.name in booked else node for node in nodes]
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
     then = copies.at_time(replace(cluster, nodes=tuple(nodes), quotas=quotas), opening.at)
     return find_placement(then, job)
@@ -167,8 +171,8 @@ class Room:
             node = self._nodes[name]
             by_kind[node.partitions, node.pools[0].label, node.taints].append(name)
         kept = [self._node(name) for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
-        nodes = [_booked(node, bookings[node.name]) if node.name in bookings else node for node in kept]
-        return Opening(now, nodes, tuple(self._quota_use.quotas))
+        booked = {node.name: bookings[node.name] for node in kept if node.name in bookings}
+        return Opening(now, kept, tuple(self._quota_use.quotas), booked)
 
     def vacant_nodes(self) -> list[Node]:
         return [self._node(name) for name in self._vacant]
@@ -267,6 +271,8 @@ def _booked(node: Node, at: float) -> Node:
 def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     """The timeline knows who waits for it. A reservation closes it by its times, and no longer by its state."""
     is_under_a_reservation = node.state == "reserved" and node.name in reserved
+    if not (node.nominees or node.bookings or is_under_a_reservation):
+        return node
     return replace(node, nominees=(), bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
 
 

@@ -307,8 +307,8 @@ def answer(query: Query, context: Context) -> Why:
         members = [other for _, other in found if key_of(other) == key_of(job)]
         name_of_all = job.owner.name if job.owner and not job.id and len(members) > 1 else job.name
         return Ended(structs.replace(job, name=name_of_all), ending_of(members) or job.ending)
-    whole = cluster.work.waiting_jobs.get(key_of(job))
-    if whole is None or (job.wait is None and not whole.is_gang):
+    whole = cluster.work.jobs.get(key_of(job))
+    if whole is None or not whole.waiting or (job.wait is None and not whole.is_gang):
         return Runs(whole_jobs_called(context, name))
     namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != whole.key}
     return waits(context, cluster, whole, job if job.wait else whole.waiting[0], list(namesakes.values()))
