@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from bot.engine import Placement
 from bot.forecast.free_times import Backlog, FreeTimes, Slot
 from bot.forecast.habits import HORIZON
-from bot.forecast.room import Opening, placement_in
-from bot.model import Job, Node, Snapshot
+from bot.forecast.room import Opening, Vacancy, placement_in
+from bot.model import Job, Snapshot
 
 _MOST_OPENINGS_TRIED = 16  # besides those that narrow the first that works down
 
@@ -30,14 +30,14 @@ class Leftovers:
         openings: Sequence[Opening],
         free_times: FreeTimes,
         backlog: Backlog | None = None,
-        nodes_at_the_end: Sequence[Node] = (),
+        at_the_end: Sequence[Vacancy] = (),
     ) -> None:
-        """A queue that was too long to play to its end leaves a `backlog`. Any other leaves `nodes_at_the_end`."""
+        """A queue that was too long to play to its end leaves a `backlog`. Any other leaves room `at_the_end`."""
         self._cluster = cluster
         self._openings = openings  # one for each round
         self._free_times = free_times
         self._backlog = backlog
-        self._nodes_at_the_end = nodes_at_the_end
+        self._at_the_end = at_the_end
         self._asking = threading.Lock()  # `FreeTimes` tidies itself as it answers
 
     def start_of(self, job: Job, only_placed: bool = False, not_before: float = 0) -> Start | None:
@@ -52,7 +52,7 @@ class Leftovers:
         if self._backlog:
             return Start(slot.at, slot.nodes, line=slot.line)
         # Its GPUs are free from then on, so ask the engine about all the rest.
-        later = [it._replace(nodes=self._nodes_at_the_end, booked={}) for it in self._openings if it.at >= slot.at]
+        later = [it._replace(vacancies=self._at_the_end) for it in self._openings if it.at >= slot.at]
         start = self._first_placed(job, later)
         if start is None:
             return None

@@ -6,7 +6,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,13 +49,22 @@ class Runner(Struct, frozen=True, gc=False):
         return self.ends < other.ends
 
 
+class Vacancy(Struct, frozen=True, gc=False):
+    node: Node
+    gpus: float  # no member could take more
+    booked: float  # from when the node is kept for a job that waits
+
+    @classmethod
+    def on(cls, node: Node, booked: float = math.inf) -> Self:
+        return cls(node, _vacant_on(node), booked)
+
+
 class Opening(NamedTuple):
     """What the queue has left unused at one moment."""
 
     at: float
-    nodes: Sequence[Node]
+    vacancies: Sequence[Vacancy]
     quotas: Sequence[Quota]
-    booked: Mapping[str, float] = {}  # by node: from when it is kept for a job that waits
 
 
 def bare_cluster(snapshot: Snapshot) -> Snapshot:
@@ -68,15 +77,13 @@ def bare_cluster(snapshot: Snapshot) -> Snapshot:
 
 
 def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
-    least, booked = least_on_a_node(job), opening.booked
+    least = least_on_a_node(job)
     ends, leeway = opening.at + (job.seconds or 0), cluster.planning.leeway
-    in_time = [node for node in opening.nodes if ends <= booked.get(node.name, math.inf) - leeway]
-    nodes = [node for node in in_time if _vacant_on(node) >= least]
-    if not nodes or (job.one_per_node and len(nodes) < job.members):
+    usable = [it for it in opening.vacancies if it.gpus >= least and ends <= it.booked - leeway]
+    if not usable or (job.one_per_node and len(usable) < job.members):
         return None
-    nodes = [_booked(node, booked[node.name]) if node.name in booked else node for node in nodes]
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
-    then = copies.at_time(replace(cluster, nodes=tuple(nodes), quotas=quotas), opening.at)
+    then = copies.at_time(replace(cluster, nodes=tuple(map(_with_its_booking, usable)), quotas=quotas), opening.at)
     return find_placement(then, job)
 
 
@@ -110,6 +117,7 @@ class Room:
         self._booked_in_line: Counter[str] = Counter()
         self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
         self._refused: set[Hashable] = set()  # the kinds of job that found no room
+        self._by_limit: list[Runner] = []  # those that run, in the order of their limits; until any comes or goes
 
     @property
     def is_full(self) -> bool:
@@ -170,12 +178,12 @@ class Room:
         for name in sorted(self._vacant, key=lambda name: (name in bookings, -self._vacant[name])):
             node = self._nodes[name]
             by_kind[node.partitions, node.pools[0].label, node.taints].append(name)
-        kept = [self._node(name) for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
-        booked = {node.name: bookings[node.name] for node in kept if node.name in bookings}
-        return Opening(now, kept, tuple(self._quota_use.quotas), booked)
+        kept = [name for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
+        vacancies = [Vacancy.on(self._node(name), bookings.get(name, math.inf)) for name in kept]
+        return Opening(now, vacancies, tuple(self._quota_use.quotas))
 
-    def vacant_nodes(self) -> list[Node]:
-        return [self._node(name) for name in self._vacant]
+    def vacancies(self) -> list[Vacancy]:
+        return [Vacancy.on(self._node(name)) for name in self._vacant]
 
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
@@ -204,7 +212,8 @@ class Room:
         gone: dict[str, list[Member]] = defaultdict(list)
         roomy = {name: gone[name] for name, gpus in vacant.items() if gpus >= least}
         self.effort += len(running) // 5
-        for runner in sorted(running, key=attrgetter("limit_ends")):
+        self._by_limit = self._by_limit or sorted(running, key=attrgetter("limit_ends"))
+        for runner in self._by_limit:
             if runner.limit_ends == math.inf:
                 return
             self.effort += 1
@@ -227,11 +236,13 @@ class Room:
             return (waiter.entry.only_place,)
         self.effort += _EFFORT_OF_ASKING + len(roomy) // 4
         nodes = [copies.without_members(self._node(it), gone) if gone else self._node(it) for it, gone in roomy.items()]
-        placement = placement_in(self._cluster, Opening(at, nodes, quotas), waiter.entry.job)
+        opening = Opening(at, [Vacancy.on(node) for node in nodes], quotas)
+        placement = placement_in(self._cluster, opening, waiter.entry.job)
         return _members_of(waiter, placement) if placement else ()
 
     def _move(self, members: Sequence[Member], sign: int) -> None:
         """They come; or with a sign of -1, they go."""
+        self._by_limit = []
         for member in members:
             self._moves[member.node].append((member, sign))
             gpus = self._vacant.get(member.node, 0) - sign * member.gpus
@@ -264,8 +275,10 @@ def _vacant_on(node: Node) -> float:
     return gpus
 
 
-def _booked(node: Node, at: float) -> Node:
-    return replace(node, bookings=(Booking(at),))
+def _with_its_booking(vacancy: Vacancy) -> Node:
+    if vacancy.booked == math.inf:
+        return vacancy.node
+    return replace(vacancy.node, bookings=(Booking(vacancy.booked),))
 
 
 def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:

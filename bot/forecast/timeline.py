@@ -94,7 +94,7 @@ class Timeline:
                 backlog = Backlog(replace(cluster, quotas=tuple(openings[-1].quotas)), played.at, runners)
                 self._plan_by_gpus(played.waiting, free_times, backlog)
                 return Leftovers(cluster, openings, free_times, backlog=backlog)
-        return Leftovers(cluster, openings, free_times, nodes_at_the_end=room.vacant_nodes())
+        return Leftovers(cluster, openings, free_times, at_the_end=room.vacancies())
 
     def _plan_by_gpus(self, rest: Sequence[Waiter], free_times: FreeTimes, backlog: Backlog) -> None:
         """Each job in its turn takes the GPUs that come free first. One that depends on another goes after all."""

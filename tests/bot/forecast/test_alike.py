@@ -1,0 +1,50 @@
+"""A plan judges one job for all that are alike, and only for those."""
+
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from bot.config import Slurm
+from bot.forecast import Experience, outlook_of
+from bot.forecast.alike import demands_when_empty
+from bot.model import Partition, Quota, Requirement
+from bot.model.grouping import Jobs
+from bot.sources.slurm.normalise import snapshot_of
+from bot.sources.slurm.records import Replies
+from tests.support.slurm_records import as_json, job, node, pending
+
+NOT_FOR_HERON = (Requirement("user", "NotIn", ("heron",)),)
+
+
+@pytest.fixture
+def full():
+    """Otter and heron wait for the same."""
+    now = int(time.time())
+    jobs = [job(1, "g", 4, start_time=now, end_time=now + 3600)]
+    jobs += [pending(number, "gres/gpu:2", user_name=user) for number, user in ((2, "otter"), (3, "heron"))]
+    replies = Replies()
+    replies.add_json(as_json(nodes=[node("g", 4)], jobs=jobs))
+    return snapshot_of(replies, Slurm(name="c"), now)
+
+
+def test_users_whom_no_rule_tells_apart_are_alike(full):
+    assert len({demands_when_empty(full, waiting) for waiting in full.waiting}) == 1
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"partitions": {"main": Partition("main", admits=NOT_FOR_HERON)}},
+        {"quotas": (Quota("own", "gpu", 1, scope=(Requirement("user", "In", ("heron",)),)),)},
+        {"users": {"heron": [{"partition": "debug"}]}},
+        {"users": {"heron": []}},
+    ],
+    ids=["partition", "quota", "association", "no association"],
+)
+def test_a_user_whom_a_rule_keeps_out_gets_no_time(full, rules):
+    snapshot = replace(full, **rules)
+    waiting = list(Jobs(snapshot).waiting.values())
+    outlook = outlook_of(snapshot, waiting, Experience())
+    planned = [it.user for it in waiting if outlook.of_waiting(snapshot, it).ahead.jobs or outlook.start_by_limits(it)]
+    assert planned == ["otter"]
