@@ -141,7 +141,7 @@ class Dispatcher:
     async def read(self, query: Query, asker: Asker, telemetry_patience: float = 0) -> list[Reading]:
         question = questions()[query.verb]
         if question.shows_names:
-            return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
+            return self.readings_at_hand(query, asker)
         collectors = self.visible(query, asker) if question.topics else []
         patience: float | None = telemetry_patience if "telemetry" in question.reads else 0
         if question.needs == "telemetry":
@@ -149,6 +149,12 @@ class Dispatcher:
         if "accounts" in question.reads:
             await asyncio.gather(*(collector.accounts.get(_ACCOUNTS_PATIENCE) for collector in collectors))
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
+
+    def readings_at_hand(self, query: Query, asker: Asker) -> list[Reading]:
+        question = questions()[query.verb]
+        if question.shows_names:
+            return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
+        return [collector.latest() for collector in self.visible(query, asker)] if question.topics else []
 
     async def names_known_to(self, asker: Asker) -> Context:
         """A context with every name that they may see, for making sense of what they typed."""
