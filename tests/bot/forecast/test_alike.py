@@ -1,4 +1,4 @@
-"""A plan judges one job for all that are alike, and only for those."""
+"""One job is judged for all that are alike, and only for those."""
 
 import time
 
@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Slurm
+from bot.engine import judge
 from bot.forecast import Experience, outlook_of
 from bot.forecast.alike import demands_when_empty
-from bot.model import Partition, Quota, Requirement
+from bot.model import Job, Partition, Quota, Requirement, Shape
 from bot.model.grouping import Jobs
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies
@@ -48,3 +49,12 @@ def test_a_user_whom_a_rule_keeps_out_gets_no_time(full, rules):
     outlook = outlook_of(snapshot, waiting, Experience())
     planned = [it.user for it in waiting if outlook.of_waiting(snapshot, it).ahead.jobs or outlook.start_by_limits(it)]
     assert planned == ["otter"]
+
+
+def test_each_partition_has_its_own_shortage_on_one_snapshot():
+    nodes = [node("g", 3), node("h", 2, partitions=["debug"])]
+    replies = Replies()
+    replies.add_json(as_json(nodes=nodes, jobs=[job(1, "g", 3), job(2, "h", 2)]))
+    snapshot = snapshot_of(replies, Slurm(name="c"), time.time())
+    requests = [replace(Job.of(Shape(4)), partitions=names) for names in (("main",), ("debug",), ())]
+    assert [judge(snapshot, request).causes[0].free for request in requests] == [1, 2, 3]
