@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from bot.engine import copies
 from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.fitting import as_the_scheduler_sees_it, fits_when_empty
@@ -11,6 +13,7 @@ from bot.engine.placement.placing import competition, place
 from bot.engine.placement.topology import lacks_only
 from bot.engine.survey import Survey, lacking_room, room_in, survey_roles
 from bot.model import Job, Node, Pool, Refusal, Snapshot, Unjudged
+from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import (
     GpusWithheld,
     NoArrangement,
@@ -85,12 +88,12 @@ def _node_causes(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Rea
         return [NoSuchGpus(shape.resource, unlabelled)]
     if survey.members_with_room:
         lacking = None if is_empty else lacks_only(snapshot, survey)
-        too_few, *others = _causes_with_some_room(survey, is_empty)
+        too_few, *others = _causes_with_some_room(survey, snapshot, is_empty)
         return [too_few, lacking, *others] if lacking else [too_few, *others]
     if survey.offers:  # which its own rules leave no use of
         return [NoArrangement(ruled=True)]
     binding = _binding_reasons(survey, [*_telling_refusals(survey), *_roomiest_of_the_short(survey)])
-    return [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+    return [_of_the_whole_job(reason, survey, snapshot, is_empty) for reason in binding]
 
 
 def _advertises_none(node: Node, pool: Pool) -> bool:
@@ -106,7 +109,7 @@ def _quota_causes(survey: Survey) -> list[OverQuota]:
     return list(dict.fromkeys(reasons))
 
 
-def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
+def _causes_with_some_room(survey: Survey, snapshot: Snapshot, is_empty: bool) -> list[Reason]:
     too_few = TooFewMembers(
         room=survey.members_with_room,
         members=survey.role.members,
@@ -122,7 +125,7 @@ def _causes_with_some_room(survey: Survey, is_empty: bool) -> list[Reason]:
     if survey.members_with_room + _room_if_not_refused(survey) >= survey.role.members:
         named = {"gpu", *map(subject_of, causes)}
         binding = [it for it in _binding_reasons(survey, _telling_refusals(survey)) if subject_of(it) not in named]
-        causes += [_of_the_whole_job(reason, survey, is_empty) for reason in binding]
+        causes += [_of_the_whole_job(reason, survey, snapshot, is_empty) for reason in binding]
     return causes
 
 
@@ -238,9 +241,9 @@ def _distance(survey: Survey, alike: Sequence[Refusal], its_own: int) -> tuple[b
     return is_unwanted, are_too_small, is_a_side_issue, "gpu" in subjects, len(subjects)
 
 
-def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
+def _of_the_whole_job(reason: Reason, survey: Survey, snapshot: Snapshot, is_empty: bool) -> Reason:
     if isinstance(reason, TooFewGpus):
-        return _gpu_shortage(survey, is_empty)
+        return _gpu_shortage(survey, snapshot, is_empty)
     if is_empty and isinstance(reason, TooLittle) and reason.resource != "pods":
         return NodesTooSmall(reason.free, reason.needed, resource=reason.resource)
     if isinstance(reason, TooLittle) and reason.resource in ("cpu", "memory") and not survey.role.shape.gpus:
@@ -248,17 +251,32 @@ def _of_the_whole_job(reason: Reason, survey: Survey, is_empty: bool) -> Reason:
     return reason
 
 
-def _gpu_shortage(survey: Survey, is_empty: bool) -> Reason:
-    needed = survey.role.shape.gpus
-    pools = [pool for _, pool in _chosen_and_short(survey) or survey.too_few_gpus]
+def _gpu_shortage(survey: Survey, snapshot: Snapshot, is_empty: bool) -> Reason:
+    role = survey.role
     if is_empty:
-        return NodesTooSmall(max(pool.vacant for pool in pools), needed, better_nodes_excluded=bool(survey.refusals))
+        largest = max(pool.vacant for _, pool in _chosen_and_short(survey) or survey.too_few_gpus)
+        return NodesTooSmall(largest, role.shape.gpus, better_nodes_excluded=bool(survey.refusals))
+    known, request = _shortages(snapshot), (role.shape, role.partitions or survey.job.partitions)
+    if request not in known:
+        known[request] = _too_few_free(survey)
+    if any(refusal.pool.free for refusal in survey.refusals):
+        return replace(known[request], better_nodes_excluded=True)
+    return known[request]
+
+
+@once_per_snapshot
+def _shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
+    """By request. On a full cluster, each sums up nearly every node."""
+    return {}
+
+
+def _too_few_free(survey: Survey) -> TooFewFree:
+    pools = [pool for _, pool in _chosen_and_short(survey) or survey.too_few_gpus]
     with_some = [pool for pool in pools if pool.free]
     return TooFewFree(
         free=sum(pool.free for pool in with_some),
         nodes=len(with_some),
         most_on_one=max((min(pool.free, pool.vacant) for pool in with_some), default=0),
-        needed=needed,
-        better_nodes_excluded=len(pools) < len(survey.too_few_gpus)
-        or any(refusal.pool.free for refusal in survey.refusals),
+        needed=survey.role.shape.gpus,
+        better_nodes_excluded=len(pools) < len(survey.too_few_gpus),
     )

@@ -131,6 +131,8 @@ def lasting(snapshot: Snapshot, remedy: Remedy) -> Remedy | None:
 
     if remedy.reservation or all(map(lasts, remedy.placement.offers)):
         return remedy
+    if not remedy.placement.is_sure:  # nor would it be on fewer nodes
+        return None
     nodes = (it.node for it in offers_and_refusals(snapshot, job) if isinstance(it, Offer) and lasts(it))
     placement = find_placement(copies.with_nodes(snapshot, nodes), job)
     return remedy._replace(placement=placement) if placement and placement.is_sure else None
