@@ -3,9 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from bot.model.hostlist import HostList
+from bot.model.hostlist import HostList, is_listed
 
 # As a pattern, gpu[01-16] would match three one-digit names.
 _HOST_LIST = re.compile(r"[^*?]*\[\d+[-,][\d,-]+\][^*?]*")
@@ -31,7 +31,12 @@ def name_test(text: str) -> Callable[[str], bool]:
     Raises ValueError for a malformed host list.
     """
     text = text.lower()
-    matches = HostList(text).__contains__ if is_host_list(text) else re.compile(fnmatch.translate(text)).match
+    matches: Callable[[str], object]
+    if is_host_list(text):
+        HostList(text)  # a malformed one is refused now, and not at the first name
+        matches = partial(is_listed, host_list=text)
+    else:
+        matches = re.compile(fnmatch.translate(text)).match
 
     def test(name: str) -> bool:
         return bool(matches(name.lower()) or ("." in name and matches(short_host(name))))

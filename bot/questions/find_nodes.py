@@ -40,9 +40,10 @@ def nodes_meant(context: Context, *texts: str) -> list[NodeIn]:
 def nodes_without_gpus_meant(context: Context, *texts: str) -> tuple[list[NodeIn], list[str]]:
     """What `nodes_meant` leaves out: the nodes whose work we see, and the names of those whose work we don't."""
     tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
-    meant = {name for name in _nodes_without_gpus(context) if any(test(name) for test in tests)}
-    plain_nodes = (NodeIn(cluster, node) for cluster in context.clusters for node in cluster.snapshot.plain_nodes)
-    seen = [found for found in plain_nodes if any(test(found.node.name) for test in tests)]
+    plain_nodes = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.snapshot.plain_nodes]
+    names = {*_nodes_without_gpus(context), *(found.node.name for found in plain_nodes)}
+    meant = {name for test in tests for name in names if test(name)}  # list by list, since only a few are remembered
+    seen = [found for found in plain_nodes if found.node.name in meant]
     return seen, sorted(meant - {found.node.name for found in seen}, key=natural)
 
 
@@ -68,7 +69,7 @@ def one_node_meant(context: Context, text: str) -> NodeIn | None:
 def nodes_matching(context: Context, text: str) -> list[NodeIn]:
     """The nodes in a host list or a pattern, if any. But if some item of a host list names a node, all must."""
     test = typed_name_test(text)
-    found = [found for found in context.nodes if test(found.node.name)]
+    found = [NodeIn(it, node) for it in context.clusters for node in it.snapshot.nodes if test(node.name)]
     if is_host_list(text) and (found or any(map(test, _nodes_without_gpus(context)))):
         check_host_list(context, text)
     return found
@@ -95,8 +96,9 @@ def unknown_node_text(name: str) -> str:
 
 
 def _known_names(context: Context, more: Iterable[str] = ()) -> set[str]:
-    names = [*(it.node.name for it in context.nodes), *_nodes_without_gpus(context), *more]
-    return {*map(str.lower, names), *map(short_host, names)}
+    names = [name for cluster in context.clusters for name in cluster.nodes]
+    names += [*_nodes_without_gpus(context), *more]
+    return {*map(str.lower, names), *(short_host(name) for name in names if "." in name)}
 
 
 def _nodes_for(context: Context, text: str) -> list[NodeIn]:
