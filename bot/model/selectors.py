@@ -40,7 +40,10 @@ class Requirement(Struct, frozen=True, gc=False):
 
 
 def satisfies(labels: Mapping[str, str], requirements: Iterable[Requirement]) -> bool:
-    return all(requirement.met_by(labels) for requirement in requirements)
+    for requirement in requirements:  # noqa: SIM110 - all() is slow enough to show over thousands of nodes
+        if not requirement.met_by(labels):
+            return False
+    return True
 
 
 class PodRule(Struct, frozen=True, gc=False, cache_hash=True):

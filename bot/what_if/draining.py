@@ -156,9 +156,8 @@ class _Evictor:
 
     def _domain_for(self, fate: Fate, pods: Sequence[Member]) -> Requirement | None:
         """The one domain that a job must keep to: where its other members are, or else where all these have room."""
-        holders = fate.job.holders
-        replacements = [self._replacements.like(pod, holders) for pod in pods]
-        bound = [it.job for it in replacements if it and it.job.roles[0].same]
+        kept_together = [pod for pod in pods if pod.eviction.replacement and pod.eviction.replacement.roles[0].same]
+        bound = [it.job for pod in kept_together if (it := self._replacements.like(pod, fate.job.holders))]
         if not bound:
             return None
         staying = next((name for name in fate.job.nodes if name not in self._names), None)

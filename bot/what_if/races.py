@@ -11,7 +11,7 @@ from bot.engine import copies, find_placement, offers_and_refusals
 from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
 from bot.what_if.rehoming import Seekers
 
-_Limits = dict[str, int]  # by resource
+_Limits = tuple[tuple[str, int], ...]  # so much of each resource
 
 _NODES_TRIED_FIRST = 16
 
@@ -110,15 +110,17 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
         elif _is_hard_to_count(job.shape, shape, offers):
             closed += rival.number
         else:
-            takes_those_gpus = any(offer.pool.answers_to(shape.resource or "") for offer in offers)
+            takes_those_gpus = shape.gpus and any(offer.pool.answers_to(shape.resource or "") for offer in offers)
             landing.append((shape.needs.but(gpus=shape.gpus if takes_those_gpus else 0), rival.number))
 
     # Nodes and rivals are both measured as shares of the roomiest node, in the resources that could run out.
     nodes = _least_that_fills(offers, job, landing)
-    roomiest: _Limits = {}
-    for node in nodes:
-        roomiest |= {name: max(amount, roomiest.get(name, 0)) for name, amount in node.items()}
-    needed = sum(min((node[name] / roomiest[name] for name in node), default=1) for node in nodes)
+    roomiest: dict[str, int] = {}
+    for limits in nodes:
+        roomiest |= {name: max(amount, roomiest.get(name, 0)) for name, amount in limits}
+    needed = 0.0
+    for limits, number in nodes.items():
+        needed += number * min((amount / roomiest[name] for name, amount in limits), default=1)
     brought = float(closed)
     for amounts, number in landing:
         share = max((amounts[name] / roomiest[name] for name in roomiest), default=0)
@@ -126,18 +128,18 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
     return brought > needed or math.isclose(brought, needed)
 
 
-def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple[Amounts, int]]) -> list[_Limits]:
-    """For each node, what they must take of any one resource. One that they can't use up is left out."""
-    free = [offer.spare.but(gpus=offer.free) for offer in offers]
-    nodes: list[_Limits] = [{} for _ in offers]
+def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple[Amounts, int]]) -> Counter[_Limits]:
+    """The nodes, counted by what the rivals must take of any one resource. One that they can't use up is left out."""
+    nodes: list[_Limits] = [()] * len(offers)
     for name, own in job.shape.needs.but(gpus=job.shape.gpus).items():
         total = sum(amounts[name] * number for amounts, number in landing)
         step = math.gcd(*(amounts[name] for amounts, _ in landing))  # they take it in multiples of this
-        for node, room in zip(nodes, free, strict=True):
-            spare = max(0, room.available(name) - own)
-            if own and total > spare:
-                node[name] = (spare // step + 1) * step
-    return nodes
+        for index, offer in enumerate(offers if own and total else ()):
+            free = offer.free if name == "gpus" else offer.spare.available(name)
+            spare = max(0, free - own)
+            if total > spare:
+                nodes[index] += ((name, (spare // step + 1) * step),)
+    return Counter(nodes)
 
 
 def _could_land(job: Job, offer: Offer) -> bool:

@@ -43,6 +43,8 @@ class NodeFilter:
         """A cheap first test: where this is false, `check` refuses for certain."""
         if node.taints and self._untolerated(node.taints) and not self._job.unjudged:
             return False
+        if not self._shape.members_with_volumes(node):
+            return False
         admission, needs = self._admission(node, pool)
         if not isinstance(admission, Admission):
             return False

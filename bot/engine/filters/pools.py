@@ -81,6 +81,8 @@ class PoolPicker:
         return with_room_for_shares(pool, self._shape) if takes_shares else pool
 
     def _suits(self, pool: Pool) -> bool:
+        if self._shape.resource is not None:  # then it is quicker to ask than to remember
+            return _suits(pool, self._shape)
         if self._takes_any_of_its_kind and not pool.cards:
             return pool.kind == self._shape.kind
         key = (pool.resource, pool.kind, pool.model, pool.memory_mib, pool.profile, pool.aliases, bool(pool.cards))

@@ -1,6 +1,6 @@
 """From the nodes that would each take a member to a place for every member."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ def competition(surveys: Sequence[Survey]) -> RolesCompete | None:
     """Set when the roles together need more GPUs than all their nodes have free."""
     if len(surveys) == 1:
         return None
-    offers = [offer for survey in surveys for offer in survey.possible_offers]
+    offers = [offer for survey in surveys if survey.role.shape.gpus for offer in survey.possible_offers]
     free = sum({(offer.node.name, offer.pool.resource): offer.free for offer in offers}.values())
     needed = surveys[0].job.gpus
     return RolesCompete(free, needed) if free < needed else None
@@ -107,13 +107,14 @@ def _assign(snapshot: Snapshot, surveys: Sequence[Survey]) -> list[Assignment]:
 
 def _under_their_own_names(assignments: Sequence[Assignment]) -> Iterator[Assignment]:
     """Roles that are alike were placed as one. This deals their places out among them again."""
-    unplaced: dict[Role, Counter[str]] = {}
+    unplaced: dict[Role, dict[str, int]] = {}
     for assignment in assignments:
         role, members, offer = assignment
         if not role.parts:
             yield assignment
             continue
-        left = unplaced.setdefault(role, Counter(dict(role.parts)))
+        if (left := unplaced.get(role)) is None:
+            left = unplaced[role] = dict(role.parts)
         for name, total in role.parts:
             if taken := min(members, left[name]):
                 yield Assignment(replace(role, name=name, members=total, parts=()), taken, offer)
