@@ -24,9 +24,10 @@ from bot.engine.gates.volumes import place_of, with_its_volumes
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.verdicts import Judgement, judge, never_because
-from bot.engine.victims import VictimChooser
+from bot.engine.victims import Harm, VictimChooser
 
 __all__ = [
+    "Harm",
     "Judgement",
     "Placement",
     "VictimChooser",

@@ -12,6 +12,9 @@ from bot.model.identities import identities_of
 
 _PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
 
+Harm = tuple[float, ...]
+"""The least is chosen."""
+
 
 class _Option(NamedTuple):
     """The fewest victims that make room for so many members on one node."""
@@ -22,7 +25,9 @@ class _Option(NamedTuple):
     budgets_broken: int
 
     @property
-    def harm(self) -> tuple[float, ...]:
+    def harm(self) -> Harm:
+        if not self.victims:
+            return ()
         top = max(victim.priority for victim in self.victims)
         first_start = min(victim.since or 0 for victim in self.victims if victim.priority == top)
         total = sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims)
@@ -43,18 +48,24 @@ class VictimChooser:
 
     def least_harmful(self) -> list[Member]:
         """The victims, chosen member by member as the scheduler would. A node that has taken one may take another."""
-        room = {offer.node.name: offer.members for offer in self._survey.offers}
-        options = {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
+        options = self._first_options()
         victims: dict[str, list[Member]] = {}
         for _ in range(self._survey.role.members - self._survey.members_with_room):
             possible = [option for option in options.values() if option]
             if not possible:
                 break
-            free_of_cost = [option for option in possible if not option.victims]
-            best = free_of_cost[0] if free_of_cost else min(possible, key=lambda option: option.harm)
+            best = min(possible, key=lambda option: option.harm)
             gone = victims[best.node.name] = [*victims.get(best.node.name, ()), *best.victims]
             options[best.node.name] = self._option(best.node.name, best.members + 1, gone)
         return [victim for on_node in victims.values() for victim in on_node]
+
+    def harms(self) -> dict[str, Harm]:
+        """Of making room for one more member, on each node where that can be done."""
+        return {name: option.harm for name, option in self._first_options().items() if option}
+
+    def _first_options(self) -> dict[str, _Option | None]:
+        room = {offer.node.name: offer.members for offer in self._survey.offers}
+        return {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
 
     def _nodes_worth_a_look(self) -> list[Node]:
         survey = self._survey

@@ -12,7 +12,8 @@ from bot.engine import Placement, copies, find_placement, judge, place_of, with_
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
 from bot.model.per_snapshot import repelling_rules
 from bot.model.volumes import HOSTNAME, Mount, Tie, is_for_one_node
-from bot.what_if.preemption import preemption_for
+from bot.what_if.preemption import Preemption, preemption_for
+from bot.what_if.shortlists import Shortlist
 
 _NODES_AT_A_TIME = 32
 
@@ -113,6 +114,7 @@ class Rehoming:
         self._nodes = {node.name: node for node in (*snapshot.plain_nodes, *snapshot.nodes)}
         self._names = list(self._nodes)
         self._with_vacancies = [node.name for node in snapshot.nodes if node.has_vacancies]
+        self._shortlists: dict[Seekers, Shortlist] = {}
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
@@ -153,9 +155,21 @@ class Rehoming:
         now, job = self._now(), seekers.job
         if placement := find_placement(now, job):
             return placement, ()
-        if job.priority > self._lowest_priority and (preemption := preemption_for(now, job, judge(now, job))):
+        if job.priority > self._lowest_priority and (preemption := self._preempt(now, seekers)):
             return preemption.placement, preemption.victims
         return None, ()
+
+    def _preempt(self, now: Snapshot, seekers: Seekers) -> Preemption | None:
+        """The first of its like is judged on the whole cluster, since any node may put the verdict in doubt."""
+        job = seekers.job
+        if seekers in self._shortlists:
+            best = self._shortlists[seekers].of(now)
+            if preemption := preemption_for(best, job, judge(best, job)):
+                return preemption
+        preemption = preemption_for(now, job, judge(now, job))
+        if preemption and not seekers.minds_other_pods:
+            self._shortlists.setdefault(seekers, Shortlist(job))
+        return preemption
 
     def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""

@@ -97,6 +97,14 @@ def test_the_victim_of_a_preemption_is_among_the_jobs(ask, victim, more, outcome
     assert "2 jobs with 12 GPUs" in ask(items, "impact n1 -v").out
 
 
+def test_pods_alike_preempt_the_least_harmful_first_and_may_return_to_a_node():
+    items = [node("n0"), *(owned(f"a/high-{n}", "n0", 2, owner="high", priority=10) for n in range(4))]
+    for name, priorities in {"n1": (4, 5), "n2": (1, 3), "n3": (3, 9), "n4": (2, 9)}.items():
+        items += [node(name, 4), *(pod(f"b/{name}-{it}", name, 2, priority=it) for it in priorities)]
+    (high,) = [fate for fate in drain(snapshot(items), {"n0"}).fates if fate.preempts]
+    assert [victim.name for victim in high.preempts] == ["n2-1", "n4-2", "n2-3", "n3-3"]
+
+
 def test_a_victim_preempts_in_its_turn_and_a_pod_without_gpus_may_start_it_all(ask):
     items = [node(name, cpu=8) for name in ("n1", "n2", "n3")]
     items += [owned("a/dns", "n1", 0, cpu=6, priority=9, nodeSelector={"dns": "yes"})]
