@@ -24,7 +24,13 @@ _Group = tuple[str | None, ...]
 def node_order(pack: bool = False, utilization: Mapping[str, float] | None = None) -> Order:
     """Roomiest first, or with `pack` tightest first. The quieter node wins a tie."""
     busy = utilization or {}
-    return lambda offer: (*roominess(offer, pack), busy.get(offer.node.name, 0), offer.node.name)
+
+    def key(offer: Offer) -> tuple[float, float, float, str]:
+        gpus, memory = roominess(offer, pack)
+        name = offer.node.name
+        return gpus, memory, busy.get(name, 0), name
+
+    return key
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from bot.languages import tr, tr_n
 from bot.model import Job, Offer, Unjudged
@@ -26,7 +27,7 @@ def risks(found: Search) -> Iterator[Line]:
     if found.offers and not found.job.shape.is_typed and (traps := found.nodes_that_would_kill_it):
         warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
         yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
-    yield from faults_among((cluster, offer.node) for cluster, offer in found.offers)
+    yield from faults_among((cluster, offer.node) for cluster, offer in found.offers if cluster.fleet.faults)
     yield from _reservations(placed)
     yield from _doubts_of_nodes(found, placed)
     in_headline = [cause.reason for cause in found.causes]
@@ -51,9 +52,9 @@ def risks(found: Search) -> Iterator[Line]:
 def of_the_other_nodes(found: Search, offers: Sequence[Offer]) -> Iterator[Line]:
     """The caveats of the nodes that are on offer, but are not the ones that the headline names."""
     placed = set(found.placement.nodes if found.placement else ())
-    others = [offer for offer in offers if offer.node.name not in placed]
-    yield from _reservations(others)
-    yield from _doubts_of_nodes(found, others[:_BEST])
+    yield from _reservations([offer for offer in offers if offer.until and offer.node.name not in placed])
+    others = (offer for offer in offers if offer.node.name not in placed)
+    yield from _doubts_of_nodes(found, list(islice(others, _BEST)))
 
 
 def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:

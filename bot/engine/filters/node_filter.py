@@ -31,6 +31,7 @@ class NodeFilter:
         self._job = replace(job, partitions=role.partitions) if role.partitions else job
         self._partitions = frozenset(self._job.partitions)
         self._shape = role.shape
+        self._one_per_node = job.one_per_node
         self._reservation = job.trait("reservation")
         self._checks = checks_for(snapshot, role)
         self._backfill = Backfill(snapshot, job) if snapshot.profile.backfills else None
@@ -107,7 +108,7 @@ class NodeFilter:
             unjudged += (Unjudged("default_memory"),)
         if shape.minds_sockets and not _suits_any_socket(shape, node, pool):
             unjudged += (Unjudged("sockets"),)
-        members = 1 if self._job.one_per_node else self._shape.members_with_volumes(node, members) or members
+        members = 1 if self._one_per_node else self._shape.members_with_volumes(node, members) or members
         offer = Offer(node, pool, room.gpus, room.spare, members, admission, unjudged)
         if self._backfill:
             offer = self._backfill.with_its_terms(offer)

@@ -269,7 +269,8 @@ def _likely_start(advice: Advice) -> float:
 
 
 def _sure_first(found: Search) -> list[OfferIn]:
-    return sorted(found.offers, key=lambda it: (not found.fits_on(it.cluster), bool(it.offer.unjudged)))
+    in_doubt = {it.cluster for it in found.clusters if not found.fits_on(it.cluster)}
+    return sorted(found.offers, key=lambda it: (it.cluster in in_doubt, bool(it.offer.unjudged)))
 
 
 def _cause_line(found: Search, cause: Cause) -> Line:
