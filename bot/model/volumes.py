@@ -131,8 +131,11 @@ class Tie(Struct, frozen=True, gc=False):
     seats: frozenset[tuple[str, int]] = frozenset()
 
     def members_on(self, labels: Mapping[str, str], most: int) -> int:
-        if any(satisfies(labels, choice) for choice in self.choices):
-            return most
+        for choice in self.choices:
+            if satisfies(labels, choice):
+                return most
+        if not self.seats:
+            return 0
         host = labels.get(HOSTNAME, "")
         return next((number for number in range(most) if (host, number) not in self.seats), most)
 
@@ -180,13 +183,13 @@ class Storage:
         return {name for name, its_places in places.items() if len(its_places) > 1}
 
     @cached_property
-    def attached(self) -> dict[tuple[str, str], set[str]]:
-        """The claims in use, by node and driver."""
-        attached = defaultdict(set)
+    def claims_by_node(self) -> dict[str, set[str]]:
+        """Those in use."""
+        claims = defaultdict(set)
         for pod in self.users:
-            for key in (f"{pod.team}/{name}" for name in pod.volume_claims):
-                attached[pod.node, self.driver_of(key)].add(key)
-        return attached
+            for name in pod.volume_claims:
+                claims[pod.node].add(f"{pod.team}/{name}")
+        return claims
 
     def driver_of(self, claim_key: str) -> str:
         claim = (self.claims or {}).get(claim_key)

@@ -18,6 +18,12 @@ class Tight(NamedTuple):
     crowded: list[Node]  # they may lack it for all the members that they could get
 
 
+class _Room(NamedTuple):
+    spare: int  # volumes that it can still take
+    attached: list[str]  # claims
+    node: Node
+
+
 class Attacher:
     """For the roles of one job."""
 
@@ -36,12 +42,10 @@ class Attacher:
         shared = {mount.key for mount in mounts if not mount.is_per_member}
         enough_anywhere = self._most_added(_most_gpus(self._snapshot))
         tight = Tight([], [])
-        for spare, node in _fullest_first(self._snapshot, driver):
-            if spare >= enough_anywhere:
-                break
+        for spare, attached, node in _with_room_for_fewer(self._snapshot, driver, enough_anywhere):
             if role.shape.gpus and not node.pools:
                 continue
-            room = spare + len(shared.intersection(storage.attached.get((node.name, driver), ())))
+            room = spare + len(shared.intersection(attached))
             if room < len(mounts) and storage.most_attached is not None:
                 tight.full.append(node)
             elif room < (self._most_added(_gpus_of(node)) if self._has_several else len(mounts)):
@@ -57,21 +61,25 @@ class Attacher:
         return added
 
 
-def _fullest_first(snapshot: Snapshot, driver: str) -> list[tuple[int, Node]]:
-    """The nodes that have a limit, each after the number of volumes that it can still take."""
-    by_driver, storage = _by_driver(snapshot), snapshot.storage
-    if driver not in by_driver:
-        limits, spares = storage.most_attached, []
+def _with_room_for_fewer(snapshot: Snapshot, driver: str, volumes: int) -> list[_Room]:
+    """The nodes that can't take so many more of this driver's volumes, the fullest first."""
+    known, storage = _known_rooms(snapshot), snapshot.storage
+    if (driver, volumes) not in known:
+        limits, rooms = storage.most_attached, []
         for node in snapshot.all_nodes:
             limit = _USUAL_LIMIT if limits is None else limits.get(node.name, {}).get(driver)
-            if limit is not None:
-                spares.append((max(0, limit - len(storage.attached.get((node.name, driver), ()))), node))
-        by_driver[driver] = sorted(spares, key=lambda it: it[0])
-    return by_driver[driver]
+            claims = storage.claims_by_node.get(node.name, ())
+            if limit is None or limit - len(claims) >= volumes:  # whichever drivers they have
+                continue
+            attached = [claim for claim in claims if storage.driver_of(claim) == driver]
+            if (spare := max(0, limit - len(attached))) < volumes:
+                rooms.append(_Room(spare, attached, node))
+        known[driver, volumes] = sorted(rooms, key=lambda room: room.spare)
+    return known[driver, volumes]
 
 
 @once_per_snapshot
-def _by_driver(snapshot: Snapshot) -> dict[str, list[tuple[int, Node]]]:
+def _known_rooms(snapshot: Snapshot) -> dict[tuple[str, int], list[_Room]]:
     """A drain asks once for each of its pods."""
     return {}
 
