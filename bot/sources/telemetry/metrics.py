@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from bot.model.units import HOUR, MINUTE
 
 Labels = Mapping[str, str]
 DeviceKey = str
+_Naming = tuple[str | None, ...]  # the values of _NAMING_LABELS
 
 
 class Metric(NamedTuple):
@@ -88,7 +90,14 @@ def _instance(labels: Labels) -> str:
 
 def identity(labels: Labels) -> DeviceKey:
     card = labels.get("UUID") or f"{labels.get('Hostname') or labels.get('hostname')}/{_index(labels)}"
-    return sys.intern(f"{card}/{_instance(labels)}")  # kept once, though every statistic has it
+    instance = _instance(labels)
+    return f"{card}/{instance}" if instance else card
+
+
+@lru_cache(maxsize=4096)
+def shared(reading: float) -> float:
+    """Most readings are round numbers, so thousands of devices can have one object for each."""
+    return reading
 
 
 def counted_xid(labels: Labels) -> int | None:
@@ -121,7 +130,7 @@ class _Seen(Struct, gc=False):
     uuid: str
     index: str
     instance: str
-    namings: tuple[tuple[str | None, ...], ...] = ()  # the values of _NAMING_LABELS, once for each way they came
+    namings: tuple[_Naming, ...] = ()  # once for each way they came
     activity: float | None = None
     used: float | None = None
     free: float | None = None
@@ -151,11 +160,12 @@ class Gatherer:
         key = identity(labels)
         seen = self._seen.get(key)
         if seen is None:
-            seen = self._seen[key] = _Seen(labels.get("UUID", ""), _index(labels), _instance(labels))
+            uuid = sys.intern(labels.get("UUID", ""))  # the last refresh's device has it too, and so has the key
+            seen = self._seen[sys.intern(key)] = _Seen(uuid, _index(labels), _instance(labels))
             seen.driver = sys.intern(labels.get("DCGM_FI_DRIVER_VERSION") or labels.get("driver_version") or "")
         naming = tuple(map(labels.get, _NAMING_LABELS))
         if naming not in seen.namings:
-            seen.namings += (tuple([text and sys.intern(text) for text in naming]),)
+            seen.namings = _with_naming(seen.namings, naming)
         if not 0 <= value <= metric.ceiling:
             return
         if alarm := ALARMS.get(name):
@@ -165,29 +175,50 @@ class Gatherer:
             if value and (xid := counted_xid(labels)):
                 seen.counted_xids += (xid,)
         elif metric.valid_on_slices or not labels.get("GPU_I_ID"):
-            setattr(seen, metric.field, max(value * metric.scale, getattr(seen, metric.field) or 0))
+            setattr(seen, metric.field, shared(max(value * metric.scale, getattr(seen, metric.field) or 0.0)))
 
     def devices(self) -> Iterator[tuple[DeviceKey, Device]]:
-        return ((key, _device(seen)) for key, seen in self._seen.items())
+        """Once only: each is forgotten as it is given, which makes room for the next."""
+        for key in list(self._seen):
+            yield key, _device(self._seen.pop(key))
+
+
+@lru_cache(maxsize=1024)
+def _with_naming(namings: tuple[_Naming, ...], naming: _Naming) -> tuple[_Naming, ...]:
+    """Cached, so that the devices of one pod share one."""
+    return (*namings, tuple([text and sys.intern(text) for text in naming]))
+
+
+class _Names(NamedTuple):
+    hosts: tuple[str, ...]
+    workloads: tuple[tuple[str, str], ...]
+    job_ids: tuple[str, ...]
+
+
+@lru_cache(maxsize=1024)
+def _names_in(namings: tuple[_Naming, ...]) -> _Names:
+    """Cached, so that the devices of one pod share them."""
+    labelled = [dict(zip(_NAMING_LABELS, naming, strict=True)) for naming in namings]
+    hosts = [_without_port(host) for key in _HOST_LABELS for labels in labelled if (host := labels[key])]
+    workloads = [
+        (labels[team] or "", pod) for team, name in _WORKLOAD_LABELS for labels in labelled if (pod := labels[name])
+    ]
+    job_ids = [job_id for key in _JOB_LABELS for labels in labelled if (job_id := labels[key])]
+    return _Names(tuple(dict.fromkeys(hosts)), tuple(dict.fromkeys(workloads)), tuple(dict.fromkeys(job_ids)))
 
 
 def _device(seen: _Seen) -> Device:
-    namings = [dict(zip(_NAMING_LABELS, naming, strict=True)) for naming in seen.namings]
-    hosts = [_without_port(host) for key in _HOST_LABELS for labels in namings if (host := labels[key])]
-    workloads = [
-        (labels[team] or "", pod) for team, name in _WORKLOAD_LABELS for labels in namings if (pod := labels[name])
-    ]
-    job_ids = [job_id for key in _JOB_LABELS for labels in namings if (job_id := labels[key])]
+    names = _names_in(seen.namings)
     total = seen.total
     if seen.used is not None and seen.free is not None:
-        total = seen.used + seen.free + (seen.reserved or 0)
+        total = shared(seen.used + seen.free + (seen.reserved or 0))
     return Device(
-        hosts=tuple(dict.fromkeys(hosts)),
+        hosts=names.hosts,
         uuid=seen.uuid,
         index=seen.index,
         instance=seen.instance,
-        workloads=tuple(dict.fromkeys(workloads)),
-        job_ids=tuple(dict.fromkeys(job_ids)),
+        workloads=names.workloads,
+        job_ids=names.job_ids,
         utilization=seen.activity,
         memory_used_mib=seen.used,
         memory_total_mib=total,

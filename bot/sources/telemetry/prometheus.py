@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections import defaultdict
+import sys
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 
@@ -32,12 +32,14 @@ from bot.sources.telemetry.metrics import (
     XidLog,
     counted_xid,
     identity,
+    shared,
 )
 from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
 _XID_STEP = MINUTE
 _XID_SPAN = XID_IS_NEW_FOR + 5 * MINUTE  # a sample is news only beside the one before it
+_MOST_CARDS_NAMED = 2000  # in one query, of 100 kB then
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
@@ -131,6 +133,8 @@ class Prometheus(Telemetry):
 
     def _xid_samples(self, uuids: Set[str]) -> str:
         """Every one, since the gauge may hold a grave XID for a single scrape."""
+        if len(uuids) > _MOST_CARDS_NAMED:
+            return f"{self._selector(XID)}[{_span(_XID_SPAN)}]"
         cards = json.dumps("|".join(map(re.escape, sorted(uuids))))
         return f"{self._selector(XID, f'UUID=~{cards}')}[{_span(_XID_SPAN)}]"
 
@@ -192,56 +196,81 @@ class Prometheus(Telemetry):
             raise UpstreamError(f"Prometheus answered {status}: {clip(reply.error, 200)}")
 
 
+class _Past(Struct, gc=False):
+    """One device's statistics, under their names in the queries. It is kept small, since there may be 40,000."""
+
+    peak: float | None = None
+    mean: float | None = None
+    coverage: float | None = None
+    active: float | None = None
+    first: float | None = None
+    recent_peak: float | None = None
+    recent_floor: float | None = None
+    recent_watts: float | None = None
+    too_hot: float | None = None
+    counted_xids: tuple[int, ...] = ()
+    without_xid: float | None = None  # the first time that it had no such series
+    xid_samples: tuple[tuple[float, int], ...] = ()
+
+    def new_xids(self, now: float) -> set[int]:
+        samples = sorted(self.xid_samples if self.without_xid is None else (*self.xid_samples, (self.without_xid, 0)))
+        if not samples:
+            return set(self.counted_xids)
+        log = XidLog(samples[0][1])
+        for at, xid in samples:
+            log.note(xid, at)
+        return {*self.counted_xids, *log.new_at(now)}
+
+
+_FIGURES = frozenset(_Past.__struct_fields__) - {"counted_xids", "xid_samples"}
+
+
 class _Statistics:
     """Where a device has two metrics of activity, the one that shows more of it counts."""
 
     def __init__(self) -> None:
         self.cards_with_xid_changes: set[str] = set()  # by UUID
-        self._by_name: dict[str, dict[DeviceKey, float]] = defaultdict(dict)
-        self._counted_xids: dict[DeviceKey, set[int]] = defaultdict(set)
-        self._xid_samples: dict[DeviceKey, list[tuple[float, int]]] = defaultdict(list)
+        self._pasts: dict[DeviceKey, _Past] = {}
 
     def add(self, result: Result) -> None:
         name = result.metric.get("statistic", "").partition(" ")[0]
-        key, value = identity(result.metric), float(result.value[1])
+        past, value = self._past_of(result), float(result.value[1])
         if name in ("xid_changed", "without_xid"):
-            self.cards_with_xid_changes.add(result.metric.get("UUID", ""))
-        if name == "without_xid":
-            self._xid_samples[key].append((value, 0))
+            self.cards_with_xid_changes.add(sys.intern(result.metric.get("UUID", "")))
         if name == "xid_counted" and (xid := counted_xid(result.metric)):
-            self._counted_xids[key].add(xid)
-        known = self._by_name[name]
-        better = min if name == "first" else max
-        known[key] = better(value, known.get(key, value))
+            past.counted_xids += (xid,)
+        if name in _FIGURES:
+            better = min if name in ("first", "without_xid") else max
+            known = getattr(past, name)
+            setattr(past, name, shared(value if known is None else better(value, known)))
 
     def add_xid_samples(self, result: Result) -> None:
+        if result.metric.get("UUID", "") not in self.cards_with_xid_changes:
+            return
         samples = ((at, float(text)) for at, text in result.values)
         valid = [(at, int(xid)) for at, xid in samples if 0 <= xid <= METRICS[XID].ceiling]
-        self._xid_samples[identity(result.metric)] += valid
+        self._past_of(result).xid_samples += tuple(valid)
 
-    def _new_xids(self, key: DeviceKey, now: float) -> set[int]:
-        counted = self._counted_xids.get(key, set())
-        samples = sorted(self._xid_samples.get(key, ()))
-        if not samples:
-            return counted
-        log = XidLog(samples[0][1])
-        for at, xid in samples:
-            log.note(xid, at)
-        return counted.union(log.new_at(now))
+    def _past_of(self, result: Result) -> _Past:
+        key = identity(result.metric)
+        if key not in self._pasts:
+            self._pasts[sys.intern(key)] = _Past()  # which the gatherer has too
+        return self._pasts[key]
 
     def added_to(self, key: DeviceKey, device: Device, now: float) -> Device:
-        known = self._by_name
+        """Once for each: its past is forgotten, which makes room for the next device."""
+        past = self._pasts.pop(key, None) or _Past()
         return structs.replace(
-            device.with_fault("too_hot") if key in known["too_hot"] and device.time_too_hot else device,
-            new_xids=tuple(self._new_xids(key, now).union(device.new_xids)),
-            peak=known["peak"].get(key),
-            mean=known["mean"].get(key),
-            coverage=min(1, known["coverage"].get(key, 0)),
-            quiet_since=known["active"].get(key) or known["first"].get(key, now),
-            last_active=known["active"].get(key),
-            recent_peak=known["recent_peak"].get(key),
-            recent_floor=known["recent_floor"].get(key),
-            recent_watts=known["recent_watts"].get(key),
+            device.with_fault("too_hot") if past.too_hot is not None and device.time_too_hot else device,
+            new_xids=tuple(past.new_xids(now).union(device.new_xids)),
+            peak=past.peak,
+            mean=past.mean,
+            coverage=min(1, past.coverage or 0),
+            quiet_since=past.active or past.first or now,
+            last_active=past.active,
+            recent_peak=past.recent_peak,
+            recent_floor=past.recent_floor,
+            recent_watts=past.recent_watts,
         )
 
 
