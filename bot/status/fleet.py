@@ -10,7 +10,7 @@ from bot.status.accounting import sample_of
 from bot.status.activity import Activity
 from bot.status.faults import OddDriver, faults_of, faults_on, has_an_old_error, odd_drivers
 from bot.status.idleness import Finding, unused_on
-from bot.status.node_status import NodeStatus, ShownState, status_of
+from bot.status.node_status import NodeStatus, ShownState, status_of, stranded_in
 from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
 
 _WORST_FIRST: tuple[ShownState, ...] = ("down", "faulty", "closed", "draining", "drained", "reserved")
@@ -23,7 +23,7 @@ class Fleet:
 
     @cached_property
     def nodes(self) -> dict[str, NodeStatus]:
-        """By name."""
+        """By name. It is costly, so what concerns only a few nodes asks for those."""
         snapshot, faults = self.snapshot, self.faults
         return {node.name: status_of(snapshot, node, faults.get(node.name, ())) for node in snapshot.nodes}
 
@@ -62,11 +62,18 @@ class Fleet:
 
     @cached_property
     def stranded(self) -> list[NodeStatus]:
-        return [status for status in self.nodes.values() if status.stranded]
+        found = []
+        for node in self.snapshot.nodes:
+            for pool in node.pools:
+                if pool.free and stranded_in(self.snapshot, node, pool):
+                    found.append(self.status_of(node))
+                    break
+        return found
 
     @cached_property
     def _not_ready(self) -> list[NodeStatus]:
-        return [status for status in self.nodes.values() if status.state != "ready"]
+        faults = self.faults
+        return [self.status_of(node) for node in self.snapshot.nodes if node.state != "ready" or node.name in faults]
 
     @property
     def maintenance(self) -> list[Reservation]:
@@ -74,7 +81,7 @@ class Fleet:
 
     @cached_property
     def tally(self) -> list[Tally]:
-        return tally(self.nodes.values())
+        return tally(self.snapshot.nodes, self.stranded)
 
     @cached_property
     def sizes(self) -> Sizes:

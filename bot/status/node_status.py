@@ -112,7 +112,7 @@ def _is_out_of_service(node: Node) -> bool:
 def _pool_status(snapshot: Snapshot, node: Node, pool: Pool) -> PoolStatus:
     if node.state == "down":
         return PoolStatus(pool, out=pool.total)
-    stranded = _stranded(snapshot, node, pool) if pool.free else 0
+    stranded = stranded_in(snapshot, node, pool) if pool.free else 0
     unavailable = pool.unavailable
     if not unavailable:  # as on most nodes
         return PoolStatus(pool, busy=pool.held, free=pool.free - stranded, stranded=stranded)
@@ -135,8 +135,8 @@ def _why_unavailable(node: Node, pool: Pool) -> Literal["reserved", "unknown", "
     return "reserved"  # a reservation takes a part of the node
 
 
-def _stranded(snapshot: Snapshot, node: Node, pool: Pool) -> int:
-    if pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominees:
+def stranded_in(snapshot: Snapshot, node: Node, pool: Pool) -> int:
+    if pool.kind != "whole" or pool.unjudged or pool.withheld or node.nominees or node.state == "down":
         return 0
     if snapshot.profile.has_partitions and all(snapshot.partition(name).closed for name in node.partitions):
         return pool.free

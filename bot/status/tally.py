@@ -32,12 +32,13 @@ class Tally:
         return self.total - self.held - self.free
 
 
-def tally(nodes: Iterable[NodeStatus]) -> list[Tally]:
+def tally(nodes: Iterable[Node], stranded: Iterable[NodeStatus]) -> list[Tally]:
     """Whole cards first, the most plentiful first. Different kinds never share a row."""
     rows: dict[str, Tally] = {}
-    for status in nodes:
-        for counts in status.pools:
-            pool = counts.pool
+    for node in nodes:
+        for pool in node.pools:
+            if not pool.total:
+                continue
             label = pool.label
             if label not in rows:
                 rows[label] = Tally(label, pool.kind)
@@ -47,7 +48,9 @@ def tally(nodes: Iterable[NodeStatus]) -> list[Tally]:
             if pool.free:
                 row.free += pool.free
                 row.roomiest = max(row.roomiest, pool.free)
-                row.stranded += counts.stranded
+    for status in stranded:
+        for counts in status.pools:
+            rows[counts.pool.label].stranded += counts.stranded
     return sorted(rows.values(), key=lambda row: (get_args(Kind).index(row.kind), -row.total, row.label))
 
 
