@@ -180,6 +180,7 @@ def amounts(quantities: Quantities) -> dict[str, int]:
     return {name: amount(value, 1000 if name == "cpu" else 1) for name, value in quantities.items()}
 
 
+@lru_cache(maxsize=256)  # a job's pods are listed together, and share their times
 def epoch(timestamp: str | None) -> float | None:
     """A time that can't be read is unknown: it never changes a count."""
     try:
