@@ -82,7 +82,7 @@ def test_straight_from_the_exporter(host):
     assert [trouble.count or trouble.code for trouble in troubles_on([(device, [])])] == CASES[host][1]
 
 
-def test_through_prometheus(tmp_path, ask):
+def test_through_prometheus(tmp_path, ask, monkeypatch):
     now = int(time.time())
     samples = sorted((series, now - ago, value) for host in CASES for ago in AGES for series, value in page(host, ago))
     history = "".join(f"{series} {value} {at}\n" for series, at, value in samples) + "# EOF\n"
@@ -90,7 +90,10 @@ def test_through_prometheus(tmp_path, ask):
     (tmp_path / "prometheus").mkdir()
     with running_prometheus(tmp_path / "prometheus", history) as url:
         rows = ask(cluster, "health -o json", config=f'prometheus = "{url}"').json["out"]
+        monkeypatch.setattr("bot.sources.telemetry.prometheus._MOST_CARDS_NAMED", 1)
+        with_too_many_to_name = ask(cluster, "health -o json", config=f'prometheus = "{url}"').json["out"]
     reasons = {row["node"]: row["reason"] for row in rows}
+    assert reasons == {row["node"]: row["reason"] for row in with_too_many_to_name}
     assert reasons.keys() == {host for host, (_, faults) in CASES.items() if faults}
     for host, reason in reasons.items():
         expected = ["too hot" if fault == "too_hot" else f"XID {fault}" for fault in CASES[host][1]]

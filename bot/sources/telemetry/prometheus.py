@@ -39,7 +39,7 @@ from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
 _XID_STEP = MINUTE
 _XID_SPAN = XID_IS_NEW_FOR + 5 * MINUTE  # a sample is news only beside the one before it
-_MOST_CARDS_NAMED = 2000  # in one query, of 100 kB then
+_MOST_CARDS_NAMED = 2000  # in one query, which is then 100 kB. For more, it asks for every card's samples
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
