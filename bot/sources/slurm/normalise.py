@@ -17,7 +17,7 @@ from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, shares_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
 from bot.sources.slurm.nodes import hides_its_use, read_node
-from bot.sources.slurm.occupancy import with_every_job
+from bot.sources.slurm.occupancy import Occupancy
 from bot.sources.slurm.partitions import (
     in_ordinary_use,
     overruns,
@@ -29,13 +29,16 @@ from bot.sources.slurm.partitions import (
 from bot.sources.slurm.planning import read_planning
 from bot.sources.slurm.profile import PROFILE
 from bot.sources.slurm.records import NodeRecord, Replies, ReservationRecord, moment, words
+from bot.sources.slurm.unchanged import Unchanged
 from bot.sources.slurm.waiting import Queue, rivals_without_gpus
 
 R = TypeVar("R")
 T = TypeVar("T")
 
 
-def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = False) -> Snapshot:
+def snapshot_of(
+    replies: Replies, settings: Slurm, now: float, *, saved: bool = False, earlier: Snapshot | None = None
+) -> Snapshot:
     """For `saved` replies `now` is a guess, so only a node's own flags make it reserved."""
     if not replies.nodes:
         raise UpstreamError("Slurm listed no nodes")
@@ -55,15 +58,23 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     windows = each("reservation", lambda record: _reservation(record, records, accounts), replies.reservations)
     windows = sorted({w.name: w for w in windows if w.end > now}.values(), key=lambda window: window.start)
     running = _running_by_node(windows, now)
-    shares = [share for found in each("job", lambda job: list(shares_of(job)), jobs) for share in found]
+    shares = [share for found in each("job", lambda job: tuple(shares_of(job)), jobs) for share in found]
     by_node: dict[str, list[Share]] = defaultdict(list)
     for share in shares:
         by_node[share.node].append(share)
+    places = topology.places(replies.topology)
+    occupancy = Occupancy(jobs, overruns(replies), settings)
+    unchanged = Unchanged(earlier)
 
     def node_of(record: NodeRecord) -> Node | None:
         flagged = {"RESERVED", "MAINTENANCE"} & record.flags
         covering = running.get(record.name, []) if flagged or not saved else []
-        return read_node(record, by_node.get(record.name, ()), covering, settings)
+        its_shares = by_node.get(record.name, ())
+        node = read_node(record, its_shares, covering, settings)
+        if node is None:
+            return None
+        node = _with_place(node, places.get(node.name))
+        return unchanged.node(occupancy.with_every_job(node, record, its_shares))
 
     nodes = each("node", node_of, (records[name] for name in sorted(records, key=natural)))
     has_limits = replies.qos or replies.associations
@@ -81,16 +92,13 @@ def snapshot_of(replies: Replies, settings: Slurm, now: float, *, saved: bool = 
     )
     in_use = in_ordinary_use(jobs)
     partitions = each("partition", lambda it: read_partition(it, accounts, replies, in_use), replies.partitions)
-    places = topology.places(replies.topology)
-    nodes = [_with_place(node, places.get(node.name)) for node in nodes]
-    nodes = with_every_job(nodes, records, jobs, shares, overruns(replies), settings)
     with_gpus = {node.name: node for node in nodes}
     maintenance = [(w, [with_gpus[name] for name in w.nodes if name in with_gpus]) for w in windows if w.maintenance]
     queue = Queue(jobs, maintenance, now, settings, knows_features=any(it.features for it in records.values()))
-    waiting = each("job", queue.waiting_job, jobs)
+    waiting = each("job", lambda record: unchanged.job(queue.waiting_job(record)), jobs)
     other_nodes = frozenset(records.keys() - with_gpus.keys())
     without_gpus = each("job", queue.job_without_gpus, rivals_without_gpus(jobs, nodes))
-    ended = each("job", queue.ended_job, jobs)
+    ended = each("job", lambda record: unchanged.job(queue.ended_job(record)), jobs)
     skipped = [Gap("counts", "skipped", tuple(replies.skipped))] if replies.skipped else []
     return Snapshot(
         profile=PROFILE,

@@ -15,23 +15,21 @@ from bot.sources.slurm.jobs import HOLDING, Share, id_of, member_of, state_of
 from bot.sources.slurm.records import JobRecord, NodeRecord
 
 
-def with_every_job(
-    nodes: Sequence[Node],
-    records: Mapping[str, NodeRecord],
-    jobs: Sequence[JobRecord],
-    shares: Sequence[Share],
-    overruns: Mapping[str | None, float],
-    settings: Slurm,
-) -> list[Node]:
-    """The nodes with their holders made exact, and the jobs without GPUs on them."""
-    others = _without_gpus(jobs, shares, {node.name for node in nodes}, settings)
-    on_several = {id_of(job) for job in jobs if parse_tres(job.tres_alloc_str or "").get("nodes", 1) > 1}
-    exact_nodes = []
-    for node in nodes:
-        holders = [_with_overrun(holder, overruns) for holder in (*node.holders, *others.get(node.name, ()))]
-        holders = _apportioned(holders, records[node.name], on_several)
-        exact_nodes.append(replace(node, members=_each_once(holders), holders=tuple(it for it in holders if it.gpus)))
-    return exact_nodes
+class Occupancy:
+    def __init__(self, jobs: Sequence[JobRecord], overruns: Mapping[str | None, float], settings: Slurm) -> None:
+        self._overruns = overruns
+        self._settings = settings
+        self._jobs_on = _by_node(jobs)
+        self._on_several = {id_of(job) for job in jobs if parse_tres(job.tres_alloc_str or "").get("nodes", 1) > 1}
+
+    def with_every_job(self, node: Node, record: NodeRecord, shares: Sequence[Share]) -> Node:
+        """The node with its holders made exact, and the jobs that have no GPUs on it, though they may elsewhere."""
+        with_gpus = {share.job.job_id for share in shares}
+        without_gpus = [job for job in self._jobs_on.get(node.name, ()) if job.job_id not in with_gpus]
+        others = [member_of(job, node.name, self._settings) for job in without_gpus]
+        holders = [_with_overrun(holder, self._overruns) for holder in (*node.holders, *others)]
+        holders = _apportioned(holders, record, self._on_several)
+        return replace(node, members=_each_once(holders), holders=tuple(it for it in holders if it.gpus))
 
 
 def _each_once(holders: Sequence[Member]) -> tuple[Member, ...]:
@@ -43,18 +41,13 @@ def _each_once(holders: Sequence[Member]) -> tuple[Member, ...]:
     return tuple(by_id.values())
 
 
-def _without_gpus(
-    jobs: Sequence[JobRecord], shares: Sequence[Share], gpu_nodes: Set[str], settings: Slurm
-) -> dict[str, list[Member]]:
-    """The members without GPUs, by node. Even a job with GPUs may have none on some of its nodes."""
-    with_gpus = {(share.job.job_id, share.node) for share in shares}
+def _by_node(jobs: Sequence[JobRecord]) -> dict[str, list[JobRecord]]:
     found = defaultdict(list)
     for job in jobs:
         if job.nodes and state_of(job) in HOLDING:
             with suppress(ValueError):
                 for node in expand_hosts(job.nodes):
-                    if node in gpu_nodes and (job.job_id, node) not in with_gpus:
-                        found[node].append(member_of(job, node, settings))
+                    found[node].append(job)
     return found
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -94,7 +95,7 @@ class NodeRecord(Record):
 # One copy of each value, for 50,000 jobs, saves a third of their memory.
 _ALIKE_IN_MANY_JOBS = (
     *("job_state", "cluster", "user_name", "group_name", "account", "qos", "partition", "nodes", "shared"),
-    *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node"),
+    *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node", "required_nodes", "excluded_nodes"),
 )
 
 
@@ -151,6 +152,12 @@ class JobRecord(Record):
         for name in _ALIKE_IN_MANY_JOBS:
             if isinstance(text := getattr(self, name), str):
                 setattr(self, name, sys.intern(text))
+        self.gres_detail = _one_copy(self.gres_detail)
+
+
+@lru_cache(maxsize=4096)
+def _one_copy(texts: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return texts
 
 
 class ReservationRecord(Record):

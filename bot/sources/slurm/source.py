@@ -43,6 +43,7 @@ class SlurmSource(Source):
         self.settings, self._limits_ttl = settings, _LIMITS_OUTLAST * cache_ttl
         self._limits, self._limits_read = Replies(), -math.inf
         self._extras, self._extras_read = Replies(), -math.inf
+        self._last: Snapshot | None = None
 
     async def fetch(self, scope: Scope) -> Snapshot:
         replies = Replies()
@@ -63,7 +64,8 @@ class SlurmSource(Source):
             replies.config, replies.minutes_spent = self._limits.config, self._limits.minutes_spent
             replies.gaps += self._limits.gaps
             replies.skipped += self._limits.skipped
-        snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at)
+        snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at, earlier=self._last)
+        self._last = snapshot
         free_gradually(replies, [*replies.nodes, *replies.jobs])
         free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
         return snapshot

@@ -18,7 +18,7 @@ from bot.sources.slurm import reasons
 from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.source import Rest
 from bot.wording.statuses import wait_text
-from tests.support.slurm_records import job, node, reservation, wrapped
+from tests.support.slurm_records import job, node, pending, reservation, wrapped
 
 DATA = Path(__file__).parents[2] / "data/slurm-22.05"
 CAPTURE = [f"--file={path}" for path in sorted(DATA.glob("*.json")) if "faults" not in path.name]
@@ -242,6 +242,36 @@ async def test_rest_finds_its_version_and_rereads_the_token(tmp_path):
         (tmp_path / "token").write_bytes(b"SLURM_JWT=fresh\r\n")
         snapshot = await source.fetch(Scope())
     assert ([found.name for found in snapshot.nodes], snapshot.gaps) == (["g"], ())
+
+
+async def test_a_refresh_shares_what_has_not_changed_and_only_that(tmp_path):
+    lists = {
+        "nodes": [node("calm", 1), node("lively", 2)],
+        "jobs": [job(1, "calm", 1), job(2, "lively", 1), job(3, "lively", 1)],
+    }
+    lists["jobs"] += [pending(4, "gres/gpu:4"), pending(5, "gres/gpu:4")]
+
+    async def serve(request):
+        what = request.match_info["what"]
+        return web.json_response({what: lists[what]} if what in lists else {})
+
+    site = web.Application()
+    site.router.add_get("/{service}/{version}/{what}", serve)
+    (tmp_path / "token").write_text("none")
+    async with TestServer(site, host="127.0.0.1") as server:
+        settings = Slurm(name="hpc", url=str(server.make_url("")), token_file="token")
+        source = Rest(settings)
+        before = await source.fetch(Scope())
+        lists["jobs"][2]["end_time"] = wrapped(2_000_000_000)
+        lists["jobs"][4]["state_reason"] = "JobHeldUser"
+        after, afresh = await source.fetch(Scope()), await Rest(settings).fetch(Scope())
+
+    def shared(earlier, later):
+        return [one is other for one, other in zip(earlier, later, strict=True)]
+
+    assert (after.nodes, after.waiting) == (afresh.nodes, afresh.waiting)
+    assert shared(before.nodes, after.nodes) == shared(before.waiting, after.waiting) == [True, False]
+    assert shared(before.holders, after.holders) == shared(before.members, after.members) == [True, True, False]
 
 
 def test_several_nodes_must_share_a_partition_and_the_answer_says_how_long_the_job_may_be(slurm):
