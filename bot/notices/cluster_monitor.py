@@ -52,7 +52,7 @@ class ClusterMonitor:
         store, name = self._store, self._cluster.name
         reading = await self._read()
         now = self._dispatcher.clock()
-        view = self._dispatcher.view(reading) if reading.is_current else None
+        view = await asyncio.to_thread(self._dispatcher.view, reading) if reading.is_current else None
         first_sight = reading.is_current and name not in store.clusters
 
         stored = await asyncio.to_thread(self._recent_incidents, now)

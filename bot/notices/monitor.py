@@ -79,7 +79,7 @@ class Monitor:
         except InputError:
             return None
         usable = [it for it in readings if it.is_current and it.snapshot and not it.snapshot.usage_unknown]
-        return self._dispatcher.context(query, asker, usable)
+        return await asyncio.to_thread(self._dispatcher.context, query, asker, usable)
 
     def _posts(
         self,

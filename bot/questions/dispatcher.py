@@ -153,10 +153,11 @@ class Dispatcher:
     async def names_known_to(self, asker: Asker) -> Context:
         """A context with every name that they may see, for making sense of what they typed."""
         await asyncio.gather(*(collector.read(0) for collector in self.visible(_ANY_NAMES, asker)))
-        return self.names_at_hand(asker)
+        return await self.names_at_hand(asker)
 
-    def names_at_hand(self, asker: Asker) -> Context:
-        return self.context(_ANY_NAMES, asker, [collector.latest() for collector in self.visible(_ANY_NAMES, asker)])
+    async def names_at_hand(self, asker: Asker) -> Context:
+        readings = [collector.latest() for collector in self.visible(_ANY_NAMES, asker)]
+        return await asyncio.to_thread(self.context, _ANY_NAMES, asker, readings)
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
         """Answers from these readings, and changes nothing."""
@@ -193,6 +194,7 @@ class Dispatcher:
         return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts)
 
     def view(self, reading: Reading) -> ClusterView | None:
+        """Not for the event loop: the first view of a Slurm snapshot books its whole queue."""
         if reading.snapshot is None:
             return None
         view = self._views.get(reading.name)

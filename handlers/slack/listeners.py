@@ -147,7 +147,7 @@ class Listeners:
 
     async def _open_form(self, trigger: str, origin: Origin) -> None:
         """The trigger lasts 3 s, so this waits for no cluster."""
-        context = self._dispatcher.names_at_hand(await self._people.asker(origin.member, origin.channel))
+        context = await self._dispatcher.names_at_hand(await self._people.asker(origin.member, origin.channel))
         view = await asyncio.to_thread(form.view, context)
         await self._slack.call(self._slack.client.views_open(trigger_id=trigger, view=view))
 
