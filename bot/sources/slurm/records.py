@@ -96,6 +96,7 @@ class NodeRecord(Record):
 _ALIKE_IN_MANY_JOBS = (
     *("job_state", "cluster", "user_name", "group_name", "account", "qos", "partition", "nodes", "shared"),
     *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node", "required_nodes", "excluded_nodes"),
+    "gres_detail",
 )
 
 
@@ -150,13 +151,15 @@ class JobRecord(Record):
 
     def __post_init__(self) -> None:
         for name in _ALIKE_IN_MANY_JOBS:
-            if isinstance(text := getattr(self, name), str):
-                setattr(self, name, sys.intern(text))
-        self.gres_detail = _one_copy(self.gres_detail)
+            value = getattr(self, name)
+            if isinstance(value, str):
+                setattr(self, name, sys.intern(value))
+            elif value:
+                setattr(self, name, _one_copy(value))
 
 
 @lru_cache(maxsize=4096)
-def _one_copy(texts: tuple[str, ...] | None) -> tuple[str, ...] | None:
+def _one_copy(texts: tuple[str, ...]) -> tuple[str, ...]:
     return texts
 
 
