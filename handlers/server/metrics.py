@@ -53,7 +53,7 @@ class Metrics:
     async def page(self, token: Token | None) -> bytes:
         collectors = shown_to(token, self._dispatcher.collectors)
         readings = [collector.latest() for collector in collectors]
-        views = [self._dispatcher.view(reading) for reading in readings if reading.is_current]
+        views = [await asyncio.to_thread(self._dispatcher.view, it) for it in readings if it.is_current]
         counted = [view for view in views if view and not view.snapshot.usage_unknown]
         fleet = _Once(fleet_metrics(counted, names_teams=token is not None))
         async with self._counting:
