@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -94,7 +95,8 @@ class NodeRecord(Record):
 # One copy of each value, for 50,000 jobs, saves a third of their memory.
 _ALIKE_IN_MANY_JOBS = (
     *("job_state", "cluster", "user_name", "group_name", "account", "qos", "partition", "nodes", "shared"),
-    *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node"),
+    *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node", "required_nodes", "excluded_nodes"),
+    "gres_detail",
 )
 
 
@@ -149,8 +151,16 @@ class JobRecord(Record):
 
     def __post_init__(self) -> None:
         for name in _ALIKE_IN_MANY_JOBS:
-            if isinstance(text := getattr(self, name), str):
-                setattr(self, name, sys.intern(text))
+            value = getattr(self, name)
+            if isinstance(value, str):
+                setattr(self, name, sys.intern(value))
+            elif value:
+                setattr(self, name, _one_copy(value))
+
+
+@lru_cache(maxsize=4096)
+def _one_copy(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return texts
 
 
 class ReservationRecord(Record):
