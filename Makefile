@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait for a server more than they compute. Those of one file share their servers.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist=loadfile --no-loadscope-reorder
+# Container images often set it, and then every worker and every `gpus` that a test starts compiles the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo lint quick test golden catalogs weights bench
 
@@ -15,10 +17,10 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 quick: lint
-	$(PYTEST) --ignore=tests/real -m "not postgresql and not slow"
+	$(PYTEST) --numprocesses=3 --ignore=tests/real -m "not postgresql and not slow"
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) --numprocesses=4
 
 golden: .venv/dev
 	rm -f tests/golden/*.txt

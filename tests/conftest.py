@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -18,17 +19,17 @@ from tests.support.postgres import running_postgres
 from tests.support.slack import Slack
 
 ROOT = Path(__file__).parent.parent
+# Those that compute alternate with those that mostly wait.
 LONGEST = (
-    "real/gangs_agree",
-    "notices/faults",
+    "real/drains_agree",
     "real/slurm",
+    "notices/faults",
+    "real/demo_page",
     "real/backfill_agrees",
+    "real/gangs_agree",
     "real/sbatch_agrees",
     "real/api_server_agrees",
-    "real/drains_agree",
     "real/replicas",
-    "real/demo_page",
-    "real/scheduler_agrees",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -44,8 +45,12 @@ def _file_of(item):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that no worker is left with one when the others have finished."""
-    items.sort(key=lambda item: (*LONGEST, _file_of(item)).index(_file_of(item)))
+    """The longest files go first, and then all real ones, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: ((*LONGEST, _file_of(item)).index(_file_of(item)), item.path.parent.name != "real"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every module and test again
 
 
 @pytest.hookimpl(wrapper=True)
