@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.machine import GPUS
+from tests.support.machine import GPUS, isolated_environment
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 TABS = ["# gpus", "Messages"]
@@ -34,16 +34,22 @@ def options():
     return []
 
 
-@pytest.fixture
-def page(options):
+@pytest.fixture(scope="module")
+def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium; .ci/run installs it")
+    with sync_playwright() as playwright:
+        environment = isolated_environment() | {"TZ": "UTC"}
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET, env=environment)
+
+
+@pytest.fixture
+def page(browser, options):
     with subprocess.Popen([GPUS, "demo", "--port", "0", *options], stdout=subprocess.PIPE, text=True) as demo:
         try:
             assert "GPU" in demo.stdout.readline()
             address = next(found[0] for line in demo.stdout if (found := re.search(r"http://127\S+", line)))
-            with sync_playwright() as playwright:
-                page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+            with browser.new_page() as page:
                 page.set_viewport_size({"width": 390, "height": 800})
                 expect.set_options(timeout=30_000)
                 problems = []

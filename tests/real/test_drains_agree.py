@@ -129,7 +129,7 @@ def play_the_kubelets(kube):
 
 def until_quiet(kube, step=lambda pods: False):
     """`step` returns whether it did something, or expects more to happen."""
-    deadline, last_change = time.monotonic() + 180, time.monotonic()
+    deadline, last_change = time.monotonic() + 300, time.monotonic()
     while True:
         pods, at_rest = play_the_kubelets(kube)
         if step(pods) or not at_rest:

@@ -29,7 +29,7 @@ class ControlPlane:
         """A cloud's wants each pod's service account to exist, and gives GPU pods their toleration."""
         self._like_a_cloud = like_a_cloud
         self.folder, self.port, self.token = Path(folder), free_port(), secrets.token_hex(16)
-        self.url, self.ca = f"https://127.0.0.1:{self.port}", self.folder / "certs/apiserver.crt"
+        self.url, self.ca = f"https://127.0.0.1:{self.port}", self.folder / "server.crt"
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
         self._schedule, self._etcd = schedule, f"http://127.0.0.1:{free_port()}"
         self._processes, self._local, self._namespaces = {}, threading.local(), {"default"}
@@ -63,6 +63,10 @@ class ControlPlane:
         self._openssl("genrsa -out accounts.key 2048")
         self._openssl(
             "req -x509 -newkey rsa:2048 -nodes -keyout client.key -out client.crt -subj /CN=c/O=system:masters"
+        )
+        self._openssl(  # a question makes twenty handshakes, and RSA's are dear
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.crt"
+            " -subj /CN=lab -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
         )
         peer = f"http://127.0.0.1:{free_port()}"
         self._start(
@@ -98,7 +102,8 @@ class ControlPlane:
         self._start(
             "kube-apiserver",
             f"--etcd-servers {self._etcd} --bind-address 127.0.0.1 --advertise-address 127.0.0.1",
-            f"--secure-port {self.port} --endpoint-reconciler-type none --cert-dir certs",
+            f"--secure-port {self.port} --endpoint-reconciler-type none --enable-priority-and-fairness=false",
+            "--tls-cert-file server.crt --tls-private-key-file server.key",
             "--token-auth-file tokens.csv --client-ca-file client.crt --authorization-mode RBAC",
             "--service-cluster-ip-range 10.96.0.0/24 --service-account-issuer lab",
             "--service-account-key-file accounts.key --service-account-signing-key-file accounts.key",
@@ -119,7 +124,8 @@ class ControlPlane:
     def _start(self, name, *arguments, program=None):
         with open(self.folder / f"{name}.log", "ab") as log:
             argv = [TOOLS / (program or name), *" ".join(arguments).split()]
-            self._processes[name] = subprocess.Popen(argv, cwd=self.folder, stdout=log, stderr=log)
+            environment = os.environ | {"GOGC": "400"}  # more memory, for less time on garbage
+            self._processes[name] = subprocess.Popen(argv, cwd=self.folder, env=environment, stdout=log, stderr=log)
 
     def _is_ready(self):
         try:

@@ -23,9 +23,9 @@ class Lab:
         self.environment = isolated_environment() | {"SLURM_CONF": self.variables["SLURM_CONF"]}
 
     def run(self, *argv, user="root"):
-        account = pwd.getpwnam(user)
-        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-        return subprocess.run(argv, env=self.environment, cwd="/", capture_output=True, text=True, **identity)
+        if user != "root":  # with subprocess's own `user`, each call would fork the whole of this process
+            argv = ("setpriv", "--reuid", user, "--regid", str(pwd.getpwnam(user).pw_gid), "--clear-groups", *argv)
+        return subprocess.run(argv, env=self.environment, cwd="/", capture_output=True, text=True)
 
     def starts(self, options, user, *, behind_others=False):
         """Submit for real: `--test-only` gets limits and backfill wrong."""
