@@ -8,10 +8,9 @@ import pytest
 
 from bot.errors import InputError, UpstreamError
 from bot.model.units import HOUR, MINUTE
-from handlers.preview.past import with_a_past
 from handlers.printing import terminal
 from handlers.slack import blocks
-from tests.support.bots import MONDAY, Demo, load_config
+from tests.support.bots import MONDAY, Demo, demo_with_a_past, load_config
 from tests.support.golden import CONFIG, CONVERSATION, OWNER, QUESTIONS, STRANGER
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -71,10 +70,11 @@ def _first_of_each_verb_is_quick(questions):
 
 
 @pytest.mark.parametrize("words", list(_first_of_each_verb_is_quick(QUESTIONS)))
-async def test_questions(demo, compare, words):
-    await with_a_past(demo.store, demo.config, demo.now)
-    await demo.check()
-    compare(words, await exchange(demo, words, STRANGER))
+async def test_questions(slack, tmp_path, compare, words):
+    bot = await demo_with_a_past(slack, load_config(tmp_path, CONFIG))
+    await bot.check()
+    compare(words, await exchange(bot, words, STRANGER))
+    await bot.close()
 
 
 async def test_a_conversation_that_changes_things(demo, compare):
@@ -134,8 +134,7 @@ async def test_an_unreadable_cluster_and_the_digest(slack, tmp_path, compare, mo
     channel = "C2"
     hour = 0
     """
-    bot = Demo(slack, load_config(tmp_path, config))
-    await with_a_past(bot.store, bot.config, bot.now)
+    bot = await demo_with_a_past(slack, load_config(tmp_path, config))
     await bot.store.save(bot.store.clusters.put("prod", MONDAY - HOUR))
     told = [await heard(bot, 5)]
     with monkeypatch.context() as patched:

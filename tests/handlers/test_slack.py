@@ -135,7 +135,7 @@ async def test_a_private_report_s_chart_comes_as_a_direct_message(slack, start):
     await start('[notices]\ncheck_every = "10ms"')
 
     async def has_history():
-        return "GPU-hours" in (await slack.command("report"))["text"]
+        return "GPU-hours" in (await slack.answer_to("report"))["text"]
 
     await asyncio.sleep(0.1)
     await eventually(has_history)

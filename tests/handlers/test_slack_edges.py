@@ -109,10 +109,10 @@ async def test_a_chart_that_cannot_be_uploaded_is_owned_up_to(slack, start):
 
     async def has_history():
         await asyncio.sleep(0.1)
-        return "GPU-hours" in (await slack.command("report"))["text"]
+        return "GPU-hours" in (await slack.answer_to("report"))["text"]
 
     await eventually(has_history)
-    await eventually(lambda: "couldn't send the chart" in slack.private[-1]["text"])
+    await eventually(lambda: any("couldn't send the chart" in it["text"] for it in slack.private))
 
 
 async def test_watch_again_keeps_the_view_of_the_channel_where_it_was_set(slack, start):

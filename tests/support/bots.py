@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import aiohttp
@@ -22,6 +22,7 @@ from bot.sources.demo import simulation
 from bot.sources.slurm import normalise
 from bot.sources.slurm.records import Replies
 from bot.store import Store
+from handlers.preview.past import with_a_past
 from handlers.printing import terminal
 from handlers.server.service import Service
 from handlers.slack import connection
@@ -158,6 +159,20 @@ class Demo(Timeline):
 
     def collectors(self):
         return [Collector(*parts, self.config, self.clock) for parts in self.clusters]
+
+
+_pasts = {}  # the content of a state file, by all that it depends on
+
+
+async def demo_with_a_past(slack, config, now=MONDAY):
+    """Its two weeks are worked out once, and then copied."""
+    key, state = (now, repr(config.idle)), Path(config.state)
+    if key not in _pasts:
+        with closing(Store.open(config.state)) as store:
+            await with_a_past(store, config, now)
+        _pasts[key] = state.read_bytes()
+    state.write_bytes(_pasts[key])
+    return Demo(slack, config, now)
 
 
 @asynccontextmanager

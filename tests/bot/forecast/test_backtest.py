@@ -35,6 +35,7 @@ def backtest(gpus, rows):
     return gpus("backtest log.swf -o json").json
 
 
+@pytest.mark.slow
 def test_the_backtest_beats_the_time_limits(gpus):
     rows = swf(random.Random(0))
     document = backtest(gpus, rows)
@@ -44,6 +45,7 @@ def test_the_backtest_beats_the_time_limits(gpus):
     assert document["scores"]["ratio"] < 0.3 and 0.7 < document["scores"]["ours"]["by_held"] < 0.92
 
 
+@pytest.mark.slow
 def test_changing_the_log_after_a_moment_changes_no_forecast_before_it(gpus):
     dice = random.Random(1)
     rows = swf(dice)

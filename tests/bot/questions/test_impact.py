@@ -166,6 +166,7 @@ def starters_in_every_order(sizes, rooms):
     return set(range(len(sizes))) - may_be_left_out(frozenset(range(len(sizes))), tuple(rooms))
 
 
+@pytest.mark.slow
 def test_what_moves_does_so_in_every_order():
     dice, said, true = random.Random(0), 0, 0
     for _ in range(400):

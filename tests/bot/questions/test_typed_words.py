@@ -44,6 +44,7 @@ PHRASES = {
 phrases = st.sampled_from([(meaning, form) for meaning, forms in PHRASES.items() for form in forms])
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.lists(st.tuples(phrases, st.integers(2, 999)), min_size=1, max_size=5, unique_by=lambda it: it[1]))
 def test_every_number_keeps_its_meaning_or_the_question_is_refused(typed):

@@ -12,11 +12,10 @@ from bot import languages
 from bot.errors import InputError
 from bot.model import Job, Shape
 from bot.wording.columns import align, is_numeric, width_of
-from handlers.preview.past import with_a_past
 from handlers.printing import terminal
 from handlers.slack import blocks, elements
 from tests.support.block_kit import labels_of, text_of
-from tests.support.bots import MONDAY, Demo, load_config
+from tests.support.bots import MONDAY, demo_with_a_past, load_config
 from tests.support.golden import CONFIG, OWNER, QUESTIONS
 from tests.support.objects import GPU, item, node, pod
 from tests.support.queues import KUEUE
@@ -27,8 +26,7 @@ WRAPS_AT, PADDING = 21, 2.5  # in characters, in Slack's own table
 
 @pytest.fixture
 async def demo(slack, tmp_path):
-    bot = Demo(slack, load_config(tmp_path, CONFIG), now=MONDAY + 21 * 60)
-    await with_a_past(bot.store, bot.config, bot.now)
+    bot = await demo_with_a_past(slack, load_config(tmp_path, CONFIG), now=MONDAY + 21 * 60)
     await bot.check()
     yield bot
     await bot.close()
