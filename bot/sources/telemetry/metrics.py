@@ -97,7 +97,7 @@ def identity(labels: Labels) -> DeviceKey:
 @lru_cache(maxsize=4096)
 def shared(reading: float) -> float:
     """Most readings are round numbers, so thousands of devices can have one object for each."""
-    return reading
+    return reading or 0.0  # the cache can't tell -0.0 from 0.0, and would give it to every idle device
 
 
 def counted_xid(labels: Labels) -> int | None:

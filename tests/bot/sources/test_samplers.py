@@ -10,6 +10,7 @@ from bot.config import Idle
 from bot.errors import UpstreamError
 from bot.model import Device
 from bot.sources.telemetry.exporters import Target, read_exposition, scrape
+from bot.sources.telemetry.metrics import shared
 from bot.sources.telemetry.window import Window
 from tests.support.machine import free_port
 from tests.support.objects import node, pod
@@ -21,6 +22,11 @@ def test_amd_metrics_with_either_prefix():
         f"amd_gpu_gfx_activity{labels} 40\ngpu_used_vram{labels} 50\ngpu_total_vram{labels} 200"
     )
     assert (device.hosts, device.index, device.utilization, device.memory_percent) == (("n",), "3", 40, 25)
+
+
+def test_one_device_that_reads_minus_zero_passes_it_to_no_other():
+    shared.cache_clear()
+    assert [str(shared(reading)) for reading in (-0.0, 0.0)] == ["0.0", "0.0"]
 
 
 async def test_one_dead_exporter_costs_only_its_own_devices():
