@@ -256,7 +256,8 @@ def _gpu_shortage(survey: Survey, snapshot: Snapshot, is_empty: bool) -> Reason:
     if is_empty:
         largest = max(pool.vacant for _, pool in _chosen_and_short(survey) or survey.too_few_gpus)
         return NodesTooSmall(largest, role.shape.gpus, better_nodes_excluded=bool(survey.refusals))
-    known, request = _shortages(snapshot), (role.shape, role.partitions or survey.job.partitions)
+    request = role.shape, role.partitions or survey.job.partitions  # all that `_too_few_free` may depend on
+    known = _known_shortages(snapshot)
     if request not in known:
         known[request] = _too_few_free(survey)
     if any(refusal.pool.free for refusal in survey.refusals):
@@ -265,8 +266,8 @@ def _gpu_shortage(survey: Survey, snapshot: Snapshot, is_empty: bool) -> Reason:
 
 
 @once_per_snapshot
-def _shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
-    """By request. On a full cluster, each sums up nearly every node."""
+def _known_shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
+    """Each is costly: on a full cluster, it sums up nearly every node."""
     return {}
 
 

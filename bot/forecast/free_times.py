@@ -146,7 +146,9 @@ class Backlog:
         self._at_quota: dict[Hashable, bool] = {}
         self._next_round = min((runner.ends for runner in running if runner.ends < math.inf), default=at)
         self._ends: dict[Hashable, list[float]] = defaultdict(list)  # of each GPU: by team, and by user
-        for runner in sorted(running) if self._quota_use.quotas else ():
+        if not self._quota_use.quotas:  # then nobody awaits their own ends
+            return
+        for runner in sorted(running):
             for holder in runner.members:
                 for owner in (("team", holder.team), ("user", holder.user or "")):
                     self._ends[owner] += [runner.ends] * holder.gpus

@@ -50,6 +50,8 @@ class Runner(Struct, frozen=True, gc=False):
 
 
 class Vacancy(Struct, frozen=True, gc=False):
+    """A node, with what rules it out for most jobs before the engine is asked."""
+
     node: Node
     gpus: float  # no member could take more
     booked: float  # from when the node is kept for a job that waits
@@ -79,6 +81,7 @@ def bare_cluster(snapshot: Snapshot) -> Snapshot:
 def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
     least = least_on_a_node(job)
     ends, leeway = opening.at + (job.seconds or 0), cluster.planning.leeway
+    # Only nodes that the engine would refuse are left out. It still judges the bookings of the rest.
     usable = [it for it in opening.vacancies if it.gpus >= least and ends <= it.booked - leeway]
     if not usable or (job.one_per_node and len(usable) < job.members):
         return None
@@ -117,7 +120,9 @@ class Room:
         self._booked_in_line: Counter[str] = Counter()
         self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
         self._refused: set[Hashable] = set()  # the kinds of job that found no room
-        self._by_limit: list[Runner] = []  # those that run, in the order of their limits; until any comes or goes
+
+        # This lasts until any job comes or goes.
+        self._by_limit: list[Runner] = []  # those that run, in the order of their limits
 
     @property
     def is_full(self) -> bool:

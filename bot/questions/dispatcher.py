@@ -151,6 +151,7 @@ class Dispatcher:
         return list(await asyncio.gather(*(collector.read(patience) for collector in collectors)))
 
     def readings_at_hand(self, query: Query, asker: Asker) -> list[Reading]:
+        """What `read` gives, but without fetching or waiting."""
         question = questions()[query.verb]
         if question.shows_names:
             return [reading for it in self.visible(query, asker) if (reading := it.latest()).snapshot]
@@ -162,7 +163,7 @@ class Dispatcher:
         return await self.names_at_hand(asker)
 
     async def names_at_hand(self, asker: Asker) -> Context:
-        readings = [collector.latest() for collector in self.visible(_ANY_NAMES, asker)]
+        readings = self.readings_at_hand(_ANY_NAMES, asker)
         return await asyncio.to_thread(self.context, _ANY_NAMES, asker, readings)
 
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:

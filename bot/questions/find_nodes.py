@@ -42,7 +42,8 @@ def nodes_without_gpus_meant(context: Context, *texts: str) -> tuple[list[NodeIn
     tests = [typed_name_test(part) for text in texts for part in _parts_of(text)]
     plain_nodes = [NodeIn(cluster, node) for cluster in context.clusters for node in cluster.snapshot.plain_nodes]
     names = {*_nodes_without_gpus(context), *(found.node.name for found in plain_nodes)}
-    meant = {name for test in tests for name in names if test(name)}  # list by list, since only a few are remembered
+    # One test at a time over all the names, since only a few host lists are kept expanded.
+    meant = {name for test in tests for name in names if test(name)}
     seen = [found for found in plain_nodes if found.node.name in meant]
     return seen, sorted(meant - {found.node.name for found in seen}, key=natural)
 

@@ -23,7 +23,7 @@ class Fleet:
 
     @cached_property
     def nodes(self) -> dict[str, NodeStatus]:
-        """By name. It is costly, so what concerns only a few nodes asks for those."""
+        """By name. It is costly: for only a few nodes, use `status_of`."""
         snapshot, faults = self.snapshot, self.faults
         return {node.name: status_of(snapshot, node, faults.get(node.name, ())) for node in snapshot.nodes}
 

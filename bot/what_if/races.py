@@ -133,8 +133,10 @@ def _least_that_fills(offers: Sequence[Offer], job: Job, landing: Sequence[tuple
     nodes: list[_Limits] = [()] * len(offers)
     for name, own in job.shape.needs.but(gpus=job.shape.gpus).items():
         total = sum(amounts[name] * number for amounts, number in landing)
+        if not own or not total:
+            continue
         step = math.gcd(*(amounts[name] for amounts, _ in landing))  # they take it in multiples of this
-        for index, offer in enumerate(offers if own and total else ()):
+        for index, offer in enumerate(offers):
             free = offer.free if name == "gpus" else offer.spare.available(name)
             spare = max(0, free - own)
             if total > spare:

@@ -163,7 +163,7 @@ class Rehoming:
         """The first of its like is judged on the whole cluster, since any node may put the verdict in doubt."""
         job = seekers.job
         if seekers in self._shortlists:
-            best = self._shortlists[seekers].of(now)
+            best = self._shortlists[seekers].narrow(now)
             if preemption := preemption_for(best, job, judge(best, job)):
                 return preemption
         preemption = preemption_for(now, job, judge(now, job))

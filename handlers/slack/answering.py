@@ -212,7 +212,8 @@ class Answerer:
         dispatcher, surface = self._dispatcher, _surface(origin, visibility)
         channel = dispatcher.channel_behind(query, origin.member) or origin.channel
         asker = await self._people.asker(origin.member, channel, origin.has_onlookers)
-        await dispatcher.read(query, asker)  # and let go of, or each question in line would keep a snapshot alive
+        # The readings are taken only in its turn, or each question in line would keep a snapshot alive.
+        await dispatcher.read(query, asker)
         async with self._turns.take(origin.member):
             reply = await dispatcher.answer(query, asker, dispatcher.readings_at_hand(query, asker))
             message = await self.laid_out(reply, surface, *notes, asked_in=origin.asked_in)

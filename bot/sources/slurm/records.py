@@ -155,11 +155,11 @@ class JobRecord(Record):
             if isinstance(value, str):
                 setattr(self, name, sys.intern(value))
             elif value:
-                setattr(self, name, _one_copy(value))
+                setattr(self, name, _shared(value))
 
 
 @lru_cache(maxsize=4096)
-def _one_copy(texts: tuple[str, ...]) -> tuple[str, ...]:
+def _shared(texts: tuple[str, ...]) -> tuple[str, ...]:
     return texts
 
 
