@@ -30,7 +30,7 @@ from bot.what_if import Preemption, Remedy, preemption_for, split_for_later
 from bot.wording.amounts import listing
 from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
 from bot.wording.forecasts import sooner_text, start_text
-from bot.wording.jobs import change_label, change_text, job_text
+from bot.wording.jobs import change_text, job_text
 from bot.wording.reasons import in_full
 
 _MOST_BLOCKERS = 3
@@ -138,7 +138,8 @@ class Advice:
 
     def _offer(self, suggestion: Suggestion, text: Text) -> Iterator[Part]:
         remedy, _, query = suggestion
-        yield Line(text, Action(change_label(remedy), str(query)) if query else None)
+        # Translators: a button that only asks about the job as changed. It must not read as changing the job.
+        yield Line(text, Action(tr("See this option"), str(query)) if query else None)
         if update := self.update_for(remedy):
             yield Code(update)
 

@@ -329,12 +329,6 @@ def sizes_text(sizes: Sizes, sure: bool) -> str:
     return listing([str(size) for size, is_sure in sizes.items() if is_sure == sure], 4, "or")
 
 
-def change_label(remedy: Remedy) -> str:
-    """The label of a remedy's button."""
-    text = change_text(remedy)
-    return text[:1].upper() + text[1:]
-
-
 def change_text(remedy: Remedy) -> str:
     """Completes "It would start now …"."""
     job, shape = remedy.job, remedy.job.shape

@@ -8,7 +8,7 @@ from typing import Literal
 
 from bot.languages import speaking, tr, tr_as
 from bot.questions.reply import Reply
-from bot.wording.document import MARKS, Action, Document, Table, Text
+from bot.wording.document import MARKS, Action, Document, Heading, Table, Text
 from handlers.slack import mrkdwn
 from handlers.slack.elements import Json
 from handlers.slack.writer import LONGEST_TEXT, Mode, Writer
@@ -42,8 +42,10 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
     document = reply.document
     if surface == "card":
         document = Document(document.headline, tone=document.tone)
-    if reply.query.is_about_a_file:  # no button could bring its details
-        document = document.in_detail()
+    below = None
+    if reply.query.is_about_a_file:  # the file isn't kept, so no button could bring its details
+        document = document.with_whole_tables()
+        below = _details_alone(document)
     # A page button asks again, and a change must not be made twice.
     can_page = surface != "home" and not reply.result.changes() and not reply.query.is_about_a_file
     pages = _pages(document) if can_page else 1
@@ -61,7 +63,12 @@ def _message(reply: Reply, surface: Surface, slash: str, hints: Sequence[Text]) 
     if surface == "drill-down":
         under_its_card = render(replace(document, headline=""), slash, page, controls, [*notes, footer], pages > 1)
         return under_its_card | {"text": tr("Details")}
-    return render(document, slash, page, controls, [*notes, *hints, footer], pages > 1, lead=reply.understood_as)
+    return render(document, slash, page, controls, [*notes, *hints, footer], pages > 1, reply.understood_as, below)
+
+
+def _details_alone(document: Document) -> Document | None:
+    details = Document("", document.details).with_whole_tables().body
+    return Document("", [Heading(tr("Details")), *details]) if details else None
 
 
 def _controls(reply: Reply, surface: Surface, page: int, pages: int) -> list[tuple[Mode, Action]]:
@@ -96,20 +103,24 @@ def render(
     notes: Sequence[Text] = (),
     paged: bool = False,
     lead: Text = "",
+    below_the_buttons: Document | None = None,
 ) -> Json:
     buttons: list[tuple[Mode, Action]] = [("ask", action) for action in document.actions]
     text = f"{MARKS[document.tone]} {mrkdwn.for_notification(document.headline)}".strip()
     for longest in _LONGEST_TEXTS:
         writer = Writer(slash, longest, page, _rows_per_page(document), paged)
         body = [*writer.context(lead), *writer.body(document)]
-        foot = [*writer.actions([*buttons, *controls]), *writer.context(*notes)]
-        if _fits([*body, *foot]):
-            with_a_table = writer.with_native_table([*body, *foot])
-            return {"text": text, "blocks": [*body, *foot]} | ({WITH_A_TABLE: with_a_table} if with_a_table else {})
-    foot = [*writer.context(tr("This is too long for Slack. Add cluster= or a name to narrow it.")), *foot]
-    while len(body) > 1 and not _fits([*body, *foot]):
-        body.pop()
-    return {"text": text, "blocks": [*body, *foot]}
+        actions = writer.actions([*buttons, *controls])
+        below = writer.body(below_the_buttons) if below_the_buttons else []
+        foot = writer.context(*notes)
+        whole = [*body, *actions, *below, *foot]
+        if _fits(whole):
+            with_a_table = writer.with_native_table(whole)
+            return {"text": text, "blocks": whole} | ({WITH_A_TABLE: with_a_table} if with_a_table else {})
+    too_long = writer.context(tr("This is too long for Slack. Add cluster= or a name to narrow it."))
+    while (below or len(body) > 1) and not _fits([*body, *too_long, *actions, *below, *foot]):
+        (below or body).pop()
+    return {"text": text, "blocks": [*body, *too_long, *actions, *below, *foot]}
 
 
 def _fits(blocks: list[Json]) -> bool:

@@ -24,7 +24,9 @@ def rendered(text: Text, command: str, longest: int) -> str:
     def markup(span: Span) -> str:
         match span:
             case Moment(at):
-                return f"<!date^{int(min(at, 2**32))}^{{date_short_pretty}} {{time}}|{_utc(at)}>"
+                # Translators: as in "11:00 PM today". It follows words such as "around", "at" and "since".
+                layout = languages.tr("{time} {day}", time="{time}", day="{date_short_pretty}")
+                return f"<!date^{int(min(at, 2**32))}^{layout}|{_utc(at)}>"
             case Mention(member):
                 return f"<@{member}>" if member.isalnum() else escaped(member)
             case Typed(words):

@@ -68,7 +68,7 @@ class Demand(Result):
         return [DemandRow.of(model) for model in self.by_model]
 
     def document(self, context: Context) -> Document:
-        period = duration(self.end - self.start)
+        period = duration(self.end - self._covered_from())
         if not self.by_model:
             none = tr("I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period)
             return Document(none, list(self._left_out(context)))
@@ -102,8 +102,14 @@ class Demand(Result):
         headline = tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(shown[0]))
         return Document(headline, parts, chart=chart, details=[Facts(causes), *notes])
 
-    def _short_record(self) -> Note | None:
+    def _covered_from(self) -> float:
+        """The start that was asked for, unless the record begins well after it."""
         if not self.first_job or self.first_job - self.start <= (self.end - self.start) / 10:
+            return self.start
+        return max(self.start, min(self.first_job, self.end - HOUR))  # a new record isn't "the last 0 s"
+
+    def _short_record(self) -> Note | None:
+        if not self.first_job or self._covered_from() == self.start:
             return None
         return Note(tr("My record of jobs goes back {duration}.", duration=duration(self.end - self.first_job)))
 

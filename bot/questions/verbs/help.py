@@ -13,6 +13,11 @@ from bot.questions.question import Prose, Question
 from bot.questions.registry import SECTIONS, questions
 from bot.wording.document import Action, Document, Facts, Heading, Line, Note, Part, Typed, command_button, tr_spans
 
+_TERMS = {
+    mark("QOS"): mark("a Slurm job's class, which sets its limits and priority"),
+    mark("slice"): mark("a fixed part of one GPU, with its own memory (MIG)"),
+    mark("share"): mark("a turn on a GPU that other jobs use too"),
+}
 _OPTIONS = {
     "nodes": mark("how many nodes; the number of GPUs is for each"),
     "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
@@ -22,7 +27,7 @@ _OPTIONS = {
     "ns": mark("a namespace or an account"),
     "user": mark("a user on the cluster"),
     "partition": mark("a Slurm partition"),
-    "qos": mark("a Slurm QOS"),
+    "qos": _TERMS["QOS"],
     "priority": mark("a Kubernetes priority class"),
     "tolerate": mark("also use nodes with this taint, as KEY or KEY=VALUE"),
     "for": mark("how long the watch lasts; by default 1d"),
@@ -56,9 +61,10 @@ def _general_help(context: Context) -> Document:
 
     first_steps = _first_steps(context)
     more = tr_spans("Or ask in your own words. To learn a command, try {command}.", command=Typed("help free"))
+    terms = [Note(f"{tr(term)}: {tr(meaning)}") for term, meaning in _TERMS.items()]
     return Document(
         tr("Ask me what is free, when a job starts, or who has the GPUs."),
-        [*_example_lines(first_steps), Line(more), Facts(commands)],
+        [*_example_lines(first_steps), Line(more), Facts(commands), *terms],
         [command_button(command) for command in first_steps],
         details=examples,
     )

@@ -19,7 +19,7 @@ from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond, waiting_under
-from bot.wording.amounts import bar, listing
+from bot.wording.amounts import bar, gpus, listing
 from bot.wording.document import Document, Note, Part, Table
 from bot.wording.quotas import per_scope, quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
@@ -244,10 +244,10 @@ def _brief_cells(context: Context, cluster: ClusterView, headroom: Headroom) -> 
     name = title if is_named_for_its_owner or not headroom.owners else f"{owner}: {title}"
     if quota.per in ("job", "node"):
         return [name, usage]
-    counts_plain_gpus = quota.counts_gpus and not quota.gpu_kind  # which goes without saying
-    unit = "" if counts_plain_gpus else quota_unit(quota.resource, quota.is_no_gpu)
-    limit = f"{quota_figure(quota.resource, quota.limit_now)} {unit}".rstrip()
-    return [name, tr("{part} of {whole}", part=left, whole=limit)]
+    # Only what is left: with the limit beside it, as in "18 of 40", it reads as what is used.
+    if quota.counts_gpus and not quota.gpu_kind:
+        return [name, gpus(headroom.left)]
+    return [name, f"{left} {quota_unit(quota.resource, quota.is_no_gpu)}".rstrip()]
 
 
 def _title(context: Context, cluster: ClusterView, quota: Quota) -> str:

@@ -8,7 +8,7 @@ export function element(tag, className, ...children) {
 }
 
 const NAMES = { UYOU: "otter", UGPUS: "gpus" };
-const MARKUP = /\n?```\n?([^]*?)\n?```\n?|`([^`\n]+)`|\*([^*\n]+)\*|<!date\^(\d+)\^[^>]*>|<@(\w+)>|<https:\/\/slack\.com\/archives\/\w+\/p(\d+)\|([^>]*)>/g;
+const MARKUP = /\n?```\n?([^]*?)\n?```\n?|`([^`\n]+)`|\*([^*\n]+)\*|<!date\^(\d+)\^([^|>]*)[^>]*>|<@(\w+)>|<https:\/\/slack\.com\/archives\/\w+\/p(\d+)\|([^>]*)>/g;
 
 const unescaped = (text) => text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
 
@@ -17,14 +17,14 @@ export const reader = { language: "en" };
 
 export const clock = (date) => date.toLocaleTimeString(reader.language, { hour: "numeric", minute: "2-digit" });
 
-function prettyDate(seconds) {
+function prettyDate(seconds, layout) {
   const date = new Date(seconds * 1000);
   const midnight = (day) => new Date(day).setHours(0, 0, 0, 0);
   const days = Math.round((midnight(date) - midnight(Date.now())) / 86400000);
   const day = Math.abs(days) <= 1
     ? new Intl.RelativeTimeFormat(reader.language, { numeric: "auto" }).format(days, "day")
     : date.toLocaleDateString(reader.language, { dateStyle: "medium" });
-  return `${day} ${clock(date)}`;
+  return layout.replace("{date_short_pretty}", day).replace("{time}", clock(date));
 }
 
 function threadLink(ts, label) {
@@ -36,12 +36,12 @@ export function mrkdwn(text) {
   const nodes = [];
   let end = 0;
   for (const match of text.matchAll(MARKUP)) {
-    const [whole, block, code, bold, date, member, thread, label] = match;
+    const [whole, block, code, bold, date, layout, member, thread, label] = match;
     nodes.push(unescaped(text.slice(end, match.index)));
     if (block !== undefined) nodes.push(element("pre", "", unescaped(block)));
     if (code) nodes.push(element("code", "", unescaped(code)));
     if (bold) nodes.push(element("b", "", ...mrkdwn(bold)));
-    if (date) nodes.push(prettyDate(date));
+    if (date) nodes.push(prettyDate(date, layout));
     if (member) nodes.push(element("span", "mention", `@${NAMES[member] ?? member}`));
     if (thread) nodes.push(threadLink(`${thread.slice(0, -6)}.${thread.slice(-6)}`, label));
     end = match.index + whole.length;

@@ -74,7 +74,7 @@ async def test_every_answer_reads_on_a_phone(demo, code):
         ("nodes", ["node", "free", "model"], ["wrk-4", "6/8", "H100 80GB, 5 UNUSABLE"]),
         ("busy page=2", ["node", "GPUs", "held by"], ["wrk-11", "2", "bio/docking (marten)"]),
         ("health", ["node", "state", "why"], ["wrk-15", "draining", "cordoned for a GPU driver upgrade"]),
-        ("quota", ["limit", "left"], ["nlp/gpus (prod)", "0 of 23"]),
+        ("quota", ["limit", "left"], ["nlp/gpus (prod)", "0 GPUs"]),
     ],
 )
 async def test_the_name_and_the_key_figure_come_first(demo, words, header, row):
