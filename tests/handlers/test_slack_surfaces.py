@@ -122,9 +122,8 @@ async def test_a_select_changes_the_answer_in_place_and_a_remedy_is_a_button(sla
     await eventually(lambda: "4 H100s" in answer["text"])
 
     no = await slack.command("free 2 cpu=500")
-    remedy = next(label for label in labels_of(no) if label.startswith("With"))
     before = len(slack.private)
-    await slack.click(no, remedy)
+    await slack.click(no, "See this option")
     assert (await eventually(lambda: slack.private[before:]))[0]["text"].startswith("✅")
 
 
