@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Literal, Union
 
 from msgspec import Struct
 
+from bot.model.endings import Ending
 from bot.model.incidents import Workload
-from bot.model.jobs import Ending
 from bot.model.reasons import Obstacle
 from bot.model.statuses import WaitReason
 

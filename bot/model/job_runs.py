@@ -6,12 +6,23 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from bot.model.jobs import Cause, Ending, Job, Role, Shape
+from bot.model.efficiency import Efficiency
+from bot.model.endings import Ending
+from bot.model.jobs import Cause, Job, Role, Shape
 from bot.model.nodes import Member
 
 _Part = TypeVar("_Part", Member, Job)
 
 NOT_FOR_ROOM: tuple[Cause, ...] = ("held", "dependency")  # with these, a job doesn't compete for room yet
+
+
+class Seat(Struct, frozen=True, gc=False, array_like=True):
+    """Where one member held its GPUs."""
+
+    member: str  # a pod's name; empty for a Slurm job's part of a node
+    node: str
+    gpus: int
+    devices: tuple[str, ...] = ()  # indices or UUIDs, where they are known
 
 
 class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -28,6 +39,9 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     team: str = ""
     user: str = ""
     name: str = ""
+    asked: Role | None = None  # its members with most GPUs, with only what typed words could say of them
+    seats: tuple[Seat, ...] = ()
+    efficiency: Efficiency | None = None  # once it has ended, and has been measured
 
     # What only the running bot sees.
     model: str = ""  # a pool's label
@@ -98,6 +112,7 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
         team=first.team,
         user=first.user or first.team,
         name=first.job_name,
+        seats=tuple(Seat("" if it.id else it.name, it.node, it.gpus, it.devices) for it in holders),
     )
 
 

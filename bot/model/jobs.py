@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from bot.model.amounts import NOTHING, Amounts
 from bot.model.division import Division, Rates
+from bot.model.endings import Ending
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
 from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
@@ -25,18 +26,6 @@ FileFormat = Literal["pod", "sbatch"]
 Exclusive = Literal["job", "user"]  # to whom a node is given
 
 ANY_NODE: tuple[tuple[Requirement, ...], ...] = ((),)
-_CAUSES_OF_ENDINGS = {
-    "COMPLETED": "completed",
-    "OUT_OF_MEMORY": "out_of_memory",
-    "TIMEOUT": "time_limit",
-    "DEADLINE": "time_limit",
-    "PREEMPTED": "preempted",
-    "EVICTED": "evicted",
-    "NODE_FAIL": "node_failed",
-    "BOOT_FAIL": "node_failed",
-    "REFUSED": "refused_by_node",
-    "CANCELLED": "cancelled",
-}
 
 
 class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -166,22 +155,6 @@ class Array(Struct, frozen=True, gc=False):
     ended: int  # that the scheduler still remembers
 
 
-class Ending(Struct, frozen=True, gc=False):
-    how: str  # in Slurm's words, as in FAILED or TIMEOUT; or EVICTED, REFUSED by its node, or GONE if we didn't see how
-    at: float | None
-    exit_code: int | None = None
-    signal: int = 0
-    nodes: str = ""  # a host list
-    reason: str = ""  # the kubelet's, as in UnexpectedAdmissionError
-    message: str = ""  # likewise
-
-    @property
-    def cause(self) -> str:
-        if self.how == "FAILED" and (self.exit_code or self.signal):
-            return "exit"
-        return _CAUSES_OF_ENDINGS.get(self.how, "unknown")
-
-
 class Job(Struct, frozen=True, gc=False):
     """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`. Its members wait, are placed or have ended."""
 
@@ -218,6 +191,9 @@ class Job(Struct, frozen=True, gc=False):
     waiting: "tuple[Job, ...]" = ()  # the same members as `roles`, in the parts that the scheduler lists
     placed: tuple[Member, ...] = ()  # one that holds two pools stands twice
     ending: Ending | None = None  # afterwards
+    last_words: str = (
+        ""  # a container's termination message, which may hold secrets: never stored, and only for its owner
+    )
 
     @classmethod
     def of(cls, shape: Shape) -> Self:

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from bot.model.endings import Ending
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
-from bot.model.jobs import Ending, Role
+from bot.model.jobs import Role
 from bot.model.mutes import Mute
 from bot.model.statuses import Unjudged
 from bot.model.units import DAY

@@ -9,9 +9,10 @@ from bot.config import Config
 from bot.languages import tr
 from bot.model import Job, Member, WaitReason
 from bot.model.alerts import Alert, AlertKind
+from bot.model.endings import Ending
 from bot.model.incidents import Workload
 from bot.model.job_runs import JobRun
-from bot.model.jobs import Ending, key_of
+from bot.model.jobs import key_of
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
 from bot.notices.messages.owners import opt_out_button

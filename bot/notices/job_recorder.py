@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from bot.forecast import ASKED_AFTER, Outlook
 from bot.model import Job, Member
+from bot.model.endings import Ending
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun, by_run, run_id, running_run
-from bot.model.jobs import Ending
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
 from bot.status import demand, ending_of

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from bot.errors import InputError
 from bot.languages import tr, tr_n
 from bot.model import Role, Unjudged
-from bot.model.jobs import Ending
+from bot.model.endings import Ending
 from bot.model.records import Outcome, Watch
 from bot.model.units import MINUTE
 from bot.notices.messages.shared import sentences

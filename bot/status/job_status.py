@@ -9,8 +9,9 @@ from typing import NamedTuple
 from bot.engine import Judgement, judge, never_because
 from bot.model import Job, Member, Snapshot, Wait, WaitReason
 from bot.model.alerts import Stall
+from bot.model.endings import Ending
 from bot.model.grouping import Jobs
-from bot.model.jobs import Ending, JobKey
+from bot.model.jobs import JobKey
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import (
     Deadlock,

@@ -9,10 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.model import Node, Trouble
+from bot.model.endings import Ending
 from bot.model.hostlist import is_listed
 from bot.model.incidents import Condition, Incident, NoticeKind, Workload
 from bot.model.job_runs import Accounts, JobRun, NodeEvent
-from bot.model.jobs import Ending
 from bot.model.units import HOUR, MINUTE
 from bot.status.node_status import NodeStatus
 

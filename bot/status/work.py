@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from bot.engine import never_fitting
 from bot.model import Job, Member
+from bot.model.endings import Ending
 from bot.model.grouping import Jobs
 from bot.model.incidents import Demand
-from bot.model.jobs import Ending, JobKey, Part, job_id_or_name, key_of
+from bot.model.jobs import JobKey, Part, job_id_or_name, key_of
 from bot.model.reasons import Reason
 from bot.status.activity import Activity, Use, use_of
 from bot.status.demand import demand_by_model

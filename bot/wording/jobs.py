@@ -6,8 +6,9 @@ from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount, Job, Kind, Member, Node, Role, Shape
 from bot.model.alerts import Stall
 from bot.model.closeness import Closeness
+from bot.model.endings import Ending
 from bot.model.hostlist import ranges
-from bot.model.jobs import Array, Ending
+from bot.model.jobs import Array
 from bot.status import Explanation, JobStatus, QueueSummary, Use
 from bot.status.tally import Sizes
 from bot.what_if import Remedy

@@ -9,7 +9,8 @@ from bot.engine import Judgement
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.model import Job, Member, Role, Unjudged, Wait, WaitReason
-from bot.model.jobs import Ending, key_of
+from bot.model.endings import Ending
+from bot.model.jobs import key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside, Verdict
 from bot.questions.advice import Advice, Advised, advice_for
 from bot.questions.cluster import ClusterView

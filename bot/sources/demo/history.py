@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from bot.model.endings import Ending
 from bot.model.job_runs import JobRun
-from bot.model.jobs import Ending
 from bot.model.units import HOUR, WEEK
 from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, DemoJob
 

@@ -6,7 +6,7 @@ from msgspec import Raw, field
 
 from bot.config import Kubernetes
 from bot.model import Job
-from bot.model.jobs import Ending
+from bot.model.endings import Ending
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from bot.model import Job, Node, Trouble
-from bot.model.jobs import Ending
+from bot.model.endings import Ending
 from bot.model.units import HOUR
 
 # Failed pods stay for weeks, and once people avoid a node, nothing else would show that it has been mended.

@@ -10,8 +10,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from bot.languages import tr
+from bot.model.endings import Ending
 from bot.model.job_runs import JobRun
-from bot.model.jobs import Ending
 from bot.model.text import clip
 from bot.model.units import MINUTE, slurm_seconds
 from bot.sources.slurm.gres import parse_gres, parse_tres, tres_string

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.model import Job, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.amounts import Amounts
-from bot.model.jobs import ANY_NODE, Array, Ending, Exclusive
+from bot.model.endings import Ending
+from bot.model.jobs import ANY_NODE, Array, Exclusive
 from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices

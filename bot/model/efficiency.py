@@ -1,0 +1,14 @@
+"""What a job used of what it held. This is stored as JSON: a new field needs a default, or a migration."""
+
+from msgspec import Struct
+
+
+class Efficiency(Struct, frozen=True, gc=False):
+    """None is what wasn't measured."""
+
+    gpu_hours: float | None = None
+    gpu_busy: float | None = None  # from 0 to 1, over all its GPUs and all its time
+    gpus_unused: int | None = None  # that were never at work
+    gpu_memory_peak_mib: float | None = None  # on any one GPU
+    cpu_busy: float | None = None  # from 0 to 1, of the CPUs that it held
+    memory_peak_mib: float | None = None  # of any one member

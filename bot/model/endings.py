@@ -1,0 +1,55 @@
+"""How a job ended. This is stored as JSON: a new field needs a default, or a migration."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bot.model.statuses import Trouble
+
+EndingCode = Literal[
+    "completed",
+    "out_of_memory",
+    "time_limit",
+    "preempted",
+    "evicted",
+    "node_failed",
+    "gpu_fault",
+    "refused_by_node",
+    "cancelled",
+    "exit",
+    "unknown",
+]
+
+_CODES: dict[str, EndingCode] = {
+    "COMPLETED": "completed",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "TIMEOUT": "time_limit",
+    "DEADLINE": "time_limit",
+    "PREEMPTED": "preempted",
+    "EVICTED": "evicted",
+    "NODE_FAIL": "node_failed",
+    "BOOT_FAIL": "node_failed",
+    "REFUSED": "refused_by_node",
+    "CANCELLED": "cancelled",
+}
+
+
+class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
+    how: str  # in Slurm's words, as in FAILED or TIMEOUT; or EVICTED, REFUSED by its node, or GONE if we didn't see how
+    at: float | None
+    exit_code: int | None = None
+    signal: int = 0
+    nodes: str = ""  # a host list
+    reason: str = ""  # the kubelet's or a controller's, as in UnexpectedAdmissionError or BackoffLimitExceeded
+    message: str = ""  # likewise; never the container's own
+    member: str = ""  # of several, the one that stopped first
+    node: str = ""  # that member's, or the one that failed
+    by: str = ""  # who cancelled it, or the job that preempted it
+    trouble: Trouble | None = None  # of its own node or GPU, at that time
+
+    @property
+    def cause(self) -> EndingCode:
+        """As its scheduler has it."""
+        if self.how == "FAILED" and (self.exit_code or self.signal):
+            return "exit"
+        return _CODES.get(self.how, "unknown")
