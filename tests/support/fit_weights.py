@@ -5,7 +5,7 @@ import json
 from collections import Counter
 
 import numpy
-from scipy import optimize, sparse, special
+from scipy import sparse, special
 
 from bot.questions.parsing.own_words import weights
 from bot.questions.parsing.own_words.meanings import meanings, reading_of
@@ -15,10 +15,14 @@ from bot.questions.parsing.own_words.understanding import possible_meanings
 from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]
-_MOST_WEIGHTS = 12_000
+_MOST_WEIGHTS = 30_000
 _COMMON = 15  # examples: a rarer feature speaks only for the meanings that it was seen with
 # How hard each kind of feature's weights are held to zero. Single cues should do most of the work.
-_SHRINKING = {"sign": 0.1, "pair": 1.2, "word": 0.3}
+_SHRINKING = {"sign": 0.05, "pair": 1.5, "word": 0.15}
+_STEPS = 250
+_FIRST_STRIDE = 0.04
+_HIDDEN = 0.4  # of the features, at each step
+_FEW_FEATURES = 36  # a text of about three words has none to spare, and is typed more often than it is listed
 
 
 def examples(context, rows):
@@ -41,35 +45,41 @@ def _kind_of(feature):
     return "pair" if " & " in feature else "sign"
 
 
+def _chances(totals, among):
+    return special.softmax(numpy.where(among, totals, -60), axis=1)
+
+
 def fit(rows):
     counts = Counter(feature for features, _, _ in rows for feature in features)
     features = sorted(feature for feature, count in counts.items() if count > 1)
     column = {feature: number for number, feature in enumerate(features)}
-    present = sparse.lil_array((len(rows), len(features)))
+    present = sparse.lil_array((len(rows), len(features)), dtype="float32")
     for number, (own, _, _) in enumerate(rows):
         present[number, [column[feature] for feature in own if feature in column]] = 1
     present = present.tocsr()
     possible, right = (numpy.array([[name in row[part] for name in CLASSES] for row in rows]) for part in (1, 2))
-    shrinking = numpy.array([[_SHRINKING[_kind_of(feature)]] for feature in features])
+    shrinking = numpy.array([[_SHRINKING[_kind_of(feature)]] for feature in features], "float32")
+    lengths = numpy.diff(present.indptr)
+    is_short = lengths < _FEW_FEATURES
+    hidden = numpy.repeat(numpy.where(is_short, _HIDDEN / 4, _HIDDEN), lengths)
+    worth = numpy.where(is_short, 2, 1).astype("float32")[:, None]
 
     def solve(allowed):
-        places = numpy.nonzero(allowed)
-
-        def table(values):
-            full = numpy.zeros(allowed.shape)
-            full[places] = values
-            return full
-
-        def loss(values):
-            full = table(values)
-            among_possible, among_right = (numpy.where(mask, present @ full, -1e9) for mask in (possible, right))
-            surprise = special.logsumexp(among_possible, axis=1) - special.logsumexp(among_right, axis=1)
-            slope = present.T @ (special.softmax(among_possible, axis=1) - special.softmax(among_right, axis=1))
-            pull = shrinking * full
-            return surprise.sum() + (pull * full).sum() / 2, (slope + pull)[places]
-
-        start = numpy.zeros(len(places[0]))
-        return table(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x)
+        """Adam's descent. Each step hides some features, so that no reading hangs on one word."""
+        random = numpy.random.default_rng(0)
+        table, momentum = numpy.zeros((2, *allowed.shape), "float32")
+        steepness = 0
+        for step in range(_STEPS):
+            seen = present.copy()
+            seen.data *= (random.random(seen.nnz) > hidden) / (1 - hidden)
+            totals = seen @ table
+            errors = worth * (_chances(totals, possible) - _chances(totals, right))
+            slope = (seen.T @ errors + shrinking * table) * allowed
+            momentum = 0.8 * momentum + 0.2 * slope
+            steepness = 0.9 * steepness + 0.1 * (slope**2).mean(axis=1, keepdims=True)
+            stride = _FIRST_STRIDE * (1 - step / _STEPS)
+            table -= stride * momentum / (numpy.sqrt(steepness / (1 - 0.9 ** (step + 1))) + 0.02)
+        return table
 
     is_common = numpy.array([[counts[feature] >= _COMMON] for feature in features])
     sizes = numpy.abs(solve((present.T @ right > 0) | is_common))

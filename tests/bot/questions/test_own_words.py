@@ -101,7 +101,7 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "quién usa gpus aparte de otter",
         "who was on wrk-3 yesterday",
         "qué está usando maria",
-        "who is on wrk-1 through wrk-4",
+        "who is on wrk-1 through gpu04",
         "gpus with less than 40gb",
         "I need 8 gpus on 2 nodes",
         "can I get 8 h100 twice",

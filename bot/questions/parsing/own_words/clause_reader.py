@@ -6,14 +6,16 @@ from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
 from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
 from bot.questions.parsing.own_words.negations import with_negations_settled
 from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
+from bot.questions.registry import questions
 
 _SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
 _GIGABYTES = {"gb": 1, "tb": 1024}
 _ONLY_GPUS_HAVE = (10, 11, 12, 20, 24, 40, 48, 80, 94, 141, 180)  # GB
 _MOST_ON_A_GPU = 288
+_MOST_ON_A_USUAL_GPU = 192
 _MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
 _NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
-_WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh")}
+_WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh"), "pack": ("pack",)}
 _LEVELS = ("block", "rack", "zone", "nvlink")
 _NEAR = 3  # words, within which "RAM" or "VRAM" says what a size is of
 
@@ -36,7 +38,7 @@ class ClauseReader:
         self._seconds = 0.0
 
     def read(self) -> Gist:
-        for step in (self._marked_name, self._amount, self._name, self._concept):
+        for step in (self._named_command, self._marked_name, self._amount, self._name, self._concept):
             for place, word in enumerate(self._words):
                 if place not in self._taken and step(place, word):
                     self._taken.add(place)
@@ -60,6 +62,18 @@ class ClauseReader:
 
     def _is_near(self, place: int, concept: str) -> bool:
         return any(self._at(other).means(concept) for other in range(place - _NEAR, place + _NEAR + 1))
+
+    def _named_command(self, place: int, word: Word) -> bool:
+        """As "the watch command" or "how does quota work?"."""
+        after = self._at(place + 1)
+        asks_how_it_works = self._at(place - 1).means("how_to") and after.means("working")
+        if not (after.means("a_command") or asks_how_it_works):
+            return False
+        for verb in (word.text, word.text.removesuffix("s"), word.text.removesuffix("es")):
+            if verb in questions():
+                self._gist.add("verb", verb)
+                return True
+        return False
 
     def _marked_name(self, place: int, word: Word) -> bool:
         """As "partition a100", "the nlp team" or "-u bob"."""
@@ -108,7 +122,8 @@ class ClauseReader:
     def _number(self, place: int, word: Word, number: float) -> None:
         """The words beside it say what it is a number of."""
         before, after = self._at(place - 1), self._at(place + 1)
-        if before.means("most") and not after.means(*UNITS):  # "the top 5" are among all
+        is_of_people = self._at(place + 2).means("user", "ns", "most")  # "the top 5 GPU users"
+        if before.means("most") and (is_of_people or not after.means(*UNITS)):  # "the top 5" are among all
             self._gist.cues.add("top_few")
             return
         is_of_something_else = self._counts_nodes(place) or (after.means(*UNITS) and not after.means("gpu"))
@@ -126,7 +141,7 @@ class ClauseReader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
-        elif after.means("no_hardware") or (before.means("no_hardware") and _ends_a_clause(after)):
+        elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and _ends_a_clause(after)):
             return  # "30 students", "step 400"
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
@@ -144,9 +159,10 @@ class ClauseReader:
 
     def _counts_nodes(self, place: int) -> bool:
         """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
-        of_what = self._at(place + 2)
+        what = place + 3 if self._at(place + 2).means("times") else place + 2  # "two 8x H100 nodes"
+        of_what = self._at(what)
         is_of_gpus = of_what.means("gpu") or "model" in of_what.names
-        if self._at(place + 1).number and is_of_gpus and self._at(place + 3).means("node"):
+        if self._at(place + 1).number and is_of_gpus and self._at(what + 1).means("node"):
             return True
         following = place + 1
         while self._at(following).means("whole", "free"):
@@ -165,6 +181,7 @@ class ClauseReader:
             self._gist.cues.add("unsayable")  # a size is always the least that will do
         describes_a_gpu = "model" in before.names or "model" in after_its_unit.names or after_its_unit.means("gpu")
         is_of_the_node = gigabytes > _MOST_ON_A_GPU or after_its_unit.means("ram") or before.means("ram")
+        is_of_the_node |= gigabytes > _MOST_ON_A_USUAL_GPU and after_its_unit.means("memory")
         if not (is_of_the_node or describes_a_gpu or self._is_near(place, "vram")):
             has_cpus = any(word.means("cpu") for word in self._words)
             is_memory = self._is_near(place, "memory") and gigabytes not in _ONLY_GPUS_HAVE
@@ -178,13 +195,14 @@ class ClauseReader:
         after = self._at(place + 1)
         counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
         follows_job = self._at(place - 1).means("job") and not after.means("several")  # not "my run two times"
+        is_a_wait = self._at(place - 1).means("from_now") and _ends_a_clause(after)  # "class starts in ten"
         if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
             self._gist.cues.add("same")
         elif not counts_gpus and (number > _MOST_ON_A_NODE or follows_job):
             self._gist.add("job", word.text.removeprefix("#"))
         elif self._at(place - 1).means("node") and not counts_gpus and _ends_a_clause(after):
             self._gist.unknown_names.append(word.text)
-        elif not counts_gpus and (self._at(place - 1).means("at") or after.means("time_of_day")):
+        elif not counts_gpus and (self._at(place - 1).means("at") or after.means("time_of_day") or is_a_wait):
             self._gist.cues.add("later")
         else:
             self._gist.add("gpus", number + 1 if self._at(place - 1).means("above") else number)

@@ -15,7 +15,14 @@ from bot.questions.parsing.grammar import cleaned
 from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
 from bot.questions.parsing.own_words.message_reader import gist_in
 from bot.questions.parsing.own_words.names import Names
-from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Phrase, tokens_in, vocabulary_of
+from bot.questions.parsing.own_words.vocabulary import (
+    LONGEST_PHRASE,
+    PAUSE,
+    QUESTION_MARK,
+    Phrase,
+    tokens_in,
+    vocabulary_of,
+)
 
 _SHORTEST_WITH_A_TYPO = 4
 _SHORTEST_ASIDE = 3  # words: in fewer, an unknown one is more likely misspelt
@@ -44,7 +51,7 @@ def said_in(text: str, names: Names) -> Said:
     tokens = tokens_in(re.sub(r"(?<!\w)\+ ?(?=\d)", "plus ", cleaned(text)))
     moves: set[str] = set()
     kept: list[str] = []
-    for is_a_pause, clause in itertools.groupby(tokens, PAUSE.__eq__):
+    for is_a_pause, clause in itertools.groupby(tokens, (PAUSE, QUESTION_MARK).__contains__):
         if is_a_pause:
             continue
         pieces = list(_pieces(tuple(_mended(token, names) for token in clause)))

@@ -10,6 +10,7 @@ Slots = dict[str, list[str]]
 SAY_LITTLE = {
     *("filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"),
     *("at", "purpose", "time_of_day", "at_the_latest", "unable", "else", "no_hardware", "none", "run_on"),
+    *("hearsay", "forget", "they", "a_command"),
 }
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
 
@@ -27,6 +28,7 @@ class Gist:
     unknown_words: int = 0  # besides those
     ordinary_words: int = 0  # that stand for a concept
     outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
+    asking_words: int = 0  # the first of those, outside any aside
 
     def add(self, slot: str, value: object) -> None:
         text = f"{value:g}" if isinstance(value, float) else str(value)

@@ -50,6 +50,7 @@ def _gist_of(words: Sequence[Word], names: Names) -> Gist:
     asked, asides = asked_and_asides(kept)
     gist = ClauseReader(asked).read()
     gist.asking_cues = set(gist.cues)
+    gist.asking_words = len(gist.outline)
     for aside in asides:
         _add_an_aside(gist, ClauseReader(aside).read())
     if "except" in gist.cues or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
@@ -69,6 +70,10 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
     if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
         aside.slots.pop("gpus", None)  # as in "three of my runs died"
+    says_who_asks = "iam" in aside.cues and "they" not in aside.cues
+    is_about_that_user = says_who_asks or "they" in gist.asking_cues or "said_user" in aside.cues
+    if gist.slots.keys() & {"gpus", "model"} and not is_about_that_user:
+        aside.slots.pop("user", None)
     filling = {slot: values for slot, values in aside.slots.items() if slot not in gist.slots}
     gist.slots |= filling
     gist.in_passing |= filling.keys()

@@ -16,6 +16,7 @@ Phrase = tuple[str, ...]
 
 LONGEST_PHRASE = 6
 PAUSE = ","  # stands for any punctuation between clauses
+QUESTION_MARK = "?"  # a pause too
 _SHORTEST_WITH_A_TYPO = 5  # in shorter words, only swapped letters count
 _SHORTEST_WITH_A_WRONG_LETTER = 7
 # Scripts without spaces are read one character at a time. Any other token runs on through what names may hold.
@@ -32,14 +33,14 @@ def tokens_in(text: str) -> list[str]:
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)(?![^\[]*\])", "", unicodedata.normalize("NFC", plain))  # 1,024
     plain = re.sub(r"(?<=\d) (?=[ap]m\b)", "", plain)
     plain = re.sub(r"\.(\s|$)| --? |[\U0001f300-\U0001faff]", " , ", plain)  # a dash or an emoji ends a clause too
-    return [PAUSE if token in ",;.?!。" else token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
+    return [PAUSE if token in ",;.!。" else token.rstrip(".:-/'+") for token in _TOKEN.findall(plain)]
 
 
 class Vocabulary:
     """Every language takes English words too, where it has no meaning of its own for them."""
 
     def __init__(self, code: str) -> None:
-        self.concepts: dict[Phrase, frozenset[str]] = {(PAUSE,): frozenset(["pause"])}
+        self.concepts: dict[Phrase, frozenset[str]] = dict.fromkeys([(PAUSE,), (QUESTION_MARK,)], frozenset(["pause"]))
         self.numbers: dict[Phrase, float] = {}
         self.periods: dict[Phrase, str] = {}
         self._endings: list[str] = []

@@ -17,20 +17,30 @@ FILE = Path(__file__).with_suffix(".json")
 
 _MOST_UNKNOWN_COUNTED = 4
 _FEW_WORDS = 6
+_STEM = 4  # letters
 
 
 def features_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
-    signs = sorted((gist.cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
+    signs = sorted((gist.asking_cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
     signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
     pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
-    words = [f"“{word}”" for word in gist.outline]
-    phrases = [f"“{first} {second}”" for first, second in itertools.pairwise(["^", *gist.outline, "$"])]
-    asking = [f"asks {cue}" for cue in gist.asking_cues - SAY_LITTLE]
+    anywhere = [f"says {cue}" for cue in gist.cues - SAY_LITTLE]
     unknown = f"{min(gist.unknown_words, _MOST_UNKNOWN_COUNTED)} unknown"
     asks = gist.has_a_question_mark or not gist.cues.isdisjoint((*ASKING, "get"))
     manner = f"{'asks' if asks else 'tells'} in {'many' if len(gist.outline) > _FEW_WORDS else 'few'} words"
-    return {"always", manner, unknown, f"{min(len(signs), 3)} signs", *signs, *asking, *pairs, *words, *phrases}
+    return {"always", manner, unknown, f"{min(len(signs), 3)} signs", *signs, *anywhere, *pairs, *_wording_of(gist)}
+
+
+def _wording_of(gist: Gist) -> set[str]:
+    """Its words, their stems and their neighbours. A word that asks counts again, by what it asks about."""
+    words = {*gist.outline, *" ".join(gist.outline).split()}
+    stems = {f"{word[:_STEM]}…" for word in words if len(word) > _STEM and word.isalpha()}
+    phrases = map(" ".join, itertools.pairwise(["^", *gist.outline, "$"]))
+    subject = next((slot for slot in ("job", "node", "gpus", "model") if slot in gist.slots), "nothing")
+    subject = "gpus" if subject == "model" else subject
+    asking = {f"“{word}” {role}" for word in gist.outline[: gist.asking_words] for role in ("asks", f"of {subject}")}
+    return asking | {f"“{text}”" for text in (*words, *stems, *phrases)}
 
 
 def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:

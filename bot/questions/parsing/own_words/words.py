@@ -25,6 +25,7 @@ _COMPOUNDS = (
     re.compile(r"(.+?)-(.+)"),  # a100-80gb
 )
 _ALL_ONE_WORD = re.compile(r"[a-z].*-\d+")  # a name such as train-99
+_ENDS_OF_A_RANGE = re.compile(r"(\S*\D)(\d{1,9}) \1(\d{1,9})")
 _TIME_OF_DAY = re.compile(r"[\d:.]+[ap]m|\d+:\d\d")
 _ABOUT_THE_WORK = re.compile(r"(\dx)?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
 _MOST_TYPOS_MENDED = 5  # each is held against every name
@@ -57,7 +58,7 @@ def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> lis
         length, found = _next_words(rest, vocabulary, names)
         words += found
         rest = rest[length:]
-    return _with_numbers_joined(words)
+    return _with_ranges_joined(_with_numbers_joined(words))
 
 
 def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Names) -> list[Word]:
@@ -140,6 +141,23 @@ def _with_numbers_joined(words: Sequence[Word]) -> list[Word]:
             joined[-1] = Word(f"{last.text} {word.text}", number=number)
         else:
             joined.append(word)
+    return joined
+
+
+def _with_ranges_joined(words: Sequence[Word]) -> list[Word]:
+    """Make gpu[01-04] of "gpu01 through gpu04". But "move it from gpu01 to gpu04" is no range."""
+    if any(word.means("kill") for word in words) and any(word.text == "from" for word in words):
+        return list(words)
+    joined: list[Word] = []
+    for word in words:
+        joined.append(word)
+        if len(joined) < 3 or not joined[-2].means("through"):
+            continue
+        if ends := _ENDS_OF_A_RANGE.fullmatch(f"{joined[-3].names.get('node')} {word.names.get('node')}"):
+            stem, first, last = ends.groups()
+            if int(first) < int(last):
+                nodes = f"{stem}[{first}-{last}]"
+                joined[-3:] = [Word(nodes, names={"node": nodes})]
     return joined
 
 
