@@ -192,7 +192,7 @@ class Job(Struct, frozen=True, gc=False):
     placed: tuple[Member, ...] = ()  # one that holds two pools stands twice
     ending: Ending | None = None  # afterwards
     last_words: str = (
-        ""  # a container's termination message, which may hold secrets: never stored, and only for its owner
+        ""  # a termination message, which may hold secrets: never stored, and only for its owner
     )
 
     @classmethod
