@@ -7,6 +7,7 @@ The modules that are offered whole each add up many nodes or jobs, for a few ans
 from bot.status import accounting, demand, fleet_map, headroom, outages, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
+from bot.status.endings import Diagnosis, Whose, diagnose
 from bot.status.faults import OddDriver
 from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, Level
@@ -18,6 +19,7 @@ from bot.status.work import Work
 
 __all__ = [
     "Activity",
+    "Diagnosis",
     "Explanation",
     "Finding",
     "Fleet",
@@ -31,10 +33,12 @@ __all__ = [
     "QueueSummary",
     "ShownState",
     "Use",
+    "Whose",
     "Work",
     "accounting",
     "cost_of",
     "demand",
+    "diagnose",
     "ending_of",
     "fleet_map",
     "headroom",
