@@ -1,6 +1,6 @@
 """What a job used of what it held. This is stored as JSON: a new field needs a default, or a migration."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Efficiency(Struct, frozen=True, gc=False):
@@ -12,3 +12,8 @@ class Efficiency(Struct, frozen=True, gc=False):
     gpu_memory_peak_mib: float | None = None  # on any one GPU
     cpu_busy: float | None = None  # from 0 to 1, of the CPUs that it held
     memory_peak_mib: float | None = None  # of any one member
+
+    def filled_from(self, other: "Efficiency") -> "Efficiency":
+        """With the other's figures, where it has none of its own."""
+        missing = [name for name in self.__struct_fields__ if getattr(self, name) is None]
+        return structs.replace(self, **{name: getattr(other, name) for name in missing})

@@ -1,18 +1,20 @@
 """Everything that a question may draw on. Nothing here can change anything."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVarTuple
 
 from bot.config import Config
 from bot.forecast import Forecast, Outlook
 from bot.languages import tr, tr_as
 from bot.model import Job, Node
+from bot.model.efficiency import Efficiency
 from bot.model.incidents import Incident
-from bot.model.job_runs import Accounts
+from bot.model.job_runs import Accounts, JobRun
 from bot.model.records import Preferences, Records
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView, NodeIn
+from bot.sources.efficiencies import KnownEfficiencies
 from bot.wording.document import Action, Table
 
 Rest = TypeVarTuple("Rest")
@@ -29,6 +31,7 @@ class Context:
     now: float
     outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
     accounts: Mapping[str, Accounts]  # by cluster, for those whose accounting has been read
+    efficiencies: Mapping[str, KnownEfficiencies] = field(default_factory=dict)  # by cluster
 
     @property
     def nodes(self) -> Iterator[NodeIn]:
@@ -73,6 +76,10 @@ class Context:
     def forecast_of_new(self, cluster: ClusterView, job: Job) -> Forecast:
         outlook = self.outlooks.get(cluster.name)
         return outlook.of_new(cluster.snapshot, job) if outlook else Forecast("none")
+
+    def efficiency_of(self, cluster: ClusterView, run: JobRun) -> Efficiency:
+        """What is at hand. A result that shows it names the run in `wants_efficiency`."""
+        return self.efficiencies.get(cluster.name, KnownEfficiencies()).of(run, self.now)
 
     # For laying a result out
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -35,6 +36,7 @@ from bot.wording.document import Document, command_button
 _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behind
 _ACCOUNTS_PATIENCE = 20
 _CATCH_UP_PATIENCE = 1.2 * HANGS_AFTER  # by then a hung database counts as away, and a change is refused at once
+_MOST_RUNS_MEASURED = 3  # for one question
 _WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
 _FROZEN_AFTER = 30  # seconds in which every worker is taken, and none finishes
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
@@ -81,8 +83,7 @@ class Dispatcher:
         """Replies, and makes any changes to the bot's own state that the result asks for."""
         work = partial(self.reply, query, asker, readings)
         if not (questions()[query.verb].may_change and self._store):
-            reply = await self.off_the_loop(query, work)
-            return await self.off_the_loop(query, work) if await self._renew_outlooks(reply) else reply
+            return await self._informed_reply(query, work)
         async with self._changing:  # each change is worked out from the state that the last one left
             await self._store.catch_up_within(_CATCH_UP_PATIENCE)
             reply = await self.off_the_loop(query, work)
@@ -92,12 +93,43 @@ class Dispatcher:
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
 
-    async def _renew_outlooks(self, reply: Reply) -> bool:
+    async def _informed_reply(self, query: Query, work: Callable[[], Reply]) -> Reply:
+        """What a job used comes first, since a smaller request for it may then want a forecast."""
+        reply = await self.off_the_loop(query, work)
+        patient_until = time.monotonic() + PATIENCE
+        if await self._measure_runs(reply):
+            self._forget(reply.cached)
+            reply = await self.off_the_loop(query, work)
+        if await self._renew_outlooks(reply, max(0, patient_until - time.monotonic())):
+            reply = await self.off_the_loop(query, work)
+        return reply
+
+    async def _measure_runs(self, reply: Reply) -> bool:
+        """Measures the runs that a reply wants. Returns whether more is now known than it used."""
+        wanted = reply.result.wants_efficiency()[:_MOST_RUNS_MEASURED]
+        if not wanted:
+            return False
+        context = reply.cached.context
+        patience = PATIENCE if context.asker.member else None  # only Slack won't wait
+        of_cluster = {collector.cluster.name: collector.efficiencies for collector in self.collectors}
+        await asyncio.gather(*(of_cluster[cluster.name].refresh(run, patience) for cluster, run in wanted))
+        return any(
+            of_cluster[cluster.name].known.of(run, context.now) != context.efficiency_of(cluster, run)
+            for cluster, run in wanted
+        )
+
+    def _forget(self, answer: CachedResult) -> None:
+        with self._answers_lock:
+            for key in list(self._answers):
+                if self._answers.get(key) is answer:
+                    self._answers.pop(key, None)
+
+    async def _renew_outlooks(self, reply: Reply, patience_left: float) -> bool:
         """Renews the outlooks that a reply wants. Returns whether any is now newer than the one that it used."""
         clusters = reply.result.wants_forecasts()
         if not clusters:
             return False
-        patience = None if reply.question.needs == "forecasts" else PATIENCE
+        patience = None if reply.question.needs == "forecasts" else patience_left
         await asyncio.gather(*(self.forecasters[cluster.name].refresh(cluster, patience) for cluster in clusters))
         used = reply.cached.context.outlooks
         return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
@@ -197,8 +229,11 @@ class Dispatcher:
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
         latest_accounts = {it.cluster.name: it.accounts.last for it in collectors}
         accounts = {name: latest.value for name, latest in latest_accounts.items() if latest and latest.value}
+        efficiencies = {it.cluster.name: it.efficiencies.known for it in collectors}
         now = self.clock()
-        return Context(clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts)
+        return Context(
+            clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts, efficiencies
+        )
 
     def view(self, reading: Reading) -> ClusterView | None:
         """Not for the event loop: the first view of a Slurm snapshot books its whole queue."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, get_args
 
 from bot.model import Scope, Topic
+from bot.model.job_runs import JobRun
 from bot.questions.changes import StateChange
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -62,6 +63,10 @@ class Result(ABC):
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         """The clusters on which something waits. If their outlooks are then renewed, it is asked again."""
+        return ()
+
+    def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
+        """The runs whose use it tells of. The first few are measured, and if that brings news, it is asked again."""
         return ()
 
     def changes(self) -> Sequence[StateChange]:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from bot.model import Device, Scope, Snapshot
+from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun, NodeEvent
 
 
@@ -33,6 +34,10 @@ class Source:
         """As far back as we keep history. None if the cluster doesn't tell."""
         return None
 
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        """What its accounts say that a job used. Raises UpstreamError if they may say more another time."""
+        return Efficiency()
+
     def follow(self) -> None:
         """Start keeping up with the cluster in the background, if it can be watched."""
 
@@ -56,5 +61,11 @@ class Source:
 class Telemetry:
     """A cluster's GPU metrics. `fetch` raises UpstreamError when they can't be read."""
 
+    snapshot: Snapshot | None = None  # the cluster's latest, from the collector, for telling whose a GPU was
+
     async def fetch(self) -> Sequence[Device]:
         raise NotImplementedError
+
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        """What a job that has started used, of its own GPUs and in its own time. It raises as `fetch` does."""
+        return Efficiency()

@@ -12,10 +12,12 @@ from bot.config import Cluster, Config
 from bot.errors import UpstreamError
 from bot.model import Device, Job, Member, Scope, Snapshot
 from bot.model.clock import now as steady_now
-from bot.model.job_runs import Accounts
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import Accounts, JobRun
 from bot.model.units import MINUTE
 from bot.sources.addresses import complaints_in, reworded, without_addresses
 from bot.sources.base import Source, Telemetry
+from bot.sources.efficiencies import Efficiencies
 
 log = logging.getLogger(__name__)
 
@@ -139,6 +141,9 @@ class Collector:
         ttl = max(config.cache_ttl, min(MINUTE, config.idle.window / 120))
         self.devices = Cache(f"{cluster.name} telemetry", telemetry.fetch, ttl, MINUTE, clock) if telemetry else None
         self.accounts = Cache(f"{cluster.name} accounts", self._read_accounts, _ACCOUNTS_TTL, cluster.timeout, clock)
+        measures = [source.efficiency_of, telemetry.efficiency_of] if telemetry else [source.efficiency_of]
+        self.efficiencies = Efficiencies(cluster.name, measures, clock)
+        self._telemetry_source = telemetry
         self._stale_after = STALE_AFTER + config.cache_ttl
         self._reading: Reading | None = None
 
@@ -160,8 +165,14 @@ class Collector:
             await self.devices.settled(telemetry_patience)
         return self.latest()
 
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        """It waits its turn behind other jobs', and never raises: what can't be read is not measured."""
+        return await self.efficiencies.in_turn(run)
+
     async def _read_snapshot(self) -> Snapshot:
         snapshot = await self.source.fetch(self.scope)
+        if self._telemetry_source:
+            self._telemetry_source.snapshot = snapshot
         hidden = {said: shown for said in complaints_in(snapshot) if (shown := self._shown(said)) != said}
         for complaint in hidden.keys() - self._logged:
             log.info("%s: %s", self.cluster.name, complaint)
@@ -205,6 +216,7 @@ class Collector:
     async def close(self) -> None:
         await self.snapshots.close()
         await self.accounts.close()
+        await self.efficiencies.close()
         if self.devices:
             await self.devices.close()
         await self.source.close()
