@@ -20,6 +20,7 @@ EndingCode = Literal[
     "unknown",
 ]
 
+_SIGNALLED, _LAST_SIGNAL = 128, 31
 _CODES: dict[str, EndingCode] = {
     "COMPLETED": "completed",
     "OUT_OF_MEMORY": "out_of_memory",
@@ -46,6 +47,7 @@ class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
     node: str = ""  # that member's, or the one that failed
     by: str = ""  # who cancelled it, or the job that preempted it
     trouble: Trouble | None = None  # of its own node or GPU, at that time
+    is_doubtful: bool = False  # that trouble only may have ended it
 
     @property
     def cause(self) -> EndingCode:
@@ -53,3 +55,9 @@ class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
         if self.how == "FAILED" and (self.exit_code or self.signal):
             return "exit"
         return _CODES.get(self.how, "unknown")
+
+    @property
+    def fatal_signal(self) -> int:
+        """Or 0. Shells and container runtimes give it as an exit code."""
+        code = (self.exit_code or 0) - _SIGNALLED
+        return self.signal or (code if 0 < code <= _LAST_SIGNAL else 0)

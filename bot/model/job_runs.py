@@ -1,15 +1,18 @@
 """The history of jobs. These are stored as JSON: a new field needs a default, or a migration."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from bot.model.amounts import Amounts
 from bot.model.efficiency import Efficiency
 from bot.model.endings import Ending
+from bot.model.hardware import short_name
 from bot.model.jobs import Cause, Job, Role, Shape
-from bot.model.nodes import Member
+from bot.model.nodes import Member, Node
 
 _Part = TypeVar("_Part", Member, Job)
 
@@ -23,6 +26,7 @@ class Seat(Struct, frozen=True, gc=False, array_like=True):
     node: str
     gpus: int
     devices: tuple[str, ...] = ()  # indices or UUIDs, where they are known
+    cards: tuple[str, ...] = ()  # as telemetry and its faults name them, where it shares its node
 
 
 class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -55,7 +59,23 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     def as_ended_job(self) -> Job:
         user = None if self.user == self.team else self.user
         job_id = self.id if self.has_own_id else None
-        return Job((Role(Shape(self.gpus)),), self.name, self.team, user, job_id, self.submitted, ending=self.ending)
+        placed = tuple(
+            Member(it.node, self.team, it.member, job_id, gpus=it.gpus, devices=it.devices, since=self.started)
+            for it in self.seats
+        )
+        return Job(
+            roles=(self.asked or Role(Shape(self.gpus)),),
+            name=self.name,
+            team=self.team,
+            user=user,
+            id=job_id,
+            since=self.submitted,
+            total_gpus=self.gpus,
+            partitions=(self.line,) if self.line else (),
+            seconds=self.limit,
+            placed=placed,
+            ending=self.ending,
+        )
 
     @property
     def has_own_id(self) -> bool:
@@ -112,8 +132,51 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
         team=first.team,
         user=first.user or first.team,
         name=first.job_name,
-        seats=tuple(Seat("" if it.id else it.name, it.node, it.gpus, it.devices) for it in holders),
+        seats=seats_of(holders),
     )
+
+
+def seats_of(holders: Iterable[Member]) -> tuple[Seat, ...]:
+    return tuple(Seat("" if it.id else it.name, it.node, it.gpus, it.devices) for it in holders)
+
+
+def asked_by(holders: Sequence[Member], nodes: Mapping[str, Node]) -> Role:
+    """Those with most GPUs, on the model that they got."""
+    largest = max(holders, key=lambda holder: holder.gpus)
+    pool = nodes[largest.node].pool(largest.resource)
+    model = short_name(pool.model).lower() or None
+    shape = Shape(largest.gpus, pool.kind, model, pool.profile, amounts=_cpu_and_memory(largest.amounts))
+    return Role(shape, members=sum(holder.gpus == largest.gpus for holder in holders))
+
+
+def run_of_ended(members: Sequence[Job]) -> JobRun:
+    """All but its ending."""
+    largest = max(members, key=lambda member: member.gpus)
+    placed = [holder for member in members for holder in member.holders]
+    ended = max(member.ending.at or 0 for member in members if member.ending) or None
+    submitted = min((member.since for member in members if member.since), default=ended or 0)
+    shape = largest.shape
+    typed = Shape(shape.gpus, shape.kind, shape.model, shape.profile, amounts=_cpu_and_memory(shape.amounts))
+    return replace(
+        waiting_run(largest, submitted),
+        name=largest.name if largest.id or not largest.owner else largest.owner.name,
+        submitted=submitted,
+        gpus=sum(member.gpus for member in members),
+        started=max((holder.since for holder in placed if holder.since), default=None),
+        ended=ended,
+        asked=Role(typed, members=sum(it.roles[0].members for it in members if it.gpus == largest.gpus)),
+        seats=seats_of(placed) or tuple(_seats_by_their_endings(members)),
+    )
+
+
+def _seats_by_their_endings(members: Iterable[Job]) -> Iterator[Seat]:
+    for pod in members:
+        if pod.ending and pod.ending.nodes and not pod.id:
+            yield Seat(pod.name, pod.ending.nodes, pod.gpus)
+
+
+def _cpu_and_memory(amounts: Amounts) -> Amounts:
+    return Amounts({name: amounts[name] for name in ("cpu", "memory") if amounts[name]})
 
 
 class NodeEvent(NamedTuple):

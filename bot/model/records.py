@@ -115,4 +115,5 @@ class Records(NamedTuple):
     deliveries: Mapping[str, Delivery] = {}  # by the key of each post
     gpu_time: ReadGpuTime = lambda *_: []
     job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
+    ended_since: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # likewise
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

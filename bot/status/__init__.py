@@ -4,14 +4,15 @@ A cluster's `Fleet` has each `NodeStatus`, and its `Work` each `JobStatus`. Both
 The modules that are offered whole each add up many nodes or jobs, for a few answers.
 """
 
-from bot.status import accounting, demand, fleet_map, headroom, outages, tally
+from bot.status import accounting, blame, demand, fleet_map, headroom, outages, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
-from bot.status.endings import Diagnosis, Whose, diagnose
+from bot.status.endings import Diagnosis, Whose, diagnose, ended_run, ending_of
+from bot.status.fault_log import FaultLog
 from bot.status.faults import OddDriver
 from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, Level
-from bot.status.job_status import Explanation, JobStatus, ending_of
+from bot.status.job_status import Explanation, JobStatus
 from bot.status.members import MemberActivity, MemberState
 from bot.status.node_status import NodeStatus, PoolStatus, ShownState
 from bot.status.queue import QueueSummary
@@ -21,6 +22,7 @@ __all__ = [
     "Activity",
     "Diagnosis",
     "Explanation",
+    "FaultLog",
     "Finding",
     "Fleet",
     "JobStatus",
@@ -36,9 +38,11 @@ __all__ = [
     "Whose",
     "Work",
     "accounting",
+    "blame",
     "cost_of",
     "demand",
     "diagnose",
+    "ended_run",
     "ending_of",
     "fleet_map",
     "headroom",

@@ -1,6 +1,5 @@
-"""One job's status: its members, what they do, why it waits, and how it ended."""
+"""One job's status: its members, what they do, and why it waits."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,6 @@ from typing import NamedTuple
 from bot.engine import Judgement, judge, never_because
 from bot.model import Job, Member, Snapshot, Wait, WaitReason
 from bot.model.alerts import Stall
-from bot.model.endings import Ending
 from bot.model.grouping import Jobs
 from bot.model.jobs import JobKey
 from bot.model.per_snapshot import once_per_snapshot
@@ -27,13 +25,10 @@ from bot.model.reasons import (
     TooLittle,
     subject_of,
 )
-from bot.model.units import MINUTE
 from bot.status.activity import Activity
 from bot.status.members import MemberState, members_of
 from bot.status.stalls import stalls_of
 from bot.what_if import find_deadlocks
-
-_TOGETHER = 2 * MINUTE  # members that fail within this time of each other fail together
 
 
 class Explanation(NamedTuple):
@@ -162,20 +157,3 @@ def _deadlocks(snapshot: Snapshot) -> dict[JobKey, Deadlock | OwnOldPod]:
 def says_little(wait: Wait) -> bool:
     """The scheduler has not said what is in the way."""
     return wait.reason.code == "not_placed" or wait.reason.is_vague
-
-
-def ending_of(members: Sequence[Job], since: float = 0) -> Ending | None:
-    """How a whole job ended: as its last member did, since earlier ones were tried again.
-
-    If that one failed, the first to fail with it is the cause.
-    Members that ended before `since` were those of a namesake.
-    """
-    endings = [member.ending for member in members if member.ending and (member.ending.at or math.inf) >= since]
-    endings.sort(key=lambda ending: ending.at or 0)
-    if not endings:
-        return None
-    last = endings[-1]
-    if last.how == "COMPLETED":
-        return last
-    together = [it for it in endings if it.how != "COMPLETED" and (last.at or 0) - (it.at or 0) <= _TOGETHER]
-    return next((it for it in together if it.how != "FAILED"), together[0])

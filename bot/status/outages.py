@@ -2,23 +2,19 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.model import Node, Trouble
-from bot.model.endings import Ending
-from bot.model.hostlist import is_listed
 from bot.model.incidents import Condition, Incident, NoticeKind, Workload
 from bot.model.job_runs import Accounts, JobRun, NodeEvent
 from bot.model.units import HOUR, MINUTE
 from bot.status.node_status import NodeStatus
 
 _SHORTEST = MINUTE  # of accounting's events: a restart of the controller makes shorter ones
-_LAG = 5 * MINUTE  # between a node's failure and the end of its jobs
-_EVICTED_WITHIN = 15 * MINUTE  # of a node's failure, Kubernetes has given up on its pods
 
 
 class Outage(NamedTuple):
@@ -30,6 +26,7 @@ class Outage(NamedTuple):
     jobs_lost: tuple[JobRun, ...] = ()  # that were seen to end with it
     times: int = 1
     post: str | None = None  # the key of its notice
+    was_there_at_start: bool = False  # of the bot, so it may be older than it seems
     source: Literal["bot", "accounting", "cluster"] = "bot"
 
     @property
@@ -73,9 +70,9 @@ class Outage(NamedTuple):
         return self.cards_lost * max(0, (self.ended or now) - lost_from) / HOUR
 
 
-def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
+def recorded(incidents: Iterable[Incident], however_short: bool = False) -> Iterator[Outage]:
     for incident in incidents:
-        if incident.confirmed and incident.condition.kind in ("down", "drain", "lost"):
+        if (incident.confirmed or however_short) and incident.condition.kind in ("down", "drain", "lost"):
             yield Outage(
                 cluster=incident.cluster,
                 condition=incident.condition,
@@ -84,6 +81,7 @@ def recorded(incidents: Iterable[Incident]) -> Iterator[Outage]:
                 emptied=next((event.at for event in incident.events if event.what == "drained"), None),
                 times=1 + incident.relapses,
                 post=f"{incident.message}/{incident.channel}" if incident.message else None,
+                was_there_at_start=incident.at_start,
             )
 
 
@@ -106,7 +104,6 @@ def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known
     known_by_node = defaultdict(list)
     for outage in known:
         known_by_node[outage.cluster, outage.node].append(outage)
-    failed = [(run, run.ending) for run in accounts.runs if run.ending and run.ending.how == "NODE_FAIL"]
     for event in _joined(event for event in accounts.node_events if event.node in nodes):
         seen = [
             it.began for it in known_by_node[cluster, event.node] if it.overlaps(event.start, event.end or math.inf)
@@ -114,48 +111,10 @@ def accounted(cluster: str, accounts: Accounts, nodes: Mapping[str, Node], known
         end = min(seen) if seen else event.end
         if end is not None and end - event.start < _SHORTEST:
             continue
-        lost = tuple(
-            run
-            for run, ending in failed
-            if abs((ending.at or 0) - event.start) <= _LAG and _ended_on(event.node, ending)
-        )
         troubles = (Trouble("quoted", event.reason) if event.reason else Trouble("no_reason_given"),)
         kind: NoticeKind = "down" if event.is_down else "drain"
         condition = Condition(kind, event.node, troubles=troubles, cards=nodes[event.node].cards)
-        yield Outage(cluster, condition, event.start, end, jobs_lost=lost, source="accounting")
-
-
-def with_jobs_lost(outages: Iterable[Outage], runs: Iterable[JobRun], going_on: Container[str]) -> Iterator[Outage]:
-    """For one cluster. A job may outlive its node's failure, or be started again: `going_on` has the ids of those."""
-    by_name = defaultdict(list)
-    for run in runs:
-        by_name[run.team, run.name].append(run)
-    for outage in outages:
-        namesakes = [run for job in outage.work for run in by_name[job.team, job.name]]
-        ended = dict.fromkeys([*outage.jobs_lost, *(run for run in namesakes if _ended_with(outage, run))])
-        yield outage._replace(jobs_lost=tuple(run for run in ended if run.id not in going_on))
-
-
-def _ended_with(outage: Outage, run: JobRun) -> bool:
-    if not (run.started and run.ended and run.ending) or run.ending.how in ("COMPLETED", "REQUEUED"):
-        return False
-    if not outage.began - _LAG <= run.ended <= (outage.ended or math.inf) + _LAG:
-        return False
-    ended_there = _ended_on(outage.node, run.ending)
-    if ended_there:
-        return True
-    place_is_unknown = ended_there is None
-    if run.has_own_id:  # then it may only have the same name
-        return place_is_unknown and run.ended <= outage.began + _LAG
-    return place_is_unknown or run.ended <= outage.began + _EVICTED_WITHIN  # another member may give up first
-
-
-def _ended_on(node: str, ending: Ending) -> bool | None:
-    """None where the ending doesn't say."""
-    try:
-        return is_listed(node, ending.nodes) if ending.nodes else None
-    except ValueError:  # a long list is cut short
-        return None
+        yield Outage(cluster, condition, event.start, end, source="accounting")
 
 
 def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:

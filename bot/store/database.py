@@ -141,6 +141,7 @@ class Store:
             deliveries=MappingProxyType(self.deliveries),
             gpu_time=partial(self._read_if_possible, history.seconds),
             job_runs=partial(self._read_if_possible, job_runs.since),
+            ended_since=partial(self._read_if_possible, job_runs.ended_since),
             ended_called=partial(self._read_if_possible, job_runs.ended_called),
         )
 

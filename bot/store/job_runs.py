@@ -10,7 +10,7 @@ from bot.store.tables import Transaction, Write, executing
 
 MOST_ENDED = 50_000  # for each cluster
 
-_DECODER = msgspec.json.Decoder(JobRun)
+_DECODER = msgspec.json.Decoder(JobRun, dec_hook=lambda kind, value: kind(value))  # as for `Amounts`
 
 
 def put(cluster: str, runs: Sequence[JobRun]) -> Write:
@@ -53,6 +53,11 @@ def since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
     """The latest runs that had not ended by `start`."""
     where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
     return _select(database, where, cluster, start, most)
+
+
+def ended_since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
+    """The latest first."""
+    return _select(database, "cluster = ? AND ended >= ? ORDER BY ended DESC LIMIT ?", cluster, start, most)
 
 
 def unfinished(database: Sql, cluster: str) -> list[JobRun]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member
-from bot.model.job_runs import run_id
+from bot.model.job_runs import Accounts, run_id
 from bot.model.node_names import is_host_list
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
@@ -20,7 +20,8 @@ from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.health import failures_text
-from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, failures_in, recorded, with_jobs_lost
+from bot.status.blame import with_jobs_lost
+from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, failures_in, recorded
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
 from bot.wording.incidents import evidence_text, state_text
@@ -162,7 +163,8 @@ def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]
         own = [outage for outage in outages if outage.cluster == name]
         earliest = min((outage.began for outage in own if outage.work), default=None)
         runs = [] if earliest is None else context.records.job_runs(name, earliest - HOUR, _MOST_RUNS)
-        judged += with_jobs_lost(own, runs, going_on.get(name, ()))
+        accounted_runs = context.accounts.get(name, Accounts()).runs
+        judged += with_jobs_lost(own, [*accounted_runs, *runs], going_on.get(name, ()))
     return judged
 
 
