@@ -11,7 +11,7 @@ from bot.model.division import Division, Rates
 from bot.model.endings import Ending
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
-from bot.model.selectors import PodRule, Requirement, Taint, Toleration, satisfies
+from bot.model.selectors import LEFT_OUT, PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
 from bot.model.volumes import Mount, Tie
@@ -92,6 +92,22 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def narrowed(self, *requirements: Requirement) -> Self:
         return structs.replace(self, node_choices=tuple((*choice, *requirements) for choice in self.node_choices))
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """What exclude= names."""
+        return next((rule.values for choice in self.node_choices for rule in choice if rule.operator == LEFT_OUT), ())
+
+    def leaving_out(self, *nodes: str) -> Self:
+        """These, in place of any that it left out before."""
+        others = tuple(tuple(rule for rule in choice if rule.operator != LEFT_OUT) for choice in self.node_choices)
+        shape = structs.replace(self, node_choices=others)
+        return shape.narrowed(Requirement("node", LEFT_OUT, nodes)) if nodes else shape
+
+    @property
+    def picks_nodes(self) -> bool:
+        """Other than by leaving some out."""
+        return self.leaving_out().node_choices != ANY_NODE
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)

@@ -6,8 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from bot.model.hostlist import is_listed
+from bot.model.node_names import is_meant
 
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
+LEFT_OUT = "LeftOut"  # the operator of exclude=, whose values are names, patterns and host lists
 
 
 class Requirement(Struct, frozen=True, gc=False):
@@ -28,6 +30,9 @@ class Requirement(Struct, frozen=True, gc=False):
                 return is_listed(value or "", self.values[0])
             case "NotInHosts":
                 return not is_listed(value or "", self.values[0])
+            case "LeftOut":
+                name = labels.get("metadata.name", value or "")  # on Kubernetes, a label called node is anybody's
+                return not any(is_meant(name, typed) for typed in self.values)
             case "Exists":
                 return value is not None
             case "DoesNotExist":

@@ -245,6 +245,13 @@ def forecast_for(context: Context, judged: Judged) -> Forecast | None:
     return forecast
 
 
+def forecast_of_request(context: Context, judged: Judged) -> Forecast:
+    judgement = judged.judgement
+    if judgement.verdict == "fits":
+        return Forecast("now", context.now, context.now, placement=judgement.placement)
+    return forecast_for(context, judged) or Forecast("never" if judgement.verdict == "never" else "none")
+
+
 def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[tuple[str, Reason]]:
     labels = [label for it in judgement.causes if isinstance(it, SetAside) for label in it.jobs[:_MOST_BLOCKERS]]
     for blocker in cluster.work.waiting_jobs.values() if labels else ():
@@ -253,17 +260,23 @@ def _hopeless_blockers(cluster: ClusterView, judgement: Judgement) -> Iterator[t
 
 
 def _confirmed_query(context: Context, cluster: ClusterView, job: Job, placement: Placement) -> Query | None:
-    """Words can lose something of a job, so the engine judges what the words say."""
     if not cluster.snapshot.users and not job.shape.is_typed:
         job = replace(job, user=None)  # here a user is only a label on the workload
     query = free_query(job, placement.offers[0]) if placement.is_sure else None
-    if query is None:
+    if query is None or (typed := read_back(context, cluster, query)) is None:
         return None
+    confirmed = find_placement(cluster.snapshot, typed)
+    return put_to(context, cluster, query) if confirmed and confirmed.is_sure else None
+
+
+def read_back(context: Context, cluster: ClusterView, query: Query) -> Job | None:
+    """Words can lose something of a job, so the engine judges what the words say. None if they would be refused."""
     try:
         typed, _ = resolve_names([cluster], typed_job(query))
     except InputError:
         return None
-    confirmed = find_placement(cluster.snapshot, as_submitted_by(context.asker, cluster, typed))
-    if confirmed is None or not confirmed.is_sure:
-        return None
+    return as_submitted_by(context.asker, cluster, typed)
+
+
+def put_to(context: Context, cluster: ClusterView, query: Query) -> Query:
     return query.but(cluster=cluster.name) if len(context.asker.clusters) > 1 else query

@@ -1,26 +1,16 @@
 """Find the nodes that someone means. Every question does it here."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
 from bot.model.hostlist import MOST_HOSTS, HostList
-from bot.model.node_names import is_host_list, is_pattern, name_test, short_host
+from bot.model.node_names import is_host_list, is_pattern, parts_of, short_host, typed_name_test
 from bot.model.text import clip, natural
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
 from bot.wording.amounts import listing, node_count
-
-_BETWEEN_COMMAS = re.compile(r"(?:[^,\[]|\[[^\]]*\]?)+")
-
-
-def typed_name_test(text: str) -> Callable[[str], bool]:
-    try:
-        return name_test(text)
-    except ValueError as error:
-        raise InputError(tr("I can't read that list of nodes: {reason}.", reason=error)) from None
 
 
 def stands_for_several(text: str) -> bool:
@@ -49,7 +39,7 @@ def nodes_without_gpus_meant(context: Context, *texts: str) -> tuple[list[NodeIn
 
 
 def _parts_of(text: str) -> list[str]:
-    return [text] if is_host_list(text) else list(dict.fromkeys(_BETWEEN_COMMAS.findall(text)))
+    return [text] if is_host_list(text) else parts_of(text)
 
 
 def one_node_meant(context: Context, text: str) -> NodeIn | None:

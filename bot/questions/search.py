@@ -10,10 +10,12 @@ from msgspec import Struct
 from bot.engine import Judgement, Placement, judge, node_order
 from bot.model import Job, Offer, Requirement, Shape, Unjudged
 from bot.model.closeness import Closeness, closeness
+from bot.model.node_names import is_meant
 from bot.model.offers import roominess
 from bot.model.reasons import BEST_FIRST, NoSuchGpus, Reason, Verdict
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.find_nodes import nodes_meant
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
 from bot.questions.published import JsonValue
 from bot.questions.query import Query
@@ -131,8 +133,9 @@ class Search:
         if same := job.roles[0].same:
             key = snapshot.label_for(same)
             job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (offers[0].node.labels[key],))))
-        if traps := self.nodes_that_would_kill_it:
-            job = job.with_shape(job.shape.narrowed(Requirement("metadata.name", "NotIn", tuple(traps))))
+        # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
+        excluded = [node.name for typed in job.shape.left_out for node in snapshot.nodes if is_meant(node.name, typed)]
+        job = job.with_shape(job.shape.leaving_out(*dict.fromkeys([*excluded, *self.nodes_that_would_kill_it])))
         return snapshot.profile.snippet(job, offers)
 
     @property
@@ -160,6 +163,13 @@ class Search:
 
 
 def search(query: Query, context: Context) -> Search:
+    if query.job:
+        nodes_meant(context, *query.job.shape.left_out)  # a misspelt name would let the bad node in
+    return search_again(query, context)
+
+
+def search_again(query: Query, context: Context) -> Search:
+    """For a request that was checked earlier. A node that it leaves out may since have been removed."""
     job, clusters = resolve_names(context.clusters, query.job or Job.of(Shape()))
     pack = query.has_word("pack")
     judged = []

@@ -18,6 +18,7 @@ from bot.what_if.remedies import (
     split_for_later,
     with_vacancies,
 )
+from bot.what_if.resizing import Resize, Resized, as_it_ran, is_wasteful, larger, smaller
 
 __all__ = [
     "TIME_TO_SUBMIT",
@@ -27,10 +28,15 @@ __all__ = [
     "Outcome",
     "Preemption",
     "Remedy",
+    "Resize",
+    "Resized",
+    "as_it_ran",
     "could_preempt",
     "drain",
     "find_deadlocks",
     "is_held_back",
+    "is_wasteful",
+    "larger",
     "lasting",
     "left_without_hardware",
     "longest_time_now",
@@ -39,6 +45,7 @@ __all__ = [
     "preemption_for",
     "remedies_for",
     "scaled",
+    "smaller",
     "split_for_later",
     "with_vacancies",
 ]

@@ -109,11 +109,12 @@ def with_vacancies(snapshot: Snapshot) -> Snapshot:
 
 
 def on_any_model(shape: Shape) -> Shape | None:
-    """The shape freed of its model and its nodes. None if it is tied to neither."""
-    if shape.node_choices == ANY_NODE and not (shape.model or shape.gpu_memory_gb):
+    """The shape freed of its model and its nodes. None if it is tied to neither. What was left out stays out."""
+    if not (shape.picks_nodes or shape.model or shape.gpu_memory_gb):
         return None
     resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
-    return replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
+    freed = replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
+    return freed.leaving_out(*shape.left_out)
 
 
 def plain_limit(seconds: float) -> int:
@@ -196,7 +197,7 @@ class _RemedyFinder:
 
     def other_nodes(self) -> Remedy | None:
         anywhere = on_any_model(self._shape)
-        change: Change = "another_model" if self._shape.node_choices == ANY_NODE else "any_node"
+        change: Change = "any_node" if self._shape.picks_nodes else "another_model"
         return self._reshaped(change, anywhere) if anywhere else None
 
     def fewer_gpus(self) -> Remedy | None:
@@ -211,7 +212,8 @@ class _RemedyFinder:
         """Whoever asks for several shares of a card wants more compute, and only this gives it."""
         if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
             return None
-        return self._reshaped("whole_card", Shape(amounts=self._shape.amounts, tolerations=self._shape.tolerations))
+        whole = Shape(amounts=self._shape.amounts, tolerations=self._shape.tolerations)
+        return self._reshaped("whole_card", whole.leaving_out(*self._shape.left_out))
 
     def fewer_members(self) -> Remedy | None:
         most = self._job.roles[0].members - 1

@@ -78,6 +78,9 @@ def on_node(reason: Reason) -> str:
             if reason.taint.marks_gpus:
                 return tr("restricted by {taint} (needs {toleration})", taint=reason.taint, toleration=needs)
             return tr("kept for {taint} (needs {toleration})", taint=reason.taint, toleration=needs)
+        case why.SelectorMismatch(requirement=Requirement(operator="LeftOut")):
+            # Translators: of a node. exclude= is typed as it stands.
+            return tr("left out by exclude=")
         case why.SelectorMismatch(requirement=Requirement() as requirement):
             return tr("doesn't match {selector}", selector=requirement_text(requirement))
         case why.SelectorMismatch():
@@ -131,6 +134,8 @@ def in_full(reason: Reason) -> str:
             return tr("a suitable node is unavailable ({reason})", reason=on_node(reason))
         case why.Untolerated():
             return tr("it needs a toleration to use the nodes marked {taint}", taint=reason.taint)
+        case why.SelectorMismatch(requirement=Requirement(operator="LeftOut", values=nodes)):
+            return tr("it leaves out {nodes}", nodes=clip(", ".join(nodes), 80))
         case why.SelectorMismatch(requirement=Requirement() as requirement):
             return tr("it asks only for nodes with {selector}", selector=requirement_text(requirement))
         case why.SelectorMismatch():

@@ -21,7 +21,7 @@ _TYPOGRAPHY = str.maketrans({"–": "-", "‐": "-", "‑": "-", "−": "-", "�
 _QUOTES = str.maketrans("", "", '`"“”„‘\u200b\u2060\ufeff')
 _UNITS_AFTER = {"mem": re.compile(r"(?i)[kmgt](i?b|i)?"), "cpu": re.compile(r"(?i)m")}
 _COMMON_OPTIONS = ("cluster", "page")
-_REPEATABLE_OPTIONS = ("tolerate",)
+_REPEATABLE_OPTIONS = ("tolerate", "exclude")
 
 
 def parse(text: str) -> Query:

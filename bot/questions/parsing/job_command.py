@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from bot.model import Job, Offer, Shape, Toleration
 from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
-from bot.model.jobs import ANY_NODE
 from bot.model.units import GIB, KIB, MIB, typed_duration
 from bot.questions.query import Query
 
@@ -37,12 +36,12 @@ def typed_request(job: Job) -> Query:
 
 def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:
     model_label = offer.pool.selector[0] if offer.pool.selector else None
-    return all(rule.key == model_label for choice in shape.node_choices for rule in choice)
+    return all(rule.key == model_label for choice in shape.leaving_out().node_choices for rule in choice)
 
 
 def _as_typed(job: Job, offer: Offer) -> Job:
     shape, admitted = job.shape, offer.admission.shape
-    is_tied_to_a_model = shape.model or shape.node_choices != ANY_NODE
+    is_tied_to_a_model = shape.model or shape.picks_nodes
     typed = Shape(
         gpus=shape.gpus,
         # One resource name may stand for whole cards on some nodes, and for slices or shares on others.
@@ -79,6 +78,8 @@ def _options(job: Job) -> Iterator[tuple[str, str]]:
         yield "mem", _size(shape.amounts["memory"])
     for toleration in shape.tolerations:
         yield "tolerate", _toleration(toleration)
+    if shape.left_out:
+        yield "exclude", ",".join(shape.left_out)
     if job.partitions:
         yield "partition", ",".join(job.partitions)
     if job.seconds:

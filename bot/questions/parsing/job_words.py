@@ -10,6 +10,7 @@ from bot.languages import figure, tr
 from bot.model import Job, Kind, Role, Shape, Toleration
 from bot.model.amounts import Amounts
 from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
+from bot.model.node_names import parts_of, typed_name_test
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.text import clip
 from bot.model.units import GIB, KIB, MIB, parse_duration, slurm_seconds
@@ -17,7 +18,20 @@ from bot.questions.query import Query
 
 T = TypeVar("T")
 
-JOB_OPTIONS = ("nodes", "cpu", "mem", "ns", "tolerate", "partition", "user", "qos", "time", "same", "priority")
+JOB_OPTIONS = (
+    "nodes",
+    "cpu",
+    "mem",
+    "ns",
+    "tolerate",
+    "partition",
+    "user",
+    "qos",
+    "time",
+    "same",
+    "priority",
+    "exclude",
+)
 MAX_COUNT = 100_000
 
 _FILLER = {"gpu", "gpus", "card", "cards", "x", "of", "please", "with", "and"}
@@ -58,7 +72,7 @@ def _phrases_as_options(query: Query) -> Query:
 
 
 def typed_job(query: Query) -> Job:
-    shape = _shape(query)
+    shape = _shape(query).leaving_out(*_left_out(query))
     nodes = whole_number(query.option("nodes") or "1", "nodes=")
     partitions = query.option("partition")
     time_limit = query.option("time")
@@ -168,6 +182,16 @@ def _bytes(text: str) -> int:
 def _seconds_in(text: str) -> float:
     seconds = slurm_seconds(text)
     return parse_duration(text) if seconds is None else seconds
+
+
+def _left_out(query: Query) -> list[str]:
+    typed = ",".join(value for name, value in query.options if name == "exclude")
+    parts = parts_of(typed.lower())
+    if typed and not parts:
+        raise InputError(tr("{option}= needs a value.", option="exclude"))
+    for part in parts:
+        typed_name_test(part)
+    return parts
 
 
 def _tolerations(query: Query) -> tuple[Toleration, ...]:

@@ -380,6 +380,7 @@ QUESTION = Question(
     more_examples={
         "free 80gb": mark("any GPU with that much memory or more"),
         "free 1g.10gb": mark("a MIG slice; also mig and shared"),
+        "free 8 exclude=wrk-13": mark("on any node but that one; also a host list or a pattern"),
         "free 2 pack": mark("the fullest nodes first, to leave empty ones for large jobs"),
     },
     flags=("-f",),

@@ -14,7 +14,7 @@ from bot.forecast import WAITS_FOR_ROOM, Basis, Forecast
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape
 from bot.model.reasons import BEST_FIRST, MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
-from bot.questions.advice import Advice, advice_for, forecast_for
+from bot.questions.advice import Advice, advice_for, forecast_of_request
 from bot.questions.caveats import unknown_options
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -197,16 +197,9 @@ def _about_a_job(query: Query, context: Context, waits: why.Waits) -> When:
 
 def _about_a_request(query: Query, context: Context) -> When:
     found = search(query, context)
-    prospects = [Prospect(judged, _forecast_of_request(context, judged)) for judged in found.best_first]
+    prospects = [Prospect(judged, forecast_of_request(context, judged)) for judged in found.best_first]
     prospects.sort(key=_soonest_first)
     return When(query, prospects, advice_for(context, found.job, *prospects[0]), found)
-
-
-def _forecast_of_request(context: Context, judged: Judged) -> Forecast:
-    judgement = judged.judgement
-    if judgement.verdict == "fits":
-        return Forecast("now", context.now, context.now, placement=judgement.placement)
-    return forecast_for(context, judged) or Forecast("never" if judgement.verdict == "never" else "none")
 
 
 def _soonest_first(prospect: Prospect) -> tuple[int, float, bool]:

@@ -51,11 +51,10 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
         resources.setdefault("limits", {}).update(_gpu_limits(shape, pool))
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
-    for rule in shape.node_choices[0]:
-        if rule.operator == "NotIn":
-            spec["affinity"] = {"nodeAffinity": _avoiding(rule.values)}
-        else:  # a domain, or a flavor's nodes
-            spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
+    for rule in shape.leaving_out().node_choices[0]:  # a domain, or a flavor's nodes
+        spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
+    if shape.left_out:
+        spec["affinity"] = {"nodeAffinity": _avoiding(shape.left_out)}
     if pool.resource == vendors.VOLCANO_SLOTS:
         spec["schedulerName"] = "volcano"
     if taints := dict.fromkeys(taint for offer in offers for taint in offer.node.taints if taint.blocks):

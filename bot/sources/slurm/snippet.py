@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from bot.model import Job, Offer
-from bot.model.jobs import ANY_NODE
+from bot.model.hostlist import collapse
 from bot.model.units import GIB, MIB, MINUTE
 
 
@@ -13,7 +13,7 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
     """An option here overrides the script's own, so it sets no CPUs, memory or time that weren't asked for."""
     best, shape = offers[0], job.shape
     # An untyped request could land on any kind of GPU, MIG slices among them, and --switches is only a wish.
-    needs_these_nodes = ":" not in best.pool.resource or shape.node_choices != ANY_NODE
+    needs_these_nodes = ":" not in best.pool.resource or shape.picks_nodes
     sets_memory = "memory" in shape.amounts and "memory" in best.node.allocatable
     options = {
         "partition": best.admission.partition_name,
@@ -21,6 +21,7 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
         "qos": best.admission.choices.get("qos"),
         "nodes": job.members,
         "nodelist": ",".join(offer.node.name for offer in offers) if needs_these_nodes else None,
+        "exclude": collapse(shape.left_out),
         "gres": f"{best.pool.resource}:{shape.gpus}",
         "ntasks-per-node": 1 if shape.amounts["cpu"] else None,
         "cpus-per-task": math.ceil(shape.amounts["cpu"] / 1000),

@@ -1,0 +1,68 @@
+"""What a job used of what it held. What wasn't measured is said to be so."""
+
+import math
+from collections.abc import Iterator
+
+from bot.languages import figure, tr, tr_n
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import JobRun
+from bot.model.units import GIB, MIB
+from bot.wording.amounts import part_of, percent, size
+from bot.wording.document import Facts, Line
+
+
+def efficiency_lines(run: JobRun, efficiency: Efficiency) -> Iterator[Line]:
+    """The most telling first."""
+    if run.started is None:
+        return
+    if run.gpus:
+        yield Line(_gpu_text(run, efficiency))
+    if efficiency.memory_peak_mib is not None:
+        yield Line(tr("Its memory peaked at {size}.", size=_memory_text(run, efficiency.memory_peak_mib)))
+
+
+def efficiency_facts(run: JobRun, efficiency: Efficiency) -> Facts:
+    hours, unused = efficiency.gpu_hours, efficiency.gpus_unused
+    gpu_memory, memory = efficiency.gpu_memory_peak_mib, efficiency.memory_peak_mib
+    figures = {
+        tr("GPU-hours"): None if hours is None else _hours(hours),
+        tr("GPUs busy"): _share(efficiency.gpu_busy),
+        tr("GPUs never used"): None if unused is None else part_of(unused, run.gpus),
+        tr("Peak GPU memory"): None if gpu_memory is None else _gb(gpu_memory),
+        tr("CPUs busy"): _share(efficiency.cpu_busy),
+        tr("Peak memory"): None if memory is None else _memory_text(run, memory),
+    }
+    return Facts([(name, value or tr("not measured")) for name, value in figures.items()])
+
+
+def _gpu_text(run: JobRun, efficiency: Efficiency) -> str:
+    unused, peak = efficiency.gpus_unused or 0, efficiency.gpu_memory_peak_mib
+    if unused >= run.gpus:
+        return tr_n("Its GPU was never used.", "None of its {n} GPUs was ever used.", run.gpus)
+    if unused:
+        said = tr("It used {number} of its {total} GPUs.", number=figure(run.gpus - unused), total=figure(run.gpus))
+    elif busy := _share(efficiency.gpu_busy):
+        said = tr_n("Its GPU was {percent} busy.", "Its {n} GPUs were {percent} busy.", run.gpus, percent=busy)
+    else:
+        said = tr("How busy its GPUs were wasn't measured.")
+    return said if peak is None else said + " " + tr("GPU memory peaked at {size}.", size=_gb(peak))
+
+
+def _memory_text(run: JobRun, peak_mib: float) -> str:
+    nbytes = peak_mib * MIB
+    peak = size(round(nbytes / GIB) * GIB if nbytes >= GIB else math.ceil(peak_mib) * MIB)
+    asked = run.asked.shape.amounts["memory"] if run.asked else 0
+    return tr("{part} of {whole}", part=peak, whole=size(asked)) if asked else peak
+
+
+def _gb(mib: float) -> str:
+    """As cards are sold."""
+    return f"{figure(round(mib / 1024))} GB" if mib >= 1024 else f"{math.ceil(mib)} MB"
+
+
+def _hours(hours: float) -> str:
+    return figure(hours, 2 if hours < 1 else 1 if hours < 10 else 0)
+
+
+def _share(share: float | None) -> str | None:
+    return None if share is None else percent(100 * share)
