@@ -14,7 +14,7 @@ from handlers.slack.elements import Json
 # The story has its own plans for these, which Mend would not undo.
 _TROUBLED = (story.FAILING_NODE, story.UPGRADING_NODE, story.NODE_SHORT_OF_A_GPU)
 NODES = [name for name in kubernetes.MACHINES if name not in _TROUBLED]
-JOB = "train-llm"  # the visitor's own, as only a job's owner hears of its stall
+JOB = "train-vit"  # the visitor's own, as only a job's owner hears of its stall
 
 
 class Controls:

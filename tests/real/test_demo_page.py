@@ -93,7 +93,7 @@ def test_a_visit(page):
 
     say(page, "/gpus node wrk-3")
     message(page, "wrk-3 is ready").get_by_role("button", name="1 reply").click()
-    expect(page.locator("#thread")).to_contain_text("vision/train-llm")
+    expect(page.locator("#thread")).to_contain_text("vision/train-vit")
     page.get_by_label("Close the thread").click()
 
     say(page, "@gpus <img/src=x/onerror=alert(1)>")
@@ -117,7 +117,7 @@ def test_a_visit(page):
 
 
 def test_only_the_page_itself_may_act(page):
-    controls = ("nodes/wrk-3/break", "jobs/train-llm/stall", "jobs/md-sweep/start", "jobs/md-run/end/FAILED")
+    controls = ("nodes/wrk-3/break", "jobs/train-vit/stall", "jobs/md-sweep/start", "jobs/md-run/end/FAILED")
     for path in ("say", "shortcut", "submit", "uploads", *controls):
         assert page.request.post(page.url + path, data="{}", headers={"Origin": "http://evil.example"}).status == 403
     for path in ("nodes/wrk-99/break", "nodes/wrk-3/stall", "jobs/docking/stall", "jobs/x/start", "jobs/md-run/end/X"):
@@ -161,7 +161,7 @@ def test_own_words_and_a_follow_up(page):
     expect(last_reply(page)).to_contain_text("free 4 h100")
     expect(page.locator("#thread")).to_contain_text("@gpus and with 4?")
     fits(page)
-    for suggestion, answer in (("who is using wrk-3", "train-llm"), ("why is train-42 waiting?", "too few free")):
+    for suggestion, answer in (("who is using wrk-3", "train-vit"), ("why is train-42 waiting?", "too few free")):
         press(page, "Close the thread")
         press(page, suggestion)
         expect(last_reply(page)).to_contain_text(answer)
@@ -288,7 +288,7 @@ def test_making_trouble(page):
     expect(message(page, "wrk-15")).to_be_visible()  # the first summary, which would take in earlier trouble
     press(page, "Make trouble")
     press(job, "Stall")
-    expect(message(page, "train-llm looks stalled")).to_be_visible(timeout=15_000)
+    expect(message(page, "train-vit looks stalled")).to_be_visible(timeout=15_000)
     press(job, "Mend")
     expect(message(page, "diffusion-xl")).to_be_visible()  # wrk-6 has failed, so wrk-3 will have its own notice
 

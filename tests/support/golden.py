@@ -26,7 +26,7 @@ EXAMPLES = [
     *("busy all cluster=hpc", "busy wrk-3", "busy page=2"),
     *("node wrk-3", "node wrk-6", "node wrk-14", "node wrk-15", "node wrk-21", "node gpu03", "node gpu06"),
     *("nodes summary", "nodes a100", "top user", "top model", "top partition"),
-    *("why train-42", "why world-model", "why ablation-1", "why 4200", "why 4201", "why 4202", "why train-llm"),
+    *("why train-42", "why world-model", "why ablation-1", "why 4200", "why 4201", "why 4202", "why train-vit"),
     *("when 4200", "when 4202", "when 4203", "when train-42", "when world-model", "when 8 h200 time=4h", "when 4"),
     *("job pretrain-7b", "job md-run", "job whisper-xl"),
     *("quota nlp", "quota ibis", "me user=otter", "me user=heron", "report 2d"),

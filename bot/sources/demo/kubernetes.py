@@ -1,17 +1,17 @@
 """The simulated Kubernetes cluster, as the objects that its API server would send."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from bot.model.units import DAY, MINUTE
+from bot.sources.demo import last_day
+from bot.sources.demo.pod_statuses import last_status, running_status, timestamp
 from bot.sources.demo.story import (
     KUBERNETES_JOBS,
     NODE_SHORT_OF_A_GPU,
     ON_KUBERNETES,
     UPGRADING_NODE,
     DemoJob,
-    End,
     Moment,
 )
 
@@ -51,27 +51,15 @@ _LABELS = {
     UPGRADING_NODE: {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
     "wrk-22": {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.replicas": "4"},
 }
-# By how a pod ends: its container's reason and exit code.
-_EXITS = {
-    "COMPLETED": ("Completed", 0),
-    "FAILED": ("Error", 1),
-    "OUT_OF_MEMORY": ("OOMKilled", 137),
-    "TIMEOUT": ("Error", 143),
-    "PREEMPTED": ("Error", 143),
-}
-
-
-def _time(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
 
 
 def objects(moment: Moment) -> Iterator[Json]:
     yield from (_node(name, machine, moment) for name, machine in MACHINES.items())
     for job in moment.running(ON_KUBERNETES):
-        yield _pod(job, {"phase": "Running", "startTime": _time(moment.started(job))}, moment)
-    for job, end in moment.ended(ON_KUBERNETES):
+        yield _pod(job, running_status(job, moment), moment)
+    for job, end in moment.ended(ON_KUBERNETES) + last_day.ended(last_day.PODS, moment):
         if end.how != "CANCELLED":  # to cancel a pod is to delete it
-            yield _pod(job, _last_status(end) | {"startTime": _time(moment.started(job))}, moment)
+            yield _pod(job, last_status(job, end, moment), moment)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for job in moment.waiting(ON_KUBERNETES):
@@ -101,22 +89,8 @@ def objects(moment: Moment) -> Iterator[Json]:
             "involvedObject": {"kind": "Job", "namespace": "nlp", "name": f"ablation-{number}"},
             "reason": "FailedCreate",
             "message": refusal,
-            "firstTimestamp": _time(moment.began - number * 25 * MINUTE),
+            "firstTimestamp": timestamp(moment.began - number * 25 * MINUTE),
         }
-
-
-def _last_status(end: End) -> Json:
-    reason, exit_code = _EXITS[end.how]
-    terminated = {"reason": reason, "exitCode": exit_code, "finishedAt": _time(end.at)}
-    status: Json = {
-        "phase": "Failed" if exit_code else "Succeeded",
-        "containerStatuses": [{"name": "main", "state": {"terminated": terminated}}],
-    }
-    if end.how == "TIMEOUT":
-        status["reason"] = "DeadlineExceeded"
-    if end.how == "PREEMPTED":
-        status["conditions"] = [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]
-    return status
 
 
 def _waiting_gang(moment: Moment, unschedulable: Json) -> Iterator[Json]:
@@ -153,18 +127,18 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     )
     ready = {"type": "Ready", "status": "True"}
     if (down := moment.down_since(name)) is not None:
-        ready |= {"status": "Unknown", "lastTransitionTime": _time(down)}
+        ready |= {"status": "Unknown", "lastTransitionTime": timestamp(down)}
     taints = [{"key": GPU, "effect": "NoSchedule"}]
     if name == "wrk-5":
         taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
     if (drained := moment.drained_since(name)) is not None:
-        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": _time(drained)})
+        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": timestamp(drained)})
     return {
         "kind": "Node",
         "metadata": {
             "name": name,
             "labels": labels | _LABELS.get(name, {}),
-            "creationTimestamp": _time(moment.began - 200 * DAY),
+            "creationTimestamp": timestamp(moment.began - 200 * DAY),
         },
         "spec": {"taints": taints},
         "status": {
@@ -185,7 +159,7 @@ def _owned(job: DemoJob) -> Json:
 
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
     limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
-    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.submitted(job))}
+    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": timestamp(moment.submitted(job))}
     framework = {"job-name": job.part_of, "replica-type": "worker", "operator-name": "pytorchjob-controller"}
     labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}
     return {

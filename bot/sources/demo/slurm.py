@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bot.model.units import DAY, HOUR, MINUTE
+from bot.sources.demo import last_day
 from bot.sources.demo.story import ON_SLURM, SLURM_JOBS, SLURM_QUEUE, DemoJob, End, Moment
 
 Json = dict[str, Any]
@@ -13,6 +14,7 @@ Json = dict[str, Any]
 MACHINES = {f"gpu{n:02}": ("a100_80gb", 80, 4) if n <= 6 else ("h200_141gb", 141, 8) for n in range(1, 9)}
 DRAINED_NODE = "gpu06"
 IDS = {
+    **{past.job.name: 4000 + number for number, past in enumerate(last_day.SLURM_JOBS)},
     **{job.name: 4100 + number for number, job in enumerate(SLURM_JOBS)},
     **{job.name: 4200 + number for number, job in enumerate(SLURM_QUEUE)},
 }
@@ -114,7 +116,7 @@ def _job(job: DemoJob, moment: Moment) -> Json:
         "user_name": job.user,
         "group_name": job.team,
         "account": job.team,
-        "time_limit": 36 * 60,
+        "time_limit": round(job.limit / MINUTE),
         "submit_time": moment.submitted(job),
         "tres_req_str": amounts,
         "tres_per_node": f"gres/gpu:{job.gpus}",
@@ -159,7 +161,7 @@ def _running(job: DemoJob, moment: Moment) -> Json:
         "job_state": ["RUNNING"],
         "nodes": job.node,
         "start_time": started,
-        "end_time": started + 36 * HOUR,
+        "end_time": started + job.limit,
         "gres_detail": [_gres(job.node, moment.cards(job))],
         "tres_alloc_str": record["tres_req_str"],
     }

@@ -29,12 +29,14 @@ class DemoJob(NamedTuple):
     controller: str = ""  # the kind of what would recreate it
     hangs: bool = False  # its GPUs spin, and draw idle power
     wants: str = ""  # of one that waits: the label of a GPU model, or a partition
+    gpu_mib: int = 0  # that it fills on a GPU at work; if not given, that goes by the utilisation
+    limit: float = 36 * HOUR  # on Slurm
 
 
 KUBERNETES_JOBS = (
     DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
     DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
-    DemoJob("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
+    DemoJob("wrk-3", "vision", "train-vit", VISITOR, 4, 5 * HOUR),
     DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,), controller="Job"),
     DemoJob("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),
     DemoJob("wrk-6", "vision", "diffusion-xl", VISITOR, 6, 14 * HOUR),
@@ -81,6 +83,7 @@ ON_KUBERNETES, ON_SLURM = KUBERNETES_JOBS + KUBERNETES_QUEUE, SLURM_JOBS + SLURM
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
 UPGRADING_NODE, NODE_SHORT_OF_A_GPU = "wrk-15", "wrk-14"
 FAULTY_GPU, NODE_WITH_AN_OLD_DRIVER = ("wrk-13", 1), "wrk-9"
+CRASHING_JOB = "lab-4"
 
 
 class Start(NamedTuple):
@@ -91,7 +94,10 @@ class Start(NamedTuple):
 
 class End(NamedTuple):
     at: float
-    how: str  # in Slurm's words
+    how: str  # as in `Ending`
+    signal: int = 0  # that its own code died of
+    by: str = VISITOR  # who cancelled it
+    message: str = ""  # its container's last words
 
 
 class Changes(NamedTuple):
@@ -127,6 +133,8 @@ class Moment(NamedTuple):
         if start := self.changes.started.get(job.name):
             return start.cards
         neighbours = [other for other in KUBERNETES_JOBS + SLURM_JOBS if other.node == job.node]
+        if all(other.name != job.name for other in neighbours):  # it ended before they came
+            return tuple(range(job.gpus))
         first = sum(other.gpus for other in takewhile(lambda other: other.name != job.name, neighbours))
         return tuple(range(first, first + job.gpus))
 

@@ -155,7 +155,7 @@ def test_any_words_give_a_command_that_parses_or_a_clear_error(names, pieces):
     ("words", "key", "field", "expected"),
     [
         ("busy h200", "holders", "node", {"gpu07", "gpu08"}),
-        ("busy wrk-3 user=otter", "holders", "name", {"train-llm"}),
+        ("busy wrk-3 user=otter", "holders", "name", {"train-vit"}),
         ("busy partition=h200 ns=climate", "holders", "name", {"downscale", "ensemble"}),
         ("queue user=otter cluster=hpc", "waiting", "id", {"4202", "4203"}),
         ("queue partition=a100", "jobs", "id", {"4201", "4202"}),

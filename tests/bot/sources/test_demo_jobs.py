@@ -34,7 +34,7 @@ class Demo:
 
 
 @pytest.mark.parametrize("how", scheduler.ENDINGS)
-@pytest.mark.parametrize("name", ["train-llm", "md-run"])
+@pytest.mark.parametrize("name", ["train-vit", "md-run"])
 async def test_a_job_ends_and_only_its_gpus_are_freed(name, how):
     demo = Demo()
     others = await demo.named("holders")
@@ -42,7 +42,7 @@ async def test_a_job_ends_and_only_its_gpus_are_freed(name, how):
     demo.end(name, how)
     assert await demo.named("holders") == others
     endings = [(job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended")]
-    is_deleted = (name, how) == ("train-llm", "CANCELLED")
+    is_deleted = (name, how) == ("train-vit", "CANCELLED")
     assert endings == ([] if is_deleted else [(how, MONDAY, node)])
 
 
@@ -89,7 +89,7 @@ async def test_what_cannot_happen_is_refused():
     for act, name, refusal in (
         (demo.start, "md-analyse", "needed md-run to complete"),
         (demo.start, "world-model", "No node in service can give it 16 GPUs"),
-        (demo.start, "train-llm", "running already"),
+        (demo.start, "train-vit", "running already"),
         (demo.start, "md-sweep", "ended already"),
         (demo.end, "md-run", "ended already"),
         (demo.end, "train-42", "hasn't started"),
