@@ -42,6 +42,10 @@ class _Asked(NamedTuple):
     def is_allowed(self) -> bool:
         return self.judged.judgement.verdict != "never"
 
+    @property
+    def fits(self) -> bool:
+        return self.judged.judgement.verdict == "fits"
+
 
 class _Option(NamedTuple):
     change: Resize
@@ -67,7 +71,7 @@ class Resubmission:
         """Only the best thing to do, or else why there can't be more of what it ran out of."""
         if self._offered:
             yield Line(self._text(self._offered[0]))
-        elif self._options and self._lack:
+        elif self._options and self._lack and self._unchanged and self._unchanged.is_allowed:
             change, asked = self._options[0]
             yield Line(no_more_text(change, asked.judged.judgement.causes[0]))
 
@@ -81,7 +85,7 @@ class Resubmission:
         """For the option in `lines`. There is a snippet only for what fits now."""
         if not self._offered or (query := self._offered[0].asked.query) is None:
             return []
-        if self._offered[0].asked.judged.judgement.verdict == "fits":
+        if self._offered[0].asked.fits:
             return [Action(tr("Snippet"), str(query.but(verb="snippet")))]
         return [Action(tr("When?"), str(query.but(verb="when")))]
 
@@ -89,8 +93,8 @@ class Resubmission:
         if not self._offered:
             return []
         requests = [option.asked for option in self._offered]
-        if self._unchanged:
-            requests.append(self._unchanged)
+        if self._rival:
+            requests.append(self._rival)
         return [self.cluster] if any(it.forecast.basis not in ("now", "never") for it in requests) else []
 
     @cached_property
@@ -99,19 +103,22 @@ class Resubmission:
 
     @cached_property
     def _unchanged(self) -> _Asked | None:
+        return self._ask(self._job) if self._job else None
+
+    @property
+    def _rival(self) -> _Asked | None:
         """What a smaller request is compared with. After a failure, the same again is no choice."""
-        has_failed = self._lack or self._bad_node
-        return self._ask(self._job) if self._job and not has_failed else None
+        return None if self._lack or self._bad_node else self._unchanged
 
     @cached_property
     def _options(self) -> list[_Option]:
-        """For each change, its first choice that the cluster allows, or else its last."""
+        """For each change, its first choice that will do, or else its last."""
         options = []
         for change, choices in self._changes():
             asked = None
             for job in choices:
                 asked = self._ask(job) or asked
-                if asked and asked.is_allowed:
+                if asked and self._will_do(asked):
                     break
             if asked:
                 options.append(_Option(change, asked))
@@ -119,7 +126,11 @@ class Resubmission:
 
     @cached_property
     def _offered(self) -> list[_Option]:
-        return [option for option in self._options if option.asked.is_allowed]
+        return [option for option in self._options if self._will_do(option.asked)]
+
+    def _will_do(self, asked: _Asked) -> bool:
+        """The cluster allows it, and asking for less doesn't mean a wait where there was none."""
+        return asked.is_allowed and (asked.fits or self._rival is None or not self._rival.fits)
 
     def _changes(self) -> Iterator[Resized]:
         snapshot, job = self.cluster.snapshot, self._job
@@ -167,7 +178,7 @@ class Resubmission:
     def _text(self, option: _Option) -> str:
         assert self._job
         advice = resize_text(option.change, self._job, option.asked.job, is_running=self.diagnosis is None)
-        before = self._unchanged
+        before = self._rival
         would_wait = before is not None and before.judged.judgement.verdict == "waits"
         gain = gain_text(option.asked.forecast, before.forecast if before else None, would_wait, self.context.now)
         return f"{advice} {gain}".strip()

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.model import Job, Pool, Role, Shape, Snapshot
+from bot.model import Job, Pool, Role, Shape, Snapshot, Toleration
+from bot.model.amounts import Amounts
 from bot.model.efficiency import Efficiency
 from bot.model.hardware import MIG_PROFILE, is_model, short_name
 from bot.model.job_runs import JobRun
@@ -57,23 +58,28 @@ def as_it_ran(snapshot: Snapshot, run: JobRun) -> Job | None:
     role = run.asked or (Role(Shape(run.seats[0].gpus), len(run.seats)) if run.seats else None)
     if role is None or not run.gpus or role.members * role.shape.gpus != run.gpus:
         return None
-    if not role.shape.model and (pool := _pool_of(snapshot, run, role.shape)):
-        role = replace(role, shape=_on(snapshot, pool, role.shape))
+    stated = Amounts({name: amount for name, amount in role.shape.amounts.items() if amount})
+    shape = replace(role.shape, amounts=stated, tolerations=_tolerations_needed(snapshot, run))
+    if not shape.model and (pool := _pool_of(snapshot, run, shape)):
+        shape = _on(snapshot, pool, shape)
+    limit = run.limit
+    if not limit and run.started and run.ended and run.ending and run.ending.cause == "time_limit":
+        limit = run.ended - run.started
     shares_nodes = len({seat.node for seat in run.seats}) < len(run.seats)
     return Job(
-        roles=(role,),
+        roles=(replace(role, shape=shape),),
         team=run.team or None,
         user=run.user if run.user in snapshot.users else None,
         spread="anywhere" if shares_nodes else "own nodes of one model",
         partitions=tuple(filter(None, run.line.split(","))),
-        seconds=_whole_minutes(run.limit) if run.limit else None,
+        seconds=_whole_minutes(limit) if limit else None,
     )
 
 
 def larger(snapshot: Snapshot, run: JobRun, job: Job, change: Resize, efficiency: Efficiency) -> Resized:
     """With more of what it ran out of."""
     if change == "more_memory":
-        return Resized(change, _with_more_memory(job, efficiency))
+        return Resized(change, _with_more_memory(run, job, efficiency))
     if change == "larger_card":
         return Resized(change, _on_larger_cards(snapshot, run, job))
     return Resized(change, list(_with_more_time(snapshot, run, job)))
@@ -106,12 +112,26 @@ def smaller(snapshot: Snapshot, run: JobRun, job: Job, efficiency: Efficiency, n
             yield Resized("shorter_time", [replace(job, seconds=limit)])
 
 
-def _with_more_memory(job: Job, efficiency: Efficiency) -> list[Job]:
-    had = max(job.shape.amounts["memory"], (efficiency.memory_peak_mib or 0) * MIB)
-    if not job.shape.amounts["memory"]:
+def _tolerations_needed(snapshot: Snapshot, run: JobRun) -> tuple[Toleration, ...]:
+    """For the taints of all its nodes. But one that was put on a node for its fault must keep the job away."""
+    nodes = nodes_by_name(snapshot)
+    theirs = [nodes[seat.node] for seat in run.seats if seat.node in nodes]
+    if not theirs or (run.ending and run.ending.trouble) or any(node.faults for node in theirs):
+        return ()
+    common = [taint for taint in Shape().untolerated(theirs[0].taints) if all(taint in it.taints for it in theirs)]
+    return tuple(dict.fromkeys(Toleration(taint.key, taint.value or None) for taint in common if not taint.temporary))
+
+
+def _with_more_memory(run: JobRun, job: Job, efficiency: Efficiency) -> list[Job]:
+    if run.asked is None:
         return []  # a peak alone may be far below the limit that it met between two readings
+    had = max(
+        job.shape.amounts["memory"],
+        dict(job.shape.limits).get("memory limit", 0),
+        (efficiency.memory_peak_mib or 0) * MIB,
+    )
     sizes = dict.fromkeys(_whole_gib(had * step) for step in _STEPS_UP)
-    return [job.with_shape(job.shape.asking(memory=size)) for size in sizes]
+    return [job.with_shape(job.shape.asking(memory=size)) for size in sizes if size]
 
 
 def _with_more_time(snapshot: Snapshot, run: JobRun, job: Job) -> Iterator[Job]:

@@ -37,11 +37,24 @@ def efficiency_facts(run: JobRun, efficiency: Efficiency) -> Facts:
 
 def _gpu_text(run: JobRun, efficiency: Efficiency) -> str:
     unused, peak = efficiency.gpus_unused or 0, efficiency.gpu_memory_peak_mib
+    is_running = run.ended is None
+    if unused >= run.gpus and is_running:
+        return tr_n("It hasn't used its GPU yet.", "It hasn't used any of its {n} GPUs yet.", run.gpus)
     if unused >= run.gpus:
-        return tr_n("Its GPU was never used.", "None of its {n} GPUs was ever used.", run.gpus)
-    if unused:
-        said = tr("It used {number} of its {total} GPUs.", number=figure(run.gpus - unused), total=figure(run.gpus))
-    elif busy := _share(efficiency.gpu_busy):
+        return tr_n("It never used its GPU.", "It never used any of its {n} GPUs.", run.gpus)
+    used, busy = {"number": figure(run.gpus - unused), "total": figure(run.gpus)}, _share(efficiency.gpu_busy)
+    if unused and is_running:
+        said = tr("So far it has used {number} of its {total} GPUs.", **used)
+    elif unused:
+        said = tr("It used {number} of its {total} GPUs.", **used)
+    elif busy and is_running:
+        said = tr_n(
+            "So far its GPU has been {percent} busy.",
+            "So far its GPUs have been {percent} busy.",
+            run.gpus,
+            percent=busy,
+        )
+    elif busy:
         said = tr_n("Its GPU was {percent} busy.", "Its {n} GPUs were {percent} busy.", run.gpus, percent=busy)
     else:
         said = tr("How busy its GPUs were wasn't measured.")

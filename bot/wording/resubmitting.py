@@ -18,6 +18,8 @@ def resize_text(change: Resize, before: Job, after: Job, is_running: bool) -> st
     memory = {"size": size(after.shape.amounts["memory"]), "before": size(before.shape.amounts["memory"])}
     limit = {"duration": exact_duration(after.seconds or 0), "before": exact_duration(before.seconds or 0)}
     match change:
+        case "more_memory" if not before.shape.amounts["memory"]:
+            return tr("Ask for {size} of memory.", size=memory["size"])
         case "more_memory":
             return tr("Ask for {size} of memory instead of {before}.", **memory)
         case "larger_card":
@@ -30,13 +32,13 @@ def resize_text(change: Resize, before: Job, after: Job, is_running: bool) -> st
             node = listing(after.shape.left_out)
             return tr("{node} is still taking jobs. Leave it out when you resubmit.", node=node)
         case "fewer_gpus" if is_running:
-            return tr("So far, {gpus} would do.", gpus=job_text(after))
+            return tr("Next time, {gpus} may do.", gpus=job_text(after))
         case "fewer_gpus":
             return tr("{gpus} would do.", gpus=job_text(after))
         case "smaller_card":
             return tr("{gpus} may do, though it could run more slowly.", gpus=job_text(after))
         case "less_memory" if is_running:
-            return tr("So far, {size} of memory would do instead of {before}.", **memory)
+            return tr("Next time, {size} of memory may do instead of {before}.", **memory)
         case "less_memory":
             return tr("{size} of memory would do instead of {before}.", **memory)
         case "shorter_time":

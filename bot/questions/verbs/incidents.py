@@ -8,12 +8,12 @@ from msgspec import Struct
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member
 from bot.model.job_runs import run_id
-from bot.model.node_names import is_host_list
+from bot.model.node_names import is_host_list, typed_name_test
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_nodes import check_host_list, nodes_meant, typed_name_test
+from bot.questions.find_nodes import check_host_list, nodes_meant
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, Words, published

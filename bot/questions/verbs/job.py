@@ -1,4 +1,4 @@
-"""One job in depth, running or waiting: its members, what each does, its times, and why it waits."""
+"""One job in depth, running or waiting: its members, what each does, its times, what it has used, and why it waits."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,11 @@ from msgspec import Struct
 
 from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
-from bot.model import Kind
+from bot.model import Job, Kind
 from bot.model.closeness import closeness
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import JobRun, by_run, running_run
+from bot.questions.advice import RemedyRow
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, whole_jobs_called
@@ -18,12 +21,14 @@ from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
+from bot.questions.resubmitting import Resubmission, resubmission_for
 from bot.questions.verbs import why
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
 from bot.wording.amounts import age, duration, gpus_by_kind, listing, node_count
 from bot.wording.brevity import with_what_fits
 from bot.wording.document import Action, Document, Facts, Line, Part, Table, Text, Tone
+from bot.wording.efficiency import efficiency_facts, efficiency_lines
 from bot.wording.jobs import (
     ailment_text,
     closeness_text,
@@ -57,6 +62,11 @@ class JobDetails(Result):
     status: JobStatus
     namesakes: list[JobIn]
     could_be_preempted_by: Published[list[str]]
+    run: JobRun | None  # where it holds GPUs as one job, unlike an array with several tasks
+    efficiency: Published[Efficiency]
+
+    def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
+        return [(self.cluster, self.run)] if self.run else []
 
     @published
     def jobs(self) -> list[JobRow]:
@@ -67,7 +77,8 @@ class JobDetails(Result):
         return msgspec.convert(self.status.members, list[MemberRow], from_attributes=True)
 
     def document(self, context: Context) -> Document:
-        return with_what_fits(self._outline(context), self._use_lines(), self._time_lines(context.now))
+        extras = self._use_lines(), self._time_lines(context.now)
+        return with_what_fits(self._outline(context), self._efficiency_lines(), *extras)
 
     def _outline(self, context: Context) -> Document:
         job = self.status.job
@@ -77,7 +88,8 @@ class JobDetails(Result):
         ]
         actions = [self._button(context, job.whole_id or job.label)]
         facts = list(self._facts(context.now))
-        return Document(self._headline(), parts, actions, self._tone(), details=[Facts(facts)] if facts else [])
+        details = [Facts(facts) if facts else None, efficiency_facts(self.run, self.efficiency) if self.run else None]
+        return Document(self._headline(), parts, actions, self._tone(), details=details)
 
     def _headline(self) -> str:
         job = self.status.job
@@ -96,6 +108,12 @@ class JobDetails(Result):
         busy = sum(member.gpus_busy or 0 for member in members)
         if 0 < busy < held and not self.status.stall:
             yield Line(_share_busy(held, busy, idle=sum(member.gpus_idle for member in members)))
+
+    def _efficiency_lines(self) -> list[Line]:
+        """What wasn't measured is left to the details."""
+        if self.run is None or self.efficiency.gpu_busy is None:
+            return []
+        return list(efficiency_lines(self.run, self.efficiency))[:1]
 
     def _time_lines(self, now: float) -> Iterator[Line]:
         holders = self.status.job.holders
@@ -130,6 +148,27 @@ class JobDetails(Result):
 
 
 @dataclass(frozen=True)
+class RunningJobDetails(JobDetails):
+    resubmission: Resubmission | None
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return self.resubmission.wants_forecasts() if self.resubmission else ()
+
+    @published
+    def remedies(self) -> list[RemedyRow]:
+        return self.resubmission.rows() if self.resubmission else []
+
+    def document(self, context: Context) -> Document:
+        if self.resubmission is None or not (advice := list(self.resubmission.lines())):
+            return super().document(context)
+        outline = self._outline(context)
+        actions = [*outline.actions, *self.resubmission.actions()]
+        outline = replace(outline, actions=actions, details=[*self.resubmission.details(), *outline.details])
+        with_its_grounds = [*self._efficiency_lines(), *advice]
+        return with_what_fits(outline, self._use_lines(), self._time_lines(context.now), with_its_grounds)
+
+
+@dataclass(frozen=True)
 class WaitingJobDetails(JobDetails):
     waits: Included[why.Waits]
 
@@ -151,7 +190,7 @@ class WaitingJobDetails(JobDetails):
         return context.button(tr("Why?"), f"why {name}", self.cluster)
 
 
-def answer(query: Query, context: Context) -> JobDetails | WaitingJobDetails | why.Why:
+def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDetails | why.Why:
     name = " ".join(query.words)
     if not name:
         # Translators: job, busy and queue are commands.
@@ -162,9 +201,23 @@ def answer(query: Query, context: Context) -> JobDetails | WaitingJobDetails | w
     (cluster, job), *namesakes = found
     status = cluster.work.status_of(job)
     preemptors = list(dict.fromkeys(could_preempt(cluster.snapshot, job.holders[0]))) if job.holders else []
-    if not job.waiting:
-        return JobDetails(cluster, status, namesakes, preemptors)
-    return WaitingJobDetails(cluster, status, namesakes, preemptors, why.waits(context, cluster, job, job.waiting[0]))
+    run, efficiency = _use_of(context, cluster, job, name)
+    if job.waiting:
+        waits = why.waits(context, cluster, job, job.waiting[0])
+        return WaitingJobDetails(cluster, status, namesakes, preemptors, run, efficiency, waits)
+    is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
+    resubmission = resubmission_for(context, cluster, run, None, efficiency) if run and is_sound else None
+    return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission)
+
+
+def _use_of(context: Context, cluster: ClusterView, job: Job, name: str) -> tuple[JobRun | None, Efficiency]:
+    """Each of an array's tasks takes queries of its own, so of several only the GPU-hours are told."""
+    holders = by_run(job.holders)
+    runs = [running_run(it, context.now) for it in ([holders[name]] if name in holders else holders.values())]
+    if len(runs) == 1:
+        return runs[0], context.efficiency_of(cluster, runs[0])
+    hours = [context.efficiency_of(cluster, run).gpu_hours or 0 for run in runs]
+    return None, Efficiency(gpu_hours=sum(hours) if runs else None)
 
 
 def _share_busy(held: int, busy: int, idle: int) -> str:

@@ -7,12 +7,12 @@ from bot.errors import InputError
 from bot.languages import mark, tr
 from bot.model.incidents import NOTICE_PREFIX
 from bot.model.mutes import Mute
-from bot.model.node_names import name_test, short_host
+from bot.model.node_names import name_test, short_host, typed_name_test
 from bot.model.text import clip, natural
 from bot.questions.changes import Remove
 from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
-from bot.questions.find_nodes import nodes_meant, stands_for_several, typed_name_test
+from bot.questions.find_nodes import nodes_meant, stands_for_several
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.verbs.mute import mute_terms, mutes_in_sight
