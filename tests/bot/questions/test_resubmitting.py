@@ -85,7 +85,7 @@ async def test_where_no_node_has_more_memory_it_says_so(advised):
 
 
 async def test_a_job_keeps_the_toleration_that_its_node_needs(advised):
-    commands, _, _ = await advised([node("a", taints=["team=lab"])], ran("OUT_OF_MEMORY"))
+    commands, _, _ = await advised([node("a", taints=["team=lab"]), node("b", 8, A100)], ran("OUT_OF_MEMORY"))
     assert commands == ["free 4 h100 mem=128G tolerate=team=lab ns=lab"]
 
 
