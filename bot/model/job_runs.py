@@ -151,7 +151,8 @@ def asked_by(holders: Sequence[Member], nodes: Mapping[str, Node]) -> Role:
 
 def run_of_ended(members: Sequence[Job]) -> JobRun:
     """All but its ending."""
-    largest = max(members, key=lambda member: member.gpus)
+    pods = [it for it in members if not (it.owner and it.name == it.owner.name)] or members  # a Job tells of itself too
+    largest = max(pods, key=lambda member: member.gpus)
     placed = [holder for member in members for holder in member.holders]
     ended = max(member.ending.at or 0 for member in members if member.ending) or None
     submitted = min((member.since for member in members if member.since), default=ended or 0)
@@ -161,11 +162,11 @@ def run_of_ended(members: Sequence[Job]) -> JobRun:
         waiting_run(largest, submitted),
         name=largest.name if largest.id or not largest.owner else largest.owner.name,
         submitted=submitted,
-        gpus=sum(member.gpus for member in members),
+        gpus=sum(member.gpus for member in pods),
         started=max((holder.since for holder in placed if holder.since), default=None),
         ended=ended,
-        asked=Role(typed, members=sum(it.roles[0].members for it in members if it.gpus == largest.gpus)),
-        seats=seats_of(placed) or tuple(_seats_by_their_endings(members)),
+        asked=Role(typed, members=sum(it.roles[0].members for it in pods if it.gpus == largest.gpus)),
+        seats=seats_of(placed) or tuple(_seats_by_their_endings(pods)),
     )
 
 

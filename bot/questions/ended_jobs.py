@@ -1,17 +1,19 @@
-"""Jobs that have ended, whether our history, their cluster or its accounting remembers them."""
+"""Jobs that have ended or keep crashing, each with its diagnosis."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bot.model.endings import Ending
-from bot.model.job_runs import JobRun
+from msgspec.structs import replace
+
+from bot.model.job_runs import JobRun, asked_by, run_id, running_run
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.question import Result
-from bot.status import Diagnosis, diagnose
-from bot.wording.document import Document
-from bot.wording.endings import cause_text
+from bot.questions.ended_runs import run_meant, runs_since
+from bot.questions.ending_account import Account, has_finished
+from bot.questions.find_jobs import JobIn, remembered_run, unknown_job
+from bot.status import Diagnosis, blame, diagnose
+from bot.status.outages import accounted, brought_up_to_date, recorded
 
 
 class EndedJob(NamedTuple):
@@ -21,27 +23,86 @@ class EndedJob(NamedTuple):
 
 
 def ended_job(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
-    return EndedJob(cluster, run, diagnose(run.ending or Ending("GONE", run.ended)))
+    return _diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), _outages(context, cluster)))
 
 
-def ended_lately(context: Context) -> list[EndedJob]:
+def ended_lately(context: Context, is_wanted: Callable[[JobRun], bool] = lambda run: True) -> list[EndedJob]:
     """The last day's, the latest first."""
-    ended = [
-        ended_job(context, cluster, run)
-        for cluster in context.clusters
-        for run in context.records.job_runs(cluster.name, context.now - DAY, 10_000)
-        if run.ending
-    ]
+    start = context.now - DAY
+    ended = []
+    for cluster in context.clusters:
+        outages = _outages(context, cluster)
+        for run in runs_since(context, cluster, start):
+            if run.ending and (run.ended or 0) >= start and is_wanted(run):
+                ended.append(_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)))
     return sorted(ended, key=lambda it: it.run.ended or 0, reverse=True)
 
 
-@dataclass(frozen=True)
-class Account(Result):
-    job: EndedJob
-
-    def document(self, context: Context) -> Document:
-        return Document(f"{self.job.run.name} {cause_text(self.job.diagnosis)}.")
+def account_of(context: Context, ended: EndedJob) -> Account:
+    return Account(context, *ended)
 
 
-def account_of(context: Context, ended: EndedJob) -> Result:
-    return Account(ended)
+def account_of_named(context: Context, name: str, found: Sequence[JobIn]) -> Account:
+    """`found` has the ended members that are called so, the latest first. Of an array, a task that failed is told of."""
+    if not found:
+        remembered = remembered_run(context, name)
+        if remembered is None:
+            raise unknown_job(context, name)
+        return Account(context, *ended_job(context, *remembered))
+    cluster, latest = found[0]
+    named = [job for its_cluster, job in found if its_cluster is cluster and job.key == latest.key]
+    tasks = list({job.id: job for job in named}.values()) if latest.is_array else []
+    if tasks:
+        named = [min(tasks, key=has_finished)]
+    ended = ended_job(context, cluster, run_meant(context, cluster, named))
+    return Account(context, *ended, _last_words_of(context, ended), tasks)
+
+
+def crash_of(context: Context, found: JobIn) -> Account | None:
+    """If one of its containers keeps crashing. Of several, the one that has crashed most is told of."""
+    cluster, job = found
+    crashes = [(it.failure, it) for it in job.holders if it.failure and it.failure.ending]
+    if not crashes:
+        return None
+    failure, holder = max(crashes, key=lambda it: it[0].restarts)
+    assert failure.ending
+    ending = replace(failure.ending, node=holder.node, member=holder.name if len(job.holders) > 1 else "")
+    run = replace(running_run(job.holders, context.now), asked=asked_by(job.holders, cluster.nodes), ending=ending)
+    run = blame.blamed_for_crashing(_with_cards(cluster, run), _outages(context, cluster))
+    last_words = failure.last_words if _may_read(context, holder.user) else ""
+    return Account(context, *_diagnosed(context, cluster, run), last_words)
+
+
+def _diagnosed(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
+    return EndedJob(cluster, run, diagnose(run, context.efficiency_of(cluster, run), cluster.nodes))
+
+
+def _outages(context: Context, cluster: ClusterView) -> blame.OutagesByNode:
+    incidents = [it for it in context.records.incidents.values() if it.cluster == cluster.name]
+    outages = list(recorded(incidents, however_short=True))
+    if accounts := context.accounts.get(cluster.name):
+        outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
+    return blame.by_node(brought_up_to_date(cluster.name, outages, cluster.fleet.out_or_faulty, context.now))
+
+
+def _with_cards(cluster: ClusterView, run: JobRun) -> JobRun:
+    """An exporter names a job for a little while after its end."""
+    if not any(seat.node in cluster.fleet.faults for seat in run.seats):
+        return run
+    return blame.with_cards(run, cluster.nodes, lambda name: cluster.activity.on(cluster.nodes[name]))
+
+
+def _last_words_of(context: Context, ended: EndedJob) -> str:
+    """Those of the member that stopped first, while its cluster has them."""
+    run, ending = ended.run, ended.diagnosis.ending
+    for pod in ended.cluster.snapshot.ended:
+        if not (pod.last_words and pod.ending and run.id in (run_id(pod), pod.label)):
+            continue
+        if pod.ending.at == ending.at and ending.member in ("", pod.name) and _may_read(context, pod.user):
+            return pod.last_words
+    return ""
+
+
+def _may_read(context: Context, owner: str | None) -> bool:
+    asker = context.asker
+    return asker.sees_last_words == "any" or (asker.sees_last_words == "own" and owner in asker.users)

@@ -42,6 +42,19 @@ def blamed(run: JobRun, outages: OutagesByNode) -> JobRun:
     return replace(run, ending=min(endings, key=lambda it: it.is_doubtful)) if endings else run
 
 
+def blamed_for_crashing(run: JobRun, outages: OutagesByNode) -> JobRun:
+    """A container that is restarted in its place meets a lasting fault each time, however long ago that began."""
+    run = blamed(run, outages)
+    if run.ending is None or run.ending.trouble or run.ending.cause != "exit":
+        return run
+    seats = [seat for seat in run.seats if seat.node == run.ending.node]
+    for outage in outages.get(run.ending.node, ()):
+        for trouble in outage.condition.troubles if outage.ended is None else ():
+            if trouble.code in _FATAL and _is_its_own(trouble, outage.condition.cards, run, seats):
+                return replace(run, ending=replace(run.ending, trouble=replace(trouble, names=()), is_doubtful=True))
+    return run
+
+
 def with_jobs_lost(outages: Iterable[Outage], runs: Iterable[JobRun], going_on: Container[str]) -> Iterator[Outage]:
     """For one cluster. A job may outlive its node's failure, or be started again: `going_on` has the ids of those."""
     seated, elsewhere = defaultdict(list), []
@@ -153,7 +166,9 @@ def with_cards(run: JobRun, nodes: Mapping[str, Node], devices_on: Callable[[str
             own = [
                 device.card_name
                 for device, holders in devices_on(seat.node)
-                if any(run_id(it) == run.id and seat.member in ("", it.name) for it in holders)
+                if (run.team, seat.member) in device.workloads
+                or run.id in device.job_ids
+                or any(run_id(it) == run.id and seat.member in ("", it.name) for it in holders)
             ]
             seat = replace(seat, cards=tuple(dict.fromkeys([*seat.cards, *own])))
         seats.append(seat)
