@@ -9,7 +9,8 @@ from bot.model.incidents import Workload
 from bot.model.reasons import Obstacle
 from bot.model.statuses import WaitReason
 
-AlertKind = Literal["stalled", "stopped", "time_limit", "never"]
+AlertKind = Literal["failed", "stopped", "wasted", "stalled", "time_limit", "never"]
+MessageKind = Literal[AlertKind, "idle", "node"]  # of direct message, each of which can be turned off
 
 if TYPE_CHECKING:
     AnyObstacle = Obstacle

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from bot.model.alerts import MessageKind
 from bot.model.endings import Ending
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
@@ -75,6 +76,10 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
     user: str | None = None  # whom they say that they are, which nobody has checked
     language: str | None = None
     wants_messages: bool = True  # direct ones that they didn't ask for, as they do with a watch
+    unwanted: tuple[MessageKind, ...] = ()  # turned off one by one
+
+    def wants(self, kind: MessageKind) -> bool:
+        return self.wants_messages and kind not in self.unwanted
 
 
 class Asked(Struct, frozen=True):

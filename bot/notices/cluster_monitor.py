@@ -20,6 +20,7 @@ from bot.notices.conditions import observe
 from bot.notices.incidents import advance, key_of, may_change
 from bot.notices.job_alerts import AlertFinder
 from bot.notices.job_recorder import JobRecorder
+from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
 from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
@@ -106,6 +107,7 @@ class ClusterMonitor:
         unreached = set()
         for incident in (incident for incident in incidents if incident.confirmed and incident.condition.owners):
             told: dict[str, list[Workload]] = defaultdict(list)
+            kind = message_kind(incident)
             for workload in incident.condition.owners:
                 try:
                     people = await self._people.contacts(workload.user, workload.team)
@@ -113,7 +115,7 @@ class ClusterMonitor:
                     unreached.add(incident.id)
                     continue
                 for contact in people:
-                    if self._cluster.shows_to(contact, contact) and self._store.wants_messages(contact):
+                    if self._cluster.shows_to(contact, contact) and self._store.wants_messages(contact, kind):
                         told[contact].append(workload)
             contacts[incident.id] = dict(told)
             await asyncio.sleep(0)
@@ -180,7 +182,7 @@ class ClusterMonitor:
             except LookupFailed:
                 continue
             members = [it for it in contacts if is_member(it) and self._cluster.shows_to(it, it)]
-            if to := tuple(member for member in members if self._store.wants_messages(member)):
+            if to := tuple(member for member in members if self._store.wants_messages(member, alert.kind)):
                 addressed.append(replace(alert, to=to))
             await asyncio.sleep(0)
         return addressed

@@ -131,7 +131,7 @@ def _message(alert: Alert) -> Document:
     verb = "why" if alert.kind == "never" else "job"
     details = Action(tr("Details"), f"{verb} {alert.job_id or alert.workload.label} cluster={alert.cluster}")
     parts = [Line(advice) if advice else None, Note(alert.cluster)]
-    return Document(headline, parts, [details, opt_out_button()], tone)
+    return Document(headline, parts, [details, opt_out_button(alert.kind)], tone)
 
 
 def _ended(name: str, ending: Ending) -> str:

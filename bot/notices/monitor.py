@@ -99,15 +99,13 @@ class Monitor:
             with speaking(language_of(watch.member)):
                 posts.append(watches.post_for(watch))
         for alert in alerts:
-            for member in (member for member in alert.to if store.wants_messages(member)):
+            for member in (member for member in alert.to if store.wants_messages(member, alert.kind)):
                 with speaking(language_of(member)):
                     posts.append(job_alerts.post_for(alert, member))
         mutes = in_force(store.mutes.values(), now)
         incidents = _worth_posting(store.incidents.all(), now)
         with speaking(self._config.language):
-            to_owners = [
-                it for it in owner_posts(incidents, contacts, mutes, language_of) if store.wants_messages(it.to)
-            ]
+            to_owners = list(owner_posts(incidents, contacts, mutes, language_of, store.wants_messages))
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
             to_channels = list(incident_posts(incidents, mutes))

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot import languages
+from bot.model.alerts import MessageKind
 from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.mutes import MuteIndex
 from bot.model.units import DAY
-from bot.notices.messages.owners import owner_message
+from bot.notices.messages.owners import message_kind, owner_message
 from bot.notices.messages.parents import parent_message
 from bot.notices.messages.replies import reply_message
 from bot.wording.document import Document, Table
@@ -97,7 +98,11 @@ def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
 
 
 def owner_posts(
-    incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: MuteIndex, language_of: Callable[[str], str]
+    incidents: Sequence[Incident],
+    contacts: Mapping[str, Contacts],
+    mutes: MuteIndex,
+    language_of: Callable[[str], str],
+    wants: Callable[[str, MessageKind], bool],
 ) -> Iterator[Post]:
     """One message to each owner for each idle workload, and one for all the nodes that fail together.
 
@@ -108,7 +113,8 @@ def owner_posts(
         occasion = _occasion(incident)
         if occasion and incident.confirmed:
             for contact in contacts.get(incident.id, ()):
-                told[occasion, contact].append(incident)
+                if wants(contact, message_kind(incident)):
+                    told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
         is_news = any(incident.is_open and not mutes.on(incident) for incident in group)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bot.languages import tr, tr_n
+from bot.model.alerts import MessageKind
 from bot.model.incidents import Incident, Workload
 from bot.notices.messages.shared import details_button, holds_idle, idle_evidence, names_of, recovery, sentences
 from bot.wording.amounts import listing
@@ -12,7 +13,7 @@ from bot.wording.incidents import evidence_text
 
 def owner_message(incidents: Sequence[Incident], workloads: Sequence[Workload], in_person: bool) -> Document:
     first = incidents[0]
-    opt_out = [opt_out_button()] if in_person else []
+    opt_out = [opt_out_button(message_kind(first))] if in_person else []
     jobs = listing([workload.label for workload in workloads])
     if not any(incident.is_open for incident in incidents):
         return _over(incidents, jobs, opt_out)
@@ -26,9 +27,13 @@ def owner_message(incidents: Sequence[Incident], workloads: Sequence[Workload], 
     )
 
 
-def opt_out_button() -> Action:
+def message_kind(incident: Incident) -> MessageKind:
+    return "idle" if incident.condition.kind == "idle" else "node"
+
+
+def opt_out_button(kind: MessageKind) -> Action:
     # Translators: a button. "These" are direct messages.
-    return Action(tr("Turn these off"), "dms off")
+    return Action(tr("Turn these off"), f"dms off {kind}")
 
 
 def _over(incidents: Sequence[Incident], jobs: str, opt_out: Sequence[Action]) -> Document:

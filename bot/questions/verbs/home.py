@@ -28,7 +28,9 @@ def answer(query: Query, context: Context) -> Prose:
     parts.append(Heading(tr("Your watches")))
     parts.append(watches_table(watches, context.now) if watches else Line(tr("None.")))
 
-    if context.preferences.wants_messages:
+    if context.preferences.wants_messages and context.preferences.unwanted:
+        switch = Action(tr("Choose direct messages"), "dms")
+    elif context.preferences.wants_messages:
         switch = Action(tr("Turn direct messages off"), "dms off")
     else:
         switch = Action(tr("Turn direct messages on"), "dms on")
