@@ -47,6 +47,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     unjudged: tuple[Unjudged, ...] = ()
     snippet: str = ""
     ending: Ending | None = None
+    run: JobRun | None = None  # that ended so
 
 
 class Watch(Struct, frozen=True):

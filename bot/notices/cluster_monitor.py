@@ -12,19 +12,25 @@ from msgspec.structs import replace
 from bot.model import Node
 from bot.model.alerts import Alert
 from bot.model.incidents import Incident, Workload
+from bot.model.job_runs import JobRun
 from bot.model.mutes import in_force
 from bot.model.records import Sample
 from bot.model.units import MINUTE
 from bot.notices.announcing import announce
 from bot.notices.conditions import observe
+from bot.notices.ending_alerts import NEWS_FOR, ending_alerts
+from bot.notices.ending_groups import EndingGroups, endings_told, has_heard_first
 from bot.notices.incidents import advance, key_of, may_change
 from bot.notices.job_alerts import AlertFinder
 from bot.notices.job_recorder import JobRecorder
+from bot.notices.measuring import Measurer
 from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
+from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.people import LookupFailed, People
+from bot.questions.query import Query
 from bot.sources.collector import Collector, Reading
 from bot.store import Store, Write, history, job_runs
 
@@ -42,11 +48,13 @@ class ClusterMonitor:
         self._people = people
         self._config = dispatcher.config
         self._alert_finder = AlertFinder(self._config)
+        self._measurer = Measurer(collector)
         self._recorder: JobRecorder | None = None
         # From the last round:
         self._has_checked = False
         self._sample: tuple[float, Sample] | None = None  # and when it was taken
         self._nodes: Mapping[str, Node] = {}
+        self._unaddressed: list[Alert] = []  # of endings, whose owners couldn't be looked up
         self._unsaved: list[Incident] | None = None  # so that incidents go on while the database is away
 
     async def check(self) -> None:
@@ -105,7 +113,9 @@ class ClusterMonitor:
         """Whom to tell of each incident; and the incidents with an owner whom we can't look up this round."""
         contacts: dict[str, Contacts] = {}
         unreached = set()
-        for incident in (incident for incident in incidents if incident.confirmed and incident.condition.owners):
+        about_jobs = [incident for incident in incidents if incident.confirmed and incident.condition.owners]
+        endings = await asyncio.to_thread(endings_told, self._alerts()) if about_jobs else {}
+        for incident in about_jobs:
             told: dict[str, list[Workload]] = defaultdict(list)
             kind = message_kind(incident)
             for workload in incident.condition.owners:
@@ -114,7 +124,7 @@ class ClusterMonitor:
                 except LookupFailed:
                     unreached.add(incident.id)
                     continue
-                for contact in people:
+                for contact in (it for it in people if not has_heard_first(endings, it, workload, incident)):
                     if self._cluster.shows_to(contact, contact) and self._store.wants_messages(contact, kind):
                         told[contact].append(workload)
             contacts[incident.id] = dict(told)
@@ -160,19 +170,40 @@ class ClusterMonitor:
         if self._recorder.awaits_forecasts:
             await forecaster.refresh(view, _PLAN_PATIENCE)
         changes = await asyncio.to_thread(self._recorder.changes, view, forecaster.outlook, now)
-        found = await asyncio.to_thread(self._alert_finder.alerts, view, changes.updated, store.alerts, now)
-        alerts = await self._addressed(found, now)
+        measured = await self._measurer.measured(changes.updated, now)
+        found = await asyncio.to_thread(self._alert_finder.alerts, view, store.alerts, now)
+        alerts, _ = await self._addressed(found, now)
+        alerts += await self._alerts_of_endings(view, [*changes.updated, *measured], now)
 
         writes = [store.alerts.put(alert.key, alert) for alert in alerts]
-        if changes.updated or changes.lost:
-            writes += [job_runs.put(name, changes.updated), job_runs.remove(name, changes.lost)]
+        if changes.updated or changes.lost or measured:
+            writes += [job_runs.put(name, [*changes.updated, *measured]), job_runs.remove(name, changes.lost)]
         await store.save(*writes)
         self._recorder.saved(changes, now)
 
-    async def _addressed(self, alerts: Sequence[Alert], now: float) -> list[Alert]:
-        """The alerts that have someone to go to. A muted one waits, as does one whose owner can't be looked up."""
+    async def _alerts_of_endings(self, view: ClusterView, runs: Sequence[JobRun], now: float) -> list[Alert]:
+        """Those that are new, and those that now tell of more jobs."""
+        since = max(now - NEWS_FOR, self._store.clusters[view.name])
+
+        def find() -> list[Alert]:
+            context = self._dispatcher.context(Query("job"), Asker(frozenset([view.name])), [view.reading])
+            return ending_alerts(context, view, runs, since)
+
+        def group(alerts: Sequence[Alert]) -> list[Alert]:
+            groups = EndingGroups(self._alerts(), self._recent_incidents(now), self._store.wants_messages)
+            return groups.changed_by(alerts)
+
+        retried = [alert for alert in self._unaddressed if alert.ended and alert.at >= since]
+        addressed, self._unaddressed = await self._addressed([*retried, *await asyncio.to_thread(find)], now)
+        return await asyncio.to_thread(group, addressed) if addressed else []
+
+    def _alerts(self) -> list[Alert]:
+        return [alert for alert in self._store.alerts.values() if alert.cluster == self._cluster.name]
+
+    async def _addressed(self, alerts: Sequence[Alert], now: float) -> tuple[list[Alert], list[Alert]]:
+        """The alerts that aren't muted and have someone to go to; and those whose owner can't be looked up just now."""
         mutes = in_force(self._store.mutes.values(), now)
-        addressed = []
+        addressed, unreached = [], []
         for alert in alerts:
             names = [alert.workload.label, *([alert.stall.node] if alert.stall else [])]
             if any(not mute.snooze for name in names for mute in mutes.on_name(name, self._cluster.name)):
@@ -180,9 +211,10 @@ class ClusterMonitor:
             try:
                 contacts = await self._people.contacts(alert.workload.user, alert.workload.team)
             except LookupFailed:
+                unreached.append(alert)
                 continue
             members = [it for it in contacts if is_member(it) and self._cluster.shows_to(it, it)]
             if to := tuple(member for member in members if self._store.wants_messages(member, alert.kind)):
                 addressed.append(replace(alert, to=to))
             await asyncio.sleep(0)
-        return addressed
+        return addressed, unreached

@@ -1,7 +1,7 @@
-"""What owners should hear about their jobs: a stall, a preemption, a time limit that draws near, or never starting."""
+"""What owners should hear about their jobs: a stall, a time limit that draws near, or never starting."""
 
 import hashlib
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator
 
 from msgspec.structs import replace
 
@@ -11,7 +11,6 @@ from bot.model import Job, Member, WaitReason
 from bot.model.alerts import Alert, AlertKind
 from bot.model.endings import Ending
 from bot.model.incidents import Workload
-from bot.model.job_runs import JobRun
 from bot.model.jobs import key_of
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
@@ -23,7 +22,6 @@ from bot.wording.document import Action, Document, Line, Moment, Note, Text, Ton
 from bot.wording.jobs import ending_text, stalled_text
 from bot.wording.reasons import in_full
 
-_NOT_BY_CHOICE = ("PREEMPTED", "EVICTED")
 _MOST_JUDGED = 200  # different requests, in one round
 
 
@@ -34,8 +32,8 @@ class AlertFinder:
         self._confirm_after = config.notices.confirm_after
         self._possible: set[Hashable] = set()  # waiting jobs that were found able to start
 
-    def alerts(self, cluster: ClusterView, ended: Sequence[JobRun], told: Container[str], now: float) -> list[Alert]:
-        found = [*_stalls(cluster), *_time_limits(cluster, now), *_stopped(cluster, ended, now)]
+    def alerts(self, cluster: ClusterView, told: Container[str], now: float) -> list[Alert]:
+        found = [*_stalls(cluster), *_time_limits(cluster, now)]
         found += self._never_starting(cluster, told, now)
         return list({alert.key: replace(alert, at=now) for alert in found if alert.key not in told}.values())
 
@@ -43,7 +41,7 @@ class AlertFinder:
         possible = set()
         to_judge = []
         for job in cluster.work.waiting_jobs.values():
-            alert = _about("never", cluster, job.waiting[0])
+            alert = alert_about("never", cluster, job.waiting[0])
             if alert.key in told or now - (job.waiting[0].since or now) < self._confirm_after:
                 continue
             if (waits := _as_it_waits(alert, job)) in self._possible:
@@ -51,7 +49,7 @@ class AlertFinder:
             else:
                 to_judge.append(job)
         for job, reason in cluster.work.why_never(to_judge, _MOST_JUDGED):
-            alert = _about("never", cluster, job.waiting[0], job.user)
+            alert = alert_about("never", cluster, job.waiting[0], job.user)
             if reason is None:
                 possible.add(_as_it_waits(alert, job))
             elif isinstance(reason, WaitReason):
@@ -67,7 +65,7 @@ def _as_it_waits(alert: Alert, job: Job) -> Hashable:
     return alert.run, wait and (wait.reason.code, wait.reason.about)
 
 
-def _about(kind: AlertKind, cluster: ClusterView, part: Member | Job, user: str | None = None) -> Alert:
+def alert_about(kind: AlertKind, cluster: ClusterView, part: Member | Job, user: str | None = None) -> Alert:
     """All of a job's members and tasks give the same key, but a later job of the same name does not."""
     key = key_of(part)
     job_id = (part.owner.id if part.owner else None) or part.id
@@ -83,32 +81,26 @@ def _born(part: Member | Job) -> int:
 def _stalls(cluster: ClusterView) -> Iterator[Alert]:
     for status in cluster.work.stalled(cluster.snapshot.holders):
         first = min(status.job.holders, key=_born)
-        yield replace(_about("stalled", cluster, first, status.job.user), stall=status.stall)
+        yield replace(alert_about("stalled", cluster, first, status.job.user), stall=status.stall)
 
 
 def _time_limits(cluster: ClusterView, now: float) -> Iterator[Alert]:
     """A job that may run for an hour at the most needs no warning."""
     for holder in cluster.snapshot.holders:
         if holder.ends and now < holder.ends <= now + HOUR and holder.ends - (holder.since or now) > HOUR:
-            yield replace(_about("time_limit", cluster, holder), ends=holder.ends)
+            yield replace(alert_about("time_limit", cluster, holder), ends=holder.ends)
 
 
-def _stopped(cluster: ClusterView, ended: Sequence[JobRun], now: float) -> Iterator[Alert]:
-    for job in cluster.snapshot.ended:
-        if job.ending and job.ending.how in _NOT_BY_CHOICE and now - (job.ending.at or now) < HOUR:
-            yield replace(_about("stopped", cluster, job), ending=job.ending)
-    requeued = {run.id: run.ending for run in ended if run.ending and run.ending.how == "REQUEUED"}
-    for job in cluster.snapshot.waiting if requeued else ():
-        if job.id in requeued:
-            yield replace(_about("stopped", cluster, job), ending=requeued[job.id])
+def post_key(alert: Alert, member: str) -> str:
+    name = hashlib.sha256(alert.key.encode(errors="replace")).hexdigest()[:16]
+    return f"{alert.occasion or f'alert-{name}'}/{member}"
 
 
 def post_for(alert: Alert, member: str) -> Post:
-    name = hashlib.sha256(alert.key.encode(errors="replace")).hexdigest()[:16]
-    return Post(f"alert-{name}/{member}", member, _message(alert))
+    return Post(post_key(alert, member), member, message(alert))
 
 
-def _message(alert: Alert) -> Document:
+def message(alert: Alert) -> Document:
     name = alert.workload.label + (f" #{alert.job_id}" if alert.job_id else "")
     headline: Text
     tone: Tone = "warning"

@@ -15,6 +15,7 @@ from bot.model.units import HOUR
 from bot.notices import job_alerts, watches
 from bot.notices.cluster_monitor import ClusterMonitor
 from bot.notices.digest import digest_due
+from bot.notices.ending_posts import EndingPosts
 from bot.notices.mute_posts import mute_posts
 from bot.notices.posts import DELIVERY_PERIOD, Contacts, Post, incident_posts, is_member, is_recent, owner_posts
 from bot.notices.pruning import pruning
@@ -36,6 +37,7 @@ class Monitor:
         self._clock = dispatcher.clock
         self._pruned_at = 0.0
         self._watches_checked = False
+        self._ending_posts = EndingPosts(dispatcher, store)
         self._clusters = {it: ClusterMonitor(it, dispatcher, store, people) for it in dispatcher.collectors}
 
     async def check_cluster(self, collector: Collector) -> None:
@@ -61,7 +63,12 @@ class Monitor:
         alerts = [alert for alert in self._store.alerts.values() if alert.at > since]
         recipients = {watch.member for watch in ended_watches}.union(*(it.to for it in alerts), *contacts.values())
         languages = {member: await self._people.language_of(member) for member in filter(is_member, recipients)}
-        return await asyncio.to_thread(self._posts, contacts, ended_watches, alerts, languages)
+        of_endings = await self._ending_posts.posts(
+            [alert for alert in alerts if alert.jobs], list(filter(_has_an_account, ended_watches)), languages
+        )
+        other_watches = [watch for watch in ended_watches if not _has_an_account(watch)]
+        other_alerts = [alert for alert in alerts if not alert.jobs]
+        return await asyncio.to_thread(self._posts, contacts, other_watches, other_alerts, languages) + of_endings
 
     async def prune(self) -> None:
         now = self._clock()
@@ -104,8 +111,10 @@ class Monitor:
                     posts.append(job_alerts.post_for(alert, member))
         mutes = in_force(store.mutes.values(), now)
         incidents = _worth_posting(store.incidents.all(), now)
+        taken_over = {job_alerts.post_key(it, member) for it in store.alerts.all() if it.occasion for member in it.to}
         with speaking(self._config.language):
-            to_owners = list(owner_posts(incidents, contacts, mutes, language_of, store.wants_messages))
+            of_incidents = owner_posts(incidents, contacts, mutes, language_of, store.wants_messages)
+            to_owners = [post for post in of_incidents if post.key not in taken_over]
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
             to_channels = list(incident_posts(incidents, mutes))
@@ -121,6 +130,10 @@ class Monitor:
             reply = self._dispatcher.reply(Query("report"), self._people.everyone_in(channel), [])
             if not reply.failed:
                 yield Post(key, channel, reply.document)
+
+
+def _has_an_account(watch: Watch) -> bool:
+    return watch.outcome is not None and watch.outcome.run is not None
 
 
 def _worth_posting(incidents: Sequence[Incident], now: float) -> list[Incident]:

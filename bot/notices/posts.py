@@ -33,9 +33,11 @@ class Post:
     send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
     language: str = field(default_factory=lambda: languages.current().code)  # that its document is in
-    fingerprint: str = field(init=False)  # of its document
+    fingerprint: str = ""  # of its document, unless that may be worded otherwise without any news
 
     def __post_init__(self) -> None:
+        if self.fingerprint:
+            return
         document = self.document
         body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
         content = repr((document.headline, body, document.actions, document.tone))
@@ -110,7 +112,7 @@ def owner_posts(
     """
     told: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
-        occasion = _occasion(incident)
+        occasion = occasion_of(incident)
         if occasion and incident.confirmed:
             for contact in contacts.get(incident.id, ()):
                 if wants(contact, message_kind(incident)):
@@ -124,7 +126,7 @@ def owner_posts(
         yield post
 
 
-def _occasion(incident: Incident) -> str | None:
+def occasion_of(incident: Incident) -> str | None:
     if incident.condition.kind == "idle":  # its owner hears before it has any message
         return incident.id
     return f"{incident.message}/{incident.condition.kind}" if incident.message else None

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from bot.model.incidents import Incident
 from bot.model.records import RETENTION
 from bot.model.units import DAY, WEEK
+from bot.notices.job_alerts import post_key
 from bot.notices.posts import DELIVERY_PERIOD, subject_of
 from bot.store import Store, Write, history, job_runs
 
@@ -19,8 +20,12 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
         return last_relevant < now - RETENTION
 
     writes = [history.prune(now - RETENTION), job_runs.prune(list(clusters), now - RETENTION)]
-    writes += [store.alerts.remove(key) for key, alert in store.alerts.items() if alert.at < now - _ALERTS_KEPT]
-    subjects = set()
+    subjects: set[str | None] = set()
+    for key, alert in store.alerts.items():
+        if alert.at < now - _ALERTS_KEPT:
+            writes.append(store.alerts.remove(key))
+        elif alert.at > now - WEEK:  # an array's message may be kept up to date for long
+            subjects |= {subject_of(post_key(alert, member)) for member in alert.to}
     for incident in store.incidents.values():
         if is_outdated(incident):
             writes.append(store.incidents.remove(incident.id))

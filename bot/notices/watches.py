@@ -95,8 +95,12 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     return Outcome("left_queue", watch.name), cluster
 
 
+def post_key(watch: Watch) -> str:
+    return f"watch-{watch.id}"
+
+
 def post_for(watch: Watch) -> Post:
-    return Post(f"watch-{watch.id}", watch.member, _message(watch))
+    return Post(post_key(watch), watch.member, _message(watch))
 
 
 def _message(watch: Watch) -> Document:

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from bot.errors import InputError, StateError
 from bot.languages import tr
-from bot.model.alerts import Alert
+from bot.model.alerts import Alert, MessageKind
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
@@ -144,8 +144,8 @@ class Store:
             ended_called=partial(self._read_if_possible, job_runs.ended_called),
         )
 
-    def wants_messages(self, contact: str) -> bool:
-        return self.preferences.get(contact, Preferences()).wants_messages
+    def wants_messages(self, contact: str, kind: MessageKind) -> bool:
+        return self.preferences.get(contact, Preferences()).wants(kind)
 
     def unfinished_runs(self, cluster: str) -> list[JobRun]:
         return self._read(job_runs.unfinished, cluster)

@@ -1,0 +1,73 @@
+"""Which endings their owners should hear of: a failure, a stop that wasn't their choice, or wasted GPUs."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from bot.model.alerts import Alert, AlertKind, Told
+from bot.model.endings import Ending
+from bot.model.incidents import Workload
+from bot.model.job_runs import JobRun, run_id
+from bot.model.units import HOUR, MINUTE
+from bot.notices.job_alerts import alert_about
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.ended_jobs import ended_job
+from bot.questions.resubmitting import is_wasteful
+from bot.status import Diagnosis
+
+NEWS_FOR = HOUR  # after a job has ended
+_WORTH_A_MESSAGE = 10 * MINUTE  # whoever's job fails sooner is probably still looking
+_NOT_BY_CHOICE = ("PREEMPTED", "EVICTED", "REQUEUED")
+
+
+def ending_alerts(context: Context, cluster: ClusterView, runs: Iterable[JobRun], since: float) -> list[Alert]:
+    """One for each job, of those that ended after `since`. `runs` have just changed, or just been measured."""
+    found = [*_stopped_members(cluster), *_ended_runs(context, cluster, runs)]
+    by_job = {job: alert for alert in found for job, told in alert.jobs.items() if told.at >= since}
+    return [replace(alert, at=context.now) for alert in by_job.values()]
+
+
+def deserves_a_message(alert: Alert) -> bool:
+    """Otherwise it only counts in the message about its array or sweep, if there is one."""
+    run = alert.ended
+    if run is None or alert.kind == "wasted":
+        return True
+    (told,) = alert.jobs.values()
+    was_displaced = told.code in ("preempted", "evicted", "requeued")
+    return was_displaced or (run.started is not None and told.at - run.started >= _WORTH_A_MESSAGE)
+
+
+def _stopped_members(cluster: ClusterView) -> Iterator[Alert]:
+    """Their job may go on, with new ones."""
+    for member in cluster.snapshot.ended:
+        ending = member.ending
+        if ending and ending.at and ending.how in _NOT_BY_CHOICE:
+            alert = alert_about("stopped", cluster, member)
+            told = Told(alert.workload.label, ending.at, ending.cause)
+            yield replace(alert, job_id=member.id, ending=ending, jobs={run_id(member): told})
+
+
+def _ended_runs(context: Context, cluster: ClusterView, runs: Iterable[JobRun]) -> Iterator[Alert]:
+    for run in runs:
+        if run.ending is None or run.ended is None:
+            continue
+        diagnosis = ended_job(context, cluster, run).diagnosis
+        kind = _kind_of(run, run.ending, diagnosis)
+        if kind is None:
+            continue
+        workload = Workload(run.team, run.name, run.user if run.has_own_id or run.user != run.team else None)
+        told = Told(workload.label, run.ended, "wasted" if kind == "wasted" else diagnosis.code)
+        which = f"{run.id} {run.ended:.0f}"
+        if run.ending.how == "REQUEUED":  # that may happen many times, and is told once
+            told, which = replace(told, code="requeued"), run.id
+        job_id = run.id if run.has_own_id else None
+        yield Alert(kind, cluster.name, which, workload, job_id, ending=run.ending, ended=run, jobs={run.id: told})
+
+
+def _kind_of(run: JobRun, ending: Ending, diagnosis: Diagnosis) -> AlertKind | None:
+    if ending.how in _NOT_BY_CHOICE or diagnosis.code in ("preempted", "evicted", "node_failed"):
+        return "stopped"
+    if ending.how == "FAILED" or diagnosis.code not in ("completed", "cancelled", "unknown"):
+        return "failed"
+    return "wasted" if run.efficiency and is_wasteful(run, run.efficiency) else None

@@ -1,0 +1,134 @@
+"""The messages that tell an owner or a follower how a job ended.
+
+An account draws on the present cluster, as in "would start now". So it is worded once, and again only with news.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from bot.languages import speaking
+from bot.model.alerts import Alert
+from bot.model.job_runs import JobRun
+from bot.model.records import Watch
+from bot.model.units import MINUTE
+from bot.notices import job_alerts, watches
+from bot.notices.ending_groups import SAME_EVENT, array_of
+from bot.notices.messages.endings import to_follower, to_owner
+from bot.notices.posts import Post
+from bot.questions.asker import Asker
+from bot.questions.context import Context
+from bot.questions.dispatcher import Dispatcher
+from bot.questions.ended_jobs import account_of, ended_job
+from bot.questions.query import Query
+from bot.questions.question import Result
+from bot.store import Store
+from bot.wording.document import Document
+
+_MOST_WORDED = 20  # in one round
+_PATIENCE = 1  # seconds: for what a job used, and again for a forecast
+_LONGEST_PAUSE = 30 * MINUTE  # between two edits
+
+
+class _Due(NamedTuple):
+    key: str
+    member: str
+    cluster: str
+    run: JobRun | None
+    version: str
+    lay_out: Callable[[Document | None], Document]  # given the run's account
+
+
+class _Worded(NamedTuple):
+    post: Post
+    first: float
+    stands_until: float
+
+
+class EndingPosts:
+    def __init__(self, dispatcher: Dispatcher, store: Store) -> None:
+        self._dispatcher = dispatcher
+        self._store = store
+        self._collectors = {collector.cluster.name: collector for collector in dispatcher.collectors}
+        self._worded: dict[str, _Worded] = {}  # by post key
+
+    async def posts(self, alerts: Sequence[Alert], ended: Sequence[Watch], languages: Mapping[str, str]) -> list[Post]:
+        due = await asyncio.to_thread(self._due, alerts, ended)
+        self._worded = {it.key: self._worded[it.key] for it in due if it.key in self._worded}
+        outdated = sorted(filter(self._is_outdated, due), key=lambda it: it.key in self._store.deliveries)
+        await asyncio.gather(*(self._word(it, languages[it.member]) for it in outdated[:_MOST_WORDED]))
+        return [worded.post for worded in self._worded.values()]
+
+    def _due(self, alerts: Sequence[Alert], ended: Sequence[Watch]) -> list[_Due]:
+        """An owner who also follows the job hears once: by whichever message was sent first."""
+        sent = self._store.deliveries
+        due = []
+        unneeded = set()
+        for alert in alerts:
+            for member in filter(partial(self._may_hear, alert), alert.to):
+                key = job_alerts.post_key(alert, member)
+                same = {watches.post_key(it) for it in ended if it.member == member and _tell_the_same(alert, it)}
+                if key not in sent and len(alert.jobs) == 1 and any(it in sent for it in same):
+                    continue
+                unneeded |= {it for it in same if it not in sent}
+                version = f"{len(alert.jobs)} jobs, {'ended' if alert.ended else 'stopped'}"
+                due.append(_Due(key, member, alert.cluster, alert.ended, version, partial(to_owner, alert)))
+        for watch in ended:
+            key, run = watches.post_key(watch), watch.outcome and watch.outcome.run
+            if key not in unneeded and self._shows(watch.cluster, watch.member, watch.channel):
+                due.append(_Due(key, watch.member, watch.cluster or "", run, "ended", partial(to_follower, watch)))
+        return due
+
+    def _may_hear(self, alert: Alert, member: str) -> bool:
+        return self._store.wants_messages(member, alert.kind) and self._shows(alert.cluster, member, member)
+
+    def _shows(self, cluster: str | None, member: str, channel: str | None) -> bool:
+        collector = self._collectors.get(cluster or "")
+        return collector is not None and collector.cluster.shows_to(member, channel)
+
+    def _is_outdated(self, due: _Due) -> bool:
+        if worded := self._worded.get(due.key):
+            return worded.post.fingerprint != due.version and self._dispatcher.clock() >= worded.stands_until
+        sent = self._store.deliveries.get(due.key)
+        return sent is None or sent.is_unsettled or bool(sent.ts and sent.digest != due.version)
+
+    async def _word(self, due: _Due, language: str) -> None:
+        with speaking(language):
+            account = await self._account(due.cluster, due.run, due.member) if due.run else None
+            post = Post(due.key, due.member, due.lay_out(account), keep_updated=True, fingerprint=due.version)
+        now = self._dispatcher.clock()
+        first = self._worded[due.key].first if due.key in self._worded else now
+        # The pauses double, so that a long array costs few edits.
+        pause = min(max(now - first, 2 * self._dispatcher.config.notices.check_every), _LONGEST_PAUSE)
+        self._worded[due.key] = _Worded(post, first, now + pause)
+
+    async def _account(self, cluster: str, run: JobRun, member: str) -> Document | None:
+        """None while the cluster has never been read."""
+        collector = self._collectors[cluster]
+        reading = collector.latest()
+        if reading.snapshot is None:
+            return None
+
+        def ask() -> tuple[Result, Context]:
+            # As nobody's job: a termination message stays out of Slack's history, and its owner can ask for it.
+            context = self._dispatcher.context(Query("job"), Asker(frozenset([cluster]), member), [reading])
+            return account_of(context, ended_job(context, context.clusters[0], run)), context
+
+        if run.efficiency is None:
+            await collector.efficiencies.refresh(run, _PATIENCE)
+        result, context = await asyncio.to_thread(ask)
+        if result.wants_forecasts():
+            await self._dispatcher.forecasters[cluster].refresh(context.clusters[0], _PATIENCE)
+            result, context = await asyncio.to_thread(ask)
+        return await asyncio.to_thread(result.document, context)
+
+
+def _tell_the_same(alert: Alert, watch: Watch) -> bool:
+    """A message about an array from hours ago doesn't tell that its last task has ended."""
+    run = watch.outcome and watch.outcome.run
+    if not run or watch.cluster != alert.cluster:
+        return False
+    first_job, first = next(iter(alert.jobs.items()))
+    is_about_it = run.id == first_job or watch.name == array_of(alert)
+    return is_about_it and abs((run.ended or 0) - first.at) <= SAME_EVENT
