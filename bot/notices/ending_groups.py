@@ -64,9 +64,15 @@ class EndingGroups:
             self._change(alert)
 
     def _complete(self, first: Alert, later: Alert) -> None:
-        """We told of a member that was stopped, and now its whole job has ended."""
-        if first.ended is None and later.ended and later.ended.id == next(iter(first.jobs)):
-            self._change(replace(first, ended=later.ended, at=later.at))
+        """More is known of an ending that we told of: its cause, or that the whole job ended with its member."""
+        ((job, told),) = later.jobs.items()
+        if later.ended is None:
+            return
+        is_the_example = job == next(iter(first.jobs))
+        if is_the_example and (first.ended is None or first.ended.ending != later.ending):
+            self._change(replace(first, ended=later.ended))[job] = told
+        elif first.jobs.get(job, told).code != told.code:
+            self._change(first)[job] = told
 
     def _change(self, alert: Alert) -> dict[str, Told]:
         self._alerts[alert.key] = alert
@@ -98,10 +104,8 @@ class EndingGroups:
 
 def _belongs_with(group: Alert, alert: Alert) -> bool:
     since_the_last = alert.at - group.at
-    if array_of(alert):
-        is_of_it = array_of(alert) == array_of(group)
-        if is_of_it and since_the_last <= DAY:
-            return True
+    if array_of(alert) and array_of(alert) == array_of(group):
+        return since_the_last <= DAY
     if group.workload.user != alert.workload.user or since_the_last > _SWEEP_PAUSE:
         return False
     first, (told,) = next(iter(group.jobs.values())), alert.jobs.values()

@@ -4,9 +4,12 @@ An account draws on the present cluster, as in "would start now". So it is worde
 """
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import msgspec
 
 from bot.languages import speaking
 from bot.model.alerts import Alert
@@ -72,8 +75,7 @@ class EndingPosts:
                 if key not in sent and len(alert.jobs) == 1 and any(it in sent for it in same):
                     continue
                 unneeded |= {it for it in same if it not in sent}
-                version = f"{len(alert.jobs)} jobs, {'ended' if alert.ended else 'stopped'}"
-                due.append(_Due(key, member, alert.cluster, alert.ended, version, partial(to_owner, alert)))
+                due.append(_Due(key, member, alert.cluster, alert.ended, _version(alert), partial(to_owner, alert)))
         for watch in ended:
             key, run = watches.post_key(watch), watch.outcome and watch.outcome.run
             if key not in unneeded and self._shows(watch.cluster, watch.member, watch.channel):
@@ -122,6 +124,12 @@ class EndingPosts:
             await self._dispatcher.forecasters[cluster].refresh(context.clusters[0], _PATIENCE)
             result, context = await asyncio.to_thread(ask)
         return await asyncio.to_thread(result.document, context)
+
+
+def _version(alert: Alert) -> str:
+    """It changes with the news in it, and with nothing else."""
+    news = [told.code for told in alert.jobs.values()], alert.ended and alert.ended.ending
+    return hashlib.sha256(msgspec.json.encode(news)).hexdigest()[:16]
 
 
 def _tell_the_same(alert: Alert, watch: Watch) -> bool:

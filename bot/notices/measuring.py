@@ -5,41 +5,59 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
-from bot.model.units import HOUR
+from bot.model.units import HOUR, MINUTE
 from bot.notices.ending_alerts import NEWS_FOR
 from bot.sources.collector import Collector
 
 _FEWEST_GPU_HOURS = 1  # a smaller job is measured only if someone asks
 _MOST_AT_ONCE = 10
 _PATIENCE = 1  # seconds. A slower measurement serves a later round
+_SECOND_TRY_AFTER = 3 * MINUTE  # its accounts may come late, or telemetry be away
+
+_Key = tuple[str, float]
 
 
 class Measurer:
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
-        self._waiting: dict[tuple[str, float], JobRun] = {}
-        self._under_way: set[asyncio.Task[JobRun]] = set()
+        self._runs: dict[_Key, JobRun] = {}  # as last recorded, since an ending may be explained later
+        self._second_tries: dict[_Key, float] = {}  # and when each is due
+        self._under_way: dict[_Key, asyncio.Task[Efficiency]] = {}
 
     async def measured(self, changed: Iterable[JobRun], now: float) -> list[JobRun]:
         """Takes the runs that changed in this round, and gives those that now have their efficiency."""
-        self._waiting |= {(run.id, run.submitted): run for run in changed if _is_worth_measuring(run)}
-        recent = [run for run in self._waiting.values() if now - (run.ended or 0) < NEWS_FOR]
-        recent.sort(key=_gpu_hours, reverse=True)
-        room = _MOST_AT_ONCE - len(self._under_way)
-        self._under_way |= {asyncio.create_task(self._measure(run)) for run in recent[:room]}
-        self._waiting = {(run.id, run.submitted): run for run in recent[room:]}
-        if not self._under_way:
-            return []
-        done, self._under_way = await asyncio.wait(self._under_way, timeout=_PATIENCE)
-        runs = [task.result() for task in done if not task.cancelled()]
-        return sorted((run for run in runs if run.efficiency), key=lambda run: run.id)
+        self._runs |= {(run.id, run.submitted): run for run in changed if _is_worth_measuring(run)}
+        self._start_some(now)
+        if self._under_way:
+            await asyncio.wait(self._under_way.values(), timeout=_PATIENCE)
+        done = [key for key, task in self._under_way.items() if task.done()]
+        runs = [self._finish(key, now) for key in done]
+        return [run for run in runs if run.efficiency]
 
-    async def _measure(self, run: JobRun) -> JobRun:
+    def _start_some(self, now: float) -> None:
+        """The largest first."""
+        due = [key for key in self._runs if key not in self._under_way and self._second_tries.get(key, 0) <= now]
+        for key in sorted(due, key=lambda key: -_gpu_hours(self._runs[key])):
+            if now - (self._runs[key].ended or 0) > NEWS_FOR:
+                self._forget(key)
+            elif len(self._under_way) < _MOST_AT_ONCE:
+                self._under_way[key] = asyncio.create_task(self._collector.efficiency_of(self._runs[key]))
+
+    def _finish(self, key: _Key, now: float) -> JobRun:
         """What is kept is never asked for again, so nothing is kept of a measurement that failed."""
-        used = await self._collector.efficiency_of(run)
-        telling = used.gpu_busy if self._collector.devices else used.cpu_busy
-        return run if telling is None else replace(run, efficiency=used)
+        run, used = self._runs[key], self._under_way.pop(key).result()
+        has_failed = (used.gpu_busy if self._collector.devices else used.cpu_busy) is None
+        if (has_failed or used.memory_peak_mib is None) and key not in self._second_tries:
+            self._second_tries[key] = now + _SECOND_TRY_AFTER
+        else:
+            self._forget(key)
+        return run if has_failed else replace(run, efficiency=used)
+
+    def _forget(self, key: _Key) -> None:
+        del self._runs[key]
+        self._second_tries.pop(key, None)
 
 
 def _is_worth_measuring(run: JobRun) -> bool:

@@ -1,4 +1,4 @@
-"""What I hold, what I wait for, my headroom, and what I could start now."""
+"""What I hold, what I wait for, what has ended, my headroom, and what I could start now."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,8 @@ from bot.questions import node_rows
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.ended_jobs import EndedJob, ended_lately
+from bot.questions.ended_rows import EndedRow, ended_table
 from bot.questions.job_rows import HolderRow, QueuedJob, ailment_lines
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.published import published
@@ -41,6 +43,11 @@ class Mine(WaitingJobs):
     sizes: Sizes
     openings: list[tuple[ClusterView, str, Sizes]]  # for each model
     unseen_user: str | None  # the user that they named, if no cluster has seen them
+    endings: list[EndedJob]
+
+    @published
+    def ended(self) -> list[EndedRow]:
+        return [EndedRow.of(job) for job in self.endings]
 
     @published
     def holders(self) -> list[HolderRow]:
@@ -65,6 +72,7 @@ class Mine(WaitingJobs):
             Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")).with_brief(0, 3),
             self.waiting_table(context, tr("Waiting"), tr("job"), why),
             self.unchecked_note(),
+            ended_table(context, self.endings),
             *quota_parts(context, self.quotas, tr("Quota")),
         ]
         details = list(uncovered_notes(context, self.quotas))
@@ -129,7 +137,10 @@ def answer(query: Query, context: Context) -> Mine | Prose:
     unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
-    return Mine(queued, context.forecast_of_waiting, names, held, ailing, quotas, best_of(sizes), openings, unseen)
+    ended = [job for job in ended_lately(context) if _is_theirs(job.run.as_ended_job(), asker)]
+    unseen = None if ended else unseen
+    forecast = context.forecast_of_waiting
+    return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended)
 
 
 def _to_a_stranger(asker: Asker) -> Document:
