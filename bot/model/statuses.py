@@ -4,9 +4,12 @@ Reasons that differ only in which limit, queue or actor they name share a code, 
 Incidents, alerts and watches store these, so renaming a code or an `about` takes a migration.
 """
 
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from bot.model.endings import Ending
 
 GpuFault = Literal["double_bit_errors", "row_remap_failed", "xid", "too_hot", "gpu_unhealthy"]
 GPU_FAULTS: tuple[GpuFault, ...] = get_args(GpuFault)
@@ -87,6 +90,8 @@ class Failure(Struct, frozen=True, gc=False):
     scheduler_code: str  # as in CrashLoopBackOff
     last_exit: str = ""  # as in OOMKilled
     restarts: int = 0
+    ending: "Ending | None" = None  # of its last crash
+    last_words: str = ""  # as a job's: never stored, and only for its owner
 
 
 UnjudgedCode = Literal[

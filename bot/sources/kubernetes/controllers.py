@@ -1,4 +1,4 @@
-"""What Jobs, ReplicaSets and StatefulSets add to their pods: those still missing, a deadline and a limit on retries."""
+"""What Jobs, ReplicaSets and StatefulSets add to their pods: those still missing, limits, and how a Job ended."""
 
 import re
 from collections.abc import Iterable
@@ -8,11 +8,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job, Member, Node, Unjudged, Wait, WaitReason
+from bot.model import Job, Member, Node, Role, Unjudged, Wait, WaitReason
+from bot.model.endings import Ending
+from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Named, Object, Reference, amounts, epoch
-from bot.sources.kubernetes.owners import owner_called, user_of
-from bot.sources.kubernetes.podspec import Template, job_of, shape_of
+from bot.sources.kubernetes.owners import owner_called, owner_of, user_of
+from bot.sources.kubernetes.pod_status import exited, said
+from bot.sources.kubernetes.podspec import Template, job_of, requested, shape_of
 
 KINDS = ("Job", "ReplicaSet", "StatefulSet")
 
@@ -66,6 +69,7 @@ class Controlled(NamedTuple):
     ends: float | None = None  # by its deadline
     evictions_left: int | None = None  # only where they could run out
     is_a_sweep: bool = False  # it has more completions than run at once, so each of its pods works alone
+    ended: Job | None = None  # with its ending, once it is over
 
 
 class Refusal(NamedTuple):
@@ -79,7 +83,10 @@ class Refusal(NamedTuple):
 
 def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
     meta, spec, status = batch.metadata, batch.spec, batch.status
-    if spec.suspend or "True" in (status.condition("Complete").status, status.condition("Failed").status):
+    if ending := _ending(status, settings):
+        ended = _ended(batch, ending, settings)
+        return Controlled(None, ended=ended) if ended else None
+    if spec.suspend:
         return None
     remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
     missing = _missing_pods(batch, "Job", min(spec.parallelism, remaining) - status.active, settings)
@@ -92,6 +99,54 @@ def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
         return None
     job = meta.namespace or "default", settings.workload_name(meta.name)
     return Controlled(missing, job, ends, left if could_run_out else None, is_a_sweep)
+
+
+def _ending(status: ControllerStatus, settings: Kubernetes) -> Ending | None:
+    """The controller first says what the end will be, then stops the pods, and then says that it is over."""
+    for name in ("FailureTarget", "Failed", "SuccessCriteriaMet", "Complete"):
+        condition = status.condition(name)
+        if condition.status != "True":
+            continue
+        at = epoch(condition.last_transition_time)
+        if name in ("SuccessCriteriaMet", "Complete"):
+            return Ending("COMPLETED", at, exit_code=0)
+        return job_failure(condition.reason, condition.message, at, settings)
+    return None
+
+
+def job_failure(reason: str, message: str, at: float | None, settings: Kubernetes) -> Ending:
+    """Only where a Job's failure policy ended it does the message say what became of the pod."""
+    code = re.search(r"failed with exit code (\d{1,3})\b", message)
+    ending = replace(
+        exited(int(code[1]) if code else None, at), reason=clip(reason, 60), message=said(message, settings)
+    )
+    if reason == "DeadlineExceeded":
+        return replace(ending, how="TIMEOUT")
+    if "has condition DisruptionTarget" in message:
+        return replace(ending, how="EVICTED")
+    return ending
+
+
+def _ended(batch: Controller, ending: Ending, settings: Kubernetes) -> Job | None:
+    meta, spec, pod = batch.metadata, batch.spec, batch.spec.template
+    shape = shape_of(requested(pod.spec), settings)
+    shape = replace(shape, gpus=shape.gpus or len(pod.spec.resource_claims))
+    if not shape.gpus:
+        return None
+    pod.metadata.owner_references = [Reference("Job", meta.name, uid=meta.uid, controller=True)]
+    owner = owner_of(pod.metadata, settings, pod.spec.gang)
+    if owner is None or (owner.kind != "Job" and ending.how == "COMPLETED"):  # the rest of its job may go on
+        return None
+    return Job(
+        roles=(Role(shape, max(1, min(spec.parallelism, spec.completions or spec.parallelism))),),
+        name=owner.name,
+        team=meta.namespace or "default",
+        user=user_of(pod.metadata, settings) or user_of(meta, settings),
+        owner=owner,
+        since=epoch(meta.creation_timestamp),
+        seconds=spec.active_deadline_seconds,
+        ending=ending,
+    )
 
 
 def _evictions_left(spec: ControllerSpec, failed: int) -> int | None:

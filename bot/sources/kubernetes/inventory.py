@@ -25,10 +25,10 @@ from bot.sources.kubernetes import (
     waiting,
 )
 from bot.sources.kubernetes.assembly import Surroundings, Usage, assemble, file_or_remove
+from bot.sources.kubernetes.endings import Endings
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.nodes import Host
-from bot.sources.kubernetes.pod_status import Endings
-from bot.sources.kubernetes.pods import GpuPod, Unbound
+from bot.sources.kubernetes.pods import EndedPod, GpuPod, Unbound
 from bot.sources.kubernetes.profile import profile
 from bot.sources.kubernetes.quotas import with_gpus_told_apart
 from bot.sources.kubernetes.rules import Rules, rules_in
@@ -72,10 +72,12 @@ def _malformed(item: msgspec.Raw, why: str) -> Keyed:
 class Inventory:
     def __init__(self, settings: Kubernetes) -> None:
         self.settings = settings
-        self.records: dict[str, dict[str, Any]] = {kind.name: {} for kind in kinds.ALL}
+        self.records: dict[str, dict[str, Any]] = {kind.name: {} for kind in kinds.FOLLOWED}
         self.unread: dict[str, Gap] = {}  # the absent kinds that the cluster may well have
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
+        self.sees_every_node = True  # so one that isn't listed has been deleted
+        self.endings = Endings()
         self._malformed: dict[tuple[str, str], Malformed] = {}  # by kind and key
         self._probed: Mapping[str, tuple[str, int]] = {}  # the model and MiB of a node's GPUs, by its uid
 
@@ -86,7 +88,6 @@ class Inventory:
         self._with_volumes: dict[str, Member] = {}
         self._bound: Counter[tuple[str, str]] = Counter()  # the pods of each job, by team and name
         self._toleration_signs: Counter[gpu_tolerations.Sign | None] = Counter()
-        self._endings = Endings()
         self._slices: dict[str, dict[str, dra.Slice]] = defaultdict(dict)  # by node
         self._claims: dict[tuple[str, str], dict[str, claims.Claim]] = defaultdict(dict)  # by device pool
         self._pool_nodes: dict[tuple[str, str], str] = {}  # the node of each device pool
@@ -115,6 +116,8 @@ class Inventory:
     def put(self, kind: ObjectKind, key: str, record: Any) -> None:
         """Add, change or (with None) remove. A malformed update leaves the last good version in place."""
         if isinstance(record, Malformed):
+            if kind is kinds.ENDING_EVENTS:  # no count rests on it
+                return
             self._malformed[kind.name, key] = record
             self._around_changed = True
             return
@@ -172,7 +175,13 @@ class Inventory:
         return (pod for usage in self._usage.values() for pod in usage.gpu_pods.values())
 
     def nodes_that_refused_pods(self) -> list[str]:
-        return list(refused_pods.by_node(self._endings.all()))
+        return list(refused_pods.by_node(self.endings.pods()))
+
+    def is_running(self, name: str) -> bool:
+        """Whether a job or a pod of that name runs on GPUs."""
+        runs = (pod for pod in self.gpu_pods() if not pod.disrupted and pod.node in self.records["Node"])
+        names = {it for pod in runs for it in (pod.name, pod.job_name)}
+        return self.settings.workload_name(name) in names
 
     def remember_probes(self, by_uid: Mapping[str, tuple[str, int]]) -> None:
         self._probed = dict(by_uid)
@@ -208,20 +217,27 @@ class Inventory:
             self._storage = None
         elif kind is kinds.WORKLOADS:
             self._waiting = self._rules = None
+            if record.evicted and sign > 0:
+                self.endings.note_eviction(record.evicted)
+        elif kind is kinds.JOBS and record.ended:
+            if sign > 0:
+                self.endings.note_job(record.ended)
+        elif kind is kinds.ENDING_EVENTS:
+            self.endings.note_event(key, record if sign > 0 else None)
         elif kind.topic == "queue":
             self._waiting = None
         else:
             self._rules = None
 
-    def _index_pod(self, key: str, pod: Member | Unbound | Job, sign: int) -> None:
-        if isinstance(pod, Job):
+    def _index_pod(self, key: str, pod: Member | Unbound | EndedPod, sign: int) -> None:
+        if isinstance(pod, EndedPod):
             if sign > 0:
-                self._endings.note(pod)
+                self.endings.note_pod(pod)
             return
         if isinstance(pod, GpuPod):
             self._toleration_signs[pod.toleration] += sign
             if pod.disrupted and sign > 0:
-                self._endings.note(pod.disrupted)
+                self.endings.note_pod(pod.disrupted)
         if isinstance(pod, Unbound):
             file_or_remove(self._unbound, key, pod, sign)
             self._waiting = None
@@ -335,11 +351,12 @@ class Inventory:
         toleration_signs = self._toleration_signs.copy()
         unseen = self.absent | stale.keys()
         referable = {it.name: dict(self.records[it.name]) for it in kinds.REFERABLE if it.name not in self.unread}
+        self.endings.settle(hosts, self.records["Pod"], self._stranded(), observed_at)
+        ended_pods, ended = self.endings.pods(), self.endings.prepare()
         unfinished = Snapshot(
             profile=profile(self.dra_version),
             observed_at=observed_at,
             other_nodes=frozenset(hosts.keys() - nodes.keys()),
-            ended=self._endings.all(),
             helpers=tuple(self._helpers.values()),
             short_of_pods=frozenset(self._jobs_short_of_pods()),
             quotas=with_gpus_told_apart(rules.quotas, self.settings),
@@ -358,17 +375,16 @@ class Inventory:
         )
 
         def finish() -> Snapshot:
-            for name, ended in refused_pods.by_node(unfinished.ended).items():
+            for name, pods in refused_pods.by_node(ended_pods).items():
                 if name in nodes:
-                    nodes[name] = refused_pods.as_its_pods_show(
-                        nodes[name], ended, hosts[name].ready_since, observed_at
-                    )
+                    nodes[name] = refused_pods.as_its_pods_show(nodes[name], pods, hosts[name].ready_since, observed_at)
             in_order = tuple(nodes[name] for name in sorted(nodes, key=natural))
             adds_tolerations = gpu_tolerations.are_added(
                 toleration_signs, (node.labels for node in (*in_order, *plain_nodes))
             )
             return structs.replace(
                 unfinished,
+                ended=ended(),
                 nodes=controllers.with_deadlines(in_order, batch_jobs),
                 plain_nodes=tuple(sorted(plain_nodes, key=lambda node: natural(node.name))),
                 topology=topology_of(in_order),
@@ -381,6 +397,12 @@ class Inventory:
             )
 
         return finish
+
+    def _stranded(self) -> list[GpuPod]:
+        """The pods of deleted nodes, which seem to run until they are collected a minute later."""
+        deleted = self._usage.keys() - self.records["Node"].keys() if self.sees_every_node else ()
+        on_them = (self._usage[node].gpu_pods.values() for node in deleted if ("Node", node) not in self._malformed)
+        return [pod for pods in on_them for pod in pods if pod.status != "not started"]
 
     def _storage_now(self, unseen: Set[str], limits: tuple[StorageLimit, ...]) -> Storage:
         def copy_of(kind: ObjectKind) -> dict[str, Any] | None:

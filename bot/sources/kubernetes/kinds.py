@@ -13,6 +13,7 @@ from bot.sources.kubernetes import (
     claims,
     controllers,
     dra,
+    ending_events,
     gang_queues,
     gangs,
     karpenter,
@@ -269,6 +270,11 @@ ALL = (
     *(*STORAGE, CSI_NODES),
     *(NODE_POOLS, NODE_CLAIMS, AUTOSCALER),
 )
+# These only add to an ending, so no answer warns of their absence. A question about one job asks for more of them.
+ENDING_EVENTS = EVENTS._replace(
+    name="ending Event", shape=ending_events.Event, read=ending_events.read_event, selector="reason=Preempted"
+)
+FOLLOWED = (*ALL, ENDING_EVENTS)
 KUEUE_RULES = (NAMESPACES, *(kind for kind in ALL if kind.group == _KUEUE[0]))  # all that its queues rest on
 REFERABLE = (RUNTIME_CLASSES, *RUNTIMES, CLAIM_TEMPLATES, CLASSES, *KUEUE_RULES)
 

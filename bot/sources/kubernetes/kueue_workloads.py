@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Wait, WaitReason
 from bot.model.cohorts import Slot
+from bot.model.endings import Ending
 from bot.model.jobs import Cause
 from bot.model.queues import Admitted
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import kind_behind, owner_called, user_of
+from bot.sources.kubernetes.pod_status import said
 from bot.sources.kubernetes.podspec import ClaimUse, Template, job_of, requested
 
 GATE = "kueue.x-k8s.io/admission"  # on a pod that it has not admitted
@@ -80,6 +82,14 @@ class Workload(Named):
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
 
 
+class Evicted(NamedTuple):
+    """Kueue took a job's quota back. It suspends the job, whose pods then show only that they were deleted."""
+
+    job: tuple[str, str]  # its team and its name
+    ending: Ending
+    for_uid: str  # of the job that needed the room
+
+
 class WorkloadRecord(NamedTuple):
     # While it waits for GPUs. Its pod sets become one job only once we know what their claims ask for.
     pod_sets: tuple[tuple[Job, list[ClaimUse]], ...] = ()  # each as the whole job, but with that one role
@@ -88,6 +98,7 @@ class WorkloadRecord(NamedTuple):
     admitted: Admitted | None = None
     uncounted: tuple[str, ...] = ()  # what it asks for, and needed no quota for
     refused_for: tuple[str, ...] = ()  # what it asks for, and its queue has no quota for
+    evicted: Evicted | None = None
 
 
 def branch_name(cluster_queue: str) -> str:
@@ -96,6 +107,22 @@ def branch_name(cluster_queue: str) -> str:
 
 
 def read_workload(workload: Workload, settings: Kubernetes) -> WorkloadRecord | None:
+    record, condition = _record(workload, settings), workload.status.condition("Evicted")
+    if record is None or condition.status != "True":
+        return record
+    how = {"Preempted": "PREEMPTED", "Deactivated": "CANCELLED"}.get(condition.reason, "EVICTED")
+    if "MaximumExecutionTimeExceeded" in condition.reason:
+        how = "TIMEOUT"
+    reason = clip(f"WorkloadEvictedDueTo{condition.reason}", 60)  # as Kueue marks a bare pod
+    ending = Ending(
+        how, epoch(condition.last_transition_time), reason=reason, message=said(condition.message, settings)
+    )
+    preemptor = re.search(r"JobUID: ([\w-]+)", condition.message)
+    job = workload.metadata.namespace, _owner(workload.metadata, settings).name
+    return record._replace(evicted=Evicted(job, ending, preemptor[1] if preemptor else ""))
+
+
+def _record(workload: Workload, settings: Kubernetes) -> WorkloadRecord | None:
     meta, status = workload.metadata, workload.status
     if status.condition("Finished").status == "True":
         return None

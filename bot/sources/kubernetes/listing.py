@@ -45,10 +45,10 @@ async def discover(api: Api) -> dict[str, str]:
     except Refused as error:
         if error.status not in (403, 404):
             raise
-        return {kind.name: kind.path(kind.versions[0]) for kind in kinds.ALL}
+        return {kind.name: kind.path(kind.versions[0]) for kind in kinds.FOLLOWED}
     served = {("", "v1")} | {(group.name, v.version) for group in groups for v in group.versions}
     paths = {}
-    for kind in kinds.ALL:
+    for kind in kinds.FOLLOWED:
         for version in kind.versions:
             if (kind.group, version) in served and await _is_in_version(api, kind, version):
                 paths[kind.name] = kind.path(version)

@@ -3,19 +3,25 @@
 import re
 
 from msgspec import Raw, field
+from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model import Job
 from bot.model.endings import Ending
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
-from bot.sources.kubernetes.objects import Object, Quantities, epoch
-from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template
+from bot.sources.kubernetes.objects import Condition, Object, Quantities, epoch
+from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template, gpus_in
 
+BY_A_TAINT = "DeletionByTaintManager"
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _IMAGE_ERRORS = ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName")
-_DISRUPTIONS = {"PreemptionByScheduler": "PREEMPTED", "DeletionByPodGC": "NODE_FAIL"}
+_DISRUPTIONS = {  # any other is an eviction
+    "PreemptionByScheduler": "PREEMPTED",
+    "WorkloadEvictedDueToPreempted": "PREEMPTED",
+    "DeletionByPodGC": "NODE_FAIL",
+    "WorkloadDeleted": "CANCELLED",
+}
 _POD_REASONS = {
     "Evicted": "EVICTED",
     "Preempting": "PREEMPTED",
@@ -23,7 +29,8 @@ _POD_REASONS = {
     **dict.fromkeys(("NodeLost", "Shutdown", "Terminated"), "NODE_FAIL"),  # the last two, as it shuts down
 }
 _GPU_START_ERROR = re.compile(r"nvidia-container-cli: (?:device|detection|initialization) error.*")
-_MOST_ENDINGS_KEPT = 2000
+_CLOCK_SKEW = 5  # seconds between a node and the control plane
+_SIGNALS = range(1, 65)
 
 
 class StateDetail(Object):
@@ -63,39 +70,107 @@ class PodStatus(objects.Status):
         return self.init_container_statuses + self.container_statuses
 
 
-def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> Ending:
-    node = pod.spec.node_name
-    states = [_container_state(it.state) for it in status.all_containers]
-    exits = [state.terminated for state in states if state.terminated]
-    times = [it.finished_at for it in exits] + [it.last_transition_time for it in status.conditions if not exits]
-    at = max(filter(None, map(epoch, times)), default=None)
-    if status.phase == "Succeeded":
-        return Ending("COMPLETED", at, exit_code=0, nodes=node)
+def working_containers(pod: Template, settings: Kubernetes) -> list[str]:
+    """Those with GPUs, or else all."""
+    containers = pod.spec.containers
+    with_gpus = [it.name for it in containers if gpus_in(dict.fromkeys(it.resources.limits, 1), settings)]
+    return with_gpus or [it.name for it in containers]
 
+
+def exited(code: int | None, at: float | None) -> Ending:
+    """Runtimes and shells report death by a signal as 128 and its number."""
+    signal = code - 128 if code and code - 128 in _SIGNALS else 0
+    return Ending("FAILED", at, code, signal)
+
+
+def said(message: str, settings: Kubernetes) -> str:
+    """What the cluster or a container says may name a workload."""
+    return "" if settings.hide_names else clip(message, 300)
+
+
+def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> tuple[Ending, str]:
+    """Of a pod that has ended or is being deleted, with its container's last words."""
+    exits = _exits(pod, status, settings)
     # The kubelet makes up an exit code for a container that it never started, or has lost sight of.
-    exit_codes = [it.exit_code for it in exits if it.reason != "ContainerStatusUnknown"]
-    exit_code = next(filter(None, exit_codes), None)
-    message = "" if settings.hide_names else clip(status.message, 300)
-    how = disruption_of(status) or _POD_REASONS.get(status.reason)
-    if how is None and status.reason and not exit_codes:
+    failed = next((it for it in exits if it.exit_code and it.reason != "ContainerStatusUnknown"), None)
+    is_over = status.phase in ("Succeeded", "Failed")
+    finished = max(filter(None, (epoch(it.finished_at) for it in ([failed] if failed else exits))), default=None)
+    changed = max(filter(None, (epoch(it.last_transition_time) for it in status.conditions)), default=None)
+    at = finished or _deleted_at(pod) or changed
+    own = _crash(failed, at) if failed else Ending("FAILED", at)
+
+    if not is_over:
+        ending = _stopped(pod, status, None, Ending("CANCELLED", _deleted_at(pod)), settings)
+    elif status.phase == "Succeeded":
+        ending = _stopped(pod, status, finished, Ending("COMPLETED", at, exit_code=0), settings)
+    elif status.reason and status.reason not in _POD_REASONS and not failed:
         at = at or epoch(status.start_time or pod.metadata.creation_timestamp)
-        return Ending("REFUSED", at, nodes=node, reason=clip(status.reason, 60), message=message)
-    for failed_start in (it for it in exits if it.reason == "StartError"):
-        if gpu_error := _GPU_START_ERROR.search(failed_start.message):  # the rest of it may quote the command
-            return Ending("REFUSED", at, nodes=node, reason=failed_start.reason, message=clip(gpu_error[0], 300))
-    if how is None and any(it.reason == "OOMKilled" for it in exits):
-        how = "OUT_OF_MEMORY"
-    return Ending(how or "FAILED", at, exit_code, nodes=node, reason=clip(status.reason, 60), message=message)
+        ending = Ending("REFUSED", at, reason=clip(status.reason, 60), message=said(status.message, settings))
+    else:
+        ending = _stopped(pod, status, finished, own, settings)
+    node = pod.spec.node_name
+    return replace(ending, nodes=node, node=node), said(failed.message, settings) if failed else ""
 
 
-def disruption_of(status: PodStatus) -> str | None:
-    target = status.condition("DisruptionTarget")
-    return _DISRUPTIONS.get(target.reason, "EVICTED") if target.status == "True" else None
+def _stopped(pod: Template, status: PodStatus, finished: float | None, own: Ending, settings: Kubernetes) -> Ending:
+    """Its own ending, unless something stopped it. A pod that is told to stop may exit with any code, even 0."""
+    if status.reason in _POD_REASONS:
+        message = said(status.message, settings)
+        return replace(own, how=_POD_REASONS[status.reason], reason=status.reason, message=message)
+    # A drain also marks and deletes the pods that ended long ago, but gives those no grace period.
+    was_running = finished is None or pod.metadata.deletion_grace_period_seconds > 0
+    if target := _disruption(status):
+        marked = epoch(target.last_transition_time) or 0
+        if was_running or marked <= (finished or 0) + _CLOCK_SKEW * (own.how != "COMPLETED"):
+            how = _DISRUPTIONS.get(target.reason, "EVICTED")
+            return replace(own, how=how, reason=clip(target.reason, 60), message=said(target.message, settings))
+    deleted = _deleted_at(pod)
+    if deleted and finished and (was_running or deleted < finished - _CLOCK_SKEW):
+        return replace(own, how="CANCELLED")
+    return own
 
 
-def failure_of(pod: Template, status: PodStatus, working: list[str]) -> Failure | None:
+def _disruption(status: PodStatus) -> Condition | None:
+    targets = (status.condition("DisruptionTarget"), status.condition("TerminationTarget"))  # the second is Kueue's
+    return next((target for target in targets if target.status == "True"), None)
+
+
+def _deleted_at(pod: Template) -> float | None:
+    """Its timestamp is when its grace period ends."""
+    gone_by = epoch(pod.metadata.deletion_timestamp)
+    return gone_by and gone_by - pod.metadata.deletion_grace_period_seconds
+
+
+def _exits(pod: Template, status: PodStatus, settings: Kubernetes) -> list[StateDetail]:
+    """Those of the containers with GPUs come first. A sidecar's never ends its pod."""
+    sidecars = {it.name for it in pod.spec.init_containers if it.restart_policy == "Always"}
+    containers = [it for it in status.all_containers if it.name not in sidecars]
+    if len(containers) > 1:
+        working = working_containers(pod, settings)
+        containers.sort(key=lambda container: container.name not in working)
+    return list(filter(None, (_container_state(it.state).terminated for it in containers)))
+
+
+def _crash(detail: StateDetail, at: float | None) -> Ending:
+    ending = exited(detail.exit_code, at)
+    if detail.reason == "OOMKilled":
+        return replace(ending, how="OUT_OF_MEMORY")
+    if detail.reason == "StartError" and (gpu_error := _GPU_START_ERROR.search(detail.message)):
+        # The rest of its message may quote the command.
+        return Ending("REFUSED", at, reason=detail.reason, message=clip(gpu_error[0], 300))
+    return ending
+
+
+def last_crash(pod: Template, status: PodStatus, settings: Kubernetes) -> Failure | None:
+    """Of a container that has been restarted, even if it runs just now."""
+    restarted = [it for it in status.all_containers if it.restart_count or b"terminated" in bytes(it.last_state)]
+    vital = _vital(pod, working_containers(pod, settings)) if restarted else set()
+    return next((_crash_loop(pod, it, settings) for it in restarted if it.name in vital), None)
+
+
+def failure_of(pod: Template, status: PodStatus, working: list[str], settings: Kubernetes) -> Failure | None:
     """The first failure among the `working` containers and those that must finish before them, but no sidecar's."""
-    vital = {*working, *(it.name for it in pod.spec.init_containers if it.restart_policy != "Always")}
+    vital = _vital(pod, working)
     for container in status.all_containers:
         if container.name not in vital:
             continue
@@ -103,32 +178,25 @@ def failure_of(pod: Template, status: PodStatus, working: list[str]) -> Failure 
         waits_for = state.waiting.reason if state.waiting else ""
         has_just_crashed = state.terminated is not None and state.terminated.exit_code != 0
         if waits_for == "CrashLoopBackOff" or (has_just_crashed and container.restart_count):
-            last = state.terminated or _container_state(container.last_state).terminated
-            return Failure("crash_loop", "CrashLoopBackOff", last.reason if last else "", container.restart_count)
+            return _crash_loop(pod, container, settings)
         if waits_for not in _STARTING:
             return Failure("image" if waits_for in _IMAGE_ERRORS else "cannot_start", clip(waits_for, 60))
     return None
 
 
+def _vital(pod: Template, working: list[str]) -> set[str]:
+    return {*working, *(it.name for it in pod.spec.init_containers if it.restart_policy != "Always")}
+
+
+def _crash_loop(pod: Template, container: ContainerStatus, settings: Kubernetes) -> Failure:
+    failure = Failure("crash_loop", "CrashLoopBackOff", restarts=container.restart_count)
+    last = _container_state(container.state).terminated or _container_state(container.last_state).terminated
+    if last is None:
+        return failure
+    node = pod.spec.node_name
+    ending = replace(_crash(last, epoch(last.finished_at)), nodes=node, node=node)
+    return replace(failure, last_exit=last.reason, ending=ending, last_words=said(last.message, settings))
+
+
 def _container_state(raw: Raw) -> ContainerState:
     return objects.decode(raw, ContainerState)
-
-
-class Endings:
-    """The pods that ended lately. A preempted pod is deleted within seconds, so the cluster won't remember it."""
-
-    def __init__(self) -> None:
-        self._jobs: dict[tuple[str, float | None], Job] = {}
-
-    def note(self, job: Job) -> None:
-        self._jobs[job.label, job.since] = job
-        if len(self._jobs) > 2 * _MOST_ENDINGS_KEPT:
-            latest = sorted(self._jobs.items(), key=lambda item: _ended_at(item[1]))[-_MOST_ENDINGS_KEPT:]
-            self._jobs = dict(latest)
-
-    def all(self) -> tuple[Job, ...]:
-        return tuple(self._jobs.values())
-
-
-def _ended_at(job: Job) -> float:
-    return (job.ending.at if job.ending else None) or 0

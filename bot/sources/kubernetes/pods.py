@@ -6,10 +6,11 @@ import sys
 from msgspec import Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
-from bot.model import Job, Member, Role, Shape, Wait, WaitReason
+from bot.model import Job, Member, Role, Wait, WaitReason
 from bot.model.amounts import member_amounts
 from bot.model.jobs import Cause
 from bot.model.nodes import MemberStatus
+from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import gpu_tolerations, sharing
 from bot.sources.kubernetes.evictions import eviction_of
@@ -17,7 +18,7 @@ from bot.sources.kubernetes.kueue_workloads import GATE, NOT_ADMITTED
 from bot.sources.kubernetes.mounts import claim_names
 from bot.sources.kubernetes.objects import amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles, user_of
-from bot.sources.kubernetes.pod_status import PodStatus, disruption_of, ending_of, failure_of
+from bot.sources.kubernetes.pod_status import PodStatus, ending_of, failure_of, last_crash
 from bot.sources.kubernetes.podspec import (
     Requests,
     Template,
@@ -27,6 +28,7 @@ from bot.sources.kubernetes.podspec import (
     others_taken,
     repels,
     requested,
+    shape_of,
 )
 
 _PHASES: dict[str, MemberStatus] = {"Pending": "not started", "Unknown": "not reporting"}
@@ -44,6 +46,14 @@ class Exporter(Member, frozen=True):
     names: tuple[str, ...] = ()
 
 
+class EndedPod(Job, frozen=True):
+    """A pod that has ended, or is being deleted."""
+
+    uid: str = ""
+    is_deleted: bool = False
+    crash: Failure | None = None  # its last, where it was restarted
+
+
 class GpuPod(Member, frozen=True):
     """A bound pod that has, or may have, GPUs."""
 
@@ -53,7 +63,7 @@ class GpuPod(Member, frozen=True):
     card_uses: tuple[sharing.CardUse, ...] = ()
     toleration: gpu_tolerations.Sign | None = None
     has_several_in_a_container: bool = False
-    disrupted: Job | None = None  # with its ending, while it is being preempted or evicted
+    disrupted: EndedPod | None = None  # while it is being deleted
 
 
 class Unbound(Struct, frozen=True, gc=False):
@@ -64,8 +74,8 @@ class Unbound(Struct, frozen=True, gc=False):
     node: str  # nominated
 
 
-def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | None:
-    """A `Member` if it is bound, `Unbound` if it waits, a `Job` if it has ended, and None if it doesn't concern us."""
+def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPod | None:
+    """A `Member` if it is bound, `Unbound` if it waits, and None if it doesn't concern us."""
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed"):
         return _ended(pod, settings)
@@ -107,7 +117,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | N
         gpus=number,
         other_gpus=tuple(other_gpus),
         user=user_of(meta, settings),
-        failure=failure_of(pod, status, working),
+        failure=failure_of(pod, status, working, settings),
         submitted=epoch(meta.creation_timestamp),
         ends=member.since + spec.active_deadline_seconds if member.since and spec.active_deadline_seconds else None,
     )
@@ -121,26 +131,33 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | Job | N
         has_several_in_a_container=any(
             total > 1 and most_in_a_container(spec, name) > 1 for name, total in gpus.items()
         ),
-        disrupted=_ended(pod, settings) if meta.deletion_timestamp and disruption_of(status) else None,
+        disrupted=_ended(pod, settings) if meta.deletion_timestamp else None,
     )
 
 
-def _ended(pod: PodObject, settings: Kubernetes) -> Job | None:
+def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:
     meta, spec = pod.metadata, pod.spec
     try:
-        gpus = sum(gpus_in(requested(spec), settings).values()) or len(spec.resource_claims)
+        wanted = requested(spec)
     except ValueError:  # it holds nothing any more, so it is no gap in the counts
         return None
-    if not gpus:
+    gpus = sum(gpus_in(wanted, settings).values()) or len(spec.resource_claims) or len(sharing.kai_groups(meta))
+    if not gpus and not owner_with_roles(meta, settings, spec.gang):  # a launcher's exit may end its job
         return None
-    return Job(
-        roles=(Role(Shape(gpus)),),
+    ending, last_words = ending_of(pod, pod.status, settings)
+    return EndedPod(
+        roles=(Role(structs.replace(shape_of(wanted, settings), gpus=gpus)),),
         name=settings.workload_name(meta.name),
         team=meta.namespace or "default",
         user=user_of(meta, settings),
         owner=owner_of(meta, settings, spec.gang),
         since=epoch(meta.creation_timestamp),
-        ending=ending_of(pod, pod.status, settings),
+        seconds=spec.active_deadline_seconds,
+        ending=ending,
+        last_words=last_words,
+        uid=meta.uid,
+        is_deleted=meta.deletion_timestamp is not None,
+        crash=last_crash(pod, pod.status, settings) if meta.deletion_timestamp else None,
     )
 
 

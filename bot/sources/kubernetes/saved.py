@@ -51,6 +51,7 @@ def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
 
 def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed_at: float) -> Snapshot:
     inventory = Inventory(settings)
+    inventory.sees_every_node = False
     listings: dict[str, dict[str, Any]] = {}
     kindless = 0
     for name, raw in items:
@@ -59,6 +60,8 @@ def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed
             if not name.endswith("List"):
                 keyed = inventory.read(kind, raw)
                 listing[keyed.key] = keyed.record
+                if kind is kinds.EVENTS:
+                    inventory.put(kinds.ENDING_EVENTS, keyed.key, inventory.read(kinds.ENDING_EVENTS, raw).record)
         kindless += not name
     if not listings.get("Node"):
         # Translators: follows a file's name and a colon.

@@ -13,7 +13,7 @@ from bot.errors import UpstreamError
 from bot.languages import tr_n
 from bot.model import Gap, Scope, Snapshot, clock
 from bot.sources.base import Check, Source
-from bot.sources.kubernetes import kinds, kubeconfig, permissions, probe
+from bot.sources.kubernetes import ending_events, kinds, kubeconfig, permissions, probe
 from bot.sources.kubernetes.api import Api, Refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
@@ -21,7 +21,7 @@ from bot.sources.kubernetes.listing import discover, go_without, list_records
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.watch import RECHECK, Follower
 
-_NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _MOST_NODES_ASKED_SINGLY = 10
 
 
@@ -36,8 +36,10 @@ class KubernetesSource(Source):
         self._discovered_at = 0.0
 
     def follow(self) -> None:
+        self.inventory.endings.trusts_events_alone = False
         self._followers = [
-            Follower(self.api, self.inventory, kind, self._paths, self._poll_every, self._changed) for kind in kinds.ALL
+            Follower(self.api, self.inventory, kind, self._paths, self._poll_every, self._changed)
+            for kind in kinds.FOLLOWED
         ]
         self._tasks = [asyncio.create_task(follower.run()) for follower in self._followers]
 
@@ -80,7 +82,7 @@ class KubernetesSource(Source):
         """By kind. The copy that we have of each is getting old."""
         lost = {}
         for follower in self._followers:
-            if follower.error and follower.kind.name not in self.inventory.absent:
+            if follower.error and follower.kind in kinds.ALL and follower.kind.name not in self.inventory.absent:
                 lost[follower.kind.name] = follower.kind.gap("stale", follower.error)
         return lost
 
@@ -118,7 +120,23 @@ class KubernetesSource(Source):
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         await self._list_successes_after_refusals(paths)
+        if scope.job:
+            await self._list_events_of(scope.job, paths)
         return clock.now()
+
+    async def _list_events_of(self, typed: str, paths: dict[str, str]) -> None:
+        """Of a job that has ended, they may be all that is left."""
+        team, _, name = typed.lower().rpartition("/")
+        if not _NAME.fullmatch(name) or self.inventory.is_running(name):
+            return
+        within = f",involvedObject.namespace={team}" if team in self.inventory.records["Namespace"] else ""
+        selectors = [f"involvedObject.name={name}", *(f"reason={it}" for it in ending_events.OF_STOPPED_PODS)]
+        try:
+            events = await self._list(kinds.ENDING_EVENTS, paths, [selector + within for selector in selectors])
+        except UpstreamError:
+            return  # the pods and the Job still tell what they know
+        its_own = {key: it for key, it in events.items() if key.partition("/")[2].startswith(name)}
+        self.inventory.replace(kinds.ENDING_EVENTS, its_own)
 
     async def _list_successes_after_refusals(self, paths: dict[str, str]) -> None:
         """Pods that succeeded are many, and matter only where they may show that a node works again."""
@@ -130,7 +148,7 @@ class KubernetesSource(Source):
     async def _list_named_nodes(self, names: tuple[str, ...], paths: dict[str, str]) -> list[str] | None:
         """The nodes that these names may mean, or None if it is simpler to read everything."""
         names = tuple({name for text in names for name in text.lower().split(",") if name})
-        if len(names) > _MOST_NODES_ASKED_SINGLY or not all(map(_NODE_NAME.fullmatch, names)):
+        if len(names) > _MOST_NODES_ASKED_SINGLY or not all(map(_NAME.fullmatch, names)):
             return None
         try:
             hosts = await self._list(kinds.NODES, paths, [f"metadata.name={name}" for name in names])

@@ -44,6 +44,7 @@ class WorkloadKind(NamedTuple):
     evicted_pod: Literal["replaced", "stays", "unknown"] = "unknown"  # where it controls the pod itself
     keeps_pod_names: bool = False  # so a pod is replaced only once the old one is gone
     may_restart_jobs: bool = True  # a Job of its own, after that has failed
+    stops_its_pods: bool = False  # also when all went well, so their deletion says nothing
     default_priority: str = "train"  # the class that KAI gives it
 
 
@@ -125,6 +126,7 @@ def _with_a_ray_cluster(name: str) -> WorkloadKind:
         name_label="ray.io/originated-from-cr-name",
         role_labels=_RAY_ROLES,
         recognises=lambda labels: labels.get("ray.io/originated-from-crd", "RayJob") == name,
+        stops_its_pods=True,
     )
 
 
@@ -185,6 +187,7 @@ _ROWS = (
         name_label="ray.io/cluster",
         role_labels=_RAY_ROLES,
         evicted_pod="replaced",
+        stops_its_pods=True,
     ),
     _JOB_SET._replace(
         name="TrainJob", parts=trainer.train_job, is_finished_by_a_runtime=True, recognises=_is_by_the_trainer
@@ -218,7 +221,7 @@ _ROWS = (
     ),
     WorkloadKind("ReplicationController", parts=None, is_gang=False, evicted_pod="replaced"),
     WorkloadKind("DaemonSet", parts=None, is_gang=False, evicted_pod="stays"),
-    WorkloadKind("Workflow", parts=None, is_gang=False),
+    WorkloadKind("Workflow", parts=None, is_gang=False, stops_its_pods=True),
     WorkloadKind("PodGroup", parts=None, may_restart_jobs=False),
     WorkloadKind("Node", parts=None, evicted_pod="stays"),  # it owns the static pods
 )
