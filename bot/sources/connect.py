@@ -50,7 +50,8 @@ def telemetry_for(cluster: Cluster, source: Source, idle: config.Idle) -> Teleme
     from bot.sources.telemetry import exporters, prometheus, smi, window
 
     if server := cluster.prometheus:
-        return prometheus.Prometheus(config.Prometheus(url=server) if isinstance(server, str) else server, idle)
+        settings = config.Prometheus(url=server) if isinstance(server, str) else server
+        return prometheus.Prometheus(settings, idle, cluster)
     if cluster.exporters:
         return window.Windowed(partial(exporters.scrape, [*map(exporters.Target, cluster.exporters)]), idle)
     if cluster.nvidia_smi == "local" and not selector:

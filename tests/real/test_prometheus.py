@@ -149,7 +149,8 @@ async def test_no_query_matches_names_by_pattern_as_google_s_service_refuses_tha
     async with TestServer(site, host="127.0.0.1") as proxy:
         for selector in ('site="here"', f'site=~"here|{"elsewhere-too|" * 30}"'):  # the second is too long for a URL
             settings = config.Prometheus(url=str(proxy.make_url("")), selector=selector)
-            light = next(it for it in await Prometheus(settings, config.Idle()).fetch() if it.hosts == ("light",))
+            devices = await Prometheus(settings, config.Idle(), config.Kubernetes(name="prod")).fetch()
+            light = next(it for it in devices if it.hosts == ("light",))
             assert (light.utilization, light.peak, light.memory_total_mib, light.last_xid) == (12, 12, 80_000, 31)
 
 

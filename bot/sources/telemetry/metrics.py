@@ -72,11 +72,11 @@ METRICS = {
 }
 # Enough to tell one device from another, and nothing that changes with the pod on it.
 IDENTITY_LABELS = ("UUID", "GPU_I_ID", "Hostname", "hostname", "gpu", "gpu_id", "gpu_partition_id")
-_HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename", "exported_node", "instance")
+HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename", "exported_node", "instance")
 # Unless Prometheus honours labels, `pod` is the exporter's own. The join checks each against live pods.
-_WORKLOAD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
-_JOB_LABELS = ("hpc_job", "job_id")
-_NAMING_LABELS = (*_HOST_LABELS, *_JOB_LABELS, *(key for pair in _WORKLOAD_LABELS for key in pair))
+WORKLOAD_LABELS = (("exported_namespace", "exported_pod"), ("namespace", "pod"), ("pod_namespace", "pod_name"))
+JOB_LABELS = ("hpc_job", "job_id")
+_NAMING_LABELS = (*HOST_LABELS, *JOB_LABELS, *(key for pair in WORKLOAD_LABELS for key in pair))
 
 
 def _index(labels: Labels) -> str:
@@ -199,11 +199,11 @@ class _Names(NamedTuple):
 def _names_in(namings: tuple[_Naming, ...]) -> _Names:
     """Cached, so that the devices of one pod share them."""
     labelled = [dict(zip(_NAMING_LABELS, naming, strict=True)) for naming in namings]
-    hosts = [_without_port(host) for key in _HOST_LABELS for labels in labelled if (host := labels[key])]
+    hosts = [_without_port(host) for key in HOST_LABELS for labels in labelled if (host := labels[key])]
     workloads = [
-        (labels[team] or "", pod) for team, name in _WORKLOAD_LABELS for labels in labelled if (pod := labels[name])
+        (labels[team] or "", pod) for team, name in WORKLOAD_LABELS for labels in labelled if (pod := labels[name])
     ]
-    job_ids = [job_id for key in _JOB_LABELS for labels in labelled if (job_id := labels[key])]
+    job_ids = [job_id for key in JOB_LABELS for labels in labelled if (job_id := labels[key])]
     return _Names(tuple(dict.fromkeys(hosts)), tuple(dict.fromkeys(workloads)), tuple(dict.fromkeys(job_ids)))
 
 

@@ -1,23 +1,20 @@
 """Prometheus, or anything with its query API: a few queries a refresh, whatever the cluster's size."""
 
 import asyncio
-import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 
-import msgspec
-from msgspec import Raw, Struct, structs
+from msgspec import Struct, structs
 
 from bot import config
 from bot.errors import UpstreamError
 from bot.model import Device, clock
-from bot.model.text import clip
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import JobRun
 from bot.model.units import DAY, MINUTE
-from bot.sources import http
 from bot.sources.base import Telemetry
-from bot.sources.streams import LongList
+from bot.sources.telemetry.job_queries import JobQueries
 from bot.sources.telemetry.metrics import (
     HEAT_COUNTS_FOR,
     IDENTITY_LABELS,
@@ -34,6 +31,8 @@ from bot.sources.telemetry.metrics import (
     identity,
     shared,
 )
+from bot.sources.telemetry.own_gpus import OwnGpus
+from bot.sources.telemetry.promql import Result, Server, any_of, matches, span, tagged
 from bot.sources.telemetry.window import bucket_seconds, stall_bucket_seconds
 
 _HISTORY, _HISTORY_STEP = DAY, 5 * MINUTE  # how far back, and how finely, "idle for how long" is known
@@ -45,27 +44,9 @@ _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
 
 
-class Result(Struct, gc=False):
-    metric: dict[str, str]
-    value: tuple[float, str] = (0, "")
-    values: tuple[tuple[float, str], ...] = ()  # in its place, for a range
-
-
-class Data(Struct):
-    result: list[Raw]
-
-
-class Reply(Struct):
-    data: Data | None = None
-    error: str = ""
-
-
-_RESULT = msgspec.json.Decoder(Result)
-
-
 class Prometheus(Telemetry):
-    def __init__(self, settings: config.Prometheus, idle: config.Idle) -> None:
-        self.settings, self.idle = settings, idle
+    def __init__(self, settings: config.Prometheus, idle: config.Idle, cluster: config.Cluster) -> None:
+        self._server, self.idle, self._cluster = Server(settings), idle, cluster
 
     async def fetch(self) -> Sequence[Device]:
         present = Gatherer()
@@ -74,126 +55,104 @@ class Prometheus(Telemetry):
         def add_present(result: Result) -> None:
             present.add(result.metric.get("__name__") or result.metric["metric"], result.metric, float(result.value[1]))
 
-        await self._query(self._present_values(), add_present)
+        await self._server.query(self._present_values(), add_present)
         activity = {name: METRICS[name] for name in sorted(present.names) if METRICS[name].field == "activity"}
         if activity:
             power = {name: METRICS[name] for name in sorted(present.names) if METRICS[name].field == "watts"}
             unions = [self._union(self._window_statistics, activity), self._union(self._power_statistics, power)]
-            await self._query(" or ".join(filter(None, unions)), statistics.add)
+            await self._server.query(" or ".join(filter(None, unions)), statistics.add)
             with suppress(UpstreamError):  # the costliest query only refines how long; a server may refuse it
-                await self._query(self._union(self._history_statistics, activity), statistics.add)
+                await self._server.query(self._union(self._history_statistics, activity), statistics.add)
         if changes := list(self._recent_changes(present.names)):
             with suppress(UpstreamError):  # then an XID is of unknown age, and the rest still holds
-                await self._query(" or ".join(changes), statistics.add)
+                await self._server.query(" or ".join(changes), statistics.add)
                 if cards := statistics.cards_with_xid_changes:
-                    await self._query(self._xid_samples(cards), statistics.add_xid_samples)
+                    await self._server.query(self._xid_samples(cards), statistics.add_xid_samples)
         now = clock.now()
         return await asyncio.to_thread(lambda: [statistics.added_to(*pair, now) for pair in present.devices()])
 
-    def _selector(self, name: str, *matchers: str) -> str:
-        inside = ",".join(filter(None, [*matchers, self.settings.selector.strip("{} ")]))
-        return f"{name}{{{inside}}}" if inside else name
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        own = OwnGpus(run, self.snapshot, self._cluster)
+        return await JobQueries(self._server, own, self._cluster, self.idle).efficiency()
 
     def _present_values(self) -> str:
         """By exact names, as Google's managed service demands. `or` would drop series that differ only in name."""
-        return " or ".join(f'label_replace({self._selector(name)}, "metric", "{name}", "", "")' for name in METRICS)
+        selector = self._server.selector
+        return " or ".join(f'label_replace({selector(name)}, "metric", "{name}", "", "")' for name in METRICS)
 
     def _union(self, statistics: Statistics, activity: dict[str, Metric]) -> str:
         """Several statistics in one query, each told apart by a label."""
         parts = []
         for name, metric in activity.items():
-            series = self._selector(name, *([] if metric.valid_on_slices else ['GPU_I_ID=""']))
+            series = self._server.selector(name, *([] if metric.valid_on_slices else ['GPU_I_ID=""']))
             for statistic, query in statistics(series, metric):
-                parts.append(f'label_replace({query}, "statistic", "{statistic} {name}", "", "")')
+                parts.append(tagged(query, f"{statistic} {name}"))
         return " or ".join(parts)
 
     def _recent_changes(self, names: Set[str]) -> Iterator[str]:
         is_dcgm = any(name.startswith("DCGM_") for name in names)
         found = dict(self._xid_changes(names)) if is_dcgm else {}
         if XID_COUNT in names:
-            counts = f"max_over_time({self._selector(XID_COUNT)}[{_span(XID_IS_NEW_FOR)}])"
+            counts = f"max_over_time({self._server.selector(XID_COUNT)}[{span(XID_IS_NEW_FOR)}])"
             found["xid_counted"] = f"max by (xid, {', '.join(IDENTITY_LABELS)}) ({counts}) > 0"
         if TIME_TOO_HOT in names:
-            lately = f"{self._selector(TIME_TOO_HOT)}[{_span(HEAT_COUNTS_FOR)}]"
+            lately = f"{self._server.selector(TIME_TOO_HOT)}[{span(HEAT_COUNTS_FOR)}]"
             has_no_sentinel = f"max_over_time({lately}) <= {METRICS[TIME_TOO_HOT].ceiling}"
             found["too_hot"] = f"max {_BY_DEVICE} (increase({lately}) and {has_no_sentinel}) > 0"
         for statistic, query in found.items():
-            yield f'label_replace({query}, "statistic", "{statistic}", "", "")'
+            yield tagged(query, statistic)
 
     def _xid_changes(self, names: Set[str]) -> Iterator[tuple[str, str]]:
         """Some exporters have no series until the first XID, and begin another with each new code."""
-        series, span = self._selector(XID), _span(_XID_SPAN)
-        highest, lowest = f"max_over_time({series}[{span}])", f"min_over_time({series}[{span}])"
+        series, lately = self._server.selector(XID), span(_XID_SPAN)
+        highest, lowest = f"max_over_time({series}[{lately}])", f"min_over_time({series}[{lately}])"
         yield "xid_changed", f"max {_BY_DEVICE} ({highest}) != min {_BY_DEVICE} ({lowest})"
-        activity = [self._selector(name) for name in sorted(names) if METRICS[name].field == "activity"]
+        activity = [self._server.selector(name) for name in sorted(names) if METRICS[name].field == "activity"]
         if activity:
             without = f"max {_BY_DEVICE} ({activity[0]}) unless max {_BY_DEVICE} ({series})"
-            first_time = f"min_over_time(timestamp({without})[{span}:{_span(_XID_STEP)}])"
+            first_time = f"min_over_time(timestamp({without})[{lately}:{span(_XID_STEP)}])"
             yield "without_xid", f"{first_time} and max {_BY_DEVICE} ({highest}) > 0"
 
     def _xid_samples(self, uuids: Set[str]) -> str:
         """Every one, since the gauge may hold a grave XID for a single scrape."""
         if len(uuids) > _MOST_CARDS_NAMED:
-            return f"{self._selector(XID)}[{_span(_XID_SPAN)}]"
-        cards = json.dumps("|".join(map(re.escape, sorted(uuids))))
-        return f"{self._selector(XID, f'UUID=~{cards}')}[{_span(_XID_SPAN)}]"
+            return f"{self._server.selector(XID)}[{span(_XID_SPAN)}]"
+        cards = matches("UUID", any_of(uuids))
+        return f"{self._server.selector(XID, cards)}[{span(_XID_SPAN)}]"
 
     def _window_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
         window, bucket = self.idle.window, bucket_seconds(self.idle.window)
-        whole, valid = _span(window), f"max {_BY_DEVICE} ({series} <= {metric.ceiling})"
-        resampled = f"({valid})[{whole}:{_span(bucket / 20)}]"
+        whole, valid = span(window), f"max {_BY_DEVICE} ({series} <= {metric.ceiling})"
+        resampled = f"({valid})[{whole}:{span(bucket / 20)}]"
         # The exact peak, or where a sentinel hides it, the peak of the valid samples.
         exact = f"max {_BY_DEVICE} (max_over_time({series}[{whole}])) <= {metric.ceiling}"
         yield "peak", f"({exact} or max_over_time({resampled})) * {metric.scale}"
         yield "mean", f"avg_over_time({resampled}) * {metric.scale}"
-        sampled = f"max {_BY_DEVICE} (min_over_time({series}[{_span(bucket)}]) <= {metric.ceiling})"
-        yield "coverage", f"count_over_time(({sampled})[{whole}:{_span(bucket)}]) / {window / bucket}"
+        sampled = f"max {_BY_DEVICE} (min_over_time({series}[{span(bucket)}]) <= {metric.ceiling})"
+        yield "coverage", f"count_over_time(({sampled})[{whole}:{span(bucket)}]) / {window / bucket}"
 
-        recent = _span(self.idle.stall_window)
+        recent = span(self.idle.stall_window)
         highest = f"max {_BY_DEVICE} (max_over_time({series}[{recent}])) * {metric.scale}"
         lowest = f"min {_BY_DEVICE} (min_over_time({series}[{recent}]) <= {metric.ceiling}) * {metric.scale}"
         yield "recent_peak", f"({highest}) and {self._has_no_recent_gap(series)}"
         yield "recent_floor", f"({lowest} > 0) and {self._has_no_recent_gap(series)}"
 
     def _power_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
-        highest = f"max {_BY_DEVICE} (max_over_time({series}[{_span(self.idle.stall_window)}]))"
+        highest = f"max {_BY_DEVICE} (max_over_time({series}[{span(self.idle.stall_window)}]))"
         yield "recent_watts", f"({highest}) and {self._has_no_recent_gap(series)}"
 
     def _has_no_recent_gap(self, series: str) -> str:
         window = self.idle.stall_window
         bucket = stall_bucket_seconds(window)
-        sampled = f"max {_BY_DEVICE} (count_over_time({series}[{_span(bucket)}]))"
-        return f"(count_over_time(({sampled})[{_span(window)}:{_span(bucket)}]) >= {round(window / bucket)})"
+        sampled = f"max {_BY_DEVICE} (count_over_time({series}[{span(bucket)}]))"
+        return f"(count_over_time(({sampled})[{span(window)}:{span(bucket)}]) >= {round(window / bucket)})"
 
     def _history_statistics(self, series: str, metric: Metric) -> Iterator[tuple[str, str]]:
-        peaks = f"max {_BY_DEVICE} (max_over_time({series}[{_span(_HISTORY_STEP)}]))"
-        span = f"[{_span(max(_HISTORY, self.idle.window))}:{_span(_HISTORY_STEP)}]"
+        peaks = f"max {_BY_DEVICE} (max_over_time({series}[{span(_HISTORY_STEP)}]))"
+        steps = f"[{span(max(_HISTORY, self.idle.window))}:{span(_HISTORY_STEP)}]"
         active = f"{peaks} >= {self.idle.utilization / metric.scale} <= {metric.ceiling}"
-        yield "active", f"max_over_time(timestamp({active}){span})"
-        yield "first", f"min_over_time(timestamp({peaks}){span})"
-
-    async def _query(self, query: str, take: Callable[[Result], None]) -> None:
-        def take_items(items: list[Raw]) -> None:
-            for item in items:
-                take(_RESULT.decode(item))
-
-        settings = self.settings
-        headers = dict(settings.headers)
-        if settings.token_file:
-            headers["Authorization"] = f"Bearer {http.read_token(settings.token_file)}"
-        url = f"{settings.url.rstrip('/')}/api/v1/query"
-        results = LongList("result", take_items)
-        status = 200
-        try:
-            status, body = await http.fetch(
-                url, headers=headers, form={"query": query}, ca_file=settings.ca_file, take=results.take
-            )
-            reply = msgspec.json.decode(results.rest if status == 200 else body, type=Reply)
-            take_items(reply.data.result if reply.data else [])
-        except (ValueError, KeyError, RecursionError):
-            reply = Reply(error="not a reply of the query API")
-        if status != 200 or reply.data is None:
-            raise UpstreamError(f"Prometheus answered {status}: {clip(reply.error, 200)}")
+        yield "active", f"max_over_time(timestamp({active}){steps})"
+        yield "first", f"min_over_time(timestamp({peaks}){steps})"
 
 
 class _Past(Struct, gc=False):
@@ -272,7 +231,3 @@ class _Statistics:
             recent_floor=past.recent_floor,
             recent_watts=past.recent_watts,
         )
-
-
-def _span(seconds: float) -> str:
-    return f"{max(1, round(seconds * 1000))}ms"
