@@ -60,10 +60,12 @@ def as_it_ran(snapshot: Snapshot, run: JobRun) -> Job | None:
         return None
     stated = Amounts({name: amount for name, amount in role.shape.amounts.items() if amount})
     shape = replace(role.shape, amounts=stated, tolerations=_tolerations_needed(snapshot, run))
-    if not shape.model and (pool := _pool_of(snapshot, run, shape)):
+    if pool := _pool_of(snapshot, run, shape):
         shape = _on(snapshot, pool, shape)
-    limit = run.limit
-    if not limit and run.started and run.ended and run.ending and run.ending.cause == "time_limit":
+    cause, limit = run.ending.cause if run.ending else None, run.limit
+    if cause == "out_of_memory" and (memory := dict(shape.limits).get("memory limit", 0)) > stated["memory"]:
+        shape = shape.asking(memory=memory)  # a pod is killed at its limit, which may be far above its request
+    if cause == "time_limit" and not limit and run.started and run.ended:
         limit = run.ended - run.started
     shares_nodes = len({seat.node for seat in run.seats}) < len(run.seats)
     return Job(
@@ -127,7 +129,6 @@ def _with_more_memory(run: JobRun, job: Job, efficiency: Efficiency) -> list[Job
         return []  # a peak alone may be far below the limit that it met between two readings
     had = max(
         job.shape.amounts["memory"],
-        dict(job.shape.limits).get("memory limit", 0),
         (efficiency.memory_peak_mib or 0) * MIB,
     )
     sizes = dict.fromkeys(_whole_gib(had * step) for step in _STEPS_UP)
