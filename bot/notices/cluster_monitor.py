@@ -185,16 +185,13 @@ class ClusterMonitor:
         """Those that are new, and those that now tell of more jobs."""
         since = max(now - NEWS_FOR, self._store.clusters[view.name])
 
-        def find() -> list[Alert]:
-            context = self._dispatcher.context(Query("job"), Asker(frozenset([view.name])), [view.reading])
-            return ending_alerts(context, view, runs, since)
-
         def group(alerts: Sequence[Alert]) -> list[Alert]:
             groups = EndingGroups(self._alerts(), self._recent_incidents(now), self._store.wants_messages)
             return groups.changed_by(alerts)
 
         retried = [alert for alert in self._unaddressed if alert.ended and alert.at >= since]
-        addressed, self._unaddressed = await self._addressed([*retried, *await asyncio.to_thread(find)], now)
+        found = await asyncio.to_thread(ending_alerts, view, runs, since, now)
+        addressed, self._unaddressed = await self._addressed([*retried, *found], now)
         return await asyncio.to_thread(group, addressed) if addressed else []
 
     def _alerts(self) -> list[Alert]:

@@ -14,18 +14,19 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.ended_jobs import ended_job
 from bot.questions.resubmitting import is_wasteful
-from bot.status import Diagnosis
+from bot.status import Diagnosis, diagnose
+from bot.model.efficiency import Efficiency
 
 NEWS_FOR = HOUR  # after a job has ended
 _WORTH_A_MESSAGE = 10 * MINUTE  # whoever's job fails sooner is probably still looking
 _NOT_BY_CHOICE = ("PREEMPTED", "EVICTED", "REQUEUED")
 
 
-def ending_alerts(context: Context, cluster: ClusterView, runs: Iterable[JobRun], since: float) -> list[Alert]:
+def ending_alerts(cluster: ClusterView, runs: Iterable[JobRun], since: float, now: float) -> list[Alert]:
     """One for each job, of those that ended after `since`. `runs` have just changed, or just been measured."""
-    found = [*_stopped_members(cluster), *_ended_runs(context, cluster, runs)]
+    found = [*_stopped_members(cluster), *_ended_runs(cluster, runs)]
     by_job = {job: alert for alert in found for job, told in alert.jobs.items() if told.at >= since}
-    return [replace(alert, at=context.now) for alert in by_job.values()]
+    return [replace(alert, at=now) for alert in by_job.values()]
 
 
 def deserves_a_message(alert: Alert) -> bool:
@@ -48,11 +49,11 @@ def _stopped_members(cluster: ClusterView) -> Iterator[Alert]:
             yield replace(alert, job_id=member.id, ending=ending, jobs={run_id(member): told})
 
 
-def _ended_runs(context: Context, cluster: ClusterView, runs: Iterable[JobRun]) -> Iterator[Alert]:
+def _ended_runs(cluster: ClusterView, runs: Iterable[JobRun]) -> Iterator[Alert]:
     for run in runs:
         if run.ending is None or run.ended is None:
             continue
-        diagnosis = ended_job(context, cluster, run).diagnosis
+        diagnosis = diagnose(run, run.efficiency or Efficiency(), cluster.nodes)
         kind = _kind_of(run, run.ending, diagnosis)
         if kind is None:
             continue

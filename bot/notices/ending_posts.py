@@ -113,7 +113,6 @@ class EndingPosts:
             return None
 
         def ask() -> tuple[Result, Context]:
-            # As nobody's job: a termination message stays out of Slack's history, and its owner can ask for it.
             context = self._dispatcher.context(Query("job"), Asker(frozenset([cluster]), member), [reading])
             return account_of(context, ended_job(context, context.clusters[0], run)), context
 

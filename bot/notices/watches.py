@@ -14,6 +14,7 @@ from bot.notices.messages.shared import sentences
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.ended_jobs import account_of_named
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
@@ -86,12 +87,14 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
         return Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster
     if found or cluster.snapshot.may_hide_jobs:
         return None
-    ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
+    members = jobs_called(context, watch.name)
+    ended = [job for _, job in members or remembered_jobs(context, watch.name)]
     ending = ending_of(ended, since=watch.created - MINUTE)
     if cluster.work.may_go_on(watch.name, ending):
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):
-        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster
+        run = account_of_named(context, watch.name, members).run if ending else None
+        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None), run=run), cluster
     return Outcome("left_queue", watch.name), cluster
 
 

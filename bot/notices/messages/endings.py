@@ -10,6 +10,7 @@ from bot.model.records import Watch
 from bot.notices import job_alerts, watches
 from bot.notices.ending_groups import array_of
 from bot.notices.messages.owners import opt_out_button
+from bot.notices.messages.shared import sentences
 from bot.questions.query import DETAILS
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.brevity import cut_to_length
@@ -43,7 +44,10 @@ def to_owner(alert: Alert, account: Document | None) -> Document:
 def to_follower(watch: Watch, account: Document | None) -> Document:
     if not (account and watch.cluster and watch.outcome and watch.outcome.run):
         return watches.post_for(watch).document
-    account = replace(account, parts=[*account.parts, Note(tr("That ends your watch."))])
+    closing = tr("That ends your watch.")
+    if watch.outcome.run.id.startswith(f"{watch.name}_"):
+        closing = sentences(tr("All of {job} has ended, and this is one of its tasks.", job=f"#{watch.name}"), closing)
+    account = replace(account, parts=[*account.parts, Note(closing)])
     return _as_a_message(account, watch.cluster, watch.outcome.run)
 
 

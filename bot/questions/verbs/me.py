@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bot.errors import InputError, did_you_mean
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member, Shape
+from bot.model.job_runs import JobRun
 from bot.model.text import clip
 from bot.questions import node_rows
 from bot.questions.asker import Asker
@@ -137,7 +138,7 @@ def answer(query: Query, context: Context) -> Mine | Prose:
     unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
-    ended = [job for job in ended_lately(context) if _is_theirs(job.run.as_ended_job(), asker)]
+    ended = ended_lately(context, lambda run: _was_theirs(run, asker))
     unseen = None if ended else unseen
     forecast = context.forecast_of_waiting
     return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended)
@@ -192,6 +193,13 @@ def _is_theirs(work: Member | Job, asker: Asker) -> bool:
     if work.user and asker.users:
         return work.user in asker.users
     return work.team in asker.teams  # work that names no user belongs to its whole team
+
+
+def _was_theirs(run: JobRun, asker: Asker) -> bool:
+    """A run that names no user has its team's name there."""
+    if asker.users and (run.has_own_id or run.user != run.team):
+        return run.user in asker.users
+    return run.team in asker.teams or run.user in asker.users
 
 
 QUESTION = Question(
