@@ -53,9 +53,9 @@ def telemetry_for(cluster: Cluster, source: Source, idle: config.Idle) -> Teleme
         settings = config.Prometheus(url=server) if isinstance(server, str) else server
         return prometheus.Prometheus(settings, idle, cluster)
     if cluster.exporters:
-        return window.Windowed(partial(exporters.scrape, [*map(exporters.Target, cluster.exporters)]), idle)
+        return window.Windowed(partial(exporters.scrape, [*map(exporters.Target, cluster.exporters)]), idle, cluster)
     if cluster.nvidia_smi == "local" and not selector:
-        return window.Windowed(smi.local, idle)
+        return window.Windowed(smi.local, idle, cluster)
     from bot.sources.kubernetes import samplers
     from bot.sources.kubernetes.source import KubernetesSource
 
@@ -67,4 +67,4 @@ def telemetry_for(cluster: Cluster, source: Source, idle: config.Idle) -> Teleme
             return await exporters.scrape(await samplers.exporter_pods(source))
         return await samplers.exec_smi(source)
 
-    return window.Windowed(sample, idle)
+    return window.Windowed(sample, idle, cluster)

@@ -206,4 +206,4 @@ def test_a_slurm_job_is_found_by_its_id_its_indices_or_its_whole_node(
     settings = f'[[clusters]]\nname = "hpc"\nkind = "slurm"\ngpu_order_agrees = {order_agrees}\n{prometheus}'
     (tmp_path / "gpus.toml").write_text(settings)
     found = gpus(f"job {job_id} -o json", "--file", "slurm.json", "--config", "gpus.toml").json["efficiency"]
-    assert found["gpu_busy"] == pytest.approx(busy, rel=0.02)
+    assert found["gpu_busy"] == (busy and pytest.approx(busy, rel=0.02))

@@ -8,12 +8,16 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
-from bot.config import Idle
+from bot.config import Cluster, Idle
 from bot.errors import UpstreamError
 from bot.model import Device, clock
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import JobRun
 from bot.model.units import MINUTE
 from bot.sources.base import Telemetry
 from bot.sources.telemetry.metrics import HEAT_COUNTS_FOR, XidLog
+from bot.sources.telemetry.own_gpus import OwnGpus
+from bot.sources.telemetry.tallies import Tallies
 
 T = TypeVar("T")
 _AT_ONCE = 32
@@ -147,8 +151,16 @@ class Window:
 
 
 class Windowed(Telemetry):
-    def __init__(self, sample: Callable[[], Awaitable[list[Device]]], idle: Idle) -> None:
-        self._sample, self._window = sample, Window(idle)
+    def __init__(self, sample: Callable[[], Awaitable[list[Device]]], idle: Idle, cluster: Cluster) -> None:
+        self._sample, self._cluster = sample, cluster
+        self._window, self._tallies = Window(idle), Tallies(cluster, idle)
 
     async def fetch(self) -> Sequence[Device]:
-        return await asyncio.to_thread(self._window.record, await self._sample(), clock.now())
+        return await asyncio.to_thread(self._record, await self._sample(), clock.now())
+
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        return self._tallies.efficiency_of(OwnGpus(run, self.snapshot, self._cluster))
+
+    def _record(self, devices: Sequence[Device], now: float) -> list[Device]:
+        self._tallies.record(devices, now)
+        return self._window.record(devices, now)
