@@ -52,9 +52,9 @@ def _read(path: str, content: bytes) -> JobLog:
         accounted = [job for items in lists for job in accounting.from_json(items)]
     else:
         accounted = list(accounting.from_text(content.decode()))
-    if with_gpus := [run for run, _ in accounted if run.gpus]:
+    if with_gpus := [job.run for job in accounted if job.run.gpus]:
         return JobLog(_with_unique_ids(with_gpus), "gpus", len(accounted) - len(with_gpus))
-    jobs = [replace(run, gpus=cpus) for run, cpus in accounted if cpus]
+    jobs = [replace(job.run, gpus=job.cpus) for job in accounted if job.cpus]
     return JobLog(_with_unique_ids(jobs), "processors", len(accounted) - len(jobs))
 
 

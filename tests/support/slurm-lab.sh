@@ -5,6 +5,7 @@
 # DIR: new or empty, a short path, reachable by all users. Remove it after `down`.
 # LAB_PORT: first of 20 ports (default 16810).  LAB_SEED=0: no jobs, drains or reservations.
 # LAB_MORE=1: three more nodes, with two threads a core, a disk and other GRES.
+# LAB_CONF: further lines for slurm.conf.
 # Stock accounts play the people: games, news, mail submit jobs; nobody is the bot.
 set -euo pipefail
 die() { echo "slurm-lab: $*" >&2; exit 1; }
@@ -91,6 +92,7 @@ PartitionName=a100 Nodes=a100-[01-05]
 PartitionName=h100 Nodes=h100-[01-03]
 PartitionName=small Nodes=mig-01,shard-01,plain-01
 PartitionName=all Nodes=ALL Default=YES
+${LAB_CONF:-}
 END
   [[ $API == v0.0.38 ]] || echo CgroupPlugin=disabled >"$D/cgroup.conf"
   cat >"$D/topology.conf" <<END

@@ -1,8 +1,10 @@
 """Past jobs, from sacct's text or from the JSON of sacct and slurmrestd."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -10,16 +12,20 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from bot.languages import tr
-from bot.model.endings import Ending
-from bot.model.job_runs import JobRun
+from bot.model import Role, Shape
+from bot.model.amounts import Amounts
+from bot.model.job_runs import JobRun, Seat
 from bot.model.text import clip
 from bot.model.units import MINUTE, slurm_seconds
-from bot.sources.slurm.gres import parse_gres, parse_tres, tres_string
+from bot.sources.slurm.endings import ending_in, exit_in_json, exit_in_text
+from bot.sources.slurm.gres import gpus_in, parse_tres, tres_string
+from bot.sources.slurm.jobs import gres_in_tres, shape_of
 from bot.sources.slurm.records import Tree, dig, dig_number, words
+from bot.sources.slurm.steps import Step, hosts_in, ran_out_of_memory, step_in_json, step_in_row
 
-# The name comes last, since it may hold the delimiter.
 FIELDS = (
-    "JobID,User,Account,Partition,Submit,Eligible,Start,End,Timelimit,ReqTRES,AllocTRES,State,ExitCode,NodeList,JobName"
+    "JobID,JobIDRaw,User,UID,Account,Partition,Submit,Eligible,Start,End,Timelimit,ReqTRES,AllocTRES,"
+    "State,ExitCode,DerivedExitCode,NodeList,JobName"
 )
 _NEEDED = (("jobid", "jobidraw"), ("submit",), ("start",), ("end", "elapsed", "elapsedraw"))
 _CPU_COLUMNS = ("alloccpus", "ncpus", "reqcpus")
@@ -33,19 +39,42 @@ Row = dict[str, str]
 class Accounted(NamedTuple):
     run: JobRun  # with 0 GPUs if it had none
     cpus: int
+    own_id: str  # an array's task has a plain number too
+    steps: Sequence[Step] = ()
 
 
-def from_text(text: str) -> Iterator[Accounted]:
+def _unnamed(uid: int) -> str:
+    return f"uid {uid}" if uid else "root"
+
+
+def from_text(text: str, name_of: Callable[[int], str | None] = _unnamed) -> Iterator[Accounted]:
     """The jobs in sacct's output with its header, parsable or in columns. Raises ValueError for anything else."""
     lines = [line for line in text.splitlines() if line.strip()]
+    job: Accounted | None = None
+    steps: list[Step] = []
     for number, row in enumerate(_rows(lines), 2):
-        is_a_step = "." in _id_in(row)
-        if not is_a_step and row["submit"].lower() != "submit":  # several outputs may have been joined
-            try:
-                yield _job_in(row)
-            except ValueError as error:
-                job = clip(_id_in(row), 30)
-                raise ValueError(tr("job {job}, in row {row}: {reason}", job=job, row=number, reason=error)) from None
+        if row["submit"].lower() == "submit":
+            continue  # several outputs may have been joined
+        try:
+            if step := _id_in(row).partition(".")[2]:
+                steps.append(step_in_row(row, step, _moment(row["start"]), _moment(row.get("end", ""))))
+                continue
+            if job:
+                yield _with_steps(job, steps)
+            job, steps = _job_in(row, name_of), []
+        except ValueError as error:
+            job_id = clip(_id_in(row), 30)
+            raise ValueError(tr("job {job}, in row {row}: {reason}", job=job_id, row=number, reason=error)) from None
+    if job:
+        yield _with_steps(job, steps)
+
+
+def _with_steps(job: Accounted, steps: Sequence[Step]) -> Accounted:
+    run = job.run
+    memory = run.asked.shape.amounts["memory"] if run.asked else 0
+    if run.ending and run.ending.how in ("COMPLETED", "FAILED") and ran_out_of_memory(steps, memory):
+        run = replace(run, ending=replace(run.ending, how="OUT_OF_MEMORY", signal=0))
+    return job._replace(run=run, steps=steps)
 
 
 def _rows(lines: list[str]) -> Iterator[Row]:
@@ -86,7 +115,7 @@ def _id_in(row: Row) -> str:
     return row.get("jobid") or row.get("jobidraw", "")
 
 
-def _job_in(row: Row) -> Accounted:
+def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
     submitted, started, ended = (_moment(row.get(column, "")) for column in ("submit", "start", "end"))
     if submitted is None:
         raise ValueError(tr("it has no submit time"))
@@ -99,16 +128,20 @@ def _job_in(row: Row) -> Accounted:
     is_held = row.get("eligible") in ("Unknown", "None") and started is None
     raw_limit = row.get("timelimitraw", "")
     limit = int(raw_limit) * MINUTE if raw_limit.isdecimal() else slurm_seconds(row.get("timelimit", ""))
-    exit_code, _, signal = row.get("exitcode", "").partition(":")
-    ending = Ending(state, ended, _whole(exit_code), _whole(signal), _nodes(row.get("nodelist", ""), started))
+    nodes = row.get("nodelist", "") if started else ""
+    own, worst_step = exit_in_text(row.get("exitcode", "")), exit_in_text(row.get("derivedexitcode", ""))
+    ending = ending_in(state, ended, nodes, own, worst_step, row.get("failednode", ""))
+    if by := re.fullmatch("CANCELLED by ([0-9]{1,10})", row.get("state", "")):
+        owner = row.get("user") if by[1] == row.get("uid") else None
+        ending = replace(ending, by=owner or name_of(int(by[1])) or _unnamed(int(by[1])))
     tres = row.get("alloctres") or row.get("reqtres", "")
     if tres.endswith("+"):
         raise ValueError(tr("“{text}” is cut off; widen the columns, or use sacct -P", text=clip(tres, 30)))
     cpus = parse_tres(tres).get("cpu", 0) // 1000 or max(_whole(row.get(column, "")) for column in _CPU_COLUMNS)
     run = JobRun(
-        id=_id_in(row),
+        id=_as_the_controller_has_it(row),
         submitted=submitted,
-        gpus=_gpus_in(tres) or _gpus_in(row.get("allocgres") or row.get("reqgres", "")),
+        gpus=gpus_in(tres) or gpus_in(row.get("allocgres") or row.get("reqgres", "")),
         started=started,
         ended=ended,
         eligible=_STILL_HELD if is_held else eligible,
@@ -119,7 +152,14 @@ def _job_in(row: Row) -> Accounted:
         name=row.get("jobname", ""),
         ending=ending if ended and state else None,
     )
-    return Accounted(_in_order(run), cpus)
+    return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, row.get("jobidraw", run.id))
+
+
+def _as_the_controller_has_it(row: Row) -> str:
+    """A heterogeneous job's component 13+1 is job 14 there."""
+    if component := re.fullmatch(r"([0-9]+)\+([0-9]+)", _id_in(row)):
+        return row.get("jobidraw") or str(int(component[1]) + int(component[2]))
+    return _id_in(row)
 
 
 def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
@@ -136,12 +176,15 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
         tres = tres_string(dig(tree, "tres.allocated") or dig(tree, "tres.requested"))
         minutes = dig_number(tree, "time.limit") or 0
         array, task = dig_number(tree, "array.job_id"), dig_number(tree, "array.task_id")
-        exit_code, signal = dig_number(tree, "exit_code.return_code"), dig_number(tree, "exit_code.signal.id")
-        ending = Ending(state, ended, exit_code or 0, signal or 0, _nodes(tree.get("nodes") or "", started))
+        nodes = (tree.get("nodes") or "") if started else ""
+        own, worst_step = exit_in_json(tree.get("exit_code")), exit_in_json(tree.get("derived_exit_code"))
+        ending = ending_in(state, ended, nodes, own, worst_step, tree.get("failed_node") or "")
+        if state == "CANCELLED":
+            ending = replace(ending, by=tree.get("kill_request_user") or "")
         run = JobRun(
             id=f"{array}_{task}" if array and task is not None else str(tree["job_id"]),
             submitted=submitted,
-            gpus=_gpus_in(tres),
+            gpus=gpus_in(tres),
             started=started,
             ended=ended,
             eligible=eligible or (None if started else _STILL_HELD),
@@ -152,7 +195,40 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
             name=tree.get("name") or "",
             ending=ending if ended else None,
         )
-        yield Accounted(_in_order(run), parse_tres(tres).get("cpu", 0) // 1000)
+        cpus = parse_tres(tres).get("cpu", 0) // 1000
+        job = Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, str(tree["job_id"]))
+        yield _with_steps(job, [step_in_json(step) for step in tree.get("steps") or ()])
+
+
+def _with_its_place(run: JobRun, tres: str, nodes: str) -> JobRun:
+    if not run.gpus:
+        return run
+    return replace(run, asked=_asked(tres, run.gpus), seats=seats_on(nodes, run.gpus))
+
+
+@lru_cache(maxsize=4096)
+def _asked(tres: str, gpus: int) -> Role:
+    """Accounting has only totals, which are taken to be divided evenly."""
+    in_all, kinds = parse_tres(tres), gres_in_tres(tres)
+    nodes = in_all.get("nodes") or 1
+    shape = replace(shape_of(kinds[0]), resource=None) if len(kinds) == 1 else Shape()
+    amounts = Amounts({name: in_all[name] // nodes for name in ("cpu", "memory") if in_all.get(name)})
+    return Role(replace(shape, gpus=math.ceil(gpus / nodes), amounts=amounts), nodes)
+
+
+@lru_cache(maxsize=4096)
+def seats_on(nodes: str, gpus: int) -> tuple[Seat, ...]:
+    """Once a job has ended, Slurm no longer says which GPUs it had."""
+    hosts = hosts_in(nodes)
+    return tuple(Seat("", host, (gpus + len(hosts) - 1 - place) // len(hosts)) for place, host in enumerate(hosts))
+
+
+def record_of(run: JobRun, jobs: Iterable[Accounted]) -> Accounted | None:
+    """A requeued job has one for each time that it ran, and ids come round again."""
+    own = [job for job in jobs if job.run.id == run.id and job.run.started]
+    if run.started:
+        own = [job for job in own if abs((job.run.started or 0) - run.started) <= MINUTE]
+    return max(own, key=lambda job: job.run.submitted, default=None)
 
 
 def _in_order(run: JobRun) -> JobRun:
@@ -176,13 +252,3 @@ def _moment(text: str) -> float | None:
 
 def _whole(text: str) -> int:
     return int(text) if text.isdecimal() else 0
-
-
-def _nodes(hosts: str, started: float | None) -> str:
-    return clip(hosts, 80) if started else ""
-
-
-def _gpus_in(tres: str) -> int:
-    """The untyped count includes the typed ones."""
-    items = parse_gres(tres, ("gpu",))
-    return max(sum(it.count for it in items if it.type), sum(it.count for it in items if not it.type))

@@ -39,7 +39,7 @@ def parse_gres(text: str, names: tuple[str, ...] | None = ("gpu", "shard")) -> t
         if name not in (names or [name]) or name.lower() in _NO_GRES:
             continue
         rest = [word for word in rest if word != "no_consume"]
-        count = _count(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
+        count = amount_in(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) else 1
         per_device = tuple(int(used) if used != "-" else 0 for used in re.findall(r"(\b\d{1,6}|-)/\d", detail))
         items.append(Gres(name, ":".join(rest) or None, count, _indices(detail), per_device))
     return tuple(items)
@@ -56,7 +56,8 @@ def other_gres(text: str) -> Mapping[str, int]:
     return +amounts
 
 
-def _count(text: str, base_unit: str = "") -> int:
+def amount_in(text: str, base_unit: str = "") -> int:
+    """As in "4" or "1.5G"; 0 for anything else."""
     found = _COUNT.fullmatch(text)
     if not found:
         return 0
@@ -88,20 +89,26 @@ def parse_tres(text: str) -> Mapping[str, int]:
     for item in text.split(","):
         name, _, value = item.partition("=")
         if name == "cpu":
-            amounts["cpu"] = 1000 * _count(value)
+            amounts["cpu"] = 1000 * amount_in(value)
         elif name == "node":
-            amounts["nodes"] = _count(value)
+            amounts["nodes"] = amount_in(value)
         elif name == "mem":
-            amounts["memory"] = _count(value, base_unit="M")
+            amounts["memory"] = amount_in(value, base_unit="M")
         elif name == "billing":
-            amounts["billing"] = _count(value)
+            amounts["billing"] = amount_in(value)
         elif name.startswith("license/"):
-            amounts[name.removeprefix("license/") + LICENCES] = _count(value)
+            amounts[name.removeprefix("license/") + LICENCES] = amount_in(value)
         elif re.fullmatch(r"gres/(gpu|shard)(:.+)?", name):
-            amounts[name.removeprefix("gres/")] = _count(value)
+            amounts[name.removeprefix("gres/")] = amount_in(value)
         elif name.startswith(OTHER_GRES):
-            amounts[name] = _count(value)
+            amounts[name] = amount_in(value)
     return amounts
+
+
+def gpus_in(tres: str) -> int:
+    """The untyped count includes the typed ones."""
+    items = parse_gres(tres, ("gpu",))
+    return max(sum(it.count for it in items if it.type), sum(it.count for it in items if not it.type))
 
 
 def tres_string(tres: Any) -> str:

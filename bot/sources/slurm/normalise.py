@@ -13,6 +13,7 @@ from bot.errors import UpstreamError
 from bot.model import Gap, Node, Requirement, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
+from bot.sources.slurm.afterwards import ended_jobs
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, shares_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
@@ -110,7 +111,7 @@ def snapshot_of(
         planning=read_planning(replies, without_gpus),
         topology=topology.levels(places),
         preemptors=preemptors(replies),
-        ended=(*ended, *(run.as_ended_job() for run in replies.accounted)),
+        ended=tuple(ended_jobs(ended, jobs, replies.accounted)),
         fair_shares=replies.fair_shares,
         quotas=quotas,
         partitions=with_their_nodes(partitions, records.values(), with_gpus.keys()),

@@ -131,7 +131,10 @@ class JobRecord(Record):
     array_task_string: str | None = None
     array_max_tasks: Number = None
     deadline: Number = None
-    exit_code: Any = None  # a wait status, or from 23.11 a record
+    exit_code: Any = None  # becomes a wait status
+    derived_exit_code: Any = None  # that of its worst step
+    failed_node: str | None = None  # from 23.02
+    restart_cnt: int | None = None
     submit_time: Number = None
     start_time: Number = None
     end_time: Number = None
@@ -156,6 +159,7 @@ class JobRecord(Record):
                 setattr(self, name, sys.intern(value))
             elif value:
                 setattr(self, name, _shared(value))
+        self.exit_code, self.derived_exit_code = wait_status(self.exit_code), wait_status(self.derived_exit_code)
 
 
 @lru_cache(maxsize=4096)
@@ -196,6 +200,20 @@ def dig_number(tree: Tree, *paths: str) -> int | None:
     return number(msgspec.convert(dig(tree, *paths), Number))
 
 
+def wait_status(value: Any) -> int:
+    """An exit code times 256, plus a signal. Accounting, and from 23.11 the controller, give a record of the two."""
+    if isinstance(value, dict) and value.keys() & {"status", "return_code"}:
+        return 256 * _plain(value.get("return_code")) + _plain(dig(value, "signal.id", "signal.signal_id"))
+    return _plain(value)
+
+
+def _plain(value: Any) -> int:
+    """Quicker than `dig_number`, since it is needed for every job."""
+    if isinstance(value, dict):
+        value = value.get("number") if value.get("set") else 0
+    return value if isinstance(value, int) and 0 <= value < 2**16 else 0
+
+
 @dataclass
 class Replies:
     """What Slurm said, by whichever route."""
@@ -209,7 +227,7 @@ class Replies:
     licences: dict[str, int] = field(default_factory=dict)  # how many there are of each
     topology: list[Tree] = field(default_factory=list)  # switches and blocks
     fair_shares: dict[tuple[str, str], float] = field(default_factory=dict)  # by account and user
-    accounted: list[JobRun] = field(default_factory=list)  # jobs that only accounting remembers
+    accounted: list[JobRun] = field(default_factory=list)  # what accounting says of some jobs
     config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
     # By QOS, or by account, user and partition.
     minutes_spent: dict[tuple[str, ...], dict[str, int]] = field(default_factory=dict)

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import pwd
 import re
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw
@@ -16,13 +18,16 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
+from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun, NodeEvent
 from bot.model.records import RETENTION
 from bot.model.units import DAY
 from bot.sources import http, process
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
-from bot.sources.slurm import accounting, limits, text
+from bot.sources.slurm import accounting, limits, steps, text
+from bot.sources.slurm.accounting import Accounted
+from bot.sources.slurm.afterwards import Lookups, is_told_by_the_controller
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.planning import note_planned_nodes
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting, dig
@@ -34,6 +39,9 @@ _LIMITS_OUTLAST = 6  # readings: they change rarely, and slurmdbd is slow
 _LIMITS_PATIENCE = 10  # a dead slurmdbd must not hold up the counts
 _LOOKS_BACK = (DAY, 4 * DAY, 14 * DAY)  # tried in turn, since a day is plenty on a large cluster
 _LATELY = 3 * DAY
+_ENDINGS_PATIENCE = 2  # every reading after a cancellation may wait so long
+_MOST_REQUESTS = 4  # for jobs by their ids, which slurmrestd takes one at a time
+_JOB_ID = re.compile(r"[0-9]{1,10}(?:_[0-9]{1,10})?")
 
 
 class SlurmSource(Source):
@@ -44,6 +52,7 @@ class SlurmSource(Source):
         self._limits, self._limits_read = Replies(), -math.inf
         self._extras, self._extras_read = Replies(), -math.inf
         self._last: Snapshot | None = None
+        self._lookups = Lookups()
 
     async def fetch(self, scope: Scope) -> Snapshot:
         replies = Replies()
@@ -56,7 +65,9 @@ class SlurmSource(Source):
         replies.topology, replies.licences = self._extras.topology, self._extras.licences
         replies.fair_shares = self._extras.fair_shares
         if scope.job:
-            replies.accounted = await self._ended_if_forgotten(scope.job, replies)
+            replies.accounted = await self._accounts_of(scope.job, replies)
+        elif self._last:  # a single reading for another question has no use for them
+            replies.accounted = await self._accounts_of_new_endings(replies)
         if "quota" in scope.topics:
             await self._refresh_limits()
             replies.qos, replies.associations = self._limits.qos, self._limits.associations
@@ -73,32 +84,61 @@ class SlurmSource(Source):
     async def past_jobs(self, wanted: int) -> list[JobRun]:
         jobs: list[JobRun] = []
         for period in _LOOKS_BACK:
-            jobs = await self._gpu_jobs_of_the_last(period)
+            jobs = [job.run for job in await self._accounted(self._read_gpu_jobs(f"now-{period}"))]
             if len(jobs) >= wanted:
                 break
         return jobs
 
-    async def _gpu_jobs_of_the_last(self, seconds: int, called: str = "") -> list[JobRun]:
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        if not _JOB_ID.fullmatch(run.id):
+            return Efficiency()
+        job = accounting.record_of(run, await self._accounted(self._read_by_id([run.id])))
+        if job is None or (run.ended and not job.run.ended):
+            raise UpstreamError(f"Slurm's accounting doesn't have all of job {run.id} yet")
+        its_steps = job.steps if job.run.ended else await self._steps_so_far(job)
+        return await asyncio.to_thread(steps.efficiency_from, its_steps, job.run, job.cpus, clock.now())
+
+    async def _accounts_of(self, name: str, replies: Replies) -> list[JobRun]:
+        """The controller forgets a job minutes after its end, and never says who cancelled it."""
+        name = name.rpartition("/")[2].removeprefix("#")
+        if is_told_by_the_controller(name, replies.jobs):
+            return []
+        is_id = _JOB_ID.fullmatch(name)
+        reading = self._read_by_id([name]) if is_id else self._read_by_name(name, f"now-{_LATELY}")
+        return await self._runs_within(_LIMITS_PATIENCE, reading)
+
+    async def _accounts_of_new_endings(self, replies: Replies) -> list[JobRun]:
+        if ids := await asyncio.to_thread(self._lookups.due, replies.jobs):
+            self._lookups.add(await self._runs_within(_ENDINGS_PATIENCE, self._read_by_id(ids)))
+        return self._lookups.runs
+
+    async def _runs_within(self, seconds: float, reading: Awaitable[list[Accounted]]) -> list[JobRun]:
         try:
-            jobs = await self._read_accounting(f"now-{seconds}", called)
+            return [job.run for job in await asyncio.wait_for(self._accounted(reading), seconds)]
+        except (UpstreamError, TimeoutError):
+            return []
+
+    async def _accounted(self, reading: Awaitable[list[Accounted]]) -> list[Accounted]:
+        try:
+            jobs = await reading
         except (ValueError, KeyError, TypeError) as error:
             raise UpstreamError(f"can't read Slurm's accounting: {error}") from None
-        return [replace(job, name=self.settings.workload_name(job.name)) for job in jobs]
+        return [job._replace(run=replace(job.run, name=self.settings.workload_name(job.run.name))) for job in jobs]
 
-    async def _ended_if_forgotten(self, name: str, replies: Replies) -> list[JobRun]:
-        """The controller forgets a job minutes after its end."""
-        name = name.rpartition("/")[2]
-        number = name.partition("_")[0]
-        if any(job.name == name or number in (str(job.job_id), str(job.array_job_id)) for job in replies.jobs):
-            return []
-        with suppress(UpstreamError, TimeoutError):
-            jobs = await asyncio.wait_for(self._gpu_jobs_of_the_last(_LATELY, name), _LIMITS_PATIENCE)
-            return [job for job in jobs if job.ending]
-        return []
-
-    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
-        """GPU jobs. Those not `called` so may be left out."""
+    async def _read_gpu_jobs(self, start: str) -> list[Accounted]:
+        """Each one's last record, without its steps."""
         raise NotImplementedError
+
+    async def _read_by_id(self, ids: Sequence[str]) -> list[Accounted]:
+        """Every run of each, with its steps."""
+        raise NotImplementedError
+
+    async def _read_by_name(self, name: str, start: str) -> list[Accounted]:
+        raise NotImplementedError
+
+    async def _steps_so_far(self, job: Accounted) -> Sequence[steps.Step]:
+        """Of a job that runs. None, where only those that have ended could be measured."""
+        return ()
 
     async def _read_jobs(self, replies: Replies) -> None:
         """23.02 can't list them without slurmdbd, but its nodes still say how many GPUs are held."""
@@ -183,12 +223,26 @@ class Commands(SlurmSource):
             replies.fair_shares = text.fair_shares(await _text("sshare", "-anP", "-o", "account,user,fairshare"))
         replies.topology = text.topology(await _text("scontrol", "show", "topology"))
 
-    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
-        which = [f"--{'jobs' if re.fullmatch(r'[0-9_]+', called) else 'name'}={called}"] if called else []
-        output = await _text(
-            "sacct", "-aXP", f"--starttime={start}", "--endtime=now", *which, f"--format={accounting.FIELDS}"
-        )
-        return await asyncio.to_thread(lambda: [run for run, _ in accounting.from_text(output) if run.gpus])
+    async def _read_gpu_jobs(self, start: str) -> list[Accounted]:
+        jobs = await _sacct(accounting.FIELDS, "-X", f"--starttime={start}", "--endtime=now")
+        return [job for job in jobs if job.run.gpus]
+
+    async def _read_by_id(self, ids: Sequence[str]) -> list[Accounted]:
+        return await self._read_with_steps(f"--jobs={','.join(ids)}")
+
+    async def _read_by_name(self, name: str, start: str) -> list[Accounted]:
+        return await self._read_with_steps(f"--name={name}", f"--starttime={start}", "--endtime=now")
+
+    async def _read_with_steps(self, *which: str) -> list[Accounted]:
+        from_23_02 = "FailedNode," if self._scontrol_has_json else ""
+        return await _sacct(f"{from_23_02}{steps.FIELDS},{accounting.FIELDS}", "--duplicates", *which)
+
+    async def _steps_so_far(self, job: Accounted) -> Sequence[steps.Step]:
+        """sstat answers only a job's owner and root."""
+        with suppress(UpstreamError):
+            if live := await _text("sstat", "-anP", f"--jobs={job.own_id}", f"--format={steps.LIVE_FIELDS}"):
+                return steps.with_live_figures(job.steps, live)
+        return ()
 
     async def node_events(self) -> list[NodeEvent]:
         since = datetime.fromtimestamp(clock.now() - RETENTION).isoformat(timespec="seconds")
@@ -220,6 +274,19 @@ async def _read_json(replies: Replies, what: str, *argv: str) -> None:
     pieces = _in_pieces(replies, what)
     output = await process.run(*argv, take=pieces.take if pieces else None)
     await asyncio.to_thread(replies.add_json, pieces.rest if pieces else output)
+
+
+async def _sacct(fields: str, *options: str) -> list[Accounted]:
+    output = await _text("sacct", "-aP", *options, f"--format={fields}")
+    return await asyncio.to_thread(lambda: list(accounting.from_text(output, _login_of)))
+
+
+def _login_of(uid: int) -> str | None:
+    """A machine that runs Slurm's commands has the cluster's users."""
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return None
 
 
 async def _text(*argv: str) -> str:
@@ -261,19 +328,38 @@ class Rest(SlurmSource):
             if "USER" in (share.get("type") or ()) and isinstance(factor, int | float):
                 replies.fair_shares[share.get("parent", ""), share.get("name", "")] = factor
 
-    async def _read_accounting(self, start: str, called: str) -> list[JobRun]:
-        jobs: list[JobRun] = []
+    async def _read_gpu_jobs(self, start: str) -> list[Accounted]:
+        return await self._read_accounting(f"{await self._jobs_since(start)}&skip_steps=true", only_with_gpus=True)
+
+    async def _read_by_id(self, ids: Sequence[str]) -> list[Accounted]:
+        if len(ids) > _MOST_REQUESTS:
+            ids = list(dict.fromkeys(job_id.partition("_")[0] for job_id in ids))  # an array's id gives all its tasks
+        jobs = []
+        for job_id in ids[:_MOST_REQUESTS]:
+            jobs += await self._read_accounting(f"job/{job_id}")
+        return jobs
+
+    async def _read_by_name(self, name: str, start: str) -> list[Accounted]:
+        return await self._read_accounting(f"{await self._jobs_since(start)}&job_name={quote(name, safe='')}")
+
+    async def _jobs_since(self, start: str) -> str:
+        self._version = self._version or await self._probe()
+        if not self._offers(_API_WITH_JOB_FLAGS):
+            return f"jobs?start_time={start}"
+        # Any flag turns the defaults off. Times are then cut to the period, and 23.11 leaves out jobs that ran.
+        return f"jobs?start_time={start}&disable_truncate_usage_time=true&scheduler_unset=true"
+
+    async def _read_accounting(self, query: str, only_with_gpus: bool = False) -> list[Accounted]:
+        jobs: list[Accounted] = []
 
         def take(items: list[Raw]) -> None:
-            jobs.extend(run for run, _ in accounting.from_json(items) if run.gpus)
+            jobs.extend(job for job in accounting.from_json(items) if job.run.gpus or not only_with_gpus)
 
         self._version = self._version or await self._probe()
         pieces = LongList("jobs", take)
-        query = f"start_time={start}&skip_steps=true"
-        if self._offers(_API_WITH_JOB_FLAGS):
-            # Any flag turns the defaults off. Times are then cut to the period, and 23.11 leaves out jobs that ran.
-            query += "&disable_truncate_usage_time=true&scheduler_unset=true"
-        status, _ = await self._get(f"slurmdb/{self._version}/jobs?{query}", pieces)
+        status, body = await self._get(f"slurmdb/{self._version}/{query}", pieces)
+        if status != 200 and b"Nothing found" in body:
+            return []
         if status != 200:
             raise UpstreamError(f"slurmrestd answered {status} for past jobs")
         take(msgspec.json.decode(msgspec.json.decode(pieces.rest, type=dict[str, Raw])["jobs"], type=list[Raw]))

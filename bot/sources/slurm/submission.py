@@ -123,8 +123,9 @@ def _after_other_jobs(snapshot: Snapshot, job: Job) -> Job:
     conditions = job.trait("dependency").split(",")
     if not all(map(_AFTER_THEIR_ENDS.fullmatch, conditions)):
         return job.with_unjudged(Unjudged("quoted", "--dependency"))
-    completed = {it.id for it in snapshot.ended if it.ending and it.ending.how == "COMPLETED"}
-    ended = {it.id for it in snapshot.ended}
+    endings = {it.id: it.ending for it in snapshot.ended if it.ending and it.ending.how != "REQUEUED"}
+    ended = set(endings)
+    completed = {job_id for job_id, ending in endings.items() if ending.exit_code == 0}  # whatever its steps did
     for condition in conditions:
         kind, *ids = condition.split(":")
         is_met = set(ids) <= (completed if kind == "afterok" else ended)

@@ -11,11 +11,10 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.model import Job, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.amounts import Amounts
-from bot.model.endings import Ending
 from bot.model.jobs import ANY_NODE, Array, Exclusive
-from bot.model.text import clip
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices
+from bot.sources.slurm.endings import ending_of
 from bot.sources.slurm.gres import Gres, array_size, expand_hosts, other_gres, parse_gres, parse_tres
 from bot.sources.slurm.jobs import (
     HOLDING,
@@ -30,7 +29,7 @@ from bot.sources.slurm.jobs import (
     with_its_division,
 )
 from bot.sources.slurm.reasons import read_reason
-from bot.sources.slurm.records import JobRecord, dig_number, moment, number, words
+from bot.sources.slurm.records import JobRecord, moment, number, words
 
 Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 
@@ -66,7 +65,7 @@ class Queue:
 
     def ended_job(self, record: JobRecord) -> Job | None:
         job = self._job(record) if state_of(record) in _ENDED else None
-        return replace(job, ending=_ending(record)) if job else None
+        return replace(job, ending=ending_of(record)) if job else None
 
     def job_without_gpus(self, record: JobRecord) -> Job | None:
         job = self._job(record, with_gpus=False)
@@ -164,15 +163,6 @@ def _would_do(node: Node, job: Job) -> bool:
     in_partition = set(job.partitions).intersection(node.partitions)
     has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
     return bool(in_partition) and has_them and job.shape.selects(node)
-
-
-def _ending(record: JobRecord) -> Ending:
-    tree = {"exit": record.exit_code}
-    if isinstance(record.exit_code, dict) and "status" in record.exit_code:
-        exit_code, signal = dig_number(tree, "exit.return_code"), dig_number(tree, "exit.signal.id")
-    else:
-        exit_code, signal = divmod(dig_number(tree, "exit") or 0, 256)
-    return Ending(state_of(record), moment(record.end_time), exit_code or 0, signal or 0, clip(record.nodes or "", 80))
 
 
 def _wanted(job: JobRecord, nodes: int) -> list[Gres]:

@@ -202,7 +202,7 @@ def test_the_sbatch_line_overrides_only_what_was_typed(slurm):
 def test_accounting_may_leave_a_count_unset():
     tres = [{"type": "energy", "name": None, "count": None}, {"type": "gres", "name": "gpu", "count": 2}]
     job = {"job_id": 1, "time": {"submission": 1000, "start": 1010}, "tres": {"allocated": tres}}
-    ((run, _),) = accounting.from_json([msgspec.Raw(msgspec.json.encode(job))])
+    ((run, *_),) = accounting.from_json([msgspec.Raw(msgspec.json.encode(job))])
     assert run.gpus == 2
 
 
