@@ -8,9 +8,12 @@ from bot.config import Cluster, Config, Kubernetes, Slurm
 from bot.errors import InputError, UpstreamError
 from bot.languages import mark, tr
 from bot.model import Scope, Snapshot, clock
+from bot.model.efficiency import Efficiency
+from bot.model.job_runs import JobRun
 from bot.sources.base import Source
 from bot.sources.files import Document, blaming, documents, read_utf8, shown
-from bot.sources.slurm import normalise, text
+from bot.sources.slurm import accounting, normalise, text
+from bot.sources.slurm.accounting import Accounted
 from bot.sources.slurm.records import Replies
 
 _SLURM_KEYS = {"nodes", "jobs", "reservations", "partitions", "qos", "QOS", "associations", "licenses"}
@@ -20,6 +23,7 @@ _SLURM_TEXT = re.compile(
     _PROMPT
     + rb"(NodeName=|ReservationName=|PartitionName=|SwitchName=|BlockName=|LicenseName=|No reservations|No partitions)"
 )
+_SACCT_TEXT = re.compile(rb"\s*(?:\w+[ |]+)*JobID(?:Raw)?[ |]")
 _COMMANDS = {
     "kubectl_command": "`kubectl get nodes,pods -A -o json`",
     "nodes_command": "`scontrol -a -d --json show nodes`",
@@ -42,26 +46,36 @@ _OTHER_TEXTS = {
 
 
 class Saved(Source):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, accounted: Sequence[Accounted] = ()) -> None:
+        self._snapshot, self._accounted = snapshot, accounted
 
     async def fetch(self, scope: Scope) -> Snapshot:
         return self._snapshot
+
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        job = accounting.record_of(run, self._accounted)
+        return job.efficiency(self._snapshot.observed_at) if job and job.run.ended else Efficiency()
 
 
 def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Source]]:
     """A cluster for each scheduler in the files. The config's first of that kind lends its settings."""
     objects: dict[str, list[Document]] = {}  # Kubernetes', by path
     replies, slurm_paths = Replies(), []
+    accounted: list[Accounted] = []
     for path in dict.fromkeys(paths):
         content = read_utf8(path)
         with blaming(shown(path)):
             if _SLURM_TEXT.match(content[:_BEGINNING]):
                 _add_slurm_text(replies, content.decode())
                 continue
+            if _SACCT_TEXT.match(content[:_BEGINNING]):
+                accounted += accounting.from_text(content.decode())
+                continue
             for document in _documents(path, content):
                 if "kind" in document or "items" in document:
                     objects.setdefault(path, []).append(document)
+                elif past := accounting.jobs_in(document):
+                    accounted += past
                 else:
                     _add_slurm_reply(replies, document)
                     slurm_paths.append(path)
@@ -73,7 +87,8 @@ def read_saved(paths: Sequence[str], config: Config) -> list[tuple[Cluster, Sour
         slurm = next((it for it in config.clusters if isinstance(it, Slurm)), Slurm(name="slurm"))
         if not replies.nodes:
             raise InputError(f"{_names(slurm_paths or paths)}: {_no_nodes(replies)}")
-        clusters.append((slurm, Saved(normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), saved=True))))
+        snapshot = normalise.snapshot_of(replies, slurm, _saved_at(slurm_paths), accounted=accounted, saved=True)
+        clusters.append((slurm, Saved(snapshot, accounted)))
     return clusters
 
 

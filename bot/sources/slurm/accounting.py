@@ -14,14 +14,16 @@ from msgspec.structs import replace
 from bot.languages import tr
 from bot.model import Role, Shape
 from bot.model.amounts import Amounts
+from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun, Seat
 from bot.model.text import clip
 from bot.model.units import MINUTE, slurm_seconds
+from bot.sources.files import Document
 from bot.sources.slurm.endings import ending_in, exit_in_json, exit_in_text
-from bot.sources.slurm.gres import gpus_in, parse_tres, tres_string
+from bot.sources.slurm.gres import gpus_in, hosts_in, parse_tres, spread_evenly, tres_string
 from bot.sources.slurm.jobs import gres_in_tres, shape_of
 from bot.sources.slurm.records import Tree, dig, dig_number, words
-from bot.sources.slurm.steps import Step, hosts_in, ran_out_of_memory, step_in_json, step_in_row
+from bot.sources.slurm.steps import Step, efficiency_from, ran_out_of_memory, step_in_json, step_in_row
 
 FIELDS = (
     "JobID,JobIDRaw,User,UID,Account,Partition,Submit,Eligible,Start,End,Timelimit,ReqTRES,AllocTRES,"
@@ -40,7 +42,11 @@ class Accounted(NamedTuple):
     run: JobRun  # with 0 GPUs if it had none
     cpus: int
     own_id: str  # an array's task has a plain number too
+    leader: str = ""  # of the heterogeneous job that it is a component of
     steps: Sequence[Step] = ()
+
+    def efficiency(self, now: float) -> Efficiency:
+        return efficiency_from(self.steps, self.run, self.cpus, now)
 
 
 def _unnamed(uid: int) -> str:
@@ -138,8 +144,9 @@ def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
     if tres.endswith("+"):
         raise ValueError(tr("“{text}” is cut off; widen the columns, or use sacct -P", text=clip(tres, 30)))
     cpus = parse_tres(tres).get("cpu", 0) // 1000 or max(_whole(row.get(column, "")) for column in _CPU_COLUMNS)
+    own_id, leader = _ids_in(row)
     run = JobRun(
-        id=_as_the_controller_has_it(row),
+        id=own_id if leader else _id_in(row),
         submitted=submitted,
         gpus=gpus_in(tres) or gpus_in(row.get("allocgres") or row.get("reqgres", "")),
         started=started,
@@ -152,14 +159,21 @@ def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
         name=row.get("jobname", ""),
         ending=ending if ended and state else None,
     )
-    return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, row.get("jobidraw", run.id))
+    return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, own_id, leader)
 
 
-def _as_the_controller_has_it(row: Row) -> str:
-    """A heterogeneous job's component 13+1 is job 14 there."""
+def _ids_in(row: Row) -> tuple[str, str]:
+    """Its own and its leader's. A heterogeneous job's component 13+1 is job 14 to the controller."""
     if component := re.fullmatch(r"([0-9]+)\+([0-9]+)", _id_in(row)):
-        return row.get("jobidraw") or str(int(component[1]) + int(component[2]))
-    return _id_in(row)
+        return row.get("jobidraw") or str(int(component[1]) + int(component[2])), component[1]
+    return row.get("jobidraw") or _id_in(row), ""
+
+
+def jobs_in(document: Document) -> list[Accounted]:
+    """None, if they are the controller's, which come under the same key."""
+    items = msgspec.json.decode(document.get("jobs", b"[]"), type=list[Raw] | None) or []
+    first = msgspec.json.decode(items[0]) if items else None
+    return list(from_json(items)) if isinstance(first, dict) and dig(first, "time.submission") else []
 
 
 def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
@@ -196,14 +210,15 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
             ending=ending if ended else None,
         )
         cpus = parse_tres(tres).get("cpu", 0) // 1000
-        job = Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, str(tree["job_id"]))
+        leader = str(dig_number(tree, "het.job_id") or "")
+        job = Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, str(tree["job_id"]), leader)
         yield _with_steps(job, [step_in_json(step) for step in tree.get("steps") or ()])
 
 
 def _with_its_place(run: JobRun, tres: str, nodes: str) -> JobRun:
     if not run.gpus:
         return run
-    return replace(run, asked=_asked(tres, run.gpus), seats=seats_on(nodes, run.gpus))
+    return replace(run, asked=_asked(tres, run.gpus), seats=_seats(nodes, run.gpus))
 
 
 @lru_cache(maxsize=4096)
@@ -217,10 +232,8 @@ def _asked(tres: str, gpus: int) -> Role:
 
 
 @lru_cache(maxsize=4096)
-def seats_on(nodes: str, gpus: int) -> tuple[Seat, ...]:
-    """Once a job has ended, Slurm no longer says which GPUs it had."""
-    hosts = hosts_in(nodes)
-    return tuple(Seat("", host, (gpus + len(hosts) - 1 - place) // len(hosts)) for place, host in enumerate(hosts))
+def _seats(nodes: str, gpus: int) -> tuple[Seat, ...]:
+    return tuple(Seat("", host, share) for host, share in spread_evenly(gpus, hosts_in(nodes)))
 
 
 def record_of(run: JobRun, jobs: Iterable[Accounted]) -> Accounted | None:

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from bot.model import Job
+from bot.config import Slurm
+from bot.model import Job, Owner
+from bot.model.endings import Ending
 from bot.model.job_runs import JobRun
 from bot.model.units import MINUTE
+from bot.sources.slurm.accounting import Accounted
 from bot.sources.slurm.endings import as_requeued, exit_in_json
 from bot.sources.slurm.jobs import HOLDING, id_of, state_of
 from bot.sources.slurm.records import JobRecord, moment, number
@@ -21,27 +24,27 @@ class Lookups:
 
     def __init__(self) -> None:
         self._tries: Counter[tuple[str, int]] = Counter()
-        self._found: dict[tuple[str, int], JobRun] = {}
+        self._found: dict[tuple[str, int], Accounted] = {}
         self._listed: dict[tuple[str, int], JobRecord] = {}
 
     @property
-    def runs(self) -> list[JobRun]:
+    def found(self) -> list[Accounted]:
         return list(self._found.values())
 
     def due(self, records: Iterable[JobRecord]) -> list[str]:
         """The ids to ask for now."""
         self._listed = {(id_of(it), it.restart_cnt or 0): it for it in records if _leaves_questions(it)}
-        self._found = {key: run for key, run in self._found.items() if key in self._listed}
+        self._found = {key: job for key, job in self._found.items() if key in self._listed}
         self._tries = Counter({key: self._tries[key] for key in self._listed})
         due = [key for key in self._listed if key not in self._found and self._tries[key] < _TRIES][:_MOST_AT_ONCE]
         self._tries.update(due)
         return list(dict.fromkeys(job_id.partition("_[")[0] for job_id, _ in due))
 
-    def add(self, runs: Iterable[JobRun]) -> None:
-        latest = latest_runs(runs)
+    def add(self, jobs: Iterable[Accounted]) -> None:
+        latest = _latest_runs(jobs)
         for key, record in self._listed.items():
-            if (run := latest.get(key[0])) and _is_last_run_of(record, run):
-                self._found[key] = run
+            if (job := latest.get(key[0])) and _is_last_run_of(record, job.run):
+                self._found[key] = job._replace(steps=())
 
 
 def is_told_by_the_controller(name: str, records: Iterable[JobRecord]) -> bool:
@@ -60,10 +63,10 @@ def _leaves_questions(record: JobRecord) -> bool:
     return state == "CANCELLED"
 
 
-def latest_runs(runs: Iterable[JobRun]) -> dict[str, JobRun]:
+def _latest_runs(jobs: Iterable[Accounted]) -> dict[str, Accounted]:
     """By id, leaving out a wait in the queue. A requeued job has a record for each time."""
-    in_order = sorted(runs, key=lambda run: run.submitted)
-    return {run.id: run for run in in_order if run.started or run.ending}
+    in_order = sorted(jobs, key=lambda job: job.run.submitted)
+    return {job.run.id: job for job in in_order if job.run.started or job.run.ending}
 
 
 def _is_last_run_of(record: JobRecord, run: JobRun) -> bool:
@@ -74,21 +77,32 @@ def _is_last_run_of(record: JobRecord, run: JobRun) -> bool:
     return abs(run.ended - (moment(record.end_time) or 0)) <= MINUTE
 
 
-def ended_jobs(listed: Sequence[Job], records: Iterable[JobRecord], accounted: Sequence[JobRun]) -> Iterator[Job]:
+def ended_jobs(
+    listed: Sequence[Job], records: Iterable[JobRecord], accounted: Sequence[Accounted], settings: Slurm
+) -> Iterator[Job]:
     """Those that the controller lists as ended, the last runs of those that it has requeued, and the forgotten."""
-    latest = latest_runs(accounted)
+    latest = _latest_runs(accounted)
     by_id = {id_of(record): record for record in records} if latest else {}
     for job in listed:
-        run = latest.pop(job.id or "", None)
-        yield _filled_in(job, run) if run and _is_last_run_of(by_id[run.id], run) else job
-    for run in latest.values():
-        record = by_id.get(run.id)
+        known = latest.pop(job.id or "", None)
+        yield _filled_in(job, known.run) if known and _is_last_run_of(by_id[known.run.id], known.run) else job
+    for known in latest.values():
+        run, record = known.run, by_id.get(known.run.id)
         if not (run.ending and run.gpus):
             continue
         if record is None:
-            yield run.as_ended_job()
+            yield _as_job(known, run.ending, settings)
         elif state_of(record) == "PENDING" and record.restart_cnt:
-            yield replace(run, ending=as_requeued(run.ending)).as_ended_job()
+            yield _as_job(known, as_requeued(run.ending), settings)
+
+
+def _as_job(known: Accounted, ending: Ending, settings: Slurm) -> Job:
+    name = settings.workload_name(known.run.name)
+    array, is_a_task, _ = known.run.id.partition("_")
+    job = replace(known.run.as_ended_job(), name=name, ending=ending, spread="own nodes")
+    if is_a_task:
+        return replace(job, owner=Owner("array", name, id=array, is_gang=False))
+    return replace(job, owner=Owner("heterogeneous job", name, id=known.leader)) if known.leader else job
 
 
 def _filled_in(job: Job, run: JobRun) -> Job:

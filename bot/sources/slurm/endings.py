@@ -24,7 +24,8 @@ class Exit(NamedTuple):
 
 def exit_in_json(value: Any) -> Exit:
     status = wait_status(value)
-    return Exit(status >> 8 & 0xFF, status & 0x7F)  # the bit between them tells of a core dump
+    signal = status & 0x7F  # the next bit tells of a core dump
+    return Exit(signal=signal) if signal else Exit(status >> 8)
 
 
 def exit_in_text(text: str) -> Exit:
@@ -45,6 +46,8 @@ def ending_in(state: str, at: float | None, nodes: str, own: Exit, worst_step: E
         return replace(ending, how="OUT_OF_MEMORY", exit_code=exit_code)
     if worst_step.signal and own.code == worst_step.signal:
         exit_code = 128 + own.code  # as srun passed it on: older releases of sacct take the 128 off
+    if exit_code is None and not own.signal:
+        return replace(ending, reason="NonZeroExitCode")  # the JSON of 22.05's accounting gives every code as 0
     return replace(ending, exit_code=exit_code, signal=own.signal)
 
 

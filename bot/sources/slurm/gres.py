@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -134,3 +134,16 @@ def expand_hosts(hosts: str) -> tuple[str, ...]:
         return HostList(hosts).expand()
     except ValueError as error:
         raise ValueError(f"bad host list: {error}") from None
+
+
+def hosts_in(hosts: str) -> tuple[str, ...]:
+    """None of a list that is bad, or that sacct has cut off."""
+    try:
+        return () if hosts.endswith("+") else expand_hosts(hosts)
+    except ValueError:
+        return ()
+
+
+def spread_evenly(gpus: int, hosts: Sequence[str]) -> list[tuple[str, int]]:
+    """For where Slurm gives only a job's total."""
+    return [(host, (gpus + len(hosts) - 1 - place) // len(hosts)) for place, host in enumerate(hosts)]

@@ -13,6 +13,7 @@ from bot.errors import UpstreamError
 from bot.model import Gap, Node, Requirement, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
+from bot.sources.slurm.accounting import Accounted
 from bot.sources.slurm.afterwards import ended_jobs
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, shares_of
@@ -38,7 +39,13 @@ T = TypeVar("T")
 
 
 def snapshot_of(
-    replies: Replies, settings: Slurm, now: float, *, saved: bool = False, earlier: Snapshot | None = None
+    replies: Replies,
+    settings: Slurm,
+    now: float,
+    *,
+    accounted: Sequence[Accounted] = (),
+    saved: bool = False,
+    earlier: Snapshot | None = None,
 ) -> Snapshot:
     """For `saved` replies `now` is a guess, so only a node's own flags make it reserved."""
     if not replies.nodes:
@@ -111,7 +118,7 @@ def snapshot_of(
         planning=read_planning(replies, without_gpus),
         topology=topology.levels(places),
         preemptors=preemptors(replies),
-        ended=tuple(ended_jobs(ended, jobs, replies.accounted)),
+        ended=tuple(ended_jobs(ended, jobs, accounted, settings)),
         fair_shares=replies.fair_shares,
         quotas=quotas,
         partitions=with_their_nodes(partitions, records.values(), with_gpus.keys()),

@@ -13,7 +13,6 @@ from msgspec import Raw, Struct
 
 from bot.errors import UpstreamError
 from bot.model import Gap
-from bot.model.job_runs import JobRun
 from bot.model.text import clip
 from bot.sources.files import Document
 
@@ -227,7 +226,6 @@ class Replies:
     licences: dict[str, int] = field(default_factory=dict)  # how many there are of each
     topology: list[Tree] = field(default_factory=list)  # switches and blocks
     fair_shares: dict[tuple[str, str], float] = field(default_factory=dict)  # by account and user
-    accounted: list[JobRun] = field(default_factory=list)  # what accounting says of some jobs
     config: dict[str, str] | None = None  # slurm.conf's settings, where we can read them
     # By QOS, or by account, user and partition.
     minutes_spent: dict[tuple[str, ...], dict[str, int]] = field(default_factory=dict)

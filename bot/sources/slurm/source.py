@@ -64,10 +64,11 @@ class SlurmSource(Source):
         await self._refresh_extras()
         replies.topology, replies.licences = self._extras.topology, self._extras.licences
         replies.fair_shares = self._extras.fair_shares
+        accounted: list[Accounted] = []
         if scope.job:
-            replies.accounted = await self._accounts_of(scope.job, replies)
+            accounted = await self._accounts_of(scope.job, replies)
         elif self._last:  # a single reading for another question has no use for them
-            replies.accounted = await self._accounts_of_new_endings(replies)
+            accounted = await self._accounts_of_new_endings(replies)
         if "quota" in scope.topics:
             await self._refresh_limits()
             replies.qos, replies.associations = self._limits.qos, self._limits.associations
@@ -75,55 +76,45 @@ class SlurmSource(Source):
             replies.config, replies.minutes_spent = self._limits.config, self._limits.minutes_spent
             replies.gaps += self._limits.gaps
             replies.skipped += self._limits.skipped
-        snapshot = await asyncio.to_thread(snapshot_of, replies, self.settings, observed_at, earlier=self._last)
+        snapshot = await asyncio.to_thread(
+            snapshot_of, replies, self.settings, observed_at, accounted=accounted, earlier=self._last
+        )
         self._last = snapshot
         free_gradually(replies, [*replies.nodes, *replies.jobs])
         free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
         return snapshot
 
     async def past_jobs(self, wanted: int) -> list[JobRun]:
-        jobs: list[JobRun] = []
+        jobs: list[Accounted] = []
         for period in _LOOKS_BACK:
-            jobs = [job.run for job in await self._accounted(self._read_gpu_jobs(f"now-{period}"))]
+            jobs = await _readable(self._read_gpu_jobs(f"now-{period}"))
             if len(jobs) >= wanted:
                 break
-        return jobs
+        return [replace(job.run, name=self.settings.workload_name(job.run.name)) for job in jobs]
 
     async def efficiency_of(self, run: JobRun) -> Efficiency:
         if not _JOB_ID.fullmatch(run.id):
             return Efficiency()
-        job = accounting.record_of(run, await self._accounted(self._read_by_id([run.id])))
+        job = accounting.record_of(run, await _readable(self._read_by_id([run.id])))
         if job is None or (run.ended and not job.run.ended):
             raise UpstreamError(f"Slurm's accounting doesn't have all of job {run.id} yet")
-        its_steps = job.steps if job.run.ended else await self._steps_so_far(job)
-        return await asyncio.to_thread(steps.efficiency_from, its_steps, job.run, job.cpus, clock.now())
+        if not job.run.ended:
+            job = job._replace(steps=await self._steps_so_far(job))
+        return await asyncio.to_thread(job.efficiency, clock.now())
 
-    async def _accounts_of(self, name: str, replies: Replies) -> list[JobRun]:
+    async def _accounts_of(self, name: str, replies: Replies) -> list[Accounted]:
         """The controller forgets a job minutes after its end, and never says who cancelled it."""
         name = name.rpartition("/")[2].removeprefix("#")
         if is_told_by_the_controller(name, replies.jobs):
             return []
         is_id = _JOB_ID.fullmatch(name)
         reading = self._read_by_id([name]) if is_id else self._read_by_name(name, f"now-{_LATELY}")
-        return await self._runs_within(_LIMITS_PATIENCE, reading)
+        return await _if_in_time(_LIMITS_PATIENCE, reading)
 
-    async def _accounts_of_new_endings(self, replies: Replies) -> list[JobRun]:
+    async def _accounts_of_new_endings(self, replies: Replies) -> list[Accounted]:
         if ids := await asyncio.to_thread(self._lookups.due, replies.jobs):
-            self._lookups.add(await self._runs_within(_ENDINGS_PATIENCE, self._read_by_id(ids)))
-        return self._lookups.runs
-
-    async def _runs_within(self, seconds: float, reading: Awaitable[list[Accounted]]) -> list[JobRun]:
-        try:
-            return [job.run for job in await asyncio.wait_for(self._accounted(reading), seconds)]
-        except (UpstreamError, TimeoutError):
-            return []
-
-    async def _accounted(self, reading: Awaitable[list[Accounted]]) -> list[Accounted]:
-        try:
-            jobs = await reading
-        except (ValueError, KeyError, TypeError) as error:
-            raise UpstreamError(f"can't read Slurm's accounting: {error}") from None
-        return [job._replace(run=replace(job.run, name=self.settings.workload_name(job.run.name))) for job in jobs]
+            self._lookups.add(await _if_in_time(_ENDINGS_PATIENCE, self._read_by_id(ids)))
+        return self._lookups.found
 
     async def _read_gpu_jobs(self, start: str) -> list[Accounted]:
         """Each one's last record, without its steps."""
@@ -180,6 +171,20 @@ async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitabl
     except (UpstreamError, ValueError, TimeoutError) as error:
         problem = f"can't read Slurm's {what}: {str(error) or 'no answer'}"
         replies.gaps.append(Gap(topic, "unreadable", (problem,), hides_rules=True))
+
+
+async def _readable(reading: Awaitable[list[Accounted]]) -> list[Accounted]:
+    try:
+        return await reading
+    except (ValueError, KeyError, TypeError) as error:
+        raise UpstreamError(f"can't read Slurm's accounting: {error}") from None
+
+
+async def _if_in_time(seconds: float, reading: Awaitable[list[Accounted]]) -> list[Accounted]:
+    try:
+        return await asyncio.wait_for(_readable(reading), seconds)
+    except (UpstreamError, TimeoutError):
+        return []
 
 
 def _in_pieces(replies: Replies, what: str) -> LongList | None:

@@ -10,7 +10,7 @@ from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MIB, MINUTE, slurm_seconds
 from bot.sources.slurm.endings import exit_in_json, exit_in_text
-from bot.sources.slurm.gres import amount_in, expand_hosts, gpus_in, tres_string
+from bot.sources.slurm.gres import amount_in, gpus_in, hosts_in, tres_string
 from bot.sources.slurm.records import Tree, dig, dig_number, words
 
 FIELDS = "NTasks,TotalCPU,TRESUsageInTot,TRESUsageInMax"
@@ -147,14 +147,6 @@ def _memory_peak(steps: Sequence[Step]) -> int:
             in_use[node] += change
             peak = max(peak, in_use[node])
     return peak
-
-
-def hosts_in(text: str) -> tuple[str, ...]:
-    """None of a list that sacct has cut off."""
-    try:
-        return () if text.endswith("+") else expand_hosts(text)
-    except ValueError:
-        return ()
 
 
 def _pairs(tres: str) -> dict[str, str]:

@@ -9,13 +9,22 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.model import Job, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
+from bot.model import Job, Member, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.amounts import Amounts
 from bot.model.jobs import ANY_NODE, Array, Exclusive
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices
 from bot.sources.slurm.endings import ending_of
-from bot.sources.slurm.gres import Gres, array_size, expand_hosts, other_gres, parse_gres, parse_tres
+from bot.sources.slurm.gres import (
+    Gres,
+    array_size,
+    gpus_in,
+    hosts_in,
+    other_gres,
+    parse_gres,
+    parse_tres,
+    spread_evenly,
+)
 from bot.sources.slurm.jobs import (
     HOLDING,
     gres_in_tres,
@@ -65,7 +74,15 @@ class Queue:
 
     def ended_job(self, record: JobRecord) -> Job | None:
         job = self._job(record) if state_of(record) in _ENDED else None
-        return replace(job, ending=ending_of(record)) if job else None
+        if job is None:
+            return None
+        gpus = max(job.gpus, gpus_in(record.tres_alloc_str or ""))  # with --exclusive, more than it asked for
+        started = moment(record.start_time)
+        placed = tuple(  # by now Slurm no longer says which GPUs they were
+            Member(node=host, team=job.team or "", name=job.name, id=job.id, gpus=share, since=started)
+            for host, share in spread_evenly(gpus, hosts_in(record.nodes or ""))
+        )
+        return replace(job, ending=ending_of(record), placed=placed, total_gpus=gpus)
 
     def job_without_gpus(self, record: JobRecord) -> Job | None:
         job = self._job(record, with_gpus=False)
@@ -124,7 +141,7 @@ class Queue:
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
-        planned_on, rank = self._shared(_planned_nodes(record)), number(record.priority) or 0
+        planned_on, rank = self._shared(hosts_in(record.scheduled_nodes or "")), number(record.priority) or 0
         return Wait(cause, self._shared(reason), code, message or None, starts, deadline, after, planned_on, rank)
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
@@ -150,13 +167,6 @@ def rivals_without_gpus(records: Sequence[JobRecord], nodes: Sequence[Node]) -> 
 
 def _code_of(record: JobRecord) -> str:
     return (record.state_reason or "None").partition(",")[0]
-
-
-def _planned_nodes(record: JobRecord) -> tuple[str, ...]:
-    try:
-        return expand_hosts(record.scheduled_nodes or "")
-    except ValueError:
-        return ()
 
 
 def _would_do(node: Node, job: Job) -> bool:
