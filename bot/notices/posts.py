@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot import languages
+from bot.model.alerts import MessageKind
 from bot.model.incidents import Incident, ThreadNews, Workload
 from bot.model.mutes import MuteIndex
 from bot.model.units import DAY
-from bot.notices.messages.owners import owner_message
+from bot.notices.messages.owners import message_kind, owner_message
 from bot.notices.messages.parents import parent_message
 from bot.notices.messages.replies import reply_message
 from bot.wording.document import Document, Table
@@ -32,9 +33,11 @@ class Post:
     send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
     language: str = field(default_factory=lambda: languages.current().code)  # that its document is in
-    fingerprint: str = field(init=False)  # of its document
+    fingerprint: str = ""  # of its document, unless that may be worded otherwise without any news
 
     def __post_init__(self) -> None:
+        if self.fingerprint:
+            return
         document = self.document
         body = [list(map(part.cells, part.rows)) if isinstance(part, Table) else part for part in document.body]
         content = repr((document.headline, body, document.actions, document.tone))
@@ -97,7 +100,11 @@ def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
 
 
 def owner_posts(
-    incidents: Sequence[Incident], contacts: Mapping[str, Contacts], mutes: MuteIndex, language_of: Callable[[str], str]
+    incidents: Sequence[Incident],
+    contacts: Mapping[str, Contacts],
+    mutes: MuteIndex,
+    language_of: Callable[[str], str],
+    wants: Callable[[str, MessageKind], bool],
 ) -> Iterator[Post]:
     """One message to each owner for each idle workload, and one for all the nodes that fail together.
 
@@ -105,10 +112,11 @@ def owner_posts(
     """
     told: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
-        occasion = _occasion(incident)
+        occasion = occasion_of(incident)
         if occasion and incident.confirmed:
             for contact in contacts.get(incident.id, ()):
-                told[occasion, contact].append(incident)
+                if wants(contact, message_kind(incident)):
+                    told[occasion, contact].append(incident)
     for (occasion, contact), group in told.items():
         workloads = list(dict.fromkeys(workload for incident in group for workload in contacts[incident.id][contact]))
         is_news = any(incident.is_open and not mutes.on(incident) for incident in group)
@@ -118,7 +126,7 @@ def owner_posts(
         yield post
 
 
-def _occasion(incident: Incident) -> str | None:
+def occasion_of(incident: Incident) -> str | None:
     if incident.condition.kind == "idle":  # its owner hears before it has any message
         return incident.id
     return f"{incident.message}/{incident.condition.kind}" if incident.message else None

@@ -1,6 +1,7 @@
 """Who is asking, and what they may see."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -11,3 +12,5 @@ class Asker:
     users: tuple[str, ...] = ()  # their names on the clusters
     teams: tuple[str, ...] = ()
     lookup_failed: bool = False  # so `users` may be missing their name
+    # Whose termination messages, which may hold secrets: their own in private, and any with their own credentials.
+    sees_last_words: Literal["none", "own", "any"] = "none"

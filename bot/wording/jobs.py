@@ -6,7 +6,6 @@ from bot.languages import figure, mark, tr, tr_n
 from bot.model import GpuCount, Job, Kind, Member, Node, Role, Shape
 from bot.model.alerts import Stall
 from bot.model.closeness import Closeness
-from bot.model.endings import Ending
 from bot.model.hostlist import ranges
 from bot.model.jobs import Array
 from bot.status import Explanation, JobStatus, QueueSummary, Use
@@ -23,28 +22,12 @@ from bot.wording.amounts import (
     percent,
     size,
 )
+from bot.wording.endings import ending_text as ending_text
 from bot.wording.reasons import in_brief
 from bot.wording.statuses import failure_text
 from bot.wording.topology import domain_count, level_name
 
 SNIPPET_NAMES = {"pod": mark("Pod snippet"), "sbatch": mark("sbatch line")}
-_ENDINGS = {
-    # Translators: a verb that follows a job's name.
-    "COMPLETED": mark("finished"),
-    # Translators: a verb that follows a job's name.
-    "FAILED": mark("failed"),
-    "CANCELLED": mark("was cancelled"),
-    "TIMEOUT": mark("ran out of time"),
-    "OUT_OF_MEMORY": mark("ran out of memory"),
-    "NODE_FAIL": mark("was lost with its node"),
-    "BOOT_FAIL": mark("failed to boot its node"),
-    "PREEMPTED": mark("was preempted"),
-    "EVICTED": mark("was evicted"),
-    "REFUSED": mark("was refused by its node"),
-    "REQUEUED": mark("was stopped and put back in the queue, as after a preemption"),
-    "GONE": mark("ended, or was removed"),
-    "DEADLINE": mark("missed its deadline"),
-}
 _HOLDER_STATUSES = {
     "not started": mark("not started"),
     "not reporting": mark("not reporting"),
@@ -239,19 +222,6 @@ def tasks_text(job: Job) -> str:
     needed = gpus(array.at_once * job.gpus, job.shape.kind)
     pace = tr("{number} at a time, with {gpus}", number=figure(array.at_once), gpus=needed)
     return f"{listing(counts)}; {pace}"
-
-
-def ending_text(ending: Ending) -> str:
-    """Follows the job's name."""
-    how = tr(_ENDINGS[ending.how]) if ending.how in _ENDINGS else tr("ended as {state}", state=ending.how)
-    if ending.reason and ending.how in ("REFUSED", "FAILED"):
-        return f"{how} ({': '.join(filter(None, [ending.reason, ending.message]))})"
-    if ending.exit_code and ending.how == "FAILED":
-        # Translators: follows a job's name. {ending} is "failed".
-        return tr("{ending} with exit code {code}", ending=how, code=ending.exit_code)
-    if ending.signal and ending.how == "FAILED":
-        return tr("failed by signal {signal}", signal=ending.signal)
-    return how
 
 
 def ailment_text(status: JobStatus, name: str) -> str | None:

@@ -3,33 +3,33 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from msgspec import Struct, structs
-
 from bot.engine import Judgement
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as
 from bot.model import Job, Member, Role, Unjudged, Wait, WaitReason
-from bot.model.endings import Ending
+from bot.model.job_runs import JobRun
 from bot.model.jobs import key_of
 from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, SetAside, Verdict
-from bot.questions.advice import Advice, Advised, advice_for
+from bot.questions.advice import Advice, Advised, RemedyRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.find_jobs import JobIn, jobs_called, remembered_jobs, unknown_job, whole_jobs_called
+from bot.questions.ended_jobs import account_of_named, crash_of
+from bot.questions.ending_account import Account, EndingRow, NotWaiting
+from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_called
 from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
-from bot.questions.published import Published, Timestamp, Words, published
+from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
-from bot.status import Explanation, ending_of
+from bot.status import Explanation
 from bot.status.headroom import holders_of_quota
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
 from bot.wording.brevity import with_what_fits
-from bot.wording.document import Document, Facts, Line, Moment, Note, Table, Text, Tone, tr_spans
+from bot.wording.document import Document, Facts, Line, Moment, Note, Table, Text, Tone
+from bot.wording.endings import ending_text
 from bot.wording.forecasts import in_the_way_text
 from bot.wording.jobs import (
     ailment_text,
-    ending_text,
     held_amount,
     holder_name,
     holder_status,
@@ -195,21 +195,21 @@ class Waits(Advised):
             yield Note(as_sentence(clause))
 
 
-class _NotWaiting(Advised):
-    """It has the keys of a job that waits, but empty."""
-
-    waiting: Published[Sequence[WaitingRow]] = ()
-    verdict: Published[None] = None
-    causes: Published[Sequence[Cause]] = ()
-    placement: Published[Sequence[PlacementRow]] = ()
-
-    def all_advice(self) -> Sequence[Advice]:
-        return ()
-
-
 @dataclass(frozen=True)
-class Runs(_NotWaiting):
+class Runs(NotWaiting):
     found: list[JobIn]
+    crash: Account | None
+
+    def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
+        return self.crash.wants_efficiency() if self.crash else ()
+
+    @published
+    def last_crash(self) -> EndingRow | None:
+        return self.crash.ended if self.crash else None
+
+    @published
+    def remedies(self) -> list[RemedyRow]:
+        return self.crash.remedies if self.crash else []
 
     @published
     def gpus(self) -> int:
@@ -225,7 +225,8 @@ class Runs(_NotWaiting):
         name = self.found[0].job.label
         for found in self.found:
             if ailment := ailment_text(found.status, found.job.label):
-                return Document(ailment, tone="stalled" if found.status.stall else "warning")
+                document = Document(ailment, tone="stalled" if found.status.stall else "warning")
+                return self.crash.added_to(document) if self.crash else document
         if status := holder_status(holders[0]):
             return Document(
                 tr(
@@ -238,51 +239,6 @@ class Runs(_NotWaiting):
         return Document(tr("{job} isn't queued: it has its GPUs on {nodes}.", job=name, nodes=nodes))
 
 
-class EndingCause(Struct):
-    code: str
-    text: Words
-
-
-class EndingRow(Struct):
-    state: str
-    at: Timestamp | None
-    exit_code: int | None
-    signal: int
-    cause: EndingCause
-
-
-@dataclass(frozen=True)
-class Ended(_NotWaiting):
-    job: Job
-    ending: Ending
-    jobs: Published[Sequence[JobRow]] = ()
-    members: Published[Sequence[None]] = ()  # for `job`
-
-    @published
-    def gpus(self) -> int:
-        return self.job.gpus
-
-    @published
-    def ended(self) -> EndingRow:
-        ending = self.ending
-        cause = EndingCause(ending.cause, Words(ending_text, ending))
-        return EndingRow(ending.how, Timestamp.of(ending.at), ending.exit_code, ending.signal, cause)
-
-    def document(self, context: Context) -> Document:
-        tone: Tone = "plain" if self.ending.how == "COMPLETED" else "warning"
-        return Document(self._headline(context.now), tone=tone)
-
-    def _headline(self, now: float) -> Text:
-        ending = self.ending
-        event: Text = f"{job_name(self.job)} {ending_text(ending)}"
-        if ending.at:
-            # Translators: {event} is a clause, as in "train-42 ran out of time".
-            event = tr_spans("{event} {duration} ago", event=event, duration=age(ending.at, now))
-        if ending.nodes:
-            return tr_spans("{event}, on {nodes}.", event=event, nodes=ending.nodes)
-        return tr_spans("{clause}.", clause=event)
-
-
 def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn]:
     return Table(
         namesakes,
@@ -292,7 +248,7 @@ def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn
     )
 
 
-Why = Waits | Runs | Ended
+Why = Waits | Runs | Account
 
 
 def answer(query: Query, context: Context) -> Why:
@@ -300,17 +256,14 @@ def answer(query: Query, context: Context) -> Why:
     if not name:
         # Translators: why and queue are commands.
         raise InputError(tr("Which job? Try: why NAME, or queue for the list."))
-    found = jobs_called(context, name) or remembered_jobs(context, name)
-    if not found:
-        raise unknown_job(context, name)
+    found = jobs_called(context, name)
+    if not found or found[0].job.ending:
+        return account_of_named(context, name, found)
     (cluster, job), *others = found
-    if job.ending:
-        members = [other for _, other in found if key_of(other) == key_of(job)]
-        name_of_all = job.owner.name if job.owner and not job.id and len(members) > 1 else job.name
-        return Ended(structs.replace(job, name=name_of_all), ending_of(members) or job.ending)
     whole = cluster.work.jobs.get(key_of(job))
     if whole is None or not whole.waiting or (job.wait is None and not whole.is_gang):
-        return Runs(whole_jobs_called(context, name))
+        running = whole_jobs_called(context, name)
+        return Runs(running, crash_of(context, running[0]) if running else None)
     namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != whole.key}
     return waits(context, cluster, whole, job if job.wait else whole.waiting[0], list(namesakes.values()))
 
