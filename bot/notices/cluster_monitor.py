@@ -26,11 +26,9 @@ from bot.notices.job_recorder import JobRecorder
 from bot.notices.measuring import Measurer
 from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
-from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.people import LookupFailed, People
-from bot.questions.query import Query
 from bot.sources.collector import Collector, Reading
 from bot.store import Store, Write, history, job_runs
 

@@ -5,17 +5,15 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from bot.model.alerts import Alert, AlertKind, Told
+from bot.model.efficiency import Efficiency
 from bot.model.endings import Ending
 from bot.model.incidents import Workload
 from bot.model.job_runs import JobRun, run_id
 from bot.model.units import HOUR, MINUTE
 from bot.notices.job_alerts import alert_about
 from bot.questions.cluster import ClusterView
-from bot.questions.context import Context
-from bot.questions.ended_jobs import ended_job
 from bot.questions.resubmitting import is_wasteful
 from bot.status import Diagnosis, diagnose
-from bot.model.efficiency import Efficiency
 
 NEWS_FOR = HOUR  # after a job has ended
 _WORTH_A_MESSAGE = 10 * MINUTE  # whoever's job fails sooner is probably still looking

@@ -5,6 +5,7 @@ An account draws on the present cluster, as in "would start now". So it is worde
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -28,6 +29,8 @@ from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.store import Store
 from bot.wording.document import Document
+
+log = logging.getLogger(__name__)
 
 _MOST_WORDED = 20  # in one round
 _PATIENCE = 1  # seconds: for what a job used, and again for a forecast
@@ -66,21 +69,26 @@ class EndingPosts:
     def _due(self, alerts: Sequence[Alert], ended: Sequence[Watch]) -> list[_Due]:
         """An owner who also follows the job hears once: by whichever message was sent first."""
         sent = self._store.deliveries
-        due = []
-        unneeded = set()
+        due = {}
         for alert in alerts:
             for member in filter(partial(self._may_hear, alert), alert.to):
                 key = job_alerts.post_key(alert, member)
-                same = {watches.post_key(it) for it in ended if it.member == member and _tell_the_same(alert, it)}
-                if key not in sent and len(alert.jobs) == 1 and any(it in sent for it in same):
-                    continue
-                unneeded |= {it for it in same if it not in sent}
-                due.append(_Due(key, member, alert.cluster, alert.ended, _version(alert), partial(to_owner, alert)))
+                if key in sent or not self._has_heard_as_a_follower(alert, member):
+                    due[key] = _Due(key, member, alert.cluster, alert.ended, _version(alert), partial(to_owner, alert))
         for watch in ended:
             key, run = watches.post_key(watch), watch.outcome and watch.outcome.run
-            if key not in unneeded and self._shows(watch.cluster, watch.member, watch.channel):
-                due.append(_Due(key, watch.member, watch.cluster or "", run, "ended", partial(to_follower, watch)))
-        return due
+            hears_as_its_owner = key not in sent and any(it in sent or it in due for it in self._posts_as_owner(watch))
+            if not hears_as_its_owner and self._shows(watch.cluster, watch.member, watch.channel):
+                due[key] = _Due(key, watch.member, watch.cluster or "", run, "ended", partial(to_follower, watch))
+        return list(due.values())
+
+    def _has_heard_as_a_follower(self, alert: Alert, member: str) -> bool:
+        own = (it for it in self._store.watches.values() if it.member == member and _tell_the_same(alert, it))
+        return len(alert.jobs) == 1 and any(watches.post_key(it) in self._store.deliveries for it in own)
+
+    def _posts_as_owner(self, watch: Watch) -> list[str]:
+        own = (it for it in self._store.alerts.values() if it.jobs and watch.member in it.to)
+        return [job_alerts.post_key(it, watch.member) for it in own if _tell_the_same(it, watch)]
 
     def _may_hear(self, alert: Alert, member: str) -> bool:
         return self._store.wants_messages(member, alert.kind) and self._shows(alert.cluster, member, member)
@@ -90,6 +98,8 @@ class EndingPosts:
         return collector is not None and collector.cluster.shows_to(member, channel)
 
     def _is_outdated(self, due: _Due) -> bool:
+        if self._collectors[due.cluster].latest().snapshot is None:  # as just after a start
+            return False
         if worded := self._worded.get(due.key):
             return worded.post.fingerprint != due.version and self._dispatcher.clock() >= worded.stands_until
         sent = self._store.deliveries.get(due.key)
@@ -97,7 +107,11 @@ class EndingPosts:
 
     async def _word(self, due: _Due, language: str) -> None:
         with speaking(language):
-            account = await self._account(due.cluster, due.run, due.member) if due.run else None
+            account = None
+            try:
+                account = await self._account(due.cluster, due.run, due.member) if due.run else None
+            except Exception:  # or one odd job would hold up every notice
+                log.exception("Can't give the account for %s", due.key)
             post = Post(due.key, due.member, due.lay_out(account), keep_updated=True, fingerprint=due.version)
         now = self._dispatcher.clock()
         first = self._worded[due.key].first if due.key in self._worded else now
@@ -105,12 +119,9 @@ class EndingPosts:
         pause = min(max(now - first, 2 * self._dispatcher.config.notices.check_every), _LONGEST_PAUSE)
         self._worded[due.key] = _Worded(post, first, now + pause)
 
-    async def _account(self, cluster: str, run: JobRun, member: str) -> Document | None:
-        """None while the cluster has never been read."""
+    async def _account(self, cluster: str, run: JobRun, member: str) -> Document:
         collector = self._collectors[cluster]
         reading = collector.latest()
-        if reading.snapshot is None:
-            return None
 
         def ask() -> tuple[Result, Context]:
             context = self._dispatcher.context(Query("job"), Asker(frozenset([cluster]), member), [reading])

@@ -19,7 +19,8 @@ from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Moment, Note, Text, Tone, tr_spans
-from bot.wording.jobs import ending_text, stalled_text
+from bot.wording.endings import ending_text
+from bot.wording.jobs import stalled_text
 from bot.wording.reasons import in_full
 
 _MOST_JUDGED = 200  # different requests, in one round

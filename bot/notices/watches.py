@@ -22,7 +22,8 @@ from bot.questions.verbs.watch import has_come, query_of
 from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
-from bot.wording.jobs import ending_text, role_number, role_text
+from bot.wording.endings import ending_text
+from bot.wording.jobs import role_number, role_text
 from bot.wording.statuses import unjudged_text
 
 _Sighting = tuple[Outcome, ClusterView]  # and the cluster whose reading shows it

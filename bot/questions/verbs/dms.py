@@ -33,19 +33,26 @@ def answer(query: Query, context: Context) -> Confirmation:
     if not query.words:
         return Confirmation(_all_kinds(context.preferences))
     are_on = query.has_word("on")
-    if are_on == query.has_word("off"):
-        raise InputError(tr("Say {on}, or {off}.", on="dms on", off="dms off"))
-    named = [word.lower() for word in query.words if word.lower() not in ("on", "off", "all")]
-    if not named:
+    kind = _kind_named(query)
+    if kind is None:
         chosen = replace(context.preferences, wants_messages=are_on, unwanted=())
         return Confirmation(_all_kinds(chosen), [Save(chosen)])
-    kind = _kind_called(named[0])
     wanted = {it for it in _OCCASIONS if context.preferences.wants(it)}
     chosen = _wanting(context.preferences, wanted | {kind} if are_on else wanted - {kind})
     return Confirmation(_one_kind(kind, are_on), [Save(chosen)])
 
 
-def _kind_called(word: str) -> MessageKind:
+def _checked(query: Query) -> Query:
+    if query.words and query.has_word("on") == query.has_word("off"):
+        raise InputError(tr("Say {on}, or {off}.", on="dms on", off="dms off"))
+    _kind_named(query)
+    return query
+
+
+def _kind_named(query: Query) -> MessageKind | None:
+    word = next((it for it in map(str.lower, query.words) if it not in ("on", "off", "all")), None)
+    if word is None:
+        return None
     for kind in _OCCASIONS:
         if kind == word:
             return kind
@@ -100,6 +107,7 @@ QUESTION = Question(
     synonyms=("dm",),
     takes="words",
     most_words=2,
+    read_words=_checked,
     examples={"dms off": mark("no direct messages unless you ask")},
     more_examples={"dms off idle": mark("stop one kind of message"), "dms": mark("the kinds, and which are on")},
     reads=(),

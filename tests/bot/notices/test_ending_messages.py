@@ -180,7 +180,10 @@ async def test_a_follower_gets_the_same_account_an_owner_who_follows_gets_one_an
     cluster.put(training(at=bot.now))
     await bot.run(2 * MINUTE)
     bot.restart()
+    await bot.ask("dms off failed")
     await bot.run(MINUTE)
+    bot.now += 24 * HOUR - 4 * MINUTE
+    await bot.run(2 * MINUTE)
     (owners,), (followers,) = slack.direct("U1"), slack.direct("U2")
     assert owners["text"] == followers["text"] and "exit code 3" in owners["text"]
     assert "hunter2" not in repr([slack.messages, bot.store.alerts.all(), bot.store.watches.all()])

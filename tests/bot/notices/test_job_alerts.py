@@ -5,6 +5,7 @@ import pytest
 from bot.model import Device
 from bot.model.units import HOUR, MINUTE
 from tests.support import slurm_records
+from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Upstream
 from tests.support.objects import node, pod, stamp
 
@@ -77,7 +78,7 @@ async def test_a_requeued_job_and_one_that_can_never_start(slack, timeline):
     bot.restart()
     await bot.run(5 * MINUTE)
     requeued, never = told(slack)
-    assert "#1 was stopped and put back in the queue" in requeued
+    assert "#1 (otter) was stopped and put back in the queue" in requeued
     assert "#2 can never start as it is: no node has more than 4" in never
 
 
@@ -96,7 +97,8 @@ async def test_a_watch_on_a_running_job_tells_how_it_ends_and_why_remembers(slac
     await bot.run(MINUTE)
     cluster.put(pod("a/train-x", "n", meta=OF_A_JOB, phase=phase, status=status))
     await bot.run(MINUTE)
-    assert [text[2:].strip() for text in told(slack)] == [f"a/train {said}. That ends your watch."]
+    (message,) = slack.direct("U1")
+    assert f"a/train (otter) {said} at " in message["text"] and "That ends your watch." in text_of(message)
     assert said in await bot.ask("job train")
     cluster.remove("train-x")
     await bot.run(MINUTE)
