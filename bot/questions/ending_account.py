@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from msgspec import Struct
 
@@ -42,10 +43,14 @@ class NotWaiting(Advised):
         return ()
 
 
-class EndingCause(Struct):
+class CauseRow(Struct):
     code: EndingCode
     text: Words
     sure: bool
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis) -> Self:
+        return cls(diagnosis.code, Words(full_cause_text, diagnosis), diagnosis.is_sure)
 
 
 class EndingRow(Struct):
@@ -53,7 +58,7 @@ class EndingRow(Struct):
     at: Timestamp | None
     exit_code: int | None
     signal: int
-    cause: EndingCause
+    cause: CauseRow
     member: str | None
     node: str | None
     whose: Whose
@@ -89,7 +94,7 @@ class Account(NotWaiting):
             at=Timestamp.of(ending.at),
             exit_code=ending.exit_code,
             signal=ending.fatal_signal,
-            cause=EndingCause(diagnosis.code, Words(full_cause_text, diagnosis), diagnosis.is_sure),
+            cause=CauseRow.of(diagnosis),
             member=ending.member or None,
             node=ending.node or None,
             whose=diagnosis.whose,
