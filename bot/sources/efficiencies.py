@@ -36,7 +36,7 @@ class KnownEfficiencies(NamedTuple):
     by_run: Mapping[_Key, _Measured] = {}
 
     def of(self, run: JobRun, now: float) -> Efficiency:
-        found = (run.efficiency or Efficiency()).filled_from(self._measured(run, now))
+        found = run.efficiency or self._measured(run, now)
         if run.started is None:
             return found
         hours = max(0, (run.ended or now) - run.started) / HOUR
@@ -81,7 +81,7 @@ class Efficiencies:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _is_due(self, run: JobRun) -> bool:
-        if run.started is None or _has_figures(run):
+        if run.started is None or run.efficiency:
             return False
         measured = self.known.by_run.get(_key_of(run))
         return measured is None or self._clock() >= measured.renew_at
@@ -116,11 +116,6 @@ class Efficiencies:
         kept = dict(islice(earlier.items(), 1, None)) if len(earlier) >= _MOST_KEPT else dict(earlier)
         kept[_key_of(run)] = measured
         self.known = KnownEfficiencies(kept)
-
-
-def _has_figures(run: JobRun) -> bool:
-    """It is stored without any if they couldn't be read when it ended, and they may be there now."""
-    return run.efficiency is not None and run.efficiency != Efficiency(gpu_hours=run.efficiency.gpu_hours)
 
 
 def _key_of(run: JobRun) -> _Key:

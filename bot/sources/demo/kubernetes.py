@@ -132,7 +132,9 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     if name == "wrk-5":
         taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
     if (drained := moment.drained_since(name)) is not None:
-        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": timestamp(drained)})
+        taints.append(
+            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": timestamp(drained)}
+        )
     return {
         "kind": "Node",
         "metadata": {

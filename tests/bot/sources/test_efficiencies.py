@@ -60,14 +60,14 @@ async def test_an_ended_job_is_measured_once_and_a_running_one_every_minute():
     assert sorted(rig.asked) == ["a/done", "a/on", "a/on"]
 
 
-async def test_a_failure_is_not_measured_and_is_tried_again_later_even_once_stored():
+async def test_a_failure_is_not_measured_and_is_tried_again_later():
     rig = Rig()
     rig.error = "down"
-    stored = ended(efficiency=await rig.collector.efficiency_of(ended()))
+    await rig.collector.efficiency_of(ended())
     rig.error = None
-    assert await rig.collector.efficiency_of(stored) == stored.efficiency == Efficiency(gpu_hours=2)
+    assert await rig.collector.efficiency_of(ended()) == Efficiency(gpu_hours=2)
     rig.now += 61
-    assert (await rig.collector.efficiency_of(stored)).gpu_busy == 0.5
+    assert (await rig.collector.efficiency_of(ended())).gpu_busy == 0.5
     assert (await rig.collector.efficiency_of(ended("a/kept", efficiency=Efficiency(gpu_busy=0.1)))).gpu_busy == 0.1
     assert rig.asked == ["a/done"] * 2
 
