@@ -159,7 +159,8 @@ class Resubmission:
         """The one to blame, if it still takes jobs."""
         if self.diagnosis is None or self.diagnosis.code not in _OF_ITS_NODE:
             return None
-        node = self.cluster.nodes.get(self.diagnosis.ending.node)
+        ending = self.diagnosis.ending
+        node = self.cluster.nodes.get(ending.node or ending.nodes)  # a host list of several names none
         return node.name if node and node.is_open else None
 
     def _ask(self, job: Job) -> _Asked | None:

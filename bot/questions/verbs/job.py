@@ -12,10 +12,12 @@ from bot.languages import figure, mark, tr, tr_n
 from bot.model import Job, Kind
 from bot.model.closeness import closeness
 from bot.model.efficiency import Efficiency
-from bot.model.job_runs import JobRun, by_run, running_run
+from bot.model.job_runs import JobRun, asked_by, by_run, running_run
 from bot.questions.advice import RemedyRow
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.ended_jobs import crash_of
+from bot.questions.ending_account import Account, EndingRow
 from bot.questions.find_jobs import JobIn, whole_jobs_called
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
@@ -149,16 +151,27 @@ class JobDetails(Result):
 
 @dataclass(frozen=True)
 class RunningJobDetails(JobDetails):
-    resubmission: Resubmission | None
+    resubmission: Resubmission | None  # for one that is sound
+    crash: Account | None  # of a container that keeps crashing
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
+        if self.crash:
+            return self.crash.wants_forecasts()
         return self.resubmission.wants_forecasts() if self.resubmission else ()
 
     @published
     def remedies(self) -> list[RemedyRow]:
+        if self.crash:
+            return self.crash.remedies
         return self.resubmission.rows() if self.resubmission else []
 
+    @published
+    def ended(self) -> EndingRow | None:
+        return self.crash.ended if self.crash else None
+
     def document(self, context: Context) -> Document:
+        if self.crash:
+            return self.crash.added_to(super().document(context))
         if self.resubmission is None or not (advice := list(self.resubmission.lines())):
             return super().document(context)
         outline = self._outline(context)
@@ -207,7 +220,8 @@ def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDeta
         return WaitingJobDetails(cluster, status, namesakes, preemptors, run, efficiency, waits)
     is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
     resubmission = resubmission_for(context, cluster, run, None, efficiency) if run and is_sound else None
-    return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission)
+    crash = crash_of(context, found[0])
+    return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission, crash)
 
 
 def _use_of(context: Context, cluster: ClusterView, job: Job, name: str) -> tuple[JobRun | None, Efficiency]:
@@ -215,7 +229,8 @@ def _use_of(context: Context, cluster: ClusterView, job: Job, name: str) -> tupl
     holders = by_run(job.holders)
     runs = [running_run(it, context.now) for it in ([holders[name]] if name in holders else holders.values())]
     if len(runs) == 1:
-        return runs[0], context.efficiency_of(cluster, runs[0])
+        run = msgspec.structs.replace(runs[0], asked=asked_by(holders[runs[0].id], cluster.nodes))
+        return run, context.efficiency_of(cluster, run)
     hours = [context.efficiency_of(cluster, run).gpu_hours or 0 for run in runs]
     return None, Efficiency(gpu_hours=sum(hours) if runs else None)
 
