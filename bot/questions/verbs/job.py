@@ -166,7 +166,7 @@ class RunningJobDetails(JobDetails):
         return self.resubmission.rows() if self.resubmission else []
 
     @published
-    def ended(self) -> EndingRow | None:
+    def last_crash(self) -> EndingRow | None:
         return self.crash.ended if self.crash else None
 
     def document(self, context: Context) -> Document:
