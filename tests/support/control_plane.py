@@ -88,11 +88,10 @@ class ControlPlane:
         return f"--kubeconfig {self.kubeconfig} --leader-elect=false --secure-port 0 {quick}"
 
     @contextmanager
-    def controllers(self, *names):
+    def controllers(self, *names, options=""):
         """For a while: other tests write what these would."""
-        self._start(
-            "more-controllers", self._as_a_client, f"--controllers {','.join(names)}", program="kube-controller-manager"
-        )
+        chosen = f"--controllers {','.join(names)}"
+        self._start("more-controllers", self._as_a_client, chosen, options, program="kube-controller-manager")
         try:
             yield
         finally:

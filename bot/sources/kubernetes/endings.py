@@ -34,6 +34,7 @@ _OF_ITSELF = ("COMPLETED", "FAILED", "OUT_OF_MEMORY")
 class Endings:
     def __init__(self) -> None:
         self.trusts_events_alone = True  # whoever follows the cluster has seen the pods, and knows which had GPUs
+        self.sees_every_node = True  # so one that isn't listed has been deleted
         self._pods: dict[_PodKey, EndedPod] = {}
         self._jobs: dict[tuple[JobKey, float | None], Job] = {}
         self._evictions: dict[tuple[tuple[str, str], float | None], Evicted] = {}
@@ -74,7 +75,7 @@ class Endings:
     ) -> None:
         """Take from the cluster what it shows only for a while: a dead node, and whose a preemptor is."""
         for key in self._unsettled & self._pods.keys():
-            self._keep(self._pods, key, _as_its_node_shows(self._pods[key], hosts))
+            self._keep(self._pods, key, _as_its_node_shows(self._pods[key], hosts, self.sees_every_node))
         self._unsettled.clear()
         for name, told in self._events.items():
             if preemptor := pods.get(told.preemptor):
@@ -119,13 +120,15 @@ def _with_news(known: EndedPod, deleted: EndedPod) -> EndedPod:
     return replace(deleted, ending=ending, crash=known.crash)
 
 
-def _as_its_node_shows(pod: EndedPod, hosts: Mapping[str, Host]) -> EndedPod:
+def _as_its_node_shows(pod: EndedPod, hosts: Mapping[str, Host], has_every_node: bool) -> EndedPod:
     """A dead node's pods are evicted by its taint, or deleted by whoever clears up."""
     ending = _ending(pod)
     if ending.exit_code is not None or not (ending.how == "CANCELLED" or ending.reason == BY_A_TAINT):
         return pod
     host = hosts.get(ending.node)
-    if host is None or (host.closure and host.closure.state == "down"):
+    if host is None:
+        return replace(pod, ending=replace(ending, how="NODE_FAIL")) if has_every_node else pod
+    if host.closure and host.closure.state == "down":
         return replace(pod, ending=replace(ending, how="NODE_FAIL"))
     taints = ", ".join(str(taint) for taint in host.taints if taint.effect == "NoExecute")
     return replace(pod, ending=replace(ending, message=taints)) if taints and ending.reason == BY_A_TAINT else pod

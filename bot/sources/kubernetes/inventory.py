@@ -76,7 +76,6 @@ class Inventory:
         self.unread: dict[str, Gap] = {}  # the absent kinds that the cluster may well have
         self.absent: set[str] = set()  # kinds that this source doesn't have at all
         self.dra_version = "v1"
-        self.sees_every_node = True  # so one that isn't listed has been deleted
         self.endings = Endings()
         self._malformed: dict[tuple[str, str], Malformed] = {}  # by kind and key
         self._probed: Mapping[str, tuple[str, int]] = {}  # the model and MiB of a node's GPUs, by its uid
@@ -400,7 +399,7 @@ class Inventory:
 
     def _stranded(self) -> list[GpuPod]:
         """The pods of deleted nodes, which seem to run until they are collected a minute later."""
-        deleted = self._usage.keys() - self.records["Node"].keys() if self.sees_every_node else ()
+        deleted = self._usage.keys() - self.records["Node"].keys() if self.endings.sees_every_node else ()
         on_them = (self._usage[node].gpu_pods.values() for node in deleted if ("Node", node) not in self._malformed)
         return [pod for pods in on_them for pod in pods if pod.status != "not started"]
 

@@ -51,7 +51,7 @@ def objects_in(document: Document) -> Iterator[tuple[str, Raw]]:
 
 def snapshot_of(items: Iterable[tuple[str, Raw]], settings: Kubernetes, observed_at: float) -> Snapshot:
     inventory = Inventory(settings)
-    inventory.sees_every_node = False
+    inventory.endings.sees_every_node = False
     listings: dict[str, dict[str, Any]] = {}
     kindless = 0
     for name, raw in items:
