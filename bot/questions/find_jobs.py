@@ -12,6 +12,7 @@ from bot.errors import InputError, did_you_mean
 from bot.languages import tr
 from bot.model import Job, Member
 from bot.model.grouping import job_of
+from bot.model.job_runs import JobRun
 from bot.model.jobs import key_of
 from bot.model.text import clip
 from bot.questions.cluster import ClusterView
@@ -20,6 +21,7 @@ from bot.status import JobStatus
 
 # As in "vision/train #4 (alice): 2 members".
 _AS_PRINTED = re.compile(r"(?P<name>.+?)(?: #(?P<id>[^\s:]+))?(?: \([^()]*\))*(?:: .*)?")
+_MOST_SUFFIXES = 4  # after its job's name, in a pod's: as in train-workers-0-3-x7k2p
 
 Work = TypeVar("Work", Job, Member)
 
@@ -56,15 +58,36 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     return sorted(ended, key=lambda it: it.job.since or 0, reverse=True)
 
 
+def remembered_run(context: Context, name: str) -> tuple[ClusterView, JobRun] | None:
+    """The latest job of that name in our history, or else the one with such a pod. Its cluster may have forgotten it."""
+    printed = _AS_PRINTED.fullmatch(name)
+    for typed in dict.fromkeys([name, printed["id"] or printed["name"]] if printed else [name]):
+        team, _, own_name = typed.lower().removeprefix("#").rpartition("/")
+        found = []
+        for cluster in context.clusters:
+            runs = _runs_called(context, cluster, own_name)
+            is_any_team = not team or team in cluster.snapshot.profile.kinds
+            found += [(cluster, run) for run in runs if is_any_team or team == run.team.lower()]
+        if found:
+            return max(found, key=lambda it: it[1].submitted)
+    return None
+
+
 def remembered_jobs(context: Context, name: str) -> list[JobIn]:
-    """The latest job of that name in our history, if any. Its cluster may have forgotten it."""
-    team, _, own_name = name.removeprefix("#").rpartition("/")
-    found = []
-    for cluster in context.clusters:
-        for spelling in {own_name, cluster.reading.cluster.workload_name(own_name)}:
-            runs = context.records.ended_called(cluster.name, spelling)
-            found += [JobIn(cluster, it.as_ended_job()) for it in runs if team.lower() in ("", it.team.lower())]
-    return sorted(found, key=lambda it: it.job.since or 0, reverse=True)[:1]
+    found = remembered_run(context, name)
+    return [JobIn(found[0], found[1].as_ended_job())] if found else []
+
+
+def _runs_called(context: Context, cluster: ClusterView, name: str) -> list[JobRun]:
+    spellings = {name, cluster.reading.cluster.workload_name(name)}
+    runs = [run for spelling in spellings for run in context.records.ended_called(cluster.name, spelling)]
+    job_name = name
+    for _ in range(_MOST_SUFFIXES):
+        job_name = job_name.rpartition("-")[0]
+        if job_name and not runs:
+            namesakes = context.records.ended_called(cluster.name, job_name)
+            runs = [run for run in namesakes if any(seat.member == name for seat in run.seats)]
+    return runs
 
 
 def _jobs_matching(context: Context, name: str, exact: bool) -> list[JobIn]:
