@@ -13,15 +13,21 @@ import pytest
 
 from bot.config import Slurm
 from bot.sources.slurm.accounting import FIELDS
-from bot.sources.slurm.records import Replies
 from bot.sources.slurm.source import Commands, Rest
 from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
 
+# No QOS may preempt until the last test adds one.
+CONF = """PreemptType=preempt/qos
+PreemptMode=REQUEUE
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=task=1
+JobAcctGatherParams=OverMemoryKill"""
+
 
 @pytest.fixture(scope="module")
 def _lab():
-    with running_lab() as lab:
+    with running_lab(conf=CONF) as lab:
         yield lab
 
 
@@ -35,10 +41,14 @@ def without_countdowns(document):
     return json.loads(re.sub(r'"starts_in_seconds": [0-9.]+', '"starts_in_seconds": 0', json.dumps(document)))
 
 
-def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path):
+@pytest.fixture
+def rest_config(lab, tmp_path):
     (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
     rest = f'url = "{lab.variables["SLURM_REST_URL"]}"\nuser = "nobody"\ntoken_file = "token"'
     (tmp_path / "rest.toml").write_text(f'[[clusters]]\nname = "slurm"\nkind = "slurm"\n{rest}')
+
+
+def test_commands_and_rest_give_the_same_answers(lab, gpus, tmp_path, rest_config):
     for words in ("nodes", "busy", "health", "quota", "quota games", "top partition", "free 2 time=8h user=mail"):
         by_commands, by_rest = (gpus(f"{words} -o json", *how).json for how in ([], ["--config", "rest.toml"]))
         assert by_commands.pop("sources")[0]["warnings"] == by_rest.pop("sources")[0]["warnings"] == []
@@ -121,7 +131,7 @@ def test_why_tells_how_a_job_ended(lab, gpus):
     assert "failed with exit code 3" in gpus(f"why {job}").out
 
 
-def test_accounting_reads_alike_by_both_routes_and_remembers_what_the_controller_forgot(lab, gpus, tmp_path):
+def test_accounting_reads_alike_by_both_routes(lab, gpus, tmp_path):
     (tmp_path / "token").write_text(lab.variables["SLURM_REST_TOKEN"])
     rest = Rest(Slurm(name="c", url=lab.variables["SLURM_REST_URL"], user="nobody", token_file="token"))
 
@@ -132,13 +142,6 @@ def test_accounting_reads_alike_by_both_routes_and_remembers_what_the_controller
     until(lambda: any(job[-1] for job in jobs(rest)) and jobs(rest) == jobs(Commands(Slurm(name="c"))))
     by_commands = jobs(Commands(Slurm(name="c")))
     assert {("multi-node", "mail", 10, 8 * 3600)} <= {job[1:5] for job in by_commands}
-
-    def failures():
-        ended = asyncio.run(Commands(Slurm(name="c"))._ended_if_forgotten("wrap", Replies()))
-        return [it for it in ended if it.ending.exit_code]
-
-    (forgotten,) = until(failures)
-    assert forgotten.ending.how == "FAILED"
     for options in (["-P"], ["--json"]):
         Path("log").write_text(
             lab.run("sacct", "-a", "-S", "now-1hours", *options, *(["-o", FIELDS] if "-P" in options else [])).stdout
@@ -166,7 +169,7 @@ def test_a_suggested_shorter_time_really_starts_by_backfill(lab, gpus):
 
 
 def test_fits_agree_with_real_submissions(lab, gpus):
-    """Last, because it empties the queue: a wait for priority is a caveat in our answer, not a verdict."""
+    """Late, because it empties the queue: a wait for priority is a caveat in our answer, not a verdict."""
     lab.run("scancel", "--state=PENDING")
     lab.run("sacctmgr", "-i", "modify", "account", "nlp", "set", "GrpTRES=gres/gpu=14")
     kinds = [
@@ -202,3 +205,81 @@ def test_incidents_come_from_accounting_s_node_events(lab, gpus):
     out = {row["node"]: row["reason"] for row in gpus("health -o json").json["out"]}
     found = {row["node"]: row for row in until(incidents)}
     assert found and all(row["ended"] or row["reason"] in out[node] for node, row in found.items()), (found, out)
+
+
+SLEEP = "exec sleep 600"
+HOLD_100_MIB = "/usr/bin/perl -e 'vec($x, 100 * 2**20, 8) = 1; sleep %d'"
+# By name: its options, its script, its cause and its exit code.
+ENDINGS = {
+    "completes": ("-w h100-01", f"srun {HOLD_100_MIB % 3}", "completed", 0),
+    "exits": ("-w h100-01", "exit 3", "exit", 3),
+    "crashes": ("-w h100-01", "kill -SEGV $$", "exit", None),
+    "outgrows": ("-w h100-01 --mem=50M", f"srun {HOLD_100_MIB % 30}; true", "out_of_memory", 0),
+    "is-cancelled": ("-w h100-01", SLEEP, "cancelled", None),
+    "never-starts": ("--hold", SLEEP, "cancelled", None),
+    "is-preempted": ("-w a100-01 --no-requeue", SLEEP, "preempted", None),
+    "loses-a-node": ("-w a100-02,a100-04 -N2 --no-requeue", SLEEP, "node_failed", None),
+    "times-out": ("-w h100-01", SLEEP, "time_limit", None),
+}
+
+
+def test_each_real_ending_gets_its_cause_also_once_the_controller_has_forgotten(lab, gpus, rest_config):
+    """Last, because it takes the whole cluster."""
+
+    def submit(name, options, script, user="news"):
+        common = ["--parsable", "-o/dev/null", "-t5", "--gres=gpu:1", f"-J{name}"]
+        done = lab.run("sbatch", *common, *options.split(), "--wrap", script, user=user)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def change(command, user="root"):
+        assert lab.run(*command.split(), user=user).returncode == 0, command
+
+    def state(job):
+        return lab.run("squeue", "-t", "all", "-hj", job, "-o", "%T").stdout.strip()
+
+    def is_accounted(job):
+        return lab.run("sacct", "-DnXP", "-j", job, "-o", "End").stdout[:1].isdecimal()
+
+    def check(name, *route):
+        until(lambda: is_accounted(ids[name]) and state(ids[name]) != "COMPLETING")
+        document = gpus(f"job {ids[name]} -o json", *route).json
+        ended, (*_, cause, exit_code) = document["ended"], ENDINGS[name]
+        assert ended["cause"]["code"] == cause, (name, route, ended)
+        if not (route and name == "exits"):  # 22.05's slurmrestd loses the code
+            assert ended["exit_code"] == exit_code, (name, route, ended)
+        if name == "completes":
+            assert 100 <= document["efficiency"]["memory_peak_mib"] < 130 and document["efficiency"]["cpu_busy"] < 0.5
+            assert document["efficiency"]["gpu_busy"] is None
+        if name == "is-cancelled":
+            assert "by news" in ended["cause"]["text"]
+        if name == "loses-a-node" and not route:  # only the commands give the nodes' events
+            assert (ended["node"], ended["whose"]) == ("a100-04", "cluster")
+
+    for user in ("games", "news", "mail"):
+        change(f"scancel --user={user}")
+    change("sacctmgr -i add qos urgent Preempt=normal Priority=100")
+    change("sacctmgr -i modify user mail set qos+=urgent")
+    until(lambda: not lab.run("squeue", "-h").stdout)
+    ids = {name: submit(name, options, script) for name, (options, script, *_) in ENDINGS.items()}
+    requeued, running = submit("is-requeued", "-w a100-01", SLEEP), submit("runs", "-w h100-02", HOLD_100_MIB % 600)
+    until(lambda: lab.run("squeue", "-ht", "PD", "-o", "%j").stdout == "never-starts\n")
+    change(f"scontrol update job={ids['times-out']} endtime=now+1")
+    change(f"scancel {ids['is-cancelled']} {ids['never-starts']}", user="news")
+    change("scontrol update nodename=a100-04 state=down reason=PSU")
+    submit("urgent", "-q urgent -w a100-01 --gres=gpu:4", SLEEP, user="mail")
+
+    routes = ([], ["--config", "rest.toml"])
+    for name, route in itertools.product(ENDINGS, routes):
+        check(name, *route)
+    assert 100 <= gpus(f"job {running} -o json").json["efficiency"]["memory_peak_mib"] < 130
+    for route in routes:
+        assert "preempted" in gpus(f"job {requeued}", *route).out
+
+    with open(lab.variables["SLURM_CONF"], "a") as conf:
+        conf.write("MinJobAge=2\n")
+    change("scontrol reconfigure")
+    until(lambda: not any(map(state, ids.values())))
+    for name, route in itertools.product(ENDINGS, routes):
+        check(name, *route)
+    assert "SIGSEGV" in gpus("why crashes").out

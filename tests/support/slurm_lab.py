@@ -46,12 +46,12 @@ class Lab:
 
 
 @contextmanager
-def running_lab(seeded=True, more_nodes=False):
+def running_lab(seeded=True, more_nodes=False, conf=""):
     if os.geteuid() or not shutil.which("slurmrestd", path=f"{os.environ['PATH']}:/usr/sbin"):
         pytest.skip("needs root, and Slurm's servers; .ci/run installs them")
     folder = Path(tempfile.mkdtemp(prefix="slurm", dir="/tmp"))  # socket paths must be short
     folder.chmod(0o755)
-    settings = {"LAB_PORT": str(random.randrange(17000, 30000, 20)), "LAB_SEED": str(int(seeded))}
+    settings = {"LAB_PORT": str(random.randrange(17000, 30000, 20)), "LAB_SEED": str(int(seeded)), "LAB_CONF": conf}
     environment = isolated_environment() | settings | ({"LAB_MORE": "1"} if more_nodes else {})
     up = subprocess.run(["bash", SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
     assert up.returncode == 0, up.stderr
