@@ -96,6 +96,8 @@ class Efficiencies:
         for part in filter(None, parts):
             efficiency = efficiency.filled_from(part)
         now = self._clock()
+        if run.ended is not None and (earlier := self.known.by_run.get(_key_of(run))):
+            efficiency = efficiency.filled_from(earlier.efficiency)
         is_final = None not in parts and run.ended is not None and now - run.ended >= _SETTLES_IN
         self._keep(run, _Measured(efficiency, math.inf if is_final else now + _FRESH_FOR))
 
