@@ -155,7 +155,7 @@ class JobQueries:
         """Those that came to its GPUs as it failed. An exporter repeats the last one for ever."""
         ending = self._run.ending
         cards = {it.labels["UUID"]: it for it in series if it.labels.get("UUID")}
-        if not cards or ending is None or ending.trouble or ending.cause not in ("exit", "unknown"):
+        if not (cards and ending and self._run.ended) or ending.trouble or ending.cause not in ("exit", "unknown"):
             return ()
         end = min(clock.now(), self._period.end + ECHO_LASTS)
         last = Period(max(self._period.start + ECHO_LASTS, self._period.end - _XID_BEFORE_END), end)
