@@ -137,7 +137,8 @@ def _as_its_node_shows(pod: EndedPod, hosts: Mapping[str, Host], has_every_node:
 def _lost(pod: GpuPod, now: float) -> EndedPod:
     role = Role(Shape(pod.gpus or 1, resource=pod.resource, amounts=pod.amounts))
     ending = Ending("NODE_FAIL", now, nodes=pod.node, node=pod.node)
-    return EndedPod((role,), pod.name, pod.team, pod.user, since=pod.submitted, owner=pod.owner, ending=ending)
+    lost = EndedPod((role,), pod.name, pod.team, pod.user, since=pod.submitted, owner=pod.owner, ending=ending)
+    return replace(lost, placed=(pod,))
 
 
 def _preempted_by(told: Told, pod: Member | Unbound | Job) -> Told:
@@ -247,7 +248,7 @@ def _with_their_job(members: list[Job], whole: Job) -> list[Job]:
         verdict = failures[-1] if failures else verdict
     if members and (_ending(members[-1]).how == verdict.how or _at(members[-1]) > _at(whole) + _REACTION):
         return members
-    at = max(map(_at, [whole, *members])) or None
+    at = max(_at(whole), _at(members[-1]) + 1) if members else verdict.at  # so that it is the last
     return [*members, replace(whole, ending=replace(verdict, at=at))]
 
 

@@ -145,14 +145,17 @@ def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:
     if not gpus and not owner_with_roles(meta, settings, spec.gang):  # a launcher's exit may end its job
         return None
     ending, last_words = ending_of(pod, pod.status, settings)
+    team, name = meta.namespace or "default", settings.workload_name(meta.name)
+    started = None if ending.how == "REFUSED" else epoch(pod.status.start_time)
     return EndedPod(
         roles=(Role(structs.replace(shape_of(wanted, settings), gpus=gpus)),),
-        name=settings.workload_name(meta.name),
-        team=meta.namespace or "default",
+        name=name,
+        team=team,
         user=user_of(meta, settings),
         owner=owner_of(meta, settings, spec.gang),
         since=epoch(meta.creation_timestamp),
         seconds=spec.active_deadline_seconds,
+        placed=(Member(spec.node_name, team, name, gpus=gpus, since=started),) if started else (),
         ending=ending,
         last_words=last_words,
         uid=meta.uid,
