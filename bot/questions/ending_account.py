@@ -43,7 +43,7 @@ class NotWaiting(Advised):
         return ()
 
 
-class CauseRow(Struct):
+class EndingCause(Struct):
     code: EndingCode
     text: Words
     sure: bool
@@ -58,7 +58,7 @@ class EndingRow(Struct):
     at: Timestamp | None
     exit_code: int | None
     signal: int
-    cause: CauseRow
+    cause: EndingCause
     member: str | None
     node: str | None
     whose: Whose
@@ -94,7 +94,7 @@ class Account(NotWaiting):
             at=Timestamp.of(ending.at),
             exit_code=ending.exit_code,
             signal=ending.fatal_signal,
-            cause=CauseRow.of(diagnosis),
+            cause=EndingCause.of(diagnosis),
             member=ending.member or None,
             node=ending.node or None,
             whose=diagnosis.whose,

@@ -203,8 +203,12 @@ class Runs(NotWaiting):
     def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
         return self.crash.wants_efficiency() if self.crash else ()
 
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return self.crash.wants_forecasts() if self.crash else ()
+
     @published
-    def last_crash(self) -> EndingRow | None:
+    def ended(self) -> EndingRow | None:
+        """Of the last crash, where a container keeps crashing."""
         return self.crash.ended if self.crash else None
 
     @published

@@ -148,7 +148,7 @@ async def test_a_node_that_fails_later_is_no_cause(timeline):
     bot, cluster = await timeline([UP, TRAIN])
     cluster.put(exited(TRAIN, bot.now))
     await bot.run(8 * MINUTE, every=MINUTE)
-    cluster.put(node("wrk-1", ready="Unknown", since=stamp(bot.now)))
+    cluster.put(node("wrk-1", ready="Unknown", since=bot.now))
     await bot.run(5 * MINUTE, every=MINUTE)
     assert await verdict(bot) == ITS_OWN
 
@@ -226,7 +226,7 @@ async def test_a_crash_loop_gets_the_same_diagnosis(timeline, gpu, said):
     await bot.run(2 * MINUTE)
     for verb in ("why", "job"):
         assert f"The last time, it {said}" in await bot.ask(f"{verb} train")
-        assert (await bot.reply(f"{verb} train")).json()["last_crash"]["signal"] == 11
+        assert (await bot.reply(f"{verb} train")).json()["ended"]["signal"] == 11
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])
