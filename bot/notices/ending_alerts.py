@@ -56,7 +56,8 @@ def _ended_runs(cluster: ClusterView, runs: Iterable[JobRun]) -> Iterator[Alert]
         if kind is None:
             continue
         workload = Workload(run.team, run.name, run.user if run.has_own_id or run.user != run.team else None)
-        told = Told(workload.label, run.ended, "wasted" if kind == "wasted" else diagnosis.code)
+        cause = diagnosis.code if diagnosis.is_sure else run.ending.cause  # a tally can't say "may have"
+        told = Told(workload.label, run.ended, "wasted" if kind == "wasted" else cause)
         which = f"{run.id} {run.ended:.0f}"
         if run.ending.how == "REQUEUED":  # that may happen many times, and is told once
             told, which = replace(told, code="requeued"), run.id

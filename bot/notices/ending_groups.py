@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bot.model.alerts import Alert, AlertKind, Told
 from bot.model.incidents import Incident, Workload
+from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.notices.ending_alerts import deserves_a_message
 from bot.notices.posts import occasion_of
@@ -64,12 +65,12 @@ class EndingGroups:
             self._change(alert)
 
     def _complete(self, first: Alert, later: Alert) -> None:
-        """More is known of an ending that we told of: its cause, or that the whole job ended with its member."""
+        """More is known of an ending that we told of: its cause, what it used, or that its whole job is over."""
         ((job, told),) = later.jobs.items()
         if later.ended is None:
             return
         is_the_example = job == next(iter(first.jobs))
-        if is_the_example and (first.ended is None or first.ended.ending != later.ending):
+        if is_the_example and _says_more(later.ended, first.ended):
             self._change(replace(first, ended=later.ended))[job] = told
         elif first.jobs.get(job, told).code != told.code:
             self._change(first)[job] = told
@@ -100,6 +101,10 @@ class EndingGroups:
             if is_in_time and any(owner.label == told.label for owner in incident.condition.owners):
                 return occasion_of(incident)
         return None
+
+
+def _says_more(run: JobRun, known: JobRun | None) -> bool:
+    return known is None or run.ending != known.ending or bool(run.efficiency and not known.efficiency)
 
 
 def _belongs_with(group: Alert, alert: Alert) -> bool:

@@ -138,7 +138,7 @@ class EndingPosts:
 
 def _version(alert: Alert) -> str:
     """It changes with the news in it, and with nothing else."""
-    news = [told.code for told in alert.jobs.values()], alert.ended and alert.ended.ending
+    news = [told.code for told in alert.jobs.values()], alert.ended and (alert.ended.ending, alert.ended.efficiency)
     return hashlib.sha256(msgspec.json.encode(news)).hexdigest()[:16]
 
 

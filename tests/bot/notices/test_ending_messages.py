@@ -47,7 +47,10 @@ def training(at=None, **status):
     began = stamp(MONDAY - 2 * HOUR)
     state = {"terminated": {"reason": "Error", "exitCode": 3, "finishedAt": stamp(at or 0), "message": "hunter2"}}
     ending = {"containerStatuses": [{"name": "main", "state": state}]} if at else {}
-    more = {"meta": {"creationTimestamp": began, "annotations": {"user": "otter"}}, "phase": "Failed" if at else "Running"}
+    more = {
+        "meta": {"creationTimestamp": began, "annotations": {"user": "otter"}},
+        "phase": "Failed" if at else "Running",
+    }
     return pod("a/train", "n", status={"startTime": began} | ending | status, **more)
 
 
