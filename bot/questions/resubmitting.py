@@ -179,6 +179,8 @@ class Resubmission:
     def _text(self, option: _Option) -> str:
         assert self._job
         advice = resize_text(option.change, self._job, option.asked.job, is_running=self.diagnosis is None)
+        if self.diagnosis and self.run.ended is None and not option.asked.fits:
+            return advice  # it keeps crashing, and the wait may be for its own GPUs
         before = self._rival
         would_wait = before is not None and before.judged.judgement.verdict == "waits"
         gain = gain_text(option.asked.forecast, before.forecast if before else None, would_wait, self.context.now)

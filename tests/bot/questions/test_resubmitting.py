@@ -1,6 +1,7 @@
 """What a job is told to ask for next time. Each command is typed back, and must be allowed."""
 
 import pytest
+from msgspec.structs import replace
 
 from bot.model import Role, Shape
 from bot.model.amounts import Amounts
@@ -200,3 +201,37 @@ async def test_nothing_follows_from_what_was_not_measured(advised):
 )
 def test_waste_is_most_of_several_measured_gpu_hours(efficiency, wasted):
     assert is_wasteful(ran(), efficiency) == wasted
+
+
+class Measuring(Upstream):
+    async def efficiency_of(self, run):
+        return Efficiency(gpu_busy=0.22, gpus_unused=3, gpu_memory_peak_mib=11 * 1024)
+
+
+async def test_a_running_job_tells_what_it_has_used_and_what_would_do(slack, tmp_path):
+    upstream = Measuring()
+    times = {"start_time": wrapped(MONDAY - 6 * HOUR), "end_time": wrapped(MONDAY + 4 * HOUR)}
+    job = slurm_records.job(7, "a", 4, tres_alloc_str="cpu=4,mem=8G,node=1", **times)
+    nodes = [slurm_records.node("a", 4, ["MIXED"], alloc_cpus=4), slurm_records.node("b", gres="gpu:a100:1")]
+    upstream.slurm = on_slurm(*nodes, jobs=[job], main=48).slurm
+    config = load_config(tmp_path, '[[clusters]]\nname = "hpc"\nkind = "slurm"')
+    bot = Timeline(slack, config, upstream, open_store=Store.in_memory)
+    answer, text = (await bot.reply("job 7")).json(), await bot.ask("job 7")
+    await bot.close()
+    assert answer["efficiency"] == {
+        "gpu_hours": 24,
+        "gpu_busy": 0.22,
+        "gpus_unused": 3,
+        "gpu_memory_peak_mib": 11 * 1024,
+        "cpu_busy": None,
+        "memory_peak_mib": None,
+    }
+    assert [it["command"] for it in answer["remedies"]] == ["free a100 cpu=4 mem=8G partition=main time=10h ns=lab"]
+    assert "So far it has used 1 of its 4 GPUs. GPU memory peaked at 11 GB." in text
+    assert "Next time, 1 A100 may do. That would start now instead of in about 4 h." in text
+
+
+async def test_more_memory_is_counted_from_a_pod_s_limit(advised):
+    shape = Shape(4, amounts=Amounts(memory=8 * GIB), limits=(("memory limit", 32 * GIB),))
+    _, line, _ = await advised([node("a")], replace(ran("OUT_OF_MEMORY"), asked=Role(shape)))
+    assert line.startswith("Ask for 64 GiB of memory instead of 32 GiB.")
