@@ -10,12 +10,14 @@ from bot.config import Config
 from bot.forecast import Replay
 from bot.model import GpuCount, Scope, Trouble
 from bot.model.incidents import Condition, Incident, Workload
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, by_run
 from bot.model.records import Sample
 from bot.model.units import DAY, HOUR, MINUTE, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
-from bot.sources.demo import simulation, story
+from bot.sources.demo import last_day, simulation, story
+from bot.status import blame, ended_run
+from bot.status.outages import brought_up_to_date
 from bot.store import Store, history, job_runs
 
 _UNWATCHED = range(100, 106)  # hours ago
@@ -25,10 +27,12 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
     for cluster, source, telemetry in simulation.clusters(config.idle, lambda: now):
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
-        today = ClusterView(reading, snapshot, config.idle).fleet.sample()
+        view = ClusterView(reading, snapshot, config.idle)
+        today = view.fleet.sample()
         starts = [(now // HOUR - ago) * HOUR for ago in range(2 * WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
+        await store.save(job_runs.put(cluster.name, _ended_by_the_faulty_gpu(view, now)))
     incidents = [_past_outage(days_ago, now) for days_ago in (1.5, 3.2, 5.8)]
     await store.save(*(store.incidents.put(incident.id, incident) for incident in incidents))
     return store
@@ -41,6 +45,16 @@ def _past_outage(days_ago: float, now: float) -> Incident:
     down = Condition("down", story.FAILING_NODE, "down", troubles, gpus=gpus, work=work, cards=8)
     ended = began + 23 * MINUTE
     return Incident(f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=ended)
+
+
+def _ended_by_the_faulty_gpu(cluster: ClusterView, now: float) -> list[JobRun]:
+    """As the bot would have recorded it, having seen the fault begin. No cluster remembers when that was."""
+    run = ended_run(by_run(cluster.snapshot.ended).get(last_day.ENDED_BY_THE_FAULT, ()))
+    if not (run and run.ending and run.ending.at):
+        return []
+    present = brought_up_to_date(cluster.name, [], cluster.fleet.out_or_faulty, now)
+    seen = [it._replace(began=run.ending.at, source="bot") for it in present if it.node == story.FAULTY_GPU[0]]
+    return [blame.blamed(run, blame.by_node(seen))]
 
 
 def _with_forecasts(runs: list[JobRun]) -> list[JobRun]:

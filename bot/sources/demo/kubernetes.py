@@ -12,6 +12,7 @@ from bot.sources.demo.story import (
     ON_KUBERNETES,
     UPGRADING_NODE,
     DemoJob,
+    End,
     Moment,
 )
 
@@ -60,6 +61,8 @@ def objects(moment: Moment) -> Iterator[Json]:
     for job, end in moment.ended(ON_KUBERNETES) + last_day.ended(last_day.PODS, moment):
         if end.how != "CANCELLED":  # to cancel a pod is to delete it
             yield _pod(job, last_status(job, end, moment), moment)
+        if end.how == "PREEMPTED" and "/" in end.by:
+            yield _preemption(job, end)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for job in moment.waiting(ON_KUBERNETES):
@@ -91,6 +94,20 @@ def objects(moment: Moment) -> Iterator[Json]:
             "message": refusal,
             "firstTimestamp": timestamp(moment.began - number * 25 * MINUTE),
         }
+
+
+def _preemption(job: DemoJob, end: End) -> Json:
+    """Only the scheduler's event names the preemptor."""
+    team, _, name = end.by.partition("/")
+    return {
+        "kind": "Event",
+        "metadata": {"name": f"{job.name}.1", "namespace": job.team},
+        "involvedObject": {"kind": "Pod", "namespace": job.team, "name": job.name},
+        "related": {"kind": "Pod", "namespace": team, "name": name},
+        "reason": "Preempted",
+        "message": f"Preempted by a pod on node {job.node}",
+        "eventTime": timestamp(end.at),
+    }
 
 
 def _waiting_gang(moment: Moment, unschedulable: Json) -> Iterator[Json]:
@@ -160,7 +177,7 @@ def _owned(job: DemoJob) -> Json:
 
 
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
-    limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
+    limits = {job.resource or GPU: job.gpus, "cpu": job.cpus_held, "memory": f"{job.gib_held}Gi"}
     metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": timestamp(moment.submitted(job))}
     framework = {"job-name": job.part_of, "replica-type": "worker", "operator-name": "pytorchjob-controller"}
     labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.sources.demo.story import FAULTY_GPU, NODE_SHORT_OF_A_GPU, VISITOR, DemoJob, End, Moment
 
+ENDED_BY_THE_FAULT = "vision/train-llm"
 _ECHO = 40  # seconds, until the other members notice that one has stopped
 
 
@@ -39,6 +40,10 @@ PODS = (
     Past(DemoJob("wrk-19", "speech", "cache-audio", "lynx", 1, 9 * HOUR, (57,)), End(2 * HOUR, "EVICTED")),
     Past(DemoJob(NODE_SHORT_OF_A_GPU, "robotics", "grasp-eval", "ibis", 1, 15 * HOUR), End(0, "REFUSED")),
     Past(DemoJob("wrk-9", "bio", "align-reads", "marten", 2, 18 * HOUR), End(3 * HOUR, "GONE")),
+    Past(
+        DemoJob("wrk-3", "vision", "clip-probe", "tern", 4, 3 * HOUR),
+        End(140 * MINUTE, "PREEMPTED", by="speech/finetune-asr"),
+    ),
 )
 SLURM_JOBS = (
     Past(

@@ -1,29 +1,32 @@
 """The simulated clusters as sources."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 
 import msgspec
 
 from bot.config import Cluster, Idle, Kubernetes, Slurm
 from bot.model import Device, Scope, Snapshot
+from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
 from bot.sources.base import Source, Telemetry
-from bot.sources.demo import history, kubernetes, slurm
+from bot.sources.demo import accounting, history, kubernetes, last_day, slurm
 from bot.sources.demo.story import (
     FAULTY_GPU,
     KUBERNETES_JOBS,
     NODE_WITH_AN_OLD_DRIVER,
     ON_KUBERNETES,
     ON_SLURM,
+    SWING,
     Changes,
     DemoJob,
     Moment,
 )
 from bot.sources.kubernetes import saved
 from bot.sources.slurm import normalise
+from bot.sources.slurm.accounting import from_text, record_of
 from bot.sources.slurm.records import Replies
 from bot.sources.telemetry.exporters import read_exposition
+from bot.sources.telemetry.own_gpus import GpuUse, gpu_efficiency
 from bot.sources.telemetry.window import Window, stall_bucket_seconds
 
 PROD, HPC = Kubernetes(name="prod"), Slurm(name="hpc")
@@ -41,7 +44,13 @@ def _hpc(moment: Moment) -> Snapshot:
     replies = Replies()
     replies.add_json(msgspec.json.encode(slurm.reply(moment)))
     replies.fair_shares = {("chemistry", "otter"): 0.21, ("climate", "tern"): 0.48}
-    return normalise.snapshot_of(replies, HPC, moment.now)
+    return normalise.snapshot_of(replies, HPC, moment.now, accounted=list(from_text(accounting.sacct(moment))))
+
+
+def _mib_used(job: DemoJob, busy: int, mib: int) -> int:
+    if job.gpu_mib:
+        return job.gpu_mib if busy else 0
+    return round(mib * (0.2 + 0.007 * busy))
 
 
 def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iterator[str]:
@@ -52,7 +61,7 @@ def _exposition(cards: Cards, jobs: tuple[DemoJob, ...], moment: Moment) -> Iter
         for index in range(number):
             job, gpu = users.get((node, index), (None, 0))
             busy = moment.utilization(job, gpu) if job else 0
-            used = round(mib * (0.2 + 0.007 * busy)) if job else 0
+            used = _mib_used(job, busy, mib) if job else 0
             labels = f'gpu="{index}",UUID="GPU-{node}-{index}",Hostname="{node}"'
             labels += f',namespace="{job.team}",pod="{job.name}"' if job else ""
             labels += f',DCGM_FI_DRIVER_VERSION="{driver}"'
@@ -79,15 +88,22 @@ class Simulated(Source):
         return self._snapshot(self._moment())
 
 
+class SimulatedSlurm(Simulated):
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        moment = self._moment()
+        record = record_of(run, from_text(accounting.sacct(moment)))
+        return record.efficiency(moment.now) if record else Efficiency()
+
+
 class SimulatedTelemetry(Telemetry):
     def __init__(self, cards: Cards, jobs: tuple[DemoJob, ...], idle: Idle, moment: Callable[[], Moment]) -> None:
-        self._lines, self._idle, self._moment = partial(_exposition, cards, jobs), idle, moment
+        self._cards, self._jobs, self._idle, self._moment = cards, jobs, idle, moment
         self._window: Window | None = None
         self._changes = Changes()
 
     async def fetch(self) -> list[Device]:
         moment = self._moment()
-        devices = read_exposition("\n".join(self._lines(moment)))
+        devices = read_exposition("\n".join(_exposition(self._cards, self._jobs, moment)))
         # It has been like this for a while: nobody would wait out the minutes that it takes to tell a stall.
         if self._window is None or self._changes != moment.changes:
             self._changes = moment.changes
@@ -97,6 +113,21 @@ class SimulatedTelemetry(Telemetry):
             for age in ages:
                 self._window.record(devices, moment.now - age)
         return self._window.record(devices, moment.now)
+
+    async def efficiency_of(self, run: JobRun) -> Efficiency:
+        """As a Prometheus would tell that had kept all of the job's readings."""
+        moment = self._moment()
+        ended = moment.ended(self._jobs) + last_day.ended(last_day.PODS + last_day.SLURM_JOBS, moment)
+        activity, memory = [], []
+        for job in moment.running(self._jobs) + [job for job, end in ended if end.how != "REFUSED"]:
+            if (job.part_of or job.name) != run.name or job.node not in self._cards:
+                continue
+            _, mib = self._cards[job.node]
+            for level in map(job.level, range(job.gpus)):
+                peak = level and level + SWING
+                activity.append(GpuUse(1, level, peak))
+                memory.append(GpuUse(1, _mib_used(job, level, mib), _mib_used(job, peak, mib)))
+        return gpu_efficiency(run.gpus, activity, memory, self._idle.utilization)
 
 
 def clusters(
@@ -112,5 +143,5 @@ def clusters(
     hpc = {name: (cards, gib * 1024) for name, (_, gib, cards) in slurm.MACHINES.items()}
     return [
         (PROD, Simulated(_prod, history.prod, moment), SimulatedTelemetry(prod, ON_KUBERNETES, idle, moment)),
-        (HPC, Simulated(_hpc, history.hpc, moment), SimulatedTelemetry(hpc, ON_SLURM, idle, moment)),
+        (HPC, SimulatedSlurm(_hpc, history.hpc, moment), SimulatedTelemetry(hpc, ON_SLURM, idle, moment)),
     ]

@@ -105,8 +105,17 @@ def _node(name: str, jobs: list[DemoJob], moment: Moment) -> Json:
     return node
 
 
+def tres_of(job: DemoJob) -> str:
+    return f"cpu={job.cpus_held},mem={job.gib_held}G,node=1,gres/gpu={job.gpus}"
+
+
+def minutes_allowed(job: DemoJob, end: End | None, moment: Moment) -> int:
+    """One that is made to time out ends as if its limit had been cut to the time that it had run."""
+    seconds = end.at - moment.started(job) if end and end.how == "TIMEOUT" else job.limit
+    return math.ceil(seconds / MINUTE)
+
+
 def _job(job: DemoJob, moment: Moment) -> Json:
-    amounts = f"cpu={8 * job.gpus},mem={48 * job.gpus}G,node=1,gres/gpu={job.gpus}"
     return {
         "job_id": IDS[job.name],
         "name": job.name,
@@ -116,9 +125,9 @@ def _job(job: DemoJob, moment: Moment) -> Json:
         "user_name": job.user,
         "group_name": job.team,
         "account": job.team,
-        "time_limit": round(job.limit / MINUTE),
+        "time_limit": minutes_allowed(job, None, moment),
         "submit_time": moment.submitted(job),
-        "tres_req_str": amounts,
+        "tres_req_str": tres_of(job),
         "tres_per_node": f"gres/gpu:{job.gpus}",
     }
 
@@ -150,9 +159,7 @@ def _ended(job: DemoJob, end: End, moment: Moment) -> Json:
     record |= {"job_state": [end.how], "end_time": end.at, "gres_detail": []}
     if job.node:
         record["exit_code"] = _WAIT_STATUSES.get(end.how, 0)
-    if end.how == "TIMEOUT":  # as if its limit had been cut to the time that it had run
-        record["time_limit"] = math.ceil((end.at - moment.started(job)) / MINUTE)
-    return record
+    return record | {"time_limit": minutes_allowed(job, end, moment)}
 
 
 def _running(job: DemoJob, moment: Moment) -> Json:

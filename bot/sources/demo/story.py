@@ -12,6 +12,7 @@ from bot.model.units import DAY, HOUR, MINUTE
 PRICES = Prices(per_hour={"h100": 2.5, "h200": 3.5, "a100": 1.2, "l40s": 0.9, "mi300x": 2.2, "t4": 0.35})
 VISITOR = "otter"  # whoever tries the demo is this user
 CYCLE = 4 * MINUTE  # after which the story repeats
+SWING = 6  # of a working GPU's utilisation, to either side of its mean
 
 
 class DemoJob(NamedTuple):
@@ -31,6 +32,23 @@ class DemoJob(NamedTuple):
     wants: str = ""  # of one that waits: the label of a GPU model, or a partition
     gpu_mib: int = 0  # that it fills on a GPU at work; if not given, that goes by the utilisation
     limit: float = 36 * HOUR  # on Slurm
+
+    @property
+    def cpus_held(self) -> int:
+        return self.cpus or 8 * self.gpus
+
+    @property
+    def gib_held(self) -> int:
+        return 48 * self.gpus
+
+    @property
+    def gib_used(self) -> int:
+        """Its peak of host memory, which goes by the GPUs that it works on."""
+        return 4 + 30 * sum(self.level(gpu) > 0 for gpu in range(self.gpus))
+
+    def level(self, gpu: int) -> int:
+        """The mean utilisation of one of its GPUs."""
+        return self.busy[min(gpu, len(self.busy) - 1)]
 
 
 KUBERNETES_JOBS = (
@@ -96,7 +114,7 @@ class End(NamedTuple):
     at: float
     how: str  # as in `Ending`
     signal: int = 0  # that its own code died of
-    by: str = VISITOR  # who cancelled it
+    by: str = VISITOR  # who cancelled it, or the pod that preempted it
     message: str = ""  # its container's last words
 
 
@@ -165,5 +183,5 @@ class Moment(NamedTuple):
     def utilization(self, job: DemoJob, gpu: int) -> int:
         if job.hangs:
             return 100
-        level = job.busy[min(gpu, len(job.busy) - 1)]
-        return level and round(level + 6 * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))
+        level = job.level(gpu)
+        return level and round(level + SWING * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))
