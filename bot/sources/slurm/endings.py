@@ -10,6 +10,7 @@ from bot.sources.slurm.jobs import state_of
 from bot.sources.slurm.records import JobRecord, moment, wait_status
 
 _OUT_OF_MEMORY = 125  # the signal that Slurm makes up for it
+_NO_OUTPUT_FILE = 53  # the low bits of slurmd's ESLURMD_IO_ERROR, which pass for a signal
 _BY_ITSELF = ("COMPLETED", "FAILED")
 
 
@@ -44,6 +45,8 @@ def ending_in(state: str, at: float | None, nodes: str, own: Exit, worst_step: E
     exit_code = own.code or (0 if state == "COMPLETED" else None)
     if own.is_out_of_memory or worst_step.is_out_of_memory:
         return replace(ending, how="OUT_OF_MEMORY", exit_code=exit_code)
+    if own.signal == _NO_OUTPUT_FILE:
+        return replace(ending, signal=own.signal, reason="NoOutputFile")
     if worst_step.signal and own.code == worst_step.signal:
         exit_code = 128 + own.code  # as srun passed it on: older releases of sacct take the 128 off
     if exit_code is None and not own.signal:
