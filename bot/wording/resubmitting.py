@@ -65,4 +65,4 @@ def gain_text(after: Forecast, before: Forecast | None, would_wait: bool, now: f
         return tr(
             "That should start in about {duration} instead of {before}.", duration=wait, before=roughly(wait_before)
         )
-    return tr("That should start in about {duration}.", duration=wait)
+    return "" if before else tr("That should start in about {duration}.", duration=wait)

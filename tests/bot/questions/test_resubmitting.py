@@ -59,7 +59,7 @@ def advised(slack, tmp_path):
         config = load_config(tmp_path, '[[clusters]]\nname = "hpc"\nkind = "slurm"' if upstream.slurm else "")
         bot = Timeline(slack, config, upstream, open_store=Store.in_memory)
         context = (await bot.reply("when 4")).cached.context
-        diagnosis = diagnosis or (run.ending and diagnose(run.ending))
+        diagnosis = diagnosis or (run.ending and diagnose(run, efficiency, context.clusters[0].nodes))
         advice = resubmission_for(context, context.clusters[0], run, diagnosis, efficiency)
         commands = [row.command for row in advice.rows()]
         for command in filter(None, commands):
