@@ -118,7 +118,7 @@ class Account(NotWaiting):
         used = efficiency_facts(run, self.efficiency) if run.started else None
         details = [*advice.details(), Facts(list(self._facts())), used]
         document = Document(headline, [], advice.actions(), _TONES.get(diagnosis.code, "warning"), details=details)
-        extras = self._use_lines(), self._task_lines(), self._member_lines(), advice.lines(), self._grounds()
+        extras = self._use_lines(), self._task_lines(), self._member_lines(), self._grounds(), advice.lines()
         return self._with_last_words(with_what_fits(document, *extras))
 
     def added_to(self, document: Document) -> Document:
@@ -128,7 +128,7 @@ class Account(NotWaiting):
         cause = tr("The last time, it {ended}.", ended=cause_text(diagnosis))
         parts = [Line(f"{cause} {whose_text(diagnosis)}".strip()), *document.parts]
         document = replace(document, parts=parts, actions=[*document.actions, *advice.actions()])
-        return self._with_last_words(with_what_fits(document, advice.lines(), self._grounds()))
+        return self._with_last_words(with_what_fits(document, self._grounds(), advice.lines()))
 
     def _event(self) -> Text:
         run, diagnosis = self.run, self.diagnosis

@@ -1,6 +1,7 @@
 """The one join of jobs to what broke: a fault explains an ending only on the job's own node or GPU, at its own time."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
@@ -65,16 +66,23 @@ def with_jobs_lost(outages: Iterable[Outage], runs: Iterable[JobRun], going_on: 
             seated[node].append(run)
         if not run.seats:
             elsewhere.append(run)
+    elsewhere.sort(key=_end_of)
     for outage in outages:
-        suspects = [*seated[outage.node], *elsewhere] if outage.kind == "down" else []
+        first = bisect_left(elsewhere, outage.began - _GIVEN_UP_WITHIN, key=_end_of)
+        last = bisect_right(elsewhere, (outage.ended or math.inf) + _GIVEN_UP_WITHIN, key=_end_of)
+        suspects = [*seated[outage.node], *elsewhere[first:last]] if outage.kind == "down" else []
         lost = {run.id: run for run in suspects if (ending := _ended_by(outage, run)) and not ending.is_doubtful}
         yield outage._replace(jobs_lost=tuple(lost.values()))
+
+
+def _end_of(run: JobRun) -> float:
+    return (run.ending.at if run.ending else None) or run.ended or 0
 
 
 def _ended_by(outage: Outage, run: JobRun) -> Ending | None:
     """Its ending with this outage to blame, if it is."""
     ending = run.ending
-    if ending is None or not (at := ending.at or run.ended):
+    if ending is None or not (at := _end_of(run)):
         return None
     if outage.began > at + 2 * _GIVEN_UP_WITHIN or (outage.ended or math.inf) < at - _HANGS_FOR:
         return None

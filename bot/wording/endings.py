@@ -62,7 +62,7 @@ def ending_text(ending: Ending) -> str:
 def _exit_text(ending: Ending) -> str:
     if ending.fatal_signal in _SIGNALS:
         name, words = _SIGNALS[ending.fatal_signal]
-        if ending.signal:
+        if not ending.exit_code:
             return f"{tr(words)} ({name})"
         # Translators: follows a job's name. {ending} is like "was killed", and {signal} like SIGKILL.
         return tr("{ending} ({signal}, exit code {code})", ending=tr(words), signal=name, code=ending.exit_code)
@@ -128,4 +128,5 @@ def grounds_text(diagnosis: Diagnosis) -> str:
 
 
 def _quoted(ending: Ending) -> str:
-    return ": ".join(filter(None, [ending.reason, ending.message]))
+    reason = "" if ending.reason == "Evicted" else ending.reason
+    return ": ".join(filter(None, [reason, ending.message]))
