@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from bot.model.endings import Ending
 from bot.model.job_runs import JobRun
-from bot.model.units import HOUR, WEEK
-from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, DemoJob
+from bot.model.units import DAY, HOUR, WEEK
+from bot.sources.demo.story import KUBERNETES_JOBS, SLURM_JOBS, VISITOR, DemoJob
 
 _LOAD = 0.85  # of each line's GPUs, on average
 _MEAN_GPUS = 4
+_TEAM_MATES = {"vision": "tern", "chemistry": "marten"}  # the visitor's
 
 
 class _Line(NamedTuple):
@@ -63,7 +64,7 @@ def _first_come_first_served(line: _Line, examples: Sequence[DemoJob], dice: ran
                 limit=line.limit,
                 line=line.partition,
                 team=example.team,
-                user=example.user,
+                user=_user_of(example, now - ended),
                 name=name,
                 model=line.model,
                 cause=dice.choice(["resources", "resources", "resources", "quota"]) if started > submitted else None,
@@ -72,3 +73,8 @@ def _first_come_first_served(line: _Line, examples: Sequence[DemoJob], dice: ran
             )
         )
     return list({run.id: run for run in runs}.values())
+
+
+def _user_of(example: DemoJob, ended_ago: float) -> str:
+    """The visitor's last day is the one in `last_day.py`, which these would drown."""
+    return _TEAM_MATES[example.team] if example.user == VISITOR and ended_ago <= DAY else example.user

@@ -124,7 +124,7 @@ class SimulatedTelemetry(Telemetry):
                 continue
             _, mib = self._cards[job.node]
             for level in map(job.level, range(job.gpus)):
-                peak = level and level + SWING
+                peak = level and min(100, level + SWING)
                 activity.append(GpuUse(1, level, peak))
                 memory.append(GpuUse(1, _mib_used(job, level, mib), _mib_used(job, peak, mib)))
         return gpu_efficiency(run.gpus, activity, memory, self._idle.utilization)

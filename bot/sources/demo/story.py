@@ -48,7 +48,7 @@ class DemoJob(NamedTuple):
 
     def level(self, gpu: int) -> int:
         """The mean utilisation of one of its GPUs."""
-        return self.busy[min(gpu, len(self.busy) - 1)]
+        return 100 if self.hangs else self.busy[min(gpu, len(self.busy) - 1)]
 
 
 KUBERNETES_JOBS = (
