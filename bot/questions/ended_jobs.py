@@ -27,13 +27,13 @@ def ended_job(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
 
 
 def ended_lately(context: Context, is_wanted: Callable[[JobRun], bool] = lambda run: True) -> list[EndedJob]:
-    """The last day's, the latest first."""
+    """The last day's, the latest first. `is_wanted` may look only at whose they are."""
     start = context.now - DAY
     ended = []
     for cluster in context.clusters:
         outages = _outages(context, cluster)
-        for run in runs_since(context, cluster, start):
-            if run.ending and (run.ended or 0) >= start and is_wanted(run):
+        for run in runs_since(context, cluster, start, is_wanted):
+            if run.ending and (run.ended or 0) >= start:
                 ended.append(_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)))
     return sorted(ended, key=lambda it: it.run.ended or 0, reverse=True)
 

@@ -1,11 +1,11 @@
 """An ended job as one run, whether our history, its cluster or its accounting remembers it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from bot.model import Job
-from bot.model.job_runs import JobRun, by_run, run_id
+from bot.model.job_runs import JobRun, by_run, run_id, waiting_run
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.status import ended_run
@@ -26,14 +26,16 @@ def run_meant(context: Context, cluster: ClusterView, named: Sequence[Job]) -> J
     return _as_recorded(whole, context.records.ended_called(cluster.name, name)) or whole
 
 
-def runs_since(context: Context, cluster: ClusterView, start: float) -> list[JobRun]:
+def runs_since(context: Context, cluster: ClusterView, start: float, is_wanted: Callable[[JobRun], bool]) -> list[JobRun]:
     """Each once: from our history if it is there, and else from its cluster or its accounting."""
     stored = context.records.ended_since(cluster.name, start, _MOST_RUNS)
     runs: dict[str, list[JobRun]] = {}
-    for run in stored:
+    for run in filter(is_wanted, stored):
         runs.setdefault(run.id, []).append(run)
     lately = [member for member in cluster.snapshot.ended if member.ending and (member.ending.at or 0) >= start]
     for name, members in by_run(lately).items():
+        if not is_wanted(waiting_run(members[0], start)):  # which is far quicker to make
+            continue
         seen = ended_run(members)
         is_over = members[0].id or members[0].key not in cluster.work.jobs
         if seen and is_over and not cluster.work.may_go_on(name, seen.ending):
@@ -43,7 +45,8 @@ def runs_since(context: Context, cluster: ClusterView, start: float) -> list[Job
             else:
                 known.insert(0, seen)
     if accounts := context.accounts.get(cluster.name):
-        runs |= {run.id: [run] for run in accounts.runs if run.id not in runs and (run.ended or 0) >= start}
+        unknown = [run for run in accounts.runs if (run.ended or 0) >= start and run.id not in runs]
+        runs |= {run.id: [run] for run in filter(is_wanted, unknown)}
     return [run for namesakes in runs.values() for run in namesakes]
 
 
