@@ -70,6 +70,11 @@ class Watch(Struct, frozen=True):
         """Of the node or the job, after the word that says which it is."""
         return " ".join(self.words[1:])
 
+    @property
+    def run(self) -> JobRun | None:
+        """Of the job that it followed to its end."""
+        return self.outcome.run if self.outcome else None
+
 
 class Preferences(Struct, frozen=True, omit_defaults=True):
     """What one member has chosen for themselves."""

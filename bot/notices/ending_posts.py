@@ -76,10 +76,11 @@ class EndingPosts:
                 if key in sent or not self._has_heard_as_a_follower(alert, member):
                     due[key] = _Due(key, member, alert.cluster, alert.ended, _version(alert), partial(to_owner, alert))
         for watch in ended:
-            key, run = watches.post_key(watch), watch.outcome and watch.outcome.run
+            key = watches.post_key(watch)
             hears_as_its_owner = key not in sent and any(it in sent or it in due for it in self._posts_as_owner(watch))
             if not hears_as_its_owner and self._shows(watch.cluster, watch.member, watch.channel):
-                due[key] = _Due(key, watch.member, watch.cluster or "", run, "ended", partial(to_follower, watch))
+                lay_out = partial(to_follower, watch)
+                due[key] = _Due(key, watch.member, watch.cluster or "", watch.run, "ended", lay_out)
         return list(due.values())
 
     def _has_heard_as_a_follower(self, alert: Alert, member: str) -> bool:
@@ -144,7 +145,7 @@ def _version(alert: Alert) -> str:
 
 def _tell_the_same(alert: Alert, watch: Watch) -> bool:
     """A message about an array from hours ago doesn't tell that its last task has ended."""
-    run = watch.outcome and watch.outcome.run
+    run = watch.run
     if not run or watch.cluster != alert.cluster:
         return False
     first_job, first = next(iter(alert.jobs.items()))

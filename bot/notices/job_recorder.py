@@ -59,7 +59,9 @@ class JobRecorder:
             if cluster.work.may_go_on(run.id, ending):
                 continue
             if seen or is_requeued or (was_watching and sees_every_job):
-                changes.updated.append(blame.blamed(_with_ending(replace(run, ended=now, ending=ending), seen), outages))
+                changes.updated.append(
+                    blame.blamed(_with_ending(replace(run, ended=now, ending=ending), seen), outages)
+                )
             else:
                 changes.lost.append(run)
         changes.updated.extend(self._better_explained(ended, outages))

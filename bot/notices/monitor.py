@@ -64,9 +64,9 @@ class Monitor:
         recipients = {watch.member for watch in ended_watches}.union(*(it.to for it in alerts), *contacts.values())
         languages = {member: await self._people.language_of(member) for member in filter(is_member, recipients)}
         of_endings = await self._ending_posts.posts(
-            [alert for alert in alerts if alert.jobs], list(filter(_has_an_account, ended_watches)), languages
+            [alert for alert in alerts if alert.jobs], [watch for watch in ended_watches if watch.run], languages
         )
-        other_watches = [watch for watch in ended_watches if not _has_an_account(watch)]
+        other_watches = [watch for watch in ended_watches if not watch.run]
         other_alerts = [alert for alert in alerts if not alert.jobs]
         return await asyncio.to_thread(self._posts, contacts, other_watches, other_alerts, languages) + of_endings
 
@@ -130,10 +130,6 @@ class Monitor:
             reply = self._dispatcher.reply(Query("report"), self._people.everyone_in(channel), [])
             if not reply.failed:
                 yield Post(key, channel, reply.document)
-
-
-def _has_an_account(watch: Watch) -> bool:
-    return watch.outcome is not None and watch.outcome.run is not None
 
 
 def _worth_posting(incidents: Sequence[Incident], now: float) -> list[Incident]:

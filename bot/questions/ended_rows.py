@@ -10,7 +10,7 @@ from bot.languages import tr, tr_n
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.ended_jobs import EndedJob
-from bot.questions.ending_account import CauseRow
+from bot.questions.ending_account import EndingCause
 from bot.questions.published import Timestamp
 from bot.wording.amounts import age
 from bot.wording.document import Action, Table
@@ -24,13 +24,13 @@ class EndedRow(Struct):
     id: str | None
     state: str
     at: Timestamp | None
-    cause: CauseRow
+    cause: EndingCause
 
     @classmethod
     def of(cls, ended: EndedJob) -> Self:
         cluster, run, diagnosis = ended
         job_id = run.id if run.has_own_id else None
-        cause = CauseRow.of(diagnosis)
+        cause = EndingCause.of(diagnosis)
         return cls(cluster, run.team, run.name, job_id, diagnosis.ending.how, Timestamp.of(run.ended), cause)
 
 

@@ -42,13 +42,13 @@ def to_owner(alert: Alert, account: Document | None) -> Document:
 
 
 def to_follower(watch: Watch, account: Document | None) -> Document:
-    if not (account and watch.cluster and watch.outcome and watch.outcome.run):
+    if not (account and watch.cluster and watch.run):
         return watches.post_for(watch).document
     closing = tr("That ends your watch.")
-    if watch.outcome.run.id.startswith(f"{watch.name}_"):
+    if watch.run.id.startswith(f"{watch.name}_"):
         closing = sentences(tr("All of {job} has ended, and this is one of its tasks.", job=f"#{watch.name}"), closing)
     account = replace(account, parts=[*account.parts, Note(closing)])
-    return _as_a_message(account, watch.cluster, watch.outcome.run)
+    return _as_a_message(account, watch.cluster, watch.run)
 
 
 def _as_a_message(account: Document, cluster: str, run: JobRun, *buttons: Action) -> Document:

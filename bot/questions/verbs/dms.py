@@ -14,7 +14,7 @@ from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.query import Query
 from bot.questions.question import Question
-from bot.wording.document import Action, Document, Line, Table, Typed, tr_spans
+from bot.wording.document import Action, Document, Line, Part, Table, Typed, tr_spans
 
 _OCCASIONS: dict[MessageKind, str] = {
     # Translators: this and the next seven follow "I'll tell you when".
@@ -90,7 +90,7 @@ def _all_kinds(preferences: Preferences) -> Document:
         said = tr("Direct messages are off. You'll hear from me only about watches that you set.")
         return Document(said, actions=[turn_on])
     wanted = [kind for kind in _OCCASIONS if preferences.wants(kind)]
-    parts = [
+    parts: list[Part] = [
         Line(tr_spans("To stop one kind, say {command}.", command=Typed(f"dms off {wanted[0]}"))),
         Table(wanted, cells, title=tr("I tell you when"), action=switch),
         Table(preferences.unwanted, cells, title=tr("Turned off"), action=switch),

@@ -18,10 +18,25 @@ from tests.support.slurm_records import as_json, job, node, pending, wrapped
 
 START, END = 1_798_000_000, 1_798_003_600
 JOB = {
-    **{"JobID": "7", "JobIDRaw": "7", "JobName": "train", "User": "otter", "UID": "1000", "Account": "lab"},
-    **{"Submit": START, "Start": START, "End": END, "State": "COMPLETED", "ExitCode": "0:0", "DerivedExitCode": "0:0"},
-    **{"NodeList": "g1", "AllocTRES": "cpu=4,mem=64G,node=1,gres/gpu=2,gres/gpu:a100=2", "FailedNode": ""},
-    **{"NTasks": "", "TotalCPU": "00:00:00", "TRESUsageInTot": "", "TRESUsageInMax": ""},
+    "JobID": "7",
+    "JobIDRaw": "7",
+    "JobName": "train",
+    "User": "otter",
+    "UID": "1000",
+    "Account": "lab",
+    "Submit": START,
+    "Start": START,
+    "End": END,
+    "State": "COMPLETED",
+    "ExitCode": "0:0",
+    "DerivedExitCode": "0:0",
+    "NodeList": "g1",
+    "AllocTRES": "cpu=4,mem=64G,node=1,gres/gpu=2,gres/gpu:a100=2",
+    "FailedNode": "",
+    "NTasks": "",
+    "TotalCPU": "00:00:00",
+    "TRESUsageInTot": "",
+    "TRESUsageInMax": "",
 }
 
 
@@ -143,7 +158,11 @@ STEP_AS_JSON = {
     "tres": {"requested": {"max": tres(mem=2 * GIB), "total": tres(mem=2 * GIB)}},
 }
 AS_JSON = {
-    **{"job_id": 7, "name": "train", "user": "otter", "nodes": "g1", "kill_request_user": "root"},
+    "job_id": 7,
+    "name": "train",
+    "user": "otter",
+    "nodes": "g1",
+    "kill_request_user": "root",
     "time": {"submission": START, "start": START, "end": END},
     "state": {"current": ["CANCELLED"]},
     "tres": {"allocated": tres(cpu=4, gpu=2)},

@@ -69,7 +69,11 @@ async def verdict(bot, name="train"):
     return row["cause"]["code"], row["whose"], row["cause"]["sure"]
 
 
-ITS_OWN, A_GPU_S, PERHAPS_A_GPU_S = ("exit", "job", True), ("gpu_fault", "cluster", True), ("gpu_fault", "unknown", False)
+ITS_OWN, A_GPU_S, PERHAPS_A_GPU_S = (
+    ("exit", "job", True),
+    ("gpu_fault", "cluster", True),
+    ("gpu_fault", "unknown", False),
+)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +271,12 @@ async def test_only_its_verified_owner_reads_its_last_words_and_only_in_private(
         (Ending("CANCELLED", 9), Efficiency(), "unknown", "was cancelled"),
         (Ending("PREEMPTED", 9, by="b/urgent"), Efficiency(), "cluster", "was preempted by b/urgent"),
         (Ending("EVICTED", 9, message="The node was low on resource: memory."), Efficiency(), "cluster", "was evicted"),
-        (Ending("EVICTED", 9, message='Usage of EmptyDir volume "x" exceeds the limit'), Efficiency(), "job", "was evicted"),
+        (
+            Ending("EVICTED", 9, message='Usage of EmptyDir volume "x" exceeds the limit'),
+            Efficiency(),
+            "job",
+            "was evicted",
+        ),
         (Ending("GONE", 9), Efficiency(), "unknown", "ended, or was removed"),
     ],
 )
