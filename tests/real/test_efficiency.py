@@ -141,6 +141,10 @@ def prometheus(tmp_path_factory, now):
         yield f"""prometheus = {{url = "{url}", selector = 'site="here"'}}\n"""
 
 
+def about(figures):
+    return {key: pytest.approx(figure, rel=0.02) for key, figure in figures.items()}
+
+
 def on_gpus(busy, unused, peak):
     return {"gpu_busy": busy, "gpus_unused": unused, "gpu_memory_peak_mib": peak}
 
@@ -169,7 +173,7 @@ TRUTH = {
 @pytest.mark.parametrize("name", TRUTH)
 def test_an_ended_job_gets_its_own_figures_or_none(prometheus, now, ask, name):
     found = ask(cluster(now), f"job {name} -o json", config=prometheus).json["efficiency"]
-    assert found == pytest.approx(NOTHING | {"gpu_hours": 1} | TRUTH[name], rel=0.02)
+    assert found == NOTHING | about({"gpu_hours": 1} | TRUTH[name])
 
 
 def test_a_running_job_gets_nothing_of_the_one_before_it(prometheus, now, ask):
@@ -180,7 +184,7 @@ def test_a_running_job_gets_nothing_of_the_one_before_it(prometheus, now, ask):
 
 def test_a_job_whose_name_is_hidden_is_measured_too(prometheus, now, ask):
     found = ask(cluster(now), "job first -o json", config=f"{prometheus}hide_names = true").json["efficiency"]
-    assert found == pytest.approx(FIRST | {"gpu_hours": 1}, rel=0.02)
+    assert found == about(FIRST | {"gpu_hours": 1})
 
 
 def test_only_an_xid_on_its_own_gpu_at_its_end_is_a_jobs(prometheus, now, ask):
