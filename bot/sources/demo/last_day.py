@@ -47,7 +47,7 @@ PODS = (
 )
 SLURM_JOBS = (
     Past(
-        DemoJob("gpu04", "chemistry", "sweep-7", VISITOR, 4, 7 * HOUR, (86, 0), gpu_mib=11 * 1024, limit=2 * DAY),
+        DemoJob("gpu04", "chemistry", "sweep-7", VISITOR, 4, 7 * HOUR, (86, 0), gpu_mib=11 * 1024, limit=3 * DAY),
         End(6 * HOUR, "COMPLETED"),
     ),
     Past(DemoJob("gpu03", "chemistry", "md-long", VISITOR, 2, 13 * HOUR, limit=8 * HOUR), End(8 * HOUR, "TIMEOUT")),
