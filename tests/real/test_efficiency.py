@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 
+from bot.sources import http
 from tests.support import slurm_records
 from tests.support.objects import GPU, H100, node, pod, stamp
 from tests.support.prometheus import running_prometheus
@@ -14,6 +15,7 @@ from tests.support.slurm_records import wrapped
 UTIL, ENGINE, USED = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", "DCGM_FI_DEV_FB_USED"
 XID, CPU, MEMORY = "DCGM_FI_DEV_XID_ERRORS", "container_cpu_usage_seconds_total", "container_memory_working_set_bytes"
 SLICE, SENTINEL, GIB = "nvidia.com/mig-3g.40gb", 9223372036854775792, 2**30
+UNRULY, UNRULY_TEAM = "x}|.*\\(é", 'a"}'  # no API server takes them, but a saved file may have them
 NOTHING = dict.fromkeys(["gpu_busy", "gpus_unused", "gpu_memory_peak_mib", "cpu_busy", "memory_peak_mib"])
 
 
@@ -30,7 +32,10 @@ def history(now):
     lines = {}
 
     def series(metric, level, first, last, **labels):
-        text = ",".join(f"{name}={json.dumps(str(value))}" for name, value in ({"site": "here"} | labels).items())
+        text = ",".join(
+            f"{name}={json.dumps(str(value), ensure_ascii=False)}"
+            for name, value in ({"site": "here"} | labels).items()
+        )
         levels = {half: level(half / 2) if callable(level) else level for half in range(2 * first, 2 * last, -1)}
         samples = [f"{metric}{{{text}}} {it} {now - 30 * half}" for half, it in levels.items() if it is not None]
         lines.setdefault((metric, text), []).extend(samples)
@@ -60,6 +65,7 @@ def history(now):
     container("first", 3, 14, container="")
     container("second", 1, 3, 60, 45, id="before-its-restart")
     container("second", 1, 5, 45, 30, id="after")
+    container("running", 2, 6, 60, 0)
     container("gappy", 1, 3, 120, 100)
 
     # It names no pods, and repeats the last job's reading once.
@@ -70,6 +76,7 @@ def history(now):
     for index, level in enumerate([80, 0, 0, lambda ago: 100 if ago == 90 else 0]):
         exporter = {"namespace": "monitoring", "pod": "exporter", "exported_namespace": "a"}
         gpu("four", level, 500 * (index + 1), index=index, exported_pod="one.of-four", **exporter)
+    gpu("named", 10, 5, index=1, namespace=UNRULY_TEAM, pod=UNRULY)
     gpu("lookalike", 100, 80_000, exported_namespace="a", exported_pod="one-of-four")
     for replica in "ab":
         gpu("twice", 40, replica=replica, **of("twice"))
@@ -107,21 +114,22 @@ def time_of(line):
 
 
 def cluster(now):
-    def ran(name, on, gpus=1, first=120, last=60, code=0):
+    def ran(name, on, gpus=1, first=120, last=60, code=0, team="a"):
         started, ended = stamp(now - 60 * first), stamp(now - 60 * last)
         terminated = {"exitCode": code, "reason": "Error" if code else "Completed"}
         state = {"terminated": terminated | {"startedAt": started, "finishedAt": ended}}
         status = {"startTime": started, "containerStatuses": [{"name": "main", "state": state}]}
         phase, meta = "Failed" if code else "Succeeded", {"creationTimestamp": started}
-        return pod(f"a/{name}", on, gpus, cpu=4, phase=phase, status=status, meta=meta)
+        return pod(f"{team}/{name}", on, gpus, cpu=4, phase=phase, status=status, meta=meta)
 
     alone = ["twice", "odd", "blank", "gappy", "stuck"]
     return [
         *(node(name, 2) for name in [*alone, "named", "half", "one-silent"]),
         *(ran(name, name) for name in alone),
         *(ran("first", "named"), ran("second", "named", first=60, last=30), ran("forgotten", "named", 1, 900, 800)),
-        *(node("plain", 1), ran("unnamed", "plain"), ran("half", "half"), ran("one-silent", "one-silent", 2)),
-        pod("a/running", "plain", status={"startTime": stamp(now - 3600)}),
+        *(node("plain", 1), ran("unnamed", "plain"), ran("one-silent", "one-silent", 2)),
+        *(ran("half", "half"), ran(UNRULY, "named", team=UNRULY_TEAM)),
+        pod("a/running", "plain", cpu=4, status={"startTime": stamp(now - 3600)}),
         *(node("four"), ran("one.of-four", "four", 4)),
         *(node("mig", {SLICE: 4}), ran("slice", "mig", {SLICE: 1}), ran("blind-slice", "mig", {SLICE: 1})),
         *(node("shared", {GPU: 0, f"{GPU}.shared": 8}, H100), ran("sharer", "shared", {f"{GPU}.shared": 1})),
@@ -155,6 +163,7 @@ TRUTH = {
     "second": on_gpus(0.2, 0, 11_000) | {"gpu_hours": 0.5, "cpu_busy": 0.25, "memory_peak_mib": 5 * 1024},
     "unnamed": on_gpus(mean_of(wavy, 120, 60), 0, 70_000),
     "one.of-four": on_gpus((0.8 + 1 / 120) / 4, 2, 2000) | {"gpu_hours": 4},
+    UNRULY: on_gpus(0.1, 0, 5),
     "twice": on_gpus(0.4, 0, 1000),
     "odd": on_gpus(0.5, 0, 900),
     "stuck": on_gpus(0.9, 0, 1000),
@@ -171,15 +180,19 @@ TRUTH = {
 
 
 @pytest.mark.parametrize("name", TRUTH)
-def test_an_ended_job_gets_its_own_figures_or_none(prometheus, now, ask, name):
+def test_an_ended_job_gets_its_own_figures_or_none(prometheus, now, ask, monkeypatch, name):
+    forms, fetch = [], http.fetch
+    monkeypatch.setattr(http, "fetch", lambda url, **more: forms.append(more["form"]) or fetch(url, **more))
     found = ask(cluster(now), f"job {name} -o json", config=prometheus).json["efficiency"]
     assert found == NOTHING | about({"gpu_hours": 1} | TRUTH[name])
+    assert 0 < sum("time" in form for form in forms) <= 3  # the others are about the present
 
 
 def test_a_running_job_gets_nothing_of_the_one_before_it(prometheus, now, ask):
     found = ask(cluster(now), "job running -o json", config=prometheus).json["efficiency"]
     assert (found["gpus_unused"], found["gpu_memory_peak_mib"]) == (1, 4)
     assert found["gpu_busy"] == pytest.approx(0, abs=0.01)
+    assert (found["cpu_busy"], found["memory_peak_mib"]) == pytest.approx((0.5, 6 * 1024), rel=0.02)
 
 
 def test_a_job_whose_name_is_hidden_is_measured_too(prometheus, now, ask):

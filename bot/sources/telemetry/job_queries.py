@@ -115,8 +115,8 @@ class JobQueries:
         found = defaultdict(list)
         for (label, metric), labels, _ in await self._server.results(parts, self._period.end):
             node = self._node_if_own(label, labels)
-            # A whole card's readings say nothing of a slice.
-            if node is not None and (labels.get("GPU_I_ID") or "gpu_id" in labels or not self._own.are_slices):
+            is_a_slice = "GPU_I_ID" in labels or "gpu_partition_id" in labels
+            if node is not None and (is_a_slice or not self._own.are_slices):  # a card's readings are no slice's
                 found[label].append(_Series(by_label[label], metric, labels, node))
         return max((found[label] for label in by_label), key=len)
 
@@ -140,7 +140,8 @@ class JobQueries:
         named = matches(search.label, any_of(it.labels[search.label] for it in series))
         by = f"by ({', '.join(dict.fromkeys([search.label, *IDENTITY_LABELS]))})"
         activity = sorted({it.metric for it in series})
-        memory = [name for name in _MEMORY if name[:3] in {metric[:3] for metric in activity}]  # of the same exporter
+        exporters = {name.partition("_")[0] for name in activity}
+        memory = [name for name in _MEMORY if name.partition("_")[0] in exporters]
         for name in (*activity, *memory):
             selector = self._selector(name, search.namespace, named)
             valid = f"({selector} >= 0 <= {METRICS[name].ceiling})"
@@ -148,7 +149,6 @@ class JobQueries:
             whole, own = f"{source}[{period.span}{step}]", f"{source}[{period.after(ECHO_LASTS).span}{step}]"
             yield tagged(f"sum {by} (sum_over_time({whole})) / sum {by} (count_over_time({whole}))", f"mean {name}")
             yield tagged(f"max {by} (max_over_time({own}))", f"peak {name}")
-            yield tagged(f"max {by} (max_over_time({whole}))", f"highest {name}")
             yield tagged(period.coverage(f"max {by} {valid}"), f"coverage {name}")
 
     async def _last_xids(self, series: list[_Series]) -> tuple[Xid, ...]:
@@ -189,7 +189,7 @@ def _figures_in(results: Iterable[Tagged], series: list[_Series]) -> _Figures:
 def _has_sentinels(figures: _Figures) -> bool:
     for (_, name), parts in figures.items():
         ceiling = METRICS[name].ceiling * METRICS[name].scale
-        if not all(0 <= part.get(statistic, 0) <= ceiling for part in parts for statistic in ("mean", "highest")):
+        if not all(0 <= part.get(statistic, 0) <= ceiling for part in parts for statistic in ("mean", "peak")):
             return True
     return False
 

@@ -19,7 +19,7 @@ ECHO_LASTS = MINUTE  # an exporter repeats a reading until its next, so a job's 
 
 
 class GpuUse(NamedTuple):
-    """One statistic of one GPU, over one job's time."""
+    """One GPU's activity, or its memory, over one job's time."""
 
     coverage: float  # the share of that time that has samples
     mean: float
@@ -32,7 +32,7 @@ class OwnGpus:
     def __init__(self, run: JobRun, snapshot: Snapshot | None, settings: Cluster) -> None:
         self.run, self._snapshot, self._settings = run, snapshot, settings
         self._nodes = nodes_by_name(snapshot) if snapshot else {}
-        self._kinds = {kind for seat in run.seats or [None] for kind in self._kinds_at(seat)}
+        self._kinds = {kind for node in {seat.node for seat in run.seats} or {""} for kind in self._kinds_on(node)}
 
     @property
     def are_shared(self) -> bool:
@@ -73,12 +73,14 @@ class OwnGpus:
         return {host: node for host, node in hosts.items() if host}
 
     def devices_on(self, node: str) -> set[str]:
-        """The UUIDs and indices that its scheduler gave it there, as far as an exporter means the same by them."""
-        devices = {device for seat in self.run.seats if seat.node == node for device in seat.devices}
+        """The UUIDs and indices of its GPUs there, as far as an exporter means the same by them."""
+        if self._has_slices(node):  # a slice has its card's index and UUID
+            return set()
+        seats = [seat for seat in self.run.seats if seat.node == node]
         # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
-        if isinstance(self._settings, Slurm) and self._settings.gpu_order_agrees and not self._has_slices(node):
-            return devices
-        return {device for device in devices if not device.isdecimal()}
+        orders_agree = isinstance(self._settings, Slurm) and self._settings.gpu_order_agrees
+        given = {device for seat in seats for device in seat.devices if orders_agree or not device.isdecimal()}
+        return given.union(*(seat.cards for seat in seats))
 
     def cards_if_all_on(self, node: str) -> int:
         """How many cards it held there, if that is all the node has. Otherwise 0."""
@@ -95,9 +97,9 @@ class OwnGpus:
     def _has_slices(self, node: str) -> bool:
         return node in self._nodes and any(pool.kind == "mig" for pool in self._nodes[node].pools)
 
-    def _kinds_at(self, seat: Seat | None) -> set[Kind]:
+    def _kinds_on(self, name: str) -> set[Kind]:
         """A node may give a slice or a share to a pod that asks for a plain GPU."""
-        node = self._nodes.get(seat.node) if seat else None
+        node = self._nodes.get(name)
         offered = {pool.kind for pool in node.pools if pool.total} if node else set()
         if self.run.asked and (self.run.asked.shape.kind in offered or not offered):
             return {self.run.asked.shape.kind}
