@@ -52,9 +52,9 @@ class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def cause(self) -> EndingCode:
         """As its scheduler has it."""
-        if self.how == "FAILED" and (self.exit_code or self.signal):
+        if self.how == "FAILED" and (self.exit_code or self.signal or self.reason == "NonZeroExitCode"):
             return "exit"
-        return _CODES.get(self.how, "unknown")
+        return _CODES.get(self.reason if self.how == "REQUEUED" else self.how, "unknown")
 
     @property
     def fatal_signal(self) -> int:

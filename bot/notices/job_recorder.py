@@ -54,7 +54,7 @@ class JobRecorder:
             is_requeued = run.started is not None and run.id in waiting and bool(waiting[run.id].id)
             if not is_requeued and (run.id in running or run.id in waiting):
                 continue
-            seen = None if is_requeued else ended_run(ended.get(run.id, ()), run.submitted)
+            seen = ended_run(ended.get(run.id, ()), (run.started or 0) if is_requeued else run.submitted)
             ending = seen.ending if seen else Ending("REQUEUED" if is_requeued else "GONE", now)
             if cluster.work.may_go_on(run.id, ending):
                 continue
@@ -190,4 +190,6 @@ def _with_ending(run: JobRun, seen: JobRun | None) -> JobRun:
         return run
     if run.started is None:  # it may have run between two readings
         run = replace(run, started=seen.started, asked=seen.asked, seats=seen.seats)
+    if run.asked and seen.asked and (limits := seen.asked.shape.limits):  # which a running member doesn't keep
+        run = replace(run, asked=replace(run.asked, shape=replace(run.asked.shape, limits=limits)))
     return replace(run, ended=seen.ended or run.ended, ending=seen.ending)

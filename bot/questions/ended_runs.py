@@ -26,7 +26,9 @@ def run_meant(context: Context, cluster: ClusterView, named: Sequence[Job]) -> J
     return _as_recorded(whole, context.records.ended_called(cluster.name, name)) or whole
 
 
-def runs_since(context: Context, cluster: ClusterView, start: float, is_wanted: Callable[[JobRun], bool]) -> list[JobRun]:
+def runs_since(
+    context: Context, cluster: ClusterView, start: float, is_wanted: Callable[[JobRun], bool]
+) -> list[JobRun]:
     """Each once: from our history if it is there, and else from its cluster or its accounting."""
     stored = context.records.ended_since(cluster.name, start, _MOST_RUNS)
     runs: dict[str, list[JobRun]] = {}
@@ -38,7 +40,7 @@ def runs_since(context: Context, cluster: ClusterView, start: float, is_wanted: 
             continue
         seen = ended_run(members)
         is_over = members[0].id or members[0].key not in cluster.work.jobs
-        if seen and is_over and not cluster.work.may_go_on(name, seen.ending):
+        if seen and seen.gpus and is_over and not cluster.work.may_go_on(name, seen.ending):
             known = runs.setdefault(name, [])
             if same := _as_recorded(seen, known):
                 known[0] = same
@@ -52,7 +54,8 @@ def runs_since(context: Context, cluster: ClusterView, start: float, is_wanted: 
 
 def _as_recorded(seen: JobRun, stored: Sequence[JobRun]) -> JobRun | None:
     """Our record of it, which knows more. `stored` has the runs with its id, the latest first."""
-    if not stored or stored[0].id != seen.id or (stored[0].ended or 0) < seen.submitted:
+    is_only_its_end = seen.submitted == seen.ended  # as an event tells it, a little after the fact
+    if not stored or stored[0].id != seen.id or (stored[0].ended or 0) < seen.submitted - MINUTE * is_only_its_end:
         return None
     run = stored[0]
     is_a_later_job = run.submitted > (seen.ended or 0) > 0

@@ -50,6 +50,9 @@ def ending_text(ending: Ending) -> str:
     """As its scheduler has it. It follows the job's name."""
     if ending.cause == "exit":
         return _exit_text(ending)
+    if ending.how == "REQUEUED" and ending.reason in _ENDINGS:
+        # Translators: it follows a job's name. {ended} is as in "was preempted".
+        return tr("{ended} and put back in the queue", ended=tr(_ENDINGS[ending.reason]))
     if ending.by and ending.cause == "preempted":
         # Translators: it follows a job's name.
         return tr("was preempted by {job}", job=ending.by)
@@ -60,6 +63,10 @@ def ending_text(ending: Ending) -> str:
 
 
 def _exit_text(ending: Ending) -> str:
+    if ending.reason == "NoOutputFile":
+        return tr("failed to open its output file")
+    if not (ending.exit_code or ending.signal):
+        return tr("failed")
     if ending.fatal_signal in _SIGNALS:
         name, words = _SIGNALS[ending.fatal_signal]
         if not ending.exit_code:
@@ -107,8 +114,10 @@ def whose_text(diagnosis: Diagnosis) -> str:
         return tr("Its GPU memory was full, and it exited with code 1.")
     if not diagnosis.is_sure:
         return tr("Its memory was at its limit, and it was killed.")
+    if diagnosis.ending.reason == "NoOutputFile":
+        return tr("Check that its folder exists, and that you may write there.")
     if diagnosis.code == "exit":
-        return tr("I see no fault of the cluster's, so look at its log.")
+        return tr("I know of no fault of the cluster's, so look at its log.")
     return tr("I can't tell why.") if diagnosis.code == "unknown" else ""
 
 

@@ -22,7 +22,6 @@ from bot.wording.amounts import (
     percent,
     size,
 )
-from bot.wording.endings import ending_text as ending_text
 from bot.wording.reasons import in_brief
 from bot.wording.statuses import failure_text
 from bot.wording.topology import domain_count, level_name

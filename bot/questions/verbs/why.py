@@ -124,6 +124,10 @@ class Waits(Advised):
     def warnings(self) -> Iterator[Line]:
         """What changes the answer, and so is never put under Details."""
         wait = self._wait
+        for earlier in self.cluster.snapshot.ended if self.part.id else ():
+            if earlier.id == self.part.id and earlier.ending:
+                # Translators: {ended} is as in "was preempted and put back in the queue".
+                yield Line(tr("It had started, but {ended}.", ended=ending_text(earlier.ending)))
         if self.verdict == "unknown":
             doubts = map(as_sentence, unjudged_text(self._doubts)[:1])
             yield Line(" ".join([tr("I can't tell whether it would fit."), *doubts]))
@@ -207,8 +211,7 @@ class Runs(NotWaiting):
         return self.crash.wants_forecasts() if self.crash else ()
 
     @published
-    def ended(self) -> EndingRow | None:
-        """Of the last crash, where a container keeps crashing."""
+    def last_crash(self) -> EndingRow | None:
         return self.crash.ended if self.crash else None
 
     @published
@@ -330,5 +333,5 @@ QUESTION = Question(
     takes="a job",
     lists_its_names="queue",
     examples={"why train-42": mark("one job's cause, and what would start it")},
-    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
 )

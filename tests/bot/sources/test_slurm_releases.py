@@ -5,7 +5,8 @@ import time
 import tracemalloc
 from pathlib import Path
 
-import msgspec
+import msgspecfrom datetime import datetime
+
 import pytest
 
 from bot.sources.slurm import accounting
@@ -154,7 +155,7 @@ def test_text_that_cannot_be_counted_is_named_with_what_to_save(gpus, text, advi
     ("state", "exit_code", "words"),
     [
         ("FAILED", 768, "failed with exit code 3"),
-        ("FAILED", wrapped(9), "failed by signal 9"),
+        ("FAILED", wrapped(9), "was killed (SIGKILL)"),
         ("FAILED", {"status": ["ERROR"], "return_code": wrapped(1)}, "failed with exit code 1"),
         ("TIMEOUT", 0, "ran out of time"),
     ],
@@ -163,7 +164,8 @@ def test_why_tells_how_and_when_a_job_ended(slurm, state, exit_code, words):
     ended = job(
         23, "g", 1, job_state=[state], exit_code=exit_code, end_time=wrapped(NOW - 3600), tres_per_node="gres/gpu:1"
     )
-    assert f"lab/job-23 #23 (otter) {words} 1 h" in slurm("why 23", nodes=[node("g")], jobs=[ended]).out
+    said = slurm("why 23", nodes=[node("g")], jobs=[ended]).out
+    assert f"lab/job-23 #23 (otter) {words} at " in said and f"{datetime.fromtimestamp(NOW - 3600):%H:%M}, " in said
 
 
 def test_an_array_wants_only_what_can_run_at_once(slurm):

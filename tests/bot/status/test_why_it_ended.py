@@ -230,7 +230,7 @@ async def test_a_crash_loop_gets_the_same_diagnosis(timeline, gpu, said):
     await bot.run(2 * MINUTE)
     for verb in ("why", "job"):
         assert f"The last time, it {said}" in await bot.ask(f"{verb} train")
-        assert (await bot.reply(f"{verb} train")).json()["ended"]["signal"] == 11
+        assert (await bot.reply(f"{verb} train")).json()["last_crash"]["signal"] == 11
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])
