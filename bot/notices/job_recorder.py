@@ -109,7 +109,7 @@ class JobRecorder:
             since = max(self._first_read_at, now - _LONGEST_GAP, (earlier.ended or 0) + 1 if earlier else 0)
             new = [member for member in members if (member.since or 0) >= int(since)]
             run = ended_run(new) if new and name not in self._runs else None
-            if run and run.ended and not cluster.work.may_go_on(name, run.ending):
+            if run and run.gpus and run.ended and not cluster.work.may_go_on(name, run.ending):
                 yield run
 
     def _running(self, cluster: ClusterView, running: Mapping[str, Sequence[Member]], now: float) -> Iterator[JobRun]:

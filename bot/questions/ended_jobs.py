@@ -43,7 +43,7 @@ def account_of(context: Context, ended: EndedJob) -> Account:
 
 
 def account_of_named(context: Context, name: str, found: Sequence[JobIn]) -> Account:
-    """`found` has the ended members that are called so, the latest first. Of an array, a task that failed is told of."""
+    """`found` has the ended members that are called so, the latest first. Of an array, it takes one that failed."""
     if not found:
         remembered = remembered_run(context, name)
         if remembered is None:

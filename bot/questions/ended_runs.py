@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bot.model import Job
 from bot.model.job_runs import JobRun, by_run, run_id, waiting_run
+from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.status import ended_run
@@ -55,7 +56,8 @@ def runs_since(
 def _as_recorded(seen: JobRun, stored: Sequence[JobRun]) -> JobRun | None:
     """Our record of it, which knows more. `stored` has the runs with its id, the latest first."""
     is_only_its_end = seen.submitted == seen.ended  # as an event tells it, a little after the fact
-    if not stored or stored[0].id != seen.id or (stored[0].ended or 0) < seen.submitted - MINUTE * is_only_its_end:
+    earliest = seen.submitted - MINUTE if is_only_its_end else seen.submitted
+    if not stored or stored[0].id != seen.id or (stored[0].ended or 0) < earliest:
         return None
     run = stored[0]
     is_a_later_job = run.submitted > (seen.ended or 0) > 0

@@ -59,7 +59,7 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
 
 
 def remembered_run(context: Context, name: str) -> tuple[ClusterView, JobRun] | None:
-    """The latest job of that name in our history, or else the one with such a pod. Its cluster may have forgotten it."""
+    """The latest job of that name in our history, or else one with such a pod. Its cluster may have forgotten it."""
     printed = _AS_PRINTED.fullmatch(name)
     for typed in dict.fromkeys([name, printed["id"] or printed["name"]] if printed else [name]):
         team, _, own_name = typed.lower().removeprefix("#").rpartition("/")

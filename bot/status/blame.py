@@ -86,7 +86,7 @@ def _ended_by(outage: Outage, run: JobRun) -> Ending | None:
         return None
     if outage.began > at + 2 * _GIVEN_UP_WITHIN or (outage.ended or math.inf) < at - _HANGS_FOR:
         return None
-    if outage.ended and outage.ended <= (run.started or run.submitted):
+    if outage.ended and outage.began < (run.started or run.submitted):  # it started on a node that had been mended
         return None
     if outage.kind == "down":
         return _ended_by_its_node(outage, run, ending, at)
@@ -103,12 +103,13 @@ def _ended_by_its_node(outage: Outage, run: JobRun, ending: Ending, at: float) -
         return None
     if ending.cause == "node_failed" and ending.node not in ("", outage.node):
         return None
-    reported_its_exit = ending.node == outage.node and ending.cause in ("exit", "evicted")  # so it was up until then
-    if outage.began > at + (_SHOWS_WITHIN if reported_its_exit else _GIVEN_UP_WITHIN):
+    reported_its_exit = ending.node == outage.node and ending.cause in ("exit", "evicted")  # so its node was up then
+    lag = _SHOWS_WITHIN if reported_its_exit else _GIVEN_UP_WITHIN
+    if outage.began > at + lag:
         return None
     if not outage.has_a_known_start and ending.cause != "node_failed":
         return None
-    lasts_until = (outage.ended or math.inf) + _GIVEN_UP_WITHIN
+    lasts_until = (outage.ended or math.inf) + lag
     if at > lasts_until or (ended_there is False and at > outage.began + _HANGS_FOR):
         return None
     trouble = next(iter(outage.condition.troubles), Trouble("no_reason_given"))

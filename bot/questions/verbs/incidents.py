@@ -20,7 +20,7 @@ from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.health import failures_text
-from bot.status.blame import with_jobs_lost
+from bot.status import blame
 from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, failures_in, recorded
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
@@ -164,7 +164,7 @@ def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]
         earliest = min((outage.began for outage in own if outage.work), default=None)
         runs = [] if earliest is None else context.records.job_runs(name, earliest - HOUR, _MOST_RUNS)
         accounted_runs = context.accounts.get(name, Accounts()).runs
-        judged += with_jobs_lost(own, [*accounted_runs, *runs], going_on.get(name, ()))
+        judged += blame.with_jobs_lost(own, [*accounted_runs, *runs], going_on.get(name, ()))
     return judged
 
 

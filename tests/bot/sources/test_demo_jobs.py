@@ -41,7 +41,9 @@ async def test_a_job_ends_and_only_its_gpus_are_freed(name, how):
     node = others.pop(name).node
     demo.end(name, how)
     assert await demo.named("holders") == others
-    endings = [(job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended") if job.name == name]
+    endings = [
+        (job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended") if job.name == name
+    ]
     is_deleted = (name, how) == ("train-vit", "CANCELLED")
     assert endings == ([] if is_deleted else [(how, MONDAY, node)])
 

@@ -3,10 +3,10 @@
 import json
 import time
 import tracemalloc
+from datetime import datetime
 from pathlib import Path
 
-import msgspecfrom datetime import datetime
-
+import msgspec
 import pytest
 
 from bot.sources.slurm import accounting

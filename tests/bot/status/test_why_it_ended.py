@@ -157,6 +157,17 @@ async def test_a_node_that_fails_later_is_no_cause(timeline):
     assert await verdict(bot) == ITS_OWN
 
 
+async def test_a_node_that_was_mended_before_it_started_is_no_cause(timeline):
+    bot, cluster = await timeline([DOWN])
+    await bot.run(5 * MINUTE, every=MINUTE)
+    train = pod("a/train", "wrk-1", status={"startTime": stamp(bot.now - 5)})
+    cluster.put(UP, train)
+    await bot.run(MINUTE)
+    cluster.put(exited(train, bot.now))
+    await bot.run(MINUTE)
+    assert await verdict(bot) == ITS_OWN
+
+
 async def test_the_member_that_stopped_first_is_the_cause_however_long_the_rest_waited(timeline):
     echoes = [exited(worker(number, "wrk-1"), MONDAY - 60) for number in (0, 1, 3)]
     first = exited(worker(2, "wrk-2"), MONDAY - 11 * MINUTE, 139)
