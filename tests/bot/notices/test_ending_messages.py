@@ -43,7 +43,7 @@ async def on_slurm(timeline, jobs, config=SLURM, devices=None):
     return bot, cluster
 
 
-def training(at=None, **status):
+def training(at=None):
     began = stamp(MONDAY - 2 * HOUR)
     state = {"terminated": {"reason": "Error", "exitCode": 3, "finishedAt": stamp(at or 0), "message": "hunter2"}}
     ending = {"containerStatuses": [{"name": "main", "state": state}]} if at else {}
@@ -51,7 +51,7 @@ def training(at=None, **status):
         "meta": {"creationTimestamp": began, "annotations": {"user": "otter"}},
         "phase": "Failed" if at else "Running",
     }
-    return pod("a/train", "n", status={"startTime": began} | ending | status, **more)
+    return pod("a/train", "n", status={"startTime": began} | ending, **more)
 
 
 def commands(message):
@@ -221,7 +221,7 @@ async def test_dms_takes_all_kinds_or_one(timeline):
     ]:
         await bot.ask(f"dms {words}")
         assert [bot.store.wants_messages("U1", kind) for kind in ("idle", "failed")] == wanted
-    with pytest.raises(InputError, match="no kind of message called faild.*failed"):
+    with pytest.raises(InputError, match=r"no kind of message called faild.*failed"):
         await bot.ask("dms off faild")
     with pytest.raises(InputError, match="Say dms on, or dms off"):
         await bot.ask("dms on off")

@@ -374,10 +374,8 @@ async def test_owners_hear_even_if_their_jobs_vanish_at_once(slack, timeline):
     await bot.run(15)
     cluster.remove("other")
     await bot.run(2 * MINUTE)
-    assert (
-        "running vision/train" in slack.direct("U7")[0]["text"]
-        and "still runs nlp/other" in slack.direct("U8")[0]["text"]
-    )
+    (lost,), (drained,) = said(slack.direct("U7")), said(slack.direct("U8"))
+    assert "vision/train (otter) was lost with its node wrk-1" in lost and "still runs nlp/other" in drained
 
 
 async def test_a_driver_upgrade_s_moments_without_gpus_are_no_fault(slack, timeline):
