@@ -126,7 +126,7 @@ def gpu_efficiency(gpus: int, activity: Sequence[GpuUse], memory: Sequence[GpuUs
     if _cover(activity, gpus):
         busy = sum(use.mean * use.coverage for use in activity) / sum(use.coverage for use in activity) / 100
     if len(activity) == gpus and _cover_each(activity, gpus):
-        unused = sum(use.peak < idle_below for use in activity)
+        unused = sum(max(use.peak, use.mean) < idle_below for use in activity)  # the mean has its first minute too
     if _cover_each(memory, gpus):
         memory_peak = max(use.peak for use in memory)
     return Efficiency(gpu_busy=busy, gpus_unused=unused, gpu_memory_peak_mib=memory_peak)
