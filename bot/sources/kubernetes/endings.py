@@ -3,6 +3,7 @@
 A pod alone often shows only that it was deleted. Its node, Job or Workload, another member or an event says why.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -25,6 +26,7 @@ _Record = TypeVar("_Record", bound=Job | Evicted)
 _PodKey = tuple[str, float | None, str]  # its label, when it was made, and its uid
 
 _MOST_KEPT = 2000  # of each sort
+_MOST_WEIGHED = 50  # of the members that stopped just before one was deleted
 _REACTION = 2 * MINUTE  # within which a controller has deleted the pods that it no longer wants, and they have stopped
 _PREEMPTOR_STARTS = 10 * MINUTE  # after which we stop looking for it
 _UNKNOWN = Ending("GONE", None)
@@ -181,10 +183,10 @@ def _with_events(pods: list[EndedPod], events: list[Told], wholes: Mapping[JobKe
             pod = replace(pod, ending=replace(ending, how=cause.how, reason=ending.reason or cause.reason, by=cause.by))
         yield pod
     for label in sorted(by_label.keys() - {pod.label for pod in pods}):
-        pod, told = by_label[label].job, by_label[label]
-        owners = filter(None, (wholes.get(JobKey(pod.team or "", name, "Job")) for name in told.batch_jobs))
-        whole = next((it for it in owners if (it.since or 0) <= _at(pod)), None)
-        yield replace(whole.with_members(1), name=pod.name, ending=pod.ending) if whole else pod
+        gone, names = by_label[label].job, by_label[label].batch_jobs
+        owners = filter(None, (wholes.get(JobKey(gone.team or "", name, "Job")) for name in names))
+        whole = next((it for it in owners if (it.since or 0) <= _at(gone)), None)
+        yield replace(whole.with_members(1), name=gone.name, ending=gone.ending) if whole else gone
 
 
 def _of_one_job(members: list[Job], whole: Job | None, evictions: list[Ending]) -> list[Job]:
@@ -193,7 +195,7 @@ def _of_one_job(members: list[Job], whole: Job | None, evictions: list[Ending]) 
     members = [it for it in members if not _is_of_a_namesake(it, whole)]
     if len(members) > 1:
         members = [replace(it, ending=replace(_ending(it), member=it.name)) for it in members]
-    by_themselves = [_ending(it) for it in members if _ending(it).how != "CANCELLED"]
+    by_themselves = [it for it in members if _ending(it).how != "CANCELLED"]
     explained = []
     for member in members:
         if _ending(member).how == "CANCELLED":
@@ -208,7 +210,7 @@ def _is_of_a_namesake(member: Job, whole: Job | None) -> bool:
     return len(uids - {""}) > 1
 
 
-def _deleted(pod: Job, others: list[Ending], whole: Job | None, evictions: list[Ending]) -> Job:
+def _deleted(pod: Job, others: list[Job], whole: Job | None, evictions: list[Ending]) -> Job:
     """Someone cancelled it only if its controller had no reason to delete it."""
     own = _ending(pod)
 
@@ -225,7 +227,8 @@ def _deleted(pod: Job, others: list[Ending], whole: Job | None, evictions: list[
         return following(eviction)
     if pod.owner is None:
         return pod
-    before = [it for it in others if is_near(it) and (it.at or 0) <= (own.at or 0)]
+    start, end = bisect_left(others, _at(pod) - _REACTION, key=_at), bisect_right(others, _at(pod), key=_at)
+    before = [_ending(it) for it in others[start:end][:_MOST_WEIGHED]]
     failure = next((it for it in before if it.how != "COMPLETED"), None)
     if whole and is_near(_ending(whole)):
         if _ending(whole).how != "FAILED":

@@ -118,16 +118,18 @@ def _stopped(pod: Template, status: PodStatus, finished: float | None, own: Endi
         message = said(status.message, settings)
         return replace(own, how=_POD_REASONS[status.reason], reason=status.reason, message=message)
     # A drain also marks and deletes the pods that ended long ago, but gives those no grace period.
-    was_running = finished is None or pod.metadata.deletion_grace_period_seconds > 0
+    had_grace = pod.metadata.deletion_grace_period_seconds > 0
     if target := _disruption(status):
         marked = epoch(target.last_transition_time) or 0
-        if was_running or marked <= (finished or 0) + _CLOCK_SKEW * (own.how != "COMPLETED"):
+        skew = 0 if own.how == "COMPLETED" else _CLOCK_SKEW
+        if had_grace or finished is None or marked <= finished + skew:
             how = _DISRUPTIONS.get(target.reason, "EVICTED")
             return replace(own, how=how, reason=clip(target.reason, 60), message=said(target.message, settings))
     deleted = _deleted_at(pod)
-    if deleted and finished and (was_running or deleted < finished - _CLOCK_SKEW):
-        return replace(own, how="CANCELLED")
-    return own
+    if deleted is None:
+        return own
+    was_running = deleted < finished - _CLOCK_SKEW if finished else own.exit_code is None
+    return replace(own, how="CANCELLED") if had_grace or was_running else own
 
 
 def _disruption(status: PodStatus) -> Condition | None:

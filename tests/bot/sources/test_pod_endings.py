@@ -64,6 +64,7 @@ def ending(*items):
         (marked("WorkloadEvictedDueToPreempted", kind="TerminationTarget"), deleted(T), "preempted"),
         (marked("WorkloadEvictedDueToPodsReadyTimeout", kind="TerminationTarget"), deleted(T), "evicted"),
         ({}, deleted(T), "cancelled"),
+        ({"phase": "Failed"}, deleted(T, 0), "cancelled"),
         (ended(terminated(0, T)), deleted(T), "cancelled"),
         (ended(terminated(137, T + 30)), deleted(T, 0), "cancelled"),
         (ended(terminated(1, T)), deleted(T, 0), "exit"),
