@@ -56,7 +56,7 @@ def _rows(job: DemoJob, end: End | None, moment: Moment) -> Iterator[dict[str, o
 def _state(end: End | None) -> str:
     if end is None:
         return "RUNNING"
-    return f"CANCELLED by {_UIDS[end.by]}" if end.how == "CANCELLED" else end.how
+    return f"CANCELLED by {_UIDS[end.by or VISITOR]}" if end.how == "CANCELLED" else end.how
 
 
 def _exit_code(end: End | None) -> str:

@@ -19,6 +19,7 @@ from bot.sources.demo.story import (
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
 BLOCK = "cloud.google.com/gce-topology-block"
+_GRACE_PERIOD = 30
 _IN_BLOCK_A = ("wrk-1", "wrk-2", "wrk-3", "wrk-4", "wrk-5", "wrk-10", "wrk-11", "wrk-16", "wrk-17", "wrk-18")
 
 
@@ -59,10 +60,7 @@ def objects(moment: Moment) -> Iterator[Json]:
     for job in moment.running(ON_KUBERNETES):
         yield _pod(job, running_status(job, moment), moment)
     for job, end in moment.ended(ON_KUBERNETES) + last_day.ended(last_day.PODS, moment):
-        if end.how != "CANCELLED":  # to cancel a pod is to delete it
-            yield _pod(job, last_status(job, end, moment), moment)
-        if end.how == "PREEMPTED" and "/" in end.by:
-            yield _preemption(job, end)
+        yield from _what_is_left(job, end, moment)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for job in moment.waiting(ON_KUBERNETES):
@@ -94,6 +92,18 @@ def objects(moment: Moment) -> Iterator[Json]:
             "message": refusal,
             "firstTimestamp": timestamp(moment.began - number * 25 * MINUTE),
         }
+
+
+def _what_is_left(job: DemoJob, end: End, moment: Moment) -> Iterator[Json]:
+    pod = _pod(job, last_status(job, end, moment), moment)
+    if end.how == "CANCELLED":  # to cancel a pod is to delete it
+        gone = end.at + _GRACE_PERIOD
+        if not job.node or moment.now >= gone:
+            return
+        pod["metadata"] |= {"deletionTimestamp": timestamp(gone), "deletionGracePeriodSeconds": _GRACE_PERIOD}
+    yield pod
+    if end.how == "PREEMPTED" and end.by:
+        yield _preemption(job, end)
 
 
 def _preemption(job: DemoJob, end: End) -> Json:

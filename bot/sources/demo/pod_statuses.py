@@ -15,6 +15,7 @@ _EXITS = {
     "OUT_OF_MEMORY": ("OOMKilled", 137),
     "TIMEOUT": ("Error", 143),
     "PREEMPTED": ("Error", 143),
+    "CANCELLED": ("Error", 143),
     "EVICTED": ("Error", 137),
     "GONE": ("ContainerStatusUnknown", 137),
 }

@@ -114,7 +114,7 @@ class End(NamedTuple):
     at: float
     how: str  # as in `Ending`
     signal: int = 0  # that its own code died of
-    by: str = VISITOR  # who cancelled it, or the pod that preempted it
+    by: str = ""  # who cancelled it, if not the visitor; or the pod that preempted it
     message: str = ""  # its container's last words
 
 

@@ -6,7 +6,6 @@ from typing import get_args
 import pytest
 
 from bot.model.endings import EndingCode
-from handlers.cli.command_line import main
 from tests.support.bots import demo_with_a_past, load_config
 
 ENDINGS = {
@@ -47,9 +46,8 @@ async def test_each_kind_of_ending_has_a_job(demo):
     assert "root" in ended["dft-relax"]["cause"]["text"]
 
 
-def test_the_command_line_knows_of_the_gpu_fault_too(capsys):
-    main(["--demo", "--json", "job", "train-llm"])
-    ended = json.loads(capsys.readouterr().out)["ended"]
+def test_the_command_line_knows_of_the_gpu_fault_too(gpus):
+    ended = json.loads(gpus("--demo -o json job train-llm").out)["ended"]
     assert (ended["cause"]["code"], ended["member"], ended["node"]) == ("gpu_fault", "train-llm-worker-2", "wrk-13")
 
 

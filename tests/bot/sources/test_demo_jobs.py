@@ -44,8 +44,7 @@ async def test_a_job_ends_and_only_its_gpus_are_freed(name, how):
     endings = [
         (job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended") if job.name == name
     ]
-    is_deleted = (name, how) == ("train-vit", "CANCELLED")
-    assert endings == ([] if is_deleted else [(how, MONDAY, node)])
+    assert endings == [(how, MONDAY, node)]
 
 
 async def test_a_started_job_keeps_its_number_and_takes_free_gpus():
