@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from bot.model.alerts import MessageKind
 from bot.model.endings import Ending
 from bot.model.incidents import Incident
 from bot.model.job_runs import JobRun
@@ -46,6 +47,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     unjudged: tuple[Unjudged, ...] = ()
     snippet: str = ""
     ending: Ending | None = None
+    run: JobRun | None = None  # that ended so
 
 
 class Watch(Struct, frozen=True):
@@ -68,6 +70,11 @@ class Watch(Struct, frozen=True):
         """Of the node or the job, after the word that says which it is."""
         return " ".join(self.words[1:])
 
+    @property
+    def run(self) -> JobRun | None:
+        """Of the job that it followed to its end."""
+        return self.outcome.run if self.outcome else None
+
 
 class Preferences(Struct, frozen=True, omit_defaults=True):
     """What one member has chosen for themselves."""
@@ -75,6 +82,10 @@ class Preferences(Struct, frozen=True, omit_defaults=True):
     user: str | None = None  # whom they say that they are, which nobody has checked
     language: str | None = None
     wants_messages: bool = True  # direct ones that they didn't ask for, as they do with a watch
+    unwanted: tuple[MessageKind, ...] = ()  # turned off one by one
+
+    def wants(self, kind: MessageKind) -> bool:
+        return self.wants_messages and kind not in self.unwanted
 
 
 class Asked(Struct, frozen=True):
@@ -115,4 +126,5 @@ class Records(NamedTuple):
     deliveries: Mapping[str, Delivery] = {}  # by the key of each post
     gpu_time: ReadGpuTime = lambda *_: []
     job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
+    ended_since: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # likewise
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

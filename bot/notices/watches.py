@@ -14,6 +14,7 @@ from bot.notices.messages.shared import sentences
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.ended_jobs import account_of_named
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search
@@ -21,7 +22,8 @@ from bot.questions.verbs.watch import has_come, query_of
 from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
-from bot.wording.jobs import ending_text, role_number, role_text
+from bot.wording.endings import ending_text
+from bot.wording.jobs import role_number, role_text
 from bot.wording.statuses import unjudged_text
 
 _Sighting = tuple[Outcome, ClusterView]  # and the cluster whose reading shows it
@@ -86,17 +88,23 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
         return Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster
     if found or cluster.snapshot.may_hide_jobs:
         return None
-    ended = [job for _, job in jobs_called(context, watch.name) or remembered_jobs(context, watch.name)]
+    members = jobs_called(context, watch.name)
+    ended = [job for _, job in members or remembered_jobs(context, watch.name)]
     ending = ending_of(ended, since=watch.created - MINUTE)
     if cluster.work.may_go_on(watch.name, ending):
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):
-        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None)), cluster
+        run = account_of_named(context, watch.name, members).run if ending else None
+        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None), run=run), cluster
     return Outcome("left_queue", watch.name), cluster
 
 
+def post_key(watch: Watch) -> str:
+    return f"watch-{watch.id}"
+
+
 def post_for(watch: Watch) -> Post:
-    return Post(f"watch-{watch.id}", watch.member, _message(watch))
+    return Post(post_key(watch), watch.member, _message(watch))
 
 
 def _message(watch: Watch) -> Document:

@@ -1,15 +1,18 @@
-"""What I hold, what I wait for, my headroom, and what I could start now."""
+"""What I hold, what I wait for, what has ended, my headroom, and what I could start now."""
 
 from dataclasses import dataclass, replace
 
 from bot.errors import InputError, did_you_mean
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member, Shape
+from bot.model.job_runs import JobRun
 from bot.model.text import clip
 from bot.questions import node_rows
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.ended_jobs import EndedJob, ended_lately
+from bot.questions.ended_rows import EndedRow, ended_table
 from bot.questions.job_rows import HolderRow, QueuedJob, ailment_lines
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.published import published
@@ -41,6 +44,11 @@ class Mine(WaitingJobs):
     sizes: Sizes
     openings: list[tuple[ClusterView, str, Sizes]]  # for each model
     unseen_user: str | None  # the user that they named, if no cluster has seen them
+    endings: list[EndedJob]
+
+    @published
+    def ended(self) -> list[EndedRow]:
+        return [EndedRow.of(job) for job in self.endings]
 
     @published
     def holders(self) -> list[HolderRow]:
@@ -65,6 +73,7 @@ class Mine(WaitingJobs):
             Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")).with_brief(0, 3),
             self.waiting_table(context, tr("Waiting"), tr("job"), why),
             self.unchecked_note(),
+            ended_table(context, self.endings),
             *quota_parts(context, self.quotas, tr("Quota")),
         ]
         details = list(uncovered_notes(context, self.quotas))
@@ -129,7 +138,10 @@ def answer(query: Query, context: Context) -> Mine | Prose:
     unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
-    return Mine(queued, context.forecast_of_waiting, names, held, ailing, quotas, best_of(sizes), openings, unseen)
+    ended = ended_lately(context, lambda run: _was_theirs(run, asker))
+    unseen = None if ended else unseen
+    forecast = context.forecast_of_waiting
+    return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended)
 
 
 def _to_a_stranger(asker: Asker) -> Document:
@@ -183,11 +195,18 @@ def _is_theirs(work: Member | Job, asker: Asker) -> bool:
     return work.team in asker.teams  # work that names no user belongs to its whole team
 
 
+def _was_theirs(run: JobRun, asker: Asker) -> bool:
+    """A run that names no user has its team's name there."""
+    if asker.users and (run.has_own_id or run.user != run.team):
+        return run.user in asker.users
+    return run.team in asker.teams or run.user in asker.users
+
+
 QUESTION = Question(
     verb="me",
     answer=answer,
     options=("ns", "user"),
     examples={"me": mark("what you hold and wait for")},
-    reads=("counts", "queue", "quota", "telemetry", "forecasts"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
     kind="personal",
 )

@@ -1,10 +1,11 @@
 """The simulated Kubernetes cluster, as the objects that its API server would send."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from bot.model.units import DAY, MINUTE
+from bot.sources.demo import last_day
+from bot.sources.demo.pod_statuses import last_status, running_status, timestamp
 from bot.sources.demo.story import (
     KUBERNETES_JOBS,
     NODE_SHORT_OF_A_GPU,
@@ -18,6 +19,7 @@ from bot.sources.demo.story import (
 Json = dict[str, Any]
 GPU = "nvidia.com/gpu"
 BLOCK = "cloud.google.com/gce-topology-block"
+_GRACE_PERIOD = 30
 _IN_BLOCK_A = ("wrk-1", "wrk-2", "wrk-3", "wrk-4", "wrk-5", "wrk-10", "wrk-11", "wrk-16", "wrk-17", "wrk-18")
 
 
@@ -51,27 +53,14 @@ _LABELS = {
     UPGRADING_NODE: {"nvidia.com/gpu-driver-upgrade-state": "drain-required"},
     "wrk-22": {f"{GPU}.product": "Tesla-T4-SHARED", f"{GPU}.replicas": "4"},
 }
-# By how a pod ends: its container's reason and exit code.
-_EXITS = {
-    "COMPLETED": ("Completed", 0),
-    "FAILED": ("Error", 1),
-    "OUT_OF_MEMORY": ("OOMKilled", 137),
-    "TIMEOUT": ("Error", 143),
-    "PREEMPTED": ("Error", 143),
-}
-
-
-def _time(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
 
 
 def objects(moment: Moment) -> Iterator[Json]:
     yield from (_node(name, machine, moment) for name, machine in MACHINES.items())
     for job in moment.running(ON_KUBERNETES):
-        yield _pod(job, {"phase": "Running", "startTime": _time(moment.started(job))}, moment)
-    for job, end in moment.ended(ON_KUBERNETES):
-        if end.how != "CANCELLED":  # to cancel a pod is to delete it
-            yield _pod(job, _last_status(end) | {"startTime": _time(moment.started(job))}, moment)
+        yield _pod(job, running_status(job, moment), moment)
+    for job, end in moment.ended(ON_KUBERNETES) + last_day.ended(last_day.PODS, moment):
+        yield from _what_is_left(job, end, moment)
     message = "0/24 nodes are available: 24 Insufficient nvidia.com/gpu."
     unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     for job in moment.waiting(ON_KUBERNETES):
@@ -101,22 +90,34 @@ def objects(moment: Moment) -> Iterator[Json]:
             "involvedObject": {"kind": "Job", "namespace": "nlp", "name": f"ablation-{number}"},
             "reason": "FailedCreate",
             "message": refusal,
-            "firstTimestamp": _time(moment.began - number * 25 * MINUTE),
+            "firstTimestamp": timestamp(moment.began - number * 25 * MINUTE),
         }
 
 
-def _last_status(end: End) -> Json:
-    reason, exit_code = _EXITS[end.how]
-    terminated = {"reason": reason, "exitCode": exit_code, "finishedAt": _time(end.at)}
-    status: Json = {
-        "phase": "Failed" if exit_code else "Succeeded",
-        "containerStatuses": [{"name": "main", "state": {"terminated": terminated}}],
+def _what_is_left(job: DemoJob, end: End, moment: Moment) -> Iterator[Json]:
+    pod = _pod(job, last_status(job, end, moment), moment)
+    if end.how == "CANCELLED":  # to cancel a pod is to delete it
+        gone = end.at + _GRACE_PERIOD
+        if not job.node or moment.now >= gone:
+            return
+        pod["metadata"] |= {"deletionTimestamp": timestamp(gone), "deletionGracePeriodSeconds": _GRACE_PERIOD}
+    yield pod
+    if end.how == "PREEMPTED" and end.by:
+        yield _preemption(job, end)
+
+
+def _preemption(job: DemoJob, end: End) -> Json:
+    """Only the scheduler's event names the preemptor."""
+    team, _, name = end.by.partition("/")
+    return {
+        "kind": "Event",
+        "metadata": {"name": f"{job.name}.1", "namespace": job.team},
+        "involvedObject": {"kind": "Pod", "namespace": job.team, "name": job.name},
+        "related": {"kind": "Pod", "namespace": team, "name": name},
+        "reason": "Preempted",
+        "message": f"Preempted by a pod on node {job.node}",
+        "eventTime": timestamp(end.at),
     }
-    if end.how == "TIMEOUT":
-        status["reason"] = "DeadlineExceeded"
-    if end.how == "PREEMPTED":
-        status["conditions"] = [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]
-    return status
 
 
 def _waiting_gang(moment: Moment, unschedulable: Json) -> Iterator[Json]:
@@ -153,18 +154,20 @@ def _node(name: str, machine: Machine, moment: Moment) -> Json:
     )
     ready = {"type": "Ready", "status": "True"}
     if (down := moment.down_since(name)) is not None:
-        ready |= {"status": "Unknown", "lastTransitionTime": _time(down)}
+        ready |= {"status": "Unknown", "lastTransitionTime": timestamp(down)}
     taints = [{"key": GPU, "effect": "NoSchedule"}]
     if name == "wrk-5":
         taints.append({"key": "team", "value": "vision", "effect": "NoSchedule"})
     if (drained := moment.drained_since(name)) is not None:
-        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": _time(drained)})
+        taints.append(
+            {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": timestamp(drained)}
+        )
     return {
         "kind": "Node",
         "metadata": {
             "name": name,
             "labels": labels | _LABELS.get(name, {}),
-            "creationTimestamp": _time(moment.began - 200 * DAY),
+            "creationTimestamp": timestamp(moment.began - 200 * DAY),
         },
         "spec": {"taints": taints},
         "status": {
@@ -184,8 +187,8 @@ def _owned(job: DemoJob) -> Json:
 
 
 def _pod(job: DemoJob, status: Json, moment: Moment) -> Json:
-    limits = {job.resource or GPU: job.gpus, "cpu": job.cpus or 8 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
-    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": _time(moment.submitted(job))}
+    limits = {job.resource or GPU: job.gpus, "cpu": job.cpus_held, "memory": f"{job.gib_held}Gi"}
+    metadata = {"name": job.name, "namespace": job.team, "creationTimestamp": timestamp(moment.submitted(job))}
     framework = {"job-name": job.part_of, "replica-type": "worker", "operator-name": "pytorchjob-controller"}
     labels = {f"training.kubeflow.org/{key}": value for key, value in framework.items() if job.part_of}
     return {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bot.model.units import DAY, HOUR, MINUTE
+from bot.sources.demo import last_day
 from bot.sources.demo.story import ON_SLURM, SLURM_JOBS, SLURM_QUEUE, DemoJob, End, Moment
 
 Json = dict[str, Any]
@@ -13,6 +14,7 @@ Json = dict[str, Any]
 MACHINES = {f"gpu{n:02}": ("a100_80gb", 80, 4) if n <= 6 else ("h200_141gb", 141, 8) for n in range(1, 9)}
 DRAINED_NODE = "gpu06"
 IDS = {
+    **{past.job.name: 4000 + number for number, past in enumerate(last_day.SLURM_JOBS)},
     **{job.name: 4100 + number for number, job in enumerate(SLURM_JOBS)},
     **{job.name: 4200 + number for number, job in enumerate(SLURM_QUEUE)},
 }
@@ -103,8 +105,17 @@ def _node(name: str, jobs: list[DemoJob], moment: Moment) -> Json:
     return node
 
 
+def tres_of(job: DemoJob) -> str:
+    return f"cpu={job.cpus_held},mem={job.gib_held}G,node=1,gres/gpu={job.gpus}"
+
+
+def minutes_allowed(job: DemoJob, end: End | None, moment: Moment) -> int:
+    """One that is made to time out ends as if its limit had been cut to the time that it had run."""
+    seconds = end.at - moment.started(job) if end and end.how == "TIMEOUT" else job.limit
+    return math.ceil(seconds / MINUTE)
+
+
 def _job(job: DemoJob, moment: Moment) -> Json:
-    amounts = f"cpu={8 * job.gpus},mem={48 * job.gpus}G,node=1,gres/gpu={job.gpus}"
     return {
         "job_id": IDS[job.name],
         "name": job.name,
@@ -114,9 +125,9 @@ def _job(job: DemoJob, moment: Moment) -> Json:
         "user_name": job.user,
         "group_name": job.team,
         "account": job.team,
-        "time_limit": 36 * 60,
+        "time_limit": minutes_allowed(job, None, moment),
         "submit_time": moment.submitted(job),
-        "tres_req_str": amounts,
+        "tres_req_str": tres_of(job),
         "tres_per_node": f"gres/gpu:{job.gpus}",
     }
 
@@ -148,9 +159,7 @@ def _ended(job: DemoJob, end: End, moment: Moment) -> Json:
     record |= {"job_state": [end.how], "end_time": end.at, "gres_detail": []}
     if job.node:
         record["exit_code"] = _WAIT_STATUSES.get(end.how, 0)
-    if end.how == "TIMEOUT":  # as if its limit had been cut to the time that it had run
-        record["time_limit"] = math.ceil((end.at - moment.started(job)) / MINUTE)
-    return record
+    return record | {"time_limit": minutes_allowed(job, end, moment)}
 
 
 def _running(job: DemoJob, moment: Moment) -> Json:
@@ -159,7 +168,7 @@ def _running(job: DemoJob, moment: Moment) -> Json:
         "job_state": ["RUNNING"],
         "nodes": job.node,
         "start_time": started,
-        "end_time": started + 36 * HOUR,
+        "end_time": started + job.limit,
         "gres_detail": [_gres(job.node, moment.cards(job))],
         "tres_alloc_str": record["tres_req_str"],
     }

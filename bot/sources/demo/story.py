@@ -12,6 +12,7 @@ from bot.model.units import DAY, HOUR, MINUTE
 PRICES = Prices(per_hour={"h100": 2.5, "h200": 3.5, "a100": 1.2, "l40s": 0.9, "mi300x": 2.2, "t4": 0.35})
 VISITOR = "otter"  # whoever tries the demo is this user
 CYCLE = 4 * MINUTE  # after which the story repeats
+SWING = 6  # of a working GPU's utilisation, to either side of its mean
 
 
 class DemoJob(NamedTuple):
@@ -29,12 +30,31 @@ class DemoJob(NamedTuple):
     controller: str = ""  # the kind of what would recreate it
     hangs: bool = False  # its GPUs spin, and draw idle power
     wants: str = ""  # of one that waits: the label of a GPU model, or a partition
+    gpu_mib: int = 0  # that it fills on a GPU at work; if not given, that goes by the utilisation
+    limit: float = 36 * HOUR  # on Slurm
+
+    @property
+    def cpus_held(self) -> int:
+        return self.cpus or 8 * self.gpus
+
+    @property
+    def gib_held(self) -> int:
+        return 48 * self.gpus
+
+    @property
+    def gib_used(self) -> int:
+        """Its peak of host memory, which goes by the GPUs that it works on."""
+        return 4 + 30 * sum(self.level(gpu) > 0 for gpu in range(self.gpus))
+
+    def level(self, gpu: int) -> int:
+        """The mean utilisation of one of its GPUs."""
+        return 100 if self.hangs else self.busy[min(gpu, len(self.busy) - 1)]
 
 
 KUBERNETES_JOBS = (
     DemoJob("wrk-1", "nlp", "pretrain-7b-0", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
     DemoJob("wrk-2", "nlp", "pretrain-7b-1", "heron", 8, 2.3 * DAY, part_of="pretrain-7b"),
-    DemoJob("wrk-3", "vision", "train-llm", VISITOR, 4, 5 * HOUR),
+    DemoJob("wrk-3", "vision", "train-vit", VISITOR, 4, 5 * HOUR),
     DemoJob("wrk-3", "speech", "finetune-asr", "lynx", 2, 40 * MINUTE, (71,), controller="Job"),
     DemoJob("wrk-4", "bio", "fold-prep", "marten", 2, 9 * HOUR, (18,), cpus=95),
     DemoJob("wrk-6", "vision", "diffusion-xl", VISITOR, 6, 14 * HOUR),
@@ -81,6 +101,7 @@ ON_KUBERNETES, ON_SLURM = KUBERNETES_JOBS + KUBERNETES_QUEUE, SLURM_JOBS + SLURM
 FAILING_NODE, OUTAGE = "wrk-6", (10, 50)
 UPGRADING_NODE, NODE_SHORT_OF_A_GPU = "wrk-15", "wrk-14"
 FAULTY_GPU, NODE_WITH_AN_OLD_DRIVER = ("wrk-13", 1), "wrk-9"
+CRASHING_JOB = "lab-4"
 
 
 class Start(NamedTuple):
@@ -91,7 +112,10 @@ class Start(NamedTuple):
 
 class End(NamedTuple):
     at: float
-    how: str  # in Slurm's words
+    how: str  # as in `Ending`
+    signal: int = 0  # that its own code died of
+    by: str = ""  # who cancelled it, if not the visitor; or the pod that preempted it
+    message: str = ""  # its container's last words
 
 
 class Changes(NamedTuple):
@@ -127,6 +151,8 @@ class Moment(NamedTuple):
         if start := self.changes.started.get(job.name):
             return start.cards
         neighbours = [other for other in KUBERNETES_JOBS + SLURM_JOBS if other.node == job.node]
+        if all(other.name != job.name for other in neighbours):  # it ended before they came
+            return tuple(range(job.gpus))
         first = sum(other.gpus for other in takewhile(lambda other: other.name != job.name, neighbours))
         return tuple(range(first, first + job.gpus))
 
@@ -157,5 +183,5 @@ class Moment(NamedTuple):
     def utilization(self, job: DemoJob, gpu: int) -> int:
         if job.hangs:
             return 100
-        level = job.busy[min(gpu, len(job.busy) - 1)]
-        return level and round(level + 6 * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))
+        level = job.level(gpu)
+        return level and round(level + SWING * math.sin(self.now / 40 + zlib.crc32(f"{job.name}{gpu}".encode())))

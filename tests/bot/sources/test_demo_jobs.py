@@ -34,16 +34,17 @@ class Demo:
 
 
 @pytest.mark.parametrize("how", scheduler.ENDINGS)
-@pytest.mark.parametrize("name", ["train-llm", "md-run"])
+@pytest.mark.parametrize("name", ["train-vit", "md-run"])
 async def test_a_job_ends_and_only_its_gpus_are_freed(name, how):
     demo = Demo()
     others = await demo.named("holders")
     node = others.pop(name).node
     demo.end(name, how)
     assert await demo.named("holders") == others
-    endings = [(job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended")]
-    is_deleted = (name, how) == ("train-llm", "CANCELLED")
-    assert endings == ([] if is_deleted else [(how, MONDAY, node)])
+    endings = [
+        (job.ending.how, job.ending.at, job.ending.nodes) for job in await demo.read("ended") if job.name == name
+    ]
+    assert endings == [(how, MONDAY, node)]
 
 
 async def test_a_started_job_keeps_its_number_and_takes_free_gpus():
@@ -89,7 +90,7 @@ async def test_what_cannot_happen_is_refused():
     for act, name, refusal in (
         (demo.start, "md-analyse", "needed md-run to complete"),
         (demo.start, "world-model", "No node in service can give it 16 GPUs"),
-        (demo.start, "train-llm", "running already"),
+        (demo.start, "train-vit", "running already"),
         (demo.start, "md-sweep", "ended already"),
         (demo.end, "md-run", "ended already"),
         (demo.end, "train-42", "hasn't started"),
