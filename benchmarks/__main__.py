@@ -22,7 +22,7 @@ from benchmarks.replay import slurm_replies
 from bot.config import Slurm
 from bot.model import Scope
 from bot.sources.kubernetes.paging import PAGE_SIZE
-from bot.sources.slurm.source import Rest
+from bot.sources.slurm.rest import Rest
 from tests.support.control_plane import TOOLS, ControlPlane
 from tests.support.machine import GPUS, eventually, free_port
 

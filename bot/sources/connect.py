@@ -37,7 +37,8 @@ def source_for(cluster: Kubernetes | Slurm, settings: Config) -> Source:
         from bot.sources.kubernetes.source import KubernetesSource
 
         return KubernetesSource(cluster, poll_every=settings.cache_ttl)
-    from bot.sources.slurm.source import Commands, Rest
+    from bot.sources.slurm.commands import Commands
+    from bot.sources.slurm.rest import Rest
 
     return (Rest if cluster.url else Commands)(cluster, settings.cache_ttl)
 

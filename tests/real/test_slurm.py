@@ -13,7 +13,8 @@ import pytest
 
 from bot.config import Slurm
 from bot.sources.slurm.accounting import FIELDS
-from bot.sources.slurm.source import Commands, Rest
+from bot.sources.slurm.commands import Commands
+from bot.sources.slurm.rest import Rest
 from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
 

@@ -170,7 +170,7 @@ def _ids_in(row: Row) -> tuple[str, str]:
 
 
 def jobs_in(document: Document) -> list[Accounted]:
-    """None, if they are the controller's, which come under the same key."""
+    """Empty if they are the controller's, which come under the same key."""
     items = msgspec.json.decode(document.get("jobs", b"[]"), type=list[Raw] | None) or []
     first = msgspec.json.decode(items[0]) if items else None
     return list(from_json(items)) if isinstance(first, dict) and dig(first, "time.submission") else []

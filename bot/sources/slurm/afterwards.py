@@ -14,9 +14,11 @@ from bot.sources.slurm.accounting import Accounted
 from bot.sources.slurm.endings import as_requeued, exit_in_json
 from bot.sources.slurm.jobs import HOLDING, id_of, state_of
 from bot.sources.slurm.records import JobRecord, moment, number
+from bot.sources.slurm.waiting import asks_for_gpus
 
 _TRIES = 2  # slurmdbd hears of an ending a moment late, or never
 _MOST_AT_ONCE = 200
+_FATAL_TO_THE_WHOLE = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "OUT_OF_MEMORY", "TIMEOUT")
 
 
 class Lookups:
@@ -33,7 +35,8 @@ class Lookups:
 
     def due(self, records: Iterable[JobRecord]) -> list[str]:
         """The ids to ask for now."""
-        self._listed = {(id_of(it), it.restart_cnt or 0): it for it in records if _leaves_questions(it)}
+        unexplained = [it for it in records if _leaves_questions(it) and asks_for_gpus(it)]
+        self._listed = {(id_of(it), it.restart_cnt or 0): it for it in unexplained}
         self._found = {key: job for key, job in self._found.items() if key in self._listed}
         self._tries = Counter({key: self._tries[key] for key in self._listed})
         due = [key for key in self._listed if key not in self._found and self._tries[key] < _TRIES][:_MOST_AT_ONCE]
@@ -75,6 +78,21 @@ def _is_last_run_of(record: JobRecord, run: JobRun) -> bool:
     if state_of(record) == "PENDING":
         return bool(record.restart_cnt)
     return abs(run.ended - (moment(record.end_time) or 0)) <= MINUTE
+
+
+def with_shared_fates(ended: Iterable[Job]) -> tuple[Job, ...]:
+    """What stops one component of a heterogeneous job stops the others, which then only seem cancelled or failed."""
+    jobs = list(ended)
+    causes: dict[str | None, Ending] = {}
+    for job in jobs:
+        if job.owner and not job.is_array and job.ending and job.ending.how in _FATAL_TO_THE_WHOLE:
+            causes.setdefault(job.whole_id, replace(job.ending, member=job.id or ""))
+
+    def with_its_cause(job: Job) -> Job:
+        is_an_echo = job.ending and job.ending.how in ("CANCELLED", "FAILED")
+        return replace(job, ending=causes[job.whole_id]) if is_an_echo and job.whole_id in causes else job
+
+    return tuple(map(with_its_cause, jobs))
 
 
 def ended_jobs(

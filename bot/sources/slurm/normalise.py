@@ -14,7 +14,7 @@ from bot.model import Gap, Node, Requirement, Reservation, Snapshot, hostlist
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.accounting import Accounted
-from bot.sources.slurm.afterwards import ended_jobs
+from bot.sources.slurm.afterwards import ended_jobs, with_shared_fates
 from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.jobs import Share, shares_of
 from bot.sources.slurm.ledger import Ledger, licence_quotas
@@ -118,7 +118,7 @@ def snapshot_of(
         planning=read_planning(replies, without_gpus),
         topology=topology.levels(places),
         preemptors=preemptors(replies),
-        ended=tuple(ended_jobs(ended, jobs, accounted, settings)),
+        ended=with_shared_fates(ended_jobs(ended, jobs, accounted, settings)),
         fair_shares=replies.fair_shares,
         quotas=quotas,
         partitions=with_their_nodes(partitions, records.values(), with_gpus.keys()),

@@ -159,10 +159,14 @@ def rivals_without_gpus(records: Sequence[JobRecord], nodes: Sequence[Node]) -> 
     rivals = []
     for record in records:
         is_in_line = state_of(record) == "PENDING" and read_reason(_code_of(record))[0] not in ("held", "dependency")
-        if is_in_line and not partitions.isdisjoint(words(record.partition)) and not _wanted(record, 1):
+        if is_in_line and not partitions.isdisjoint(words(record.partition)) and not asks_for_gpus(record):
             rivals.append(record)
     rivals.sort(key=lambda record: (not record.scheduled_nodes, -(number(record.priority) or 0)))
     return rivals[:_MOST_WITHOUT_GPUS]
+
+
+def asks_for_gpus(record: JobRecord) -> bool:
+    return bool(_wanted(record, 1))
 
 
 def _code_of(record: JobRecord) -> str:

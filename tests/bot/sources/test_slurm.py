@@ -16,7 +16,7 @@ from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.slurm import reasons
 from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
-from bot.sources.slurm.source import Rest
+from bot.sources.slurm.rest import Rest
 from bot.wording.statuses import wait_text
 from tests.support.slurm_records import job, node, pending, reservation, wrapped
 

@@ -11,9 +11,9 @@ from bot.model import Scope
 from bot.model.units import GIB
 from bot.sources import process
 from bot.sources.slurm import accounting
+from bot.sources.slurm.commands import Commands
 from bot.sources.slurm.endings import ending_of
 from bot.sources.slurm.records import JobRecord
-from bot.sources.slurm.source import Commands
 from tests.support.slurm_records import as_json, job, node, pending, wrapped
 
 START, END = 1_798_000_000, 1_798_003_600
@@ -187,6 +187,13 @@ def test_a_forgotten_heterogeneous_job_is_found_by_its_leader_which_had_no_gpus(
     Path("past").write_text(sacct(*(part | failed for part in parts)))
     for job_id in (7, 8):
         assert gpus(f"job {job_id} --file nodes.json --file past -o json").json["ended"]["exit_code"] == 4
+
+
+def test_a_heterogeneous_job_ends_for_what_befell_any_of_its_components(slurm):
+    part = {"het_job_id": 7, "tres_per_node": "gres/gpu:1", "start_time": START, "end_time": END}
+    jobs = [job(7, "g1", 0, job_state=["CANCELLED"], **part), job(8, "g2", 0, job_state=["NODE_FAIL"], **part)]
+    ended = slurm("job 7 -o json", nodes=[node("g1"), node("g2")], jobs=jobs).json["ended"]
+    assert (ended["cause"]["code"], ended["node"], ended["member"]) == ("node_failed", "g2", "8")
 
 
 async def test_a_running_bot_asks_accounting_once_for_all_new_endings(monkeypatch):

@@ -15,7 +15,7 @@ from bot.model.units import HOUR
 from bot.sources.slurm import text
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies
-from bot.sources.slurm.source import Rest
+from bot.sources.slurm.rest import Rest
 from tests.support.objects import stamp
 from tests.support.slurm_records import as_json, job, node, pending, wrapped
 
