@@ -270,6 +270,7 @@ class Dispatcher:
             in_slack,
             asker.users,
             asker.teams,
+            asker.sees_last_words,
             asker.lookup_failed,
             *context.asked_clusters,
             *readings,

@@ -40,7 +40,7 @@ class People:
         teams = [team for team in self._config.teams if member in self._config.team_contacts(team)]
         asker = Asker(self._visible(None if public else member, channel), member, channel, teams=tuple(teams))
         try:
-            return replace(asker, users=await self._users_of(member))
+            return replace(asker, users=await self._users_of(member), sees_last_words="none" if public else "own")
         except LookupFailed:
             return replace(asker, lookup_failed=True)
 

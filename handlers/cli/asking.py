@@ -136,12 +136,12 @@ class Asking:
         if self.options.demo:
             from bot.sources.demo.story import VISITOR
 
-            return Asker(clusters, users=(VISITOR,) if question.personal else ())
+            return Asker(clusters, users=(VISITOR,) if question.personal else (), sees_last_words="any")
         users = (name,) if (name := login_name()) else ()
         if self.options.namespace:
-            return Asker(clusters, users=users, teams=(self.options.namespace,))
+            return Asker(clusters, users=users, teams=(self.options.namespace,), sees_last_words="any")
         teams = [team for collector in collectors if (team := collector.source.default_team())]
         if not question.personal:
             # Everyone's context falls back to "default", so that says too little to apply a quota unasked.
             teams = [team for team in teams if team != "default"]
-        return Asker(clusters, users=users, teams=tuple(dict.fromkeys(teams)))
+        return Asker(clusters, users=users, teams=tuple(dict.fromkeys(teams)), sees_last_words="any")
