@@ -41,7 +41,7 @@ def _stopped_members(cluster: ClusterView) -> Iterator[Alert]:
     """Their job may go on, with new ones."""
     for member in cluster.snapshot.ended:
         ending = member.ending
-        if ending and ending.at and ending.how in _NOT_BY_CHOICE:
+        if ending and ending.at and ending.how in ("PREEMPTED", "EVICTED"):  # a requeue is told of from its run
             alert = alert_about("stopped", cluster, member)
             told = Told(alert.workload.label, ending.at, ending.cause)
             yield replace(alert, job_id=member.id, ending=ending, jobs={run_id(member): told})
