@@ -135,3 +135,4 @@ class Scope(Struct, frozen=True):
     topics: frozenset[Topic] = frozenset(get_args(Topic))
     nodes: tuple[str, ...] = ()
     job: str = ""  # that it names, which may have ended
+    lists_endings: bool = False  # so it needs the jobs that ended well too

@@ -28,6 +28,7 @@ Flag = Literal["-f", "--chart", "-o csv"]  # -f supplies the job
 Extra = Literal[
     "telemetry",  # `cluster.activity`, and what is concluded from it
     "history",  # `context.records`
+    "endings",  # all of `snapshot.ended`
     "forecasts",  # `context.outlooks`
     "accounts",  # `context.accounts`
 ]
@@ -146,4 +147,5 @@ class Question:
     def scope(self, query: Query) -> Scope:
         """What the terminal reads for it. A job that it names is also looked for among those that ended."""
         names_a_job = self.takes == "a job" or (self.takes == "a job or a request" and len(query.words) == 1)
-        return Scope(self.topics, tuple(self.named_nodes(query)), " ".join(query.words) if names_a_job else "")
+        job = " ".join(query.words) if names_a_job else ""
+        return Scope(self.topics, tuple(self.named_nodes(query)), job, "endings" in self.reads)

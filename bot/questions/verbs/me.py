@@ -207,6 +207,6 @@ QUESTION = Question(
     answer=answer,
     options=("ns", "user"),
     examples={"me": mark("what you hold and wait for")},
-    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history", "endings"),
     kind="personal",
 )

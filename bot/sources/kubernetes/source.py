@@ -177,8 +177,8 @@ class KubernetesSource(Source):
 
 
 def _pod_selectors(scope: Scope, nodes: list[str] | None) -> list[str]:
-    """Field selectors, each for one listing. Only a question about one job needs the pods that succeeded."""
-    phase = [] if scope.job else ["status.phase!=Succeeded"]
+    """Field selectors, each for one listing. Few questions need the pods that succeeded."""
+    phase = [] if scope.job or scope.lists_endings else ["status.phase!=Succeeded"]
     if nodes is None:
         return [",".join(phase)]
     return [",".join([*phase, f"spec.nodeName={name}"]) for name in nodes]
