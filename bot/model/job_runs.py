@@ -158,6 +158,8 @@ def run_of_ended(members: Sequence[Job]) -> JobRun:
     submitted = min((member.since for member in members if member.since), default=ended or 0)
     shape = largest.shape
     typed = Shape(shape.gpus, shape.kind, shape.model, shape.profile, amounts=_cpu_and_memory(shape.amounts))
+    if (limit := dict(shape.limits).get("memory limit", 0)) > shape.amounts["memory"]:  # it is killed only there
+        typed = replace(typed, limits=(("memory limit", limit),))
     return replace(
         waiting_run(largest, submitted),
         name=largest.name if largest.id or not largest.owner else largest.owner.name,

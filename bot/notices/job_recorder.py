@@ -190,4 +190,6 @@ def _with_ending(run: JobRun, seen: JobRun | None) -> JobRun:
         return run
     if run.started is None:  # it may have run between two readings
         run = replace(run, started=seen.started, asked=seen.asked, seats=seen.seats)
+    if run.asked and seen.asked and (limits := seen.asked.shape.limits):  # which a running member doesn't keep
+        run = replace(run, asked=replace(run.asked, shape=replace(run.asked.shape, limits=limits)))
     return replace(run, ended=seen.ended or run.ended, ending=seen.ending)

@@ -17,7 +17,7 @@ from bot.questions.context import Context
 from bot.questions.ended_jobs import account_of_named
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
-from bot.questions.search import search
+from bot.questions.search import search_again
 from bot.questions.verbs.watch import has_come, query_of
 from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
@@ -65,7 +65,7 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
     query = query_of(watch)
     if query.job is None:
         return None
-    found = search(query, context)
+    found = search_again(query, context)
     if found.placement is None:
         return None
     cluster = found.best.cluster

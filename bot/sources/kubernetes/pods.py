@@ -139,6 +139,7 @@ def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:
     meta, spec = pod.metadata, pod.spec
     try:
         wanted = requested(spec)
+        limits = (("memory limit", requested(spec, limits=True).get("memory", 0)),)
     except ValueError:  # it holds nothing any more, so it is no gap in the counts
         return None
     gpus = sum(gpus_in(wanted, settings).values()) or len(spec.resource_claims) or len(sharing.kai_groups(meta))
@@ -148,7 +149,7 @@ def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:
     team, name = meta.namespace or "default", settings.workload_name(meta.name)
     started = None if ending.how == "REFUSED" else epoch(pod.status.start_time)
     return EndedPod(
-        roles=(Role(structs.replace(shape_of(wanted, settings), gpus=gpus)),),
+        roles=(Role(structs.replace(shape_of(wanted, settings), gpus=gpus, limits=limits)),),
         name=name,
         team=team,
         user=user_of(meta, settings),
