@@ -43,6 +43,7 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     team: str = ""
     user: str = ""
     name: str = ""
+    plain_id: str = ""  # an array's task has one besides, which exporters know it by
     asked: Role | None = None  # its members with most GPUs, with only what typed words could say of them
     seats: tuple[Seat, ...] = ()
     efficiency: Efficiency | None = None  # once it has ended, and has been measured
@@ -132,6 +133,7 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
         team=first.team,
         user=first.user or first.team,
         name=first.job_name,
+        plain_id=first.own_id or "",
         seats=seats_of(holders),
     )
 
@@ -165,6 +167,7 @@ def run_of_ended(members: Sequence[Job]) -> JobRun:
         gpus=sum(member.gpus for member in pods),
         started=max((holder.since for holder in placed if holder.since), default=None),
         ended=ended,
+        plain_id=next((holder.own_id for holder in placed if holder.own_id), ""),
         asked=Role(typed, members=sum(it.roles[0].members for it in pods if it.gpus == largest.gpus)),
         seats=seats_of(placed) or tuple(_seats_by_their_endings(pods)),
     )

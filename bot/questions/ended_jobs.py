@@ -74,7 +74,9 @@ def crash_of(context: Context, found: JobIn) -> Account | None:
 
 
 def _diagnosed(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
-    return EndedJob(cluster, run, diagnose(run, context.efficiency_of(cluster, run), cluster.nodes))
+    efficiency = context.efficiency_of(cluster, run)
+    run = blame.blamed_on_its_xids(run, efficiency)
+    return EndedJob(cluster, run, diagnose(run, efficiency, cluster.nodes))
 
 
 def _outages(context: Context, cluster: ClusterView) -> blame.OutagesByNode:

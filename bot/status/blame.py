@@ -8,12 +8,13 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from msgspec.structs import replace
 
 from bot.model import Node, Trouble
+from bot.model.efficiency import Efficiency
 from bot.model.endings import Ending
 from bot.model.hostlist import is_listed
 from bot.model.job_runs import JobRun, Seat, run_id
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import MINUTE
-from bot.status.faults import HeldDevices
+from bot.status.faults import HeldDevices, is_a_fault
 from bot.status.outages import Outage
 
 OutagesByNode = Mapping[str, Sequence[Outage]]
@@ -41,6 +42,16 @@ def blamed(run: JobRun, outages: OutagesByNode) -> JobRun:
     own = sorted((outage for node in nodes for outage in outages.get(node, ())), key=lambda it: (it.began, it.node))
     endings = [ending for outage in own if (ending := _ended_by(outage, run))]
     return replace(run, ending=min(endings, key=lambda it: it.is_doubtful)) if endings else run
+
+
+def blamed_on_its_xids(run: JobRun, efficiency: Efficiency) -> JobRun:
+    """Prometheus remembers the XIDs of a time in which no bot ran."""
+    xid = next((it for it in efficiency.xids or () if is_a_fault(it.code)), None)
+    if xid is None or run.ending is None or (run.ending.trouble and not run.ending.is_doubtful):
+        return run
+    trouble, is_doubtful = Trouble("xid", xid.gpu, count=xid.code), run.ending.how == "GONE"
+    ending = replace(run.ending, node=xid.node or run.ending.node, trouble=trouble, is_doubtful=is_doubtful)
+    return replace(run, ending=ending)
 
 
 def blamed_for_crashing(run: JobRun, outages: OutagesByNode) -> JobRun:

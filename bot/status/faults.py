@@ -37,6 +37,10 @@ def faults_of(device: Device) -> tuple[GpuFault, ...]:
     return faults
 
 
+def is_a_fault(xid: int) -> bool:
+    return xid not in _APPLICATION_XIDS
+
+
 def has_errors(device: Device) -> bool:
     """It has a fault, or an old error."""
     return bool(faults_of(device)) or has_an_old_error(device)

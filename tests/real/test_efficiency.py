@@ -206,6 +206,8 @@ def test_only_an_xid_on_its_own_gpu_at_its_end_is_a_jobs(prometheus, now, ask):
 
     assert xids_of("struck") == [{"node": "faulty", "gpu": "0", "code": code} for code in (45, 48)]
     assert [xids_of(name) for name in ("old-xid", "later", "neighbour")] == [None] * 3
+    ended = ask(cluster(now), "why struck -o json", config=prometheus).json["ended"]
+    assert (ended["cause"]["code"], ended["whose"], ended["node"]) == ("gpu_fault", "cluster", "faulty")
 
 
 @pytest.mark.parametrize(
@@ -224,3 +226,13 @@ def test_a_slurm_job_is_found_by_its_id_its_indices_or_its_whole_node(
     (tmp_path / "gpus.toml").write_text(settings)
     found = gpus(f"job {job_id} -o json", "--file", "slurm.json", "--config", "gpus.toml").json["efficiency"]
     assert found["gpu_busy"] == (busy and pytest.approx(busy, rel=0.02))
+
+
+def test_an_ended_task_of_an_array_is_found_by_its_plain_id(prometheus, now, gpus, tmp_path):
+    times = {"start_time": wrapped(now - 3600), "end_time": wrapped(now - 60), "tres_alloc_str": "gres/gpu=2"}
+    array = {"array_job_id": wrapped(1), "array_task_id": wrapped(7)}
+    task = slurm_records.job(2, "g1", 2, job_state=["COMPLETED"], tres_per_node="gres/gpu:2", **times, **array)
+    (tmp_path / "slurm.json").write_text(json.dumps({"nodes": [slurm_records.node("g1")], "jobs": [task]}))
+    (tmp_path / "gpus.toml").write_text(f'[[clusters]]\nname = "hpc"\nkind = "slurm"\n{prometheus}')
+    found = gpus("job 1_7 -o json", "--file", "slurm.json", "--config", "gpus.toml").json["efficiency"]
+    assert found["gpu_busy"] == pytest.approx(0.25, rel=0.02)

@@ -157,6 +157,7 @@ def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
         team=row.get("account", ""),
         user=row.get("user", ""),
         name=row.get("jobname", ""),
+        plain_id=own_id if "_" in _id_in(row) else "",
         ending=ending if ended and state else None,
     )
     return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, own_id, leader)

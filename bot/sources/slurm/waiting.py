@@ -78,8 +78,9 @@ class Queue:
             return None
         gpus = max(job.gpus, gpus_in(record.tres_alloc_str or ""))  # with --exclusive, more than it asked for
         started = moment(record.start_time)
+        own_id = str(record.job_id) if number(record.array_job_id) else None
         placed = tuple(  # by now Slurm no longer says which GPUs they were
-            Member(node=host, team=job.team or "", name=job.name, id=job.id, gpus=share, since=started)
+            Member(host, job.team or "", job.name, job.id, own_id, gpus=share, since=started)
             for host, share in spread_evenly(gpus, hosts_in(record.nodes or ""))
         )
         return replace(job, ending=ending_of(record), placed=placed, total_gpus=gpus)

@@ -56,11 +56,7 @@ class OwnGpus:
 
     @property
     def job_ids(self) -> set[str]:
-        """Exporters know an array's task by another id, which only the scheduler's present state tells."""
-        if not self.run.has_own_id:
-            return set()
-        holders = (holder for node in self._own_nodes() for holder in node.holders)
-        return {self.run.id, *(it.own_id for it in holders if it.id == self.run.id and it.own_id)}
+        return {self.run.plain_id or self.run.id} if self.run.has_own_id else set()
 
     def hosts(self) -> dict[str, str]:
         """Its nodes, under every name that an exporter may have for them, in lower case."""
