@@ -192,4 +192,4 @@ def _with_ending(run: JobRun, seen: JobRun | None) -> JobRun:
         run = replace(run, started=seen.started, asked=seen.asked, seats=seen.seats)
     if run.asked and seen.asked and (limits := seen.asked.shape.limits):  # which a running member doesn't keep
         run = replace(run, asked=replace(run.asked, shape=replace(run.asked.shape, limits=limits)))
-    return replace(run, ended=seen.ended or run.ended, ending=seen.ending)
+    return replace(run, ended=seen.ended or run.ended, ending=seen.ending, limit=seen.limit or run.limit)

@@ -55,6 +55,8 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
         if current := [it for it in found if not it.job.ending]:
             return sorted(current, key=lambda it: it.job.wait is None)
         ended = ended or found
+        if any(it.job.id for it in ended):  # it has no pods, so lattice-3 is another job than lattice
+            break
     return sorted(ended, key=lambda it: it.job.since or 0, reverse=True)
 
 
