@@ -207,9 +207,7 @@ class Job(Struct, frozen=True, gc=False):
     waiting: "tuple[Job, ...]" = ()  # the same members as `roles`, in the parts that the scheduler lists
     placed: tuple[Member, ...] = ()  # one that holds two pools stands twice
     ending: Ending | None = None  # afterwards
-    last_words: str = (
-        ""  # a termination message, which may hold secrets: never stored, and only for its owner
-    )
+    last_words: str = ""  # a termination message, which may hold secrets: never stored, and only for its owner
 
     @classmethod
     def of(cls, shape: Shape) -> Self:
