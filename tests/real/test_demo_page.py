@@ -279,7 +279,7 @@ def watch_jobs_start_and_end(page):
     watch("train-42", "train-42 ends")
     page.get_by_label("How it ends").select_option(label="It runs out of memory")
     choose("train-42", "End")
-    expect(message(page, "train-42 ran out of memory")).to_be_visible()
+    expect(message(page, "train-42 (otter) ran out of memory")).to_be_visible()
     fits(page)
 
 
