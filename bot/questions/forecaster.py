@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from bot.errors import UpstreamError
 from bot.forecast import FEWEST_FOR_TREES, Experience, Outlook, learn, outlook_of
@@ -104,4 +105,5 @@ def _merged(recorded: Sequence[JobRun], accounted: Sequence[JobRun]) -> list[Job
     """The latest jobs of both. Accounting's times are the more exact."""
     known = {job.id for job in accounted}
     jobs = [*accounted, *(job for job in recorded if job.id not in known)]
-    return sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]
+    latest = sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]
+    return [replace(job, asked=None, seats=(), ending=None, efficiency=None) for job in latest]  # only times teach

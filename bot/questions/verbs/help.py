@@ -42,6 +42,9 @@ def answer(query: Query, context: Context) -> Prose:
     verb = question_named_in(text)
     if verb and _has_help(questions()[verb]):
         return Prose(_help_on(questions()[verb]))
+    for term, meaning in _TERMS.items():
+        if text.lower() in (term.lower(), tr(term).lower()):
+            return Prose(Document(f"{tr(term)}: {tr(meaning)}"))
     return Prose(_general_help(context))
 
 
@@ -64,9 +67,9 @@ def _general_help(context: Context) -> Document:
     terms = [Note(f"{tr(term)}: {tr(meaning)}") for term, meaning in _TERMS.items()]
     return Document(
         tr("Ask me what is free, when a job starts, or who has the GPUs."),
-        [*_example_lines(first_steps), Line(more), Facts(commands), *terms],
+        [*_example_lines(first_steps), Line(more), Facts(commands)],
         [command_button(command) for command in first_steps],
-        details=examples,
+        details=[*examples, *terms],
     )
 
 

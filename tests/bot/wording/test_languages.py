@@ -2,6 +2,7 @@
 
 import re
 from string import Formatter
+from typing import get_args
 
 import pytest
 from babel.messages.pofile import write_po
@@ -9,6 +10,7 @@ from babel.messages.pofile import write_po
 from bot import languages
 from bot.errors import InputError
 from bot.languages import catalog
+from bot.model.alerts import MessageKind
 from bot.model.units import MINUTE
 from bot.questions.registry import questions
 from bot.wording.amounts import duration, gpus, listing
@@ -24,7 +26,7 @@ TRANSLATED = [code for code in languages.available() if code != "en"]
 # Units, and what the demo's clusters and the examples themselves say.
 NOT_OURS = """GB GiB W C UTC GPU gpus H A L S MI X T g gb P HBM SXM NVIDIA shared account QOS normal root firmware Xid
     on Dec kubernetes io com NoSchedule PyTorchJob PodGroup Unschedulable Resources AssocGrpGRES afterok unfulfilled
-    are available Insufficient new fans clu tok US"""
+    are available Insufficient new fans clu tok US CrashLoopBackOff OOMKilled"""
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +96,7 @@ async def test_a_pseudo_language_shows_no_english(slack, tmp_path, pseudo_langua
     text = "\n".join(f"{text_of(message)} {' '.join(labels_of(message))}" for message in seen)
     text = re.sub(r"(?s)<[^>]*>|(?<!`)`[^`\n]+`(?!`)|```\n(apiVersion|sbatch|scontrol).*?```|\w+=\S*", " ", text)
     text = re.sub(r"\w+…", " ", text)  # a name that was cut short
-    known = [*NOT_OURS.split(), "kaj", "aŭ", "prod", "hpc", *questions()]
+    known = [*NOT_OURS.split(), "kaj", "aŭ", "prod", "hpc", *questions(), *get_args(MessageKind)]
     known += [name for cluster in names.clusters for kind in cluster.names.typable_names.values() for name in kind]
     words = set(re.findall("[a-z]+", text.lower())) - set(re.findall("[a-z]+", " ".join(known).lower()))
     assert not words, " ".join(sorted(words))

@@ -62,7 +62,7 @@ async def test_a_time_comes_before_its_day(demo):
     assert "around <!date^" in said and "^{time} {date_short_pretty}|" in said
 
 
-@pytest.mark.parametrize("words", ["help", "help slice"])
-def test_help_explains_the_terms(gpus, words):
-    said = gpus(f"--demo {words}").out
+def test_help_explains_the_terms(gpus):
+    assert gpus("--demo help slice").out.startswith("slice: a fixed part")
+    said = gpus("--demo help -v").out
     assert "QOS: a Slurm job's class" in said and "slice: a fixed part" in said and "share: a turn" in said
