@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from bot.languages import figure, tr, tr_n
 from bot.model import Job
-from bot.model.efficiency import Efficiency
+from bot.model.efficiency import Efficiency, Figures
 from bot.model.endings import EndingCode
 from bot.model.hostlist import collapse
 from bot.model.job_runs import JobRun
@@ -101,7 +101,11 @@ class Account(NotWaiting):
         )
 
     @published
-    def efficiency(self) -> Efficiency:
+    def efficiency(self) -> Figures:
+        return self._used.figures
+
+    @property
+    def _used(self) -> Efficiency:
         return self.context.efficiency_of(self.cluster, self.run)
 
     @published
@@ -110,12 +114,12 @@ class Account(NotWaiting):
 
     @cached_property
     def _resubmission(self) -> Resubmission:
-        return resubmission_for(self.context, self.cluster, self.run, self.diagnosis, self.efficiency)
+        return resubmission_for(self.context, self.cluster, self.run, self.diagnosis, self._used)
 
     def document(self, context: Context) -> Document:
         run, diagnosis, advice = self.run, self.diagnosis, self._resubmission
         headline = [self._event(), " ", whose] if (whose := whose_text(diagnosis)) else self._event()
-        used = efficiency_facts(run, self.efficiency) if run.started else None
+        used = efficiency_facts(run, self._used) if run.started else None
         details = [*advice.details(), Facts(list(self._facts())), used]
         document = Document(headline, [], advice.actions(), _TONES.get(diagnosis.code, "warning"), details=details)
         extras = self._use_lines(), self._task_lines(), self._member_lines(), self._grounds(), advice.lines()
@@ -167,9 +171,9 @@ class Account(NotWaiting):
 
     def _use_lines(self) -> list[Line]:
         """After a failure, and where nothing was measured, the details will do."""
-        if self.diagnosis.code not in ("completed", "cancelled", "time_limit") or self.efficiency.gpu_busy is None:
+        if self.diagnosis.code not in ("completed", "cancelled", "time_limit") or self._used.gpu_busy is None:
             return []
-        return list(efficiency_lines(self.run, self.efficiency))[:1]
+        return list(efficiency_lines(self.run, self._used))[:1]
 
     def _facts(self) -> Iterator[tuple[str, Text]]:
         run, ending = self.run, self.diagnosis.ending

@@ -201,11 +201,11 @@ def test_a_job_whose_name_is_hidden_is_measured_too(prometheus, now, ask):
 
 
 def test_only_an_xid_on_its_own_gpu_at_its_end_is_a_jobs(prometheus, now, ask):
-    def xids_of(name):
-        return ask(cluster(now), f"job {name} -o json", config=prometheus).json["efficiency"].get("xids")
+    def job(name):
+        return ask(cluster(now), f"job {name} -o json", config=prometheus).json
 
-    assert xids_of("struck") == [{"node": "faulty", "gpu": "0", "code": code} for code in (45, 48)]
-    assert [xids_of(name) for name in ("old-xid", "later", "neighbour")] == [None] * 3
+    assert job("struck")["efficiency"].keys() == NOTHING.keys() | {"gpu_hours"}
+    assert [job(name)["ended"]["cause"]["code"] for name in ("old-xid", "later", "neighbour")] == ["exit"] * 3
     ended = ask(cluster(now), "why struck -o json", config=prometheus).json["ended"]
     assert (ended["cause"]["code"], ended["whose"], ended["node"]) == ("gpu_fault", "cluster", "faulty")
 

@@ -11,7 +11,7 @@ from bot.errors import InputError
 from bot.languages import figure, mark, tr, tr_n
 from bot.model import Job, Kind
 from bot.model.closeness import closeness
-from bot.model.efficiency import Efficiency
+from bot.model.efficiency import Efficiency, Figures
 from bot.model.job_runs import JobRun, asked_by, by_run, running_run
 from bot.questions.advice import RemedyRow
 from bot.questions.cluster import ClusterView
@@ -65,10 +65,14 @@ class JobDetails(Result):
     namesakes: list[JobIn]
     could_be_preempted_by: Published[list[str]]
     run: JobRun | None  # where it holds GPUs as one job, unlike an array with several tasks
-    efficiency: Published[Efficiency]
+    used: Efficiency
 
     def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
         return [(self.cluster, self.run)] if self.run else []
+
+    @published
+    def efficiency(self) -> Figures:
+        return self.used.figures
 
     @published
     def jobs(self) -> list[JobRow]:
@@ -90,7 +94,7 @@ class JobDetails(Result):
         ]
         actions = [self._button(context, job.whole_id or job.label)]
         facts = list(self._facts(context.now))
-        details = [Facts(facts) if facts else None, efficiency_facts(self.run, self.efficiency) if self.run else None]
+        details = [Facts(facts) if facts else None, efficiency_facts(self.run, self.used) if self.run else None]
         return Document(self._headline(), parts, actions, self._tone(), details=details)
 
     def _headline(self) -> str:
@@ -113,9 +117,9 @@ class JobDetails(Result):
 
     def _efficiency_lines(self) -> list[Line]:
         """What wasn't measured is left to the details."""
-        if self.run is None or self.efficiency.gpu_busy is None:
+        if self.run is None or self.used.gpu_busy is None:
             return []
-        return list(efficiency_lines(self.run, self.efficiency))[:1]
+        return list(efficiency_lines(self.run, self.used))[:1]
 
     def _time_lines(self, now: float) -> Iterator[Line]:
         holders = self.status.job.holders

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bot.config import Cluster, Idle
 from bot.errors import UpstreamError
 from bot.model import clock
@@ -76,8 +78,7 @@ class JobQueries:
         efficiency = gpu_efficiency(self._run.gpus, activity, memory, self._idle.utilization)
         efficiency = efficiency.filled_from(container_queries.efficiency_in(results, self._own, self._settings))
         with suppress(UpstreamError):  # the figures hold without them
-            if xids := await self._last_xids(series):
-                return efficiency.filled_from(Efficiency(xids=xids))
+            efficiency = replace(efficiency, xids=await self._last_xids(series))
         return efficiency
 
     async def _named_series(self) -> list[_Series]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bot.config import Config, Idle, Kubernetes
 from bot.errors import UpstreamError
 from bot.model import Device
-from bot.model.efficiency import Efficiency
+from bot.model.efficiency import Efficiency, Xid
 from bot.model.job_runs import JobRun, Seat
 from bot.questions import dispatcher as dispatching
 from bot.questions.asker import Asker
@@ -25,7 +25,7 @@ CLUSTER = Kubernetes(name="c")
 
 
 class Rig(Telemetry):
-    now, error = MONDAY, None
+    now, error, xids = MONDAY, None, ()
 
     def __init__(self):
         self.asked, self.gate = [], asyncio.Event()
@@ -41,7 +41,7 @@ class Rig(Telemetry):
             await self.gate.wait()
         if self.error == "down":
             raise UpstreamError("refused")
-        return Efficiency(gpu_busy=0.5)
+        return Efficiency(gpu_busy=0.5, xids=self.xids)
 
     async def busy_as_told_to(self, member):
         reply = await self.dispatcher.ask(parse("job train"), Asker(frozenset("c"), member))
@@ -58,6 +58,14 @@ async def test_an_ended_job_is_measured_once_and_a_running_one_every_minute():
         found = await asyncio.gather(*map(rig.collector.efficiency_of, [ended(), ended(), running]))
         assert found[:2] == [Efficiency(gpu_hours=2, gpu_busy=0.5)] * 2
     assert sorted(rig.asked) == ["a/done", "a/on", "a/on"]
+
+
+async def test_the_json_has_only_the_figures():
+    rig = Rig()
+    rig.xids = (Xid("n", "0", 48),)
+    reply = await rig.dispatcher.ask(parse("job train"), Asker(frozenset("c"), None))
+    keys = ["gpu_hours", "gpu_busy", "gpus_unused", "gpu_memory_peak_mib", "cpu_busy", "memory_peak_mib"]
+    assert list(reply.json()["efficiency"]) == keys
 
 
 async def test_a_failure_is_not_measured_and_is_tried_again_later():
