@@ -19,7 +19,7 @@ from bot.model.job_runs import JobRun, Seat
 from bot.model.text import clip
 from bot.model.units import MINUTE, slurm_seconds
 from bot.sources.files import Document
-from bot.sources.slurm.endings import ending_in, exit_in_json, exit_in_text
+from bot.sources.slurm.endings import ending_in, exit_in_json, exit_in_text, state_in_text
 from bot.sources.slurm.gres import gpus_in, hosts_in, parse_tres, spread_evenly, tres_string
 from bot.sources.slurm.jobs import gres_in_tres, shape_of
 from bot.sources.slurm.records import Tree, dig, dig_number, words
@@ -41,7 +41,6 @@ Row = dict[str, str]
 class Accounted(NamedTuple):
     run: JobRun  # with 0 GPUs if it had none
     cpus: int
-    own_id: str  # an array's task has a plain number too
     leader: str = ""  # of the heterogeneous job that it is a component of
     steps: Sequence[Step] = ()
 
@@ -125,7 +124,7 @@ def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
     submitted, started, ended = (_moment(row.get(column, "")) for column in ("submit", "start", "end"))
     if submitted is None:
         raise ValueError(tr("it has no submit time"))
-    state = row.get("state", "").split(" ")[0].rstrip("+")
+    state = state_in_text(row.get("state", ""))
     if "end" not in row and started is not None and state not in ("RUNNING", "SUSPENDED"):
         ended = started + (slurm_seconds(row["elapsed"]) or 0 if "elapsed" in row else int(row["elapsedraw"]))
     if state == "PENDING" or (state == "CANCELLED" and started == ended):
@@ -160,7 +159,7 @@ def _job_in(row: Row, name_of: Callable[[int], str | None]) -> Accounted:
         plain_id=own_id if "_" in _id_in(row) else "",
         ending=ending if ended and state else None,
     )
-    return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, own_id, leader)
+    return Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, leader)
 
 
 def _ids_in(row: Row) -> tuple[str, str]:
@@ -208,11 +207,12 @@ def from_json(items: Iterable[Raw]) -> Iterator[Accounted]:
             team=tree.get("account") or "",
             user=tree.get("user") or "",
             name=tree.get("name") or "",
+            plain_id=str(tree["job_id"]) if array else "",
             ending=ending if ended else None,
         )
         cpus = parse_tres(tres).get("cpu", 0) // 1000
         leader = str(dig_number(tree, "het.job_id") or "")
-        job = Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, str(tree["job_id"]), leader)
+        job = Accounted(_in_order(_with_its_place(run, tres, nodes)), cpus, leader)
         yield _with_steps(job, [step_in_json(step) for step in tree.get("steps") or ()])
 
 

@@ -71,8 +71,9 @@ class Commands(SlurmSource):
 
     async def _steps_so_far(self, job: Accounted) -> Sequence[steps.Step]:
         """sstat answers only a job's owner and root."""
+        job_id = job.run.plain_id or job.run.id
         with suppress(UpstreamError):
-            if live := await _text("sstat", "-anP", f"--jobs={job.own_id}", f"--format={steps.LIVE_FIELDS}"):
+            if live := await _text("sstat", "-anP", f"--jobs={job_id}", f"--format={steps.LIVE_FIELDS}"):
                 return steps.with_live_figures(job.steps, live)
         return ()
 

@@ -35,6 +35,12 @@ def exit_in_text(text: str) -> Exit:
     return Exit(*(int(part) if part.isdecimal() else 0 for part in (code, signal)))
 
 
+def state_in_text(text: str) -> str:
+    """As in "CANCELLED by 0". In columns, sacct cuts a state off at ten characters."""
+    state = text.partition(" ")[0].rstrip("+")
+    return "OUT_OF_MEMORY" if state.startswith("OUT_OF_") else state
+
+
 def ending_in(state: str, at: float | None, nodes: str, own: Exit, worst_step: Exit, failed_node: str = "") -> Ending:
     ending = Ending(state, at, nodes=clip(nodes, 80))
     if state in ("NODE_FAIL", "BOOT_FAIL"):

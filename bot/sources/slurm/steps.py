@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MIB, MINUTE, slurm_seconds
-from bot.sources.slurm.endings import exit_in_json, exit_in_text
+from bot.sources.slurm.endings import exit_in_json, exit_in_text, state_in_text
 from bot.sources.slurm.gres import amount_in, gpus_in, hosts_in, tres_string
 from bot.sources.slurm.records import Tree, dig, dig_number, words
 
@@ -31,7 +31,7 @@ class Step(NamedTuple):
     nodes: tuple[str, ...]
     tasks: int
     gpus: int
-    cpu_seconds: float
+    cpu_seconds: float | None  # saved text may have no column for it
     in_all: Usage  # the sum of its tasks' peaks
     largest: Usage  # the highest of them
 
@@ -54,17 +54,18 @@ class Step(NamedTuple):
 def step_in_row(row: Mapping[str, str], name: str, started: float | None, ended: float | None) -> Step:
     in_all, largest = _pairs(row.get("tresusageintot", "")), _pairs(row.get("tresusageinmax", ""))
     largest.setdefault("mem", row.get("maxrss", ""))
+    # The total misses the children of a task that was killed, and the samples miss the last seconds.
+    cpu_times = filter(None, (row.get("totalcpu"), in_all.get("cpu")))
     return Step(
         name=name,
-        state=row.get("state", "").partition(" ")[0],
+        state=state_in_text(row.get("state", "")),
         signal=exit_in_text(row.get("exitcode", "")).signal,
         started=started or 0,
         ended=ended or math.inf,
         nodes=hosts_in(row.get("nodelist", "")),
         tasks=amount_in(row.get("ntasks", "")) or 1,
         gpus=gpus_in(row.get("alloctres", "")),
-        # The total misses the children of a task that was killed, and the samples miss the last seconds.
-        cpu_seconds=max(_seconds(row.get("totalcpu", "")), _seconds(in_all.get("cpu", ""))),
+        cpu_seconds=max(map(_seconds, cpu_times), default=None),
         in_all=_bytes(in_all),
         largest=_bytes(largest),
     )
@@ -121,11 +122,11 @@ def efficiency_from(steps: Sequence[Step], run: JobRun, cpus: int, now: float) -
     if not any(step.memory for step in steps) or any(_went_unmeasured(step, end) for step in steps):
         return Efficiency(gpu_hours)
     held = cpus * (end - run.started)
-    on_gpus = [step.gpu_memory for step in steps]
+    cpu_times = [step.cpu_seconds for step in steps if step.cpu_seconds is not None]
     return Efficiency(
         gpu_hours,
-        gpu_memory_peak_mib=None if None in on_gpus else max(filter(None, on_gpus), default=0) / MIB or None,
-        cpu_busy=min(1, sum(step.cpu_seconds for step in steps) / held) if held > 0 else None,
+        gpu_memory_peak_mib=_gpu_memory_peak_mib(steps),
+        cpu_busy=min(1, sum(cpu_times) / held) if cpu_times and held > 0 else None,
         memory_peak_mib=_memory_peak(steps) / MIB,
     )
 
@@ -133,6 +134,13 @@ def efficiency_from(steps: Sequence[Step], run: JobRun, cpus: int, now: float) -
 def _went_unmeasured(step: Step, end: float) -> bool:
     """As when its node was lost. The other steps alone would make the job look idle."""
     return step.name != "extern" and not step.memory and min(step.ended, end) - step.started > _TOO_SHORT_TO_SAMPLE
+
+
+def _gpu_memory_peak_mib(steps: Sequence[Step]) -> float | None:
+    peaks = [step.gpu_memory for step in steps]
+    if None in peaks or not any(peaks):
+        return None
+    return max(filter(None, peaks)) / MIB
 
 
 def _memory_peak(steps: Sequence[Step]) -> int:

@@ -86,6 +86,7 @@ def test_who_cancelled_it(uid, by):
     ("steps", "cause"),
     [
         ([step(0, State="OUT_OF_MEMORY"), step(1)], "out_of_memory"),
+        ([step(0, State="OUT_OF_ME+")], "out_of_memory"),
         ([step(0, "mem=65G", State="CANCELLED by 0", ExitCode="0:9")], "out_of_memory"),
         ([step(0, "mem=30G", State="CANCELLED by 0", ExitCode="0:9")], "exit"),
         ([step(0, "mem=65G", State="FAILED", ExitCode="1:0")], "exit"),
@@ -93,6 +94,10 @@ def test_who_cancelled_it(uid, by):
 )
 def test_a_step_may_run_out_of_memory_while_its_job_only_fails(steps, cause):
     assert read({"State": "FAILED", "ExitCode": "1:0"}, *steps).run.ending.cause == cause
+
+
+def test_a_state_that_sacct_has_cut_off_is_restored():
+    assert read({"State": "OUT_OF_ME+", "ExitCode": "0:125"}).run.ending.cause == "out_of_memory"
 
 
 def test_an_exit_code_that_sacct_has_cut_down_is_restored():
@@ -122,6 +127,7 @@ HALF = START + 1800
         ([step(0, "mem=3G", End=HALF), step(1, "mem=4G", Start=HALF)], 0, 4),
         ([step("batch", "cpu=00:00:00,energy=0,mem=0"), step("extern")], None, None),  # nothing is gathered
         ([step("batch", "mem=1G"), step(0, State="NODE_FAIL")], None, None),
+        ([step("batch", "mem=2G", TotalCPU="")], None, 2),
         ([], None, None),
     ],
 )
@@ -178,6 +184,13 @@ def test_saved_accounting_tells_the_ending_and_the_use(gpus, saved):
     document = gpus("job 7 --file nodes.json --file past -o json").json
     assert "by root" in document["ended"]["cause"]["text"]
     assert [document["efficiency"][it] for it in ("gpu_hours", "cpu_busy", "memory_peak_mib")] == [2, 0.25, 2048]
+
+
+def test_an_array_s_task_keeps_the_id_that_exporters_know():
+    task = AS_JSON | {"job_id": 9, "array": {"job_id": 7, "task_id": wrapped(2)}}
+    (in_json,) = accounting.from_json([msgspec.Raw(msgspec.json.encode(task))])
+    in_text = read({"JobID": "7_2", "JobIDRaw": "9"})
+    assert {(it.run.id, it.run.plain_id) for it in (in_json, in_text)} == {("7_2", "9")}
 
 
 def test_a_forgotten_heterogeneous_job_is_found_by_its_leader_which_had_no_gpus(gpus):
