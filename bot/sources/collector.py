@@ -226,5 +226,5 @@ def _is_enough(snapshot: Snapshot, read: Scope, wanted: Scope) -> bool:
     current: list[Job | Member] = [*snapshot.waiting, *snapshot.holders]
     names = (name for work in current for name in (work.name, work.id))
     has_the_job = wanted.job in ("", read.job) or wanted.job in names
-    has_the_jobs = has_the_job and read.lists_endings >= wanted.lists_endings
+    has_the_jobs = has_the_job and (read.lists_endings or not wanted.lists_endings)
     return read.topics >= wanted.topics and read.nodes in ((), wanted.nodes) and has_the_jobs

@@ -14,7 +14,7 @@ from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Named, Object, Reference, amounts, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of, user_of
-from bot.sources.kubernetes.pod_status import exited, said
+from bot.sources.kubernetes.pod_status import said
 from bot.sources.kubernetes.podspec import Template, job_of, requested, shape_of
 
 KINDS = ("Job", "ReplicaSet", "StatefulSet")
@@ -117,9 +117,8 @@ def _ending(status: ControllerStatus, settings: Kubernetes) -> Ending | None:
 def job_failure(reason: str, message: str, at: float | None, settings: Kubernetes) -> Ending:
     """Only where a Job's failure policy ended it does the message say what became of the pod."""
     code = re.search(r"failed with exit code (\d{1,3})\b", message)
-    ending = replace(
-        exited(int(code[1]) if code else None, at), reason=clip(reason, 60), message=said(message, settings)
-    )
+    exit_code = int(code[1]) if code else None
+    ending = Ending("FAILED", at, exit_code, reason=clip(reason, 60), message=said(message, settings))
     if reason == "DeadlineExceeded":
         return replace(ending, how="TIMEOUT")
     if "has condition DisruptionTarget" in message:

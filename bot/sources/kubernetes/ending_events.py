@@ -38,7 +38,7 @@ class Event(controllers.Event):
     event_time: str | None = None
 
 
-class Told(NamedTuple):
+class EndingEvent(NamedTuple):
     """How one pod or Job ended, as far as an event tells. Only a Job has an `owner`."""
 
     job: Job
@@ -47,7 +47,7 @@ class Told(NamedTuple):
     preemptor: str = ""  # a pod's key
 
 
-def read_event(event: Event, settings: Kubernetes) -> Told | None:
+def read_event(event: Event, settings: Kubernetes) -> EndingEvent | None:
     about = event.involved_object
     at = epoch(event.last_timestamp or event.event_time or event.metadata.creation_timestamp)
     team, name = about.namespace or event.metadata.namespace, settings.workload_name(about.name)
@@ -56,7 +56,7 @@ def read_event(event: Event, settings: Kubernetes) -> Told | None:
         if event.reason in _JOB_FAILURES:
             ending = controllers.job_failure(event.reason, event.message, at, settings)
         owner = owner_called("Job", about.name, settings, uid=about.uid)
-        return Told(Job(_UNKNOWN_GPUS, name, team, owner=owner, ending=ending), about.uid)
+        return EndingEvent(Job(_UNKNOWN_GPUS, name, team, owner=owner, ending=ending), about.uid)
     if about.kind != "Pod" or event.reason not in _OF_PODS or event.message.startswith("Cancelling"):
         return None
     how, reason = _OF_PODS[event.reason]
@@ -66,7 +66,9 @@ def read_event(event: Event, settings: Kubernetes) -> Told | None:
     by = f"{other.namespace}/{settings.workload_name(other.name)}" if other.name else ""
     ending = Ending(how, at, nodes=node, reason=reason, message=said(event.message, settings), node=node, by=by)
     batch_jobs = tuple(map(settings.workload_name, _jobs_that_could_own(about.name)))
-    return Told(Job(_UNKNOWN_GPUS, name, team, ending=ending), about.uid, batch_jobs, f"{other.namespace}/{other.name}")
+    return EndingEvent(
+        Job(_UNKNOWN_GPUS, name, team, ending=ending), about.uid, batch_jobs, f"{other.namespace}/{other.name}"
+    )
 
 
 def _jobs_that_could_own(pod: str) -> list[str]:

@@ -15,7 +15,7 @@ from bot.model import Job, Member, Role, Shape
 from bot.model.endings import Ending
 from bot.model.jobs import JobKey
 from bot.model.units import MINUTE
-from bot.sources.kubernetes.ending_events import Told
+from bot.sources.kubernetes.ending_events import EndingEvent
 from bot.sources.kubernetes.kueue_workloads import Evicted
 from bot.sources.kubernetes.nodes import Host
 from bot.sources.kubernetes.pod_status import BY_A_TAINT
@@ -35,14 +35,14 @@ _OF_ITSELF = ("COMPLETED", "FAILED", "OUT_OF_MEMORY")
 
 class Endings:
     def __init__(self) -> None:
-        self.trusts_events_alone = True  # whoever follows the cluster has seen the pods, and knows which had GPUs
+        self.trusts_events_alone = True  # an event doesn't say whether its pod had GPUs, which a follower has seen
         self.sees_every_node = True  # so one that isn't listed has been deleted
         self._pods: dict[_PodKey, EndedPod] = {}
         self._jobs: dict[tuple[JobKey, float | None], Job] = {}
         self._evictions: dict[tuple[tuple[str, str], float | None], Evicted] = {}
-        self._events: dict[str, Told] = {}
+        self._events: dict[str, EndingEvent] = {}
         self._stranded: dict[str, EndedPod] = {}
-        self._unsettled: set[_PodKey] = set()
+        self._newly_deleted: set[_PodKey] = set()
         self._joined: Callable[[], tuple[Job, ...]] | None = None
 
     def note_pod(self, pod: EndedPod) -> None:
@@ -50,7 +50,7 @@ class Endings:
         known = self._pods.get(key)
         self._keep(self._pods, key, _with_news(known, pod) if known and pod.is_deleted else pod)
         if pod.is_deleted:
-            self._unsettled.add(key)
+            self._newly_deleted.add(key)
 
     def note_job(self, job: Job) -> None:
         self._keep(self._jobs, (job.key, job.since), job)
@@ -58,10 +58,10 @@ class Endings:
     def note_eviction(self, evicted: Evicted) -> None:
         self._keep(self._evictions, (evicted.job, evicted.ending.at), evicted)
 
-    def note_event(self, key: str, told: Told | None) -> None:
+    def note_event(self, key: str, event: EndingEvent | None) -> None:
         self._joined = None
-        if told:
-            self._events[key] = told
+        if event:
+            self._events[key] = event
         else:
             self._events.pop(key, None)
 
@@ -72,23 +72,24 @@ class Endings:
             for old in sorted(records, key=lambda it: _at(records[it]))[:-_MOST_KEPT]:
                 del records[old]
 
-    def settle(
-        self, hosts: Mapping[str, Host], pods: Mapping[str, Any], stranded: Sequence[GpuPod], now: float
-    ) -> None:
-        """Take from the cluster what it shows only for a while: a dead node, and whose a preemptor is."""
-        for key in self._unsettled & self._pods.keys():
+    def note_dead_nodes(self, hosts: Mapping[str, Host], stranded: Sequence[GpuPod], now: float) -> None:
+        """The cluster shows them only for a while."""
+        for key in self._newly_deleted & self._pods.keys():
             self._keep(self._pods, key, _as_its_node_shows(self._pods[key], hosts, self.sees_every_node))
-        self._unsettled.clear()
-        for name, told in self._events.items():
-            if preemptor := pods.get(told.preemptor):
-                self.note_event(name, _preempted_by(told, preemptor))
-        recent = [it for it in self._evictions.values() if it.for_uid and now - _at(it) < _PREEMPTOR_STARTS]
-        jobs = _jobs_by_uid(pods.values()) if recent else {}
-        for evicted in (it for it in recent if it.for_uid in jobs):
-            self.note_eviction(evicted._replace(ending=replace(evicted.ending, by=jobs[evicted.for_uid]), for_uid=""))
+        self._newly_deleted.clear()
         lost = {pod.label: self._stranded.get(pod.label) or _lost(pod, now) for pod in stranded if not pod.disrupted}
         if lost != self._stranded:
             self._stranded, self._joined = lost, None
+
+    def name_preemptors(self, pods: Mapping[str, Any], gpu_pods: Iterable[GpuPod], now: float) -> None:
+        """An event names only a pod, and Kueue only a uid. Their jobs' names are known while they last."""
+        for name, event in self._events.items():
+            if preemptor := pods.get(event.preemptor):
+                self.note_event(name, _preempted_by(event, preemptor))
+        recent = [it for it in self._evictions.values() if it.for_uid and now - _at(it) < _PREEMPTOR_STARTS]
+        jobs = _jobs_with({it.for_uid for it in recent}, gpu_pods) if recent else {}
+        for evicted in (it for it in recent if it.for_uid in jobs):
+            self.note_eviction(evicted._replace(ending=replace(evicted.ending, by=jobs[evicted.for_uid]), for_uid=""))
 
     def pods(self) -> list[EndedPod]:
         """Those with GPUs that the kubelet was given, each as it alone tells."""
@@ -99,7 +100,7 @@ class Endings:
         if self._joined is None:
             pods, jobs = [*self._pods.values(), *self._stranded.values()], list(self._jobs.values())
             evictions, events = list(self._evictions.values()), list(self._events.values())
-            self._joined = cache(partial(_joined, pods, jobs, evictions, events, self.trusts_events_alone))
+            self._joined = cache(partial(_ended_members, pods, jobs, evictions, events, self.trusts_events_alone))
         return self._joined
 
 
@@ -113,23 +114,23 @@ def _at(record: Job | Evicted) -> float:
 
 def _with_news(known: EndedPod, deleted: EndedPod) -> EndedPod:
     """What we saw first tells why. A pod that had ended isn't cancelled by its deletion, nor evicted by a drain."""
-    first, latest = _ending(known), _ending(deleted)
     if not known.is_deleted:
         return known
+    first, latest = _ending(known), _ending(deleted)
     if first.how == "CANCELLED" and latest.how not in _OF_ITSELF:
         first = latest
-    ending = replace(first, exit_code=latest.exit_code, signal=latest.signal)
-    return replace(deleted, ending=ending, crash=known.crash)
+    return replace(deleted, ending=replace(first, exit_code=latest.exit_code), crash=known.crash)
 
 
-def _as_its_node_shows(pod: EndedPod, hosts: Mapping[str, Host], has_every_node: bool) -> EndedPod:
+def _as_its_node_shows(pod: EndedPod, hosts: Mapping[str, Host], sees_every_node: bool) -> EndedPod:
     """A dead node's pods are evicted by its taint, or deleted by whoever clears up."""
     ending = _ending(pod)
-    if ending.exit_code is not None or not (ending.how == "CANCELLED" or ending.reason == BY_A_TAINT):
+    was_only_removed = ending.exit_code is None and (ending.how == "CANCELLED" or ending.reason == BY_A_TAINT)
+    if not (was_only_removed and ending.node):
         return pod
     host = hosts.get(ending.node)
     if host is None:
-        return replace(pod, ending=replace(ending, how="NODE_FAIL")) if has_every_node else pod
+        return replace(pod, ending=replace(ending, how="NODE_FAIL")) if sees_every_node else pod
     if host.closure and host.closure.state == "down":
         return replace(pod, ending=replace(ending, how="NODE_FAIL"))
     taints = ", ".join(str(taint) for taint in host.taints if taint.effect == "NoExecute")
@@ -143,25 +144,29 @@ def _lost(pod: GpuPod, now: float) -> EndedPod:
     return replace(lost, placed=(pod,))
 
 
-def _preempted_by(told: Told, pod: Member | Unbound | Job) -> Told:
+def _preempted_by(event: EndingEvent, pod: Member | Unbound | Job) -> EndingEvent:
     """People know a job by its own name, and not by its pod's."""
     part = pod.job if isinstance(pod, Unbound) else pod
-    by = f"{part.team}/{part.owner.name}" if part.owner else _ending(told.job).by
-    return told._replace(job=replace(told.job, ending=replace(_ending(told.job), by=by)), preemptor="")
+    by = f"{part.team}/{part.owner.name}" if part.owner else _ending(event.job).by
+    return event._replace(job=replace(event.job, ending=replace(_ending(event.job), by=by)), preemptor="")
 
 
-def _jobs_by_uid(pods: Iterable[Member | Unbound | Job]) -> dict[str, str]:
-    return {pod.owner.uid: f"{pod.team}/{pod.owner.name}" for pod in pods if isinstance(pod, GpuPod) and pod.owner}
+def _jobs_with(uids: set[str], pods: Iterable[GpuPod]) -> dict[str, str]:
+    return {pod.owner.uid: f"{pod.team}/{pod.owner.name}" for pod in pods if pod.owner and pod.owner.uid in uids}
 
 
-def _joined(
-    pods: list[EndedPod], jobs: list[Job], evictions: list[Evicted], events: list[Told], trusts_events_alone: bool
+def _ended_members(
+    pods: list[EndedPod],
+    jobs: list[Job],
+    evictions: list[Evicted],
+    events: list[EndingEvent],
+    trusts_events_alone: bool,
 ) -> tuple[Job, ...]:
     wholes = {job.key: job for job in sorted(jobs, key=_at)}
     if trusts_events_alone:
-        wholes = {told.job.key: told.job for told in events if told.job.owner} | wholes
+        wholes = {event.job.key: event.job for event in events if event.job.owner} | wholes
     members: dict[JobKey, list[Job]] = defaultdict(list)
-    for pod in _with_events(pods, [told for told in events if not told.job.owner], wholes):
+    for pod in _with_events(pods, [event for event in events if not event.job.owner], wholes):
         if isinstance(pod, EndedPod) or pod.owner or trusts_events_alone:
             members[pod.key].append(pod)
     evicted = defaultdict(list)
@@ -173,13 +178,13 @@ def _joined(
     return tuple(ended)
 
 
-def _with_events(pods: list[EndedPod], events: list[Told], wholes: Mapping[JobKey, Job]) -> Iterator[Job]:
+def _with_events(pods: list[EndedPod], events: list[EndingEvent], wholes: Mapping[JobKey, Job]) -> Iterator[Job]:
     """The pods with their preemptors, and then those of which only an event is left."""
-    by_label = {told.job.label: told for told in sorted(events, key=lambda told: _at(told.job))}
+    by_label = {event.job.label: event for event in sorted(events, key=lambda event: _at(event.job))}
     for pod in pods:
-        told, ending = by_label.get(pod.label), _ending(pod)
-        if told and told.uid == pod.uid and ending.how in ("PREEMPTED", "CANCELLED"):
-            cause = _ending(told.job)
+        event, ending = by_label.get(pod.label), _ending(pod)
+        if event and event.uid == pod.uid and ending.how in ("PREEMPTED", "CANCELLED"):
+            cause = _ending(event.job)
             pod = replace(pod, ending=replace(ending, how=cause.how, reason=ending.reason or cause.reason, by=cause.by))
         yield pod
     for label in sorted(by_label.keys() - {pod.label for pod in pods}):

@@ -178,9 +178,9 @@ class Inventory:
 
     def is_running(self, name: str) -> bool:
         """Whether a job or a pod of that name runs on GPUs."""
-        runs = (pod for pod in self.gpu_pods() if not pod.disrupted and pod.node in self.records["Node"])
-        names = {it for pod in runs for it in (pod.name, pod.job_name)}
-        return self.settings.workload_name(name) in names
+        name = self.settings.workload_name(name)
+        its_pods = (pod for pod in self.gpu_pods() if name in (pod.name, pod.job_name))
+        return any(not pod.disrupted and pod.node in self.records["Node"] for pod in its_pods)
 
     def remember_probes(self, by_uid: Mapping[str, tuple[str, int]]) -> None:
         self._probed = dict(by_uid)
@@ -350,7 +350,8 @@ class Inventory:
         toleration_signs = self._toleration_signs.copy()
         unseen = self.absent | stale.keys()
         referable = {it.name: dict(self.records[it.name]) for it in kinds.REFERABLE if it.name not in self.unread}
-        self.endings.settle(hosts, self.records["Pod"], self._stranded(), observed_at)
+        self.endings.note_dead_nodes(hosts, self._stranded(), observed_at)
+        self.endings.name_preemptors(self.records["Pod"], self.gpu_pods(), observed_at)
         ended_pods, ended = self.endings.pods(), self.endings.prepare()
         unfinished = Snapshot(
             profile=profile(self.dra_version),

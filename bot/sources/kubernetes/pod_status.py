@@ -30,7 +30,6 @@ _POD_REASONS = {
 }
 _GPU_START_ERROR = re.compile(r"nvidia-container-cli: (?:device|detection|initialization) error.*")
 _CLOCK_SKEW = 5  # seconds between a node and the control plane
-_SIGNALS = range(1, 65)
 
 
 class StateDetail(Object):
@@ -75,12 +74,6 @@ def working_containers(pod: Template, settings: Kubernetes) -> list[str]:
     containers = pod.spec.containers
     with_gpus = [it.name for it in containers if gpus_in(dict.fromkeys(it.resources.limits, 1), settings)]
     return with_gpus or [it.name for it in containers]
-
-
-def exited(code: int | None, at: float | None) -> Ending:
-    """Runtimes and shells report death by a signal as 128 and its number."""
-    signal = code - 128 if code and code - 128 in _SIGNALS else 0
-    return Ending("FAILED", at, code, signal)
 
 
 def said(message: str, settings: Kubernetes) -> str:
@@ -154,13 +147,10 @@ def _exits(pod: Template, status: PodStatus, settings: Kubernetes) -> list[State
 
 
 def _crash(detail: StateDetail, at: float | None) -> Ending:
-    ending = exited(detail.exit_code, at)
-    if detail.reason == "OOMKilled":
-        return replace(ending, how="OUT_OF_MEMORY")
     if detail.reason == "StartError" and (gpu_error := _GPU_START_ERROR.search(detail.message)):
         # The rest of its message may quote the command.
         return Ending("REFUSED", at, reason=detail.reason, message=clip(gpu_error[0], 300))
-    return ending
+    return Ending("OUT_OF_MEMORY" if detail.reason == "OOMKilled" else "FAILED", at, detail.exit_code)
 
 
 def last_crash(pod: Template, status: PodStatus, settings: Kubernetes) -> Failure | None:

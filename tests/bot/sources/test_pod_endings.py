@@ -74,10 +74,11 @@ def test_a_pod_that_was_stopped_is_told_from_one_that_was_cleared_away(status, m
     assert ending(member(status, meta)).cause == cause
 
 
-@pytest.mark.parametrize(("code", "signal"), [(1, 0), (128, 0), (134, 6), (137, 9), (139, 11), (255, 0)])
+@pytest.mark.parametrize(("code", "signal"), [(1, 0), (128, 0), (134, 6), (137, 9), (139, 11), (170, 0), (255, 0)])
 def test_an_exit_code_may_be_a_signal(code, signal):
     found = ending(member(ended(terminated(code, T))))
-    assert (found.cause, found.exit_code, found.signal, found.node, found.member) == ("exit", code, signal, "wrk-1", "")
+    assert (found.cause, found.exit_code, found.fatal_signal) == ("exit", code, signal)
+    assert (found.node, found.member) == ("wrk-1", "")
 
 
 def test_only_the_container_that_ended_the_pod_counts():
@@ -115,6 +116,15 @@ def test_a_taint_evicts_unless_its_node_is_dead():
     assert ending(member(status, deleted(T), on="dead")).cause == "node_failed"
     found = ending(node("hot", taints=["repair=fan:NoExecute"]), member(status, deleted(T), on="hot"))
     assert found.cause == "evicted" and "repair=fan" in found.message
+
+
+def test_a_pod_deleted_before_it_had_a_node_lost_none():
+    inventory = Inventory(Kubernetes(name="c"))
+    for kind, it in ((kinds.NODES, node("wrk-1")), (kinds.PODS, member({"phase": "Failed"}, deleted(T, 0), on=""))):
+        keyed = inventory.read(kind, msgspec.Raw(msgspec.json.encode(it)))
+        inventory.put(kind, keyed.key, keyed.record)
+    inventory.endings.note_dead_nodes({}, [], T)
+    assert ending_of(inventory.endings.prepare()()).cause == "cancelled"
 
 
 def test_a_node_that_was_not_saved_has_not_failed():
