@@ -18,12 +18,12 @@ from bot.model.records import Sample
 from bot.model.units import MINUTE
 from bot.notices.announcing import announce
 from bot.notices.conditions import observe
-from bot.notices.ending_alerts import NEWS_FOR, ending_alerts
-from bot.notices.ending_groups import EndingGroups, endings_told, has_heard_first
+from bot.notices.endings.alerts import NEWS_FOR, ending_alerts
+from bot.notices.endings.groups import EndingGroups, endings_told, has_heard_first
+from bot.notices.endings.measuring import Measurer
 from bot.notices.incidents import advance, key_of, may_change
 from bot.notices.job_alerts import AlertFinder
 from bot.notices.job_recorder import JobRecorder
-from bot.notices.measuring import Measurer
 from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
 from bot.questions.cluster import ClusterView

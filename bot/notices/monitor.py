@@ -15,7 +15,7 @@ from bot.model.units import HOUR
 from bot.notices import job_alerts, watches
 from bot.notices.cluster_monitor import ClusterMonitor
 from bot.notices.digest import digest_due
-from bot.notices.ending_posts import EndingPosts
+from bot.notices.endings.posts import EndingPosts
 from bot.notices.mute_posts import mute_posts
 from bot.notices.posts import DELIVERY_PERIOD, Contacts, Post, incident_posts, is_member, is_recent, owner_posts
 from bot.notices.pruning import pruning

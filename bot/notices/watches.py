@@ -14,7 +14,7 @@ from bot.notices.messages.shared import sentences
 from bot.notices.posts import Post
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import account_of_named
+from bot.questions.endings.diagnosing import account_of_named
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search_again

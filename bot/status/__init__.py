@@ -7,7 +7,7 @@ The modules that are offered whole each add up many nodes or jobs, for a few ans
 from bot.status import accounting, blame, demand, fleet_map, headroom, outages, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
-from bot.status.endings import Diagnosis, Whose, diagnose, ended_run, ending_of
+from bot.status.diagnosis import Diagnosis, Whose, diagnose, ended_run, ending_of
 from bot.status.fault_log import FaultLog
 from bot.status.faults import OddDriver
 from bot.status.fleet import Fleet

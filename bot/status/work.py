@@ -16,7 +16,7 @@ from bot.model.jobs import JobKey, Part, job_id_or_name, key_of
 from bot.model.reasons import Reason
 from bot.status.activity import Activity, Use, use_of
 from bot.status.demand import demand_by_model
-from bot.status.endings import ending_of
+from bot.status.diagnosis import ending_of
 from bot.status.idleness import Finding, devices_of, unused_on
 from bot.status.job_status import Explanation, JobStatus
 from bot.status.queue import QueueSummary, explain, request_of, summarise_queue

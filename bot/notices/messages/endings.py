@@ -8,7 +8,7 @@ from bot.model.alerts import Alert, ToldCode
 from bot.model.job_runs import JobRun
 from bot.model.records import Watch
 from bot.notices import job_alerts, watches
-from bot.notices.ending_groups import array_of
+from bot.notices.endings.groups import array_of
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.messages.shared import sentences
 from bot.questions.query import DETAILS

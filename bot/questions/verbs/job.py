@@ -16,8 +16,8 @@ from bot.model.job_runs import JobRun, asked_by, by_run, running_run
 from bot.questions.advice import RemedyRow
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import crash_of
-from bot.questions.ending_account import Account, EndingRow
+from bot.questions.endings.account import Account, EndingRow
+from bot.questions.endings.diagnosing import crash_of
 from bot.questions.find_jobs import JobIn, whole_jobs_called
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published

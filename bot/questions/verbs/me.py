@@ -11,8 +11,8 @@ from bot.questions import node_rows
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import EndedJob, ended_lately
-from bot.questions.ended_rows import EndedRow, ended_table
+from bot.questions.endings.diagnosing import EndedJob, ended_lately
+from bot.questions.endings.rows import EndedRow, ended_table
 from bot.questions.job_rows import HolderRow, QueuedJob, ailment_lines
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
 from bot.questions.published import published

@@ -13,8 +13,8 @@ from bot.model.reasons import Deadlock, NoFlavor, OverQuota, OwnOldPod, Reason, 
 from bot.questions.advice import Advice, Advised, RemedyRow, advice_for
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import account_of_named, crash_of
-from bot.questions.ending_account import Account, EndingRow, NotWaiting
+from bot.questions.endings.account import Account, EndingRow, NotWaiting
+from bot.questions.endings.diagnosing import account_of_named, crash_of
 from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_called
 from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
 from bot.questions.published import published

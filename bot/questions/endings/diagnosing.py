@@ -9,8 +9,8 @@ from bot.model.job_runs import JobRun, asked_by, run_id, running_run
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_runs import run_meant, runs_since
-from bot.questions.ending_account import Account, has_finished
+from bot.questions.endings.account import Account, has_finished
+from bot.questions.endings.runs import run_meant, runs_since
 from bot.questions.find_jobs import JobIn, remembered_run, unknown_job
 from bot.status import Diagnosis, blame, diagnose
 from bot.status.outages import accounted, brought_up_to_date, recorded

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
-from bot.notices.ending_alerts import NEWS_FOR
+from bot.notices.endings.alerts import NEWS_FOR
 from bot.sources.collector import Collector
 
 _FEWEST_GPU_HOURS = 1  # a smaller job is measured only if someone asks

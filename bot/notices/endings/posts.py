@@ -18,13 +18,13 @@ from bot.model.job_runs import JobRun
 from bot.model.records import Watch
 from bot.model.units import MINUTE
 from bot.notices import job_alerts, watches
-from bot.notices.ending_groups import SAME_EVENT, array_of
+from bot.notices.endings.groups import SAME_EVENT, array_of
 from bot.notices.messages.endings import to_follower, to_owner
 from bot.notices.posts import Post
 from bot.questions.asker import Asker
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.ended_jobs import account_of, ended_job
+from bot.questions.endings.diagnosing import account_of, ended_job
 from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.store import Store

@@ -10,7 +10,7 @@ from bot.model.alerts import Alert, AlertKind, Told
 from bot.model.incidents import Incident, Workload
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.notices.ending_alerts import deserves_a_message
+from bot.notices.endings.alerts import deserves_a_message
 from bot.notices.posts import occasion_of
 
 SAME_EVENT = 5 * MINUTE

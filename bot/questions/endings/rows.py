@@ -9,8 +9,8 @@ from msgspec import Struct
 from bot.languages import tr, tr_n
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import EndedJob
-from bot.questions.ending_account import EndingCause
+from bot.questions.endings.account import EndingCause
+from bot.questions.endings.diagnosing import EndedJob
 from bot.questions.published import Timestamp
 from bot.wording.amounts import age
 from bot.wording.document import Action, Table
