@@ -59,9 +59,8 @@ class JobRecorder:
             if cluster.work.may_go_on(run.id, ending):
                 continue
             if seen or is_requeued or (was_watching and sees_every_job):
-                changes.updated.append(
-                    blame.blamed(_with_ending(replace(run, ended=now, ending=ending), seen), outages)
-                )
+                finished = _with_ending(replace(run, ended=now, ending=ending), seen)
+                changes.updated.append(blame.blamed(finished, outages))
             else:
                 changes.lost.append(run)
         changes.updated.extend(self._better_explained(ended, outages))
@@ -93,7 +92,7 @@ class JobRecorder:
         """A fault, or who stopped a job, may show only after its end."""
         for run in self._just_ended.values():
             assert run.ending and run.ended
-            if run.ending.trouble and not run.ending.is_doubtful:
+            if blame.is_settled(run.ending):
                 continue
             own = [member for member in ended.get(run.id, ()) if (member.since or 0) < run.ended]
             seen = None if run.ending.trouble else ended_run(own, run.submitted)

@@ -21,16 +21,14 @@ from bot.questions.published import Words
 from bot.questions.query import Query
 from bot.questions.search import Judged
 from bot.status import Diagnosis
-from bot.what_if import Resize, Resized, as_it_ran, is_wasteful, larger, smaller
+from bot.what_if import Resize, Resized, as_it_ran, larger, smaller
 from bot.wording.document import Action, Line
 from bot.wording.resubmitting import gain_text, no_more_text, resize_text
-
-__all__ = ["Resubmission", "is_wasteful", "resubmission_for"]
 
 _OF_ITS_NODE = ("node_failed", "gpu_fault", "refused_by_node")
 
 
-class _Asked(NamedTuple):
+class _Request(NamedTuple):
     """A request, as the engine and the forecast see it now."""
 
     job: Job
@@ -49,7 +47,7 @@ class _Asked(NamedTuple):
 
 class _Option(NamedTuple):
     change: Resize
-    asked: _Asked
+    request: _Request
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,8 @@ class Resubmission:
 
     def rows(self) -> list[RemedyRow]:
         return [
-            RemedyRow(str(it.asked.query) if it.asked.query else None, Words(self._text, it)) for it in self._offered
+            RemedyRow(str(it.request.query) if it.request.query else None, Words(self._text, it))
+            for it in self._offered
         ]
 
     def lines(self) -> Iterator[Line]:
@@ -72,29 +71,29 @@ class Resubmission:
         if self._offered:
             yield Line(self._text(self._offered[0]))
         elif self._options and self._lack and self._unchanged and self._unchanged.is_allowed:
-            change, asked = self._options[0]
-            yield Line(no_more_text(change, asked.judged.judgement.causes[0]))
+            change, request = self._options[0]
+            yield Line(no_more_text(change, request.judged.judgement.causes[0]))
 
     def details(self) -> Iterator[Line]:
         """All that `lines` leaves out."""
         for option in self._offered[1:]:
-            query = option.asked.query
+            query = option.request.query
             yield Line(self._text(option), Action(tr("See this option"), str(query)) if query else None)
 
     def actions(self) -> list[Action]:
         """For the option in `lines`. There is a snippet only for what fits now."""
-        if not self._offered or (query := self._offered[0].asked.query) is None:
+        if not self._offered or (query := self._offered[0].request.query) is None:
             return []
-        if self._offered[0].asked.fits:
+        if self._offered[0].request.fits:
             return [Action(tr("Snippet"), str(query.but(verb="snippet")))]
         return [Action(tr("When?"), str(query.but(verb="when")))]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         if not self._offered:
             return []
-        requests = [option.asked for option in self._offered]
-        if self._rival:
-            requests.append(self._rival)
+        requests = [option.request for option in self._offered]
+        if self._baseline:
+            requests.append(self._baseline)
         return [self.cluster] if any(it.forecast.basis not in ("now", "never") for it in requests) else []
 
     @cached_property
@@ -102,11 +101,11 @@ class Resubmission:
         return as_it_ran(self.cluster.snapshot, self.run)
 
     @cached_property
-    def _unchanged(self) -> _Asked | None:
+    def _unchanged(self) -> _Request | None:
         return self._ask(self._job) if self._job else None
 
     @property
-    def _rival(self) -> _Asked | None:
+    def _baseline(self) -> _Request | None:
         """What a smaller request is compared with. After a failure, the same again is no choice."""
         return None if self._lack or self._bad_node else self._unchanged
 
@@ -115,22 +114,22 @@ class Resubmission:
         """For each change, its first choice that will do, or else its last."""
         options = []
         for change, choices in self._changes():
-            asked = None
+            request = None
             for job in choices:
-                asked = self._ask(job) or asked
-                if asked and self._will_do(asked):
+                request = self._ask(job) or request
+                if request and self._will_do(request):
                     break
-            if asked:
-                options.append(_Option(change, asked))
+            if request:
+                options.append(_Option(change, request))
         return options
 
     @cached_property
     def _offered(self) -> list[_Option]:
-        return [option for option in self._options if self._will_do(option.asked)]
+        return [option for option in self._options if self._will_do(option.request)]
 
-    def _will_do(self, asked: _Asked) -> bool:
+    def _will_do(self, request: _Request) -> bool:
         """The cluster allows it, and asking for less doesn't mean a wait where there was none."""
-        return asked.is_allowed and (asked.fits or self._rival is None or not self._rival.fits)
+        return request.is_allowed and (request.fits or self._baseline is None or not self._baseline.fits)
 
     def _changes(self) -> Iterator[Resized]:
         snapshot, job = self.cluster.snapshot, self._job
@@ -163,7 +162,7 @@ class Resubmission:
         node = self.cluster.nodes.get(ending.node or ending.nodes)  # a host list of several names none
         return node.name if node and node.is_open else None
 
-    def _ask(self, job: Job) -> _Asked | None:
+    def _ask(self, job: Job) -> _Request | None:
         """Words put each member on a node of its own, so members that share nodes get no command."""
         query = typed_request(job)
         typed = read_back(self.context, self.cluster, query)
@@ -174,20 +173,14 @@ class Resubmission:
             typed = replace(typed, spread="anywhere")
         judged = Judged(self.cluster, typed, judge(self.cluster.snapshot, typed))
         command = put_to(self.context, self.cluster, query) if has_words else None
-        return _Asked(job, command, judged, forecast_of_request(self.context, judged))
+        return _Request(job, command, judged, forecast_of_request(self.context, judged))
 
     def _text(self, option: _Option) -> str:
         assert self._job
-        advice = resize_text(option.change, self._job, option.asked.job, is_running=self.diagnosis is None)
-        if self.diagnosis and self.run.ended is None and not option.asked.fits:
+        advice = resize_text(option.change, self._job, option.request.job, is_running=self.diagnosis is None)
+        if self.diagnosis and self.run.ended is None and not option.request.fits:
             return advice  # it keeps crashing, and the wait may be for its own GPUs
-        before = self._rival
+        before = self._baseline
         would_wait = before is not None and before.judged.judgement.verdict == "waits"
-        gain = gain_text(option.asked.forecast, before.forecast if before else None, would_wait, self.context.now)
+        gain = gain_text(option.request.forecast, before.forecast if before else None, would_wait, self.context.now)
         return f"{advice} {gain}".strip()
-
-
-def resubmission_for(
-    context: Context, cluster: ClusterView, run: JobRun, diagnosis: Diagnosis | None, efficiency: Efficiency
-) -> Resubmission:
-    return Resubmission(context, cluster, run, diagnosis, efficiency)

@@ -34,11 +34,16 @@ def by_node(outages: Iterable[Outage]) -> OutagesByNode:
     return grouped
 
 
+def is_settled(ending: Ending) -> bool:
+    """A fault is surely to blame, so nothing that shows later can change that."""
+    return ending.trouble is not None and not ending.is_doubtful
+
+
 def blamed(run: JobRun, outages: OutagesByNode) -> JobRun:
     """With the trouble that ended it, if any: a sure one before a doubtful one, and then the earliest."""
-    if run.ending is None or run.ending.how == "COMPLETED" or (run.ending.trouble and not run.ending.is_doubtful):
+    if run.ending is None or run.ending.how == "COMPLETED" or is_settled(run.ending):
         return run
-    nodes = {seat.node for seat in run.seats} or outages
+    nodes = {seat.node for seat in run.seats} or outages.keys()  # without seats, it may have been on any
     own = sorted((outage for node in nodes for outage in outages.get(node, ())), key=lambda it: (it.began, it.node))
     endings = [ending for outage in own if (ending := _ended_by(outage, run))]
     return replace(run, ending=min(endings, key=lambda it: it.is_doubtful)) if endings else run
@@ -47,7 +52,7 @@ def blamed(run: JobRun, outages: OutagesByNode) -> JobRun:
 def blamed_on_its_xids(run: JobRun, efficiency: Efficiency) -> JobRun:
     """Prometheus remembers the XIDs of a time in which no bot ran."""
     xid = next((it for it in efficiency.xids or () if is_a_fault(it.code)), None)
-    if xid is None or run.ending is None or (run.ending.trouble and not run.ending.is_doubtful):
+    if xid is None or run.ending is None or is_settled(run.ending):
         return run
     trouble, is_doubtful = Trouble("xid", xid.gpu, count=xid.code), run.ending.how == "GONE"
     ending = replace(run.ending, node=xid.node or run.ending.node, trouble=trouble, is_doubtful=is_doubtful)

@@ -1,4 +1,4 @@
-"""Why a job ended, and whose fault that was. `blame.py` finds the faults of its own nodes and GPUs."""
+"""Why a job ended: which member stopped first, of what, and whose fault that was. `blame.py` finds what broke."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from bot.model.endings import Ending, EndingCode
 from bot.model.job_runs import JobRun, run_of_ended
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import MIB, MINUTE
+from bot.status.blame import blamed_on_its_xids
 
 Whose = Literal["job", "cluster", "unknown"]
 
@@ -44,7 +45,7 @@ class Diagnosis(Struct, frozen=True):
 
 def diagnose(run: JobRun, efficiency: Efficiency, nodes: Mapping[str, Node]) -> Diagnosis:
     """The run has been through `blame.blamed`."""
-    ending = run.ending or Ending("GONE", run.ended)
+    ending = blamed_on_its_xids(run, efficiency).ending or Ending("GONE", run.ended)
     if trouble := ending.trouble:
         code: EndingCode = "gpu_fault" if trouble.code in (*GPU_FAULTS, "gpus_withdrawn") else "node_failed"
         return Diagnosis(code, "unknown" if ending.is_doubtful else "cluster", ending, not ending.is_doubtful)

@@ -127,10 +127,7 @@ def _tolerations_needed(snapshot: Snapshot, run: JobRun) -> tuple[Toleration, ..
 def _with_more_memory(run: JobRun, job: Job, efficiency: Efficiency) -> list[Job]:
     if run.asked is None:
         return []  # a peak alone may be far below the limit that it met between two readings
-    had = max(
-        job.shape.amounts["memory"],
-        (efficiency.memory_peak_mib or 0) * MIB,
-    )
+    had = max(job.shape.amounts["memory"], (efficiency.memory_peak_mib or 0) * MIB)
     sizes = dict.fromkeys(_whole_gib(had * step) for step in _STEPS_UP)
     return [job.with_shape(job.shape.asking(memory=size)) for size in sizes if size]
 

@@ -1,7 +1,6 @@
 """What a job used of what it held. What wasn't measured is said to be so."""
 
 import math
-from collections.abc import Iterator
 
 from bot.languages import figure, tr, tr_n
 from bot.model.efficiency import Efficiency
@@ -11,14 +10,11 @@ from bot.wording.amounts import part_of, percent, size
 from bot.wording.document import Facts, Line
 
 
-def efficiency_lines(run: JobRun, efficiency: Efficiency) -> Iterator[Line]:
-    """The most telling first."""
-    if run.started is None:
-        return
-    if run.gpus:
-        yield Line(_gpu_text(run, efficiency))
-    if efficiency.memory_peak_mib is not None:
-        yield Line(tr("Its memory peaked at {size}.", size=_memory_text(run, efficiency.memory_peak_mib)))
+def efficiency_lines(run: JobRun, efficiency: Efficiency) -> list[Line]:
+    """One, about its GPUs, if they were measured. The rest is left to `efficiency_facts`."""
+    if run.started is None or efficiency.gpu_busy is None:
+        return []
+    return [Line(_gpu_text(run, efficiency, percent(100 * efficiency.gpu_busy)))]
 
 
 def efficiency_facts(run: JobRun, efficiency: Efficiency) -> Facts:
@@ -35,29 +31,27 @@ def efficiency_facts(run: JobRun, efficiency: Efficiency) -> Facts:
     return Facts([(name, value or tr("not measured")) for name, value in figures.items()])
 
 
-def _gpu_text(run: JobRun, efficiency: Efficiency) -> str:
+def _gpu_text(run: JobRun, efficiency: Efficiency, busy: str) -> str:
     unused, peak = efficiency.gpus_unused or 0, efficiency.gpu_memory_peak_mib
     is_running = run.ended is None
     if unused >= run.gpus and is_running:
         return tr_n("It hasn't used its GPU yet.", "It hasn't used any of its {n} GPUs yet.", run.gpus)
     if unused >= run.gpus:
         return tr_n("It never used its GPU.", "It never used any of its {n} GPUs.", run.gpus)
-    used, busy = {"number": figure(run.gpus - unused), "total": figure(run.gpus)}, _share(efficiency.gpu_busy)
+    used = {"number": figure(run.gpus - unused), "total": figure(run.gpus)}
     if unused and is_running:
         said = tr("So far it has used {number} of its {total} GPUs.", **used)
     elif unused:
         said = tr("It used {number} of its {total} GPUs.", **used)
-    elif busy and is_running:
+    elif is_running:
         said = tr_n(
             "So far its GPU has been {percent} busy.",
             "So far its GPUs have been {percent} busy.",
             run.gpus,
             percent=busy,
         )
-    elif busy:
-        said = tr_n("Its GPU was {percent} busy.", "Its {n} GPUs were {percent} busy.", run.gpus, percent=busy)
     else:
-        said = tr("How busy its GPUs were wasn't measured.")
+        said = tr_n("Its GPU was {percent} busy.", "Its {n} GPUs were {percent} busy.", run.gpus, percent=busy)
     return said if peak is None else said + " " + tr("GPU memory peaked at {size}.", size=_gb(peak))
 
 

@@ -12,8 +12,8 @@ from bot.model.job_runs import JobRun, run_id
 from bot.model.units import HOUR, MINUTE
 from bot.notices.job_alerts import alert_about
 from bot.questions.cluster import ClusterView
-from bot.questions.resubmitting import is_wasteful
 from bot.status import Diagnosis, diagnose
+from bot.what_if import is_wasteful
 
 NEWS_FOR = HOUR  # after a job has ended
 _WORTH_A_MESSAGE = 10 * MINUTE  # whoever's job fails sooner is probably still looking
@@ -22,8 +22,8 @@ _NOT_BY_CHOICE = ("PREEMPTED", "EVICTED", "REQUEUED")
 
 def ending_alerts(cluster: ClusterView, runs: Iterable[JobRun], since: float, now: float) -> list[Alert]:
     """One for each job, of those that ended after `since`. `runs` have just changed, or just been measured."""
-    found = [*_stopped_members(cluster), *_ended_runs(cluster, runs)]
-    by_job = {job: alert for alert in found for job, told in alert.jobs.items() if told.at >= since}
+    found = [*_of_stopped_members(cluster, since), *_of_ended_runs(cluster, runs, since)]
+    by_job = {job: alert for alert in found for job in alert.jobs}
     return [replace(alert, at=now) for alert in by_job.values()]
 
 
@@ -37,19 +37,21 @@ def deserves_a_message(alert: Alert) -> bool:
     return was_displaced or (run.started is not None and told.at - run.started >= _WORTH_A_MESSAGE)
 
 
-def _stopped_members(cluster: ClusterView) -> Iterator[Alert]:
+def _of_stopped_members(cluster: ClusterView, since: float) -> Iterator[Alert]:
     """Their job may go on, with new ones."""
     for member in cluster.snapshot.ended:
         ending = member.ending
-        if ending and ending.at and ending.how in ("PREEMPTED", "EVICTED"):  # a requeue is told of from its run
+        if ending is None or ending.at is None or ending.at < since:
+            continue
+        if ending.how in ("PREEMPTED", "EVICTED"):  # a requeue is told of from its run
             alert = alert_about("stopped", cluster, member)
             told = Told(alert.workload.label, ending.at, ending.cause)
             yield replace(alert, job_id=member.id, ending=ending, jobs={run_id(member): told})
 
 
-def _ended_runs(cluster: ClusterView, runs: Iterable[JobRun]) -> Iterator[Alert]:
+def _of_ended_runs(cluster: ClusterView, runs: Iterable[JobRun], since: float) -> Iterator[Alert]:
     for run in runs:
-        if run.ending is None or run.ended is None:
+        if run.ending is None or run.ended is None or run.ended < since:
             continue
         diagnosis = diagnose(run, run.efficiency or Efficiency(), cluster.nodes)
         kind = _kind_of(run, run.ending, diagnosis)

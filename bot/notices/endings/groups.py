@@ -59,10 +59,14 @@ class EndingGroups:
             self._latest[job] = group.key, told
         elif deserves_a_message(alert):
             occasion = self._node_message_about(alert)
-            is_taken = any(it.occasion == occasion and set(it.to) & set(alert.to) for it in self._alerts.values())
-            alert = replace(alert, occasion=None if is_taken else occasion)
+            if occasion and not self._is_taken(occasion, alert.to):
+                alert = replace(alert, occasion=occasion)
             self._remember(alert)
             self._change(alert)
+
+    def _is_taken(self, occasion: str, members: Sequence[str]) -> bool:
+        """Only one alert can take the place of a member's message about a node."""
+        return any(it.occasion == occasion and set(it.to) & set(members) for it in self._alerts.values())
 
     def _complete(self, first: Alert, later: Alert) -> None:
         """More is known of an ending that we told of: its cause, what it used, or that its whole job is over."""

@@ -24,7 +24,7 @@ from bot.notices.posts import Post
 from bot.questions.asker import Asker
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
-from bot.questions.endings.diagnosing import account_of, ended_job
+from bot.questions.endings.diagnosing import account_of
 from bot.questions.query import Query
 from bot.questions.question import Result
 from bot.store import Store
@@ -126,7 +126,7 @@ class EndingPosts:
 
         def ask() -> tuple[Result, Context]:
             context = self._dispatcher.context(Query("job"), Asker(frozenset([cluster]), member), [reading])
-            return account_of(context, ended_job(context, context.clusters[0], run)), context
+            return account_of(context, context.clusters[0], run), context
 
         if run.efficiency is None:
             await collector.efficiencies.refresh(run, _PATIENCE)

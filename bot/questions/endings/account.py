@@ -18,7 +18,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.job_rows import JobRow, WaitingRow
 from bot.questions.published import Published, Timestamp, Words, published
-from bot.questions.resubmitting import Resubmission, resubmission_for
+from bot.questions.resubmitting import Resubmission
 from bot.questions.search import Cause, PlacementRow
 from bot.status import Diagnosis, Whose
 from bot.wording.amounts import duration, exact_duration
@@ -79,7 +79,7 @@ class Account(NotWaiting):
         return [(self.cluster, self.run)]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
-        return self._resubmission.wants_forecasts()
+        return self.resubmission.wants_forecasts()
 
     @published
     def gpus(self) -> int:
@@ -106,15 +106,16 @@ class Account(NotWaiting):
 
     @published
     def remedies(self) -> list[RemedyRow]:
-        return self._resubmission.rows()
+        return self.resubmission.rows()
 
     @cached_property
-    def _resubmission(self) -> Resubmission:
-        return resubmission_for(self.context, self.cluster, self.run, self.diagnosis, self.efficiency)
+    def resubmission(self) -> Resubmission:
+        return Resubmission(self.context, self.cluster, self.run, self.diagnosis, self.efficiency)
 
     def document(self, context: Context) -> Document:
-        run, diagnosis, advice = self.run, self.diagnosis, self._resubmission
-        headline = [self._event(), " ", whose] if (whose := whose_text(diagnosis)) else self._event()
+        run, diagnosis, advice = self.run, self.diagnosis, self.resubmission
+        event, whose = self._event(), whose_text(diagnosis)
+        headline = [event, " ", whose] if whose else event
         used = efficiency_facts(run, self.efficiency) if run.started else None
         details = [*advice.details(), Facts(list(self._facts())), used]
         document = Document(headline, [], advice.actions(), _TONES.get(diagnosis.code, "warning"), details=details)
@@ -123,7 +124,7 @@ class Account(NotWaiting):
 
     def added_to(self, document: Document) -> Document:
         """For a job that keeps crashing, of which the document tells."""
-        diagnosis, advice = self.diagnosis, self._resubmission
+        diagnosis, advice = self.diagnosis, self.resubmission
         # Translators: {ended} is as in "ran out of memory".
         cause = tr("The last time, it {ended}.", ended=cause_text(diagnosis))
         parts = [Line(f"{cause} {whose_text(diagnosis)}".strip()), *document.parts]
@@ -166,10 +167,10 @@ class Account(NotWaiting):
             yield Line(tr("Of its array's {total} tasks that ended lately, {number} finished well.", **counts))
 
     def _use_lines(self) -> list[Line]:
-        """After a failure, and where nothing was measured, the details will do."""
-        if self.diagnosis.code not in ("completed", "cancelled", "time_limit") or self.efficiency.gpu_busy is None:
+        """After a failure, the details will do."""
+        if self.diagnosis.code not in ("completed", "cancelled", "time_limit"):
             return []
-        return list(efficiency_lines(self.run, self.efficiency))[:1]
+        return efficiency_lines(self.run, self.efficiency)
 
     def _facts(self) -> Iterator[tuple[str, Text]]:
         run, ending = self.run, self.diagnosis.ending

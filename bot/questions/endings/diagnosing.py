@@ -22,23 +22,18 @@ class EndedJob(NamedTuple):
     diagnosis: Diagnosis
 
 
-def ended_job(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
-    return _diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), _outages(context, cluster)))
-
-
-def ended_lately(context: Context, is_wanted: Callable[[JobRun], bool] = lambda run: True) -> list[EndedJob]:
+def ended_lately(context: Context, is_wanted: Callable[[JobRun], bool]) -> list[EndedJob]:
     """The last day's, the latest first. `is_wanted` may look only at whose they are."""
     start = context.now - DAY
     ended = []
     for cluster in context.clusters:
-        outages = _outages(context, cluster)
-        for run in runs_since(context, cluster, start, is_wanted):
-            if run.ending and (run.ended or 0) >= start:
-                ended.append(_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)))
+        runs = runs_since(context, cluster, start, is_wanted)
+        ended += _ended_jobs(context, cluster, [run for run in runs if run.ending and (run.ended or 0) >= start])
     return sorted(ended, key=lambda it: it.run.ended or 0, reverse=True)
 
 
-def account_of(context: Context, ended: EndedJob) -> Account:
+def account_of(context: Context, cluster: ClusterView, run: JobRun) -> Account:
+    (ended,) = _ended_jobs(context, cluster, [run])
     return Account(context, *ended)
 
 
@@ -48,13 +43,13 @@ def account_of_named(context: Context, name: str, found: Sequence[JobIn]) -> Acc
         remembered = remembered_run(context, name)
         if remembered is None:
             raise unknown_job(context, name)
-        return Account(context, *ended_job(context, *remembered))
+        return account_of(context, *remembered)
     cluster, latest = found[0]
     named = [job for its_cluster, job in found if its_cluster is cluster and job.key == latest.key]
     tasks = list({job.id: job for job in named}.values()) if latest.is_array else []
     if tasks:
         named = [min(tasks, key=has_finished)]
-    ended = ended_job(context, cluster, run_meant(context, cluster, named))
+    (ended,) = _ended_jobs(context, cluster, [run_meant(context, cluster, named)])
     return Account(context, *ended, _last_words_of(context, ended), tasks)
 
 
@@ -73,10 +68,14 @@ def crash_of(context: Context, found: JobIn) -> Account | None:
     return Account(context, *_diagnosed(context, cluster, run), last_words)
 
 
+def _ended_jobs(context: Context, cluster: ClusterView, runs: Sequence[JobRun]) -> list[EndedJob]:
+    outages = _outages(context, cluster) if runs else {}
+    return [_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)) for run in runs]
+
+
 def _diagnosed(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:
-    efficiency = context.efficiency_of(cluster, run)
-    run = blame.blamed_on_its_xids(run, efficiency)
-    return EndedJob(cluster, run, diagnose(run, efficiency, cluster.nodes))
+    diagnosis = diagnose(run, context.efficiency_of(cluster, run), cluster.nodes)
+    return EndedJob(cluster, replace(run, ending=diagnosis.ending) if run.ending else run, diagnosis)
 
 
 def _outages(context: Context, cluster: ClusterView) -> blame.OutagesByNode:

@@ -23,7 +23,7 @@ from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.resubmitting import Resubmission, resubmission_for
+from bot.questions.resubmitting import Resubmission
 from bot.questions.verbs import why
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
@@ -112,10 +112,7 @@ class JobDetails(Result):
             yield Line(_share_busy(held, busy, idle=sum(member.gpus_idle for member in members)))
 
     def _efficiency_lines(self) -> list[Line]:
-        """What wasn't measured is left to the details."""
-        if self.run is None or self.efficiency.gpu_busy is None:
-            return []
-        return list(efficiency_lines(self.run, self.efficiency))[:1]
+        return efficiency_lines(self.run, self.efficiency) if self.run else []
 
     def _time_lines(self, now: float) -> Iterator[Line]:
         holders = self.status.job.holders
@@ -151,18 +148,14 @@ class JobDetails(Result):
 
 @dataclass(frozen=True)
 class RunningJobDetails(JobDetails):
-    resubmission: Resubmission | None  # for one that is sound
+    resubmission: Resubmission | None  # for one that is sound, or keeps crashing
     crash: Account | None  # of a container that keeps crashing
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
-        if self.crash:
-            return self.crash.wants_forecasts()
         return self.resubmission.wants_forecasts() if self.resubmission else ()
 
     @published
     def remedies(self) -> list[RemedyRow]:
-        if self.crash:
-            return self.crash.remedies
         return self.resubmission.rows() if self.resubmission else []
 
     @published
@@ -218,9 +211,13 @@ def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDeta
     if job.waiting:
         waits = why.waits(context, cluster, job, job.waiting[0])
         return WaitingJobDetails(cluster, status, namesakes, preemptors, run, efficiency, waits)
-    is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
-    resubmission = resubmission_for(context, cluster, run, None, efficiency) if run and is_sound else None
     crash = crash_of(context, found[0])
+    is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
+    resubmission = None
+    if crash:
+        resubmission = crash.resubmission
+    elif run and is_sound:
+        resubmission = Resubmission(context, cluster, run, None, efficiency)
     return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission, crash)
 
 

@@ -134,12 +134,11 @@ def answer(query: Query, context: Context) -> Mine | Prose:
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
             quotas += [(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
+    ended = ended_lately(context, lambda run: _was_theirs(run, asker))
     named = asker.users[0] if query.option("user") else None
-    unseen = None if any(named in cluster.names.users for cluster in context.clusters) else named
+    unseen = None if ended or any(named in cluster.names.users for cluster in context.clusters) else named
     names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
-    ended = ended_lately(context, lambda run: _was_theirs(run, asker))
-    unseen = None if ended else unseen
     forecast = context.forecast_of_waiting
     return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended)
 

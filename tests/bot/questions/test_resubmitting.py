@@ -9,9 +9,10 @@ from bot.model.efficiency import Efficiency
 from bot.model.endings import Ending
 from bot.model.job_runs import JobRun, Seat
 from bot.model.units import GIB, HOUR
-from bot.questions.resubmitting import is_wasteful, resubmission_for
+from bot.questions.resubmitting import Resubmission
 from bot.status import Diagnosis, diagnose
 from bot.store import Store
+from bot.what_if import is_wasteful
 from bot.wording.efficiency import efficiency_facts, efficiency_lines
 from tests.support import slurm_records
 from tests.support.bots import MONDAY, Timeline, Upstream, load_config
@@ -60,7 +61,7 @@ def advised(slack, tmp_path):
         bot = Timeline(slack, config, upstream, open_store=Store.in_memory)
         context = (await bot.reply("when 4")).cached.context
         diagnosis = diagnosis or (run.ending and diagnose(run, efficiency, context.clusters[0].nodes))
-        advice = resubmission_for(context, context.clusters[0], run, diagnosis, efficiency)
+        advice = Resubmission(context, context.clusters[0], run, diagnosis, efficiency)
         commands = [row.command for row in advice.rows()]
         for command in filter(None, commands):
             assert (await bot.reply(command)).json()["verdict"] in ("fits", "waits"), command
@@ -188,9 +189,7 @@ async def test_a_short_run_or_one_that_died_is_no_evidence(advised, run, is_advi
 
 async def test_nothing_follows_from_what_was_not_measured(advised):
     assert await advised([node("a"), SLICED], ran(), Efficiency(24)) == ([], "", [])
-    assert [line.text for line in efficiency_lines(ran(), Efficiency(24))] == [
-        "How busy its GPUs were wasn't measured."
-    ]
+    assert efficiency_lines(ran(), Efficiency(24)) == []
     facts = [value for _, value in efficiency_facts(ran(), Efficiency(24, 0)).items]
     assert facts == ["24", "0%", *["not measured"] * 4]
 
