@@ -23,6 +23,7 @@ _SHOWS_WITHIN = 3 * MINUTE  # of a fault, we have seen it
 _GIVEN_UP_WITHIN = 5 * MINUTE  # of a node's silence, its scheduler calls it down
 _DIES_WITHIN = 15 * MINUTE  # of a fault, a job has usually died of it
 _HANGS_FOR = 35 * MINUTE  # at most, while its members wait for one that is lost
+_MAY_BE_A_GPU = ("exit", "unknown")  # every other ending has its cause already
 _FATAL = (*(fault for fault in GPU_FAULTS if fault != "too_hot"), "gpus_withdrawn")
 
 
@@ -52,7 +53,7 @@ def blamed(run: JobRun, outages: OutagesByNode) -> JobRun:
 def blamed_on_its_xids(run: JobRun, efficiency: Efficiency) -> JobRun:
     """Prometheus remembers the XIDs of a time in which no bot ran."""
     xid = next((it for it in efficiency.xids or () if is_a_fault(it.code)), None)
-    if xid is None or run.ending is None or is_settled(run.ending):
+    if xid is None or run.ending is None or is_settled(run.ending) or run.ending.cause not in _MAY_BE_A_GPU:
         return run
     trouble, is_doubtful = Trouble("xid", xid.gpu, count=xid.code), run.ending.how == "GONE"
     ending = replace(run.ending, node=xid.node or run.ending.node, trouble=trouble, is_doubtful=is_doubtful)
@@ -140,7 +141,7 @@ def _may_have_been_on(outage: Outage, run: JobRun, ending: Ending) -> bool:
 
 
 def _ended_by_a_gpu(outage: Outage, run: JobRun, ending: Ending, at: float) -> Ending | None:
-    if ending.cause not in ("exit", "unknown") or outage.began < (run.started or run.submitted):
+    if ending.cause not in _MAY_BE_A_GPU or outage.began < (run.started or run.submitted):
         return None
     is_timed = outage.has_a_known_start and not outage.was_there_at_start
     if not at - _HANGS_FOR <= outage.began <= at + (_SHOWS_WITHIN if is_timed else 2 * _GIVEN_UP_WITHIN):

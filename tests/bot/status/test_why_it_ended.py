@@ -7,7 +7,7 @@ import pytest
 
 from bot.model import Device, Role, Shape
 from bot.model.amounts import Amounts
-from bot.model.efficiency import Efficiency
+from bot.model.efficiency import Efficiency, Xid
 from bot.model.endings import Ending
 from bot.model.job_runs import JobRun, Seat
 from bot.model.units import GIB, HOUR, MINUTE
@@ -296,3 +296,12 @@ def test_each_ending_has_one_cause_and_an_owner(ending, used, whose, text):
     run = JobRun("a/train", 0, 1, 1, 9, user="ann", asked=asked, seats=(Seat("train", "wrk-1", 1),), ending=ending)
     diagnosis = diagnose(run, used, {it.name: it for it in snapshot([UP]).nodes})
     assert (diagnosis.whose, cause_text(diagnosis), diagnosis.is_sure) == (whose, text, "may have" not in text)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [(Ending("FAILED", 9, 1), "gpu_fault"), (Ending("PREEMPTED", 9), "preempted")]
+)
+def test_an_xid_explains_only_an_ending_that_has_no_other_cause(ending, code):
+    """It may have been measured before its cause showed."""
+    run = JobRun("a/train", 0, 1, 1, 9, ending=ending)
+    assert diagnose(run, Efficiency(xids=(Xid(code=48, node="wrk-1", gpu="0"),)), {}).code == code
