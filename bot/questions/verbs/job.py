@@ -16,14 +16,14 @@ from bot.model.job_runs import JobRun, asked_by, by_run, running_run
 from bot.questions.advice import RemedyRow
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.ended_jobs import crash_of
-from bot.questions.ending_account import Account, EndingRow
+from bot.questions.endings.account import Account, EndingRow
+from bot.questions.endings.diagnosing import crash_of
 from bot.questions.find_jobs import JobIn, whole_jobs_called
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.resubmitting import Resubmission, resubmission_for
+from bot.questions.resubmitting import Resubmission
 from bot.questions.verbs import why
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
@@ -116,10 +116,7 @@ class JobDetails(Result):
             yield Line(_share_busy(held, busy, idle=sum(member.gpus_idle for member in members)))
 
     def _efficiency_lines(self) -> list[Line]:
-        """What wasn't measured is left to the details."""
-        if self.run is None or self.used.gpu_busy is None:
-            return []
-        return list(efficiency_lines(self.run, self.used))[:1]
+        return efficiency_lines(self.run, self.used) if self.run else []
 
     def _time_lines(self, now: float) -> Iterator[Line]:
         holders = self.status.job.holders
@@ -155,18 +152,14 @@ class JobDetails(Result):
 
 @dataclass(frozen=True)
 class RunningJobDetails(JobDetails):
-    resubmission: Resubmission | None  # for one that is sound
+    resubmission: Resubmission | None  # for one that is sound, or keeps crashing
     crash: Account | None  # of a container that keeps crashing
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
-        if self.crash:
-            return self.crash.wants_forecasts()
         return self.resubmission.wants_forecasts() if self.resubmission else ()
 
     @published
     def remedies(self) -> list[RemedyRow]:
-        if self.crash:
-            return self.crash.remedies
         return self.resubmission.rows() if self.resubmission else []
 
     @published
@@ -222,9 +215,13 @@ def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDeta
     if job.waiting:
         waits = why.waits(context, cluster, job, job.waiting[0])
         return WaitingJobDetails(cluster, status, namesakes, preemptors, run, efficiency, waits)
-    is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
-    resubmission = resubmission_for(context, cluster, run, None, efficiency) if run and is_sound else None
     crash = crash_of(context, found[0])
+    is_sound = not (status.broken or status.stall)  # or else what it has used says nothing of what it needs
+    resubmission = None
+    if crash:
+        resubmission = crash.resubmission
+    elif run and is_sound:
+        resubmission = Resubmission(context, cluster, run, None, efficiency)
     return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission, crash)
 
 
