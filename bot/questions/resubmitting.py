@@ -150,7 +150,7 @@ class Resubmission:
                 return "larger_card"
             case Diagnosis(code="out_of_memory"):
                 return "more_memory"
-            case Diagnosis(code="time_limit") if self.run.started:
+            case Diagnosis(code="time_limit", ending=ending) if self.run.started or ending.how == "TIMEOUT":
                 return "longer_time"
         return None
 

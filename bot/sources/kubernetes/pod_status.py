@@ -1,6 +1,7 @@
 """What a pod's status says: why it doesn't start, or how it ended."""
 
 import re
+from signal import SIGTERM
 
 from msgspec import Raw, field
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ _POD_REASONS = {
     **dict.fromkeys(("NodeLost", "Shutdown", "Terminated"), "NODE_FAIL"),  # the last two, as it shuts down
 }
 _GPU_START_ERROR = re.compile(r"nvidia-container-cli: (?:device|detection|initialization) error.*")
+_MADE_UP_EXITS = ("ContainerStatusUnknown", "Unknown")  # the second is containerd's, as after a reboot
 _CLOCK_SKEW = 5  # seconds between a node and the control plane
 _SIGNALS = range(1, 65)
 
@@ -92,7 +94,7 @@ def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> tuple[E
     """Of a pod that has ended or is being deleted, with its container's last words."""
     exits = _exits(pod, status, settings)
     # The kubelet makes up an exit code for a container that it never started, or has lost sight of.
-    failed = next((it for it in exits if it.exit_code and it.reason != "ContainerStatusUnknown"), None)
+    failed = next((it for it in exits if it.exit_code and it.reason not in _MADE_UP_EXITS), None)
     is_over = status.phase in ("Succeeded", "Failed")
     finished = max(filter(None, (epoch(it.finished_at) for it in ([failed] if failed else exits))), default=None)
     changed = max(filter(None, (epoch(it.last_transition_time) for it in status.conditions)), default=None)
@@ -103,13 +105,18 @@ def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> tuple[E
         ending = _stopped(pod, status, None, Ending("CANCELLED", _deleted_at(pod)), settings)
     elif status.phase == "Succeeded":
         ending = _stopped(pod, status, finished, Ending("COMPLETED", at, exit_code=0), settings)
-    elif status.reason and status.reason not in _POD_REASONS and not failed:
+    elif _was_rejected(status) and not failed:
         at = at or epoch(status.start_time or pod.metadata.creation_timestamp)
         ending = Ending("REFUSED", at, reason=clip(status.reason, 60), message=said(status.message, settings))
     else:
         ending = _stopped(pod, status, finished, own, settings)
     node = pod.spec.node_name
     return replace(ending, nodes=node, node=node), said(failed.message, settings) if failed else ""
+
+
+def _was_rejected(status: PodStatus) -> bool:
+    """A node under pressure gives Evicted as its reason for a pod that it never admitted."""
+    return bool(status.reason) and (status.reason not in _POD_REASONS or status.message.startswith("Pod was rejected"))
 
 
 def _stopped(pod: Template, status: PodStatus, finished: float | None, own: Ending, settings: Kubernetes) -> Ending:
@@ -128,7 +135,8 @@ def _stopped(pod: Template, status: PodStatus, finished: float | None, own: Endi
     deleted = _deleted_at(pod)
     if deleted is None:
         return own
-    was_running = deleted < finished - _CLOCK_SKEW if finished else own.exit_code is None
+    margin = -1 if own.signal == SIGTERM else _CLOCK_SKEW  # most programs obey it within the second
+    was_running = deleted < finished - margin if finished else own.exit_code is None
     return replace(own, how="CANCELLED") if had_grace or was_running else own
 
 

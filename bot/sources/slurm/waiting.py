@@ -73,6 +73,8 @@ class Queue:
         return self._as_waiting(with_its_division(job, record), record) if job else None
 
     def ended_job(self, record: JobRecord) -> Job | None:
+        if state_of(record) == "COMPLETING" and not record.gres_detail:  # it is among the holders no more
+            record = replace(record, job_state=words(record.job_state)[0])
         job = self._job(record) if state_of(record) in _ENDED else None
         if job is None:
             return None

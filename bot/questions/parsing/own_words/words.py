@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from bot.model.hardware import MIG_PROFILE
 from bot.questions.parsing.job_words import JOB_OPTIONS
@@ -58,7 +59,7 @@ def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> lis
         length, found = _next_words(rest, vocabulary, names)
         words += found
         rest = rest[length:]
-    return _with_ranges_joined(_with_numbers_joined(words))
+    return _with_ranges_joined(_with_numbers_joined(_with_jobs_named(words)))
 
 
 def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Names) -> list[Word]:
@@ -130,6 +131,20 @@ def _compound(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
 def _from_vocabulary(phrase: Phrase, vocabulary: Vocabulary, named: Named) -> Word:
     concepts = vocabulary.concepts.get(phrase, frozenset())
     return Word(" ".join(phrase), concepts, vocabulary.numbers.get(phrase), vocabulary.periods.get(phrase), named)
+
+
+def _with_jobs_named(words: Sequence[Word]) -> list[Word]:
+    """A job may be called by a word that we know, as in "why did oom fail"."""
+    named = list(words)
+    for place, (word, following) in enumerate(pairwise(words)):
+        if (
+            "job" in word.names
+            and word.concepts
+            and word.concepts <= {"filler", "failed"}
+            and following.means("failed")
+        ):
+            named[place] = Word(word.text, names=word.names)
+    return named
 
 
 def _with_numbers_joined(words: Sequence[Word]) -> list[Word]:
