@@ -21,6 +21,8 @@ EndingCode = Literal[
 ]
 
 _SIGNALLED, _LAST_SIGNAL = 128, 31
+BEFORE_IT_BEGAN = "Init:OOMKilled"  # as a reason, in kubectl's words
+
 _CODES: dict[str, EndingCode] = {
     "COMPLETED": "completed",
     "OUT_OF_MEMORY": "out_of_memory",

@@ -12,6 +12,7 @@ from bot.forecast import Forecast
 from bot.languages import tr
 from bot.model import Job
 from bot.model.efficiency import Efficiency
+from bot.model.endings import BEFORE_IT_BEGAN
 from bot.model.job_runs import JobRun
 from bot.questions.advice import RemedyRow, forecast_of_request, put_to, read_back
 from bot.questions.cluster import ClusterView
@@ -147,7 +148,7 @@ class Resubmission:
         match self.diagnosis:
             case Diagnosis(code="out_of_memory", is_gpu_memory=True):
                 return "larger_card"
-            case Diagnosis(code="out_of_memory"):
+            case Diagnosis(code="out_of_memory", ending=ending) if ending.reason != BEFORE_IT_BEGAN:
                 return "more_memory"
             case Diagnosis(code="time_limit", ending=ending) if self.run.started or ending.how == "TIMEOUT":
                 return "longer_time"
@@ -183,4 +184,6 @@ class Resubmission:
         before = self._baseline
         would_wait = before is not None and before.judged.judgement.verdict == "waits"
         gain = gain_text(option.request.forecast, before.forecast if before else None, would_wait, self.context.now)
+        if not gain and before is None and option.request.judged.judgement.verdict == "waits":
+            gain = tr("That would have to wait.")
         return f"{advice} {gain}".strip()

@@ -1,7 +1,7 @@
 """Why a job ended, in words."""
 
 from bot.languages import mark, tr
-from bot.model.endings import Ending
+from bot.model.endings import BEFORE_IT_BEGAN, Ending
 from bot.status import Diagnosis
 from bot.wording.statuses import trouble_text
 
@@ -40,6 +40,7 @@ _SIGNALS = {  # by Linux's numbers, wherever this runs
     25: ("SIGXFSZ", mark("wrote too large a file")),
 }
 _REASONS = {
+    BEFORE_IT_BEGAN: mark("It was an init container that ran out, so raise the limit of that one."),
     "BackoffLimitExceeded": mark("It has used up its retries (BackoffLimitExceeded)."),
     "EvictionByEvictionAPI": mark("It was asked to leave its node, as in a drain."),
     "DeletionByTaintManager": mark("Its node got a taint that it doesn't tolerate."),
@@ -137,5 +138,6 @@ def grounds_text(diagnosis: Diagnosis) -> str:
 
 
 def _quoted(ending: Ending) -> str:
-    reason = "" if ending.reason == "Evicted" else ending.reason
+    """Without a reason that only repeats the cause."""
+    reason = "" if ending.reason in ("Evicted", "NoOutputFile", "PreemptionByScheduler") else ending.reason
     return ": ".join(filter(None, [reason, ending.message]))

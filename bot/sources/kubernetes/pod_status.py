@@ -7,7 +7,7 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
-from bot.model.endings import Ending
+from bot.model.endings import BEFORE_IT_BEGAN, Ending
 from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
@@ -29,7 +29,11 @@ _POD_REASONS = {
     "DeadlineExceeded": "TIMEOUT",
     **dict.fromkeys(("NodeLost", "Shutdown", "Terminated"), "NODE_FAIL"),  # the last two, as it shuts down
 }
-_GPU_START_ERROR = re.compile(r"nvidia-container-cli: (?:device|detection|initialization) error.*")
+# Only the runtime's own words: the rest of a message may quote the command or the environment.
+_GPU_START_ERROR = re.compile(
+    r"nvidia-container-cli: (?:device|detection|initialization) error"
+    r"(?:: (?:nvml|driver|cuda) error: [a-z/ ]+|: GPU-[0-9a-f-]+: unknown device)?"
+)
 _MADE_UP_EXITS = ("ContainerStatusUnknown", "Unknown")  # the second is containerd's, as after a reboot
 _CLOCK_SKEW = 5  # seconds between a node and the control plane
 
@@ -104,7 +108,20 @@ def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> tuple[E
     else:
         ending = _stopped(pod, status, finished, own, settings)
     node = pod.spec.node_name
-    return replace(ending, nodes=node, node=node), said(failed.message, settings) if failed else ""
+    return replace(_with_its_stage(ending, status), nodes=node, node=node), said(
+        failed.message, settings
+    ) if failed else ""
+
+
+def _with_its_stage(ending: Ending, status: PodStatus) -> Ending:
+    """An init container has a limit of its own, so more memory for the others is no remedy."""
+    if ending.how == "OUT_OF_MEMORY" and not any(map(_has_run, status.container_statuses)):
+        return replace(ending, reason=BEFORE_IT_BEGAN)
+    return ending
+
+
+def _has_run(container: ContainerStatus) -> bool:
+    return any(_container_state(state).terminated for state in (container.state, container.last_state))
 
 
 def _was_rejected(status: PodStatus) -> bool:
@@ -156,7 +173,6 @@ def _exits(pod: Template, status: PodStatus, settings: Kubernetes) -> list[State
 
 def _crash(detail: StateDetail, at: float | None) -> Ending:
     if detail.reason == "StartError" and (gpu_error := _GPU_START_ERROR.search(detail.message)):
-        # The rest of its message may quote the command.
         return Ending("REFUSED", at, reason=detail.reason, message=clip(gpu_error[0], 300))
     return Ending("OUT_OF_MEMORY" if detail.reason == "OOMKilled" else "FAILED", at, detail.exit_code)
 

@@ -73,3 +73,21 @@ def test_a_slurm_job_is_known_while_its_epilog_runs(slurm, then, state, cause):
 def test_a_job_is_found_in_own_words_even_if_its_name_is_a_word(ask, then, name, words):
     items = saved(ended(terminated(137, then, "OOMKilled")), then - 3600, name)
     assert f"lab/{name} (otter) ran out of memory" in ask(items, words.format(name)).out
+
+
+def test_more_memory_is_not_offered_where_an_init_container_ran_out(ask, then):
+    status = {
+        "phase": "Failed",
+        "initContainerStatuses": ended(terminated(137, then, "OOMKilled"))["containerStatuses"],
+    }
+    items = saved(status, then - 60)
+    assert ask(items, "job train -o json").json["remedies"] == []
+    assert "init container" in ask(items, "job train").out
+
+
+def test_a_start_error_is_quoted_only_as_far_as_the_runtimes_own_words_go(ask, then):
+    status = ended(terminated(128, then, "StartError"))
+    said = "nvidia-container-cli: detection error: nvml error: unknown error"
+    status["containerStatuses"][0]["state"]["terminated"]["message"] = f"{said}: TOKEN=hunter2"
+    cause = ask(saved(status, then - 60), "job train -o json").json["ended"]["cause"]
+    assert cause["code"] == "refused_by_node" and said in cause["text"] and "hunter2" not in cause["text"]
