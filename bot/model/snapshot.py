@@ -13,6 +13,7 @@ from bot.model.plans import Planning
 from bot.model.profile import Profile
 from bot.model.queues import Queue, QueueTree
 from bot.model.rules import DisruptionBudget, Partition, Priority, Quota, Reservation
+from bot.model.track_record import TrackRecord
 from bot.model.volumes import Storage
 
 Topic = Literal["counts", "queue", "quota"]
@@ -88,6 +89,7 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     users: Mapping[str, Sequence[Mapping[str, str]]] = {}  # the traits that each may submit with, default first
     team_defaults: Mapping[str, Mapping[str, str]] = {}  # the traits that a team's jobs get unless they say otherwise
     fair_shares: Mapping[tuple[str, str], float] = {}  # by team and user, from 0 to 1
+    track_record: TrackRecord = TrackRecord()  # which no source knows: `ClusterView` adds it
     gaps: tuple[Gap, ...] = ()
     usage_unknown: str | None = None  # the error that hides who holds what
     own_name: str | None = None  # as its scheduler calls it
