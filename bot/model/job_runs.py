@@ -58,7 +58,7 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     by: float | None = None
 
     def as_ended_job(self) -> Job:
-        user = None if self.user == self.team else self.user
+        user = self.named_user
         job_id = self.id if self.has_own_id else None
         placed = tuple(
             Member(it.node, self.team, it.member, job_id, gpus=it.gpus, devices=it.devices, since=self.started)
@@ -77,6 +77,11 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
             placed=placed,
             ending=self.ending,
         )
+
+    @property
+    def named_user(self) -> str | None:
+        """A pod that names no user is recorded under its team. On Slurm, a user may be called as their account is."""
+        return (self.user or None) if self.has_own_id or self.user != self.team else None
 
     @property
     def has_own_id(self) -> bool:

@@ -57,7 +57,7 @@ def _of_ended_runs(cluster: ClusterView, runs: Iterable[JobRun], since: float) -
         kind = _kind_of(run, run.ending, diagnosis)
         if kind is None:
             continue
-        workload = Workload(run.team, run.name, run.user if run.has_own_id or run.user != run.team else None)
+        workload = Workload(run.team, run.name, run.named_user)
         cause = diagnosis.code if diagnosis.is_sure else run.ending.cause  # a tally can't say "may have"
         told = Told(workload.label, run.ended, "wasted" if kind == "wasted" else cause)
         which = f"{run.id} {run.ended:.0f}"

@@ -196,7 +196,7 @@ def _is_theirs(work: Member | Job, asker: Asker) -> bool:
 
 def _was_theirs(run: JobRun, asker: Asker) -> bool:
     """A run that names no user has its team's name there."""
-    if asker.users and (run.has_own_id or run.user != run.team):
+    if asker.users and run.named_user:
         return run.user in asker.users
     return run.team in asker.teams or run.user in asker.users
 

@@ -108,9 +108,8 @@ def ending_of(pod: Template, status: PodStatus, settings: Kubernetes) -> tuple[E
     else:
         ending = _stopped(pod, status, finished, own, settings)
     node = pod.spec.node_name
-    return replace(_with_its_stage(ending, status), nodes=node, node=node), said(
-        failed.message, settings
-    ) if failed else ""
+    last_words = said(failed.message, settings) if failed else ""
+    return replace(_with_its_stage(ending, status), nodes=node, node=node), last_words
 
 
 def _with_its_stage(ending: Ending, status: PodStatus) -> Ending:
@@ -145,7 +144,7 @@ def _stopped(pod: Template, status: PodStatus, finished: float | None, own: Endi
     deleted = _deleted_at(pod)
     if deleted is None:
         return own
-    margin = -1 if own.signal == SIGTERM else _CLOCK_SKEW  # most programs obey it within the second
+    margin = -1 if own.fatal_signal == SIGTERM else _CLOCK_SKEW  # most programs obey it within the second
     was_running = deleted < finished - margin if finished else own.exit_code is None
     return replace(own, how="CANCELLED") if had_grace or was_running else own
 
