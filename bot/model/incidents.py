@@ -58,6 +58,10 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     stranded_by_job: Mapping[str, int] = {}  # GPUs that the jobs of a node that is down hold elsewhere, to no use
     cards: int = 0  # of a node, however they are sliced or shared
 
+    # What a node may share with others, besides its model and its troubles. Not what the whole cluster shares
+    places: Mapping[str, str] = {}  # by level, the narrowest first, as in {"rack": "r1", "block": "b"}
+    driver: str = ""
+
     # For idle GPUs
     nodes: tuple[str, ...] = ()
     held: int = 0  # by the job in all, where some of them are not idle

@@ -15,6 +15,7 @@ from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
 from bot.status import Finding, NodeStatus, cost_of
+from bot.status.faults import driver_of
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents
@@ -69,6 +70,7 @@ def observe(
     for status in cluster.fleet.out_or_faulty:
         _observe_node(seen, status, earlier.get(status.node.name), now)
     _add_stranded_gpus(seen, cluster, ongoing)
+    _add_places_and_drivers(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
         if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
@@ -123,6 +125,25 @@ def _add_stranded_gpus(seen: Observation, cluster: ClusterView, ongoing: Ongoing
             work = ongoing.get(key, condition).work or condition.work
             stranded = {job.label: gpus for job in work if (gpus := cluster.work.held_in_vain[job.label])}
             seen.add(replace(condition, stranded_by_job=stranded))
+
+
+def _add_places_and_drivers(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
+    """Only a new condition needs them, so most rounds look at no other node."""
+    new = {key: it for key, it in seen.present.items() if key not in ongoing}
+    if not new:
+        return
+    nodes, devices = cluster.nodes, cluster.activity.by_node
+    drivers = {name: driver_of(node, devices.get(name, ())) for name, node in nodes.items()}
+    drivers_differ = len(set(drivers.values()) - {""}) > 1
+    levels = {
+        level: label
+        for level, label in cluster.snapshot.topology.items()
+        if len({node.labels.get(label) for node in nodes.values()}) > 1
+    }
+    for (_, name), condition in new.items():
+        labels = nodes[name].labels
+        places = {level: labels[label] for level, label in levels.items() if label in labels}
+        seen.add(replace(condition, places=places, driver=drivers[name] if drivers_differ else ""))
 
 
 def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:

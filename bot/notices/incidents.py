@@ -119,7 +119,8 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     relapses = incident.relapses + (incident.clear_since is not None)
     confirmed = incident.confirmed
     if confirmed is None and incident.clear_since:  # a new failure, after a blip
-        incident = replace(incident, condition=condition, first_seen=now, at_start=False)
+        incident = replace(incident, condition=_placed_like(incident.condition, condition), first_seen=now)
+        incident = replace(incident, at_start=False)
     condition = _keep_original_details(incident.condition, condition)
     has_lasted = now - incident.first_seen >= _must_last(condition, config)
     if confirmed is None and (has_lasted or relapses >= _RELAPSES_THAT_CONFIRM):
@@ -134,7 +135,12 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     )
 
 
+def _placed_like(old: Condition, new: Condition) -> Condition:
+    return replace(new, places=old.places, driver=old.driver)
+
+
 def _keep_original_details(old: Condition, new: Condition) -> Condition:
+    new = _placed_like(old, new)
     if new.kind == "down" and old.work:  # evictions soon hide whose work was lost
         new = replace(new, work=old.work, owners=old.owners)
     if new.kind == "drain":

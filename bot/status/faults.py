@@ -87,7 +87,7 @@ def odd_drivers(cluster: str, nodes: Iterable[Node], devices: Mapping[str, Seque
     """Peers have the same model. Where no version is the commonest, the newest counts as usual."""
     by_model = defaultdict(list)
     for node in nodes:
-        if version := _driver_of(node, devices.get(node.name, ())):
+        if version := driver_of(node, devices.get(node.name, ())):
             by_model[node.pools[0].model].append((node.name, version))
     odd = []
     for peers in by_model.values():
@@ -97,7 +97,7 @@ def odd_drivers(cluster: str, nodes: Iterable[Node], devices: Mapping[str, Seque
     return odd
 
 
-def _driver_of(node: Node, devices: Sequence[Device]) -> str:
+def driver_of(node: Node, devices: Sequence[Device]) -> str:
     if devices and devices[0].driver:
         return devices[0].driver
     labels = node.labels
