@@ -61,6 +61,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     # What a node may share with others, besides its model and its troubles. Not what the whole cluster shares
     places: Mapping[str, str] = {}  # by level, the narrowest first, as in {"rack": "r1", "block": "b"}
     driver: str = ""
+    drained_for: tuple[Trouble, ...] = ()  # just before it went down, which may then be a reboot
 
     # For idle GPUs
     nodes: tuple[str, ...] = ()
@@ -96,6 +97,9 @@ class Incident(Struct, frozen=True):
     message: str | None = None  # shared by the incidents that are announced together
     channel: str | None = None
     events: tuple[Event, ...] = ()
+    # Its owners get one message for all the incidents of a `message` that agree in these two.
+    occasion: float = 0  # when that began, if it was not with the `message`
+    times_reopened: int = 0
 
     @property
     def is_open(self) -> bool:
@@ -105,6 +109,10 @@ class Incident(Struct, frozen=True):
     def ended(self) -> float | None:
         """As answers give it. Its notice waits longer, to see whether the recovery lasts."""
         return self.resolved or self.clear_since
+
+    @property
+    def reopened_at(self) -> float | None:
+        return max((event.at for event in self.events if event.what == "relapsed"), default=None)
 
     @property
     def began(self) -> float:

@@ -69,8 +69,7 @@ class ClusterMonitor:
         changing = await asyncio.to_thread(self._advance, reading, view, changing, now, first_sight)
         contacts, unreached = await self._contacts_of([*settled, *changing])
         hear_first = unreached | {key for key, told in contacts.items() if told}
-        changing = await asyncio.to_thread(self._announce, changing, hear_first, now)
-        self._unsaved = [*settled, *changing]
+        self._unsaved = await asyncio.to_thread(self._announce, [*settled, *changing], hear_first, now)
         self._has_checked = True
 
         writes = await asyncio.to_thread(self._differences, stored, self._unsaved)

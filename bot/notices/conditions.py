@@ -70,7 +70,7 @@ def observe(
     for status in cluster.fleet.out_or_faulty:
         _observe_node(seen, status, earlier.get(status.node.name), now)
     _add_stranded_gpus(seen, cluster, ongoing)
-    _add_places_and_drivers(seen, cluster, ongoing)
+    _add_what_nodes_share(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
         if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
@@ -127,9 +127,14 @@ def _add_stranded_gpus(seen: Observation, cluster: ClusterView, ongoing: Ongoing
             seen.add(replace(condition, stranded_by_job=stranded))
 
 
-def _add_places_and_drivers(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
-    """Only a new condition needs them, so most rounds look at no other node."""
-    new = {key: it for key, it in seen.present.items() if key not in ongoing}
+def _add_what_nodes_share(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
+    """It is kept as it first was, so most rounds look at no other node."""
+    new = []
+    for key, condition in list(seen.present.items()):
+        if old := ongoing.get(key):
+            seen.add(replace(condition, places=old.places, driver=old.driver, drained_for=old.drained_for))
+        else:
+            new.append(condition)
     if not new:
         return
     nodes, devices = cluster.nodes, cluster.activity.by_node
@@ -140,10 +145,13 @@ def _add_places_and_drivers(seen: Observation, cluster: ClusterView, ongoing: On
         for level, label in cluster.snapshot.topology.items()
         if len({node.labels.get(label) for node in nodes.values()}) > 1
     }
-    for (_, name), condition in new.items():
+    for condition in new:
+        name = condition.subject
         labels = nodes[name].labels
         places = {level: labels[label] for level, label in levels.items() if label in labels}
-        seen.add(replace(condition, places=places, driver=drivers[name] if drivers_differ else ""))
+        driver = drivers[name] if drivers_differ else ""
+        drain = ongoing.get(("drain", name)) if condition.kind == "down" else None
+        seen.add(replace(condition, places=places, driver=driver, drained_for=drain.troubles if drain else ()))
 
 
 def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:

@@ -79,7 +79,7 @@ class Sender:
         self._deliveries = store.deliveries
         self._messenger = messenger
         self._clock = clock
-        self._not_before: dict[str, float] = {}  # by post key, or by what `_limit_on` gives
+        self._not_before: dict[str, float] = {}  # by post key, or by what `_limit_on` or `_pause_of` gives
         self._channels: dict[str, str] = {}  # by recipient
         self._failures: dict[str, str] = {}  # by the key of each post to a channel that is stuck
         self._logged: dict[str, str] = {}  # by recipient
@@ -133,7 +133,9 @@ class Sender:
         if sent := self._deliveries.get(post.key):
             if sent.is_unsettled:
                 return "find"
-            return "edit" if sent.ts and post.keep_updated and sent.digest != post.fingerprint else None
+            is_outdated = sent.ts and post.keep_updated and sent.digest != post.fingerprint
+            must_pause = post.edit_pause and self._clock() < self._not_before.get(_pause_of(post), 0)
+            return "edit" if is_outdated and not must_pause else None
         if post.parent:
             # What happened before the parent went out is already in the parent.
             parent = self._deliveries.get(post.parent)
@@ -211,6 +213,8 @@ class Sender:
     def _succeeded(self, step: Step, post: Post, pause: float) -> None:
         self.outcomes["posted" if step == "post" else "edited"] += 1
         self._not_before[_limit_on(step, post)] = self._clock() + pause
+        if post.edit_pause:
+            self._not_before[_pause_of(post)] = self._clock() + post.edit_pause
         self._logged.pop(post.to, None)
 
     def _back_off(self, step: Step, post: Post, error: NotSent | Unclear) -> None:
@@ -226,6 +230,10 @@ class Sender:
         if self._logged.get(post.to) != str(error):
             self._logged[post.to] = str(error)
             log.warning("Can't deliver to %s yet: %s", post.to, error)
+
+
+def _pause_of(post: Post) -> str:
+    return f"edit {post.key}"
 
 
 def _limit_on(step: Step, post: Post) -> str:

@@ -70,13 +70,8 @@ def _is_a_relapse(new: Incident, earlier: Incident, notices: Notices) -> bool:
 
 
 def _reopened(earlier: Incident, new: Incident, now: float) -> Incident:
-    """Its thread has heard that it was over, so it must hear that it is not."""
-    condition = replace(
-        new.condition,
-        since=earlier.condition.since,
-        work=new.condition.work or earlier.condition.work,
-        owners=tuple(dict.fromkeys([*new.condition.owners, *earlier.condition.owners]))[:MOST_OWNERS],
-    )
+    """Its thread has heard that it was over, so it must hear that it is not. So must those whose jobs it runs now."""
+    condition = replace(new.condition, since=earlier.condition.since, work=new.condition.work or earlier.condition.work)
     return replace(
         earlier,
         condition=condition,
@@ -84,6 +79,7 @@ def _reopened(earlier: Incident, new: Incident, now: float) -> Incident:
         resolved=None,
         relapses=earlier.relapses + 1 + new.relapses,
         reopened=True,
+        times_reopened=earlier.times_reopened + 1,
         events=(*earlier.events, Event(now, "relapsed")) if earlier.message else earlier.events,
     )
 
@@ -119,9 +115,11 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     relapses = incident.relapses + (incident.clear_since is not None)
     confirmed = incident.confirmed
     if confirmed is None and incident.clear_since:  # a new failure, after a blip
-        incident = replace(incident, condition=_placed_like(incident.condition, condition), first_seen=now)
-        incident = replace(incident, at_start=False)
+        incident = replace(incident, condition=condition, first_seen=now, at_start=False)
+    hit = condition.owners
     condition = _keep_original_details(incident.condition, condition)
+    if incident.clear_since:  # new jobs may have come while it was back
+        condition = replace(condition, owners=tuple(dict.fromkeys([*condition.owners, *hit]))[:MOST_OWNERS])
     has_lasted = now - incident.first_seen >= _must_last(condition, config)
     if confirmed is None and (has_lasted or relapses >= _RELAPSES_THAT_CONFIRM):
         confirmed = now
@@ -135,12 +133,7 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     )
 
 
-def _placed_like(old: Condition, new: Condition) -> Condition:
-    return replace(new, places=old.places, driver=old.driver)
-
-
 def _keep_original_details(old: Condition, new: Condition) -> Condition:
-    new = _placed_like(old, new)
     if new.kind == "down" and old.work:  # evictions soon hide whose work was lost
         new = replace(new, work=old.work, owners=old.owners)
     if new.kind == "drain":

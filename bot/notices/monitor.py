@@ -117,7 +117,7 @@ class Monitor:
             to_owners = [post for post in of_incidents if post.key not in taken_over]
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
-            to_channels = list(incident_posts(incidents, mutes))
+            to_channels = list(incident_posts(incidents, mutes, now))
             channels = self._config.posting_channels
             for post in to_channels:
                 if post.to not in channels:  # an incident that is over keeps its channel when the config drops that

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 
 from bot import languages
 from bot.model.alerts import MessageKind
-from bot.model.incidents import Incident, ThreadNews, Workload
+from bot.model.incidents import Incident, Workload
 from bot.model.mutes import MuteIndex
-from bot.model.units import DAY
+from bot.model.units import DAY, MINUTE
 from bot.notices.messages.owners import message_kind, owner_message
 from bot.notices.messages.parents import parent_message
-from bot.notices.messages.replies import reply_message
+from bot.notices.messages.replies import reply_message, summary_message
+from bot.notices.threads import Change, Summary, replies_due
+from bot.notices.ties import NODE_KINDS
 from bot.wording.document import Document, Table
 
 DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over
-_NEWS_WHEN_OVER = ("down", "drain", "lost")
+_BETWEEN_EDITS = MINUTE  # of a message about several incidents, until they are over
 
 Contacts = Mapping[str, Sequence[Workload]]
 """Who is told of an incident in person, and about which of their workloads."""
@@ -30,6 +32,7 @@ class Post:
     at: float = 0  # when its latest news happened
     parent: str | None = None  # the key of the post whose thread it goes in
     keep_updated: bool = False  # edited whenever its document changes
+    edit_pause: float = 0  # but no sooner than this after it was last sent
     send_if_new: bool = True  # if false, it is only kept up to date where it was already sent
     broadcast: bool = False
     language: str = field(default_factory=lambda: languages.current().code)  # that its document is in
@@ -62,7 +65,7 @@ def subject_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def incident_posts(incidents: Sequence[Incident], mutes: MuteIndex) -> Iterator[Post]:
+def incident_posts(incidents: Sequence[Incident], mutes: MuteIndex, now: float) -> Iterator[Post]:
     by_message: dict[tuple[str, str], list[Incident]] = defaultdict(list)
     for incident in incidents:
         if incident.message and incident.channel:
@@ -70,7 +73,7 @@ def incident_posts(incidents: Sequence[Incident], mutes: MuteIndex) -> Iterator[
     for (message, channel), group in by_message.items():
         parent = _parent(f"{message}/{channel}", channel, group, mutes)
         yield parent
-        yield from _replies(parent, group)
+        yield from _replies(parent, group, now)
 
 
 def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex) -> Post:
@@ -79,24 +82,32 @@ def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex)
     all_muted = any_open and all(covering)
     document = parent_message(group, covering[0] if all_muted else None)
     latest = max((event.at for incident in group for event in incident.events), default=0)
-    if any_open:
-        is_news = not all_muted
-    else:  # it came and went while we couldn't post
-        is_news = any(it.condition.kind in _NEWS_WHEN_OVER and not mutes.on(it) for it in group)
-    return Post(key, channel, document, latest, keep_updated=True, send_if_new=is_news)
+    # A node's trouble is told even if it came and went while we couldn't post.
+    is_news_when_over = (it.condition.kind in NODE_KINDS and not mutes.on(it) for it in group)
+    is_news = not all_muted if any_open else any(is_news_when_over)
+    pause = 0 if all_muted else _edit_pause(group)
+    return Post(key, channel, document, latest, keep_updated=True, edit_pause=pause, send_if_new=is_news)
 
 
-def _replies(parent: Post, group: Sequence[Incident]) -> Iterator[Post]:
-    changed_together: dict[tuple[float, ThreadNews], list[Incident]] = defaultdict(list)
-    for incident in group:
-        for event in incident.events:
-            changed_together[event.at, event.what].append(incident)
-    for (at, change), incidents in sorted(changed_together.items()):
-        # A reply to a message from last week would go unseen.
-        is_a_countdown = incidents[0].condition.kind == "maintenance" and change not in ("resolved", "joined")
-        broadcast = is_a_countdown or change == "relapsed"
-        document = reply_message(change, incidents, at)
-        yield Post(f"{parent.key}/{change}/{at:.3f}", parent.to, document, at, parent.key, broadcast=broadcast)
+def _replies(parent: Post, group: Sequence[Incident], now: float) -> Iterator[Post]:
+    for reply in replies_due(group, now):
+        if isinstance(reply, Summary):
+            # It has the key of its first change, of which an earlier release may have told the thread already.
+            change, document, broadcast = reply.changes[0], summary_message(reply), False
+        else:
+            change, document, broadcast = reply, reply_message(reply), _would_go_unseen(reply)
+        key = f"{parent.key}/{change.what}/{change.at:.3f}"
+        yield Post(key, parent.to, document, change.at, parent.key, broadcast=broadcast)
+
+
+def _would_go_unseen(change: Change) -> bool:
+    """As a reply to a message from last week would, or to one that said that all was well."""
+    is_a_countdown = change.incidents[0].condition.kind == "maintenance" and change.what not in ("resolved", "joined")
+    return is_a_countdown or change.what == "relapsed"
+
+
+def _edit_pause(group: Sequence[Incident]) -> float:
+    return _BETWEEN_EDITS if len(group) > 1 and any(incident.is_open for incident in group) else 0
 
 
 def owner_posts(
@@ -122,11 +133,16 @@ def owner_posts(
         is_news = any(incident.is_open and not mutes.on(incident) for incident in group)
         with languages.speaking(language_of(contact)):
             document = owner_message(group, workloads, in_person=is_member(contact))
-            post = Post(f"{occasion}/{contact}", contact, document, keep_updated=True, send_if_new=is_news)
+            key = f"{occasion}/{contact}"
+            post = Post(key, contact, document, keep_updated=True, edit_pause=_edit_pause(group), send_if_new=is_news)
         yield post
 
 
 def occasion_of(incident: Incident) -> str | None:
     if incident.condition.kind == "idle":  # its owner hears before it has any message
         return incident.id
-    return f"{incident.message}/{incident.condition.kind}" if incident.message else None
+    if not incident.message:
+        return None
+    first = f"{incident.message}/{incident.condition.kind}"
+    is_later = incident.occasion or incident.times_reopened
+    return f"{first}/{incident.occasion:.0f}.{incident.times_reopened}" if is_later else first

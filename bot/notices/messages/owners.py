@@ -64,6 +64,13 @@ def _idle(incident: Incident, job: str, opt_out: Sequence[Action]) -> Document:
 def _under(incidents: Sequence[Incident], jobs: str) -> str:
     condition = incidents[0].condition
     values = {"nodes": names_of(incidents), "jobs": jobs, "reason": evidence_text(condition)}
+    if incidents[0].times_reopened:
+        return tr_n(
+            "{nodes} went down again while running {jobs}: {reason}.",
+            "{nodes} went down again while running {jobs}: {reason}.",
+            len(incidents),
+            **values,
+        )
     if condition.kind == "down":
         return tr_n(
             "{nodes} went down while running {jobs}: {reason}.",

@@ -1,32 +1,76 @@
 """The replies in the thread of a channel's message."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from bot.languages import tr, tr_n
+from bot.languages import figure, tr, tr_n
 from bot.model.incidents import Incident, ThreadNews
-from bot.notices.messages.shared import maintenance_phase, names_of, recovery, seconds_lasted, sentences, tone_of
+from bot.notices.messages.shared import (
+    maintenance_phase,
+    name_of,
+    names_of,
+    recovery,
+    seconds_lasted,
+    sentences,
+    tone_of,
+)
+from bot.notices.threads import Change, Summary
 from bot.wording.amounts import duration
-from bot.wording.document import Document
+from bot.wording.document import Document, Tone
 from bot.wording.incidents import state_text
 
 
-def reply_message(change: ThreadNews, incidents: Sequence[Incident], at: float) -> Document:
-    """What the thread hears when these incidents change in the same way at once."""
+def reply_message(change: Change) -> Document:
+    is_maintenance = change.incidents[0].condition.kind == "maintenance"
+    tones: dict[ThreadNews, Tone] = {"resolved": "recovered", "relapsed": tone_of(change.incidents)}
+    return Document(_sentence(change), tone=tones.get(change.what, "planned" if is_maintenance else "plain"))
+
+
+def summary_message(summary: Summary) -> Document:
+    """How things stand, and the latest of each node that has changed."""
+    latest: dict[str, tuple[ThreadNews, Incident]] = {}
+    for change in summary.changes:
+        for incident in change.incidents:
+            name = incident.condition.subject
+            if (change.what == "resolved") != (name in summary.still_out):  # back from a reboot, it may be drained
+                latest[name] = change.what, incident
+    alike: dict[tuple[ThreadNews, str], list[Incident]] = defaultdict(list)
+    for what, incident in latest.values():
+        alike[what, state_text(incident.condition) if what != "resolved" else ""].append(incident)
+    news = [_sentence(Change(0, what, incidents)) for (what, _), incidents in sorted(alike.items())]
+    return Document(sentences(*news, _tally(len(summary.still_out), summary.so_far)))
+
+
+def _tally(still_out: int, so_far: int) -> str:
+    if so_far == 1:  # drained, and then rebooted
+        return tr("It is not back to normal yet.")
+    if still_out == so_far:
+        return tr("That makes {number} nodes.", number=figure(so_far))
+    return tr(
+        "Back to normal so far: {back} of {number} nodes.", back=figure(so_far - still_out), number=figure(so_far)
+    )
+
+
+def _sentence(change: Change) -> str:
+    incidents = change.incidents
+    if change.what == "resolved":  # a node's drain and its reboot are one
+        longest = {name_of(incident): incident for incident in sorted(incidents, key=seconds_lasted)}
+        incidents = list(longest.values())
     first = incidents[0]
     names = names_of(incidents, 10)
-    match change:
+    match change.what:
         case "resolved":
-            return Document(_resolved(incidents, names), tone="recovered")
+            return _resolved(incidents, names)
         case "relapsed":
-            return Document(_relapsed(incidents, names), tone=tone_of(incidents))
+            return _relapsed(incidents, names)
         case "joined":
             # Translators: as in "Also down: wrk-3 and wrk-4."
-            return Document(tr("Also {state}: {names}.", state=state_text(first.condition), names=names))
+            return tr("Also {state}: {names}.", state=state_text(first.condition), names=names)
         case "drained":
-            return Document(tr_n("{nodes} is empty now.", "{nodes} are empty now.", len(incidents), nodes=names))
+            return tr_n("{nodes} is empty now.", "{nodes} are empty now.", len(incidents), nodes=names)
         case "reminder":
-            return Document(_reminder(incidents, names, at))
-    return Document(maintenance_phase(first.condition, change), tone="planned")
+            return _reminder(incidents, names, change.at)
+    return maintenance_phase(first.condition, change.what)
 
 
 def _resolved(incidents: Sequence[Incident], names: str) -> str:

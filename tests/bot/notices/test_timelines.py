@@ -117,6 +117,7 @@ async def test_sixty_nodes_failing_together_share_a_message_and_a_later_one_gets
     cluster.put(node("n60", ready="Unknown"), *(node(f"n{n}") for n in range(50)))
     await bot.run(5 * MINUTE)
     assert "10 of 60 nodes are down" in parent["text"]
+    await bot.run(15 * MINUTE, every=60)
     assert (len(slack.parents()), len(slack.thread(parent))) == (2, 2)
 
 
@@ -134,11 +135,13 @@ async def test_down_hides_a_drain_without_ending_it(slack, timeline):
     await bot.run(5 * MINUTE)
     cluster.put(node("wrk-2", cordoned=True, ready="False"))
     await bot.run(10 * MINUTE)
-    assert sorted(text.split(" since")[0][2:].strip() for text in said(slack.messages)) == [
-        "wrk-1 is down",
-        "wrk-2 is down",
-        "wrk-2 is drained",
+    still_open = [it.condition for it in bot.store.incidents.all() if it.is_open]
+    assert sorted((it.subject, it.kind) for it in still_open) == [
+        ("wrk-1", "down"),
+        ("wrk-2", "down"),
+        ("wrk-2", "drain"),
     ]
+    assert len(slack.parents()) == 2 and "Also down: wrk-2." in slack.messages[-1]["text"]
 
 
 async def test_missing_data_freezes_incidents_and_blindness_is_told_once(slack, timeline):

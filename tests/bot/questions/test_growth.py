@@ -180,7 +180,7 @@ async def test_a_round_of_notices_with_every_node_muted():
             seen = observe(reading, dispatcher.view(reading), {}, {}, dispatcher.config.prices, MONDAY)
             incidents = advance("c", store.incidents.all(), seen, MONDAY, config, mutes, False)
             incidents = announce(reading.cluster, incidents, MONDAY, config.notices, mutes.on)
-            list(incident_posts(store.incidents.all(), mutes))
+            list(incident_posts(store.incidents.all(), mutes, 0))
 
         try:
             return lines_run(one_round)
