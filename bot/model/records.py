@@ -64,11 +64,17 @@ class Watch(Struct, frozen=True):
     seen_at: float | None = None  # the reading in which it last held
     ended: float | None = None
     outcome: Outcome | None = None  # None if it expired
+    job_label: str = ""  # of a job that `words` name by its id
 
     @property
     def name(self) -> str:
         """Of the node or the job, after the word that says which it is."""
         return " ".join(self.words[1:])
+
+    @property
+    def title(self) -> str:
+        """What its owner knows the node or the job by."""
+        return f"{self.job_label} #{self.name}" if self.job_label else self.name
 
     @property
     def run(self) -> JobRun | None:

@@ -18,7 +18,7 @@ from bot.questions.endings.diagnosing import account_of_named
 from bot.questions.find_jobs import jobs_called, remembered_jobs, whole_jobs_called
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.search import search_again
-from bot.questions.verbs.watch import has_come, query_of
+from bot.questions.verbs.watch import has_come, query_of, subject_of
 from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
 from bot.wording.document import Action, Code, Document, Tone
@@ -85,7 +85,7 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
     found = whole_jobs_called(context, watch.name)
     nodes = [holder.node for _, job in found for holder in job.holders]
     if watch.awaits == "start" and found and all(it.status.is_working for it in found):
-        return Outcome("started", watch.name, tuple(dict.fromkeys(nodes))), cluster
+        return Outcome("started", watch.title, tuple(dict.fromkeys(nodes))), cluster
     if found or cluster.snapshot.may_hide_jobs:
         return None
     members = jobs_called(context, watch.name)
@@ -95,8 +95,8 @@ def _look_at_job(watch: Watch, context: Context) -> _Sighting | None:
         return None
     if watch.awaits == "end" or (ending and ending.how != "GONE"):
         run = account_of_named(context, watch.name, members).run if ending else None
-        return Outcome("ended", watch.name, ending=ending or Ending("GONE", None), run=run), cluster
-    return Outcome("left_queue", watch.name), cluster
+        return Outcome("ended", watch.title, ending=ending or Ending("GONE", None), run=run), cluster
+    return Outcome("left_queue", watch.title), cluster
 
 
 def post_key(watch: Watch) -> str:
@@ -114,7 +114,7 @@ def _message(watch: Watch) -> Document:
     again = [] if job_is_past_waiting else [Action(tr("Watch again"), f"{query} again={watch.id}")]
     if outcome is None:
         lifetime = duration(watch.expires - watch.created)
-        expired = tr("Your watch for {subject} expired after {duration}.", subject=query.subject, duration=lifetime)
+        expired = tr("Your watch for {subject} expired after {duration}.", subject=subject_of(watch), duration=lifetime)
         return Document(expired, actions=again)
     parts = [Code(outcome.snippet)] if outcome.snippet else []
     headline = sentences(_news(outcome), tr("That ends your watch."))

@@ -11,7 +11,7 @@ from bot.questions.parsing.canonical import plainly
 from bot.questions.parsing.grammar import parse
 from bot.questions.query import Query
 from bot.questions.question import Question
-from bot.questions.verbs.watch import means_the_same, own_watches, query_of, watches_table
+from bot.questions.verbs.watch import means_the_same, own_watches, query_of, subject_of, watches_table
 from bot.wording.document import Document
 
 
@@ -24,7 +24,7 @@ def answer(query: Query, context: Context) -> Confirmation:
     if not meant:
         headline = tr("You have no such watch. These are yours:")
         return Confirmation(Document(headline, [watches_table(own, context.now)]))
-    subjects = ", ".join(query_of(watch).subject for watch in meant)
+    subjects = ", ".join(map(subject_of, meant))
     headline = tr("I've stopped watching {subjects}.", subjects=subjects)
     return Confirmation(Document(headline), [Remove(watch) for watch in meant])
 
@@ -34,8 +34,9 @@ def _is_meant(watch: Watch, query: Query) -> bool:
         return False
     if watch.awaits != "fit":
         typed = " ".join(query.words).lower().removeprefix("node ").removeprefix("job ")
-        name = watch.name.lower()
-        return typed in (name, name.rpartition("/")[2], short_host(name))
+        names = [name.lower() for name in (watch.name, watch.job_label, watch.title) if name]
+        without_team = [name.partition("/")[2] for name in names if "/" in name]
+        return typed.removeprefix("#") in (*names, *without_team, short_host(names[0]))
     try:
         described = parse(f"watch {query.subject}")
     except InputError:

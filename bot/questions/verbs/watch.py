@@ -48,6 +48,7 @@ class _Target(NamedTuple):
     awaits: Awaited
     role: Role | None = None  # that it awaits room for
     is_so_already: bool = False
+    job_label: str = ""
 
 
 def answer(query: Query, context: Context) -> Confirmation:
@@ -64,7 +65,7 @@ def answer(query: Query, context: Context) -> Confirmation:
     earlier = earlier if earlier and earlier.member == context.member else None
     query = query.but(options=tuple(option for option in query.options if option[0] not in ("for", "again")), page=1)
 
-    query, awaits, role, is_so_already = _target(query, context, earlier)
+    query, awaits, role, is_so_already, job_label = _target(query, context, earlier)
     same = next((watch for watch in own if watch.awaits == awaits and means_the_same(query_of(watch), query)), None)
     if not same and len(own) >= MOST_WATCHES:
         # Translators: unwatch is a command.
@@ -81,6 +82,7 @@ def answer(query: Query, context: Context) -> Confirmation:
         created=context.now,
         expires=context.now + lifetime,
         is_so_already=is_so_already,
+        job_label=job_label,
     )
     expiry = tr("The watch expires in {duration}.", duration=duration(lifetime))
     stop = Action(tr("Stop watching"), f"unwatch {watch.id}")
@@ -96,7 +98,7 @@ def _promise(watch: Watch, role: Role | None) -> str:
             job=role_text(role, one_per_node=True),
         )
     promises = _PROMISES_FOR_NEXT_TIME if watch.is_so_already else _PROMISES
-    return tr(promises[watch.awaits], name=watch.name)
+    return tr(promises[watch.awaits], name=watch.title)
 
 
 def _list_of_watches(watches: list[Watch], now: float) -> Document:
@@ -203,7 +205,8 @@ def _job_target(query: Query, context: Context, name: str) -> _Target:
     # By its id or with its team, so that no other job of that name can ever be taken for it.
     bare_pods_alike = len(of_its_team) > 1 and not whole.whole_id
     exact = f"{whole.key.team}/{name.rpartition('/')[2]}" if bare_pods_alike else whole.whole_id or whole.label
-    return _Target(query.but(words=("job", *exact.split()), cluster=cluster.name), awaits)
+    query = query.but(words=("job", *exact.split()), cluster=cluster.name)
+    return _Target(query, awaits, job_label=whole.label if whole.whole_id else "")
 
 
 def _canonical(query: Query, context: Context) -> Query:
@@ -227,6 +230,10 @@ def query_of(watch: Watch) -> Query:
     return query
 
 
+def subject_of(watch: Watch) -> str:
+    return f"job {watch.title}" if watch.job_label else query_of(watch).subject
+
+
 def own_watches(context: Context) -> list[Watch]:
     watches = [watch for watch in context.records.watches.values() if watch.member == context.member]
     return sorted((watch for watch in watches if not watch.ended), key=lambda watch: watch.created)
@@ -235,7 +242,7 @@ def own_watches(context: Context) -> list[Watch]:
 def watches_table(watches: list[Watch], now: float) -> Table[Watch]:
     def cells(watch: Watch) -> list[str]:
         cluster = f" cluster={watch.cluster}" if watch.cluster else ""
-        return [query_of(watch).subject + cluster, tr("{duration} left", duration=duration(watch.expires - now))]
+        return [subject_of(watch) + cluster, tr("{duration} left", duration=duration(watch.expires - now))]
 
     def stop(watch: Watch) -> Action:
         return Action(tr_as("button", "Stop"), f"unwatch {watch.id}")

@@ -61,6 +61,32 @@ async def test_a_watch_on_slurm_brings_the_sbatch_line(slack, timeline):
     assert "--gres=gpu:a100:4" in text_of(slack.direct("U1")[0])
 
 
+async def on_slurm(timeline, *jobs):
+    cluster = Upstream()
+    cluster.slurm = {"nodes": [slurm_records.node("g", used=4)], "jobs": [slurm_records.job(1, "g", 4), *jobs]}
+    return await timeline(config='[[clusters]]\nname = "hpc"\nkind = "slurm"', upstream=cluster)
+
+
+async def test_a_watch_on_a_slurm_job_keeps_its_name(slack, timeline):
+    bot, cluster = await on_slurm(timeline, slurm_records.pending(42, "gres/gpu:4", name="Fold"))
+    assert "when lab/Fold #42 starts" in await bot.ask("watch job fold")
+    for name in ("fold", "job Fold", "lab/fold", "42", "#42", "job lab/Fold #42"):
+        assert "job lab/Fold #42" in await bot.ask("watch")
+        assert "no such watch" in await bot.ask("unwatch job-1")
+        assert "stopped watching job lab/Fold #42" in await bot.ask(f"unwatch {name}")
+        await bot.ask("watch job 42")
+    bot.restart()
+    cluster.slurm["jobs"] = [slurm_records.job(42, "g", 4, name="Fold")]
+    await bot.run(MINUTE)
+    assert "lab/Fold #42 has started, on g." in slack.direct("U1")[0]["text"]
+
+
+async def test_a_slurm_job_that_can_never_start_is_not_watched(timeline):
+    bot, _ = await on_slurm(timeline, slurm_records.pending(42, "gres/gpu:16"))
+    with pytest.raises(InputError, match="42 can never start as it is"):
+        await bot.ask("watch job 42")
+
+
 async def test_watches_are_capped_and_personal(timeline):
     bot, _ = await timeline(FULL)
     for cpus in [*range(1, 11), 1]:
