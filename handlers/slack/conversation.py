@@ -79,12 +79,14 @@ class Conversation:
     async def at_home(self, text: str, origin: Origin) -> None:
         """The tab has no room for answers, so they come as direct messages; changes show on the tab."""
         is_the_tab = question_named_in(text) == "home"  # as its Refresh, Details and Less are
+        pointer: list[Json] = []  # or the button would seem to do nothing
         if not is_the_tab:
             response = await self._answerer.answer(text, origin)
             if not (response.reply and response.reply.question.slack_only):
                 await whisper(self._slack, response.message, origin)
+                pointer = blocks.plain("✉️ " + tr("My answer is in the Messages tab."))["blocks"]
         home = await self._answerer.answer(text if is_the_tab else "home", origin, Visibility.HOME)
-        view = {"type": "home", "blocks": home.message["blocks"]}
+        view = {"type": "home", "blocks": [*pointer, *home.message["blocks"]]}
         await self._slack.call(self._slack.client.views_publish(user_id=origin.member, view=view))
 
     async def _publish(self, response: SlackMessage, origin: Origin, credit: Credit | None = None) -> Json | None:

@@ -131,6 +131,16 @@ async def test_home_shows_my_part_and_its_buttons_work(slack, start):
     assert "are held" in (await eventually(lambda: slack.direct("U1")))[0]["text"]
 
 
+async def test_a_button_on_home_says_where_its_answer_went(slack, start):
+    await start()
+    await slack.open_home()
+    await slack.click(await eventually(lambda: slack.homes.get("U1")), "Health")
+    await eventually(lambda: "in the Messages tab" in str(slack.homes["U1"]["blocks"][0]))
+    assert "GPU nodes" in slack.direct("U1")[0]["text"]
+    await slack.click(slack.homes["U1"], "Refresh")
+    await eventually(lambda: "Messages tab" not in text_of(slack.homes["U1"]))
+
+
 async def test_a_private_report_s_chart_comes_as_a_direct_message(slack, start):
     await start('[notices]\ncheck_every = "10ms"')
 
