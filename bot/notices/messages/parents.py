@@ -1,14 +1,16 @@
 """The channel's message, which is edited as its incidents change."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from bot.languages import figure, tr, tr_n
-from bot.model import GpuCount
-from bot.model.incidents import Condition, Incident, NoticeKind, Workload
+from bot.model.incidents import Condition, Incident
 from bot.model.mutes import Mute
 from bot.model.text import natural
+from bot.notices.messages.losses import gpus_of, jobs_of, stranded_text, work_text
+from bot.notices.messages.many_nodes import is_about_nodes, many_nodes
 from bot.notices.messages.shared import (
+    Content,
+    all_over,
     details_button,
     holds_idle,
     idle_evidence,
@@ -21,15 +23,13 @@ from bot.notices.messages.shared import (
     sentences,
     tone_of,
 )
-from bot.wording.amounts import duration, listing, part_of
+from bot.wording.amounts import duration, part_of
 from bot.wording.document import Action, Document, Line, Mention, Moment, Note, Part, Table, Text, tr_spans
-from bot.wording.incidents import evidence_text, state_text, workload_name
+from bot.wording.incidents import evidence_text, state_text
 from bot.wording.jobs import hardware_text
 from bot.wording.nodes import fault_sentence
 
 _MOST_ROWS = 20
-
-Content = tuple[Text, list[Part]]  # a headline, and what goes under it
 
 
 def parent_message(incidents: Sequence[Incident], mute: Mute | None) -> Document:
@@ -37,7 +37,9 @@ def parent_message(incidents: Sequence[Incident], mute: Mute | None) -> Document
     incidents = sorted(incidents, key=_open_ones_first)
     first = incidents[0]
     still_open = [incident for incident in incidents if incident.is_open]
-    if len(incidents) > 1:
+    if len(incidents) > 1 and is_about_nodes(incidents):
+        headline, parts = many_nodes(incidents)
+    elif len(incidents) > 1:
         headline, parts = _several(incidents, still_open)
     else:
         headline, parts = _over(first) if first.resolved else _ongoing(first)
@@ -111,9 +113,9 @@ def _body(incident: Incident) -> Text:
     gpus = hardware_text(condition.gpus)
     match condition.kind:
         case "down":
-            return sentences(_out(gpus), _was_running(condition.work, nodes=1), _stranded([condition]))
+            return sentences(_out(gpus), _was_running([condition]), stranded_text([condition]))
         case "drain":
-            still_on_it = tr("Still on it: {jobs}.", jobs=_work(condition.work)) if condition.work else ""
+            still_on_it = tr("Still on it: {jobs}.", jobs=work_text(condition.work)) if condition.work else ""
             return sentences(tr("{gpus} closed to new work.", gpus=gpus), still_on_it)
         case "lost":
             # Translators: the node has the GPUs, and its fault has been seen since then.
@@ -155,22 +157,19 @@ def _several(incidents: Sequence[Incident], still_open: Sequence[Incident]) -> C
     if len(incidents) > _MOST_ROWS:
         # Translators: "Details" is the button of that name.
         parts.append(Note(tr("And {number} more: see Details.", number=figure(len(incidents) - _MOST_ROWS))))
-    headline = _some_open(incidents, len(still_open)) if still_open else _all_over(incidents)
+    headline = _some_open(incidents, len(still_open)) if still_open else all_over(incidents)
     return headline, parts
-
-
-def _all_over(incidents: Sequence[Incident]) -> str:
-    names = names_of(incidents)
-    if len(incidents) == 2:
-        # Translators: two incidents have ended.
-        return tr("Both problems are over: {names}.", names=names)
-    return tr("All {number} problems are over: {names}.", number=figure(len(incidents)), names=names)
 
 
 def _some_open(incidents: Sequence[Incident], number: int) -> Text:
     how_many = part_of(number, len(incidents)) if number < len(incidents) else figure(number)
-    kinds = {incident.condition.kind for incident in incidents}
-    if len(kinds) == 1 and (clause := _same_trouble(kinds.pop(), number, how_many)):
+    if all(incident.condition.kind == "idle" for incident in incidents):
+        clause = tr_n(
+            "{how_many} reservations or jobs leaves its GPUs idle",
+            "{how_many} reservations or jobs leave their GPUs idle",
+            number,
+            how_many=how_many,
+        )
         since = Moment(min(incident.began for incident in incidents))
         # Translators: the clause is like "2 nodes are down".
         return tr_spans("{clause} since {time}.", clause=clause, time=since)
@@ -182,32 +181,6 @@ def _some_open(incidents: Sequence[Incident], number: int) -> Text:
         how_many=how_many,
         cluster=incidents[0].cluster,
     )
-
-
-def _same_trouble(kind: NoticeKind, number: int, how_many: str) -> str | None:
-    match kind:
-        case "down":
-            # Translators: {how_many} is like "2" or "1 of 2", and the verb agrees with its first number.
-            return tr_n("{how_many} nodes is down", "{how_many} nodes are down", number, how_many=how_many)
-        case "drain":
-            return tr_n(
-                "{how_many} nodes is closed to new work",
-                "{how_many} nodes are closed to new work",
-                number,
-                how_many=how_many,
-            )
-        case "lost":
-            return tr_n(
-                "{how_many} nodes has a GPU fault", "{how_many} nodes have GPU faults", number, how_many=how_many
-            )
-        case "idle":
-            return tr_n(
-                "{how_many} reservations or jobs leaves its GPUs idle",
-                "{how_many} reservations or jobs leave their GPUs idle",
-                number,
-                how_many=how_many,
-            )
-    return None
 
 
 def _cells(incident: Incident) -> list[str]:
@@ -230,42 +203,22 @@ def _cells(incident: Incident) -> list[str]:
 def _losses(incidents: Sequence[Incident], over: bool) -> list[Line]:
     """The GPUs that are out, by model, and the jobs that were on them."""
     down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
-    lost: Counter[str] = Counter()
-    for condition in down:
-        for gpus in condition.gpus:
-            lost[gpus.model] += gpus.number
-    if not lost.total():
+    number = sum(count.number for condition in down for count in condition.gpus)
+    if not number:
         return []
-    hardware = hardware_text([GpuCount(number, model) for model, number in lost.items()])
-    ran = _was_running([workload for condition in down for workload in condition.work], len(down))
     if over:
-        was_out = tr_n("{gpus} was out of service.", "{gpus} were out of service.", lost.total(), gpus=hardware)
-        return [Line(sentences(was_out, ran))]
-    return [Line(sentences(_out(hardware), ran, _stranded(down)))]
+        was_out = tr_n("{gpus} was out of service.", "{gpus} were out of service.", number, gpus=gpus_of(down))
+        return [Line(sentences(was_out, _was_running(down)))]
+    return [Line(sentences(_out(gpus_of(down)), _was_running(down), stranded_text(down)))]
 
 
 def _out(hardware: str) -> str:
     return tr("Out of service: {gpus}.", gpus=hardware)
 
 
-def _was_running(workloads: Sequence[Workload], nodes: int) -> str:
-    if not workloads:
+def _was_running(down: Sequence[Condition]) -> str:
+    jobs = jobs_of(down)
+    if not jobs:
         return ""
     # Translators: of nodes.
-    return tr_n("It was running {jobs}.", "They were running {jobs}.", nodes, jobs=_work(workloads))
-
-
-def _work(workloads: Sequence[Workload]) -> str:
-    return listing([workload_name(workload) for workload in dict.fromkeys(workloads)], 2)
-
-
-def _stranded(down: Sequence[Condition]) -> str:
-    by_job: dict[str, int] = {}  # several nodes may share one
-    for condition in down:
-        by_job |= condition.stranded_by_job
-    gpus = sum(by_job.values())
-    if not gpus:
-        return ""
-    return tr_n(
-        "That leaves {n} more GPU waiting on other nodes.", "That leaves {n} more GPUs waiting on other nodes.", gpus
-    )
+    return tr_n("It was running {jobs}.", "They were running {jobs}.", len(down), jobs=work_text(jobs))

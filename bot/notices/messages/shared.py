@@ -8,10 +8,12 @@ from bot.model.incidents import Condition, Incident, ThreadNews
 from bot.model.statuses import GPU_FAULTS
 from bot.model.text import natural
 from bot.wording.amounts import duration, listing, percent
-from bot.wording.document import Action, Moment, Text, Tone, tr_spans
+from bot.wording.document import Action, Moment, Part, Text, Tone, tr_spans
 from bot.wording.incidents import demand_text, workload_name
 from bot.wording.jobs import hardware_text
 from bot.wording.money import money
+
+Content = tuple[Text, list[Part]]  # a headline, and what goes under it
 
 _TONES: dict[str, Tone] = {"idle": "idle", "maintenance": "planned"}
 _RECOVERIES = {
@@ -56,6 +58,8 @@ def details_button(incidents: Sequence[Incident]) -> Action:
         question = f"node {condition.nodes[0] if condition.nodes else condition.subject}"
     elif all(incident.condition.kind == "idle" for incident in incidents):
         question = "idle"
+    elif len(incidents) > 1 and all(incident.resolved for incident in incidents):
+        question = "incidents"  # `health` no longer has them
     else:
         question = "health"
     return Action(tr("Details"), f"{question} cluster={incidents[0].cluster}")
@@ -120,6 +124,14 @@ def recovery(incident: Incident) -> str:
     if condition.kind == "lost" and all(trouble.code in GPU_FAULTS for trouble in condition.troubles):
         return tr("{name} shows no more GPU faults after {duration}.", name=name, duration=lasted)
     return tr(_RECOVERIES[condition.kind], name=name, duration=lasted)
+
+
+def all_over(incidents: Sequence[Incident]) -> str:
+    names = names_of(incidents)
+    if len(incidents) == 2:
+        # Translators: two incidents have ended.
+        return tr("Both problems are over: {names}.", names=names)
+    return tr("All {number} problems are over: {names}.", number=figure(len(incidents)), names=names)
 
 
 def maintenance_phase(condition: Condition, phase: ThreadNews) -> str:

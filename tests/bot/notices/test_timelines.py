@@ -113,7 +113,7 @@ async def test_sixty_nodes_failing_together_share_a_message_and_a_later_one_gets
         await bot.run(15)
     await bot.run(5 * MINUTE)
     (parent,) = slack.parents()
-    assert "60 nodes are down" in parent["text"] and "Out of service: 480 × H100 80GB" in text_of(parent)
+    assert "60 nodes are down" in parent["text"] and ": 480 × H100 80GB." in parent["text"]
     cluster.put(node("n60", ready="Unknown"), *(node(f"n{n}") for n in range(50)))
     await bot.run(5 * MINUTE)
     assert "10 of 60 nodes are down" in parent["text"]
