@@ -29,8 +29,8 @@ def roughly(seconds: float, at_most: float = math.inf) -> str:
     return duration(max(1, steps) * step)
 
 
-def _at_most(seconds: float) -> str:
-    """A bound is rounded up."""
+def rounded_up(seconds: float) -> str:
+    """For a bound."""
     step = min(_step(seconds), 6 * HOUR)
     return duration(max(1, math.ceil(seconds / step - _SLACK)) * step)
 
@@ -60,7 +60,7 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return tr("at any moment")
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr("within about {duration}", duration=_at_most(forecast.by - now))
+        return tr("within about {duration}", duration=rounded_up(forecast.by - now))
     if forecast.by - now > _TOO_FAR_FOR_A_CLOCK:
         return _start_in_days(forecast.likely - now, forecast.by - now)
     likely, by = _clock_times(forecast, now)
@@ -94,7 +94,7 @@ def short_start(forecast: Forecast, now: float) -> str:
         return tr("soon")
     wait = forecast.likely - now
     if forecast.basis in _BOUNDS:
-        return f"≤{_at_most(wait)}"
+        return f"≤{rounded_up(wait)}"
     return f"~{roughly(wait, at_most=_clock_times(forecast, now)[1] - now)}"
 
 
