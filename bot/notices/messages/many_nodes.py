@@ -12,6 +12,7 @@ from bot.notices.messages.shared import Content, all_over, sentences
 from bot.wording.amounts import duration, listing, node_count, part_of
 from bot.wording.document import Line, Moment, Note, Part, Text, tr_spans
 from bot.wording.incidents import evidence_text
+from bot.wording.topology import level_name
 
 _MOST_REASONS = 3
 _LONGEST_REASON = 160
@@ -30,11 +31,11 @@ def many_nodes(incidents: Sequence[Incident]) -> Content:
     out = [incident for incident in nodes if incident.is_open]
     down = [incident.condition for incident in incidents if incident.condition.kind == "down"]
     stopped = jobs_of(down)
-    lines: list[Text] = []
+    lines = [_shared_driver(nodes)]
     if stopped:
         lines.append(tr("Stopped: {jobs}.", jobs=work_text(stopped)))
     if not out:
-        return _all_over(nodes), [*_reasons(nodes), *map(Line, lines)]
+        return _all_over(nodes), [*_reasons(nodes), *(Line(line) for line in lines if line)]
 
     draining = [incident.condition for incident in out if incident.condition.kind == "drain"]
     if running := jobs_of(draining):
@@ -58,7 +59,7 @@ def _headline(nodes: Sequence[Incident], out: Sequence[Incident], stopped: int, 
     # Translators: {how_many} is like "2" or "1 of 2".
     subject = tr_n("{how_many} node", "{how_many} nodes", len(nodes), how_many=how_many)
     kinds = {incident.condition.kind for incident in out}
-    clause = _clause(kinds, subject, len(out))
+    clause = _clause(kinds, _in_their_place(subject, nodes), len(out))
     if "lost" in kinds:  # the rest of such a node's GPUs still work
         return tr_spans("{clause} since {time}.", clause=clause, time=since)
     cost = gpus_of([incident.condition for incident in out])
@@ -66,6 +67,22 @@ def _headline(nodes: Sequence[Incident], out: Sequence[Incident], stopped: int, 
         cost = tr_n("{gpus}, and {n} job stopped", "{gpus}, and {n} jobs stopped", stopped, gpus=cost)
     # Translators: as in "20 nodes are down since 14:02: 160 H100s, and 7 jobs stopped."
     return tr_spans("{clause} since {time}: {cost}.", clause=clause, time=since, cost=cost)
+
+
+def _in_their_place(subject: str, nodes: Sequence[Incident]) -> str:
+    """With the narrowest place that has them all."""
+    for level, name in nodes[0].condition.places.items():
+        if all(incident.condition.places.get(level) == name for incident in nodes):
+            # Translators: as in "20 nodes in block b".
+            return tr("{nodes} in {level} {name}", nodes=subject, level=level_name(level), name=name)
+    return subject
+
+
+def _shared_driver(nodes: Sequence[Incident]) -> str:
+    driver = nodes[0].condition.driver
+    is_shared = driver and all(incident.condition.driver == driver for incident in nodes)
+    # Translators: of nodes.
+    return tr("All have driver {version}.", version=driver) if is_shared else ""
 
 
 def _clause(kinds: set[NoticeKind], nodes: str, number: int) -> str:
@@ -82,8 +99,9 @@ def _clause(kinds: set[NoticeKind], nodes: str, number: int) -> str:
 def _all_over(nodes: Sequence[Incident]) -> str:
     if len(nodes) <= _MOST_NAMED or any(incident.gone for incident in nodes):
         return all_over(nodes)
+    subject = _in_their_place(node_count(len(nodes)), nodes)
     lasted = max(it.resolved or 0 for it in nodes) - min(it.began for it in nodes)
-    return tr("All {nodes} are back, after {duration}.", nodes=node_count(len(nodes)), duration=duration(lasted))
+    return tr("All {nodes} are back, after {duration}.", nodes=subject, duration=duration(lasted))
 
 
 def _reasons(nodes: Sequence[Incident]) -> list[Part]:

@@ -7,6 +7,9 @@ from bot.model.units import HOUR, MINUTE
 from tests.support.block_kit import controls_of, labels_of, text_of
 from tests.support.objects import H100, node, pod
 
+RACK, BLOCK = "topology.kubernetes.io/rack", "network.topology.nvidia.com/block"
+DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+
 
 def nodes(numbers, **more):
     return [node(f"n{number}", **more) for number in numbers]
@@ -81,3 +84,18 @@ async def test_the_buttons_are_for_all_the_nodes(slack, timeline):
     assert len(bot.store.mutes) == 1 and bot.is_muted("n199") and labels_of(parent) == ["Details", "Unmute"]
     await bot.ask(list(controls_of(parent))[-1]["value"])
     assert not bot.store.mutes
+
+
+@pytest.mark.parametrize(
+    ("numbers", "place", "shares_a_driver"),
+    [((0, 1), " in rack r0", True), ((0, 1, 2, 3), " in block b0", True), ((2, 3, 4, 5), "", False)],
+)
+async def test_it_says_only_what_all_the_nodes_share(slack, timeline, numbers, place, shares_a_driver):
+    def placed(number, **more):
+        labels = {RACK: f"r{number // 2}", BLOCK: f"b{number // 4}", DRIVER_LABEL: f"57{number // 4}.1"}
+        return node(f"n{number}", labels=H100 | labels, **more)
+
+    failed = [placed(number, ready="Unknown") for number in numbers]
+    _, _, parent = await after_a_failure(slack, timeline, [*map(placed, range(8))], failed)
+    assert f"{len(numbers)} nodes{place} are down" in parent["text"]
+    assert ("All have driver 570.1." in text_of(parent)) == shares_a_driver
