@@ -10,18 +10,16 @@ from bot.wording.amounts import gpus, listing
 from bot.wording.incidents import workload_name
 from bot.wording.jobs import hardware_text
 
-_MOST_MODELS = 2
-
 
 def gpus_of(conditions: Sequence[Condition]) -> str:
-    """By model, where there are few."""
+    """With their model, if they have but one."""
     by_model: Counter[str] = Counter()
     for condition in conditions:
         for count in condition.gpus:
             by_model[count.model] += count.number
-    if len(by_model) > _MOST_MODELS:
+    if len(by_model) > 1:
         return gpus(sum(condition.cards for condition in conditions))
-    return hardware_text([GpuCount(number, model) for model, number in by_model.most_common()])
+    return hardware_text([GpuCount(number, model) for model, number in by_model.items()])
 
 
 def jobs_of(conditions: Sequence[Condition]) -> list[Workload]:
