@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bot.languages import figure, tr, tr_n
+from bot.model import hostlist
 from bot.model.incidents import Incident, ThreadNews
 from bot.notices.messages.shared import (
     maintenance_phase,
@@ -15,9 +16,13 @@ from bot.notices.messages.shared import (
     tone_of,
 )
 from bot.notices.threads import Change, Summary
+from bot.notices.ties import NODE_KINDS
 from bot.wording.amounts import duration
 from bot.wording.document import Document, Tone
 from bot.wording.incidents import state_text
+
+_MOST_LISTED = 10
+_LONGEST_HOST_LIST = 300
 
 
 def reply_message(change: Change) -> Document:
@@ -57,7 +62,7 @@ def _sentence(change: Change) -> str:
         longest = {name_of(incident): incident for incident in sorted(incidents, key=seconds_lasted)}
         incidents = list(longest.values())
     first = incidents[0]
-    names = names_of(incidents, 10)
+    names = _names(incidents)
     match change.what:
         case "resolved":
             return _resolved(incidents, names)
@@ -71,6 +76,15 @@ def _sentence(change: Change) -> str:
         case "reminder":
             return _reminder(incidents, names, change.at)
     return maintenance_phase(first.condition, change.what)
+
+
+def _names(incidents: Sequence[Incident]) -> str:
+    """A host list names them all, where a plain list would stop short."""
+    if len(incidents) > _MOST_LISTED and incidents[0].condition.kind in NODE_KINDS:
+        hosts = hostlist.collapse(map(name_of, incidents))
+        if len(hosts) <= _LONGEST_HOST_LIST:
+            return hosts
+    return names_of(incidents, _MOST_LISTED)
 
 
 def _resolved(incidents: Sequence[Incident], names: str) -> str:

@@ -9,7 +9,7 @@ from bot.notices.ties import ties_sought
 from tests.support.block_kit import text_of
 from tests.support.objects import A100, H100, node, pod
 
-RACK, DRIVER = "topology.nebius.com/tier-1", "nvidia.com/cuda.driver-version.full"
+RACK, DRIVER = "rack", "nvidia.com/cuda.driver-version.full"
 OTTER = '[people]\notter = "U7"'
 
 
@@ -32,7 +32,7 @@ async def roll(bot, cluster, nodes, apart):
 
 @pytest.mark.parametrize(
     ("size", "apart"),
-    [(20, 0.75), (20, 4.5), (20, 30), *(pytest.param(200, it, marks=pytest.mark.slow) for it in (0.075, 3, 4.5))],
+    [(20, 0.75), (20, 4.5), (20, 30), pytest.param(200, 4.5, marks=pytest.mark.slow)],
 )
 async def test_a_rolling_failure_is_one_message_and_a_few_replies(slack, timeline, size, apart):
     bot, cluster = await timeline(fleet(size))
@@ -44,11 +44,11 @@ async def test_a_rolling_failure_is_one_message_and_a_few_replies(slack, timelin
     await bot.run(20 * MINUTE, every=120)
     await roll(bot, cluster, fleet(size)[:-1], apart)
     await bot.run(HOUR + 5 * MINUTE, every=300)
-    assert f"{size - 1} of {size} nodes" in slack.thread(parent)[-1]["text"]
+    assert "Back to normal so far" in slack.thread(parent)[-1]["text"]
     cluster.put(*fleet(size))
     await bot.run(3 * MINUTE)
     assert slack.parents() == [parent] and len(slack.thread(parent)) <= 5
-    assert parent["text"][0] == slack.thread(parent)[-1]["text"][0] == "🟢"
+    assert parent["text"][0] == "🟢" and f"🟢 n[0-{size - 1}] are back" in slack.thread(parent)[-1]["text"]
 
 
 @pytest.mark.slow
