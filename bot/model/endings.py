@@ -22,6 +22,9 @@ EndingCode = Literal[
 
 _SIGNALLED, _LAST_SIGNAL = 128, 31
 BEFORE_IT_BEGAN = "Init:OOMKilled"  # as a reason, in kubectl's words
+_DEVICE_REASONS = ("UnexpectedAdmissionError", "StartError")
+# NVIDIA's and GKE's device plugins say this of a container that asks for several shares.
+_TOO_MANY_SHARES = ("maximum request size for shared resources", "invalid request for sharing GPU")
 
 _CODES: dict[str, EndingCode] = {
     "COMPLETED": "completed",
@@ -57,6 +60,14 @@ class Ending(Struct, frozen=True, gc=False, omit_defaults=True):
         if self.how == "FAILED" and (self.exit_code or self.signal or self.reason == "NonZeroExitCode"):
             return "exit"
         return _CODES.get(self.reason if self.how == "REQUEUED" else self.how, "unknown")
+
+    @property
+    def is_refused_by_devices(self) -> bool:
+        return self.how == "REFUSED" and self.reason in _DEVICE_REASONS
+
+    @property
+    def is_about_shares(self) -> bool:
+        return any(words in self.message for words in _TOO_MANY_SHARES)
 
     @property
     def fatal_signal(self) -> int:

@@ -1,12 +1,16 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from bot.config import Idle
 from bot.forecast import with_bookings
 from bot.model import Node, Snapshot
 from bot.model.per_snapshot import nodes_by_name
+from bot.model.track_record import Shaky, TrackRecord
 from bot.questions.known_names import KnownNames
 from bot.questions.published import JsonValue
 from bot.sources.collector import Reading
@@ -16,9 +20,18 @@ from bot.status import Activity, Fleet, QueueSummary, Work
 class ClusterView(JsonValue):
     """In JSON it is only its name."""
 
-    def __init__(self, reading: Reading, snapshot: Snapshot, idle: Idle, earlier: "ClusterView | None" = None) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        snapshot: Snapshot,
+        idle: Idle,
+        earlier: "ClusterView | None" = None,
+        track_record: TrackRecord | None = None,
+    ) -> None:
         self.reading = reading
         self.snapshot = with_bookings(snapshot)
+        if track_record and track_record != snapshot.track_record:  # a copy loses what is kept for its snapshot
+            self.snapshot = replace(self.snapshot, track_record=track_record)
         self.idle = idle
         self.activity: Activity = Activity(
             self.snapshot, reading.devices, reading.cluster, idle, earlier.activity if earlier else None
@@ -34,6 +47,10 @@ class ClusterView(JsonValue):
     @property
     def nodes(self) -> dict[str, Node]:
         return nodes_by_name(self.snapshot)
+
+    @property
+    def shaky(self) -> Mapping[str, Shaky]:
+        return self.snapshot.track_record.shaky
 
     @cached_property
     def fleet(self) -> Fleet:

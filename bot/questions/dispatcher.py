@@ -17,6 +17,7 @@ from bot.config import Config
 from bot.errors import InputError, did_you_mean
 from bot.languages import tr
 from bot.model.clock import now as steady_now
+from bot.model.job_runs import Accounts
 from bot.model.records import Records
 from bot.model.statuses import OwnFault
 from bot.model.text import clip
@@ -25,6 +26,7 @@ from bot.questions.changes import make_changes
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.forecaster import Forecaster
+from bot.questions.node_history import NodeHistory
 from bot.questions.query import Query
 from bot.questions.question import Prose, Question
 from bot.questions.registry import questions
@@ -66,6 +68,7 @@ class Dispatcher:
         self.forecasters = {
             it.cluster.name: Forecaster(it.cluster.name, it.source, self._records, clock) for it in collectors
         }
+        self._histories = {it.cluster.name: NodeHistory(it.cluster.name, self._records) for it in collectors}
         self._views: dict[str, ClusterView] = {}
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
         self._answers_lock = threading.Lock()
@@ -227,8 +230,7 @@ class Dispatcher:
         views = [self.view(reading) for reading in readings if reading.name in asked]
         clusters = [view for view in views if view]
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
-        latest_accounts = {it.cluster.name: it.accounts.last for it in collectors}
-        accounts = {name: latest.value for name, latest in latest_accounts.items() if latest and latest.value}
+        accounts = {name: its_own for name, its_own in self._accounts().items() if name in asked}
         efficiencies = {it.cluster.name: it.efficiencies.known for it in collectors}
         now = self.clock()
         return Context(
@@ -240,9 +242,16 @@ class Dispatcher:
         if reading.snapshot is None:
             return None
         view = self._views.get(reading.name)
-        if view is None or view.reading is not reading:
-            view = self._views[reading.name] = ClusterView(reading, reading.snapshot, self.config.idle, view)
+        history, accounts = self._histories[reading.name], self._accounts().get(reading.name)
+        if view is None or view.reading is not reading or history.accounts is not accounts:
+            record = history.track_record(reading.snapshot, accounts, self.clock())
+            view = self._views[reading.name] = ClusterView(reading, reading.snapshot, self.config.idle, view, record)
         return view
+
+    def _accounts(self) -> dict[str, Accounts]:
+        """By cluster, for those whose accounting has been read."""
+        latest = {it.cluster.name: it.accounts.last for it in self.collectors}
+        return {name: outcome.value for name, outcome in latest.items() if outcome and outcome.value}
 
     async def close(self) -> None:
         for workers in (self._workers, self._history_worker):

@@ -4,7 +4,7 @@ A cluster's `Fleet` has each `NodeStatus`, and its `Work` each `JobStatus`. Both
 The modules that are offered whole each add up many nodes or jobs, for a few answers.
 """
 
-from bot.status import accounting, blame, demand, fleet_map, headroom, outages, tally
+from bot.status import accounting, blame, demand, fleet_map, headroom, outages, shakiness, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
 from bot.status.diagnosis import Diagnosis, Whose, diagnose, ended_run, ending_of
@@ -47,5 +47,6 @@ __all__ = [
     "fleet_map",
     "headroom",
     "outages",
+    "shakiness",
     "tally",
 ]

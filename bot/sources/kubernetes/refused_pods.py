@@ -12,9 +12,6 @@ from bot.model.units import HOUR
 # Failed pods stay for weeks, and once people avoid a node, nothing else would show that it has been mended.
 _RECENT = 6 * HOUR
 _ENOUGH = 3  # one or two may only have raced a restart of the device plugin
-_DEVICE_REASONS = ("UnexpectedAdmissionError", "StartError")
-# NVIDIA's and GKE's device plugins say this of a container that asks for several shares.
-_TOO_MANY_SHARES = ("maximum request size for shared resources", "invalid request for sharing GPU")
 
 
 def by_node(ended: Iterable[Job]) -> dict[str, list[Job]]:
@@ -29,13 +26,13 @@ def by_node(ended: Iterable[Job]) -> dict[str, list[Job]]:
 def as_its_pods_show(node: Node, ended: list[Job], ready_since: float | None, now: float) -> Node:
     """A kubelet that restarts refuses the pods that it had, so only pods made since then count."""
     refusals = [(job.since or now, job.ending) for job in ended if job.ending and _by_its_devices(job.ending)]
-    if any(_is_about_shares(ending) for _, ending in refusals):
+    if any(ending.is_about_shares for _, ending in refusals):
         node = _giving_one_share_each(node)
 
     started = [holder.since for holder in node.holders if holder.status != "not started"]
     started += [job.since for job in ended if job.ending and job.ending.how != "REFUSED"]
     last_known_good = max(filter(None, [now - _RECENT, ready_since, *started]))
-    recent = [(made, ending) for made, ending in refusals if made > last_known_good and not _is_about_shares(ending)]
+    recent = [(made, ending) for made, ending in refusals if made > last_known_good and not ending.is_about_shares]
     if len(recent) < _ENOUGH or node.state == "down":
         return node
     _, latest = max(recent, key=lambda refusal: refusal[0])
@@ -45,11 +42,7 @@ def as_its_pods_show(node: Node, ended: list[Job], ready_since: float | None, no
 
 
 def _by_its_devices(ending: Ending | None) -> bool:
-    return ending is not None and ending.how == "REFUSED" and ending.reason in _DEVICE_REASONS
-
-
-def _is_about_shares(ending: Ending) -> bool:
-    return any(words in ending.message for words in _TOO_MANY_SHARES)
+    return ending is not None and ending.is_refused_by_devices
 
 
 def _giving_one_share_each(node: Node) -> Node:
