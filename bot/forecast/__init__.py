@@ -2,6 +2,7 @@
 
 A timeline plays the jobs of `line.py` forward in `rounds.py`, and `leftovers.py` fits a new job in after them.
 It begins from the plan that backfill has now, which `bookings.py` marks on the nodes.
+On the likely one, the nodes of `comebacks.py` return to service.
 `replay.py` learns `habits.py` and `correction.py` from a log, by forecasting each of its jobs in the same way.
 """
 

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from bot.engine import copies, demands_of, pools_that_let_in, with_its_volumes
 from bot.forecast.alike import demands_when_empty
+from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Snapshot
 from bot.model.jobs import ANY_NODE
+from bot.model.per_snapshot import nodes_by_name
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
@@ -39,11 +41,12 @@ class _Alike(NamedTuple):
 
 
 class FreeTimes:
-    def __init__(self, snapshot: Snapshot, running: Iterable[Runner]) -> None:
+    def __init__(self, snapshot: Snapshot, running: Iterable[Runner], comebacks: Comebacks) -> None:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
         self._alike: dict[Hashable, _Alike] = {}
-        for node in (node for node in snapshot.nodes if node.is_open or node.state == "reserved"):
+        nodes = (repaired(node) if node.name in comebacks else node for node in snapshot.nodes)
+        for node in (node for node in nodes if node.is_open or node.state == "reserved"):
             self._times |= {(node.name, pool.resource): [snapshot.observed_at] * pool.vacant for pool in node.pools}
             pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
             key = tuple(pools), node.partitions, node.taints, node.allocatable
@@ -54,6 +57,11 @@ class FreeTimes:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
                     times += [runner.ends] * member.gpus
+        for name, back in comebacks.items():
+            node = nodes_by_name(snapshot)[name]
+            for pool in node.pools:
+                out = pool.unhealthy if node.is_open and not pool.withheld else pool.capacity
+                self.hold({(name, pool.resource): out}, until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from bot.engine import Placement, fits_when_empty, let_in_later, set_aside_against, waits_within_its_quota
+from bot.forecast.comebacks import comebacks_in
 from bot.forecast.correction import Experience
 from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
@@ -25,12 +26,14 @@ Basis = Literal[
     "history",  # the timeline, corrected by past waits
     "run_times",  # the timeline alone, with learned run times
     "limits",  # the timeline alone, with every job running for as long as it may
+    "repairs",  # the timeline alone, on which a node that is out comes back
     "scheduler",  # its own estimate, where it knows of something that we don't
     "none",  # what it waits for has no end that we can foresee
     "held",
     "never",  # which the job's status says, and no outlook
 ]
 _SCHEDULER_LAG = 5 * MINUTE  # by which it may be late in using room
+_MOST_PLAYED_FOR_REPAIRS = 500  # a longer queue is not played a second time for their sake alone
 _HOLDS_THAT_END_BY_THEMSELVES = ("dependency", "begin_time", "array_limit")
 
 
@@ -43,6 +46,7 @@ class Forecast(NamedTuple):
     at_the_latest: Start | None = None  # only where time limits bound it, and past waits don't point beyond them
     ahead: Ahead = Ahead()
     awaited: tuple[Member, ...] = ()  # that must end first, on the nodes where it should start
+    awaited_nodes: tuple[str, ...] = ()  # that must be back first, where the basis is "repairs"
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
     no_time_because: Literal["endless jobs", "no room ahead", "room left unused"] | None = None
@@ -66,14 +70,18 @@ class Outlook:
         """Given the id of a job as `only_for`, it looks no further than that one's start."""
         self.made_at = snapshot.observed_at
         self._experience = experience
+        self._backs = snapshot.track_record.back
         habits = experience.habits
         self._seen_waiting = {run_id(job) for job in snapshot.waiting}
         self._situation = Situation(snapshot, running, habits)
-        self._at_worst = Timeline(snapshot, running, queue, habits.time_left_at_worst, only_for)
+        self._at_worst = Timeline(snapshot, running, queue, habits.time_left_at_worst, {}, only_for)
         self._likely = self._at_worst
         self._knows_run_times = habits.knows_run_times
+        comebacks = comebacks_in(snapshot)
         if self._knows_run_times:
-            self._likely = Timeline(snapshot, running, queue, habits.time_left, only_for)
+            self._likely = Timeline(snapshot, running, queue, habits.time_left, comebacks, only_for)
+        elif comebacks and len(queue) <= _MOST_PLAYED_FOR_REPAIRS:
+            self._likely = Timeline(snapshot, running, queue, habits.time_left_at_worst, comebacks, only_for)
 
         held_by_quota = {run_id(job) for job in snapshot.waiting if job.wait and job.wait.cause == "quota"}
         self._in_order: list[JobRun] = []  # those that the scheduler starts one after another
@@ -131,7 +139,7 @@ class Outlook:
             return self._without_a_time(Ahead())
         if likely.placement is None and not fits_when_empty(snapshot, job):
             return Forecast("none")
-        at_worst = self._at_worst.start_of_new(job) if self._knows_run_times else likely
+        at_worst = self._at_worst.start_of_new(job) if self._likely is not self._at_worst else likely
         run = replace(waiting_run(job, self.made_at), line=likely.line)
         ahead = self._lines.get(run.line, LineTotals()).ahead_of_newcomer(run.user)
         return self._forecast(snapshot, run, ahead, likely, at_worst, is_like_the_past=True)
@@ -146,7 +154,7 @@ class Outlook:
         likely = start_on(self._likely)
         if likely is None:
             return None
-        at_worst = start_on(self._at_worst) if self._knows_run_times else likely
+        at_worst = start_on(self._at_worst) if self._likely is not self._at_worst else likely
         return self._forecast(snapshot, waiting_run(job, self.made_at), Ahead(), likely, at_worst, True)
 
     def start_by_limits(self, job: Job) -> float | None:
@@ -175,8 +183,16 @@ class Outlook:
         if start is None:
             return without_a_time
         features = self._situation.features_of(run, ahead, start.at, at_worst.at if at_worst else math.inf)
+        waits = self._experience.waits(features) if is_like_the_past else None
+        repairs = tuple(dict.fromkeys(it for it in start.nodes if self._likely.comebacks.get(it, math.inf) <= start.at))
+        # A job that the working nodes would start too waits much as others did, wherever it happens to land.
+        waits_for_repairs = repairs and (at_worst is None or (not waits and start.at < at_worst.at))
         basis: Basis
-        if is_like_the_past and (waits := self._experience.waits(features)):
+        if waits_for_repairs:
+            basis = "repairs"
+            by = self._after_slow_repairs(snapshot, start, repairs)
+            likely, by = start.at, min(by, at_worst.at) if at_worst else by
+        elif waits:
             basis = "history"
             at_most = at_worst.at if at_worst and self._experience.limits_hold else math.inf
             likely, by = (min(self.made_at + wait, at_most) for wait in waits)
@@ -194,10 +210,20 @@ class Outlook:
             at_the_latest=at_worst if is_a_bound else None,
             ahead=ahead if run.line else self._ahead_on_its_nodes(run, start),
             awaited=self._awaited(snapshot, start),
+            awaited_nodes=repairs if waits_for_repairs else (),
             lessons=self._experience.lessons,
             placement=start.placement,
             features=features,
         )
+
+    def _after_slow_repairs(self, snapshot: Snapshot, start: Start, repairs: Sequence[str]) -> float:
+        """Its start if those nodes are back only "by", and the jobs that it waits for run to their limits."""
+        times = [start.at, *(holder.ends or 0 for holder in self._awaited(snapshot, start))]
+        for name in repairs:
+            starts = [at for at, _ in self._likely.started_on.get(name, ()) if at >= self._likely.comebacks[name]]
+            time_for_jobs_ahead = start.at - min([start.at, *starts])
+            times.append(self._backs[name].by + time_for_jobs_ahead)
+        return max(times)
 
     def _can_promise(self, snapshot: Snapshot, run: JobRun, at_worst: Start) -> bool:
         """Jobs that we can't see may be ahead, and one that has overrun its limit may go on."""

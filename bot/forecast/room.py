@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine import Placement, copies, demands_of, find_placement
+from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot
@@ -152,6 +153,12 @@ class Room:
 
     def give_back(self, members: Sequence[Member]) -> None:
         self._move(members, -1)
+
+    def reopen(self, name: str) -> None:
+        node = self._nodes[name] = repaired(self._node(name))
+        self._open.add(name)
+        if gpus := _vacant_on(node):
+            self._vacant[name] = gpus
 
     def book(self, waiter: Waiter, running: Sequence[Runner]) -> None:
         """For one of the first jobs that found no room: keep the nodes that time limits will free first."""

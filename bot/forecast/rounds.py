@@ -1,4 +1,4 @@
-"""The scheduler's rounds: each time that a job ends or a set time comes, start what fits."""
+"""The scheduler's rounds: each time that a job ends, a node is back or a set time comes, start what fits."""
 
 import heapq
 import math
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from bot.forecast.comebacks import Comebacks, is_lost_with_its_nodes
 from bot.forecast.habits import HORIZON, TimeLeft, time_allowed
 from bot.forecast.line import InLine
 from bot.forecast.room import Room, Runner, Waiter, least_on_a_node
@@ -25,15 +26,18 @@ class Round(NamedTuple):
     waiting: list[Waiter]
 
 
-def play(room: Room, running: list[Runner], queue: list[Waiter], snapshot: Snapshot) -> Iterator[Round]:
+def play(
+    room: Room, running: list[Runner], queue: list[Waiter], snapshot: Snapshot, comebacks: Comebacks
+) -> Iterator[Round]:
     """Until nothing more will change. It keeps `room` and `running` as they are after each round."""
     now = began = snapshot.observed_at
     heapq.heapify(running)
-    blur = _BLUR if len(running) + len(queue) > _MANY_JOBS else 0
+    blur = _BLUR if len(running) + len(queue) + len(comebacks) > _MANY_JOBS else 0
     lanes = {waiter.lane for waiter in queue}
     unfinished = {runner.id for runner in running} | {waiter.id for waiter in queue}
     set_times = [window.end for window in snapshot.reservations] + [waiter.entry.not_before for waiter in queue]
-    wake_ups = sorted((at for at in set_times if at > now), reverse=True)  # the next is last
+    wake_ups = sorted((at for at in (*set_times, *comebacks.values()) if at > now), reverse=True)  # the next is last
+    still_out = sorted(comebacks, key=comebacks.__getitem__, reverse=True)  # likewise
     while now < began + HORIZON:
         started, queue = _round(room, running, queue, now, lanes, unfinished)
         yield Round(now, started, queue)
@@ -49,6 +53,8 @@ def play(room: Room, running: list[Runner], queue: list[Waiter], snapshot: Snaps
             unfinished.discard(ended.id)
         while wake_ups and wake_ups[-1] <= last_in_round:
             now = max(now, wake_ups.pop())
+        while still_out and comebacks[still_out[-1]] <= now:
+            room.reopen(still_out.pop())
 
 
 def _round(
@@ -77,10 +83,12 @@ def _round(
     return started, left
 
 
-def runner_of(job: Running, now: float, time_left: TimeLeft) -> Runner:
+def runner_of(job: Running, now: float, time_left: TimeLeft, comebacks: Comebacks) -> Runner:
     run, members = job
     age = 0 if run.started is None else max(0, now - run.started)
     limit_ends = now + time_allowed(run, age)
+    if comebacks and is_lost_with_its_nodes(job, comebacks):
+        return Runner(max(comebacks[member.node] for member in members), run.id, limit_ends, members)
     if members[0].status == "suspended" or (not run.limit and is_a_service(members[0])):
         return Runner(math.inf, run.id, limit_ends, members)
     # We know nothing of the habits of jobs without GPUs.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from bot.forecast.comebacks import Comebacks
 from bot.forecast.free_times import Backlog, FreeTimes
 from bot.forecast.habits import HORIZON, TimeLeft
 from bot.forecast.leftovers import Leftovers, Start
@@ -26,11 +27,13 @@ class Timeline:
         running: Sequence[Running],
         queue: Sequence[InLine],
         time_left: TimeLeft,
+        comebacks: Comebacks,
         only_for: str,
     ) -> None:
         """Given the id of a job as `only_for`, it stops once that has started, and can't be asked about new ones."""
         self._began = snapshot.observed_at
-        runners = [runner_of(job, self._began, time_left) for job in running]
+        self.comebacks = comebacks
+        runners = [runner_of(job, self._began, time_left, comebacks) for job in running]
         waiters = list(waiters_of(queue, time_left))
         self.starts: dict[str, Start] = {}  # by id, like the next
         self.ends = {runner.id: runner.ends for runner in runners}
@@ -40,7 +43,7 @@ class Timeline:
         self._certain_until = min((it.ends for it in runners if it.limit_ends == math.inf), default=math.inf)
 
         room = Room(snapshot)
-        rounds = play(room, runners, waiters, snapshot)
+        rounds = play(room, runners, waiters, snapshot, comebacks)
         self._leftovers = None
         if only_for:
             self._play_until_start_of(only_for, rounds)
@@ -81,7 +84,7 @@ class Timeline:
 
     def _play_all(self, rounds: Iterable[Round], snapshot: Snapshot, room: Room, runners: list[Runner]) -> Leftovers:
         """Each of the `rounds` moves `room` and `runners` on."""
-        cluster, free_times = bare_cluster(snapshot), FreeTimes(snapshot, runners)
+        cluster, free_times = bare_cluster(snapshot), FreeTimes(snapshot, runners, self.comebacks)
         openings = []
         for played in rounds:
             self._note_round(played)

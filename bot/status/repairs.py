@@ -9,13 +9,14 @@ from bot.model import Node, Reservation, Snapshot
 from bot.model.incidents import NoticeKind
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.track_record import Back
-from bot.model.units import MINUTE
+from bot.model.units import DAY, MINUTE
 from bot.status.outages import Outage
 
 _TOGETHER = 5 * MINUTE  # outages that begin so soon after one another have one cause
+_LEARNED_FROM = 90 * DAY  # of older outages, only the long ones are still on record
 _FEWEST_REPAIRS = 5
 _FEWEST_LONGER = 2  # of those, that took longer than the node has been out
-_LIKELY, _BY = 0.5, 0.82  # the shares of repairs that are done by then. A few repairs understate the longest
+_LIKELY, _BY = 0.5, 0.75  # the shares of past repairs that were done by then; see benchmarks/fault_year.py
 _SLACK = 1e-9  # for sums of fractions
 
 
@@ -60,7 +61,8 @@ class _Repairs:
     """
 
     def __init__(self, spells: Iterable[_Spell], is_a_drain: bool, now: float) -> None:
-        alike = [spell for spell in spells if spell.is_a_drain == is_a_drain and spell.is_seen_whole]
+        recent = [spell for spell in spells if spell.is_seen_whole and spell.began > now - _LEARNED_FROM]
+        alike = [spell for spell in recent if spell.is_a_drain == is_a_drain]
         repairs = [(min(it.ended, now) - it.began, it.ended > now, weight) for it, weight in _weighed(alike)]
         self._lengths: list[float] = []  # of the finished ones, in order
         self._still_out = [1.0]  # the share, at first and after each of those

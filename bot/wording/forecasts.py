@@ -29,10 +29,15 @@ def roughly(seconds: float, at_most: float = math.inf) -> str:
     return duration(max(1, steps) * step)
 
 
-def rounded_up(seconds: float) -> str:
-    """For a bound."""
+def _at_most(seconds: float) -> str:
+    """A bound is rounded up."""
     step = min(_step(seconds), 6 * HOUR)
     return duration(max(1, math.ceil(seconds / step - _SLACK)) * step)
+
+
+def within(seconds: float) -> str:
+    """For a "by", which is no bound, and is worth no more than whole days once it is far off."""
+    return duration(math.ceil(seconds / DAY) * DAY) if seconds > _TOO_FAR_FOR_A_CLOCK else _at_most(seconds)
 
 
 def _step(seconds: float) -> float:
@@ -56,13 +61,16 @@ def start_text(forecast: Forecast, now: float) -> Text:
         return ""
     if forecast.basis == "now":
         return tr("now")
+    if nodes := forecast.awaited_nodes:
+        once = tr_n("once {nodes} is back", "once {nodes} are back", len(nodes), nodes=listing(nodes, 2))
+        return tr("{once}: {when}", once=once, when=_start_after(forecast.likely - now, forecast.by - now))
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
     if forecast.basis in _BOUNDS:
         # Translators: completes "it should start …".
-        return tr("within about {duration}", duration=rounded_up(forecast.by - now))
+        return tr("within about {duration}", duration=_at_most(forecast.by - now))
     if forecast.by - now > _TOO_FAR_FOR_A_CLOCK:
-        return _start_in_days(forecast.likely - now, forecast.by - now)
+        return _start_after(forecast.likely - now, forecast.by - now)
     likely, by = _clock_times(forecast, now)
     if min(likely, forecast.likely) - now < _ANY_MOMENT:
         around: Text = tr("at any moment")
@@ -75,15 +83,15 @@ def start_text(forecast: Forecast, now: float) -> Text:
     return tr_spans("{when}, and probably no later than {time}", when=around, time=Moment(by))
 
 
-def _start_in_days(likely_wait: float, longest_wait: float) -> str:
-    """So far ahead, a time of day would claim too much."""
-    within = duration(math.ceil(longest_wait / DAY) * DAY)
+def _start_after(likely_wait: float, longest_wait: float) -> str:
+    """Days ahead, or after a repair, a time of day would claim too much."""
+    longest = within(longest_wait)
     about = roughly(likely_wait)
     when = tr("at any moment") if likely_wait < _ANY_MOMENT else tr("in about {duration}", duration=about)
-    if about == within:
+    if about == longest:
         return when
     # Translators: completes "it should start …". {when} is as in "in about 2 d".
-    return tr("{when}, and probably within {duration}", when=when, duration=within)
+    return tr("{when}, and probably within {duration}", when=when, duration=longest)
 
 
 def short_start(forecast: Forecast, now: float) -> str:
@@ -94,7 +102,7 @@ def short_start(forecast: Forecast, now: float) -> str:
         return tr("soon")
     wait = forecast.likely - now
     if forecast.basis in _BOUNDS:
-        return f"≤{rounded_up(wait)}"
+        return f"≤{_at_most(wait)}"
     return f"~{roughly(wait, at_most=_clock_times(forecast, now)[1] - now)}"
 
 
@@ -139,6 +147,8 @@ def basis_text(forecast: Forecast) -> str:
             return tr("I estimated this from the queue, and from how long jobs usually run here.")
         case "limits":
             return tr("This assumes that every job runs to its time limit. New jobs of higher priority may delay it.")
+        case "repairs":
+            return tr("I estimated this from the queue, and from earlier repairs here or the end of the maintenance.")
         case "scheduler":
             return tr("That is Slurm's own estimate. I see room for it, so Slurm knows of something that I don't.")
     return ""

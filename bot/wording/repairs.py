@@ -3,14 +3,14 @@
 from bot.languages import tr
 from bot.model.track_record import Back
 from bot.wording.document import Moment, Text, tr_spans
-from bot.wording.forecasts import roughly, rounded_up
+from bot.wording.forecasts import roughly, within
 
 
 def back_text(back: Back, now: float) -> Text:
     """A sentence that suits one node or many. Repairs vary too much for a time of day."""
     if back.is_planned:
-        return tr_spans("The maintenance ends at {time}.", time=Moment(back.by))
-    likely, by = roughly(back.likely - now), rounded_up(back.by - now)
+        return tr_spans("The maintenance lasts until {time}.", time=Moment(back.by))
+    likely, by = roughly(back.likely - now), within(back.by - now)
     if likely == by:
         # Translators: of one node or several.
         return tr("Likely back in about {duration}.", duration=likely)
