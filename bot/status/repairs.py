@@ -17,6 +17,7 @@ _LEARNED_FROM = 90 * DAY  # of older outages, only the long ones are still on re
 _FEWEST_REPAIRS = 5
 _FEWEST_LONGER = 2  # of those, that took longer than the node has been out
 _LIKELY, _BY = 0.5, 0.75  # the shares of past repairs that were done by then; see benchmarks/fault_year.py
+_SOONEST = 5 * MINUTE  # so that a time has not passed when it is read
 _SLACK = 1e-9  # for sums of fractions
 
 
@@ -40,7 +41,8 @@ def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[
     for spell in spells:
         is_awaited = spell.ended == math.inf and not _is_coming_or_going(nodes[spell.node])
         if is_awaited and (lengths := repairs[spell.is_a_drain].lengths_beyond(now - spell.began)):
-            likely, by = (_after_maintenance(windows, spell.node, spell.began + length) for length in lengths)
+            times = [max(spell.began + length, now + _SOONEST) for length in lengths]
+            likely, by = (_after_maintenance(windows, spell.node, at) for at in times)
             backs[spell.node] = Back(likely, by)
     for name in {name for window in windows if window.start <= now for name in window.nodes if name in nodes}:
         if (end := _after_maintenance(windows, name, now)) > now:
