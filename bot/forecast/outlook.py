@@ -184,11 +184,9 @@ class Outlook:
             return without_a_time
         features = self._situation.features_of(run, ahead, start.at, at_worst.at if at_worst else math.inf)
         waits = self._experience.waits(features) if is_like_the_past else None
-        repairs = tuple(dict.fromkeys(it for it in start.nodes if self._likely.comebacks.get(it, math.inf) <= start.at))
-        # A job that the working nodes would start too waits much as others did, wherever it happens to land.
-        waits_for_repairs = repairs and (at_worst is None or (not waits and start.at < at_worst.at))
+        repairs = self._awaited_nodes(start, at_worst, has_history=bool(waits))
         basis: Basis
-        if waits_for_repairs:
+        if repairs:
             basis = "repairs"
             by = self._after_slow_repairs(snapshot, start, repairs)
             likely, by = start.at, min(by, at_worst.at) if at_worst else by
@@ -210,11 +208,22 @@ class Outlook:
             at_the_latest=at_worst if is_a_bound else None,
             ahead=ahead if run.line else self._ahead_on_its_nodes(run, start),
             awaited=self._awaited(snapshot, start),
-            awaited_nodes=repairs if waits_for_repairs else (),
+            awaited_nodes=repairs,
             lessons=self._experience.lessons,
             placement=start.placement,
             features=features,
         )
+
+    def _awaited_nodes(self, start: Start, at_worst: Start | None, has_history: bool) -> tuple[str, ...]:
+        """The nodes that are out now, if it is their return that starts it."""
+        comebacks = self._likely.comebacks
+        back_by_then = {name: comebacks[name] for name in start.nodes if comebacks.get(name, math.inf) <= start.at}
+        if back_by_then and at_worst:  # the working nodes would start it too
+            # Long after a repair, it just happens to land there, and waits much as others did.
+            is_like_any_wait = has_history and start.at > max(back_by_then.values()) + _SCHEDULER_LAG
+            if at_worst.at <= start.at or is_like_any_wait:
+                return ()
+        return tuple(back_by_then)
 
     def _after_slow_repairs(self, snapshot: Snapshot, start: Start, repairs: Sequence[str]) -> float:
         """Its start if those nodes are back only "by", and the jobs that it waits for run to their limits."""
