@@ -10,11 +10,11 @@ from bot.config import Idle
 from bot.forecast import with_bookings
 from bot.model import Node, Snapshot
 from bot.model.per_snapshot import nodes_by_name
-from bot.model.track_record import Shaky, TrackRecord
+from bot.model.track_record import Back, Shaky, TrackRecord
 from bot.questions.known_names import KnownNames
 from bot.questions.published import JsonValue
 from bot.sources.collector import Reading
-from bot.status import Activity, Fleet, QueueSummary, Work
+from bot.status import Activity, Fleet, NodeStatus, QueueSummary, Work
 
 
 class ClusterView(JsonValue):
@@ -51,6 +51,10 @@ class ClusterView(JsonValue):
     @property
     def shaky(self) -> Mapping[str, Shaky]:
         return self.snapshot.track_record.shaky
+
+    def back_of(self, status: NodeStatus) -> Back | None:
+        """Its incident may stay open for a moment after a node is back."""
+        return self.snapshot.track_record.back.get(status.node.name) if status.is_out_or_faulty else None
 
     @cached_property
     def fleet(self) -> Fleet:

@@ -87,6 +87,11 @@ class Context:
         """Adds the cluster's name, if the answer covers several."""
         return f"{text} ({cluster.name})" if len(self.clusters) > 1 else text
 
+    def short_name(self, cluster: ClusterView, node: Node) -> str:
+        """With its cluster's name only if another has such a node too."""
+        has_a_namesake = sum(node.name in it.nodes for it in self.clusters) > 1
+        return self.with_cluster(cluster, node.name) if has_a_namesake else node.name
+
     def button(self, label: str, command: str, cluster: ClusterView | None = None, subject: str = "") -> Action:
         """It asks the given cluster, or else the same ones again."""
         name = cluster.name if cluster else self.named_cluster
@@ -109,7 +114,7 @@ class Context:
     ) -> Table[tuple[ClusterView, Node, *Rest]]:
         """A table whose rows lead to their nodes' details. The node's name comes before `cells` and `columns`.
 
-        `brief` is as for `Table.with_brief`. There, a node has its cluster's name only if another has such a node too.
+        `brief` is as for `Table.with_brief`. There, a node has its `short_name`.
         """
 
         def with_name(row: tuple[ClusterView, Node, *Rest]) -> list[str]:
@@ -117,9 +122,8 @@ class Context:
             return [self.with_cluster(cluster, node.name), *cells(*row)]
 
         def with_short_name(row: tuple[ClusterView, Node, *Rest]) -> list[str]:
-            _, node, *_ = row
-            has_a_namesake = sum(node.name in cluster.nodes for cluster in self.clusters) > 1
-            return with_name(row) if has_a_namesake else [node.name, *cells(*row)]
+            cluster, node, *_ = row
+            return [self.short_name(cluster, node), *cells(*row)]
 
         def details(row: tuple[ClusterView, Node, *Rest]) -> Action:
             cluster, node, *_ = row

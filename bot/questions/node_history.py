@@ -2,10 +2,11 @@
 
 import math
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from bot.errors import StateError
-from bot.model import Snapshot
+from bot.model import Node, Snapshot
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts
 from bot.model.per_snapshot import nodes_by_name
@@ -13,10 +14,12 @@ from bot.model.records import Records
 from bot.model.track_record import TrackRecord
 from bot.model.units import MINUTE
 from bot.status import shakiness
-from bot.status.outages import Outage, accounted, recorded
+from bot.status.node_status import OUT_OF_SERVICE, NodeStatus, status_of
+from bot.status.outages import Outage, accounted, brought_up_to_date, recorded
+from bot.status.repairs import backs_of
 from bot.status.shakiness import Spell
 
-_READ_RUNS_EVERY = MINUTE
+_GOOD_FOR = MINUTE  # while nothing happens. Faults fade over days
 _STORED_WITHIN = 15 * MINUTE  # of its end, a run is in the store with what is to blame
 _MOST_RUNS = 5_000
 
@@ -25,45 +28,55 @@ class NodeHistory:
     def __init__(self, cluster: str, records: Records) -> None:
         self._cluster, self._records = cluster, records
         self._lock = threading.Lock()
-        self._incidents: list[Incident] = []
-        self.accounts: Accounts | None = None
-        self._shown_by_jobs: set[Spell] = set()
-        self._node_names: set[str] = set()
-        self._runs_read_at, self._latest_end = -math.inf, 0.0
-        self._outages: list[Outage] = []
-        self._faults: list[Spell] = []
+        self.accounts: Accounts | None = None  # that it has taken in
+        self._shown_by_jobs: frozenset[Spell] = frozenset()
+        self._latest_end = 0.0  # of the stored runs that it has read
+        self._grounds: object = None
+        self._record, self._good_until = TrackRecord(), -math.inf
 
     def track_record(self, snapshot: Snapshot, accounts: Accounts | None, now: float) -> TrackRecord:
         with self._lock:
-            self._catch_up(snapshot, accounts, now)
-            outages, faults = self._outages, self._faults
-        return TrackRecord(shakiness.shaky_among(nodes_by_name(snapshot), faults, now))
+            is_due = now >= self._good_until
+            self._take_in_endings(snapshot, accounts, now, is_due)
+            incidents = list(self._records.incidents.values())  # quick to compare, since most are the same objects
+            out = [status_of(snapshot, node, node.faults) for node in snapshot.nodes if node.state in OUT_OF_SERVICE]
+            present = len(snapshot.nodes), [status.condition for status in out], snapshot.reservations
+            grounds = incidents, self._shown_by_jobs, present
+            if is_due or grounds != self._grounds or accounts is not self.accounts:
+                nodes = nodes_by_name(snapshot)
+                outages = self._outages(incidents, accounts, nodes, out, now)
+                faults = shakiness.faults_in(outages, self._shown_by_jobs, nodes)
+                self._record = TrackRecord(shakiness.shaky_among(nodes, faults, now), backs_of(snapshot, outages, now))
+                self._grounds, self.accounts = grounds, accounts
+            if is_due:
+                self._good_until = now + _GOOD_FOR
+            return self._record
 
-    def _catch_up(self, snapshot: Snapshot, accounts: Accounts | None, now: float) -> None:
-        nodes = nodes_by_name(snapshot)
-        incidents = list(self._records.incidents.values())  # quick to compare, since most are the same objects
-        shown_by_jobs = self._with_new_endings(snapshot, accounts, now)
-        is_as_it_was = (incidents, shown_by_jobs) == (self._incidents, self._shown_by_jobs)
-        if is_as_it_was and accounts is self.accounts and nodes.keys() == self._node_names:
-            return
+    def _outages(
+        self,
+        incidents: Sequence[Incident],
+        accounts: Accounts | None,
+        nodes: Mapping[str, Node],
+        out: Sequence[NodeStatus],
+        now: float,
+    ) -> list[Outage]:
         outages = list(recorded(incident for incident in incidents if incident.cluster == self._cluster))
-        if accounts:
-            outages += list(accounted(self._cluster, accounts, nodes, outages))
-        self._outages, self._faults = outages, shakiness.faults_in(outages, shown_by_jobs, nodes)
-        self._incidents, self._shown_by_jobs = incidents, shown_by_jobs
-        self.accounts, self._node_names = accounts, set(nodes)
+        for outage in list(accounted(self._cluster, accounts or Accounts(), nodes, outages)):
+            has_ended_unseen = outage.ended is None and nodes[outage.node].state not in OUT_OF_SERVICE
+            if not has_ended_unseen:  # accounts may have been read long ago
+                outages.append(outage)
+        return brought_up_to_date(self._cluster, outages, out, now)
 
-    def _with_new_endings(self, snapshot: Snapshot, accounts: Accounts | None, now: float) -> set[Spell]:
+    def _take_in_endings(self, snapshot: Snapshot, accounts: Accounts | None, now: float, with_stored: bool) -> None:
         endings = [job.ending for job in snapshot.ended]
         if accounts and accounts is not self.accounts:
             endings += [run.ending for run in accounts.runs]
         forgotten_before = now - shakiness.FORGOTTEN_AFTER
-        if now - self._runs_read_at >= _READ_RUNS_EVERY:
-            self._runs_read_at = now
+        if with_stored:
             since = max(forgotten_before, self._latest_end - _STORED_WITHIN)
             with suppress(StateError):  # the present is worth telling without the past
                 runs = self._records.ended_since(self._cluster, since, _MOST_RUNS)
                 self._latest_end = max([self._latest_end, *(run.ended or 0 for run in runs)])
                 endings += [run.ending for run in runs]
         spells = self._shown_by_jobs.union(filter(None, map(shakiness.spell_shown_by, endings)))
-        return {spell for spell in spells if spell.ended > forgotten_before}
+        self._shown_by_jobs = frozenset(spell for spell in spells if spell.ended > forgotten_before)

@@ -1,21 +1,25 @@
 """A node, as several questions publish and mention it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import msgspec
 from msgspec import Struct
 
-from bot.languages import tr_n
+from bot.languages import tr, tr_n
 from bot.model import Kind, Node, State
-from bot.questions.cluster import ClusterView
+from bot.questions.cluster import ClusterView, NodeIn
+from bot.questions.context import Context
 from bot.questions.published import Words
+from bot.status.outages import Failures
 from bot.status.tally import SIZES, Sizes
+from bot.wording.amounts import listing
 from bot.wording.document import Line
-from bot.wording.nodes import fault_sentence
+from bot.wording.nodes import fault_sentence, shaky_text
 from bot.wording.statuses import trouble_text
 
 _MOST_FAULT_LINES = 3
+_MOST_SHAKY_NAMES = 8
 
 
 class PoolRow(Struct):
@@ -38,6 +42,7 @@ class NodeRow(Struct):
     reason: Words | None
     cards: int
     faults: list[Words]
+    shaky: bool
     usage_known: bool
     pools: list[PoolRow]
 
@@ -50,6 +55,7 @@ class NodeRow(Struct):
             reason=Words(trouble_text, node.reason) if node.reason else None,
             cards=node.cards,
             faults=[Words(trouble_text, fault) for fault in cluster.fleet.faults.get(node.name, ())],
+            shaky=node.name in cluster.shaky,
             usage_known=not cluster.snapshot.usage_unknown,
             pools=[msgspec.convert(pool, PoolRow, from_attributes=True) for pool in node.pools if pool.total],
         )
@@ -68,6 +74,30 @@ def faults_among(nodes: Iterable[tuple[ClusterView, Node]]) -> Iterator[Line]:
         yield Line(
             tr_n("{n} more node has a GPU fault: see health.", "{n} more nodes have GPU faults: see health.", more)
         )
+
+
+def shakiest(nodes: Iterable[NodeIn]) -> list[NodeIn]:
+    """Those of them that are shaky, the shakiest first."""
+    shaky = [found for found in nodes if found.node.name in found.cluster.shaky]
+    return sorted(shaky, key=lambda found: -found.cluster.shaky[found.node.name].score)
+
+
+def offender_rows(shaky: Iterable[NodeIn]) -> list[Failures]:
+    return [Failures(node.name, cluster.shaky[node.name].faults) for cluster, node in shaky]
+
+
+def shaky_lines(shaky: Sequence[NodeIn], context: Context) -> Iterator[Line]:
+    """Why the first is shaky, and the names of the rest."""
+    if not shaky:
+        return
+    name, *others = [context.short_name(cluster, node) for cluster, node in shaky]
+    cluster, node = shaky[0]
+    why = shaky_text(name, cluster.shaky[node.name], context.now)
+    if others:
+        # Translators: of nodes that are likely to fail again.
+        yield Line(tr("Shaky: {reason}. Also {nodes}.", reason=why, nodes=listing(others, _MOST_SHAKY_NAMES)))
+    else:
+        yield Line(tr("Shaky: {reason}.", reason=why))
 
 
 def fits_now(sizes: Sizes) -> dict[str, bool]:

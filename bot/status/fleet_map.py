@@ -36,6 +36,7 @@ class NodeCells(Struct, frozen=True, gc=False):
     reserved: int
     out: int
     unknown: int
+    shaky: bool
 
     def count(self, cell: Cell) -> int:
         number: int = getattr(self, cell)
@@ -71,6 +72,7 @@ def cells_of(cluster: str, fleet: Fleet, node: Node, counts: PoolStatus) -> Node
         reserved=counts.reserved,
         out=counts.out,
         unknown=counts.unknown,
+        shaky=node.name in fleet.snapshot.track_record.shaky,
     )
 
 

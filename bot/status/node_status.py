@@ -13,7 +13,7 @@ from bot.model.incidents import Condition, NoticeKind
 # A node that is "closed" is draining or drained, but we can't see its jobs.
 ShownState = Literal[State, "faulty", "closed"]
 
-_OUT_OF_SERVICE = ("down", "draining", "drained")
+OUT_OF_SERVICE = ("down", "draining", "drained")
 
 
 class PoolStatus(Struct, frozen=True, gc=False):
@@ -100,13 +100,13 @@ def status_of(snapshot: Snapshot, node: Node, faults: tuple[Trouble, ...]) -> No
 def _state_of(snapshot: Snapshot, node: Node, faults: tuple[Trouble, ...]) -> ShownState:
     if snapshot.usage_unknown and node.state in ("draining", "drained"):
         return "closed"
-    if faults and node.state not in _OUT_OF_SERVICE:
+    if faults and node.state not in OUT_OF_SERVICE:
         return "faulty"
     return node.state
 
 
 def _is_out_of_service(node: Node) -> bool:
-    return node.state in _OUT_OF_SERVICE or node.in_maintenance
+    return node.state in OUT_OF_SERVICE or node.in_maintenance
 
 
 def _pool_status(snapshot: Snapshot, node: Node, pool: Pool) -> PoolStatus:

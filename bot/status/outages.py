@@ -27,6 +27,7 @@ class Outage(NamedTuple):
     times: int = 1
     post: str | None = None  # the key of its notice
     was_there_at_start: bool = False  # of the bot, so it may be older than it seems
+    is_gone: bool = False  # it ended because its node left the cluster
     source: Literal["bot", "accounting", "cluster"] = "bot"
 
     @property
@@ -82,6 +83,7 @@ def recorded(incidents: Iterable[Incident], however_short: bool = False) -> Iter
                 times=1 + incident.relapses,
                 post=f"{incident.message}/{incident.channel}" if incident.message else None,
                 was_there_at_start=incident.at_start,
+                is_gone=incident.gone,
             )
 
 

@@ -6,7 +6,7 @@ The figures were chosen on the first half of a public year of faults on 400 serv
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from bot.model.endings import Ending
 from bot.model.statuses import GPU_FAULTS
 from bot.model.track_record import Shaky
 from bot.model.units import DAY, MINUTE
+from bot.status.node_status import OUT_OF_SERVICE
 from bot.status.outages import Outage
 
 HALF_LIFE = 5 * DAY
@@ -52,15 +53,14 @@ def spell_shown_by(ending: Ending | None) -> Spell | None:
     return None
 
 
-def faults_in(outages: Iterable[Outage], shown_by_jobs: Iterable[Spell], nodes: Mapping[str, Node]) -> list[Spell]:
+def faults_in(outages: Iterable[Outage], shown_by_jobs: Iterable[Spell], nodes: Collection[str]) -> list[Spell]:
     """What counts against one cluster's nodes: each fault once, the earliest first."""
     spells = [Spell(it.node, it.began, it.ended or math.inf, it.times, _is_a_fault(it)) for it in outages]
-    spells += [spell for spell in shown_by_jobs if spell.node in nodes]
-    faults = [spell for spell in _joined(spells) if spell.is_fault]
+    faults = [spell for spell in _joined([*spells, *shown_by_jobs]) if spell.is_fault]
     own = []
     for wave in _waves(faults):
         hit = {fault.node for fault in wave}
-        took_them_all = len(hit) > 1 and hit == nodes.keys()
+        took_them_all = 1 < len(hit) == len(nodes) and hit.issuperset(nodes)
         if len(hit) < _MANY_NODES and not took_them_all:
             own += wave
     return own
@@ -78,14 +78,14 @@ def shaky_among(nodes: Mapping[str, Node], faults: Iterable[Spell], now: float) 
 
 def _shaky(node: Node, faults: Sequence[Spell], now: float) -> Shaky | None:
     """A fault fades from its repair on. Of a node that is out, one fault says nothing that its state doesn't."""
+    is_out = node.state in OUT_OF_SERVICE
     score, count, last = 0.0, 0, 0.0
     for fault in faults:
-        is_still_out = fault.ended > now and not node.is_open
-        last = fault.began if is_still_out else min(fault.ended, now)
+        last = fault.began if is_out and fault.ended > now else min(fault.ended, now)
         times = max(1, fault.times)
         score += min(times, _MOST_WEIGHT) * 0.5 ** (max(0, now - last) / HALF_LIFE)
         count += times
-    if score < _SHAKY_FROM or (count == 1 and is_still_out):
+    if score < _SHAKY_FROM or (is_out and count == 1):
         return None
     return Shaky(score, count, faults[0].began, last)
 

@@ -27,6 +27,7 @@ _NAMES: dict[Cell, str] = {
     "out": mark("out of service"),
     "unknown": mark("unknown"),
 }
+SHAKY_MARK = "!"
 _GAP = "   "
 _WIDEST = 100
 
@@ -66,17 +67,22 @@ def cells_shown(groups: Sequence[Group]) -> list[Cell]:
     return [cell for cell in CELLS if total[cell]]
 
 
-def what_a_cell_is(in_detail: bool) -> str:
+def how_to_read(groups: Sequence[Group], in_detail: bool) -> list[str]:
     if in_detail:
-        return tr("A cell is a GPU.")
-    return tr("A cell is a node: free if any of its GPUs is, or else idle or unusable if any is.")
+        sentences = [tr("A cell is a GPU.")]
+    else:
+        sentences = [tr("A cell is a node: free if any of its GPUs is, or else idle or unusable if any is.")]
+    if any(node.shaky for group in groups for node in group.nodes):
+        sentences.append(tr("{mark} marks a shaky node.", mark=SHAKY_MARK))
+    return sentences
 
 
 def rows_of(nodes: Sequence[NodeCells]) -> Iterator[tuple[str, list[Cell]]]:
     for node in nodes:
         cells = node.cells
+        name = node.node + SHAKY_MARK if node.shaky else node.node
         for start in range(0, len(cells), CELLS_IN_A_ROW):
-            yield "" if start else node.node, cells[start : start + CELLS_IN_A_ROW]
+            yield "" if start else name, cells[start : start + CELLS_IN_A_ROW]
 
 
 def in_characters(groups: Sequence[Group], in_detail: bool, width: int) -> list[str]:
@@ -87,7 +93,10 @@ def in_characters(groups: Sequence[Group], in_detail: bool, width: int) -> list[
         lines.append(group_title(group, has_several_clusters))
         lines += _gpus(group, width) if in_detail else _nodes(group, width)
     legend = ", ".join(f"{_CHARACTERS[cell]}\N{NO-BREAK SPACE}{cell_name(cell)}" for cell in cells_shown(groups))
-    return [*lines, "", *wrapped(legend, width), *wrapped(what_a_cell_is(in_detail), width)]
+    lines.append("")
+    for text in (legend, *how_to_read(groups, in_detail)):
+        lines += wrapped(text, width)
+    return lines
 
 
 def _gpus(group: Group, width: int) -> list[str]:
@@ -103,6 +112,6 @@ def _gpus(group: Group, width: int) -> list[str]:
 
 
 def _nodes(group: Group, width: int) -> list[str]:
-    characters = "".join(_CHARACTERS[node.as_one_cell] for node in group.nodes)
+    characters = "".join(SHAKY_MARK if node.shaky else _CHARACTERS[node.as_one_cell] for node in group.nodes)
     length = width - 2
     return [f"  {characters[start : start + length]}" for start in range(0, len(characters), length)]

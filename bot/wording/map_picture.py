@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from matplotlib.axes import Axes
 
 from bot.status.fleet_map import Cell, Group
 from bot.wording.columns import wrapped
 from bot.wording.drawing import WIDTH, as_png, drawing, in_a_drawable_language
-from bot.wording.fleet_map import cell_name, cells_shown, group_title, rows_of, what_a_cell_is
+from bot.wording.fleet_map import SHAKY_MARK, cell_name, cells_shown, group_title, how_to_read, rows_of
 
 
 class _Look(NamedTuple):
@@ -20,7 +20,8 @@ class _Look(NamedTuple):
     mark_colour: str = "black"
 
 
-_LOOKS: dict[Cell, _Look] = {
+_Shown = Literal[Cell, "shaky"]  # which is a whole node
+_LOOKS: dict[_Shown, _Look] = {
     "free": _Look("#e9f7e9"),
     "busy": _Look("#1f5f9e"),
     "idle": _Look("#f0a030", "."),
@@ -28,6 +29,7 @@ _LOOKS: dict[Cell, _Look] = {
     "reserved": _Look("#2a8f85", "+", "white"),
     "out": _Look("#333333", "x", "white"),
     "unknown": _Look("#d0d0d0", "|"),
+    "shaky": _Look("#ffe14d", f"${SHAKY_MARK}$"),
 }
 # In points.
 _MARGIN, _LINE, _CELL, _SMALLEST_CELL, _LETTER = 8, 16, 12, 4, 6.2
@@ -41,12 +43,12 @@ class _Sheet:
 
     top: float = _MARGIN
     texts: list[tuple[float, float, str, bool]] = field(default_factory=list)  # the last is for bold
-    cells: dict[tuple[Cell, float], list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
+    cells: dict[tuple[_Shown, float], list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def text(self, left: float, words: str, bold: bool = False) -> None:
         self.texts.append((_MARGIN + left, self.top + _LINE / 2, words, bold))
 
-    def row(self, left: float, cells: Sequence[Cell], size: float, height: float) -> None:
+    def row(self, left: float, cells: Sequence[_Shown], size: float, height: float) -> None:
         for place, cell in enumerate(cells):
             self.cells[cell, size].append((_MARGIN + left + (place + 0.5) * size, self.top + height / 2))
 
@@ -91,9 +93,10 @@ def _legend(sheet: _Sheet, groups: Sequence[Group], in_detail: bool) -> None:
         sheet.row(left, [cell], _CELL, _LINE)
         sheet.text(left + 1.5 * _CELL, cell_name(cell))
     sheet.top += _LINE
-    for line in wrapped(what_a_cell_is(in_detail), int(_ROOM / _LETTER)):
-        sheet.text(0, line)
-        sheet.top += _LINE
+    for sentence in how_to_read(groups, in_detail):
+        for line in wrapped(sentence, int(_ROOM / _LETTER)):
+            sheet.text(0, line)
+            sheet.top += _LINE
 
 
 def _gpus(sheet: _Sheet, group: Group) -> None:
@@ -112,12 +115,13 @@ def _gpus(sheet: _Sheet, group: Group) -> None:
 
 def _end_of(name: str) -> str:
     """Which is where nodes' names differ, before their domain."""
-    short = name.partition(".")[0] if len(name) > _LONGEST_NAME else name
+    mark = SHAKY_MARK if name.endswith(SHAKY_MARK) else ""
+    short = name.partition(".")[0].removesuffix(mark) + mark if len(name) > _LONGEST_NAME else name
     return short if len(short) <= _LONGEST_NAME else "…" + short[1 - _LONGEST_NAME :]
 
 
 def _nodes(sheet: _Sheet, group: Group, size: float) -> None:
-    cells = [node.as_one_cell for node in group.nodes]
+    cells: list[_Shown] = ["shaky" if node.shaky else node.as_one_cell for node in group.nodes]
     length = int(_ROOM // size)
     for start in range(0, len(cells), length):
         sheet.row(0, cells[start : start + length], size, size)

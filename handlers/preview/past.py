@@ -21,6 +21,7 @@ from bot.status.outages import brought_up_to_date
 from bot.store import Store, history, job_runs
 
 _UNWATCHED = range(100, 106)  # hours ago
+_REPAIR_HOURS = (0.6, 1, 1.5, 2, 3, 5, 8, 20)
 
 
 async def with_a_past(store: Store, config: Config, now: float) -> Store:
@@ -34,6 +35,8 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
         await store.save(job_runs.put(cluster.name, _ended_by_the_faulty_gpu(view, now)))
     incidents = [_past_outage(days_ago, now) for days_ago in (1.5, 3.2, 5.8)]
+    for number, hours in enumerate(_REPAIR_HOURS):
+        incidents += _past_repairs(number, hours, now)
     await store.save(*(store.incidents.put(incident.id, incident) for incident in incidents))
     return store
 
@@ -45,6 +48,17 @@ def _past_outage(days_ago: float, now: float) -> Incident:
     down = Condition("down", story.FAILING_NODE, "down", troubles, gpus=gpus, work=work, cards=8)
     ended = began + 23 * MINUTE
     return Incident(f"past-{days_ago}", simulation.PROD.name, down, began, confirmed=began, resolved=ended)
+
+
+def _past_repairs(number: int, hours: float, now: float) -> list[Incident]:
+    """A failure and a drain, too long ago to make their node shaky, so that there are repairs to go by."""
+    node, began = f"wrk-{16 + number}", now - (16 + 4 * number) * DAY
+    down = Condition("down", node, "down", (Trouble("not_responding", about="kubelet"),), cards=4)
+    drain = Condition("drain", node, "drained", (Trouble("cordoned"),), cards=4)
+    return [
+        Incident(f"{it.kind}-{node}", simulation.PROD.name, it, at, confirmed=at, resolved=at + hours * HOUR)
+        for it, at in ((down, began), (drain, began - 2 * DAY))
+    ]
 
 
 def _ended_by_the_faulty_gpu(cluster: ClusterView, now: float) -> list[JobRun]:

@@ -3,29 +3,35 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 from typing import Self
 
 from msgspec import Struct
 
 from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Kind, Node, State
-from bot.model.units import DAY
-from bot.questions.cluster import ClusterView
+from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
+from bot.questions.node_rows import offender_rows, shakiest, shaky_lines
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status import NodeStatus, OddDriver
-from bot.status.outages import Failures, failures_in, recorded
+from bot.status.outages import Failures
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line
 from bot.wording.jobs import amount_text
 from bot.wording.nodes import out_sentence, why_unusable
+from bot.wording.repairs import back_text
 from bot.wording.statuses import state_name, troubles_text
 
-_REPEAT_OFFENCES = 3
-_OFFENCE_DAYS = 30
+_MOST_BACK_LINES = 5
+
+
+class BackRow(Struct):
+    likely: Timestamp
+    by: Timestamp
 
 
 class OutRow(Struct):
@@ -35,9 +41,11 @@ class OutRow(Struct):
     reason: Words
     since: Timestamp | None
     gpus: int  # the cards that are out; or of a sound node, those that are reserved
+    back: BackRow | None
 
     @classmethod
     def of(cls, cluster: ClusterView, node: Node, status: NodeStatus) -> Self:
+        back = cluster.back_of(status)
         return cls(
             cluster=cluster,
             node=node.name,
@@ -45,6 +53,7 @@ class OutRow(Struct):
             reason=Words(troubles_text, status.troubles),
             since=Timestamp.of(status.since),
             gpus=status.in_cards(_gpus_taken(status)),
+            back=BackRow(Timestamp(back.likely), Timestamp(back.by)) if back else None,
         )
 
 
@@ -72,7 +81,11 @@ class Health(Result):
     reserved: list[StatusIn]  # they work, but have GPUs that only some may use
     stranded: Published[list[StrandedRow]]
     odd_drivers: Published[list[OddDriver]]
-    repeat_offenders: list[Failures]
+    shaky: list[NodeIn]
+
+    @published
+    def repeat_offenders(self) -> list[Failures]:
+        return offender_rows(self.shaky)
 
     @published
     def out(self) -> list[OutRow]:
@@ -90,10 +103,8 @@ class Health(Result):
         parts: list[Part] = []
         for cluster in self.clusters:
             parts += [maintenance_line(window, context.now) for window in cluster.fleet.maintenance[:5]]
-        parts += self._node_tables(context)
-        if self.repeat_offenders:
-            nodes = failures_text(self.repeat_offenders)
-            parts.append(Line(tr("Failed often in the last {days} days: {nodes}.", days=_OFFENCE_DAYS, nodes=nodes)))
+        out, *others = self._node_tables(context)
+        parts += [out, *self._when_back(context), *shaky_lines(self.shaky, context), *others]
         driver_columns = [tr("node"), tr("driver"), tr("similar nodes")]
         title = tr("Drivers that differ")
         parts.append(Table(self.odd_drivers, lambda odd: [odd.node, odd.version, odd.usual], driver_columns, title))
@@ -119,6 +130,17 @@ class Health(Result):
         gpus = out_sentence(status for _, _, status in self.out_or_faulty)
         return f"{nodes} {gpus}".rstrip()
 
+    def _when_back(self, context: Context) -> list[Line]:
+        """The soonest first. Nodes of which the same is said share a line."""
+        awaited = [
+            (context.short_name(cluster, node), back)
+            for cluster, node, status in self.out_or_faulty
+            if (back := cluster.back_of(status))
+        ]
+        awaited.sort(key=lambda it: it[1].likely)
+        alike = groupby(awaited, lambda it: back_text(it[1], context.now))
+        return [Line([listing([name for name, _ in its]), ": ", text]) for text, its in islice(alike, _MOST_BACK_LINES)]
+
     def _node_tables(self, context: Context) -> list[Part]:
         def out_cells(cluster: ClusterView, node: Node, status: NodeStatus) -> list[str]:
             gpus = amount_text(_gpus_taken(status)) or "0"
@@ -140,7 +162,6 @@ class Health(Result):
 
 def answer(query: Query, context: Context) -> Health:
     clusters = context.clusters
-    failures = failures_in(list(recorded(context.incidents)), context.now - _OFFENCE_DAYS * DAY, context.now)
     return Health(
         clusters=clusters,
         out_or_faulty=[(it, status.node, status) for it in clusters for status in it.fleet.out_or_faulty],
@@ -149,12 +170,8 @@ def answer(query: Query, context: Context) -> Health:
             StrandedRow(it, status.node.name, status.stranded) for it in clusters for status in it.fleet.stranded
         ],
         odd_drivers=[odd for it in clusters for odd in it.fleet.odd_drivers],
-        repeat_offenders=[node for node in failures if node.times >= _REPEAT_OFFENCES],
+        shaky=shakiest(context.nodes),
     )
-
-
-def failures_text(failures: list[Failures]) -> str:
-    return listing([tr_n("{node} ({n} time)", "{node} ({n} times)", it.times, node=it.node) for it in failures], 5)
 
 
 def _gpus_taken(status: NodeStatus) -> Counter[Kind]:

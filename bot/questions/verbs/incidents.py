@@ -11,19 +11,19 @@ from bot.model.job_runs import Accounts, run_id
 from bot.model.node_names import is_host_list, typed_name_test
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
-from bot.questions.cluster import ClusterView
+from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import check_host_list, nodes_meant
+from bot.questions.node_rows import offender_rows, shakiest, shaky_lines
 from bot.questions.parsing.canonical import with_nodes_in_order
 from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.verbs.health import failures_text
 from bot.status import blame
-from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, failures_in, recorded
+from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, recorded
 from bot.wording.amounts import duration, listing
-from bot.wording.document import Action, Document, Line, Note, Part, Table, Thread
+from bot.wording.document import Action, Document, Note, Part, Table, Thread
 from bot.wording.incidents import evidence_text, state_text
 from bot.wording.jobs import job_name
 
@@ -51,9 +51,13 @@ class Incidents(Result):
     start: Published[Timestamp]
     end: Published[Timestamp]
     outages: list[Outage]  # the open ones first, and then the latest
-    repeat_offenders: Published[list[Failures]]
+    shaky: list[NodeIn]
     threads: Mapping[str, Thread]  # by post
     incomplete: Published[list[str]]  # the clusters of which neither we nor their accounting know the whole period
+
+    @published
+    def repeat_offenders(self) -> list[Failures]:
+        return offender_rows(self.shaky)
 
     @published
     def incidents(self) -> list[OutageRow]:
@@ -63,9 +67,7 @@ class Incidents(Result):
         def details(outage: Outage) -> Action:
             return Action(tr_as("button", "Open node"), f"node {outage.node} cluster={outage.cluster}", outage.node)
 
-        parts: list[Part] = []
-        if offenders := self.repeat_offenders:
-            parts.append(Line(tr("Failed more than once: {nodes}.", nodes=failures_text(offenders))))
+        parts: list[Part] = [*shaky_lines(self.shaky, context)]
         parts.append(Table(self.outages, self._cells, action=details, button_per_row=True, thread=self._thread))
         if self.incomplete:
             clusters = listing(self.incomplete)
@@ -141,10 +143,11 @@ def answer(query: Query, context: Context) -> Incidents:
         if accounts := context.accounts.get(cluster.name):
             outages += list(accounted(cluster.name, accounts, cluster.nodes, outages))
         outages = brought_up_to_date(cluster.name, outages, cluster.fleet.out_or_faulty, context.now)
+    shaky = shakiest(context.nodes)
     if names:
         meant = _names_meant(context, names, {outage.node for outage in outages})
         outages = [outage for outage in outages if outage.node in meant]
-    offenders = [node for node in failures_in(outages, start, context.now) if node.times > 1]
+        shaky = [found for found in shaky if found.node.name in meant]
     outages = _with_jobs_lost(context, [outage for outage in outages if outage.overlaps(start, context.now)])
     outages.sort(key=lambda outage: (outage.ended is not None, -outage.began))
 
@@ -153,7 +156,7 @@ def answer(query: Query, context: Context) -> Incidents:
         if (delivery := context.records.deliveries.get(post)) and delivery.ts:
             threads[post] = Thread(delivery.channel, delivery.ts)
     unseen = [name for name in context.asked_clusters if not _is_known_since(context, name, start)]
-    return Incidents(Timestamp(start), Timestamp(context.now), outages, offenders, threads, unseen)
+    return Incidents(Timestamp(start), Timestamp(context.now), outages, shaky, threads, unseen)
 
 
 def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]:

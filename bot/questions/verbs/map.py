@@ -8,7 +8,7 @@ from bot.model.hardware import is_model
 from bot.questions.cluster import NodeIn
 from bot.questions.context import Context
 from bot.questions.narrowing import narrowing_of
-from bot.questions.node_rows import faults_among
+from bot.questions.node_rows import faults_among, shakiest, shaky_lines
 from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
@@ -32,7 +32,7 @@ class FleetMap(Result):
         models = fleet_map.by_model(self.map)
         totals = [(group_title(model, has_several_clusters), total_of(model.nodes)) for model in models]
 
-        parts: list[Part] = [*faults_among(self.nodes)]
+        parts: list[Part] = [*faults_among(self.nodes), *shaky_lines(shakiest(self.nodes), context)]
         if context.usage_known:
             parts.append(_table(totals))
         for cluster in context.clusters:
@@ -91,5 +91,5 @@ QUESTION = Question(
     most_words=2,
     examples={"map": mark("a picture of all GPUs; add a model")},
     flags=("--chart",),
-    reads=("counts", "telemetry"),
+    reads=("counts", "telemetry", "history"),
 )

@@ -8,21 +8,22 @@ from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Card, Device, Member, Node
 from bot.model.hardware import nominal_gb
 from bot.model.incidents import Incident
-from bot.questions.cluster import ClusterView
+from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.find_nodes import one_node_meant
 from bot.questions.job_rows import HolderRow, holder_text
-from bot.questions.node_rows import NodeRow
+from bot.questions.node_rows import NodeRow, shakiest, shaky_lines
 from bot.questions.published import Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status import NodeStatus, PoolStatus
 from bot.wording.amounts import age, bar, cpus, duration, listing, part_of, percent, size
-from bot.wording.document import Document, Facts, Moment, Note, Part, Table, Text, Tone, tr_spans
+from bot.wording.document import Document, Facts, Line, Moment, Note, Part, Table, Text, Tone, tr_spans
 from bot.wording.fleet_map import counts_text
 from bot.wording.incidents import evidence_text, last_error_text, state_text
 from bot.wording.jobs import hardware_text, held_amount, held_indices, time_left
 from bot.wording.nodes import why_unusable
+from bot.wording.repairs import back_text
 from bot.wording.statuses import reservation_name, state_name, troubles_text
 from bot.wording.topology import level_name
 
@@ -51,7 +52,10 @@ class NodeDetails(Result):
         now = context.now
         holder_columns = [tr("GPUs"), tr_as("column", "for"), tr("held by")]
         incident_columns = [tr_as("column", "when"), tr("state"), tr_as("column", "for"), tr("why")]
+        back = self.cluster.back_of(self.status)
         parts = [
+            Line(back_text(back, now)) if back else None,
+            *shaky_lines(shakiest([NodeIn(self.cluster, self.node)]), context),
             Facts(list(self._facts(now))),
             Table(self.node.holders, lambda it: self._holder_cells(it, now), holder_columns, tr("Jobs on it")),
             *self._activity(),

@@ -23,7 +23,6 @@ from bot.questions.published import Published, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.verbs.partitions import Partitions, partitions
-from bot.status import NodeStatus
 from bot.wording.document import Document, Note, Table
 from bot.wording.jobs import hardware_text, use_text
 from bot.wording.statuses import state_name
@@ -143,7 +142,7 @@ def _cells(context: Context, cluster: ClusterView, node: Node) -> list[str]:
         f"{models} {memory}".rstrip(),
         use_text(use) if context.has_telemetry else "",
         _mig(node),
-        ", ".join(_warnings(cluster.fleet.status_of(node))),
+        ", ".join(_warnings(cluster, node)),
     ]
 
 
@@ -171,13 +170,17 @@ def _mig(node: Node) -> str:
     return tr_as("MIG", "possible") if is_capable else tr_as("MIG", "no")
 
 
-def _warnings(status: NodeStatus) -> Iterator[str]:
+def _warnings(cluster: ClusterView, node: Node) -> Iterator[str]:
+    status = cluster.fleet.status_of(node)
     if status.state != "ready":
         yield state_name(status.state).upper()
     if status.faults and status.state != "faulty":
         yield state_name("faulty").upper()
     if status.stranded:
         yield tr_n("{n} UNUSABLE", "{n} UNUSABLE", status.stranded)
+    if node.name in cluster.shaky:
+        # Translators: of a node that is likely to fail again.
+        yield tr("shaky").upper()
 
 
 def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
@@ -210,5 +213,5 @@ QUESTION = Question(
         "nodes partitions": mark("Slurm's partitions, and their limits"),
     },
     canonical=_canonical,
-    reads=("counts", "telemetry"),
+    reads=("counts", "telemetry", "history"),
 )

@@ -23,7 +23,6 @@ from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.questions.verbs.health import failures_text
 from bot.status import cost_of
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
 from bot.status.outages import Failures, failures_in, recorded
@@ -190,7 +189,7 @@ class GpuHours(Result):
                 Line(tr("The quietest times are {times}, {time_zone}.", times=listing(freest), time_zone=zone))
             )
         if self.failures:
-            parts.append(Line(tr("Failed most: {nodes}.", nodes=failures_text(self.failures))))
+            parts.append(Line(tr("Failed most: {nodes}.", nodes=_failures_text(self.failures))))
         if self.score:
             parts.append(Line(score_text(self.score)))
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
@@ -328,6 +327,10 @@ def _stretch(stretch: Stretch) -> str:
     such_a_day = datetime.fromisocalendar(2024, 1, stretch.weekday + 1)  # any week will do
     weekday = languages.current().weekday(such_a_day)
     return tr("{weekday} {hours} ({number} free)", weekday=weekday, hours=hours, number=figure(stretch.mean_free, 0))
+
+
+def _failures_text(failures: list[Failures]) -> str:
+    return listing([tr_n("{node} ({n} time)", "{node} ({n} times)", it.times, node=it.node) for it in failures], 5)
 
 
 QUESTION = Question(

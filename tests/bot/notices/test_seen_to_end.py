@@ -128,7 +128,8 @@ async def test_neither_a_drain_nor_a_reboot_in_it_is_an_offence(timeline):
         cluster.put(*states)
         await bot.run(30 * MINUTE, every=120)
     assert (await bot.reply("incidents")).json()["repeat_offenders"] == [{"node": "wrk-2", "times": 3}]
-    assert "days: wrk-2 (3 times)." in await bot.ask("health") and "most: wrk-2 (3 times)." in await bot.ask("report")
+    assert "Shaky: wrk-2 failed 3 times this week." in await bot.ask("health")
+    assert "most: wrk-2 (3 times)." in await bot.ask("report")
 
 
 async def test_a_sliced_node_s_outage_costs_its_cards(timeline):

@@ -289,7 +289,7 @@ async def test_repeat_offenders_are_named_and_old_rows_pruned(timeline):
     for state in [DOWN, HEALTHY[0]] * 3:
         cluster.put(state)
         await bot.run(4 * MINUTE)
-    assert "wrk-1 (3 times)" in await bot.ask("health")
+    assert "wrk-1 failed 3 times this week" in await bot.ask("health")
     await bot.run(100 * DAY, every=5 * DAY)
     assert not bot.store.incidents and not bot.store.deliveries
     assert not bot.store.records().gpu_time("hour", ["prod"], 0, MONDAY + DAY)
