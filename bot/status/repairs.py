@@ -9,13 +9,15 @@ from bot.model import Node, Reservation, Snapshot
 from bot.model.incidents import NoticeKind
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.track_record import Back
-from bot.model.units import MINUTE
+from bot.model.units import DAY, MINUTE
 from bot.status.outages import Outage
 
 _TOGETHER = 5 * MINUTE  # outages that begin so soon after one another have one cause
+_LEARNED_FROM = 90 * DAY  # of older outages, only the long ones are still on record
 _FEWEST_REPAIRS = 5
 _FEWEST_LONGER = 2  # of those, that took longer than the node has been out
-_LIKELY, _BY = 0.5, 0.82  # the shares of repairs that are done by then. A few repairs understate the longest
+_LIKELY, _BY = 0.5, 0.75  # the shares of past repairs that were done by then; see benchmarks/fault_year.py
+_SOONEST = 5 * MINUTE  # so that a time has not passed when it is read
 _SLACK = 1e-9  # for sums of fractions
 
 
@@ -39,7 +41,8 @@ def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[
     for spell in spells:
         is_awaited = spell.ended == math.inf and not _is_coming_or_going(nodes[spell.node])
         if is_awaited and (lengths := repairs[spell.is_a_drain].lengths_beyond(now - spell.began)):
-            likely, by = (_after_maintenance(windows, spell.node, spell.began + length) for length in lengths)
+            times = [max(spell.began + length, now + _SOONEST) for length in lengths]
+            likely, by = (_after_maintenance(windows, spell.node, at) for at in times)
             backs[spell.node] = Back(likely, by)
     for name in {name for window in windows if window.start <= now for name in window.nodes if name in nodes}:
         if (end := _after_maintenance(windows, name, now)) > now:
@@ -60,7 +63,8 @@ class _Repairs:
     """
 
     def __init__(self, spells: Iterable[_Spell], is_a_drain: bool, now: float) -> None:
-        alike = [spell for spell in spells if spell.is_a_drain == is_a_drain and spell.is_seen_whole]
+        recent = [spell for spell in spells if spell.is_seen_whole and spell.began > now - _LEARNED_FROM]
+        alike = [spell for spell in recent if spell.is_a_drain == is_a_drain]
         repairs = [(min(it.ended, now) - it.began, it.ended > now, weight) for it, weight in _weighed(alike)]
         self._lengths: list[float] = []  # of the finished ones, in order
         self._still_out = [1.0]  # the share, at first and after each of those
