@@ -12,7 +12,7 @@ from bot import languages
 from bot.config import Prices
 from bot.errors import InputError, did_you_mean
 from bot.forecast import Score, score_of_recorded
-from bot.languages import figure, mark, tr, tr_as
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model.text import clip
 from bot.model.units import HOUR, typed_duration
 from bot.questions.context import Context
