@@ -9,6 +9,7 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
     a rule about one node        filters/checks.py, likewise
     a rule of Kueue's            gates/kueue/
     whom a job may preempt       victims.py
+    which nodes to advise        preferring.py
 """
 
 from bot.engine import copies
@@ -22,6 +23,7 @@ from bot.engine.gates.kueue.later import let_in_later
 from bot.engine.gates.quotas import binding_quotas, charges
 from bot.engine.gates.volumes import place_of, with_its_volumes
 from bot.engine.placement.placing import Placement
+from bot.engine.preferring import Risks, can_be_steered, on_the_safest_nodes, risk_of
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.verdicts import Judgement, judge, never_because
 from bot.engine.victims import Harm, VictimChooser
@@ -30,8 +32,10 @@ __all__ = [
     "Harm",
     "Judgement",
     "Placement",
+    "Risks",
     "VictimChooser",
     "binding_quotas",
+    "can_be_steered",
     "charges",
     "copies",
     "demands_of",
@@ -43,9 +47,11 @@ __all__ = [
     "never_fitting",
     "node_order",
     "offers_and_refusals",
+    "on_the_safest_nodes",
     "place_of",
     "pools_that_let_in",
     "preempted_by_its_queue",
+    "risk_of",
     "set_aside_against",
     "set_aside_under",
     "taints_of_flavors",

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from bot.model.jobs import FileFormat, Job
+from bot.model.nodes import Node
 from bot.model.offers import Offer
 
 # The code behind these names is in the engine: `gates/passing.py` and `filters/checks.py`.
@@ -27,5 +28,5 @@ class Profile(Struct, frozen=True, kw_only=True):
     plain_kind: str  # of a job that is part of no other
     kinds: tuple[str, ...] = ("job",)  # that may stand before a job's name, as in kubectl's pod/NAME
     file_format: FileFormat  # of its job files and snippets
-    snippet: Callable[[Job, Sequence[Offer]], str]  # given one offer for each node
+    snippet: Callable[[Job, Sequence[Offer], Sequence[Node]], str]  # given an offer a node, and the nodes to avoid
     update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

@@ -25,8 +25,8 @@ from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
 from bot.questions.published import Words, published
 from bot.questions.query import Query
 from bot.questions.question import Result
-from bot.questions.search import Judged
-from bot.what_if import Preemption, Remedy, preemption_for, split_for_later
+from bot.questions.search import Judged, risks_on
+from bot.what_if import Preemption, Remedy, at_least_risk, preemption_for, split_for_later
 from bot.wording.amounts import listing
 from bot.wording.document import Action, Code, Line, Moment, Part, Text, tr_spans
 from bot.wording.forecasts import sooner_text, start_text
@@ -208,7 +208,8 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
     cluster, job, judgement = judged
     snapshot, now = cluster.snapshot, context.now
     at_once = []
-    for remedy in starting_now(snapshot, job, judgement):
+    for found in starting_now(snapshot, job, judgement):
+        remedy = at_least_risk(snapshot, found, risks_on(cluster))
         changed = replace(remedy.job, team=asked.team, user=asked.user)
         start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
         at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))

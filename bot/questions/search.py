@@ -1,5 +1,6 @@
 """One job, judged on every cluster that it can be meant for."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,12 +8,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from bot.engine import Judgement, Placement, judge, node_order
-from bot.model import Job, Offer, Requirement, Shape, Unjudged
+from bot.engine import Judgement, Placement, Risks, judge, node_order, on_the_safest_nodes, risk_of
+from bot.model import Job, Node, Offer, Requirement, Shape, Unjudged
 from bot.model.closeness import Closeness, closeness
 from bot.model.node_names import is_meant
 from bot.model.offers import roominess
 from bot.model.reasons import BEST_FIRST, NoSuchGpus, Reason, Verdict
+from bot.model.track_record import Shaky
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_nodes import nodes_meant
@@ -103,8 +105,10 @@ class Search:
             if judged.job.gpus and not judged.job.stopped_by
             for offer in judged.judgement.survey.usable_offers()
         ]
-        if len(self.clusters) > 1:  # a stable sort keeps each cluster's own tie-breaks
+        # A stable sort keeps each cluster's own tie-breaks.
+        if len(self.clusters) > 1:
             offers.sort(key=lambda it: roominess(it.offer, self.pack))
+        offers.sort(key=lambda it: self._risks[it.cluster].get(it.offer.node.name, 0))
         return offers
 
     def judgement_on(self, cluster: ClusterView) -> Judgement:
@@ -136,7 +140,23 @@ class Search:
         # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
         excluded = [node.name for typed in job.shape.left_out for node in snapshot.nodes if is_meant(node.name, typed)]
         job = job.with_shape(job.shape.leaving_out(*dict.fromkeys([*excluded, *self.nodes_that_would_kill_it])))
-        return snapshot.profile.snippet(job, offers)
+        return snapshot.profile.snippet(job, offers, self.nodes_to_avoid)
+
+    @property
+    def nodes_to_avoid(self) -> list[Node]:
+        """The risky nodes that the scheduler might choose, and that the job can do without. The worst first."""
+        risks = self._risks[self.best.cluster]
+        needed = set(self.placement.nodes if self.placement else ())
+        on_offer = (offer.node for offer in self.best.judgement.survey.possible_offers)
+        needless = [node for node in on_offer if node.name in risks and node.name not in needed]
+        return sorted(needless, key=lambda node: -risks[node.name])
+
+    @property
+    def shaky_nodes(self) -> dict[str, Shaky]:
+        """Those of its placement, the shakiest first."""
+        placed = set(self.placement.nodes if self.placement else ())
+        shaky = self.best.cluster.snapshot.track_record.shaky
+        return {name: record for name, record in shaky.items() if name in placed}
 
     @property
     def nodes_that_would_kill_it(self) -> list[str]:
@@ -156,10 +176,27 @@ class Search:
             return None
         return closeness(self.best.cluster.snapshot, list(nodes.values()), self.job.roles[0].same)
 
-    def _rank(self, judged: Judged) -> tuple[int, bool, tuple[float, ...]]:
+    @cached_property
+    def _risks(self) -> dict[ClusterView, Risks]:
+        return {judged.cluster: _risks_heeded(judged.cluster, judged.job) for judged in self.clusters}
+
+    def _rank(self, judged: Judged) -> tuple[int, bool, list[float], tuple[float, ...]]:
         judgement = judged.judgement
-        room = roominess(judgement.placement.offers[0], self.pack) if judgement.placement else ()
-        return BEST_FIRST.index(judgement.verdict), not judgement.survey.offers, room
+        placed = judgement.placement.offers if judgement.placement else []
+        risk = risk_of(placed, self._risks[judged.cluster])
+        room = roominess(placed[0], self.pack) if placed else ()
+        return BEST_FIRST.index(judgement.verdict), not judgement.survey.offers, risk, room
+
+
+def risks_on(cluster: ClusterView) -> Risks:
+    """A node that has a fault now is worse than any that only had some."""
+    shaky = {name: record.score for name, record in cluster.snapshot.track_record.shaky.items()}
+    return shaky | dict.fromkeys(cluster.fleet.faults, math.inf)
+
+
+def _risks_heeded(cluster: ClusterView, job: Job) -> Risks:
+    """A typed job gets a snippet that steers it. A file goes to the scheduler as it is, which knows of no risks."""
+    return risks_on(cluster) if job.shape.is_typed else {}
 
 
 def search(query: Query, context: Context) -> Search:
@@ -177,9 +214,9 @@ def search_again(query: Query, context: Context) -> Search:
         own = as_submitted_by(context.asker, cluster, job)
         if job.applied_to and (changed := job.applied_to(cluster.snapshot, own.team or "")) is not cluster.snapshot:
             cluster = ClusterView(cluster.reading, changed, cluster.idle)
-        judged.append(
-            Judged(cluster, own, judge(cluster.snapshot, own, node_order(pack, cluster.activity.utilization)))
-        )
+        judgement = judge(cluster.snapshot, own, node_order(pack, cluster.activity.utilization))
+        judgement = on_the_safest_nodes(cluster.snapshot, judgement, _risks_heeded(cluster, own))
+        judged.append(Judged(cluster, own, judgement))
     found = Search(job, judged, context.unread_clusters, pack)
     # A file whose runtime or claim is in the cluster says only a part of what it asks for.
     is_partial = any(doubt.code == "unreadable" for doubt in job.unjudged)

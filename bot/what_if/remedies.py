@@ -9,7 +9,19 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Judgement, Placement, copies, find_placement, offers_and_refusals, taints_of_flavors
+from bot.engine import (
+    Judgement,
+    Placement,
+    Risks,
+    can_be_steered,
+    copies,
+    find_placement,
+    judge,
+    offers_and_refusals,
+    on_the_safest_nodes,
+    risk_of,
+    taints_of_flavors,
+)
 from bot.model import Job, Offer, Refusal, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.identities import identities_of
 from bot.model.jobs import ANY_NODE
@@ -125,18 +137,36 @@ def plain_limit(seconds: float) -> int:
 
 def lasting(snapshot: Snapshot, remedy: Remedy) -> Remedy | None:
     """The remedy on nodes that will still have time for the job once it is submitted, if there are any."""
-    job, submitted_at = remedy.job, snapshot.observed_at + TIME_TO_SUBMIT
-
-    def lasts(offer: Offer) -> bool:
-        return offer.max_seconds(submitted_at) >= min(job.seconds or 0, offer.max_seconds(-math.inf))
-
-    if remedy.reservation or all(map(lasts, remedy.placement.offers)):
+    job = remedy.job
+    if remedy.reservation or all(_lasts(snapshot, job, offer) for offer in remedy.placement.offers):
         return remedy
     if not remedy.placement.is_sure:  # nor would it be on fewer nodes
         return None
-    nodes = (it.node for it in offers_and_refusals(snapshot, job) if isinstance(it, Offer) and lasts(it))
-    placement = find_placement(copies.with_nodes(snapshot, nodes), job)
+    placement = find_placement(_with_lasting_nodes(snapshot, job), job)
     return remedy._replace(placement=placement) if placement and placement.is_sure else None
+
+
+def at_least_risk(snapshot: Snapshot, remedy: Remedy, risks: Risks) -> Remedy:
+    """The same change, on safer nodes if some are as sure to take it."""
+    job, placement = remedy.job, remedy.placement
+    risk = risk_of(placement.offers, risks)
+    if not risk or remedy.reservation or not can_be_steered(job):
+        return remedy
+    snapshot = _with_lasting_nodes(snapshot, job)
+    other = on_the_safest_nodes(snapshot, judge(snapshot, job), risks).placement
+    if other and other.unjudged == placement.unjudged and risk_of(other.offers, risks) < risk:
+        return remedy._replace(placement=other)
+    return remedy
+
+
+def _with_lasting_nodes(snapshot: Snapshot, job: Job) -> Snapshot:
+    offers = (it for it in offers_and_refusals(snapshot, job) if isinstance(it, Offer))
+    return copies.with_nodes(snapshot, (offer.node for offer in offers if _lasts(snapshot, job, offer)))
+
+
+def _lasts(snapshot: Snapshot, job: Job, offer: Offer) -> bool:
+    submitted_at = snapshot.observed_at + TIME_TO_SUBMIT
+    return offer.max_seconds(submitted_at) >= min(job.seconds or 0, offer.max_seconds(-math.inf))
 
 
 def longest_time_now(snapshot: Snapshot, job: Job) -> float | None:

@@ -3,19 +3,24 @@
 import json
 from collections.abc import Sequence
 
-from bot.model import Admission, Job, Offer, Pool, Shape, Taint
+from bot.model import Admission, Job, Node, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Json
 from bot.sources.kubernetes.pod_security import RESTRICTED_CONTEXT
 
 _NAME = "gpu-job"
+_HOSTNAME = "kubernetes.io/hostname"
+_MOST_HOSTS = 10  # in one preference
 
 
-def snippet(dra_version: str, job: Job, offers: Sequence[Offer]) -> str:
+def snippet(dra_version: str, job: Job, offers: Sequence[Offer], avoided: Sequence[Node]) -> str:
     import yaml
 
     spec = pod_spec(job.shape, offers)
+    if avoided:
+        node_affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        node_affinity["preferredDuringSchedulingIgnoredDuringExecution"] = _preferences(offers, avoided)
     if priority_class := dict(job.traits).get("priority-class"):
         spec["priorityClassName"] = priority_class
     if ("pod-security", "restricted") in job.traits:
@@ -33,7 +38,7 @@ def _pod(spec: Json) -> Json:
 
 
 def _job_on_several_nodes(spec: Json, nodes: int) -> Json:
-    own_pods = {"labelSelector": {"matchLabels": {"job-name": _NAME}}, "topologyKey": "kubernetes.io/hostname"}
+    own_pods = {"labelSelector": {"matchLabels": {"job-name": _NAME}}, "topologyKey": _HOSTNAME}
     one_per_node = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own_pods]}}
     template = {"spec": {"restartPolicy": "Never", **spec, "affinity": spec.get("affinity", {}) | one_per_node}}
     job_spec = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "template": template}
@@ -62,9 +67,33 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
     return spec
 
 
-def _avoiding(nodes: Sequence[str]) -> Json:
-    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]  # one value each
-    return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": fields}]}}
+def _avoiding(names: Sequence[str]) -> Json:
+    return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": _by_name("NotIn", names)}}
+
+
+def _preferences(offers: Sequence[Offer], avoided: Sequence[Node]) -> list[Json]:
+    if len(avoided) <= _MOST_HOSTS:
+        return _preferring("NotIn", avoided, weight=100)
+    # Too many to name, so it says where to go. A large cluster's scheduler scores only a sample of its nodes, which
+    # may have none of those: then it still keeps off the worst.
+    placed = [offer.node for offer in offers]
+    return [*_preferring("In", placed, weight=100), *_preferring("NotIn", avoided, weight=10)]
+
+
+def _preferring(operator: str, nodes: Sequence[Node], weight: int) -> list[Json]:
+    nodes = nodes[:_MOST_HOSTS]
+    if all(_HOSTNAME in node.labels for node in nodes):  # which is a quarter as long as by name
+        hosts = [node.labels[_HOSTNAME] for node in nodes]
+        terms = [{"matchExpressions": [{"key": _HOSTNAME, "operator": operator, "values": hosts}]}]
+    else:
+        terms = _by_name(operator, [node.name for node in nodes])
+    return [{"weight": weight, "preference": term} for term in terms]
+
+
+def _by_name(operator: str, names: Sequence[str]) -> list[Json]:
+    """A field takes one value. A node must pass all the fields of a term, and any one of the terms."""
+    fields = [{"key": "metadata.name", "operator": operator, "values": [name]} for name in names]
+    return [{"matchFields": fields}] if operator == "NotIn" else [{"matchFields": [field]} for field in fields]
 
 
 def _is_dra(pool: Pool) -> bool:

@@ -4,16 +4,21 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from bot.model import Job, Offer
+from bot.model import Job, Node, Offer
 from bot.model.hostlist import collapse
 from bot.model.units import GIB, MIB, MINUTE
 
+_LONGEST_AVOIDED = 200  # characters of a host list
 
-def sbatch(job: Job, offers: Sequence[Offer]) -> str:
+
+def sbatch(job: Job, offers: Sequence[Offer], avoided: Sequence[Node]) -> str:
     """An option here overrides the script's own, so it sets no CPUs, memory or time that weren't asked for."""
     best, shape = offers[0], job.shape
     # An untyped request could land on any kind of GPU, MIG slices among them, and --switches is only a wish.
     needs_these_nodes = ":" not in best.pool.resource or shape.picks_nodes
+    excluded = [node.name for node in avoided]
+    if len(collapse(excluded)) > _LONGEST_AVOIDED:  # then it is shorter to say where it should go
+        needs_these_nodes, excluded = True, []
     sets_memory = "memory" in shape.amounts and "memory" in best.node.allocatable
     options = {
         "partition": best.admission.partition_name,
@@ -21,7 +26,7 @@ def sbatch(job: Job, offers: Sequence[Offer]) -> str:
         "qos": best.admission.choices.get("qos"),
         "nodes": job.members,
         "nodelist": ",".join(offer.node.name for offer in offers) if needs_these_nodes else None,
-        "exclude": collapse(shape.left_out),
+        "exclude": collapse([*shape.left_out, *excluded]),
         "gres": f"{best.pool.resource}:{shape.gpus}",
         "ntasks-per-node": 1 if shape.amounts["cpu"] else None,
         "cpus-per-task": math.ceil(shape.amounts["cpu"] / 1000),
