@@ -1,24 +1,26 @@
 """What to know before taking an offer. `free` and `snippet` share this."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from bot.languages import tr, tr_n
 from bot.model import Job, Offer, Unjudged
 from bot.model.reasons import OverQuota
+from bot.model.track_record import Shaky
 from bot.questions.context import Context
 from bot.questions.headlines import doubts_behind
 from bot.questions.node_rows import faults_among
 from bot.questions.search import Search
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.document import Line, Moment, Note, tr_spans
+from bot.wording.nodes import shaky_text
 from bot.wording.statuses import reservation_name, unjudged_text
 
 _BEST = 5  # offers, which is as many as Slack shows at first
 
 
-def risks(found: Search) -> Iterator[Line]:
+def risks(found: Search, now: float) -> Iterator[Line]:
     """What may go wrong with a yes or a maybe, the gravest first. These are never put under Details."""
     placed = found.placement.offers if found.placement else []
     _, further_doubts = doubts_behind(found)
@@ -28,6 +30,7 @@ def risks(found: Search) -> Iterator[Line]:
         warning = tr("The scheduler may still choose {nodes}, where it would be killed.", nodes=listing(traps, 3, "or"))
         yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
     yield from faults_among((cluster, offer.node) for cluster, offer in found.offers if cluster.fleet.faults)
+    yield from why_shaky(found.shaky_nodes, now)
     yield from _reservations(placed)
     yield from _doubts_of_nodes(found, placed)
     in_headline = [cause.reason for cause in found.causes]
@@ -47,6 +50,26 @@ def risks(found: Search) -> Iterator[Line]:
         yield Line(tr("The shares may all be on one GPU, which is no faster than one share."))
     if placed and found.job.tasks > 1:
         yield Line(tr("This is for one task of the array. The others start as there is room."))
+
+
+def why_shaky(needed: Mapping[str, Shaky], now: float) -> Iterator[Line]:
+    """One line, however many shaky nodes a job needs. The shakiest comes first."""
+    if not needed:
+        return
+    worst, *others = needed
+    why = shaky_text(worst, needed[worst], now)
+    if others:
+        # Translators: {why} is like "wrk-6 failed twice this week".
+        text = tr_n(
+            "{why}, and {nodes} is shaky too.",
+            "{why}, and {nodes} are shaky too.",
+            len(others),
+            why=why,
+            nodes=listing(others, 3),
+        )
+    else:
+        text = tr("{clause}.", clause=why)  # not as_sentence: a node's name takes no capital
+    yield Line(f"⚠️ {text}")
 
 
 def of_the_other_nodes(found: Search, offers: Sequence[Offer]) -> Iterator[Line]:

@@ -155,8 +155,7 @@ class Search:
     def shaky_nodes(self) -> dict[str, Shaky]:
         """Those of its placement, the shakiest first."""
         placed = set(self.placement.nodes if self.placement else ())
-        shaky = self.best.cluster.snapshot.track_record.shaky
-        return {name: record for name, record in shaky.items() if name in placed}
+        return {name: record for name, record in self.best.cluster.shaky.items() if name in placed}
 
     @property
     def nodes_that_would_kill_it(self) -> list[str]:
@@ -190,7 +189,7 @@ class Search:
 
 def risks_on(cluster: ClusterView) -> Risks:
     """A node that has a fault now is worse than any that only had some."""
-    shaky = {name: record.score for name, record in cluster.snapshot.track_record.shaky.items()}
+    shaky = {name: record.score for name, record in cluster.shaky.items()}
     return shaky | dict.fromkeys(cluster.fleet.faults, math.inf)
 
 

@@ -29,6 +29,7 @@ from tests.support.objects import (
     resource_slice,
 )
 from tests.support.oracle import device_class, is_judged, pinned, quota_admits, settle, snapshot_now, where_it_binds
+from tests.support.track_records import make_shaky
 
 SLICE = "nvidia.com/mig-1g.10gb"
 MARKS = [{"key": GPU, "operator": "Exists"}, {"key": "dedicated", "operator": "Exists"}]
@@ -345,6 +346,23 @@ def test_the_snippet_binds_where_we_said(kube, gpus, words, target):
     until(lambda: kube.items("/api/v1/resourcequotas")[0]["status"].get("used"))
     kube.kubectl("apply", "-f", "-", stdin=gpus(f"snippet {words} -o plain").out)
     assert until(lambda: kube.items("/api/v1/pods")[0]["spec"].get("nodeName")) == target
+
+
+@pytest.mark.parametrize(("shaky", "has_labels"), [(1, True), (2, False), (12, True), (12, False)])
+def test_the_snippet_binds_off_the_shaky_nodes_until_they_alone_have_room(kube, gpus, monkeypatch, shaky, has_labels):
+    def host(name, **amounts):
+        return node(name, labels=H100 | ({"kubernetes.io/hostname": f"{name}.lab"} if has_labels else {}), **amounts)
+
+    def bound(name):
+        kube.kubectl("apply", "-f", "-", stdin=snippet.replace("gpu-job", name))
+        return until(lambda: kube.items(f"/api/v1/pods?fieldSelector=metadata.name={name}")[0]["spec"].get("nodeName"))
+
+    names = [f"shaky-{number}" for number in range(shaky)]
+    kube.create(*map(host, names), host("steady", cpu=9, gib=9))  # the scheduler likes the roomier ones better
+    make_shaky(monkeypatch, dict.fromkeys(names, 2))
+    snippet = gpus("snippet 8 -o plain").out
+    assert bound("first") == "steady"
+    assert bound("second") in names
 
 
 def test_why_names_the_taint_that_the_scheduler_does_not(kube, gpus):

@@ -17,6 +17,7 @@ from bot.sources.slurm.commands import Commands
 from bot.sources.slurm.rest import Rest
 from tests.support.machine import until
 from tests.support.slurm_lab import running_lab
+from tests.support.track_records import make_shaky
 
 # No QOS may preempt until the last test adds one.
 CONF = """PreemptType=preempt/qos
@@ -96,6 +97,24 @@ def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):
 def test_the_offered_line_starts(lab, gpus, words):
     _, *options, _ = shlex.split(gpus(f"snippet {words} user=news -o plain").out)
     assert lab.starts(["--time=20", *options], "news", behind_others=True)  # as the script's own would be
+
+
+@pytest.mark.parametrize(("option", "longest"), [("--exclude", 200), ("--nodelist", 0)])
+def test_the_offered_line_starts_off_the_shaky_node(lab, gpus, monkeypatch, option, longest):
+    def submitted():
+        _, *options, _ = shlex.split(gpus("snippet 1 a100 time=20 user=news -o plain").out)
+        job = lab.run("sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 60", user="news")
+        job = job.stdout.strip()
+        node = until(lambda: lab.run("squeue", "-hj", job, "-t", "R", "-o", "%N").stdout.strip())
+        lab.run("scancel", job)
+        until(lambda: not lab.run("squeue", "-hj", job).stdout)
+        return node, " ".join(options)
+
+    usual, _ = submitted()
+    make_shaky(monkeypatch, {usual: 2})
+    monkeypatch.setattr("bot.sources.slurm.snippet._LONGEST_AVOIDED", longest)
+    node, options = submitted()
+    assert node != usual and option in options
 
 
 def test_the_text_of_scontrol_gives_the_same_nodes_as_the_json(lab, gpus):

@@ -164,7 +164,7 @@ class Free(Advised):
     def _after_a_yes(self, context: Context, headline: str) -> tuple[list[Part], list[Part]]:
         """Or a maybe. What is shown at once, and what under Details. Risks that find no room follow the table."""
         found = self.found
-        warnings = list(risks(found))
+        warnings = list(risks(found, context.now))
         advice, more_advice = self._advice()
         first, rest = cut_to_length(headline, [*warnings, *self._out_of_reach(), *advice])
         offers = _sure_first(found)
@@ -187,7 +187,7 @@ class Free(Advised):
         first, rest = cut_to_length(headline, lines)
         offers = _sure_first(found)
         details: list[Part] = [*rest, *lesser, *more_advice, *stand_ins, _offers_table(context, offers)]
-        details += [*risks(found), *of_the_other_nodes(found, [it.offer for it in offers])]
+        details += [*risks(found, context.now), *of_the_other_nodes(found, [it.offer for it in offers])]
         return [*first], details
 
     def _advice(self) -> tuple[list[Line], list[Part]]:
@@ -339,6 +339,8 @@ def _offer_cells(cluster: ClusterView, node: Node, offer: Offer) -> list[str]:
     total = max(offer.pool.total, offer.free)
     if offer.unjudged:
         free = tr("{free} of {total} free, not sure", free=offer.free, total=total)
+    elif node.name in cluster.shaky:
+        free = tr("{free} of {total} free, shaky", free=offer.free, total=total)
     else:
         free = tr("{free} of {total} free", free=offer.free, total=total)
     memory = f" · {size(node.free_of('memory'))}" if "memory" in node.allocatable else ""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from bot.engine import Placement
-from bot.languages import mark, tr
+from bot.languages import mark, tr, tr_n
 from bot.model.reasons import Verdict
 from bot.questions.caveats import risks
 from bot.questions.cluster import ClusterView
@@ -44,13 +44,23 @@ class Snippet(Result):
         name = tr(SNIPPET_NAMES[self.cluster.snapshot.profile.file_format])
         job = role_text(found.job.roles[0], one_per_node=True)
         nodes = listing(placement.nodes, 4)
-        parts = [Code(self.snippet), *self._left_to_the_script(), *risks(found)]
+        parts = [Code(self.snippet), *self._left_to_the_script(), *risks(found, context.now), *self._avoided()]
         values = {"snippet": name, "job": job, "nodes": nodes}
         if placement.is_sure:
             return Document(tr("{snippet} for {job}. It fits now on {nodes}.", **values), parts)
         title = tr("{snippet} for {job}. It may fit now on {nodes}.", **values)
         doubts, _ = doubts_behind(found)
         return Document(" ".join([title, *map(as_sentence, doubts)]), parts, tone="warning")
+
+    def _avoided(self) -> Iterator[Note]:
+        if names := [node.name for node in self.found.nodes_to_avoid]:
+            avoids = tr_n(
+                "It avoids {nodes}, which had a fault lately.",
+                "It avoids {nodes}, which had faults lately.",
+                len(names),
+                nodes=listing(names, 3),
+            )
+            yield Note(avoids)
 
     def _left_to_the_script(self) -> Iterator[Part]:
         """An sbatch line sets nothing unasked without saying so, since overriding the script could kill the job."""
