@@ -26,6 +26,7 @@ from bot.config import Notices
 from bot.model import Scope, Snapshot
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.store import Store
+from bot.wording.document import Thread
 from tests.support import objects
 from tests.support.bots import MONDAY, Timeline, Upstream, load_config
 from tests.support.slack import SCOPES, Slack
@@ -67,6 +68,7 @@ class Seen:
     messages: list[float] = field(default_factory=list)  # when each was sent
     replies: list[float] = field(default_factory=list)
     edits: list[float] = field(default_factory=list)
+    last_news: dict[str, float] = field(default_factory=dict)  # when each thread was last added to or edited
     threads: dict[Fault, set[str]] = field(default_factory=lambda: defaultdict(set))
     told_in_time: set[Fault] = field(default_factory=set)
     mornings: list[Morning] = field(default_factory=list)
@@ -120,7 +122,8 @@ class FailingCluster(Upstream):
 async def _bot_on(cluster: FailingCluster, check_every: float) -> AsyncIterator[Timeline]:
     async with Slack(SCOPES.values()) as slack:
         with tempfile.TemporaryDirectory() as folder:
-            config = load_config(folder, f'[notices]\nchannel = "CNOTICES"\ncheck_every = "{check_every:g}s"\n')
+            notices = f'[notices]\nchannel = "CNOTICES"\ncheck_every = "{check_every:g}s"\n'
+            config = load_config(folder, f'cache_ttl = "1s"\n{notices}')
         bot = Timeline(slack, config, cluster, now=MONDAY - MINUTE, open_store=Store.in_memory)
         try:
             await bot.run(MINUTE)
@@ -152,12 +155,12 @@ async def replay(faults: Sequence[Fault], nodes: int) -> Seen:
     async with _bot_on(cluster, _NOTICES.check_every) as bot:
         for at in _checks(faults):
             bot.now = at
-            had_news = await _check(bot, seen)
+            await _check(bot, seen)
             bot.now = at  # so that answers come from the reading of this check
             if confirmed := [fault for fault in cluster.out.values() if _confirmed_at(fault) == at]:
                 seen.first_promises += _promises(await _answer(bot, "health"), confirmed, at)
                 await _note_threads(bot, faults, seen)
-                seen.told_in_time |= {fault for fault in confirmed if had_news and seen.threads[fault]}
+                seen.told_in_time |= {fault for fault in confirmed if _has_been_told(fault, seen)}
             if (at - MONDAY) % DAY == 0:
                 health, inventory = await _answer(bot, "health"), await _answer(bot, "nodes")
                 offenders = [row["node"] for row in health.get("repeat_offenders", ())]
@@ -167,15 +170,21 @@ async def replay(faults: Sequence[Fault], nodes: int) -> Seen:
     return seen
 
 
-async def _check(bot: Timeline, seen: Seen) -> bool:
-    """Returns whether anything reached Slack."""
-    slack, at, earlier = bot.slack, bot.now, len(bot.slack.messages)
+async def _check(bot: Timeline, seen: Seen) -> None:
+    at, earlier_edits = bot.now, {message["ts"]: message["edits"] for message in bot.slack.messages}
     await bot.run(bot.config.notices.check_every)
-    sent, edits = slack.messages[earlier:], slack.calls.pop("chat.update", 0)
-    seen.messages += [at for message in sent if not message.get("thread_ts")]
-    seen.replies += [at for message in sent if message.get("thread_ts")]
-    seen.edits += [at] * edits
-    return bool(sent or edits)
+    for message in bot.slack.messages:
+        ts, parent = message["ts"], message.get("thread_ts")
+        if message["edits"] == earlier_edits.get(ts):
+            continue
+        if ts not in earlier_edits:
+            (seen.replies if parent else seen.messages).append(at)
+        seen.edits += [at] * (message["edits"] - earlier_edits.get(ts, 0))
+        seen.last_news[Thread(message["channel"], parent or ts).url] = at
+
+
+def _has_been_told(fault: Fault, seen: Seen) -> bool:
+    return any(seen.last_news[thread] >= fault.start for thread in seen.threads[fault])
 
 
 async def _answer(bot: Timeline, question: str) -> dict[str, Any]:
