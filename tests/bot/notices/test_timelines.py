@@ -113,7 +113,7 @@ async def test_sixty_nodes_failing_together_share_a_message_and_a_later_one_gets
         await bot.run(15)
     await bot.run(5 * MINUTE)
     (parent,) = slack.parents()
-    assert "60 nodes are down" in parent["text"] and "Out of service: 480 × H100 80GB" in text_of(parent)
+    assert "60 nodes are down" in parent["text"] and ": 480 × H100 80GB." in parent["text"]
     cluster.put(node("n60", ready="Unknown"), *(node(f"n{n}") for n in range(50)))
     await bot.run(5 * MINUTE)
     assert "10 of 60 nodes are down" in parent["text"]
@@ -289,7 +289,7 @@ async def test_repeat_offenders_are_named_and_old_rows_pruned(timeline):
     for state in [DOWN, HEALTHY[0]] * 3:
         cluster.put(state)
         await bot.run(4 * MINUTE)
-    assert "wrk-1 (3 times)" in await bot.ask("health")
+    assert "wrk-1 failed 3 times this week" in await bot.ask("health")
     await bot.run(100 * DAY, every=5 * DAY)
     assert not bot.store.incidents and not bot.store.deliveries
     assert not bot.store.records().gpu_time("hour", ["prod"], 0, MONDAY + DAY)
