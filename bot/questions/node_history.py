@@ -38,7 +38,7 @@ class NodeHistory:
         with self._lock:
             is_due = now >= self._good_until
             self._take_in_endings(snapshot, accounts, now, is_due)
-            incidents = list(self._records.incidents.values())  # quick to compare, since most are the same objects
+            incidents = self._incidents()  # quick to compare, since most are the same objects
             out = [status_of(snapshot, node, node.faults) for node in snapshot.nodes if node.state in OUT_OF_SERVICE]
             present = len(snapshot.nodes), [status.condition for status in out], snapshot.reservations
             grounds = incidents, self._shown_by_jobs, present
@@ -52,6 +52,11 @@ class NodeHistory:
                 self._good_until = now + _GOOD_FOR
             return self._record
 
+    def _incidents(self) -> list[Incident]:
+        """Those of idle GPUs change often, and say nothing of a node."""
+        everywhere = self._records.incidents.values()
+        return [it for it in everywhere if it.cluster == self._cluster and it.condition.kind != "idle"]
+
     def _outages(
         self,
         incidents: Sequence[Incident],
@@ -60,7 +65,7 @@ class NodeHistory:
         out: Sequence[NodeStatus],
         now: float,
     ) -> list[Outage]:
-        outages = list(recorded(incident for incident in incidents if incident.cluster == self._cluster))
+        outages = list(recorded(incidents))
         for outage in list(accounted(self._cluster, accounts or Accounts(), nodes, outages)):
             has_ended_unseen = outage.ended is None and nodes[outage.node].state not in OUT_OF_SERVICE
             if not has_ended_unseen:  # accounts may have been read long ago

@@ -8,7 +8,10 @@ from bot.model.job_runs import Accounts, JobRun, NodeEvent
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.questions.node_history import NodeHistory
+from bot.status.fleet_map import NodeCells, by_model
 from bot.store import job_runs
+from bot.wording import map_picture
+from bot.wording.fleet_map import in_characters
 from bot.wording.nodes import shaky_text
 from tests.support import objects
 from tests.support.bots import MONDAY as NOW
@@ -129,6 +132,7 @@ async def test_every_answer_about_nodes_shows_it(timeline):
     repairs = [outage("n2", days * DAY, 2 * HOUR) for days in range(40, 50)]
     past = [*repairs, outage("n0", 10 * MINUTE, lasted=None), outage("n1", 3 * DAY)]
     await bot.store.save(*(bot.store.incidents.put(it.id, it) for it in past), job_runs.put("prod", [ended("n1", DAY)]))
+    bot.now += MINUTE
     for question in ("health", "node n1", "incidents", "map"):
         assert "Shaky: n1 failed twice this week." in await bot.ask(question)
     for question in ("health", "node n0"):
@@ -138,3 +142,11 @@ async def test_every_answer_about_nodes_shows_it(timeline):
     health = (await bot.reply("health")).json()
     assert health["repeat_offenders"] == [{"node": "n1", "times": 2}]
     assert health["out"][0]["back"] == {"likely": "2026-12-28T01:50:00Z", "by": "2026-12-28T01:50:00Z"}
+
+
+def test_a_large_map_marks_a_shaky_node_in_characters_and_in_its_picture():
+    cells = [NodeCells("prod", "H100", None, f"n{n}", 8, 0, 0, 0, 0, 0, 0, shaky=n == 1) for n in range(70)]
+    groups = by_model(cells)
+    lines = in_characters(groups, False, 100)
+    assert lines[1].strip() == ".!" + "." * 68 and lines[-1] == "! marks a shaky node."
+    assert map_picture.draw(groups, False).startswith(b"\x89PNG")
