@@ -14,8 +14,7 @@ from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
-from bot.status import Finding, NodeStatus, cost_of
-from bot.status.faults import driver_of
+from bot.status import Finding, NodeStatus, cost_of, driver_of
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents

@@ -14,6 +14,7 @@ from bot.notices.ties import LONGEST_PAUSE, NODE_KINDS
 
 # How long news gathers for a thread's first reply, its second, and so on. After these it hears only of the end.
 _GATHERING = (3 * MINUTE, 15 * MINUTE, 15 * MINUTE, HOUR)
+_FEW = 3  # of so few nodes, each recovery is told at once
 
 
 class Change(NamedTuple):
@@ -69,9 +70,7 @@ class _Thread:
         if self._end and now >= self._end.at + LONGEST_PAUSE:
             self._tell_the_end(self._end)
         elif not self._end and now >= self._summary_at:
-            still_out = frozenset(incident.condition.subject for incident in self._out.values())
-            so_far = len({incident.condition.subject for incident in self._members})
-            self._tell(Summary(self._untold, still_out, so_far))
+            self._tell(self._summary())
 
     def hear(self, change: Change) -> None:
         self._count(change)
@@ -80,14 +79,27 @@ class _Thread:
         elif change.what == "resolved" and not self._out:
             self._reach_the_end(change._replace(incidents=tuple(self._members)))
         elif self._cannot_wait(change):
-            self._tell(change)
+            self._untold.append(change)
+            self._tell(self._summary() if len(self._untold) > 1 and change.what == "resolved" else change)
         else:
             self._gather(change)
 
     def _cannot_wait(self, change: Change) -> bool:
-        is_the_first_back = change.what == "resolved" and not self.replies and not self._untold
-        undoes_the_end = change.what == "relapsed" and self._was_last_told_the_end
-        return len(self._members) == 1 or is_the_first_back or undoes_the_end
+        if len(self._members) == 1:
+            return True
+        if change.what == "relapsed":
+            return self._was_last_told_the_end
+        are_few_failures = len(self._members) <= _FEW and not self._began_with_a_drain
+        return change.what == "resolved" and are_few_failures and self._has_room
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self.replies) < len(_GATHERING)
+
+    @property
+    def _began_with_a_drain(self) -> bool:
+        first = self._members[0].condition
+        return first.kind == "drain" or bool(first.drained_for)
 
     def _count(self, change: Change) -> None:
         if change.what == "joined":
@@ -101,9 +113,14 @@ class _Thread:
                 self._out.pop(incident.id, None)
 
     def _gather(self, change: Change) -> None:
-        if not self._untold and len(self.replies) < len(_GATHERING):
+        if not self._untold and self._has_room:
             self._summary_at = change.at + _GATHERING[len(self.replies)]
         self._untold.append(change)
+
+    def _summary(self) -> Summary:
+        still_out = frozenset(incident.condition.subject for incident in self._out.values())
+        so_far = len({incident.condition.subject for incident in self._members})
+        return Summary(self._untold, still_out, so_far)
 
     def _remind(self, change: Change) -> None:
         if change.at >= self._reminded_at + DAY:
@@ -113,7 +130,7 @@ class _Thread:
     def _reach_the_end(self, end: Change) -> None:
         if len(self._members) > 1 and any(map(_relapsed_unheard, self._members)):
             return
-        is_the_last_reply = len(self.replies) >= len(_GATHERING) and self._members[0].condition.kind == "drain"
+        is_the_last_reply = self._began_with_a_drain and not self._has_room
         if len(self._members) > 1 and (self._has_ended_before or is_the_last_reply):
             self._end = end
         else:

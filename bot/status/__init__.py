@@ -9,7 +9,7 @@ from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
 from bot.status.diagnosis import Diagnosis, Whose, diagnose, ended_run, ending_of
 from bot.status.fault_log import FaultLog
-from bot.status.faults import OddDriver
+from bot.status.faults import OddDriver, driver_of
 from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, Level
 from bot.status.job_status import Explanation, JobStatus
@@ -40,6 +40,7 @@ __all__ = [
     "accounting",
     "blame",
     "cost_of",
+    "driver_of",
     "demand",
     "diagnose",
     "ended_run",

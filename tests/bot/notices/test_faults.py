@@ -12,6 +12,7 @@ import pytest
 from aiohttp import web
 
 from bot.errors import StateError
+from bot.notices import threads
 from bot.store import Store, migrations
 from bot.store.sqlite import Sqlite
 from tests.support.block_kit import text_of
@@ -41,6 +42,12 @@ def store_on(connection):
     store = Store(Shared(connection, ExitStack()))
     store._writer = Inline()
     return store
+
+
+@pytest.fixture(autouse=True)
+def quick_summaries(monkeypatch):
+    """A schedule's faults last two minutes, and summaries must meet them too."""
+    monkeypatch.setattr(threads, "_GATHERING", (10, 10, 20, 20))
 
 
 async def play_each(slack, folder, seeds):
