@@ -14,7 +14,7 @@ from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
-from bot.status import Finding, NodeStatus, cost_of
+from bot.status import Finding, NodeStatus, cost_of, driver_of
 
 Key = tuple[NoticeKind, str]  # and the subject
 Ongoing = Mapping[Key, Condition]  # of the unresolved incidents
@@ -69,6 +69,7 @@ def observe(
     for status in cluster.fleet.out_or_faulty:
         _observe_node(seen, status, earlier.get(status.node.name), now)
     _add_stranded_gpus(seen, cluster, ongoing)
+    _add_what_nodes_share(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
         if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
@@ -123,6 +124,33 @@ def _add_stranded_gpus(seen: Observation, cluster: ClusterView, ongoing: Ongoing
             work = ongoing.get(key, condition).work or condition.work
             stranded = {job.label: gpus for job in work if (gpus := cluster.work.held_in_vain[job.label])}
             seen.add(replace(condition, stranded_by_job=stranded))
+
+
+def _add_what_nodes_share(seen: Observation, cluster: ClusterView, ongoing: Ongoing) -> None:
+    """It is kept as it first was, so most rounds look at no other node."""
+    new = []
+    for key, condition in list(seen.present.items()):
+        if old := ongoing.get(key):
+            seen.add(replace(condition, places=old.places, driver=old.driver, drained_for=old.drained_for))
+        else:
+            new.append(condition)
+    if not new:
+        return
+    nodes, devices = cluster.nodes, cluster.activity.by_node
+    drivers = {name: driver_of(node, devices.get(name, ())) for name, node in nodes.items()}
+    drivers_differ = len(set(drivers.values()) - {""}) > 1
+    levels = {
+        level: label
+        for level, label in cluster.snapshot.topology.items()
+        if len({node.labels.get(label) for node in nodes.values()}) > 1
+    }
+    for condition in new:
+        name = condition.subject
+        labels = nodes[name].labels
+        places = {level: labels[label] for level, label in levels.items() if label in labels}
+        driver = drivers[name] if drivers_differ else ""
+        drain = ongoing.get(("drain", name)) if condition.kind == "down" else None
+        seen.add(replace(condition, places=places, driver=driver, drained_for=drain.troubles if drain else ()))
 
 
 def _workloads(holders: Sequence[Member]) -> tuple[Workload, ...]:

@@ -4,12 +4,12 @@ A cluster's `Fleet` has each `NodeStatus`, and its `Work` each `JobStatus`. Both
 The modules that are offered whole each add up many nodes or jobs, for a few answers.
 """
 
-from bot.status import accounting, blame, demand, fleet_map, headroom, outages, tally
+from bot.status import accounting, blame, demand, fleet_map, headroom, outages, shakiness, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
 from bot.status.diagnosis import Diagnosis, Whose, diagnose, ended_run, ending_of
 from bot.status.fault_log import FaultLog
-from bot.status.faults import OddDriver
+from bot.status.faults import OddDriver, driver_of
 from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, Level
 from bot.status.job_status import Explanation, JobStatus
@@ -42,10 +42,12 @@ __all__ = [
     "cost_of",
     "demand",
     "diagnose",
+    "driver_of",
     "ended_run",
     "ending_of",
     "fleet_map",
     "headroom",
     "outages",
+    "shakiness",
     "tally",
 ]
