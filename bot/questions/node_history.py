@@ -13,11 +13,17 @@ from bot.model.per_snapshot import nodes_by_name
 from bot.model.records import Records
 from bot.model.track_record import TrackRecord
 from bot.model.units import MINUTE
-from bot.status import shakiness
-from bot.status.node_status import OUT_OF_SERVICE, NodeStatus, status_of
+from bot.status import (
+    FORGOTTEN_AFTER,
+    NodeStatus,
+    Spell,
+    backs_of,
+    faults_in,
+    out_of_service,
+    shaky_among,
+    spell_shown_by,
+)
 from bot.status.outages import Outage, accounted, brought_up_to_date, recorded
-from bot.status.repairs import backs_of
-from bot.status.shakiness import Spell
 
 _GOOD_FOR = MINUTE  # while nothing happens. Faults fade over days
 _STORED_WITHIN = 15 * MINUTE  # of its end, a run is in the store with what is to blame
@@ -39,14 +45,14 @@ class NodeHistory:
             is_due = now >= self._good_until
             self._take_in_endings(snapshot, accounts, now, is_due)
             incidents = self._incidents()  # quick to compare, since most are the same objects
-            out = [status_of(snapshot, node, node.faults) for node in snapshot.nodes if node.state in OUT_OF_SERVICE]
+            out = out_of_service(snapshot)
             present = len(snapshot.nodes), [status.condition for status in out], snapshot.reservations
             grounds = incidents, self._shown_by_jobs, present
             if is_due or grounds != self._grounds or accounts is not self.accounts:
                 nodes = nodes_by_name(snapshot)
                 outages = self._outages(incidents, accounts, nodes, out, now)
-                faults = shakiness.faults_in(outages, self._shown_by_jobs, nodes)
-                self._record = TrackRecord(shakiness.shaky_among(nodes, faults, now), backs_of(snapshot, outages, now))
+                faults = faults_in(outages, self._shown_by_jobs, nodes)
+                self._record = TrackRecord(shaky_among(nodes, faults, now), backs_of(snapshot, outages, now))
                 self._grounds, self.accounts = grounds, accounts
             if is_due:
                 self._good_until = now + _GOOD_FOR
@@ -66,8 +72,9 @@ class NodeHistory:
         now: float,
     ) -> list[Outage]:
         outages = list(recorded(incidents))
+        still_out = {status.node.name for status in out}
         for outage in list(accounted(self._cluster, accounts or Accounts(), nodes, outages)):
-            has_ended_unseen = outage.ended is None and nodes[outage.node].state not in OUT_OF_SERVICE
+            has_ended_unseen = outage.ended is None and outage.node not in still_out
             if not has_ended_unseen:  # accounts may have been read long ago
                 outages.append(outage)
         return brought_up_to_date(self._cluster, outages, out, now)
@@ -76,12 +83,12 @@ class NodeHistory:
         endings = [job.ending for job in snapshot.ended]
         if accounts and accounts is not self.accounts:
             endings += [run.ending for run in accounts.runs]
-        forgotten_before = now - shakiness.FORGOTTEN_AFTER
+        forgotten_before = now - FORGOTTEN_AFTER
         if with_stored:
             since = max(forgotten_before, self._latest_end - _STORED_WITHIN)
             with suppress(StateError):  # the present is worth telling without the past
                 runs = self._records.ended_since(self._cluster, since, _MOST_RUNS)
                 self._latest_end = max([self._latest_end, *(run.ended or 0 for run in runs)])
                 endings += [run.ending for run in runs]
-        spells = self._shown_by_jobs.union(filter(None, map(shakiness.spell_shown_by, endings)))
+        spells = self._shown_by_jobs.union(filter(None, map(spell_shown_by, endings)))
         self._shown_by_jobs = frozenset(spell for spell in spells if spell.ended > forgotten_before)

@@ -4,7 +4,7 @@ A cluster's `Fleet` has each `NodeStatus`, and its `Work` each `JobStatus`. Both
 The modules that are offered whole each add up many nodes or jobs, for a few answers.
 """
 
-from bot.status import accounting, blame, demand, fleet_map, headroom, outages, shakiness, tally
+from bot.status import accounting, blame, demand, fleet_map, headroom, outages, tally
 from bot.status.accounting import cost_of
 from bot.status.activity import Activity, Use
 from bot.status.diagnosis import Diagnosis, Whose, diagnose, ended_run, ending_of
@@ -14,11 +14,14 @@ from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, Level
 from bot.status.job_status import Explanation, JobStatus
 from bot.status.members import MemberActivity, MemberState
-from bot.status.node_status import NodeStatus, PoolStatus, ShownState
+from bot.status.node_status import NodeStatus, PoolStatus, ShownState, out_of_service
 from bot.status.queue import QueueSummary
+from bot.status.repairs import backs_of
+from bot.status.shakiness import FORGOTTEN_AFTER, Spell, faults_in, shaky_among, spell_shown_by
 from bot.status.work import Work
 
 __all__ = [
+    "FORGOTTEN_AFTER",
     "Activity",
     "Diagnosis",
     "Explanation",
@@ -34,19 +37,24 @@ __all__ = [
     "PoolStatus",
     "QueueSummary",
     "ShownState",
+    "Spell",
     "Use",
     "Whose",
     "Work",
     "accounting",
+    "backs_of",
     "blame",
     "cost_of",
     "demand",
     "diagnose",
     "ended_run",
     "ending_of",
+    "faults_in",
     "fleet_map",
     "headroom",
+    "out_of_service",
     "outages",
-    "shakiness",
+    "shaky_among",
+    "spell_shown_by",
     "tally",
 ]

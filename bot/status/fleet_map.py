@@ -14,6 +14,7 @@ from bot.status.node_status import PoolStatus
 
 Cell = Literal["free", "busy", "idle", "stranded", "reserved", "out", "unknown"]
 CELLS: tuple[Cell, ...] = get_args(Cell)
+NodeCell = Literal[Cell, "shaky"]  # where a cell is a whole node
 
 MOST_NODES_IN_DETAIL = 64
 _MOST_GROUPS = 16  # beyond that, blocks only decide the order
@@ -47,8 +48,9 @@ class NodeCells(Struct, frozen=True, gc=False):
         return [cell for cell in _FROM_THE_LEFT for _ in range(self.count(cell))]
 
     @property
-    def as_one_cell(self) -> Cell:
-        return next(cell for cell in _SPEAKS_FOR_A_NODE if self.count(cell))
+    def as_one_cell(self) -> NodeCell:
+        cell = next(cell for cell in _SPEAKS_FOR_A_NODE if self.count(cell))
+        return "shaky" if self.shaky and cell != "out" else cell
 
 
 class Group(NamedTuple):

@@ -97,6 +97,11 @@ def status_of(snapshot: Snapshot, node: Node, faults: tuple[Trouble, ...]) -> No
     return NodeStatus(node, _state_of(snapshot, node, faults), faults, pools)
 
 
+def out_of_service(snapshot: Snapshot) -> list[NodeStatus]:
+    """The nodes that are down or drained, as their scheduler has it: without what telemetry adds."""
+    return [status_of(snapshot, node, node.faults) for node in snapshot.nodes if node.state in OUT_OF_SERVICE]
+
+
 def _state_of(snapshot: Snapshot, node: Node, faults: tuple[Trouble, ...]) -> ShownState:
     if snapshot.usage_unknown and node.state in ("draining", "drained"):
         return "closed"

@@ -18,8 +18,8 @@ from bot.model.units import DAY, MINUTE
 from bot.status.node_status import OUT_OF_SERVICE
 from bot.status.outages import Outage
 
-HALF_LIFE = 5 * DAY
-FORGOTTEN_AFTER = 6 * HALF_LIFE
+_HALF_LIFE = 5 * DAY
+FORGOTTEN_AFTER = 6 * _HALF_LIFE
 _SHAKY_FROM = 0.7  # one fault in the last two and a half days, or two in a week
 _MOST_WEIGHT = 3  # of one fault, however often its node flapped
 _MANY_NODES = 4
@@ -83,7 +83,7 @@ def _shaky(node: Node, faults: Sequence[Spell], now: float) -> Shaky | None:
     for fault in faults:
         last = fault.began if is_out and fault.ended > now else min(fault.ended, now)
         times = max(1, fault.times)
-        score += min(times, _MOST_WEIGHT) * 0.5 ** (max(0, now - last) / HALF_LIFE)
+        score += min(times, _MOST_WEIGHT) * 0.5 ** (max(0, now - last) / _HALF_LIFE)
         count += times
     if score < _SHAKY_FROM or (is_out and count == 1):
         return None

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from bot.languages import figure, mark, tr, tr_as
-from bot.status.fleet_map import CELLS, Cell, Group, NodeCells, total_of
+from bot.status.fleet_map import CELLS, Cell, Group, NodeCell, NodeCells, total_of
 from bot.wording.amounts import listing
 from bot.wording.columns import width_of, wrapped
 
 CELLS_IN_A_ROW = 16  # of one node, after which it goes on in another row
-_CHARACTERS: dict[Cell, str] = {
+SHAKY_MARK = "!"
+_CHARACTERS: dict[NodeCell, str] = {
     "free": ".",
     "busy": "#",
     "idle": "z",
@@ -17,6 +18,7 @@ _CHARACTERS: dict[Cell, str] = {
     "reserved": "r",
     "out": "x",
     "unknown": "?",
+    "shaky": SHAKY_MARK,
 }
 _NAMES: dict[Cell, str] = {
     "free": mark("free"),
@@ -27,7 +29,6 @@ _NAMES: dict[Cell, str] = {
     "out": mark("out of service"),
     "unknown": mark("unknown"),
 }
-SHAKY_MARK = "!"
 _GAP = "   "
 _WIDEST = 100
 
@@ -67,13 +68,13 @@ def cells_shown(groups: Sequence[Group]) -> list[Cell]:
     return [cell for cell in CELLS if total[cell]]
 
 
-def how_to_read(groups: Sequence[Group], in_detail: bool) -> list[str]:
+def how_to_read(groups: Sequence[Group], in_detail: bool, shaky_mark: str = SHAKY_MARK) -> list[str]:
     if in_detail:
         sentences = [tr("A cell is a GPU.")]
     else:
         sentences = [tr("A cell is a node: free if any of its GPUs is, or else idle or unusable if any is.")]
     if any(node.shaky for group in groups for node in group.nodes):
-        sentences.append(tr("{mark} marks a shaky node.", mark=SHAKY_MARK))
+        sentences.append(tr("{mark} marks a shaky node.", mark=shaky_mark))
     return sentences
 
 
@@ -112,6 +113,6 @@ def _gpus(group: Group, width: int) -> list[str]:
 
 
 def _nodes(group: Group, width: int) -> list[str]:
-    characters = "".join(SHAKY_MARK if node.shaky else _CHARACTERS[node.as_one_cell] for node in group.nodes)
+    characters = "".join(_CHARACTERS[node.as_one_cell] for node in group.nodes)
     length = width - 2
     return [f"  {characters[start : start + length]}" for start in range(0, len(characters), length)]

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from bot.status.fleet_map import Cell, Group
+from bot.status.fleet_map import Group, NodeCell
 from bot.wording.columns import wrapped
 from bot.wording.drawing import WIDTH, as_png, drawing, in_a_drawable_language
 from bot.wording.fleet_map import SHAKY_MARK, cell_name, cells_shown, group_title, how_to_read, rows_of
@@ -20,8 +20,7 @@ class _Look(NamedTuple):
     mark_colour: str = "black"
 
 
-_Shown = Literal[Cell, "shaky"]  # which is a whole node
-_LOOKS: dict[_Shown, _Look] = {
+_LOOKS: dict[NodeCell, _Look] = {
     "free": _Look("#e9f7e9"),
     "busy": _Look("#1f5f9e"),
     "idle": _Look("#f0a030", "."),
@@ -29,7 +28,7 @@ _LOOKS: dict[_Shown, _Look] = {
     "reserved": _Look("#2a8f85", "+", "white"),
     "out": _Look("#333333", "x", "white"),
     "unknown": _Look("#d0d0d0", "|"),
-    "shaky": _Look("#ffe14d", f"${SHAKY_MARK}$"),
+    "shaky": _Look("#ffe14d", "^"),
 }
 # In points.
 _MARGIN, _LINE, _CELL, _SMALLEST_CELL, _LETTER = 8, 16, 12, 4, 6.2
@@ -43,12 +42,12 @@ class _Sheet:
 
     top: float = _MARGIN
     texts: list[tuple[float, float, str, bool]] = field(default_factory=list)  # the last is for bold
-    cells: dict[tuple[_Shown, float], list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
+    cells: dict[tuple[NodeCell, float], list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def text(self, left: float, words: str, bold: bool = False) -> None:
         self.texts.append((_MARGIN + left, self.top + _LINE / 2, words, bold))
 
-    def row(self, left: float, cells: Sequence[_Shown], size: float, height: float) -> None:
+    def row(self, left: float, cells: Sequence[NodeCell], size: float, height: float) -> None:
         for place, cell in enumerate(cells):
             self.cells[cell, size].append((_MARGIN + left + (place + 0.5) * size, self.top + height / 2))
 
@@ -93,7 +92,7 @@ def _legend(sheet: _Sheet, groups: Sequence[Group], in_detail: bool) -> None:
         sheet.row(left, [cell], _CELL, _LINE)
         sheet.text(left + 1.5 * _CELL, cell_name(cell))
     sheet.top += _LINE
-    for sentence in how_to_read(groups, in_detail):
+    for sentence in how_to_read(groups, in_detail, SHAKY_MARK if in_detail else "▲"):
         for line in wrapped(sentence, int(_ROOM / _LETTER)):
             sheet.text(0, line)
             sheet.top += _LINE
@@ -121,7 +120,7 @@ def _end_of(name: str) -> str:
 
 
 def _nodes(sheet: _Sheet, group: Group, size: float) -> None:
-    cells: list[_Shown] = ["shaky" if node.shaky else node.as_one_cell for node in group.nodes]
+    cells = [node.as_one_cell for node in group.nodes]
     length = int(_ROOM // size)
     for start in range(0, len(cells), length):
         sheet.row(0, cells[start : start + length], size, size)
