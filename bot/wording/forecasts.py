@@ -64,7 +64,7 @@ def start_text(forecast: Forecast, now: float) -> Text:
     if nodes := forecast.awaited_nodes:
         values = {"nodes": listing(nodes, 2), "when": _start_after(forecast.likely - now, forecast.by - now)}
         # Translators: completes "it should start …". {when} is as in "in about 2 d".
-        return tr_n("once {nodes} is back: {when}", "once {nodes} are back: {when}", len(nodes), **values)
+        return tr_n("{when}, once {nodes} is back", "{when}, once {nodes} are back", len(nodes), **values)
     if forecast.by - now < _ANY_MOMENT:
         return tr("at any moment")
     if forecast.basis in _BOUNDS:

@@ -79,6 +79,7 @@ async def test_the_bot_learns_from_the_repairs_that_it_sees(timeline):
     waits = slurm_records.pending(2, "gres/gpu:4", state_reason="ReqNodeNotAvail", submit_time=int(bot.now))
     is_now("DOWN", jobs=[waits])
     await bot.run(60)
-    for question in ("when 2", "why 2", "free 4"):
-        assert "once g is back: in about 3 h, and probably within 4 h." in await bot.ask(question), question
+    for question in ("when 2", "why 2"):
+        assert "in about 3 h, and probably within 4 h, once g is back." in await bot.ask(question), question
+    assert "in about 13 h, and probably within 14 h, once g is back." in await bot.ask("free 4")
     assert (await bot.reply("when 2")).json()["forecasts"][0]["basis"] == "repairs"
