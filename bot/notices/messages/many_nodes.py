@@ -9,6 +9,7 @@ from bot.model.incidents import Incident, NoticeKind
 from bot.model.text import clip, natural
 from bot.notices.messages.losses import gpus_of, jobs_of, stranded_text, work_text
 from bot.notices.messages.shared import Content, all_over, sentences
+from bot.notices.ties import NODE_KINDS
 from bot.wording.amounts import duration, listing, node_count, part_of
 from bot.wording.document import Line, Moment, Note, Part, Text, tr_spans
 from bot.wording.incidents import evidence_text
@@ -23,7 +24,7 @@ _LONGEST_HOST_LIST = 40
 def is_about_nodes(incidents: Sequence[Incident]) -> bool:
     """And not the summary of a first start, whose troubles have nothing to do with each other."""
     kinds = {incident.condition.kind for incident in incidents}
-    return kinds <= {"down", "drain", "lost"} and (len(kinds) == 1 or not any(it.at_start for it in incidents))
+    return kinds <= set(NODE_KINDS) and (len(kinds) == 1 or not any(it.at_start for it in incidents))
 
 
 def many_nodes(incidents: Sequence[Incident]) -> Content:
@@ -42,13 +43,13 @@ def many_nodes(incidents: Sequence[Incident]) -> Content:
         lines.append(tr("Still running there: {jobs}.", jobs=work_text(running)))
     lines.append(stranded_text([incident.condition for incident in out]))
     lines.append(_progress(nodes))
-    since = min(incident.began for incident in incidents)
+    since = min(incident.began for incident in out)
     headline = _headline(nodes, out, len(stopped), Moment(since))
     return headline, [*_reasons(out), *(Line(line) for line in lines if line)]
 
 
 def _one_for_each_node(incidents: Sequence[Incident]) -> list[Incident]:
-    """A node may be drained, and then down while it reboots. What is open counts, and then what is worst."""
+    """What is open counts, and then what is worst."""
     in_order = sorted(incidents, key=lambda it: (it.is_open, it.condition.kind == "down", it.first_seen))
     by_node = {incident.condition.subject: incident for incident in in_order}
     return [by_node[name] for name in sorted(by_node, key=natural)]

@@ -14,6 +14,7 @@ from bot.notices.messages.shared import (
     details_button,
     holds_idle,
     idle_evidence,
+    is_about_one_thing,
     maintenance_phase,
     meanwhile,
     name_of,
@@ -37,12 +38,12 @@ def parent_message(incidents: Sequence[Incident], mute: Mute | None) -> Document
     incidents = sorted(incidents, key=_open_ones_first)
     first = incidents[0]
     still_open = [incident for incident in incidents if incident.is_open]
-    if len(incidents) > 1 and is_about_nodes(incidents):
-        headline, parts = many_nodes(incidents)
-    elif len(incidents) > 1:
-        headline, parts = _several(incidents, still_open)
-    else:
+    if is_about_one_thing(incidents):
         headline, parts = _over(first) if first.resolved else _ongoing(first)
+    elif is_about_nodes(incidents):
+        headline, parts = many_nodes(incidents)
+    else:
+        headline, parts = _several(incidents, still_open)
 
     if flapping := [incident for incident in still_open if incident.relapses]:
         parts.append(Line(_flapping(flapping)))

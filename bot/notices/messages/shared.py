@@ -52,9 +52,14 @@ def tone_of(still_open: Sequence[Incident]) -> Tone:
     return _TONES.get(kinds.pop(), "warning") if len(kinds) == 1 else "warning"
 
 
+def is_about_one_thing(incidents: Sequence[Incident]) -> bool:
+    """One node may have several incidents: it is drained, and then down while it reboots."""
+    return len({incident.condition.subject for incident in incidents}) == 1
+
+
 def details_button(incidents: Sequence[Incident]) -> Action:
     condition = incidents[0].condition
-    if len(incidents) == 1 and condition.kind not in ("maintenance", "blind"):
+    if is_about_one_thing(incidents) and condition.kind not in ("maintenance", "blind"):
         question = f"node {condition.nodes[0] if condition.nodes else condition.subject}"
     elif all(incident.condition.kind == "idle" for incident in incidents):
         question = "idle"

@@ -99,3 +99,13 @@ async def test_it_says_only_what_all_the_nodes_share(slack, timeline, numbers, p
     _, _, parent = await after_a_failure(slack, timeline, [*map(placed, range(8))], failed)
     assert f"{len(numbers)} nodes{place} are down" in parent["text"]
     assert ("All have driver 570.1." in text_of(parent)) == shares_a_driver
+
+
+async def test_a_node_that_is_drained_and_then_down_counts_once(slack, timeline):
+    bot, cluster, parent = await after_a_failure(slack, timeline, nodes(range(3)), nodes([0], cordoned=True))
+    cluster.put(*nodes([0], cordoned=True, ready="Unknown"))
+    await bot.run(3 * MINUTE, every=MINUTE)
+    assert "n0 is down" in parent["text"]
+    cluster.put(*nodes([1], cordoned=True))
+    await bot.run(3 * MINUTE, every=MINUTE)
+    assert "2 nodes are out or faulty" in parent["text"] and "16 × H100" in parent["text"]
