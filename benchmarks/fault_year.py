@@ -219,14 +219,12 @@ async def roll(nodes: int, apart: float, check_every: float) -> Seen:
     faults = [Fault(node_name(number), at, at + HOUR, "Link Down") for number, at in enumerate(starts)]
     seen = Seen()
     async with _bot_on(FailingCluster(2 * nodes, faults), check_every) as bot:
-        for change in sorted([*starts, *(fault.end for fault in faults)]):
-            while bot.now < change + 3 * MINUTE:
-                await _check(bot, seen)
-                if bot.now < change - MINUTE:
-                    bot.now += MINUTE - check_every
-        for _ in range(60):
+        changes = [*starts, *(fault.end for fault in faults)]
+        while bot.now < max(changes) + HOUR:
             await _check(bot, seen)
-            bot.now += MINUTE
+            is_calm = not any(change - MINUTE < bot.now < change + 3 * MINUTE for change in changes)
+            if is_calm:
+                bot.now += MINUTE - check_every
     return seen
 
 
