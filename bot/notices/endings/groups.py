@@ -152,4 +152,5 @@ def has_heard_first(
     if incident.condition.kind == "idle" or incident.confirmed is None:
         return False
     times = told.get((member, workload.label), ())
-    return any(incident.began - SAME_EVENT <= at <= incident.confirmed for at in times)
+    began, confirmed = incident.reopened_at or incident.began, incident.reopened_at or incident.confirmed
+    return any(began - SAME_EVENT <= at <= confirmed for at in times)
