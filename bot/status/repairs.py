@@ -98,7 +98,7 @@ def _spells(snapshot: Snapshot, outages: Iterable[Outage]) -> list[_Spell]:
     nodes = nodes_by_name(snapshot)
     spells: list[_Spell] = []
     for outage in sorted(outages, key=lambda it: (it.node, it.began, it.kind == "drain")):
-        if outage.is_gone or outage.node not in nodes:
+        if outage.is_gone or (outage.ended is None and outage.node not in nodes):  # `node` reads only its own
             continue
         ended = outage.ended or math.inf
         last = spells[-1] if spells else None

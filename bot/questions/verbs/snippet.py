@@ -114,5 +114,5 @@ QUESTION = Question(
     read_words=with_job,
     canonical=as_a_request,
     examples={"snippet 4 h100": mark("the pod or sbatch line to paste")},
-    reads=("counts", "quota", "telemetry", "forecasts"),
+    reads=("counts", "quota", "telemetry", "forecasts", "history"),
 )

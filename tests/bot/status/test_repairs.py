@@ -73,7 +73,7 @@ def test_a_failed_node_that_is_then_drained_is_still_in_its_repair():
 
 
 def test_removed_nodes_and_unseen_beginnings_teach_nothing():
-    assert back([outage(f"removed{n}", 50 + n, 1) for n in range(9)]) is None
+    assert back([outage(f"removed{n}", 50 + n, 1)._replace(is_gone=True) for n in range(9)]) is None
     assert back(repairs(1, 2, 3, 4, 5, 6, is_gone=True)) is None  # new nodes have taken their names
     assert back(repairs(1, 2, 3, 4, 5, 6, was_there_at_start=True)) is None
 
