@@ -12,6 +12,7 @@ from bot.model.job_runs import JobRun
 from bot.model.jobs import Role
 from bot.model.mutes import Mute
 from bot.model.statuses import Unjudged
+from bot.model.track_record import Shaky
 from bot.model.units import DAY
 
 RETENTION = 90 * DAY  # of history and resolved incidents
@@ -46,6 +47,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     role: Role | None = None  # that fits
     unjudged: tuple[Unjudged, ...] = ()
     snippet: str = ""
+    shaky: dict[str, Shaky] = {}  # of its nodes
     ending: Ending | None = None
     run: JobRun | None = None  # that ended so
 

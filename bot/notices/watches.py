@@ -12,6 +12,7 @@ from bot.model.records import Outcome, Watch
 from bot.model.units import MINUTE
 from bot.notices.messages.shared import sentences
 from bot.notices.posts import Post
+from bot.questions.caveats import why_shaky
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.diagnosing import account_of_named
@@ -21,7 +22,7 @@ from bot.questions.search import search_again
 from bot.questions.verbs.watch import has_come, query_of
 from bot.status import ending_of
 from bot.wording.amounts import as_sentence, duration, listing
-from bot.wording.document import Action, Code, Document, Tone
+from bot.wording.document import Action, Code, Document, Part, Tone
 from bot.wording.endings import ending_text
 from bot.wording.jobs import role_number, role_text
 from bot.wording.statuses import unjudged_text
@@ -76,6 +77,7 @@ def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:
         role=found.job.roles[0],
         unjudged=found.placement.unjudged,
         snippet=found.snippet or "",
+        shaky=found.shaky_nodes,
     )
     return outcome, cluster
 
@@ -116,7 +118,8 @@ def _message(watch: Watch) -> Document:
         lifetime = duration(watch.expires - watch.created)
         expired = tr("Your watch for {subject} expired after {duration}.", subject=query.subject, duration=lifetime)
         return Document(expired, actions=again)
-    parts = [Code(outcome.snippet)] if outcome.snippet else []
+    parts: list[Part] = [*why_shaky(outcome.shaky, watch.ended or watch.created)]
+    parts += [Code(outcome.snippet)] if outcome.snippet else []
     headline = sentences(_news(outcome), tr("That ends your watch."))
     return Document(headline, parts, again, _tone(outcome))
 
