@@ -89,6 +89,7 @@ class Incident(Struct, frozen=True):
     first_seen: float
     at_start: bool = False  # it was there when the bot first saw this cluster
     confirmed: float | None = None
+    usual_repair: float | None = None  # in seconds, in its cluster, as of its confirmation
     clear_since: float | None = None
     resolved: float | None = None
     gone: bool = False  # its subject disappeared rather than recovered

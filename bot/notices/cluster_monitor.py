@@ -26,6 +26,7 @@ from bot.notices.job_alerts import AlertFinder
 from bot.notices.job_recorder import JobRecorder
 from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
+from bot.notices.usual_repair import with_usual_repair
 from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.people import LookupFailed, People
@@ -104,7 +105,9 @@ class ClusterMonitor:
         if view:
             self._nodes = view.nodes
         mutes = in_force(self._store.mutes.values(), now)
-        return advance(reading.name, incidents, seen, now, self._config, mutes, first_sight)
+        incidents = advance(reading.name, incidents, seen, now, self._config, mutes, first_sight)
+        past = (it for it in self._store.incidents.values() if it.cluster == reading.name)
+        return with_usual_repair(incidents, past, view.snapshot, now) if view else incidents
 
     async def _contacts_of(self, incidents: Sequence[Incident]) -> tuple[dict[str, Contacts], set[str]]:
         """Whom to tell of each incident; and the incidents with an owner whom we can't look up this round."""

@@ -16,7 +16,7 @@ from bot.status.job_status import Explanation, JobStatus
 from bot.status.members import MemberActivity, MemberState
 from bot.status.node_status import NodeStatus, PoolStatus, ShownState, out_of_service
 from bot.status.queue import QueueSummary
-from bot.status.repairs import backs_of
+from bot.status.repairs import backs_of, usual_repair
 from bot.status.shakiness import FORGOTTEN_AFTER, Spell, faults_in, shaky_among, spell_shown_by
 from bot.status.work import Work
 
@@ -57,4 +57,5 @@ __all__ = [
     "shaky_among",
     "spell_shown_by",
     "tally",
+    "usual_repair",
 ]

@@ -29,6 +29,7 @@ from bot.wording.document import Action, Document, Line, Mention, Moment, Note, 
 from bot.wording.incidents import evidence_text, state_text
 from bot.wording.jobs import hardware_text
 from bot.wording.nodes import fault_sentence
+from bot.wording.repairs import usual_repair_text
 
 _MOST_ROWS = 20
 
@@ -47,6 +48,8 @@ def parent_message(incidents: Sequence[Incident], mute: Mute | None) -> Document
 
     if flapping := [incident for incident in still_open if incident.relapses]:
         parts.append(Line(_flapping(flapping)))
+    if usual := _usual_repair(incidents):
+        parts.append(Line(usual))
     parts.append(_footer(first.cluster, mute if still_open else None))
     buttons = [details_button(incidents)]
     if still_open and mute:
@@ -70,6 +73,13 @@ def _flapping(incidents: Sequence[Incident]) -> str:
         names=names_of(incidents),
         times=times,
     )
+
+
+def _usual_repair(incidents: Sequence[Incident]) -> str:
+    """As it was known at the first failure, for as long as a node is down."""
+    is_any_down = any(incident.is_open and incident.condition.kind == "down" for incident in incidents)
+    first = min(incidents, key=lambda incident: (incident.first_seen, incident.id))
+    return usual_repair_text(first.usual_repair) if is_any_down and first.usual_repair else ""
 
 
 def _footer(cluster: str, mute: Mute | None) -> Note:
