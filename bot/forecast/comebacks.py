@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bot.forecast.running import Running
 from bot.model import Node, Pool, Snapshot
+from bot.model.nodes import OUT_OF_SERVICE
 from bot.model.per_snapshot import nodes_by_name
 
 Comebacks = Mapping[str, float]  # by node: when it is likely to be back
@@ -22,7 +23,7 @@ def comebacks_in(snapshot: Snapshot) -> Comebacks:
 
 def _keeps_gpus_out(node: Node) -> bool:
     """A reservation doesn't count: every timeline knows when that ends."""
-    is_closed = node.state in ("down", "draining", "drained")
+    is_closed = node.state in OUT_OF_SERVICE
     return is_closed or any(pool.unhealthy or pool.withheld in node.faults for pool in node.pools)
 
 

@@ -70,7 +70,7 @@ class Outlook:
         """Given the id of a job as `only_for`, it looks no further than that one's start."""
         self.made_at = snapshot.observed_at
         self._experience = experience
-        self._backs = snapshot.track_record.back
+        self._backs = snapshot.track_record.back  # as the timelines had them: later snapshots may differ
         habits = experience.habits
         self._seen_waiting = {run_id(job) for job in snapshot.waiting}
         self._situation = Situation(snapshot, running, habits)

@@ -12,6 +12,7 @@ from bot.model.statuses import Trouble
 NOTICE_PREFIX = "notice-"  # of a message's name, which its Mute button carries
 
 NoticeKind = Literal["down", "drain", "lost", "idle", "maintenance", "blind"]
+NODE_KINDS: tuple[NoticeKind, ...] = ("down", "drain", "lost")  # a node is out or faulty
 Phase = Literal[
     "",
     "down",
@@ -100,7 +101,7 @@ class Incident(Struct, frozen=True):
     events: tuple[Event, ...] = ()
     # Its owners get one message for all the incidents of a `message` that agree in these two.
     occasion: float = 0  # when that began, if it was not with the `message`
-    times_reopened: int = 0
+    times_reopened: int = 0  # not counted before format 6, so `reopened` may be true without it
 
     @property
     def is_open(self) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bot.model.jobs import Job
 
 State = Literal["ready", "draining", "drained", "down", "reserved", "sleeping"]
+OUT_OF_SERVICE: tuple[State, ...] = ("down", "draining", "drained")
 MemberStatus = Literal[
     "not started", "not reporting", "node down", "terminating", "suspended", "ending", "unused claim"
 ]

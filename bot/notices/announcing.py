@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from bot.config import Cluster, Notices
-from bot.model.incidents import NOTICE_PREFIX, Event, Incident, NoticeKind, Workload
+from bot.model.incidents import NODE_KINDS, NOTICE_PREFIX, Event, Incident, NoticeKind, Workload
 from bot.model.units import MINUTE
-from bot.notices.ties import NODE_KINDS, Tie, ties_offered, ties_sought
+from bot.notices.ties import Tie, ties_offered, ties_sought
 
 _ONE_OCCASION = 15 * MINUTE  # an owner has one message for all the jobs that are hit within this time
 
@@ -18,11 +18,11 @@ _GroupKey = tuple[str | None, str]  # the channel, and which incidents may share
 def announce(
     cluster: Cluster, incidents: Sequence[Incident], now: float, notices: Notices, held_back: Callable[[Incident], bool]
 ) -> list[Incident]:
-    # The config may have changed since: a corrected channel hears of what is still open.
-    by_id = {
-        it.id: _routed(cluster, it, notices) if it.message and it.resolved is None else it
-        for it in sorted(incidents, key=lambda incident: incident.first_seen)
-    }
+    by_id = {}
+    for incident in sorted(incidents, key=lambda incident: incident.first_seen):
+        # The config may have changed since: a corrected channel hears of what is still open.
+        is_being_told = incident.message and incident.resolved is None
+        by_id[incident.id] = _routed(cluster, incident, notices) if is_being_told else incident
     due = [it for it in by_id.values() if it.is_open and not it.message and not it.clear_since and not held_back(it)]
     if due:
         messages = _Messages([it for it in by_id.values() if it.message], now, notices)

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 
 from bot import languages
 from bot.model.alerts import MessageKind
-from bot.model.incidents import Incident, Workload
+from bot.model.incidents import NODE_KINDS, Incident, Workload
 from bot.model.mutes import MuteIndex
 from bot.model.units import DAY, MINUTE
 from bot.notices.messages.owners import message_kind, owner_message
 from bot.notices.messages.parents import parent_message
 from bot.notices.messages.replies import reply_message, summary_message
 from bot.notices.threads import Change, Summary, replies_due
-from bot.notices.ties import NODE_KINDS
 from bot.wording.document import Document, Table
 
 DELIVERY_PERIOD = DAY  # how long we keep trying to say that something is over

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bot.model.incidents import Incident, ThreadNews
+from bot.model.incidents import NODE_KINDS, Incident, ThreadNews
 from bot.model.units import DAY, HOUR, MINUTE
-from bot.notices.ties import LONGEST_PAUSE, NODE_KINDS
+from bot.notices.ties import LONGEST_PAUSE
 
 # How long news gathers for a thread's first reply, its second, and so on. After these it hears only of the end.
 _GATHERING = (3 * MINUTE, 15 * MINUTE, 15 * MINUTE, HOUR)

@@ -8,12 +8,10 @@ from bot.model.incidents import Condition, Incident
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import HOUR, MINUTE
 
-NODE_KINDS = ("down", "drain", "lost")
-
 # The longest pause between two nodes of one incident.
 _IF_ALIKE = 5 * MINUTE
 _IF_ONE_CAUSE = 15 * MINUTE
-LONGEST_PAUSE = 30 * MINUTE  # in planned work
+LONGEST_PAUSE = 30 * MINUTE  # in an upgrade
 _LONGEST_STEP = 6 * HOUR  # of an upgrade, on one node. A drain that lasts longer has left it
 
 _SAY_NO_CAUSE = (
@@ -33,9 +31,9 @@ Tie = tuple[Hashable, ...]
 def ties_sought(condition: Condition) -> Iterator[Tie]:
     """The closest first."""
     if not any(trouble.code in GPU_FAULTS for trouble in condition.troubles):  # which no reboot explains
-        yield "node", condition.subject, condition.kind == "drain"
+        yield ("after its reboot" if condition.kind == "drain" else "after its drain"), condition.subject
     yield from (tie for tie, _ in _shared(condition))
-    if _is_planned(condition):
+    if _may_be_an_upgrade(condition):
         yield "next in turn", _cause(condition)
 
 
@@ -45,32 +43,33 @@ def ties_offered(incident: Incident, now: float) -> Iterator[Tie]:
     quiet_for = now - _last_moved(incident, now)
     if quiet_for >= _LONGEST_STEP:
         return
-    is_planned = _is_planned(condition)
+    is_upgrade = _may_be_an_upgrade(condition)
     yield from (tie for tie, pause in _shared(condition) if quiet_for < pause)
-    if is_planned and incident.ended and quiet_for < _IF_ALIKE:  # an upgrade goes on to other models and racks
+    if is_upgrade and incident.ended and quiet_for < _IF_ALIKE:  # an upgrade goes on to other models and racks
         yield "next in turn", _cause(condition)
     # A node's drain and its reboot belong together, whichever is seen first.
     if condition.kind == "drain" and (incident.ended is None or quiet_for < _IF_ALIKE):
-        yield "node", condition.subject, False
+        yield "after its drain", condition.subject
     elif condition.kind == "down" and quiet_for < LONGEST_PAUSE:
-        yield "node", condition.subject, True
+        yield "after its reboot", condition.subject
 
 
 def _last_moved(incident: Incident, now: float) -> float:
     """An upgrade takes the next node when it has done with this one."""
     confirmed = incident.confirmed or now
     ended = incident.ended
-    if ended and _is_planned(incident.condition) and ended - incident.began < _LONGEST_STEP:
+    if ended and _may_be_an_upgrade(incident.condition) and ended - incident.began < _LONGEST_STEP:
         return ended
     return confirmed
 
 
 def _shared(condition: Condition) -> Iterator[tuple[Tie, float]]:
     """Each with the longest pause that it bridges."""
-    is_planned = _is_planned(condition)
-    kind, cause = "planned" if is_planned else condition.kind, _cause(condition)
-    if_one_cause = LONGEST_PAUSE if is_planned else _IF_ONE_CAUSE
-    if_alike = LONGEST_PAUSE if is_planned else _IF_ALIKE
+    is_upgrade = _may_be_an_upgrade(condition)
+    kind = "upgrade" if is_upgrade else condition.kind
+    cause = _cause(condition)
+    if_one_cause = LONGEST_PAUSE if is_upgrade else _IF_ONE_CAUSE
+    if_alike = LONGEST_PAUSE if is_upgrade else _IF_ALIKE
     places = condition.places.items()
 
     if cause != _NO_CAUSE:
@@ -78,7 +77,7 @@ def _shared(condition: Condition) -> Iterator[tuple[Tie, float]]:
     for level, place in places:
         yield (kind, cause, level, place), if_alike if level == "zone" else if_one_cause
     for level, place in places:
-        if level != "zone" and not is_planned:
+        if level != "zone" and not is_upgrade:
             yield (kind, level, place), _IF_ALIKE
     if condition.driver:
         yield (kind, cause, "driver", condition.driver), if_alike
@@ -86,7 +85,8 @@ def _shared(condition: Condition) -> Iterator[tuple[Tie, float]]:
         yield (kind, cause, "model", gpus.model), if_alike
 
 
-def _is_planned(condition: Condition) -> bool:
+def _may_be_an_upgrade(condition: Condition) -> bool:
+    """Any drain may, whatever its words: they tell whether it is a fault (status/spells.py), but not its pace."""
     if condition.kind == "drain" or condition.drained_for:
         return True
     return any(it.during or it.code == "rebooting" for it in condition.troubles)

@@ -207,9 +207,10 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
     """`asked` is the job before the asker's own name was put to it, so that a command suits whoever runs it."""
     cluster, job, judgement = judged
     snapshot, now = cluster.snapshot, context.now
+    risks = risks_on(cluster)
     at_once = []
     for found in starting_now(snapshot, job, judgement):
-        remedy = at_least_risk(snapshot, found, risks_on(cluster))
+        remedy = at_least_risk(snapshot, found, risks)
         changed = replace(remedy.job, team=asked.team, user=asked.user)
         start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
         at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))

@@ -37,7 +37,7 @@ class NodeHistory:
         self.accounts: Accounts | None = None  # that it has taken in
         self._shown_by_jobs: frozenset[Spell] = frozenset()
         self._latest_end = 0.0  # of the stored runs that it has read
-        self._grounds: object = None
+        self._grounds: object = None  # what the record was worked out from
         self._record, self._good_until = TrackRecord(), -math.inf
 
     def track_record(self, snapshot: Snapshot, accounts: Accounts | None, now: float) -> TrackRecord:

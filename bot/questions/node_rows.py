@@ -11,7 +11,7 @@ from bot.model import Kind, Node, State
 from bot.questions.cluster import ClusterView, NodeIn
 from bot.questions.context import Context
 from bot.questions.published import Words
-from bot.status.outages import Failures
+from bot.status import Failures
 from bot.status.tally import SIZES, Sizes
 from bot.wording.amounts import listing
 from bot.wording.document import Line

@@ -17,7 +17,8 @@ from bot.status.members import MemberActivity, MemberState
 from bot.status.node_status import NodeStatus, PoolStatus, ShownState, out_of_service
 from bot.status.queue import QueueSummary
 from bot.status.repairs import backs_of, usual_repair
-from bot.status.shakiness import FORGOTTEN_AFTER, Spell, faults_in, shaky_among, spell_shown_by
+from bot.status.shakiness import FORGOTTEN_AFTER, faults_in, shaky_among, spell_shown_by
+from bot.status.spells import Failures, Spell, failures_in
 from bot.status.work import Work
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Activity",
     "Diagnosis",
     "Explanation",
+    "Failures",
     "FaultLog",
     "Finding",
     "Fleet",
@@ -50,6 +52,7 @@ __all__ = [
     "driver_of",
     "ended_run",
     "ending_of",
+    "failures_in",
     "faults_in",
     "fleet_map",
     "headroom",

@@ -9,11 +9,10 @@ from msgspec import Struct
 from bot.engine import usable_gpus
 from bot.model import Kind, Node, Pool, Snapshot, State, Trouble
 from bot.model.incidents import Condition, NoticeKind
+from bot.model.nodes import OUT_OF_SERVICE
 
 # A node that is "closed" is draining or drained, but we can't see its jobs.
 ShownState = Literal[State, "faulty", "closed"]
-
-OUT_OF_SERVICE = ("down", "draining", "drained")
 
 
 class PoolStatus(Struct, frozen=True, gc=False):

@@ -1,15 +1,14 @@
-"""What broke, what that cost, and which nodes keep failing."""
+"""What broke, and what that cost."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.model import Node, Trouble
-from bot.model.incidents import Condition, Incident, NoticeKind, Workload
+from bot.model.incidents import NODE_KINDS, Condition, Incident, NoticeKind, Workload
 from bot.model.job_runs import Accounts, JobRun, NodeEvent
 from bot.model.units import HOUR, MINUTE
 from bot.status.node_status import NodeStatus
@@ -73,7 +72,7 @@ class Outage(NamedTuple):
 
 def recorded(incidents: Iterable[Incident], however_short: bool = False) -> Iterator[Outage]:
     for incident in incidents:
-        if (incident.confirmed or however_short) and incident.condition.kind in ("down", "drain", "lost"):
+        if (incident.confirmed or however_short) and incident.condition.kind in NODE_KINDS:
             yield Outage(
                 cluster=incident.cluster,
                 condition=incident.condition,
@@ -130,23 +129,3 @@ def _joined(events: Iterable[NodeEvent]) -> list[NodeEvent]:
         else:
             joined.append(event)
     return joined
-
-
-class Failures(Struct, frozen=True):
-    node: str
-    times: int
-
-
-def failures_in(outages: Sequence[Outage], start: float, end: float) -> list[Failures]:
-    """How often each node went down or had a GPU fault, most first. A drain is planned, and so is a reboot in one."""
-    drains = defaultdict(list)
-    for outage in outages:
-        if outage.kind == "drain":
-            drains[outage.cluster, outage.node].append(outage)
-    times: Counter[tuple[str, str]] = Counter()
-    for outage in outages:
-        node = outage.cluster, outage.node
-        was_drained = any(it.began < outage.began < (it.ended or end) for it in drains[node])
-        if outage.kind != "drain" and not was_drained and outage.overlaps(start, end):
-            times[node] += outage.times
-    return [Failures(name, number) for (_, name), number in times.most_common()]

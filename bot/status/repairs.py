@@ -2,17 +2,15 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 from bot.model import Node, Reservation, Snapshot
-from bot.model.incidents import NoticeKind
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.track_record import Back
 from bot.model.units import DAY, MINUTE
 from bot.status.outages import Outage
+from bot.status.spells import Spell, spells_of, waves
 
-_TOGETHER = 5 * MINUTE  # outages that begin so soon after one another have one cause
 _LEARNED_FROM = 90 * DAY  # of older outages, only the long ones are still on record
 _FEWEST_REPAIRS = 5
 _FEWEST_LONGER = 2  # of those, that took longer than the node has been out
@@ -21,26 +19,16 @@ _SOONEST = 5 * MINUTE  # so that a time has not passed when it is read
 _SLACK = 1e-9  # for sums of fractions
 
 
-class _Spell(NamedTuple):
-    """One node's time out of service, which may span outages: it fails, and is then drained for its repair."""
-
-    node: str
-    is_a_drain: bool  # at first
-    began: float
-    ended: float  # infinite while it is out
-    is_seen_whole: bool
-
-
 def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[str, Back]:
     """By node, where there is ground for it. The `outages` are this cluster's, brought up to date."""
     windows = sorted((it for it in snapshot.reservations if it.maintenance), key=lambda window: window.start)
     spells = _spells(snapshot, outages)
-    repairs = {is_a_drain: _Repairs(spells, is_a_drain, now) for is_a_drain in (False, True)}
+    repairs = {is_drain: _Repairs(spells, is_drain, now) for is_drain in (False, True)}
     nodes = nodes_by_name(snapshot)
     backs = {}
     for spell in spells:
         is_awaited = spell.ended == math.inf and not _is_coming_or_going(nodes[spell.node])
-        if is_awaited and (lengths := repairs[spell.is_a_drain].lengths_beyond(now - spell.began)):
+        if is_awaited and (lengths := repairs[spell.is_drain].lengths_beyond(now - spell.began)):
             times = [max(spell.began + length, now + _SOONEST) for length in lengths]
             likely, by = (_after_maintenance(windows, spell.node, at) for at in times)
             backs[spell.node] = Back(likely, by)
@@ -50,9 +38,9 @@ def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[
     return backs
 
 
-def usual_repair(snapshot: Snapshot, outages: Iterable[Outage], now: float, kind: NoticeKind = "down") -> float | None:
-    """The seconds within which half of this cluster's nodes are back from such an outage."""
-    lengths = _Repairs(_spells(snapshot, outages), kind == "drain", now).lengths_beyond(0)
+def usual_repair(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> float | None:
+    """The seconds within which half of this cluster's nodes are back from a failure."""
+    lengths = _Repairs(_spells(snapshot, outages), is_drain=False, now=now).lengths_beyond(0)
     return lengths[0] if lengths else None
 
 
@@ -62,10 +50,13 @@ class _Repairs:
     A repair that is under way counts for as long as it has lasted. The finished ones alone would look too short.
     """
 
-    def __init__(self, spells: Iterable[_Spell], is_a_drain: bool, now: float) -> None:
+    def __init__(self, spells: Iterable[Spell], is_drain: bool, now: float) -> None:
         recent = [spell for spell in spells if spell.is_seen_whole and spell.began > now - _LEARNED_FROM]
-        alike = [spell for spell in recent if spell.is_a_drain == is_a_drain]
-        repairs = [(min(it.ended, now) - it.began, it.ended > now, weight) for it, weight in _weighed(alike)]
+        alike = [spell for spell in recent if spell.is_drain == is_drain]
+        repairs = []
+        for wave in waves(alike):
+            share = 1 / len(wave)  # nodes that went out together count as one repair between them
+            repairs += [(min(spell.ended, now) - spell.began, spell.ended > now, share) for spell in wave]
         self._lengths: list[float] = []  # of the finished ones, in order
         self._still_out = [1.0]  # the share, at first and after each of those
         self._finished = [0.0]  # their number, likewise
@@ -93,32 +84,11 @@ class _Repairs:
         return self._lengths[likely], self._lengths[by]
 
 
-def _spells(snapshot: Snapshot, outages: Iterable[Outage]) -> list[_Spell]:
+def _spells(snapshot: Snapshot, outages: Iterable[Outage]) -> list[Spell]:
     """Without those of nodes that have left the cluster: their outages ended with no repair."""
     nodes = nodes_by_name(snapshot)
-    spells: list[_Spell] = []
-    for outage in sorted(outages, key=lambda it: (it.node, it.began, it.kind == "drain")):
-        if outage.is_gone or (outage.ended is None and outage.node not in nodes):  # `node` reads only its own
-            continue
-        ended = outage.ended or math.inf
-        last = spells[-1] if spells else None
-        if last and last.node == outage.node and outage.began <= last.ended:
-            spells[-1] = last._replace(ended=max(last.ended, ended))
-        else:
-            is_seen_whole = outage.has_a_known_start and not outage.was_there_at_start
-            spells.append(_Spell(outage.node, outage.kind == "drain", outage.began, ended, is_seen_whole))
-    return spells
-
-
-def _weighed(spells: Iterable[_Spell]) -> Iterator[tuple[_Spell, float]]:
-    """Nodes that went out together count as one repair between them."""
-    groups: list[list[_Spell]] = []
-    for spell in sorted(spells, key=lambda spell: spell.began):
-        if not groups or spell.began - groups[-1][-1].began > _TOGETHER:
-            groups.append([])
-        groups[-1].append(spell)
-    for group in groups:
-        yield from ((spell, 1 / len(group)) for spell in group)
+    # An outage that is over counts though its node isn't in the snapshot: `node` reads only its own.
+    return spells_of(it for it in outages if not it.is_gone and (it.ended is not None or it.node in nodes))
 
 
 def _after_maintenance(windows: Sequence[Reservation], node: str, at: float) -> float:

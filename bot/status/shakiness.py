@@ -3,43 +3,23 @@
 The figures were chosen on the first half of a public year of faults on 400 servers. See benchmarks/fault_year.py.
 """
 
-import math
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from bot.model import Node, Trouble
+from bot.model import Node
 from bot.model.endings import Ending
+from bot.model.nodes import OUT_OF_SERVICE
 from bot.model.statuses import GPU_FAULTS
 from bot.model.track_record import Shaky
-from bot.model.units import DAY, MINUTE
-from bot.status.node_status import OUT_OF_SERVICE
+from bot.model.units import DAY
 from bot.status.outages import Outage
+from bot.status.spells import Spell, spells_of, waves
 
 _HALF_LIFE = 5 * DAY
 FORGOTTEN_AFTER = 6 * _HALF_LIFE
 _SHAKY_FROM = 0.7  # one fault in the last two and a half days, or two in a week
 _MOST_WEIGHT = 3  # of one fault, however often its node flapped
-_MANY_NODES = 4
-_AT_ONCE = 5 * MINUTE  # between one node's fault and the next one's
-_SAME_FAULT_WITHIN = 35 * MINUTE  # a job may hang for that long before it dies
-
-_PLANNED = ("not_reported_yet", "rebooting", "mig_layout")
-# Slurm's health checks and its admins drain a node that has failed, and only their words say so.
-_SAYS_PLANNED = re.compile(r"maint|upgrad|\bupdat|\bplanned|\bscheduled|reboot (asap|requested|issued)", re.I)
-_SAYS_FAILED = re.compile(r"fail|\bfault|error|\bxid|\becc\b|\bnhc\b|fallen off|reported lower|not respond", re.I)
-
-
-class Spell(NamedTuple):
-    """A time in which something was the matter with a node."""
-
-    node: str
-    began: float
-    ended: float  # infinite while it lasts
-    times: int = 0  # that the node was seen to fail in it; none where only its jobs tell
-    is_fault: bool = True
+_MANY_NODES = 4  # in one wave: the fault is then not theirs
 
 
 def spell_shown_by(ending: Ending | None) -> Spell | None:
@@ -55,10 +35,9 @@ def spell_shown_by(ending: Ending | None) -> Spell | None:
 
 def faults_in(outages: Iterable[Outage], shown_by_jobs: Iterable[Spell], nodes: Collection[str]) -> list[Spell]:
     """What counts against one cluster's nodes: each fault once, the earliest first."""
-    spells = [Spell(it.node, it.began, it.ended or math.inf, it.times, _is_a_fault(it)) for it in outages]
-    faults = [spell for spell in _joined([*spells, *shown_by_jobs]) if spell.is_fault]
+    faults = [spell for spell in spells_of(outages, shown_by_jobs) if spell.is_fault]
     own = []
-    for wave in _waves(faults):
+    for wave in waves(faults):
         hit = {fault.node for fault in wave}
         took_them_all = 1 < len(hit) == len(nodes) and hit.issuperset(nodes)
         if len(hit) < _MANY_NODES and not took_them_all:
@@ -88,50 +67,3 @@ def _shaky(node: Node, faults: Sequence[Spell], now: float) -> Shaky | None:
     if score < _SHAKY_FROM or (is_out and count == 1):
         return None
     return Shaky(score, count, faults[0].began, last)
-
-
-def _is_a_fault(outage: Outage) -> bool:
-    troubles = outage.condition.troubles
-    if troubles and all(map(_is_planned, troubles)):
-        return False
-    return outage.kind != "drain" or any(map(_is_a_failure, troubles))
-
-
-def _is_planned(trouble: Trouble) -> bool:
-    if trouble.code == "quoted":
-        return bool(_SAYS_PLANNED.search(trouble.detail))
-    return trouble.code in _PLANNED or (trouble.during is not None and trouble.during.code == "operation")
-
-
-def _is_a_failure(trouble: Trouble) -> bool:
-    if trouble.code == "quoted":
-        return bool(_SAYS_FAILED.search(trouble.detail))
-    return trouble.code == "expected_to_fail"
-
-
-def _joined(spells: Iterable[Spell]) -> list[Spell]:
-    """What came first decides: a reboot in a drain is planned, and a drain after a fault is its repair."""
-    joined: list[Spell] = []
-    for spell in sorted(spells, key=lambda it: (it.node, it.began, not it.is_fault)):
-        last = joined[-1] if joined else None
-        if last and _goes_on(last, spell):
-            joined[-1] = last._replace(ended=max(last.ended, spell.ended), times=max(last.times, spell.times))
-        else:
-            joined.append(spell)
-    return joined
-
-
-def _goes_on(earlier: Spell, later: Spell) -> bool:
-    slack = 0 if earlier.times and later.times else _SAME_FAULT_WITHIN
-    return earlier.node == later.node and later.began <= earlier.ended + slack
-
-
-def _waves(faults: Iterable[Spell]) -> Iterator[list[Spell]]:
-    """Each has the faults that began on one another's heels."""
-    wave: list[Spell] = []
-    for fault in sorted(faults, key=attrgetter("began")):
-        if wave and fault.began - wave[-1].began > _AT_ONCE:
-            yield wave
-            wave = []
-        wave.append(fault)
-    yield wave

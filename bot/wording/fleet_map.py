@@ -1,6 +1,6 @@
 """The map's words, and the map in characters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import cast
 
 from bot.languages import figure, mark, tr, tr_as
@@ -78,10 +78,10 @@ def how_to_read(groups: Sequence[Group], in_detail: bool, shaky_mark: str = SHAK
     return sentences
 
 
-def rows_of(nodes: Sequence[NodeCells]) -> Iterator[tuple[str, list[Cell]]]:
+def rows_of(nodes: Sequence[NodeCells], shorten: Callable[[str], str] = str) -> Iterator[tuple[str, list[Cell]]]:
     for node in nodes:
         cells = node.cells
-        name = node.node + SHAKY_MARK if node.shaky else node.node
+        name = shorten(node.node) + (SHAKY_MARK if node.shaky else "")
         for start in range(0, len(cells), CELLS_IN_A_ROW):
             yield "" if start else name, cells[start : start + CELLS_IN_A_ROW]
 

@@ -99,7 +99,7 @@ def _legend(sheet: _Sheet, groups: Sequence[Group], in_detail: bool) -> None:
 
 
 def _gpus(sheet: _Sheet, group: Group) -> None:
-    rows = [(_end_of(name), cells) for name, cells in rows_of(group.nodes)]
+    rows = list(rows_of(group.nodes, shorten=_end_of))
     name_width = _LETTER * (max(len(name) for name, _ in rows) + 1)
     most_cells = max(len(cells) for _, cells in rows)
     size = min(_CELL, (_ROOM - name_width) / most_cells)
@@ -114,8 +114,7 @@ def _gpus(sheet: _Sheet, group: Group) -> None:
 
 def _end_of(name: str) -> str:
     """Which is where nodes' names differ, before their domain."""
-    mark = SHAKY_MARK if name.endswith(SHAKY_MARK) else ""
-    short = name.partition(".")[0].removesuffix(mark) + mark if len(name) > _LONGEST_NAME else name
+    short = name.partition(".")[0] if len(name) > _LONGEST_NAME else name
     return short if len(short) <= _LONGEST_NAME else "…" + short[1 - _LONGEST_NAME :]
 
 

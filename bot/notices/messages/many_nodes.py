@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from bot.languages import figure, tr, tr_n
 from bot.model import hostlist
-from bot.model.incidents import Incident, NoticeKind
+from bot.model.incidents import NODE_KINDS, Incident, NoticeKind
 from bot.model.text import clip, natural
 from bot.notices.messages.losses import gpus_of, jobs_of, stranded_text, work_text
 from bot.notices.messages.shared import Content, all_over, sentences
-from bot.notices.ties import NODE_KINDS
 from bot.wording.amounts import duration, listing, node_count, part_of
 from bot.wording.document import Line, Moment, Note, Part, Text, tr_spans
 from bot.wording.incidents import evidence_text

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bot.languages import figure, tr, tr_n
 from bot.model import hostlist
-from bot.model.incidents import Incident, ThreadNews
+from bot.model.incidents import NODE_KINDS, Incident, ThreadNews
 from bot.notices.messages.shared import (
     maintenance_phase,
     name_of,
@@ -16,7 +16,6 @@ from bot.notices.messages.shared import (
     tone_of,
 )
 from bot.notices.threads import Change, Summary
-from bot.notices.ties import NODE_KINDS
 from bot.wording.amounts import duration
 from bot.wording.document import Document, Tone
 from bot.wording.incidents import state_text
@@ -28,7 +27,8 @@ _LONGEST_HOST_LIST = 300
 def reply_message(change: Change) -> Document:
     is_maintenance = change.incidents[0].condition.kind == "maintenance"
     tones: dict[ThreadNews, Tone] = {"resolved": "recovered", "relapsed": tone_of(change.incidents)}
-    return Document(_sentence(change), tone=tones.get(change.what, "planned" if is_maintenance else "plain"))
+    usual: Tone = "planned" if is_maintenance else "plain"
+    return Document(_sentence(change), tone=tones.get(change.what, usual))
 
 
 def summary_message(summary: Summary) -> Document:
@@ -37,7 +37,8 @@ def summary_message(summary: Summary) -> Document:
     for change in summary.changes:
         for incident in change.incidents:
             name = incident.condition.subject
-            if (change.what == "resolved") != (name in summary.still_out):  # back from a reboot, it may be drained
+            says_back, is_back = change.what == "resolved", name not in summary.still_out
+            if says_back == is_back:  # back from a reboot, it may still be drained
                 latest[name] = change.what, incident
     alike: dict[tuple[ThreadNews, str], list[Incident]] = defaultdict(list)
     for what, incident in latest.values():

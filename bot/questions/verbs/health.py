@@ -16,8 +16,7 @@ from bot.questions.node_rows import offender_rows, shakiest, shaky_lines
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status import NodeStatus, OddDriver
-from bot.status.outages import Failures
+from bot.status import Failures, NodeStatus, OddDriver
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Document, Line, Note, Part, Table
 from bot.wording.incidents import last_error_text, maintenance_line

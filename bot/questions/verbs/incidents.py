@@ -20,8 +20,8 @@ from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status import blame
-from bot.status.outages import Failures, Outage, accounted, brought_up_to_date, recorded
+from bot.status import Failures, blame
+from bot.status.outages import Outage, accounted, brought_up_to_date, recorded
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Note, Part, Table, Thread
 from bot.wording.incidents import evidence_text, state_text

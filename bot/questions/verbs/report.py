@@ -23,9 +23,9 @@ from bot.questions.parsing.periods import period_in
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.status import cost_of
+from bot.status import Failures, cost_of, failures_in
 from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
-from bot.status.outages import Failures, failures_in, recorded
+from bot.status.outages import recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Moment, Note, Part, Table, tr_spans
 from bot.wording.fleet_map import cell_for, column_heads

@@ -8,7 +8,9 @@ from bot.model.job_runs import Accounts, JobRun, NodeEvent
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.questions.node_history import NodeHistory
+from bot.status import Failures, failures_in
 from bot.status.fleet_map import NodeCells, by_model
+from bot.status.outages import recorded
 from bot.store import job_runs
 from bot.wording import map_picture
 from bot.wording.fleet_map import in_characters
@@ -150,3 +152,16 @@ def test_a_large_map_marks_a_shaky_node_in_characters_and_in_its_picture():
     lines = in_characters(groups, False, 100)
     assert lines[1].strip() == ".!" + "." * 68 and lines[-1] == "! marks a shaky node."
     assert map_picture.draw(groups, False).startswith(b"\x89PNG")
+
+
+def test_a_report_counts_the_faults_that_make_a_node_shaky():
+    past = [
+        drain("n0", DAY, reason="NHC: Xid 79"),
+        outage("n1", DAY, trouble=Trouble("rebooting")),
+        drain("n2", DAY),
+        outage("n2", DAY - 10 * MINUTE),
+        outage("n3", 2 * DAY),
+        outage("n3", 3 * DAY),
+    ]
+    assert failures_in(recorded(past), NOW - 7 * DAY, NOW) == [Failures("n3", 2), Failures("n0", 1)]
+    assert faults(past) == {"n3": 2, "n0": 1}
