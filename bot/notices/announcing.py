@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bot.config import Cluster, Notices
 from bot.model.incidents import NOTICE_PREFIX, Event, Incident, NoticeKind, Workload
 from bot.model.units import MINUTE
-from bot.notices.ties import NODE_KINDS, Tie, ties_offered, ties_sought
+from bot.notices.ties import NODE_KINDS, Tie, cause_of, ties_offered, ties_sought
 
 _ONE_OCCASION = 15 * MINUTE  # an owner has one message for all the jobs that are hit within this time
 
@@ -37,7 +37,7 @@ class _Messages:
     def __init__(self, announced: Sequence[Incident], now: float, notices: Notices) -> None:
         self._now = now
         self._at_once = max(3, 2 * notices.check_every)
-        self._new: dict[_GroupKey, str] = {}
+        self._new: dict[tuple[_GroupKey, Tie], str] = {}  # and by cause
         self._latest: dict[_GroupKey, Incident] = {}
         self._by_tie: dict[tuple[str | None, Tie], str | None] = {}  # and by channel
         self._occasions: dict[str | None, float] = {}  # the latest of each message
@@ -52,7 +52,8 @@ class _Messages:
             joined = Event(self._now, "joined")
             incident = replace(incident, message=message, events=(joined,), occasion=self._occasion(message, incident))
         else:
-            message = message or self._new.setdefault(_group_key(incident), NOTICE_PREFIX + incident.id)
+            cause = cause_of(incident.condition) if _can_roll(incident) else ()
+            message = message or self._new.setdefault((_group_key(incident), cause), NOTICE_PREFIX + incident.id)
             incident = replace(incident, message=message)
         self._note(incident)
         return incident

@@ -122,6 +122,8 @@ class Monitor:
             for post in to_channels:
                 if post.to not in channels:  # an incident that is over keeps its channel when the config drops that
                     post.send_if_new = False
+            for post in [*to_channels, *to_owners]:  # whoever wants quick notices wants them kept up as quickly
+                post.edit_pause = min(post.edit_pause, 4 * self._config.notices.check_every)
             return [*posts, *to_channels, *of_mutes, *to_owners, *self._digest(now)]
 
     def _digest(self, now: float) -> Iterator[Post]:

@@ -36,7 +36,7 @@ def ties_sought(condition: Condition) -> Iterator[Tie]:
         yield "node", condition.subject, condition.kind == "drain"
     yield from (tie for tie, _ in _shared(condition))
     if _is_planned(condition):
-        yield "next in turn", _cause(condition)
+        yield "next in turn", cause_of(condition)
 
 
 def ties_offered(incident: Incident, now: float) -> Iterator[Tie]:
@@ -48,7 +48,7 @@ def ties_offered(incident: Incident, now: float) -> Iterator[Tie]:
     is_planned = _is_planned(condition)
     yield from (tie for tie, pause in _shared(condition) if quiet_for < pause)
     if is_planned and incident.ended and quiet_for < _IF_ALIKE:  # an upgrade goes on to other models and racks
-        yield "next in turn", _cause(condition)
+        yield "next in turn", cause_of(condition)
     # A node's drain and its reboot belong together, whichever is seen first.
     if condition.kind == "drain" and (incident.ended is None or quiet_for < _IF_ALIKE):
         yield "node", condition.subject, False
@@ -68,7 +68,7 @@ def _last_moved(incident: Incident, now: float) -> float:
 def _shared(condition: Condition) -> Iterator[tuple[Tie, float]]:
     """Each with the longest pause that it bridges."""
     is_planned = _is_planned(condition)
-    kind, cause = "planned" if is_planned else condition.kind, _cause(condition)
+    kind, cause = "planned" if is_planned else condition.kind, cause_of(condition)
     if_one_cause = LONGEST_PAUSE if is_planned else _IF_ONE_CAUSE
     if_alike = LONGEST_PAUSE if is_planned else _IF_ALIKE
     places = condition.places.items()
@@ -92,12 +92,12 @@ def _is_planned(condition: Condition) -> bool:
     return any(it.during or it.code == "rebooting" for it in condition.troubles)
 
 
-def _cause(condition: Condition) -> tuple[Hashable, ...]:
+def cause_of(condition: Condition) -> tuple[Hashable, ...]:
     troubles = condition.drained_for or condition.troubles
-    return _cause_of(troubles[0]) if troubles else _NO_CAUSE
+    return _cause_in(troubles[0]) if troubles else _NO_CAUSE
 
 
-def _cause_of(trouble: Trouble) -> tuple[Hashable, ...]:
+def _cause_in(trouble: Trouble) -> tuple[Hashable, ...]:
     """The same for every node that has this trouble for the same cause."""
     trouble = trouble.during or trouble
     if trouble.code in GPU_FAULTS:

@@ -41,7 +41,7 @@ def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[
     for spell in spells:
         is_awaited = spell.ended == math.inf and not _is_coming_or_going(nodes[spell.node])
         if is_awaited and (lengths := repairs[spell.is_a_drain].lengths_beyond(now - spell.began)):
-            times = [max(spell.began + length, now + _SOONEST) for length in lengths]
+            times = [max(spell.began + length, now + min(length, _SOONEST)) for length in lengths]
             likely, by = (_after_maintenance(windows, spell.node, at) for at in times)
             backs[spell.node] = Back(likely, by)
     for name in {name for window in windows if window.start <= now for name in window.nodes if name in nodes}:
@@ -113,10 +113,13 @@ def _spells(snapshot: Snapshot, outages: Iterable[Outage]) -> list[_Spell]:
 def _weighed(spells: Iterable[_Spell]) -> Iterator[tuple[_Spell, float]]:
     """Nodes that went out together count as one repair between them."""
     groups: list[list[_Spell]] = []
+    all_back = 0.0  # of the last group
     for spell in sorted(spells, key=lambda spell: spell.began):
-        if not groups or spell.began - groups[-1][-1].began > _TOGETHER:
+        if not groups or spell.began - groups[-1][-1].began > _TOGETHER or spell.began > all_back:
             groups.append([])
+            all_back = spell.ended
         groups[-1].append(spell)
+        all_back = max(all_back, spell.ended)
     for group in groups:
         yield from ((spell, 1 / len(group)) for spell in group)
 

@@ -5,9 +5,10 @@ The figures were chosen on the first half of a public year of faults on 400 serv
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
+from statistics import median_high
 from typing import NamedTuple
 
 from bot.model import Node, Trouble
@@ -63,7 +64,18 @@ def faults_in(outages: Iterable[Outage], shown_by_jobs: Iterable[Spell], nodes: 
         took_them_all = 1 < len(hit) == len(nodes) and hit.issuperset(nodes)
         if len(hit) < _MANY_NODES and not took_them_all:
             own += wave
+        else:
+            own += _beyond_the_others(wave)
     return own
+
+
+def _beyond_the_others(wave: Sequence[Spell]) -> list[Spell]:
+    """An outage doesn't excuse a node that failed more often than the rest."""
+    times: Counter[str] = Counter()
+    for fault in wave:
+        times[fault.node] += fault.times
+    usual = max(1, median_high(times.values()))
+    return [fault for fault in wave if times[fault.node] > usual]
 
 
 def shaky_among(nodes: Mapping[str, Node], faults: Iterable[Spell], now: float) -> dict[str, Shaky]:
