@@ -34,7 +34,7 @@ def ties_sought(condition: Condition) -> Iterator[Tie]:
         yield ("after its reboot" if condition.kind == "drain" else "after its drain"), condition.subject
     yield from (tie for tie, _ in _shared(condition))
     if _may_be_an_upgrade(condition):
-        yield "next in turn", _cause(condition)
+        yield "next in turn", cause_of(condition)
 
 
 def ties_offered(incident: Incident, now: float) -> Iterator[Tie]:
@@ -46,7 +46,7 @@ def ties_offered(incident: Incident, now: float) -> Iterator[Tie]:
     is_upgrade = _may_be_an_upgrade(condition)
     yield from (tie for tie, pause in _shared(condition) if quiet_for < pause)
     if is_upgrade and incident.ended and quiet_for < _IF_ALIKE:  # an upgrade goes on to other models and racks
-        yield "next in turn", _cause(condition)
+        yield "next in turn", cause_of(condition)
     # A node's drain and its reboot belong together, whichever is seen first.
     if condition.kind == "drain" and (incident.ended is None or quiet_for < _IF_ALIKE):
         yield "after its drain", condition.subject
@@ -67,7 +67,7 @@ def _shared(condition: Condition) -> Iterator[tuple[Tie, float]]:
     """Each with the longest pause that it bridges."""
     is_upgrade = _may_be_an_upgrade(condition)
     kind = "upgrade" if is_upgrade else condition.kind
-    cause = _cause(condition)
+    cause = cause_of(condition)
     if_one_cause = LONGEST_PAUSE if is_upgrade else _IF_ONE_CAUSE
     if_alike = LONGEST_PAUSE if is_upgrade else _IF_ALIKE
     places = condition.places.items()
@@ -92,12 +92,12 @@ def _may_be_an_upgrade(condition: Condition) -> bool:
     return any(it.during or it.code == "rebooting" for it in condition.troubles)
 
 
-def _cause(condition: Condition) -> tuple[Hashable, ...]:
+def cause_of(condition: Condition) -> tuple[Hashable, ...]:
     troubles = condition.drained_for or condition.troubles
-    return _cause_of(troubles[0]) if troubles else _NO_CAUSE
+    return _cause_in(troubles[0]) if troubles else _NO_CAUSE
 
 
-def _cause_of(trouble: Trouble) -> tuple[Hashable, ...]:
+def _cause_in(trouble: Trouble) -> tuple[Hashable, ...]:
     """The same for every node that has this trouble for the same cause."""
     trouble = trouble.during or trouble
     if trouble.code in GPU_FAULTS:

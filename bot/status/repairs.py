@@ -29,7 +29,7 @@ def backs_of(snapshot: Snapshot, outages: Iterable[Outage], now: float) -> dict[
     for spell in spells:
         is_awaited = spell.ended == math.inf and not _is_coming_or_going(nodes[spell.node])
         if is_awaited and (lengths := repairs[spell.is_drain].lengths_beyond(now - spell.began)):
-            times = [max(spell.began + length, now + _SOONEST) for length in lengths]
+            times = [max(spell.began + length, now + min(length, _SOONEST)) for length in lengths]
             likely, by = (_after_maintenance(windows, spell.node, at) for at in times)
             backs[spell.node] = Back(likely, by)
     for name in {name for window in windows if window.start <= now for name in window.nodes if name in nodes}:
@@ -54,7 +54,7 @@ class _Repairs:
         recent = [spell for spell in spells if spell.is_seen_whole and spell.began > now - _LEARNED_FROM]
         alike = [spell for spell in recent if spell.is_drain == is_drain]
         repairs = []
-        for wave in waves(alike):
+        for wave in waves(alike, must_overlap=True):
             share = 1 / len(wave)  # nodes that went out together count as one repair between them
             repairs += [(min(spell.ended, now) - spell.began, spell.ended > now, share) for spell in wave]
         self._lengths: list[float] = []  # of the finished ones, in order

@@ -55,13 +55,17 @@ def spells_of(outages: Iterable[Outage], shown_by_jobs: Iterable[Spell] = ()) ->
     return spells
 
 
-def waves(spells: Iterable[Spell]) -> list[list[Spell]]:
+def waves(spells: Iterable[Spell], must_overlap: bool = False) -> list[list[Spell]]:
     """Each has the spells that began on one another's heels."""
     found: list[list[Spell]] = []
+    all_back = -math.inf
     for spell in sorted(spells, key=attrgetter("began")):
-        if not found or spell.began - found[-1][-1].began > _AT_ONCE:
+        is_apart = must_overlap and spell.began > all_back
+        if not found or is_apart or spell.began - found[-1][-1].began > _AT_ONCE:
             found.append([])
+            all_back = spell.ended
         found[-1].append(spell)
+        all_back = max(all_back, spell.ended)
     return found
 
 
