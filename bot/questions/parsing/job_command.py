@@ -70,6 +70,8 @@ def _options(job: Job) -> Iterator[tuple[str, str]]:
     shape = job.shape
     if job.members > 1:
         yield "nodes", str(job.members)
+    if job.tasks > 1:
+        yield "tasks", str(job.tasks)
     if same := job.roles[0].same:
         yield "same", same
     if (milli := shape.amounts.get("cpu")) is not None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 JOB_OPTIONS = (
     "nodes",
+    "tasks",
     "cpu",
     "mem",
     "ns",
@@ -81,6 +82,7 @@ def typed_job(query: Query) -> Job:
         roles=(Role(shape, nodes, same=query.option("same")),),
         team=query.option("ns"),
         user=query.option("user"),
+        tasks=whole_number(query.option("tasks") or "1", "tasks="),
         spread="own nodes of one model",
         partitions=tuple(partitions.split(",")) if partitions else (),
         seconds=_seconds_in(time_limit or "0") or None,

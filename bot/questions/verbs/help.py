@@ -20,6 +20,7 @@ _TERMS = {
 }
 _OPTIONS = {
     "nodes": mark("how many nodes; the number of GPUs is for each"),
+    "tasks": mark("how many such jobs, as in a sweep or an array"),
     "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
     "cpu": mark("CPUs on each node; by default one for each GPU"),
     "mem": mark("memory on each node, as in 64G; by default 1G for each GPU"),
