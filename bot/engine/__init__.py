@@ -10,6 +10,7 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
     a rule of Kueue's            gates/kueue/
     whom a job may preempt       victims.py
     which nodes to advise        preferring.py
+    a sweep's tasks at once      tasks.py
 """
 
 from bot.engine import copies
@@ -25,10 +26,13 @@ from bot.engine.gates.volumes import place_of, with_its_volumes
 from bot.engine.placement.placing import Placement
 from bot.engine.preferring import Risks, can_be_steered, on_the_safest_nodes, risk_of
 from bot.engine.survey import node_order, offers_and_refusals
+from bot.engine.tasks import AtOnce, Cap, tasks_at_once
 from bot.engine.verdicts import Judgement, judge, never_because
 from bot.engine.victims import Harm, VictimChooser
 
 __all__ = [
+    "AtOnce",
+    "Cap",
     "Harm",
     "Judgement",
     "Placement",
@@ -55,6 +59,7 @@ __all__ = [
     "set_aside_against",
     "set_aside_under",
     "taints_of_flavors",
+    "tasks_at_once",
     "usable_gpus",
     "waits_within_its_quota",
     "with_its_volumes",

@@ -15,6 +15,7 @@ from bot.forecast.outlook import Basis, Forecast, Outlook, outlook_of
 from bot.forecast.replay import ASKED_AFTER, Asked, Replay, learn
 from bot.forecast.scores import Score, score_of_recorded, scores_of_replay
 from bot.forecast.sooner import starting_now, starting_sooner
+from bot.forecast.waves import Places, last_end
 
 __all__ = [
     "ASKED_AFTER",
@@ -26,9 +27,11 @@ __all__ = [
     "Experience",
     "Forecast",
     "Outlook",
+    "Places",
     "Replay",
     "Score",
     "emptying_of",
+    "last_end",
     "learn",
     "outlook_of",
     "score_of_recorded",

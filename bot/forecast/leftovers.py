@@ -1,5 +1,6 @@
 """The room that the queue leaves unused. A new job is last in line, so it may take only that."""
 
+import math
 import threading
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement
+from bot.engine import Placement, tasks_at_once
 from bot.forecast.free_times import Backlog, FreeTimes, Slot
 from bot.forecast.habits import HORIZON
-from bot.forecast.room import Opening, Vacancy, placement_in
+from bot.forecast.room import Opening, Vacancy, cluster_in, placement_in
+from bot.forecast.waves import Places
 from bot.model import Job, Snapshot
 
 _MOST_OPENINGS_TRIED = 16  # besides those that narrow the first that works down
@@ -58,6 +60,20 @@ class Leftovers:
             return None
         needs_only_gpus = start.at == later[0].at
         return Start(slot.at if needs_only_gpus else start.at, slot.nodes, line=slot.line)
+
+    def places_for(self, job: Job) -> list[Places]:
+        """How many of a sweep's tasks could run at once, over time. Room that the queue takes later doesn't count."""
+        *earlier, last = self._openings
+        stride = max(1, math.ceil(len(earlier) / _MOST_OPENINGS_TRIED))
+        openings = [*earlier[::stride], last._replace(vacancies=self._at_the_end or last.vacancies)]
+        places: list[Places] = []
+        for opening in reversed(openings):
+            then = cluster_in(self._cluster, opening, job)
+            tasks = tasks_at_once(then, job, with_doubts=True).tasks if then else 0
+            if not tasks:
+                break
+            places.append(Places(opening.at, min(tasks, places[-1].tasks) if places else tasks))
+        return places[::-1]
 
     def _first_slot(self, job: Job) -> Slot | None:
         limit = job.seconds or 0

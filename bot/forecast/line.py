@@ -24,6 +24,7 @@ class InLine(Struct, frozen=True, gc=False):
     run: JobRun
     after: tuple[str, ...] = ()  # the jobs that must end first
     not_before: float = -math.inf
+    running_tasks: tuple[str, ...] = ()  # of its array, the oldest first
     # Where it has only one place and only GPUs count, as in a log. That spares asking the engine.
     only_place: Member | None = None
 
@@ -71,15 +72,17 @@ def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: M
     wait = job.wait
     assert wait
     entry = InLine(afresh(job), waiting_run(job, now))
+    if (job.array and job.array.at_once) or wait.reason.code == "array_limit":
+        tasks = [name for name in runs_by_id.get(job.whole_id or "", ()) if name in started]
+        entry = replace(entry, running_tasks=tuple(sorted(tasks, key=started.__getitem__)))
     if wait.cause in WAITS_FOR_ROOM or wait.reason.code == "not_looked_at":
         return entry
     if wait.reason.code == "dependency" and wait.after and all(name in runs_by_id for name in wait.after):
         return replace(entry, after=tuple(run for name in wait.after for run in runs_by_id[name]))
     if wait.reason.code == "begin_time" and wait.starts:
         return replace(entry, not_before=wait.starts)
-    if wait.reason.code == "array_limit" and job.owner:
-        tasks = [name for name in runs_by_id[job.owner.id or ""] if name in started]
-        return replace(entry, after=(min(tasks, key=started.__getitem__),)) if tasks else None
+    if wait.reason.code == "array_limit" and entry.running_tasks:
+        return replace(entry, after=entry.running_tasks[:1])
     return None
 
 

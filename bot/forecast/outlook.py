@@ -16,6 +16,7 @@ from bot.forecast.leftovers import Start
 from bot.forecast.line import MOST_NAMED, Ahead, InLine, LineTotals, afresh, in_line
 from bot.forecast.running import Running, is_overdue, running_jobs
 from bot.forecast.timeline import Timeline
+from bot.forecast.waves import Places
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
 from bot.model.per_snapshot import nodes_by_name
@@ -168,6 +169,15 @@ class Outlook:
         if not self._knows_run_times or end == math.inf:
             return None
         return min(end, holder.ends or end)
+
+    def places_for(self, sweep: Job) -> list[Places]:
+        """For a new one: how many of its tasks could run at once, as other jobs end."""
+        return self._likely.places_for(sweep)
+
+    def end_of_tasks(self, array: Job) -> float | None:
+        """When the last of those that run or wait should end."""
+        ends = [self._likely.last_end_of(run_id(part)) for part in (*array.placed, *array.waiting)]
+        return max(ends) if max(ends) < self.made_at + HORIZON else None
 
     def _forecast(
         self,

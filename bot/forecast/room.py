@@ -80,6 +80,12 @@ def bare_cluster(snapshot: Snapshot) -> Snapshot:
 
 
 def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | None:
+    then = cluster_in(cluster, opening, job)
+    return find_placement(then, job) if then else None
+
+
+def cluster_in(cluster: Snapshot, opening: Opening, job: Job) -> Snapshot | None:
+    """The cluster as the job would find it then. None if it has too few nodes to be worth asking about."""
     least = least_on_a_node(job)
     ends, leeway = opening.at + (job.seconds or 0), cluster.planning.leeway
     # Only nodes that the engine would refuse are left out. It still judges the bookings of the rest.
@@ -87,8 +93,7 @@ def placement_in(cluster: Snapshot, opening: Opening, job: Job) -> Placement | N
     if not usable or (job.one_per_node and len(usable) < job.members):
         return None
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
-    then = copies.at_time(replace(cluster, nodes=tuple(map(_with_its_booking, usable)), quotas=quotas), opening.at)
-    return find_placement(then, job)
+    return copies.at_time(replace(cluster, nodes=tuple(map(_with_its_booking, usable)), quotas=quotas), opening.at)
 
 
 def least_on_a_node(job: Job) -> int:

@@ -107,8 +107,9 @@ def waiters_of(queue: Sequence[InLine], time_left: TimeLeft) -> Iterator[Waiter]
         lane = hash(run.line or (job.team, job.shape.resource, job.shape.node_choices))
         first = Waiter(run.id, entry, time_allowed(run) * stretch, lasts, entry.after, least_on_a_node(job), lane)
         yield first
-        ids = [run.id]
-        at_once = (job.array and job.array.at_once) or tasks
+        ids = [*entry.running_tasks, run.id]
+        at_once = (job.array and job.array.at_once) or len(ids) + tasks
         for task in range(1, tasks):
+            after = (ids[-at_once],) if len(ids) >= at_once else entry.after
             ids.append(f"{run.id} {task}")
-            yield replace(first, id=ids[task], after=(ids[task - at_once],) if task >= at_once else entry.after)
+            yield replace(first, id=ids[-1], after=after)

@@ -14,6 +14,7 @@ from bot.forecast.line import InLine
 from bot.forecast.room import Room, Runner, Waiter, bare_cluster
 from bot.forecast.rounds import Round, play, runner_of, waiters_of
 from bot.forecast.running import Running
+from bot.forecast.waves import Places
 from bot.model import Job, Snapshot
 from bot.model.job_runs import JobRun
 
@@ -37,6 +38,10 @@ class Timeline:
         waiters = list(waiters_of(queue, time_left))
         self.starts: dict[str, Start] = {}  # by id, like the next
         self.ends = {runner.id: runner.ends for runner in runners}
+        self._tasks: dict[str, list[str]] = defaultdict(list)  # the ids of each array's
+        for waiter in waiters:
+            if waiter.entry.job.tasks > 1:
+                self._tasks[waiter.entry.run.id].append(waiter.id)
         self.started_on: dict[str, list[tuple[float, InLine]]] = defaultdict(list)  # by node: when, and which
         self.has_endless_jobs = math.inf in self.ends.values() or any(it.lasts == math.inf for it in waiters)
         # Before this, the engine has placed every job, and none without a limit is supposed to have ended.
@@ -59,6 +64,14 @@ class Timeline:
     def start_of_new(self, job: Job, only_placed: bool = False, not_before: float = 0) -> Start | None:
         assert self._leftovers
         return self._leftovers.start_of(job, only_placed, not_before)
+
+    def places_for(self, job: Job) -> list[Places]:
+        assert self._leftovers
+        return self._leftovers.places_for(job)
+
+    def last_end_of(self, run_id: str) -> float:
+        """That of a job, or of the last of its tasks. Infinite unless each has one."""
+        return max(self.ends.get(task, math.inf) for task in self._tasks.get(run_id, [run_id]))
 
     def is_certain(self, run: JobRun, start: Start) -> bool:
         """It rests on no guessed length, and on passing no job that is ahead."""

@@ -212,6 +212,8 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
     for found in starting_now(snapshot, job, judgement):
         remedy = at_least_risk(snapshot, found, risks)
         changed = replace(remedy.job, team=asked.team, user=asked.user)
+        if job.written_for == "pod":  # typed words would make each task as large as all its pods at once
+            changed = replace(changed, tasks=1)
         start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
         at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))
     is_split_now = any(suggestion.remedy.change == "split" for suggestion in at_once)

@@ -48,8 +48,6 @@ def risks(found: Search, now: float) -> Iterator[Line]:
         yield Line(must_wake)
     if placed and placed[0].pool.kind == "shared" and found.job.shape.gpus > 1 and not placed[0].pool.cards:
         yield Line(tr("The shares may all be on one GPU, which is no faster than one share."))
-    if placed and found.job.tasks > 1:
-        yield Line(tr("This is for one task of the array. The others start as there is room."))
 
 
 def why_shaky(needed: Mapping[str, Shaky], now: float) -> Iterator[Line]:

@@ -30,6 +30,7 @@ from bot.questions.published import Timestamp, Words, published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
+from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, resource_amount, size
 from bot.wording.brevity import cut_to_length
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
@@ -69,6 +70,7 @@ class Free(Advised):
     query: Query
     found: Search
     advice: list[Advice]
+    sweep: Sweep | None = None
 
     @cached_property
     def refusals(self) -> list[NearMiss]:
@@ -100,6 +102,14 @@ class Free(Advised):
 
     def all_advice(self) -> Sequence[Advice]:
         return self.advice
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        has_an_end = self.sweep and self.found.job.seconds
+        return list(dict.fromkeys([*super().wants_forecasts(), *([self.found.best.cluster] if has_an_end else [])]))
+
+    @published
+    def tasks(self) -> TasksRow | None:
+        return self.sweep.row() if self.sweep else None
 
     @published
     def verdict(self) -> Verdict:
@@ -142,7 +152,7 @@ class Free(Advised):
     def count(self) -> FreeCount | None:
         """Only where no number of GPUs was asked for. A reading of someone's own words may have put in the 1."""
         query, job = self.query, self.found.job
-        names_no_number = job.gpus == 1 and (query.is_a_guess or not query.has_word("1"))
+        names_no_number = job.gpus == job.tasks == 1 and (query.is_a_guess or not query.has_word("1"))
         return count_free(self.found) if query.verb == "free" and job.shape.is_typed and names_no_number else None
 
     def asked_again(self, query: Query) -> Query:
@@ -166,7 +176,7 @@ class Free(Advised):
         found = self.found
         warnings = list(risks(found, context.now))
         advice, more_advice = self._advice()
-        first, rest = cut_to_length(headline, [*warnings, *self._out_of_reach(), *advice])
+        first, rest = cut_to_length(headline, [*self._pace(), *warnings, *self._out_of_reach(), *advice])
         offers = _sure_first(found)
         parts: list[Part] = [*first, _offers_table(context, offers), *(line for line in rest if line in warnings)]
         details: list[Part] = [line for line in rest if line not in warnings]
@@ -180,7 +190,7 @@ class Free(Advised):
         weighty = [_cause_line(found, it) for it in causes if isinstance(it.reason, _WEIGHTY_CAUSES)]
         lesser = [_cause_line(found, it) for it in causes if not isinstance(it.reason, _WEIGHTY_CAUSES)]
         advice, more_advice = self._advice()
-        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty, *advice]
+        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty, *advice, *self._pace()]
         stand_ins = [] if found.offers else list(_other_kinds_free(context, found))
         if found.job.shape.is_typed and not advice:
             lines, stand_ins = lines + stand_ins, []
@@ -198,6 +208,9 @@ class Free(Advised):
         remedies = [part for advice in best_first for part in advice.lines() if isinstance(part, Line)]
         rest = [*starts[1:], *remedies[1:], *(part for advice in best_first for part in advice.details())]
         return [*starts[:1], *remedies[:1]], rest
+
+    def _pace(self) -> list[Line]:
+        return list(self.sweep.lines()) if self.sweep else []
 
     def _out_of_reach(self) -> Iterator[Line]:
         if self.count and (number := self.count.out_of_reach):
@@ -258,9 +271,10 @@ class Free(Advised):
 
 def answer(query: Query, context: Context) -> Free:
     found = search(query, context)
+    sweep = sweep_of(context, *found.best)
     if found.verdict == "fits":
-        return Free(query, found, advice=[])
-    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters])
+        return Free(query, found, [], sweep)
+    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters], sweep)
 
 
 def _likely_start(advice: Advice) -> float:

@@ -28,6 +28,7 @@ from bot.questions.published import Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.search import Cause, Judged, Search, search
+from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.questions.verbs import why
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.brevity import with_what_fits
@@ -91,14 +92,20 @@ class When(Result):
     found: Search | None = None  # for a request
     free_elsewhere: Sequence[tuple[ClusterView, Placement]] = ()  # for a job that waits, like the next
     namesakes: Sequence[JobIn] = ()
+    sweep: Sweep | None = None
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
-        is_settled = self.prospects[0].forecast.basis in ("now", "never")
+        basis = self.prospects[0].forecast.basis
+        is_settled = basis == "never" or (basis == "now" and not self.sweep)
         return [] if is_settled else [prospect.judged.cluster for prospect in self.prospects]
 
     @published
     def forecasts(self) -> list[ProspectRow]:
         return [_prospect_row(prospect) for prospect in self.prospects]
+
+    @published
+    def tasks(self) -> TasksRow | None:
+        return self.sweep.row() if self.sweep else None
 
     @published
     def sooner(self) -> list[SoonerRow]:
@@ -121,7 +128,11 @@ class When(Result):
         best, *others = self.prospects
         headline, actions = _headline(context, best), self._buttons(context, best)
         tone = "waiting" if _awaits_a_new_node(best) else _TONES.get(best.forecast.basis, "waiting")
-        parts: list[Part] = [*unknown_options(best.judged.job), why.namesakes_table(context, self.namesakes)]
+        parts: list[Part] = [
+            *(self.sweep.lines() if self.sweep else ()),
+            *unknown_options(best.judged.job),
+            why.namesakes_table(context, self.namesakes),
+        ]
         if self.found and self.found.verdict == "unknown":
             maybe = verdict_headline(context, self.found)
             if best.forecast.likely is None:
@@ -192,14 +203,16 @@ def _about_a_job(query: Query, context: Context, waits: why.Waits) -> When:
     can_move = job.wait and job.wait.cause in WAITS_FOR_ROOM and forecast.basis != "never"
     elsewhere = list(_free_elsewhere(context, cluster, job)) if can_move else []
     prospect = Prospect(Judged(cluster, job, advice.judgement), forecast)
-    return When(query, [prospect], advice, free_elsewhere=elsewhere, namesakes=waits.namesakes)
+    sweep = sweep_of(context, cluster, cluster.work.waiting_jobs.get(job.key, job))
+    return When(query, [prospect], advice, free_elsewhere=elsewhere, namesakes=waits.namesakes, sweep=sweep)
 
 
 def _about_a_request(query: Query, context: Context) -> When:
     found = search(query, context)
     prospects = [Prospect(judged, forecast_of_request(context, judged)) for judged in found.best_first]
     prospects.sort(key=_soonest_first)
-    return When(query, prospects, advice_for(context, found.job, *prospects[0]), found)
+    advice = advice_for(context, found.job, *prospects[0])
+    return When(query, prospects, advice, found, sweep=sweep_of(context, *prospects[0].judged))
 
 
 def _soonest_first(prospect: Prospect) -> tuple[int, float, bool]:

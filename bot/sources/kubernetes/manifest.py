@@ -11,6 +11,7 @@ from bot.config import Kubernetes
 from bot.languages import figure, tr
 from bot.model import Job, Snapshot, Unjudged
 from bot.model.api_server import SecurityLevel
+from bot.model.jobs import Array
 from bot.model.reasons import Obstacle
 from bot.model.refusals import Invalid, NoSuchObject
 from bot.model.text import clip
@@ -37,6 +38,7 @@ from bot.sources.kubernetes.workload_kinds import (
     least_pods,
     mistakes_in_workload,
     parts_of,
+    tasks_in,
 )
 
 _MOST_ROLES = 64
@@ -145,6 +147,8 @@ class Manifest:
         job = replace(as_one_job(members), written_for="pod", stopped_by=tuple(dict.fromkeys(refusals)))
         if not (_may_get_gpus(job) or _misplaces_anything(job)):
             raise ValueError(self._why_no_gpus())
+        if len(self._gpu_workloads) == 1 and (tasks := tasks_in(self._gpu_workloads[0])) > 1:
+            job = replace(job, tasks=tasks, array=Array(job.members, running=0, ended=0))
         if self._strange_kinds:
             job = job.with_unjudged(Unjudged("quoted", self._strange_kinds[0]))
         return replace(job, stopped_by=job.stopped_by[:_MOST_REFUSALS])

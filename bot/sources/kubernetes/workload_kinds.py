@@ -73,6 +73,14 @@ def least_pods(item: Json, is_in_kueue: bool) -> int | None:
     return kind.least_pods(at(item, *kind.spec_at)) or None
 
 
+def tasks_in(item: Json) -> int:
+    """The pods that a sweep runs in all. Any other workload is one task."""
+    kind = kind_of(item)
+    spec = at(item, *kind.spec_at)
+    is_a_sweep = kind.parts is pod_templates.job and pod_templates.least_of_a_sweep(spec)
+    return count(spec, "completions") if is_a_sweep else 1
+
+
 def mistakes_in_workload(item: Json) -> Iterator[Invalid]:
     """What the API server would refuse in a workload, outside its pod templates."""
     kind = kind_of(item)

@@ -75,6 +75,12 @@ def _spans(text: str) -> list[range]:
     return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
 
 
+def array_throttle(tasks: str) -> int | None:
+    """The most tasks of "2-10%1" that may run at once."""
+    throttle = re.search(r"%([0-9]{1,9})", tasks)
+    return (int(throttle[1]) or None) if throttle else None
+
+
 def array_size(tasks: str) -> int:
     """How many tasks "2-10%1" stands for."""
     if tasks.startswith("0x"):

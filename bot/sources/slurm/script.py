@@ -12,12 +12,12 @@ from bot.errors import did_you_mean
 from bot.languages import tr
 from bot.model import Job, Role, Shape, Unjudged, WaitReason, clock
 from bot.model.hostlist import HostList
-from bot.model.jobs import ANY_NODE
+from bot.model.jobs import ANY_NODE, Array
 from bot.model.text import clip
 from bot.model.units import DAY, MINUTE, slurm_seconds
 from bot.sources.slurm.constraints import named_nodes, node_choices
 from bot.sources.slurm.directives import Options, components, lines_of, number_in, unknown_in
-from bot.sources.slurm.gres import array_size, parse_gres
+from bot.sources.slurm.gres import array_size, array_throttle, parse_gres
 from bot.sources.slurm.jobs import licences_in
 from bot.sources.slurm.layout import layout_of
 
@@ -81,11 +81,13 @@ def _component(options: Options) -> Job:
     by_name = named_nodes(options.get("nodelist"), options.get("exclude"), layout.nodes)
     shape = replace(layout.shape, node_choices=choices or ANY_NODE).narrowed(*layout.hardware, *by_name)
     seconds = _seconds(options, "time")
+    throttle = array_throttle(options.get("array", ""))
     return Job(
         roles=(Role(shape, layout.nodes, same="rack" if _wants_one_switch(options) else None),),
         name=options.get("job-name", ""),
         team=options.get("account"),
         tasks=array_size(options.get("array", "")),
+        array=Array(throttle, running=0, ended=0) if throttle else None,
         total_gpus=layout.total_gpus,
         division=layout.division,
         written_for="sbatch",
