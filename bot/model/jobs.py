@@ -171,6 +171,17 @@ class Array(Struct, frozen=True, gc=False):
     ended: int  # that the scheduler still remembers
 
 
+class Completions(Struct, frozen=True, gc=False):
+    """What a Kubernetes Job whose pods work alone says of its tasks."""
+
+    total: int
+    at_once: int  # the most that may run
+    done: int
+    failed: int  # for good
+    retried: int  # pods that failed, and whose tasks get another try
+    is_over: bool
+
+
 class Job(Struct, frozen=True, gc=False):
     """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`. Its members wait, are placed or have ended."""
 

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from bot.model.api_server import ApiServer
-from bot.model.jobs import Job
+from bot.model.jobs import Completions, Job
 from bot.model.node_groups import NodeGroup
 from bot.model.nodes import Member, Node
 from bot.model.plans import Planning
@@ -73,6 +73,8 @@ class Snapshot(Struct, frozen=True, eq=False, weakref=True):
     planning: Planning = Planning()
     waiting_helpers: tuple[Job, ...] = ()
     ended: tuple[Job, ...] = ()  # lately
+    completions: Mapping[tuple[str, str], Completions] = {}  # by team and name
+    accounted_arrays: frozenset[str] = frozenset()  # the ids of those whose ended tasks are all in `ended`
     quotas: tuple[Quota, ...] = ()
     queues: Mapping[str, Queue] = {}  # by the value of a job's trait "queue" or "gang-queue"
     queue_tree: QueueTree = QueueTree()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bot.config import Kubernetes
 from bot.model import Job, Member, Node, Role, Unjudged, Wait, WaitReason
 from bot.model.endings import Ending
+from bot.model.jobs import Completions
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Named, Object, Reference, amounts, epoch
@@ -46,6 +47,7 @@ class ControllerStatus(objects.Status):
     active: int = 0
     succeeded: int = 0
     failed: int = 0
+    failed_indexes: str | None = None  # as in "1,3-5"
     start_time: str | None = None
 
 
@@ -68,7 +70,7 @@ class Controlled(NamedTuple):
     job: tuple[str, str] = ("", "")  # its team and its name, as its pods' owner has it
     ends: float | None = None  # by its deadline
     evictions_left: int | None = None  # only where they could run out
-    is_a_sweep: bool = False  # it has more completions than run at once, so each of its pods works alone
+    sweep: Completions | None = None
     ended: Job | None = None  # with its ending, once it is over
 
 
@@ -83,22 +85,40 @@ class Refusal(NamedTuple):
 
 def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
     meta, spec, status = batch.metadata, batch.spec, batch.status
-    if ending := _ending(status, settings):
+    job = meta.namespace or "default", settings.workload_name(meta.name)
+    ending = _ending(status, settings)
+    sweep = _sweep(spec, status, is_over=ending is not None)
+    if ending:
         ended = _ended(batch, ending, settings)
-        return Controlled(None, ended=ended) if ended else None
+        return Controlled(None, job, sweep=sweep, ended=ended) if ended else None
     if spec.suspend:
-        return None
-    remaining = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
+        return Controlled(None, job, sweep=sweep) if sweep else None
+    settled = status.succeeded + _failed_indexes(status)
+    remaining = spec.parallelism if spec.completions is None else spec.completions - settled
     missing = _missing_pods(batch, "Job", min(spec.parallelism, remaining) - status.active, settings)
     started = epoch(status.start_time)
     ends = started + spec.active_deadline_seconds if started and spec.active_deadline_seconds else None
     left = _evictions_left(spec, status.failed)
     could_run_out = left is not None and left < spec.parallelism
-    is_a_sweep = (spec.completions or 0) > spec.parallelism
-    if not (missing or ends or could_run_out or is_a_sweep):
+    if not (missing or ends or could_run_out or sweep):
         return None
-    job = meta.namespace or "default", settings.workload_name(meta.name)
-    return Controlled(missing, job, ends, left if could_run_out else None, is_a_sweep)
+    return Controlled(missing, job, ends, left if could_run_out else None, sweep)
+
+
+def _sweep(spec: ControllerSpec, status: ControllerStatus, is_over: bool) -> Completions | None:
+    """With more completions than run at once, each pod works alone."""
+    if spec.completions is None or spec.completions <= max(1, spec.parallelism):
+        return None
+    failed = _failed_indexes(status)
+    if is_over and spec.backoff_limit_per_index is None:  # nothing says which tasks its failed pods were for
+        failed = max(0, min(status.failed, spec.completions - status.succeeded))
+    retried = max(0, status.failed - failed * (1 + (spec.backoff_limit_per_index or 0)))
+    return Completions(spec.completions, spec.parallelism, status.succeeded, failed, retried, is_over)
+
+
+def _failed_indexes(status: ControllerStatus) -> int:
+    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", status.failed_indexes or "")
+    return sum(int(last or first) - int(first) + 1 for first, last in spans)
 
 
 def _ending(status: ControllerStatus, settings: Kubernetes) -> Ending | None:

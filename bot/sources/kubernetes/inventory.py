@@ -364,6 +364,7 @@ class Inventory:
             queue_tree=rules.queue_tree,
             priorities=rules.priorities,
             disruption_budgets=rules.disruption_budgets,
+            completions={it.job: it.sweep for it in batch_jobs if it.sweep},
             evictions_left={it.job: it.evictions_left for it in batch_jobs if it.evictions_left is not None},
             unseen_by_drains=tuple(it.name for it in (kinds.JOBS, kinds.BUDGETS) if it.name in unseen),
             with_a_free_channel=frozenset(() if "ResourceClaim" in self.unread else +self._channels),

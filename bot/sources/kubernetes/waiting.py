@@ -34,7 +34,7 @@ def all_waiting(
     gangs = [gang for kind in kinds.GANGS for gang in records[kind.name].values()]
     jobs = list(with_gangs(unbound, gangs, records[kinds.VOLCANO_JOBS.name].values(), bound))
     jobs += _refused_jobs(records, absent)
-    sweeps = {batch.job for batch in records["Job"].values() if batch.is_a_sweep}
+    sweeps = {batch.job for batch in records["Job"].values() if batch.sweep}
     jobs = [replace(job, least_members=1) if _batch_job_of(job) in sweeps else job for job in jobs]
     jobs += filter(None, [_workload_job(workload, records, classes) for workload in records["Workload"].values()])
     jobs = [_with_a_user(job, records) for job in jobs]

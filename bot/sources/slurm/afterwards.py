@@ -52,8 +52,14 @@ class Lookups:
 
 def is_told_by_the_controller(name: str, records: Iterable[JobRecord]) -> bool:
     """Whether it lists jobs of this name or id, and none of them has an ending to ask accounting about."""
-    called = [it for it in records if name in (it.name, str(it.job_id), id_of(it), str(number(it.array_job_id)))]
+    called = [it for it in records if name in (it.name, str(it.job_id), id_of(it))]
     return bool(called) and not any(map(_leaves_questions, called))
+
+
+def arrays_called(name: str, records: Iterable[JobRecord]) -> list[str]:
+    """The ids of those that the controller lists. It may have forgotten their first tasks."""
+    arrays = ((str(array), it.name) for it in records if (array := number(it.array_job_id)))
+    return list(dict.fromkeys(array for array, its_name in arrays if name in (array, its_name)))
 
 
 def _leaves_questions(record: JobRecord) -> bool:

@@ -75,6 +75,11 @@ def _spans(text: str) -> list[range]:
     return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
 
 
+def array_indices(tasks: str) -> list[int]:
+    """Those that "3" or "[2-10%1]" stands for."""
+    return [index for span in _spans(tasks.partition("%")[0]) for index in span]
+
+
 def array_size(tasks: str) -> int:
     """How many tasks "2-10%1" stands for."""
     if tasks.startswith("0x"):

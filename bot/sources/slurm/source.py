@@ -15,12 +15,13 @@ from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
 from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun
+from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern, matcher_of
 from bot.model.units import DAY
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
 from bot.sources.slurm import accounting, steps
 from bot.sources.slurm.accounting import Accounted
-from bot.sources.slurm.afterwards import Lookups, is_told_by_the_controller
+from bot.sources.slurm.afterwards import Lookups, arrays_called, is_told_by_the_controller
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import AccountingError, Replies, blames_accounting
 from bot.sources.streams import LongList
@@ -68,6 +69,8 @@ class SlurmSource(Source):
         snapshot = await asyncio.to_thread(
             snapshot_of, replies, self.settings, observed_at, accounted=accounted, earlier=self._last
         )
+        if scope.job:
+            snapshot = replace(snapshot, accounted_arrays=_whole_arrays(scope.job, replies, accounted))
         self._last = snapshot
         free_gradually(replies, [*replies.nodes, *replies.jobs])
         free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
@@ -93,7 +96,13 @@ class SlurmSource(Source):
 
     async def _accounts_of(self, name: str, replies: Replies) -> list[Accounted]:
         """The controller forgets a job minutes after its end, and never says who cancelled it."""
-        name = name.rpartition("/")[2].removeprefix("#")
+        name = _without_team(name)
+        if is_pattern(name):
+            matches = matcher_of(name)
+            lately = await _if_in_time(_LIMITS_PATIENCE, self._read_gpu_jobs(f"now-{PATTERNS_LOOK_BACK}"))
+            return [job for job in lately if matches(self.settings.workload_name(job.run.name))]
+        if arrays := arrays_called(name, replies.jobs):
+            return await _if_in_time(_LIMITS_PATIENCE, self._read_by_id(arrays))
         if is_told_by_the_controller(name, replies.jobs):
             return []
         is_id = _JOB_ID.fullmatch(name)
@@ -152,6 +161,17 @@ class SlurmSource(Source):
 
     async def _read_limits(self, replies: Replies) -> None:
         raise NotImplementedError
+
+
+def _without_team(name: str) -> str:
+    return name.rpartition("/")[2].removeprefix("#")
+
+
+def _whole_arrays(name: str, replies: Replies, accounted: Sequence[Accounted]) -> frozenset[str]:
+    """Accounting gives all of an array's tasks where it was asked by that id, and a search by name only the latest."""
+    name = _without_team(name)
+    answered = {job.run.id.partition("_")[0] for job in accounted}
+    return frozenset(answered & {name, *arrays_called(name, replies.jobs)})
 
 
 async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitable[None]) -> None:
