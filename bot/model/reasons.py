@@ -55,6 +55,12 @@ class SelectorMismatch(Obstacle, frozen=True, tag="selector_mismatch"):
     requirement: Requirement | None
 
 
+class LacksCuda(Obstacle, frozen=True, tag="lacks_cuda"):
+    needed: str
+    supported: str | None  # None for GPUs that aren't NVIDIA's
+    newest: str | None  # of all the nodes that have such GPUs and too old a driver
+
+
 class RunsIntoReservation(Obstacle, frozen=True, tag="runs_into_reservation"):
     reservation: str | None  # None where the scheduler itself has planned another job there
     maintenance: bool

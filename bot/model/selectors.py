@@ -5,11 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bot.model.cuda import supports
 from bot.model.hostlist import is_listed
 from bot.model.node_names import is_meant
 
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
 LEFT_OUT = "LeftOut"  # the operator of exclude=, whose values are names, patterns and host lists
+HAS_CUDA = "HasCuda"  # that of cuda=, whose one value is the version. A node whose driver is unknown doesn't meet it
 
 
 class Requirement(Struct, frozen=True, gc=False):
@@ -33,6 +35,8 @@ class Requirement(Struct, frozen=True, gc=False):
             case "LeftOut":
                 name = labels.get("metadata.name", value or "")  # on Kubernetes, a label called node is anybody's
                 return not any(is_meant(name, typed) for typed in self.values)
+            case "HasCuda":
+                return bool(supports(labels, self.values[0]))
             case "Exists":
                 return value is not None
             case "DoesNotExist":

@@ -126,6 +126,7 @@ UnjudgedCode = Literal[
     "usage",
     "card_slots",
     "gpu_memory",
+    "driver",  # `name` has the version of CUDA that it needs
     "several_shares",
     "partial_reservation",
     "planned",

@@ -1,6 +1,7 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from bot.config import Idle
 from bot.forecast import with_bookings
 from bot.model import Node, Snapshot
+from bot.model.cuda import MEASURED_DRIVER
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.track_record import Back, Shaky, TrackRecord
 from bot.questions.known_names import KnownNames
@@ -55,6 +57,23 @@ class ClusterView(JsonValue):
     def back_of(self, status: NodeStatus) -> Back | None:
         """Its incident may stay open for a moment after a node is back."""
         return self.snapshot.track_record.back.get(status.node.name) if status.is_out_or_faulty else None
+
+    @cached_property
+    def _with_measured_drivers(self) -> "ClusterView | None":
+        drivers = {name: it[0].driver for name, it in self.activity.by_node.items() if it and it[0].driver}
+        if all(MEASURED_DRIVER in self.nodes[name].labels for name in drivers):
+            return None
+        nodes = tuple(
+            replace(node, labels={**node.labels, MEASURED_DRIVER: drivers[node.name]}) if node.name in drivers else node
+            for node in self.snapshot.nodes
+        )
+        view = copy(self)
+        view.snapshot = replace(self.snapshot, nodes=nodes)
+        return view
+
+    def with_drivers(self) -> "ClusterView":
+        """With telemetry's drivers among the nodes' labels, where cuda= looks. It costs a copy of every node."""
+        return self._with_measured_drivers or self
 
     @cached_property
     def fleet(self) -> Fleet:

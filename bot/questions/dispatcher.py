@@ -178,7 +178,8 @@ class Dispatcher:
         if question.shows_names:
             return self.readings_at_hand(query, asker)
         collectors = self.visible(query, asker) if question.topics else []
-        patience: float | None = telemetry_patience if "telemetry" in question.reads else 0
+        wants_telemetry = "telemetry" in question.reads or query.option("cuda")  # which knows the drivers
+        patience: float | None = telemetry_patience if wants_telemetry else 0
         if question.needs == "telemetry":
             patience = None
         if "accounts" in question.reads:

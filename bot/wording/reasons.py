@@ -85,6 +85,10 @@ def on_node(reason: Reason) -> str:
             return tr("doesn't match {selector}", selector=requirement_text(requirement))
         case why.SelectorMismatch():
             return tr("doesn't match the node affinity")
+        case why.LacksCuda(supported=None):
+            return tr("only NVIDIA's GPUs have CUDA")
+        case why.LacksCuda():
+            return tr("its driver supports only CUDA {version}", version=reason.supported)
         case why.NotInPartition(partitions=()):
             return tr("in no partition")
         case why.NotInPartition():
@@ -140,6 +144,14 @@ def in_full(reason: Reason) -> str:
             return tr("it asks only for nodes with {selector}", selector=requirement_text(requirement))
         case why.SelectorMismatch():
             return tr("its node affinity matches no node")
+        case why.LacksCuda(newest=None):
+            return tr("it needs CUDA {version}, which only NVIDIA's GPUs have", version=reason.needed)
+        case why.LacksCuda():
+            return tr(
+                "it needs CUDA {version}, and the nodes that would otherwise do support {newest} at most",
+                version=reason.needed,
+                newest=reason.newest,
+            )
         case why.NoSuchGpus(unlabelled_nodes=True):
             return tr("no node is labelled with that GPU model")
         case why.NoSuchGpus() if reason.resource:

@@ -200,6 +200,7 @@ DOUBTS: dict[Case, str] = {
     ("unreadable", "cluster"): mark("I can't read {name}"),
     "card_slots": mark("I can't see how much memory and compute each shared GPU has left"),
     "gpu_memory": mark("its GPU memory is unknown"),
+    "driver": mark("I can't tell whether the node's driver supports CUDA {name}"),
     "several_shares": mark("its node may allow only one shared GPU per container"),
     "partial_reservation": mark("reservation {name} takes a part of it"),
     ("partition", "state"): mark("Slurm didn't say whether partition {name} is up"),

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+from bot.engine.filters.pools import PoolPicker
 from bot.model import Node, Pool, Role, Shape, Snapshot, Taint, Unjudged
+from bot.model.cuda import cuda_on, is_of_another_maker, supports
 from bot.model.jobs import ANY_NODE
+from bot.model.narrowing import cuda_for, with_cuda
 from bot.model.profile import Filter
 from bot.model.reasons import (
     GpusWithheld,
+    LacksCuda,
     NodeClosed,
     NotInTopology,
     OneShareEach,
@@ -22,6 +26,7 @@ Check = Callable[[Node, Pool], Sequence[Reason]]
 
 def checks_for(snapshot: Snapshot, role: Role) -> list[Check]:
     checks = [_FILTERS[name](snapshot, role) for name in snapshot.profile.filters]
+    checks.append(_has_its_cuda(snapshot, role))  # which no scheduler knows of
     return [check for check in checks if check]
 
 
@@ -51,7 +56,7 @@ def _is_open_to_it(snapshot: Snapshot, role: Role) -> Check:
 
 
 def _is_selected(snapshot: Snapshot, role: Role) -> Check | None:
-    shape = role.shape
+    shape = with_cuda(role.shape, "")
     rules = [rule for choice in shape.node_choices for rule in choice]
 
     def check(node: Node, pool: Pool) -> Sequence[Reason]:
@@ -60,6 +65,29 @@ def _is_selected(snapshot: Snapshot, role: Role) -> Check | None:
         return [SelectorMismatch(next((rule for rule in rules if not rule.met_by(node.labels)), None))]
 
     return None if shape.node_choices == ANY_NODE else check
+
+
+def _has_its_cuda(snapshot: Snapshot, role: Role) -> Check | None:
+    needed = cuda_for(role.shape)
+    if not needed:
+        return None
+    pools_on = PoolPicker(role.shape).pools_on
+
+    @cache
+    def newest() -> str | None:
+        too_old = [node for node in snapshot.nodes if supports(node.labels, needed) is False and pools_on(node)]
+        versions = [cuda for node in too_old if (cuda := cuda_on(node.labels))]
+        return str(max(versions)) if versions else None
+
+    def check(node: Node, pool: Pool) -> Sequence[Reason]:
+        if is_of_another_maker(pool.resource, pool.model):
+            return [LacksCuda(needed, None, newest())]
+        is_supported = supports(node.labels, needed)
+        if is_supported is None:
+            return [Unjudged("driver", needed)]
+        return () if is_supported else [LacksCuda(needed, str(cuda_on(node.labels)), newest())]
+
+    return check
 
 
 def _gives_out_its_gpus(snapshot: Snapshot, role: Role) -> Check:

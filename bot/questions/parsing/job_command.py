@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from bot.model import Job, Offer, Shape, Toleration
 from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
+from bot.model.narrowing import cuda_for, narrowed_like
 from bot.model.units import GIB, KIB, MIB, typed_duration
 from bot.questions.query import Query
 
@@ -36,7 +37,8 @@ def typed_request(job: Job) -> Query:
 
 def _selects_only_a_model(shape: Shape, offer: Offer) -> bool:
     model_label = offer.pool.selector[0] if offer.pool.selector else None
-    return all(rule.key == model_label for choice in shape.leaving_out().node_choices for rule in choice)
+    own_choices = narrowed_like(shape, Shape()).node_choices
+    return all(rule.key == model_label for choice in own_choices for rule in choice)
 
 
 def _as_typed(job: Job, offer: Offer) -> Job:
@@ -52,7 +54,7 @@ def _as_typed(job: Job, offer: Offer) -> Job:
         amounts=admitted.amounts,
         tolerations=tuple(_tolerations_needed(offer)),
     )
-    return job.with_shape(typed)
+    return job.with_shape(narrowed_like(typed, shape))
 
 
 def _words(shape: Shape) -> Iterator[str]:
@@ -82,6 +84,8 @@ def _options(job: Job) -> Iterator[tuple[str, str]]:
         yield "tolerate", _toleration(toleration)
     if shape.left_out:
         yield "exclude", ",".join(shape.left_out)
+    if version := cuda_for(shape):
+        yield "cuda", version
     if job.partitions:
         yield "partition", ",".join(job.partitions)
     if job.seconds:

@@ -10,12 +10,13 @@ from bot.config import Config
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job, Snapshot
+from bot.model.narrowing import narrowed_like
 from bot.questions.parsing.grammar import before_slack
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.sources.job_files import is_job_file, read_job_file
 
-OPTIONS_BESIDE_A_FILE = ("ns", "tolerate", "user", "priority", "same")
+OPTIONS_BESIDE_A_FILE = ("ns", "tolerate", "user", "priority", "same", "exclude", "cuda")
 _FENCED = re.compile(r"```(?:(?:ya?ml|json|bash|sh|shell|slurm)[ \t]*\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _BEGINNING = re.compile(r"""#!|#SBATCH|\{\s*["“]|(?:^|(?<=\s))(?:---|apiVersion:|kind:)""", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " ", "—": "--", "\u200b": None})
@@ -50,7 +51,7 @@ def with_file(query: Query, file: JobFile, config: Config, default_namespace: st
 
 
 def _with_typed_options(job: Job, typed: Job) -> Job:
-    job = job.with_every_shape(lambda shape: replace(shape, tolerations=shape.tolerations + typed.shape.tolerations))
+    job = job.with_every_shape(lambda shape: narrowed_like(shape, typed.shape).tolerating(typed.shape.tolerations))
     for trait, value in typed.traits:
         job = job.with_trait(trait, value)
     if same := typed.roles[0].same:

@@ -9,7 +9,9 @@ from bot.errors import InputError
 from bot.languages import figure, tr
 from bot.model import Job, Kind, Role, Shape, Toleration
 from bot.model.amounts import Amounts
+from bot.model.cuda import parse_cuda
 from bot.model.hardware import MIG_PROFILE, PARTITION_PROFILE
+from bot.model.narrowing import with_cuda
 from bot.model.node_names import parts_of, typed_name_test
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.text import clip
@@ -32,6 +34,7 @@ JOB_OPTIONS = (
     "same",
     "priority",
     "exclude",
+    "cuda",
 )
 MAX_COUNT = 100_000
 
@@ -73,7 +76,7 @@ def _phrases_as_options(query: Query) -> Query:
 
 
 def typed_job(query: Query) -> Job:
-    shape = _shape(query).leaving_out(*_left_out(query))
+    shape = with_cuda(_shape(query).leaving_out(*_left_out(query)), _cuda(query))
     nodes = whole_number(query.option("nodes") or "1", "nodes=")
     partitions = query.option("partition")
     time_limit = query.option("time")
@@ -194,6 +197,17 @@ def _left_out(query: Query) -> list[str]:
     for part in parts:
         typed_name_test(part)
     return parts
+
+
+def _cuda(query: Query) -> str:
+    typed = query.option("cuda")
+    if typed is None:
+        return ""
+    version = parse_cuda(typed.removesuffix("+"))
+    if version is None:
+        message = tr("“{typed}” won't do: cuda= takes a version of CUDA, like cuda=12.4.", typed=clip(typed, 40))
+        raise InputError(message)
+    return str(version)
 
 
 def _tolerations(query: Query) -> tuple[Toleration, ...]:

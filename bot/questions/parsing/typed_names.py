@@ -11,6 +11,7 @@ from bot.languages import mark, tr
 from bot.model import Job
 from bot.model.hardware import WELL_KNOWN, is_model, short_name
 from bot.model.jobs import FileFormat
+from bot.model.narrowing import cuda_for
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
@@ -84,6 +85,8 @@ def unknown_model(clusters: Sequence[ClusterView], asked: str) -> InputError:
 
 def resolve_names(clusters: Sequence[ClusterView], job: Job) -> tuple[Job, Sequence[ClusterView]]:
     """The job with its names as the clusters spell them, and the clusters that it can be meant for."""
+    if cuda_for(job.shape):
+        clusters = [cluster.with_drivers() for cluster in clusters]
     if job.written_for:
         clusters = _that_take(job.written_for, clusters)
     if job.written_for == "pod":

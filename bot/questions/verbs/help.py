@@ -31,6 +31,7 @@ _OPTIONS = {
     "qos": _TERMS["QOS"],
     "priority": mark("a Kubernetes priority class"),
     "exclude": mark("leave out these nodes, as wrk-3,wrk-5 or gpu[01-04]"),
+    "cuda": mark("only nodes whose driver supports this version of CUDA, as in 12.4"),
     "tolerate": mark("also use nodes with this taint, as KEY or KEY=VALUE"),
     "for": mark("how long the watch lasts; by default 1d"),
     "cluster": mark("only this cluster"),
