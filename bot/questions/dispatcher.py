@@ -178,8 +178,7 @@ class Dispatcher:
         if question.shows_names:
             return self.readings_at_hand(query, asker)
         collectors = self.visible(query, asker) if question.topics else []
-        wants_telemetry = "telemetry" in question.reads or query.option("cuda")  # which knows the drivers
-        patience: float | None = telemetry_patience if wants_telemetry else 0
+        patience: float | None = telemetry_patience if question.reads_telemetry(query) else 0
         if question.needs == "telemetry":
             patience = None
         if "accounts" in question.reads:

@@ -144,6 +144,10 @@ class Question:
     def personal(self) -> bool:
         return self.kind == "personal" or self.slack_only
 
+    def reads_telemetry(self, query: Query) -> bool:
+        """Only telemetry may know the drivers that cuda= goes by."""
+        return "telemetry" in self.reads or query.option("cuda") is not None
+
     def scope(self, query: Query) -> Scope:
         """What the terminal reads for it. A job that it names is also looked for among those that ended."""
         names_a_job = self.takes == "a job" or (self.takes == "a job or a request" and len(query.words) == 1)
