@@ -1,7 +1,7 @@
 """What a cluster's scheduler does. Its source says so, and nothing else knows which scheduler it is."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -15,11 +15,19 @@ Filter = Literal["open", "selected", "gives out its gpus", "in the topology", "r
 USUAL_FILTERS: tuple[Filter, ...] = ("open", "selected", "gives out its gpus", "in the topology")
 
 
+class SnippetWriter(Protocol):
+    def __call__(
+        self, job: Job, offers: Sequence[Offer], avoided: Sequence[Node], /, *, pins: bool, interactive: bool
+    ) -> str:
+        """`offers` are its places, the best first. Unless it `pins`, the text names none of their nodes."""
+
+
 class Profile(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...]  # that a job goes through, in this order, before any node is looked at
     filters: tuple[Filter, ...] = USUAL_FILTERS  # that a node must pass, besides having room
     backfills: bool  # it plans ahead, and starts a job early only if that delays no other
     has_partitions: bool  # so a job reaches a node only through one
+    selects_by_label: bool = False  # a job may ask for kinds of nodes, or only prefer some, without naming them
     victims: Literal["by priority", "by qos or partition"]  # whom a job may preempt
     drain: Literal["evicts", "waits"]  # what a drain does to the jobs on a node
 
@@ -28,5 +36,5 @@ class Profile(Struct, frozen=True, kw_only=True):
     plain_kind: str  # of a job that is part of no other
     kinds: tuple[str, ...] = ("job",)  # that may stand before a job's name, as in kubectl's pod/NAME
     file_format: FileFormat  # of its job files and snippets
-    snippet: Callable[[Job, Sequence[Offer], Sequence[Node]], str]  # given an offer a node, and the nodes to avoid
+    snippet: SnippetWriter
     update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

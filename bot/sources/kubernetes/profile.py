@@ -15,6 +15,7 @@ def profile(dra_version: str) -> Profile:
         filters=(*USUAL_FILTERS, "reaches its volumes"),
         backfills=False,
         has_partitions=False,
+        selects_by_label=True,
         victims="by priority",
         drain="evicts",
         team="namespace",

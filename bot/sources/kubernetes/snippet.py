@@ -1,6 +1,8 @@
-"""The manifest that makes the scheduler place a request where we said it fits."""
+"""The manifest that makes the scheduler place a request where we said it would."""
 
 import json
+import math
+import shlex
 from collections.abc import Sequence
 
 from bot.model import Admission, Job, Node, Offer, Pool, Shape, Taint
@@ -8,41 +10,75 @@ from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Json
 from bot.sources.kubernetes.pod_security import RESTRICTED_CONTEXT
+from bot.sources.kubernetes.podspec import QUEUE_LABEL
 
 _NAME = "gpu-job"
+_SHELL_NAME = "gpu-shell"
 _HOSTNAME = "kubernetes.io/hostname"
 _MOST_HOSTS = 10  # in one preference
 
 
-def snippet(dra_version: str, job: Job, offers: Sequence[Offer], avoided: Sequence[Node]) -> str:
+def snippet(
+    dra_version: str,
+    job: Job,
+    offers: Sequence[Offer],
+    avoided: Sequence[Node],
+    *,
+    pins: bool = True,
+    interactive: bool = False,
+) -> str:
     import yaml
 
     spec = pod_spec(job.shape, offers)
     if avoided:
         node_affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-        node_affinity["preferredDuringSchedulingIgnoredDuringExecution"] = _preferences(offers, avoided)
-    if priority_class := dict(job.traits).get("priority-class"):
+        preferences = _preferences(offers, avoided) if pins else _preferring("NotIn", avoided, weight=100)
+        node_affinity["preferredDuringSchedulingIgnoredDuringExecution"] = preferences
+    if priority_class := job.trait("priority-class"):
         spec["priorityClassName"] = priority_class
     if ("pod-security", "restricted") in job.traits:
         spec["containers"][0]["securityContext"] = RESTRICTED_CONTEXT
-    documents = [_pod(spec) if job.members == 1 else _job_on_several_nodes(spec, job.members)]
+    if job.seconds:
+        spec |= {"restartPolicy": "Never", "activeDeadlineSeconds": math.ceil(job.seconds)}
+    if interactive:
+        spec["containers"][0]["command"] = ["sleep", str(spec["activeDeadlineSeconds"])]
+    workload = _workload(job, spec, _SHELL_NAME if interactive else _NAME)
+    if interactive and workload["kind"] == "Job":
+        workload["spec"]["backoffLimit"] = 0  # or new pods would follow those whose time is up
+    if queue := offers[0].admission.choices.get("queue"):
+        workload["metadata"]["labels"] = {QUEUE_LABEL: queue.rpartition("/")[2]}
+    documents = [workload]
     if _is_dra(offers[0].pool):
         documents.insert(0, _claim_template(job.shape, offers[0].pool, dra_version))
     for document in documents if job.team else ():
         document["metadata"]["namespace"] = job.team
-    return yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
+    manifest = yaml.safe_dump_all(documents, sort_keys=False, width=200).rstrip()
+    return f"{manifest}\n# {_exec_line(job)}" if interactive else manifest  # a comment, so that all of it applies
 
 
-def _pod(spec: Json) -> Json:
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": _NAME}, "spec": spec}
+def _exec_line(job: Job) -> str:
+    namespace = ["-n", job.team] if job.team else []
+    target = _SHELL_NAME if job.members == 1 else f"job/{_SHELL_NAME}"
+    return shlex.join(["kubectl", "exec", "-it", *namespace, target, "--", "bash"])
 
 
-def _job_on_several_nodes(spec: Json, nodes: int) -> Json:
-    own_pods = {"labelSelector": {"matchLabels": {"job-name": _NAME}}, "topologyKey": _HOSTNAME}
-    one_per_node = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own_pods]}}
-    template = {"spec": {"restartPolicy": "Never", **spec, "affinity": spec.get("affinity", {}) | one_per_node}}
-    job_spec = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "template": template}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": _NAME}, "spec": job_spec}
+def _workload(job: Job, spec: Json, name: str) -> Json:
+    """A Job has one pod for each index, so where a task has several nodes, this is one task."""
+    if job.members > 1:
+        own_pods = {"labelSelector": {"matchLabels": {"job-name": name}}, "topologyKey": _HOSTNAME}
+        one_per_node = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own_pods]}}
+        spec = spec | {"affinity": spec.get("affinity", {}) | one_per_node}
+        return _indexed_job(name, spec, completions=job.members, parallelism=job.members)
+    if job.tasks > 1:
+        at_once = (job.array and job.array.at_once) or job.tasks
+        # Without a limit for each index, a few failed tasks would stop all the others.
+        return _indexed_job(name, spec, completions=job.tasks, parallelism=at_once, backoffLimitPerIndex=0)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def _indexed_job(name: str, spec: Json, **counts: int) -> Json:
+    job_spec = {"completionMode": "Indexed", **counts, "template": {"spec": {"restartPolicy": "Never", **spec}}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": job_spec}
 
 
 def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:

@@ -1,0 +1,121 @@
+"""A typed job, made ready for its scheduler: what its snippet asks for, and which nodes it keeps off."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bot.engine import Judgement, Placement, copies, find_placement, judge
+from bot.model import Job, Node, Offer, Requirement, Snapshot
+from bot.model.node_names import is_meant
+
+
+class Draft(NamedTuple):
+    snapshot: Snapshot
+    job: Job
+    offers: Sequence[Offer]  # the best first
+    pins: bool  # it may name those nodes, and not only their kind
+
+    @property
+    def node_names(self) -> set[str]:
+        return {offer.node.name for offer in self.offers}
+
+    def has_room_for_every_task(self) -> bool:
+        """Now, on its nodes."""
+        names, job = self.node_names, self.job
+        if job.members > 1:
+            return False
+        its_own = copies.with_nodes(self.snapshot, (node for node in self.snapshot.nodes if node.name in names))
+        placement = find_placement(its_own, replace(job.with_members(job.tasks), tasks=1, spread="anywhere"))
+        return placement is not None and placement.is_sure
+
+    def text(self, avoided: Sequence[Node], interactive: bool = False) -> str:
+        return self.snapshot.profile.snippet(self.job, self.offers, avoided, pins=self.pins, interactive=interactive)
+
+
+def draft_of(snapshot: Snapshot, judgement: Judgement, placement: Placement | None) -> Draft | None:
+    """For a job that has this place now. A sweep's later tasks wait, so it gets more than its first task's nodes."""
+    job = judgement.survey.job  # with its flavor's nodes, if it has one
+    if placement is None or job.tasks > 1:
+        return draft_for_later(snapshot, judgement, placement)
+    return Draft(snapshot, _spelled_out(snapshot, judgement, job, placement.offers[0]), placement.offers, pins=True)
+
+
+def draft_for_later(snapshot: Snapshot, judgement: Judgement, expected: Placement | None) -> Draft | None:
+    """It may use any node like those of its expected place. None if we know of no node that could ever take it."""
+    job = judgement.survey.job
+    if expected:
+        admission = expected.offers[0].admission
+        job = job.with_shape(replace(job.shape, node_choices=admission.shape.node_choices))  # those of its flavor
+        job = replace(job, partitions=(admission.partition_name,) if admission.partition_name else ())
+    at_rest = _judged_at_rest(snapshot, job, expected.nodes if expected else ())
+    if at_rest.placement is None:
+        return None
+    best = at_rest.placement.offers[0]
+    group = next(group for group in at_rest.survey.groups if best in group)
+    offers = [best, *(offer for offer in group if offer is not best and _are_alike(offer, best))]
+    job = _spelled_out(snapshot, judgement, at_rest.survey.job, best)
+    if not snapshot.profile.selects_by_label:
+        strays = _strays(snapshot, best, job.shape.gpus, suitable=group)
+        job = job.with_shape(job.shape.leaving_out(*dict.fromkeys([*job.shape.left_out, *strays])))
+    return Draft(snapshot, job, offers, pins=False)
+
+
+def _judged_at_rest(snapshot: Snapshot, job: Job, expected: Sequence[str]) -> Judgement:
+    """On the empty cluster. Where no nodes are expected, it prefers the working ones that are nearest to free."""
+    empty, job = copies.from_the_start(snapshot, job)
+    today = {node.name: node for node in snapshot.nodes}
+
+    def order(offer: Offer) -> tuple[float, float, float, str]:
+        node = today.get(offer.node.name)
+        if node is None:
+            return True, True, 0, offer.node.name
+        vacant = sum(pool.vacant for pool in node.pools if pool.resource == offer.pool.resource)
+        return node.name not in expected, not node.is_open, -vacant, node.name
+
+    nodes = [copies.empty_node(node) for node in snapshot.nodes]
+    judgement = judge(copies.with_nodes(empty, nodes), job, order)
+    if judgement.placement or not snapshot.node_groups:
+        return judgement
+    return judge(copies.with_nodes(empty, [*nodes, *_new_nodes(snapshot, job.members)]), job, order)
+
+
+def _new_nodes(snapshot: Snapshot, number: int) -> list[Node]:
+    """So many of each type that an autoscaler could add."""
+    nodes = []
+    for place, group in enumerate(snapshot.node_groups):
+        if group.node and group.has_gpus:
+            node = copies.empty_node(group.node)
+            nodes += [replace(node, name=f"new {place}-{index}") for index in range(number)]
+    return nodes
+
+
+def _are_alike(one: Offer, other: Offer) -> bool:
+    return (one.pool.resource, one.pool.model) == (other.pool.resource, other.pool.model)
+
+
+def _strays(snapshot: Snapshot, best: Offer, gpus: int, suitable: Sequence[Offer]) -> list[str]:
+    """The nodes where the scheduler might put it, though they have the wrong GPUs, driver or place."""
+    partition, resource = best.admission.partition_name, best.pool.resource
+    right_pools = {offer.node.name: offer.pool for offer in suitable}
+    strays = []
+    for node in snapshot.nodes:
+        if partition and partition not in node.partitions:
+            continue
+        reached = [it for it in node.pools if it.kind != "shared" or best.pool.kind == "shared"]
+        reached = [it for it in reached if it.answers_to(resource)]
+        is_right = node.name in right_pools and all(it.kind == best.pool.kind for it in reached)
+        if not is_right and sum(pool.total for pool in reached) >= gpus:
+            strays.append(node.name)
+    return strays
+
+
+def _spelled_out(snapshot: Snapshot, judgement: Judgement, job: Job, best: Offer) -> Job:
+    """With the one domain that it should stay in, and each node that it must keep off by name."""
+    if same := job.roles[0].same:
+        key = snapshot.label_for(same)
+        job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (best.node.labels[key],))))
+    # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
+    excluded = [node.name for typed in job.shape.left_out for node in snapshot.nodes if is_meant(node.name, typed)]
+    deadly = [miss.node.name for miss in judgement.survey.refusals if miss.is_only_the_kubelets]
+    return job.with_shape(job.shape.leaving_out(*dict.fromkeys([*excluded, *deadly])))
