@@ -1,6 +1,7 @@
 """A readable cluster, with what several questions and notices need of it worked out once."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 
 from bot.config import Idle
 from bot.forecast import with_bookings
-from bot.model import Node, Snapshot
-from bot.model.cuda import MEASURED_DRIVER
+from bot.model import Device, Node, Snapshot
+from bot.model.cuda import MEASURED_DRIVER, cuda_on
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.track_record import Back, Shaky, TrackRecord
 from bot.questions.known_names import KnownNames
@@ -60,19 +61,16 @@ class ClusterView(JsonValue):
 
     @cached_property
     def _with_measured_drivers(self) -> "ClusterView | None":
-        drivers = {name: it[0].driver for name, it in self.activity.by_node.items() if it and it[0].driver}
-        if all(MEASURED_DRIVER in self.nodes[name].labels for name in drivers):
+        devices = self.activity.by_node if self.has_telemetry else {}
+        nodes = tuple(_with_its_driver(node, devices.get(node.name, ())) for node in self.snapshot.nodes)
+        if all(map(operator.is_, nodes, self.snapshot.nodes)):
             return None
-        nodes = tuple(
-            replace(node, labels={**node.labels, MEASURED_DRIVER: drivers[node.name]}) if node.name in drivers else node
-            for node in self.snapshot.nodes
-        )
         view = copy(self)
         view.snapshot = replace(self.snapshot, nodes=nodes)
         return view
 
     def with_drivers(self) -> "ClusterView":
-        """With telemetry's drivers among the nodes' labels, where cuda= looks. It costs a copy of every node."""
+        """With telemetry's drivers among the nodes' labels, where cuda= looks."""
         return self._with_measured_drivers or self
 
     @cached_property
@@ -94,6 +92,14 @@ class ClusterView(JsonValue):
     @property
     def has_telemetry(self) -> bool:
         return self.reading.devices is not None
+
+
+def _with_its_driver(node: Node, devices: Sequence[Device]) -> Node:
+    """Most nodes have labels that say the same, and need no copy."""
+    if not devices or not devices[0].driver:
+        return node
+    labels = {**node.labels, MEASURED_DRIVER: devices[0].driver}
+    return node if cuda_on(labels) == cuda_on(node.labels) else replace(node, labels=labels)
 
 
 class NodeIn(NamedTuple):

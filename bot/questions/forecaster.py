@@ -64,7 +64,8 @@ class Forecaster:
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
             started = time.thread_time()
-            outlook = outlook_of(cluster.snapshot, cluster.work.waiting_jobs.values(), self._experience)
+            snapshot = cluster.with_drivers().snapshot  # for requests with cuda=
+            outlook = outlook_of(snapshot, cluster.work.waiting_jobs.values(), self._experience)
             return outlook, time.thread_time() - started
 
         try:

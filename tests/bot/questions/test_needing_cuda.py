@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from bot import clock
 from bot.model.cuda import MEASURED_DRIVER, supports
 from bot.questions.parsing.grammar import parse
 from bot.questions.parsing.job_command import typed_request
 from tests.support import slurm_records
-from tests.support.objects import A100, H100, node, pod
+from tests.support.objects import A100, H100, node, pod, stamp
 
 RUNTIME, DRIVER = "nvidia.com/cuda.runtime-version", "nvidia.com/cuda.driver-version"
 
@@ -81,7 +82,25 @@ def test_slurm_without_telemetry(slurm, model, verdict):
 @pytest.mark.parametrize("cluster", ["prod", "hpc"])
 def test_telemetry_tells_the_driver(gpus, verb, cluster):
     assert "✅" in gpus(f"{verb} 1 cuda=12.8 cluster={cluster}", "--demo").out
-    assert "12.8 at most" in gpus(f"{verb} 1 a100 cuda=13 cluster={cluster}", "--demo").out
+    assert "12.8 at most" in gpus(f"{verb} 4 cuda=13 cluster={cluster}", "--demo").out
+
+
+def likely(run):
+    return json.loads(run.out)["forecasts"][0]["likely"]
+
+
+def test_a_forecast_goes_by_the_drivers_in_telemetry(gpus):
+    request = "when 4 nodes=3 time=1h cluster=hpc -o json"
+    assert likely(gpus(f"{request} cuda=12.8", "--demo"))[:13] == likely(gpus(request, "--demo"))[:13]
+
+
+def test_a_forecast_counts_on_no_unknown_driver(ask):
+    started = {"startTime": stamp(clock.now())}
+    hours = {"a": 1, "b": 9, "c": 5}
+    items = [with_cuda("a", "11.8"), with_cuda("b", "12.4"), node("c")]
+    items += [pod(f"x/{it}", it, 8, status=started, activeDeadlineSeconds=hours[it] * 3600) for it in hours]
+    assert likely(ask(items, "when 8 cuda=12 -o json")) == likely(ask(items, "when 8 exclude=a,c -o json"))
+    assert likely(ask(items, "when 8 exclude=a,c -o json")) > likely(ask(items, "when 8 exclude=a -o json"))
 
 
 @pytest.mark.parametrize("typed", ["550", "latest", "12.x", "0", "-12", "12,4", "12.4.1.1"])
