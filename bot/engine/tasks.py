@@ -1,11 +1,15 @@
 """How many tasks of a sweep start together, and what keeps out the next one."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from bot.engine.filters.capacity import Needs, room_of
-from bot.engine.fitting import as_the_scheduler_sees_it
+from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
+from bot.engine.gates.kueue.flavors import queue_of
 from bot.engine.gates.quotas import Charge, charges
 from bot.engine.survey import Survey, survey_roles
 from bot.model import Job, Offer, Snapshot
@@ -41,9 +45,21 @@ def tasks_at_once(snapshot: Snapshot, job: Job, with_doubts: bool = False) -> At
     started = 0
     for group in groups:
         started += filling.start(group, allowed - started)
+    if queue_of(snapshot, job) and (let_in := _let_in_by_its_queue(snapshot, _one_task(job), started)) < started:
+        return AtOnce(let_in, "quota")
     if started == allowed:
         return AtOnce(started, "throttle" if allowed < job.tasks else None)
     return AtOnce(started, filling.quota_reached or "room")
+
+
+def _let_in_by_its_queue(snapshot: Snapshot, task: Job, most: int) -> int:
+    """What a queue may borrow is no fixed limit, so it is asked about so many tasks as one job."""
+
+    def is_too_many(tasks: int) -> bool:
+        together = replace(task.with_members(tasks * task.members), spread="anywhere")
+        return find_placement(snapshot, together) is None
+
+    return bisect_left(range(1, most + 1), True, key=is_too_many)
 
 
 class _Filling:

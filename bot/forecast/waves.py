@@ -14,7 +14,7 @@ class Places(NamedTuple):
 
 
 def last_end(places: Sequence[Places], tasks: int, length: float) -> float | None:
-    """`places` is in order of time, and never shrinks. None if no task ever has one."""
+    """`places` is in order of time, and a place that has opened stays. None if no task ever has one."""
     opened = []
     before = 0
     for at, number in places:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from bot.engine import AtOnce, Cap, Judgement, judge, tasks_at_once
-from bot.forecast import HORIZON, Places, last_end
+from bot.forecast import Places, last_end
 from bot.languages import tr
 from bot.model import Job
 from bot.questions.advice import forecast_for
@@ -47,7 +47,7 @@ class NewSweep(Sweep):
     judged: Judged
 
     def lines(self) -> Iterator[Line]:
-        """One line, so that both parts are shown or neither."""
+        """One line, so that both of its parts are shown or neither."""
         _, job, judgement = self.judged
         if self.at_once is None or judgement.verdict == "never":
             return
@@ -63,7 +63,7 @@ class NewSweep(Sweep):
 def sweep_of(context: Context, cluster: ClusterView, job: Job, judgement: Judgement | None = None) -> Sweep | None:
     """None for a job that is no sweep. Of one in the cluster, give the whole job, and not one part."""
     if job.wait or job.placed:
-        return _under_way(context, cluster, job) if job.is_array else None
+        return _array(context, cluster, job) if job.is_array else _batch_job(context, cluster, job)
     if job.tasks == 1:
         return None
     return _new(context, Judged(cluster, job, judgement or judge(cluster.snapshot, job)))
@@ -85,6 +85,10 @@ def _starting_now(judged: Judged) -> AtOnce:
         pods = judgement.survey.job.members
         return AtOnce(pods, "throttle" if pods == job.members else "quota")
     at_once = tasks_at_once(cluster.snapshot, job, with_doubts=judgement.verdict == "unknown")
+    if job.written_for == "pod" and judgement.verdict == "fits":  # it has been judged with as many pods as start
+        pods = judgement.survey.job.members
+        if pods != at_once.tasks:
+            return AtOnce(pods, "throttle" if pods == job.members else "room")
     return at_once if at_once.tasks else AtOnce(1, "room")  # the first may fit only once it is divided otherwise
 
 
@@ -107,17 +111,39 @@ def _end_of_new(context: Context, judged: Judged, at_once: int) -> float | None:
         outlook = context.outlooks.get(cluster.name)
         later = outlook.places_for(job) if outlook and at_once < job.tasks else []
         places = [Places(starts, at_once or 1), *(Places(max(starts, at), tasks) for at, tasks in later)]
-    ends = last_end(places, job.tasks, job.seconds)
-    return ends if ends and ends < context.now + HORIZON else None
+    return last_end(places, job.tasks, job.seconds)
 
 
-def _under_way(context: Context, cluster: ClusterView, job: Job) -> Sweep:
+def _array(context: Context, cluster: ClusterView, job: Job) -> Sweep:
     running = len({member.id for member in job.placed})
     waiting = sum(part.tasks for part in job.waiting)
     ended = max((part.array.ended for part in job.waiting if part.array), default=0)
     outlook = context.outlooks.get(cluster.name)
     ends = outlook.end_of_tasks(job) if outlook else None
     return Sweep(ended + running + waiting, running, _cap_under_way(job), ends and max(ends, context.now), context.now)
+
+
+def _batch_job(context: Context, cluster: ClusterView, job: Job) -> Sweep | None:
+    """Most of its pods don't exist yet, so no timeline has them. They follow those that do."""
+    is_a_job = job.owner is not None and job.owner.kind == "Job"
+    completions = cluster.snapshot.completions.get((job.team or "", job.name)) if is_a_job else None
+    if completions is None:
+        return None
+    not_started = max(0, completions.total - completions.done - completions.failed - job.running)
+    cap = _cap_under_way(job) or ("throttle" if not_started and job.running >= completions.at_once else None)
+    length = job.seconds
+    ends = _end_of_pods(context, cluster, job, not_started, length) if length else None
+    return Sweep(completions.total, job.running, cap, ends, context.now)
+
+
+def _end_of_pods(context: Context, cluster: ClusterView, job: Job, not_started: int, length: float) -> float | None:
+    frees = [max(context.now, pod.ends or context.now + length) for pod in job.placed]
+    if not not_started:
+        return max(frees, default=None)
+    if job.wait and (starts := context.forecast_of_waiting(cluster, job).likely):
+        frees.append(starts)  # the first pod that waits gets a place of its own
+    places = [Places(at, number) for number, at in enumerate(sorted(frees), 1)]
+    return last_end(places, not_started, length)
 
 
 def _cap_under_way(job: Job) -> Cap:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,7 @@ LIMITS = {
 LIVE = ([], ["--config", "rest.toml"])  # the commands, and slurmrestd
 QOS = {f"q{number}": limit for number, limit in enumerate(LIMITS)}
 QOS |= {"shared": "GrpTRES=billing=26", "double": "LimitFactor=2", "shut": "MaxJobs=0"}
+QOS |= {"few": "MaxTRESPerUser=gres/gpu=5"}
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +132,33 @@ def test_each_kind_of_limit(lab, gpus):
     # The live routes are slow, and have just been shown to agree.
     assert_agrees(lab, gpus, *zip(*pairs, strict=True), live=())
     assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail", live=())
+
+
+def test_as_many_of_an_arrays_tasks_run_as_we_said(lab, gpus):
+    """Each array has nodes of its own, so all are judged first and then submitted together."""
+    arrays = {  # its options, and why the rest wait
+        "throttled": ("-w h100-01 --gres=gpu:1 --array=1-9%3", "JobArrayTaskLimit"),
+        "limited": ("-w h100-02 --gres=gpu:2 --array=1-9 -q few", "QOSMaxGRESPerUser"),
+        "filling": ("-p unbilled --gres=gpu:1 -c12 --array=1-9", "Resources"),
+    }
+    said = {}
+    for name, (options, _) in arrays.items():
+        Path(name).write_text(f"#!/bin/sh\n#SBATCH -t10 -o /dev/null --mem=1G -J {name} {options}\nexec sleep 600\n")
+        said[name] = gpus(f"when -f {name} user=news -o json").json["tasks"]
+    assert [tasks["at_once"] for tasks in said.values()] == [3, 2, 4]
+
+    ids = {}
+    for name, (options, _) in arrays.items():
+        argv = ["sbatch", "--parsable", "-t10", "-o", "/dev/null", "--mem=1G", "-J", name, *options.split()]
+        ids[name] = lab.run(*argv, "--wrap", "exec sleep 600", user="news").stdout.strip()
+    for name, (_, reason) in arrays.items():
+        expected = sorted(["RUNNING None"] * said[name]["at_once"] + [f"PENDING {reason}"])
+        listed = ["squeue", "-hn", name, "-o", "%T %r"]
+        until(lambda a=listed, b=expected: sorted(lab.run(*a).stdout.splitlines()) == b, timeout=20)
+        under_way = gpus(f"when {ids[name]} -o json").json["tasks"]
+        assert (under_way["total"], under_way["at_once"]) == (9, said[name]["at_once"])
+        ends = [datetime.fromisoformat(tasks["last_ends"]).timestamp() for tasks in (under_way, said[name])]
+        assert ends[0] == pytest.approx(ends[1], abs=120), name
 
 
 def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):

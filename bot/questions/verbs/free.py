@@ -70,7 +70,7 @@ class Free(Advised):
     query: Query
     found: Search
     advice: list[Advice]
-    sweep: Sweep | None = None
+    sweep: Sweep | None = dataclasses.field(default=None, kw_only=True)
 
     @cached_property
     def refusals(self) -> list[NearMiss]:
@@ -273,8 +273,8 @@ def answer(query: Query, context: Context) -> Free:
     found = search(query, context)
     sweep = sweep_of(context, *found.best)
     if found.verdict == "fits":
-        return Free(query, found, [], sweep)
-    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters], sweep)
+        return Free(query, found, advice=[], sweep=sweep)
+    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters], sweep=sweep)
 
 
 def _likely_start(advice: Advice) -> float:

@@ -203,7 +203,7 @@ def _about_a_job(query: Query, context: Context, waits: why.Waits) -> When:
     can_move = job.wait and job.wait.cause in WAITS_FOR_ROOM and forecast.basis != "never"
     elsewhere = list(_free_elsewhere(context, cluster, job)) if can_move else []
     prospect = Prospect(Judged(cluster, job, advice.judgement), forecast)
-    sweep = sweep_of(context, cluster, cluster.work.waiting_jobs.get(job.key, job))
+    sweep = sweep_of(context, cluster, cluster.work.jobs.get(job.key, job))
     return When(query, [prospect], advice, free_elsewhere=elsewhere, namesakes=waits.namesakes, sweep=sweep)
 
 
