@@ -60,6 +60,13 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     return sorted(ended, key=lambda it: it.job.since or 0, reverse=True)
 
 
+def name_or_id(name: str) -> str:
+    """Without its team, and whatever else we print around it."""
+    printed = _AS_PRINTED.fullmatch(name)
+    typed = printed["id"] or printed["name"] if printed else name
+    return typed.lower().rpartition("/")[2].removeprefix("#")
+
+
 def remembered_run(context: Context, name: str) -> tuple[ClusterView, JobRun] | None:
     """The latest job of that name in our history, or else one with such a pod. Its cluster may have forgotten it."""
     printed = _AS_PRINTED.fullmatch(name)

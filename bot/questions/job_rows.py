@@ -1,7 +1,7 @@
 """Jobs and their members, as several questions publish and list them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -89,7 +89,7 @@ class WaitingRow(WorkRow):
 
 class JobRow(WorkRow):
     kind: str
-    state: JobState
+    state: JobState | Literal["ended"]
     members: int
     running: int
     nodes: Sequence[str]
@@ -104,9 +104,9 @@ class JobRow(WorkRow):
             user=job.user,
             gpus=job.all_gpus,
             kind=job.key.kind or cluster.snapshot.profile.plain_kind,
-            state=job.state,
+            state="ended" if job.ending else job.state,
             members=job.all_members,
-            running=job.running,
+            running=0 if job.ending else job.running,
             nodes=job.nodes,
         )
 

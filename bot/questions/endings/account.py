@@ -7,8 +7,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from bot.languages import figure, tr, tr_n
-from bot.model import Job
+from bot.languages import tr, tr_n
 from bot.model.efficiency import Efficiency, Figures
 from bot.model.endings import EndingCode
 from bot.model.hostlist import collapse
@@ -71,7 +70,6 @@ class Account(NotWaiting):
     run: JobRun
     diagnosis: Diagnosis
     last_words: str = ""  # only for an asker who may see them
-    tasks: Sequence[Job] = ()  # that have ended, where it stands for an array
     jobs: Published[Sequence[JobRow]] = ()
     members: Published[Sequence[None]] = ()  # for `job`
 
@@ -123,7 +121,7 @@ class Account(NotWaiting):
         used = efficiency_facts(run, self._used) if run.started else None
         details = [*advice.details(), Facts(list(self._facts())), used]
         document = Document(headline, [], advice.actions(), _TONES.get(diagnosis.code, "warning"), details=details)
-        extras = self._use_lines(), self._task_lines(), self._member_lines(), self._grounds(), advice.lines()
+        extras = self._use_lines(), self._member_lines(), self._grounds(), advice.lines()
         return self._with_last_words(with_what_fits(document, *extras))
 
     def added_to(self, document: Document) -> Document:
@@ -164,12 +162,6 @@ class Account(NotWaiting):
             )
             yield Line(said)
 
-    def _task_lines(self) -> Iterator[Line]:
-        if len(self.tasks) > 1:
-            finished = sum(map(has_finished, self.tasks))
-            counts = {"total": figure(len(self.tasks)), "number": figure(finished)}
-            yield Line(tr("Of its array's {total} tasks that ended lately, {number} finished well.", **counts))
-
     def _use_lines(self) -> list[Line]:
         """After a failure, the details will do."""
         if self.diagnosis.code not in ("completed", "cancelled", "time_limit"):
@@ -189,7 +181,3 @@ class Account(NotWaiting):
     def _with_last_words(self, document: Document) -> Document:
         said: list[Part] = [Line(tr("Its container's last message:")), Code(self.last_words)]
         return with_what_fits(document, said) if self.last_words else document
-
-
-def has_finished(task: Job) -> bool:
-    return task.ending is not None and task.ending.cause == "completed"

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.model.job_runs import JobRun, asked_by, run_id, running_run
+from bot.model.progress import Progress
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
-from bot.questions.endings.account import Account, has_finished
+from bot.questions.endings.account import Account
 from bot.questions.endings.runs import run_meant, runs_since
 from bot.questions.find_jobs import JobIn, remembered_run, unknown_job
 from bot.status import Diagnosis, blame, diagnose
@@ -46,11 +47,11 @@ def account_of_named(context: Context, name: str, found: Sequence[JobIn]) -> Acc
         return account_of(context, *remembered)
     cluster, latest = found[0]
     named = [job for its_cluster, job in found if its_cluster is cluster and job.key == latest.key]
-    tasks = list({job.id: job for job in named}.values()) if latest.is_array else []
-    if tasks:
-        named = [min(tasks, key=has_finished)]
+    if latest.is_array:
+        tasks = {job.id: job for job in named}.values()
+        named = [min(tasks, key=lambda task: Progress.of_ended(task.ending).done)]
     (ended,) = _ended_jobs(context, cluster, [run_meant(context, cluster, named)])
-    return Account(context, *ended, _last_words_of(context, ended), tasks)
+    return Account(context, *ended, _last_words_of(context, ended))
 
 
 def crash_of(context: Context, found: JobIn) -> Account | None:

@@ -19,12 +19,14 @@ from bot.questions.context import Context
 from bot.questions.endings.account import Account, EndingRow
 from bot.questions.endings.diagnosing import crash_of
 from bot.questions.find_jobs import JobIn, whole_jobs_called
+from bot.questions.find_sweeps import names_a_family
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.resubmitting import Resubmission
 from bot.questions.verbs import why
+from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
 from bot.wording.amounts import age, duration, gpus_by_kind, listing, node_count
@@ -200,14 +202,19 @@ class WaitingJobDetails(JobDetails):
         return context.button(tr("Why?"), f"why {name}", self.cluster)
 
 
-def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDetails | why.Why:
+def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDetails | why.Why | WholeSweep | Family:
     name = " ".join(query.words)
     if not name:
         # Translators: job, busy and queue are commands.
         raise InputError(tr("Which job? Try: job NAME, or busy and queue for the lists."))
+    about_a_task = why.about_one_job if names_a_family(context, name) else _about_one_job
+    return whole_sweep(context, name, about_a_task) or _about_one_job(context, name)
+
+
+def _about_one_job(context: Context, name: str) -> RunningJobDetails | WaitingJobDetails | why.Why:
     found = whole_jobs_called(context, name)
     if not found:
-        return why.answer(query, context)  # it has ended, or is unknown
+        return why.about_one_job(context, name)  # it has ended, or is unknown
     (cluster, job), *namesakes = found
     status = cluster.work.status_of(job)
     preemptors = list(dict.fromkeys(could_preempt(cluster.snapshot, job.holders[0]))) if job.holders else []

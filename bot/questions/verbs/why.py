@@ -21,6 +21,7 @@ from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
+from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
 from bot.status import Explanation
 from bot.status.headroom import holders_of_quota
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
@@ -258,11 +259,15 @@ def namesakes_table(context: Context, namesakes: Sequence[JobIn]) -> Table[JobIn
 Why = Waits | Runs | Account
 
 
-def answer(query: Query, context: Context) -> Why:
+def answer(query: Query, context: Context) -> Why | WholeSweep | Family:
     name = " ".join(query.words)
     if not name:
         # Translators: why and queue are commands.
         raise InputError(tr("Which job? Try: why NAME, or queue for the list."))
+    return whole_sweep(context, name, about_one_job, leads_with_the_wait=True) or about_one_job(context, name)
+
+
+def about_one_job(context: Context, name: str) -> Why:
     found = jobs_called(context, name)
     if not found or found[0].job.ending:
         return account_of_named(context, name, found)

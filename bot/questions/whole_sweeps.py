@@ -1,0 +1,189 @@
+"""A sweep shown as one thing, around the answer about the task that matters most."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from msgspec import Struct
+
+from bot.languages import tr, tr_n
+from bot.model.job_names import PATTERNS_LOOK_BACK
+from bot.model.job_runs import JobRun
+from bot.model.progress import Progress
+from bot.questions.cluster import ClusterView
+from bot.questions.context import Context
+from bot.questions.endings.diagnosing import account_of
+from bot.questions.find_sweeps import Counted, family_called, names_a_family, sweep_called
+from bot.questions.job_rows import JobRow
+from bot.questions.published import Included, Timestamp, published
+from bot.questions.question import Result
+from bot.wording.amounts import duration
+from bot.wording.brevity import with_what_fits
+from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Tone, tr_spans
+from bot.wording.endings import ending_text
+from bot.wording.jobs import job_name, whole_name
+from bot.wording.progress import counts_text, state_text, sweep_text
+
+_ALARMS: tuple[Tone, ...] = ("no", "warning", "stalled")
+
+
+class TasksRow(Struct):
+    total: int
+    at_once: int | None
+    last_ends: Timestamp | None
+    done: int
+    failed: int
+    running: int
+    waiting: int
+    cancelled: int
+    may_be_short: bool
+
+
+@dataclass(frozen=True)
+class WholeSweep(Result):
+    context: Context
+    counted: Sequence[Counted]
+    task: Included[Result | None]  # the answer about one that waits, runs or has failed
+    leads_with_the_wait: bool  # as that is what was asked
+
+    def wants_forecasts(self) -> Sequence[ClusterView]:
+        return list({it.cluster.name: it.cluster for it in self.counted if not it.progress.is_over}.values())
+
+    def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
+        return self.task.wants_efficiency() if self.task else ()
+
+    @cached_property
+    def progress(self) -> Progress:
+        return Progress.sum_of(it.progress for it in self.counted)
+
+    @published
+    def tasks(self) -> TasksRow:
+        progress = self.progress
+        return TasksRow(
+            total=progress.total,
+            at_once=self._at_once(),
+            last_ends=Timestamp.of(self._last_end()),
+            done=progress.done,
+            failed=progress.failed,
+            running=progress.running,
+            waiting=progress.waiting,
+            cancelled=progress.cancelled,
+            may_be_short=any(it.may_be_short for it in self.counted),
+        )
+
+    def document(self, context: Context) -> Document:
+        about_task = self.task.document(context) if self.task else Document("")
+        headline, second = self._summary(), about_task.headline
+        if self.leads_with_the_wait and self.progress.waiting and self.task:
+            headline, second = second, headline
+        is_needless = not (self.progress.waiting or self.progress.is_over or about_task.tone in _ALARMS)
+        said = [Line(second)] if second and not is_needless else []
+        tone = "warning" if self.progress.failed and about_task.tone not in _ALARMS else about_task.tone
+
+        lines = [part for part in about_task.body if isinstance(part, Line)]
+        others = [part for part in about_task.body if not isinstance(part, Line)]
+        parts = [*said, *self._caveats(), *others, *self._tables()]
+        details = [*about_task.details, *self._notes()]
+        document = replace(about_task, headline=headline, parts=parts, tone=tone, details=details)
+        return with_what_fits(document, *([line] for line in reversed(lines)), self._failure_lines(), self._end_lines())
+
+    def _summary(self) -> str:
+        return sweep_text(whole_name(self.counted[0].job), self.progress, is_of_jobs=False)
+
+    def _at_once(self) -> int | None:
+        return None if self.progress.is_over else self.progress.running
+
+    def _last_end(self) -> float | None:
+        ends = [_last_end_of(self.context, it) for it in self.counted if self.progress.is_over or not it.progress.is_over]
+        return None if None in ends else max(filter(None, ends))
+
+    def _end_lines(self) -> Iterator[Line]:
+        if not self.progress.is_over and (end := self._last_end()):
+            yield Line(tr_spans("The last should end around {time}.", time=Moment(end)))
+
+    def _failure_lines(self) -> Iterator[Line]:
+        failures = [(it.cluster, run) for it in self.counted for run in it.failures]
+        is_told = self.progress.is_over and self.task
+        if failures and not is_told:
+            cluster, run = max(failures, key=lambda it: it[1].ended or 0)
+            assert run.ending
+            name = job_name(run.as_ended_job())
+            why = self.context.button(tr("Why?"), f"why {run.id}", cluster, run.name)
+            # Translators: {ended} is as in "ran out of memory".
+            yield Line(tr("The latest failure: {job} {ended}.", job=name, ended=ending_text(run.ending)), why)
+        if retried := sum(it.retried for it in self.counted):
+            yield Line(tr_n("{n} pod failed, and its task got another try.", "{n} pods failed, and their tasks got another try.", retried))
+
+    def _caveats(self) -> Iterator[Note]:
+        if any(it.may_be_short for it in self.counted):
+            yield Note(tr("The counts may be short: Slurm forgets tasks soon after they end."))
+
+    def _tables(self) -> Sequence[Part]:
+        return ()
+
+    def _notes(self) -> Sequence[Note]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Family(WholeSweep):
+    """The jobs that a pattern names."""
+
+    pattern: str
+
+    @published
+    def jobs(self) -> list[JobRow]:
+        return [JobRow.of(it.cluster, it.job) for it in self.counted]
+
+    def _summary(self) -> str:
+        return sweep_text(self.pattern, self.progress, is_of_jobs=self.progress.total == len(self.counted))
+
+    def _tables(self) -> Sequence[Part]:
+        def cells(it: Counted) -> list[str]:
+            state = state_text(it.progress) if it.progress.total == 1 else counts_text(it.progress)
+            return [whole_name(it.job), state]
+
+        def details(it: Counted) -> Action:
+            return self.context.job_button(it.cluster, it.job)
+
+        return [Table(self.counted, cells, action=details)]
+
+    def _notes(self) -> Sequence[Note]:
+        said = tr(
+            "The counts may be short: I may not know of jobs that were deleted, or that ended over {duration} ago.",
+            duration=duration(PATTERNS_LOOK_BACK),
+        )
+        return [Note(said)]
+
+
+def whole_sweep(
+    context: Context, name: str, about_one: Callable[[Context, str], Result], leads_with_the_wait: bool = False
+) -> WholeSweep | Family | None:
+    """None unless the name is a sweep's, or a pattern. `about_one` answers about one job, by its name."""
+    if names_a_family(context, name):
+        family = family_called(context, name)
+        first = family[0]
+        waits = about_one(_only(context, first.cluster), first.name) if first.job.waiting else None
+        return Family(context, family, waits, False, name)
+    counted = sweep_called(context, name)
+    if counted is None:
+        return None
+    task: Result | None
+    if counted.progress.is_over and counted.ended:
+        task = account_of(context, counted.cluster, (counted.failures or counted.ended)[0])
+    elif counted.job.ending and not counted.progress.is_over:  # its controller is about to make the next pod
+        task = None
+    else:
+        task = about_one(context, name)
+    return WholeSweep(context, [counted], task, leads_with_the_wait and bool(counted.job.waiting))
+
+
+def _only(context: Context, cluster: ClusterView) -> Context:
+    return replace(context, clusters=[cluster])
+
+
+def _last_end_of(context: Context, counted: Counted) -> float | None:
+    job = counted.job
+    if counted.progress.is_over:
+        return counted.ended[0].ended if counted.ended else job.ending and job.ending.at
+    return None
