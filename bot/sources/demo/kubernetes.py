@@ -7,9 +7,12 @@ from bot.model.units import DAY, MINUTE
 from bot.sources.demo import last_day
 from bot.sources.demo.pod_statuses import last_status, running_status, timestamp
 from bot.sources.demo.story import (
+    ITS_TASKS,
     KUBERNETES_JOBS,
     NODE_SHORT_OF_A_GPU,
     ON_KUBERNETES,
+    SWEEP,
+    TASKS_DONE,
     UPGRADING_NODE,
     DemoJob,
     End,
@@ -79,7 +82,7 @@ def objects(moment: Moment) -> Iterator[Json]:
         "status": {"disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1},
     }
     for job in (job for job in KUBERNETES_JOBS if job.controller == "Job"):
-        yield {"kind": "Job", "metadata": {"name": job.name, "namespace": job.team}, "status": {"active": 1}}
+        yield _batch_job(job)
     for number in range(1, 4):
         ablation = _pod(DemoJob("", "nlp", f"ablation-{number}", "", 2, number * 25 * MINUTE), {}, moment)
         yield {"kind": "Job", "metadata": ablation["metadata"], "spec": {"template": {"spec": ablation["spec"]}}}
@@ -92,6 +95,13 @@ def objects(moment: Moment) -> Iterator[Json]:
             "message": refusal,
             "firstTimestamp": timestamp(moment.began - number * 25 * MINUTE),
         }
+
+
+def _batch_job(job: DemoJob) -> Json:
+    batch = {"kind": "Job", "metadata": {"name": job.name, "namespace": job.team}, "status": {"active": 1}}
+    if job.name != SWEEP:
+        return batch
+    return batch | {"spec": {"completions": ITS_TASKS}, "status": {"active": 1, "succeeded": TASKS_DONE}}
 
 
 def _what_is_left(job: DemoJob, end: End, moment: Moment) -> Iterator[Json]:

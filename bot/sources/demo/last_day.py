@@ -44,6 +44,9 @@ PODS = (
         DemoJob("wrk-3", "vision", "clip-probe", "tern", 4, 3 * HOUR),
         End(140 * MINUTE, "PREEMPTED", by="speech/finetune-asr"),
     ),
+    # With the three that wait, these are ablation-*.
+    Past(DemoJob("wrk-7", "nlp", "ablation-base", "", 2, 9 * HOUR), End(3 * HOUR, "COMPLETED")),
+    Past(DemoJob("wrk-7", "nlp", "ablation-wide", "", 2, 5 * HOUR), End(HOUR, "OUT_OF_MEMORY")),
 )
 SLURM_JOBS = (
     Past(
