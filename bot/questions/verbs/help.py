@@ -20,6 +20,7 @@ _TERMS = {
 }
 _OPTIONS = {
     "nodes": mark("how many nodes; the number of GPUs is for each"),
+    "tasks": mark("how many such jobs, as in a sweep or an array"),
     "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
     "cpu": mark("CPUs on each node; by default one for each GPU"),
     "mem": mark("memory on each node, as in 64G; by default 1G for each GPU"),
@@ -30,6 +31,7 @@ _OPTIONS = {
     "qos": _TERMS["QOS"],
     "priority": mark("a Kubernetes priority class"),
     "exclude": mark("leave out these nodes, as wrk-3,wrk-5 or gpu[01-04]"),
+    "cuda": mark("only nodes whose driver supports this version of CUDA, as in 12.4"),
     "tolerate": mark("also use nodes with this taint, as KEY or KEY=VALUE"),
     "for": mark("how long the watch lasts; by default 1d"),
     "cluster": mark("only this cluster"),
