@@ -43,6 +43,12 @@ class Counted(NamedTuple):
         return self.job.whole_id or self.job.label
 
     @property
+    def job_ended(self) -> float | None:
+        if self.ended:
+            return self.ended[0].ended
+        return self.job.ending.at if self.job.ending else None
+
+    @property
     def failures(self) -> list[JobRun]:
         return [run for run in self.ended if Progress.of_ended(run.ending).failed]
 
@@ -70,11 +76,16 @@ def sweep_called(context: Context, name: str) -> Counted | None:
 
 
 def family_called(context: Context, pattern: str) -> list[Counted]:
-    """Those that wait, then those that run, then those that have ended."""
+    """Those that wait come first."""
     family = [counted for cluster in context.clusters for counted in _family_on(context, cluster, pattern)]
     if not family:
         raise InputError(tr("I know no GPU job that matches {pattern}.", pattern=clip(pattern, 80)))
-    return sorted(family, key=lambda it: (not it.progress.waiting, not it.progress.running, it.job.since or 0))
+    return sorted(family, key=_most_pressing_first)
+
+
+def _most_pressing_first(counted: Counted) -> tuple[bool, bool, bool, float]:
+    progress = counted.progress
+    return not progress.waiting, not progress.running, not progress.failed, counted.job.since or 0
 
 
 def names_a_family(context: Context, name: str) -> bool:

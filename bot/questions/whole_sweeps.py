@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from msgspec import Struct
-
 from bot.languages import tr, tr_n
 from bot.model.job_names import PATTERNS_LOOK_BACK
 from bot.model.job_runs import JobRun
@@ -17,25 +15,25 @@ from bot.questions.find_sweeps import Counted, family_called, names_a_family, sw
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Timestamp, published
 from bot.questions.question import Result
+from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.wording.amounts import duration
 from bot.wording.brevity import with_what_fits
-from bot.wording.document import Action, Document, Line, Moment, Note, Part, Table, Tone, tr_spans
+from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
 from bot.wording.endings import ending_text
 from bot.wording.jobs import job_name, whole_name
 from bot.wording.progress import counts_text, state_text, sweep_text
+from bot.wording.sweeps import last_end_text
 
 _ALARMS: tuple[Tone, ...] = ("no", "warning", "stalled")
 
 
-class TasksRow(Struct):
-    total: int
-    at_once: int | None
-    last_ends: Timestamp | None
+class CountedTasksRow(TasksRow):
     done: int
     failed: int
     running: int
     waiting: int
     cancelled: int
+    retried: int  # pods that failed, and whose tasks aren't lost
     may_be_short: bool
 
 
@@ -57,9 +55,9 @@ class WholeSweep(Result):
         return Progress.sum_of(it.progress for it in self.counted)
 
     @published
-    def tasks(self) -> TasksRow:
+    def tasks(self) -> CountedTasksRow:
         progress = self.progress
-        return TasksRow(
+        return CountedTasksRow(
             total=progress.total,
             at_once=self._at_once(),
             last_ends=Timestamp.of(self._last_end()),
@@ -68,6 +66,7 @@ class WholeSweep(Result):
             running=progress.running,
             waiting=progress.waiting,
             cancelled=progress.cancelled,
+            retried=sum(it.retried for it in self.counted),
             may_be_short=any(it.may_be_short for it in self.counted),
         )
 
@@ -80,26 +79,34 @@ class WholeSweep(Result):
         said = [Line(second)] if second and not is_needless else []
         tone = "warning" if self.progress.failed and about_task.tone not in _ALARMS else about_task.tone
 
-        lines = [part for part in about_task.body if isinstance(part, Line)]
+        paces = [line for pace in self._paces for line in pace.lines()]  # which the task's answer may have too
+        lines = [part for part in about_task.body if isinstance(part, Line) and part not in paces]
         others = [part for part in about_task.body if not isinstance(part, Line)]
         parts = [*said, *self._caveats(), *others, *self._tables()]
         details = [*about_task.details, *self._notes()]
         document = replace(about_task, headline=headline, parts=parts, tone=tone, details=details)
-        return with_what_fits(document, *([line] for line in reversed(lines)), self._failure_lines(), self._end_lines())
+        return with_what_fits(document, *([line] for line in reversed(lines)), self._failure_lines(), self._pace_lines())
 
     def _summary(self) -> str:
         return sweep_text(whole_name(self.counted[0].job), self.progress, is_of_jobs=False)
 
+    @cached_property
+    def _paces(self) -> list[Sweep]:
+        """Of those that run or wait."""
+        return [_pace_of(self.context, it) for it in self.counted if not it.progress.is_over]
+
     def _at_once(self) -> int | None:
-        return None if self.progress.is_over else self.progress.running
+        return sum(pace.at_once or 0 for pace in self._paces) if self._paces else None
 
     def _last_end(self) -> float | None:
-        ends = [_last_end_of(self.context, it) for it in self.counted if self.progress.is_over or not it.progress.is_over]
+        """None if that of any is unknown."""
+        ends = [pace.last_ends for pace in self._paces] or [it.job_ended for it in self.counted]
         return None if None in ends else max(filter(None, ends))
 
-    def _end_lines(self) -> Iterator[Line]:
-        if not self.progress.is_over and (end := self._last_end()):
-            yield Line(tr_spans("The last should end around {time}.", time=Moment(end)))
+    def _pace_lines(self) -> list[Line]:
+        """In one line, which leaves room for others."""
+        said = [[line.text, " "] for pace in self._paces for line in pace.lines()]
+        return [Line([*said[:-1], said[-1][0]])] if said else []
 
     def _failure_lines(self) -> Iterator[Line]:
         failures = [(it.cluster, run) for it in self.counted for run in it.failures]
@@ -112,7 +119,7 @@ class WholeSweep(Result):
             # Translators: {ended} is as in "ran out of memory".
             yield Line(tr("The latest failure: {job} {ended}.", job=name, ended=ending_text(run.ending)), why)
         if retried := sum(it.retried for it in self.counted):
-            yield Line(tr_n("{n} pod failed, and its task got another try.", "{n} pods failed, and their tasks got another try.", retried))
+            yield Line(tr_n("{n} pod failed and was replaced.", "{n} pods failed and were replaced.", retried))
 
     def _caveats(self) -> Iterator[Note]:
         if any(it.may_be_short for it in self.counted):
@@ -137,6 +144,10 @@ class Family(WholeSweep):
 
     def _summary(self) -> str:
         return sweep_text(self.pattern, self.progress, is_of_jobs=self.progress.total == len(self.counted))
+
+    def _pace_lines(self) -> list[Line]:
+        end = self._last_end() if self._paces else None
+        return [Line(last_end_text(end, self.context.now, length=None))] if end else []
 
     def _tables(self) -> Sequence[Part]:
         def cells(it: Counted) -> list[str]:
@@ -182,8 +193,12 @@ def _only(context: Context, cluster: ClusterView) -> Context:
     return replace(context, clusters=[cluster])
 
 
-def _last_end_of(context: Context, counted: Counted) -> float | None:
-    job = counted.job
-    if counted.progress.is_over:
-        return counted.ended[0].ended if counted.ended else job.ending and job.ending.at
-    return None
+def _pace_of(context: Context, counted: Counted) -> Sweep:
+    cluster, job, progress = counted.cluster, counted.job, counted.progress
+    if job.ending:  # between two of its pods
+        return Sweep(progress.total, 0, None, None, context.now)
+    if sweep := sweep_of(context, cluster, job):
+        return sweep
+    outlook = context.outlooks.get(cluster.name)
+    ends = outlook.end_of_tasks(job) if outlook else None
+    return Sweep(1, progress.running, None, ends and max(ends, context.now), context.now)
