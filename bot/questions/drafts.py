@@ -1,20 +1,23 @@
 """A typed job, made ready for its scheduler: what its snippet asks for, and which nodes it keeps off."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
 from bot.engine import Judgement, Placement, copies, find_placement, judge
-from bot.model import Job, Node, Offer, Requirement, Snapshot
+from bot.model import Job, Node, Offer, Requirement, Shape, Snapshot
 from bot.model.node_names import is_meant
+from bot.questions.cuda_choices import with_cuda_spelled_out
 
 
 class Draft(NamedTuple):
     snapshot: Snapshot
-    job: Job
+    judgement: Judgement  # as things are now
+    job: Job  # with its flavor's nodes, if it has one
     offers: Sequence[Offer]  # the best first
     pins: bool  # it may name those nodes, and not only their kind
+    strays: Sequence[str] = ()  # nodes that only their names can keep it off
 
     @property
     def node_names(self) -> set[str]:
@@ -29,16 +32,34 @@ class Draft(NamedTuple):
         placement = find_placement(its_own, replace(job.with_members(job.tasks), tasks=1, spread="anywhere"))
         return placement is not None and placement.is_sure
 
+    def without(self, names: Sequence[str]) -> Self:
+        job = self.job.with_shape(self.job.shape.leaving_out(*self.job.shape.left_out, *names))
+        return self._replace(job=job, offers=[offer for offer in self.offers if offer.node.name not in names])
+
     def text(self, avoided: Sequence[Node], interactive: bool = False) -> str:
-        return self.snapshot.profile.snippet(self.job, self.offers, avoided, pins=self.pins, interactive=interactive)
+        job = self.job.with_shape(self._in_the_schedulers_terms())
+        return self.snapshot.profile.snippet(job, self.offers, avoided, pins=self.pins, interactive=interactive)
+
+    def _in_the_schedulers_terms(self) -> Shape:
+        """With the one domain that it should stay in, and each node that it must keep off by name."""
+        nodes, patterns = self.snapshot.nodes, self.job.shape.left_out
+        shape = with_cuda_spelled_out(self.job.shape, nodes, self.judgement)
+        if same := self.job.roles[0].same:
+            key = self.snapshot.label_for(same)
+            shape = shape.narrowed(Requirement(key, "In", (self.offers[0].node.labels[key],)))
+        # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
+        excluded = [node.name for typed in patterns for node in nodes if is_meant(node.name, typed)]
+        without_its_cuda = [name for name in shape.left_out if name not in patterns]
+        deadly = [miss.node.name for miss in self.judgement.survey.refusals if miss.is_only_the_kubelets]
+        return shape.leaving_out(*dict.fromkeys([*excluded, *without_its_cuda, *deadly, *self.strays]))
 
 
-def draft_of(snapshot: Snapshot, judgement: Judgement, placement: Placement | None) -> Draft | None:
+def draft_of(snapshot: Snapshot, judgement: Judgement, placement: Placement) -> Draft | None:
     """For a job that has this place now. A sweep's later tasks wait, so it gets more than its first task's nodes."""
-    job = judgement.survey.job  # with its flavor's nodes, if it has one
-    if placement is None or job.tasks > 1:
+    job = judgement.survey.job
+    if job.tasks > 1:
         return draft_for_later(snapshot, judgement, placement)
-    return Draft(snapshot, _spelled_out(snapshot, judgement, job, placement.offers[0]), placement.offers, pins=True)
+    return Draft(snapshot, judgement, job, placement.offers, pins=True)
 
 
 def draft_for_later(snapshot: Snapshot, judgement: Judgement, expected: Placement | None) -> Draft | None:
@@ -54,11 +75,8 @@ def draft_for_later(snapshot: Snapshot, judgement: Judgement, expected: Placemen
     best = at_rest.placement.offers[0]
     group = next(group for group in at_rest.survey.groups if best in group)
     offers = [best, *(offer for offer in group if offer is not best and _are_alike(offer, best))]
-    job = _spelled_out(snapshot, judgement, at_rest.survey.job, best)
-    if not snapshot.profile.selects_by_label:
-        strays = _strays(snapshot, best, job.shape.gpus, suitable=group)
-        job = job.with_shape(job.shape.leaving_out(*dict.fromkeys([*job.shape.left_out, *strays])))
-    return Draft(snapshot, job, offers, pins=False)
+    strays = [] if snapshot.profile.selects_by_label else _strays(snapshot, best, job.shape.gpus, suitable=group)
+    return Draft(snapshot, judgement, at_rest.survey.job, offers, pins=False, strays=strays)
 
 
 def _judged_at_rest(snapshot: Snapshot, job: Job, expected: Sequence[str]) -> Judgement:
@@ -97,25 +115,14 @@ def _are_alike(one: Offer, other: Offer) -> bool:
 def _strays(snapshot: Snapshot, best: Offer, gpus: int, suitable: Sequence[Offer]) -> list[str]:
     """The nodes where the scheduler might put it, though they have the wrong GPUs, driver or place."""
     partition, resource = best.admission.partition_name, best.pool.resource
-    right_pools = {offer.node.name: offer.pool for offer in suitable}
+    right_nodes = {offer.node.name for offer in suitable}
     strays = []
     for node in snapshot.nodes:
         if partition and partition not in node.partitions:
             continue
         reached = [it for it in node.pools if it.kind != "shared" or best.pool.kind == "shared"]
         reached = [it for it in reached if it.answers_to(resource)]
-        is_right = node.name in right_pools and all(it.kind == best.pool.kind for it in reached)
+        is_right = node.name in right_nodes and all(it.kind == best.pool.kind for it in reached)
         if not is_right and sum(pool.total for pool in reached) >= gpus:
             strays.append(node.name)
     return strays
-
-
-def _spelled_out(snapshot: Snapshot, judgement: Judgement, job: Job, best: Offer) -> Job:
-    """With the one domain that it should stay in, and each node that it must keep off by name."""
-    if same := job.roles[0].same:
-        key = snapshot.label_for(same)
-        job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (best.node.labels[key],))))
-    # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
-    excluded = [node.name for typed in job.shape.left_out for node in snapshot.nodes if is_meant(node.name, typed)]
-    deadly = [miss.node.name for miss in judgement.survey.refusals if miss.is_only_the_kubelets]
-    return job.with_shape(job.shape.leaving_out(*dict.fromkeys([*excluded, *deadly])))

@@ -82,12 +82,13 @@ class Resubmission:
             yield Line(self._text(option), Action(tr("See this option"), str(query)) if query else None)
 
     def actions(self) -> list[Action]:
-        """For the option in `lines`. There is a snippet only for what fits now."""
+        """For the option in `lines`."""
         if not self._offered or (query := self._offered[0].request.query) is None:
             return []
+        snippet = Action(tr("Snippet"), str(query.but(verb="snippet")))
         if self._offered[0].request.fits:
-            return [Action(tr("Snippet"), str(query.but(verb="snippet")))]
-        return [Action(tr("When?"), str(query.but(verb="when")))]
+            return [snippet]
+        return [snippet, Action(tr("When?"), str(query.but(verb="when")))]
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         if not self._offered:

@@ -76,7 +76,7 @@ class Snippet(free.Free):
         parts += risks(found, context.now) if found.placement else ()
         parts += self._avoided()
         is_sure = found.placement is not None and found.placement.is_sure
-        return Document(self._headline(context), parts, tone="info" if is_sure else "warning")
+        return Document(self._headline(context), parts, tone="plain" if is_sure else "warning")
 
     def _headline(self, context: Context) -> Text:
         found, file_format = self.found, self.on.snapshot.profile.file_format
@@ -204,8 +204,7 @@ def _needless_risks(context: Context, cluster: ClusterView, draft: Draft, foreca
     names = [node.name for node in risky]
     if len(collapse(names)) > _LONGEST_AVOIDED:
         return []
-    job = draft.job.with_shape(draft.job.shape.leaving_out(*draft.job.shape.left_out, *names))
-    return risky if _starts_as_soon(context, cluster, draft._replace(job=job), forecast) else []
+    return risky if _starts_as_soon(context, cluster, draft.without(names), forecast) else []
 
 
 def _starts_as_soon(context: Context, cluster: ClusterView, steadier: Draft, forecast: Forecast | None) -> bool:
@@ -214,8 +213,8 @@ def _starts_as_soon(context: Context, cluster: ClusterView, steadier: Draft, for
     if forecast is None or forecast.likely is None:
         return False
     other = context.forecast_of_new(cluster, steadier.job)
-    lands_alike = other.placement is not None and set(other.placement.nodes) <= steadier.node_names
-    return lands_alike and other.likely is not None and other.likely <= forecast.likely
+    lands_on_its_nodes = other.placement is not None and set(other.placement.nodes) <= steadier.node_names
+    return lands_on_its_nodes and other.likely is not None and other.likely <= forecast.likely
 
 
 def _read_words(query: Query) -> Query:

@@ -92,10 +92,12 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
         resources.setdefault("limits", {}).update(_gpu_limits(shape, pool))
         if pool.selector:
             spec["nodeSelector"] = dict([pool.selector])
-    for rule in shape.leaving_out().node_choices[0]:  # a domain, or a flavor's nodes
-        spec.setdefault("nodeSelector", {})[rule.key] = rule.values[0]
-    if shape.left_out:
-        spec["affinity"] = {"nodeAffinity": _avoiding(shape.left_out)}
+    selected, terms = _node_rules(shape)
+    if selected:
+        spec.setdefault("nodeSelector", {}).update(selected)
+    if terms:
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        spec["affinity"] = {"nodeAffinity": required}
     if pool.resource == vendors.VOLCANO_SLOTS:
         spec["schedulerName"] = "volcano"
     if taints := dict.fromkeys(taint for offer in offers for taint in offer.node.taints if taint.blocks):
@@ -103,8 +105,20 @@ def pod_spec(shape: Shape, offers: Sequence[Offer]) -> Json:
     return spec
 
 
-def _avoiding(names: Sequence[str]) -> Json:
-    return {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": _by_name("NotIn", names)}}
+def _node_rules(shape: Shape) -> tuple[dict[str, str], list[Json]]:
+    """The labels that every node must have, as for a domain or a flavor, and the terms of affinity for the rest."""
+    choices = shape.leaving_out().node_choices
+    common = [rule for rule in choices[0] if all(rule in choice for choice in choices)]
+    exact = [rule for rule in common if rule.operator == "In" and len(rule.values) == 1]
+    terms = []
+    for choice in choices:
+        term: Json = _by_name("NotIn", shape.left_out)[0] if shape.left_out else {}
+        if others := [rule for rule in choice if rule not in exact]:
+            term["matchExpressions"] = [
+                {"key": rule.key, "operator": rule.operator, "values": list(rule.values)} for rule in others
+            ]
+        terms.append(term)
+    return {rule.key: rule.values[0] for rule in exact}, terms if all(terms) else []
 
 
 def _preferences(offers: Sequence[Offer], avoided: Sequence[Node]) -> list[Json]:
