@@ -365,6 +365,50 @@ def test_the_snippet_binds_off_the_shaky_nodes_until_they_alone_have_room(kube, 
     assert bound("second") in names
 
 
+def nodes_of_pods(kube, prefix, number):
+    """Once the scheduler has judged so many."""
+
+    def judged():
+        pods = [it for it in kube.items("/api/v1/pods") if it["metadata"]["name"].startswith(prefix)]
+        return len(pods) == number and all(map(is_judged, pods)) and pods
+
+    return Counter(it["spec"].get("nodeName") for it in until(judged))
+
+
+def test_a_waiting_snippet_binds_to_whichever_right_node_comes_free(kube, gpus):
+    holders = {name: pod(f"a/on-{name}", name, 8) for name in ("first", "marked", "left-out")}
+    kube.create(node("first"), node("marked", taints=[f"{GPU}=present"]), node("left-out"), node("older", 8, A100))
+    kube.create(*holders.values())
+    answer = gpus("snippet 8 h100 exclude=left-* -o json").json
+    assert answer["verdict"] == "waits"
+    kube.delete(holders["left-out"])
+    kube.kubectl("apply", "-f", "-", stdin=answer["snippet"])
+    assert nodes_of_pods(kube, "gpu-job", 1) == {None: 1}
+    kube.delete(holders["marked"])
+    until(lambda: nodes_of_pods(kube, "gpu-job", 1) == {"marked": 1})
+
+
+def test_an_interactive_snippet_binds_under_a_quota_that_demands_a_deadline(kube, gpus):
+    kube.create(node("only"), quota("brief", {f"requests.{GPU}": 0}, scopes=["NotTerminating"]))
+    until(lambda: kube.items("/api/v1/resourcequotas")[0]["status"].get("used"))
+    assert gpus("snippet ns=brief -o json").json["verdict"] == "never"
+    answer = gpus("snippet interactive ns=brief -o json").json
+    kube.kubectl("apply", "-f", "-", stdin=answer["snippet"])
+    assert nodes_of_pods(kube, "gpu-shell", 1) == {answer["node"]: 1}
+    assert kube.items("/api/v1/pods")[0]["spec"]["activeDeadlineSeconds"] == 3600
+    assert answer["snippet"].endswith("kubectl exec -it -n brief gpu-shell -- bash")
+
+
+def test_a_sweep_s_snippet_fills_the_nodes_that_have_its_cuda(kube, gpus):
+    def host(name, major, minor):
+        cuda = "nvidia.com/cuda.runtime-version"
+        return node(name, labels=H100 | {f"{cuda}.major": major, f"{cuda}.minor": minor})
+
+    kube.create(host("old", "12", "2"), host("new", "12", "8"), host("newest", "13", "0"), node("untold"))
+    kube.kubectl("apply", "-f", "-", stdin=gpus("snippet 4 tasks=5 cuda=12.4 time=1h -o plain").out)
+    assert nodes_of_pods(kube, "gpu-job", 5) == {"new": 2, "newest": 2, None: 1}
+
+
 def test_why_names_the_taint_that_the_scheduler_does_not(kube, gpus):
     kube.create(node("kept", taints=["team=a"]), node("other", {"amd.com/gpu": 1}, {}))
     kube.create(pod("a/stuck"))

@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import json
+import os
 import random
 import re
 import shlex
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -115,6 +117,70 @@ def test_the_offered_line_starts_off_the_shaky_node(lab, gpus, monkeypatch, opti
     monkeypatch.setattr("bot.sources.slurm.snippet._LONGEST_AVOIDED", longest)
     node, options = submitted()
     assert node != usual and option in options
+
+
+def submit(lab, *options):
+    done = lab.run("sbatch", "--parsable", "-o", "/dev/null", *options, "--wrap", "exec sleep 600", user="news")
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def nodes_of(lab, job):
+    return sorted(lab.run("squeue", "-hj", job, "-t", "R", "-o", "%N").stdout.split())
+
+
+def cancel(lab, *jobs):
+    lab.run("scancel", *jobs)
+    until(lambda: not lab.run("squeue", "-hj", ",".join(jobs)).stdout)
+
+
+def test_a_waiting_line_starts_once_room_is_made(lab, gpus):
+    jobs = [submit(lab, "-w", "a100-04", "--gres=gpu:4", "-t20")]
+    try:
+        until(lambda: nodes_of(lab, jobs[0]))
+        answer = gpus("snippet 4 a100 time=20 user=news -o json").json
+        assert answer["verdict"] == "waits" and "--nodelist" not in answer["snippet"]
+        assert 15 * 60 < answer["forecasts"][0]["starts_in_seconds"] <= 21 * 60  # when that job's time is up
+        jobs.append(submit(lab, *shlex.split(answer["snippet"])[1:-1]))
+        until(lambda: lab.run("squeue", "-hj", jobs[1], "-t", "PD", "-o", "%r").stdout.strip() not in ("", "None"))
+        lab.run("scancel", jobs[0])
+        assert until(lambda: nodes_of(lab, jobs[1])) == ["a100-04"]
+    finally:
+        cancel(lab, *jobs)
+
+
+def test_an_array_s_line_starts_on_every_node_but_those_left_out(lab, gpus):
+    line = gpus("snippet 2 a100 tasks=3 time=20 exclude=a100-01 user=news -o plain").out
+    array = submit(lab, *shlex.split(line)[1:-1])
+    try:
+        until(lambda: nodes_of(lab, array) == ["a100-04", "a100-04"])
+        assert len(lab.run("squeue", "-rhj", array, "-t", "PD").stdout.splitlines()) == 1
+    finally:
+        cancel(lab, array)
+
+
+@pytest.mark.parametrize("words", ["4 a100", "1 a100 nodes=2"])
+def test_an_interactive_line_gives_a_shell_where_we_said(lab, gpus, words):
+    answer = gpus(f"snippet {words} interactive user=news -o json").json
+    on_loopback = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]  # as the lab's servers are
+    as_news = ["setpriv", "--reuid", "news", "--regid", "news", "--clear-groups"]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"echo got=$(scontrol show hostnames | paste -sd,); exit\n")
+    try:
+        done = subprocess.run(
+            [*on_loopback, *as_news, *shlex.split(answer["snippet"])],
+            env=lab.environment | {"SHELL": "/bin/sh"},
+            cwd="/",
+            stdin=terminal,
+            capture_output=True,
+            text=True,
+            timeout=30,
+        )
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    until(lambda: not lab.run("squeue", "-hn", "bash,interactive,sh").stdout)
+    assert "got=" + ",".join(sorted(row["node"] for row in answer["placement"])) in done.stdout, done.stderr
 
 
 def test_the_text_of_scontrol_gives_the_same_nodes_as_the_json(lab, gpus):

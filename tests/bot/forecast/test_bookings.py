@@ -169,7 +169,7 @@ def test_a_snippet_gets_the_limit_that_starts_it_unless_one_was_asked_for(slurm)
     reply = cluster(whole_node())
     assert "--time=3:30:00" in slurm("snippet 2 -o plain", **reply).out
     assert "I added a time limit of 3 h 30 min" in slurm("snippet 2", **reply).out
-    assert slurm("snippet 2 time=5h -o plain", **reply).out == ""
+    assert "--time=5:00:00" in slurm("snippet 2 time=5h -o plain", **reply).out
 
 
 def test_a_start_that_has_passed_leaves_a_doubt(verdict):
