@@ -18,7 +18,7 @@ _TERMS = {
     mark("slice"): mark("a fixed part of one GPU, with its own memory (MIG)"),
     mark("share"): mark("a turn on a GPU that other jobs use too"),
 }
-_OPTIONS = {
+OPTION_MEANINGS = {
     "nodes": mark("how many nodes; the number of GPUs is for each"),
     "tasks": mark("how many such jobs, as in a sweep or an array"),
     "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
@@ -82,7 +82,7 @@ def _has_help(question: Question) -> bool:
 
 def _help_on(question: Question) -> Document:
     taken = (*question.options, "cluster") if question.is_about_clusters else question.options
-    options = [(f"{name}=", tr(meaning)) for name, meaning in _OPTIONS.items() if name in taken]
+    options = [(f"{name}=", tr(meaning)) for name, meaning in OPTION_MEANINGS.items() if name in taken]
     parts = [*_example_lines({**question.examples, **question.more_examples}), Facts(options) if options else None]
     return Document(tr("How to use {question}", question=question.verb), parts, [Action(tr("Help"), "help")])
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bot import clock
+from bot.model import clock
 from bot.model.cuda import MEASURED_DRIVER, supports
 from bot.questions.parsing.grammar import parse
 from bot.questions.parsing.job_command import typed_request
