@@ -6,6 +6,7 @@ from itertools import islice
 
 from bot.languages import tr, tr_n
 from bot.model import Job, Offer, Unjudged
+from bot.model.narrowing import cuda_for
 from bot.model.reasons import OverQuota
 from bot.model.track_record import Shaky
 from bot.questions.context import Context
@@ -37,6 +38,7 @@ def risks(found: Search, now: float) -> Iterator[Line]:
     for clause in unjudged_text([it for it in found.unjudged if not it.harmless and it not in in_headline]):
         yield Line(as_sentence(clause))
     yield from (Line(note.text) for note in unknown_options(found.job))
+    yield from narrowed_beside_a_file(found.job)
     yield from _partitions_in_doubt(placed)
     if asleep := [offer.node.name for offer in placed if offer.node.state == "sleeping"]:
         must_wake = tr_n(
@@ -116,6 +118,12 @@ def _partitions_in_doubt(offers: Sequence[Offer]) -> Iterator[Line]:
 def unknown_options(job: Job) -> Iterator[Note]:
     if unknown := [doubt.name for doubt in job.unjudged if doubt.harmless and doubt.code == "quoted"]:
         yield Note(tr("I don't know {options}, and judged the job without that.", options=listing(unknown)))
+
+
+def narrowed_beside_a_file(job: Job) -> Iterator[Line]:
+    """Its scheduler never sees exclude= or cuda=."""
+    if job.written_for and (job.shape.left_out or cuda_for(job.shape)):
+        yield Line(tr("The file itself must keep the job off the other nodes."))
 
 
 def whose_quota(context: Context, found: Search) -> str:
