@@ -5,8 +5,10 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from bot.engine import Judgement, Placement, copies, find_placement, judge
+from bot.engine import Judgement, Placement, copies, judge, tasks_at_once
 from bot.model import Job, Node, Offer, Requirement, Shape, Snapshot
+from bot.model.hardware import short_name
+from bot.model.jobs import Array
 from bot.model.node_names import is_meant
 from bot.questions.cuda_choices import with_cuda_spelled_out
 
@@ -23,14 +25,17 @@ class Draft(NamedTuple):
     def node_names(self) -> set[str]:
         return {offer.node.name for offer in self.offers}
 
+    @property
+    def as_written(self) -> Job:
+        """With the one model and the one partition that its text names."""
+        best, shape = self.offers[0], self.job.shape
+        if best.pool.model and shape.kind == "whole":
+            shape = replace(shape, model=short_name(best.pool.model).lower())
+        partition = best.admission.partition_name
+        return replace(self.job.with_shape(shape), partitions=(partition,) if partition else ())
+
     def has_room_for_every_task(self) -> bool:
-        """Now, on its nodes."""
-        names, job = self.node_names, self.job
-        if job.members > 1:
-            return False
-        its_own = copies.with_nodes(self.snapshot, (node for node in self.snapshot.nodes if node.name in names))
-        placement = find_placement(its_own, replace(job.with_members(job.tasks), tasks=1, spread="anywhere"))
-        return placement is not None and placement.is_sure
+        return tasks_at_once(self.snapshot, self.as_written).tasks >= self.job.tasks
 
     def without(self, names: Sequence[str]) -> Self:
         job = self.job.with_shape(self.job.shape.leaving_out(*self.job.shape.left_out, *names))
@@ -38,6 +43,9 @@ class Draft(NamedTuple):
 
     def text(self, avoided: Sequence[Node], interactive: bool = False) -> str:
         job = self.job.with_shape(self._in_the_schedulers_terms())
+        if job.tasks > 1 and "queue" in self.offers[0].admission.choices:  # which lets in all its pods or none
+            at_once = tasks_at_once(self.snapshot, self.as_written).tasks
+            job = replace(job, array=Array(at_once or 1, running=0, ended=0))
         return self.snapshot.profile.snippet(job, self.offers, avoided, pins=self.pins, interactive=interactive)
 
     def _in_the_schedulers_terms(self) -> Shape:

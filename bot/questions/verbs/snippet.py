@@ -25,6 +25,7 @@ from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import risks_on
+from bot.questions.sweeps import sweep_of
 from bot.questions.verbs import free
 from bot.what_if import TIME_TO_SUBMIT, plain_limit
 from bot.wording.amounts import as_sentence, exact_duration, listing
@@ -39,7 +40,7 @@ _USUAL_LARGEST_ARRAY = 1001  # Slurm's default MaxArraySize
 _LONGEST_AVOIDED = 200  # characters of a host list
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Snippet(free.Free):
     on: ClusterView
     draft: Draft
@@ -72,7 +73,7 @@ class Snippet(free.Free):
 
     def document(self, context: Context) -> Document:
         found = self.found
-        parts = [Code(self._text), *self._limit(), *self._how_to_use()]
+        parts = [Code(self._text), *self._pace(), *self._limit(), *self._how_to_use()]
         parts += risks(found, context.now) if found.placement else ()
         parts += self._avoided()
         is_sure = found.placement is not None and found.placement.is_sure
@@ -158,9 +159,19 @@ def answer(query: Query, context: Context) -> Snippet | NoSnippet:
     found = result.found
     cluster, forecast, draft = _soonest_draft(result)
     if draft is None:
-        return NoSnippet(query, found, result.advice)
+        return NoSnippet(query, found, result.advice, result.sweep)
     avoided = found.nodes_to_avoid if draft.pins else _needless_risks(context, cluster, draft, forecast)
-    return Snippet(query, found, result.advice, cluster, draft, avoided, forecast, added_limit)
+    return Snippet(
+        query,
+        found,
+        result.advice,
+        sweep_of(context, cluster, draft.as_written),  # which may have fewer nodes than the request had
+        on=cluster,
+        draft=draft,
+        avoided=avoided,
+        forecast=forecast,
+        added_limit=added_limit,
+    )
 
 
 def _soonest_draft(result: free.Free) -> tuple[ClusterView, Forecast | None, Draft | None]:
