@@ -176,8 +176,9 @@ class Outlook:
 
     def end_of_tasks(self, array: Job) -> float | None:
         """When the last of those that run or wait should end."""
-        ends = [self._likely.last_end_of(run_id(part)) for part in (*array.placed, *array.waiting)]
-        return max(ends) if max(ends) < self.made_at + HORIZON else None
+        runs = [*map(run_id, array.placed), *map(run_id, array.waiting)]
+        end = max(map(self._likely.last_end_of, runs), default=math.inf)
+        return end if end < self.made_at + HORIZON else None
 
     def _forecast(
         self,

@@ -85,7 +85,9 @@ class WholeSweep(Result):
         parts = [*said, *self._caveats(), *others, *self._tables()]
         details = [*about_task.details, *self._notes()]
         document = replace(about_task, headline=headline, parts=parts, tone=tone, details=details)
-        return with_what_fits(document, *([line] for line in reversed(lines)), self._failure_lines(), self._pace_lines())
+        return with_what_fits(
+            document, *([line] for line in reversed(lines)), self._failure_lines(), self._pace_lines()
+        )
 
     def _summary(self) -> str:
         return sweep_text(whole_name(self.counted[0].job), self.progress, is_of_jobs=False)

@@ -70,7 +70,7 @@ class Free(Advised):
     query: Query
     found: Search
     advice: list[Advice]
-    sweep: Sweep | None = dataclasses.field(default=None, kw_only=True)
+    sweep: Sweep | None
 
     @cached_property
     def refusals(self) -> list[NearMiss]:
@@ -271,10 +271,9 @@ class Free(Advised):
 
 def answer(query: Query, context: Context) -> Free:
     found = search(query, context)
-    sweep = sweep_of(context, *found.best)
-    if found.verdict == "fits":
-        return Free(query, found, advice=[], sweep=sweep)
-    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters], sweep=sweep)
+    in_need = [] if found.verdict == "fits" else found.clusters
+    advice = [advice_for(context, found.job, judged) for judged in in_need]
+    return Free(query, found, advice, sweep_of(context, *found.best))
 
 
 def _likely_start(advice: Advice) -> float:
