@@ -49,7 +49,16 @@ def tasks_at_once(snapshot: Snapshot, job: Job, with_doubts: bool = False) -> At
         return AtOnce(let_in, "quota")
     if started == allowed:
         return AtOnce(started, "throttle" if allowed < job.tasks else None)
-    return AtOnce(started, filling.quota_reached or "room")
+    return AtOnce(started, filling.quota_reached or _quota_that_refuses(survey) or "room")
+
+
+def _quota_that_refuses(survey: Survey) -> OverQuota | None:
+    """Where that alone keeps it off some node."""
+    for refusal in survey.refusals:
+        over = [reason for reason in refusal.reasons if isinstance(reason, OverQuota)]
+        if over and len(over) == len(refusal.reasons):
+            return over[0]
+    return None
 
 
 def _let_in_by_its_queue(snapshot: Snapshot, task: Job, most: int) -> int:

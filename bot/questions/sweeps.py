@@ -15,7 +15,7 @@ from bot.questions.context import Context
 from bot.questions.published import Timestamp
 from bot.questions.search import Judged
 from bot.wording.document import Line
-from bot.wording.sweeps import last_end_text, running_text, would_run_text
+from bot.wording.sweeps import last_end_text, later_text, running_text, would_run_text
 
 
 class TasksRow(Struct):
@@ -45,13 +45,17 @@ class Sweep:
 @dataclass(frozen=True)
 class NewSweep(Sweep):
     judged: Judged
+    at_most: int = 0  # at once, as other jobs end
 
     def lines(self) -> Iterator[Line]:
         """One line, so that both of its parts are shown or neither."""
         _, job, judgement = self.judged
         if self.at_once is None or judgement.verdict == "never":
             return
-        pace = would_run_text(self.total, self.at_once, self.cap, is_sure=judgement.verdict == "fits")
+        if self.at_most and not self.at_once:
+            pace = later_text(self.total, self.at_most)
+        else:
+            pace = would_run_text(self.total, self.at_once, self.cap, is_sure=judgement.verdict == "fits")
         if self.last_ends:
             yield Line([pace, " ", last_end_text(self.last_ends, self.now, job.seconds)])
         elif job.seconds:
@@ -74,7 +78,10 @@ def _new(context: Context, judged: Judged) -> NewSweep:
     if judgement.verdict == "unknown" and judgement.placement is None:
         return NewSweep(job.tasks, None, None, None, context.now, judged)
     at_once, cap = _starting_now(judged)
-    return NewSweep(job.tasks, at_once, cap, _end_of_new(context, judged, at_once), context.now, judged)
+    places = _places(context, judged, at_once)
+    ends = last_end(places, job.tasks, job.seconds) if job.seconds else None
+    at_most = max((it.tasks for it in places), default=0)
+    return NewSweep(job.tasks, at_once, cap, ends, context.now, judged, at_most)
 
 
 def _starting_now(judged: Judged) -> AtOnce:
@@ -97,21 +104,20 @@ def _is_let_in_whole(job: Job) -> bool:
     return job.written_for == "pod" and job.least_members != 1
 
 
-def _end_of_new(context: Context, judged: Judged, at_once: int) -> float | None:
+def _places(context: Context, judged: Judged, at_once: int) -> list[Places]:
+    """From its first task's start on. There are none if we can't tell when that is."""
     cluster, job, judgement = judged
-    if not job.seconds or judgement.verdict in ("never", "unknown"):
-        return None
+    if judgement.verdict in ("never", "unknown"):
+        return []
     forecast = forecast_for(context, judged)
     starts = context.now if at_once else forecast and forecast.likely
     if not starts:
-        return None
+        return []
     if _is_let_in_whole(job):
-        places = [Places(starts, at_once or job.members)]
-    else:
-        outlook = context.outlooks.get(cluster.name)
-        later = outlook.places_for(job) if outlook and at_once < job.tasks else []
-        places = [Places(starts, at_once or 1), *(Places(max(starts, at), tasks) for at, tasks in later)]
-    return last_end(places, job.tasks, job.seconds)
+        return [Places(starts, at_once or job.members)]
+    outlook = context.outlooks.get(cluster.name)
+    later = outlook.places_for(job) if outlook and at_once < job.tasks else []
+    return [Places(starts, at_once or 1), *(Places(max(starts, at), tasks) for at, tasks in later)]
 
 
 def _array(context: Context, cluster: ClusterView, job: Job) -> Sweep:

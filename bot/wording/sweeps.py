@@ -29,6 +29,13 @@ def would_run_text(total: int, at_once: int, cap: Cap, is_sure: bool) -> str:
     )
 
 
+def later_text(total: int, at_most: int) -> str:
+    """After the time when the first task should start."""
+    return tr(
+        "Then up to {number} of its {total} tasks would run at once.", number=figure(at_most), total=figure(total)
+    )
+
+
 def running_text(at_once: int, cap: Cap) -> str:
     return tr_n("{n} task runs at once: {cap}.", "{n} tasks run at once: {cap}.", at_once, cap=_cap_text(cap))
 

@@ -190,7 +190,8 @@ class Free(Advised):
         weighty = [_cause_line(found, it) for it in causes if isinstance(it.reason, _WEIGHTY_CAUSES)]
         lesser = [_cause_line(found, it) for it in causes if not isinstance(it.reason, _WEIGHTY_CAUSES)]
         advice, more_advice = self._advice()
-        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty, *advice, *self._pace()]
+        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty]
+        lines += [*advice[:1], *self._pace(), *advice[1:]]
         stand_ins = [] if found.offers else list(_other_kinds_free(context, found))
         if found.job.shape.is_typed and not advice:
             lines, stand_ins = lines + stand_ins, []

@@ -59,6 +59,20 @@ def test_a_quota_caps_it(ask):
     assert "allows 7 GPUs, with 2" in ask(cluster, "when 2 tasks=9 ns=lab").out
 
 
+def test_a_quota_that_shuts_some_nodes_is_named(ask):
+    cluster = [node("a"), node("amd", {"amd.com/gpu": 2}, labels={}), quota("lab", {f"requests.{GPU}": 0})]
+    assert "2 of its 9 tasks would run at once: quota" in ask(cluster, "when 1 tasks=9 ns=lab").out
+
+
+def test_on_a_full_cluster_it_says_how_many_run_later(slurm):
+    now = int(time.time())
+    times = {"start_time": records.wrapped(now - 8 * HOUR), "end_time": records.wrapped(now + 2 * HOUR)}
+    reply = {"nodes": [records.node("a", 4, ("MIXED",))], "jobs": [records.job(1, "a", 4, **times)]}
+    tasks = slurm("free 1 tasks=8 time=1h -o json", **reply).json["tasks"]
+    assert (tasks["at_once"], hours_left(tasks)) == (0, 4)
+    assert "Then up to 4 of its 8 tasks" in slurm("free 1 tasks=8 time=1h", **reply).out
+
+
 def test_the_verdict_is_that_of_its_first_task(ask):
     for cluster, words, verdict in (([node("a"), pod("x/hog", "a", 8)], "1", "waits"), (TWO_NODES, "9", "never")):
         answer = ask(cluster, f"free {words} tasks=5 time=1h -o json").json
