@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from bot.forecast import Places, last_end
+from tests.bot.engine.test_kueue import flavor, queue
 from tests.support import slurm_records as records
 from tests.support.objects import GPU, container, controller, node, pod, quota
 
@@ -59,9 +60,14 @@ def test_a_quota_caps_it(ask):
     assert "allows 7 GPUs, with 2" in ask(cluster, "when 2 tasks=9 ns=lab").out
 
 
+def test_a_queue_lets_in_only_what_it_has_and_may_borrow(ask):
+    cluster = [*TWO_NODES, flavor(), *queue("q", 3, cohortName="all"), *queue("lender", 2, cohortName="all")]
+    assert ask(cluster, "free 1 tasks=20 ns=nlp queue=q -o json").json["tasks"]["at_once"] == 5
+
+
 def test_a_quota_that_shuts_some_nodes_is_named(ask):
     cluster = [node("a"), node("amd", {"amd.com/gpu": 2}, labels={}), quota("lab", {f"requests.{GPU}": 0})]
-    assert "2 of its 9 tasks would run at once: quota" in ask(cluster, "when 1 tasks=9 ns=lab").out
+    assert "2 of its 9 tasks would run at once: lab/gpus allows 0" in ask(cluster, "when 1 tasks=9 ns=lab").out
 
 
 def test_on_a_full_cluster_it_says_how_many_run_later(slurm):
