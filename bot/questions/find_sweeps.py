@@ -70,7 +70,7 @@ def sweep_called(context: Context, name: str) -> Counted | None:
     if array := _array_of(job.id):
         if not (is_named or typed.partition("_[")[0] == array):
             return None
-        runs = runs_since(context, cluster, job.since or 0, lambda run: _array_of(run.id) == array)
+        runs = runs_since(context, cluster, _submitted(context, job), lambda run: _array_of(run.id) == array)
         return _array(context, cluster, job, runs)
     return _batch_job(cluster, job) if is_named else None
 
@@ -104,8 +104,8 @@ def _family_on(context: Context, cluster: ClusterView, pattern: str) -> Iterator
     snapshot = cluster.snapshot
     parts: list[Part] = [*snapshot.waiting, *snapshot.holders]
     ongoing = [cluster.work.jobs[key] for key in dict.fromkeys(map(key_of, filter(is_meant, parts)))]
-    listed = [job for job in (*ongoing, *snapshot.ended) if job.since and is_meant(job)]
-    start = min([context.now - PATTERNS_LOOK_BACK, *(job.since for job in listed if job.since)])
+    listed = [job for job in (*ongoing, *snapshot.ended) if is_meant(job)]
+    start = min([context.now - PATTERNS_LOOK_BACK, *(_submitted(context, job) for job in listed)])
     ended = defaultdict(list)
     for run in runs_since(context, cluster, start, lambda run: bool(has_name(run.name) and has_team(run.team))):
         ended[_array_of(run.id) or run.id].append(run)
@@ -139,7 +139,7 @@ def _batch_job(cluster: ClusterView, job: Job) -> Counted | None:
         progress = Progress(said.done, said.failed, cancelled=left)
     else:
         progress = Progress(said.done, said.failed, running, waiting=left - running)
-    return Counted(cluster, job, progress, retried=said.retried)
+    return Counted(cluster, replace(job, name=name), progress, retried=said.retried)
 
 
 def _forgotten_array(context: Context, array: str) -> Counted | None:
@@ -165,14 +165,19 @@ def _array(context: Context, cluster: ClusterView, job: Job, ended: Sequence[Job
 
 def _may_be_short(context: Context, cluster: ClusterView, job: Job, indices: Sequence[int]) -> bool:
     """Slurm doesn't say how large an array was. Its tasks start in order, so those forgotten leave a gap."""
-    is_young = job.since is not None and context.now - job.since < _CONTROLLER_REMEMBERS
     if _array_of(job.id) in cluster.snapshot.accounted_arrays or not indices:
         return False
     steps = {later - earlier for earlier, later in pairwise(indices)}
     if len(steps) > 1 or indices[0] > 1:
         return True
+    is_young = job.since and context.now - _submitted(context, job) < _CONTROLLER_REMEMBERS
     was_recorded = context.records.ended_called(cluster.name, f"{_array_of(job.id)}_1")  # so task 0 would be too
     return indices[0] == 1 and not (is_young or was_recorded)
+
+
+def _submitted(context: Context, job: Job) -> float:
+    """Of one that only runs, `since` is a task's start."""
+    return min(filter(None, [context.now, job.since, *(member.submitted for member in job.placed)]))
 
 
 def _as_job(run: JobRun) -> Job:

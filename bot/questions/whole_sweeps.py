@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median
+
+from msgspec import structs
 
 from bot.languages import tr, tr_n
+from bot.model import Job
 from bot.model.job_names import PATTERNS_LOOK_BACK
 from bot.model.job_runs import JobRun
 from bot.model.progress import Progress
@@ -18,7 +22,7 @@ from bot.questions.question import Result
 from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.wording.amounts import duration
 from bot.wording.brevity import with_what_fits
-from bot.wording.document import Action, Document, Line, Note, Part, Table, Tone
+from bot.wording.document import Action, Document, Line, Note, Part, Table, Text, Tone
 from bot.wording.endings import ending_text
 from bot.wording.jobs import job_name, whole_name
 from bot.wording.progress import counts_text, state_text, sweep_text
@@ -72,11 +76,12 @@ class WholeSweep(Result):
 
     def document(self, context: Context) -> Document:
         about_task = self.task.document(context) if self.task else Document("")
-        headline, second = self._summary(), about_task.headline
-        if self.leads_with_the_wait and self.progress.waiting and self.task:
+        headline: Text = self._summary()
+        second = about_task.headline
+        if self.leads_with_the_wait:
             headline, second = second, headline
-        is_needless = not (self.progress.waiting or self.progress.is_over or about_task.tone in _ALARMS)
-        said = [Line(second)] if second and not is_needless else []
+        only_runs = not (self.counted[0].job.waiting or self.progress.is_over or about_task.tone in _ALARMS)
+        said = [Line(second)] if second and not only_runs else []
         tone = "warning" if self.progress.failed and about_task.tone not in _ALARMS else about_task.tone
 
         paces = [line for pace in self._paces for line in pace.lines()]  # which the task's answer may have too
@@ -85,7 +90,9 @@ class WholeSweep(Result):
         parts = [*said, *self._caveats(), *others, *self._tables()]
         details = [*about_task.details, *self._notes()]
         document = replace(about_task, headline=headline, parts=parts, tone=tone, details=details)
-        return with_what_fits(document, *([line] for line in reversed(lines)), self._failure_lines(), self._pace_lines())
+        return with_what_fits(
+            document, *([line] for line in reversed(lines)), self._failure_lines(), self._pace_lines()
+        )
 
     def _summary(self) -> str:
         return sweep_text(whole_name(self.counted[0].job), self.progress, is_of_jobs=False)
@@ -195,10 +202,30 @@ def _only(context: Context, cluster: ClusterView) -> Context:
 
 def _pace_of(context: Context, counted: Counted) -> Sweep:
     cluster, job, progress = counted.cluster, counted.job, counted.progress
-    if job.ending:  # between two of its pods
-        return Sweep(progress.total, 0, None, None, context.now)
-    if sweep := sweep_of(context, cluster, job):
-        return sweep
+    if progress.total == 1:
+        return Sweep(1, progress.running, None, _likely_end(context, cluster, job), context.now)
+    is_between_pods = job.ending is not None
+    sweep = None if is_between_pods else sweep_of(context, cluster, _with_its_usual_length(cluster, job))
+    return sweep or Sweep(progress.total, progress.running, None, None, context.now)
+
+
+def _with_its_usual_length(cluster: ClusterView, job: Job) -> Job:
+    """Few pods have a time limit, but those of its tasks that are done show how long one takes."""
+    if job.is_array:
+        return job
+    lengths = []
+    for pod in cluster.snapshot.ended:
+        if pod.ending and pod.ending.cause == "completed" and pod.key == job.key:
+            started = pod.placed[0].since if pod.placed else pod.since
+            if started and pod.ending.at:
+                lengths.append(pod.ending.at - started)
+    return structs.replace(job, seconds=max(1, median(lengths))) if lengths else job
+
+
+def _likely_end(context: Context, cluster: ClusterView, job: Job) -> float | None:
+    if job.waiting:
+        starts = context.forecast_of_waiting(cluster, job).likely
+        return starts + job.seconds if starts and job.seconds else None
     outlook = context.outlooks.get(cluster.name)
     ends = outlook.end_of_tasks(job) if outlook else None
-    return Sweep(1, progress.running, None, ends and max(ends, context.now), context.now)
+    return ends and max(ends, context.now)

@@ -18,7 +18,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.account import Account, EndingRow
 from bot.questions.endings.diagnosing import crash_of
-from bot.questions.find_jobs import JobIn, whole_jobs_called
+from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_called
 from bot.questions.find_sweeps import names_a_family
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
@@ -213,7 +213,7 @@ def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDeta
 
 def _about_one_job(context: Context, name: str) -> RunningJobDetails | WaitingJobDetails | why.Why:
     found = whole_jobs_called(context, name)
-    if not found:
+    if not found or _is_an_ended_task(context, found[0], name):
         return why.about_one_job(context, name)  # it has ended, or is unknown
     (cluster, job), *namesakes = found
     status = cluster.work.status_of(job)
@@ -230,6 +230,11 @@ def _about_one_job(context: Context, name: str) -> RunningJobDetails | WaitingJo
     elif run and is_sound:
         resubmission = Resubmission(context, cluster, run, None, efficiency)
     return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission, crash)
+
+
+def _is_an_ended_task(context: Context, found: JobIn, name: str) -> bool:
+    """Of an array that goes on."""
+    return found.job.is_array and jobs_called(context, name)[0].job.ending is not None
 
 
 def _use_of(context: Context, cluster: ClusterView, job: Job, name: str) -> tuple[JobRun | None, Efficiency]:

@@ -1,6 +1,7 @@
 """An array, a Job whose pods work alone, and the jobs of a pattern, each shown as one thing."""
 
 import time
+from datetime import datetime
 
 import pytest
 
@@ -72,7 +73,7 @@ async def test_tasks_that_the_controller_has_forgotten_come_from_the_store(timel
     hpc.slurm = cluster(task(0, now=MONDAY), task(1, now=MONDAY), rest("2-3%2", MONDAY))
     bot, _ = await timeline(config='[[clusters]]\nname = "hpc"\nkind = "slurm"', upstream=hpc)
     await bot.run(120)
-    later = [task(2, now=MONDAY), task(3, now=MONDAY)]
+    later = [task(index, now=MONDAY, start_time=wrapped(MONDAY + 140)) for index in (2, 3)]
     ended = {"now": MONDAY, "end_time": wrapped(MONDAY + 120)}
     hpc.slurm = cluster(task(0, "COMPLETED", **ended), task(1, "TIMEOUT", **ended), *later)
     await bot.run(120)
@@ -105,11 +106,24 @@ def test_a_jobs_controller_counts_the_pods_that_are_gone(ask):
     assert "tasks" not in ask(items, "job scan-5 -o json").json
 
 
+def test_pods_that_are_done_tell_when_the_last_ends(ask):
+    now = int(time.time())
+    exited = {"terminated": {"exitCode": 0, "startedAt": stamp(now - 2 * HOUR), "finishedAt": stamp(now - HOUR)}}
+    status = {"startTime": stamp(now - 2 * HOUR), "containerStatuses": [{"name": "main", "state": exited}]}
+    running = [its_pod(name, status={"startTime": stamp(now)}) for name in ("scan-4", "scan-5")]
+    done = its_pod("scan-0", phase="Succeeded", status=status)
+    tasks = ask([node("n", 4), batch_job({"active": 2, "succeeded": 4}), done, *running], "job scan -o json").json[
+        "tasks"
+    ]
+    assert datetime.fromisoformat(tasks["last_ends"]).timestamp() == pytest.approx(now + 3 * HOUR, abs=120)
+
+
 def test_a_job_between_two_pods_has_not_ended(ask):
     items = [node("n", 4), batch_job({"succeeded": 3}), its_pod("scan-2", phase="Succeeded")]
     answer = ask(items, "job scan -o json").json
     assert counts(answer) == (10, 3, 0, 0, 7)
     assert "ended" not in answer
+    assert ask(items, "job scan").out.startswith("a/scan has 10 tasks: 3 done and 7 waiting.")
 
 
 def test_a_job_that_gave_up(ask):
