@@ -19,7 +19,8 @@ _CUDA_BY_BRANCH = {
 }  # fmt: skip
 
 _OTHER_MAKERS = re.compile(
-    r"(?<![a-z])(?:amd|radeon|instinct|mi[-_ ]?\d{2,3}|intel|pvc|(?:max|flex)[-_ ]?\d{3,4}|habana|gaudi|tpu|neuron|ascend)"
+    r"(?<![a-z])(?:amd|radeon|instinct|mi[-_ ]?\d{2,3}|intel|pvc|(?:max|flex)[-_ ]?\d{3,4}"
+    r"|habana|gaudi|tpu|neuron|ascend)"
 )
 
 

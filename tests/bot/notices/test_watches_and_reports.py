@@ -149,3 +149,19 @@ async def test_a_watch_for_several_nodes_names_nodes_of_one_model(slack, timelin
     await bot.ask("watch 8 nodes=2")
     await bot.run(MINUTE)
     assert "2 nodes with 8 GPUs each fit now on a1 and a2." in slack.direct("U1")[0]["text"]
+
+
+async def test_a_watch_heeds_cuda_and_exclude(slack, timeline):
+    def with_cuda(name, version):
+        return node(name, labels={**H100, "nvidia.com/cuda.runtime-version.full": version})
+
+    others = [with_cuda("old", "11.8"), with_cuda("unwanted", "12.8"), node("unknown")]
+    bot, cluster = await timeline([with_cuda("wrk-1", "12.8"), HOG, *others])
+    await bot.ask("watch 8 h100 cuda=12.4 exclude=unwanted")
+    await bot.run(2 * MINUTE)
+    assert not slack.messages
+    cluster.remove("hog")
+    await bot.run(2 * MINUTE)
+    (message,) = slack.direct("U1")
+    assert "8 H100s fit now on wrk-1" in message["text"]
+    assert all(f"- {name}" in text_of(message) for name in ("old", "unwanted", "unknown"))

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from bot.model import clock
 from bot.model.cuda import MEASURED_DRIVER, supports
@@ -125,3 +126,22 @@ def test_beside_a_file(ask, tmp_path, words, left):
 def test_a_request_keeps_its_words():
     request = "free 2 h100 tasks=200 exclude=a cuda=12.4"
     assert str(typed_request(parse(request).job)) == request
+
+
+@pytest.mark.parametrize(
+    ("others", "kind"),
+    [([], "matchExpressions"), ([node("d", labels={**H100, f"{DRIVER}.full": "580.1"})], "matchFields")],
+)
+def test_a_snippet_goes_by_labels_only_if_they_pick_the_right_nodes(ask, tmp_path, others, kind):
+    items = [*NODES, node("unknown"), *others]
+    snippet = ask(items, "snippet 8 cuda=12.5", "-o", "plain").out
+    affinity = yaml.safe_load(snippet)["spec"]["affinity"]["nodeAffinity"]
+    assert list(affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0]) == [kind]
+    (tmp_path / "job.yaml").write_text(snippet)
+    fits = answer(ask, items, "free", "-f", "job.yaml")["fits"]
+    assert sorted(row["node"] for row in fits) == ["c", *(it["metadata"]["name"] for it in others)]
+
+
+def test_a_remedy_keeps_the_number_of_tasks(ask):
+    remedies = answer(ask, [node("a"), pod("x/p", "a", 4)], "free 8 tasks=20")["remedies"]
+    assert [it["command"] for it in remedies] == ["free 4 tasks=20"]
