@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -140,7 +141,8 @@ def test_a_waiting_line_starts_once_room_is_made(lab, gpus):
         until(lambda: nodes_of(lab, jobs[0]))
         answer = gpus("snippet 4 a100 time=20 user=news -o json").json
         assert answer["verdict"] == "waits" and "--nodelist" not in answer["snippet"]
-        assert 15 * 60 < answer["forecasts"][0]["starts_in_seconds"] <= 21 * 60  # when that job's time is up
+        its_limit = datetime.fromisoformat(lab.run("squeue", "-hj", jobs[0], "-o", "%e").stdout.strip()).timestamp()
+        assert datetime.fromisoformat(answer["forecasts"][0]["by"]).timestamp() == pytest.approx(its_limit, abs=120)
         jobs.append(submit(lab, *shlex.split(answer["snippet"])[1:-1]))
         until(lambda: lab.run("squeue", "-hj", jobs[1], "-t", "PD", "-o", "%r").stdout.strip() not in ("", "None"))
         lab.run("scancel", jobs[0])
@@ -164,12 +166,14 @@ def test_an_interactive_line_gives_a_shell_where_we_said(lab, gpus, words):
     answer = gpus(f"snippet {words} interactive user=news -o json").json
     on_loopback = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]  # as the lab's servers are
     as_news = ["setpriv", "--reuid", "news", "--regid", "news", "--clear-groups"]
+    command = shlex.split(answer["snippet"])
+    command += ["sh"] if command[0] == "salloc" else []  # in place of the login shell, which this account lacks
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"echo got=$(scontrol show hostnames | paste -sd,); exit\n")
     try:
         done = subprocess.run(
-            [*on_loopback, *as_news, *shlex.split(answer["snippet"])],
-            env=lab.environment | {"SHELL": "/bin/sh"},
+            ["setsid", "--ctty", "--wait", *on_loopback, *as_news, *command],
+            env=lab.environment,
             cwd="/",
             stdin=terminal,
             capture_output=True,
@@ -179,7 +183,7 @@ def test_an_interactive_line_gives_a_shell_where_we_said(lab, gpus, words):
     finally:
         os.close(keyboard)
         os.close(terminal)
-    until(lambda: not lab.run("squeue", "-hn", "bash,interactive,sh").stdout)
+    until(lambda: not lab.run("squeue", "-hn", "bash,sh").stdout)
     assert "got=" + ",".join(sorted(row["node"] for row in answer["placement"])) in done.stdout, done.stderr
 
 

@@ -14,8 +14,8 @@ from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
 from bot.model.efficiency import Efficiency
-from bot.model.job_runs import JobRun
 from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern, matcher_of
+from bot.model.job_runs import JobRun
 from bot.model.units import DAY
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually

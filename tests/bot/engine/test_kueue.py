@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from bot.model import clock
 from tests.support.objects import A100, GPU, H100, container, controller, item, node, pod, stamp, workload
@@ -201,3 +202,15 @@ def test_it_starts_when_time_limits_have_freed_its_quota(ask, holder, asked, hou
         answer = ask(items, "when -f job.json").out
     headline = answer.splitlines()[0]
     assert said in headline and ("should start" in headline) == bool(said)
+
+
+@pytest.mark.parametrize(("used", "verdict", "at_once"), [(1, "fits", 3), (4, "waits", 1)])
+def test_a_sweep_s_snippet_asks_its_queue_for_no_more_than_it_lets_in(ask, used, verdict, at_once):
+    amounts = [{"name": name, "nominalQuota": most} for name, most in {GPU: 4, "cpu": 99, "memory": "1Ti"}.items()]
+    queues = queue("default", used=used, resourceGroups=[{"flavors": [{"name": "f", "resources": amounts}]}])
+    items = [node("n", labels=H100 | {"pool": "f"}), flavor(nodeLabels={"pool": "f"}), *queues]
+    answer = ask([*items, *admitted("old", used, to="default", hours=2)], "snippet tasks=50 ns=nlp -o json").json
+    manifest = yaml.safe_load(answer["snippet"])
+    assert (answer["verdict"], manifest["spec"]["parallelism"]) == (verdict, at_once)
+    assert manifest["metadata"]["labels"] == {f"{PREFIX}queue-name": "default"}
+    assert manifest["spec"]["template"]["spec"]["nodeSelector"]["pool"] == "f"

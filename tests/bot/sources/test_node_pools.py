@@ -1,6 +1,7 @@
 """Which nodes a pool can give."""
 
 import pytest
+import yaml
 
 from bot.config import Kubernetes
 from tests.support.objects import GPU, H100, item, node, pod, snapshot
@@ -160,3 +161,10 @@ def test_a_pool_whose_gpus_are_ignored_offers_no_node():
     assert any(group.has_gpus for group in snapshot([*CPU_ONLY, pool]).node_groups)
     ignoring = snapshot([*CPU_ONLY, pool], settings=Kubernetes(name="prod", resources={GPU: "ignore"}))
     assert not any(group.has_gpus for group in ignoring.node_groups)
+
+
+@pytest.mark.parametrize("words", ["8", "8 nodes=2"])
+def test_a_snippet_for_a_node_yet_to_come_makes_the_pool_grow(ask, words):
+    items = [*CPU_ONLY, node_pool(G5, taints=[GPU])]
+    manifest = yaml.safe_load(ask(items, f"snippet {words} -o plain").out)
+    assert outcome(free(ask, items, manifest)) == GROWS
