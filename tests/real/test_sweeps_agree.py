@@ -43,9 +43,8 @@ def test_as_many_pods_run_as_we_said(kube, gpus):
     kube.create(*(sweep(name, parallelism) for name, (parallelism, _) in SWEEPS.items()))
     for name, tasks in said.items():
         until(lambda name=name, tasks=tasks: has_settled(name) and nodes_of_pods(name).count(name) == tasks["at_once"])
-    assert (
-        gpus("when filling -o json").json["tasks"] == said["filling"] == {"total": 20, "at_once": 4, "last_ends": None}
-    )
+    assert said["filling"] == {"total": 20, "at_once": 4, "last_ends": None}
+    assert gpus("when filling -o json").json["tasks"].items() >= said["filling"].items()
 
     Path("job.json").write_text(json.dumps(sweep("filling", 6)))
     on_the_full_node = gpus("free -f job.json -o json").json

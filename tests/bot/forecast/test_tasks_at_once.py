@@ -61,8 +61,8 @@ def test_a_quota_caps_it(ask):
 
 
 def test_a_queue_lets_in_only_what_it_has_and_may_borrow(ask):
-    cluster = [*TWO_NODES, flavor(), *queue("q", 3, cohortName="all"), *queue("lender", 2, cohortName="all")]
-    assert ask(cluster, "free 1 tasks=20 ns=nlp queue=q -o json").json["tasks"]["at_once"] == 5
+    cluster = [*TWO_NODES, flavor(), *queue("default", 3, cohortName="all"), *queue("lender", 2, cohortName="all")]
+    assert ask(cluster, "free 1 tasks=20 ns=nlp -o json").json["tasks"]["at_once"] == 5
 
 
 def test_a_quota_that_shuts_some_nodes_is_named(ask):
