@@ -14,8 +14,8 @@ from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
 from bot.model.efficiency import Efficiency
-from bot.model.job_runs import JobRun
 from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern, matcher_of
+from bot.model.job_runs import JobRun
 from bot.model.units import DAY
 from bot.sources.base import Source
 from bot.sources.freeing import free_gradually
@@ -55,8 +55,9 @@ class SlurmSource(Source):
         replies.topology, replies.licences = self._extras.topology, self._extras.licences
         replies.fair_shares = self._extras.fair_shares
         accounted: list[Accounted] = []
+        whole_arrays: frozenset[str] = frozenset()
         if scope.job:
-            accounted = await self._accounts_of(scope.job, replies)
+            accounted, whole_arrays = await self._accounts_of(scope.job, replies)
         elif self._last:  # a single reading for another question has no use for them
             accounted = await self._accounts_of_new_endings(replies)
         if "quota" in scope.topics:
@@ -69,8 +70,8 @@ class SlurmSource(Source):
         snapshot = await asyncio.to_thread(
             snapshot_of, replies, self.settings, observed_at, accounted=accounted, earlier=self._last
         )
-        if scope.job:
-            snapshot = replace(snapshot, accounted_arrays=_whole_arrays(scope.job, replies, accounted))
+        if whole_arrays:
+            snapshot = replace(snapshot, accounted_arrays=whole_arrays)
         self._last = snapshot
         free_gradually(replies, [*replies.nodes, *replies.jobs])
         free_gradually(snapshot, [*snapshot.nodes, *snapshot.waiting, *snapshot.ended])
@@ -94,17 +95,26 @@ class SlurmSource(Source):
             job = job._replace(steps=await self._steps_so_far(job))
         return await asyncio.to_thread(job.efficiency, clock.now())
 
-    async def _accounts_of(self, name: str, replies: Replies) -> list[Accounted]:
+    async def _accounts_of(self, typed: str, replies: Replies) -> tuple[list[Accounted], frozenset[str]]:
+        """With the ids of the arrays that are there whole. A search leaves out old tasks, and those that never ran."""
+        name = typed.rpartition("/")[2].removeprefix("#")
+        listed = arrays_called(name, replies.jobs)
+        found = [] if listed else await self._search_accounts(name, replies)
+        if _JOB_ID.fullmatch(name) and not listed:
+            return found, frozenset({name} & set(map(_array_of, found)))
+        arrays = sorted({*listed, *map(_array_of, found)} - {""})
+        tasks = await _if_in_time(_LIMITS_PATIENCE, self._read_by_id(arrays)) if arrays else []
+        whole = frozenset(map(_array_of, tasks)) - {""}
+        return [*(job for job in found if _array_of(job) not in whole), *tasks], whole
+
+    async def _search_accounts(self, name: str, replies: Replies) -> list[Accounted]:
         """The controller forgets a job minutes after its end, and never says who cancelled it."""
-        name = _without_team(name)
+        if is_told_by_the_controller(name, replies.jobs):
+            return []
         if is_pattern(name):
             matches = matcher_of(name)
             lately = await _if_in_time(_LIMITS_PATIENCE, self._read_gpu_jobs(f"now-{PATTERNS_LOOK_BACK}"))
             return [job for job in lately if matches(self.settings.workload_name(job.run.name))]
-        if arrays := arrays_called(name, replies.jobs):
-            return await _if_in_time(_LIMITS_PATIENCE, self._read_by_id(arrays))
-        if is_told_by_the_controller(name, replies.jobs):
-            return []
         is_id = _JOB_ID.fullmatch(name)
         reading = self._read_by_id([name]) if is_id else self._read_by_name(name, f"now-{_LATELY}")
         return await _if_in_time(_LIMITS_PATIENCE, reading)
@@ -163,15 +173,9 @@ class SlurmSource(Source):
         raise NotImplementedError
 
 
-def _without_team(name: str) -> str:
-    return name.rpartition("/")[2].removeprefix("#")
-
-
-def _whole_arrays(name: str, replies: Replies, accounted: Sequence[Accounted]) -> frozenset[str]:
-    """Accounting gives all of an array's tasks where it was asked by that id, and a search by name only the latest."""
-    name = _without_team(name)
-    answered = {job.run.id.partition("_")[0] for job in accounted}
-    return frozenset(answered & {name, *arrays_called(name, replies.jobs)})
+def _array_of(job: Accounted) -> str:
+    array, is_a_task, _ = job.run.id.partition("_")
+    return array if is_a_task else ""
 
 
 async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitable[None]) -> None:
