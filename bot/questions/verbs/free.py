@@ -70,7 +70,7 @@ class Free(Advised):
     query: Query
     found: Search
     advice: list[Advice]
-    sweep: Sweep | None = dataclasses.field(default=None, kw_only=True)
+    sweep: Sweep | None
 
     @cached_property
     def refusals(self) -> list[NearMiss]:
@@ -190,7 +190,8 @@ class Free(Advised):
         weighty = [_cause_line(found, it) for it in causes if isinstance(it.reason, _WEIGHTY_CAUSES)]
         lesser = [_cause_line(found, it) for it in causes if not isinstance(it.reason, _WEIGHTY_CAUSES)]
         advice, more_advice = self._advice()
-        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty, *advice, *self._pace()]
+        lines = [*self._room_within_quota(), *_role_without_a_place(found), *weighty]
+        lines += [*advice[:1], *self._pace(), *advice[1:]]
         stand_ins = [] if found.offers else list(_other_kinds_free(context, found))
         if found.job.shape.is_typed and not advice:
             lines, stand_ins = lines + stand_ins, []
@@ -271,10 +272,9 @@ class Free(Advised):
 
 def answer(query: Query, context: Context) -> Free:
     found = search(query, context)
-    sweep = sweep_of(context, *found.best)
-    if found.verdict == "fits":
-        return Free(query, found, advice=[], sweep=sweep)
-    return Free(query, found, [advice_for(context, found.job, judged) for judged in found.clusters], sweep=sweep)
+    in_need = [] if found.verdict == "fits" else found.clusters
+    advice = [advice_for(context, found.job, judged) for judged in in_need]
+    return Free(query, found, advice, sweep_of(context, *found.best))
 
 
 def _likely_start(advice: Advice) -> float:
