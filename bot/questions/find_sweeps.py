@@ -85,7 +85,7 @@ def family_called(context: Context, pattern: str) -> list[Counted]:
 
 def _most_pressing_first(counted: Counted) -> tuple[bool, bool, bool, float]:
     progress = counted.progress
-    return not progress.waiting, not progress.running, not progress.failed, counted.job.since or 0
+    return not counted.job.waiting, progress.is_over, not progress.failed, counted.job.since or 0
 
 
 def names_a_family(context: Context, name: str) -> bool:

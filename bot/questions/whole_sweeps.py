@@ -87,7 +87,7 @@ class WholeSweep(Result):
         paces = [line for pace in self._paces for line in pace.lines()]  # which the task's answer may have too
         lines = [part for part in about_task.body if isinstance(part, Line) and part not in paces]
         others = [part for part in about_task.body if not isinstance(part, Line)]
-        parts = [*said, *self._caveats(), *others, *self._tables()]
+        parts = [*said, *self._caveats(), *self._tables(), *others]
         details = [*about_task.details, *self._notes()]
         document = replace(about_task, headline=headline, parts=parts, tone=tone, details=details)
         return with_what_fits(
