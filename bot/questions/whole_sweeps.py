@@ -18,7 +18,7 @@ from bot.questions.endings.diagnosing import account_of
 from bot.questions.find_sweeps import Counted, family_called, names_a_family, sweep_called
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Timestamp, published
-from bot.questions.question import Result
+from bot.questions.question import Prose, Result
 from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.wording.amounts import duration
 from bot.wording.brevity import with_what_fits
@@ -29,6 +29,7 @@ from bot.wording.progress import counts_text, state_text, sweep_text
 from bot.wording.sweeps import last_end_text
 
 _ALARMS: tuple[Tone, ...] = ("no", "warning", "stalled")
+_NO_TASK = Prose(Document(""))
 
 
 class CountedTasksRow(TasksRow):
@@ -45,14 +46,14 @@ class CountedTasksRow(TasksRow):
 class WholeSweep(Result):
     context: Context
     counted: Sequence[Counted]
-    task: Included[Result | None]  # the answer about one that waits, runs or has failed
+    task: Included[Result]  # the answer about one that waits, runs or has failed
     leads_with_the_wait: bool  # as that is what was asked
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         return list({it.cluster.name: it.cluster for it in self.counted if not it.progress.is_over}.values())
 
     def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:
-        return self.task.wants_efficiency() if self.task else ()
+        return self.task.wants_efficiency()
 
     @cached_property
     def progress(self) -> Progress:
@@ -75,7 +76,7 @@ class WholeSweep(Result):
         )
 
     def document(self, context: Context) -> Document:
-        about_task = self.task.document(context) if self.task else Document("")
+        about_task = self.task.document(context)
         headline: Text = self._summary()
         second = about_task.headline
         if self.leads_with_the_wait:
@@ -117,7 +118,7 @@ class WholeSweep(Result):
 
     def _failure_lines(self) -> Iterator[Line]:
         failures = [(it.cluster, run) for it in self.counted for run in it.failures]
-        is_told = self.progress.is_over and self.task
+        is_told = self.progress.is_over and self.task is not _NO_TASK
         if failures and not is_told:
             cluster, run = max(failures, key=lambda it: it[1].ended or 0)
             assert run.ending
@@ -181,16 +182,16 @@ def whole_sweep(
     if names_a_family(context, name):
         family = family_called(context, name)
         first = family[0]
-        waits = about_one(_only(context, first.cluster), first.name) if first.job.waiting else None
+        waits = about_one(_only(context, first.cluster), first.name) if first.job.waiting else _NO_TASK
         return Family(context, family, waits, False, name)
     counted = sweep_called(context, name)
     if counted is None:
         return None
-    task: Result | None
+    task: Result
     if counted.progress.is_over and counted.ended:
         task = account_of(context, counted.cluster, (counted.failures or counted.ended)[0])
     elif counted.job.ending and not counted.progress.is_over:  # its controller is about to make the next pod
-        task = None
+        task = _NO_TASK
     else:
         task = about_one(context, name)
     return WholeSweep(context, [counted], task, leads_with_the_wait and bool(counted.job.waiting))
