@@ -1,5 +1,6 @@
 """What the bot remembers, besides incidents. These are stored as JSON: a new field needs a default, or a migration."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -19,8 +20,15 @@ RETENTION = 90 * DAY  # of history and resolved incidents
 OBSERVED = "observed"  # a category of GPU time that counts only how long we were watching
 
 Awaited = Literal["fit", "back", "empty", "start", "end"]
-Sample = Mapping[tuple[str, str, str], int]
-"""GPUs by category, model and team."""
+Sample = Mapping[tuple[str, ...], int]
+"""GPUs by category, model and team, and perhaps then by user."""
+
+
+def without_users(sample: Sample) -> Sample:
+    by_team: Counter[tuple[str, ...]] = Counter()
+    for key, gpus in sample.items():
+        by_team[key[:3]] += gpus
+    return by_team
 
 
 class Delivery(Struct, frozen=True):
@@ -113,15 +121,15 @@ class Lease(Struct, frozen=True):
 
 class GpuTime(NamedTuple):
     cluster: str
-    group: str | int  # a model, a team, or the start of an hour
+    group: str | int  # a model, a team, a user, or the start of an hour
     model: str  # also under a team, so that its hours can be priced
     category: str
     seconds: float
 
 
-Grouping = Literal["hour", "model", "team"]
-ReadGpuTime = Callable[[Grouping, Sequence[str], float, float, str | None], list[GpuTime]]
-"""Given the clusters, the start and end of a period, and perhaps one team."""
+Grouping = Literal["hour", "model", "team", "user"]
+ReadGpuTime = Callable[[Grouping, Sequence[str], float, float, str | None, str | None], list[GpuTime]]
+"""Given the clusters, the start and end of a period, and perhaps one team and one user."""
 
 
 class Records(NamedTuple):

@@ -4,14 +4,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from statistics import fmean
 from typing import NamedTuple
 
 from bot.config import Prices
 from bot.model.hardware import MIG_PROFILE, is_model
 from bot.model.money import Cost
-from bot.model.records import OBSERVED, GpuTime, ReadGpuTime, Sample
+from bot.model.records import OBSERVED, GpuTime, Grouping, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.status.idleness import Finding
 from bot.status.node_status import NodeStatus
@@ -19,6 +19,8 @@ from bot.status.node_status import NodeStatus
 CATEGORIES = ("used", "idle", "free", "stranded", "reserved", "out")
 MOST_TEAMS = 30  # in one sample, which bounds the size of the state file
 OTHER_TEAMS = "(others)"
+UNATTRIBUTED = "(unattributed)"  # hours from before people were recorded, and of jobs that name nobody
+HELD = ("used", "idle")
 STRETCH_HOURS = 4
 
 Hours = dict[str, float]  # by category
@@ -26,8 +28,8 @@ Hours = dict[str, float]  # by category
 
 def sample_of(nodes: Iterable[NodeStatus], idle_findings: Sequence[Finding]) -> Sample:
     """Whole cards only: slices and shares would not add up with them."""
-    sample: Counter[tuple[str, str, str]] = Counter()
-    held: Counter[tuple[str, str]] = Counter()  # by model and team
+    sample: Counter[tuple[str, ...]] = Counter()
+    held: Counter[tuple[str, str, str]] = Counter()  # by model, team and user
     for status in nodes:
         for counts in status.pools:
             if counts.pool.kind != "whole":
@@ -41,24 +43,24 @@ def sample_of(nodes: Iterable[NodeStatus], idle_findings: Sequence[Finding]) -> 
                 continue
             holders = [holder for holder in status.node.holders if holder.resource == counts.pool.resource]
             for holder in holders:
-                held[model, holder.team] += holder.gpus
+                held[model, holder.team, holder.user or ""] += holder.gpus
             sample["used", model, OTHER_TEAMS] += counts.busy - sum(holder.gpus for holder in holders)  # hidden jobs
 
-    idle: Counter[tuple[str, str]] = Counter()
+    idle: Counter[tuple[str, str, str]] = Counter()
     for finding in idle_findings:
         if finding.pool.kind == "whole":
-            idle[finding.pool.label, finding.holder.team] += finding.gpus
+            idle[finding.pool.label, finding.holder.team, finding.holder.user or ""] += finding.gpus
     largest_teams = _largest_teams(held)
-    for (model, team), gpus in held.items():
+    for (model, team, user), gpus in held.items():
         owner = team if team in largest_teams else OTHER_TEAMS
-        sample["used", model, owner] += gpus - idle[model, team]
-        sample["idle", model, owner] += idle[model, team]
+        sample["used", model, owner, user] += gpus - idle[model, team, user]
+        sample["idle", model, owner, user] += idle[model, team, user]
     return {key: gpus for key, gpus in sample.items() if gpus > 0}
 
 
-def _largest_teams(held: Mapping[tuple[str, str], int]) -> set[str]:
+def _largest_teams(held: Mapping[tuple[str, str, str], int]) -> set[str]:
     by_team: Counter[str] = Counter()
-    for (_, team), gpus in held.items():
+    for (_, team, _), gpus in held.items():
         by_team[team] += gpus
     return {team for team, _ in by_team.most_common(MOST_TEAMS)}
 
@@ -79,6 +81,9 @@ class Report:
     by_model: dict[str, Hours]
     by_team: dict[str, Hours]
     by_team_and_model: dict[str, dict[str, Hours]]
+    by_user: dict[str, Hours]
+    by_user_and_model: dict[str, dict[str, Hours]]
+    unattributed: float  # held hours. In one user's report, those that may or may not be theirs
     # The mean number of GPUs in each category, for each hour in which every cluster was observed.
     by_hour: dict[int, Hours]
 
@@ -95,11 +100,11 @@ class Report:
         """The mean is over the time that was observed."""
         return self.total[category] * HOUR / ((self.end - self.start) * self.observed)
 
-    def freest_stretches(self) -> list[Stretch]:
+    def freest_stretches(self, zone: tzinfo | None) -> list[Stretch]:
         """The most free come first. Only those count that were observed for half their hours or more."""
         free_by_stretch = defaultdict(list)
         for hour, gpus in self.by_hour.items():
-            moment = datetime.fromtimestamp(hour)
+            moment = datetime.fromtimestamp(hour, zone)
             free_by_stretch[moment.weekday(), moment.hour // STRETCH_HOURS * STRETCH_HOURS].append(gpus["free"])
         stretches = [
             Stretch(weekday, first_hour, fmean(free))
@@ -110,31 +115,85 @@ class Report:
 
 
 def report_of(
-    gpu_time: ReadGpuTime, clusters: Sequence[str], end: float, period: float, team: str | None = None
+    gpu_time: ReadGpuTime,
+    clusters: Sequence[str],
+    start: float,
+    end: float,
+    team: str | None = None,
+    user: str | None = None,
+    model: str | None = None,
 ) -> Report:
-    start = (end - period) // HOUR * HOUR
-    hourly = gpu_time("hour", clusters, start, end, team)
-    observed = {(row.cluster, row.group): row.seconds for row in hourly if row.category == OBSERVED}
-    clusters_seen = {cluster for cluster, _ in observed}
-    by_hour: dict[int, Hours] = defaultdict(_no_hours)
-    for cluster, hour, _, category, seconds in hourly:
-        if category != OBSERVED and all((other, hour) in observed for other in clusters_seen):
-            by_hour[int(hour)][category] += seconds / observed[cluster, hour]
-    team_rows = defaultdict(list)
-    for row in gpu_time("team", clusters, start, end, team):
-        if row.group:
-            team_rows[str(row.group)].append(row)
+    def read(by: Grouping, whose: str | None = None) -> list[GpuTime]:
+        rows = gpu_time(by, clusters, start, end, team, whose)
+        if not model:
+            return rows
+        fitting = {label for label in {row.model for row in rows} if is_model(label, model)}
+        return [row for row in rows if row.model in fitting or row.category == OBSERVED]
+
+    hourly, team_rows, user_rows = read("hour"), read("team"), read("user")
+    watched = [row for row in hourly if row.category == OBSERVED]
+    nameless = unattributed(team_rows, user_rows)
+    if user:
+        hourly, team_rows = read("hour", user), read("team", user)
+    user_rows = [row for row in user_rows if row.group == user] if user else user_rows + nameless
     return Report(
         start=start,
         end=end,
-        observed=sum(observed.values()) / ((end - start) * max(1, len(clusters))),
-        by_model=_hours_by_group(gpu_time("model", clusters, start, end, team)),
-        by_team=_hours_by_group(row for rows in team_rows.values() for row in rows),
-        by_team_and_model={
-            name: _hours_by_group(row._replace(group=row.model) for row in rows) for name, rows in team_rows.items()
-        },
-        by_hour=dict(by_hour),
+        observed=observed_share(watched, clusters, end - start),
+        by_model=_hours_by_model(team_rows),
+        by_team=_hours_by_group(team_rows),
+        by_team_and_model=_hours_by_group_and_model(team_rows),
+        by_user=_hours_by_group(user_rows),
+        by_user_and_model=_hours_by_group_and_model(user_rows),
+        unattributed=held_hours(nameless),
+        by_hour=_mean_gpus_by_hour(hourly, watched),
     )
+
+
+def held_hours(rows: Iterable[GpuTime]) -> float:
+    return sum(row.seconds for row in rows if row.category in HELD) / HOUR
+
+
+def observed_share(rows: Iterable[GpuTime], clusters: Sequence[str], period: float) -> float:
+    watched = sum(row.seconds for row in rows if row.category == OBSERVED)
+    return min(1, watched / (period * len(clusters))) if watched else 0
+
+
+def unattributed(all_rows: Iterable[GpuTime], user_rows: Iterable[GpuTime]) -> list[GpuTime]:
+    """The held time that is left once everyone's own is taken away."""
+    left: dict[tuple[str, str, str], float] = defaultdict(float)
+    for row in all_rows:
+        if row.category in HELD:
+            left[row.cluster, row.model, row.category] += row.seconds
+    rounding = {key: 1 + seconds * 1e-5 for key, seconds in left.items()}  # people's time is stored less exactly
+    for row in user_rows:
+        left[row.cluster, row.model, row.category] -= row.seconds
+    return [
+        GpuTime(cluster, UNATTRIBUTED, model, category, seconds)
+        for (cluster, model, category), seconds in left.items()
+        if seconds > rounding.get((cluster, model, category), 0)
+    ]
+
+
+def _mean_gpus_by_hour(hourly: Iterable[GpuTime], watched: Iterable[GpuTime]) -> dict[int, Hours]:
+    observed = {(row.cluster, int(row.group)): row.seconds for row in watched}
+    clusters = {cluster for cluster, _ in observed}
+    by_hour = {hour: _no_hours() for _, hour in observed if all((it, hour) in observed for it in clusters)}
+    for cluster, hour, _, category, seconds in hourly:
+        if category != OBSERVED and hour in by_hour:
+            by_hour[int(hour)][category] += seconds / observed[cluster, int(hour)]
+    return by_hour
+
+
+def _hours_by_model(rows: Iterable[GpuTime]) -> dict[str, Hours]:
+    return _hours_by_group(row._replace(group=row.model) for row in rows if row.category != OBSERVED)
+
+
+def _hours_by_group_and_model(rows: Iterable[GpuTime]) -> dict[str, dict[str, Hours]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[str(row.group)].append(row)
+    return {name: _hours_by_model(its_rows) for name, its_rows in groups.items()}
 
 
 def _no_hours() -> Hours:

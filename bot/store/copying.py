@@ -11,7 +11,7 @@ from bot.store.sqlite import Sqlite, locked, refusals
 from bot.store.tables import NEW_REVISION
 
 _RECORDS = ("incidents", "deliveries", "mutes", "watches", "alerts", "clusters", "preferences")
-_TABLES = (*_RECORDS, "gpu_time", "job_runs")
+_TABLES = (*_RECORDS, "gpu_time", "person_time", "job_runs")
 
 
 def copy_state(path: str, url: str) -> int:

@@ -1,42 +1,70 @@
-"""Where GPU time went, summed by the hour."""
+"""Where GPU time went, summed by the hour. An hour is cut in two where some time zone's day begins in it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from bot.model.records import OBSERVED, GpuTime, Grouping, Sample
-from bot.model.units import HOUR
+from bot.model.records import OBSERVED, GpuTime, Grouping, Sample, without_users
+from bot.model.units import DAY, HOUR
+from bot.store import person_time
 from bot.store.sql import Sql
-from bot.store.tables import Write, executing
+from bot.store.tables import Transaction, Write
+
+_ZONES_OFF_THE_HOUR = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)  # hours east of UTC
+_CUTS = sorted({*range(0, DAY + 1, HOUR), *(int(-east * HOUR) % DAY for east in _ZONES_OFF_THE_HOUR)})
 
 
 def add(cluster: str, start: float, end: float, sample: Sample) -> Write:
     """Record that the sample held from start to end."""
-    rows = [
-        (hour, cluster, *key, gpus * (min(end, hour + HOUR) - max(start, hour)))
-        for hour in range(int(start // HOUR) * HOUR, math.ceil(end), HOUR)
-        for key, gpus in {**sample, (OBSERVED, "", ""): 1}.items()
-    ]
-    return executing(
-        """INSERT INTO gpu_time VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT (hour, cluster, category, model, team)
-        DO UPDATE SET seconds = gpu_time.seconds + excluded.seconds""",
-        rows,
-    )
+
+    def write(transaction: Transaction) -> None:
+        by_team = {**without_users(sample), (OBSERVED, "", ""): 1}
+        transaction.database.executemany(
+            """INSERT INTO gpu_time VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (hour, cluster, category, model, team)
+            DO UPDATE SET seconds = gpu_time.seconds + excluded.seconds""",
+            [(at, cluster, *key, gpus * length) for at, length in _pieces(start, end) for key, gpus in by_team.items()],
+        )
+        person_time.add(transaction.database, cluster, start, end, sample)
+
+    return write
+
+
+def _pieces(start: float, end: float) -> Iterator[tuple[int, float]]:
+    """When each row begins, and how much of the period falls in it."""
+    for day in range(int(start // DAY) * DAY, math.ceil(end), DAY):
+        for cut, next_cut in pairwise(_CUTS):
+            length = min(end, day + next_cut) - max(start, day + cut)
+            if length > 0:
+                yield day + cut, length
 
 
 def prune(before: float) -> Write:
-    return executing("DELETE FROM gpu_time WHERE hour < ?", [(before,)])
+    def write(transaction: Transaction) -> None:
+        midnight = before // DAY * DAY  # so that both tables begin together
+        transaction.database.execute("DELETE FROM gpu_time WHERE hour < ?", (midnight,))
+        transaction.database.execute("DELETE FROM person_time WHERE day < ?", (midnight,))
+
+    return write
 
 
 def seconds(
-    database: Sql, by: Grouping, clusters: Sequence[str], start: float, end: float, team: str | None = None
+    database: Sql,
+    by: Grouping,
+    clusters: Sequence[str],
+    start: float,
+    end: float,
+    team: str | None = None,
+    user: str | None = None,
 ) -> list[GpuTime]:
-    """GPU time, summed over the hours that begin in the period."""
+    """GPU time, summed over the rows that begin in the period. By person, it lacks how long we were watching."""
     if not clusters:
         return []
-    model = "''" if by == "hour" else "model"
+    if user or by == "user":
+        return person_time.seconds(database, by, clusters, start, end, team, user)
+    group = f"hour / {HOUR} * {HOUR}" if by == "hour" else by
     rows = database.execute(
-        f"""SELECT cluster, {by}, {model}, category, SUM(seconds) FROM gpu_time
+        f"""SELECT cluster, {group}, model, category, SUM(seconds) FROM gpu_time
         WHERE hour >= ? AND hour < ? AND cluster IN ({", ".join("?" * len(clusters))})
         AND (team = COALESCE(?, team) OR category = ?)
         GROUP BY 1, 2, 3, 4""",

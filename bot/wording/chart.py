@@ -1,7 +1,7 @@
 """The report's chart: GPUs by what they were doing, hour by hour."""
 
 import math
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -28,12 +28,12 @@ _GAP: dict[str, Any] = {"facecolor": "white", "edgecolor": "#bbbbbb", "hatch": "
 _LONGEST_IN_HOURS = 48  # a longer period is labelled in days
 
 
-def draw(report: Report) -> bytes:
-    hours = range(int(report.start), int(report.end) + HOUR, HOUR)
+def draw(report: Report, zone: tzinfo | None = None) -> bytes:
+    hours = range(int(report.start // HOUR) * HOUR, int(report.end) + HOUR, HOUR)
     with drawing(height=3.8) as figure:
         axes = figure.subplots()
         legend = [Patch(color=_COLOURS[it], label=cell_name(cell_for(it))) for it in report.categories]
-        if _fill(axes, report, hours):
+        if _fill(axes, report, hours, zone):
             legend.append(Patch(label=tr("not observed"), **_GAP))
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=2, maxticks=4))  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_formatter(lambda days, _: _tick(num2date(days), len(hours)))  # type: ignore[no-untyped-call]
@@ -45,9 +45,9 @@ def draw(report: Report) -> bytes:
         return as_png(figure)
 
 
-def _fill(axes: Axes, report: Report, hours: range) -> bool:
+def _fill(axes: Axes, report: Report, hours: range, zone: tzinfo | None) -> bool:
     """Returns whether any hour was not observed."""
-    edges: list[Any] = [datetime.fromtimestamp(hour) for hour in hours]
+    edges: list[Any] = [datetime.fromtimestamp(hour, zone).replace(tzinfo=None) for hour in hours]
     below = [0.0] * (len(hours) - 1)
     for category in CATEGORIES:
         gpus = [report.by_hour.get(hour, {}).get(category, math.nan) for hour in hours[:-1]]

@@ -29,7 +29,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
         view = ClusterView(reading, snapshot, config.idle)
-        today = view.fleet.sample()
+        today = view.fleet.sample_by_user()
         starts = [(now // HOUR - ago) * HOUR for ago in range(2 * WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))
@@ -82,8 +82,9 @@ def _at(moment: float, today: Sample, now: float) -> Sample:
     load = (0.85 + 0.15 * math.cos((local.hour - 15) * math.pi / 12)) * (0.7 if local.weekday() >= 5 else 1)
     load *= 0.85 if now - moment > WEEK else 1
     sample = Counter(today)
-    for (category, model, team), gpus in today.items():
+    for key, gpus in today.items():
+        category, model, *_ = key
         if category == "used":
-            sample[category, model, team] = round(gpus * load)
+            sample[key] = round(gpus * load)
             sample["free", model, ""] += gpus - round(gpus * load)
     return sample

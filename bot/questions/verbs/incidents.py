@@ -191,7 +191,7 @@ def _is_known_since(context: Context, cluster: str, start: float) -> bool:
     accounts = context.accounts.get(cluster)
     if accounts and accounts.has_node_events:
         return True
-    rows = context.records.gpu_time("model", [cluster], start // HOUR * HOUR, context.now, None)
+    rows = context.records.gpu_time("model", [cluster], start // HOUR * HOUR, context.now, None, None)
     observed = sum(row.seconds for row in rows if row.category == OBSERVED)
     return observed >= _NEARLY_ALL * (context.now - start)
 

@@ -1,30 +1,27 @@
-"""Where the GPU-hours went. It names teams, never people."""
+"""Where the GPU-hours went. It lists people only when asked to, since a channel may get it every week."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any
 
 from msgspec import Struct
 
 from bot import languages
 from bot.config import Prices
-from bot.errors import InputError, did_you_mean
 from bot.forecast import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model.text import clip
-from bot.model.units import HOUR, typed_duration
+from bot.model.records import RETENTION
+from bot.model.units import DAY
 from bot.questions.context import Context
 from bot.questions.job_rows import CostRow
-from bot.questions.narrowing import Narrowing
-from bot.questions.parsing.canonical import plainly
-from bot.questions.parsing.periods import period_in
+from bot.questions.parsing.periods import Days
+from bot.questions.parsing.report_words import Wanted, canonical, wanted_in
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status import Failures, cost_of, failures_in
-from bot.status.accounting import CATEGORIES, STRETCH_HOURS, Hours, Report, Stretch, report_of
+from bot.status.accounting import CATEGORIES, HELD, STRETCH_HOURS, UNATTRIBUTED, Hours, Report, Stretch, report_of
 from bot.status.outages import recorded
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Moment, Note, Part, Table, tr_spans
@@ -32,7 +29,6 @@ from bot.wording.fleet_map import cell_for, column_heads
 from bot.wording.forecasts import score_text
 from bot.wording.money import money, what_has_no_price
 
-_TEAM_CATEGORIES = ("used", "idle")
 _SHARES = {
     "used": mark("{percent} used"),
     "idle": mark("{percent} held but idle"),
@@ -84,7 +80,11 @@ class TeamHoursRow(HeldRow):
     team: str
 
 
-Row = ModelHoursRow | TeamHoursRow
+class UserHoursRow(HeldRow):
+    user: str
+
+
+Row = ModelHoursRow | TeamHoursRow | UserHoursRow
 
 
 class BeforeRow(Struct):
@@ -107,9 +107,8 @@ class ScoreRow(Struct):
 @dataclass(frozen=True)
 class GpuHours(Result):
     report: Report
-    period: float  # as asked; the report itself begins on the hour
+    wanted: Wanted
     earlier: Report | None  # of the period before
-    team: str | None
     prices: Prices
     failures: list[Failures]
     score: Score | None
@@ -139,6 +138,18 @@ class GpuHours(Result):
         return rows
 
     @published
+    def users(self) -> list[UserHoursRow]:
+        rows = []
+        for user, hours in self.report.by_user.items():
+            costs = self._costs(self.report.by_user_and_model[user])
+            rows.append(UserHoursRow(user, used=hours["used"], idle=hours["idle"], **costs))
+        return rows
+
+    @published
+    def unattributed(self) -> float:
+        return self.report.unattributed
+
+    @published
     def forecasts(self) -> ScoreRow | None:
         score = self.score
         return ScoreRow(score.jobs, score.log_error, score.median_error, score.by_held) if score else None
@@ -157,15 +168,15 @@ class GpuHours(Result):
         return {"held_cost": CostRow.of(held), "idle_cost": CostRow.of(idle)}
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
-        rows = [*map(self._cells, self.models), *map(self._cells, self.teams)]
+        rows = map(self._cells, self.users if self.wanted.by_user else [*self.models, *self.teams])
         return [_CSV_HEADER, *([cells.get(column) for column in _CSV_HEADER] for cells in rows)]
 
     def _cells(self, row: Row) -> dict[str, str | float | None]:
         """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
-        by = "team" if isinstance(row, TeamHoursRow) else "model"
-        cells: dict[str, str | float | None] = {"by": by, "name": _name(row)}
+        by, name = _kind_and_name(row)
+        cells: dict[str, str | float | None] = {"by": by, "name": name}
         cells |= {"start": self.start.json(), "end": self.end.json(), "observed": self.observed}
-        for category in _TEAM_CATEGORIES if by == "team" or self.team else CATEGORIES:
+        for category in HELD if by != "model" or self.wanted.has_an_owner else CATEGORIES:
             cells[category] = round(getattr(row, category), 2)
         for column, cost in (("held_cost", row.held_cost), ("idle_cost", row.idle_cost)):
             if cost and not cost.unpriced:
@@ -175,16 +186,21 @@ class GpuHours(Result):
         return cells
 
     def document(self, context: Context) -> Document:
-        report = self.report
+        report, wanted = self.report, self.wanted
         total = self._model_row(tr_as("row", "all"), report.total, report.by_model)
-        parts: list[Part | None] = [self._comparison(), _what_it_cost(total)]
-        if self.team:
-            parts.append(_table([*self.models, total], tr("GPU-hours"), _TEAM_CATEGORIES))
+        parts: list[Part | None] = [*_limits(wanted, context.now), self._comparison(), _what_it_cost(total)]
+        if wanted.by_user or wanted.narrowing.user:
+            parts.append(_unattributed_line(report.unattributed))
+        if wanted.by_user:
+            parts.append(_table(self.users, tr("user"), HELD))
+        elif wanted.has_an_owner:
+            parts.append(_table([*self.models, total], tr("GPU-hours"), HELD))
         else:
             parts.append(_table([*self.models, total], tr("GPU-hours"), report.categories).with_brief(0, 1, 2, 3))
-            parts.append(_table(self.teams, tr("team"), _TEAM_CATEGORIES, tr("By team")))
-        if freest := [_stretch(it) for it in report.freest_stretches()[:3] if it.mean_free >= 0.5]:
-            zone = time.strftime("%Z")
+            parts.append(_table(self.teams, tr("team"), HELD, tr("By team")))
+        freest = [_stretch(it) for it in report.freest_stretches(wanted.zone)[:3] if it.mean_free >= 0.5]
+        if freest and not wanted.by_user:
+            zone = _zone_name(report.start, wanted.zone)
             parts.append(
                 Line(tr("The quietest times are {times}, {time_zone}.", times=listing(freest), time_zone=zone))
             )
@@ -193,7 +209,7 @@ class GpuHours(Result):
         if self.score:
             parts.append(Line(score_text(self.score)))
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
-        headline = Narrowing(team=self.team).headline(self._headline())
+        headline = wanted.narrowing.headline(self._headline())
         return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
 
     def _comparison(self) -> Line | None:
@@ -217,8 +233,17 @@ class GpuHours(Result):
         by_category = zip(CATEGORIES, percentages(hours), strict=True)
         shares = [tr(_SHARES[category], percent=percent(share)) for category, share in by_category if share]
         split = listing(shares, len(CATEGORIES))
-        period, observed = duration(self.period), report.observed * (report.end - report.start)
-        if observed < _NEARLY_ALL * self.period and duration(observed) != period:
+        asked = self.wanted.period
+        if isinstance(asked, Days):
+            days, held = _days_text(self.wanted), _hours(report.total["used"] + report.total["idle"])
+            if report.observed < _NEARLY_ALL:
+                seen = percent(100 * report.observed)
+                days = tr("{days}, of which I observed {percent}", days=days, percent=seen)
+            return tr(
+                "{days}: {number} GPU-hours held. In all, {percentages}.", days=days, number=held, percentages=split
+            )
+        period, observed = duration(asked), report.observed * (report.end - report.start)
+        if observed < _NEARLY_ALL * asked and duration(observed) != period:
             return tr(
                 "In the {duration} that I observed of the last {period}, the GPU-hours were {percentages}.",
                 duration=duration(observed),
@@ -228,7 +253,8 @@ class GpuHours(Result):
         return tr("In the last {period}, the GPU-hours were {percentages}.", period=period, percentages=split)
 
     def _earlier_start(self) -> Note | None:
-        if duration(self.report.end - self.report.start) == duration(self.period):
+        asked = self.wanted.period
+        if isinstance(asked, Days) or duration(self.report.end - self.report.start) == duration(asked):
             return None
         return Note(tr_spans("I count whole hours, so these figures begin at {time}.", time=Moment(self.report.start)))
 
@@ -236,59 +262,106 @@ class GpuHours(Result):
         what_counts = tr("A GPU-hour is one whole GPU for one hour. A held GPU counts as used unless I saw it idle.")
         if self.report.observed >= _NEARLY_ALL:
             return what_counts
-        gap = tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * self.report.observed))
-        return f"{gap} {what_counts}"
+        return f"{_gap_text(self.report.observed)} {what_counts}"
 
     def _chart(self) -> bytes:
         from bot.wording import chart  # matplotlib takes a second to load
 
-        return chart.draw(self.report)
+        return chart.draw(self.report, self.wanted.zone)
 
 
 @dataclass(frozen=True)
 class NoHistory(Result):
-    period: float
+    wanted: Wanted
+    observed: Published[float] = 0
+    unattributed: Published[float] = 0
     models: Published[Sequence[ModelHoursRow]] = ()
     teams: Published[Sequence[TeamHoursRow]] = ()
+    users: Published[Sequence[UserHoursRow]] = ()
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
         return [_CSV_HEADER]
 
     def document(self, context: Context) -> Document:
-        period = duration(self.period)
-        return Document(
-            tr("I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period)
-        )
+        wanted = self.wanted
+        if wanted.start > context.now:
+            return Document(tr("{days} is still to come.", days=_days_text(wanted)))
+        parts = [*_limits(wanted, context.now), _unattributed_line(self.unattributed)]
+        if self.observed and wanted.narrowing:
+            headline = tr("I have no GPU-hours of {name} in that time.", name=wanted.narrowing.words)
+            parts.append(Note(_gap_text(self.observed)) if self.observed < _NEARLY_ALL else None)
+        elif isinstance(wanted.period, Days):
+            headline = tr(
+                "I have no history for {days}. It is recorded while `gpus serve` runs.", days=_days_text(wanted)
+            )
+        else:
+            period = duration(wanted.period)
+            headline = tr(
+                "I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period
+            )
+        return Document(headline, parts)
 
 
 def answer(query: Query, context: Context) -> GpuHours | NoHistory:
-    period, team = _period(query), _team(query, context)
-    gpu_time, clusters = context.records.gpu_time, context.asked_clusters
-    report = report_of(gpu_time, clusters, context.now, period, team)
+    wanted, clusters = wanted_in(query, context), context.asked_clusters
+    narrowing, start, end = wanted.narrowing, wanted.start, min(wanted.end, context.now)
+    if start >= end:
+        return NoHistory(wanted)
+
+    def between(start: float, end: float) -> Report:
+        return report_of(
+            context.records.gpu_time, clusters, start, end, narrowing.team, narrowing.user, narrowing.model
+        )
+
+    report = between(start, end)
     if not sum(report.total.values()):
-        return NoHistory(period)
-    earlier = report_of(gpu_time, clusters, report.start, period, team)
-    before = earlier if earlier.observed >= _ENOUGH_TO_COMPARE else None
-    if team:
-        return GpuHours(report, period, before, team, context.config.prices, [], None)
-    runs = [run for name in clusters for run in context.records.job_runs(name, report.start, _MOST_SCORED)]
-    forecasts = score_of_recorded([run for run in runs if (run.started or context.now) >= report.start], context.now)
-    failures = failures_in(list(recorded(context.incidents)), report.start, report.end)
-    return GpuHours(report, period, before, None, context.config.prices, failures, forecasts)
+        return NoHistory(wanted, round(report.observed, 4), report.unattributed)
+    earlier = between(wanted.start_of_the_one_before, start)
+    may_lack_theirs = narrowing.user and earlier.unattributed
+    before = earlier if earlier.observed >= _ENOUGH_TO_COMPARE and not may_lack_theirs else None
+    if narrowing:
+        return GpuHours(report, wanted, before, context.config.prices, [], None)
+    runs = [run for name in clusters for run in context.records.job_runs(name, start, _MOST_SCORED)]
+    forecasts = score_of_recorded([run for run in runs if start <= (run.started or context.now) <= end], context.now)
+    failures = failures_in(list(recorded(context.incidents)), start, end)
+    return GpuHours(report, wanted, before, context.config.prices, failures, forecasts)
 
 
-def _team(query: Query, context: Context) -> str | None:
-    typed = query.option("ns")
-    if typed is None:
+def _limits(wanted: Wanted, now: float) -> list[Part | None]:
+    """Where the days that were asked for reach past what can be known."""
+    lines: list[Part | None] = []
+    if isinstance(wanted.period, Days) and wanted.start < now - RETENTION:
+        oldest = datetime.fromtimestamp(now - RETENTION, wanted.zone).date()
+        kept = tr("I keep {number} days of history, so it begins around {day}.", number=RETENTION // DAY, day=oldest)
+        lines.append(Line(kept))
+    if wanted.end > now:
+        lines.append(Line(tr("That time isn't over yet, so this counts up to now.")))
+    return lines
+
+
+def _days_text(wanted: Wanted) -> str:
+    assert isinstance(wanted.period, Days)
+    return f"{' – '.join(wanted.period.words)} ({_zone_name(wanted.start, wanted.zone)})"
+
+
+def _zone_name(at: float, zone: tzinfo | None) -> str:
+    return str(zone) if zone else datetime.fromtimestamp(at).astimezone().strftime("%Z")
+
+
+def _gap_text(observed: float) -> str:
+    return tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * observed))
+
+
+def _unattributed_line(hours: float) -> Line | None:
+    if not hours:
         return None
-    rows = context.records.gpu_time(
-        "team", context.asked_clusters, context.now - _period(query) - HOUR, context.now, None
+    return Line(
+        tr(
+            "{number} GPU-hours are unattributed, and may be anyone's: "
+            "they are from before I recorded people, or of jobs that name nobody.",
+            number=_hours(hours),
+        )
     )
-    teams = {str(row.group).lower(): str(row.group) for row in rows if row.group}
-    if teams and typed.lower() not in teams:
-        unknown = tr("I have no GPU-hours of {name} in that time.", name=clip(typed, 80))
-        raise InputError(unknown + did_you_mean(typed, teams.values()))
-    return teams.get(typed.lower(), typed)
 
 
 def _what_it_cost(total: HeldRow) -> Line | None:
@@ -298,20 +371,23 @@ def _what_it_cost(total: HeldRow) -> Line | None:
     return Line(tr("The held GPUs cost {money}, of which {idle_money} went on idle ones.", money=held, idle_money=idle))
 
 
-def _period(query: Query) -> float:
-    return period_in(query.words, "7d")
-
-
 def _hours(hours: float) -> str:
     return figure(hours, 0 if hours >= 10 or not hours else 1)
 
 
+def _kind_and_name(row: Row) -> tuple[str, str]:
+    if isinstance(row, UserHoursRow):
+        return "user", row.user
+    return ("team", row.team) if isinstance(row, TeamHoursRow) else ("model", row.model)
+
+
 def _name(row: Row) -> str:
-    return row.team if isinstance(row, TeamHoursRow) else row.model
+    _, name = _kind_and_name(row)
+    return tr("(unattributed)") if name == UNATTRIBUTED else name
 
 
 def _table(rows: Sequence[Row], first_column: str, categories: tuple[str, ...], title: str = "") -> Table[Row]:
-    has_costs = categories == _TEAM_CATEGORIES and any(row.held_cost for row in rows)
+    has_costs = categories == HELD and any(row.held_cost for row in rows)
 
     def cells(row: Row) -> list[str]:
         cost = [money(row.held_cost)] if has_costs else []
@@ -336,10 +412,11 @@ def _failures_text(failures: list[Failures]) -> str:
 QUESTION = Question(
     verb="report",
     answer=answer,
-    options=("ns",),
+    options=("ns", "user"),
     takes="words",
-    canonical=lambda query, context: plainly(query.but(words=(typed_duration(_period(query)),)), context),
+    canonical=canonical,
     examples={"report 7d": mark("where the GPU-hours went; add ns=")},
+    more_examples={"report 2026-11 user": mark("a month or two dates, by person; add user= or a model")},
     flags=("--chart", "-o csv"),
     reads=("history",),
     needs="history",

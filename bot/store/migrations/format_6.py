@@ -21,6 +21,12 @@ def step(database: Sql) -> None:
     # upgrade can store no more old records, and its lease lapses.
     database.execute("ALTER TABLE revisions RENAME COLUMN number TO revision")
     database.execute("CREATE TABLE asked (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+    database.execute(
+        """CREATE TABLE person_time (
+            day BIGINT NOT NULL, cluster TEXT NOT NULL, category TEXT NOT NULL, model TEXT NOT NULL,
+            team TEXT NOT NULL, person TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL, quarters BYTEA NOT NULL,
+            PRIMARY KEY (day, cluster, category, model, team, person))"""
+    )
     _opt_outs_to_preferences(database)
     rewrite(database, "incidents", lambda incident: _with(incident, condition=_condition))
     rewrite(database, "alerts", lambda alert: _with(alert, obstacle=_obstacle, wait=_wait, ending=_ending))

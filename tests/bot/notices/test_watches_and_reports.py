@@ -122,7 +122,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     cluster.remove("run")
     await bot.run(HOUR / 2 + 1, every=60)  # a: 8 free. b: as before.
 
-    report = report_of(bot.store.records().gpu_time, ["prod"], MONDAY + 5 * HOUR, 5 * HOUR)
+    report = report_of(bot.store.records().gpu_time, ["prod"], MONDAY, MONDAY + 5 * HOUR)
     expected = {"used": 5 * 2, "idle": 2 * 3.5, "free": 3 * 2 + 2 * 3.5 + 8 * 0.5, "stranded": 4 * 3.5, "out": 8}
     assert report.by_model == {"H100 80GB": pytest.approx(expected | {"reserved": 0})}
     assert {team: (h["used"], h["idle"]) for team, h in report.by_team.items()} == {"nlp": (10, 0), "bio": (0, 7)}

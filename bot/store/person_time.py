@@ -1,0 +1,72 @@
+"""GPU time by person. A row is a whole UTC day, with its quarter hours packed, or 500 people would fill the file."""
+
+import math
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bot.model.records import GpuTime, Grouping, Sample
+from bot.model.units import DAY, HOUR
+from bot.store.sql import Sql
+
+_QUARTER = HOUR // 4  # every time zone's midnight falls on one
+_QUARTERS = struct.Struct(f"<{DAY // _QUARTER}f")  # the GPU-seconds in each
+
+
+def add(database: Sql, cluster: str, start: float, end: float, sample: Sample) -> None:
+    named = {key: gpus for key, gpus in sample.items() if any(key[3:])}
+    if not named:
+        return
+    for day in range(int(start // DAY) * DAY, math.ceil(end), DAY):
+        stored = database.execute(
+            "SELECT category, model, team, person, quarters FROM person_time WHERE day = ? AND cluster = ?",
+            (day, cluster),
+        )
+        so_far = {tuple(key): packed for *key, packed in stored}
+        overlaps = [min(end, at + _QUARTER) - max(start, at) for at in _starts_in(day)]
+        touched = [(place, overlap) for place, overlap in enumerate(overlaps) if overlap > 0]
+        rows = []
+        for key, gpus in named.items():
+            quarters = _unpacked(so_far[key]) if key in so_far else [0.0] * len(overlaps)
+            for place, overlap in touched:
+                quarters[place] += gpus * overlap
+            rows.append((day, cluster, *key, sum(quarters), zlib.compress(_QUARTERS.pack(*quarters))))
+        database.executemany(
+            """INSERT INTO person_time VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (day, cluster, category, model, team, person)
+            DO UPDATE SET seconds = excluded.seconds, quarters = excluded.quarters""",
+            rows,
+        )
+
+
+def seconds(
+    database: Sql, by: Grouping, clusters: Sequence[str], start: float, end: float, team: str | None, user: str | None
+) -> list[GpuTime]:
+    """Summed over the quarter hours that begin in the period."""
+    rows = database.execute(
+        f"""SELECT day, cluster, category, model, team, person, seconds, quarters FROM person_time
+        WHERE day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
+        AND team = COALESCE(?, team) AND person = COALESCE(?, person)""",
+        (start - DAY, end, *clusters, team, user),
+    )
+    sums: dict[tuple[str, str | int, str, str], float] = defaultdict(float)
+    for day, cluster, category, model, its_team, person, whole_day, packed in rows:
+        is_whole = start <= day and day + DAY <= end and by != "hour"
+        for at, amount in [(day, whole_day)] if is_whole else _within(start, end, day, packed):
+            group = {"hour": at // HOUR * HOUR, "model": model, "team": its_team, "user": person}[by]
+            sums[cluster, group, model, category] += amount
+    return [GpuTime(*key, amount) for key, amount in sums.items()]
+
+
+def _within(start: float, end: float, day: int, packed: bytes) -> Iterator[tuple[int, float]]:
+    quarters = zip(_starts_in(day), _unpacked(packed), strict=True)
+    return ((at, amount) for at, amount in quarters if amount and start <= at < end)
+
+
+def _starts_in(day: int) -> range:
+    return range(day, day + DAY, _QUARTER)
+
+
+def _unpacked(packed: bytes) -> list[float]:
+    return list(_QUARTERS.unpack(zlib.decompress(packed)))
