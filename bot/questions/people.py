@@ -7,6 +7,7 @@ from typing import Protocol
 from bot import languages
 from bot.config import Cluster, Config
 from bot.model.records import Preferences
+from bot.model.zones import zone_called
 from bot.questions.asker import Asker
 
 
@@ -24,6 +25,9 @@ class Directory(Protocol):
     async def locale_of(self, member: str) -> str | None:
         """None also where it can't say in a moment."""
 
+    async def zone_of(self, member: str) -> str | None:
+        """Likewise."""
+
 
 class People:
     def __init__(
@@ -38,7 +42,10 @@ class People:
     async def asker(self, member: str, channel: str | None, public: bool = False) -> Asker:
         """A `public` answer may show only what the whole channel may see."""
         teams = [team for team in self._config.teams if member in self._config.team_contacts(team)]
-        asker = Asker(self._visible(None if public else member, channel), member, channel, teams=tuple(teams))
+        zone = zone_called(await self._directory.zone_of(member))
+        asker = Asker(
+            self._visible(None if public else member, channel), member, channel, teams=tuple(teams), zone=zone
+        )
         try:
             return replace(asker, users=await self._users_of(member), sees_last_words="none" if public else "own")
         except LookupFailed:

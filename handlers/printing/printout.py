@@ -1,8 +1,11 @@
 """All that a terminal shows of one reply. The running bot sends the same to `gpus --server`."""
 
+from datetime import timedelta, timezone, tzinfo
 from typing import Literal
 
 from msgspec import Struct
+
+from bot.model.zones import zone_called
 
 Output = Literal["table", "json", "plain", "csv"]
 Styled = tuple[str, str]  # a line, and its style for rich
@@ -25,9 +28,15 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     one_line: bool = False  # of JSON
     width: int = 100
     language: str = "en"
-    utc_offset: int | None = None  # seconds
+    time_zone: str | None = None  # such as Asia/Kolkata
+    utc_offset: int | None = None  # seconds, for a zone without a name
     explain: bool = False  # only say which command it means
     all: bool = False
     chart: bool = False
     namespace: str | None = None
     user: str | None = None  # whose view it is, which grants nothing
+
+    @property
+    def zone(self) -> tzinfo | None:
+        fixed = None if self.utc_offset is None else timezone(timedelta(seconds=self.utc_offset))
+        return zone_called(self.time_zone) or fixed

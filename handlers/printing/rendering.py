@@ -2,7 +2,6 @@
 
 import io
 import json
-from datetime import timedelta, timezone
 
 from bot.errors import InputError
 from bot.languages import tr
@@ -20,7 +19,7 @@ def with_options(query: Query, request: Request) -> Query:
     if request.chart and "--chart" not in question.flags:
         raise InputError(tr("--chart goes with report, demand and map."))
     if request.output == "csv" and "-o csv" not in question.flags:
-        raise InputError(tr("-o csv goes with report."))
+        raise InputError(tr("-o csv goes with report and top."))
     if request.all:
         query = query.but(in_detail=True)
     if request.namespace and "ns" in question.options and not query.option("ns"):
@@ -29,7 +28,7 @@ def with_options(query: Query, request: Request) -> Query:
 
 
 def printout_of(reply: Reply, request: Request) -> Printout:
-    zone = None if request.utc_offset is None else timezone(timedelta(seconds=request.utc_offset))
+    zone = request.zone
     plain_lines = reply.result.plain() if request.output == "plain" else None
     errors = reply.warnings if reply.failed or plain_lines is not None or request.output == "csv" else []
     if reply.failed and not reply.readings:  # so no cluster's warning says why

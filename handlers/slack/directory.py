@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _NO_SUCH_PERSON = ("user_not_found", "users_not_found", "user_not_visible")
 _MOST_KEPT = 10_000
-_LOCALE_PATIENCE = 0.5
+_PROFILE_PATIENCE = 0.5
 
 
 class Person(NamedTuple):
@@ -27,6 +27,7 @@ class Person(NamedTuple):
     email: str | None
     homes: frozenset[str]  # their workspace, and their Enterprise Grid organisation
     locale: str | None
+    zone: str | None
 
 
 class SlackDirectory:
@@ -35,7 +36,7 @@ class SlackDirectory:
         self._profiles: LRUCache[str, Person | None] = LRUCache(_MOST_KEPT)  # by member, and by e-mail address
         self._recently_asked: TTLCache[str, bool] = TTLCache(_MOST_KEPT, HOUR)
         self._paused_until: dict[str, float] = {}  # by method, on the monotonic clock
-        self._under_way: dict[str, asyncio.Task[None]] = {}  # by member
+        self._under_way: dict[str, tuple[asyncio.Task[None], float]] = {}  # by member, and until when to wait
 
     def has_left(self, member: str) -> bool:
         return member in self._slack.departed
@@ -50,13 +51,21 @@ class SlackDirectory:
         return profile.email if profile else None
 
     async def locale_of(self, member: str) -> str | None:
-        """No answer waits long for a locale. A slow look-up goes on, and serves their next question."""
-        if member not in self._recently_asked and member not in self._under_way:
-            self._under_way[member] = asyncio.create_task(self._renew(member))
-        if member in self._under_way and member not in self._profiles:
-            await asyncio.wait([self._under_way[member]], timeout=_LOCALE_PATIENCE)
-        profile = self._profiles.get(member)
+        profile = await self._profile_at_hand(member)
         return profile.locale if profile else None
+
+    async def zone_of(self, member: str) -> str | None:
+        profile = await self._profile_at_hand(member)
+        return profile.zone if profile else None
+
+    async def _profile_at_hand(self, member: str) -> Person | None:
+        """No answer waits long for it. A slow look-up goes on, and serves their next question."""
+        if member not in self._recently_asked and member not in self._under_way:
+            self._under_way[member] = asyncio.create_task(self._renew(member)), time.monotonic() + _PROFILE_PATIENCE
+        if member in self._under_way and member not in self._profiles:
+            look_up, deadline = self._under_way[member]
+            await asyncio.wait([look_up], timeout=max(0, deadline - time.monotonic()))
+        return self._profiles.get(member)
 
     async def _renew(self, member: str) -> None:
         with suppress(LookupFailed):
@@ -93,4 +102,5 @@ class SlackDirectory:
         if user.get("deleted"):
             return None
         homes = filter(None, [user.get("team_id"), (user.get("enterprise_user") or {}).get("enterprise_id")])
-        return Person(user["id"], user.get("profile", {}).get("email"), frozenset(homes), user.get("locale"))
+        email = user.get("profile", {}).get("email")
+        return Person(user["id"], email, frozenset(homes), user.get("locale"), user.get("tz"))

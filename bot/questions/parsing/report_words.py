@@ -88,8 +88,8 @@ def _as_recorded(typed: str | None, kind: Grouping, context: Context) -> str | N
         return typed
     if in_another_case := [name for name in names if name.lower() == typed.lower()]:
         return in_another_case[0]
-    hint = did_you_mean(typed, names)
-    if kind == "team" and names:
+    if names and kind == "team":
+        hint = did_you_mean(typed, names)
         raise InputError(tr("I have no GPU-hours of {name} in that time.", name=clip(typed, 80)) + hint)
     return clip(typed, 80)  # a person's hours may be among the unattributed ones
 

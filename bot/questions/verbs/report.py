@@ -332,7 +332,7 @@ def _limits(wanted: Wanted, now: float) -> list[Part | None]:
     lines: list[Part | None] = []
     if isinstance(wanted.period, Days) and wanted.start < now - RETENTION:
         oldest = datetime.fromtimestamp(now - RETENTION, wanted.zone).date()
-        kept = tr("I keep {number} days of history, so it begins around {day}.", number=RETENTION // DAY, day=oldest)
+        kept = tr("I keep only {number} days of history, so nothing before {day}.", number=RETENTION // DAY, day=oldest)
         lines.append(Line(kept))
     if wanted.end > now:
         lines.append(Line(tr("That time isn't over yet, so this counts up to now.")))

@@ -33,8 +33,9 @@ _GROUPINGS: dict[str, Callable[[Node, Member], str | None]] = {
     mark("partition"): lambda node, holder: holder.partition,
 }
 _UNKNOWN = mark("(unknown)")  # a group's name, so it is in the JSON too
+_CSV_HEADER = ("by", "name", "gpus", "slices", "shares", "hourly_cost", "currency")
 _ONLY_WITH_PARTITIONS = ("group", "partition")
-_SYNONYMS = {"namespace": "team", "account": "team", "ns": "team"}
+_SYNONYMS = {"namespace": "team", "account": "team", "ns": "team", "person": "user", "people": "user"}
 
 
 class GroupRow(Struct, omit_defaults=True):
@@ -52,6 +53,15 @@ class Top(Result):
     left_out: Published[list[str]]  # clusters
     narrowing: Narrowing
     partitions: Mapping[str, Sequence[Node]]  # their nodes, if the groups are whole partitions
+
+    def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
+        return [_CSV_HEADER, *map(self._csv_row, self.groups)]
+
+    def _csv_row(self, group: GroupRow) -> list[str | float | None]:
+        """A cost that would leave out a model is left empty, so that nobody adds it up as whole."""
+        cost = group.hourly_cost
+        price = (cost.amount, cost.currency) if cost and not cost.unpriced else (None, None)
+        return [self.by, group.name, group.gpus, group.slices, group.shares, *price]
 
     def document(self, context: Context) -> Document:
         total = sum(group.gpus for group in self.groups)
@@ -166,6 +176,7 @@ QUESTION = Question(
     options=NARROWING_OPTIONS,
     takes="words",
     most_words=3,
+    flags=("-o csv",),
     canonical=_canonical,
     read_words=_without_by,
     # Translators: these are words to type.
