@@ -279,6 +279,7 @@ class Dispatcher:
             in_slack,
             asker.users,
             asker.teams,
+            asker.zone,
             asker.sees_last_words,
             asker.lookup_failed,
             *context.asked_clusters,

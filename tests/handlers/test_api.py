@@ -78,6 +78,13 @@ async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):
         assert json.loads((await bot.request("/v1/schema"))[1]) == json.loads(json.dumps(schema()))
 
 
+async def test_days_begin_in_the_zone_of_the_terminal_that_asks(tmp_path, slack):
+    async with serving(tmp_path, slack) as bot:
+        words = ("--server", f"http://127.0.0.1:{bot.port}", "report", "2020-07")
+        _, out, _ = await run(*words, GPUS_TOKEN="token-of-all", TZ="America/St_Johns")
+        assert "2020-07 (America/St_Johns)" in out
+
+
 async def test_it_is_off_without_a_token(tmp_path, slack):
     async with Installed(tmp_path, "", slack.environment, "--demo") as bot:
         assert (await bot.request("/v1/ask?q=busy", headers={"Authorization": "Bearer "}))[0] == 404

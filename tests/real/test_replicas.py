@@ -12,7 +12,9 @@ import psycopg
 import pytest
 
 from bot.errors import InputError, StateError
-from bot.store import Store
+from bot.model.units import HOUR
+from bot.status.accounting import report_of
+from bot.store import Store, history
 from handlers.printing.printout import Request
 from handlers.printing.rendering import printout_of
 from handlers.slack import earlier
@@ -46,6 +48,20 @@ def test_a_released_state_is_copied_whole(postgres, gpus):
         for by in ("hour", "model", "team"):
             copied, original = (sorted(it.records().gpu_time(by, ["prod"], 0, 2**40)) for it in (database, file))
             assert copied == original != []
+
+
+async def test_hours_by_person_are_copied_and_go_on(postgres, gpus):
+    sample, url = {("used", "H100", "nlp", "otter"): 2}, postgres.new_state()
+    with closing(Store.open("state.db")) as file:
+        await file.save(history.add("prod", 0, 18 * HOUR, sample))
+    assert gpus("state copy state.db", url).status == 0
+    with closing(Store.open(url)) as database:
+        await database.save(history.add("prod", 18 * HOUR, 30 * HOUR, sample))
+        report = report_of(database.records().gpu_time, ["prod"], 0, 18.5 * HOUR)
+        assert {user: hours["used"] for user, hours in report.by_user.items()} == {"otter": 37}
+        assert report.total["used"] == 37 and report.by_hour[18 * HOUR]["used"] == 2
+        await database.save(history.prune(25 * HOUR))
+        assert report_of(database.records().gpu_time, ["prod"], 0, 48 * HOUR, user="otter").total["used"] == 12
 
 
 def test_a_wrong_url_is_named_and_a_password_is_not(postgres):

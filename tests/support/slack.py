@@ -51,7 +51,7 @@ class Slack:
         self.departed, self.invisible = set(), set()  # members
         self.errors = {}  # by method, or by channel for posts
         self.refuses_blocks = self.refuses_tables = False
-        self.locales = {}  # by member
+        self.locales, self.zones = {}, {}  # by member
         self.modals, self._triggers = [], set()
         self.response_urls_expired = False
         self.upload_status = 200
@@ -448,8 +448,9 @@ class Slack:
         team, organisation = self.homes_of.get(member, (TEAM, self.organisation))
         profile = {"email": self.emails.get(member)} if "users:read.email" in self.scopes else {}
         locale = {"locale": self.locales.get(member, "en-US")} if args.get("include_locale") in ("1", "true") else {}
+        zone = {"tz": self.zones[member]} if member in self.zones else {}
         grid = {"enterprise_user": {"enterprise_id": organisation}} if organisation else {}
-        return {"user": {"id": member, "team_id": team, "profile": profile, **grid, **locale}}
+        return {"user": {"id": member, "team_id": team, "profile": profile, **grid, **locale, **zone}}
 
     def _users_lookupByEmail(self, args):
         for member, email in self.emails.items():

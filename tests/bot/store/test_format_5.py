@@ -18,6 +18,7 @@ from bot.model import Device
 from bot.model.records import Asked, Preferences
 from bot.model.units import GIB
 from bot.notices import job_alerts, watches
+from bot.status.accounting import report_of
 from bot.store import Store
 from bot.store.sql import is_postgres
 from tests.support.bots import Timeline, Upstream, load_config
@@ -111,6 +112,8 @@ def test_it_opens_whole(state, opening):
         assert (pair.members, pair.shape.amounts) == (2, {"cpu": 6000, "memory": 64 * GIB})
         hours = store.records().gpu_time("model", ["prod"], 0, 2**40)
         assert [it.seconds for it in hours if it.category == "observed"] == [500]
+        by_user = report_of(store.records().gpu_time, ["prod"], 0, 2**40).by_user
+        assert list(by_user) == ["(unattributed)"] and by_user["(unattributed)"]["used"] == pytest.approx(7560 / 3600)
 
 
 def test_a_terminal_leaves_it_to_the_release_that_still_runs(state):
