@@ -37,8 +37,11 @@ def printout_of(reply: Reply, request: Request) -> Printout:
     if request.output == "json":
         lines = _unstyled(json.dumps(reply.json(), indent=None if request.one_line else 2))
     elif request.output == "csv" and not reply.failed:
-        write_csv(reply.result.spreadsheet(), text := io.StringIO())
+        header, *rows = reply.result.spreadsheet()
+        write_csv([header, *rows], text := io.StringIO())
         lines = _unstyled(text.getvalue())
+        if not rows or reply.document.tone == "warning":  # or what is missing would pass for zero
+            errors = [terminal.plain(reply.document.headline, terminal.moment_of(reply, zone)), *errors]
     elif plain_lines is not None:
         lines = [(printable(line), "") for line in plain_lines]
         if reply.document.tone in ("no", "warning"):  # on standard error, no script reads it as data

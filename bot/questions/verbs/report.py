@@ -1,7 +1,7 @@
 """Where the GPU-hours went. It lists people only when asked to, since a channel may get it every week."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from typing import Any
 
@@ -168,7 +168,8 @@ class GpuHours(Result):
         return {"held_cost": CostRow.of(held), "idle_cost": CostRow.of(idle)}
 
     def spreadsheet(self) -> Sequence[Sequence[str | float | None]]:
-        rows = map(self._cells, self.users if self.wanted.by_user else [*self.models, *self.teams])
+        shown: Sequence[Row] = self.users if self.wanted.by_user else [*self.models, *self.teams]
+        rows = map(self._cells, shown)
         return [_CSV_HEADER, *([cells.get(column) for column in _CSV_HEADER] for cells in rows)]
 
     def _cells(self, row: Row) -> dict[str, str | float | None]:
@@ -189,9 +190,9 @@ class GpuHours(Result):
         report, wanted = self.report, self.wanted
         total = self._model_row(tr_as("row", "all"), report.total, report.by_model)
         parts: list[Part | None] = [*_limits(wanted, context.now), self._comparison(), _what_it_cost(total)]
-        if wanted.by_user or wanted.narrowing.user:
-            parts.append(_unattributed_line(report.unattributed))
         if wanted.by_user:
+            is_a_row = UNATTRIBUTED in report.by_user
+            parts.append(Line(_unattributed_text(report.unattributed)) if is_a_row else None)
             parts.append(_table(self.users, tr("user"), HELD))
         elif wanted.has_an_owner:
             parts.append(_table([*self.models, total], tr("GPU-hours"), HELD))
@@ -210,7 +211,8 @@ class GpuHours(Result):
             parts.append(Line(score_text(self.score)))
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
         headline = wanted.narrowing.headline(self._headline())
-        return Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
+        document = Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
+        return _perhaps_more(document, wanted, report.unattributed)
 
     def _comparison(self) -> Line | None:
         """It compares mean GPUs rather than hours, which would fall with every gap in the record."""
@@ -286,7 +288,7 @@ class NoHistory(Result):
         wanted = self.wanted
         if wanted.start > context.now:
             return Document(tr("{days} is still to come.", days=_days_text(wanted)))
-        parts = [*_limits(wanted, context.now), _unattributed_line(self.unattributed)]
+        parts = _limits(wanted, context.now)
         if self.observed and wanted.narrowing:
             headline = tr("I have no GPU-hours of {name} in that time.", name=wanted.narrowing.words)
             parts.append(Note(_gap_text(self.observed)) if self.observed < _NEARLY_ALL else None)
@@ -299,7 +301,7 @@ class NoHistory(Result):
             headline = tr(
                 "I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period
             )
-        return Document(headline, parts)
+        return _perhaps_more(Document(headline, parts), wanted, self.unattributed)
 
 
 def answer(query: Query, context: Context) -> GpuHours | NoHistory:
@@ -352,15 +354,18 @@ def _gap_text(observed: float) -> str:
     return tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * observed))
 
 
-def _unattributed_line(hours: float) -> Line | None:
-    if not hours:
-        return None
-    return Line(
-        tr(
-            "{number} GPU-hours are unattributed, and may be anyone's: "
-            "they are from before I recorded people, or of jobs that name nobody.",
-            number=_hours(hours),
-        )
+def _perhaps_more(document: Document, wanted: Wanted, unattributed: float) -> Document:
+    """One person's hours are only a floor while some are nobody's."""
+    if not (wanted.narrowing.user and unattributed):
+        return document
+    return replace(document, headline=f"{document.headline} {_unattributed_text(unattributed)}", tone="warning")
+
+
+def _unattributed_text(hours: float) -> str:
+    return tr(
+        "{number} GPU-hours are unattributed, and may be anyone's: "
+        "they are from before I recorded people, or of jobs that name nobody.",
+        number=_hours(hours),
     )
 
 

@@ -18,6 +18,8 @@ from bot.model.zones import local_zone_name, zone_called
 from bot.questions.asker import Asker
 from bot.questions.own_hours import hours_this_month
 from bot.store import Store, history
+from handlers.printing.printout import Request
+from handlers.printing.rendering import printout_of
 from tests.support.bots import MONDAY
 from tests.support.objects import node, pod
 
@@ -97,6 +99,7 @@ async def test_hours_from_before_people_are_unattributed_and_never_zero(timeline
     await bot.store.save(history.add("prod", MONDAY - DAY, MONDAY, OTTER))
     assert held((await bot.reply("report 2026-12")).json()) == {"(unattributed)": 72, "otter": 48}
     assert "72 GPU-hours are unattributed" in await bot.ask("report 2026-12 user=otter")
+    assert "unattributed" in printout_of(await bot.reply("report user=otter"), Request(output="csv")).errors[0]
     assert hours_this_month(context, otter) == ("2026-12", 48, pytest.approx(2 / 27, rel=0.01), 72)
 
 
