@@ -12,6 +12,7 @@ images:
 # components:
 #   - components/fs-group # if the bot can't write its volume; never on OpenShift
 #   - components/http # Slack calls the bot, instead of Socket Mode
+#   - components/no-slack # only history, the API and the metrics; it needs no Secret
 #   - components/monitoring # a ServiceMonitor for /metrics; it needs a token: see docs/deployment.md
 #   - components/exec # the right to run nvidia-smi in GPU pods
 #   - components/probe # the right to run probe pods

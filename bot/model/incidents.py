@@ -102,6 +102,18 @@ class Incident(Struct, frozen=True):
     # Its owners get one message for all the incidents of a `message` that agree in these two.
     occasion: float = 0  # when that began, if it was not with the `message`
     times_reopened: int = 0  # not counted before format 6, so `reopened` may be true without it
+    # From a time when the bot ran without Slack
+    before_slack: bool = False  # nobody had been told of it
+    left_behind: bool = False  # someone had, and that message couldn't be kept up to date
+
+    @property
+    def is_for_the_summary(self) -> bool:
+        return self.at_start or self.before_slack
+
+    @property
+    def keeps_events(self) -> bool:
+        """For its thread, and for the history, which learns from them when a drained node was empty."""
+        return self.message is not None or self.before_slack
 
     @property
     def is_open(self) -> bool:

@@ -86,11 +86,11 @@ class _Messages:
 
 
 def _can_roll(incident: Incident) -> bool:
-    return incident.condition.kind in NODE_KINDS and not incident.at_start
+    return incident.condition.kind in NODE_KINDS and not incident.is_for_the_summary
 
 
 def _group_key(incident: Incident) -> _GroupKey:
-    if incident.at_start:
+    if incident.is_for_the_summary:
         return incident.channel, "summary"
     if incident.condition.kind == "maintenance":
         return incident.channel, incident.id

@@ -27,6 +27,7 @@ from bot.notices.job_recorder import JobRecorder
 from bot.notices.messages.owners import message_kind
 from bot.notices.posts import Contacts, is_member, is_recent
 from bot.notices.usual_repair import with_usual_repair
+from bot.notices.without_slack import set_aside
 from bot.questions.cluster import ClusterView
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.people import LookupFailed, People
@@ -38,13 +39,13 @@ _PLAN_PATIENCE = 1  # a slower plan serves the next round
 
 
 class ClusterMonitor:
-    def __init__(self, collector: Collector, dispatcher: Dispatcher, store: Store, people: People) -> None:
+    def __init__(self, collector: Collector, dispatcher: Dispatcher, store: Store, people: People | None) -> None:
         self.contacts: dict[str, Contacts] = {}  # by incident
         self._collector = collector
         self._cluster = collector.cluster
         self._dispatcher = dispatcher
         self._store = store
-        self._people = people
+        self._people = people  # None without Slack
         self._config = dispatcher.config
         self._alert_finder = AlertFinder(self._config)
         self._measurer = Measurer(collector)
@@ -65,18 +66,22 @@ class ClusterMonitor:
 
         stored = await asyncio.to_thread(self._recent_incidents, now)
         known = stored if self._unsaved is None else self._unsaved
-        changing = [incident for incident in known if may_change(incident, now, self._config.notices)]
-        settled = [incident for incident in known if not may_change(incident, now, self._config.notices)]
+        changing = [incident for incident in known if self._may_change(incident, now)]
+        settled = [incident for incident in known if not self._may_change(incident, now)]
         changing = await asyncio.to_thread(self._advance, reading, view, changing, now, first_sight)
-        contacts, unreached = await self._contacts_of([*settled, *changing])
-        hear_first = unreached | {key for key, told in contacts.items() if told}
-        self._unsaved = await asyncio.to_thread(self._announce, [*settled, *changing], hear_first, now)
+        contacts: dict[str, Contacts] = {}
+        if self._people:
+            contacts, unreached = await self._contacts_of([*settled, *changing], self._people)
+            hear_first = unreached | {key for key, told in contacts.items() if told}
+            self._unsaved = await asyncio.to_thread(self._announce, [*settled, *changing], hear_first, now)
+        else:
+            self._unsaved = await asyncio.to_thread(set_aside, [*settled, *changing], list(store.deliveries))
         self._has_checked = True
 
         writes = await asyncio.to_thread(self._differences, stored, self._unsaved)
         writes += await self._history(view, now)
-        if first_sight:
-            writes.append(store.clusters.put(name, now))
+        if first_sight or (name in store.clusters and not self._people):
+            writes.append(store.clusters.put(name, now))  # nothing until now will ever be news
         await store.save(*writes)
         self._unsaved = None
         self.contacts = contacts
@@ -95,6 +100,11 @@ class ClusterMonitor:
     def _recent_incidents(self, now: float) -> list[Incident]:
         return [it for it in self._store.incidents.values() if it.cluster == self._cluster.name and is_recent(it, now)]
 
+    def _may_change(self, incident: Incident, now: float) -> bool:
+        """Without Slack, a relapse is a new incident: its owners' first message must still be told of the end."""
+        stays_over = self._people is None and incident.left_behind and incident.resolved is not None
+        return may_change(incident, now, self._config.notices) and not stays_over
+
     def _advance(
         self, reading: Reading, view: ClusterView | None, incidents: list[Incident], now: float, first_sight: bool
     ) -> list[Incident]:
@@ -109,7 +119,7 @@ class ClusterMonitor:
         past = (it for it in self._store.incidents.values() if it.cluster == reading.name)
         return with_usual_repair(incidents, past, view.snapshot, now) if view else incidents
 
-    async def _contacts_of(self, incidents: Sequence[Incident]) -> tuple[dict[str, Contacts], set[str]]:
+    async def _contacts_of(self, incidents: Sequence[Incident], people: People) -> tuple[dict[str, Contacts], set[str]]:
         """Whom to tell of each incident; and the incidents with an owner whom we can't look up this round."""
         contacts: dict[str, Contacts] = {}
         unreached = set()
@@ -120,11 +130,11 @@ class ClusterMonitor:
             kind = message_kind(incident)
             for workload in incident.condition.owners:
                 try:
-                    people = await self._people.contacts(workload.user, workload.team)
+                    found = await people.contacts(workload.user, workload.team)
                 except LookupFailed:
                     unreached.add(incident.id)
                     continue
-                for contact in (it for it in people if not has_heard_first(endings, it, workload, incident)):
+                for contact in (it for it in found if not has_heard_first(endings, it, workload, incident)):
                     if self._cluster.shows_to(contact, contact) and self._store.wants_messages(contact, kind):
                         told[contact].append(workload)
             contacts[incident.id] = dict(told)
@@ -137,7 +147,8 @@ class ClusterMonitor:
 
         def held_back(incident: Incident) -> bool:
             owner_hears_first = incident.condition.kind == "idle" and incident.id in hear_first
-            in_grace = owner_hears_first and now - (incident.confirmed or now) < self._config.idle.grace
+            told_at = max(incident.confirmed or now, self._store.clusters.get(incident.cluster, 0))
+            in_grace = owner_hears_first and now - told_at < self._config.idle.grace
             return in_grace or mutes.on(incident) is not None
 
         return announce(self._cluster, incidents, now, self._config.notices, held_back)
@@ -171,15 +182,18 @@ class ClusterMonitor:
             await forecaster.refresh(view, _PLAN_PATIENCE)
         changes = await asyncio.to_thread(self._recorder.changes, view, forecaster.outlook, now)
         measured = await self._measurer.measured(changes.updated, now)
-        found = await asyncio.to_thread(self._alert_finder.alerts, view, store.alerts, now)
-        alerts, _ = await self._addressed(found, now)
-        alerts += await self._alerts_of_endings(view, [*changes.updated, *measured], now)
+        alerts = await self._new_alerts(view, [*changes.updated, *measured], now) if self._people else []
 
         writes = [store.alerts.put(alert.key, alert) for alert in alerts]
         if changes.updated or changes.lost or measured:
             writes += [job_runs.put(name, [*changes.updated, *measured]), job_runs.remove(name, changes.lost)]
         await store.save(*writes)
         self._recorder.saved(changes, now)
+
+    async def _new_alerts(self, view: ClusterView, runs: Sequence[JobRun], now: float) -> list[Alert]:
+        found = await asyncio.to_thread(self._alert_finder.alerts, view, self._store.alerts, now)
+        alerts, _ = await self._addressed(found, now)
+        return alerts + await self._alerts_of_endings(view, runs, now)
 
     async def _alerts_of_endings(self, view: ClusterView, runs: Sequence[JobRun], now: float) -> list[Alert]:
         """Those that are new, and those that now tell of more jobs."""
@@ -199,6 +213,7 @@ class ClusterMonitor:
 
     async def _addressed(self, alerts: Sequence[Alert], now: float) -> tuple[list[Alert], list[Alert]]:
         """The alerts that aren't muted and have someone to go to; and those whose owner can't be looked up just now."""
+        assert self._people
         mutes = in_force(self._store.mutes.values(), now)
         addressed, unreached = [], []
         for alert in alerts:

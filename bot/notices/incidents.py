@@ -80,7 +80,7 @@ def _reopened(earlier: Incident, new: Incident, now: float) -> Incident:
         relapses=earlier.relapses + 1 + new.relapses,
         reopened=True,
         times_reopened=earlier.times_reopened + 1,
-        events=(*earlier.events, Event(now, "relapsed")) if earlier.message else earlier.events,
+        events=(*earlier.events, Event(now, "relapsed")) if earlier.keeps_events else earlier.events,
     )
 
 
@@ -124,7 +124,7 @@ def _persisting(incident: Incident, condition: Condition, now: float, config: Co
     if confirmed is None and (has_lasted or relapses >= _RELAPSES_THAT_CONFIRM):
         confirmed = now
     events = incident.events
-    if incident.message:
+    if incident.keeps_events:
         already_told = {event.what for event in events}  # once each, however often pods come and go
         changes = _changes(incident, condition, now, config.notices)
         events += tuple(Event(now, change) for change in changes if change not in already_told)
@@ -171,5 +171,5 @@ def _clearing(incident: Incident, now: float, notices: Notices, gone: bool) -> I
     must_stay_clear = _flap_window(notices) if incident.reopened else notices.recover_after
     if now - clear_since < must_stay_clear:
         return replace(incident, clear_since=clear_since)
-    events = (*incident.events, Event(now, "resolved")) if incident.message else ()
+    events = (*incident.events, Event(now, "resolved")) if incident.keeps_events else ()
     return replace(incident, clear_since=clear_since, resolved=clear_since, gone=gone, events=events)

@@ -1,4 +1,4 @@
-"""Which replica sends the notices. No two clocks need agree: each times how long the lease has stood still."""
+"""Which replica records and notifies. No two clocks need agree: each times how long the lease has stood still."""
 
 import asyncio
 import logging
@@ -19,14 +19,16 @@ log = logging.getLogger(__name__)
 HEARTBEAT = 0.5  # seconds, like the next. It is also what finds out that the database hangs
 TAKE_OVER_AFTER = 8
 
-StartRounds = Callable[[Store, Sender], Sequence[asyncio.Task[None]]]
+StartRounds = Callable[[Store, Sender | None], Sequence[asyncio.Task[None]]]
 """Begins a leader's work from scratch, since another may have led meanwhile. Its tasks end with the term."""
 
 
 class Leadership:
-    def __init__(self, store: Store, messenger: Messenger, clock: Callable[[], float], start: StartRounds) -> None:
+    def __init__(
+        self, store: Store, messenger: Messenger | None, clock: Callable[[], float], start: StartRounds
+    ) -> None:
         self.term: int | None = None  # while we hold the lease, as far as we know
-        self.sender: Sender | None = None  # while we lead
+        self.sender: Sender | None = None  # while we lead, if there is a messenger
         self.deposed: list[Sender] = []  # of our earlier terms, until they have taken back what they sent too late
         self.deliveries: Counter[str] = Counter()  # by outcome, over all our terms
         self._store = store
@@ -37,6 +39,10 @@ class Leadership:
         self._name = uuid.uuid4().hex
         self._seen: Lease | None = None
         self._seen_since = 0.0
+
+    @property
+    def leads(self) -> bool:
+        return bool(self._rounds)
 
     def lead_alone(self) -> None:
         """A state that isn't shared needs no lease."""
@@ -49,7 +55,7 @@ class Leadership:
         term = lease.term if lease.holder == self._name else None
         if term == self.term:
             return
-        log.info("This replica sends the notices" if term else "Another replica sends the notices")
+        log.info("This replica leads" if term else "Another replica leads")
         self.term = term
         await self._step_down()
         if term:
@@ -70,15 +76,17 @@ class Leadership:
                 await self._replace(lease, replace(lease, holder=""))
 
     def _lead(self, store: Store) -> None:
-        self.sender = Sender(store, self._messenger, self._clock)
-        self.sender.outcomes = self.deliveries
+        if self._messenger:
+            self.sender = Sender(store, self._messenger, self._clock)
+            self.sender.outcomes = self.deliveries
         self._rounds = self._start(store, self.sender)
 
     async def _step_down(self) -> None:
         sender, self.sender = self.sender, None
-        for task in self._rounds:
+        rounds, self._rounds = self._rounds, ()
+        for task in rounds:
             task.cancel()
-        await asyncio.gather(*self._rounds, return_exceptions=True)
+        await asyncio.gather(*rounds, return_exceptions=True)
         if sender:
             self.deposed.append(sender)
 

@@ -1,7 +1,7 @@
 """The bot's regular rounds: check the clusters and the watches, work out the posts, and prune the state."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -17,7 +17,16 @@ from bot.notices.cluster_monitor import ClusterMonitor
 from bot.notices.digest import digest_due
 from bot.notices.endings.posts import EndingPosts
 from bot.notices.mute_posts import mute_posts
-from bot.notices.posts import DELIVERY_PERIOD, Contacts, Post, incident_posts, is_member, is_recent, owner_posts
+from bot.notices.posts import (
+    DELIVERY_PERIOD,
+    Contacts,
+    Post,
+    incident_posts,
+    is_member,
+    is_recent,
+    owner_posts,
+    subject_of,
+)
 from bot.notices.pruning import pruning
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
@@ -29,7 +38,8 @@ from bot.store import Store
 
 
 class Monitor:
-    def __init__(self, dispatcher: Dispatcher, store: Store, people: People) -> None:
+    def __init__(self, dispatcher: Dispatcher, store: Store, people: People | None) -> None:
+        """There are no `people` without Slack. Then it only records, and watches wait."""
         self._dispatcher = dispatcher
         self._store = store
         self._people = people
@@ -45,8 +55,10 @@ class Monitor:
         await self._clusters[collector].check()
 
     async def check_watches(self) -> None:
+        if self._people is None:
+            return
         for watch in [watch for watch in self._store.watches.values() if not watch.ended]:
-            context = await self._context_for(watch)
+            context = await self._context_for(watch, self._people)
             # What the last run saw may have changed while nobody looked.
             trusted = watch if self._watches_checked else replace(watch, seen_at=None)
             later = await asyncio.to_thread(watches.check, trusted, context, self._clock())
@@ -55,12 +67,15 @@ class Monitor:
         self._watches_checked = True
 
     async def posts(self) -> list[Post]:
+        assert self._people
         contacts: dict[str, Contacts] = {}
         for cluster in self._clusters.values():
             contacts |= cluster.contacts
         since = self._clock() - DELIVERY_PERIOD
+        news_since = self._news_since() or 0
         ended_watches = [it for it in self._store.watches.values() if it.ended and it.ended > since]
-        alerts = [alert for alert in self._store.alerts.values() if alert.at > since]
+        ended_watches = [it for it in ended_watches if min(it.ended or 0, it.expires) >= news_since]
+        alerts = [alert for alert in self._store.alerts.values() if alert.at > since and alert.at >= news_since]
         recipients = {watch.member for watch in ended_watches}.union(*(it.to for it in alerts), *contacts.values())
         languages = {member: await self._people.language_of(member) for member in filter(is_member, recipients)}
         of_endings = await self._ending_posts.posts(
@@ -77,10 +92,15 @@ class Monitor:
             clusters = {collector.cluster.name for collector in self._dispatcher.collectors}
             await self._store.save(*await asyncio.to_thread(pruning, self._store, clusters, now))
 
-    async def _context_for(self, watch: Watch) -> Context | None:
+    def _news_since(self) -> float | None:
+        """When the bot first read a cluster, or last ran without Slack. What happened before is never posted."""
+        names = {collector.cluster.name for collector in self._dispatcher.collectors}
+        return min((at for name, at in self._store.clusters.items() if name in names), default=None)
+
+    async def _context_for(self, watch: Watch, people: People) -> Context | None:
         """None if its cluster is no longer in the config, or no longer open to them."""
         query = query_of(watch)
-        asker = await self._people.asker(watch.member, watch.channel)
+        asker = await people.asker(watch.member, watch.channel)
         try:
             readings = [collector.latest() for collector in self._dispatcher.visible(query, asker)]
         except InputError:
@@ -117,7 +137,7 @@ class Monitor:
             to_owners = [post for post in of_incidents if post.key not in taken_over]
             clusters = [collector.cluster for collector in self._dispatcher.collectors]
             of_mutes = mute_posts(store.mutes.all(), clusters, self._config.notices)
-            to_channels = list(incident_posts(incidents, mutes, now))
+            to_channels = self._without_old_replies(incident_posts(incidents, mutes, now), incidents)
             channels = self._config.posting_channels
             for post in to_channels:
                 if post.to not in channels:  # an incident that is over keeps its channel when the config drops that
@@ -126,9 +146,15 @@ class Monitor:
                 post.edit_pause = min(post.edit_pause, 4 * self._config.notices.check_every)
             return [*posts, *to_channels, *of_mutes, *to_owners, *self._digest(now)]
 
+    def _without_old_replies(self, posts: Iterable[Post], incidents: Sequence[Incident]) -> list[Post]:
+        """What happened while there was no Slack shows only in an edit of the first message."""
+        silent_until = {it.message: self._store.clusters.get(it.cluster, 0) for it in incidents if it.left_behind}
+        return [post for post in posts if not post.parent or post.at > silent_until.get(subject_of(post.key), 0)]
+
     def _digest(self, now: float) -> Iterator[Post]:
+        assert self._people
         channel = self._config.digest.channel
-        if channel and (key := digest_due(self._config.digest, self._store, now)):
+        if channel and (key := digest_due(self._config.digest, self._store, self._news_since(), now)):
             reply = self._dispatcher.reply(Query("report"), self._people.everyone_in(channel), [])
             if not reply.failed:
                 yield Post(key, channel, reply.document)

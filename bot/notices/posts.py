@@ -56,7 +56,7 @@ def is_member(contact: str) -> bool:
 
 def is_recent(incident: Incident, now: float) -> bool:
     """It is unresolved, or its end may still have to be told."""
-    return incident.resolved is None or incident.resolved > now - DELIVERY_PERIOD
+    return incident.resolved is None or incident.left_behind or incident.resolved > now - DELIVERY_PERIOD
 
 
 def subject_of(key: str) -> str:

@@ -17,6 +17,8 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
     def is_outdated(incident: Incident) -> bool:
         # One on a cluster that has left the config can never be resolved.
         last_relevant = incident.resolved or (now if incident.cluster in clusters else incident.first_seen)
+        if incident.left_behind:  # its message can be mended only once there is Slack again
+            last_relevant = max(last_relevant, store.clusters.get(incident.cluster, 0))
         return last_relevant < now - RETENTION
 
     writes = [history.prune(now - RETENTION), job_runs.prune(list(clusters), now - RETENTION)]

@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-n", "--namespace", metavar=tr("NAME"), help=tr("the same as ns=NAME"))
     add("--server", metavar="URL", help=tr("ask a running bot, with GPUS_TOKEN; also GPUS_SERVER"))
     add("--channel", metavar=tr("NAME"), help=tr("for init: the Slack channel for notices"))
+    add("--no-slack", action="store_true", help=tr("for serve, doctor and init: do without Slack"))
     add("--slurm", action="store_true", help=tr("ask Slurm's commands on PATH"))
     add("--file", metavar=tr("PATH"), action="append", default=[], help=tr("saved objects; repeatable; - is stdin"))
     add("--demo", action="store_true", help=tr("ask the simulated clusters"))

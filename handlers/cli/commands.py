@@ -87,7 +87,7 @@ def _serve(options: argparse.Namespace) -> int:
     from handlers.server import serve
 
     config = _config_of(options)
-    return asyncio.run(serve.run(config, lambda: collectors_for(options, config)))
+    return asyncio.run(serve.run(config, lambda: collectors_for(options, config), has_slack=not options.no_slack))
 
 
 def _demo(options: argparse.Namespace) -> int:

@@ -59,6 +59,9 @@ async def _checks(options: argparse.Namespace) -> AsyncIterator[Check]:
         yield Check(tr("config"), options.config or tr("none given, so the defaults apply"))
         async for check in _configured(options, settings):
             yield check
+    if options.no_slack:
+        yield Check("Slack", tr("not used, so history is recorded but nobody is notified"))
+        return
     async for check in slack_checks.checks(settings, os.environ):
         yield check
 
@@ -89,7 +92,8 @@ async def _configured(options: argparse.Namespace, settings: Config) -> AsyncIte
         finally:
             await collector.close()
     yield _database(settings.state) if is_postgres(settings.state) else _state(settings.state)
-    for check in (*map(_api_token, settings.api.tokens), *_what_is_unset(settings)):
+    unset = () if options.no_slack else _what_is_unset(settings)
+    for check in (*map(_api_token, settings.api.tokens), *unset):
         yield check
 
 

@@ -41,14 +41,18 @@ async def run(options: argparse.Namespace) -> int:
         clusters.append('[[clusters]]\nname = "slurm"\nkind = "slurm"\n')
     if not clusters:
         raise UpstreamError("Found no kubeconfig and no Slurm commands.")
-    channel = f'channel = "{await _id_of(options.channel)}"' if options.channel else '# channel = "C0123456789"'
+    channel = f'channel = "{await _id_of(options)}"' if options.channel else '# channel = "C0123456789"'
     people = '[slack]\n# email_domain = "lab.example"  # so that otter on a cluster is otter@lab.example in Slack\n'
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write("\n".join([*clusters, f"[notices]\n{channel}\n", people]))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    print(tr("Wrote {path}. Check it with: {command}", path=path, command=f"gpus doctor --config {path}"))
+    flag = " --no-slack" if options.no_slack else ""
+    print(tr("Wrote {path}. Check it with: {command}", path=path, command=f"gpus doctor --config {path}{flag}"))
+    if options.no_slack or not (options.channel or os.environ.get("SLACK_BOT_TOKEN")):
+        serve = f"gpus serve --config {path} --no-slack"
+        print(tr("Until you have Slack's tokens, record history with: {command}", command=serve))
     return 0
 
 
@@ -88,9 +92,12 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-async def _id_of(channel: str) -> str:
+async def _id_of(options: argparse.Namespace) -> str:
+    channel: str = options.channel
     if _CHANNEL_ID.fullmatch(channel):
         return channel
+    if options.no_slack:
+        raise InputError(tr("With --no-slack I can't look up a channel. Give its ID, or leave out --channel."))
     slack = SlackApi(Secrets.take_from(os.environ, to_be_reached=False))
     try:
         ids = await _channels(slack)

@@ -64,6 +64,7 @@ async def _serve(port: int | None, config: Config, as_text: Callable[[Reply], st
         clusters = simulation.clusters(config.idle, clock.now, lambda: page.controls.changes)
         page.controls.collectors = collectors = [Collector(*parts, config) for parts in clusters]
         service = Service(config, collectors, store, slack)
+        assert service.listeners
         page.app, page.preferences = service.listeners.app, store.preferences
         await sign_in(slack)
         service.start()

@@ -28,7 +28,7 @@ class Metrics:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        deliveries: Mapping[str, int],
+        deliveries: Mapping[str, int] | None,  # None without Slack
         connected: Callable[[], bool],
         leads: Callable[[], bool],
         faults: Callable[[], Sequence[OwnFault]],
@@ -61,16 +61,18 @@ class Metrics:
             return health + await asyncio.to_thread(generate_latest, fleet)
 
     def collect(self) -> Iterator[Metric]:
-        deliveries = CounterMetricFamily("gpus_deliveries", "Attempts to send notices.", labels=["outcome"])
-        for outcome in ("posted", "edited", "refused", "unclear"):
-            deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
-        yield deliveries
         yield GaugeMetricFamily("gpus_socket_connected", "Whether Slack can reach us.", self._connected())
-        yield GaugeMetricFamily("gpus_leader", "Whether this replica sends the notices.", self._leads())
+        yield GaugeMetricFamily("gpus_leader", "Whether this replica records and notifies.", self._leads())
         faults = {fault.code for fault in self._faults()}
         yield GaugeMetricFamily(
             "gpus_state_writable", "Whether the last write of the state worked.", "state" not in faults
         )
+        if self._deliveries is None:  # a 1 would be untrue, and a 0 would set off alerts
+            return
+        deliveries = CounterMetricFamily("gpus_deliveries", "Attempts to send notices.", labels=["outcome"])
+        for outcome in ("posted", "edited", "refused", "unclear"):
+            deliveries.add_metric([outcome], self._deliveries.get(outcome, 0))
+        yield deliveries
         yield GaugeMetricFamily("gpus_can_post", "Whether notices reach their channels.", "posting" not in faults)
 
 

@@ -23,15 +23,16 @@ from handlers.server.api import Api, wrong_token
 from handlers.server.service import Service
 from handlers.server.tokens import token_of
 from handlers.slack import connection
-from handlers.slack.api import Secrets, SlackApi
+from handlers.slack.api import Secrets, SlackApi, take_variables
 
 log = logging.getLogger(__name__)
 
 
-async def run(config: Config, make_collectors: Callable[[], list[Collector]]) -> int:
+async def run(config: Config, make_collectors: Callable[[], list[Collector]], *, has_slack: bool) -> int:
     tuning.for_little_memory()
-    secrets = Secrets.take_from(os.environ)
-    logs.configure(config.log_format, [secrets.bot_token, secrets.app_token, secrets.signing_secret])
+    variables = take_variables(os.environ)
+    secrets = Secrets.take_from(variables) if has_slack else None
+    logs.configure(config.log_format, [secrets.bot_token, secrets.app_token, secrets.signing_secret] if secrets else [])
     await until_signalled(_serve(config, make_collectors, secrets))
     log.info("Stopped")
     return 0
@@ -45,30 +46,45 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
         await task
 
 
-async def _serve(config: Config, make_collectors: Callable[[], list[Collector]], secrets: Secrets) -> None:
+async def _serve(config: Config, make_collectors: Callable[[], list[Collector]], secrets: Secrets | None) -> None:
     async with AsyncExitStack() as stack:
         collectors = make_collectors()
         store = Store.open(config.state)
         stack.callback(store.close)
-        slack = SlackApi(secrets)
-        stack.push_async_callback(slack.close)
+        slack = SlackApi(secrets) if secrets else None
+        if slack:
+            stack.push_async_callback(slack.close)
         service = Service(config, collectors, store, slack)
         stack.push_async_callback(service.stop)  # after the last request has been answered
 
         site = _probes(service)
         site.add_routes(Api(service.dispatcher).routes())
-        if not secrets.app_token:
-            site.router.add_post("/slack/events", connection.http_handler(service.listeners.app, slack))
-        await listen(stack, site, *config.address)
-        await connection.sign_in(slack)
-        tuning.for_quick_answers()
-        service.start()
-        names = ", ".join(collector.cluster.name for collector in collectors)
-        log.info("Serving %s for %s; probes at %s", config.slack.command, names, config.listen)
-        if secrets.app_token:
-            await connection.hold_socket(service.listeners.app, slack, partial(setattr, service, "connected"))
-        service.connected = True
+        if slack:
+            await _start_in_slack(stack, site, service, slack)
+        else:
+            await listen(stack, site, *config.address)
+            _start(service, "without Slack")
         await asyncio.Future()
+
+
+async def _start_in_slack(stack: AsyncExitStack, site: web.Application, service: Service, slack: SlackApi) -> None:
+    assert service.listeners
+    app, has_a_socket = service.listeners.app, bool(slack.secrets.app_token)
+    if not has_a_socket:
+        site.router.add_post("/slack/events", connection.http_handler(app, slack))
+    await listen(stack, site, *service.config.address)
+    await connection.sign_in(slack)
+    _start(service, service.config.slack.command)
+    if has_a_socket:
+        await connection.hold_socket(app, slack, partial(setattr, service, "connected"))
+    service.connected = True
+
+
+def _start(service: Service, how: str) -> None:
+    tuning.for_quick_answers()
+    service.start()
+    names = ", ".join(collector.cluster.name for collector in service.dispatcher.collectors)
+    log.info("Serving %s for %s; probes at %s", how, names, service.config.listen)
 
 
 async def listen(stack: AsyncExitStack, site: web.Application, host: str, port: int) -> int:
@@ -98,7 +114,7 @@ def _probes(service: Service) -> web.Application:
     async def readyz(_: web.Request) -> web.Response:
         if not service.has_read_its_state:
             return verdict("has never reached its state")
-        return verdict(None if service.connected else "not connected to Slack")
+        return verdict(None if service.connected or not service.slack else "not connected to Slack")
 
     async def metrics(incoming: web.Request) -> web.Response:
         tokens = service.config.api.tokens

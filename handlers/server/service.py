@@ -39,38 +39,39 @@ _STATE_RETRY = 2
 
 
 class Service:
-    def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi) -> None:
+    def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi | None) -> None:
         self.config, self.connected = config, False
         for collector in collectors:
             collector.hides_addresses = True
         self.dispatcher = Dispatcher(config, collectors, store)
         self.dispatcher.own_faults = self.faults
-        self._store, self._slack = store, slack
-        slack.uses_tables = config.slack.tables
-        directory = SlackDirectory(slack)
-        people = People(config, [collector.cluster for collector in collectors], directory, store.preferences)
-        self._people = people
-        self._leadership = Leadership(store, SlackMessenger(slack, config.slack.command), clock.now, self._start_rounds)
-        self.metrics = Metrics(
-            self.dispatcher, self._leadership.deliveries, lambda: self.connected, lambda: self.leads, self.faults
-        )
-        answerer = Answerer(self.dispatcher, people, slack, EarlierQuestions(slack, store), self.metrics.answered)
-        conversation = Conversation(answerer, slack)
-        self.listeners = Listeners(
-            conversation,
-            slack,
-            Membership(slack, directory, config.slack.workspaces),
-            people,
-            self.dispatcher,
-            store.is_first_with,
-        )
+        self._store, self.slack = store, slack
+        messenger = SlackMessenger(slack, config.slack.command) if slack else None
+        self._leadership = Leadership(store, messenger, clock.now, self._start_rounds)
+        deliveries = self._leadership.deliveries if slack else None
+        self.metrics = Metrics(self.dispatcher, deliveries, lambda: self.connected, lambda: self.leads, self.faults)
+        self._people: People | None = None
+        self.listeners: Listeners | None = None
+        if slack:
+            self._answer_in(slack)
         self._news = asyncio.Event()
         self._deadlines: dict[str, float] = {}
         self._tasks: list[asyncio.Task[None]] = []
 
+    def _answer_in(self, slack: SlackApi) -> None:
+        config, store, dispatcher = self.config, self._store, self.dispatcher
+        slack.uses_tables = config.slack.tables
+        directory = SlackDirectory(slack)
+        people = People(config, [it.cluster for it in dispatcher.collectors], directory, store.preferences)
+        answerer = Answerer(dispatcher, people, slack, EarlierQuestions(slack, store), self.metrics.answered)
+        conversation = Conversation(answerer, slack)
+        membership = Membership(slack, directory, config.slack.workspaces)
+        self._people = people
+        self.listeners = Listeners(conversation, slack, membership, people, dispatcher, store.is_first_with)
+
     @property
     def leads(self) -> bool:
-        return self._leadership.sender is not None and not self._store.is_away
+        return self._leadership.leads and not self._store.is_away
 
     @property
     def has_read_its_state(self) -> bool:
@@ -87,14 +88,15 @@ class Service:
                 self._tasks.append(
                     self._loop(f"reading {cluster.name}", partial(_read, collector), every, cluster.timeout)
                 )
-        self._tasks.append(self._loop("checking the token", self._check_token, 0))
+        if self.slack:
+            self._tasks.append(self._loop("checking the token", partial(_check_token, self.slack), 0))
         if self._store.is_shared:
             self._tasks.append(self._loop("choosing the leader", self._leadership.follow_the_lease, HEARTBEAT))
             self._tasks.append(self._loop("withdrawing", self._leadership.withdraw, _STATE_RETRY))
         else:
             self._leadership.lead_alone()
 
-    def _start_rounds(self, store: Store, sender: Sender) -> list[asyncio.Task[None]]:
+    def _start_rounds(self, store: Store, sender: Sender | None) -> list[asyncio.Task[None]]:
         every = self.config.notices.check_every
         monitor = Monitor(self.dispatcher, store, self._people)
         rounds = []
@@ -102,7 +104,8 @@ class Service:
             name, timeout = collector.cluster.name, collector.cluster.timeout
             rounds.append(self._loop(f"checking {name}", partial(self._check, monitor, collector), every, timeout))
         rounds.append(self._loop("checking watches", partial(self._check_watches, monitor), every))
-        rounds.append(self._loop("delivering", partial(self._deliver, monitor, sender), 0))
+        if sender:
+            rounds.append(self._loop("delivering", partial(self._deliver, monitor, sender), 0))
         return rounds
 
     def faults(self) -> list[OwnFault]:
@@ -111,7 +114,7 @@ class Service:
         if failure := self._store.failure:
             faults.append(OwnFault("state", failure))
         sender = self._leadership.sender
-        if cause := self._slack.token_error or (sender and sender.failure):
+        if cause := (self.slack and self.slack.token_error) or (sender and sender.failure):
             faults.append(OwnFault("posting", cause))
         return faults
 
@@ -125,7 +128,8 @@ class Service:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._leadership.resign()
-        await self.listeners.finish()
+        if self.listeners:
+            await self.listeners.finish()
         await self.dispatcher.close()
 
     def _loop(
@@ -169,10 +173,6 @@ class Service:
             async with asyncio.timeout(_DELIVERY_RETRY if unfinished else MINUTE):
                 await self._news.wait()
 
-    async def _check_token(self) -> None:
-        await asyncio.sleep(MINUTE)
-        await self._slack.check_token()
-
     async def _probe(self, collector: Collector) -> None:
         beside = Path(tempfile.gettempdir(), "gpus") if self._store.is_shared else self.config.state
         while True:
@@ -181,6 +181,11 @@ class Service:
                 await asyncio.sleep(HOUR)
             except UpstreamError:
                 await asyncio.sleep(MINUTE)  # the regular check reports why
+
+
+async def _check_token(slack: SlackApi) -> None:
+    await asyncio.sleep(MINUTE)
+    await slack.check_token()
 
 
 async def _read(collector: Collector) -> None:

@@ -67,6 +67,11 @@ _FIXES = {
 }
 
 
+def take_variables(environment: MutableMapping[str, str]) -> dict[str, str]:
+    """Removes Slack's from the environment, so that neither a child process nor Bolt picks any up."""
+    return {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
+
+
 class Secrets(NamedTuple):
     bot_token: str
     app_token: str = ""
@@ -75,14 +80,15 @@ class Secrets(NamedTuple):
 
     @classmethod
     def take_from(cls, environment: MutableMapping[str, str], *, to_be_reached: bool = True) -> Self:
-        """Removes them from the environment, so that neither a child process nor Bolt picks any up."""
-        found = {name: environment.pop(name).strip() for name in list(environment) if name.startswith("SLACK_")}
+        found = take_variables(environment)
         bot, app, signing = (found.get(f"SLACK_{name}", "") for name in ("BOT_TOKEN", "APP_TOKEN", "SIGNING_SECRET"))
         missing = []
         if not bot or bot.startswith("xapp-"):
             missing.append(tr("Set SLACK_BOT_TOKEN to the app's Bot User OAuth Token (xoxb-…), under Install App."))
         if to_be_reached and (app.startswith("xox") or not (app or signing)):
             missing.append(tr("Set SLACK_APP_TOKEN (xapp-…) for Socket Mode, or SLACK_SIGNING_SECRET for HTTP."))
+        if missing and to_be_reached:
+            missing.append(tr("To run without Slack, add --no-slack."))
         if missing:
             raise InputError(" ".join(missing))
         return cls(bot, app, signing, (found.get("SLACK_API_URL") or AsyncWebClient.BASE_URL).rstrip("/") + "/")

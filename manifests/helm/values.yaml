@@ -4,6 +4,7 @@ image:
   pullSecrets: []
 
 slack:
+  enabled: true # if false, it only records history and serves the API and the metrics, and needs no Secret
   existingSecret: gpus-slack # with SLACK_BOT_TOKEN, and SLACK_APP_TOKEN or SLACK_SIGNING_SECRET
 
 # The TOML of docs/configuration.md, but for `state` and `listen`, which the chart sets.

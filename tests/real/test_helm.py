@@ -66,6 +66,8 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
     assert role["rules"] == list(yaml.safe_load_all((MANIFESTS / "base/rbac.yaml").read_text()))[1]["rules"]
 
     base = list(yaml.safe_load_all((MANIFESTS / "base/deployment.yaml").read_text()))[1]["spec"]["template"]["spec"]
+    for key in ("args", "envFrom"):
+        assert admitted_pod(kube)["containers"][0][key] == base["containers"][0][key]
     assert admitted_pod(kube)["affinity"] == base["affinity"]
 
     wrapper, variables = in_a_pod(kube)
@@ -73,6 +75,16 @@ async def test_install_upgrade_and_remove(kube, slack, tmp_path):
         for words in ("free 4", "queue", "quota", "impact wrk-1"):
             assert "lab:" not in text_of(await slack.answer_to(words))
         assert "4 GPUs fit now on wrk-1" in text_of(await slack.answer_to("free 4"))
+
+    helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "slack.enabled=false")
+    shutil.copytree(MANIFESTS, "m")
+    with open("m/kustomization.yaml", "a") as file:
+        file.write("components: [components/no-slack]\n")
+    (kustomized,) = (
+        it for it in yaml.safe_load_all(kube.kubectl("kustomize", "m").stdout) if it["kind"] == "Deployment"
+    )
+    for spec in (admitted_pod(kube), kustomized["spec"]["template"]["spec"]):
+        assert spec["containers"][0]["args"] == ["serve", "--no-slack"] and "gpus-slack" not in str(spec)
 
     assert "needs postgresql.url" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replicas=2", fails=True)
     assert "replica" in helm("upgrade", "gpus", MANIFESTS / "helm", "--set", "replica=2", fails=True)

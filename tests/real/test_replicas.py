@@ -218,6 +218,25 @@ async def test_a_bot_is_ready_once_it_has_reached_its_state(postgres, slack, tmp
         await bot.stop()
 
 
+async def test_without_slack_one_replica_records_and_another_takes_over(postgres, tmp_path):
+    url, bots = postgres.new_state(), []
+    async with AsyncExitStack() as stack:
+        for name in "ab":
+            (tmp_path / name).mkdir()
+            bot = Installed(tmp_path / name, '[notices]\ncheck_every = "300ms"', {}, "--demo", "--no-slack", state=url)
+            bots.append(await stack.enter_async_context(bot))
+        assert [await leads(bot) for bot in bots] == [True, False]
+        await bots[0].stop()
+        await eventually(lambda: leads(bots[1]))
+
+        def last_recorded():
+            with closing(Store.read_only(url)) as store:
+                return max(store.clusters.all(), default=0)
+
+        at_the_handover = last_recorded()
+        await eventually(lambda: last_recorded() > at_the_handover)
+
+
 async def test_a_follow_up_may_reach_another_replica(postgres, slack, tmp_path, monkeypatch):
     monkeypatch.setattr(earlier, "REPLICA_PATIENCE", 60)  # on a busy machine too, a replica hears the database out
 

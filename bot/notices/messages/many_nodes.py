@@ -23,7 +23,7 @@ _LONGEST_HOST_LIST = 40
 def is_about_nodes(incidents: Sequence[Incident]) -> bool:
     """And not the summary of a first start, whose troubles have nothing to do with each other."""
     kinds = {incident.condition.kind for incident in incidents}
-    return kinds <= set(NODE_KINDS) and (len(kinds) == 1 or not any(it.at_start for it in incidents))
+    return kinds <= set(NODE_KINDS) and (len(kinds) == 1 or not any(it.is_for_the_summary for it in incidents))
 
 
 def many_nodes(incidents: Sequence[Incident]) -> Content:

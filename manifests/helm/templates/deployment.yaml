@@ -35,13 +35,17 @@ spec:
       containers:
         - name: gpus
           {{- include "gpus.containerSettings" . | nindent 10 }}
-          args: [serve]
           env:
             - {name: GPUS_CONFIG, value: /etc/gpus/gpus.toml}
             {{- include "gpus.password" . | nindent 12 }}
+          {{- if not (dig "enabled" true .Values.slack) }}{{/* --reuse-values from an older chart has none */}}
+          args: [serve, --no-slack]
+          {{- else }}
+          args: [serve]
           envFrom:
             - secretRef:
                 name: {{ .Values.slack.existingSecret | quote }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
