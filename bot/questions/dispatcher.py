@@ -139,7 +139,7 @@ class Dispatcher:
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """Does the work in a thread, so that one person's costly question holds up nobody else's."""
-        question = questions()[query.verb]
+        question = questions()[query.verb].as_asked(query)
         in_this_language = partial(copy_context().run, work)
         if question.needs == "history" or "accounts" in question.reads:
             return await asyncio.wrap_future(self._history_worker.submit(in_this_language))
@@ -174,7 +174,7 @@ class Dispatcher:
         raise _unknown_cluster(query.cluster, [collector.cluster.name for collector in collectors])
 
     async def read(self, query: Query, asker: Asker, telemetry_patience: float = 0) -> list[Reading]:
-        question = questions()[query.verb]
+        question = questions()[query.verb].as_asked(query)
         if question.shows_names:
             return self.readings_at_hand(query, asker)
         collectors = self.visible(query, asker) if question.topics else []

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, get_args
 
 from bot.model import Scope, Topic
@@ -108,6 +108,7 @@ class Question:
     reads: tuple[Topic | Extra, ...] = ("counts",)
     needs: Extra | None = None  # one of `reads` that it waits for, having no answer without it
     named_nodes: Callable[[Query], Sequence[str]] = lambda query: ()  # if any, the terminal reads only these
+    looks_back: Callable[[Query], bool] = lambda query: False  # then it reads all that tells of past jobs too
 
     kind: Kind = "plain"
 
@@ -143,6 +144,11 @@ class Question:
     @property
     def personal(self) -> bool:
         return self.kind == "personal" or self.slack_only
+
+    def as_asked(self, query: Query) -> "Question":
+        if not self.looks_back(query):
+            return self
+        return replace(self, reads=(*self.reads, "history", "endings", "accounts"))
 
     def scope(self, query: Query) -> Scope:
         """What the terminal reads for it. A job that it names is also looked for among those that ended."""

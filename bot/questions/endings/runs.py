@@ -11,7 +11,7 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.status import ended_run
 
-_MOST_RUNS = 10_000
+MOST_RUNS = 10_000
 
 
 def run_meant(context: Context, cluster: ClusterView, named: Sequence[Job]) -> JobRun:
@@ -30,8 +30,14 @@ def run_meant(context: Context, cluster: ClusterView, named: Sequence[Job]) -> J
 def runs_since(
     context: Context, cluster: ClusterView, start: float, is_wanted: Callable[[JobRun], bool]
 ) -> list[JobRun]:
+    stored = context.records.ended_since(cluster.name, start, MOST_RUNS)
+    return with_the_unrecorded(context, cluster, stored, start, is_wanted)
+
+
+def with_the_unrecorded(
+    context: Context, cluster: ClusterView, stored: Sequence[JobRun], start: float, is_wanted: Callable[[JobRun], bool]
+) -> list[JobRun]:
     """Each once: from our history if it is there, and else from its cluster or its accounting."""
-    stored = context.records.ended_since(cluster.name, start, _MOST_RUNS)
     runs: dict[str, list[JobRun]] = {}
     for run in filter(is_wanted, stored):
         runs.setdefault(run.id, []).append(run)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Kind, Member, Node, State
+from bot.model.job_runs import JobRun
 from bot.model.jobs import key_of
 from bot.model.text import printable
 from bot.questions.cluster import ClusterView, NodeIn
@@ -20,11 +21,13 @@ from bot.questions.job_rows import HolderRow, JobRow, holder_text
 from bot.questions.narrowing import NARROWING_OPTIONS, Narrowing, narrowing_of
 from bot.questions.node_rows import faults_among
 from bot.questions.parsing.canonical import with_nodes_in_order
+from bot.questions.parsing.recent_days import is_of_a_period, span_in
 from bot.questions.parsing.typed_names import find_model
+from bot.questions.past_jobs import PastJobs, past_jobs
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
-from bot.wording.amounts import age, gpus_by_kind, node_count
+from bot.wording.amounts import age, gpus_by_kind, listing, node_count
 from bot.wording.document import Document, Part, Table
 from bot.wording.jobs import held_amount, held_indices, progress_text, time_left, use_text, whole_name
 from bot.wording.statuses import state_name
@@ -89,13 +92,15 @@ class Busy(Result):
         return tr_n("{gpus} is held, on {nodes}.", "{gpus} are held, on {nodes}.", held.total(), gpus=gpus, nodes=nodes)
 
 
-def answer(query: Query, context: Context) -> Busy:
+def answer(query: Query, context: Context) -> Busy | PastJobs:
     names = _named_nodes(query)
     model_words = names if _is_a_model(names, context) else [name for name in names if _is_a_model([name], context)]
     names = [name for name in names if name not in model_words]
     narrowing = narrowing_of(query, context, model_words)
     with_empty_ones = bool(names) or query.has_word("all") or query.in_detail
     nodes = nodes_meant(context, *names) if names else list(context.nodes)
+    if period := _period_words(query):
+        return _in_the_past(context, period, names, nodes, narrowing)
     if not narrowing:
         return Busy([found for found in nodes if with_empty_ones or found.node.in_use], narrowing)
 
@@ -106,6 +111,19 @@ def answer(query: Query, context: Context) -> Busy:
         elif with_empty_ones and not node.in_use and narrowing.takes_empty(node):
             narrowed.append(NodeIn(cluster, node))
     return Busy(narrowed, narrowing)
+
+
+def _in_the_past(
+    context: Context, period: list[str], names: list[str], nodes: list[NodeIn], narrowing: Narrowing
+) -> PastJobs:
+    def is_theirs(run: JobRun) -> bool:
+        is_of_the_owner = narrowing.team in (None, run.team) and narrowing.user in (None, run.named_user)
+        return is_of_the_owner and narrowing.partition in (None, run.line)
+
+    of_the_model = Narrowing(narrowing.model)
+    wanted = {(cluster.name, node.name) for cluster, node in nodes if of_the_model.takes_empty(node)}
+    subject = " ".join(filter(None, [listing(names), narrowing.words])) or listing(context.asked_clusters)
+    return past_jobs(context, subject, span_in(period, context), is_theirs, wanted if names or of_the_model else None)
 
 
 def _is_a_model(words: list[str], context: Context) -> bool:
@@ -121,7 +139,11 @@ def _flags_as_words(query: Query) -> Query:
 
 
 def _named_nodes(query: Query) -> list[str]:
-    return [word for word in query.words if word.lower() != "all"]
+    return [word for word in query.words if word.lower() != "all" and not is_of_a_period(word)]
+
+
+def _period_words(query: Query) -> list[str]:
+    return [word for word in query.words if is_of_a_period(word)]
 
 
 def _cells(context: Context, cluster: ClusterView, node: Node, holder: Member | None) -> list[str]:
@@ -171,11 +193,13 @@ QUESTION = Question(
     takes="patterns",
     read_words=_flags_as_words,
     named_nodes=_named_nodes,
+    looks_back=lambda query: bool(_period_words(query)),
     lists_its_names="nodes",
     examples={"busy": mark("who holds the GPUs of each node; add node names, a model or all")},
     more_examples={
         "busy h100 user=otter": mark("what one person holds of one model"),
         "busy wrk-[1-4]": mark("some nodes, by a host list or a pattern"),
+        "busy wrk-3 last-night": mark("who was on it; also today, yesterday, 7d, a date or a month"),
     },
     reads=("counts", "telemetry"),
 )

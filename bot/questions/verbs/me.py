@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
 from bot.errors import InputError, did_you_mean
-from bot.languages import mark, tr, tr_as, tr_n
+from bot.languages import figure, mark, tr, tr_as, tr_n
 from bot.model import Job, Member, Shape
 from bot.model.job_runs import JobRun
 from bot.model.text import clip
@@ -14,7 +16,10 @@ from bot.questions.context import Context
 from bot.questions.endings.diagnosing import EndedJob, ended_lately
 from bot.questions.endings.rows import EndedRow, ended_table
 from bot.questions.job_rows import HolderRow, QueuedJob, ailment_lines
+from bot.questions.own_hours import OwnHours, hours_this_month
+from bot.questions.parsing.recent_days import is_of_a_period, span_in
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_team, resolve_user
+from bot.questions.past_jobs import PastJobs, past_jobs
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Prose, Question
@@ -23,7 +28,7 @@ from bot.questions.verbs.quota import HeadroomIn, quota_parts, uncovered_notes
 from bot.status import JobStatus
 from bot.status.headroom import headroom_of
 from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
-from bot.wording.amounts import duration, listing, part_of
+from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Table, Typed, tr_spans
 from bot.wording.jobs import (
     explanation_text,
@@ -33,6 +38,15 @@ from bot.wording.jobs import (
     sizes_text,
     use_text,
 )
+
+
+_NEARLY_ALL = 0.995  # of the month so far
+
+
+class MonthRow(Struct):
+    month: str
+    gpu_hours: float
+    observed: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,12 @@ class Mine(WaitingJobs):
     openings: list[tuple[ClusterView, str, Sizes]]  # for each model
     unseen_user: str | None  # the user that they named, if no cluster has seen them
     endings: list[EndedJob]
+    hours: OwnHours | None
+
+    @published
+    def this_month(self) -> MonthRow | None:
+        hours = self.hours
+        return MonthRow(hours.month, round(hours.gpu_hours, 2), round(hours.observed, 4)) if hours else None
 
     @published
     def ended(self) -> list[EndedRow]:
@@ -70,6 +90,7 @@ class Mine(WaitingJobs):
         parts = [
             *ailment_lines(context, self.ailing),
             Line(self._could_start(context)),
+            Line(_hours_text(self.hours)) if self.hours else None,
             Table(self.held, lambda row: _held_cells(context, *row), held_columns, tr("Held")).with_brief(0, 3),
             self.waiting_table(context, tr("Waiting"), tr("job"), why),
             self.unchecked_note(),
@@ -116,10 +137,13 @@ class Mine(WaitingJobs):
         return tr("up to {gpus}", gpus=listing([text for _, text in largest], 3, "or"))
 
 
-def answer(query: Query, context: Context) -> Mine | Prose:
+def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     asker = _as_named(query, context)
     if not asker.users and not asker.teams:
         return Prose(_to_a_stranger(asker))
+    names = (*asker.users, *asker.teams)
+    if query.words:
+        return past_jobs(context, listing(names), span_in(query.words, context), lambda run: _was_theirs(run, asker))
     held, ailing, quotas, sizes, openings = [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
@@ -137,10 +161,27 @@ def answer(query: Query, context: Context) -> Mine | Prose:
     ended = ended_lately(context, lambda run: _was_theirs(run, asker))
     named = asker.users[0] if query.option("user") else None
     unseen = None if ended or any(named in cluster.names.users for cluster in context.clusters) else named
-    names = (*asker.users, *asker.teams)
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
     forecast = context.forecast_of_waiting
-    return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended)
+    hours = hours_this_month(context, asker)
+    return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended, hours)
+
+
+def _hours_text(hours: OwnHours) -> str:
+    number = figure(round(hours.gpu_hours))
+    if hours.unattributed >= 1:
+        number = tr("at least {number}", number=number)
+    if hours.observed >= _NEARLY_ALL:
+        return tr("GPU-hours this month: {number}.", number=number)
+    seen = percent(100 * hours.observed)
+    return tr("GPU-hours this month: {number}, in the {percent} of it that I observed.", number=number, percent=seen)
+
+
+def _only_a_period(query: Query) -> Query:
+    if other := next((word for word in query.words if not is_of_a_period(word)), None):
+        unknown = tr("I don't know what “{word}” means after {command}.", word=clip(other, 40), command="me")
+        raise InputError(unknown + " " + tr("Try {command}.", command="help"))
+    return query
 
 
 def _to_a_stranger(asker: Asker) -> Document:
@@ -204,8 +245,12 @@ def _was_theirs(run: JobRun, asker: Asker) -> bool:
 QUESTION = Question(
     verb="me",
     answer=answer,
+    takes="words",
     options=("ns", "user"),
+    read_words=_only_a_period,
+    looks_back=lambda query: bool(query.words),
     examples={"me": mark("what you hold and wait for")},
+    more_examples={"me yesterday": mark("your jobs of that time; also today, last-night, 7d, a date or a month")},
     reads=("counts", "queue", "quota", "telemetry", "forecasts", "history", "endings"),
     kind="personal",
 )

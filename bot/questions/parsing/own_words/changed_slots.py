@@ -7,7 +7,7 @@ from bot.questions.parsing.own_words.gist import Gist, Slots
 
 ARITHMETIC = {"more", "fewer", "double", "half"}
 NEGATIONS = {"not", "except", "unsayable"}
-_COUNTED = ("gpus", "nodes", "cpu", "time")
+_COUNTED = ("gpus", "nodes", "tasks", "cpu", "time")
 _SLOT_OF_A_UNIT = {"node": "nodes", "memory": "mem", "ram": "mem", "vram": "vram"}
 
 
@@ -17,6 +17,8 @@ def changed(before: Slots, moves: set[str], gist: Gist) -> Slots:
         slots.pop("cluster", None)  # it may be on another
     if said.get("cluster", slots.get("cluster")) != slots.get("cluster"):
         slots.pop("partition", None)
+    if "exclude" in said:
+        said["exclude"] = [*slots.get("exclude", ()), *said["exclude"]]
     if "any_model" in moves:
         named = slots.pop("model", None)
         if said.get("model") == named or gist.cues & NEGATIONS:

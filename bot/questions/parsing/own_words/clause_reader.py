@@ -6,6 +6,7 @@ from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
 from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
 from bot.questions.parsing.own_words.negations import with_negations_settled
 from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
+from bot.questions.parsing.recent_days import DATE
 from bot.questions.registry import questions
 
 _SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": 30 * DAY}
@@ -14,6 +15,7 @@ _ONLY_GPUS_HAVE = (10, 11, 12, 20, 24, 40, 48, 80, 94, 141, 180)  # GB
 _MOST_ON_A_GPU = 288
 _MOST_ON_A_USUAL_GPU = 192
 _MOST_ON_A_NODE = 100  # GPUs: a larger number alone is a job's id
+_MOST_ODD_TASKS = 1000  # a larger number beside "job" is its id, unless it is round
 _NAME_MARKERS = ("node", "job", "user", "ns", "partition", "cluster")  # each is a concept, a kind of name and a slot
 _WORDS_AS_SLOTS = {"kind": ("mig", "shared"), "code": ("en", "es", "zh"), "pack": ("pack",)}
 _LEVELS = ("block", "rack", "zone", "nvlink")
@@ -143,6 +145,8 @@ class ClauseReader:
             self._taken.add(place + 1)
         elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and _ends_a_clause(after)):
             return  # "30 students", "step 400"
+        elif self._counts_tasks(place, word, number):
+            self._gist.add("tasks", number)
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
         else:
@@ -156,6 +160,17 @@ class ClauseReader:
         self._seconds += seconds
         if self._at(place - 1).means("from_now") and not self._at(place).means("past", "next"):
             self._gist.cues.add("later")
+
+    def _counts_tasks(self, place: int, word: Word, number: float) -> bool:
+        """As in "50 jobs", "50 one-GPU jobs" and "a sweep of 50"."""
+        if number < 2 or "job" in word.names or (number > _MOST_ODD_TASKS and number % 100):
+            return False
+        after = self._at(place + 1)
+        if after.number is not None:
+            of_what = self._at(place + 2)
+            return (of_what.means("gpu") or "model" in of_what.names) and self._at(place + 3).means("job")
+        counts_hardware = after.means(*UNITS, "times", "mig", "shared") or bool(after.names)
+        return after.means("job") or (self._at(place - 1).means("sweep") and not counts_hardware)
 
     def _counts_nodes(self, place: int) -> bool:
         """As in "2 nodes", "2 whole H100 nodes", "2x8" and "two 8-GPU nodes"; but "an 8 H100 node" counts GPUs."""
@@ -214,6 +229,8 @@ class ClauseReader:
             self._gist.add(*next(iter(word.names.items())))
             if "node" in word.names and self._at(place - 1).means("through") and "node" in self._at(place - 2).names:
                 self._gist.cues.add("unsayable")  # only the range's ends are named
+            if "cuda" in word.names and self._at(place - 1).means("under"):
+                self._gist.cues.add("unsayable")  # a version is always the least that will do
             return True
         if word.is_known:
             return False
@@ -246,7 +263,9 @@ class ClauseReader:
 
     def _concept(self, place: int, word: Word) -> bool:
         self._gist.cues |= word.concepts
-        self._gist.period = word.period or self._gist.period
+        earlier = self._gist.period
+        is_a_last_day = earlier and word.period and DATE.fullmatch(earlier) and DATE.fullmatch(word.period)
+        self._gist.period = f"{earlier} {word.period}" if is_a_last_day else word.period or earlier
         for slot, concepts in _WORDS_AS_SLOTS.items():
             for concept in word.concepts.intersection(concepts):
                 if concept != "mig" or slot not in self._gist.slots:  # "a 1g.10gb slice" has said which

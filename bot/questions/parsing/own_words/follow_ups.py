@@ -24,7 +24,7 @@ _ASK_NOTHING = {
     *("also", "it", "this", "if", "same", "each", "total", "whole", "times", "by", "past", "will", "working", "help"),
     *("gpu", "node", "memory", "ram", "vram", "cluster", "block", "rack", "zone", "nvlink", "mig", "shared", "any"),
     *("said_node", "said_job", "said_user", "said_ns", "said_partition", "said_cluster", "skipped", "model"),
-    *("again", "deadline", "next", "other_model"),
+    *("again", "deadline", "next", "other_model", "between_names", "cuda"),
 }
 _OF_GETTING_GPUS = {"get", "can", "free", "start", "use", "list", "me", "own"}
 _OF_A_WATCH = {"notify", "unwatch", "no_news"}  # a bare "stop" stops only what was just set
@@ -32,7 +32,7 @@ _OF_A_WATCH = {"notify", "unwatch", "no_news"}  # a bare "stop" stops only what 
 _QUESTIONS = {
     "unwatch": ({"stop", "unwatch", "no_news"}, {"notify", "tell", "when", "wait", "end"}),
     "watch": ({"notify"}, {"tell", "when", "end"}),
-    "snippet": ({"snippet", "how_to"}, {"tell", "submit", "hardware", "job", "sbatch", "pod"}),
+    "snippet": ({"snippet", "how_to", "interactive"}, {"tell", "submit", "hardware", "job", "sbatch", "pod"}),
     "why": ({"why"}, {"tell", "wait", "not", "unused"}),
     "when": ({"when", "how_long", "sooner"}, {"tell", "wait", "how_to"}),
 }
@@ -182,8 +182,10 @@ class _FollowUp:
         if command is None:
             return []
         slots = dict(changed(self.subject.slots, self.moves, self.gist) if slots is None else slots)
+        if command.startswith("snippet") and ("interactive" in self.gist.cues or self.earlier.has_word("interactive")):
+            command += " interactive"
         if "{period}" in command:
-            period = [self.gist.period] if self.gist.period else slots.get("time")
+            period = [self.gist.period] if self.gist.period else slots.get("time", slots.get("period"))
             slots.pop("time", None)
             slots |= {"period": period} if period else {}
         if any(f"{{{slot}}}" not in command for slot in slots.keys() - {"cluster"}):

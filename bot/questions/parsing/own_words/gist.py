@@ -10,7 +10,7 @@ Slots = dict[str, list[str]]
 SAY_LITTLE = {
     *("filler", "before_a_name", "a", "pause", "from_now", "through", "under", "above", "several"),
     *("at", "purpose", "time_of_day", "at_the_latest", "unable", "else", "no_hardware", "none", "run_on"),
-    *("hearsay", "forget", "they", "a_command"),
+    *("hearsay", "forget", "they", "a_command", "between_names", "cuda", "year"),
 }
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
 

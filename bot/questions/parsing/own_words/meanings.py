@@ -15,12 +15,14 @@ from bot.model.hardware import is_model
 from bot.questions.context import Context
 from bot.questions.parsing.grammar import parse
 from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.said_periods import typed_period
 from bot.questions.query import Query
 from bot.questions.registry import questions
 
 _MOST_ALTERNATIVES = 3
 # Cues that no meaning passes over, unless it overlooks them.
 _CHANGE_A_QUESTION = {"later", "back_then", "unsayable", "top_few"}
+_JOINTS = {"node": " ", "exclude": ","}
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -67,6 +69,10 @@ def meanings() -> dict[str, Meaning]:
 def is_possible(meaning: Meaning, gist: Gist) -> bool:
     if meaning.asked_by and gist.cues.isdisjoint(meaning.asked_by):
         return False
+    if meaning.needs == "period":
+        return bool(gist.period) or ("time" in gist.slots and "past" in gist.cues)
+    if meaning.needs == "node" and "exclude" in gist.slots:  # "I can't reach wrk-3"
+        return True
     return meaning.needs is None or meaning.needs in gist.slots or len(gist.unknown_names) == 1
 
 
@@ -76,6 +82,8 @@ def reading_of(meaning: Meaning, gist: Gist, context: Context) -> Reading:
     slots = _slots_for(meaning, gist, context)
     places = {"cluster", *_SLOT.findall(meaning.command)}
     left_out = (slots.keys() - places - gist.in_passing) | (gist.cues & _CHANGE_A_QUESTION)
+    if meaning.needs == "period" and meaning.may_be_ones_own and "user" not in slots:
+        left_out.add("whose")
     if gist.unknown_names and gist.unknown_names not in slots.values():
         could_narrow_it = bool(places & {"user", "ns"}) and slots.keys().isdisjoint(("user", "ns", "node"))
         if could_narrow_it or any(map(LIKE_A_NAME.search, gist.unknown_names)):
@@ -96,6 +104,10 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots["for"] = slots.pop("time")
     if meaning.fixed_words == ["snippet"] and (clusters := _clusters_for_its_file(gist, context)):
         slots.setdefault("cluster", clusters)
+    if "{interactive}" in meaning.command and "interactive" in gist.cues:
+        slots["interactive"] = ["interactive"]
+    if meaning.needs == "node" and "exclude" in slots:
+        slots.setdefault("node", slots["exclude"])
     if meaning.needs and meaning.needs not in slots:
         slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots
@@ -124,7 +136,9 @@ def filled_in(command: str, slots: Mapping[str, list[str]], context: Context) ->
     """Several nodes go into one command. Several of anything else make one command for each."""
     parts = [*command.split(), "cluster={cluster}"]
     used = {slot: values for slot, values in slots.items() if f"{{{slot}}}" in " ".join(parts)}
-    choices = {slot: [" ".join(values)] if slot == "node" else values for slot, values in used.items()}
+    choices = {slot: [_JOINTS[slot].join(values)] if slot in _JOINTS else values for slot, values in used.items()}
+    if "period" in choices:
+        choices["period"] = [typed_period(said, parts[0], context) for said in choices["period"]]
     for chosen in itertools.islice(itertools.product(*choices.values()), _MOST_ALTERNATIVES):
         values = dict(zip(choices, chosen, strict=True))
         kept = [part.format_map(values) for part in parts if values.keys() >= set(_SLOT.findall(part))]

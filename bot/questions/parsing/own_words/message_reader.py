@@ -53,7 +53,10 @@ def _gist_of(words: Sequence[Word], names: Names) -> Gist:
     gist.asking_words = len(gist.outline)
     for aside in asides:
         _add_an_aside(gist, ClauseReader(aside).read())
-    if "except" in gist.cues or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
+    excepts_something_else = "except" in gist.cues and not gist.slots["exclude"]
+    if excepts_something_else or ("other_model" in gist.cues and not gist.slots["model"] and "else" not in gist.cues):
+        gist.cues.add("unsayable")
+    if _may_count_all_tasks_together(gist):
         gist.cues.add("unsayable")
     gist.as_said = {slot: list(values) for slot, values in gist.slots.items() if values}
     _count_gpus_for_each_node(gist, names)
@@ -70,6 +73,8 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
     if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
         aside.slots.pop("gpus", None)  # as in "three of my runs died"
+    if "each" not in gist.cues | aside.cues and aside.cues.isdisjoint(("get", "submit", "sweep")):
+        aside.slots.pop("tasks", None)  # as in "2 jobs died"
     says_who_asks = "iam" in aside.cues and "they" not in aside.cues
     is_about_that_user = says_who_asks or "they" in gist.asking_cues or "said_user" in aside.cues
     if gist.slots.keys() & {"gpus", "model"} and not is_about_that_user:
@@ -86,6 +91,14 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     gist.unknown_words += aside.unknown_words
     gist.ordinary_words += aside.ordinary_words
     gist.outline += [PAUSE_WORD.text, *aside.outline]
+
+
+def _may_count_all_tasks_together(gist: Gist) -> bool:
+    """As "8 GPUs for 4 jobs". A command counts the GPUs of one task."""
+    counts = [slot for slot, values in gist.slots.items() if slot in ("gpus", "tasks") and values]
+    if len(counts) < 2 or "each" in gist.cues or gist.slots["gpus"] == ["1"]:
+        return False
+    return counts[0] == "gpus" or "total" in gist.cues
 
 
 def _is_skipped(word: Word, after: Word) -> bool:

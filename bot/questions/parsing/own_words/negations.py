@@ -22,6 +22,7 @@ _OPPOSITES = {"use": {"unused"}, "unused": {"use"}, "working": {"broken"}, "star
 _REACH = 4  # words
 _REACH_TO_NOTICES = 6  # as in "I don't want you to keep pinging me"
 _ENDS_ITS_REACH = ("pause", "when", "if", "also")
+_BETWEEN_NODES = ("between_names", "before_a_name", "node")
 _NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
 
 
@@ -60,8 +61,8 @@ def _turned(first: Word, following: list[Word]) -> list[Word]:
             break
         if word.names or word.means(*_NARROWING):
             return _without(first, between, word, following[place + 1 :])
-        is_before_a_model = any("model" in other.names for other in following[place:_REACH])
-        if word.means("run_on") and is_before_a_model:  # "it can't use T4s"
+        is_before_hardware = any(other.names.keys() & {"model", "node"} for other in following[place:_REACH])
+        if word.means("run_on") and is_before_hardware:  # "it can't use T4s"
             continue
         if opposites := {new for old in word.concepts for new in _OPPOSITES.get(old, ())}:
             return [_meaning(first, {"filler"}), *between, _meaning(word, opposites)]
@@ -71,14 +72,22 @@ def _turned(first: Word, following: list[Word]) -> list[Word]:
 
 
 def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word]) -> list[Word]:
-    """A model that isn't wanted is left out of the request. No command can leave out anything else."""
+    """A model that isn't wanted is left out of the request, and a node is excluded. Nothing else can be."""
     if _finds_none(negation, between, rest):
         return []
+    if next(iter(thing.names), None) == "node" and not any(word.means("gpu", "any", "free") for word in between):
+        return [_meaning(negation, {"filler"}), *between, *_excluded([thing, *rest])]
     if "model" not in thing.names:
         return [_meaning(negation, {"unsayable"})]
     is_unneeded = any(word.means("get") and not word.means("run_on") for word in (negation, *between))
     in_its_place = {"gpu", "other_model", "else"} if is_unneeded else {"gpu", "other_model"}
     return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
+
+
+def _excluded(words: list[Word]) -> list[Word]:
+    """The nodes at their start, as in "wrk-3 or on wrk-4"."""
+    listed = itertools.takewhile(lambda word: "node" in word.names or word.means(*_BETWEEN_NODES), words)
+    return [replace(word, names={"exclude": word.names["node"]}) if "node" in word.names else word for word in listed]
 
 
 def _finds_none(negation: Word, between: list[Word], rest: list[Word]) -> bool:

@@ -36,6 +36,8 @@ def subject_of(query: Query, context: Context, names: Names) -> Subject | None:
     gist = gist_in(query.subject, names)
     if gist.unknown_names or gist.unknown_words:
         return None
+    if gist.period:
+        return Subject("other", gist.slots | cluster | {"period": [gist.period]})
     return Subject("node" if gist.slots.keys() == {"node"} else "other", gist.slots | cluster)
 
 

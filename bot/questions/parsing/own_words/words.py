@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from bot.model.hardware import MIG_PROFILE
 from bot.questions.parsing.job_words import JOB_OPTIONS
 from bot.questions.parsing.own_words.names import Named, Names
+from bot.questions.parsing.own_words.said_periods import in_year, is_a_month
 from bot.questions.parsing.own_words.vocabulary import LONGEST_PHRASE, PAUSE, Phrase, Vocabulary
+from bot.questions.parsing.recent_days import DATE
 
 LENGTHS = ("minute", "hour", "day", "week", "month")
 UNITS = ("gpu", "node", "cpu", "gb", "tb", *LENGTHS)
@@ -18,6 +20,7 @@ _NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
 _OPTION = re.compile(rf"(cluster|for|{'|'.join(JOB_OPTIONS)})=(.+)")
 _COMPOUNDS = (
     re.compile(r"(.+?)[=:/'+](.+)"),  # gpu:a100:2, --user=otter, otter's
+    re.compile(r"(cuda)-?(\d.*)"),
     re.compile(r"(-[a-z])(\d+)"),  # -N2
     re.compile(r"(\d+(?:\.\d+)?)-?(\D.*)"),  # 80gb, 8xh100, 2-node
     re.compile(r"([x*])(\d.*|[a-z]+\d.*)"),
@@ -29,6 +32,8 @@ _ALL_ONE_WORD = re.compile(r"[a-z].*-\d+")  # a name such as train-99
 _ENDS_OF_A_RANGE = re.compile(r"(\S*\D)(\d{1,9}) \1(\d{1,9})")
 _TIME_OF_DAY = re.compile(r"[\d:.]+[ap]m|\d+:\d\d")
 _ABOUT_THE_WORK = re.compile(r"(\dx)?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
+_CUDA_VERSION = re.compile(r"(9|1\d)(\.\d\d?)?")
+_YEAR = re.compile(r"20\d\d")
 _MOST_TYPOS_MENDED = 5  # each is held against every name
 
 
@@ -37,7 +42,7 @@ class Word:
     text: str
     concepts: frozenset[str] = frozenset()
     number: float | None = None
-    period: str | None = None  # as "1d" for today
+    period: str | None = None  # as "7d" for weekly, or "yesterday"
     names: Named = field(default_factory=dict)
 
     @property
@@ -59,7 +64,7 @@ def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> lis
         length, found = _next_words(rest, vocabulary, names)
         words += found
         rest = rest[length:]
-    return _with_ranges_joined(_with_numbers_joined(_with_jobs_named(words)))
+    return _with_ranges_joined(_with_pairs_joined(_with_jobs_named(words)))
 
 
 def with_typos_mended(words: Sequence[Word], vocabulary: Vocabulary, names: Names) -> list[Word]:
@@ -100,6 +105,8 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
     """The words in a token, or none unless every part of it is known."""
     if option := _OPTION.fullmatch(token):
         return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
+    if DATE.fullmatch(token):
+        return [Word("2000-01", frozenset(["past"]), period=token)]
     if _CLOCK.fullmatch(token):
         return [Word(token, names={"time": token})]
     if MIG_PROFILE.fullmatch(token):
@@ -147,16 +154,30 @@ def _with_jobs_named(words: Sequence[Word]) -> list[Word]:
     return named
 
 
-def _with_numbers_joined(words: Sequence[Word]) -> list[Word]:
-    """Make one word of a number that is spelled in several, as "thirty two" or 三十二."""
+def _with_pairs_joined(words: Sequence[Word]) -> list[Word]:
     joined: list[Word] = []
-    for word in words:
-        last = joined[-1] if joined else NOTHING
-        if _is_spelled_out(last) and _is_spelled_out(word) and (number := _joined(last.number or 0, word.number or 0)):
-            joined[-1] = Word(f"{last.text} {word.text}", number=number)
+    for word, after in pairwise([*words, NOTHING]):
+        if joined and (both := _as_one(joined[-1], word, after)):
+            joined[-1] = both
         else:
             joined.append(word)
     return joined
+
+
+def _as_one(first: Word, second: Word, after: Word) -> Word | None:
+    """As "thirty two", 三十二, "CUDA 12.4" and "November 2026"."""
+    are_spelled_out = _is_spelled_out(first) and _is_spelled_out(second)
+    if are_spelled_out and (number := _joined(first.number or 0, second.number or 0)):
+        return Word(f"{first.text} {second.text}", number=number)
+    is_a_count = second.text.isdecimal() and (after.means(*LENGTHS, "gb", "times") or "model" in after.names)
+    if first.means("cuda") and _CUDA_VERSION.fullmatch(second.text) and not is_a_count:
+        return Word(first.text, names={"cuda": second.text})
+    if second.means("year") and _YEAR.fullmatch(first.text) and is_a_month(after.period):  # 2026年11月
+        return first
+    for month, year in ((first, second), (second, first)):
+        if month.period and is_a_month(month.period) and _YEAR.fullmatch(year.text):
+            return replace(month, period=in_year(month.period, int(year.text)))
+    return None
 
 
 def _with_ranges_joined(words: Sequence[Word]) -> list[Word]:
