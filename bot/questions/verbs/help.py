@@ -18,8 +18,9 @@ _TERMS = {
     mark("slice"): mark("a fixed part of one GPU, with its own memory (MIG)"),
     mark("share"): mark("a turn on a GPU that other jobs use too"),
 }
-_OPTIONS = {
+OPTION_MEANINGS = {
     "nodes": mark("how many nodes; the number of GPUs is for each"),
+    "tasks": mark("how many such jobs, as in a sweep or an array"),
     "same": mark("keep the nodes in one zone, block, rack, nvlink or other label"),
     "cpu": mark("CPUs on each node; by default one for each GPU"),
     "mem": mark("memory on each node, as in 64G; by default 1G for each GPU"),
@@ -30,6 +31,7 @@ _OPTIONS = {
     "qos": _TERMS["QOS"],
     "priority": mark("a Kubernetes priority class"),
     "exclude": mark("leave out these nodes, as wrk-3,wrk-5 or gpu[01-04]"),
+    "cuda": mark("only nodes whose driver supports this version of CUDA, as in 12.4"),
     "tolerate": mark("also use nodes with this taint, as KEY or KEY=VALUE"),
     "for": mark("how long the watch lasts; by default 1d"),
     "cluster": mark("only this cluster"),
@@ -80,7 +82,7 @@ def _has_help(question: Question) -> bool:
 
 def _help_on(question: Question) -> Document:
     taken = (*question.options, "cluster") if question.is_about_clusters else question.options
-    options = [(f"{name}=", tr(meaning)) for name, meaning in _OPTIONS.items() if name in taken]
+    options = [(f"{name}=", tr(meaning)) for name, meaning in OPTION_MEANINGS.items() if name in taken]
     parts = [*_example_lines({**question.examples, **question.more_examples}), Facts(options) if options else None]
     return Document(tr("How to use {question}", question=question.verb), parts, [Action(tr("Help"), "help")])
 
