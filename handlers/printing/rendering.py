@@ -2,7 +2,6 @@
 
 import io
 import json
-from datetime import timedelta, timezone
 
 from bot.errors import InputError
 from bot.languages import tr
@@ -20,7 +19,7 @@ def with_options(query: Query, request: Request) -> Query:
     if request.chart and "--chart" not in question.flags:
         raise InputError(tr("--chart goes with report, demand and map."))
     if request.output == "csv" and "-o csv" not in question.flags:
-        raise InputError(tr("-o csv goes with report."))
+        raise InputError(tr("-o csv goes with report and top."))
     if request.all:
         query = query.but(in_detail=True)
     if request.namespace and "ns" in question.options and not query.option("ns"):
@@ -29,7 +28,7 @@ def with_options(query: Query, request: Request) -> Query:
 
 
 def printout_of(reply: Reply, request: Request) -> Printout:
-    zone = None if request.utc_offset is None else timezone(timedelta(seconds=request.utc_offset))
+    zone = request.zone
     plain_lines = reply.result.plain() if request.output == "plain" else None
     errors = reply.warnings if reply.failed or plain_lines is not None or request.output == "csv" else []
     if reply.failed and not reply.readings:  # so no cluster's warning says why
@@ -38,8 +37,11 @@ def printout_of(reply: Reply, request: Request) -> Printout:
     if request.output == "json":
         lines = _unstyled(json.dumps(reply.json(), indent=None if request.one_line else 2))
     elif request.output == "csv" and not reply.failed:
-        write_csv(reply.result.spreadsheet(), text := io.StringIO())
+        header, *rows = reply.result.spreadsheet()
+        write_csv([header, *rows], text := io.StringIO())
         lines = _unstyled(text.getvalue())
+        if not rows or reply.document.tone == "warning":  # or what is missing would pass for zero
+            errors = [terminal.plain(reply.document.headline, terminal.moment_of(reply, zone)), *errors]
     elif plain_lines is not None:
         lines = [(printable(line), "") for line in plain_lines]
         if reply.document.tone in ("no", "warning"):  # on standard error, no script reads it as data
