@@ -262,6 +262,9 @@ class ClauseReader:
         return (is_introduced and stands_alone) or ends_what_is_used or is_marked_by_its_end
 
     def _concept(self, place: int, word: Word) -> bool:
+        if word.period in ("yesterday", "last-night") and self._at(place - 1).means("since"):
+            self._gist.period = "1d"  # it goes on until now
+            return True
         self._gist.cues |= word.concepts
         earlier = self._gist.period
         is_a_last_day = earlier and word.period and DATE.fullmatch(earlier) and DATE.fullmatch(word.period)

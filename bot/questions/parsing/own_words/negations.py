@@ -1,7 +1,7 @@
 """Give each "not" and each "stop" to the word that it turns round, so that nothing is read as its opposite."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bot.questions.parsing.own_words.words import Word
@@ -22,7 +22,6 @@ _OPPOSITES = {"use": {"unused"}, "unused": {"use"}, "working": {"broken"}, "star
 _REACH = 4  # words
 _REACH_TO_NOTICES = 6  # as in "I don't want you to keep pinging me"
 _ENDS_ITS_REACH = ("pause", "when", "if", "also")
-_BETWEEN_NODES = ("between_names", "before_a_name", "node")
 _NARROWING = ("mig", "shared", "block", "rack", "zone", "nvlink", "gb")
 
 
@@ -35,7 +34,7 @@ def with_negations_settled(words: Sequence[Word]) -> list[Word]:
             clause = itertools.takewhile(lambda other: not other.means(*_ENDS_ITS_REACH), settled[place + 1 :])
             turned = _turned(word, list(clause))
             settled[place : place + len(turned)] = turned
-    return settled
+    return list(_with_lists_excluded(settled))
 
 
 def _offers_yes_or_no(words: Sequence[Word], place: int) -> bool:
@@ -76,7 +75,7 @@ def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word])
     if _finds_none(negation, between, rest):
         return []
     if next(iter(thing.names), None) == "node" and not any(word.means("gpu", "any", "free") for word in between):
-        return [_meaning(negation, {"filler"}), *between, *_excluded([thing, *rest])]
+        return [_meaning(negation, {"filler"}), *between, _excluded(thing)]
     if "model" not in thing.names:
         return [_meaning(negation, {"unsayable"})]
     is_unneeded = any(word.means("get") and not word.means("run_on") for word in (negation, *between))
@@ -84,10 +83,17 @@ def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word])
     return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
 
 
-def _excluded(words: list[Word]) -> list[Word]:
-    """The nodes at their start, as in "wrk-3 or on wrk-4"."""
-    listed = itertools.takewhile(lambda word: "node" in word.names or word.means(*_BETWEEN_NODES), words)
-    return [replace(word, names={"exclude": word.names["node"]}) if "node" in word.names else word for word in listed]
+def _excluded(node: Word) -> Word:
+    return replace(node, names={"exclude": node.names["node"]})
+
+
+def _with_lists_excluded(words: list[Word]) -> Iterator[Word]:
+    """The "not" of "not on wrk-3 or on wrk-4" reaches both."""
+    is_in_a_list = False
+    for word in words:
+        yield _excluded(word) if is_in_a_list and "node" in word.names else word
+        goes_on = "node" in word.names or word.means("between_names", "before_a_name", "node")
+        is_in_a_list = "exclude" in word.names or (is_in_a_list and goes_on)
 
 
 def _finds_none(negation: Word, between: list[Word], rest: list[Word]) -> bool:

@@ -172,9 +172,13 @@ def _as_one(first: Word, second: Word, after: Word) -> Word | None:
     is_a_count = second.text.isdecimal() and (after.means(*LENGTHS, "gb", "times") or "model" in after.names)
     if first.means("cuda") and _CUDA_VERSION.fullmatch(second.text) and not is_a_count:
         return Word(first.text, names={"cuda": second.text})
-    if second.means("year") and _YEAR.fullmatch(first.text) and is_a_month(after.period):  # 2026年11月
+    if second.means("year", "skipped") and _month_in_a_year(first, after):  # 2026年11月, "noviembre de 2026"
         return first
-    for month, year in ((first, second), (second, first)):
+    return _month_in_a_year(first, second)
+
+
+def _month_in_a_year(one: Word, other: Word) -> Word | None:
+    for month, year in ((one, other), (other, one)):
         if month.period and is_a_month(month.period) and _YEAR.fullmatch(year.text):
             return replace(month, period=in_year(month.period, int(year.text)))
     return None
