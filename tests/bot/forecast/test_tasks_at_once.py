@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from bot.forecast import Places, last_end
+from tests.bot.engine.test_kueue import flavor, queue
 from tests.support import slurm_records as records
 from tests.support.objects import GPU, container, controller, node, pod, quota
 
@@ -57,6 +58,25 @@ def test_a_quota_caps_it(ask):
     cluster = [*TWO_NODES, quota("lab", {f"requests.{GPU}": 7}, {f"requests.{GPU}": 2}), pod("lab/other", "a", 2)]
     assert ask(cluster, "free 2 tasks=9 ns=lab -o json").json["tasks"]["at_once"] == 2
     assert "allows 7 GPUs, with 2" in ask(cluster, "when 2 tasks=9 ns=lab").out
+
+
+def test_a_queue_lets_in_only_what_it_has_and_may_borrow(ask):
+    cluster = [*TWO_NODES, flavor(), *queue("q", 3, cohortName="all"), *queue("lender", 2, cohortName="all")]
+    assert ask(cluster, "free 1 tasks=20 ns=nlp queue=q -o json").json["tasks"]["at_once"] == 5
+
+
+def test_a_quota_that_shuts_some_nodes_is_named(ask):
+    cluster = [node("a"), node("amd", {"amd.com/gpu": 2}, labels={}), quota("lab", {f"requests.{GPU}": 0})]
+    assert "2 of its 9 tasks would run at once: lab/gpus allows 0" in ask(cluster, "when 1 tasks=9 ns=lab").out
+
+
+def test_on_a_full_cluster_it_says_how_many_run_later(slurm):
+    now = int(time.time())
+    times = {"start_time": records.wrapped(now - 8 * HOUR), "end_time": records.wrapped(now + 2 * HOUR)}
+    reply = {"nodes": [records.node("a", 4, ("MIXED",))], "jobs": [records.job(1, "a", 4, **times)]}
+    tasks = slurm("free 1 tasks=8 time=1h -o json", **reply).json["tasks"]
+    assert (tasks["at_once"], hours_left(tasks)) == (0, 4)
+    assert "Then up to 4 of its 8 tasks" in slurm("free 1 tasks=8 time=1h", **reply).out
 
 
 def test_the_verdict_is_that_of_its_first_task(ask):
