@@ -180,6 +180,7 @@ class Completions(Struct, frozen=True, gc=False):
     failed: int  # for good
     retried: int  # pods that failed, and whose tasks get another try
     is_over: bool
+    seconds: float | None  # that each may run
 
 
 class Job(Struct, frozen=True, gc=False):

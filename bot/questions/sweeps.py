@@ -137,7 +137,7 @@ def _batch_job(context: Context, cluster: ClusterView, job: Job) -> Sweep | None
         return None
     not_started = max(0, completions.total - completions.done - completions.failed - job.running)
     cap = _cap_under_way(job) or ("throttle" if not_started and job.running >= completions.at_once else None)
-    length = job.seconds
+    length = completions.seconds
     ends = _end_of_pods(context, cluster, job, not_started, length) if length else None
     return Sweep(completions.total, job.running, cap, ends, context.now)
 

@@ -197,7 +197,7 @@ def _of_rules(reason: Reason) -> str:
         case why.OverQuota(stopped=True):
             return tr("it would be refused: {quota} is stopped", quota=reason.quota)
         case why.OverQuota():
-            return tr("it would be {amount} over quota: {reason}", amount=_excess(reason), reason=_allowance(reason))
+            return tr("it would be {amount} over quota: {reason}", amount=_excess(reason), reason=allowance(reason))
         case why.OutOfBounds():
             return _out_of_bounds(reason)
         case why.NoFlavor() if reason.flavors:
@@ -303,7 +303,7 @@ def over_quota(reason: why.OverQuota) -> str:
         # Translators: completes "you would be …".
         return tr("refused: {quota} is stopped", quota=reason.quota)
     # Translators: completes "you would be …".
-    return tr("{amount} over quota: {reason}", amount=_excess(reason), reason=_allowance(reason))
+    return tr("{amount} over quota: {reason}", amount=_excess(reason), reason=allowance(reason))
 
 
 def requirement_text(requirement: Requirement) -> str:
@@ -348,7 +348,7 @@ def _excess(reason: why.OverQuota) -> str:
     return quota_amount(reason.resource, reason.over, reason.is_no_gpu)
 
 
-def _allowance(reason: why.OverQuota) -> str:
+def allowance(reason: why.OverQuota) -> str:
     limit = per_scope(quota_amount(reason.resource, reason.limit, reason.is_no_gpu), reason.per)
     if not reason.used:
         return tr("{quota} allows {limit}", quota=reason.quota, limit=limit)

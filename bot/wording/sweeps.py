@@ -7,7 +7,7 @@ from bot.model.units import DAY, MINUTE
 from bot.wording.amounts import duration
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.forecasts import roughly
-from bot.wording.reasons import _allowance as allowance
+from bot.wording.reasons import allowance
 
 _TOO_FAR_FOR_A_CLOCK = 6 * DAY
 _CLOCK_ROUNDING = 5 * MINUTE

@@ -113,7 +113,8 @@ def _sweep(spec: ControllerSpec, status: ControllerStatus, is_over: bool) -> Com
     if is_over and spec.backoff_limit_per_index is None:  # nothing says which tasks its failed pods were for
         failed = max(0, min(status.failed, spec.completions - status.succeeded))
     retried = max(0, status.failed - failed * (1 + (spec.backoff_limit_per_index or 0)))
-    return Completions(spec.completions, spec.parallelism, status.succeeded, failed, retried, is_over)
+    seconds = spec.template.spec.active_deadline_seconds
+    return Completions(spec.completions, spec.parallelism, status.succeeded, failed, retried, is_over, seconds)
 
 
 def _failed_indexes(status: ControllerStatus) -> int:

@@ -10,7 +10,7 @@ import pytest
 from bot.forecast import Places, last_end
 from tests.bot.engine.test_kueue import flavor, queue
 from tests.support import slurm_records as records
-from tests.support.objects import GPU, container, controller, node, pod, quota
+from tests.support.objects import GPU, container, controller, node, pod, quota, stamp
 
 HOUR = 3600
 TWO_NODES = [node("a"), node("b")]
@@ -122,6 +122,17 @@ def test_the_tasks_that_wait_follow_those_that_run_under_a_throttle(slurm):
     tasks = slurm("when 7 -o json", **reply).json["tasks"]
     assert (tasks["total"], tasks["at_once"], hours_left(tasks)) == (6, 2, 2.8)
     assert "2 tasks run at once: it asks for no more" in slurm("when 7", **reply).out
+
+
+def test_a_job_under_way_ends_once_the_rest_have_followed_its_pods(ask):
+    template = {"spec": {"containers": [container(1)], "activeDeadlineSeconds": HOUR}}
+    job = controller("Job", "s", "lab", template=template, parallelism=2, completions=10)
+    owned = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "s", "controller": True}]}
+    started = {"startTime": stamp(time.time() - HOUR / 2)}
+    pods = [pod(f"lab/s-{it}", "a", meta=owned, status=started, activeDeadlineSeconds=HOUR) for it in "xy"]
+    cluster = [*TWO_NODES, job | {"status": {"active": 2, "succeeded": 4}}, *pods]
+    tasks = ask(cluster, "job s -o json").json["tasks"]
+    assert (tasks["total"], tasks["at_once"], hours_left(tasks)) == (10, 2, 2.5)
 
 
 def test_a_place_that_opens_too_late_takes_no_task():
