@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from bot.errors import InputError
 from bot.forecast import WAITS_FOR_ROOM, Basis, Forecast
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape
+from bot.model.job_names import is_pattern
 from bot.model.reasons import BEST_FIRST, MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
 from bot.questions.advice import Advice, advice_for, forecast_of_request
 from bot.questions.caveats import unknown_options
@@ -30,6 +32,7 @@ from bot.questions.question import Question, Result
 from bot.questions.search import Cause, Judged, Search, search
 from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.questions.verbs import why
+from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.brevity import with_what_fits
 from bot.wording.document import Action, Document, Line, Moment, Part, Text, Tone, tr_spans
@@ -163,16 +166,16 @@ class When(Result):
         return [context.button(tr("Tell me when it fits"), f"watch {self.query.subject or 1}")]
 
 
-def answer(query: Query, context: Context) -> When | why.Why:
+def answer(query: Query, context: Context) -> When | why.Why | WholeSweep | Family:
     if query.is_about_a_file:
         return _about_a_request(query, context)
     if not query.words and not query.options:
         # Translators: after "Try:", when is a command.
         raise InputError(tr("When would what start? Try: when JOB, or when 8 h100 time=4h"))
     name = " ".join(query.words)
-    if not query.options and jobs_called(context, name):
-        found = why.answer(query, context)
-        return _about_a_job(query, context, found) if isinstance(found, why.Waits) else found
+    if not query.options and (is_pattern(name) or jobs_called(context, name)):
+        about_one = partial(_about_one_job, query)
+        return whole_sweep(context, name, about_one, leads_with_the_wait=True) or about_one(context, name)
     if not _can_only_be_a_name(query, context):
         return _about_a_request(query if query.job else with_job(query), context)
     if query.options and jobs_called(context, name):
@@ -185,6 +188,11 @@ def answer(query: Query, context: Context) -> When | why.Why:
             )
         )
     return why.answer(query, context)  # it has ended, or is unknown
+
+
+def _about_one_job(query: Query, context: Context, name: str) -> When | why.Why:
+    found = why.about_one_job(context, name)
+    return _about_a_job(query, context, found) if isinstance(found, why.Waits) else found
 
 
 def _can_only_be_a_name(query: Query, context: Context) -> bool:
