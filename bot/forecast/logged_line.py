@@ -25,7 +25,7 @@ _PROFILE = Profile(
     team="account",
     plain_kind="job",
     file_format="sbatch",
-    snippet=lambda job, offers, avoided: "",
+    snippet=lambda *_, **__: "",
 )
 
 

@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Struct
 
 from bot.engine import Judgement, Placement, Risks, judge, node_order, on_the_safest_nodes, risk_of
-from bot.model import Job, Node, Offer, Requirement, Shape, Unjudged
+from bot.model import Job, Node, Offer, Shape, Unjudged
 from bot.model.closeness import Closeness, closeness
-from bot.model.node_names import is_meant
 from bot.model.offers import roominess
 from bot.model.reasons import BEST_FIRST, NoSuchGpus, Reason, Verdict
 from bot.model.track_record import Shaky
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.drafts import draft_of
 from bot.questions.find_nodes import nodes_meant
 from bot.questions.parsing.typed_names import as_submitted_by, resolve_names
 from bot.questions.published import JsonValue
@@ -132,15 +132,8 @@ class Search:
         """What to paste so that a typed job starts there."""
         if self.placement is None or not self.job.shape.is_typed:
             return None
-        snapshot = self.best.cluster.snapshot
-        job, offers = self.best.judgement.survey.job, self.placement.offers  # with its flavor's nodes, if it has one
-        if same := job.roles[0].same:
-            key = snapshot.label_for(same)
-            job = job.with_shape(job.shape.narrowed(Requirement(key, "In", (offers[0].node.labels[key],))))
-        # A scheduler takes no patterns, and Slurm refuses a name that it doesn't have.
-        excluded = [node.name for typed in job.shape.left_out for node in snapshot.nodes if is_meant(node.name, typed)]
-        job = job.with_shape(job.shape.leaving_out(*dict.fromkeys([*excluded, *self.nodes_that_would_kill_it])))
-        return snapshot.profile.snippet(job, offers, self.nodes_to_avoid)
+        draft = draft_of(self.best.cluster.snapshot, self.best.judgement, self.placement)
+        return draft.text(self.nodes_to_avoid if draft.pins else ()) if draft else None
 
     @property
     def nodes_to_avoid(self) -> list[Node]:

@@ -1,5 +1,7 @@
 """The API server's part in a verdict. A file's own pods have been through it in `sources/kubernetes/submission.py`."""
 
+import math
+
 from msgspec.structs import replace
 
 from bot.model import Job, Pool, Shape, Snapshot, Toleration, Unjudged
@@ -13,6 +15,8 @@ def through_the_api_server(snapshot: Snapshot, job: Job) -> Job:
         return job
     api_server = snapshot.api_server
     if job.shape.is_typed:
+        if job.seconds:  # its snippet will have a deadline, which some quotas select on
+            job = job.with_trait("deadline", str(math.ceil(job.seconds)))
         is_restricted = api_server.security_levels.get(job.team or "") == "restricted"
         return job.with_trait("pod-security", "restricted") if is_restricted else job  # which its snippet must meet
     if api_server.adds_gpu_tolerations is None and any(_lacks_a_toleration(snapshot, it.shape) for it in job.roles):

@@ -249,7 +249,8 @@ class Free(Advised):
             return []
         if found.placement is None:
             watch = context.button(tr("Tell me when it fits"), f"watch {subject or 1}")
-            return [watch, context.button(tr("When?"), f"when {subject or 1}")]
+            snippet = context.button(tr("Snippet"), f"snippet {subject}")
+            return [watch, context.button(tr("When?"), f"when {subject or 1}"), snippet]
         cluster = found.best.cluster
         label = tr(SNIPPET_NAMES[cluster.snapshot.profile.file_format])
         return [context.button(label, f"snippet {subject}", cluster)]

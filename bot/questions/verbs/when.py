@@ -160,7 +160,8 @@ class When(Result):
             return [watch, context.why_button(cluster, job)]
         if not job.shape.is_typed:
             return []
-        return [context.button(tr("Tell me when it fits"), f"watch {self.query.subject or 1}")]
+        watch = context.button(tr("Tell me when it fits"), f"watch {self.query.subject or 1}")
+        return [watch, context.button(tr("Snippet"), f"snippet {self.query.subject}", cluster)]
 
 
 def answer(query: Query, context: Context) -> When | why.Why:
