@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from bot.engine.gates.kueue.flavors import queue_of
 from bot.model import Card, Job, Member, Node, Pool, Snapshot, WaitReason
 from bot.model.amounts import Amounts
+from bot.model.cuda import cuda_on
 from bot.model.jobs import ANY_NODE
+from bot.model.narrowing import cuda_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
 
@@ -103,11 +105,13 @@ def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
     most = job.division.most_nodes if job.division else job.members
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
         return alike[:most]
-    by_roles_that_select: dict[tuple[bool, ...], list[Node]] = defaultdict(list)
+    minds_the_driver = bool(cuda_for(job.shape))  # an unknown one might do, and a no names the newest
+    by_roles_that_select: dict[Hashable, list[Node]] = defaultdict(list)
     for node in alike:
         selected = tuple(role.shape.selects(node) for role in job.roles)
-        by_roles_that_select[selected].append(node)
-        if all(selected) and len(by_roles_that_select[selected]) >= most:
+        key = selected, minds_the_driver and cuda_on(node.labels)
+        by_roles_that_select[key].append(node)
+        if all(selected) and len(by_roles_that_select[key]) >= most:
             break
     return [node for nodes in by_roles_that_select.values() for node in nodes[:most]]
 

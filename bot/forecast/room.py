@@ -16,6 +16,7 @@ from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot
+from bot.model.narrowing import cuda_for
 from bot.model.plans import Booking
 from bot.model.units import GIB
 
@@ -90,6 +91,8 @@ def cluster_in(cluster: Snapshot, opening: Opening, job: Job) -> Snapshot | None
     ends, leeway = opening.at + (job.seconds or 0), cluster.planning.leeway
     # Only nodes that the engine would refuse are left out. It still judges the bookings of the rest.
     usable = [it for it in opening.vacancies if it.gpus >= least and ends <= it.booked - leeway]
+    if cuda_for(job.shape):  # no time is promised on a node whose driver is unknown
+        usable = [it for it in usable if job.shape.selects(it.node)]
     if not usable or (job.one_per_node and len(usable) < job.members):
         return None
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))

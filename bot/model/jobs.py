@@ -11,7 +11,7 @@ from bot.model.division import Division, Rates
 from bot.model.endings import Ending
 from bot.model.nodes import Member, Node, Owner, Pool, Share
 from bot.model.reasons import Obstacle
-from bot.model.selectors import LEFT_OUT, PodRule, Requirement, Taint, Toleration, satisfies
+from bot.model.selectors import HAS_CUDA, LEFT_OUT, PodRule, Requirement, Taint, Toleration, satisfies
 from bot.model.statuses import Kind, Unjudged, WaitReason
 from bot.model.units import GIB
 from bot.model.volumes import Mount, Tie
@@ -106,8 +106,9 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def picks_nodes(self) -> bool:
-        """Other than by leaving some out."""
-        return self.leaving_out().node_choices != ANY_NODE
+        """Other than by exclude= and cuda=."""
+        typed = LEFT_OUT, HAS_CUDA
+        return tuple(tuple(it for it in choice if it.operator not in typed) for choice in self.node_choices) != ANY_NODE
 
     def selects(self, node: Node) -> bool:
         return any(satisfies(node.labels, choice) for choice in self.node_choices)

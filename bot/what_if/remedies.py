@@ -25,6 +25,7 @@ from bot.engine import (
 from bot.model import Job, Offer, Refusal, Reservation, Shape, Snapshot, Taint, Toleration
 from bot.model.identities import identities_of
 from bot.model.jobs import ANY_NODE
+from bot.model.narrowing import narrowed_like
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.queues import NOT_PREEMPTIBLE, PREEMPTIBLE, Queue
 from bot.model.reasons import (
@@ -126,7 +127,7 @@ def on_any_model(shape: Shape) -> Shape | None:
         return None
     resource = None if shape.model else shape.resource  # a Slurm resource such as gpu:a100 names the model too
     freed = replace(shape, model=None, gpu_memory_gb=None, node_choices=ANY_NODE, resource=resource)
-    return freed.leaving_out(*shape.left_out)
+    return narrowed_like(freed, shape)
 
 
 def plain_limit(seconds: float) -> int:
@@ -243,7 +244,7 @@ class _RemedyFinder:
         if not any(OneShareEach() in miss.reasons for miss in self._survey.refusals):
             return None
         whole = Shape(amounts=self._shape.amounts, tolerations=self._shape.tolerations)
-        return self._reshaped("whole_card", whole.leaving_out(*self._shape.left_out))
+        return self._reshaped("whole_card", narrowed_like(whole, self._shape))
 
     def fewer_members(self) -> Remedy | None:
         most = self._job.roles[0].members - 1

@@ -14,6 +14,7 @@ from bot.config import Config
 from bot.errors import InputError, UpstreamError
 from bot.questions.json_schema import questions_for_programs, schema_of
 from bot.questions.question import Question
+from bot.questions.verbs.help import OPTION_MEANINGS
 from handlers.cli import remote
 from handlers.cli.ask import ask_the_clusters
 from handlers.cli.asking import Asking
@@ -68,6 +69,8 @@ async def _serve(ask: Ask, namespace: str | None) -> None:
 def _tool(question: Question) -> types.Tool:
     inputs: dict[str, Any] = {"cluster": _TEXT} | dict.fromkeys(question.options, _TEXT)
     if "nodes" in question.options:
+        inputs |= {name: _TEXT | {"description": OPTION_MEANINGS[name]} for name in ("exclude", "cuda")}
+        inputs["tasks"] = _COUNT | {"description": OPTION_MEANINGS["tasks"]}
         inputs |= {"gpus": _COUNT | {"description": "on each node"}, "nodes": _COUNT, "model": _TEXT}
     required = ["name"] if question.takes in _NAMES else []
     if required:

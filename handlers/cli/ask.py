@@ -74,7 +74,7 @@ async def _enrich(collectors: Sequence[Collector]) -> None:
 
 
 async def _ask(dispatcher: Dispatcher, query: Query, asker: Asker) -> Reply:
-    if "telemetry" in questions()[query.verb].reads:
+    if questions()[query.verb].reads_telemetry(query):
         for collector in dispatcher.visible(query, asker):
             await collector.sample()
     return await dispatcher.answer(query, asker, await dispatcher.read(query, asker, _TELEMETRY_PATIENCE))
