@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from bot.errors import InputError, UpstreamError
 from bot.languages import tr
+from bot.model.zones import local_zone_name
 from bot.sources.loopback import is_loopback_host
 from handlers.cli.output import request_in, show
 from handlers.printing.printout import Printout, Request
@@ -29,7 +30,7 @@ class _WrongToken(UpstreamError):
 
 
 def run(options: argparse.Namespace) -> int:
-    request = replace(request_in(options), utc_offset=time.localtime().tm_gmtoff)
+    request = replace(request_in(options), time_zone=local_zone_name(), utc_offset=time.localtime().tm_gmtoff)
     while True:
         try:
             printout = ask(options.server, request)

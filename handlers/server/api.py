@@ -80,6 +80,7 @@ class Api:
             clusters=frozenset(it.cluster.name for it in shown_to(token, self._dispatcher.collectors)),
             users=(request.user,) if request.user else (),
             teams=(request.namespace,) if request.namespace else (),
+            zone=request.zone,
         )
 
     async def _answer(self, request: Request, token: Token, query: Query) -> Reply:
