@@ -91,13 +91,17 @@ class PastJobs(Result):
         values = {"subject": self.subject, "people": listing(owners)}
         if owners == [self.subject]:
             return tr_n("{subject}: {n} job ran.", "{subject}: {n} jobs ran.", len(self.runs), **values)
-        return tr_n("{subject}: {n} job ran, by {people}.", "{subject}: {n} jobs ran, by {people}.", len(self.runs), **values)
+        return tr_n(
+            "{subject}: {n} job ran, by {people}.", "{subject}: {n} jobs ran, by {people}.", len(self.runs), **values
+        )
 
     def _what_is_missing(self) -> Line | None:
         if not self.incomplete:
             return None
         clusters = listing(self.incomplete)
-        return Line(tr("Jobs may be missing: what I keep of {clusters} doesn't cover all that time.", clusters=clusters))
+        return Line(
+            tr("Jobs may be missing: what I keep of {clusters} doesn't cover all that time.", clusters=clusters)
+        )
 
 
 def past_jobs(
