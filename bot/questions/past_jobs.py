@@ -73,14 +73,16 @@ class PastJobs(Result):
         def cells(found: RunIn) -> list[str]:
             run = found.run
             held_for = min(run.ended or self.span.end, self.span.end) - max(run.started or 0, self.span.start)
-            job = tr("{job} {ended}", job=context.with_cluster(found.cluster, _name(run)), ended=_outcome(run))
+            name = _name(run) if run.named_user in (None, self.subject) else f"{_name(run)} ({run.named_user})"
+            job = tr("{job} {ended}", job=context.with_cluster(found.cluster, name), ended=_outcome(run))
             return [str(run.gpus), duration(held_for), job]
 
         def details(found: RunIn) -> Action:
             return context.button(tr_as("button", "Job"), f"job {found.run.id}", found.cluster, _name(found.run))
 
         table = Table(self.runs, cells, [tr("GPUs"), tr_as("column", "for"), tr("job")], action=details)
-        when = tr_spans("From {start} to {end}.", start=Moment(self.span.start), end=Moment(self.span.end))
+        start, end = self.span
+        when = tr_spans("I looked at the {duration} from {time}.", duration=duration(end - start), time=Moment(start))
         tone: Tone = "warning" if self.incomplete else "plain"
         return Document(self._headline(), [Line(when), self._what_is_missing(), table], tone=tone)
 
@@ -91,13 +93,17 @@ class PastJobs(Result):
         values = {"subject": self.subject, "people": listing(owners)}
         if owners == [self.subject]:
             return tr_n("{subject}: {n} job ran.", "{subject}: {n} jobs ran.", len(self.runs), **values)
-        return tr_n("{subject}: {n} job ran, by {people}.", "{subject}: {n} jobs ran, by {people}.", len(self.runs), **values)
+        return tr_n(
+            "{subject}: {n} job ran, by {people}.", "{subject}: {n} jobs ran, by {people}.", len(self.runs), **values
+        )
 
     def _what_is_missing(self) -> Line | None:
         if not self.incomplete:
             return None
         clusters = listing(self.incomplete)
-        return Line(tr("Jobs may be missing: what I keep of {clusters} doesn't cover all that time.", clusters=clusters))
+        return Line(
+            tr("Jobs may be missing: what I keep of {clusters} doesn't cover all that time.", clusters=clusters)
+        )
 
 
 def past_jobs(
@@ -154,8 +160,7 @@ def _is_accounted_for(context: Context, cluster: ClusterView, span: Span) -> boo
 
 
 def _name(run: JobRun) -> str:
-    name = f"{run.name} #{run.id}" if run.has_own_id else run.id
-    return f"{name} ({run.named_user})" if run.named_user else name
+    return f"{run.name} #{run.id}" if run.has_own_id else run.id
 
 
 def _outcome(run: JobRun) -> str:

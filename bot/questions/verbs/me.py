@@ -39,7 +39,6 @@ from bot.wording.jobs import (
     use_text,
 )
 
-
 _NEARLY_ALL = 0.995  # of the month so far
 
 

@@ -116,13 +116,26 @@ def test_what_stands_by_itself_takes_nothing_from_above(names, text):
         "more memory",
         "a few more",
         "more",
-        "2 more but not on wrk-3",
         "across 2 nodes",
     ],
 )
 def test_what_is_unclear_is_not_answered(names, text):
     with pytest.raises(InputError):
         interpret(text, InputError("no command"), names, parse("free 4 h100"))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "text", "command"),
+    [
+        ("free 4 h100", "2 more but not on wrk-3", "free 6 h100 exclude=wrk-3"),
+        ("free 4 exclude=wrk-3", "and not on wrk-4", "free 4 exclude=wrk-3,wrk-4"),
+        ("snippet 2 a100 interactive", "make it 4", "snippet 4 a100 interactive"),
+        ("busy wrk-3", "and yesterday?", "busy wrk-3 yesterday"),
+        ("busy wrk-3 yesterday", "what about wrk-4?", "busy wrk-4 yesterday"),
+    ],
+)
+def test_periods_and_narrowings_carry_over(names, earlier, text, command):
+    assert str(interpret(text, InputError("no command"), names, parse(earlier))) == command
 
 
 def test_a_misspelt_name_is_corrected_with_a_button(names):

@@ -96,7 +96,12 @@ async def test_it_says_when_jobs_may_be_missing(bot, monkeypatch):
 
 @pytest.mark.parametrize(
     ("words", "complaint"),
-    [("me 2027-01", "hasn't come yet"), ("me 2026-13", "no month or day"), ("me soon", "soon"), ("busy c 1d", "no node")],
+    [
+        ("me 2027-01", "hasn't come yet"),
+        ("me 2026-13", "no month or day"),
+        ("me soon", "soon"),
+        ("busy c 1d", "no node"),
+    ],
 )
 async def test_a_bad_period(bot, words, complaint):
     with pytest.raises(InputError, match=complaint):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
 from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
 from bot.questions.parsing.own_words.negations import with_negations_settled
+from bot.questions.parsing.own_words.said_periods import is_a_month
 from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
 from bot.questions.parsing.recent_days import DATE
 from bot.questions.registry import questions
@@ -266,6 +267,12 @@ class ClauseReader:
             self._gist.period = "1d"  # it goes on until now
             return True
         self._gist.cues |= word.concepts
+        if is_a_month(word.period) or DATE.fullmatch(word.period or ""):
+            self._gist.cues.add("past")
+        after = self._at(place + 1)
+        what = self._at(place + 2) if after.means("gpu") or after.period else after
+        if word.means("mine") and what.means("report"):  # "my usage", but not "my boss wants the usage"
+            self._gist.cues.add("own_usage")
         earlier = self._gist.period
         is_a_last_day = earlier and word.period and DATE.fullmatch(earlier) and DATE.fullmatch(word.period)
         self._gist.period = f"{earlier} {word.period}" if is_a_last_day else word.period or earlier

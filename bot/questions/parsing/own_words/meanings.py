@@ -138,7 +138,7 @@ def filled_in(command: str, slots: Mapping[str, list[str]], context: Context) ->
     used = {slot: values for slot, values in slots.items() if f"{{{slot}}}" in " ".join(parts)}
     choices = {slot: [_JOINTS[slot].join(values)] if slot in _JOINTS else values for slot, values in used.items()}
     if "period" in choices:
-        choices["period"] = [typed_period(said, parts[0], context) for said in choices["period"]]
+        choices["period"] = [typed for said in choices["period"] if (typed := typed_period(said, parts[0], context))]
     for chosen in itertools.islice(itertools.product(*choices.values()), _MOST_ALTERNATIVES):
         values = dict(zip(choices, chosen, strict=True))
         kept = [part.format_map(values) for part in parts if values.keys() >= set(_SLOT.findall(part))]

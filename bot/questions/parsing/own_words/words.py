@@ -106,7 +106,7 @@ def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]
     if option := _OPTION.fullmatch(token):
         return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
     if DATE.fullmatch(token):
-        return [Word("2000-01", frozenset(["past"]), period=token)]
+        return [Word("2000-01", period=token)]
     if _CLOCK.fullmatch(token):
         return [Word(token, names={"time": token})]
     if MIG_PROFILE.fullmatch(token):
