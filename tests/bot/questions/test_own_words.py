@@ -101,7 +101,7 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
     "text",
     [
         "gpus that are not h100",
-        "4 gpus but not on wrk-3",
+        "4 gpus but not in partition a100",
         "free h100以外",
         "what is bob running",
         "who holds 8 gpus",
@@ -113,7 +113,7 @@ def test_texts_that_mean_the_same_print_the_same(gpus, texts):
         "kill train-42",
         "who besides otter is using gpus",
         "quién usa gpus aparte de otter",
-        "who was on wrk-3 yesterday",
+        "who used the most gpus in november",
         "qué está usando maria",
         "who is on wrk-1 through gpu04",
         "gpus with less than 40gb",

@@ -47,7 +47,7 @@ class ClauseReader:
                     self._taken.add(place)
         if self._seconds:
             self._gist.add("time", typed_duration(self._seconds))
-        if self._gist.period and "past" in self._gist.cues:
+        if self._gist.period and "past" in self._gist.cues and "until_now" not in self._gist.cues:
             self._gist.cues.add("back_then")
         self._gist.ordinary_words = sum(bool(word.concepts - {"times", "gb", "tb", "pause"}) for word in self._words)
         self._gist.outline = [self._in_outline(word) for word in self._words]
@@ -264,7 +264,8 @@ class ClauseReader:
 
     def _concept(self, place: int, word: Word) -> bool:
         if word.period in ("yesterday", "last-night") and self._at(place - 1).means("since"):
-            self._gist.period = "1d"  # it goes on until now
+            self._gist.period = "1d"
+            self._gist.cues.add("until_now")
             return True
         self._gist.cues |= word.concepts
         if is_a_month(word.period) or DATE.fullmatch(word.period or ""):
