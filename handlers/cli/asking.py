@@ -71,7 +71,7 @@ class Asking:
         return self._prepared[query]
 
     async def _prepare(self, query: Query) -> tuple[Dispatcher, Asker]:
-        question = questions()[query.verb]
+        question = questions()[query.verb].as_asked(query)
         is_cheap_to_read = self.options.demo or self.options.file
         needs_clusters = question.is_about_clusters or (question.shows_names and is_cheap_to_read)
         collectors = self._collectors if needs_clusters else []
