@@ -18,17 +18,25 @@ from bot.model.units import DAY
 
 RETENTION = 90 * DAY  # of history and resolved incidents
 OBSERVED = "observed"  # a category of GPU time that counts only how long we were watching
+OTHER_TEAMS = "(others)"
+_MOST_TEAMS = 30  # in one sample, which bounds the metrics and the hourly rows
 
 Awaited = Literal["fit", "back", "empty", "start", "end"]
 Sample = Mapping[tuple[str, ...], int]
 """GPUs by category, model and team, and perhaps then by user."""
 
 
-def without_users(sample: Sample) -> Sample:
-    by_team: Counter[tuple[str, ...]] = Counter()
-    for key, gpus in sample.items():
-        by_team[key[:3]] += gpus
-    return by_team
+def by_largest_teams(sample: Sample, the_rest: str = OTHER_TEAMS) -> Sample:
+    """Without users, and with the smaller teams under one name."""
+    sizes: Counter[str] = Counter()
+    for (_, _, team, *_), gpus in sample.items():
+        if team not in ("", OTHER_TEAMS):
+            sizes[team] += gpus
+    smaller = {team for team, _ in sizes.most_common()[_MOST_TEAMS:]}
+    summed: Counter[tuple[str, ...]] = Counter()
+    for (category, model, team, *_), gpus in sample.items():
+        summed[category, model, the_rest if team in smaller else team] += gpus
+    return summed
 
 
 class Delivery(Struct, frozen=True):

@@ -166,7 +166,7 @@ class ClusterMonitor:
         previous, self._sample = self._sample, None
         if view is None or view.snapshot.usage_unknown:
             return []
-        self._sample = now, await asyncio.to_thread(view.fleet.sample_by_user)
+        self._sample = now, await asyncio.to_thread(view.fleet.sample)
         if previous is None:
             return []
         taken_at, sample = previous

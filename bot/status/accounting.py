@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from statistics import fmean
@@ -11,14 +11,12 @@ from typing import NamedTuple
 from bot.config import Prices
 from bot.model.hardware import MIG_PROFILE, is_model
 from bot.model.money import Cost
-from bot.model.records import OBSERVED, GpuTime, Grouping, ReadGpuTime, Sample
+from bot.model.records import OBSERVED, OTHER_TEAMS, GpuTime, Grouping, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.status.idleness import Finding
 from bot.status.node_status import NodeStatus
 
 CATEGORIES = ("used", "idle", "free", "stranded", "reserved", "out")
-MOST_TEAMS = 30  # in one sample, which bounds the size of the state file
-OTHER_TEAMS = "(others)"
 UNATTRIBUTED = "(unattributed)"  # hours from before people were recorded, and of jobs that name nobody
 HELD = ("used", "idle")
 STRETCH_HOURS = 4
@@ -50,19 +48,10 @@ def sample_of(nodes: Iterable[NodeStatus], idle_findings: Sequence[Finding]) -> 
     for finding in idle_findings:
         if finding.pool.kind == "whole":
             idle[finding.pool.label, finding.holder.team, finding.holder.user or ""] += finding.gpus
-    largest_teams = _largest_teams(held)
     for (model, team, user), gpus in held.items():
-        owner = team if team in largest_teams else OTHER_TEAMS
-        sample["used", model, owner, user] += gpus - idle[model, team, user]
-        sample["idle", model, owner, user] += idle[model, team, user]
+        sample["used", model, team, user] += gpus - idle[model, team, user]
+        sample["idle", model, team, user] += idle[model, team, user]
     return {key: gpus for key, gpus in sample.items() if gpus > 0}
-
-
-def _largest_teams(held: Mapping[tuple[str, str, str], int]) -> set[str]:
-    by_team: Counter[str] = Counter()
-    for (_, team, _), gpus in held.items():
-        by_team[team] += gpus
-    return {team for team, _ in by_team.most_common(MOST_TEAMS)}
 
 
 class Stretch(NamedTuple):

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from bot.model import Device, Job, Node, Reservation, Shape, Trouble
-from bot.model.records import Sample, without_users
+from bot.model.records import Sample
 from bot.model.text import natural
 from bot.status.accounting import sample_of
 from bot.status.activity import Activity
@@ -125,7 +125,4 @@ class Fleet:
         return odd_drivers(self._activity.settings.name, self.snapshot.nodes, self._activity.by_node)
 
     def sample(self) -> Sample:
-        return without_users(self.sample_by_user())
-
-    def sample_by_user(self) -> Sample:
         return sample_of(self.nodes.values(), self.idle_findings)

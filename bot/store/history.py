@@ -1,15 +1,17 @@
 """Where GPU time went, summed by the hour. An hour is cut in two where some time zone's day begins in it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from bot.model.records import OBSERVED, GpuTime, Grouping, Sample, without_users
+from bot.model.records import OBSERVED, GpuTime, Grouping, Sample, by_largest_teams
 from bot.model.units import DAY, HOUR
 from bot.store import person_time
 from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write
 
+_SMALLER_TEAMS = "(smaller teams)"  # their sum. Each one's own time is in `person_time`, which takes less room
 _ZONES_OFF_THE_HOUR = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)  # hours east of UTC
 _CUTS = sorted({*range(0, DAY + 1, HOUR), *(int(-east * HOUR) % DAY for east in _ZONES_OFF_THE_HOUR)})
 
@@ -18,14 +20,20 @@ def add(cluster: str, start: float, end: float, sample: Sample) -> Write:
     """Record that the sample held from start to end."""
 
     def write(transaction: Transaction) -> None:
-        by_team = {**without_users(sample), (OBSERVED, "", ""): 1}
+        by_team = {**by_largest_teams(sample, _SMALLER_TEAMS), (OBSERVED, "", ""): 1}
         transaction.database.executemany(
             """INSERT INTO gpu_time VALUES (?, ?, ?, ?, ?, ?)
             ON CONFLICT (hour, cluster, category, model, team)
             DO UPDATE SET seconds = gpu_time.seconds + excluded.seconds""",
             [(at, cluster, *key, gpus * length) for at, length in _pieces(start, end) for key, gpus in by_team.items()],
         )
-        person_time.add(transaction.database, cluster, start, end, sample)
+        packed: Counter[tuple[str, ...]] = Counter()
+        for key, gpus in sample.items():
+            if any(key[3:]):  # it names a user
+                packed[key] += gpus
+            if key[:3] not in by_team:
+                packed[*key[:3], person_time.WHOLE_TEAM] += gpus
+        person_time.add(transaction.database, cluster, start, end, packed)
 
     return write
 
@@ -57,7 +65,7 @@ def seconds(
     team: str | None = None,
     user: str | None = None,
 ) -> list[GpuTime]:
-    """GPU time, summed over the rows that begin in the period. By person, it lacks how long we were watching."""
+    """Of the rows that begin in the period. A group may come twice. By person, it lacks how long we watched."""
     if not clusters:
         return []
     if user or by == "user":
@@ -70,4 +78,8 @@ def seconds(
         GROUP BY 1, 2, 3, 4""",
         (start, end, *clusters, team, OBSERVED),
     )
-    return [GpuTime(*row) for row in rows]
+    times = [GpuTime(*row) for row in rows]
+    if not team and by != "team":
+        return times
+    while_smaller = person_time.seconds(database, by, clusters, start, end, team, person_time.WHOLE_TEAM)
+    return [time for time in times if time.group != _SMALLER_TEAMS] + while_smaller

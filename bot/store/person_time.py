@@ -10,13 +10,13 @@ from bot.model.records import GpuTime, Grouping, Sample
 from bot.model.units import DAY, HOUR
 from bot.store.sql import Sql
 
+WHOLE_TEAM = ""  # in place of a person: a team's time while it was too small for hourly rows of its own
 _QUARTER = HOUR // 4  # every time zone's midnight falls on one
 _QUARTERS = struct.Struct(f"<{DAY // _QUARTER}f")  # the GPU-seconds in each
 
 
 def add(database: Sql, cluster: str, start: float, end: float, sample: Sample) -> None:
-    named = {key: gpus for key, gpus in sample.items() if any(key[3:])}
-    if not named:
+    if not sample:
         return
     for day in range(int(start // DAY) * DAY, math.ceil(end), DAY):
         stored = database.execute(
@@ -27,7 +27,7 @@ def add(database: Sql, cluster: str, start: float, end: float, sample: Sample) -
         overlaps = [min(end, at + _QUARTER) - max(start, at) for at in _starts_in(day)]
         touched = [(place, overlap) for place, overlap in enumerate(overlaps) if overlap > 0]
         rows = []
-        for key, gpus in named.items():
+        for key, gpus in sample.items():
             quarters = _unpacked(so_far[key]) if key in so_far else [0.0] * len(overlaps)
             for place, overlap in touched:
                 quarters[place] += gpus * overlap
@@ -52,6 +52,8 @@ def seconds(
     )
     sums: dict[tuple[str, str | int, str, str], float] = defaultdict(float)
     for day, cluster, category, model, its_team, person, whole_day, packed in rows:
+        if person == WHOLE_TEAM and user is None:
+            continue
         is_whole = start <= day and day + DAY <= end and by != "hour"
         for at, amount in [(day, whole_day)] if is_whole else _within(start, end, day, packed):
             group = {"hour": at // HOUR * HOUR, "model": model, "team": its_team, "user": person}[by]

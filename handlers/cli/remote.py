@@ -15,7 +15,7 @@ from bot.languages import tr
 from bot.model.zones import local_zone_name
 from bot.sources.loopback import is_loopback_host
 from handlers.cli.output import request_in, show
-from handlers.printing.printout import Printout, Request
+from handlers.printing.printout import ZONE_HEADER, Printout, Request
 
 _PATIENCE = 150  # seconds: longer than a cluster's first reading may take
 
@@ -30,7 +30,7 @@ class _WrongToken(UpstreamError):
 
 
 def run(options: argparse.Namespace) -> int:
-    request = replace(request_in(options), time_zone=local_zone_name(), utc_offset=time.localtime().tm_gmtoff)
+    request = replace(request_in(options), utc_offset=time.localtime().tm_gmtoff)
     while True:
         try:
             printout = ask(options.server, request)
@@ -50,6 +50,8 @@ def ask(server: str, request: Request) -> Printout:
     if not token or not (token.isascii() and token.isprintable()):
         raise InputError(tr("Put the server's token in GPUS_TOKEN."))
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    if zone := local_zone_name():
+        headers[ZONE_HEADER] = zone
     with closing(_connection_to(server)) as connection:
         try:
             path = f"{urlsplit(server).path.rstrip('/')}/v1/terminal"

@@ -29,7 +29,7 @@ async def with_a_past(store: Store, config: Config, now: float) -> Store:
         snapshot = await source.fetch(Scope())
         reading = Reading(cluster, snapshot, devices=await telemetry.fetch())
         view = ClusterView(reading, snapshot, config.idle)
-        today = view.fleet.sample_by_user()
+        today = view.fleet.sample()
         starts = [(now // HOUR - ago) * HOUR for ago in range(2 * WEEK // HOUR + 1) if ago not in _UNWATCHED]
         await store.save(*(history.add(cluster.name, at, min(now, at + HOUR), _at(at, today, now)) for at in starts))
         await store.save(job_runs.put(cluster.name, _with_forecasts(await source.past_jobs(0))))

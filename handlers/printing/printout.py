@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from bot.model.zones import zone_called
 
+ZONE_HEADER = "Gpus-Time-Zone"  # not in the body, where an older server would refuse it
+
 Output = Literal["table", "json", "plain", "csv"]
 Styled = tuple[str, str]  # a line, and its style for rich
 
@@ -18,7 +20,7 @@ class Printout(Struct, frozen=True):
     chart: bytes | None = None  # if it was asked for
 
 
-class Request(Struct, frozen=True, forbid_unknown_fields=True):
+class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A question, and how the terminal that asks wants it."""
 
     q: str = ""
@@ -28,7 +30,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     one_line: bool = False  # of JSON
     width: int = 100
     language: str = "en"
-    time_zone: str | None = None  # such as Asia/Kolkata
+    time_zone: str | None = None  # such as Asia/Kolkata, from the ZONE_HEADER
     utc_offset: int | None = None  # seconds, for a zone without a name
     explain: bool = False  # only say which command it means
     all: bool = False

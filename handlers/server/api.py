@@ -21,7 +21,7 @@ from bot.questions.query import Query
 from bot.questions.reply import Reply
 from bot.sources.http import read_token
 from handlers.printing.answering import printout_for
-from handlers.printing.printout import Request
+from handlers.printing.printout import ZONE_HEADER, Request
 from handlers.printing.rendering import with_options
 from handlers.server.tokens import shown_to, token_of
 from handlers.slack.turns import Allowance, Turns
@@ -102,7 +102,8 @@ async def _request_in(incoming: web.Request) -> Request:
     except (ValueError, RecursionError) as error:
         raise InputError(tr("The body must be JSON with `q`, and perhaps `file`: {reason}", reason=error)) from None
     offset = request.utc_offset if abs(request.utc_offset or 0) < DAY else None
-    return replace(request, width=min(max(request.width, _WIDTHS[0]), _WIDTHS[-1]), utc_offset=offset)
+    width = min(max(request.width, _WIDTHS[0]), _WIDTHS[-1])
+    return replace(request, width=width, utc_offset=offset, time_zone=incoming.headers.get(ZONE_HEADER))
 
 
 async def _schema(_: web.Request) -> web.Response:

@@ -8,11 +8,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from bot.model import Job, Shape
 from bot.model.jobs import Cause
-from bot.model.records import Sample
+from bot.model.records import Sample, by_largest_teams
 from bot.questions.cluster import ClusterView
 from bot.status.tally import sizes_by_model
 
-_MOST_MODELS = 50  # of each cluster. A sample bounds the teams.
+_MOST_MODELS = 50  # of each cluster
 _BY_MODEL = {
     "free": "Whole GPUs that a job could use now.",
     "stranded": "Whole GPUs that are free, but unusable.",
@@ -29,7 +29,7 @@ def fleet_metrics(clusters: Sequence[ClusterView], names_teams: bool) -> Iterato
     largest = _gauge("largest_job", "The most whole GPUs that surely start now on one node.", "model")
     waiting = _gauge("waiting_jobs", "GPU jobs that wait.", "cause")
     for cluster in clusters:
-        sample, largest_jobs = cluster.fleet.sample(), _largest_jobs(cluster)
+        sample, largest_jobs = by_largest_teams(cluster.fleet.sample()), _largest_jobs(cluster)
         models = [row.label for row in cluster.fleet.tally if row.kind == "whole"][:_MOST_MODELS]
         for model in models:
             for category, gauge in by_model.items():

@@ -85,6 +85,17 @@ async def test_days_begin_in_the_zone_of_the_terminal_that_asks(tmp_path, slack)
         assert "2020-07 (America/St_Johns)" in out
 
 
+def test_a_terminal_sends_no_field_that_a_released_server_refuses(gpus, monkeypatch):
+    connection = Mock(
+        **{"getresponse.return_value": Mock(status=200, read=lambda: b'{"lines":[],"errors":[],"status":0}')}
+    )
+    monkeypatch.setattr("http.client.HTTPConnection", lambda *_, **__: connection)
+    monkeypatch.setenv("GPUS_TOKEN", "token")
+    gpus("--server http://127.0.0.1:1 report")
+    _, _, body, _ = connection.request.call_args.args
+    assert "utc_offset" in json.loads(body) and "time_zone" not in json.loads(body)
+
+
 async def test_it_is_off_without_a_token(tmp_path, slack):
     async with Installed(tmp_path, "", slack.environment, "--demo") as bot:
         assert (await bot.request("/v1/ask?q=busy", headers={"Authorization": "Bearer "}))[0] == 404

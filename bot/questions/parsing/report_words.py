@@ -81,7 +81,7 @@ def _model_called(word: str, context: Context) -> str | None:
 
 
 def _as_recorded(typed: str | None, kind: Grouping, context: Context) -> str | None:
-    if typed is None:
+    if not typed:
         return None
     names = _recorded(kind, context)
     if typed in names:

@@ -189,7 +189,7 @@ class GpuHours(Result):
     def document(self, context: Context) -> Document:
         report, wanted = self.report, self.wanted
         total = self._model_row(tr_as("row", "all"), report.total, report.by_model)
-        parts: list[Part | None] = [*_limits(wanted, context.now), self._comparison(), _what_it_cost(total)]
+        parts: list[Part | None] = [*_beyond_the_history(wanted, context.now), self._comparison(), _what_it_cost(total)]
         if wanted.by_user:
             is_a_row = UNATTRIBUTED in report.by_user
             parts.append(Line(_unattributed_text(report.unattributed)) if is_a_row else None)
@@ -212,7 +212,7 @@ class GpuHours(Result):
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
         headline = wanted.narrowing.headline(self._headline())
         document = Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
-        return _perhaps_more(document, wanted, report.unattributed)
+        return _with_unattributed_warning(document, wanted, report.unattributed)
 
     def _comparison(self) -> Line | None:
         """It compares mean GPUs rather than hours, which would fall with every gap in the record."""
@@ -288,7 +288,7 @@ class NoHistory(Result):
         wanted = self.wanted
         if wanted.start > context.now:
             return Document(tr("{days} is still to come.", days=_days_text(wanted)))
-        parts = _limits(wanted, context.now)
+        parts = _beyond_the_history(wanted, context.now)
         if self.observed and wanted.narrowing:
             headline = tr("I have no GPU-hours of {name} in that time.", name=wanted.narrowing.words)
             parts.append(Note(_gap_text(self.observed)) if self.observed < _NEARLY_ALL else None)
@@ -301,7 +301,7 @@ class NoHistory(Result):
             headline = tr(
                 "I have no history for the last {period}. It is recorded while `gpus serve` runs.", period=period
             )
-        return _perhaps_more(Document(headline, parts), wanted, self.unattributed)
+        return _with_unattributed_warning(Document(headline, parts), wanted, self.unattributed)
 
 
 def answer(query: Query, context: Context) -> GpuHours | NoHistory:
@@ -329,7 +329,7 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
     return GpuHours(report, wanted, before, context.config.prices, failures, forecasts)
 
 
-def _limits(wanted: Wanted, now: float) -> list[Part | None]:
+def _beyond_the_history(wanted: Wanted, now: float) -> list[Part | None]:
     """Where the days that were asked for reach past what can be known."""
     lines: list[Part | None] = []
     if isinstance(wanted.period, Days) and wanted.start < now - RETENTION:
@@ -354,7 +354,7 @@ def _gap_text(observed: float) -> str:
     return tr("I observed {percent} of this time; the rest is a gap.", percent=percent(100 * observed))
 
 
-def _perhaps_more(document: Document, wanted: Wanted, unattributed: float) -> Document:
+def _with_unattributed_warning(document: Document, wanted: Wanted, unattributed: float) -> Document:
     """One person's hours are only a floor while some are nobody's."""
     if not (wanted.narrowing.user and unattributed):
         return document

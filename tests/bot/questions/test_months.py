@@ -103,6 +103,19 @@ async def test_hours_from_before_people_are_unattributed_and_never_zero(timeline
     assert hours_this_month(context, otter) == ("2026-12", 48, pytest.approx(2 / 27, rel=0.01), 72)
 
 
+async def test_a_team_beyond_the_30_largest_keeps_its_hours(timeline):
+    bot, _ = await timeline([node("a")])
+    large = {("used", "A100", f"team-{number}", ""): 4 for number in range(30)}
+    for ago, gpus in ((2, 8), (1, 1)):
+        small = {("used", "A100", "nlp", "otter"): gpus, ("used", "A100", "nlp", ""): 1, ("idle", "A100", "bio", ""): 1}
+        await bot.store.save(history.add("prod", MONDAY - ago * DAY, MONDAY - (ago - 1) * DAY, large | small))
+    whole, nlp, bio = [(await bot.reply(f"report 2026-12 {it}")).json() for it in ("", "ns=nlp", "ns=bio")]
+    assert held(nlp) == {"otter": 9 * 24, "(unattributed)": 48} and held(bio) == {"(unattributed)": 48}
+    teams = {row["team"]: row["used"] + row["idle"] for row in whole["teams"]}
+    assert teams == {"nlp": 11 * 24, "bio": 48} | {f"team-{number}": 4 * 48 for number in range(30)}
+    assert sum(held(whole).values()) == sum(teams.values())
+
+
 async def test_people_on_a_cluster_that_is_not_shown_are_not_named(timeline):
     bot, _ = await timeline([node("a")])
     await bot.store.save(history.add("vault", MONDAY - DAY, MONDAY, OTTER))
