@@ -80,7 +80,8 @@ class ClusterMonitor:
 
         writes = await asyncio.to_thread(self._differences, stored, self._unsaved)
         writes += await self._history(view, now)
-        if first_sight or (name in store.clusters and not self._people):
+        is_without_slack = self._people is None
+        if first_sight or (is_without_slack and name in store.clusters):
             writes.append(store.clusters.put(name, now))  # nothing until now will ever be news
         await store.save(*writes)
         self._unsaved = None

@@ -49,7 +49,7 @@ class Store:
         self.mutes = RecordTable("mutes", Mute)
         self.watches = RecordTable("watches", Watch)
         self.alerts = RecordTable("alerts", Alert)
-        self.clusters = RecordTable("clusters", float)  # when each was first read, or last without Slack
+        self.clusters = RecordTable("clusters", float)  # when each was first read, or last read without Slack
         self.preferences = RecordTable("preferences", Preferences)  # by member
         self.leases = RecordTable("leases", Lease)
         self.asked = RecordTable("asked", Asked)  # by where it was asked

@@ -177,7 +177,8 @@ class GpuHours(Result):
         by, name = _kind_and_name(row)
         cells: dict[str, str | float | None] = {"by": by, "name": name}
         cells |= {"start": self.start.json(), "end": self.end.json(), "observed": self.observed}
-        for category in HELD if by != "model" or self.wanted.has_an_owner else CATEGORIES:
+        has_free_gpus = by == "model" and not self.wanted.has_an_owner
+        for category in CATEGORIES if has_free_gpus else HELD:
             cells[category] = round(getattr(row, category), 2)
         for column, cost in (("held_cost", row.held_cost), ("idle_cost", row.idle_cost)):
             if cost and not cost.unpriced:
@@ -191,8 +192,8 @@ class GpuHours(Result):
         total = self._model_row(tr_as("row", "all"), report.total, report.by_model)
         parts: list[Part | None] = [*_beyond_the_history(wanted, context.now), self._comparison(), _what_it_cost(total)]
         if wanted.by_user:
-            is_a_row = UNATTRIBUTED in report.by_user
-            parts.append(Line(_unattributed_text(report.unattributed)) if is_a_row else None)
+            if UNATTRIBUTED in report.by_user:
+                parts.append(Line(_unattributed_text(report.unattributed)))
             parts.append(_table(self.users, tr("user"), HELD))
         elif wanted.has_an_owner:
             parts.append(_table([*self.models, total], tr("GPU-hours"), HELD))
@@ -319,8 +320,9 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
     if not sum(report.total.values()):
         return NoHistory(wanted, round(report.observed, 4), report.unattributed)
     earlier = between(wanted.start_of_the_one_before, start)
-    may_lack_theirs = narrowing.user and earlier.unattributed
-    before = earlier if earlier.observed >= _ENOUGH_TO_COMPARE and not may_lack_theirs else None
+    may_undercount_the_user = narrowing.user and earlier.unattributed
+    is_comparable = earlier.observed >= _ENOUGH_TO_COMPARE and not may_undercount_the_user
+    before = earlier if is_comparable else None
     if narrowing:
         return GpuHours(report, wanted, before, context.config.prices, [], None)
     runs = [run for name in clusters for run in context.records.job_runs(name, start, _MOST_SCORED)]
