@@ -183,6 +183,10 @@ class Completions(Struct, frozen=True, gc=False):
     is_over: bool
     seconds: float | None  # that each may run
 
+    @property
+    def left(self) -> int:
+        return max(0, self.total - self.done - self.failed)
+
 
 class Job(Struct, frozen=True, gc=False):
     """A bare pod, a gang, a Slurm job, a manifest or `free 8 nodes=4`. Its members wait, are placed or have ended."""

@@ -17,12 +17,12 @@ class Progress(NamedTuple):
     unknown: int = 0  # we didn't see how they ended
 
     @classmethod
-    def of_ended(cls, ending: Ending | None, tasks: int = 1) -> Self:
+    def of_ended(cls, ending: Ending | None) -> Self:
         if ending is None or ending.how in ("GONE", "REQUEUED"):
-            return cls(unknown=tasks)
+            return cls(unknown=1)
         if ending.cause == "completed":
-            return cls(done=tasks)
-        return cls(cancelled=tasks) if ending.cause == "cancelled" else cls(failed=tasks)
+            return cls(done=1)
+        return cls(cancelled=1) if ending.cause == "cancelled" else cls(failed=1)
 
     @classmethod
     def sum_of(cls, parts: Iterable[Self]) -> Self:

@@ -1,5 +1,6 @@
 """After a no: when the job should start, and what would start it now or sooner. `free`, `why` and `when` share this."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,11 @@ class Advice:
     names_cluster: bool
     now: float
     outlook: Outlook | None
+
+    @property
+    def likely_start(self) -> float:
+        """To sort by, so it is infinite where unknown."""
+        return (self.forecast and self.forecast.likely) or math.inf
 
     @cached_property
     def sooner(self) -> list[Suggestion]:

@@ -37,7 +37,11 @@ class JobIn(NamedTuple):
 
 def whole_jobs_called(context: Context, name: str) -> list[JobIn]:
     """The jobs that wait or run, and that are called so or have a member that is."""
-    keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in jobs_called(context, name))
+    return whole_jobs_of(jobs_called(context, name))
+
+
+def whole_jobs_of(parts: Iterable[JobIn]) -> list[JobIn]:
+    keys = dict.fromkeys((cluster, key_of(part)) for cluster, part in parts)
     return [JobIn(cluster, job) for cluster, key in keys if (job := cluster.work.jobs.get(key))]
 
 

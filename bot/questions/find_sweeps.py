@@ -11,7 +11,7 @@ from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job, Owner
 from bot.model.endings import Ending
-from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern, matcher_of
+from bot.model.job_names import PATTERNS_LOOK_BACK, matcher_of
 from bot.model.job_runs import JobRun, run_id
 from bot.model.jobs import Part, key_of
 from bot.model.progress import Progress
@@ -20,7 +20,7 @@ from bot.model.units import MINUTE, WEEK
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.runs import runs_since
-from bot.questions.find_jobs import jobs_called, name_or_id, remembered_run
+from bot.questions.find_jobs import JobIn, name_or_id, remembered_run
 from bot.sources.slurm.gres import array_indices
 
 _CONTROLLER_REMEMBERS = 5 * MINUTE  # an ended job, by Slurm's default
@@ -43,20 +43,24 @@ class Counted(NamedTuple):
         return self.job.whole_id or self.job.label
 
     @property
-    def job_ended(self) -> float | None:
+    def ended_at(self) -> float | None:
         if self.ended:
             return self.ended[0].ended
         return self.job.ending.at if self.job.ending else None
+
+    @property
+    def is_between_pods(self) -> bool:
+        """Its controller is about to make the next one."""
+        return self.job.ending is not None and not self.progress.is_over
 
     @property
     def failures(self) -> list[JobRun]:
         return [run for run in self.ended if Progress.of_ended(run.ending).failed]
 
 
-def sweep_called(context: Context, name: str) -> Counted | None:
-    """None for any other job, and for one task or pod of a sweep."""
+def sweep_called(context: Context, name: str, found: Sequence[JobIn]) -> Counted | None:
+    """`found` are the jobs called so. None for any other job, and for one task or pod of a sweep."""
     typed = name_or_id(name)
-    found = jobs_called(context, name)
     if found:
         cluster, part = found[0]
         job = part if part.ending else cluster.work.jobs.get(key_of(part), part)
@@ -65,8 +69,7 @@ def sweep_called(context: Context, name: str) -> Counted | None:
     else:
         return _forgotten_array(context, typed) if typed.isdecimal() else None
 
-    its_name = (job.owner.name if job.owner else job.name).lower()
-    is_named = its_name in (typed, cluster.reading.cluster.workload_name(typed))
+    is_named = _name_of_whole(job).lower() in (typed, cluster.reading.cluster.workload_name(typed))
     if array := _array_of(job.id):
         if not (is_named or typed.partition("_[")[0] == array):
             return None
@@ -88,18 +91,13 @@ def _most_pressing_first(counted: Counted) -> tuple[bool, bool, bool, float]:
     return not counted.job.waiting, progress.is_over, not progress.failed, counted.job.since or 0
 
 
-def names_a_family(context: Context, name: str) -> bool:
-    """A job may have such a mark in its own name."""
-    return is_pattern(name) and not jobs_called(context, name)
-
-
 def _family_on(context: Context, cluster: ClusterView, pattern: str) -> Iterator[Counted]:
     team, _, own_pattern = pattern.rpartition("/")
     is_any_team = not team or team.lower() in cluster.snapshot.profile.kinds
     has_name, has_team = matcher_of(own_pattern), matcher_of("*" if is_any_team else team)
 
     def is_meant(part: Part) -> bool:
-        return bool(has_name(part.owner.name if part.owner else part.name) and has_team(part.team or ""))
+        return bool(has_name(_name_of_whole(part)) and has_team(part.team or ""))
 
     snapshot = cluster.snapshot
     parts: list[Part] = [*snapshot.waiting, *snapshot.holders]
@@ -129,16 +127,15 @@ def _counted(context: Context, cluster: ClusterView, job: Job, ended: Sequence[J
 
 def _batch_job(cluster: ClusterView, job: Job) -> Counted | None:
     """Its controller keeps the count, also of the pods that are gone."""
-    name = job.owner.name if job.owner else job.name
+    name = _name_of_whole(job)
     said = cluster.snapshot.completions.get((job.team or "", name))
     if said is None or (job.owner and job.owner.kind != "Job"):
         return None
-    left = max(0, said.total - said.done - said.failed)
-    running = 0 if job.ending else min(left, job.running)
+    running = 0 if job.ending else min(said.left, job.running)
     if said.is_over:
-        progress = Progress(said.done, said.failed, cancelled=left)
+        progress = Progress(said.done, said.failed, cancelled=said.left)
     else:
-        progress = Progress(said.done, said.failed, running, waiting=left - running)
+        progress = Progress(said.done, said.failed, running, waiting=said.left - running)
     return Counted(cluster, replace(job, name=name), progress, retried=said.retried)
 
 
@@ -185,6 +182,10 @@ def _as_job(run: JobRun) -> Job:
     job = replace(run.as_ended_job(), ending=run.ending or Ending("GONE", run.ended))
     array = _array_of(run.id)
     return replace(job, owner=Owner("array", run.name, id=array, is_gang=False)) if array else job
+
+
+def _name_of_whole(part: Part) -> str:
+    return (part.owner or part).name
 
 
 def _array_of(job_id: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
 
 from msgspec import Struct
 
@@ -135,11 +136,22 @@ def _batch_job(context: Context, cluster: ClusterView, job: Job) -> Sweep | None
     completions = cluster.snapshot.completions.get((job.team or "", job.name)) if is_a_job else None
     if completions is None:
         return None
-    not_started = max(0, completions.total - completions.done - completions.failed - job.running)
+    not_started = max(0, completions.left - job.running)
     cap = _cap_under_way(job) or ("throttle" if not_started and job.running >= completions.at_once else None)
-    length = completions.seconds
+    length = _usual_length(cluster, job) or completions.seconds
     ends = _end_of_pods(context, cluster, job, not_started, length) if length else None
     return Sweep(completions.total, job.running, cap, ends, context.now)
+
+
+def _usual_length(cluster: ClusterView, job: Job) -> float | None:
+    """Few pods have a time limit, but those of its tasks that are done show how long one takes."""
+    lengths = []
+    for pod in cluster.snapshot.ended:
+        if pod.ending and pod.ending.cause == "completed" and pod.key == job.key:
+            started = pod.placed[0].since if pod.placed else pod.since
+            if started and pod.ending.at:
+                lengths.append(pod.ending.at - started)
+    return max(1, median(lengths)) if lengths else None
 
 
 def _end_of_pods(context: Context, cluster: ClusterView, job: Job, not_started: int, length: float) -> float | None:

@@ -3,19 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import median
-
-from msgspec import structs
+from typing import TypeVar
 
 from bot.languages import tr, tr_n
 from bot.model import Job
-from bot.model.job_names import PATTERNS_LOOK_BACK
+from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern
 from bot.model.job_runs import JobRun
 from bot.model.progress import Progress
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.diagnosing import account_of
-from bot.questions.find_sweeps import Counted, family_called, names_a_family, sweep_called
+from bot.questions.find_jobs import JobIn, jobs_called
+from bot.questions.find_sweeps import Counted, family_called, sweep_called
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Timestamp, published
 from bot.questions.question import Prose, Result
@@ -27,6 +26,8 @@ from bot.wording.endings import ending_text
 from bot.wording.jobs import job_name, whole_name
 from bot.wording.progress import counts_text, state_text, sweep_text
 from bot.wording.sweeps import last_end_text
+
+AboutOne = TypeVar("AboutOne", bound=Result)
 
 _ALARMS: tuple[Tone, ...] = ("no", "warning", "stalled")
 _NO_TASK = Prose(Document(""))
@@ -108,7 +109,7 @@ class WholeSweep(Result):
 
     def _last_end(self) -> float | None:
         """None if that of any is unknown."""
-        ends = [pace.last_ends for pace in self._paces] or [it.job_ended for it in self.counted]
+        ends = [pace.last_ends for pace in self._paces] or [it.ended_at for it in self.counted]
         return None if None in ends else max(filter(None, ends))
 
     def _pace_lines(self) -> list[Line]:
@@ -175,52 +176,44 @@ class Family(WholeSweep):
         return [Note(said)]
 
 
-def whole_sweep(
-    context: Context, name: str, about_one: Callable[[Context, str], Result], leads_with_the_wait: bool = False
-) -> WholeSweep | Family | None:
-    """None unless the name is a sweep's, or a pattern. `about_one` answers about one job, by its name."""
-    if names_a_family(context, name):
+def names_a_family(name: str, found: Sequence[JobIn]) -> bool:
+    """A job may have a pattern's mark in its own name."""
+    return is_pattern(name) and not found
+
+
+def about_sweep_or_job(
+    context: Context,
+    name: str,
+    found: list[JobIn],
+    about_one: Callable[[Context, str, list[JobIn]], AboutOne],
+    leads_with_the_wait: bool = False,
+) -> AboutOne | WholeSweep | Family:
+    """`found` are the jobs called so, which are costly to look up. `about_one` answers about one job."""
+    task: Result = _NO_TASK
+    if names_a_family(name, found):
         family = family_called(context, name)
         first = family[0]
-        waits = about_one(_only(context, first.cluster), first.name) if first.job.waiting else _NO_TASK
-        return Family(context, family, waits, False, name)
-    counted = sweep_called(context, name)
+        if first.job.waiting:
+            on_its_cluster = replace(context, clusters=[first.cluster])
+            task = about_one(on_its_cluster, first.name, jobs_called(on_its_cluster, first.name))
+        return Family(context, family, task, leads_with_the_wait=False, pattern=name)
+
+    counted = sweep_called(context, name, found)
     if counted is None:
-        return None
-    task: Result
+        return about_one(context, name, found)
     if counted.progress.is_over and counted.ended:
         task = account_of(context, counted.cluster, (counted.failures or counted.ended)[0])
-    elif counted.job.ending and not counted.progress.is_over:  # its controller is about to make the next pod
-        task = _NO_TASK
-    else:
-        task = about_one(context, name)
+    elif not counted.is_between_pods:
+        task = about_one(context, name, found)
     return WholeSweep(context, [counted], task, leads_with_the_wait and bool(counted.job.waiting))
-
-
-def _only(context: Context, cluster: ClusterView) -> Context:
-    return replace(context, clusters=[cluster])
 
 
 def _pace_of(context: Context, counted: Counted) -> Sweep:
     cluster, job, progress = counted.cluster, counted.job, counted.progress
     if progress.total == 1:
         return Sweep(1, progress.running, None, _likely_end(context, cluster, job), context.now)
-    is_between_pods = job.ending is not None
-    sweep = None if is_between_pods else sweep_of(context, cluster, _with_its_usual_length(cluster, job))
+    sweep = None if counted.is_between_pods else sweep_of(context, cluster, job)
     return sweep or Sweep(progress.total, progress.running, None, None, context.now)
-
-
-def _with_its_usual_length(cluster: ClusterView, job: Job) -> Job:
-    """Few pods have a time limit, but those of its tasks that are done show how long one takes."""
-    if job.is_array:
-        return job
-    lengths = []
-    for pod in cluster.snapshot.ended:
-        if pod.ending and pod.ending.cause == "completed" and pod.key == job.key:
-            started = pod.placed[0].since if pod.placed else pod.since
-            if started and pod.ending.at:
-                lengths.append(pod.ending.at - started)
-    return structs.replace(job, seconds=max(1, median(lengths))) if lengths else job
 
 
 def _likely_end(context: Context, cluster: ClusterView, job: Job) -> float | None:

@@ -1,7 +1,6 @@
 """Whether a job starts now and where; the near misses; and after a no, what would start it."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -203,7 +202,8 @@ class Free(Advised):
 
     def _advice(self) -> tuple[list[Line], list[Part]]:
         """The soonest start and the best remedy on any cluster, and then all the rest."""
-        starts = [line for advice in sorted(self.advice, key=_likely_start) for line in advice.forecast_lines()]
+        soonest_first = sorted(self.advice, key=lambda advice: advice.likely_start)
+        starts = [line for advice in soonest_first for line in advice.forecast_lines()]
         ranks = [judged.cluster for judged in self.found.best_first]
         best_first = sorted(self.advice, key=lambda advice: ranks.index(advice.cluster))
         remedies = [part for advice in best_first for part in advice.lines() if isinstance(part, Line)]
@@ -276,11 +276,6 @@ def answer(query: Query, context: Context) -> Free:
     in_need = [] if found.verdict == "fits" else found.clusters
     advice = [advice_for(context, found.job, judged) for judged in in_need]
     return Free(query, found, advice, sweep_of(context, *found.best))
-
-
-def _likely_start(advice: Advice) -> float:
-    likely = advice.forecast.likely if advice.forecast else None
-    return math.inf if likely is None else likely
 
 
 def _sure_first(found: Search) -> list[OfferIn]:

@@ -18,15 +18,14 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.account import Account, EndingRow
 from bot.questions.endings.diagnosing import crash_of
-from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_called
-from bot.questions.find_sweeps import names_a_family
+from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_of
 from bot.questions.job_rows import JobRow
 from bot.questions.published import Included, Published, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.questions.resubmitting import Resubmission
 from bot.questions.verbs import why
-from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
+from bot.questions.whole_sweeps import Family, WholeSweep, about_sweep_or_job, names_a_family
 from bot.status import JobStatus, MemberActivity, MemberState
 from bot.what_if import could_preempt
 from bot.wording.amounts import age, duration, gpus_by_kind, listing, node_count
@@ -207,14 +206,17 @@ def answer(query: Query, context: Context) -> RunningJobDetails | WaitingJobDeta
     if not name:
         # Translators: job, busy and queue are commands.
         raise InputError(tr("Which job? Try: job NAME, or busy and queue for the lists."))
-    about_a_task = why.about_one_job if names_a_family(context, name) else _about_one_job
-    return whole_sweep(context, name, about_a_task) or _about_one_job(context, name)
+    found = jobs_called(context, name)
+    if names_a_family(name, found):  # its table leaves no room for one job's members
+        return about_sweep_or_job(context, name, found, why.about_one_job)
+    return about_sweep_or_job(context, name, found, _about_one_job)
 
 
-def _about_one_job(context: Context, name: str) -> RunningJobDetails | WaitingJobDetails | why.Why:
-    found = whole_jobs_called(context, name)
-    if not found or _is_an_ended_task(context, found[0], name):
-        return why.about_one_job(context, name)  # it has ended, or is unknown
+def _about_one_job(context: Context, name: str, parts: list[JobIn]) -> RunningJobDetails | WaitingJobDetails | why.Why:
+    found = whole_jobs_of(parts)
+    is_an_ended_task = found and found[0].job.is_array and parts[0].job.ending  # of an array that goes on
+    if not found or is_an_ended_task:
+        return why.about_one_job(context, name, parts)  # it has ended, or is unknown
     (cluster, job), *namesakes = found
     status = cluster.work.status_of(job)
     preemptors = list(dict.fromkeys(could_preempt(cluster.snapshot, job.holders[0]))) if job.holders else []
@@ -230,11 +232,6 @@ def _about_one_job(context: Context, name: str) -> RunningJobDetails | WaitingJo
     elif run and is_sound:
         resubmission = Resubmission(context, cluster, run, None, efficiency)
     return RunningJobDetails(cluster, status, namesakes, preemptors, run, efficiency, resubmission, crash)
-
-
-def _is_an_ended_task(context: Context, found: JobIn, name: str) -> bool:
-    """Of an array that goes on."""
-    return found.job.is_array and jobs_called(context, name)[0].job.ending is not None
 
 
 def _use_of(context: Context, cluster: ClusterView, job: Job, name: str) -> tuple[JobRun | None, Efficiency]:

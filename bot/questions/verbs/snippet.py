@@ -13,7 +13,6 @@ from bot.languages import mark, tr, tr_n
 from bot.model import Node
 from bot.model.hostlist import collapse
 from bot.model.units import HOUR
-from bot.questions.advice import Advice
 from bot.questions.caveats import risks
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -149,12 +148,16 @@ class NoSnippet(free.Free):
 def answer(query: Query, context: Context) -> Snippet | NoSnippet:
     result = free.answer(query, context)
     asked, added_limit = result.found.job, None
+
+    def with_limit(seconds: float) -> free.Free:
+        return free.answer(query.but(job=replace(asked, seconds=seconds)), context)
+
     if not asked.seconds and query.has_word(_INTERACTIVE):
         added_limit = _session_limit(result)
-        result = free.answer(query.but(job=replace(asked, seconds=added_limit)), context)
+        result = with_limit(added_limit)
     if not asked.seconds and (shorter := _limit_that_starts_it(result)):
         added_limit = shorter
-        result = free.answer(query.but(job=replace(asked, seconds=added_limit)), context)
+        result = with_limit(added_limit)
 
     found = result.found
     cluster, forecast, draft = _soonest_draft(result)
@@ -182,13 +185,9 @@ def _soonest_draft(result: free.Free) -> tuple[ClusterView, Forecast | None, Dra
     if found.placement:
         return cluster, None, draft_of(cluster.snapshot, judgement, found.placement)
     as_good = [advice for advice in result.advice if advice.judgement.verdict == judgement.verdict]
-    advice = min(as_good, key=lambda it: (_likely_start(it), it.cluster is not cluster))
+    advice = min(as_good, key=lambda it: (it.likely_start, it.cluster is not cluster))
     expected = advice.forecast.placement if advice.forecast else None
     return advice.cluster, advice.forecast, draft_for_later(advice.cluster.snapshot, advice.judgement, expected)
-
-
-def _likely_start(advice: Advice) -> float:
-    return (advice.forecast and advice.forecast.likely) or math.inf
 
 
 def _session_limit(without_one: free.Free) -> float:

@@ -32,7 +32,7 @@ from bot.questions.question import Question, Result
 from bot.questions.search import Cause, Judged, Search, search
 from bot.questions.sweeps import Sweep, TasksRow, sweep_of
 from bot.questions.verbs import why
-from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
+from bot.questions.whole_sweeps import Family, WholeSweep, about_sweep_or_job
 from bot.wording.amounts import as_sentence, listing
 from bot.wording.brevity import with_what_fits
 from bot.wording.document import Action, Document, Line, Moment, Part, Text, Tone, tr_spans
@@ -174,9 +174,8 @@ def answer(query: Query, context: Context) -> When | why.Why | WholeSweep | Fami
         # Translators: after "Try:", when is a command.
         raise InputError(tr("When would what start? Try: when JOB, or when 8 h100 time=4h"))
     name = " ".join(query.words)
-    if not query.options and (is_pattern(name) or jobs_called(context, name)):
-        about_one = partial(_about_one_job, query)
-        return whole_sweep(context, name, about_one, leads_with_the_wait=True) or about_one(context, name)
+    if not query.options and ((found := jobs_called(context, name)) or is_pattern(name)):
+        return about_sweep_or_job(context, name, found, partial(_about_one_job, query), leads_with_the_wait=True)
     if not _can_only_be_a_name(query, context):
         return _about_a_request(query if query.job else with_job(query), context)
     if query.options and jobs_called(context, name):
@@ -191,9 +190,9 @@ def answer(query: Query, context: Context) -> When | why.Why | WholeSweep | Fami
     return why.answer(query, context)  # it has ended, or is unknown
 
 
-def _about_one_job(query: Query, context: Context, name: str) -> When | why.Why:
-    found = why.about_one_job(context, name)
-    return _about_a_job(query, context, found) if isinstance(found, why.Waits) else found
+def _about_one_job(query: Query, context: Context, name: str, found: list[JobIn]) -> When | why.Why:
+    result = why.about_one_job(context, name, found)
+    return _about_a_job(query, context, result) if isinstance(result, why.Waits) else result
 
 
 def _can_only_be_a_name(query: Query, context: Context) -> bool:

@@ -15,13 +15,13 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.account import Account, EndingRow, NotWaiting
 from bot.questions.endings.diagnosing import account_of_named, crash_of
-from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_called
+from bot.questions.find_jobs import JobIn, jobs_called, whole_jobs_of
 from bot.questions.job_rows import JobRow, QueuedJob, WaitingRow
 from bot.questions.published import published
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, Judged, PlacementRow, placement_rows
-from bot.questions.whole_sweeps import Family, WholeSweep, whole_sweep
+from bot.questions.whole_sweeps import Family, WholeSweep, about_sweep_or_job
 from bot.status import Explanation
 from bot.status.headroom import holders_of_quota
 from bot.wording.amounts import age, as_sentence, cpus, duration, listing, node_count, pod_count, size
@@ -264,17 +264,16 @@ def answer(query: Query, context: Context) -> Why | WholeSweep | Family:
     if not name:
         # Translators: why and queue are commands.
         raise InputError(tr("Which job? Try: why NAME, or queue for the list."))
-    return whole_sweep(context, name, about_one_job, leads_with_the_wait=True) or about_one_job(context, name)
+    return about_sweep_or_job(context, name, jobs_called(context, name), about_one_job, leads_with_the_wait=True)
 
 
-def about_one_job(context: Context, name: str) -> Why:
-    found = jobs_called(context, name)
+def about_one_job(context: Context, name: str, found: list[JobIn]) -> Why:
     if not found or found[0].job.ending:
         return account_of_named(context, name, found)
     (cluster, job), *others = found
     whole = cluster.work.jobs.get(key_of(job))
     if whole is None or not whole.waiting or (job.wait is None and not whole.is_gang):
-        running = whole_jobs_called(context, name)
+        running = whole_jobs_of(found)
         return Runs(running, crash_of(context, running[0]) if running else None)
     namesakes = {key_of(other.job): other for other in others if other.job.wait and key_of(other.job) != whole.key}
     return waits(context, cluster, whole, job if job.wait else whole.waiting[0], list(namesakes.values()))
