@@ -106,8 +106,9 @@ def read_job(batch: Controller, settings: Kubernetes) -> Controlled | None:
 
 
 def _sweep(spec: ControllerSpec, status: ControllerStatus, is_over: bool) -> Completions | None:
-    """With more completions than run at once, each pod works alone."""
-    if spec.completions is None or spec.completions <= max(1, spec.parallelism):
+    """With more completions than run at once, or with indexes that fail one by one, each pod works alone."""
+    most_together = max(1, spec.parallelism) if spec.backoff_limit_per_index is None else 1
+    if spec.completions is None or spec.completions <= most_together:
         return None
     failed = _failed_indexes(status)
     if is_over and spec.backoff_limit_per_index is None:  # nothing says which tasks its failed pods were for

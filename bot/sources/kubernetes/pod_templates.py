@@ -217,8 +217,9 @@ def least_by_policy(spec: Json) -> int:
 
 
 def least_of_a_sweep(spec: Json) -> int:
-    """With more completions than run at once, each pod works alone."""
-    return 1 if count(spec, "completions") > count(spec, "parallelism") else 0
+    """With more completions than run at once, or with indexes that fail one by one, each pod works alone."""
+    most_together = count(spec, "parallelism") if spec.get("backoffLimitPerIndex") is None else 1
+    return 1 if count(spec, "completions") > most_together else 0
 
 
 def least_of_volcano(spec: Json) -> int:

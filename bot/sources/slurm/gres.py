@@ -11,6 +11,7 @@ from msgspec import Struct
 from bot.model.hostlist import HostList
 from bot.model.rules import LICENCES, MINUTES, OTHER_GRES, SLURM_UNITS
 
+_LARGEST_ARRAY = 4_000_001  # the most that MaxArraySize may be
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
 _NO_GRES = ("", "none", "n/a")
@@ -90,7 +91,11 @@ def array_size(tasks: str) -> int:
     """How many tasks "2-10%1" stands for."""
     if tasks.startswith("0x"):
         return int(tasks, 16).bit_count()
-    return sum(map(len, _spans(tasks.partition("%")[0]))) or 1
+    spans = _spans(tasks.partition("%")[0])
+    size = sum(map(len, spans))
+    if len(spans) > 1 and size <= _LARGEST_ARRAY:
+        size = len(set().union(*spans))  # an index that is named twice runs once
+    return size or 1
 
 
 @lru_cache(maxsize=4096)
