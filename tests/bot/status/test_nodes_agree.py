@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from bot.model import hostlist
 from bot.model.units import MINUTE
 from bot.store import Store
 from handlers.server.metrics import Metrics
@@ -19,6 +20,12 @@ SEEDS = 8
 STATES = "ready|sleeping|down|draining|drained|closed|faulty|reserved"
 BAD_GPU, WITHDRAWN = "GPU 0 has double-bit memory errors", "it has lost 1"
 KINDS_OF_INCIDENT = {"down": "down", "draining": "drain", "drained": "drain", "faulty": "lost"}
+STATES_OF_SEVERAL = {
+    "down": {"down"},
+    "closed to new work": {"draining", "drained"},
+    "GPU fault": {"faulty"},
+    "out or faulty": set(KINDS_OF_INCIDENT),
+}
 WITH_PAST_STATES = ("incidents", "home")
 
 
@@ -134,8 +141,25 @@ def check_incidents(answers, node, notices):
         return
     assert kind in still_open
     others = {"draining", "drained"} - {state(node)} if kind == "drain" else set()
-    for text in (answers.text["incidents"], answers.text["home"], notices.replace("has a GPU fault", "is faulty")):
+    for text in (answers.text["incidents"], answers.text["home"]):
         assert state(node) in states_called(name, text) and not others & states_called(name, text), text
+    called = states_called(name, "\n".join(notices).replace("has a GPU fault", "is faulty"))
+    assert state(node) in called | states_among_others(name, notices) and not others & called, notices
+
+
+def states_among_others(name, notices):
+    """A notice about several nodes has their state in its first line, and their names before each reason."""
+    found = set()
+    for notice in notices:
+        for said, states in STATES_OF_SEVERAL.items():
+            if re.search(rf"\d nodes? (?:is|are|has|have) (?:a )?{said}", notice) and is_named_in(notice, name):
+                found |= states
+    return found
+
+
+def is_named_in(notice, name):
+    lists = re.findall(r"wrk\[[\d,-]+\]", notice)
+    return bool(re.search(rf"\b{name}\b", notice)) or any(hostlist.is_listed(name, it) for it in lists)
 
 
 def check_totals(answers, cluster, metrics):
@@ -172,7 +196,7 @@ async def metrics_of(bot):
 
 def notices_in(slack):
     """The channel's messages as they now read, with a table's cells side by side."""
-    return re.sub(r"[*`]", "", json.dumps(slack.parents(), ensure_ascii=False)).replace("\\n", "\n")
+    return [re.sub(r"[*`]", "", json.dumps(it, ensure_ascii=False)).replace("\\n", "\n") for it in slack.parents()]
 
 
 @pytest.mark.parametrize("scheduler", [RandomKubernetes, RandomSlurm])
