@@ -290,7 +290,7 @@ def test_making_trouble(page):
     press(job, "Stall")
     expect(message(page, "train-vit looks stalled")).to_be_visible(timeout=15_000)
     press(job, "Mend")
-    expect(message(page, "diffusion-xl")).to_be_visible()  # wrk-6 has failed, so wrk-3 will have its own notice
+    expect(message(page, "diffusion-xl")).to_be_visible()  # wrk-6 has failed, and wrk-3 may join its notice
 
     press(node, "Break")
     expect(message(page, "wrk-3")).to_contain_text("down")

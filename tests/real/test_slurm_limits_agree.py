@@ -117,25 +117,11 @@ def assert_agrees(lab, gpus, starting, refused, user="news", live=LIVE):
     until(lambda: all(state.startswith(("PENDING QOS", "PENDING Assoc")) for state in states("refused")), timeout=20)
 
 
-def test_a_limit_is_in_doubt_through_slurmrestd_until_a_job_waits_at_one(lab, gpus):
-    assert verdicts(gpus, LIVE, f"{ONE} -c4 -q q0") == ["never", "unknown"]
-
-
-def test_each_kind_of_limit(lab, gpus):
-    show_that_limits_bind(lab)
-    submit(lab, f"{ONE} -c2 -t10 -q shared", "games")
-    pairs = [[f"{options} -q q{number}" for options in pair] for number, pair in enumerate(LIMITS.values())]
-    pairs.append([f"{ONE} -c2 -q shared", f"{ONE} -c4 -q shared"])
-    rest = Rest(Slurm(name="c", url=lab.variables["SLURM_REST_URL"], user="nobody", token_file="token"))
-    by_commands, by_rest = (asyncio.run(source.fetch(Scope())).quotas for source in (Commands(Slurm(name="c")), rest))
-    assert sorted(map(repr, by_commands)) == sorted(map(repr, by_rest))
-    # The live routes are slow, and have just been shown to agree.
-    assert_agrees(lab, gpus, *zip(*pairs, strict=True), live=())
-    assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail", live=())
-
-
 def test_as_many_of_an_arrays_tasks_run_as_we_said(lab, gpus):
-    """Each array has nodes of its own, so all are judged first and then submitted together."""
+    """Each array has nodes of its own, so all are judged first and then submitted together.
+
+    First, because once past jobs have taught run times, an array under way is expected to end before its limits.
+    """
     arrays = {  # its options, and why the rest wait
         "throttled": ("-w h100-01 --gres=gpu:1 --array=1-9%3", "JobArrayTaskLimit"),
         "limited": ("-w h100-02 --gres=gpu:2 --array=1-9 -q few", "QOSMaxGRESPerUser"),
@@ -159,6 +145,23 @@ def test_as_many_of_an_arrays_tasks_run_as_we_said(lab, gpus):
         assert (under_way["total"], under_way["at_once"]) == (9, said[name]["at_once"])
         ends = [datetime.fromisoformat(tasks["last_ends"]).timestamp() for tasks in (under_way, said[name])]
         assert ends[0] == pytest.approx(ends[1], abs=120), name
+
+
+def test_a_limit_is_in_doubt_through_slurmrestd_until_a_job_waits_at_one(lab, gpus):
+    assert verdicts(gpus, LIVE, f"{ONE} -c4 -q q0") == ["never", "unknown"]
+
+
+def test_each_kind_of_limit(lab, gpus):
+    show_that_limits_bind(lab)
+    submit(lab, f"{ONE} -c2 -t10 -q shared", "games")
+    pairs = [[f"{options} -q q{number}" for options in pair] for number, pair in enumerate(LIMITS.values())]
+    pairs.append([f"{ONE} -c2 -q shared", f"{ONE} -c4 -q shared"])
+    rest = Rest(Slurm(name="c", url=lab.variables["SLURM_REST_URL"], user="nobody", token_file="token"))
+    by_commands, by_rest = (asyncio.run(source.fetch(Scope())).quotas for source in (Commands(Slurm(name="c")), rest))
+    assert sorted(map(repr, by_commands)) == sorted(map(repr, by_rest))
+    # The live routes are slow, and have just been shown to agree.
+    assert_agrees(lab, gpus, *zip(*pairs, strict=True), live=())
+    assert_agrees(lab, gpus, [f"{ONE} -c2 -q double"], [f"{ONE} -c2"], user="mail", live=())
 
 
 def test_at_the_latest_waits_for_the_job_without_gpus(lab, gpus):

@@ -127,8 +127,10 @@ def _hosts(names: Sequence[str]) -> str:
 
 def _progress(nodes: Sequence[Incident]) -> str:
     gone = sum(1 for incident in nodes if incident.resolved and incident.gone)
-    back = sum(1 for incident in nodes if incident.resolved and not incident.gone)
+    back = [incident.condition.subject for incident in nodes if incident.resolved and not incident.gone]
+    which = listing(back) if len(back) <= _MOST_NAMED else node_count(len(back))
     return sentences(
-        tr_n("{n} node is back.", "{n} nodes are back.", back) if back else "",
+        # Translators: {nodes} is like "wrk-3 and wrk-4" or "150 nodes".
+        tr_n("{nodes} is back.", "{nodes} are back.", len(back), nodes=which) if back else "",
         tr_n("{n} node has left the cluster.", "{n} nodes have left the cluster.", gone) if gone else "",
     )

@@ -69,7 +69,7 @@ async def test_a_node_that_was_removed_is_not_back(slack, timeline):
     bot, cluster, parent = await after_a_failure(slack, timeline, nodes(range(4)), nodes(range(4), ready="Unknown"))
     cluster.remove("n0")
     await bot.run(HOUR, every=10 * MINUTE)
-    assert "1 node has left the cluster." in text_of(parent) and "node is back" not in text_of(parent)
+    assert "1 node has left the cluster." in text_of(parent) and "is back" not in text_of(parent)
 
 
 async def test_the_buttons_are_for_all_the_nodes(slack, timeline):
