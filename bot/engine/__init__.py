@@ -27,7 +27,7 @@ from bot.engine.placement.placing import Placement
 from bot.engine.preferring import Risks, can_be_steered, on_the_safest_nodes, risk_of
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.tasks import AtOnce, Cap, tasks_at_once
-from bot.engine.verdicts import Judgement, judge, never_because
+from bot.engine.verdicts import Judgement, judge, never_because, not_judged
 from bot.engine.victims import Harm, VictimChooser
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
     "never_because",
     "never_fitting",
     "node_order",
+    "not_judged",
     "offers_and_refusals",
     "on_the_safest_nodes",
     "place_of",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bot.engine.causes import causes_of, lasting_causes, lasting_first
 from bot.engine.dividing import at_its_finest, on_enough_nodes
+from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.fitting import (
     as_the_scheduler_sees_it,
     at_its_least,
@@ -48,6 +49,12 @@ def judge(snapshot: Snapshot, job: Job, order: Order | None = None) -> Judgement
     if job.wait:
         verdict, causes = _with_wait_reason(job.wait.reason, verdict, causes)
     return Judgement(verdict, causes, placement, lacking_room(surveys) or surveys[0])
+
+
+def not_judged(snapshot: Snapshot, job: Job) -> Judgement:
+    """What holds if `judge` is stopped midway."""
+    no_nodes = Survey(job, job.roles[0], NodeFilter(snapshot, job, job.roles[0]))
+    return Judgement("unknown", [Unjudged("too_much_work")], None, no_nodes)
 
 
 def _as_much_as_starts(snapshot: Snapshot, job: Job) -> Job:

@@ -8,6 +8,7 @@ from bot.engine import copies
 from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.survey import Survey
 from bot.model import Member, Node, Offer, Snapshot, satisfies
+from bot.model.allowance import stop_if_spent
 from bot.model.identities import identities_of
 
 _PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victims always win
@@ -88,6 +89,7 @@ class VictimChooser:
 
     def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
         """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
+        stop_if_spent()
         candidates = [member for member in self.candidates[name] if member not in gone]
         node = copies.without_members(self._nodes[name], [*gone, *candidates])
         pools = self._survey.node_filter.pools_on(node)

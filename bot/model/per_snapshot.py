@@ -7,6 +7,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from bot.model import Node, PodRule, Snapshot
+from bot.model.allowance import unstoppable
 
 T = TypeVar("T")
 
@@ -18,7 +19,8 @@ def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot],
     @wraps(work_out)
     def cached(snapshot: Snapshot) -> T:
         if snapshot not in results:
-            results[snapshot] = work_out(snapshot)
+            with unstoppable():
+                results[snapshot] = work_out(snapshot)
         return results[snapshot]
 
     return cached

@@ -117,6 +117,7 @@ UnjudgedCode = Literal[
     "exclusive_use",
     "mix_of_models",
     "placing_order",
+    "too_much_work",  # the question's allowance ran out
     "unseen_pods",
     "gpu_toleration",
     "no_such_queue",

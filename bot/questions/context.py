@@ -8,6 +8,7 @@ from bot.config import Config
 from bot.forecast import Forecast, Outlook
 from bot.languages import tr, tr_as
 from bot.model import Job, Node
+from bot.model.allowance import Allowance
 from bot.model.efficiency import Efficiency
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts, JobRun
@@ -32,6 +33,7 @@ class Context:
     outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
     accounts: Mapping[str, Accounts]  # by cluster, for those whose accounting has been read
     efficiencies: Mapping[str, KnownEfficiencies] = field(default_factory=dict)  # by cluster
+    allowance: Allowance = field(default_factory=Allowance)
 
     @property
     def nodes(self) -> Iterator[NodeIn]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from bot.engine import Judgement, Placement, Risks, judge, node_order, on_the_safest_nodes, risk_of
+from bot.engine import Judgement, Placement, Risks, judge, node_order, not_judged, on_the_safest_nodes, risk_of
 from bot.model import Job, Node, Offer, Shape, Unjudged
+from bot.model.allowance import Allowance
 from bot.model.closeness import Closeness, closeness
 from bot.model.offers import roominess
 from bot.model.reasons import BEST_FIRST, NoSuchGpus, Reason, Verdict
@@ -194,11 +195,15 @@ def _risks_heeded(cluster: ClusterView, job: Job) -> Risks:
 def search(query: Query, context: Context) -> Search:
     if query.job:
         nodes_meant(context, *query.job.shape.left_out)  # a misspelt name would let the bad node in
-    return search_again(query, context)
+    return _search(query, context, context.allowance)
 
 
 def search_again(query: Query, context: Context) -> Search:
     """For a request that was checked earlier. A node that it leaves out may since have been removed."""
+    return _search(query, context, Allowance(math.inf))  # a watch that is never judged would never be met
+
+
+def _search(query: Query, context: Context, allowance: Allowance) -> Search:
     job, clusters = resolve_names(context.clusters, query.job or Job.of(Shape()))
     pack = query.has_word("pack")
     judged = []
@@ -206,8 +211,11 @@ def search_again(query: Query, context: Context) -> Search:
         own = as_submitted_by(context.asker, cluster, job)
         if job.applied_to and (changed := job.applied_to(cluster.snapshot, own.team or "")) is not cluster.snapshot:
             cluster = ClusterView(cluster.reading, changed, cluster.idle)
-        judgement = judge(cluster.snapshot, own, node_order(pack, cluster.activity.utilization))
-        judgement = on_the_safest_nodes(cluster.snapshot, judgement, _risks_heeded(cluster, own))
+        order, risks = node_order(pack, cluster.activity.utilization), _risks_heeded(cluster, own)
+        judgement = not_judged(cluster.snapshot, own)
+        with allowance.spending():
+            judgement = judge(cluster.snapshot, own, order)
+            judgement = on_the_safest_nodes(cluster.snapshot, judgement, risks)
         judged.append(Judged(cluster, own, judgement))
     found = Search(job, judged, context.unread_clusters, pack)
     # A file whose runtime or claim is in the cluster says only a part of what it asks for.

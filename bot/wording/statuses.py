@@ -172,6 +172,7 @@ DOUBTS: dict[Case, str] = {
     "placing_order": mark(
         "its first pods may take the room that the others need; give each kind of pod a nodeSelector"
     ),
+    "too_much_work": mark("it takes too long to work out; ask about fewer nodes or fewer kinds of pod"),
     ("volume", "shared"): mark("its volume {name} is ReadWriteOnce, so pods on a second node hang; use ReadWriteMany"),
     ("volume", "attached"): mark("its ReadWriteOnce volume {name} is in use on {names}, so it hangs on any other node"),
     ("volume", "zone"): mark("its volume {name} may be made where its node can't reach it"),

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from bot.engine.filters.capacity import Needs, room_of
 from bot.model import Job, Offer, Role
+from bot.model.allowance import stop_if_spent
 
 _MOST_FILLINGS = 50_000  # over all kinds of node: about 0.1 s
 
@@ -33,6 +34,7 @@ class Fillings:
 
     def of(self, offers: Sequence[Offer | None]) -> frozenset[Filling]:
         """`offers` are one node's, for each role."""
+        stop_if_spent()
         room = self._room_that_matters(offers)
         if room not in self._known:
             found: list[Filling] = [()]
