@@ -1,7 +1,7 @@
 """Changed copies of a cluster, to ask the engine about."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
@@ -186,9 +186,15 @@ def after_leaving(snapshot: Snapshot, members: Iterable[Member]) -> Snapshot:
         by_node[member.node].append(member)
     if not by_node:
         return snapshot
+    left = (node for node in snapshot.all_nodes if node.name in by_node)
+    return with_changed(snapshot, {node.name: without_members(node, by_node[node.name]) for node in left})
+
+
+def with_changed(snapshot: Snapshot, changed: Mapping[str, Node]) -> Snapshot:
+    """These nodes, in place of those of their names."""
 
     def after(nodes: Sequence[Node]) -> tuple[Node, ...]:
-        return tuple([without_members(node, by_node[node.name]) if node.name in by_node else node for node in nodes])
+        return tuple([changed.get(node.name, node) for node in nodes])
 
     return replace(snapshot, nodes=after(snapshot.nodes), plain_nodes=after(snapshot.plain_nodes))
 

@@ -36,7 +36,12 @@ def or_divided(snapshot: Snapshot, job: Job, placement: Placement | None) -> Pla
 
 
 def _place_quickly(snapshot: Snapshot, job: Job) -> Placement | None:
-    return place_with_doubts(snapshot, job, [survey_quickly(snapshot, job, role) for role in job.roles])
+    surveys = []
+    for role in job.roles:
+        surveys.append(survey_quickly(snapshot, job, role))
+        if surveys[-1].best_group is None:
+            return None
+    return place_with_doubts(snapshot, job, surveys)
 
 
 def at_its_least(job: Job) -> Job:

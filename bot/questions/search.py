@@ -87,6 +87,11 @@ class Search:
         verdict = self.best.judgement.verdict
         return "unknown" if verdict == "never" and self.unread_clusters else verdict
 
+    @property
+    def is_finished(self) -> bool:
+        """No cluster's verdict was stopped midway."""
+        return all(Unjudged("too_much_work") not in judged.judgement.causes for judged in self.clusters)
+
     @cached_property
     def causes(self) -> list[Cause]:
         """The reasons for the verdict, the most promising cluster's first."""

@@ -23,16 +23,16 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
     if not chooser.candidates:
         return None
     victims = chooser.least_harmful()
-    if placement := find_placement(copies.after_leaving(snapshot, victims), job):
+    if placement := find_placement(chooser.after_leaving(victims), job):
         return Preemption(victims, placement)
 
     # Its topology, its rules or its other roles need particular nodes.
     everyone = [member for members in chooser.candidates.values() for member in members]
-    placement = find_placement(copies.after_leaving(snapshot, everyone), job)
+    placement = find_placement(chooser.after_leaving(everyone), job)
     if placement is None:
         return None
     victims = [member for name in placement.nodes for member in chooser.candidates.get(name, ()) if member.gpus]
-    placement = find_placement(copies.after_leaving(snapshot, victims), job)
+    placement = find_placement(chooser.after_leaving(victims), job)
     return Preemption(victims, placement) if placement else None
 
 

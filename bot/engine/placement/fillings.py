@@ -8,6 +8,7 @@ from bot.model import Job, Offer, Role
 from bot.model.allowance import stop_if_spent
 
 _MOST_FILLINGS = 50_000  # over all kinds of node: about 0.1 s
+_FEW_ROLES = 8  # with more, it tries fewer: each filling costs as the square of their number
 
 Filling = tuple[int, ...]
 """How many members of each role."""
@@ -31,6 +32,7 @@ class Fillings:
         self._needs = [Needs(role.shape, job.priority) for role in roles]
         self._known: dict[Hashable, frozenset[Filling]] = {}
         self._tried = 0
+        self._most_tried = _MOST_FILLINGS / max(1, len(roles) / _FEW_ROLES) ** 2
 
     def of(self, offers: Sequence[Offer | None]) -> frozenset[Filling]:
         """`offers` are one node's, for each role."""
@@ -39,8 +41,9 @@ class Fillings:
         if room not in self._known:
             found: list[Filling] = [()]
             for _ in self._roles:
+                stop_if_spent()
                 found = [(*before, more) for before in found for more in range(self._most(before, offers) + 1)]
-                if self._tried + len(found) > _MOST_FILLINGS:
+                if self._tried + len(found) > self._most_tried:
                     raise TooMany
             self._tried += len(found)
             self._known[room] = frozenset(found)

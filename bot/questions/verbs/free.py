@@ -152,7 +152,8 @@ class Free(Advised):
         """Only where no number of GPUs was asked for. A reading of someone's own words may have put in the 1."""
         query, job = self.query, self.found.job
         names_no_number = job.gpus == job.tasks == 1 and (query.is_a_guess or not query.has_word("1"))
-        return count_free(self.found) if query.verb == "free" and job.shape.is_typed and names_no_number else None
+        is_a_count = query.verb == "free" and job.shape.is_typed and names_no_number
+        return count_free(self.found) if is_a_count and self.found.is_finished else None
 
     def asked_again(self, query: Query) -> Query:
         """A command that names the 1 would get a yes or a no, in place of the count."""
