@@ -1,0 +1,62 @@
+"""A question that runs out of work says so, and says nothing false. Here each look at the clock costs the same."""
+
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from bot.model import allowance
+from bot.model.allowance import Allowance, stop_if_spent
+from bot.model.per_snapshot import once_per_snapshot
+from tests.support.objects import item, node, pod, snapshot
+
+CLUSTER = [
+    item("PriorityClass", "urgent", version="scheduling.k8s.io/v1", value=1000),
+    *(node(name) for name in "abc"),
+    *(pod(f"team/on-{name}", name, 4) for name in "abc"),
+]
+
+
+@pytest.fixture
+def run_out_after(monkeypatch):
+    def set_clock(looks):
+        ticks = count(step=allowance._SECONDS / (looks - 0.5))
+        monkeypatch.setattr(allowance, "time", SimpleNamespace(thread_time=ticks.__next__))
+
+    return set_clock
+
+
+@pytest.mark.parametrize(("words", "verdict"), [("free 4", "fits"), ("free 8 nodes=2", "waits"), ("free 16", "never")])
+def test_a_verdict_that_is_stopped_anywhere_is_unknown(ask, run_out_after, words, verdict):
+    seen = set()
+    for looks in range(1, 7):
+        run_out_after(looks)
+        answer = ask(CLUSTER, words, "-o", "json").json
+        seen.add(answer["verdict"])
+        if answer["verdict"] == "unknown":
+            assert [cause["code"] for cause in answer["causes"]] == ["too_much_work"]
+    assert seen == {"unknown", verdict}
+
+
+@pytest.mark.parametrize("words", ["free", "free 4", "when 4", "snippet 4"])
+def test_it_says_how_to_ask_for_less(ask, run_out_after, words):
+    run_out_after(1)
+    text = " ".join(ask(CLUSTER, words).out.split())
+    assert "ask about fewer nodes" in text
+    assert "can't use" not in text
+
+
+def test_only_the_questions_own_work_is_stopped():
+    @once_per_snapshot
+    def kept(_):
+        stop_if_spent()
+        return "whole"
+
+    spent, done = Allowance(0), []
+    with spent.spending():
+        done.append(kept(snapshot(CLUSTER)))
+        stop_if_spent()
+        done.append("too much")
+    stop_if_spent()
+    assert done == ["whole"]
+    assert spent.ran_out
