@@ -215,22 +215,26 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
     snapshot, now = cluster.snapshot, context.now
     risks = risks_on(cluster)
     at_once = []
-    for found in starting_now(snapshot, job, judgement):
-        remedy = at_least_risk(snapshot, found, risks)
-        changed = replace(remedy.job, team=asked.team, user=asked.user)
-        if job.written_for == "pod":  # typed words would make each task as large as all its pods at once
-            changed = replace(changed, tasks=1)
-        start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
-        at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))
-    is_split_now = any(suggestion.remedy.change == "split" for suggestion in at_once)
+    preemption = split = None
+    with context.allowance.spending():
+        for found in starting_now(snapshot, job, judgement):
+            remedy = at_least_risk(snapshot, found, risks)
+            changed = replace(remedy.job, team=asked.team, user=asked.user)
+            if job.written_for == "pod":  # typed words would make each task as large as all its pods at once
+                changed = replace(changed, tasks=1)
+            start = Forecast("now", now, now) if remedy.placement.is_sure else Forecast("none")
+            at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))
+        is_split_now = any(suggestion.remedy.change == "split" for suggestion in at_once)
+        split = None if is_split_now else split_for_later(snapshot, job, judgement)
+        preemption = preemption_for(snapshot, job, judgement)
     return Advice(
         cluster=cluster,
         job=job,
         judgement=judgement,
         forecast=forecast or forecast_for(context, judged),
         at_once=at_once,
-        preemption=preemption_for(snapshot, job, judgement),
-        split_for_later=None if is_split_now else split_for_later(snapshot, job, judgement),
+        preemption=preemption,
+        split_for_later=split,
         hopeless_blockers=dict(_hopeless_blockers(cluster, judgement)),
         names_cluster=len(context.clusters) > 1 and job.wait is None,
         now=now,

@@ -35,7 +35,7 @@ class Envelope(Struct, omit_defaults=True):
 
     version: Literal[1]
     sources: list[SourceRow]
-    warnings: list[str] = []  # of the running bot's own faults
+    warnings: list[str] = []  # of the running bot's own faults, and of an answer that was cut short
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,19 @@ class Reply:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [own_fault_text(fault) for fault in self.own_faults]
+        warnings = self._own_warnings()
         context = self.cached.context
         if context.clusters and (missing := gaps_in_ranges(context, *self._words_for_nodes)):
             warnings.append(unknown_node_text(collapse(missing)))
         for reading in self.readings:
             for problem in (*self._staleness(reading), *self._gaps(reading)):
                 warnings.append(f"{reading.name}: {problem}")
+        return warnings
+
+    def _own_warnings(self) -> list[str]:
+        warnings = [own_fault_text(fault) for fault in self.own_faults]
+        if self.cached.context.allowance.ran_out:
+            warnings.append(tr("I stopped early, so this answer is not complete. Ask about fewer nodes or pods."))
         return warnings
 
     @property
@@ -108,7 +114,7 @@ class Reply:
         """It is in English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
             sources = [self._source(reading) for reading in self.readings]
-            envelope = Envelope(1, sources, [own_fault_text(fault) for fault in self.own_faults])
+            envelope = Envelope(1, sources, self._own_warnings())
             return as_json(envelope) | as_json(published_by(self.result))
 
     def _source(self, reading: Reading) -> SourceRow:

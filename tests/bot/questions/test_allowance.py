@@ -60,3 +60,14 @@ def test_only_the_questions_own_work_is_stopped():
     stop_if_spent()
     assert done == ["whole"]
     assert spent.ran_out
+
+
+def test_the_verdict_stands_if_only_the_advice_is_stopped(ask, run_out_after):
+    words = "free 8 nodes=2 priority=urgent"
+    whole = ask(CLUSTER, words, "-o", "json").json
+    assert len(whole["preempts"]) == 2
+    assert "warnings" not in whole
+    run_out_after(7)
+    stopped = ask(CLUSTER, words, "-o", "json").json
+    assert (stopped["verdict"], stopped["causes"], stopped["preempts"]) == ("waits", whole["causes"], [])
+    assert stopped["warnings"][0].startswith("I stopped early")
