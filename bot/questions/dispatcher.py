@@ -4,8 +4,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -26,6 +24,7 @@ from bot.questions.changes import make_changes
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.forecaster import Forecaster
+from bot.questions.lanes import Lanes, step_aside
 from bot.questions.node_history import NodeHistory
 from bot.questions.query import Query
 from bot.questions.question import Prose, Question
@@ -39,8 +38,7 @@ _REUSE_FOR = 5  # seconds: the durations in a reused answer may be this far behi
 _ACCOUNTS_PATIENCE = 20
 _CATCH_UP_PATIENCE = 1.2 * HANGS_AFTER  # by then a hung database counts as away, and a change is refused at once
 _MOST_RUNS_MEASURED = 3  # for one question
-_WORKERS = 4  # they share one interpreter lock, so more would only slow the event loop
-_FROZEN_AFTER = 30  # seconds in which every worker is taken, and none finishes
+_SMALL_CLUSTER = 1000  # nodes and waiting jobs together: its plan takes a moment
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
 
 T = TypeVar("T")
@@ -59,11 +57,13 @@ class Dispatcher:
         collectors: Sequence[Collector],
         store: Store | None,
         clock: Callable[[], float] = steady_now,
+        serves_many: bool = False,
     ) -> None:
         self.config = config
         self.collectors = collectors
         self.clock = clock
         self._store = store
+        self._serves_many = serves_many  # a terminal's one question is in nobody's way
         self._records = store.records() if store else Records()
         self.forecasters = {
             it.cluster.name: Forecaster(it.cluster.name, it.source, self._records, clock) for it in collectors
@@ -72,10 +72,7 @@ class Dispatcher:
         self._views: dict[str, ClusterView] = {}
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
         self._answers_lock = threading.Lock()
-        self._workers = ThreadPoolExecutor(_WORKERS, "answer")
-        self._history_worker = ThreadPoolExecutor(1, "history")  # so that reports take no other question's worker
-        self._under_way = 0  # with the workers, or in line for them
-        self._moved_at = clock()
+        self.lanes = Lanes(lambda: self.clock())
         self._changing = asyncio.Lock()
         self.own_faults: Callable[[], Sequence[OwnFault]] = tuple
 
@@ -89,7 +86,7 @@ class Dispatcher:
             return await self._informed_reply(query, work)
         async with self._changing:  # each change is worked out from the state that the last one left
             await self._store.catch_up_within(_CATCH_UP_PATIENCE)
-            reply = await self.off_the_loop(query, work)
+            reply = await self.lanes.quick.run(work)  # in the slow line, it would hold up every other change
             if query.is_a_guess and reply.result.changes():  # a guess changes nothing without a click
                 offer = Document(tr("Shall I do that? Nothing has changed yet."), actions=[command_button(str(query))])
                 return replace(reply, cached=CachedResult(Prose(offer), reply.cached.context))
@@ -129,33 +126,32 @@ class Dispatcher:
 
     async def _renew_outlooks(self, reply: Reply, patience_left: float) -> bool:
         """Renews the outlooks that a reply wants. Returns whether any is now newer than the one that it used."""
-        clusters = reply.result.wants_forecasts()
+        clusters = await self.off_the_loop(reply.query, reply.result.wants_forecasts)  # which may judge requests
         if not clusters:
             return False
-        patience = None if reply.question.needs == "forecasts" else patience_left
-        await asyncio.gather(*(self.forecasters[cluster.name].refresh(cluster, patience) for cluster in clusters))
+
+        async def renew(cluster: ClusterView) -> None:
+            patience = self._patience_for_a_plan(reply.question, cluster, patience_left)
+            await self.forecasters[cluster.name].refresh(cluster, patience)
+
+        if reply.question.needs == "forecasts" and not all(self.forecasters[it.name].outlook for it in clusters):
+            step_aside()
+        await asyncio.gather(*map(renew, clusters))
         used = reply.cached.context.outlooks
         return any(self.forecasters[cluster.name].outlook is not used.get(cluster.name) for cluster in clusters)
 
-    async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
-        """Does the work in a thread, so that one person's costly question holds up nobody else's."""
-        question = questions()[query.verb].as_asked(query)
-        in_this_language = partial(copy_context().run, work)
-        if question.needs == "history" or "accounts" in question.reads:
-            return await asyncio.wrap_future(self._history_worker.submit(in_this_language))
-        if self._under_way < _WORKERS:
-            self._moved_at = self.clock()
-        self._under_way += 1
-        try:
-            return await asyncio.wrap_future(self._workers.submit(in_this_language))
-        finally:
-            self._under_way -= 1
-            self._moved_at = self.clock()
+    def _patience_for_a_plan(self, question: Question, cluster: ClusterView, patience_left: float) -> float | None:
+        if question.needs == "forecasts":
+            return None
+        is_small = len(cluster.snapshot.nodes) + len(cluster.snapshot.waiting) <= _SMALL_CLUSTER
+        return patience_left if is_small or not self._serves_many else 0
 
-    @property
-    def is_frozen(self) -> bool:
-        """It takes questions and answers none. A long line that moves is only busy."""
-        return self._under_way >= _WORKERS and self.clock() - self._moved_at > _FROZEN_AFTER
+    async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
+        """Does the work in a thread, where it holds up nobody's quick question. It may raise `Busy`."""
+        question = questions()[query.verb].as_asked(query)
+        if question.needs == "history" or "accounts" in question.reads:
+            return await self.lanes.history.run(work)
+        return await (self.lanes.run(work) if self._serves_many else self.lanes.quick.run(work))
 
     def channel_behind(self, query: Query, member: str) -> str | None:
         """For "Watch again": where they set that watch, which may be what lets them see its cluster."""
@@ -254,8 +250,7 @@ class Dispatcher:
         return {name: outcome.value for name, outcome in latest.items() if outcome and outcome.value}
 
     async def close(self) -> None:
-        for workers in (self._workers, self._history_worker):
-            workers.shutdown(wait=False, cancel_futures=True)
+        self.lanes.close()
         await asyncio.gather(*(forecaster.close() for forecaster in self.forecasters.values()))
         await asyncio.gather(*(collector.close() for collector in self.collectors))
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
+from propcache import cached_property  # on Python 3.11, that of functools has one lock for all instances
 
 from bot.languages import ENGLISH, speaking, tr
 from bot.model import Snapshot

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from bot.errors import InputError
 from bot.questions.context import Context
@@ -13,21 +14,24 @@ from handlers.printing.rendering import printout_of
 
 Answer = Callable[[Query], Awaitable[Reply]]
 ReadNames = Callable[[], Awaitable[Context]]
+OffTheLoop = Callable[[Callable[[], Printout]], Awaitable[Printout]]  # laying an answer out may judge requests
 
 
-async def printout_for(request: Request, answer: Answer, read_names: ReadNames) -> Printout:
+async def printout_for(
+    request: Request, answer: Answer, read_names: ReadNames, off_the_loop: OffTheLoop = asyncio.to_thread
+) -> Printout:
     if request.explain:
         from bot.questions.interpreting import meaning_of
 
         command = await asyncio.to_thread(meaning_of, request.q, await read_names(), request.output != "table")
         return Printout([(str(command), "")], errors=[], status=0)
     if request.file is not None and request.output == "table":
-        return await _about_a_file(request, answer, read_names)
+        return await _about_a_file(request, answer, read_names, off_the_loop)
     reply = await _reply_to(request, answer, read_names)
-    return await asyncio.to_thread(printout_of, reply, request)
+    return await off_the_loop(partial(printout_of, reply, request))
 
 
-async def _about_a_file(request: Request, answer: Answer, read_names: ReadNames) -> Printout:
+async def _about_a_file(request: Request, answer: Answer, read_names: ReadNames, off_the_loop: OffTheLoop) -> Printout:
     """The words beside it, as a command or else as someone's own."""
     notes: list[str] = []
     try:
@@ -37,7 +41,7 @@ async def _about_a_file(request: Request, answer: Answer, read_names: ReadNames)
 
         query, notes = await asyncio.to_thread(question_beside_a_file, request.q, await read_names(), refusal)
         reply = await answer(query)
-    printout = await asyncio.to_thread(printout_of, reply, request)
+    printout = await off_the_loop(partial(printout_of, reply, request))
     printout.errors.extend(notes)
     return printout
 

@@ -15,6 +15,7 @@ from bot.model.units import DAY
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.json_schema import schema
+from bot.questions.lanes import Busy, Turns
 from bot.questions.parsing.grammar import parse
 from bot.questions.parsing.job_file import JobFile, with_file
 from bot.questions.query import Query
@@ -24,7 +25,7 @@ from handlers.printing.answering import printout_for
 from handlers.printing.printout import ZONE_HEADER, Request
 from handlers.printing.rendering import with_options
 from handlers.server.tokens import shown_to, token_of
-from handlers.slack.turns import Allowance, Turns
+from handlers.slack.allowance import Allowance
 
 Handler = Callable[[Request, Token], Awaitable[bytes]]
 
@@ -63,6 +64,8 @@ class Api:
                 body = await handler(request, token)
         except InputError as error:
             return _refusal(400, str(error), error.commands)
+        except Busy as error:
+            return _refusal(429, str(error), headers={"Retry-After": "60"})
         return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
 
     async def _ask(self, request: Request, token: Token) -> bytes:
@@ -72,8 +75,9 @@ class Api:
 
     async def _terminal(self, request: Request, token: Token) -> bytes:
         read_names = partial(self._dispatcher.names_known_to, self._asker(request, token))
+        answer = partial(self._answer, request, token)
         with speaking(languages.nearest(request.language) or languages.ENGLISH):
-            return msgspec.json.encode(await printout_for(request, partial(self._answer, request, token), read_names))
+            return msgspec.json.encode(await printout_for(request, answer, read_names, self._dispatcher.lanes.run))
 
     def _asker(self, request: Request, token: Token) -> Asker:
         return Asker(

@@ -43,7 +43,7 @@ class Service:
         self.config, self.connected = config, False
         for collector in collectors:
             collector.hides_addresses = True
-        self.dispatcher = Dispatcher(config, collectors, store)
+        self.dispatcher = Dispatcher(config, collectors, store, serves_many=True)
         self.dispatcher.own_faults = self.faults
         self._store, self.slack = store, slack
         messenger = SlackMessenger(slack, config.slack.command) if slack else None
@@ -121,7 +121,7 @@ class Service:
     def stuck_work(self) -> list[str]:
         """An unreadable cluster or an unreachable Slack still lets every loop finish its rounds."""
         loops = [name for name, deadline in self._deadlines.items() if time.monotonic() > deadline]
-        return [*loops, "answering"] if self.dispatcher.is_frozen else loops
+        return [*loops, "answering"] if self.dispatcher.lanes.is_frozen else loops
 
     async def stop(self) -> None:
         for task in self._tasks:

@@ -13,6 +13,7 @@ from bot.languages import speaking, tr
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.interpreting import interpret, with_help
+from bot.questions.lanes import Busy, Turns
 from bot.questions.parsing.grammar import MAX_LENGTH, parse, question_named_in
 from bot.questions.parsing.job_file import JobFile, split_off_pasted, with_file
 from bot.questions.parsing.own_words.asked_in import language_of
@@ -24,6 +25,7 @@ from bot.questions.registry import questions
 from bot.questions.reply import Reply
 from bot.wording.document import Action, Document, Text, command_button
 from handlers.slack import blocks
+from handlers.slack.allowance import Allowance
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import download
 from handlers.slack.blocks import Surface
@@ -31,7 +33,6 @@ from handlers.slack.button_language import with_language
 from handlers.slack.earlier import EarlierQuestions
 from handlers.slack.elements import Json
 from handlers.slack.replies import Origin, is_alone_with_bot
-from handlers.slack.turns import Allowance, Turns
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,8 @@ class Answerer:
             return response
         except InputError as error:
             return self._refusal(error, origin)
+        except Busy as error:
+            return self._refusal(InputError(str(error)), origin)
         except Exception as error:
             may_quote_a_file = pasted or origin.files
             log.error("Answering failed (%s)", type(error).__name__, exc_info=not may_quote_a_file)

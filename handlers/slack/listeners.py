@@ -18,6 +18,7 @@ from bot.questions.parsing.grammar import question_named_in
 from bot.questions.parsing.own_words.asked_in import negates
 from bot.questions.people import People
 from handlers.slack import blocks, form
+from handlers.slack.allowance import Allowance
 from handlers.slack.answering import Visibility
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
@@ -26,7 +27,6 @@ from handlers.slack.conversation import Conversation
 from handlers.slack.elements import Json
 from handlers.slack.membership import Membership
 from handlers.slack.replies import Origin, whisper
-from handlers.slack.turns import Allowance
 
 _ANSWER_IN_ACK = 1.8  # of Slack's 3 s; the rest is for the network and a busy event loop
 _REMEMBER_EVENTS = 10 * MINUTE  # Slack's last retry comes after about 6

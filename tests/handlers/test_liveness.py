@@ -20,7 +20,7 @@ async def test_workers_that_finish_nothing_fail_the_probe_and_a_moving_line_does
             return (await client.get("/healthz")).status
 
         assert await status_after(100) == 200  # with nothing to do
-        line = [asyncio.create_task(dispatcher.off_the_loop(Query(), gate.acquire)) for _ in range(9)]
+        line = [asyncio.create_task(dispatcher.off_the_loop(Query(), gate.acquire)) for _ in range(20)]
         try:
             await asyncio.sleep(0)
             assert await status_after(120) == 200

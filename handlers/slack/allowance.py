@@ -1,21 +1,8 @@
-"""Fair turns at the workers, so that one person's flood slows nobody else."""
-
-import asyncio
-from weakref import WeakValueDictionary
+"""How much one person or token may ask."""
 
 from cachetools import TTLCache
 
 from bot.model.units import MINUTE
-
-
-class Turns:
-    """Each person has one place in line, however many questions they have asked."""
-
-    def __init__(self) -> None:
-        self._places: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    def take(self, member: str) -> asyncio.Lock:
-        return self._places.setdefault(member, asyncio.Lock())
 
 
 class Allowance:
