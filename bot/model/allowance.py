@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from bot.model.pace import give_way
+
 _SECONDS = 1.5  # of its own thread's CPU, which a busy machine doesn't spend. Wording the answer comes on top
 
 _stops_at: ContextVar[float] = ContextVar("stops_at", default=math.inf)
@@ -39,7 +41,10 @@ class Allowance:
 def stop_if_spent() -> None:
     """For each turn of a long loop. It reads a clock, which is too slow for the tightest."""
     stops_at = _stops_at.get()
-    if stops_at < math.inf and time.thread_time() >= stops_at:
+    if stops_at == math.inf:
+        return
+    give_way()
+    if time.thread_time() >= stops_at:
         raise _Spent
 
 

@@ -4,12 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.engine import Judgement, Placement, find_placement, never_because
 from bot.errors import InputError

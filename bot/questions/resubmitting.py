@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.engine import judge
 from bot.forecast import Forecast

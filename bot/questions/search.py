@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from propcache import cached_property
 
 from bot.engine import Judgement, Placement, Risks, judge, node_order, not_judged, on_the_safest_nodes, risk_of
 from bot.model import Job, Node, Offer, Shape, Unjudged

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
+
+from propcache import cached_property
 
 from bot.languages import tr, tr_n
 from bot.model import Job

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 from msgspec import Struct
+from propcache import cached_property
 
 from bot.languages import tr, tr_n
 from bot.model.efficiency import Efficiency, Figures

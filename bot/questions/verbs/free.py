@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.engine import Judgement
 from bot.languages import figure, mark, tr, tr_n

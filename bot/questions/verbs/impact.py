@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self, get_args
 
 from msgspec import Struct
+from propcache import cached_property
 
 from bot.errors import InputError
 from bot.forecast import emptying_of
