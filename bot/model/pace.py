@@ -12,29 +12,29 @@ class NotQuick(Exception):
     """The work was given up, to be done again where it is in nobody's way."""
 
 
-class _Allowance(threading.local):
+class _Trial(threading.local):
     seconds: float | None = None
     counted_from: float | None = None
 
 
-_allowance = _Allowance()
+_trial = _Trial()
 
 
 def if_quick(seconds: float, work: Callable[[], T]) -> T:
     """Its CPU counts from its first `give_way`: before that, it may be reading a new snapshot for everyone."""
-    _allowance.seconds, _allowance.counted_from = seconds, None
+    _trial.seconds, _trial.counted_from = seconds, None
     try:
         return work()
     finally:
-        _allowance.seconds = None
+        _trial.seconds = None
 
 
 def give_way() -> None:
     """For long loops, at a point where nothing that questions share is half changed. It may raise `NotQuick`."""
-    if _allowance.seconds is None:
+    if _trial.seconds is None:
         return
     now = time.thread_time()
-    if _allowance.counted_from is None:
-        _allowance.counted_from = now
-    if now - _allowance.counted_from >= _allowance.seconds:
+    if _trial.counted_from is None:
+        _trial.counted_from = now
+    if now - _trial.counted_from >= _trial.seconds:
         raise NotQuick

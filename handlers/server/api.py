@@ -25,7 +25,7 @@ from handlers.printing.answering import printout_for
 from handlers.printing.printout import ZONE_HEADER, Request
 from handlers.printing.rendering import with_options
 from handlers.server.tokens import shown_to, token_of
-from handlers.slack.allowance import Allowance
+from handlers.slack.rate_limit import RateLimit
 
 Handler = Callable[[Request, Token], Awaitable[bytes]]
 
@@ -36,7 +36,7 @@ class Api:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._tokens = dispatcher.config.api.tokens
-        self._allowances = {token.name: Allowance(token.per_minute) for token in self._tokens}
+        self._rate_limits = {token.name: RateLimit(token.per_minute) for token in self._tokens}
         self._turns = Turns()
         for token in self._tokens:
             try:
@@ -55,7 +55,7 @@ class Api:
         token = token_of(incoming, self._tokens)
         if token is None:
             return wrong_token()
-        if not self._allowances[token.name].spend(token.name):
+        if not self._rate_limits[token.name].spend(token.name):
             slow_down = tr("Slow down: the limit is {number} questions a minute.", number=token.per_minute)
             return _refusal(429, slow_down, headers={"Retry-After": "60"})
         try:

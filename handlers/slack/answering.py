@@ -25,13 +25,13 @@ from bot.questions.registry import questions
 from bot.questions.reply import Reply
 from bot.wording.document import Action, Document, Text, command_button
 from handlers.slack import blocks
-from handlers.slack.allowance import Allowance
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import download
 from handlers.slack.blocks import Surface
 from handlers.slack.button_language import with_language
 from handlers.slack.earlier import EarlierQuestions
 from handlers.slack.elements import Json
+from handlers.slack.rate_limit import RateLimit
 from handlers.slack.replies import Origin, is_alone_with_bot
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class Answerer:
         earlier: EarlierQuestions,
         answered: Callable[[str, float], None],
     ) -> None:
-        self.posts = Allowance(_POSTS_PER_MINUTE)
+        self.posts = RateLimit(_POSTS_PER_MINUTE)
         self.earlier = earlier
         self._dispatcher = dispatcher
         self._config = dispatcher.config

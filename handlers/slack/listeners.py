@@ -18,7 +18,6 @@ from bot.questions.parsing.grammar import question_named_in
 from bot.questions.parsing.own_words.asked_in import negates
 from bot.questions.people import People
 from handlers.slack import blocks, form
-from handlers.slack.allowance import Allowance
 from handlers.slack.answering import Visibility
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import job_files_in
@@ -26,6 +25,7 @@ from handlers.slack.button_language import language_behind
 from handlers.slack.conversation import Conversation
 from handlers.slack.elements import Json
 from handlers.slack.membership import Membership
+from handlers.slack.rate_limit import RateLimit
 from handlers.slack.replies import Origin, whisper
 
 _ANSWER_IN_ACK = 1.8  # of Slack's 3 s; the rest is for the network and a busy event loop
@@ -64,7 +64,7 @@ class Listeners:
         # Buttons must work wherever the bot itself posts them.
         self._channels = {*config.slack.channels, *config.posting_channels} if config.slack.channels else None
         self._seen: TTLCache[str, bool] = TTLCache(100_000, _REMEMBER_EVENTS)
-        self._allowance = Allowance(config.slack.commands_per_minute)
+        self._rate_limit = RateLimit(config.slack.commands_per_minute)
         self.app = AsyncApp(
             client=slack.new_client(None),
             authorize=_authorizer(slack),
@@ -89,8 +89,8 @@ class Listeners:
             return blocks.plain(tr("I only answer people from the workspace that installed me."))
         if self._channels and not origin.is_direct and origin.channel not in self._channels:
             return blocks.plain(tr("I'm not set up to answer in this channel."))
-        if not self._allowance.spend(origin.member):
-            limit = self._allowance.per_minute
+        if not self._rate_limit.spend(origin.member):
+            limit = self._rate_limit.per_minute
             return blocks.plain(tr("Slow down: the limit is {number} questions a minute.", number=limit))
         return None
 

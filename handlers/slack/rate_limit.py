@@ -5,7 +5,7 @@ from cachetools import TTLCache
 from bot.model.units import MINUTE
 
 
-class Allowance:
+class RateLimit:
     """So many a minute for each person."""
 
     def __init__(self, per_minute: int) -> None:
