@@ -1,5 +1,6 @@
 """What a drain would do: each pod is evicted if its disruption budget allows, and its replacement seeks room."""
 
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
 
@@ -76,8 +77,9 @@ class _Evictor:
         batches = sorted(self._batches, key=_rank)
         while batches:
             if victims := self._evict(*batches.pop()):
-                batches += [batch for batch in self._in_batches(victims) if not self._fails(*batch)]
-                batches.sort(key=_rank)
+                for batch in self._in_batches(victims):
+                    if not self._fails(*batch):
+                        insort(batches, batch, key=_rank)
         may_preempt_others = self._mark_races_for_room()
         self._mark_races_for_budgets()
 

@@ -74,7 +74,14 @@ def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
     if not alike:
         return []
     vacant = copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.has_vacancies))
-    return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else vacant, it.job)]
+    one_of_each = copies.with_nodes(snapshot, {node.pools: node for node in vacant.nodes}.values())
+
+    def has_room(job: Job) -> bool:
+        if job.shape.gpus and next(offers_and_refusals(one_of_each, job), None) is None:
+            return False  # no node has that many free, which on a full cluster goes for most of the queue
+        return find_placement(snapshot if job.has_rules else vacant, job) is not None
+
+    return [it for it in alike.values() if has_room(it.job)]
 
 
 def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seekers]) -> bool:

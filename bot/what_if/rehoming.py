@@ -1,14 +1,14 @@
 """Find displaced pods' replacements a node, one after another."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Placement, copies, find_placement, judge, place_of, with_its_volumes
+from bot.engine import Placement, copies, find_placement, judge, place_of, preempted_by_its_queue, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
 from bot.model.per_snapshot import repelling_rules
 from bot.model.volumes import HOSTNAME, Mount, Tie, is_for_one_node
@@ -115,6 +115,10 @@ class Rehoming:
         self._names = list(self._nodes)
         self._with_vacancies = [node.name for node in snapshot.nodes if node.has_vacancies]
         self._shortlists: dict[Seekers, Shortlist] = {}
+        self._changed: list[str] = []  # the node of each landing
+        self._shortlisted_at: dict[Seekers, int] = {}  # after so many landings
+        self._freed: list[str] = []  # the node of each preemption
+        self._found_no_room_at: dict[Seekers, int] = {}  # after so many preemptions
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
@@ -137,11 +141,13 @@ class Rehoming:
             self._nodes[name] = copies.without_members(self._nodes[name], victims)
             if name not in self._with_vacancies:
                 self._with_vacancies.append(name)
+            self._freed.append(name)
             self._nodes_ruled_out.clear()
             self._homeless.clear()
         shape = seekers.job.shape
         moved = replace(pod, node=name, resource=shape.resource or "", gpus=shape.gpus, other_gpus=shape.other_gpus)
         self._nodes[name] = copies.with_member(self._nodes[name], moved)
+        self._changed.append(name)
         seekers.doubts.update(placement.unjudged)
         return Home(name, victims, placement.unjudged)
 
@@ -149,35 +155,56 @@ class Rehoming:
         if self._places_left and self._places_left[-1][0] is seekers:
             return self._places_left.pop()[1], ()
         self._places_left = []
-        if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
-            self._places_left = [(seekers, placement)] * (placement.offers[0].members - 1)
+        if not self._still_has_no_room(seekers) and (placement := self._find_room(seekers)):
+            self._found_no_room_at.pop(seekers, None)
             return placement, ()
-        now, job = self._now(), seekers.job
-        if placement := find_placement(now, job):
-            return placement, ()
-        if job.priority > self._lowest_priority and (preemption := self._preempt(now, seekers)):
+        if not seekers.minds_other_pods:
+            self._found_no_room_at[seekers] = len(self._freed)
+        if seekers.job.priority > self._lowest_priority and (preemption := self._preempt(seekers)):
             return preemption.placement, preemption.victims
         return None, ()
 
-    def _preempt(self, now: Snapshot, seekers: Seekers) -> Preemption | None:
+    def _still_has_no_room(self, seekers: Seekers) -> bool:
+        """Only a preemption can have made some since it last looked."""
+        if seekers not in self._found_no_room_at:
+            return False
+        freed = dict.fromkeys(self._freed[self._found_no_room_at[seekers] :])
+        return find_placement(self._only(freed), seekers.job) is None
+
+    def _find_room(self, seekers: Seekers) -> Placement | None:
+        if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
+            self._places_left = [(seekers, placement)] * (placement.offers[0].members - 1)
+            return placement
+        return find_placement(self._now(), seekers.job)
+
+    def _preempt(self, seekers: Seekers) -> Preemption | None:
         """The first of its like is judged on the whole cluster, since any node may put the verdict in doubt."""
         job = seekers.job
-        if seekers in self._shortlists:
-            best = self._shortlists[seekers].narrow(now)
-            if preemption := preemption_for(best, job, judge(best, job)):
+        if seekers in self._shortlists and (preemption := self._preempt_on_its_shortlist(seekers)):
+            return preemption
+        now = self._now()
+        judgement = judge(now, job)
+        is_by_node = job.may_preempt and not seekers.minds_other_pods and not preempted_by_its_queue(now, job)
+        if is_by_node and judgement.verdict == "waits" and seekers not in self._shortlists:
+            self._shortlists[seekers] = Shortlist(now, job)
+            self._shortlisted_at[seekers] = len(self._changed)
+            if preemption := self._preempt_on_its_shortlist(seekers):
                 return preemption
-        preemption = preemption_for(now, job, judge(now, job))
-        if preemption and not seekers.minds_other_pods:
-            self._shortlists.setdefault(seekers, Shortlist(job))
-        return preemption
+        return preemption_for(now, job, judgement)
+
+    def _preempt_on_its_shortlist(self, seekers: Seekers) -> Preemption | None:
+        shortlist = self._shortlists[seekers]
+        shortlist.update(self._nodes[name] for name in self._changed[self._shortlisted_at[seekers] :])
+        self._shortlisted_at[seekers] = len(self._changed)
+        best = shortlist.narrow()
+        return preemption_for(best, seekers.job, judge(best, seekers.job))
 
     def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""
         names = self._with_vacancies if seekers.job.gpus else self._names
         for first in range(self._nodes_ruled_out.get(seekers, 0), len(names), _NODES_AT_A_TIME):
             self._nodes_ruled_out[seekers] = first
-            nodes = tuple([self._nodes[name] for name in names[first : first + _NODES_AT_A_TIME]])
-            placement = find_placement(replace(self._at_first, nodes=nodes, plain_nodes=()), seekers.job)
+            placement = find_placement(self._only(names[first : first + _NODES_AT_A_TIME]), seekers.job)
             if placement and not placement.offers[0].unjudged:
                 return placement
         return None
@@ -185,6 +212,9 @@ class Rehoming:
     @cached_property
     def _lowest_priority(self) -> int:
         return min((pod.priority for node in self._at_first.all_nodes for pod in node.members), default=0)
+
+    def _only(self, names: Iterable[str]) -> Snapshot:
+        return replace(self._at_first, nodes=tuple([self._nodes[name] for name in names]), plain_nodes=())
 
     def _now(self) -> Snapshot:
         nodes = tuple(self._nodes[node.name] for node in self._at_first.nodes)

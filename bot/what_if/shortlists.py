@@ -1,33 +1,90 @@
-"""Where one pod after another would preempt. A node's victims are chosen again only once that node has changed."""
+"""Where one pod after another would preempt. Victims are chosen only on the nodes that could be the best."""
+
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bot.engine import Harm, VictimChooser, judge
+from bot.engine.victims import _PRIORITY_OFFSET
 from bot.model import Job, Node, Pool, Snapshot
+
+_WEIGHED_AT_A_TIME = 16
+
+
+class _Entry(NamedTuple):
+    harm: Harm
+    is_weighed: bool  # or else the harm is the least that it could be
+    place: int  # in the cluster's order
+    version: int  # of that node
 
 
 class Shortlist:
     """For pods alike that mind no others, so that what preempting on a node costs depends on that node alone."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, snapshot: Snapshot, job: Job) -> None:
+        self._snapshot = snapshot
         self._job = job
-        self._seen: dict[str, Node] = {}
-        self._harms: dict[str, Harm] = {}
+        self._nodes = list(snapshot.all_nodes)
+        self._places = {node.name: place for place, node in enumerate(self._nodes)}
+        self._versions = [0] * len(self._nodes)
+        self._heap: list[_Entry] = []
+        self.update(snapshot.all_nodes)
 
-    def narrow(self, snapshot: Snapshot) -> Snapshot:
-        """The cluster with only those nodes that the scheduler might choose."""
-        self._weigh_changed_nodes(snapshot)
-        least = min(self._harms.values(), default=())
-        best: dict[tuple[Pool, ...], Node] = {}  # a tie goes by the free GPUs, and then to the first node
-        for node in snapshot.all_nodes:
-            if self._harms.get(node.name) == least:
-                best.setdefault(node.pools, node)
-        return replace(snapshot, nodes=tuple(best.values()), plain_nodes=())
-
-    def _weigh_changed_nodes(self, snapshot: Snapshot) -> None:
-        changed = [node for node in snapshot.all_nodes if self._seen.get(node.name) is not node]
+    def update(self, changed: Iterable[Node]) -> None:
         for node in changed:
-            self._seen[node.name] = node
-            self._harms.pop(node.name, None)
-        part = replace(snapshot, nodes=tuple(changed), plain_nodes=())
-        self._harms |= VictimChooser(part, judge(part, self._job).survey).harms()
+            place = self._places[node.name]
+            self._nodes[place] = node
+            self._versions[place] += 1
+            harm = self._least_possible_harm(node)
+            if harm is not None:
+                heappush(self._heap, _Entry(harm, False, place, self._versions[place]))
+
+    def narrow(self) -> Snapshot:
+        """The cluster with only those nodes that the scheduler might choose."""
+        tied: list[_Entry] = []
+        while self._heap and not (tied and tied[0].harm < self._heap[0].harm):
+            if not self._heap[0].is_weighed:
+                self._weigh_the_next()
+            elif self._is_current(entry := heappop(self._heap)):
+                tied.append(entry)
+        best: dict[tuple[Pool, ...], Node] = {}  # a tie goes by the free GPUs, and then to the first node
+        for entry in tied:
+            heappush(self._heap, entry)
+            node = self._nodes[entry.place]
+            best.setdefault(node.pools, node)
+        return self._only(best.values())
+
+    def _weigh_the_next(self) -> None:
+        nodes: list[Node] = []
+        while self._heap and not self._heap[0].is_weighed and len(nodes) < _WEIGHED_AT_A_TIME:
+            if self._is_current(entry := heappop(self._heap)):
+                nodes.append(self._nodes[entry.place])
+        if not nodes:
+            return
+        part = self._only(nodes)
+        for name, harm in VictimChooser(part, judge(part, self._job).survey).harms().items():
+            place = self._places[name]
+            heappush(self._heap, _Entry(harm, True, place, self._versions[place]))
+
+    def _least_possible_harm(self, node: Node) -> Harm | None:
+        """Where GPUs are short, one holder at least must go: at best the lowest and youngest. None if none may."""
+        shape = self._job.shape
+        if not shape.selects(node):
+            return None
+        is_divided = shape.share or any(pool.cards for pool in node.pools)
+        if is_divided or shape.gpus <= sum(pool.vacant for pool in node.pools):
+            return ()
+        holders = [*node.holders, *(it for it in node.members if it.gpus)]  # those that landed are only members
+        outranked = [(it.priority, -(it.since or 0)) for it in holders if it.priority < self._job.priority]
+        if not outranked:
+            return None
+        priority, youth = min(outranked)
+        return 0, priority, priority + _PRIORITY_OFFSET, 1, youth
+
+    def _is_current(self, entry: _Entry) -> bool:
+        return entry.version == self._versions[entry.place]
+
+    def _only(self, nodes: Iterable[Node]) -> Snapshot:
+        return replace(self._snapshot, nodes=tuple(nodes), plain_nodes=())
