@@ -1,5 +1,6 @@
 """What a drain would do: each pod is evicted if its disruption budget allows, and its replacement seeks room."""
 
+import math
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Set
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import copies, demands_of, fits_when_empty, judge, never_because, never_fitting
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
+from bot.model.allowance import Allowance
 from bot.model.jobs import JobKey, key_of
 from bot.model.reasons import MayGrow, NodeComing, Reason
 from bot.what_if.budgets import Budgets
@@ -21,8 +23,11 @@ _Batch = tuple[Fate, list[Member]]  # members of one job that go together
 _Move = tuple[Member, Home | None]
 
 
-def drain(snapshot: Snapshot, names: Set[str]) -> Drain:
-    result = _Evictor(snapshot, names).drain() if snapshot.profile.drain == "evicts" else _let_finish(snapshot, names)
+def drain(snapshot: Snapshot, names: Set[str], allowance: Allowance | None = None) -> Drain:
+    if snapshot.profile.drain == "evicts":
+        result = _Evictor(snapshot, names).drain(allowance or Allowance(math.inf))
+    else:
+        result = _let_finish(snapshot, names)
     for fate in result.fates:
         fate.count_gpus(snapshot)
     return result
@@ -68,12 +73,17 @@ class _Evictor:
         self._new_nodes = 0
 
         # Jobs that fail come first, since that frees their room elsewhere too.
-        evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
-        self._batches = [batch for batch in evicted if not self._fails(*batch)]
+        self._evicted = [pod for pod in self._pods if not pod.is_leaving]
+        self._batches = [batch for batch in self._in_batches(self._evicted) if not self._fails(*batch)]
         self._at_first = copies.after_leaving(without_them, self._freed())
         self._rehoming = Rehoming(self._at_first)
 
-    def drain(self) -> Drain:
+    def drain(self, allowance: Allowance) -> Drain:
+        with allowance.spending():
+            return self._with_room_sought()
+        return self._at_worst()
+
+    def _with_room_sought(self) -> Drain:
         batches = sorted(self._batches, key=_rank)
         while batches:
             if victims := self._evict(*batches.pop()):
@@ -82,7 +92,26 @@ class _Evictor:
                         insort(batches, batch, key=_rank)
         may_preempt_others = self._mark_races_for_room()
         self._mark_races_for_budgets()
+        return self._result(may_preempt_others)
 
+    def _at_worst(self) -> Drain:
+        """As if no replacement found room. What a search found before it stopped is void: the rest may take that."""
+        self._budgets = Budgets(self._snapshot.disruption_budgets)
+        self._fates = {}
+        batches = [batch for batch in self._in_batches(self._evicted) if not self._fails(*batch)]
+        for fate, pods in batches:
+            for pod in pods:
+                if budgets := self._refusing(pod):
+                    fate.block(pod, budgets)
+                else:
+                    self._budgets.spend(pod)
+                    fate.worsen("waits" if pod.eviction.replacement else "lost")
+            fate.waits_for = "unknown"
+            fate.is_a_race = fate.outcome != "lost"
+        self._mark_races_for_budgets()
+        return self._result(may_preempt_others=True)._replace(is_rough=True)
+
+    def _result(self, may_preempt_others: bool) -> Drain:
         fates = [fate for fate in self._fates.values() if fate.has_gpus]
         other_blockers = [fate.job for fate in self._fates.values() if fate.blocked and not fate.has_gpus]
         not_stopping = [pod for pod in self._pods if pod.is_leaving or self._is_on_a_dead_node(pod)]

@@ -11,7 +11,7 @@ from bot.model.jobs import JobKey, key_of
 from bot.model.per_snapshot import nodes_by_name
 
 Outcome = Literal["blocks", "lost", "waits", "moves", "finishes"]  # the worst first
-Awaited = Literal["room", "a new node", "these nodes", "quota", "its old pod"]
+Awaited = Literal["room", "a new node", "these nodes", "quota", "its old pod", "unknown"]
 
 
 @dataclass(eq=False)
@@ -75,6 +75,7 @@ class Drain(NamedTuple):
     other_blockers: Sequence[Job] = ()  # pods of no such job, whose budgets may hold the drain up as well
     not_stopping: Sequence[Member] = ()  # pods that it would wait for: on a node that is down, or ending already
     is_a_race: bool = False  # in another order, the outcomes could differ, or other jobs be preempted
+    is_rough: bool = False  # no room was sought, so each outcome is the worst that it may come to
 
 
 def gpu_jobs_of(snapshot: Snapshot, members: Iterable[Member]) -> dict[JobKey, Job]:

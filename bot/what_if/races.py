@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import copies, find_placement, offers_and_refusals
 from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
+from bot.model.allowance import stop_if_spent
 from bot.what_if.rehoming import Seekers
 
 _Limits = tuple[tuple[str, int], ...]  # so much of each resource
@@ -109,6 +110,7 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
     closed = 0
     landing: list[tuple[Amounts, int]] = []
     for rival in rivals:
+        stop_if_spent()
         shape = rival.job.shape
         if by_rules := _closed_by_rules(offers, job, rival.job):
             closed += rival.number * by_rules

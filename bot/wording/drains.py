@@ -72,6 +72,8 @@ def _outcome_text(fate: Fate) -> str:
             return tr("lost: its Job has too few retries left")
         case "lost":
             return tr("lost: nothing restarts it")
+        case "waits" if fate.waits_for == "unknown":
+            return tr("may wait for room")
         case "waits" if fate.is_a_race:
             return tr("may wait: other pods need the same room")
         case "waits" if fate.waits_for == "a new node":

@@ -12,6 +12,7 @@ from bot.errors import InputError
 from bot.forecast import emptying_of
 from bot.languages import mark, tr, tr_as
 from bot.model import Job, Kind, Node, Unjudged
+from bot.model.allowance import Allowance
 from bot.model.incidents import Workload
 from bot.model.text import natural
 from bot.questions.cluster import ClusterView
@@ -90,7 +91,11 @@ class ClusterDrain(NamedTuple):
     cluster: ClusterView
     nodes: list[Node]
     drain: Drain
-    never_start: list[Job]
+    never_start: list[Job] | None  # None if the question's allowance ran out
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.drain.is_rough and self.never_start is not None
 
     @property
     def waits_for_jobs(self) -> bool:
@@ -107,7 +112,7 @@ class ClusterDrain(NamedTuple):
         unreadable = Unjudged("unreadable", about="holder")
         has_unreadable_pods = any(pool.unjudged == unreadable for node in self.nodes for pool in node.pools)
         held_up_by = [*self.drain.other_blockers, *self.drain.not_stopping]
-        return bool(has_unreadable_pods or held_up_by or self.never_start or self.unseen_kinds)
+        return bool(has_unreadable_pods or held_up_by or self.never_start or self.unseen_kinds or not self.is_complete)
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,10 @@ class Impact(Result):
         return self._tone() in ("yes", "waiting")
 
     @published
+    def complete(self) -> bool:
+        return all(it.is_complete for it in self.drains)
+
+    @published
     def race(self) -> bool:
         return any(it.drain.is_a_race for it in self.drains)
 
@@ -140,7 +149,7 @@ class Impact(Result):
 
     @published
     def never_start(self) -> list[JobRow]:
-        return [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start]
+        return [JobRow.of(it.cluster, job) for it in self.drains for job in it.never_start or ()]
 
     @cached_property
     def fates(self) -> list[FateIn]:
@@ -208,7 +217,12 @@ class Impact(Result):
             yield Line(tr("I don't see the work on nodes without GPUs, so I leave out {nodes}.", nodes=nodes))
         elif waiting := [it.cluster for it in self.drains if it.waits_for_jobs]:
             yield Line(emptying_text(self.likely_empty_at, self.empty_at, waiting[0].snapshot.observed_at))
-        if self.race:
+        if any(it.drain.is_rough for it in self.drains):
+            yield Line(
+                tr("That is too much to work out, so I didn't look for room or for jobs that would be preempted.")
+            )
+            yield Line(tr("Ask about fewer nodes at a time."))
+        elif self.race:
             yield Line(tr("Several pods need the same room or disruption budget. I can't tell which get it."))
         if pods := [pod.label for it in self.drains for pod in it.drain.other_blockers]:
             yield Line(
@@ -228,7 +242,9 @@ class Impact(Result):
                     kinds=listing(kinds, last="or"),
                 )
             )
-        if jobs := [_with_owner(job) for it in self.drains for job in it.never_start]:
+        if any(it.never_start is None for it in self.drains):
+            yield Line(tr("It takes too long to check which waiting jobs could then never start."))
+        if jobs := [_with_owner(job) for it in self.drains for job in it.never_start or ()]:
             yield Line(tr("These waiting jobs could then never start: {jobs}.", jobs=listing(jobs, 8)))
         yield from faults_among((it.cluster, node) for it in self.drains for node in it.nodes)
 
@@ -245,9 +261,7 @@ def answer(query: Query, context: Context) -> Impact:
     drains = []
     for cluster in context.clusters:
         if nodes := [it.node for it in found if it.cluster is cluster]:
-            names = {node.name for node in nodes}
-            never_start = left_without_hardware(cluster.snapshot, names, cluster.work.waiting_jobs.values())
-            drains.append(ClusterDrain(cluster, nodes, drain(cluster.snapshot, names), never_start))
+            drains.append(_drain_of(cluster, nodes, context.allowance))
     emptyings = [
         emptying_of(it.cluster.snapshot, it.nodes, context.outlooks.get(it.cluster.name))
         for it in drains
@@ -260,6 +274,14 @@ def answer(query: Query, context: Context) -> Impact:
         empty_at=Timestamp.of(max((it.at_the_latest for it in emptyings), default=None)),
         likely_empty_at=Timestamp.of(max((it.likely for it in emptyings), default=None)),
     )
+
+
+def _drain_of(cluster: ClusterView, nodes: list[Node], allowance: Allowance) -> ClusterDrain:
+    names, waiting = {node.name for node in nodes}, cluster.work.waiting_jobs.values()
+    never_start = None
+    with allowance.spending():
+        never_start = left_without_hardware(cluster.snapshot, names, waiting)
+    return ClusterDrain(cluster, nodes, drain(cluster.snapshot, names, allowance), never_start)
 
 
 def _with_owner(job: Job) -> str:

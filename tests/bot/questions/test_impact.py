@@ -7,12 +7,16 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
+from bot.engine import copies, judge
+from bot.model.allowance import Allowance
 from bot.model.grouping import Jobs
 from bot.model.node_groups import NodeGroup
 from bot.what_if import drain, left_without_hardware
+from bot.what_if.preemption import preemption_for
+from bot.what_if.shortlists import Shortlist
 from tests.support import slurm_records
 from tests.support.gangs import HOST, apart
-from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota, snapshot
+from tests.support.objects import A100, GPU, H100, LONG_AGO, container, item, node, pod, quota, snapshot, stamp
 
 
 def owned(label, on, gpus, kind="ReplicaSet", owner=None, labels=None, **spec):
@@ -338,3 +342,38 @@ def test_a_slurm_node_is_not_empty_while_work_there_is_overdue_or_hidden(slurm, 
     jobs = [slurm_records.job(1, on, held, end_time=slurm_records.wrapped(int(time.time()) - 3600))]
     assert slurm("impact g1 -o json", nodes=nodes, jobs=jobs).json["empty_at"] is None
     assert "I can't tell when it would be empty" in slurm("impact g1", nodes=nodes, jobs=jobs).out
+
+
+def test_a_drain_that_is_stopped_midway_tells_the_worst_and_is_never_safe(ask, monkeypatch):
+    items = [node("n1"), node("n2"), *SEEN, owned("a/api", "n1", 1)]
+    answer = ask(items, "impact n1 -o json").json
+    assert answer["safe"] and answer["complete"]
+
+    monkeypatch.setattr(Allowance.__init__, "__defaults__", (0,))
+    answer = ask(items, "impact n1 -o json").json
+    assert not answer["safe"] and not answer["complete"]
+    items += [pod("a/bare", "n1", 1), owned("a/db", "n1", 1), budget("db", {"matchLabels": {"app": "db"}})]
+    assert fates(ask, items) == {"api": ("waits", True), "bare": ("lost", False), "db": ("blocks", True)}
+    assert "Ask about fewer nodes" in ask(items, "impact n1").out
+
+    unchecked = ask([node("n1"), node("n2"), *SEEN, pod("a/waits", None, 8)], "impact n1 -o json").json
+    assert not unchecked["safe"] and not unchecked["complete"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shortlist_finds_the_victims_that_a_look_at_every_node_finds(seed):
+    dice = random.Random(seed)
+    items = [node(f"n{n}") for n in range(40)]
+    for n in range(40):
+        for slot, gpus in enumerate(dice.choice([(8,), (4, 4), (4, 2, 1), (2, 2, 2, 2)])):
+            started = {"startTime": stamp(1_700_000_000 + dice.randrange(20))}
+            items.append(pod(f"a/p{n}-{slot}", f"n{n}", gpus, priority=dice.choice((0, 1, 9)), status=started))
+    cluster = snapshot([*items, pod("a/new", None, dice.choice((2, 4, 8)), priority=5)])
+    (job,) = cluster.waiting
+    shortlist = Shortlist(cluster, job)
+    for _ in range(4):
+        best = shortlist.narrow()
+        victims = preemption_for(best, job, judge(best, job)).victims
+        assert victims == preemption_for(cluster, job, judge(cluster, job)).victims
+        cluster = copies.without_nodes(cluster, {victims[0].node})
+        shortlist.update(cluster.plain_nodes)
