@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import copies, demands_of, fits_when_empty, judge, never_because, never_fitting
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
-from bot.model.allowance import Allowance
+from bot.model.allowance import Allowance, stop_if_spent, unstoppable
 from bot.model.jobs import JobKey, key_of
 from bot.model.reasons import MayGrow, NodeComing, Reason
 from bot.what_if.budgets import Budgets
@@ -25,12 +25,20 @@ _Move = tuple[Member, Home | None]
 
 def drain(snapshot: Snapshot, names: Set[str], allowance: Allowance | None = None) -> Drain:
     if snapshot.profile.drain == "evicts":
-        result = _Evictor(snapshot, names).drain(allowance or Allowance(math.inf))
+        result = _evict_within(allowance or Allowance(math.inf), snapshot, names)
     else:
         result = _let_finish(snapshot, names)
     for fate in result.fates:
         fate.count_gpus(snapshot)
     return result
+
+
+def _evict_within(allowance: Allowance, snapshot: Snapshot, names: Set[str]) -> Drain:
+    with allowance.spending(), unstoppable():  # either answer needs it
+        evictor = _Evictor(snapshot, names)
+    with allowance.spending():
+        return evictor.drain()
+    return evictor.at_worst()
 
 
 def _let_finish(snapshot: Snapshot, names: Set[str]) -> Drain:
@@ -73,17 +81,12 @@ class _Evictor:
         self._new_nodes = 0
 
         # Jobs that fail come first, since that frees their room elsewhere too.
-        self._evicted = [pod for pod in self._pods if not pod.is_leaving]
-        self._batches = [batch for batch in self._in_batches(self._evicted) if not self._fails(*batch)]
+        self._evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
+        self._batches = [batch for batch in self._evicted if not self._fails(*batch)]
         self._at_first = copies.after_leaving(without_them, self._freed())
         self._rehoming = Rehoming(self._at_first)
 
-    def drain(self, allowance: Allowance) -> Drain:
-        with allowance.spending():
-            return self._with_room_sought()
-        return self._at_worst()
-
-    def _with_room_sought(self) -> Drain:
+    def drain(self) -> Drain:
         batches = sorted(self._batches, key=_rank)
         while batches:
             if victims := self._evict(*batches.pop()):
@@ -94,11 +97,12 @@ class _Evictor:
         self._mark_races_for_budgets()
         return self._result(may_preempt_others)
 
-    def _at_worst(self) -> Drain:
+    def at_worst(self) -> Drain:
         """As if no replacement found room. What a search found before it stopped is void: the rest may take that."""
         self._budgets = Budgets(self._snapshot.disruption_budgets)
-        self._fates = {}
-        batches = [batch for batch in self._in_batches(self._evicted) if not self._fails(*batch)]
+        afresh = [(Fate(fate.job, displaced=list(pods)), pods) for fate, pods in self._evicted]
+        self._fates = {fate.job.key: fate for fate, _ in afresh}
+        batches = [batch for batch in afresh if not self._fails(*batch)]
         for fate, pods in batches:
             for pod in pods:
                 if budgets := self._refusing(pod):
@@ -160,6 +164,7 @@ class _Evictor:
 
     def _evict(self, fate: Fate, pods: Sequence[Member]) -> list[Member]:
         """Evict some members of one job. Returns those whom their replacements preempt."""
+        stop_if_spent()
         holders, domain = fate.job.holders, self._domain_for(fate, pods)
         victims: list[Member] = []
         for pod in pods:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from bot.engine import copies, find_placement, offers_and_refusals
+from bot.engine import Placement, copies, find_placement, offers_and_refusals
 from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
 from bot.model.allowance import stop_if_spent
 from bot.what_if.rehoming import Seekers
@@ -23,6 +23,7 @@ class Races:
         self._snapshot = snapshot
         self._everyone = [*displaced, *_waiting_with_room(snapshot)]
         self._known: dict[Hashable, bool] = {}
+        self._placements: dict[Hashable, Placement | None] = {}
         self._cleared: dict[int, Snapshot] = {}
 
     def has_room_if_last(self, seekers: Seekers, preempting: bool = False) -> bool:
@@ -37,13 +38,18 @@ class Races:
         return self._known[key]
 
     def may_have_room_if_first(self, seekers: Seekers, members: int, but_on: frozenset[str]) -> bool:
+        placement = self._placement_if_first(seekers, members, frozenset())
+        if seekers.minds_other_pods or (placement and not but_on.isdisjoint(placement.nodes)):
+            placement = self._placement_if_first(seekers, members, but_on)  # which copies the cluster
+        return placement is not None or self._follows_another(seekers)
+
+    def _placement_if_first(self, seekers: Seekers, members: int, but_on: frozenset[str]) -> Placement | None:
         key = seekers, members, but_on
-        if key not in self._known:
+        if key not in self._placements:
             snapshot = self._without_those_outranked_by(seekers.job)
             snapshot = copies.without_nodes(snapshot, but_on) if but_on else snapshot
-            placement = find_placement(snapshot, seekers.job.with_members(members))
-            self._known[key] = placement is not None or self._follows_another(seekers)
-        return self._known[key]
+            self._placements[key] = find_placement(snapshot, seekers.job.with_members(members))
+        return self._placements[key]
 
     def _rivals_of(self, seekers: Seekers) -> list[Seekers]:
         """Everyone but one of these."""
@@ -109,11 +115,14 @@ def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) ->
     """Whether the rivals could leave the job no room on any of these nodes. It errs towards yes."""
     closed = 0
     landing: list[tuple[Amounts, int]] = []
+    unselected: set[Hashable] = set()  # the selectors that pass over all these nodes
     for rival in rivals:
         stop_if_spent()
         shape = rival.job.shape
         if by_rules := _closed_by_rules(offers, job, rival.job):
             closed += rival.number * by_rules
+        elif shape.node_choices in unselected or not any(shape.selects(offer.node) for offer in offers):
+            unselected.add(shape.node_choices)
         elif not any(_could_land(rival.job, offer) for offer in offers):
             continue
         elif _is_hard_to_count(job.shape, shape, offers):

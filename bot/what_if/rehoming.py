@@ -116,7 +116,7 @@ class Rehoming:
         self._with_vacancies = [node.name for node in snapshot.nodes if node.has_vacancies]
         self._shortlists: dict[Seekers, Shortlist] = {}
         self._changed: list[str] = []  # the node of each landing
-        self._shortlisted_at: dict[Seekers, int] = {}  # after so many landings
+        self._shortlisted_at: Counter[Seekers] = Counter()  # after so many landings
         self._freed: list[str] = []  # the node of each preemption
         self._found_no_room_at: dict[Seekers, int] = {}  # after so many preemptions
         # These hold for as long as room only shrinks.
@@ -178,26 +178,29 @@ class Rehoming:
         return find_placement(self._now(), seekers.job)
 
     def _preempt(self, seekers: Seekers) -> Preemption | None:
-        """The first of its like is judged on the whole cluster, since any node may put the verdict in doubt."""
         job = seekers.job
-        if seekers in self._shortlists and (preemption := self._preempt_on_its_shortlist(seekers)):
-            return preemption
-        now = self._now()
-        judgement = judge(now, job)
-        is_by_node = job.may_preempt and not seekers.minds_other_pods and not preempted_by_its_queue(now, job)
-        if is_by_node and judgement.verdict == "waits" and seekers not in self._shortlists:
-            self._shortlists[seekers] = Shortlist(now, job)
+        if seekers not in self._shortlists and self._goes_node_by_node(seekers):
+            self._shortlists[seekers] = Shortlist(self._at_first, job)
+        if shortlist := self._shortlists.get(seekers):
+            shortlist.update(self._nodes[name] for name in self._changed[self._shortlisted_at[seekers] :])
             self._shortlisted_at[seekers] = len(self._changed)
-            if preemption := self._preempt_on_its_shortlist(seekers):
+            best = shortlist.narrow()
+            if preemption := preemption_for(best, job, judge(best, job)):
                 return preemption
-        return preemption_for(now, job, judgement)
+        now = self._now()
+        return preemption_for(now, job, judge(now, job))
 
-    def _preempt_on_its_shortlist(self, seekers: Seekers) -> Preemption | None:
-        shortlist = self._shortlists[seekers]
-        shortlist.update(self._nodes[name] for name in self._changed[self._shortlisted_at[seekers] :])
-        self._shortlisted_at[seekers] = len(self._changed)
-        best = shortlist.narrow()
-        return preemption_for(best, seekers.job, judge(best, seekers.job))
+    def _goes_node_by_node(self, seekers: Seekers) -> bool:
+        """Whether its victims on one node don't depend on the others. Hidden usage anywhere may put it in doubt."""
+        job = seekers.job
+        if seekers.minds_other_pods or not job.may_preempt or preempted_by_its_queue(self._at_first, job):
+            return False
+        return not self._hides_usage or judge(self._now(), job).verdict == "waits"
+
+    @cached_property
+    def _hides_usage(self) -> bool:
+        doubts = (pool.unjudged for node in self._at_first.nodes for pool in node.pools)
+        return any(doubt and doubt.code == "usage" for doubt in doubts)
 
     def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""

@@ -1,5 +1,6 @@
 """Where one pod after another would preempt. Victims are chosen only on the nodes that could be the best."""
 
+import math
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from bot.engine import Harm, VictimChooser, judge
 from bot.engine.victims import _PRIORITY_OFFSET
 from bot.model import Job, Node, Pool, Snapshot
+from bot.model.per_snapshot import once_per_snapshot
 
 _WEIGHED_AT_A_TIME = 16
 
@@ -18,6 +20,14 @@ class _Entry(NamedTuple):
     is_weighed: bool  # or else the harm is the least that it could be
     place: int  # in the cluster's order
     version: int  # of that node
+
+
+class _AtLeast(NamedTuple):
+    """What preempting on a node costs at best: its lowest and youngest holder, alone."""
+
+    vacant: float  # a pod that needs no more GPUs than this may cost nothing
+    priority: float
+    harm: Harm
 
 
 class Shortlist:
@@ -30,16 +40,15 @@ class Shortlist:
         self._places = {node.name: place for place, node in enumerate(self._nodes)}
         self._versions = [0] * len(self._nodes)
         self._heap: list[_Entry] = []
-        self.update(snapshot.all_nodes)
+        for place, least in enumerate(_at_least_on_each(snapshot)):
+            self._note(place, least)
 
     def update(self, changed: Iterable[Node]) -> None:
         for node in changed:
             place = self._places[node.name]
             self._nodes[place] = node
             self._versions[place] += 1
-            harm = self._least_possible_harm(node)
-            if harm is not None:
-                heappush(self._heap, _Entry(harm, False, place, self._versions[place]))
+            self._note(place, _at_least(node))
 
     def narrow(self) -> Snapshot:
         """The cluster with only those nodes that the scheduler might choose."""
@@ -59,8 +68,10 @@ class Shortlist:
     def _weigh_the_next(self) -> None:
         nodes: list[Node] = []
         while self._heap and not self._heap[0].is_weighed and len(nodes) < _WEIGHED_AT_A_TIME:
-            if self._is_current(entry := heappop(self._heap)):
-                nodes.append(self._nodes[entry.place])
+            entry = heappop(self._heap)
+            node = self._nodes[entry.place]
+            if self._is_current(entry) and self._job.shape.selects(node):
+                nodes.append(node)
         if not nodes:
             return
         part = self._only(nodes)
@@ -68,23 +79,28 @@ class Shortlist:
             place = self._places[name]
             heappush(self._heap, _Entry(harm, True, place, self._versions[place]))
 
-    def _least_possible_harm(self, node: Node) -> Harm | None:
-        """Where GPUs are short, one holder at least must go: at best the lowest and youngest. None if none may."""
+    def _note(self, place: int, least: _AtLeast) -> None:
         shape = self._job.shape
-        if not shape.selects(node):
-            return None
-        is_divided = shape.share or any(pool.cards for pool in node.pools)
-        if is_divided or shape.gpus <= sum(pool.vacant for pool in node.pools):
-            return ()
-        holders = [*node.holders, *(it for it in node.members if it.gpus)]  # those that landed are only members
-        outranked = [(it.priority, -(it.since or 0)) for it in holders if it.priority < self._job.priority]
-        if not outranked:
-            return None
-        priority, youth = min(outranked)
-        return 0, priority, priority + _PRIORITY_OFFSET, 1, youth
+        if shape.share or shape.gpus <= least.vacant:
+            heappush(self._heap, _Entry((), False, place, self._versions[place]))
+        elif least.priority < self._job.priority:  # GPUs are short, so one holder at least must go
+            heappush(self._heap, _Entry(least.harm, False, place, self._versions[place]))
 
     def _is_current(self, entry: _Entry) -> bool:
         return entry.version == self._versions[entry.place]
 
     def _only(self, nodes: Iterable[Node]) -> Snapshot:
         return replace(self._snapshot, nodes=tuple(nodes), plain_nodes=())
+
+
+def _at_least(node: Node) -> _AtLeast:
+    is_divided = any(pool.cards for pool in node.pools)
+    vacant = math.inf if is_divided else sum(pool.vacant for pool in node.pools)
+    holders = [*node.holders, *(it for it in node.members if it.gpus)]  # those that landed are only members
+    priority, youth = min(((it.priority, -(it.since or 0)) for it in holders), default=(math.inf, 0))
+    return _AtLeast(vacant, priority, (0, priority, priority + _PRIORITY_OFFSET, 1, youth))
+
+
+@once_per_snapshot
+def _at_least_on_each(snapshot: Snapshot) -> list[_AtLeast]:
+    return [_at_least(node) for node in snapshot.all_nodes]
