@@ -20,7 +20,7 @@ from bot.model.per_snapshot import nodes_by_name
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
-_DEMANDS_KEPT = 256  # a long queue may have thousands
+_DEMANDS_KEPT = 1024  # a long queue may have thousands
 
 
 class Slot(NamedTuple):

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.engine import judge
+from bot.engine import fits_when_empty, judge
 from bot.forecast import Experience, outlook_of
 from bot.forecast.alike import demands_when_empty
+from bot.forecast.line import afresh
 from bot.model import Job, Partition, Quota, Requirement, Shape
 from bot.model.grouping import Jobs
 from bot.sources.slurm.normalise import snapshot_of
@@ -49,6 +50,30 @@ def test_a_user_whom_a_rule_keeps_out_gets_no_time(full, rules):
     outlook = outlook_of(snapshot, waiting, Experience())
     planned = [it.user for it in waiting if outlook.of_waiting(snapshot, it).ahead.jobs or outlook.start_by_limits(it)]
     assert planned == ["otter"]
+
+
+@pytest.mark.parametrize(
+    ("change", "rules"),
+    [
+        ({"team": "birds"}, {"quotas": (Quota("own", "gpu", 1, scope=(Requirement("team", "In", ("birds",)),)),)}),
+        ({"seconds": 7200}, {"partitions": {"main": Partition("main", max_seconds=3600)}}),
+        ({"seconds": 7200}, {"quotas": (Quota("wall", "time", 3600),)}),
+        (
+            {"traits": (("priority-class", "high"),), "priority": 9},
+            {"quotas": (Quota("high", "gpu", 1, scope=(Requirement("priority-class", "In", ("high",)),)),)},
+        ),
+    ],
+    ids=["team", "partition's time", "quota's time", "priority class"],
+)
+def test_jobs_differ_only_where_a_rule_tells_them_apart(full, change, rules):
+    one = replace(afresh(full.waiting[0]), seconds=60, traits=())
+    other = replace(one, **change)
+    assert demands_when_empty(full, one) == demands_when_empty(full, other)
+
+    ruled = replace(full, **rules)
+    assert fits_when_empty(ruled, one)
+    assert not fits_when_empty(ruled, other)
+    assert demands_when_empty(ruled, one) != demands_when_empty(ruled, other)
 
 
 def test_each_partition_has_its_own_shortage_on_one_snapshot():
