@@ -1,7 +1,7 @@
 """A changed job or cluster: remedies, preemption, deadlocks and drains."""
 
 from bot.what_if.deadlocks import find_deadlocks
-from bot.what_if.draining import drain, left_without_hardware
+from bot.what_if.draining import drain
 from bot.what_if.fates import Drain, Fate, Outcome
 from bot.what_if.preemption import Preemption, could_preempt, preemption_for
 from bot.what_if.remedies import (
@@ -20,6 +20,7 @@ from bot.what_if.remedies import (
     with_vacancies,
 )
 from bot.what_if.resizing import Resize, Resized, as_it_ran, is_wasteful, larger, smaller
+from bot.what_if.stranding import left_without_hardware
 
 __all__ = [
     "TIME_TO_SUBMIT",

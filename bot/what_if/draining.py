@@ -3,11 +3,11 @@
 import math
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.engine import copies, demands_of, fits_when_empty, judge, never_because, never_fitting
+from bot.engine import copies, fits_when_empty, judge
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
 from bot.model.allowance import Allowance, stop_if_spent, unstoppable
 from bot.model.jobs import JobKey, key_of
@@ -45,19 +45,6 @@ def _let_finish(snapshot: Snapshot, names: Set[str]) -> Drain:
     holders = [holder for node in snapshot.nodes if node.name in names for holder in node.holders]
     jobs = gpu_jobs_of(snapshot, holders).values()
     return Drain([Fate(job, "finishes", displaced=[it for it in job.holders if it.node in names]) for job in jobs])
-
-
-def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
-    """The waiting jobs that only those nodes could ever take."""
-    drained = copies.without_quotas(copies.without_nodes(snapshot, names))
-    hopeless = never_fitting(drained, waiting)
-    hopeless_anyway = set(never_fitting(snapshot, hopeless))
-    hopeless = [job for job in hopeless if job not in hopeless_anyway]
-    if not snapshot.node_groups:
-        return hopeless
-    examples = {demands_of(job): job for job in hopeless}
-    beyond_autoscalers = {demands for demands, job in examples.items() if never_because(drained, job)}
-    return [job for job in hopeless if demands_of(job) in beyond_autoscalers]
 
 
 class _Evictor:

@@ -377,3 +377,12 @@ def test_a_shortlist_finds_the_victims_that_a_look_at_every_node_finds(seed):
         assert victims == preemption_for(cluster, job, judge(cluster, job)).victims
         cluster = copies.without_nodes(cluster, {victims[0].node})
         shortlist.update(cluster.plain_nodes)
+
+
+def test_a_gang_is_left_without_hardware_once_too_few_of_its_nodes_stay():
+    nodes = [node(f"a{n}", 8, A100) for n in range(3)] + [node(f"h{n}", 8, H100) for n in range(3)]
+    cluster = snapshot([*nodes, pod("a/waits", None, 8, nodeSelector={f"{GPU}.product": A100[f"{GPU}.product"]})])
+    (alone,) = cluster.waiting
+    gang = alone.with_members(2)
+    for names, stranded in [({"a0", "h0", "h1"}, []), ({"a0", "a1"}, [gang]), ({"a0", "a1", "a2"}, [alone, gang])]:
+        assert left_without_hardware(cluster, names, [alone, gang]) == stranded

@@ -1,0 +1,39 @@
+"""The waiting jobs that a drain would leave with no node that could ever take them."""
+
+from collections.abc import Hashable, Iterable, Iterator, Set
+
+from bot.engine import copies, demands_of, never_because, never_fitting
+from bot.model import Job, Snapshot
+
+
+def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
+    """The waiting jobs that only those nodes could ever take."""
+    drained = copies.without_quotas(copies.without_nodes(snapshot, names))
+    hopeless = never_fitting(drained, _with_fewer_nodes_to_use(snapshot, drained, waiting))
+    hopeless_anyway = set(never_fitting(snapshot, hopeless))
+    hopeless = [job for job in hopeless if job not in hopeless_anyway]
+    if not snapshot.node_groups:
+        return hopeless
+    examples = {demands_of(job): job for job in hopeless}
+    beyond_autoscalers = {demands for demands, job in examples.items() if never_because(drained, job)}
+    return [job for job in hopeless if demands_of(job) in beyond_autoscalers]
+
+
+def _with_fewer_nodes_to_use(snapshot: Snapshot, drained: Snapshot, waiting: Iterable[Job]) -> Iterator[Job]:
+    """A job loses nothing if as many nodes of each kind stay as it could use. Thousands share a few selectors."""
+    loses_nodes: dict[Hashable, bool] = {}
+    for job in waiting:
+        if snapshot.queues or not _minds_only_the_kind_of_node(job):  # a queue's flavors select nodes too
+            yield job
+            continue
+        key = job.shape.node_choices, job.division.most_nodes if job.division else job.members
+        if key not in loses_nodes:
+            loses_nodes[key] = len(copies.emptied(drained, job).nodes) < len(copies.emptied(snapshot, job).nodes)
+        if loses_nodes[key]:
+            yield job
+
+
+def _minds_only_the_kind_of_node(job: Job) -> bool:
+    role, *others = job.roles
+    minds_its_place = role.rules or role.same or role.shape.mounts or role.shape.ties
+    return bool(role.shape.gpus) and not (others or minds_its_place or job.holders)
