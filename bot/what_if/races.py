@@ -113,11 +113,11 @@ def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
     """Whether the rivals could leave the job no room on any of these nodes. It errs towards yes."""
+    stop_if_spent()
     closed = 0
     landing: list[tuple[Amounts, int]] = []
     unselected: set[Hashable] = set()  # the selectors that pass over all these nodes
     for rival in rivals:
-        stop_if_spent()
         shape = rival.job.shape
         if by_rules := _closed_by_rules(offers, job, rival.job):
             closed += rival.number * by_rules
