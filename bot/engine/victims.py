@@ -38,6 +38,11 @@ class _Option(NamedTuple):
         return self.budgets_broken, top, total, len(self.victims), -first_start
 
 
+def harm_of_one_victim(priority: float, since: float) -> Harm:
+    """If it breaks no budget."""
+    return 0, priority, priority + _PRIORITY_OFFSET, 1, -since
+
+
 class VictimChooser:
     """For one role of a job. `candidates` has the members that it outranks, by node."""
 

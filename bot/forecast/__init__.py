@@ -9,7 +9,7 @@ On the likely one, the nodes of `comebacks.py` return to service.
 from bot.forecast.bookings import with_bookings
 from bot.forecast.correction import FEWEST_FOR_TREES, Experience
 from bot.forecast.emptying import emptying_of
-from bot.forecast.habits import HORIZON
+from bot.forecast.habits import HORIZON, Habits
 from bot.forecast.line import WAITS_FOR_ROOM
 from bot.forecast.outlook import Basis, Forecast, Outlook, outlook_of
 from bot.forecast.replay import ASKED_AFTER, Asked, Replay, learn
@@ -26,6 +26,7 @@ __all__ = [
     "Basis",
     "Experience",
     "Forecast",
+    "Habits",
     "Outlook",
     "Places",
     "Replay",

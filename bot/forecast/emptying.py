@@ -1,12 +1,15 @@
 """When nodes would be empty, if nothing new started on them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from bot.forecast.outlook import Outlook
-from bot.forecast.running import is_overdue
+from bot.forecast.comebacks import comebacks_in
+from bot.forecast.habits import Habits
+from bot.forecast.rounds import runner_of
+from bot.forecast.running import is_overdue, running_jobs
 from bot.model import Node, Snapshot
+from bot.model.job_runs import run_id
 
 
 class Emptying(NamedTuple):
@@ -16,7 +19,8 @@ class Emptying(NamedTuple):
     at_the_latest: float
 
 
-def emptying_of(snapshot: Snapshot, nodes: Iterable[Node], outlook: Outlook | None) -> Emptying:
+def emptying_of(snapshot: Snapshot, nodes: Sequence[Node], habits: Habits | None) -> Emptying:
+    likely_ends = _likely_ends(snapshot, nodes, habits) if habits and habits.knows_run_times else {}
     likely = at_the_latest = snapshot.observed_at
     for node in nodes:
         has_overdue_jobs = any(is_overdue(member, snapshot.observed_at) for member in node.members)
@@ -25,10 +29,19 @@ def emptying_of(snapshot: Snapshot, nodes: Iterable[Node], outlook: Outlook | No
         for member in node.members:
             likely_end = member.ends  # we know nothing of the habits of jobs without GPUs
             if member.gpus:
-                likely_end = outlook.likely_end(member) if outlook else None
+                end = likely_ends.get(run_id(member), math.inf)
+                likely_end = min(end, member.ends or end) if end < math.inf else None
             likely = max(likely, likely_end or math.inf)
             at_the_latest = max(at_the_latest, member.ends or math.inf)
     return Emptying(likely, at_the_latest)
+
+
+def _likely_ends(snapshot: Snapshot, nodes: Sequence[Node], habits: Habits) -> dict[str, float]:
+    """As on the likely timeline. The queue has no bearing on them, so it isn't played."""
+    there = {run_id(holder) for node in nodes for holder in node.holders}
+    now, comebacks = snapshot.observed_at, comebacks_in(snapshot)
+    jobs = [job for job in running_jobs(snapshot) if job.run.id in there]
+    return {job.run.id: runner_of(job, now, habits.time_left, comebacks).ends for job in jobs}
 
 
 def _has_hidden_jobs(node: Node) -> bool:

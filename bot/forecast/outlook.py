@@ -163,13 +163,6 @@ class Outlook:
         start = self._at_worst.starts.get(run_id(job))
         return start.at if start else None
 
-    def likely_end(self, holder: Member) -> float | None:
-        """None until run times have been learned. It is never after its limit."""
-        end = self._likely.ends.get(run_id(holder), math.inf)
-        if not self._knows_run_times or end == math.inf:
-            return None
-        return min(end, holder.ends or end)
-
     def places_for(self, sweep: Job) -> list[Places]:
         """For a new one: how many of its tasks could run at once, as other jobs end."""
         return self._likely.places_for(sweep)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVarTuple
 
 from bot.config import Config
-from bot.forecast import Forecast, Outlook
+from bot.forecast import Forecast, Habits, Outlook
 from bot.languages import tr, tr_as
 from bot.model import Job, Node
 from bot.model.allowance import Allowance
@@ -33,6 +33,7 @@ class Context:
     outlooks: Mapping[str, Outlook]  # by cluster, for those that have one
     accounts: Mapping[str, Accounts]  # by cluster, for those whose accounting has been read
     efficiencies: Mapping[str, KnownEfficiencies] = field(default_factory=dict)  # by cluster
+    habits: Mapping[str, Habits] = field(default_factory=dict)  # by cluster, for those whose run times are known
     allowance: Allowance = field(default_factory=Allowance)
 
     @property

@@ -105,7 +105,16 @@ class Dispatcher:
             reply = await self.off_the_loop(query, work)
         if await self._renew_outlooks(reply, max(0, patient_until - time.monotonic())):
             reply = await self.off_the_loop(query, work)
+        if await self._learn_habits(reply, max(0, patient_until - time.monotonic())):
+            reply = await self.off_the_loop(query, work)
         return reply
+
+    async def _learn_habits(self, reply: Reply, patience: float) -> bool:
+        """Returns whether any are now newer than those that the reply used. It waits only for the first."""
+        forecasters = {it.name: self.forecasters[it.name] for it in reply.result.wants_habits()}
+        await asyncio.gather(*(it.learn(0 if it.habits else patience) for it in forecasters.values()))
+        used = reply.cached.context.habits
+        return any(it.habits is not used.get(name) for name, it in forecasters.items())
 
     async def _measure_runs(self, reply: Reply) -> bool:
         """Measures the runs that a reply wants. Returns whether more is now known than it used."""
@@ -232,9 +241,10 @@ class Dispatcher:
         outlooks = {name: outlook for name in asked if (outlook := self.forecasters[name].outlook)}
         accounts = {name: its_own for name, its_own in self._accounts().items() if name in asked}
         efficiencies = {it.cluster.name: it.efficiencies.known for it in collectors}
-        now = self.clock()
+        habits = {name: known for name in asked if (known := self.forecasters[name].habits)}
+        now, records = self.clock(), self._records
         return Context(
-            clusters, asked, query.cluster, asker, self.config, self._records, now, outlooks, accounts, efficiencies
+            clusters, asked, query.cluster, asker, self.config, records, now, outlooks, accounts, efficiencies, habits
         )
 
     def view(self, reading: Reading) -> ClusterView | None:
@@ -285,6 +295,7 @@ class Dispatcher:
             *context.asked_clusters,
             *readings,
             *(context.outlooks.values() if "forecasts" in question.reads else ()),
+            *(map(id, context.habits.values()) if "forecasts" in question.reads else ()),  # kept alive by the answer
         )
         with self._answers_lock:
             answer = self._answers.get(key)

@@ -11,7 +11,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from bot.errors import UpstreamError
-from bot.forecast import FEWEST_FOR_TREES, Experience, Outlook, learn, outlook_of
+from bot.forecast import FEWEST_FOR_TREES, Experience, Habits, Outlook, learn, outlook_of
 from bot.model.job_runs import JobRun
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
@@ -37,6 +37,7 @@ class Forecaster:
         self._clock = clock
         self._experience = Experience()
         self._learn_again_at = -math.inf
+        self._learning: asyncio.Task[None] | None = None
         self._outlook: Outlook | None = None
         self._planning_took = 0.0
         self._planning: asyncio.Task[None] | None = None
@@ -45,6 +46,17 @@ class Forecaster:
     def outlook(self) -> Outlook | None:
         outlook = self._outlook
         return outlook if outlook and self._clock() - outlook.made_at < _OUTDATED_AFTER else None
+
+    @property
+    def habits(self) -> Habits | None:
+        return self._experience.habits if self._experience.habits.knows_run_times else None
+
+    async def learn(self, patience: float | None) -> None:
+        """Start learning if that is due, and wait for it."""
+        if self._learning is None and self._clock() >= self._learn_again_at:
+            self._learning = asyncio.create_task(self._learn_or_log())
+        if self._learning and patience != 0:
+            await asyncio.wait([self._learning], timeout=patience)
 
     async def refresh(self, cluster: ClusterView, patience: float | None) -> None:
         """Start a plan if one is due. Wait for it only if it is quick, or the first."""
@@ -57,9 +69,9 @@ class Forecaster:
             await asyncio.wait([self._planning], timeout=patience)
 
     async def close(self) -> None:
-        if self._planning:
-            self._planning.cancel()
-            await asyncio.wait([self._planning])
+        for task in filter(None, [self._planning, self._learning]):
+            task.cancel()
+            await asyncio.wait([task])
 
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
@@ -69,13 +81,20 @@ class Forecaster:
             return outlook, time.thread_time() - started
 
         try:
-            if self._clock() >= self._learn_again_at:
-                await self._learn()
+            await self.learn(patience=None)
             self._outlook, self._planning_took = await asyncio.to_thread(plan)
         except Exception:
             log.exception("Forecasting for %s failed", self._cluster)
         finally:
             self._planning = None
+
+    async def _learn_or_log(self) -> None:
+        try:
+            await self._learn()
+        except Exception:
+            log.exception("Learning from the history of %s failed", self._cluster)
+        finally:
+            self._learning = None
 
     async def _learn(self) -> None:
         now = self._clock()

@@ -29,7 +29,7 @@ Extra = Literal[
     "telemetry",  # `cluster.activity`, and what is concluded from it
     "history",  # `context.records`
     "endings",  # all of `snapshot.ended`
-    "forecasts",  # `context.outlooks`
+    "forecasts",  # `context.outlooks` and `context.habits`
     "accounts",  # `context.accounts`
 ]
 Kind = Literal[
@@ -64,6 +64,10 @@ class Result(ABC):
 
     def wants_forecasts(self) -> Sequence[ClusterView]:
         """The clusters on which something waits. If their outlooks are then renewed, it is asked again."""
+        return ()
+
+    def wants_habits(self) -> Sequence[ClusterView]:
+        """The clusters whose run times it needs, though not their plans. If any are learned, it is asked again."""
         return ()
 
     def wants_efficiency(self) -> Sequence[tuple[ClusterView, JobRun]]:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Harm, VictimChooser, judge
-from bot.engine.victims import _PRIORITY_OFFSET
+from bot.engine import Harm, VictimChooser, harm_of_one_victim, judge
 from bot.model import Job, Node, Pool, Snapshot
 from bot.model.per_snapshot import once_per_snapshot
 
@@ -98,7 +97,7 @@ def _at_least(node: Node) -> _AtLeast:
     vacant = math.inf if is_divided else sum(pool.vacant for pool in node.pools)
     holders = [*node.holders, *(it for it in node.members if it.gpus)]  # those that landed are only members
     priority, youth = min(((it.priority, -(it.since or 0)) for it in holders), default=(math.inf, 0))
-    return _AtLeast(vacant, priority, (0, priority, priority + _PRIORITY_OFFSET, 1, youth))
+    return _AtLeast(vacant, priority, harm_of_one_victim(priority, since=-youth))
 
 
 @once_per_snapshot

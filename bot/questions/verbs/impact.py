@@ -161,7 +161,7 @@ class Impact(Result):
     def sees_every_job(self) -> bool:
         return all(it.cluster.snapshot.shows_jobs for it in self.drains)
 
-    def wants_forecasts(self) -> Sequence[ClusterView]:
+    def wants_habits(self) -> Sequence[ClusterView]:
         return [it.cluster for it in self.drains if it.waits_for_jobs and it.drain.fates]
 
     def document(self, context: Context) -> Document:
@@ -263,7 +263,7 @@ def answer(query: Query, context: Context) -> Impact:
         if nodes := [it.node for it in found if it.cluster is cluster]:
             drains.append(_drain_of(cluster, nodes, context.allowance))
     emptyings = [
-        emptying_of(it.cluster.snapshot, it.nodes, context.outlooks.get(it.cluster.name))
+        emptying_of(it.cluster.snapshot, it.nodes, context.habits.get(it.cluster.name))
         for it in drains
         if it.waits_for_jobs and not unseen
     ]
