@@ -1,12 +1,15 @@
 """What a drain would do: each pod is evicted if its disruption budget allows, and its replacement seeks room."""
 
+import math
+from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
-from bot.engine import copies, demands_of, fits_when_empty, judge, never_because, never_fitting
+from bot.engine import copies, fits_when_empty, judge
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
+from bot.model.allowance import Allowance, stop_if_spent, unstoppable
 from bot.model.jobs import JobKey, key_of
 from bot.model.reasons import MayGrow, NodeComing, Reason
 from bot.what_if.budgets import Budgets
@@ -20,30 +23,28 @@ _Batch = tuple[Fate, list[Member]]  # members of one job that go together
 _Move = tuple[Member, Home | None]
 
 
-def drain(snapshot: Snapshot, names: Set[str]) -> Drain:
-    result = _Evictor(snapshot, names).drain() if snapshot.profile.drain == "evicts" else _let_finish(snapshot, names)
+def drain(snapshot: Snapshot, names: Set[str], allowance: Allowance | None = None) -> Drain:
+    if snapshot.profile.drain == "evicts":
+        result = _evict_within(allowance or Allowance(math.inf), snapshot, names)
+    else:
+        result = _let_finish(snapshot, names)
     for fate in result.fates:
         fate.count_gpus(snapshot)
     return result
+
+
+def _evict_within(allowance: Allowance, snapshot: Snapshot, names: Set[str]) -> Drain:
+    with allowance.spending(), unstoppable():  # either answer needs it
+        evictor = _Evictor(snapshot, names)
+    with allowance.spending():
+        return evictor.drain()
+    return evictor.at_worst()
 
 
 def _let_finish(snapshot: Snapshot, names: Set[str]) -> Drain:
     holders = [holder for node in snapshot.nodes if node.name in names for holder in node.holders]
     jobs = gpu_jobs_of(snapshot, holders).values()
     return Drain([Fate(job, "finishes", displaced=[it for it in job.holders if it.node in names]) for job in jobs])
-
-
-def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
-    """The waiting jobs that only those nodes could ever take."""
-    drained = copies.without_quotas(copies.without_nodes(snapshot, names))
-    hopeless = never_fitting(drained, waiting)
-    hopeless_anyway = set(never_fitting(snapshot, hopeless))
-    hopeless = [job for job in hopeless if job not in hopeless_anyway]
-    if not snapshot.node_groups:
-        return hopeless
-    examples = {demands_of(job): job for job in hopeless}
-    beyond_autoscalers = {demands for demands, job in examples.items() if never_because(drained, job)}
-    return [job for job in hopeless if demands_of(job) in beyond_autoscalers]
 
 
 class _Evictor:
@@ -67,8 +68,8 @@ class _Evictor:
         self._new_nodes = 0
 
         # Jobs that fail come first, since that frees their room elsewhere too.
-        evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
-        self._batches = [batch for batch in evicted if not self._fails(*batch)]
+        self._evicted = self._in_batches([pod for pod in self._pods if not pod.is_leaving])
+        self._batches = [batch for batch in self._evicted if not self._fails(*batch)]
         self._at_first = copies.after_leaving(without_them, self._freed())
         self._rehoming = Rehoming(self._at_first)
 
@@ -76,11 +77,32 @@ class _Evictor:
         batches = sorted(self._batches, key=_rank)
         while batches:
             if victims := self._evict(*batches.pop()):
-                batches += [batch for batch in self._in_batches(victims) if not self._fails(*batch)]
-                batches.sort(key=_rank)
+                for batch in self._in_batches(victims):
+                    if not self._fails(*batch):
+                        insort(batches, batch, key=_rank)
         may_preempt_others = self._mark_races_for_room()
         self._mark_races_for_budgets()
+        return self._result(may_preempt_others)
 
+    def at_worst(self) -> Drain:
+        """As if no replacement found room. What a search found before it stopped is void: the rest may take that."""
+        self._budgets = Budgets(self._snapshot.disruption_budgets)
+        afresh = [(Fate(fate.job, displaced=list(pods)), pods) for fate, pods in self._evicted]
+        self._fates = {fate.job.key: fate for fate, _ in afresh}
+        batches = [batch for batch in afresh if not self._fails(*batch)]
+        for fate, pods in batches:
+            for pod in pods:
+                if budgets := self._refusing(pod):
+                    fate.block(pod, budgets)
+                else:
+                    self._budgets.spend(pod)
+                    fate.worsen("waits" if pod.eviction.replacement else "lost")
+            fate.waits_for = "unknown"
+            fate.is_a_race = fate.outcome != "lost"
+        self._mark_races_for_budgets()
+        return self._result(may_preempt_others=True)._replace(is_rough=True)
+
+    def _result(self, may_preempt_others: bool) -> Drain:
         fates = [fate for fate in self._fates.values() if fate.has_gpus]
         other_blockers = [fate.job for fate in self._fates.values() if fate.blocked and not fate.has_gpus]
         not_stopping = [pod for pod in self._pods if pod.is_leaving or self._is_on_a_dead_node(pod)]
@@ -129,6 +151,7 @@ class _Evictor:
 
     def _evict(self, fate: Fate, pods: Sequence[Member]) -> list[Member]:
         """Evict some members of one job. Returns those whom their replacements preempt."""
+        stop_if_spent()
         holders, domain = fate.job.holders, self._domain_for(fate, pods)
         victims: list[Member] = []
         for pod in pods:
