@@ -14,13 +14,15 @@ from bot.forecast.alike import demands_when_empty
 from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
-from bot.model import Job, Node, Pool, Snapshot
+from bot.model import Job, Node, Pool, Shape, Snapshot
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
+_Labels = dict[str, Mapping[str, str]]  # by node
 _DEMANDS_KEPT = 1024  # a long queue may have thousands
+_SELECTORS_KEPT = 32
 
 
 class Slot(NamedTuple):
@@ -37,7 +39,7 @@ class _Alike(NamedTuple):
     """Nodes that differ only in their labels."""
 
     empty: Node
-    labels: dict[str, Mapping[str, str]]  # by node
+    labels: _Labels
 
 
 class FreeTimes:
@@ -64,6 +66,7 @@ class FreeTimes:
                 self.hold({(name, pool.resource): out}, until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
+        self._selected: LRUCache[Hashable, _Labels] = LRUCache(_SELECTORS_KEPT)
 
     def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
         """In each pool, keep so many GPUs until then, choosing those that come free first."""
@@ -134,16 +137,28 @@ class FreeTimes:
         shape, label = job.shape, self._cluster.label_for(job.roles[0].same or "")
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
         for alike, resource in pools:
-            for name, labels in self._alike[alike].labels.items():
-                if shape.ties and not shape.members_with_volumes(Node(name, labels=labels)):
-                    continue
-                if shape.node_choices == ANY_NODE or shape.selects(Node(name, labels=labels)):
-                    key = name, resource
-                    times = self._times.get(key, [])
-                    most = min(len(times), shape.gpus) if job.one_per_node else len(times)
-                    sizes = range(shape.gpus, most + 1, shape.gpus)
-                    domains[labels.get(label)] += [(times[gpus - 1], key, gpus) for gpus in sizes]
-        return [sorted(seats) for seats in domains.values()]
+            for name, labels in self._selected_by(shape, alike).items():
+                key = name, resource
+                times = self._times.get(key, [])
+                most = min(len(times), shape.gpus) if job.one_per_node else len(times)
+                seats = domains[labels.get(label)]
+                for gpus in range(shape.gpus, most + 1, shape.gpus):
+                    seats.append((times[gpus - 1], key, gpus))
+        for seats in domains.values():
+            heapq.heapify(seats)
+        return list(domains.values())
+
+    def _selected_by(self, shape: Shape, alike: Hashable) -> _Labels:
+        """Of these nodes, those that its selectors and its volumes allow."""
+        nodes = self._alike[alike].labels
+        if shape.node_choices == ANY_NODE and not shape.ties:
+            return nodes
+        key = alike, shape.node_choices, shape.ties
+        if key not in self._selected:
+            labelled = (Node(name, labels=labels) for name, labels in nodes.items())
+            allowed = [node for node in labelled if shape.members_with_volumes(node) and shape.selects(node)]
+            self._selected[key] = {node.name: node.labels for node in allowed}
+        return self._selected[key]
 
 
 class Backlog:

@@ -116,6 +116,7 @@ class Room:
         self._moves: dict[str, list[tuple[Member, int]]] = defaultdict(list)  # that `_nodes` has yet to see
         self._open = {name for name, node in self._nodes.items() if not node.refuses_all}
         self._vacant = {name: gpus for name, node in self._nodes.items() if (gpus := _vacant_on(node))}
+        self._kinds: dict[str, Hashable] = {}  # by node
 
         # Backfill has chosen the nodes of some jobs already. That holds until they start, or their time has come.
         self._booked_by_scheduler = {booking.job_id for node in snapshot.nodes for booking in node.bookings}
@@ -165,6 +166,7 @@ class Room:
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
         self._open.add(name)
+        self._kinds.pop(name, None)  # it has lost taints
         if gpus := _vacant_on(node):
             self._vacant[name] = gpus
 
@@ -196,14 +198,19 @@ class Room:
         bookings = self._scheduler_bookings | self._bookings
         by_kind: dict[Hashable, list[str]] = defaultdict(list)
         for name in sorted(self._vacant, key=lambda name: (name in bookings, -self._vacant[name])):
-            node = self._nodes[name]
-            by_kind[node.partitions, node.pools[0].label, node.taints].append(name)
+            by_kind[self._kind_of(name)].append(name)
         kept = [name for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
         vacancies = [Vacancy.on(self._node(name), bookings.get(name, math.inf)) for name in kept]
         return Opening(now, vacancies, tuple(self._quota_use.quotas))
 
     def vacancies(self) -> list[Vacancy]:
         return [Vacancy.on(self._node(name)) for name in self._vacant]
+
+    def _kind_of(self, name: str) -> Hashable:
+        if name not in self._kinds:
+            node = self._nodes[name]
+            self._kinds[name] = node.partitions, node.pools[0].label, node.taints
+        return self._kinds[name]
 
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
