@@ -44,14 +44,15 @@ class Forecaster:
     @property
     def outlook(self) -> Outlook | None:
         outlook = self._outlook
-        return outlook if outlook and self._clock() - outlook.made_at < _OUTDATED_AFTER else None
+        return outlook if outlook and self._is_recent(outlook.made_at) else None
 
     async def refresh(self, cluster: ClusterView, patience: float | None) -> None:
         """Start a plan if one is due. Wait for it only if it is quick, or the first."""
         is_slow = self.outlook is not None and self._planning_took > _QUICK
         rest = min(_OUTDATED_AFTER / 2, _REST_FACTOR * self._planning_took) if is_slow else 0
         is_due = self.outlook is None or cluster.snapshot.observed_at > self.outlook.made_at + rest
-        if is_due and self._planning is None and cluster.snapshot.shows_jobs:
+        can_be_planned = cluster.snapshot.shows_jobs and self._is_recent(cluster.snapshot.observed_at)
+        if is_due and can_be_planned and self._planning is None:
             self._planning = asyncio.create_task(self._plan(cluster))
         if self._planning and not is_slow and patience != 0:
             await asyncio.wait([self._planning], timeout=patience)
@@ -60,6 +61,9 @@ class Forecaster:
         if self._planning:
             self._planning.cancel()
             await asyncio.wait([self._planning])
+
+    def _is_recent(self, observed_at: float) -> bool:
+        return self._clock() - observed_at < _OUTDATED_AFTER
 
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
