@@ -63,8 +63,7 @@ def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
     if minds_its_neighbours or is_tied_to_nodes or queue_of(snapshot, job):  # whose flavors select nodes too
         nodes, plain_nodes = _all_emptied(snapshot)
     else:
-        enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike)]
-        nodes, plain_nodes = tuple(map(empty_node, enough)), ()
+        nodes, plain_nodes = _enough_emptied(snapshot, job), ()
     partitions = {
         name: partition if partition.closed == RESTRICTED else replace(partition, closed=None)
         for name, partition in snapshot.partitions.items()
@@ -100,9 +99,23 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
     return list(groups.values())
 
 
-def _enough_for(job: Job, alike: list[Node]) -> list[Node]:
-    """As many of these nodes as the job could use, for each set of its roles that selects some."""
+def _enough_emptied(snapshot: Snapshot, job: Job) -> tuple[Node, ...]:
+    """A selector may pass over thousands of nodes, and a long queue has few different ones."""
     most = job.division.most_nodes if job.division else job.members
+    known, key = _emptied_by_selectors(snapshot), (most, *[role.shape.node_choices for role in job.roles])
+    if key not in known:
+        enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike, most)]
+        known[key] = tuple(map(empty_node, enough))
+    return known[key]
+
+
+@once_per_snapshot
+def _emptied_by_selectors(_: Snapshot) -> dict[Hashable, tuple[Node, ...]]:
+    return {}
+
+
+def _enough_for(job: Job, alike: list[Node], most: int) -> list[Node]:
+    """As many of these nodes as the job could use, for each set of its roles that selects some."""
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
         return alike[:most]
     minds_the_driver = bool(cuda_for(job.shape))  # an unknown one might do, and a no names the newest
