@@ -45,7 +45,7 @@ class Forecaster:
     @property
     def outlook(self) -> Outlook | None:
         outlook = self._outlook
-        return outlook if outlook and self._clock() - outlook.made_at < _OUTDATED_AFTER else None
+        return outlook if outlook and self._is_recent(outlook.made_at) else None
 
     @property
     def habits(self) -> Habits | None:
@@ -63,7 +63,8 @@ class Forecaster:
         is_slow = self.outlook is not None and self._planning_took > _QUICK
         rest = min(_OUTDATED_AFTER / 2, _REST_FACTOR * self._planning_took) if is_slow else 0
         is_due = self.outlook is None or cluster.snapshot.observed_at > self.outlook.made_at + rest
-        if is_due and self._planning is None and cluster.snapshot.shows_jobs:
+        can_be_planned = cluster.snapshot.shows_jobs and self._is_recent(cluster.snapshot.observed_at)
+        if is_due and can_be_planned and self._planning is None:
             self._planning = asyncio.create_task(self._plan(cluster))
         if self._planning and not is_slow and patience != 0:
             await asyncio.wait([self._planning], timeout=patience)
@@ -72,6 +73,9 @@ class Forecaster:
         for task in filter(None, [self._planning, self._learning]):
             task.cancel()
             await asyncio.wait([task])
+
+    def _is_recent(self, observed_at: float) -> bool:
+        return self._clock() - observed_at < _OUTDATED_AFTER
 
     async def _plan(self, cluster: ClusterView) -> None:
         def plan() -> tuple[Outlook, float]:
