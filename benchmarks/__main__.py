@@ -1,4 +1,7 @@
-"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 17 minutes."""
+"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 22 minutes.
+
+python -m benchmarks [PATH-OF-ANOTHER-gpus]    on the full cluster, that release is measured too
+"""
 
 import asyncio
 import compileall
@@ -16,7 +19,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks import bystanders, drains, fleet, forecasts, own_words, whole_jobs
+from benchmarks import bystanders, drains, fleet, forecasts, own_words, when_full, whole_jobs
 from benchmarks.measuring import QUESTIONS, TOKEN, Run, latencies, median, memory_mib, percentile, report, run, serving
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
@@ -223,10 +226,11 @@ async def slurm(replay: Replayed, folder: Path) -> None:
         report("peak memory with that Slurm", f"{peak:.0f} MiB", peak <= 300)
 
 
-async def main() -> None:
+async def main(beside: str | None = None) -> None:
     for package in ("bot", "handlers"):
         compileall.compile_dir(package, quiet=1)  # as an install does
     await own_words.measure()
+    await when_full.measure(beside=beside)
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(folder, schedule=False) as plane:
             (plane.folder / "templates").write_text(json.dumps(populate(plane)))
@@ -245,4 +249,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(*sys.argv[1:]))

@@ -42,6 +42,11 @@ class Work(NamedTuple):
         return f"user{self.number % 500}"
 
 
+def name_of(number: int, scheduler: str) -> str:
+    """What people call that job."""
+    return str(number) if scheduler == "slurm" else f"job-{number}"
+
+
 def model_of(index: int) -> str:
     return "a100" if index % 3 == 0 else "h100"
 

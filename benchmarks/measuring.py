@@ -7,12 +7,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.bots import Installed
-from tests.support.machine import eventually, isolated_environment
+from tests.support.machine import GPUS, eventually, isolated_environment
 from tests.support.slack import Slack
 
 QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
@@ -54,7 +54,7 @@ def memory_mib(bot: Installed, field: str) -> float:
 
 @asynccontextmanager
 async def serving(
-    kubeconfig: str, config: str = "", state: Path | None = None
+    kubeconfig: str, config: str = "", state: Path | None = None, program: str = GPUS
 ) -> AsyncIterator[tuple[Slack, Installed]]:
     async with Slack(_SCOPES) as slack:
         with tempfile.TemporaryDirectory() as folder:
@@ -62,14 +62,16 @@ async def serving(
                 shutil.copy(state, f"{folder}/state.db")
             Path(folder, "token").write_text(TOKEN)
             config += f'\n[[api.tokens]]\nname = "benchmark"\ntoken_file = "{folder}/token"\n'
-            async with Installed(folder, config, slack.environment | {"KUBECONFIG": kubeconfig}) as bot:
+            environment = slack.environment | {"KUBECONFIG": kubeconfig}
+            async with Installed(folder, config, environment, program=program) as bot:
 
                 async def has_read_it() -> bool:
-                    return "GPUs are free" in str(
+                    with suppress(TimeoutError):
                         await slack.command("")
-                    )  # while it reads, the acknowledgement is empty
+                    return "GPUs are free" in str(slack.private)  # a busy bot answers after its acknowledgement
 
                 await eventually(has_read_it, timeout=600)
+                slack.private.clear()
                 yield slack, bot
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -60,11 +60,16 @@ def slurm_replies(nodes: int) -> dict[str, bytes]:
     return {"nodes": json.dumps({"nodes": listed}).encode(), "jobs": json.dumps({"jobs": jobs}).encode()}
 
 
-def prometheus_results(query: str, nodes: int) -> Iterator[Json]:
-    """dcgm-exporter's series for every GPU, or each statistic that the query asks for."""
+def _pods_using(index: int) -> list[Json]:
+    pods = fleet.pods_on(index)
+    return [{"exported_namespace": team, "exported_pod": name} for team, name, _, gpus in pods for _ in range(gpus)]
+
+
+def prometheus_results(query: str, nodes: int, users_on: Callable[[int], list[Json]] = _pods_using) -> Iterator[Json]:
+    """dcgm-exporter's series for every GPU, or each statistic that the query asks for. `users_on` labels held GPUs."""
     statistics = re.findall(r'"statistic", "([^"]+)"', query)
     for index in range(nodes):
-        users = [(team, name) for team, name, _, gpus in fleet.pods_on(index) for _ in range(gpus)]
+        users = users_on(index)
         for gpu in range(8):
             device = {"UUID": f"GPU-{index:08x}-0000-0000-0000-{gpu:012x}", "Hostname": fleet.host_name(index)}
             device["gpu"] = str(gpu)
@@ -75,7 +80,7 @@ def prometheus_results(query: str, nodes: int) -> Iterator[Json]:
                 continue
             labels = device | _EXPORTER_LABELS
             if gpu < len(users):
-                labels |= {"exported_namespace": users[gpu][0], "exported_pod": users[gpu][1]}
+                labels |= users[gpu]
             for name, value in _READINGS.items():
                 yield {"metric": labels | {"__name__": name, "metric": name}, "value": [0, str(value)]}
 

@@ -196,16 +196,16 @@ async def in_process(slack, config, *upstreams):
 class Installed:
     """`gpus serve` as a process of its own."""
 
-    def __init__(self, folder, config, environment, *options, state=None, under=()):
+    def __init__(self, folder, config, environment, *options, state=None, under=(), program=GPUS):
         self.port, self.log, self._options = free_port(), Path(folder) / "serve.log", options
-        self.config, self._under = Path(folder) / "serve.toml", under
+        self.config, self._command = Path(folder) / "serve.toml", [*under, program]
         state = state or f"{folder}/state.db"
         self.config.write_text(f'state = "{state}"\nlisten = "127.0.0.1:{self.port}"\n{config}')
         self.environment = isolated_environment() | environment
 
     async def start(self):
         with open(self.log, "ab") as log:
-            argv = [*self._under, GPUS, "serve", "--config", self.config, *self._options]
+            argv = [*self._command, "serve", "--config", self.config, *self._options]
             self.process = await asyncio.create_subprocess_exec(*argv, env=self.environment, stderr=log)
         return self
 

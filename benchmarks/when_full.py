@@ -1,0 +1,131 @@
+"""What questions cost on a full cluster with a long queue, from a saved file and in a running bot.
+
+python -m benchmarks.when_full [--nodes N] [--beside PATH-OF-ANOTHER-gpus]
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import resource
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks import crowd, full_cluster
+from benchmarks.fleet import host_name
+from benchmarks.measuring import report
+from tests.support.machine import GPUS, isolated_environment
+from tests.support.objects import container, item
+
+NODES = 5000
+_WAITING_PER_NODE = 0.4
+_ROLES = 64
+_MOST_CPU = 12  # seconds, after which a command is stopped
+_REFUSED = 2  # the exit status for words that a release doesn't know
+
+T = TypeVar("T")
+
+
+def _compare(what: str, results: Sequence[T], figure: Callable[[T], str], met: bool | None = None) -> None:
+    """Ours is the first, and the only one that has targets."""
+    ours, *others = map(figure, results)
+    report(what, ours + "".join(f" (the other release: {other})" for other in others), met)
+
+
+def _cpu_seconds(program: str, file: Path, question: str) -> float:
+    """Infinite if it had to be stopped, and not a number if it was refused."""
+    argv = ["prlimit", f"--cpu={_MOST_CPU}", program, "--file", str(file), *question.split()]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(argv, env=isolated_environment(), cwd=file.parent, capture_output=True, check=False)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert b"Traceback" not in done.stderr, done.stderr.decode()
+    if done.returncode < 0:
+        return math.inf
+    if done.returncode == _REFUSED:
+        return math.nan
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _cost(number: float, unit: str) -> str:
+    if math.isnan(number):
+        return "refused"
+    return f"stopped after {_MOST_CPU} s" if math.isinf(number) else f"{number:.2f} {unit}"
+
+
+def _save_jobs_of_many_roles(folder: Path) -> None:
+    roles, components = [], []
+    for number in range(_ROLES):
+        gpus, cpus = 1 + number % 8, 1 + number
+        pods = {"parallelism": 4, "completions": 4, "template": {"spec": {"containers": [container(gpus, cpus, 16)]}}}
+        roles.append({"name": f"role-{number}", "template": {"spec": pods}})
+        components.append(f"#SBATCH --nodes=4 --gpus-per-node={gpus} --cpus-per-task={cpus}\n")
+    job = item("JobSet", "roles", "team-0", version="jobset.x-k8s.io/v1alpha2", spec={"replicatedJobs": roles})
+    (folder / "kubernetes-job").write_text(json.dumps(job))
+    (folder / "slurm-job").write_text("#!/bin/sh\n" + "#SBATCH hetjob\n".join(components) + "srun train\n")
+
+
+def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[str]) -> None:
+    def cost(question: str) -> list[float]:
+        return [_cpu_seconds(program, folder / f"{scheduler}.json", question) for program in programs]
+
+    reading = list(map(min, cost("nodes summary"), cost("nodes summary")))  # the first may have to compile
+    _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _cost(it, "s of CPU"))
+
+    job = full_cluster.name_of(full_cluster.FIRST_WAITING + nodes // 50, scheduler)
+    for question in (f"when {job}", f"impact {_first_hosts(min(50, nodes))}"):
+        ratios = [seconds / base for seconds, base in zip(cost(question), reading, strict=True)]
+        _compare(f"{scheduler}, `{question}`", ratios, lambda it: _cost(it, "times that"), ratios[0] <= 1.4)
+
+    urgent = " priority=urgent" if scheduler == "kubernetes" else ""
+    worst = f"impact {_first_hosts(nodes // 10)}", f"free 8 nodes={nodes * 3 // 5}{urgent}", f"free -f {scheduler}-job"
+    for question in worst:
+        extra = [seconds - base for seconds, base in zip(cost(question), reading, strict=True)]
+        _compare(f"{scheduler}, `{question}`", extra, lambda it: _cost(it, "s more"), extra[0] <= 2)
+
+
+def _first_hosts(count: int) -> str:
+    return f"gpu-[0000-{host_name(count - 1).removeprefix('gpu-')}]"
+
+
+async def _in_a_bot(scheduler: str, nodes: int, queue: int, folder: Path, programs: Sequence[str]) -> None:
+    empty = [await crowd.visit(program, scheduler, nodes, 0, folder) for program in programs]
+    full = [await crowd.visit(program, scheduler, nodes, queue, folder) for program in programs]
+    pairs = list(zip(full, empty, strict=True))
+    what = f"{scheduler}, {crowd.PEOPLE} people"
+    is_met = full[0].quick <= 5 * empty[0].quick < math.inf
+    _compare(f"{what}, p99 of most answers", pairs, lambda it: _against(it[0].quick, it[1].quick), is_met)
+    is_met = full[0].slow <= 50 * empty[0].quick < math.inf
+    _compare(f"{what}, p99 of `when` and `impact`", pairs, lambda it: _against(it[0].slow, it[1].slow), is_met)
+    _compare(f"{what}, answered", full, lambda it: f"{it.answered} of {it.asked}", full[0].answered == full[0].asked)
+    _compare(f"{what}, peak memory", full, lambda it: f"{it.mib:.0f} MiB", full[0].mib <= 350)
+
+
+def _against(full: float, empty: float) -> str:
+    return f"{_wait(full)}, against {_wait(empty)} on an empty queue"
+
+
+def _wait(seconds: float) -> str:
+    return f"over {crowd.PATIENCE} s" if math.isinf(seconds) else f"{seconds * 1000:,.0f} ms"
+
+
+async def measure(nodes: int = NODES, beside: str | None = None) -> None:
+    programs = [GPUS, str(Path(beside).absolute())] if beside else [GPUS]
+    queue = int(nodes * _WAITING_PER_NODE)
+    report("a full cluster", f"{nodes:,} nodes, {queue:,} jobs waiting")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        full_cluster.save(folder, nodes, queue)
+        _save_jobs_of_many_roles(folder)
+        for scheduler in ("kubernetes", "slurm"):
+            _from_a_file(scheduler, nodes, folder, programs)
+            await _in_a_bot(scheduler, nodes, queue, folder, programs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=NODES, help="100 or more")
+    parser.add_argument("--beside", metavar="PATH", help="another release's `gpus`, to measure as well")
+    asyncio.run(measure(**vars(parser.parse_args())))
