@@ -69,8 +69,10 @@ class Activity:
         self._devices = devices
         self.settings = settings
         self._groups: Callable[[], list[_Group]] = cache(partial(_by_host_labels, devices or ()))
+        # By name, the nodes whose held GPUs were all found working, with the devices that showed it.
+        self.found_working: dict[str, tuple[Node, list[Device]]] = {}
         if earlier and earlier._devices is devices:  # telemetry changes less often than the cluster
-            self._groups = earlier._groups
+            self._groups, self.found_working = earlier._groups, earlier.found_working
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

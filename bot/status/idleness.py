@@ -51,6 +51,22 @@ class Finding(NamedTuple):
 
 
 def unused_on(node: Node, activity: Activity) -> list[Finding]:
+    """Most nodes are as in the last snapshot, and are not looked at again until they or their readings change."""
+    grounds = node, activity.by_node.get(node.name, [])
+    is_known = activity.found_working.pop(node.name, None) == grounds
+    findings = [] if is_known else _unused_on(node, activity)
+    if is_known or (not findings and _has_only_old_holders(node, activity)):
+        activity.found_working[node.name] = grounds  # anew, so as not to keep an old snapshot's node alive
+    return findings
+
+
+def _has_only_old_holders(node: Node, activity: Activity) -> bool:
+    """Time alone changes the level of a holder that is younger than the window."""
+    latest = activity.snapshot.observed_at - activity.idle.window
+    return all(holder.since and holder.since <= latest for holder in node.holders)
+
+
+def _unused_on(node: Node, activity: Activity) -> list[Finding]:
     is_measured = node.holders and node.name in activity.by_node
     measured = activity.on(node) if is_measured else []
     findings = []
