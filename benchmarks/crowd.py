@@ -18,7 +18,7 @@ from tests.support.slack import Slack
 
 PEOPLE = 20
 PATIENCE = 10  # seconds, for one answer
-_ASKING_FOR = 15  # seconds: one of the monitor's rounds falls within it
+_ASKING_FOR = 12  # seconds
 _LONGEST_PAUSE = 2  # seconds between an answer and that person's next question
 _SLOW = ("when", "impact")
 _MIX = (
