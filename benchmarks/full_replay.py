@@ -15,7 +15,7 @@ from msgspec import json
 from benchmarks import full_cluster
 from benchmarks.fleet import Json
 from benchmarks.full_cluster import Work
-from benchmarks.replay import prometheus_results
+from benchmarks.replay import Prometheus
 
 _FIRST_NEW = 2 * full_cluster.FIRST_WAITING
 _KINDS = {"nodes": "Node", "pods": "Pod", "priorityclasses": "PriorityClass"}
@@ -23,7 +23,7 @@ _KINDS = {"nodes": "Node", "pods": "Pod", "priorityclasses": "PriorityClass"}
 
 class FullReplay:
     def __init__(self, scheduler: str, nodes: int, queue: int) -> None:
-        self._nodes, self._now = nodes, int(time.time())
+        self._now = int(time.time())
         self._is_slurm = scheduler == "slurm"
         self._lists: dict[str, list[Json]]
         if self._is_slurm:
@@ -37,7 +37,6 @@ class FullReplay:
         waiting = [full_cluster.waiting(place, self._now) for place in range(queue // 2, queue)]
         self._lines = [deque(line) for line in (running, waiting) if line]
         self._serial = _FIRST_NEW
-        self._metrics: dict[str, bytes] = {}  # by query
 
     def _turn_over(self) -> list[tuple[Work, Work]]:
         """A job that runs and one that waits each give way to a new one like it, so the cluster stays as full."""
@@ -85,14 +84,7 @@ class FullReplay:
                 await response.write(json.Encoder().encode_lines(events))
         return response
 
-    async def prometheus(self, request: web.Request) -> web.Response:
-        query = str(request.query.get("query") or (await request.post())["query"])
-        if query not in self._metrics:
-            results = await asyncio.to_thread(list, prometheus_results(query, self._nodes, self._users_on))
-            self._metrics[query] = json.encode({"status": "success", "data": {"result": results}})
-        return web.Response(body=self._metrics[query])
-
-    def _users_on(self, index: int) -> list[Json]:
+    def users_on(self, index: int) -> list[Json]:
         users: list[Json] = []
         for work in full_cluster.running_on(index, self._now):
             pod = {"exported_namespace": work.team, "exported_pod": f"job-{work.number}-0"}
@@ -104,7 +96,7 @@ async def main(scheduler: str, nodes: str, queue: str, port: str) -> None:
     replay, site = FullReplay(scheduler, int(nodes), int(queue)), web.Application()
     site.add_routes(
         [
-            web.route("*", "/api/v1/query", replay.prometheus),
+            web.route("*", "/api/v1/query", Prometheus(int(nodes), replay.users_on).answer),
             web.get("/api/v1/{kind}", replay.kubernetes),
             web.get("/apis/scheduling.k8s.io/v1/{kind:priorityclasses}", replay.kubernetes),
             web.get("/slurm/{version}/{what}", replay.slurm),

@@ -65,7 +65,7 @@ def _pods_using(index: int) -> list[Json]:
     return [{"exported_namespace": team, "exported_pod": name} for team, name, _, gpus in pods for _ in range(gpus)]
 
 
-def prometheus_results(query: str, nodes: int, users_on: Callable[[int], list[Json]] = _pods_using) -> Iterator[Json]:
+def prometheus_results(query: str, nodes: int, users_on: Callable[[int], list[Json]]) -> Iterator[Json]:
     """dcgm-exporter's series for every GPU, or each statistic that the query asks for. `users_on` labels held GPUs."""
     statistics = re.findall(r'"statistic", "([^"]+)"', query)
     for index in range(nodes):
@@ -85,6 +85,22 @@ def prometheus_results(query: str, nodes: int, users_on: Callable[[int], list[Js
                 yield {"metric": labels | {"__name__": name, "metric": name}, "value": [0, str(value)]}
 
 
+class Prometheus:
+    def __init__(self, nodes: int, users_on: Callable[[int], list[Json]] = _pods_using) -> None:
+        self._nodes, self._users_on = nodes, users_on
+        self._replies: dict[str, bytes] = {}  # by query
+
+    async def answer(self, request: web.Request) -> web.Response:
+        form = {**request.query, **await request.post()}
+        if "time" in form:  # it is about a job that has ended, and we keep no past
+            return web.json_response({"status": "success", "data": {"result": []}})
+        query = str(form["query"])
+        if query not in self._replies:
+            results = await asyncio.to_thread(list, prometheus_results(query, self._nodes, self._users_on))
+            self._replies[query] = msgspec.json.encode({"status": "success", "data": {"result": results}})
+        return web.Response(body=self._replies[query])
+
+
 class Replay:
     def __init__(self, templates: dict[str, str], nodes: int) -> None:
         self._templates = {name: text.encode() for name, text in templates.items()}
@@ -94,7 +110,6 @@ class Replay:
         self._alive: deque[tuple[str, str, str, int]] = deque()
         self._state = {"rate": 0, "backlog": 0, "expire": 0, "sent": 0, "requests": 0, "pod_lists": 0, "down": 0}
         self._state["claims"] = 0  # whether the cluster has any
-        self._metrics: dict[str, bytes] = {}  # by query
 
     @cached_property
     def _slurm(self) -> dict[str, bytes]:
@@ -118,13 +133,6 @@ class Replay:
 
     async def slurm(self, request: web.Request) -> web.Response:
         return web.Response(body=self._slurm.get(request.match_info["what"], b"{}"))
-
-    async def prometheus(self, request: web.Request) -> web.Response:
-        query = str(request.query.get("query") or (await request.post())["query"])
-        if query not in self._metrics:
-            results = await asyncio.to_thread(list, prometheus_results(query, self._nodes))
-            self._metrics[query] = msgspec.json.encode({"status": "success", "data": {"result": results}})
-        return web.Response(body=self._metrics[query])
 
     async def kubernetes(self, request: web.Request) -> web.StreamResponse:
         kind = request.match_info["kind"]
@@ -180,7 +188,7 @@ def main(templates: str, nodes: str, port: str) -> None:
     site.add_routes(
         [
             web.get("/control", replay.control),
-            web.route("*", "/api/v1/query", replay.prometheus),
+            web.route("*", "/api/v1/query", Prometheus(int(nodes)).answer),
             web.get("/api/v1/{kind}", replay.kubernetes),
             web.get("/slurm/v0.0.38/{what}", replay.slurm),
         ]
