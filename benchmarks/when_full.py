@@ -5,6 +5,7 @@ python -m benchmarks.when_full [--nodes N] [--beside PATH-OF-ANOTHER-gpus]
 
 import argparse
 import asyncio
+import compileall
 import json
 import math
 import resource
@@ -71,7 +72,7 @@ def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[st
     def cost(question: str) -> list[float]:
         return [_cpu_seconds(program, folder / f"{scheduler}.json", question) for program in programs]
 
-    reading = list(map(min, cost("nodes summary"), cost("nodes summary")))  # the first may have to compile
+    reading = list(map(min, cost("nodes summary"), cost("nodes summary")))  # every ratio rests on it
     _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _cost(it, "s of CPU"))
 
     job = full_cluster.name_of(full_cluster.FIRST_WAITING + nodes // 50, scheduler)
@@ -112,6 +113,8 @@ def _wait(seconds: float) -> str:
 
 
 async def measure(nodes: int = NODES, beside: str | None = None) -> None:
+    for package in ("bot", "handlers"):
+        compileall.compile_dir(package, quiet=1)  # as an install does
     programs = [GPUS, str(Path(beside).absolute())] if beside else [GPUS]
     queue = int(nodes * _WAITING_PER_NODE)
     report("a full cluster", f"{nodes:,} nodes, {queue:,} jobs waiting")
