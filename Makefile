@@ -34,7 +34,7 @@ weights: .venv/dev
 	$(BIN)/python -m tests.support.phrasings
 
 bench: .venv/dev
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(BESIDE)
 
 .venv/runtime: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -72,6 +72,7 @@ class Dispatcher:
         self._views: dict[str, ClusterView] = {}
         self._answers: TTLCache[Hashable, CachedResult] = TTLCache(32, _REUSE_FOR, clock)
         self._answers_lock = threading.Lock()
+        self._viewing = {it.cluster.name: threading.Lock() for it in collectors}
         self._workers = ThreadPoolExecutor(_WORKERS, "answer")
         self._history_worker = ThreadPoolExecutor(1, "history")  # so that reports take no other question's worker
         self._under_way = 0  # with the workers, or in line for them
@@ -241,11 +242,13 @@ class Dispatcher:
         """Not for the event loop: the first view of a Slurm snapshot books its whole queue."""
         if reading.snapshot is None:
             return None
-        view = self._views.get(reading.name)
-        history, accounts = self._histories[reading.name], self._accounts().get(reading.name)
-        if view is None or view.reading is not reading or history.accounts is not accounts:
-            record = history.track_record(reading.snapshot, accounts, self.clock())
-            view = self._views[reading.name] = ClusterView(reading, reading.snapshot, self.config.idle, view, record)
+        with self._viewing[reading.name]:  # or everyone who asks meanwhile would do the same work
+            view = self._views.get(reading.name)
+            history, accounts = self._histories[reading.name], self._accounts().get(reading.name)
+            if view is None or view.reading is not reading or history.accounts is not accounts:
+                record = history.track_record(reading.snapshot, accounts, self.clock())
+                view = ClusterView(reading, reading.snapshot, self.config.idle, view, record)
+                self._views[reading.name] = view
         return view
 
     def _accounts(self) -> dict[str, Accounts]:
