@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator, Set
 from bot.engine import copies, demands_of, never_because, never_fitting
 from bot.model import Job, Snapshot
 
+_MOST_SELECTORS = 16  # each may take a pass over all nodes, and every job may have its own
+
 
 def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
     """The waiting jobs that only those nodes could ever take."""
@@ -27,9 +29,9 @@ def _with_fewer_nodes_to_use(snapshot: Snapshot, drained: Snapshot, waiting: Ite
             yield job
             continue
         key = job.shape.node_choices, job.division.most_nodes if job.division else job.members
-        if key not in loses_nodes:
+        if key not in loses_nodes and len(loses_nodes) < _MOST_SELECTORS:
             loses_nodes[key] = len(copies.emptied(drained, job).nodes) < len(copies.emptied(snapshot, job).nodes)
-        if loses_nodes[key]:
+        if loses_nodes.get(key, True):
             yield job
 
 

@@ -18,6 +18,7 @@ from tests.support.gangs import HOST, random_cell, random_gang, random_public_ca
 from tests.support.machine import until
 from tests.support.objects import H100, item, node, pod, stamp
 from tests.support.oracle import is_judged, settle, snapshot_now
+from tests.support.seeds import SHARE, cases
 
 CELLS = 100
 PUBLIC_CELLS = 30  # with jobs as people write them
@@ -38,7 +39,7 @@ def pods_by_namespace(kube):
 def test_no_verdict_on_a_whole_job_is_wrong(kube):
     seen = Counter()
     kube.namespace("neighbours", {"tier": "shared"})
-    for seed in range(5):
+    for seed in cases(5):
         dice = random.Random(seed)
         kube.wipe()
         cells = [f"cell-{number}" for number in range(CELLS)]
@@ -82,7 +83,7 @@ def test_no_verdict_on_a_whole_job_is_wrong(kube):
     print(dict(seen))
     # Most of the unknown go both ways when they are repeated, by the order of their pods or the images on the nodes.
     for kind, least_sure, most_unknown in (("cell", 100, 53), ("public", 50, 22)):
-        assert min(seen[kind, "fits"], seen[kind, "waits"] + seen[kind, "never"]) >= least_sure
+        assert min(seen[kind, "fits"], seen[kind, "waits"] + seen[kind, "never"]) >= least_sure * SHARE
         assert seen[kind, "unknown"] <= most_unknown
 
 

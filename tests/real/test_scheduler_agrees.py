@@ -29,6 +29,7 @@ from tests.support.objects import (
     resource_slice,
 )
 from tests.support.oracle import device_class, is_judged, pinned, quota_admits, settle, snapshot_now, where_it_binds
+from tests.support.seeds import SHARE, cases
 from tests.support.track_records import make_shaky
 
 SLICE = "nvidia.com/mig-1g.10gb"
@@ -168,7 +169,7 @@ def manifest_request(dice, styles):
 
 def test_every_verdict_matches(kube, gpus):
     verdicts, unknown = Counter(), 0
-    for seed in range(5):
+    for seed in cases(5):
         dice = random.Random(seed)
         kube.wipe()
         styles = build(kube, dice)
@@ -191,7 +192,7 @@ def test_every_verdict_matches(kube, gpus):
             )
             verdicts.update(fits=len(theirs), refused=len(probes) - len(theirs), over_quota=len(theirs - under_quota))
     print(json.dumps({**verdicts, "unknown": unknown}))
-    assert verdicts["fits"] + verdicts["refused"] >= 1000 and min(verdicts.values()) >= 50
+    assert verdicts["fits"] + verdicts["refused"] >= 1000 * SHARE and min(verdicts.values()) >= 50 * SHARE
 
 
 DISK, PAGES, EFA, RDMA = "ephemeral-storage", "hugepages-2Mi", "vpc.amazonaws.com/efa", "rdma/hca"

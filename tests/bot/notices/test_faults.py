@@ -18,6 +18,7 @@ from bot.store.sqlite import Sqlite
 from tests.support.block_kit import text_of
 from tests.support.objects import node
 from tests.support.replicas import FAULTS, play
+from tests.support.seeds import cases
 
 
 class Shared(Sqlite):
@@ -67,7 +68,7 @@ async def test_a_few_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first_seed", [0, 250, 500, 750])
+@pytest.mark.parametrize("first_seed", [250 * quarter for quarter in cases(4)])
 async def test_a_thousand_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path, first_seed):
     tally = await play_each(slack, tmp_path, range(first_seed, first_seed + 250))
     methods = ["chat.postMessage", "chat.update", "conversations.history", "conversations.replies"]

@@ -132,7 +132,11 @@ async def test_why_agrees_with_free_about_the_same_pod():
         bot = Bot(upstream, cluster)
         why, free = await bot.json("why waiter"), await bot.json(f"free {gpus} cpu={cpus} mem={gib}G")
         seen[why["verdict"]] += 1
-        assert (why["verdict"], why["placement"]) == (free["verdict"], free["placement"]), seed
+        assert why["verdict"] == free["verdict"], seed
+        # A typed request is steered off a faulty node, and a pod that waits already can't be.
+        faulty = {row["name"] for row in (await bot.json("nodes"))["nodes"] if row["faults"]}
+        if faulty.isdisjoint(row["node"] for row in why["placement"]):
+            assert why["placement"] == free["placement"], seed
         assert [cause["text"] for cause in why["causes"]] == [cause["text"] for cause in free["causes"]], seed
         assert why["waiting"] == (await bot.json("queue"))["waiting"], seed
         for remedy in why["remedies"]:
