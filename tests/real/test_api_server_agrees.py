@@ -15,6 +15,7 @@ from tests.support import control_plane
 from tests.support.machine import until
 from tests.support.objects import GPU, item, node, pod, quota
 from tests.support.oracle import is_judged
+from tests.support.seeds import cases
 
 _serial = itertools.count()
 TAINT = f"{GPU}=present:NoSchedule"
@@ -331,7 +332,7 @@ def test_runtime_classes(cloud, gpus):
         return changed(changed(workload("Pod", namespace), "container", resources({"cpu": cpu})), "pod", spec)
 
     manifests = [asking(with_a_quota, cpu, runtimeClassName="class-0") for cpu in (5, 4)]
-    for _ in range(40):
+    for _ in cases(40):
         spec = {"runtimeClassName": f"class-{dice.randrange(7)}"}
         spec |= dice.choice(
             [{}, {}, {}, {"nodeSelector": {"pool": "plain"}}, {"overhead": {"cpu": dice.choice([1, 3])}}]
