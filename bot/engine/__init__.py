@@ -28,7 +28,7 @@ from bot.engine.preferring import Risks, can_be_steered, on_the_safest_nodes, ri
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.tasks import AtOnce, Cap, tasks_at_once
 from bot.engine.verdicts import Judgement, judge, never_because, not_judged
-from bot.engine.victims import Harm, VictimChooser, harm_of_one_victim
+from bot.engine.victims import Harm, VictimChooser, least_harm_on, least_harms
 
 __all__ = [
     "AtOnce",
@@ -45,8 +45,9 @@ __all__ = [
     "demands_of",
     "find_placement",
     "fits_when_empty",
-    "harm_of_one_victim",
     "judge",
+    "least_harm_on",
+    "least_harms",
     "let_in_later",
     "never_because",
     "never_fitting",

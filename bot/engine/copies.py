@@ -14,6 +14,8 @@ from bot.model.narrowing import cuda_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
 
+_KEPT_OF_EACH_KIND = 16  # empty nodes, so that jobs of most sizes share them
+
 
 def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
     return replace(snapshot, nodes=tuple(nodes))
@@ -102,31 +104,33 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
 def _enough_emptied(snapshot: Snapshot, job: Job) -> tuple[Node, ...]:
     """A selector may pass over thousands of nodes, and a long queue has few different ones."""
     most = job.division.most_nodes if job.division else job.members
-    known, key = _emptied_by_selectors(snapshot), (most, *[role.shape.node_choices for role in job.roles])
+    kept = max(most, _KEPT_OF_EACH_KIND)
+    known, key = _emptied_by_selectors(snapshot), (kept, *[role.shape.node_choices for role in job.roles])
     if key not in known:
-        enough = [node for alike in _alike_when_empty(snapshot) for node in _enough_for(job, alike, most)]
-        known[key] = tuple(map(empty_node, enough))
-    return known[key]
+        kinds = [kind for alike in _alike_when_empty(snapshot) for kind in _split_by_selectors(job, alike, kept)]
+        known[key] = [list(map(empty_node, kind[:kept])) for kind in kinds]
+    return tuple([node for kind in known[key] for node in kind[:most]])
 
 
 @once_per_snapshot
-def _emptied_by_selectors(_: Snapshot) -> dict[Hashable, tuple[Node, ...]]:
+def _emptied_by_selectors(_: Snapshot) -> dict[Hashable, list[list[Node]]]:
     return {}
 
 
-def _enough_for(job: Job, alike: list[Node], most: int) -> list[Node]:
-    """As many of these nodes as the job could use, for each set of its roles that selects some."""
+def _split_by_selectors(job: Job, alike: list[Node], enough: int) -> list[list[Node]]:
+    """These nodes, by which of the job's roles select them. It stops once so many suit every role."""
     if all(role.shape.node_choices == ANY_NODE for role in job.roles):
-        return alike[:most]
+        return [alike]
+    shapes = [role.shape for role in job.roles]
     minds_the_driver = bool(cuda_for(job.shape))  # an unknown one might do, and a no names the newest
     by_roles_that_select: dict[Hashable, list[Node]] = defaultdict(list)
     for node in alike:
-        selected = tuple(role.shape.selects(node) for role in job.roles)
-        key = selected, minds_the_driver and cuda_on(node.labels)
-        by_roles_that_select[key].append(node)
-        if all(selected) and len(by_roles_that_select[key]) >= most:
+        selected = tuple([shape.selects(node) for shape in shapes])
+        kind = by_roles_that_select[selected, minds_the_driver and cuda_on(node.labels)]
+        kind.append(node)
+        if len(kind) >= enough and all(selected):
             break
-    return [node for nodes in by_roles_that_select.values() for node in nodes[:most]]
+    return list(by_roles_that_select.values())
 
 
 def _is_kept_for_good(node: Node) -> bool:

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from propcache import cached_property
+
 from bot.engine import copies
 from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.survey import Survey
@@ -38,13 +40,29 @@ class _Option(NamedTuple):
         return self.budgets_broken, top, total, len(self.victims), -first_start
 
 
-def harm_of_one_victim(priority: float, since: float) -> Harm:
-    """If it breaks no budget."""
-    return 0, priority, priority + _PRIORITY_OFFSET, 1, -since
+class LeastHarm(NamedTuple):
+    """What it costs at best to free any GPUs on a node: its lowest and youngest holder goes, and breaks no budget."""
+
+    harm: Harm
+    priority: float  # of that holder
+
+
+def least_harm_on(node: Node) -> LeastHarm:
+    lowest, youngest = math.inf, 0.0
+    for member in (*node.holders, *node.members):  # one that a drain has landed here is only among the members
+        if member.gpus and (member.priority, -(member.since or 0)) < (lowest, -youngest):
+            lowest, youngest = member.priority, member.since or 0
+    return LeastHarm((0, lowest, lowest + _PRIORITY_OFFSET, 1, -youngest), lowest)
+
+
+@once_per_snapshot
+def least_harms(snapshot: Snapshot) -> dict[str, LeastHarm]:
+    """By node."""
+    return {node.name: least_harm_on(node) for node in snapshot.all_nodes}
 
 
 class VictimChooser:
-    """For one role of a job. `candidates` has the members that it outranks, by node."""
+    """For one role of a job. Its candidates are the members that it outranks."""
 
     def __init__(self, snapshot: Snapshot, survey: Survey) -> None:
         self._snapshot = snapshot
@@ -52,58 +70,79 @@ class VictimChooser:
         self._job = survey.job
         options = identities_of(snapshot, self._job)
         self._qos = options[0].get("qos") if options else None
-        self._nodes = {node.name: node for node in self._nodes_worth_a_look()}
-        self.candidates = {name: found for name, node in self._nodes.items() if (found := self._outranked_on(node))}
+        self._prospects = self._nodes_worth_a_look()
+        self._nodes = {node.name: node for _, node in self._prospects}
+        self._members_with_room = {offer.node.name: offer.members for offer in survey.offers}
         self._cleared_nodes: dict[str, Node] = {}
 
+    @cached_property
+    def candidates(self) -> dict[str, list[Member]]:
+        """By node. It is costly, and the choice of victims does without it."""
+        return {name: found for name in self._nodes if (found := self._candidates_on(name))}
+
     def least_harmful(self) -> list[Member]:
-        """The victims, chosen member by member as the scheduler would. A node that has taken one may take another."""
-        first_options = enumerate(self._first_options().values())  # the earlier node wins a tie
-        options = [(option.harm, place, option) for place, option in first_options if option]
-        heapq.heapify(options)
+        """The victims, chosen member by member as the scheduler would. A node that has taken one may take another.
+
+        A node stands in line with the least harm that it could come to, and is weighed only when that comes first.
+        """
+        line: list[tuple[Harm, int, _Option | None]]  # the earlier place wins a tie
+        line = [(at_least, place, None) for place, (at_least, _) in enumerate(self._prospects)]
+        heapq.heapify(line)
         victims: dict[str, list[Member]] = {}
-        for _ in range(self._survey.role.members - self._survey.members_with_room):
-            if not options:
-                break
-            _, place, best = heapq.heappop(options)
-            gone = victims[best.node.name] = [*victims.get(best.node.name, ()), *best.victims]
-            if one_more := self._option(best.node.name, best.members + 1, gone):
-                heapq.heappush(options, (one_more.harm, place, one_more))
+        unplaced = self._survey.role.members - self._survey.members_with_room
+        while line and unplaced > 0:
+            _, place, chosen = heapq.heappop(line)
+            name = self._prospects[place][1].name
+            if chosen:
+                unplaced -= 1
+                victims[name] = [*victims.get(name, ()), *chosen.victims]
+                option = self._option(name, chosen.members + 1, victims[name])
+            else:
+                option = self._first_option(name)
+            if option:
+                heapq.heappush(line, (option.harm, place, option))
         return [victim for on_node in victims.values() for victim in on_node]
 
     def harms(self) -> dict[str, Harm]:
         """Of making room for one more member, on each node where that can be done."""
-        return {name: option.harm for name, option in self._first_options().items() if option}
+        return {name: option.harm for name in self._nodes if (option := self._first_option(name))}
 
     def after_leaving(self, victims: Sequence[Member]) -> Snapshot:
         """`copies.after_leaving` for some of the candidates. It reuses the nodes that all of them leave."""
         leaving = Counter(victim.node for victim in victims)
-        cleared = {name: self._cleared(name) for name in leaving if leaving[name] == len(self.candidates[name])}
+        cleared = {name: self._cleared(name) for name in leaving if leaving[name] == len(self._candidates_on(name))}
         later = copies.after_leaving(self._snapshot, (victim for victim in victims if victim.node not in cleared))
-        return copies.with_changed(later, cleared)
+        return copies.with_changed(later, cleared) if cleared else later
 
     def _cleared(self, name: str) -> Node:
         """The node without any candidate."""
         if name not in self._cleared_nodes:
-            self._cleared_nodes[name] = copies.without_members(self._nodes[name], self.candidates[name])
+            self._cleared_nodes[name] = copies.without_members(self._nodes[name], self._candidates_on(name))
         return self._cleared_nodes[name]
 
-    def _first_options(self) -> dict[str, _Option | None]:
-        room = {offer.node.name: offer.members for offer in self._survey.offers}
-        return {name: self._option(name, room.get(name, 0) + 1, []) for name in self.candidates}
+    def _first_option(self, name: str) -> _Option | None:
+        if not self._candidates_on(name) or not self._survey.node_filter.job_allows(self._nodes[name]):
+            return None
+        return self._option(name, self._members_with_room.get(name, 0) + 1, [])
 
-    def _nodes_worth_a_look(self) -> list[Node]:
+    def _nodes_worth_a_look(self) -> list[tuple[Harm, Node]]:
+        """Each with the least harm that room there could do."""
         survey = self._survey
-        if self._snapshot.profile.victims == "by qos or partition" and not self._snapshot.preemptors:
-            return []  # it spares a look at every running job
-        # Where GPUs are short, one of those who hold them must go.
         by_priority = self._snapshot.profile.victims == "by priority"
-        outranks_no_holder = by_priority and self._job.priority <= _lowest_priority_of_holders(self._snapshot)
-        short = () if outranks_no_holder else survey.too_few_gpus
-        nodes = [node for node, _ in short if any(map(self._outranks, node.holders))]
-        nodes += [refusal.node for refusal in survey.refusals] + [offer.node for offer in survey.offers]
-        # No preemption opens a node that is closed, or that withholds its GPUs.
-        return [node for node in nodes if not node.refuses_all and not any(pool.withheld for pool in node.pools)]
+        if not by_priority and not self._snapshot.preemptors:
+            return []
+        nodes: list[tuple[Harm, Node]] = []
+        least_by_node = least_harms(self._snapshot)
+        for node, pool in survey.too_few_gpus:  # so one of those who hold them must go
+            least = least_by_node[node.name]
+            outranks_one = (
+                least.priority < self._job.priority if by_priority else any(map(self._outranks, node.holders))
+            )
+            if outranks_one:
+                nodes.append((() if pool.cards else least.harm, node))
+        nodes += [((), refusal.node) for refusal in survey.refusals]
+        nodes += [((), offer.node) for offer in survey.offers]
+        return [(harm, node) for harm, node in nodes if _preemption_could_open(node)]
 
     def _outranks(self, holder: Member) -> bool:
         if self._snapshot.profile.victims == "by priority":
@@ -111,15 +150,15 @@ class VictimChooser:
         by_partition = set(self._job.partitions).intersection(self._snapshot.outranking("partition", holder.partition))
         return bool(by_partition) or self._qos in self._snapshot.outranking("qos", holder.qos)
 
-    def _outranked_on(self, node: Node) -> list[Member]:
-        return [member for member in node.members if self._outranks(member)]
+    def _candidates_on(self, name: str) -> list[Member]:
+        return [member for member in self._nodes[name].members if self._outranks(member)]
 
     def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
         """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
         stop_if_spent()
         if members > 1 and self._job.one_per_node:
             return None
-        candidates = [member for member in self.candidates[name] if member not in gone]
+        candidates = [member for member in self._candidates_on(name) if member not in gone]
         node = self._cleared(name)
         pools = self._survey.node_filter.pools_on(node)
         offer = self._survey.node_filter.check_pools(node, pools) if pools else None
@@ -153,6 +192,9 @@ class VictimChooser:
         return protected
 
 
-@once_per_snapshot
-def _lowest_priority_of_holders(snapshot: Snapshot) -> float:
-    return min((holder.priority for node in snapshot.nodes for holder in node.holders), default=math.inf)
+def _preemption_could_open(node: Node) -> bool:
+    """None opens a node that is closed, or that withholds its GPUs."""
+    for pool in node.pools:
+        if pool.withheld:
+            return False
+    return not node.refuses_all

@@ -33,6 +33,7 @@ class Diary:
         self._kept: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by node: from and until when, in order
         self._started: dict[str, list[Member]] = defaultdict(list)  # by node: of the jobs that can start now
         self._by_room: dict[Hashable, list[tuple[float, Node]]] = {}
+        self._members: dict[str, list[Member]] = {}  # by node: the first to end first
         self._ends: dict[str, list[float]] = {}  # by partition: those of its running jobs, in order
         for window in snapshot.reservations:
             for name in () if window.part else window.nodes:
@@ -133,12 +134,14 @@ class Diary:
     def _room_at(self, node: Node, shape: Shape) -> float:
         """When enough of its jobs will have ended. Infinite if they never will."""
         started = self._started.get(node.name, ())
-        members = sorted([*node.members, *started], key=lambda member: member.ends or math.inf)
-        self.effort += 5 + 2 * len(members)
+        self.effort += 5 + 2 * (len(node.members) + len(started))
         pools = [pool for pool in node.pools if pool.answers_to(shape.resource or "")]
+        if shape.gpus and not pools:
+            return math.inf
+        members = sorted([*node.members, *started], key=_end_of) if started else self._first_to_end(node)
 
         def gpus_of(member: Member) -> int:
-            return sum([member.gpus_from(pool) for pool in pools])
+            return sum(map(member.gpus_from, pools))
 
         vacant = sum([pool.vacant for pool in pools]) - sum(map(gpus_of, started))
         at = self._freed_at(shape.gpus - vacant, members, gpus_of)
@@ -150,14 +153,23 @@ class Diary:
             at = max(at, self._freed_at(len(members), members, lambda member: 1))
         return at
 
+    def _first_to_end(self, node: Node) -> list[Member]:
+        if node.name not in self._members:
+            self._members[node.name] = sorted(node.members, key=_end_of)
+        return self._members[node.name]
+
     def _freed_at(self, lacking: int, members: Sequence[Member], held_by: Callable[[Member], int]) -> float:
         if lacking <= 0:
             return self._now
         for member in members:
             lacking -= held_by(member)
             if lacking <= 0:
-                return max(member.ends or math.inf, self._now + MINUTE)  # it may have overrun its limit
+                return max(_end_of(member), self._now + MINUTE)  # it may have overrun its limit
         return math.inf
+
+
+def _end_of(member: Member) -> float:
+    return member.ends or math.inf
 
 
 def _amount_of(resource: str, member: Member) -> int:

@@ -3,7 +3,8 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -20,7 +21,7 @@ from bot.model.per_snapshot import nodes_by_name
 
 PoolKey = tuple[str, str]  # a node, and a resource
 _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
-_Labels = dict[str, Mapping[str, str]]  # by node
+_Domains = dict[str | None, list[tuple[PoolKey, list[float]]]]  # their pools, each with its times
 _DEMANDS_KEPT = 1024  # a long queue may have thousands
 _SELECTORS_KEPT = 32
 
@@ -39,7 +40,7 @@ class _Alike(NamedTuple):
     """Nodes that differ only in their labels."""
 
     empty: Node
-    labels: _Labels
+    nodes: list[Node]  # with only their names and labels, so that a plan keeps no snapshot alive
 
 
 class FreeTimes:
@@ -53,9 +54,9 @@ class FreeTimes:
             pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
             key = tuple(pools), node.partitions, node.taints, node.allocatable
             if key not in self._alike:
-                self._alike[key] = _Alike(copies.empty_node(node), {})
-            self._alike[key].labels[node.name] = node.labels
-        for runner in sorted(running):
+                self._alike[key] = _Alike(copies.empty_node(node), [])
+            self._alike[key].nodes.append(Node(node.name, labels=node.labels))
+        for runner in sorted(running, key=attrgetter("ends")):
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
                     times += [runner.ends] * member.gpus
@@ -66,7 +67,7 @@ class FreeTimes:
                 self.hold({(name, pool.resource): out}, until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
-        self._selected: LRUCache[Hashable, _Labels] = LRUCache(_SELECTORS_KEPT)
+        self._selected: LRUCache[Hashable, _Domains] = LRUCache(_SELECTORS_KEPT)
 
     def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
         """In each pool, keep so many GPUs until then, choosing those that come free first."""
@@ -134,31 +135,28 @@ class FreeTimes:
         return pools_that_let_in(self._cluster, job, node)
 
     def _seats_by_domain(self, job: Job, pools: Sequence[tuple[Hashable, str]]) -> list[list[_Seat]]:
-        shape, label = job.shape, self._cluster.label_for(job.roles[0].same or "")
+        each, label = job.shape.gpus, self._cluster.label_for(job.roles[0].same or "")
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
         for alike, resource in pools:
-            for name, labels in self._selected_by(shape, alike).items():
-                key = name, resource
-                times = self._times.get(key, [])
-                most = min(len(times), shape.gpus) if job.one_per_node else len(times)
-                seats = domains[labels.get(label)]
-                for gpus in range(shape.gpus, most + 1, shape.gpus):
-                    seats.append((times[gpus - 1], key, gpus))
+            for domain, in_it in self._selected_by(job.shape, alike, resource, label).items():
+                most = each if job.one_per_node else max([len(times) for _, times in in_it])
+                for gpus in range(each, most + 1, each):
+                    domains[domain] += [(times[gpus - 1], key, gpus) for key, times in in_it if gpus <= len(times)]
         for seats in domains.values():
             heapq.heapify(seats)
         return list(domains.values())
 
-    def _selected_by(self, shape: Shape, alike: Hashable) -> _Labels:
-        """Of these nodes, those that its selectors and its volumes allow."""
-        nodes = self._alike[alike].labels
-        if shape.node_choices == ANY_NODE and not shape.ties:
-            return nodes
-        key = alike, shape.node_choices, shape.ties
-        if key not in self._selected:
-            labelled = (Node(name, labels=labels) for name, labels in nodes.items())
-            allowed = [node for node in labelled if shape.members_with_volumes(node) and shape.selects(node)]
-            self._selected[key] = {node.name: node.labels for node in allowed}
-        return self._selected[key]
+    def _selected_by(self, shape: Shape, alike: Hashable, resource: str, label: str) -> _Domains:
+        """That pool on each of these nodes that its selectors and its volumes allow, by the node's value of `label`."""
+        asks = alike, resource, label, shape.node_choices, shape.ties
+        if asks not in self._selected:
+            domains: _Domains = defaultdict(list)
+            for node in self._alike[alike].nodes:
+                if shape.members_with_volumes(node) and shape.selects(node):
+                    key = node.name, resource
+                    domains[node.labels.get(label)].append((key, self._times.get(key, [])))
+            self._selected[asks] = domains
+        return self._selected[asks]
 
 
 class Backlog:
@@ -171,7 +169,7 @@ class Backlog:
         self._ends: dict[Hashable, list[float]] = defaultdict(list)  # of each GPU: by team, and by user
         if not self._quota_use.quotas:  # then nobody awaits their own ends
             return
-        for runner in sorted(running):
+        for runner in sorted(running, key=attrgetter("ends")):
             for holder in runner.members:
                 for owner in (("team", holder.team), ("user", holder.user or "")):
                     self._ends[owner] += [runner.ends] * holder.gpus

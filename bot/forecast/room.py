@@ -1,6 +1,7 @@
 """A cluster's room, as planned jobs take it and give it back. The engine places each, on the nodes as they will be."""
 
 import math
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -11,7 +12,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine import Placement, copies, demands_of, find_placement
+from bot.engine import Placement, copies, find_placement
 from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
@@ -25,6 +26,7 @@ _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are
 _MOST_TRIES_TO_BOOK = 12
 _MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
 _MOST_PLAIN_NODES = 16  # of each kind
+_LIMIT = attrgetter("limit_ends")
 
 
 class Waiter(Struct, frozen=True, gc=False):
@@ -37,6 +39,7 @@ class Waiter(Struct, frozen=True, gc=False):
     after: tuple[str, ...]  # the ids of those that must end first
     least_on_a_node: int  # GPUs
     lane: int  # jobs that want other hardware are in another, and don't keep it from being tried
+    demands: int  # the same number for jobs that have the same placements
 
 
 class Runner(Struct, frozen=True, gc=False):
@@ -106,17 +109,21 @@ def least_on_a_node(job: Job) -> int:
 class Room:
     """It counts each node's vacant GPUs, and asks the engine only about the nodes that have enough."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, running: Sequence[Runner]) -> None:
         self.effort = 0
         self._cluster = bare_cluster(snapshot)
-        self._backfills = snapshot.profile.backfills
+        self.backfills = snapshot.profile.backfills
         self._quota_use = QuotaUse(snapshot)
         reserved = {name for window in snapshot.reservations for name in window.nodes}
         self._nodes = {node.name: _unclaimed(node, reserved) for node in snapshot.nodes}
         self._moves: dict[str, list[tuple[Member, int]]] = defaultdict(list)  # that `_nodes` has yet to see
         self._open = {name for name, node in self._nodes.items() if not node.refuses_all}
+        self._open_by_line: dict[str, set[str]] = {}
         self._vacant = {name: gpus for name, node in self._nodes.items() if (gpus := _vacant_on(node))}
-        self._kinds: dict[str, Hashable] = {}  # by node
+        self._kinds: dict[Hashable, int] = {}  # numbered, since each round sorts a thousand nodes into them
+        self._kind_of = {name: self._kind(node) for name, node in self._nodes.items()}
+        self._vacancies: dict[str, Vacancy] = {}  # of the last opening: most are the same in the next
+        self._by_limit = sorted(running, key=_LIMIT) if self.backfills else []  # those that run
 
         # Backfill has chosen the nodes of some jobs already. That holds until they start, or their time has come.
         self._booked_by_scheduler = {booking.job_id for node in snapshot.nodes for booking in node.bookings}
@@ -131,9 +138,6 @@ class Room:
         self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
         self._refused: set[Hashable] = set()  # the kinds of job that found no room
 
-        # This lasts until any job comes or goes.
-        self._by_limit: list[Runner] = []  # those that run, in the order of their limits
-
     @property
     def is_full(self) -> bool:
         return not self._vacant
@@ -147,41 +151,52 @@ class Room:
         self._roomy.clear()
         self._refused.clear()
 
-    def take(self, waiter: Waiter, now: float) -> Sequence[Member]:
-        """Start it if it fits now, and return its members. Otherwise there are none."""
+    def take(self, waiter: Waiter, now: float) -> Runner | None:
+        """Start it if it fits now."""
         self.effort += 1
         least = waiter.least_on_a_node
         if least not in self._roomy:
             self._roomy[least] = [name for name, gpus in self._vacant.items() if gpus >= least]
             self.effort += len(self._vacant) // 10
         members = self._members_now(waiter, now) if self._roomy[least] else ()
-        if members:
-            self._booked_by_scheduler.discard(waiter.id)
-            self._move(members, +1)
-        return members
+        if not members:
+            return None
+        self._booked_by_scheduler.discard(waiter.id)
+        self._move(members, +1)
+        runner = Runner(now + waiter.lasts, waiter.id, now + waiter.limit, members)
+        if self.backfills:
+            insort(self._by_limit, runner, key=_LIMIT)
+        return runner
 
-    def give_back(self, members: Sequence[Member]) -> None:
-        self._move(members, -1)
+    def give_back(self, runner: Runner) -> None:
+        self._move(runner.members, -1)
+        if self.backfills:
+            place = bisect_left(self._by_limit, runner.limit_ends, key=_LIMIT)
+            while self._by_limit[place] is not runner:
+                place += 1
+            del self._by_limit[place]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
         self._open.add(name)
-        self._kinds.pop(name, None)  # it has lost taints
+        self._open_by_line.clear()
+        self._kind_of[name] = self._kind(node)  # it has lost taints
         if gpus := _vacant_on(node):
             self._vacant[name] = gpus
 
-    def book(self, waiter: Waiter, running: Sequence[Runner]) -> None:
+    def book(self, waiter: Waiter) -> None:
         """For one of the first jobs that found no room: keep the nodes that time limits will free first."""
         job, line = waiter.entry.job, waiter.entry.run.line
-        if not self._backfills or self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(job):
+        if self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(job):
             return
         self._booked_in_line[line] += 1
-        vacant = {name: gpus for name, gpus in self._vacant.items() if self._can_be_booked(name, line)}
+        bookable = self._open_in(line) - self._bookings.keys()
+        vacant = {name: gpus for name, gpus in self._vacant.items() if name in bookable}
         if not vacant:  # so no later job could pass it, or any other
             self._booked_in_line[line] = _MOST_BOOKINGS
             return
         tries_left = _MOST_TRIES_TO_BOOK
-        for at, roomy in self._as_limits_free_nodes(waiter, vacant, running):
+        for at, roomy in self._as_limits_free_nodes(waiter, vacant, bookable):
             # After a few misses, a job of several nodes is tried only each time that as many again have come free.
             has_missed_often = tries_left < _MOST_TRIES_TO_BOOK // 2
             if has_missed_often and len(roomy) % job.members:
@@ -196,26 +211,29 @@ class Room:
     def opening(self, now: float) -> Opening:
         """With only the roomiest nodes of each kind, since a timeline keeps a few hundred of these."""
         bookings = self._scheduler_bookings | self._bookings
-        by_kind: dict[Hashable, list[str]] = defaultdict(list)
-        for name in sorted(self._vacant, key=lambda name: (name in bookings, -self._vacant[name])):
-            by_kind[self._kind_of(name)].append(name)
+        best_first = sorted(self._vacant, key=self._vacant.__getitem__, reverse=True)
+        best_first.sort(key=bookings.__contains__)
+        by_kind: dict[int, list[str]] = defaultdict(list)
+        for name in best_first:
+            by_kind[self._kind_of[name]].append(name)
         kept = [name for names in by_kind.values() for name in names[:_MOST_NODES_KEPT]]
-        vacancies = [Vacancy.on(self._node(name), bookings.get(name, math.inf)) for name in kept]
-        return Opening(now, vacancies, tuple(self._quota_use.quotas))
+        self._vacancies = {name: self._vacancy(name, bookings.get(name, math.inf)) for name in kept}
+        return Opening(now, list(self._vacancies.values()), tuple(self._quota_use.quotas))
 
     def vacancies(self) -> list[Vacancy]:
         return [Vacancy.on(self._node(name)) for name in self._vacant]
 
-    def _kind_of(self, name: str) -> Hashable:
-        if name not in self._kinds:
-            node = self._nodes[name]
-            self._kinds[name] = node.partitions, node.pools[0].label, node.taints
-        return self._kinds[name]
+    def _vacancy(self, name: str, booked: float) -> Vacancy:
+        node, earlier = self._node(name), self._vacancies.get(name)
+        return earlier if earlier and earlier.node is node and earlier.booked == booked else Vacancy.on(node, booked)
+
+    def _kind(self, node: Node) -> int:
+        return self._kinds.setdefault((node.partitions, node.pools[0].label, node.taints), len(self._kinds))
 
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
         is_booked = waiter.id in self._booked_by_scheduler
-        alike = least, end, is_booked, None if waiter.entry.only_place else demands_of(waiter.entry.job)
+        alike = least, end, is_booked, waiter.demands
         if alike in self._refused:
             return ()
         names = self._roomy[least] = [name for name in self._roomy[least] if self._vacant.get(name, 0) >= least]
@@ -228,25 +246,26 @@ class Room:
             self._refused.add(alike)
         return members
 
-    def _can_be_booked(self, name: str, line: str) -> bool:
-        return name in self._open and name not in self._bookings and line in self._nodes[name].partitions
+    def _open_in(self, line: str) -> set[str]:
+        if line not in self._open_by_line:
+            self._open_by_line[line] = {name for name in self._open if line in self._nodes[name].partitions}
+        return self._open_by_line[line]
 
     def _as_limits_free_nodes(
-        self, waiter: Waiter, vacant: dict[str, float], running: Sequence[Runner]
+        self, waiter: Waiter, vacant: dict[str, float], bookable: Container[str]
     ) -> Iterator[tuple[float, Mapping[str, Sequence[Member]]]]:
         """Each time that enough nodes could take a member: when, and those nodes, with the members gone by then."""
-        least, line = waiter.least_on_a_node, waiter.entry.run.line
+        least = waiter.least_on_a_node
         gone: dict[str, list[Member]] = defaultdict(list)
         roomy = {name: gone[name] for name, gpus in vacant.items() if gpus >= least}
-        self.effort += len(running) // 5
-        self._by_limit = self._by_limit or sorted(running, key=attrgetter("limit_ends"))
+        self.effort += len(self._by_limit) // 5
         for runner in self._by_limit:
             if runner.limit_ends == math.inf:
                 return
             self.effort += 1
             has_made_room = False
             for member in runner.members:
-                if self._can_be_booked(member.node, line):
+                if member.node in bookable:
                     gone[member.node].append(member)
                     vacant[member.node] = vacant.get(member.node, 0) + member.gpus
                     if vacant[member.node] >= least:
@@ -269,7 +288,6 @@ class Room:
 
     def _move(self, members: Sequence[Member], sign: int) -> None:
         """They come; or with a sign of -1, they go."""
-        self._by_limit = []
         for member in members:
             self._moves[member.node].append((member, sign))
             gpus = self._vacant.get(member.node, 0) - sign * member.gpus
@@ -283,7 +301,9 @@ class Room:
     def _node(self, name: str) -> Node:
         """With its moves applied. That is put off until here, since most nodes are never asked about."""
         node = self._nodes[name]
-        for sign, moves in groupby(self._moves.pop(name, ()), key=itemgetter(1)):
+        if name not in self._moves:
+            return node
+        for sign, moves in groupby(self._moves.pop(name), key=itemgetter(1)):
             members = [member for member, _ in moves]
             node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
         self._nodes[name] = node
@@ -291,15 +311,7 @@ class Room:
 
 
 def _vacant_on(node: Node) -> float:
-    """No member could take more GPUs than this."""
-    if node.refuses_all:
-        return 0
-    gpus = 0
-    for pool in node.pools:
-        if pool.cards:  # which are shared by memory
-            return math.inf
-        gpus += pool.vacant
-    return gpus
+    return 0 if node.refuses_all else node.most_for_one_member
 
 
 def _with_its_booking(vacancy: Vacancy) -> Node:

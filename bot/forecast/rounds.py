@@ -2,11 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from bot.engine import demands_of
 from bot.forecast.comebacks import Comebacks, is_lost_with_its_nodes
 from bot.forecast.habits import HORIZON, TimeLeft, time_allowed
 from bot.forecast.line import InLine
@@ -49,7 +50,7 @@ def play(
         while running and running[0].ends <= last_in_round:
             ended = heapq.heappop(running)
             now = max(now, ended.ends)
-            room.give_back(ended.members)
+            room.give_back(ended)
             unfinished.discard(ended.id)
         while wake_ups and wake_ups[-1] <= last_in_round:
             now = max(now, wake_ups.pop())
@@ -62,25 +63,31 @@ def _round(
 ) -> tuple[list[tuple[Waiter, Runner]], list[Waiter]]:
     """Start what fits, in order. A later job passes only if it delays no booked one."""
     room.begin_round(now)
-    started, left = [], []
+    started: list[tuple[Waiter, Runner]] = []
+    if room.is_full:
+        return started, queue
+    left = []
     tries_left = dict.fromkeys(lanes, _MOST_PASSED_OVER)
-    for place, waiter in enumerate(queue):
-        if not tries_left or room.is_full:
-            left += queue[place:]
-            break
-        if waiter.lane not in tries_left or waiter.entry.not_before > now or not unfinished.isdisjoint(waiter.after):
+    rest = iter(queue)
+    for waiter in rest:
+        lane, after = waiter.lane, waiter.after
+        if lane not in tries_left or waiter.entry.not_before > now or (after and not unfinished.isdisjoint(after)):
             left.append(waiter)
-        elif members := room.take(waiter, now):
-            runner = Runner(now + waiter.lasts, waiter.id, now + waiter.limit, members)
+        elif runner := room.take(waiter, now):
             heapq.heappush(running, runner)
             started.append((waiter, runner))
+            if room.is_full:
+                break
         else:
             left.append(waiter)
-            room.book(waiter, running)
-            tries_left[waiter.lane] -= 1
-            if not tries_left[waiter.lane]:
-                del tries_left[waiter.lane]
-    return started, left
+            if room.backfills:
+                room.book(waiter)
+            tries_left[lane] -= 1
+            if not tries_left[lane]:
+                del tries_left[lane]
+                if not tries_left:
+                    break
+    return started, [*left, *rest]
 
 
 def runner_of(job: Running, now: float, time_left: TimeLeft, comebacks: Comebacks) -> Runner:
@@ -99,13 +106,16 @@ def waiters_of(queue: Sequence[InLine], time_left: TimeLeft) -> Iterator[Waiter]
     """One for each task. The first has the job's own id, and where few may run at once, they follow each other."""
     arrays = sum(entry.job.tasks > 1 for entry in queue)
     most_of_each = max(1, _MOST_TASKS_PLAYED // max(1, arrays))
+    numbered: dict[Hashable, int] = {}
     for entry in queue:
         job, run = entry.job, entry.run
         tasks = min(job.tasks, most_of_each)
         stretch = job.tasks / tasks  # fewer tasks stand for all of the work
         lasts = math.inf if is_a_service(job) else time_left(run, 0) * stretch
         lane = hash(run.line or (job.team, job.shape.resource, job.shape.node_choices))
-        first = Waiter(run.id, entry, time_allowed(run) * stretch, lasts, entry.after, least_on_a_node(job), lane)
+        demands = numbered.setdefault(None if entry.only_place else demands_of(job), len(numbered))
+        limit = time_allowed(run) * stretch
+        first = Waiter(run.id, entry, limit, lasts, entry.after, least_on_a_node(job), lane, demands)
         yield first
         ids = [*entry.running_tasks, run.id]
         at_once = (job.array and job.array.at_once) or len(ids) + tasks

@@ -35,11 +35,17 @@ def if_unlisted(resource: str) -> int:
 class Amounts(dict[str, int]):
     """It is never changed once made, so shapes that have it can be keys."""
 
+    __slots__ = ("_hash",)
+
     def __missing__(self, resource: str) -> int:
         return 0
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash: int = hash(frozenset(self.items()))
+            return self._hash
 
     def but(self, **amounts: int) -> "Amounts":
         return Amounts(self, **amounts)

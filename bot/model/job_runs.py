@@ -127,11 +127,11 @@ def waiting_run(job: Job, now: float) -> JobRun:
 
 def running_run(holders: Sequence[Member], now: float) -> JobRun:
     first = holders[0]
-    started = max(holder.since or now for holder in holders)
+    started = max([holder.since or now for holder in holders])
     return JobRun(
         id=run_id(first),
         submitted=min(first.submitted or started, started),
-        gpus=sum(holder.gpus for holder in holders),
+        gpus=sum([holder.gpus for holder in holders]),
         started=started,
         limit=max(1, first.ends - started) if first.ends else None,
         line=first.partition or "",
@@ -144,7 +144,7 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
 
 
 def seats_of(holders: Iterable[Member]) -> tuple[Seat, ...]:
-    return tuple(Seat("" if it.id else it.name, it.node, it.gpus, it.devices) for it in holders)
+    return tuple([Seat("" if it.id else it.name, it.node, it.gpus, it.devices) for it in holders])
 
 
 def asked_by(holders: Sequence[Member], nodes: Mapping[str, Node]) -> Role:

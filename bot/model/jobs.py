@@ -111,7 +111,10 @@ class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
         return tuple(tuple(it for it in choice if it.operator not in typed) for choice in self.node_choices) != ANY_NODE
 
     def selects(self, node: Node) -> bool:
-        return any(satisfies(node.labels, choice) for choice in self.node_choices)
+        for choice in self.node_choices:  # noqa: SIM110 - any() is slow enough to show over thousands of nodes
+            if satisfies(node.labels, choice):
+                return True
+        return False
 
     def members_with_volumes(self, node: Node, most: int = 1) -> int:
         """How many members, of at most so many, could have their volumes there."""

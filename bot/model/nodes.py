@@ -1,5 +1,6 @@
 """Nodes, their GPUs, and who holds them."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, Self
@@ -215,6 +216,8 @@ class Member(Struct, frozen=True, gc=False):
         return ((self.resource, self.gpus), *self.other_gpus) if self.gpus else ()
 
     def gpus_from(self, pool: Pool) -> int:
+        if not self.other_gpus:  # as is usual, and five times as quick
+            return self.gpus if pool.answers_to(self.resource) else 0
         return sum([number for resource, number in self.gpus_by_resource if pool.answers_to(resource)])
 
     @property
@@ -277,6 +280,16 @@ class Node(Struct, frozen=True, gc=False):
             if pool.vacant or pool.cards:
                 return True
         return False
+
+    @property
+    def most_for_one_member(self) -> float:
+        """No member could take more GPUs here. Cards that are shared by memory have no such count."""
+        gpus = 0
+        for pool in self.pools:
+            if pool.cards:
+                return math.inf
+            gpus += pool.vacant
+        return gpus
 
     @property
     def is_troubled(self) -> bool:

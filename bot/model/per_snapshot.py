@@ -1,5 +1,6 @@
 """Work something out once for each snapshot."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import wraps
@@ -15,12 +16,14 @@ T = TypeVar("T")
 def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot], T]:
     """The result goes when its snapshot does, so it must not refer to that snapshot."""
     results: WeakKeyDictionary[Snapshot, T] = WeakKeyDictionary()
+    one_at_a_time = threading.RLock()  # or all who ask about a new snapshot would each do the work
 
     @wraps(work_out)
     def cached(snapshot: Snapshot) -> T:
         if snapshot not in results:
-            with unstoppable():
-                results[snapshot] = work_out(snapshot)
+            with one_at_a_time, unstoppable():
+                if snapshot not in results:
+                    results[snapshot] = work_out(snapshot)
         return results[snapshot]
 
     return cached

@@ -1,6 +1,8 @@
 """The history of jobs: a bounded table."""
 
+import sqlite3
 from collections.abc import Sequence
+from operator import attrgetter
 
 import msgspec
 
@@ -9,6 +11,8 @@ from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write, executing
 
 MOST_ENDED = 50_000  # for each cluster
+_MOST_NAMESAKES = 50
+_ROWS_IN_A_BATCH = 256
 
 _DECODER = msgspec.json.Decoder(JobRun, dec_hook=lambda kind, value: kind(value))  # as for `Amounts`
 
@@ -52,12 +56,11 @@ def prune(clusters: Sequence[str], before: float) -> Write:
 def since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
     """The latest runs that had not ended by `start`."""
     where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
-    return _select(database, where, cluster, start, most)
+    return sorted(_select(database, where, cluster, start, most), key=attrgetter("submitted"), reverse=True)
 
 
 def ended_since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
-    """The latest first."""
-    return _select(database, "cluster = ? AND ended >= ? ORDER BY ended DESC LIMIT ?", cluster, start, most)
+    return _last_to_end(database, "cluster = ? AND ended >= ?", cluster, start, most=most)
 
 
 def unfinished(database: Sql, cluster: str) -> list[JobRun]:
@@ -65,11 +68,25 @@ def unfinished(database: Sql, cluster: str) -> list[JobRun]:
 
 
 def ended_called(database: Sql, cluster: str, name: str) -> list[JobRun]:
-    """The runs that ended with that id, or else with that name, the latest first."""
+    """The runs that ended with that id, or else with that name."""
     ended = "cluster = ? AND ended IS NOT NULL"
-    by_id = _select(database, f"{ended} AND id = ? ORDER BY ended DESC", cluster, name)
-    return by_id or _select(database, f"{ended} AND name = ? ORDER BY ended DESC LIMIT 50", cluster, name.lower())
+    by_id = _last_to_end(database, f"{ended} AND id = ?", cluster, name, most=MOST_ENDED)
+    return by_id or _last_to_end(database, f"{ended} AND name = ?", cluster, name.lower(), most=_MOST_NAMESAKES)
+
+
+def _last_to_end(database: Sql, where: str, *values: object, most: int) -> list[JobRun]:
+    """The latest first."""
+    runs = _select(database, f"{where} ORDER BY ended DESC LIMIT ?", *values, most)
+    return sorted(runs, key=attrgetter("ended"), reverse=True)
 
 
 def _select(database: Sql, where: str, *values: object) -> list[JobRun]:
-    return [_DECODER.decode(body) for (body,) in database.execute(f"SELECT body FROM job_runs WHERE {where}", values)]
+    """In no order."""
+    if not isinstance(database, sqlite3.Connection):
+        return [
+            _DECODER.decode(body) for (body,) in database.execute(f"SELECT body FROM job_runs WHERE {where}", values)
+        ]
+    # SQLite lets go of the interpreter for each row. In a busy bot, getting it back 10,000 times would take seconds.
+    batches = f"""SELECT group_concat(body, char(10)) FROM job_runs
+        WHERE rowid IN (SELECT rowid FROM job_runs WHERE {where}) GROUP BY rowid / {_ROWS_IN_A_BATCH}"""
+    return [run for (lines,) in database.execute(batches, values) for run in _DECODER.decode_lines(lines)]

@@ -20,9 +20,9 @@ def preemption_for(snapshot: Snapshot, job: Job, judgement: Judgement) -> Preemp
     if not judgement.survey.job.may_preempt:
         return None
     chooser = VictimChooser(snapshot, judgement.survey)
-    if not chooser.candidates:
-        return None
     victims = chooser.least_harmful()
+    if not victims and not chooser.candidates:
+        return None
     if placement := find_placement(chooser.after_leaving(victims), job):
         return Preemption(victims, placement)
 

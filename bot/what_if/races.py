@@ -11,10 +11,12 @@ from bot.engine import Placement, copies, find_placement, offers_and_refusals
 from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
 from bot.model.allowance import stop_if_spent
 from bot.what_if.rehoming import Seekers
+from bot.what_if.remedies import with_vacancies
 
 _Limits = tuple[tuple[str, int], ...]  # so much of each resource
 
 _NODES_TRIED_FIRST = 16
+_PARTS_TRIED_FIRST = (128, 512, 2048)  # nodes
 
 
 class Races:
@@ -24,7 +26,9 @@ class Races:
         self._everyone = [*displaced, *_waiting_with_room(snapshot)]
         self._known: dict[Hashable, bool] = {}
         self._placements: dict[Hashable, Placement | None] = {}
-        self._cleared: dict[int, Snapshot] = {}
+        self._cleared: dict[tuple[Snapshot, int], Snapshot] = {}  # by the priority of the job that preempts
+        sizes = [size for size in _PARTS_TRIED_FIRST if size < len(snapshot.nodes)]
+        self._parts = [replace(snapshot, nodes=snapshot.nodes[:size], plain_nodes=()) for size in sizes]
 
     def has_room_if_last(self, seekers: Seekers, preempting: bool = False) -> bool:
         """Whether one of these pods has room, wherever all the others have landed."""
@@ -33,8 +37,9 @@ class Races:
             rivals = self._rivals_of(seekers)
             if preempting:
                 rivals = [it for it in rivals if not _outranks(seekers.job, it.job.priority)]
-            snapshot = self._without_those_outranked_by(seekers.job) if preempting else self._snapshot
-            self._known[key] = not self._follows_another(seekers) and _has_a_node_left(snapshot, seekers, rivals)
+            clusters = self._after_preempting(seekers) if preempting else [self._snapshot]
+            has_a_node_left = (_has_a_node_left(cluster, seekers, rivals) for cluster in clusters)
+            self._known[key] = not self._follows_another(seekers) and any(has_a_node_left)
         return self._known[key]
 
     def may_have_room_if_first(self, seekers: Seekers, members: int, but_on: frozenset[str]) -> bool:
@@ -46,9 +51,10 @@ class Races:
     def _placement_if_first(self, seekers: Seekers, members: int, but_on: frozenset[str]) -> Placement | None:
         key = seekers, members, but_on
         if key not in self._placements:
-            snapshot = self._without_those_outranked_by(seekers.job)
-            snapshot = copies.without_nodes(snapshot, but_on) if but_on else snapshot
-            self._placements[key] = find_placement(snapshot, seekers.job.with_members(members))
+            job = seekers.job.with_members(members)
+            clusters = (copies.without_nodes(it, but_on) if but_on else it for it in self._after_preempting(seekers))
+            placements = (find_placement(cluster, job) for cluster in clusters)
+            self._placements[key] = next(filter(None, placements), None)
         return self._placements[key]
 
     def _rivals_of(self, seekers: Seekers) -> list[Seekers]:
@@ -61,34 +67,33 @@ class Races:
         rules = [rule for rule in seekers.job.roles[0].rules if rule.kind != "apart"]
         return any(rule.matches(it.job.team, _labels(it.job)) for rule in rules for it in self._rivals_of(seekers))
 
-    def _without_those_outranked_by(self, job: Job) -> Snapshot:
-        if not job.may_preempt:
-            return self._snapshot
-        if job.priority not in self._cleared:
-            pods = [pod for node in self._snapshot.all_nodes for pod in node.members if pod.priority < job.priority]
-            self._cleared[job.priority] = copies.after_leaving(self._snapshot, pods)
-        return self._cleared[job.priority]
+    def _after_preempting(self, seekers: Seekers) -> Iterator[Snapshot]:
+        """The cluster without all whom they outrank. That is costly, so first come parts, which mostly have room."""
+        if not seekers.job.may_preempt:
+            yield self._snapshot
+            return
+        parts = [] if seekers.minds_other_pods else self._parts
+        for cluster in (*parts, self._snapshot):
+            yield self._without_those_below(seekers.job.priority, cluster)
+
+    def _without_those_below(self, priority: int, cluster: Snapshot) -> Snapshot:
+        if (cluster, priority) not in self._cleared:
+            pods = [pod for node in cluster.all_nodes for pod in node.members if pod.priority < priority]
+            self._cleared[cluster, priority] = copies.after_leaving(cluster, pods)
+        return self._cleared[cluster, priority]
 
 
 def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
     """The queue's pods that could take some of the same room."""
+    vacant = with_vacancies(snapshot)
+    most_gpus = max((node.most_for_one_member for node in vacant.nodes), default=0)
     alike: dict[Hashable, Seekers] = {}
     for job in snapshot.waiting:
-        if job.wait and job.wait.cause == "resources":
-            for role in job.roles:
+        for role in job.roles if job.wait and job.wait.cause == "resources" else ():
+            if role.shape.gpus <= most_gpus or role.shape.share:  # which on a full cluster rules most of them out
                 one = replace(job, roles=(replace(role, members=1),), total_gpus=None)
                 alike.setdefault((role.shape, role.rules, job.priority), Seekers(one)).number += role.members
-    if not alike:
-        return []
-    vacant = copies.with_nodes(snapshot, (node for node in snapshot.nodes if node.has_vacancies))
-    one_of_each = copies.with_nodes(snapshot, {node.pools: node for node in vacant.nodes}.values())
-
-    def has_room(job: Job) -> bool:
-        if job.shape.gpus and next(offers_and_refusals(one_of_each, job), None) is None:
-            return False  # no node has that many free, which on a full cluster goes for most of the queue
-        return find_placement(snapshot if job.has_rules else vacant, job) is not None
-
-    return [it for it in alike.values() if has_room(it.job)]
+    return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else vacant, it.job)]
 
 
 def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seekers]) -> bool:

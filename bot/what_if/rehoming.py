@@ -172,10 +172,13 @@ class Rehoming:
         return find_placement(self._only(freed), seekers.job) is None
 
     def _find_room(self, seekers: Seekers) -> Placement | None:
-        if not seekers.minds_other_pods and (placement := self._on_the_first_with_room(seekers)):
+        if seekers.minds_other_pods:
+            return find_placement(self._now(), seekers.job)
+        names = self._with_vacancies if seekers.job.gpus else self._names
+        if placement := self._on_the_first_with_room(seekers, names):
             self._places_left = [(seekers, placement)] * (placement.offers[0].members - 1)
             return placement
-        return find_placement(self._now(), seekers.job)
+        return find_placement(self._only(names), seekers.job)  # one that is in doubt
 
     def _preempt(self, seekers: Seekers) -> Preemption | None:
         job = seekers.job
@@ -202,9 +205,8 @@ class Rehoming:
         doubts = (pool.unjudged for node in self._at_first.nodes for pool in node.pools)
         return any(doubt and doubt.code == "usage" for doubt in doubts)
 
-    def _on_the_first_with_room(self, seekers: Seekers) -> Placement | None:
+    def _on_the_first_with_room(self, seekers: Seekers, names: Sequence[str]) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""
-        names = self._with_vacancies if seekers.job.gpus else self._names
         for first in range(self._nodes_ruled_out.get(seekers, 0), len(names), _NODES_AT_A_TIME):
             self._nodes_ruled_out[seekers] = first
             placement = find_placement(self._only(names[first : first + _NODES_AT_A_TIME]), seekers.job)
@@ -220,6 +222,4 @@ class Rehoming:
         return replace(self._at_first, nodes=tuple([self._nodes[name] for name in names]), plain_nodes=())
 
     def _now(self) -> Snapshot:
-        nodes = tuple(self._nodes[node.name] for node in self._at_first.nodes)
-        plain_nodes = tuple(self._nodes[node.name] for node in self._at_first.plain_nodes)
-        return replace(self._at_first, nodes=nodes, plain_nodes=plain_nodes)
+        return copies.with_changed(self._at_first, {name: self._nodes[name] for name in self._changed})

@@ -1,15 +1,16 @@
 """Where one pod after another would preempt. Victims are chosen only on the nodes that could be the best."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from heapq import heappop, heappush
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Harm, VictimChooser, harm_of_one_victim, judge
+from bot.engine import Harm, VictimChooser, judge, least_harm_on, least_harms
 from bot.model import Job, Node, Pool, Snapshot
 from bot.model.per_snapshot import once_per_snapshot
+from bot.what_if.remedies import with_vacancies
 
 _WEIGHED_AT_A_TIME = 16
 
@@ -21,33 +22,30 @@ class _Entry(NamedTuple):
     version: int  # of that node
 
 
-class _AtLeast(NamedTuple):
-    """What preempting on a node costs at best: its lowest and youngest holder, alone."""
-
-    vacant: float  # a pod that needs no more GPUs than this may cost nothing
-    priority: float
-    harm: Harm
-
-
 class Shortlist:
     """For pods alike that mind no others, so that what preempting on a node costs depends on that node alone."""
 
     def __init__(self, snapshot: Snapshot, job: Job) -> None:
         self._snapshot = snapshot
         self._job = job
+        self._shape = job.shape
         self._nodes = list(snapshot.all_nodes)
-        self._places = {node.name: place for place, node in enumerate(self._nodes)}
+        self._places = _places(snapshot)
         self._versions = [0] * len(self._nodes)
-        self._heap: list[_Entry] = []
-        for place, least in enumerate(_at_least_on_each(snapshot)):
-            self._note(place, least)
+        may_have_enough = with_vacancies(snapshot).nodes if job.gpus and not job.shape.share else snapshot.all_nodes
+        with_enough = {self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node)}
+        self._heap = [_Entry((), False, place, 0) for place in sorted(with_enough)]  # a list in order is a heap
+        self._heap += [it for it in _with_a_holder_below(snapshot)(job.priority) if it.place not in with_enough]
 
     def update(self, changed: Iterable[Node]) -> None:
         for node in changed:
             place = self._places[node.name]
             self._nodes[place] = node
             self._versions[place] += 1
-            self._note(place, _at_least(node))
+            if self._has_enough_gpus(node):
+                heappush(self._heap, _Entry((), False, place, self._versions[place]))
+            elif (least := least_harm_on(node)).priority < self._job.priority:
+                heappush(self._heap, _Entry(least.harm, False, place, self._versions[place]))
 
     def narrow(self) -> Snapshot:
         """The cluster with only those nodes that the scheduler might choose."""
@@ -69,7 +67,7 @@ class Shortlist:
         while self._heap and not self._heap[0].is_weighed and len(nodes) < _WEIGHED_AT_A_TIME:
             entry = heappop(self._heap)
             node = self._nodes[entry.place]
-            if self._is_current(entry) and self._job.shape.selects(node):
+            if self._is_current(entry) and self._shape.selects(node):
                 nodes.append(node)
         if not nodes:
             return
@@ -78,12 +76,9 @@ class Shortlist:
             place = self._places[name]
             heappush(self._heap, _Entry(harm, True, place, self._versions[place]))
 
-    def _note(self, place: int, least: _AtLeast) -> None:
-        shape = self._job.shape
-        if shape.share or shape.gpus <= least.vacant:
-            heappush(self._heap, _Entry((), False, place, self._versions[place]))
-        elif least.priority < self._job.priority:  # GPUs are short, so one holder at least must go
-            heappush(self._heap, _Entry(least.harm, False, place, self._versions[place]))
+    def _has_enough_gpus(self, node: Node) -> bool:
+        """Then room there may cost nothing. Otherwise one holder at least must go."""
+        return self._shape.gpus <= node.most_for_one_member or self._shape.share is not None
 
     def _is_current(self, entry: _Entry) -> bool:
         return entry.version == self._versions[entry.place]
@@ -92,14 +87,18 @@ class Shortlist:
         return replace(self._snapshot, nodes=tuple(nodes), plain_nodes=())
 
 
-def _at_least(node: Node) -> _AtLeast:
-    is_divided = any(pool.cards for pool in node.pools)
-    vacant = math.inf if is_divided else sum(pool.vacant for pool in node.pools)
-    holders = [*node.holders, *(it for it in node.members if it.gpus)]  # those that landed are only members
-    priority, youth = min(((it.priority, -(it.since or 0)) for it in holders), default=(math.inf, 0))
-    return _AtLeast(vacant, priority, harm_of_one_victim(priority, since=-youth))
+@once_per_snapshot
+def _places(snapshot: Snapshot) -> dict[str, int]:
+    return {node.name: place for place, node in enumerate(snapshot.all_nodes)}
 
 
 @once_per_snapshot
-def _at_least_on_each(snapshot: Snapshot) -> list[_AtLeast]:
-    return [_at_least(node) for node in snapshot.all_nodes]
+def _with_a_holder_below(snapshot: Snapshot) -> Callable[[int], list[_Entry]]:
+    """Gives the nodes with a holder of less than that priority, the least harmful first."""
+    by_place = list(enumerate(least_harms(snapshot).values()))
+
+    @cache
+    def entries(priority: int) -> list[_Entry]:
+        return sorted(_Entry(least.harm, False, place, 0) for place, least in by_place if least.priority < priority)
+
+    return entries

@@ -32,11 +32,13 @@ def checks_for(snapshot: Snapshot, role: Role) -> list[Check]:
 
 def untolerated_by(shape: Shape) -> Callable[[tuple[Taint, ...]], list[Taint]]:
     """`Shape.untolerated` with a memory, since thousands of nodes have the same taints."""
+    known: dict[tuple[Taint, ...], list[Taint]] = {}  # a plan makes thousands of these, and `cache` is slow to set up
 
-    @cache
     def untolerated(taints: tuple[Taint, ...]) -> list[Taint]:
-        # One toleration covers a taint that stands twice, with both effects.
-        return list({(taint.key, taint.value): taint for taint in shape.untolerated(taints)}.values())
+        if (found := known.get(taints)) is None:
+            # One toleration covers a taint that stands twice, with both effects.
+            found = known[taints] = list({(it.key, it.value): it for it in shape.untolerated(taints)}.values())
+        return found
 
     return untolerated
 
