@@ -14,9 +14,10 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
 """
 
 from bot.engine import copies
+from bot.engine.alike import demands_of, demands_when_empty
 from bot.engine.filters.capacity import usable_gpus
 from bot.engine.filters.node_filter import pools_that_let_in
-from bot.engine.fitting import demands_of, find_placement, fits_when_empty, never_fitting
+from bot.engine.fitting import find_placement, fits_when_empty, never_fitting
 from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
 from bot.engine.gates.kueue.deciding import preempted_by_its_queue, waits_within_its_quota
 from bot.engine.gates.kueue.flavors import taints_of_flavors
@@ -43,6 +44,7 @@ __all__ = [
     "charges",
     "copies",
     "demands_of",
+    "demands_when_empty",
     "find_placement",
     "fits_when_empty",
     "judge",

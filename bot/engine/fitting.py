@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from bot.engine import copies
+from bot.engine.alike import demands_when_empty
 from bot.engine.dividing import divisions, evenly_on
 from bot.engine.gates.passing import through_the_gates
 from bot.engine.placement.placing import Placement, place
@@ -121,8 +122,9 @@ def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
     alike = defaultdict(list)
     for job in waiting:
         anyones = replace(job, user=None, team=job.team if job.has_rules else None, seconds=None)
-        examples.setdefault(demands_of(anyones), anyones)
-        alike[demands_of(anyones)].append(job)
+        demands = demands_when_empty(unlimited, anyones)
+        examples.setdefault(demands, anyones)
+        alike[demands].append(job)
     # Most fit on a few nodes already, which spares a look at thousands.
     stride = max(1, len(snapshot.nodes) // _NODES_TRIED_FIRST)
     a_few = copies.with_nodes(unlimited, snapshot.nodes[::-stride])
@@ -131,11 +133,3 @@ def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
         if not (fits_when_empty(a_few, example) or fits_when_empty(unlimited, example)):
             hopeless += alike[key]
     return hopeless
-
-
-def demands_of(job: Job) -> Hashable:
-    """Jobs that agree in this have the same placements."""
-    roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
-    identity = job.team, job.user, job.traits, job.priority, job.already_admitted
-    minimum = job.least_members, len(job.holders_awaiting_the_rest)
-    return roles, identity, minimum, job.division, job.partitions, job.seconds, job.licences, job.unjudged

@@ -134,12 +134,10 @@ class VictimChooser:
         nodes: list[tuple[Harm, Node]] = []
         least_by_node = least_harms(self._snapshot)
         for node, pool in survey.too_few_gpus:  # so one of those who hold them must go
-            least = least_by_node[node.name]
-            outranks_one = (
-                least.priority < self._job.priority if by_priority else any(map(self._outranks, node.holders))
-            )
+            harm, lowest = least_by_node[node.name]
+            outranks_one = lowest < self._job.priority if by_priority else any(map(self._outranks, node.holders))
             if outranks_one:
-                nodes.append((() if pool.cards else least.harm, node))
+                nodes.append((() if pool.cards else harm, node))
         nodes += [((), refusal.node) for refusal in survey.refusals]
         nodes += [((), offer.node) for offer in survey.offers]
         return [(harm, node) for harm, node in nodes if _preemption_could_open(node)]

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from bot.engine import copies, demands_of, pools_that_let_in, with_its_volumes
-from bot.forecast.alike import demands_when_empty
+from bot.engine import copies, demands_of, demands_when_empty, pools_that_let_in, with_its_volumes
 from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster

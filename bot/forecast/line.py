@@ -7,8 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine import fits_when_empty
-from bot.forecast.alike import demands_when_empty
+from bot.engine import demands_when_empty, fits_when_empty
 from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run

@@ -149,7 +149,12 @@ class _JobMatcher:
         names = self._spellings
         if not self._exact:
             return works
-        return [it for it in works if it.owner or it.id in names or it.name.lower() in names]
+        likely = []
+        for work in works:
+            owner = work.owner
+            if work.id in names or work.name.lower() in names or (owner and (owner.id or owner.name.lower() in names)):
+                likely.append(work)
+        return likely
 
     def jobs_of_helpers(self) -> Iterator[Job]:
         """The jobs of the members without GPUs that are called so."""

@@ -77,6 +77,7 @@ class Work:
             if request in reasons:
                 yield job, reasons[request]
 
+    @cached_property
     def without_hardware(self) -> list[Job]:
         """The waiting jobs that no node could ever take, not even one that an autoscaler would add."""
         suspects = never_fitting(self.snapshot, self.waiting_jobs.values())

@@ -5,6 +5,7 @@ A plain string is always just text. Only the spans below can become a mention, a
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from string import Formatter
 from typing import Any, Generic, Literal, Self, TypeVar
 
@@ -145,8 +146,13 @@ class Thread:
 class Chart:
     title: str
     alt_text: str
-    draw: Callable[[], bytes]  # a PNG; slow, so off the event loop
+    draw: Callable[[], bytes]
     in_characters: Callable[[int], Sequence[str]] | None = None  # for a terminal of that width
+
+    @cached_property
+    def png(self) -> bytes:
+        """Slow, so off the event loop. All who are given the same answer share it."""
+        return self.draw()
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class Conversation:
 
     async def _send_chart(self, chart: Chart, origin: Origin, to: Origin) -> None:
         async with self._drawing:
-            png = await asyncio.to_thread(chart.draw)
+            png = await asyncio.to_thread(lambda: chart.png)
         try:
             await self._slack.upload(to.channel or await self._slack.channel_of(to.member), chart, png, to.thread)
         except (NotSent, Unclear) as error:

@@ -133,7 +133,7 @@ def answer(query: Query, context: Context) -> Demand:
         if cluster := views.get(name):
             runs += _only_in_accounting(context, cluster, list(runs))
             # One mistaken job that waits for weeks would outweigh all the others.
-            without_hardware = cluster.work.without_hardware()
+            without_hardware = cluster.work.without_hardware
             runs = _with_the_queue(cluster, runs, without_hardware, context.now) if runs else []
             hopeless += without_hardware
             held += [job for job in cluster.work.waiting_jobs.values() if _is_held(job)]

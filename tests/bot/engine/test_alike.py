@@ -6,9 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.engine import fits_when_empty, judge
+from bot.engine import demands_when_empty, fits_when_empty, judge
 from bot.forecast import Experience, outlook_of
-from bot.forecast.alike import demands_when_empty
 from bot.forecast.line import afresh
 from bot.model import Job, Partition, Quota, Requirement, Shape
 from bot.model.grouping import Jobs

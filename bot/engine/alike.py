@@ -1,15 +1,22 @@
-"""Which waiting jobs are alike on an empty cluster. A queue has hundreds of owners, and few different requests."""
+"""Which jobs are alike, and need be judged only once. A queue has hundreds of owners, and few different requests."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 from msgspec.structs import replace
 
-from bot.engine import demands_of
 from bot.model import Job, Snapshot
 from bot.model.identities import Traits, identities_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import MINUTES
+
+
+def demands_of(job: Job) -> Hashable:
+    """Jobs that agree in this have the same placements."""
+    roles = job.roles if job.has_rules else tuple([(role.shape, role.members, role.same) for role in job.roles])
+    identity = job.team, job.user, job.traits, job.priority, job.already_admitted
+    minimum = job.least_members, len(job.holders_awaiting_the_rest)
+    return roles, identity, minimum, job.division, job.partitions, job.seconds, job.licences, job.unjudged
 
 
 def demands_when_empty(snapshot: Snapshot, job: Job) -> Hashable:
@@ -31,7 +38,7 @@ def _as_rules_see(traits: Traits, named: Mapping[str, set[str]]) -> Hashable:
     for key in ("team", "user"):
         if key in seen and seen[key] not in named.get(key, ()):
             seen[key] = ""
-    for key in ("priority-class", "deadline"):
+    for key in ("priority-class", "deadline", "gang"):
         if key not in named:
             seen.pop(key, None)
     return frozenset(seen.items())
