@@ -103,12 +103,13 @@ async def _time_to_answer(slack: Slack, question: str, member: str, pause: float
     """Until its last message, for which the asker listens through their pause. A picture doesn't count."""
     channel = f"C{len(slack.member_of)}ASKED"  # its own, so that a late answer isn't taken for the next
     slack.member_of.add(channel)
+    private, public = len(slack.private), len(slack.messages)  # going through all would take much of a core
     started, took, heard = time.perf_counter(), math.inf, 0
     with suppress(TimeoutError):
         await slack.command(question, member, channel)
     while True:
         waited = time.perf_counter() - started
-        messages = sum(it["channel"] == channel for it in (*slack.private, *slack.messages))
+        messages = sum(it["channel"] == channel for it in (*slack.private[private:], *slack.messages[public:]))
         if messages > heard:
             took, heard = waited, messages
         if waited > (took + pause if heard else PATIENCE):
