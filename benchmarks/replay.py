@@ -41,8 +41,8 @@ _READINGS = {
     "DCGM_FI_DEV_POWER_USAGE": 500,
     "DCGM_FI_DEV_XID_ERRORS": 0,
 }
-# The others are times.
 _STATISTICS = {"peak": 99, "mean": 90, "coverage": 1, "recent_peak": 99, "recent_floor": 80, "recent_watts": 600}
+_STATISTICS |= {"active": int(time.time()), "first": int(time.time()) - 24 * 3600}
 
 
 def slurm_replies(nodes: int) -> dict[str, bytes]:
@@ -67,14 +67,17 @@ def _pods_using(index: int) -> list[Json]:
 
 def prometheus_results(query: str, nodes: int, users_on: Callable[[int], list[Json]]) -> Iterator[Json]:
     """dcgm-exporter's series for every GPU, or each statistic that the query asks for. `users_on` labels held GPUs."""
-    statistics = re.findall(r'"statistic", "([^"]+)"', query)
+    tags = re.findall(r'"statistic", "([^"]+)"', query)
+    statistics = [tag for tag in tags if tag.split()[0] in _STATISTICS]
+    if tags and not statistics:  # it asks for cards with faults, and none has any
+        return
     for index in range(nodes):
         users = users_on(index)
         for gpu in range(8):
             device = {"UUID": f"GPU-{index:08x}-0000-0000-0000-{gpu:012x}", "Hostname": fleet.host_name(index)}
             device["gpu"] = str(gpu)
             for statistic in statistics:
-                value = _STATISTICS.get(statistic.split()[0], time.time())
+                value = _STATISTICS[statistic.split()[0]]
                 yield {"metric": device | {"statistic": statistic}, "value": [0, str(value)]}
             if statistics:
                 continue

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from msgspec import structs
+from propcache import cached_property
 
 from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.own_rules import is_self_contained, within_own_rules

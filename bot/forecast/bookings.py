@@ -7,9 +7,9 @@ Where the scheduler has said which nodes or when, that holds. Where it could cho
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.forecast.diary import TOGETHER, Diary, Slot
 from bot.forecast.quota_use import QuotaUse

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-from bot.model.pace import give_way
+from bot.model.pace import give_way, stop_if_slow
 
 _SECONDS = 1.8  # of its own thread's CPU, which a busy machine doesn't spend. Wording the answer comes on top
+_NEVER = math.inf
 
-_stops_at: ContextVar[float] = ContextVar("stops_at", default=math.inf)
+_stops_at: ContextVar[float | None] = ContextVar("stops_at", default=None)
 
 
 class _Spent(Exception):
@@ -41,16 +42,19 @@ class Allowance:
 def stop_if_spent() -> None:
     """For each turn of a long loop. It reads a clock, which is too slow for the tightest."""
     stops_at = _stops_at.get()
-    if stops_at == math.inf:
+    if stops_at == _NEVER:
         return
     give_way()
+    if stops_at is None:
+        return
+    stop_if_slow()
     if time.thread_time() >= stops_at:
         raise _Spent
 
 
 def unstoppable() -> AbstractContextManager[None]:
-    """For work that is kept for later questions."""
-    return _stopping_at(math.inf)
+    """For work that is kept for later questions, and that others may be waiting for."""
+    return _stopping_at(_NEVER)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from bot.forecast import ASKED_AFTER, Outlook
 from bot.model import Job, Member
 from bot.model.endings import Ending
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun, asked_by, by_run, run_id, running_run, seats_of
+from bot.model.pace import give_way
 from bot.model.units import MINUTE
 from bot.questions.cluster import ClusterView
 from bot.status import FaultLog, blame, demand, ended_run
@@ -115,6 +116,7 @@ class JobRecorder:
         """Those that have started or moved, or whose GPUs telemetry has named."""
         devices_on = cache(lambda name: cluster.activity.on(cluster.nodes[name]))
         for name, holders in running.items():
+            give_way()
             run = known = self._runs.get(name)
             if run is None or run.started is None:
                 run = _started(cluster, known, holders, now)
@@ -137,6 +139,7 @@ class JobRecorder:
     ) -> Iterator[JobRun]:
         forecasts_left = _MOST_FORECASTS
         for name, job in waiting.items():
+            give_way()
             known = self._runs.get(name)
             if job.wait is None or (known and known.started is not None):
                 continue

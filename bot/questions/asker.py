@@ -16,3 +16,6 @@ class Asker:
     lookup_failed: bool = False  # so `users` may be missing their name
     # Whose termination messages, which may hold secrets: their own in private, and any with their own credentials.
     sees_last_words: Literal["none", "own", "any"] = "none"
+
+    def without_names(self) -> "Asker":
+        return Asker(self.clusters, self.member, self.channel, zone=self.zone)

@@ -210,7 +210,7 @@ class Dispatcher:
     def reply(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Reply:
         """Answers from these readings, and changes nothing."""
         question = questions()[query.verb]
-        context = self.context(query, asker, readings)
+        context = self.context(query, asker if question.knows_who_asks else asker.without_names(), readings)
         if question.slack_only and (self._store is None or asker.member is None):
             raise _only_in_slack(query)
         missed_before = self._missed_reads

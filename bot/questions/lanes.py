@@ -13,7 +13,7 @@ from bot.languages import tr
 from bot.model.pace import NotQuick, if_quick
 from bot.model.units import MINUTE
 
-_QUICK = 0.25  # seconds of CPU
+_QUICK = 0.1  # seconds of CPU
 _QUICK_WORKERS = 4  # they share one interpreter lock, and each may work out the same facts of a new snapshot
 _LONGEST_LINE = 16  # of slow questions: each keeps a snapshot alive, and the last waits for all
 _MOST_IN_LINE_EACH = 8

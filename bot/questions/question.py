@@ -31,6 +31,7 @@ Extra = Literal[
     "endings",  # all of `snapshot.ended`
     "forecasts",  # `context.outlooks` and `context.habits`
     "accounts",  # `context.accounts`
+    "asker",  # the names in `context.asker`. A question that is not personal and goes without is answered once for all
 ]
 Kind = Literal[
     "plain",
@@ -148,6 +149,10 @@ class Question:
     @property
     def personal(self) -> bool:
         return self.kind == "personal" or self.slack_only
+
+    @property
+    def knows_who_asks(self) -> bool:
+        return self.personal or "asker" in self.reads
 
     def as_asked(self, query: Query) -> "Question":
         if not self.looks_back(query):

@@ -8,6 +8,7 @@ from typing import Protocol
 import msgspec
 from msgspec import Raw
 
+from bot.model.pace import give_way
 from bot.model.units import KIB, MIB
 
 _PIECE = 64 * KIB  # a fraction of a millisecond of decoding, during which no other thread runs
@@ -50,6 +51,7 @@ class LongList:
         return (self._head or b"") + self._pending
 
     def take(self, piece: bytes) -> None:
+        give_way()
         self._pending += piece
         if self._head is None and (opening := self._opening.search(self._pending, 0, _LONGEST_HEAD)):
             self._head = bytes(self._pending[: opening.end()])

@@ -12,6 +12,7 @@ from bot.model import Job, Pool, Snapshot
 from bot.model.incidents import Demand
 from bot.model.job_runs import NOT_FOR_ROOM, JobRun, waiting_run
 from bot.model.jobs import waits_for_hardware
+from bot.model.pace import give_way
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.units import HOUR, MINUTE
 from bot.status.fleet import Fleet
@@ -121,6 +122,7 @@ def demand_of(cluster: str, runs: Iterable[JobRun], start: float, now: float) ->
     """A job that still waits, or that left the queue, counts with its wait until then."""
     by_model = defaultdict(list)
     for run in runs:
+        give_way()
         end = run.started or run.ended or now
         was_only_held = run.started is None and run.cause in NOT_FOR_ROOM
         if end >= start and run.queued <= now and not was_only_held:

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
+
+from propcache import cached_property
 
 from bot.engine import Judgement, judge, never_because
 from bot.model import Job, Member, Snapshot, Wait, WaitReason

@@ -7,6 +7,7 @@ from operator import attrgetter
 import msgspec
 
 from bot.model.job_runs import JobRun
+from bot.model.pace import give_way
 from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write, executing
 
@@ -89,4 +90,8 @@ def _select(database: Sql, where: str, *values: object) -> list[JobRun]:
     # SQLite lets go of the interpreter for each row. In a busy bot, getting it back 10,000 times would take seconds.
     batches = f"""SELECT group_concat(body, char(10)) FROM job_runs
         WHERE rowid IN (SELECT rowid FROM job_runs WHERE {where}) GROUP BY rowid / {_ROWS_IN_A_BATCH}"""
-    return [run for (lines,) in database.execute(batches, values) for run in _DECODER.decode_lines(lines)]
+    runs = []
+    for (lines,) in database.execute(batches, values):
+        give_way()
+        runs += _DECODER.decode_lines(lines)
+    return runs

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.engine import Placement, copies, find_placement, judge, place_of, preempted_by_its_queue, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged

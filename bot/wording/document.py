@@ -4,12 +4,15 @@ A plain string is always just text. Only the spans below can become a mention, a
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from string import Formatter
 from typing import Any, Generic, Literal, Self, TypeVar
 
+from propcache import cached_property
+
 from bot import languages
+from bot.wording.painter import painted
 
 T = TypeVar("T")
 
@@ -146,13 +149,13 @@ class Thread:
 class Chart:
     title: str
     alt_text: str
-    draw: Callable[[], bytes]
+    draw: Callable[[], bytes]  # in another process, so it must be fit to pickle
     in_characters: Callable[[int], Sequence[str]] | None = None  # for a terminal of that width
 
     @cached_property
-    def png(self) -> bytes:
-        """Slow, so off the event loop. All who are given the same answer share it."""
-        return self.draw()
+    def png(self) -> Future[bytes]:
+        """All who are given the same answer share it."""
+        return painted(self.draw)
 
 
 @dataclass(frozen=True)

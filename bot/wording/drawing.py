@@ -1,7 +1,6 @@
 """What all pictures share: a size that reads on a phone, and a font that has their letters."""
 
 import io
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,7 +16,6 @@ from bot import languages
 WIDTH = 4.4  # inches. A phone shows about 350 px of it, so type of 11 points comes to 12 px.
 _TYPE_SIZE = 11
 _DOTS_PER_INCH = 220
-_ONE_AT_A_TIME = threading.Lock()  # matplotlib's settings are global
 _USUAL_FONT = "DejaVu Sans"  # which comes with matplotlib
 
 
@@ -36,7 +34,7 @@ def drawing(height: float) -> Iterator[Figure]:
         "font.family": [_USUAL_FONT, _font_with(languages.current().name) or _USUAL_FONT],
         "text.parse_math": False,
     }
-    with _ONE_AT_A_TIME, in_a_drawable_language(), matplotlib.rc_context(settings):
+    with in_a_drawable_language(), matplotlib.rc_context(settings):
         yield Figure(figsize=(WIDTH, height), dpi=_DOTS_PER_INCH, layout="constrained")
 
 

@@ -49,7 +49,7 @@ def printout_of(reply: Reply, request: Request) -> Printout:
     elif not reply.failed:
         lines = list(terminal.lines(reply, request.width, zone))
     chart = reply.document.chart if request.chart else None
-    return Printout(lines, errors, 1 if reply.failed else 0, chart.png if chart else None)
+    return Printout(lines, errors, 1 if reply.failed else 0, chart.png.result() if chart else None)
 
 
 def _unstyled(text: str) -> list[Styled]:

@@ -33,7 +33,6 @@ class Conversation:
         self._answerer = answerer
         self._slack = slack
         self._shared: TTLCache[tuple[str, str | None, str], bool] = TTLCache(10_000, _SHARED_ONCE_IN)
-        self._drawing = asyncio.Lock()  # so that those who wait their turn take no thread
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -151,8 +150,7 @@ class Conversation:
             self.spawn(self._send_chart(response.reply.document.chart, origin, Origin(origin.member)))
 
     async def _send_chart(self, chart: Chart, origin: Origin, to: Origin) -> None:
-        async with self._drawing:
-            png = await asyncio.to_thread(lambda: chart.png)
+        png = await asyncio.wrap_future(chart.png)
         try:
             await self._slack.upload(to.channel or await self._slack.channel_of(to.member), chart, png, to.thread)
         except (NotSent, Unclear) as error:

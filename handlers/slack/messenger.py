@@ -29,7 +29,7 @@ class SlackMessenger:
     async def post(self, channel: str, post: Post, thread: str | None) -> str:
         chart = post.document.chart
         with speaking(post.language):
-            png = await asyncio.to_thread(lambda: chart.png) if chart else None
+            png = await asyncio.wrap_future(chart.png) if chart else None
             message = blocks.render(post.document, self._slash)
         ts = await self._slack.post(
             channel,

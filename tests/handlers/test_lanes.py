@@ -9,7 +9,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from aiohttp.web import Application
 
-from bot.model.pace import give_way
+from bot.model.pace import stop_if_slow
 from bot.questions import dispatcher, forecaster, lanes
 from bot.questions.question import Result
 from bot.questions.registry import questions
@@ -28,7 +28,7 @@ class Slow(Result):
     gate: threading.Event
 
     def document(self, context):
-        give_way()
+        stop_if_slow()
         self.gate.wait()
         return Document("At last.")
 

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
+
+from propcache import cached_property
 
 from bot.model import Admission, Job, Snapshot
 from bot.model.identities import identities_of

@@ -20,6 +20,7 @@ from bot.questions.published import Published, Timestamp, published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status.demand import ModelDemand, Shortage, demand_of, models_by_partition, waiting_now
+from bot.wording import pictures
 from bot.wording.amounts import age, duration, gpus, job_count, listing, percent, percentages
 from bot.wording.document import Chart, Document, Facts, Heading, Line, Note, Part, Table
 from bot.wording.waits import shortage_name
@@ -98,7 +99,7 @@ class Demand(Result):
         parts: list[Part | None] = [table, legend, Heading(tr("What would help")), *advice, record]
         causes = [(name_of(model), _waits_text(model)) for model in shown]
         bars = [(name_of(model), model.gpu_hours_waited) for model in shown]
-        chart = Chart(tr("Why jobs waited"), " ".join(map(": ".join, causes)), partial(_picture, bars))
+        chart = Chart(tr("Why jobs waited"), " ".join(map(": ".join, causes)), partial(pictures.of_demand, bars))
         headline = tr("In the last {period}, people waited most for {model}.", period=period, model=name_of(shown[0]))
         return Document(headline, parts, chart=chart, details=[Facts(causes), *notes])
 
@@ -181,12 +182,6 @@ def _wait(seconds: float) -> str:
     """Minutes mean nothing beside hours of waiting."""
     rounded = round(seconds / HOUR) * HOUR if seconds > HOUR else round(seconds / MINUTE) * MINUTE
     return duration(rounded) if rounded else "0"
-
-
-def _picture(bars: Sequence[tuple[str, Mapping[Shortage, float]]]) -> bytes:
-    from bot.wording import demand_chart  # matplotlib takes a second to load
-
-    return demand_chart.draw(bars)
 
 
 def _suggestions(models: Mapping[str, ModelDemand]) -> Iterator[str]:

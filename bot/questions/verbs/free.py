@@ -397,5 +397,5 @@ QUESTION = Question(
         "free 2 pack": mark("the fullest nodes first, to leave empty ones for large jobs"),
     },
     flags=("-f",),
-    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history", "asker"),
 )

@@ -270,5 +270,5 @@ QUESTION = Question(
     takes="a job",
     lists_its_names="busy",
     examples={"job pretrain-7b": mark("one job's members, and what each does")},
-    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history", "asker"),
 )

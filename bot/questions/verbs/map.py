@@ -13,7 +13,8 @@ from bot.questions.published import Published
 from bot.questions.query import Query
 from bot.questions.question import Question, Result
 from bot.status import fleet_map
-from bot.status.fleet_map import Cell, Group, NodeCells, cells_of, total_of
+from bot.status.fleet_map import Cell, NodeCells, cells_of, total_of
+from bot.wording import pictures
 from bot.wording.amounts import node_count
 from bot.wording.document import Chart, Document, Note, Part, Table
 from bot.wording.fleet_map import column_heads, counts_text, group_title, in_characters
@@ -43,7 +44,7 @@ class FleetMap(Result):
         chart = Chart(
             title=tr("Map of the GPUs"),
             alt_text="; ".join(f"{model}: {counts_text(total)}" for model, total in totals),
-            draw=partial(_picture, groups, in_detail),
+            draw=partial(pictures.of_map, groups, in_detail),
             in_characters=partial(in_characters, groups, in_detail),
         )
         counts = counts_text(total_of(self.whole or self.map))
@@ -76,12 +77,6 @@ def _table(totals: list[tuple[str, dict[Cell, int]]]) -> Part:
         return [model, *(figure(total[cell]) for cell in heads)]
 
     return Table(totals, cells, [tr("model"), *heads.values()]).with_brief(0, 1, 2)
-
-
-def _picture(groups: list[Group], in_detail: bool) -> bytes:
-    from bot.wording import map_picture  # matplotlib takes a second to load
-
-    return map_picture.draw(groups, in_detail)
 
 
 QUESTION = Question(

@@ -296,5 +296,5 @@ QUESTION = Question(
     canonical=_canonical,
     lists_its_names="quota",
     examples={"quota": mark("limits, and what is left of them; add a name")},
-    reads=("counts", "quota"),
+    reads=("counts", "quota", "asker"),
 )

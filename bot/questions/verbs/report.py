@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from bot.questions.question import Question, Result
 from bot.status import Failures, cost_of, failures_in
 from bot.status.accounting import CATEGORIES, HELD, STRETCH_HOURS, UNATTRIBUTED, Hours, Report, Stretch, report_of
 from bot.status.outages import recorded
+from bot.wording import pictures
 from bot.wording.amounts import duration, listing, percent, percentages
 from bot.wording.document import Chart, Document, Line, Moment, Note, Part, Table, tr_spans
 from bot.wording.fleet_map import cell_for, column_heads
@@ -212,7 +214,8 @@ class GpuHours(Result):
             parts.append(Line(score_text(self.score)))
         parts += [what_has_no_price([total.held_cost]), Note(self._small_print()), self._earlier_start()]
         headline = wanted.narrowing.headline(self._headline())
-        document = Document(headline, parts, chart=Chart(tr("What the GPUs were doing"), headline, self._chart))
+        chart = Chart(tr("What the GPUs were doing"), headline, partial(pictures.of_report, report, wanted.zone))
+        document = Document(headline, parts, chart=chart)
         return _with_unattributed_warning(document, wanted, report.unattributed)
 
     def _comparison(self) -> Line | None:
@@ -266,11 +269,6 @@ class GpuHours(Result):
         if self.report.observed >= _NEARLY_ALL:
             return what_counts
         return f"{_gap_text(self.report.observed)} {what_counts}"
-
-    def _chart(self) -> bytes:
-        from bot.wording import chart  # matplotlib takes a second to load
-
-        return chart.draw(self.report, self.wanted.zone)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from msgspec.structs import replace
+from propcache import cached_property
 
 from bot.errors import InputError
 from bot.forecast import Forecast
@@ -251,5 +251,5 @@ QUESTION = Question(
     read_words=_read_words,
     canonical=_canonical,
     examples={"snippet 4 h100": mark("the pod or sbatch line to paste; add interactive for a shell")},
-    reads=("counts", "quota", "telemetry", "forecasts", "history"),
+    reads=("counts", "quota", "telemetry", "forecasts", "history", "asker"),
 )

@@ -366,6 +366,6 @@ QUESTION = Question(
     lists_its_names="queue",
     examples={"when 4200": mark("when a job should start, and what would make it sooner; also when 8 h100 time=4h")},
     flags=("-f",),
-    reads=("counts", "queue", "quota", "forecasts", "history"),
+    reads=("counts", "queue", "quota", "forecasts", "history", "asker"),
     needs="forecasts",
 )

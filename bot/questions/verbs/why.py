@@ -337,5 +337,5 @@ QUESTION = Question(
     takes="a job",
     lists_its_names="queue",
     examples={"why train-42": mark("one job's cause, and what would start it")},
-    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history"),
+    reads=("counts", "queue", "quota", "telemetry", "forecasts", "history", "asker"),
 )

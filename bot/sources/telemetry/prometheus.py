@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 
@@ -40,6 +41,7 @@ _XID_STEP = MINUTE
 _XID_SPAN = XID_IS_NEW_FOR + 5 * MINUTE  # a sample is news only beside the one before it
 _MOST_CARDS_NAMED = 2000  # in one query, which is then 100 kB. For more, it asks for every card's samples
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
+_EARLIEST_COUNTS = ("first", "without_xid")  # of the other statistics, the highest
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
 
@@ -81,12 +83,16 @@ class Prometheus(Telemetry):
         return " or ".join(f'label_replace({selector(name)}, "metric", "{name}", "", "")' for name in METRICS)
 
     def _union(self, statistics: Statistics, activity: dict[str, Metric]) -> str:
-        """Several statistics in one query, each told apart by a label."""
-        parts = []
+        """Several statistics in one query, each told apart by a label. Of two metrics, only the better one is sent."""
+        queries: dict[str, list[str]] = defaultdict(list)
         for name, metric in activity.items():
             series = self._server.selector(name, *([] if metric.valid_on_slices else ['GPU_I_ID=""']))
             for statistic, query in statistics(series, metric):
-                parts.append(tagged(query, f"{statistic} {name}"))
+                queries[statistic].append(tagged(query, name))
+        parts = []
+        for statistic, of_each_metric in queries.items():
+            better = "min" if statistic in _EARLIEST_COUNTS else "max"
+            parts.append(tagged(f"{better} {_BY_DEVICE} ({' or '.join(of_each_metric)})", statistic))
         return " or ".join(parts)
 
     def _recent_changes(self, names: Set[str]) -> Iterator[str]:
@@ -192,14 +198,14 @@ class _Statistics:
         self._pasts: dict[DeviceKey, _Past] = {}
 
     def add(self, result: Result) -> None:
-        name = result.metric.get("statistic", "").partition(" ")[0]
+        name = result.metric.get("statistic", "")
         past, value = self._past_of(result), float(result.value[1])
         if name in ("xid_changed", "without_xid"):
             self.cards_with_xid_changes.add(sys.intern(result.metric.get("UUID", "")))
         if name == "xid_counted" and (xid := counted_xid(result.metric)):
             past.counted_xids += (xid,)
         if name in _FIGURES:
-            better = min if name in ("first", "without_xid") else max
+            better = min if name in _EARLIEST_COUNTS else max
             known = getattr(past, name)
             setattr(past, name, shared(value if known is None else better(value, known)))
 
