@@ -51,7 +51,7 @@ class Replay:
         self._promises: list[tuple[float, str]] = []  # a heap of the moments `by`, for jobs not yet judged by them
         self._promised: set[str] = set()
 
-    def forecasts(self) -> Iterator[Asked]:
+    def forecasts(self, only_to_learn: bool = False) -> Iterator[Asked]:
         for now, step, _, job in sorted(_events(self._jobs)):
             self._count_broken_promises(now)
             line = self._lines[job.line or job.model]  # without partitions, each model has its own queue
@@ -67,6 +67,8 @@ class Replay:
                     self._unlearned.pop(job.id, None)
                     self._promised.discard(job.id)
                     self.experience.habits.note_end(job)
+                case _Step.ASKED if only_to_learn and job.started is None and not self.experience.lessons:
+                    pass  # it has no wait to teach, and nothing is promised yet that it could break
                 case _Step.ASKED if line.has_waiting(job):
                     yield self._ask(job, line, now)
                 case _Step.ASKED if now < job.queued:
@@ -110,7 +112,7 @@ class Replay:
 
 def learn(jobs: Sequence[JobRun]) -> Experience:
     replay = Replay(jobs)
-    for _ in replay.forecasts():
+    for _ in replay.forecasts(only_to_learn=True):
         pass
     return replay.experience
 

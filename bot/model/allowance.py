@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from bot.model.pace import give_way, stop_if_slow
 
-_SECONDS = 1.8  # of its own thread's CPU, which a busy machine doesn't spend. Wording the answer comes on top
+_SECONDS = 1.5  # of its own thread's CPU, which a busy machine doesn't spend. Wording the answer comes on top
 _NEVER = math.inf
 
 _stops_at: ContextVar[float | None] = ContextVar("stops_at", default=None)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _MOST_JOBS_LEARNED = 4000
 _LEARNED_FROM = 30 * DAY
 _LEARNING_TIMEOUT = 5 * MINUTE
+_WORTH_WAITING_FOR = 1  # second: where learning takes longer, a plan goes by what was learned the time before
 _OUTDATED_AFTER = 15 * MINUTE
 _QUICK = 0.05  # seconds: a plan that takes longer is made seldom, and no question waits for the next
 _REST_FACTOR = 30  # after such a plan, rest for so many times as long as it took
@@ -38,6 +39,7 @@ class Forecaster:
         self._experience = Experience()
         self._learn_again_at = -math.inf
         self._learning: asyncio.Task[None] | None = None
+        self._learning_took = 0.0
         self._outlook: Outlook | None = None
         self._planning_took = 0.0
         self._planning: asyncio.Task[None] | None = None
@@ -85,7 +87,7 @@ class Forecaster:
             return outlook, time.thread_time() - started
 
         try:
-            await self.learn(patience=None)
+            await self.learn(patience=0 if self._learning_took > _WORTH_WAITING_FOR else None)
             self._outlook, self._planning_took = await asyncio.to_thread(plan)
         except Exception:
             log.exception("Forecasting for %s failed", self._cluster)
@@ -93,8 +95,10 @@ class Forecaster:
             self._planning = None
 
     async def _learn_or_log(self) -> None:
+        started = self._clock()
         try:
             await self._learn()
+            self._learning_took = self._clock() - started
         except Exception:
             log.exception("Learning from the history of %s failed", self._cluster)
         finally:
