@@ -24,6 +24,7 @@ from tests.support.objects import container, item
 NODES = 5000
 _WAITING_PER_NODE = 0.4
 _ROLES = 64
+_RUNS, _RUNS_OF_THE_WORST = 5, 2
 _MOST_CPU = 12  # seconds, after which a command is stopped
 _REFUSED = 2  # the exit status for words that a release doesn't know
 
@@ -34,6 +35,12 @@ def _compare(what: str, results: Sequence[T], figure: Callable[[T], str], met: b
     """Ours is the first, and the only one that has targets."""
     ours, *others = map(figure, results)
     report(what, ours + "".join(f" (the other release: {other})" for other in others), met)
+
+
+def _least_cpu_seconds(program: str, file: Path, questions: Sequence[str], runs: int) -> list[float]:
+    """For each question. They take turns, since a machine's speed drifts; and a busy one only ever adds time."""
+    rounds = [[_cpu_seconds(program, file, question) for question in questions] for _ in range(runs)]
+    return [min(seconds) for seconds in zip(*rounds, strict=True)]
 
 
 def _cpu_seconds(program: str, file: Path, question: str) -> float:
@@ -69,21 +76,23 @@ def _save_jobs_of_many_roles(folder: Path) -> None:
 
 
 def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[str]) -> None:
-    def cost(question: str) -> list[float]:
-        return [_cpu_seconds(program, folder / f"{scheduler}.json", question) for program in programs]
-
-    reading = list(map(min, cost("nodes summary"), cost("nodes summary")))  # every ratio rests on it
-    _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _cost(it, "s of CPU"))
+    def costs(questions: Sequence[str], runs: int) -> list[tuple[float, ...]]:
+        """For each question, the cost with each program."""
+        file = folder / f"{scheduler}.json"
+        return list(zip(*(_least_cpu_seconds(program, file, questions, runs) for program in programs), strict=True))
 
     job = full_cluster.name_of(full_cluster.FIRST_WAITING + nodes // 50, scheduler)
-    for question in (f"when {job}", f"impact {_first_hosts(min(50, nodes))}"):
-        ratios = [seconds / base for seconds, base in zip(cost(question), reading, strict=True)]
+    usual = f"when {job}", f"impact {_first_hosts(min(50, nodes))}"
+    reading, *of_usual = costs(["nodes summary", *usual], _RUNS)
+    _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _cost(it, "s of CPU"))
+    for question, cost in zip(usual, of_usual, strict=True):
+        ratios = [seconds / base for seconds, base in zip(cost, reading, strict=True)]
         _compare(f"{scheduler}, `{question}`", ratios, lambda it: _cost(it, "times that"), ratios[0] <= 1.4)
 
     urgent = " priority=urgent" if scheduler == "kubernetes" else ""
     worst = f"impact {_first_hosts(nodes // 10)}", f"free 8 nodes={nodes * 3 // 5}{urgent}", f"free -f {scheduler}-job"
-    for question in worst:
-        extra = [seconds - base for seconds, base in zip(cost(question), reading, strict=True)]
+    for question, cost in zip(worst, costs(worst, _RUNS_OF_THE_WORST), strict=True):
+        extra = [seconds - base for seconds, base in zip(cost, reading, strict=True)]
         _compare(f"{scheduler}, `{question}`", extra, lambda it: _cost(it, "s more"), extra[0] <= 2)
 
 

@@ -49,16 +49,19 @@ class FreeTimes:
         self._alike: dict[Hashable, _Alike] = {}
         nodes = (repaired(node) if node.name in comebacks else node for node in snapshot.nodes)
         for node in (node for node in nodes if node.is_open or node.state == "reserved"):
-            self._times |= {(node.name, pool.resource): [snapshot.observed_at] * pool.vacant for pool in node.pools}
-            pools = [(pool.resource, pool.label, pool.capacity) for pool in node.pools]
+            pools = []
+            for pool in node.pools:
+                self._times[node.name, pool.resource] = [snapshot.observed_at] * pool.vacant
+                pools.append((pool.resource, pool.label, pool.capacity))
             key = tuple(pools), node.partitions, node.taints, node.allocatable
-            if key not in self._alike:
-                self._alike[key] = _Alike(copies.empty_node(node), [])
-            self._alike[key].nodes.append(Node(node.name, labels=node.labels))
-        for runner in sorted(running, key=attrgetter("ends")):
+            alike = self._alike.get(key) or self._alike.setdefault(key, _Alike(copies.empty_node(node), []))
+            alike.nodes.append(Node(node.name, labels=node.labels))
+        for runner in running:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
                     times += [runner.ends] * member.gpus
+        for times in self._times.values():
+            times.sort()
         for name, back in comebacks.items():
             node = nodes_by_name(snapshot)[name]
             for pool in node.pools:
@@ -96,12 +99,14 @@ class FreeTimes:
             return ()
         first: list[_Seat] = []
         while len(first) < number:
-            time, key, gpus = heapq.heappop(seats)
-            if self._times[key][gpus - 1] == time:
-                first.append((time, key, gpus))
-            else:
-                heapq.heappush(seats, (self._times[key][gpus - 1], key, gpus))
-        for seat in first:
+            time, key, gpus = seats[0]
+            if self._times[key][gpus - 1] != time:
+                heapq.heapreplace(seats, (self._times[key][gpus - 1], key, gpus))
+            elif len(first) < number - 1:
+                first.append(heapq.heappop(seats))
+            else:  # the last can stay where it is
+                first.append(seats[0])
+        for seat in first[:-1]:
             heapq.heappush(seats, seat)
         return first if first and first[-1][0] < math.inf else ()
 

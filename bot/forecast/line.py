@@ -39,10 +39,7 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
         waiting += [part for part in parts if part.gpus]
     waiting.sort(key=lambda job: (-(job.wait.rank if job.wait else 0), -job.priority, job.since or 0))
     started = {job.run.id: job.run.started or 0 for job in running}
-    runs_by_id = defaultdict(list)  # a job may depend on a whole array
-    for name in (*started, *map(run_id, waiting)):
-        for awaited in {name, name.partition("_")[0]}:
-            runs_by_id[awaited].append(name)
+    runs_by_id = _by_id([*started, *map(run_id, waiting)]) if any(map(_may_await_others, waiting)) else {}
 
     is_possible: dict[Hashable, bool] = {}
     entries = []
@@ -64,6 +61,20 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
 def afresh(job: Job) -> Job:
     """As if it were submitted now, without what the scheduler has said of it or placed."""
     return replace(job, wait=None, placed=(), waiting=())
+
+
+def _may_await_others(job: Job) -> bool:
+    assert job.wait
+    return job.array is not None or job.wait.reason.code in ("dependency", "array_limit")
+
+
+def _by_id(runs: Iterable[str]) -> dict[str, list[str]]:
+    """Each under its own id, and under its array's: a job may depend on a whole array."""
+    by_id = defaultdict(list)
+    for name in runs:
+        for awaited in {name, name.partition("_")[0]}:
+            by_id[awaited].append(name)
+    return by_id
 
 
 def _entry(job: Job, now: float, runs_by_id: Mapping[str, list[str]], started: Mapping[str, float]) -> InLine | None:

@@ -190,7 +190,7 @@ class Room:
         if self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(job):
             return
         self._booked_in_line[line] += 1
-        bookable = self._open_in(line) - self._bookings.keys()
+        bookable = self._open_in(line).difference(self._bookings)
         vacant = {name: gpus for name, gpus in self._vacant.items() if name in bookable}
         if not vacant:  # so no later job could pass it, or any other
             self._booked_in_line[line] = _MOST_BOOKINGS

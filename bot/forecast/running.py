@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bot.model import Job, Member, Snapshot
-from bot.model.job_runs import JobRun, by_run, running_run
+from bot.model.job_runs import JobRun, by_run, unseated_run
 
 
 class Running(NamedTuple):
@@ -18,7 +18,7 @@ def running_jobs(snapshot: Snapshot) -> list[Running]:
     jobs = []
     for members in by_run([*snapshot.holders, *without_gpus]).values():
         holders = [member for member in members if member.gpus]
-        jobs.append(Running(running_run(holders or members, snapshot.observed_at), members))
+        jobs.append(Running(unseated_run(holders or members, snapshot.observed_at), members))
     return jobs
 
 

@@ -126,12 +126,20 @@ def waiting_run(job: Job, now: float) -> JobRun:
 
 
 def running_run(holders: Sequence[Member], now: float) -> JobRun:
+    return replace(unseated_run(holders, now), seats=seats_of(holders))
+
+
+def unseated_run(holders: Sequence[Member], now: float) -> JobRun:
+    """A plan needs no seats, and has tens of thousands of runs."""
     first = holders[0]
-    started = max([holder.since or now for holder in holders])
+    started, gpus = first.since or now, first.gpus
+    for holder in holders[1:]:
+        started = max(started, holder.since or now)
+        gpus += holder.gpus
     return JobRun(
         id=run_id(first),
         submitted=min(first.submitted or started, started),
-        gpus=sum([holder.gpus for holder in holders]),
+        gpus=gpus,
         started=started,
         limit=max(1, first.ends - started) if first.ends else None,
         line=first.partition or "",
@@ -139,7 +147,6 @@ def running_run(holders: Sequence[Member], now: float) -> JobRun:
         user=first.user or first.team,
         name=first.job_name,
         plain_id=first.own_id or "",
-        seats=seats_of(holders),
     )
 
 

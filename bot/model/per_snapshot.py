@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from bot.model import Node, PodRule, Snapshot
 from bot.model.allowance import unstoppable
@@ -14,17 +13,18 @@ T = TypeVar("T")
 
 
 def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot], T]:
-    """The result goes when its snapshot does, so it must not refer to that snapshot."""
-    results: WeakKeyDictionary[Snapshot, T] = WeakKeyDictionary()
+    """The snapshot keeps the result, which must not refer back to it: cycles are seldom collected."""
+    name = f"{work_out.__module__}.{work_out.__name__}"
     one_at_a_time = threading.RLock()  # or all who ask about a new snapshot would each do the work
 
     @wraps(work_out)
     def cached(snapshot: Snapshot) -> T:
-        if snapshot not in results:
+        results: dict[str, T] = snapshot.__dict__
+        if name not in results:
             with one_at_a_time, unstoppable():
-                if snapshot not in results:
-                    results[snapshot] = work_out(snapshot)
-        return results[snapshot]
+                if name not in results:
+                    results[name] = work_out(snapshot)
+        return results[name]
 
     return cached
 

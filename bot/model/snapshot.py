@@ -56,7 +56,7 @@ class Gap(Struct, frozen=True):
     needed_for: Need | None = None
 
 
-class Snapshot(Struct, frozen=True, eq=False, weakref=True):
+class Snapshot(Struct, frozen=True, eq=False, weakref=True, dict=True):
     """Compared by identity, so that what is worked out from one can be cached for as long as it lives."""
 
     profile: Profile

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -29,12 +30,15 @@ from handlers.printing.printout import Printout, Request
 from handlers.printing.rendering import with_options
 
 _TELEMETRY_PATIENCE = 1.5  # after the cluster itself has answered
+_OBJECTS_OF_ONE_ANSWER = 1_000_000  # on the largest cluster: looking for cycles among them would take a tenth longer
 
 
 async def run(options: argparse.Namespace, config: Config) -> int:
     logging.basicConfig(format="gpus: %(message)s", level=logging.WARNING)
     if options.watch:
         config = structs.replace(config, cache_ttl=Duration(min(config.cache_ttl, options.interval / 2)))
+    else:
+        gc.set_threshold(_OBJECTS_OF_ONE_ANSWER)
     request = request_in(options)
     async with Asking(options, config) as asking:
         while True:
