@@ -185,19 +185,13 @@ def _roomiest_of_the_short(survey: Survey) -> list[Refusal]:
     """All the reasons of the nodes that come nearest to having enough GPUs."""
     job_allows = survey.node_filter.job_allows
     open_ones = (short for short in survey.too_few_gpus if short[0].is_open and job_allows(short[0]))
-    candidates = list(islice(open_ones, _SHORT_NODES_EXAMINED)) or _chosen_and_short(survey) or survey.too_few_gpus
+    candidates = list(islice(open_ones, _SHORT_NODES_EXAMINED)) or survey.chosen_and_short or survey.too_few_gpus
     needs = Needs(survey.role.shape)
     if all(needs.are_beyond(node) for node, _ in candidates):  # those that have its RDMA, say, may be the fullest
-        large_ones = (short for short in _chosen_and_short(survey) if not needs.are_beyond(short[0]))
+        large_ones = (short for short in survey.chosen_and_short if not needs.are_beyond(short[0]))
         candidates = list(islice(large_ones, _SHORT_NODES_EXAMINED)) or candidates
     outcomes = [survey.node_filter.check(node, pool) for node, pool in candidates[:_SHORT_NODES_EXAMINED]]
     return [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
-
-
-def _chosen_and_short(survey: Survey) -> Sequence[tuple[Node, Pool]]:
-    """The nodes with too few GPUs that its own selectors and partitions allow."""
-    job_allows = survey.node_filter.job_allows
-    return [short for short in survey.too_few_gpus if job_allows(short[0])]
 
 
 def _binding_reasons(survey: Survey, refusals: Sequence[Refusal]) -> list[Reason]:
@@ -254,7 +248,7 @@ def _of_the_whole_job(reason: Reason, survey: Survey, snapshot: Snapshot, is_emp
 def _gpu_shortage(survey: Survey, snapshot: Snapshot, is_empty: bool) -> Reason:
     role = survey.role
     if is_empty:
-        largest = max(pool.vacant for _, pool in _chosen_and_short(survey) or survey.too_few_gpus)
+        largest = max(pool.vacant for _, pool in survey.chosen_and_short or survey.too_few_gpus)
         return NodesTooSmall(largest, role.shape.gpus, better_nodes_excluded=bool(survey.refusals))
     request = role.shape, role.partitions or survey.job.partitions  # all that `_too_few_free` may depend on
     known = _known_shortages(snapshot)
@@ -272,7 +266,7 @@ def _known_shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
 
 
 def _too_few_free(survey: Survey) -> TooFewFree:
-    pools = [pool for _, pool in _chosen_and_short(survey) or survey.too_few_gpus]
+    pools = [pool for _, pool in survey.chosen_and_short or survey.too_few_gpus]
     with_some = [pool for pool in pools if pool.free]
     return TooFewFree(
         free=sum(pool.free for pool in with_some),

@@ -1,5 +1,6 @@
 """Changed copies of a cluster, to ask the engine about."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 
@@ -13,8 +14,6 @@ from bot.model.jobs import ANY_NODE
 from bot.model.narrowing import cuda_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
-
-_KEPT_OF_EACH_KIND = 16  # empty nodes, so that jobs of most sizes share them
 
 
 def with_nodes(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:
@@ -104,7 +103,7 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
 def _enough_emptied(snapshot: Snapshot, job: Job) -> tuple[Node, ...]:
     """A selector may pass over thousands of nodes, and a long queue has few different ones."""
     most = job.division.most_nodes if job.division else job.members
-    kept = max(most, _KEPT_OF_EACH_KIND)
+    kept = 2 ** math.ceil(math.log2(max(1, most)))  # rounded up, so that jobs of like sizes share them
     known, key = _emptied_by_selectors(snapshot), (kept, *[role.shape.node_choices for role in job.roles])
     if key not in known:
         kinds = [kind for alike in _alike_when_empty(snapshot) for kind in _split_by_selectors(job, alike, kept)]

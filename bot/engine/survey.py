@@ -55,6 +55,13 @@ class Survey:
         """The offers, and then those that hold only if something unjudged lifts their obstacles."""
         return self.offers + [refusal.offer_if_lifted for refusal in self.refusals if refusal.offer_if_lifted]
 
+    @cached_property
+    def chosen_and_short(self) -> Sequence[tuple[Node, Pool]]:
+        """The nodes with too few GPUs that the job's own selectors and partitions allow."""
+        if self.node_filter.job_allows_all:
+            return self.too_few_gpus
+        return [short for short in self.too_few_gpus if self.node_filter.job_allows(short[0])]
+
     @property
     def members_with_room(self) -> int:
         """How many members the roomiest group would take."""

@@ -11,6 +11,7 @@ from bot.engine import demands_when_empty, fits_when_empty
 from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
+from bot.model.pace import give_way
 
 WAITS_FOR_ROOM = ("resources", "priority", "quota", "maintenance")
 MOST_NAMED = 3
@@ -44,6 +45,7 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
     is_possible: dict[Hashable, bool] = {}
     entries = []
     for job in waiting:
+        give_way()
         entry = _entry(job, snapshot.observed_at, runs_by_id, started)
         if entry is None:
             continue

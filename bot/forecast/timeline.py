@@ -17,6 +17,7 @@ from bot.forecast.running import Running
 from bot.forecast.waves import Places
 from bot.model import Job, Snapshot
 from bot.model.job_runs import JobRun
+from bot.model.pace import give_way
 
 _MOST_EFFORT = 400_000  # about a second. The rest of the queue then counts only by its GPUs.
 
@@ -115,6 +116,7 @@ class Timeline:
     def _plan_by_gpus(self, rest: Sequence[Waiter], free_times: FreeTimes, backlog: Backlog) -> None:
         """Each job in its turn takes the GPUs that come free first. One that depends on another goes after all."""
         for waiter in sorted(rest, key=lambda waiter: bool(waiter.entry.after)):
+            give_way()
             job = waiter.entry.job
             awaited = [self.ends.get(name, math.inf) for name in waiter.after]
             not_before = max(backlog.not_before(job), waiter.entry.not_before, *awaited)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bot.config import Prices
 from bot.model import GpuCount, Member, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
+from bot.model.pace import give_way
 from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
@@ -167,6 +168,7 @@ def _subject(holder: Member, ongoing: Ongoing) -> str:
 def _observe_workloads(seen: Observation, cluster: ClusterView, ongoing: Ongoing, prices: Prices) -> None:
     subjects: Counter[str] = Counter()  # each with the GPUs that it holds
     for holder in cluster.snapshot.holders:
+        give_way()
         subjects[_subject(holder, ongoing)] += holder.gpus
     seen.subjects.update(subjects)
     if not cluster.has_telemetry:

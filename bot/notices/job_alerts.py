@@ -12,6 +12,7 @@ from bot.model.alerts import Alert, AlertKind
 from bot.model.endings import Ending
 from bot.model.incidents import Workload
 from bot.model.jobs import key_of
+from bot.model.pace import give_way
 from bot.model.reasons import Obstacle, Reason
 from bot.model.units import HOUR
 from bot.notices.messages.owners import opt_out_button
@@ -42,6 +43,7 @@ class AlertFinder:
         possible = set()
         to_judge = []
         for job in cluster.work.waiting_jobs.values():
+            give_way()
             alert = alert_about("never", cluster, job.waiting[0])
             if alert.key in told or now - (job.waiting[0].since or now) < self._confirm_after:
                 continue

@@ -135,6 +135,7 @@ class Collector:
     ) -> None:
         self.cluster, self.source, self.scope, self._clock = cluster, source, Scope(), clock
         self.hides_addresses = False  # in what went wrong, from those who ask without credentials of their own
+        self.prepare: Callable[[Snapshot], object] | None = None  # what is done with each snapshot before it is served
         self._logged: set[str] = set()
         self.snapshots = Cache(cluster.name, self._read_snapshot, config.cache_ttl, cluster.timeout, clock)
         # Exporters collect every 30 s, which is what this gives for the default window.
@@ -177,7 +178,11 @@ class Collector:
         for complaint in hidden.keys() - self._logged:
             log.info("%s: %s", self.cluster.name, complaint)
         self._logged = set(hidden)
-        return reworded(snapshot, hidden) if hidden else snapshot
+        if hidden:
+            snapshot = reworded(snapshot, hidden)
+        if self.prepare:
+            await asyncio.to_thread(self.prepare, snapshot)
+        return snapshot
 
     def _shown(self, complaint: str) -> str:
         return without_addresses(complaint) if self.hides_addresses else complaint

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bot.config import Prices
 from bot.model.hardware import MIG_PROFILE, is_model
 from bot.model.money import Cost
+from bot.model.pace import give_way
 from bot.model.records import OBSERVED, OTHER_TEAMS, GpuTime, Grouping, ReadGpuTime, Sample
 from bot.model.units import HOUR
 from bot.status.idleness import Finding
@@ -29,6 +30,7 @@ def sample_of(nodes: Iterable[NodeStatus], idle_findings: Sequence[Finding]) -> 
     sample: Counter[tuple[str, ...]] = Counter()
     held: Counter[tuple[str, str, str]] = Counter()  # by model, team and user
     for status in nodes:
+        give_way()
         for counts in status.pools:
             if counts.pool.kind != "whole":
                 continue

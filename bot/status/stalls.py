@@ -39,9 +39,9 @@ def may_be_stalled(holders: Iterable[Member], activity: Activity) -> list[Member
     @cache
     def is_suspect(name: str) -> bool:
         pools = activity.nodes[name].pools
-        rated = max(rated_watts(pool.model) or math.inf for pool in pools)
+        idle_watts = _IDLE_POWER * max([rated_watts(pool.model) or math.inf for pool in pools])
         for device in activity.by_node.get(name, ()):
-            may_do_no_work = (device.recent_watts or 0) <= _IDLE_POWER * rated
+            may_do_no_work = (device.recent_watts or 0) <= idle_watts
             if _is_idle(device, activity.idle) or (may_do_no_work and _spins(device)):
                 return True
         return False
@@ -103,8 +103,9 @@ def _spinning_for_nothing(members: Sequence[_Measured], activity: Activity) -> S
 
 
 def _is_idle(device: Device, settings: Idle) -> bool:
-    readings = (device.recent_peak, device.utilization)
-    return all(reading is not None and reading < settings.utilization for reading in readings)
+    if device.recent_peak is None or device.utilization is None:
+        return False
+    return device.recent_peak < settings.utilization and device.utilization < settings.utilization
 
 
 def _spins(device: Device) -> bool:

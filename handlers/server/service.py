@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bot.config import Config, Kubernetes
 from bot.errors import StateError, UpstreamError
+from bot.forecast import with_bookings
 from bot.model import clock
 from bot.model.statuses import OwnFault
 from bot.model.units import HOUR, MINUTE
@@ -43,6 +44,7 @@ class Service:
         self.config, self.connected = config, False
         for collector in collectors:
             collector.hides_addresses = True
+            collector.prepare = with_bookings  # or the first to ask about each snapshot would wait for that
         self.dispatcher = Dispatcher(config, collectors, store, serves_many=True)
         self.dispatcher.own_faults = self.faults
         self._store, self.slack = store, slack

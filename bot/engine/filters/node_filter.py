@@ -51,6 +51,10 @@ class NodeFilter:
             return False
         return needs.members_in(room_on(node, pool, self._job.priority), node) > 0
 
+    @property
+    def job_allows_all(self) -> bool:
+        return not self._partitions and not self._shape.ties and self._shape.node_choices == ANY_NODE
+
     def job_allows(self, node: Node) -> bool:
         """Whether the job's own selectors and partitions allow the node."""
         if self._partitions and self._partitions.isdisjoint(node.partitions):

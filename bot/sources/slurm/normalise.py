@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Node, Requirement, Reservation, Snapshot, hostlist
+from bot.model.pace import give_way
 from bot.model.text import clip, natural
 from bot.sources.slurm import limits, topology
 from bot.sources.slurm.accounting import Accounted
@@ -54,6 +55,7 @@ def snapshot_of(
     def each(noun: str, read: Callable[[R], T | None], records: Iterable[R]) -> list[T]:
         results = []
         for record in records:
+            give_way()
             try:
                 results.append(read(record))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
