@@ -62,6 +62,7 @@ def is_model(model: str | None, asked: str) -> bool:
     return bool(_words(asked)) and all(word in spellings for word in _words(asked))
 
 
+@lru_cache(maxsize=256)
 def rated_watts(model: str | None) -> int | None:
     """None for a card that we don't know, or whose idle power is too near its limit to tell apart."""
     return next((watts for name, watts in _RATED_WATTS.items() if is_model(model, name)), None)

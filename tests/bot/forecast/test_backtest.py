@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.forecast import Replay
+from bot.forecast import Replay, learn
 from bot.model.job_runs import JobRun
 from bot.model.units import HOUR, MINUTE
 from bot.sources.demo import history
@@ -127,3 +127,14 @@ def test_by_holds_about_four_times_in_five_on_the_demo_s_history():
     forecasts = [it for past in (history.prod, history.hpc) for it in Replay(past(MONDAY)).forecasts()]
     held = [it.job.started <= it.by for it in forecasts if it.basis == "history"]
     assert len(held) > 50 and 0.75 <= sum(held) / len(held) <= 0.9
+
+
+def test_learning_skips_no_forecast_that_would_teach():
+    dice, runs = random.Random(2), []
+    for number, submitted, wait, length, gpus, *_ in swf(dice, 150):
+        started = submitted + wait
+        times = {"ended": started} if dice.random() < 0.2 else {"started": started, "ended": started + length}
+        runs.append(JobRun(str(number), submitted, gpus, limit=30_000, **times))
+    replay = Replay(runs)
+    assert any(asked.basis == "history" and asked.job.started is None for asked in list(replay.forecasts()))
+    assert learn(runs) == replay.experience

@@ -1,13 +1,21 @@
-"""No plan is made that would be outdated at once."""
+"""When plans are made, and what they wait for."""
 
+import asyncio
 import os
 import time
 
 import pytest
 
+from bot.config import Config, Kubernetes
 from bot.forecast import outlook_of
+from bot.model.records import Records
+from bot.model.units import DAY
 from bot.questions import forecaster
+from bot.questions.cluster import ClusterView
+from bot.sources.collector import Reading
 from handlers.cli.command_line import main
+from tests.support import objects
+from tests.support.bots import MONDAY, Upstream
 from tests.support.slurm_records import as_json, job, node, pending
 
 
@@ -28,3 +36,31 @@ def test_a_saved_file_is_planned_once_and_only_while_it_is_recent(tmp_path, monk
     main(["--file", str(path), "when", "2"])
     assert len(made) == plans
     assert ("should start" in capsys.readouterr().out) == bool(plans)
+
+
+class SlowAccounting(Upstream):
+    now = MONDAY
+
+    async def past_jobs(self, wanted):
+        await self.gate.wait()
+        self.now += 20
+        return []
+
+
+async def test_only_the_first_plan_waits_for_a_slow_learning():
+    source = SlowAccounting()
+    source.gate = asyncio.Event()
+    planner = forecaster.Forecaster("c", source, Records(), lambda: source.now)
+
+    async def has_a_plan_within(patience):
+        snapshot = objects.snapshot([objects.node("n")], source.now)
+        await planner.refresh(ClusterView(Reading(Kubernetes(name="c"), snapshot), snapshot, Config().idle), patience)
+        return planner.outlook is not None
+
+    assert not await has_a_plan_within(0.05)
+    source.gate.set()
+    assert await has_a_plan_within(30)
+    source.gate.clear()
+    source.now += DAY
+    assert await has_a_plan_within(30)
+    await planner.close()

@@ -75,3 +75,10 @@ async def test_telemetry_is_never_waited_for_set_off_by_a_question_or_served_aft
     await rig.collector.sample()
     reading = await rig.collector.read()
     assert (reading.is_current, reading.devices, reading.telemetry_error) == (True, None, "down")
+
+
+async def test_a_snapshot_is_prepared_before_anyone_gets_it():
+    rig, prepared = Rig(), []
+    rig.collector.prepare = lambda snapshot: prepared.append((snapshot, rig.collector.latest().snapshot))
+    reading = await rig.collector.read()
+    assert prepared == [(reading.snapshot, None)]

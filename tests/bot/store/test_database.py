@@ -1,4 +1,5 @@
 import asyncio
+import random
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from bot.errors import InputError, StateError
+from bot.model.job_runs import JobRun
 from bot.model.mutes import Mute
 from bot.model.records import Preferences
-from bot.store import Store, migrations
+from bot.store import Store, job_runs, migrations
 
 MUTE = Mute("wrk-*", 100, "U1", "prod")
 
@@ -114,3 +116,11 @@ def test_a_file_of_schema_1_opens_whole():
         assert [(watch.awaits, watch.words) for watch in store.watches.all()] == [("fit", ("8", "h100"))]
         assert (dict(store.preferences), list(store.clusters)) == ({"U2": Preferences(wants_messages=False)}, ["prod"])
         assert store.records().gpu_time("model", ["prod"], 0, 2**40)
+
+
+async def test_the_latest_of_many_runs_come_first_in_whatever_order_they_were_stored(state):
+    runs = [JobRun(str(n), submitted=n, gpus=1, ended=2000 - n, name="two\nlines") for n in range(1000)]
+    with closing(Store.open(state)) as store:
+        await store.save(job_runs.put("c", random.Random(0).sample(runs, len(runs))))
+        assert store.records().job_runs("c", 0, 600) == runs[:-601:-1]
+        assert store.records().ended_since("c", 0, 600) == runs[:600]
